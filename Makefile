@@ -16,12 +16,16 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/installed
-	$(BIN)/python -m benchmarks.webrowset $(ARGS)
-	$(BIN)/python -m benchmarks.sessions
+bench: $(VENV)/installed .tools/peers/installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(VENV)/installed
 	$(BIN)/python -m benchmarks.soak
+
+.tools/peers/installed: benchmarks/peers.txt constraints.txt
+	$(PYTHON) -m venv .tools/peers
+	.tools/peers/bin/pip install --quiet --constraint constraints.txt --requirement benchmarks/peers.txt
+	touch $@
 
 # wsdl/ is copied at install time, even for an editable install.
 $(VENV)/installed: pyproject.toml constraints.txt $(wildcard wsdl/*)

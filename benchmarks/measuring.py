@@ -1,0 +1,103 @@
+"""Times the product and a peer in turn, and holds their ratio against a target."""
+
+import os
+import re
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from tests.servers.programs import program
+
+NOWHERE = Path(os.devnull)
+
+
+class Disagreement(Exception):
+    """The two sides did not do the same work, so their times mean nothing."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    # Of the whole machine, so the database, the servers and the clients all count.
+    cpu_seconds: float
+    client_megabytes: float
+    # The largest of the servers, with its child processes. The database is not one of them.
+    server_megabytes: float
+
+
+@dataclass(frozen=True)
+class Side:
+    """One way to do the work: a command, and the ids of the server processes that it calls."""
+
+    command: Sequence[str | Path]
+    servers: Sequence[int] = ()
+    # Not timed.
+    prepare: Callable[[], object] = lambda: None
+
+    def run(self, output: Path = NOWHERE) -> Cost:
+        self.prepare()
+        for server in self.servers:
+            # Starts the count of its peak anew.
+            Path(f"/proc/{server}/clear_refs").write_text("5")
+        # A child's peak would start at ours if we forked it ourselves.
+        with NamedTemporaryFile("r") as peak, output.open("wb") as file:
+            command = [program("time", "time", "/usr/bin"), "-f", "%M", "-o", peak.name, *self.command]
+            busy, start = _busy_seconds(), time.perf_counter()
+            subprocess.run(command, stdout=file, check=True)
+            seconds, busy = time.perf_counter() - start, _busy_seconds() - busy
+            return Cost(seconds, busy, int(peak.read()) / 1024, max(map(_peak_megabytes, self.servers), default=0))
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on our time as a multiple of the peer's and, if given, on the memory of our server and client."""
+
+    ratio: float
+    megabytes: int | None = None
+
+    @classmethod
+    def times_as_fast(cls, times: float) -> "Target":
+        return cls(1 / times)
+
+
+@dataclass(frozen=True)
+class Figure:
+    work: str
+    against: str
+    table: str
+    target: Target
+    ours: Cost
+    peers: Cost
+    ratio: float
+
+    @property
+    def is_met(self) -> bool:
+        most = max(self.ours.client_megabytes, self.ours.server_megabytes)
+        return self.ratio <= self.target.ratio and (not self.target.megabytes or most < self.target.megabytes)
+
+
+def in_pairs(ours: Side, peer: Side, pairs: int) -> tuple[Cost, Cost, float]:
+    """The cost of each side, as median times and greatest peaks, and the median ratio of our time to the peer's."""
+    costs = [(peer.run(), ours.run()) for _ in range(pairs)]
+    theirs, own = zip(*costs, strict=True)
+    return _typical(own), _typical(theirs), statistics.median(b.seconds / a.seconds for a, b in costs)
+
+
+def _typical(costs: Sequence[Cost]) -> Cost:
+    seconds, cpu_seconds, client, server = zip(*map(astuple, costs), strict=True)
+    return Cost(statistics.median(seconds), statistics.median(cpu_seconds), max(client), max(server))
+
+
+def _busy_seconds() -> float:
+    user, nice, system, _idle, _waiting, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
+
+
+def _peak_megabytes(process: int) -> float:
+    own = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024
+    children = subprocess.run(["pgrep", "-P", str(process), "-r", "R,S,D"], capture_output=True).stdout.split()
+    return own + sum(_peak_megabytes(int(child)) for child in children)
