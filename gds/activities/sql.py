@@ -7,7 +7,7 @@ from typing import ClassVar, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds import markup
+from gds import copied, markup
 from gds.activities.sql_parameters import Parameters, Runs, decoded, link_of, written
 from gds.errors import BadDocument, SqlError, TransactionError, nearest
 from gds.formats.webrowset import WEB_ROW_SET
@@ -196,6 +196,10 @@ class _Concatenation:
             batch = pa.RecordBatch.from_arrays(arrays, schema=schema_of(self.columns))
         if self.takes_rows:
             self._to.write(batch)
+
+    def write_copied(self, rows: copied.Copied) -> int:
+        is_as_it_goes = self.takes_rows and self._latest == self.columns
+        return copied.write(self._to, rows) if is_as_it_goes else copied.write_parsed(self, rows)
 
 
 def _essence(column: Column) -> Column | None:

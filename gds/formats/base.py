@@ -68,6 +68,8 @@ class Format:
     decode: Callable[[Iterator[bytes], Reading], Rows] | None = None
     # Whether the first kilobyte of a stream can only be this format's.
     recognises: Callable[[bytes], bool] = lambda _: False
+    # Whether `encode` also takes `Copied` rows among its batches.
+    takes_copied: bool = False
 
 
 def distinct_names(columns: Sequence[Column]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gds.copied import Copied
 from gds.formats.base import Content, Format, Options
 from gds.formats.reading.csv import decode
 from gds.formats.vectors import Piece, Specials, concatenate, or_else, scalar, strings, utf8
@@ -23,6 +24,9 @@ def encode(rows: Rows, _: Options) -> Iterator[bytes]:
     header = _quoted(strings(column.name for column in rows.columns), pattern)
     yield (",".join(header.to_pylist()) + "\n").encode()
     for batch in rows.batches:
+        if isinstance(batch, Copied):
+            yield batch.data
+            continue
         pieces: list[Piece] = []
         for column, values in zip(rows.columns, batch.columns, strict=True):
             pieces += [or_else(_fields(column, values, pattern), ""), ","]
@@ -50,4 +54,4 @@ def _quoted(text: pa.Array, pattern: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, pattern), quoted, text)
 
 
-CSV = Format("csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode)
+CSV = Format("csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode, takes_copied=True)

@@ -7,8 +7,15 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gds import markup
+
 # The same text on every row, or an array with one for each.
 Piece: TypeAlias = str | pa.Array
+
+# The control characters, but for tab and line feed.
+_RARE = [*range(9), *range(11, 32)]
+_ELEVEN = pa.scalar(11, pa.uint8())
+_WORTH_VECTORS = 1 << 17
 
 
 @lru_cache(maxsize=4096)
@@ -24,13 +31,41 @@ def utf8(text: pa.Array) -> bytes:
 
 
 class Specials:
-    """Finds which of some ASCII characters a column holds, so that most columns need no escaping at all."""
+    """Finds which of some bytes, given as characters, a column holds, so that most columns need no escaping at all."""
 
     def __init__(self, characters: Iterable[str]) -> None:
-        self._others = bytes(set(range(256)) - set(map(ord, characters)))
+        self._all = set(map(ord, characters))
+        self._usual = self._all - set(_RARE)
+        self._others = bytes(set(range(256)) - self._all)
 
     def within(self, data: bytes) -> set[str]:
-        return set(map(chr, set(data.translate(None, self._others))))
+        if len(data) < _WORTH_VECTORS:
+            return set(map(chr, set(data.translate(None, self._others))))
+        # A search for one byte is thirty times as quick as a look at each.
+        sought = self._all if self._all != self._usual and _holds_rare(data) else self._usual
+        return {chr(byte) for byte in sought if byte in data}
+
+
+class XmlSpecials:
+    """As `Specials`, for UTF-8 that is to go into XML."""
+
+    def __init__(self, characters: Iterable[str]) -> None:
+        self._sought = set(characters)
+        # 0xEF starts the two forbidden characters that are not ASCII.
+        self._specials = Specials([*self._sought, "\xef", *filter(markup.FORBIDDEN.match, map(chr, range(32)))])
+
+    def within(self, data: bytes) -> set[str] | None:
+        """None if there is a character that XML forbids."""
+        present = self._specials.within(data)
+        if "\xef" in present and b"\xef\xbf\xbe" not in data and b"\xef\xbf\xbf" not in data:
+            present.remove("\xef")
+        return present if present <= self._sought else None
+
+
+def _holds_rare(data: bytes) -> bool:
+    each = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
+    # The subtraction wraps, and so takes tabs and line feeds out of sight.
+    return bool(pc.min(each).as_py() < 9 or pc.min(pc.subtract(each, _ELEVEN)).as_py() < 32 - 11)
 
 
 def concatenate(pieces: Sequence[Piece]) -> pa.Array:

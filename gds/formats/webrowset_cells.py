@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from gds import markup
 from gds.formats import epoch
-from gds.formats.vectors import Piece, Specials, concatenate, or_else, scalar, strings, utf8
+from gds.formats.vectors import Piece, XmlSpecials, concatenate, or_else, scalar, strings, utf8
 from gds.rows import FLOATS, INTEGERS, Column, Kind, bytes_of, each_value, text_and_strays
 
 _NULL = "<null/>"
@@ -18,8 +18,7 @@ _STORAGE_CLASSES = {Kind.BIGINT: "integer", Kind.DOUBLE: "real", Kind.BINARY: "b
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 _IN_TEXT = str.maketrans(_ESCAPES)
 _IN_ATTRIBUTE = str.maketrans(_ESCAPES | {'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
-# 0xEF starts the two forbidden characters that are not ASCII.
-_SPECIALS = Specials([*_ESCAPES, "\xef", *filter(markup.FORBIDDEN.match, map(chr, range(32)))])
+_SPECIALS = XmlSpecials(_ESCAPES)
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,7 @@ class Cells:
         return None
 
     def _escaped(self, text: pa.Array) -> tuple[Piece, pa.Array] | None:
-        data = utf8(text)
-        present = _SPECIALS.within(data)
-        if "\xef" in present and b"\xef\xbf\xbe" not in data and b"\xef\xbf\xbf" not in data:
-            present.remove("\xef")
-        if not present <= _ESCAPES.keys():
+        if (present := _SPECIALS.within(utf8(text))) is None:
             return None
         for character in filter(present.__contains__, _ESCAPES):
             text = pc.replace_substring(text, character, _ESCAPES[character])

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from gds import copied
 from gds.audit.record import Tally
 from gds.cancellation import Cancellation
 from gds.errors import BadInput, GdsError, LimitExceeded
@@ -65,8 +66,10 @@ class Wiring:
         """Rows become bytes here, on the reader's thread: in the format of `output`, or else of their own."""
         output, items = output or self.plan.outputs[link.source], iter(self.pipes[link])
         try:
-            encode = output.format and output.format.encode
-            chunks = encode(Rows(next(items), items), output.options) if encode else items
+            chunks = items
+            if (row_format := output.format) and row_format.encode:
+                rows = Rows(next(items), items if row_format.takes_copied else copied.parsed(items))
+                chunks = row_format.encode(rows, output.options)
             for chunk in self.tallies[link].passing(chunks) if link in self._leaving else chunks:
                 self.bytes_read[link] += len(chunk)
                 yield chunk
@@ -193,7 +196,7 @@ class ActivityContext:
         wiring, scope = self.wiring, self.wiring.scope
         if wiring.plan.outputs[link.source].format:
             items = iter(wiring.pipes[link])
-            return self._counted(link, Rows(next(items), items))
+            return self._counted(link, Rows(next(items), copied.parsed(items)))
         reading = Reading(scope.spool, scope.limits, self.cancellation, link.options, expected)
         # Only bytes that must be rows are unpacked. A parameter's value may well be a gzip file.
         chunks = compression.plain(self.read(link), reading) if link.format else self.read(link)
@@ -227,7 +230,13 @@ class _RowWriter:
     def begin(self, columns: Sequence[Column]) -> None:
         self.wiring.put(self.output, columns, 0)
 
-    def write(self, batch: pa.RecordBatch) -> None:
+    def write_copied(self, rows: copied.Copied) -> int:
+        if not (self.output.format and self.output.format.takes_copied):
+            return copied.write_parsed(self, rows)
+        self.write(rows)
+        return rows.num_rows
+
+    def write(self, batch: pa.RecordBatch | copied.Copied) -> None:
         most = self.wiring.scope.limits.query_rows
         if most and self.wiring.rows_written[self.output] + batch.num_rows > most:
             raise LimitExceeded(f"The query returns more than {most} rows (limits.query_rows).")

@@ -1,20 +1,17 @@
 """The reply to `perform`. It is written as bytes, because its results stream through it."""
 
-import base64
-import codecs
 from collections.abc import Iterator
 from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
 
-from gds import markup
-from gds.errors import ValueDoesNotFit
+import pybase64
+
 from gds.formats.base import Content
 from gds.markup import TYPES
 from gds.ogsi import addresses
 from gds.perform.activity import Output
 from gds.perform.run import Run, Status
-
-_HINT = 'Set encoding="base64" on the output, or read it from an outputStream.'
+from gds.session import cdata
 
 
 def with_results(namespace: str | None, run: Run) -> Iterator[bytes]:
@@ -60,36 +57,15 @@ def carried(chunks: Iterator[bytes], output: Output) -> Iterator[bytes]:
         yield from _base64(chunks)
     else:
         yield b"<![CDATA["
-        yield from chunks if output.content is Content.SAFE_XML else _as_cdata(chunks, output.name)
+        yield from chunks if output.content is Content.SAFE_XML else cdata.escaped(chunks, output.name)
         yield b"]]>"
 
 
 def _base64(chunks: Iterator[bytes]) -> Iterator[bytes]:
     rest = b""
     for chunk in chunks:
-        data = rest + chunk
+        data = memoryview(rest + chunk)
         whole = len(data) - len(data) % 3
-        yield base64.b64encode(data[:whole])
-        rest = data[whole:]
-    yield base64.b64encode(rest)
-
-
-def _as_cdata(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    lines, rest = 1, ""
-    try:
-        for text in codecs.iterdecode(chunks, "utf-8"):
-            if found := markup.FORBIDDEN.search(text):
-                lines += text.count("\n", 0, found.start())
-                raise ValueDoesNotFit(
-                    f"Line {lines} of '{name}' holds U+{ord(found[0]):04X}, which XML cannot carry.",
-                    hint=_HINT,
-                )
-            lines += text.count("\n")
-            # The last two characters wait for the next chunk if they could start a `]]>`.
-            text = rest + text
-            rest = "]]" if text.endswith("]]") else "]" if text.endswith("]") else ""
-            text = text.removesuffix(rest).replace("]]>", "]]]]><![CDATA[>")
-            yield text.replace("\r", "]]>&#13;<![CDATA[").encode()
-    except UnicodeDecodeError:
-        raise ValueDoesNotFit(f"'{name}' is not UTF-8 text, so XML cannot carry it.", hint=_HINT) from None
-    yield rest.encode()
+        yield pybase64.b64encode(data[:whole])
+        rest = bytes(data[whole:])
+    yield pybase64.b64encode(rest)
