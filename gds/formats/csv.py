@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from gds.copied import Copied
 from gds.formats.base import Content, Format, Options
 from gds.formats.reading.csv import decode
-from gds.formats.vectors import Piece, Specials, concatenate, or_else, scalar, strings, utf8
+from gds.formats.vectors import Specials, concatenate, joined, or_else, scalar, strings, utf8
 from gds.rows import Column, Kind, Rows, each_value, text_and_strays
 
 _SPECIALS = Specials('",\r\n\\')
@@ -27,11 +27,8 @@ def encode(rows: Rows, _: Options) -> Iterator[bytes]:
         if isinstance(batch, Copied):
             yield batch.data
             continue
-        pieces: list[Piece] = []
-        for column, values in zip(rows.columns, batch.columns, strict=True):
-            pieces += [or_else(_fields(column, values, pattern), ""), ","]
-        pieces[-1] = "\n"
-        yield utf8(concatenate(pieces))
+        columns = zip(rows.columns, batch.columns, strict=True)
+        yield utf8(joined([or_else(_fields(*column, pattern), "") for column in columns], ",", "", "\n"))
 
 
 def _fields(column: Column, values: pa.Array, pattern: str) -> pa.Array:

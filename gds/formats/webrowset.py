@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gds.formats.base import Content, Format, Options
 from gds.formats.reading.rowset import decode, is_rowset
-from gds.formats.vectors import Piece, concatenate, utf8
+from gds.formats.vectors import utf8
 from gds.formats.webrowset_cells import Cells, carried
 from gds.rows import NUMBERS, Column, Kind, Rows
 
@@ -43,10 +43,7 @@ class _Form:
             f"{self._properties()}\n{_metadata(rows.columns)}\n<data>\n"
         ).encode()
         for batch in rows.batches:
-            pieces: list[Piece] = [f"<{self.row}>"]
-            for column, values in zip(rows.columns, batch.columns, strict=True):
-                pieces += self.cells.pieces(column, values)
-            yield utf8(concatenate([*pieces, f"</{self.row}>\n"]))
+            yield utf8(self.cells.lines(rows.columns, batch, f"<{self.row}>", f"</{self.row}>\n"))
         yield f"</data>\n</{self.root}>\n".encode()
 
     def _properties(self) -> str:

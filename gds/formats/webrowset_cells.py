@@ -1,6 +1,8 @@
 """A rowset's values. The text is the closest that the JDK accepts; where that is inexact, an attribute is."""
 
 import base64
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -8,7 +10,7 @@ import pyarrow.compute as pc
 
 from gds import markup
 from gds.formats import epoch
-from gds.formats.vectors import Piece, XmlSpecials, concatenate, or_else, scalar, strings, utf8
+from gds.formats.vectors import Piece, XmlSpecials, concatenate, joined, or_else, scalar, strings, utf8
 from gds.rows import FLOATS, INTEGERS, Column, Kind, bytes_of, each_value, text_and_strays
 
 _NULL = "<null/>"
@@ -26,18 +28,39 @@ class Cells:
     tag: str
     empty_string: str
 
-    def pieces(self, column: Column, values: pa.Array) -> list[Piece]:
-        """The elements of one column of a batch."""
-        text, strays = text_and_strays(values)
-        quick = self._all_at_once(column.kind, text) if strays is None else None
-        if quick is None:
-            return [self.one_by_one(column, values)]
-        attributes, content = quick
-        return [f"<{self.tag}", attributes, ">", or_else(content, _NULL), f"</{self.tag}>"]
+    def lines(self, columns: Sequence[Column], batch: pa.RecordBatch, before: str, after: str) -> pa.Array:
+        """The elements of each row, between `before` and `after`."""
+        start, end, arrays = f"<{self.tag}", f"</{self.tag}>", batch.columns
+        kinds: defaultdict[Kind, dict[int, pa.Array]] = defaultdict(dict)
+        for index, (text, strays) in enumerate(map(text_and_strays, arrays)):
+            if strays is None:
+                kinds[columns[index].kind][index] = text
+        quick = {index: cell for kind, texts in kinds.items() for index, cell in self._together(kind, texts).items()}
+        if len(quick) == len(columns) and all(isinstance(attributes, str) for attributes, _ in quick.values()):
+            contents = [quick[index][1] for index in range(len(columns))]
+            return joined(contents, f"{end}{start}>", f"{before}{start}>", end + after)
+        pieces: list[Piece] = [before]
+        for index, (column, values) in enumerate(zip(columns, arrays, strict=True)):
+            cell = quick.get(index)
+            pieces += [start, cell[0], ">", cell[1], end] if cell else [self.one_by_one(column, values)]
+        return concatenate([*pieces, after])
+
+    def _together(self, kind: Kind, texts: dict[int, pa.Array]) -> dict[int, tuple[Piece, pa.Array]]:
+        """The attributes and contents of those columns of one kind that need no `one_by_one`.
+
+        A wide table has few rows in a batch, so its columns are converted as one.
+        """
+        if kind in INTEGERS or kind in FLOATS:
+            return {index: ("", or_else(text, _NULL)) for index, text in texts.items()}
+        first, *others = texts.values()
+        if quick := self._all_at_once(kind, pa.concat_arrays([first, *others]) if others else first):
+            attributes, contents = quick[0], or_else(quick[1], _NULL)
+            parts = {index: slice(place * len(first), (place + 1) * len(first)) for place, index in enumerate(texts)}
+            return {index: (attributes[part], contents[part]) for index, part in parts.items()}
+        apart = (self._together(kind, {index: text}) for index, text in texts.items() if others)
+        return {index: cell for cells in apart for index, cell in cells.items()}
 
     def _all_at_once(self, kind: Kind, text: pa.Array) -> tuple[Piece, pa.Array] | None:
-        if kind in INTEGERS or kind in FLOATS:
-            return "", text
         if kind is Kind.DECIMAL:
             data = utf8(text)
             return None if b"N" in data or b"I" in data else ("", text)

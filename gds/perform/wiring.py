@@ -240,7 +240,8 @@ class _RowWriter:
         most = self.wiring.scope.limits.query_rows
         if most and self.wiring.rows_written[self.output] + batch.num_rows > most:
             raise LimitExceeded(f"The query returns more than {most} rows (limits.query_rows).")
+        size = batch.nbytes
         if self.wiring.producers[self.output.name].needs:
-            self.wiring.quota.spend(batch.num_rows, batch.nbytes)
-        self.wiring.put(self.output, batch, batch.nbytes)
+            self.wiring.quota.spend(batch.num_rows, size)
+        self.wiring.put(self.output, batch, size)
         self.wiring.rows_written[self.output] += batch.num_rows

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from itertools import pairwise
 
 import psycopg2
 import pyarrow as pa
@@ -11,10 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gds
+from gds import markup
+from gds.copied import Copied
+from gds.errors import ValueDoesNotFit
 from gds.formats import jsonl
-from gds.formats.vectors import concatenate, or_else
+from gds.formats.base import Options
+from gds.formats.csv import CSV
+from gds.formats.vectors import Specials, concatenate, or_else
 from gds.formats.webrowset_cells import Cells
-from gds.rows import Column, Kind
+from gds.rows import Column, Kind, Rows, schema_of
+from gds.session import cdata
 from tests.formats import readers
 
 TEXTS = st.text(st.one_of(st.sampled_from('<>&]"\\,.\r\n\t x\x1b\ufeff\uffff\u2028'), st.characters(codec="utf-8")))
@@ -47,8 +54,44 @@ def test_the_fast_paths_write_the_same_bytes_as_the_plain_ones(kind, data):
     texts = data.draw(st.lists(st.none() | SPELLINGS[kind], min_size=1, max_size=4))
     column, values = Column("v", kind, "any"), pa.array(["skipped", *texts], pa.string())[1:]
     cells = Cells("columnValue", "<emptyString/>")
-    assert concatenate(cells.pieces(column, values)) == cells.one_by_one(column, values)
+    assert cells.lines([column], pa.record_batch([values], ["v"]), "", "") == cells.one_by_one(column, values)
     assert or_else(jsonl.all_values(column, values), "null") == or_else(jsonl.one_by_one(column, values), "null")
+
+
+@given(
+    data=st.data(), kinds=st.lists(st.sampled_from([Kind.TEXT, Kind.TIMESTAMP, Kind.DECIMAL, Kind.BIGINT]), min_size=2)
+)
+def test_columns_converted_together_give_the_same_bytes_as_each_alone(data, kinds):
+    arrays = [pa.array(data.draw(st.tuples(*[st.none() | SPELLINGS[kind]] * 2)), pa.string()) for kind in kinds]
+    columns, cells = [Column("v", kind, "any") for kind in kinds], Cells("columnValue", "<emptyString/>")
+    plain = concatenate(["<r>", *map(cells.one_by_one, columns, arrays), "</r>"])
+    assert cells.lines(columns, pa.record_batch(arrays, ["v"] * len(kinds)), "<r>", "</r>") == plain
+
+
+def test_a_special_byte_is_found_in_much_text_as_in_little():
+    specials = Specials(["<", "\xef", *map(chr, range(32))])
+    for data in (b"a\n" + bytes([byte]) for byte in range(256)):
+        assert specials.within(b"b" * (1 << 20) + data) == specials.within(data)
+
+
+@given(texts=st.lists(TEXTS | st.sampled_from(["]]>", "]", "]]", "\U0001f438"])), data=st.data())
+def test_text_cut_anywhere_goes_into_cdata_as_it_would_whole(texts, data):
+    text = "".join(texts)
+    cuts = [0, *sorted(data.draw(st.lists(st.integers(0, len(text.encode()))))), None]
+    escaped = cdata.escaped((text.encode()[start:end] for start, end in pairwise(cuts)), "x")
+    if found := markup.FORBIDDEN.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        with pytest.raises(ValueDoesNotFit, match=f"Line {line} of 'x' holds U.{ord(found[0]):04X}"):
+            list(escaped)
+    else:
+        plain = text.replace("]]>", "]]]]><![CDATA[>").replace("\r", "]]>&#13;<![CDATA[")
+        assert b"".join(escaped) == plain.encode()
+
+
+@pytest.mark.parametrize("data", [b"\xff", b"a\xc3", b"\xed\xa0\x80", b"\xc0\xaf", b"\xf4\x90\x80\x80"])
+def test_bytes_that_are_not_utf8_go_into_no_cdata(data):
+    with pytest.raises(ValueDoesNotFit, match="not UTF-8"):
+        list(cdata.escaped(iter([b"fine", data]), "x"))
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +138,18 @@ def test_any_parameters_come_back_from_postgresql_unchanged(pg, row):
     assert (found[2], found[2].as_tuple().exponent) == (row[2], -7)
 
 
+def encoded_as_csv(result):
+    return b"".join(CSV.encode(result.as_text(), Options()))
+
+
+@given(texts=st.lists(TEXTS.filter(lambda text: "\0" not in text) | st.none(), min_size=1, max_size=9))
+def test_unparsed_rows_are_counted_as_parsed_ones(texts):
+    columns = [Column("v", Kind.TEXT, "text")]
+    batch = pa.record_batch([pa.array(texts, pa.string())], schema_of(columns))
+    _, data = CSV.encode(Rows(columns, iter([batch])), Options())
+    assert (Copied(data, batch.schema).num_rows, Copied(data, batch.schema).batches()) == (len(texts), [batch])
+
+
 @given(texts=st.lists(TEXTS.filter(lambda text: "\0" not in text) | st.none(), min_size=1, max_size=3))
 def test_csv_is_what_copy_writes_and_json_reads_back(pg, empty_postgres_url, tmp_path_factory, texts):
     sql = "select " + ", ".join(f"?::text as c{index}" for index in range(len(texts)))
@@ -105,7 +160,7 @@ def test_csv_is_what_copy_writes_and_json_reads_back(pg, empty_postgres_url, tmp
         cursor = direct.cursor()
         cursor.copy_expert(cursor.mogrify(f"copy ({sql.replace('?', '%s')}) to stdout csv header", texts), copied)
         copied.seek(0)
-        assert b"".join(pg.export(sql, texts)) == copied.read()
+        assert b"".join(pg.export(sql, texts)) == copied.read() == encoded_as_csv(pg.query(sql, texts))
     assert list(json.loads(b"".join(pg.export(sql, texts, format="jsonl"))).values()) == texts
 
 

@@ -11,6 +11,8 @@ import pytest
 
 import gds
 from gds.errors import BadDocument, ValueDoesNotFit
+from gds.formats.base import Options
+from gds.formats.csv import CSV
 from tests import calls
 from tests.formats import awkward, readers
 
@@ -61,6 +63,12 @@ def test_a_value_is_exact_in_python(sessions, database, case):
 @each_case
 def test_a_value_is_exact_in_csv(export, case):
     assert readers.csv_rows(export(case.query, "csv")) == [["v"], [case.text]]
+
+
+@pytest.mark.parametrize("case", awkward.POSTGRESQL, ids=lambda case: case.sql)
+def test_csv_that_postgresql_wrote_is_what_our_encoder_writes(sessions, case):
+    encoded = b"".join(CSV.encode(sessions("pg").query(case.query).as_text(), Options()))
+    assert b"".join(sessions("pg").export(case.query)) == encoded
 
 
 @each_case
