@@ -47,6 +47,6 @@ class XslTransform(Activity):
         stylesheet = self._stylesheet
         if isinstance(stylesheet, Input):
             stylesheet = Stylesheet(context.read_whole(stylesheet))
-        document = context.read_at_most(self._document, "xslt_input_megabytes")
+        document = context.read(self._document)
         for chunk in self.scope.sandbox.transform(stylesheet, document, context.cancellation):
             context.write(self.outputs[0], chunk)

@@ -25,6 +25,11 @@ from gds.sandbox import series, worker
 from gds.sandbox.xslt_grammar import ATTRIBUTES
 from gds.settings import MEGABYTE, Limits
 
+_TRY_BLOCKS = (
+    'A stylesheet that has <gds:blocks xmlns:gds="urn:gds:xslt"/> as a child of xsl:stylesheet takes a rowset of any '
+    "size, a block of rows at a time."
+)
+
 
 @dataclass(frozen=True)
 class Stylesheet:
@@ -60,14 +65,29 @@ class Sandbox:
                 del self._spare[request]
 
     def check_stylesheet(self, stylesheet: Stylesheet) -> None:
-        b"".join(self.transform(stylesheet, None, Cancellation()))
+        job = {"grammar": ATTRIBUTES, "lines": stylesheet.lines, "only_check": True}
+        b"".join(self._run("xslt", stylesheet.text, (), Cancellation(), **job))
 
     def transform(
-        self, stylesheet: Stylesheet, document: Iterable[bytes] | None, cancellation: Cancellation
+        self, stylesheet: Stylesheet, document: Iterable[bytes], cancellation: Cancellation
     ) -> Iterator[bytes]:
-        """Without a document, it only compiles the stylesheet."""
-        job = {"grammar": ATTRIBUTES, "lines": stylesheet.lines, "only_check": document is None}
-        return self._run("xslt", stylesheet.text, document or (), cancellation, **job)
+        job = {"grammar": ATTRIBUTES, "lines": stylesheet.lines, "only_check": False}
+        with self._worker("xslt", stylesheet.text, cancellation, job) as (stdin, stdout):
+            stdin.flush()
+            match stdout.read(1):
+                case worker.IN_BLOCKS:
+                    yield from series.ask_in_pieces(stdin, stdout, document)
+                case worker.WHOLE:
+                    yield from _answer(stdin, stdout, self._to_be_held(document))
+
+    def _to_be_held(self, document: Iterable[bytes]) -> Iterator[bytes]:
+        megabytes, size = self.limits.xslt_input_megabytes, 0
+        for chunk in document:
+            if (size := size + len(chunk)) > megabytes * MEGABYTE:
+                raise LimitExceeded(
+                    f"The input is larger than {megabytes} MB (limits.xslt_input_megabytes).", hint=_TRY_BLOCKS
+                )
+            yield chunk
 
     def select(self, xpath: str, namespaces: Mapping[str, str], values: Element) -> list[Element]:
         """The matches in each child of `values`. One that is no element comes as the text of a `value`."""
@@ -98,12 +118,8 @@ class Sandbox:
     def _run(
         self, language: str, program: bytes, document: Iterable[bytes], cancellation: Cancellation, **more: object
     ) -> Iterator[bytes]:
-        with self._worker(language, program, cancellation, more) as (stdin, stdout):
-            with suppress(BrokenPipeError), stdin:
-                for chunk in document:
-                    stdin.write(chunk)
-            while chunk := stdout.read(MEGABYTE):
-                yield chunk
+        with self._worker(language, program, cancellation, more) as pipes:
+            yield from _answer(*pipes, document)
 
     @contextmanager
     def _worker(
@@ -148,8 +164,19 @@ class Sandbox:
             raise LimitExceeded(f"The evaluation took more than {seconds} s (limits.{setting}).")
         if status == worker.OUT_OF_MEMORY:
             megabytes = self.limits.xslt_memory_megabytes
-            raise LimitExceeded(f"The evaluation needs more than {megabytes} MB (limits.xslt_memory_megabytes).")
+            raise LimitExceeded(
+                f"The evaluation needs more than {megabytes} MB (limits.xslt_memory_megabytes).",
+                hint=_TRY_BLOCKS if language == "xslt" else None,
+            )
         if status < 0:
             raise failure(f"The evaluation crashed ({signal.strsignal(-status)}), perhaps for lack of memory.")
         if status:
             raise RuntimeError(f"The sandbox ended with status {status}: {said}")
+
+
+def _answer(stdin: IO[bytes], stdout: IO[bytes], document: Iterable[bytes]) -> Iterator[bytes]:
+    with suppress(BrokenPipeError), stdin:
+        for chunk in document:
+            stdin.write(chunk)
+    while chunk := stdout.read(MEGABYTE):
+        yield chunk

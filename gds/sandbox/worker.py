@@ -9,11 +9,16 @@ import os
 import re
 import resource
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 FAILED, OUT_OF_MEMORY, BAD_DOCUMENT = 3, 4, 5
+# A transform first answers with one of these, which says how it takes its document.
+WHOLE, IN_BLOCKS = b"w", b"b"
+XSLT = "{http://www.w3.org/1999/XSL/Transform}"
+OUR_XSLT = "{urn:gds:xslt}"
 _LONGEST_MESSAGE = 2000
-_XSLT = "{http://www.w3.org/1999/XSL/Transform}"
 _NO_MEMORY = "[Oo]ut of memory|alloc(ation)? failed|Failed to (copy|create|allocate)"
 
 
@@ -48,11 +53,18 @@ def _die(kind: type[BaseException], error: BaseException | None, *_: object) -> 
 
 
 def _answer_each(program: bytes, job: dict[str, Any]) -> None:
-    from gds.errors import BadInput, GdsError
     from gds.sandbox import series
 
-    try:
+    with _reporting():
         series.serve(program, job, sys.stdin.buffer, sys.stdout.buffer)
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    from gds.errors import BadInput, GdsError
+
+    try:
+        yield
     except GdsError as error:
         if re.search(_NO_MEMORY, error.message) or "ERR_NO_MEMORY" in str(getattr(error.__cause__, "error_log", "")):
             raise MemoryError from None
@@ -60,7 +72,7 @@ def _answer_each(program: bytes, job: dict[str, Any]) -> None:
         sys.exit(BAD_DOCUMENT if isinstance(error, BadInput) else FAILED)
 
 
-def _parser() -> Any:
+def _resolver() -> Any:
     from lxml import etree
 
     class NoOtherDocuments(etree.Resolver):
@@ -68,46 +80,69 @@ def _parser() -> Any:
         def resolve(self, url: str, *_: object) -> NoReturn:
             raise PermissionError(f"it may not load other documents, such as '{url}'")
 
+    return NoOtherDocuments()
+
+
+def _parser() -> Any:
+    from lxml import etree
+
     parser = etree.XMLParser(huge_tree=True)
-    parser.resolvers.add(NoOtherDocuments())
+    parser.resolvers.add(_resolver())
     return parser
 
 
 def _transform(program: bytes, grammar: dict[str, list[str]], lines: list[int], only_check: bool) -> None:
     from lxml import etree
 
+    def output_of(document: Any) -> memoryview:
+        try:
+            result = transform(document)
+        except (etree.LxmlError, PermissionError) as error:
+            _fail("The stylesheet failed", error)
+        _check_memory(transform.error_log)
+        return memoryview(result)
+
+    blocks = None
     try:
         stylesheet = etree.fromstring(program, _parser())
         for node, line in zip(stylesheet.iter(), lines, strict=False):
             node.sourceline = line
         _check_grammar(stylesheet, grammar)
-        transform: Any = etree.XSLT(stylesheet, access_control=etree.XSLTAccessControl.DENY_ALL)  # type: ignore[attr-defined]
+        if stylesheet.find(f".//{OUR_XSLT}*") is not None:
+            from gds.sandbox.blocks import Blocks
+            from gds.sandbox.blocks_grammar import rows_in_a_block
+            from gds.sandbox.rowset import Rowset
+
+            blocks = Blocks(Rowset(_resolver()), rows_in_a_block(stylesheet), lambda it: bytes(output_of(it)))
+        no_access = etree.XSLTAccessControl.DENY_ALL  # type: ignore[attr-defined]
+        transform: Any = etree.XSLT(stylesheet, extensions=blocks and blocks.functions, access_control=no_access)
     except (etree.LxmlError, PermissionError, SyntaxError) as error:
         _fail("The stylesheet is wrong", error)
     if only_check:
         return
+    os.write(1, IN_BLOCKS if blocks else WHOLE)
     try:
-        document = etree.parse(sys.stdin.buffer, _parser())
+        if blocks:
+            from gds.sandbox import series
+
+            with _reporting():
+                series.serve_pieces(blocks.answer, sys.stdin.buffer, sys.stdout.buffer)
+        else:
+            sys.stdout.buffer.write(output_of(etree.parse(sys.stdin.buffer, _parser())))
     except (etree.LxmlError, PermissionError) as error:
         _fail("The input of the transform is not well-formed XML", error)
-    try:
-        result = transform(document)
-    except (etree.LxmlError, PermissionError) as error:
-        _fail("The stylesheet failed", error)
-    _check_memory(transform.error_log)
-    sys.stdout.buffer.write(memoryview(result))
 
 
 def _check_grammar(stylesheet: Any, grammar: dict[str, list[str]]) -> None:
     """libxslt passes over an element or attribute that it does not know, and the result silently lacks its part."""
-    for node in stylesheet.iter(f"{_XSLT}*"):
-        name = node.tag.removeprefix(_XSLT)
+    for node in stylesheet.iter(f"{XSLT}*"):
+        name = node.tag.removeprefix(XSLT)
         if name in grammar:
             # A later version's `as` only declares a type.
             unknown = [it for it in node.attrib if it not in (*grammar[name], "as") and not it.startswith("{")]
             if unknown:
                 raise SyntaxError(f"line {node.sourceline}: xsl:{name} has no attribute '{unknown[0]}' in XSLT 1.0")
-        elif node.find(f"{_XSLT}fallback") is None:
+        elif node.find(f"{XSLT}fallback") is None:
             raise SyntaxError(f"line {node.sourceline}: XSLT 1.0 has no xsl:{name}")
 
 
