@@ -11,14 +11,14 @@ import requests
 
 from gds import markup
 from gds.client import documents
-from gds.client.http import Credentials
+from gds.client.http import Credentials, content_of, packs_for
 from gds.client.lease import Lease
 from gds.client.reply import Reply
 from gds.client.stub import RESULT_TIMEOUT, Stub, not_a_service, reaching
 from gds.errors import BadMessage, CallerGone, GdsError, IncompleteResult, ServiceHasTerminated, ServiceUnreachable
 from gds.markup import GDS, Element
 from gds.ogsi import addresses, faults
-from gds.soap import envelope
+from gds.soap import codings, envelope
 
 _CHUNK_BYTES = 1 << 20
 _PERFORM = f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"
@@ -84,8 +84,9 @@ class Channel:
 
     def _upload(self, name: str, chunks: Iterator[bytes]) -> None:
         url = self.handle + addresses.STREAMS + quote(name, safe="")
+        body, headers = codings.upload(filter(None, chunks), packs=packs_for(url))
         try:
-            with self._exchange("PUT", url, self._requests_sent, filter(None, chunks)):
+            with self._exchange("PUT", url, self._requests_sent, body, headers):
                 pass
         except ServiceUnreachable as error:
             raise self._cause_of_break(error) from None
@@ -103,7 +104,7 @@ class Channel:
 
     def _body(self, response: requests.Response) -> Iterator[bytes]:
         if "GDS-Length" in response.headers:
-            yield response.content
+            yield content_of(response)
             return
         for chunk in response.iter_content(_CHUNK_BYTES):
             yield chunk
@@ -175,8 +176,9 @@ class Channel:
 
 
 def refusal(url: str, response: requests.Response) -> GdsError:
+    content = content_of(response)
     try:
-        body = envelope.body_of(markup.parse(response.content))
+        body = envelope.body_of(markup.parse(content))
     except BadMessage:
-        return not_a_service(url, f"HTTP status {response.status_code}", response.content)
+        return not_a_service(url, f"HTTP status {response.status_code}", content)
     return envelope.error_in(body.find("detail"), body.findtext("faultstring"))

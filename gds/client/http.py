@@ -1,4 +1,4 @@
-"""The HTTP side of a client: its token, and the certificates that it trusts."""
+"""The HTTP side of a client: its token, the certificates that it trusts, and compression."""
 
 import os
 from dataclasses import dataclass, field
@@ -8,10 +8,36 @@ from urllib.parse import urlsplit
 
 import requests
 
-from gds.errors import BadSetting, NotAuthenticated
-from gds.settings import is_loopback
+from gds.errors import BadSetting, LimitExceeded, NotAuthenticated
+from gds.settings import MEGABYTE, is_loopback
+from gds.soap import codings
 
 Ca = str | os.PathLike[str] | None
+# What a reply that is held whole may unpack to. Results are read in parts, and have no limit.
+_HELD_MEGABYTES = 128
+
+
+def packs_for(url: str) -> bool:
+    """Whether bodies travel to and from this address as zstd."""
+    if (choice := os.environ.get("GDS_COMPRESSION") or "auto") not in ("auto", "always", "never"):
+        raise BadSetting(f"GDS_COMPRESSION is '{choice}'.", hint="Set it to auto, always or never.")
+    return choice == "always" or (choice == "auto" and codings.is_far(urlsplit(url).hostname or ""))
+
+
+def content_of(response: requests.Response) -> bytes:
+    """`response.content` would unpack a few kilobytes to any size."""
+    if "Content-Encoding" not in response.headers:
+        return response.content
+    content = bytearray()
+    for chunk in response.iter_content(MEGABYTE):
+        content += chunk
+        if len(content) > _HELD_MEGABYTES * MEGABYTE:
+            response.close()
+            raise LimitExceeded(
+                f"The reply from {response.url} unpacks to more than {_HELD_MEGABYTES} MB.",
+                hint="If you trust the site, set GDS_COMPRESSION=never.",
+            )
+    return bytes(content)
 
 
 @dataclass(frozen=True)
@@ -45,7 +71,15 @@ class _Http(requests.Session):
         if self._token and urlsplit(request.url or "").scheme != "https":
             # The call is to loopback, and `http_proxy` would take the token off this machine in the clear.
             options["proxies"] = {}
-        return super().send(request, **options)
+        url = request.url or ""
+        # A service packs nothing for a caller on its own machine, such as the end of a tunnel, unless that insists.
+        packed = "zstd" if codings.is_far(urlsplit(url).hostname or "") else "zstd, identity;q=0"
+        request.headers["Accept-Encoding"] = packed if packs_for(url) else "identity"
+        is_held, options["stream"] = not options.get("stream"), True
+        response = super().send(request, **options)
+        if is_held:
+            response._content = content_of(response)
+        return response
 
     def get_redirect_target(self, resp: requests.Response) -> None:
         """No service redirects, and zeep would follow with the whole message."""

@@ -8,7 +8,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Protocol
 
@@ -65,6 +65,14 @@ _CODECS = (
     # A file may begin with a frame that is to be skipped.
     _Codec("zstd", rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18", zstd.ZstdDecompressor),
 )
+# As HTTP content codings. There, zstd's window is at most 8 MB (RFC 9659).
+ON_THE_WIRE = {
+    "gzip": _CODECS[0],
+    "zstd": replace(
+        _CODECS[-1],
+        decompressor=lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 23}),
+    ),
+}
 
 
 def plain(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
@@ -101,26 +109,42 @@ def _bounded(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
             yield chunk
 
 
-def _members(chunks: Iterator[bytes], codec: _Codec) -> Iterator[bytes]:
+class Members:
     """The library's file classes would take a damaged later member for trailing rubbish, and drop it silently."""
-    member: _Decompressor | None = None
-    for data in (chunk[at : at + _PIECE_BYTES] for chunk in chunks for at in range(0, len(chunk), _PIECE_BYTES)):
-        # Zeros between members are padding.
-        while member or (data := data.lstrip(b"\0")):
-            member = member or codec.decompressor()
-            try:
-                unpacked_part = member.decompress(data, MEGABYTE)
-            except (zlib.error, lzma.LZMAError, zstd.ZstdError, OSError) as error:
-                raise BadInput(f"The {codec.name} input cannot be unpacked: {error}.") from None
-            yield unpacked_part
-            if member.eof:
-                data, member = member.unused_data, None
-            elif unpacked_part:
-                data = b""
-            else:
-                break
-    if member:
-        raise BadInput(f"The {codec.name} input is cut short.", hint="Send the whole file.")
+
+    def __init__(self, codec: _Codec) -> None:
+        self._codec = codec
+        self._member: _Decompressor | None = None
+        self._has_begun = False
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        for data in (chunk[at : at + _PIECE_BYTES] for at in range(0, len(chunk), _PIECE_BYTES)):
+            # Zeros between members are padding.
+            while self._member or (data := data.lstrip(b"\0")):
+                member = self._member = self._member or self._codec.decompressor()
+                self._has_begun = True
+                try:
+                    unpacked_part = member.decompress(data, MEGABYTE)
+                except (zlib.error, lzma.LZMAError, zstd.ZstdError, OSError) as error:
+                    raise BadInput(f"The {self._codec.name} input cannot be unpacked: {error}.") from None
+                yield unpacked_part
+                if member.eof:
+                    data, self._member = member.unused_data, None
+                elif unpacked_part:
+                    data = b""
+                else:
+                    break
+
+    def end(self) -> None:
+        if self._member or not self._has_begun:
+            raise BadInput(f"The {self._codec.name} input is cut short.", hint="Send the whole file.")
+
+
+def _members(chunks: Iterator[bytes], codec: _Codec) -> Iterator[bytes]:
+    members = Members(codec)
+    for chunk in chunks:
+        yield from members.feed(chunk)
+    members.end()
 
 
 class _Archive(io.BufferedReader):

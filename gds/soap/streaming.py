@@ -6,14 +6,18 @@ from typing import TypeVar
 
 import anyio
 import anyio.to_thread
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from gds.errors import explained
 from gds.ogsi.service import Stream
 from gds.settings import MEGABYTE
+from gds.soap.codings import SMALLEST_BYTES, Packer
 
 T = TypeVar("T")
+# The content coding, if any, for a reply that starts with these bytes.
+Choose = Callable[[bytes], str | None]
 
 # While this much is held back, a failure can still be answered with a fault.
 _HELD_BACK = 4 * MEGABYTE
@@ -26,11 +30,26 @@ async def on_a_thread(work: Callable[..., T], *arguments: object) -> T:
     return await anyio.to_thread.run_sync(work, *arguments, limiter=anyio.CapacityLimiter(math.inf))
 
 
+def negotiated(body: bytes, media_type: str | None, choose: Choose, headers: dict[str, str] | None = None) -> Response:
+    """A whole reply. Packing takes time, so call this on a thread."""
+    headers = dict(headers or {})
+    if len(body) >= SMALLEST_BYTES:
+        headers |= _coding_headers(coding := choose(body))
+        body = Packer(coding).pack(body, is_last=True) if coding else body
+    return Response(body, headers=headers, media_type=media_type)
+
+
+def _coding_headers(coding: str | None) -> dict[str, str]:
+    return {"Vary": "Accept-Encoding"} | ({"Content-Encoding": coding} if coding else {})
+
+
 class StreamResponse(Response):
-    def __init__(self, stream: Stream, fault: Callable[[Exception], Response]) -> None:
+    def __init__(self, stream: Stream, fault: Callable[[Exception], Response], choose: Choose) -> None:
         super().__init__(media_type=stream.media_type)
         self._stream = stream
         self._fault = fault
+        self._choose = choose
+        self._packer: Packer | None = None
         self._ended = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -44,18 +63,16 @@ class StreamResponse(Response):
 
     async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            chunks = await on_a_thread(self._take, _HELD_BACK)
+            start = await on_a_thread(self._start)
         except Exception as error:
             await self._fault(error)(scope, receive, send)
             return
-        if self._ended:
-            body = b"".join(chunks)
-            # Unlike Content-Length, no proxy computes this header anew over a body that was cut.
-            headers = {"GDS-Length": str(len(body))}
-            await Response(body, headers=headers, media_type=self.media_type)(scope, receive, send)
+        if isinstance(start, Response):
+            await start(scope, receive, send)
             return
-        content_type = [(b"content-type", self._stream.media_type.encode())]
-        await send({"type": "http.response.start", "status": 200, "headers": content_type})
+        coding, chunks = start
+        headers = Headers({"Content-Type": self._stream.media_type, **_coding_headers(coding)})
+        await send({"type": "http.response.start", "status": 200, "headers": headers.raw})
         # Leaving before the last chunk makes the server drop the connection, which is how we report a failure.
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._watch_producer, tasks.cancel_scope)
@@ -64,11 +81,26 @@ class StreamResponse(Response):
                     while chunks:
                         await send(_body(chunks.pop(0), more=True))
                     if not self._ended:
-                        chunks = [b"".join(await on_a_thread(self._take, _SMALLEST_WRITE))]
+                        chunks = [await on_a_thread(self._next)]
                 await send(_body(b"", more=False))
             except Exception as error:
                 explained(error)
             tasks.cancel_scope.cancel()
+
+    def _start(self) -> Response | tuple[str | None, list[bytes]]:
+        """The whole reply if it is short. Else its coding and its first chunks."""
+        body = b"".join(self._take(_HELD_BACK))
+        if self._ended:
+            # The size once unpacked. Unlike Content-Length, no proxy computes it anew over a body that was cut.
+            return negotiated(body, self.media_type, self._choose, {"GDS-Length": str(len(body))})
+        if coding := self._choose(body):
+            self._packer = Packer(coding)
+            body = self._packer.pack(body, is_last=False)
+        return coding, [body[at : at + MEGABYTE] for at in range(0, len(body), MEGABYTE)]
+
+    def _next(self) -> bytes:
+        data = b"".join(self._take(_SMALLEST_WRITE))
+        return self._packer.pack(data, is_last=self._ended) if self._packer else data
 
     def _take(self, size: int) -> list[bytes]:
         taken = []

@@ -133,7 +133,7 @@ def test_a_refused_put_leaves_the_stream_for_a_good_one(handle, rows):
         put(handle, LINES * 100, "inn")
     for header in ("Content-Encoding", "Content-Range"):
         with pytest.raises(Fault, match=header):
-            put(handle, b"a", **{header: "gzip"})
+            put(handle, b"a", **{header: "br"})
     assert put(handle, b"b") == "COMPLETED"
     with pytest.raises(Fault, match="already has a sender"):
         put(handle, b"c")

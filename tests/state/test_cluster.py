@@ -23,7 +23,7 @@ from tests import calls
 from tests.notification.sinks import sink_server
 from tests.servers.certificates import certificates
 from tests.servers.process import GDS
-from tests.servers.programs import eventually, free_port
+from tests.servers.programs import eventually, free_port, program
 from tests.state.sites import INPUT, KEEP, STORED, Data, Server, example_nginx, numbers, outcome, to_file
 from tests.writing.documents import load, update
 
@@ -120,6 +120,19 @@ def test_a_late_failure_and_a_hang_up_pass_through_nginx_and_a_sibling(site):
         with pytest.raises(requests.ReadTimeout):
             requests.post(address, calls.perform_message(calls.query(calls.SILENT)), timeout=(30, 0.5))
         eventually(lambda: outcome(site.a.at(handle)) == ("TERMINATED", "caller-gone"))
+
+
+@pytest.mark.parametrize("coding", ["gzip", "zstd"])
+def test_a_compressed_stream_is_whole_or_an_error_through_nginx_and_a_sibling(site, coding):
+    handle, (sql, expected) = calls.create(site.a.factory), numbers(90_000)
+    curl = [program("curl", "curl"), "-s", "--noproxy", "*", "--cacert", site.tls.ca, "--compressed"]
+    curl += ["-H", f"Accept-Encoding: {coding}", "-w", "%{stderr}%header{content-encoding}"]
+    for address in (handle, handle, site.b.at(handle)):
+        for text, status in ((sql, 0), (sql.replace(" z from", " z, iif(i < 90000, 1, json('{')) from"), 18)):
+            calls.perform(site.a.at(handle), calls.query(text), calls.stream())
+            done = subprocess.run([*curl, f"{address}/streams/s"], capture_output=True)
+            assert (done.returncode, done.stderr.decode(), done.stdout == expected) == (status, coding, not status)
+            outcome(site.a.at(handle))
 
 
 def test_a_forwarded_upload_that_is_cut_loads_nothing_and_one_that_fails_is_told_at_once(site):
