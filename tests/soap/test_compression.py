@@ -18,12 +18,13 @@ import gds
 from gds.client.download import Source
 from gds.client.http import Credentials
 from gds.downloads import Download
-from gds.errors import BadSetting, LimitExceeded, SqlError
+from gds.errors import BadSetting, IncompleteResult, LimitExceeded, SqlError
 from gds.soap import codings
 from gds.soap.codings import Packer, zstd
 from tests import calls
 from tests.calls import Fault, query
 from tests.servers.programs import free_port, program
+from tests.servers.relays import cutting_relay
 from tests.state.sites import INPUT, KEEP, Data, numbers, outcome
 from tests.writing.documents import load
 
@@ -31,6 +32,7 @@ from tests.writing.documents import load
 SHORT, LONG = numbers(1000), numbers(90_000)
 FAILING = LONG[0].replace(" z from", " z, iif(i < 90000, 1, json('{')) from")
 LOAD = INPUT + load("t", element="csvStream")
+GZIP = '<gzipCompression name="z"><input from="rows"/><compressedOutput name="packed"/></gzipCompression>'
 PACK = {"gzip": gzip.compress, "zstd": zstd.compress}
 UNPACK = {"gzip": gzip.decompress, "zstd": zstd.decompress, None: bytes}
 each_coding = pytest.mark.parametrize("coding", codings.CODINGS)
@@ -121,13 +123,12 @@ def test_replies_and_streams_unpack_to_the_plain_bytes(eager, coding):
 
 
 def test_what_is_tiny_or_packed_or_a_fault_or_holds_a_handle_travels_as_it_is(eager):
-    packing = '<gzipCompression name="z"><input from="rows"/><compressedOutput name="packed"/></gzipCompression>'
     handle, long_name = calls.create(eager.factory), "n" * 3000
     replies = [
-        fetch(offer(eager, LONG[0], packing), "zstd"),
+        fetch(offer(eager, LONG[0], GZIP), "zstd"),
         fetch(offer(eager, LONG[0], output="parquetStream"), "zstd"),
         fetch(offer(eager, "select randomblob(200000)", output="arrowStream"), "zstd"),
-        fetch(handle, "zstd", calls.perform_message(query(LONG[0]), packing)),
+        fetch(handle, "zstd", calls.perform_message(query(LONG[0]), GZIP)),
         fetch(handle, "zstd", calls.perform_message(query(f"select {long_name}"))),
         fetch(handle, "zstd", calls.perform_message(query("select 1"), *(calls.stream(f"s{n}") for n in range(12)))),
     ]
@@ -211,6 +212,24 @@ def test_services_pull_and_push_in_zstd(start_site, data, packed, mode):
     calls.perform(ours, query(f"select i as n from ({LONG[0]})"), push + "</deliverToGDT>")
     assert outcome(ours) == "COMPLETED"
     assert data.select("select count(*) from t") == [90_000] and sum(packed) > 400_000
+
+
+@pytest.mark.parametrize("ending", [b"", b"0\r\n\r\n"], ids=["cut", "hidden cut"])
+def test_a_packed_stream_that_a_proxy_cuts_fails_our_client_and_a_pull(start_site, data, packed, ending):
+    outer, inner = free_port(), free_port()
+    server = {"port": inner, "public_url": f"http://127.0.0.1:{outer}"}
+    other = start_site(resources=data.settings["resources"], server=server)
+    ours = calls.create(start_site(remotes={"other": {"url": other.url}}).factory)
+    sql = f"select z, hex(randomblob(30)) from ({LONG[0]})"
+    with cutting_relay(outer, inner, ending):
+        with gds.connect(other.factory) as session, pytest.raises(IncompleteResult):
+            list(session.export(sql))
+        theirs = offer(other, sql).removesuffix("/streams/s")
+        pull = f'<deliverFromGDT name="p"><fromGDT streamId="s">{theirs}</fromGDT><toLocal name="rows"/>'
+        with pytest.raises(Fault) as raised:
+            calls.perform(ours, pull + "</deliverFromGDT>", GZIP)
+        assert raised.value.code == "transfer-failed"
+    assert packed
 
 
 @each_coding
