@@ -123,6 +123,9 @@ class Server(Section):
     grid_mapfile: ExistingPath | None = Field(None, description="Users by the subjects of their certificates.")
     owners: tuple[UserName, ...] = Field((), description="Users who see the audit record, and manage the registry.")
     registrars: Callers = Field((), description="Users who may add entries to the registry, and remove their own.")
+    compression: Literal["auto", "always", "never"] = Field(
+        "auto", description="When replies use gzip or zstd, if the caller accepts it. `auto` is not on loopback."
+    )
     log: Literal["auto", "json", "text"] = Field(
         "auto", description="`json` logs every request, and `text` only warnings. `auto` is `text` on a terminal."
     )
@@ -243,7 +246,7 @@ class Limits(Section):
     kept_query_megabytes: Count = Field(2048, ge=512, description="Memory of one query of a kept result.")
     decompressed_megabytes: Count = Field(10240, description="What one compressed input unpacks to.")
     workbook_megabytes: Count = Field(256, description="An xlsx workbook that is loaded, once unpacked.")
-    xslt_input_megabytes: Count = Field(256, description="One document that XSLT, XPath or XUpdate works on.")
+    xslt_input_megabytes: Count = Field(256, description="One document that XSLT, XPath or XUpdate holds whole.")
     xslt_memory_megabytes: Count = Field(4096, description="Memory of one XSLT or XPath evaluation.")
     xslt_seconds: Count = Field(600, description="Processor time of one XSLT transform, XPath statement or XUpdate.")
     xslt_processes: Count = Field(32, description="XSLT and XPath evaluations running at once on the site.")

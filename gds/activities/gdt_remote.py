@@ -16,8 +16,9 @@ from gds.errors import AddressRefused, BadMessage, TransferFailed
 from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import addresses, faults
 from gds.settings import MEGABYTE
-from gds.soap import envelope
+from gds.soap import codings, envelope
 from gds.soap.siblings import SiblingHttp
+from gds.soap.unpacking import Unpacker
 from gds.transport.base import Address
 from gds.transport.guard import Remotes
 from gds.transport.http import Http
@@ -38,6 +39,8 @@ class RemotePeer(Peer):
     ) -> None:
         super().__init__(handle, stream_id)
         self._http, self._session, self._stream, self._in_blocks = http, session, stream, in_blocks
+        self._packs = codings.is_far(session.host)
+        self._accepting = {"Accept-Encoding": "zstd"} if self._packs else {}
 
     @classmethod
     def at_remote(
@@ -71,11 +74,11 @@ class RemotePeer(Peer):
     def _get(self, lossless: bool, cancellation: Cancellation) -> Iterator[bytes]:
         address, size = replace(self._stream, query="lossless=true" if lossless else ""), 0
         try:
-            with self._http.converse("GET", address, cancellation) as response:
+            with self._http.converse("GET", address, cancellation, None, self._accepting) as response:
                 if response.status_code != httpx.codes.OK:
                     self._reply_in(response)
                     raise self._no_service(response)
-                for chunk in response.iter_raw():
+                for chunk in self._body_of(response):
                     size += len(chunk)
                     yield chunk
         except TransferFailed:
@@ -130,8 +133,9 @@ class RemotePeer(Peer):
                 yield chunk
             whole_size = size
 
+        content, headers = codings.upload(body(), packs=self._packs)
         try:
-            with self._http.converse("PUT", self._stream, cancellation, body()) as response:
+            with self._http.converse("PUT", self._stream, cancellation, content, headers) as response:
                 reply = self._reply_in(response)
         except TransferFailed:
             if self._has_refused:
@@ -184,13 +188,21 @@ class RemotePeer(Peer):
 
     def _post(self, message: Element, cancellation: Cancellation) -> Element:
         content = envelope.around(markup.serialise(message))
-        headers = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'}
+        headers = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'} | self._accepting
+        if self._packs and len(content) >= codings.SMALLEST_BYTES and codings.would_shrink(content):
+            content, headers["Content-Encoding"] = codings.Packer("zstd").pack(content, is_last=True), "zstd"
         with self._http.converse("POST", self._session, cancellation, content, headers, _REPLY_SECONDS) as response:
             return self._reply_in(response)
 
+    def _body_of(self, response: httpx.Response) -> Iterator[bytes]:
+        try:
+            yield from Unpacker(response.headers).whole(response.iter_raw())
+        except BadMessage as error:
+            raise TransferFailed(f"{self._name} sent a damaged reply. {error.message}") from None
+
     def _reply_in(self, response: httpx.Response) -> Element:
         content = bytearray()
-        for chunk in response.iter_raw():
+        for chunk in self._body_of(response):
             content += chunk
             if len(content) > _LARGEST_REPLY:
                 raise self._no_service(response)

@@ -28,7 +28,9 @@ from gds.soap import envelope, siblings, wsdl
 from gds.soap.dispatch import Dispatcher
 from gds.soap.identity import Connection, identify
 from gds.soap.messages import Memory, Message
-from gds.soap.streaming import StreamResponse, on_a_thread
+from gds.soap.negotiation import coding_for
+from gds.soap.streaming import Choose, StreamResponse, negotiated, on_a_thread
+from gds.soap.unpacking import Unpacker
 from gds.soap.uploading import Refusal, receive_body
 from gds.soap.watch import Call
 
@@ -53,7 +55,7 @@ class Edge:
         except Exception as error:
             error = Call.of(request).refusal = explained(error)
             reply = Refusal(fault(error)) if request.method == "PUT" else fault(error)
-        response = StreamResponse(reply, fault) if isinstance(reply, Stream) else reply
+        response = StreamResponse(reply, fault, self._chooser(request)) if isinstance(reply, Stream) else reply
         await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response | Stream:
@@ -88,7 +90,13 @@ class Edge:
     def _call(self, request: Request, message: bytes) -> Response | Stream:
         service = self._container.find(request.scope["path"].rstrip("/"))
         reply = self._dispatcher.call(service, message, _charset(request), partial(self._identify, request))
-        return reply if isinstance(reply, Stream) else _xml(reply)
+        return reply if isinstance(reply, Stream) else self._packed_xml(request, reply)
+
+    def _chooser(self, request: Request) -> Choose:
+        return partial(coding_for, request, self._server)
+
+    def _packed_xml(self, request: Request, document: bytes) -> Response:
+        return negotiated(document, envelope.CONTENT_TYPE, self._chooser(request))
 
     def _get(self, request: Request) -> Response | Stream:
         """WSDL needs no credentials: it is the same for every service of a kind, and stub generators send none."""
@@ -98,24 +106,20 @@ class Edge:
             handles = [f"{it.handle}?wsdl" for it in self._container.deployed.values() if it.admits(caller)]
             return PlainTextResponse("\n".join(["This is a grid data service. Its services are:", "", *handles, ""]))
         if path.startswith(f"{addresses.SCHEMAS}/"):
-            return _xml(wsdl.schema(path.removeprefix(f"{addresses.SCHEMAS}/")))
+            return self._packed_xml(request, wsdl.schema(path.removeprefix(f"{addresses.SCHEMAS}/")))
         if found := self._stream_at(path):
             found[0].admit(caller := self._identify(request), "getFully")
             return found[0].stream(found[1], query == b"lossless=true", caller)
         service = self._container.find(path.rstrip("/"))
         if query == b"wsdl":
-            return _xml(wsdl.wsdl_of(service))
+            return self._packed_xml(request, wsdl.wsdl_of(service))
         return PlainTextResponse(f"This is a SOAP service, described at {service.handle}?wsdl\n")
 
     async def _put(self, path: str, request: Request) -> Response:
-        if request.headers.get("Content-Encoding", "identity").lower() != "identity":
-            raise BadMessage(
-                "A stream takes its bytes as they are, with no Content-Encoding.",
-                hint="Leave the header out. A row input, or a decompression activity, unpacks the bytes.",
-            )
+        unpacker = Unpacker(request.headers)
         if "Content-Range" in request.headers:
             raise BadMessage("A stream takes its bytes whole, with no Content-Range.", hint="putBlock sends parts.")
-        upload = await on_a_thread(self._upload, path, request)
+        upload = unpacker.before(await on_a_thread(self._upload, path, request))
         await receive_body(request, upload)
         return _xml(envelope.around(markup.serialise(await on_a_thread(upload.finish))))
 

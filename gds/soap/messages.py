@@ -2,7 +2,6 @@
 
 import re
 import threading
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,12 +11,13 @@ from starlette.requests import Request
 
 from gds import markup
 from gds.access.caller import Caller
-from gds.errors import BadMessage, LimitExceeded, TimeLimitExceeded
+from gds.errors import LimitExceeded, TimeLimitExceeded
 from gds.fairness.places import User
 from gds.fairness.shares import Shares
 from gds.markup import Element
 from gds.settings import MEGABYTE
 from gds.soap.streaming import on_a_thread
+from gds.soap.unpacking import Unpacker
 
 Identify = Callable[[Element | None], Caller]
 
@@ -79,23 +79,19 @@ class Message:
                 self._memory.give_back(self._sender.name, self._taken)
 
     async def receive(self, request: Request) -> bytes:
-        coding = request.headers.get("Content-Encoding", "identity").lower()
-        if coding not in ("identity", "gzip"):
-            raise BadMessage(f"The Content-Encoding '{coding}' is not supported.", hint="Use gzip, or none.")
+        unpacker = Unpacker(request.headers)
         self._check_size(int(request.headers.get("Content-Length", 0)))
-        seconds, size, inflater = self._limits.message_seconds, 0, zlib.decompressobj(wbits=31)
+        seconds, size = self._limits.message_seconds, 0
         with anyio.move_on_after(seconds) as in_time:
             async for chunk in request.stream():
                 self._check_size(size := size + len(chunk))
-                if coding == "identity":
+                if unpacker.is_plain:
                     await self._add(chunk)
                     continue
-                try:
-                    while plain := await on_a_thread(inflater.decompress, chunk, MEGABYTE):
-                        await self._add(plain)
-                        chunk = inflater.unconsumed_tail
-                except zlib.error:
-                    raise BadMessage("The message says that it is gzip, and is not.") from None
+                parts = unpacker.feed(chunk)
+                while plain := await on_a_thread(next, parts, b""):
+                    await self._add(plain)
+            unpacker.end()
         if in_time.cancelled_caught:
             raise TimeLimitExceeded(f"The message took more than {seconds:g} s to arrive (limits.message_seconds).")
         content, self._content = self._content, bytearray()
