@@ -18,6 +18,7 @@ WORK = "WebRowSet over SOAP"
 _DRIVER = Path("/usr/share/java/postgresql.jar")
 # Only dates come in binary: the text of a number is what the XML needs.
 _TUNED = "prepareThreshold=-1&binaryTransfer=false&binaryTransferEnable=DATE,TIMESTAMP"
+_EPOCH = datetime.fromisoformat("1970-01-01")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d(T[\d:.]+)?")
 
 
@@ -78,4 +79,4 @@ def _same_data(ours: Path, peers: Path) -> None:
 def _as_in_a_rowset(value: str) -> str:
     if not _MOMENT.fullmatch(value):
         return value
-    return str((datetime.fromisoformat(value) - datetime(1970, 1, 1)) // timedelta(milliseconds=1))
+    return str((datetime.fromisoformat(value) - _EPOCH) // timedelta(milliseconds=1))
