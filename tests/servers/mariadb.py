@@ -124,10 +124,10 @@ def _server(scheme, daemon, initialise, *options):
         shutil.rmtree(folder)
 
 
-def mariadb_server():
+def mariadb_server(*options):
     daemon, install = (program(name, "mariadb-server") for name in ("mariadbd", "mariadb-install-db"))
     initialise = [install, "--auth-root-authentication-method=normal", "--skip-test-db"]
-    return _server("mariadb", daemon, initialise, "--innodb-log-file-size=16M")
+    return _server("mariadb", daemon, initialise, "--innodb-log-file-size=16M", *options)
 
 
 def mysql_server():

@@ -1,18 +1,20 @@
 """Reads the rows of MariaDB's binary protocol into batches of text."""
 
-import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from gds.errors import LimitExceeded, ValueDoesNotFit
+from gds.resources.mariadb import moments, packed
 from gds.resources.mariadb.wire import Field
 from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, RowWriter, schema_of
 
-Values = Sequence[bytes | None]
+# From a column of packed values to their text.
+Spell = Callable[[pa.Array], pa.Array]
 
 # A TIMESTAMP is an instant, though in standard SQL that name says the opposite.
 INSTANT_TYPE = "TIMESTAMP WITH TIME ZONE"
@@ -27,6 +29,10 @@ _INTEGERS = {
 _BINARY_CHARSET = 63
 # Binary doubles in size as text.
 _LARGEST_BYTES = LARGEST_ROW_BYTES // 2
+# With fewer rows than this, starting Arrow's kernels takes longer than a loop.
+FEW_ROWS = 200
+_COLUMNS_FOR_ANOTHER_BATCH = 40
+_MOST_BATCHES_TOGETHER = 6
 
 
 class _Unreadable(ValueError):
@@ -36,10 +42,10 @@ class _Unreadable(ValueError):
 class _Reader:
     """One column: the bytes of a value if they are fixed, else 0, and how values become text."""
 
-    def __init__(self, column: Column, width: int, spell: Callable[[Values], pa.Array]) -> None:
+    def __init__(self, column: Column, width: int, spell: Spell) -> None:
         self.column, self.width, self.spell = column, width, spell
 
-    def text(self, values: Values, rows_before: int) -> pa.Array:
+    def text(self, values: pa.Array, rows_before: int) -> pa.Array:
         try:
             return self.spell(values)
         except _Unreadable as error:
@@ -54,41 +60,44 @@ def copy(fields: Sequence[Field], rows: Iterable[bytes], to: RowWriter) -> None:
     readers = list(map(_reader, fields))
     columns = [reader.column for reader in readers]
     to.begin(columns)
-    schema, done = schema_of(columns), 0
-    for values in _blocks(rows, [reader.width for reader in readers]):
-        arrays = [reader.text(values[index :: len(readers)], done) for index, reader in enumerate(readers)]
-        to.write(pa.RecordBatch.from_arrays(arrays, schema=schema))
-        done += len(arrays[0])
+    schema, widths, done = schema_of(columns), [reader.width for reader in readers], 0
+    batches = _batches(rows, BATCH_VALUES // len(columns))
+    # A wide batch has few rows for the number of kernels that it needs, so several are read as one.
+    together = min(1 + len(columns) // _COLUMNS_FOR_ANOTHER_BATCH, _MOST_BATCHES_TOGETHER)
+    while group := _next_group(batches, together):
+        block = list(chain.from_iterable(group))
+        split = packed.row_by_row if len(block) < FEW_ROWS else packed.all_at_once
+        arrays = [reader.text(values, done) for reader, values in zip(readers, split(block, widths), strict=True)]
+        whole, start = pa.RecordBatch.from_arrays(arrays, schema=schema), 0
+        for batch in group:
+            to.write(whole.slice(start, len(batch)))
+            start += len(batch)
+        done += start
 
 
-def _blocks(rows: Iterable[bytes], widths: Sequence[int]) -> Iterator[Values]:
-    """About a batch at a time, the values of one row after another. A row is a map of its NULLs, then the rest."""
-    layout = [(4 << index, width) for index, width in enumerate(widths)]
-    start = 1 + (len(widths) + 9) // 8
-    values: list[bytes | None] = []
-    size = 0
-    for row in rows:
-        if len(row) > _LARGEST_BYTES:
+def _batches(rows: Iterable[bytes], most_rows: int) -> Iterator[list[bytes]]:
+    rows = iter(rows)
+    while True:
+        batch, size = [], 0
+        for row in islice(rows, most_rows):
+            batch.append(row)
+            if (size := size + len(row)) >= BATCH_BYTES:
+                break
+        if not batch:
+            return
+        if len(batch[-1]) > _LARGEST_BYTES:
             raise LimitExceeded(f"A row is larger than the limit of {_LARGEST_BYTES >> 20} MB.")
-        nulls, at = int.from_bytes(row[1:start], "little"), start
-        for bit, length in layout:
-            if nulls & bit:
-                values.append(None)
-                continue
-            if not length:
-                length = row[at]
-                at += 1
-                if length > 251:
-                    digits = (2, 3, 8)[length - 252]
-                    length = int.from_bytes(row[at : at + digits], "little")
-                    at += digits
-            values.append(row[at : (at := at + length)])
-        size += at
-        if size >= BATCH_BYTES or len(values) >= BATCH_VALUES:
-            yield values
-            values, size = [], 0
-    if values:
-        yield values
+        yield batch
+
+
+def _next_group(batches: Iterator[list[bytes]], most: int) -> list[list[bytes]]:
+    group = []
+    for batch in islice(batches, most):
+        group.append(batch)
+        # Only the last row of a batch can be large.
+        if len(batch[-1]) >= BATCH_BYTES:
+            break
+    return group
 
 
 def _reader(field: Field) -> _Reader:
@@ -109,13 +118,13 @@ def _reader(field: Field) -> _Reader:
             digits = max(field.length - bool(field.scale) - (not unsigned), field.scale, 1)
             return _Reader(column(Kind.DECIMAL, "DECIMAL", digits, field.scale), 0, _decimals)
         case FIELD_TYPE.DATE | FIELD_TYPE.NEWDATE:
-            return _each(column(Kind.DATE, "DATE"), _date)
+            return _Reader(column(Kind.DATE, "DATE"), 0, _dates)
         case FIELD_TYPE.TIME:
-            return _each(column(Kind.TIME, "TIME"), _time)
+            return _each(column(Kind.TIME, "TIME"), moments.time)
         case FIELD_TYPE.DATETIME:
-            return _each(column(Kind.TIMESTAMP, "DATETIME"), _moment)
+            return _Reader(column(Kind.TIMESTAMP, "DATETIME"), 0, _moments)
         case FIELD_TYPE.TIMESTAMP:
-            return _each(column(Kind.INSTANT, INSTANT_TYPE), lambda value: _moment(value) + "+00")
+            return _Reader(column(Kind.INSTANT, INSTANT_TYPE), 0, _instants)
         case FIELD_TYPE.BIT:
             return _each(column(Kind.TEXT, "BIT", field.length), partial(_bits, field))
         case FIELD_TYPE.JSON:
@@ -135,41 +144,41 @@ def _text_type(field: Field) -> tuple[str, int | None]:
 
 
 def _number(column: Column, stored: pa.DataType) -> _Reader:
-    packed = pa.binary(stored.byte_width)
-    return _Reader(column, stored.byte_width, lambda values: pa.array(values, packed).view(stored).cast(pa.string()))
+    return _Reader(column, stored.byte_width, lambda values: values.view(stored).cast(pa.string()))
 
 
 def _each(column: Column, spell: Callable[[bytes], str]) -> _Reader:
-    return _Reader(column, 0, lambda values: pa.array([it if it is None else spell(it) for it in values], pa.string()))
+    return _Reader(column, 0, partial(_one_by_one, spell))
 
 
-def _texts(values: Values) -> pa.Array:
+def _one_by_one(spell: Callable[[bytes], str], values: pa.Array) -> pa.Array:
+    return pa.array([it if it is None else spell(it) for it in values.to_pylist()], pa.string())
+
+
+def _texts(values: pa.Array) -> pa.Array:
     try:
-        return pa.array(values, pa.binary()).cast(pa.string())
+        return values.cast(pa.string())
     except pa.ArrowInvalid:
         raise _Unreadable("the text has no form in Unicode.", "Select it as bytes: cast(COLUMN as binary).") from None
 
 
-def _decimals(values: Values) -> pa.Array:
+def _decimals(values: pa.Array) -> pa.Array:
     """Without the zeros of ZEROFILL."""
     text = _texts(values)
-    return pc.replace_substring_regex(text, r"^0+(\d)", r"\1") if pc.any(pc.starts_with(text, "0")).as_py() else text
+    filled = pc.match_substring_regex(text.filter(pc.starts_with(text, "0")), r"^0\d")
+    return pc.replace_substring_regex(text, r"^0+(\d)", r"\1") if pc.any(filled).as_py() else text
 
 
-def _date(value: bytes) -> str:
-    return "%04d-%02d-%02d" % struct.unpack_from("<HBB", value or bytes(4))  # noqa: UP031
+def _dates(values: pa.Array) -> pa.Array:
+    return _one_by_one(moments.date, values) if len(values) < FEW_ROWS else moments.dates(values)
 
 
-def _moment(value: bytes) -> str:
-    """Fields that are zero are left off the end of a value."""
-    text = "%04d-%02d-%02d %02d:%02d:%02d.%06d" % struct.unpack("<H5BI", value.ljust(11, b"\0"))  # noqa: UP031
-    return text.rstrip("0").rstrip(".")
+def _moments(values: pa.Array) -> pa.Array:
+    return _one_by_one(moments.moment, values) if len(values) < FEW_ROWS else moments.moments(values)
 
 
-def _time(value: bytes) -> str:
-    negative, days, hours, minutes, seconds, microseconds = struct.unpack("<BI3BI", value.ljust(12, b"\0"))
-    text = f"{'-' * negative}{days * 24 + hours:02}:{minutes:02}:{seconds:02}.{microseconds:06}"
-    return text.rstrip("0").rstrip(".")
+def _instants(values: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(_moments(values), "+00", "")
 
 
 def _bits(field: Field, value: bytes) -> str:

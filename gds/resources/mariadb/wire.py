@@ -9,6 +9,7 @@ import socket
 import ssl
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, cast
@@ -24,6 +25,9 @@ Field = Any
 OUT_PARAMETERS = 1 << 18
 _ARE_OUT_PARAMETERS = 0x1000
 _RESET_CONNECTION = 0x1F
+# A packet's length, its number in the top byte, and then its first byte, which is 0 in a row.
+_PACKET_START = struct.Struct("<IB")
+_BUFFER_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Wire:
         seconds = options["connect_timeout"]
         self._driver = cast(Any, _Driver(**options, conv={}, autocommit=None, read_timeout=seconds))
         self._driver._read_timeout = None
+        self._driver._rfile.close()
+        self._driver._rfile = self._driver._sock.makefile("rb", _BUFFER_BYTES)
         # Another thread can shut this down while the driver closes its own.
         self.socket = socket.socket(fileno=os.dup(self._driver._sock.fileno()))
         self.id: int = self._driver.thread_id()
@@ -124,8 +130,27 @@ class Wire:
     def _rows(self) -> Iterator[bytes]:
         while (data := (packet := self._packet()).get_all_data())[0] == 0:
             yield data
+            yield from self._buffered_rows()
         end: Any = EOFPacketWrapper(packet)
         self.warnings, self._more = end.warning_count & 0xFFFF, end.has_next
+
+    def _buffered_rows(self) -> list[bytes]:
+        """The whole rows that have arrived. The driver reads the next packet, and checks its number against theirs."""
+        rows: list[bytes] = []
+        # The driver meets the failure again, and reports it.
+        with suppress(OSError):
+            data, at, unpack = self._driver._rfile.peek(), 0, _PACKET_START.unpack_from
+            size = len(data)
+            while at + 4 < size:
+                header, first = unpack(data, at)
+                end = at + 4 + (header & 0xFFFFFF)
+                if first or end > size:
+                    break
+                rows.append(data[at + 4 : end])
+                at = end
+            self._driver._rfile.read(at)
+            self._driver._next_seq_id = (self._driver._next_seq_id + len(rows)) % 256
+        return rows
 
     def _packet(self) -> Any:
         try:
