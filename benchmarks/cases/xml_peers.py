@@ -60,8 +60,9 @@ def _java(stage: Stage, database: str, writer: str, options: str = "") -> Iterat
     if not classes.exists():
         subprocess.run([javac, "-d", classes, *Path(__file__).parents[1].glob("java/*.java")], check=True)
     url = f"jdbc:postgresql://127.0.0.1:{stage.postgres.port}/{database}?user=reader&password={PASSWORD}&{options}"
-    # The collector with the most throughput, and room for the JDK's rowset, which holds every row.
-    machine = [java, "-XX:+UseParallelGC", "-Xmx4g", "-Duser.timezone=UTC", "-cp", f"{classes}:{_DRIVER}"]
+    # The JDK's rowset holds every row. A heap that had to grow to that would be collected again and again.
+    heap = ["-Xms4g", "-Xmx4g"] if writer == "jdk" else []
+    machine = [java, "-XX:+UseParallelGC", *heap, "-Duser.timezone=UTC", "-cp", f"{classes}:{_DRIVER}"]
     with subprocess.Popen([*machine, "RowSetServer", writer, url, EVERY_ROW], stdout=subprocess.PIPE) as server:
         try:
             address = f"http://127.0.0.1:{int(server.stdout.readline())}/"

@@ -49,9 +49,14 @@ public final class RowSetServer {
             return;
         }
         try (WebRowSet rowSet = RowSetProvider.newFactory().createWebRowSet()) {
-            Writer text = new BufferedWriter(new OutputStreamWriter(reply, StandardCharsets.UTF_8), 1 << 16);
+            Writer text = new BufferedWriter(new OutputStreamWriter(reply, StandardCharsets.UTF_8), 1 << 16) {
+                @Override
+                public void flush() {
+                    // The JDK flushes after every row, which would cost it a packet each.
+                }
+            };
             rowSet.writeXml(rows, text);
-            text.flush();
+            text.close();
         }
     }
 }
