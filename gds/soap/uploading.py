@@ -6,6 +6,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from gds.ogsi.service import Upload
+from gds.settings import MEGABYTE
 from gds.soap.streaming import on_a_thread
 
 _SECONDS_BETWEEN_LOOKS = 0.25
@@ -17,16 +18,19 @@ async def receive_body(request: Request, upload: Upload) -> None:
     more = True
     try:
         while more:
-            # The consumer may fail while the sender is silent.
-            with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS) as waiting:
-                message = await request.receive()
-            if waiting.cancelled_caught:
-                await on_a_thread(upload.check)
-            elif message["type"] == "http.disconnect":
-                raise ClientDisconnect
+            parts: list[bytes] = []
+            size = 0
+            # A hand-over costs more than a socket's worth of bytes. The consumer may fail while the sender is silent.
+            with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS):
+                while more and size < MEGABYTE:
+                    if (message := await request.receive())["type"] == "http.disconnect":
+                        raise ClientDisconnect
+                    parts.append(message.get("body", b""))
+                    size, more = size + len(parts[-1]), message.get("more_body", False)
+            if parts:
+                await on_a_thread(upload.write, b"".join(parts))
             else:
-                await on_a_thread(upload.write, message.get("body", b""))
-                more = message.get("more_body", False)
+                await on_a_thread(upload.check)
     except BaseException:
         upload.abandon()
         raise

@@ -44,7 +44,8 @@ def _transcoded(chunks: Iterator[bytes], charset: str, reading: Reading) -> Iter
     for piece in chain(pieces, [b""]):
         reading.cancellation.check()
         try:
-            data = decoder.decode(piece, not piece).encode()
+            text = decoder.decode(piece, not piece)
+            data = piece if charset == "utf-8" else text.encode()
         except UnicodeError as error:
             wrong = "it"
             if isinstance(error, UnicodeDecodeError):

@@ -17,6 +17,7 @@ from gds.formats.reading.batches import Items, check_width
 from gds.formats.reading.shapes import SHAPES, unlike
 from gds.formats.vectors import scalar
 from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows, schema_of, text_and_strays
+from gds.stacks import Stacks, stacked
 
 _ARROW_FILE = b"ARROW1\0\0"
 _LARGEST_MESSAGE = 1 << 30
@@ -151,11 +152,17 @@ def _lossless(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Rows:
     columns = list(map(_described, schema))
 
     def checked() -> Iterator[pa.RecordBatch]:
-        done, ours = 0, schema_of(columns)
+        done, ours, stacks = 0, schema_of(columns), Stacks((column.kind, column.loose) for column in columns)
         for batch in (part for whole in batches for part in in_parts(whole)):
-            for column, values in zip(columns, batch.columns, strict=True):
-                _check_values(column, values, done)
-            yield pa.RecordBatch.from_arrays(batch.columns, schema=ours)
+            arrays = batch.columns
+            try:
+                for group in stacks.groups:
+                    _check_values(columns[group[0]], stacked(arrays, group), done)
+            except BadInput:
+                # Only a column by itself tells where the value is.
+                for column, values in zip(columns, arrays, strict=True):
+                    _check_values(column, values, done)
+            yield pa.RecordBatch.from_arrays(arrays, schema=ours)
             done += len(batch)
 
     return Rows(columns, checked())
@@ -193,7 +200,8 @@ def _check_values(column: Column, values: pa.Array, rows_before: int) -> None:
         wrong = unlike(text, SHAPES[kind])
         if kinds is not None:
             wrong = pc.and_(wrong, pc.equal(kinds, scalar(kind)))
-        if (index := pc.index(wrong, True).as_py()) >= 0:
+        if wrong.true_count:
+            index = pc.index(wrong, True).as_py()
             raise BadInput(
                 f"Row {rows_before + index + 1}, column '{column.name}': "
                 f"{text[index].as_py()[:60]!r} is not the text of a {kind} value."

@@ -14,8 +14,8 @@ from gds.formats.reading.batches import Block
 from gds.formats.reading.csv_layout import Layout
 from gds.formats.reading.kinds import Table, with_kinds
 from gds.formats.reading.options import setting
-from gds.formats.reading.places import Places
-from gds.formats.vectors import scalar, strings
+from gds.formats.reading.places import Places, line_starts
+from gds.formats.vectors import strings, utf8
 from gds.rows import BATCH_VALUES, Rows
 
 
@@ -84,9 +84,8 @@ class _Body:
             return None
         if len(table) == len(span):
             return block, span
-        breaks = (pc.count_substring_regex(it.fill_null(scalar("")), r"\r\n?|\n") for it in block)
-        heights = reduce(pc.add, breaks, pa.scalar(1, pa.int64()))
-        return block, [span.start, *pc.cumulative_sum(heights, start=span.start).to_pylist()[:-1]]
+        ended = [pc.replace_substring_regex(it, r"\r\n?", "\n") if b"\r" in utf8(it) else it for it in block]
+        return block, line_starts(ended, len(table), span.start)[:-1]
 
     def one_by_one(self, data: bytes, span: range) -> tuple[Block, Sequence[int]]:
         rows, lines, start = [], [], 0

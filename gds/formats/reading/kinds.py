@@ -8,7 +8,7 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.errors import BadDocument, nearest
+from gds.errors import BadDocument, BadInput, nearest
 from gds.formats.base import Reading
 from gds.formats.reading import numbers
 from gds.formats.reading.batches import Block, Held, Items, check_width, loose
@@ -16,9 +16,10 @@ from gds.formats.reading.inference import TEMPORAL, Guess
 from gds.formats.reading.options import Targets
 from gds.formats.reading.places import Places
 from gds.formats.reading.shapes import unlike
-from gds.formats.reading.spelling import DATES, WHOLE, Spelling
+from gds.formats.reading.spelling import DATES, WHOLE, Spelling, telling
 from gds.formats.vectors import mended, scalar
 from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, folded, schema_of, text_and_strays
+from gds.stacks import Stacks, stacked
 
 _NULL = pa.scalar(None, pa.string())
 _PLAIN_NUMBERS = (Kind.BIGINT, Kind.DECIMAL, Kind.DOUBLE)
@@ -55,8 +56,7 @@ def with_kinds(table: Table, reading: Reading) -> Items:
             _infer(replace(table, blocks=blocks), columns, guesses, spelling)
         columns = [replace(column, loose=table.has_types) for column in columns]
         yield columns
-        schema, targets = schema_of(columns), Targets(reading)
-        takes_any = [(it := targets.get(name)) is not None and not it.type_name for name in table.names]
+        schema, respelling = schema_of(columns), _Respelling(columns, Targets(reading), spelling)
         observed = _observed(replace(table, blocks=blocks), columns, spelling)
 
         def settled() -> Iterator[Block]:
@@ -72,14 +72,28 @@ def with_kinds(table: Table, reading: Reading) -> Items:
                 spelling.insist()
                 yield from waiting
 
-        done = 0
         for block in settled():
-            arrays = [
-                _as_they_are(column, values, spelling, done) if free else _as_kind(column, values, spelling, done)
-                for column, values, free in zip(columns, block, takes_any, strict=True)
-            ]
-            yield pa.RecordBatch.from_arrays(arrays, schema=schema)
-            done += len(block[0])
+            yield pa.RecordBatch.from_arrays(respelling.block(block), schema=schema)
+
+
+class _Respelling:
+    def __init__(self, columns: Sequence[Column], targets: Targets, spelling: Spelling) -> None:
+        self._columns, self._spelling, self._done = columns, spelling, 0
+        found = [targets.get(column.name) for column in columns]
+        self._ways = [_as_they_are if it and not it.type_name else _as_kind for it in found]
+        self._stacks = Stacks(zip((it.kind for it in columns), self._ways, (it and it.loose for it in found), strict=True))
+
+    def block(self, block: Block) -> Block:
+        try:
+            arrays = self._stacks.map(self._column, block)
+        except BadInput:
+            # Only a column by itself tells where the value is.
+            arrays = [self._column(*each) for each in enumerate(block)]
+        self._done += len(block[0])
+        return arrays
+
+    def _column(self, index: int, values: pa.Array) -> pa.Array:
+        return self._ways[index](self._columns[index], values, self._spelling, self._done)
 
 
 def _known(table: Table, reading: Reading) -> tuple[list[Column], dict[int, Guess]]:
@@ -133,12 +147,17 @@ def _infer(table: Table, columns: list[Column], guesses: dict[int, Guess], spell
 
 
 def _observed(table: Table, columns: Sequence[Column], spelling: Spelling) -> Iterator[Block]:
-    done = 0
+    done, stacks = 0, Stacks(column.kind for column in columns)
     for block in table.blocks:
-        for index, column in enumerate(columns):
-            if column.kind is not Kind.TEXT:
-                block[index] = _without_blanks(block[index]) if table.quotes_nulls else block[index]
-                spelling.observe(column, _only_text(block[index]), done)
+        if table.quotes_nulls:
+            block = stacks.map(lambda at, it: it if columns[at].kind is Kind.TEXT else _without_blanks(it), block)
+        worth_a_look = []
+        for group in stacks.groups:
+            kind = columns[group[0]].kind
+            if spelling.is_open(kind) and len(telling(kind, _only_text(stacked(block, group)))):
+                worth_a_look += group
+        for index in sorted(worth_a_look):
+            spelling.observe(columns[index], _only_text(block[index]), done)
         yield block
         done += len(block[0])
 

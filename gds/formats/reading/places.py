@@ -4,7 +4,25 @@ import zlib
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gds.formats.vectors import utf8
+
+
+def line_starts(texts: Sequence[pa.Array], rows: int, line: int) -> Sequence[int]:
+    """The lines that rows start on from `line`, and then the line after them, given their values with line feeds."""
+    feeds = [
+        pc.subtract(pc.binary_length(it), pc.binary_length(pc.replace_substring(it, "\n", ""))).fill_null(0)
+        for it in texts
+        if b"\n" in utf8(it)
+    ]
+    if not feeds:
+        return range(line, line + rows + 1)
+    return [line, *pc.cumulative_sum(reduce(pc.add, feeds, pa.scalar(1, pa.int64())), start=line).to_pylist()]
 
 
 class Places:

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator
+from itertools import chain
 from xml.parsers import expat
 
 import pyarrow as pa
@@ -27,6 +28,8 @@ _UPDATES = {"updateRow", "updateValue", "upd"}
 _FACTS = {"column-label", "column-name", "column-type", "column-type-name", "column-precision", "column-scale"}
 _ROW_ENDS = (b"</currentRow>\n", b"</row>\n")
 _DEEPEST = 20
+# Most of a rowset is markup, so this is about a batch of values.
+_PIECE_BYTES = 3 * BATCH_BYTES
 
 
 def is_rowset(head: bytes) -> bool:
@@ -96,8 +99,8 @@ class _Document:
         if not (self._ends_with_row and (found := self._regular.read(piece, self._row_end_line + 1))):
             return None
         block, lines = found
-        self.places.add(lines)
-        self._lines_not_parsed += (count := piece.count(b"\n"))
+        self.places.add(lines[:-1])
+        self._lines_not_parsed += (count := lines[-1] - lines[0])
         self._row_end_line += count
         return block
 
@@ -225,14 +228,16 @@ class _Document:
 
 
 def _pieces(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Pieces of a batch's size, whatever the size of the chunks. If they can, they end with a row."""
-    pending = bytearray()
-    for chunk in chunks:
-        pending += chunk
-        while len(pending) >= BATCH_BYTES:
-            starts = ((pending.rfind(end, 0, BATCH_BYTES), end) for end in _ROW_ENDS)
-            size = next((start + len(end) for start, end in starts if start >= 0), BATCH_BYTES)
-            yield bytes(pending[:size])
+    """Pieces of a batch's size, whatever the size of the chunks. If they can, they end with a row.
+
+    The parser must see the first row and what follows the last, so those are pieces of their own.
+    """
+    pending, find = bytearray(), bytearray.find
+    for chunk in chain(chunks, [None]):
+        pending += chunk or b""
+        while len(pending) >= (1 if chunk is None else _PIECE_BYTES):
+            starts = ((find(pending, end, 0, _PIECE_BYTES), end) for end in _ROW_ENDS)
+            size = next((start + len(end) for start, end in starts if start >= 0), _PIECE_BYTES)
+            yield bytes(memoryview(pending)[:size])
             del pending[:size]
-    if pending:
-        yield bytes(pending)
+            find = bytearray.rfind

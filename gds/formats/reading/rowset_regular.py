@@ -8,13 +8,15 @@ import pyarrow.compute as pc
 from gds.formats.epoch import milliseconds
 from gds.formats.from_arrow import text_of
 from gds.formats.reading.batches import Block, loose
+from gds.formats.reading.places import line_starts
 from gds.formats.reading.rowset_values import DAY, Values
 from gds.formats.reading.shapes import SHAPES, are_all
 from gds.formats.vectors import mended, scalar, utf8
 from gds.rows import NUMBERS, Kind
+from gds.stacks import Stacks
 
 _NULL = pa.scalar(None, pa.string())
-_CONTENT = r"(?:[^<>&\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}]|&(?:lt|gt|amp|#13);)*|<null/>|<emptyString/>"
+_CONTENT = r"(?:[^<>&\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}]|&(?:lt|gt|amp|#13);)*|<emptyString/>"
 # `&amp;` must come last.
 _ESCAPES = {"&lt;": "<", "&gt;": ">", "&#13;": "\r", "&amp;": "&"}
 _FIRST_GREGORIAN, _ = milliseconds("1582-10-15")
@@ -27,51 +29,61 @@ class _Irregular(Exception):
 class Regular:
     def __init__(self, row: str, cell: str, values: Sequence[Values]) -> None:
         self.row_end = f"</{row}>\n".encode()
-        self._row, self._cell, self._values = row, cell, values
-        attributes = '(?: exact="[-+0-9 :.]+"| encoding="base64")?'
-        self._rows = rf"(?:<{row}>(?:<{cell}{attributes}>(?:{_CONTENT})</{cell}>)+</{row}>\n)+"
+        self._values = values
+        self._cell_end = f"</{cell}>"
+        # What stands between the end of one value's element and the attributes of the next.
+        self._openings = [f"</{row}>\n<{row}><{cell}", *[f"<{cell}"] * (len(values) - 1)]
+        self._stacks = Stacks(
+            (opening, it.column.kind, it.may_be_empty) for opening, it in zip(self._openings, values, strict=True)
+        )
 
     def read(self, piece: bytes, line: int) -> tuple[Block, Sequence[int]] | None:
-        """The rows of a piece that starts on that line, and their lines."""
+        """The rows of a piece that starts on that line; their lines, and the line after them."""
+        data = self.row_end + piece
+        if not (data.startswith(self._openings[0].encode()) and data.endswith(self._cell_end.encode() + self.row_end)):
+            return None
         try:
-            whole = pa.array([piece], pa.binary()).cast(pa.string())
-            if not are_all(whole, self._rows):
+            whole = pa.array([data], pa.binary()).cast(pa.string())
+            cells = pc.split_pattern(whole, self._cell_end).flatten()[:-1]
+            if len(cells) % (width := len(self._values)):
                 return None
-            rows = pc.split_pattern(whole, "</" + self._row + ">\n").flatten()[:-1]
-            cells = pc.split_pattern(_from(rows, len(self._row) + 2), f"</{self._cell}>")
-            if cells.value_lengths().unique().to_pylist() != [len(self._values) + 1]:
-                return None
-            block = [loose(self._column(it, pc.list_element(cells, n))) for n, it in enumerate(self._values)]
+            firsts = pa.array(range(0, len(cells), width), pa.int32())
+            block = self._stacks.map(self._column, [pc.array_take(cells[index:], firsts) for index in range(width)])
         except (_Irregular, ValueError):
             return None
-        if piece.count(b"\n") == len(rows):
-            return block, range(line, line + len(rows))
-        heights = pc.add(pc.count_substring(rows, "\n").cast(pa.int64()), 1)
-        return block, [line, *pc.cumulative_sum(heights, start=line).to_pylist()[:-1]]
+        texts = [it.field("text") for it, of in zip(block, self._values, strict=True) if of.column.kind is Kind.TEXT]
+        return block, line_starts(texts, len(firsts), line)
 
-    def _column(self, values: Values, cells: pa.Array) -> pa.Array:
-        kind, rest = values.column.kind, _from(cells, len(self._cell) + 2)
-        is_bare = pc.starts_with(cells, f"<{self._cell}>")
-        content = pc.if_else(pc.and_not(is_bare, pc.equal(rest, scalar("<null/>"))), rest, _NULL)
-        text = _spelled(content, values)
-        if not pc.all(is_bare).as_py():
+    def _column(self, index: int, cells: pa.Array) -> pa.Array:
+        """Every byte of the cells is checked here."""
+        values, opening = self._values[index], self._openings[index]
+        rest, is_bare = _from(cells, len(opening) + 1), pc.starts_with(cells, f"{opening}>")
+        has_content = pc.and_not(is_bare, pc.equal(rest, scalar("<null/>")))
+        text = _spelled(pc.if_else(has_content, rest, _NULL) if has_content.false_count else rest, values)
+        if is_bare.false_count:
+            if pc.or_(is_bare, pc.starts_with(cells, f"{opening} ")).false_count:
+                raise _Irregular
             text = pc.coalesce(text, _with_attribute(pc.if_else(is_bare, _NULL, rest), values))
-        if kind is not Kind.TEXT and not are_all(text, SHAPES[kind]):
-            raise _Irregular
-        return text
+        return loose(text)
 
 
 def _from(text: pa.Array, start: int) -> pa.Array:
     return pc.binary_replace_slice(text, 0, start, "")
 
 
+def _like(pattern: str, text: pa.Array) -> pa.Array:
+    if not are_all(text, pattern):
+        raise _Irregular
+    return text
+
+
 def _with_attribute(rest: pa.Array, values: Values) -> pa.Array:
-    if values.column.kind is Kind.BINARY and are_all(rest, 'encoding="base64">[^<&]*'):
+    if (kind := values.column.kind) is Kind.BINARY:
+        _like('encoding="base64">[A-Za-z0-9+/=]*', rest)
         attributes = {"encoding": "base64"}
         return mended(rest, rest.is_valid(), lambda it: values.read(it.partition(">")[2], attributes, False)[0])
-    if not are_all(rest, r'exact="[^"]*">-?\d*'):
-        raise _Irregular
-    return pc.list_element(pc.split_pattern(rest, '"'), 1)
+    exact = pc.list_element(pc.split_pattern(_like(r'exact="[-+0-9 :.]+">-?\d*', rest), '"'), 1)
+    return exact if kind is Kind.TEXT else _like(SHAPES[kind], exact)
 
 
 def _spelled(content: pa.Array, values: Values) -> pa.Array:
@@ -79,12 +91,12 @@ def _spelled(content: pa.Array, values: Values) -> pa.Array:
     if content.null_count == len(content):
         return content
     if kind is Kind.TEXT and values.may_be_empty:
-        content = pc.if_else(pc.equal(content, scalar("<emptyString/>")), scalar(""), content)
+        content = pc.if_else(pc.equal(_like(_CONTENT, content), scalar("<emptyString/>")), scalar(""), content)
         for escape, character in _ESCAPES.items() if b"&" in utf8(content) else ():
             content = pc.replace_substring(content, escape, character)
         return content
     if kind in NUMBERS:
-        return content
+        return _like(SHAPES[kind], content)
     if kind is Kind.BOOLEAN and are_all(content, "true|false"):
         return pc.utf8_slice_codeunits(content, 0, 1)
     if kind in (Kind.TEXT, Kind.BOOLEAN, Kind.BINARY) or values.zone or not are_all(content, r"-?\d{1,15}"):

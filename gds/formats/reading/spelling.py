@@ -47,6 +47,12 @@ class _Question:
     doubt: str | None = None
 
 
+def telling(kind: Kind, text: pa.Array) -> pa.Array:
+    """The numbers or dates that may show a convention. A whole number cannot, nor a date that starts with its year."""
+    part = pc.ascii_ltrim(text, "-") if kind in NUMBERS else pc.utf8_slice_codeunits(text, 0, 4)
+    return text.filter(pc.invert(pc.ascii_is_decimal(part)))
+
+
 class Spelling:
     def __init__(self, reading: Reading, places: Places, presumes_point: bool) -> None:
         """`presumes_point` is for files like our own, in which 1.234 needs no other evidence."""
@@ -60,12 +66,16 @@ class Spelling:
             for option, answers in (("decimalMark", numbers.MARKS), ("dateOrder", dates.ORDERS))
         )
 
+    def is_open(self, kind: Kind) -> bool:
+        """Whether values of this kind are still worth observing."""
+        return (question := self._question(kind)) is not None and not question.answer
+
     def observe(self, column: Column, text: pa.Array, rows_before: int) -> None:
         """Look for a value that only one convention can have written."""
         question = self._question(column.kind)
         if not question or question.answer:
             return
-        for value in text.filter(unlike(text, self._plain(column.kind))).unique().to_pylist():
+        for value in telling(column.kind, text).unique().to_pylist():
             meanings = self._meanings(column, value, text, rows_before)
             if len(meanings) == 1:
                 (question.answer,) = meanings
@@ -147,10 +157,6 @@ class Spelling:
 
     def _question(self, kind: Kind) -> _Question | None:
         return self._mark if kind in NUMBERS else self._order if kind in DATES else None
-
-    def _plain(self, kind: Kind) -> str:
-        """What can tell nothing."""
-        return WHOLE if kind in NUMBERS else r"\d{4}.*"
 
     def _meanings(self, column: Column, value: str, among: pa.Array, rows_before: int) -> dict[str, str]:
         answers = numbers.MARKS if column.kind in NUMBERS else dates.ORDERS

@@ -5,7 +5,9 @@ the point, of a decimal or of seconds. What databases refuse by themselves, such
 A loose slot is SQLite's: see `sqlite_values`.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,11 +16,36 @@ from gds.resources.loading import sqlite_values
 from gds.resources.loading.respelling import MICROSECONDS, Misfit, respelled
 from gds.resources.relational import RowRefused, Slot
 from gds.rows import FLOATS, INTEGERS, LOOSE, Column, Kind, each_value, text_and_strays
+from gds.stacks import Stacks
 
 _PLAIN_NUMBER = r"-?\d+(\.\d+)?"
 _DAY = r"\d{4}-\d\d-\d\d"
 # Any number of so many digits survives.
 _FLOATS = {Kind.REAL: (pa.float32(), 6), Kind.DOUBLE: (pa.float64(), 15)}
+
+
+class Fitting:
+    """Fits batches that have these columns to these slots."""
+
+    def __init__(self, slots: Sequence[Slot], columns: Sequence[Column]) -> None:
+        self._pairs = list(zip(slots, columns, strict=True))
+        self._stacks = Stacks(
+            (replace(slot, column=replace(slot.column, name="")), replace(column, name=""))
+            for slot, column in self._pairs
+        )
+
+    def batch(self, columns: Sequence[pa.Array], rows_before: int) -> list[pa.Array]:
+        """Or RowRefused, for the first row that does not fit."""
+        with suppress(RowRefused):
+            return self._stacks.map(lambda index, values: fitted(*self._pairs[index], values), columns)
+        refusals = []
+        for pair, values in zip(self._pairs, columns, strict=True):
+            try:
+                fitted(*pair, values)
+            except RowRefused as refused:
+                refused.index += rows_before
+                refusals.append(refused)
+        raise min(refusals, key=lambda refused: refused.index)
 
 
 def fitted(slot: Slot, column: Column, values: pa.Array) -> pa.Array:
@@ -39,7 +66,8 @@ def fitted(slot: Slot, column: Column, values: pa.Array) -> pa.Array:
         text = pc.replace_with_mask(text, doubtful, pa.array(texts, pa.string()))
         kinds = pc.replace_with_mask(kinds, doubtful, pa.array(own_kinds, pa.string()))
     for rule in slot.rules:
-        if (index := pc.index(pc.match_substring_regex(text, rule.pattern), True).as_py()) >= 0:
+        if (broken := pc.match_substring_regex(text, rule.pattern)).true_count:
+            index = pc.index(broken, True).as_py()
             raise _refusal(index, text[index].as_py(), to, rule.reason)
     return pa.StructArray.from_arrays([text, kinds], fields=list(LOOSE)) if to.loose else text
 
@@ -109,5 +137,6 @@ def _survive_as_floats(text: pa.Array, are_numbers: pa.Array, float_type: pa.Dat
     are_short = pc.less_equal(pc.binary_length(text), digits)
     if pc.all(are_short).as_py():
         return are_numbers
-    again = pc.if_else(are_numbers, text, "0").cast(float_type).cast(pa.string())
+    numbers = text if pc.all(are_numbers).as_py() else pc.if_else(are_numbers, text, "0")
+    again = numbers.cast(float_type).cast(pa.string())
     return pc.and_(are_numbers, pc.or_(are_short, pc.equal(again, text)))

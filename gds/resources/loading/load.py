@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gds.cancellation import Cancellation
 from gds.errors import BadDocument, BadInput, NotFound, NotPermitted, SqlError, ValueDoesNotFit, nearest
-from gds.resources.loading.fitting import fitted
+from gds.resources.loading.fitting import Fitting
 from gds.resources.relational import LEDGER, Mode, RowRefused, Slot, TableName, Target, Writes
 from gds.rows import Column, Rows, folded, schema_of
 
@@ -76,10 +76,10 @@ class Load:
 
         def batches() -> Iterator[pa.RecordBatch]:
             nonlocal count
-            schema = schema_of(columns)
+            schema, fitting = schema_of(columns), Fitting(slots, rows.columns)
             for batch in rows.batches:
                 self.cancellation.check()
-                yield pa.RecordBatch.from_arrays(_fitted_batch(slots, rows.columns, batch, count), schema=schema)
+                yield pa.RecordBatch.from_arrays(fitting.batch(batch.columns, count), schema=schema)
                 count += batch.num_rows
 
         try:
@@ -90,19 +90,6 @@ class Load:
             hint = _FOR_MISSING if _LOOKS_MISSING.match(refused.reason) else None
             raise error(f"{place}: {refused.reason.removesuffix('.')}.", hint=hint) from None
         return count
-
-
-def _fitted_batch(slots: list[Slot], columns: Sequence[Column], batch: pa.RecordBatch, before: int) -> list[pa.Array]:
-    arrays, refusals = [], []
-    for slot, column, values in zip(slots, columns, batch.columns, strict=True):
-        try:
-            arrays.append(fitted(slot, column, values))
-        except RowRefused as refused:
-            refused.index += before
-            refusals.append(refused)
-    if refusals:
-        raise min(refusals, key=lambda refused: refused.index)
-    return arrays
 
 
 def _find(asked: TableName, known: dict[TableName, bool]) -> TableName | None:

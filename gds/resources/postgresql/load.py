@@ -13,9 +13,11 @@ from gds.resources.postgresql import elements
 from gds.resources.postgresql.pool import translated
 from gds.resources.postgresql.tables import Described, qualified
 from gds.resources.relational import Mode, RowRefused, quoted
-from gds.rows import Column, Kind, Rows
+from gds.rows import Kind, Rows
+from gds.stacks import Stacks
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
+_NULLS = pc.JoinOptions("replace", "\\N")
 _STAGED = "gds_staged"
 # The classes of error that one row can cause: its data, a constraint, a view's check, a trigger's exception.
 _OF_A_ROW = ("22", "23", "44", "P0")
@@ -74,7 +76,7 @@ def _insert(cursor: Cursor, insert: str, on_conflict: str, count: int) -> None:
 
 
 def _copy(cursor: Cursor, table: str, bare_name: str, names: Sequence[str], rows: Rows) -> int:
-    source = _Source(_lines(rows.columns, batch) for batch in rows.batches if batch.num_rows)
+    source = _Source(_lines(rows))
     try:
         cursor.copy_expert(f"copy {table} ({', '.join(map(quoted, names))}) from stdin (encoding 'UTF8')", source)  # type: ignore[arg-type]
     except psycopg2.Error as error:
@@ -91,18 +93,29 @@ def _copy(cursor: Cursor, table: str, bare_name: str, names: Sequence[str], rows
     return cursor.rowcount
 
 
-def _lines(columns: Sequence[Column], batch: pa.RecordBatch) -> bytes:
+def _lines(rows: Rows) -> Iterator[bytes]:
     """COPY's text format. In its CSV, the line that an error names would not be the row."""
-    fields = []
-    for column, text in zip(columns, batch.columns, strict=True):
-        data = text.buffers()[2].to_pybytes() if column.kind in (Kind.TEXT, Kind.BINARY) else b""
-        for character, escape in _ESCAPES.items():
-            if character.encode() in data:
-                text = pc.replace_substring(text, character, escape)
-        fields.append(text)
-    lines = pc.binary_join_element_wise(*fields, "\t", null_handling="replace", null_replacement="\\N")
-    whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
-    return bytes(whole[0].as_buffer()) + b"\n"
+    may_need_escapes = [column.kind in (Kind.TEXT, Kind.BINARY) for column in rows.columns]
+    # Stacking the others would only copy them.
+    stacks = Stacks(may or -1 - index for index, may in enumerate(may_need_escapes))
+    for batch in filter(len, rows.batches):
+        *fields, last = stacks.map(lambda index, text: _escaped(text) if may_need_escapes[index] else text, batch.columns)
+        last = pc.binary_join_element_wise(last, "", "\n", options=_NULLS)
+        yield _utf8(pc.binary_join_element_wise(*fields, last, "\t", options=_NULLS))
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    data = _utf8(text)
+    for character, escape in _ESCAPES.items():
+        if character.encode() in data:
+            text = pc.replace_substring(text, character, escape)
+    return text
+
+
+def _utf8(text: pa.Array) -> bytes:
+    _, offsets, data = text.buffers()
+    ends = memoryview(offsets).cast("B").cast("i")
+    return bytes(memoryview(data or b"")[ends[text.offset] : ends[text.offset + len(text)]])
 
 
 class _Source:
