@@ -1,6 +1,5 @@
 """A stream of a session at another site: as one HTTP body, or as numbered blocks over SOAP."""
 
-import base64
 import threading
 import time
 from collections.abc import Generator, Iterator
@@ -8,6 +7,7 @@ from dataclasses import replace
 from typing import Self
 
 import httpx
+import pybase64
 
 from gds import markup
 from gds.activities.gdt_peer import Peer
@@ -112,7 +112,7 @@ class RemotePeer(Peer):
                 if block.get("number") != str(count := count + 1):
                     raise TransferFailed(f"{self._name} gave another block where block {count} was due.")
                 try:
-                    data = base64.b64decode(block.text or "")
+                    data = pybase64.b64decode(block.text or "", validate=True)
                 except ValueError:
                     raise TransferFailed(f"{self._name} gave a block {count} that is not base64.") from None
                 size += len(data)
@@ -152,7 +152,7 @@ class RemotePeer(Peer):
 
         def put(number: int) -> None:
             message = self._message("putBlock", blockNumber=number)
-            markup.add(message, GDS("data")).text = base64.b64encode(waiting[:_BLOCK_BYTES]).decode()
+            markup.add(message, GDS("data")).text = pybase64.b64encode_as_string(waiting[:_BLOCK_BYTES])
             self._call(message, cancellation)
             del waiting[:_BLOCK_BYTES]
 

@@ -1,10 +1,12 @@
 """A stream as numbered blocks over SOAP, for stubs that hold a whole reply in memory."""
 
-import base64
+import re
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
+
+import pybase64
 
 from gds.errors import BadMessage, GdsError
 from gds.markup import GDS
@@ -13,6 +15,14 @@ from gds.settings import MEGABYTE
 # In base64 a block stays far below the 10 MB of text that zeep accepts in one element.
 _BLOCK_BYTES = MEGABYTE
 _MOST_BLOCKS_AT_ONCE = 16
+
+
+def whole_number(name: str, text: str | None, least: int = 0) -> int:
+    """A count or a position, as a call gives it."""
+    found = re.fullmatch(r"\+?0*([0-9]{1,19})", text := (text or "").strip())
+    if not found or int(found[1]) < least:
+        raise BadMessage(f"{name} must be a whole number from {least}, not '{text}'.")
+    return int(found[1])
 
 
 def elements(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -29,7 +39,7 @@ def elements(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _block(number: int, data: bytearray) -> bytes:
-    return b'<block number="%d">%b</block>' % (number, base64.b64encode(data))
+    return b'<block number="%d">%b</block>' % (number, pybase64.b64encode(data))
 
 
 def reply(operation: str, content: Iterable[bytes]) -> Iterator[bytes]:

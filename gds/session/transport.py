@@ -1,9 +1,9 @@
 """The GridDataTransport port type: the streams of a session's latest request."""
 
-import base64
-import re
 import threading
 from collections.abc import Iterator
+
+import pybase64
 
 from gds import markup
 from gds.access.caller import Caller
@@ -19,6 +19,7 @@ from gds.soap.envelope import CONTENT_TYPE
 
 # What the other end of a stream may call, though the session is not theirs.
 _FOR_GUESTS = ("getFully", "getBlock", "getNBlocks", "putFully", "putBlock", "abortStream", "findServiceData")
+_BLANKS = b" \t\r\n"
 
 
 class TransportPort(Instance):
@@ -62,7 +63,7 @@ class TransportPort(Instance):
     def put_block(self, request: Element, caller: Caller) -> Element:
         intake = self.streams_for(caller, stream_id := _stream_id(request)).intake(stream_id)
         end = markup.child(request, "end")
-        counts = None if end is None else [_number(name, end.get(name), 0) for name in ("blocks", "bytes")]
+        counts = None if end is None else [blocks.whole_number(it, end.get(it)) for it in ("blocks", "bytes")]
         if any(markup.child(request, name) is not None for name in ("blockNumber", "data")):
             intake.put_block(_positive(request, "blockNumber"), _data(request))
         if counts:
@@ -121,21 +122,17 @@ def _is_lossless(request: Element) -> bool:
 
 
 def _data(request: Element) -> bytes:
+    text = (argument(request, "data").text or "").encode()
+    if any(blank in text for blank in _BLANKS):
+        text = text.translate(None, _BLANKS)
     try:
-        return base64.b64decode((argument(request, "data").text or "").encode().translate(None, b" \t\r\n"), None, True)
+        return pybase64.b64decode(text, validate=True)
     except ValueError:
         raise BadMessage("data is not base64.") from None
 
 
 def _positive(request: Element, name: str) -> int:
-    return _number(name, argument(request, name).text, 1)
-
-
-def _number(name: str, text: str | None, least: int) -> int:
-    found = re.fullmatch(r"\+?0*([0-9]{1,18})", text := (text or "").strip())
-    if not found or int(found[1]) < least:
-        raise BadMessage(f"{name} must be a whole number from {least}, not '{text}'.")
-    return int(found[1])
+    return blocks.whole_number(name, argument(request, name).text, 1)
 
 
 def _received(operation_name: str, intake: Intake) -> Element:

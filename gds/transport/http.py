@@ -4,8 +4,8 @@ import hashlib
 import re
 import ssl
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import copy
 from functools import partial
 from typing import Any
@@ -19,8 +19,10 @@ from gds.transport.base import Address, Draft, Moved, Publish, Spooled, cause_of
 from gds.transport.resolving import resolve
 from gds.transport.sockets import cut
 
-_READING = httpx.Timeout(600, connect=10)
-_CALLING = httpx.Timeout(10)
+# How long the other side may be silent.
+TRANSFER_SECONDS = 600
+_CALL_SECONDS = 10
+_CONNECT_SECONDS = 10
 _LARGEST_REPLY = settings.MEGABYTE
 # RFC 9530
 _DIGEST = re.compile(r"\bsha-(256|512)=:([^:]*):")
@@ -52,7 +54,8 @@ class Http:
         pass
 
     def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
-        with self.transfer("GET", address, cancellation, None, {"Want-Content-Digest": "sha-256=1"}) as response:
+        headers = {"Want-Content-Digest": "sha-256=1"}
+        with self.converse("GET", address, cancellation, None, headers, TRANSFER_SECONDS) as response:
             if response.has_redirect_location:
                 raise Moved(response.headers["Location"])
             if response.status_code != httpx.codes.OK:
@@ -71,28 +74,18 @@ class Http:
             "Content-Length": str(content.size),
             "Content-Digest": f"sha-256=:{b64encode(content.sha256).decode()}:",
         }
-        with self.transfer("PUT", address, cancellation, content.blocks(), headers) as response:
+        with self.converse("PUT", address, cancellation, content.blocks(), headers, TRANSFER_SECONDS) as response:
             if not response.is_success:
                 moved = " A delivery follows no redirect." if response.is_redirect else ""
                 raise TransferFailed(f"{address} answered {response.status_code} {response.reason_phrase}.{moved}")
 
-    def transfer(
-        self,
-        method: str,
-        address: Address,
-        cancellation: Cancellation,
-        content: bytes | Iterable[bytes] | None,
-        headers: Mapping[str, str],
-    ) -> AbstractContextManager[httpx.Response]:
-        """An exchange with the time-outs that suit a large content."""
-        return self._exchange(method, address, cancellation, _READING, content, headers)
-
     def call(self, address: Address, envelope: bytes, cancellation: Cancellation) -> bytes:
         """Send a SOAP request, and return the short reply."""
         headers = {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": '""'}
-        with self._exchange("POST", address, cancellation, _CALLING, envelope, headers) as response:
+        with self.converse("POST", address, cancellation, envelope, headers, _CALL_SECONDS) as response:
             return short_body(response, address)
 
+    @contextmanager
     def converse(
         self,
         method: str,
@@ -101,21 +94,10 @@ class Http:
         content: bytes | Iterator[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
         seconds: float | None = None,
-    ) -> AbstractContextManager[httpx.Response]:
-        """One exchange with a grid service, which may be silent for `seconds`, or else until we cancel."""
-        return self._exchange(method, address, cancellation, httpx.Timeout(seconds, connect=10), content, headers)
-
-    @contextmanager
-    def _exchange(
-        self,
-        method: str,
-        address: Address,
-        cancellation: Cancellation,
-        timeout: httpx.Timeout,
-        content: bytes | Iterable[bytes] | None = None,
-        headers: Mapping[str, str] | None = None,
     ) -> Iterator[httpx.Response]:
+        """One exchange, in which the other side may be silent for `seconds`, or else until we cancel."""
         cancellation.check()
+        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
         with ExitStack() as stack:
 
             def on_progress(event: str, details: Mapping[str, Any]) -> None:

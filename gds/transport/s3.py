@@ -25,7 +25,7 @@ from gds.errors import BadMessage, BadSetting, LimitExceeded, TransferFailed
 from gds.markup import Element
 from gds.settings import MEGABYTE, Remote
 from gds.transport.base import Address, Draft, Publish, check_settings, file_path, in_blocks
-from gds.transport.http import Http, short_body, whole_body
+from gds.transport.http import TRANSFER_SECONDS, Http, short_body, whole_body
 
 PART_BYTES = 16 * MEGABYTE
 MOST_PARTS = 10_000
@@ -127,7 +127,7 @@ class S3:
             self._signer.add_auth(request)
         headers = {**request.headers, "Content-Length": str(len(content))}
         # httpx keeps a request until the next garbage collection, but a spent iterator keeps no part.
-        return self._http.transfer(method, place, cancellation, iter([content]), headers)
+        return self._http.converse(method, place, cancellation, iter([content]), headers, TRANSFER_SECONDS)
 
 
 def _asking(address: Address, **query: str) -> Address:

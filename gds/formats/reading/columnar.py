@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from gds.errors import BadInput, LimitExceeded
 from gds.formats.base import Reading
@@ -18,6 +17,9 @@ from gds.formats.reading.shapes import SHAPES, unlike
 from gds.formats.vectors import scalar
 from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows, schema_of, text_and_strays
 from gds.stacks import Stacks, stacked
+
+if TYPE_CHECKING:
+    import pyarrow.parquet as pq
 
 _ARROW_FILE = b"ARROW1\0\0"
 _LARGEST_MESSAGE = 1 << 30
@@ -115,6 +117,9 @@ class _Stream:
 
 
 def _parquet(file: BinaryIO) -> Items:
+    # It brings the libraries of three cloud stores, which take 15 MB.
+    import pyarrow.parquet as pq
+
     with _reading("Parquet"):
         stored = pq.ParquetFile(
             file,
@@ -127,7 +132,7 @@ def _parquet(file: BinaryIO) -> Items:
         yield from _items(stored.schema_arrow, _parquet_batches(stored))
 
 
-def _parquet_batches(stored: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+def _parquet_batches(stored: "pq.ParquetFile") -> Iterator[pa.RecordBatch]:
     for index in range(stored.num_row_groups):
         group = stored.metadata.row_group(index)
         by_size = group.num_rows * BATCH_BYTES // max(group.total_byte_size, 1)
