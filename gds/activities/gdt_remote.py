@@ -25,7 +25,7 @@ from gds.transport.http import Http
 
 # In base64 a block fits the smallest limits.message_megabytes.
 _BLOCK_BYTES = 700_000
-_BLOCKS_AT_ONCE = 4
+_BLOCKS_AT_ONCE = 2
 _LARGEST_REPLY = 8 * MEGABYTE
 _PAUSES_SECONDS = (0.1, 0.5, 1, 2)
 # A silence this long may be a lost reply or a slow query, so we ask again for as long as the request lasts.
