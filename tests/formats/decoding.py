@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 from gds.cancellation import Cancellation
+from gds.errors import BadInput
 from gds.formats.base import Reading
 from gds.rows import Column, Kind, each_value
 from gds.settings import Limits
@@ -33,3 +34,12 @@ def texts(rows):
 
 def read(*arguments, **options):
     return texts(decode(*arguments, **options))
+
+
+def outcome(*arguments, **options):
+    """All that a reader shows: the columns, and each row with its place; or the refusal."""
+    try:
+        rows = decode(*arguments, **options)
+        return rows.columns, [(row, rows.place(index)) for index, row in enumerate(cells(rows))]
+    except BadInput as error:
+        return error.message

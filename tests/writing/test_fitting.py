@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import gds
 from gds.errors import ValueDoesNotFit
-from gds.resources.loading.fitting import fitted
+from gds.resources.loading.fitting import Fitting, fitted
 from gds.resources.loading.respelling import Misfit, respelled
 from gds.resources.relational import RowRefused, Slot
 from gds.rows import Column, Kind
@@ -163,3 +163,14 @@ def test_the_vectorised_path_admits_only_what_the_plain_one_does(texts, kind):
             else:
                 (quick,) = fitted(Slot(to), Column("c", kind, ""), pa.array([text])).to_pylist()
                 assert quick == plain or respelled(quick, to.kind, to) == respelled(plain, to.kind, to)
+
+
+def test_like_columns_are_fitted_as_each_would_be_alone():
+    scales = {"a": 2, "b": 1, "c": 2}
+    slots = [Slot(Column(name, Kind.DECIMAL, "", 6, scale)) for name, scale in scales.items()]
+    fitting = Fitting(slots, [Column(name, Kind.TEXT, "") for name in scales])
+    batch = fitting.batch([pa.array(it) for it in (["1", None], ["1e0", "2"], ["3.500", "4e0"])], 0)
+    assert [it.to_pylist() for it in batch] == [["1", None], ["1.0", "2"], ["3.50", "4.00"]]
+    with pytest.raises(RowRefused) as refused:
+        fitting.batch([pa.array(it) for it in (["1", "1", "x"], ["1", "1", "1"], ["1", "1.005", "1"])], 10)
+    assert (refused.value.index, refused.value.column) == (11, "c")

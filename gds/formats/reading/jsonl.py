@@ -9,7 +9,7 @@ from typing import Any
 
 from gds.errors import BadInput
 from gds.formats.base import Reading
-from gds.formats.reading import numbers
+from gds.formats.reading import jsonl_regular, numbers
 from gds.formats.reading.batches import TOO_LARGE, Block, Cell, Held, Items, check_width, of_cells
 from gds.formats.reading.charsets import as_utf8
 from gds.formats.reading.kinds import Table, with_kinds
@@ -63,18 +63,32 @@ class _Lines:
         self._null_text = reading.options.get("nullText")
 
     def blocks(self, chunks: Iterator[bytes]) -> Iterator[Block]:
+        first = 1
+        for lines in _split(chunks):
+            if block := self.all_at_once(lines, first):
+                self._places.add(range(first, first + len(lines)))
+                yield block
+            else:
+                yield from self._one_by_one(lines, first)
+            first += len(lines)
+
+    def all_at_once(self, lines: list[bytes], first: int) -> Block | None:
+        keys = list(self._row(lines[0], first)) if lines[0].strip() else []
+        if not keys or keys != list(self.keys):
+            return None
+        return jsonl_regular.read(lines, keys, self._null_text, _number)
+
+    def _one_by_one(self, written: list[bytes], first: int) -> Iterator[Block]:
         rows: list[dict[str, Cell]] = []
         lines: list[int] = []
-        size = 0
-        for number, line in enumerate(_split(chunks), 1):
+        for number, line in enumerate(written, first):
             if not line.strip():
                 continue
             rows.append(self._row(line, number))
             lines.append(number)
-            size += len(line)
-            if size >= BATCH_BYTES or len(rows) * len(self.keys) >= BATCH_VALUES:
+            if len(rows) * len(self.keys) >= BATCH_VALUES:
                 yield self._block(rows, lines)
-                rows, lines, size = [], [], 0
+                rows, lines = [], []
         if rows:
             yield self._block(rows, lines)
 
@@ -129,18 +143,21 @@ class _Lines:
         return None
 
 
-def _split(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _split(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:
+    """About a batch of lines at a time."""
     pending = bytearray()
     for chunk in chunks:
         pending += chunk
-        if _LINE_END.search(chunk):
+        if len(pending) >= BATCH_BYTES and _LINE_END.search(chunk):
             # The last line may be unfinished, or have only half of its CR LF.
             *whole, last = bytes(pending).splitlines(keepends=True)
-            yield from whole
+            if whole:
+                yield whole
             pending = bytearray(last)
         if len(pending) > LARGEST_ROW_BYTES:
             raise TOO_LARGE.at()
-    yield from bytes(pending).splitlines()
+    if pending:
+        yield bytes(pending).splitlines()
 
 
 def _number(text: str) -> Cell:

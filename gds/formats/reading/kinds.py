@@ -16,7 +16,7 @@ from gds.formats.reading.inference import TEMPORAL, Guess
 from gds.formats.reading.options import Targets
 from gds.formats.reading.places import Places
 from gds.formats.reading.shapes import unlike
-from gds.formats.reading.spelling import DATES, WHOLE, Spelling, telling
+from gds.formats.reading.spelling import DATES, DECIMAL, WHOLE, Spelling, telling
 from gds.formats.vectors import mended, scalar
 from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, folded, schema_of, text_and_strays
 from gds.stacks import Stacks, stacked
@@ -81,7 +81,9 @@ class _Respelling:
         self._columns, self._spelling, self._done = columns, spelling, 0
         found = [targets.get(column.name) for column in columns]
         self._ways = [_as_they_are if it and not it.type_name else _as_kind for it in found]
-        self._stacks = Stacks(zip((it.kind for it in columns), self._ways, (it and it.loose for it in found), strict=True))
+        self._stacks = Stacks(
+            zip((it.kind for it in columns), self._ways, (it and it.loose for it in found), strict=True)
+        )
 
     def block(self, block: Block) -> Block:
         try:
@@ -195,7 +197,8 @@ def _converted(text: pa.Array, kind: Kind, column: Column, spelling: Spelling, r
     if kind is column.kind or (kind in NUMBERS and column.kind in (*FLOATS, Kind.TEXT)):
         return text
     if kind in NUMBERS and column.kind in (*INTEGERS, Kind.DECIMAL):
-        return mended(text, unlike(text, WHOLE), lambda it: _exactly(it, column.kind))
+        is_odd = unlike(text, DECIMAL if column.kind is Kind.DECIMAL else WHOLE)
+        return mended(text, is_odd, lambda it: _exactly(it, column.kind))
     if column.kind is Kind.TEXT and kind not in (Kind.BINARY, Kind.UNDECODABLE):
         return mended(text, text.is_valid(), {"t": "true", "f": "false"}.get) if kind is Kind.BOOLEAN else text
     if (kind in DATES and column.kind in DATES) or (kind, column.kind) == (Kind.BIGINT, Kind.BOOLEAN):

@@ -17,13 +17,14 @@ from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind
 
 DATES = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 WHOLE = r"0|-?[1-9]\d*"
+DECIMAL = r"(0|-?[1-9]\d*)(\.\d+)?|-0\.0*[1-9]\d*"
 _DAY, _CLOCK = r"\d{4,}-\d\d-\d\d", r"\d{2,}:\d\d:\d\d(\.\d*[1-9])?"
 # What needs no change where the decimal mark is a point.
 _OURS = {
     Kind.BOOLEAN: "[tf]",
     **dict.fromkeys(INTEGERS, WHOLE),
     **dict.fromkeys(FLOATS, r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d{2,3})?"),
-    Kind.DECIMAL: r"(0|-?[1-9]\d*)(\.\d+)?|-0\.0*[1-9]\d*",
+    Kind.DECIMAL: DECIMAL,
     Kind.BINARY: r"\\x[0-9a-f]*",
     Kind.DATE: f"{_DAY}( BC)?",
     Kind.TIME: f"-?{_CLOCK}",

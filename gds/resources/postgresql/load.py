@@ -99,7 +99,9 @@ def _lines(rows: Rows) -> Iterator[bytes]:
     # Stacking the others would only copy them.
     stacks = Stacks(may or -1 - index for index, may in enumerate(may_need_escapes))
     for batch in filter(len, rows.batches):
-        *fields, last = stacks.map(lambda index, text: _escaped(text) if may_need_escapes[index] else text, batch.columns)
+        *fields, last = stacks.map(
+            lambda index, text: _escaped(text) if may_need_escapes[index] else text, batch.columns
+        )
         last = pc.binary_join_element_wise(last, "", "\n", options=_NULLS)
         yield _utf8(pc.binary_join_element_wise(*fields, last, "\t", options=_NULLS))
 

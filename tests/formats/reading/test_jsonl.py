@@ -1,11 +1,14 @@
 """JSON Lines from anybody."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gds.errors import BadInput
 from gds.formats.jsonl import JSON_LINES
+from gds.formats.reading.jsonl import _Lines
 from gds.rows import Column, Kind
-from tests.formats.decoding import cells, decode, read, table, texts
+from tests.formats.decoding import cells, decode, outcome, read, table, texts
 
 
 def test_keys_may_be_missing_or_come_late():
@@ -70,3 +73,40 @@ def test_with_no_table_strings_are_text_or_dates():
 def test_a_bad_line_is_named(line, cause):
     with pytest.raises(BadInput, match=f"Line 2 .*{cause}"):
         read(JSON_LINES, '{"a":0}\n' + line)
+
+
+FLAT = [
+    *["null", "true", "false", "0", "-0", "-0.0", "0.00", "-0.01", "1.50", "1e3", "1E-400", "1.2345678901234567890e3"],
+    *["9223372036854775807", "9223372036854775808", "-12", '""', '"NA"', '"null"', '"é\\n\\"\\\\"', '"\\ud83d\\ude00"'],
+    '"2024-01-02T03:04:05Z"',
+]
+OTHERS = ['"a,"', '"a, "', '"\\ud83d"', '"\\x"', '"\t"', "01", "1.", "NaN", "", " 1", "[1]", '{"a":1,"é":2}', '1,"a":2']
+
+
+def both_ways(data, expected):
+    """Whether the fast path took the lines. It must agree with the plain one."""
+    taken, fast = [], _Lines.all_at_once
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_Lines, "all_at_once", lambda *given: taken.append(block := fast(*given)) or block)
+        quick = outcome(JSON_LINES, data, expected, nullText="NA")
+        patch.setattr(_Lines, "all_at_once", lambda *_: None)
+        assert outcome(JSON_LINES, data, expected, nullText="NA") == quick
+    return any(taken)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.tuples(*[st.sampled_from(FLAT)] * 2), min_size=1, max_size=6),
+    st.sampled_from(['{"a":%s,"é":%s}\n', '{"a": %s, "é": %s}\r\n']),
+    st.sampled_from([None, table(a="decimal", é="text"), table(a=None, é="instant")]),
+)
+def test_the_fast_path_reads_what_the_plain_one_does(rows, line, expected):
+    assert both_ways("".join(line % row for row in rows), expected)
+
+
+@pytest.mark.parametrize("gap", ["", " "])
+def test_the_fast_path_is_not_misled_by_other_lines(gap):
+    line = f'{{"a":{gap}%s,{gap}"é":{gap}%s}}\n'
+    odd = [line % pair for it in OTHERS for pair in ((it, 1), (1, it))]
+    for other in [*odd, "\n", "{}\n", '{"é":1,"a":2}\n', '{"a":1,"b":2}\n', line[:-2] % (1, 22), line[1:] % (1, 2)]:
+        both_ways(line % (1, 2) + other, None)

@@ -1,5 +1,6 @@
 """Rowsets from the JDK and older writers, and the fast path for our own."""
 
+import re
 import subprocess
 from dataclasses import replace
 from datetime import date
@@ -17,7 +18,7 @@ from gds.formats.reading import rowset
 from gds.formats.reading.rowset_regular import Regular
 from gds.formats.webrowset import ROW_SET, WEB_ROW_SET
 from gds.rows import Column, Kind, Rows, schema_of
-from tests.formats.decoding import decode, read, table, texts
+from tests.formats.decoding import decode, outcome, read, table, texts
 from tests.formats.test_random_values import SPELLINGS
 from tests.servers.programs import program
 
@@ -150,4 +151,38 @@ def test_rows_in_a_comment_are_not_taken_by_the_fast_path(split_rows):
     row = "<row><col>{}</col></row>\n"
     data = old(row.format("a") * 50 + "<!--" + row.format("b") * 100 + "-->" + row.format("c") * 50)
     assert read(ROW_SET, data) == [("a",)] * 50 + [("c",)] * 50
+    assert any(split_rows)
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_the_fast_path_judges_an_odd_cell_as_the_parser_does(split_rows, place):
+    columns = table(a="integer", b="text", c="timestamp", d="text", e="integer")
+    data = ours(columns, [("1", "x\ny", "2024-01-02 03:04:05", None, "2")] * 30, ROW_SET)
+    before = data.rsplit(b"<row>", 10)[0]
+    row, after = data[len(before) :].split(b"</row>\n", 1)
+    contents = [b"a<b", b"a&b", b"&#65;", b"<![CDATA[1]]>", b"]]>", b"\x01", b"\xff", b"\r", b"<null/>1", b"<!--", b""]
+    odd = [b"<col>%b</col>" % it for it in contents]
+    odd += [
+        b"",
+        b"<col>1</col>" * 2,
+        b"<col>1</col>" * 6,
+        b"<col/>",
+        b"<col >1</col>",
+        b"<cols>1</col>",
+        b" <col>1</col>",
+    ]
+    odd += [
+        b'<colxexact="1">1</col>',
+        b'<col exact="1">1</col>',
+        b'<col exact="<">1</col>',
+        b"</row>\n<row><col>1</col>",
+    ]
+    for cell in odd:
+        parts = re.findall(rb"(?s)<col>.*?</col>", row)
+        parts[place] = cell
+        changed = before + b"<row>" + b"".join(parts) + b"</row>\n" + after
+        quick = outcome(ROW_SET, changed)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Regular, "read", lambda *_: None)
+            assert outcome(ROW_SET, changed) == quick, cell
     assert any(split_rows)

@@ -191,3 +191,11 @@ def test_with_no_table_headings_lose_their_blanks():
 def test_unnamed_row_labels_get_the_way_to_leave_them_out():
     with pytest.raises(BadInput, match=r"index=False.*row\.names=FALSE"):
         read(CSV, ",a\n0,1\n")
+
+
+def test_like_columns_keep_their_own_values_and_are_named_in_a_refusal():
+    kinds = table(a="decimal", b="date", c="decimal", d="date")
+    data = "a;b;c;d\n1;2024-01-02;2,5;31.01.2024\n3;;4;01.02.2024\n"
+    assert read(CSV, data, kinds) == [("1", "2024-01-02", "2.5", "2024-01-31"), ("3", None, "4", "2024-02-01")]
+    with pytest.raises(BadInput, match=r"Row 3 \(line 4\), column 'c': '6.5' has a decimal point.*Row 1 .*column 'c'"):
+        read(CSV, data + "5;;6.5;\n", kinds)
