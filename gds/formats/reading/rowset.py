@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from xml.parsers import expat
 
@@ -28,8 +28,6 @@ _UPDATES = {"updateRow", "updateValue", "upd"}
 _FACTS = {"column-label", "column-name", "column-type", "column-type-name", "column-precision", "column-scale"}
 _ROW_ENDS = (b"</currentRow>\n", b"</row>\n")
 _DEEPEST = 20
-# Most of a rowset is markup, so this is about a batch of values.
-_PIECE_BYTES = 3 * BATCH_BYTES
 
 
 def is_rowset(head: bytes) -> bool:
@@ -87,10 +85,14 @@ class _Document:
             raise BadInput("The rowset has no <data>.")
 
     def _blocks(self, chunks: Iterator[bytes]) -> Iterator[Block]:
-        for piece in _pieces(chunks):
+        for piece in _pieces(chunks, self._piece_bytes):
             self._cancellation.check()
             yield self._split(piece) or self._parsed(piece)
         yield self._parsed(b"")
+
+    def _piece_bytes(self) -> int:
+        """Each column costs some calls for each piece, and most of a wide rowset is markup."""
+        return BATCH_BYTES * min(1 + len(self._values) // 50, 3)
 
     def _split(self, piece: bytes) -> Block | None:
         """The parser need not see whole, regular rows that follow the last that it has ended."""
@@ -227,17 +229,17 @@ class _Document:
             raise self._wrong("a name is not UTF-8 in base64") from None
 
 
-def _pieces(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Pieces of a batch's size, whatever the size of the chunks. If they can, they end with a row.
+def _pieces(chunks: Iterator[bytes], most: Callable[[], int]) -> Iterator[bytes]:
+    """Pieces of at most that size, whatever the size of the chunks. If they can, they end with a row.
 
     The parser must see the first row and what follows the last, so those are pieces of their own.
     """
     pending, find = bytearray(), bytearray.find
     for chunk in chain(chunks, [None]):
         pending += chunk or b""
-        while len(pending) >= (1 if chunk is None else _PIECE_BYTES):
-            starts = ((find(pending, end, 0, _PIECE_BYTES), end) for end in _ROW_ENDS)
-            size = next((start + len(end) for start, end in starts if start >= 0), _PIECE_BYTES)
+        while len(pending) >= (1 if chunk is None else most()):
+            starts = ((find(pending, end, 0, most()), end) for end in _ROW_ENDS)
+            size = next((start + len(end) for start, end in starts if start >= 0), most())
             yield bytes(memoryview(pending)[:size])
             del pending[:size]
             find = bytearray.rfind

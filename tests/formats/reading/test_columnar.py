@@ -174,3 +174,9 @@ def test_lossless_arrow_is_not_trusted(description, values, cause):
     schema = pa.schema([pa.field("v", values.type, metadata={"gds.column": description})])
     with pytest.raises(BadInput, match=cause):
         read(ARROW, as_arrow(pa.table([values], schema=schema)))
+
+
+def test_a_wrong_value_among_like_columns_is_named_by_its_own_row_and_column():
+    schema = pa.schema([Column(name, Kind.INTEGER, "int4").field() for name in "ab"])
+    with pytest.raises(BadInput, match="Row 2, column 'b': 'x' is not the text of"):
+        read(ARROW, as_arrow(pa.table([["1", "2"], ["3", "x"]], schema=schema)))

@@ -121,7 +121,7 @@ def test_days_are_spelled_as_the_writer_counts_them(days):
 def split_rows(monkeypatch):
     """Makes pieces small, and counts those that take the fast path."""
     counts, fast = [], Regular.read
-    monkeypatch.setattr(rowset, "_PIECE_BYTES", 400)
+    monkeypatch.setattr(rowset, "BATCH_BYTES", 400)
     monkeypatch.setattr(Regular, "read", lambda *given: counts.append(found := fast(*given)) or found)
     return counts
 
