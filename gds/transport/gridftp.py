@@ -2,10 +2,11 @@
 
 import ftplib
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlsplit
+
+from isal import isal_zlib
 
 from gds.cancellation import Cancellation
 from gds.errors import AddressRefused, BadSetting, TransferFailed
@@ -33,12 +34,12 @@ class GridFtp(Renaming):
 
     def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
         path = self.check(address)
-        size, checksum = 0, zlib.adler32(b"")
+        size, checksum = 0, isal_zlib.adler32(b"")
         with self._session("read", address, cancellation, delegate=True) as control:
             control.ask("TYPE I")
             stored = int(control.ask(f"SIZE {path}"))
             for chunk in DataChannel(control, f"RETR {path}", encrypt=self._remote.encrypt).read():
-                size, checksum = size + len(chunk), zlib.adler32(chunk, checksum)
+                size, checksum = size + len(chunk), isal_zlib.adler32(chunk, checksum)
                 yield chunk
             _check_size(stored, size)
         if "CKSM" in control.features:
@@ -55,7 +56,7 @@ class GridFtp(Renaming):
 
     def upload(self, address: Address, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
         path = self.check(address)
-        size, checksum = 0, zlib.adler32(b"")
+        size, checksum = 0, isal_zlib.adler32(b"")
         with ExitStack() as stack:
             with _reporting("write", address):
                 control = self._log_in(address, Sockets(stack, cancellation, address.networks), delegate=True)
@@ -66,7 +67,7 @@ class GridFtp(Renaming):
             for chunk in chunks:
                 with _reporting("write", address):
                     data.write(chunk)
-                size, checksum = size + len(chunk), zlib.adler32(chunk, checksum)
+                size, checksum = size + len(chunk), isal_zlib.adler32(chunk, checksum)
             with _reporting("write", address):
                 data.finish()
             with _reporting("verify", address):
