@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from gds.cancellation import Cancellation
 from gds.errors import BadDocument, nearest
 from gds.rows import Column, Rows
-from gds.settings import Limits
-from gds.spool import Spool
+
+# They bring pydantic, which would add 15 MB to the process that decodes Arrow.
+if TYPE_CHECKING:
+    from gds.settings import Limits
+    from gds.spool import Spool
 
 
 class Content(Enum):
@@ -48,8 +52,8 @@ class Options:
 class Reading:
     """What a format is told when it reads bytes as rows."""
 
-    spool: Spool
-    limits: Limits
+    spool: "Spool"
+    limits: "Limits"
     cancellation: Cancellation
     # The attributes of the row input, which settle what a file leaves open.
     options: Mapping[str, str] = field(default_factory=dict)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gds.formats.base import Content, Format, Options, distinct_names
 from gds.formats.reading.columnar import decode_parquet, is_parquet
@@ -18,6 +17,9 @@ _DICTIONARY_BYTES = 64 << 10
 
 
 def encode(rows: Rows, options: Options) -> Iterator[bytes]:
+    # It brings the libraries of three cloud stores, which take 15 MB.
+    import pyarrow.parquet as pq
+
     schema, batches = typed(rows, options)
     names = distinct_names(rows.columns)
     schema = pa.schema(field.with_name(name) for field, name in zip(schema, names, strict=True))

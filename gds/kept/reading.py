@@ -1,7 +1,6 @@
 """A kept result's rows in any format: a range of them over SOAP, or all of them as plain bytes."""
 
 import hashlib
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -43,7 +42,7 @@ def describe(tag: str, column: Column) -> Element:
 def page(source: Source, place: Place, formats: Mapping[str, Format], request: Element) -> Stream:
     given = {markup.local_name(node): (node.text or "").strip() for node in request if (node.text or "").strip()}
     options = Options(given.get("asText", "false"), given.get("lossless") in ("true", "1"))
-    offset, count = _whole_number(request, "offset"), _whole_number(request, "count")
+    offset, count = (blocks.whole_number(name, argument(request, name).text) for name in ("offset", "count"))
     stream = _encoded(source, place, formats, given.get("format", "webRowSetStream"), options, offset, count)
     return replace(stream, chunks=blocks.reply("getRows", blocks.elements(stream.chunks)), media_type=CONTENT_TYPE)
 
@@ -111,9 +110,3 @@ def _encoded(
     return Stream(
         chunks(), formats[element].media_type, lambda: caller.cancel(CallerGone("The caller hung up.")), has_failed
     )
-
-
-def _whole_number(request: Element, name: str) -> int:
-    if not (found := re.fullmatch(r"\+?0*([0-9]{1,19})", text := (argument(request, name).text or "").strip())):
-        raise BadMessage(f"{name} must be a whole number from 0, not '{text}'.")
-    return int(found[1])

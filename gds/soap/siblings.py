@@ -6,7 +6,7 @@ import hmac
 import json
 import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import lru_cache
 from ipaddress import ip_network
 from urllib.parse import urlsplit
@@ -75,6 +75,7 @@ class SiblingHttp(Http):
         url = urlsplit(self._sibling.url)
         return Address("", url.scheme, url.hostname or "", url.port or self.default_port, path, networks=_ANY_NETWORK)
 
+    @contextmanager
     def converse(
         self,
         method: str,
@@ -83,10 +84,11 @@ class SiblingHttp(Http):
         content: bytes | Iterator[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
         seconds: float | None = None,
-    ) -> AbstractContextManager[httpx.Response]:
+    ) -> Iterator[httpx.Response]:
         proof = signed(self._sibling.secret, method, address.path, {"caller": vars(self._caller)})
         headers = {**(headers or {}), "Host": "localhost", HEADER: proof}
-        return super().converse(method, address, cancellation, content, headers, seconds)
+        with super().converse(method, address, cancellation, content, headers, seconds) as response:
+            yield response
 
 
 def call(sibling: Sibling, path: str, request: Element, caller: Caller) -> Element:
