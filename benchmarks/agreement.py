@@ -66,8 +66,7 @@ def xml_rows(path: Path, tag: str = "currentRow") -> Iterator[list[str]]:
 def rowset_rows(stage: Stage, shape: str) -> Iterator[list[str]]:
     """What a WebRowSet of the table must hold, as the database works it out."""
     database = stage.database(shape)
-    columns = "select column_name, data_type from information_schema.columns where table_name = 'bench'"
-    listed = stage.postgres.execute(f"{columns} order by ordinal_position", database)
+    listed = stage.columns(shape)
     spelled = ", ".join(_AS_THE_JDK_SPELLS.get(kind, "{}").format(name) for name, kind in listed)
     command = [*stage.psql(database), "-c", "set max_parallel_workers_per_gather = 0"]
     command += ["-c", f"copy (select {spelled} from bench) to stdout (format csv)"]

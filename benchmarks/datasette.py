@@ -36,8 +36,7 @@ def sqlite_file(stage: Stage, shape: str) -> Path:
     if path.exists():
         return path
     database = stage.database(shape)
-    columns = "select column_name, data_type from information_schema.columns where table_name = 'bench'"
-    listed = stage.postgres.execute(f"{columns} order by ordinal_position", database)
+    listed = stage.columns(shape)
     defined = ", ".join(f"{name} {_TYPES.get(kind, 'text')}" for name, kind in listed)
     selected = ", ".join(f"{name}::{_CASTS.get(kind, kind)}" for name, kind in listed)
     with closing(psycopg2.connect(stage.postgres.url(database))) as source, closing(sqlite3.connect(path)) as copy:

@@ -78,6 +78,11 @@ class Stage(ExitStack):
             subprocess.run([*self.psql(name, "postgres"), script, *(f"--command={it}" for it in after)], check=True)
         return self._databases[shape]
 
+    def columns(self, shape: str) -> list[tuple[str, str]]:
+        """The name and the type of each."""
+        listing = "select column_name, data_type from information_schema.columns where table_name = 'bench'"
+        return self.postgres.execute(f"{listing} order by ordinal_position", self.database(shape))
+
     def psql(self, database: str, login: str = "reader") -> list[str]:
         return [postgres_program("psql"), "-X", "-q", "-v", "ON_ERROR_STOP=1", self.postgres.url(database, login)]
 

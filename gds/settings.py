@@ -1,6 +1,5 @@
 """Every setting, declared once with its default and its help."""
 
-import ipaddress
 import os
 import re
 from collections.abc import Iterator
@@ -19,6 +18,8 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+
+from gds.hosts import is_loopback
 
 MEGABYTE = 1 << 20
 ANYONE = "anyone"
@@ -71,13 +72,6 @@ def check_user_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@+-]{0,99}", name) or name.lower() == ANYONE:
         raise ValueError(f"a user's name has letters, digits and '_.@+-', and is not '{ANYONE}'")
     return name
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 Secret = Annotated[SecretStr, BeforeValidator(_from_environment)]

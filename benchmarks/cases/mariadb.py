@@ -37,8 +37,7 @@ def figures(stage: Stage) -> Iterator[Figure]:
 def _copy(stage: Stage, shape: str, server: MariaDb) -> str:
     """The name of a database that holds the table `bench` in this shape."""
     source, file = stage.database(shape), server.folder / "rows"
-    columns = "select column_name, data_type from information_schema.columns where table_name = 'bench'"
-    listed = stage.postgres.execute(f"{columns} order by ordinal_position", source)
+    listed = stage.columns(shape)
     selected = ", ".join(name + "::integer" * (kind == "boolean") for name, kind in listed)
     Side([*stage.psql(source), "-c", f"copy (select {selected} from bench) to stdout"]).run(file)
     defined = ", ".join(f"{name} {_TYPES.get(kind, kind)}" for name, kind in listed)

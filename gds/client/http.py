@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import requests
 
 from gds.errors import BadSetting, LimitExceeded, NotAuthenticated
-from gds.settings import MEGABYTE, is_loopback
+from gds.hosts import is_loopback
 from gds.soap import codings
 
 Ca = str | os.PathLike[str] | None
@@ -29,9 +29,9 @@ def content_of(response: requests.Response) -> bytes:
     if "Content-Encoding" not in response.headers:
         return response.content
     content = bytearray()
-    for chunk in response.iter_content(MEGABYTE):
+    for chunk in response.iter_content(1 << 20):
         content += chunk
-        if len(content) > _HELD_MEGABYTES * MEGABYTE:
+        if len(content) > _HELD_MEGABYTES << 20:
             response.close()
             raise LimitExceeded(
                 f"The reply from {response.url} unpacks to more than {_HELD_MEGABYTES} MB.",

@@ -1,6 +1,6 @@
 """Builds a text format's lines a column at a time, in Arrow."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -87,6 +87,17 @@ def joined(arrays: Sequence[pa.Array], separator: str, before: str, after: str) 
         arrays[0] = concatenate([before, arrays[0]])
     arrays[-1] = concatenate([arrays[-1], after])
     return pc.binary_join_element_wise(*arrays, scalar(separator))
+
+
+def replaced(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
+    """Each character replaced in turn, in text that holds no NUL. Python searches ten times as fast as Arrow."""
+    if len(escapes) < 2:
+        return pc.replace_substring(text, *next(iter(escapes.items()))) if escapes else text
+    data = utf8(concatenate([or_else(text, ""), "\0"]))
+    for character, escape in escapes.items():
+        data = data.replace(character.encode(), escape.encode())
+    values = pc.split_pattern(pa.array([data], pa.binary()), "\0").values[:-1].view(pa.string())
+    return pc.if_else(text.is_valid(), values, text) if text.null_count else values
 
 
 def or_else(text: pa.Array, null: str) -> pa.Array:

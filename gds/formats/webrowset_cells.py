@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gds import markup
 from gds.formats import epoch
-from gds.formats.vectors import Piece, XmlSpecials, concatenate, joined, or_else, scalar, strings, utf8
+from gds.formats.vectors import Piece, XmlSpecials, concatenate, joined, or_else, replaced, scalar, strings, utf8
 from gds.rows import FLOATS, INTEGERS, Column, Kind, bytes_of, each_value, text_and_strays
 
 _NULL = "<null/>"
@@ -78,8 +78,7 @@ class Cells:
     def _escaped(self, text: pa.Array) -> tuple[Piece, pa.Array] | None:
         if (present := _SPECIALS.within(utf8(text))) is None:
             return None
-        for character in filter(present.__contains__, _ESCAPES):
-            text = pc.replace_substring(text, character, _ESCAPES[character])
+        text = replaced(text, {it: escape for it, escape in _ESCAPES.items() if it in present})
         if pc.any(empty := pc.equal(text, scalar(""))).as_py():
             text = pc.if_else(empty, scalar(self.empty_string), text)
         return "", text

@@ -19,11 +19,12 @@ from gds.errors import (
     NotPermitted,
     explained,
 )
+from gds.hosts import is_loopback
 from gds.markup import Element
 from gds.ogsi import addresses
 from gds.ogsi.container import Container
 from gds.ogsi.service import GridService, Stream, Upload
-from gds.settings import Server, is_loopback
+from gds.settings import Server
 from gds.soap import envelope, siblings, wsdl
 from gds.soap.dispatch import Dispatcher
 from gds.soap.identity import Connection, identify

@@ -10,8 +10,9 @@ from starlette.requests import Request
 from gds.access.caller import Caller
 from gds.access.control import HOW_TO_SEND_A_TOKEN, Access
 from gds.errors import NotAuthenticated
+from gds.hosts import is_loopback
 from gds.markup import SOAP, Element
-from gds.settings import Server, is_loopback
+from gds.settings import Server
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,11 @@ from gds.access.control import refusal
 from gds.audit import logs
 from gds.audit.record import Outcome, Record
 from gds.errors import GdsError, NotAuthenticated, NotPermitted, explained
+from gds.hosts import is_loopback
 from gds.markup import Element
 from gds.ogsi import addresses
 from gds.ogsi.container import Container
-from gds.settings import Server, is_loopback
+from gds.settings import Server
 from gds.soap import metrics
 from gds.soap.identity import Connection, identify
 from gds.soap.streaming import on_a_thread

@@ -307,7 +307,9 @@ def test_a_draining_server_hands_over_and_finishes_both_its_own_streams_and_thos
     idle, own, others = calls.create(site.a.factory), calls.create(site.a.factory), calls.create(site.b.factory)
     for handle in (own, others):
         calls.perform(handle, calls.query(sql), calls.stream())
-    with requests.get(f"{site.a.at(others)}/streams/s", stream=True) as forwarded:
+    # Compressed, all of it would fit in the sockets' buffers.
+    plain = {"Accept-Encoding": "identity"}
+    with requests.get(f"{site.a.at(others)}/streams/s", headers=plain, stream=True) as forwarded:
         site.a.process.terminate()
         moved = "select 1 from servers where is_draining"
         eventually(lambda: site.execute(moved))
