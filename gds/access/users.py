@@ -5,12 +5,17 @@ import hashlib
 import secrets
 from collections.abc import Callable
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import bindparam
 
 from gds.errors import BadSetting, NotFound, nearest
 from gds.settings import check_user_name
 from gds.state.database import State
+from gds.state.direct import Statement
 from gds.state.tables import users
+
+_ALL = users.select().order_by(users.c.name)
+_NAMED = users.select().where(users.c.name == bindparam("key"))
+_HOLDING = users.select().where(users.c.token_digest == bindparam("key"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,17 +60,16 @@ class Users:
         self._store(dataclasses.replace(known, revoked=now) if known else User(name, None, now, None, now))
 
     def all(self) -> list[User]:
-        return self._where()
+        return self._read(_ALL)
 
     def named(self, name: str) -> User | None:
-        return next(iter(self._where(users.c.name == name)), None)
+        return next(iter(self._read(_NAMED, key=name)), None)
 
     def holding(self, token_digest: str) -> User | None:
-        return next(iter(self._where(users.c.token_digest == token_digest)), None)
+        return next(iter(self._read(_HOLDING, key=token_digest)), None)
 
-    def _where(self, *conditions: ColumnElement[bool]) -> list[User]:
-        with self._state.transaction() as state:
-            return [User(*row) for row in state.execute(users.select().where(*conditions).order_by(users.c.name))]
+    def _read(self, query: Statement, **values: str) -> list[User]:
+        return [User(*row) for row in self._state.read(query, values)]
 
     def _store(self, user: User) -> None:
         with self._state.transaction() as state:

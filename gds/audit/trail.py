@@ -10,10 +10,9 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Executable, bindparam
+from sqlalchemy import bindparam, or_
 from sqlalchemy.exc import SQLAlchemyError
 
 from gds.audit import redaction, upkeep
@@ -23,10 +22,17 @@ from gds.errors import AuditUnavailable, DiskFull, GdsError, explained
 from gds.markup import Element
 from gds.settings import MEGABYTE, Limits
 from gds.state.database import State
+from gds.state.direct import Statement
 from gds.state.tables import audit_records as records
 
 _INSERT = records.insert()
 _UPDATE = records.update().where(records.c.id == bindparam("which"))
+# Also those that another server has closed, because it took this one for dead.
+_UPDATE_WRITERS = records.update().where(
+    records.c.transaction == bindparam("which"),
+    records.c.writes.is_not(None),
+    or_(*(records.c.outcome == it.value for it in (Outcome.UNCOMMITTED, Outcome.ROLLED_BACK, Outcome.CUT_OFF))),
+)
 _KNOWN_AT_THE_END = (
     *("ended", "outcome", "fault", "message", "writes", "transaction", "parts", "size"),
     *("rows", "rows_changed", "bytes_out", "bytes_in"),
@@ -50,7 +56,7 @@ class Trail:
         # The requests that are running, each with the size of its stored document.
         self._open: dict[int | None, int] = {}
         # Outcomes that could not be written yet, in order. No request starts meanwhile, so they are few.
-        self._owed: deque[tuple[Executable, dict[str, Any]]] = deque()
+        self._owed: deque[tuple[Statement, dict[str, Any]]] = deque()
         self._paying = threading.Lock()
         self._recorded_errors: weakref.WeakSet[GdsError] = weakref.WeakSet()
         self._bytes_since_trim = 0
@@ -106,12 +112,12 @@ class Trail:
 
     def before_commit(self, transaction: str) -> None:
         """If the server dies from here on, nobody knows what became of the transaction's writes."""
-        self._write_now(_of_transaction(transaction), {"writes": Writes.UNKNOWN.value})
+        self._write_now(_UPDATE_WRITERS, {"writes": Writes.UNKNOWN.value, "which": transaction})
 
     def settle(self, transaction: str, writes: Writes) -> None:
         outcome = {Writes.APPLIED: Outcome.COMPLETED, Writes.NOT_APPLIED: Outcome.ROLLED_BACK}.get(writes)
         values = {"outcome": (outcome or Outcome.FAILED).value, "writes": writes.value}
-        self._write_soon(_of_transaction(transaction), values)
+        self._write_soon(_UPDATE_WRITERS, values | {"which": transaction})
 
     def catch_up(self) -> None:
         """One round of upkeep."""
@@ -174,17 +180,16 @@ class Trail:
         record.service, record.operation = redaction.line(record.service, 300), redaction.line(record.operation, 60)
         values = _columns(record, len(stored or b""))
         fixed = {"writer": self._writer, "shelf": upkeep.shelf_of(record), "document": stored}
-        record.id = self._write_now(_INSERT, values | fixed).inserted_primary_key[0]
+        record.id = self._write_now(_INSERT, values | fixed)
         self._bytes_since_trim += values["size"]
         if self._is_trim_due():
             self._wake.set()
         return len(stored or b"")
 
-    def _write_now(self, statement: Executable, values: dict[str, Any]) -> Any:
+    def _write_now(self, statement: Statement, values: dict[str, Any]) -> int | None:
         try:
             self._pay()
-            with self._state.transaction() as state:
-                return state.execute(statement, values)
+            return self._state.write(statement, values)
         except (SQLAlchemyError, GdsError) as error:
             _log_failure(error)
             hint = "Try again later. The site's owner will find the cause in its log."
@@ -193,7 +198,7 @@ class Trail:
                 hint=f"{error.message} {error.hint}" if isinstance(error, DiskFull) else hint,
             ) from None
 
-    def _write_soon(self, statement: Executable, values: dict[str, Any]) -> None:
+    def _write_soon(self, statement: Statement, values: dict[str, Any]) -> None:
         try:
             self._write_now(statement, values)
         except AuditUnavailable:
@@ -203,8 +208,7 @@ class Trail:
         if self._owed:
             with self._paying:
                 while self._owed:
-                    with self._state.transaction() as state:
-                        state.execute(*self._owed[0])
+                    self._state.write(*self._owed[0])
                     self._owed.popleft()
 
     def _tell(self, record: Record) -> None:
@@ -212,16 +216,9 @@ class Trail:
             listener(record)
 
 
-def _of_transaction(transaction: str) -> Executable:
-    """Also those that another server has closed, because it took this one for dead."""
-    outcomes = [it.value for it in (Outcome.UNCOMMITTED, Outcome.ROLLED_BACK, Outcome.CUT_OFF)]
-    has_written = records.c.writes.is_not(None) & records.c.outcome.in_(outcomes)
-    return records.update().where(records.c.transaction == transaction, has_written)
-
-
 def _columns(record: Record, document_bytes: int) -> dict[str, Any]:
-    clean = (replace(it, name=redaction.line(it.name, 100), place=redaction.line(it.place)) for it in record.parts)
-    parts, message = json.dumps(list(map(vars, clean))), record.message and redaction.line(record.message, 500)
+    clean = [vars(it) | {"name": redaction.line(it.name, 100), "place": redaction.line(it.place)} for it in record.parts]
+    parts, message = json.dumps(clean), record.message and redaction.line(record.message, 500)
     size = _OVERHEAD_BYTES + document_bytes + len(parts) + len(f"{message}{record.service}{record.operation}".encode())
     words = {"outcome": record.outcome.value, "writes": record.writes and record.writes.value}
     columns = vars(record) | words | {"parts": parts, "message": message, "size": size}

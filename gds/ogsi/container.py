@@ -38,6 +38,7 @@ from gds.settings import Limits
 from gds.state.database import State
 from gds.state.instances import ANY_SERVER, EVERY_SERVER, Instances, Stored
 from gds.state.lease import Lease, Sibling
+from gds.threads import Threads
 
 _SECONDS_BETWEEN_SWEEPS = 0.2
 _MOVING = "The service is moving to another of the site's servers."
@@ -148,6 +149,7 @@ class Container:
         self.clock = clock
         self.audit = Trail(state, limits, clock)
         self.timetable, self.subscribing = Timetable(limits.notifications), threading.Lock()
+        self.threads = Threads()
         self.shares = Shares(limits, lambda: access.settings.is_open)
         self.sandbox = Sandbox(limits, self.shares)
         self.policy = Policy(limits.session_seconds, limits.longest_session_seconds)

@@ -29,6 +29,11 @@ class Admission:
         elif not in_transaction:
             self._ticket = shares.places("running_transfers", scope.name).take(user)
 
+    @property
+    def is_immediate(self) -> bool:
+        """Whether `wait` has nothing to wait for."""
+        return not self._processes and (not self._ticket or self._ticket.is_granted)
+
     def wait(self, cancellation: Cancellation) -> None:
         if self._ticket:
             self._ticket.wait(cancellation)

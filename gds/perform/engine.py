@@ -1,7 +1,7 @@
 """The perform engine of one resource: checks, plans and admits its sessions' requests."""
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from gds.perform.activity import Scope
 from gds.perform.admission import Admission
 from gds.perform.language import Language
 from gds.perform.plan import Plan, plan
-from gds.perform.run import Run, Status
+from gds.perform.run import OnChange, Run, Status
 from gds.perform.transactions import LastingWork, Work
 from gds.resources.base import Resource
 
@@ -63,7 +63,7 @@ class Engine:
         checked = plan(asked.to_run, self.language, scope, asked.request_id) if asked.to_run else None
         return asked, checked and replace(checked, document=root, service=service)
 
-    def start(self, checked: Plan, work: Work, on_change: Callable[[Status, GdsError | None], None]) -> Run:
+    def start(self, checked: Plan, work: Work, on_change: OnChange, *, is_attended: bool = False) -> Run:
         """It never blocks: a request that must queue is PROCESSING, and can be stopped like any other."""
         if not isinstance(work, LastingWork):
             self.scope.container.check_takes_work()
@@ -74,9 +74,9 @@ class Engine:
             on_change(status, error)
 
         try:
-            run = Run(checked, work, admission)
+            run = Run(checked, work, admission, on_end)
             on_change(Status.PROCESSING, None)
-            run.start(on_end)
+            run.start(is_attended=is_attended)
         except BaseException:
             admission.release()
             raise

@@ -3,9 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 from gds.access.caller import Caller
 from gds.audit.record import Writes
@@ -20,8 +21,13 @@ from gds.perform.provenance import Provenance
 from gds.perform.transactions import Work
 from gds.perform.wiring import ActivityContext, Wiring
 from gds.resources.relational import Ledger
+from gds.threads import Job
 
 Carriage = Callable[[Iterator[bytes], Output], Iterator[bytes]]
+OnChange = Callable[["Status", GdsError | None], None]
+
+# How long the caller's thread waits for a brief request. It cannot notice a hang-up meanwhile.
+_BRIEF_SECONDS = 0.02
 
 
 class Status(StrEnum):
@@ -41,7 +47,7 @@ class Progress:
 
 
 class Run:
-    def __init__(self, plan: Plan, work: Work, admission: Admission) -> None:
+    def __init__(self, plan: Plan, work: Work, admission: Admission, on_end: OnChange) -> None:
         self.plan, scope = plan, plan.scope
         self.cancellation = Cancellation()
         self.status = Status.PROCESSING
@@ -60,12 +66,39 @@ class Run:
         self._unclaimed = set(self._results)
         self._unread = self._results.keys() - self._receipts
         self._over = threading.Event()
+        self._on_end = on_end
+        self._threads = scope.container.threads
+        self._jobs: list[Job] = []
+        self._watched = ExitStack()
+        self._is_retry = False
+        self._is_left_to_caller = False
         # A caller may send all its input before it asks for any result.
         for result in plan.results:
             self._wiring.pipes[result.input].postponed = any(it.in_background for it in plan.activities)
 
-    def start(self, on_end: Callable[[Status, GdsError | None], None]) -> None:
-        threading.Thread(target=self._supervise, args=[on_end], name="request", daemon=True).start()
+    def start(self, *, is_attended: bool) -> None:
+        """It never blocks. If the request `is_attended`, then `attend` must follow."""
+        self._is_left_to_caller = is_attended and self._may_be_brief()
+        if not self._is_left_to_caller:
+            self._threads.start(self._supervise, "request")
+
+    def attend(self, reply: Iterator[bytes]) -> bytes | Iterator[bytes]:
+        """The whole reply if it is small and soon there, with this thread as the supervisor. Else its chunks."""
+        if not self._is_left_to_caller:
+            return reply
+        self._launch()
+        try:
+            is_over = all(job.wait(_BRIEF_SECONDS) for job in self._jobs)
+            if is_over and all(pipe.is_nearly_empty for pipe in self._wiring.pipes.values()):
+                return b"".join(reply)
+            self._is_left_to_caller = False
+            self._threads.start(self._conclude, "request")
+            return reply
+        except Exception as error:
+            if not self._over.is_set():
+                self._fail(error)
+                self._conclude()
+            return _failing(error)
 
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the request is over, with its sinks committed or cleaned up."""
@@ -136,43 +169,62 @@ class Run:
         self._await_outcome()
 
     def _await_outcome(self) -> None:
+        if self._is_left_to_caller and not self._over.is_set():
+            self._conclude()
         self.wait()
         if self.error:
             raise self.error.at()
 
-    def _supervise(self, on_end: Callable[[Status, GdsError | None], None]) -> None:
-        threads = []
+    def _may_be_brief(self) -> bool:
+        """Whether its supervisor would have nothing to wait for but one activity that only gives results."""
+        plan = self.plan
+        if len(plan.activities) != 1 or plan.in_background or not plan.results:
+            return False
+        return self.admission.is_immediate and not any(it.writes or it.destination for it in plan.activities)
+
+    def _supervise(self) -> None:
+        self._launch()
+        self._conclude()
+
+    def _launch(self) -> None:
         try:
             self.provenance.begin()
-            with (
-                self.plan.scope.container.access.enforcing(self._check_rights, self.cancellation.cancel),
-                self.cancellation.calling(self._wiring.manifold.wake),
-            ):
-                self.admission.wait(self.cancellation)
-                self._deadline = time.monotonic() + self.plan.scope.limits.query_seconds
-                self.attendance.note()
-                is_retry = self._replay()
-                for activity in self.plan.activities:
-                    if activity not in self._wiring.finished:
-                        thread = threading.Thread(target=self._perform, args=[activity], name="activity", daemon=True)
-                        thread.start()
-                        threads.append(thread)
+            access = self.plan.scope.container.access
+            self._watched.enter_context(access.enforcing(self._check_rights, self.cancellation.cancel))
+            self._watched.enter_context(self.cancellation.calling(self._wiring.manifold.wake))
+            self.admission.wait(self.cancellation)
+            self._deadline = time.monotonic() + self.plan.scope.limits.query_seconds
+            self.attendance.note()
+            self._is_retry = self._replay()
+            for activity in self.plan.activities:
+                if activity not in self._wiring.finished:
+                    self._jobs.append(self._threads.start(partial(self._perform, activity), "activity"))
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self.cancellation.cancel(explained(error))
+        self._wiring.manifold.wake()
+
+    def _conclude(self) -> None:
+        try:
+            with self._watched:
                 self._await_success()
+                self.cancellation.check()
                 if self._wiring.work.is_final or self._wiring.sinks:
                     self._check_rights()
-                if self.plan.entry and not is_retry:
+                if self.plan.entry and not self._is_retry:
                     with self._in_time() as in_time:
                         self.plan.entry.record(self._ledger(in_time), self._wiring.receipts, in_time)
         except Exception as error:
-            self.cancellation.cancel(explained(error))
-            self._wiring.manifold.wake()
-        for thread in threads:
-            thread.join()
+            self._fail(error)
+        for job in self._jobs:
+            job.wait()
         try:
             self.error = self._settle_sinks(self.cancellation.reason)
             self._wiring.close()
             self._finish_record()
-            on_end(self._outcome(), self.error)
+            self._on_end(self._outcome(), self.error)
         finally:
             self.status = self._outcome()
             self._over.set()
@@ -278,6 +330,11 @@ class Run:
         if not self.error:
             return Status.COMPLETED
         return Status.TERMINATED if isinstance(self.error, Terminated) else Status.ERROR
+
+
+def _failing(error: Exception) -> Iterator[bytes]:
+    yield b""
+    raise error
 
 
 def _total(counts: list[int]) -> int | None:

@@ -14,16 +14,18 @@ from gds.perform.run import Status
 from gds.state.lease import Term
 from gds.state.tables import session_status, stored_requests
 
+_UPDATE = session_status.update().where(session_status.c.path == sqlalchemy.bindparam("which"))
+
 
 class Record:
     """What is about to begin is written first, or refused. What has happened is written as soon as it can be."""
 
     def __init__(self, term: Term, path: str) -> None:
         self._term = term
-        self._mine = session_status.c.path == path
+        self._path = path
         self._writing = threading.RLock()
         with term.transaction() as database:
-            row = database.execute(session_status.select().where(self._mine)).first()
+            row = database.execute(session_status.select().where(session_status.c.path == path)).first()
             if not row:
                 database.execute(session_status.insert().values(path=path, status=Status.IDLE, in_transaction=False))
         self.status = Status(row.status) if row else Status.IDLE
@@ -56,8 +58,7 @@ class Record:
 
     def _write(self, **changes: object) -> None:
         row = {"status": self.status, "last_fault": self.last_fault, "in_transaction": self._in_transaction}
-        with self._term.transaction() as database:
-            database.execute(session_status.update().where(self._mine).values(row | changes))
+        self._term.write(_UPDATE, row | changes | {"which": self._path})
 
 
 class StoredRequests(Mapping[str, Element]):

@@ -83,7 +83,8 @@ class Session(TransportPort, NotificationSource):
                 if not plan:
                     status = self._record.status if asked.to_terminate else Status.COMPLETED
                     return response.without_results(namespace, status, self.handle, [])
-                run = self._run = self._engine.start(plan, self._transaction.work_for(plan), self._note)
+                work = self._transaction.work_for(plan)
+                run = self._run = self._engine.start(plan, work, self._note, is_attended=True)
                 self.changed()
         except SessionBusy:
             raise
@@ -91,7 +92,8 @@ class Session(TransportPort, NotificationSource):
             raise self._refused(explained(error)) from None
         if plan.in_background:
             return response.without_results(namespace, Status.PROCESSING, self.handle, plan.streams)
-        return streamed(run, response.with_results(namespace, run), CONTENT_TYPE)
+        reply = run.attend(response.with_results(namespace, run))
+        return reply if isinstance(reply, bytes) else streamed(run, reply, CONTENT_TYPE)
 
     def service_data(self, caller: Caller) -> ServiceData:
         record = self._record

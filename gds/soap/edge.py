@@ -1,7 +1,7 @@
 """The HTTP edge: the only asynchronous code. It reads a request, hands it to a thread, and sends the reply."""
 
 import email.message
-from functools import partial
+from functools import lru_cache, partial
 from urllib.parse import urlsplit
 
 from starlette.requests import ClientDisconnect, Request
@@ -26,6 +26,7 @@ from gds.ogsi.container import Container
 from gds.ogsi.service import GridService, Stream, Upload
 from gds.settings import Server
 from gds.soap import envelope, siblings, wsdl
+from gds.soap.calling import Line
 from gds.soap.dispatch import Dispatcher
 from gds.soap.identity import Connection, identify
 from gds.soap.messages import Memory, Message
@@ -43,6 +44,7 @@ class Edge:
         self._server = server
         self._container = container
         self._dispatcher = Dispatcher()
+        self._line = Line(container.threads)
         self._memory = Memory(container.shares)
         self._public_host = urlsplit(container.public_url).hostname
 
@@ -86,7 +88,7 @@ class Edge:
     async def _post(self, request: Request) -> Response | Stream:
         message = Message(self._memory, _charset(request), partial(self._identify, request))
         with message.held():
-            return await on_a_thread(self._call, request, await message.receive(request))
+            return await self._line.call(partial(self._call, request, await message.receive(request)))
 
     def _call(self, request: Request, message: bytes) -> Response | Stream:
         service = self._container.find(request.scope["path"].rstrip("/"))
@@ -168,6 +170,11 @@ def _xml(document: bytes, status: int = 200) -> Response:
 
 
 def _charset(request: Request) -> str | None:
+    return _charset_in(request.headers.get("Content-Type", ""))
+
+
+@lru_cache(32)
+def _charset_in(content_type: str) -> str | None:
     headers = email.message.Message()
-    headers["Content-Type"] = request.headers.get("Content-Type", "")
+    headers["Content-Type"] = content_type
     return headers.get_content_charset()

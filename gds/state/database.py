@@ -5,9 +5,10 @@ import logging
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import alembic.command
 import alembic.config
@@ -16,6 +17,7 @@ import sqlalchemy
 
 from gds.errors import BadSetting, DiskFull, GdsError, StateUnavailable
 from gds.settings import Server
+from gds.state.direct import Direct, Statement, Values
 
 # Alembic keeps its context in module globals.
 _MIGRATING = threading.Lock()
@@ -34,6 +36,7 @@ class State:
         self.is_shared = engine.dialect.name == "postgresql"
         # SQLite has one writer; its own way of waiting is to sleep and retry.
         self._turn: AbstractContextManager[object] = nullcontext() if self.is_shared else threading.Lock()
+        self._direct = None if self.is_shared else Direct(engine)
         self._owed: dict[Callable[[], object], None] = {}
         self._last_trouble = ""
 
@@ -46,6 +49,29 @@ class State:
             raise
         except (sqlalchemy.exc.DBAPIError, sqlalchemy.exc.TimeoutError) as error:
             raise self._explained(getattr(error, "orig", error)) from error
+
+    def read(self, query: Statement, values: Values) -> Sequence[Sequence[Any]]:
+        """A quick transaction of one query. That is compiled once, so it must be a constant."""
+        if not self._direct:
+            with self.transaction() as connection:
+                return connection.execute(query, values).all()
+        try:
+            with self._turn:
+                return self._direct.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
+
+    def write(self, statement: Statement, values: Values) -> int | None:
+        """The same for a change. After an insert, it gives the new row's id."""
+        if not self._direct:
+            with self.transaction() as connection:
+                result = connection.execute(statement, values)
+                return key[0] if result.is_insert and (key := result.inserted_primary_key) else None
+        try:
+            with self._turn:
+                return self._direct.execute(statement, values).lastrowid
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
 
     @contextmanager
     def exclusively(self, name: str) -> Iterator[None]:

@@ -14,6 +14,7 @@ import sqlalchemy
 from gds.errors import BadSetting, GdsError, ServerRestarted, explained
 from gds.settings import Server
 from gds.state.database import State
+from gds.state.direct import Statement, Values
 from gds.state.tables import servers
 
 # The database's clock, because the servers' may differ.
@@ -76,6 +77,14 @@ class Term:
                 if not state.scalar(pin):
                     raise self._lose()
             yield state
+
+    def write(self, statement: Statement, values: Values) -> None:
+        """As `State.write`, and the lease cannot lapse during it."""
+        if not self.id:
+            self.state.write(statement, values)
+            return
+        with self.transaction() as state:
+            state.execute(statement, values)
 
     @property
     def _mine(self) -> sqlalchemy.ColumnElement[bool]:

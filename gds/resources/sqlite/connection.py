@@ -31,6 +31,8 @@ _ALLOWED_PRAGMAS = {
     "table_xinfo",
 }
 _DENIED_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
+# A connection's prepared statements, which may be other callers'.
+_STATEMENTS = "sqlite_stmt"
 _UNAVAILABLE = ("BUSY", "CANTOPEN", "CORRUPT", "FULL", "IOERR", "NOTADB", "READONLY_")
 _STEPS_BETWEEN_CHECKS = 100_000
 _SECONDS_BETWEEN_TRIES = 0.02
@@ -69,13 +71,12 @@ def reporting(cancellation: Cancellation) -> Iterator[None]:
         raise translated(error) from None
 
 
-def when_unlocked(connection: sqlite3.Connection, sql: str, cancellation: Cancellation) -> None:
+def when_unlocked(connection: sqlite3.Connection, sql: str, cancellation: Cancellation) -> list[object]:
     """Run a statement that takes a lock."""
     deadline = time.monotonic() + _SECONDS_FOR_A_LOCK
     while True:
         try:
-            connection.execute(sql).fetchall()
-            return
+            return connection.execute(sql).fetchall()
         except sqlite3.OperationalError as error:
             if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
                 raise
@@ -90,7 +91,7 @@ def when_unlocked(connection: sqlite3.Connection, sql: str, cancellation: Cancel
 
 def authorize_query(action: int, first: str | None, second: str | None, *_: str | None) -> int:
     allowed = (
-        action in _READING
+        (action in _READING and str(first).lower() != _STATEMENTS)
         or (action == sqlite3.SQLITE_FUNCTION and second not in _DENIED_FUNCTIONS)
         or (action == sqlite3.SQLITE_PRAGMA and first in _ALLOWED_PRAGMAS)
     )

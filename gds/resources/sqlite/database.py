@@ -1,4 +1,4 @@
-"""A SQLite file. Each query has a read-only connection of its own, so nothing outlasts it."""
+"""A SQLite file. Each query has a read-only connection to itself."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from gds.resources.base import Origin, Product, parse_url
 from gds.resources.relational import Parameter, Writes
 from gds.resources.sqlite import catalog, estimate, statements
 from gds.resources.sqlite.connection import connect, interruptible, reporting, when_unlocked
+from gds.resources.sqlite.readers import Readers
 from gds.resources.sqlite.writes import SqliteWrites
 from gds.resources.statement import Purpose, Statement
 from gds.rows import RowWriter
@@ -28,6 +29,7 @@ class Sqlite:
                 f"The SQLite file {self._path} does not exist.",
                 hint="An empty file is an empty database." if origin.write_url else None,
             )
+        self._readers = Readers(self._path)
         self.product = Product("SQLite", sqlite3.sqlite_version, "sqlite3")
         # Only a connection that may write can undo what a crash left half written.
         with self._reading(Cancellation(), "rw" if origin.write_url and origin.recovers else "ro"):
@@ -45,8 +47,7 @@ class Sqlite:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        with self._reading(cancellation) as connection:
-            statements.query(connection, statement, parameters, to)
+        self._readers.query(statement, parameters, to, cancellation)
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
         with self._reading(cancellation) as connection:
@@ -56,7 +57,7 @@ class Sqlite:
         return SqliteWrites(self._path, cancellation)
 
     def close(self) -> None:
-        """No connection is kept."""
+        self._readers.close()
 
     @contextmanager
     def _reading(self, cancellation: Cancellation, mode: str = "ro") -> Iterator[sqlite3.Connection]:

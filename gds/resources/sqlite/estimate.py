@@ -11,7 +11,7 @@ from gds.resources.statement import Statement
 
 def estimate(connection: sqlite3.Connection, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:
     """Leaves the connection unable to write, until `query_only` is turned off."""
-    _, bound = statements.as_query(connection, statement, parameters)
+    bound = statements.Query(connection, statement).bind(parameters)
     depths, lines = {0: -1}, []
     for step, parent, _, detail in connection.execute(f"explain query plan {bound.sql}", bound.values):
         depths[step] = depths.get(parent, -1) + 1

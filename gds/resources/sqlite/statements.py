@@ -36,21 +36,27 @@ _DEFINING = {
 }
 
 
+class Query:
+    """Making one confirms that it is a query, and sets the authorizer. It holds until the schema changes."""
+
+    def __init__(
+        self, connection: sqlite3.Connection, statement: Statement, authorize: Authorizer = authorize_query
+    ) -> None:
+        self._connection = connection
+        self._declared = _declared_types(connection, statement.filled([" null "] * statement.parameter_count))
+        connection.execute("pragma query_only = on")
+        self.bind = _binder(connection, statement, authorize)
+
+    def run(self, parameters: Sequence[Parameter], to: RowWriter) -> None:
+        bound = self.bind(parameters)
+        cursor = self._connection.execute(bound.sql, bound.values)
+        rows.copy(cursor, [bound.as_written(column[0]) for column in cursor.description], self._declared, to)
+
+
 def query(connection: sqlite3.Connection, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
     """Leaves the connection unable to write, until `query_only` is turned off."""
-    declared, bound = as_query(connection, statement, parameters)
-    cursor = connection.execute(bound.sql, bound.values)
-    rows.copy(cursor, [bound.as_written(column[0]) for column in cursor.description], declared, to)
+    Query(connection, statement).run(parameters, to)
     connection.set_authorizer(None)
-
-
-def as_query(
-    connection: sqlite3.Connection, statement: Statement, parameters: Sequence[Parameter]
-) -> tuple[list[str], sqlite_parameters.Bound]:
-    """Confirms that it is a query, and sets the authorizer. Gives its columns' declared types, and what to run."""
-    declared = _declared_types(connection, statement.filled([" null "] * statement.parameter_count))
-    connection.execute("pragma query_only = on")
-    return declared, _binder(connection, statement, authorize_query)(parameters)
 
 
 def update(connection: sqlite3.Connection, statement: Statement, runs: Iterable[Sequence[Parameter]]) -> int:
