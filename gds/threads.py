@@ -13,15 +13,26 @@ _SECONDS_OF_LIFE = 2
 
 class Job:
     def __init__(self, work: Callable[[], object], name: str) -> None:
-        self.work: Callable[[], object] | None = work
-        self.name = name
-        self.running = threading.Lock()
-        self.running.acquire()
+        self._work = work
+        self._name = name
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def run(self) -> None:
+        (thread := threading.current_thread()).name = self._name
+        try:
+            self._work()
+        except Exception as error:
+            explained(error)
+        finally:
+            del self._work
+            thread.name = "idle"
+            self._running.release()
 
     def wait(self, seconds: float = -1) -> bool:
         """Whether it is over. Only one thread may ask at a time."""
-        if is_over := self.running.acquire(timeout=seconds):
-            self.running.release()
+        if is_over := self._running.acquire(timeout=seconds):
+            self._running.release()
         return is_over
 
 
@@ -36,26 +47,19 @@ class Threads:
         try:
             inbox = self._idle.pop()
         except IndexError:
-            threading.Thread(target=self._serve, args=[inbox := SimpleQueue()], name=name, daemon=True).start()
+            inbox = SimpleQueue()
+            threading.Thread(target=self._serve, args=[inbox], name=name, daemon=True).start()
         inbox.put(job)
         return job
 
     def _serve(self, inbox: SimpleQueue[Job]) -> None:
-        thread, end = threading.current_thread(), time.monotonic() + _SECONDS_OF_LIFE
-        job: Job | None = inbox.get()
-        while job and job.work:
-            thread.name = job.name
-            try:
-                job.work()
-            except BaseException as error:
-                explained(error)
-            job.work, thread.name = None, "idle"
-            if (seconds := end - time.monotonic()) > 0:
-                self._idle.append(inbox)
-            job.running.release()
-            job = self._next(inbox, seconds) if seconds > 0 else None
+        end = time.monotonic() + _SECONDS_OF_LIFE
+        inbox.get().run()
+        while (seconds := end - time.monotonic()) > 0 and (job := self._next(inbox, seconds)):
+            job.run()
 
     def _next(self, inbox: SimpleQueue[Job], seconds: float) -> Job | None:
+        self._idle.append(inbox)
         try:
             return inbox.get(timeout=seconds)
         except Empty:

@@ -107,7 +107,9 @@ class Places:
         with self._changing:
             if ticket.is_granted:
                 ticket.is_granted = False
-                self._held -= Counter({ticket.user: ticket.count})
+                self._held[ticket.user] -= ticket.count
+                if not self._held[ticket.user]:
+                    del self._held[ticket.user]
             self._leave_queue(ticket)
             self._serve()
 

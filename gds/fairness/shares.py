@@ -50,6 +50,8 @@ class Shares:
         return min(self.total(own), most, key=lambda it: it.most)
 
     def places(self, setting: str, resource: str = "") -> Places:
+        if known := self._places.get((setting, resource)):
+            return known
         new = Places(self.limits, _WHAT[setting], self.total(setting), partial(self.share, setting))
         return self._places.setdefault((setting, resource), new)
 

@@ -14,7 +14,6 @@ from gds.settings import MEGABYTE
 from gds.spool import Spool
 
 _CAPACITY = 4 * MEGABYTE
-_LITTLE = 16 << 10
 # How long a reader that has begun may pause before others stop waiting for it.
 _PATIENCE_SECONDS = 1.0
 # A reader that is stuck this long may be waiting for a lock that its own source holds, in another request.
@@ -94,10 +93,6 @@ class Pipe:
         self._has_begun = False
         # Set while the reader awaits its turn at the resource, which may come only after the writer's.
         self.postponed = False
-
-    @property
-    def is_nearly_empty(self) -> bool:
-        return self._size <= _LITTLE and not self._spooled
 
     @property
     def awaits_reader(self) -> bool:

@@ -16,7 +16,6 @@ class Quota:
         self._container = container
         self._limits = container.limits
         self._user = user or ""
-        self._mine = quota_usage.c.name == self._user
         self._period: float | None = None
 
     def spend(self, rows: int, size: int) -> None:
@@ -50,6 +49,10 @@ class Quota:
 
     def renewal(self) -> float:
         return self._start() + self._limits.quota_seconds
+
+    @property
+    def _mine(self) -> sqlalchemy.ColumnElement[bool]:
+        return quota_usage.c.name == self._user
 
     def _start(self) -> float:
         return self._container.clock() // self._limits.quota_seconds * self._limits.quota_seconds

@@ -1,4 +1,4 @@
-"""One running request: a thread for each activity, and one that sees them all to a single outcome."""
+"""One running request: a thread for each activity, and a supervisor that sees them all to a single outcome."""
 
 import threading
 import time
@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
+from itertools import chain
 
 from gds.access.caller import Caller
 from gds.audit.record import Writes
@@ -28,6 +29,7 @@ OnChange = Callable[["Status", GdsError | None], None]
 
 # How long the caller's thread waits for a brief request. It cannot notice a hang-up meanwhile.
 _BRIEF_SECONDS = 0.02
+_BRIEF_BYTES = 256 << 10
 
 
 class Status(StrEnum):
@@ -87,13 +89,19 @@ class Run:
         if not self._is_left_to_caller:
             return reply
         self._launch()
+        taken: list[bytes] = []
+        size = 0
         try:
-            is_over = all(job.wait(_BRIEF_SECONDS) for job in self._jobs)
-            if is_over and all(pipe.is_nearly_empty for pipe in self._wiring.pipes.values()):
-                return b"".join(reply)
+            if all(job.wait(_BRIEF_SECONDS) for job in self._jobs):
+                while size < _BRIEF_BYTES:
+                    if (chunk := next(reply, None)) is None:
+                        return b"".join(taken)
+                    taken.append(chunk)
+                    size += len(chunk)
             self._is_left_to_caller = False
-            self._threads.start(self._conclude, "request")
-            return reply
+            if not self._over.is_set():
+                self._threads.start(self._conclude, "request")
+            return chain(taken, reply)
         except Exception as error:
             if not self._over.is_set():
                 self._fail(error)

@@ -26,7 +26,7 @@ from gds.ogsi.container import Container
 from gds.ogsi.service import GridService, Stream, Upload
 from gds.settings import Server
 from gds.soap import envelope, siblings, wsdl
-from gds.soap.calling import Line
+from gds.soap.calling import call_on
 from gds.soap.dispatch import Dispatcher
 from gds.soap.identity import Connection, identify
 from gds.soap.messages import Memory, Message
@@ -44,7 +44,6 @@ class Edge:
         self._server = server
         self._container = container
         self._dispatcher = Dispatcher()
-        self._line = Line(container.threads)
         self._memory = Memory(container.shares)
         self._public_host = urlsplit(container.public_url).hostname
 
@@ -88,7 +87,8 @@ class Edge:
     async def _post(self, request: Request) -> Response | Stream:
         message = Message(self._memory, _charset(request), partial(self._identify, request))
         with message.held():
-            return await self._line.call(partial(self._call, request, await message.receive(request)))
+            work = partial(self._call, request, await message.receive(request))
+            return await call_on(self._container.threads, work)
 
     def _call(self, request: Request, message: bytes) -> Response | Stream:
         service = self._container.find(request.scope["path"].rstrip("/"))

@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
 
 from starlette.datastructures import Headers
@@ -74,6 +75,7 @@ def _in_soap(envelope: Element) -> list[str]:
     return [(password.text or "").strip() for password in passwords]
 
 
+@lru_cache(64)
 def plain_address(address: str) -> str:
     try:
         parsed = ip_address(address.strip())

@@ -10,8 +10,10 @@ from importlib.metadata import version
 
 import pyarrow.parquet as pq
 import pytest
+import typer
 
 import gds
+from gds.cli.main import app
 from tests import calls
 from tests.servers.postgresql import PASSWORD
 from tests.servers.process import GDS, gds_serve
@@ -38,11 +40,20 @@ def failure(*arguments, **options):
     return done.stderr
 
 
-def test_help_loads_neither_arrow_nor_the_server():
-    loaded = subprocess.run([sys.executable, "-X", "importtime", *GDS[1:], "--help"], capture_output=True, text=True)
-    assert "serve" in loaded.stdout
+def commands_under(command, *words):
+    yield words
+    for name, below in getattr(command, "commands", {}).items():
+        yield from commands_under(below, *words, name)
+
+
+@pytest.mark.parametrize("words", list(commands_under(typer.main.get_command(app))), ids=" ".join)
+def test_help_loads_neither_arrow_nor_the_server(words):
+    command = [sys.executable, "-X", "importtime", *GDS[1:], *words, "--help"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert " ".join([*words, "[OPTIONS]"]) in loaded.stdout
     assert "typer" in loaded.stderr
-    assert not [name for name in ("pyarrow", "spyne", "uvicorn", "sqlalchemy", "zeep") if name in loaded.stderr]
+    heavy = ("pyarrow", "gds.server", "spyne", "uvicorn", "sqlalchemy", "zeep")
+    assert not [name for name in heavy if name in loaded.stderr]
 
 
 def test_version():
