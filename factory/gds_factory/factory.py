@@ -11,7 +11,7 @@ from gds.kept.service import KeptResult
 from gds.kept.store import Store
 from gds.markup import Element
 from gds.ogsi import addresses
-from gds.ogsi.container import Instance, Parent
+from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.service import operation
 from gds.ogsi.service_data import ServiceData
 from gds.perform.activity import Scope

@@ -14,7 +14,7 @@ from gds.formats.arrow import encode
 from gds.formats.base import Options
 from gds.markup import Element
 from gds.ogsi import addresses
-from gds.ogsi.container import Elsewhere
+from gds.ogsi.sharing import Elsewhere
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.perform.streams import Streams
 from gds.soap.siblings import SiblingHttp

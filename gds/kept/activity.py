@@ -8,7 +8,7 @@ from gds.cancellation import Cancellation
 from gds.errors import LimitExceeded
 from gds.markup import Element
 from gds.ogsi import addresses
-from gds.ogsi.container import Parent
+from gds.ogsi.instance import Parent
 from gds.ogsi.lifetime import Window
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.perform.holdings import one_more

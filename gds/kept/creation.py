@@ -7,7 +7,7 @@ from gds.kept.activity import DeliverToResource
 from gds.markup import GDS, OGSI, Element, element
 from gds.notification.source import SOURCE
 from gds.ogsi import service_data
-from gds.ogsi.container import Instance, Parent
+from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.service import response
 from gds.ogsi.service_data import ServiceData
 from gds.perform.engine import Engine

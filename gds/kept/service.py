@@ -18,7 +18,7 @@ from gds.kept.store import Store
 from gds.markup import TYPES, Element, element
 from gds.notification.source import NotificationSource, is_subscription
 from gds.ogsi import faults
-from gds.ogsi.container import Instance, Parent
+from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.lifetime import Policy, Window
 from gds.ogsi.service import Stream, operation
 from gds.ogsi.service_data import ServiceData

@@ -15,7 +15,8 @@ from gds.notification.sink import Sink
 from gds.notification.subscription import Subscription
 from gds.notification.terms import MARK, Terms
 from gds.ogsi import lifetime, service_data
-from gds.ogsi.container import Container, Instance, Parent
+from gds.ogsi.container import Container
+from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.lifetime import Window
 from gds.ogsi.service import argument, operation, response
 from gds.ogsi.service_data import ServiceData

@@ -16,7 +16,7 @@ from gds.markup import OGSI, TYPES, Element, element
 from gds.notification.sink import Sink
 from gds.notification.terms import Terms
 from gds.ogsi import faults, service_data
-from gds.ogsi.container import Instance
+from gds.ogsi.instance import Instance
 from gds.ogsi.locator import Locator
 from gds.ogsi.service_data import ServiceData
 

@@ -32,6 +32,6 @@ def drain(container: Container, seconds: float, is_interrupted: Callable[[float]
             for root in {it for it in held if it.root is it and it.held_by == "any server"} - staying:
                 if not container.state.is_shared or time.monotonic() > now + _LINGERING_SECONDS:
                     break
-                container.hand_over(root)
+                container.sharing.hand_over(root)
         if is_interrupted(_SECONDS_BETWEEN_LOOKS):
             return

@@ -8,10 +8,11 @@ from gds.access.caller import Caller
 from gds.errors import InvalidHandle, NoAdditionalReferences
 from gds.markup import OGSI, Element, element
 from gds.ogsi import addresses
-from gds.ogsi.container import Container, Elsewhere
+from gds.ogsi.container import Container
 from gds.ogsi.locator import Locator, reference_addresses
 from gds.ogsi.service import GridService, argument, operation, response
 from gds.ogsi.service_data import ServiceData
+from gds.ogsi.sharing import Elsewhere
 from gds.state.lease import Sibling
 
 

@@ -21,7 +21,7 @@ from gds.errors import (
 from gds.markup import GDS, TYPES, Element, add, element
 from gds.notification.source import SOURCE, NotificationSource
 from gds.ogsi import faults
-from gds.ogsi.container import Instance, Parent
+from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.service import Stream, operation
 from gds.ogsi.service_data import ServiceData
 from gds.perform.engine import Engine

@@ -9,7 +9,7 @@ from gds import markup
 from gds.access.caller import Caller
 from gds.errors import BadMessage, CallerGone, NoSuchStream
 from gds.markup import GDS, Element, element
-from gds.ogsi.container import Instance, Parent
+from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.service import Stream, Upload, argument, operation
 from gds.perform.intake import Intake
 from gds.perform.run import Run, Status

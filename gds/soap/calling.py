@@ -16,7 +16,8 @@ T = TypeVar("T")
 async def call_on(threads: Threads, work: Callable[[], T]) -> T:
     """Like any work on a thread, it cannot be cancelled."""
     with anyio.CancelScope(shield=True):
-        return await _started(threads, work)
+        result = await _started(threads, work)
+    return result
 
 
 def _started(threads: Threads, work: Callable[[], T]) -> asyncio.Future[T]:

@@ -13,7 +13,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from gds.access.caller import Caller
 from gds.errors import GdsError, ServerUnavailable
 from gds.ogsi import addresses
-from gds.ogsi.container import Container, Elsewhere, Instance
+from gds.ogsi.container import Container
+from gds.ogsi.instance import Instance
+from gds.ogsi.sharing import Elsewhere
 from gds.soap import envelope, siblings
 from gds.soap.relay import BROKEN, Relay
 from gds.soap.streaming import on_a_thread

@@ -4,7 +4,8 @@ import prometheus_client as prometheus
 
 from gds.audit.record import Record
 from gds.ogsi import addresses
-from gds.ogsi.container import Container, Parent
+from gds.ogsi.container import Container
+from gds.ogsi.instance import Parent
 
 CONTENT_TYPE = prometheus.CONTENT_TYPE_PLAIN_0_0_4
 _SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)

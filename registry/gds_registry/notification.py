@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from gds.access.caller import Caller
 from gds.markup import OGSI
 from gds.notification.source import NotificationSource
-from gds.ogsi.container import Instance
+from gds.ogsi.instance import Instance
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 # New rights come into force a while after their settings are read, and nothing says when.

@@ -13,7 +13,7 @@ from gds.errors import AddRefused, DatabaseUnavailable, MatchFailed
 from gds.markup import GDS, OGSI, TYPES, Element, element
 from gds.notification.source import SOURCE, is_subscription
 from gds.ogsi import addresses, service_data
-from gds.ogsi.container import Instance, Parent
+from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.locator import Locator
 from gds.ogsi.service import GridService, Query, argument, expression, operation, response
 from gds.ogsi.service_data import ServiceData
@@ -181,7 +181,7 @@ class Registry(NotifyingGroup):
         return [entry for entry in self._entries() if not handles.isdisjoint(entry.member.handles)]
 
     def _entries(self) -> Iterator[Entry]:
-        self.container.refresh(self)
+        self.container.sharing.refresh(self)
         now = self.container.clock()
         live = (it for it in self.instances.copy().values() if isinstance(it, Entry) and it.window.after > now)
         return iter(sorted(live, key=lambda it: (it.created, it.path)))
