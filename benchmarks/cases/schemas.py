@@ -11,6 +11,7 @@ from benchmarks.measuring import Disagreement, Figure, Side, Target
 from benchmarks.stage import Site, Stage
 from gds.ogsi import addresses
 from tests import calls
+from tests.servers.mariadb import mariadb_server
 
 _COUNTS = (2000, 200)
 _SCHEMA = "<o:queryByServiceDataNames><o:name>databaseSchema</o:name></o:queryByServiceDataNames>"
@@ -20,7 +21,7 @@ _TIMES = 5
 
 
 def figures(stage: Stage) -> Iterator[Figure]:
-    for product, make in (("PostgreSQL", _in_postgresql), ("SQLite", _in_sqlite)):
+    for product, make in (("PostgreSQL", _in_postgresql), ("SQLite", _in_sqlite), ("MariaDB", _in_mariadb)):
         with ExitStack() as stack:
             sites = [stack.enter_context(stage.site(make(stage, count))) for count in _COUNTS]
             for work, query in (("`databaseSchema`", _SCHEMA), ("Registry search", _SEARCH)):
@@ -46,6 +47,11 @@ def _in_postgresql(stage: Stage, count: int) -> str:
         stage.postgres.execute(";".join(statements[start : start + 200]), database)
     stage.postgres.execute("grant select on all tables in schema public to reader", database)
     return str(stage.postgres.url(database))
+
+
+def _in_mariadb(stage: Stage, count: int) -> str:
+    server = stage.enter_context(mariadb_server())
+    return str(server.url(server.create_database(";".join(definitions(count)))))
 
 
 def _in_sqlite(stage: Stage, count: int) -> str:

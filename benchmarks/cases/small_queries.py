@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from tempfile import mkstemp
+from tempfile import NamedTemporaryFile
 from urllib.parse import urlencode, urlsplit
 
 from lxml import etree
@@ -29,7 +29,7 @@ _DECLARED = {"bigint": "integer", "integer": "integer", "double precision": "rea
 
 def figures(stage: Stage) -> Iterator[Figure]:
     every = random.Random(0).sample(range(1, _ROWS + 1), CLIENTS * _EACH)
-    keys = [every[client::CLIENTS] for client in range(CLIENTS)]
+    keys = [every[start : start + _EACH] for start in range(0, len(every), _EACH)]
     for shape in stage.shapes:
         file = _sqlite_file(stage, shape)
         with stage.site(f"sqlite:///{file}") as site, _datasette(file) as (port, process), ExitStack() as stack:
@@ -42,7 +42,7 @@ def figures(stage: Stage) -> Iterator[Figure]:
             with stage.outputs(ours, peer) as outputs:
                 own, theirs = ([it for client in json.loads(path.read_text()) for it in client] for path in outputs)
             rows = list(map(_rows_in, own))
-            if rows != list(map(json.loads, theirs)) or [row["id"] for (row,) in rows] != sum(keys, []):
+            if rows != list(map(json.loads, theirs)) or [row["id"] for (row,) in rows] != every:
                 raise Disagreement("The rows differ.")
             work = f"{len(every):,} primary-key queries as JSON, {CLIENTS} clients"
             yield stage.measure(work, "Datasette's JSON", shape, ours, peer, Target.times_as_fast(1.5))
@@ -77,10 +77,9 @@ def _datasette(file: Path) -> Iterator[tuple[int, int]]:
 
 
 def _load(stage: Stage, port: int, requests: list[list[str]], server: int) -> Side:
-    descriptor, path = mkstemp(dir=stage.scratch)
-    with open(descriptor, "w") as file:
+    with NamedTemporaryFile("w", dir=stage.scratch, delete=False) as file:
         json.dump(requests, file)
-    return Side([sys.executable, callers.__file__, str(port), path], [server])
+    return Side([sys.executable, callers.__file__, str(port), file.name], [server])
 
 
 def _perform(site: Site, session: str, key: int) -> str:
