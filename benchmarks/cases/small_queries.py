@@ -21,8 +21,8 @@ from tests import calls
 from tests.servers.programs import eventually, free_port, listening
 
 CLIENTS = 8
-_EACH = 250
-_ROWS = 40_000
+_EACH = 125
+_ROWS = 10_000
 _BY_KEY = "select * from bench where id = "
 _DECLARED = {"bigint": "integer", "integer": "integer", "double precision": "real", "numeric": "real"}
 

@@ -28,7 +28,7 @@ Carriage = Callable[[Iterator[bytes], Output], Iterator[bytes]]
 OnChange = Callable[["Status", GdsError | None], None]
 
 # How long the caller's thread waits for a brief request. It cannot notice a hang-up meanwhile.
-_BRIEF_SECONDS = 0.02
+_BRIEF_SECONDS = 0.05
 _BRIEF_BYTES = 256 << 10
 
 

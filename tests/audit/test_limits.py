@@ -1,7 +1,5 @@
 """Retention, floods and dead servers, with the state in SQLite and in PostgreSQL."""
 
-from contextlib import contextmanager
-
 import pytest
 import sqlalchemy
 
@@ -9,31 +7,21 @@ from gds import errors, markup
 from gds.audit import search, upkeep
 from gds.audit.record import Outcome, Record, Writes
 from gds.audit.trail import Trail
-from gds.settings import MEGABYTE, Limits
-from gds.state.tables import audit_records, audit_writers, metadata
+from gds.settings import MEGABYTE, Limits, Server
+from gds.state.database import open_state
+from gds.state.tables import audit_records, audit_writers
 
 DOCUMENT = markup.element("gridDataServicePerform", "x" * 20000)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def state(request, tmp_path):
-    url = f"sqlite:///{tmp_path}/state.db"
+    url = None
     if request.param == "postgresql":
         postgres = request.getfixturevalue("postgres")
-        url = postgres.url(postgres.create_database(), "postgres").replace("postgresql:", "postgresql+psycopg2:")
-    engine = sqlalchemy.create_engine(url)
-    metadata.create_all(engine)
-
-    class State:
-        @contextmanager
-        def transaction(self):
-            with engine.begin() as connection:
-                if request.param == "sqlite":
-                    connection.exec_driver_sql("pragma synchronous=off")
-                yield connection
-
-    yield State()
-    engine.dispose()
+        url = postgres.url(postgres.create_database(), "postgres")
+    with open_state(Server(state_dir=tmp_path, state_url=url)) as state:
+        yield state
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ None is kept for long, because an open connection is in the way of an owner who 
 
 import sqlite3
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from gds.resources.statement import Statement
 from gds.rows import RowWriter
 
 _SECONDS_KEPT = 0.25
+_SECONDS_OF_A_TURN = 0.03
 _MOST_KEPT = 16
 _MOST_STATEMENTS = 16
 
@@ -29,11 +31,13 @@ class Readers:
         # Set while the connections that were opened under it may be kept.
         self._timer: threading.Timer | None = None
         self._changing = threading.Lock()
+        # Held by the query whose turn it is, since this time.
+        self._fetching, self._began = threading.Lock(), 0.0
 
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        with reporting(cancellation):
+        with reporting(cancellation), self._turn():
             while True:
                 reader = self._take()
                 try:
@@ -54,6 +58,23 @@ class Readers:
             idle, self._idle, self._timer = self._idle, [], None
         for reader in idle:
             reader.connection.close()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Quick queries run one after another. Nobody waits for a slow one.
+
+        The driver lets go of the interpreter at every value, and threads that fetch together spend their time on that.
+        """
+        is_ours = self._fetching.acquire(blocking=False)
+        if not is_ours and (seconds := self._began + _SECONDS_OF_A_TURN - time.monotonic()) > 0:
+            is_ours = self._fetching.acquire(timeout=seconds)
+        if is_ours:
+            self._began = time.monotonic()
+        try:
+            yield
+        finally:
+            if is_ours:
+                self._fetching.release()
 
     def _take(self) -> "_Reader":
         file = _identity(self._path)
