@@ -217,7 +217,9 @@ class Trail:
 
 
 def _columns(record: Record, document_bytes: int) -> dict[str, Any]:
-    clean = [vars(it) | {"name": redaction.line(it.name, 100), "place": redaction.line(it.place)} for it in record.parts]
+    clean = [
+        vars(it) | {"name": redaction.line(it.name, 100), "place": redaction.line(it.place)} for it in record.parts
+    ]
     parts, message = json.dumps(clean), record.message and redaction.line(record.message, 500)
     size = _OVERHEAD_BYTES + document_bytes + len(parts) + len(f"{message}{record.service}{record.operation}".encode())
     words = {"outcome": record.outcome.value, "writes": record.writes and record.writes.value}

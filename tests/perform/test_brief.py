@@ -29,7 +29,8 @@ def test_it_is_recorded_and_gives_up_its_place_before_its_reply(watched):
 
 
 @pytest.mark.parametrize(
-    ("sql", "code"), [("select * from nowhere", "sql-error"), (f"{ROWS} union all select char(27)", "value-does-not-fit")]
+    ("sql", "code"),
+    [("select * from nowhere", "sql-error"), (f"{ROWS} union all select char(27)", "value-does-not-fit")],
 )
 def test_its_failure_is_a_fault_with_one_record(watched, sql, code):
     handle, records = watched
