@@ -15,9 +15,13 @@ T = TypeVar("T")
 
 async def call_on(threads: Threads, work: Callable[[], T]) -> T:
     """Like any work on a thread, it cannot be cancelled."""
-    with anyio.CancelScope(shield=True):
-        result = await _started(threads, work)
-    return result
+    outcome = _started(threads, work)
+    try:
+        with anyio.CancelScope(shield=True):
+            await outcome
+        return outcome.result()
+    finally:
+        del outcome
 
 
 def _started(threads: Threads, work: Callable[[], T]) -> asyncio.Future[T]:

@@ -37,7 +37,7 @@ class Readers:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        with reporting(cancellation), self._turn():
+        with reporting(cancellation), self._turn(cancellation):
             while True:
                 reader = self._take()
                 try:
@@ -60,13 +60,14 @@ class Readers:
             reader.connection.close()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _turn(self, cancellation: Cancellation) -> Iterator[None]:
         """Quick queries run one after another. Nobody waits for a slow one.
 
         The driver lets go of the interpreter at every value, and threads that fetch together spend their time on that.
         """
         is_ours = self._fetching.acquire(blocking=False)
-        if not is_ours and (seconds := self._began + _SECONDS_OF_A_TURN - time.monotonic()) > 0:
+        while not is_ours and (seconds := self._began + _SECONDS_OF_A_TURN - time.monotonic()) > 0:
+            cancellation.check()
             is_ours = self._fetching.acquire(timeout=seconds)
         if is_ours:
             self._began = time.monotonic()
