@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -46,7 +47,8 @@ def parse(message: bytes, charset: str | None = None, depth: int | None = None) 
     try:
         parser = partial(etree.XMLParser, encoding=charset, resolve_entities=False, huge_tree=True)
         root = etree.fromstring(message, parser(remove_comments=True, remove_pis=True))
-        if depth and root.xpath(f"boolean({'/*' * (depth + 1)})"):
+        # Each level takes at least seven bytes, so a short message need not be searched.
+        if depth and len(message) > 7 * depth and root.xpath(f"boolean({'/*' * (depth + 1)})"):
             raise LimitExceeded(too_deep)
         if next(root.iter(f"{{*}}{VERBATIM}"), None) is not None:
             root = _with_only_verbatim_comments(etree.fromstring(message, parser()))
@@ -92,7 +94,7 @@ def line_of(node: Element) -> int | None:
 
 def children(node: Element, name: str) -> Iterator[Element]:
     """The children of that local name, in any namespace."""
-    return node.iterfind(f"{{*}}{name}")
+    return node.iterchildren(f"{{*}}{name}")
 
 
 def child(node: Element, name: str) -> Element | None:
@@ -108,7 +110,7 @@ def is_true(node: Element, attribute: str) -> bool:
 
 
 def element(tag: str, *content: Element | str, attributes: Mapping[str, object] | None = None) -> Element:
-    """A new element. Attributes that are None are left out."""
+    """A new element. Attributes that are None are left out, and content that has a parent is copied."""
     return _fill(etree.Element(tag, nsmap=PREFIXES), content, attributes)
 
 
@@ -125,7 +127,8 @@ def _fill(node: Element, content: tuple[Element | str, ...], attributes: Mapping
         if isinstance(part, str):
             node.text = visible(part)
         else:
-            node.append(part)
+            # To move an element away from its namespaces' declarations takes lxml the square of its size.
+            node.append(part if part.getparent() is None else deepcopy(part))
     return node
 
 

@@ -10,7 +10,7 @@ name of its own kind where it differs, and is then called a *stray*.
 import json
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol, Self
 
@@ -62,7 +62,7 @@ class Column:
 
     def field(self) -> pa.Field:
         """The field of this column's text, which `from_field` turns back into the column."""
-        description = {"gds.column": json.dumps(asdict(self))}
+        description = {"gds.column": json.dumps(vars(self))}
         return pa.field(self.name, LOOSE if self.loose else pa.string(), metadata=description)
 
     @classmethod

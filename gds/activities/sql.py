@@ -7,7 +7,7 @@ from typing import ClassVar, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds import copied, markup
+from gds import copied, handful, markup
 from gds.activities.sql_parameters import Parameters, Runs, decoded, link_of, written
 from gds.errors import BadDocument, SqlError, TransactionError, nearest
 from gds.formats.webrowset import WEB_ROW_SET
@@ -196,6 +196,11 @@ class _Concatenation:
             batch = pa.RecordBatch.from_arrays(arrays, schema=schema_of(self.columns))
         if self.takes_rows:
             self._to.write(batch)
+
+    def write_handful(self, rows: handful.Handful) -> None:
+        """Each of its values has its own kind, so they can stand under the first run's columns."""
+        if self.takes_rows:
+            handful.write(self._to, handful.Handful(self.columns or (), rows.rows))
 
     def write_copied(self, rows: copied.Copied) -> int:
         is_as_it_goes = self.takes_rows and self._latest == self.columns

@@ -1,5 +1,6 @@
 """The command that publishes: serve."""
 
+import gc
 import logging
 import signal
 from contextlib import ExitStack
@@ -24,6 +25,8 @@ def serve(source: str | None, host: str | None, port: int | None) -> None:
         settings, folder = configuration.load(source, given, Path(scratch))
         logs.to_standard_error(settings.server.log)
         site = stack.enter_context(serving(settings, folder))
+        # spyne collects garbage every second, which would look through all that has been imported.
+        gc.freeze()
         # Unlike an Event, it is safe to use in a handler that interrupts its reader.
         signals: SimpleQueue[int] = SimpleQueue()
         for number in _STOPPING:

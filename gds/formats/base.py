@@ -74,6 +74,8 @@ class Format:
     recognises: Callable[[bytes], bool] = lambda _: False
     # Whether `encode` also takes `Copied` rows among its batches.
     takes_copied: bool = False
+    # The same for a `Handful`.
+    takes_handful: bool = False
 
 
 def distinct_names(columns: Sequence[Column]) -> list[str]:

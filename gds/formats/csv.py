@@ -1,6 +1,7 @@
 """CSV as PostgreSQL's COPY writes it: a header row, NULL as nothing, and the empty string as `""`."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +10,7 @@ from gds.copied import Copied
 from gds.formats.base import Content, Format, Options
 from gds.formats.reading.csv import decode
 from gds.formats.vectors import Specials, concatenate, joined, or_else, scalar, strings, utf8
+from gds.handful import Handful, Value
 from gds.rows import Column, Kind, Rows, each_value, text_and_strays
 
 _SPECIALS = Specials('",\r\n\\')
@@ -21,11 +23,15 @@ _LIKE_BINARY = r"|^\\x"
 
 def encode(rows: Rows, _: Options) -> Iterator[bytes]:
     pattern = _NEEDS_QUOTES + (_END_OF_COPY if len(rows.columns) == 1 else "")
-    header = _quoted(strings(column.name for column in rows.columns), pattern)
-    yield (",".join(header.to_pylist()) + "\n").encode()
+    yield (",".join([_field(column.name, pattern) for column in rows.columns]) + "\n").encode()
     for batch in rows.batches:
         if isinstance(batch, Copied):
             yield batch.data
+            continue
+        if isinstance(batch, Handful):
+            each = zip(rows.columns, zip(*batch.rows, strict=True), strict=True)
+            lines = zip(*(_few_fields(column, values, pattern) for column, values in each), strict=True)
+            yield "".join(",".join(line) + "\n" for line in lines).encode()
             continue
         columns = zip(rows.columns, batch.columns, strict=True)
         yield utf8(joined([or_else(_fields(*column, pattern), "") for column in columns], ",", "", "\n"))
@@ -44,6 +50,16 @@ def _fields(column: Column, values: pa.Array, pattern: str) -> pa.Array:
     return _quoted(text, pattern + (_LIKE_BINARY if column.loose else ""))
 
 
+def _few_fields(column: Column, values: Sequence[Value], pattern: str) -> list[str]:
+    is_mixed = any(text is not None and kind is not column.kind for text, kind in values)
+    pattern = "" if is_mixed else pattern + (_LIKE_BINARY if column.loose else "")
+    return ["" if text is None else _field(text, pattern) if kind is Kind.TEXT else text for text, kind in values]
+
+
+def _field(text: str, pattern: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if re.search(pattern, text) else text
+
+
 def _quoted(text: pa.Array, pattern: str) -> pa.Array:
     if not _SPECIALS.within(utf8(text)):
         return pc.if_else(pc.equal(text, scalar("")), scalar('""'), text)
@@ -51,4 +67,6 @@ def _quoted(text: pa.Array, pattern: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, pattern), quoted, text)
 
 
-CSV = Format("csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode, takes_copied=True)
+CSV = Format(
+    "csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode, takes_copied=True, takes_handful=True
+)

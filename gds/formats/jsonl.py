@@ -2,7 +2,8 @@
 
 import base64
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from gds.formats.base import Content, Format, Options, distinct_names
 from gds.formats.reading.jsonl import decode
 from gds.formats.vectors import Piece, Specials, concatenate, or_else, scalar, strings, utf8
+from gds.handful import Handful, Value
 from gds.rows import BATCH_BYTES, FLOATS, INTEGERS, NUMBERS, Column, Kind, Rows, bytes_of, each_value, text_and_strays
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
@@ -17,7 +19,7 @@ _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _ALSO_ESCAPED = "\x85\u2028\u2029\ufffe\uffff"
 _ESCAPES = {character: json.dumps(character)[1:-1] for character in ["\\", '"', *map(chr, range(32))]}
 _ESCAPES |= {character: json.dumps(character)[1:-1] for character in _ALSO_ESCAPED}
-_TRANSLATION = str.maketrans(_ESCAPES)
+_ESCAPED = re.compile(f"[{re.escape(''.join(_ESCAPES))}]")
 _SPECIALS = Specials(filter(str.isascii, _ESCAPES))
 
 
@@ -25,12 +27,21 @@ def encode(rows: Rows, _: Options) -> Iterator[bytes]:
     keys = [_value(name, Kind.TEXT) for name in distinct_names(rows.columns)]
     # Every line repeats the names, and SQLite names an expression by its whole text.
     step = max(1, 4 * BATCH_BYTES // sum(map(len, keys)))
-    for batch in (whole.slice(start, step) for whole in rows.batches for start in range(0, len(whole), step)):
-        pieces: list[Piece] = ["{"]
-        for key, column, values in zip(keys, rows.columns, batch.columns, strict=True):
-            pieces += [f"{key}:", or_else(all_values(column, values), "null"), ","]
-        pieces[-1] = "}\n"
-        yield utf8(concatenate(pieces))
+    for whole in rows.batches:
+        if isinstance(whole, Handful):
+            yield from (_line(keys, row) for row in whole.rows)
+            continue
+        for batch in (whole.slice(start, step) for start in range(0, len(whole), step)):
+            pieces: list[Piece] = ["{"]
+            for key, column, values in zip(keys, rows.columns, batch.columns, strict=True):
+                pieces += [f"{key}:", or_else(all_values(column, values), "null"), ","]
+            pieces[-1] = "}\n"
+            yield utf8(concatenate(pieces))
+
+
+def _line(keys: list[str], row: Sequence[Value]) -> bytes:
+    pairs = [f"{key}:{'null' if it[0] is None else _value(it[0], it[1])}" for key, it in zip(keys, row, strict=True)]
+    return f"{{{','.join(pairs)}}}\n".encode()
 
 
 def all_values(column: Column, values: pa.Array) -> pa.Array:
@@ -68,7 +79,11 @@ def _value(text: str, kind: Kind) -> str:
     if kind in NUMBERS and text not in _NOT_FINITE:
         # Without a point, readers would take a whole float for an integer, and -0 for 0.
         return f"{text}.0" if kind in FLOATS and text.lstrip("-").isdigit() else text
-    return f'"{text.translate(_TRANSLATION)}"'
+    return f'"{_ESCAPED.sub(_escape, text)}"'
 
 
-JSON_LINES = Format("jsonStream", "application/jsonl; charset=utf-8", Content.TEXT, encode, decode)
+def _escape(found: re.Match[str]) -> str:
+    return _ESCAPES[found[0]]
+
+
+JSON_LINES = Format("jsonStream", "application/jsonl; charset=utf-8", Content.TEXT, encode, decode, takes_handful=True)

@@ -7,6 +7,7 @@ from gds.formats.base import Content, Format, Options
 from gds.formats.reading.rowset import decode, is_rowset
 from gds.formats.vectors import utf8
 from gds.formats.webrowset_cells import Cells, carried
+from gds.handful import Handful
 from gds.rows import NUMBERS, Column, Kind, Rows
 
 # Only codes that the JDK reads without loss: it fails on OTHER and ARRAY, and reads FLOAT as 32 bits.
@@ -26,6 +27,7 @@ _JDBC_TYPES = {
     Kind.INSTANT: 93,
 }
 _NULLABILITY_UNKNOWN = 2
+_FREE_TEXT = {"column-label", "column-name", "column-type-name"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class _Form:
             f"{self._properties()}\n{_metadata(rows.columns)}\n<data>\n"
         ).encode()
         for batch in rows.batches:
+            if isinstance(batch, Handful):
+                lines = (f"<{self.row}>{self.cells.of_row(rows.columns, row)}</{self.row}>\n" for row in batch.rows)
+                yield "".join(lines).encode()
+                continue
             yield utf8(self.cells.lines(rows.columns, batch, f"<{self.row}>", f"</{self.row}>\n"))
         yield f"</data>\n</{self.root}>\n".encode()
 
@@ -85,7 +91,7 @@ def _definition(index: int, column: Column) -> str:
         "column-type": _JDBC_TYPES[column.kind],
         "column-type-name": column.type_name,
     }
-    written = ((tag, *carried(str(value))) for tag, value in facts.items())
+    written = ((tag, *(carried(str(value)) if tag in _FREE_TEXT else ("", value))) for tag, value in facts.items())
     elements = "".join(f"<{tag}{attributes}>{text}</{tag}>" for tag, attributes, text in written)
     return f"<column-definition>{elements}</column-definition>\n"
 
@@ -105,5 +111,9 @@ _CURRENT = _Form(
 # Without the original's DOCTYPE, which would send many parsers to the network.
 _BEFORE_JDK_5 = _Form("RowSet", "", "row", Cells("col", empty_string=""), "1004", "")
 
-WEB_ROW_SET = Format("webRowSetStream", "application/xml", Content.SAFE_XML, _CURRENT.encode, decode, is_rowset)
-ROW_SET = Format("rowSetStream", "application/xml", Content.SAFE_XML, _BEFORE_JDK_5.encode, decode, is_rowset)
+WEB_ROW_SET = Format(
+    "webRowSetStream", "application/xml", Content.SAFE_XML, _CURRENT.encode, decode, is_rowset, takes_handful=True
+)
+ROW_SET = Format(
+    "rowSetStream", "application/xml", Content.SAFE_XML, _BEFORE_JDK_5.encode, decode, is_rowset, takes_handful=True
+)

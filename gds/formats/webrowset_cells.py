@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from gds import markup
 from gds.formats import epoch
 from gds.formats.vectors import Piece, XmlSpecials, concatenate, joined, or_else, replaced, scalar, strings, utf8
+from gds.handful import Value
 from gds.rows import FLOATS, INTEGERS, Column, Kind, bytes_of, each_value, text_and_strays
 
 _NULL = "<null/>"
@@ -87,6 +88,10 @@ class Cells:
         """The plain path, which handles every value."""
         cells = (self._cell(text, kind, column.kind) for text, kind in each_value(column, values))
         return strings(f"<{self.tag}{attributes}>{content}</{self.tag}>" for attributes, content in cells)
+
+    def of_row(self, columns: Sequence[Column], row: Sequence[Value]) -> str:
+        cells = (self._cell(*value, column.kind) for column, value in zip(columns, row, strict=True))
+        return "".join([f"<{self.tag}{attributes}>{content}</{self.tag}>" for attributes, content in cells])
 
     def _cell(self, text: str | None, kind: Kind, declared: Kind) -> tuple[str, str]:
         if text is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gds import copied
+from gds import copied, handful
 from gds.audit.record import Tally
 from gds.cancellation import Cancellation
 from gds.errors import BadInput, GdsError, LimitExceeded
@@ -68,7 +68,8 @@ class Wiring:
         try:
             chunks = items
             if (row_format := output.format) and row_format.encode:
-                rows = Rows(next(items), items if row_format.takes_copied else copied.parsed(items))
+                columns, batches = next(items), items if row_format.takes_handful else handful.batched(items)
+                rows = Rows(columns, batches if row_format.takes_copied else copied.parsed(batches))
                 chunks = row_format.encode(rows, output.options)
             for chunk in self.tallies[link].passing(chunks) if link in self._leaving else chunks:
                 self.bytes_read[link] += len(chunk)
@@ -196,7 +197,7 @@ class ActivityContext:
         wiring, scope = self.wiring, self.wiring.scope
         if wiring.plan.outputs[link.source].format:
             items = iter(wiring.pipes[link])
-            return self._counted(link, Rows(next(items), copied.parsed(items)))
+            return self._counted(link, Rows(next(items), copied.parsed(handful.batched(items))))
         reading = Reading(scope.spool, scope.limits, self.cancellation, link.options, expected)
         # Only bytes that must be rows are unpacked. A parameter's value may well be a gzip file.
         chunks = compression.plain(self.read(link), reading) if link.format else self.read(link)
@@ -222,21 +223,29 @@ class ActivityContext:
         return replace(rows, batches=batches())
 
 
-@dataclass(frozen=True)
+@dataclass
 class _RowWriter:
     wiring: Wiring
     output: Output
+    columns: Sequence[Column] = ()
 
     def begin(self, columns: Sequence[Column]) -> None:
+        self.columns = columns
         self.wiring.put(self.output, columns, 0)
 
-    def write_copied(self, rows: copied.Copied) -> int:
-        if not (self.output.format and self.output.format.takes_copied):
-            return copied.write_parsed(self, rows)
+    def write_handful(self, rows: handful.Handful) -> None:
         self.write(rows)
+
+    def write_copied(self, rows: copied.Copied) -> int:
+        if self.output.format and self.output.format.takes_copied:
+            self.write(rows)
+        elif handful.is_few(rows):
+            self.write(handful.Handful.of(self.columns, rows))
+        else:
+            return copied.write_parsed(self, rows)
         return rows.num_rows
 
-    def write(self, batch: pa.RecordBatch | copied.Copied) -> None:
+    def write(self, batch: pa.RecordBatch | copied.Copied | handful.Handful) -> None:
         most = self.wiring.scope.limits.query_rows
         if most and self.wiring.rows_written[self.output] + batch.num_rows > most:
             raise LimitExceeded(f"The query returns more than {most} rows (limits.query_rows).")

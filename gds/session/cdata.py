@@ -9,6 +9,7 @@ from gds.errors import ValueDoesNotFit
 from gds.formats.vectors import XmlSpecials
 
 _HINT = 'Set encoding="base64" on the output, or read it from an outputStream.'
+_WORTH_ARROW = 1 << 14
 _SPECIALS = XmlSpecials("]\r")
 
 
@@ -42,8 +43,11 @@ def _cut_safely(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _is_utf8(chunk: bytes) -> bool:
     try:
-        pa.array([chunk], pa.binary()).cast(pa.string())
-    except pa.ArrowInvalid:
+        if len(chunk) < _WORTH_ARROW:
+            chunk.decode()
+        else:
+            pa.array([chunk], pa.binary()).cast(pa.string())
+    except (UnicodeDecodeError, pa.ArrowInvalid):
         return False
     return True
 

@@ -8,6 +8,7 @@ import re
 from contextlib import suppress
 from datetime import date
 from enum import Enum, auto
+from functools import lru_cache
 
 from gds.resources.loading.respelling import MOMENT, NUMBER, TIME, Misfit, respelled
 from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, bytes_of
@@ -103,6 +104,7 @@ def as_python(text: str | None, kind: Kind) -> Stored:
     return bytes_of(text) if kind in (Kind.BINARY, Kind.UNDECODABLE) else text
 
 
+@lru_cache(256)
 def _meaning(declared: str) -> tuple[_Affinity, Kind | None]:
     for words, affinity, kind in _DECLARATIONS:
         if any(word in declared.upper() for word in words):

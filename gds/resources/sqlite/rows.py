@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gds import handful
 from gds.errors import LimitExceeded
 from gds.resources.loading import sqlite_values
 from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, LOOSE, Column, Kind, RowWriter, schema_of
@@ -36,8 +37,13 @@ def copy(cursor: sqlite3.Cursor, names: Sequence[str], declared: Sequence[str], 
     first = next(blocks, None)
     columns = list(map(_column, names, declared or repeat(""), first or repeat(())))
     to.begin(columns)
+    if first and len(first[0]) <= handful.MOST_ROWS and len(marshal.dumps(first, 2)) <= handful.MOST_BYTES:
+        handful.write(to, handful.Handful(columns, [list(map(_spelled, row)) for row in zip(*first, strict=True)]))
+        first = next(blocks, None)
+    if not first:
+        return
     schema = schema_of(columns)
-    for block in chain([first] if first else [], blocks):
+    for block in chain([first], blocks):
         no_strays = pa.nulls(len(block[0]), pa.string())
         arrays = [_array(column.kind, values, no_strays) for column, values in zip(columns, block, strict=True)]
         to.write(pa.RecordBatch.from_arrays(arrays, schema=schema))

@@ -1,0 +1,76 @@
+"""A few rows bypass Arrow, and must come out as they would through it."""
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gds import handful
+from gds.copied import Copied
+from gds.formats.base import Options
+from gds.formats.csv import CSV
+from gds.formats.jsonl import JSON_LINES
+from gds.formats.webrowset import ROW_SET, WEB_ROW_SET
+from gds.handful import Handful
+from gds.rows import Column, Kind, Rows, schema_of
+from tests import calls
+from tests.formats import awkward
+from tests.formats.test_random_values import SPELLINGS, TEXTS
+
+FORMATS = [CSV, JSON_LINES, WEB_ROW_SET, ROW_SET]
+STORED = {kind: SPELLINGS[kind] for kind in (Kind.TEXT, Kind.BIGINT, Kind.DOUBLE)}
+STORED[Kind.BINARY] = st.sampled_from(["\\x", "\\x00ff"])
+
+
+@st.composite
+def handfuls(draw, loose):
+    kinds = draw(st.lists(st.sampled_from(list(STORED if loose else SPELLINGS)), min_size=1, max_size=3))
+    spellings = SPELLINGS | STORED | {Kind.UNDECODABLE: st.just("\\xff")}
+
+    def values(kind):
+        own = [kind, *STORED, Kind.UNDECODABLE] if loose else [kind]
+        return st.one_of([st.tuples(st.none() | spellings[it], st.just(it)) for it in own])
+
+    rows = draw(st.lists(st.tuples(*map(values, kinds)).map(list), min_size=1, max_size=3))
+    return Handful([Column(draw(TEXTS), kind, "any", loose=loose) for kind in kinds], rows)
+
+
+def encoded(row_format, columns, batch):
+    return b"".join(row_format.encode(Rows(columns, iter([batch])), Options()))
+
+
+@pytest.mark.parametrize("loose", [False, True])
+@given(data=st.data())
+def test_each_format_writes_a_handful_as_it_writes_its_batch(loose, data):
+    few = data.draw(handfuls(loose))
+    for row_format in FORMATS:
+        assert encoded(row_format, few.columns, few) == encoded(row_format, few.columns, few.batch())
+
+
+@given(handfuls(loose=False))
+def test_copied_rows_are_read_as_arrow_reads_them(few):
+    header = encoded(CSV, few.columns, Handful(few.columns, []).batch().slice(0, 0))
+    copied = Copied(encoded(CSV, few.columns, few.batch()).removeprefix(header), schema_of(few.columns))
+    assert Handful.of(few.columns, copied) == few
+    assert pa.Table.from_batches(copied.batches()) == pa.Table.from_batches([few.batch()])
+
+
+@pytest.mark.parametrize("database", ["POSTGRESQL", "SQLITE"])
+def test_awkward_values_arrive_the_same_by_both_ways(start_site, request, make_sqlite, monkeypatch, database):
+    script = "create table awkward as select 1 as one"
+    if database == "SQLITE":
+        url = f"sqlite:///{make_sqlite(script)}"
+    else:
+        postgres, mood = request.getfixturevalue("postgres"), "create type mood as enum ('glad')"
+        url = postgres.url(postgres.create_database(f"{script}; grant select on awkward to reader; {mood}"))
+    handle = calls.create(start_site(url).factory)
+    sql = f"select {', '.join(case.sql for case in getattr(awkward, database))} from awkward"
+    outputs = {it.element: 'encoding="base64"' for it in FORMATS} | {"arrowStream": 'lossless="true"'}
+
+    def results():
+        replies = (calls.perform(handle, calls.query(sql, output=name, options=it)) for name, it in outputs.items())
+        return [calls.payload(reply, "rows") for reply in replies]
+
+    plain = results()
+    monkeypatch.setattr(handful, "MOST_ROWS", 0)
+    assert results() == plain
