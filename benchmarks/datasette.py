@@ -53,6 +53,7 @@ def datasette(file: Path) -> Iterator[Datasette]:
     """The file is declared immutable, as Datasette's advice on performance says. An export may be of any size."""
     port = free_port()
     settings = ["--setting", "max_csv_mb", "0", "--setting", "sql_time_limit_ms", "60000"]
+    settings += ["--setting", "suggest_facets", "off"]
     command = [PEERS / "datasette", "serve", "--immutable", file, "--host", "127.0.0.1", "--port", str(port), *settings]
     with (
         file.with_suffix(".log").open("w") as log,
