@@ -132,6 +132,10 @@ class DatabaseUnavailable(GdsError):
     code = "database-unavailable"
 
 
+class SourceFailed(GdsError):
+    code = "source-failed"
+
+
 class AuditUnavailable(GdsError):
     code = "audit-unavailable"
 

@@ -87,6 +87,14 @@ class RowWriter(Protocol):
     def write(self, batch: pa.RecordBatch) -> None: ...
 
 
+def copy(rows: Rows, to: RowWriter, check: Callable[[], None]) -> None:
+    """`check` can raise, to stop it between batches."""
+    to.begin(rows.columns)
+    for batch in rows.batches:
+        check()
+        to.write(batch)
+
+
 def schema_of(columns: Sequence[Column]) -> pa.Schema:
     return pa.schema([column.field() for column in columns])
 

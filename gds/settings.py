@@ -143,7 +143,10 @@ class Server(Section):
 
 
 class Resource(Section):
-    url: Secret = Field(description="A database such as `postgresql://LOGIN@HOST/NAME`, or a folder.")
+    url: Secret = Field(SecretStr(""), description="A database such as `postgresql://LOGIN@HOST/NAME`, or a folder.")
+    federates: dict[str, Url] | None = Field(
+        None, description="Instead of `url`: the factories that it joins into one database, each under a name."
+    )
     write_url: Secret | None = Field(None, description="The same resource through a login that may write.")
     description: str = Field("", description="What the data is, for people who search the registry.")
     keywords: tuple[str, ...] = Field((), description="More words to find it by.")
@@ -156,6 +159,14 @@ class Resource(Section):
     )
     free_sql: bool = Field(True, description="Whether callers may use the resource other than through `requests`.")
     manage_databases: bool = Field(False, description="Whether writers may create and drop databases.")
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.federates is None) == ("url" not in self.model_fields_set):
+            raise ValueError("set either url or federates")
+        if self.federates is not None and (self.write_url or self.logins or self.write_logins):
+            raise ValueError("a federation has no write_url and no logins: its sources have")
+        return self
 
     @property
     def has_lists(self) -> bool:
@@ -238,6 +249,8 @@ class Limits(Section):
     kept_queries: Count = Field(16, description="Queries of kept results running at once on the site.")
     kept_downloads: Count = Field(64, description="Downloads and pages of kept results being sent at once.")
     kept_query_megabytes: Count = Field(2048, ge=512, description="Memory of one query of a kept result.")
+    federated_queries: Count = Field(16, description="Federated queries running at once on the site.")
+    federated_query_megabytes: Count = Field(2048, ge=512, description="Memory of the engine of one federated query.")
     decompressed_megabytes: Count = Field(10240, description="What one compressed input unpacks to.")
     workbook_megabytes: Count = Field(256, description="An xlsx workbook that is loaded, once unpacked.")
     xslt_input_megabytes: Count = Field(256, description="One document that XSLT, XPath or XUpdate holds whole.")

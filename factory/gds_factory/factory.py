@@ -30,14 +30,21 @@ def deploy(site: Site) -> None:
     spool = Spool(site.settings.server.state_dir, limits.spool_megabytes)
     factories = set(map(addresses.factory, site.settings.resources))
     store = Store(site.settings.server.state_dir / "kept", container.state, factories)
-    opened = {name: _open(site, spool, name) for name in site.settings.resources}
+    opened = {name: _open(site, spool, name) for name, it in site.settings.resources.items() if it.federates is None}
     logins = publishing.Logins(site.settings, opened)
     publishing.refuse(logins.problems())
     container.access.vetoes.append(logins.veto)
     for name, settings in site.settings.resources.items():
-        scope = Scope(name, opened[name][None], settings, container, site.remotes, site.staging, spool, formats, SITE)
-        own = {user: resource for user, resource in opened[name].items() if user}
-        container.deploy(Factory(site, Engine(scope, own), store))
+        common = (settings, container, site.remotes, site.staging, spool, formats, SITE)
+        if name in opened:
+            own = {user: resource for user, resource in opened[name].items() if user}
+            engine = Engine(Scope(name, opened[name][None], *common), own)
+        else:
+            # Only a site that federates loads the SQL parser.
+            from gds.federation.service import FederatingEngine, unbound
+
+            engine = FederatingEngine(Scope(name, unbound(limits, store), *common), store)
+        container.deploy(Factory(site, engine, store))
 
 
 def _open(site: Site, spool: Spool, name: str) -> dict[str | None, Resource]:

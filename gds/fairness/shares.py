@@ -19,6 +19,7 @@ _WHAT = {
     "running_transfers": "running transfers",
     "open_transactions": "open transactions",
     "kept_queries": "queries of kept results",
+    "federated_queries": "federated queries",
     "kept_downloads": "downloads of kept results",
     "schema_readings": "readings of the schema",
     "xslt_processes": "XSLT and XPath processes",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+from duckdb import Error as Error
 
 from gds.errors import SqlError, nearest
 

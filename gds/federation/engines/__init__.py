@@ -1,0 +1,1 @@
+"""What runs the part of a query that no source can."""

@@ -1,0 +1,47 @@
+"""One run of a federated query, and what has moved for it so far."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from gds.cancellation import Cancellation
+from gds.federation.plan import Plan
+from gds.rows import RowWriter
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    # The query's predicates rule the fragment out.
+    SKIPPED = "skipped"
+
+
+@dataclass
+class Fetch:
+    """One request to a source. Its counts grow while it runs."""
+
+    table: str
+    fragment: str
+    source: str
+    sql: str
+    state: State = State.RUNNING
+    rows: int = 0
+    bytes: int = 0
+
+
+@dataclass
+class Evaluation:
+    plan: Plan
+    engine: str
+    cancellation: Cancellation
+    fetches: list[Fetch] = field(default_factory=list)
+    # Of the result.
+    rows: int = 0
+
+
+class QueryEngine(Protocol):
+    name: str
+
+    def run(self, evaluation: Evaluation, to: RowWriter) -> None:
+        """Write the whole result, or raise. Nothing that it starts, here or at a source, outlasts the call."""

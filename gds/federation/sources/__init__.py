@@ -1,0 +1,1 @@
+"""The services that a federation reads from."""

@@ -1,0 +1,55 @@
+"""A caller's SQL and parameters, as DuckDB is to run them."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+from gds.errors import SqlError
+from gds.resources.duckdb import values
+from gds.resources.duckdb.query import Query
+from gds.resources.relational import Cell, Parameter, Untyped
+from gds.resources.statement import Statement, Syntax
+
+SYNTAX = Syntax(
+    r"[eE]'(?:[^'\\]|\\.|'')*'?",
+    r"'[^']*'?",
+    r'"[^"]*"?',
+    r"(?P<tag>\$(?:[A-Za-z_]\w*)?\$).*?(?:(?P=tag)|\Z)",
+    nested_comments=True,
+    line_ends=r"\r\n",
+)
+_FRACTION = re.compile(r"\s*[-+]?(?=[0-9]*[.eE])([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
+_MOST_DIGITS = 38
+
+
+def query_of(statement: Statement, parameters: Sequence[Parameter]) -> Query:
+    untyped = {index: it for index, it in enumerate(parameters) if isinstance(it, Untyped)}
+    fractions = {index: _number(it) for index, it in untyped.items() if _FRACTION.fullmatch(it)}
+    return Query(statement, list(map(_literal, parameters)), fractions)
+
+
+def _literal(parameter: Parameter) -> str:
+    """DuckDB streams only a query that has no parameters."""
+    match parameter:
+        case None:
+            return " null "
+        case Cell():
+            return values.literal(parameter.text)
+        case str():
+            return values.literal(parameter)
+        case bytes():
+            return f" unhex('{parameter.hex()}') "
+        case bool():
+            return f" {parameter} "
+        case float():
+            return f" cast('{parameter!r}' as double) "
+    return _number(str(parameter))
+
+
+def _number(text: str) -> str:
+    """DuckDB would read a number with an exponent, or with too many digits, as a double."""
+    number = Decimal(text)
+    _, digits, exponent = number.as_tuple()
+    if isinstance(exponent, str) or max(len(digits) + exponent, 1) + max(-exponent, 0) > _MOST_DIGITS:
+        raise SqlError(f"DuckDB cannot hold the parameter {text[:60]} exactly.", hint="Give it the type double.")
+    return f"({number:f})"
