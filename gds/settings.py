@@ -147,6 +147,16 @@ class Resource(Section):
     federates: dict[str, Url] | None = Field(
         None, description="Instead of `url`: the factories that it joins into one database, each under a name."
     )
+    functions: tuple[Text, ...] = Field(
+        (), description="With `federates`: addresses of WSDL whose operations become SQL functions."
+    )
+    push_down: bool = Field(True, description="With `federates`: whether sources are sent predicates and join keys.")
+    spark: Secret | None = Field(
+        None, description="With `federates`: a Spark Connect cluster that runs the queries, as `sc://HOST:PORT`."
+    )
+    holds: dict[str, str] = Field(
+        {}, description="For `TABLE.FRAGMENT` of a registry's global schema, its own table that is a replica of that."
+    )
     write_url: Secret | None = Field(None, description="The same resource through a login that may write.")
     description: str = Field("", description="What the data is, for people who search the registry.")
     keywords: tuple[str, ...] = Field((), description="More words to find it by.")
@@ -166,6 +176,8 @@ class Resource(Section):
             raise ValueError("set either url or federates")
         if self.federates is not None and (self.write_url or self.logins or self.write_logins):
             raise ValueError("a federation has no write_url and no logins: its sources have")
+        if self.federates is None and (stray := self.model_fields_set & {"functions", "push_down", "spark"}):
+            raise ValueError(f"{min(stray)} needs federates")
         return self
 
     @property
@@ -178,6 +190,12 @@ class Resource(Section):
         return self.logins.get(user or "", self.url).get_secret_value(), (
             write_url and write_url.get_secret_value()
         ) or None
+
+
+class GlobalTable(Section):
+    fragments: dict[str, str] = Field(
+        description='By name, the condition that holds of each fragment\'s rows, such as `year < 2020`, or `""`.'
+    )
 
 
 class Remote(Section):
@@ -251,6 +269,10 @@ class Limits(Section):
     kept_query_megabytes: Count = Field(2048, ge=512, description="Memory of one query of a kept result.")
     federated_queries: Count = Field(16, description="Federated queries running at once on the site.")
     federated_query_megabytes: Count = Field(2048, ge=512, description="Memory of the engine of one federated query.")
+    federated_sources: Count = Field(64, description="Sources, services and uploaded tables of one session.")
+    federated_scans: Count = Field(200, description="Occurrences of tables in one federated query.")
+    function_calls: Count = Field(1_000_000, description="Distinct calls of web services in one federated query.")
+    function_seconds: Seconds = Field(120, description="The time of one of those calls.")
     decompressed_megabytes: Count = Field(10240, description="What one compressed input unpacks to.")
     workbook_megabytes: Count = Field(256, description="An xlsx workbook that is loaded, once unpacked.")
     xslt_input_megabytes: Count = Field(256, description="One document that XSLT, XPath or XUpdate holds whole.")
@@ -277,6 +299,7 @@ class Settings(Section):
     server: Server = Field(default_factory=dict, validate_default=True)
     resources: dict[Annotated[str, AfterValidator(_resource_name)], Resource] = {}
     remotes: dict[str, Remote] = {}
+    tables: dict[str, GlobalTable] = {}
     limits: Limits = Field(default_factory=dict, validate_default=True)
     _file: Path | None = None
 

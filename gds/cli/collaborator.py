@@ -14,10 +14,10 @@ import typer
 from gds.catalog import Table
 from gds.cli import terminal
 from gds.cli.files import output_file
-from gds.client.documents import Untyped
 from gds.client.kept import FORMAT_OF_SUFFIX
 from gds.client.registry import Listing
 from gds.client.session import connect
+from gds.documents import Untyped
 
 if TYPE_CHECKING:
     from gds.client.result import Result

@@ -1,8 +1,8 @@
 """`gds query --estimate`."""
 
 from gds.cli.terminal import printable
-from gds.client.documents import Untyped
 from gds.client.session import connect
+from gds.documents import Untyped
 
 
 def show(factory: str, sql: str, typed_in: list[str]) -> None:

@@ -13,8 +13,8 @@ from gds.cli import terminal
 from gds.cli.collaborator import format_for, result_table
 from gds.cli.files import output_file
 from gds.client import kept
-from gds.client.documents import Untyped
 from gds.client.kept import KeptResult, Progress, Watcher
+from gds.documents import Untyped
 
 _CHUNK_BYTES = 1 << 20
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}

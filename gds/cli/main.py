@@ -235,8 +235,8 @@ def update(
     ca: Ca = None,
 ) -> None:
     """Run an INSERT, UPDATE, DELETE or the like, and print its count of rows."""
-    from gds.client.documents import Untyped
     from gds.client.session import connect
+    from gds.documents import Untyped
 
     with connect(factory) as session:
         print(session.update(sql, list(map(Untyped, param or [])), request_id=request_id))

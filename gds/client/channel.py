@@ -9,8 +9,7 @@ from urllib.parse import quote
 
 import requests
 
-from gds import markup
-from gds.client import documents
+from gds import documents, markup
 from gds.client.http import Credentials, content_of, packs_for
 from gds.client.lease import Lease
 from gds.client.reply import Reply

@@ -9,8 +9,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gds import markup
-from gds.client import documents, sources
+from gds import documents, markup
+from gds.client import sources
 from gds.client.download import Retries, Source
 from gds.client.http import Ca, Credentials
 from gds.client.session import AsText, as_text_option

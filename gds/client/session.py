@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from gds import catalog, markup
-from gds.client import documents, sources
+from gds import catalog, documents, markup
+from gds.client import sources
 from gds.client.channel import Channel
 from gds.client.http import Ca, Credentials
 from gds.client.reply import Reply

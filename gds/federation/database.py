@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 
 from gds.cancellation import Cancellation
 from gds.catalog import Table
 from gds.errors import NotPermitted
 from gds.federation.evaluation import Evaluation, QueryEngine
+from gds.federation.functions.base import Function
 from gds.federation.planning.cut import cut
 from gds.federation.schema import Schema
 from gds.resources.base import Product, Transaction
@@ -24,6 +26,8 @@ class Federation:
     engine: QueryEngine
     # Held around each evaluation, to make it visible.
     showing: Callable[[Evaluation], AbstractContextManager[object]] = nullcontext
+    functions: Callable[[Cancellation], Sequence[Function]] = lambda _: ()
+    push_down: bool = True
 
     def __post_init__(self) -> None:
         self.product = Product("Federation", metadata.version("grid-data-service"), self.engine.name)
@@ -37,7 +41,8 @@ class Federation:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        plan = cut(statement, parameters, lambda path: self.schema.find(path, cancellation))
+        find = partial(self.schema.find, cancellation=cancellation)
+        plan = cut(statement, parameters, find, self.functions(cancellation), push_down=self.push_down)
         with self.showing(evaluation := Evaluation(plan, self.engine.name, cancellation)):
             self.engine.run(evaluation, to)
 

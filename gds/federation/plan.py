@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gds.federation.functions.base import Function
 from gds.federation.predicates import ALWAYS, Predicate
 from gds.federation.schema import Relation
 from gds.resources.relational import Parameter
@@ -60,6 +61,9 @@ class Plan:
     links: Sequence[KeyLink] = ()
     # By index in the result. The twins come last in the SQL's columns, and are no part of the result.
     shown: Mapping[int, Shown] = field(default_factory=dict)
+    functions: Sequence[Function] = ()
+    # If set, the result is just these columns of the only scan's rows, each as its label and its name at the source.
+    verbatim: Sequence[tuple[str, str]] | None = None
 
     def statement(self) -> tuple[Statement, list[Parameter]]:
         """The SQL cut at its parameters, and the value for each cut."""

@@ -50,4 +50,9 @@ class FederatingEngine(Engine):
         members = {
             name: Published(name, Service(it, link(it))) for name, it in (scope.settings.federates or {}).items()
         }
-        return replace(scope, resource=Federation(Schema(members), DuckDb(_bounds(scope.limits), room)))
+        return replace(
+            scope,
+            resource=Federation(
+                Schema(members), DuckDb(_bounds(scope.limits), room), push_down=scope.settings.push_down
+            ),
+        )

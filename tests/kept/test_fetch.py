@@ -13,7 +13,7 @@ import pytest
 import requests
 
 import gds
-from gds.client.documents import ROW_OUTPUTS
+from gds.documents import ROW_OUTPUTS
 from gds.errors import ServiceUnreachable
 from tests import calls
 from tests.kept.keeping import FORMATS, eventually, kept, numbers

@@ -12,15 +12,26 @@ from sqlglot import exp
 from sqlglot.optimizer.scope import traverse_scope
 
 from gds.errors import SqlError
+from gds.federation.functions.base import Function
+from gds.federation.functions.fencing import fenced
 from gds.federation.plan import Plan, Scan
 from gds.federation.schema import Relation
 from gds.resources.relational import Parameter, quoted
 from gds.resources.statement import Statement
 
 
-def cut(statement: Statement, parameters: Sequence[Parameter], find: Callable[[Sequence[str]], Relation]) -> Plan:
+def cut(
+    statement: Statement,
+    parameters: Sequence[Parameter],
+    find: Callable[[Sequence[str]], Relation],
+    functions: Sequence[Function] = (),
+    *,
+    push_down: bool = True,
+) -> Plan:
+    """Without `push_down`, every row of each table is fetched."""
     mark = f"$p{secrets.token_hex(4)}_"
     sql = statement.filled(f" {mark}{index} " for index in range(len(parameters)))
+    sql, called = fenced(sql, functions)
     try:
         tree = sqlglot.parse_one(sql, dialect="duckdb")
     except sqlglot.ParseError as error:
@@ -37,4 +48,4 @@ def cut(statement: Statement, parameters: Sequence[Parameter], find: Callable[[S
                 edits.append((table.parts[0].meta["start"], table.parts[-1].meta["end"] + 1, text))
     for start, end, text in sorted(edits, reverse=True):
         sql = sql[:start] + text + sql[end:]
-    return Plan(sql, mark, parameters, scans)
+    return Plan(sql, mark, parameters, scans, functions=called)

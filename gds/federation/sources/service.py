@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
-from gds import catalog, markup
+from gds import catalog, documents, markup
 from gds.cancellation import Cancellation
-from gds.client import documents
 from gds.errors import GdsError, SourceFailed
 from gds.federation.schema import Fragment, Relation, Replica, Selection
 from gds.federation.sources import dialects

@@ -1,4 +1,4 @@
-"""The perform documents that the client sends."""
+"""The perform documents that we send, as a client or as a federation."""
 
 import base64
 import re

@@ -1,0 +1,1 @@
+"""Operations of web services, as SQL functions."""
