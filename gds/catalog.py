@@ -1,7 +1,7 @@
 """A database's tables, columns and keys, and their form as the `databaseSchema` service data."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gds import markup
 from gds.markup import TYPES, Element, add
@@ -34,10 +34,14 @@ class Table:
     primary_key: tuple[str, ...] = ()
     foreign_keys: tuple[ForeignKey, ...] = ()
     comment: str | None = None
+    # A fact about the login, and not about the table.
+    in_default_schema: bool = field(default=False, compare=False)
 
 
 def to_xml(resource: str, tables: list[Table]) -> Element:
-    root = markup.element(TYPES("databaseSchema"), attributes={"dataResource": resource})
+    default = next((table.schema for table in tables if table.in_default_schema), None)
+    heading = {"dataResource": resource, **_names(defaultSchema=default)}
+    root = markup.element(TYPES("databaseSchema"), attributes=heading)
     for table in tables:
         kind = "view" if table.is_view else "table"
         node = add(root, TYPES("table"), attributes=_names(name=table.name, schema=table.schema) | {"kind": kind})
@@ -74,6 +78,7 @@ def _add_key(key: Element, tag: str, columns: tuple[str, ...]) -> None:
 
 
 def from_xml(root: Element) -> list[Table]:
+    default = _name(root, "defaultSchema") or None
     return [
         Table(
             schema=_name(node, "schema") or None,
@@ -91,6 +96,7 @@ def from_xml(root: Element) -> list[Table]:
                 for key in markup.children(node, "foreignKey")
             ),
             comment=node.findtext("{*}comment"),
+            in_default_schema=_name(node, "schema") == default,
         )
         for node in markup.children(root, "table")
     ]

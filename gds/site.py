@@ -5,22 +5,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from gds import markup, plugins
+from gds import plugins
 from gds.access.caller import SITE
 from gds.access.control import Access
 from gds.cancellation import Cancellation
-from gds.errors import BadMessage, TransferFailed
 from gds.markup import Element
 from gds.ogsi.audit import Audit
 from gds.ogsi.container import Container
 from gds.ogsi.lifetime import Clock
 from gds.ogsi.resolver import HandleResolver
 from gds.settings import Settings
-from gds.soap import envelope, siblings
+from gds.soap import outgoing, siblings
 from gds.state.database import open_state
 from gds.state.lease import Lease
 from gds.transport.guard import Remotes
-from gds.transport.http import Http
 from gds.transport.staging import Staging
 
 
@@ -40,16 +38,8 @@ class Site:
     def call(self, handle: str, request: Element, cancellation: Cancellation) -> Element:
         """Call a short operation as the site: in the process if the service is ours, else through the guard."""
         if path := self.container.path_of(handle):
-            service = self.container.find(path)
-            reply: Element = getattr(service, service.operations()[markup.local_name(request)])(request, SITE)
-            return reply
-        address = self.remotes.locate(handle)
-        if not isinstance(transport := self.remotes.transport(address), Http):
-            raise TransferFailed(f"{address} is not an HTTP address.")
-        try:
-            return envelope.reply_in(transport.call(address, envelope.around(markup.serialise(request)), cancellation))
-        except BadMessage as error:
-            raise TransferFailed(f"{address} is no grid service: {error.message}") from None
+            return outgoing.call_here(self.container.find(path), request, SITE)
+        return outgoing.Route.to(handle, self.remotes).call(request, cancellation)
 
 
 @contextmanager

@@ -38,13 +38,14 @@ def deploy(site: Site) -> None:
         common = (settings, container, site.remotes, site.staging, spool, formats, SITE)
         if name in opened:
             own = {user: resource for user, resource in opened[name].items() if user}
-            engine = Engine(Scope(name, opened[name][None], *common), own)
+            container.deploy(Factory(site, Engine(Scope(name, opened[name][None], *common), own), store))
         else:
             # Only a site that federates loads the SQL parser.
-            from gds.federation.service import FederatingEngine, unbound
+            from gds.federation.assembly import FederatingEngine, unbound
+            from gds_factory.federating import FederatingFactory
 
-            engine = FederatingEngine(Scope(name, unbound(limits, store), *common), store)
-        container.deploy(Factory(site, engine, store))
+            engine = FederatingEngine(Scope(name, unbound(settings, limits), *common), store)
+            container.deploy(FederatingFactory(site, engine, store))
 
 
 def _open(site: Site, spool: Spool, name: str) -> dict[str | None, Resource]:

@@ -15,7 +15,8 @@ class Peer(ABC):
     def __init__(self, handle: str, stream_id: str) -> None:
         self._stream_id = stream_id
         self._name = f"The stream '{stream_id}' of {handle}"
-        self._has_refused = False
+        # What the other end has answered, if that was a fault.
+        self.fault: GdsError | None = None
 
     @abstractmethod
     def read(self, lossless: bool, cancellation: Cancellation) -> Generator[bytes, None, None]:
@@ -31,7 +32,7 @@ class Peer(ABC):
 
     def abort(self, reason: GdsError) -> None:
         """Fail the other request, unless it refused us: then it has failed, or the stream is somebody else's."""
-        if not self._has_refused:
+        if not self.fault:
             with suppress(GdsError):
                 self._abort(str(reason))
 
@@ -39,7 +40,7 @@ class Peer(ABC):
     def _abort(self, reason: str) -> None: ...
 
     def _refusal(self, fault: GdsError) -> TransferFailed:
-        self._has_refused = True
+        self.fault = fault
         place = f" in its activity '{fault.activity}'" if fault.activity else ""
         return TransferFailed(f"{self._name} failed{place} ({fault.code}): {fault.message}", hint=fault.hint)
 

@@ -138,7 +138,7 @@ class RemotePeer(Peer):
             with self._http.converse("PUT", self._stream, cancellation, content, headers) as response:
                 reply = self._reply_in(response)
         except TransferFailed:
-            if self._has_refused:
+            if self.fault:
                 raise
             # The reply is lost, but the receiver still knows the outcome.
             reply = self._call(self._message("putBlock"), cancellation)
@@ -181,7 +181,7 @@ class RemotePeer(Peer):
                 return self._post(message, cancellation)
             except TransferFailed:
                 pause = 0 if time.monotonic() - began >= _REPLY_SECONDS else next(pauses, None)
-                if pause is None or self._has_refused:
+                if pause is None or self.fault:
                     raise
             with cancellation.calling((cancelled := threading.Event()).set):
                 cancelled.wait(pause)

@@ -1,4 +1,4 @@
-"""`gds check`: everything that start-up would refuse. It changes nothing, and contacts only the databases."""
+"""`gds check`: all that start-up would refuse, and sources that cannot be reached. It changes nothing."""
 
 import sys
 import time
@@ -63,12 +63,16 @@ class _Check:
             _check_tls(self._settings.server)
         known = self._users()
         remotes = self._remotes()
-        opened = {name: self._open(name) for name in self._settings.resources}
+        federations = [name for name, it in self._settings.resources.items() if it.federates is not None]
+        opened = {name: self._open(name) for name in self._settings.resources if name not in federations}
         engines = {}
         for name, resources in opened.items():
             with self._noting():
                 if resources:
-                    engines[name] = self._engine(name, resources, remotes)
+                    engines[name] = self._engine(name, next(iter(resources.values())), remotes)
+        for name in federations:
+            with self._noting():
+                engines[name] = self._federation(name, opened, remotes)
         with self._noting():
             self.problems += publishing.Logins(self._settings, opened).problems()
         if user is None:
@@ -138,10 +142,20 @@ class _Check:
         except GdsError as error:
             self.problems.append(type(error)(f"{setting}: {error.message}", hint=error.hint))
 
-    def _engine(self, name: str, resources: dict[str | None, Resource], remotes: Remotes) -> Engine:
+    def _federation(self, name: str, opened: publishing.Opened, remotes: Remotes) -> Engine:
+        # Only a site that federates loads the SQL parser.
+        from gds.federation import assembly, checking, parts
+
+        resource = self._settings.resources[name]
+        for listed in parts.listed_in(resource):
+            with self._noting():
+                print(printable(checking.report(name, listed, self._settings, opened, remotes)), file=sys.stderr)
+        return self._engine(name, assembly.unbound(resource, self._settings.limits), remotes)
+
+    def _engine(self, name: str, resource: Resource, remotes: Remotes) -> Engine:
         """Making it checks the published requests."""
         formats = {it.element: it for it in plugins.load_all("formats")}
-        container, resource = self._container, next(iter(resources.values()))
+        container = self._container
         staging = Staging(remotes, container.state, container.lease)
         spool = Spool(self._scratch, container.limits.spool_megabytes)
         settings = self._settings.resources[name]

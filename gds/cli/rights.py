@@ -27,7 +27,10 @@ def of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engi
             yield "  Only through its published requests, though its schema is shown"
         if name in engines:
             yield from _section("Published requests", (it.get("name", "") for it in engines[name].published()))
-        if resource := opened[name].get(user if user in holders(published) else None):
+        if published.federates is not None:
+            sources = (f"{source}: {address}" for source, address in published.federates.items())
+            yield from _section("Sources, each as far as its own lists or its remote allow", sources)
+        elif resource := opened[name].get(user if user in holders(published) else None):
             yield from _contents(resource, writes)
         else:
             yield "  Its contents are unknown, because it cannot be opened"

@@ -1,14 +1,17 @@
 """A federation's tables, and where their rows are."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from gds.cancellation import Cancellation
 from gds.catalog import Table
-from gds.errors import SqlError, nearest
+from gds.errors import AddressRefused, NotPermitted, ServerRestarted, SqlError, nearest
 from gds.federation.predicates import ALWAYS, Predicate
 from gds.rows import RowWriter
+
+_LONGEST_HINT = 1000
 
 
 @dataclass(frozen=True)
@@ -74,32 +77,91 @@ class Schema:
     members: Mapping[str, Member]
     # The caller's own tables, whose paths are one name.
     uploads: Sequence[Relation] = field(default_factory=tuple)
+    # The first names of the paths that a restart has lost, and whether each was an upload's.
+    lost: Sequence[tuple[str, bool]] = ()
 
     def find(self, path: Sequence[str], cancellation: Cancellation) -> Relation:
         """Only the member that is named is asked, so a source that is down fails only the queries that need it."""
-        known = self.uploads
-        names = [it for it in self.members if it.lower() == path[0].lower()] if len(path) > 1 else []
+        qualifier, known = ".".join(path[:-1]), self.uploads
+        for name, is_upload in self.lost:
+            if (not qualifier and name.lower() == path[0].lower()) if is_upload else _starts(qualifier, name):
+                raise _lost(name)
+        names = [it for it in self.members if _starts(qualifier, it)]
+        member = max(names, key=lambda it: (len(it), qualifier.startswith(it)), default=None)
         for fresh in (False, True):
-            if names:
-                known = self.members[names[0]].relations(cancellation, fresh=fresh)
-            alike = [it for it in known if _folded(it.path) == _folded(path)]
-            exact = [it for it in alike if it.path[1:] == tuple(path[1:])]
-            if len(found := exact or alike) == 1:
-                return found[0]
-        hint = nearest(".".join(path), [".".join(it.path) for it in known]) if names else None
+            if member:
+                known = self.members[member].relations(cancellation, fresh=fresh)
+            if found := _named(known, qualifier, path[-1]):
+                return found
+        hint = nearest(".".join(path), [".".join(it.path) for it in known]) if member else None
+        if hint and len(hint) > _LONGEST_HINT:
+            hint = "The databaseSchema service data lists the tables, as does `gds schema`."
         raise SqlError(
             f"There is no table '{'.'.join(path)}'.",
             hint=hint or f"Write SOURCE.TABLE. The sources are: {', '.join(self.members) or '(none)'}.",
         )
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
-        """The merged schema."""
-        relations = [it for member in self.members.values() for it in member.relations(cancellation, fresh=True)]
-        return [
-            replace(it.table, schema=".".join(it.path[:-1]) or None, name=it.path[-1], foreign_keys=())
-            for it in [*relations, *self.uploads]
-        ]
+        """The merged schema, without the sources that the caller may not use."""
+        if self.lost:
+            raise _lost(self.lost[0][0])
+        tables = []
+        for member in self.members.values():
+            with suppress(NotPermitted, AddressRefused):
+                tables += _merged(member.relations(cancellation, fresh=True))
+            # The request itself may have been stopped for such a reason.
+            cancellation.check()
+        return tables + _merged(self.uploads)
 
 
-def _folded(path: Sequence[str]) -> list[str]:
-    return [name.lower() for name in path]
+def _starts(qualifier: str, member: str) -> bool:
+    return f"{qualifier}.".lower().startswith(f"{member}.".lower())
+
+
+def _named(relations: Sequence[Relation], qualifier: str, name: str) -> Relation | None:
+    """In any case, unless that leaves a choice. A default schema may be written out."""
+    folded = name.lower()
+    alike = [
+        (it, spelling)
+        for it in relations
+        if it.path[-1].lower() == folded
+        for spelling in {_qualifier(it), f"{it.path[0]}.{it.table.schema}" if it.table.schema else _qualifier(it)}
+        if spelling.lower() == qualifier.lower()
+    ]
+    same_name = [pair for pair in alike if pair[0].path[-1] == name]
+    exact = [pair for pair in same_name if pair[1].partition(".")[2] == qualifier.partition(".")[2]]
+    found = exact or same_name or alike
+    if len(found) > 1:
+        choices = " or ".join(".".join(it.path) for it, _ in found)
+        raise SqlError(f"The table '{name}' could be {choices}.", hint="Write its name in the exact case.")
+    return found[0][0] if found else None
+
+
+def _qualifier(relation: Relation) -> str:
+    return ".".join(relation.path[:-1])
+
+
+def _merged(relations: Sequence[Relation]) -> list[Table]:
+    """One member's tables under the federation's names, with the foreign keys that stay among them."""
+    by_own_name = {(it.table.schema, it.table.name): it for it in relations}
+    return [
+        replace(
+            it.table,
+            schema=_qualifier(it) or None,
+            name=it.path[-1],
+            foreign_keys=tuple(
+                replace(key, schema=_qualifier(target), table=target.path[-1])
+                for key in it.table.foreign_keys
+                if (target := by_own_name.get((key.schema, key.table)))
+            ),
+            in_default_schema=False,
+        )
+        for it in relations
+    ]
+
+
+def _lost(name: str) -> ServerRestarted:
+    return ServerRestarted(
+        f"The session lost '{name}' when its server stopped: tokens and uploaded tables are not stored.",
+        hint="Import or load it again, or create a new session.",
+    )

@@ -1,58 +1,75 @@
 """The Grid Distributed Query Service: a session whose database is a federation of its own."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 from gds.access.caller import Caller
-from gds.cancellation import Cancellation
-from gds.federation.database import Federation
-from gds.federation.engines.duck import DuckDb
-from gds.federation.schema import Schema
-from gds.federation.sources.links import Guarded, InProcess, Link
-from gds.federation.sources.service import Published, Service
-from gds.kept.store import Store
-from gds.perform.activity import Scope
-from gds.perform.engine import Engine
-from gds.resources.duckdb.process import Bounds
-from gds.settings import Limits
+from gds.audit.record import Record
+from gds.errors import GdsError, NotPermitted, TimeLimitExceeded
+from gds.federation import importing
+from gds.federation.additions import Additions
+from gds.federation.assembly import FederatingEngine
+from gds.federation.parts import Import, Kind
+from gds.federation.showing import Evaluations
+from gds.markup import GDS, TYPES, Element, element
+from gds.ogsi.instance import Parent
+from gds.ogsi.service import GridService, operation
+from gds.ogsi.service_data import ServiceData
+from gds.session.service import Session
 
 
-def _bounds(limits: Limits) -> Bounds:
-    return Bounds(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
+class QueryService(Session):
+    port = "GDQS"
+    interfaces = (*Session.interfaces, GDS("GridDistributedQueryService"))
+    _engine: FederatingEngine
 
+    def __init__(self, factory: Parent, path: str, engine: FederatingEngine) -> None:
+        container = factory.container
+        self._additions = Additions(container.lease.term, path, engine.listed, container.limits.federated_sources)
+        self._evaluations = Evaluations(self)
+        self._await_sources: Callable[[], object] = lambda: None
+        super().__init__(factory, path, engine.of_session(self._additions, self._evaluations.showing))
 
-def unbound(limits: Limits, store: Store) -> Federation:
-    """What the factory's own scope holds: a federation of nothing."""
-    return Federation(Schema({}), DuckDb(_bounds(limits), lambda _: store.scratch()))
+    @operation("importSchema")
+    def import_schema(self, request: Element, caller: Caller) -> Element:
+        scope = self._engine.scope
+        if not scope.settings.free_sql:
+            raise NotPermitted(
+                f"The resource '{scope.name}' runs only the requests that its owner has published.",
+                hint="They are written for the owner's sources, so it takes no others.",
+            )
+        seconds = scope.limits.query_seconds
+        too_slow = TimeLimitExceeded(f"The import took more than {seconds:g} s (limits.query_seconds).")
+        record = Record(caller.name, caller.address, scope.name, self.path, "importSchema")
+        with self.container.audit.recording(record, request), self._ending.or_after(seconds, too_slow) as in_time:
+            imports = importing.checked(request, self._engine.trial(caller), self._additions.check, in_time)
+            self._additions.add(imports)
+        return element(GDS("importSchemaResponse"), *(_describe(GDS("imported"), it) for it in imports))
 
-
-class FederatingEngine(Engine):
-    """Each request gets a federation that reads as its caller."""
-
-    def __init__(self, scope: Scope, store: Store) -> None:
-        super().__init__(scope, {})
-        self._store = store
-
-    def scope_for(self, caller: Caller) -> Scope:
-        scope = super().scope_for(caller)
-
-        def link(address: str) -> Link:
-            return InProcess(scope.container, caller) if scope.container.path_of(address) else Guarded(scope.remotes)
-
-        @contextmanager
-        def room(cancellation: Cancellation) -> Iterator[Path]:
-            place = scope.container.shares.places("federated_queries").held(caller.name, cancellation)
-            with place, self._store.scratch() as folder:
-                yield folder
-
-        members = {
-            name: Published(name, Service(it, link(it))) for name, it in (scope.settings.federates or {}).items()
+    def service_data(self, caller: Caller) -> ServiceData:
+        if caller.name != self.owner:
+            return super().service_data(caller)
+        return super().service_data(caller) | {
+            TYPES("federationMember"): self._members,
+            TYPES("evaluation"): lambda tag: [element(tag, it.handle) for it in self._evaluations.live()],
         }
-        return replace(
-            scope,
-            resource=Federation(
-                Schema(members), DuckDb(_bounds(scope.limits), room), push_down=scope.settings.push_down
-            ),
-        )
+
+    def part(self, name: str) -> GridService | None:
+        return self._evaluations.named(name)
+
+    def _members(self, tag: str) -> Iterator[Element]:
+        members = self._additions.members()
+        yield from (_describe(tag, it) for it in members.imports)
+        yield from (element(tag, attributes={"name": it.name, "kind": Kind.TABLE}) for it in members.uploads)
+        yield from (element(tag, attributes={"name": name, "kind": kind, "lost": True}) for name, kind in members.lost)
+
+    def _close(self, refusal: GdsError, reason: GdsError) -> None:
+        super()._close(refusal, reason)
+        self._await_sources = self._additions.close(refusal)
+
+    def _let_go(self, seconds: float | None = None) -> None:
+        super()._let_go(seconds)
+        self._await_sources()
+
+
+def _describe(tag: str, imported: Import) -> Element:
+    return element(tag, attributes={"name": imported.name, "kind": imported.kind, "address": imported.address})

@@ -21,11 +21,11 @@ FACTORY_INTERFACES = (*Parent.interfaces, OGSI("Factory"), GDS("GridDataServiceF
 KEPT_INTERFACES = (*FACTORY_INTERFACES, GDS("KeptResult"), SOURCE)
 
 
-def factory_data(engine: Engine, caller: Caller) -> ServiceData:
+def factory_data(engine: Engine, caller: Caller, session: type[Session] = Session) -> ServiceData:
     def choices(tag: str) -> list[Element]:
         (detached,) = service_data.inputs(tag, [markup.TYPES("gridDataServicePerform")])
         detached.extend(service_data.qnames(OGSI("createsInterface"), KEPT_INTERFACES))
-        return [element(tag, *service_data.qnames(OGSI("createsInterface"), Session.interfaces)), detached]
+        return [element(tag, *service_data.qnames(OGSI("createsInterface"), session.interfaces)), detached]
 
     return {OGSI("createServiceExtensibility"): choices} | resource_data(engine, caller)
 

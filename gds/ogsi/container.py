@@ -104,6 +104,10 @@ class Container:
             return service
         if ended := self._stored.ending_of(path):
             raise ServiceHasTerminated(f"{ended[0]} at {lifetime.spell(ended[1])}.", hint="Create a new one.")
+        above, _, name = path.rpartition("/")
+        whole = self.at_hand(above) or self.sharing.fetch(above)
+        if isinstance(whole, Instance) and (part := whole.part(name)):
+            return part
         raise NoSuchService(
             f"There is no service at {self.public_url}{path}.",
             hint="The site's registry lists its factories.",

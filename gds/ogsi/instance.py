@@ -76,6 +76,10 @@ class Instance(GridService):
             )
         self.factory.admit(caller, "findServiceData")
 
+    def part(self, name: str) -> GridService | None:
+        """A service just below it that is too short-lived to be stored."""
+        return None
+
     def end(self, how: str) -> None:
         """Let go of everything, without waiting. `how` is a phrase such as `was destroyed`."""
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 from gds import markup, settings
 from gds.access.caller import SITE, Caller
 from gds.access.control import refusal
+from gds.audit.record import Part
 from gds.cancellation import Cancellation
 from gds.errors import NotPermitted
 from gds.formats.base import Content, Format, Options
@@ -129,6 +130,10 @@ class Scope:
         for remote in self.remotes.used.copy():
             if not access.may_use(self.caller, remote):
                 raise refusal(self.caller, f"use the remote '{remote}' any longer")
+
+    def sources_read(self) -> list[Part]:
+        """For the audit record: what the resource itself has fetched from elsewhere for the request."""
+        return []
 
     @property
     def limits(self) -> "Limits":

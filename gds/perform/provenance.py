@@ -76,6 +76,7 @@ class Provenance:
 
     def _parts(self, unread: Collection[str], has_succeeded: bool) -> Iterator[Part]:
         wiring, holders = self._wiring, {activity for activity, _ in self._wiring.sinks}
+        yield from wiring.scope.sources_read()
         for activity in self._plan.activities:
             for output in activity.outputs if activity.origin else ():
                 rows = max(

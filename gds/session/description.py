@@ -72,7 +72,10 @@ def _tables(scope: Scope, database: Database) -> Element:
     seconds = scope.limits.query_seconds
     too_slow = TimeLimitExceeded(f"Reading the schema took more than {seconds:g} s (limits.query_seconds).")
     with _reading(scope, seconds, too_slow) as in_time:
-        return catalog.to_xml(scope.name, database.tables(in_time))
+        schema = catalog.to_xml(scope.name, database.tables(in_time))
+    if not scope.settings.free_sql:
+        schema.set("freeSql", "false")
+    return schema
 
 
 def _collections(scope: Scope, store: Store) -> Iterator[Element]:

@@ -85,6 +85,15 @@ stored_requests = Table(
     Column("definition", LargeBinary, nullable=False),
 )
 
+# Only the names of what a federation's session has imported or been sent, so that it can say what a restart lost.
+additions = Table(
+    "additions",
+    metadata,
+    _of_an_instance(),
+    Column("name", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+)
+
 # A result is whole once it has `starts`: a JSON list of the row at which each batch of its file starts.
 kept_results = Table("kept_results", metadata, _of_an_instance(), Column("starts", Text), Column("fault", LargeBinary))
 

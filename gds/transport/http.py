@@ -22,8 +22,10 @@ from gds.transport.sockets import cut
 # How long the other side may be silent.
 TRANSFER_SECONDS = 600
 _CALL_SECONDS = 10
+_LONG_CALL_SECONDS = 60
 _CONNECT_SECONDS = 10
 _LARGEST_REPLY = settings.MEGABYTE
+_LARGEST_LONG_REPLY = 32 * settings.MEGABYTE
 # RFC 9530
 _DIGEST = re.compile(r"\bsha-(256|512)=:([^:]*):")
 
@@ -79,11 +81,12 @@ class Http:
                 moved = " A delivery follows no redirect." if response.is_redirect else ""
                 raise TransferFailed(f"{address} answered {response.status_code} {response.reason_phrase}.{moved}")
 
-    def call(self, address: Address, envelope: bytes, cancellation: Cancellation) -> bytes:
-        """Send a SOAP request, and return the short reply."""
+    def call(self, address: Address, envelope: bytes, cancellation: Cancellation, *, is_short: bool = True) -> bytes:
+        """Send a SOAP request, and return the reply. One that is not short may be a database's whole schema."""
         headers = {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": '""'}
-        with self.converse("POST", address, cancellation, envelope, headers, _CALL_SECONDS) as response:
-            return short_body(response, address)
+        seconds, most = (_CALL_SECONDS, _LARGEST_REPLY) if is_short else (_LONG_CALL_SECONDS, _LARGEST_LONG_REPLY)
+        with self.converse("POST", address, cancellation, envelope, headers, seconds) as response:
+            return short_body(response, address, most)
 
     @contextmanager
     def converse(
@@ -138,12 +141,13 @@ def _send(client: httpx.Client, request: httpx.Request, address: Address) -> htt
     return client.send(request, stream=True)
 
 
-def short_body(response: httpx.Response, address: Address) -> bytes:
-    reply = b""
+def short_body(response: httpx.Response, address: Address, most: int = _LARGEST_REPLY) -> bytes:
+    reply = bytearray()
     for chunk in response.iter_raw():
-        if len(reply := reply + chunk) > _LARGEST_REPLY:
+        reply += chunk
+        if len(reply) > most:
             raise TransferFailed(f"{address} answered at too great a length.")
-    return reply
+    return bytes(reply)
 
 
 def whole_body(response: httpx.Response, address: Address) -> Iterator[bytes]:

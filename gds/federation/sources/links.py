@@ -1,23 +1,32 @@
 """How one caller reaches a service: in the process if it is this site's, else through the outbound guard."""
 
+import threading
 from collections.abc import Generator
-from dataclasses import dataclass
-from typing import Any, Protocol
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Protocol, cast
 
 from gds import markup
 from gds.access.caller import Caller
-from gds.activities.gdt_peer import LocalPeer
+from gds.activities.gdt_peer import LocalPeer, Peer
 from gds.activities.gdt_remote import RemotePeer
 from gds.cancellation import Cancellation
-from gds.errors import AddressRefused
+from gds.errors import TransferFailed
 from gds.markup import Element
+from gds.ogsi import addresses
 from gds.ogsi.container import Container
-from gds.soap import envelope
+from gds.ogsi.service import GridService
+from gds.ogsi.sharing import Elsewhere
+from gds.perform.streams import Streams
+from gds.session.transport import TransportPort
+from gds.soap.outgoing import Route, call_here
+from gds.soap.siblings import SiblingHttp
 from gds.transport.guard import Remotes
-from gds.transport.http import Http
 
 
 class Link(Protocol):
+    """Several threads may use it at once."""
+
     def call(self, handle: str, request: Element, cancellation: Cancellation) -> Element:
         """The reply to an operation. A fault is raised."""
 
@@ -29,34 +38,86 @@ class Link(Protocol):
 class InProcess:
     container: Container
     caller: Caller
+    # The names of the resources that have admitted the caller.
+    used: set[str] = field(default_factory=set)
 
     def call(self, handle: str, request: Element, cancellation: Cancellation) -> Element:
-        service, name = self._find(handle), markup.local_name(request)
-        service.admit(self.caller, name)
-        reply = getattr(service, service.operations()[name])(request, self.caller)
-        return markup.parse(reply) if isinstance(reply, bytes) else reply
+        path, name = self._path(handle), markup.local_name(request)
+        try:
+            # We clean up also after a caller who is no longer welcome.
+            service = self.container.find(path) if name == "destroy" else self._admitted(path, name)
+        except Elsewhere as elsewhere:
+            http = SiblingHttp(elsewhere.sibling, self.caller)
+            reply = Route(http, http.address(path)).call(request, cancellation, is_short=False)
+            self._note(path)
+            return reply
+        if name == "findServiceData":
+            return self._call_aside(service, request, cancellation)
+        return call_here(service, request, self.caller)
 
     def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
-        peer = LocalPeer(handle, stream, lambda: self._find(handle).streams_for(self.caller, stream))
-        return peer.read(True, cancellation)
+        def streams() -> Streams:
+            return cast(TransportPort, self._admitted(path, "getFully")).streams_for(self.caller, stream)
 
-    def _find(self, handle: str) -> Any:
-        return self.container.find(self.container.path_of(handle) or "")
+        peer: Peer = LocalPeer(handle, stream, streams)
+        try:
+            self.container.find(path := self._path(handle))
+        except Elsewhere as elsewhere:
+            peer = RemotePeer.at_sibling(handle, stream, SiblingHttp(elsewhere.sibling, self.caller), path)
+        return _read(peer, cancellation)
+
+    def _path(self, handle: str) -> str:
+        return self.container.path_of(handle) or ""
+
+    def _admitted(self, path: str, operation: str) -> GridService:
+        self.container.access.check_is_current(self.caller)
+        (service := self.container.find(path)).admit(self.caller, operation)
+        self._note(path)
+        return service
+
+    def _note(self, path: str) -> None:
+        if path.startswith(addresses.factory("")) and not path.startswith(addresses.REGISTRY):
+            self.used.add(path.removeprefix(addresses.factory("")).partition("/")[0])
+
+    def _call_aside(self, service: GridService, request: Element, cancellation: Cancellation) -> Element:
+        """Service data cannot be cancelled, but our wait for it can."""
+        reply: Future[Element] = Future()
+
+        def call() -> None:
+            try:
+                reply.set_result(call_here(service, request, self.caller))
+            except Exception as error:
+                reply.set_exception(error)
+            woken.set()
+
+        with cancellation.calling((woken := threading.Event()).set):
+            self.container.threads.start(call, "call")
+            woken.wait()
+        cancellation.check()
+        return reply.result()
 
 
 @dataclass(frozen=True)
 class Guarded:
     remotes: Remotes
     # The caller's own for that site. Without one, the remote's is sent.
-    token: str = ""
+    token: str = field(default="", repr=False)
+    _routes: dict[str, Route] = field(default_factory=dict, repr=False)
 
     def call(self, handle: str, request: Element, cancellation: Cancellation) -> Element:
-        address = self.remotes.locate(handle)
-        if not isinstance(http := self.remotes.transport(address), Http):
-            raise AddressRefused(f"{address} is not an HTTP address.")
-        http = http.with_token(self.token) if self.token else http
-        return envelope.reply_in(http.call(address, envelope.around(markup.serialise(request)), cancellation))
+        # We clean up also after a caller who may no longer use the remote.
+        route = self._routes.pop(handle, None) if markup.local_name(request) == "destroy" else None
+        if not route:
+            route = self._routes[handle] = Route.to(handle, self.remotes, self.token)
+        return route.call(request, cancellation, is_short=False)
 
     def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
         peer = RemotePeer.at_remote(handle, stream, self.remotes, self.token, in_blocks=False, write=False)
-        return peer.read(True, cancellation)
+        return _read(peer, cancellation)
+
+
+def _read(peer: Peer, cancellation: Cancellation) -> Generator[bytes, None, None]:
+    try:
+        yield from peer.read(True, cancellation)
+    except TransferFailed as error:
+        raise peer.fault or error from None

@@ -1,60 +1,145 @@
 """A grid data service as a source."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+import re
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from copy import copy
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self
+
+import pyarrow as pa
 
 from gds import catalog, documents, markup
 from gds.cancellation import Cancellation
-from gds.errors import GdsError, SourceFailed
+from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted, SourceFailed, TargetInvalid
 from gds.federation.schema import Fragment, Relation, Replica, Selection
 from gds.federation.sources import dialects
 from gds.federation.sources.links import Link
+from gds.federation.sources.sessions import Later, Sessions, on_a_timer
 from gds.formats.arrow import decode_lossless
 from gds.markup import GDS, OGSI, Element, element
 from gds.rows import RowWriter
 
+# An attribute of a query of service data: a mark for each federation that waits for the answer.
+VIA = GDS("via")
+
+_SCHEMA_SECONDS = 5
+_INSTANCE = re.compile(r"/[0-9a-f]{32}(?![0-9a-f])")
+
+
+class NotRelational(SourceFailed):
+    pass
+
+
+@dataclass
+class _Known:
+    """What a source last said of itself."""
+
+    dbms: str = ""
+    tables: list[catalog.Table] = field(default_factory=list)
+    # By the monotonic clock.
+    good_until: float = 0
+
 
 class Service:
-    def __init__(self, address: str, link: Link) -> None:
-        self.address = address
-        self._link = link
-        self._dbms = ""
+    """It raises NotPermitted or AddressRefused if the caller may not use it, and SourceFailed for any other fault."""
+
+    def __init__(self, address: str, link: Link, later: Later = on_a_timer) -> None:
+        self.address = address.rstrip("/")
+        self.link = link
+        self._via = ""
+        self.sessions = Sessions(self.address, later)
+        self._known = _Known()
+
+    def through(self, link: Link, via: Sequence[str] = ()) -> Self:
+        """The same source for another request, with the same sessions."""
+        other = copy(self)
+        other.link, other._via = link, " ".join(via)
+        return other
+
+    def of_kind(self, dbms: str) -> Self:
+        """For one who knows its kind of database without reading its schema."""
+        other = copy(self)
+        other._known = _Known(dbms)
+        return other
+
+    def close(self) -> None:
+        """Destroy its sessions. It can still be read, with a session for each read."""
+        self.sessions.close()()
+
+    def find(self, query: Element, cancellation: Cancellation) -> list[Element]:
+        """What the service at the address answers to a query of service data."""
+        with self._named(cancellation):
+            return self._find(query, cancellation)
 
     def service_data(self, names: Sequence[str], cancellation: Cancellation) -> list[Element]:
         """The factory's."""
-        query = element(OGSI("queryByServiceDataNames"), *(element(OGSI("name"), name) for name in names))
-        request = element(OGSI("findServiceData"), element(OGSI("queryExpression"), query))
-        with self._named(cancellation):
-            return list(self._link.call(self.address, request, cancellation)[0][0])
+        return self.find(_by_names(*names), cancellation)
 
-    def tables(self, cancellation: Cancellation) -> list[catalog.Table]:
-        dbms, schema = self.service_data(["dataResourceManagementSystem", "databaseSchema"], cancellation)
-        self._dbms = dbms.text or ""
-        return catalog.from_xml(schema)
+    def tables(self, cancellation: Cancellation, *, fresh: bool = True) -> list[catalog.Table]:
+        if fresh or self._known.good_until < time.monotonic():
+            self._known.good_until = 0
+            self._known.dbms, self._known.tables = self._describe(cancellation)
+            self._known.good_until = time.monotonic() + _SCHEMA_SECONDS
+        return self._known.tables
 
     def statement(self, selection: Selection) -> tuple[str, Sequence[object]]:
-        return dialects.statement(self._dbms, selection)
+        return dialects.statement(self._known.dbms, selection)
 
     def read(self, selection: Selection, to: RowWriter, cancellation: Cancellation) -> None:
-        document = markup.parse(documents.query(*self.statement(selection), "arrow", lossless=True))
-        with self._named(cancellation), self._session(cancellation) as handle:
-            self._link.call(handle, element(GDS("perform"), document), cancellation)
-            with closing(self._link.rows(handle, documents.STREAM, cancellation)) as chunks:
-                rows = decode_lossless(chunks)
-                to.begin(rows.columns)
-                for batch in rows.batches:
-                    to.write(batch)
+        self.query(*self.statement(selection), to, cancellation)
 
-    @contextmanager
-    def _session(self, cancellation: Cancellation) -> Iterator[str]:
-        created = self._link.call(self.address, element(OGSI("createService")), cancellation)
-        handle = (created.findtext("{*}locator/{*}handle") or "").strip()
-        try:
-            yield handle
-        finally:
-            with suppress(GdsError):
-                self._link.call(handle, element(OGSI("destroy")), Cancellation())
+    def query(self, sql: str, parameters: Sequence[object], to: RowWriter, cancellation: Cancellation) -> None:
+        document = documents.query(sql, parameters, "arrow", lossless=True)
+        # The writer is called from outside the generator, so that its errors are not taken for the source's.
+        with closing(self._fetch(document, cancellation)) as parts:
+            to.begin(next(parts))
+            for batch in parts:
+                to.write(batch)
+
+    def _fetch(self, document: bytes, cancellation: Cancellation) -> Generator[Any, None, None]:
+        """The columns, and then each batch."""
+        with (
+            self._named(cancellation),
+            self.sessions.performing(partial(markup.parse, document), self.link, cancellation) as handle,
+            closing(self.link.rows(handle, documents.STREAM, cancellation)) as chunks,
+        ):
+            try:
+                rows = decode_lossless(chunks)
+                yield rows.columns
+                yield from rows.batches
+            except (pa.ArrowException, OSError):
+                # If the stream was cut, its end says why.
+                for _ in chunks:
+                    pass
+                raise SourceFailed("Its rows are damaged.") from None
+
+    def _describe(self, cancellation: Cancellation) -> tuple[str, list[catalog.Table]]:
+        names = _by_names("dataResourceManagementSystem", "databaseSchema", "createServiceExtensibility")
+        with self._named(cancellation):
+            try:
+                found = {markup.local_name(it): it for it in self._find(names, cancellation)}
+            except TargetInvalid:
+                found = {}
+        if "databaseSchema" not in found or "dataResourceManagementSystem" not in found:
+            raise NotRelational(
+                f"The source {self.address} is not the factory of a relational database.",
+                hint="Only tables can be federated. `gds find SITE` lists a site's factories.",
+            )
+        if found["databaseSchema"].get("freeSql") == "false":
+            raise NotPermitted(
+                f"The source {self.address} runs only the requests that its owner has published (free_sql is off).",
+                hint="Run one of those, and upload its result.",
+            )
+        return found["dataResourceManagementSystem"].text or "", catalog.from_xml(found["databaseSchema"])
+
+    def _find(self, query: Element, cancellation: Cancellation) -> list[Element]:
+        if self._via:
+            query.set(VIA, self._via)
+        request = element(OGSI("findServiceData"), element(OGSI("queryExpression"), query))
+        return self.link.call(self.address, request, cancellation).findall("{*}result/*/*")
 
     @contextmanager
     def _named(self, cancellation: Cancellation) -> Iterator[None]:
@@ -62,7 +147,19 @@ class Service:
             yield
         except GdsError as error:
             cancellation.check()
-            raise SourceFailed(f"The source {self.address} failed: {error.message}", hint=error.hint) from None
+            self._known.good_until = 0
+            message, hint = _INSTANCE.sub("", error.message), error.hint and _INSTANCE.sub("", error.hint)
+            if not isinstance(error, NotAuthenticated | NotPermitted | AddressRefused):
+                raise SourceFailed(f"The source {self.address} failed: {message}", hint=hint) from None
+            if isinstance(error, NotAuthenticated):
+                # It is not the caller's token for this site that is wanted.
+                hint = "It needs a token for its own site: the remote's, or yours in importSchema."
+            kind = AddressRefused if isinstance(error, AddressRefused) else NotPermitted
+            raise kind(f"You may not use the source {self.address}: {message}", hint=hint) from None
+
+
+def _by_names(*names: str) -> Element:
+    return element(OGSI("queryByServiceDataNames"), *(element(OGSI("name"), name) for name in names))
 
 
 @dataclass(frozen=True)
@@ -74,7 +171,8 @@ class Published:
 
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
         def path(table: catalog.Table) -> tuple[str, ...]:
-            return (self.name, *([] if table.schema in (None, "public") else [str(table.schema)]), table.name)
+            is_bare = table.in_default_schema or not table.schema
+            return (self.name, table.name) if is_bare else (self.name, str(table.schema), table.name)
 
-        tables = self.service.tables(cancellation)
+        tables = self.service.tables(cancellation, fresh=fresh)
         return [Relation(path(table), table, [Fragment([Replica(self.service, table)])]) for table in tables]

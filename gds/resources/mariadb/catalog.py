@@ -75,6 +75,7 @@ def read(wire: Wire, database: str | None) -> list[Table]:
             primary_keys.get((schema, table), ()),
             tuple(foreign_keys[schema, table]),
             None if kind == "VIEW" else comment or None,
+            schema == database,
         )
         for schema, table, kind, comment in sorted(listed(_TABLES))
         if columns[schema, table]

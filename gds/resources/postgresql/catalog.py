@@ -57,6 +57,8 @@ _KEYS = "select conrelid, conkey, confrelid, confkey from pg_constraint where co
 
 
 def read(cursor: Cursor) -> list[Table]:
+    cursor.execute("select current_schema()")
+    ((default_schema,),) = cursor.fetchall()
     cursor.execute(_COLUMNS)
     headings = {}
     columns: dict[int, dict[int, TableColumn]] = defaultdict(dict)
@@ -86,6 +88,7 @@ def read(cursor: Cursor) -> list[Table]:
             primary_keys.get(oid, ()),
             tuple(foreign_keys[oid]),
             comment,
+            schema == default_schema,
         )
         for oid, (schema, table, is_view, comment) in headings.items()
     ]

@@ -55,6 +55,12 @@ def upgrade() -> None:
         sa.Column("definition", sa.LargeBinary, nullable=False),
     )
     op.create_table(
+        "additions",
+        sa.Column("path", sa.Text, sa.ForeignKey("instances.path", ondelete="CASCADE"), primary_key=True),
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("kind", sa.Text, primary_key=True),
+    )
+    op.create_table(
         "kept_results",
         sa.Column("path", sa.Text, sa.ForeignKey("instances.path", ondelete="CASCADE"), primary_key=True),
         sa.Column("starts", sa.Text),

@@ -1,0 +1,70 @@
+"""Makes the parts of one request's federation: its members, its functions and its engine."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from gds import settings
+from gds.cancellation import Cancellation
+from gds.errors import ExpressionNotSupported
+from gds.federation.engines.duck import DuckDb
+from gds.federation.evaluation import QueryEngine
+from gds.federation.functions.base import Function
+from gds.federation.schema import Member
+from gds.federation.sources.reach import Reach
+from gds.federation.sources.service import Published
+from gds.ogsi import addresses
+from gds.resources.duckdb.process import Bounds
+
+# Waits for the place of one query, and gives it an empty folder.
+Room = Callable[[Cancellation], AbstractContextManager[Path]]
+
+
+class Kind(StrEnum):
+    SOURCE = "source"
+    GLOBAL_SCHEMA = "globalSchema"
+    WEB_SERVICE = "webService"
+    TABLE = "table"
+
+
+@dataclass(frozen=True)
+class Import:
+    """What an owner has listed, or a caller has imported. A web service's name is its address."""
+
+    kind: Kind
+    name: str
+    address: str
+    token: str = field(default="", repr=False)
+
+
+def listed_in(resource: settings.Resource) -> list[Import]:
+    listed = ((name, address.rstrip("/")) for name, address in (resource.federates or {}).items())
+    return [
+        *(
+            Import(Kind.GLOBAL_SCHEMA if it.endswith(addresses.REGISTRY) else Kind.SOURCE, name, it)
+            for name, it in listed
+        ),
+        *(Import(Kind.WEB_SERVICE, it, it) for it in resource.functions),
+    ]
+
+
+def member(imported: Import, reach: Reach) -> Member:
+    """It contacts nobody until it is asked."""
+    if imported.kind is Kind.GLOBAL_SCHEMA:
+        # reach.listed_by(imported.address, imported.token) gives the Service of the registry, and of each replica.
+        raise ExpressionNotSupported("This site cannot read a global schema.")
+    return Published(imported.name, reach.service(imported.address, imported.token))
+
+
+def functions(wsdls: Sequence[str], reach: Reach, cancellation: Cancellation) -> Sequence[Function]:
+    """The operations of those web services, as reach.scope.remotes lets the caller use them."""
+    if wsdls:
+        raise ExpressionNotSupported("This site cannot call web services.")
+    return ()
+
+
+def engine(resource: settings.Resource, limits: settings.Limits, room: Room) -> QueryEngine:
+    bounds = Bounds(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
+    return DuckDb(bounds, room)
