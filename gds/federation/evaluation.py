@@ -1,5 +1,6 @@
 """One run of a federated query, and what has moved for it so far."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
@@ -38,6 +39,8 @@ class Evaluation:
     fetches: list[Fetch] = field(default_factory=list)
     # Of the result.
     rows: int = 0
+    # Of web services, by the function's name.
+    calls: Counter[str] = field(default_factory=Counter)
 
 
 class QueryEngine(Protocol):

@@ -6,7 +6,6 @@ import ssl
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from copy import copy
 from functools import partial
 from typing import Any
 
@@ -33,6 +32,7 @@ _DIGEST = re.compile(r"\bsha-(256|512)=:([^:]*):")
 class Http:
     def __init__(self, remote: settings.Remote) -> None:
         check_settings(remote, takes=("token",) if remote.token else ("login", "password"))
+        self._remote = remote
         self.default_port = 443 if remote.url.lower().startswith("https") else 80
         self._tls = ssl.create_default_context(capath=remote.ca_dir)
         # A cut gzip stream can pass for a whole one, so we ask for the bytes as they are.
@@ -46,9 +46,14 @@ class Http:
             pair = f"{remote.login}:{remote.password.get_secret_value() if remote.password else ''}"
             self._headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A TLS context cannot be pickled, so another process makes its own."""
+        return Http, (self._remote,), {"_headers": self._headers}
+
     def with_token(self, token: str) -> "Http":
         """The same remote, reached with a token that the caller has given for it."""
-        other = copy(self)
+        other = Http.__new__(Http)
+        vars(other).update(vars(self))
         other._headers = self._headers | {"Authorization": f"Bearer {token}"}
         return other
 

@@ -6,12 +6,19 @@ from typing import Protocol
 from gds.cancellation import Cancellation
 from gds.rows import Kind
 
-# As `gds.rows` spells them.
+# As `gds.rows` spells them, or as an engine casts them to text. Cast none to its parameter's type, which could round.
 Arguments = tuple[str, ...]
+# A result of the kind DECIMAL fits a type of this precision and scale.
+PRECISION, SCALE = 38, 18
 
 
 class Function(Protocol):
-    """If any argument is NULL, so is the result, and no call is made. Its failures name it."""
+    """If any argument is NULL, so is the result, and no call is made. Its failures name it.
+
+    `pickle` takes it to any process that has this package, where `call(calls, Cancellation())` works without the site.
+    It then carries the one address that the guard allowed, and that remote's credentials, so keep it from callers.
+    An engine that is told that it is volatile will not move it below a filter.
+    """
 
     @property
     def name(self) -> str:
@@ -23,5 +30,12 @@ class Function(Protocol):
     @property
     def result(self) -> Kind: ...
 
+    @property
+    def most_calls(self) -> int:
+        """Of all the functions of one query together. The engine counts them."""
+
+    def describe(self, arguments: Arguments) -> str:
+        """How a message about that call begins."""
+
     def call(self, calls: Sequence[Arguments], cancellation: Cancellation) -> list[str | None]:
-        """The result of each. Several are made at once."""
+        """The result of each, as `gds.rows` spells it. Several are made at once, and equal ones are not merged."""
