@@ -3,18 +3,17 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from importlib import metadata
 
 from gds.cancellation import Cancellation
 from gds.catalog import Table, TableColumn
 from gds.errors import NotPermitted
-from gds.formats.base import distinct_names
 from gds.kept.job import TABLE, FindTypes, RunQuery
 from gds.kept.rows_file import RowsFile
 from gds.kept.store import Store
 from gds.resources.base import Product, Transaction
 from gds.resources.duckdb import process, values, worker
+from gds.resources.duckdb.names import offered
 from gds.resources.duckdb.sql import SYNTAX, query_of
 from gds.resources.relational import Parameter
 from gds.resources.statement import Purpose, Statement
@@ -89,7 +88,4 @@ class KeptDatabase:
 
 
 def _names(columns: Sequence[Column]) -> list[str]:
-    """DuckDB takes no empty name, none with a NUL, and no two that differ only in case."""
-    names = [it.name.replace("\0", "\ufffd") or f"column{position}" for position, it in enumerate(columns, 1)]
-    folded = distinct_names([replace(it, name=name.lower()) for it, name in zip(columns, names, strict=True)])
-    return [name + distinct.removeprefix(name.lower()) for name, distinct in zip(names, folded, strict=True)]
+    return offered([it.name for it in columns])

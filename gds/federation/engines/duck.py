@@ -1,16 +1,21 @@
 """The default engine: DuckDB, in a child process that sees only the staged files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from gds.cancellation import Cancellation
-from gds.federation.engines.duck_job import Job, Staged
+from gds.federation.engines.duck_job import Job
+from gds.federation.engines.duck_tables import Staged
 from gds.federation.evaluation import Evaluation
+from gds.federation.plan import Scan
 from gds.federation.staging import stage
 from gds.resources.duckdb import process, sql
+from gds.resources.duckdb.names import offered
+from gds.resources.loading.sqlite_values import declared_kind
 from gds.rows import RowWriter, copy
+from gds.settings import MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -18,15 +23,31 @@ class DuckDb:
     bounds: process.Bounds
     # Waits for the place of one query, and gives it an empty folder.
     room: Callable[[Cancellation], AbstractContextManager[Path]]
+    spare: process.Spare | None = None
 
     name = "DuckDB"
 
     def run(self, evaluation: Evaluation, to: RowWriter) -> None:
-        cancellation = evaluation.cancellation
-        with self.room(cancellation) as folder, process.started(folder / "spill", self.bounds, cancellation) as worker:
-            staged = [
-                Staged(scan.name, [it.name for it in scan.relation.table.columns], scan.fetched, files)
-                for scan, files in stage(evaluation, folder).items()
-            ]
-            with worker.answer(Job(staged, sql.query_of(*evaluation.plan.statement()))) as rows:
+        plan, cancellation = evaluation.plan, evaluation.cancellation
+        query = sql.query_of(*plan.statement())
+        shown = {index: (it.scan.name, it.column, it.at) for index, it in plan.shown.items()}
+        with (
+            self.room(cancellation) as folder,
+            process.started(folder / "spill", self.bounds, cancellation, self.spare) as worker,
+        ):
+            staged = [_staged(*it) for it in stage(evaluation, folder).items()]
+            with worker.answer(Job(staged, query, shown, self.bounds.scratch_megabytes * MEGABYTE)) as rows:
                 copy(rows, to, cancellation.check)
+
+
+def new_spare() -> process.Spare:
+    """For a site to keep, and close."""
+    return process.Spare(f"{__package__}.duck_job", f"{__package__}.duck_rounding")
+
+
+def _staged(scan: Scan, files: Sequence[Path]) -> Staged:
+    types = {it.name: it.sql_type for it in scan.relation.table.columns}
+    columns = dict(zip(types, offered(list(types)), strict=True))
+    declared = [declared_kind(types[name]) for name in scan.fetched]
+    table, twins = ".".join(scan.relation.path), dict(scan.twins)
+    return Staged(scan.name, table, columns, scan.fetched, scan.computed, twins, declared, files)

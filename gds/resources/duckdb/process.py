@@ -5,7 +5,8 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from gds.errors import LimitExceeded
 from gds.resources.duckdb import worker
 from gds.rows import Column, Rows
 
+Child = subprocess.Popen[bytes]
+
 
 @dataclass(frozen=True)
 class Bounds:
@@ -27,12 +30,55 @@ class Bounds:
     scratch_megabytes: int
 
 
+class Spare:
+    """Keeps one process ready for the next query, from the end of the first. None serves two."""
+
+    def __init__(self, *ahead: str) -> None:
+        self._ahead, self._lock = ahead, threading.Lock()
+        self._child: Child | None = None
+        self._is_closed = False
+
+    def take(self) -> Child:
+        with self._lock:
+            child, self._child = self._child, None
+        if child and child.poll() is not None:
+            _end(child)
+            child = None
+        return child or _start(self._ahead)
+
+    def replace(self) -> None:
+        # Without one, the next query starts its own, and reports why it cannot.
+        with self._lock, suppress(OSError):
+            if not self._child and not self._is_closed:
+                self._child = _start(self._ahead)
+
+    def close(self) -> None:
+        with self._lock:
+            child, self._child, self._is_closed = self._child, None, True
+        if child:
+            _end(child)
+
+
 @contextmanager
-def started(scratch: Path, bounds: Bounds, cancellation: Cancellation) -> Iterator["Process"]:
+def started(
+    scratch: Path, bounds: Bounds, cancellation: Cancellation, spare: Spare | None = None
+) -> Iterator["Process"]:
     """It gets ready while the block prepares its job. Its SQL can reach `scratch`, and nothing else."""
     scratch.mkdir(exist_ok=True)
-    arguments = (str(scratch), bounds.memory_megabytes, bounds.scratch_megabytes)
-    command = [sys.executable, "-P", "-B", "-c", f"import {worker.__name__} as it; it.main{arguments!r}"]
+    child = spare.take() if spare else _start(())
+    try:
+        with cancellation.calling(child.kill):
+            _send(child, worker.Room(str(scratch), bounds.memory_megabytes, bounds.scratch_megabytes))
+            yield Process(child, bounds, cancellation)
+    finally:
+        _end(child)
+        # Any sooner, its start would compete with this query.
+        if spare:
+            spare.replace()
+
+
+def _start(ahead: Sequence[str]) -> Child:
+    command = [sys.executable, "-P", "-B", "-c", f"import {worker.__name__} as it; it.main({ahead!r})"]
     environment = {
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         # Otherwise Arrow and NumPy reserve memory that they never use, and that counts against the cap.
@@ -40,31 +86,33 @@ def started(scratch: Path, bounds: Bounds, cancellation: Cancellation) -> Iterat
         "OPENBLAS_NUM_THREADS": "1",
     }
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd=scratch) as child:
-        try:
-            with cancellation.calling(child.kill):
-                yield Process(child, bounds, cancellation)
-        finally:
-            child.kill()
-            with suppress(BrokenPipeError):
-                assert child.stdin
-                child.stdin.close()
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd="/")
+
+
+def _send(child: Child, message: object) -> None:
+    assert child.stdin
+    # A worker that breaks off has failed, and its status says why.
+    with suppress(BrokenPipeError):
+        pickle.dump(message, child.stdin)
+        child.stdin.flush()
+
+
+def _end(child: Child) -> None:
+    with suppress(BrokenPipeError), child:
+        child.kill()
 
 
 @dataclass(frozen=True)
 class Process:
-    child: "subprocess.Popen[bytes]"
+    child: Child
     bounds: Bounds
     cancellation: Cancellation
 
     @contextmanager
     def answer(self, job: worker.Job) -> Iterator[Rows]:
         """The rows are whole only if the block, having read them all, ends without an error."""
-        assert self.child.stdin and self.child.stdout
-        # A worker that breaks off has failed, and its status says why.
-        with suppress(BrokenPipeError):
-            pickle.dump(job, self.child.stdin)
-            self.child.stdin.flush()
+        assert self.child.stdout
+        _send(self.child, job)
         try:
             reader = pa.ipc.open_stream(self.child.stdout)
             yield Rows([Column.from_field(field) for field in reader.schema], iter(reader))

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
 
 TEXT = "VARCHAR"
-_TYPES = {
+TYPES = {
     Kind.BOOLEAN: "BOOLEAN",
     Kind.SMALLINT: "SMALLINT",
     Kind.INTEGER: "INTEGER",
@@ -25,7 +25,7 @@ _TYPES = {
     Kind.INSTANT: "TIMESTAMP WITH TIME ZONE",
 }
 _KINDS = {
-    **{name: kind for kind, name in _TYPES.items()},
+    **{name: kind for kind, name in TYPES.items()},
     **dict.fromkeys(("TINYINT", "UTINYINT"), Kind.SMALLINT),
     **dict.fromkeys(("USMALLINT", "UINTEGER"), Kind.BIGINT),
     **dict.fromkeys(("UBIGINT", "HUGEINT", "UHUGEINT", "BIGNUM"), Kind.DECIMAL),
@@ -33,9 +33,9 @@ _KINDS = {
 }
 _DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 _OF_SQLITE = {Kind.BIGINT, Kind.DOUBLE, Kind.TEXT, Kind.BINARY}
-_MOST_DIGITS = 38
+MOST_DIGITS = 38
 # With fewer, DuckDB keeps a product to 18 digits. With all 38, it rounds a finer number that meets the column.
-_LEAST_DIGITS = 19
+LEAST_DIGITS = 19
 
 
 def quoted(name: str) -> str:
@@ -52,7 +52,7 @@ def text_of(column: Column, values: str) -> str:
 
 
 def typed(text: str, sql_type: str, cast: str = "cast") -> str:
-    if sql_type == _TYPES[Kind.BINARY]:
+    if sql_type == TYPES[Kind.BINARY]:
         return f"unhex({text}[3:])"
     if _KINDS.get(sql_type) in _DATED:
         text = rf"if(suffix({text}, ' BC'), regexp_replace({text}, '^(\S+)(.*) BC$', '\1 (BC)\2'), {text})"
@@ -75,6 +75,18 @@ def spelled(value: str, kind: Kind) -> str:
     return text
 
 
+def fits(text: str, kind: Kind) -> str:
+    """Whether the type of a kind with one spelling holds a value. The first test is quick, and settles most."""
+    value = typed(text, TYPES[kind], "try_cast")
+    if kind in FLOATS:
+        return f"({text} is null or {value} is not null)"
+    if kind is Kind.BOOLEAN:
+        return f"coalesce({text} in ('t', 'f'), true)"
+    plain = rf"regexp_replace({text}, '(\.\d*[1-9])0+\b|\.0+\b', '\1')"
+    return f"""if(cast(try_cast({text} as {TYPES[kind]}) as varchar) is not distinct from {text}, true,
+                  {spelled(value, kind)} is not distinct from {plain})"""
+
+
 def column_of(name: str, sql_type: "DuckDBPyType") -> Column:
     """A type that no kind stands for, such as a list or an interval, is DuckDB's text."""
     if sql_type.id == "decimal":
@@ -83,7 +95,7 @@ def column_of(name: str, sql_type: "DuckDBPyType") -> Column:
     kind = _KINDS.get(str(sql_type), Kind.TEXT)
     # The sum of integers is a HUGEINT, and should reach a typed format as a number.
     is_whole = kind is Kind.DECIMAL and sql_type.id != "bignum"
-    return Column(name, kind, str(sql_type), *((_MOST_DIGITS, 0) if is_whole else (None, None)))
+    return Column(name, kind, str(sql_type), *((MOST_DIGITS, 0) if is_whole else (None, None)))
 
 
 def exact_types(connection: "DuckDBPyConnection", table: str, columns: Sequence[Column]) -> list[str | None]:
@@ -111,24 +123,20 @@ def _fit(column: Column, text: str) -> str:
                         max(length(split_part({text}, '.', 2))))"""
     if column.kind in (Kind.TEXT, Kind.BINARY):
         return "bool_and(true)"
-    value = typed(text, _TYPES[column.kind], "try_cast")
-    if column.kind in FLOATS:
-        return f"count({value}) = count({text})"
-    plain = rf"regexp_replace({text}, '(\.\d*[1-9])0+\b|\.0+\b', '\1')"
-    return f"bool_and({spelled(value, column.kind)} is not distinct from {plain})"
+    return f"bool_and({fits(text, column.kind)})"
 
 
 def _exact_type(column: Column, answer: Any) -> str | None:
     found, integers_are_doubles, fit = answer
     kinds = set(map(Kind, found or [column.kind]))
     if kinds == {Kind.BIGINT, Kind.DOUBLE}:
-        return _TYPES[Kind.DOUBLE] if integers_are_doubles else None
+        return TYPES[Kind.DOUBLE] if integers_are_doubles else None
     if kinds != {column.kind}:
-        return _TYPES[kinds.pop()] if len(kinds) == 1 and kinds <= _OF_SQLITE else None
+        return TYPES[kinds.pop()] if len(kinds) == 1 and kinds <= _OF_SQLITE else None
     if column.kind is not Kind.DECIMAL:
-        return None if fit is False else _TYPES[column.kind]
+        return None if fit is False else TYPES[column.kind]
     is_finite, whole_digits, scale = fit
     digits = (whole_digits or 0) + (scale or 0)
-    if is_finite is False or digits > _MOST_DIGITS:
+    if is_finite is False or digits > MOST_DIGITS:
         return None
-    return f"DECIMAL({max(digits, _LEAST_DIGITS)},{scale or 0})"
+    return f"DECIMAL({max(digits, LEAST_DIGITS)},{scale or 0})"

@@ -1,16 +1,19 @@
 """The child process that runs one query in DuckDB, whose own memory limit misses what expressions build.
 
-Standard input is a pickled Job, and stays open while the server lives. Standard output is a lossless Arrow stream.
+Standard input is a pickled Room and then a Job, and stays open while the server lives.
+Standard output is a lossless Arrow stream.
 A failure is a message on standard error and the exit status FAILED, OUT_OF_MEMORY or OUT_OF_DISK.
 """
 
+import importlib
 import json
 import os
 import pickle
 import resource
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
@@ -35,23 +38,42 @@ class Job(Protocol):
     def answer(self, connection: "DuckDBPyConnection") -> Answer: ...
 
 
-class Scannable:
-    """Gives a new stream each time: DuckDB would join one that it has used up to no rows."""
+@dataclass(frozen=True)
+class Room:
+    scratch: str
+    memory_megabytes: int
+    scratch_megabytes: int
 
-    def __init__(self, file: Path) -> None:
-        self._reader = pa.ipc.open_file(pa.memory_map(str(file)))
-        self.columns = [Column.from_field(field) for field in self._reader.schema]
-        names = [f"c{index}" for index in range(len(self.columns))]
-        # The batches only point into the file.
-        self._table = self._reader.read_all().rename_columns(names)
+
+class Scannable:
+    """A file's columns, or those at `only`, as c0, c1 and so on. A mapped file would count as the process's memory."""
+
+    def __init__(self, file: Path, only: Sequence[int] = ()) -> None:
+        self._file, self._options = str(file), pa.ipc.IpcReadOptions(included_fields=list(only), use_threads=False)
+        with pa.OSFile(self._file) as opened:
+            schema = pa.ipc.open_file(opened, options=self._options).schema
+        self.columns = [Column.from_field(field) for field in schema]
+        self._schema = pa.schema((f"c{index}", field.type) for index, field in enumerate(schema))
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(self._file) as opened:
+            reader = pa.ipc.open_file(opened, options=self._options)
+            for index in range(reader.num_record_batches):
+                yield pa.RecordBatch.from_arrays(reader.get_batch(index).columns, schema=self._schema)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._table.__arrow_c_stream__(requested_schema)
+        """A new stream each time: DuckDB would join one that it has used up to no rows."""
+        return pa.RecordBatchReader.from_batches(self._schema, self.batches()).__arrow_c_stream__(requested_schema)
 
 
-def main(scratch: str, memory_megabytes: int, scratch_megabytes: int) -> None:
+def main(ahead: Sequence[str]) -> None:
+    """`ahead` are the modules that its job will need."""
     from gds.resources.duckdb import contained
 
+    for module in ahead:
+        importlib.import_module(module)
+    scratch, memory_megabytes, scratch_megabytes = astuple(pickle.load(sys.stdin.buffer))
+    os.chdir(scratch)
     for limit, most in ((resource.RLIMIT_DATA, memory_megabytes << 20), (resource.RLIMIT_CORE, 0)):
         hard = resource.getrlimit(limit)[1]
         resource.setrlimit(limit, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard))
@@ -96,10 +118,15 @@ def _end_with_the_server() -> None:
 
 def as_text(answer: "DuckDBPyRelation", likely_rows: int) -> Answer:
     columns = list(map(values.column_of, answer.columns, answer.types))
-    spelled = (f"{values.spelled(f'#{n}', it.kind)} as c{n}" for n, it in enumerate(columns, 1))
-    rows = max(min(likely_rows, BATCH_VALUES // len(columns)), 1)
-    reader = answer.project(", ".join(spelled)).to_arrow_reader(rows)
-    return columns, (part for batch in reader for part in _small(batch))
+    spelled = [values.spelled(f"#{n}", it.kind) for n, it in enumerate(columns, 1)]
+    return columns, batches_of(answer, spelled, likely_rows)
+
+
+def batches_of(answer: "DuckDBPyRelation", texts: Sequence[str], likely_rows: int) -> Iterator[pa.RecordBatch]:
+    """`texts` are SQL over the answer's columns. `likely_rows` would make a batch of the usual size."""
+    rows = max(min(likely_rows, BATCH_VALUES // len(texts)), 1)
+    reader = answer.project(", ".join(f"{text} as c{n}" for n, text in enumerate(texts))).to_arrow_reader(rows)
+    return (part for batch in reader for part in _small(batch))
 
 
 def _small(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -1,0 +1,105 @@
+"""Loads a scan's files into a table, which tells DuckDB their true size, and offers that under the scan's name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gds.federation.engines import duck_twins
+from gds.federation.engines.duck_types import Holding, Unheld, holding
+from gds.resources.duckdb import values
+from gds.resources.duckdb.worker import Scannable
+from gds.rows import Column, Kind
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+# No name that a caller writes is looked up here.
+SCHEMA = "gds_held"
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A `Scan` and its files. Columns go by the names that their source has for them."""
+
+    name: str
+    # What messages call it.
+    table: str
+    # All of them, each with the name that it is offered under.
+    columns: Mapping[str, str]
+    fetched: Sequence[str]
+    computed: frozenset[str]
+    twins: Mapping[str, str]
+    # What SQLite would mean by each fetched column's declared type.
+    declared: Sequence[Kind | None]
+    files: Sequence[Path]
+
+
+@dataclass
+class Table:
+    scan: Staged
+    held: dict[str, Holding] = field(default_factory=dict)
+    # What is wrong with each computed column that no type holds.
+    unheld: dict[str, str] = field(default_factory=dict)
+    twins: dict[str, Column] = field(default_factory=dict)
+    row_bytes: int = 0
+
+    def mark(self, name: str) -> str:
+        """An unheld column is a union whose one member, its text, has this name. So every use of it can be seen."""
+        return f"{self.scan.name}_unheld_{self.scan.fetched.index(name)}_"
+
+    def describe(self, name: str) -> str:
+        return f"The column '{name}' of {self.scan.table}"
+
+
+def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
+    table, sources = Table(scan), {file: Scannable(file) for file in scan.files}
+    filled = [rows for rows in sources.values() if any(map(len, rows.batches()))] or [sources[scan.files[0]]]
+    for index, name in enumerate(scan.fetched):
+        if name in scan.twins:
+            table.twins[name] = duck_twins.column_of([rows.columns[index] for rows in filled])
+        if name in scan.computed:
+            try:
+                table.held[name] = holding(connection, scan.files, index, scan.declared[index])
+            except Unheld as unheld:
+                table.unheld[name] = str(unheld)
+    count, stored = 0, f"{SCHEMA}.{scan.name}"
+    for file, rows in sources.items():
+        connection.register("gds_file", rows)
+        start = f"insert into {stored}" if file != scan.files[0] else f"create table {stored} as"
+        ((added,),) = connection.execute(
+            f"{start} select {_stored(table, file, rows.columns)} from gds_file"
+        ).fetchall()
+        connection.unregister("gds_file")
+        count += added
+    connection.execute(f"create view {scan.name} as select {_offered(table)} from {stored}")
+    table.row_bytes = sum(file.stat().st_size for file in sources) // count if count else 0
+    return table
+
+
+def _stored(table: Table, file: Path, columns: Sequence[Column]) -> str:
+    stored = []
+    for index, (name, column) in enumerate(zip(table.scan.fetched, columns, strict=False)):
+        text = values.text_of(column, f"c{index}")
+        if name in table.held:
+            stored.append(f"{table.held[name].value(file, column, text)} as value{index}")
+        if name in table.unheld:
+            stored.append(f"if({text} is null, null, union_value({table.mark(name)} := {text})) as value{index}")
+        if name in table.twins:
+            stored.append(f"{duck_twins.value(table.twins[name], column, f'c{index}')} as twin{index}")
+    return ", ".join(stored) or "true as present"
+
+
+def _offered(table: Table) -> str:
+    scan, offered = table.scan, []
+    for name, label in (scan.columns or {"": "column1"}).items():
+        if name in scan.computed:
+            value = f"value{scan.fetched.index(name)}"
+            value = f"cast({value} as {table.held[name].offered_type})" if name in table.held else value
+        else:
+            # With no type, DuckDB would take it for NULL and skip the error.
+            said = f"{table.describe(name)} is used in a way that the query's plan did not foresee."
+            value = f"cast(error({values.literal(said)}) as varchar)"
+        offered.append(f"{value} as {values.quoted(label)}")
+    offered += (f"twin{scan.fetched.index(name)} as {values.quoted(twin)}" for name, twin in scan.twins.items())
+    return ", ".join(offered)

@@ -1,0 +1,29 @@
+"""A twin holds a column as its sources gave it: as text, with each value's kind if those can differ."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gds.resources.duckdb import values
+from gds.rows import INTEGERS, Column, Kind
+
+
+def column_of(columns: Sequence[Column]) -> Column:
+    """The column that describes the values of all these, one from each file."""
+    kinds = {it.kind for it in columns}
+    widest = next((kind for kind in (Kind.DECIMAL, *reversed(INTEGERS)) if kind in kinds), None)
+    if widest and kinds <= {Kind.DECIMAL, *INTEGERS}:
+        column, loose = next(it for it in columns if it.kind is widest), False
+    else:
+        column, loose = columns[0], len(kinds) > 1
+    if any((it.kind, it.precision, it.scale) != (column.kind, column.precision, column.scale) for it in columns):
+        column = replace(column, precision=None, scale=None)
+    return replace(column, loose=loose or any(it.loose for it in columns))
+
+
+def value(twin: Column, column: Column, batch_column: str) -> str:
+    """The SQL for the twin, from one file's column."""
+    text = values.text_of(column, batch_column)
+    if not twin.loose:
+        return text
+    kind = f"coalesce({batch_column}.stray, '{column.kind}')" if column.loose else f"'{column.kind}'"
+    return f"{{'text': {text}, 'stray': if({text} is null, null, nullif({kind}, '{twin.kind}'))}}"

@@ -1,0 +1,227 @@
+"""Finds the one DuckDB type that holds every value of a fetched column exactly, if there is one.
+
+A column's values come in parts: one for each file and, in a loose column, for each kind of value in that file.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gds.resources.duckdb import values
+from gds.resources.duckdb.worker import Scannable
+from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, text_and_strays
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+# With no more, a decimal is one machine word, and several times as quick to read.
+_QUICK_DIGITS = 18
+DIGITS_OF_A_DOUBLE = 15
+# PostgreSQL's types whose text neither sorts nor compares as their values do.
+_UNLIKE_TEXT = re.compile(
+    r"money|inet|cidr|oid|pg_lsn|time with time zone|(int[48]|num|ts|tstz|date)(multi)?range|.*\[\]"
+)
+_DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"
+# What SQLite's own functions take as a moment.
+_SPELLINGS = {
+    Kind.DATE: _DAY,
+    Kind.TIME: _CLOCK,
+    Kind.TIMESTAMP: rf"{_DAY}([ T]{_CLOCK})?",
+    Kind.INSTANT: rf"{_DAY}([ T]{_CLOCK}(Z|[-+]\d\d(:\d\d)?)?)?",
+}
+_MEANT = {
+    Kind.DATE: (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT),
+    Kind.TIMESTAMP: (Kind.TIMESTAMP, Kind.INSTANT),
+    Kind.TIME: (Kind.TIME,),
+}
+_TYPES = {**values.TYPES, Kind.DECIMAL: "DECIMAL"}
+_INTERVAL = "INTERVAL"
+
+
+class Unheld(Exception):
+    """Its message shows the value that no type holds, or two that no one type does."""
+
+
+@dataclass(frozen=True)
+class Holding:
+    sql_type: str
+    # As queries see it.
+    offered_type: str
+    # The most that a number has.
+    digits: int = 0
+    # By file, a type that its values are read as first.
+    first: Mapping[Path, str] = field(default_factory=dict)
+
+    def value(self, file: Path, column: Column, text: str) -> str:
+        if self.sql_type == _INTERVAL:
+            return f"cast({_unsigned(text)} as interval)"
+        if column.type_name == "bpchar" and not column.loose:
+            text = f"rtrim({text}, ' ')"
+        return f"cast({values.typed(text, self.first.get(file, self.sql_type))} as {self.sql_type})"
+
+
+@dataclass(frozen=True)
+class _Part:
+    rows: Scannable
+    file: Path
+    # As its source has it.
+    own: Kind
+    sample: str
+    # What it is taken as.
+    kind: Kind
+    whole_digits: int = 0
+    scale: int = 0
+
+    @property
+    def column(self) -> Column:
+        return self.rows.columns[0]
+
+    def ask(self, connection: "DuckDBPyConnection", fits: str, *more: str) -> Any:
+        """A value of which `fits` does not hold, and further aggregates. The SQL calls a value `v`."""
+        text = values.text_of(self.column, "c0")
+        among = f"where coalesce(c0.stray, '{self.column.kind}') = '{self.own}'" if self.column.loose else ""
+        connection.register("gds_part", self.rows)
+        asked = ", ".join([f"min(if({fits}, null, v))", *more])
+        (answer,) = connection.execute(f"select {asked} from (select {text} as v from gds_part {among})").fetchall()
+        connection.unregister("gds_part")
+        return answer
+
+
+def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int, declared: Kind | None) -> Holding:
+    """Raises Unheld. `declared` is what a SQLite column's declaration means."""
+    sources = {file: Scannable(file, [index]) for file in files}
+    found = [_Part(rows, file, *it, it[0]) for file, rows in sources.items() for it in _samples(rows).items()]
+    if not found:
+        return _of_no_values(sources[files[0]].columns[0], declared)
+    if all(_is_interval(it.column) for it in found):
+        for part in found:
+            _require(connection, part, f"try_cast({_unsigned('v')} as interval) is not null")
+        return Holding(_INTERVAL, _INTERVAL)
+    parts = [_surveyed(connection, it, declared if it.column.loose else None) for it in found]
+    kinds = {it.kind for it in parts}
+    whole, scale = max(it.whole_digits for it in parts), max(it.scale for it in parts)
+    first = {it.file: _TYPES[it.kind] for it in parts if it.kind in (Kind.REAL, Kind.BOOLEAN)}
+    if len(kinds) == 1 and Kind.DECIMAL not in kinds:
+        sql_type = _TYPES[kinds.pop()]
+    elif kinds <= {Kind.BOOLEAN, *INTEGERS}:
+        sql_type = _TYPES[Kind.BIGINT]
+    elif kinds <= {Kind.DECIMAL, *INTEGERS}:
+        if whole + scale > values.MOST_DIGITS:
+            raise Unheld(f"numbers of {whole} digits and of {scale} places, such as {shown(parts[0].sample)}")
+        return _decimal(whole, max(scale, *(min(it.column.scale or 0, values.MOST_DIGITS - whole) for it in parts)))
+    elif kinds <= set(NUMBERS):
+        sql_type = _TYPES[Kind.DOUBLE]
+        for part in parts:
+            if part.whole_digits + part.scale > DIGITS_OF_A_DOUBLE:
+                exact = f"cast(v as decimal({values.MOST_DIGITS}, {part.scale}))"
+                _require(connection, part, survives(exact, sql_type), " among floating-point numbers")
+    elif kinds == {Kind.DATE, Kind.TIMESTAMP}:
+        sql_type = _TYPES[Kind.TIMESTAMP]
+    else:
+        one, other = parts[0], next(it for it in parts if it.kind is not parts[0].kind)
+        raise Unheld(f"the {other.own} value {shown(other.sample)} beside the {one.own} value {shown(one.sample)}")
+    return Holding(sql_type, sql_type, whole + scale, first)
+
+
+def survives(number: str, float_type: str) -> str:
+    """Whether an exact number reads the same as a float."""
+    as_float = f"cast(cast(cast({number} as varchar) as {float_type}) as varchar)"
+    return f"try(cast_to_type({as_float}, {number})) is not distinct from {number}"
+
+
+def shown(text: str) -> str:
+    return repr(text if len(text) <= 80 else f"{text[:80]}...")
+
+
+def _samples(rows: Scannable) -> dict[Kind, str]:
+    """A value of each kind that the column has."""
+    (column,), samples = rows.columns, dict[Kind, str]()
+    for batch in rows.batches():
+        text, strays = text_and_strays(batch.column(0))
+        if strays is not None:
+            kinds = (stray or column.kind for stray in strays.to_pylist())
+            found = {kind: value for kind, value in zip(kinds, text.to_pylist(), strict=True) if value is not None}
+            samples = {Kind(kind): value for kind, value in found.items()} | samples
+        elif column.kind not in samples and text.null_count < len(text):
+            samples[column.kind] = next(it.as_py() for it in text if it.is_valid)
+        if samples and not column.loose:
+            break
+    return samples
+
+
+def _surveyed(connection: "DuckDBPyConnection", part: _Part, declared: Kind | None) -> _Part:
+    if part.own is Kind.UNDECODABLE:
+        raise Unheld(f"the text {shown(part.sample)}, which is not UTF-8")
+    if part.own is Kind.TEXT and declared in _MEANT:
+        return _as_moments(connection, part, _MEANT[declared])
+    if part.own is Kind.TEXT and not part.column.loose and _UNLIKE_TEXT.fullmatch(part.column.type_name):
+        raise Unheld(f"the {part.column.type_name} value {shown(part.sample)}")
+    if part.own is Kind.DECIMAL:
+        return _as_decimals(connection, part)
+    if part.own is Kind.DOUBLE and declared is Kind.DECIMAL:
+        try:
+            return _as_decimals(connection, part)
+        except Unheld:
+            return part
+    if part.own in INTEGERS:
+        (digits,) = _require(connection, part, values.fits("v", part.own), "", "max(strlen(v))")
+        return replace(part, whole_digits=digits)
+    # A float's text is read as the nearest float, which is itself, or else fails the query.
+    if part.own not in (Kind.TEXT, Kind.BINARY, *FLOATS):
+        _require(connection, part, values.fits("v", part.own))
+    return part
+
+
+def _as_decimals(connection: "DuckDBPyConnection", part: _Part) -> _Part:
+    point = "coalesce(nullif(strpos(v, '.'), 0), strlen(v) + 1)"
+    whole = f"{point} - 1 - prefix(v, '-')::int - (prefix(v, '0') or prefix(v, '-0'))::int"
+    plain = r"regexp_full_match(v, '-?\d+(\.\d+)?')"
+    # Zeros at the end are dropped only if they would not fit.
+    for text in ("v", "rtrim(v, '0')"):
+        places = f"greatest(strlen({text}) - {point}, 0)"
+        digits, scale = _require(connection, part, plain, "", f"max({whole})", f"max({places})")
+        if digits + scale <= values.MOST_DIGITS:
+            return replace(part, kind=Kind.DECIMAL, whole_digits=digits, scale=scale)
+    _, longest, finest = part.ask(connection, "true", f"arg_max(v, {whole})", f"arg_max(v, {places})")
+    raise Unheld(" beside ".join(dict.fromkeys(f"the number {shown(it)}" for it in (longest, finest))))
+
+
+def _as_moments(connection: "DuckDBPyConnection", part: _Part, kinds: Sequence[Kind]) -> _Part:
+    for kind in kinds:
+        fits = f"regexp_full_match(v, '{_SPELLINGS[kind]}') and try_cast(v as {_TYPES[kind]}) is not null"
+        if (misfit := part.ask(connection, fits)[0]) is None:
+            return replace(part, kind=kind)
+    raise Unheld(f"the text {shown(misfit)}, though it is declared {part.column.type_name}")
+
+
+def _require(connection: "DuckDBPyConnection", part: _Part, fits: str, where: str = "", *more: str) -> Any:
+    misfit, *answers = part.ask(connection, fits, *more)
+    if misfit is not None:
+        raise Unheld(f"the {part.own} value {shown(misfit)}{where}")
+    return answers
+
+
+def _of_no_values(column: Column, declared: Kind | None) -> Holding:
+    kind = declared if column.loose and declared in (*_MEANT, Kind.DECIMAL) else column.kind
+    if kind is Kind.DECIMAL:
+        return _decimal(0, min(max(column.scale or 0, 0), values.MOST_DIGITS))
+    if column.loose and declared is Kind.BOOLEAN:
+        kind = Kind.BIGINT
+    sql_type = _INTERVAL if _is_interval(column) else _TYPES[kind or column.kind]
+    return Holding(sql_type, sql_type)
+
+
+def _decimal(whole_digits: int, scale: int) -> Holding:
+    digits = whole_digits + scale
+    stored, offered = (f"DECIMAL({max(digits, least)},{scale})" for least in (_QUICK_DIGITS, values.LEAST_DIGITS))
+    return Holding(stored, offered, digits)
+
+
+def _is_interval(column: Column) -> bool:
+    return column.type_name == "interval" and not column.loose
+
+
+def _unsigned(interval: str) -> str:
+    return f"replace({interval}, '+', '')"
