@@ -84,6 +84,7 @@ class Additions:
                 self._lost.pop(key, None)
                 self._retire(self._added.get(key), addition)
                 self._added[key] = addition
+                self._services.wsdls.pop(key[1], None)
 
     def close(self, reason: GdsError) -> Callable[[], object]:
         """It does not wait for the sources, but what it returns does, briefly."""

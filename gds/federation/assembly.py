@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +17,7 @@ from gds.federation import parts, uploading
 from gds.federation.additions import Additions, Members
 from gds.federation.database import Federation
 from gds.federation.evaluation import Evaluation, State
+from gds.federation.functions.library import Library
 from gds.federation.parts import Kind
 from gds.federation.schema import Schema
 from gds.federation.sources.reach import Reach
@@ -38,6 +38,7 @@ def unbound(resource: settings.Resource, limits: settings.Limits) -> Federation:
 
 @dataclass(frozen=True)
 class FederatedScope(Scope):
+    library: Library = field(kw_only=True)
     takes_uploads: bool = False
     # The names of the site's own resources that the request has read.
     used: set[str] = field(default_factory=set)
@@ -118,17 +119,18 @@ class FederatingEngine(Engine):
                 federated.note(evaluation)
 
         wsdls = [it.address for it in members.imports if it.kind is Kind.WEB_SERVICE]
+        library = parts.library(wsdls, reach, [name for name, kind in members.lost if kind is Kind.WEB_SERVICE])
         federation = (uploading.Uploading if self._additions else Federation)(
             _schema(members, reach),
             parts.engine(scope.settings, scope.limits, room),
             showing=showing,
-            functions=partial(parts.functions, wsdls, reach),
+            functions=library.called_by,
             push_down=scope.settings.push_down,
         )
         if self._additions and isinstance(federation, uploading.Uploading):
             tables = {it.name: it for it in members.uploads}
             federation.loading = uploading.Loading(self._additions, self._store, scope, tables)
-        own = {"resource": federation, "takes_uploads": bool(self._additions), "used": reach.used}
+        own = {"resource": federation, "takes_uploads": bool(self._additions), "used": reach.used, "library": library}
         federated = FederatedScope(**vars(scope) | own)
         return federated
 

@@ -26,7 +26,8 @@ class Federation:
     engine: QueryEngine
     # Held around each evaluation, to make it visible.
     showing: Callable[[Evaluation], AbstractContextManager[object]] = nullcontext
-    functions: Callable[[Cancellation], Sequence[Function]] = lambda _: ()
+    # Those that some SQL calls.
+    functions: Callable[[str, Cancellation], Sequence[Function]] = lambda *_: ()
     push_down: bool = True
 
     def __post_init__(self) -> None:
@@ -42,7 +43,13 @@ class Federation:
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
         find = partial(self.schema.find, cancellation=cancellation)
-        plan = cut(statement, parameters, find, self.functions(cancellation), push_down=self.push_down)
+        plan = cut(
+            statement,
+            parameters,
+            find,
+            self.functions(" null ".join(statement.parts), cancellation),
+            push_down=self.push_down,
+        )
         with self.showing(evaluation := Evaluation(plan, self.engine.name, cancellation)):
             self.engine.run(evaluation, to)
 

@@ -39,7 +39,7 @@ def checked(
     has_room([(it.name, it.kind) for it in named])
     for imported in named:
         if imported.kind is Kind.WEB_SERVICE:
-            parts.functions([imported.address], reach, cancellation)
+            parts.library([], reach).load(imported.address, cancellation)
         else:
             parts.member(imported, reach).relations(cancellation, fresh=True)
     for node, address in asked:

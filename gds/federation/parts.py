@@ -11,7 +11,7 @@ from gds.cancellation import Cancellation
 from gds.errors import ExpressionNotSupported
 from gds.federation.engines.duck import DuckDb
 from gds.federation.evaluation import QueryEngine
-from gds.federation.functions.base import Function
+from gds.federation.functions.library import Library
 from gds.federation.schema import Member
 from gds.federation.sources.reach import Reach
 from gds.federation.sources.service import Published
@@ -58,11 +58,9 @@ def member(imported: Import, reach: Reach) -> Member:
     return Published(imported.name, reach.service(imported.address, imported.token))
 
 
-def functions(wsdls: Sequence[str], reach: Reach, cancellation: Cancellation) -> Sequence[Function]:
-    """The operations of those web services, as reach.scope.remotes lets the caller use them."""
-    if wsdls:
-        raise ExpressionNotSupported("This site cannot call web services.")
-    return ()
+def library(wsdls: Sequence[str], reach: Reach, lost: Sequence[str] = ()) -> Library:
+    """It contacts nobody until it is asked."""
+    return Library(wsdls, reach.scope.remotes, reach.scope.limits, reach.services.wsdls, lost)
 
 
 def engine(resource: settings.Resource, limits: settings.Limits, room: Room) -> QueryEngine:

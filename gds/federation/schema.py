@@ -7,7 +7,7 @@ from typing import Protocol
 
 from gds.cancellation import Cancellation
 from gds.catalog import Table
-from gds.errors import AddressRefused, NotPermitted, ServerRestarted, SqlError, nearest
+from gds.errors import AddressRefused, GdsError, NotPermitted, ServerRestarted, SqlError, nearest
 from gds.federation.predicates import ALWAYS, Predicate
 from gds.rows import RowWriter
 
@@ -81,7 +81,7 @@ class Schema:
     lost: Sequence[tuple[str, bool]] = ()
 
     def find(self, path: Sequence[str], cancellation: Cancellation) -> Relation:
-        """Only the member that is named is asked, so a source that is down fails only the queries that need it."""
+        """Only the member that is named is asked. A bare name is an upload's, or else that of just one member."""
         qualifier, known = ".".join(path[:-1]), self.uploads
         for name, is_upload in self.lost:
             if (not qualifier and name.lower() == path[0].lower()) if is_upload else _starts(qualifier, name):
@@ -93,6 +93,8 @@ class Schema:
                 known = self.members[member].relations(cancellation, fresh=fresh)
             if found := _named(known, qualifier, path[-1]):
                 return found
+            if not qualifier and (found := self._only_one_called(path[0], cancellation, fresh=fresh)):
+                return found
         hint = nearest(".".join(path), [".".join(it.path) for it in known]) if member else None
         if hint and len(hint) > _LONGEST_HINT:
             hint = "The databaseSchema service data lists the tables, as does `gds schema`."
@@ -100,6 +102,25 @@ class Schema:
             f"There is no table '{'.'.join(path)}'.",
             hint=hint or f"Write SOURCE.TABLE. The sources are: {', '.join(self.members) or '(none)'}.",
         )
+
+    def _only_one_called(self, name: str, cancellation: Cancellation, *, fresh: bool) -> Relation | None:
+        """In a member's default schema. One that cannot be asked might have it too, so then nothing is guessed."""
+        for lost, is_upload in self.lost:
+            if not is_upload:
+                raise _lost(lost)
+        found = []
+        for source, member in self.members.items():
+            try:
+                relations = member.relations(cancellation, fresh=fresh)
+            except GdsError as error:
+                cancellation.check()
+                hint = f"The table '{name}' could be there. If it is elsewhere, write SOURCE.{name}."
+                raise type(error)(error.message, hint=hint) from None
+            found += filter(None, [_named(relations, source, name)])
+        if len(found) > 1:
+            choices = " or ".join(".".join(it.path) for it in found)
+            raise SqlError(f"The table '{name}' could be {choices}.", hint="Write its source before it.")
+        return found[0] if found else None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
         """The merged schema, without the sources that the caller may not use."""

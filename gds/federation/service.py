@@ -7,7 +7,7 @@ from gds.audit.record import Record
 from gds.errors import GdsError, NotPermitted, TimeLimitExceeded
 from gds.federation import importing
 from gds.federation.additions import Additions
-from gds.federation.assembly import FederatingEngine
+from gds.federation.assembly import FederatedScope, FederatingEngine
 from gds.federation.parts import Import, Kind
 from gds.federation.showing import Evaluations
 from gds.markup import GDS, TYPES, Element, element
@@ -50,6 +50,7 @@ class QueryService(Session):
             return super().service_data(caller)
         return super().service_data(caller) | {
             TYPES("federationMember"): self._members,
+            TYPES("functions"): lambda tag: self._functions(tag, caller),
             TYPES("evaluation"): lambda tag: [element(tag, it.handle) for it in self._evaluations.live()],
         }
 
@@ -61,6 +62,12 @@ class QueryService(Session):
         yield from (_describe(tag, it) for it in members.imports)
         yield from (element(tag, attributes={"name": it.name, "kind": Kind.TABLE}) for it in members.uploads)
         yield from (element(tag, attributes={"name": name, "kind": kind, "lost": True}) for name, kind in members.lost)
+
+    def _functions(self, tag: str, caller: Caller) -> Iterator[Element]:
+        scope = self._engine.scope_for(caller)
+        assert isinstance(scope, FederatedScope)
+        with self.container.shares.places("schema_readings", scope.name).held(caller.name, self._ending):
+            yield from scope.library.service_data(tag, self._ending)
 
     def _close(self, refusal: GdsError, reason: GdsError) -> None:
         super()._close(refusal, reason)

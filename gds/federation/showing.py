@@ -84,6 +84,10 @@ class EvaluationService(GridService):
             TYPES("evaluationState"): lambda tag: [element(tag, str(self._state))],
             TYPES("rowsSoFar"): lambda tag: [element(tag, str(evaluation.rows))],
             TYPES("fetch"): lambda tag: [_describe(tag, it) for it in evaluation.fetches.copy()],
+            TYPES("calls"): lambda tag: [
+                element(tag, str(count), attributes={"function": name})
+                for name, count in evaluation.calls.copy().items()
+            ],
         }
 
     def request_termination_after(self, request: Element, caller: Caller) -> Element:

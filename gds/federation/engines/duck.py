@@ -9,6 +9,7 @@ from gds.cancellation import Cancellation
 from gds.federation.engines.duck_job import Job
 from gds.federation.engines.duck_tables import Staged
 from gds.federation.evaluation import Evaluation
+from gds.federation.functions.answering import answering
 from gds.federation.plan import Scan
 from gds.federation.staging import stage
 from gds.resources.duckdb import process, sql
@@ -34,9 +35,10 @@ class DuckDb:
         with (
             self.room(cancellation) as folder,
             process.started(folder / "spill", self.bounds, cancellation, self.spare) as worker,
+            answering(evaluation, folder, self.bounds.scratch_megabytes) as macros,
         ):
             staged = [_staged(*it) for it in stage(evaluation, folder).items()]
-            with worker.answer(Job(staged, query, shown, self.bounds.scratch_megabytes * MEGABYTE)) as rows:
+            with worker.answer(Job(staged, query, shown, self.bounds.scratch_megabytes * MEGABYTE, macros)) as rows:
                 copy(rows, to, cancellation.check)
 
 

@@ -1,13 +1,14 @@
 """What DuckDB's child process does for a federated query."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from gds.federation.engines import duck_tables
 from gds.federation.engines.duck_tables import Staged, Table
+from gds.federation.functions.macros import Macros
 from gds.resources.duckdb import values, worker
 from gds.resources.duckdb.query import Query
 from gds.rows import BATCH_BYTES, LOOSE, Column, Kind
@@ -24,12 +25,14 @@ class Job:
     shown: Mapping[int, tuple[str, str, int]]
     # For the staged files and what DuckDB spills, together.
     disk_bytes: int
+    macros: Macros = field(default_factory=Macros)
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
         # It loads DuckDB, which the server does without.
         from gds.federation.engines import duck_rounding
 
         tables = list(self._loaded(connection))
+        self.macros.offer(connection)
         sql = self.query.checked(connection, [it.name for it in self.scans])
         duck_rounding.check(connection, sql, tables)
         return self._result(connection.sql(sql), {it.scan.name: it for it in tables})

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gds.cancellation import Cancellation
 from gds.errors import (
@@ -36,6 +36,10 @@ class _Entry:
         """The short one and the full one."""
         name = re.sub(r"\W", "_", self.operation.name).lower()
         return name, re.sub(r"\W", "_", self.operation.service).lower() + f"_{name}"
+
+    def is_same(self, other: "_Entry") -> bool:
+        """spyne lists each operation under every service of an application."""
+        return replace(self.operation, service="") == replace(other.operation, service="")
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,8 @@ class Library:
                 failures[wsdl], entries = error, []
             for entry in entries:
                 for name in set(entry.names) - vocabulary().taken:
-                    named.setdefault(name, []).append(entry)
+                    if not any(map(entry.is_same, others := named.setdefault(name, []))):
+                        others.append(entry)
         return named, failures
 
     def _function(self, name: str, named: dict[str, list[_Entry]], failures: dict[str, GdsError]) -> WebFunction | None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from gds.federation.functions.library import Described
 from gds.federation.sources.links import Guarded, InProcess, Link
 from gds.federation.sources.service import Service
 from gds.ogsi import addresses
@@ -18,6 +19,8 @@ class Services:
         self._keeps_sessions = keeps_sessions
         self._known: dict[tuple[str, str], Service] = {}
         self._changing = threading.Lock()
+        # The operations of each web service that has been read.
+        self.wsdls: dict[str, Sequence[Described]] = {}
 
     def at(self, address: str, token: str, make: Callable[[], Service]) -> Service:
         with self._changing:

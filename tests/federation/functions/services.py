@@ -69,7 +69,8 @@ def _echo(name, model):
     def echo(context, value):
         return value
 
-    return rpc(model, _returns=model, _operation_name=name)(echo)
+    echo.__name__ = name
+    return rpc(model, _returns=model)(echo)
 
 
 _MODELS = {"decimal": spyne.Decimal, "double": spyne.Double, "boolean": spyne.Boolean, "date": spyne.Date}
