@@ -69,12 +69,15 @@ class Clock:
 def _site_starter(folders, sample):
     with ExitStack() as sites:
 
-        def start(url=None, *, resources=None, clock=time.time, server=None, remotes=None, folder=None, **limits):
+        def start(
+            url=None, *, resources=None, clock=time.time, server=None, remotes=None, tables=None, folder=None, **limits
+        ):
             folder = folder or folders.mktemp("site")
             table = {
                 "server": {"port": 0, **(server or {})},
                 "resources": resources or ({"data": {"url": url}} if url else {"frogGenome": sample}),
                 "remotes": remotes or {},
+                "tables": tables or {},
                 "limits": limits,
             }
             own = sites.enter_context(ExitStack())

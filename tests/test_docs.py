@@ -47,6 +47,7 @@ def listed(name, heading):
     [
         ("Server", settings.Server),
         ("Resources", settings.Resource),
+        ("Tables", settings.GlobalTable),
         ("Remotes", settings.Remote),
         ("Limits", settings.Limits),
     ],

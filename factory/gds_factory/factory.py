@@ -21,7 +21,7 @@ from gds.resources.base import Origin, Resource
 from gds.session.service import Session
 from gds.site import Site
 from gds.spool import Spool
-from gds_factory.registration import Registration, describe, describe_abroad
+from gds_factory.registration import Registration, check_holds, describe, describe_abroad
 
 
 def deploy(site: Site) -> None:
@@ -67,6 +67,7 @@ class Factory(Parent):
         super().__init__(site.container, addresses.factory(engine.scope.name))
         self._engine = engine
         self._store = store
+        check_holds(engine.scope)
         sites = [site.container.public_url, *(it.url for it in site.settings.remotes.values() if it.registry)]
         self._registrations = [
             Registration(site, registry, self.locator, partial(describe_abroad if index else describe, engine.scope))

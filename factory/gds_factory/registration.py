@@ -8,7 +8,8 @@ from contextlib import suppress
 from gds import markup
 from gds.access.caller import Caller
 from gds.cancellation import Cancellation
-from gds.errors import GdsError, Terminated, TransferFailed, explained
+from gds.errors import BadSetting, GdsError, Terminated, TransferFailed, explained
+from gds.federation import global_schema
 from gds.markup import OGSI, TYPES, Element, add, element
 from gds.ogsi import lifetime
 from gds.ogsi.locator import Locator
@@ -30,20 +31,34 @@ def describe(scope: Scope, cancellation: Cancellation) -> Element:
     if isinstance(scope.resource, Store):
         # It has no tables to list, but its entry too must lapse if it stops answering.
         scope.resource.require((), True, cancellation)
-    for table in scope.resource.tables(cancellation) if isinstance(scope.resource, Database) else ():
+    tables = scope.resource.tables(cancellation) if isinstance(scope.resource, Database) else []
+    for table in tables:
         facts_of_table = {"name": table.name, "schema": table.schema, "comment": table.comment}
         node = add(root, TYPES("table"), attributes=facts_of_table)
         for column in table.columns:
             add(node, TYPES("column"), attributes={"name": column.name, "comment": column.comment})
+    root.extend(global_schema.holding(fragment, name, tables) for fragment, name in scope.settings.holds.items())
     return root
 
 
+def check_holds(scope: Scope) -> None:
+    setting = f"resources.{scope.name}.holds"
+    if scope.settings.holds and (scope.settings.federates is not None or not isinstance(scope.resource, Database)):
+        raise BadSetting(f"{setting}: only a database with a url can hold a fragment.")
+    for fragment in scope.settings.holds:
+        if not all(fragment.rpartition(".")):
+            raise BadSetting(f"{setting}: '{fragment}' names no fragment.", hint='Write "TABLE.FRAGMENT", in quotes.')
+
+
 def describe_abroad(scope: Scope, cancellation: Cancellation) -> Element:
-    """For another site's registry. Unless anyone may read the resource, it names the readers, and no tables."""
+    """For another site's registry. Unless anyone may read the resource, it names the readers, and no tables.
+
+    Its replicas stay, because their owner has asked to share them, and their columns are the global table's.
+    """
     root = describe(scope, cancellation)
     access, now = scope.container.access, scope.container.access.settings.resources.get(scope.name)
     if not access.may_read(Caller(), scope.name):
-        root[:] = [node for node in root if markup.local_name(node) in ("description", "keyword")]
+        root[:] = [node for node in root if markup.local_name(node) in ("description", "keyword", "replica")]
         root.set("readers", " ".join(sorted({*(now.readers or ()), *(now.writers or ())}) if now else ()))
     return root
 

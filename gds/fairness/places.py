@@ -97,6 +97,11 @@ class Places:
                 self._leave_queue(ticket)
                 ticket.woken.set()
 
+    def in_use(self) -> tuple[int, int]:
+        """How many places are held, and how many tickets wait."""
+        with self._changing:
+            return self._held.total(), sum(map(len, self._waiting.values()))
+
     def check_granted(self, ticket: Ticket) -> None:
         with self._changing:
             if not (ticket.is_granted or ticket.instead):

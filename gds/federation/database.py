@@ -3,21 +3,25 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from importlib import metadata
+
+import pyarrow as pa
 
 from gds.cancellation import Cancellation
 from gds.catalog import Table
-from gds.errors import NotPermitted
+from gds.errors import NotPermitted, SourceFailed
+from gds.federation import explain, verbatim
 from gds.federation.evaluation import Evaluation, QueryEngine
+from gds.federation.fetching.attempt import unreadable
+from gds.federation.fetching.requests import Request
 from gds.federation.functions.base import Function
 from gds.federation.planning.cut import cut
-from gds.federation.schema import Schema
+from gds.federation.schema import Relation, Schema
 from gds.resources.base import Product, Transaction
-from gds.resources.duckdb.sql import SYNTAX
 from gds.resources.relational import Parameter
 from gds.resources.statement import Purpose, Statement
-from gds.rows import RowWriter
+from gds.rows import Column, RowWriter
 
 
 @dataclass
@@ -37,24 +41,48 @@ class Federation:
         return self.schema.tables(cancellation)
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:
-        return SYNTAX.parse(sql, purpose)
+        return explain.parse(sql, purpose)
 
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        find = partial(self.schema.find, cancellation=cancellation)
-        plan = cut(
-            statement,
-            parameters,
-            find,
-            self.functions(" null ".join(statement.parts), cancellation),
-            push_down=self.push_down,
-        )
-        with self.showing(evaluation := Evaluation(plan, self.engine.name, cancellation)):
-            self.engine.run(evaluation, to)
+        # Every occurrence of a table sees the same fragments.
+        find = cache(lambda path: self._find(path, cancellation))
+        functions = self.functions(" null ".join(statement.parts), cancellation)
+        plan = cut(statement, parameters, lambda path: find(tuple(path)), functions, push_down=self.push_down)
+        is_explained, is_direct = explain.is_asked(statement), verbatim.is_direct(plan)
+        with self.showing(evaluation := Evaluation(plan, "none" if is_direct else self.engine.name, cancellation)):
+            run = verbatim.run if is_direct else self.engine.run
+            run(evaluation, _Counted(evaluation, None if is_explained else to))
+        if is_explained:
+            explain.write(evaluation, to)
+
+    def _find(self, path: Sequence[str], cancellation: Cancellation) -> Relation:
+        relation = self.schema.find(path, cancellation)
+        if not any(fragment.replicas for fragment in relation.fragments):
+            # Not even its columns are known.
+            faults = [unreadable(Request(relation.path, it.name, it, ()), []) for it in relation.fragments]
+            raise SourceFailed(" ".join(it.message for it in faults), hint=faults[0].hint)
+        return relation
 
     def begin(self, cancellation: Cancellation) -> Transaction:
         raise NotPermitted("A federation is read-only.", hint="Write through the factory of the source itself.")
 
     def close(self) -> None:
         """Its sources are its session's."""
+
+
+@dataclass(frozen=True)
+class _Counted:
+    evaluation: Evaluation
+    # Without one, the rows are dropped.
+    to: RowWriter | None
+
+    def begin(self, columns: Sequence[Column]) -> None:
+        if self.to:
+            self.to.begin(columns)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self.evaluation.rows += len(batch)
+        if self.to:
+            self.to.write(batch)

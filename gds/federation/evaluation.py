@@ -14,7 +14,9 @@ class State(StrEnum):
     RUNNING = "running"
     COMPLETED = "completed"
     FAILED = "failed"
-    # The query's predicates rule the fragment out.
+    # Its rows were no longer needed.
+    STOPPED = "stopped"
+    # The query's predicates or join keys rule the fragment out.
     SKIPPED = "skipped"
 
 
@@ -29,6 +31,10 @@ class Fetch:
     state: State = State.RUNNING
     rows: int = 0
     bytes: int = 0
+    # Here and in `sql`, a long list is cut short.
+    parameters: str = ""
+    # Whether it only asks how many rows there are.
+    counted: bool = False
 
 
 @dataclass

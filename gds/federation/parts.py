@@ -14,6 +14,7 @@ from gds.federation.evaluation import QueryEngine
 from gds.federation.functions.library import Library
 from gds.federation.schema import Member
 from gds.federation.sources.reach import Reach
+from gds.federation.sources.registry import GlobalTables
 from gds.federation.sources.service import Published
 from gds.ogsi import addresses
 from gds.resources.duckdb.process import Bounds
@@ -53,8 +54,7 @@ def listed_in(resource: settings.Resource) -> list[Import]:
 def member(imported: Import, reach: Reach) -> Member:
     """It contacts nobody until it is asked."""
     if imported.kind is Kind.GLOBAL_SCHEMA:
-        # reach.listed_by(imported.address, imported.token) gives the Service of the registry, and of each replica.
-        raise ExpressionNotSupported("This site cannot read a global schema.")
+        return GlobalTables(imported.name, imported.address, reach.listed_by(imported.address, imported.token))
     return Published(imported.name, reach.service(imported.address, imported.token))
 
 

@@ -1,6 +1,6 @@
 """A federation's tables, and where their rows are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -22,8 +22,10 @@ class Selection:
     # With none, any one column will do.
     columns: tuple[str, ...]
     predicate: Predicate = ALWAYS
-    # Only without a predicate.
+    # Only without a predicate, unless it is `counted`.
     limit: int | None = None
+    # Whether the answer is one value: how many rows the source would send. An upload is never asked that.
+    counted: bool = False
 
 
 class Source(Protocol):
@@ -44,6 +46,8 @@ class Replica:
     source: Source
     # As the source names it.
     table: Table
+    # Asks how busy the source is now. Less is better.
+    load: Callable[[Cancellation], float] | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Fragment:
     replicas: Sequence[Replica]
     name: str = ""
     predicate: Predicate = ALWAYS
+    # Why each of its other replicas cannot be used.
+    unfit: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The service data that describes a resource, shared by its factory and its sessions."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -36,6 +37,7 @@ def resource_data(engine: Engine, caller: Caller) -> ServiceData:
             for root, writable in scope.remotes.usable()
         ],
         TYPES("limits"): lambda tag: [element(tag, *_limits(scope))],
+        TYPES("load"): lambda tag: [element(tag, attributes=_load(scope))],
         TYPES("activitiesSupported"): lambda tag: [element(tag, name) for name in engine.language.activities],
         TYPES("performDocumentSchema"): lambda tag: [element(tag, markup.parse(engine.language.schema_text))],
     }
@@ -56,6 +58,13 @@ def _limits(scope: Scope) -> Iterator[Element]:
     for name, value in limits.items():
         usage = {"used": used[name], "renewed": lifetime.spell(quota.renewal())} if name in used else {}
         yield element(TYPES("limit"), f"{value:.15g}", attributes={"name": name, **usage})
+
+
+def _load(scope: Scope) -> dict[str, object]:
+    places = (scope.container.shares.places(it, scope.name) for it in ("running_requests", "running_transfers"))
+    running, queued = map(sum, zip(*(it.in_use() for it in places), strict=True))
+    machine = f"{os.getloadavg()[0]:.2f}"
+    return {"running": running, "queued": queued, "machine": machine, "processors": os.cpu_count() or 1}
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from gds.access.caller import SITE, Caller
 from gds.access.control import refusal
 from gds.access.rules import is_among
 from gds.errors import AddRefused, DatabaseUnavailable, MatchFailed
+from gds.federation import global_schema
 from gds.markup import GDS, OGSI, TYPES, Element, element
 from gds.notification.source import SOURCE, is_subscription
 from gds.ogsi import addresses, service_data
@@ -46,6 +47,7 @@ class Entry(Instance):
         member, content = markup.parse(stored)
         self.member = Locator.from_xml(member)
         self._terms = Terms.of(self.member, content)
+        self._has_replicas = content.find("{*}resourceDescription/{*}replica") is not None
         readers = content.find("{*}resourceDescription[@readers]")
         self._readers = None if readers is None else readers.get("readers", "").split()
 
@@ -72,6 +74,11 @@ class Entry(Instance):
 
     def to_xml(self, tag: str, caller: Caller) -> Element:
         return element(tag, self.locator.to_xml(OGSI("serviceGroupEntryLocator")), *self._parts(caller))
+
+    def replicas(self, caller: Caller) -> list[Element]:
+        if not (self._has_replicas and self.admits(caller)):
+            return []
+        return global_schema.catalogued(self.member.handles[0], self._parts(caller)[1])
 
     def _parts(self, caller: Caller) -> tuple[Element, Element]:
         (member, content), own = markup.parse(self._stored), self._content_for(caller)
@@ -106,6 +113,8 @@ class Registry(NotifyingGroup):
         super().__init__(site.container, addresses.REGISTRY)
         self.remotes = site.remotes
         self._adding = threading.Lock()
+        self._tables = site.settings.tables
+        global_schema.check(self._tables)
 
     def admit(self, caller: Caller, operation: str) -> None:
         if operation in ("add", "remove") and not self.host.access.may_register(caller):
@@ -123,6 +132,10 @@ class Registry(NotifyingGroup):
                 element(tag, *service_data.qnames(OGSI("memberInterface"), [OGSI("GridService")]))
             ],
             OGSI("entry"): lambda tag: [it.to_xml(tag, caller) for it in self._entries() if it.admits(caller)],
+            TYPES("globalSchema"): lambda tag: [element(tag, *global_schema.declared(self._tables))],
+            TYPES("replicaCatalogue"): lambda tag: [
+                element(tag, *(replica for it in self._entries() for replica in it.replicas(caller)))
+            ],
             OGSI("addExtensibility"): lambda tag: service_data.inputs(tag, [TYPES("resourceDescription")]),
             OGSI("removeExtensibility"): lambda tag: service_data.inputs(tag, [_MATCH]),
         }

@@ -37,7 +37,7 @@ class DuckDb:
             process.started(folder / "spill", self.bounds, cancellation, self.spare) as worker,
             answering(evaluation, folder, self.bounds.scratch_megabytes) as macros,
         ):
-            staged = [_staged(*it) for it in stage(evaluation, folder).items()]
+            staged = [_staged(*it) for it in stage(evaluation, folder, self.bounds.scratch_megabytes).items()]
             with worker.answer(Job(staged, query, shown, self.bounds.scratch_megabytes * MEGABYTE, macros)) as rows:
                 copy(rows, to, cancellation.check)
 

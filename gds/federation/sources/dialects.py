@@ -41,6 +41,9 @@ Sql = tuple[str, list[object]]
 
 def statement(dbms: str, selection: Selection) -> Sql:
     """`dbms` is the source's `dataResourceManagementSystem`. One that we do not know gets no predicate or limit."""
+    if selection.counted:
+        sql, values = statement(dbms, replace(selection, counted=False))
+        return f"select count(*) from ({sql}) counted", values
     dialect = _DIALECTS.get(dbms, _Dialect)(selection.table)
     table = ".".join(dialect.quoted(name) for name in (selection.table.schema, selection.table.name) if name)
     sql = f"select {', '.join(map(dialect.quoted, selection.columns)) or '1'} from {table}"

@@ -1,0 +1,1 @@
+"""Which fragments a scan needs, which replica is asked, and what is done if it fails."""

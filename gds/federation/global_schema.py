@@ -1,0 +1,82 @@
+"""A registry's global tables and their replicas, as they travel in entries and in service data."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from gds import catalog, markup
+from gds.catalog import Table
+from gds.errors import BadSetting, SqlError
+from gds.markup import TYPES, Element, element
+from gds.settings import GlobalTable
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A replica in the catalogue."""
+
+    # TABLE.FRAGMENT
+    of: str
+    factory: str
+    dbms: str
+    held_in: str
+    table: Table | None
+
+
+def check(tables: Mapping[str, GlobalTable]) -> None:
+    for name, table in tables.items():
+        # Only a site that has global tables loads the SQL parser.
+        from gds.federation.planning.conditions import parse_condition
+
+        if not table.fragments:
+            raise BadSetting(f"tables.{name}.fragments: a table has at least one fragment.")
+        for fragment, condition in table.fragments.items():
+            if not fragment or "." in fragment:
+                raise BadSetting(f"tables.{name}.fragments: '{fragment}' is empty or has a dot, so it is no name.")
+            try:
+                if condition.strip():
+                    parse_condition(condition)
+            except SqlError as error:
+                raise BadSetting(f"tables.{name}.fragments.{fragment}: {error.message}", hint=error.hint) from None
+
+
+def declared(tables: Mapping[str, GlobalTable]) -> Iterator[Element]:
+    for name, table in tables.items():
+        fragments = (element(TYPES("fragment"), text, attributes={"name": it}) for it, text in table.fragments.items())
+        yield element(TYPES("globalTable"), *fragments, attributes={"name": name})
+
+
+def conditions_in(schema: Element) -> dict[str, dict[str, str]]:
+    """By table and fragment."""
+    return {
+        table.get("name", ""): {it.get("name", ""): it.text or "" for it in markup.children(table, "fragment")}
+        for table in markup.children(schema, "globalTable")
+    }
+
+
+def holding(fragment: str, name: str, tables: Sequence[Table]) -> Element:
+    """For a factory's entry. It tells no more of the table than a query needs."""
+    found = [it for it in tables if f"{it.schema}.{it.name}" == name] or [it for it in tables if it.name == name]
+    if len(found) > 1:
+        found = [it for it in found if it.in_default_schema]
+    bare = [Table(it.schema, it.name, it.is_view, tuple(replace(c, comment=None) for c in it.columns)) for it in found]
+    return element(TYPES("replica"), *catalog.to_xml("", bare), attributes={"of": fragment, "heldIn": name})
+
+
+def catalogued(factory: str, content: Element) -> list[Element]:
+    """An entry speaks only for its own member."""
+    replicas = []
+    for resource in markup.children(content, "resourceDescription"):
+        for replica in markup.children(resource, "replica"):
+            replica.attrib.update({"factory": factory, "dbms": resource.get("dbms", "")})
+            replicas.append(replica)
+    return replicas
+
+
+def replicas_in(catalogue: Element) -> Iterator[Listed]:
+    for node in markup.children(catalogue, "replica"):
+        table = None
+        # Any registrar may have written it, and one bad entry must not spoil the others.
+        with suppress(ValueError):
+            (table,) = catalog.from_xml(node)
+        yield Listed(node.get("of", ""), node.get("factory", ""), node.get("dbms", ""), node.get("heldIn", ""), table)
