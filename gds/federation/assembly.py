@@ -126,6 +126,7 @@ class FederatingEngine(Engine):
             showing=showing,
             functions=library.called_by,
             push_down=scope.settings.push_down,
+            most_scans=scope.limits.federated_scans,
         )
         if self._additions and isinstance(federation, uploading.Uploading):
             tables = {it.name: it for it in members.uploads}

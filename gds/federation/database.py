@@ -16,7 +16,7 @@ from gds.federation.evaluation import Evaluation, QueryEngine
 from gds.federation.fetching.attempt import unreadable
 from gds.federation.fetching.requests import Request
 from gds.federation.functions.base import Function
-from gds.federation.planning.cut import cut
+from gds.federation.planning.cut import MOST_SCANS, cut
 from gds.federation.schema import Relation, Schema
 from gds.resources.base import Product, Transaction
 from gds.resources.relational import Parameter
@@ -33,6 +33,7 @@ class Federation:
     # Those that some SQL calls.
     functions: Callable[[str, Cancellation], Sequence[Function]] = lambda *_: ()
     push_down: bool = True
+    most_scans: int = MOST_SCANS
 
     def __post_init__(self) -> None:
         self.product = Product("Federation", metadata.version("grid-data-service"), self.engine.name)
@@ -49,7 +50,14 @@ class Federation:
         # Every occurrence of a table sees the same fragments.
         find = cache(lambda path: self._find(path, cancellation))
         functions = self.functions(" null ".join(statement.parts), cancellation)
-        plan = cut(statement, parameters, lambda path: find(tuple(path)), functions, push_down=self.push_down)
+        plan = cut(
+            statement,
+            parameters,
+            lambda path: find(tuple(path)),
+            functions,
+            push_down=self.push_down,
+            most_scans=self.most_scans,
+        )
         is_explained, is_direct = explain.is_asked(statement), verbatim.is_direct(plan)
         with self.showing(evaluation := Evaluation(plan, "none" if is_direct else self.engine.name, cancellation)):
             run = verbatim.run if is_direct else self.engine.run

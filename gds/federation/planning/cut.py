@@ -1,23 +1,29 @@
-"""Finds each occurrence of a table, and puts a scan in its place.
+"""Cuts a query into a scan for each occurrence of a table, and the SQL that an engine runs over them.
 
-The engine runs the caller's own text with these edits, so nothing is translated, and every predicate that a source was
+The engine runs the caller's own text with small edits, so nothing is translated, and every predicate that a source was
 sent is checked again. sqlglot's tree only tells what the sources need not send.
 """
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-import sqlglot
 from sqlglot import exp
-from sqlglot.optimizer.scope import traverse_scope
 
-from gds.errors import SqlError
 from gds.federation.functions.base import Function
 from gds.federation.functions.fencing import fenced
-from gds.federation.plan import Plan, Scan
+from gds.federation.plan import KeyLink, Plan, Scan, Shown
+from gds.federation.planning.analysis import Analysis
+from gds.federation.planning.occurrences import Scanning, scanning
+from gds.federation.planning.reading import Reading, edited, has_only, read, spelled_out
+from gds.federation.planning.scopes import Defeated, Need, Origin
+from gds.federation.planning.twins import Twins, refuse_confusable, twins_of
+from gds.federation.predicates import ALWAYS, all_of
 from gds.federation.schema import Relation
-from gds.resources.relational import Parameter, quoted
+from gds.resources.relational import Parameter
 from gds.resources.statement import Statement
+from gds.settings import Limits
+
+MOST_SCANS = Limits().federated_scans
 
 
 def cut(
@@ -27,25 +33,61 @@ def cut(
     functions: Sequence[Function] = (),
     *,
     push_down: bool = True,
+    most_scans: int = MOST_SCANS,
 ) -> Plan:
     """Without `push_down`, every row of each table is fetched."""
     mark = f"$p{secrets.token_hex(4)}_"
-    sql = statement.filled(f" {mark}{index} " for index in range(len(parameters)))
+    sql = spelled_out(statement.filled(f" {mark}{index} " for index in range(len(parameters))))
     sql, called = fenced(sql, functions)
+    scanned = scanning(read(sql), find, most_scans)
+    reading = read(scanned.sql)
+    needs, twins, links = _analysed(reading, scanned, {f"{mark[1:]}{n}": it for n, it in enumerate(parameters)})
+    refuse_confusable(reading, needs, twins)
+    # A sample of fewer rows is another sample.
+    push_down = push_down and not reading.tree.find(exp.TableSample)
+    scans = {
+        need: Scan(
+            need.name,
+            need.relation,
+            frozenset(need.computed),
+            {it.column: name for it, name in twins.names.items() if it.need is need},
+            all_of(need.predicates) if push_down else ALWAYS,
+            need.limit if push_down else None,
+        )
+        for need in needs
+    }
+    places = {it: len(twins.labels) + index for index, it in enumerate(twins.names)}
+    return Plan(
+        edited(reading.sql, twins.edits),
+        mark,
+        parameters,
+        list(scans.values()),
+        [KeyLink(scans[keys.need], keys.column, scans[to.need], to.column) for keys, to in links if push_down],
+        {index: Shown(scans[it.need], it.column, places[it]) for index, it in twins.shown.items()},
+        called,
+        _verbatim(reading.tree, list(scans.values()), twins),
+    )
+
+
+def _analysed(
+    reading: Reading, scanned: Scanning, parameters: Mapping[str, Parameter]
+) -> tuple[list[Need], Twins, list[tuple[Origin, Origin]]]:
+    needs = {name: Need(name, relation) for name, relation in scanned.relations.items()}
     try:
-        tree = sqlglot.parse_one(sql, dialect="duckdb")
-    except sqlglot.ParseError as error:
-        raise SqlError(f"The SQL cannot be read: {error.errors[0]['description']}.") from None
-    scans: list[Scan] = []
-    edits = []
-    for scope in traverse_scope(tree):
-        for table in scope.tables:
-            if isinstance(table.this, exp.Identifier) and (table.db or table.name not in scope.cte_sources):
-                relation = find([part.name for part in table.parts])
-                scan = Scan(f"gds_scan_{len(scans)}", relation, frozenset(it.name for it in relation.table.columns))
-                text = scan.name + ("" if table.alias else f" as {quoted(table.name)}")
-                scans.append(scan)
-                edits.append((table.parts[0].meta["start"], table.parts[-1].meta["end"] + 1, text))
-    for start, end, text in sorted(edits, reverse=True):
-        sql = sql[:start] + text + sql[end:]
-    return Plan(sql, mark, parameters, scans, functions=called)
+        analysis = Analysis(reading, needs, parameters)
+        analysis.pushing.carry()
+        return list(needs.values()), twins_of(reading, analysis, scanned.prefix), list(analysis.pushing.links)
+    except (Defeated, RecursionError):
+        whole = [Need(name, it, {each.name for each in it.table.columns}) for name, it in scanned.relations.items()]
+        return whole, Twins(), []
+
+
+def _verbatim(tree: exp.Expr, scans: Sequence[Scan], twins: Twins) -> list[tuple[str, str]] | None:
+    if len(scans) != 1 or not twins.shown or len(twins.shown) < len(twins.labels):
+        return None
+    limit = ["limit"] if scans[0].limit is not None else []
+    table = tree.args["from_"].this
+    if not has_only(tree, "expressions", "from_", *limit) or not has_only(table, "this", "alias"):
+        return None
+    columns = [it.column for it in twins.shown.values()]
+    return None if table.alias_column_names else list(zip(twins.labels, columns, strict=True))

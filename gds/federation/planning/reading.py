@@ -16,6 +16,7 @@ _TOO_DEEP = "The SQL is nested too deeply."
 _FLATTEN = f"Brackets may be {DEEPEST} deep. Name inner queries in a WITH, and give each JOIN its own ON."
 # sqlglot tries some constructs twice, so nesting them doubles its work each time.
 _NODES_FOR_A_WORD = 8
+_BEFORE_A_QUERY = ("", "(", ")", "union", "intersect", "except", "all", "name")
 
 
 @dataclass(frozen=True, order=True)
@@ -37,17 +38,15 @@ def read(sql: str) -> Reading:
     try:
         tokens = dialect.tokenize(plain := _without_comments(sql))
         trees = dialect.parser(max_nodes=1000 + _NODES_FOR_A_WORD * len(tokens)).parse(tokens, plain)
-    except RecursionError:
-        raise LimitExceeded(_TOO_DEEP, hint=_FLATTEN) from None
     except TokenError:
         raise SqlError("The SQL cannot be read: a quote is never closed, or a literal is malformed.") from None
     except ParseError as error:
-        if "Maximum number of AST nodes" in str(error):
+        if str(error).startswith(("Maximum number of AST nodes", "Maximum recursion depth")):
             raise LimitExceeded(_TOO_DEEP, hint=_FLATTEN) from None
         fault = error.errors[0] if error.errors else {}
-        near = f"{fault.get('start_context', '')[-30:]}{fault.get('highlight', '')[:40]}".strip()
+        near = f"{fault.get('start_context', '')[-30:]}{fault.get('highlight', '')[:40]}"
         raise SqlError(
-            f"The SQL cannot be read at line {fault.get('line', 1)}, near '{near}'.",
+            f"The SQL cannot be read at line {fault.get('line', 1)}, near '{' '.join(near.split())}'.",
             hint="A federation takes DuckDB's SELECT. If this is valid there, write that part another way.",
         ) from None
     if len(trees) != 1 or trees[0] is None:
@@ -104,3 +103,14 @@ def operands(node: exp.Expr, kind: type[exp.Expr]) -> list[exp.Expr]:
 def has_only(node: exp.Expr, *names: str) -> bool:
     """Whether it has no other clause or option, such as one that a later sqlglot adds."""
     return all(name in names or not value for name, value in node.args.items())
+
+
+def spelled_out(sql: str) -> str:
+    """With `SELECT * FROM t` for `TABLE t`, which can have no alias."""
+    if "table" not in sql.lower():
+        return sql
+    parts, previous = [], ""
+    for token, blank in SYNTAX.tokens(sql):
+        parts.append("select * from " if token.lower() == "table" and previous in _BEFORE_A_QUERY else token)
+        previous = previous if blank else token.lower()
+    return "".join(parts)

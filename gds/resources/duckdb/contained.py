@@ -35,6 +35,8 @@ def connect(scratch: Path, *, memory_megabytes: int, scratch_megabytes: int, thr
             "allow_community_extensions": False,
             "allow_persistent_secrets": False,
             "python_enable_replacements": False,
+            # Otherwise count(*) over a correlated subquery reads every column, also one that was never fetched.
+            "delim_join_as_cte": False,
             "temp_directory": str(scratch),
             "memory_limit": f"{memory_megabytes}MiB",
             "threads": threads,
