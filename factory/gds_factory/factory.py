@@ -45,6 +45,7 @@ def deploy(site: Site) -> None:
             from gds_factory.federating import FederatingFactory
 
             engine = FederatingEngine(Scope(name, unbound(settings, limits), *common), store)
+            site.clean_up.callback(engine.spare.close)
             container.deploy(FederatingFactory(site, engine, store))
 
 

@@ -16,6 +16,7 @@ from gds.errors import SourceFailed
 from gds.federation import parts, uploading
 from gds.federation.additions import Additions, Members
 from gds.federation.database import Federation
+from gds.federation.engines.duck import new_spare
 from gds.federation.evaluation import Evaluation, State
 from gds.federation.functions.library import Library
 from gds.federation.parts import Kind
@@ -33,7 +34,7 @@ Showing = Callable[[Evaluation], AbstractContextManager[object]]
 
 def unbound(resource: settings.Resource, limits: settings.Limits) -> Federation:
     """What the factory's own scope holds, and so what it registers: a federation of nothing."""
-    return Federation(Schema({}), parts.engine(resource, limits, lambda _: nullcontext(Path())))
+    return Federation(Schema({}), parts.engine(resource, limits, lambda _: nullcontext(Path()), None))
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class FederatingEngine(Engine):
     def __init__(self, scope: Scope, store: Store) -> None:
         super().__init__(scope, {})
         self.listed = parts.listed_in(scope.settings)
+        # Its owner closes it.
+        self.spare = new_spare()
         self._store = store
         self._additions: Additions | None = None
         self._showing: Showing = nullcontext
@@ -122,7 +125,7 @@ class FederatingEngine(Engine):
         library = parts.library(wsdls, reach, [name for name, kind in members.lost if kind is Kind.WEB_SERVICE])
         federation = (uploading.Uploading if self._additions else Federation)(
             _schema(members, reach),
-            parts.engine(scope.settings, scope.limits, room),
+            parts.engine(scope.settings, scope.limits, room, self.spare),
             showing=showing,
             functions=library.called_by,
             push_down=scope.settings.push_down,

@@ -17,7 +17,7 @@ from gds.federation.sources.reach import Reach
 from gds.federation.sources.registry import GlobalTables
 from gds.federation.sources.service import Published
 from gds.ogsi import addresses
-from gds.resources.duckdb.process import Bounds
+from gds.resources.duckdb.process import Bounds, Spare
 
 # Waits for the place of one query, and gives it an empty folder.
 Room = Callable[[Cancellation], AbstractContextManager[Path]]
@@ -63,6 +63,6 @@ def library(wsdls: Sequence[str], reach: Reach, lost: Sequence[str] = ()) -> Lib
     return Library(wsdls, reach.scope.remotes, reach.scope.limits, reach.services.wsdls, lost)
 
 
-def engine(resource: settings.Resource, limits: settings.Limits, room: Room) -> QueryEngine:
+def engine(resource: settings.Resource, limits: settings.Limits, room: Room, spare: Spare | None) -> QueryEngine:
     bounds = Bounds(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
-    return DuckDb(bounds, room)
+    return DuckDb(bounds, room, spare)

@@ -43,7 +43,7 @@ class DuckDb:
 
 
 def new_spare() -> process.Spare:
-    """For a site to keep, and close."""
+    """For a federation to keep, and close."""
     return process.Spare(f"{__package__}.duck_job", f"{__package__}.duck_rounding")
 
 

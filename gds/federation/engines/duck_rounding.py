@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 Node = dict[str, Any]
+Place = tuple[object, object]
 
 _FLOAT_DIGITS = {"FLOAT": 6, "DOUBLE": DIGITS_OF_A_DOUBLE}
 # They work out a new number, which is as inexact as any float.
@@ -23,11 +24,12 @@ _ARITHMETIC = ("BOUND_FUNCTION", "BOUND_AGGREGATE", "WINDOW_AGGREGATE")
 
 
 def check(connection: "DuckDBPyConnection", sql: str, tables: Sequence[Table]) -> None:
-    ((serialised,),) = connection.execute("select json_serialize_plan(?)", [sql]).fetchall()
+    (serialised,) = connection.execute("select json_serialize_plan($1), json_serialize_sql($1)", [sql]).fetchall()
     try:
-        tree = json.loads(serialised)
+        tree, parsed = map(json.loads, serialised)
     except RecursionError:
         raise SqlError("The SQL is nested too deeply.") from None
+    written = {_place(it) for it in nodes(parsed) if it.get("class") == "CAST"}
     if tree["error"]:
         _refuse_unheld(tree["error_message"], tables)
         # It says best what is wrong with the SQL.
@@ -38,9 +40,9 @@ def check(connection: "DuckDBPyConnection", sql: str, tables: Sequence[Table]) -
         if any_unheld and parent.get("type") in ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT"):
             _refuse_unheld(str([_type(it) for side in parent["children"] for it in _outputs(side)]), tables)
         for node in _operands(parent):
-            if any_unheld and not _may_take_unheld(parent):
+            if any_unheld and not _may_take_unheld(parent, written):
                 _refuse_unheld(str(_type(node)), tables)
-            if node["type"] != "OPERATOR_CAST" or _is_written(node):
+            if node["type"] != "OPERATOR_CAST" or _is_written(node, written):
                 continue
             if (to := _type(node)["id"]) not in _FLOAT_DIGITS:
                 _check_places(node["children"][0], _type(node))
@@ -73,17 +75,22 @@ def _outputs(operator: Node) -> list[Node]:
     return [it for child in operator["children"] for it in _outputs(child)]
 
 
-def _is_written(cast: Node) -> bool:
-    """A cast that DuckDB adds has the place in the SQL of what it casts."""
-    return any(cast.get(it) != cast["children"][0].get(it) for it in ("query_location", "query_location_length"))
+def _place(node: Node) -> Place:
+    return node.get("query_location"), node.get("query_location_length")
 
 
-def _may_take_unheld(parent: Node) -> bool:
+def _is_written(cast: Node, written: Collection[Place]) -> bool:
+    """A cast that DuckDB adds has the place in the SQL of what it casts, though a column then loses its own."""
+    (child,) = cast["children"]
+    return _place(cast) in written if child["type"] == "BOUND_REF" else _place(cast) != _place(child)
+
+
+def _may_take_unheld(parent: Node, written: Collection[Place]) -> bool:
     match parent:
         case {"type": "LOGICAL_PROJECTION" | "OPERATOR_IS_NULL" | "OPERATOR_IS_NOT_NULL"}:
             return True
         case {"type": "OPERATOR_CAST", "return_type": {"id": "VARCHAR"}}:
-            return _is_written(parent)
+            return _is_written(parent, written)
         case {"aggregate_type": "NON_DISTINCT", "qname": {"path": [*_, "count"]}}:
             return True
     return False
