@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gds.cancellation import Cancellation
+from gds.catalog import TableColumn
 from gds.federation.engines.duck_job import Job
 from gds.federation.engines.duck_tables import Staged
 from gds.federation.evaluation import Evaluation
@@ -15,7 +16,7 @@ from gds.federation.staging import stage
 from gds.resources.duckdb import process, sql
 from gds.resources.duckdb.names import offered
 from gds.resources.loading.sqlite_values import declared_kind
-from gds.rows import RowWriter, copy
+from gds.rows import Column, Kind, RowWriter, copy
 from gds.settings import MEGABYTE
 
 
@@ -48,8 +49,13 @@ def new_spare() -> process.Spare:
 
 
 def _staged(scan: Scan, files: Sequence[Path]) -> Staged:
-    types = {it.name: it.sql_type for it in scan.relation.table.columns}
-    columns = dict(zip(types, offered(list(types)), strict=True))
-    declared = [declared_kind(types[name]) for name in scan.fetched]
+    listed = {it.name: it for it in scan.relation.table.columns}
+    columns = dict(zip(listed, offered(list(listed)), strict=True))
+    declared = [_declared(listed[name]) for name in scan.fetched]
     table, twins = ".".join(scan.relation.path), dict(scan.twins)
     return Staged(scan.name, table, columns, scan.fetched, scan.computed, twins, declared, files)
+
+
+def _declared(column: TableColumn) -> Column | None:
+    kind = declared_kind(column.sql_type)
+    return kind and Column(column.name, kind, column.sql_type, scale=column.scale if kind is Kind.DECIMAL else None)

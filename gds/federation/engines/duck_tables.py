@@ -9,7 +9,7 @@ from gds.federation.engines import duck_twins
 from gds.federation.engines.duck_types import Holding, Unheld, holding
 from gds.resources.duckdb import values
 from gds.resources.duckdb.worker import Scannable
-from gds.rows import Column, Kind
+from gds.rows import Column
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -31,7 +31,7 @@ class Staged:
     computed: frozenset[str]
     twins: Mapping[str, str]
     # What SQLite would mean by each fetched column's declared type.
-    declared: Sequence[Kind | None]
+    declared: Sequence[Column | None]
     files: Sequence[Path]
 
 
@@ -95,7 +95,7 @@ def _offered(table: Table) -> str:
     for name, label in (scan.columns or {"": "column1"}).items():
         if name in scan.computed:
             value = f"value{scan.fetched.index(name)}"
-            value = f"cast({value} as {table.held[name].offered_type})" if name in table.held else value
+            value = table.held[name].offered(value) if name in table.held else value
         else:
             # With no type, DuckDB would take it for NULL and skip the error.
             said = f"{table.describe(name)} is used in a way that the query's plan did not foresee."

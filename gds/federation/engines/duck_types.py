@@ -47,12 +47,15 @@ class Unheld(Exception):
 @dataclass(frozen=True)
 class Holding:
     sql_type: str
-    # As queries see it.
-    offered_type: str
+    # As queries see it. None for a column with no values and no declared type, which can then meet any other.
+    offered_type: str | None
     # The most that a number has.
     digits: int = 0
     # By file, a type that its values are read as first.
     first: Mapping[Path, str] = field(default_factory=dict)
+
+    def offered(self, stored: str) -> str:
+        return f"cast({stored} as {self.offered_type})" if self.offered_type else "null"
 
     def value(self, file: Path, column: Column, text: str) -> str:
         if self.sql_type == _INTERVAL:
@@ -89,7 +92,7 @@ class _Part:
         return answer
 
 
-def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int, declared: Kind | None) -> Holding:
+def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int, declared: Column | None) -> Holding:
     """Raises Unheld. `declared` is what a SQLite column's declaration means."""
     sources = {file: Scannable(file, [index]) for file in files}
     found = [_Part(rows, file, *it, it[0]) for file, rows in sources.items() for it in _samples(rows).items()]
@@ -99,10 +102,14 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
         for part in found:
             _require(connection, part, f"try_cast({_unsigned('v')} as interval) is not null")
         return Holding(_INTERVAL, _INTERVAL)
-    parts = [_surveyed(connection, it, declared if it.column.loose else None) for it in found]
+    parts = [_surveyed(connection, it, declared.kind if declared and it.column.loose else None) for it in found]
+    # So that the result's scale does not depend on which rows were fetched.
+    declared_scale = max(_described(it.column, declared).scale or 0 for it in parts)
     kinds = {it.kind for it in parts}
     whole, scale = max(it.whole_digits for it in parts), max(it.scale for it in parts)
     first = {it.file: _TYPES[it.kind] for it in parts if it.kind in (Kind.REAL, Kind.BOOLEAN)}
+    if declared_scale and kinds <= set(INTEGERS):
+        kinds.add(Kind.DECIMAL)
     if len(kinds) == 1 and Kind.DECIMAL not in kinds:
         sql_type = _TYPES[kinds.pop()]
     elif kinds <= {Kind.BOOLEAN, *INTEGERS}:
@@ -110,7 +117,7 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
     elif kinds <= {Kind.DECIMAL, *INTEGERS}:
         if whole + scale > values.MOST_DIGITS:
             raise Unheld(f"numbers of {whole} digits and of {scale} places, such as {shown(parts[0].sample)}")
-        return _decimal(whole, max(scale, *(min(it.column.scale or 0, values.MOST_DIGITS - whole) for it in parts)))
+        return _decimal(whole, max(scale, min(declared_scale, values.MOST_DIGITS - whole)))
     elif kinds <= set(NUMBERS):
         sql_type = _TYPES[Kind.DOUBLE]
         for part in parts:
@@ -203,13 +210,18 @@ def _require(connection: "DuckDBPyConnection", part: _Part, fits: str, where: st
     return answers
 
 
-def _of_no_values(column: Column, declared: Kind | None) -> Holding:
-    kind = declared if column.loose and declared in (*_MEANT, Kind.DECIMAL) else column.kind
-    if kind is Kind.DECIMAL:
-        return _decimal(0, min(max(column.scale or 0, 0), values.MOST_DIGITS))
-    if column.loose and declared is Kind.BOOLEAN:
-        kind = Kind.BIGINT
-    sql_type = _INTERVAL if _is_interval(column) else _TYPES[kind or column.kind]
+def _described(column: Column, declared: Column | None) -> Column:
+    return declared if declared and column.loose else column
+
+
+def _of_no_values(column: Column, declared: Column | None) -> Holding:
+    if column.loose and not declared:
+        return Holding(values.TEXT, None)
+    meant = _described(column, declared)
+    if meant.kind is Kind.DECIMAL:
+        return _decimal(0, min(max(meant.scale or 0, 0), values.MOST_DIGITS))
+    kind = Kind.BIGINT if column.loose and meant.kind is Kind.BOOLEAN else meant.kind
+    sql_type = _INTERVAL if _is_interval(column) else _TYPES[kind]
     return Holding(sql_type, sql_type)
 
 
