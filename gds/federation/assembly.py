@@ -103,8 +103,8 @@ class FederatingEngine(Engine):
         return Reach(super().scope_for(caller), Members([]).services)
 
     def scope_for(self, caller: Caller) -> Scope:
-        scope, members = super().scope_for(caller), self._additions.members() if self._additions else None
-        members = members or Members(self.listed)
+        scope = super().scope_for(caller)
+        members = self._additions.members() if self._additions else Members(self.listed)
         reach = Reach(scope, members.services, self._via)
 
         @contextmanager
@@ -134,8 +134,8 @@ class FederatingEngine(Engine):
         if self._additions and isinstance(federation, uploading.Uploading):
             tables = {it.name: it for it in members.uploads}
             federation.loading = uploading.Loading(self._additions, self._store, scope, tables)
-        own = {"resource": federation, "takes_uploads": bool(self._additions), "used": reach.used, "library": library}
-        federated = FederatedScope(**vars(scope) | own)
+        common = vars(replace(scope, resource=federation))
+        federated = FederatedScope(**common, takes_uploads=bool(self._additions), used=reach.used, library=library)
         return federated
 
     def prepare(

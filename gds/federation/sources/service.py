@@ -109,14 +109,14 @@ class Service:
         """The columns, and then each batch."""
         with (
             self._named(cancellation),
-            self.sessions.performing(partial(markup.parse, document), self.link, cancellation) as handle,
-            closing(self.link.rows(handle, documents.STREAM, cancellation)) as chunks,
+            self.sessions.performing(partial(markup.parse, document), self.link, cancellation) as (handle, alive),
+            closing(self.link.rows(handle, documents.STREAM, alive)) as chunks,
         ):
             try:
                 rows = decode_lossless(chunks)
                 yield rows.columns
                 yield from rows.batches
-            except (pa.ArrowException, OSError):
+            except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
                 # If the stream was cut, its end says why.
                 for _ in chunks:
                     pass

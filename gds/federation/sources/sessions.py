@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gds.cancellation import Cancellation
-from gds.errors import CallerError, GdsError, ServerRestarted, TransferFailed
+from gds.errors import CallerError, GdsError, ServerRestarted, Terminated, TransferFailed
 from gds.federation.sources.links import Link
 from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import lifetime
@@ -37,7 +37,9 @@ class _Lease:
     # How far the source's clock is ahead of our monotonic one.
     offset: float = 0
     granted: float = 0
-    has_ended: bool = False
+    # By our monotonic clock.
+    lapses: float = 0
+    ending: Cancellation = field(default_factory=Cancellation)
 
     def note(self, reply: Element) -> None:
         window = reply.find("{*}currentTerminationTime")
@@ -45,6 +47,7 @@ class _Lease:
         if now is None or end is None or now == math.inf:
             raise TransferFailed("It did not say when its session ends.")
         self.offset, self.granted = now - time.monotonic(), min(end - now, LIFETIME_SECONDS)
+        self.lapses = time.monotonic() + self.granted
 
     def renew(self, cancellation: Cancellation) -> None:
         end = element(OGSI("terminationTime"), lifetime.spell(time.monotonic() + self.offset + LIFETIME_SECONDS))
@@ -66,8 +69,13 @@ class Sessions:
         self._changing = threading.Lock()
 
     @contextmanager
-    def performing(self, document: Callable[[], Element], link: Link, cancellation: Cancellation) -> Iterator[str]:
-        """The handle of a session that has begun the document. If the block fails, the session ends, and so stops."""
+    def performing(
+        self, document: Callable[[], Element], link: Link, cancellation: Cancellation
+    ) -> Iterator[tuple[str, Cancellation]]:
+        """The handle of a session that has begun the document, and a signal that is also raised if that lapses.
+
+        If the block fails, the session is destroyed, which stops its request.
+        """
         lease, is_reusable = self._take(), False
         try:
             if lease:
@@ -83,7 +91,8 @@ class Sessions:
                 lease.renew(cancellation)
                 self._keep(lease)
                 link.call(lease.handle, element(GDS("perform"), document()), cancellation)
-            yield lease.handle
+            with _either(cancellation, lease.ending) as while_alive:
+                yield lease.handle, while_alive
             is_reusable = True
         finally:
             if lease and not (is_reusable and self._put_back(lease)):
@@ -97,7 +106,7 @@ class Sessions:
 
     def _take(self) -> _Lease | None:
         with self._changing:
-            self._idle = [it for it in self._idle if not it.has_ended]
+            self._idle = [it for it in self._idle if not it.ending.reason]
             return self._idle.pop() if self._idle else None
 
     def _put_back(self, lease: _Lease) -> bool:
@@ -119,21 +128,33 @@ class Sessions:
 
     def _keep(self, lease: _Lease) -> None:
         def renew() -> None:
-            if lease.has_ended:
+            if lease.ending.reason:
                 return
             try:
                 with _briefly() as in_time:
                     lease.renew(in_time)
-            except CallerError:
-                lease.has_ended = True
+            except CallerError as refusal:
+                lease.ending.cancel(refusal)
                 lease.destroy()
-                return
-            except GdsError:
-                # The source may be back before the session lapses.
-                pass
+            except GdsError as error:
+                # A machine that is frozen, or cut off, closes no connection, so only this ends a read from it.
+                if time.monotonic() > lease.lapses:
+                    lease.ending.cancel(error)
             self._keep(lease)
 
         self._later(renew, max(lease.granted / 4, 0.1))
+
+
+@contextmanager
+def _either(one: Cancellation, other: Cancellation) -> Iterator[Cancellation]:
+    both = Cancellation()
+
+    def raise_it() -> None:
+        if reason := one.reason or other.reason:
+            both.cancel(reason)
+
+    with one.calling(raise_it), other.calling(raise_it):
+        yield both
 
 
 @contextmanager
@@ -150,7 +171,7 @@ def _begin_ending(leases: Iterable[_Lease]) -> Callable[[], None]:
     """On threads, because a source that does not answer must hold up neither a fault nor a server that stops."""
     threads, deadline = [], time.monotonic() + _PARTING_SECONDS
     for lease in leases:
-        lease.has_ended = True
+        lease.ending.cancel(Terminated("We have ended the session."))
         threads.append(threading.Thread(target=lease.destroy, name="destroy", daemon=True))
         threads[-1].start()
 
