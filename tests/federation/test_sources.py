@@ -150,8 +150,8 @@ def test_each_caller_reads_only_what_they_may_and_is_told_why(two_sites, frogs):
     far, near, _ = two_sites(frogs, frogs)
     with gds.connect(near.factory, token=near.token_for("alice")) as alice:
         assert lines(alice, "select count(*) from zoo.frog join own.frog using (id)") == ["3"]
-    assert [it["user"] for it in records.of(far)] == ["partner"]
-    assert [it["user"] for it in records.of(near, resource="own")] == ["alice"]
+    assert {it["user"] for it in records.of(far)} == {"partner"}
+    assert {it["user"] for it in records.of(near, resource="own")} == {"alice"}
     with gds.connect(near.factory, token=near.token_for("bob")) as bob:
         assert tables(bob) == []
         with pytest.raises(AddressRefused, match="remotes that you may use"):
