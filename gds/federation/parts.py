@@ -8,7 +8,6 @@ from pathlib import Path
 
 from gds import settings
 from gds.cancellation import Cancellation
-from gds.errors import ExpressionNotSupported
 from gds.federation.engines.duck import DuckDb
 from gds.federation.evaluation import QueryEngine
 from gds.federation.functions.library import Library

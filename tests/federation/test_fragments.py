@@ -132,8 +132,9 @@ def test_the_site_of_a_fragment_that_is_ruled_out_is_never_contacted(world, seen
     oslo = world.holder(seen, NORTH)
     with behind_a_relay(world, seen, SOUTH) as south:
         site = world.federation(oslo=oslo.factory)
-        for sql in ("where latitude > 10", "join oslo.wanted w on w.latitude = s.latitude"):
-            assert rows(site, sql := f"select id from world.sightings s {sql}") == [(1,)]
+        for rest in ("where latitude > 10", "join oslo.wanted w on w.latitude = s.latitude"):
+            sql = f"select id from world.sightings s {rest}"
+            assert rows(site, sql) == [(1,)]
             steps = [(it["fragment"], it["state"]) for it in explained(site, sql) if it["fragment"]]
             assert sorted(steps) == [("north", "completed"), ("south", "skipped")]
         assert rows(site, "select id from world.sightings where latitude is null") == []

@@ -111,6 +111,15 @@ def test_keys_go_without_the_padding_that_the_engine_ignores(site):
     assert ("big.reading", 60) in fetches(site, sql, "table", "rows")
 
 
+def test_an_uploaded_table_gives_keys_without_being_counted(site, tmp_path):
+    (file := tmp_path / "mine.csv").write_text("probe,label\n7,p7\n8,p9\n")
+    with gds.connect(site.factory) as session:
+        session.load("mine", file, create=True)
+        for column in ("probe", "label"):
+            steps = session.query(f"explain select count(*) from mine join big.reading using ({column})").table()
+            assert steps["rows"].to_pylist() == [2, 120, 1]
+
+
 def test_keys_pass_along_a_chain(site):
     sql = """select count(*) from big.reading r, big.probe p, small.lab l, small.town t
              where r.probe = p.id and p.lab = l.id and l.town = t.id and t.name = 'Lima'"""

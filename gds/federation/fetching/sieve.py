@@ -15,7 +15,7 @@ from gds.federation.families import DATED, family_of
 from gds.federation.predicates import All, Compare, Either, In, IsNull, Predicate, Value
 from gds.rows import NUMBERS, Column, Kind, text_and_strays
 
-_OPERATORS = {
+_OPERATORS: dict[str, tuple[Any, str]] = {
     "<": (operator.lt, "less"),
     "<=": (operator.le, "less_equal"),
     ">": (operator.gt, "greater"),
