@@ -8,14 +8,14 @@ from gds.errors import GdsError
 if TYPE_CHECKING:
     from gds.client.kept import KeptResult, detach, fetch
     from gds.client.registry import find, watch_registry
-    from gds.client.session import connect
     from gds.client.sink import Sink
     from gds.client.subscription import subscribe
+    from gds.connecting.connect import connect
 
 __all__ = ["GdsError", "KeptResult", "Sink", "connect", "detach", "fetch", "find", "subscribe", "watch_registry"]
 
 _MODULES = {
-    "connect": "gds.client.session",
+    "connect": "gds.connecting.connect",
     "Sink": "gds.client.sink",
     "subscribe": "gds.client.subscription",
     **dict.fromkeys(("find", "watch_registry"), "gds.client.registry"),

@@ -14,9 +14,10 @@ import typer
 from gds.catalog import Table
 from gds.cli import terminal
 from gds.cli.files import output_file
+from gds.cli.reaching import Target
 from gds.client.kept import FORMAT_OF_SUFFIX
 from gds.client.registry import Listing
-from gds.client.session import connect
+from gds.connecting.connect import connect
 from gds.documents import Untyped
 
 if TYPE_CHECKING:
@@ -34,8 +35,8 @@ def show_listings(listings: Sequence[Listing]) -> None:
     print(*terminal.table(["resource", "dbms", "tables", "factory", "description"], rows, {2}), sep="\n")
 
 
-def schema(factory: str) -> None:
-    with connect(factory) as session:
+def schema(target: Target) -> None:
+    with target.session() as session:
         if any((it.text or "").endswith(":collectionSchema") for it in session.service_data("serviceDataName")):
             counts = [
                 (it.get("path", ""), it.get("resourceCount", "")) for it in session.service_data("collectionSchema")[0]
@@ -88,7 +89,7 @@ def format_for(row_format: str | None, output: Path | None) -> str:
 
 
 def query(
-    factory: str,
+    target: Target,
     sql: str,
     typed_in: list[str],
     row_format: str | None,
@@ -97,7 +98,7 @@ def query(
 ) -> None:
     row_format, on_screen = format_for(row_format, output), not output and sys.stdout.isatty()
     parameters = list(map(Untyped, typed_in))
-    with output_file(output) as file, connect(factory) as session, terminal.progress(on_screen) as advance:
+    with output_file(output) as file, target.session() as session, terminal.progress(on_screen) as advance:
         if row_format == "table":
             chunks = (f"{line}\n".encode() for line in result_table(session.query(sql, parameters)))
         else:

@@ -1,7 +1,7 @@
 """`gds query --estimate`."""
 
 from gds.cli.terminal import printable
-from gds.client.session import connect
+from gds.connecting.connect import connect
 from gds.documents import Untyped
 
 

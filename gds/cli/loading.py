@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from gds.cli import terminal
-from gds.client.session import connect
 from gds.client.sources import format_of
+from gds.connecting.connect import connect
 
 
 def load(factory: str, table: str, file: str, row_format: str | None, options: Mapping[str, Any]) -> None:

@@ -31,6 +31,13 @@ Ca = Annotated[Path | None, typer.Option(callback=_trust, help="The certificate 
 Config = Annotated[Path, typer.Option(help="The site's CONFIG.toml.")]
 UserName = Annotated[str, typer.Argument(help="The name that the configuration knows the user by.")]
 Factory = Annotated[str, typer.Argument(help="A factory's address, as `gds find` prints it, or a kept result's.")]
+Factories = Annotated[
+    list[str],
+    typer.Argument(metavar="[NAME=]FACTORY...", help="Each as `gds find` prints it, or a kept result's handle."),
+]
+Via = Annotated[
+    str | None, typer.Option(help="The federation that joins the factories. By default, this machine does.")
+]
 
 
 class Format(StrEnum):
@@ -139,17 +146,18 @@ def find(
 
 
 @app.command()
-def schema(factory: Factory, ca: Ca = None) -> None:
-    """List a resource's tables, columns and keys."""
+def schema(factories: Factories, via: Via = None, ca: Ca = None) -> None:
+    """List the tables, columns and keys of one resource, or of several."""
     from gds.cli import collaborator
+    from gds.cli.reaching import Target
 
-    collaborator.schema(factory)
+    collaborator.schema(Target(factories, via=via))
 
 
 # SQL may start with a `--` comment.
 @app.command(context_settings={"ignore_unknown_options": True})
 def query(
-    factory: Factory,
+    factories: Factories,
     sql: Annotated[str, typer.Argument(help="One query, with ? for each parameter.")],
     param: Annotated[list[str] | None, typer.Option(help="The value for the next ?.")] = None,
     format: RowFormat = None,
@@ -160,12 +168,23 @@ def query(
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Print its likely size and plan; do not run it.")
     ] = False,
+    table: Annotated[
+        list[str] | None, typer.Option(metavar="[NAME=]FILE", help="A file of yours to join, as a table.")
+    ] = None,
+    function: Annotated[
+        list[str] | None, typer.Option(metavar="WSDL", help="A web service whose operations become SQL functions.")
+    ] = None,
+    via: Via = None,
     ca: Ca = None,
 ) -> None:
-    """Run a query, and print or save its result."""
+    """Run a query, and print or save its result. With several factories, their tables are NAME.TABLE."""
     from gds.cli import collaborator, kept
     from gds.cli import estimate as estimating
+    from gds.cli.reaching import Target
 
+    target = Target(factories, table or [], function or [], via)
+    if (estimate or detach) and not target.is_one_factory:
+        raise typer.BadParameter("--estimate and --detach take one factory, and no --table, --function or --via")
     if estimate and (detach or format or output or as_text):
         raise typer.BadParameter("--estimate gives no result to keep, format or save")
     if detach and (format or output or as_text):
@@ -173,11 +192,11 @@ def query(
     if keep is not None and not detach:
         raise typer.BadParameter("--keep needs --detach")
     if estimate:
-        estimating.show(factory, sql, param or [])
+        estimating.show(factories[0], sql, param or [])
     elif detach:
-        kept.detach(factory, sql, param or [], keep)
+        kept.detach(factories[0], sql, param or [], keep)
     else:
-        collaborator.query(factory, sql, param or [], format and format.value, output, as_text or [])
+        collaborator.query(target, sql, param or [], format and format.value, output, as_text or [])
 
 
 @app.command()
@@ -235,7 +254,7 @@ def update(
     ca: Ca = None,
 ) -> None:
     """Run an INSERT, UPDATE, DELETE or the like, and print its count of rows."""
-    from gds.client.session import connect
+    from gds.connecting.connect import connect
     from gds.documents import Untyped
 
     with connect(factory) as session:

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from gds import configuration
 from gds.cli import collaborator
 from gds.client.registry import find
-from gds.client.session import connect
+from gds.connecting.connect import connect
 from gds.errors import ServiceHasTerminated
 from gds.resources import sample
 from gds.server import serving

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from typing import Self
 from urllib.parse import quote
@@ -38,6 +38,8 @@ class Channel:
         self._requests_sent = 0
         self._may_be_busy = self._closed = False
         self._open: set[requests.Response] = set()
+        # What is closed after the session.
+        self.ending = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -54,6 +56,7 @@ class Channel:
         for response in list(self._open):
             response.close()
         self._http.close()
+        self.ending.close()
 
     def service_data(self, *names: str) -> list[Element]:
         return self._stub.service_data(*names)
@@ -80,6 +83,12 @@ class Channel:
         headers = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": f'"{GDS}#perform"'}
         with self._exchange("POST", self.handle, self._requests_sent, message, headers) as response:
             yield from reply.read(self._body(response))
+
+    def _call(self, request: Element) -> None:
+        """An operation that may take as long as a request."""
+        message, headers = envelope.around(markup.serialise(request)), {"Content-Type": envelope.CONTENT_TYPE}
+        with self._exchange("POST", self.handle, self._requests_sent, message, headers):
+            pass
 
     def _upload(self, name: str, chunks: Iterator[bytes]) -> None:
         url = self.handle + addresses.STREAMS + quote(name, safe="")

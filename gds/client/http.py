@@ -47,14 +47,31 @@ class Credentials:
     token: str | None = field(default=None, repr=False)
     ca: Ca = None
 
-    def http(self) -> requests.Session:
+    @property
+    def bearer(self) -> str:
         token = (os.environ.get("GDS_TOKEN", "") if self.token is None else self.token).strip()
         if not (token.isascii() and token.isprintable()):
             raise NotAuthenticated("The token is not one line of ASCII.", hint="Copy it again.")
+        return token
+
+    @property
+    def trusted(self) -> Ca:
         ca = self.ca or os.environ.get("GDS_CA")
         if ca and not Path(ca).exists():
             raise BadSetting(f"The CA file {ca} does not exist.")
-        return _Http(token, ca)
+        return ca
+
+    def http(self) -> requests.Session:
+        return _Http(self.bearer, self.trusted)
+
+
+def check_may_carry_a_token(address: str) -> None:
+    url = urlsplit(address)
+    if url.scheme != "https" and not is_loopback(url.hostname or ""):
+        raise NotAuthenticated(
+            f"The token would travel to {url.hostname} in the clear, so it was not sent.",
+            hint="Use the site's https address or, if it needs no token, unset GDS_TOKEN.",
+        )
 
 
 class _Http(requests.Session):
@@ -86,11 +103,6 @@ class _Http(requests.Session):
 
     def _with_token(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._token:
-            url = urlsplit(request.url or "")
-            if url.scheme != "https" and not is_loopback(url.hostname or ""):
-                raise NotAuthenticated(
-                    f"The token would travel to {url.hostname} in the clear, so it was not sent.",
-                    hint="Use the site's https address or, if it needs no token, unset GDS_TOKEN.",
-                )
+            check_may_carry_a_token(request.url or "")
             request.headers["Authorization"] = f"Bearer {self._token}"
         return request

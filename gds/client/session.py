@@ -2,19 +2,20 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from gds import catalog, documents, markup
 from gds.client import sources
 from gds.client.channel import Channel
-from gds.client.http import Ca, Credentials
 from gds.client.reply import Reply
 from gds.client.sink import Sink
 from gds.client.subscription import Messages, asking, subscribed
 from gds.errors import GdsError
 from gds.estimate import Estimate
+from gds.markup import GDS, add, element
+from gds.ogsi import addresses
 
 if TYPE_CHECKING:
     from gds.client.result import Result
@@ -22,16 +23,24 @@ if TYPE_CHECKING:
 AsText = bool | str | Sequence[str]
 
 
-def connect(factory: str, *, lifetime: float = 600, token: str | None = None, ca: Ca = None) -> "Session":
-    """A new session, renewed until it is closed. If this process dies, it ends within `lifetime` seconds."""
-    return Session(factory, lifetime, Credentials(token, ca))
-
-
 class Session(Channel):
     """Runs one request at a time: a new one terminates any whose results are still unread."""
 
     def schema(self) -> list[catalog.Table]:
         return catalog.from_xml(self.service_data("databaseSchema")[0])
+
+    def import_schema(
+        self, sources: Mapping[str, str], *, tokens: Mapping[str, str] | None = None, functions: Sequence[str] = ()
+    ) -> None:
+        """Add factories, by name, to a federation's session. A registry's address stands for its global schema."""
+        request = element(GDS("importSchema"))
+        for name, address in sources.items():
+            is_registry = address.rstrip("/").endswith(addresses.REGISTRY)
+            tag, place = ("globalSchema", "registry") if is_registry else ("source", "factory")
+            add(request, GDS(tag), attributes={"name": name, place: address, "token": (tokens or {}).get(name) or None})
+        for address in functions:
+            add(request, GDS("webService"), attributes={"wsdl": address})
+        self._call(request)
 
     def query(self, sql: str, params: Sequence[object] = (), *, as_text: AsText = False) -> "Result":
         """Run a query. `as_text` names columns that its Arrow forms carry as the database's text."""

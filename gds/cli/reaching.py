@@ -1,0 +1,46 @@
+"""What a command queries: one factory, or several joined with the user's own files."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from gds.client.session import Session
+from gds.connecting.connect import by_name, connect
+
+_FACTORY = re.compile(r"\s*(?:([\w.-]+)=)?(https?://.*)", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Target:
+    # As typed: `FACTORY` or `NAME=FACTORY`, and `NAME=FILE` or `FILE`.
+    factories: Sequence[str]
+    tables: Sequence[str] = ()
+    functions: Sequence[str] = ()
+    via: str | None = None
+
+    @property
+    def is_one_factory(self) -> bool:
+        named = _FACTORY.fullmatch(self.factories[0])
+        return len(self.factories) == 1 and not ((named and named[1]) or self.tables or self.functions or self.via)
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        if self.is_one_factory:
+            session = connect(self.factories[0])
+        else:
+            session = connect(by_name(map(_factory, self.factories)), via=self.via, functions=self.functions)
+        with session:
+            for table in self.tables:
+                name, _, file = ("", "", table) if Path(table).exists() or "=" not in table else table.partition("=")
+                session.load(name or Path(file).name.partition(".")[0], Path(file).expanduser(), create=True)
+            yield session
+
+
+def _factory(typed: str) -> tuple[str | None, str]:
+    if not (found := _FACTORY.fullmatch(typed)):
+        raise typer.BadParameter(f"{typed!r} is neither an option nor a factory's address. Is the SQL in quotes?")
+    return found[1], found[2]

@@ -1,0 +1,1 @@
+"""Sessions with one factory, or with several at once."""

@@ -1,0 +1,88 @@
+"""`gds.connect`."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+from gds.client.http import Ca, Credentials, check_may_carry_a_token
+from gds.client.session import Session
+from gds.client.stub import checked
+from gds.errors import BadMessage
+
+Factories = str | Sequence[str] | Mapping[str, str]
+
+
+def connect(
+    factory: Factories,
+    *,
+    lifetime: float = 600,
+    token: str | None = None,
+    ca: Ca = None,
+    via: str | None = None,
+    tokens: Mapping[str, str] | None = None,
+    functions: Sequence[str] = (),
+) -> Session:
+    """A new session, renewed until it is closed. If this process dies, it ends within `lifetime` seconds.
+
+    A list of factories, or a mapping of names to them, is joined into one database: on this machine, or by the
+    federation whose factory is `via`. `token` then goes only to the site of `via`, or else of the first factory, and
+    `tokens` has one for a source by its name. `functions` are addresses of WSDL.
+    """
+    credentials = Credentials(token, ca)
+    if isinstance(factory, str) and not (via or tokens or functions):
+        return Session(factory, lifetime, credentials)
+    sources = _named([factory] if isinstance(factory, str) else factory)
+    given = {name: _token_of(name, tokens or {}) for name in sources}
+    if unknown := set(tokens or ()) - set(sources):
+        raise BadMessage(f"There is a token for '{min(unknown)}', which names none of the factories.")
+    with ExitStack() as stack:
+        if not via:
+            # Only here does a client need the server.
+            from gds.connecting.own_site import own_site
+
+            home = site_of(next(iter(sources.values())))
+            given |= {name: given[name] or credentials.bearer for name, it in sources.items() if site_of(it) == home}
+            for name in filter(given.get, sources):
+                check_may_carry_a_token(sources[name])
+            sites = [*map(site_of, sources.values()), *map(_origin, functions)]
+            via, own_token = stack.enter_context(own_site(sites, credentials.trusted))
+            credentials = Credentials(own_token)
+        session = Session(via, lifetime, credentials)
+        session.ending.push(stack.pop_all())
+    try:
+        session.import_schema(sources, tokens=given, functions=functions)
+    except BaseException:
+        session.close()
+        raise
+    return session
+
+
+def site_of(factory: str) -> str:
+    return factory.partition("/ogsa/services/")[0] + "/"
+
+
+def by_name(factories: Iterable[tuple[str | None, str]]) -> dict[str, str]:
+    """One that has no name gets its resource's."""
+    sources: dict[str, str] = {}
+    for name, factory in factories:
+        address = checked(factory).rstrip("/")
+        if (name := name or address.rpartition("/")[2]).lower() in map(str.lower, sources):
+            raise BadMessage(f"Two factories are called '{name}'.", hint="Give each a name of its own.")
+        sources[name] = address
+    return sources
+
+
+def _named(factories: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    if not factories:
+        raise BadMessage("There is no factory to connect to.")
+    return by_name(factories.items() if isinstance(factories, Mapping) else ((None, it) for it in factories))
+
+
+def _token_of(name: str, tokens: Mapping[str, str]) -> str:
+    return tokens.get(name, os.environ.get(f"GDS_TOKEN_{re.sub('[^A-Z0-9]', '_', name.upper())}", "")).strip()
+
+
+def _origin(address: str) -> str:
+    return urlsplit(checked(address))._replace(path="/").geturl()
