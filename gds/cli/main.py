@@ -36,7 +36,7 @@ Factories = Annotated[
     typer.Argument(metavar="[NAME=]FACTORY...", help="Each as `gds find` prints it, or a kept result's handle."),
 ]
 Via = Annotated[
-    str | None, typer.Option(help="The federation that joins the factories. By default, this machine does.")
+    str | None, typer.Option(help="A federation to join the factories, in place of this machine.")
 ]
 
 

@@ -13,13 +13,13 @@ from tests.servers.certificates import certificates
 from tests.servers.process import GDS
 
 JOIN = "select name, hertz from zoo.frog f join field.call c on f.id = c.frog order by hertz"
-ROWS = [("tree frog", 3), ("toad", 7)]
+ROWS = [("newt", 3), ("toad", 7)]
 
 
 @pytest.fixture(scope="module")
 def urls(make_sqlite):
     zoo = make_sqlite(
-        "create table frog (id integer, name text); insert into frog values (1, 'toad'), (2, 'tree frog')"
+        "create table frog (id integer, name text); insert into frog values (1, 'toad'), (2, 'newt')"
     )
     field = make_sqlite("create table call (frog integer, hertz integer); insert into call values (1, 7), (2, 3)")
     return {"zoo": f"sqlite:///{zoo}", "field": f"sqlite:///{field}"}
@@ -91,7 +91,7 @@ def test_the_commands_take_several_factories_and_a_file(sites, tokens, tmp_path)
     (file := tmp_path / "mine.csv").write_text("id,seen\n2,2024-05-01\n")
     sql = "select name, hertz, seen from zoo.frog join f.call on id = frog join mine using (id) where hertz < ?"
     done = run("query", *factories, sql, "--param", 5, "--table", file, "--format", "csv", **variables)
-    assert (done.stdout, done.stderr) == ("name,hertz,seen\ntree frog,3,2024-05-01\n", "")
+    assert (done.stdout, done.stderr) == ("name,hertz,seen\nnewt,3,2024-05-01\n", "")
     assert [line for line in run("schema", *factories, **variables).stdout.splitlines() if line[:1].strip()] == [
         "zoo.frog",
         "f.call",
