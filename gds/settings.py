@@ -209,7 +209,8 @@ class Remote(Section):
     token: Secret | None = Field(None, description="A bearer token, for `http` and `https`.")
     proxy: ExistingPath | None = Field(None, description="The X.509 proxy credential, for `gsiftp`.")
     ca_dir: ExistingPath | None = Field(
-        None, description="A folder of trusted CA certificates, named by hash, for `gsiftp`, `https`, `s3` and mail."
+        None,
+        description="A folder of CA certificates named by hash, for `gsiftp`, `https` (or one file), `s3` and mail.",
     )
     encrypt: bool = Field(
         True, description="Whether `gsiftp` encrypts the data as well as the commands, and `smtp` demands STARTTLS."

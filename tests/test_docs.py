@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from pydantic import SecretStr
 from lxml import etree
 
 import gds
@@ -56,7 +57,9 @@ def test_every_setting_is_documented_with_its_default_and_help(heading, section)
     def default(field):
         if field.is_required():
             return "required"
-        return "none" if field.default in (None, (), "") else f"`{json.dumps(field.default, default=str)}`"
+        return (
+            "none" if field.default in (None, (), "", SecretStr("")) else f"`{json.dumps(field.default, default=str)}`"
+        )
 
     expected = [[f"`{key}`", default(field), field.description] for key, field in section.model_fields.items()]
     assert table("docs/settings.md", heading) == expected

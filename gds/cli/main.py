@@ -35,9 +35,7 @@ Factories = Annotated[
     list[str],
     typer.Argument(metavar="[NAME=]FACTORY...", help="Each as `gds find` prints it, or a kept result's handle."),
 ]
-Via = Annotated[
-    str | None, typer.Option(help="A federation to join the factories, in place of this machine.")
-]
+Via = Annotated[str | None, typer.Option(help="A federation to join the factories, in place of this machine.")]
 
 
 class Format(StrEnum):

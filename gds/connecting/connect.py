@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from gds.client.http import Ca, Credentials, check_may_carry_a_token
 from gds.client.session import Session
 from gds.client.stub import checked
-from gds.errors import BadMessage
+from gds.errors import BadMessage, NotPermitted
 
 Factories = str | Sequence[str] | Mapping[str, str]
 
@@ -53,8 +53,11 @@ def connect(
         session.ending.push(stack.pop_all())
     try:
         session.import_schema(sources, tokens=given, functions=functions)
-    except BaseException:
+    except BaseException as error:
         session.close()
+        if isinstance(error, NotPermitted):
+            for name in (name for name, it in sources.items() if f"{it}:" in error.message and not given[name]):
+                error.hint = f"Give your token for that site in {_variable(name)}."
         raise
     return session
 
@@ -81,7 +84,11 @@ def _named(factories: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
 
 
 def _token_of(name: str, tokens: Mapping[str, str]) -> str:
-    return tokens.get(name, os.environ.get(f"GDS_TOKEN_{re.sub('[^A-Z0-9]', '_', name.upper())}", "")).strip()
+    return tokens.get(name, os.environ.get(_variable(name), "")).strip()
+
+
+def _variable(name: str) -> str:
+    return f"GDS_TOKEN_{re.sub('[^A-Z0-9]', '_', name.upper())}"
 
 
 def _origin(address: str) -> str:

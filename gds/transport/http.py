@@ -34,7 +34,8 @@ class Http:
         check_settings(remote, takes=("token",) if remote.token else ("login", "password"))
         self._remote = remote
         self.default_port = 443 if remote.url.lower().startswith("https") else 80
-        self._tls = ssl.create_default_context(capath=remote.ca_dir)
+        file = remote.ca_dir if remote.ca_dir and remote.ca_dir.is_file() else None
+        self._tls = ssl.create_default_context(cafile=file, capath=None if file else remote.ca_dir)
         # A cut gzip stream can pass for a whole one, so we ask for the bytes as they are.
         self._headers = {"Accept-Encoding": "identity"}
         if remote.token:

@@ -7,7 +7,7 @@ import pytest
 import requests
 
 import gds
-from gds.errors import BadMessage, NotAuthenticated, SourceFailed
+from gds.errors import BadMessage, NotAuthenticated, NotPermitted, SourceFailed
 from tests import calls
 from tests.servers.certificates import certificates
 from tests.servers.process import GDS
@@ -18,9 +18,7 @@ ROWS = [("newt", 3), ("toad", 7)]
 
 @pytest.fixture(scope="module")
 def urls(make_sqlite):
-    zoo = make_sqlite(
-        "create table frog (id integer, name text); insert into frog values (1, 'toad'), (2, 'newt')"
-    )
+    zoo = make_sqlite("create table frog (id integer, name text); insert into frog values (1, 'toad'), (2, 'newt')")
     field = make_sqlite("create table call (frog integer, hertz integer); insert into call values (1, 7), (2, 3)")
     return {"zoo": f"sqlite:///{zoo}", "field": f"sqlite:///{field}"}
 
@@ -52,7 +50,7 @@ def test_factories_are_joined_on_this_machine_which_keeps_nothing_afterwards(sit
 
 
 def test_the_token_goes_only_to_the_site_of_the_first_factory(sites, tokens):
-    with pytest.raises(SourceFailed, match=f"{sites['field'].factory}.*without a token"):
+    with pytest.raises(NotPermitted, match=f"(?s){sites['field'].factory}.*without a token.*GDS_TOKEN_FIELD"):
         gds.connect([site.factory for site in sites.values()], token=tokens["zoo"])
 
 
