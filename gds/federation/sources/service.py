@@ -65,12 +65,6 @@ class Service:
         other._known = _Known(dbms)
         return other
 
-    def of_kind(self, dbms: str) -> Self:
-        """The same source, whose system a registry has named, so that it need not be asked."""
-        other = copy(self)
-        other._known = _Known(dbms)
-        return other
-
     def close(self) -> None:
         """Destroy its sessions. It can still be read, with a session for each read."""
         self.sessions.close()()

@@ -67,6 +67,13 @@ def test_calls_come_after_joins_and_filters(session, lab, sql):
     assert sorted(lab.calls) == JOINED
 
 
+def test_explain_counts_the_calls(session, lab):
+    lab.calls.clear()
+    *_, made, result = session.query("explain select twice(x % 3) from p").table().to_pylist()
+    assert (made["step"], made["source"], made["rows"], len(lab.calls)) == ("calls", "twice", 3, 3)
+    assert result["rows"] == 5000
+
+
 def test_equal_arguments_make_one_call_and_null_makes_none(session, lab):
     lab.calls.clear()
     sql = "select sum(twice(x % 3)), max(twice(twice(x % 2))), count(twice(nullif(x, x))) from p"
