@@ -52,8 +52,7 @@ class _Fence:
         start = 4 if words[1:3] == ["distinct", "on"] else 2 if words[1:2] in (["distinct"], ["all"]) else 1
         expression = item[start:]
         is_many = any(it.word in ("columns", "unnest", "replace") for it in walk(expression))
-        has_label = words[-1] != "(" or words[start + 1 : start + 2] == [":"]
-        if has_label or is_many or not any(name in self._names for name, _ in calls(expression)):
+        if is_many or not any(name in self._names for name, _ in calls(expression)) or _may_have_label(expression):
             return item
         label = re.sub(r" \$p[0-9a-f]+_\d+ ", "?", text_of(expression).removeprefix(expression[0].gap))
         return [*item, Node("as", "as"), Node(quoted(label))]
@@ -129,6 +128,16 @@ class _Fence:
                 "The query has too many calls of services among too many other conditions.",
                 hint="Put the other conditions in a subquery.",
             )
+
+
+def _may_have_label(expression: list[Node]) -> bool:
+    """A label is a word after the expression, or before a colon."""
+    words = [it.word for it in expression]
+    if words[1:2] == [":"] and words[2:3] != [":"]:
+        return True
+    follows_operator = len(words) > 1 and words[-2] in tuple("+-*/%<>=|:")
+    is_qualified = len(words) > 2 and words[-2] == "." and expression[-3].is_name
+    return not (follows_operator or is_qualified or words[-1] in ("(", "case", "null") or words[-1][:1].isdigit())
 
 
 def _is_repeatable(condition: Condition) -> bool:

@@ -5,6 +5,7 @@ A question is a line of JSON: a function's index and the arguments of some calls
 
 import json
 import os
+import secrets
 import socket
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,15 +48,19 @@ class Macros:
             asking: Any = _Asking(wire.makefile("rwb"))
         # With side effects, DuckDB runs it after other filters, and copies it into no condition.
         options: Any = {"type": "arrow", "null_handling": "special", "side_effects": True}
-        connection.create_function("gds_call", asking.results, ["INTEGER", "VARCHAR[]"], "VARCHAR", **options)
         for index, macro in enumerate(self.macros):
+            # The caller's SQL cannot name it. DuckDB casts the text that it returns to the type that it declares.
+            asker = f"gds_call_{secrets.token_hex(8)}"
+            is_binary = macro.sql_type == "BLOB"
+            returns = values.TEXT if is_binary else macro.sql_type
+            connection.create_function(asker, asking.results, ["INTEGER", "VARCHAR[]"], returns, **options)
             names = [f"argument_{n}" for n, _ in enumerate(macro.parameters, 1)]
             texts = (
                 values.spelled(f"cast({name} as blob)", kind) if kind is Kind.BINARY else f"cast({name} as varchar)"
                 for name, kind in zip(names, macro.parameters, strict=True)
             )
-            call = f"gds_call({index}, [{', '.join(texts)}])"
-            result = f"unhex({call}[3:])" if macro.sql_type == "BLOB" else f"cast({call} as {macro.sql_type})"
+            call = f"{asker}({index}, [{', '.join(texts)}])"
+            result = f"unhex({call}[3:])" if is_binary else call
             connection.execute(f"create macro {values.quoted(macro.name)}({', '.join(names)}) as {result}")
 
 

@@ -99,6 +99,10 @@ def test_a_caller_imports_a_service_into_one_session(start_module_site, lab, web
             rows(other, "select twice(4)")
 
 
+def test_a_call_may_be_in_a_lambda(session):
+    assert rows(session, "select list_max(list_transform([1, 2], lambda v: twice(v)))") == [(4,)]
+
+
 def test_calls_are_made_several_at_a_time(session):
     assert rows(session, "select sum(meet(x)) from p where x < 4") == [(6,)]
 
