@@ -114,7 +114,7 @@ class Schema:
         for lost, is_upload in self.lost:
             if not is_upload:
                 raise _lost(lost)
-        found = []
+        found: list[Relation] = []
         for source, member in self.members.items():
             try:
                 relations = member.relations(cancellation, fresh=fresh)

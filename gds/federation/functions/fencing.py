@@ -79,8 +79,9 @@ class _Fence:
             by_word["from"][1:] = [it for join in found for it in join.head + join.condition]
         if any(map(self._calls, where)):
             if "where" not in by_word:
-                parts.insert(max(map(parts.index, [by_word["from"], by_word.get("select", parts[0])])) + 1, added := [])
-                by_word["where"] = added
+                by_word["where"] = []
+                last = max(parts.index(by_word[it]) for it in ("select", "from") if it in by_word)
+                parts.insert(last + 1, by_word["where"])
             by_word["where"][:] = [Node("where", "where"), *self._guarded(where, truths(found or []))]
         if "having" in by_word and self._calls(having := by_word["having"][1:]):
             by_word["having"][1:] = self._guarded_whole(conjuncts(having))

@@ -31,7 +31,7 @@ def operations(url: str, remotes: Remotes, cancellation: Cancellation) -> list[O
     found: dict[tuple[str, str], Operation | Unusable] = {}
     try:
         # Given a name, zeep might take it for a file's.
-        document = Document(BytesIO(loader.load(url)), loader, url, Settings(forbid_dtd=True))  # type: ignore[no-untyped-call]
+        document = Document(BytesIO(loader.load(url)), loader, url, Settings(forbid_dtd=True))
         for operation in _each(document):
             if not isinstance(found.get(key := (operation.service, operation.name)), Operation):
                 found[key] = operation
@@ -69,7 +69,7 @@ class _Loader:
 def _each(document: Any) -> Iterator[Operation | Unusable]:
     for service in document.services.values():
         for port in service.ports.values():
-            if isinstance(port.binding, Soap11Binding | Soap12Binding):
+            if type(port.binding) in (Soap11Binding, Soap12Binding):
                 for name, operation in port.binding.all().items():
                     try:
                         yield _operation(service.name, port, operation)
@@ -114,7 +114,7 @@ def _flattened(content: Any, role: str) -> Iterator[Part]:
         raise ValueError(f"its {role} '{content.name}' is a list")
     # zeep makes a restriction a subclass of its base.
     bases = (it for it in type(content.type).__mro__ if it in builtins._types)
-    name = next((str(it._default_qname.localname) for it in bases), None)  # type: ignore[attr-defined]
+    name = next((str(it._default_qname.localname) for it in bases), None)
     if name not in KINDS:
         problem = f"is an xsd:{name}, which has no SQL type here" if name not in _VAGUE else "is not of a simple type"
         raise ValueError(f"its {role} '{content.name}' {problem}")
