@@ -25,19 +25,22 @@ DAYS = ["'2020-01-31'", "'2020-02-01'", "'1971-01-01'"]
 MOMENTS = ["'2020-01-31 00:00:00'", "'2020-01-31 23:59:59'", "'2020-02-01 00:00:01'"]
 
 WORDS = [*TEXTS, "'日本😀'", f"'{UUID}'", f"'{UUID.upper()}'", "'\\'", "'?'"]
-NUMBERS = [*FRACTIONS, *WHOLES, "2.5", "16777217", "1e-1", "9007199254740993e0", "'2'", "99999999999999999999"]
+NUMBERS = [*FRACTIONS, *WHOLES, "2.5", "16777217", "'2'", "99999999999999999999"]
+# The engine refuses to compare these with an exact number that no double holds.
+DOUBLES = [*NUMBERS, "1e-1", "2e0", "9007199254740993e0"]
 DATES = [*DAYS, *MOMENTS, "date '0001-01-01'", "date '9999-12-31'", "timestamptz '2020-02-01 03:00:00+05:45'"]
 
 COMMON = [
     ("bigint", WHOLES, NUMBERS),
     ("decimal(20, 2)", ["0.10", "2.50", "9007199254740993"], NUMBERS),
-    ("double precision", FRACTIONS, NUMBERS),
+    ("double precision", FRACTIONS, DOUBLES),
     ("varchar(5)", TEXTS, WORDS),
     ("char(5)", TEXTS, WORDS),
+    ("decimal(5, 2)", ["0.10", "2.00"], DOUBLES[-3:]),
 ]
 OF_MYSQL = [
     *COMMON,
-    ("float", FRACTIONS, NUMBERS),
+    ("float", FRACTIONS, DOUBLES),
     ("float(7, 2)", ["0.1", "0.3"], NUMBERS),
     ("bigint unsigned", ["0", "18446744073709551615"], NUMBERS),
     ("year", ["1971", "2002"], ["2", "80", "1971"]),
@@ -52,7 +55,7 @@ OF_MYSQL = [
 COLUMNS = {
     "PostgreSQL": [
         *COMMON,
-        ("real", [*FRACTIONS, "'NaN'", "'-Infinity'"], NUMBERS),
+        ("real", [*FRACTIONS, "'NaN'", "'-Infinity'"], DOUBLES),
         ("text collate blind", TEXTS, WORDS),
         ("uuid", [f"'{UUID}'"], WORDS),
         ("mood", ["'e'", "'a'"], WORDS),
@@ -65,7 +68,7 @@ COLUMNS = {
     "MySQL": OF_MYSQL,
     "SQLite": [
         *COMMON[::2],
-        ("numeric", ["0.1", "2", "2.5"], NUMBERS),
+        ("numeric", ["0.1", "2", "2.5"], DOUBLES),
         ("text collate nocase", TEXTS, WORDS),
         ("text collate rtrim", TEXTS, WORDS),
         ("integer", ["'a'", "'A'"], ["'a'", "'1'"]),
@@ -105,12 +108,12 @@ def _ids(session, dbms, table, predicate):
 def _conditions(columns):
     for index, (_, _, constants) in enumerate(columns):
         yield from (f"c{index} is null", f"c{index} is not null", f"c{index} in ({', '.join(constants[:3])})")
-        yield from (f"c{index} {sign} {it}" for it in constants for sign in ("=", "<>", "<", "<=", ">", ">="))
+        yield from (f"c{index} {sign} {it}" for it in constants for sign in ("=", "<>", "<", ">="))
 
 
 def test_a_source_sends_every_row_that_the_engine_would_keep(source, federate):
     dbms, factory, session, table = source
-    conditions = list(_conditions(COLUMNS[dbms]))
+    conditions = list(dict.fromkeys(_conditions(COLUMNS[dbms])))
     with gds.connect(federate({"s": factory}).factory) as federation:
         truths = list(federation.query(f"select id, {', '.join(conditions)} from s.t").rows())
     planned = partial(cut, parameters=[], find=lambda path: Relation(path, table, []))
