@@ -55,5 +55,5 @@ def _has_a_value(tests: Sequence[Test]) -> bool:
     high = min((value for sign, value in bounds if sign in ("<", "<=")), default=None)
     if not lists and (low is None or high is None or low < high):
         return True
-    candidates = set.intersection(*lists) if lists else {low}
+    candidates: set[Any] = set.intersection(*lists) if lists else {low}
     return any(all(_OPERATORS[sign](it, value) for sign, value in bounds) for it in candidates)

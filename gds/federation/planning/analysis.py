@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from gds.federation.planning import joins, shapes
 from gds.federation.planning.outline import outline
@@ -99,7 +99,7 @@ class Analysis:
             self._expressions(node.iter_expressions(), Scope(Side(), outer))
             return Answer(Columns(is_whole=False))
         # A set operation gives its branches one type, and that would change what a comparison means.
-        branches = []
+        branches: list[Columns] = []
         while not branches or (isinstance(node, exp.SetOperation) and not node.args.get("with_")):
             branches.append(self._query(node.expression, outer).columns if node.expression else Columns())
             rest = [it for it in node.iter_expressions() if it.arg_key in _LATE_CLAUSES]

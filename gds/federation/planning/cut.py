@@ -23,7 +23,7 @@ from gds.resources.relational import Parameter
 from gds.resources.statement import Statement
 from gds.settings import Limits
 
-MOST_SCANS = Limits().federated_scans
+MOST_SCANS: int = Limits.model_fields["federated_scans"].default
 
 
 def cut(

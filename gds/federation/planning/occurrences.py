@@ -36,7 +36,7 @@ def scanning(reading: Reading, find: Callable[[Sequence[str]], Relation], most: 
     taken = folded(" ".join([reading.sql, *(it.name for each in relations.values() for it in each.table.columns)]))
     prefix = _prefix(taken)
     aliases, edits = _aliases(found, relations)
-    scans = {}
+    scans: dict[str, Relation] = {}
     for table in sorted(found.tables, key=lambda it: int(it.parts[0].meta["start"])):
         scans[name := f"{prefix}scan_{len(scans)}"] = relations[id(table)]
         alias = "" if table.alias else f" as {quoted(aliases[id(table)])}"

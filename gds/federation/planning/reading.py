@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlglot import Dialect, exp
 from sqlglot.errors import ParseError, TokenError
-from sqlglot.tokens import Token
+from sqlglot.tokenizer_core import Token
 
 from gds.errors import LimitExceeded, SqlError
 from gds.resources.duckdb.sql import SYNTAX
