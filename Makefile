@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench soak
+.PHONY: demo test lint bench bench-sessions soak
 
 demo: $(VENV)/installed
 	$(BIN)/gds demo
@@ -18,6 +18,9 @@ lint: $(VENV)/installed
 
 bench: $(VENV)/installed .tools/peers/installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-sessions: $(VENV)/installed
+	$(BIN)/python -m benchmarks.sessions
 
 soak: $(VENV)/installed
 	$(BIN)/python -m benchmarks.soak

@@ -25,7 +25,7 @@ with Stage(arguments.pairs, arguments.shape or list(SHAPES), arguments.narrow) a
         for figure in importlib.import_module(f"{cases.__name__}.{name}").figures(stage):
             print(report.line(figure), flush=True)
             figures.append(figure)
-if arguments.record:
-    report.record(figures)
+            if arguments.record:
+                report.record(figure)
 missed = sum(not figure.is_met for figure in figures)
 sys.exit(f"{missed} of {len(figures)} targets are missed." if missed else 0)

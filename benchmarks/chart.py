@@ -1,10 +1,9 @@
 """The manual's chart: a line for each kind of work, a mark for each table, and a bar at the target."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from xml.sax.saxutils import escape
-
-from benchmarks.measuring import Figure
 
 _LEFT, _WIDTH, _TOP, _LINE = 470, 920, 62, 24
 _TICKS = {1 / 64: "1/64", 1 / 16: "1/16", 1 / 4: "1/4", 1: "equal", 4: "4", 16: "16"}
@@ -16,8 +15,15 @@ _MARKS = {
 }
 
 
-def svg(groups: Sequence[Sequence[Figure]]) -> str:
-    bottom = _TOP + _LINE * len(groups)
+@dataclass(frozen=True)
+class Point:
+    table: str
+    ratio: float
+    target: float
+
+
+def svg(lines: Mapping[str, Sequence[Point]]) -> str:
+    bottom = _TOP + _LINE * len(lines)
     parts = ['<rect width="100%" height="100%" fill="#fff"/>']
     parts.append(_text(12, 22, "Our time as a multiple of the peer's: further left is faster", "start"))
     for place, name in enumerate(_MARKS):
@@ -25,11 +31,10 @@ def svg(groups: Sequence[Sequence[Figure]]) -> str:
     for ratio, label in _TICKS.items():
         colour = "#888" if ratio == 1 else "#ddd"
         parts += [f'<path d="M{_x(ratio)} {_TOP - 12}V{bottom - 12}" stroke="{colour}"/>', _text(_x(ratio), 44, label)]
-    for y, group in zip(range(_TOP, bottom, _LINE), groups, strict=True):
-        first = group[0]
-        parts.append(_text(_LEFT - 14, y + 4, f"{first.work}, against {first.against}".replace("`", ""), "end"))
-        parts += [f'<path d="M{_LEFT} {y}H{_WIDTH - 24}" stroke="#eee"/>', _mark("target", _x(first.target.ratio), y)]
-        parts += [_mark(it.table if it.table in _MARKS else "narrow", _x(it.ratio), y) for it in group]
+    for y, (title, points) in zip(range(_TOP, bottom, _LINE), lines.items(), strict=True):
+        parts.append(_text(_LEFT - 14, y + 4, title.replace("`", ""), "end"))
+        parts += [f'<path d="M{_LEFT} {y}H{_WIDTH - 24}" stroke="#eee"/>', _mark("target", _x(points[0].target), y)]
+        parts += [_mark(it.table if it.table in _MARKS else "narrow", _x(it.ratio), y) for it in points]
     root = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom}" font-family="sans-serif"'
     return "\n".join([f'{root} font-size="12">', *parts, "</svg>\n"])
 

@@ -1,7 +1,6 @@
 """Puts figures into words, for the terminal and for the manual."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import chart
@@ -21,21 +20,36 @@ def line(figure: Figure) -> str:
     )
 
 
-def record(figures: Sequence[Figure]) -> None:
-    """Replace the page's table of figures, and its chart."""
-    groups: dict[tuple[str, str], list[Figure]] = {}
-    for figure in figures:
-        groups.setdefault((figure.work, figure.against), []).append(figure)
-    rows = "".join(_row(it, it is group[0]) for group in groups.values() for it in group)
-    PAGE.write_text(re.sub(rf"{re.escape(_HEAD)}(\|.*\n)*", lambda _: _HEAD + rows, PAGE.read_text()))
-    PAGE.with_suffix(".svg").write_text(chart.svg(list(groups.values())))
+def record(figure: Figure) -> None:
+    """Put it into the page's table, in place of any earlier one, and draw the chart again."""
+    page = PAGE.read_text()
+    (table,) = re.findall(rf"{re.escape(_HEAD)}((?:\|.*\n)*)", page)
+    groups: dict[tuple[str, str], dict[str, list[str]]] = {}
+    work = against = ""
+    for row in table.splitlines():
+        first, second, shape, *cells = map(str.strip, row.split("|")[1:-1])
+        work, against = first or work, second or against
+        groups.setdefault((work, against), {})[shape] = cells
+    groups.setdefault((figure.work, figure.against), {})[figure.table] = _cells(figure)
+    rows = (
+        f"| {' | '.join([*(('', '') if place else title), shape, *cells])} |\n"
+        for title, shapes in groups.items()
+        for place, (shape, cells) in enumerate(shapes.items())
+    )
+    PAGE.write_text(page.replace(_HEAD + table, _HEAD + "".join(rows)))
+    lines = {
+        f"{work}, against {against}": [
+            chart.Point(shape, float(ratio.strip("*").partition(",")[0]), float(target))
+            for shape, (ratio, target, *_) in shapes.items()
+        ]
+        for (work, against), shapes in groups.items()
+    }
+    PAGE.with_suffix(".svg").write_text(chart.svg(lines))
 
 
-def _row(figure: Figure, is_first: bool) -> str:
+def _cells(figure: Figure) -> list[str]:
     ours, peers = figure.ours, figure.peers
-    cells = [
-        *([figure.work, figure.against] if is_first else ["", ""]),
-        figure.table,
+    return [
         f"{figure.ratio:.2f}" if figure.is_met else f"**{figure.ratio:.2f}, missed**",
         f"{figure.target.ratio:.3g}",
         f"{ours.seconds:.2f} / {peers.seconds:.2f}",
@@ -43,7 +57,6 @@ def _row(figure: Figure, is_first: bool) -> str:
         f"{ours.server_megabytes:.0f}" + (f" / {peers.server_megabytes:.0f}" if peers.server_megabytes else ""),
         f"{ours.client_megabytes:.0f} / {peers.client_megabytes:.0f}",
     ]
-    return f"| {' | '.join(cells)} |\n"
 
 
 def _cost(cost: Cost) -> str:
