@@ -6,11 +6,14 @@ block adds to their output is added to ours. So the serialiser alone decides on 
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from lxml import etree
 
 from gds.errors import TransformError
+from gds.sandbox.blocks_grammar import rows_in_a_block
+from gds.sandbox.blocks_probe import Functions, Probe
 from gds.sandbox.rowset import Rowset
 from gds.sandbox.worker import OUR_XSLT
 
@@ -19,11 +22,16 @@ _BLOCK_BYTES = 1 << 20
 _LEADING_ROWS = _CHECKED_ROWS = 2
 _CARRIED_ROWS = _LEADING_ROWS + _CHECKED_ROWS
 
+Transform = Callable[[Any], memoryview]
+
 
 class Blocks:
-    def __init__(self, rowset: Rowset, most_rows: int, transform: Callable[[Any], bytes]) -> None:
-        self.functions = {(OUR_XSLT[1:-1], "row-number"): self._row_number}
-        self._rowset, self._most_rows, self._transform = rowset, most_rows, transform
+    def __init__(self, rowset: Rowset, stylesheet: Any, compiled: Callable[[Any, Functions], Transform]) -> None:
+        functions = {(OUR_XSLT[1:-1], "row-number"): self._row_number}
+        self._rowset, self._most_rows = rowset, rows_in_a_block(stylesheet)
+        self._transform = compiled(stylesheet, functions)
+        self._probe = Probe(stylesheet)
+        self._probing = compiled(self._probe.stylesheet, {**functions, **self._probe.functions})
         self._waiting_bytes = self._count = 0
         # The rows' parent in our own copy of the rowset's start.
         self._data: Any = None
@@ -46,7 +54,7 @@ class Blocks:
         if self._data is None:
             if not data and len(rows) <= self._most_rows:
                 self._number(rows)
-                return self._transform(self._rowset.data.getroottree())
+                return bytes(self._transform(self._rowset.data.getroottree()))
             if not rows:
                 return b""
             self._data = deepcopy(self._rowset.data.getroottree()).find("{*}data")
@@ -70,7 +78,9 @@ class Blocks:
             whole = self._joined(output)
         else:
             raise self._dependence()
-        self._carried = rows[:1] + self._last_that_show(rows[0], rows[1:])
+        probed, self._carried = len(self._carried), rows[:1] + self._last_that_show(rows[0], rows[1:])
+        if any(self._probe.counts_rows(partial(self._probe_copies, row)) for row in self._carried[probed:]):
+            raise self._dependence()
         self._of_carried = self._output(self._carried)
         settled = max(0, len(whole) - len(self._of_carried))
         self._held, self._has_sent = whole[settled:], self._has_sent or settled > 0
@@ -108,7 +118,12 @@ class Blocks:
 
     def _output(self, rows: list[Any]) -> bytes:
         self._data[:] = rows
-        return self._transform(self._data.getroottree())
+        return bytes(self._transform(self._data.getroottree()))
+
+    def _probe_copies(self, row: Any, count: int) -> None:
+        self._data[:] = copies = [deepcopy(row) for _ in range(count)]
+        self._numbers |= dict.fromkeys(copies, self._numbers[row])
+        self._probing(self._data.getroottree())
 
     def _number(self, block: list[Any]) -> None:
         self._numbers = {row: self._numbers[row] for row in self._carried}

@@ -10,9 +10,15 @@ from gds.sandbox.worker import OUR_XSLT, XSLT
 
 _ROWS = r"(?<![\w.-])(?:currentRow|row)\s*"
 _PREDICATE = r"\[[^\[\]]*\]"
-_POSITION = r"position\(\s*\)"
+_POSITION, _LAST = r"position\(\s*\)", r"last\(\s*\)"
+# No arithmetic follows.
+ALONE = r"(?=\s*(?:$|[)\]};,]|and\b|or\b))"
 # The first and the last row are the same in every division into blocks.
-_AT_AN_END = re.compile(rf"{_POSITION}\s*(?:(?:!?=|>)\s*1(?![\d.])|(?:!?=|<)\s*last\(\s*\))|\[\s*1\s*\]")
+AT_AN_END = re.compile(
+    r"(?:^|(?<=[(\[{;,])|(?<=\band)|(?<=\bor))\s*"
+    rf"(?:{_POSITION}\s*(?:(?:!?=|>)\s*1|(?:!?=|<)\s*{_LAST})|{_LAST}\s*(?:!?=|>)\s*{_POSITION}){ALONE}"
+    rf"|\[\s*(?:1|{_LAST})\s*\]"
+)
 _PICKS_ROWS = re.compile(rf"{_ROWS}\)?(?:{_PREDICATE})*\[(?:\s*\d+\s*\]|[^\[\]]*{_POSITION})")
 _ENDS_IN_ROWS = re.compile(rf"{_ROWS}(?:{_PREDICATE}\s*)*$")
 
@@ -37,7 +43,7 @@ def rows_in_a_block(stylesheet: Any) -> int:
 
 def _counts_rows(node: Any) -> bool:
     """The usual spellings. Some, such as a test for the first thousand rows, would look right in every block."""
-    expressions = _AT_AN_END.sub("", " ; ".join(node.attrib.values()))
+    expressions = AT_AN_END.sub("", " ; ".join(node.attrib.values()))
     loop = next(node.iterancestors(f"{XSLT}for-each", f"{XSLT}template"), None)
     is_on_a_row = loop is not None and _ENDS_IN_ROWS.search(loop.get("select") or loop.get("match", ""))
     outside_predicates = re.sub(_PREDICATE, "", expressions)

@@ -9,8 +9,9 @@ import os
 import re
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 FAILED, OUT_OF_MEMORY, BAD_DOCUMENT = 3, 4, 5
@@ -94,7 +95,11 @@ def _parser() -> Any:
 def _transform(program: bytes, grammar: dict[str, list[str]], lines: list[int], only_check: bool) -> None:
     from lxml import etree
 
-    def output_of(document: Any) -> memoryview:
+    def compiled(stylesheet: Any, functions: Any = None) -> Callable[[Any], memoryview]:
+        no_access = etree.XSLTAccessControl.DENY_ALL  # type: ignore[attr-defined]
+        return partial(output_of, etree.XSLT(stylesheet, extensions=functions, access_control=no_access))
+
+    def output_of(transform: Any, document: Any) -> memoryview:
         try:
             result = transform(document)
         except (etree.LxmlError, PermissionError) as error:
@@ -110,12 +115,11 @@ def _transform(program: bytes, grammar: dict[str, list[str]], lines: list[int], 
         _check_grammar(stylesheet, grammar)
         if stylesheet.find(f".//{OUR_XSLT}*") is not None:
             from gds.sandbox.blocks import Blocks
-            from gds.sandbox.blocks_grammar import rows_in_a_block
             from gds.sandbox.rowset import Rowset
 
-            blocks = Blocks(Rowset(_resolver()), rows_in_a_block(stylesheet), lambda it: bytes(output_of(it)))
-        no_access = etree.XSLTAccessControl.DENY_ALL  # type: ignore[attr-defined]
-        transform: Any = etree.XSLT(stylesheet, extensions=blocks and blocks.functions, access_control=no_access)
+            blocks = Blocks(Rowset(_resolver()), stylesheet, compiled)
+        else:
+            transform = compiled(stylesheet)
     except (etree.LxmlError, PermissionError, SyntaxError) as error:
         _fail("The stylesheet is wrong", error)
     if only_check:
@@ -128,7 +132,7 @@ def _transform(program: bytes, grammar: dict[str, list[str]], lines: list[int], 
             with _reporting():
                 series.serve_pieces(blocks.answer, sys.stdin.buffer, sys.stdout.buffer)
         else:
-            sys.stdout.buffer.write(output_of(etree.parse(sys.stdin.buffer, _parser())))
+            sys.stdout.buffer.write(transform(etree.parse(sys.stdin.buffer, _parser())))
     except (etree.LxmlError, PermissionError) as error:
         _fail("The input of the transform is not well-formed XML", error)
 

@@ -133,6 +133,46 @@ def test_output_that_depends_on_other_blocks_fails(template, rows):
         run(sheet(template, 'method="text"', rows=rows), numbers(50))
 
 
+def when(test, content="!"):
+    return f'<xsl:if test="{test}">{content}</xsl:if>'
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        f'<xsl:for-each select="$rows[position() &lt;= 30]">{VALUE}</xsl:for-each>',
+        f'<xsl:for-each select="//w:data/*[position() > 30]">{VALUE}</xsl:for-each>',
+        '<xsl:value-of select="$rows[$thirty]"/>',
+        '<xsl:value-of select="$rows[last() - 30]"/>',
+        '<a n="{(//w:columnValue)[30]}"/>',
+        each(f'{VALUE}<xsl:call-template name="page"/>'),
+        f'<xsl:for-each select="$rows">{VALUE}{when("position() = 1 + 30")}</xsl:for-each>',
+        each(VALUE + when("last() > 30")),
+        when("count($rows) > 30") + each(VALUE),
+        when("30 - count($rows) > 0") + each(VALUE),
+        each(VALUE) + when("sum(//w:columnValue) > 1000"),
+        each("<xsl:number/>", "[* = 45]"),
+        each('<xsl:value-of select="count(preceding-sibling::*)"/>', "[* = 45]"),
+    ],
+)
+def test_a_position_or_count_of_rows_fails_even_if_every_block_looks_right(template):
+    top = '<xsl:variable name="rows" select="//w:currentRow"/><xsl:variable name="thirty" select="30"/>'
+    top += f'<xsl:template name="page">{when("position() mod 30 = 0")}</xsl:template>'
+    with pytest.raises(TransformError, match="depends on rows of other blocks"):
+        run(sheet(template, top=top, rows=20), numbers(50))
+
+
+def test_positions_and_counts_within_a_row_are_free(rowsets):
+    cell = """<xsl:variable name="i" select="position()"/><xsl:number/><xsl:number level="multiple" count="w:c"/>
+        <c of="{/*/w:metadata/w:column-definition[$i]/w:column-name}" at="{{{count(preceding-sibling::*)}/{last()}}}"
+           say="{'count(][position()}'}" discount="{count(discount)}"/><xsl:apply-templates select="."/>"""
+    more = when("last() > position()", '<xsl:value-of select="count(*[not(w:null)]) + sum(*[2]/@n)"/>')
+    rows = each(f'<xsl:for-each select="*">{cell}</xsl:for-each><xsl:value-of select="*[last() - 1][/]"/>{more}')
+    top = '<xsl:template match="w:columnValue[2]">second</xsl:template>'
+    stylesheet = sheet(f"<a>{when('count(//w:currentRow) > 0', rows)}</a>", top=top, rows=7)
+    assert run(stylesheet, rowsets[-1]) == run(for_whole_input(stylesheet), rowsets[-1])
+
+
 @pytest.mark.parametrize(
     ("stylesheet", "cause"),
     [
