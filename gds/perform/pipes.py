@@ -14,6 +14,8 @@ from gds.settings import MEGABYTE
 from gds.spool import Spool
 
 _CAPACITY = 4 * MEGABYTE
+# What an item takes beside its data. A statement that runs for each of a million keys gives as many tiny ones.
+_ITEM_BYTES = 4096
 # How long a reader that has begun may pause before others stop waiting for it.
 _PATIENCE_SECONDS = 1.0
 # A reader that is stuck this long may be waiting for a lock that its own source holds, in another request.
@@ -99,7 +101,7 @@ class Pipe:
         return self._ended or self._size >= _CAPACITY
 
     def put(self, item: object, size: int) -> None:
-        manifold = self._manifold
+        manifold, size = self._manifold, size + _ITEM_BYTES
         with manifold.changed:
             while self._size >= _CAPACITY and not manifold.cancellation.reason:
                 if self.postponed or self._starves_others:

@@ -3,6 +3,7 @@
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,3 +57,12 @@ def test_a_reader_downstream_has_a_pipe_spool_only_when_that_is_stuck(manifold, 
     first.end()
     assert list(first) == ["a", "b"]
     eventually(lambda: not manifold.hungry)
+
+
+def test_a_pipe_of_tiny_items_is_full_long_before_their_data_would_fill_it():
+    """Each result of a statement that runs for many keys takes far more memory than its few bytes."""
+    pipe, count = Pipe(Manifold(Cancellation(), SimpleNamespace(file=None))), 0
+    while not pipe.awaits_reader:
+        pipe.put(b"1", 1)
+        count += 1
+    assert 100 < count < 2000
