@@ -16,14 +16,18 @@ class Stacks:
 
     def map(self, work: Callable[[int, pa.Array], pa.Array], columns: Sequence[pa.Array]) -> list[pa.Array]:
         """The columns after `work`, which gets each stack with the index of its first column."""
-        results, rows = list(columns), len(columns[0])
+        results = dict(enumerate(columns))
         for group in self.groups:
             given = stacked(columns, group)
             if (done := work(group[0], given)) is not given:
-                for place, index in enumerate(group):
-                    results[index] = done.slice(place * rows, rows)
-        return results
+                results |= unstacked(done, group)
+        return list(results.values())
 
 
 def stacked(columns: Sequence[pa.Array], group: Sequence[int]) -> pa.Array:
     return pa.concat_arrays([columns[index] for index in group]) if len(group) > 1 else columns[group[0]]
+
+
+def unstacked(stack: pa.Array, group: Sequence[int]) -> dict[int, pa.Array]:
+    rows = len(stack) // len(group)
+    return {index: stack.slice(place * rows, rows) for place, index in enumerate(group)}

@@ -1,7 +1,6 @@
 """A rowset's values. The text is the closest that the JDK accepts; where that is inexact, an attribute is."""
 
 import base64
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from gds.formats import epoch
 from gds.formats.vectors import Piece, XmlSpecials, concatenate, joined, or_else, replaced, scalar, strings, utf8
 from gds.handful import Value
 from gds.rows import FLOATS, INTEGERS, Column, Kind, bytes_of, each_value, text_and_strays
+from gds.stacks import Stacks, stacked, unstacked
 
 _NULL = "<null/>"
 _TEMPORAL = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT)
@@ -32,11 +32,11 @@ class Cells:
     def lines(self, columns: Sequence[Column], batch: pa.RecordBatch, before: str, after: str) -> pa.Array:
         """The elements of each row, between `before` and `after`."""
         start, end, arrays = f"<{self.tag}", f"</{self.tag}>", batch.columns
-        kinds: defaultdict[Kind, dict[int, pa.Array]] = defaultdict(dict)
-        for index, (text, strays) in enumerate(map(text_and_strays, arrays)):
-            if strays is None:
-                kinds[columns[index].kind][index] = text
-        quick = {index: cell for kind, texts in kinds.items() for index, cell in self._together(kind, texts).items()}
+        texts, strays = zip(*map(text_and_strays, arrays), strict=True)
+        quick: dict[int, tuple[Piece, pa.Array]] = {}
+        for group in Stacks(column.kind for column in columns).groups:
+            if plain := [index for index in group if strays[index] is None]:
+                quick |= self._together(columns[group[0]].kind, texts, plain)
         if len(quick) == len(columns) and all(isinstance(attributes, str) for attributes, _ in quick.values()):
             contents = [quick[index][1] for index in range(len(columns))]
             return joined(contents, f"{end}{start}>", f"{before}{start}>", end + after)
@@ -46,19 +46,14 @@ class Cells:
             pieces += [start, cell[0], ">", cell[1], end] if cell else [self.one_by_one(column, values)]
         return concatenate([*pieces, after])
 
-    def _together(self, kind: Kind, texts: dict[int, pa.Array]) -> dict[int, tuple[Piece, pa.Array]]:
-        """The attributes and contents of those columns of one kind that need no `one_by_one`.
-
-        A wide table has few rows in a batch, so its columns are converted as one.
-        """
+    def _together(self, kind: Kind, texts: Sequence[pa.Array], group: list[int]) -> dict[int, tuple[Piece, pa.Array]]:
+        """The attributes and contents of those columns of a stack that need no `one_by_one`."""
         if kind in INTEGERS or kind in FLOATS:
-            return {index: ("", or_else(text, _NULL)) for index, text in texts.items()}
-        first, *others = texts.values()
-        if quick := self._all_at_once(kind, pa.concat_arrays([first, *others]) if others else first):
-            attributes, contents = quick[0], or_else(quick[1], _NULL)
-            parts = {index: slice(place * len(first), (place + 1) * len(first)) for place, index in enumerate(texts)}
-            return {index: (attributes[part], contents[part]) for index, part in parts.items()}
-        apart = (self._together(kind, {index: text}) for index, text in texts.items() if others)
+            return {index: ("", or_else(texts[index], _NULL)) for index in group}
+        if quick := self._all_at_once(kind, stacked(texts, group)):
+            attributes = dict.fromkeys(group, quick[0]) if isinstance(quick[0], str) else unstacked(quick[0], group)
+            return {index: (attributes[index], it) for index, it in unstacked(or_else(quick[1], _NULL), group).items()}
+        apart = (self._together(kind, texts, [index]) for index in group if len(group) > 1)
         return {index: cell for cells in apart for index, cell in cells.items()}
 
     def _all_at_once(self, kind: Kind, text: pa.Array) -> tuple[Piece, pa.Array] | None:
