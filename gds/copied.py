@@ -1,14 +1,12 @@
 """Rows as the CSV that PostgreSQL's COPY wrote. If they leave as CSV, they are never parsed."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 import pyarrow.csv
 
-from gds.rows import BATCH_VALUES, RowWriter
+from gds.rows import BATCH_VALUES
 
 _PARSING = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 _NEITHER_QUOTE_NOR_LINE_END = bytes(set(range(256)) - set(b'"\n'))
@@ -45,26 +43,3 @@ class Copied:
         table = pyarrow.csv.read_csv(pa.BufferReader(data), reading, _PARSING, conversion)
         batches = table.to_batches(max_chunksize=BATCH_VALUES // len(names))
         return [pa.RecordBatch.from_arrays(batch.columns, schema=self.schema) for batch in batches]
-
-
-@runtime_checkable
-class CopiedWriter(Protocol):
-    """A writer of rows that may have no need to parse them."""
-
-    def write_copied(self, copied: Copied) -> int:
-        """Returns the count of rows."""
-
-
-def write(to: RowWriter, copied: Copied) -> int:
-    return to.write_copied(copied) if isinstance(to, CopiedWriter) else write_parsed(to, copied)
-
-
-def write_parsed(to: RowWriter, copied: Copied) -> int:
-    for batch in (batches := copied.batches()):
-        to.write(batch)
-    return sum(map(len, batches))
-
-
-def parsed(items: Iterable[pa.RecordBatch | Copied]) -> Iterator[pa.RecordBatch]:
-    for item in items:
-        yield from item.batches() if isinstance(item, Copied) else [item]

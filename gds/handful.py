@@ -1,14 +1,14 @@
 """A few rows as plain Python values. For so few, each call into Arrow costs more than a loop over them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from gds.copied import Copied
-from gds.rows import Column, RowWriter, schema_of
+from gds.rows import Column, schema_of
 
 MOST_ROWS = 8
 MOST_BYTES = 16 << 10
@@ -41,25 +41,13 @@ class Handful:
         texts = "".join([text or "" for row in self.rows for text, _ in row])
         return len(texts.encode()) + 4 * len(self.rows) * len(self.columns)
 
-    def batch(self) -> pa.RecordBatch:
+    def batches(self) -> list[pa.RecordBatch]:
         rows = [tuple(map(_in_arrow, self.columns, row)) for row in self.rows]
-        return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema_of(self.columns))))
+        return [pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema_of(self.columns))))]
 
 
 def is_few(copied: Copied) -> bool:
     return copied.nbytes <= MOST_BYTES and copied.num_rows <= MOST_ROWS
-
-
-def write(to: RowWriter, handful: Handful) -> None:
-    """A writer that can take one as it is has `write_handful`."""
-    if as_it_is := getattr(to, "write_handful", None):
-        as_it_is(handful)
-    else:
-        to.write(handful.batch())
-
-
-def batched(items: Iterable[Any]) -> Iterator[Any]:
-    return (item.batch() if isinstance(item, Handful) else item for item in items)
 
 
 def _in_arrow(column: Column, value: Value) -> object:

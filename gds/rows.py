@@ -9,10 +9,10 @@ name of its own kind where it differs, and is then called a *stray*.
 
 import json
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
@@ -85,6 +85,35 @@ class RowWriter(Protocol):
     def begin(self, columns: Sequence[Column]) -> None: ...
 
     def write(self, batch: pa.RecordBatch) -> None: ...
+
+
+class Unbatched(Protocol):
+    """Rows in a form that is cheaper than a batch. They become batches only for a reader that needs those."""
+
+    @property
+    def num_rows(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def batches(self) -> list[pa.RecordBatch]: ...
+
+
+def write_unbatched(to: RowWriter, rows: Unbatched) -> int:
+    """Returns the count of rows. A writer that may take them as they are has a method like this."""
+    as_they_are = getattr(to, "write_unbatched", None)
+    return as_they_are(rows) if as_they_are else write_batches(to, rows)
+
+
+def write_batches(to: RowWriter, rows: Unbatched) -> int:
+    for batch in (batches := rows.batches()):
+        to.write(batch)
+    return sum(map(len, batches))
+
+
+def batched(items: Iterable[Any], but_for: tuple[type[Unbatched], ...] = ()) -> Iterator[Any]:
+    for item in items:
+        yield from [item] if isinstance(item, (pa.RecordBatch, *but_for)) else item.batches()
 
 
 def schema_of(columns: Sequence[Column]) -> pa.Schema:

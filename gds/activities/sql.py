@@ -7,16 +7,17 @@ from typing import ClassVar, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds import copied, handful, markup
+from gds import markup
 from gds.activities.sql_parameters import Parameters, Runs, decoded, link_of, written
 from gds.errors import BadDocument, SqlError, TransactionError, nearest
 from gds.formats.webrowset import WEB_ROW_SET
+from gds.handful import Handful
 from gds.markup import Element
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.resources.loading.load import Load
 from gds.resources.relational import Database, Queries, RowRefused, Writes
 from gds.resources.statement import Purpose, Statement
-from gds.rows import LOOSE, Column, RowWriter, schema_of
+from gds.rows import LOOSE, Column, RowWriter, Unbatched, schema_of, write_batches, write_unbatched
 
 _PARAMETERS = """
         <xsd:choice minOccurs="0" maxOccurs="unbounded">
@@ -197,14 +198,13 @@ class _Concatenation:
         if self.takes_rows:
             self._to.write(batch)
 
-    def write_handful(self, rows: handful.Handful) -> None:
-        """Each of its values has its own kind, so they can stand under the first run's columns."""
-        if self.takes_rows:
-            handful.write(self._to, handful.Handful(self.columns or (), rows.rows))
-
-    def write_copied(self, rows: copied.Copied) -> int:
-        is_as_it_goes = self.takes_rows and self._latest == self.columns
-        return copied.write(self._to, rows) if is_as_it_goes else copied.write_parsed(self, rows)
+    def write_unbatched(self, rows: Unbatched) -> int:
+        if not self.takes_rows:
+            return rows.num_rows
+        if isinstance(rows, Handful):
+            # Each of its values has its own kind, so they can stand under the first run's columns.
+            return write_unbatched(self._to, Handful(self.columns or (), rows.rows))
+        return write_unbatched(self._to, rows) if self._latest == self.columns else write_batches(self, rows)
 
 
 def _essence(column: Column) -> Column | None:

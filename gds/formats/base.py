@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gds.cancellation import Cancellation
 from gds.errors import BadDocument, nearest
-from gds.rows import Column, Rows
+from gds.rows import Column, Rows, Unbatched
 
 # They bring pydantic, which would add 15 MB to the process that decodes Arrow.
 if TYPE_CHECKING:
@@ -72,10 +72,8 @@ class Format:
     decode: Callable[[Iterator[bytes], Reading], Rows] | None = None
     # Whether the first kilobyte of a stream can only be this format's.
     recognises: Callable[[bytes], bool] = lambda _: False
-    # Whether `encode` also takes `Copied` rows among its batches.
-    takes_copied: bool = False
-    # The same for a `Handful`.
-    takes_handful: bool = False
+    # The forms of rows that `encode` also takes among its batches.
+    takes: tuple[type[Unbatched], ...] = ()
 
 
 def distinct_names(columns: Sequence[Column]) -> list[str]:

@@ -67,6 +67,4 @@ def _quoted(text: pa.Array, pattern: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, pattern), quoted, text)
 
 
-CSV = Format(
-    "csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode, takes_copied=True, takes_handful=True
-)
+CSV = Format("csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode, takes=(Copied, Handful))

@@ -86,4 +86,4 @@ def _escape(found: re.Match[str]) -> str:
     return _ESCAPES[found[0]]
 
 
-JSON_LINES = Format("jsonStream", "application/jsonl; charset=utf-8", Content.TEXT, encode, decode, takes_handful=True)
+JSON_LINES = Format("jsonStream", "application/jsonl; charset=utf-8", Content.TEXT, encode, decode, takes=(Handful,))

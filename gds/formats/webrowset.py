@@ -112,8 +112,8 @@ _CURRENT = _Form(
 _BEFORE_JDK_5 = _Form("RowSet", "", "row", Cells("col", empty_string=""), "1004", "")
 
 WEB_ROW_SET = Format(
-    "webRowSetStream", "application/xml", Content.SAFE_XML, _CURRENT.encode, decode, is_rowset, takes_handful=True
+    "webRowSetStream", "application/xml", Content.SAFE_XML, _CURRENT.encode, decode, is_rowset, takes=(Handful,)
 )
 ROW_SET = Format(
-    "rowSetStream", "application/xml", Content.SAFE_XML, _BEFORE_JDK_5.encode, decode, is_rowset, takes_handful=True
+    "rowSetStream", "application/xml", Content.SAFE_XML, _BEFORE_JDK_5.encode, decode, is_rowset, takes=(Handful,)
 )

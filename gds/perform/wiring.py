@@ -9,9 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from gds import copied, handful
+from gds import handful
 from gds.audit.record import Tally
 from gds.cancellation import Cancellation
+from gds.copied import Copied
 from gds.errors import BadInput, GdsError, LimitExceeded
 from gds.formats import compression
 from gds.formats.base import Format, Reading
@@ -20,7 +21,7 @@ from gds.perform.pipes import Manifold, Pipe
 from gds.perform.plan import Plan
 from gds.perform.quota import Quota
 from gds.perform.transactions import Work
-from gds.rows import Column, Rows
+from gds.rows import Column, Rows, Unbatched, batched, write_batches
 from gds.settings import MEGABYTE
 
 # Counted against a pipe for each chunk, so that it also fills with empty ones.
@@ -68,8 +69,7 @@ class Wiring:
         try:
             chunks = items
             if (row_format := output.format) and row_format.encode:
-                columns, batches = next(items), items if row_format.takes_handful else handful.batched(items)
-                rows = Rows(columns, batches if row_format.takes_copied else copied.parsed(batches))
+                rows = Rows(next(items), batched(items, but_for=row_format.takes))
                 chunks = row_format.encode(rows, output.options)
             for chunk in self.tallies[link].passing(chunks) if link in self._leaving else chunks:
                 self.bytes_read[link] += len(chunk)
@@ -197,7 +197,7 @@ class ActivityContext:
         wiring, scope = self.wiring, self.wiring.scope
         if wiring.plan.outputs[link.source].format:
             items = iter(wiring.pipes[link])
-            return self._counted(link, Rows(next(items), copied.parsed(handful.batched(items))))
+            return self._counted(link, Rows(next(items), batched(items)))
         reading = Reading(scope.spool, scope.limits, self.cancellation, link.options, expected)
         # Only bytes that must be rows are unpacked. A parameter's value may well be a gzip file.
         chunks = compression.plain(self.read(link), reading) if link.format else self.read(link)
@@ -233,19 +233,16 @@ class _RowWriter:
         self.columns = columns
         self.wiring.put(self.output, columns, 0)
 
-    def write_handful(self, rows: handful.Handful) -> None:
+    def write_unbatched(self, rows: Unbatched) -> int:
+        if isinstance(rows, Copied) and not (self.output.format and Copied in self.output.format.takes):
+            if not handful.is_few(rows):
+                # Parsed here, while the reader's thread encodes.
+                return write_batches(self, rows)
+            rows = handful.Handful.of(self.columns, rows)
         self.write(rows)
-
-    def write_copied(self, rows: copied.Copied) -> int:
-        if self.output.format and self.output.format.takes_copied:
-            self.write(rows)
-        elif handful.is_few(rows):
-            self.write(handful.Handful.of(self.columns, rows))
-        else:
-            return copied.write_parsed(self, rows)
         return rows.num_rows
 
-    def write(self, batch: pa.RecordBatch | copied.Copied | handful.Handful) -> None:
+    def write(self, batch: pa.RecordBatch | Unbatched) -> None:
         most = self.wiring.scope.limits.query_rows
         if most and self.wiring.rows_written[self.output] + batch.num_rows > most:
             raise LimitExceeded(f"The query returns more than {most} rows (limits.query_rows).")

@@ -44,15 +44,15 @@ def encoded(row_format, columns, batch):
 def test_each_format_writes_a_handful_as_it_writes_its_batch(loose, data):
     few = data.draw(handfuls(loose))
     for row_format in FORMATS:
-        assert encoded(row_format, few.columns, few) == encoded(row_format, few.columns, few.batch())
+        assert encoded(row_format, few.columns, few) == encoded(row_format, few.columns, few.batches()[0])
 
 
 @given(handfuls(loose=False))
 def test_copied_rows_are_read_as_arrow_reads_them(few):
-    header = encoded(CSV, few.columns, Handful(few.columns, []).batch().slice(0, 0))
-    copied = Copied(encoded(CSV, few.columns, few.batch()).removeprefix(header), schema_of(few.columns))
+    header = encoded(CSV, few.columns, Handful(few.columns, []).batches()[0].slice(0, 0))
+    copied = Copied(encoded(CSV, few.columns, few.batches()[0]).removeprefix(header), schema_of(few.columns))
     assert Handful.of(few.columns, copied) == few
-    assert pa.Table.from_batches(copied.batches()) == pa.Table.from_batches([few.batch()])
+    assert pa.Table.from_batches(copied.batches()) == pa.Table.from_batches(few.batches())
 
 
 @pytest.mark.parametrize("database", ["POSTGRESQL", "SQLITE"])

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from psycopg2.errors import CharacterNotInRepertoire, UntranslatableCharacter
 from psycopg2.extensions import cursor as Cursor
 
-from gds import copied
+from gds.copied import Copied
 from gds.errors import LimitExceeded, ValueDoesNotFit
-from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Column, RowWriter, schema_of
+from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Column, RowWriter, schema_of, write_unbatched
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -44,5 +44,5 @@ class _Chunks(io.RawIOBase):
         size = len(memoryview(chunk))
         if size > LARGEST_ROW_BYTES:
             raise LimitExceeded(f"A row is larger than the limit of {LARGEST_ROW_BYTES >> 20} MB.")
-        self.rows += copied.write(self._to, copied.Copied(bytes(chunk), self._schema))
+        self.rows += write_unbatched(self._to, Copied(bytes(chunk), self._schema))
         return size

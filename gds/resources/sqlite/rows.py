@@ -13,7 +13,17 @@ import pyarrow.compute as pc
 from gds import handful
 from gds.errors import LimitExceeded
 from gds.resources.loading import sqlite_values
-from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, LOOSE, Column, Kind, RowWriter, schema_of
+from gds.rows import (
+    BATCH_BYTES,
+    BATCH_VALUES,
+    LARGEST_ROW_BYTES,
+    LOOSE,
+    Column,
+    Kind,
+    RowWriter,
+    schema_of,
+    write_unbatched,
+)
 
 Values = Sequence[Any]
 
@@ -38,7 +48,7 @@ def copy(cursor: sqlite3.Cursor, names: Sequence[str], declared: Sequence[str], 
     columns = list(map(_column, names, declared or repeat(""), first or repeat(())))
     to.begin(columns)
     if first and len(first[0]) <= handful.MOST_ROWS and len(marshal.dumps(first, 2)) <= handful.MOST_BYTES:
-        handful.write(to, handful.Handful(columns, [list(map(_spelled, row)) for row in zip(*first, strict=True)]))
+        write_unbatched(to, handful.Handful(columns, [list(map(_spelled, row)) for row in zip(*first, strict=True)]))
         first = next(blocks, None)
     if not first:
         return
