@@ -5,6 +5,7 @@ import csv
 import filecmp
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from itertools import zip_longest
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def same_bytes(ours: Path, peers: Path) -> None:
 
 
 def same_rows(ours: Iterable[Sequence[str]], peers: Iterable[Sequence[str]]) -> None:
-    """Programs spell a double in more than one way, so numbers that differ as text are compared as doubles."""
+    """Programs spell a double in more than one way, so numbers that differ as text are compared as numbers."""
     own = None
     for own, other in zip_longest(ours, peers, fillvalue=()):
         if own != other and (len(own) != len(other) or not all(map(_same_value, own, other))):
@@ -75,7 +76,10 @@ def rowset_rows(stage: Stage, shape: str) -> Iterator[list[str]]:
 
 
 def _same_value(own: str, other: str) -> bool:
+    if own == other:
+        return True
     try:
-        return own == other or float(own) == float(other)
-    except ValueError:
+        # Only a double can have two spellings of different worth, and they are not whole numbers.
+        return Decimal(own) == Decimal(other) or ("." in own and "." in other and float(own) == float(other))
+    except ArithmeticError:
         return False
