@@ -87,14 +87,14 @@ class RowWriter(Protocol):
     def write(self, batch: pa.RecordBatch) -> None: ...
 
 
-<<<<<<< HEAD
 def copy(rows: Rows, to: RowWriter, check: Callable[[], None]) -> None:
     """`check` can raise, to stop it between batches."""
     to.begin(rows.columns)
     for batch in rows.batches:
         check()
         to.write(batch)
-=======
+
+
 class Unbatched(Protocol):
     """Rows in a form that is cheaper than a batch. They become batches only for a reader that needs those."""
 
@@ -122,7 +122,6 @@ def write_batches(to: RowWriter, rows: Unbatched) -> int:
 def batched(items: Iterable[Any], but_for: tuple[type[Unbatched], ...] = ()) -> Iterator[Any]:
     for item in items:
         yield from [item] if isinstance(item, (pa.RecordBatch, *but_for)) else item.batches()
->>>>>>> main
 
 
 def schema_of(columns: Sequence[Column]) -> pa.Schema:

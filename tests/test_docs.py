@@ -10,8 +10,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from pydantic import SecretStr
 from lxml import etree
+from pydantic import SecretStr
 
 import gds
 from gds import configuration, errors, plugins, settings
