@@ -46,9 +46,9 @@ class Side:
         # A child's peak would start at ours if we forked it ourselves.
         with NamedTemporaryFile("r") as peak, output.open("wb") as file:
             command = [program("time", "time", "/usr/bin"), "-f", "%M", "-o", peak.name, *self.command]
-            busy, start = _busy_seconds(), time.perf_counter()
+            busy, start = busy_seconds(), time.perf_counter()
             subprocess.run(command, stdout=file, check=True)
-            seconds, busy = time.perf_counter() - start, _busy_seconds() - busy
+            seconds, busy = time.perf_counter() - start, busy_seconds() - busy
             return Cost(seconds, busy, int(peak.read()) / 1024, max(map(_peak_megabytes, self.servers), default=0))
 
 
@@ -92,7 +92,7 @@ def _typical(costs: Sequence[Cost]) -> Cost:
     return Cost(statistics.median(seconds), statistics.median(cpu_seconds), max(client), max(server))
 
 
-def _busy_seconds() -> float:
+def busy_seconds() -> float:
     user, nice, system, _idle, _waiting, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
     return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
 

@@ -2,7 +2,7 @@
 
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -90,12 +90,16 @@ class Stage(ExitStack):
         """The database's own export, as CSV with a header row."""
         return Side([*self.psql(self.database(shape)), "-c", f"copy ({EVERY_ROW}) to stdout (format csv, header)"])
 
-    @contextmanager
-    def site(self, url: str, write_url: str | None = None, settings: str = "") -> Iterator[Site]:
+    def site(self, url: str, write_url: str | None = None, settings: str = "") -> AbstractContextManager[Site]:
         """`settings` are further tables of TOML."""
-        config = Path(mkdtemp(dir=self.scratch), "site.toml")
         rights = f'write_url = "{write_url}"\nwriters = ["{USER}"]' if write_url else f'readers = ["{USER}"]'
-        config.write_text(f'server.port = 0\n[resources.data]\nurl = "{url}"\n{rights}\n{settings}')
+        return self.site_of(f'url = "{url}"\n{rights}\n{settings}')
+
+    @contextmanager
+    def site_of(self, resource: str) -> Iterator[Site]:
+        """`resource` is the TOML of its one resource, and of any further tables."""
+        config = Path(mkdtemp(dir=self.scratch), "site.toml")
+        config.write_text(f"server.port = 0\n[resources.data]\n{resource}")
         token = subprocess.check_output([*GDS, "user", "add", USER, "--config", config], text=True).strip()
         with config.with_name("log").open("w") as log, gds_serve(config, stderr=log) as server:
             yield Site(server.factory, token, server.process.pid, config.parent)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gds.cancellation import Cancellation
@@ -31,21 +31,23 @@ class DuckDb:
 
     def run(self, evaluation: Evaluation, to: RowWriter) -> None:
         plan, cancellation = evaluation.plan, evaluation.cancellation
+        # At the default cap, this keeps the server and the process together under a gigabyte.
+        bounds = replace(self.bounds, working_share=1 / 4)
         query = sql.query_of(*plan.statement())
         shown = {index: (it.scan.name, it.column, it.at) for index, it in plan.shown.items()}
         with (
             self.room(cancellation) as folder,
-            process.started(folder / "spill", self.bounds, cancellation, self.spare) as worker,
-            answering(evaluation, folder, self.bounds.scratch_megabytes) as macros,
+            process.started(folder / "spill", bounds, cancellation, self.spare) as worker,
+            answering(evaluation, folder, bounds.scratch_megabytes) as macros,
         ):
-            staged = [_staged(*it) for it in stage(evaluation, folder, self.bounds.scratch_megabytes).items()]
-            with worker.answer(Job(staged, query, shown, self.bounds.scratch_megabytes * MEGABYTE, macros)) as rows:
+            staged = [_staged(*it) for it in stage(evaluation, folder, bounds.scratch_megabytes).items()]
+            with worker.answer(Job(staged, query, shown, bounds.scratch_megabytes * MEGABYTE, macros)) as rows:
                 copy(rows, to, cancellation.check)
 
 
 def new_spare() -> process.Spare:
     """For a federation to keep, and close."""
-    return process.Spare(f"{__package__}.duck_job", f"{__package__}.duck_rounding")
+    return process.Spare(f"{__package__}.duck_job", f"{__package__}.duck_rounding", "pyarrow.compute")
 
 
 def _staged(scan: Scan, files: Sequence[Path]) -> Staged:
@@ -57,5 +59,6 @@ def _staged(scan: Scan, files: Sequence[Path]) -> Staged:
 
 
 def _declared(column: TableColumn) -> Column | None:
-    kind = declared_kind(column.sql_type)
-    return kind and Column(column.name, kind, column.sql_type, scale=column.scale if kind is Kind.DECIMAL else None)
+    if not (kind := declared_kind(column.sql_type)):
+        return None
+    return Column(column.name, kind, column.sql_type, scale=column.scale if kind is Kind.DECIMAL else None)

@@ -175,7 +175,10 @@ def _check_floats(connection: "DuckDBPyConnection", table: Table, name: str, to:
     if table.held[name].sql_type in _FLOAT_DIGITS:
         return
     column = values.quoted(table.scan.columns[name])
-    asked = f"select cast({column} as varchar) from {table.scan.name} where not ({survives(column, to)}) limit 1"
+    is_kept, most = survives(column, to), 10 ** _FLOAT_DIGITS[to]
+    if not table.held[name].sql_type.startswith("DECIMAL"):
+        is_kept = f"if({column} between -{most} and {most}, true, {is_kept})"
+    asked = f"select cast({column} as varchar) from {table.scan.name} where not ({is_kept}) limit 1"
     for (value,) in connection.execute(asked).fetchall():
         raise ValueDoesNotFit(
             f"{table.describe(name)} holds {shown(value)}, which DuckDB would round to set it beside a {to}.",

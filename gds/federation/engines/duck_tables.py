@@ -1,11 +1,13 @@
 """Loads a scan's files into a table, which tells DuckDB their true size, and offers that under the scan's name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gds.federation.engines import duck_twins
+import pyarrow as pa
+
+from gds.federation.engines import duck_quick, duck_twins
 from gds.federation.engines.duck_types import Holding, Unheld, holding
 from gds.resources.duckdb import values
 from gds.resources.duckdb.worker import Scannable
@@ -53,35 +55,59 @@ class Table:
 
 
 def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
-    table, sources = Table(scan), {file: Scannable(file) for file in scan.files}
-    filled = [rows for rows in sources.values() if any(map(len, rows.batches()))] or [sources[scan.files[0]]]
+    table, sources = Table(scan), [Scannable(file) for file in scan.files]
+    filled = [rows for rows in sources if any(map(len, rows.batches()))] or sources[:1]
+    quick: dict[int, pa.DataType] = {}
     for index, name in enumerate(scan.fetched):
         if name in scan.twins:
             table.twins[name] = duck_twins.column_of([rows.columns[index] for rows in filled])
-        if name in scan.computed:
-            try:
-                table.held[name] = holding(connection, scan.files, index, scan.declared[index])
-            except Unheld as unheld:
-                table.unheld[name] = str(unheld)
-    count, stored = 0, f"{SCHEMA}.{scan.name}"
-    for file, rows in sources.items():
-        connection.register("gds_file", rows)
-        start = f"insert into {stored}" if file != scan.files[0] else f"create table {stored} as"
-        ((added,),) = connection.execute(
-            f"{start} select {_stored(table, file, rows.columns)} from gds_file"
-        ).fetchall()
-        connection.unregister("gds_file")
-        count += added
-    connection.execute(f"create view {scan.name} as select {_offered(table)} from {stored}")
-    table.row_bytes = sum(file.stat().st_size for file in sources) // count if count else 0
+        if name in scan.computed and (found := duck_quick.holding([rows.columns[index] for rows in sources])):
+            table.held[name], quick[index] = found
+        elif name in scan.computed:
+            _survey(connection, table, index)
+    if not _fill(connection, table, quick):
+        for index in quick:
+            _survey(connection, table, index)
+        _fill(connection, table, {})
+    connection.execute(f"create view {scan.name} as select {_offered(table)} from {SCHEMA}.{scan.name}")
     return table
 
 
-def _stored(table: Table, file: Path, columns: Sequence[Column]) -> str:
+def _survey(connection: "DuckDBPyConnection", table: Table, index: int) -> None:
+    scan, name = table.scan, table.scan.fetched[index]
+    try:
+        table.held[name] = holding(connection, scan.files, index, scan.declared[index])
+    except Unheld as unheld:
+        table.held.pop(name, None)
+        table.unheld[name] = str(unheld)
+
+
+def _fill(connection: "DuckDBPyConnection", table: Table, quick: Mapping[int, pa.DataType]) -> bool:
+    """False if a value does not fit its type in `quick`."""
+    count, stored, files = 0, f"{SCHEMA}.{table.scan.name}", table.scan.files
+    connection.execute(f"drop table if exists {stored}")
+    for number, file in enumerate(files):
+        connection.register("gds_file", rows := duck_quick.Typed(file, quick))
+        start = f"insert into {stored}" if number else f"create table {stored} as"
+        listed = _stored(table, file, rows.columns, quick)
+        try:
+            count += connection.execute(f"{start} select {listed} from gds_file").fetchall()[0][0]
+        except Exception:
+            if not rows.has_misfit:
+                raise
+            return False
+        connection.unregister("gds_file")
+    table.row_bytes = sum(file.stat().st_size for file in files) // count if count else 0
+    return True
+
+
+def _stored(table: Table, file: Path, columns: Sequence[Column], quick: Collection[int]) -> str:
     stored = []
     for index, (name, column) in enumerate(zip(table.scan.fetched, columns, strict=False)):
         text = values.text_of(column, f"c{index}")
-        if name in table.held:
+        if index in quick:
+            stored.append(f"cast(typed{index} as {table.held[name].sql_type}) as value{index}")
+        elif name in table.held:
             stored.append(f"{table.held[name].value(file, column, text)} as value{index}")
         if name in table.unheld:
             stored.append(f"if({text} is null, null, union_value({table.mark(name)} := {text})) as value{index}")

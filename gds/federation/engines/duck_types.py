@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 # With no more, a decimal is one machine word, and several times as quick to read.
-_QUICK_DIGITS = 18
+QUICK_DIGITS = 18
 DIGITS_OF_A_DOUBLE = 15
 # PostgreSQL's types whose text neither sorts nor compares as their values do.
 _UNLIKE_TEXT = re.compile(
@@ -117,7 +117,7 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
     elif kinds <= {Kind.DECIMAL, *INTEGERS}:
         if whole + scale > values.MOST_DIGITS:
             raise Unheld(f"numbers of {whole} digits and of {scale} places, such as {shown(parts[0].sample)}")
-        return _decimal(whole, max(scale, min(declared_scale, values.MOST_DIGITS - whole)))
+        return decimal(whole, max(scale, min(declared_scale, values.MOST_DIGITS - whole)))
     elif kinds <= set(NUMBERS):
         sql_type = _TYPES[Kind.DOUBLE]
         for part in parts:
@@ -219,15 +219,15 @@ def _of_no_values(column: Column, declared: Column | None) -> Holding:
         return Holding(values.TEXT, None)
     meant = _described(column, declared)
     if meant.kind is Kind.DECIMAL:
-        return _decimal(0, min(max(meant.scale or 0, 0), values.MOST_DIGITS))
+        return decimal(0, min(max(meant.scale or 0, 0), values.MOST_DIGITS))
     kind = Kind.BIGINT if column.loose and meant.kind is Kind.BOOLEAN else meant.kind
     sql_type = _INTERVAL if _is_interval(column) else _TYPES[kind]
     return Holding(sql_type, sql_type)
 
 
-def _decimal(whole_digits: int, scale: int) -> Holding:
+def decimal(whole_digits: int, scale: int) -> Holding:
     digits = whole_digits + scale
-    stored, offered = (f"DECIMAL({max(digits, least)},{scale})" for least in (_QUICK_DIGITS, values.LEAST_DIGITS))
+    stored, offered = (f"DECIMAL({max(digits, least)},{scale})" for least in (QUICK_DIGITS, values.LEAST_DIGITS))
     return Holding(stored, offered, digits)
 
 

@@ -28,6 +28,8 @@ class Bounds:
     # What a message calls that limit.
     memory_setting: str
     scratch_megabytes: int
+    # DuckDB spills beyond this share of the memory. The rest is for the interpreter, and for what it does not count.
+    working_share: float = 1 / 3
 
 
 class Spare:
@@ -68,7 +70,8 @@ def started(
     child = spare.take() if spare else _start(())
     try:
         with cancellation.calling(child.kill):
-            _send(child, worker.Room(str(scratch), bounds.memory_megabytes, bounds.scratch_megabytes))
+            working = int(bounds.memory_megabytes * bounds.working_share)
+            _send(child, worker.Room(str(scratch), bounds.memory_megabytes, working, bounds.scratch_megabytes))
             yield Process(child, bounds, cancellation)
     finally:
         _end(child)

@@ -42,6 +42,7 @@ class Job(Protocol):
 class Room:
     scratch: str
     memory_megabytes: int
+    working_megabytes: int
     scratch_megabytes: int
 
 
@@ -53,17 +54,20 @@ class Scannable:
         with pa.OSFile(self._file) as opened:
             schema = pa.ipc.open_file(opened, options=self._options).schema
         self.columns = [Column.from_field(field) for field in schema]
-        self._schema = pa.schema((f"c{index}", field.type) for index, field in enumerate(schema))
+        self.schema = pa.schema((f"c{index}", field.type) for index, field in enumerate(schema))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(self._file) as opened:
             reader = pa.ipc.open_file(opened, options=self._options)
             for index in range(reader.num_record_batches):
-                yield pa.RecordBatch.from_arrays(reader.get_batch(index).columns, schema=self._schema)
+                yield pa.RecordBatch.from_arrays(list(self.arrays(reader.get_batch(index))), schema=self.schema)
+
+    def arrays(self, batch: pa.RecordBatch) -> Iterator[pa.Array]:
+        yield from batch.columns
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """A new stream each time: DuckDB would join one that it has used up to no rows."""
-        return pa.RecordBatchReader.from_batches(self._schema, self.batches()).__arrow_c_stream__(requested_schema)
+        return pa.RecordBatchReader.from_batches(self.schema, self.batches()).__arrow_c_stream__(requested_schema)
 
 
 def main(ahead: Sequence[str]) -> None:
@@ -72,7 +76,7 @@ def main(ahead: Sequence[str]) -> None:
 
     for module in ahead:
         importlib.import_module(module)
-    scratch, memory_megabytes, scratch_megabytes = astuple(pickle.load(sys.stdin.buffer))
+    scratch, memory_megabytes, working_megabytes, scratch_megabytes = astuple(pickle.load(sys.stdin.buffer))
     os.chdir(scratch)
     for limit, most in ((resource.RLIMIT_DATA, memory_megabytes << 20), (resource.RLIMIT_CORE, 0)):
         hard = resource.getrlimit(limit)[1]
@@ -80,8 +84,7 @@ def main(ahead: Sequence[str]) -> None:
     try:
         connection = contained.connect(
             Path(scratch),
-            # The rest is for the interpreter, and for what DuckDB does not count.
-            memory_megabytes=memory_megabytes // 3,
+            memory_megabytes=working_megabytes,
             scratch_megabytes=scratch_megabytes,
             threads=max(min(os.cpu_count() or 1, memory_megabytes // _MEGABYTES_FOR_A_THREAD), 1),
         )

@@ -1,0 +1,58 @@
+"""Trino on loopback, with a catalogue for each PostgreSQL database and no tracing."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.measuring import Side
+from benchmarks.stage import Stage
+from tests.servers.postgresql import PASSWORD
+from tests.servers.programs import eventually, free_port
+
+# A conda environment that holds trino-server.
+HOME = Path(os.environ.get("GDS_TRINO") or Path(__file__).parents[2] / ".tools/trino")
+_JAVA = ["-server", "-Xmx4G", "-XX:ReservedCodeCacheSize=512M", "-Djdk.attach.allowAttachSelf=true"]
+
+
+@contextmanager
+def server(stage: Stage, databases: Mapping[str, str], sql: str) -> Iterator[Side]:
+    installed, folder, port = HOME / "opt/trino-server", stage.scratch / "trino", free_port()
+    if not installed.is_dir():
+        sys.exit(f"Trino is not in {HOME}. Run `make .tools/trino/installed`, or set GDS_TRINO.")
+    for name in ("etc/catalog", "plugin"):
+        (folder / name).mkdir(parents=True)
+    (folder / "plugin/postgresql").symlink_to(installed / "plugin/postgresql")
+    (folder / "etc/config.properties").write_text(
+        f"""node.environment=benchmark
+            node.bind-ip=127.0.0.1
+            node.internal-address=127.0.0.1
+            http-server.http.port={port}
+            http-server.log.enabled=false
+            discovery.uri=http://127.0.0.1:{port}
+            tracing.enabled=false
+            web-ui.enabled=false"""
+    )
+    for name, database in databases.items():
+        (folder / f"etc/catalog/{name}.properties").write_text(
+            f"""connector.name=postgresql
+                connection-url=jdbc:postgresql://127.0.0.1:{stage.postgres.port}/{database}
+                connection-user=reader
+                connection-password={PASSWORD}
+                metadata.cache-ttl=10m"""
+        )
+    command = [HOME / "bin/java", *_JAVA, "-cp", f"{installed}/lib/*", "-Dconfig=etc/config.properties"]
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen([*command, "io.trino.server.TrinoServer"], cwd=folder, stdout=log, stderr=log) as java,
+    ):
+        try:
+            eventually(lambda: java.poll() is not None or "SERVER STARTED" in (folder / "log").read_text(), 300)
+            if java.poll() is not None:
+                sys.exit(f"Trino did not start: {(folder / 'log').read_text()[-3000:]}")
+            client = Path(__file__).with_name("trino_client.py")
+            yield Side([sys.executable, "-I", "-S", client, str(port), sql], [java.pid])
+        finally:
+            java.kill()

@@ -1,0 +1,25 @@
+"""Prints a query's rows from Trino as CSV. Trino's own client would add the start of a Java process to its time."""
+
+import csv
+import json
+import sys
+from http.client import HTTPConnection
+
+
+def main(port: int, sql: str) -> None:
+    connection, rows, columns = HTTPConnection("127.0.0.1", port, timeout=120), [], []
+    connection.request("POST", "/v1/statement", sql, {"X-Trino-User": "bench"})
+    while True:
+        reply = json.load(connection.getresponse())
+        if "error" in reply:
+            sys.exit(f"Trino says: {reply['error']['message']}")
+        rows += reply.get("data", [])
+        columns = reply.get("columns", columns)
+        if "nextUri" not in reply:
+            break
+        connection.request("GET", reply["nextUri"].removeprefix(f"http://127.0.0.1:{port}"))
+    csv.writer(sys.stdout, lineterminator="\n").writerows([[it["name"] for it in columns], *rows])
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,55 @@
+"""The quick way to type the commonest columns: Arrow reads their text in one pass, and fails rather than round.
+
+If it fails, as for an infinite date, `duck_types` looks at the values first.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from gds.federation.engines import duck_types
+from gds.federation.engines.duck_types import Holding
+from gds.resources.duckdb import values
+from gds.resources.duckdb.worker import Scannable
+from gds.rows import Column, Kind
+
+# With the most digits of each.
+_TYPES = {
+    Kind.SMALLINT: (pa.int16(), 5),
+    Kind.INTEGER: (pa.int32(), 10),
+    Kind.BIGINT: (pa.int64(), 19),
+    Kind.DATE: (pa.date32(), 0),
+    Kind.TIMESTAMP: (pa.timestamp("us"), 0),
+}
+
+
+def holding(columns: Sequence[Column]) -> tuple[Holding, pa.DataType] | None:
+    """By what the files say of a column, if they agree."""
+    if any(it.loose for it in columns) or len({(it.kind, it.precision, it.scale) for it in columns}) > 1:
+        return None
+    kind, digits, scale = columns[0].kind, columns[0].precision or 0, columns[0].scale or 0
+    if kind in _TYPES:
+        return Holding(values.TYPES[kind], values.TYPES[kind], _TYPES[kind][1]), _TYPES[kind][0]
+    if kind is Kind.DECIMAL and digits and 0 <= scale <= digits <= duck_types.QUICK_DIGITS:
+        return duck_types.decimal(digits - scale, scale), pa.decimal128(digits, scale)
+    return None
+
+
+class Typed(Scannable):
+    """Beside the text of each column at an index of `types`, as c3, it has the values, as typed3."""
+
+    def __init__(self, file: Path, types: Mapping[int, pa.DataType]) -> None:
+        super().__init__(file)
+        self._types = types
+        self.schema = pa.schema([*self.schema, *(pa.field(f"typed{index}", it) for index, it in types.items())])
+        self.has_misfit = False
+
+    def arrays(self, batch: pa.RecordBatch) -> Iterator[pa.Array]:
+        yield from batch.columns
+        for index, arrow_type in self._types.items():
+            try:
+                yield batch.column(index).cast(arrow_type)
+            except pa.ArrowInvalid:
+                self.has_misfit = True
+                raise
