@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# The Spark tests run once `make spark` has installed it.
+export GDS_SPARK_PYTHON ?= $(if $(wildcard .tools/spark/installed),$(CURDIR)/.tools/spark/bin/python)
 
-.PHONY: demo test lint bench bench-sessions soak
+.PHONY: demo test lint spark bench bench-sessions soak
 
 demo: $(VENV)/installed
 	$(BIN)/gds demo
@@ -16,6 +18,8 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+spark: .tools/spark/installed
+
 bench: $(VENV)/installed .tools/peers/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -28,6 +32,16 @@ soak: $(VENV)/installed
 .tools/peers/installed: benchmarks/peers.txt constraints.txt
 	$(PYTHON) -m venv .tools/peers
 	.tools/peers/bin/pip install --quiet --constraint constraints.txt --requirement benchmarks/peers.txt
+	touch $@
+
+# Spark brings pandas, which Arrow would load in every process, so it has an environment of its own.
+# Firebird's driver, which is not there, holds protobuf below what Spark needs.
+# pyspark has the files of pyspark-client and the cluster's too, so it goes in last.
+.tools/spark/installed: pyproject.toml constraints.txt $(wildcard wsdl/*)
+	test -d .tools/spark/bin || $(PYTHON) -m venv .tools/spark
+	sed -e '/^protobuf==/d' -e 's/^# With Spark: //' constraints.txt >.tools/spark/constraints.txt
+	.tools/spark/bin/pip install --quiet --constraint .tools/spark/constraints.txt --editable '.[spark]'
+	.tools/spark/bin/pip install --quiet --constraint .tools/spark/constraints.txt pyspark
 	touch $@
 
 # wsdl/ is copied at install time, even for an editable install.

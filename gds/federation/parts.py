@@ -9,6 +9,7 @@ from pathlib import Path
 from gds import settings
 from gds.cancellation import Cancellation
 from gds.federation.engines.duck import DuckDb
+from gds.federation.engines.spark import extra as spark
 from gds.federation.evaluation import QueryEngine
 from gds.federation.functions.library import Library
 from gds.federation.schema import Member
@@ -64,4 +65,6 @@ def library(wsdls: Sequence[str], reach: Reach, lost: Sequence[str] = ()) -> Lib
 
 def engine(resource: settings.Resource, limits: settings.Limits, room: Room, spare: Spare | None) -> QueryEngine:
     bounds = Bounds(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
+    if resource.spark:
+        return spark.engine(resource.spark.get_secret_value(), bounds, room, spare)
     return DuckDb(bounds, room, spare)

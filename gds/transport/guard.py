@@ -9,6 +9,8 @@ from os.path import realpath
 from pathlib import Path
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 
+from pydantic import SecretStr
+
 from gds import plugins, settings
 from gds.cancellation import Cancellation
 from gds.errors import AddressRefused, BadSetting, TransferFailed, nearest
@@ -27,6 +29,7 @@ class _Remote:
     root: Address
     writable: bool
     transport: Transport
+    configured: settings.Remote
 
 
 class Remotes:
@@ -100,6 +103,12 @@ class Remotes:
                 hint="Without the leading /, a path starts at the remote's folder.",
             )
         raise self._unlisted(f"{schemes[0]}://{host}{f':{port}' if port else ''}/{quote(file.lstrip('/'))}", write)
+
+    def narrowed(self, url: str, token: str = "") -> dict[str, settings.Remote]:
+        """Remotes for another process, which allow only what is under that URL. A token replaces the credentials."""
+        name = self.locate(url).remote
+        own = {"token": SecretStr(token), "login": None, "password": None} if token else {}
+        return {name: self._remotes[name].configured.model_copy(update={"url": url, "write": False, **own})}
 
     def writable(self) -> list[Address]:
         return [root for root, is_writable in self.usable() if is_writable]
@@ -214,7 +223,7 @@ def _open(name: str, remote: settings.Remote) -> _Remote:
         raise BadSetting(f"remotes.{name}: {error.message}", hint=error.hint) from None
     port = parts.port or transport.default_port
     root = Address(name, parts.scheme, _host_in(parts), port, unquote(parts.path) or "/", networks=remote.networks)
-    return _Remote(root, remote.write, transport)
+    return _Remote(root, remote.write, transport, remote)
 
 
 def _check(remote: _Remote, address: Address, write: bool) -> None:

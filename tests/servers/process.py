@@ -24,9 +24,9 @@ class ServerProcess:
 
 
 @contextmanager
-def gds_serve(*arguments, **options):
+def gds_serve(*arguments, python=sys.executable, **options):
     with subprocess.Popen(
-        [*GDS, "serve", *map(str, arguments)], stdout=subprocess.PIPE, text=True, **options
+        [python, *GDS[1:], "serve", *map(str, arguments)], stdout=subprocess.PIPE, text=True, **options
     ) as process:
         try:
             lines = [process.stdout.readline().split() for _ in range(3)]

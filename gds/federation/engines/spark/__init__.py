@@ -1,0 +1,1 @@
+"""The engine for queries that are too large for one machine: a Spark Connect cluster."""

@@ -1,0 +1,133 @@
+"""Runs a plan on Spark: the workers read every scan, the server learns the types, then Spark runs the SQL."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from gds.cancellation import Cancellation
+from gds.errors import ValueDoesNotFit
+from gds.federation.engines.duck_types import Unheld
+from gds.federation.engines.spark import calling, cluster, holding, parts, reading, results, types
+from gds.federation.engines.spark.expressions import Signature
+from gds.federation.engines.spark.queries import CALLING_TASKS
+from gds.federation.engines.spark.reading import REPORT, Report
+from gds.federation.engines.spark.translation import Check, Translation
+from gds.federation.engines.spark.types import TEXT, Value
+from gds.federation.evaluation import Evaluation
+from gds.federation.functions.base import PRECISION, SCALE, Function
+from gds.federation.plan import Scan
+from gds.resources.duckdb import process, sql, values, worker
+from gds.resources.duckdb.names import offered
+from gds.rows import Column, Kind, RowWriter, copy
+
+_LOADS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Spark:
+    # It may hold a token.
+    url: str = field(repr=False)
+    bounds: process.Bounds
+    # Waits for the place of one query, and gives it an empty folder.
+    room: Callable[[Cancellation], AbstractContextManager[Path]]
+    spare: process.Spare | None = None
+
+    name = "Spark"
+
+    def run(self, evaluation: Evaluation, to: RowWriter) -> None:
+        plan, cancellation = evaluation.plan, evaluation.cancellation
+        query = sql.query_of(*plan.statement())
+        with self.room(cancellation) as folder:
+            names = [it.name for it in plan.scans]
+            self._ask(Check(query, names, [it.name for it in plan.functions]), folder, cancellation)
+            with (
+                closing(parts.Parts(evaluation, folder, self.bounds.scratch_megabytes)) as cut,
+                cluster.session(self.url, cancellation) as spark,
+                process.started(folder / "spill", self.bounds, cancellation) as translator,
+            ):
+                frames, reports = _read(spark, cut)
+                scans = {it.name: _offer(it, frames[it.name], reports[it.name]) for it in plan.scans}
+                functions = {it.name: _register(spark, index, it) for index, it in enumerate(plan.functions)}
+                with translator.answer(Translation(query, scans, functions, list(plan.shown))) as answer:
+                    (batch,) = answer.batches
+                text, described = json.loads(batch[0][0].as_py())
+                columns = [Column(**it | {"kind": Kind(it["kind"])}) for it in described]
+                twins = {
+                    index: (it.at, _twin(it.scan, it.column, reports[it.scan.name])) for index, it in plan.shown.items()
+                }
+                with closing(cluster.tables(spark.sql(text))) as tables:
+                    copy(results.rows(tables, columns, twins, folder / "spelling"), to, cancellation.check)
+
+    def _ask(self, job: worker.Job, folder: Path, cancellation: Cancellation) -> None:
+        with (
+            process.started(folder / "spill", self.bounds, cancellation, self.spare) as child,
+            child.answer(job) as rows,
+        ):
+            list(rows.batches)
+
+
+def _read(spark: Any, cut: parts.Parts) -> tuple[dict[str, Any], dict[str, list[Report]]]:
+    """Each scan's rows stay on the workers. Spark may not fetch them again, as they could then be of other types."""
+    if not (scans := cut.of_scans()):
+        return {}, {}
+    load = reading.register(spark, scans)
+    with cluster.threads(spark, _LOADS_AT_ONCE) as threads:
+        kept = threads.map(lambda name: load(name).localCheckpoint(eager=False), scans)
+        frames = dict(zip(scans, kept, strict=True))
+    reports: dict[str, list[Report]] = {name: [] for name in scans}
+    reporting = (it.select(REPORT).where(f"{REPORT} is not null") for it in frames.values())
+    for table in cluster.tables(reduce(lambda first, second: first.union(second), reporting)):
+        for report in map(Report.from_json, table[0].to_pylist()):
+            reports[report.scan].append(report)
+            cut.note(report)
+    if any(len(reports[name]) != len(each) for name, each in scans.items()):
+        raise RuntimeError("Spark has not read each partition once.")
+    return frames, reports
+
+
+def _offer(scan: Scan, frame: Any, reports: Sequence[Report]) -> list[tuple[str, Value]]:
+    """Make the scan's view. Gives the name of each of its columns in the query, and its value in Spark."""
+    typed = [(label, _typed(scan, name, reports)) for name, label in _labels(scan).items()]
+    typed += [(name, Value(_twin(scan, column, reports).sql, TEXT)) for column, name in scan.twins.items()]
+    rows = frame.where(f"{REPORT} is null")
+    rows.selectExpr(*(f"{it.sql} as v{at}" for at, (_, it) in enumerate(typed))).createTempView(scan.name)
+    return [(name, it.named(f"v{at}")) for at, (name, it) in enumerate(typed)]
+
+
+def _labels(scan: Scan) -> dict[str, str]:
+    names = [it.name for it in scan.relation.table.columns] or [""]
+    return dict(zip(names, offered(names), strict=True))
+
+
+def _typed(scan: Scan, column: str, reports: Sequence[Report]) -> Value:
+    described = f"The column '{column}' of {'.'.join(scan.relation.path)}"
+    if column not in scan.computed:
+        said = types.string(f"{described} is used in a way that the query's plan did not foresee.")
+        return Value(types.cast(f"raise_error({said})", TEXT), TEXT)
+    at = scan.fetched.index(column)
+    try:
+        held = holding.of_all([it.held[at] for it in reports])
+    except Unheld as unheld:
+        raise ValueDoesNotFit(
+            f"{described} holds {unheld}, which Spark cannot compute with exactly.",
+            hint="Only select the column, which gives it as its source holds it, or ask a federation without `spark`.",
+        ) from None
+    return Value(types.typed(f"value{at}", held.type), held.type, digits=held.digits)
+
+
+def _twin(scan: Scan, column: str, reports: Sequence[Report]) -> results.Twin:
+    at = scan.fetched.index(column)
+    return results.twin(at, _labels(scan)[column], [it.columns[at] for it in reports])
+
+
+def _register(spark: Any, index: int, function: Function) -> tuple[Signature, int]:
+    result = f"DECIMAL({PRECISION},{SCALE})" if function.result is Kind.DECIMAL else values.TYPES[function.result]
+    if not types.is_held(result):
+        raise types.refusal(f"{function.name}(), whose result is a {function.result}")
+    caller = calling.Caller(function, max(function.most_calls // CALLING_TASKS, 1))
+    calling.register(spark, name := f"gds_function_{index}", caller)
+    return Signature(name, result), len(function.parameters)
