@@ -53,12 +53,12 @@ def new_spare() -> process.Spare:
 def _staged(scan: Scan, files: Sequence[Path]) -> Staged:
     listed = {it.name: it for it in scan.relation.table.columns}
     columns = dict(zip(listed, offered(list(listed)), strict=True))
-    declared = [_declared(listed[name]) for name in scan.fetched]
+    declared = [declared_as(listed[name]) for name in scan.fetched]
     table, twins = ".".join(scan.relation.path), dict(scan.twins)
     return Staged(scan.name, table, columns, scan.fetched, scan.computed, twins, declared, files)
 
 
-def _declared(column: TableColumn) -> Column | None:
+def declared_as(column: TableColumn) -> Column | None:
     if not (kind := declared_kind(column.sql_type)):
         return None
     return Column(column.name, kind, column.sql_type, scale=column.scale if kind is Kind.DECIMAL else None)

@@ -11,7 +11,7 @@ from gds.federation.engines.duck_types import DIGITS_OF_A_DOUBLE, Unheld
 from gds.federation.engines.spark import types
 from gds.resources.duckdb import values
 from gds.resources.duckdb.worker import Scannable
-from gds.rows import Kind, text_and_strays
+from gds.rows import Column, text_and_strays
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -33,7 +33,7 @@ class Held:
         return types.scale_of(self.type)
 
 
-def of_file(connection: "DuckDBPyConnection", file: Path, index: int, declared: Kind | None) -> tuple[Held, str]:
+def of_file(connection: "DuckDBPyConnection", file: Path, index: int, declared: Column | None) -> tuple[Held, str]:
     """By the other engine's rules. Also gives DuckDB's SQL for each value, as text that Spark reads exactly."""
     try:
         holding = duck_types.holding(connection, [file], index, declared)

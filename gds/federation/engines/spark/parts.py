@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gds.errors import AddressRefused, LimitExceeded
+from gds.federation.engines.duck import declared_as
 from gds.federation.engines.spark import errands, ranges
 from gds.federation.engines.spark.reading import Part, Report, Shape
 from gds.federation.evaluation import Evaluation, Fetch, State
@@ -17,7 +18,6 @@ from gds.federation.plan import Scan
 from gds.federation.predicates import Predicate, all_of
 from gds.federation.schema import Replica
 from gds.federation.staging import note_skipped
-from gds.resources.loading.sqlite_values import declared_kind
 
 # What the server may read itself and send along with one query.
 CARRIED_MEGABYTES = 32
@@ -90,7 +90,7 @@ class _Carried(Folder):
 
 
 def _shape(scan: Scan) -> Shape:
-    declared = {it.name: declared_kind(it.sql_type) for it in scan.relation.table.columns}
+    declared = {it.name: declared_as(it) for it in scan.relation.table.columns}
     fetched = list(enumerate(scan.fetched))
     computed = {at: declared[name] for at, name in fetched if name in scan.computed}
     return Shape(computed, [at for at, name in fetched if name in scan.twins])

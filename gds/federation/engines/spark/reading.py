@@ -30,7 +30,7 @@ class Shape:
     """What is made of a scan's fetched columns, by their indexes."""
 
     # Each with what SQLite would mean by its declared type.
-    computed: Mapping[int, Kind | None]
+    computed: Mapping[int, Column | None]
     twins: Sequence[int]
 
     @property
