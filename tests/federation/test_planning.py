@@ -194,6 +194,9 @@ def test_keys_go_only_where_a_row_without_a_match_cannot_matter(stage, rest, lin
         ("select distinct id from a.p limit 5", None, None),
         ("select count(*) from (select id from a.p limit 2)", 2, None),
         ("select z from a.p t(z)", None, None),
+        ("select id from (a.p semi join b.q on p.k = q.k and qid = 5) limit 1", None, None),
+        ("select id from (a.p anti join range(2) r(id) using (id))", None, None),
+        ("select id from (a.p cross join range(2))", None, None),
     ],
 )
 def test_a_plain_projection_needs_no_engine_and_only_its_limit_of_rows(stage, sql, limit, verbatim):

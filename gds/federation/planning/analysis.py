@@ -249,7 +249,7 @@ class Analysis:
         return Columns([Field(folded(it.column), it, Reach.ANY, is_scanned=True) for it in origins])
 
     def _limit(self, select: exp.Select, side: Side) -> None:
-        if not (has_only(select, *PLAIN, "limit", "offset") and shapes.only_lists(select) and len(side.tables) == 1):
+        if not (has_only(select, *PLAIN, "limit", "offset") and shapes.only_lists(select) and shapes.table_of(select)):
             return
         clauses = [it for it in (select.args.get("limit"), select.args.get("offset")) if it]
         counts = [shapes.row_count(it, self.pushing.parameters) for it in clauses]

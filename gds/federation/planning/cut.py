@@ -16,6 +16,7 @@ from gds.federation.planning.analysis import Analysis
 from gds.federation.planning.occurrences import Scanning, scanning
 from gds.federation.planning.reading import Reading, edited, has_only, read, spelled_out
 from gds.federation.planning.scopes import Defeated, Need, Origin
+from gds.federation.planning.shapes import table_of
 from gds.federation.planning.twins import Twins, refuse_confusable, twins_of
 from gds.federation.predicates import ALWAYS, all_of
 from gds.federation.schema import Relation
@@ -86,8 +87,7 @@ def _verbatim(tree: exp.Expr, scans: Sequence[Scan], twins: Twins) -> list[tuple
     if len(scans) != 1 or not twins.shown or len(twins.shown) < len(twins.labels):
         return None
     limit = ["limit"] if scans[0].limit is not None else []
-    table = tree.args["from_"].this
-    if not has_only(tree, "expressions", "from_", *limit) or not has_only(table, "this", "alias"):
+    if not has_only(tree, "expressions", "from_", *limit) or not (table := table_of(tree)):
         return None
     columns = [it.column for it in twins.shown.values()]
     return None if table.alias_column_names else list(zip(twins.labels, columns, strict=True))

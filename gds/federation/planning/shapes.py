@@ -47,6 +47,12 @@ def only_lists(select: exp.Select) -> bool:
     )
 
 
+def table_of(select: exp.Expr) -> exp.Table | None:
+    """What its FROM starts with, if that is just a name. Brackets there could hide a join."""
+    first = select.args["from_"].this if select.args.get("from_") else None
+    return first if isinstance(first, exp.Table) and has_only(first, "this", "alias") else None
+
+
 def is_a_query(node: exp.Expr) -> bool:
     """Brackets in a FROM may hold a join instead."""
     while isinstance(node, exp.Subquery) and not node.args.get("joins") and not node.alias:
