@@ -55,6 +55,8 @@ def checked(stage, sql):
         ("table a.p union all table a.p order by 1", "a.p a.p"),
         ("select a.p.id, A.P.name, q.* from a.p join b.q on a.p.k = q.k", "a.p b.q"),
         ("select a.p.name, b.p.other from a.p join b.p on a.p.id = b.p.id", "a.p b.p"),
+        ("select * from a.p join b.p using (id)", "a.p b.p"),
+        ("select name, other from a.p natural full join b.p where id > 1", "a.p b.p"),
         ("select p.name from a.p where exists (from b.p where p.id = a.p.id)", "a.p b.p"),
         ('select \'日本語😀\' as "é", /* ü\r\n */ id -- a.p\r\nfrom"a"."p"where id > 1', "a.p"),
         ("select * from (a.p join b.q using (k)) j", "a.p b.q"),

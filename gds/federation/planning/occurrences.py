@@ -60,16 +60,17 @@ def _aliases(found: Outline, relations: dict[int, Relation]) -> tuple[dict[int, 
     """A table goes by its last name. Beside a namesake, as `a.t` is beside `b.t`, it needs one of its own."""
     bare = {id(it): it for it in found.tables if not it.alias}
     aliases = {key: _path(it)[-1] for key, it in bare.items()}
-    everything = [item for items in found.names.values() for item in items]
     owners = [(column, *owner) for column, at in found.qualified for owner in _owner(column, at, found, bare)]
     in_full = {id(table) for _, table, length in owners if length > 1}
+    select_of = {id(node): select for select, items in found.names.items() for _, node in items}
     for key, name in aliases.items():
         namesakes = [
-            other
-            for other, node in everything
+            (other, select)
+            for select, items in found.names.items()
+            for other, node in items
             if folded(other) == folded(name) and (id(node) not in bare or relations[id(node)] is not relations[key])
         ]
-        if namesakes and (key in in_full or set(namesakes) != {name}):
+        if any(key in in_full or other != name or select == select_of.get(key) for other, select in namesakes):
             aliases[key] = f"{name}_{list(bare).index(key)}_of_{_path(bare[key])[0]}"
     edits = [
         replacing(column.parts[0], column.parts[length - 1], quoted(aliases[id(table)]))
