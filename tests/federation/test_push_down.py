@@ -28,6 +28,19 @@ def sessions(start_module_site, postgres, mariadb, make_sqlite):
         yield on, off
 
 
+@pytest.fixture(scope="module")
+def over_another(start_module_site, federate, postgres, make_sqlite):
+    exact = postgres.create_database(
+        """create table t (id int, exact numeric, big bigint); grant select on t to reader;
+           insert into t values (1, 1234567890.1234567891, 9007199254740993), (2, 0.1, 2)"""
+    )
+    loose = make_sqlite("create table t (id integer, loose integer); insert into t values (1, 2), (2, 2.5)")
+    urls = {"pg": postgres.url(exact), "lite": f"sqlite:///{loose}"}
+    inner = federate({name: start_module_site(url).factory for name, url in urls.items()})
+    with gds.connect(federate({"f": inner.factory}).factory) as session:
+        yield session
+
+
 def _is_valid(sql):
     """DuckDB lacks some of what the generator writes, such as an outer join on a subquery's outer column."""
     with duckdb.connect() as local:
@@ -54,6 +67,15 @@ def test_text_compares_by_its_characters_wherever_it_is_kept(sessions, table):
     assert {"a", "A", "a "} <= set(texts)
     sql = f"select s from {table} where s <> 'a' and s in ('a', 'A', 'a ')"
     assert sorted(it for (it,) in on.query(sql).rows()) == sorted(it for it in texts if it in ("A", "a "))
+
+
+@pytest.mark.parametrize(
+    ("condition", "ids"),
+    [("exact = 1234567890.1234567891", [1]), ("big > 2.5", [1]), ("loose > 2.2 and loose < 2.7", [2])],
+)
+def test_a_federation_as_a_source_is_sent_exact_numbers(over_another, condition, ids):
+    sql = f"select id from f.pg.t join f.lite.t using (id) where {condition}"
+    assert [it for (it,) in over_another.query(sql).rows()] == ids
 
 
 def _bag(rows):

@@ -7,7 +7,7 @@ from datetime import date
 from decimal import Decimal
 
 from gds.catalog import Table
-from gds.federation.families import NUMBERS, Family, family_of, fitted
+from gds.federation.families import Family, family_of, fitted
 from gds.federation.predicates import (
     ALWAYS,
     All,
@@ -25,8 +25,7 @@ from gds.federation.predicates import (
 )
 from gds.federation.schema import Selection
 from gds.resources.loading.sqlite_values import declared_kind
-from gds.rows import NUMBERS as NUMBER_KINDS
-from gds.rows import Kind
+from gds.rows import NUMBERS, Kind
 
 # Well within what each database takes. SQLite's limits are the lowest.
 MOST_VALUES = 20_000
@@ -185,7 +184,7 @@ class _Sqlite(_Dialect):
 
     def family(self, test: Test) -> Family | None:
         kind = declared_kind(self.type_of(test))
-        if kind not in NUMBER_KINDS:
+        if kind not in NUMBERS:
             return Family.TEXT if kind is Kind.TEXT else None
         # These compare alike as integers and as doubles.
         is_exact = all(isinstance(it, int) and abs(it) < 2**53 for it in _values(test))
@@ -211,9 +210,8 @@ class _Federation(_DuckDb):
 
     def family(self, test: Test) -> Family | None:
         family = super().family(test)
-        if family in NUMBERS and not all(isinstance(it, int) for it in _values(test)):
-            return Family.FLOAT if family is Family.FLOAT else Family.DOUBLE
-        return family
+        # There a column of integers may hold fractions too.
+        return Family.DECIMAL if family is Family.INTEGER else family
 
 
 _DIALECTS: dict[str, type[_Dialect]] = {
