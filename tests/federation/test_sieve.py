@@ -21,11 +21,13 @@ CASES = [
     (Kind.TEXT, "varchar", ["a", "A", "a ", "", "é", "\U0001f438", "\uffee"], ["a", "", "\uffee"]),
     (Kind.DATE, "date", ["2020-01-01", "2019-12-31", "infinity", "-infinity", "10000-01-01"], [DAY, "2020-01-01"]),
     (Kind.TIMESTAMP, "timestamp", ["2020-01-01 00:00:00", "2020-01-01 00:00:00.5", "2019-12-31 23:00:00"], [DAY]),
+    (Kind.TIME, "time", ["10:00:00", "10:00:00.5", "09:59:59"], ["10:00", "10:00:00.50"]),
+    (Kind.BOOLEAN, "boolean", ["t", "f"], [1, 0, "true", "f"]),
 ]
 
 
-def met(predicate, kind, texts):
-    columns = [Column("v", kind, "")]
+def met(predicate, kind, texts, type_name=""):
+    columns = [Column("v", kind, type_name)]
     batch = pa.record_batch([pa.array(texts, pa.string())], schema=schema_of(columns))
     return batch.filter(meeting(predicate, columns, batch)).column(0).to_pylist()
 
@@ -47,6 +49,14 @@ def test_null_meets_only_a_test_for_it():
     assert met(All((low, IsNull("v", negated=True))), Kind.BIGINT, ["1", None, "3"]) == ["1"]
 
 
-def test_a_value_that_cannot_be_compared_is_not_dropped_in_silence():
+def test_numbers_in_a_column_of_dates_are_compared_as_numbers():
+    assert met(Compare("v", "<", 1600000000), Kind.BIGINT, ["1500000000", "1700000000"], "DATE") == ["1500000000"]
+
+
+@pytest.mark.parametrize(
+    ("bound", "kind", "text", "type_name"),
+    [(2, Kind.BIGINT, "n/a", ""), (DAY, Kind.BIGINT, "1500000000", "DATE"), (DAY, Kind.TEXT, "20190101", "DATE")],
+)
+def test_a_value_that_cannot_be_compared_is_not_dropped_in_silence(bound, kind, text, type_name):
     with pytest.raises(SourceFailed, match="column 'v'"):
-        met(Compare("v", "<", 2), Kind.BIGINT, ["1", "n/a"])
+        met(Compare("v", "<", bound), kind, [text], type_name)

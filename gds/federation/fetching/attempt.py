@@ -91,5 +91,5 @@ def unreadable(request: Request, causes: Sequence[str]) -> SourceFailed:
         return SourceFailed(f"No replica of the {what} can be read. {' '.join(causes)}")
     return SourceFailed(
         f"No site that you can see in the registry holds the {what}.",
-        hint="Its sites may be down, or may not list you as a reader.",
+        hint="Its sites may be down, may not list you as a reader, or may not name it so in their `holds`.",
     )

@@ -1,6 +1,7 @@
 """Which rows of a batch meet a fragment's condition. A source may send more, and those could be another fragment's."""
 
 import operator
+import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -23,6 +24,7 @@ _OPERATORS: dict[str, tuple[Any, str]] = {
     "<>": (operator.ne, "not_equal"),
 }
 _DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
+_TRUTHS = {"t": "1", "true": "1", "f": "0", "false": "0"}
 
 
 def meeting(predicate: Predicate, columns: Sequence[Column], batch: pa.RecordBatch) -> pa.Array:
@@ -37,7 +39,7 @@ def meeting(predicate: Predicate, columns: Sequence[Column], batch: pa.RecordBat
         return text.is_valid() if predicate.negated else text.is_null()
     try:
         return _compared(predicate, columns[at], text)
-    except (ValueError, ArithmeticError):
+    except (ValueError, TypeError, ArithmeticError):
         raise SourceFailed(
             f"Its column '{predicate.column}' has a value that cannot be compared with the fragment's condition."
         ) from None
@@ -65,10 +67,15 @@ def _compared(predicate: Compare | In, column: Column, text: pa.Array) -> pa.Arr
         met = [it for it in pc.unique(of).drop_null().to_pylist() if holds(read(it))]
         return pc.is_in(text, pa.array(met, pa.string()))
 
-    if family_of(column.type_name) in DATED or column.kind in _DATED or _any_is(values, date):
-        return exactly(text, _moment)
-    if column.kind not in NUMBERS and not _any_is(values, int | Decimal):
-        return roughly(text, list(values))
+    if column.kind is Kind.BOOLEAN or column.type_name.upper().startswith("BOOL"):
+        return exactly(text, _truth)
+    if not _any_is(values, int | Decimal):
+        if family_of(column.type_name) in DATED or column.kind in _DATED or _any_is(values, date):
+            return exactly(text, _moment)
+        if column.kind is Kind.TIME or column.type_name.upper() == "TIME":
+            return exactly(text, time.fromisoformat)
+        if column.kind not in NUMBERS:
+            return roughly(text, list(values))
     # Doubles keep the order of numbers, so only those that round to one of the values need a closer look.
     doubles, wanted = pc.add(text.cast(pa.float64()), 0.0), [float(str(value)) + 0.0 for value in values]
     is_close = pc.or_(pc.is_in(doubles, pa.array(wanted, pa.float64())), pc.is_nan(doubles))
@@ -84,8 +91,14 @@ def _number(text: str) -> Decimal:
     return Decimal("Infinity" if text == "NaN" else text)
 
 
+def _truth(text: str) -> Decimal:
+    return _number(_TRUTHS.get(text.lower(), text))
+
+
 def _moment(text: str) -> datetime:
     """One beyond Python's years is beyond any that a condition can name."""
+    if not re.match(r"\d{4,}-|-?infinity$", text):
+        raise ValueError(text)
     if text == "-infinity" or text.endswith(" BC"):
         return datetime.min.replace(tzinfo=UTC)
     if text == "infinity" or text[:5].isdigit():
