@@ -39,6 +39,7 @@ def check(connection: "DuckDBPyConnection", sql: str, tables: Sequence[Table]) -
     for parent in nodes(tree):
         if any_unheld and parent.get("type") in ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT"):
             _refuse_unheld(str([_type(it) for side in parent["children"] for it in _outputs(side)]), tables)
+        _check_interpolation(parent, written)
         for node in _operands(parent):
             if any_unheld and not _may_take_unheld(parent, written):
                 _refuse_unheld(str(_type(node)), tables)
@@ -94,6 +95,18 @@ def _may_take_unheld(parent: Node, written: Collection[Place]) -> bool:
         case {"aggregate_type": "NON_DISTINCT", "qname": {"path": [*_, "count"]}}:
             return True
     return False
+
+
+def _check_interpolation(node: Node, written: Collection[Place]) -> None:
+    match node:
+        case {
+            "qname": {"path": [*_, "median" | "quantile_cont" | "mad" as name]},
+            "children": [first, *_],
+        } if _type(first)["id"] == "DECIMAL" and not (first["type"] == "OPERATOR_CAST" and _is_written(first, written)):
+            raise ValueDoesNotFit(
+                f"DuckDB would cut the {name} of {_named(first, 'a decimal')} to {_places(_type(first))} places.",
+                hint="Cast what is in its brackets to double, or to a decimal with the places that you want.",
+            )
 
 
 def _refuse_unheld(types: str, tables: Sequence[Table]) -> None:
