@@ -3,6 +3,8 @@
 import re
 import tomllib
 from contextlib import ExitStack, contextmanager
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -116,6 +118,25 @@ def test_a_table_is_the_union_of_fragments_in_three_databases(start_site, seen, 
     assert rows(site, "select count(*) from world.sightings") == [(4,)]
     with gds.connect(site.factory) as session:
         assert [(it.schema, it.name, len(it.columns)) for it in session.schema()] == [("world", "sightings", 3)]
+
+
+def test_fragments_in_three_databases_give_a_column_one_type(start_site, make_sqlite, postgres, mariadb):
+    world = World(start_site, dict.fromkeys("abc", ""))
+    script = """create table seen (id int, day date, price decimal(9, 2), ringed boolean, eggs int);
+                insert into seen values ({0}, '2024-01-0{0}', {0}.5, true, {1});"""
+    ours = postgres.create_database(script.format(1, 4) + "grant select on seen to reader")
+    world.holder(postgres.url(ours), {"sightings.a": "seen"})
+    world.holder(mariadb.url(mariadb.create_database(script.format(2, 5))), {"sightings.b": "seen"})
+    loose = make_sqlite(script.format(3, 6) + "insert into seen (id, eggs) values (4, 'many')")
+    world.holder(f"sqlite:///{loose}", {"sightings.c": "seen"})
+    with gds.connect(world.federation().factory) as session:
+        table = session.query("select id, day, price, ringed from world.sightings where ringed order by 1").table()
+        assert table.to_pylist() == [
+            {"id": it, "day": date(2024, 1, it), "price": Decimal(f"{it}.5"), "ringed": 1} for it in (1, 2, 3)
+        ]
+        mixed = "select eggs from world.sightings order by id"
+        assert list(session.query(mixed)) == [(4,), (5,), (6,), ("many",)]
+        assert b"<columnValue>4</columnValue>" in b"".join(session.export(mixed, format="webrowset"))
 
 
 def test_one_table_can_hold_two_fragments_unless_they_overlap(start_site, world, seen):

@@ -1,6 +1,7 @@
 """Loads a scan's files into a table, which tells DuckDB their true size, and offers that under the scan's name."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,6 +45,8 @@ class Table:
     # What is wrong with each computed column that no type holds.
     unheld: dict[str, str] = field(default_factory=dict)
     twins: dict[str, Column] = field(default_factory=dict)
+    # The one type of each twin whose fragments give it several.
+    unified: dict[str, Holding] = field(default_factory=dict)
     row_bytes: int = 0
 
     def mark(self, name: str) -> str:
@@ -60,7 +63,7 @@ def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
     quick: dict[int, pa.DataType] = {}
     for index, name in enumerate(scan.fetched):
         if name in scan.twins:
-            table.twins[name] = duck_twins.column_of([rows.columns[index] for rows in filled])
+            _describe_twin(connection, table, index, [rows.columns[index] for rows in filled])
         if name in scan.computed and (found := duck_quick.holding([rows.columns[index] for rows in sources])):
             table.held[name], quick[index] = found
         elif name in scan.computed:
@@ -71,6 +74,15 @@ def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
         _fill(connection, table, {})
     connection.execute(f"create view {scan.name} as select {_offered(table)} from {SCHEMA}.{scan.name}")
     return table
+
+
+def _describe_twin(connection: "DuckDBPyConnection", table: Table, index: int, columns: Sequence[Column]) -> None:
+    scan, name = table.scan, table.scan.fetched[index]
+    table.twins[name] = duck_twins.column_of(columns)
+    if table.twins[name].loose and len({it.kind for it in columns}) > 1:
+        with suppress(Unheld):
+            table.unified[name] = held = holding(connection, scan.files, index, scan.declared[index])
+            table.twins[name] = values.column_of(name, connection.sqltype(held.offered_type or held.sql_type))
 
 
 def _survey(connection: "DuckDBPyConnection", table: Table, index: int) -> None:
@@ -111,7 +123,10 @@ def _stored(table: Table, file: Path, columns: Sequence[Column], quick: Collecti
             stored.append(f"{table.held[name].value(file, column, text)} as value{index}")
         if name in table.unheld:
             stored.append(f"if({text} is null, null, union_value({table.mark(name)} := {text})) as value{index}")
-        if name in table.twins:
+        if name in table.unified:
+            value = table.unified[name].value(file, column, text)
+            stored.append(f"{values.spelled(value, table.twins[name].kind)} as twin{index}")
+        elif name in table.twins:
             stored.append(f"{duck_twins.value(table.twins[name], column, f'c{index}')} as twin{index}")
     return ", ".join(stored) or "true as present"
 

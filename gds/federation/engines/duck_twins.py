@@ -25,5 +25,7 @@ def value(twin: Column, column: Column, batch_column: str) -> str:
     text = values.text_of(column, batch_column)
     if not twin.loose:
         return text
-    kind = f"coalesce({batch_column}.stray, '{column.kind}')" if column.loose else f"'{column.kind}'"
+    # The formats know a stray integer only by SQLite's kind for it.
+    own = Kind.BIGINT if column.kind in INTEGERS and column.kind is not twin.kind else column.kind
+    kind = f"coalesce({batch_column}.stray, '{own}')" if column.loose else f"'{own}'"
     return f"{{'text': {text}, 'stray': if({text} is null, null, nullif({kind}, '{twin.kind}'))}}"

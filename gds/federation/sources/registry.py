@@ -76,8 +76,13 @@ def load_of(service: Service, cancellation: Cancellation) -> float:
 
 
 def _shape(table: Table) -> Shape:
-    families = ((it.name, family_of(it.sql_type)) for it in table.columns)
-    return frozenset((name, Family.DOUBLE if family is Family.FLOAT else family) for name, family in families)
+    return frozenset((it.name, _sort(it.sql_type)) for it in table.columns)
+
+
+def _sort(sql_type: str) -> Family | None:
+    """MariaDB's booleans are integers."""
+    family = Family.INTEGER if sql_type.upper().startswith("BOOL") else family_of(sql_type)
+    return Family.DOUBLE if family is Family.FLOAT else family
 
 
 def _model(tables: Sequence[Table], name: str) -> Table:
