@@ -86,14 +86,14 @@ def test_scans_may_have_no_columns_or_no_rows_and_share_a_file(run, file):
     assert texts(run("select count(*), (select coalesce(sum(v), 0) from c) from a, b", *scans)) == [["9", "0.00"]]
 
 
-def test_files_of_different_kinds_get_one_type_and_keep_their_own_text(run, file):
+def test_files_of_different_kinds_get_one_type_also_where_they_are_shown(run, file):
     files = [file("lite", "select null"), file("pg", "select 10"), file("lite", "select 9007199254740993")]
     t = scan("t", *files, file("pg", "select 9.50"), twins="v")
     _, rows = run("select v, v + 1, twin_v from t where v > 0 order by v", t, shown={0: ("t", "v", 2)})
     assert [(own, more) for own, (more, _) in rows] == [
         (("9.50", Kind.DECIMAL), "10.50"),
-        (("10", Kind.INTEGER), "11.00"),
-        (("9007199254740993", Kind.BIGINT), "9007199254740994.00"),
+        (("10.00", Kind.DECIMAL), "11.00"),
+        (("9007199254740993.00", Kind.DECIMAL), "9007199254740994.00"),
     ]
 
 
