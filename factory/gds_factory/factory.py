@@ -5,6 +5,7 @@ from functools import partial
 from gds import plugins
 from gds.access.caller import SITE, Caller
 from gds.cancellation import Cancellation
+from gds.federation import global_schema
 from gds.kept import creation
 from gds.kept.activity import KEPT
 from gds.kept.service import KeptResult
@@ -18,10 +19,11 @@ from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.resources import publishing
 from gds.resources.base import Origin, Resource
+from gds.resources.relational import Database
 from gds.session.service import Session
 from gds.site import Site
 from gds.spool import Spool
-from gds_factory.registration import Registration, check_holds, describe, describe_abroad
+from gds_factory.registration import Registration, describe, describe_abroad
 
 
 def deploy(site: Site) -> None:
@@ -68,7 +70,7 @@ class Factory(Parent):
         super().__init__(site.container, addresses.factory(engine.scope.name))
         self._engine = engine
         self._store = store
-        check_holds(engine.scope)
+        global_schema.check_holds(engine.scope.name, engine.scope.settings, isinstance(engine.scope.resource, Database))
         sites = [site.container.public_url, *(it.url for it in site.settings.remotes.values() if it.registry)]
         self._registrations = [
             Registration(site, registry, self.locator, partial(describe_abroad if index else describe, engine.scope))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from gds import markup
 from gds.access.caller import Caller
 from gds.cancellation import Cancellation
-from gds.errors import BadSetting, GdsError, Terminated, TransferFailed, explained
+from gds.errors import GdsError, Terminated, TransferFailed, explained
 from gds.federation import global_schema
 from gds.markup import OGSI, TYPES, Element, add, element
 from gds.ogsi import lifetime
@@ -39,15 +39,6 @@ def describe(scope: Scope, cancellation: Cancellation) -> Element:
             add(node, TYPES("column"), attributes={"name": column.name, "comment": column.comment})
     root.extend(global_schema.holding(fragment, name, tables) for fragment, name in scope.settings.holds.items())
     return root
-
-
-def check_holds(scope: Scope) -> None:
-    setting = f"resources.{scope.name}.holds"
-    if scope.settings.holds and (scope.settings.federates is not None or not isinstance(scope.resource, Database)):
-        raise BadSetting(f"{setting}: only a database with a url can hold a fragment.")
-    for fragment in scope.settings.holds:
-        if not all(fragment.rpartition(".")):
-            raise BadSetting(f"{setting}: '{fragment}' names no fragment.", hint='Write "TABLE.FRAGMENT", in quotes.')
 
 
 def describe_abroad(scope: Scope, cancellation: Cancellation) -> Element:

@@ -20,11 +20,13 @@ from gds.access.users import Users
 from gds.cli import rights
 from gds.cli.terminal import printable
 from gds.errors import BadSetting, GdsError, NotFound, nearest
+from gds.federation import global_schema
 from gds.ogsi.container import Container
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.resources import publishing
 from gds.resources.base import Origin, Resource, has_logins, open_resource
+from gds.resources.relational import Database
 from gds.settings import ANYONE, Server, Settings
 from gds.spool import Spool
 from gds.state.database import open_state
@@ -61,6 +63,8 @@ class _Check:
     def run(self, user: str | None) -> None:
         with self._noting():
             _check_tls(self._settings.server)
+        with self._noting():
+            global_schema.check(self._settings.tables)
         known = self._users()
         remotes = self._remotes()
         federations = [name for name, it in self._settings.resources.items() if it.federates is not None]
@@ -159,6 +163,8 @@ class _Check:
         staging = Staging(remotes, container.state, container.lease)
         spool = Spool(self._scratch, container.limits.spool_megabytes)
         settings = self._settings.resources[name]
+        with self._noting():
+            global_schema.check_holds(name, settings, isinstance(resource, Database))
         return Engine(Scope(name, resource, settings, container, remotes, staging, spool, formats, SITE), {})
 
 

@@ -9,6 +9,7 @@ from gds.catalog import Table
 from gds.errors import BadSetting, SqlError
 from gds.markup import TYPES, Element, element
 from gds.settings import GlobalTable
+from gds.settings import Resource as ResourceSettings
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,15 @@ def check(tables: Mapping[str, GlobalTable]) -> None:
                     parse_condition(condition)
             except SqlError as error:
                 raise BadSetting(f"tables.{name}.fragments.{fragment}: {error.message}", hint=error.hint) from None
+
+
+def check_holds(name: str, resource: ResourceSettings, is_database: bool) -> None:
+    setting = f"resources.{name}.holds"
+    if resource.holds and (resource.federates is not None or not is_database):
+        raise BadSetting(f"{setting}: only a database with a url can hold a fragment.")
+    for fragment in resource.holds:
+        if not all(fragment.rpartition(".")):
+            raise BadSetting(f"{setting}: '{fragment}' names no fragment.", hint='Write "TABLE.FRAGMENT", in quotes.')
 
 
 def declared(tables: Mapping[str, GlobalTable]) -> Iterator[Element]:

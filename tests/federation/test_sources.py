@@ -236,3 +236,13 @@ def test_check_says_which_sources_can_be_reached(start_site, frogs, tmp_path):
     assert re.findall(r"Problem: resources.all.federates.(\w+)", done.stderr) == ["down", "typo", "me"]
     assert f"federates.zoo: {far.factory} answers, with 2 table(s)." in done.stderr
     assert f"zoo: {far.factory}" in done.stdout
+
+
+def test_check_refuses_the_global_tables_and_holds_that_a_start_would(frogs, tmp_path):
+    table = {
+        "resources": {"data": {"url": frogs, "holds": {"t": "frog"}}},
+        "tables": {"t": {"fragments": {"a": "n <"}}},
+    }
+    (file := tmp_path / "site.toml").write_text(as_toml(table))
+    done = subprocess.run([*GDS, "check", file], capture_output=True, text=True)
+    assert re.findall(r"Problem: ([\w.]+)", done.stderr) == ["tables.t.fragments.a", "resources.data.holds"]
