@@ -2,6 +2,7 @@
 
 import time
 from decimal import Decimal
+from types import SimpleNamespace
 
 import duckdb
 import pytest
@@ -14,12 +15,14 @@ from tests.federation import random_queries
 from tests.federation.rehearsal import Rehearsal
 
 SEEDS = 200
+F = [SimpleNamespace(name="f")]
 TABLES = """
     create schema a; create schema b;
     create table a.p as from (values (1, 10, 'x'), (2, 20, 'y'), (3, null, null)) v(id, k, name);
     create table b.q as from (values (1, 10, date '2020-01-01'), (5, 20, null), (6, 30, null)) v(qid, k, day);
     create table b.p as from (values (1, 'u'), (7, 'v')) v(id, other);
     create table a."Odd ""na.me"" 5%?" as from (values (1, 2, 3)) v("select", "a b", "Ünï.?");
+    create macro f(x) as x + 1;
     create table a."order" as from (values (1, 2)) v("from", gds_twin_0);
 """
 
@@ -34,7 +37,7 @@ def stage():
 
 
 def checked(stage, sql):
-    plan = stage.plan(sql)
+    plan = stage.plan(sql, functions=F)
     assert stage.run(plan) == stage.directly(sql), plan.sql
     return plan
 
@@ -99,7 +102,8 @@ def test_every_occurrence_of_a_table_becomes_a_scan(stage, sql, tables):
         ("select * replace (id + 1 as id) from a.p", "id k name", ""),
         ("select columns('i.*') from a.p", "id k name", ""),
         ("select #2 from a.p", "id k name", ""),
-        ("with c as (select 1) from a.p select id", "id", ""),
+        ("with c as (select 1) from a.p select id", "", "id"),
+        ("select name, id + 1from a.p", "id", "name"),
     ],
 )
 def test_only_the_columns_that_are_needed_are_fetched(stage, sql, computed, twins):
@@ -204,6 +208,38 @@ def test_keys_go_only_where_a_row_without_a_match_cannot_matter(stage, rest, lin
 def test_a_plain_projection_needs_no_engine_and_only_its_limit_of_rows(stage, sql, limit, verbatim):
     plan = checked(stage, sql)
     assert (plan.scans[0].limit, plan.verbatim) == (limit, verbatim)
+
+
+AS_WRITTEN = ["F( id )", "f(id)*2.5", "f(id) + p.k", 'f("id")::text', "f(id) is null", "-f(id)", "f(id) + 1. * k"]
+AS_WRITTEN += ["(select count(*) from b.q)", "k in (from b.q select k)", "(select list(k) from b.q)[1]"]
+
+
+@pytest.mark.parametrize(
+    ("item", "label"),
+    [
+        *((it, it) for it in AS_WRITTEN),
+        *((it, "y") for it in ("f(id) y", "f(id) as y", "y: f(id)", "f(id) + 1. y", '(select max(k) from b.q) "y"')),
+    ],
+)
+def test_a_column_is_named_as_the_caller_wrote_it(stage, item, label):
+    for sql in ("select distinct {}, 1 z from a.p", "select /* ü */ {}, name z, from a.p union select null, null"):
+        assert stage.run(stage.plan(sql.format(item), functions=F))[0] == [label, "z"]
+
+
+def test_a_parameter_is_a_question_mark_in_a_columns_name(stage):
+    assert stage.run(stage.plan("select f(?) + ?", [1, 2], functions=F)) == (["f(?) + ?"], [(4,)])
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select name from a.p join b.p using (id) where f(k) > 1",
+        "select name from a.p join b.q on qid = id left join b.p o on o.id = qid where f(qid) > 1",
+        "select name from a.p join b.q on qid = id and f(id) > 1 join (select 1 as id) o on o.id = qid",
+    ],
+)
+def test_holding_a_call_back_makes_no_name_ambiguous(stage, sql):
+    assert stage.run(checked(stage, sql)) == (["name"], [("x",)])
 
 
 def test_names_that_differ_only_in_case_are_never_confused(stage):

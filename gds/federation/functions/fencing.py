@@ -4,63 +4,47 @@ An engine tests each condition as early as it can, which is below the joins. So 
 `f(case when OTHERS then x end)`. The other conditions name the joined tables, and NULL makes no call.
 """
 
-import re
 from collections.abc import Collection, Sequence
 
 from gds.errors import LimitExceeded
 from gds.federation.functions.base import Function
 from gds.federation.functions.joins import Join, joins, truths
-from gds.federation.functions.outline import Node, calls, clauses, conjuncts, outline, split, text_of, walk
+from gds.federation.functions.outline import (
+    SET_OPERATORS,
+    Node,
+    calls,
+    clauses,
+    conjuncts,
+    outline,
+    split,
+    text_of,
+    walk,
+)
 from gds.federation.functions.vocabulary import vocabulary
-from gds.resources.relational import quoted
 
 Condition = list[Node]
 
-_SET_OPERATORS = ("union", "intersect", "except")
 _MOST_COPIED = 1 << 20
 
 
-def fenced(sql: str, functions: Sequence[Function]) -> tuple[str, list[Function]]:
-    """The same query, and the functions that it calls."""
+def fenced(sql: str, functions: Sequence[Function], repeated: Collection[str] = ()) -> tuple[str, list[Function]]:
+    """The same query, and the functions that it calls. A `repeated` name may be a column of several of its tables."""
     nodes = outline(sql) if functions else []
     names = {name for name, _ in calls(nodes)}
     if not (called := [it for it in functions if it.name in names]):
         return sql, []
-    fence = _Fence({it.name for it in called})
-    return text_of(fence.query(fence.labelled(nodes), is_nested=False)), called
+    return text_of(_Fence({it.name for it in called}, repeated).query(nodes, is_nested=False)), called
 
 
 class _Fence:
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = names
+    def __init__(self, names: Collection[str], repeated: Collection[str]) -> None:
+        self._names, self._repeated = names, repeated
         self._copied = 0
-
-    def labelled(self, query: list[Node]) -> list[Node]:
-        """A column of the result that is a call is named as the caller wrote it."""
-        first, *others = split(query, _SET_OPERATORS)
-        if any(it.word == "by" for other in others for it in other[:3]):
-            return query
-        parts = clauses(first)
-        for clause in parts[1:]:
-            if clause[0].word == "select":
-                clause[:] = [it for item in split(clause, [","]) for it in self._labelled(item)]
-        return [it for piece in parts + others for it in piece]
-
-    def _labelled(self, item: list[Node]) -> list[Node]:
-        """It starts with SELECT or a comma."""
-        words = [it.word for it in item]
-        start = 4 if words[1:3] == ["distinct", "on"] else 2 if words[1:2] in (["distinct"], ["all"]) else 1
-        expression = item[start:]
-        is_many = any(it.word in ("columns", "unnest", "replace") for it in walk(expression))
-        if is_many or not any(name in self._names for name, _ in calls(expression)) or _may_have_label(expression):
-            return item
-        label = re.sub(r" \$p[0-9a-f]+_\d+ ", "?", text_of(expression).removeprefix(expression[0].gap))
-        return [*item, Node("as", "as"), Node(quoted(label))]
 
     def query(self, nodes: list[Node], *, is_nested: bool) -> list[Node]:
         for node in nodes:
             node.inside = self.query(node.inside, is_nested=True)
-        selects = split(nodes, _SET_OPERATORS)
+        selects = split(nodes, SET_OPERATORS)
         return [it for select in selects for it in self._select(select, is_nested)]
 
     def _select(self, select: list[Node], is_nested: bool) -> list[Node]:
@@ -70,7 +54,7 @@ class _Fence:
         if not is_query or not self._calls(select):
             return select
         where = conjuncts(by_word["where"][1:]) if "where" in by_word else []
-        found = joins(by_word["from"][1:], is_nested=is_nested) if "from" in by_word else None
+        found = joins(by_word["from"][1:], self._repeated, is_nested=is_nested) if "from" in by_word else None
         if found:
             # A sample is taken between FROM and WHERE.
             may_move = "using" not in by_word
@@ -129,16 +113,6 @@ class _Fence:
                 "The query has too many calls of services among too many other conditions.",
                 hint="Put the other conditions in a subquery.",
             )
-
-
-def _may_have_label(expression: list[Node]) -> bool:
-    """A label is a word after the expression, or before a colon."""
-    words = [it.word for it in expression]
-    if words[1:2] == [":"] and words[2:3] != [":"]:
-        return True
-    follows_operator = len(words) > 1 and words[-2] in tuple("+-*/%<>=|:")
-    is_qualified = len(words) > 2 and words[-2] == "." and expression[-3].is_name
-    return not (follows_operator or is_qualified or words[-1] in ("(", "case", "null") or words[-1][:1].isdigit())
 
 
 def _is_repeatable(condition: Condition) -> bool:

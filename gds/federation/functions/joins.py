@@ -1,10 +1,13 @@
 """The joins of a FROM clause, and what they make true of each of its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
 from gds.federation.functions.outline import Node, conjuncts, outline, split, text_of, walk
+from gds.federation.planning.joins import INNER, kind_called
+from gds.federation.planning.reading import folded
+from gds.federation.planning.scopes import Reach
 
 _KINDS = {"natural", "left", "right", "full", "outer", "inner", "cross", "semi", "anti", "asof", "positional"}
 
@@ -24,7 +27,7 @@ class Join:
         return conjuncts(self.condition[1:]) if self.condition and self.condition[0].word == "on" else []
 
 
-def joins(tables: Sequence[Node], *, is_nested: bool) -> list[Join] | None:
+def joins(tables: Sequence[Node], repeated: Collection[str], *, is_nested: bool) -> list[Join] | None:
     """The first table comes first. It is None where joins nest without brackets, or are pivoted or sampled."""
     pieces = split(tables, ("join", ","))
     found, kind = [], list[Node]()
@@ -36,11 +39,11 @@ def joins(tables: Sequence[Node], *, is_nested: bool) -> list[Join] | None:
         found.append(Join({it.word for it in kind}, head, conditions[0] if conditions else []))
         kind = next_kind
     for join in reversed(found):
-        if join.kind & {"right", "full", "positional"}:
+        if not (called := kind_called(join.kind)) or called.left is not Reach.ANY:
             break
-        # A bare name that means a column of an outer query here could mean one of a later table there.
-        is_clear = not is_nested or join is found[-1] or not any(map(_has_bare_name, join.on))
-        join.holds = join.kind <= {"inner"} and is_clear
+        # In WHERE, a bare name could also mean a column of a later table, and no longer one of an outer query.
+        is_unclear = any(folded(it.text.strip('"')) in repeated or (is_nested and it.is_name) for it in _bare(join))
+        join.holds = called == INNER and (join is found[-1] or not is_unclear)
     return found
 
 
@@ -52,14 +55,23 @@ def truths(found: Sequence[Join]) -> list[list[Node]]:
             column = text_of(split(join.condition[-1].inside, [","])[0])
             # After more tables than one, the column could be any one's.
             for side in found[:2] if index == 1 else [join]:
-                if side.head and side.head[-1].is_name:
-                    said.append(outline(f" {side.head[-1].text}.{column} is not null"))
+                if name := _name(side.head):
+                    said.append(outline(f" {text_of(name)}.{column} is not null"))
         elif join.holds:
             said += join.on
     return said
 
 
-def _has_bare_name(condition: Sequence[Node]) -> bool:
-    nodes = [Node(""), *walk(condition), Node("")]
+def _name(table: Sequence[Node]) -> Sequence[Node]:
+    """Its alias, or else its name in full, which tells `a.t` from `b.t`."""
+    start = len(table) - 1
+    while start > 1 and table[start - 1].word == ".":
+        start -= 2
+    return table[start:] if table and table[-1].is_name else []
+
+
+def _bare(join: Join) -> list[Node]:
+    """The words of its ON that are not qualified, qualifiers or functions."""
+    nodes = [Node(""), *walk(join.condition if join.on else []), Node("")]
     around = zip(nodes, nodes[1:], nodes[2:], strict=False)
-    return any(it.is_name and before.word != "." and after.word not in (".", "(") for before, it, after in around)
+    return [it for before, it, after in around if before.word != "." and after.word not in (".", "(")]

@@ -8,9 +8,11 @@ from gds.errors import SqlError
 from gds.federation.functions.vocabulary import vocabulary
 from gds.resources.duckdb.sql import SYNTAX
 
+SET_OPERATORS = ("union", "intersect", "except")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "case": "end"}
 _DEEPEST = 100
 _NAME = re.compile(r'[^\W\d][\w$]*|".*"', re.DOTALL)
+_NUMBER_AND_WORD = re.compile(r"(\d[\d_]*(?:e\d+)?)([a-z]{2,})", re.IGNORECASE)
 _CLAUSES = ("select", "from", "where", "having", "window", "qualify", "limit", "offset", "fetch")
 _CLAUSES_OF_TWO_WORDS = (("group", "by"), ("order", "by"), ("using", "sample"))
 
@@ -42,7 +44,7 @@ class Node:
 
 def outline(sql: str) -> list[Node]:
     opened, gap = [root := Node("")], ""
-    for token, is_blank in SYNTAX.tokens(sql):
+    for token, is_blank in _tokens(sql):
         if is_blank:
             gap += token
             continue
@@ -54,13 +56,19 @@ def outline(sql: str) -> list[Node]:
         if word == _CLOSERS.get(opened[-1].word):
             opened.pop().closer = gap + token
         else:
-            # DuckDB reads `1or` as two tokens.
-            opened[-1].inside.append(node := Node(token, "or" if re.fullmatch(r"\d\w*or", word) else word, gap))
+            opened[-1].inside.append(node := Node(token, word, gap))
             opened += [node] * (word in _CLOSERS)
         if len(opened) > _DEEPEST:
             raise SqlError("The SQL is nested too deeply.")
         gap = ""
     return root.inside
+
+
+def _tokens(sql: str) -> Iterator[tuple[str, bool]]:
+    for token, is_blank in SYNTAX.tokens(sql):
+        # DuckDB reads `1or` as two tokens.
+        glued = _NUMBER_AND_WORD.fullmatch(token)
+        yield from ((it, is_blank) for it in (glued.groups() if glued else [token]))
 
 
 def _names_follow(nodes: Sequence[Node]) -> bool:
@@ -117,6 +125,22 @@ def clauses(select: Sequence[Node]) -> list[list[Node]]:
             pieces.append([])
         pieces[-1].append(node)
     return pieces
+
+
+def select_list(sql: str) -> list[tuple[int, int]]:
+    """Where each entry of the first select list outside brackets starts and ends."""
+    at, places = 0, []
+    for clause in clauses(split(outline(sql), SET_OPERATORS)[0]):
+        if clause and clause[0].word == "select":
+            for item in split(clause, [","]):
+                words = [it.word for it in item]
+                skipped = 4 if words[1:3] == ["distinct", "on"] else 2 if words[1:2] in (["distinct"], ["all"]) else 1
+                end = at + len(text_of(item))
+                places += [(at + len(text_of(item[:skipped]) + it.gap), end) for it in item[skipped : skipped + 1]]
+                at = end
+            break
+        at += len(text_of(clause))
+    return places
 
 
 def conjuncts(condition: Sequence[Node]) -> list[list[Node]]:

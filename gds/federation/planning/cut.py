@@ -13,7 +13,8 @@ from gds.federation.functions.base import Function
 from gds.federation.functions.fencing import fenced
 from gds.federation.plan import KeyLink, Plan, Scan, Shown
 from gds.federation.planning.analysis import Analysis
-from gds.federation.planning.occurrences import Scanning, scanning
+from gds.federation.planning.labels import labelled
+from gds.federation.planning.occurrences import Scanning, repeated_names, scanning
 from gds.federation.planning.reading import Reading, edited, has_only, read, spelled_out
 from gds.federation.planning.scopes import Defeated, Need, Origin
 from gds.federation.planning.shapes import table_of
@@ -39,8 +40,10 @@ def cut(
     """Without `push_down`, every row of each table is fetched."""
     mark = f"$p{secrets.token_hex(4)}_"
     sql = spelled_out(statement.filled(f" {mark}{index} " for index in range(len(parameters))))
-    sql, called = fenced(sql, functions)
-    scanned = scanning(read(sql), find, most_scans)
+    written = read(sql)
+    sql = labelled(written, {it.name for it in functions}, mark)
+    sql, called = fenced(sql, functions, repeated_names(written, find, most_scans) if functions else ())
+    scanned = scanning(written if sql == written.sql else read(sql), find, most_scans)
     reading = read(scanned.sql)
     needs, twins, links = _analysed(reading, scanned, {f"{mark[1:]}{n}": it for n, it in enumerate(parameters)})
     refuse_confusable(reading, needs, twins)

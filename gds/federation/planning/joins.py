@@ -1,6 +1,6 @@
 """What each kind of join lets a condition remove, and which columns it gives."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -21,18 +21,24 @@ class Kind:
     shows_right: bool = True
 
 
-# By method and side. ASOF takes the nearest row that is there, and POSITIONAL counts rows.
+INNER = Kind(_BOTH)
+# By their words, in the alphabet's order. ASOF takes the nearest row that is there, and POSITIONAL counts rows.
 _KINDS = {
-    ("", ""): Kind(_BOTH),
-    ("", "LEFT"): Kind(["right"], right=Reach.STRICT),
-    ("", "RIGHT"): Kind(["left"], left=Reach.STRICT),
-    ("", "FULL"): Kind((), Reach.STRICT, Reach.STRICT),
-    ("SEMI", ""): Kind(_BOTH, shows_right=False),
-    ("ANTI", ""): Kind(["right"], shows_right=False),
-    ("ASOF", ""): Kind(right=Reach.NONE),
-    ("ASOF", "LEFT"): Kind(right=Reach.NONE),
-    ("POSITIONAL", ""): Kind((), Reach.NONE, Reach.NONE),
+    "": INNER,
+    "left": Kind(["right"], right=Reach.STRICT),
+    "right": Kind(["left"], left=Reach.STRICT),
+    "full": Kind((), Reach.STRICT, Reach.STRICT),
+    "semi": Kind(_BOTH, shows_right=False),
+    "anti": Kind(["right"], shows_right=False),
+    "asof": Kind(right=Reach.NONE),
+    "asof left": Kind(right=Reach.NONE),
+    "positional": Kind((), Reach.NONE, Reach.NONE),
 }
+
+
+def kind_called(words: Iterable[str]) -> Kind | None:
+    """By the keywords before JOIN."""
+    return _KINDS.get(" ".join(sorted({it.lower() for it in words} - {"", "natural", "inner", "outer", "cross"})))
 
 
 def is_comma(join: exp.Join) -> bool:
@@ -40,8 +46,7 @@ def is_comma(join: exp.Join) -> bool:
 
 
 def kind_of(join: exp.Join) -> Kind:
-    words = [it for it in (join.method, join.kind) if it not in ("", "NATURAL", "INNER", "OUTER", "CROSS")]
-    kind = _KINDS.get((" ".join(words), join.side))
+    kind = kind_called([join.method, join.kind, join.side])
     if not kind or not has_only(join, "this", "on", "using", "method", "kind", "side"):
         raise Defeated
     return kind

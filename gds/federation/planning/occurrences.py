@@ -1,5 +1,6 @@
 """Puts the name of a scan in the place of each table, and keeps the query's columns pointing at it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -42,6 +43,15 @@ def scanning(reading: Reading, find: Callable[[Sequence[str]], Relation], most: 
         alias = "" if table.alias else f" as {quoted(aliases[id(table)])}"
         edits.append(replacing(table.parts[0], table.parts[-1], f" {name}{alias} "))
     return Scanning(edited(reading.sql, edits), scans, prefix)
+
+
+def repeated_names(reading: Reading, find: Callable[[Sequence[str]], Relation], most: int) -> set[str]:
+    """Those that more than one of the query's tables and subqueries may have for a column, folded."""
+    relations = scanning(reading, find, most).relations.values()
+    names = [it.name for relation in relations for it in relation.table.columns]
+    names += [it.alias for it in reading.tree.find_all(exp.Alias)]
+    names += [it.name for alias in reading.tree.find_all(exp.TableAlias) for it in alias.columns]
+    return {name for name, count in Counter(map(folded, names)).items() if count > 1}
 
 
 def _prefix(taken: str) -> str:

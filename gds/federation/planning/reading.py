@@ -19,7 +19,7 @@ _NODES_FOR_A_WORD = 8
 _BEFORE_A_QUERY = ("", "(", ")", "union", "intersect", "except", "all", "name")
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Edit:
     start: int
     end: int
@@ -70,8 +70,9 @@ def _without_comments(sql: str) -> str:
 
 
 def edited(sql: str, edits: Iterable[Edit]) -> str:
+    """Insertions at one place keep their order."""
     parts, done = [], 0
-    for edit in sorted(edits):
+    for edit in sorted(edits, key=lambda it: (it.start, it.end)):
         parts += [sql[done : edit.start], edit.text]
         done = edit.end
     return "".join([*parts, sql[done:]])

@@ -7,14 +7,12 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from gds.errors import SqlError
+from gds.federation.functions.outline import select_list
 from gds.federation.planning import shapes
 from gds.federation.planning.analysis import Analysis, Item
 from gds.federation.planning.reading import Edit, Reading, folded
 from gds.federation.planning.scopes import Field, Need, Origin
 from gds.resources.relational import quoted
-
-_OPENING = (TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE)
-_CLOSING = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE)
 
 
 @dataclass
@@ -32,8 +30,12 @@ class Twins:
 def twins_of(reading: Reading, analysis: Analysis, prefix: str) -> Twins:
     """Also uses every listed column that is more than shown."""
     select, items, twins = reading.tree, analysis.items, Twins()
-    end = _end_of_list(reading.tokens)
-    if not isinstance(select, exp.Select) or end is None or not _can_have_twins(select, analysis, reading.tokens):
+    places = select_list(reading.sql) if isinstance(select, exp.Select) else []
+    if (
+        not isinstance(select, exp.Select)
+        or len(places) != len(items)
+        or not _can_have_twins(select, analysis, reading.tokens)
+    ):
         for item in items:
             item.columns.use()
         return twins
@@ -55,8 +57,7 @@ def twins_of(reading: Reading, analysis: Analysis, prefix: str) -> Twins:
         twins.edits += [edit for item in items for edit in _exclusion(item, twins, reading.tokens)]
         # The rows of a group have equal values, so any one's text will do.
         listed = ", ".join(f"any_value({it}) as {it}" if is_grouped else it for it in twins.names.values())
-        comma = "" if reading.tokens[end - 1].token_type is TokenType.COMMA else ", "
-        twins.edits.append(Edit(at := reading.tokens[end].start, at, f" {comma}{listed} "))
+        twins.edits.append(Edit(at := places[-1][1], at, f", {listed} "))
     return twins
 
 
@@ -97,20 +98,6 @@ def _can_have_twins(select: exp.Select, analysis: Analysis, tokens: Sequence[Tok
     if select.args.get("distinct") or not shapes.groups_plainly(select) or analysis.takes_whole_rows:
         return False
     return all(it.columns.is_whole and (not _star(it) or _after_star(it, tokens)) for it in analysis.items)
-
-
-def _end_of_list(tokens: Sequence[Token]) -> int | None:
-    """The index of the FROM that follows the outermost select list."""
-    depth, is_in_list = 0, False
-    for index, token in enumerate(tokens):
-        kind = token.token_type
-        depth += (kind in _OPENING) - (kind in _CLOSING)
-        if depth or (index and tokens[index - 1].token_type in (TokenType.DOT, TokenType.ALIAS, TokenType.DISTINCT)):
-            continue
-        if kind is TokenType.FROM:
-            return index if is_in_list else None
-        is_in_list |= kind is TokenType.SELECT
-    return None
 
 
 def _positions(select: exp.Select) -> set[int] | None:

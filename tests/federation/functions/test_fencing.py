@@ -119,20 +119,6 @@ def test_awkward_sql_keeps_its_answer(run, sql):
     assert run(fenced(sql, F)[0])[0] == run(sql)[0] != []
 
 
-@pytest.mark.parametrize(
-    ("item", "label"),
-    [
-        *((it, it) for it in ("F( x )", "f(x)*2.5", "f(x) + p.id", 'f("x")::text', "f(x) is null", "-f(x)")),
-        *((it, "y") for it in ("f(x) y", "f(x) as y", "y: f(x)", "f(x) + 1. y", 'f(x) + id "y"')),
-    ],
-)
-def test_a_column_is_named_as_the_caller_wrote_it(item, label):
-    with duckdb.connect() as connection:
-        connection.execute("create macro f(a) as a")
-        sql, _ = fenced(f"select distinct {item}, 1 z from (select 1 x, 2 id) p", F)
-        assert connection.sql(sql).columns == [label, "z"]
-
-
 def test_a_query_without_calls_is_untouched():
     sql = "select 'f(x)', f from t f(f) -- f(x)"
     assert fenced(sql, F) == (sql, [])
