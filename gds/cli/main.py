@@ -32,7 +32,7 @@ Config = Annotated[Path, typer.Option(help="The site's CONFIG.toml.")]
 UserName = Annotated[str, typer.Argument(help="The name that the configuration knows the user by.")]
 Factory = Annotated[str, typer.Argument(help="A factory's address, as `gds find` prints it, or a kept result's.")]
 Factories = Annotated[
-    list[str],
+    list[str] | None,
     typer.Argument(metavar="[NAME=]FACTORY...", help="Each as `gds find` prints it, or a kept result's handle."),
 ]
 Via = Annotated[str | None, typer.Option(help="A federation to join the factories, in place of this machine.")]
@@ -144,18 +144,19 @@ def find(
 
 
 @app.command()
-def schema(factories: Factories, via: Via = None, ca: Ca = None) -> None:
+def schema(factories: Factories = None, via: Via = None, ca: Ca = None) -> None:
     """List the tables, columns and keys of one resource, or of several."""
     from gds.cli import collaborator
     from gds.cli.reaching import Target
 
-    collaborator.schema(Target(factories, via=via))
+    collaborator.schema(Target(factories or [], via=via))
 
 
 # SQL may start with a `--` comment.
 @app.command(context_settings={"ignore_unknown_options": True})
 def query(
-    factories: Factories,
+    *,
+    factories: Factories = None,
     sql: Annotated[str, typer.Argument(help="One query, with ? for each parameter.")],
     param: Annotated[list[str] | None, typer.Option(help="The value for the next ?.")] = None,
     format: RowFormat = None,
@@ -178,8 +179,9 @@ def query(
     """Run a query, and print or save its result. With several factories, their tables are NAME.TABLE."""
     from gds.cli import collaborator, kept
     from gds.cli import estimate as estimating
-    from gds.cli.reaching import Target
+    from gds.cli.reaching import Target, check_words
 
+    check_words(factories := factories or [], sql)
     target = Target(factories, table or [], function or [], via)
     if (estimate or detach) and not target.is_one_factory:
         raise typer.BadParameter("--estimate and --detach take one factory, and no --table, --function or --via")
@@ -383,6 +385,8 @@ def revoke(name: UserName, config: Config) -> None:
 def main() -> None:
     # Unwinding destroys the session and removes any half-written file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="gds")

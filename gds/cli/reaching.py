@@ -12,6 +12,7 @@ from gds.client.session import Session
 from gds.connecting.connect import by_name, connect
 
 _FACTORY = re.compile(r"\s*(?:([\w.-]+)=)?(https?://.*)", re.IGNORECASE | re.DOTALL)
+_OPTION = re.compile(r"(--?[a-z][\w-]*)(=.*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,9 @@ class Target:
 
     @property
     def is_one_factory(self) -> bool:
-        named = _FACTORY.fullmatch(self.factories[0])
-        return len(self.factories) == 1 and not ((named and named[1]) or self.tables or self.functions or self.via)
+        if len(self.factories) != 1 or self.tables or self.functions or self.via:
+            return False
+        return not ((named := _FACTORY.fullmatch(self.factories[0])) and named[1])
 
     @contextmanager
     def session(self) -> Iterator[Session]:
@@ -40,7 +42,15 @@ class Target:
             yield session
 
 
+def check_words(factories: Sequence[str], sql: str) -> None:
+    """The parser takes every word that it does not know for a factory, and the last for the SQL."""
+    for option in filter(None, map(_OPTION.fullmatch, [*factories, sql])):
+        raise typer.BadParameter(f"there is no option {option[1]}")
+    if _FACTORY.fullmatch(sql):
+        raise typer.BadParameter("the SQL is missing: it comes after the factories")
+
+
 def _factory(typed: str) -> tuple[str | None, str]:
     if not (found := _FACTORY.fullmatch(typed)):
-        raise typer.BadParameter(f"{typed!r} is neither an option nor a factory's address. Is the SQL in quotes?")
+        raise typer.BadParameter(f"{typed!r} is not a factory's address. Is the SQL in quotes?")
     return found[1], found[2]

@@ -48,6 +48,8 @@ class Channel:
         self.close()
 
     def close(self) -> None:
+        if self._closed:
+            return
         self._closed = True
         self._lease.release()
         # A session that we cannot reach, or that has ended, needs nothing more from us.

@@ -70,7 +70,7 @@ def check_may_carry_a_token(address: str) -> None:
     if url.scheme != "https" and not is_loopback(url.hostname or ""):
         raise NotAuthenticated(
             f"The token would travel to {url.hostname} in the clear, so it was not sent.",
-            hint="Use the site's https address or, if it needs no token, unset GDS_TOKEN.",
+            hint="Use the site's https address or, if it needs no token, unset GDS_TOKEN or GDS_TOKEN_NAME.",
         )
 
 
@@ -85,10 +85,10 @@ class _Http(requests.Session):
         """REQUESTS_CA_BUNDLE would otherwise win over the caller's own choice."""
         if self._ca:
             options["verify"] = os.fspath(self._ca)
-        if self._token and urlsplit(request.url or "").scheme != "https":
-            # The call is to loopback, and `http_proxy` would take the token off this machine in the clear.
-            options["proxies"] = {}
         url = request.url or ""
+        if urlsplit(url).scheme != "https" and is_loopback(urlsplit(url).hostname or ""):
+            # `http_proxy` would take a token, in a header or in the message, off this machine in the clear.
+            options["proxies"] = {}
         # A service packs nothing for a caller on its own machine, such as the end of a tunnel, unless that insists.
         packed = "zstd" if codings.is_far(urlsplit(url).hostname or "") else "zstd, identity;q=0"
         request.headers["Accept-Encoding"] = packed if packs_for(url) else "identity"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from gds import catalog, documents, markup
 from gds.client import sources
 from gds.client.channel import Channel
+from gds.client.http import check_may_carry_a_token
 from gds.client.reply import Reply
 from gds.client.sink import Sink
 from gds.client.subscription import Messages, asking, subscribed
@@ -37,7 +38,10 @@ class Session(Channel):
         for name, address in sources.items():
             is_registry = address.rstrip("/").endswith(addresses.REGISTRY)
             tag, place = ("globalSchema", "registry") if is_registry else ("source", "factory")
-            add(request, GDS(tag), attributes={"name": name, place: address, "token": (tokens or {}).get(name) or None})
+            if token := (tokens or {}).get(name):
+                check_may_carry_a_token(self.handle)
+                check_may_carry_a_token(address)
+            add(request, GDS(tag), attributes={"name": name, place: address, "token": token or None})
         for address in functions:
             add(request, GDS("webService"), attributes={"wsdl": address})
         self._call(request)

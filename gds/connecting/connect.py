@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from urllib.parse import urlsplit
 
-from gds.client.http import Ca, Credentials, check_may_carry_a_token
+from gds.client.http import Ca, Credentials
 from gds.client.session import Session
 from gds.client.stub import checked
 from gds.errors import BadMessage, NotPermitted
+from gds.ogsi import addresses
 
 Factories = str | Sequence[str] | Mapping[str, str]
 
@@ -34,36 +34,38 @@ def connect(
     if isinstance(factory, str) and not (via or tokens or functions):
         return Session(factory, lifetime, credentials)
     sources = _named([factory] if isinstance(factory, str) else factory)
+    if not (sources or via):
+        raise BadMessage("There is no factory to connect to.")
     given = {name: _token_of(name, tokens or {}) for name in sources}
     if unknown := set(tokens or ()) - set(sources):
         raise BadMessage(f"There is a token for '{min(unknown)}', which names none of the factories.")
-    with ExitStack() as stack:
-        if not via:
-            # Only here does a client need the server.
-            from gds.connecting.own_site import own_site
-
-            home = site_of(next(iter(sources.values())))
-            given |= {name: given[name] or credentials.bearer for name, it in sources.items() if site_of(it) == home}
-            for name in filter(given.get, sources):
-                check_may_carry_a_token(sources[name])
-            sites = [*map(site_of, sources.values()), *map(_origin, functions)]
-            via, own_token = stack.enter_context(own_site(sites, credentials.trusted))
-            credentials = Credentials(own_token)
+    if via:
         session = Session(via, lifetime, credentials)
-        session.ending.push(stack.pop_all())
+    else:
+        # Only here does a client need the server.
+        from gds.connecting.own_site import own_session
+
+        home = site_of(next(iter(sources.values())))
+        given |= {name: given[name] or credentials.bearer for name, it in sources.items() if site_of(it) == home}
+        session = own_session(
+            [*map(site_of, sources.values()), *map(_origin, functions)], lifetime, credentials.trusted
+        )
     try:
-        session.import_schema(sources, tokens=given, functions=functions)
+        if sources or functions:
+            session.import_schema(sources, tokens=given, functions=functions)
     except BaseException as error:
         session.close()
-        if isinstance(error, NotPermitted):
-            for name in (name for name, it in sources.items() if f"{it}:" in error.message and not given[name]):
+        if isinstance(error, BadMessage) and "no operation 'importSchema'" in error.message:
+            raise BadMessage(f"{via} is no federation.", hint="Without `via`, this machine joins them.") from None
+        if isinstance(error, NotPermitted) and "importSchema" in (error.hint or ""):
+            for name in (name for name, it in sources.items() if f"{it}:" in error.message):
                 error.hint = f"Give your token for that site in {_variable(name)}."
         raise
     return session
 
 
 def site_of(factory: str) -> str:
-    return factory.partition("/ogsa/services/")[0] + "/"
+    return factory.partition(addresses.SERVICES)[0] + "/"
 
 
 def by_name(factories: Iterable[tuple[str | None, str]]) -> dict[str, str]:
@@ -71,6 +73,8 @@ def by_name(factories: Iterable[tuple[str | None, str]]) -> dict[str, str]:
     sources: dict[str, str] = {}
     for name, factory in factories:
         address = checked(factory).rstrip("/")
+        if addresses.SERVICES not in address:
+            raise BadMessage(f"{address} is not a factory's address.", hint="`gds find SITE` lists a site's factories.")
         if (name := name or address.rpartition("/")[2]).lower() in map(str.lower, sources):
             raise BadMessage(f"Two factories are called '{name}'.", hint="Give each a name of its own.")
         sources[name] = address
@@ -78,8 +82,6 @@ def by_name(factories: Iterable[tuple[str | None, str]]) -> dict[str, str]:
 
 
 def _named(factories: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
-    if not factories:
-        raise BadMessage("There is no factory to connect to.")
     return by_name(factories.items() if isinstance(factories, Mapping) else ((None, it) for it in factories))
 
 
@@ -92,4 +94,7 @@ def _variable(name: str) -> str:
 
 
 def _origin(address: str) -> str:
-    return urlsplit(checked(address))._replace(path="/").geturl()
+    try:
+        return urlsplit(checked(address))._replace(path="/").geturl()
+    except BadMessage:
+        raise BadMessage("That is not the address of a WSDL.", hint="Write it like https://HOST/PATH?wsdl.") from None

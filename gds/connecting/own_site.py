@@ -1,21 +1,30 @@
 """A site in the client's own process, so that a user can federate without any owner's help."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from weakref import WeakSet
 
 from gds import configuration
-from gds.client.http import Ca
+from gds.client.http import Ca, Credentials
+from gds.client.session import Session
 from gds.ogsi import addresses
 from gds.server import serving
 
 _USER, _RESOURCE = "me", "federation"
 
+# The sessions that have such a site. One that is left open would keep Python from ending.
+_open: WeakSet[Session] = WeakSet()
+os.register_at_fork(after_in_child=_open.clear)
+# `atexit` is too late: by then Python has waited for the threads of a running query, and starts no others.
+threading._register_atexit(lambda: [it.close() for it in list(_open)])  # type: ignore[attr-defined]
 
-@contextmanager
-def own_site(sites: Iterable[str], ca: Ca) -> Iterator[tuple[str, str]]:
-    """The factory of an empty federation that may reach those sites, and the only token that it accepts."""
+
+def own_session(sites: Iterable[str], lifetime: float, ca: Ca) -> Session:
+    """On an empty federation that may reach those sites, admits nobody else, and ends with the session."""
     # The user chose these addresses, and may reach them anyway.
     remote = {"users": [_USER], "networks": ["0.0.0.0/0", "::/0"]}
     trust = {"ca_dir": Path(ca).absolute()} if ca else {}
@@ -27,9 +36,11 @@ def own_site(sites: Iterable[str], ca: Ca) -> Iterator[tuple[str, str]]:
             for number, url in enumerate(dict.fromkeys(sites))
         },
     }
-    with (
-        TemporaryDirectory(prefix="gds-") as folder,
-        serving(configuration.validate(table, Path(folder)), Path(folder)) as site,
-    ):
-        container = site.container
-        yield container.public_url + addresses.factory(_RESOURCE), container.access.users.add(_USER, None)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="gds-")))
+        container = stack.enter_context(serving(configuration.validate(table, folder), folder)).container
+        token = container.access.users.add(_USER, None)
+        session = Session(container.public_url + addresses.factory(_RESOURCE), lifetime, Credentials(token))
+        session.ending.push(stack.pop_all())
+    _open.add(session)
+    return session

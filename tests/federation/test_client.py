@@ -1,12 +1,16 @@
 """`gds.connect` and the commands, given several factories."""
 
 import os
+import signal
 import subprocess
+import sys
 
 import pytest
 import requests
+from typer.testing import CliRunner
 
 import gds
+from gds.cli.main import app
 from gds.errors import BadMessage, NotAuthenticated, NotPermitted, SourceFailed
 from tests import calls
 from tests.servers.certificates import certificates
@@ -33,6 +37,12 @@ def tokens(sites):
     return {name: site.token_for("ann") for name, site in sites.items()}
 
 
+@pytest.fixture(scope="module")
+def hub(start_module_site, sites):
+    remotes = {name: {"url": site.url} for name, site in sites.items()}
+    return start_module_site(resources={"hub": {"federates": {}}}, remotes=remotes)
+
+
 def run(*arguments, **variables):
     return subprocess.run([*GDS, *map(str, arguments)], capture_output=True, text=True, env=os.environ | variables)
 
@@ -54,9 +64,52 @@ def test_the_token_goes_only_to_the_site_of_the_first_factory(sites, tokens):
         gds.connect([site.factory for site in sites.values()], token=tokens["zoo"])
 
 
-def test_no_token_travels_in_the_clear():
-    with pytest.raises(NotAuthenticated, match="in the clear"):
-        gds.connect({"far": "http://far.invalid/ogsa/services/ogsadai/x"}, tokens={"far": "secret"})
+def test_a_wrong_token_names_its_variable(sites):
+    with pytest.raises(NotPermitted, match=r"(?s)not one of this site's.*GDS_TOKEN_ZOO"):
+        gds.connect([sites["zoo"].factory], tokens={"zoo": "wrong"})
+
+
+def test_no_token_travels_in_the_clear(sites, tokens, hub, web, monkeypatch):
+    far, zoo = "http://far.invalid/ogsa/services/ogsadai/x", {"zoo": sites["zoo"].factory}
+    for via in (None, hub.factory):
+        with pytest.raises(NotAuthenticated, match="in the clear"):
+            gds.connect({"far": far}, tokens={"far": "secret"}, via=via)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", web.url)
+    with gds.connect(zoo, tokens={"zoo": tokens["zoo"]}, via=hub.factory) as session:
+        session.handle = far
+        with pytest.raises(NotAuthenticated, match="in the clear"):
+            session.import_schema(zoo, tokens=tokens)
+    assert web.seen == []
+
+
+def test_python_ends_and_leaves_nothing_though_a_session_is_open_in_mid_query(sites, tokens, tmp_path):
+    script = f"""
+import gds
+session = gds.connect([{sites["zoo"].factory!r}], token={tokens["zoo"]!r})
+rows = iter(session.query("select id from frog, range(1000000000)"))
+next(rows)
+"""
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment, timeout=60)
+    assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, b"", [])
+    assert [it for it in sites["zoo"].site.container.held() if it.noun == "session"] == []
+
+
+def test_a_closed_terminal_leaves_no_rows_on_disk(sites, tokens, tmp_path):
+    command = [*GDS, "query", f"z={sites['zoo'].factory}", "select id from frog, range(1000000000)", "--format", "csv"]
+    environment = os.environ | {"TMPDIR": str(tmp_path), "GDS_TOKEN": tokens["zoo"]}
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        env=environment,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline() == b"id\n"
+        process.send_signal(signal.SIGHUP)
+        process.communicate(timeout=60)
+    assert (process.returncode, list(tmp_path.iterdir())) == (129, [])
 
 
 def test_names_must_differ_and_tokens_must_match_them(sites):
@@ -76,9 +129,7 @@ def test_a_site_with_a_private_ca_is_a_source(start_site, urls, tmp_path):
         gds.connect({"z": site.factory})
 
 
-def test_a_federation_joins_them_if_asked(sites, tokens, start_site):
-    remotes = {name: {"url": site.url} for name, site in sites.items()}
-    hub = start_site(resources={"hub": {"federates": {}}}, remotes=remotes)
+def test_a_federation_joins_them_if_asked(sites, tokens, hub):
     with gds.connect({name: it.factory for name, it in sites.items()}, via=hub.factory, tokens=tokens) as session:
         assert (session.handle.startswith(hub.factory), list(session.query(JOIN))) == (True, ROWS)
 
@@ -96,6 +147,35 @@ def test_the_commands_take_several_factories_and_a_file(sites, tokens, tmp_path)
     ]
 
 
-def test_sql_without_quotes_is_not_taken_for_factories(sites):
-    done = run("query", sites["zoo"].factory, "select", "1")
-    assert (done.returncode, "Is the SQL in quotes?" in done.stderr) == (2, True)
+def test_a_file_joins_a_published_federation_under_its_own_names(sites, tokens, start_site, tmp_path):
+    zoo = sites["zoo"]
+    remotes = {"zoo": {"url": zoo.factory, "token": tokens["zoo"]}}
+    site = start_site(resources={"all": {"federates": {"z": zoo.factory}}}, remotes=remotes)
+    (file := tmp_path / "mine.csv").write_text("id\n2\n")
+    sql = "select name from z.frog join mine using (id)"
+    done = CliRunner().invoke(app, ["query", "--via", site.factory, "--table", str(file), sql, "--format", "csv"])
+    assert done.stdout == "name\nnewt\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["select", "1"], "Is the SQL in quotes?"),
+        (["select 1", "--tabel", "mine.csv"], "no option --tabel"),
+        (["select 1", "--estimat"], "no option --estimat"),
+        (["b=https://b.invalid/ogsa/services/ogsadai/b"], "SQL is missing"),
+    ],
+)
+def test_a_wrong_word_is_not_taken_for_a_factory_or_the_sql(sites, words, said):
+    done = CliRunner().invoke(app, ["query", sites["zoo"].factory, *words])
+    assert (done.exit_code, said in done.stderr) == (2, True)
+
+
+def test_a_wrong_address_is_told_what_it_should_be(sites, tokens):
+    zoo = sites["zoo"]
+    with pytest.raises(BadMessage, match="is not a factory's address"):
+        gds.connect([zoo.url])
+    with pytest.raises(BadMessage, match="not the address of a WSDL"):
+        gds.connect(zoo.factory, functions=["blast.wsdl"])
+    with pytest.raises(BadMessage, match="is no federation"):
+        gds.connect([zoo.factory], via=zoo.factory, token=tokens["zoo"])
