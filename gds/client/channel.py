@@ -52,13 +52,12 @@ class Channel:
             return
         self._closed = True
         self._lease.release()
-        # A session that we cannot reach, or that has ended, needs nothing more from us.
-        with suppress(GdsError):
-            self._stub.call("destroy")
-        for response in list(self._open):
-            response.close()
-        self._http.close()
-        self.ending.close()
+        with self.ending, self._http:
+            # A session that we cannot reach, or that has ended, needs nothing more from us.
+            with suppress(GdsError):
+                self._stub.call("destroy")
+            for response in list(self._open):
+                response.close()
 
     def service_data(self, *names: str) -> list[Element]:
         return self._stub.service_data(*names)

@@ -2,25 +2,51 @@
 
 import os
 import threading
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from weakref import WeakSet
+
+import requests
 
 from gds import configuration
 from gds.client.http import Ca, Credentials
 from gds.client.session import Session
+from gds.errors import AddressRefused
 from gds.ogsi import addresses
 from gds.server import serving
 
 _USER, _RESOURCE = "me", "federation"
 
-# The sessions that have such a site. One that is left open would keep Python from ending.
+
+class _OwnSession(Session):
+    @contextmanager
+    def _exchange(self, *arguments: Any, **options: Any) -> Iterator[requests.Response]:
+        try:
+            with super()._exchange(*arguments, **options) as response:
+                yield response
+        except AddressRefused as error:
+            # The guard asks for lines in a configuration that this site does not have.
+            if f'users = ["{_USER}"]' in (error.hint or ""):
+                error.hint = (
+                    "This machine contacts only the sites of the factories and WSDL that you named. "
+                    "Name one at that site too, or use --via a federation that has a remote for it."
+                )
+            raise
+
+
+def _close_all() -> None:
+    """One that is left open would keep Python from ending."""
+    for session in list(_open):
+        session.close()
+
+
 _open: WeakSet[Session] = WeakSet()
 os.register_at_fork(after_in_child=_open.clear)
-# `atexit` is too late: by then Python has waited for the threads of a running query, and starts no others.
-threading._register_atexit(lambda: [it.close() for it in list(_open)])  # type: ignore[attr-defined]
+# `atexit` is too late: by then Python has waited for the threads of a running query.
+threading._register_atexit(_close_all)  # type: ignore[attr-defined]
 
 
 def own_session(sites: Iterable[str], lifetime: float, ca: Ca) -> Session:
@@ -40,7 +66,7 @@ def own_session(sites: Iterable[str], lifetime: float, ca: Ca) -> Session:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="gds-")))
         container = stack.enter_context(serving(configuration.validate(table, folder), folder)).container
         token = container.access.users.add(_USER, None)
-        session = Session(container.public_url + addresses.factory(_RESOURCE), lifetime, Credentials(token))
+        session = _OwnSession(container.public_url + addresses.factory(_RESOURCE), lifetime, Credentials(token))
         session.ending.push(stack.pop_all())
     _open.add(session)
     return session

@@ -2,6 +2,9 @@
 
 from gds.cancellation import Cancellation
 from gds.errors import BadSetting, GdsError, nearest
+from gds.federation.functions.library import Library
+from gds.federation.functions.operation import Operation
+from gds.federation.functions.web import located
 from gds.federation.parts import Import, Kind, listed_in
 from gds.federation.sources.links import Guarded
 from gds.federation.sources.service import Service
@@ -18,9 +21,9 @@ def report(federation: str, listed: Import, settings: Settings, opened: Opened, 
     setting = f"resources.{federation}.{'functions' if is_function else f'federates.{listed.name}'}"
     try:
         if is_function:
-            for _ in remotes.read(remotes.locate(listed.address), Cancellation()):
-                pass
-            return f"{setting}: {listed.address} answers."
+            found = Library([], remotes, settings.limits, {}).load(listed.address, Cancellation())
+            usable = [located(it.url, remotes) for it in found if isinstance(it, Operation)]
+            return f"{setting}: {listed.address} answers, with {len(usable)} usable operation(s) of {len(found)}."
         if own := _own_resource(listed.address, settings):
             if listed.kind is Kind.SOURCE:
                 _check_own(own, settings, opened, {federation})

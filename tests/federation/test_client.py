@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 
 import gds
 from gds.cli.main import app
-from gds.errors import BadMessage, NotAuthenticated, NotPermitted, SourceFailed
+from gds.errors import AddressRefused, BadMessage, NotAuthenticated, NotPermitted, SourceFailed
 from tests import calls
+from tests.federation.functions.services import rpc_wsdl
 from tests.servers.certificates import certificates
 from tests.servers.process import GDS
 
@@ -110,6 +111,14 @@ def test_a_closed_terminal_leaves_no_rows_on_disk(sites, tokens, tmp_path):
         process.send_signal(signal.SIGHUP)
         process.communicate(timeout=60)
     assert (process.returncode, list(tmp_path.iterdir())) == (129, [])
+
+
+def test_this_machine_contacts_only_the_sites_that_were_named(sites, tokens, web):
+    wsdl = web.publish("/old.wsdl", rpc_wsdl(sites["field"].url))
+    with gds.connect(sites["zoo"].factory, token=tokens["zoo"], functions=[wsdl]) as session:
+        name = session.service_data("functions")[0][0].get("operation")
+        with pytest.raises(AddressRefused, match="Name one at that site too"):
+            list(session.query(f"select {name}(1)"))
 
 
 def test_names_must_differ_and_tokens_must_match_them(sites):

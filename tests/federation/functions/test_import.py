@@ -9,9 +9,11 @@ from spyne.protocol.soap import Soap12
 
 from gds.cancellation import Cancellation
 from gds.errors import AddressRefused, LimitExceeded, SourceFailed, SqlError, ValueDoesNotFit
+from gds.federation import checking
 from gds.federation.functions.library import Library
 from gds.federation.functions.simple_types import from_xml, to_xml
-from gds.settings import Limits, Remote
+from gds.federation.parts import Import, Kind
+from gds.settings import Limits, Remote, Settings
 from gds.transport.guard import Remotes
 from tests.federation.functions.services import Lab, Rival, envelope, rpc_wsdl, scripted_server, spyne_server
 from tests.servers.web import web_server
@@ -52,6 +54,18 @@ def scripted():
 @pytest.fixture
 def old(web, scripted):
     return library([web.publish("/old.wsdl", rpc_wsdl(scripted.url))], web.url, scripted.url)
+
+
+def test_check_wants_a_wsdl_whose_port_is_under_a_remote(web, scripted):
+    def report(wsdl, *urls):
+        return checking.report("all", Import(Kind.WEB_SERVICE, wsdl, wsdl), Settings(), {}, library([], *urls).remotes)
+
+    wsdl = web.publish("/old.wsdl", rpc_wsdl(scripted.url))
+    assert report(wsdl, web.url, scripted.url).endswith("with 1 usable operation(s) of 1.")
+    with pytest.raises(AddressRefused, match=scripted.url):
+        report(wsdl, web.url)
+    with pytest.raises(SourceFailed, match=r"resources.all.functions: .*no operation"):
+        report(web.publish("/page", b"<html/>"), web.url)
 
 
 def test_operations_are_listed_with_a_signature_or_a_reason(lab):
