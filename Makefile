@@ -20,7 +20,7 @@ lint: $(VENV)/installed
 
 spark: .tools/spark/installed
 
-bench: $(VENV)/installed .tools/peers/installed
+bench: $(VENV)/installed .tools/peers/installed .tools/trino/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-sessions: $(VENV)/installed
@@ -32,6 +32,10 @@ soak: $(VENV)/installed
 .tools/peers/installed: benchmarks/peers.txt constraints.txt
 	$(PYTHON) -m venv .tools/peers
 	.tools/peers/bin/pip install --quiet --constraint constraints.txt --requirement benchmarks/peers.txt
+	touch $@
+
+.tools/trino/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/trino --channel conda-forge trino-server=434
 	touch $@
 
 # Spark brings pandas, which Arrow would load in every process, so it has an environment of its own.

@@ -1,5 +1,6 @@
 """Puts figures into words, for the terminal and for the manual."""
 
+import math
 import re
 from pathlib import Path
 
@@ -39,19 +40,22 @@ def record(figure: Figure) -> None:
     PAGE.write_text(page.replace(_HEAD + table, _HEAD + "".join(rows)))
     lines = {
         f"{work}, against {against}": [
-            chart.Point(shape, float(ratio.strip("*").partition(",")[0]), float(target))
+            chart.Point(shape, float(ratio.strip("*").partition(",")[0]), float(target.partition(";")[0]))
             for shape, (ratio, target, *_) in shapes.items()
         ]
         for (work, against), shapes in groups.items()
+        # Where only memory has a target, there is nothing to draw.
+        if not any(re.fullmatch(r"\d+ MB", cells[1]) for cells in shapes.values())
     }
     PAGE.with_suffix(".svg").write_text(chart.svg(lines))
 
 
 def _cells(figure: Figure) -> list[str]:
-    ours, peers = figure.ours, figure.peers
+    ours, peers, target = figure.ours, figure.peers, figure.target
+    bounds = [f"{target.ratio:.3g}"] * math.isfinite(target.ratio) + [f"{target.megabytes} MB"] * bool(target.megabytes)
     return [
         f"{figure.ratio:.2f}" if figure.is_met else f"**{figure.ratio:.2f}, missed**",
-        f"{figure.target.ratio:.3g}",
+        "; ".join(bounds),
         f"{ours.seconds:.2f} / {peers.seconds:.2f}",
         f"{ours.cpu_seconds:.2f} / {peers.cpu_seconds:.2f}",
         f"{ours.server_megabytes:.0f}" + (f" / {peers.server_megabytes:.0f}" if peers.server_megabytes else ""),

@@ -1,6 +1,5 @@
 """Trino on loopback, with a catalogue for each PostgreSQL database and no tracing."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,7 @@ from tests.servers.postgresql import PASSWORD
 from tests.servers.programs import eventually, free_port
 
 # A conda environment that holds trino-server.
-HOME = Path(os.environ.get("GDS_TRINO") or Path(__file__).parents[2] / ".tools/trino")
+HOME = Path(__file__).parents[2] / ".tools/trino"
 _JAVA = ["-server", "-Xmx4G", "-XX:ReservedCodeCacheSize=512M", "-Djdk.attach.allowAttachSelf=true"]
 
 
@@ -21,7 +20,7 @@ _JAVA = ["-server", "-Xmx4G", "-XX:ReservedCodeCacheSize=512M", "-Djdk.attach.al
 def server(stage: Stage, databases: Mapping[str, str], sql: str) -> Iterator[Side]:
     installed, folder, port = HOME / "opt/trino-server", stage.scratch / "trino", free_port()
     if not installed.is_dir():
-        sys.exit(f"Trino is not in {HOME}. Run `make .tools/trino/installed`, or set GDS_TRINO.")
+        sys.exit(f"Trino is not in {HOME}. Run `make .tools/trino/installed`.")
     for name in ("etc/catalog", "plugin"):
         (folder / name).mkdir(parents=True)
     (folder / "plugin/postgresql").symlink_to(installed / "plugin/postgresql")
