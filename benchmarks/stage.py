@@ -65,8 +65,6 @@ class Stage(ExitStack):
         # The spellings that the service asks for, so that peers print the same; and rows in the same order every time.
         for setting in ("datestyle = ISO", "timezone = UTC", "extra_float_digits = 3", "synchronize_seqscans = off"):
             server.execute(f"alter role all set {setting}")
-        server.execute("alter system set autovacuum = off")
-        server.execute("select pg_reload_conf()")
         return server
 
     def database(self, shape: str) -> str:

@@ -10,6 +10,7 @@ from zeep.wsse.username import UsernameToken
 
 import gds
 from gds.access import mapfile
+from gds.client.http import Credentials
 from gds.errors import BadSetting, NotAuthenticated, NotPermitted, ServiceUnreachable
 from gds.settings import Server
 from gds.soap.identity import Connection, identify
@@ -107,7 +108,7 @@ def test_tls_is_built_in_and_clients_take_a_ca(guarded, tmp_path, monkeypatch):
 def test_a_client_sends_no_token_in_the_clear():
     """It refuses while it prepares the request, before any look-up or connection."""
     with pytest.raises(NotAuthenticated, match="was not sent"):
-        gds.client.http.Credentials("gds_1").http().prepare_request(requests.Request("POST", "http://site.invalid/"))
+        Credentials("gds_1").http().prepare_request(requests.Request("POST", "http://site.invalid/"))
 
 
 @pytest.mark.parametrize(

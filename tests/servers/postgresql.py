@@ -53,6 +53,8 @@ class Postgres:
 
     def control(self, action, mode="fast"):
         settings = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
+        # Otherwise a table's statistics would depend on how long the tests have run.
+        settings += " -c autovacuum=off"
         # Defaults that the service must override for values to arrive exact.
         settings += " -c timezone=Asia/Kathmandu -c datestyle=German -c extra_float_digits=0 -c bytea_output=escape"
         data, log = self.folder / "data", self.folder / "log"
