@@ -31,8 +31,9 @@ class Selection:
 class Source(Protocol):
     """A database that is read for one caller. Several threads may read at once. Each of its failures names it."""
 
-    # What messages call it: its factory's address.
-    address: str
+    @property
+    def address(self) -> str:
+        """What messages call it: its factory's address."""
 
     def statement(self, selection: Selection) -> tuple[str, Sequence[object]]:
         """The SQL that `read` sends, and its parameters."""

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -76,7 +76,7 @@ def threads(spark: Any, count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, "spark", setattr, (SparkSession._active_session, "session", spark))
 
 
-def tables(frame: Any) -> Iterator[pa.Table]:
+def tables(frame: Any) -> Generator[pa.Table, None, None]:
     """The rows as they arrive. Spark's public methods give them all at once, or one by one."""
     client = frame.sparkSession.client
     with closing(client.to_table_as_iterator(frame._plan.to_proto(client), {})) as answers:

@@ -39,7 +39,7 @@ def of_file(connection: "DuckDBPyConnection", file: Path, index: int, declared: 
         holding = duck_types.holding(connection, [file], index, declared)
     except Unheld as unheld:
         return Held(unheld=str(unheld)), "null"
-    (column,), sql_type = (rows := Scannable(file, [index])).columns, holding.offered_type
+    (column,), sql_type = (rows := Scannable(file, [index])).columns, holding.offered_type or holding.sql_type
     if not types.is_held(sql_type) or sql_type == "INTERVAL":
         return Held(unheld=f"values of the type {sql_type}"), "null"
     kind = values.column_of("", connection.sqltype(sql_type)).kind

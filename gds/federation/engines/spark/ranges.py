@@ -54,7 +54,7 @@ def of(replica: Replica, key: str, cancellation: Cancellation) -> list[Predicate
     count = min((high - low + 1) // ROWS_OF_A_RANGE, _MOST_RANGES)
     cuts = [low + (high - low + 1) * at // count for at in range(1, count)]
     starts, ends = [Compare(key, ">=", it) for it in cuts], [Compare(key, "<", it) for it in cuts]
-    return list(map(all_of, zip([ALWAYS, *starts], [*ends, ALWAYS], strict=True)))
+    return [ends[0], *map(all_of, zip(starts, ends[1:], strict=False)), starts[-1]] if cuts else [ALWAYS]
 
 
 class _Row:
