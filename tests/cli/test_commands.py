@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 
 import pyarrow.parquet as pq
@@ -131,7 +132,9 @@ def test_a_proxy_that_cuts_after_a_line_end_leaves_no_file(start_site, sample, t
 def test_a_long_result_shows_progress_and_an_interrupt_cleans_up(start_site, tmp_path, stop):
     site, (screen, terminal) = start_site(), pty.openpty()
     command = [*GDS, "query", site.factory, calls.ENDLESS, "-o", tmp_path / "a.csv"]
-    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
+    # A shell starts a background job with SIGINT ignored, and children inherit that.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, preexec_fn=heeding) as process:
         os.close(terminal)
         shown = b""
         while b"MB/s" not in shown:
