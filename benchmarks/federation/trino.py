@@ -51,7 +51,9 @@ def server(stage: Stage, databases: Mapping[str, str], sql: str) -> Iterator[Sid
             eventually(lambda: java.poll() is not None or "SERVER STARTED" in (folder / "log").read_text(), 300)
             if java.poll() is not None:
                 sys.exit(f"Trino did not start: {(folder / 'log').read_text()[-3000:]}")
-            client = Path(__file__).with_name("trino_client.py")
-            yield Side([sys.executable, "-I", "-S", client, str(port), sql], [java.pid])
+            query = [sys.executable, "-I", "-S", Path(__file__).with_name("trino_client.py"), str(port), sql]
+            # It has no node to run a query on until it has announced itself, some seconds later.
+            eventually(lambda: subprocess.run(query, capture_output=True).returncode == 0, 60)
+            yield Side(query, [java.pid])
         finally:
             java.kill()
