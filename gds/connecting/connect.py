@@ -10,6 +10,7 @@ from gds.client.session import Session
 from gds.client.stub import checked
 from gds.errors import BadMessage, NotPermitted
 from gds.ogsi import addresses
+from gds.ogsi.addresses import site_of
 
 Factories = str | Sequence[str] | Mapping[str, str]
 
@@ -62,10 +63,6 @@ def connect(
                 error.hint = f"Give your token for that site in {_variable(name)}."
         raise
     return session
-
-
-def site_of(factory: str) -> str:
-    return factory.partition(addresses.SERVICES)[0] + "/"
 
 
 def by_name(factories: Iterable[tuple[str | None, str]]) -> dict[str, str]:

@@ -90,7 +90,7 @@ def joined(arrays: Sequence[pa.Array], separator: str, before: str, after: str) 
 
 
 def replaced(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
-    """Each character replaced in turn, in text that holds no NUL. Python searches ten times as fast as Arrow."""
+    """Each character replaced in turn, in text that holds no NUL. Python searches faster than Arrow."""
     if len(escapes) < 2:
         return pc.replace_substring(text, *next(iter(escapes.items()))) if escapes else text
     data = utf8(concatenate([or_else(text, ""), "\0"]))

@@ -20,6 +20,10 @@ def split_stream(path: str) -> tuple[str, str | None]:
     return path[:cut], path[cut + len(STREAMS) :]
 
 
+def site_of(url: str) -> str:
+    """The address of the site that a URL belongs to, without a closing slash."""
+    return url.partition(SERVICES)[0].rstrip("/")
+
+
 def registry_of(url: str) -> str:
-    """The registry of the site that a URL belongs to."""
-    return url.partition(SERVICES)[0].rstrip("/") + REGISTRY
+    return site_of(url) + REGISTRY
