@@ -165,8 +165,10 @@ class Pipe:
     @property
     def _starves_others(self) -> bool:
         pause = time.monotonic() - self._last_read
-        if self.downstream.issuperset(self._manifold.hungry):
-            return bool(self._manifold.hungry) and pause >= _STUCK_SECONDS
+        # A reader that has been served may not have woken yet.
+        starving = [it for it in self._manifold.hungry if not (it._has_items or it._ended)]
+        if self.downstream.issuperset(starving):
+            return bool(starving) and pause >= _STUCK_SECONDS
         return not self._has_begun or pause >= _PATIENCE_SECONDS
 
     @property

@@ -66,3 +66,23 @@ def test_a_pipe_of_tiny_items_is_full_long_before_their_data_would_fill_it():
         pipe.put(b"1", 1)
         count += 1
     assert 100 < count < 2000
+
+
+@pytest.mark.parametrize("is_its_own", [True, False])
+def test_a_reader_that_has_items_and_has_yet_to_wake_makes_no_pipe_spool(manifold, monkeypatch, is_its_own):
+    spooled = []
+    monkeypatch.setattr(manifold, "spool", spooled.append)
+    full = Pipe(manifold)
+    other = full if is_its_own else Pipe(manifold)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(other.wait)
+        eventually(lambda: manifold.hungry)
+        # Until `put` waits, and so lets go of the lock, neither reader can run.
+        with manifold.changed:
+            read = threads.submit(list, full)
+            other.put("a", 0)
+            full.put("b", 4 * MEGABYTE)
+            full.put("c", 0)
+            full.end()
+        assert not spooled
+        assert read.result()[-2:] == ["b", "c"]
