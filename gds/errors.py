@@ -120,6 +120,18 @@ class SessionBusy(CallerError):
     code = "session-busy"
 
 
+class BadSchedule(CallerError):
+    code = "bad-schedule"
+
+
+class JobStopped(CallerError):
+    code = "job-stopped"
+
+
+class QueueFull(LimitExceeded):
+    code = "queue-full"
+
+
 class ResultNotReady(GdsError):
     code = "result-not-ready"
 

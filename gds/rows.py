@@ -22,6 +22,9 @@ BATCH_VALUES = 100_000
 # Escaped for any format, a row of this size still fits Arrow's 32-bit offsets.
 LARGEST_ROW_BYTES = 256 << 20
 
+# The first column of rows that are changes: `insert`, `update` or `delete`. A delete has only its key, and NULLs.
+CHANGE = "gds_change"
+
 LOOSE = pa.struct([("text", pa.string()), ("stray", pa.string())])
 
 

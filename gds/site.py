@@ -9,13 +9,18 @@ from gds import plugins
 from gds.access.caller import SITE
 from gds.access.control import Access
 from gds.cancellation import Cancellation
+from gds.jobs.agenda import Agenda
+from gds.jobs.means import Means
+from gds.jobs.office import AllJobs
 from gds.markup import Element
+from gds.ogsi import addresses
 from gds.ogsi.audit import Audit
 from gds.ogsi.container import Container
 from gds.ogsi.lifetime import Clock
 from gds.ogsi.resolver import HandleResolver
 from gds.settings import Settings
 from gds.soap import outgoing, siblings
+from gds.spool import Spool
 from gds.state.database import open_state
 from gds.state.lease import Lease
 from gds.transport.guard import Remotes
@@ -32,6 +37,7 @@ class Site:
     container: Container
     remotes: Remotes
     staging: Staging
+    jobs: Means
     # Runs after the services have stopped.
     clean_up: ExitStack
 
@@ -50,11 +56,15 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
     with open_state(settings.server) as state, ExitStack() as clean_up:
         lease = Lease(state, settings.server, public_url, own_url)
         container = Container(public_url, state, lease, Access(settings, state, clock), settings.limits, clock)
-        site = Site(settings, folder, container, remotes, Staging(remotes, state, lease), clean_up)
+        staging, state_dir = Staging(remotes, state, lease), settings.server.state_dir
+        spool = Spool(state_dir, settings.limits.spool_megabytes)
+        jobs = Means(container, remotes, staging, spool, Agenda(container), state_dir / "jobs")
+        site = Site(settings, folder, container, remotes, staging, jobs, clean_up)
         clean_up.enter_context(container.audit.running())
         container.deploy(HandleResolver(container, siblings.call))
         container.deploy(Audit(container))
+        container.deploy(AllJobs(jobs, addresses.JOBS))
         for deploy in plugins.load_all("services"):
             deploy(site)
-        with container.running(), container.timetable.running(), site.staging.sweeping():
+        with container.running(), container.timetable.running(), staging.sweeping(), jobs.agenda.running():
             yield site

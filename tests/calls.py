@@ -30,12 +30,13 @@ class Fault(Exception):
 
 @cache
 def our_schemas():
-    names = {OGSI: "ogsi.xsd", GDS: "kept.xsd", TYPES: "replies.xsd"}
-    imports = "".join(
-        f'<import namespace="{uri}" schemaLocation={quoteattr((files("gds_wsdl") / name).as_uri())}/>'
-        for uri, name in names.items()
-    )
-    return etree.XMLSchema(etree.fromstring(f'<schema xmlns="http://www.w3.org/2001/XMLSchema">{imports}</schema>'))
+    def location(name):
+        return f"schemaLocation={quoteattr((files('gds_wsdl') / name).as_uri())}"
+
+    parts = [f"<include {location(name)}/>" for name in ("kept.xsd", "distribution.xsd")]
+    parts += [f'<import namespace="{uri}" {location(it)}/>' for uri, it in ((OGSI, "ogsi.xsd"), (TYPES, "replies.xsd"))]
+    root = f'<schema xmlns="http://www.w3.org/2001/XMLSchema" targetNamespace="{GDS}">{"".join(parts)}</schema>'
+    return etree.XMLSchema(etree.fromstring(root))
 
 
 def envelope(body, header=""):

@@ -11,6 +11,7 @@ from gds.settings import Limits
 _FOR_ONE_USER = {
     "instances": "user_sessions",
     "kept_results": "user_kept_results",
+    "jobs": "user_jobs",
     "running_requests": "user_requests",
     "open_transactions": "user_transactions",
 }

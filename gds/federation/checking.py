@@ -6,9 +6,9 @@ from gds.federation.functions.library import Library
 from gds.federation.functions.operation import Operation
 from gds.federation.functions.web import located
 from gds.federation.parts import Import, Kind, listed_in
-from gds.federation.sources.links import Guarded
 from gds.federation.sources.service import Service
 from gds.ogsi import addresses
+from gds.reaching.links import Guarded
 from gds.resources.publishing import Opened
 from gds.resources.relational import Database
 from gds.settings import Settings

@@ -4,12 +4,24 @@ SERVICES = "/ogsa/services"
 REGISTRY = f"{SERVICES}/ogsadai/DAIServiceGroupRegistry"
 RESOLVER = f"{SERVICES}/ogsi/HandleResolverService"
 AUDIT = f"{SERVICES}/gds/AuditService"
+JOBS = f"{SERVICES}/gds/JobService"
+REPLICATION = f"{SERVICES}/gmr/ReplicationService"
+TRANSFER = f"{SERVICES}/rft/ReliableFileTransferFactory"
 SCHEMAS = "/ogsa/schemas"
 STREAMS = "/streams/"
 
 
 def factory(resource: str) -> str:
     return f"{SERVICES}/ogsadai/{resource}"
+
+
+def distribution(resource: str) -> str:
+    return f"{SERVICES}/gdd/{resource}"
+
+
+def distribution_of(url: str) -> str:
+    """The GDDProducer and GDDConsumer of a factory's resource. Their own address stays as it is."""
+    return url.rstrip("/").replace(factory(""), distribution(""))
 
 
 def split_stream(path: str) -> tuple[str, str | None]:

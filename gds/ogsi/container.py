@@ -45,6 +45,7 @@ class Container:
         self.sandbox = Sandbox(limits, self.shares)
         self.policy = Policy(limits.session_seconds, limits.longest_session_seconds)
         self.kept_policy = Policy(limits.kept_seconds, limits.longest_kept_seconds)
+        self.job_policy = Policy(limits.job_seconds, limits.longest_job_seconds)
         self.deployed: dict[str, GridService] = {}
         self.is_draining = False
         # By the monotonic clock: how long a drain lets the calls that we are forwarding run on.

@@ -1,4 +1,4 @@
-"""Holds each user to their share of sessions and kept results, over all the site's resources."""
+"""Holds each user to their share of sessions, kept results and jobs, over all the site's resources."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,18 +8,19 @@ import sqlalchemy
 from gds.access.caller import Caller
 from gds.errors import LimitExceeded
 from gds.ogsi.container import Container
+from gds.state.instances import MARK_BYTES
 from gds.state.tables import instances
 
 
 @contextmanager
 def one_more(container: Container, caller: Caller, content: bytes, setting: str, what: str) -> Iterator[None]:
-    """The block makes an instance with that content, which counts against the user's share of `setting`."""
+    """The block makes an instance whose content begins so. It counts against the user's share of `setting`."""
     shares = container.shares
     if (share := shares.share(setting)) == shares.total(setting):
         yield
         return
     held = sqlalchemy.select(sqlalchemy.func.count()).where(
-        instances.c.owner == caller.name, instances.c.content == content
+        instances.c.owner == caller.name, instances.c.mark == content[:MARK_BYTES]
     )
     with shares.counting, container.state.exclusively(f"instances of {caller.name}"):
         with container.state.transaction() as state:

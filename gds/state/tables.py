@@ -146,3 +146,13 @@ quota_usage = Table(
 )
 
 staged_files = Table("staged_files", metadata, Column("url", Text, primary_key=True), _holder())
+
+# `rules` is XML, `standing` is gds.jobs.standing.Standing as JSON, and `memo` is what the kind of job makes of it.
+jobs = Table(
+    "jobs",
+    metadata,
+    _of_an_instance(),
+    Column("rules", LargeBinary, nullable=False),
+    Column("standing", Text, nullable=False),
+    Column("memo", Text, nullable=False),
+)

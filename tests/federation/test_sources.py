@@ -13,9 +13,9 @@ from gds import configuration
 from gds.cancellation import Cancellation
 from gds.errors import AddressRefused, LimitExceeded, NotAuthenticated, NotPermitted, SourceFailed
 from gds.federation.schema import Selection
-from gds.federation.sources import sessions
-from gds.federation.sources.links import Guarded
 from gds.federation.sources.service import Service
+from gds.reaching import sessions
+from gds.reaching.links import Guarded
 from gds.settings import Remote
 from gds.transport.guard import Remotes
 from tests import calls

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from gds.federation.functions.library import Described
-from gds.federation.sources.links import Guarded, InProcess, Link
 from gds.federation.sources.service import Service
 from gds.ogsi import addresses
 from gds.perform.activity import Scope
+from gds.reaching.links import Guarded, InProcess, Link
 
 
 class Services:

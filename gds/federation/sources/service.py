@@ -6,20 +6,17 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self
 
-import pyarrow as pa
-
-from gds import catalog, documents, markup
+from gds import catalog, markup
 from gds.cancellation import Cancellation
 from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted, SourceFailed, TargetInvalid
 from gds.federation.schema import Fragment, Relation, Replica, Selection
 from gds.federation.sources import dialects
-from gds.federation.sources.links import Link
-from gds.federation.sources.sessions import Later, Sessions, on_a_timer
-from gds.formats.arrow import decode_lossless
-from gds.markup import GDS, OGSI, Element, element
+from gds.markup import GDS, Element
+from gds.reaching.data_service import DataService, by_names
+from gds.reaching.links import Link
+from gds.reaching.sessions import Later, Sessions, on_a_timer
 from gds.rows import RowWriter
 
 # An attribute of a query of service data: a mark for each federation that waits for the answer.
@@ -76,7 +73,7 @@ class Service:
 
     def service_data(self, names: Sequence[str], cancellation: Cancellation) -> list[Element]:
         """The factory's."""
-        return self.find(_by_names(*names), cancellation)
+        return self.find(by_names(*names), cancellation)
 
     def tables(self, cancellation: Cancellation, *, fresh: bool = True) -> list[catalog.Table]:
         if fresh or self._known.good_until < time.monotonic():
@@ -92,32 +89,24 @@ class Service:
         self.query(*self.statement(selection), to, cancellation)
 
     def query(self, sql: str, parameters: Sequence[object], to: RowWriter, cancellation: Cancellation) -> None:
-        document = documents.query(sql, parameters, "arrow", lossless=True)
         # The writer is called from outside the generator, so that its errors are not taken for the source's.
-        with closing(self._fetch(document, cancellation)) as parts:
+        with closing(self._fetch(sql, parameters, cancellation)) as parts:
             to.begin(next(parts))
             for batch in parts:
                 to.write(batch)
 
-    def _fetch(self, document: bytes, cancellation: Cancellation) -> Generator[Any, None, None]:
+    @property
+    def _reached(self) -> DataService:
+        return DataService(self.address, self.link, self.sessions)
+
+    def _fetch(self, sql: str, parameters: Sequence[object], cancellation: Cancellation) -> Generator[Any, None, None]:
         """The columns, and then each batch."""
-        with (
-            self._named(cancellation),
-            self.sessions.performing(partial(markup.parse, document), self.link, cancellation) as (handle, alive),
-            closing(self.link.rows(handle, documents.STREAM, alive)) as chunks,
-        ):
-            try:
-                rows = decode_lossless(chunks)
-                yield rows.columns
-                yield from rows.batches
-            except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
-                # If the stream was cut, its end says why.
-                for _ in chunks:
-                    pass
-                raise SourceFailed("Its rows are damaged.") from None
+        with self._named(cancellation), self._reached.rows(sql, parameters, cancellation) as rows:
+            yield rows.columns
+            yield from rows.batches
 
     def _describe(self, cancellation: Cancellation) -> tuple[str, list[catalog.Table]]:
-        names = _by_names("dataResourceManagementSystem", "databaseSchema", "createServiceExtensibility")
+        names = by_names("dataResourceManagementSystem", "databaseSchema", "createServiceExtensibility")
         with self._named(cancellation):
             try:
                 found = {markup.local_name(it): it for it in self._find(names, cancellation)}
@@ -138,8 +127,7 @@ class Service:
     def _find(self, query: Element, cancellation: Cancellation) -> list[Element]:
         if self._via:
             query.set(VIA, self._via)
-        request = element(OGSI("findServiceData"), element(OGSI("queryExpression"), query))
-        return self.link.call(self.address, request, cancellation).findall("{*}result/*/*")
+        return self._reached.find(query, cancellation)
 
     @contextmanager
     def _named(self, cancellation: Cancellation) -> Iterator[None]:
@@ -156,10 +144,6 @@ class Service:
                 hint = "It needs a token for its own site: the remote's, or yours in importSchema."
             kind = AddressRefused if isinstance(error, AddressRefused) else NotPermitted
             raise kind(f"You may not use the source {self.address}: {message}", hint=hint) from None
-
-
-def _by_names(*names: str) -> Element:
-    return element(OGSI("queryByServiceDataNames"), *(element(OGSI("name"), name) for name in names))
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from gds import settings
 from gds.cancellation import Cancellation
 from gds.federation.schema import Selection, Source
-from gds.federation.sources.links import Guarded
 from gds.federation.sources.service import Service
+from gds.reaching.links import Guarded
 from gds.rows import RowWriter
 from gds.transport.guard import Remotes
 

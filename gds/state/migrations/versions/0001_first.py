@@ -109,3 +109,10 @@ def upgrade() -> None:
         sa.Column("url", sa.Text, primary_key=True),
         sa.Column("holder", sa.Text, sa.ForeignKey("servers.lease", ondelete="SET NULL")),
     )
+    op.create_table(
+        "jobs",
+        sa.Column("path", sa.Text, sa.ForeignKey("instances.path", ondelete="CASCADE"), primary_key=True),
+        sa.Column("rules", sa.LargeBinary, nullable=False),
+        sa.Column("standing", sa.Text, nullable=False),
+        sa.Column("memo", sa.Text, nullable=False),
+    )

@@ -1,7 +1,7 @@
 """How one caller reaches a service: in the process if it is this site's, else through the outbound guard."""
 
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Protocol, cast
@@ -33,6 +33,9 @@ class Link(Protocol):
     def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
         """A session's stream as lossless Arrow: the whole of it, or an error."""
 
+    def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        """Feed a session's inputStream, and await its request's outcome."""
+
 
 @dataclass(frozen=True)
 class InProcess:
@@ -56,15 +59,20 @@ class InProcess:
         return call_here(service, request, self.caller)
 
     def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
-        def streams() -> Streams:
-            return cast(TransportPort, self._admitted(path, "getFully")).streams_for(self.caller, stream)
+        return _read(self._peer(handle, stream, "getFully"), cancellation)
 
-        peer: Peer = LocalPeer(handle, stream, streams)
+    def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        _write(self._peer(handle, stream, "putFully"), chunks, cancellation)
+
+    def _peer(self, handle: str, stream: str, operation: str) -> Peer:
+        def streams() -> Streams:
+            return cast(TransportPort, self._admitted(path, operation)).streams_for(self.caller, stream)
+
         try:
             self.container.find(path := self._path(handle))
         except Elsewhere as elsewhere:
-            peer = RemotePeer.at_sibling(handle, stream, SiblingHttp(elsewhere.sibling, self.caller), path)
-        return _read(peer, cancellation)
+            return RemotePeer.at_sibling(handle, stream, SiblingHttp(elsewhere.sibling, self.caller), path)
+        return LocalPeer(handle, stream, streams)
 
     def _path(self, handle: str) -> str:
         return self.container.path_of(handle) or ""
@@ -115,9 +123,20 @@ class Guarded:
         peer = RemotePeer.at_remote(handle, stream, self.remotes, self.token, in_blocks=False, write=False)
         return _read(peer, cancellation)
 
+    def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        peer = RemotePeer.at_remote(handle, stream, self.remotes, self.token, in_blocks=False, write=True)
+        _write(peer, chunks, cancellation)
+
 
 def _read(peer: Peer, cancellation: Cancellation) -> Generator[bytes, None, None]:
     try:
         yield from peer.read(True, cancellation)
+    except TransferFailed as error:
+        raise peer.fault or error from None
+
+
+def _write(peer: Peer, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+    try:
+        peer.write(chunks, cancellation)
     except TransferFailed as error:
         raise peer.fault or error from None

@@ -1,4 +1,4 @@
-"""The sessions that one federation keeps on one source."""
+"""The sessions that one piece of work keeps on one factory."""
 
 import math
 import threading
@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from gds.cancellation import Cancellation
 from gds.errors import CallerError, GdsError, ServerRestarted, Terminated, TransferFailed
-from gds.federation.sources.links import Link
 from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import lifetime
+from gds.reaching.links import Link
 
 # Runs a job after so many seconds.
 Later = Callable[[Callable[[], None], float], object]

@@ -1,0 +1,26 @@
+"""A job's rules as XML, from Python's values."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+
+from gds.markup import GDS, Element, add, element
+
+
+def written(name: str, rules: Mapping[str, object]) -> Element:
+    """`time_zone` becomes timeZone, a list repeats its element, a mapping nests, and None is left out."""
+    node = element(GDS(name))
+    for key, given in rules.items():
+        term = re.sub("_(.?)", lambda it: it[1].upper(), key)
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if isinstance(value, Mapping):
+                node.append(written(term, value))
+            elif value is not None:
+                add(node, GDS(term), _text(value))
+    return node
+
+
+def _text(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return str(value).lower() if isinstance(value, bool) else str(value)

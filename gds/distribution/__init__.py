@@ -1,0 +1,1 @@
+"""Grid Data Distribution: publications, subscriptions, propagations and consumptions."""

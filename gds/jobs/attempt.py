@@ -1,0 +1,50 @@
+"""One try at a job's run."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from gds.cancellation import Cancellation
+from gds.jobs.rules import Rules
+
+if TYPE_CHECKING:
+    from gds.jobs.means import Means
+
+_SECONDS_BETWEEN_REPORTS = 0.5
+
+
+@dataclass
+class Attempt:
+    # The run's number, from 1. Its attempts all have the same one, even if the last died after doing all the work.
+    run: int
+    rules: Rules
+    # As the job's creator may use them now.
+    means: "Means"
+    # Writes the counts below to the job's row, with a new memo if one is given.
+    save: Callable[["Attempt", str | None], None]
+    cancellation: Cancellation = field(default_factory=Cancellation)
+    # What has been moved since the last save.
+    bytes: int = 0
+    rows: int = 0
+    done: int = 0
+    total: int | None = None
+    unit: str = ""
+    # Set it if the work has come further than any earlier attempt's. A failure then counts as the first.
+    has_advanced: bool = False
+    _reported: float = 0
+
+    def moved(self, *, size: int = 0, rows: int = 0) -> None:
+        self.bytes += size
+        self.rows += rows
+
+    def progress(self, done: int, total: int | None, unit: str) -> None:
+        """It is cheap enough to call for every chunk. `unit` is `bytes` or `rows`."""
+        self.done, self.total, self.unit = done, total, unit
+        if (now := time.monotonic()) > self._reported + _SECONDS_BETWEEN_REPORTS:
+            self._reported = now
+            self.save(self, None)
+
+    def remember(self, memo: str) -> None:
+        """Store what a later attempt or run must know. The job has it as `memo`."""
+        self.save(self, memo)

@@ -1,0 +1,61 @@
+"""What jobs work with, as one user may use it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from gds.access.caller import SITE, Caller
+from gds.access.control import refusal
+from gds.jobs.agenda import Agenda
+from gds.ogsi.container import Container
+from gds.reaching.data_service import DataService
+from gds.reaching.links import Guarded, InProcess, Link
+from gds.reaching.sessions import Sessions
+from gds.spool import Spool
+from gds.transport.guard import Remotes
+from gds.transport.staging import Staging
+
+
+@dataclass(frozen=True)
+class Means:
+    container: Container
+    remotes: Remotes
+    staging: Staging
+    spool: Spool
+    agenda: Agenda
+    # For files that outlast the process. Each server has its own.
+    folder: Path
+    caller: Caller = SITE
+    # The names of the site's resources that have admitted the caller.
+    resources_used: set[str] = field(default_factory=set)
+
+    def of(self, caller: Caller) -> "Means":
+        remotes = self.remotes.for_user(caller.name, partial(self.container.access.may_use, caller))
+        return replace(self, caller=caller, remotes=remotes, resources_used=set())
+
+    def link(self, address: str) -> Link:
+        """To a service of this site as the caller, or of another with its remote's token."""
+        if self.container.path_of(address):
+            return InProcess(self.container, self.caller, self.resources_used)
+        return Guarded(self.remotes)
+
+    @contextmanager
+    def data_service(self, factory: str) -> Iterator[DataService]:
+        """Its sessions end with the block."""
+        sessions = Sessions(address := factory.rstrip("/"))
+        try:
+            yield DataService(address, self.link(address), sessions)
+        finally:
+            sessions.close()()
+
+    def check_rights(self) -> None:
+        """That the caller may still use all that has been used through these means."""
+        access = self.container.access
+        access.check_is_current(self.caller)
+        for resource in self.resources_used.copy():
+            access.check_read(self.caller, resource)
+        for remote in self.remotes.used.copy():
+            if not access.may_use(self.caller, remote):
+                raise refusal(self.caller, f"use the remote '{remote}' any longer")

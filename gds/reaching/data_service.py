@@ -1,0 +1,63 @@
+"""A factory as one caller uses it: its service data, and requests on sessions of it."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from gds import documents, markup
+from gds.cancellation import Cancellation
+from gds.errors import TransferFailed
+from gds.formats.arrow import decode_lossless
+from gds.markup import OGSI, Element, element
+from gds.reaching.links import Link
+from gds.reaching.sessions import Sessions
+from gds.rows import Rows
+
+
+@dataclass(frozen=True)
+class DataService:
+    address: str
+    link: Link
+    sessions: Sessions
+
+    def find(self, query: Element, cancellation: Cancellation) -> list[Element]:
+        """What it answers to a query of service data."""
+        request = element(OGSI("findServiceData"), element(OGSI("queryExpression"), query))
+        return self.link.call(self.address, request, cancellation).findall("{*}result/*/*")
+
+    @contextmanager
+    def rows(self, sql: str, parameters: Sequence[object], cancellation: Cancellation) -> Iterator[Rows]:
+        """The batches end without an error only if the result is whole."""
+        document = documents.query(sql, parameters, "arrow", lossless=True)
+        # The block runs outside the generator, so that its errors are not taken for damage.
+        with closing(self._fetch(document, cancellation)) as parts:
+            yield Rows(next(parts), parts)
+
+    def send(self, document: bytes, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        """Run a document whose inputStream is called `documents.SOURCE`. It returns once the request has committed."""
+        with self.sessions.performing(partial(markup.parse, document), self.link, cancellation) as (handle, alive):
+            self.link.put(handle, documents.SOURCE, chunks, alive)
+
+    def _fetch(self, document: bytes, cancellation: Cancellation) -> Generator[Any, None, None]:
+        """The columns, and then each batch."""
+        with (
+            self.sessions.performing(partial(markup.parse, document), self.link, cancellation) as (handle, alive),
+            closing(self.link.rows(handle, documents.STREAM, alive)) as chunks,
+        ):
+            try:
+                rows = decode_lossless(chunks)
+                yield rows.columns
+                yield from rows.batches
+            except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
+                # If the stream was cut, its end says why.
+                for _ in chunks:
+                    pass
+                raise TransferFailed("Its rows are damaged.") from None
+
+
+def by_names(*names: str) -> Element:
+    return element(OGSI("queryByServiceDataNames"), *(element(OGSI("name"), name) for name in names))

@@ -1,0 +1,1 @@
+"""Grid Movement and Replication: copies of tables and files that are kept fresh."""
