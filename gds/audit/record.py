@@ -7,6 +7,9 @@ from enum import StrEnum
 
 from gds.errors import CallerError, GdsError, NotAuthenticated, NotPermitted, Terminated
 
+# In the place of a caller's address, it is followed by the job that made the request.
+BY_A_JOB = "job "
+
 
 class Outcome(StrEnum):
     RUNNING = "running"
@@ -86,6 +89,12 @@ class Record:
     def is_refusal(self) -> bool:
         return self.outcome in (Outcome.REFUSED, Outcome.DENIED)
 
+    @property
+    def is_a_look(self) -> bool:
+        """Whether a job only read. What it then does with the rows has a record of its own."""
+        changes_nothing = not self.writes and all(it.kind != "delivery" for it in self.parts)
+        return self.address.startswith(BY_A_JOB) and self.operation == "perform" and changes_nothing
+
 
 class Tally:
     """The size and checksum of bytes as they pass."""
@@ -98,10 +107,14 @@ class Tally:
         self._digest.update(chunk)
         self.size += len(chunk)
 
+    @property
+    def sha256(self) -> str:
+        return self._digest.hexdigest()
+
     def passing(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             self.add(chunk)
             yield chunk
 
     def part(self, kind: str, name: str, place: str, whole: bool, rows: int | None) -> Part:
-        return Part(kind, name, place, whole, rows, self.size, self._digest.hexdigest() if whole else None)
+        return Part(kind, name, place, whole, rows, self.size, self.sha256 if whole else None)

@@ -13,13 +13,15 @@ from gds.state.tables import audit_records as records
 from gds.state.tables import audit_writers as writers
 
 # Each kind of record has its own share of the space, so that no flood of one kind pushes out another.
-_SHARES = {"requests": 0.65, "anonymous requests": 0.25, "refusals": 0.05, "anonymous refusals": 0.05}
+_SHARES = {"requests": 0.6, "anonymous requests": 0.25, "refusals": 0.05, "anonymous refusals": 0.05, "looks": 0.05}
 _SILENT_SECONDS = 30
 _REMOVED_AT_ONCE = 500
 _OPEN = (Outcome.RUNNING.value, Outcome.UNCOMMITTED.value)
 
 
 def shelf_of(record: Record) -> str:
+    if record.is_a_look:
+        return "looks"
     return f"{'' if record.user else 'anonymous '}{'refusals' if record.is_refusal else 'requests'}"
 
 

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gds.cancellation import Cancellation
+from gds.jobs.movement import Movement
 from gds.jobs.rules import Rules
 
 if TYPE_CHECKING:
@@ -16,6 +18,8 @@ _SECONDS_BETWEEN_REPORTS = 0.5
 
 @dataclass
 class Attempt:
+    # The job's.
+    path: str
     # The run's number, from 1. Its attempts all have the same one, even if the last died after doing all the work.
     run: int
     rules: Rules
@@ -37,6 +41,12 @@ class Attempt:
     def moved(self, *, size: int = 0, rows: int = 0) -> None:
         self.bytes += size
         self.rows += rows
+
+    def moving(
+        self, operation: str, source: str, target: str, resource: str | None = None
+    ) -> AbstractContextManager[Movement]:
+        """Put data that the block moves outside a session into the audit record. It does not count as `moved`."""
+        return self.means.moving(operation, self.path, source, target, resource)
 
     def progress(self, done: int, total: int | None, unit: str) -> None:
         """It is cheap enough to call for every chunk. `unit` is `bytes` or `rows`."""

@@ -129,7 +129,8 @@ class Course:
             if self._is_closed or not standing.status.is_live or standing.asked <= standing.runs:
                 return None
             self._change(status=Status.RUNNING, has_begun=True)
-            self._attempt = Attempt(standing.runs + 1, self.record.rules, job.means.of(job.creator), self._save)
+            means = job.means.of_job(job.path, job.creator)
+            self._attempt = Attempt(job.path, standing.runs + 1, self.record.rules, means, self._save)
             return self._attempt
 
     def _success(self, began: float) -> dict[str, Any]:

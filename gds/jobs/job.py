@@ -1,11 +1,13 @@
 """A job as a grid service. A kind of job is a subclass, with its `checked` and its `work`."""
 
 from abc import abstractmethod
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from typing import ClassVar
 
 from gds import markup
 from gds.access.caller import Caller
+from gds.audit.record import Record
 from gds.errors import BadMessage, CallerError, GdsError, SessionBusy, Terminated
 from gds.jobs.attempt import Attempt
 from gds.jobs.course import Course
@@ -23,6 +25,7 @@ from gds.ogsi.service_data import ServiceData
 from gds.threads import Job as Thread
 
 _FOR_OWNERS = ("findServiceData", "stop", "cancel", "destroy")
+_ONLY_STOP = ("stopJob", "cancelJob", "dropJob")
 _CLEAN_UP_SECONDS = 30
 
 
@@ -115,12 +118,20 @@ class Job(Instance, Maker):
                 raise BadMessage(f"The {name} of a {self.noun} cannot be altered.", hint="Create a new one.")
         if (schedule := markup.child(change.node, "schedule")) is not None and len(schedule):
             self.check_schedule(change, self.window.after)
-        self.course.alter(self.checked(self.factory, self.rules.altered(change), self.means.of(caller)))
+        rules = self.checked(self.factory, self.rules.altered(change), self.means.of(caller))
+        with self.recording("alterJob", change.node, caller):
+            self.course.alter(rules)
+
+    def recording(self, action: str, document: Element, caller: Caller) -> AbstractContextManager[None]:
+        """For the audit record of who steers the job."""
+        record = Record(caller.name, caller.address, self.resource_served, self.path, action)
+        return self.container.audit.recording(record, document, only_stops=action in _ONLY_STOP)
 
     @operation("start")
     def resume(self, request: Element, caller: Caller) -> Element:
-        self.course.start()
-        self.course.check_is_live()
+        with self.recording("startJob", request, caller):
+            self.course.start()
+            self.course.check_is_live()
         return self.reply(request)
 
     @operation("run")
@@ -131,14 +142,17 @@ class Job(Instance, Maker):
 
     @operation("stop")
     def pause(self, request: Element, caller: Caller) -> Element:
-        return self._halt(Status.STOPPED, request)
+        with self.recording("stopJob", request, caller):
+            return self._halt(Status.STOPPED, request)
 
     @operation("cancel")
     def cancel(self, request: Element, caller: Caller) -> Element:
-        return self._halt(Status.CANCELLED, request)
+        with self.recording("cancelJob", request, caller):
+            return self._halt(Status.CANCELLED, request)
 
     def destroy(self, request: Element, caller: Caller) -> Element:
-        reply = super().destroy(request, caller)
+        with self.recording("dropJob", request, caller):
+            reply = super().destroy(request, caller)
         if self._cleaning:
             self._cleaning.wait(_CLEAN_UP_SECONDS)
         return reply

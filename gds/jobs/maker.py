@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, ClassVar
 
 from gds import markup
 from gds.access.caller import Caller
+from gds.audit.record import Part, Record
 from gds.errors import BadSchedule
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
 from gds.jobs.schedule import Schedule
 from gds.markup import OGSI, Element, element
+from gds.ogsi import addresses
 from gds.ogsi.instance import Parent
 from gds.perform.holdings import one_more
 
@@ -23,6 +25,12 @@ MARK = b"(a job) "
 class Maker(Parent):
     kinds: ClassVar[tuple[type["Job"], ...]] = ()
     means: Means
+
+    @property
+    def resource_served(self) -> str | None:
+        """The resource whose distribution service this is, or lies below."""
+        below = self.path.removeprefix(addresses.distribution(""))
+        return None if below == self.path else below.partition("/")[0]
 
     def kind_of(self, content: bytes) -> type["Job"]:
         return self._kind(_read(content)[1])
@@ -39,8 +47,10 @@ class Maker(Parent):
         self.check_schedule(rules, window.after)
         rules = kind.checked(self, rules, self.means.of(caller))
         creator = element("creator", deepcopy(rules.node), attributes={"name": caller.name, "subject": caller.subject})
-        with one_more(container, caller, MARK, "jobs", "jobs"):
+        record = Record(caller.name, caller.address, self.resource_served, self.path, "createJob")
+        with one_more(container, caller, MARK, "jobs", "jobs"), container.audit.recording(record, rules.node):
             job = container.create_within(self, caller, window, MARK + markup.serialise(creator))
+            record.parts = [Part("job", kind.noun, job.path, True)]
         self.means.agenda.wake()
         return job  # type: ignore[return-value]
 

@@ -1,14 +1,17 @@
 """What jobs work with, as one user may use it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from gds.access.caller import SITE, Caller
 from gds.access.control import refusal
+from gds.audit import redaction
+from gds.audit.record import BY_A_JOB, Record
 from gds.jobs.agenda import Agenda
+from gds.jobs.movement import Movement, recorded
 from gds.ogsi.container import Container
 from gds.reaching.data_service import DataService
 from gds.reaching.links import Guarded, InProcess, Link
@@ -34,6 +37,17 @@ class Means:
     def of(self, caller: Caller) -> "Means":
         remotes = self.remotes.for_user(caller.name, partial(self.container.access.may_use, caller))
         return replace(self, caller=caller, remotes=remotes, resources_used=set())
+
+    def of_job(self, path: str, creator: Caller) -> "Means":
+        """The audit record has the job in the place of the caller's address."""
+        return self.of(replace(creator, address=BY_A_JOB + redaction.line(path)))
+
+    def moving(
+        self, operation: str, job: str, source: str, target: str, resource: str | None = None
+    ) -> AbstractContextManager[Movement]:
+        """Records that the block moves data for the job at this path. It does not run if that cannot be recorded."""
+        record = Record(self.caller.name, self.caller.address, resource, job, operation)
+        return recorded(self.container.audit, record, source, target)
 
     def link(self, address: str) -> Link:
         """To a service of this site as the caller, or of another with its remote's token."""
