@@ -157,6 +157,12 @@ class Resource(Section):
     holds: dict[str, str] = Field(
         {}, description="For `TABLE.FRAGMENT` of a registry's global schema, its own table that is a replica of that."
     )
+    replicators: dict[str, Callers] = Field(
+        {}, description="For `TABLE.FRAGMENT`, the writers whose replication jobs may keep a replica of that here."
+    )
+    replica_seconds: Seconds | None = Field(
+        None, description="With `federates`: the age past which a replication job's copy of a fragment is not read."
+    )
     write_url: Secret | None = Field(None, description="The same resource through a login that may write.")
     description: str = Field("", description="What the data is, for people who search the registry.")
     keywords: tuple[str, ...] = Field((), description="More words to find it by.")
@@ -176,7 +182,8 @@ class Resource(Section):
             raise ValueError("set either url or federates")
         if self.federates is not None and (self.write_url or self.logins or self.write_logins):
             raise ValueError("a federation has no write_url and no logins: its sources have")
-        if self.federates is None and (stray := self.model_fields_set & {"functions", "push_down", "spark"}):
+        of_federations = {"functions", "push_down", "spark", "replica_seconds"}
+        if self.federates is None and (stray := self.model_fields_set & of_federations):
             raise ValueError(f"{min(stray)} needs federates")
         return self
 
@@ -348,6 +355,7 @@ class Settings(Section):
     @property
     def named_users(self) -> set[str]:
         lists = [names for it in self.resources.values() for names in (it.readers, it.writers, it.logins)]
+        lists += [names for it in self.resources.values() for names in it.replicators.values()]
         lists += [self.server.owners, self.server.registrars, *(it.users for it in self.remotes.values())]
         return {name for names in lists for name in names or ()} - {ANYONE}
 

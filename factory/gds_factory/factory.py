@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gds import plugins
+from gds import markup, plugins
 from gds.access.caller import SITE, Caller
 from gds.cancellation import Cancellation
 from gds.federation import global_schema
@@ -10,19 +10,21 @@ from gds.kept import creation
 from gds.kept.activity import KEPT
 from gds.kept.service import KeptResult
 from gds.kept.store import Store
-from gds.markup import Element
+from gds.markup import OGSI, TYPES, Element, element
 from gds.ogsi import addresses
 from gds.ogsi.instance import Instance, Parent
-from gds.ogsi.service import operation
+from gds.ogsi.service import operation, response
 from gds.ogsi.service_data import ServiceData
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.resources import publishing
 from gds.resources.base import Origin, Resource
 from gds.resources.relational import Database
+from gds.session.description import tables_of
 from gds.session.service import Session
 from gds.site import Site
 from gds.spool import Spool
+from gds_factory.copies import MARK, Copies, Listing
 from gds_factory.registration import Registration, describe, describe_abroad
 
 
@@ -70,10 +72,12 @@ class Factory(Parent):
         super().__init__(site.container, addresses.factory(engine.scope.name))
         self._engine = engine
         self._store = store
+        self._copies = Copies(self, engine.scope.name)
         global_schema.check_holds(engine.scope.name, engine.scope.settings, isinstance(engine.scope.resource, Database))
         sites = [site.container.public_url, *(it.url for it in site.settings.remotes.values() if it.registry)]
+        own, abroad = (partial(it, engine.scope, self._copies) for it in (describe, describe_abroad))
         self._registrations = [
-            Registration(site, registry, self.locator, partial(describe_abroad if index else describe, engine.scope))
+            Registration(site, registry, self.locator, abroad if index else own)
             for index, registry in enumerate(dict.fromkeys(map(addresses.registry_of, sites)))
         ]
 
@@ -94,19 +98,35 @@ class Factory(Parent):
         """What the registry shows a user whose own login sees other tables than the entry lists."""
         if caller.name not in self._engine.scope.settings.logins:
             return None
-        return describe(self._engine.scope_for(caller), Cancellation())
+        return describe(self._engine.scope_for(caller), self._copies, Cancellation())
 
     def kind_of(self, content: bytes) -> type[Instance]:
-        return KeptResult if content == KEPT else Session
+        return KeptResult if content == KEPT else Listing if content.startswith(MARK) else Session
 
     def instance(self, path: str, content: bytes) -> Instance:
         if content == KEPT:
             return KeptResult(self, path, self._engine.scope, self._store)
+        if content.startswith(MARK):
+            return Listing(self, path, content, self._register_soon)
         return Session(self, path, self._engine)
 
     def service_data(self, caller: Caller) -> ServiceData:
-        return super().service_data(caller) | creation.factory_data(self._engine, caller)
+        data = super().service_data(caller) | creation.factory_data(self._engine, caller)
+        if isinstance((scope := self._engine.scope_for(caller)).resource, Database):
+            data[TYPES("replica")] = lambda _: list(
+                self._copies.replicas(scope.settings.holds, partial(tables_of, scope))
+            )
+            data[TYPES("takesReplicasOf")] = lambda tag: [element(tag, it) for it in self._copies.taken_from(caller)]
+        return data
 
     @operation("createService")
     def create_service(self, request: Element, caller: Caller) -> Element:
-        return creation.create_service(self, self._engine, request, caller)
+        if (copies := request.find("{*}creationParameters/{*}copies")) is None:
+            return creation.create_service(self, self._engine, request, caller)
+        listing = self._copies.add(copies, markup.child(request, "terminationTime"), self._engine.scope_for(caller))
+        self._register_soon()
+        return response(request, listing.locator.to_xml(OGSI("locator")), listing.termination_time())
+
+    def _register_soon(self) -> None:
+        for registration in self._registrations:
+            registration.hurry()

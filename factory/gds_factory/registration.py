@@ -9,7 +9,6 @@ from gds import markup
 from gds.access.caller import Caller
 from gds.cancellation import Cancellation
 from gds.errors import GdsError, Terminated, TransferFailed, explained
-from gds.federation import global_schema
 from gds.markup import OGSI, TYPES, Element, add, element
 from gds.ogsi import lifetime
 from gds.ogsi.locator import Locator
@@ -17,11 +16,12 @@ from gds.perform.activity import Scope
 from gds.resources.relational import Database
 from gds.resources.tree.store import Store
 from gds.site import Site
+from gds_factory.copies import Copies
 
 log = logging.getLogger(__name__)
 
 
-def describe(scope: Scope, cancellation: Cancellation) -> Element:
+def describe(scope: Scope, copies: Copies, cancellation: Cancellation) -> Element:
     """The content of an entry: what a search can match."""
     facts = {"name": scope.name, "dbms": scope.resource.product.name}
     root = element(TYPES("resourceDescription"), attributes=facts)
@@ -37,19 +37,19 @@ def describe(scope: Scope, cancellation: Cancellation) -> Element:
         node = add(root, TYPES("table"), attributes=facts_of_table)
         for column in table.columns:
             add(node, TYPES("column"), attributes={"name": column.name, "comment": column.comment})
-    root.extend(global_schema.holding(fragment, name, tables) for fragment, name in scope.settings.holds.items())
+    root.extend(copies.replicas(scope.settings.holds, lambda: tables))
     return root
 
 
-def describe_abroad(scope: Scope, cancellation: Cancellation) -> Element:
+def describe_abroad(scope: Scope, copies: Copies, cancellation: Cancellation) -> Element:
     """For another site's registry. Unless anyone may read the resource, it names the readers, and no tables.
 
-    Its replicas stay, because their owner has asked to share them, and their columns are the global table's.
+    Its replicas of fragments stay: their owner has asked to share them, and their columns are the global table's.
     """
-    root = describe(scope, cancellation)
+    root = describe(scope, copies, cancellation)
     access, now = scope.container.access, scope.container.access.settings.resources.get(scope.name)
     if not access.may_read(Caller(), scope.name):
-        root[:] = [node for node in root if markup.local_name(node) in ("description", "keyword", "replica")]
+        root[:] = [it for it in root if markup.local_name(it) in ("description", "keyword") or it.get("of")]
         root.set("readers", " ".join(sorted({*(now.readers or ()), *(now.writers or ())}) if now else ()))
     return root
 
@@ -64,15 +64,20 @@ class Registration:
         self._entry: str | None = None
         self._registered = b""
         self._failure: str | None = None
-        self._stopping = threading.Event()
+        self._stopping, self._due = threading.Event(), threading.Event()
         self._cancellation = Cancellation()
         self._thread = threading.Thread(target=self._keep_renewing, name="registration", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
+    def hurry(self) -> None:
+        """The content has changed."""
+        self._due.set()
+
     def stop(self) -> None:
         self._stopping.set()
+        self._due.set()
         self._cancellation.cancel(Terminated("The server is stopping."))
         if self._thread.is_alive():
             self._thread.join()
@@ -100,8 +105,11 @@ class Registration:
     def _keep_renewing(self) -> None:
         if not self._entry:
             self.refresh()
-        while not self._stopping.wait(self._seconds / 3):
-            self.refresh()
+        while not self._stopping.is_set():
+            self._due.wait(self._seconds / 3)
+            self._due.clear()
+            if not self._stopping.is_set():
+                self.refresh()
 
     def _renew(self) -> bool:
         assert self._entry

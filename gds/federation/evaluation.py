@@ -35,6 +35,8 @@ class Fetch:
     parameters: str = ""
     # Whether it only asks how many rows there are.
     counted: bool = False
+    # In whole seconds, if the source's table is a copy.
+    age: int | None = None
 
 
 @dataclass

@@ -14,7 +14,7 @@ _WORD = "explain"
 _TEXTS = ("step", "table", "fragment", "source", "sql", "parameters", "state")
 _COLUMNS = (
     *(Column(name, Kind.TEXT, "VARCHAR") for name in _TEXTS),
-    *(Column(name, Kind.BIGINT, "BIGINT") for name in ("rows", "bytes")),
+    *(Column(name, Kind.BIGINT, "BIGINT") for name in ("rows", "bytes", "age")),
 )
 
 
@@ -46,8 +46,8 @@ def write(evaluation: Evaluation, to: RowWriter) -> None:
 def _steps(evaluation: Evaluation) -> Iterator[tuple[object, ...]]:
     for it in evaluation.fetches:
         step = "count" if it.counted else "fetch"
-        yield step, it.table, it.fragment, it.source, it.sql, it.parameters, it.state, it.rows, it.bytes
+        yield step, it.table, it.fragment, it.source, it.sql, it.parameters, it.state, it.rows, it.bytes, it.age
     for function in evaluation.plan.functions:
         calls = evaluation.calls[function.name]
-        yield "calls", None, None, function.name, None, None, State.COMPLETED, calls, None
-    yield "result", None, None, evaluation.engine, None, None, State.COMPLETED, evaluation.rows, None
+        yield "calls", None, None, function.name, None, None, State.COMPLETED, calls, None, None
+    yield "result", None, None, evaluation.engine, None, None, State.COMPLETED, evaluation.rows, None, None

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from gds import catalog, markup
 from gds.catalog import Table
-from gds.errors import BadSetting, SqlError
+from gds.errors import BadMessage, BadSetting, SqlError
 from gds.markup import TYPES, Element, element
+from gds.ogsi import lifetime
 from gds.settings import GlobalTable
 from gds.settings import Resource as ResourceSettings
 
@@ -16,12 +17,14 @@ from gds.settings import Resource as ResourceSettings
 class Listed:
     """A replica in the catalogue."""
 
-    # TABLE.FRAGMENT
+    # TABLE.FRAGMENT, or empty for a copy that stands for none.
     of: str
     factory: str
     dbms: str
     held_in: str
     table: Table | None
+    # Of a copy that is not kept current: when it was.
+    as_of: float | None = None
 
 
 def check(tables: Mapping[str, GlobalTable]) -> None:
@@ -42,12 +45,13 @@ def check(tables: Mapping[str, GlobalTable]) -> None:
 
 
 def check_holds(name: str, resource: ResourceSettings, is_database: bool) -> None:
-    setting = f"resources.{name}.holds"
-    if resource.holds and (resource.federates is not None or not is_database):
-        raise BadSetting(f"{setting}: only a database with a url can hold a fragment.")
-    for fragment in resource.holds:
-        if not all(fragment.rpartition(".")):
-            raise BadSetting(f"{setting}: '{fragment}' names no fragment.", hint='Write "TABLE.FRAGMENT", in quotes.')
+    for key, fragments in (("holds", list(resource.holds)), ("replicators", list(resource.replicators))):
+        setting = f"resources.{name}.{key}"
+        if fragments and (resource.federates is not None or not is_database):
+            raise BadSetting(f"{setting}: only a database with a url can hold a fragment.")
+        for it in fragments:
+            if not all(it.rpartition(".")):
+                raise BadSetting(f"{setting}: '{it}' names no fragment.", hint='Write "TABLE.FRAGMENT", in quotes.')
 
 
 def declared(tables: Mapping[str, GlobalTable]) -> Iterator[Element]:
@@ -64,7 +68,7 @@ def conditions_in(schema: Element) -> dict[str, dict[str, str]]:
     }
 
 
-def holding(fragment: str, name: str, tables: Sequence[Table]) -> Element:
+def holding(fragment: str | None, name: str, tables: Sequence[Table]) -> Element:
     """For a factory's entry. It tells no more of the table than a query needs."""
     found = [it for it in tables if f"{it.schema}.{it.name}" == name] or [it for it in tables if it.name == name]
     if len(found) > 1:
@@ -85,8 +89,10 @@ def catalogued(factory: str, content: Element) -> list[Element]:
 
 def replicas_in(catalogue: Element) -> Iterator[Listed]:
     for node in markup.children(catalogue, "replica"):
-        table = None
+        table, as_of = None, None
         # Any registrar may have written it, and one bad entry must not spoil the others.
-        with suppress(ValueError):
+        with suppress(ValueError, BadMessage):
+            as_of = lifetime.time_in(node, "asOf")
             (table,) = catalog.from_xml(node)
-        yield Listed(node.get("of", ""), node.get("factory", ""), node.get("dbms", ""), node.get("heldIn", ""), table)
+        of, factory, dbms, held_in = (node.get(it, "") for it in ("of", "factory", "dbms", "heldIn"))
+        yield Listed(of, factory, dbms, held_in, table, as_of)

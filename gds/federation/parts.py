@@ -54,7 +54,10 @@ def listed_in(resource: settings.Resource) -> list[Import]:
 def member(imported: Import, reach: Reach) -> Member:
     """It contacts nobody until it is asked."""
     if imported.kind is Kind.GLOBAL_SCHEMA:
-        return GlobalTables(imported.name, imported.address, reach.listed_by(imported.address, imported.token))
+        services, scope = reach.listed_by(imported.address, imported.token), reach.scope
+        return GlobalTables(
+            imported.name, imported.address, services, scope.container.clock, scope.settings.replica_seconds
+        )
     return Published(imported.name, reach.service(imported.address, imported.token))
 
 

@@ -49,6 +49,8 @@ class Replica:
     table: Table
     # Asks how busy the source is now. Less is better.
     load: Callable[[Cancellation], float] | None = None
+    # Of a copy, in seconds. An original has none.
+    age: float | None = None
 
 
 @dataclass(frozen=True)

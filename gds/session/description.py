@@ -42,7 +42,7 @@ def resource_data(engine: Engine, caller: Caller) -> ServiceData:
         TYPES("performDocumentSchema"): lambda tag: [element(tag, markup.parse(engine.language.schema_text))],
     }
     if isinstance(resource, Database):
-        data[TYPES("databaseSchema")] = lambda _: [_tables(scope, resource)]
+        data[TYPES("databaseSchema")] = lambda _: [_tables(scope)]
     if isinstance(resource, Store):
         data[TYPES("collectionSchema")] = lambda tag: [
             element(tag, *_collections(scope, resource), attributes={"dataResource": name})
@@ -77,11 +77,15 @@ def _reading(scope: Scope, seconds: float, too_slow: TimeLimitExceeded) -> Itera
         yield in_time
 
 
-def _tables(scope: Scope, database: Database) -> Element:
+def tables_of(scope: Scope) -> list[catalog.Table]:
     seconds = scope.limits.query_seconds
     too_slow = TimeLimitExceeded(f"Reading the schema took more than {seconds:g} s (limits.query_seconds).")
     with _reading(scope, seconds, too_slow) as in_time:
-        schema = catalog.to_xml(scope.name, database.tables(in_time))
+        return scope.resource.tables(in_time) if isinstance(scope.resource, Database) else []
+
+
+def _tables(scope: Scope) -> Element:
+    schema = catalog.to_xml(scope.name, tables_of(scope))
     if not scope.settings.free_sql:
         schema.set("freeSql", "false")
     return schema

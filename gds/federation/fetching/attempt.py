@@ -32,6 +32,7 @@ class Attempt:
         sql, parameters = replica.source.statement(self._selection)
         place = request.table, request.name, replica.source.address
         self._fetch = Fetch(*place, shortened(sql), parameters=listed(parameters), counted=request.counted)
+        self._fetch.age = None if replica.age is None else int(replica.age)
         evaluation.fetches.append(self._fetch)
         self.last_heard = time.monotonic()
         # The writer's own failure, which is none of the source's, and which no other replica would mend.

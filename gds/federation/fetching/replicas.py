@@ -51,7 +51,10 @@ class Replicas:
         self._asking = threading.Lock()
 
     def ranked(self, replicas: Sequence[Replica], cancellation: Cancellation) -> list[Replica]:
-        """The least loaded first. Those that do not say, or refuse the caller, or have let this query down, last."""
+        """Originals first, and then copies by age. Of equals the least loaded, and last one that does not say.
+
+        Those that have let this query down go after all others.
+        """
         if len(replicas) < 2 or not any(it.load for it in replicas):
             return list(replicas)
         with self._asking:
@@ -60,7 +63,7 @@ class Replicas:
         wait([answer for answer, _ in asked], max(end for _, end in asked) - time.monotonic())
         loads = [answer.result() if answer.done() else math.inf for answer, _ in asked]
         order = [
-            (it.source.address in self._troubled, load, random.random(), it)
+            (it.source.address in self._troubled, -1 if it.age is None else it.age, load, random.random(), it)
             for it, load in zip(replicas, loads, strict=True)
         ]
         return [it[-1] for it in sorted(order, key=lambda it: it[:-1])]

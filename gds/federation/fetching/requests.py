@@ -1,6 +1,6 @@
 """What a scan asks of each of its table's fragments."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gds.federation.overlap import can_both_hold
 from gds.federation.plan import Scan
@@ -50,7 +50,7 @@ def for_rows(scan: Scan, predicate: Predicate) -> list[Request]:
 
 def for_types(scan: Scan) -> Request:
     """Even a scan of no rows has columns, whose types any replica of any fragment can tell."""
-    replicas = [Replica(it.source, it.table) for fragment in scan.relation.fragments for it in fragment.replicas]
+    replicas = [replace(it, load=None) for fragment in scan.relation.fragments for it in fragment.replicas]
     return Request(scan.relation.path, "", Fragment(replicas), scan.fetched, limit=0)
 
 

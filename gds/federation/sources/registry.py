@@ -29,6 +29,9 @@ class GlobalTables:
     registry: str
     # The service at an address, as the caller may use it.
     service: Callable[[str], Service]
+    clock: Callable[[], float]
+    # The age past which a copy is not read.
+    oldest: float | None
 
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
         """Always fresh: replicas come and go."""
@@ -44,7 +47,10 @@ class GlobalTables:
         ]
 
     def _relation(self, name: str, conditions: Mapping[str, str], held: Mapping[str, list[Listed]]) -> Relation:
-        model = _model([it.table for replicas in held.values() for it in replicas if it.table], name)
+        described = [it for replicas in held.values() for it in replicas if it.table]
+        # A copy in another kind of database may have other types, and copies must not outvote their original.
+        voters = [it for it in described if it.as_of is None] or described
+        model = _model([it.table for it in voters if it.table], name)
         fragments: list[Fragment] = []
         for fragment, condition in conditions.items():
             try:
@@ -54,13 +60,19 @@ class GlobalTables:
                 continue
             replicas, unfit = [], []
             for it in held[fragment]:
-                if why := next(_flaws(it, model, predicate, fragments), None):
+                age = None if it.as_of is None else max(self.clock() - it.as_of, 0)
+                if why := next(_flaws(it, model, predicate, fragments), None) or self._staleness(age):
                     unfit.append(f"The table '{it.held_in}' of {it.factory} {why}.")
                 elif it.table:
                     service = self.service(it.factory).of_kind(it.dbms)
-                    replicas.append(Replica(service, it.table, partial(load_of, service)))
+                    replicas.append(Replica(service, it.table, partial(load_of, service), age))
             fragments.append(Fragment(replicas, fragment, predicate, unfit))
         return Relation((self.name, name), model, fragments)
+
+    def _staleness(self, age: float | None) -> str | None:
+        if age is None or self.oldest is None or age <= self.oldest:
+            return None
+        return f"is a copy that is {age:.0f} s old, and this federation's replica_seconds is {self.oldest:g}"
 
 
 def load_of(service: Service, cancellation: Cancellation) -> float:

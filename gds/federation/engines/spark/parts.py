@@ -61,7 +61,9 @@ class Parts:
         cancellation = self._evaluation.cancellation
         remote = [it for it in request.fragment.replicas if errands.is_remote(it.source)]
         usable = [it for it in self._replicas.ranked(remote, cancellation) if _may_use(it, request)]
-        if not usable:
+        # An original that only this server can read goes before a copy that workers can.
+        has_own = any(it.age is None and not errands.is_remote(it.source) for it in request.fragment.replicas)
+        if not usable or (has_own and usable[0].age is not None):
             # This also gives the right fault for a fragment that the caller can read nowhere.
             file = self._replicas.read(request, lambda: File(self._folder, id), cancellation)
             file.close()
@@ -105,5 +107,5 @@ def _may_use(replica: Replica, request: Request) -> bool:
 
 
 def _for_a_worker(request: Request, replicas: Sequence[Replica]) -> Request:
-    sent = [Replica(errands.errand(it.source, request.selection(it)), it.table) for it in replicas]
+    sent = [Replica(errands.errand(it.source, request.selection(it)), it.table, age=it.age) for it in replicas]
     return replace(request, fragment=replace(request.fragment, replicas=sent))

@@ -1,0 +1,124 @@
+"""The tables of a resource that a replication job keeps as copies, wherever that job runs."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+
+from gds import catalog, markup
+from gds.access.caller import Caller
+from gds.access.rules import is_among
+from gds.catalog import Table
+from gds.errors import BadMessage
+from gds.federation import global_schema
+from gds.markup import TYPES, Element, add, element
+from gds.ogsi import lifetime
+from gds.ogsi.instance import Instance, Parent
+from gds.perform.activity import Scope
+from gds.perform.holdings import one_more
+from gds.resources.relational import Database
+
+MARK = b"(copies) "
+_MOST_CHARACTERS = 1000
+
+# A copy's attributes in the catalogue, and the fragments that it may stand for.
+_Claim = tuple[dict[str, str], Sequence[str | None]]
+
+
+class Listing(Instance):
+    """What one job says of its copies. It never changes: the next refresh makes another."""
+
+    port = "ServiceGroupEntry"
+    noun = "list of copies"
+    held_by = "every server"
+
+    def __init__(self, factory: Parent, path: str, content: bytes, on_end: Callable[[], None]) -> None:
+        super().__init__(factory, path)
+        self._content, self._on_end = content.removeprefix(MARK), on_end
+        self.job = self.copies.get("job")
+
+    @property
+    def copies(self) -> Element:
+        return markup.parse(self._content)
+
+    def end(self, how: str) -> None:
+        self._on_end()
+
+
+class Copies:
+    def __init__(self, factory: Parent, resource: str) -> None:
+        self._factory, self._resource, self._container = factory, resource, factory.container
+        self._adding = threading.Lock()
+
+    def add(self, given: Element, asked: Element | None, scope: Scope) -> Instance:
+        """Any writer may say what a table is a copy of. Only the owner can let it stand for a fragment."""
+        scope.check_writable()
+        if not isinstance(scope.resource, Database) or scope.settings.federates is not None:
+            raise BadMessage("Only a database with a url has copies of tables.")
+        container, caller, now = self._container, scope.caller, self._container.clock()
+        if len(given) > container.limits.job_items:
+            raise BadMessage(f"A job has at most {container.limits.job_items} copies (limits.job_items).")
+        copies = element(TYPES("copies"), attributes=_facts(given, "job", "copyOf"))
+        for copy in markup.children(given, "copy"):
+            # A clock that is ahead must not keep a copy young.
+            as_of = lifetime.spell(min(lifetime.read(copy.get("asOf", "")), now))
+            node = add(copies, TYPES("copy"), attributes=_facts(copy, "heldIn", "original") | {"asOf": as_of})
+            node.extend(element(TYPES("of"), it[:_MOST_CHARACTERS]) for it in dict.fromkeys(markup.texts(copy, "of")))
+        window = container.job_policy.first(asked, now)
+        with self._adding:
+            replaced = [it for it in self._listings() if (it.owner, it.job) == (caller.name, copies.get("job"))]
+            with nullcontext() if replaced else one_more(container, caller, MARK, "jobs", "lists of copies"):
+                listing = container.create_within(self._factory, caller, window, MARK + markup.serialise(copies))
+            for old in replaced:
+                container.end(old, "was replaced")
+        return listing
+
+    def taken_from(self, caller: Caller) -> list[str]:
+        """The fragments that the caller's copies may stand for, as the settings are now."""
+        now = self._container.access.settings.resources.get(self._resource)
+        if not now or not self._container.access.may_write(caller, self._resource):
+            return []
+        return [fragment for fragment, users in now.replicators.items() if is_among(caller, users)]
+
+    def replicas(self, holds: Mapping[str, str], read_tables: Callable[[], Sequence[Table]]) -> Iterator[Element]:
+        """The tables that the owner says are fragments, and the copies. A table that is both has the copy's age."""
+        listings = self._listings()
+        tables = read_tables() if holds or listings else []
+        claims, listed = self._claims(listings, tables), set()
+        for fragment, name in holds.items():
+            replica = global_schema.holding(fragment, name, tables)
+            for table in catalog.from_xml(replica):
+                listed |= {(table.schema, table.name, fragment), (table.schema, table.name, None)}
+                replica.attrib.update(claims.get((table.schema, table.name), ({}, []))[0])
+            yield replica
+        for table in tables:
+            if claim := claims.get((table.schema, table.name)):
+                for of in claim[1] or [None]:
+                    if (table.schema, table.name, of) not in listed:
+                        (replica := global_schema.holding(of, table.name, [table])).attrib.update(claim[0])
+                        yield replica
+
+    def _claims(self, listings: Sequence[Listing], tables: Sequence[Table]) -> dict[tuple[str | None, str], _Claim]:
+        """Of several jobs that copy into one table, the last to do so speaks for it."""
+        named = {f"{it.schema}.{it.name}": it for it in tables if it.schema}
+        named |= {it.name: it for it in tables if it.in_default_schema or not it.schema}
+        claims: dict[tuple[str | None, str], _Claim] = {}
+        for listing in listings:
+            copies, taken = listing.copies, self._taken_from_user(listing.owner)
+            for copy in copies:
+                if table := named.get(copy.get("heldIn", "")):
+                    facts = _facts(copies, "copyOf") | _facts(copy, "heldIn", "original", "asOf")
+                    claims[table.schema, table.name] = facts, [it for it in markup.texts(copy, "of") if it in taken]
+        return claims
+
+    def _taken_from_user(self, name: str | None) -> list[str]:
+        user = self._container.access.users.named(name) if name else None
+        return [] if user and user.revoked else self.taken_from(Caller(name))
+
+    def _listings(self) -> list[Listing]:
+        self._container.sharing.refresh(self._factory)
+        held = (it for it in self._factory.instances.copy().values() if isinstance(it, Listing))
+        return sorted((it for it in held if it.window.after > self._container.clock()), key=lambda it: it.created)
+
+
+def _facts(node: Element, *names: str) -> dict[str, str]:
+    return {name: node.get(name, "")[:_MOST_CHARACTERS] for name in names}

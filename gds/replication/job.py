@@ -1,0 +1,89 @@
+"""A replication job: tables and files, copied once or kept fresh."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gds.access.caller import Caller
+from gds.cancellation import Cancellation
+from gds.errors import BadMessage, GdsError, LimitExceeded, TransactionLost, TransferFailed
+from gds.jobs.attempt import Attempt
+from gds.jobs.job import Job
+from gds.jobs.maker import Maker
+from gds.jobs.means import Means
+from gds.jobs.rules import Rules
+from gds.jobs.schedule import Schedule
+from gds.markup import GDS, Element
+from gds.ogsi.service import operation
+from gds.ogsi.service_data import ServiceData
+from gds.replication import listing, tables
+from gds.replication.memory import Memory, Mode
+from gds.replication.run import Run
+
+_SECONDS_TO_CHECK = 60
+_SECONDS_TO_PART = 10
+
+log = logging.getLogger(__name__)
+
+
+class Replication(Job):
+    noun = "replication"
+    fixed = ("source", "target")
+
+    @classmethod
+    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+        mode, most = _mode(rules), means.container.limits.job_items
+        if not (count := len([*rules.parts("table"), *rules.parts("file")])):
+            raise BadMessage("A replication needs a table or a file.")
+        if count > most:
+            raise LimitExceeded(f"A job has at most {most} tables and files, not {count} (limits.job_items).")
+        if "table" in rules:
+            with _within(_SECONDS_TO_CHECK) as in_time:
+                tables.check(rules, mode, means, in_time)
+        return rules
+
+    @classmethod
+    def schedule_in(cls, rules: Rules, now: float) -> Schedule:
+        """Without one, it runs once."""
+        return Schedule.of(rules) or Schedule(at=now)
+
+    def work(self, attempt: Attempt) -> None:
+        rules, schedule = attempt.rules, Schedule.of(attempt.rules)
+        on_change = bool(schedule and schedule.on_change)
+        (run := Run(self.handle, self.window.after, _mode(rules), on_change, attempt, Memory.read(self.memo))).begin()
+        tables.replicate(run)
+
+    def may_pass(self, error: GdsError) -> bool:
+        """Tables are read one after another, so a row can come without the one that it refers to."""
+        return super().may_pass(error) or isinstance(error, TransactionLost) or tables.breaks_a_reference(error)
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        return super().service_data(caller) | {
+            GDS("item"): lambda tag: [it.to_xml(tag) for it in Memory.read(self.memo).items.values()]
+        }
+
+    @operation("cancel")
+    def cancel(self, request: Element, caller: Caller) -> Element:
+        reply = super().cancel(request, caller)
+        self.clean_up()
+        return reply
+
+    def clean_up(self) -> None:
+        """The copies stay. What cannot be removed now lapses when the job would have."""
+        memory, means = Memory.read(self.memo), self.means.of(self.creator)
+        for handle in filter(None, [memory.listing, *(it.subscription for it in memory.feeds.values())]):
+            try:
+                with _within(_SECONDS_TO_PART) as in_time:
+                    listing.destroy(means, handle, in_time)
+            except GdsError as error:
+                log.warning("%s is left until it lapses: %s", handle, error.message)
+
+
+def _mode(rules: Rules) -> Mode:
+    return Mode(rules.choice("mode", list(Mode), Mode.REPLACE))
+
+
+@contextmanager
+def _within(seconds: float) -> Iterator[Cancellation]:
+    with Cancellation().or_after(seconds, TransferFailed(f"The other site did not answer in {seconds} s.")) as in_time:
+        yield in_time

@@ -1,0 +1,112 @@
+"""Pairs each table of a job with its copy, and refuses what could not be replicated."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+
+from gds.catalog import Table
+from gds.errors import BadMessage, NotFound, NotPermitted, nearest
+from gds.jobs.rules import Rules
+from gds.replication.database import Database, name_of
+from gds.replication.memory import Mode
+from gds.rows import folded
+
+# In bytes. PostgreSQL would cut a longer name short, and with it the time of a new copy.
+_LONGEST_NAMES = {"PostgreSQL": 63}
+
+
+@dataclass(frozen=True)
+class Pair:
+    # What the job's memory knows it by.
+    name: str
+    source: Table
+    # It has no columns if it is yet to be made.
+    target: Table
+    key: tuple[str, ...]
+    # Of global tables.
+    fragments: tuple[str, ...]
+    # Where the source is itself a copy, the time that its rows are of.
+    source_as_of: float | None
+    # The names of the other pairs whose targets this one's refers to, by a foreign key.
+    parents: frozenset[str] = frozenset()
+
+
+def paired(rules: Rules, mode: Mode, suffix: str, source: Database, target: Database) -> list[Pair]:
+    """Each comes after its parents."""
+    pairs = [_pair(it, mode, suffix, source, target) for it in rules.parts("table")]
+    alike: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        for other in (others := alike.setdefault(folded(name_of(pair.target)), [])):
+            if other.target == pair.target or not (other.target.columns and pair.target.columns):
+                raise BadMessage(
+                    f"'{name_of(other.source)}' and '{name_of(pair.source)}' would both be copied to "
+                    f"'{name_of(pair.target)}'.",
+                    hint="Give one another name, with `as`.",
+                )
+        others.append(pair)
+    return _parents_first(pairs)
+
+
+def _pair(item: Rules, mode: Mode, suffix: str, source: Database, target: Database) -> Pair:
+    if not any(item.exact("name")):
+        raise BadMessage("A table needs a name.")
+    table = source.require(item.exact("name")[0])
+    copy_name = next(filter(None, item.exact("as")), table.name)
+    copy = target.place_for(copy_name + suffix)
+    key = tuple(dict.fromkeys(_column(table, it) for it in item.exact("key"))) or table.primary_key
+    if mode is Mode.UPDATE and not key:
+        raise BadMessage(
+            f"The table '{name_of(table)}' has no primary key, which the mode update needs.",
+            hint="Name the columns that tell its rows apart, as `key`, or use the mode replace.",
+        )
+    if copy.columns and mode is not Mode.NEW_COPY:
+        _check_fits(table, copy, key)
+    elif len(copy.name.encode(errors="replace")) > (most := _LONGEST_NAMES.get(target.dbms, 1000)):
+        raise BadMessage(f"The name '{copy.name}' is longer than {most} bytes.", hint="Give a shorter one, with `as`.")
+    held = [it for it in source.replicas if it.table and (it.table.schema, it.table.name) == (table.schema, table.name)]
+    fragments = tuple(dict.fromkeys(filter(None, [item.text("fragment"), *(it.of for it in held)])))
+    as_of = max((it.as_of for it in held if it.as_of is not None), default=None)
+    return Pair(json.dumps([mode, name_of(table), copy_name, key]), table, copy, key, fragments, as_of)
+
+
+def check_consent(rules: Rules, target: Database) -> None:
+    for item in rules.parts("table"):
+        if (fragment := item.text("fragment")) and fragment not in target.takes:
+            raise NotPermitted(
+                f"Your copies in {target.service.address} may not stand for the fragment '{fragment}'.",
+                hint=f'Ask its owner to name you for "{fragment}" in the resource\'s replicators.',
+            )
+
+
+def _column(table: Table, name: str) -> str:
+    names = [it.name for it in table.columns]
+    if len(found := [it for it in names if it == name] or [it for it in names if folded(it) == folded(name)]) != 1:
+        raise NotFound(f"The key '{name}' is no column of '{name_of(table)}'.", hint=nearest(name, names))
+    return found[0]
+
+
+def _check_fits(table: Table, copy: Table, key: Sequence[str]) -> None:
+    hint = "Alter it, drop it, or give another name with `as`."
+    if key and {*map(folded, key)} != {*map(folded, copy.primary_key)}:
+        has = f"the primary key ({', '.join(copy.primary_key)})" if copy.primary_key else "no primary key"
+        raise BadMessage(f"The target's '{name_of(copy)}' has {has}, but the key is ({', '.join(key)}).", hint=hint)
+    names = {folded(it.name) for it in copy.columns}
+    if lacking := [it.name for it in table.columns if folded(it.name) not in names]:
+        raise BadMessage(f"The target's '{name_of(copy)}' has no column '{lacking[0]}'.", hint=hint)
+
+
+def _parents_first(pairs: Sequence[Pair]) -> list[Pair]:
+    places = {(it.target.schema, it.target.name): it.name for it in pairs}
+
+    def parents(pair: Pair) -> Iterator[str]:
+        referred = (places.get((it.schema, it.table)) for it in pair.target.foreign_keys)
+        return (it for it in referred if it and it != pair.name)
+
+    by_name = {it.name: replace(it, parents=frozenset(parents(it))) for it in pairs}
+    try:
+        order = list(TopologicalSorter({name: sorted(it.parents) for name, it in by_name.items()}).static_order())
+    except CycleError:
+        # Only keys that are checked at the commit can form a cycle that takes rows, and they need no order.
+        order = list(by_name)
+    return [by_name[it] for it in order]

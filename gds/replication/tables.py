@@ -1,0 +1,50 @@
+"""A job's tables: what is checked at its creation, and the steps of a run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gds import documents
+from gds.cancellation import Cancellation
+from gds.errors import BadMessage, GdsError, SqlError
+from gds.jobs.means import Means
+from gds.jobs.rules import Rules
+from gds.replication import copying, listing
+from gds.replication.database import Database, name_of
+from gds.replication.memory import Item, Mode
+from gds.replication.pairs import check_consent, paired
+from gds.replication.refresh import transaction
+from gds.replication.run import Run, suffix_at
+
+
+def check(rules: Rules, mode: Mode, means: Means, cancellation: Cancellation) -> None:
+    if rules.required("source").rstrip("/") == rules.required("target").rstrip("/"):
+        raise BadMessage("The source and the target are the same.", hint="Within one database, copy by SQL.")
+    with _databases(rules, means, cancellation) as (source, target):
+        with transaction(target.service, cancellation) as trial:
+            trial.perform(documents.control("rollbackTransaction"))
+        paired(rules, mode, suffix_at(0, mode), source, target)
+        check_consent(rules, target)
+
+
+def replicate(run: Run) -> None:
+    attempt, memory = run.attempt, run.memory
+    if "table" not in attempt.rules:
+        return
+    with _databases(attempt.rules, attempt.means, attempt.cancellation) as (source, target):
+        pairs = paired(attempt.rules, run.mode, run.suffix, source, target)
+        memory.keep("table", {it.name: Item(kind="table", source=name_of(it.source)) for it in pairs})
+        if any(memory.items[it.name].run != attempt.run for it in pairs):
+            copying.copy(run, pairs, source, target)
+            run.save()
+        listing.publish(run, pairs, source.service.address, target.service)
+
+
+def breaks_a_reference(error: GdsError) -> bool:
+    """All three databases say it in these words."""
+    return isinstance(error, SqlError) and "foreign key constraint" in error.message.lower()
+
+
+@contextmanager
+def _databases(rules: Rules, means: Means, cancellation: Cancellation) -> Iterator[tuple[Database, Database]]:
+    with means.data_service(rules.text("source")) as source, means.data_service(rules.text("target")) as target:
+        yield Database.of(source, cancellation), Database.of(target, cancellation)
