@@ -24,6 +24,7 @@ class SqlBulkLoadRowSet(Activity):
             <xsd:attribute name="mode">
               <xsd:simpleType><xsd:restriction base="xsd:string">
                 <xsd:enumeration value="append"/><xsd:enumeration value="upsert"/><xsd:enumeration value="replace"/>
+                <xsd:enumeration value="changes"/>
               </xsd:restriction></xsd:simpleType>
             </xsd:attribute>
             <xsd:attribute name="create" type="xsd:boolean"/>
@@ -39,6 +40,7 @@ class SqlBulkLoadRowSet(Activity):
         check_resource_name(node, scope)
         into = markup.child(node, "loadIntoTable")
         self._into = markup.element("loadIntoTable") if into is None else into
+        self._spool = scope.spool
         self.inputs = tuple(scope.row_input(it) for it in node if "from" in it.attrib)
         self.outputs = (Output.receipt_of(node, "resultStream"),)
 
@@ -57,7 +59,8 @@ class SqlBulkLoadRowSet(Activity):
         writes: Writes
         with context.turn() as writes:
             table = TableName(into.get("schema"), name)
-            count = Load(writes, context.cancellation).by_name(table, read, mode, markup.is_true(into, "create"), key)
+            load = Load(writes, context.cancellation)
+            count = load.by_name(table, read, mode, markup.is_true(into, "create"), key, self._spool)
         context.write(self.outputs[0], update_count(count))
 
 

@@ -71,6 +71,7 @@ class Mode(StrEnum):
     APPEND = "append"
     UPSERT = "upsert"
     REPLACE = "replace"
+    CHANGES = "changes"
 
 
 def _show_version(asked: bool) -> None:

@@ -1,6 +1,7 @@
 """What a relational database offers: queries, and transactions that write."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
@@ -37,6 +38,8 @@ class Mode(StrEnum):
     # Of rows with the same primary key, the last stands. Columns that the rows lack keep their values.
     UPSERT = "upsert"
     REPLACE = "replace"
+    # The first column is `gds.rows.CHANGE`. See `Changing`.
+    CHANGES = "changes"
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,19 @@ class Target:
     key: tuple[str, ...]
     # Other tables whose rows would be deleted or changed with this one's.
     cascades_to: tuple[str, ...] = ()
+    refers_to_itself: bool = False
+
+
+@dataclass(frozen=True)
+class Changing:
+    """A table that takes changes. Text in a key matches only the same characters, whatever the table's collation."""
+
+    # Takes the key's columns. A key that no row has is passed over.
+    delete: Callable[[Rows], None]
+    # An upsert, which refuses a key that the table would take for another. After ValueTaken it can roll back.
+    store: Callable[[Rows], None]
+    # For savepoints.
+    run: Callable[[str], object]
 
 
 class Queries(Protocol):
@@ -126,6 +142,8 @@ class Writes(Transaction, Queries, Ledger, Protocol):
     def load(self, target: Target, rows: Rows, mode: Mode, cancellation: Cancellation) -> None:
         """Store rows that have been fitted: their columns are those of some of the slots. See RowRefused."""
 
+    def changing(self, target: Target, cancellation: Cancellation) -> AbstractContextManager[Changing]: ...
+
     def manage(self, database: str, *, create: bool, cancellation: Cancellation) -> None:
         """Create or drop a database, at the commit. It is the transaction's only write."""
 
@@ -138,6 +156,16 @@ class RowRefused(Exception):
         self.index = index
         self.column = column
         self.reason = reason
+
+
+class ValueTaken(RowRefused):
+    """Another row has one of its unique values."""
+
+
+KEYS_ALIKE = (
+    "the table takes its key for that of another row, which is spelled differently. "
+    "Give the key a type or collation that tells them apart"
+)
 
 
 def quoted(name: str) -> str:

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from gds.cancellation import Cancellation
 from gds.errors import BadDocument, BadInput, NotFound, NotPermitted, SqlError, ValueDoesNotFit, nearest
+from gds.resources.loading import changes
 from gds.resources.loading.fitting import Fitting
 from gds.resources.relational import LEDGER, Mode, RowRefused, Slot, TableName, Target, Writes
 from gds.rows import Column, Rows, folded, schema_of
+from gds.spool import Spool
 
 RowReader = Callable[[Sequence[Column] | None], Rows]
 
@@ -23,9 +26,11 @@ class Load:
     writes: Writes
     cancellation: Cancellation
 
-    def by_name(self, table: TableName, read: RowReader, mode: Mode | None, create: bool, key: Sequence[str]) -> int:
+    def by_name(
+        self, table: TableName, read: RowReader, mode: Mode | None, create: bool, key: Sequence[str], spool: Spool
+    ) -> int:
         """The number of rows loaded. With `create`, only a `mode` says that the table may already exist."""
-        known = dict(self.writes.table_names(self.cancellation))
+        known, are_changes = dict(self.writes.table_names(self.cancellation)), mode is Mode.CHANGES
         if found := _find(table, known):
             if create and not mode:
                 raise SqlError(
@@ -35,12 +40,19 @@ class Load:
             target = self.writes.target(found, self.cancellation)
             if key and {*map(folded, key)} != {*map(folded, target.key)}:
                 raise BadDocument(f"The table's primary key is ({', '.join(target.key)}), not ({', '.join(key)}).")
-            rows = read([replace(slot.column, refuses_null=not slot.nullable) for slot in target.slots])
+            expected = [replace(slot.column, refuses_null=not slot.nullable) for slot in target.slots]
+            rows = read([replace(changes.COLUMN, refuses_null=True), *expected] if are_changes else expected)
         elif create:
+            if are_changes and not key:
+                raise BadDocument("A new table needs a key to take changes.", hint="Name its columns in key (--key).")
             rows = read(None)
-            target = self._create(_new_name(table, known), rows.columns, key)
+            target = self._create(
+                _new_name(table, known), changes.columns_of(rows) if are_changes else rows.columns, key
+            )
         else:
             raise _no_table(table, known, "To make it, set create (--create).")
+        if are_changes:
+            return self._change(target, rows, spool)
         slots = _slots(target, [column.name for column in rows.columns])
         return self._store(target, slots, rows, mode or Mode.APPEND)
 
@@ -71,6 +83,7 @@ class Load:
         return self.writes.create(table, columns, [names[folded(name)] for name in key], self.cancellation)
 
     def _store(self, target: Target, slots: list[Slot], rows: Rows, mode: Mode) -> int:
+        _check_can_insert(target, slots)
         _check_mode(target, slots, mode)
         columns, count = [slot.column for slot in slots], 0
 
@@ -82,14 +95,31 @@ class Load:
                 yield pa.RecordBatch.from_arrays(fitting.batch(batch.columns, count), schema=schema)
                 count += batch.num_rows
 
-        try:
+        with _naming_the_row(rows):
             self.writes.load(target, Rows(columns, batches()), mode, self.cancellation)
-        except RowRefused as refused:
-            place = rows.place(refused.index) + (f", column '{refused.column}'" if refused.column else "")
-            error = ValueDoesNotFit if refused.column else SqlError
-            hint = _FOR_MISSING if _LOOKS_MISSING.match(refused.reason) else None
-            raise error(f"{place}: {refused.reason.removesuffix('.')}.", hint=hint) from None
         return count
+
+    def _change(self, target: Target, rows: Rows, spool: Spool) -> int:
+        slots = _slots(target, [column.name for column in changes.columns_of(rows)])
+        _check_mode(target, slots, Mode.CHANGES)
+        with _naming_the_row(rows), changes.Changes(target, slots, rows, spool, self.cancellation) as waiting:
+            count = waiting.read()
+            if waiting.stored:
+                _check_can_insert(target, slots)
+            with self.writes.changing(target, self.cancellation) as table:
+                waiting.apply(table)
+        return count
+
+
+@contextmanager
+def _naming_the_row(rows: Rows) -> Iterator[None]:
+    try:
+        yield
+    except RowRefused as refused:
+        place = rows.place(refused.index) + (f", column '{refused.column}'" if refused.column else "")
+        error = ValueDoesNotFit if refused.column else SqlError
+        hint = _FOR_MISSING if _LOOKS_MISSING.match(refused.reason) else None
+        raise error(f"{place}: {refused.reason.removesuffix('.')}.", hint=hint) from None
 
 
 def _find(asked: TableName, known: dict[TableName, bool]) -> TableName | None:
@@ -140,19 +170,24 @@ def _slots(target: Target, names: Sequence[str]) -> list[Slot]:
         if found[0].generated:
             raise BadInput(f"The database computes the column '{name}'.", hint="Leave it out.")
         chosen[found[0].column.name] = found[0]
-    needed = [
-        name for name, it in exact.items() if not (name in chosen or it.nullable or it.has_default or it.generated)
-    ]
-    if needed:
-        raise BadInput(f"The rows lack the column '{needed[0]}', which has no default and does not take NULL.")
     return list(chosen.values())
 
 
+def _check_can_insert(target: Target, slots: list[Slot]) -> None:
+    given = set(slots)
+    needed = [
+        it.column.name for it in target.slots if not (it in given or it.nullable or it.has_default or it.generated)
+    ]
+    if needed:
+        raise BadInput(f"The rows lack the column '{needed[0]}', which has no default and does not take NULL.")
+
+
 def _check_mode(target: Target, slots: list[Slot], mode: Mode) -> None:
-    if mode is Mode.UPSERT and not target.key:
-        raise SqlError(f"The table '{target.table.name}' has no primary key, which an upsert needs.")
-    if mode is Mode.UPSERT and (lacking := {*target.key} - {slot.column.name for slot in slots}):
-        raise BadInput(f"The rows lack the column '{min(lacking)}', which is in the key that an upsert needs.")
+    by_key = {Mode.UPSERT: "an upsert", Mode.CHANGES: "the mode changes"}.get(mode)
+    if by_key and not target.key:
+        raise SqlError(f"The table '{target.table.name}' has no primary key, which {by_key} needs.")
+    if by_key and (lacking := {*target.key} - {slot.column.name for slot in slots}):
+        raise BadInput(f"The rows lack the column '{min(lacking)}', which is in the key that {by_key} needs.")
     if mode is Mode.REPLACE and target.cascades_to:
         raise SqlError(
             f"Emptying '{target.table.name}' would also change '{target.cascades_to[0]}', by its foreign key.",

@@ -12,16 +12,20 @@ from gds.resources.mariadb.pool import Pool, code_of
 from gds.resources.mariadb.sql import complaint, quoted
 from gds.resources.mariadb.tables import FLAG_TYPE, Described
 from gds.resources.mariadb.wire import Wire
-from gds.resources.relational import Mode, RowRefused
-from gds.rows import Column, Kind, Rows
+from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, ValueTaken
+from gds.rows import NUMBERS, Column, Kind, Rows
 
 # No row is to blame for privileges, a full disk, a missing table, a deadlock or a read-only server.
 _NOT_OF_A_ROW = {1021, 1030, 1044, 1114, 1142, 1143, 1146, 1205, 1213, 1288, 1290, 1317, 1471, 1665}
-_MORE_THAN_ONE_ROW = 1242
+_DUPLICATE, _MORE_THAN_ONE_ROW = 1062, 1242
+_OF_ANOTHER_ROW = "it has the value of a unique key that belongs to a row with another primary key"
+_COLLATED = re.compile(r"(var)?char|\w*text")
+# With many more, the server may give up on the index.
+_KEYS_IN_A_DELETE = 200
 
 
 def load(pool: Pool, wire: Wire, table: Described, rows: Rows, mode: Mode) -> None:
-    inserts = _Inserts(pool, wire, table, [column.name for column in rows.columns], mode)
+    inserts = _Inserts(pool, wire, table, rows.columns, mode)
     done = 0
     for batch in filter(len, rows.batches):
         _check_demands(table, rows.columns, batch, done)
@@ -32,11 +36,44 @@ def load(pool: Pool, wire: Wire, table: Described, rows: Rows, mode: Mode) -> No
         done += len(batch)
 
 
+def delete(wire: Wire, table: Described, keys: Rows) -> None:
+    done = 0
+    for batch in keys.batches:
+        _check_demands(table, keys.columns, batch, done)
+        conditions = pc.binary_join_element_wise(*map(_matches, keys.columns, batch.columns), " and ")
+        for start in range(0, len(batch), _KEYS_IN_A_DELETE):
+            any_of = " or ".join(conditions[start : start + _KEYS_IN_A_DELETE].to_pylist())
+            wire.run(f"delete from {quoted(table.stored_as)} where {any_of}")
+            if warning := complaint(wire):
+                raise SqlError(f"{wire.product} cannot look for a key that is to be deleted: {warning}")
+        done += len(batch)
+
+
+def _matches(column: Column, text: pa.Array) -> pa.Array:
+    name = quoted(column.name)
+    if column.type_name.startswith("char"):
+        text = pc.utf8_rtrim(text, " ")
+    values = _literals(column, text)
+    if column.kind in NUMBERS and not column.type_name.startswith("year"):
+        # A number and a string are compared as doubles, to which long keys are all alike.
+        values = pc.utf8_trim(values, "'")
+    parts = [f"{name} = ", values]
+    if _COLLATED.match(column.type_name):
+        parts += [f" and cast(convert({name} using utf8mb4) as binary) = cast(", values, " as binary)"]
+    return pc.binary_join_element_wise(*parts, "")
+
+
 class _Inserts:
-    def __init__(self, pool: Pool, wire: Wire, table: Described, names: Sequence[str], mode: Mode) -> None:
+    def __init__(self, pool: Pool, wire: Wire, table: Described, columns: Sequence[Column], mode: Mode) -> None:
+        names, key = [column.name for column in columns], table.target.key
         self._pool, self._wire, self._table, self._names = pool, wire, table, names
         self._start = f"insert into {quoted(table.stored_as)} ({', '.join(map(quoted, names))}) values (".encode()
-        self._end = f"){_on_duplicate(table.target.key, names) if mode is Mode.UPSERT else ''}".encode()
+        self._exact = [
+            it.name for it in columns if mode is Mode.CHANGES and it.name in key and _COLLATED.match(it.type_name)
+        ]
+        by_key = mode in (Mode.UPSERT, Mode.CHANGES)
+        self._end = f"){_on_duplicate(key, names, self._exact) if by_key else ''}".encode()
+        self._code = 0
         self._longest = int(wire.run("select @@max_allowed_packet")[0][0]) - 2
 
     def store(self, values: pa.Array, rows_before: int) -> None:
@@ -49,12 +86,14 @@ class _Inserts:
             named = (
                 it for it in self._names if re.search(rf"(?i)column (\S+\.)?['`]{re.escape(it)}['`](?!\.)", reason)
             )
-            raise RowRefused(rows_before, next(named, None), reason)
+            refusal = ValueTaken if self._code in (_DUPLICATE, _MORE_THAN_ONE_ROW) else RowRefused
+            raise refusal(rows_before, next(named, None), reason)
         half = len(values) // 2
         self.store(values[:half], rows_before)
         self.store(values[half:], rows_before + half)
 
     def _refusal(self, values: pa.Array) -> str | None:
+        self._code = 0
         joined = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "),(")[0]
         if len(sql := self._start + joined.as_buffer().to_pybytes() + self._end) > self._longest:
             return f"as SQL it takes {len(sql)} bytes, more than the server's max_allowed_packet"
@@ -64,18 +103,20 @@ class _Inserts:
         except pymysql.Error as error:
             if code_of(error) in _NOT_OF_A_ROW or not isinstance(said := self._pool.translated(error), SqlError):
                 raise
-            if code_of(error) == _MORE_THAN_ONE_ROW and self._end != b")":
-                return "it has the value of a unique key that belongs to a row with another primary key"
+            self._code = code_of(error)
+            if self._code == _MORE_THAN_ONE_ROW and self._end != b")":
+                return f"{_OF_ANOTHER_ROW}, or {KEYS_ALIKE}" if self._exact else _OF_ANOTHER_ROW
             return said.message
         if warning := complaint(self._wire):
             self._wire.run("rollback to gds_load")
         return warning
 
 
-def _on_duplicate(key: Sequence[str], names: Sequence[str]) -> str:
+def _on_duplicate(key: Sequence[str], names: Sequence[str], exact: Sequence[str]) -> str:
     """The clause answers to every unique key. Where the primary one differs, a subquery of two rows makes it fail."""
     first, *others = (quoted(name) for name in dict.fromkeys([*key, *names]))
     same = " and ".join(f"{it} = values({it})" for it in map(quoted, key))
+    same += "".join(f" and cast({it} as binary) = cast(values({it}) as binary)" for it in map(quoted, exact))
     changes = [f"{first} = if(if({same}, 1, (select 1 union all select rand())), values({first}), {first})"]
     return f" on duplicate key update {', '.join(changes + [f'{it} = values({it})' for it in others])}"
 

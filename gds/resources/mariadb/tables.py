@@ -22,9 +22,9 @@ _KEY = """
     where {table} and constraint_name = 'PRIMARY' order by ordinal_position
 """
 _CHILDREN = """
-    select constraint_schema, table_name from information_schema.referential_constraints
+    select constraint_schema, table_name, delete_rule in ('CASCADE', 'SET NULL', 'SET DEFAULT')
+    from information_schema.referential_constraints
     where unique_constraint_schema = {schema} and referenced_table_name = {name}
-      and delete_rule in ('CASCADE', 'SET NULL', 'SET DEFAULT')
 """
 _KINDS = {
     **dict.fromkeys(["tinyint", "smallint", "year"], Kind.SMALLINT),
@@ -93,8 +93,9 @@ def described(wire: Wire, table: TableName, stored_as: TableName) -> Described:
             demands[name] = demand
     key = tuple(name for (name,) in wire.run(_KEY.format(table=is_table(stored_as))))
     found = wire.run(_CHILDREN.format(schema=literal(table.schema or ""), name=literal(stored_as.name)))
-    children = tuple(name for schema, name in found if TableName(schema, name) != table)
-    return Described(Target(table, tuple(slots), key, children), stored_as, demands)
+    children = tuple(name for schema, name, cascades in found if int(cascades) and TableName(schema, name) != table)
+    refers_to_itself = any(TableName(schema, name) == table for schema, name, _ in found)
+    return Described(Target(table, tuple(slots), key, children, refers_to_itself), stored_as, demands)
 
 
 def _column(name: str, base: str, full: str, length: int, scale: int | None) -> Column:

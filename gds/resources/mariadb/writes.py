@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import pymysql
 
@@ -19,7 +20,7 @@ from gds.resources.mariadb.engines import LASTING_CHANGE, MEND, Engines
 from gds.resources.mariadb.pool import Pool, code_of, pin
 from gds.resources.mariadb.sql import bound, complaint, literal, prepared, quoted
 from gds.resources.mariadb.wire import Wire
-from gds.resources.relational import LEDGER, Mode, Parameter, RowRefused, TableName, Target
+from gds.resources.relational import LEDGER, Changing, Mode, Parameter, RowRefused, TableName, Target
 from gds.resources.statement import Statement
 from gds.rows import Column, Rows, RowWriter
 
@@ -147,6 +148,14 @@ class MariaDbWrites:
                 staging.lock(wire, "replace", target.table)
                 wire.run(f"delete from {quoted(table.stored_as)}")
             load.load(self._pool, wire, table, rows, mode)
+
+    @contextmanager
+    def changing(self, target: Target, cancellation: Cancellation) -> Iterator[Changing]:
+        with self._writing(cancellation) as wire:
+            table = self._described(target.table)
+            self._engines.check_table(table.stored_as)
+            store = partial(load.load, self._pool, wire, table, mode=Mode.CHANGES)
+            yield Changing(partial(load.delete, wire, table), store, wire.run)
 
     def manage(self, database: str, *, create: bool, cancellation: Cancellation) -> None:
         if not create and database.lower() == (self._pool.database or "").lower():

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 import psycopg2
 import pyarrow as pa
 import pyarrow.compute as pc
-from psycopg2.errors import CardinalityViolation, QueryCanceled
+from psycopg2.errors import CardinalityViolation, ExclusionViolation, QueryCanceled, UniqueViolation
 from psycopg2.extensions import cursor as Cursor
 
 from gds.resources.postgresql import elements
 from gds.resources.postgresql.pool import translated
 from gds.resources.postgresql.tables import Described, qualified
-from gds.resources.relational import Mode, RowRefused, quoted
+from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, ValueTaken, quoted
 from gds.rows import Kind, Rows
 from gds.stacks import Stacks
 
@@ -29,13 +29,11 @@ def load(cursor: Cursor, table: Described, rows: Rows, mode: Mode) -> None:
     if mode is Mode.REPLACE:
         # Without the lock, two at once would leave the rows of both. TRUNCATE would stop readers.
         cursor.execute(f"lock table {name} in share row exclusive mode; delete from {name}")
-    if mode is not Mode.UPSERT and not table.needs_insert and table.limited_types.keys().isdisjoint(names):
+    by_key = mode in (Mode.UPSERT, Mode.CHANGES)
+    if not by_key and not table.needs_insert and table.limited_types.keys().isdisjoint(names):
         _copy(cursor, name, table.target.table.name, names, rows)
         return
-    places = [f"c{index}" for index in range(len(names))]
-    definitions = ", ".join(f"{place} {table.bare_types[it]}" for place, it in zip(places, names, strict=True))
-    cursor.execute(f"create temp table {_STAGED} (n bigint generated always as identity, {definitions})")
-    count = _copy(cursor, f"pg_temp.{_STAGED}", _STAGED, places, rows)
+    places, count = _stage(cursor, table, rows)
     for place, it in zip(places, names, strict=True):
         if limited := table.limited_types.get(it):
             cursor.execute(
@@ -45,8 +43,46 @@ def load(cursor: Cursor, table: Described, rows: Rows, mode: Mode) -> None:
                 raise RowRefused(found[0] - 1, it, f"the value {found[1][:60]!r} would not be kept as {limited}")
     insert = f"insert into {name} ({', '.join(map(quoted, names))}) overriding system value"
     insert += f" select {', '.join(places)} from pg_temp.{_STAGED}"
-    _insert(cursor, insert, _on_conflict(table.target.key, names) if mode is Mode.UPSERT else "", count)
+    _insert(cursor, insert, _on_conflict(table.target.key, names) if by_key else "", count)
+    if mode is Mode.CHANGES:
+        _refuse_keys_alike(cursor, table, rows)
     cursor.execute(f"drop table pg_temp.{_STAGED}")
+
+
+def delete(cursor: Cursor, table: Described, keys: Rows) -> None:
+    _stage(cursor, table, elements.checked(cursor, table, keys))
+    equal, spelled_alike = _matching(table, keys)
+    cursor.execute(
+        f"analyze pg_temp.{_STAGED}; delete from {qualified(table.target.table)} t using pg_temp.{_STAGED} s"
+        f" where {equal} and {spelled_alike or 'true'}; drop table pg_temp.{_STAGED}"
+    )
+
+
+def _stage(cursor: Cursor, table: Described, rows: Rows) -> tuple[list[str], int]:
+    """The names of the columns that hold them, and their count."""
+    places = [f"c{index}" for index in range(len(rows.columns))]
+    definitions = ", ".join(f"c{index} {table.bare_types[it.name]}" for index, it in enumerate(rows.columns))
+    cursor.execute(f"create temp table {_STAGED} (n bigint generated always as identity, {definitions})")
+    return places, _copy(cursor, f"pg_temp.{_STAGED}", _STAGED, places, rows)
+
+
+def _matching(table: Described, rows: Rows) -> tuple[str, str]:
+    """Conditions on the table `t` and the staged rows `s`: that their keys are equal, and that any text in them is."""
+    key = [(quoted(it.name), at, it.kind) for at, it in enumerate(rows.columns) if it.name in table.target.key]
+    return " and ".join(f"t.{name} = s.c{at}" for name, at, _ in key), " and ".join(
+        f't.{name}::text collate "C" = s.c{at}::text' for name, at, kind in key if kind is Kind.TEXT
+    )
+
+
+def _refuse_keys_alike(cursor: Cursor, table: Described, rows: Rows) -> None:
+    equal, spelled_alike = _matching(table, rows)
+    if spelled_alike:
+        cursor.execute(
+            f"analyze pg_temp.{_STAGED}; select min(s.n) from pg_temp.{_STAGED} s"
+            f" join {qualified(table.target.table)} t on {equal} where not ({spelled_alike})"
+        )
+        if number := cursor.fetchall()[0][0]:
+            raise RowRefused(number - 1, None, KEYS_ALIKE)
 
 
 def _on_conflict(key: Sequence[str], names: Sequence[str]) -> str:
@@ -67,7 +103,8 @@ def _insert(cursor: Cursor, insert: str, on_conflict: str, count: int) -> None:
             if not (isinstance(error, CardinalityViolation) or (error.pgcode or "").startswith(_OF_A_ROW)) or not span:
                 raise
             if len(span) == 1:
-                raise RowRefused(span.start, error.diag.column_name, translated(error).message) from None
+                refusal = ValueTaken if isinstance(error, UniqueViolation | ExclusionViolation) else RowRefused
+                raise refusal(span.start, error.diag.column_name, translated(error).message) from None
             cursor.execute("rollback to gds_load")
             if len(span) == count:
                 cursor.execute(f"create index on pg_temp.{_STAGED} (n); analyze pg_temp.{_STAGED}")

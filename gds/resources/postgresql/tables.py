@@ -37,7 +37,8 @@ _TABLE = """
                  join pg_attribute on attrelid = c.oid and attnum = number
                  where k.conrelid = c.oid and k.contype = 'p' order by place),
            array(select conrelid::regclass::text from pg_constraint
-                 where confrelid = c.oid and conrelid <> c.oid and confdeltype in ('c', 'n', 'd'))
+                 where confrelid = c.oid and conrelid <> c.oid and confdeltype in ('c', 'n', 'd')),
+           exists(select from pg_constraint where confrelid = c.oid and conrelid = c.oid)
     from pg_class c where c.oid = %(table)s::regclass
 """
 _NO_NUL = Rule(r"\x00", "holds a NUL character, which PostgreSQL text cannot")
@@ -76,7 +77,7 @@ def names(cursor: Cursor) -> list[tuple[TableName, bool]]:
 
 def described(cursor: Cursor, table: TableName) -> Described:
     cursor.execute(_TABLE, {"table": qualified(table)})
-    ((needs_insert, money_scale, thousand, key, children),) = cursor.fetchall()
+    ((needs_insert, money_scale, thousand, key, children, refers_to_itself),) = cursor.fetchall()
     rules = _rules(money_scale, thousand)
     cursor.execute(_COLUMNS, {"table": qualified(table)})
     slots, types, bare_types, limited_types = [], {}, {}, {}
@@ -86,7 +87,7 @@ def described(cursor: Cursor, table: TableName) -> Described:
         types[name], bare_types[name] = (oid, modifier), bare_type
         if oid not in BUILT_IN and modifier >= 0:
             limited_types[name] = full_type
-    target = Target(table, tuple(slots), tuple(key), tuple(children))
+    target = Target(table, tuple(slots), tuple(key), tuple(children), refers_to_itself)
     return Described(target, needs_insert, types, bare_types, limited_types, rules)
 
 

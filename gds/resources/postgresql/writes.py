@@ -1,7 +1,8 @@
 """A transaction that writes to PostgreSQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 import psycopg2.errors
 
@@ -11,7 +12,7 @@ from gds.estimate import Estimate
 from gds.resources.committing import committing
 from gds.resources.postgresql import calls, estimate, load, statements, tables
 from gds.resources.postgresql.pool import Pool, clean, using
-from gds.resources.relational import LEDGER, Mode, Parameter, TableName, Target
+from gds.resources.relational import LEDGER, Changing, Mode, Parameter, TableName, Target
 from gds.resources.statement import Statement
 from gds.rows import Column, Rows, RowWriter
 
@@ -73,6 +74,14 @@ class PostgreSqlWrites:
     def load(self, target: Target, rows: Rows, mode: Mode, cancellation: Cancellation) -> None:
         with using(self._pooled, cancellation) as cursor:
             load.load(cursor, tables.described(cursor, target.table), rows, mode)
+
+    @contextmanager
+    def changing(self, target: Target, cancellation: Cancellation) -> Iterator[Changing]:
+        with using(self._pooled, cancellation) as cursor:
+            table = tables.described(cursor, target.table)
+            cursor.execute("set constraints all deferred")
+            store = partial(load.load, cursor, table, mode=Mode.CHANGES)
+            yield Changing(partial(load.delete, cursor, table), store, cursor.execute)
 
     def manage(self, database: str, *, create: bool, cancellation: Cancellation) -> None:
         self._at_commit = f"{'create' if create else 'drop'} database {tables.whole_name(database)}"

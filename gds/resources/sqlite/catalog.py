@@ -43,7 +43,8 @@ def target(connection: sqlite3.Connection, name: str) -> Target:
              and link.on_delete not in ('NO ACTION', 'RESTRICT')""",
         [name],
     )
-    return Target(TableName(None, name), tuple(slots), key, tuple(child for (child,) in children))
+    own = connection.execute('select 1 from pragma_foreign_key_list(?1) where "table" = ?1 collate nocase', [name])
+    return Target(TableName(None, name), tuple(slots), key, tuple(it for (it,) in children), bool(own.fetchall()))
 
 
 def broken_reference(connection: sqlite3.Connection) -> str:

@@ -4,20 +4,18 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
-
-import pyarrow as pa
 
 from gds.cancellation import Cancellation
 from gds.errors import NotPermitted, SqlError
 from gds.estimate import Estimate
 from gds.resources.loading import sqlite_values
-from gds.resources.relational import LEDGER, Mode, Parameter, RowRefused, TableName, Target, quoted
-from gds.resources.sqlite import catalog, estimate, statements
+from gds.resources.relational import LEDGER, Changing, Mode, Parameter, TableName, Target, quoted
+from gds.resources.sqlite import catalog, estimate, load, statements
 from gds.resources.sqlite.connection import connect, interruptible, reporting, when_unlocked
 from gds.resources.statement import Statement
-from gds.rows import Column, Kind, Rows, RowWriter, each_value, text_and_strays
+from gds.rows import Column, Kind, Rows, RowWriter
 
 _TYPES = {
     Kind.BOOLEAN: "BOOLEAN",
@@ -96,17 +94,14 @@ class SqliteWrites:
             connection.execute("pragma defer_foreign_keys = on")
             if mode is Mode.REPLACE:
                 connection.execute(f"delete from {quoted(target.table.name)}")
-            done, verb = 0, _verb(connection, target)
-            for batch in rows.batches:
-                values = list(map(_parameters, rows.columns, batch.columns))
-                sql = _insert(verb, target, rows.columns, [len(it) for it in values], mode)
-                waiting = zip(*(part for it in values for part in it), strict=True)
-                try:
-                    connection.executemany(sql, waiting)
-                except sqlite3.IntegrityError as error:
-                    index = done + batch.num_rows - 1 - sum(1 for _ in waiting)
-                    raise RowRefused(index, None, f"SQLite says: {error}") from None
-                done += batch.num_rows
+            load.load(connection, target, rows, mode)
+
+    @contextmanager
+    def changing(self, target: Target, cancellation: Cancellation) -> Iterator[Changing]:
+        with self._using(cancellation) as connection:
+            connection.execute("pragma defer_foreign_keys = on")
+            store = partial(load.load, connection, target, mode=Mode.CHANGES)
+            yield Changing(partial(load.delete, connection, target), store, connection.execute)
 
     def claim(self, key: str, cancellation: Cancellation) -> str | None:
         with self._using(cancellation) as connection:
@@ -150,34 +145,3 @@ def _type(column: Column) -> str:
         is_declared = column.type_name and 0 <= (column.scale or 0) <= column.precision
         return f"DECIMAL({column.precision},{column.scale or 0})" if is_declared else "NUMERIC"
     return _TYPES.get(column.kind, "TEXT")
-
-
-def _parameters(column: Column, values: pa.Array) -> list[list[sqlite_values.Stored]]:
-    """The values to bind. Text that is not UTF-8 can only be bound as bytes and cast, so it has a list of its own."""
-    text, strays = text_and_strays(values)
-    if strays is None and column.kind in (Kind.TEXT, Kind.BIGINT):
-        return [(text if column.kind is Kind.TEXT else text.cast(pa.int64())).to_pylist()]
-    each = list(each_value(column, values))
-    bound = [sqlite_values.as_python(*value) for value in each]
-    if strays is None or Kind.UNDECODABLE not in strays.to_pylist():
-        return [bound]
-    return [[it if kind is Kind.UNDECODABLE else None for it, (_, kind) in zip(bound, each, strict=True)], bound]
-
-
-def _verb(connection: sqlite3.Connection, target: Target) -> str:
-    """A table's own ON CONFLICT could drop rows in silence. OR ABORT overrules it, but also its triggers' OR IGNORE."""
-    ((definition,),) = connection.execute(
-        "select sql from sqlite_master where name = ? and type <> 'trigger'", [target.table.name]
-    )
-    words = [token.lower() for token, is_blank in statements.SYNTAX.tokens(definition) if not is_blank]
-    return "insert or abort" if words[1] == "view" or ("on", "conflict") in pairwise(words) else "insert"
-
-
-def _insert(verb: str, target: Target, columns: Sequence[Column], widths: list[int], mode: Mode) -> str:
-    names = [quoted(column.name) for column in columns]
-    marks = ", ".join("?" if width == 1 else "coalesce(cast(? as text), ?)" for width in widths)
-    sql = f"{verb} into {quoted(target.table.name)} ({', '.join(names)}) values ({marks})"
-    if mode is Mode.UPSERT:
-        changes = ", ".join(f"{name} = excluded.{name}" for name in names)
-        sql += f" on conflict ({', '.join(map(quoted, target.key))}) do update set {changes}"
-    return sql

@@ -1,0 +1,169 @@
+"""The mode `changes`. All the rows wait on disk, so that they can be checked as a set and applied in a safe order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gds.cancellation import Cancellation
+from gds.errors import BadInput
+from gds.resources.loading.fitting import Fitting
+from gds.resources.relational import Changing, RowRefused, Slot, Target, ValueTaken
+from gds.rows import CHANGE, INTEGERS, Column, Kind, Rows, folded, schema_of, text_and_strays
+from gds.sorting import BOUNDARY, Shelf, Sorter, joined
+from gds.spool import Spool
+
+COLUMN = Column(CHANGE, Kind.TEXT, "text")
+_CHANGES = pa.array(["insert", "update", "delete"])
+_INDEX = pa.field("index", pa.int64())
+_INDEX_DIGITS = 16
+# Each key has its row's index after it, so that the rows of one key stay in their order.
+_ENTRY = pa.schema([("key", pa.binary()), _INDEX, ("deletes", pa.bool_())])
+
+
+def columns_of(rows: Rows) -> Sequence[Column]:
+    """Those that are the table's."""
+    if not rows.columns or folded(rows.columns[0].name) != CHANGE:
+        raise BadInput(
+            f"The rows' first column is not {CHANGE}, which the mode changes needs.",
+            hint="It says of each row whether it is an insert, an update or a delete.",
+        )
+    return rows.columns[1:]
+
+
+class Changes(ExitStack):
+    """`slots` are those of the rows' columns after the first."""
+
+    def __init__(
+        self, target: Target, slots: Sequence[Slot], rows: Rows, spool: Spool, cancellation: Cancellation
+    ) -> None:
+        super().__init__()
+        self._target, self._slots, self._rows, self._cancellation = target, slots, rows, cancellation
+        self._key = [at for at, slot in enumerate(slots) if slot.column.name in target.key]
+        self._sorter = Sorter(_ENTRY, self.enter_context(spool.file()))
+        self.deleted, self.stored = (
+            _Part([slots[at] for at in places], [rows.columns[at + 1] for at in places], self, spool, cancellation)
+            for places in (self._key, range(len(slots)))
+        )
+
+    def read(self) -> int:
+        """Check and put by all the rows, and count them."""
+        count = 0
+        for batch in filter(len, self._rows.batches):
+            self._cancellation.check()
+            deletes, values = _are_deletes(batch[0], count), batch.columns[1:]
+            indexes = pa.array(np.arange(count, count + len(batch)))
+            for at in self._key:
+                _check_spelling(self._slots[at].column, self._rows.columns[at + 1], values[at], count)
+            self._note(self.deleted.add([values[at] for at in self._key], indexes, deletes), deletes=True)
+            self._note(self.stored.add(values, indexes, pc.invert(deletes)), deletes=False)
+            count += len(batch)
+        self._refuse_repeats()
+        return count
+
+    def apply(self, table: Changing) -> None:
+        if self._target.refers_to_itself:
+            # A row may have left the parent that is deleted. It must not go with it, and take its own children along.
+            self.stored.give(table.store)
+            self.deleted.give(table.delete)
+            return
+        self.deleted.give(table.delete)
+        table.run("savepoint gds_changes")
+        try:
+            self.stored.give(table.store)
+        except ValueTaken:
+            # The row that has the value may be about to give it up. If two swap, no order of updates would do.
+            if self._target.cascades_to or {it for it in self._target.slots if not it.generated} - {*self._slots}:
+                raise
+            table.run("rollback to savepoint gds_changes")
+            self.stored.give(table.delete, self._key)
+            self.stored.give(table.store)
+        table.run("release savepoint gds_changes")
+
+    def _note(self, fitted: pa.RecordBatch, *, deletes: bool) -> None:
+        columns = [self._slots[at].column for at in self._key]
+        keys = joined(columns, fitted.columns[:-1] if deletes else [fitted[at] for at in self._key])
+        indexes = fitted.columns[-1]
+        places = pc.utf8_lpad(indexes.cast(pa.string()), _INDEX_DIGITS, "0").cast(pa.binary())
+        self._sorter.add(pc.binary_join_element_wise(keys, places, BOUNDARY), indexes, pa.repeat(deletes, len(keys)))
+
+    def _refuse_repeats(self) -> None:
+        """Only a delete may come before another row of its key: that means the same in their order as in ours."""
+        last: list[pa.RecordBatch] = []
+        for step in self._sorter.steps():
+            self._cancellation.check()
+            entries = pa.concat_batches([*last, step])
+            keys, last = pc.binary_slice(entries["key"], 0, -_INDEX_DIGITS), [entries[-1:]]
+            repeats = pc.equal(keys[1:], keys[:-1])
+            if not self._target.refers_to_itself:
+                repeats = pc.and_not(repeats, entries["deletes"][:-1])
+            if repeats.true_count:
+                first, second = entries["index"][pc.index(repeats, True).as_py() :][:2].to_pylist()
+                reason = f"{self._rows.place(first)} has the same key. Send only the last change of each key"
+                raise RowRefused(second, None, reason)
+
+
+class _Part:
+    """Some of the rows, fitted, each with its index among all."""
+
+    def __init__(
+        self, slots: list[Slot], given: list[Column], files: ExitStack, spool: Spool, cancellation: Cancellation
+    ) -> None:
+        self._columns, self._fitting = [slot.column for slot in slots], Fitting(slots, given)
+        self._schema, self._cancellation = schema_of(self._columns).append(_INDEX), cancellation
+        self._shelf = Shelf(self._schema, files.enter_context(spool.file()))
+
+    def __len__(self) -> int:
+        return self._shelf.rows
+
+    def add(self, values: Sequence[pa.Array], indexes: pa.Array, chosen: pa.Array) -> pa.RecordBatch:
+        if not len(indexes := indexes.filter(chosen)):
+            return pa.RecordBatch.from_pylist([], self._schema)
+        try:
+            fitted = self._fitting.batch([it.filter(chosen) for it in values], 0)
+        except RowRefused as refused:
+            refused.index = indexes[refused.index].as_py()
+            raise
+        self._shelf.put(batch := pa.RecordBatch.from_arrays([*fitted, indexes], schema=self._schema))
+        return batch
+
+    def give(self, to: Callable[[Rows], None], places: Sequence[int] = ()) -> None:
+        """Only the columns at `places`, if there are any."""
+        places = places or range(len(self._columns))
+        try:
+            if self:
+                to(Rows([self._columns[at] for at in places], self._batches(places)))
+        except RowRefused as refused:
+            for batch in self._shelf:
+                if refused.index < len(batch):
+                    refused.index = batch.columns[-1][refused.index].as_py()
+                    break
+                refused.index -= len(batch)
+            raise
+
+    def _batches(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        for batch in self._shelf:
+            self._cancellation.check()
+            yield batch.select(places)
+
+
+def _are_deletes(values: pa.Array, rows_before: int) -> pa.Array:
+    text, _ = text_and_strays(values)
+    changes = pc.utf8_lower(text)
+    if (known := pc.is_in(changes, _CHANGES)).false_count:
+        value = text[index := pc.index(known, False).as_py()].as_py()
+        shown = "NULL" if value is None else f"the value {value[:60]!r}"
+        raise RowRefused(rows_before + index, CHANGE, f"{shown} is not insert, update or delete")
+    return pc.equal(changes, "delete")
+
+
+def _check_spelling(to: Column, column: Column, values: pa.Array, rows_before: int) -> None:
+    """As text, 7 and 007 are two keys."""
+    if column.kind is Kind.TEXT and to.kind in INTEGERS:
+        text, _ = text_and_strays(values)
+        if (padded := pc.match_substring_regex(text, r"^(\+|-0|0\d)|\d[.eE]|\.\d")).true_count:
+            value = text[index := pc.index(padded, True).as_py()].as_py()
+            reason = f"the text {value[:60]!r} would be the same key as other spellings of its number"
+            raise RowRefused(rows_before + index, to.name, reason)

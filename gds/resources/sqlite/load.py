@@ -1,0 +1,89 @@
+"""Loads rows into SQLite, and deletes them by their keys."""
+
+import sqlite3
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count, pairwise
+
+import pyarrow as pa
+
+from gds.resources.loading import sqlite_values
+from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, Target, ValueTaken, quoted
+from gds.resources.sqlite import statements
+from gds.rows import Column, Kind, Rows, each_value, text_and_strays
+
+_REFUSE = "gds_refuse_key"
+
+
+def load(connection: sqlite3.Connection, target: Target, rows: Rows, mode: Mode) -> None:
+    _run(connection, rows, partial(_insert, _verb(connection, target), target, rows.columns, mode))
+
+
+def delete(connection: sqlite3.Connection, target: Target, keys: Rows) -> None:
+    def sql(marks: list[str]) -> str:
+        pairs = zip((quoted(column.name) for column in keys.columns), marks, strict=True)
+        same = " and ".join(f"{name} = {mark} and {name} = {mark} collate binary" for name, mark in pairs)
+        return f"delete from {quoted(target.table.name)} where {same}"
+
+    _run(connection, keys, sql)
+
+
+def _run(connection: sqlite3.Connection, rows: Rows, sql: Callable[[list[str]], str]) -> None:
+    """Run a statement for each row. `sql` makes it from what stands for each column's value."""
+    done, keys_are_alike = 0, False
+
+    def refuse() -> None:
+        # Outside a trigger, SQL has no way to fail. SQLite keeps nothing of the exception.
+        nonlocal keys_are_alike
+        keys_are_alike = True
+        raise ValueError
+
+    connection.create_function(_REFUSE, 0, refuse)
+    for batch in rows.batches:
+        values, at = list(map(_parameters, rows.columns, batch.columns)), count(1)
+        marks = [
+            f"?{next(at)}" if len(it) == 1 else f"coalesce(cast(?{next(at)} as text), ?{next(at)})" for it in values
+        ]
+        waiting = zip(*(part for it in values for part in it), strict=True)
+        try:
+            connection.executemany(sql(marks), waiting)
+        except sqlite3.Error as error:
+            if not (keys_are_alike or isinstance(error, sqlite3.IntegrityError)):
+                raise
+            index = done + batch.num_rows - 1 - sum(1 for _ in waiting)
+            refusal = ValueTaken if error.sqlite_errorcode == sqlite3.SQLITE_CONSTRAINT_UNIQUE else RowRefused
+            raise refusal(index, None, KEYS_ALIKE if keys_are_alike else f"SQLite says: {error}") from None
+        done += batch.num_rows
+
+
+def _parameters(column: Column, values: pa.Array) -> list[list[sqlite_values.Stored]]:
+    """The values to bind. Text that is not UTF-8 can only be bound as bytes and cast, so it has a list of its own."""
+    text, strays = text_and_strays(values)
+    if strays is None and column.kind in (Kind.TEXT, Kind.BIGINT):
+        return [(text if column.kind is Kind.TEXT else text.cast(pa.int64())).to_pylist()]
+    each = list(each_value(column, values))
+    bound = [sqlite_values.as_python(*value) for value in each]
+    if strays is None or Kind.UNDECODABLE not in strays.to_pylist():
+        return [bound]
+    return [[it if kind is Kind.UNDECODABLE else None for it, (_, kind) in zip(bound, each, strict=True)], bound]
+
+
+def _verb(connection: sqlite3.Connection, target: Target) -> str:
+    """A table's own ON CONFLICT could drop rows in silence. OR ABORT overrules it, but also its triggers' OR IGNORE."""
+    ((definition,),) = connection.execute(
+        "select sql from sqlite_master where name = ? and type <> 'trigger'", [target.table.name]
+    )
+    words = [token.lower() for token, is_blank in statements.SYNTAX.tokens(definition) if not is_blank]
+    return "insert or abort" if words[1] == "view" or ("on", "conflict") in pairwise(words) else "insert"
+
+
+def _insert(verb: str, target: Target, columns: Sequence[Column], mode: Mode, marks: list[str]) -> str:
+    names, key = [quoted(column.name) for column in columns], list(map(quoted, target.key))
+    sql = f"{verb} into {quoted(target.table.name)} ({', '.join(names)}) values ({', '.join(marks)})"
+    if mode in (Mode.UPSERT, Mode.CHANGES):
+        changes = ", ".join(f"{name} = excluded.{name}" for name in names)
+        sql += f" on conflict ({', '.join(key)}) do update set {changes}"
+    if mode is Mode.CHANGES:
+        same = " and ".join(f"{name} = excluded.{name} collate binary" for name in key)
+        sql += f" where case when {same} then 1 else {_REFUSE}() end"
+    return sql

@@ -1,0 +1,143 @@
+"""Sorts entries by the bytes of their keys, on disk, in bounded memory."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gds.rows import LOOSE, Column, text_and_strays
+
+# UTF-8 has neither byte.
+BOUNDARY, _NULL = b"\xff", b"\xfe"
+_RUN_BYTES = 8 << 20
+_PIECES_IN_A_RUN = 64
+
+
+def joined(columns: Sequence[Column], values: Sequence[pa.Array]) -> pa.Array:
+    """Each row as bytes that no other row has. A loose value takes two fields: its text, and its own kind."""
+    fields = []
+    for column, array in zip(columns, values, strict=True):
+        text, _ = text_and_strays(array)
+        fields.append(text)
+        if column.loose:
+            fields.append(pc.if_else(text.is_valid(), array.field("stray").fill_null(column.kind.value), None))
+    options = pc.JoinOptions("replace", _NULL)
+    return pc.binary_join_element_wise(*(it.cast(pa.binary()) for it in fields), BOUNDARY, options=options)
+
+
+def parted(columns: Sequence[Column], rows: pa.Array) -> list[pa.Array]:
+    """Undoes `joined`, for rows with no NULL."""
+    split = pc.split_pattern(rows, BOUNDARY)
+    fields = (pc.list_element(split, index).cast(pa.string()) for index in range(2 * len(columns)))
+    arrays = []
+    for column in columns:
+        array = next(fields)
+        if column.loose:
+            kinds = next(fields)
+            strays = pc.if_else(pc.equal(kinds, column.kind.value), None, kinds)
+            array = pa.StructArray.from_arrays([array, strays], fields=list(LOOSE))
+        arrays.append(array)
+    return arrays
+
+
+def shown(columns: Sequence[Column], row: bytes) -> str:
+    """A joined key, for a message."""
+    texts = (text_and_strays(it)[0][0].as_py() for it in parted(columns, pa.array([row], pa.binary())))
+    return ", ".join(f"{column.name} = {text[:60]!r}" for column, text in zip(columns, texts, strict=True))
+
+
+class Cursor:
+    """Reads sorted entries, whose first column is the key, up to one bound after another."""
+
+    def __init__(self, schema: pa.Schema, pieces: Iterator[pa.RecordBatch], least_bytes: int) -> None:
+        self._pieces, self._least_bytes = pieces, least_bytes
+        self._held = pa.RecordBatch.from_pylist([], schema)
+        self._fill()
+
+    def take(self, bound: bytes) -> pa.RecordBatch:
+        """Those that it holds with keys up to the bound."""
+        count = bisect_right(self._held[0], bound, key=lambda key: key.as_py())
+        taken, self._held = self._held[:count], self._held[count:]
+        self._fill()
+        return taken
+
+    def _fill(self) -> None:
+        parts, size = [self._held], self._held.nbytes if len(self._held) else 0
+        while size < self._least_bytes and (piece := next(self._pieces, None)) is not None:
+            parts.append(piece)
+            size += piece.nbytes
+        self._held = pa.concat_batches(parts) if len(parts) > 1 else self._held
+        # The first and last keys that it holds. There are none at the end.
+        self.span: list[bytes] = [self._held[0][index].as_py() for index in (0, -1) if len(self._held)]
+
+
+class Sorter:
+    """Takes entries whose first column is the key."""
+
+    def __init__(self, schema: pa.Schema, scratch: BinaryIO) -> None:
+        self._schema, self._scratch = schema, scratch
+        self._waiting: list[pa.RecordBatch] = []
+        self._waiting_bytes = 0
+        # For each sorted run, where its pieces lie in the file.
+        self._runs: list[list[range]] = []
+
+    def add(self, *columns: pa.Array) -> None:
+        self._waiting.append(entries := pa.RecordBatch.from_arrays([*columns], schema=self._schema))
+        self._waiting_bytes += entries.nbytes
+        if self._waiting_bytes >= _RUN_BYTES:
+            self._put_away()
+
+    def steps(self) -> Iterator[pa.RecordBatch]:
+        """All the entries, in order."""
+        return (entries for entries, _ in self.beside(Cursor(self._schema, iter(()), 1)))
+
+    def beside(self, other: Cursor) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+        """All the entries in order, each time with those of `other` for the same stretch of keys."""
+        if self._runs:
+            self._put_away()
+            self._scratch.flush()
+        sources = [map(self._piece, run) for run in self._runs] or [iter([self._sorted(self._waiting)])]
+        cursors = [Cursor(self._schema, it, _RUN_BYTES // _PIECES_IN_A_RUN) for it in sources]
+        while ends := [it.span[1] for it in (*cursors, other) if it.span]:
+            bound = min(ends)
+            yield self._sorted([it.take(bound) for it in cursors if it.span and it.span[0] <= bound]), other.take(bound)
+
+    def _sorted(self, parts: list[pa.RecordBatch]) -> pa.RecordBatch:
+        entries = pa.concat_batches(parts) if parts else pa.RecordBatch.from_pylist([], self._schema)
+        return entries.take(pc.sort_indices(entries[0]))
+
+    def _put_away(self) -> None:
+        run, places = self._sorted(self._waiting), []
+        self._waiting, self._waiting_bytes = [], 0
+        for start in range(0, len(run), most := len(run) // _PIECES_IN_A_RUN + 1):
+            place = self._scratch.tell()
+            self._scratch.write(run[start : start + most].serialize())
+            places.append(range(place, self._scratch.tell()))
+        self._runs.append(places)
+
+    def _piece(self, place: range) -> pa.RecordBatch:
+        data = os.pread(self._scratch.fileno(), len(place), place.start)
+        return pa.ipc.read_record_batch(pa.py_buffer(data), self._schema)
+
+
+class Shelf:
+    """Batches that wait on disk, to be read any number of times after the last is put."""
+
+    def __init__(self, schema: pa.Schema, scratch: BinaryIO) -> None:
+        self._scratch = scratch
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        self._writer = pa.ipc.new_stream(scratch, schema, options=options)
+        self.rows = 0
+
+    def put(self, batch: pa.RecordBatch) -> None:
+        if len(batch):
+            self._writer.write_batch(batch)
+            self.rows += len(batch)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        if self.rows:
+            self._scratch.seek(0)
+            yield from pa.ipc.open_stream(self._scratch, options=pa.ipc.IpcReadOptions(use_threads=False))
