@@ -156,6 +156,10 @@ class TransferFailed(GdsError):
     code = "transfer-failed"
 
 
+class TransferRefused(CallerError):
+    code = "transfer-refused"
+
+
 class Terminated(GdsError):
     code = "terminated"
 

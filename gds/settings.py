@@ -295,6 +295,8 @@ class Limits(Section):
     distribution_megabytes: Count = Field(20480, description="Disk for all the subscriptions of one server together.")
     job_items: Count = Field(10000, description="Files or tables of one job.")
     transfer_streams: Count = Field(16, description="Parallel streams of one transfer between GridFTP servers.")
+    transfer_files: Count = Field(4, description="Files of one transfer that are on their way at once.")
+    marker_megabytes: Count = Field(1024, description="The most of a file that is sent between two restart markers.")
     decompressed_megabytes: Count = Field(10240, description="What one compressed input unpacks to.")
     workbook_megabytes: Count = Field(256, description="An xlsx workbook that is loaded, once unpacked.")
     xslt_input_megabytes: Count = Field(256, description="One document that XSLT, XPath or XUpdate holds whole.")

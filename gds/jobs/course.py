@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from gds import markup
-from gds.errors import GdsError, JobStopped, ServerRestarted, Terminated, explained
+from gds.errors import GdsError, JobStopped, ServerRestarted, SessionBusy, Terminated, explained
 from gds.jobs.attempt import Attempt
 from gds.jobs.record import Record
 from gds.jobs.rules import Rules
@@ -67,6 +67,15 @@ class Course:
                 change = {"scheduled": schedule.first(self._clock()), "status": status}
             self._change(rules=rules, memo=memo, **change)
             self.schedule = schedule
+
+    def begin_anew(self, rules: Rules) -> None:
+        """Give up any run that has failed or was cancelled, and ask for the next, under other rules."""
+        with self._changed:
+            if self._attempt:
+                raise SessionBusy(f"The {self._job.noun}'s last attempt is still ending.", hint="Try again shortly.")
+            old = self.record.standing
+            new = Standing(runs=old.asked, asked=old.asked + 1, attempt=self._clock(), bytes=old.bytes, rows=old.rows)
+            self._change(rules=rules, **vars(new) | {"succeeded": old.succeeded})
 
     def start(self) -> None:
         """Go on where it stopped or failed."""

@@ -39,10 +39,11 @@ class Maker(Parent):
         creator, rules = _read(content)
         return self._kind(rules)(self, path, creator, rules)
 
-    def make(self, kind: type["Job"], rules: Rules, caller: Caller) -> "Job":
+    def make(self, kind: type["Job"], rules: Rules, caller: Caller, asked: Element | None = None) -> "Job":
         """All that is wrong with the rules is refused here, and then nothing is stored."""
         container = self.container
-        asked = element(OGSI("terminationTime"), attributes={"after": rules.text("ends") or None})
+        if asked is None:
+            asked = element(OGSI("terminationTime"), attributes={"after": rules.text("ends") or None})
         window = container.job_policy.first(asked, container.clock())
         self.check_schedule(rules, window.after)
         rules = kind.checked(self, rules, self.means.of(caller))

@@ -145,7 +145,20 @@ quota_usage = Table(
     Column("byte_count", BigInteger, nullable=False),
 )
 
-staged_files = Table("staged_files", metadata, Column("url", Text, primary_key=True), _holder())
+# One with a `keeper` is to be resumed, and is not swept while the instance at that path lives.
+staged_files = Table(
+    "staged_files", metadata, Column("url", Text, primary_key=True), _holder(), Column("keeper", Text, index=True)
+)
+
+# The files of a job's latest run. `entry` is gds.transfer.ledger.Entry as JSON.
+copies = Table(
+    "copies",
+    metadata,
+    _of_an_instance(),
+    Column("target", Text, primary_key=True),
+    Column("run", BigInteger, nullable=False),
+    Column("entry", Text, nullable=False),
+)
 
 # `rules` is XML, `standing` is gds.jobs.standing.Standing as JSON, and `memo` is what the kind of job makes of it.
 jobs = Table(

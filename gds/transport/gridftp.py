@@ -16,6 +16,7 @@ from gds.transport.gridftp_channels import STALL_SECONDS, ControlChannel, DataCh
 from gds.transport.gsi import Credential, GsiError
 from gds.transport.renaming import Renaming
 from gds.transport.sockets import Sockets
+from gds.transport.visit import Visit
 
 # The server reads the whole file again for a checksum. It gets as long as a very busy disk would need.
 SLOWEST_BYTES_PER_SECOND = 5_000_000
@@ -38,7 +39,7 @@ class GridFtp(Renaming):
         with self._session("read", address, cancellation, delegate=True) as control:
             control.ask("TYPE I")
             stored = int(control.ask(f"SIZE {path}"))
-            for chunk in DataChannel(control, f"RETR {path}", encrypt=self._remote.encrypt).read():
+            for chunk in DataChannel(control, f"RETR {path}", encrypt=self.remote.encrypt).read():
                 size, checksum = size + len(chunk), isal_zlib.adler32(chunk, checksum)
                 yield chunk
             _check_size(stored, size)
@@ -58,19 +59,19 @@ class GridFtp(Renaming):
         path = self.check(address)
         size, checksum = 0, isal_zlib.adler32(b"")
         with ExitStack() as stack:
-            with _reporting("write", address):
-                control = self._log_in(address, Sockets(stack, cancellation, address.networks), delegate=True)
-                for folder in self._folders_to(path):
-                    _make_folder(control, str(folder))
-                data = DataChannel(control, f"STOR {path}", encrypt=self._remote.encrypt)
-            # The producer runs outside _reporting, so that its own errors pass unchanged.
+            with reporting("write", address):
+                control = self.log_in(address, Sockets(stack, cancellation, address.networks), delegate=True)
+                for folder in self.folders_to(path):
+                    make_folder(control, str(folder))
+                data = DataChannel(control, f"STOR {path}", encrypt=self.remote.encrypt)
+            # The producer runs outside reporting, so that its own errors pass unchanged.
             for chunk in chunks:
-                with _reporting("write", address):
+                with reporting("write", address):
                     data.write(chunk)
                 size, checksum = size + len(chunk), isal_zlib.adler32(chunk, checksum)
-            with _reporting("write", address):
+            with reporting("write", address):
                 data.finish()
-            with _reporting("verify", address):
+            with reporting("verify", address):
                 _check_size(int(control.ask(f"SIZE {path}")), size)
                 if "CKSM" in control.features:
                     _check_sum(control, path, size, checksum)
@@ -83,21 +84,22 @@ class GridFtp(Renaming):
     def remove(self, address: Address, cancellation: Cancellation) -> None:
         path = self.check(address)
         with self._session("remove", address, cancellation) as control:
-            try:
-                control.ask(f"DELE {path}")
-            except (ftplib.error_perm, ftplib.error_temp) as refusal:
-                if not ABSENT.search(str(refusal).replace(path, "")) and (control.is_globus or _holds(control, path)):
-                    raise
+            delete(control, path)
+
+    def visit(self, cancellation: Cancellation) -> Visit:
+        from gds.transport.gridftp_visit import FtpVisit
+
+        return FtpVisit(self, cancellation)
 
     @contextmanager
     def _session(
         self, action: str, address: Address, cancellation: Cancellation, *, delegate: bool = False
     ) -> Iterator[ControlChannel]:
-        with ExitStack() as stack, _reporting(action, address):
-            yield self._log_in(address, Sockets(stack, cancellation, address.networks), delegate=delegate)
+        with ExitStack() as stack, reporting(action, address):
+            yield self.log_in(address, Sockets(stack, cancellation, address.networks), delegate=delegate)
 
-    def _log_in(self, address: Address, sockets: Sockets, *, delegate: bool) -> ControlChannel:
-        remote = self._remote
+    def log_in(self, address: Address, sockets: Sockets, *, delegate: bool) -> ControlChannel:
+        remote = self.remote
         if remote.proxy and remote.ca_dir:
             credential = Credential.read(remote.proxy)
             credential.check_current()
@@ -109,6 +111,10 @@ class GridFtp(Renaming):
         control = ControlChannel(sockets, address.host, address.port)
         control.login(remote.login or "", remote.password.get_secret_value() if remote.password else "")
         control.learn_features()
+        self.check_can_name(control, address)
+        return control
+
+    def check_can_name(self, control: ControlChannel, address: Address) -> None:
         if control.is_globus:
             check_globus_can_name(address)
         elif not address.path.isascii():
@@ -116,7 +122,6 @@ class GridFtp(Renaming):
                 raise AddressRefused(f"{address} has characters outside ASCII, and its server does not offer UTF-8.")
             with suppress(ftplib.error_perm):
                 control.ask("OPTS UTF8 ON")
-        return control
 
 
 def check_globus_can_name(address: Address) -> None:
@@ -125,6 +130,14 @@ def check_globus_can_name(address: Address) -> None:
             f"{address} has characters outside ASCII, which Globus drops from names sent over ftp://.",
             hint="Choose an ASCII name, or use a gsiftp:// remote.",
         )
+
+
+def delete(control: ControlChannel, path: str) -> None:
+    try:
+        control.ask(f"DELE {path}")
+    except (ftplib.error_perm, ftplib.error_temp) as refusal:
+        if not ABSENT.search(str(refusal).replace(path, "")) and (control.is_globus or _holds(control, path)):
+            raise
 
 
 def _holds(control: ControlChannel, path: str) -> bool:
@@ -136,7 +149,7 @@ def _holds(control: ControlChannel, path: str) -> bool:
         return False
 
 
-def _make_folder(control: ControlChannel, folder: str) -> None:
+def make_folder(control: ControlChannel, folder: str) -> None:
     try:
         control.ask(f"MKD {folder}")
     except ftplib.error_perm as refusal:
@@ -176,7 +189,7 @@ def _check_sum(control: ControlChannel, path: str, size: int, checksum: int) -> 
 
 
 @contextmanager
-def _reporting(action: str, address: Address) -> Iterator[None]:
+def reporting(action: str, address: Address) -> Iterator[None]:
     """Turn whatever the network or the server does wrong into TransferFailed."""
     try:
         yield

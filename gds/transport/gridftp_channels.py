@@ -66,6 +66,10 @@ class ControlChannel(ftplib.FTP):
         self.putcmd(command)
         return self.outcome(seconds or REPLY_SECONDS)
 
+    def ask_to_restart(self, marker: str) -> None:
+        if not (reply := self.sendcmd(f"REST {marker}")).startswith("3"):
+            raise ftplib.error_reply(reply)
+
     def outcome(self, seconds: float) -> str:
         """The text of the next final reply, which must be a success. Progress markers buy no more time."""
         deadline = time.monotonic() + seconds
@@ -136,7 +140,7 @@ class ControlChannel(ftplib.FTP):
 class DataChannel:
     """The passive connection of one transfer command, in stream mode."""
 
-    def __init__(self, control: ControlChannel, command: str, *, encrypt: bool) -> None:
+    def __init__(self, control: ControlChannel, command: str, *, encrypt: bool, offset: int = 0) -> None:
         self._control = control
         self._security: SecurityContext | None = None
         # A server that sends may report success while its data is still on the way.
@@ -152,6 +156,8 @@ class DataChannel:
             raise ftplib.error_proto(f"the server offered the impossible data port {port}")
         self._sock = control.sockets.connect(control.sock.getpeername()[0], port)
         control.sockets.stack.callback(self._settle)
+        if offset:
+            control.ask_to_restart(str(offset))
         control.putcmd(command)
         if control.delegation:
             self._authenticate(*control.delegation, encrypt)
@@ -197,6 +203,7 @@ class DataChannel:
         with self._explained():
             self._sock.shutdown(socket.SHUT_WR)
         self._control.outcome(STALL_SECONDS)
+        self._sock.close()
 
     def _settle(self) -> None:
         """Let the server finish with a transfer that we gave up. It could still create the file after its removal."""

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import ssl
+from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -102,6 +103,18 @@ class Credential:
             .add_extension(LIMITED_PROXY, critical=True)
             .sign(self.key, hashes.SHA256())
         )
+
+
+def passing_credential() -> str:
+    """A new self-signed certificate and its key, as DCSC takes them. They stand for nobody."""
+    key, now = rsa.generate_private_key(65537, 2048), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"transfer {x509.random_serial_number()}")])
+    certificate = x509.CertificateBuilder(
+        name, name, key.public_key(), x509.random_serial_number(), now - CLOCK_SKEW, now + DELEGATED_LIFE
+    ).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
+    return b64encode(certificate.public_bytes(pem) + secret).decode()
 
 
 def _unusable(path: Path, reason: str | None) -> GsiError:

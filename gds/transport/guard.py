@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from os.path import realpath
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 
 from pydantic import SecretStr
@@ -22,6 +23,8 @@ _AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f\\]|/\.\.?\s*(?:[/;]|$)")
 # Some web servers decode a path twice.
 _ENCODED_TWICE = re.compile("%(?:2e|2f|5c|25)", re.IGNORECASE)
 _MOST_REDIRECTS = 10
+
+Piece = TypeVar("Piece")
 
 
 @dataclass(frozen=True)
@@ -130,10 +133,13 @@ class Remotes:
         return transport
 
     def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
-        """The content at an address. A redirect passes the guard again, and must stay in the remote."""
+        return self.following(address, lambda it: self.source(it).read(it, cancellation))
+
+    def following(self, address: Address, read: Callable[[Address], Iterable[Piece]]) -> Generator[Piece, None, None]:
+        """What is read at an address. A redirect passes the guard again, and must stay in the remote."""
         for _ in range(_MOST_REDIRECTS):
             try:
-                yield from self.source(address).read(address, cancellation)
+                yield from read(address)
                 return
             except Moved as moved:
                 target = self.locate(urljoin(str(address), moved.location))

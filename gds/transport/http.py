@@ -4,8 +4,10 @@ import hashlib
 import re
 import ssl
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Any
 
@@ -13,10 +15,11 @@ import httpx
 
 from gds import settings
 from gds.cancellation import Cancellation
-from gds.errors import BadSetting, TransferFailed
+from gds.errors import BadSetting, NotFound, TransferFailed, TransferRefused
 from gds.transport.base import Address, Draft, Moved, Publish, Spooled, cause_of, check_settings
 from gds.transport.resolving import resolve
 from gds.transport.sockets import cut
+from gds.transport.visit import CannotResume, Stamp, Visit
 
 # How long the other side may be silent.
 TRANSFER_SECONDS = 600
@@ -25,6 +28,7 @@ _LONG_CALL_SECONDS = 60
 _CONNECT_SECONDS = 10
 _LARGEST_REPLY = settings.MEGABYTE
 _LARGEST_LONG_REPLY = 32 * settings.MEGABYTE
+_FOR_GOOD = {404: NotFound, 410: NotFound, 401: TransferRefused, 403: TransferRefused, 405: TransferRefused}
 # RFC 9530
 _DIGEST = re.compile(r"\bsha-(256|512)=:([^:]*):")
 
@@ -71,6 +75,13 @@ class Http:
             if (coding := response.headers.get("Content-Encoding", "identity")) != "identity":
                 raise TransferFailed(f"{address} sent its content as {coding}, which we did not ask for.")
             yield from whole_body(response, address)
+
+    def visit(self, cancellation: Cancellation) -> Visit:
+        return WebVisit(
+            lambda method, address, headers: self.converse(
+                method, address, cancellation, None, {"Want-Content-Digest": "sha-256=1", **headers}, TRANSFER_SECONDS
+            )
+        )
 
     def stage(self, draft: Draft) -> Publish:
         # Some receivers keep whatever a cut PUT has brought, so holding back only its end would not do.
@@ -131,6 +142,48 @@ class Http:
                 raise TransferFailed(f"Cannot {action} {address}: {cause_of(error)}.") from None
             # Where only the end of the connection ends the content, our own cut looks like success.
             cancellation.check()
+
+
+@dataclass
+class WebVisit(Visit):
+    # It takes a method, an address and headers.
+    ask: Callable[[str, Address, dict[str, str]], AbstractContextManager[httpx.Response]]
+    # A store sends an object as it was put, whatever its Content-Encoding, and its redirects are not followed.
+    is_store: bool = False
+
+    def stamp(self, address: Address) -> Stamp:
+        with self.ask("HEAD", address, {}) as response:
+            headers = response.headers
+        if response.is_client_error or response.status_code == httpx.codes.NOT_IMPLEMENTED:
+            # Some servers answer only GET, so that has the last word.
+            return Stamp()
+        self._check(response, address)
+        size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
+        if (tag := headers.get("ETag", "")).startswith("W/"):
+            return Stamp(size)
+        with suppress(ValueError):
+            return Stamp.at(size, parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp(), tag)
+        return Stamp(size, tag)
+
+    def read(self, address: Address, offset: int) -> Iterator[bytes]:
+        with self.ask("GET", address, {"Range": f"bytes={offset}-"} if offset else {}) as response:
+            self._check(response, address)
+            if offset and not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
+                raise CannotResume
+            if (coding := response.headers.get("Content-Encoding", "identity")) != "identity" and not self.is_store:
+                raise TransferFailed(f"{address} sent its content as {coding}, which we did not ask for.")
+            if offset:
+                # It is of the whole.
+                response.headers.pop("Repr-Digest", None)
+            yield from whole_body(response, address)
+
+    def _check(self, response: httpx.Response, address: Address) -> None:
+        if response.has_redirect_location and not self.is_store:
+            raise Moved(response.headers["Location"])
+        is_part = response.status_code == httpx.codes.PARTIAL_CONTENT and "Range" in response.request.headers
+        if response.status_code != httpx.codes.OK and not is_part:
+            kind = _FOR_GOOD.get(response.status_code, TransferFailed)
+            raise kind(f"{address} answered {response.status_code} {response.reason_phrase}.")
 
 
 def _send(client: httpx.Client, request: httpx.Request, address: Address) -> httpx.Response:

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gds.cancellation import Cancellation
@@ -11,6 +12,7 @@ from gds.errors import AddressRefused, BadSetting, TransferFailed
 from gds.settings import MEGABYTE, Remote
 from gds.transport.base import Address, cause_of, check_settings
 from gds.transport.renaming import Renaming
+from gds.transport.visit import Stamp, Visit, WritingVisit, checksum_of, judging_os_errors
 
 _LONGEST_NAME = 255
 
@@ -35,13 +37,14 @@ class LocalFiles(Renaming):
                 raise AddressRefused(f"{address} is not a regular file.")
         return path
 
-    def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
-        with _reporting("read", address), self._folder_of(address) as (folder, name), ExitStack() as stack:
+    def read(self, address: Address, cancellation: Cancellation, offset: int = 0) -> Iterator[bytes]:
+        with _reporting("read", address), self.folder_of(address) as (folder, name), ExitStack() as stack:
             # Opening a named pipe would otherwise wait for its writer.
             file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
             stack.callback(os.close, file)
             if not stat.S_ISREG((before := os.fstat(file)).st_mode):
                 raise OSError("it is not a regular file")
+            os.lseek(file, offset, os.SEEK_SET)
             while chunk := os.read(file, MEGABYTE):
                 cancellation.check()
                 yield chunk
@@ -50,7 +53,7 @@ class LocalFiles(Renaming):
                 raise OSError("it changed while it was being read")
 
     def upload(self, address: Address, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-        with _reporting("write", address), self._folder_of(address, make=True) as (folder, name):
+        with _reporting("write", address), self.folder_of(address, make=True) as (folder, name):
             descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
             with os.fdopen(descriptor, "wb") as file:
                 file.writelines(chunks)
@@ -58,7 +61,7 @@ class LocalFiles(Renaming):
                 os.fsync(file)
 
     def rename(self, old: Address, new: Address, cancellation: Cancellation) -> None:
-        with _reporting("write", new), self._folder_of(old) as (source, part), self._folder_of(new) as (target, name):
+        with _reporting("write", new), self.folder_of(old) as (source, part), self.folder_of(new) as (target, name):
             # A file that was private stays so.
             with suppress(FileNotFoundError):
                 if stat.S_ISREG(mode := os.lstat(name, dir_fd=target).st_mode):
@@ -70,15 +73,18 @@ class LocalFiles(Renaming):
 
     def remove(self, address: Address, cancellation: Cancellation) -> None:
         absent = suppress(FileNotFoundError, NotADirectoryError)
-        with _reporting("remove", address), absent, self._folder_of(address) as (folder, name):
+        with _reporting("remove", address), absent, self.folder_of(address) as (folder, name):
             os.unlink(name, dir_fd=folder)
 
+    def visit(self, cancellation: Cancellation) -> Visit:
+        return _Visit(self, cancellation)
+
     @contextmanager
-    def _folder_of(self, address: Address, *, make: bool = False) -> Iterator[tuple[int, str]]:
+    def folder_of(self, address: Address, *, make: bool = False) -> Iterator[tuple[int, str]]:
         """The open folder that holds a file, and the file's name."""
         folder = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for below in self._folders_to(address.path):
+            for below in self.folders_to(address.path):
                 if make:
                     with suppress(FileExistsError):
                         os.mkdir(below.name, dir_fd=folder)
@@ -88,6 +94,49 @@ class LocalFiles(Renaming):
             yield folder, PurePosixPath(address.path).name
         finally:
             os.close(folder)
+
+
+@dataclass
+class _Visit(WritingVisit):
+    files: LocalFiles
+    cancellation: Cancellation
+
+    def stamp(self, address: Address) -> Stamp:
+        with judging_os_errors(), _reporting("find", address), self.files.folder_of(address) as (folder, name):
+            found = os.lstat(name, dir_fd=folder)
+        return Stamp.at(found.st_size, found.st_mtime, f"{found.st_ino} {found.st_ctime_ns}")
+
+    def read(self, address: Address, offset: int) -> Iterator[bytes]:
+        with judging_os_errors():
+            yield from self.files.read(address, self.cancellation, offset)
+
+    @property
+    def has_checksums(self) -> bool:
+        return True
+
+    def checksum(self, address: Address, algorithm: str) -> str:
+        return checksum_of(self.read(address, 0), algorithm)
+
+    def write(self, address: Address, offset: int, chunks: Iterator[bytes]) -> None:
+        flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK | (0 if offset else os.O_CREAT | os.O_EXCL)
+        with (
+            judging_os_errors(),
+            _reporting("write", address),
+            self.files.folder_of(address, make=True) as (folder, name),
+            os.fdopen(os.open(name, flags, 0o666, dir_fd=folder), "wb") as file,
+        ):
+            file.seek(offset)
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file)
+
+    def rename(self, old: Address, new: Address) -> None:
+        with judging_os_errors():
+            self.files.rename(old, new, self.cancellation)
+
+    def remove(self, address: Address) -> None:
+        with judging_os_errors():
+            self.files.remove(address, self.cancellation)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ class Renaming(ABC):
     """Each call has a connection of its own, so that calls can run on any threads, and hours apart."""
 
     def __init__(self, remote: Remote) -> None:
-        self._remote = remote
+        self.remote = remote
         self._root = PurePosixPath("/", unquote(urlsplit(remote.url).path).lstrip("/"))
 
     def check(self, address: Address) -> str:
@@ -43,6 +43,6 @@ class Renaming(ABC):
     def remove(self, address: Address, cancellation: Cancellation) -> None:
         """Delete a file if it exists."""
 
-    def _folders_to(self, path: str) -> list[PurePosixPath]:
+    def folders_to(self, path: str) -> list[PurePosixPath]:
         """The folders between the remote's own and a file, outermost first."""
         return [it for it in reversed(PurePosixPath("/", path.lstrip("/")).parents) if self._root in it.parents]

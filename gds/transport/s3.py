@@ -25,7 +25,8 @@ from gds.errors import BadMessage, BadSetting, LimitExceeded, TransferFailed
 from gds.markup import Element
 from gds.settings import MEGABYTE, Remote
 from gds.transport.base import Address, Draft, Publish, check_settings, file_path, in_blocks
-from gds.transport.http import TRANSFER_SECONDS, Http, short_body, whole_body
+from gds.transport.http import TRANSFER_SECONDS, Http, WebVisit, short_body, whole_body
+from gds.transport.visit import Visit
 
 PART_BYTES = 16 * MEGABYTE
 MOST_PARTS = 10_000
@@ -63,6 +64,11 @@ class S3:
                 _accepted("read", address, _answer_in(response, address))
                 raise TransferFailed(f"{address} answered {response.status_code} {response.reason_phrase}.")
             yield from whole_body(response, address)
+
+    def visit(self, cancellation: Cancellation) -> Visit:
+        return WebVisit(
+            lambda method, it, headers: self._request(method, it, cancellation, b"", headers), is_store=True
+        )
 
     def stage(self, draft: Draft) -> Publish:
         address, cancellation = draft.address, draft.cancellation
@@ -117,10 +123,15 @@ class S3:
                 woken.wait(pauses.pop(0))
 
     def _request(
-        self, method: str, address: Address, cancellation: Cancellation, content: bytes = b""
+        self,
+        method: str,
+        address: Address,
+        cancellation: Cancellation,
+        content: bytes = b"",
+        headers: dict[str, str] | None = None,
     ) -> AbstractContextManager[httpx.Response]:
         place = replace(self._endpoint, path=f"/{address.host}{address.path}", query=address.query)
-        request = AWSRequest(method, str(place), data=content)
+        request = AWSRequest(method, str(place), headers, data=content)
         if content:
             request.headers["Content-MD5"] = b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
         if self._signer:

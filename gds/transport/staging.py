@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 
+import sqlalchemy
+
 from gds.cancellation import Cancellation
 from gds.errors import GdsError, Terminated, TransferFailed
 from gds.spool import Spool
 from gds.state.database import State
 from gds.state.lease import Lease
-from gds.state.tables import staged_files
+from gds.state.tables import instances, staged_files
 from gds.transport.base import Address, LeavesParts, Publish, Spooled, Target
 from gds.transport.guard import Remotes
 
@@ -59,13 +61,26 @@ class Staging:
             sweeper.join()
 
     def _claim_leftovers(self) -> list[str]:
-        free = staged_files.c.holder.is_(None)
+        is_unkept = ~sqlalchemy.exists().where(instances.c.path == staged_files.c.keeper)
+        free = staged_files.c.holder.is_(None) & is_unkept
         with (term := self._lease.term).transaction() as state:
             if not term.id:
-                return list(state.scalars(staged_files.select()))
+                return list(state.scalars(staged_files.select().where(is_unkept)))
             return list(
                 state.scalars(staged_files.update().where(free).values(holder=term.id).returning(staged_files.c.url))
             )
+
+    def keep(self, part: Address, keeper: str) -> None:
+        """Record a part that is to be resumed. It is not swept while the instance at the path `keeper` lives."""
+        with self._lease.term.transaction() as state:
+            state.execute(staged_files.delete().where(staged_files.c.url == str(part)))
+            state.execute(staged_files.insert().values(url=str(part), keeper=keeper))
+
+    def release(self, keeper: str) -> list[str]:
+        """Make an instance's parts ordinary leftovers. The caller is to `remove` them."""
+        with (term := self._lease.term).transaction() as state:
+            released = staged_files.update().where(staged_files.c.keeper == keeper).values(keeper=None, holder=term.id)
+            return list(state.scalars(released.returning(staged_files.c.url)))
 
     def remove(self, url: str, cancellation: Cancellation) -> None:
         too_slow = TransferFailed(f"The server did not answer within {ABORT_SECONDS:g} s.")

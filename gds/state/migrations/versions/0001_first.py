@@ -108,6 +108,14 @@ def upgrade() -> None:
         "staged_files",
         sa.Column("url", sa.Text, primary_key=True),
         sa.Column("holder", sa.Text, sa.ForeignKey("servers.lease", ondelete="SET NULL")),
+        sa.Column("keeper", sa.Text, index=True),
+    )
+    op.create_table(
+        "copies",
+        sa.Column("path", sa.Text, sa.ForeignKey("instances.path", ondelete="CASCADE"), primary_key=True),
+        sa.Column("target", sa.Text, primary_key=True),
+        sa.Column("run", sa.BigInteger, nullable=False),
+        sa.Column("entry", sa.Text, nullable=False),
     )
     op.create_table(
         "jobs",

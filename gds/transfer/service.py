@@ -1,0 +1,42 @@
+"""The factory of reliable file transfers."""
+
+from gds import markup
+from gds.access.caller import Caller
+from gds.access.control import refusal
+from gds.errors import ExpressionNotSupported
+from gds.jobs.office import Office
+from gds.jobs.rules import Rules
+from gds.markup import GDS, OGSI, Element, element
+from gds.ogsi import addresses
+from gds.ogsi.service import operation, response
+from gds.ogsi.service_data import ServiceData
+from gds.site import Site
+from gds.transfer.transfer import Transfer, version
+
+
+class TransferFactory(Office):
+    port = "TransferFactory"
+    interfaces = (*Office.interfaces, OGSI("Factory"))
+    kinds = (Transfer,)
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        return super().service_data(caller) | {
+            OGSI("createServiceExtensibility"): lambda _: [],
+            GDS("version"): version,
+        }
+
+    @operation("createService")
+    def create_service(self, request: Element, caller: Caller) -> Element:
+        if request.find("{*}creationParameters/*") is not None:
+            raise ExpressionNotSupported(
+                "This factory takes no creation parameters.", hint="Give the files to the new service's start."
+            )
+        if not (caller.name or self.host.access.settings.is_open or self.means.of(caller).remotes.usable()):
+            raise refusal(caller, "transfer files")
+        rules = Rules(element(GDS(Transfer.noun)))
+        created = self.make(Transfer, rules, caller, markup.child(request, "terminationTime"))
+        return response(request, created.locator.to_xml(OGSI("locator")), created.termination_time())
+
+
+def deploy(site: Site) -> None:
+    site.container.deploy(TransferFactory(site.jobs, addresses.TRANSFER))
