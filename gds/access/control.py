@@ -30,6 +30,8 @@ class Access:
         self.users = Users(state, clock)
         # Each raises a GdsError if new settings would be unsafe. Then they only take rights away.
         self.vetoes: list[Callable[[Settings], object]] = []
+        # It rises whenever the lists may have changed.
+        self.version = 0
         self._clock = clock
         self._first = settings
         self._in_force = [Rules.of(settings, settings)]
@@ -98,6 +100,7 @@ class Access:
     def reload(self, settings: Settings) -> None:
         rules = Rules.of(settings, self._first)
         self._in_force = [self._in_force[0], rules]
+        self.version += 1
         for veto in self.vetoes:
             veto(settings)
         self._in_force = [rules]

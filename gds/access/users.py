@@ -27,6 +27,8 @@ class User:
     created: float
     expires: float | None
     revoked: float | None
+    # Of this name, ever. A job of an earlier holder of the name can tell by it.
+    revocations: int = 0
 
     def status(self, now: float) -> str:
         return "revoked" if self.revoked else "expired" if self.expires and self.expires <= now else "active"
@@ -48,16 +50,19 @@ class Users:
         except ValueError as error:
             raise BadSetting(f"'{name}': {error}.") from None
         now, token = self._clock(), f"gds_{secrets.token_hex(24)}"
-        if not replace and (known := self.named(name)) and known.status(now) == "active":
+        known = self.named(name)
+        if not replace and known and known.status(now) == "active":
             raise BadSetting(f"The user '{name}' already has a token.", hint="--replace ends it, and makes a new one.")
-        self._store(User(name, digest(token), now, None if seconds is None else now + seconds, None))
+        expires = None if seconds is None else now + seconds
+        self._store(User(name, digest(token), now, expires, None, known.revocations if known else 0))
         return token
 
     def revoke(self, name: str, *, has_a_certificate: bool = False) -> None:
         now, known = self._clock(), self.named(name)
         if not (known or has_a_certificate):
             raise NotFound(f"There is no user '{name}'.", hint=nearest(name, [it.name for it in self.all()]))
-        self._store(dataclasses.replace(known, revoked=now) if known else User(name, None, now, None, now))
+        user = known or User(name, None, now, None, None)
+        self._store(dataclasses.replace(user, revoked=now, revocations=user.revocations + 1))
 
     def all(self) -> list[User]:
         return self._read(_ALL)

@@ -1,12 +1,14 @@
 """One try at a job's run."""
 
+import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gds.cancellation import Cancellation
+from gds.errors import DiskFull, StateUnavailable
 from gds.jobs.movement import Movement
 from gds.jobs.rules import Rules
 
@@ -37,10 +39,12 @@ class Attempt:
     # Set it if the work has come further than any earlier attempt's. A failure then counts as the first.
     has_advanced: bool = False
     _reported: float = 0
+    _counting: threading.Lock = field(default_factory=threading.Lock)
 
     def moved(self, *, size: int = 0, rows: int = 0) -> None:
-        self.bytes += size
-        self.rows += rows
+        with self._counting:
+            self.bytes += size
+            self.rows += rows
 
     def moving(
         self, operation: str, source: str, target: str, resource: str | None = None
@@ -53,7 +57,8 @@ class Attempt:
         self.done, self.total, self.unit = done, total, unit
         if (now := time.monotonic()) > self._reported + _SECONDS_BETWEEN_REPORTS:
             self._reported = now
-            self.save(self, None)
+            with suppress(StateUnavailable, DiskFull):
+                self.save(self, None)
 
     def remember(self, memo: str) -> None:
         """Store what a later attempt or run must know. The job has it as `memo`."""

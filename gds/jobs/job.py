@@ -1,5 +1,6 @@
 """A job as a grid service. A kind of job is a subclass, with its `checked` and its `work`."""
 
+import threading
 from abc import abstractmethod
 from contextlib import AbstractContextManager
 from copy import deepcopy
@@ -8,13 +9,14 @@ from typing import ClassVar
 from gds import markup
 from gds.access.caller import Caller
 from gds.audit.record import Record
-from gds.errors import BadMessage, CallerError, GdsError, SessionBusy, Terminated
+from gds.errors import BadMessage, GdsError, Terminated
+from gds.jobs import passing, room
 from gds.jobs.attempt import Attempt
-from gds.jobs.course import Course
+from gds.jobs.course import CLEAN_UP_SECONDS, Course
 from gds.jobs.maker import Maker
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
-from gds.jobs.schedule import Schedule
+from gds.jobs.schedule import Schedule, check_runs_before
 from gds.jobs.standing import Status
 from gds.markup import GDS, Element, element
 from gds.ogsi.container import Container
@@ -26,7 +28,6 @@ from gds.threads import Job as Thread
 
 _FOR_OWNERS = ("findServiceData", "stop", "cancel", "destroy")
 _ONLY_STOP = ("stopJob", "cancelJob", "dropJob")
-_CLEAN_UP_SECONDS = 30
 
 
 class Job(Instance, Maker):
@@ -45,7 +46,7 @@ class Job(Instance, Maker):
         self.means, self.creator = parent.means, creator
         self.course = Course(self, rules)
         self._cleaning: Thread | None = None
-        self.means.agenda.add(self.course)
+        self._altering = threading.RLock()
 
     @classmethod
     @abstractmethod
@@ -67,12 +68,22 @@ class Job(Instance, Maker):
 
     def may_pass(self, error: GdsError) -> bool:
         """Whether another attempt could succeed. If not, the job is FAILED until it is started again."""
-        return not isinstance(error, CallerError) or isinstance(error, SessionBusy)
+        return passing.may_pass(error, self.course.record.standing.repeats_of(error))
 
     @property
     def gives_up(self) -> bool:
         """Whether limits.job_attempts failures in a row end it. One that recurs retries for as long as it lives."""
         return not (self.course.schedule.cron or self.course.schedule.on_change)
+
+    @property
+    def makes_way(self) -> bool:
+        """Whether it may be dropped to make room once it is COMPLETED. It is asked once, before `__init__` is over."""
+        return not self.kinds
+
+    @property
+    def is_busy(self) -> bool:
+        """A server that drains ends the attempt, and keeps the job until that is over."""
+        return self.course.is_attempting
 
     def clean_up(self) -> None:
         """The job has ended, and its last attempt is over. Its rows in the state database go by themselves."""
@@ -87,7 +98,7 @@ class Job(Instance, Maker):
 
     @property
     def policy(self) -> Policy:
-        return self.container.job_policy
+        return self.policy_for(self.creator)
 
     def admit(self, caller: Caller, operation: str) -> None:
         if not (operation in _FOR_OWNERS and self.host.access.is_owner(caller)):
@@ -100,7 +111,7 @@ class Job(Instance, Maker):
         }
 
     def view(self, tag: str = GDS("job")) -> Element:
-        return self.course.record.standing.to_xml(tag, self.handle, self.rules, self.owner, self.window.after)
+        return self.course.record.standing.to_xml(tag, self.handle, self.owner, self.window.after)
 
     def reply(self, request: Element) -> Element:
         return element(GDS(f"{markup.local_name(request)}Response"), self.view())
@@ -111,16 +122,23 @@ class Job(Instance, Maker):
         return self.reply(request)
 
     def change_rules(self, change: Rules, caller: Caller) -> None:
-        if "ends" in change:
-            raise BadMessage("A job's end is no rule to alter.", hint="Call requestTerminationAfter.")
+        self.course.check_is_not_cancelled()
+        room.check_size(self.container, change)
         for name in self.fixed:
             if name in change:
                 raise BadMessage(f"The {name} of a {self.noun} cannot be altered.", hint="Create a new one.")
+        window = self.window_in(change, self.creator) if "ends" in change else self.window
         if (schedule := markup.child(change.node, "schedule")) is not None and len(schedule):
-            self.check_schedule(change, self.window.after)
-        rules = self.checked(self.factory, self.rules.altered(change), self.means.of(caller))
-        with self.recording("alterJob", change.node, caller):
-            self.course.alter(rules)
+            self.check_schedule(change, window.after)
+        elif "ends" in change and schedule is None and (due := self.course.record.standing.scheduled):
+            check_runs_before(due, window.after)
+        # Each of two changes at once must see the other.
+        with self._altering:
+            rules = self.checked(self.factory, self.rules.altered(change), means := self.means.of(caller))
+            with self.recording("alterJob", change.node, caller):
+                self.course.alter(rules, means=means)
+                if "ends" in change:
+                    self.container.move_window(self, lambda _: window)
 
     def recording(self, action: str, document: Element, caller: Caller) -> AbstractContextManager[None]:
         """For the audit record of who steers the job."""
@@ -154,12 +172,11 @@ class Job(Instance, Maker):
         with self.recording("dropJob", request, caller):
             reply = super().destroy(request, caller)
         if self._cleaning:
-            self._cleaning.wait(_CLEAN_UP_SECONDS)
+            self._cleaning.wait(CLEAN_UP_SECONDS)
         return reply
 
     def stop(self) -> None:
-        self.course.close()
-        self.course.await_rest()
+        self.course.let_go()
 
     def end(self, how: str) -> None:
         def clean_up() -> None:

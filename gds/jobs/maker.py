@@ -1,19 +1,21 @@
 """A service that makes jobs, at addresses below its own."""
 
+from contextlib import suppress
 from copy import deepcopy
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from gds import markup
 from gds.access.caller import Caller
 from gds.audit.record import Part, Record
-from gds.errors import BadSchedule
+from gds.errors import BadMessage, BadSchedule, GdsError, NoSuchService
+from gds.jobs import room
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
-from gds.jobs.schedule import Schedule
-from gds.markup import OGSI, Element, element
-from gds.ogsi import addresses
+from gds.jobs.schedule import Schedule, check_times
+from gds.markup import Element, element
+from gds.ogsi import addresses, lifetime
 from gds.ogsi.instance import Parent
-from gds.perform.holdings import one_more
+from gds.ogsi.lifetime import Policy, Window
 
 if TYPE_CHECKING:
     from gds.jobs.job import Job
@@ -37,26 +39,49 @@ class Maker(Parent):
 
     def instance(self, path: str, content: bytes) -> "Job":
         creator, rules = _read(content)
-        return self._kind(rules)(self, path, creator, rules)
+        job = self._kind(rules)(self, path, creator, rules)
+        self.means.agenda.add(job.course)
+        return job
 
     def make(self, kind: type["Job"], rules: Rules, caller: Caller, asked: Element | None = None) -> "Job":
-        """All that is wrong with the rules is refused here, and then nothing is stored."""
+        """All that is wrong with the rules is refused here, and then nothing is stored. `asked` is OGSI's end."""
         container = self.container
-        if asked is None:
-            asked = element(OGSI("terminationTime"), attributes={"after": rules.text("ends") or None})
-        window = container.job_policy.first(asked, container.clock())
+        room.check_size(container, rules)
+        policy = self.policy_for(caller)
+        window = self.window_in(rules, caller) if asked is None else policy.first(asked, container.clock())
         self.check_schedule(rules, window.after)
-        rules = kind.checked(self, rules, self.means.of(caller))
+        rules = kind.checked(self, rules, means := self.means.of(caller))
         creator = element("creator", deepcopy(rules.node), attributes={"name": caller.name, "subject": caller.subject})
         record = Record(caller.name, caller.address, self.resource_served, self.path, "createJob")
-        with one_more(container, caller, MARK, "jobs", "jobs"), container.audit.recording(record, rules.node):
-            job = container.create_within(self, caller, window, MARK + markup.serialise(creator))
+        with room.one_more(self.means, caller, rules), container.audit.recording(record, rules.node):
+            job = cast("Job", container.create_within(self, caller, window, MARK + markup.serialise(creator)))
             record.parts = [Part("job", kind.noun, job.path, True)]
+        # If this cannot be written, its first attempt notes the same.
+        with suppress(GdsError):
+            job.course.note_use(means)
         self.means.agenda.wake()
-        return job  # type: ignore[return-value]
+        return job
+
+    def policy_for(self, creator: Caller) -> Policy:
+        """Where strangers can call, nobody answers for a job without a token, so it lasts as a kept result may."""
+        policy, most = self.container.job_policy, self.container.kept_policy.longest_seconds
+        if creator.name or self.container.access.settings.is_open:
+            return policy
+        return Policy(min(policy.default_seconds, most), min(policy.longest_seconds, most))
+
+    def window_in(self, rules: Rules, creator: Caller) -> Window:
+        policy, now = self.policy_for(creator), self.container.clock()
+        end = lifetime.read(text) if (text := rules.text("ends")) else now + policy.default_seconds
+        if end <= now:
+            raise BadMessage(
+                f"The end {text} has passed: the site's clock says {lifetime.spell(int(now))}.",
+                hint="An end without an offset is in UTC.",
+            )
+        return Window(end := min(end, now + policy.longest_seconds), end)
 
     def check_schedule(self, rules: Rules, ends: float) -> None:
         if schedule := Schedule.of(rules):
+            check_times(rules)
             schedule.check(self.container.clock(), ends)
             least = self.container.limits.shortest_change_seconds
             if schedule.seconds is not None and schedule.seconds < least:
@@ -65,7 +90,10 @@ class Maker(Parent):
                 )
 
     def _kind(self, rules: Rules) -> type["Job"]:
-        return next(it for it in self.kinds if it.noun == markup.local_name(rules.node))
+        noun = markup.local_name(rules.node)
+        if not (kind := next((it for it in self.kinds if it.noun == noun), None)):
+            raise NoSuchService(f"This service no longer makes a {noun}.")
+        return kind
 
 
 def _read(content: bytes) -> tuple[Caller, Rules]:

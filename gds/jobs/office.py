@@ -1,6 +1,7 @@
 """A lasting service that makes jobs, and shows a caller theirs. The site's owners see everyone's."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -8,23 +9,24 @@ import sqlalchemy
 
 from gds import markup
 from gds.access.caller import Caller
-from gds.cancellation import Cancellation
-from gds.errors import NotFound
+from gds.access.control import refusal
+from gds.errors import NotFound, ServerUnavailable
 from gds.jobs.job import Job
 from gds.jobs.maker import Maker
 from gds.jobs.means import Means
-from gds.jobs.rules import Rules
-from gds.jobs.standing import Standing
+from gds.jobs.standing import Standing, Status
 from gds.markup import GDS, Element, element
-from gds.ogsi import addresses
+from gds.ogsi import addresses, faults
 from gds.ogsi.service_data import ServiceData
 from gds.ogsi.sharing import Elsewhere
-from gds.soap.outgoing import Route
-from gds.soap.siblings import SiblingHttp
+from gds.soap import siblings
 from gds.state.tables import instances, jobs
 
 Kind = TypeVar("Kind", bound=Job)
 Self = TypeVar("Self", bound="Office")
+
+_ROOTS = instances.alias()
+_HOLDER = sqlalchemy.select(_ROOTS.c.holder).where(_ROOTS.c.path == instances.c.root).scalar_subquery().label("holder")
 
 
 class Office(Maker):
@@ -49,24 +51,40 @@ class Office(Maker):
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
             GDS("job"): lambda tag: [
-                Standing.read(it.standing).to_xml(tag, handle, rules, it.owner, it.after)
-                for handle, rules, it in self._rows(caller)
+                self._standing(it).to_xml(tag, handle, it.owner, it.after)
+                for handle, it in self._rows(caller, jobs.c.standing, instances.c.root, _HOLDER)
             ],
             GDS("rules"): lambda tag: [
-                element(tag, element(GDS("id"), handle), rules.node) for handle, rules, _ in self._rows(caller)
+                element(tag, element(GDS("id"), handle), markup.parse(it.rules))
+                for handle, it in self._rows(caller, jobs.c.rules)
             ],
             GDS("privilege"): lambda tag: self._privileges(tag, caller),
         }
 
-    def _rows(self, caller: Caller) -> Iterator[tuple[str, Rules, Any]]:
+    def _rows(self, caller: Caller, *columns: sqlalchemy.ColumnElement[Any]) -> Iterator[tuple[str, Any]]:
         """From the state database, because other servers may hold some."""
-        query = sqlalchemy.select(jobs.c.path, jobs.c.rules, jobs.c.standing, instances.c.owner, instances.c.after)
-        query = query.join(instances).where(instances.c.after > self.host.clock()).order_by(instances.c.created)
+        query = sqlalchemy.select(jobs.c.path, instances.c.owner, instances.c.after, *columns).join_from(
+            jobs, instances
+        )
+        is_below = sqlalchemy.func.substr(jobs.c.path, 1, len(below := f"{self.purview}/")) == below
+        query = query.where(is_below, instances.c.after > self.host.clock()).order_by(instances.c.created)
         if not self.host.access.is_owner(caller):
+            if not caller.name:
+                # All such callers count as one user, so only its handle tells whose a job is.
+                raise refusal(caller, "list jobs, but only call one by its id")
             query = query.where(instances.c.owner == caller.name)
         with self.container.state.transaction() as state:
-            rows = [it for it in state.execute(query) if it.path.startswith(f"{self.purview}/")]
-        return ((self.host.public_url + it.path, Rules(markup.parse(it.rules)), it) for it in rows)
+            rows = state.execute(query).all()
+        return ((self.host.public_url + it.path, it) for it in rows)
+
+    def _standing(self, row: Any) -> Standing:
+        """Servers that share their state keep the jobs of a resource that they lack, since another may have it."""
+        standing = Standing.read(row.standing)
+        if not standing.status.is_live or row.holder or row.root.rpartition("/")[0] in self.container.deployed:
+            return standing
+        error = ServerUnavailable("No running server publishes the job's resource.")
+        fault = faults.to_xml(error, self.host.public_url + row.path, self.host.clock())
+        return replace(standing, status=Status.FAILED, fault=markup.serialise(fault).decode())
 
     def _privileges(self, tag: str, caller: Caller) -> list[Element]:
         access, url = self.host.access, self.host.public_url
@@ -84,8 +102,7 @@ def relayed(method: Callable[[Self, Element, Caller], Any]) -> Callable[[Self, E
         try:
             return method(office, request, caller)
         except Elsewhere as elsewhere:
-            http = SiblingHttp(elsewhere.sibling, caller)
-            return Route(http, http.address(office.path)).call(request, Cancellation(), is_short=False)
+            return siblings.call(elsewhere.sibling, office.path, request, caller, is_short=False)
 
     return answer
 

@@ -69,13 +69,12 @@ class Schedule:
                 hint="A time without an offset is in the schedule's timeZone, or else in UTC.",
             )
         first = self.first(now)
+        if self.cron and first is None and (self.since, self.until) == (-math.inf, math.inf):
+            raise BadSchedule(f"'{self.cron[:100]}' names no day that ever comes.", hint=_HOW_TO_WRITE_CRON)
         if max(self.since, now) > self.until or (first is None and not self.is_on_demand):
             raise BadSchedule("The schedule has no time to run between its from and its until.")
-        if first is not None and first >= ends:
-            raise BadSchedule(
-                f"The job would first run at {lifetime.spell(first)}, but it ends at {lifetime.spell(ends)}.",
-                hint="Give it a later end.",
-            )
+        if first is not None:
+            check_runs_before(first, ends)
 
     def first(self, now: float) -> float | None:
         if self.on_change:
@@ -87,10 +86,36 @@ class Schedule:
         if not self.cron:
             return None
         start = datetime.fromtimestamp(max(time, self.since - 1), self.zone)
-        return self.within(due.timestamp()) if (due := next(CronSim(self.cron, start), None)) else None
+        # From the second of two like hours, cronsim first gives the times of the first.
+        times = (it.timestamp() for it in CronSim(self.cron, start))
+        due = next((it for it in times if it > time and it >= self.since), None)
+        return None if due is None else self.within(due)
 
     def within(self, time: float) -> float | None:
         return time if self.since <= time <= self.until else None
+
+
+def check_runs_before(due: float, ends: float) -> None:
+    if due >= ends:
+        raise BadSchedule(
+            f"The job would first run at {lifetime.spell(due)}, but it ends at {lifetime.spell(ends)}.",
+            hint="Give it a later end.",
+        )
+
+
+def check_times(rules: Rules) -> None:
+    """That each time names one instant. It is not asked of stored rules, since a zone's law may change."""
+    for given in rules.parts("schedule"):
+        zone = _zone(given.text("timeZone"))
+        for text in filter(None, map(given.text, ("at", "from", "until"))):
+            if not (time := datetime.fromisoformat(text)).tzinfo:
+                one, other = (time.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+                if one.timestamp() != other.timestamp():
+                    how = "show {} twice" if one.timestamp() < other.timestamp() else "skip {}"
+                    raise BadSchedule(
+                        f"The clocks of {zone} {how.format(text)}.",
+                        hint=f"Write {one.isoformat()} or {other.isoformat()}.",
+                    )
 
 
 def _cron(text: str) -> str:
@@ -119,6 +144,8 @@ def _zone(name: str) -> tzinfo:
 def _time(text: str, zone: tzinfo) -> float:
     try:
         time = datetime.fromisoformat(text)
+        # The calendar ends with 9999, and sums near its ends overflow.
+        time = time.replace(year=min(max(time.year, 4), 9996))
         return time.replace(tzinfo=time.tzinfo or zone).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError:
         raise BadSchedule(f"'{text[:60]}' is not a time.", hint="Write it like 2030-01-31T15:00.") from None

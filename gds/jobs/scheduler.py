@@ -6,40 +6,46 @@ attempt, and keeps it until an attempt succeeds, so a server that dies in the mi
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Literal
 
-from apscheduler import events
-from apscheduler.executors.debug import DebugExecutor
-from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.executors.base import BaseExecutor
 from apscheduler.job import Job
 from apscheduler.jobstores.base import BaseJobStore
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 
-from gds.errors import GdsError
+from gds.errors import explained
+from gds.jobs.agenda import Agenda, Time
 from gds.jobs.course import Course
+from gds.jobs.turns import Turns
 from gds.ogsi.lifetime import Clock
-
-Time = Literal["scheduled", "attempt"]
+from gds.threads import Threads
 
 # The site's clock need not be the scheduler's, and a job may come from another server, so it looks this often.
 _LONGEST_SLEEP_SECONDS = 0.25
 
 
 class Scheduler:
-    def __init__(self, ready: Callable[[], list[Course]], clock: Clock, threads: int) -> None:
-        self._attempts = _Store("attempt", ready, clock)
+    def __init__(self, agenda: Agenda) -> None:
+        turns = Turns(agenda.container.shares)
+
+        def attempt(course: Course) -> None:
+            try:
+                course.attempt()
+            finally:
+                turns.give_back(course)
+                self.wake()
+
         self._scheduler = BackgroundScheduler(
             timezone=UTC,
             # It reads them in this order, so a run that the schedule asks for begins at once.
-            jobstores={"scheduled": _Store("scheduled", ready, clock), "attempt": self._attempts},
-            # The run is recorded as asked for before the schedule moves on, so a crash between the two loses none.
-            executors={"scheduled": DebugExecutor(), "attempt": ThreadPoolExecutor(threads)},
+            jobstores={
+                "scheduled": _Store("scheduled", agenda, list, lambda _: None),
+                "attempt": _Store("attempt", agenda, turns.take, attempt),
+            },
+            executors={"default": _Executor(agenda.container.threads)},
         )
-        self._scheduler.add_listener(self._note_end, events.EVENT_JOB_EXECUTED | events.EVENT_JOB_ERROR)
         logging.getLogger("apscheduler").setLevel(logging.WARNING)
         self._scheduler.start()
 
@@ -49,10 +55,19 @@ class Scheduler:
     def stop(self) -> None:
         self._scheduler.shutdown(wait=False)
 
-    def _note_end(self, event: events.JobExecutionEvent) -> None:
-        if event.jobstore == "attempt":
-            self._attempts.under_way.discard(event.job_id)
-            self.wake()
+
+class _Executor(BaseExecutor):  # type: ignore[misc]
+    """`Turns` bounds its threads. The library's pool would hold up the process's exit for work that hangs."""
+
+    def __init__(self, threads: Threads) -> None:
+        super().__init__()
+        self._threads = threads
+
+    def submit_job(self, job: Job, run_times: list[datetime]) -> None:
+        self._do_submit_job(job, run_times)
+
+    def _do_submit_job(self, job: Job, run_times: list[datetime]) -> None:
+        self._threads.start(job.func, "job")
 
 
 @dataclass
@@ -66,25 +81,29 @@ class _Next(BaseTrigger):  # type: ignore[misc]
 
 
 class _Store(BaseJobStore):  # type: ignore[misc]
-    def __init__(self, time: Time, ready: Callable[[], list[Course]], clock: Clock) -> None:
-        self._time, self._ready, self._clock = time, ready, clock
-        self.under_way: set[str] = set()
+    def __init__(
+        self, time: Time, agenda: Agenda, choose: Callable[[list[Course]], list[Course]], work: Callable[[Course], None]
+    ) -> None:
+        """`choose` picks from the jobs that are due, which it gets with the earliest first."""
+        self._time, self._agenda, self._choose, self._work = time, agenda, choose, work
+        self._clock = agenda.container.clock
         # What was last given out as due, with the time that it had then.
         self._given: dict[str, tuple[Course, float]] = {}
 
     def get_due_jobs(self, now: datetime) -> list[Job]:
-        self._given = {path: it for path, it in self._waiting().items() if it[1] <= self._clock()}
-        if self._time == "attempt":
-            self.under_way.update(self._given)
-        return [self._entry(course, now) for course, _ in sorted(self._given.values(), key=lambda it: it[1])]
+        times, time, at_hand = self._agenda.times(self._time), self._clock(), self._agenda.container.at_hand
+        due = sorted((it for it, due in times.items() if due <= time and at_hand(it.path)), key=times.__getitem__)
+        self._given = {it.path: (it, times[it]) for it in self._choose(due)}
+        return [self._entry(course, now) for course, _ in self._given.values()]
 
     def get_next_run_time(self) -> datetime:
-        # One that is still due could not be written, and the state database needs a rest.
-        ahead = (due - self._clock() for _, due in self._waiting().values())
-        return datetime.now(UTC) + timedelta(seconds=min([_LONGEST_SLEEP_SECONDS, *(it for it in ahead if it > 0)]))
+        # One that is still due awaits its turn, or could not be written, and then the state database needs a rest.
+        now, times = self._clock(), self._agenda.times(self._time).values()
+        soonest = min((it for it in times if it > now), default=now + _LONGEST_SLEEP_SECONDS)
+        return datetime.now(UTC) + timedelta(seconds=min(soonest - now, _LONGEST_SLEEP_SECONDS))
 
     def get_all_jobs(self) -> list[Job]:
-        return [self._entry(course, datetime.fromtimestamp(due, UTC)) for course, due in self._waiting().values()]
+        return [self._entry(it, datetime.fromtimestamp(due, UTC)) for it, due in self._agenda.times(self._time).items()]
 
     def lookup_job(self, job_id: str) -> Job | None:
         return next((it for it in self.get_all_jobs() if it.id == job_id), None)
@@ -103,31 +122,25 @@ class _Store(BaseJobStore):  # type: ignore[misc]
 
     def _move(self, path: str, to: float | None) -> None:
         course, due = self._given[path]
-        # An error would end the scheduler's thread. The time stays due instead.
-        with suppress(GdsError):
+        try:
             course.move(self._time, due, to)
-
-    def _waiting(self) -> dict[str, tuple[Course, float]]:
-        times = ((it, getattr(it.record.standing, self._time)) for it in self._ready() if it.path not in self.under_way)
-        return {course.path: (course, due) for course, due in times if due is not None}
+        except Exception as error:
+            # It would end the scheduler's thread. The time stays due instead.
+            explained(error)
 
     def _entry(self, course: Course, due: datetime) -> Job:
-        work: Callable[[], object] = course.tick if self._time == "scheduled" else course.attempt
         following = course.schedule.following if self._time == "scheduled" else course.retry_after
-        entry = Job(
+        return Job(
             self._scheduler,
             id=course.path,
             name=self._time,
-            func=work,
+            func=lambda: self._work(course),
             args=(),
             kwargs={},
             trigger=_Next(following, self._clock),
-            executor=self._time,
+            executor="default",
             next_run_time=due,
             misfire_grace_time=None,
             coalesce=True,
             max_instances=1,
         )
-        # As the library's own stores do. Its events name the store by this.
-        entry._jobstore_alias = self._time
-        return entry

@@ -1,12 +1,12 @@
 """How a job stands, as the state database keeps it and as callers see it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
 from gds import markup
-from gds.jobs.rules import Rules
+from gds.errors import GdsError
 from gds.markup import GDS, Element, element
 from gds.ogsi import lifetime
 
@@ -29,6 +29,9 @@ class Status(StrEnum):
 class Standing:
     """A run is one piece of work, such as one refresh. It takes as many attempts as it needs."""
 
+    # From its rules, which a list of jobs then need not read.
+    kind: str = ""
+    name: str = ""
     status: Status = Status.WAITING
     # The runs that are over, and the highest that has been asked for.
     runs: int = 0
@@ -48,6 +51,15 @@ class Standing:
     unit: str = ""
     # The last error, as an OGSI fault. It stays after a later success.
     fault: str = ""
+    # The code of the last attempt's error, and how many attempts in a row have had it.
+    code: str = ""
+    repeats: int = 0
+    # What its creator must remain free to use, and how often their name had been revoked when they started it.
+    resources: list[str] = field(default_factory=list)
+    remotes: list[str] = field(default_factory=list)
+    revocations: int = 0
+    # Whether it may be dropped to make room once it is COMPLETED.
+    makes_way: bool = False
 
     @classmethod
     def read(cls, text: str) -> Self:
@@ -57,13 +69,16 @@ class Standing:
     def written(self) -> str:
         return json.dumps(vars(self))
 
-    def to_xml(self, tag: str, handle: str, rules: Rules, owner: str | None, ends: float) -> Element:
+    def repeats_of(self, error: GdsError) -> int:
+        return self.repeats if self.code == error.code else 0
+
+    def to_xml(self, tag: str, handle: str, owner: str | None, ends: float) -> Element:
         """As JobType."""
         due = [it for it in (self.scheduled, self.attempt) if it is not None and self.status.is_live]
         facts = {
             "id": handle,
-            "kind": markup.local_name(rules.node),
-            "name": rules.text("name") or None,
+            "kind": self.kind,
+            "name": self.name or None,
             "owner": owner,
             "status": self.status,
             "runs": self.runs,

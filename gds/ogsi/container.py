@@ -164,10 +164,13 @@ class Container:
 
     def _load(self, rows: list[Stored]) -> None:
         for row in rows:
-            if isinstance(parent := self.deployed.get(row.parent) or self._held.at(row.parent), Parent):
-                self._expire(self._held.admit(parent, row))
-            else:
+            if not isinstance(parent := self.deployed.get(row.parent) or self._held.at(row.parent), Parent):
                 self._stored.bury(row.path, "The service's resource was withdrawn")
+                continue
+            try:
+                self._expire(self._held.admit(parent, row))
+            except NoSuchService:
+                self._stored.bury(row.path, "The service's kind was withdrawn")
 
     def _expire(self, instance: Instance) -> bool:
         if instance.window.after > self.clock():

@@ -1,4 +1,4 @@
-"""Holds each user to their share of sessions, kept results and jobs, over all the site's resources."""
+"""Holds each user to their share of sessions and kept results, over all the site's resources."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -19,6 +19,7 @@ from gds.ogsi.service import GridService
 from gds.ogsi.sharing import Elsewhere
 from gds.perform.streams import Streams
 from gds.session.transport import TransportPort
+from gds.soap import siblings
 from gds.soap.outgoing import Route, call_here
 from gds.soap.siblings import SiblingHttp
 from gds.transport.guard import Remotes
@@ -50,8 +51,7 @@ class InProcess:
             # We clean up also after a caller who is no longer welcome.
             service = self.container.find(path) if name == "destroy" else self._admitted(path, name)
         except Elsewhere as elsewhere:
-            http = SiblingHttp(elsewhere.sibling, self.caller)
-            reply = Route(http, http.address(path)).call(request, cancellation, is_short=False)
+            reply = siblings.call(elsewhere.sibling, path, request, self.caller, cancellation, is_short=False)
             self._note(path)
             return reply
         if name == "findServiceData":

@@ -16,20 +16,19 @@ import httpx
 from gds import markup
 from gds.access.caller import Caller
 from gds.cancellation import Cancellation
-from gds.errors import BadMessage, ServerUnavailable, TransferFailed
+from gds.errors import ServerUnavailable, TransferFailed
 from gds.markup import Element
 from gds.settings import Remote
 from gds.soap import envelope
 from gds.state.lease import Sibling
 from gds.transport.base import Address
-from gds.transport.http import Http, short_body
+from gds.transport.http import Http
 
 HEADER = "gds-sibling"
 # Where the ASGI scope has the caller that a sibling has already identified.
 CALLER = "gds.caller"
 # The owner's own settings lead there, so its name may stand for any address.
 _ANY_NETWORK = (ip_network("0.0.0.0/0"), ip_network("::/0"))
-_CALL_SECONDS = 10
 
 
 def signed(secret: str, method: str, path: str, claim: Mapping[str, object]) -> str:
@@ -91,12 +90,20 @@ class SiblingHttp(Http):
             yield response
 
 
-def call(sibling: Sibling, path: str, request: Element, caller: Caller) -> Element:
-    """A short operation."""
-    address = (http := SiblingHttp(sibling, caller)).address(path)
-    message, headers = envelope.around(markup.serialise(request)), {"Content-Type": envelope.CONTENT_TYPE}
+def call(
+    sibling: Sibling,
+    path: str,
+    request: Element,
+    caller: Caller,
+    cancellation: Cancellation | None = None,
+    *,
+    is_short: bool = True,
+) -> Element:
+    """A fault is raised as the sibling gave it."""
+    http = SiblingHttp(sibling, caller)
+    message = envelope.around(markup.serialise(request))
     try:
-        with http.converse("POST", address, Cancellation(), message, headers, _CALL_SECONDS) as response:
-            return envelope.reply_in(short_body(response, address))
-    except (TransferFailed, BadMessage):
+        reply = http.call(http.address(path), message, cancellation or Cancellation(), is_short=is_short)
+    except TransferFailed:
         raise ServerUnavailable("The server that holds the service does not answer.", hint="Try again.") from None
+    return envelope.reply_in(reply)

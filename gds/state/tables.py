@@ -105,6 +105,7 @@ users = Table(
     Column("created", Double, nullable=False),
     Column("expires", Double),
     Column("revoked", Double),
+    Column("revocations", Integer, nullable=False),
 )
 
 # The fields of gds.audit.record.Record. `writer` is a server's name in `audit_writers`, where it shows that it lives.

@@ -80,6 +80,7 @@ def upgrade() -> None:
         sa.Column("created", sa.Double, nullable=False),
         sa.Column("expires", sa.Double),
         sa.Column("revoked", sa.Double),
+        sa.Column("revocations", sa.Integer, nullable=False),
     )
     op.create_table(
         "audit_records",
