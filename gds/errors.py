@@ -68,8 +68,16 @@ class BadDocument(CallerError):
     code = "bad-document"
 
 
+class RequestIdTaken(BadDocument):
+    code = "request-id-taken"
+
+
 class SqlError(CallerError):
     code = "sql-error"
+
+
+class TableNotEmpty(CallerError):
+    code = "table-not-empty"
 
 
 class TransformError(CallerError):
@@ -154,6 +162,10 @@ class AuditUnavailable(GdsError):
 
 class TransferFailed(GdsError):
     code = "transfer-failed"
+
+
+class FailedForGood(TransferFailed):
+    """The server has said that it would answer the same again."""
 
 
 class TransferRefused(CallerError):

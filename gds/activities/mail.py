@@ -5,6 +5,8 @@ from gds.activities.url import deliver
 from gds.errors import AddressRefused
 from gds.markup import Element
 from gds.perform.activity import Activity, Context, Input, Scope
+from gds.transport.base import Address, Target
+from gds.transport.guard import Remotes
 from gds.transport.letter import Letter
 from gds.transport.smtp import Smtp
 
@@ -25,22 +27,26 @@ class DeliverToSmtp(Activity):
         words = {markup.local_name(child): (child.text or "").strip() for child in node}
         recipients = tuple(dict.fromkeys(markup.texts(node, "to")))
         letter = Letter(recipients, words.get("from"), words["subject"], words.get("attachment", "data"))
-        host = words.get("server", "").lower()
-        servers = [
-            (address, smtp)
-            for address in scope.remotes.writable()
-            if isinstance(smtp := scope.remotes.transport(address), Smtp) and host in ("", address.host)
-        ]
-        if not servers:
-            raise AddressRefused(
-                f"This site sends no mail{f' through {host}' if host else ''}.",
-                hint="The site's owner can list an smtp:// server under [remotes], with write = true.",
-            )
-        willing = (server for server in servers if all(map(server[1].allows, recipients)))
-        self._address, chosen = next(willing, servers[0])
-        self._target = chosen.posting(letter)
+        self._address, self._target = posting(letter, scope.remotes, words.get("server", "").lower())
         self.destination = f"mailto:{','.join(recipients)}"
 
     def run(self, context: Context) -> None:
         chunks = context.read_at_most(self.inputs[0], "mail_megabytes")
         deliver(chunks, self._target, self._address, self.scope, context)
+
+
+def posting(letter: Letter, remotes: Remotes, host: str = "") -> tuple[Address, Target]:
+    """The server that may send the letter, and the target that sends it there."""
+    servers = [
+        (address, smtp)
+        for address in remotes.writable()
+        if isinstance(smtp := remotes.transport(address), Smtp) and host in ("", address.host)
+    ]
+    if not servers:
+        raise AddressRefused(
+            f"This site sends no mail{f' through {host}' if host else ''}.",
+            hint="The site's owner can list an smtp:// server under [remotes], with write = true.",
+        )
+    willing = (server for server in servers if all(map(server[1].allows, letter.recipients)))
+    address, chosen = next(willing, servers[0])
+    return address, chosen.posting(letter)

@@ -28,6 +28,7 @@ class SqlBulkLoadRowSet(Activity):
               </xsd:restriction></xsd:simpleType>
             </xsd:attribute>
             <xsd:attribute name="create" type="xsd:boolean"/>
+            <xsd:attribute name="ifEmpty" type="xsd:boolean"/>
             <xsd:attribute name="transactionally" type="xsd:boolean"/>
           </xsd:complexType>
         </xsd:element>
@@ -60,6 +61,8 @@ class SqlBulkLoadRowSet(Activity):
         with context.turn() as writes:
             table = TableName(into.get("schema"), name)
             load = Load(writes, context.cancellation)
+            if markup.is_true(into, "ifEmpty"):
+                load.check_is_empty(table)
             count = load.by_name(table, read, mode, markup.is_true(into, "create"), key, self._spool)
         context.write(self.outputs[0], update_count(count))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lxml import etree
 
 from gds.cancellation import Cancellation
-from gds.errors import BadDocument
+from gds.errors import RequestIdTaken
 from gds.markup import Element
 from gds.perform.document import Request
 from gds.resources.relational import Ledger
@@ -33,7 +33,7 @@ class Entry:
             return None
         first = json.loads(outcome)
         if first["writes"] != self.writes:
-            raise BadDocument("A different request has committed under this requestId.", hint="Use a new id.")
+            raise RequestIdTaken("A different request has committed under this requestId.", hint="Use a new id.")
         return {name: receipt.encode() for name, receipt in first["receipts"].items()}
 
     def record(self, ledger: Ledger, receipts: Mapping[str, bytes], cancellation: Cancellation) -> None:

@@ -132,6 +132,9 @@ class Writes(Transaction, Queries, Ledger, Protocol):
     def table_names(self, cancellation: Cancellation) -> Iterator[tuple[TableName, bool]]:
         """Each table or view that the login can see, and whether its bare name finds it."""
 
+    def in_sql(self, table: TableName) -> str:
+        """Its quoted name."""
+
     def target(self, table: TableName, cancellation: Cancellation) -> Target: ...
 
     def create(

@@ -15,8 +15,8 @@ import httpx
 
 from gds import settings
 from gds.cancellation import Cancellation
-from gds.errors import BadSetting, NotFound, TransferFailed, TransferRefused
-from gds.transport.base import Address, Draft, Moved, Publish, Spooled, cause_of, check_settings
+from gds.errors import BadSetting, FailedForGood, NotFound, TransferFailed, TransferRefused
+from gds.transport.base import Address, Draft, Moved, Publish, Spooled, Target, cause_of, check_settings
 from gds.transport.resolving import resolve
 from gds.transport.sockets import cut
 from gds.transport.visit import CannotResume, Stamp, Visit
@@ -29,6 +29,8 @@ _CONNECT_SECONDS = 10
 _LARGEST_REPLY = settings.MEGABYTE
 _LARGEST_LONG_REPLY = 32 * settings.MEGABYTE
 _FOR_GOOD = {404: NotFound, 410: NotFound, 401: TransferRefused, 403: TransferRefused, 405: TransferRefused}
+# Of the statuses below 500, those after which the same request may succeed.
+_PASSING = (408, 409, 423, 425, 429)
 # RFC 9530
 _DIGEST = re.compile(r"\bsha-(256|512)=:([^:]*):")
 
@@ -84,19 +86,26 @@ class Http:
         )
 
     def stage(self, draft: Draft) -> Publish:
-        # Some receivers keep whatever a cut PUT has brought, so holding back only its end would not do.
-        return partial(self._put, draft.address, draft.spool())
+        return self.sending("PUT", {}).stage(draft)
 
-    def _put(self, address: Address, content: Spooled, cancellation: Cancellation) -> None:
+    def sending(self, method: str, headers: Mapping[str, str]) -> Target:
+        return _Sending(self, method, headers)
+
+    def send(
+        self, method: str, more: Mapping[str, str], address: Address, content: Spooled, cancellation: Cancellation
+    ) -> None:
         headers = {
             "Content-Type": "application/octet-stream",
             "Content-Length": str(content.size),
             "Content-Digest": f"sha-256=:{b64encode(content.sha256).decode()}:",
+            **more,
         }
-        with self.converse("PUT", address, cancellation, content.blocks(), headers, TRANSFER_SECONDS) as response:
+        with self.converse(method, address, cancellation, content.blocks(), headers, TRANSFER_SECONDS) as response:
             if not response.is_success:
                 moved = " A delivery follows no redirect." if response.is_redirect else ""
-                raise TransferFailed(f"{address} answered {response.status_code} {response.reason_phrase}.{moved}")
+                stands = response.status_code not in _PASSING and response.status_code < 500
+                failure = FailedForGood if stands or response.status_code == 501 else TransferFailed
+                raise failure(f"{address} answered {response.status_code} {response.reason_phrase}.{moved}")
 
     def call(self, address: Address, envelope: bytes, cancellation: Cancellation, *, is_short: bool = True) -> bytes:
         """Send a SOAP request, and return the reply. One that is not short may be a database's whole schema."""
@@ -184,6 +193,17 @@ class WebVisit(Visit):
         if response.status_code != httpx.codes.OK and not is_part:
             kind = _FOR_GOOD.get(response.status_code, TransferFailed)
             raise kind(f"{address} answered {response.status_code} {response.reason_phrase}.")
+
+
+@dataclass(frozen=True)
+class _Sending:
+    http: Http
+    method: str
+    headers: Mapping[str, str]
+
+    def stage(self, draft: Draft) -> Publish:
+        # Some receivers keep whatever a cut request has brought, so holding back only its end would not do.
+        return partial(self.http.send, self.method, self.headers, draft.address, draft.spool())
 
 
 def _send(client: httpx.Client, request: httpx.Request, address: Address) -> httpx.Response:

@@ -20,6 +20,8 @@ class Letter:
     reply_to: str | None
     subject: str
     file_name: str
+    # Letters, digits and hyphens. A letter that has one keeps its Message-ID when it is sent again.
+    id: str = ""
 
     def __post_init__(self) -> None:
         for mailbox in (*self.recipients, *filter(None, [self.reply_to])):
@@ -41,13 +43,15 @@ class Letter:
         subject = self.subject if is_plain else Header(self.subject, "utf-8", header_name="Subject").encode()
         is_token = re.fullmatch(r"[\w .-]+", self.file_name, re.ASCII)
         name = f'="{self.file_name}"' if is_token else f"*={encode_rfc2231(self.file_name, 'utf-8')}"
+        domain = sender.partition("@")[2]
         head = [
             f"From: {sender}",
             "To: " + ",\n ".join(self.recipients),
             *([f"Reply-To: {self.reply_to}"] if self.reply_to else []),
             f"Subject: {subject}",
             f"Date: {formatdate(usegmt=True)}",
-            f"Message-ID: {make_msgid(domain=sender.partition('@')[2])}",
+            f"Message-ID: <{self.id}@{domain}>" if self.id else f"Message-ID: {make_msgid(domain=domain)}",
+            *([f"Idempotency-Key: {self.id}"] if self.id else []),
             "Auto-Submitted: auto-generated",
             "MIME-Version: 1.0",
             f'Content-Type: multipart/mixed; boundary="{boundary}"',

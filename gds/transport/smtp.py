@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gds.cancellation import Cancellation
-from gds.errors import AddressRefused, BadSetting, TransferFailed
+from gds.errors import AddressRefused, BadSetting, FailedForGood, TransferFailed
 from gds.settings import Remote
 from gds.transport.base import Address, Draft, Publish, Spooled, cause_of, check_settings
 from gds.transport.letter import MAILBOX, Letter
@@ -82,11 +82,14 @@ class Smtp:
                     smtp.putcmd("quit")
         except OSError as error:
             cancellation.check()
+            failure = TransferFailed
             if isinstance(error, smtplib.SMTPResponseException):
-                words = error.smtp_error
-                error = OSError(f"{error.smtp_code} {words if isinstance(words, str) else words.decode('latin-1')}")
+                # 552 is also what a full mailbox answers.
+                failure = FailedForGood if error.smtp_code >= 500 and error.smtp_code != 552 else failure
+                words = error.smtp_error if isinstance(error.smtp_error, str) else error.smtp_error.decode("latin-1")
+                error = OSError(words if isinstance(error, _Unexpected) else f"{error.smtp_code} {words}")
             hint = "The site's owner can set encrypt = false." if "STARTTLS extension" in str(error) else None
-            raise TransferFailed(f"Could not send mail through {address}: {cause_of(error)}.", hint=hint) from None
+            raise failure(f"Could not send mail through {address}: {cause_of(error)}.", hint=hint) from None
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,10 @@ class _Session(smtplib.SMTP):
         return self._given
 
 
+class _Unexpected(smtplib.SMTPResponseException):
+    """Its words hold its code."""
+
+
 def _expect(wanted: int, reply: tuple[int, bytes], about: str = "") -> None:
     if reply[0] // 10 != wanted // 10:
-        raise OSError(f"{about}{reply[0]} {reply[1].decode('latin-1')}")
+        raise _Unexpected(reply[0], f"{about}{reply[0]} {reply[1].decode('latin-1')}")

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from gds.cancellation import Cancellation
-from gds.errors import BadDocument, BadInput, NotFound, NotPermitted, SqlError, ValueDoesNotFit, nearest
+from gds.errors import BadDocument, BadInput, NotFound, NotPermitted, SqlError, TableNotEmpty, ValueDoesNotFit, nearest
 from gds.resources.loading import changes
 from gds.resources.loading.fitting import Fitting
 from gds.resources.relational import LEDGER, Mode, RowRefused, Slot, TableName, Target, Writes
+from gds.resources.statement import Statement
 from gds.rows import Column, Rows, folded, schema_of
 from gds.spool import Spool
 
@@ -67,6 +68,12 @@ class Load:
             raise BadInput(f"The rows have {len(rows.columns)} column(s), and the INSERT needs {len(slots)}.")
         return self._store(target, slots, rows, Mode.APPEND)
 
+    def check_is_empty(self, table: TableName) -> None:
+        """A table that is missing passes."""
+        if found := _find(table, dict(self.writes.table_names(self.cancellation))):
+            words = ("select", "1", "from", self.writes.in_sql(found), "limit", "1")
+            self.writes.query(Statement((" ".join(words),), words), (), _NoRows(found), self.cancellation)
+
     def _create(self, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> Target:
         names: dict[str, str] = {}
         for position, column in enumerate(columns, 1):
@@ -120,6 +127,18 @@ def _naming_the_row(rows: Rows) -> Iterator[None]:
         error = ValueDoesNotFit if refused.column else SqlError
         hint = _FOR_MISSING if _LOOKS_MISSING.match(refused.reason) else None
         raise error(f"{place}: {refused.reason.removesuffix('.')}.", hint=hint) from None
+
+
+@dataclass(frozen=True)
+class _NoRows:
+    table: TableName
+
+    def begin(self, columns: Sequence[Column]) -> None:
+        pass
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        if batch.num_rows:
+            raise TableNotEmpty(f"The table '{self.table.name}' has rows already.")
 
 
 def _find(asked: TableName, known: dict[TableName, bool]) -> TableName | None:

@@ -120,6 +120,9 @@ class MariaDbWrites:
             tables = [*mariadb_tables.names(self._wire), *self._stages]
         return ((table, table.schema == self._pool.database) for table in tables)
 
+    def in_sql(self, table: TableName) -> str:
+        return quoted(self._stages.get(table, table))
+
     def target(self, table: TableName, cancellation: Cancellation) -> Target:
         with self._pool.using(self._wire, cancellation):
             return self._described(table).target

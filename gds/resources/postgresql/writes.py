@@ -60,6 +60,9 @@ class PostgreSqlWrites:
         with using(self._pooled, cancellation) as cursor:
             return iter(tables.names(cursor))
 
+    def in_sql(self, table: TableName) -> str:
+        return tables.qualified(table)
+
     def target(self, table: TableName, cancellation: Cancellation) -> Target:
         with using(self._pooled, cancellation) as cursor:
             return tables.described(cursor, table).target

@@ -73,6 +73,9 @@ class SqliteWrites:
         with self._using(cancellation) as connection:
             return iter([(TableName(None, name), True) for name, _ in catalog.names(connection)])
 
+    def in_sql(self, table: TableName) -> str:
+        return quoted(table.name)
+
     def target(self, table: TableName, cancellation: Cancellation) -> Target:
         with self._using(cancellation) as connection:
             return catalog.target(connection, table.name)

@@ -1,0 +1,81 @@
+"""A delivery as a file: its rows in a format, or only its status."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from gds import plugins
+from gds.distribution import description
+from gds.distribution.parcel import Parcel
+from gds.documents import ROW_OUTPUTS
+from gds.errors import FailedForGood, TransferRefused
+from gds.formats.base import Format, Options
+from gds.jobs.attempt import Attempt
+from gds.jobs.rules import Rules
+from gds.transport.base import Address, Target
+from gds.transport.staging import Delivery
+
+_FORMAT_OF_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".arrow": "arrow", ".parquet": "parquet"}
+
+
+@dataclass(frozen=True)
+class Content:
+    row_format: str
+    is_status: bool
+
+    @classmethod
+    def of(cls, rules: Rules, path: str) -> "Content":
+        usual = _FORMAT_OF_SUFFIX.get("" if path.endswith("/") else PurePosixPath(path).suffix.lower(), "webrowset")
+        is_status = rules.choice("information", ("data", "status"), "data") == "status"
+        return cls(rules.choice("format", ROW_OUTPUTS, usual), is_status)
+
+    @property
+    def media_type(self) -> str:
+        return "application/json" if self.is_status else self._format.media_type
+
+    def file_name(self, parcel: Parcel) -> str:
+        """It holds nothing that differs between attempts, and names sort as their deliveries were published."""
+        suffix = "json" if self.is_status else "xml" if self.row_format.endswith("rowset") else self.row_format
+        kind = "" if not parcel.has_changes else ".whole" if parcel.is_whole else ".changes"
+        return f"{parcel.number:010}-{parcel.id}{kind}.{suffix}"
+
+    @contextmanager
+    def chunks(self, parcel: Parcel) -> Iterator[Iterator[bytes]]:
+        if self.is_status:
+            yield iter([json.dumps(description.facts_of(parcel)).encode() + b"\n"])
+        else:
+            encode = self._format.encode
+            assert encode
+            with parcel.rows() as rows:
+                yield encode(rows, Options())
+
+    def publish(
+        self, parcel: Parcel, chunks: Iterator[bytes], target: Target, address: Address, place: str, attempt: Attempt
+    ) -> None:
+        """Whole or not at all. `place` is what the audit record calls the recipient."""
+        delivery = Delivery(attempt.means.staging, attempt.means.spool, address, attempt.cancellation)
+        with attempt.moving("propagate", f"delivery {parcel.id}", place) as movement:
+            movement.rows = 0 if self.is_status else parcel.inserts + parcel.updates + parcel.deletes
+            try:
+                delivery.stage(target, movement.passing(_checked(chunks, attempt)))
+                attempt.cancellation.check()
+                delivery.commit()
+            except BaseException as error:
+                delivery.abort()
+                if isinstance(error, FailedForGood):
+                    raise TransferRefused(error.message, hint=error.hint) from None
+                raise
+        attempt.moved(size=movement.size, rows=movement.rows)
+
+    @property
+    def _format(self) -> Format:
+        found: Format = plugins.load("formats", self.row_format)
+        return found
+
+
+def _checked(chunks: Iterator[bytes], attempt: Attempt) -> Iterator[bytes]:
+    for chunk in chunks:
+        attempt.cancellation.check()
+        yield chunk

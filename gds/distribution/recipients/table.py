@@ -1,0 +1,51 @@
+"""A recipient that is a table of a data service."""
+
+from dataclasses import dataclass
+
+from gds.access.control import refusal
+from gds.distribution.loading import Loading
+from gds.distribution.parcel import Parcel
+from gds.distribution.recipients.passing import retrying
+from gds.errors import NoSuchService, NotPermitted, ServiceHasTerminated
+from gds.jobs.attempt import Attempt
+from gds.jobs.means import Means
+from gds.jobs.rules import Rules
+from gds.ogsi import addresses
+
+
+@dataclass(frozen=True)
+class Table:
+    factory: str
+    loading: Loading
+
+    @classmethod
+    def at(cls, factory: str, rules: Rules, means: Means) -> "Table":
+        check_writable(factory, means)
+        return cls(factory, Loading.of(rules))
+
+    def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+        with (
+            # Our session there may have ended.
+            retrying(ServiceHasTerminated, NoSuchService),
+            attempt.moving("propagate", f"delivery {parcel.id}", self.factory) as movement,
+            attempt.means.data_service(self.factory) as service,
+        ):
+            moved = self.loading.load(parcel, service, attempt.path, attempt.cancellation)
+            movement.size, movement.rows = moved.size, moved.rows
+        attempt.moved(size=moved.size, rows=moved.rows)
+
+
+def check_writable(factory: str, means: Means) -> None:
+    """As far as this site can tell."""
+    container, caller = means.container, means.caller
+    if not (path := container.path_of(factory)):
+        means.remotes.locate(f"{factory}/session", write=True)
+        return
+    container.find(path).admit(caller, "createService")
+    name = path.removeprefix(addresses.factory(""))
+    if not container.access.settings.resources[name].urls_of(caller.name)[1]:
+        raise NotPermitted(
+            f"The resource '{name}' is read-only.", hint=f"The site's owner can set write_url in [resources.{name}]."
+        )
+    if not container.access.may_write(caller, name):
+        raise refusal(caller, f"write to '{name}'", f"writers in [resources.{name}]")

@@ -1,0 +1,52 @@
+"""Deliveries made by hand, and what takes them without a propagation."""
+
+import secrets
+import sqlite3
+from contextlib import closing, nullcontext
+
+import pyarrow as pa
+
+from gds.access.caller import Caller
+from gds.client import rules as written
+from gds.distribution.parcel import Parcel
+from gds.distribution.recipients import recipient_for
+from gds.jobs.attempt import Attempt
+from gds.jobs.rules import Rules
+from gds.rows import CHANGE, Column, Kind, Rows, schema_of
+
+FROGS = (Column("id", Kind.BIGINT, "bigint"), Column("name", Kind.TEXT, "text"))
+
+
+def parcel(*rows, columns=FROGS, number=1, key=(), whole=True, changes=False):
+    """Each value is its text. Every two rows make a batch."""
+    columns = [Column(CHANGE, Kind.TEXT, "text")] * changes + list(columns)
+    dicts = [dict(zip((it.name for it in columns), row, strict=True)) for row in rows]
+    batches = pa.Table.from_pylist(dicts, schema_of(columns)).to_batches(2)
+
+    def read():
+        return nullcontext(Rows(columns, iter(batches)))
+
+    return Parcel(secrets.token_hex(8), number, "frogs", 0, changes, whole, tuple(key), len(rows), 0, 0, read)
+
+
+def changes(*rows, whole=False, number=2, **more):
+    return parcel(*rows, changes=True, whole=whole, number=number, **{"key": ["id"]} | more)
+
+
+def rules_of(noun, **terms):
+    return Rules.given(noun, written.written(noun, terms))
+
+
+def deliver(site, delivery, job="/job", **terms):
+    rules, means = rules_of("propagation", **terms), site.site.jobs.of(Caller())
+    recipient_for(rules, means).deliver(delivery, attempt := Attempt(job, 1, rules, means, lambda *_: None))
+    return attempt
+
+
+def writable(path):
+    return {"url": f"sqlite:///{path}", "write_url": f"sqlite:///{path}"}
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path, timeout=20)) as database, database:
+        return database.execute(statement).fetchall()
