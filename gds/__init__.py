@@ -1,4 +1,4 @@
-"""A SOAP grid data service. The client is `gds.connect` and `gds.find`; its errors are in `gds.errors`."""
+"""A SOAP grid data service. The client starts at `connect`, `find`, `Jobs` and `Distribution`; see also `errors`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,13 +6,40 @@ from typing import TYPE_CHECKING
 from gds.errors import GdsError
 
 if TYPE_CHECKING:
+    from gds.client.distribution import Distribution, Intake, Publication, Subscription
+    from gds.client.job import Job
+    from gds.client.job_state import JobState
+    from gds.client.jobs import Jobs, TableCopy
     from gds.client.kept import KeptResult, detach, fetch
+    from gds.client.pulling import Delivery, Pull
     from gds.client.registry import find, watch_registry
+    from gds.client.schedule import Schedule
     from gds.client.sink import Sink
     from gds.client.subscription import subscribe
     from gds.connecting.connect import connect
 
-__all__ = ["GdsError", "KeptResult", "Sink", "connect", "detach", "fetch", "find", "subscribe", "watch_registry"]
+__all__ = [
+    "Delivery",
+    "Distribution",
+    "GdsError",
+    "Intake",
+    "Job",
+    "JobState",
+    "Jobs",
+    "KeptResult",
+    "Publication",
+    "Pull",
+    "Schedule",
+    "Sink",
+    "Subscription",
+    "TableCopy",
+    "connect",
+    "detach",
+    "fetch",
+    "find",
+    "subscribe",
+    "watch_registry",
+]
 
 _MODULES = {
     "connect": "gds.connecting.connect",
@@ -20,6 +47,12 @@ _MODULES = {
     "subscribe": "gds.client.subscription",
     **dict.fromkeys(("find", "watch_registry"), "gds.client.registry"),
     **dict.fromkeys(("KeptResult", "detach", "fetch"), "gds.client.kept"),
+    "Job": "gds.client.job",
+    "JobState": "gds.client.job_state",
+    "Schedule": "gds.client.schedule",
+    **dict.fromkeys(("Jobs", "TableCopy"), "gds.client.jobs"),
+    **dict.fromkeys(("Delivery", "Pull"), "gds.client.pulling"),
+    **dict.fromkeys(("Distribution", "Intake", "Publication", "Subscription"), "gds.client.distribution"),
 }
 
 

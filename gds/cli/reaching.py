@@ -44,10 +44,14 @@ class Target:
 
 def check_words(factories: Sequence[str], sql: str) -> None:
     """The parser takes every word that it does not know for a factory, and the last for the SQL."""
-    for option in filter(None, map(_OPTION.fullmatch, [*factories, sql])):
-        raise typer.BadParameter(f"there is no option {option[1]}")
+    check_options([*factories, sql])
     if _FACTORY.fullmatch(sql):
         raise typer.BadParameter("the SQL is missing: it comes after the factories")
+
+
+def check_options(words: Sequence[str]) -> None:
+    for option in filter(None, map(_OPTION.fullmatch, words)):
+        raise typer.BadParameter(f"there is no option {option[1]}")
 
 
 def _factory(typed: str) -> tuple[str | None, str]:

@@ -18,6 +18,10 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def say(news: str) -> None:
+    print(printable(news), file=sys.stderr)
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], right_aligned: Collection[int] = ()) -> Iterator[str]:
     """The lines of a table, as its rows arrive. The first rows set the widths, and no value is ever cut."""
     cells = ([printable(cell) for cell in row] for row in chain([headings], rows))

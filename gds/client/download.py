@@ -17,7 +17,15 @@ import requests
 from gds.client.channel import refusal
 from gds.client.stub import reaching
 from gds.downloads import END_BYTES, END_MARK, Download
-from gds.errors import CallerError, GdsError, IncompleteResult, ServerRestarted, ServiceUnreachable
+from gds.errors import (
+    CallerError,
+    GdsError,
+    IncompleteResult,
+    ServerRestarted,
+    ServerUnavailable,
+    ServiceUnreachable,
+    StateUnavailable,
+)
 from gds.ogsi import addresses
 
 # What a break can lose, and so the least that a connection must carry to be of use.
@@ -25,6 +33,7 @@ _CHUNK_BYTES = 1 << 16
 _SILENT_SECONDS = 60
 # The service encodes again all that we already have, and is silent meanwhile. It is never this slow.
 _SKIPPED_BYTES_A_SECOND = 2 << 20
+_PASSING = (ServiceUnreachable, ServerRestarted, ServerUnavailable, StateUnavailable)
 
 
 class Retries:
@@ -40,7 +49,7 @@ class Retries:
     def pause_after(self, error: GdsError) -> None:
         self._failing_since = self._failing_since or time.monotonic()
         spent = time.monotonic() - self._failing_since
-        if spent >= self._seconds or not isinstance(error, ServiceUnreachable | ServerRestarted):
+        if spent >= self._seconds or not isinstance(error, _PASSING):
             raise error
         time.sleep(min(0.02 + spent / 2, 5))
 

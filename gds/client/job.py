@@ -1,73 +1,74 @@
 """A job at a site, as its creator follows and steers it."""
 
+import math
 import time
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Self
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from typing import Self, TypeVar
 
 import requests
 
-from gds import markup
 from gds.client import rules
-from gds.client.stub import OPERATION_TIMEOUT, reaching
-from gds.errors import GdsError, JobStopped
+from gds.client.calls import call, service_data
+from gds.client.download import Retries
+from gds.client.http import Ca, Credentials
+from gds.client.job_state import JobState
+from gds.client.stub import checked
+from gds.errors import BadMessage, GdsError, JobStopped
 from gds.markup import GDS, OGSI, Element, element
-from gds.ogsi import faults
-from gds.soap import envelope
+from gds.ogsi import addresses, lifetime
 
-_SECONDS_BETWEEN_LOOKS = 0.1
+# How long a site may be out of reach, as in a restart, before one who waits gives up.
+RETRY_SECONDS = 600
+_LONGEST_SECONDS = 100 * 365 * 86400
 
-
-@dataclass(frozen=True)
-class JobState:
-    id: str
-    kind: str
-    status: str
-    runs: int
-    runs_asked: int
-    failures: int
-    bytes_moved: int
-    rows_moved: int
-    next_run: datetime | None
-    last_error: GdsError | None
-
-    @classmethod
-    def of(cls, node: Element) -> Self:
-        text = {markup.local_name(it): it.text or "" for it in node}
-        counts = (int(text[it]) for it in ("runs", "runsAsked", "failures", "bytesMoved", "rowsMoved"))
-        next_run = datetime.fromisoformat(text["nextRun"]) if "nextRun" in text else None
-        error = None if (fault := node.find("{*}lastError/*")) is None else faults.from_xml(fault)
-        return cls(text["id"], text["kind"], text["status"], *counts, next_run, error)  # type: ignore[arg-type, call-arg]
+# It is told the job's state at each look, or why the site did not answer.
+Watcher = Callable[[JobState | GdsError], None]
+Answer = TypeVar("Answer")
 
 
-def call(http: requests.Session, address: str, request: Element) -> Element:
-    with reaching(address):
-        message, headers = envelope.around(markup.serialise(request)), {"Content-Type": envelope.CONTENT_TYPE}
-        return envelope.reply_in(http.post(address, message, headers=headers, timeout=OPERATION_TIMEOUT).content)
-
-
-@dataclass(frozen=True)
 class Job:
-    id: str
-    http: requests.Session
+    """It holds no connection. The job goes on at its site without us, until it is dropped or its lifetime ends."""
+
+    def __init__(
+        self, id: str, http: requests.Session | None = None, *, token: str | None = None, ca: Ca = None
+    ) -> None:
+        self.id = checked(id).rstrip("/")
+        self.http = http or Credentials(token, ca).http()
+        self._has_answered = False
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id!r})"
 
     @classmethod
     def create(cls, http: requests.Session, service: str, operation: str, **terms: object) -> Self:
-        return cls(JobState.of(call(http, service, rules.written(operation, terms))[0]).id, http)
+        """`terms` are the rules of wsdl/jobs.xsd, as `rules.written` takes them."""
+        job = cls(JobState.of(call(http, service, rules.written(operation, terms))[0]).id, http)
+        job._has_answered = True
+        return job
+
+    @property
+    def maker(self) -> str:
+        """The address of the service that made it."""
+        site, services, path = self.id.partition(addresses.SERVICES)
+        return site + services + "/".join(path.split("/")[:3])
 
     def service_data(self, *names: str) -> list[Element]:
-        query = element(OGSI("queryByServiceDataNames"), *(element(OGSI("name"), it) for it in names))
-        request = element(OGSI("findServiceData"), element(OGSI("queryExpression"), query))
-        return call(self.http, self.id, request).findall("{*}result/*/*")
+        found = service_data(self.http, self.id, *names)
+        self._has_answered = True
+        return found
 
     def state(self) -> JobState:
         return JobState.of(self.service_data("job")[0])
 
     def alter(self, **terms: object) -> JobState:
+        """Each rule that is given replaces all of its name, and `""` removes them."""
         return self._steer("alter", rules.written(self.state().kind, terms))
 
-    def start(self) -> JobState:
-        return self._steer("start")
+    def start(self, *transfer: Element) -> JobState:
+        """Go on after a stop or a failure. A new transfer is given its files here."""
+        return self._steer("start", *transfer)
 
     def stop(self) -> JobState:
         return self._steer("stop")
@@ -77,22 +78,73 @@ class Job:
         return self._steer("run")
 
     def cancel(self) -> JobState:
+        """End its work for good. It can still be looked at."""
         return self._steer("cancel")
 
     def drop(self) -> None:
         call(self.http, self.id, element(OGSI("destroy")))
 
-    def wait(self) -> JobState:
-        """Until the runs that have been asked for, or else the first, are over. It raises the error of a failed job."""
-        runs = max((state := self.state()).runs_asked, 1)
-        while state.runs < runs:
-            if state.status in ("STOPPED", "FAILED", "CANCELLED"):
-                raise (state.status == "FAILED" and state.last_error) or JobStopped(
-                    f"The {state.kind} is {state.status}."
-                )
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-            state = self.state()
-        return state
+    def renew(self, duration: float | timedelta | None = None) -> datetime:
+        """Have it end that many seconds from now, or as late as the site allows. Returns when it will."""
+        end = math.inf
+        if duration is not None:
+            seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+            if not seconds > 0:
+                raise BadMessage("A job's lifetime must be more than 0 s.", hint="To end it now, drop it.")
+            now = lifetime.time_in(self.service_data("terminationTime")[0], "timestamp") or time.time()
+            end = now + min(seconds, _LONGEST_SECONDS)
+        asked = element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), lifetime.spell(end)))
+        return datetime.fromisoformat(call(self.http, self.id, asked)[0].attrib[OGSI("after")])
+
+    def wait(
+        self, watcher: Watcher | None = None, *, seconds: float = math.inf, retry_seconds: float = RETRY_SECONDS
+    ) -> JobState:
+        """Until the runs that have been asked for, or else the first, are over. It raises the error of a failed job.
+
+        After `seconds` it raises TimeoutError, and the job goes on.
+        """
+        runs, pause, deadline = 0, 0.02, time.monotonic() + seconds
+        while True:
+            state = self.patiently(self.state, watcher, min(retry_seconds, deadline - time.monotonic()))
+            if watcher:
+                watcher(state)
+            runs = runs or max(state.runs_asked, 1)
+            if state.runs >= runs or state.status == "COMPLETED":
+                return state
+            check_is_live(state)
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"The {state.kind} is still {state.status} after {seconds:g} s.")
+            time.sleep(pause := min(pause * 1.2, 0.5))
+
+    def patiently(self, ask: Callable[[], Answer], watcher: Watcher | None, seconds: float = RETRY_SECONDS) -> Answer:
+        """Ask until the site answers. An address at which nothing has ever answered is not worth waiting for."""
+        retries = Retries(seconds if self._has_answered else 0)
+        while True:
+            try:
+                return ask()
+            except GdsError as error:
+                retries.pause_after(error)
+                if watcher:
+                    watcher(error)
+
+    @contextmanager
+    def dropped_on_error(self) -> Iterator[Self]:
+        """For a job that is made in several steps."""
+        try:
+            yield self
+        except BaseException:
+            with suppress(GdsError):
+                self.drop()
+            raise
 
     def _steer(self, operation: str, *content: Element) -> JobState:
-        return JobState.of(call(self.http, self.id, element(GDS(operation), *content))[0])
+        state = JobState.of(call(self.http, self.id, element(GDS(operation), *content))[0])
+        self._has_answered = True
+        return state
+
+
+def check_is_live(state: JobState) -> None:
+    if state.status == "FAILED" and state.last_error:
+        raise state.last_error
+    if state.is_halted:
+        raise JobStopped(f"The {state.kind} is {state.status}.")

@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 
+from gds import markup
+from gds.client.schedule import Schedule
+from gds.errors import BadMessage
 from gds.markup import GDS, Element, add, element
 
 
@@ -13,14 +16,19 @@ def written(name: str, rules: Mapping[str, object]) -> Element:
     for key, given in rules.items():
         term = re.sub("_(.?)", lambda it: it[1].upper(), key)
         for value in given if isinstance(given, list | tuple) else [given]:
-            if isinstance(value, Mapping):
+            if isinstance(value, Schedule):
+                node.append(written(term, value.terms()))
+            elif isinstance(value, Mapping):
                 node.append(written(term, value))
             elif value is not None:
-                add(node, GDS(term), _text(value))
+                add(node, GDS(term), _text(term, value))
     return node
 
 
-def _text(value: object) -> str:
+def _text(term: str, value: object) -> str:
     if isinstance(value, datetime):
-        return value.isoformat()
-    return str(value).lower() if isinstance(value, bool) else str(value)
+        return (value if value.tzinfo else value.astimezone()).isoformat()
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if markup.FORBIDDEN.search(text):
+        raise BadMessage(f"The {term} holds a character that XML cannot carry: {text[:100]!a}.")
+    return text

@@ -1,0 +1,49 @@
+"""A list of files to move: on each line, a source URL and a target URL."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from gds.errors import BadInput
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://(?!.*\s[a-z][a-z0-9+.-]*://)\S.*", re.IGNORECASE)
+_TARGET = re.compile(r"\b(target|destination|dest|dst|to)\b", re.IGNORECASE)
+_SOURCE = re.compile(r"\b(source|src|from|origin)\b", re.IGNORECASE)
+_HOW = "Write a source URL and a target URL on each line, between them a tab, a comma, a semicolon or a space."
+
+
+def read(file: str) -> list[tuple[str, str]]:
+    """Only lines that can name no file are passed over: comments, blanks, and a title or header at the top."""
+    try:
+        text = (sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput(f"{file} is not UTF-8 text.", hint="Save it as plain text or CSV, in UTF-8.") from None
+    pairs: list[tuple[str, str]] = []
+    is_reversed = False
+    for number, line in enumerate(map(str.strip, re.split("\r\n?|\n", text)), 1):
+        if line.startswith("#") or not re.search(r"\w", line):
+            continue
+        if not pairs and not re.search(r":/|/\S*[\s,;|]+\S*/", line):
+            target, source = (it.search(line.replace("_", " ")) for it in (_TARGET, _SOURCE))
+            is_reversed = bool(target and source and target.start() < source.start())
+        elif pair := next(_readings(line), None):
+            pairs.append((pair[1], pair[0]) if is_reversed else pair)
+        else:
+            # The line is not quoted, as a URL may hold a password.
+            raise BadInput(f"Line {number} of {file} is not a pair of URLs.", hint=_HOW)
+    if not pairs:
+        raise BadInput(f"{file} lists no pair of URLs.", hint=_HOW)
+    return pairs
+
+
+def _readings(line: str) -> Iterator[tuple[str, str]]:
+    for delimiter in "\t;,| ":
+        try:
+            (fields,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+        except csv.Error:
+            continue
+        urls = list(filter(None, map(str.strip, fields)))
+        if len(urls) == 2 and all(map(_URL.fullmatch, urls)):
+            yield urls[0], urls[1]

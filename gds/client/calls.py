@@ -1,0 +1,29 @@
+"""Calls whose messages we write ourselves, such as a job's rules, which the service checks and explains."""
+
+import requests
+
+from gds import markup
+from gds.client.channel import refusal
+from gds.client.stub import OPERATION_TIMEOUT, not_a_service, reaching
+from gds.errors import BadMessage
+from gds.markup import OGSI, Element, element
+from gds.soap import envelope
+
+
+def call(http: requests.Session, address: str, request: Element) -> Element:
+    """It leaves no connection open."""
+    message, headers = envelope.around(markup.serialise(request)), {"Content-Type": envelope.CONTENT_TYPE}
+    with reaching(address), http:
+        response = http.post(address, message, headers=headers, timeout=OPERATION_TIMEOUT)
+    if response.status_code != requests.codes.ok:
+        raise refusal(address, response)
+    try:
+        return envelope.body_of(markup.parse(response.content))
+    except BadMessage:
+        raise not_a_service(address, "its reply is no whole SOAP message", response.content) from None
+
+
+def service_data(http: requests.Session, address: str, *names: str) -> list[Element]:
+    query = element(OGSI("queryByServiceDataNames"), *(element(OGSI("name"), it) for it in names))
+    request = element(OGSI("findServiceData"), element(OGSI("queryExpression"), query))
+    return call(http, address, request).findall("{*}result/*/*")

@@ -1,0 +1,152 @@
+"""A resource's publications and subscriptions, and the ways in which their rows travel."""
+
+import base64
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Literal
+
+from gds.client import rules, sources
+from gds.client.calls import call
+from gds.client.http import Ca, Credentials
+from gds.client.job import Job
+from gds.client.job_state import JobState
+from gds.client.pulling import Pull
+from gds.client.schedule import Schedule
+from gds.client.stub import checked
+from gds.errors import BadMessage
+from gds.ogsi import addresses
+
+
+class Publication(Job):
+    def publish(self, source: sources.Source | None = None, *, format: str | None = None) -> JobState:
+        """Have its subscriptions run now. One without a query takes its rows from a file or Arrow data."""
+        terms: dict[str, object] = {"id": self.id}
+        if source is not None:
+            terms |= _data(source, format)
+        return JobState.of(call(self.http, self.maker, rules.written("publishData", terms))[0])
+
+
+class Subscription(Job):
+    def propagate(
+        self,
+        recipient: str,
+        *,
+        format: str | None = None,
+        table: str | None = None,
+        mode: str | None = None,
+        status_only: bool = False,
+        schedule: Schedule | None = None,
+        retention: float | timedelta | None = None,
+        name: str | None = None,
+    ) -> Job:
+        """Have the site send each delivery to a URL, a mail address, a factory's `table`, or an `Intake`'s id."""
+        return Job.create(
+            self.http,
+            self.maker,
+            "createPropagation",
+            name=name,
+            subscription=self.id,
+            recipient=recipient,
+            format=format,
+            information="status" if status_only else None,
+            table=table,
+            mode=mode,
+            schedule=schedule,
+            retention_seconds=retention.total_seconds() if isinstance(retention, timedelta) else retention,
+        )
+
+    def pull(
+        self,
+        *,
+        where: str | None = None,
+        transformation: str | None = None,
+        stylesheet: str | None = None,
+        format: str | None = None,
+        name: str | None = None,
+    ) -> Pull:
+        """A consumption in which deliveries wait until we fetch them."""
+        shape = {"filter": where, "transformation": transformation, "stylesheet": stylesheet, "format": format}
+        return Pull.create(self.http, self.maker, "createConsumption", name=name, subscription=self.id, **shape)
+
+
+class Intake(Job):
+    """A consumption that loads what is delivered to it into a table."""
+
+    def deliver(self, source: sources.Source, delivery_id: str, *, format: str | None = None) -> None:
+        """Under one id, the rows are loaded once."""
+        terms = {"id": self.id, "delivery": {"delivery_id": delivery_id}, **_data(source, format)}
+        call(self.http, self.maker, rules.written("deliverData", terms))
+
+
+class Distribution:
+    """The GDDProducer and GDDConsumer of a factory's resource. It holds no connection."""
+
+    def __init__(self, factory: str, *, token: str | None = None, ca: Ca = None) -> None:
+        self.address = addresses.distribution_of(checked(factory))
+        if addresses.distribution("") not in self.address:
+            raise BadMessage(f"{self.address} is no factory's address.", hint="`gds find SITE` lists the factories.")
+        self._http = Credentials(token, ca).http()
+
+    def publication(
+        self,
+        sql: str | None = None,
+        *,
+        table: str | None = None,
+        key: Sequence[str] = (),
+        subscribers: Sequence[str] = (),
+        name: str | None = None,
+    ) -> Publication:
+        """With neither `sql` nor `table`, its rows are those given to its `publish`."""
+        terms = {"name": name, "query": sql, "table": table, "key": key, "subscriber": subscribers}
+        return Publication.create(self._http, self.address, "createPublication", **terms)
+
+    def subscribe(
+        self,
+        sql: str | None = None,
+        *,
+        table: str | None = None,
+        publication: Publication | str | None = None,
+        where: str | None = None,
+        changes: bool = False,
+        key: Sequence[str] = (),
+        schedule: Schedule | None = None,
+        consumers: Sequence[str] = (),
+        name: str | None = None,
+    ) -> Subscription:
+        """To one of `sql`, `table` and `publication`, which may be a name or an id.
+
+        Without a schedule, it runs on change if it reports changes, and otherwise on demand.
+        """
+        return Subscription.create(
+            self._http,
+            self.address,
+            "createSubscription",
+            name=name,
+            publication=publication.id if isinstance(publication, Publication) else publication,
+            query=sql,
+            table=table,
+            filter=where,
+            changes=changes,
+            key=key,
+            schedule=schedule,
+            consumer=consumers,
+        )
+
+    def intake(
+        self,
+        table: str,
+        *,
+        mode: Literal["append", "upsert", "replace"] | None = None,
+        key: Sequence[str] = (),
+        where: str | None = None,
+        transformation: str | None = None,
+        senders: Sequence[str] = (),
+        name: str | None = None,
+    ) -> Intake:
+        terms = {"table": table, "mode": mode, "key": key, "filter": where, "transformation": transformation}
+        return Intake.create(self._http, self.address, "createConsumption", name=name, sender=senders, **terms)
+
+
+def _data(source: sources.Source, row_format: str | None) -> dict[str, object]:
+    with sources.opened(source, row_format) as (chunks, row_format):
+        return {"format": row_format, "data": base64.b64encode(b"".join(chunks)).decode()}

@@ -1,0 +1,117 @@
+"""A site's jobs: making transfers and replications, and finding the jobs that there are."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gds import markup
+from gds.client import rules
+from gds.client.calls import call, service_data
+from gds.client.http import Ca, Credentials
+from gds.client.job import Job
+from gds.client.job_state import JobState
+from gds.client.schedule import Schedule
+from gds.client.stub import checked
+from gds.errors import BadMessage, NotFound, nearest
+from gds.markup import OGSI, element
+from gds.ogsi import addresses
+
+# Each source URL, with its target URL.
+Files = Mapping[str, str] | Iterable[tuple[str, str]]
+Refresh = Literal["replace", "update", "new-copy"]
+
+
+@dataclass(frozen=True)
+class TableCopy:
+    name: str
+    # Its name at the target.
+    into: str | None = None
+    key: Sequence[str] = ()
+    # TABLE.FRAGMENT of the global schema, which the copy holds.
+    fragment: str | None = None
+
+
+@dataclass(frozen=True)
+class Privilege:
+    """A factory or a remote that the caller's jobs may read."""
+
+    address: str
+    may_write: bool
+
+
+class Jobs:
+    """`site` is the site's address, or that of any of its services. It holds no connection."""
+
+    def __init__(self, site: str, *, token: str | None = None, ca: Ca = None) -> None:
+        self.site = addresses.site_of(checked(site))
+        self._http = Credentials(token, ca).http()
+
+    def transfer(self, files: Files, *, streams: int | None = None, name: str | None = None) -> Job:
+        """Have the site move files between its remotes."""
+        terms = rules.written("transfer", {"name": name, "file": _files(files), "streams": streams})
+        created = call(self._http, self.site + addresses.TRANSFER, element(OGSI("createService")))
+        with Job(created.findtext("{*}locator/{*}handle") or "", self._http).dropped_on_error() as job:
+            job.start(terms)
+        return job
+
+    def replicate(
+        self,
+        source: str,
+        target: str,
+        tables: str | Iterable[str | TableCopy],
+        *,
+        mode: Refresh = "replace",
+        schedule: Schedule | None = None,
+        name: str | None = None,
+    ) -> Job:
+        """Copy tables between two factories, each an address or a resource of this site. By default, once and now."""
+        named = [tables] if isinstance(tables, str) else tables
+        copies = (TableCopy(it) if isinstance(it, str) else it for it in named)
+        table = [{"name": it.name, "as": it.into, "key": it.key, "fragment": it.fragment} for it in copies]
+        source, target = map(self._factory, (source, target))
+        return self._replication(name=name, source=source, target=target, table=table, mode=mode, schedule=schedule)
+
+    def replicate_files(
+        self, files: Files, *, mode: Refresh = "replace", schedule: Schedule | None = None, name: str | None = None
+    ) -> Job:
+        return self._replication(name=name, file=_files(files), mode=mode, schedule=schedule)
+
+    def states(self) -> list[JobState]:
+        """Of the caller's jobs of every kind, the oldest first. The site's owners see everyone's."""
+        return list(map(JobState.of, service_data(self._http, self.site + addresses.JOBS, "job")))
+
+    def find(self, job: str) -> Job:
+        """By its id, its name, or the start of its id's last part."""
+        if addresses.SERVICES in job:
+            # The token is for this site alone, so the id says only where the job is within it.
+            return Job(self.site + "".join(checked(job).partition(addresses.SERVICES)[1:]), self._http)
+        return Job(_chosen(job, self.states()).id, self._http)
+
+    def privileges(self) -> list[Privilege]:
+        found = service_data(self._http, self.site + addresses.JOBS, "privilege")
+        return [Privilege(it.text or "", markup.is_true(it, "write")) for it in found]
+
+    def _factory(self, given: str) -> str:
+        return checked(given) if "/" in given else self.site + addresses.factory(given)
+
+    def _replication(self, **terms: object) -> Job:
+        return Job.create(self._http, self.site + addresses.REPLICATION, "createReplicationJob", **terms)
+
+
+def _chosen(wanted: str, states: Sequence[JobState]) -> JobState:
+    """The one that has this name or, if none has, an id whose last part starts so."""
+    found = [it for it in states if it.name == wanted]
+    found = found or [it for it in states if it.id.rpartition("/")[2].startswith(wanted.lower())]
+    if not (wanted and found):
+        names = {it.name for it in states} - {""}
+        hint = nearest(wanted, names) if names else "`gds jobs SITE` lists your jobs."
+        raise NotFound(f"There is no job '{wanted}' for you here.", hint=hint)
+    if len(found) > 1:
+        choices = ", ".join(f"{it.id.rpartition('/')[2]} ({it.kind})" for it in found[:10])
+        raise BadMessage(f"'{wanted}' fits {len(found)} jobs.", hint=f"Give the start of one id: {choices}.")
+    return found[0]
+
+
+def _files(files: Files) -> list[dict[str, str]]:
+    pairs = files.items() if isinstance(files, Mapping) else files
+    return [{"source": source, "target": target} for source, target in pairs]

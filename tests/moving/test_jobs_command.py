@@ -1,0 +1,72 @@
+"""`gds jobs`."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+import gds
+from gds.errors import BadMessage, JobStopped, NotFound, ServiceUnreachable
+from tests.moving.commands import run, succeed
+from tests.servers.programs import free_port
+
+
+def replication(pond, name):
+    return gds.Jobs(pond.site.url).replicate("source", "copy", pond.new_table(), schedule=gds.Schedule(), name=name)
+
+
+def test_a_job_is_listed_shown_and_steered(pond):
+    job, jobs = replication(pond, "night\x9bly"), ("jobs", pond.site.url)
+    prefix, *cells = succeed(*jobs).stdout.splitlines()[2].split()
+    assert cells[:4] == ["replication", "night\\x9bly", "-", "WAITING"]
+    assert "3 rows" in succeed(*jobs, prefix, "run", "--wait").stderr
+    succeed(*jobs, job.id, "alter", "--cron", "0 3 1 1 *", "--time-zone", "Asia/Tokyo")
+    shown = succeed(*jobs, prefix).stdout.splitlines()
+    assert {"runs: 1 of 1 asked for", "    cron: 0 3 1 1 *", "    timeZone: Asia/Tokyo"} <= set(shown)
+    assert [it for it in shown if it.startswith("item:") and "rows=3" in it]
+    for action, status in [("stop", "STOPPED"), ("start", "WAITING"), ("cancel", "CANCELLED")]:
+        assert succeed(*jobs, prefix, action).stdout == ""
+        assert json.loads(succeed(*jobs, "--jsonl").stdout)["status"] == status
+    succeed(*jobs, prefix, "renew", "--for", "2d")
+    assert (job.state().ends - datetime.now(UTC)).days == 1
+    succeed(*jobs, prefix, "renew")
+    assert (job.state().ends - datetime.now(UTC)).days > 3000
+    succeed(*jobs, prefix, "drop")
+    assert (succeed(*jobs).stdout, pond.jobs()) == ("", [])
+
+
+def test_waiting_for_a_stopped_job_fails(pond):
+    replication(pond, "idle").stop()
+    with pytest.raises(JobStopped):
+        run("jobs", pond.site.url, "idle", "wait")
+
+
+def test_a_name_must_fit_exactly_one_job(pond):
+    replication(pond, "nightly")
+    for name in ("nightli", ""):
+        with pytest.raises(NotFound):
+            run("jobs", pond.site.url, name, "drop")
+    replication(pond, "nightly")
+    with pytest.raises(BadMessage, match="fits 2 jobs"):
+        run("jobs", pond.site.url, "nightly", "drop")
+    assert len(pond.jobs()) == 2
+
+
+def test_the_token_decides_the_jobs_and_privileges_that_are_shown(start_site, sample, new_store):
+    store = new_store("file")
+    remotes = {"store": store.remote | {"users": ["alice"]}}
+    site = start_site(resources={"frogs": sample | {"readers": ["alice", "bob"]}}, remotes=remotes)
+    alice, bob = ({"GDS_TOKEN": site.token_for(it)} for it in ("alice", "bob"))
+    gds.Distribution(site.factory, token=alice["GDS_TOKEN"]).subscribe("select 1 as n")
+    assert "alice" in succeed("jobs", site.url, env=alice).stdout
+    assert succeed("jobs", site.url, env=bob).stdout == ""
+    rights = [
+        [it.split(maxsplit=1) for it in succeed("jobs", site.url, "--privileges", env=user).stdout.splitlines()[2:]]
+        for user in (alice, bob)
+    ]
+    assert rights == [[[site.factory, "read"], [store.remote["url"], "read, write"]], [[site.factory, "read"]]]
+
+
+def test_an_address_that_has_never_answered_is_not_waited_for():
+    with pytest.raises(ServiceUnreachable):
+        gds.Job(f"http://127.0.0.1:{free_port()}/ogsa/services/gmr/ReplicationService/a").wait()
