@@ -72,6 +72,8 @@ class Factory(Parent):
         super().__init__(site.container, addresses.factory(engine.scope.name))
         self._engine = engine
         self._store = store
+        # The resource's distribution service asks what it is.
+        self.scope = engine.scope
         self._copies = Copies(self, engine.scope.name)
         global_schema.check_holds(engine.scope.name, engine.scope.settings, isinstance(engine.scope.resource, Database))
         sites = [site.container.public_url, *(it.url for it in site.settings.remotes.values() if it.registry)]
@@ -112,6 +114,7 @@ class Factory(Parent):
 
     def service_data(self, caller: Caller) -> ServiceData:
         data = super().service_data(caller) | creation.factory_data(self._engine, caller)
+        data[TYPES("distribution")] = lambda tag: [element(tag, addresses.distribution_of(self.handle))]
         if isinstance((scope := self._engine.scope_for(caller)).resource, Database):
             data[TYPES("replica")] = lambda _: list(
                 self._copies.replicas(scope.settings.holds, partial(tables_of, scope))

@@ -73,6 +73,8 @@ class RemotePeer(Peer):
 
     def _get(self, lossless: bool, cancellation: Cancellation) -> Iterator[bytes]:
         address, size = replace(self._stream, query="lossless=true" if lossless else ""), 0
+        # Such a stream is no session's. It ends in a digest, which its reader checks: see gds.downloads.
+        is_marked = self._stream_id.endswith("/fromByte=0")
         try:
             with self._http.converse("GET", address, cancellation, None, self._accepting) as response:
                 if response.status_code != httpx.codes.OK:
@@ -82,11 +84,11 @@ class RemotePeer(Peer):
                     size += len(chunk)
                     yield chunk
         except TransferFailed:
-            if size:
+            if size and not is_marked:
                 self._bytes_sent(cancellation)
             raise
         # Plain bytes have no end mark, and a proxy can hide a cut, so the source's own count decides.
-        if str(size) != (response.headers.get("GDS-Length") or self._bytes_sent(cancellation)):
+        if not is_marked and str(size) != (response.headers.get("GDS-Length") or self._bytes_sent(cancellation)):
             raise TransferFailed(f"{self._name} broke off after {size} bytes.")
 
     def _bytes_sent(self, cancellation: Cancellation) -> str | None:

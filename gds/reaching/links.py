@@ -15,7 +15,7 @@ from gds.errors import TransferFailed
 from gds.markup import Element
 from gds.ogsi import addresses
 from gds.ogsi.container import Container
-from gds.ogsi.service import GridService
+from gds.ogsi.service import GridService, Stream
 from gds.ogsi.sharing import Elsewhere
 from gds.perform.streams import Streams
 from gds.session.transport import TransportPort
@@ -32,7 +32,7 @@ class Link(Protocol):
         """The reply to an operation. A fault is raised."""
 
     def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
-        """A session's stream as lossless Arrow: the whole of it, or an error."""
+        """A session's or a consumption's stream as lossless Arrow: the whole of it, or an error."""
 
     def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
         """Feed a session's inputStream, and await its request's outcome."""
@@ -59,7 +59,12 @@ class InProcess:
         return call_here(service, request, self.caller)
 
     def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
-        return _read(self._peer(handle, stream, "getFully"), cancellation)
+        peer = self._peer(handle, stream, "getFully")
+        if isinstance(peer, LocalPeer) and self._path(handle).startswith(addresses.distribution("")):
+            return _drain(
+                self._admitted(self._path(handle), "getFully").stream(stream, True, self.caller), cancellation
+            )
+        return _read(peer, cancellation)
 
     def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
         _write(self._peer(handle, stream, "putFully"), chunks, cancellation)
@@ -133,6 +138,14 @@ def _read(peer: Peer, cancellation: Cancellation) -> Generator[bytes, None, None
         yield from peer.read(True, cancellation)
     except TransferFailed as error:
         raise peer.fault or error from None
+
+
+def _drain(stream: Stream, cancellation: Cancellation) -> Generator[bytes, None, None]:
+    try:
+        with cancellation.calling(stream.abandon):
+            yield from stream.chunks
+    finally:
+        stream.abandon()
 
 
 def _write(peer: Peer, chunks: Iterator[bytes], cancellation: Cancellation) -> None:

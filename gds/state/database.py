@@ -73,6 +73,12 @@ class State:
         except sqlite3.Error as error:
             raise self._explained(error) from error
 
+    def sync(self) -> None:
+        """Have all that is committed outlast a power cut. SQLite by itself sees to that only now and then."""
+        if self._direct:
+            with self._turn:
+                self._direct.sync()
+
     @contextmanager
     def exclusively(self, name: str) -> Iterator[None]:
         """Keep other servers out of blocks of this name. Take a lock of the process first: this takes a connection."""

@@ -1,5 +1,6 @@
 """Runs single statements on the SQLite driver itself. SQLAlchemy's way there costs ten times what they do."""
 
+import os
 import sqlite3
 from collections.abc import Mapping
 from functools import lru_cache
@@ -23,6 +24,12 @@ class Direct:
     def execute(self, statement: Statement, values: Values) -> sqlite3.Cursor:
         sql, defaults = self._compiled(statement, *values)
         return self._connection.execute(sql, [values.get(name, default) for name, default in defaults])
+
+    def sync(self) -> None:
+        """A commit is in the write-ahead log, or in what a checkpoint has synced. The log has no locks to lose."""
+        (_, _, path) = self._connection.execute("pragma database_list").fetchall()[0]
+        with open(f"{path}-wal", "rb") as log:
+            os.fsync(log)
 
     def _compile(self, statement: Statement, *names: str) -> tuple[str, list[tuple[str, object]]]:
         compiled = statement.compile(dialect=self._dialect, column_keys=list(names))

@@ -170,3 +170,23 @@ jobs = Table(
     Column("standing", Text, nullable=False),
     Column("memo", Text, nullable=False),
 )
+
+# The queue of a subscription or a publication. `facts` is JSON: see gds.distribution.queue.entries.
+queue_heads = Table("queue_heads", metadata, _of_an_instance(), Column("facts", Text, nullable=False))
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _of_an_instance(),
+    Column("number", BigInteger, primary_key=True),
+    Column("facts", Text, nullable=False),
+)
+
+# `path` is the reader's.
+queue_places = Table(
+    "queue_places",
+    metadata,
+    _of_an_instance(),
+    Column("queue", Text, ForeignKey("instances.path", ondelete="CASCADE"), nullable=False, index=True),
+    Column("facts", Text, nullable=False),
+)

@@ -125,3 +125,20 @@ def upgrade() -> None:
         sa.Column("standing", sa.Text, nullable=False),
         sa.Column("memo", sa.Text, nullable=False),
     )
+    op.create_table(
+        "queue_heads",
+        sa.Column("path", sa.Text, sa.ForeignKey("instances.path", ondelete="CASCADE"), primary_key=True),
+        sa.Column("facts", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "deliveries",
+        sa.Column("path", sa.Text, sa.ForeignKey("instances.path", ondelete="CASCADE"), primary_key=True),
+        sa.Column("number", sa.BigInteger, primary_key=True),
+        sa.Column("facts", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "queue_places",
+        sa.Column("path", sa.Text, sa.ForeignKey("instances.path", ondelete="CASCADE"), primary_key=True),
+        sa.Column("queue", sa.Text, sa.ForeignKey("instances.path", ondelete="CASCADE"), nullable=False, index=True),
+        sa.Column("facts", sa.Text, nullable=False),
+    )

@@ -1,0 +1,40 @@
+"""What propagations and pulling consumptions share: each takes a subscription's deliveries out, from its own place."""
+
+from typing import TYPE_CHECKING
+
+from gds.access.caller import Caller
+from gds.distribution.queue.jobs import Reader
+from gds.jobs.rules import Rules
+from gds.markup import GDS
+from gds.ogsi.service_data import ServiceData
+
+if TYPE_CHECKING:
+    from gds.distribution.subscription import Subscription
+
+# A subscriber must be able to get rid of a consumer who holds up the queue.
+_FOR_THE_SUBSCRIBER = ("findServiceData", "stop", "cancel", "destroy")
+
+
+class Outlet(Reader):
+    fixed = ("subscription",)
+    factory: "Subscription"
+
+    def __init__(self, parent: "Subscription", path: str, creator: Caller, rules: Rules) -> None:
+        super().__init__(parent, path, creator, rules)
+        self.backlog = parent.backlog
+        self.follow(parent)
+
+    @property
+    def upstream(self) -> "Subscription":
+        return self.factory
+
+    def admit(self, caller: Caller, operation: str) -> None:
+        """Its creator can always see why it has stopped, and drop it."""
+        if operation not in _FOR_THE_SUBSCRIBER or caller.name not in (self.owner, self.factory.owner):
+            super().admit(caller, operation)
+
+    def check_rights(self) -> None:
+        self.factory.check_is_open_to(self.creator)
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        return super().service_data(caller) | {GDS("backlog"): lambda tag: [self.factory.backlog_view(tag, self.path)]}

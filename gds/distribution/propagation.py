@@ -1,0 +1,101 @@
+"""A propagation: sends a subscription's deliveries to one recipient, in order, for as long as that takes."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, cast
+
+from gds.access.caller import Caller
+from gds.distribution.outlet import Outlet
+from gds.distribution.queue.backlog import Backlog
+from gds.distribution.recipients import recipient_for
+from gds.errors import GdsError, ResultNotReady, TimeLimitExceeded
+from gds.jobs.attempt import Attempt
+from gds.jobs.maker import Maker
+from gds.jobs.means import Means
+from gds.jobs.rules import Rules
+from gds.jobs.standing import Status
+from gds.markup import Element
+
+if TYPE_CHECKING:
+    from gds.distribution.subscription import Subscription
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+class Propagation(Outlet):
+    noun = "propagation"
+
+    def __init__(self, parent: "Subscription", path: str, creator: Caller, rules: Rules) -> None:
+        # Keeps a start from coming between its failure and the loss of its place.
+        self._lapsing = threading.Lock()
+        super().__init__(parent, path, creator, rules)
+
+    @classmethod
+    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+        (subscription := cast("Subscription", parent)).check_is_open_to(means.caller)
+        rules.number("retentionSeconds", 1, means.container.limits.longest_job_seconds)
+        recipient_for(rules, means, has_changes=subscription.rules.flag("changes"))
+        return rules
+
+    @property
+    def gives_up(self) -> bool:
+        return False
+
+    def wake(self, backlog: Backlog) -> None:
+        standing = self.course.record.standing
+        if "retentionSeconds" in self.rules:
+            self.container.timetable.add(self._enforce_retention)
+        if self._awaits_its_first and standing.asked > standing.runs and backlog.owed(self.path):
+            self.course.ask(at_once=True)
+        super().wake(backlog)
+
+    def resume(self, request: Element, caller: Caller) -> Element:
+        with self._lapsing:
+            if self.status is not Status.CANCELLED:
+                self.backlog.come_back(self.path)
+            reply = super().resume(request, caller)
+        self.wake(self.backlog)
+        return reply
+
+    def work(self, attempt: Attempt) -> None:
+        recipient = recipient_for(attempt.rules, attempt.means, has_changes=self.factory.rules.flag("changes"))
+        (backlog := self.backlog).come_back(self.path)
+        if not (owed := backlog.owed(self.path)) and self._awaits_its_first:
+            raise ResultNotReady(
+                "The propagation's time has come, but its subscription has published nothing for it.",
+                hint="It sends the first delivery as soon as there is one.",
+            )
+        for entry in owed:
+            attempt.cancellation.check()
+            self.check_rights()
+            recipient.deliver(backlog.parcel(entry), attempt)
+            # One that has lapsed meanwhile is owed nothing, so this then changes nothing.
+            backlog.advance(self.path, entry.number)
+            attempt.has_advanced = True
+            attempt.save(attempt, None)
+
+    @property
+    def _awaits_its_first(self) -> bool:
+        """One that runs only once must not complete empty-handed because its subscription is late."""
+        place = self.backlog.contents.places.get(self.path)
+        return self.course.schedule.at is not None and bool(place and place.is_newcomer)
+
+    def _enforce_retention(self) -> None:
+        """It goes on for as long as a delivery waits, whatever the propagation's status."""
+        with self._lapsing, suppress(GdsError):
+            place, owed = self.backlog.contents.places.get(self.path), self.backlog.owed(self.path)
+            if not (place and owed and (seconds := self.rules.number("retentionSeconds", 1, float("inf")))):
+                return
+            self.container.timetable.add(self._enforce_retention, time.monotonic() + _SECONDS_BETWEEN_LOOKS)
+            if self.container.clock() > max(owed[0].published, place.since) + seconds:
+                first, last = owed[0].number, owed[-1].number
+                missed = f"delivery {first}" if first == last else f"deliveries {first} to {last}"
+                error = TimeLimitExceeded(
+                    f"Delivery {first} has waited more than {seconds:g} s (retentionSeconds). The recipient has missed "
+                    f"{missed}, and none is kept for it until the propagation is started.",
+                    hint="Start it. It goes on with a delivery that has all the rows.",
+                )
+                # In this order, no crash can leave the loss unsaid.
+                self.course.halt(Status.FAILED, error)
+                self.backlog.release(self.path, has_lapsed=True)

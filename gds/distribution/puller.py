@@ -1,0 +1,151 @@
+"""A client of a GDDProducer, at this site or another: it has a table's changes found at the source, and pulls them."""
+
+import hashlib
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+
+from gds.cancellation import Cancellation
+from gds.distribution.parcel import Parcel
+from gds.downloads import END_BYTES, END_MARK
+from gds.errors import GdsError, JobStopped, NoSuchService, ServiceHasTerminated, TransferFailed
+from gds.formats.arrow import decode_lossless
+from gds.markup import GDS, OGSI, Element, element
+from gds.ogsi import addresses, faults, lifetime
+from gds.reaching.data_service import by_names
+from gds.reaching.links import Link
+from gds.rows import Rows
+
+# What a call raises once the subscription has lapsed or been dropped. A new one begins with a whole delivery.
+GONE = (NoSuchService, ServiceHasTerminated)
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
+
+
+@dataclass(frozen=True)
+class Puller:
+    """Store the two handles, and make it anew for each attempt."""
+
+    link: Link
+    subscription: str
+    consumption: str
+    cancellation: Cancellation
+
+    @classmethod
+    def subscribe(
+        cls, link: Link, factory: str, table: str, key: Sequence[str], ends: float, cancellation: Cancellation
+    ) -> Self:
+        """`table` is NAME or SCHEMA.NAME. Without a `key`, it is the primary key. Nothing is read until `look`."""
+        office, until = addresses.distribution_of(factory), _term("ends", lifetime.spell(ends))
+        rules = [_term("table", table), _term("changes", "true"), *(_term("key", it) for it in key)]
+        request = _term("createSubscription", *rules, _term("schedule", _term("onDemand", "true")), until)
+        subscription = _below(office, link.call(office, request, cancellation))
+        try:
+            request = _term("createConsumption", _term("subscription", subscription), _term("ends", "infinity"))
+            return cls(link, subscription, _below(subscription, link.call(office, request, cancellation)), cancellation)
+        except GdsError:
+            with suppress(GdsError):
+                cls(link, subscription, "", cancellation).drop()
+            raise
+
+    def look(self) -> None:
+        """Have the source read its table from now on, and wait until the changes are queued. It raises their failure."""
+        self._call(self.subscription, _term("start"))
+        job = self._call(self.subscription, _term("run"))[0]
+        asked, failures, pause = _count(job, "runsAsked"), _count(job, "failures"), _FIRST_PAUSE_SECONDS
+        query = element(OGSI("findServiceData"), element(OGSI("queryExpression"), by_names("job")))
+        while _count(job, "runs") < asked:
+            status, fault = job.findtext("{*}status"), job.find("{*}lastError/*")
+            if fault is not None and (status == "FAILED" or _count(job, "failures") > failures):
+                raise faults.from_xml(fault)
+            if status not in ("WAITING", "RUNNING", "RETRYING"):
+                raise JobStopped(f"The subscription {self.subscription} is {status}.")
+            with self.cancellation.calling((cancelled := threading.Event()).set):
+                cancelled.wait(pause)
+            self.cancellation.check()
+            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+            job = next(self._call(self.subscription, query).iterfind("{*}result/*/*"), element("none"))
+
+    def next(self, after: int = 0) -> Parcel | None:
+        """Acknowledge the deliveries up to that number, and describe the oldest that is left."""
+        request = _term("getData", _term("id", self.consumption), _term("after", str(after)), _term("count", "0"))
+        if (delivery := self._call(self.subscription.rpartition("/")[0], request).find("{*}delivery")) is None:
+            return None
+        number = _count(delivery, "number")
+        return Parcel(
+            delivery.findtext("{*}deliveryId") or "",
+            number,
+            delivery.findtext("{*}name") or "",
+            lifetime.read(delivery.findtext("{*}published") or ""),
+            delivery.findtext("{*}hasChanges") == "true",
+            delivery.findtext("{*}isWhole") == "true",
+            tuple(it.text or "" for it in delivery.iterfind("{*}key")),
+            _count(delivery, "inserts"),
+            _count(delivery, "updates"),
+            _count(delivery, "deletes"),
+            lambda: self._rows(number),
+        )
+
+    def acknowledge(self, number: int) -> None:
+        self.next(number)
+
+    def renew(self, ends: float) -> None:
+        for handle, end in ((self.subscription, lifetime.spell(ends)), (self.consumption, "infinity")):
+            self._call(handle, element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), end)))
+
+    def drop(self) -> None:
+        with suppress(*GONE):
+            self._call(self.subscription, element(OGSI("destroy")))
+
+    @contextmanager
+    def _rows(self, number: int) -> Iterator[Rows]:
+        # The block runs outside the generator, so that its errors are not taken for damage.
+        with closing(self._fetch(number)) as parts:
+            yield Rows(next(parts), parts)
+
+    def _fetch(self, number: int) -> Generator[Any, None, None]:
+        """The columns, and then each batch."""
+        with closing(self.link.rows(self.consumption, f"{number}/fromByte=0", self.cancellation)) as marked:
+            try:
+                rows = decode_lossless(chunks := _verified(marked))
+                yield rows.columns
+                yield from rows.batches
+            except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
+                # If the stream was cut, its end says why.
+                for _ in chunks:
+                    pass
+                raise TransferFailed(f"The rows of delivery {number} are damaged.") from None
+
+    def _call(self, handle: str, request: Element) -> Element:
+        return self.link.call(handle, request, self.cancellation)
+
+
+def _verified(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Without their end mark, which must agree with them."""
+    digest, held = hashlib.sha256(), b""
+    for chunk in chunks:
+        passed, held = (held := held + chunk)[:-END_BYTES], held[-END_BYTES:]
+        digest.update(passed)
+        yield passed
+    if held != END_MARK + digest.digest():
+        raise TransferFailed("A delivery broke off, or was changed, on its way.")
+
+
+def _term(name: str, *content: Element | str) -> Element:
+    return element(GDS(name), *content)
+
+
+def _below(parent: str, created: Element) -> str:
+    """Only the new job's name is taken, so that no reply can lead a token to another address."""
+    if not (name := (created.findtext("{*}job/{*}id") or "").strip().rpartition("/")[2]):
+        raise TransferFailed(f"{parent} did not name the new job.")
+    return f"{parent}/{name}"
+
+
+def _count(node: Element, name: str) -> int:
+    if not (text := (node.findtext(f"{{*}}{name}") or "").strip()).isdecimal():
+        raise TransferFailed(f"The source's reply has no {name}.")
+    return int(text)

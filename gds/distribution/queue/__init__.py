@@ -1,0 +1,1 @@
+"""Deliveries that wait for their readers: files in the server's folder, and rows in the state database."""
