@@ -1,11 +1,19 @@
-"""A kind of job whose work is a test's own function, and a service that makes it."""
+"""Kinds of job whose work is a test's own function, and a service that makes them."""
 
+import os
+import time
+from pathlib import Path
+
+from gds.cancellation import Cancellation
 from gds.jobs.job import Job
-from gds.jobs.office import Office
+from gds.jobs.office import Office, relayed
 from gds.jobs.rules import Rules
-from gds.ogsi.service import operation
+from gds.ogsi.service import argument, operation
+from gds.reaching.data_service import by_names
+from tests.servers.programs import eventually
 
 PATH = "/ogsa/services/tests/Chores"
+CREATE, CREATE_ERRAND = "createReplicationJob", "createSubscription"
 
 
 class Chore(Job):
@@ -14,20 +22,97 @@ class Chore(Job):
 
     @classmethod
     def checked(cls, parent, rules, means):
+        parent.check(rules, means)
         return rules
 
     def work(self, attempt):
         self.factory.work(attempt)
 
+    def clean_up(self):
+        self.factory.cleaned.append(self.handle)
+
+
+class Errand(Chore):
+    noun = "subscription"
+
 
 class Chores(Office):
     port = "Replication"
-    kinds = (Chore,)
+    kinds = (Chore, Errand)
 
     def __init__(self, means, work):
         super().__init__(means, PATH)
-        self.work = work
+        self.work, self.cleaned = work, []
 
-    @operation("createReplicationJob")
+    def check(self, rules, means):
+        """A source is a factory, and a target is at a remote."""
+        if (source := rules.text("source")).startswith("http"):
+            with means.data_service(source) as service:
+                service.find(by_names("dataResource"), Cancellation())
+        if target := rules.text("target"):
+            means.remotes.locate(target)
+
+    @operation(CREATE)
     def create(self, request, caller):
         return self.make(Chore, Rules.given("replication", request), caller).reply(request)
+
+    @operation(CREATE_ERRAND)
+    def create_errand(self, request, caller):
+        return self.make(Errand, Rules.given("subscription", request), caller).reply(request)
+
+    @operation("cancelReplicationJob")
+    @relayed
+    def cancel(self, request, caller):
+        return self.job(argument(request, "id").text, Chore).cancel(request, caller)
+
+
+class Gate:
+    """Work that lasts until the gate is opened, or it is cancelled."""
+
+    def __init__(self):
+        self.attempts, self.inside, self.is_open = [], [], False
+
+    def __call__(self, attempt):
+        self.attempts.append(attempt)
+        self.inside.append(attempt.path)
+        try:
+            until(lambda: self.is_open, attempt)
+        finally:
+            self.inside.remove(attempt.path)
+
+
+def until(condition, attempt):
+    while not condition():
+        attempt.cancellation.check()
+        time.sleep(0.01)
+
+
+def deploy(site):
+    """For a server in a process of its own. A job writes a diary in the folder `source`, until `go` is there."""
+
+    def work(attempt):
+        def write(event):
+            with (folder / "diary").open("a") as diary:
+                print(event, os.getpid(), attempt.run, file=diary)
+
+        folder = Path(attempt.rules.text("source"))
+        write("began")
+        try:
+            until((folder / "go").exists, attempt)
+        finally:
+            write("ended")
+
+    site.container.deploy(Chores(site.jobs, work))
+
+
+def installed(folder):
+    """The environment of a server that has the service."""
+    (package := folder / "chores-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: chores\nVersion: 1\n")
+    (package / "entry_points.txt").write_text(f"[gds.services]\nchores = {__name__}:deploy\n")
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), str(Path(__file__).parents[2])])}
+
+
+def reaches(job, status):
+    """Its state then."""
+    return eventually(lambda: (state := job.state()).status == status and state)

@@ -1,0 +1,100 @@
+"""Jobs on two real servers that share a PostgreSQL state database."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+import requests
+
+from gds import settings
+from gds.access.users import Users
+from gds.client import rules
+from gds.client.job import Job, JobState, call
+from gds.ogsi import addresses
+from gds.state.database import open_state
+from tests.jobs import chores
+from tests.servers.programs import eventually
+from tests.state.sites import Data, Server
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory, postgres):
+    folder, url = tmp_path_factory.mktemp("jobs"), postgres.url(postgres.create_database(), "postgres")
+    data, shared = Data(folder), {"state_url": url, "public_url": "http://127.0.0.1:1", "lease_seconds": 3}
+    with ExitStack() as stack:
+        a, b = (stack.enter_context(Server(folder).configure(data.settings, **shared)) for _ in range(2))
+        with open_state(settings.Server(state_dir=folder, state_url=url), to_serve=False) as state:
+            token = Users(state, lambda: 1).add("alice")
+        (http := stack.enter_context(requests.Session())).headers["Authorization"] = f"Bearer {token}"
+        yield SimpleNamespace(a=a, b=b, http=http, env=chores.installed(folder))
+
+
+@pytest.fixture
+def site(pair):
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda it: it.start(env=pair.env), (pair.a, pair.b)))
+    return pair
+
+
+class Watched:
+    """A job in mid-attempt, made at `maker` and called at `other`."""
+
+    def __init__(self, site, maker, other, folder):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.names = folder, {str(maker.process.pid): "maker", str(other.process.pid): "other"}
+        self.id = Job.create(site.http, maker.url + chores.PATH, chores.CREATE, source=folder).id
+        self.job = Job(other.at(self.id), site.http)
+        (folder / "diary").touch()
+        self.job.run()
+        eventually(self.diary)
+
+    def diary(self):
+        lines = map(str.split, (self.folder / "diary").read_text().splitlines())
+        return [f"{self.names[pid]} {event} {run}" for event, pid, run in lines]
+
+    def finish(self):
+        (self.folder / "go").touch()
+        state = self.job.wait()
+        assert (state.runs, state.runs_asked, state.last_error) == (1, 1, None)
+
+
+def test_each_job_runs_on_one_server_and_any_server_lists_and_steers_it(site, tmp_path):
+    one, two = Watched(site, site.a, site.b, tmp_path / "1"), Watched(site, site.b, site.a, tmp_path / "2")
+    for server in (site.a, site.b):
+        listed = map(JobState.of, Job(server.url + addresses.JOBS, site.http).service_data("job"))
+        assert {one.id, two.id} <= {it.id for it in listed}
+    reply = call(site.http, site.b.url + chores.PATH, rules.written("cancelReplicationJob", {"id": one.id}))
+    assert JobState.of(reply[0]).status == "CANCELLED"
+    two.finish()
+    for diary in (one.diary(), two.diary()):
+        assert diary == ["maker began 1", "maker ended 1"] * (len(diary) // 2)
+
+
+def test_a_server_whose_lease_has_lapsed_gives_up_its_attempt(site, tmp_path):
+    watched = Watched(site, site.a, site.b, tmp_path)
+    site.a.process.send_signal(signal.SIGSTOP)
+    try:
+        eventually(lambda: "other began 1" in watched.diary())
+    finally:
+        site.a.process.send_signal(signal.SIGCONT)
+    eventually(lambda: "maker ended 1" in watched.diary())
+    watched.finish()
+
+
+def test_another_server_takes_up_the_run_of_one_that_is_killed(site, tmp_path):
+    watched = Watched(site, site.b, site.a, tmp_path)
+    site.b.kill()
+    eventually(lambda: "other began 1" in watched.diary())
+    watched.finish()
+
+
+def test_a_server_that_drains_ends_its_attempt_before_another_begins(site, tmp_path):
+    watched = Watched(site, site.a, site.b, tmp_path)
+    site.a.process.terminate()
+    assert site.a.process.wait(25) == 0
+    eventually(lambda: "other began 1" in watched.diary())
+    diary = watched.diary()
+    assert diary[diary.index("other began 1") - 1] == "maker ended 1"
+    watched.finish()
