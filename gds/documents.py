@@ -62,11 +62,14 @@ def load(
     row_format: str,
     options: Mapping[str, object],
     request_id: str | None,
+    request_number: int | None = None,
 ) -> bytes:
     """A load of what is sent to the stream called SOURCE. Its count is the stream called STREAM."""
     if row_format not in ROW_INPUTS:
         raise BadDocument(f"There is no format '{row_format}'.", hint=nearest(row_format, ROW_INPUTS))
-    root = element(TYPES("gridDataServicePerform"), attributes={"requestId": request_id})
+    root = element(
+        TYPES("gridDataServicePerform"), attributes={"requestId": request_id, "requestNumber": request_number}
+    )
     add(add(root, TYPES("inputStream"), attributes={"name": SOURCE}), TYPES("toLocal"), attributes={"name": "data"})
     activity = add(root, TYPES("sqlBulkLoadRowSet"), attributes={"name": "load"})
     implied = {"delimiter": "\t"} if row_format == "tsv" else {}

@@ -34,6 +34,8 @@ class Loading:
     table: str
     # One of MODES. Without one, a delivery that could destroy or double a row fails.
     mode: str = ""
+    # Whether each delivery is sent only when those before it have arrived. Then they share one entry in the ledger.
+    in_order: bool = False
 
     @classmethod
     def of(cls, rules: Rules) -> "Loading":
@@ -65,8 +67,12 @@ class Loading:
                 size += len(chunk)
                 yield chunk
 
-        request_id = f"{parcel.id}@{hashlib.sha256(sender.encode()).hexdigest()[:32]}"
-        document = partial(markup.parse, documents.load(self._into(parcel), parcel.key, row_format, {}, request_id))
+        series, number = (
+            (parcel.id.removesuffix(f"-{parcel.number}"), parcel.number) if self.in_order else (parcel.id, 0)
+        )
+        request_id = f"{series}@{hashlib.sha256(sender.encode()).hexdigest()[:32]}"
+        load = documents.load(self._into(parcel), parcel.key, row_format, {}, request_id, number)
+        document = partial(markup.parse, load)
         try:
             with service.sessions.performing(document, link, cancellation) as (handle, alive):
                 link.put(handle, documents.SOURCE, counted(), alive)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from gds import markup
 from gds.errors import BadDocument, nearest
@@ -28,6 +29,7 @@ class Document:
     request_id: str | None = None
     # One of TRANSACTION_CONTROLS, which has its document to itself.
     control: str | None = None
+    request_number: int = 0
 
 
 def find(operation: Element) -> Element:
@@ -47,6 +49,9 @@ def count_activities(root: Element) -> int:
 
 def read(root: Element, stored: Mapping[str, Element]) -> Document:
     said = [markup.local_name(node) for node in root if markup.local_name(node) != "documentation"]
+    if "requestNumber" in root.attrib and "requestId" not in root.attrib:
+        raise BadDocument("A requestNumber needs a requestId.", line=markup.line_of(root))
+    numbered = partial(Document, request_id=root.get("requestId"), request_number=int(root.get("requestNumber", 0)))
     if control := next((name for name in said if name in TRANSACTION_CONTROLS), None):
         if len(said) > 1 or "requestId" in root.attrib:
             raise BadDocument(f"{control} must be alone in its document.", line=markup.line_of(root))
@@ -65,12 +70,12 @@ def read(root: Element, stored: Mapping[str, Element]) -> Document:
         raise BadDocument("The document asks for nothing.", line=markup.line_of(root))
     if not executes:
         to_run = outline(at_once[0]) if at_once else Request((), loose) if loose else None
-        return Document(to_store, to_terminate, to_run, root.get("requestId"))
+        return numbered(to_store, to_terminate, to_run)
     name = executes[0].get("requestName", "")
     if (request := to_store[name] if name in to_store else stored.get(name)) is None:
         hint = nearest(name, [*stored, *to_store])
         raise BadDocument(f"No request called '{name}' is stored.", hint=hint, line=markup.line_of(executes[0]))
-    return Document(to_store, to_terminate, _executed(request, executes[0]), root.get("requestId"))
+    return numbered(to_store, to_terminate, _executed(request, executes[0]))
 
 
 def outline(request: Element) -> Request:

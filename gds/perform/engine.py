@@ -60,7 +60,9 @@ class Engine:
                 )
             if not asked.to_run or asked.to_run.names[:1] != (name,):
                 plan(document.outline(request), self.language, self.scope_for(caller))
-        checked = plan(asked.to_run, self.language, scope, asked.request_id) if asked.to_run else None
+        checked = (
+            plan(asked.to_run, self.language, scope, asked.request_id, asked.request_number) if asked.to_run else None
+        )
         return asked, checked and replace(checked, document=root, service=service)
 
     def start(self, checked: Plan, work: Work, on_change: OnChange, *, is_attended: bool = False) -> Run:

@@ -48,7 +48,7 @@ class Plan:
         return awaits_caller or (only_asides and not any(it.results for it in self.activities))
 
 
-def plan(request: Request, language: Language, scope: Scope, request_id: str | None = None) -> Plan:
+def plan(request: Request, language: Language, scope: Scope, request_id: str | None = None, number: int = 0) -> Plan:
     activities = [_build(node, language, scope) for node in request.activities]
     _by_name(activities, "activities")
     _check_targets(activities)
@@ -67,7 +67,7 @@ def plan(request: Request, language: Language, scope: Scope, request_id: str | N
             if results.setdefault(result.name, result) is not result:
                 raise BadDocument(f"Two results are called '{result.name}'.").at(activity.name, activity.line)
     entry = (
-        Entry.of(scope.caller.name, request_id, request, {it.name for it in writers})
+        Entry.of(scope.caller.name, request_id, number, request, {it.name for it in writers})
         if request_id and writers
         else None
     )

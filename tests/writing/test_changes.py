@@ -8,7 +8,9 @@ import pytest
 
 import gds
 from gds import sorting
-from gds.errors import BadDocument, BadInput, SqlError, ValueDoesNotFit
+from gds.errors import BadDocument, BadInput, RequestIdTaken, SqlError, ValueDoesNotFit
+from tests.calls import document
+from tests.writing.documents import count, update
 
 TABLE = """create table t (id integer primary key, name varchar(20) not null unique);
            insert into t values (1, 'one'), (2, 'two'), (3, 'three');"""
@@ -151,3 +153,18 @@ def test_many_changes_in_any_order_leave_what_a_dictionary_has(publish, system, 
         db.session.load("t", pa.Table.from_batches(table.to_batches(300)), mode="changes")
         model |= {key: None if what == "delete" else n for what, key, n in rows}
     assert stored(db) == sorted((key, n) for key, n in model.items() if n is not None)
+
+
+def test_numbered_requests_share_one_entry_in_the_ledger(publish, system):
+    db = publish(system, "create table t (n integer)")
+
+    def send(number, named='requestId="series"'):
+        start, request = "<gridDataServicePerform", document(update("insert into t values (1)"))
+        return db.session.perform(request.replace(start, f'{start} {named} requestNumber="{number}"'))
+
+    assert [send(number) for number in (1, 1, 2, 10, 10)] == [{"u": count(1)}] * 5
+    with pytest.raises(RequestIdTaken, match="later requestNumber 10"):
+        send(2)
+    with pytest.raises(BadDocument, match="needs a requestId"):
+        send(11, "")
+    assert db.rows("select count(*), (select count(*) from gds_ledger) from t") == [(3, 1)]

@@ -1,6 +1,6 @@
 """A recipient that is a table of a data service."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gds.access.control import refusal
 from gds.distribution.loading import Loading
@@ -21,7 +21,7 @@ class Table:
     @classmethod
     def at(cls, factory: str, rules: Rules, means: Means) -> "Table":
         check_writable(factory, means)
-        return cls(factory, Loading.of(rules))
+        return cls(factory, replace(Loading.of(rules), in_order=True))
 
     def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
         with (

@@ -182,7 +182,9 @@ class MariaDbWrites:
 
     def record(self, key: str, outcome: str, cancellation: Cancellation) -> None:
         with self._pool.using(self._wire, cancellation):
-            self._wire.run(f"update {LEDGER} set outcome = {literal(outcome)} where id = {literal(key)}")
+            self._wire.run(
+                f"update {LEDGER} set outcome = {literal(outcome)}, recorded = now() where id = {literal(key)}"
+            )
 
     def commit(self, cancellation: Cancellation) -> None:
         for table in self._stages:

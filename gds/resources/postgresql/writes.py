@@ -108,7 +108,7 @@ class PostgreSqlWrites:
 
     def record(self, key: str, outcome: str, cancellation: Cancellation) -> None:
         with using(self._pooled, cancellation) as cursor:
-            cursor.execute(f"update {LEDGER} set outcome = %s where id = %s", [outcome, key])
+            cursor.execute(f"update {LEDGER} set outcome = %s, recorded = default where id = %s", [outcome, key])
 
     def commit(self, cancellation: Cancellation) -> None:
         # Deferred constraints can be slow or fail. After them, only the connection can.

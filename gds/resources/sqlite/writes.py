@@ -117,7 +117,7 @@ class SqliteWrites:
 
     def record(self, key: str, outcome: str, cancellation: Cancellation) -> None:
         with self._using(cancellation) as connection:
-            connection.execute(f"insert into {LEDGER} (id, outcome) values (?, ?)", [key, outcome])
+            connection.execute(f"replace into {LEDGER} (id, outcome) values (?, ?)", [key, outcome])
 
     def commit(self, cancellation: Cancellation) -> None:
         with reporting(cancellation):
