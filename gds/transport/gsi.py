@@ -114,7 +114,8 @@ def passing_credential() -> str:
     ).sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
-    return b64encode(certificate.public_bytes(pem) + secret).decode()
+    # Globus trusts what follows the key.
+    return b64encode(certificate.public_bytes(pem) + secret + certificate.public_bytes(pem)).decode()
 
 
 def _unusable(path: Path, reason: str | None) -> GsiError:

@@ -9,6 +9,7 @@ import tempfile
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -97,18 +98,27 @@ class Authority:
         return path
 
 
-@dataclass(frozen=True)
+@dataclass
 class GridFtpServer:
     host: str
     port: int
     folder: Path
     remote: dict
     authority: Authority | None
-    process: subprocess.Popen
+    launch: object
+    log: Path
+    process: subprocess.Popen | None = None
+
+    def start(self):
+        """Also after a kill."""
+        with self.log.open("ab") as output:
+            self.process = self.launch(stdout=output, stderr=output)
+        eventually(lambda: self.process.poll() is not None or listening(self.port))
+        assert self.process.poll() is None, self.log.read_text()
 
     def kill(self):
         """Stop the server, and the child that it forked for each connection."""
-        if self.process.returncode is None:
+        if self.process and self.process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
@@ -142,21 +152,12 @@ def globus(*options, gsi=False, common_name="localhost", alternative_names=NAMES
             remote |= {"proxy": str(authority.proxy("Alice")), "ca_dir": str(authority.ca_dir)}
         else:
             command += ["-aa", *(["-anonymous-user", account] if os.geteuid() == 0 else [])]
-        log = home / "server.log"
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                command,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                umask=0o022,
-            )
-        running = GridFtpServer(HOST, port, folder, remote, authority, process)
+        launch = partial(
+            subprocess.Popen, command, env=env, stdin=subprocess.DEVNULL, start_new_session=True, umask=0o022
+        )
+        running = GridFtpServer(HOST, port, folder, remote, authority, launch, home / "server.log")
         try:
-            eventually(lambda: process.poll() is not None or listening(port))
-            assert process.poll() is None, log.read_text()
+            running.start()
             yield running
         finally:
             running.kill()
