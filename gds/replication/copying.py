@@ -16,6 +16,8 @@ from gds.rows import Rows
 
 
 def copy(run: Run, pairs: Sequence[Pair], source: Database, target: Database) -> None:
+    if not (due := [it for it in pairs if run.memory.items[it.name].run != run.attempt.run]):
+        return
     # If an earlier attempt committed, the target keeps those rows and skips these.
     is_sure, as_of = run.memory.in_doubt is None, run.memory.in_doubt or run.now()
     if not (run.on_change and is_sure and all(_is_current(run, it, source, target) for it in pairs)):
@@ -23,7 +25,7 @@ def copy(run: Run, pairs: Sequence[Pair], source: Database, target: Database) ->
         for pair in pairs:
             item = run.memory.items[pair.name]
             item.target, item.version = name_of(pair.target), versions[pair.name] if is_sure else ""
-    for pair in pairs:
+    for pair in due:
         settle(run, pair, as_of)
 
 

@@ -16,9 +16,11 @@ from gds.jobs.schedule import Schedule
 from gds.markup import GDS, Element
 from gds.ogsi.service import operation
 from gds.ogsi.service_data import ServiceData
-from gds.replication import listing, tables
+from gds.replication import files, listing, tables
 from gds.replication.memory import Memory, Mode
+from gds.replication.refresh import breaks_a_reference
 from gds.replication.run import Run
+from gds.transfer.copier import Copier, check_files, discard_parts
 
 _SECONDS_TO_CHECK = 60
 _SECONDS_TO_PART = 10
@@ -37,6 +39,7 @@ class Replication(Job):
             raise BadMessage("A replication needs a table or a file.")
         if count > most:
             raise LimitExceeded(f"A job has at most {most} tables and files, not {count} (limits.job_items).")
+        check_files(means, files.pairs_in(rules))
         if "table" in rules:
             with _within(_SECONDS_TO_CHECK) as in_time:
                 tables.check(rules, mode, means, in_time)
@@ -52,10 +55,12 @@ class Replication(Job):
         on_change = bool(schedule and schedule.on_change)
         (run := Run(self.handle, self.window.after, _mode(rules), on_change, attempt, Memory.read(self.memo))).begin()
         tables.replicate(run)
+        with Copier.of(self, attempt) as copier:
+            files.replicate(run, copier)
 
     def may_pass(self, error: GdsError) -> bool:
         """Tables are read one after another, so a row can come without the one that it refers to."""
-        return super().may_pass(error) or isinstance(error, TransactionLost) or tables.breaks_a_reference(error)
+        return super().may_pass(error) or isinstance(error, TransactionLost) or breaks_a_reference(error)
 
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
@@ -70,6 +75,7 @@ class Replication(Job):
 
     def clean_up(self) -> None:
         """The copies stay. What cannot be removed now lapses when the job would have."""
+        discard_parts(self)
         memory, means = Memory.read(self.memo), self.means.of(self.creator)
         for handle in filter(None, [memory.listing, *(it.subscription for it in memory.feeds.values())]):
             try:

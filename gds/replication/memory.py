@@ -29,8 +29,9 @@ class Item(BaseModel):
     bytes: int = 0
     total_rows: int = 0
     total_bytes: int = 0
-    # By which an unchanged source is known.
+    # By which an unchanged source is known, and a file's copy.
     version: str = ""
+    size: int = 0
     # The fragments of global tables that a table is a copy of.
     fragments: list[str] = []
 
@@ -52,7 +53,7 @@ class Feed(BaseModel):
     """A table's subscription at the source."""
 
     subscription: str
-    consumption: str = ""
+    consumption: str
     # The number of the last delivery that has committed, and the rows that the target had then.
     applied: int = 0
     rows: int = 0

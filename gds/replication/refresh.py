@@ -10,6 +10,7 @@ from functools import partial
 
 from gds import documents, markup
 from gds.cancellation import Cancellation
+from gds.errors import GdsError, SqlError
 from gds.formats.arrow import encode
 from gds.formats.base import Options
 from gds.markup import GDS, element
@@ -105,6 +106,11 @@ class Refresh:
         into = {"tableName": table.name, "schema": None if table.in_default_schema else table.schema, **how}
         request_id = hashlib.sha256(json.dumps([identity, into, pair.key]).encode()).hexdigest()
         return documents.load(into, pair.key, row_format, {}, request_id)
+
+
+def breaks_a_reference(error: GdsError) -> bool:
+    """All three databases say it in these words."""
+    return isinstance(error, SqlError) and "foreign key constraint" in error.message.lower()
 
 
 def settle(run: Run, pair: Pair, as_of: float) -> None:

@@ -14,6 +14,7 @@ from gds.replication.memory import Item, Mode
 from gds.replication.pairs import check_consent, paired
 from gds.replication.refresh import transaction
 from gds.replication.run import Run, suffix_at
+from gds.replication.updating import Updating, unsubscribe
 
 
 def check(rules: Rules, mode: Mode, means: Means, cancellation: Cancellation) -> None:
@@ -29,19 +30,30 @@ def check(rules: Rules, mode: Mode, means: Means, cancellation: Cancellation) ->
 def replicate(run: Run) -> None:
     attempt, memory = run.attempt, run.memory
     if "table" not in attempt.rules:
+        _forget(run)
         return
-    with _databases(attempt.rules, attempt.means, attempt.cancellation) as (source, target):
-        pairs = paired(attempt.rules, run.mode, run.suffix, source, target)
-        memory.keep("table", {it.name: Item(kind="table", source=name_of(it.source)) for it in pairs})
-        if any(memory.items[it.name].run != attempt.run for it in pairs):
-            copying.copy(run, pairs, source, target)
+    is_current = False
+    while not is_current:
+        with _databases(attempt.rules, attempt.means, attempt.cancellation) as (source, target):
+            pairs = paired(attempt.rules, run.mode, run.suffix, source, target)
+            memory.keep("table", {it.name: Item(kind="table", source=name_of(it.source)) for it in pairs})
+            unsubscribe(run, [it for it in memory.feeds if it not in memory.items])
+            if is_current := run.mode is not Mode.UPDATE:
+                copying.copy(run, pairs, source, target)
+            else:
+                is_current = Updating(run, pairs, source, target).advance()
             run.save()
-        listing.publish(run, pairs, source.service.address, target.service)
+            if is_current:
+                listing.publish(run, pairs, source.service.address, target.service)
 
 
-def breaks_a_reference(error: GdsError) -> bool:
-    """All three databases say it in these words."""
-    return isinstance(error, SqlError) and "foreign key constraint" in error.message.lower()
+def _forget(run: Run) -> None:
+    """The job may have had tables before it was altered."""
+    run.memory.keep("table", {})
+    unsubscribe(run, list(run.memory.feeds))
+    if run.memory.listing:
+        listing.destroy(run.attempt.means, run.memory.listing, run.attempt.cancellation)
+        run.memory.listing = ""
 
 
 @contextmanager
