@@ -5,6 +5,7 @@ from tests import calls
 FROGS = """create table frogs (id integer primary key, name varchar(20));
            insert into frogs values (1, 'tree'), (2, 'bull'), (3, null)"""
 EVERY_FROG = "select * from frogs order by id"
+COPIES = "select name from sqlite_master where name like 'frogs%' order by 1"
 
 
 def refreshed(job):
