@@ -30,4 +30,5 @@ def publish(publication: Publication, request: Element, caller: Caller) -> None:
         means.moving("publishData", publication.path, "request", publication.path, office.resource) as movement,
     ):
         reading = Reading(means.spool, limits, in_time, {"delimiter": "\t"} if name == "tsv" else {})
-        movement.rows = publication.take(decode(movement.passing(iter([data])), reading), in_time)
+        rows = decode(movement.passing(iter([data])), reading)
+        movement.rows = publication.take(rows, "".join(markup.texts(request, "requestId")), in_time)

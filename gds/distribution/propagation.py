@@ -1,15 +1,15 @@
 """A propagation: sends a subscription's deliveries to one recipient, in order, for as long as that takes."""
 
+import math
 import threading
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from gds.access.caller import Caller
 from gds.distribution.outlet import Outlet
 from gds.distribution.queue.backlog import Backlog
 from gds.distribution.recipients import recipient_for
-from gds.errors import GdsError, ResultNotReady, TimeLimitExceeded
+from gds.errors import DiskFull, GdsError, ResultNotReady, StateUnavailable, TimeLimitExceeded
 from gds.jobs.attempt import Attempt
 from gds.jobs.maker import Maker
 from gds.jobs.means import Means
@@ -45,7 +45,7 @@ class Propagation(Outlet):
     def wake(self, backlog: Backlog) -> None:
         standing = self.course.record.standing
         if "retentionSeconds" in self.rules:
-            self.container.timetable.add(self._enforce_retention)
+            self.container.timetable.add(self._watch_retention)
         if self._awaits_its_first and standing.asked > standing.runs and backlog.owed(self.path):
             self.course.ask(at_once=True)
         super().wake(backlog)
@@ -66,13 +66,16 @@ class Propagation(Outlet):
                 "The propagation's time has come, but its subscription has published nothing for it.",
                 hint="It sends the first delivery as soon as there is one.",
             )
+        done, total = 0, sum(it.starts[-1] for it in owed)
         for entry in owed:
+            attempt.progress(done, total, "rows")
             attempt.cancellation.check()
             self.check_rights()
             recipient.deliver(backlog.parcel(entry), attempt)
             # One that has lapsed meanwhile is owed nothing, so this then changes nothing.
             backlog.advance(self.path, entry.number)
             attempt.has_advanced = True
+            attempt.progress(done := done + entry.starts[-1], total, "rows")
             attempt.save(attempt, None)
 
     @property
@@ -81,21 +84,31 @@ class Propagation(Outlet):
         place = self.backlog.contents.places.get(self.path)
         return self.course.schedule.at is not None and bool(place and place.is_newcomer)
 
-    def _enforce_retention(self) -> None:
+    def _watch_retention(self) -> None:
         """It goes on for as long as a delivery waits, whatever the propagation's status."""
-        with self._lapsing, suppress(GdsError):
-            place, owed = self.backlog.contents.places.get(self.path), self.backlog.owed(self.path)
-            if not (place and owed and (seconds := self.rules.number("retentionSeconds", 1, float("inf")))):
-                return
-            self.container.timetable.add(self._enforce_retention, time.monotonic() + _SECONDS_BETWEEN_LOOKS)
-            if self.container.clock() > max(owed[0].published, place.since) + seconds:
-                first, last = owed[0].number, owed[-1].number
-                missed = f"delivery {first}" if first == last else f"deliveries {first} to {last}"
-                error = TimeLimitExceeded(
-                    f"Delivery {first} has waited more than {seconds:g} s (retentionSeconds). The recipient has missed "
-                    f"{missed}, and none is kept for it until the propagation is started.",
-                    hint="Start it. It goes on with a delivery that has all the rows.",
-                )
-                # In this order, no crash can leave the loss unsaid.
-                self.course.halt(Status.FAILED, error)
-                self.backlog.release(self.path, has_lapsed=True)
+        try:
+            with self._lapsing:
+                goes_on = self._enforce_retention()
+        except GdsError as error:
+            goes_on = isinstance(error, StateUnavailable | DiskFull)
+        if goes_on:
+            self.container.timetable.add(self._watch_retention, time.monotonic() + _SECONDS_BETWEEN_LOOKS)
+
+    def _enforce_retention(self) -> bool:
+        """Whether a delivery still waits."""
+        place, owed = self.backlog.contents.places.get(self.path), self.backlog.owed(self.path)
+        if not (place and owed and (seconds := self.rules.number("retentionSeconds", 1, math.inf))):
+            return False
+        if self.container.clock() <= max(owed[0].published, place.since) + seconds:
+            return True
+        first, last = owed[0].number, owed[-1].number
+        missed = f"delivery {first}" if first == last else f"deliveries {first} to {last}"
+        error = TimeLimitExceeded(
+            f"Delivery {first} has waited more than {seconds:g} s (retentionSeconds). The recipient has missed "
+            f"{missed}, and none is kept for it until the propagation is started.",
+            hint="Start it. It goes on with a delivery that has all the rows.",
+        )
+        # In this order, no crash can leave the loss unsaid.
+        self.course.halt(Status.FAILED, error)
+        self.backlog.release(self.path, has_lapsed=True)
+        return False

@@ -1,5 +1,7 @@
 """An explicit publication: a named query or table, or rows that its publisher hands in."""
 
+import hashlib
+import threading
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
@@ -21,6 +23,8 @@ from gds.rows import Rows, copy
 if TYPE_CHECKING:
     from gds.distribution.service import Distribution
 
+_REQUESTS_REMEMBERED = 100
+
 
 class Publication(Queueing):
     """Rows that are handed in wait in its own queue, whose readers are its subscriptions."""
@@ -30,6 +34,7 @@ class Publication(Queueing):
 
     def __init__(self, parent: "Distribution", path: str, creator: Caller, rules: Rules) -> None:
         super().__init__(parent, path, creator, rules)
+        self._taking = threading.Lock()
         for subscription in parent.subscriptions_to(path) if self.takes_rows else ():
             subscription.follow(self)
 
@@ -65,14 +70,21 @@ class Publication(Queueing):
         except (NotAuthenticated, NotPermitted):
             raise NotPermitted(f"The publisher of '{self.rules.text('name')}' may no longer read its rows.") from None
 
-    def take(self, rows: Rows, cancellation: Cancellation) -> int:
-        """They are on the disk when it returns their count."""
+    def take(self, rows: Rows, request_id: str, cancellation: Cancellation) -> int:
+        """They are on the disk when it returns their count, which is 0 if it has had the id before."""
         check_columns(rows.columns, key := self.rules.exact("key"), has_changes=False)
         self.release_readers_that_are_done()
         with self.backlog.drafting() as draft:
             copy(rows, draft, cancellation.check)
-            self.backlog.publish([entry := replace(draft.finish(), name=self.rules.text("name"), key=key)])
+            entry = replace(draft.finish(), name=self.rules.text("name"), key=key)
+            digests = [hashlib.sha256(request_id.encode()).hexdigest()[:32]] if request_id else []
+            with self._taking:
+                earlier = self.backlog.contents.head.requests
+                if is_new := not set(digests).intersection(earlier):
+                    self.backlog.publish([entry], requests=[*earlier, *digests][-_REQUESTS_REMEMBERED:])
         self.wake_readers()
+        if not is_new:
+            return 0
         self.course.count(size=entry.size, rows=entry.inserts)
         return entry.inserts
 

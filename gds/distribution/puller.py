@@ -52,7 +52,7 @@ class Puller:
             raise
 
     def look(self) -> None:
-        """Have the source read its table from now on, and wait until the changes are queued. It raises their failure."""
+        """Have the source read its table now, and wait until any changes are queued. It raises a failure there."""
         self._call(self.subscription, _term("start"))
         job = self._call(self.subscription, _term("run"))[0]
         asked, failures, pause = _count(job, "runsAsked"), _count(job, "failures"), _FIRST_PAUSE_SECONDS

@@ -1,6 +1,5 @@
 """The GDDProducer and GDDConsumer of one resource."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol, cast
 
@@ -56,7 +55,6 @@ class Distribution(Office):
         super().__init__(means, addresses.distribution(resource))
         self.resource, self.disk = resource, disk
         self.data_factory = self.host.public_url + addresses.factory(resource)
-        self._naming = threading.Lock()
 
     @property
     def scope(self) -> Scope:
@@ -105,12 +103,15 @@ class Distribution(Office):
     @operation("createPublication")
     def create_publication(self, request: Element, caller: Caller) -> Element:
         name = (rules := Rules.given("publication", request)).required("name")
-        # The database is asked first, so that nobody waits for it below.
-        Publication.checked(self, rules, self.means.of(caller))
-        with self._naming, self.container.state.exclusively(f"publications of {self.resource}"):
-            if any(it.text("name") == name for it, _ in self._publications()):
-                raise BadMessage(f"There is already a publication '{name[:200]}'.", hint="Choose another name.")
-            return self.make(Publication, rules, caller).reply(request)
+        taken = BadMessage(f"There is already a publication '{name[:200]}'.", hint="Choose another name.")
+        if any(it.text("name") == name for it, _ in self._publications()):
+            raise taken
+        publication = self.make(Publication, rules, caller)
+        # Somebody may have been quicker while the database checked the SQL.
+        if sum(it.text("name") == name for it, _ in self._publications()) > 1:
+            self.container.end(publication, "was refused")
+            raise taken
+        return publication.reply(request)
 
     @operation("createSubscription")
     @relayed

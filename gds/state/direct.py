@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy
@@ -28,7 +29,7 @@ class Direct:
     def sync(self) -> None:
         """A commit is in the write-ahead log, or in what a checkpoint has synced. The log has no locks to lose."""
         (_, _, path) = self._connection.execute("pragma database_list").fetchall()[0]
-        with open(f"{path}-wal", "rb") as log:
+        with Path(f"{path}-wal").open("rb") as log:
             os.fsync(log)
 
     def _compile(self, statement: Statement, *names: str) -> tuple[str, list[tuple[str, object]]]:

@@ -73,9 +73,9 @@ class Producer:
         """The job as this caller reaches it, also after a restart on another port."""
         return Job(addresses.site_of(self.address) + job.id.removeprefix(addresses.site_of(job.id)), self.http)
 
-    def publish(self, job, text=None):
+    def publish(self, job, text=None, **terms):
         data = text and {"format": "csv", "data": base64.b64encode(text.encode()).decode()}
-        return call(self.http, self.address, rules.written("publishData", {"id": job.id, **(data or {})}))
+        return call(self.http, self.address, rules.written("publishData", {"id": job.id, **(data or {}), **terms}))
 
     def get(self, consumption, **terms):
         reply = call(self.http, self.address, rules.written("getData", {"id": consumption.id, **terms}))

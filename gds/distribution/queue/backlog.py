@@ -4,7 +4,7 @@ import secrets
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from gds.cancellation import Cancellation
@@ -100,9 +100,13 @@ class Backlog:
             with closing(Draft(self.folder / name, megabytes, charge)) as draft:
                 yield draft
         finally:
-            with self._changing, suppress(GdsError):
+            with self._changing:
                 self._drafts.discard(name)
-                self._sweep(self.contents)
+                try:
+                    self._sweep(self.contents)
+                except GdsError:
+                    # Only the database knows whether it is published, so it stays until a later sweep.
+                    self._disk.recount(self.folder, self._job.creator.name)
 
     def keep_beside(self, name: str, rows: Rows, cancellation: Cancellation) -> Sequence[int]:
         """Store rows that are made from a delivery, and give the `starts` of their file. See `_sweep` for its name."""
@@ -120,7 +124,7 @@ class Backlog:
         except QueueFull as error:
             raise self._full(error.message, self.contents) from None
 
-    def publish(self, entries: Sequence[Entry], **head: str | int) -> None:
+    def publish(self, entries: Sequence[Entry], **head: object) -> None:
         """Number the entries, and commit them together with these facts of the head. Their files are finished."""
         sync(self.folder)
         limits, now = self._container.limits, self._container.clock()

@@ -6,6 +6,7 @@ import shutil
 import threading
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy
@@ -51,7 +52,10 @@ class Disk:
             own[folder] += size
 
     def recount(self, folder: Path, owner: User) -> None:
-        size = sum(it.stat().st_size for it in folder.glob("*"))
+        size = 0
+        for file in folder.glob("*"):
+            with suppress(FileNotFoundError):
+                size += file.stat().st_size
         with self._counting:
             self._sizes[owner] = +Counter({**self._sizes.get(owner, {}), folder: size})
 

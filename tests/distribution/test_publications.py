@@ -1,0 +1,87 @@
+"""Explicit publications, and what becomes of their subscriptions."""
+
+import pytest
+
+from gds.client.job import Job
+from gds.errors import BadInput, BadMessage, JobStopped, NotPermitted, QueueFull
+from tests.distribution.producing import FROGS, Producer, backlog, failure, run
+from tests.servers.programs import eventually
+
+USERS = ("ann", "bo", "cy")
+
+
+@pytest.fixture
+def start(start_site, make_sqlite, tmp_path):
+    resources, tokens = {"data": {"url": f"sqlite:///{make_sqlite(FROGS)}", "readers": USERS}}, {}
+
+    def start():
+        site = start_site(resources=resources, folder=tmp_path, backlog_deliveries=2)
+        tokens.update({it: site.token_for(it) for it in USERS if it not in tokens})
+        return site, *(Producer(site, tokens[it]) for it in USERS)
+
+    return start
+
+
+def test_those_who_are_listed_find_it_and_subscribe_by_its_name_or_id(start):
+    _, ann, bo, cy = start()
+    publication = ann.create("Publication", name="news", table="frogs", subscriber="bo")
+    with pytest.raises(BadMessage, match="already a publication"):
+        cy.create("Publication", name="news")
+    (offer,) = Job(bo.address, bo.http).service_data("publication")
+    assert (offer.get("id"), offer.get("owner"), offer.findtext("{*}name")) == (publication.id, "ann", "news")
+    assert Job(cy.address, cy.http).service_data("publication") == []
+    with pytest.raises(NotPermitted, match="subscribe to the publication 'news'"):
+        cy.create("Subscription", publication=publication.id)
+    by_name = bo.create("Subscription", publication="news", filter="id = 2")
+    by_id = bo.changes(publication=publication.id, filter="id = 1")
+    with pytest.raises(NotPermitted):
+        bo.publish(publication)
+    with pytest.raises(BadMessage, match="takes no data"):
+        ann.publish(publication, "id\n1\n")
+    ann.publish(publication)
+    for subscription, row in ((by_name, ("2", "bo")), (by_id, ("insert", "1", "ann"))):
+        subscription.wait()
+        page = bo.get(bo.consumption(subscription))
+        assert (page.facts["name"], page.rows) == ("news", [row])
+
+
+def test_stopping_dropping_or_revoking_the_publisher_stops_its_subscriptions(start):
+    site, ann, bo, _ = start()
+    publications = [ann.create("Publication", name=it, table="frogs") for it in "abc"]
+    stopped, dropped, revoked = (bo.create("Subscription", publication=it) for it in "abc")
+    publications[0].stop()
+    assert failure(stopped).message == "The publication 'a' is STOPPED."
+    with pytest.raises(JobStopped):
+        stopped.start()
+    publications[0].start()
+    stopped.start()
+    assert run(stopped).rows_moved == 2
+    run(dropped)
+    publications[1].drop()
+    assert failure(dropped).message == "The publication 'b' was destroyed."
+    assert len(bo.get(bo.consumption(dropped)).rows) == 2
+    site.site.container.access.users.revoke("ann")
+    assert "publisher of 'c' may no longer read" in failure(revoked).message
+
+
+def test_rows_that_are_handed_in_reach_each_subscription_once_also_across_a_restart(start):
+    site, ann, bo, _ = start()
+    publication = ann.create("Publication", name="counts", key="id")
+    filtered = bo.create("Subscription", publication="counts", filter="n > 5")
+    changes = bo.changes(publication="counts", schedule=None)
+    consumptions = [bo.consumption(it) for it in (filtered, changes)]
+    changes.stop()
+    with pytest.raises(BadInput):
+        ann.publish(publication, 'id,n\n1,"cut')
+    for text, request_id in (("id,n\n1,5\n2,6\n", "a"), ("id,n\n1,5\n2,6\n", "a"), ("id,n\n2,7\n", "b")):
+        ann.publish(publication, text, request_id=request_id)
+    with pytest.raises(QueueFull, match="holds up 2"):
+        ann.publish(publication, "id,n\n3,8\n")
+    site.stop()
+    _, ann, bo, _ = start()
+    bo.same(changes).start()
+    eventually(lambda: backlog(ann.same(publication)).get("deliveries") == "0")
+    assert [bo.drain(bo.same(it)) for it in consumptions] == [
+        [[("2", "6")], [("2", "7")]],
+        [[("insert", "1", "5"), ("insert", "2", "6")], [("delete", "1", ""), ("update", "2", "7")]],
+    ]
