@@ -21,14 +21,15 @@ def read(file: str) -> list[tuple[str, str]]:
     except UnicodeDecodeError:
         raise BadInput(f"{file} is not UTF-8 text.", hint="Save it as plain text or CSV, in UTF-8.") from None
     pairs: list[tuple[str, str]] = []
-    is_reversed = False
+    header, is_reversed = "", False
     for number, line in enumerate(map(str.strip, re.split("\r\n?|\n", text)), 1):
         if line.startswith("#") or not re.search(r"\w", line):
             continue
         if not pairs and not re.search(r":/|/\S*[\s,;|]+\S*/", line):
             target, source = (it.search(line.replace("_", " ")) for it in (_TARGET, _SOURCE))
-            is_reversed = bool(target and source and target.start() < source.start())
-        elif pair := next(_readings(line), None):
+            if target and source:
+                header, is_reversed = line, target.start() < source.start()
+        elif pair := next(_readings(line, header), None):
             pairs.append((pair[1], pair[0]) if is_reversed else pair)
         else:
             # The line is not quoted, as a URL may hold a password.
@@ -38,12 +39,17 @@ def read(file: str) -> list[tuple[str, str]]:
     return pairs
 
 
-def _readings(line: str) -> Iterator[tuple[str, str]]:
+def _readings(line: str, header: str) -> Iterator[tuple[str, str]]:
     for delimiter in "\t;,| ":
         try:
-            (fields,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+            fields, names = (
+                next(csv.reader([it], delimiter=delimiter, skipinitialspace=True)) for it in (line, header)
+            )
         except csv.Error:
             continue
         urls = list(filter(None, map(str.strip, fields)))
+        # Without a column of its own, other text may be a piece of a URL.
+        if delimiter != " " and len(fields) == len(names) and all(names):
+            urls = list(filter(_URL.fullmatch, urls))
         if len(urls) == 2 and all(map(_URL.fullmatch, urls)):
             yield urls[0], urls[1]

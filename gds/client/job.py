@@ -94,7 +94,7 @@ class Job:
             now = lifetime.time_in(self.service_data("terminationTime")[0], "timestamp") or time.time()
             end = now + min(seconds, _LONGEST_SECONDS)
         asked = element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), lifetime.spell(end)))
-        return datetime.fromisoformat(call(self.http, self.id, asked)[0].attrib[OGSI("after")])
+        return datetime.fromisoformat(call(self.http, self.id, asked)[0].get(OGSI("after"), ""))
 
     def wait(
         self, watcher: Watcher | None = None, *, seconds: float = math.inf, retry_seconds: float = RETRY_SECONDS

@@ -98,6 +98,11 @@ class Jobs:
         return Job.create(self._http, self.site + addresses.REPLICATION, "createReplicationJob", **terms)
 
 
+def is_id(address: str) -> bool:
+    """Whether it is below a service that makes jobs."""
+    return address.rstrip("/").partition(addresses.SERVICES)[2].count("/") > 2 and addresses.factory("") not in address
+
+
 def _chosen(wanted: str, states: Sequence[JobState]) -> JobState:
     """The one that has this name or, if none has, an id whose last part starts so."""
     found = [it for it in states if it.name == wanted]

@@ -103,6 +103,7 @@ def test_a_terminal_gets_a_bar(pond):
         '\ufeffsource,target\r\n"ftp://h/a,1",ftp://h/b\r\n,\r\n',
         "Files for 1/2/2030;;\rDestination URL;Source URL;\rftp://h/b;ftp://h/a,1;",
         "ftp://h/a,1\tftp://h/b",
+        "no;from;to;note\n1;ftp://h/a,1;ftp://h/b;the first",
         '"ftp://h/a,1" "ftp://h/b"\n',
     ],
 )
@@ -118,6 +119,7 @@ def test_a_list_is_read_as_people_save_it(tmp_path, text):
         (b"ftp://h/a b ftp://h/c\n", "Line 1"),
         (b"/data/a /data/b\nftp://h/a ftp://h/b\n", "Line 1"),
         (b"ftp://h/a ftp://h/b\na b\n", "Line 2"),
+        (b"source,target,\nftp://h/a,1,ftp://h/b\n", "Line 2"),
         (b"source,target\n", "no pair"),
         ("ftp://h/a ftp://h/b".encode("utf-16"), "not UTF-8"),
     ],

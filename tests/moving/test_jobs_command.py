@@ -31,7 +31,8 @@ def test_a_job_is_listed_shown_and_steered(pond):
     assert (job.state().ends - datetime.now(UTC)).days == 1
     succeed(*jobs, prefix, "renew")
     assert (job.state().ends - datetime.now(UTC)).days > 3000
-    succeed(*jobs, prefix, "drop")
+    assert succeed("jobs", job.id).stdout.startswith(f"id: {job.id}\n")
+    succeed("jobs", job.id, "drop")
     assert (succeed(*jobs).stdout, pond.jobs()) == ("", [])
 
 

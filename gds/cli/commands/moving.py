@@ -149,7 +149,7 @@ class Action(StrEnum):
 
 @app.command()
 def jobs(
-    site: Site,
+    site: Annotated[str, typer.Argument(help="The site's address. A job's id can stand for both site and job.")],
     job: Annotated[str | None, typer.Argument(help="A job's id, the start of its last part, or its name.")] = None,
     action: Annotated[Action, typer.Argument(case_sensitive=False, help="What to do with the job.")] = Action.SHOW,
     duration: Annotated[
@@ -161,22 +161,24 @@ def jobs(
     on_demand: Annotated[bool, typer.Option("--on-demand", help="Run only when asked.")] = False,
     every: Every = None,
     time_zone: TimeZone = None,
-    wait: Annotated[bool, typer.Option("--wait", help="After start, run or alter, wait for the run.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="After start or run, wait for the run.")] = False,
     privileges: Annotated[bool, typer.Option("--privileges", help="List what your jobs may read and write.")] = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print jobs' states as JSON Lines.")] = False,
     ca: Ca = None,
 ) -> None:
     """List your jobs at a site, or show or steer one. alter sets its schedule."""
     from gds.cli import job_views, steering, timing
-    from gds.client.jobs import Jobs
+    from gds.client.jobs import Jobs, is_id
 
+    if is_id(site) and action is Action.SHOW and job in (None, *Action):
+        job, action = site, Action(job or action)
     schedule = timing.schedule(at, cron, on_change, every, time_zone, on_demand)
     if (schedule is not None) != (action is Action.ALTER):
         raise typer.BadParameter("JOB alter goes with one of --at, --cron, --on-change and --on-demand")
     if duration is not None and action is not Action.RENEW:
         raise typer.BadParameter("--for goes with JOB renew")
-    if wait and action not in (Action.START, Action.RUN, Action.ALTER, Action.WAIT):
-        raise typer.BadParameter("--wait goes with JOB start, run or alter")
+    if wait and action not in (Action.START, Action.RUN, Action.WAIT):
+        raise typer.BadParameter("--wait goes with JOB start or run")
     if privileges and (job is not None or jsonl):
         raise typer.BadParameter("--privileges takes no job and no --jsonl")
     if jsonl and action is not Action.SHOW:
