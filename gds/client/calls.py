@@ -9,12 +9,14 @@ from gds.errors import BadMessage
 from gds.markup import OGSI, Element, element
 from gds.soap import envelope
 
+# No connection stays open. Closing the session instead would run urllib3's finalizer, in which a Ctrl-C is lost.
+_HEADERS = {"Content-Type": envelope.CONTENT_TYPE, "Connection": "close"}
+
 
 def call(http: requests.Session, address: str, request: Element) -> Element:
-    """It leaves no connection open."""
-    message, headers = envelope.around(markup.serialise(request)), {"Content-Type": envelope.CONTENT_TYPE}
-    with reaching(address), http:
-        response = http.post(address, message, headers=headers, timeout=OPERATION_TIMEOUT)
+    with reaching(address):
+        message = envelope.around(markup.serialise(request))
+        response = http.post(address, message, headers=_HEADERS, timeout=OPERATION_TIMEOUT)
     if response.status_code != requests.codes.ok:
         raise refusal(address, response)
     try:
