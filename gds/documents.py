@@ -63,6 +63,7 @@ def load(
     options: Mapping[str, object],
     request_id: str | None,
     request_number: int | None = None,
+    cascade_to: Sequence[str] = (),
 ) -> bytes:
     """A load of what is sent to the stream called SOURCE. Its count is the stream called STREAM."""
     if row_format not in ROW_INPUTS:
@@ -75,7 +76,8 @@ def load(
     implied = {"delimiter": "\t"} if row_format == "tsv" else {}
     given = {re.sub("_(.)", lambda it: it[1].upper(), name): it for name, it in options.items() if it is not None}
     add(activity, TYPES(ROW_INPUTS[row_format]), attributes={"from": "data", **implied, **given})
-    add(activity, TYPES("loadIntoTable"), *(element(TYPES("key"), name) for name in key), attributes=into)
+    parts = [*(element(TYPES("key"), it) for it in key), *(element(TYPES("cascadeTo"), it) for it in cascade_to)]
+    add(activity, TYPES("loadIntoTable"), *parts, attributes=into)
     add(activity, TYPES("resultStream"), attributes={"name": STREAM})
     return markup.serialise(root)
 

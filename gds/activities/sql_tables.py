@@ -18,7 +18,10 @@ class SqlBulkLoadRowSet(Activity):
         <xsd:group ref="dai:rowInput"/>
         <xsd:element name="loadIntoTable" minOccurs="0">
           <xsd:complexType>
-            <xsd:sequence><xsd:element name="key" type="xsd:string" minOccurs="0" maxOccurs="unbounded"/></xsd:sequence>
+            <xsd:sequence>
+              <xsd:element name="key" type="xsd:string" minOccurs="0" maxOccurs="unbounded"/>
+              <xsd:element name="cascadeTo" type="xsd:string" minOccurs="0" maxOccurs="unbounded"/>
+            </xsd:sequence>
             <xsd:attribute name="tableName" type="xsd:string"/>
             <xsd:attribute name="schema" type="xsd:string"/>
             <xsd:attribute name="mode">
@@ -56,11 +59,11 @@ class SqlBulkLoadRowSet(Activity):
         if not name:
             raise BadDocument("The rows name no table.", hint='Add <loadIntoTable tableName="..."/>.')
         mode = Mode(into.get("mode", "")) if "mode" in into.attrib else None
-        key = [part.text or "" for part in into]
+        key, cascade_to = ([it.text or "" for it in markup.children(into, name)] for name in ("key", "cascadeTo"))
         writes: Writes
         with context.turn() as writes:
             table = TableName(into.get("schema"), name)
-            load = Load(writes, context.cancellation)
+            load = Load(writes, context.cancellation, cascade_to)
             if markup.is_true(into, "ifEmpty"):
                 load.check_is_empty(table)
             count = load.by_name(table, read, mode, markup.is_true(into, "create"), key, self._spool)

@@ -45,7 +45,7 @@ class Loading:
     def load(self, parcel: Parcel, service: DataService, sender: str, cancellation: Cancellation) -> Moved:
         """`sender`, such as a job's path, is the same at every attempt. Another sender's ids are other ids."""
         with parcel.rows() as rows:
-            rows = _without_changes(rows) if parcel.has_changes and parcel.is_whole else rows
+            rows = without_changes(rows) if parcel.has_changes and parcel.is_whole else rows
             chunks = arrow.encode(rows, Options(lossless=True))
             return self.load_file(parcel, chunks, "arrow", service, sender, cancellation)
 
@@ -112,7 +112,7 @@ class Loading:
         return TableNotEmpty(f"{error.message} The delivery has no key, so it could double them.", hint=_CHOOSE)
 
 
-def _without_changes(rows: Rows) -> Rows:
+def without_changes(rows: Rows) -> Rows:
     if not rows.columns or rows.columns[0].name != CHANGE:
         raise BadInput(f"The first column of a delivery with changes must be {CHANGE}.")
     kept = (it.filter(pc.not_equal(text_and_strays(it.column(0))[0], "delete").fill_null(True)) for it in rows.batches)

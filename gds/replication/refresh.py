@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
+import pyarrow as pa
+
 from gds import documents, markup
 from gds.cancellation import Cancellation
 from gds.errors import GdsError, SqlError
@@ -61,12 +63,11 @@ class Refresh:
         children = [(pair, name) for pair, name in reversed(replaced) if pair.parents]
         self._emptied = [name_of(pair.target) for pair, _ in children]
         for pair, name in children:
-            document = self._load(pair, {"mode": "replace"}, "jsonl", [name, "emptied", self._emptied])
+            document = self._load(pair, {"mode": "replace"}, "jsonl", [name, "emptied"])
             self.transaction.send(document, iter(()))
 
     def replace(self, pair: Pair, rows: Rows, name: str) -> None:
-        # An emptying that ran again without its load would lose the rows, so their ids change together.
-        self._send(pair, rows, {"mode": "replace", "create": True}, [name, self._emptied])
+        self._send(pair, rows, {"mode": "replace", "create": True}, [name])
 
     def create(self, pair: Pair, rows: Rows, name: str) -> None:
         self._send(pair, rows, {"create": True}, [name])
@@ -88,7 +89,7 @@ class Refresh:
             memory.items[name].count(self.run.attempt.run, self.rows[name], size)
 
     def _send(self, pair: Pair, rows: Rows, how: dict[str, object], identity: list[object]) -> None:
-        def batches() -> Iterator[object]:
+        def batches() -> Iterator[pa.RecordBatch]:
             for batch in rows.batches:
                 self.rows[pair.name] += batch.num_rows
                 self.run.attempt.progress(self.rows.total(), self.total, "rows")
@@ -104,8 +105,10 @@ class Refresh:
     def _load(self, pair: Pair, how: dict[str, object], row_format: str, identity: list[object]) -> bytes:
         table = pair.target
         into = {"tableName": table.name, "schema": None if table.in_default_schema else table.schema, **how}
-        request_id = hashlib.sha256(json.dumps([identity, into, pair.key]).encode()).hexdigest()
-        return documents.load(into, pair.key, row_format, {}, request_id)
+        # An emptying that ran again without its load would lose the rows, so their ids change together.
+        emptied = self._emptied if how.get("mode") == "replace" else []
+        request_id = hashlib.sha256(json.dumps([identity, into, pair.key, emptied]).encode()).hexdigest()
+        return documents.load(into, pair.key, row_format, {}, request_id, cascade_to=emptied)
 
 
 def breaks_a_reference(error: GdsError) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from gds import documents
 from gds.cancellation import Cancellation
-from gds.errors import BadMessage, GdsError, SqlError
+from gds.errors import BadMessage
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
 from gds.replication import copying, listing

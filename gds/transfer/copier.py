@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gds.cancellation import Cancellation
-from gds.errors import AddressRefused, BadMessage, CallerError, GdsError, LimitExceeded
+from gds.errors import AddressRefused, BadMessage, CallerError, GdsError, LimitExceeded, NotFound
 from gds.jobs.attempt import Attempt
 from gds.jobs.job import Job
 from gds.jobs.means import Means
@@ -94,6 +94,14 @@ class Copier:
             if then.version and then.is_settled:
                 return False
             return checksum.startswith("SIZE") or not end.has(checksum)
+
+    def is_there(self, target: str, size: int) -> bool:
+        """Whether a copy of that size is still in place, as far as its server tells."""
+        try:
+            with self._ends(self._remotes.locate(target)) as [end]:
+                return end.stamp().size in (None, size)
+        except NotFound:
+            return False
 
     @contextmanager
     def _trying(self, source: str, target: str) -> Iterator[tuple[End, End]]:

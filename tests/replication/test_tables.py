@@ -37,8 +37,6 @@ def test_a_job_without_a_schedule_runs_once_and_makes_the_table_with_its_key(pai
     eventually(lambda: catalogue(both.site, "heldIn", "of") == [("frogs", None)])
 
 
-
-
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_awkward_values_go_to_each_database_and_come_back_exact_in_every_mode(pair, system):
     script = portable_table("postgresql", "t").replace("id integer", "id integer primary key")

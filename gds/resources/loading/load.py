@@ -26,6 +26,8 @@ _FOR_MISSING = "If that stands for NULL in CSV or xlsx, set nullText to it (--nu
 class Load:
     writes: Writes
     cancellation: Cancellation
+    # The tables to which the mode replace may carry its delete.
+    cascade_to: Sequence[str] = ()
 
     def by_name(
         self, table: TableName, read: RowReader, mode: Mode | None, create: bool, key: Sequence[str], spool: Spool
@@ -91,7 +93,8 @@ class Load:
 
     def _store(self, target: Target, slots: list[Slot], rows: Rows, mode: Mode) -> int:
         _check_can_insert(target, slots)
-        _check_mode(target, slots, mode)
+        unnamed = tuple(it for it in target.cascades_to if it not in self.cascade_to)
+        _check_mode(replace(target, cascades_to=unnamed), slots, mode)
         columns, count = [slot.column for slot in slots], 0
 
         def batches() -> Iterator[pa.RecordBatch]:

@@ -36,7 +36,9 @@ _TABLE = """
            array(select attname::text from pg_constraint k, unnest(k.conkey) with ordinality as part(number, place)
                  join pg_attribute on attrelid = c.oid and attnum = number
                  where k.conrelid = c.oid and k.contype = 'p' order by place),
-           array(select conrelid::regclass::text from pg_constraint
+           array(select case when pg_table_is_visible(conrelid) then relname::text else nspname || '.' || relname end
+                 from pg_constraint join pg_class child on child.oid = conrelid
+                 join pg_namespace space on space.oid = child.relnamespace
                  where confrelid = c.oid and conrelid <> c.oid and confdeltype in ('c', 'n', 'd')),
            exists(select from pg_constraint where confrelid = c.oid and conrelid = c.oid)
     from pg_class c where c.oid = %(table)s::regclass
