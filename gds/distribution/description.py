@@ -12,6 +12,8 @@ from gds.ogsi import lifetime
 from gds.rows import Rows
 
 _ID = re.compile(r"[\x21-\x7e]{1,200}")
+_LATEST = 2.5e11
+_LONGEST_KEY = 2000
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -56,15 +58,20 @@ def from_xml(node: Element, now: float, rows: Callable[[], AbstractContextManage
 
     if not _ID.fullmatch(delivery_id := text("deliveryId", "")):
         raise BadMessage("A delivery needs a deliveryId of 1 to 200 ASCII characters, without blanks.")
+    if not 0 <= (published := lifetime.read(text("published", lifetime.spell(now)))) < _LATEST:
+        raise BadMessage("A delivery's published must be a time since 1970.")
+    key = tuple(it.text or "" for it in markup.children(node, "key"))
+    if len(", ".join(key)) > _LONGEST_KEY:
+        raise BadMessage(f"The names in a delivery's key have more than {_LONGEST_KEY} characters.")
     has_changes = flag("hasChanges", False)
     return Parcel(
         id=delivery_id,
         number=count("number"),
         name=text("name", "")[:200],
-        published=lifetime.read(text("published", lifetime.spell(now))),
+        published=published,
         has_changes=has_changes,
         is_whole=flag("isWhole", not has_changes),
-        key=tuple(it.text or "" for it in markup.children(node, "key")),
+        key=key,
         inserts=count("inserts"),
         updates=count("updates"),
         deletes=count("deletes"),

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from gds import documents, markup
 from gds.cancellation import Cancellation
 from gds.distribution.parcel import Parcel
-from gds.errors import BadInput, NotFound, RequestIdTaken, SqlError, TableNotEmpty
+from gds.errors import BadInput, BadMessage, NotFound, RequestIdTaken, SqlError, TableNotEmpty
 from gds.formats import arrow
 from gds.formats.base import Options
 from gds.jobs.rules import Rules
@@ -92,7 +92,15 @@ class Loading:
             raise
         return Moved(size, int(count[1]) if count else 0)
 
+    def check_takes(self, has_changes: bool) -> None:
+        if has_changes and self.mode == "append":
+            raise BadMessage(
+                "The mode append only adds rows, and changes also update and delete them.",
+                hint="Leave the mode out, or choose upsert or replace.",
+            )
+
     def _into(self, parcel: Parcel) -> dict[str, object]:
+        self.check_takes(parcel.has_changes)
         if parcel.has_changes and not parcel.is_whole:
             # A new table would have only the rows that have changed.
             return {"tableName": self.table, "mode": "changes"}

@@ -9,6 +9,7 @@ from gds import markup
 from gds.access.caller import Caller
 from gds.cancellation import Cancellation
 from gds.distribution import handed_in, shaping
+from gds.distribution.consumption import Consumption
 from gds.distribution.propagation import Propagation
 from gds.distribution.publication import Publication, may_subscribe
 from gds.distribution.pulling import PullingConsumption
@@ -49,7 +50,7 @@ class _Factory(Protocol):
 class Distribution(Office):
     port = "Distribution"
     interfaces = (*Office.interfaces, GDS("GDDProducer"), GDS("GDDConsumer"))
-    kinds = (Publication, Subscription)
+    kinds = (Publication, Subscription, Consumption)
 
     def __init__(self, means: Means, resource: str, disk: Disk) -> None:
         super().__init__(means, addresses.distribution(resource))
@@ -127,7 +128,9 @@ class Distribution(Office):
     @operation("createConsumption")
     @relayed
     def create_consumption(self, request: Element, caller: Caller) -> Element:
-        rules = Rules.given("consumption", request)
+        if not (rules := Rules.given("consumption", request)).text("subscription"):
+            self.admit(caller, "findServiceData")
+            return self.make(Consumption, rules, caller).reply(request)
         subscription = self.job(rules.required("subscription"), Subscription)
         return subscription.add(PullingConsumption, rules, caller).reply(request)
 
@@ -152,6 +155,21 @@ class Distribution(Office):
         consumption = self.job(argument(request, "id").text or "", PullingConsumption)
         consumption.admit(caller, "getData")
         return consumption.get_data(request, caller)
+
+    @operation("deliverData")
+    @relayed
+    def deliver_data(self, request: Element, caller: Caller) -> Element:
+        return self._consumption(request, caller).deliver_data(request, caller)
+
+    @operation("deliverEvents")
+    @relayed
+    def deliver_events(self, request: Element, caller: Caller) -> Element:
+        return self._consumption(request, caller).deliver_events(request, caller)
+
+    def _consumption(self, request: Element, caller: Caller) -> Consumption:
+        consumption = self.job(argument(request, "id").text or "", Consumption)
+        consumption.admit(caller, markup.local_name(request))
+        return consumption
 
     def _publications(self) -> list[tuple[Rules, Any]]:
         """From the state database, because other servers may hold some."""

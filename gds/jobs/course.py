@@ -109,10 +109,11 @@ class Course:
             used = rights.used_by(means) if means else {}
             self._change(rules=rules, **vars(new) | kept | used | {"revocations": rights.revocations(self._job)})
 
-    def count(self, *, size: int = 0, rows: int = 0) -> None:
-        """What has moved outside an attempt."""
+    def count(self, *, size: int = 0, rows: int = 0, error: GdsError | None = None, **more: Any) -> None:
+        """What has moved or failed outside an attempt. `more` is a memo, or other fields of the standing."""
         with self._changed:
-            self._change(bytes=self.record.standing.bytes + size, rows=self.record.standing.rows + rows)
+            standing = self.record.standing
+            self._change(bytes=standing.bytes + size, rows=standing.rows + rows, **self._fault(error), **more)
 
     def note_use(self, means: "Means") -> None:
         """The job fails, even in its sleep, when its creator may no longer use what these means have."""

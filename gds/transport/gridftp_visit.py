@@ -21,6 +21,12 @@ _SECONDS_OF_USE = 30
 _FOR_GOOD = re.compile("Permission denied|not allowed|Is a directory|not a file|Read-only file system", re.IGNORECASE)
 
 
+def is_for_good(reply: str) -> bool:
+    # Some servers also say 530 when they have too many callers, and 550 when their disk is full.
+    is_refusal = reply.startswith(("530", "550", "553")) and not re.search("(?i)many|maxim|space|quota", reply)
+    return is_refusal or bool(_FOR_GOOD.search(reply))
+
+
 class FtpVisit(WritingVisit):
     def __init__(self, transport: GridFtp, cancellation: Cancellation) -> None:
         self.transport, self._cancellation = transport, cancellation
@@ -60,12 +66,7 @@ class FtpVisit(WritingVisit):
                 raise TransferRefused(error.message) from error
             if not self._is_globus and words.startswith("550") and action == "find":
                 raise NotFound(error.message) from error
-            # Some servers also say 530 when they have too many callers.
-            if (
-                not self._is_globus
-                and words.startswith(("530", "550", "553"))
-                and not re.search("(?i)many|maxim", words)
-            ):
+            if not self._is_globus and is_for_good(words):
                 raise TransferRefused(error.message) from error
             raise
 

@@ -77,6 +77,12 @@ def test_a_file_is_replaced_in_the_format_of_its_suffix_but_never_by_changes(sit
     assert json.loads((folder / "frogs.jsonl").read_text()) == {"id": 2, "name": "Robin"}
 
 
+def test_a_path_that_an_ftp_server_refuses_is_refused_for_good(start_site, new_store):
+    (store := new_store("ftp")).put("file", b"")
+    with pytest.raises(TransferRefused, match="550"):
+        deliver(start_site(remotes={"ftp": store.remote}), parcel(ONE), recipient=store.url("file/"))
+
+
 def test_a_status_has_no_rows(site, folder):
     deliver(site, delivery := parcel(ONE), recipient=f"{folder.as_uri()}/status.json", information="status")
     status = json.loads(text := (folder / "status.json").read_text())

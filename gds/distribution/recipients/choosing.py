@@ -40,7 +40,7 @@ def recipient_for(rules: Rules, means: Means, *, has_changes: bool = False) -> R
     if scheme == "service" and _names_below(addresses.factory(""), address) == 1:
         if content.is_status:
             raise BadMessage("A table takes rows, not a status.", hint="Send the status to a consumption.")
-        return Table.at(address.rstrip("/"), rules, means)
+        return Table.at(address.rstrip("/"), rules, means, has_changes)
     for name in ("table", "mode"):
         if name in rules:
             raise BadMessage(f"Only a propagation to a factory has a {name}.", hint="Leave it out.")

@@ -8,8 +8,7 @@ from gds import markup
 from gds.cancellation import Cancellation
 from gds.distribution import description
 from gds.distribution.parcel import Parcel
-from gds.distribution.recipients.passing import retrying
-from gds.errors import BadMessage, TransferFailed
+from gds.errors import AddressRefused, BadMessage, TransferFailed
 from gds.formats import arrow
 from gds.formats.base import Options
 from gds.jobs.attempt import Attempt
@@ -36,13 +35,15 @@ class Consumer:
     def at(cls, handle: str, is_status: bool, means: Means) -> "Consumer":
         if path := means.container.path_of(handle):
             with suppress(Elsewhere):
-                means.container.find(path).admit(means.caller, "putFully")
+                (consumption := means.container.find(path)).admit(means.caller, "putFully")
+                if not hasattr(consumption, "deliver_data"):
+                    raise AddressRefused("Of jobs, only a consumption without a subscription can be a recipient.")
         else:
             means.remotes.locate(handle, write=True)
         return cls(handle, is_status)
 
     def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
-        with retrying(), attempt.moving("propagate", f"delivery {parcel.id}", self.handle) as movement:
+        with attempt.moving("propagate", f"delivery {parcel.id}", self.handle) as movement:
             if self.is_status:
                 self._call("deliverEvents", attempt, event := description.to_xml(parcel))
                 movement.size, movement.rows = len(markup.serialise(event)), 0

@@ -1,5 +1,6 @@
 """A delivery as a file: its rows in a format, or only its status."""
 
+import ftplib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +11,12 @@ from gds import plugins
 from gds.distribution import description
 from gds.distribution.parcel import Parcel
 from gds.documents import ROW_OUTPUTS
-from gds.errors import FailedForGood, TransferRefused
+from gds.errors import FailedForGood, TransferFailed, TransferRefused
 from gds.formats.base import Format, Options
 from gds.jobs.attempt import Attempt
 from gds.jobs.rules import Rules
 from gds.transport.base import Address, Target
+from gds.transport.gridftp_visit import is_for_good
 from gds.transport.staging import Delivery
 
 _FORMAT_OF_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".arrow": "arrow", ".parquet": "parquet"}
@@ -64,7 +66,7 @@ class Content:
                 delivery.commit()
             except BaseException as error:
                 delivery.abort()
-                if isinstance(error, FailedForGood):
+                if isinstance(error, TransferFailed) and _would_recur(error):
                     raise TransferRefused(error.message, hint=error.hint) from None
                 raise
         attempt.moved(size=movement.size, rows=movement.rows)
@@ -73,6 +75,12 @@ class Content:
     def _format(self) -> Format:
         found: Format = plugins.load("formats", self.row_format)
         return found
+
+
+def _would_recur(error: TransferFailed) -> bool:
+    if isinstance(cause := error.__cause__, ftplib.error_perm):
+        return is_for_good(str(cause))
+    return isinstance(error, FailedForGood) or isinstance(cause, PermissionError | NotADirectoryError)
 
 
 def _checked(chunks: Iterator[bytes], attempt: Attempt) -> Iterator[bytes]:

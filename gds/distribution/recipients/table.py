@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from gds.access.control import refusal
 from gds.distribution.loading import Loading
 from gds.distribution.parcel import Parcel
-from gds.distribution.recipients.passing import retrying
-from gds.errors import NoSuchService, NotPermitted, ServiceHasTerminated
+from gds.errors import NotPermitted
 from gds.jobs.attempt import Attempt
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
@@ -19,14 +18,13 @@ class Table:
     loading: Loading
 
     @classmethod
-    def at(cls, factory: str, rules: Rules, means: Means) -> "Table":
+    def at(cls, factory: str, rules: Rules, means: Means, has_changes: bool) -> "Table":
         check_writable(factory, means)
-        return cls(factory, replace(Loading.of(rules), in_order=True))
+        (loading := replace(Loading.of(rules), in_order=True)).check_takes(has_changes)
+        return cls(factory, loading)
 
     def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
         with (
-            # Our session there may have ended.
-            retrying(ServiceHasTerminated, NoSuchService),
             attempt.moving("propagate", f"delivery {parcel.id}", self.factory) as movement,
             attempt.means.data_service(self.factory) as service,
         ):

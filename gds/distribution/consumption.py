@@ -1,0 +1,220 @@
+"""A consumption without a subscription: its senders deliver rows into its table, or tell it of events."""
+
+import re
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NoReturn
+
+import pybase64
+
+from gds import markup
+from gds.access.caller import Caller
+from gds.access.control import refusal
+from gds.cancellation import Cancellation
+from gds.distribution import description, events
+from gds.distribution.arrival import Arrival
+from gds.distribution.feeding import fed
+from gds.distribution.loading import Loading
+from gds.distribution.parcel import Parcel
+from gds.distribution.recipients.table import check_writable
+from gds.distribution.shaping import Shaping
+from gds.documents import ROW_INPUTS
+from gds.errors import (
+    BadMessage,
+    GdsError,
+    JobStopped,
+    NoSuchStream,
+    NotAuthenticated,
+    NotPermitted,
+    ServerRestarted,
+    ServiceHasTerminated,
+    explained,
+    nearest,
+)
+from gds.jobs import rights
+from gds.jobs.attempt import Attempt
+from gds.jobs.job import Job
+from gds.jobs.maker import Maker
+from gds.jobs.means import Means
+from gds.jobs.rules import Rules
+from gds.jobs.standing import Status
+from gds.markup import GDS, Element, element
+from gds.ogsi import addresses
+from gds.ogsi.service import Upload, argument
+from gds.ogsi.service_data import ServiceData
+
+_FOR_SENDERS = ("deliverData", "deliverEvents", "putFully")
+# For each sender, the deliveries that have been described and await their PUT.
+_MOST_AWAITED = 64
+_FILE_NAME = re.compile(r"(.+)\.([A-Za-z]+)")
+
+
+class Consumption(Job):
+    noun = "consumption"
+    fixed = ("subscription",)
+
+    def __init__(self, parent: Maker, path: str, creator: Caller, rules: Rules) -> None:
+        self._changing = threading.Lock()
+        self._awaited: dict[str | None, dict[str, tuple[Parcel, str]]] = {}
+        self._arriving: set[Cancellation] = set()
+        super().__init__(parent, path, creator, rules)
+
+    @classmethod
+    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+        if "stylesheet" in rules:
+            raise BadMessage("Only getData applies a stylesheet.", hint="Use a transformation, in SQL.")
+        if "table" in rules:
+            Loading.of(rules)
+            check_writable(_factory_of(parent), means)
+            rules.choice("format", ROW_INPUTS, "webrowset")
+            Shaping.of(rules).check(means)
+        elif given := [it for it in ("mode", "key", "filter", "transformation", "format") if it in rules]:
+            raise BadMessage(f"A consumption with a {given[0]} needs a subscription to pull from, or a table to load.")
+        return rules
+
+    def work(self, attempt: Attempt) -> None:
+        """It does nothing by itself."""
+
+    def check_rights(self) -> None:
+        super().check_rights()
+        if "table" in self.rules:
+            check_writable(_factory_of(self.factory), self.means.of(self.creator))
+
+    def admit(self, caller: Caller, operation: str) -> None:
+        if operation not in _FOR_SENDERS:
+            super().admit(caller, operation)
+        elif caller.name != self.owner and caller.name not in markup.texts(self.rules.node, "sender"):
+            raise refusal(caller, "deliver to this consumption, which does not list them as a sender")
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        return super().service_data(caller) | {GDS("event"): lambda tag: events.to_xml(tag, self.memo)}
+
+    def deliver_events(self, request: Element, caller: Caller) -> Element:
+        parcels = [self._described(it) for it in markup.children(request, "delivery")]
+        with self._receiving(caller, Cancellation()), self.recording("deliverEvents", request, caller), self._changing:
+            self.course.count(memo=events.added(self.memo, parcels, caller.name, self.container.clock()))
+        return element(GDS("deliverEventsResponse"))
+
+    def deliver_data(self, request: Element, caller: Caller) -> Element:
+        """Without data, it names the stream to which they can be PUT."""
+        parcel = self._described(argument(request, "delivery"))
+        row_format = self._format(next(iter(markup.texts(request, "format")), ""))
+        if (data := markup.child(request, "data")) is not None:
+            return self._take(parcel, row_format, caller, iter([_decoded(data)]), Cancellation())
+        self._check(caller)
+        with self._changing:
+            awaited = self._awaited.setdefault(caller.name, {})
+            awaited[stream := secrets.token_hex(16)] = parcel, row_format
+            if len(awaited) > _MOST_AWAITED:
+                del awaited[next(iter(awaited))]
+        return _reply(parcel, element(GDS("stream"), stream))
+
+    def upload(self, name: str, caller: Caller) -> Upload:
+        """`name` is one that deliverData has given, or DELIVERYID.FORMAT."""
+        self._check(caller)
+        with self._changing:
+            awaited = self._awaited.get(caller.name, {}).pop(name, None)
+        if not awaited and (named := _FILE_NAME.fullmatch(name)):
+            delivery = element(GDS("delivery"), element(GDS("deliveryId"), markup.visible(named[1])))
+            awaited = self._described(delivery), self._format(named[2])
+        if not awaited:
+            raise NoSuchStream(
+                f"The consumption awaits no stream '{name[:60]}'.",
+                hint="Call deliverData again, or name the stream DELIVERYID.FORMAT.",
+            )
+        return fed(partial(self._take, *awaited, caller), self.container.threads)
+
+    def stop(self) -> None:
+        super().stop()
+        self._interrupt(ServerRestarted("The server is stopping."))
+
+    def end(self, how: str) -> None:
+        super().end(how)
+        self._interrupt(ServiceHasTerminated(f"The consumption {how}."))
+
+    def _halt(self, status: Status, request: Element) -> Element:
+        reply = super()._halt(status, request)
+        self._interrupt(JobStopped(f"The consumption is {status}."))
+        return reply
+
+    def _take(
+        self, parcel: Parcel, row_format: str, caller: Caller, chunks: Iterator[bytes], cancellation: Cancellation
+    ) -> Element:
+        means, sender = self.means.of_job(self.path, self.creator), self.means.of(caller)
+        route = (f"delivery {parcel.id}", f"table {self.rules.text('table')}", self.resource_served)
+        with self._receiving(caller, cancellation), sender.moving("deliverData", self.path, *route) as movement:
+            arrival = Arrival(parcel, row_format, movement.passing(chunks), f"{self.path} {caller.name}", cancellation)
+            moved = arrival.load(self.rules, _factory_of(self.factory), means)
+            movement.rows = moved.rows
+        # The rows have committed, whether or not this can be written.
+        with suppress(GdsError):
+            self.course.count(size=movement.size, rows=moved.rows, succeeded=self.container.clock())
+        return _reply(parcel)
+
+    @contextmanager
+    def _receiving(self, caller: Caller, cancellation: Cancellation) -> Iterator[None]:
+        def check_sender() -> None:
+            self.container.access.check_is_current(caller)
+            self.admit(caller, "deliverData")
+
+        self._arriving.add(cancellation)
+        try:
+            self._check(caller)
+            try:
+                with self.container.access.enforcing(check_sender, cancellation.cancel):
+                    yield
+            except Exception as cause:
+                error = cancellation.reason or explained(cause)
+                # If the creator has lost a right, that is not the sender's fault.
+                self._check(caller)
+                with suppress(GdsError):
+                    self.course.count(error=error)
+                raise error.at() from None
+        finally:
+            self._arriving.discard(cancellation)
+
+    def _check(self, caller: Caller) -> None:
+        self.admit(caller, "deliverData")
+        self.course.check_is_live()
+        try:
+            rights.check(self, self.course.record.standing)
+        except (NotAuthenticated, NotPermitted) as error:
+            self.course.halt(Status.FAILED, error)
+            self.course.check_is_live()
+
+    def _interrupt(self, reason: GdsError) -> None:
+        for cancellation in self._arriving.copy():
+            self.container.threads.start(partial(cancellation.cancel, reason), "cancel")
+
+    def _described(self, delivery: Element) -> Parcel:
+        return description.from_xml(delivery, self.container.clock(), _no_rows)
+
+    def _format(self, name: str) -> str:
+        if "table" not in self.rules:
+            raise BadMessage("This consumption has no table, so it takes only events.", hint="Alter it to have one.")
+        name = (name or self.rules.text("format") or "webrowset").lower()
+        if (name := "webrowset" if name == "xml" else name) not in ROW_INPUTS:
+            raise BadMessage(f"There is no format '{name[:60]}'.", hint=nearest(name, ROW_INPUTS))
+        return name
+
+
+def _no_rows() -> NoReturn:
+    raise BadMessage("The delivery has no data.")
+
+
+def _decoded(data: Element) -> bytes:
+    try:
+        return pybase64.b64decode("".join((data.text or "").split()), validate=True)
+    except ValueError:
+        raise BadMessage("The data is not base64.") from None
+
+
+def _factory_of(office: Maker) -> str:
+    return office.host.public_url + addresses.factory(office.resource_served or "")
+
+
+def _reply(parcel: Parcel, *more: Element) -> Element:
+    return element(GDS("deliverDataResponse"), element(GDS("deliveryId"), parcel.id), *more)

@@ -1,0 +1,176 @@
+"""Deliveries to a consumption, by SOAP, by PUT and from propagations."""
+
+import base64
+import gzip
+from dataclasses import dataclass
+
+import pytest
+import requests
+
+from gds.client import rules
+from gds.client.job import Job, call
+from gds.errors import BadMessage, JobStopped, NotPermitted, SqlError, ValueDoesNotFit
+from gds.ogsi import addresses
+from tests import calls
+from tests.distribution.parcels import sql, writable
+from tests.servers.programs import eventually
+
+
+@dataclass
+class User:
+    http: requests.Session
+    service: str
+
+    def create(self, noun, **terms):
+        return Job.create(self.http, self.service, f"create{noun}", **terms)
+
+    def call(self, operation, **terms):
+        return call(self.http, self.service, rules.written(operation, terms))
+
+    def deliver(self, to, delivery_id, csv, **more):
+        data = base64.b64encode(csv.encode()).decode()
+        return self.call(
+            "deliverData", id=to.id, delivery={"delivery_id": delivery_id, **more}, format="CSV", data=data
+        )
+
+
+@pytest.fixture(scope="module")
+def database(make_sqlite):
+    return make_sqlite("create table unused (n)")
+
+
+@pytest.fixture(scope="module")
+def site(start_module_site, database):
+    rights = {"readers": ["reader"], "writers": ["owner", "leaver"]}
+    return start_module_site(resources={"data": writable(database) | rights}, retry_seconds=0.02)
+
+
+@pytest.fixture(scope="module")
+def users(site):
+    found = {}
+    for name in "owner", "leaver", "reader", "ann", "bob":
+        found[name] = User(requests.Session(), addresses.distribution_of(site.factory))
+        found[name].http.headers.update(calls.bearer(site.token_for(name)))
+    yield found
+    for user in found.values():
+        user.http.close()
+
+
+def test_each_sender_s_delivery_is_loaded_once_and_only_senders_deliver(users, database):
+    sql(database, "create table calls (answer text)")
+    consumption = users["owner"].create("Consumption", table="calls", mode="append", sender=["ann", "bob"])
+    for name in "ann", "bob", "ann", "bob":
+        users[name].deliver(consumption, "first", f"answer\n{'yes' if name == 'ann' else 'no'}\n")
+    with pytest.raises(NotPermitted, match="sender"):
+        users["reader"].deliver(consumption, "second", "answer\nno\n")
+    with pytest.raises(BadMessage, match="only adds rows"):
+        users["ann"].deliver(consumption, "third", "gds_change,answer\ndelete,no\n", has_changes=True)
+    with pytest.raises(NotPermitted):
+        Job(consumption.id, users["ann"].http).stop()
+    assert sql(database, "select * from calls") == [("yes",), ("no",)]
+
+
+def test_a_delivery_that_fails_leaves_no_rows_shows_in_the_view_and_can_come_again(users, database):
+    sql(database, "create table counts (n integer primary key) strict")
+    consumption = (owner := users["owner"]).create("Consumption", table="counts", key="n")
+    with pytest.raises(ValueDoesNotFit):
+        owner.deliver(consumption, "one", "n\n1\nmany\n")
+    owner.deliver(consumption, "one", "n\n1\n2\n")
+    state = consumption.state()
+    assert (state.bytes_moved, state.rows_moved, state.last_error.code) == (6, 2, "value-does-not-fit")
+    assert sql(database, "select * from counts") == [(1,), (2,)]
+
+
+def test_a_put_of_any_size_is_loaded_once_and_a_cut_one_not_at_all(users, database):
+    consumption = users["owner"].create("Consumption", table="big", mode="append", sender="ann")
+    url, http = f"{consumption.id}/streams/monday.csv", users["ann"].http
+    lines = [b"n,words\n", *[b"7," + b"frog" * 250 + b"\n"] * 5000]
+
+    def cut():
+        yield b"".join(lines[:3000])
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        requests.put(url, cut(), headers=http.headers, timeout=60)
+    assert eventually(lambda: consumption.state().last_error).code == "caller-gone"
+    for body in gzip.compress(b"".join(lines)), b"".join(lines):
+        assert b"monday" in (reply := http.put(url, body)).content and reply.ok
+    assert sql(database, "select count(*) from big") == [(5000,)]
+
+
+def test_events_are_listed_once_and_only_the_latest_are_kept(users):
+    consumption = users["owner"].create("Consumption", sender="ann")
+    for numbers in range(90), range(80, 110):
+        events = [{"delivery_id": f"d{it}", "number": it} for it in numbers]
+        users["ann"].call("deliverEvents", id=consumption.id, delivery=events)
+    events = consumption.service_data("event")
+    calls.our_schemas().assertValid(events[0])
+    assert [(it.get("sender"), int(it.findtext(".//{*}number"))) for it in events] == [
+        ("ann", n) for n in range(10, 110)
+    ]
+    with pytest.raises(BadMessage, match="only events"):
+        users["ann"].deliver(consumption, "rows", "n\n1\n")
+
+
+@pytest.mark.parametrize(
+    ("user", "terms", "error"),
+    [
+        ("reader", {"table": "t"}, NotPermitted),
+        ("ann", {}, NotPermitted),
+        ("owner", {"table": "t", "mode": "merge"}, BadMessage),
+        ("owner", {"filter": "n > 1"}, BadMessage),
+        ("owner", {"table": "t", "filter": "n >"}, SqlError),
+    ],
+)
+def test_wrong_rules_are_refused_at_creation(users, user, terms, error):
+    with pytest.raises(error):
+        users[user].create("Consumption", **terms)
+
+
+def test_revoking_its_creator_stops_it(site, users, database):
+    consumption = users["leaver"].create("Consumption", table="left_over", sender="ann")
+    site.site.container.access.users.revoke("leaver")
+    with pytest.raises(JobStopped, match="FAILED"):
+        users["ann"].deliver(consumption, "late", "n\n1\n")
+    assert not sql(database, "select * from sqlite_master where name = 'left_over'")
+
+
+def test_changes_from_another_site_are_filtered_and_wait_while_it_is_stopped(
+    start_site, make_sqlite, site, users, database
+):
+    source = make_sqlite(
+        "create table frogs (id integer primary key, len integer); insert into frogs values (1, 5), (2, 50)"
+    )
+    terms = {"table": "small", "filter": "len < 10", "transformation": "id as frog, len * 2 as twice", "sender": "bob"}
+    consumption = users["owner"].create("Consumption", **terms)
+    token = users["bob"].http.headers["Authorization"].split()[1]
+    remotes = {"far": {"url": f"{site.url}/", "write": True, "token": token}}
+    near = start_site(f"sqlite:///{source}", remotes=remotes, retry_seconds=0.02, longest_retry_seconds=0.1)
+    with requests.Session() as http:
+        analyst = User(http, addresses.distribution_of(near.factory))
+        subscription = analyst.create("Subscription", table="frogs", changes=True, schedule={"on_demand": True})
+        data, status = (
+            analyst.create("Propagation", subscription=subscription.id, recipient=consumption.id, information=it)
+            for it in ("data", "status")
+        )
+        subscription.run()
+        eventually(lambda: data.state().rows_moved and status.state().bytes_moved, 60)
+        assert sql(database, "select * from small") == [(1, 10)]
+        consumption.stop()
+        sql(source, "update frogs set len = 53 - len")
+        subscription.run()
+        assert "STOPPED" in eventually(lambda: data.state().last_error).message
+        consumption.start()
+        eventually(lambda: sql(database, "select * from small") == [(2, 6)], 60)
+        eventually(lambda: [it.findtext(".//{*}updates") for it in consumption.service_data("event")] == ["0", "2"])
+
+
+def test_a_propagation_reaches_a_consumption_of_its_own_site(users, database):
+    consumption = users["owner"].create("Consumption", table="own", sender="reader")
+    subscription = (reader := users["reader"]).create("Subscription", query="select 1 as n")
+    with pytest.raises(NotPermitted):
+        reader.create("Propagation", subscription=subscription.id, recipient=users["owner"].create("Consumption").id)
+    propagation = reader.create("Propagation", subscription=subscription.id, recipient=consumption.id)
+    subscription.run()
+    eventually(lambda: propagation.state().rows_moved)
+    assert sql(database, "select * from own") == [(1,)]
