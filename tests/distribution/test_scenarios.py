@@ -41,7 +41,7 @@ class User:
 
     def _service_data(self, handle, name):
         query = f'<queryByServiceDataNames xmlns="{calls.OGSI}"><name>{name}</name></queryByServiceDataNames>'
-        return self.stub(handle).findServiceData({"_value_1": etree.fromstring(query)})
+        return self.stub(handle).findServiceData({"_value_1": etree.fromstring(query)})[0]
 
 
 class Day:
