@@ -13,6 +13,7 @@ from gds.cli.collaborator import result_table
 from gds.cli.files import output_file
 from gds.cli.terminal import say
 from gds.client.distribution import Distribution, Subscription
+from gds.client.job import Job
 from gds.client.job_state import JobState
 from gds.client.lease import Lease
 from gds.client.pulling import Delivery
@@ -50,29 +51,44 @@ class Interest:
         return subscription.alter(schedule=schedule), schedule
 
 
-def send(
-    interest: Interest,
-    schedule: Schedule | None,
-    recipients: Sequence[str],
-    into: str | None,
-    row_format: str | None,
-    status_only: bool,
-    wait: bool,
-) -> None:
-    factories = [it for it in recipients if addresses.factory("") in it]
-    if row_format == "table":
-        raise typer.BadParameter("the format table is for the terminal, not for --to")
-    if into and not factories:
-        raise typer.BadParameter("--into names a table of a factory, and --to names no factory")
-    if factories and not (into := into or interest.table):
-        raise typer.BadParameter("give --into TABLE for the factory in --to")
-    with interest.subscribe().dropped_on_error() as subscription:
-        propagations = [
-            subscription.propagate(
-                it, format=row_format, table=into if it in factories else None, status_only=status_only
+@dataclass(frozen=True)
+class Recipients:
+    addresses: Sequence[str]
+    into: str | None
+    mode: str | None
+    format: str | None
+    status_only: bool
+
+    def check(self, interest: Interest, schedule: Schedule | None) -> None:
+        if self.format == "table":
+            raise typer.BadParameter("the format table is for the terminal, not for --to")
+        if not any(map(_is_factory, self.addresses)):
+            if self.into or self.mode:
+                raise typer.BadParameter("--into and --mode are for a factory, and --to names none")
+        elif not (self.into or interest.table):
+            raise typer.BadParameter("give --into TABLE for the factory in --to")
+        # The second delivery would fail, long after the command has ended.
+        elif not (self.mode or self.status_only or interest.changes or (schedule and schedule.at)):
+            raise typer.BadParameter(
+                "all the rows will come again: give --changes, or --mode replace, upsert or append"
             )
-            for it in dict.fromkeys(recipients)
-        ]
+
+    def attach(self, subscription: Subscription, table: str | None) -> Iterator[Job]:
+        for address in dict.fromkeys(self.addresses):
+            into, mode = (self.into or table, self.mode) if _is_factory(address) else (None, None)
+            yield subscription.propagate(
+                address, format=self.format, table=into, mode=mode, status_only=self.status_only
+            )
+
+
+def _is_factory(address: str) -> bool:
+    return addresses.factory("") in address
+
+
+def send(interest: Interest, schedule: Schedule | None, recipients: Recipients, wait: bool) -> None:
+    recipients.check(interest, schedule)
+    with interest.subscribe().dropped_on_error() as subscription:
+        propagations = list(recipients.attach(subscription, interest.table))
         outlook = timing.outlook(*interest.begin(subscription, schedule))
         print(subscription.id, flush=True)
     say(outlook)

@@ -4,9 +4,10 @@ import base64
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal
+from urllib.parse import quote
 
 from gds.client import rules, sources
-from gds.client.calls import call
+from gds.client.calls import call, put
 from gds.client.http import Ca, Credentials
 from gds.client.job import Job
 from gds.client.job_state import JobState
@@ -18,11 +19,17 @@ from gds.ogsi import addresses
 
 
 class Publication(Job):
-    def publish(self, source: sources.Source | None = None, *, format: str | None = None) -> JobState:
-        """Have its subscriptions run now. One without a query takes its rows from a file or Arrow data."""
-        terms: dict[str, object] = {"id": self.id}
+    def publish(
+        self, source: sources.Source | None = None, *, format: str | None = None, request_id: str | None = None
+    ) -> JobState:
+        """Have its subscriptions run now. One without a query takes a file or Arrow data, in one message.
+
+        Under one `request_id`, they are published once.
+        """
+        terms = {"id": self.id, "request_id": request_id}
         if source is not None:
-            terms |= _data(source, format)
+            with sources.opened(source, format) as (chunks, row_format):
+                terms |= {"format": row_format, "data": base64.b64encode(b"".join(chunks)).decode()}
         return JobState.of(call(self.http, self.maker, rules.written("publishData", terms))[0])
 
 
@@ -74,8 +81,10 @@ class Intake(Job):
 
     def deliver(self, source: sources.Source, delivery_id: str, *, format: str | None = None) -> None:
         """Under one id, the rows are loaded once."""
-        terms = {"id": self.id, "delivery": {"delivery_id": delivery_id}, **_data(source, format)}
-        call(self.http, self.maker, rules.written("deliverData", terms))
+        with sources.opened(source, format) as (chunks, row_format):
+            terms = {"id": self.id, "delivery": {"delivery_id": delivery_id}, "format": row_format}
+            stream = call(self.http, self.maker, rules.written("deliverData", terms)).findtext("{*}stream") or ""
+            put(self.http, self.id + addresses.STREAMS + quote(stream, safe=""), chunks)
 
 
 class Distribution:
@@ -134,7 +143,7 @@ class Distribution:
 
     def intake(
         self,
-        table: str,
+        table: str | None = None,
         *,
         mode: Literal["append", "upsert", "replace"] | None = None,
         key: Sequence[str] = (),
@@ -143,10 +152,6 @@ class Distribution:
         senders: Sequence[str] = (),
         name: str | None = None,
     ) -> Intake:
+        """Without a table, it takes only news of deliveries, which it shows as the service data `event`."""
         terms = {"table": table, "mode": mode, "key": key, "filter": where, "transformation": transformation}
         return Intake.create(self._http, self.address, "createConsumption", name=name, sender=senders, **terms)
-
-
-def _data(source: sources.Source, row_format: str | None) -> dict[str, object]:
-    with sources.opened(source, row_format) as (chunks, row_format):
-        return {"format": row_format, "data": base64.b64encode(b"".join(chunks)).decode()}

@@ -50,14 +50,14 @@ def test_published_rows_reach_the_table_of_an_intake_and_a_reader(pond):
     publication = source.publication(name="sightings")
     subscription = source.subscribe(publication=publication)
     pond.sql("create table seen (n integer)", "copy")
-    intake = gds.Distribution(pond.factory("copy")).intake("seen", mode="append", where="n > 1")
+    intake = gds.Distribution(pond.factory("copy")).intake("seen", mode="append")
     propagation, pull = subscription.propagate(intake.id), subscription.pull()
     publication.publish(pa.table({"n": [1, 2, 2**62 + 1]}))
     assert list(next(iter(pull)).read()) == [(1,), (2,), (2**62 + 1,)]
     propagation.wait()
     for _ in range(2):
         intake.deliver(io.BytesIO(b"n\n7\n"), "by-hand")
-    assert pond.rows("seen") == [(2,), (7,), (2**62 + 1,)]
+    assert pond.rows("seen") == [(1,), (2,), (7,), (2**62 + 1,)]
 
 
 def test_a_wait_can_be_bounded(pond):

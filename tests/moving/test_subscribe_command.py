@@ -66,7 +66,17 @@ def test_recipients_get_the_first_delivery_and_the_later_ones(pond):
 def test_a_publication_is_known_by_its_name(pond):
     gds.Distribution(pond.factory()).publication(table=pond.new_table(), name="census")
     succeed(
-        "subscribe", pond.factory(), "--publication", "census", "--to", pond.factory("copy"), "--into", "c", "--wait"
+        "subscribe",
+        pond.factory(),
+        "--publication",
+        "census",
+        "--to",
+        pond.factory("copy"),
+        "--into",
+        "c",
+        "--mode",
+        "replace",
+        "--wait",
     )
     assert pond.rows("c") == FROGS
 
@@ -96,6 +106,7 @@ def test_a_refusal_leaves_no_job_and_sends_nothing(pond, words, error):
         (["select 1", "--cron", "@daily", "--on-change"], "only one of"),
         (["select 1", "--at", "teatime"], "no time"),
         (["select 1", "--to", "http://127.0.0.1/ogsa/services/ogsadai/copy"], "give --into"),
+        (["--table", "t", "--to", "http://127.0.0.1/ogsa/services/ogsadai/copy"], "--mode replace"),
     ],
 )
 def test_options_that_do_not_go_together_are_refused(pond, words, advice):

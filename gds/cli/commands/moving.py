@@ -28,6 +28,12 @@ class Refresh(StrEnum):
     NEW_COPY = "new-copy"
 
 
+class Arrival(StrEnum):
+    APPEND = "append"
+    UPSERT = "upsert"
+    REPLACE = "replace"
+
+
 # SQL may start with a `--` comment.
 @app.command(context_settings={"ignore_unknown_options": True})
 def subscribe(
@@ -47,6 +53,7 @@ def subscribe(
         list[str] | None, typer.Option(metavar="RECIPIENT", help="A URL, a mail address, a factory or a consumption.")
     ] = None,
     into: Annotated[str | None, typer.Option(metavar="TABLE", help="The table of a factory in --to.")] = None,
+    mode: Annotated[Arrival | None, typer.Option(case_sensitive=False, help="How that table takes all rows.")] = None,
     format: Annotated[Format | None, typer.Option(case_sensitive=False, help="Of files, mail or the output.")] = None,
     status_only: Annotated[bool, typer.Option("--status-only", help="Tell of deliveries, without rows.")] = False,
     name: Name = None,
@@ -60,12 +67,13 @@ def subscribe(
     check_options([factory, sql or ""])
     if [sql, table, publication].count(None) != 2:
         raise typer.BadParameter("give one of SQL, --table and --publication")
-    if not to and (into or wait):
-        raise typer.BadParameter("--into and --wait need a recipient: give --to")
+    if not to and (into or mode or wait):
+        raise typer.BadParameter("--into, --mode and --wait need a recipient: give --to")
     interest = subscribing.Interest(factory, sql, table, publication, where, changes, key or [], name)
     schedule = timing.schedule(at, cron, on_change, every, time_zone)
     if to:
-        subscribing.send(interest, schedule, to, into, format and format.value, status_only, wait)
+        recipients = subscribing.Recipients(to, into, mode and mode.value, format and format.value, status_only)
+        subscribing.send(interest, schedule, recipients, wait)
     else:
         subscribing.follow(interest, schedule, format and format.value, status_only)
 
