@@ -26,7 +26,7 @@ def show_all(states: Sequence[JobState], as_json: bool) -> None:
     elif as_json:
         print(*map(_json, states), sep="\n")
     else:
-        print(*terminal.table(_HEADINGS, map(_row, states), {6}), sep="\n")
+        print(*terminal.table(_HEADINGS, _rows(states), {6}), sep="\n")
 
 
 def show_one(job: Job, as_json: bool) -> None:
@@ -39,9 +39,18 @@ def show_privileges(privileges: Sequence[Privilege]) -> None:
     print(*terminal.table(("address", "rights"), rows), sep="\n")
 
 
-def _row(state: JobState) -> list[str]:
+def _rows(states: Sequence[JobState]) -> Iterator[list[str]]:
+    """A subscription's propagations and consumptions stand indented below it."""
+    places = {it.id: place for place, it in enumerate(states)}
+    makers = {it.id: places.get(it.id.rpartition("/")[0]) for it in states}
+    families = {job: places[job] if maker is None else maker for job, maker in makers.items()}
+    for state in sorted(states, key=lambda it: families[it.id]):
+        yield _row(state, "" if makers[state.id] is None else "  ")
+
+
+def _row(state: JobState, indent: str) -> list[str]:
     error = f"{_is_past(state)}{shorten(state.last_error.message, 120)}" if state.last_error else ""
-    cells = [short_id(state.id), state.kind, state.name, state.owner, state.status, progress_of(state)]
+    cells = [short_id(state.id), indent + state.kind, state.name, state.owner, state.status, progress_of(state)]
     return [it or "-" for it in (*cells, decimal(state.bytes_moved), local(state.next_run), error)]
 
 

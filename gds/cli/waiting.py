@@ -62,7 +62,7 @@ def short_id(job_id: str) -> str:
 
 
 def progress_of(state: JobState) -> str:
-    if not state.unit:
+    if not (state.done or state.total):
         return ""
     done, total = (decimal(it) if state.unit == "bytes" else f"{it:,}" for it in (state.done, state.total or 0))
     unit = "" if state.unit == "bytes" else f" {state.unit}"

@@ -36,6 +36,13 @@ def test_a_job_is_listed_shown_and_steered(pond):
     assert (succeed(*jobs).stdout, pond.jobs()) == ("", [])
 
 
+def test_the_parts_of_a_subscription_are_listed_below_it(pond):
+    first, _ = (gds.Distribution(pond.factory()).subscribe("select 1 as n") for _ in range(2))
+    first.pull()
+    kinds = [it[10:24].rstrip() for it in succeed("jobs", pond.site.url).stdout.splitlines()[2:]]
+    assert kinds == ["subscription", "  consumption", "subscription"]
+
+
 def test_waiting_for_a_stopped_job_fails(pond):
     replication(pond, "idle").stop()
     with pytest.raises(JobStopped):
