@@ -21,7 +21,7 @@ MARK = b"(copies) "
 _MOST_CHARACTERS = 1000
 
 # A copy's attributes in the catalogue, and the fragments that it may stand for.
-_Claim = tuple[dict[str, str], Sequence[str | None]]
+_Claim = tuple[list[tuple[str, str]], Sequence[str | None]]
 
 
 class Listing(Instance):
@@ -88,7 +88,7 @@ class Copies:
             replica = global_schema.holding(fragment, name, tables)
             for table in catalog.from_xml(replica):
                 listed |= {(table.schema, table.name, fragment), (table.schema, table.name, None)}
-                replica.attrib.update(claims.get((table.schema, table.name), ({}, []))[0])
+                replica.attrib.update(claims.get((table.schema, table.name), ([], []))[0])
             yield replica
         for table in tables:
             if claim := claims.get((table.schema, table.name)):
@@ -106,7 +106,7 @@ class Copies:
             copies, taken = listing.copies, self._taken_from_user(listing.owner)
             for copy in copies:
                 if table := named.get(copy.get("heldIn", "")):
-                    facts = _facts(copies, "copyOf") | _facts(copy, "heldIn", "original", "asOf")
+                    facts = [*_facts(copies, "copyOf").items(), *_facts(copy, "heldIn", "original", "asOf").items()]
                     claims[table.schema, table.name] = facts, [it for it in markup.texts(copy, "of") if it in taken]
         return claims
 

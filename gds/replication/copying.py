@@ -10,7 +10,7 @@ import pyarrow.csv
 from gds.replication.database import Database, name_of
 from gds.replication.memory import Mode
 from gds.replication.pairs import Pair
-from gds.replication.refresh import Refresh, settle, transaction
+from gds.replication.refresh import Refresh, Serial, settle, transaction
 from gds.replication.run import Run
 from gds.rows import Rows
 
@@ -30,15 +30,15 @@ def copy(run: Run, pairs: Sequence[Pair], source: Database, target: Database) ->
 
 
 def _send(run: Run, pairs: Sequence[Pair], source: Database, target: Database, as_of: float) -> dict[str, str]:
-    name, versions = f"{run.job} {run.attempt.run}", {}
+    serial, versions = Serial(run.attempt.path, run.attempt.run), {}
     with transaction(target.service, target.cancellation) as begun:
         refresh = Refresh(run, begun)
-        refresh.make_way([(it, name) for it in pairs if run.mode is Mode.REPLACE])
+        refresh.make_way([(it, serial) for it in pairs if run.mode is Mode.REPLACE])
         for pair in pairs:
             with source.service.rows(source.query_of(pair.source), [], begun.alive) as rows:
                 version = _Version(rows)
                 load = refresh.replace if run.mode is Mode.REPLACE else refresh.create
-                load(pair, Rows(rows.columns, version.batches()) if run.on_change else rows, name)
+                load(pair, Rows(rows.columns, version.batches()) if run.on_change else rows, serial)
             versions[pair.name] = version.digest.hexdigest() if run.on_change else ""
         refresh.commit(as_of)
     return versions

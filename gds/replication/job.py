@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from gds.access.caller import Caller
 from gds.cancellation import Cancellation
-from gds.errors import BadMessage, GdsError, LimitExceeded, TransactionLost, TransferFailed
+from gds.distribution.puller import Puller
+from gds.errors import BadMessage, GdsError, LimitExceeded, TransferFailed
 from gds.jobs.attempt import Attempt
 from gds.jobs.job import Job
 from gds.jobs.maker import Maker
@@ -23,7 +24,7 @@ from gds.replication.run import Run
 from gds.transfer.copier import Copier, check_files, discard_parts
 
 _SECONDS_TO_CHECK = 60
-_SECONDS_TO_PART = 10
+_SECONDS_TO_PART = 20
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +54,14 @@ class Replication(Job):
     def work(self, attempt: Attempt) -> None:
         rules, schedule = attempt.rules, Schedule.of(attempt.rules)
         on_change = bool(schedule and schedule.on_change)
-        (run := Run(self.handle, self.window.after, _mode(rules), on_change, attempt, Memory.read(self.memo))).begin()
+        (run := Run(self.window.after, _mode(rules), on_change, attempt, Memory.read(self.memo))).begin()
         tables.replicate(run)
         with Copier.of(self, attempt) as copier:
             files.replicate(run, copier)
 
     def may_pass(self, error: GdsError) -> bool:
         """Tables are read one after another, so a row can come without the one that it refers to."""
-        return super().may_pass(error) or isinstance(error, TransactionLost) or breaks_a_reference(error)
+        return super().may_pass(error) or breaks_a_reference(error)
 
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
@@ -77,16 +78,25 @@ class Replication(Job):
         """The copies stay. What cannot be removed now lapses when the job would have."""
         discard_parts(self)
         memory, means = Memory.read(self.memo), self.means.of(self.creator)
-        for handle in filter(None, [memory.listing, *(it.subscription for it in memory.feeds.values())]):
-            try:
-                with _within(_SECONDS_TO_PART) as in_time:
-                    listing.destroy(means, handle, in_time)
-            except GdsError as error:
-                log.warning("%s is left until it lapses: %s", handle, error.message)
+        if memory.listing is not None:
+            with _parting("list of copies") as in_time:
+                listing.withdraw(means, self.path, self.rules.text("target"), memory.listing, in_time)
+        with _parting("subscriptions") as in_time:
+            for feed in memory.feeds.values():
+                Puller(means.link(feed.subscription), feed.subscription, feed.consumption, in_time).drop()
 
 
 def _mode(rules: Rules) -> Mode:
     return Mode(rules.choice("mode", list(Mode), Mode.REPLACE))
+
+
+@contextmanager
+def _parting(what: str) -> Iterator[Cancellation]:
+    try:
+        with _within(_SECONDS_TO_PART) as in_time:
+            yield in_time
+    except GdsError as error:
+        log.warning("A replication that has ended leaves its %s to lapse: %s", what, error.message)
 
 
 @contextmanager

@@ -6,30 +6,42 @@ from contextlib import suppress
 from gds.cancellation import Cancellation
 from gds.errors import NoSuchService, ServiceHasTerminated, TransferFailed
 from gds.jobs.means import Means
-from gds.markup import OGSI, TYPES, add, element
+from gds.markup import OGSI, TYPES, Element, add, element
 from gds.ogsi import lifetime
 from gds.reaching.data_service import DataService
+from gds.reaching.links import Link
 from gds.replication.pairs import Pair
 from gds.replication.run import Run
 
 
 def publish(run: Run, pairs: Sequence[Pair], source: str, target: DataService) -> None:
     """It takes the place of the job's last listing, and lapses when the job would."""
-    copies = element(TYPES("copies"), attributes={"job": run.job, "copyOf": source})
+    copies = element(TYPES("copies"), attributes={"job": run.attempt.path, "copyOf": source})
     for item in (run.memory.items[it.name] for it in pairs):
         if item.as_of is not None:
             facts = {"heldIn": item.target, "original": item.source, "asOf": lifetime.spell(item.as_of)}
             add(copies, TYPES("copy"), *(element(TYPES("of"), it) for it in item.fragments), attributes=facts)
-    end = element(OGSI("terminationTime"), attributes={OGSI("after"): lifetime.spell(run.ends)})
-    request = element(OGSI("createService"), end, element(OGSI("creationParameters"), copies))
-    created = target.link.call(target.address, request, run.attempt.cancellation)
-    # Only its name is taken, so that no reply can lead a token to another address.
-    if not (name := (created.findtext("{*}locator/{*}handle") or "").strip().rpartition("/")[2]):
-        raise TransferFailed(f"{target.address} did not list the copies.")
-    run.memory.listing = f"{target.address}/{name}"
+    run.memory.listing = _create(target.link, target.address, copies, run.ends, run.attempt.cancellation)
     run.save()
 
 
-def destroy(means: Means, handle: str, cancellation: Cancellation) -> None:
+def withdraw(means: Means, job: str, target: str, handle: str, cancellation: Cancellation) -> None:
+    link = means.link(target := target.rstrip("/"))
     with suppress(NoSuchService, ServiceHasTerminated):
-        means.link(handle).call(handle, element(OGSI("destroy")), cancellation)
+        if handle:
+            link.call(handle, element(OGSI("destroy")), cancellation)
+            return
+    # We may not have heard of the last listing. An empty one takes its place.
+    nothing = element(TYPES("copies"), attributes={"job": job, "copyOf": ""})
+    handle = _create(link, target, nothing, means.container.clock() + 60, cancellation)
+    link.call(handle, element(OGSI("destroy")), cancellation)
+
+
+def _create(link: Link, factory: str, copies: Element, ends: float, cancellation: Cancellation) -> str:
+    end = element(OGSI("terminationTime"), attributes={OGSI("after"): lifetime.spell(ends)})
+    request = element(OGSI("createService"), end, element(OGSI("creationParameters"), copies))
+    created = link.call(factory, request, cancellation)
+    # Only its name is taken, so that no reply can lead a token to another address.
+    if not (name := (created.findtext("{*}locator/{*}handle") or "").strip().rpartition("/")[2]):
+        raise TransferFailed(f"{factory} did not list the copies.")
+    return f"{factory}/{name}"

@@ -68,8 +68,8 @@ class Memory(BaseModel):
     # Both by a name that changes with anything that would make them untrue.
     items: dict[str, Item] = {}
     feeds: dict[str, Feed] = {}
-    # The handle of what the target lists for the job.
-    listing: str = ""
+    # The handle of what the target lists for the job. It is empty while the first is being made.
+    listing: str | None = None
 
     @classmethod
     def read(cls, memo: str) -> "Memory":

@@ -47,6 +47,17 @@ def transaction(service: DataService, cancellation: Cancellation) -> Iterator[Tr
         yield Transaction(service, session, alive)
 
 
+@dataclass(frozen=True)
+class Serial:
+    """What a table's rows are committed once by. Each series has one entry in the target's ledger, however long."""
+
+    series: str
+    number: int
+
+    def part(self, name: str) -> "Serial":
+        return Serial(f"{self.series} {name}", self.number)
+
+
 @dataclass
 class Refresh:
     run: Run
@@ -58,37 +69,43 @@ class Refresh:
     sizes: Counter[str] = field(default_factory=Counter)
     _emptied: list[str] = field(default_factory=list)
 
-    def make_way(self, replaced: Sequence[tuple[Pair, str]]) -> None:
-        """Of the tables that are about to be replaced, each with its id, empty those that refer to others."""
-        children = [(pair, name) for pair, name in reversed(replaced) if pair.parents]
+    def make_way(self, replaced: Sequence[tuple[Pair, Serial]]) -> None:
+        """Of the tables that are about to be replaced, empty those that refer to others."""
+        children = [(pair, serial) for pair, serial in reversed(replaced) if pair.parents]
         self._emptied = [name_of(pair.target) for pair, _ in children]
-        for pair, name in children:
-            document = self._load(pair, {"mode": "replace"}, "jsonl", [name, "emptied"])
+        for pair, serial in children:
+            document = self._load(pair, {"mode": "replace"}, "jsonl", serial.part("emptied"))
             self.transaction.send(document, iter(()))
 
-    def replace(self, pair: Pair, rows: Rows, name: str) -> None:
-        self._send(pair, rows, {"mode": "replace", "create": True}, [name])
+    def replace(self, pair: Pair, rows: Rows, serial: Serial) -> None:
+        self._send(pair, rows, {"mode": "replace", "create": True}, serial)
 
-    def create(self, pair: Pair, rows: Rows, name: str) -> None:
-        self._send(pair, rows, {"create": True}, [name])
+    def create(self, pair: Pair, rows: Rows, serial: Serial) -> None:
+        self._send(pair, rows, {"create": True}, serial)
 
-    def change(self, pair: Pair, rows: Rows, name: str) -> None:
+    def change(self, pair: Pair, rows: Rows, serial: Serial) -> None:
         """It makes no table, which would hold only the changed rows."""
-        self._send(pair, rows, {"mode": "changes"}, [name])
+        self._send(pair, rows, {"mode": "changes"}, serial)
 
     def commit(self, as_of: float) -> None:
         """Save the memory afterwards, with all that follows from the commit."""
-        memory = self.run.memory
-        memory.in_doubt = as_of if memory.in_doubt is None else memory.in_doubt
+        earlier = (memory := self.run.memory).in_doubt
+        memory.in_doubt = earlier or as_of
         self.run.save()
-        self.transaction.perform(documents.control("commitTransaction"))
+        try:
+            self.transaction.perform(documents.control("commitTransaction"))
+        except SqlError:
+            # The database has refused it.
+            memory.in_doubt = earlier
+            self.run.save()
+            raise
         memory.in_doubt = None
         self.run.attempt.moved(size=self.sizes.total(), rows=self.rows.total())
         self.run.attempt.progress(self.rows.total(), self.rows.total(), "rows")
         for name, size in self.sizes.items():
             memory.items[name].count(self.run.attempt.run, self.rows[name], size)
 
-    def _send(self, pair: Pair, rows: Rows, how: dict[str, object], identity: list[object]) -> None:
+    def _send(self, pair: Pair, rows: Rows, how: dict[str, object], serial: Serial) -> None:
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in rows.batches:
                 self.rows[pair.name] += batch.num_rows
@@ -100,15 +117,15 @@ class Refresh:
                 self.sizes[pair.name] += len(chunk)
                 yield chunk
 
-        self.transaction.send(self._load(pair, how, "arrow", identity), chunks())
+        self.transaction.send(self._load(pair, how, "arrow", serial), chunks())
 
-    def _load(self, pair: Pair, how: dict[str, object], row_format: str, identity: list[object]) -> bytes:
+    def _load(self, pair: Pair, how: dict[str, object], row_format: str, serial: Serial) -> bytes:
         table = pair.target
         into = {"tableName": table.name, "schema": None if table.in_default_schema else table.schema, **how}
         # An emptying that ran again without its load would lose the rows, so their ids change together.
         emptied = self._emptied if how.get("mode") == "replace" else []
-        request_id = hashlib.sha256(json.dumps([identity, into, pair.key, emptied]).encode()).hexdigest()
-        return documents.load(into, pair.key, row_format, {}, request_id, cascade_to=emptied)
+        request_id = hashlib.sha256(json.dumps([serial.series, into, pair.key, emptied]).encode()).hexdigest()
+        return documents.load(into, pair.key, row_format, {}, request_id, serial.number, emptied)
 
 
 def breaks_a_reference(error: GdsError) -> bool:

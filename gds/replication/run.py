@@ -9,8 +9,7 @@ from gds.replication.memory import Memory, Mode
 
 @dataclass(frozen=True)
 class Run:
-    # The job's handle, and when it ends.
-    job: str
+    # When the job does.
     ends: float
     mode: Mode
     # Whether it copies only what has changed, in any mode.

@@ -42,6 +42,7 @@ def replicate(run: Run) -> None:
                 copying.copy(run, pairs, source, target)
             else:
                 is_current = Updating(run, pairs, source, target).advance()
+            memory.listing = memory.listing or ""
             run.save()
             if is_current:
                 listing.publish(run, pairs, source.service.address, target.service)
@@ -51,9 +52,10 @@ def _forget(run: Run) -> None:
     """The job may have had tables before it was altered."""
     run.memory.keep("table", {})
     unsubscribe(run, list(run.memory.feeds))
-    if run.memory.listing:
-        listing.destroy(run.attempt.means, run.memory.listing, run.attempt.cancellation)
-        run.memory.listing = ""
+    if (handle := run.memory.listing) is not None:
+        attempt = run.attempt
+        listing.withdraw(attempt.means, attempt.path, attempt.rules.text("target"), handle, attempt.cancellation)
+        run.memory.listing = None
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from gds.errors import GdsError, NotFound, TransferFailed
 from gds.replication.database import Database, name_of
 from gds.replication.memory import Feed
 from gds.replication.pairs import Pair
-from gds.replication.refresh import Refresh, breaks_a_reference, settle, transaction
+from gds.replication.refresh import Refresh, Serial, breaks_a_reference, settle, transaction
 from gds.replication.run import Run
 from gds.rows import Rows, text_and_strays
 
@@ -110,19 +110,20 @@ class Updating:
     def _send(self, refresh: Refresh, parcels: Sequence[tuple[Pair, Parcel]]) -> None:
         """A row is stored before those that refer to it, and deleted after them."""
         parents, later = {name for it in self.pairs for name in it.parents}, []
-        refresh.make_way([(pair, parcel.id) for pair, parcel in parcels if parcel.is_whole])
+        serials = {pair.name: Serial(self.run.memory.feeds[pair.name].subscription, it.number) for pair, it in parcels}
+        refresh.make_way([(pair, serials[pair.name]) for pair, parcel in parcels if parcel.is_whole])
         for pair, parcel in parcels:
             with parcel.rows() as rows:
                 if parcel.is_whole:
-                    refresh.replace(pair, without_changes(rows), parcel.id)
+                    refresh.replace(pair, without_changes(rows), serials[pair.name])
                 elif pair.name in parents and parcel.deletes:
-                    refresh.change(pair, _part(rows, deletes=False), f"{parcel.id} stored")
+                    refresh.change(pair, _part(rows, deletes=False), serials[pair.name].part("stored"))
                     later.append((pair, parcel))
                 else:
-                    refresh.change(pair, rows, parcel.id)
+                    refresh.change(pair, rows, serials[pair.name])
         for pair, parcel in reversed(later):
             with parcel.rows() as rows:
-                refresh.change(pair, _part(rows, deletes=True), f"{parcel.id} deleted")
+                refresh.change(pair, _part(rows, deletes=True), serials[pair.name].part("deleted"))
 
     def _has_lost_a_table(self) -> bool:
         now = Database.of(self.target.service, self.target.cancellation)

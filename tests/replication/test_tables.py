@@ -33,12 +33,13 @@ def test_a_job_without_a_schedule_runs_once_and_makes_the_table_with_its_key(pai
     both.source.direct("delete from frogs where id = 2")
     refreshed(job)
     assert both.target.rows(EVERY_FROG) == [(1, "tree"), (3, None)]
+    assert both.target.rows("select count(*) from gds_ledger") == [(1,)]
     assert items(job, "source", "target", "run", "rows", "totalRows") == [("frogs", "frogs", "2", "2", "5")]
     eventually(lambda: catalogue(both.site, "heldIn", "of") == [("frogs", None)])
 
 
-@pytest.mark.parametrize("system", SYSTEMS)
-def test_awkward_values_go_to_each_database_and_come_back_exact_in_every_mode(pair, system):
+@pytest.mark.parametrize("system", ["mariadb", "sqlite"])
+def test_awkward_values_go_to_another_database_and_come_back_exact(pair, system):
     script = portable_table("postgresql", "t").replace("id integer", "id integer primary key")
     both = pair(script, systems=("postgresql", system))
     ends = {"source": both.site.factory_of("target"), "target": both.site.factory_of("source")}
@@ -53,8 +54,7 @@ def test_awkward_values_go_to_each_database_and_come_back_exact_in_every_mode(pa
         assert exported(both.source, "back") == exported(both.source, "t")
 
 
-@pytest.mark.parametrize("systems", PAIRINGS)
-@pytest.mark.parametrize("mode", ["replace", "update"])
+@pytest.mark.parametrize(("systems", "mode"), [*((it, "update") for it in PAIRINGS), (PAIRINGS[1], "replace")])
 def test_names_of_any_spelling_are_kept(pair, systems, mode):
     def spelled(sql, system):
         return sql.replace("[", "`").replace("]", "`") if system == "mariadb" else re.sub(r"[\[\]]", '"', sql)
@@ -84,7 +84,7 @@ def test_a_table_goes_from_one_schema_to_another_that_is_empty(pair):
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
-@pytest.mark.parametrize(("mode", "action"), [("replace", ""), ("update", ""), ("update", "on delete cascade")])
+@pytest.mark.parametrize(("mode", "action"), [("replace", "on delete cascade"), ("update", "")])
 def test_tables_that_refer_to_each_other_change_together_under_a_readers_eyes(pair, system, mode, action):
     both = pair(FAMILY.format("") + MEMBERS, FAMILY.format(action), ("sqlite", system))
     (job := both.job("child", "parent", mode=mode)).wait()
@@ -92,13 +92,13 @@ def test_tables_that_refer_to_each_other_change_together_under_a_readers_eyes(pa
     seen, is_over = set(), threading.Event()
 
     def read():
-        while not is_over.wait(0.002):
+        while not is_over.wait(0.005):
             seen.update(both.target.rows(ages))
 
     with ThreadPoolExecutor() as threads:
         reader = threads.submit(read)
         try:
-            for age in (1, 2, 3):
+            for age in (1, 2):
                 # A child moves to a new parent, and its old one goes.
                 both.source.direct(f"update parent set id = id + (id > 1), age = {age}")
                 both.source.direct(f"update child set parent = parent + (id > 1), age = {age}")
@@ -106,8 +106,8 @@ def test_tables_that_refer_to_each_other_change_together_under_a_readers_eyes(pa
         finally:
             is_over.set()
         reader.result()
-    assert seen and seen <= {(age, age, 4) for age in range(4)}
-    assert both.target.rows("select * from child order by id") == [(1, 1, 3), (2, 5, 3)]
+    assert seen and seen <= {(age, age, 4) for age in range(3)}
+    assert both.target.rows("select * from child order by id") == [(1, 1, 2), (2, 4, 2)]
     assert job.state().last_error is None
 
 

@@ -5,6 +5,7 @@ import pytest
 from gds import errors
 from gds.client.job import Job
 from gds.ogsi import addresses
+from gds.replication import listing
 from gds.replication.refresh import Transaction
 from tests import calls
 from tests.replication.following import COPIES, EVERY_FROG, FROGS, catalogue, items, refreshed
@@ -102,6 +103,21 @@ def test_the_service_updates_and_cancels_a_job_and_its_subscriptions_follow(pair
     assert len(subscriptions(both.site)) == 1 and subscriptions(both.site) != first
     calls.call(service, f'<cancelReplicationJob xmlns="{calls.GDS}"><id>{job.id}</id></cancelReplicationJob>')
     assert (job.state().status, subscriptions(both.site)) == ("CANCELLED", [])
+    eventually(lambda: catalogue(both.site) == [])
+
+
+def test_a_listing_whose_reply_was_lost_goes_with_the_job(pair, monkeypatch):
+    def lose(*arguments):
+        monkeypatch.undo()
+        listing._create(*arguments)
+        raise errors.NotPermitted("No further.")
+
+    both = pair(FROGS)
+    monkeypatch.setattr(listing, "_create", lose)
+    with pytest.raises(errors.NotPermitted):
+        (job := both.job("frogs")).wait()
+    eventually(lambda: catalogue(both.site))
+    job.drop()
     eventually(lambda: catalogue(both.site) == [])
 
 
