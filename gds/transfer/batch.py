@@ -19,7 +19,6 @@ class Batch:
     def __init__(self, ledger: Ledger, files: list[File], streams: int | None) -> None:
         self._ledger, self._files, self._streams = ledger, files, streams
         self._errors: dict[File, GdsError] = {}
-        self._in_a_row: Counter[tuple[str, ...]] = Counter()
 
     def run(self) -> None:
         entries = {it: self._ledger.entry(*it) for it in self._files}
@@ -27,13 +26,14 @@ class Batch:
         # So that files which always fail cannot keep the others from their turn.
         left.sort(key=lambda it: (_servers(it), entries[it].failures))
         self._for_each(left, Copier.measure)
-        self._for_each([it for it in left if it not in self._errors], Copier.copy)
+        self._for_each([it for it in left if it not in self._errors and self._ledger.entry(*it).stamp], Copier.copy)
         self._ledger.attempt.cancellation.check()
         if self._errors:
             raise self._failure()
 
     def _for_each(self, files: list[File], step: Callable[[Copier, str, str], object]) -> None:
         attempt, waiting = self._ledger.attempt, deque(files)
+        in_a_row: Counter[tuple[str, ...]] = Counter()
 
         def work() -> None:
             with Copier(self._ledger, self._streams) as copier:
@@ -42,13 +42,13 @@ class Batch:
                         file = waiting.popleft()
                     except IndexError:
                         return
-                    if self._in_a_row[servers := _servers(file)] < _MOST_FAILURES:
+                    if in_a_row[servers := _servers(file)] < _MOST_FAILURES:
                         try:
                             step(copier, *file)
-                            self._in_a_row[servers] = 0
+                            in_a_row[servers] = 0
                         except Exception as raised:
                             self._errors[file] = error = explained(raised)
-                            self._in_a_row[servers] += not isinstance(error, CallerError)
+                            in_a_row[servers] += not isinstance(error, CallerError)
 
         container = attempt.means.container
         count = min(len(files), container.limits.transfer_files)

@@ -91,6 +91,8 @@ class Copy:
     def _verify(self, passed: tuple[str, str] | None) -> None:
         size = self._file.entry.marker.size
         if (stored := self._part.size()) != size:
+            # Some servers agree to a restart, and then ignore it.
+            self._file.change(can_resume=self._file.entry.route == "direct")
             raise self._start_over(f"The part of {self._target.address} has {stored or 0} bytes, but {size} were sent")
         found = compare(self._source, self._part, size, passed)
         if found.of_source != found.of_target:

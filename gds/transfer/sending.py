@@ -43,8 +43,6 @@ class Sending:
     def fill(self, writer: WritingVisit, part: Address, streams: int) -> tuple[str, str] | None:
         """The algorithm and value of a checksum of the source, if it has passed through us."""
         reader, size, route = self._source.visit, self.entry.size, "relayed"
-        if size and size == self.entry.marker.unbroken:
-            return self._adler_so_far()
         if size and isinstance(reader, FtpVisit) and isinstance(writer, FtpVisit):
             try:
                 writer.make_folders(part)
@@ -52,6 +50,8 @@ class Sending:
                 return None
             except NotDirect as reason:
                 route += f", because {reason}" if str(reason) else ""
+        if size and size == self.entry.marker.unbroken:
+            return self._adler_so_far()
         is_resumed = self.entry.marker.unbroken > 0
         self.change(route=route, marker=Ranges().plus([(0, self.entry.marker.unbroken)]))
         self._relay(writer, part)
@@ -93,11 +93,16 @@ class Sending:
                 self._count(new.size, new.size - old.size)
             return new != old
 
+        is_resumed = bool(self.entry.marker.spans)
         self.change(route="direct")
         while (marker := self.entry.marker).unbroken < size:
             end = min(marker.unbroken + self._stretch, size)
             servers.send(marker.plus([(end, size)]), arrived)
-            arrived(Ranges(((0, end),)))
+            if self.entry.marker == marker:
+                # A server that sends no marker is taken at its word.
+                arrived(Ranges(((0, end),)))
+        if is_resumed:
+            self._count(size, servers.mend_head(size))
 
     def _adler_so_far(self) -> tuple[str, str] | None:
         """Unlike SHA-256, it can be carried on from a stored value."""

@@ -86,14 +86,14 @@ class Transfer(Job):
                     f"This transfer's job {standing.asked} is {standing.status}, and it takes one job at a time.",
                     hint="Wait for it, cancel it, or create another transfer.",
                 )
-            rules = self.checked(self.factory, Rules.given(self.noun, description), self.means.of(caller))
+            rules = self.checked(self.factory, Rules.given(self.noun, description), means := self.means.of(caller))
             if "file" not in rules:
                 raise BadMessage("A transfer needs a file, with its source and its target.")
             if "ends" in rules:
                 raise BadMessage("A job lasts as long as its transfer service.", hint="Call requestTerminationAfter.")
             with self.recording("startJob", request, caller):
                 discard_parts(self)
-                self.course.begin_anew(rules)
+                self.course.begin_anew(rules, means)
             return self.reply(request)
 
     def pause(self, request: Element, caller: Caller) -> Element:

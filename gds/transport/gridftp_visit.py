@@ -101,11 +101,11 @@ class FtpVisit(WritingVisit):
     def has_checksums(self) -> bool:
         return self._has_checksums
 
-    def checksum(self, address: Address, algorithm: str) -> str | None:
+    def checksum(self, address: Address, algorithm: str, length: int = -1) -> str | None:
         with self.doing("verify", address) as control, suppress(ftplib.error_perm):
             if self._has_checksums:
                 seconds = STALL_SECONDS + int(control.ask(f"SIZE {address.path}")) / SLOWEST_BYTES_PER_SECOND
-                return control.ask(f"CKSM {algorithm} 0 -1 {address.path}", seconds).lower().zfill(8)
+                return control.ask(f"CKSM {algorithm} 0 {length} {address.path}", seconds).lower().zfill(8)
         return None
 
     def rename(self, old: Address, new: Address) -> None:

@@ -15,6 +15,9 @@ from gds.transport.gsi import GsiError, passing_credential
 from gds.transport.ranges import Ranges
 from gds.transport.resolving import may_stand_for
 
+# A server's buffer has 256 kB unless its owner has tuned it.
+_HEAD_BYTES = 16 << 20
+
 
 class NotDirect(Exception):
     """Why the data must pass through us."""
@@ -43,6 +46,16 @@ class ThirdParty:
                 self._follow(sender, taker, arrived)
             finally:
                 _settle(sender, taker, arrived)
+
+    def mend_head(self, size: int) -> int:
+        """The bytes sent again. When a transfer is broken off, Globus may write a stale buffer at the file's start."""
+        length = min(size, _HEAD_BYTES)
+        if (known := self._reader.checksum(self._source, "MD5", length)) and (
+            known == self._writer.checksum(self._target, "MD5", length)
+        ):
+            return 0
+        self.send(Ranges().plus([(length, size)]), lambda _: True)
+        return length
 
     def _connect(self, sender: ControlChannel, taker: ControlChannel) -> None:
         commands = ["MODE E", *self._protection(sender, taker)]

@@ -64,14 +64,14 @@ def test_a_gigabyte_survives_a_kill_of_the_destination_and_of_our_server(tmp_pat
         held.most = SIZE
         with gds_serve(settings) as server:
             assert transfer.job.wait().status == "COMPLETED"
-            [file] = transfer.files()
+            [file], last_error = transfer.files(), transfer.job.state().last_error
+            assert "starts over" not in last_error.message
             assert server.peak_megabytes() < 400
         assert (file["route"], file["checksum"]) == ("direct", f"SHA256:{sha256}")
         assert [it.name for it in target.folder.iterdir()] == ["big"]
         with (target.folder / "big").open("rb") as copy:
             assert hashlib.file_digest(copy, "sha256").hexdigest() == sha256
-    # By the source's own log, each kill cost at most the stretch that was under way. A new start would cost more.
+    # By the source's own log, each kill cost at most the stretch that was under way, and the file's head.
     sent = [dict(re.findall(r"(\w+)=(\S+)", it)) for it in log.read_text().splitlines() if "TYPE=RETR" in it]
-    assert SIZE - STRETCH <= sum(int(it["NBYTES"]) for it in sent) <= SIZE + 2 * STRETCH
+    assert SIZE - STRETCH <= sum(int(it["NBYTES"]) for it in sent) <= SIZE + 2 * STRETCH + 16 * MEGABYTE
     assert {it["STREAMS"] for it in sent if it["CODE"] == "226"} == {"4"}
-    print([(it["NBYTES"], it["CODE"]) for it in sent])

@@ -13,6 +13,8 @@ from gds.errors import TransferFailed
 from gds.settings import MEGABYTE
 from gds.transfer.copy import Copy
 from gds.transfer.ledger import FileStatus, Ledger
+from gds.transport import third_party
+from gds.transport.gridftp_channels import ControlChannel
 from gds.transport.ranges import Ranges
 from tests.servers.programs import eventually
 from tests.transfer.calls import Transfer, gate, parts_in
@@ -89,14 +91,41 @@ def test_a_changed_source_or_a_damaged_part_starts_over(broken, kind, mishap):
 
 
 @pytest.mark.parametrize("kinds", [("globus", "globus"), ("ftp", "ftp")])
-def test_a_wrong_checksum_is_a_failure_and_starts_over(broken, kinds):
+def test_a_wrong_checksum_is_a_failure_and_starts_over(broken, kinds, monkeypatch):
+    monkeypatch.setattr(third_party, "_HEAD_BYTES", MEGABYTE)
     case = broken(*kinds)
     with case.part.open("r+b") as part:
+        part.seek(MEGABYTE)
         part.write(b"rot")
     with pytest.raises(TransferFailed, match=r"checksum of .* starts over"):
         case.finish()
     assert not (case.target.folder / "file").exists()
     assert case.finish() == len(CONTENT)
+
+
+def test_a_direct_copy_fills_the_holes_in_its_marker(broken):
+    case, hole = broken("globus", "globus"), range(1000, 300_000)
+    with case.part.open("r+b") as part:
+        part.seek(hole.start)
+        part.write(bytes(len(hole)))
+    with case.site.site.container.state.transaction() as state:
+        state.exec_driver_sql(f"update copies set entry = replace(entry, '\"0-', '\"0-{hole.start},{hole.stop}-')")
+    assert case.finish() == len(CONTENT) - case.marker + len(hole)
+
+
+def test_what_globus_scribbles_at_the_start_of_a_broken_off_part_is_mended(broken, monkeypatch):
+    monkeypatch.setattr(third_party, "_HEAD_BYTES", MEGABYTE)
+    case = broken("globus", "globus")
+    with case.part.open("r+b") as part:
+        part.write(bytes(256 << 10))
+    assert case.finish() == len(CONTENT) - case.marker + MEGABYTE
+
+
+@pytest.mark.parametrize("kinds", [("ftp", "file"), ("file", "ftp")])
+def test_a_server_that_cannot_restart_still_gets_or_gives_the_file(broken, monkeypatch, kinds):
+    case = broken(*kinds)
+    monkeypatch.setattr(ControlChannel, "ask_to_restart", lambda control, _: control.ask("UNKNOWN"))
+    case.finish()
 
 
 @pytest.mark.parametrize("kind", ["file", "ftp", "https"])
@@ -151,6 +180,7 @@ def test_parts_outlast_the_site_but_not_their_job(start_site, new_store, clock, 
         if ending == "cancel":
             assert transfer.call("cancel", job_id=1).status == transfer.files()[0]["status"] == "CANCELLED"
             assert target.names() == []
+            held.most = len(CONTENT)
             assert transfer.start(file).runs_asked == 2
             transfer.job.wait()
         elif ending == "drop":

@@ -18,6 +18,7 @@ from gds.errors import (
 )
 from gds.transfer.copier import Copier
 from gds.transfer.transfer import Transfer as TransferJob
+from gds.transport.gridftp_channels import ControlChannel
 from tests.servers.programs import eventually, free_port
 from tests.transfer.calls import Transfer
 
@@ -121,8 +122,6 @@ def test_one_job_at_a_time_and_only_for_its_creator(start_site, new_store, sampl
 
 
 def test_a_source_is_not_sent_to_another_address_that_the_target_names(start_site, stores, monkeypatch):
-    from gds.transport.gridftp_channels import ControlChannel
-
     source, target, sendcmd = stores["globus"].fresh(), stores["globus"].fresh(), ControlChannel.sendcmd
     monkeypatch.setattr(
         ControlChannel, "sendcmd", lambda control, it: sendcmd(control, it).replace("(127,0,0,1,", "(127,0,0,2,")
@@ -131,7 +130,9 @@ def test_a_source_is_not_sent_to_another_address_that_the_target_names(start_sit
     transfer = Transfer.at(start_site(remotes={"a": source.remote, "b": target.remote}).url)
     transfer.start((source.url("file"), target.url("file")))
     transfer.job.wait()
-    assert transfer.files()[0]["route"] == "relayed, because the target named the address 127.0.0.2, which is not its own"
+    assert (
+        transfer.files()[0]["route"] == "relayed, because the target named the address 127.0.0.2, which is not its own"
+    )
     assert target.files() == {"file": b"content"}
 
 
