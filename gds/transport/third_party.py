@@ -88,7 +88,7 @@ class ThirdParty:
         if ":" in peer:
             host, port = taker.makepasv()
         else:
-            host, port = ftplib.parse227(taker.sendcmd("PASV"))  # type: ignore[attr-defined]
+            host, port = ftplib.parse227(taker.sendcmd("PASV"))
         if host != peer and not (self._target.networks and may_stand_for("", host, self._target.networks)):
             raise NotDirect(f"the target named the address {host}, which is not its own")
         if not 1024 <= port < 1 << 16:

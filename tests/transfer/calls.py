@@ -60,8 +60,8 @@ def gate(remote, folder, most):
     def forward(source, target, is_gated):
         with suppress(OSError):
             while data := source.recv(65536):
-                while is_gated and is_shut() and not closing.wait(0.01):
-                    relay.holding.set()
+                while is_gated and is_shut() and not closing.is_set():
+                    closing.wait(0.01)
                 target.sendall(data)
         with suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
@@ -76,7 +76,7 @@ def gate(remote, folder, most):
                 asking.join()
 
     relay = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay)
-    relay.daemon_threads, relay.most, relay.holding = True, most, threading.Event()
+    relay.daemon_threads, relay.most = True, most
     relay.url = remote["url"].replace(f":{address.port}/", f":{relay.server_address[1]}/")
     relay.remote = remote | {"url": relay.url}
     with running(relay):

@@ -173,7 +173,7 @@ def test_parts_outlast_the_site_but_not_their_job(start_site, new_store, clock, 
         site = start_site(**options)
         transfer = Transfer.at(site.url)
         transfer.start(file := (held.url + "file", target.url("file")))
-        assert held.holding.wait(60)
+        eventually(lambda: transfer.marker() == f"0-{3 * MEGABYTE}", 60)
         if ending == "restart":
             assert (transfer.job.stop().status, transfer.files()[0]["status"]) == ("STOPPED", "PENDING")
         assert len(parts_in(target.folder)) == 1

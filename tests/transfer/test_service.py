@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import socket
 
 import pytest
 
@@ -19,10 +20,16 @@ from gds.errors import (
 from gds.transfer.copier import Copier
 from gds.transfer.transfer import Transfer as TransferJob
 from gds.transport.gridftp_channels import ControlChannel
-from tests.servers.programs import eventually, free_port
+from tests.servers.programs import eventually
 from tests.transfer.calls import Transfer
 
-NOBODY = f"ftp://127.0.0.1:{free_port()}/"
+
+@pytest.fixture(scope="module")
+def nobody():
+    """An address of ours at which nothing listens."""
+    with socket.socket() as sock:
+        sock.bind(("127.0.0.1", 0))
+        yield f"ftp://127.0.0.1:{sock.getsockname()[1]}/"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +49,7 @@ def site(start_module_site, stores):
     [
         ([], {}, BadMessage, "needs a file"),
         ([("{ftp}a", "")], {}, BadMessage, "needs a target"),
-        ([("ftp://127.0.0.1:9/a", "{file}a")], {}, AddressRefused, "not under any"),
+        ([("{nobody}a", "{file}a")], {}, AddressRefused, "not under any"),
         ([("{file}a", "{ftp}fixed/a")], {}, AddressRefused, "read-only"),
         ([("{file}a", "{ftp}b/")], {}, AddressRefused, "is a folder"),
         ([("{file}a", "{ftp}c"), ("{file}b", "{ftp}%63")], {}, BadMessage, "Two files have the target"),
@@ -52,8 +59,8 @@ def site(start_module_site, stores):
         ([("{ftp}a", "{ftp}b")], {"streams": 17}, BadMessage, "from 1 to 16"),
     ],
 )
-def test_start_refuses(site, stores, files, terms, error, words):
-    urls, transfer = {kind: it.url("") for kind, it in stores.items()}, Transfer.at(site.url)
+def test_start_refuses(site, stores, nobody, files, terms, error, words):
+    urls, transfer = {kind: it.url("") for kind, it in stores.items()} | {"nobody": nobody}, Transfer.at(site.url)
     with pytest.raises(error, match=words):
         transfer.start(*((a.format(**urls), b.format(**urls)) for a, b in files), **terms)
     assert (transfer.job.state().runs_asked, transfer.files()) == (0, [])
@@ -63,7 +70,7 @@ def test_start_refuses(site, stores, files, terms, error, words):
     ("kind", "words"),
     [("file", "No such file"), ("ftp", "550"), ("globus", "No such file"), ("sftp", "No such file"), ("https", "404")],
 )
-def test_a_missing_file_fails_alone_and_start_retries_only_that(site, stores, new_store, kind, words):
+def test_a_missing_file_fails_alone_and_start_retries_only_that(site, stores, kind, words):
     source, target, transfer = stores[kind].fresh(), stores["file"].fresh(), Transfer.at(site.url)
     source.put("here", b"12345")
     transfer.start(*((source.url(it), target.url(it)) for it in ("late", "here")))
@@ -100,14 +107,14 @@ def test_many_files_arrive_and_are_audited(site, stores):
     assert source.url("29") in parts and hashlib.sha256(b"29").hexdigest() in parts
 
 
-def test_one_job_at_a_time_and_only_for_its_creator(start_site, new_store, sample):
+def test_one_job_at_a_time_and_only_for_its_creator(start_site, new_store, sample, nobody):
     store, users = new_store("file"), {"users": ["alice"]}
-    remotes = {"here": store.remote | users, "down": {"url": NOBODY} | users}
+    remotes = {"here": store.remote | users, "down": {"url": nobody} | users}
     site = start_site(resources={"data": sample | {"readers": ["alice"]}}, remotes=remotes, retry_seconds=1000)
     alice, bob = (Transfer.at(site.url, site.token_for(it)) for it in ("alice", "bob"))
     with pytest.raises(NotAuthenticated):
         Transfer.at(site.url)
-    alice.start(*(files := [(f"{NOBODY}{it}", store.url(f"{it}")) for it in range(40)]))
+    alice.start(*(files := [(f"{nobody}{it}", store.url(f"{it}")) for it in range(40)]))
     eventually(lambda: alice.job.state().status == "RETRYING")
     assert isinstance(alice.job.state().last_error, TransferFailed)
     assert {it["status"] for it in alice.files()} == {"RETRYING", "PENDING"}
@@ -123,11 +130,16 @@ def test_one_job_at_a_time_and_only_for_its_creator(start_site, new_store, sampl
 
 def test_a_source_is_not_sent_to_another_address_that_the_target_names(start_site, stores, monkeypatch):
     source, target, sendcmd = stores["globus"].fresh(), stores["globus"].fresh(), ControlChannel.sendcmd
-    monkeypatch.setattr(
-        ControlChannel, "sendcmd", lambda control, it: sendcmd(control, it).replace("(127,0,0,1,", "(127,0,0,2,")
-    )
+    putcmd = ControlChannel.putcmd
+
+    def put_all_but_port(control, command):
+        assert not command.startswith("PORT")
+        putcmd(control, command)
+
+    monkeypatch.setattr(ControlChannel, "putcmd", put_all_but_port)
+    monkeypatch.setattr(ControlChannel, "sendcmd", lambda *it: sendcmd(*it).replace("(127,0,0,1,", "(127,0,0,2,"))
     source.put("file", b"content")
-    transfer = Transfer.at(start_site(remotes={"a": source.remote, "b": target.remote}).url)
+    transfer = Transfer.at(start_site(remotes={"a": source.remote, "b": target.remote}, job_attempts=1).url)
     transfer.start((source.url("file"), target.url("file")))
     transfer.job.wait()
     assert (
