@@ -82,10 +82,11 @@ class Publication(Queueing):
                 earlier = self.backlog.contents.head.requests
                 if is_new := not set(digests).intersection(earlier):
                     self.backlog.publish([entry], requests=[*earlier, *digests][-_REQUESTS_REMEMBERED:])
-        self.wake_readers()
+        # The rows are published, so the call must not fail now.
+        self.container.state.eventually(self.wake_readers)
         if not is_new:
             return 0
-        self.course.count(size=entry.size, rows=entry.inserts)
+        self.container.state.eventually(lambda: self.course.count(size=entry.size, rows=entry.inserts))
         return entry.inserts
 
     def work(self, attempt: Attempt) -> None:
@@ -107,8 +108,13 @@ class Publication(Queueing):
         return reply
 
     def end(self, how: str) -> None:
+        self._how_ended = how
         super().end(how)
-        self._stop_subscriptions(how)
+
+    def clean_up(self) -> None:
+        super().clean_up()
+        # Not in `end`, which holds a lock that a subscription may be waiting for.
+        self._stop_subscriptions(self._how_ended)
 
     def _stop_subscriptions(self, how: str) -> None:
         """One that this misses fails at its next run."""

@@ -8,11 +8,13 @@ import zeep
 
 from gds.access.caller import Caller
 from gds.cancellation import Cancellation
+from gds.client import rules
 from gds.distribution.puller import GONE, Puller
 from gds.errors import BadInput, BadMessage, JobStopped, LimitExceeded, SqlError, TransferFailed
 from gds.ogsi import addresses
 from gds.reaching.links import Link
-from tests.distribution.producing import FROGS, Producer, change, run
+from tests.distribution.producing import FROGS, ON_DEMAND, Producer, change, run
+from tests.servers.programs import free_port
 
 MANY = 6000
 LARGE = f"""create table large (id integer primary key, body text);
@@ -119,6 +121,23 @@ def test_the_puller_gets_a_table_and_then_its_changes(site, start_site, database
         puller.look()
     with pytest.raises(BadInput, match="Two rows have the key"):
         subscribe(link, site, "twins", ["id"]).look()
+
+
+def test_a_sibling_server_subscribes_and_pulls_at_the_server_that_has_the_queue(start_site, database, postgres):
+    shared = {"state_url": postgres.url(postgres.create_database(), "postgres")}
+    shared["public_url"] = f"http://127.0.0.1:{(port := free_port())}"
+    resources = {"data": {"url": f"sqlite:///{database}", "readers": ["anyone"]}}
+    maker, sibling = (start_site(resources=resources, server=shared | {"port": it}) for it in (port, 0))
+    Producer(maker).create("Publication", name="news", table="large")
+    link, office = sibling.site.jobs.of(Caller()).link(maker.factory), addresses.distribution_of(maker.factory)
+
+    def create(kind, **terms):
+        return link.call(office, rules.written(f"create{kind}", terms), Cancellation()).findtext("{*}job/{*}id")
+
+    subscription = create("Subscription", publication="news", changes=True, schedule=ON_DEMAND)
+    (puller := Puller(link, subscription, create("Consumption", subscription=subscription), Cancellation())).look()
+    assert pull(puller.next()) == ["insert"] * MANY
+    assert [len(list(it.site.jobs.folder.glob("queues/*/*"))) for it in (maker, sibling)] == [2, 0]
 
 
 @dataclass

@@ -143,3 +143,14 @@ def test_a_late_commit_is_delivered_once(postgres, start_site):
     run(subscription)
     run(subscription)
     assert producer.drain(consumption) == [[("insert", "2")], [("insert", "1")]]
+
+
+def test_mariadb_has_its_own_quotes_and_comments(mariadb, start_site):
+    name = mariadb.create_database("create table `a``b` (id int primary key); insert into `a``b` values (1), (2)")
+    producer = Producer(start_site(mariadb.url(name)))
+    for terms, row in (
+        ({"table": "a`b", "changes": True, "filter": "id > 1 # )"}, ("insert", "2")),
+        ({"query": "select 1 as id, 2 as id; # both"}, ("1", "2")),
+    ):
+        run(subscription := producer.create("Subscription", schedule=ON_DEMAND, **terms))
+        assert producer.drain(producer.consumption(subscription)) == [[row]]

@@ -1,12 +1,12 @@
 """A job that has a queue, and a job that reads one."""
 
 from abc import abstractmethod
-from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gds.access.caller import Caller
 from gds.distribution.queue.backlog import Backlog
-from gds.errors import GdsError, NotPermitted, ServiceHasTerminated
+from gds.errors import NotPermitted, ServiceHasTerminated
 from gds.jobs import rights
 from gds.jobs.job import Job
 from gds.jobs.rules import Rules
@@ -101,9 +101,9 @@ class Reader(Job):
 
     def follow(self, upstream: Queueing) -> None:
         """Call it when the job is made or loaded."""
-        upstream.readers[self.path] = self
         upstream.backlog.join(self.path)
-        self.wake(upstream.backlog)
+        upstream.readers[self.path] = self
+        self.container.state.eventually(partial(self.wake, upstream.backlog))
 
     def wake(self, backlog: Backlog) -> None:
         if self.is_prompt and self.status is not Status.CANCELLED and backlog.owed(self.path):
@@ -129,7 +129,5 @@ class Reader(Job):
 
     def clean_up(self) -> None:
         super().clean_up()
-        # If this fails, the place still goes with the job's row, and the queue reads its rows anew.
-        with suppress(GdsError):
-            if upstream := self.upstream:
-                upstream.backlog.leave(self.path)
+        if upstream := self.upstream:
+            self.container.state.eventually(partial(upstream.backlog.leave, self.path))
