@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+from gds import markup
 from gds.access.caller import Caller
 from gds.access.control import refusal
 from gds.cancellation import Cancellation
@@ -63,12 +64,12 @@ class Publication(Queueing):
 
     def check_is_open_to(self, subscriber: Caller) -> None:
         self.check_lists(subscriber)
-        if not (status := self.course.record.standing.status).is_live:
-            raise self._stopped(f"is {status}")
         try:
             self.check_creator()
         except (NotAuthenticated, NotPermitted):
             raise NotPermitted(f"The publisher of '{self.rules.text('name')}' may no longer read its rows.") from None
+        if not (status := self.course.record.standing.status).is_live:
+            raise self._stopped(f"is {status}")
 
     def take(self, rows: Rows, request_id: str, cancellation: Cancellation) -> int:
         """They are on the disk when it returns their count, which is 0 if it has had the id before."""
@@ -141,5 +142,5 @@ def terms_of(rules: Rules) -> Terms:
 
 
 def may_subscribe(rules: Rules, publisher: str | None, caller: Caller) -> bool:
-    listed = [it.strip() for it in rules.exact("subscriber")]
+    listed = markup.texts(rules.node, "subscriber")
     return not listed or caller.name == publisher or caller.name in listed

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+from gds import markup
 from gds.access.caller import Caller
 from gds.access.control import refusal
 from gds.distribution.propagation import Propagation
@@ -163,7 +164,7 @@ class Subscription(Queueing, Reader):
             raise JobStopped("The subscription's publication has ended.", hint="Subscribe to another.") from None
 
     def _lists(self, caller: Caller) -> bool:
-        return caller.name != self.owner and caller.name in map(str.strip, self.rules.exact("consumer"))
+        return caller.name != self.owner and caller.name in markup.texts(self.rules.node, "consumer")
 
 
 def _terms(rules: Rules, publication: Publication | None) -> Terms:

@@ -146,9 +146,11 @@ def test_listed_consumers_get_the_rows_for_as_long_as_the_subscriber_may(site, a
         with pytest.raises(NotPermitted):
             refused()
     ann.same(bo.consumption(subscription)).drop()
+    assert "2,bo" in bo.http.get(stream := f"{consumption.id}/streams/1").text
     site.site.container.access.users.revoke("ann")
-    assert bo.http.get(f"{consumption.id}/streams/1").status_code != 200
-    assert "subscriber's rights have ended" in failure(propagation).message
+    assert "2,bo" not in bo.http.get(stream).text
+    for reader in (propagation, consumption):
+        assert "subscriber's rights have ended" in failure(reader).message
     # Nor is a new user of that name the subscriber.
     site.token_for("ann")
     with pytest.raises(NotPermitted, match="has been revoked since"):

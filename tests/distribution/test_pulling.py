@@ -109,11 +109,13 @@ def test_the_puller_gets_a_table_and_then_its_changes(site, start_site, database
     puller = subscribe(link := home.site.jobs.of(Caller()).link(site.factory), site, "large")
     assert puller.next() is None
     puller.look()
-    assert ((first := puller.next()).is_whole, first.key, pull(first)) == (True, ("id",), ["insert"] * MANY)
+    first = puller.next()
+    assert (first.is_whole, first.key, pull(first)) == (True, ("id",), ["insert"] * MANY)
     change(database, "update large set body = hex(randomblob(500)) where id = 5")
     puller.look()
     puller.renew(time.time() + 10**10)
-    assert ((second := puller.next(first.number)).updates, pull(second)) == (1, ["update"])
+    second = puller.next(first.number)
+    assert (second.updates, pull(second)) == (1, ["update"])
     puller.acknowledge(second.number)
     assert puller.next() is None
     puller.drop()

@@ -11,7 +11,8 @@ from tests.servers.programs import eventually
 
 
 def rows_of(kilobytes):
-    return f"with recursive n(i) as (values (1) union all select i + 1 from n limit {kilobytes}) select i, hex(zeroblob(500)) from n"
+    numbers = f"with recursive n(i) as (values (1) union all select i + 1 from n limit {kilobytes})"
+    return f"{numbers} select i, hex(zeroblob(500)) from n"
 
 
 @pytest.fixture
