@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from gds.errors import GdsError
+from gds.errors import GdsError, Terminated
 
 
 class Cancellation:
@@ -27,12 +27,25 @@ class Cancellation:
             raise self.reason.at()
 
     @contextmanager
+    def branch(self, *others: "Cancellation", ending: str = "") -> Iterator["Cancellation"]:
+        """A signal for the block that is raised with this one or another, and raises none of them.
+
+        With `ending`, it is also raised when the block ends, for that reason.
+        """
+        own, sources = Cancellation(), (self, *others)
+        with ExitStack() as stack:
+            for source in sources:
+                stack.enter_context(source.calling(lambda: own.cancel(next(it.reason for it in sources if it.reason))))
+            if ending:
+                stack.callback(own.cancel, Terminated(ending))
+            yield own
+
+    @contextmanager
     def or_after(self, seconds: float, reason: GdsError) -> Iterator["Cancellation"]:
         """A signal for the block that is raised with this one, or when the time is up."""
-        sooner = Cancellation()
-        timer = threading.Timer(seconds, sooner.cancel, [reason])
-        timer.daemon = True
-        with self.calling(lambda: sooner.cancel(self.reason or reason)):
+        with self.branch() as sooner:
+            timer = threading.Timer(seconds, sooner.cancel, [reason])
+            timer.daemon = True
             timer.start()
             try:
                 yield sooner

@@ -12,6 +12,7 @@ from gds.errors import GdsError, Terminated, TransferFailed, explained
 from gds.markup import OGSI, TYPES, Element, add, element
 from gds.ogsi import lifetime
 from gds.ogsi.locator import Locator
+from gds.ogsi.queries import by_names
 from gds.perform.activity import Scope
 from gds.resources.relational import Database
 from gds.resources.tree.store import Store
@@ -135,7 +136,7 @@ class Registration:
         self._entry = entry.strip()
 
     def _clock_of(self, handle: str) -> float:
-        query = element(OGSI("queryByServiceDataNames"), element(OGSI("name"), "ogsi:terminationTime"))
+        query = by_names("ogsi:terminationTime")
         reply = self._call(handle, "findServiceData", element(OGSI("queryExpression"), query))
         return lifetime.time_in(reply.find(".//{*}terminationTime"), "timestamp") or self._site.container.clock()
 

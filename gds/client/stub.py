@@ -12,7 +12,8 @@ import zeep.exceptions
 from lxml import etree
 
 from gds.errors import BadMessage, GdsError, ServiceUnreachable
-from gds.markup import GDS, OGSI, Element, element
+from gds.markup import GDS, Element
+from gds.ogsi.queries import by_names
 from gds.soap import envelope
 
 # To connect, and to wait for a reply. A result takes as long as the service's own time limit allows.
@@ -48,7 +49,7 @@ class Stub:
         return list(self.call("findServiceData", queryExpression={"_value_1": expression}))
 
     def service_data(self, *names: str) -> list[Element]:
-        return self.query(element(OGSI("queryByServiceDataNames"), *(element(OGSI("name"), it) for it in names)))
+        return self.query(by_names(*names))
 
 
 def checked(address: str) -> str:

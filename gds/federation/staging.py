@@ -13,7 +13,7 @@ from gds.errors import explained
 from gds.federation.evaluation import Evaluation, Fetch, State
 from gds.federation.fetching import keys, requests
 from gds.federation.fetching.files import File, Folder
-from gds.federation.fetching.replicas import Replicas, branch
+from gds.federation.fetching.replicas import Replicas
 from gds.federation.fetching.requests import Request
 from gds.federation.fetching.sizes import Sizes
 from gds.federation.plan import KeyLink, Scan
@@ -30,7 +30,7 @@ def stage(evaluation: Evaluation, folder: Path, megabytes: int) -> dict[Scan, li
     with (
         ThreadPoolExecutor(FETCHES_AT_ONCE, "fetch") as fetching,
         ThreadPoolExecutor(FETCHES_AT_ONCE, "count") as counting,
-        branch(evaluation.cancellation) as cancellation,
+        evaluation.cancellation.branch(ending="The rows are no longer needed.") as cancellation,
     ):
         return _Staging(evaluation, Folder(folder, megabytes), fetching, counting, cancellation).run()
 

@@ -13,6 +13,7 @@ from gds.cancellation import Cancellation
 from gds.errors import TransferFailed
 from gds.formats.arrow import decode_lossless
 from gds.markup import OGSI, Element, element
+from gds.ogsi.queries import by_names as by_names
 from gds.reaching.links import Link
 from gds.reaching.sessions import Sessions
 from gds.rows import Rows
@@ -57,7 +58,3 @@ class DataService:
                 for _ in chunks:
                     pass
                 raise TransferFailed("Its rows are damaged.") from None
-
-
-def by_names(*names: str) -> Element:
-    return element(OGSI("queryByServiceDataNames"), *(element(OGSI("name"), name) for name in names))

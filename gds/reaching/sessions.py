@@ -91,7 +91,7 @@ class Sessions:
                 lease.renew(cancellation)
                 self._keep(lease)
                 link.call(lease.handle, element(GDS("perform"), document()), cancellation)
-            with _either(cancellation, lease.ending) as while_alive:
+            with cancellation.branch(lease.ending) as while_alive:
                 yield lease.handle, while_alive
             is_reusable = True
         finally:
@@ -143,18 +143,6 @@ class Sessions:
             self._keep(lease)
 
         self._later(renew, max(lease.granted / 4, 0.1))
-
-
-@contextmanager
-def _either(one: Cancellation, other: Cancellation) -> Iterator[Cancellation]:
-    both = Cancellation()
-
-    def raise_it() -> None:
-        if reason := one.reason or other.reason:
-            both.cancel(reason)
-
-    with one.calling(raise_it), other.calling(raise_it):
-        yield both
 
 
 @contextmanager

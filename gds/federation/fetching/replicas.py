@@ -5,9 +5,8 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from gds.cancellation import Cancellation
@@ -28,17 +27,6 @@ class Draft(RowWriter, Protocol):
 
 
 AnyDraft = TypeVar("AnyDraft", bound=Draft)
-
-
-@contextmanager
-def branch(cancellation: Cancellation) -> Iterator[Cancellation]:
-    """A signal that is raised with this one, and at the end of the block."""
-    own = Cancellation()
-    with cancellation.calling(lambda: own.cancel(cancellation.reason or Terminated("The query was stopped."))):
-        try:
-            yield own
-        finally:
-            own.cancel(Terminated("The rows are no longer needed."))
 
 
 class Replicas:
@@ -88,7 +76,10 @@ class Replicas:
         running: dict[Future[None], tuple[Attempt, AnyDraft, Replica]] = {}
         causes = []
         try:
-            with ThreadPoolExecutor(len(untried) or 1, "replica") as threads, branch(cancellation) as racing:
+            with (
+                ThreadPoolExecutor(len(untried) or 1, "replica") as threads,
+                cancellation.branch(ending="The rows are no longer needed.") as racing,
+            ):
                 while untried or running:
                     heard = max((attempt.last_heard for attempt, *_ in running.values()), default=-math.inf)
                     patience = heard + SILENT_SECONDS - time.monotonic()
