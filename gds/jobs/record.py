@@ -15,6 +15,8 @@ from gds.state.tables import jobs
 class Record:
     """What cannot be written is not changed, so a server that has lost its lease changes nothing."""
 
+    memo: str
+
     def __init__(self, term: Term, path: str, rules: Rules, first: Callable[[], Standing]) -> None:
         """The rules and the first standing are those of a job that has no row yet."""
         self.term, self._path, self._is_closed = term, path, False
