@@ -120,7 +120,8 @@ def test_a_jobs_looks_push_no_other_record_out(desk, guarded):
                 with service.rows(f"select n from t -- {'x' * 40_000}", (), attempt.cancellation) as rows:
                     list(rows.batches)
 
-    desk.work = work
+    desk.work, ended = work, []
+    site.site.container.audit.listeners.append(ended.append)
     list(site.connect("bob").export("select 1"))
     (job := desk.job(site.tokens["bob"])).run()
     job.wait()
@@ -128,4 +129,4 @@ def test_a_jobs_looks_push_no_other_record_out(desk, guarded):
     query, created, *looks = records(site)
     assert (query["operation"], query["address"], created["operation"]) == ("perform", "127.0.0.1", "createJob")
     assert len(looks) < 5
-    assert {it["address"] for it in looks} == {f"job {created['parts'][0]['place']}"}
+    assert {it.address for it in ended} == {"127.0.0.1", f"job {created['parts'][0]['place']}"}

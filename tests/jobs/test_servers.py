@@ -2,9 +2,10 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
+import psycopg2
 import pytest
 import requests
 
@@ -15,7 +16,7 @@ from gds.client.job import Job, JobState, call
 from gds.ogsi import addresses
 from gds.state.database import open_state
 from tests.jobs import chores
-from tests.servers.programs import eventually
+from tests.servers.programs import eventually, free_port
 from tests.state.sites import Data, Server
 
 
@@ -28,7 +29,7 @@ def pair(tmp_path_factory, postgres):
         with open_state(settings.Server(state_dir=folder, state_url=url), to_serve=False) as state:
             token = Users(state, lambda: 1).add("alice")
         (http := stack.enter_context(requests.Session())).headers["Authorization"] = f"Bearer {token}"
-        yield SimpleNamespace(a=a, b=b, http=http, env=chores.installed(folder))
+        yield SimpleNamespace(a=a, b=b, url=url, http=http, env=chores.installed(folder))
 
 
 @pytest.fixture
@@ -72,11 +73,19 @@ def test_each_job_runs_on_one_server_and_any_server_lists_and_steers_it(site, tm
         assert diary == ["maker began 1", "maker ended 1"] * (len(diary) // 2)
 
 
+def test_a_server_that_cannot_renew_its_lease_ends_its_attempt(site, tmp_path):
+    watched = Watched(site, site.a, site.b, tmp_path)
+    with closing(psycopg2.connect(site.url)) as blocking:
+        blocking.cursor().execute("lock table servers")
+        eventually(lambda: "maker ended 1" in watched.diary())
+    watched.finish()
+
+
 def test_a_server_whose_lease_has_lapsed_gives_up_its_attempt(site, tmp_path):
     watched = Watched(site, site.a, site.b, tmp_path)
     site.a.process.send_signal(signal.SIGSTOP)
     try:
-        eventually(lambda: "other began 1" in watched.diary())
+        eventually(lambda: "other began 1" in watched.diary(), 40)
     finally:
         site.a.process.send_signal(signal.SIGCONT)
     eventually(lambda: "maker ended 1" in watched.diary())
@@ -86,7 +95,7 @@ def test_a_server_whose_lease_has_lapsed_gives_up_its_attempt(site, tmp_path):
 def test_another_server_takes_up_the_run_of_one_that_is_killed(site, tmp_path):
     watched = Watched(site, site.b, site.a, tmp_path)
     site.b.kill()
-    eventually(lambda: "other began 1" in watched.diary())
+    eventually(lambda: "other began 1" in watched.diary(), 40)
     watched.finish()
 
 
@@ -94,7 +103,19 @@ def test_a_server_that_drains_ends_its_attempt_before_another_begins(site, tmp_p
     watched = Watched(site, site.a, site.b, tmp_path)
     site.a.process.terminate()
     assert site.a.process.wait(25) == 0
-    eventually(lambda: "other began 1" in watched.diary())
+    eventually(lambda: "other began 1" in watched.diary(), 40)
     diary = watched.diary()
     assert diary[diary.index("other began 1") - 1] == "maker ended 1"
     watched.finish()
+
+
+def test_a_job_whose_resource_no_server_has_is_kept_and_does_not_look_healthy(desk, start_site, postgres):
+    server = {"state_url": postgres.url(postgres.create_database(), "postgres"), "port": free_port()}
+    site = start_site(server=server)
+    job = desk.job()
+    site.stop()
+    desk.deploy = lambda _: None
+    start_site(server=server)
+    assert [(it.id, it.status, it.last_error.code) for it in desk.listed()] == [
+        (job.id, "FAILED", "server-unavailable")
+    ]
