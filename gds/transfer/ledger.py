@@ -76,7 +76,9 @@ class Ledger:
         self.done = {target: it.marker.size for target, it in self._entries.items()}
         self._all_done = sum(self.done.values())
         self._total = sum(it.size or 0 for it in self._entries.values())
-        attempt.progress(self._all_done, max(self._total, self._all_done), "bytes")
+        # With no file under way, a replication keeps the progress of its tables.
+        if self._entries:
+            attempt.progress(self._all_done, max(self._total, self._all_done), "bytes")
 
     def entry(self, source: str, target: str) -> Entry:
         stored = self._entries.get(target)
