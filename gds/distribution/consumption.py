@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NoReturn
 
-import pybase64
-
 from gds import markup
 from gds.access.caller import Caller
 from gds.access.control import refusal
@@ -45,6 +43,7 @@ from gds.markup import GDS, Element, element
 from gds.ogsi import addresses
 from gds.ogsi.service import Upload, argument
 from gds.ogsi.service_data import ServiceData
+from gds.session.transport import data_in
 
 _FOR_SENDERS = ("deliverData", "deliverEvents", "putFully")
 # For each sender, the deliveries that have been described and await their PUT.
@@ -102,8 +101,8 @@ class Consumption(Job):
         """Without data, it names the stream to which they can be PUT."""
         parcel = self._described(argument(request, "delivery"))
         row_format = self._format(next(iter(markup.texts(request, "format")), ""))
-        if (data := markup.child(request, "data")) is not None:
-            return self._take(parcel, row_format, caller, iter([_decoded(data)]), Cancellation())
+        if markup.child(request, "data") is not None:
+            return self._take(parcel, row_format, caller, iter([data_in(request)]), Cancellation())
         self._check(caller)
         with self._changing:
             awaited = self._awaited.setdefault(caller.name, {})
@@ -203,13 +202,6 @@ class Consumption(Job):
 
 def _no_rows() -> NoReturn:
     raise BadMessage("The delivery has no data.")
-
-
-def _decoded(data: Element) -> bytes:
-    try:
-        return pybase64.b64decode("".join((data.text or "").split()), validate=True)
-    except ValueError:
-        raise BadMessage("The data is not base64.") from None
 
 
 def _factory_of(office: Maker) -> str:

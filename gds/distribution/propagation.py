@@ -35,7 +35,9 @@ class Propagation(Outlet):
     def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
         (subscription := cast("Subscription", parent)).check_is_open_to(means.caller)
         rules.number("retentionSeconds", 1, means.container.limits.longest_job_seconds)
-        recipient_for(rules, means, has_changes=subscription.rules.flag("changes"))
+        schedule = subscription.course.schedule
+        recurs = bool(schedule.cron or schedule.on_change) and not subscription.upstream
+        recipient_for(rules, means, has_changes=subscription.rules.flag("changes"), recurs=recurs)
         return rules
 
     @property

@@ -54,7 +54,7 @@ class TransportPort(Instance):
 
     @operation("putFully")
     def put_fully(self, request: Element, caller: Caller) -> Element:
-        intake, data = self.streams_for(caller, stream_id := _stream_id(request)).intake(stream_id), _data(request)
+        intake, data = self.streams_for(caller, stream_id := _stream_id(request)).intake(stream_id), data_in(request)
         intake.put_block(1, data)
         intake.put_end(1, len(data))
         return _received("putFully", intake)
@@ -65,7 +65,7 @@ class TransportPort(Instance):
         end = markup.child(request, "end")
         counts = None if end is None else [blocks.whole_number(it, end.get(it)) for it in ("blocks", "bytes")]
         if any(markup.child(request, name) is not None for name in ("blockNumber", "data")):
-            intake.put_block(_positive(request, "blockNumber"), _data(request))
+            intake.put_block(_positive(request, "blockNumber"), data_in(request))
         if counts:
             intake.put_end(*counts)
         return _received("putBlock", intake)
@@ -121,7 +121,7 @@ def _is_lossless(request: Element) -> bool:
     return markup.texts(request, "lossless") in (["true"], ["1"])
 
 
-def _data(request: Element) -> bytes:
+def data_in(request: Element) -> bytes:
     text = (argument(request, "data").text or "").encode()
     if any(blank in text for blank in _BLANKS):
         text = text.translate(None, _BLANKS)

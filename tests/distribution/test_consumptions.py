@@ -174,3 +174,11 @@ def test_a_propagation_reaches_a_consumption_of_its_own_site(users, database):
     subscription.run()
     eventually(lambda: propagation.state().rows_moved)
     assert sql(database, "select * from own") == [(1,)]
+
+
+def test_all_the_rows_again_and_again_need_a_mode(users, site):
+    subscription = (owner := users["owner"]).create("Subscription", query="select 1", schedule={"cron": "0 3 1 1 *"})
+    terms = {"subscription": subscription.id, "recipient": site.factory, "table": "yearly"}
+    with pytest.raises(BadMessage, match="needs a mode"):
+        owner.create("Propagation", **terms)
+    owner.create("Propagation", **terms, mode="replace").drop()

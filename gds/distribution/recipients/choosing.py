@@ -28,8 +28,8 @@ _PROTOCOLS = {
 }
 
 
-def recipient_for(rules: Rules, means: Means, *, has_changes: bool = False) -> Recipient:
-    """It raises all the refusals that need no connection. `has_changes` is the subscription's, if that is known."""
+def recipient_for(rules: Rules, means: Means, *, has_changes: bool = False, recurs: bool = False) -> Recipient:
+    """It raises all the refusals that need no connection. The keywords say what is known of the subscription."""
     address = rules.required("recipient")
     scheme = _scheme_of(address)
     if rules.text("protocol") and scheme not in _PROTOCOLS[protocol := rules.choice("protocol", _PROTOCOLS, "")]:
@@ -40,6 +40,11 @@ def recipient_for(rules: Rules, means: Means, *, has_changes: bool = False) -> R
     if scheme == "service" and _names_below(addresses.factory(""), address) == 1:
         if content.is_status:
             raise BadMessage("A table takes rows, not a status.", hint="Send the status to a consumption.")
+        if recurs and not has_changes and not rules.text("mode"):
+            raise BadMessage(
+                "The subscription sends all of its rows again and again, so the table needs a mode.",
+                hint="Choose replace for a copy, upsert, or append for a history. Or subscribe to the changes.",
+            )
         return Table.at(address.rstrip("/"), rules, means, has_changes)
     for name in ("table", "mode"):
         if name in rules:
