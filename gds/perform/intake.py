@@ -33,6 +33,7 @@ class Intake:
             self._claimed = True
 
     def write(self, chunk: bytes) -> None:
+        self._run.note_sender()
         try:
             with self._run.attendance.present():
                 self._inlet.write(chunk, self._run.cancellation)
@@ -43,7 +44,7 @@ class Intake:
     def end(self) -> None:
         """If the request now needs nothing more from any caller, wait for its outcome."""
         self._inlet.end()
-        run = self._run
+        (run := self._run).note_sender()
         inputs_remain = any(isinstance(it, Inlet) and not it.has_ended for it in run.plan.activities)
         results_remain = any(not it.finished and not run.output_of(it.name).receipt for it in run.results())
         if not (inputs_remain or results_remain):

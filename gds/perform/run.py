@@ -73,6 +73,7 @@ class Run:
         self._jobs: list[Job] = []
         self._watched = ExitStack()
         self._is_retry = False
+        self._has_a_sender = False
         self._is_left_to_caller = False
         # A caller may send all its input before it asks for any result.
         for result in plan.results:
@@ -127,6 +128,12 @@ class Run:
             self._unclaimed.remove(name)
             self._wiring.pipes[self._results[name].input].postponed = False
         return self.attendance.reading(self._chunks(name, carriage, output or self.output_of(name)))
+
+    def note_sender(self) -> None:
+        """An input stream has begun."""
+        if not self._has_a_sender:
+            self._has_a_sender = True
+            self._wiring.manifold.wake()
 
     def output_of(self, name: str) -> Output:
         return self.plan.outputs[self._results[name].input.source]
@@ -217,8 +224,7 @@ class Run:
     def _conclude(self) -> None:
         try:
             with self._watched:
-                self._await_success()
-                self.cancellation.check()
+                self._await(lambda: len(self._wiring.finished) == len(self.plan.activities) and not self._unread)
                 if self._wiring.work.is_final or self._wiring.sinks:
                     self._check_rights()
                 if self.plan.entry and not self._is_retry:
@@ -261,6 +267,11 @@ class Run:
         """If the request's id has committed before, finish its writers, and all that only feeds them, unrun."""
         if not self.plan.entry:
             return False
+        activities = self.plan.activities
+        gives_nothing = not self._unread and all(it.outputs for it in activities)
+        if gives_nothing and any(isinstance(it, Inlet) for it in activities):
+            # A sender that died before it began would leave its id locked, against its own retry.
+            self._await(lambda: self._has_a_sender)
         with self._in_time() as in_time:
             receipts = self.plan.entry.claim(self._ledger(in_time), in_time)
         if receipts is None:
@@ -277,13 +288,11 @@ class Run:
             self._wiring.finish(activity)
         return True
 
-    def _await_success(self) -> None:
+    def _await(self, condition: Callable[[], bool]) -> None:
         wiring = self._wiring
         with wiring.manifold.changed:
             while not wiring.manifold.changed.wait_for(
-                lambda: (
-                    self.cancellation.reason or (len(wiring.finished) == len(self.plan.activities) and not self._unread)
-                ),
+                lambda: self.cancellation.reason or condition(),
                 min(self._deadline - time.monotonic(), self.attendance.seconds_between_looks),
             ):
                 if time.monotonic() >= self._deadline:
@@ -292,6 +301,7 @@ class Run:
                 ready = {name for name, it in self._results.items() if wiring.pipes[it.input].awaits_reader}
                 results = sorted(self._unread - (self._unclaimed - ready))
                 self.attendance.check(inputs + results)
+        self.cancellation.check()
 
     def _perform(self, activity: Activity) -> None:
         try:

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 import gds
-from gds import sorting
+from gds import documents, sorting
 from gds.errors import BadDocument, BadInput, RequestIdTaken, SqlError, ValueDoesNotFit
+from tests import calls
 from tests.calls import document
 from tests.writing.documents import count, update
 
@@ -168,3 +169,11 @@ def test_numbered_requests_share_one_entry_in_the_ledger(publish, system):
     with pytest.raises(BadDocument, match="needs a requestId"):
         send(11, "")
     assert db.rows("select count(*), (select count(*) from gds_ledger) from t") == [(3, 1)]
+
+
+def test_a_sender_that_never_begins_does_not_hold_up_its_own_retry(publish):
+    db = publish("sqlite", TABLE)
+    abandoned = documents.load({"tableName": "t", "mode": "changes"}, [], "csv", {}, "once").decode()
+    calls.call(dead := calls.create(db.site.factory), f"<g:perform>{abandoned}</g:perform>")
+    assert change(db, "id\ndelete,1\n", request_id="once") == 1
+    assert calls.status(dead) == "PROCESSING"
