@@ -2,21 +2,21 @@
 
 import hashlib
 import threading
-from collections.abc import Generator, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Self
-
-import pyarrow as pa
+from functools import partial
+from typing import Self
 
 from gds.cancellation import Cancellation
+from gds.distribution import description
 from gds.distribution.parcel import Parcel
 from gds.downloads import END_BYTES, END_MARK
 from gds.errors import GdsError, JobStopped, NoSuchService, ServiceHasTerminated, TransferFailed
-from gds.formats.arrow import decode_lossless
 from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import addresses, faults, lifetime
-from gds.reaching.data_service import by_names
+from gds.reaching.data_service import by_names, decoded
 from gds.reaching.links import Link
 from gds.rows import Rows
 
@@ -74,20 +74,7 @@ class Puller:
         request = _term("getData", _term("id", self.consumption), _term("after", str(after)), _term("count", "0"))
         if (delivery := self._call(self.subscription.rpartition("/")[0], request).find("{*}delivery")) is None:
             return None
-        number = _count(delivery, "number")
-        return Parcel(
-            delivery.findtext("{*}deliveryId") or "",
-            number,
-            delivery.findtext("{*}name") or "",
-            lifetime.read(delivery.findtext("{*}published") or ""),
-            delivery.findtext("{*}hasChanges") == "true",
-            delivery.findtext("{*}isWhole") == "true",
-            tuple(it.text or "" for it in delivery.iterfind("{*}key")),
-            _count(delivery, "inserts"),
-            _count(delivery, "updates"),
-            _count(delivery, "deletes"),
-            lambda: self._rows(number),
-        )
+        return description.from_xml(delivery, time.time(), partial(self._rows, _count(delivery, "number")))
 
     def acknowledge(self, number: int) -> None:
         self.next(number)
@@ -102,22 +89,9 @@ class Puller:
 
     @contextmanager
     def _rows(self, number: int) -> Iterator[Rows]:
-        # The block runs outside the generator, so that its errors are not taken for damage.
-        with closing(self._fetch(number)) as parts:
-            yield Rows(next(parts), parts)
-
-    def _fetch(self, number: int) -> Generator[Any, None, None]:
-        """The columns, and then each batch."""
         with closing(self.link.rows(self.consumption, f"{number}/fromByte=0", self.cancellation)) as marked:
-            try:
-                rows = decode_lossless(chunks := _verified(marked))
-                yield rows.columns
-                yield from rows.batches
-            except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
-                # If the stream was cut, its end says why.
-                for _ in chunks:
-                    pass
-                raise TransferFailed(f"The rows of delivery {number} are damaged.") from None
+            parts = decoded(_verified(marked))
+            yield Rows(next(parts), parts)
 
     def _call(self, handle: str, request: Element) -> Element:
         return self.link.call(handle, request, self.cancellation)

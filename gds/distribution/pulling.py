@@ -74,6 +74,13 @@ class PullingConsumption(Outlet):
     def work(self, attempt: Attempt) -> None:
         """It does nothing by itself."""
 
+    def change_rules(self, change: Rules, caller: Caller) -> None:
+        before = Shaping.of(self.rules).queries
+        super().change_rules(change, caller)
+        # Changes that are shaped in a new way do not fit the rows that the consumer has.
+        if self.factory.rules.flag("changes") and Shaping.of(self.rules).queries != before:
+            self.backlog.start_afresh(self.path)
+
     def end(self, how: str) -> None:
         super().end(how)
         self.container.threads.start(partial(self._ending.cancel, Terminated(f"The consumption {how}.")), "cancel")

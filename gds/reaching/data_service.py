@@ -49,12 +49,17 @@ class DataService:
             self.sessions.performing(partial(markup.parse, document), self.link, cancellation) as (handle, alive),
             closing(self.link.rows(handle, documents.STREAM, alive)) as chunks,
         ):
-            try:
-                rows = decode_lossless(chunks)
-                yield rows.columns
-                yield from rows.batches
-            except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
-                # If the stream was cut, its end says why.
-                for _ in chunks:
-                    pass
-                raise TransferFailed("Its rows are damaged.") from None
+            yield from decoded(chunks)
+
+
+def decoded(chunks: Iterator[bytes]) -> Iterator[Any]:
+    """The columns of lossless Arrow, and then each batch."""
+    try:
+        rows = decode_lossless(chunks)
+        yield rows.columns
+        yield from rows.batches
+    except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
+        # If the stream was cut, its end says why.
+        for _ in chunks:
+            pass
+        raise TransferFailed("Its rows are damaged.") from None

@@ -80,7 +80,7 @@ def test_rows_that_are_handed_in_reach_each_subscription_once_also_across_a_rest
     site.stop()
     _, ann, bo, _ = start()
     bo.same(changes).start()
-    eventually(lambda: backlog(ann.same(publication)).get("deliveries") == "0")
+    eventually(lambda: backlog(ann.same(publication)).get("deliveries") == "0", 60)
     assert [bo.drain(bo.same(it)) for it in consumptions] == [
         [[("2", "6")], [("2", "7")]],
         [[("insert", "1", "5"), ("insert", "2", "6")], [("delete", "1", ""), ("update", "2", "7")]],

@@ -94,6 +94,24 @@ def test_pages_and_streams_are_shaped_and_a_stopped_consumption_gives_none(produ
         producer.get(consumption)
 
 
+def test_with_another_filter_changes_start_again_from_all_the_rows(producer):
+    consumption = producer.consumption(subscription := producer.changes(query="select id from large", key="id"))
+    run(subscription)
+    producer.get(consumption, after=1)
+    consumption.alter(filter="id = 7")
+    run(subscription)
+    page = producer.get(consumption)
+    assert (page.facts["isWhole"], page.rows) == ("true", [("insert", "7")])
+
+
+def test_a_stylesheet_gets_each_page(producer):
+    stylesheet = """<xsl:stylesheet version="1.0" xmlns:xsl="http://www.w3.org/1999/XSL/Transform">
+        <xsl:output method="text"/><xsl:template match="/"><xsl:value-of select="//*[local-name()='columnValue']"/>
+        </xsl:template></xsl:stylesheet>"""
+    consumption = waiting(producer, "select name from frogs", format="webrowset", stylesheet=stylesheet)
+    assert producer.get(consumption, offset=1).data == b"bo"
+
+
 def pull(parcel):
     with parcel.rows() as rows:
         return [it for batch in rows.batches for it in batch.column(0).to_pylist()]

@@ -9,12 +9,13 @@ from dataclasses import replace
 
 from gds.cancellation import Cancellation
 from gds.distribution.parcel import Parcel
-from gds.distribution.queue.disk import Disk, sync
+from gds.distribution.queue.disk import Disk
 from gds.distribution.queue.draft import Draft
 from gds.distribution.queue.entries import Contents, Entry, Head, Place
 from gds.errors import GdsError, NotFound, QueueFull, ServerRestarted
 from gds.jobs.job import Job
 from gds.kept.rows_file import RowsFile
+from gds.resources.tree.folder_commit import sync
 from gds.rows import Rows, copy
 from gds.settings import MEGABYTE
 
@@ -41,6 +42,11 @@ class Backlog:
                 self._settle(contents)
             assert self._known
             return self._known
+
+    def recover(self) -> None:
+        """Remove what a crash has left half written, and count the rest."""
+        if self.folder.exists():
+            self._sweep(self.contents)
 
     def owed(self, reader: str) -> list[Entry]:
         place = (contents := self.contents).places.get(reader)
@@ -69,6 +75,12 @@ class Backlog:
         with self._changing:
             if passed := [it.number for it in self.owed(reader) if it.number <= number]:
                 self._place(reader, replace(self.contents.places[reader], number=passed[-1], is_newcomer=False))
+
+    def start_afresh(self, reader: str) -> None:
+        """The reader goes on from a whole delivery."""
+        with self._changing:
+            if place := self.contents.places.get(reader):
+                self._place(reader, replace(place, is_newcomer=True))
 
     def release(self, reader: str, *, has_lapsed: bool) -> None:
         """Keep nothing for the reader until it comes back. One that has lapsed gives up what it is owed."""

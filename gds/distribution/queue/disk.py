@@ -1,7 +1,6 @@
 """The folders of one server's queues, and the disk that they share."""
 
 import hashlib
-import os
 import shutil
 import threading
 from collections import Counter
@@ -14,6 +13,7 @@ import sqlalchemy
 from gds.errors import QueueFull
 from gds.fairness.places import User
 from gds.ogsi.container import Container
+from gds.resources.tree.folder_commit import sync
 from gds.settings import MEGABYTE
 from gds.state.tables import instances
 
@@ -58,12 +58,3 @@ class Disk:
                 size += file.stat().st_size
         with self._counting:
             self._sizes[owner] = +Counter({**self._sizes.get(owner, {}), folder: size})
-
-
-def sync(path: Path) -> None:
-    """Have a file's content, or a folder's names, outlast a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

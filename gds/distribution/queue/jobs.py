@@ -28,7 +28,7 @@ class Queueing(Job):
         self.readers: dict[str, Reader] = {}
         super().__init__(parent, path, creator, rules)
         self.backlog = Backlog(self, parent.disk)
-        parent.disk.recount(self.backlog.folder, creator.name)
+        self.backlog.recover()
 
     def check_creator(self) -> None:
         """That its creator may still read the resource, and is not another user with a revoked one's name."""

@@ -79,14 +79,14 @@ class Workspace:
             for chunk in change.content():
                 cancellation.check()
                 file.write(chunk)
-        _sync(self._new(number))
+        sync(self._new(number))
 
     def switch(self, steps: list[Step]) -> None:
         (draft := self._folder / "draft").write_text(json.dumps(list(map(astuple, steps))))
-        _sync(draft)
+        sync(draft)
         draft.rename(self._folder / _JOURNAL)
-        _sync(self._folder)
-        _sync(self._root)
+        sync(self._folder)
+        sync(self._root)
         try:
             for step in steps:
                 self._take(step)
@@ -130,7 +130,7 @@ class Workspace:
             with suppress(FileNotFoundError), opened_folder(self._root, folder) as descriptor:
                 os.fsync(descriptor)
         (self._folder / _JOURNAL).unlink()
-        _sync(self._folder)
+        sync(self._folder)
 
     def _new(self, number: int) -> Path:
         return self._folder / f"{number}.new"
@@ -139,7 +139,8 @@ class Workspace:
         return self._folder / f"{number}.old"
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Have a file's content, or a folder's names, outlast a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
