@@ -302,7 +302,7 @@ def test_a_wrong_declaration_stops_the_start(start_site, seen, fragments, holds,
 
 def test_the_manuals_settings_make_a_global_table(start_site, make_sqlite, tmp_path):
     page = (Path(__file__).parents[2] / "docs/fragments.md").read_text()
-    declared, held, federated = re.findall(r"(?ms)^```toml\n(.*?)^```", page)
+    declared, held, federated = re.findall(r"(?ms)^```toml\n(.*?)^```", page.partition("## Copies")[0])
     hub = start_site(**tomllib.loads(declared))
     make_sqlite(SEEN).rename(tmp_path / "oslo.db")
     oslo = start_site(folder=tmp_path, **tomllib.loads(held.replace("http://127.0.0.1:8081", hub.url)))

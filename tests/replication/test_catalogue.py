@@ -1,15 +1,18 @@
 """Copies in the replica catalogue, and in federated queries."""
 
+import tomllib
 from dataclasses import dataclass
 
 import pytest
 
+import gds
 from gds import errors
 from gds.ogsi import lifetime
 from tests import calls
 from tests.federation.explaining import fetches, rows
 from tests.replication.following import FROGS, catalogue, refreshed
-from tests.servers.programs import eventually
+from tests.servers.programs import eventually, free_port
+from tests.test_docs import blocks
 
 ALL = "pond.all"
 TABLES = {"pond": {"fragments": {"all": ""}}}
@@ -111,6 +114,20 @@ def test_only_the_copies_of_named_writers_stand_for_a_fragment_and_only_readers_
         replicate(site, tokens["bob"], **ends, table={"name": "frogs"})
     site.site.container.access.users.revoke("alice")
     eventually(lambda: copies_seen(site, tokens["bob"]) == {"alice": None, "mallory": None})
+
+
+def test_the_manuals_settings_let_a_copy_of_any_table_be_a_fragment(start_site, make_sqlite, replicate, tmp_path):
+    port, manual = free_port(), blocks("docs/fragments.md", "toml")[-1]
+    resources = tomllib.loads(manual.replace("8080", str(port)))["resources"]
+    resources["private"] = {"url": f"sqlite:///{make_sqlite(FROGS)}", "readers": ["alice"]}
+    make_sqlite("pragma user_version = 1").rename(tmp_path / "mirror.db")
+    tables = {"sightings": {"fragments": {"north": "id > 1"}}}
+    site = start_site(resources=resources, tables=tables, folder=tmp_path, server={"port": port})
+    ends = {"source": site.factory_of("private"), "target": site.factory}
+    replicate(site, site.token_for("alice"), **ends, table={"name": "frogs", "fragment": "sightings.north"}).wait()
+    eventually(lambda: catalogue(site, "of") == [("sightings.north",)])
+    with gds.connect(site.factory_of("everything")) as session:
+        assert list(session.query("select id from world.sightings order by id").rows()) == [(2,), (3,)]
 
 
 def test_a_reader_cannot_list_a_copy(guarded):
