@@ -40,7 +40,7 @@ def test_a_gigabyte_survives_a_kill_of_the_destination_and_of_our_server(tmp_pat
     with (
         globus("-log-transfer", log, gsi=True) as source,
         globus("-encrypt-data", gsi=True) as target,
-        gate(target.remote, target.folder, 2 * STRETCH) as held,
+        gate(target.remote, target.folder, 3 * STRETCH) as held,
     ):
 
         def await_the_gate():
@@ -53,9 +53,9 @@ def test_a_gigabyte_survives_a_kill_of_the_destination_and_of_our_server(tmp_pat
             transfer.start((source.remote["url"] + "big", held.url + "big"), streams=4)
             await_the_gate()
             target.kill()
-            held.most = 5 * STRETCH
+            held.most = 6 * STRETCH
             eventually(lambda: transfer.job.state().failures, 60)
-            assert int(re.match(r"0-(\d+)", transfer.marker())[1]) >= 2 * STRETCH
+            assert int(re.match(r"0-(\d+)", transfer.marker())[1]) >= 3 * STRETCH
             target.start()
             await_the_gate()
             server.process.kill()
