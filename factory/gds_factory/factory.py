@@ -116,10 +116,13 @@ class Factory(Parent):
         data = super().service_data(caller) | creation.factory_data(self._engine, caller)
         data[TYPES("distribution")] = lambda tag: [element(tag, addresses.distribution_of(self.handle))]
         if isinstance((scope := self._engine.scope_for(caller)).resource, Database):
-            data[TYPES("replica")] = lambda _: list(
-                self._copies.replicas(scope.settings.holds, partial(tables_of, scope))
-            )
-            data[TYPES("takesReplicasOf")] = lambda tag: [element(tag, it) for it in self._copies.taken_from(caller)]
+            data[TYPES("replicas")] = lambda tag: [
+                element(
+                    tag,
+                    *self._copies.replicas(scope.settings.holds, partial(tables_of, scope)),
+                    *(element(TYPES("takes"), it) for it in self._copies.taken_from(caller)),
+                )
+            ]
         return data
 
     @operation("createService")

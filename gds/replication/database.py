@@ -16,7 +16,7 @@ from gds.markup import element
 from gds.reaching.data_service import DataService, by_names
 from gds.rows import folded, text_and_strays
 
-_SERVICE_DATA = ("dataResourceManagementSystem", "databaseSchema", "replica", "takesReplicasOf")
+_SERVICE_DATA = ("dataResourceManagementSystem", "databaseSchema", "replicas")
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Database:
             )
         if schema.get("freeSql") == "false":
             raise NotPermitted(f"{service.address} runs only the requests that its owner has published.")
-        dbms, replicas = data.findtext("{*}dataResourceManagementSystem") or "", global_schema.replicas_in(data)
-        takes = list(markup.texts(data, "takesReplicasOf"))
+        dbms, held = data.findtext("{*}dataResourceManagementSystem") or "", data[-1]
+        replicas, takes = global_schema.replicas_in(held), markup.texts(held, "takes")
         return cls(service, cancellation, dbms, catalog.from_xml(schema), list(replicas), takes)
 
     def find(self, name: str) -> Table | None:
