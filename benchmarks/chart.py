@@ -25,7 +25,7 @@ class Point:
 def svg(lines: Mapping[str, Sequence[Point]]) -> str:
     bottom = _TOP + _LINE * len(lines)
     parts = ['<rect width="100%" height="100%" fill="#fff"/>']
-    parts.append(_text(12, 22, "Our time as a multiple of the peer's: further left is faster", "start"))
+    parts.append(_text(12, 22, "Our cost as a multiple of the peer's: further left is better", "start"))
     for place, name in enumerate(_MARKS):
         parts += [_mark(name, _LEFT + 60 + 90 * place, 18), _text(_LEFT + 70 + 90 * place, 22, name, "start")]
     for ratio, label in _TICKS.items():

@@ -84,10 +84,10 @@ def in_pairs(ours: Side, peer: Side, pairs: int) -> tuple[Cost, Cost, float]:
     """The cost of each side, as median times and greatest peaks, and the median ratio of our time to the peer's."""
     costs = [(peer.run(), ours.run()) for _ in range(pairs)]
     theirs, own = zip(*costs, strict=True)
-    return _typical(own), _typical(theirs), statistics.median(b.seconds / a.seconds for a, b in costs)
+    return typical(own), typical(theirs), statistics.median(b.seconds / a.seconds for a, b in costs)
 
 
-def _typical(costs: Sequence[Cost]) -> Cost:
+def typical(costs: Sequence[Cost]) -> Cost:
     seconds, cpu_seconds, client, server = zip(*map(astuple, costs), strict=True)
     return Cost(statistics.median(seconds), statistics.median(cpu_seconds), max(client), max(server))
 

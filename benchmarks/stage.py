@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from urllib.parse import urljoin
 
 import gds
 from benchmarks.measuring import Figure, Side, Target, in_pairs
@@ -33,6 +34,10 @@ class Site:
 
     def gds(self, *arguments: str | Path) -> Side:
         return Side(["env", f"GDS_TOKEN={self.token}", *GDS, *arguments], [self.process])
+
+    def as_remote(self) -> str:
+        """The TOML by which another site reads from this one."""
+        return f'[remotes.source]\nurl = "{urljoin(self.factory, "/")}"\ntoken = "{self.token}"\nusers = ["{USER}"]'
 
     def curl(self, *arguments: str | Path) -> list[str | Path]:
         bearer = f"Authorization: Bearer {self.token}"
@@ -94,13 +99,13 @@ class Stage(ExitStack):
         return self.site_of(f'url = "{url}"\n{rights}\n{settings}')
 
     @contextmanager
-    def site_of(self, resource: str) -> Iterator[Site]:
+    def site_of(self, resource: str, server: str = "port = 0") -> Iterator[Site]:
         """`resource` is the TOML of its one resource, and of any further tables."""
         config = Path(mkdtemp(dir=self.scratch), "site.toml")
-        config.write_text(f"server.port = 0\n[resources.data]\n{resource}")
+        config.write_text(f"[server]\n{server}\n[resources.data]\n{resource}")
         token = subprocess.check_output([*GDS, "user", "add", USER, "--config", config], text=True).strip()
-        with config.with_name("log").open("w") as log, gds_serve(config, stderr=log) as server:
-            yield Site(server.factory, token, server.process.pid, config.parent)
+        with config.with_name("log").open("w") as log, gds_serve(config, stderr=log) as served:
+            yield Site(served.factory, token, served.process.pid, config.parent)
 
     @contextmanager
     def outputs(self, *sides: Side) -> Iterator[list[Path]]:

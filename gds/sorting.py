@@ -99,7 +99,8 @@ class Sorter:
         if self._runs:
             self._put_away()
             self._scratch.flush()
-        sources = [map(self._piece, run) for run in self._runs] or [iter([self._sorted(self._waiting)])]
+        sources: list[Iterator[pa.RecordBatch]] = [map(self._piece, run) for run in self._runs]
+        sources = sources or [iter([self._sorted(self._waiting)])]
         cursors = [Cursor(self._schema, it, _RUN_BYTES // _PIECES_IN_A_RUN) for it in sources]
         while ends := [it.span[1] for it in (*cursors, other) if it.span]:
             bound = min(ends)

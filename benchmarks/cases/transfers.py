@@ -3,11 +3,10 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from urllib.parse import urljoin
 
 from benchmarks.measuring import Figure, Side, Target
 from benchmarks.receiving import TABLE, receiver
-from benchmarks.stage import EVERY_ROW, USER, Site, Stage
+from benchmarks.stage import EVERY_ROW, Stage
 from tests import calls
 
 OFFER = (calls.query(EVERY_ROW, output="webRowSetStream"), calls.stream("out"))
@@ -23,7 +22,7 @@ def figures(stage: Stage) -> Iterator[Figure]:
         with (
             receiver(stage, shape) as into,
             stage.site(stage.postgres.url(stage.database(shape))) as source,
-            into.site(_as_remote(source)) as target,
+            into.site(source.as_remote()) as target,
             source.session() as offering,
             target.session() as pulling,
         ):
@@ -31,10 +30,6 @@ def figures(stage: Stage) -> Iterator[Figure]:
             ours = into.checked(Side(both, [source.process, target.process]))
             peer = into.checked(Side(_joined(stage.copy(shape).command, "|", into.copy_from("pstdin"))))
             yield stage.measure("Service to service", "two piped `psql`", shape, ours, peer, Target(1.6, 250))
-
-
-def _as_remote(site: Site) -> str:
-    return f'[remotes.source]\nurl = "{urljoin(site.factory, "/")}"\ntoken = "{site.token}"\nusers = ["{USER}"]'
 
 
 def _joined(first: Sequence[str | Path], operator: str, second: Sequence[str | Path]) -> list[str]:

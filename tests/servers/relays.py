@@ -12,9 +12,11 @@ class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
 
 
-def _forward(source, target, flowing=None):
+def _forward(source, target, flowing=None, sizes=None):
     with suppress(OSError):
         while (data := source.recv(65536)) and (not flowing or flowing.wait(60)):
+            if sizes is not None:
+                sizes.append(len(data))
             target.sendall(data)
         target.shutdown(socket.SHUT_WR)
 
@@ -32,6 +34,22 @@ def pausing_relay(to_port):
     relay = _Server(("127.0.0.1", 0), Relay)
     relay.port, relay.flowing = relay.server_address[1], threading.Event()
     relay.flowing.set()
+    with running(relay):
+        yield relay
+
+
+@contextmanager
+def counting_relay(to_port):
+    """Notes in `sizes` the bytes that pass, in both directions."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", to_port)) as upstream:
+                threading.Thread(target=_forward, args=[self.request, upstream, None, relay.sizes], daemon=True).start()
+                _forward(upstream, self.request, None, relay.sizes)
+
+    relay = _Server(("127.0.0.1", 0), Relay)
+    relay.port, relay.sizes = relay.server_address[1], []
     with running(relay):
         yield relay
 

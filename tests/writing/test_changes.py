@@ -87,6 +87,12 @@ def test_keys_that_the_table_cannot_tell_apart_are_never_merged(publish, system)
         change(db, f"k,n\ndelete,{other},\ninsert,é-a,1\n")
 
 
+def test_two_spellings_of_one_uuid_are_not_merged(publish):
+    db, key = publish("postgresql", "create table t (k uuid primary key)"), "a" * 32
+    with pytest.raises(SqlError, match=r"Row 2.*spelled differently"):
+        change(db, f"k\ninsert,{key}\ninsert,{key.upper()}\n")
+
+
 def test_unique_values_move_between_rows_unless_that_would_lose_something(publish, system):
     db = publish(
         system,

@@ -161,7 +161,7 @@ def _are_deletes(values: pa.Array, rows_before: int) -> pa.Array:
 
 def _check_spelling(to: Column, column: Column, values: pa.Array, rows_before: int) -> None:
     """As text, 7 and 007 are two keys."""
-    if column.kind is Kind.TEXT and to.kind in INTEGERS:
+    if column.kind is Kind.TEXT and to.kind in INTEGERS and column.type_name != to.type_name:
         text, _ = text_and_strays(values)
         if (padded := pc.match_substring_regex(text, r"^(\+|-0|0\d)|\d[.eE]|\.\d")).true_count:
             value = text[index := pc.index(padded, True).as_py()].as_py()

@@ -75,6 +75,11 @@ def _matching(table: Described, rows: Rows) -> tuple[str, str]:
 
 
 def _refuse_keys_alike(cursor: Cursor, table: Described, rows: Rows) -> None:
+    """No two rows spell their keys alike, but a type such as uuid may have respelled them."""
+    key = ", ".join(f"c{at}" for at, it in enumerate(rows.columns) if it.name in table.target.key)
+    cursor.execute(f"select max(n) from pg_temp.{_STAGED} group by {key} having count(*) > 1 limit 1")
+    if found := cursor.fetchone():
+        raise RowRefused(found[0] - 1, None, KEYS_ALIKE)
     equal, spelled_alike = _matching(table, rows)
     if spelled_alike:
         cursor.execute(
