@@ -12,7 +12,16 @@ import pyarrow.compute as pc
 from gds import documents, markup
 from gds.cancellation import Cancellation
 from gds.distribution.parcel import Parcel
-from gds.errors import BadInput, BadMessage, NotFound, RequestIdTaken, SqlError, TableNotEmpty
+from gds.errors import (
+    BadInput,
+    BadMessage,
+    NoSuchStream,
+    NotFound,
+    RequestIdTaken,
+    ServerRestarted,
+    SqlError,
+    TableNotEmpty,
+)
 from gds.formats import arrow
 from gds.formats.base import Options
 from gds.jobs.rules import Rules
@@ -81,6 +90,8 @@ class Loading:
         except RequestIdTaken:
             # It has arrived, under the rules of that time.
             return Moved(size, 0)
+        except NoSuchStream:
+            raise ServerRestarted("The recipient restarted, and forgot the request that loads the delivery.") from None
         except TableNotEmpty as error:
             raise self._occupied(parcel, error) from None
         except NotFound as error:

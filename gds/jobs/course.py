@@ -286,6 +286,8 @@ class Course:
         with self._changed:
             standing, size, rows = self.record.standing, attempt.bytes, attempt.rows
             progress = {"done": attempt.done, "total": attempt.total, "unit": attempt.unit} if attempt.unit else {}
+            # If the server died before the attempt's end, old failures would otherwise count as in a row with the next.
+            more = {"failures": 0, "repeats": 0} | more if attempt.has_advanced else more
             self._change(memo=memo, bytes=standing.bytes + size, rows=standing.rows + rows, **progress, **more)
             attempt.moved(size=-size, rows=-rows)
 

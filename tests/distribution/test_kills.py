@@ -58,7 +58,7 @@ class Database:
         self.rows("select pg_advisory_lock(1)")
         try:
             waiting = "select from pg_stat_activity where pg_backend_pid() = any(pg_blocking_pids(pid))"
-            eventually(lambda: self.rows(waiting), 120)
+            eventually(lambda: self.rows(waiting), 90)
             yield
         finally:
             self.rows("select pg_advisory_unlock(1)")
