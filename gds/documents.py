@@ -19,8 +19,9 @@ ROW_OUTPUTS = {
     "jsonl": "jsonStream",
     "arrow": "arrowStream",
     "parquet": "parquetStream",
+    "xlsx": "xlsxStream",
 }
-ROW_INPUTS = ROW_OUTPUTS | {"tsv": "csvStream", "xlsx": "xlsxStream"}
+ROW_INPUTS = ROW_OUTPUTS | {"tsv": "csvStream"}
 STREAM = "result"
 SOURCE = "source"
 

@@ -1,6 +1,5 @@
 """Packing and unpacking, as the bytes stream through."""
 
-import io
 import re
 import unicodedata
 import zipfile
@@ -13,6 +12,7 @@ from gds.activities.text import written_bytes
 from gds.errors import BadDocument
 from gds.formats import compression
 from gds.formats.base import Reading
+from gds.formats.tray import Tray
 from gds.markup import Element
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 
@@ -106,8 +106,7 @@ class ZipArchive(_Packer):
         self._write(context, self._packed(context))
 
     def _packed(self, context: Context) -> Iterator[bytes]:
-        """After a failure zipfile still writes its directory, but that is never taken from the tray."""
-        tray = _Tray()
+        tray = Tray()
         with zipfile.ZipFile(tray, "w", zipfile.ZIP_DEFLATED, compresslevel=self._level) as archive:
             archive.comment = self._comment
             for name, content in self._entries.items():
@@ -116,18 +115,6 @@ class ZipArchive(_Packer):
                         entry.write(chunk)
                         yield tray.take()
         yield tray.take()
-
-
-class _Tray(io.BytesIO):
-    """It cannot seek, so zipfile puts each entry's sizes after its content."""
-
-    def tell(self) -> int:
-        raise io.UnsupportedOperation
-
-    def take(self) -> bytes:
-        taken = self.getvalue()
-        self.truncate(self.seek(0))
-        return taken
 
 
 def _reserve(name: str, is_file: dict[str, bool], line: int | None) -> None:

@@ -29,8 +29,8 @@ _LONGEST_SECONDS = 30 * 365 * 86400
 FORMAT_OF_SUFFIX = {
     suffix: name
     for suffix, name in sources.FORMAT_OF_SUFFIX.items()
-    # A .txt file is a table to the command line, and a .feather file is no Arrow stream.
-    if name in documents.ROW_OUTPUTS and suffix not in (".txt", ".feather")
+    # A .txt file is a table to the command line, a .feather file is no Arrow stream, and a .xlsm file has macros.
+    if name in documents.ROW_OUTPUTS and suffix not in (".txt", ".feather", ".xlsm")
 }
 
 

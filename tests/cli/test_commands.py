@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 
+import openpyxl
 import pyarrow.parquet as pq
 import pytest
 import typer
@@ -105,7 +106,9 @@ def test_the_format_is_named_or_follows_the_suffix(site, tmp_path):
     assert output(*query, "-o", tmp_path / "a.PARQUET", "--as-text", "n") == ""
     assert pq.read_table(tmp_path / "a.PARQUET").to_pylist() == [{"n": "1"}]
     assert output(*query, "--format", "csv", "-o", "/dev/stdout") == "n\n1\n"
-    assert "give --format" in failure(*query, "-o", tmp_path / "a.xlsx")
+    assert output(*query, "-o", tmp_path / "a.xlsx") == ""
+    assert list(openpyxl.load_workbook(tmp_path / "a.xlsx").active.values) == [("n",), (1,)]
+    assert "give --format" in failure(*query, "-o", tmp_path / "a.xls")
     assert "absent/a.csv: No such file" in failure(*query, "-o", tmp_path / "absent/a.csv")
 
 

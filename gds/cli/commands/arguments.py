@@ -25,3 +25,4 @@ class Format(StrEnum):
     JSONL = "jsonl"
     ARROW = "arrow"
     PARQUET = "parquet"
+    XLSX = "xlsx"

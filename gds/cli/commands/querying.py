@@ -20,7 +20,9 @@ RowFormat = Annotated[
     Format | None, typer.Option(case_sensitive=False, help="By default from the file's suffix, or table.")
 ]
 OutputFile = Annotated[Path | None, typer.Option("--output", "-o", help="Written whole, or not at all.")]
-AsText = Annotated[list[str] | None, typer.Option(help="A column that arrow and parquet carry as text; true for all.")]
+AsText = Annotated[
+    list[str] | None, typer.Option(help="A column that arrow, parquet or xlsx has as text; true for all.")
+]
 Handle = Annotated[str, typer.Argument(help="A kept result's handle, as `gds query --detach` prints it.")]
 
 
