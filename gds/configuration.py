@@ -32,7 +32,7 @@ def load(source: str | None, server: Mapping[str, object], scratch: Path) -> tup
     # With no file to lie beside, the state is found again by the port. On a random port no handle can outlive us.
     port = server.get("port", Server.model_fields["port"].default)
     state_dir = platformdirs.user_state_path("grid-data-service") / f"port-{port}" if port else scratch
-    name, resource = _lone_resource(source) if source is not None else (sample.NAME, sample_resource(scratch))
+    name, resource = lone_resource(source) if source is not None else (sample.NAME, sample_resource(scratch))
     table = {"server": {"state_dir": state_dir, **server}, "resources": {name: resource}}
     return validate(table, Path.cwd()), Path.cwd()
 
@@ -138,7 +138,7 @@ def _read(path: Path) -> Table:
         raise BadSetting(f"{path}: the file is not valid TOML: {error}.") from None
 
 
-def _lone_resource(source: str) -> tuple[str, Table]:
+def lone_resource(source: str) -> tuple[str, Table]:
     if source.startswith(_FOLDERS):
         return _as_name(root_of(source, Path.cwd()).name), {"url": source}
     if source and "://" not in source and Path(source).is_dir():

@@ -145,10 +145,10 @@ class _Overlap:
         statements: dict[str, None] = {}
         sections = defaultdict(list)
         for use in self._watched:
-            twin = _twin_name(known[use.setting].name, use.user)
+            twin = twin_name(known[use.setting].name, use.user)
             statements |= dict.fromkeys(known[use.setting].twin(twin))
             key = "write_" * use.writes + ("url" if use.user == ANYONE else f'logins."{use.user}"')
-            sections[use.resource].append(f'    {key} = "{_twin_url(use.url, twin)}"')
+            sections[use.resource].append(f'    {key} = "{twin_url(use.url, twin)}"')
         lines = ["Give each user a login. That takes the right to create logins, and no superuser:"]
         lines += [f"    {statement};" for statement in statements]
         lines.append("Then set these, with each password in the environment:")
@@ -185,7 +185,7 @@ def _takes_sql(resource: settings.Resource) -> bool:
         return True
 
 
-def _twin_name(login: str, user: str) -> str:
+def twin_name(login: str, user: str) -> str:
     """One that needs no quotes in a URL or the name of an environment variable, and differs for each user."""
     name = f"{login}_{user}"
     if re.fullmatch(r"[a-z][a-z0-9_]*", name) and len(name) <= _LONGEST_LOGIN:
@@ -194,6 +194,10 @@ def _twin_name(login: str, user: str) -> str:
     return f"{plain[: _LONGEST_LOGIN - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
-def _twin_url(url: str, twin: str) -> str:
+def twin_url(url: str, twin: str) -> str:
     parts = parse_url(url).set(username=twin, password=PASSWORD).difference_update_query(_SECRET_OPTIONS)
-    return parts.render_as_string().replace(":***@", f":${{{twin.upper()}_PASSWORD}}@", 1)
+    return parts.render_as_string().replace(":***@", f":${{{password_variable(twin)}}}@", 1)
+
+
+def password_variable(twin: str) -> str:
+    return f"{twin.upper()}_PASSWORD"

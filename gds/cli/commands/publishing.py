@@ -1,4 +1,4 @@
-"""For a site's owner: demo, serve, check, audit and user."""
+"""For a site's owner: demo, init, serve, check, audit and user."""
 
 import os
 import sys
@@ -21,6 +21,28 @@ def demo() -> None:
     from gds.cli import walk
 
     walk.demo()
+
+
+@app.command()
+def init(
+    source: Annotated[str, typer.Argument(help="A SQLite file, or a database URL whose login sees the tables.")],
+    config: Annotated[Path, typer.Option(help="The file to write, which must be new.")] = Path("site.toml"),
+    name: Annotated[str | None, typer.Option(help="The resource's name. By default, the database's.")] = None,
+    table: Annotated[list[str] | None, typer.Option(help="A table that every user sees. By default, all.")] = None,
+    private: Annotated[
+        list[str] | None, typer.Option(metavar="TABLE=USER,...", help="A table that only these users see.")
+    ] = None,
+    user: Annotated[list[str] | None, typer.Option(help="A user who reads, or anyone.")] = None,
+    writer: Annotated[list[str] | None, typer.Option(help="A user who also writes to the tables they see.")] = None,
+) -> None:
+    """Write a starting configuration, and print the least grants that it needs. It changes no database."""
+    from gds.cli import starting
+
+    pairs = [it.rpartition("=") for it in private or []]
+    if not all(map(all, pairs)):
+        raise typer.BadParameter("write --private as TABLE=USER or TABLE=USER,USER")
+    hidden = [(name, list(map(str.strip, users.split(",")))) for name, _, users in pairs]
+    starting.init(source, config, name, starting.Choice(table or [], hidden, user or [], writer or []))
 
 
 @app.command()

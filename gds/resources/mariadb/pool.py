@@ -46,7 +46,8 @@ _SECONDS_OF_GRACE = 2
 
 
 class Pool:
-    def __init__(self, url: URL) -> None:
+    def __init__(self, url: URL, *, runs_callers_sql: bool = True) -> None:
+        self._runs_callers_sql = runs_callers_sql
         self.name = "MySQL" if url.get_backend_name() == "mysql" else "MariaDB"
         self.database = url.database
         self._options = _options(url)
@@ -85,7 +86,8 @@ class Pool:
         try:
             with self.using(wire, cancellation):
                 pin(wire)
-                _refuse_a_powerful_login(wire)
+                if self._runs_callers_sql:
+                    _refuse_a_powerful_login(wire)
         except BaseException:
             wire.close()
             raise

@@ -23,7 +23,8 @@ _PINNED = (
 
 
 class Pool:
-    def __init__(self, url: sqlalchemy.URL) -> None:
+    def __init__(self, url: sqlalchemy.URL, *, runs_callers_sql: bool = True) -> None:
+        self._runs_callers_sql = runs_callers_sql
         options = " ".join([*url.normalized_query.get("options", ()), _PINNED])
         defaults = {"connect_timeout": "10", "keepalives_idle": "60", "application_name": "grid-data-service"}
         pinned = {"options": options, "client_encoding": "UTF8"}
@@ -59,7 +60,7 @@ class Pool:
             is_new = "checked" not in pooled.info
             try:
                 with using(pooled, cancellation) as cursor:
-                    if is_new:
+                    if is_new and self._runs_callers_sql:
                         refuse_a_powerful_login(cursor)
                     else:
                         cursor.execute("select")

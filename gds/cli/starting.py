@@ -1,0 +1,167 @@
+"""`gds init`: a starting configuration, and the SQL that makes its logins. It changes nothing in the database."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sqlalchemy import URL
+
+from gds import configuration
+from gds.cli.terminal import printable
+from gds.errors import BadSetting
+from gds.resources.base import Origin, open_resource, parse_url
+from gds.resources.grants import Granting, NewLogin, Relation, named
+from gds.resources.logins import PASSWORD
+from gds.resources.mariadb.grants import MariaDbGranting
+from gds.resources.postgresql.grants import PostgreSqlGranting
+from gds.resources.publishing import password_variable, twin_name, twin_url
+from gds.sandbox.evaluation import Sandbox
+from gds.settings import ANYONE, Limits
+from gds.spool import Spool
+
+_GRANTING: Mapping[str, Callable[[URL], Granting]] = {
+    **dict.fromkeys(("postgresql", "postgres"), PostgreSqlGranting),
+    **dict.fromkeys(("mariadb", "mysql"), MariaDbGranting),
+}
+_ALL_OR_NOTHING = "SQLite has no logins, so each reader sees every table of the file, and each writer can change it."
+_TO_HIDE_TABLES = (
+    "To hide tables, copy the others to a file of their own and publish that. "
+    "Or set free_sql = false, and list in `requests` the queries that callers may run."
+)
+_SERVER = """
+[server]
+port = 8080
+state_dir = "state"
+# Only this machine can call, until you set these:
+# host = "0.0.0.0"
+# public_url = "https://data.example.org:8080"
+# tls_cert = "site.pem"
+# tls_key = "site.key"
+"""
+
+
+@dataclass(frozen=True)
+class Choice:
+    tables: Sequence[str]
+    # For a table that only some may see, those users.
+    private: Sequence[tuple[str, Sequence[str]]]
+    readers: Sequence[str]
+    writers: Sequence[str]
+
+    @property
+    def users(self) -> list[str]:
+        return sorted({*self.readers, *self.writers, *(user for _, users in self.private for user in users)})
+
+    @property
+    def lists(self) -> dict[str, list[str]]:
+        return {"readers": self.users, "writers": sorted(set(self.writers))} if self.users else {}
+
+
+def init(source: str, config: Path, name: str | None, choice: Choice) -> None:
+    if config.exists() or config.is_symlink():
+        raise BadSetting(f"{config} exists, and is left as it is.", hint="Name a new file with --config.")
+    if config.suffix.lower() != ".toml":
+        raise BadSetting(f"{config} would be taken for a database by `gds serve`.", hint="End its name in .toml.")
+    usual_name, resource = configuration.lone_resource(source)
+    name = name or usual_name
+    configuration.validate({"resources": {name: {"url": "", **choice.lists}}}, Path.cwd())
+    url = parse_url(resource["url"])
+    if url.get_backend_name() == "sqlite":
+        _write(config, name, _sqlite_urls(url, choice), choice)
+        _say(f"Wrote {config}. {_ALL_OR_NOTHING}", _TO_HIDE_TABLES)
+    else:
+        _with_logins(resource["url"], config, name, choice)
+    file = shlex.quote(str(config))
+    tokens = [f"gds user add {user} --config {file}" for user in choice.users if user != ANYONE]
+    _say("Then run:", *(f"    {it}" for it in [*tokens, f"gds check {file}", f"gds serve {file}"]))
+
+
+def _sqlite_urls(url: URL, choice: Choice) -> dict[str, str]:
+    if choice.tables or choice.private:
+        raise BadSetting(_ALL_OR_NOTHING, hint=_TO_HIDE_TABLES)
+    text, limits = url.set(database=str(Path(url.database or "").absolute())).render_as_string(), Limits()
+    with TemporaryDirectory(prefix="gds-") as scratch:
+        origin = Origin(text, None, Path.cwd(), limits, Spool(Path(scratch), 1), Sandbox(limits), recovers=False)
+        open_resource(origin).close()
+    return dict.fromkeys(["url", "write_url"] if choice.writers else ["url"], text)
+
+
+def _with_logins(text: str, config: Path, name: str, choice: Choice) -> None:
+    url = parse_url(text)
+    if url.get_backend_name() not in _GRANTING:
+        raise BadSetting(
+            "`gds init` knows PostgreSQL, MariaDB, MySQL and SQLite.", hint="For others, write the file by hand."
+        )
+    if not url.database:
+        raise BadSetting("The URL names no database.", hint=f"Write {url.drivername}://LOGIN@HOST/NAME.")
+    database = _GRANTING[url.get_backend_name()](url)
+    common, private = _chosen(database.tables, choice)
+    logins = dict(_logins(name, common, private, choice))
+    _write(config, name, {key: twin_url(text, it.name) for key, it in logins.items()}, choice)
+    for login in logins.values():
+        print(f"-- Its password goes in {password_variable(login.name)}.")
+        print(*(f"{it};" for it in database.statements(login)), sep="\n")
+    _say(f"Wrote {config}. Have an administrator run that SQL in '{url.database}', each {PASSWORD} a quoted one.")
+    if still_open := [f"    {it.closing};" for it in database.tables if it.closing and it not in common]:
+        _say(
+            "Warning: tables that you did not choose are open to every login, so callers can read them until:",
+            *still_open,
+        )
+    _say("Put the passwords in the environment, as a URL spells them (%40 for @):")
+    _say(*(f"    export {password_variable(it.name)}=..." for it in logins.values()))
+
+
+def _chosen(tables: Sequence[Relation], choice: Choice) -> tuple[list[Relation], list[tuple[Relation, Sequence[str]]]]:
+    """The tables that every user sees, and those that only some do."""
+    private = [(named(name, tables), users) for name, users in choice.private]
+    common = (
+        [named(name, tables) for name in dict.fromkeys(choice.tables)] if choice.tables or private else list(tables)
+    )
+    for table, users in private:
+        if table in common or ANYONE in users:
+            raise BadSetting(
+                f"'{table}' is both private and for all.", hint="Give it to --table, or to --private with names."
+            )
+        if table.closing:
+            raise BadSetting(
+                f"'{table}' cannot be private: every login can read it.", hint=f"First run: {table.closing};"
+            )
+    if not common:
+        raise BadSetting(
+            "There is no table that every user may see." if private else "The URL's login sees no tables.",
+            hint="Name one with --table. To publish only to some, list only them with --user."
+            if private
+            else "Give the login of the tables' owner, or of an administrator.",
+        )
+    return common, private
+
+
+def _logins(
+    name: str, common: list[Relation], private: Sequence[tuple[Relation, Sequence[str]]], choice: Choice
+) -> Iterator[tuple[str, NewLogin]]:
+    """By their settings. Users who shared one could watch each other, and the registry lists the tables of `url`."""
+    yield "url", NewLogin(twin_name(name, "read"), common)
+    for user in choice.users:
+        tables = common + [table for table, users in private if user in users]
+        if user != ANYONE and (private or len(choice.users) > 1):
+            yield f'logins."{user}"', NewLogin(twin_name(f"{name}_read", user), tables)
+        if user in choice.writers:
+            key = "write_url" if user == ANYONE else f'write_logins."{user}"'
+            yield key, NewLogin(twin_name(f"{name}_write", user), tables, writes=True)
+
+
+def _write(config: Path, name: str, urls: Mapping[str, str], choice: Choice) -> None:
+    lines = [f'[resources."{name}"]', 'description = ""  # What the data is, for people who search the registry.']
+    lines += [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in {**choice.lists, **urls}.items()]
+    if not choice.lists:
+        lines.append('# readers = ["alice"]  # Without it, whoever calls from this machine.')
+    with config.open("x", encoding="utf-8") as file:
+        file.write("\n".join(lines) + "\n" + _SERVER)
+
+
+def _say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", file=sys.stderr)

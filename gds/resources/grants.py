@@ -1,0 +1,57 @@
+"""The least that a database must grant to the logins of a new site."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from gds.errors import BadSetting, nearest
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A table or view that could be published."""
+
+    schema: str
+    name: str
+    # Whether SQL finds it without its schema.
+    is_at_hand: bool = True
+    # The statement that stops every login from reading it, if they can.
+    closing: str | None = None
+    # Those that an insert draws on, as SQL names them.
+    sequences: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return self.name if self.is_at_hand else f"{self.schema}.{self.name}"
+
+
+@dataclass(frozen=True)
+class NewLogin:
+    name: str
+    tables: Sequence[Relation]
+    writes: bool = False
+
+    @property
+    def privileges(self) -> str:
+        return "SELECT, INSERT, UPDATE, DELETE" if self.writes else "SELECT"
+
+
+class Granting(Protocol):
+    """Made from a URL, whose login only looks, and so may be an administrator's."""
+
+    @property
+    def tables(self) -> Sequence[Relation]: ...
+
+    def statements(self, login: NewLogin) -> list[str]:
+        """Those that make the login."""
+
+
+def named(name: str, tables: Sequence[Relation]) -> Relation:
+    """By `NAME` or `SCHEMA.NAME`, without quotes. Case matters only where it tells two tables apart."""
+    for fold in (str, str.casefold):
+        found = [it for it in tables if fold(name) in (fold(str(it)), fold(f"{it.schema}.{it.name}"))]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            choices = ", ".join(f"{it.schema}.{it.name}" for it in found)
+            raise BadSetting(f"'{name}' could mean {len(found)} tables.", hint=f"Write one of: {choices}.")
+    raise BadSetting(f"The URL's login sees no table '{name}'.", hint=nearest(name, map(str, tables)))

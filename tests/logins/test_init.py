@@ -1,0 +1,152 @@
+"""`gds init`: its SQL and its file make a site that publishes just what was chosen."""
+
+import re
+import tomllib
+from itertools import count
+from urllib.parse import quote
+
+import pytest
+from typer.testing import CliRunner
+
+import gds
+from gds.cli.main import app
+from gds.errors import BadSetting, GdsError, NotPermitted, SqlError
+from gds.resources.grants import Relation, named
+from gds.resources.relational import quoted
+from tests.servers.postgresql import PASSWORD
+
+ODD = """My "odd" `100%` it's=a,b"""
+NUMBERS = count()
+
+
+@pytest.fixture
+def init(owner):
+    def init(source, *options):
+        done = CliRunner().invoke(
+            app, ["init", str(source), "--config", str(owner.file), *options], catch_exceptions=False
+        )
+        assert done.exit_code == 0, done.output
+        assert PASSWORD not in done.output + owner.file.read_text()
+        return done
+
+    return init
+
+
+@pytest.fixture
+def serve(owner, monkeypatch):
+    def serve():
+        for variable in re.findall(r"\$\{(\w+)", owner.file.read_text()):
+            monkeypatch.setenv(variable, PASSWORD)
+        owner.file.write_text(owner.file.read_text().replace("port = 8080", "port = 0"))
+        assert owner.problems() == []
+        return owner.serve()
+
+    return serve
+
+
+def with_passwords(done):
+    return done.stdout.replace("<password>", f"'{PASSWORD}'")
+
+
+def readable(site, user, tables):
+    def can_read(session, table):
+        try:
+            return bool(list(session.query(f"select n from {quoted(table)}")))
+        except SqlError as error:
+            assert "denied" in error.message
+            return False
+
+    with gds.connect(site.factory, token=user and site.token_for(user)) as session:
+        found = {table for table in tables if can_read(session, table)}
+        assert {it.name for it in session.schema()} == found
+        return found
+
+
+@pytest.mark.parametrize("system", ["postgres", "mariadb", "mysql"])
+def test_each_user_reads_and_writes_just_what_was_chosen(system, request, init, serve, tmp_path):
+    server, database = request.getfixturevalue(system), f"Pond 100%_{next(NUMBERS)}"
+    tables, is_postgres = ["frogs", ODD, f"{ODD} pay", "hidden"], system == "postgres"
+    name = quoted if is_postgres else lambda it: "`" + it.replace("`", "``") + "`"
+    server.execute(f"create database {name(database)}")
+    if is_postgres:
+        url, where = server.url(quote(database), "postgres"), quote(database)
+        server.execute(f"revoke all on database {name(database)} from public")
+    else:
+        server.create_login("init_admin")
+        server.execute("grant all on *.* to init_admin")
+        url, where = server.url(quote(database), "init_admin"), database
+    for table in map(name, tables):
+        server.execute(
+            f"create table {table} (id serial primary key, n int); insert into {table} (n) values (1)", where
+        )
+
+    users = ["--user", "anyone", "--user", "Bob.B@lab", "--writer", "carol", "--private", f"{ODD} pay=alice"]
+    done = init(url, "--table", "FROGS", "--table", ODD, *users)
+    server.execute(with_passwords(done), where)
+    site = serve()
+
+    assert readable(site, None, tables) == readable(site, "Bob.B@lab", tables) == {"frogs", ODD}
+    assert readable(site, "alice", tables) == {"frogs", ODD, f"{ODD} pay"}
+    (tmp_path / "more.csv").write_text("id,n\n1,5\n9,9\n")
+    with gds.connect(site.factory, token=site.token_for("carol")) as session:
+        assert session.update("insert into frogs (n) values (2)") == 1
+        for mode in ("upsert", "replace"):
+            assert session.load("frogs", tmp_path / "more.csv", mode=mode) == 2
+        for table in tables[2:]:
+            with pytest.raises(SqlError, match="denied"):
+                session.update(f"delete from {quoted(table)}")
+    with gds.connect(site.factory) as session, pytest.raises(GdsError, match="writ"):
+        session.update("delete from frogs")
+
+
+def test_with_no_choice_one_login_reads_every_table(postgres, init, serve):
+    database = postgres.create_database("create table a as select 1 n; create view b as select 1 n")
+    done = init(postgres.url(database), "--name", "every")
+    postgres.execute(with_passwords(done), database)
+    assert done.stdout.count("CREATE ROLE") == 1
+    assert readable(serve(), None, ["a", "b"]) == {"a", "b"}
+
+
+def test_a_table_that_is_open_to_every_login_is_pointed_out(postgres, init, owner):
+    url = postgres.url(postgres.create_database("create table a (); create table b (); grant select on b to public"))
+    with pytest.raises(BadSetting, match="cannot be private"):
+        init(url, "--table", "a", "--private", "b=alice")
+    with pytest.raises(BadSetting, match="both private and for all"):
+        init(url, "--table", "a", "--private", "a=alice")
+    assert not owner.file.exists()
+    assert "REVOKE SELECT ON public.b FROM PUBLIC;" in init(url, "--table", "a").stderr
+
+
+def test_a_name_finds_one_table_or_is_refused():
+    tables = [Relation("public", "Ab"), Relation("public", "aB"), Relation("lab", "frogs", is_at_hand=False)]
+    assert [named(it, tables) for it in ("Ab", "public.aB", "LAB.frogs")] == tables
+    with pytest.raises(BadSetting, match="could mean 2"):
+        named("ab", tables)
+    with pytest.raises(BadSetting, match=r"Did you mean .lab\.frogs"):
+        named("frogs", tables)
+
+
+def test_sqlite_is_published_whole_or_not_at_all(make_sqlite, init, serve, owner, tmp_path):
+    file = make_sqlite("create table t (n); insert into t values (1)").rename(tmp_path / 'a "b" ${c} 100%25?.db')
+    with pytest.raises(BadSetting, match="every table of the file"):
+        init(file, "--table", "t")
+    done = init(file, "--user", "bob", "--writer", "alice")
+    assert done.stdout == "" and "free_sql" in done.stderr and "gds user add bob" in done.stderr
+    site = serve()
+    with gds.connect(site.factory, token=site.token_for("alice")) as session:
+        assert session.update("update t set n = 2") == 1
+    with gds.connect(site.factory, token=site.token_for("bob")) as session, pytest.raises(NotPermitted):
+        session.update("update t set n = 3")
+
+
+def test_nothing_is_written_over_a_file_or_for_a_wrong_choice(make_sqlite, init, owner, tmp_path):
+    file = make_sqlite("create table t (n)")
+    (tmp_path / "notes.txt").write_text("Not a database, though it is long enough to be one. " * 20)
+    for wrong in ([file, "--user", 'a"b'], [file, "--name", "a b"], [tmp_path / "notes.txt"], ["sqlite:///absent.db"]):
+        with pytest.raises(GdsError):
+            init(*wrong)
+        assert not owner.file.exists()
+    init(file, "--name", "first")
+    with pytest.raises(BadSetting, match="exists"):
+        init(file, "--name", "second")
+    assert list(tomllib.loads(owner.file.read_text())["resources"]) == ["first"]
