@@ -149,29 +149,36 @@ class SqlStoredProcedure(_SqlStatement):
           <xsd:element name="storedProcedure" type="dai:TextOrInputType"/>
           <xsd:element name="expression" type="dai:TextOrInputType"/>
         </xsd:choice>
-        <xsd:choice minOccurs="0">
-          <xsd:element ref="dai:rowOutput"/>
-          <xsd:element name="resultStream" type="dai:OutputType"/>
-        </xsd:choice>"""
+        <xsd:element ref="dai:rowOutput" minOccurs="0"/>
+        <xsd:element name="resultStream" type="dai:OutputType" minOccurs="0"/>"""
     purpose = Purpose.CALL
     writes = True
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        gives_rows = markup.local_name(node[-1]) in scope.formats
-        self.outputs = (scope.row_output(node) if gives_rows else Output.receipt_of(node, "resultStream"),)
+        formats = ((it, scope.formats.get(markup.local_name(it))) for it in node)
+        self._rows = next((Output.of(it, row_format) for it, row_format in formats if row_format), None)
+        gives_count = not self._rows or markup.child(node, "resultStream") is not None
+        self._count = Output.receipt_of(node, "resultStream") if gives_count else None
+        self.outputs = tuple(filter(None, [self._rows, self._count]))
 
     def run(self, context: Context) -> None:
         statement, runs = self._read(context)
-        (output,) = self.outputs
-        result = None if output.receipt else _Concatenation(context.rows(output))
+        result = _Concatenation(context.rows(self._rows)) if self._rows else None
         writes: Writes
         with context.turn() as writes:
-            count = sum(writes.call(statement, parameters, result, context.cancellation) for parameters in runs.each)
-        if not result:
-            context.write(output, update_count(count))
-        elif result.columns is None:
-            raise SqlError("The parameters' stream is empty, so the procedure was not called, and gave no result.")
+            counts = (writes.call(statement, parameters, result, context.cancellation) for parameters in runs.each)
+            first = next(counts, None)
+            count = sum(counts, first or 0)
+        if result and result.columns is None:
+            if self._count:
+                result.begin(())
+            elif first is None:
+                raise SqlError("The parameters' stream is empty, so the procedure was not called, and gave no result.")
+            else:
+                raise SqlError("The procedure returns no rows.", hint="End the activity in a resultStream.")
+        if self._count:
+            context.write(self._count, update_count(count))
 
 
 class _Concatenation:

@@ -34,6 +34,7 @@ def serve(source: str | None, host: str | None, port: int | None) -> None:
         address = site.container.public_url
         lines = [f"Site      {address}/", f"Registry  {address}{addresses.REGISTRY}"]
         lines += [f"Factory   {address}{addresses.factory(name)}" for name in settings.resources]
+        lines.append(f"WS-DAIR   {address}{addresses.WS_DAIR}")
         print(*lines, sep="\n", flush=True)
         # A signal that lands on another thread does not wake this one.
         while not _is_signalled(signals, 0.2):

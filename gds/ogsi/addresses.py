@@ -7,6 +7,7 @@ AUDIT = f"{SERVICES}/gds/AuditService"
 JOBS = f"{SERVICES}/gds/JobService"
 REPLICATION = f"{SERVICES}/gmr/ReplicationService"
 TRANSFER = f"{SERVICES}/rft/ReliableFileTransferFactory"
+WS_DAIR = f"{SERVICES}/wsdair"
 SCHEMAS = "/ogsa/schemas"
 STREAMS = "/streams/"
 

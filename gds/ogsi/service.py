@@ -10,6 +10,7 @@ from gds.access.control import Access
 from gds.errors import (
     BadMessage,
     ExpressionNotSupported,
+    GdsError,
     NoSuchStream,
     NotAuthenticated,
     NotPermitted,
@@ -97,6 +98,14 @@ class GridService:
             for name, method in vars(ancestor).items()
             if hasattr(method, "operation_name")
         }
+
+    def operation_for(self, request: Element, action: str) -> str:
+        """The operation that a message asks for. OGSI gives one several SOAPActions, so they are no guide."""
+        return markup.local_name(request)
+
+    def fault_for(self, error: GdsError) -> Element | None:
+        """What a SOAP fault holds, if that is not an OGSI fault."""
+        return None
 
     def admit(self, caller: Caller, operation: str) -> None:
         """Raise unless the caller may call that operation. GET and PUT of a stream count as getFully and putFully."""

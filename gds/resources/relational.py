@@ -127,7 +127,7 @@ class Writes(Transaction, Queries, Ledger, Protocol):
     def call(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter | None, cancellation: Cancellation
     ) -> int:
-        """Call a procedure, write its one result set if `to` is given, and return its update count."""
+        """Call a procedure, write its one result set, if any, to `to`, and return its update count."""
 
     def table_names(self, cancellation: Cancellation) -> Iterator[tuple[TableName, bool]]:
         """Each table or view that the login can see, and whether its bare name finds it."""

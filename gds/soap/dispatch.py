@@ -1,7 +1,7 @@
 """Takes a SOAP message to a service's operation, through spyne's operation table.
 
 spyne's typed models cannot speak OGSI (they drop the prefixes of QName values, and qualified attributes), so
-operations get and give XML. The element in the Body picks the operation: OGSI gives one several SOAPActions.
+operations get and give XML.
 """
 
 import threading
@@ -31,11 +31,13 @@ class Dispatcher:
         self._servers: dict[type[GridService], Any] = {}
         self._building = threading.Lock()
 
-    def call(self, service: GridService, message: bytes, charset: str | None, identify: Identify) -> bytes | Stream:
+    def call(
+        self, service: GridService, message: bytes, charset: str | None, action: str, identify: Identify
+    ) -> bytes | Stream:
         """The reply, in its envelope. `identify` is given the request's envelope."""
         server = self._server(type(service))
         context = spyne.MethodContext(server, spyne.MethodContext.SERVER)
-        context.in_string, context.udc = message, (service, identify)
+        context.in_string, context.udc = message, (service, action, identify)
         (context,) = server.generate_contexts(context, charset)
         try:
             if not context.in_error:
@@ -94,7 +96,8 @@ class _RawSoap11(spyne.Soap11):  # type: ignore[misc]
     def decompose_incoming_envelope(self, context: Any, message: object = None) -> None:
         with _as_faults():
             context.in_body_doc = envelope.body_of(context.in_document)
-            context.method_request_string = markup.local_name(context.in_body_doc)
+            service, action, _ = context.udc
+            context.method_request_string = service.operation_for(context.in_body_doc, action)
 
     def get_call_handles(self, context: Any) -> Any:
         name = context.method_request_string
@@ -110,7 +113,7 @@ class _RawSoap11(spyne.Soap11):  # type: ignore[misc]
 def _handler(method: str) -> Callable[[Any], None]:
     def handle(context: Any) -> None:
         with _as_faults():
-            service, identify = context.udc
+            service, _, identify = context.udc
             service.admit(caller := identify(context.in_document), markup.local_name(context.in_body_doc))
             reply = getattr(service, method)(context.in_body_doc, caller)
         if isinstance(reply, Stream):

@@ -92,7 +92,8 @@ class Edge:
 
     def _call(self, request: Request, message: bytes) -> Response | Stream:
         service = self._container.find(request.scope["path"].rstrip("/"))
-        reply = self._dispatcher.call(service, message, _charset(request), partial(self._identify, request))
+        action = request.headers.get("SOAPAction", "").strip('"')
+        reply = self._dispatcher.call(service, message, _charset(request), action, partial(self._identify, request))
         return reply if isinstance(reply, Stream) else self._packed_xml(request, reply)
 
     def _chooser(self, request: Request) -> Choose:
@@ -150,7 +151,11 @@ class Edge:
     def _fault(self, request: Request, cause: Exception) -> Response:
         error = explained(cause)
         originator = self._container.public_url + request.scope["raw_path"].decode("latin-1")
-        response = _xml(envelope.fault(error, originator, self._container.clock()), _status(error, request.method))
+        service = self._container.deployed.get(request.scope["path"].rstrip("/"))
+        detail = service.fault_for(error) if service else None
+        response = _xml(
+            envelope.fault(error, originator, self._container.clock(), detail), _status(error, request.method)
+        )
         if isinstance(error, NotAuthenticated):
             # Some stubs send their password only after this challenge.
             response.headers["WWW-Authenticate"] = 'Basic realm="grid-data-service", charset="UTF-8"'

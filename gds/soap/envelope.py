@@ -17,11 +17,11 @@ def around(body: bytes) -> bytes:
     return START + body + END
 
 
-def fault(error: GdsError, originator: str, now: float) -> bytes:
+def fault(error: GdsError, originator: str, now: float, detail: Element | None = None) -> bytes:
     parts = [
         markup.element("faultcode", f"soapenv:{error.soap_code}"),
         markup.element("faultstring", str(error)),
-        markup.element("detail", faults.to_xml(error, originator, now)),
+        markup.element("detail", faults.to_xml(error, originator, now) if detail is None else detail),
     ]
     return around(b"<soapenv:Fault>" + b"".join(map(markup.serialise, parts)) + b"</soapenv:Fault>")
 

@@ -32,10 +32,9 @@ class Restarting:
     def start(self):
         print(file=self._parent.stdin, flush=True)
         self._id = int(self._parent.stdout.readline())
-        for expected in ("Site", "Registry", "Factory"):
-            words = self._parent.stdout.readline().split()
-            assert words[0] == expected, "gds serve did not start"
-        self.factory = words[1]
+        lines = [self._parent.stdout.readline().split() for _ in range(4)]
+        assert [it[0] for it in lines] == ["Site", "Registry", "Factory", "WS-DAIR"], "gds serve did not start"
+        self.factory = lines[2][1]
 
     def signal(self, number):
         os.kill(self._id, number)

@@ -98,7 +98,7 @@ class MariaDbWrites:
     ) -> int:
         with self._writing(cancellation) as wire:
             self._engines.check_statement("?".join(statement.parts))
-            ready, results = prepared(wire, statement, prefix="call "), 0
+            ready = prepared(wire, statement, prefix="call ")
             for results, (fields, rows) in enumerate(wire.execute(ready, bound(parameters)), 1):
                 if to and results > 1:
                     raise SqlError(
@@ -107,8 +107,6 @@ class MariaDbWrites:
                     )
                 if to:
                     mariadb_rows.copy(fields, rows, to)
-            if to and not results:
-                raise SqlError("The procedure returns no rows.", hint="End the activity in a resultStream.")
             count = wire.matched
             _refuse_a_changed_value(wire)
             wire.forget(ready)

@@ -53,10 +53,8 @@ def _run_as_text(cursor: Cursor, sql: str, to: RowWriter | None) -> None:
     with cursor.connection.cursor() as raw:
         extensions.register_type(extensions.new_type(converted, "AS_TEXT", lambda text, _: text), raw)
         raw.execute(sql)
-        if not to:
+        if not (to and raw.description):
             return
-        if not raw.description:
-            raise SqlError("The procedure returns no rows.", hint="End the activity in a resultStream.")
         rows, fetch = raw.fetchall(), None
         columns = catalog.result_columns(raw)
         if _is_a_cursor(columns):
