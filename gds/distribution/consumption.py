@@ -1,12 +1,13 @@
 """A consumption without a subscription: its senders deliver rows into its table, or tell it of events."""
 
+import json
 import re
 import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gds import markup
 from gds.access.caller import Caller
@@ -29,6 +30,7 @@ from gds.errors import (
     NotPermitted,
     ServerRestarted,
     ServiceHasTerminated,
+    SessionBusy,
     explained,
     nearest,
 )
@@ -89,12 +91,24 @@ class Consumption(Job):
             raise refusal(caller, "deliver to this consumption, which does not list them as a sender")
 
     def service_data(self, caller: Caller) -> ServiceData:
-        return super().service_data(caller) | {GDS("event"): lambda tag: events.to_xml(tag, self.memo)}
+        return super().service_data(caller) | {GDS("event"): lambda tag: events.to_xml(tag, self._recall("events"))}
+
+    def change_rules(self, change: Rules, caller: Caller) -> None:
+        with self._altering:
+            if _route_in(self.rules.altered(change)) != _route_in(self.rules):
+                if self._recall("has_changes"):
+                    raise BadMessage(
+                        "The consumption follows changes, which would not fit another table, filter or transformation.",
+                        hint="Create another consumption, and alter the propagation's recipient to it.",
+                    )
+                if self._arriving:
+                    raise SessionBusy("A delivery is arriving under the present rules.", hint="Try again shortly.")
+            super().change_rules(change, caller)
 
     def deliver_events(self, request: Element, caller: Caller) -> Element:
         parcels = [self._described(it) for it in markup.children(request, "delivery")]
         with self._receiving(caller, Cancellation()), self.recording("deliverEvents", request, caller), self._changing:
-            self.course.count(memo=events.added(self.memo, parcels, caller.name, self.container.clock()))
+            self._remember(events=events.added(self._recall("events"), parcels, caller.name, self.container.clock()))
         return element(GDS("deliverEventsResponse"))
 
     def deliver_data(self, request: Element, caller: Caller) -> Element:
@@ -146,8 +160,13 @@ class Consumption(Job):
         route = (f"delivery {parcel.id}", f"table {self.rules.text('table')}", self.resource_served)
         with self._receiving(caller, cancellation), sender.moving("deliverData", self.path, *route) as movement:
             arrival = Arrival(parcel, row_format, movement.passing(chunks), f"{self.path} {caller.name}", cancellation)
-            moved = arrival.load(self.rules, _factory_of(self.factory), means)
+            with self._altering:
+                rules = self.rules
+            moved = arrival.load(rules, _factory_of(self.factory), means)
             movement.rows = moved.rows
+            if parcel.has_changes != bool(self._recall("has_changes")):
+                with self._changing:
+                    self._remember(has_changes=parcel.has_changes)
         # The rows have committed, whether or not this can be written.
         with suppress(GdsError):
             self.course.count(size=movement.size, rows=moved.rows, succeeded=self.container.clock())
@@ -184,6 +203,12 @@ class Consumption(Job):
             self.course.halt(Status.FAILED, error)
             self.course.check_is_live()
 
+    def _recall(self, name: str) -> Any:
+        return json.loads(self.memo or "{}").get(name, ())
+
+    def _remember(self, **facts: object) -> None:
+        self.course.count(memo=json.dumps(json.loads(self.memo or "{}") | facts))
+
     def _interrupt(self, reason: GdsError) -> None:
         for cancellation in self._arriving.copy():
             self.container.threads.start(partial(cancellation.cancel, reason), "cancel")
@@ -198,6 +223,10 @@ class Consumption(Job):
         if (name := "webrowset" if name == "xml" else name) not in ROW_INPUTS:
             raise BadMessage(f"There is no format '{name[:60]}'.", hint=nearest(name, ROW_INPUTS))
         return name
+
+
+def _route_in(rules: Rules) -> object:
+    return rules.exact("table"), rules.text("filter"), rules.text("transformation")
 
 
 def _no_rows() -> NoReturn:

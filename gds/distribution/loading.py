@@ -120,7 +120,9 @@ class Loading:
             if_empty = self.mode != "replace" and parcel.number != 1
         else:
             if_empty = not self.mode and not parcel.key and parcel.is_whole
-        return {"tableName": self.table, "mode": self.mode or "append", "create": True, "ifEmpty": if_empty or None}
+        # Rows that only add to earlier ones must not replace them.
+        mode = "append" if not self.mode or (self.mode == "replace" and not parcel.is_whole) else self.mode
+        return {"tableName": self.table, "mode": mode, "create": True, "ifEmpty": if_empty or None}
 
     def _occupied(self, parcel: Parcel, error: TableNotEmpty) -> TableNotEmpty:
         if parcel.has_changes:

@@ -1,5 +1,7 @@
 """What propagations and pulling consumptions share: each takes a subscription's deliveries out, from its own place."""
 
+import hashlib
+from abc import abstractmethod
 from typing import TYPE_CHECKING
 
 from gds.access.caller import Caller
@@ -22,7 +24,25 @@ class Outlet(Reader):
     def __init__(self, parent: "Subscription", path: str, creator: Caller, rules: Rules) -> None:
         super().__init__(parent, path, creator, rules)
         self.backlog = parent.backlog
+        self.backlog.join(self.path, self.aim_of(self.rules))
+        # The server may have died in the middle of an alter.
+        self.take_aim()
         self.follow(parent)
+
+    @abstractmethod
+    def route_in(self, rules: Rules) -> object:
+        """The rules under which changes fit the rows that were sent before them."""
+
+    def aim_of(self, rules: Rules) -> str:
+        return hashlib.sha256(repr(self.route_in(rules)).encode()).hexdigest()[:16]
+
+    def take_aim(self) -> None:
+        self.backlog.take_aim(self.path, self.aim_of(self.rules))
+
+    def change_rules(self, change: Rules, caller: Caller) -> None:
+        with self._altering:
+            super().change_rules(change, caller)
+            self.take_aim()
 
     @property
     def upstream(self) -> "Subscription":

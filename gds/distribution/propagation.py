@@ -44,6 +44,10 @@ class Propagation(Outlet):
     def gives_up(self) -> bool:
         return False
 
+    def route_in(self, rules: Rules) -> object:
+        is_status = rules.text("information").lower() == "status"
+        return None if is_status else (rules.text("recipient"), rules.exact("table"))
+
     def wake(self, backlog: Backlog) -> None:
         standing = self.course.record.standing
         if "retentionSeconds" in self.rules:
@@ -63,6 +67,7 @@ class Propagation(Outlet):
     def work(self, attempt: Attempt) -> None:
         recipient = recipient_for(attempt.rules, attempt.means, has_changes=self.factory.rules.flag("changes"))
         (backlog := self.backlog).come_back(self.path)
+        self.take_aim()
         if not (owed := backlog.owed(self.path)) and self._awaits_its_first:
             raise ResultNotReady(
                 "The propagation's time has come, but its subscription has published nothing for it.",
@@ -73,12 +78,16 @@ class Propagation(Outlet):
             attempt.progress(done, total, "rows")
             attempt.cancellation.check()
             self.check_rights()
+            if (aim := self.aim_of(attempt.rules)) != self.aim_of(self.rules):
+                break
             recipient.deliver(backlog.parcel(entry), attempt)
             # One that has lapsed meanwhile is owed nothing, so this then changes nothing.
-            backlog.advance(self.path, entry.number)
+            backlog.advance(self.path, entry.number, aim)
             attempt.has_advanced = True
             attempt.progress(done := done + entry.starts[-1], total, "rows")
             attempt.save(attempt, None)
+        if self.aim_of(attempt.rules) != self.aim_of(self.rules):
+            raise ResultNotReady("The propagation has been altered, and goes on with its new recipient.")
 
     @property
     def _awaits_its_first(self) -> bool:

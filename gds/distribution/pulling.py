@@ -74,12 +74,13 @@ class PullingConsumption(Outlet):
     def work(self, attempt: Attempt) -> None:
         """It does nothing by itself."""
 
-    def change_rules(self, change: Rules, caller: Caller) -> None:
-        before = Shaping.of(self.rules).queries
-        super().change_rules(change, caller)
-        # Changes that are shaped in a new way do not fit the rows that the consumer has.
-        if self.factory.rules.flag("changes") and Shaping.of(self.rules).queries != before:
-            self.backlog.start_afresh(self.path)
+    def route_in(self, rules: Rules) -> object:
+        return Shaping.of(rules).queries
+
+    def take_aim(self) -> None:
+        # A whole delivery that has been fetched in its old shape may yet be acknowledged.
+        skips = self.factory.rules.flag("changes") and self.course.record.standing.bytes > 0
+        self.backlog.take_aim(self.path, self.aim_of(self.rules), skips=skips)
 
     def end(self, how: str) -> None:
         super().end(how)
@@ -92,7 +93,7 @@ class PullingConsumption(Outlet):
         self._check(caller)
         if (after := given.get("after", 0)) > (last := self.backlog.contents.head.number):
             raise BadMessage(f"after is {after}, but the subscription's last delivery is number {last}.")
-        self.backlog.advance(self.path, after)
+        self.backlog.advance(self.path, after, self.aim_of(self.rules))
         reply = element(GDS("getDataResponse"))
         if not (owed := self.backlog.owed(self.path)):
             return reply

@@ -62,7 +62,8 @@ class Source:
 
 def require_key(key: Sequence[str], why_not: str) -> None:
     if not key:
-        raise BadMessage(f"{why_not}, so its changes cannot be told.", hint="Name the columns of a key in `key`.")
+        hint = "Name the columns of a key in `key` (--key on the command line)."
+        raise BadMessage(f"{why_not}, so its changes cannot be told.", hint=hint)
 
 
 def check_columns(columns: Sequence[Column], key: Sequence[str], has_changes: bool) -> None:

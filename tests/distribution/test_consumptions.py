@@ -182,3 +182,20 @@ def test_all_the_rows_again_and_again_need_a_mode(users, site):
     with pytest.raises(BadMessage, match="needs a mode"):
         owner.create("Propagation", **terms)
     owner.create("Propagation", **terms, mode="replace").drop()
+
+
+def test_once_it_follows_changes_its_table_and_sql_are_fixed(users, database):
+    consumption = (owner := users["owner"]).create("Consumption", table="first_choice", key="n")
+    consumption.alter(table="fixed")
+    owner.deliver(consumption, "all", "gds_change,n\ninsert,1\n", has_changes=True, is_whole=True, number=1)
+    for terms in {"table": "unused"}, {"filter": "n > 1"}, {"transformation": "n"}:
+        with pytest.raises(BadMessage, match="follows changes"):
+            consumption.alter(**terms)
+    consumption.alter(table="fixed", sender="ann")
+
+
+def test_rows_that_only_add_replace_nothing(users, database):
+    consumption = (owner := users["owner"]).create("Consumption", table="parts", mode="replace")
+    for number, is_whole in enumerate([True, True, False]):
+        owner.deliver(consumption, f"d{number}", f"n\n{number}\n", is_whole=is_whole)
+    assert sql(database, "select * from parts") == [(1,), (2,)]

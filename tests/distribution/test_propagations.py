@@ -156,3 +156,16 @@ def test_listed_consumers_get_the_rows_for_as_long_as_the_subscriber_may(site, a
     with pytest.raises(NotPermitted, match="has been revoked since"):
         consumption.start()
     assert sent(out) == []
+
+
+def test_another_recipient_starts_from_all_the_rows(ann, database, out):
+    (other := out / "other").mkdir()
+    propagation = propagate(ann, subscription := ann.changes(), out, schedule=ON_DEMAND)
+    run(subscription)
+    run(propagation)
+    change(database, "insert into frogs values (3, 'cy')")
+    run(subscription)
+    propagation.alter(recipient=f"{other.as_uri()}/")
+    run(subscription)
+    run(propagation)
+    assert sent(other) == [["insert,1,ann", "insert,2,bo", "insert,3,cy"]]

@@ -94,13 +94,15 @@ def test_pages_and_streams_are_shaped_and_a_stopped_consumption_gives_none(produ
         producer.get(consumption)
 
 
-def test_with_another_filter_changes_start_again_from_all_the_rows(producer):
+@pytest.mark.parametrize("before", [0, 1])
+def test_with_another_filter_changes_start_again_from_all_the_rows(producer, before):
     consumption = producer.consumption(subscription := producer.changes(query="select id from large", key="id"))
     run(subscription)
-    producer.get(consumption, after=1)
+    producer.get(consumption)
+    producer.get(consumption, after=before)
     consumption.alter(filter="id = 7")
     run(subscription)
-    page = producer.get(consumption)
+    page = producer.get(consumption, after=1)
     assert (page.facts["isWhole"], page.rows) == ("true", [("insert", "7")])
 
 

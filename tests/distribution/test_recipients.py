@@ -178,3 +178,19 @@ def test_other_databases_tell_an_empty_table_from_one_with_rows(request, start_s
         deliver(site, delivery, **to)
     with pytest.raises(TableNotEmpty):
         deliver(site, parcel(ONE), **to)
+
+
+def test_another_table_takes_the_changes_that_the_first_has_had(site, far, database):
+    whole = changes(("insert", *ONE), whole=True, number=1)
+    for table in "before", "after":
+        deliver(site, whole, recipient=far.factory, table=table)
+    assert sql(database, "select * from after") == [(1, "Kermit")]
+
+
+@pytest.mark.parametrize("kind", ["gsiftp", "sftp", "s3"])
+def test_a_remote_folder_has_a_repeated_delivery_once(start_site, new_store, kind):
+    site, delivery = start_site(remotes={"far": (store := new_store(kind)).remote}), parcel(ONE)
+    for _ in range(2):
+        deliver(site, delivery, recipient=store.url("in/"), format="csv")
+    files = {name: data.split() for name, data in store.files().items()}
+    assert files == {f"in/0000000001-{delivery.id}.csv": [b"id,name", b"1,Kermit"]}

@@ -59,35 +59,37 @@ class Backlog:
         reading = (it for it in contents.places.values() if it.role == "reading")
         return any(it.is_newcomer and not it.owed(contents.entries) for it in reading)
 
-    def join(self, reader: str) -> None:
+    def join(self, reader: str, aim: str = "") -> None:
         """It changes nothing for a reader that has a place."""
         with self._changing:
             if reader not in self.contents.places:
-                self._place(reader, Place(self._container.clock()))
+                self._place(reader, Place(self._container.clock(), aim=aim))
 
     def leave(self, reader: str) -> None:
         with self._changing:
             if not self._closed:
                 self._place(reader, None)
 
-    def advance(self, reader: str, number: int) -> None:
-        """The reader has had what it is owed up to that number."""
+    def advance(self, reader: str, number: int, aim: str = "") -> None:
+        """The reader has had what it is owed up to that number. What went to an earlier aim does not count."""
         with self._changing:
-            if passed := [it.number for it in self.owed(reader) if it.number <= number]:
+            passed = [it.number for it in self.owed(reader) if it.number <= number]
+            if passed and self.contents.places[reader].aim == aim:
                 self._place(reader, replace(self.contents.places[reader], number=passed[-1], is_newcomer=False))
 
-    def start_afresh(self, reader: str) -> None:
-        """The reader goes on from a whole delivery."""
+    def take_aim(self, reader: str, aim: str, *, skips: bool = False) -> None:
+        """With another aim, the reader goes on from a whole delivery. If it `skips`, that is one yet to be published."""
         with self._changing:
-            if place := self.contents.places.get(reader):
-                self._place(reader, replace(place, is_newcomer=True))
+            if (place := self.contents.places.get(reader)) and place.aim != aim:
+                number = self.contents.head.number if skips else place.number
+                self._place(reader, replace(place, number=number, is_newcomer=True, aim=aim))
 
     def release(self, reader: str, *, has_lapsed: bool) -> None:
         """Keep nothing for the reader until it comes back. One that has lapsed gives up what it is owed."""
         with self._changing:
             contents = self.contents
             if (place := contents.places.get(reader)) and place.role == "reading":
-                lapsed = Place(place.since, contents.head.number, role="lapsed")
+                lapsed = replace(place, number=contents.head.number, is_newcomer=True, role="lapsed")
                 self._place(reader, lapsed if has_lapsed else replace(place, role="resting"))
 
     def come_back(self, reader: str) -> None:
@@ -98,7 +100,8 @@ class Backlog:
                 has_missed = (
                     sum(it.number > place.number for it in contents.entries) < contents.head.number - place.number
                 )
-                self._place(reader, Place(self._container.clock(), place.number, place.is_newcomer or has_missed))
+                is_newcomer = place.is_newcomer or has_missed
+                self._place(reader, Place(self._container.clock(), place.number, is_newcomer, aim=place.aim))
 
     @contextmanager
     def drafting(self, *, is_charged: bool = True) -> Iterator[Draft]:

@@ -54,6 +54,8 @@ class Place:
     is_newcomer: bool = True
     # Neither of the last two holds the queue. One that rests is as good as gone, so deliveries wait for another.
     role: Literal["reading", "lapsed", "resting"] = "reading"
+    # A digest of where its deliveries go, or of how they are shaped. Changes fit only the rows that went the same way.
+    aim: str = ""
 
     def owed(self, entries: Iterable[Entry]) -> list[Entry]:
         owed: list[Entry] = []

@@ -24,11 +24,13 @@ class Table:
         return cls(factory, loading)
 
     def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+        # Another table needs all the rows again, perhaps from a delivery that the last one has had.
+        sender = f"{attempt.path} {self.loading.table}" if parcel.has_changes else attempt.path
         with (
             attempt.moving("propagate", f"delivery {parcel.id}", self.factory) as movement,
             attempt.means.data_service(self.factory) as service,
         ):
-            moved = self.loading.load(parcel, service, attempt.path, attempt.cancellation)
+            moved = self.loading.load(parcel, service, sender, attempt.cancellation)
             movement.size, movement.rows = moved.size, moved.rows
         attempt.moved(size=moved.size, rows=moved.rows)
 
