@@ -1,7 +1,9 @@
 """The `gds` command: its parts, its signals, and how it reports an error."""
 
+import os
 import signal
 import sys
+import threading
 from importlib import metadata
 from typing import Annotated
 
@@ -35,7 +37,18 @@ def options(
     pass
 
 
+def _signal_again(ignored: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that a signal raises inside a finalizer, and the command would then go on for ever."""
+    if not isinstance(stop := ignored.exc_value, KeyboardInterrupt | SystemExit):
+        sys.__unraisablehook__(ignored)
+        return
+    number = int(stop.code or 0) - 128 if isinstance(stop, SystemExit) else signal.SIGINT
+    (timer := threading.Timer(0.1, os.kill, [os.getpid(), number])).daemon = True
+    timer.start()
+
+
 def main() -> None:
+    sys.unraisablehook = _signal_again
     # Unwinding destroys the session and removes any half-written file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -112,3 +114,13 @@ def test_a_refusal_leaves_no_job_and_sends_nothing(pond, words, error):
 def test_options_that_do_not_go_together_are_refused(pond, words, advice):
     done = run("subscribe", pond.factory(), *words)
     assert (done.exit_code, advice in done.stderr, pond.jobs()) == (2, True, [])
+
+
+def test_a_signal_that_comes_during_a_finalizer_still_ends_the_command():
+    script = """import signal, time, weakref, gds.cli.main as cli
+def follow(prog_name):
+    weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+    time.sleep(20)
+cli.app = follow
+cli.main()"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 128 + signal.SIGTERM
