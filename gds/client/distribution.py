@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import quote
 
 from gds.client import rules, sources
@@ -13,6 +13,7 @@ from gds.client.job import Job
 from gds.client.job_state import JobState
 from gds.client.pulling import Pull
 from gds.client.schedule import Schedule
+from gds.client.session import as_text_option
 from gds.client.stub import checked
 from gds.errors import BadMessage
 from gds.ogsi import addresses
@@ -20,13 +21,18 @@ from gds.ogsi import addresses
 
 class Publication(Job):
     def publish(
-        self, source: sources.Source | None = None, *, format: str | None = None, request_id: str | None = None
+        self,
+        source: sources.Source | None = None,
+        *,
+        format: str | None = None,
+        request_id: str | None = None,
+        **reading: object,
     ) -> JobState:
         """Have its subscriptions run now. One without a query takes a file or Arrow data, in one message.
 
-        Under one `request_id`, they are published once.
+        Under one `request_id`, they are published once. `reading` is as for `Session.load`.
         """
-        terms = {"id": self.id, "request_id": request_id}
+        terms: dict[str, object] = {"id": self.id, "request_id": request_id, "reading": _options(reading)}
         if source is not None:
             with sources.opened(source, format) as (chunks, row_format):
                 terms |= {"format": row_format, "data": base64.b64encode(b"".join(chunks)).decode()}
@@ -79,10 +85,17 @@ class Subscription(Job):
 class Intake(Job):
     """A consumption that loads what is delivered to it into a table."""
 
-    def deliver(self, source: sources.Source, delivery_id: str, *, format: str | None = None) -> None:
-        """Under one id, the rows are loaded once."""
+    def deliver(
+        self, source: sources.Source, delivery_id: str, *, format: str | None = None, **reading: object
+    ) -> None:
+        """Under one id, the rows are loaded once. `reading` is as for `Session.load`."""
         with sources.opened(source, format) as (chunks, row_format):
-            terms = {"id": self.id, "delivery": {"delivery_id": delivery_id}, "format": row_format}
+            terms = {
+                "id": self.id,
+                "delivery": {"delivery_id": delivery_id},
+                "format": row_format,
+                "reading": _options(reading),
+            }
             stream = call(self.http, self.maker, rules.written("deliverData", terms)).findtext("{*}stream") or ""
             put(self.http, self.id + addresses.STREAMS + quote(stream, safe=""), chunks)
 
@@ -155,3 +168,7 @@ class Distribution:
         """Without a table, it takes only news of deliveries, which it shows as the service data `event`."""
         terms = {"table": table, "mode": mode, "key": key, "filter": where, "transformation": transformation}
         return Intake.create(self._http, self.address, "createConsumption", name=name, sender=senders, **terms)
+
+
+def _options(reading: dict[str, Any]) -> dict[str, Any] | None:
+    return (reading | {"as_text": as_text_option(reading["as_text"])} if reading.get("as_text") else reading) or None

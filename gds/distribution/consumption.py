@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from gds import markup
 from gds.access.caller import Caller
@@ -16,6 +16,7 @@ from gds.cancellation import Cancellation
 from gds.distribution import description, events
 from gds.distribution.arrival import Arrival
 from gds.distribution.feeding import fed
+from gds.distribution.given import Form
 from gds.distribution.loading import Loading
 from gds.distribution.parcel import Parcel
 from gds.distribution.recipients.table import check_writable
@@ -32,7 +33,6 @@ from gds.errors import (
     ServiceHasTerminated,
     SessionBusy,
     explained,
-    nearest,
 )
 from gds.jobs import rights
 from gds.jobs.attempt import Attempt
@@ -47,6 +47,9 @@ from gds.ogsi.service import Upload, argument
 from gds.ogsi.service_data import ServiceData
 from gds.session.transport import data_in
 
+if TYPE_CHECKING:
+    from gds.distribution.service import Distribution
+
 _FOR_SENDERS = ("deliverData", "deliverEvents", "putFully")
 # For each sender, the deliveries that have been described and await their PUT.
 _MOST_AWAITED = 64
@@ -56,10 +59,11 @@ _FILE_NAME = re.compile(r"(.+)\.([A-Za-z]+)")
 class Consumption(Job):
     noun = "consumption"
     fixed = ("subscription",)
+    factory: "Distribution"
 
     def __init__(self, parent: Maker, path: str, creator: Caller, rules: Rules) -> None:
         self._changing = threading.Lock()
-        self._awaited: dict[str | None, dict[str, tuple[Parcel, str]]] = {}
+        self._awaited: dict[str | None, dict[str, tuple[Parcel, Form]]] = {}
         self._arriving: set[Cancellation] = set()
         super().__init__(parent, path, creator, rules)
 
@@ -114,13 +118,13 @@ class Consumption(Job):
     def deliver_data(self, request: Element, caller: Caller) -> Element:
         """Without data, it names the stream to which they can be PUT."""
         parcel = self._described(argument(request, "delivery"))
-        row_format = self._format(next(iter(markup.texts(request, "format")), ""))
+        form = self._form("".join(markup.texts(request, "format")), request)
         if markup.child(request, "data") is not None:
-            return self._take(parcel, row_format, caller, iter([data_in(request)]), Cancellation())
+            return self._take(parcel, form, caller, iter([data_in(request)]), Cancellation())
         self._check(caller)
         with self._changing:
             awaited = self._awaited.setdefault(caller.name, {})
-            awaited[stream := secrets.token_hex(16)] = parcel, row_format
+            awaited[stream := secrets.token_hex(16)] = parcel, form
             if len(awaited) > _MOST_AWAITED:
                 del awaited[next(iter(awaited))]
         return _reply(parcel, element(GDS("stream"), stream))
@@ -132,7 +136,7 @@ class Consumption(Job):
             awaited = self._awaited.get(caller.name, {}).pop(name, None)
         if not awaited and (named := _FILE_NAME.fullmatch(name)):
             delivery = element(GDS("delivery"), element(GDS("deliveryId"), markup.visible(named[1])))
-            awaited = self._described(delivery), self._format(named[2])
+            awaited = self._described(delivery), self._form(named[2])
         if not awaited:
             raise NoSuchStream(
                 f"The consumption awaits no stream '{name[:60]}'.",
@@ -154,15 +158,15 @@ class Consumption(Job):
         return reply
 
     def _take(
-        self, parcel: Parcel, row_format: str, caller: Caller, chunks: Iterator[bytes], cancellation: Cancellation
+        self, parcel: Parcel, form: Form, caller: Caller, chunks: Iterator[bytes], cancellation: Cancellation
     ) -> Element:
         means, sender = self.means.of_job(self.path, self.creator), self.means.of(caller)
         route = (f"delivery {parcel.id}", f"table {self.rules.text('table')}", self.resource_served)
         with self._receiving(caller, cancellation), sender.moving("deliverData", self.path, *route) as movement:
-            arrival = Arrival(parcel, row_format, movement.passing(chunks), f"{self.path} {caller.name}", cancellation)
+            arrival = Arrival(parcel, form, movement.passing(chunks), f"{self.path} {caller.name}", cancellation)
             with self._altering:
                 rules = self.rules
-            moved = arrival.load(rules, _factory_of(self.factory), means)
+            moved = arrival.load(rules, self.factory, means)
             movement.rows = moved.rows
             if parcel.has_changes != bool(self._recall("has_changes")):
                 with self._changing:
@@ -216,13 +220,10 @@ class Consumption(Job):
     def _described(self, delivery: Element) -> Parcel:
         return description.from_xml(delivery, self.container.clock(), _no_rows)
 
-    def _format(self, name: str) -> str:
+    def _form(self, name: str, request: Element | None = None) -> Form:
         if "table" not in self.rules:
             raise BadMessage("This consumption has no table, so it takes only events.", hint="Alter it to have one.")
-        name = (name or self.rules.text("format") or "webrowset").lower()
-        if (name := "webrowset" if name == "xml" else name) not in ROW_INPUTS:
-            raise BadMessage(f"There is no format '{name[:60]}'.", hint=nearest(name, ROW_INPUTS))
-        return name
+        return Form.of(name or self.rules.text("format"), request)
 
 
 def _route_in(rules: Rules) -> object:

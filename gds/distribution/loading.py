@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from gds import documents, markup
 from gds.cancellation import Cancellation
+from gds.distribution.given import Form
 from gds.distribution.parcel import Parcel
 from gds.errors import (
     BadInput,
@@ -56,13 +57,13 @@ class Loading:
         with parcel.rows() as rows:
             rows = without_changes(rows) if parcel.has_changes and parcel.is_whole else rows
             chunks = arrow.encode(rows, Options(lossless=True))
-            return self.load_file(parcel, chunks, "arrow", service, sender, cancellation)
+            return self.load_file(parcel, chunks, Form("arrow", {}), service, sender, cancellation)
 
     def load_file(
         self,
         parcel: Parcel,
         chunks: Iterator[bytes],
-        row_format: str,
+        form: Form,
         service: DataService,
         sender: str,
         cancellation: Cancellation,
@@ -80,7 +81,7 @@ class Loading:
             (parcel.id.removesuffix(f"-{parcel.number}"), parcel.number) if self.in_order else (parcel.id, 0)
         )
         request_id = f"{series}@{hashlib.sha256(sender.encode()).hexdigest()[:32]}"
-        load = documents.load(self._into(parcel), parcel.key, row_format, {}, request_id, number)
+        load = documents.load(self._into(parcel), parcel.key, form.format, form.options, request_id, number)
         document = partial(markup.parse, load)
         try:
             with service.sessions.performing(document, link, cancellation) as (handle, alive):

@@ -1,6 +1,6 @@
 """What a row format is."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
@@ -59,6 +59,8 @@ class Reading:
     options: Mapping[str, str] = field(default_factory=dict)
     # The columns of the table that the rows are for, if it exists. One with no `type_name` takes any kind.
     expected: Sequence[Column] | None = None
+    # The folded names of columns that are text, if the file has them, whatever their values look like.
+    texts: Collection[str] = ()
 
 
 @dataclass(frozen=True)

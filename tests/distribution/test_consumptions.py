@@ -199,3 +199,13 @@ def test_rows_that_only_add_replace_nothing(users, database):
     for number, is_whole in enumerate([True, True, False]):
         owner.deliver(consumption, f"d{number}", f"n\n{number}\n", is_whole=is_whole)
     assert sql(database, "select * from parts") == [(1,), (2,)]
+
+
+def test_text_reaches_a_text_column_as_it_was_written(users, database):
+    sql(database, "create table labels (n integer primary key, flag text, version text)")
+    consumption = (owner := users["owner"]).create("Consumption", table="labels", key="n", mode="replace")
+    row = "1,TRUE,3/4/2024\n"
+    owner.deliver(consumption, "all", f"gds_change,n,Flag,version\ninsert,{row}", has_changes=True, is_whole=True)
+    renaming = owner.create("Consumption", table="labels", key="n", transformation="n + 1 as n, flag, v as version")
+    owner.deliver(renaming, "more", f"n,flag,v\n{row}")
+    assert sql(database, "select * from labels") == [(n, "TRUE", "3/4/2024") for n in (1, 2)]

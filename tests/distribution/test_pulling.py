@@ -1,7 +1,7 @@
 """getData, a consumption's streams, and the puller."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import zeep
@@ -9,12 +9,14 @@ import zeep
 from gds.access.caller import Caller
 from gds.cancellation import Cancellation
 from gds.client import rules
+from gds.client.pulling import Pull
 from gds.distribution.puller import GONE, Puller
 from gds.errors import BadInput, BadMessage, JobStopped, LimitExceeded, SqlError, TransferFailed
 from gds.ogsi import addresses
 from gds.reaching.links import Link
 from tests.distribution.producing import FROGS, ON_DEMAND, Producer, change, run
 from tests.servers.programs import free_port
+from tests.servers.relays import cutting_relay
 
 MANY = 6000
 LARGE = f"""create table large (id integer primary key, body text);
@@ -57,6 +59,14 @@ def test_pages_are_whole_documents_that_fit_a_short_reply_and_come_again_until_a
         with pytest.raises(BadMessage):
             producer.get(consumption, **wrong)
     assert (producer.get(consumption, after=1), producer.get(consumption, after=1)) == (None, None)
+
+
+def test_a_download_that_is_cut_resumes(site, producer):
+    handle = waiting(producer, "select * from large where id <= 2500").id
+    whole = b"".join((delivery := Pull(handle).oldest()).export())
+    with cutting_relay(port := free_port(), int(site.url.rpartition(":")[2]), b"0\r\n\r\n"):
+        cut = replace(delivery, pull=Pull(handle.replace(site.url, f"http://127.0.0.1:{port}")))
+        assert (b"".join(cut.export()), whole.count(b"\n")) == (whole, 2501)
 
 
 def test_a_row_that_no_page_holds_is_refused_and_can_be_streamed(producer):

@@ -1,5 +1,6 @@
 """Publications, subscriptions and consumptions from Python."""
 
+import gzip
 import io
 
 import pyarrow as pa
@@ -69,3 +70,14 @@ def test_a_wait_can_be_bounded(pond):
 def test_sql_is_never_changed_to_fit_xml(pond):
     with pytest.raises(BadMessage, match="cannot carry"):
         gds.Distribution(pond.factory()).subscribe("select '\x1b' as n")
+
+
+def test_files_that_are_handed_in_are_read_as_a_load_reads_them(pond):
+    copy, data = gds.Distribution(pond.factory("copy")), gzip.compress(b"day,code\n3/4/2024,4.3.2024\n")
+    pull = copy.subscribe(publication=(publication := copy.publication(name="days"))).pull(format="csv")
+    with pytest.raises(BadMessage, match="dateOrder"):
+        publication.publish(io.BytesIO(data), date_ordre="mdy")
+    publication.publish(io.BytesIO(data), date_order="mdy", as_text=["code"])
+    assert b"".join(next(iter(pull)).export()).split()[1] == b"2024-03-04,4.3.2024"
+    copy.intake("days").deliver(io.BytesIO(data), "one", date_order="dmy", as_text=["code"])
+    assert pond.rows("days") == [("2024-04-03", "4.3.2024")]

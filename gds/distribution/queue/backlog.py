@@ -78,7 +78,7 @@ class Backlog:
                 self._place(reader, replace(self.contents.places[reader], number=passed[-1], is_newcomer=False))
 
     def take_aim(self, reader: str, aim: str, *, skips: bool = False) -> None:
-        """With another aim, the reader goes on from a whole delivery. If it `skips`, that is one yet to be published."""
+        """With another aim, the reader goes on from a whole delivery. If it `skips`, that is a new one."""
         with self._changing:
             if (place := self.contents.places.get(reader)) and place.aim != aim:
                 number = self.contents.head.number if skips else place.number

@@ -64,6 +64,16 @@ class Check:
         return _said(None)
 
 
+@dataclass(frozen=True)
+class Sources:
+    transformation: str
+
+    def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
+        from gds.distribution.shaping.outline import Outline
+
+        return _said(Outline(connection, "transformation", self.transformation, False).sources())
+
+
 def write(path: Path, rows: Rows, megabytes: int, check: Callable[[], None] = lambda: None) -> None:
     schema = schema_of(rows.columns)
     with path.open("wb") as file, pa.ipc.new_file(file, schema) as writer:

@@ -8,6 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from gds.errors import SqlError
 from gds.resources.duckdb import contained
+from gds.rows import folded
 
 TABLE = "delivery"
 Node = dict[str, Any]
@@ -61,6 +62,12 @@ class Outline:
                 item = item | {"replace_list": [it | {"value": null} for it in item["replace_list"]]}
             items.append(item if item["class"] in ("STAR", "COLUMN_REF") else null | {"alias": item.get("alias", "")})
         return self.sql_with(select_list=items, where_clause=None)
+
+    def sources(self) -> dict[str, str]:
+        """For each name that the select list gives, the column that it only shows, or else nothing. All are folded."""
+        named = [(it.get("alias"), it) for it in self.node.get("select_list", ())]
+        named += [(it["key"], it["value"]) for _, item in named for it in item.get("replace_list", ())]
+        return {folded(name): folded(it.get("column_names", [""])[-1]) for name, it in named if name}
 
     def _parsed(self, sql: str) -> Any:
         return json.loads(self._connection.execute("select json_serialize_sql(?)", [sql]).fetchall()[0][0])

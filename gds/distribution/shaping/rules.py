@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from gds.cancellation import Cancellation
 from gds.distribution.parcel import Parcel
-from gds.distribution.shaping.job import Check, Shape, write
+from gds.distribution.shaping.job import Check, Shape, Sources, write
 from gds.errors import SqlError, TimeLimitExceeded
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
@@ -51,6 +51,13 @@ class Shaping:
             with _scratch(means) as folder:
                 job = Check(self.queries, folder, tuple(columns), tuple(key), has_changes)
                 _answer(job, folder, means, Cancellation())
+
+    def sources(self, means: Means, cancellation: Cancellation) -> dict[str, str]:
+        """See `Outline.sources`."""
+        if not (sql := self.queries.get("transformation")):
+            return {}
+        with _scratch(means) as folder:
+            return dict(_answer(Sources(sql), folder, means, cancellation))
 
     @contextmanager
     def applied(self, parcel: Parcel, means: Means, cancellation: Cancellation) -> Iterator[Parcel]:

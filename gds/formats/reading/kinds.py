@@ -101,6 +101,7 @@ class _Respelling:
 def _known(table: Table, reading: Reading) -> tuple[list[Column], dict[int, Guess]]:
     """The columns, and a guess for each that is not yet known."""
     targets, as_text = Targets(reading), _text_columns(table.names, reading.options.get("asText", "false").strip())
+    as_text |= {index for index, name in enumerate(table.names) if folded(name) in reading.texts}
     columns, guesses = [], {}
     for index, name in enumerate(table.names):
         target = targets.get(name)

@@ -19,6 +19,7 @@ _FLAGS = {
     "sheet": "--sheet",
     "timeZone": "--time-zone",
 }
+NAMES = _FLAGS.keys()
 
 
 def setting(option: str, *values: object) -> str:

@@ -1,0 +1,54 @@
+"""A file of rows as publishData and deliverData are given it."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+
+from gds import markup, plugins
+from gds.cancellation import Cancellation
+from gds.documents import ROW_INPUTS, ROW_OUTPUTS
+from gds.errors import BadMessage, nearest
+from gds.formats import compression
+from gds.formats.base import Format, Reading
+from gds.formats.reading.options import NAMES
+from gds.jobs.means import Means
+from gds.markup import Element
+from gds.rows import Rows
+
+_HEAD_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Form:
+    # One of ROW_INPUTS.
+    format: str
+    # As the attributes of a row input.
+    options: Mapping[str, str]
+
+    @classmethod
+    def of(cls, name: str, request: Element | None = None) -> "Form":
+        if (name := "webrowset" if name.lower() in ("", "xml") else name.lower()) not in ROW_INPUTS:
+            raise BadMessage(f"There is no format '{name[:60]}'.", hint=nearest(name, ROW_INPUTS))
+        parts = () if request is None else markup.children(request, "reading")
+        options = {markup.local_name(it): it.text or "" for part in parts for it in part}
+        for unknown in options.keys() - NAMES:
+            raise BadMessage(f"There is no option '{unknown[:60]}'.", hint=nearest(unknown, NAMES))
+        return cls(name, options)
+
+    @property
+    def infers_kinds(self) -> bool:
+        return self.format in ("csv", "tsv", "jsonl", "xlsx")
+
+    def rows(
+        self, chunks: Iterator[bytes], means: Means, cancellation: Cancellation, texts: Collection[str] = ()
+    ) -> Rows:
+        """As a load reads them. `texts` are as in `Reading`."""
+        name, implied = ("csv", {"delimiter": "\t"}) if self.format == "tsv" else (self.format, {})
+        reading = Reading(means.spool, means.container.limits, cancellation, {**implied, **self.options}, texts=texts)
+        chunks, head = compression.plain(chunks, reading), b""
+        while len(head) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
+            head += chunk
+        formats: dict[str, Format] = {it: plugins.load("formats", it) for it in (name, *ROW_OUTPUTS)}
+        decode = next((it for it in formats.values() if it.recognises(head[:_HEAD_BYTES])), formats[name]).decode
+        assert decode
+        return decode(chain([head], chunks), reading)
