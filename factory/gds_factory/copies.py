@@ -106,8 +106,9 @@ class Copies:
             copies, taken = listing.copies, self._taken_from_user(listing.owner)
             for copy in copies:
                 if table := named.get(copy.get("heldIn", "")):
-                    facts = [*_facts(copies, "copyOf").items(), *_facts(copy, "heldIn", "original", "asOf").items()]
-                    claims[table.schema, table.name] = facts, [it for it in markup.texts(copy, "of") if it in taken]
+                    facts = _facts(copies, "copyOf", "job") | _facts(copy, "heldIn", "original", "asOf")
+                    fragments = [it for it in markup.texts(copy, "of") if it in taken]
+                    claims[table.schema, table.name] = [*facts.items()], fragments
         return claims
 
     def _taken_from_user(self, name: str | None) -> list[str]:

@@ -25,6 +25,8 @@ class Listed:
     table: Table | None
     # Of a copy that is not kept current: when it was.
     as_of: float | None = None
+    # Tells the job that last refreshed a copy from other jobs.
+    job: str = ""
 
 
 def check(tables: Mapping[str, GlobalTable]) -> None:
@@ -95,4 +97,4 @@ def replicas_in(catalogue: Element) -> Iterator[Listed]:
             as_of = lifetime.time_in(node, "asOf")
             (table,) = catalog.from_xml(node)
         of, factory, dbms, held_in = (node.get(it, "") for it in ("of", "factory", "dbms", "heldIn"))
-        yield Listed(of, factory, dbms, held_in, table, as_of)
+        yield Listed(of, factory, dbms, held_in, table, as_of, node.get("job", ""))

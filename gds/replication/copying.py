@@ -45,7 +45,8 @@ def _send(run: Run, pairs: Sequence[Pair], source: Database, target: Database, a
 
 
 def _is_current(run: Run, pair: Pair, source: Database, target: Database) -> bool:
-    if not (item := run.memory.items[pair.name]).version or not target.find(item.target):
+    item = run.memory.items[pair.name]
+    if not (item.version and (table := target.find(item.target)) and run.is_last_in(target, table)):
         return False
     with source.service.rows(source.query_of(pair.source), [], source.cancellation) as rows:
         for _ in (version := _Version(rows)).batches():

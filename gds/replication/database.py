@@ -74,6 +74,10 @@ class Database:
             return Table(schema, bare, False, (), in_default_schema=is_default)
         return Table(None, name, False, (), in_default_schema=True)
 
+    def listed(self, table: Table) -> list[Listed]:
+        place = table.schema, table.name
+        return [it for it in self.replicas if it.table and (it.table.schema, it.table.name) == place]
+
     def query_of(self, table: Table) -> str:
         return dialects.statement(self.dbms, Selection(table, tuple(it.name for it in table.columns)))[0]
 

@@ -11,12 +11,12 @@ from gds.ogsi import lifetime
 from gds.reaching.data_service import DataService
 from gds.reaching.links import Link
 from gds.replication.pairs import Pair
-from gds.replication.run import Run
+from gds.replication.run import Run, mark_of
 
 
 def publish(run: Run, pairs: Sequence[Pair], source: str, target: DataService) -> None:
     """It takes the place of the job's last listing, and lapses when the job would."""
-    copies = element(TYPES("copies"), attributes={"job": run.attempt.path, "copyOf": source})
+    copies = element(TYPES("copies"), attributes={"job": mark_of(run.attempt.path), "copyOf": source})
     for item in (run.memory.items[it.name] for it in pairs):
         if item.as_of is not None:
             facts = {"heldIn": item.target, "original": item.source, "asOf": lifetime.spell(item.as_of)}
@@ -32,7 +32,7 @@ def withdraw(means: Means, job: str, target: str, handle: str, cancellation: Can
             link.call(handle, element(OGSI("destroy")), cancellation)
             return
     # We may not have heard of the last listing. An empty one takes its place.
-    nothing = element(TYPES("copies"), attributes={"job": job, "copyOf": ""})
+    nothing = element(TYPES("copies"), attributes={"job": mark_of(job), "copyOf": ""})
     handle = _create(link, target, nothing, means.container.clock() + 60, cancellation)
     link.call(handle, element(OGSI("destroy")), cancellation)
 

@@ -64,7 +64,7 @@ def _pair(item: Rules, mode: Mode, suffix: str, source: Database, target: Databa
         _check_fits(table, copy, key)
     elif len(copy.name.encode(errors="replace")) > (most := _LONGEST_NAMES.get(target.dbms, 1000)):
         raise BadMessage(f"The name '{copy.name}' is longer than {most} bytes.", hint="Give a shorter one, with `as`.")
-    held = [it for it in source.replicas if it.table and (it.table.schema, it.table.name) == (table.schema, table.name)]
+    held = source.listed(table)
     fragments = tuple(dict.fromkeys(filter(None, [item.text("fragment"), *(it.of for it in held)])))
     as_of = max((it.as_of for it in held if it.as_of is not None), default=None)
     return Pair(json.dumps([mode, name_of(table), copy_name, key]), table, copy, key, fragments, as_of)

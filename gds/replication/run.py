@@ -1,9 +1,12 @@
 """One attempt at a replication's run, with what it remembers of the others."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from gds.catalog import Table
 from gds.jobs.attempt import Attempt
+from gds.replication.database import Database
 from gds.replication.memory import Memory, Mode
 
 
@@ -28,10 +31,19 @@ class Run:
     def save(self) -> None:
         self.attempt.remember(self.memory.model_dump_json())
 
+    def is_last_in(self, target: Database, table: Table) -> bool:
+        """Whether no other job has listed the table as its copy since this one did."""
+        return all(it.job == mark_of(self.attempt.path) for it in target.listed(table) if it.job)
+
     @property
     def suffix(self) -> str:
         """Of the names of new copies. It is the same at every attempt."""
         return suffix_at(self.memory.began, self.mode)
+
+
+def mark_of(job: str) -> str:
+    """What the catalogue calls the job at this path. Its readers need not learn the id."""
+    return hashlib.sha256(job.encode()).hexdigest()[:32]
 
 
 def suffix_at(time: float, mode: Mode) -> str:

@@ -70,6 +70,8 @@ class Updating:
     def _is_as_we_left_it(self, pair: Pair, feed: Feed) -> bool:
         if not (feed.applied and pair.target.columns):
             return not feed.applied
+        if not self.run.is_last_in(self.target, pair.target):
+            return False
         return self.run.memory.in_doubt is not None or self.target.count(pair.target) == feed.rows
 
     def _subscribe(self, pair: Pair) -> None:

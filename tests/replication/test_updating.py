@@ -57,6 +57,17 @@ def test_it_starts_again_whole_if_the_target_or_the_subscription_has_gone(pair, 
     assert len(subscriptions(both.site)) == 1
 
 
+@pytest.mark.parametrize("rules", [{"mode": "update"}, {"schedule": {"on_change": True, "seconds": 3600}}])
+def test_a_table_that_another_job_has_filled_with_as_many_rows_is_sent_whole(pair, rules):
+    both = pair(f"{FROGS}; create table toads as select id + 10 as id, name from frogs")
+    (job := both.job("frogs", **rules)).wait()
+    both.job({"name": "toads", "as": "frogs"}).wait()
+    refreshed(job)
+    assert both.target.rows(EVERY_FROG) == both.source.rows(EVERY_FROG)
+    refreshed(job)
+    assert items(job, "rows") == [("0",)]
+
+
 def test_a_table_without_a_primary_key_takes_the_key_that_is_given(pair):
     both = pair(FROGS.replace("primary key", ""))
     (job := both.job({"name": "frogs", "key": "ID"}, mode="update")).wait()
