@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from gds.distribution.loading import without_changes
 from gds.distribution.parcel import Parcel
 from gds.distribution.puller import GONE, Puller
-from gds.errors import GdsError, NotFound, TransferFailed
+from gds.errors import BadInput, GdsError, NotFound, SqlError, TransferFailed, ValueDoesNotFit
+from gds.jobs.passing import may_pass
 from gds.replication.database import Database, name_of
 from gds.replication.memory import Feed
 from gds.replication.pairs import Pair
@@ -103,6 +104,9 @@ class Updating:
                 unsubscribe(self.run, sorted(related))
             elif isinstance(error, NotFound) and self._has_lost_a_table():
                 raise TransferFailed(error.message, hint="The next attempt sends all of its rows.") from None
+            elif isinstance(error, BadInput | SqlError | ValueDoesNotFit) and not may_pass(error, 0):
+                # Once the row is mended at the source, its delivery would still be in the way.
+                unsubscribe(self.run, list(parcels))
             raise
         for name, parcel in parcels.items():
             feed = self.run.memory.feeds[name]

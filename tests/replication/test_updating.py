@@ -68,6 +68,20 @@ def test_a_table_that_another_job_has_filled_with_as_many_rows_is_sent_whole(pai
     assert items(job, "rows") == [("0",)]
 
 
+@pytest.mark.parametrize(("bad", "error"), [("null", errors.ValueDoesNotFit), ("-1", errors.SqlError)])
+def test_a_row_that_was_refused_does_not_hold_up_the_job_once_it_is_mended(pair, bad, error):
+    table = "create table weights (id integer primary key, grams integer {})"
+    both = pair(f"{table.format('')}; insert into weights values (1, 5)", table.format("not null check (grams > 0)"))
+    (job := both.job("weights", mode="update")).wait()
+    both.source.direct(f"update weights set grams = {bad}")
+    with pytest.raises(error, match="grams"):
+        refreshed(job)
+    both.source.direct("update weights set grams = 6")
+    job.start()
+    job.wait()
+    assert both.target.rows("select * from weights") == [(1, 6)]
+
+
 def test_a_table_without_a_primary_key_takes_the_key_that_is_given(pair):
     both = pair(FROGS.replace("primary key", ""))
     (job := both.job({"name": "frogs", "key": "ID"}, mode="update")).wait()
