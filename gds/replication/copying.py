@@ -1,18 +1,18 @@
 """The modes replace and new-copy for tables: every row travels."""
 
-import hashlib
-import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
 
 import pyarrow as pa
-import pyarrow.csv
 
+from gds.distribution.changes import Fingerprint, fingerprint
 from gds.replication.database import Database, name_of
 from gds.replication.memory import Mode
 from gds.replication.pairs import Pair
 from gds.replication.refresh import Refresh, Serial, settle, transaction
 from gds.replication.run import Run
-from gds.rows import Rows
+from gds.rows import Rows, schema_of
+from gds.sorting import Shelf
 
 
 def copy(run: Run, pairs: Sequence[Pair], source: Database, target: Database) -> None:
@@ -31,39 +31,34 @@ def copy(run: Run, pairs: Sequence[Pair], source: Database, target: Database) ->
 
 def _send(run: Run, pairs: Sequence[Pair], source: Database, target: Database, as_of: float) -> dict[str, str]:
     serial, versions = Serial(run.attempt.path, run.attempt.run), {}
-    with transaction(target.service, target.cancellation) as begun:
+    # In one SQLite file, a large write and a read would wait for each other.
+    reads_first = source.service.address == target.service.address and source.dbms == "SQLite"
+    with ExitStack() as stack:
+        read = {it.name: _put_by(run, it, source, stack) for it in pairs if reads_first}
+        begun = stack.enter_context(transaction(target.service, target.cancellation))
         refresh = Refresh(run, begun)
         refresh.make_way([(it, serial) for it in pairs if run.mode is Mode.REPLACE])
         for pair in pairs:
-            with source.service.rows(source.query_of(pair.source), [], begun.alive) as rows:
-                version = _Version(rows)
+            with nullcontext(read[pair.name]) if read else source.rows(pair.source, begun.alive) as rows:
+                version = Fingerprint(rows.columns)
                 load = refresh.replace if run.mode is Mode.REPLACE else refresh.create
-                load(pair, Rows(rows.columns, version.batches()) if run.on_change else rows, serial)
-            versions[pair.name] = version.digest.hexdigest() if run.on_change else ""
+                load(pair, Rows(rows.columns, map(version.add, rows.batches)) if run.on_change else rows, serial)
+            versions[pair.name] = str(version) if run.on_change else ""
         refresh.commit(as_of)
     return versions
+
+
+def _put_by(run: Run, pair: Pair, source: Database, files: ExitStack) -> Rows:
+    with source.rows(pair.source, source.cancellation) as rows:
+        shelf = Shelf(schema := schema_of(rows.columns), files.enter_context(run.attempt.means.spool.file()))
+        for batch in rows.batches:
+            shelf.put(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
+    return Rows(rows.columns, iter(shelf))
 
 
 def _is_current(run: Run, pair: Pair, source: Database, target: Database) -> bool:
     item = run.memory.items[pair.name]
     if not (item.version and (table := target.find(item.target)) and run.is_last_in(target, table)):
         return False
-    with source.service.rows(source.query_of(pair.source), [], source.cancellation) as rows:
-        for _ in (version := _Version(rows)).batches():
-            pass
-    return version.digest.hexdigest() == item.version
-
-
-class _Version:
-    """A digest of the rows that have passed, however they were batched. Rows in another order only cost a copy."""
-
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        self.digest = hashlib.sha256(repr([it.name for it in rows.columns]).encode())
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in self._rows.batches:
-            flat = pa.Table.from_batches([batch]).flatten()
-            pyarrow.csv.write_csv(flat, text := io.BytesIO(), pyarrow.csv.WriteOptions(include_header=False))
-            self.digest.update(text.getbuffer())
-            yield batch
+    with source.rows(pair.source, source.cancellation) as rows:
+        return fingerprint(rows, source.cancellation) == item.version

@@ -1,6 +1,7 @@
 """A source or a target of tables, as its factory describes it now."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,7 +15,7 @@ from gds.federation.schema import Selection
 from gds.federation.sources import dialects
 from gds.markup import element
 from gds.reaching.data_service import DataService, by_names
-from gds.rows import folded, text_and_strays
+from gds.rows import Rows, folded, text_and_strays
 
 _SERVICE_DATA = ("dataResourceManagementSystem", "databaseSchema", "replicas")
 
@@ -78,8 +79,9 @@ class Database:
         place = table.schema, table.name
         return [it for it in self.replicas if it.table and (it.table.schema, it.table.name) == place]
 
-    def query_of(self, table: Table) -> str:
-        return dialects.statement(self.dbms, Selection(table, tuple(it.name for it in table.columns)))[0]
+    def rows(self, table: Table, cancellation: Cancellation) -> AbstractContextManager[Rows]:
+        selection = Selection(table, tuple(it.name for it in table.columns))
+        return self.service.rows(*dialects.statement(self.dbms, selection), cancellation)
 
     def count(self, table: Table) -> int:
         return self._number(*dialects.statement(self.dbms, Selection(table, (), counted=True)))

@@ -36,7 +36,13 @@ def paired(rules: Rules, mode: Mode, suffix: str, source: Database, target: Data
     """Each comes after its parents."""
     pairs = [_pair(it, mode, suffix, source, target) for it in rules.parts("table")]
     alike: dict[str, list[Pair]] = {}
+    sources = {name_of(it.source) for it in pairs if source.service.address == target.service.address}
     for pair in pairs:
+        if name_of(pair.target) in sources:
+            raise BadMessage(
+                f"'{name_of(pair.target)}' would be both a source and a target.",
+                hint="Give the copy another name, with `as` (--into).",
+            )
         for other in (others := alike.setdefault(folded(name_of(pair.target)), [])):
             if other.target == pair.target or not (other.target.columns and pair.target.columns):
                 raise BadMessage(

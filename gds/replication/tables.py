@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from gds import documents
 from gds.cancellation import Cancellation
-from gds.errors import BadMessage
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
 from gds.replication import copying, listing
@@ -18,8 +17,6 @@ from gds.replication.updating import Updating, unsubscribe
 
 
 def check(rules: Rules, mode: Mode, means: Means, cancellation: Cancellation) -> None:
-    if rules.required("source").rstrip("/") == rules.required("target").rstrip("/"):
-        raise BadMessage("The source and the target are the same.", hint="Within one database, copy by SQL.")
     with _databases(rules, means, cancellation) as (source, target):
         with transaction(target.service, cancellation) as trial:
             trial.perform(documents.control("rollbackTransaction"))
@@ -60,5 +57,6 @@ def _forget(run: Run) -> None:
 
 @contextmanager
 def _databases(rules: Rules, means: Means, cancellation: Cancellation) -> Iterator[tuple[Database, Database]]:
-    with means.data_service(rules.text("source")) as source, means.data_service(rules.text("target")) as target:
-        yield Database.of(source, cancellation), Database.of(target, cancellation)
+    source, target = rules.required("source"), rules.required("target")
+    with means.data_service(source) as reading, means.data_service(target) as writing:
+        yield Database.of(reading, cancellation), Database.of(writing, cancellation)

@@ -151,10 +151,21 @@ def test_each_run_makes_one_new_copy_with_its_time_in_the_name(pair):
     eventually(lambda: catalogue(both.site, "heldIn") == [(second,)])
 
 
+@pytest.mark.parametrize("mode", ["replace", "update", "new-copy"])
+def test_tables_are_copied_within_one_database(pair, mode):
+    # It is more than SQLite's cache holds, so the writer locks the file before its commit.
+    both = pair(f"{FROGS}; create table big (id integer primary key, b); insert into big values (1, zeroblob(3e6))")
+    tables = [{"name": it, "as": f"{it}2"} for it in ("big", "frogs")]
+    state = both.job(*tables, mode=mode, target=both.site.factory).wait()
+    assert (state.rows_moved, state.last_error) == (4, None)
+    assert both.source.rows(f"select * from {both.source.rows(COPIES)[1][0]}") == both.source.rows(EVERY_FROG)
+
+
 def test_on_change_makes_a_new_copy_only_when_the_rows_have_changed(pair):
-    both = pair(FROGS, shortest_change_seconds=0.01)
-    job = both.job("frogs", mode="new-copy", schedule={"on_change": True, "seconds": 0.01})
-    eventually(lambda: job.state().runs > 2)
+    both = pair(FROGS.replace("primary key", ""))
+    (job := both.job("frogs", mode="new-copy", schedule={"on_change": True, "seconds": 3600})).wait()
+    both.source.direct("update frogs set rowid = -rowid")
+    refreshed(job)
     assert len(both.target.rows(COPIES)) == 1
     both.source.direct("update frogs set name = '' where id = 3")
     refreshed(job)
@@ -175,13 +186,13 @@ def test_on_change_makes_a_new_copy_only_when_the_rows_have_changed(pair):
         ([{"name": "frogs", "as": "named"}], {}, errors.BadMessage, r"primary key \(name\), but the key is \(id\)"),
         ([{"name": "notes", "as": "named"}], {}, errors.BadMessage, "has no column 'line'"),
         ([{"name": "frogs", "fragment": "all.north"}], {}, errors.NotPermitted, "replicators"),
-        (["frogs"], {"target": "source"}, errors.BadMessage, "are the same"),
+        (["named"], {"source": "target"}, errors.BadMessage, "both a source and a target"),
         (["frogs"], {"target": "sealed"}, errors.NotPermitted, "read-only"),
         (["frogs"], {"target": "DAIServiceGroupRegistry"}, errors.BadMessage, "not the factory of a relational"),
     ],
 )
 def test_what_could_not_be_replicated_is_refused_at_creation(refusing, replicate, tables, rules, error, message):
-    rules = {"source": refusing.factory} | rules | {"target": refusing.factory_of(rules.get("target", "target"))}
+    rules = rules | {it: refusing.factory_of(rules.get(it, it)) for it in ("source", "target")}
     with pytest.raises(error, match=message):
         replicate(refusing, table=[{"name": it} if isinstance(it, str) else it for it in tables], **rules)
     assert calls.service_data(refusing.url + addresses.REPLICATION, "job") == []

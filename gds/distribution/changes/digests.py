@@ -26,15 +26,29 @@ def shape(columns: Sequence[Column]) -> str:
     )
 
 
+class Fingerprint:
+    """Its text is the same for the same columns and rows in any order. The rows need no key."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns, self._total = columns, 0
+
+    def add(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        rows = joined(self._columns, batch.columns).to_pylist()
+        # In a sum, unlike an exclusive or, equal rows do not cancel out.
+        self._total += sum(int.from_bytes(blake2b(row).digest()) for row in rows)
+        return batch
+
+    def __str__(self) -> str:
+        return sha256(f"{shape(self._columns)} {self._total:x}".encode()).hexdigest()
+
+
 def fingerprint(rows: Rows, cancellation: Cancellation, to: RowWriter | None = None) -> str:
-    """The same for the same columns and rows in any order. The rows need no key, and are passed on to `to`."""
-    total = 0
+    """The rows are passed on to `to`."""
+    found = Fingerprint(rows.columns)
     if to:
         to.begin(rows.columns)
-    for batch in rows.batches:
+    for batch in map(found.add, rows.batches):
         cancellation.check()
-        # In a sum, unlike an exclusive or, equal rows do not cancel out.
-        total += sum(int.from_bytes(blake2b(row).digest()) for row in joined(rows.columns, batch.columns).to_pylist())
         if to:
             to.write(batch)
-    return sha256(f"{shape(rows.columns)} {total:x}".encode()).hexdigest()
+    return str(found)
