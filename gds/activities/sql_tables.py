@@ -32,6 +32,7 @@ class SqlBulkLoadRowSet(Activity):
             </xsd:attribute>
             <xsd:attribute name="create" type="xsd:boolean"/>
             <xsd:attribute name="ifEmpty" type="xsd:boolean"/>
+            <xsd:attribute name="skipComputed" type="xsd:boolean"/>
             <xsd:attribute name="transactionally" type="xsd:boolean"/>
           </xsd:complexType>
         </xsd:element>
@@ -63,7 +64,7 @@ class SqlBulkLoadRowSet(Activity):
         writes: Writes
         with context.turn() as writes:
             table = TableName(into.get("schema"), name)
-            load = Load(writes, context.cancellation, cascade_to)
+            load = Load(writes, context.cancellation, cascade_to, markup.is_true(into, "skipComputed"))
             if markup.is_true(into, "ifEmpty"):
                 load.check_is_empty(table)
             count = load.by_name(table, read, mode, markup.is_true(into, "create"), key, self._spool)

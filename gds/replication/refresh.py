@@ -122,6 +122,7 @@ class Refresh:
     def _load(self, pair: Pair, how: dict[str, object], row_format: str, serial: Serial) -> bytes:
         table = pair.target
         into = {"tableName": table.name, "schema": None if table.in_default_schema else table.schema, **how}
+        into["skipComputed"] = True
         # An emptying that ran again without its load would lose the rows, so their ids change together.
         emptied = self._emptied if how.get("mode") == "replace" else []
         request_id = hashlib.sha256(json.dumps([serial.series, into, pair.key, emptied]).encode()).hexdigest()

@@ -111,6 +111,15 @@ def test_tables_that_refer_to_each_other_change_together_under_a_readers_eyes(pa
     assert job.state().last_error is None
 
 
+def test_a_column_that_the_target_computes_is_left_to_it(pair):
+    table = "create table t (id integer primary key, twice integer generated always as (2 * a) stored, a integer)"
+    both = pair(f"{table}; insert into t (id, a) values (1, 1), (2, 2)", table, ("sqlite", "postgresql"))
+    (job := both.job("t", mode="update")).wait()
+    both.source.direct("update t set a = 5 where id = 2")
+    refreshed(job)
+    assert both.target.rows("select * from t order by id") == [(1, 2, 1), (2, 10, 5)]
+
+
 def test_a_replacement_does_not_cascade_to_a_table_outside_the_job(pair):
     both = pair(FAMILY.format("") + MEMBERS, FAMILY.format("on delete cascade") + MEMBERS)
     with pytest.raises(errors.SqlError, match="would also change 'child'"):

@@ -28,6 +28,8 @@ class Load:
     cancellation: Cancellation
     # The tables to which the mode replace may carry its delete.
     cascade_to: Sequence[str] = ()
+    # Whether values for columns that the table computes are passed over, and not refused.
+    skips_computed: bool = False
 
     def by_name(
         self, table: TableName, read: RowReader, mode: Mode | None, create: bool, key: Sequence[str], spool: Spool
@@ -45,6 +47,8 @@ class Load:
                 raise BadDocument(f"The table's primary key is ({', '.join(target.key)}), not ({', '.join(key)}).")
             expected = [replace(slot.column, refuses_null=not slot.nullable) for slot in target.slots]
             rows = read([replace(changes.COLUMN, refuses_null=True), *expected] if are_changes else expected)
+            if self.skips_computed:
+                rows = _without_computed(rows, target)
         elif create:
             if are_changes and not key:
                 raise BadDocument("A new table needs a key to take changes.", hint="Name its columns in key (--key).")
@@ -193,6 +197,13 @@ def _slots(target: Target, names: Sequence[str]) -> list[Slot]:
             raise BadInput(f"The database computes the column '{name}'.", hint="Leave it out.")
         chosen[found[0].column.name] = found[0]
     return list(chosen.values())
+
+
+def _without_computed(rows: Rows, target: Target) -> Rows:
+    plain = {it.column.name for it in target.slots if not it.generated}
+    computed = {folded(it.column.name) for it in target.slots if it.generated}
+    kept = [at for at, it in enumerate(rows.columns) if it.name in plain or folded(it.name) not in computed]
+    return replace(rows, columns=[rows.columns[at] for at in kept], batches=(it.select(kept) for it in rows.batches))
 
 
 def _check_can_insert(target: Target, slots: list[Slot]) -> None:
