@@ -1,23 +1,23 @@
 """A delivery's way from a sender's bytes, through a consumption's shaping, into its table."""
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from gds.cancellation import Cancellation
 from gds.distribution.given import Form
 from gds.distribution.loading import Loading, Moved
 from gds.distribution.parcel import Parcel
 from gds.distribution.shaping import Shaping
-from gds.distribution.source import Terms
+from gds.distribution.source import table_at
 from gds.errors import BadMessage, NotFound
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
-from gds.rows import Kind, Rows, folded
+from gds.reaching.data_service import DataService
+from gds.rows import Rows, folded
 
-if TYPE_CHECKING:
-    from gds.distribution.service import Distribution
+_TEXT_TYPE = re.compile("char|text|clob|enum", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,25 @@ class Arrival:
     sender: str
     cancellation: Cancellation
 
-    def load(self, rules: Rules, office: "Distribution", means: Means) -> Moved:
+    def load(self, rules: Rules, factory: str, means: Means) -> Moved:
         parcel, loading, shaping, key = self.parcel, Loading.of(rules), Shaping.of(rules), tuple(rules.exact("key"))
-        is_read_here = shaping.queries or (parcel.has_changes and parcel.is_whole)
-        texts = self._texts(loading.table, shaping, office, means) if is_read_here else set()
-        with means.data_service(office.data_factory) as service:
-            if not is_read_here:
+        with means.data_service(factory) as service:
+            if not shaping.queries and not (parcel.has_changes and parcel.is_whole):
                 # The load reads the file, because it knows the types of the table's columns.
                 parcel = _keyed(parcel, key)
                 return loading.load_file(parcel, self.chunks, self.form, service, self.sender, self.cancellation)
+            texts = self._texts(loading.table, shaping, service, means)
             given = replace(parcel, key=parcel.key or key, rows=lambda: self._rows(means, texts))
             with shaping.applied(given, means, self.cancellation) as shaped:
                 return loading.load(_keyed(shaped, key), service, self.sender, self.cancellation)
 
-    def _texts(self, table: str, shaping: Shaping, office: "Distribution", means: Means) -> set[str]:
+    def _texts(self, table: str, shaping: Shaping, service: DataService, means: Means) -> set[str]:
         """The file's columns that reach a text column of the table as they are. No type must respell those."""
         try:
-            columns = office.try_out(Terms("", table), means)[0] if self.form.infers_kinds else ()
+            columns = table_at(service, table, self.cancellation).columns if self.form.infers_kinds else ()
         except NotFound:
             return set()
-        texts = {folded(it.name) for it in columns if it.kind is Kind.TEXT and it.type_name}
+        texts = {folded(it.name) for it in columns if _TEXT_TYPE.search(it.sql_type)}
         sources = shaping.sources(means, self.cancellation) if texts else {}
         return {source for it in texts if (source := sources.get(it, it))}
 

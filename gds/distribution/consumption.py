@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from gds import markup
 from gds.access.caller import Caller
@@ -47,9 +47,6 @@ from gds.ogsi.service import Upload, argument
 from gds.ogsi.service_data import ServiceData
 from gds.session.transport import data_in
 
-if TYPE_CHECKING:
-    from gds.distribution.service import Distribution
-
 _FOR_SENDERS = ("deliverData", "deliverEvents", "putFully")
 # For each sender, the deliveries that have been described and await their PUT.
 _MOST_AWAITED = 64
@@ -59,7 +56,6 @@ _FILE_NAME = re.compile(r"(.+)\.([A-Za-z]+)")
 class Consumption(Job):
     noun = "consumption"
     fixed = ("subscription",)
-    factory: "Distribution"
 
     def __init__(self, parent: Maker, path: str, creator: Caller, rules: Rules) -> None:
         self._changing = threading.Lock()
@@ -166,7 +162,7 @@ class Consumption(Job):
             arrival = Arrival(parcel, form, movement.passing(chunks), f"{self.path} {caller.name}", cancellation)
             with self._altering:
                 rules = self.rules
-            moved = arrival.load(rules, self.factory, means)
+            moved = arrival.load(rules, _factory_of(self.factory), means)
             movement.rows = moved.rows
             if parcel.has_changes != bool(self._recall("has_changes")):
                 with self._changing:

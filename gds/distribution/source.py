@@ -36,7 +36,7 @@ class Source:
             raise BadMessage("Give a query or a table, not both.")
         key = terms.key
         if terms.table:
-            table = _table(terms.table, catalog.from_xml(service.find(by_names("databaseSchema"), cancellation)[0]))
+            table = table_at(service, terms.table, cancellation)
             sql = f"select * from {'.'.join(_quoted(it, database) for it in (table.schema, table.name) if it)}"
             key = key or table.primary_key
         else:
@@ -77,7 +77,8 @@ def check_columns(columns: Sequence[Column], key: Sequence[str], has_changes: bo
         raise BadMessage(f"The rows have a column {CHANGE}, where their changes would go.", hint="Rename it.")
 
 
-def _table(name: str, tables: Sequence[catalog.Table]) -> catalog.Table:
+def table_at(service: DataService, name: str, cancellation: Cancellation) -> catalog.Table:
+    tables = catalog.from_xml(service.find(by_names("databaseSchema"), cancellation)[0])
     named = {f"{it.schema}.{it.name}": it for it in tables if it.schema}
     named |= {it.name: it for it in tables if it.in_default_schema or not it.schema}
     alike = [table for known, table in named.items() if known.casefold() == name.casefold()]
