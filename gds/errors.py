@@ -124,6 +124,12 @@ class TimeLimitExceeded(LimitExceeded):
     code = "time-limit-exceeded"
 
 
+class SiteBusy(LimitExceeded):
+    """A limit that other work fills, or that a new period lifts. The same call may succeed later."""
+
+    code = "site-busy"
+
+
 class SessionBusy(CallerError):
     code = "session-busy"
 
@@ -134,6 +140,10 @@ class BadSchedule(CallerError):
 
 class JobStopped(CallerError):
     code = "job-stopped"
+
+
+class JobCancelled(JobStopped):
+    code = "job-cancelled"
 
 
 class QueueFull(LimitExceeded):
@@ -286,6 +296,10 @@ def explained(error: Exception) -> GdsError:
         return DiskFull(f"The server's disk is full ({error.strerror}).", hint=DiskFull.advice)
     logging.getLogger("gds").error("Unforeseen error", exc_info=error)
     return InternalError("The service failed unexpectedly.", hint="Its owner will find the cause in its log.")
+
+
+def halted(job: str, status: str | None) -> JobStopped:
+    return (JobCancelled if status == "CANCELLED" else JobStopped)(f"The {job} is {status}.")
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -15,7 +15,7 @@ from gds.client.download import Retries
 from gds.client.http import Ca, Credentials
 from gds.client.job_state import JobState
 from gds.client.stub import checked
-from gds.errors import BadMessage, GdsError, JobStopped
+from gds.errors import BadMessage, GdsError, halted
 from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import addresses, lifetime
 
@@ -147,4 +147,4 @@ def check_is_live(state: JobState) -> None:
     if state.status == "FAILED" and state.last_error:
         raise state.last_error
     if state.is_halted:
-        raise JobStopped(f"The {state.kind} is {state.status}.")
+        raise halted(state.kind, state.status)

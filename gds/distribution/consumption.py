@@ -25,7 +25,6 @@ from gds.documents import ROW_INPUTS
 from gds.errors import (
     BadMessage,
     GdsError,
-    JobStopped,
     NoSuchStream,
     NotAuthenticated,
     NotPermitted,
@@ -33,6 +32,7 @@ from gds.errors import (
     ServiceHasTerminated,
     SessionBusy,
     explained,
+    halted,
 )
 from gds.jobs import rights
 from gds.jobs.attempt import Attempt
@@ -150,7 +150,7 @@ class Consumption(Job):
 
     def _halt(self, status: Status, request: Element) -> Element:
         reply = super()._halt(status, request)
-        self._interrupt(JobStopped(f"The consumption is {status}."))
+        self._interrupt(halted(self.noun, status))
         return reply
 
     def _take(

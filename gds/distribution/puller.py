@@ -13,7 +13,7 @@ from gds.cancellation import Cancellation
 from gds.distribution import description
 from gds.distribution.parcel import Parcel
 from gds.downloads import END_BYTES, END_MARK
-from gds.errors import GdsError, JobStopped, NoSuchService, ServiceHasTerminated, TransferFailed
+from gds.errors import GdsError, NoSuchService, ServiceHasTerminated, TransferFailed, halted
 from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import addresses, faults, lifetime
 from gds.reaching.data_service import by_names, decoded
@@ -62,7 +62,7 @@ class Puller:
             if fault is not None and (status == "FAILED" or _count(job, "failures") > failures):
                 raise faults.from_xml(fault)
             if status not in ("WAITING", "RUNNING", "RETRYING"):
-                raise JobStopped(f"The subscription {self.subscription} is {status}.")
+                raise halted(f"subscription {self.subscription}", status)
             with self.cancellation.calling((cancelled := threading.Event()).set):
                 cancelled.wait(pause)
             self.cancellation.check()

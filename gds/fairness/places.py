@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from gds.cancellation import Cancellation
-from gds.errors import LimitExceeded
+from gds.errors import LimitExceeded, SiteBusy
 from gds.settings import Limits
 
 # Callers without a token count as one user.
@@ -153,7 +153,7 @@ class Places:
     def _refusal(self, ticket: Ticket, more: str = "") -> LimitExceeded:
         bound = self._total if self._is_within_share(ticket) else self._share()
         whose = "" if bound == self._total else " for one user"
-        return LimitExceeded(
+        return SiteBusy(
             f"The limit of {bound.most} {self._what}{whose} is reached ({bound.source}).{more}",
             hint="Try again shortly.",
         )

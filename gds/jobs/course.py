@@ -12,6 +12,7 @@ from gds.errors import (
     BadSchedule,
     DiskFull,
     GdsError,
+    JobCancelled,
     JobStopped,
     NotAuthenticated,
     NotPermitted,
@@ -178,7 +179,7 @@ class Course:
 
     def check_is_not_cancelled(self) -> None:
         if self.record.standing.status is Status.CANCELLED:
-            raise JobStopped(f"The {self.kind} is {Status.CANCELLED}.", hint="Create a new one.")
+            raise JobCancelled(f"The {self.kind} is {Status.CANCELLED}.", hint="Create a new one.")
 
     def attempt(self) -> None:
         """It runs on one of the scheduler's threads, and keeps that while the state database is away or full."""

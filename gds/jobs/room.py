@@ -11,7 +11,7 @@ import sqlalchemy
 from gds import markup
 from gds.access.caller import SITE, Caller
 from gds.cancellation import Cancellation
-from gds.errors import GdsError, LimitExceeded
+from gds.errors import GdsError, LimitExceeded, SiteBusy
 from gds.jobs.rules import Rules
 from gds.jobs.standing import Standing, Status
 from gds.markup import OGSI, element
@@ -70,9 +70,9 @@ def _lack(container: Container, caller: Caller, size: int, path: str | None) -> 
         return LimitExceeded(message, hint=_HINT), True
     if not path and share != total and own >= share.most:
         message = f"The limit of {share.most} jobs for one user is reached ({share.source})."
-        return LimitExceeded(message, hint=_HINT if caller.name else "Callers without a token share it."), True
+        return SiteBusy(message, hint=_HINT if caller.name else "Callers without a token share it."), True
     if not path and everyone >= total.most:
-        return LimitExceeded(f"The limit of {total.most} jobs is reached ({total.source}).", hint=_HINT), False
+        return SiteBusy(f"The limit of {total.most} jobs is reached ({total.source}).", hint=_HINT), False
     return None
 
 

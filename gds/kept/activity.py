@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, cast
 
 from gds import markup
 from gds.cancellation import Cancellation
-from gds.errors import LimitExceeded
+from gds.errors import LimitExceeded, SiteBusy
 from gds.markup import Element
 from gds.ogsi import addresses
 from gds.ogsi.instance import Parent
@@ -64,7 +64,7 @@ class DeliverToResource(Activity):
         # Also one that is made from another kept result belongs to the factory, so it can outlive that.
         factory = cast(Parent, container.deployed[addresses.factory(self.scope.name)])
         if factory.counts["kept result"] >= limits.kept_results:
-            raise LimitExceeded(
+            raise SiteBusy(
                 f"The resource already has {limits.kept_results} kept results (limits.kept_results).",
                 hint="Discard those that you no longer need.",
             )

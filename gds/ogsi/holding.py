@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from weakref import WeakValueDictionary
 
 from gds.errors import (
-    LimitExceeded,
+    SiteBusy,
 )
 from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.lifetime import Window
@@ -46,7 +46,7 @@ class Holding:
     def place_in(self, parent: Parent) -> Iterator[None]:
         with self._counting:
             if len(parent.instances) + self._being_made[parent.path] >= self._limits.instances:
-                raise LimitExceeded(
+                raise SiteBusy(
                     f"This service already has {self._limits.instances} instances (limits.instances).",
                     hint="Destroy those that you no longer use.",
                 )

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import sqlalchemy
 
 from gds.access.caller import Caller
-from gds.errors import LimitExceeded
+from gds.errors import SiteBusy
 from gds.ogsi.container import Container
 from gds.state.instances import MARK_BYTES
 from gds.state.tables import instances
@@ -26,7 +26,7 @@ def one_more(container: Container, caller: Caller, content: bytes, setting: str,
         with container.state.transaction() as state:
             count = state.execute(held).scalar_one()
         if count >= share.most:
-            raise LimitExceeded(
+            raise SiteBusy(
                 f"The limit of {share.most} {what} for one user is reached ({share.source}).",
                 hint="Destroy those that you no longer use." if caller.name else "Callers without a token share it.",
             )

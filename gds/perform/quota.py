@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import sqlalchemy
 
-from gds.errors import LimitExceeded
+from gds.errors import SiteBusy
 from gds.ogsi import lifetime
 from gds.ogsi.container import Container
 from gds.settings import MEGABYTE
@@ -35,7 +35,7 @@ class Quota:
             exceeded = f"{most_rows} rows (limits.quota_rows)"
         else:
             exceeded = f"{megabytes} MB (limits.quota_megabytes)"
-        raise LimitExceeded(
+        raise SiteBusy(
             f"The request would take you past your quota of {exceeded}.",
             hint=f"Ask for less, or wait for the next period, at {lifetime.spell(self.renewal())}.",
         )

@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from gds import markup
 from gds.access.caller import Caller
-from gds.errors import LimitExceeded, TimeLimitExceeded
+from gds.errors import LimitExceeded, SiteBusy, TimeLimitExceeded
 from gds.fairness.places import User
 from gds.fairness.shares import Shares
 from gds.markup import Element
@@ -48,7 +48,7 @@ class Memory:
         with self._counting:
             for held, bound in ((self._held[user], share), (self._held.total(), total)):
                 if held + size > bound.most * MEGABYTE:
-                    raise LimitExceeded(
+                    raise SiteBusy(
                         f"The messages in hand would take more than {bound.most} MB of memory ({bound.source}).",
                         hint="Send fewer at once, or send large data to an inputStream.",
                     )

@@ -8,7 +8,7 @@ from importlib import metadata
 
 from gds import markup
 from gds.access.caller import Caller
-from gds.errors import BadMessage, JobStopped, NotFound, SessionBusy
+from gds.errors import BadMessage, JobCancelled, NotFound, SessionBusy
 from gds.jobs.attempt import Attempt
 from gds.jobs.job import Job
 from gds.jobs.maker import Maker
@@ -79,7 +79,7 @@ class Transfer(Job):
                 if not standing.asked:
                     raise BadMessage("This transfer has no job to resume.", hint="Give start a transfer with files.")
                 if standing.status is Status.CANCELLED:
-                    raise JobStopped("The transfer's job is CANCELLED.", hint="Give start a transfer with files.")
+                    raise JobCancelled("The transfer's job is CANCELLED.", hint="Give start a transfer with files.")
                 return super().resume(request, caller)
             if standing.asked > standing.runs and standing.status not in (Status.FAILED, Status.CANCELLED):
                 raise SessionBusy(

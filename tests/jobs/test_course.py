@@ -64,12 +64,11 @@ def test_a_job_fails_when_no_retry_can_help_or_its_attempts_are_spent(desk, open
 @pytest.mark.parametrize(
     ("error", "expected"),
     [
-        (errors.LimitExceeded("The limit of 4 running requests is reached (half of limits.running_requests)."), True),
-        (errors.LimitExceeded("The request would take you past your quota of 5 rows (limits.quota_rows)."), True),
-        (errors.LimitExceeded("The query returns more than 5 rows (limits.query_rows)."), False),
+        (errors.SiteBusy("No place is free."), True),
+        (errors.LimitExceeded("More than 5 MB would have to wait on disk (limits.spool_megabytes)."), False),
         (errors.QueueFull("Its queue is full (limits.backlog_deliveries)."), False),
-        (errors.JobStopped("The consumption is STOPPED."), True),
-        (errors.JobStopped("The consumption is CANCELLED."), False),
+        (errors.halted("consumption", "STOPPED"), True),
+        (errors.halted("consumption", "CANCELLED"), False),
         (errors.SqlError("deadlock detected"), True),
         (errors.SqlError("no such table: t"), False),
         (errors.ServerRestarted("It restarted."), True),

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gds.errors import LimitExceeded, ServiceHasTerminated
+from gds.errors import LimitExceeded, ServiceHasTerminated, SiteBusy
 from tests.jobs import chores
 from tests.servers.programs import eventually
 
@@ -51,9 +51,9 @@ def test_finished_jobs_make_way_the_oldest_first_and_live_ones_do_not(desk, guar
     desk.job(alice).drop()
     assert desk.office.cleaned[:2] == [oldest.id, newer.id]
     desk.job(bob)
-    with pytest.raises(LimitExceeded, match=r"limits\.user_jobs"):
+    with pytest.raises(SiteBusy, match=r"limits\.user_jobs"):
         desk.job(bob)
-    with pytest.raises(LimitExceeded, match=r"limits\.jobs"):
+    with pytest.raises(SiteBusy, match=r"limits\.jobs"):
         desk.job(alice)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from gds.cancellation import Cancellation
-from gds.errors import LimitExceeded
+from gds.errors import SiteBusy
 from gds.fairness.shares import Shares
 from gds.settings import Limits
 
@@ -42,7 +42,7 @@ def test_small_tickets_do_not_starve_a_large_one():
 def test_a_ticket_that_gave_up_takes_no_place_later():
     queue = places(running_requests=1, queue_seconds=0.01)
     first = queue.queue("a")
-    with pytest.raises(LimitExceeded, match="queue_seconds"), queue.held("b", Cancellation()):
+    with pytest.raises(SiteBusy, match="queue_seconds"), queue.held("b", Cancellation()):
         pass
     first.release()
     first.release()

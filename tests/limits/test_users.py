@@ -68,7 +68,7 @@ def test_callers_without_a_token_count_together_even_at_the_same_moment(users):
     _, _, stranger = users(user_sessions=3)
     with ThreadPoolExecutor(8) as pool:
         attempts = [pool.submit(stranger.session) for _ in range(8)]
-    assert sorted(getattr(it.exception(), "code", "") for it in attempts) == [""] * 3 + ["limit-exceeded"] * 5
+    assert sorted(getattr(it.exception(), "code", "") for it in attempts) == [""] * 3 + ["site-busy"] * 5
 
 
 def test_a_flood_waits_in_its_own_queue_while_another_user_is_served(users):

@@ -52,4 +52,4 @@ def test_two_servers_share_a_quota_and_record_a_forwarded_request_once(servers):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(ask, range(8)))
     found = sorted((it["user"], it["outcome"], it["fault"], it["rows"]) for it in records.of(site))
-    assert found == [("alice", "completed", None, 10)] * 3 + [("alice", "failed", "limit-exceeded", 0)] * 5
+    assert found == [("alice", "completed", None, 10)] * 3 + [("alice", "failed", "site-busy", 0)] * 5
