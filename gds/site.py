@@ -9,6 +9,7 @@ from gds import plugins
 from gds.access.caller import SITE
 from gds.access.control import Access
 from gds.cancellation import Cancellation
+from gds.jobs import dormant
 from gds.jobs.agenda import Agenda
 from gds.jobs.means import Means
 from gds.jobs.office import AllJobs
@@ -64,6 +65,7 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
         container.deploy(HandleResolver(container, siblings.call))
         container.deploy(Audit(container))
         container.deploy(AllJobs(jobs, addresses.JOBS))
+        container.stand_in = dormant.stand_in
         for deploy in plugins.load_all("services"):
             deploy(site)
         with container.running(), container.timetable.running(), staging.sweeping(), jobs.agenda.running():

@@ -38,7 +38,7 @@ _OPEN = ("createPropagation", "createConsumption", "getData", "deliverData", "de
 
 def deploy(site: Site) -> None:
     shaping.sweep(site.jobs)
-    disk = Disk(site.jobs.folder / "queues", site.container, [*map(addresses.distribution, site.settings.resources)])
+    disk = Disk(site.jobs.folder / "queues", site.container)
     for resource in site.settings.resources:
         site.container.deploy(Distribution(site.jobs, resource, disk))
 

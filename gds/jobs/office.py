@@ -1,7 +1,6 @@
 """A lasting service that makes jobs, and shows a caller theirs. The site's owners see everyone's."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -10,13 +9,14 @@ import sqlalchemy
 from gds import markup
 from gds.access.caller import Caller
 from gds.access.control import refusal
-from gds.errors import NotFound, ServerUnavailable
+from gds.errors import NotFound
+from gds.jobs.dormant import unserved
 from gds.jobs.job import Job
 from gds.jobs.maker import Maker
 from gds.jobs.means import Means
-from gds.jobs.standing import Standing, Status
+from gds.jobs.standing import Standing
 from gds.markup import GDS, Element, element
-from gds.ogsi import addresses, faults
+from gds.ogsi import addresses
 from gds.ogsi.service_data import ServiceData
 from gds.ogsi.sharing import Elsewhere
 from gds.soap import siblings
@@ -78,13 +78,10 @@ class Office(Maker):
         return ((self.host.public_url + it.path, it) for it in rows)
 
     def _standing(self, row: Any) -> Standing:
-        """Servers that share their state keep the jobs of a resource that they lack, since another may have it."""
         standing = Standing.read(row.standing)
-        if not standing.status.is_live or row.holder or row.root.rpartition("/")[0] in self.container.deployed:
+        if row.holder or row.root.rpartition("/")[0] in self.container.deployed:
             return standing
-        error = ServerUnavailable("No running server publishes the job's resource.")
-        fault = faults.to_xml(error, self.host.public_url + row.path, self.host.clock())
-        return replace(standing, status=Status.FAILED, fault=markup.serialise(fault).decode())
+        return unserved(standing, self.host.public_url + row.path, self.host.clock())
 
     def _privileges(self, tag: str, caller: Caller) -> list[Element]:
         access, url = self.host.access, self.host.public_url

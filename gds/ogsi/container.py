@@ -47,6 +47,8 @@ class Container:
         self.kept_policy = Policy(limits.kept_seconds, limits.longest_kept_seconds)
         self.job_policy = Policy(limits.job_seconds, limits.longest_job_seconds)
         self.deployed: dict[str, GridService] = {}
+        # For a stored instance that is to outlast the service that made it.
+        self.stand_in: Callable[[Container, Stored], Parent | None] = lambda *_: None
         self.is_draining = False
         # By the monotonic clock: how long a drain lets the calls that we are forwarding run on.
         self.drains_until = 0.0
@@ -164,7 +166,8 @@ class Container:
 
     def _load(self, rows: list[Stored]) -> None:
         for row in rows:
-            if not isinstance(parent := self.deployed.get(row.parent) or self._held.at(row.parent), Parent):
+            parent = self.deployed.get(row.parent) or self._held.at(row.parent) or self.stand_in(self, row)
+            if not isinstance(parent, Parent):
                 self._stored.bury(row.path, "The service's resource was withdrawn")
                 continue
             try:

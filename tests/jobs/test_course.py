@@ -230,17 +230,13 @@ def test_work_that_ignores_its_cancellation_holds_up_no_server_and_changes_nothi
         released.set()
 
 
-@pytest.mark.parametrize("what", ["kind", "resource"])
-def test_a_job_ends_and_says_why_if_its_service_no_longer_has_it(desk, start_site, tmp_path, monkeypatch, what):
+def test_a_job_ends_and_says_why_if_its_service_no_longer_has_its_kind(desk, start_site, tmp_path, monkeypatch):
     options = {"folder": tmp_path, "server": {"port": free_port()}}
     site = start_site(**options)
     job = desk.job()
     site.stop()
-    if what == "kind":
-        monkeypatch.setattr(chores.Chores, "kinds", ())
-    else:
-        desk.deploy = lambda _: None
+    monkeypatch.setattr(chores.Chores, "kinds", ())
     start_site(**options)
-    with pytest.raises(ServiceHasTerminated, match=f"{what} was withdrawn"):
+    with pytest.raises(ServiceHasTerminated, match="kind was withdrawn"):
         Job(job.id, desk.http()).state()
     assert desk.listed() == []

@@ -4,7 +4,6 @@ import hashlib
 import shutil
 import threading
 from collections import Counter
-from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,19 +14,18 @@ from gds.fairness.places import User
 from gds.ogsi.container import Container
 from gds.resources.tree.folder_commit import sync
 from gds.settings import MEGABYTE
-from gds.state.tables import instances
+from gds.state.tables import jobs
 
 
 class Disk:
     """A queue's folder goes by its job's path. Making the disk removes the folders of jobs that are gone."""
 
-    def __init__(self, root: Path, container: Container, offices: Collection[str]) -> None:
+    def __init__(self, root: Path, container: Container) -> None:
         self._root, self._shares = root, container.shares
         self._counting = threading.Lock()
         self._sizes: dict[User, Counter[Path]] = {}
         with container.state.transaction() as state:
-            paths = state.scalars(sqlalchemy.select(instances.c.path).where(instances.c.parent.in_(list(offices))))
-            wanted = set(map(self.folder, paths))
+            wanted = set(map(self.folder, state.scalars(sqlalchemy.select(jobs.c.path))))
         for folder in set(root.glob("*")) - wanted:
             shutil.rmtree(folder, ignore_errors=True)
 
