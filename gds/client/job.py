@@ -36,7 +36,7 @@ class Job:
     ) -> None:
         self.id = checked(id).rstrip("/")
         self.http = http or Credentials(token, ca).http()
-        self._has_answered = False
+        self.has_answered = False
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.id!r})"
@@ -45,7 +45,7 @@ class Job:
     def create(cls, http: requests.Session, service: str, operation: str, **terms: object) -> Self:
         """`terms` are the rules of wsdl/jobs.xsd, as `rules.written` takes them."""
         job = cls(JobState.of(call(http, service, rules.written(operation, terms))[0]).id, http)
-        job._has_answered = True
+        job.has_answered = True
         return job
 
     @property
@@ -56,7 +56,7 @@ class Job:
 
     def service_data(self, *names: str) -> list[Element]:
         found = service_data(self.http, self.id, *names)
-        self._has_answered = True
+        self.has_answered = True
         return found
 
     def state(self) -> JobState:
@@ -66,9 +66,9 @@ class Job:
         """Each rule that is given replaces all of its name, and `""` removes them."""
         return self._steer("alter", rules.written(self.state().kind, terms))
 
-    def start(self, *transfer: Element) -> JobState:
-        """Go on after a stop or a failure. A new transfer is given its files here."""
-        return self._steer("start", *transfer)
+    def start(self) -> JobState:
+        """Go on after a stop or a failure."""
+        return self._steer("start")
 
     def stop(self) -> JobState:
         return self._steer("stop")
@@ -118,7 +118,7 @@ class Job:
 
     def patiently(self, ask: Callable[[], Answer], watcher: Watcher | None, seconds: float = RETRY_SECONDS) -> Answer:
         """Ask until the site answers. An address at which nothing has ever answered is not worth waiting for."""
-        retries = Retries(seconds if self._has_answered else 0)
+        retries = Retries(seconds if self.has_answered else 0)
         while True:
             try:
                 return ask()
@@ -139,7 +139,7 @@ class Job:
 
     def _steer(self, operation: str, *content: Element) -> JobState:
         state = JobState.of(call(self.http, self.id, element(GDS(operation), *content))[0])
-        self._has_answered = True
+        self.has_answered = True
         return state
 
 

@@ -49,9 +49,10 @@ class Jobs:
     def transfer(self, files: Files, *, streams: int | None = None, name: str | None = None) -> Job:
         """Have the site move files between its remotes."""
         terms = rules.written("transfer", {"name": name, "file": _files(files), "streams": streams})
-        created = call(self._http, self.site + addresses.TRANSFER, element(OGSI("createService")))
-        with Job(created.findtext("{*}locator/{*}handle") or "", self._http).dropped_on_error() as job:
-            job.start(terms)
+        request = element(OGSI("createService"), element(OGSI("creationParameters"), terms))
+        created = call(self._http, self.site + addresses.TRANSFER, request)
+        job = Job(created.findtext("{*}locator/{*}handle") or "", self._http)
+        job.has_answered = True
         return job
 
     def replicate(

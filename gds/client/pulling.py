@@ -91,7 +91,7 @@ class Pull(Job):
     def oldest(self, *, after: int | None = None) -> Delivery | None:
         """The oldest delivery that waits, once those up to the number `after` are acknowledged."""
         reply = call(self.http, self.maker, rules.written("getData", {"id": self.id, "after": after, "count": 0}))
-        self._has_answered = True
+        self.has_answered = True
         if (node := markup.child(reply, "delivery")) is None:
             return None
         text = {markup.local_name(it): it.text or "" for it in node}

@@ -9,9 +9,9 @@ from gds.jobs.rules import Rules
 from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import addresses
 from gds.ogsi.service import operation, response
-from gds.ogsi.service_data import ServiceData
+from gds.ogsi.service_data import ServiceData, inputs
 from gds.site import Site
-from gds.transfer.transfer import Transfer, version
+from gds.transfer.transfer import Transfer, job_in, version
 
 
 class TransferFactory(Office):
@@ -21,20 +21,21 @@ class TransferFactory(Office):
 
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
-            OGSI("createServiceExtensibility"): lambda _: [],
+            OGSI("createServiceExtensibility"): lambda tag: inputs(tag, [GDS(Transfer.noun)]),
             GDS("version"): version,
         }
 
     @operation("createService")
     def create_service(self, request: Element, caller: Caller) -> Element:
-        if request.find("{*}creationParameters/*") is not None:
-            raise ExpressionNotSupported(
-                "This factory takes no creation parameters.", hint="Give the files to the new service's start."
-            )
+        given = request.findall("{*}creationParameters/*")
+        if [markup.local_name(it) for it in given] not in ([], [Transfer.noun]):
+            raise ExpressionNotSupported("This factory takes one transfer as its creation parameter, or none.")
         if not (caller.name or self.host.access.settings.is_open or self.means.of(caller).remotes.usable()):
             raise refusal(caller, "transfer files")
-        rules = Rules(element(GDS(Transfer.noun)))
+        rules = job_in(given[0]) if given else Rules(element(GDS(Transfer.noun)))
         created = self.make(Transfer, rules, caller, markup.child(request, "terminationTime"))
+        if given:
+            created.course.ask(at_once=True)
         return response(request, created.locator.to_xml(OGSI("locator")), created.termination_time())
 
 

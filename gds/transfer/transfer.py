@@ -86,11 +86,7 @@ class Transfer(Job):
                     f"This transfer's job {standing.asked} is {standing.status}, and it takes one job at a time.",
                     hint="Wait for it, cancel it, or create another transfer.",
                 )
-            rules = self.checked(self.factory, Rules.given(self.noun, description), means := self.means.of(caller))
-            if "file" not in rules:
-                raise BadMessage("A transfer needs a file, with its source and its target.")
-            if "ends" in rules:
-                raise BadMessage("A job lasts as long as its transfer service.", hint="Call requestTerminationAfter.")
+            rules = self.checked(self.factory, job_in(description), means := self.means.of(caller))
             with self.recording("startJob", request, caller):
                 discard_parts(self)
                 self.course.begin_anew(rules, means)
@@ -144,6 +140,14 @@ class Transfer(Job):
                 elif standing.status is not Status.RUNNING and entry.status is FileStatus.ACTIVE:
                     entry = replace(entry, status=FileStatus.PENDING)
             yield target, entry
+
+
+def job_in(description: Element) -> Rules:
+    if "file" not in (rules := Rules.given(Transfer.noun, description)):
+        raise BadMessage("A transfer needs a file, with its source and its target.")
+    if "ends" in rules:
+        raise BadMessage("A job lasts as long as its transfer service.", hint="Call requestTerminationAfter.")
+    return rules
 
 
 def version(tag: str) -> list[Element]:
