@@ -36,11 +36,23 @@ class Puller:
 
     @classmethod
     def subscribe(
-        cls, link: Link, factory: str, table: str, key: Sequence[str], ends: float, cancellation: Cancellation
+        cls,
+        link: Link,
+        factory: str,
+        table: str,
+        key: Sequence[str],
+        ends: float,
+        cancellation: Cancellation,
+        name: str,
     ) -> Self:
         """`table` is NAME or SCHEMA.NAME. Without a `key`, it is the primary key. Nothing is read until `look`."""
         office, until = addresses.distribution_of(factory), _term("ends", lifetime.spell(ends))
-        rules = [_term("table", table), _term("changes", "true"), *(_term("key", it) for it in key)]
+        rules = [
+            _term("name", name),
+            _term("table", table),
+            _term("changes", "true"),
+            *(_term("key", it) for it in key),
+        ]
         request = _term("createSubscription", *rules, _term("schedule", _term("onDemand", "true")), until)
         subscription = _below(office, link.call(office, request, cancellation))
         try:

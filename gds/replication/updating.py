@@ -79,8 +79,11 @@ class Updating:
         run, service = self.run, self.source.service
         unsubscribe(run, [pair.name])
         soon = run.now() + _FIRST_SECONDS
+        # Never the whole id, which may be all that guards the job.
+        whose = run.attempt.rules.text("name") or run.attempt.path.rpartition("/")[2][:8]
+        name = f"{name_of(pair.source)[:80]} for the replication {whose[:80]}"
         puller = Puller.subscribe(
-            service.link, service.address, name_of(pair.source), pair.key, soon, run.attempt.cancellation
+            service.link, service.address, name_of(pair.source), pair.key, soon, run.attempt.cancellation, name
         )
         run.memory.feeds[pair.name] = Feed(subscription=puller.subscription, consumption=puller.consumption)
         run.save()

@@ -130,7 +130,7 @@ def pull(parcel):
 
 
 def subscribe(link, site, table, key=()):
-    return Puller.subscribe(link, site.factory, table, key, time.time() + 10**10, Cancellation())
+    return Puller.subscribe(link, site.factory, table, key, time.time() + 10**10, Cancellation(), "mine")
 
 
 @pytest.mark.parametrize("place", ["this site", "another site"])
