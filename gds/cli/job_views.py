@@ -1,8 +1,9 @@
 """What `gds jobs` shows: all jobs, one job, and privileges."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 from textwrap import shorten
 
 from rich.filesize import decimal
@@ -18,6 +19,7 @@ from gds.errors import GdsError
 from gds.markup import GDS, Element
 
 _HEADINGS = ("id", "kind", "name", "owner", "status", "progress", "moved", "next run", "last error")
+_MOST_ALIKE = 5
 
 
 def show_all(states: Sequence[JobState], as_json: bool) -> None:
@@ -29,9 +31,9 @@ def show_all(states: Sequence[JobState], as_json: bool) -> None:
         print(*terminal.table(_HEADINGS, _rows(states), {6}), sep="\n")
 
 
-def show_one(job: Job, as_json: bool) -> None:
+def show_one(job: Job, as_json: bool, in_full: bool) -> None:
     state = job.state()
-    print(*([_json(state)] if as_json else map(terminal.printable, _details(job, state))), sep="\n")
+    print(*([_json(state)] if as_json else map(terminal.printable, _details(job, state, in_full))), sep="\n")
 
 
 def show_privileges(privileges: Sequence[Privilege]) -> None:
@@ -58,7 +60,7 @@ def _is_past(state: JobState) -> str:
     return "" if state.failures or state.is_halted else "(earlier) "
 
 
-def _details(job: Job, state: JobState) -> Iterator[str]:
+def _details(job: Job, state: JobState, in_full: bool) -> Iterator[str]:
     facts = {
         "id": state.id,
         "kind": state.kind,
@@ -74,13 +76,23 @@ def _details(job: Job, state: JobState) -> Iterator[str]:
         "last error": state.last_error and f"{_is_past(state)}{state.last_error.message}",
         "hint": state.last_error and state.last_error.hint,
     }
-    yield from (f"{name}: {value}" for name, value in facts.items() if value)
+    for name, value in facts.items():
+        if value:
+            yield from f"{name}: {value}".replace("\n", "\n  ").split("\n")
     yield "rules:"
-    for rule in job.service_data("rules")[0][-1]:
-        yield from _outline(rule, "  ")
+    yield from _outlines(job.service_data("rules")[0][-1], "  ", in_full)
     if others := [it for it in _own_names(job) if it not in ("job", "rules")]:
-        for node in job.service_data(*others):
-            yield from _outline(node, "")
+        yield from _outlines(job.service_data(*others), "", in_full)
+
+
+def _outlines(nodes: Iterable[Element], indent: str, in_full: bool) -> Iterator[str]:
+    """Of many with one name, such as a transfer's files, the first few. Those with an error come first."""
+    for name, group in groupby(nodes, markup.local_name):
+        alike = sorted(group, key=lambda it: markup.child(it, "error") is None)
+        for node in (shown := alike if in_full else alike[:_MOST_ALIKE]):
+            yield from _outline(node, indent)
+        if left := len(alike) - len(shown):
+            yield f"{indent}{name}: and {left:,} more, which --all shows"
 
 
 def _own_names(job: Job) -> Iterator[str]:

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 import gds
-from gds.errors import BadMessage, JobStopped, NotFound, ServiceUnreachable
+from gds.client.calls import call
+from gds.errors import BadMessage, JobStopped, NotFound, ServiceUnreachable, TransferRefused
 from tests.moving.commands import run, succeed
 from tests.servers.programs import free_port
 
@@ -46,6 +47,40 @@ def test_the_parts_of_a_subscription_are_listed_below_it(pond):
     first.pull()
     kinds = [it[10:24].rstrip() for it in succeed("jobs", pond.site.url).stdout.splitlines()[2:]]
     assert kinds == ["subscription", "  consumption", "subscription"]
+
+
+def test_the_subscription_of_a_replication_is_named_after_it(pond):
+    gds.Jobs(pond.site.url).replicate(
+        "source", "copy", table := pond.new_table(), mode="update", schedule=gds.Schedule(), name="nightly"
+    )
+    succeed("jobs", pond.site.url, "nightly", "run", "--wait")
+    assert [it.name for it in pond.jobs() if it.kind == "subscription"] == [f"{table} for the replication nightly"]
+
+
+def test_of_many_files_a_few_are_shown_and_those_that_failed_come_first(pond):
+    for number in range(7):
+        pond.store.put(f"many{number}", b"x")
+    files = {pond.store.url(f"many{it}"): pond.store.url(f"copies/{it}") for it in range(8)}
+    with pytest.raises(TransferRefused):
+        (job := gds.Jobs(pond.site.url).transfer(files)).wait()
+    few, every = (succeed("jobs", job.id, *it).stdout.splitlines() for it in ([], ["--all"]))
+    assert (few.count("fileTransferStatus:"), every.count("fileTransferStatus:")) == (5, 8)
+    assert "fileTransferStatus: and 3 more, which --all shows" in few
+    assert "last error: 1 of 8 files did not arrive." in few
+    assert few[few.index("fileTransferStatus:") + 1].endswith("many7")
+
+
+def test_a_client_that_dies_after_its_first_call_leaves_no_idle_transfer(pond, monkeypatch):
+    def call_and_die(*arguments):
+        call(*arguments)
+        raise SystemExit
+
+    pond.store.put("one", b"x")
+    monkeypatch.setattr("gds.client.jobs.call", call_and_die)
+    with pytest.raises(SystemExit):
+        gds.Jobs(pond.site.url).transfer({pond.store.url("one"): pond.store.url("two")})
+    [state] = pond.jobs()
+    assert gds.Job(state.id).wait(seconds=20).bytes_moved == 1
 
 
 def test_waiting_for_a_stopped_job_fails(pond):

@@ -171,6 +171,7 @@ def jobs(
     time_zone: TimeZone = None,
     wait: Annotated[bool, typer.Option("--wait", help="After start or run, wait for the run.")] = False,
     privileges: Annotated[bool, typer.Option("--privileges", help="List what your jobs may read and write.")] = False,
+    in_full: Annotated[bool, typer.Option("--all", help="Show every file and table of a job.")] = False,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Print jobs' states as JSON Lines.")] = False,
     ca: Ca = None,
 ) -> None:
@@ -191,11 +192,13 @@ def jobs(
         raise typer.BadParameter("--privileges takes no job and no --jsonl")
     if jsonl and action is not Action.SHOW:
         raise typer.BadParameter(f"{action} prints nothing for --jsonl")
+    if in_full and (job is None or jsonl or action is not Action.SHOW):
+        raise typer.BadParameter("--all goes with JOB alone")
     if privileges:
         job_views.show_privileges(Jobs(site).privileges())
     elif job is None:
         job_views.show_all(Jobs(site).states(), jsonl)
     elif action is Action.SHOW:
-        job_views.show_one(Jobs(site).find(job), jsonl)
+        job_views.show_one(Jobs(site).find(job), jsonl, in_full)
     else:
         steering.steer(Jobs(site).find(job), action.value, schedule, duration, wait)
