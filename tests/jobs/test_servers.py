@@ -1,6 +1,9 @@
 """Jobs on two real servers that share a PostgreSQL state database."""
 
+import os
+import random
 import signal
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
@@ -14,22 +17,30 @@ from gds.access.users import Users
 from gds.client import rules
 from gds.client.job import Job, JobState, call
 from gds.ogsi import addresses
+from gds.settings import MEGABYTE
 from gds.state.database import open_state
 from tests.jobs import chores
 from tests.servers.programs import eventually, free_port
 from tests.state.sites import Data, Server
+from tests.transfer.calls import Transfer, gate, parts_in
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory, postgres):
+def pair(tmp_path_factory, postgres, new_store):
     folder, url = tmp_path_factory.mktemp("jobs"), postgres.url(postgres.create_database(), "postgres")
     data, shared = Data(folder), {"state_url": url, "public_url": "http://127.0.0.1:1", "lease_seconds": 3}
     with ExitStack() as stack:
-        a, b = (stack.enter_context(Server(folder).configure(data.settings, **shared)) for _ in range(2))
+        store = new_store("ftp")
+        held = stack.enter_context(gate(store.remote, store.folder, 3 * MEGABYTE))
+        remotes = {name: it.remote | {"users": ["alice"]} for name, it in (("store", store), ("held", held))}
+        common = data.settings | {"remotes": remotes, "limits": {"marker_megabytes": 1}}
+        a, b = (stack.enter_context(Server(folder).configure(common, **shared)) for _ in range(2))
         with open_state(settings.Server(state_dir=folder, state_url=url), to_serve=False) as state:
             token = Users(state, lambda: 1).add("alice")
         (http := stack.enter_context(requests.Session())).headers["Authorization"] = f"Bearer {token}"
-        yield SimpleNamespace(a=a, b=b, url=url, http=http, env=chores.installed(folder))
+        yield SimpleNamespace(
+            a=a, b=b, url=url, http=http, token=token, store=store, held=held, env=chores.installed(folder)
+        )
 
 
 @pytest.fixture
@@ -92,11 +103,21 @@ def test_a_server_whose_lease_has_lapsed_gives_up_its_attempt(site, tmp_path):
     watched.finish()
 
 
-def test_another_server_takes_up_the_run_of_one_that_is_killed(site, tmp_path):
-    watched = Watched(site, site.b, site.a, tmp_path)
+def test_another_server_takes_up_the_runs_of_one_that_is_killed(site, tmp_path):
+    watched, content = Watched(site, site.b, site.a, tmp_path), random.Random(1).randbytes(8 * MEGABYTE)
+    site.store.put("file", content)
+    os.utime(site.store.folder / "file", (1e9, 1e9))
+    transfer = Transfer.at(site.b.url, site.token, at=site.a.at)
+    transfer.start((site.store.url("file"), site.held.url + "copy"))
+    eventually(lambda: any(it.stat().st_size > site.held.most for it in parts_in(site.store.folder)))
     site.b.kill()
+    site.held.most = len(content)
     eventually(lambda: "other began 1" in watched.diary(), 40)
     watched.finish()
+    assert transfer.job.wait().last_error is None
+    assert site.store.files() == {"file": content, "copy": content}
+    # Only a relay that has resumed ends with this checksum.
+    assert transfer.files()[0]["checksum"] == f"ADLER32:{zlib.adler32(content):08x}"
 
 
 def test_a_server_that_drains_ends_its_attempt_before_another_begins(site, tmp_path):

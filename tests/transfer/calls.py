@@ -22,11 +22,12 @@ class Transfer:
     job: Job
 
     @classmethod
-    def at(cls, site, token=None):
+    def at(cls, site, token=None, at=str):
+        """`at` gives the address at which to call a handle."""
         http = requests.Session()
         http.headers.update({"Connection": "close"} | ({"Authorization": f"Bearer {token}"} if token else {}))
         reply = call(http, site.rstrip("/") + addresses.TRANSFER, element(OGSI("createService")))
-        return cls(Job(reply.findtext("{*}locator/{*}handle"), http))
+        return cls(Job(at(reply.findtext("{*}locator/{*}handle")), http))
 
     def call(self, operation, **terms):
         return JobState.of(call(self.job.http, self.job.id, rules.written(operation, terms))[0])
