@@ -34,6 +34,7 @@ class Dormant(Instance, Absent):
     """It can be looked at and dropped, and ends when its job would have."""
 
     noun = "job"
+    container: Container
 
     def admit(self, caller: Caller, operation: str) -> None:
         if not self.host.access.is_owner(caller):
