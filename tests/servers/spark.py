@@ -44,7 +44,8 @@ def spark_cluster(folder):
     (installed,) = Path(python).parents[1].glob("lib/python*/site-packages/pyspark")
     # The workers write their executors' logs under SPARK_HOME.
     (home := folder / "home").mkdir()
-    for part in ("bin", "jars", "python"):
+    # Without python/, Spark loads the installed pyspark, not a zip file that each of its Pythons must compile.
+    for part in ("bin", "jars"):
         (home / part).symlink_to(installed / part)
     (home / "RELEASE").touch()
     settings = {
