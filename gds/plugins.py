@@ -1,18 +1,25 @@
 """Finds services, activities, resources, formats and transports, built-in or not, by entry point."""
 
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Literal
 
 Group = Literal["services", "activities", "resources", "formats", "transports"]
 
 
+@cache
+def _installed(group: Group) -> EntryPoints:
+    """Each search reads the metadata of every installed package."""
+    return entry_points(group=f"gds.{group}")
+
+
 def names(group: Group) -> list[str]:
-    return sorted(entry_points(group=f"gds.{group}").names)
+    return sorted(_installed(group).names)
 
 
 def load(group: Group, name: str) -> Any:
-    return entry_points(group=f"gds.{group}")[name].load()
+    return _installed(group)[name].load()
 
 
 def load_all(group: Group) -> list[Any]:
-    return [point.load() for point in sorted(entry_points(group=f"gds.{group}"), key=lambda p: p.name)]
+    return [point.load() for point in sorted(_installed(group), key=lambda p: p.name)]

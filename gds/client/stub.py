@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,6 +11,7 @@ import requests
 import zeep
 import zeep.exceptions
 from lxml import etree
+from zeep.wsdl import Document
 
 from gds.errors import BadMessage, GdsError, ServiceUnreachable
 from gds.markup import GDS, Element
@@ -19,16 +21,22 @@ from gds.soap import envelope
 # To connect, and to wait for a reply. A result takes as long as the service's own time limit allows.
 OPERATION_TIMEOUT = (10, 120)
 RESULT_TIMEOUT = (10, None)
+_SETTINGS = zeep.Settings(xml_huge_tree=True)
+
+
+@cache
+def _description(port: str) -> Document:
+    """Our own copy of the WSDL spares three requests for each service. It holds no address and no credential."""
+    return zeep.Client(str(files("gds_wsdl") / f"{port}.wsdl"), settings=_SETTINGS).wsdl  # type: ignore[no-untyped-call]
 
 
 class Stub:
     def __init__(self, port: str, address: str, http: requests.Session) -> None:
         self.address = checked(address)
-        # Our own copy of the WSDL spares three requests for each service.
         client = zeep.Client(  # type: ignore[no-untyped-call]
-            str(files("gds_wsdl") / f"{port}.wsdl"),
+            _description(port),
             transport=zeep.Transport(session=http, operation_timeout=OPERATION_TIMEOUT),  # type: ignore[no-untyped-call]
-            settings=zeep.Settings(xml_huge_tree=True),
+            settings=_SETTINGS,
         )
         self._service = client.create_service(GDS(f"{port}Binding"), self.address)  # type: ignore[no-untyped-call]
 
