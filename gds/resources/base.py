@@ -3,10 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
-
-from sqlalchemy import URL, make_url
-from sqlalchemy.exc import ArgumentError
+from typing import TYPE_CHECKING, Protocol
 
 from gds import plugins
 from gds.cancellation import Cancellation
@@ -15,6 +12,9 @@ from gds.resources.logins import HasLogins
 from gds.sandbox.evaluation import Sandbox
 from gds.settings import Limits
 from gds.spool import Spool
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL
 
 # The entry point that takes any scheme without one of its own.
 _GENERAL = "sqlalchemy"
@@ -71,7 +71,11 @@ class Resource(Protocol):
     def close(self) -> None: ...
 
 
-def parse_url(url: str) -> URL:
+def parse_url(url: str) -> "URL":
+    # Every query's worker loads this module, and has no use for SQLAlchemy.
+    from sqlalchemy import make_url
+    from sqlalchemy.exc import ArgumentError
+
     if url.count("@") > 1 and not url.startswith("sqlite"):
         raise BadSetting("The database URL has more than one '@'.", hint="In a name or password, write %40.")
     try:

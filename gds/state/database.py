@@ -10,9 +10,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import Any
 
-import alembic.command
-import alembic.config
-import alembic.util
 import sqlalchemy
 
 from gds.errors import BadSetting, DiskFull, GdsError, StateUnavailable
@@ -113,6 +110,9 @@ class State:
 @contextmanager
 def open_state(server: Server, *, to_serve: bool = True) -> Iterator[State]:
     """A command that does not serve can open it beside a running server."""
+    # Spark's workers load this module, and open no state.
+    import alembic.util
+
     folder = server.state_dir
     setting, place = ("state_url", "that database") if server.state_url else ("state_dir", folder)
     with ExitStack() as stack:
@@ -184,6 +184,9 @@ def _lock(connection: sqlalchemy.Connection, name: str) -> None:
 
 
 def _migrate(engine: sqlalchemy.Engine) -> None:
+    import alembic.command
+    import alembic.config
+
     with _MIGRATING, engine.begin() as connection:
         if engine.dialect.name == "postgresql":
             connection.exec_driver_sql("set local statement_timeout = 0")
