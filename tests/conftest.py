@@ -1,3 +1,4 @@
+import gc
 import os
 import sqlite3
 import time
@@ -27,6 +28,13 @@ pytest_plugins = ["tests.servers.gridftp", "tests.servers.stores", "tests.transp
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_heap():
+    """As in `gds serve`: spyne collects garbage every second, which would look through every module and test."""
+    gc.collect()
+    gc.freeze()
 
 
 @dataclass
