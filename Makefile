@@ -9,7 +9,9 @@ export GDS_SPARK_PYTHON ?= $(if $(wildcard .tools/spark/installed),$(CURDIR)/.to
 demo: $(VENV)/installed
 	$(BIN)/gds demo
 
+# The service's child processes write no bytecode, so each would compile its modules again.
 test: $(VENV)/installed
+	$(BIN)/python -m compileall -q gds factory registry
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed
