@@ -130,15 +130,16 @@ class _Dialect:
         return f"{self.quoted(test.column)} is {'not ' * test.negated}null"
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:
-        values = [self.parameter(test, it) for it in _values(test)]
+        family = self.family(test)
+        values = [self.parameter(family, it) for it in _values(test)]
         if isinstance(test, Compare):
             return f"{operand} {test.operator} ?", values
         return f"{operand} = ?" if len(values) == 1 else f"{operand} in ({', '.join('?' * len(values))})", values
 
-    def parameter(self, test: Test, value: Value) -> object:
+    def parameter(self, family: Family | None, value: Value) -> object:
         if isinstance(value, str | date):
             return str(value)
-        return float(value) if self.family(test) in (Family.FLOAT, Family.DOUBLE) else value
+        return float(value) if family in (Family.FLOAT, Family.DOUBLE) else value
 
 
 class _PostgreSql(_Dialect):
