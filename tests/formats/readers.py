@@ -16,14 +16,19 @@ def csv_rows(data):
         row.append(bare or None if quoted is None else quoted.replace('""', '"'))
         position = field.end()
         if end == "\n":
-            rows, row = [*rows, row], []
+            rows.append(row)
+            row = []
     return rows
+
+
+def _is_null(cell):
+    return len(cell) > 0 and cell.find("{*}null") is not None
 
 
 def rowset_cells(data):
     """For each row, each value's text and attributes."""
     return [
-        [(None if cell.find("{*}null") is not None else cell.text or "", dict(cell.attrib)) for cell in row]
+        [(None if _is_null(cell) else cell.text or "", dict(cell.items())) for cell in row]
         for row in etree.fromstring(data, etree.XMLParser(huge_tree=True)).find("{*}data")
     ]
 
