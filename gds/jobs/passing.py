@@ -9,7 +9,8 @@ from gds.errors import GdsError
 # gone for good, and that gives the same again.
 _DOUBTFUL = (errors.NoSuchService, errors.ServiceHasTerminated, errors.NoSuchStream, errors.TransactionLost)
 _TRIES_IN_DOUBT = 4
-_CLASH = re.compile("deadlock|could not serialize|lock wait timeout|lock timeout|file locked", re.IGNORECASE)
+# By the codes that we add to a database's words, which may be in any language and may quote any name.
+_CLASH = re.compile(r"\(SQLSTATE (40001|40P01|55P03)\)|\(error (1020|1205|1213)\)")
 
 
 def may_pass(error: GdsError, repeats: int) -> bool:
