@@ -1,27 +1,30 @@
 """A delivery's way from a sender's bytes, through a consumption's shaping, into its table."""
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from gds import plugins
 from gds.cancellation import Cancellation
+from gds.distribution.given import Form
 from gds.distribution.loading import Loading, Moved
 from gds.distribution.parcel import Parcel
 from gds.distribution.shaping import Shaping
-from gds.errors import BadMessage
-from gds.formats import compression
-from gds.formats.base import Reading
+from gds.distribution.source import table_at
+from gds.errors import BadMessage, NotFound
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
+from gds.reaching.data_service import DataService
 from gds.rows import Rows, folded
+
+_TEXT_TYPE = re.compile("char|text|clob|enum", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Arrival:
     # Without its rows, which are the chunks.
     parcel: Parcel
-    row_format: str
+    form: Form
     chunks: Iterator[bytes]
     sender: str
     cancellation: Cancellation
@@ -32,17 +35,26 @@ class Arrival:
             if not shaping.queries and not (parcel.has_changes and parcel.is_whole):
                 # The load reads the file, because it knows the types of the table's columns.
                 parcel = _keyed(parcel, key)
-                return loading.load_file(parcel, self.chunks, self.row_format, service, self.sender, self.cancellation)
-            given = replace(parcel, key=parcel.key or key, rows=lambda: self._rows(means))
+                return loading.load_file(parcel, self.chunks, self.form, service, self.sender, self.cancellation)
+            texts = self._texts(loading.table, shaping, service, means)
+            given = replace(parcel, key=parcel.key or key, rows=lambda: self._rows(means, texts))
             with shaping.applied(given, means, self.cancellation) as shaped:
                 return loading.load(_keyed(shaped, key), service, self.sender, self.cancellation)
 
+    def _texts(self, table: str, shaping: Shaping, service: DataService, means: Means) -> set[str]:
+        """The file's columns that reach a text column of the table as they are. No type must respell those."""
+        try:
+            columns = table_at(service, table, self.cancellation).columns if self.form.infers_kinds else ()
+        except NotFound:
+            return set()
+        texts = {folded(it.name) for it in columns if _TEXT_TYPE.search(it.sql_type)}
+        sources = shaping.sources(means, self.cancellation) if texts else {}
+        return {source for it in texts if (source := sources.get(it, it))}
+
     @contextmanager
-    def _rows(self, means: Means) -> Iterator[Rows]:
+    def _rows(self, means: Means, texts: set[str]) -> Iterator[Rows]:
         """They can be read only once."""
-        name, options = ("csv", {"delimiter": "\t"}) if self.row_format == "tsv" else (self.row_format, {})
-        reading = Reading(means.spool, means.container.limits, self.cancellation, options)
-        rows = plugins.load("formats", name).decode(compression.plain(self.chunks, reading), reading)
+        rows = self.form.rows(self.chunks, means, self.cancellation, texts)
         try:
             yield rows
         finally:

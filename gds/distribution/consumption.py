@@ -1,12 +1,13 @@
 """A consumption without a subscription: its senders deliver rows into its table, or tell it of events."""
 
+import json
 import re
 import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gds import markup
 from gds.access.caller import Caller
@@ -15,6 +16,7 @@ from gds.cancellation import Cancellation
 from gds.distribution import description, events
 from gds.distribution.arrival import Arrival
 from gds.distribution.feeding import fed
+from gds.distribution.given import Form
 from gds.distribution.loading import Loading
 from gds.distribution.parcel import Parcel
 from gds.distribution.recipients.table import check_writable
@@ -23,14 +25,14 @@ from gds.documents import ROW_INPUTS
 from gds.errors import (
     BadMessage,
     GdsError,
-    JobStopped,
     NoSuchStream,
     NotAuthenticated,
     NotPermitted,
     ServerRestarted,
     ServiceHasTerminated,
+    SessionBusy,
     explained,
-    nearest,
+    halted,
 )
 from gds.jobs import rights
 from gds.jobs.attempt import Attempt
@@ -57,7 +59,7 @@ class Consumption(Job):
 
     def __init__(self, parent: Maker, path: str, creator: Caller, rules: Rules) -> None:
         self._changing = threading.Lock()
-        self._awaited: dict[str | None, dict[str, tuple[Parcel, str]]] = {}
+        self._awaited: dict[str | None, dict[str, tuple[Parcel, Form]]] = {}
         self._arriving: set[Cancellation] = set()
         super().__init__(parent, path, creator, rules)
 
@@ -89,24 +91,36 @@ class Consumption(Job):
             raise refusal(caller, "deliver to this consumption, which does not list them as a sender")
 
     def service_data(self, caller: Caller) -> ServiceData:
-        return super().service_data(caller) | {GDS("event"): lambda tag: events.to_xml(tag, self.memo)}
+        return super().service_data(caller) | {GDS("event"): lambda tag: events.to_xml(tag, self._recall("events"))}
+
+    def change_rules(self, change: Rules, caller: Caller) -> None:
+        with self._altering:
+            if _route_in(self.rules.altered(change)) != _route_in(self.rules):
+                if self._recall("has_changes"):
+                    raise BadMessage(
+                        "The consumption follows changes, which would not fit another table, filter or transformation.",
+                        hint="Create another consumption, and alter the propagation's recipient to it.",
+                    )
+                if self._arriving:
+                    raise SessionBusy("A delivery is arriving under the present rules.", hint="Try again shortly.")
+            super().change_rules(change, caller)
 
     def deliver_events(self, request: Element, caller: Caller) -> Element:
         parcels = [self._described(it) for it in markup.children(request, "delivery")]
         with self._receiving(caller, Cancellation()), self.recording("deliverEvents", request, caller), self._changing:
-            self.course.count(memo=events.added(self.memo, parcels, caller.name, self.container.clock()))
+            self._remember(events=events.added(self._recall("events"), parcels, caller.name, self.container.clock()))
         return element(GDS("deliverEventsResponse"))
 
     def deliver_data(self, request: Element, caller: Caller) -> Element:
         """Without data, it names the stream to which they can be PUT."""
         parcel = self._described(argument(request, "delivery"))
-        row_format = self._format(next(iter(markup.texts(request, "format")), ""))
+        form = self._form("".join(markup.texts(request, "format")), request)
         if markup.child(request, "data") is not None:
-            return self._take(parcel, row_format, caller, iter([data_in(request)]), Cancellation())
+            return self._take(parcel, form, caller, iter([data_in(request)]), Cancellation())
         self._check(caller)
         with self._changing:
             awaited = self._awaited.setdefault(caller.name, {})
-            awaited[stream := secrets.token_hex(16)] = parcel, row_format
+            awaited[stream := secrets.token_hex(16)] = parcel, form
             if len(awaited) > _MOST_AWAITED:
                 del awaited[next(iter(awaited))]
         return _reply(parcel, element(GDS("stream"), stream))
@@ -118,7 +132,7 @@ class Consumption(Job):
             awaited = self._awaited.get(caller.name, {}).pop(name, None)
         if not awaited and (named := _FILE_NAME.fullmatch(name)):
             delivery = element(GDS("delivery"), element(GDS("deliveryId"), markup.visible(named[1])))
-            awaited = self._described(delivery), self._format(named[2])
+            awaited = self._described(delivery), self._form(named[2])
         if not awaited:
             raise NoSuchStream(
                 f"The consumption awaits no stream '{name[:60]}'.",
@@ -136,18 +150,23 @@ class Consumption(Job):
 
     def _halt(self, status: Status, request: Element) -> Element:
         reply = super()._halt(status, request)
-        self._interrupt(JobStopped(f"The consumption is {status}."))
+        self._interrupt(halted(self.noun, status))
         return reply
 
     def _take(
-        self, parcel: Parcel, row_format: str, caller: Caller, chunks: Iterator[bytes], cancellation: Cancellation
+        self, parcel: Parcel, form: Form, caller: Caller, chunks: Iterator[bytes], cancellation: Cancellation
     ) -> Element:
         means, sender = self.means.of_job(self.path, self.creator), self.means.of(caller)
         route = (f"delivery {parcel.id}", f"table {self.rules.text('table')}", self.resource_served)
         with self._receiving(caller, cancellation), sender.moving("deliverData", self.path, *route) as movement:
-            arrival = Arrival(parcel, row_format, movement.passing(chunks), f"{self.path} {caller.name}", cancellation)
-            moved = arrival.load(self.rules, _factory_of(self.factory), means)
+            arrival = Arrival(parcel, form, movement.passing(chunks), f"{self.path} {caller.name}", cancellation)
+            with self._altering:
+                rules = self.rules
+            moved = arrival.load(rules, _factory_of(self.factory), means)
             movement.rows = moved.rows
+            if parcel.has_changes != bool(self._recall("has_changes")):
+                with self._changing:
+                    self._remember(has_changes=parcel.has_changes)
         # The rows have committed, whether or not this can be written.
         with suppress(GdsError):
             self.course.count(size=movement.size, rows=moved.rows, succeeded=self.container.clock())
@@ -184,6 +203,12 @@ class Consumption(Job):
             self.course.halt(Status.FAILED, error)
             self.course.check_is_live()
 
+    def _recall(self, name: str) -> Any:
+        return json.loads(self.memo or "{}").get(name, ())
+
+    def _remember(self, **facts: object) -> None:
+        self.course.count(memo=json.dumps(json.loads(self.memo or "{}") | facts))
+
     def _interrupt(self, reason: GdsError) -> None:
         for cancellation in self._arriving.copy():
             self.container.threads.start(partial(cancellation.cancel, reason), "cancel")
@@ -191,13 +216,14 @@ class Consumption(Job):
     def _described(self, delivery: Element) -> Parcel:
         return description.from_xml(delivery, self.container.clock(), _no_rows)
 
-    def _format(self, name: str) -> str:
+    def _form(self, name: str, request: Element | None = None) -> Form:
         if "table" not in self.rules:
             raise BadMessage("This consumption has no table, so it takes only events.", hint="Alter it to have one.")
-        name = (name or self.rules.text("format") or "webrowset").lower()
-        if (name := "webrowset" if name == "xml" else name) not in ROW_INPUTS:
-            raise BadMessage(f"There is no format '{name[:60]}'.", hint=nearest(name, ROW_INPUTS))
-        return name
+        return Form.of(name or self.rules.text("format"), request)
+
+
+def _route_in(rules: Rules) -> object:
+    return rules.exact("table"), rules.text("filter"), rules.text("transformation")
 
 
 def _no_rows() -> NoReturn:

@@ -36,7 +36,13 @@ def paired(rules: Rules, mode: Mode, suffix: str, source: Database, target: Data
     """Each comes after its parents."""
     pairs = [_pair(it, mode, suffix, source, target) for it in rules.parts("table")]
     alike: dict[str, list[Pair]] = {}
+    sources = {name_of(it.source) for it in pairs if source.service.address == target.service.address}
     for pair in pairs:
+        if name_of(pair.target) in sources:
+            raise BadMessage(
+                f"'{name_of(pair.target)}' would be both a source and a target.",
+                hint="Give the copy another name, with `as` (--into).",
+            )
         for other in (others := alike.setdefault(folded(name_of(pair.target)), [])):
             if other.target == pair.target or not (other.target.columns and pair.target.columns):
                 raise BadMessage(
@@ -64,7 +70,7 @@ def _pair(item: Rules, mode: Mode, suffix: str, source: Database, target: Databa
         _check_fits(table, copy, key)
     elif len(copy.name.encode(errors="replace")) > (most := _LONGEST_NAMES.get(target.dbms, 1000)):
         raise BadMessage(f"The name '{copy.name}' is longer than {most} bytes.", hint="Give a shorter one, with `as`.")
-    held = [it for it in source.replicas if it.table and (it.table.schema, it.table.name) == (table.schema, table.name)]
+    held = source.listed(table)
     fragments = tuple(dict.fromkeys(filter(None, [item.text("fragment"), *(it.of for it in held)])))
     as_of = max((it.as_of for it in held if it.as_of is not None), default=None)
     return Pair(json.dumps([mode, name_of(table), copy_name, key]), table, copy, key, fragments, as_of)

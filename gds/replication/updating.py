@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from gds.distribution.loading import without_changes
 from gds.distribution.parcel import Parcel
 from gds.distribution.puller import GONE, Puller
-from gds.errors import GdsError, NotFound, TransferFailed
+from gds.errors import BadInput, GdsError, NotFound, SqlError, TransferFailed, ValueDoesNotFit
+from gds.jobs.passing import may_pass
 from gds.replication.database import Database, name_of
 from gds.replication.memory import Feed
 from gds.replication.pairs import Pair
@@ -70,14 +71,19 @@ class Updating:
     def _is_as_we_left_it(self, pair: Pair, feed: Feed) -> bool:
         if not (feed.applied and pair.target.columns):
             return not feed.applied
+        if not self.run.is_last_in(self.target, pair.target):
+            return False
         return self.run.memory.in_doubt is not None or self.target.count(pair.target) == feed.rows
 
     def _subscribe(self, pair: Pair) -> None:
         run, service = self.run, self.source.service
         unsubscribe(run, [pair.name])
         soon = run.now() + _FIRST_SECONDS
+        # Never the whole id, which may be all that guards the job.
+        whose = run.attempt.rules.text("name") or run.attempt.path.rpartition("/")[2][:8]
+        name = f"{name_of(pair.source)[:80]} for the replication {whose[:80]}"
         puller = Puller.subscribe(
-            service.link, service.address, name_of(pair.source), pair.key, soon, run.attempt.cancellation
+            service.link, service.address, name_of(pair.source), pair.key, soon, run.attempt.cancellation, name
         )
         run.memory.feeds[pair.name] = Feed(subscription=puller.subscription, consumption=puller.consumption)
         run.save()
@@ -101,6 +107,9 @@ class Updating:
                 unsubscribe(self.run, sorted(related))
             elif isinstance(error, NotFound) and self._has_lost_a_table():
                 raise TransferFailed(error.message, hint="The next attempt sends all of its rows.") from None
+            elif isinstance(error, BadInput | SqlError | ValueDoesNotFit) and not may_pass(error, 0):
+                # Once the row is mended at the source, its delivery would still be in the way.
+                unsubscribe(self.run, list(parcels))
             raise
         for name, parcel in parcels.items():
             feed = self.run.memory.feeds[name]

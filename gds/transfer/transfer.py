@@ -8,7 +8,7 @@ from importlib import metadata
 
 from gds import markup
 from gds.access.caller import Caller
-from gds.errors import BadMessage, JobStopped, NotFound, SessionBusy
+from gds.errors import BadMessage, JobCancelled, NotFound, SessionBusy
 from gds.jobs.attempt import Attempt
 from gds.jobs.job import Job
 from gds.jobs.maker import Maker
@@ -79,18 +79,14 @@ class Transfer(Job):
                 if not standing.asked:
                     raise BadMessage("This transfer has no job to resume.", hint="Give start a transfer with files.")
                 if standing.status is Status.CANCELLED:
-                    raise JobStopped("The transfer's job is CANCELLED.", hint="Give start a transfer with files.")
+                    raise JobCancelled("The transfer's job is CANCELLED.", hint="Give start a transfer with files.")
                 return super().resume(request, caller)
             if standing.asked > standing.runs and standing.status not in (Status.FAILED, Status.CANCELLED):
                 raise SessionBusy(
                     f"This transfer's job {standing.asked} is {standing.status}, and it takes one job at a time.",
                     hint="Wait for it, cancel it, or create another transfer.",
                 )
-            rules = self.checked(self.factory, Rules.given(self.noun, description), means := self.means.of(caller))
-            if "file" not in rules:
-                raise BadMessage("A transfer needs a file, with its source and its target.")
-            if "ends" in rules:
-                raise BadMessage("A job lasts as long as its transfer service.", hint="Call requestTerminationAfter.")
+            rules = self.checked(self.factory, job_in(description), means := self.means.of(caller))
             with self.recording("startJob", request, caller):
                 discard_parts(self)
                 self.course.begin_anew(rules, means)
@@ -144,6 +140,14 @@ class Transfer(Job):
                 elif standing.status is not Status.RUNNING and entry.status is FileStatus.ACTIVE:
                     entry = replace(entry, status=FileStatus.PENDING)
             yield target, entry
+
+
+def job_in(description: Element) -> Rules:
+    if "file" not in (rules := Rules.given(Transfer.noun, description)):
+        raise BadMessage("A transfer needs a file, with its source and its target.")
+    if "ends" in rules:
+        raise BadMessage("A job lasts as long as its transfer service.", hint="Call requestTerminationAfter.")
+    return rules
 
 
 def version(tag: str) -> list[Element]:

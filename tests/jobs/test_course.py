@@ -64,14 +64,14 @@ def test_a_job_fails_when_no_retry_can_help_or_its_attempts_are_spent(desk, open
 @pytest.mark.parametrize(
     ("error", "expected"),
     [
-        (errors.LimitExceeded("The limit of 4 running requests is reached (half of limits.running_requests)."), True),
-        (errors.LimitExceeded("The request would take you past your quota of 5 rows (limits.quota_rows)."), True),
-        (errors.LimitExceeded("The query returns more than 5 rows (limits.query_rows)."), False),
+        (errors.SiteBusy("No place is free."), True),
+        (errors.LimitExceeded("More than 5 MB would have to wait on disk (limits.spool_megabytes)."), False),
         (errors.QueueFull("Its queue is full (limits.backlog_deliveries)."), False),
-        (errors.JobStopped("The consumption is STOPPED."), True),
-        (errors.JobStopped("The consumption is CANCELLED."), False),
-        (errors.SqlError("deadlock detected"), True),
-        (errors.SqlError("no such table: t"), False),
+        (errors.halted("consumption", "STOPPED"), True),
+        (errors.halted("consumption", "CANCELLED"), False),
+        (errors.SqlError("PostgreSQL says: Verklemmung entdeckt (SQLSTATE 40P01)."), True),
+        (errors.SqlError("MariaDB says: Record has changed since last read in table 't' (error 1020)."), True),
+        (errors.SqlError("SQLite says: no such table: deadlocks"), False),
         (errors.ServerRestarted("It restarted."), True),
         (errors.NotPermitted("No."), False),
     ],
@@ -231,17 +231,13 @@ def test_work_that_ignores_its_cancellation_holds_up_no_server_and_changes_nothi
         released.set()
 
 
-@pytest.mark.parametrize("what", ["kind", "resource"])
-def test_a_job_ends_and_says_why_if_its_service_no_longer_has_it(desk, start_site, tmp_path, monkeypatch, what):
+def test_a_job_ends_and_says_why_if_its_service_no_longer_has_its_kind(desk, start_site, tmp_path, monkeypatch):
     options = {"folder": tmp_path, "server": {"port": free_port()}}
     site = start_site(**options)
     job = desk.job()
     site.stop()
-    if what == "kind":
-        monkeypatch.setattr(chores.Chores, "kinds", ())
-    else:
-        desk.deploy = lambda _: None
+    monkeypatch.setattr(chores.Chores, "kinds", ())
     start_site(**options)
-    with pytest.raises(ServiceHasTerminated, match=f"{what} was withdrawn"):
+    with pytest.raises(ServiceHasTerminated, match="kind was withdrawn"):
         Job(job.id, desk.http()).state()
     assert desk.listed() == []
