@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from gds.errors import GdsError
 
 if TYPE_CHECKING:
+    from gds.builder.document import Document
+    from gds.builder.values import Typed
     from gds.client.distribution import Distribution, Intake, Publication, Subscription
     from gds.client.job import Job
     from gds.client.job_state import JobState
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Delivery",
     "Distribution",
+    "Document",
     "GdsError",
     "Intake",
     "Job",
@@ -33,6 +36,7 @@ __all__ = [
     "Sink",
     "Subscription",
     "TableCopy",
+    "Typed",
     "connect",
     "detach",
     "fetch",
@@ -43,6 +47,8 @@ __all__ = [
 
 _MODULES = {
     "connect": "gds.connecting.connect",
+    "Document": "gds.builder.document",
+    "Typed": "gds.builder.values",
     "Sink": "gds.client.sink",
     "subscribe": "gds.client.subscription",
     **dict.fromkeys(("find", "watch_registry"), "gds.client.registry"),

@@ -83,7 +83,10 @@ def init(source: str, config: Path, name: str | None, choice: Choice) -> None:
 def _sqlite_urls(url: URL, choice: Choice) -> dict[str, str]:
     if choice.tables or choice.private:
         raise BadSetting(_ALL_OR_NOTHING, hint=_TO_HIDE_TABLES)
-    text, limits = url.set(database=str(Path(url.database or "").absolute())).render_as_string(), Limits()
+    text, limits = (
+        url.set(database=str(Path(url.database or "").absolute())).render_as_string(),
+        Limits.model_validate({}),
+    )
     with TemporaryDirectory(prefix="gds-") as scratch:
         origin = Origin(text, None, Path.cwd(), limits, Spool(Path(scratch), 1), Sandbox(limits), recovers=False)
         open_resource(origin).close()

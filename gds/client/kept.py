@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gds import documents, markup
+from gds.builder.document import Document
+from gds.builder.values import AsText, Parameter, as_text_option, element_of
 from gds.client import sources
 from gds.client.download import Retries, Source
 from gds.client.http import Ca, Credentials
-from gds.client.session import AsText, as_text_option
 from gds.client.stub import Stub, checked
 from gds.downloads import Download
-from gds.errors import BadDocument, BadMessage, GdsError, IncompleteResult, ServiceUnreachable, TargetInvalid, nearest
-from gds.markup import TYPES, Element, add
+from gds.errors import BadMessage, GdsError, IncompleteResult, ServiceUnreachable, TargetInvalid
+from gds.markup import Element
 from gds.ogsi import faults, lifetime
 
 if TYPE_CHECKING:
@@ -49,21 +50,18 @@ Watcher = Callable[[Progress], None]
 def detach(
     factory: str,
     sql: str,
-    params: Sequence[object] = (),
+    params: Sequence[Parameter] = (),
     *,
     keep: float | timedelta | None = None,
     token: str | None = None,
     ca: Ca = None,
 ) -> "KeptResult":
     """Start a query that runs on without us. Its result is kept for `keep` seconds from when it ends."""
-    document = markup.parse(documents.query(sql, params, "arrow"))
-    document.remove(document[-1])
-    delivery = add(document, TYPES("deliverToResource"), attributes={"name": "keep"})
-    add(delivery, TYPES("fromLocal"), attributes={"from": document[0][-1].get("name")})
-    if keep is not None:
-        add(delivery, TYPES("keepSeconds"), f"{_seconds(keep):f}")
+    rows = (document := Document()).sql_query_statement(sql, params, format="arrow")
+    document.deliver_to_resource(rows, keep_seconds=None if keep is None else _seconds(keep))
+    parameters = {"_value_1": markup.parse(bytes(document))}
     with Credentials(token, ca).http() as http:
-        created = Stub("GDSFactory", factory, http).call("createService", creationParameters={"_value_1": document})
+        created = Stub("GDSFactory", factory, http).call("createService", creationParameters=parameters)
     kept = KeptResult(created.locator.handle[0], token=token, ca=ca)
     deadline = time.monotonic() + _SECONDS_FOR_A_REFUSAL
     try:
@@ -173,10 +171,8 @@ class KeptResult:
         self, format: str, *, as_text: AsText = False, lossless: bool = False, watcher: Watcher | None = None
     ) -> Source:
         """Wait for the result, and say how to download it."""
-        if format not in documents.ROW_OUTPUTS:
-            raise BadDocument(f"There is no format '{format}'.", hint=nearest(format, documents.ROW_OUTPUTS))
+        download = Download(element_of(format, documents.ROW_OUTPUTS), as_text_option(as_text))
         rows = self.wait(watcher)
-        download = Download(documents.ROW_OUTPUTS[format], as_text_option(as_text))
         return Source(
             self._http,
             self.handle,

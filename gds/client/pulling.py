@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gds import markup
+from gds.builder.values import AsText, as_text_option
 from gds.client import rules
 from gds.client.calls import call
 from gds.client.download import Source
 from gds.client.job import RETRY_SECONDS, Job, Watcher, check_is_live
-from gds.client.session import AsText, as_text_option
 from gds.downloads import Download
 
 if TYPE_CHECKING:

@@ -1,14 +1,18 @@
 """The rows of a query, which stream from the service and can be read once."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from gds.client import frames
 from gds.formats import arrow, python
-from gds.formats.base import Options
-from gds.formats.typed import typed
-from gds.rows import Column, Rows
+from gds.formats.base import Options, distinct_names
+from gds.formats.typed import distinctly_typed, typed
+from gds.rows import Column, Kind, Rows
+
+if TYPE_CHECKING:
+    import polars
 
 
 class Result:
@@ -31,6 +35,32 @@ class Result:
     def table(self) -> pa.Table:
         schema, batches = typed(self.as_text(), self._options)
         return pa.Table.from_batches(list(batches), schema)
+
+    def to_pandas(self) -> Any:
+        """A pandas DataFrame with Arrow's types. A second column called `id` becomes `id_2`."""
+        frames.library("pandas")
+        return frames.pandas_frame(self._named_table(), self._decimals())
+
+    def to_polars(self) -> "polars.DataFrame":
+        """A second column called `id` becomes `id_2`."""
+        frames.library("polars")
+        return frames.polars_frame(self._named_table(), self._decimals())
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """DuckDB first asks for a stream only to see its schema, so the rows are not taken until a batch is."""
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            yield from self.as_text().batches
+
+        reader = pa.RecordBatchReader.from_batches(*distinctly_typed(Rows(self.columns, batches()), self._options))
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _named_table(self) -> pa.Table:
+        return self.table().rename_columns(distinct_names(self.columns))
+
+    def _decimals(self) -> list[int]:
+        as_text = self._options.text_columns(self.columns)
+        return [index for index, it in enumerate(self.columns) if it.kind is Kind.DECIMAL and index not in as_text]
 
     def as_text(self) -> Rows:
         """The rows as they travel, with every value as the database's text."""

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from gds import catalog, documents, markup
+from gds.builder.document import Document
+from gds.builder.values import AsText, Parameter, as_text_option
 from gds.client import sources
 from gds.client.channel import Channel
 from gds.client.http import check_may_carry_a_token
@@ -20,8 +22,6 @@ from gds.ogsi import addresses
 
 if TYPE_CHECKING:
     from gds.client.result import Result
-
-AsText = bool | str | Sequence[str]
 
 
 class Session(Channel):
@@ -46,7 +46,7 @@ class Session(Channel):
             add(request, GDS("webService"), attributes={"wsdl": address})
         self._call(request)
 
-    def query(self, sql: str, params: Sequence[object] = (), *, as_text: AsText = False) -> "Result":
+    def query(self, sql: str, params: Sequence[Parameter] = (), *, as_text: AsText = False) -> "Result":
         """Run a query. `as_text` names columns that its Arrow forms carry as the database's text."""
         # Only here does the client need Arrow, which is slow to load.
         from gds.client.result import Result
@@ -54,18 +54,19 @@ class Session(Channel):
         return Result(self._download(documents.query(sql, params, "arrow", lossless=True)), as_text_option(as_text))
 
     def export(
-        self, sql: str, params: Sequence[object] = (), *, format: str = "csv", as_text: AsText = False
+        self, sql: str, params: Sequence[Parameter] = (), *, format: str = "csv", as_text: AsText = False
     ) -> Iterator[bytes]:
         """A query's result as the bytes of a file. They end without an error only if the file is whole."""
-        return self._download(documents.query(sql, params, format, asText=as_text_option(as_text)))
+        return self._download(documents.query(sql, params, format, as_text=as_text))
 
-    def estimate(self, sql: str, params: Sequence[object] = ()) -> Estimate:
+    def estimate(self, sql: str, params: Sequence[Parameter] = ()) -> Estimate:
         """What the database expects of a query, which it does not run."""
-        (row,) = map(json.loads, self.perform(documents.estimate(sql, params)).values())
+        cost = (document := Document()).sql_estimate(sql, params, format="jsonl", encoding="base64")
+        row = json.loads(self.perform(bytes(document))[cost.name])
         rows, size = (None if row[key] is None else int(row[key]) for key in ("rows", "bytes"))
         return Estimate(rows, size, row["plan"], row["note"])
 
-    def update(self, sql: str, params: Sequence[object] = (), *, request_id: str | None = None) -> int:
+    def update(self, sql: str, params: Sequence[Parameter] = (), *, request_id: str | None = None) -> int:
         """Run one statement that writes, and return its count of rows. Under one `request_id` it is applied once."""
         return _count(*self.perform(documents.update(sql, params, request_id)).values())
 
@@ -87,9 +88,8 @@ class Session(Channel):
         `reading` are the attributes of the row input, such as `date_order` for dateOrder.
         """
         into = {"tableName": table, "mode": mode, "create": create}
-        options = reading | {"as_text": as_text_option(as_text) if as_text else None}
+        options = reading | {"as_text": as_text or None}
         with sources.opened(source, format) as (chunks, row_format):
-            key = [key] if isinstance(key, str) else key
             try:
                 list(self._start(documents.load(into, key, row_format, options, request_id), Reply()))
                 self._upload(documents.SOURCE, chunks)
@@ -125,17 +125,19 @@ class Session(Channel):
         expression = asking(names, min_interval, max_interval)
         return subscribed(self.handle, expression, sink, lifetime, self._credentials, list)
 
-    def perform(self, document: bytes | str) -> dict[str, bytes]:
+    def perform(self, document: Document | bytes | str) -> dict[str, bytes]:
         """Run a perform document to its end, and return its results by name."""
         results: dict[str, list[bytes]] = {}
         for name, chunk in self.perform_in_parts(document):
             results.setdefault(name, []).append(chunk)
         return {name: b"".join(chunks) for name, chunks in results.items()}
 
-    def perform_in_parts(self, document: bytes | str) -> Iterator[tuple[str, bytes]]:
+    def perform_in_parts(self, document: Document | bytes | str) -> Iterator[tuple[str, bytes]]:
         """As `perform`, but yields each result's chunks as they arrive, with its name."""
         reply = Reply()
-        yield from self._start(documents.as_written(document), reply)
+        # As it prints, so that a fault's line can be found.
+        written = str(document) if isinstance(document, Document) else document
+        yield from self._start(documents.as_written(written), reply)
         request = self._requests_sent
         for name in reply.streams:
             yield name, b""
@@ -147,9 +149,3 @@ class Session(Channel):
 
 def _count(receipt: bytes) -> int:
     return int(markup.parse(receipt).attrib["updateCount"])
-
-
-def as_text_option(columns: AsText) -> str:
-    if isinstance(columns, str):
-        return columns
-    return str(columns).lower() if isinstance(columns, bool) else ",".join(columns) or "false"

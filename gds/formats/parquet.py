@@ -6,9 +6,9 @@ from functools import partial
 
 import pyarrow as pa
 
-from gds.formats.base import Content, Format, Options, distinct_names
+from gds.formats.base import Content, Format, Options
 from gds.formats.reading.columnar import decode_parquet, is_parquet
-from gds.formats.typed import typed
+from gds.formats.typed import distinctly_typed
 from gds.rows import BATCH_BYTES, Rows
 
 _ROW_GROUP_BYTES = 4 << 20
@@ -20,13 +20,11 @@ def encode(rows: Rows, options: Options) -> Iterator[bytes]:
     # It brings the libraries of three cloud stores, which take 15 MB.
     import pyarrow.parquet as pq
 
-    schema, batches = typed(rows, options)
-    names = distinct_names(rows.columns)
-    schema = pa.schema(field.with_name(name) for field, name in zip(schema, names, strict=True))
+    schema, batches = distinctly_typed(rows, options)
     written = io.BytesIO()
     with pq.ParquetWriter(written, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as writer:
         for group in _row_groups(batches):
-            writer.write_table(pa.Table.from_arrays(group.columns, schema=schema))
+            writer.write_table(group)
             # Pipes count their chunks, so these must be no larger than any other format's.
             written.seek(0)
             yield from iter(partial(written.read, BATCH_BYTES), b"")

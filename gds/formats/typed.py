@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.errors import ValueDoesNotFit
-from gds.formats.base import Options
+from gds.formats.base import Options, distinct_names
 from gds.formats.vectors import concatenate
 from gds.rows import Column, Kind, Rows, bytes_of, each_value, text_and_strays
 
@@ -65,6 +65,13 @@ def typed(rows: Rows, options: Options) -> tuple[pa.Schema, Iterator[pa.RecordBa
             done += batch.num_rows
 
     return schema, batches()
+
+
+def distinctly_typed(rows: Rows, options: Options) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """As `typed`, for a reader that finds columns by name."""
+    schema, batches = typed(rows, options)
+    schema = pa.schema(field.with_name(name) for field, name in zip(schema, distinct_names(rows.columns), strict=True))
+    return schema, (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in batches)
 
 
 def _fitted(column: Column, position: int, values: pa.Array, rows_before: int) -> pa.Array:

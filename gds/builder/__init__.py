@@ -1,0 +1,1 @@
+"""Builds perform documents in Python, with activities linked by objects."""

@@ -1,0 +1,136 @@
+"""A document's XML while it is built, and the names in it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import count
+from typing import Literal, TypedDict, TypeVar
+
+from lxml import etree
+
+from gds import markup
+from gds.builder import values
+from gds.builder.links import Format, Output, Rows
+from gds.errors import BadDocument
+from gds.markup import TYPES, XSI, Element
+
+_Output = TypeVar("_Output", bound=Output)
+
+
+class Named(TypedDict, total=False):
+    """The options of any output."""
+
+    name: str | None
+    # For a result in the reply whose text XML cannot carry.
+    encoding: Literal["base64"]
+
+
+class RowOptions(Named, total=False):
+    as_text: values.AsText
+    lossless: bool
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Adds children to an element. A keyword such as `stream_id` is the attribute streamId."""
+
+    node: Element
+    draft: "Draft"
+    names: set[str]
+
+    def add(self, tag: str, content: str | Output | None = None, /, **attributes: object) -> "Parts":
+        given = {_camel(key): it for key, it in attributes.items()}
+        if isinstance(content, Output):
+            self.draft.check_owns(content)
+            given["from"], content = content.name, None
+        for text in (content, *given.values()):
+            if isinstance(text, str) and (found := markup.FORBIDDEN.search(text)):
+                raise BadDocument(f"{tag} holds the character {found[0]!a}, which XML cannot carry.")
+        node = markup.add(self.node, TYPES(tag), *filter(None, [content]), attributes=given)
+        return Parts(node, self.draft, self.names)
+
+    def optional(self, tag: str, content: str | Output | None) -> None:
+        if content is not None:
+            self.add(tag, content)
+
+    def each(self, tag: str, texts: Sequence[str]) -> None:
+        for text in values.several(texts):
+            self.add(tag, text)
+
+    def exact(self, tag: str, content: str | bytes | Output | None, /, **attributes: object) -> None:
+        """An element that can carry any text or bytes. None leaves it out."""
+        if isinstance(content, str | bytes):
+            values.set_exactly(self.add(tag, **attributes).node, content)
+        elif content is not None:
+            self.add(tag, content, **attributes)
+
+    def input(self, tag: str, source: Output, /, **attributes: object) -> None:
+        if not isinstance(source, Output):
+            raise TypeError(f"{tag} takes what an activity returned, and not a {type(source).__name__}.")
+        self.add(tag, source, **attributes)
+
+    def output(self, tag: str, kind: type[_Output], usual: str, options: Named | None = None) -> _Output:
+        name = self.claim((options or {}).get("name"), usual)
+        self.add(tag, **{**(options or {}), "name": name})
+        return kind(name, self.draft)
+
+    def rows(self, row_format: Format, options: RowOptions) -> Rows[Format]:
+        if "as_text" in options:
+            options = options | {"as_text": values.as_text_option(options["as_text"])}
+        return self.output(values.element_of(row_format, values.ROW_OUTPUTS), Rows, "rows", options)
+
+    def claim(self, name: str | None, usual: str) -> str:
+        def is_taken(name: str) -> bool:
+            return name in self.names or name in self.draft.names
+
+        if name is None:
+            name = next(it for number in count(1) if not is_taken(it := f"{usual}{number}" if number > 1 else usual))
+        elif is_taken(name):
+            raise BadDocument(f"The document already has something called '{name}'.", hint="Choose another name.")
+        self.names.add(name)
+        return name
+
+
+class Draft:
+    def __init__(self, *, request_id: str | None = None, request_number: int | None = None) -> None:
+        """Under one `request_id`, its writes are applied only once."""
+        holder = etree.Element("holder", nsmap={None: TYPES, "xsi": XSI})  # type: ignore[dict-item]
+        self.names: set[str] = set()
+        parts = Parts(holder, self, self.names)
+        self._top = parts.add("gridDataServicePerform", request_id=request_id, request_number=request_number)
+        self._root = self._top.node
+
+    @contextmanager
+    def activity(self, tag: str, usual: str, name: str | None = None) -> Iterator[Parts]:
+        """Adds any activity, such as a plug-in's. One that fails to be built leaves the document as it was."""
+        parts, size = Parts(self._root, self, set()), len(self._root)
+        try:
+            yield parts.add(tag, name=parts.claim(name, usual))
+        except BaseException:
+            del self._root[size:]
+            raise
+        self.names |= parts.names
+
+    def _maker_of(self, output: Output) -> Parts:
+        self.check_owns(output)
+        maker = next(
+            node for node in self._root for it in node if it.tag.endswith("Output") and it.get("name") == output.name
+        )
+        return Parts(maker, self, self.names)
+
+    def check_owns(self, output: Output) -> None:
+        if output.document is not self:
+            raise BadDocument(f"The output '{output.name}' belongs to another document.")
+
+    def __bytes__(self) -> bytes:
+        return markup.serialise(self._root)
+
+    def __str__(self) -> str:
+        etree.indent(root := deepcopy(self._root))
+        return etree.tostring(root, encoding="unicode")
+
+
+def _camel(name: str) -> str:
+    first, *others = name.split("_")
+    return first + "".join(map(str.capitalize, others))

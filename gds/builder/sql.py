@@ -1,0 +1,120 @@
+"""The activities of a relational database."""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict, Unpack, overload
+
+from gds.builder import values
+from gds.builder.draft import Draft, Named, Parts, RowOptions
+from gds.builder.links import Bytes, Format, Output, Packed, RowFormat, Rows, Text, Xml
+from gds.builder.values import Parameter, Typed
+
+
+class Reading(TypedDict, total=False):
+    """What a file leaves open."""
+
+    charset: str
+    delimiter: str
+    header_row: int
+    sheet: str | int
+    decimal_mark: Literal[".", ","]
+    date_order: Literal["dmy", "mdy"]
+    time_zone: str
+    empty_rows: Literal["skip", "keep"]
+    null_text: str
+    as_text: values.AsText
+
+
+class Sql(Draft):
+    def sql_query_statement(
+        self, sql: Text, params: Sequence[Parameter] = (), *, format: Format, **output: Unpack[RowOptions]
+    ) -> Rows[Format]:
+        with self.activity("sqlQueryStatement", "query") as parts:
+            _statement(parts, "expression", sql, params)
+            return parts.rows(format, output)
+
+    def sql_results_to_xml(self, rows: Rows[RowFormat], **output: Unpack[Named]) -> Rows[Literal["webrowset"]]:
+        with self.activity("sqlResultsToXML", "convert") as parts:
+            parts.input("resultSet", rows)
+            return parts.output("webRowSet", Rows, "rows", output)
+
+    def sql_estimate(
+        self, sql: Text, params: Sequence[Parameter] = (), *, format: Format, **output: Unpack[RowOptions]
+    ) -> Rows[Format]:
+        with self.activity("sqlEstimate", "estimate") as parts:
+            _statement(parts, "expression", sql, params)
+            return parts.rows(format, output)
+
+    def sql_update_statement(self, sql: Text, params: Sequence[Parameter] = (), **output: Unpack[Named]) -> Xml:
+        with self.activity("sqlUpdateStatement", "update") as parts:
+            _statement(parts, "expression", sql, params)
+            return parts.output("resultStream", Xml, "count", output)
+
+    @overload
+    def sql_stored_procedure(self, sql: Text, params: Sequence[Parameter] = (), **output: Unpack[Named]) -> Xml: ...
+
+    @overload
+    def sql_stored_procedure(
+        self, sql: Text, params: Sequence[Parameter] = (), *, format: Format, **output: Unpack[RowOptions]
+    ) -> Rows[Format]: ...
+
+    def sql_stored_procedure(
+        self,
+        sql: Text,
+        params: Sequence[Parameter] = (),
+        *,
+        format: RowFormat | None = None,
+        **output: Unpack[RowOptions],
+    ) -> Output:
+        """With a `format` it gives the procedure's rows, and otherwise its count."""
+        with self.activity("sqlStoredProcedure", "call") as parts:
+            _statement(parts, "storedProcedure", sql, params)
+            return parts.rows(format, output) if format else parts.output("resultStream", Xml, "count", output)
+
+    def sql_bulk_load_row_set(
+        self,
+        source: Rows[RowFormat] | Bytes | Packed,
+        table_name: str | None = None,
+        *,
+        format: RowFormat | Literal["tsv"] = "webrowset",
+        schema: str | None = None,
+        mode: Literal["append", "upsert", "replace", "changes"] | None = None,
+        create: bool | None = None,
+        if_empty: bool | None = None,
+        key: Sequence[str] = (),
+        cascade_to: Sequence[str] = (),
+        name: str | None = None,
+        **reading: Unpack[Reading],
+    ) -> Xml:
+        """`format` says how to read a source that is not rows."""
+        if format == "tsv":
+            reading.setdefault("delimiter", "\t")
+        if "as_text" in reading:
+            reading["as_text"] = values.as_text_option(reading["as_text"])
+        with self.activity("sqlBulkLoadRowSet", "load") as parts:
+            parts.input(values.element_of(format, values.ROW_INPUTS), source, **reading)
+            into = parts.add(
+                "loadIntoTable", table_name=table_name, schema=schema, mode=mode, create=create, if_empty=if_empty
+            )
+            into.each("key", key)
+            into.each("cascadeTo", cascade_to)
+            return parts.output("resultStream", Xml, "count", {"name": name})
+
+    def relational_resource_management(
+        self, action: Literal["create", "drop"], database: str, **output: Unpack[Named]
+    ) -> Xml:
+        with self.activity("relationalResourceManagement", "manage") as parts:
+            parts.add(f"{action}Database", name=database)
+            return parts.output("resultStream", Xml, "count", output)
+
+
+def _statement(parts: Parts, tag: str, sql: Text, params: Sequence[Parameter]) -> None:
+    if isinstance(params, str | bytes) or not isinstance(params, Sequence):
+        raise TypeError("Give the parameters as a list or a tuple, with one value for each ?.")
+    for position, value in enumerate(params, 1):
+        if isinstance(value, Typed):
+            parts.input("sqlParameter", value.source, position=position, type=value.type)
+        elif isinstance(value, Output):
+            parts.input("sqlParameter", value, position=position)
+        else:
+            values.set_parameter(parts.add("sqlParameter", position=position).node, value)
+    parts.exact(tag, sql)
