@@ -73,6 +73,7 @@ class Parts:
     def output(self, tag: str, kind: type[_Output], usual: str, options: Named | None = None) -> _Output:
         name = self.claim((options or {}).get("name"), usual)
         self.add(tag, **{**(options or {}), "name": name})
+        self.draft.makers[name] = self.node
         return kind(name, self.draft)
 
     def rows(self, row_format: Format, options: RowOptions) -> Rows[Format]:
@@ -97,6 +98,8 @@ class Draft:
         """Under one `request_id`, its writes are applied only once."""
         holder = etree.Element("holder", nsmap={None: TYPES, "xsi": XSI})  # type: ignore[dict-item]
         self.names: set[str] = set()
+        # The activity of each output, by its name.
+        self.makers: dict[str, Element] = {}
         parts = Parts(holder, self, self.names)
         self._top = parts.add("gridDataServicePerform", request_id=request_id, request_number=request_number)
         self._root = self._top.node
@@ -114,10 +117,7 @@ class Draft:
 
     def _maker_of(self, output: Output) -> Parts:
         self.check_owns(output)
-        maker = next(
-            node for node in self._root for it in node if it.tag.endswith("Output") and it.get("name") == output.name
-        )
-        return Parts(maker, self, self.names)
+        return Parts(self.makers[output.name], self, self.names)
 
     def check_owns(self, output: Output) -> None:
         if output.document is not self:

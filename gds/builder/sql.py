@@ -70,6 +70,10 @@ class Sql(Draft):
             _statement(parts, "storedProcedure", sql, params)
             return parts.rows(format, output) if format else parts.output("resultStream", Xml, "count", output)
 
+    def count_output(self, rows: Rows[RowFormat], **output: Unpack[Named]) -> Xml:
+        """The second output of the procedure that gives those rows: its count."""
+        return self._maker_of(rows).output("resultStream", Xml, "count", output)
+
     def sql_bulk_load_row_set(
         self,
         source: Rows[RowFormat] | Bytes | Packed,
@@ -80,6 +84,7 @@ class Sql(Draft):
         mode: Literal["append", "upsert", "replace", "changes"] | None = None,
         create: bool | None = None,
         if_empty: bool | None = None,
+        skip_computed: bool | None = None,
         key: Sequence[str] = (),
         cascade_to: Sequence[str] = (),
         name: str | None = None,
@@ -93,7 +98,13 @@ class Sql(Draft):
         with self.activity("sqlBulkLoadRowSet", "load") as parts:
             parts.input(values.element_of(format, values.ROW_INPUTS), source, **reading)
             into = parts.add(
-                "loadIntoTable", table_name=table_name, schema=schema, mode=mode, create=create, if_empty=if_empty
+                "loadIntoTable",
+                table_name=table_name,
+                schema=schema,
+                mode=mode,
+                create=create,
+                if_empty=if_empty,
+                skip_computed=skip_computed,
             )
             into.each("key", key)
             into.each("cascadeTo", cascade_to)

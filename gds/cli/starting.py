@@ -1,6 +1,7 @@
 """`gds init`: a starting configuration, and the SQL that makes its logins. It changes nothing in the database."""
 
 import json
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -105,9 +106,12 @@ def _with_logins(text: str, config: Path, name: str, choice: Choice) -> None:
     common, private = _chosen(database.tables, choice)
     logins = dict(_logins(name, common, private, choice))
     _write(config, name, {key: twin_url(text, it.name) for key, it in logins.items()}, choice)
+    lines = []
     for login in logins.values():
-        print(f"-- Its password goes in {password_variable(login.name)}.")
-        print(*(f"{it};" for it in database.statements(login)), sep="\n")
+        lines += [f"-- Its password goes in {password_variable(login.name)}."]
+        lines += [f"{it};" for it in database.statements(login)]
+    # Otherwise psql would go on after an error, and grant to a login of that name that is someone else's.
+    print(*(["BEGIN;", *lines, "COMMIT;"] if isinstance(database, PostgreSqlGranting) else lines), sep="\n")
     _say(f"Wrote {config}. Have an administrator run that SQL in '{url.database}', each {PASSWORD} a quoted one.")
     if still_open := [f"    {it.closing};" for it in database.tables if it.closing and it not in common]:
         _say(
@@ -147,6 +151,8 @@ def _logins(
     name: str, common: list[Relation], private: Sequence[tuple[Relation, Sequence[str]]], choice: Choice
 ) -> Iterator[tuple[str, NewLogin]]:
     """By their settings. Users who shared one could watch each other, and the registry lists the tables of `url`."""
+    # A variable's name cannot start with a digit, nor a PostgreSQL role's with pg_.
+    name = name if re.match("(?!pg(?![a-z0-9]))[a-z]", name.lower()) else f"gds_{name}"
     yield "url", NewLogin(twin_name(name, "read"), common)
     for user in choice.users:
         tables = common + [table for table, users in private if user in users]

@@ -15,7 +15,7 @@ from lxml import etree
 
 import gds
 from gds import plugins
-from gds.builder.links import RowFormat
+from gds.builder.links import Bytes, RowFormat
 from gds.builder.sql import Reading
 from gds.builder.values import ROW_OUTPUTS
 from gds.errors import BadDocument, SqlError
@@ -54,9 +54,11 @@ def with_every_option():
     d.sql_estimate("select 1", format="csv")
     d.sql_update_statement("\0", [rows])
     d.sql_stored_procedure("{call p()}")
-    d.sql_stored_procedure("{call p()}", format="csv")
+    d.count_output(d.sql_stored_procedure("{call p()}", format="csv"))
     how = {"schema": "s", "mode": "upsert", "create": True, "if_empty": True, "key": "k", "cascade_to": ["u"]}
-    d.sql_bulk_load_row_set(data, "t", format="tsv", **how, **dict.fromkeys(Reading.__annotations__, "1"))
+    d.sql_bulk_load_row_set(
+        data, "t", format="tsv", skip_computed=True, **how, **dict.fromkeys(Reading.__annotations__, "1")
+    )
     for action in ("create", "drop"):
         d.relational_resource_management(action, "db")
     d.deliver_from_url("http://127.0.0.1/a", block_size_in_bytes=9)
@@ -158,6 +160,15 @@ def test_deliveries_run(start_site, web, tmp_path):
 
     assert list(gds.KeptResult(run(site, "frogGenome", build).decode().strip()).read()) == [(7,)]
     assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text() == "n\n7\n"
+
+
+def test_an_activity_with_no_method_is_built_from_its_parts(site):
+    def build(d):
+        with d.activity("dataStore", "own") as parts:
+            parts.add("item", "a")
+            return parts.output("itemCursor", Bytes, "items")
+
+    assert run(site, "sql", build) == b"a"
 
 
 def test_a_fault_names_the_printed_line(session):

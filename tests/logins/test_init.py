@@ -101,9 +101,9 @@ def test_each_user_reads_and_writes_just_what_was_chosen(system, request, init, 
 
 def test_with_no_choice_one_login_reads_every_table(postgres, init, serve):
     database = postgres.create_database("create table a as select 1 n; create view b as select 1 n")
-    done = init(postgres.url(database), "--name", "every")
+    done = init(postgres.url(database), "--name", "2024")
     postgres.execute(with_passwords(done), database)
-    assert done.stdout.count("CREATE ROLE") == 1
+    assert done.stdout.count("CREATE ROLE") == 1 and "export GDS_2024_READ_PASSWORD=" in done.stderr
     assert readable(serve(), None, ["a", "b"]) == {"a", "b"}
 
 
