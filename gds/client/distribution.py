@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any, Literal
 from urllib.parse import quote
 
+from gds.builder.values import as_text_option
 from gds.client import rules, sources
 from gds.client.calls import call, put
 from gds.client.http import Ca, Credentials
@@ -13,7 +14,6 @@ from gds.client.job import Job
 from gds.client.job_state import JobState
 from gds.client.pulling import Pull
 from gds.client.schedule import Schedule
-from gds.client.session import as_text_option
 from gds.client.stub import checked
 from gds.errors import BadMessage
 from gds.ogsi import addresses
