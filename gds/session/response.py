@@ -32,7 +32,7 @@ def with_results(namespace: str | None, run: Run) -> Iterator[bytes]:
 
 def without_results(namespace: str | None, status: Status, handle: str, streams: list[str]) -> bytes:
     start, end = _wrapper(namespace)
-    tags = [_tag("stream", name=name, href=handle + addresses.STREAMS + quote(name, safe="")) for name in streams]
+    tags = [_tag("stream", name=name, url=handle + addresses.STREAMS + quote(name, safe="")) for name in streams]
     return start + b"/>".join([*tags, _tag("request", status=status), end])
 
 

@@ -110,7 +110,8 @@ class Edge:
             handles = [f"{it.handle}?wsdl" for it in self._container.deployed.values() if it.admits(caller)]
             return PlainTextResponse("\n".join(["This is a grid data service. Its services are:", "", *handles, ""]))
         if path.startswith(f"{addresses.SCHEMAS}/"):
-            return self._packed_xml(request, wsdl.schema(path.removeprefix(f"{addresses.SCHEMAS}/")))
+            name = path.removeprefix(f"{addresses.SCHEMAS}/")
+            return self._packed_xml(request, wsdl.document(name, self._container.public_url))
         if found := self._stream_at(path):
             found[0].admit(caller := self._identify(request), "getFully")
             return found[0].stream(found[1], query == b"lossless=true", caller)

@@ -11,16 +11,20 @@ from gds.ogsi.service import GridService
 
 
 def wsdl_of(service: GridService) -> bytes:
-    root = etree.fromstring((files("gds_wsdl") / f"{service.port}.wsdl").read_bytes())
+    return _addressed(f"{service.port}.wsdl", service.handle, service.host.public_url)
+
+
+def document(name: str, site: str) -> bytes:
+    """A schema, or the WSDL of a kind of service: stubs for sessions are compiled before there is one to ask."""
+    if name not in (file.name for file in files("gds_wsdl").iterdir() if file.is_file()):
+        raise NoSuchService(f"There is no schema or WSDL '{name}'.")
+    return _addressed(name, f"{site}/", site) if name.endswith(".wsdl") else (files("gds_wsdl") / name).read_bytes()
+
+
+def _addressed(name: str, handle: str, site: str) -> bytes:
+    root = etree.fromstring((files("gds_wsdl") / name).read_bytes())
     for address in root.iter(WSDL_SOAP("address")):
-        address.set("location", service.handle)
+        address.set("location", handle)
     for schema in root.iter(XSD("import")):
-        schema.set("schemaLocation", f"{service.host.public_url}{addresses.SCHEMAS}/{schema.get('schemaLocation')}")
+        schema.set("schemaLocation", f"{site}{addresses.SCHEMAS}/{schema.get('schemaLocation')}")
     return etree.tostring(root.getroottree(), encoding="UTF-8", xml_declaration=True)
-
-
-def schema(name: str) -> bytes:
-    for file in files("gds_wsdl").iterdir():
-        if file.name == name and name.endswith(".xsd"):
-            return file.read_bytes()
-    raise NoSuchService(f"There is no schema '{name}'.")

@@ -71,7 +71,7 @@ def test_terminate_stops_reads_that_nobody_consumes(start_site, stores):
     handle = calls.create(start_site(remotes=remotes_of(stores)).factory)
     for store in stores.values():
         store.put("large", b"x" * (32 << 20))
-        link = calls.perform(handle, calls.from_url(store.url("large")), calls.stream(source="fetched"))[0].get("href")
+        link = calls.perform(handle, calls.from_url(store.url("large")), calls.stream(source="fetched"))[0].get("url")
         with requests.get(link, stream=True, timeout=60) as begun:
             assert begun.ok
             assert calls.perform(handle, "<terminate/>")[-1].get("status") == "TERMINATED"

@@ -256,7 +256,7 @@ def test_memory_stays_under_a_ceiling_far_below_the_size_of_the_input(tmp_path, 
     rows = query(f"select i, hex(zeroblob(400)) from ({calls.ENDLESS} limit 300000)", output="webRowSetStream")
     copy = transform(sheet('<xsl:copy-of select="/"/>'))
     with gds_serve(config) as server, gds.connect(server.factory) as session:
-        link = calls.perform(session.handle, rows, copy, calls.stream(source="out"))[0].get("href")
+        link = calls.perform(session.handle, rows, copy, calls.stream(source="out"))[0].get("url")
         with requests.get(link, stream=True) as response:
             assert sum(chunk.count(b"\n") for chunk in response.iter_content(1 << 20)) == 300_000 + 10
         assert server.peak_megabytes() < 250

@@ -38,7 +38,7 @@ def test_a_sleeping_query_is_gone_within_two_seconds(start_site, postgres, empty
     handle = calls.create(site.factory)
     request = f'<request name="r">{query(SLEEP)}{stream() if route == "stream" else ""}</request>'
     if route == "stream":
-        caller = caller_that_never_reads(perform(handle, request)[0].get("href"))
+        caller = caller_that_never_reads(perform(handle, request)[0].get("url"))
     else:
         caller = caller_that_never_reads(handle, calls.perform_message(request))
     with caller as wire:

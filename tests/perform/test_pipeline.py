@@ -33,7 +33,7 @@ def megabytes(count, letter="x"):
 
 def links(response):
     assert response[-1].get("status") == "PROCESSING"
-    return {it.get("name"): it.get("href") for it in response[:-1]}
+    return {it.get("name"): it.get("url") for it in response[:-1]}
 
 
 def test_two_large_results_share_a_reply_in_either_order(session):

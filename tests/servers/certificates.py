@@ -24,7 +24,9 @@ class Certificates:
 def certificates(folder, client_subject="CN=Bob Brown,O=Grid"):
     now, issuer = datetime.now(UTC), x509.Name.from_rfc4514_string("CN=Test CA")
     keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("ca", "server", "client")}
-    places = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))])
+    # Axis reads only the DNS names.
+    names = [x509.DNSName("localhost"), x509.DNSName("127.0.0.1")]
+    places = x509.SubjectAlternativeName([*names, x509.IPAddress(ip_address("127.0.0.1"))])
     for name, subject in (("ca", "CN=Test CA"), ("server", "CN=localhost"), ("client", client_subject)):
         key, is_ca = keys[name].public_key(), name == "ca"
         builder = (

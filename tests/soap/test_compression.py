@@ -69,7 +69,7 @@ def fetch(url, accepted, message=None, **headers):
 
 def offer(site, sql, *more, **options):
     stream = calls.stream(source="packed" if more else "rows")
-    return calls.perform(calls.create(site.factory), query(sql, **options), *more, stream)[0].get("href")
+    return calls.perform(calls.create(site.factory), query(sql, **options), *more, stream)[0].get("url")
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,6 @@ def test_each_wsdl_has_one_port_with_all_of_its_services_operations(site, sessio
 def test_a_browser_is_pointed_to_the_services(site):
     assert f"{site.registry}?wsdl" in requests.get(site.url).text
     assert f"{site.factory}?wsdl" in requests.get(site.factory).text
-    for path in ("/nothing", "/ogsa/schemas/..%2Fgds%2Ferrors.py", "/ogsa/schemas/GDS.wsdl", "/%00%ff"):
+    for path in ("/nothing", "/ogsa/schemas/..%2Fgds%2Ferrors.py", "/ogsa/schemas/None.wsdl", "/%00%ff"):
         assert requests.get(site.url + path).status_code == 404
     assert requests.delete(site.factory).status_code == 405

@@ -50,7 +50,7 @@ def test_every_address_works_from_outside(proxied):
         (handle,) = zeep.Client(f"{listing.factory}?wsdl", transport=transport).service.createService().locator.handle
         assert handle.startswith(site.url)
         document = etree.fromstring(calls.document(calls.query("select 1 as n"), calls.stream()))
-        link = zeep.Client(f"{handle}?wsdl", transport=transport).service.perform(document)[0].get("href")
+        link = zeep.Client(f"{handle}?wsdl", transport=transport).service.perform(document)[0].get("url")
     assert link.startswith(site.url)
     assert requests.get(link).text == "n\n1\n"
     found = calls.call(
@@ -65,6 +65,6 @@ def test_a_late_failure_is_still_visible_through_it(proxied):
     with gds.connect(site.factory) as session:
         with pytest.raises(SqlError, match="division by zero"):
             list(session.export(sql))
-        link = calls.perform(session.handle, calls.query(sql), calls.stream())[0].get("href")
+        link = calls.perform(session.handle, calls.query(sql), calls.stream())[0].get("url")
         with pytest.raises(requests.exceptions.ChunkedEncodingError):
             requests.get(link)
