@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from gds import markup
+from gds.builder.links import RowFormat
 from gds.errors import ValueDoesNotFit, nearest
 from gds.formats.arrow import ARROW
+from gds.formats.base import Format
 from gds.formats.csv import CSV
 from gds.formats.jsonl import JSON_LINES
 from gds.formats.parquet import PARQUET
@@ -16,8 +18,15 @@ from gds.wsdair.faults import InvalidFormat
 from gds.wsdair.names import PREFIXES, SCHEME
 
 _WEB_ROW_SET = "http://java.sun.com/xml/ns/jdbc"
-_OTHERS = {"csv": CSV, "jsonl": JSON_LINES, "arrow": ARROW, "parquet": PARQUET}
-FORMATS = {_WEB_ROW_SET: WEB_ROW_SET} | {f"{SCHEME}format:{name}": it for name, it in _OTHERS.items()}
+_OFFERED: dict[RowFormat, Format] = {
+    "webrowset": WEB_ROW_SET,
+    "csv": CSV,
+    "jsonl": JSON_LINES,
+    "arrow": ARROW,
+    "parquet": PARQUET,
+}
+# The name of the format for each URI.
+FORMATS = {_WEB_ROW_SET if name == "webrowset" else f"{SCHEME}format:{name}": name for name in _OFFERED}
 _DECLARATIONS = "".join(f' xmlns:{prefix}="{uri}"' for prefix, uri in PREFIXES.items())
 
 
@@ -28,7 +37,8 @@ class Dataset:
         self._uri = (request.findtext("{*}DatasetFormatURI") or "").strip() or _WEB_ROW_SET
         if self._uri not in FORMATS:
             raise InvalidFormat(f"There is no dataset format '{self._uri}'.", hint=nearest("", FORMATS))
-        self._format = FORMATS[self._uri]
+        self.format_name = FORMATS[self._uri]
+        self._format = _OFFERED[self.format_name]
         self.row_output = self._format.element
         self._response = markup.local_name(request).removesuffix("Request") + "Response"
 

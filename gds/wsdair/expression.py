@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from gds import markup
-from gds.documents import Untyped
+from gds.builder.values import Parameter, Untyped
 from gds.errors import SqlError, nearest
 from gds.markup import XSI, Element
 from gds.ogsi.service import argument
@@ -22,7 +22,7 @@ _NAMES_SQL = re.compile(r"\bsql", re.IGNORECASE)
 _CALL = re.compile(r"(?>\s|--[^\n]*|/\*.*?\*/)*+(?:\{\s*(?P<returns>\?\s*=)?|call\b)", re.IGNORECASE | re.DOTALL)
 _CHANGES = ("insert", "update", "delete", "merge", "replace")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
-_READERS: dict[str, Callable[[str], object]] = {
+_READERS: dict[str, Callable[[str], Parameter]] = {
     "NULL": lambda _: None,
     "BIT BOOLEAN": lambda text: _TRUTHS[text.strip().lower()],
     "TINYINT SMALLINT INTEGER BIGINT": int,
@@ -40,7 +40,7 @@ _MODES = ("IN", "OUT", "INOUT")
 class Expression:
     purpose: Purpose
     sql: str
-    parameters: Sequence[object] = ()
+    parameters: Sequence[Parameter] = ()
     # The places of the parameters that a call gives back, counted from 1.
     outputs: tuple[int, ...] = ()
     # Whether it is JDBC's `{? = call ...}`.
@@ -80,7 +80,7 @@ def _check_language(node: Element) -> None:
         raise InvalidLanguage(f"The language '{language}' is not SQL.", hint=f"Give {LANGUAGE}, or no Language.")
 
 
-def _parameter(place: int, node: Element) -> tuple[object, str]:
+def _parameter(place: int, node: Element) -> tuple[Parameter, str]:
     """Its value and its mode."""
     type_name, mode = ((node.findtext(f"{{*}}{name}") or "").strip() for name in ("Type", "Mode"))
     for name, given, known in (("Type", type_name, _TYPES), ("Mode", mode, _MODES)):

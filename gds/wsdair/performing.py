@@ -4,68 +4,53 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import cast
 
-from gds import documents, markup
+from gds import markup
 from gds.audit.record import Record
+from gds.builder.document import Document
+from gds.builder.links import Output, RowFormat
 from gds.errors import GdsError
 from gds.kept.service import KeptResult
-from gds.markup import GDS, OGSI, TYPES, Element, add, element
+from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import addresses, lifetime
 from gds.resources.statement import Purpose
 from gds.wsdair.expression import Expression
 from gds.wsdair.outcome import Outcome
 from gds.wsdair.work import Work
 
-# Opens the stream of the output of that name.
+# Opens the stream of that name.
 _Open = Callable[[str], AbstractContextManager[Iterator[bytes]]]
 
-_ACTIVITIES = {
-    Purpose.QUERY: "sqlQueryStatement",
-    Purpose.UPDATE: "sqlUpdateStatement",
-    Purpose.CALL: "sqlStoredProcedure",
-}
 # How long a session may outlive the time limit of its request, should the server die.
 _SPARE_SECONDS = 60
 
 
 @contextmanager
-def rows(work: Work, resource: str, query: Expression, row_output: str) -> Iterator[Iterator[bytes]]:
+def rows(work: Work, resource: str, query: Expression, row_format: RowFormat) -> Iterator[Iterator[bytes]]:
     """The rows of a query, as the database gives them."""
-    document, statement = _document(query)
-    add(statement, TYPES(row_output), attributes={"name": "rows"})
-    _add_stream(document, "rows")
-    with _performing(work, resource, document) as stream, stream("rows") as chunks:
+    document = Document()
+    document.output_stream(document.sql_query_statement(query.sql, query.parameters, format=row_format), "result")
+    with _performing(work, resource, document) as stream, stream("result") as chunks:
         yield chunks
 
 
 def outcome(work: Work, resource: str, expression: Expression) -> Outcome:
     """Run it to its end, and keep any rows."""
-    document, statement = _document(expression)
-    outputs = []
-    if expression.purpose is not Purpose.UPDATE:
-        add(statement, TYPES("webRowSetStream"), attributes={"name": "rows"})
-        delivery = add(document, TYPES("deliverToResource"), attributes={"name": "keep"})
-        add(delivery, TYPES("fromLocal"), attributes={"from": "rows"})
-        add(delivery, TYPES("output"), attributes={"name": "handle"})
-        outputs.append("handle")
-    if expression.purpose is not Purpose.QUERY:
-        add(statement, TYPES("resultStream"), attributes={"name": "count"})
-        outputs.append("count")
-    for name in outputs:
-        _add_stream(document, name)
-    receipts = {}
+    outputs, receipts = _receipts_of(expression, document := Document()), {}
+    for name, output in outputs.items():
+        document.output_stream(output, name)
     with _performing(work, resource, document) as stream:
         for name in outputs:
             with stream(name) as chunks:
                 receipts[name] = b"".join(chunks)
-    if handle := receipts.get("handle", b"").decode():
+    if handle := receipts.get("kept", b"").decode():
         kept = cast(KeptResult, work.container.find(work.container.path_of(handle) or ""))
-        if (file := kept.file()).columns or "count" not in receipts:
+        if (file := kept.file()).columns or "changed" not in receipts:
             # A procedure may give back a cursor, or rows of its own, instead of its parameters.
             places = (0,) if expression.returns else expression.outputs
             given_back = places if (file.row_count, len(file.columns)) == (1, len(places)) else ()
             return Outcome(kept=kept.path, row_count=file.row_count, given_back=given_back)
         discard(work, kept.path)
-    return Outcome(update_count=int(markup.parse(receipts["count"]).get("updateCount", "")))
+    return Outcome(update_count=int(markup.parse(receipts["changed"]).get("updateCount", "")))
 
 
 def discard(work: Work, path: str) -> None:
@@ -74,21 +59,20 @@ def discard(work: Work, path: str) -> None:
         work.link.call(work.container.public_url + path, element(OGSI("destroy")), work.cancellation)
 
 
-def _document(expression: Expression) -> tuple[Element, Element]:
-    root = markup.parse(documents.update(expression.sql, expression.parameters, None))
-    (statement,) = root
-    statement.tag = TYPES(_ACTIVITIES[expression.purpose])
-    statement[:] = [it for it in statement if markup.local_name(it) != "resultStream"]
-    return root, statement
-
-
-def _add_stream(document: Element, output: str) -> None:
-    stream = add(document, TYPES("outputStream"), attributes={"name": f"{output}-stream"})
-    add(stream, TYPES("fromLocal"), attributes={"from": output})
+def _receipts_of(expression: Expression, document: Document) -> dict[str, Output]:
+    """Add its activities. A call has both receipts, because only running it shows whether it gives rows."""
+    sql, parameters = expression.sql, expression.parameters
+    if expression.purpose is Purpose.UPDATE:
+        return {"changed": document.sql_update_statement(sql, parameters)}
+    if expression.purpose is Purpose.QUERY:
+        return {"kept": document.deliver_to_resource(document.sql_query_statement(sql, parameters, format="webrowset"))}
+    given = document.sql_stored_procedure(sql, parameters, format="webrowset")
+    return {"kept": document.deliver_to_resource(given), "changed": document.count_output(given)}
 
 
 @contextmanager
-def _performing(work: Work, resource: str, document: Element) -> Iterator[_Open]:
+def _performing(work: Work, resource: str, built: Document) -> Iterator[_Open]:
+    document = markup.parse(bytes(built))
     container, caller, factory = work.container, work.caller, addresses.factory(resource)
     end = {OGSI("after"): lifetime.spell(container.clock() + container.limits.query_seconds + _SPARE_SECONDS)}
     creation = element(OGSI("createService"), element(OGSI("terminationTime"), attributes=end))
@@ -98,7 +82,7 @@ def _performing(work: Work, resource: str, document: Element) -> Iterator[_Open]
     try:
         with recording_refusal(work, resource, "perform", document):
             work.link.call(session.handle, element(GDS("perform"), document), work.cancellation)
-        yield lambda output: work.reading(session.stream(f"{output}-stream", False, caller))
+        yield lambda name: work.reading(session.stream(name, False, caller))
     finally:
         discard(work, session.path)
 

@@ -87,7 +87,7 @@ class WsDair(Resources):
         with self._recording_refusal(request, work):
             scope = self.database(request, work.caller)
             query, dataset = expression.of_generic_request(request), Dataset(request)
-        with performing.rows(work, scope.name, query, dataset.row_output) as rows:
+        with performing.rows(work, scope.name, query, dataset.format_name) as rows:
             yield from dataset.reply("wsdai", _DATASET, rows)
 
     @bound("GetSQLPropertyDocument")
@@ -106,7 +106,7 @@ class WsDair(Resources):
             scope = self.database(request, work.caller)
             asked, dataset = expression.of_sql_request(request, cast(Database, scope.resource)), Dataset(request)
         if asked.purpose is Purpose.QUERY:
-            with performing.rows(work, scope.name, asked, dataset.row_output) as rows:
+            with performing.rows(work, scope.name, asked, dataset.format_name) as rows:
                 yield from dataset.reply("wsdair", _SQL_DATASET, rows)
             return
         outcome = performing.outcome(work, scope.name, asked)
