@@ -305,8 +305,8 @@ def test_each_kind_of_service_has_the_operations_of_its_wsdl(site):
 
     ours = [it for it in kinds(GridService) if it.__module__.startswith("gds") and "port" in dir(it)]
     # Absent is only the parent of jobs, and takes no calls.
-    ours = [it for it in ours if it.port not in contract.WS_DAIR and it is not Absent]
-    assert {it.port for it in ours} == TOURS.keys()
+    ours = [it for it in ours if it is not Absent]
+    assert {it.port for it in ours} == set(contract.ports())
     for kind in ours:
         wsdl = contract.Wsdl(contract.fetched(f"{site.running.url}{addresses.SCHEMAS}/{kind.port}.wsdl"))
         assert kind.operations().keys() == wsdl.operations.keys(), kind
