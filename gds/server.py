@@ -12,7 +12,7 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
-from gds import configuration
+from gds import configuration, plugins
 from gds.errors import BadSetting
 from gds.ogsi.container import Container
 from gds.ogsi.lifetime import Clock
@@ -21,14 +21,11 @@ from gds.site import Site, open_site
 from gds.soap.connections import Connections
 from gds.soap.edge import Edge
 from gds.soap.forwarding import Forwarder
+from gds.soap.pages import Sandboxed
 from gds.soap.watch import Watch
 
-# No browser may run what a database or a stylesheet put in a reply, and no cache may keep it.
-_HEADERS = [
-    ("Content-Security-Policy", "sandbox; default-src 'none'"),
-    ("X-Content-Type-Options", "nosniff"),
-    ("Cache-Control", "no-store"),
-]
+# No browser may guess what a reply is, and no cache may keep it.
+_HEADERS = [("X-Content-Type-Options", "nosniff"), ("Cache-Control", "no-store")]
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -47,8 +44,9 @@ def serving(settings: Settings, folder: Path, clock: Clock = time.time) -> Itera
         http = stack.enter_context(ExitStack())
         site = stack.enter_context(open_site(settings, folder, address, clock))
         stack.enter_context(site.container.access.running(configuration.rereader(settings)))
-        edge = Watch(Edge(site.container, settings.server), site.container, settings.server)
-        application = Forwarder(edge, site.container, dict(_HEADERS))
+        pages = [make(site) for make in plugins.load_all("pages")]
+        edge = Watch(Edge(site.container, settings.server, pages), site.container, settings.server)
+        application = Sandboxed(Forwarder(edge, site.container, dict(_HEADERS)))
         http.enter_context(
             _answering(application, Connections(site.container.shares, settings.server), listener, tls, site.container)
         )

@@ -32,7 +32,7 @@ def serve(source: str | None, host: str | None, port: int | None) -> None:
         for number in _STOPPING:
             signal.signal(number, lambda number, _: signals.put(number))
         address = site.container.public_url
-        lines = [f"Site      {address}/", f"Registry  {address}{addresses.REGISTRY}"]
+        lines = [f"Console   {address}/", f"Registry  {address}{addresses.REGISTRY}"]
         lines += [f"Factory   {address}{addresses.factory(name)}" for name in settings.resources]
         lines.append(f"WS-DAIR   {address}{addresses.WS_DAIR}")
         print(*lines, sep="\n", flush=True)

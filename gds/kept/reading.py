@@ -53,6 +53,12 @@ def download(source: Source, place: Place, formats: Mapping[str, Format], name: 
     return stream if asked.from_byte is None else replace(stream, chunks=_resumed(stream.chunks, asked.from_byte))
 
 
+def glimpse(rows: Rows, formats: Mapping[str, Format]) -> Stream:
+    encode = formats[ARROW.element].encode
+    assert encode
+    return Stream(encode(rows, Options(lossless=True)), ARROW.media_type, lambda: None, lambda: False)
+
+
 def _resumed(chunks: Iterator[bytes], start: int) -> Iterator[bytes]:
     """The same batches always encode to the same bytes, so any format resumes with no second copy on disk."""
     digest = hashlib.sha256()

@@ -1,9 +1,11 @@
 """A kept result: waits for its request, and is then rows to page and a factory of sessions that query them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+
+import pyarrow as pa
 
 from gds import markup
 from gds.access.caller import Caller
@@ -25,7 +27,7 @@ from gds.ogsi.service_data import ServiceData
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.perform.run import Status
-from gds.rows import Rows
+from gds.rows import Column, Rows
 from gds.session.service import Session
 
 # How long a call waits for a cancelled request to clean up.
@@ -47,6 +49,7 @@ class KeptResult(Instance, NotificationSource):
         self._record = Record(self.container.state, path)
         self._file = RowsFile(store.file(path), self._record.starts) if self._record.starts else None
         self._rows_so_far = self._file.row_count if self._file else 0
+        self._first: tuple[Sequence[Column], pa.RecordBatch] | None = None
         self._closed: GdsError | None = None
         self._request = Cancellation()
         self._await_request: Callable[[float], object] | None = None
@@ -83,7 +86,23 @@ class KeptResult(Instance, NotificationSource):
             self._store.grow(self.path, size, self.container.shares)
             self._rows_so_far += count
 
-        self._file = rows_file.write(self._store.file(self.path), rows, before_writing)
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in filter(len, rows.batches):
+                self._first = self._first or (rows.columns, batch)
+                yield batch
+
+        try:
+            self._file = rows_file.write(self._store.file(self.path), replace(rows, batches=batches()), before_writing)
+        finally:
+            self._first = None
+
+    def first_rows(self, count: int, caller: Caller) -> Stream | None:
+        """While the rows are still being written: at most `count` of the first, as lossless Arrow."""
+        if not (first := self._first):
+            return None
+        rows = Rows(first[0], iter([first[1].slice(0, count)]))
+        request = element("download", attributes={"stream": "firstRows", "lossless": True})
+        return self._read(caller, request, lambda formats: reading.glimpse(rows, formats))
 
     def complete(self) -> None:
         assert self._file

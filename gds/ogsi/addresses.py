@@ -9,6 +9,8 @@ REPLICATION = f"{SERVICES}/gmr/ReplicationService"
 TRANSFER = f"{SERVICES}/rft/ReliableFileTransferFactory"
 WS_DAIR = f"{SERVICES}/wsdair"
 SCHEMAS = "/ogsa/schemas"
+# The page about a service is at this, followed by the service's path.
+CONSOLE = "/console"
 STREAMS = "/streams/"
 
 

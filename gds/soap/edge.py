@@ -1,6 +1,7 @@
 """The HTTP edge: the only asynchronous code. It reads a request, hands it to a thread, and sends the reply."""
 
 import email.message
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from urllib.parse import urlsplit
 
@@ -31,6 +32,7 @@ from gds.soap.dispatch import Dispatcher
 from gds.soap.identity import Connection, identify
 from gds.soap.messages import Memory, Message
 from gds.soap.negotiation import coding_for
+from gds.soap.pages import PageRequest, Pages, response_of
 from gds.soap.streaming import Choose, StreamResponse, negotiated, on_a_thread
 from gds.soap.unpacking import Unpacker
 from gds.soap.uploading import Refusal, receive_body
@@ -40,7 +42,8 @@ from gds.soap.watch import Call
 class Edge:
     """An ASGI application."""
 
-    def __init__(self, container: Container, server: Server) -> None:
+    def __init__(self, container: Container, server: Server, pages: Sequence[Pages]) -> None:
+        self._pages = pages
         self._server = server
         self._container = container
         self._dispatcher = Dispatcher()
@@ -66,6 +69,8 @@ class Edge:
                 "The Host or Origin header names another site. Behind a proxy, set server.public_url.\n", 403
             )
         path: str = request.scope["path"]
+        if request.method in ("GET", "HEAD", "POST") and (pages := [it for it in self._pages if it.serves(path)]):
+            return await self._page(pages[0], request)
         if request.method == "POST":
             return await self._post(request)
         if request.method == "GET":
@@ -83,6 +88,17 @@ class Edge:
         )
         call.caller = caller
         return caller
+
+    async def _page(self, pages: Pages, request: Request) -> Response:
+        connection = Connection.of(request, self._server)
+        message = Message(self._memory, "utf-8", lambda _: Caller(address=connection.address))
+        with message.held():
+            try:
+                body: bytes | GdsError = await message.receive(request)
+            except GdsError as refusal:
+                body = refusal
+            asked = PageRequest.of(request, body, connection, partial(self._identify, request))
+            return await on_a_thread(lambda: response_of(pages.answer(asked), self._chooser(request)))
 
     async def _post(self, request: Request) -> Response | Stream:
         message = Message(self._memory, _charset(request), partial(self._identify, request))
@@ -105,10 +121,6 @@ class Edge:
     def _get(self, request: Request) -> Response | Stream:
         """WSDL needs no credentials: it is the same for every service of a kind, and stub generators send none."""
         path, query = request.scope["path"], request.scope["query_string"].lower()
-        if path == "/":
-            caller = self._identify(request)
-            handles = [f"{it.handle}?wsdl" for it in self._container.deployed.values() if it.admits(caller)]
-            return PlainTextResponse("\n".join(["This is a grid data service. Its services are:", "", *handles, ""]))
         if path.startswith(f"{addresses.SCHEMAS}/"):
             name = path.removeprefix(f"{addresses.SCHEMAS}/")
             return self._packed_xml(request, wsdl.document(name, self._container.public_url))

@@ -35,7 +35,7 @@ class Forwarder:
         self._own_headers = [name.lower().encode() for name in ("date", *own_headers)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, _ = addresses.split_stream(scope["path"])
+        path, _ = addresses.split_stream(scope["path"].removeprefix(addresses.CONSOLE))
         if (proof := Headers(scope=scope).get(siblings.HEADER)) is not None:
             await self._answer_sibling(proof, path, scope, receive, send)
             return

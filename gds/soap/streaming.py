@@ -44,8 +44,15 @@ def _coding_headers(coding: str | None) -> dict[str, str]:
 
 
 class StreamResponse(Response):
-    def __init__(self, stream: Stream, fault: Callable[[Exception], Response], choose: Choose) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        fault: Callable[[Exception], Response],
+        choose: Choose,
+        headers: dict[str, str] | None = None,
+    ) -> None:
         super().__init__(media_type=stream.media_type)
+        self._more_headers = headers or {}
         self._stream = stream
         self._fault = fault
         self._choose = choose
@@ -71,7 +78,7 @@ class StreamResponse(Response):
             await start(scope, receive, send)
             return
         coding, chunks = start
-        headers = Headers({"Content-Type": self._stream.media_type, **_coding_headers(coding)})
+        headers = Headers({"Content-Type": self._stream.media_type, **self._more_headers, **_coding_headers(coding)})
         await send({"type": "http.response.start", "status": 200, "headers": headers.raw})
         # Leaving before the last chunk makes the server drop the connection, which is how we report a failure.
         async with anyio.create_task_group() as tasks:
@@ -92,7 +99,7 @@ class StreamResponse(Response):
         body = b"".join(self._take(_HELD_BACK))
         if self._ended:
             # The size once unpacked. Unlike Content-Length, no proxy computes it anew over a body that was cut.
-            return negotiated(body, self.media_type, self._choose, {"GDS-Length": str(len(body))})
+            return negotiated(body, self.media_type, self._choose, self._more_headers | {"GDS-Length": str(len(body))})
         if coding := self._choose(body):
             self._packer = Packer(coding)
             body = self._packer.pack(body, is_last=False)

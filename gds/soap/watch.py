@@ -126,7 +126,7 @@ class Watch:
         operation = request.method if body is None else markup.local_name(body)
         if operation not in (*_REQUESTS, "POST") and Outcome.of_refusal(error) is not Outcome.DENIED:
             return
-        path: str = request.scope["path"]
+        path: str = request.scope["path"].removeprefix(addresses.CONSOLE)
         name = path.removeprefix(addresses.factory("")).partition("/")[0]
         resource = name if name in self._container.access.settings.resources else None
         caller = call.caller or Caller(address=Connection.of(request, self._server).address)

@@ -108,6 +108,16 @@ users = Table(
     Column("revocations", Integer, nullable=False),
 )
 
+# A browser that has shown a user's token to the console. `digest` is that of its cookie.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("token_digest", Text, nullable=False),
+    Column("expires", Double, nullable=False),
+)
+
 # The fields of gds.audit.record.Record. `writer` is a server's name in `audit_writers`, where it shows that it lives.
 audit_records = Table(
     "audit_records",

@@ -20,6 +20,7 @@ from gds.errors import ServerRestarted
 from gds.server import serving
 from gds.soap import siblings
 from tests import calls
+from tests.console.browsing import Visitor, document, page_of, statement
 from tests.notification.sinks import sink_server
 from tests.servers.certificates import certificates
 from tests.servers.process import GDS
@@ -77,6 +78,20 @@ def entries(server):
 
 def connection_to(server, source="127.0.0.1"):
     return closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=30, source_address=(source, 0)))
+
+
+def test_the_console_shows_at_either_server_what_the_other_holds(site):
+    visitor = Visitor(site.url)
+    result = visitor.query("data", numbers(150)[0])
+    session = visitor.perform("data", document(statement("select 41 + 1")))
+    for server in (site.a, site.b):
+        page = visitor.get(result.url.replace(site.url, server.url), page=2)
+        assert (len(page.rows), "recursive" in page.text) == (50, True)
+        assert "sandbox" not in page.response.headers["Content-Security-Policy"]
+        assert visitor.http.get(page.url, params={"download": "csv"}).content == numbers(150)[1]
+        assert "42" in visitor.get(session.url.replace(site.url, server.url)).texts("//pre")[0]
+    for page in (result, session):
+        assert page.press("Destroy").status == 200
 
 
 def test_the_client_works_through_nginx(site):

@@ -83,6 +83,13 @@ def upgrade() -> None:
         sa.Column("revocations", sa.Integer, nullable=False),
     )
     op.create_table(
+        "sign_ins",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("token_digest", sa.Text, nullable=False),
+        sa.Column("expires", sa.Double, nullable=False),
+    )
+    op.create_table(
         "audit_records",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         sa.Column("writer", sa.Text, nullable=False),

@@ -1,0 +1,1 @@
+"""The web console: pages made on the server, by a client of the site's own services."""

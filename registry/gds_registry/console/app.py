@@ -1,0 +1,95 @@
+"""The way of a request for a page: refuse other sites, identify, route, and turn an error into a page."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.resources import files
+from types import ModuleType
+from urllib.parse import parse_qsl, urlsplit
+
+from gds.errors import BadMessage, GdsError, LimitExceeded, NotFound, NotPermitted, explained
+from gds.jobs.job import Job
+from gds.kept.service import KeptResult
+from gds.ogsi import addresses
+from gds.session.service import Session
+from gds.settings import MEGABYTE
+from gds.site import Site
+from gds.soap.pages import Attachment, Page, PageRequest
+from gds_registry.console.notes import Notes
+from gds_registry.console.pages import audit, holdings, jobs, registry, resource, result, session, sign_in, usage
+from gds_registry.console.rendering import Renderer
+from gds_registry.console.visit import Visit
+
+Handler = Callable[[Visit], Page | Attachment]
+
+_PAGES: dict[str, ModuleType] = {
+    "/": registry,
+    "/sign-in": sign_in,
+    "/sessions": holdings,
+    "/jobs": jobs,
+    "/audit": audit,
+    "/usage": usage,
+}
+_STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_MOST_FIELDS = 500
+
+
+class Console:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._renderer = Renderer(site.container.public_url)
+        self._notes = Notes()
+
+    def serves(self, path: str) -> bool:
+        return path in ("/", addresses.CONSOLE) or path.startswith(f"{addresses.CONSOLE}/")
+
+    def answer(self, request: PageRequest) -> Page | Attachment:
+        path = request.path.removeprefix(addresses.CONSOLE).rstrip("/") or "/"
+        if (name := path.removeprefix("/static/")) in _STATIC:
+            return Page((files(__package__) / "static" / name).read_bytes(), media_type=_STATIC[name])
+        visit = Visit(self._site, request, path, self._renderer, self._notes)
+        try:
+            if is_post := request.method == "POST":
+                self._check_is_from_our_page(request)
+                visit.form = _fields(request.body)
+            visit.identify()
+            return self._handler(visit, is_post)(visit)
+        except Exception as error:
+            return visit.failure(explained(error))
+
+    def _handler(self, visit: Visit, is_post: bool) -> Handler:
+        if not (page := _PAGES.get(visit.path)):
+            if not visit.path.startswith(f"{addresses.SERVICES}/"):
+                raise NotFound("The console has no such page.")
+            service = visit.services.admitted(visit.path, "findServiceData")
+            if isinstance(service, Job):
+                return partial(jobs.steer if is_post else jobs.show_one, kind=service.noun)
+            if service.path == addresses.factory(visit.resource) and visit.resource in self._site.settings.resources:
+                page = resource
+            elif isinstance(service, KeptResult | Session):
+                page = result if isinstance(service, KeptResult) else session
+            else:
+                raise NotFound("The console has no page about this service.", hint=f"See {service.handle}?wsdl")
+        if not (handler := getattr(page, "act" if is_post else "show", None)):
+            raise BadMessage("This page takes no form.")
+        return handler  # type: ignore[no-any-return]
+
+    def _check_is_from_our_page(self, request: PageRequest) -> None:
+        """A browser names the sender of every POST, and no page can change that. The edge has vouched for Host."""
+        public = urlsplit(self._site.container.public_url)
+        ours = [f"{public.scheme}://{host}" for host in (public.netloc, request.headers.get("Host"))]
+        headers = request.headers
+        if headers.get("Origin") not in ours or headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+            raise NotPermitted("The form was not sent from a page of this site.", hint="Programs call the services.")
+
+
+def _fields(body: bytes | GdsError) -> dict[str, str]:
+    if isinstance(body, GdsError):
+        raise body
+    if len(body) > MEGABYTE:
+        raise LimitExceeded("The form is larger than 1 MB.", hint="Send so large a document with `gds perform`.")
+    try:
+        pairs = parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS)
+    except ValueError:
+        raise BadMessage(f"The form is not UTF-8, or has more than {_MOST_FIELDS} fields.") from None
+    # A browser sends every line break as CR LF.
+    return {name: value.replace("\r\n", "\n") for name, value in pairs}

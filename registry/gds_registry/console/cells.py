@@ -1,0 +1,70 @@
+"""Rows as a person should see them: NULL, nothing and blanks apart, and nothing invisible or endless."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import Self
+
+from gds.rows import NUMBERS, Column, Kind, Rows, each_value
+
+# The characters of a value that a table shows, and those that the page of one row does.
+SHORT, LONG = 200, 100_000
+
+# A run of a value's text, after the CSS class that says how to read it. Plain text has none.
+Part = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Cell:
+    parts: list[Part]
+    is_number: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    columns: Sequence[Column]
+    rows: list[tuple[Cell, ...]]
+
+    @classmethod
+    def of(cls, rows: Rows, count: int, width: int = SHORT) -> Self:
+        """At most `count` rows. If there are no more than that, it reads them to their end, which proves them whole."""
+
+        def each_row() -> Iterator[tuple[Cell, ...]]:
+            for batch in rows.batches:
+                values = map(each_value, rows.columns, batch.slice(0, count + 1).columns)
+                yield from zip(*([cell(*it, width) for it in column] for column in values), strict=True)
+
+        return cls(rows.columns, list(islice(each_row(), count + 1))[:count])
+
+    @property
+    def size(self) -> int:
+        return sum(200 + len(text) for row in self.rows for it in row for _, text in it.parts)
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [column.kind in NUMBERS for column in self.columns]
+
+
+def cell(text: str | None, kind: Kind, width: int = SHORT) -> Cell:
+    is_number = kind in NUMBERS
+    if text is None:
+        return Cell([("null", "NULL")], is_number)
+    if kind is Kind.BOOLEAN:
+        return Cell([("", {"t": "true", "f": "false"}.get(text, text))])
+    if kind in (Kind.BINARY, Kind.UNDECODABLE):
+        size, shown = len(text) // 2 - 1, text[: 2 + width // 4]
+        what = f"{size:,} byte{'s' * (size != 1)}{', not UTF-8' * (kind is Kind.UNDECODABLE)}"
+        return Cell([("bytes", shown + "…" * (shown != text)), ("aside", what)])
+    if not text:
+        return Cell([("null", "empty")], is_number)
+    rest = [("aside", f"… {len(text):,} characters")] if len(text) > width else []
+    return Cell([*_parts(text[:width], is_whole=not rest, in_lines=width == LONG), *rest], is_number)
+
+
+def _parts(text: str, is_whole: bool, in_lines: bool) -> Iterator[Part]:
+    start = len(text) - len(text.lstrip(" "))
+    end = max(len(text.rstrip(" ")), start) if is_whole else len(text)
+    yield from [("blank", text[:start])] if start else []
+    for is_plain, run in groupby(text[start:end], lambda it: it.isprintable() or (in_lines and it in "\n\t")):
+        yield ("", "".join(run)) if is_plain else ("escape", ascii("".join(run))[1:-1])
+    yield from [("blank", text[end:])] if end < len(text) else []

@@ -1,0 +1,76 @@
+"""Reads a request's results to their end on a thread, as a client must, and keeps the start of each."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from gds.client.reply import Reply
+from gds.errors import GdsError
+from gds.ogsi.service import Stream
+from gds.settings import MEGABYTE
+
+# Of all the results of one request together.
+KEPT_MEGABYTES = 4
+_SHOWN_BYTES = 16 << 10
+
+
+@dataclass
+class Output:
+    name: str
+    start: bytearray = field(default_factory=bytearray)
+    size: int = 0
+
+    @property
+    def is_all_here(self) -> bool:
+        return len(self.start) == self.size
+
+    @property
+    def is_all_shown(self) -> bool:
+        return self.size <= _SHOWN_BYTES
+
+    @property
+    def text(self) -> str | None:
+        """None if it is binary."""
+        shown = bytes(self.start[:_SHOWN_BYTES])
+        text = shown.decode(errors="replace")
+        # The cut may fall within the last character.
+        text = text if self.is_all_shown else text[:-1]
+        return None if "\0" in text or text.count("\ufffd") > shown.count("\ufffd".encode()) else text
+
+
+class Outputs:
+    def __init__(self) -> None:
+        self.by_name: dict[str, Output] = {}
+        self.size = 0
+        # Whether every result came to its end.
+        self.are_whole = False
+        self.over = threading.Event()
+
+    def collect(self, answer: Stream, stream_called: Callable[[str], Stream]) -> None:
+        """`answer` is the reply to perform. A failure is left to the session's `lastFault`."""
+        try:
+            with suppress(GdsError):
+                self._take(answer, (reply := Reply()).read(answer.chunks))
+                for name in reply.streams:
+                    self._add(name, b"")
+                    self._take(stream := stream_called(name), ((name, chunk) for chunk in stream.chunks))
+                self.are_whole = True
+        finally:
+            self.over.set()
+
+    def _take(self, stream: Stream, parts: Iterator[tuple[str, bytes]]) -> None:
+        try:
+            for name, chunk in parts:
+                self._add(name, chunk)
+        except BaseException:
+            stream.abandon()
+            raise
+
+    def _add(self, name: str, chunk: bytes) -> None:
+        output = self.by_name.setdefault(name, Output(name))
+        room = max(KEPT_MEGABYTES * MEGABYTE - self.size, _SHOWN_BYTES - len(output.start), 0)
+        kept = chunk[:room] if output.is_all_here else b""
+        output.start += kept
+        output.size += len(chunk)
+        self.size += len(kept)

@@ -1,0 +1,1 @@
+"""One kind of page a file. `show` answers a GET, and `act` a POST."""

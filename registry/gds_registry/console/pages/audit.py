@@ -1,0 +1,42 @@
+"""The audit record, for the site's owners: filtered and paged, and one record with its document."""
+
+import json
+
+from gds.audit.record import Outcome
+from gds.audit.search import Facts
+from gds.errors import BadExpression, BadMessage, NotFound
+from gds.markup import GDS, element
+from gds.ogsi import addresses
+from gds.soap.pages import Page
+from gds_registry.console.visit import Visit
+
+_FILTERS = ("user", "resource", "outcome", "since", "until")
+_RECORDS = 50
+
+
+def show(visit: Visit) -> Page:
+    if "id" in visit.query:
+        return _one(visit, visit.number("id", 1))
+    wanted = {name: visit.query.get(name, "").strip() for name in _FILTERS}
+    found, refusal = [], None
+    try:
+        found = _records(visit, **wanted, before=visit.query.get("before", ""))
+    except (BadExpression, BadMessage) as error:
+        refusal = error
+    older = found[_RECORDS - 1]["id"] if len(found) > _RECORDS else None
+    return visit.page("audit", refusal=refusal, records=found[:_RECORDS], older=older, wanted=wanted, outcomes=Outcome)
+
+
+def _records(visit: Visit, **criteria: str) -> list[Facts]:
+    query = element(GDS("queryAudit"), *(element(GDS(name), value) for name, value in criteria.items() if value))
+    return [json.loads(it.text or "") for it in visit.services.ask(addresses.AUDIT, query)]
+
+
+def _one(visit: Visit, number: int) -> Page:
+    if not (found := [it for it in _records(visit, before=str(number + 1)) if it["id"] == number]):
+        raise NotFound(f"There is no record {number}.")
+    try:
+        document = visit.services.ask(addresses.AUDIT, element(GDS("queryAuditDocument"), str(number)))[0].text
+    except NotFound:
+        document = None
+    return visit.page("record", record=found[0], document=document)

@@ -1,0 +1,109 @@
+"""A resource: what it holds, one of its tables, and the editors in which a query or a document starts."""
+
+from gds import catalog, markup
+from gds.errors import GdsError, NotFound, nearest
+from gds.markup import Element
+from gds.ogsi.queries import by_names
+from gds.soap.pages import Page
+from gds_registry.console import recent, running, sampling, starters
+from gds_registry.console.equivalents import Equivalents
+from gds_registry.console.notes import Query
+from gds_registry.console.visit import Visit
+
+
+def show(visit: Visit) -> Page:
+    if "table" in visit.query:
+        return _table(visit)
+    match visit.query.get("view"):
+        case "sql":
+            return visit.page("query", query=Query(visit.query.get("sql", "")))
+        case "perform":
+            return visit.page("perform", document=_starter(visit), target=visit.path)
+    try:
+        return _overview(visit)
+    except GdsError as error:
+        return visit.page("resource", refusal=error, product=None, tables=None, collections=None, published=[])
+
+
+def act(visit: Visit) -> Page:
+    return visit.do(query=running.query, update=running.update, perform=running.perform, execute=_execute, edit=edit)
+
+
+def edit(visit: Visit) -> Page:
+    """A query as a document."""
+    asked = running.query_in(visit)
+    document = Equivalents.of("", asked.sql, asked.parameters).document
+    return visit.page("perform", document=document, target=visit.factory)
+
+
+def _overview(visit: Visit) -> Page:
+    data = _description(visit)
+    schema, collections = data.get("databaseSchema"), data.get("collectionSchema")
+    return visit.page(
+        "resource",
+        product=data["dataResourceManagementSystem"],
+        tables=None if schema is None else catalog.from_xml(schema),
+        collections=None if collections is None else list(collections),
+        published=_published(visit),
+    )
+
+
+def _description(visit: Visit) -> dict[str, Element]:
+    schemas = [it for it in ("databaseSchema", "collectionSchema") if visit.services.has(visit.path, it)]
+    return visit.services.data(visit.path, "dataResourceManagementSystem", *schemas)
+
+
+def _published(visit: Visit) -> list[tuple[str, str, dict[str, str]]]:
+    """The owner's requests, which only a session lists: each with its documentation and its parameters' defaults."""
+    if not visit.site.settings.resources[visit.resource].requests:
+        return []
+    session = visit.services.create(visit.path)
+    try:
+        requests = visit.services.data(session, "definedRequests")["definedRequests"]
+    finally:
+        recent.discard(visit, session)
+    return [
+        (
+            request.get("name", ""),
+            request.findtext("{*}documentation") or "",
+            {it.get("name", ""): it.findtext("{*}value") or "" for it in markup.children(request, "parameter")},
+        )
+        for request in requests
+    ]
+
+
+def _execute(visit: Visit) -> Page:
+    values = {name.removeprefix("with-"): value for name, value in visit.form.items() if name.startswith("with-")}
+    return running.perform(visit, starters.execute(visit.form.get("request", ""), values))
+
+
+def _table(visit: Visit) -> Page:
+    data, name, schema = _description(visit), visit.query["table"], visit.query.get("schema")
+    tables = catalog.from_xml(data["databaseSchema"]) if "databaseSchema" in data else []
+    named = [it for it in tables if name in (it.name, markup.visible(it.name))]
+    if not (table := next((it for it in named if it.schema == schema or (not schema and it.in_default_schema)), None)):
+        raise NotFound(f"'{visit.resource}' has no table '{name}'.", hint=nearest(name, [it.name for it in tables]))
+    product = data["dataResourceManagementSystem"].text or ""
+    sql, grid, error = sampling.select_from(table, product, sampling.ROWS), None, None
+    # Another site's page can make the browser ask for this one, and must not spend the visitor's quota so.
+    is_asked_for = visit.request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
+    if is_asked_for and visit.request.method == "GET" and visit.has_free_sql:
+        try:
+            grid = sampling.sample(visit, sql)
+        except GdsError as failure:
+            error = failure
+    whole = sampling.select_from(table, product, 1000)
+    return visit.page("table", table=table, grid=grid, error=error, sql=whole)
+
+
+def _starter(visit: Visit) -> str:
+    if not visit.has_free_sql:
+        name, _, defaults = next(iter(_published(visit)), ("", "", {}))
+        return starters.execute(name, defaults)
+    if visit.has_sql:
+        data = _description(visit)
+        product, tables = data["dataResourceManagementSystem"].text or "", catalog.from_xml(data["databaseSchema"])
+        return Equivalents.of("", sampling.select_from(tables[0], product, 10) if tables else "select 1", []).document
+    activities = [it.text for it in visit.services.ask(visit.path, by_names("activitiesSupported"))]
+    place = visit.query.get("in", "/")
+    return starters.xpath(place) if "xPathStatement" in activities else starters.listing(place)

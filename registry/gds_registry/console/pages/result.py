@@ -1,0 +1,126 @@
+"""A kept result: its progress, a page of its rows, one row in full, and its files."""
+
+import base64
+from collections.abc import Iterator
+from typing import cast
+
+from lxml import etree
+
+from gds import plugins
+from gds.downloads import Download
+from gds.errors import BadMessage, GdsError, NotFound, explained, nearest
+from gds.formats.arrow import decode_lossless
+from gds.formats.base import Format
+from gds.kept.service import KeptResult
+from gds.markup import GDS, element
+from gds.ogsi import faults, lifetime
+from gds.soap.pages import Attachment, Page
+from gds_registry.console import cells, recent, running
+from gds_registry.console.cells import Grid
+from gds_registry.console.equivalents import Equivalents
+from gds_registry.console.notes import Query
+from gds_registry.console.pages import holdings, resource
+from gds_registry.console.visit import Visit
+
+_ROWS = 100
+
+
+def show(visit: Visit) -> Page | Attachment:
+    if "download" in visit.query:
+        return _download(visit)
+    data = visit.services.data(visit.path, "requestStatus", "rowsSoFar", "lastFault", "terminationTime")
+    status, count = data["requestStatus"].text, int(data["rowsSoFar"].text or 0)
+    if "row" in visit.query:
+        return _row(visit, visit.number("row", 1), count)
+    query = visit.notes.of(visit.path, Query) or Query()
+    last = max(-(-count // _ROWS), 1)
+    number, grid = min(visit.number("page", 1), last), None
+    if status == "PROCESSING":
+        grid = query.first = query.first or _first_rows(visit)
+    else:
+        query.first = None
+        grid = _rows(visit, (number - 1) * _ROWS, _ROWS, cells.SHORT) if status == "COMPLETED" else None
+    factory = visit.container.public_url + visit.factory
+    return visit.page(
+        "result",
+        query=query,
+        status=status,
+        count=count,
+        grid=grid,
+        number=number,
+        last=last,
+        offset=(number - 1) * _ROWS if status == "COMPLETED" else 0,
+        # A line of our document would be taken for a line of the SQL.
+        error=_without_place(faults.from_xml(data["lastFault"][0])) if "lastFault" in data else None,
+        ends=lifetime.time_in(data["terminationTime"], "after"),
+        formats=list(_formats()),
+        equivalents=Equivalents.of(factory, query.sql, query.parameters) if query.sql else None,
+    )
+
+
+def act(visit: Visit) -> Page:
+    return visit.do(
+        query=running.query,
+        update=running.update,
+        edit=resource.edit,
+        stop=_stop,
+        renew=lambda _: holdings.renew(visit, visit.container.limits.kept_seconds),
+        destroy=holdings.destroy,
+    )
+
+
+def _stop(visit: Visit) -> Page:
+    query = visit.notes.of(visit.path, Query) or Query()
+    recent.discard(visit, visit.path)
+    return visit.page("query", query=query, notice="The query was stopped, and nothing of it is kept.")
+
+
+def _without_place(error: GdsError) -> GdsError:
+    return type(error)(error.message, hint=error.hint)
+
+
+def _row(visit: Visit, number: int, count: int) -> Page:
+    if not (grid := _rows(visit, number - 1, 1, cells.LONG)).rows:
+        raise NotFound(f"The result has no row {number}, but only {count}.")
+    return visit.page("row", grid=grid, number=number, count=count, page=(number - 1) // _ROWS + 1)
+
+
+def _rows(visit: Visit, offset: int, count: int, width: int) -> Grid:
+    asked = {"offset": offset, "count": count, "lossless": "true"}
+    request = element(GDS("getRows"), *(element(GDS(name), str(value)) for name, value in asked.items()))
+    stream = visit.services.stream(visit.path, request)
+    try:
+        return Grid.of(decode_lossless(_blocks(stream.chunks)), count, width)
+    except BaseException:
+        stream.abandon()
+        raise
+
+
+def _blocks(reply: Iterator[bytes]) -> Iterator[bytes]:
+    """One at a time, since a page of long values can be very large."""
+    parser = etree.XMLPullParser(tag=GDS("block"), huge_tree=True)
+    for chunk in reply:
+        parser.feed(chunk)
+        for _, block in parser.read_events():
+            yield base64.b64decode(block.text or "")
+            block.clear()
+
+
+def _first_rows(visit: Visit) -> Grid | None:
+    stream = cast(KeptResult, visit.services.admitted(visit.path, "getRows")).first_rows(_ROWS, visit.caller)
+    return stream and Grid.of(decode_lossless(stream.chunks), _ROWS)
+
+
+def _formats() -> dict[str, Format]:
+    found = {name: plugins.load("formats", name) for name in plugins.names("formats")}
+    usual = {"csv": 0, "xlsx": 1}
+    return {name: found[name] for name in sorted(found, key=lambda it: usual.get(it, 2)) if found[name].encode}
+
+
+def _download(visit: Visit) -> Attachment:
+    if (name := visit.query["download"]) not in (formats := _formats()):
+        raise BadMessage(f"There is no format '{name}'.", hint=nearest(name, formats))
+    download = Download(formats[name].element, "true" if "as_text" in visit.query else "false")
+    stream = visit.services.admitted(visit.path, "getFully").stream(download.name, False, visit.caller)
+    suffix = "xml" if "/xml" in stream.media_type else name
+    return Attachment(stream, f"{visit.resource}.{suffix}", lambda error: visit.failure(explained(error)))

@@ -1,0 +1,17 @@
+"""Usage by user and by resource, for the site's owners."""
+
+from gds.audit import usage
+from gds.errors import BadMessage, nearest
+from gds.ogsi import addresses
+from gds.soap.pages import Page
+from gds_registry.console.visit import Visit
+
+_PERIODS = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400, "year": 365 * 86400}
+
+
+def show(visit: Visit) -> Page:
+    visit.services.admitted(addresses.AUDIT, "findServiceData")
+    if (period := visit.query.get("period", "week")) not in _PERIODS:
+        raise BadMessage(f"There is no period '{period}'.", hint=nearest(period, _PERIODS))
+    since = max(visit.container.clock() - _PERIODS[period], 0)
+    return visit.page("usage", periods=_PERIODS, period=period, since=since, usage=usage.since(visit.container.state, since))

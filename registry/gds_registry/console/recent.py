@@ -1,0 +1,37 @@
+"""The sessions and results that one browser has made. Only the latest few stay, so that they do not pile up."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from gds.errors import GdsError
+from gds.ogsi import addresses
+from gds.soap.watch import Call
+from gds_registry.console.visit import Visit
+
+_MOST = 5
+
+
+def paths(visit: Visit) -> list[str]:
+    found = re.findall(r"[\w.-]+(?:/[0-9a-f]{32})+", visit.cookies.get("recent"), re.ASCII)
+    return [addresses.factory(it) for it in found[-_MOST:]]
+
+
+def add(visit: Visit, path: str, replaced: str | None = None) -> None:
+    listed = [*(it for it in paths(visit) if it != replaced), path]
+    for old in listed[:-_MOST]:
+        discard(visit, old)
+    visit.cookies.set("recent", " ".join(it.removeprefix(addresses.factory("")) for it in listed[-_MOST:]))
+
+
+def discard(visit: Visit, path: str) -> None:
+    """It may have ended already, or belong to whoever used the browser before. Neither is a refusal of this visit."""
+    with suppress(GdsError):
+        replace(visit.services, watched=Call()).destroy(path)
+        visit.notes.forget(path)
+
+
+def release(visit: Visit, path: str) -> None:
+    """Its owner wants it, so it is no longer ours to discard."""
+    others = (it.removeprefix(addresses.factory("")) for it in paths(visit) if it != path)
+    visit.cookies.set("recent", " ".join(others))

@@ -1,0 +1,82 @@
+"""Starts what a form asks for: a query, whose rows are kept, or a perform document, in a session."""
+
+import time
+from functools import partial
+
+from gds import documents, markup
+from gds.documents import Untyped
+from gds.errors import BadMessage, GdsError
+from gds.markup import GDS, TYPES, add
+from gds.soap.pages import Page
+from gds_registry.console import recent
+from gds_registry.console.equivalents import pretty
+from gds_registry.console.notes import Performance, Query
+from gds_registry.console.outputs import Outputs
+from gds_registry.console.visit import Visit
+
+_KEPT_SECONDS = 1800
+# Most requests are over by then, and their page need not be shown twice.
+_BRIEF_SECONDS = 1
+
+
+def query_in(visit: Visit) -> Query:
+    """The parameters are one a line."""
+    given = visit.form.get("parameters", "")
+    return Query(visit.form.get("sql", ""), given.removesuffix("\n").split("\n") if given else [])
+
+
+def query(visit: Visit) -> Page:
+    """From the page of an earlier query's result, it takes that one's place."""
+    asked, replaced = query_in(visit), visit.path if visit.path in recent.paths(visit) else None
+    document = markup.parse(documents.query(asked.sql, list(map(Untyped, asked.parameters)), "arrow"))
+    document.remove(document[-1])
+    keep = add(document, TYPES("deliverToResource"), attributes={"name": "keep"})
+    add(keep, TYPES("fromLocal"), attributes={"from": document[0][-1].get("name")})
+    add(keep, TYPES("keepSeconds"), f"{min(_KEPT_SECONDS, visit.container.limits.longest_kept_seconds):f}")
+    if replaced:
+        recent.discard(visit, replaced)
+    try:
+        if not asked.sql.strip():
+            raise BadMessage("There is no query to run.")
+        path = visit.services.create(visit.factory, document)
+    except GdsError as error:
+        return visit.page("query", refusal=error, query=asked)
+    visit.notes.put(path, asked)
+    recent.add(visit, path, replaced)
+    deadline = time.monotonic() + _BRIEF_SECONDS
+    while _is_running(visit, path) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return visit.redirect(visit.link(path))
+
+
+def update(visit: Visit) -> Page:
+    asked = query_in(visit)
+    document = documents.update(asked.sql, list(map(Untyped, asked.parameters)), None)
+    return perform(visit, pretty(markup.parse(document)))
+
+
+def perform(visit: Visit, document: str | None = None, session: str | None = None) -> Page:
+    """In a new session, unless one is given."""
+    text, services, path = visit.form.get("document", "") if document is None else document, visit.services, session
+    try:
+        # On one line with its start, so that a fault's line is the editor's.
+        message = documents.as_written(text).join([f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"])
+        request = markup.parse(message, depth=visit.container.limits.xml_depth)
+        path = path or services.create(visit.factory)
+        answer = services.stream(path, request)
+    except GdsError as error:
+        if path and not session:
+            recent.discard(visit, path)
+        return visit.page("perform", refusal=error, document=text, target=session or visit.factory)
+    outputs, service, caller = Outputs(), visit.container.find(path), visit.caller
+    collect = partial(outputs.collect, answer, lambda name: service.stream(name, False, caller))
+    visit.container.threads.start(collect, "console")
+    if not session:
+        recent.add(visit, path)
+    outputs.over.wait(_BRIEF_SECONDS)
+    visit.notes.put(path, Performance(text, outputs))
+    return visit.redirect(visit.link(path))
+
+
+def _is_running(visit: Visit, path: str) -> bool:
+    return visit.services.data(path, "requestStatus")["requestStatus"].text == "PROCESSING"

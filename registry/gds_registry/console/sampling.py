@@ -1,0 +1,39 @@
+"""A table's first rows, by a query that the console writes."""
+
+from contextlib import ExitStack
+
+from gds.cancellation import Cancellation
+from gds.catalog import Table
+from gds.errors import TimeLimitExceeded
+from gds.reaching.data_service import DataService
+from gds.reaching.links import InProcess
+from gds.reaching.sessions import Sessions
+from gds.resources.relational import quoted
+from gds_registry.console.cells import Grid
+from gds_registry.console.visit import Visit
+
+ROWS = 20
+_SECONDS = 10
+_WITH_BACKTICKS = ("MariaDB", "MySQL")
+_WITH_LIMIT = ("SQLite", "PostgreSQL", "Federation", *_WITH_BACKTICKS)
+
+
+def select_from(table: Table, product: str, count: int) -> str:
+    schema = [] if table.in_default_schema or not table.schema else [table.schema]
+    if product == "Federation":
+        schema = [part for it in schema for part in it.split(".", 1)]
+    names = [*schema, table.name]
+    names = [f"`{it.replace('`', '``')}`" if product in _WITH_BACKTICKS else quoted(it) for it in names]
+    end = f"limit {count}" if product in _WITH_LIMIT else f"fetch first {count} rows only"
+    return f"select * from {'.'.join(names)} {end}"
+
+
+def sample(visit: Visit, sql: str) -> Grid:
+    handle = visit.container.public_url + visit.factory
+    too_slow = TimeLimitExceeded(f"The first rows took more than {_SECONDS} s.", hint="A query may take longer.")
+    with ExitStack() as stack:
+        sessions = Sessions(handle)
+        stack.callback(lambda: sessions.close()())
+        in_time = stack.enter_context(Cancellation().or_after(_SECONDS, too_slow))
+        service = DataService(handle, InProcess(visit.container, visit.caller), sessions)
+        return Grid.of(stack.enter_context(service.rows(sql, (), in_time)), ROWS)

@@ -1,0 +1,131 @@
+"""The console in headless Chromium. Any error in its log, and any request to another place, fails a test."""
+
+import json
+
+import pytest
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.by import By
+
+import gds
+from tests.console.browsing import ENDLESS, document, page_of, statement
+from tests.console.chromium import chromium, resize
+from tests.console.conftest import MARKUP
+from tests.servers.programs import eventually
+
+
+class Browser:
+    def __init__(self, driver, folder):
+        self.driver, self.folder = driver, folder
+
+    def ask(self, expression, *arguments):
+        return self.driver.execute_script(f"return {expression}", *arguments)
+
+    def shows(self, text):
+        return eventually(lambda: text in self.ask("document.body?.innerText ?? ''"))
+
+    def type(self, *keys, holding=None):
+        chain = ActionChains(self.driver, duration=0)
+        (chain.key_down(holding).send_keys(*keys).key_up(holding) if holding else chain.send_keys(*keys)).perform()
+
+    def tab_to(self, name):
+        """By its text, or the name of its field."""
+        for _ in range(60):
+            if self.ask("(it => [it.name, it.innerText].includes(arguments[0]))(document.activeElement)", name):
+                return
+            self.type(Keys.TAB)
+        pytest.fail(f"The keyboard does not reach {name}.")
+
+    def leave(self, *keys, holding=None):
+        """Press keys that lead to another page."""
+        self.ask("window.isOld = true")
+        self.type(*keys, holding=holding)
+        eventually(lambda: self.ask("!window.isOld && document.readyState == 'complete'"))
+
+    def choose(self, name):
+        self.tab_to(name)
+        self.leave(Keys.ENTER)
+
+    def fill(self, name, text):
+        self.tab_to(name)
+        self.type("a", holding=Keys.CONTROL)
+        self.type(text)
+
+    def sign_in(self, site, token):
+        self.driver.get(f"{site.url}/console/sign-in")
+        self.fill("token", token)
+        self.leave(Keys.ENTER)
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    with chromium(folder := tmp_path_factory.mktemp("chromium")) as driver:
+        yield Browser(driver, folder)
+
+
+@pytest.fixture
+def browser(started, grid, tokens):
+    """Signed in, on the first page."""
+    driver = started.driver
+    driver.get("about:blank")
+    driver.get_log("performance")
+    started.sign_in(grid, tokens["alice"])
+    yield started
+    assert [it for it in driver.get_log("browser") if it["level"] in ("WARNING", "SEVERE")] == []
+    events = (json.loads(it["message"])["message"] for it in driver.get_log("performance"))
+    asked = [it["params"]["request"]["url"] for it in events if it["method"] == "Network.requestWillBeSent"]
+    assert asked
+    assert [it for it in asked if not it.startswith((f"{grid.url}/", "data:", "chrome:")) or "gds_" in it] == []
+
+
+def test_the_main_job_by_keyboard(browser):
+    assert browser.ask("document.cookie") == ""
+    browser.fill("q", "motif")
+    browser.leave(Keys.ENTER)
+    for name in ("frogGenome", "chromFrag", "Query this table"):
+        browser.choose(name)
+    browser.fill("sql", "select id from chromFrag where id <= ?")
+    browser.fill("parameters", "150")
+    browser.leave(Keys.ENTER, holding=Keys.CONTROL)
+    browser.shows("showing 1 to 100")
+    browser.choose("Next")
+    browser.shows("showing 101 to 150")
+    browser.tab_to("csv")
+    browser.type(Keys.ENTER)
+    saved = browser.folder / "frogGenome.csv"
+    eventually(lambda: saved.exists() and saved.read_text().split() == ["id", *map(str, range(1, 151))])
+
+
+def test_a_pipeline_counts_without_a_reload_and_is_cancelled(browser, grid):
+    browser.driver.get(f"{grid.url}{page_of('frogGenome')}?view=perform")
+    slow = ENDLESS.format("i, (select count(*) from chromosome where len > i), hex(zeroblob(200))")
+    browser.ask("document.getElementById('document').value = arguments[0]", document(statement(slow)))
+    browser.choose("Run")
+    browser.tab_to("Cancel")
+    browser.ask("window.isSame = true")
+    count = "document.querySelector('svg .count').textContent"
+    first = browser.ask(count)
+    eventually(lambda: browser.ask(count) != first)
+    assert browser.ask("window.isSame && document.activeElement.id") == "cancel"
+    browser.leave(Keys.ENTER)
+    browser.shows("The request was terminated.")
+
+
+def test_no_page_overflows_a_phone_or_runs_markup(browser, grid, tokens, visitor):
+    job = gds.Jobs(grid.url, token=tokens["alice"]).replicate("private", "copy", "frogs", name=MARKUP)
+    alice = visitor("alice")
+    result = alice.query("frogGenome", f"select *, printf('%.999c', 'x') {'y' * 200} from chromFrag")
+    pages = [result.url, f"{result.url}?row=1", alice.get(page_of("private"), table=MARKUP).url]
+    pages += [alice.perform("frogGenome", document(statement("select * from about", "webRowSetStream"))).url]
+    pages += [grid.url + it for it in ("/", page_of("private"), page_of("fixed"), "/console/sessions", "/console/jobs")]
+    pages += [job.id.replace("/ogsa/", "/console/ogsa/", 1)]
+    for_owners = [f"{grid.url}/console/{it}" for it in ("audit", "audit?id=1", "usage")]
+    resize(browser.driver, 360, 740)
+    try:
+        for url in pages + for_owners:
+            if url == for_owners[0]:
+                browser.sign_in(grid, tokens["olive"])
+            browser.driver.get(url)
+            assert browser.ask("document.documentElement.scrollWidth") <= 360, url
+            assert len(browser.driver.find_elements(By.CSS_SELECTOR, "script, img")) == 2
+    finally:
+        resize(browser.driver, 1280, 860)
