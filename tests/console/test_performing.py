@@ -63,7 +63,9 @@ def test_a_writer_changes_rows_and_a_transaction_lasts_over_documents(visitor):
     assert 'updateCount="1"' in page.text
     page = page.press("Run in this session", document=document("<beginTransaction/>")).settled()
     assert "in a transaction" in page.text
-    page.press("Destroy")
+    for _ in range(6):
+        alice.query("frogGenome", "select 1")
+    assert page.again().press("Destroy").status == 200
     assert alice.query("private", "select count(*) from frogs").rows == [["2"]]
     assert "read-only" in alice.post(page_of("frogGenome"), action="update", sql="delete from about").problem
 

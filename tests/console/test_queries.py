@@ -79,12 +79,24 @@ def test_values_that_look_alike_are_told_apart(guest):
         (None, [("blank", " ")]),
         (None, [("blank", " "), ("blank", " ")]),
         ("a", [("escape", "\\n\\u202e")]),
-        (None, [("bytes", "\\x00ff"), ("aside", "2 bytes")]),
-        ("x" * 200, [("aside", "… 5,000 characters")]),
+        (None, [("aside", "2 bytes"), ("bytes", "\\x00ff")]),
+        ("x" * 80, [("aside", "… 5,000 characters")]),
         ("12", []),
     ]
     assert cells[-1].get("class") == "n"
     assert "x" * 5000 in page.follow("1").texts("//dd")
+
+
+def test_the_points_of_numbers_align(guest):
+    page = guest.query("frogGenome", "values (1.125), (20.5), (null)")
+    assert [it.get("data-pad") for it in page.root.xpath("//tbody//td[@class='n']")] == [None, "00", "0000"]
+
+
+def test_the_next_query_does_not_cut_a_download_off(guest):
+    page = guest.query("frogGenome", "select printf('%.20000c', 'x') as v from chromFrag")
+    with guest.http.get(page.url, params={"download": "csv"}, stream=True) as download:
+        page.press("Run", sql="select 1")
+        assert sum(map(len, download.iter_content(1 << 20))) == 2 + 2000 * 20001
 
 
 def test_an_error_keeps_the_query(guest):

@@ -33,7 +33,9 @@ def test_signing_in_leads_back_to_the_page_but_never_away(visitor, tokens):
     for back in ("//page.example/", "/\\page.example", "https://page.example/console/", "/console/\r\nX: y"):
         form = {"action": "sign_in", "token": tokens["alice"], "back": back}
         guest = visitor()
-        reply = guest.http.post(guest.at("/console/sign-in"), form, headers={"Origin": guest.origin}, allow_redirects=False)
+        reply = guest.http.post(
+            guest.at("/console/sign-in"), form, headers={"Origin": guest.origin}, allow_redirects=False
+        )
         assert reply.headers["Location"] == "/"
 
 
@@ -65,7 +67,9 @@ def test_the_cookie_is_no_token_and_opens_only_pages(grid, visitor, tokens):
     assert cookie.get_nonstandard_attr("SameSite") == "Lax"
     stream = alice.query("private", "select 1").url.replace("/console", "") + "/streams/csvStream"
     assert alice.http.get(stream).status_code == 401
-    call = '<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body><createService/></s:Body></s:Envelope>'
+    call = (
+        '<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"><s:Body><createService/></s:Body></s:Envelope>'
+    )
     assert alice.http.post(grid.factory_of("private"), call).status_code == 401
     with pytest.raises(gds.errors.NotAuthenticated):
         gds.connect(grid.factory_of("private"), token=cookie.value)

@@ -20,7 +20,7 @@ from gds.errors import ServerRestarted
 from gds.server import serving
 from gds.soap import siblings
 from tests import calls
-from tests.console.browsing import Visitor, document, page_of, statement
+from tests.console.browsing import Visitor, document, statement
 from tests.notification.sinks import sink_server
 from tests.servers.certificates import certificates
 from tests.servers.process import GDS

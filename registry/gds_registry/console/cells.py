@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby, islice
 from typing import Self
 
 from gds.rows import NUMBERS, Column, Kind, Rows, each_value
 
 # The characters of a value that a table shows, and those that the page of one row does.
-SHORT, LONG = 200, 100_000
+SHORT, LONG = 80, 100_000
 
 # A run of a value's text, after the CSS class that says how to read it. Plain text has none.
 Part = tuple[str, str]
@@ -18,6 +19,12 @@ Part = tuple[str, str]
 class Cell:
     parts: list[Part]
     is_number: bool = False
+
+    @property
+    def fraction(self) -> int:
+        """The characters of a number from its point on."""
+        text = self.parts[0][1]
+        return len(text) - text.index(".") if self.is_number and "." in text else 0
 
 
 @dataclass(frozen=True)
@@ -36,13 +43,18 @@ class Grid:
 
         return cls(rows.columns, list(islice(each_row(), count + 1))[:count])
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(200 + len(text) for row in self.rows for it in row for _, text in it.parts)
 
     @property
     def numeric(self) -> list[bool]:
         return [column.kind in NUMBERS for column in self.columns]
+
+    @property
+    def fractions(self) -> list[int]:
+        """The longest in each column. Shorter ones are padded, so that the points align."""
+        return [max(it.fraction for it in column) for column in zip(*self.rows, strict=True)]
 
 
 def cell(text: str | None, kind: Kind, width: int = SHORT) -> Cell:
@@ -54,7 +66,7 @@ def cell(text: str | None, kind: Kind, width: int = SHORT) -> Cell:
     if kind in (Kind.BINARY, Kind.UNDECODABLE):
         size, shown = len(text) // 2 - 1, text[: 2 + width // 4]
         what = f"{size:,} byte{'s' * (size != 1)}{', not UTF-8' * (kind is Kind.UNDECODABLE)}"
-        return Cell([("bytes", shown + "…" * (shown != text)), ("aside", what)])
+        return Cell([("aside", what), ("bytes", shown + "…" * (shown != text))])
     if not text:
         return Cell([("null", "empty")], is_number)
     rest = [("aside", f"… {len(text):,} characters")] if len(text) > width else []

@@ -40,9 +40,7 @@ def draw(running: Element, holders: Iterable[Element]) -> Drawing:
     reported = {it.get("name", ""): it for it in markup.children(running, "activity")}
     choices = ({it.get("name", ""): it for it in holder} for holder in holders)
     nodes = next((it for it in choices if it.keys() >= reported.keys()), {})
-    boxes = {
-        name: _box(it, markup.local_name(nodes[name]) if nodes else "activity") for name, it in reported.items()
-    }
+    boxes = {name: _box(it, markup.local_name(nodes[name]) if nodes else "activity") for name, it in reported.items()}
     parts = [(name, part) for name in boxes if nodes for part in nodes[name].iterdescendants()]
     sources = [(name, part.get("from")) for name, part in parts if "from" in part.attrib]
     producers = {name: name for name in boxes} | {

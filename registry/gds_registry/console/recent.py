@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gds.errors import GdsError
 from gds.ogsi import addresses
+from gds.ogsi.instance import Instance
 from gds.soap.watch import Call
 from gds_registry.console.visit import Visit
 
@@ -20,8 +21,22 @@ def paths(visit: Visit) -> list[str]:
 def add(visit: Visit, path: str, replaced: str | None = None) -> None:
     listed = [*(it for it in paths(visit) if it != replaced), path]
     for old in listed[:-_MOST]:
-        discard(visit, old)
+        retire(visit, old)
     visit.cookies.set("recent", " ".join(it.removeprefix(addresses.factory("")) for it in listed[-_MOST:]))
+
+
+def retire(visit: Visit, path: str) -> None:
+    """Discard it, unless that would cut off a session's work or a download. Then it ends when its time is up."""
+    with suppress(GdsError):
+        services = replace(visit.services, watched=Call())
+        if services.has(path, "transactionStatus"):
+            states = services.data(path, "requestStatus", "transactionStatus").values()
+            is_in_use = any(it.text in ("PROCESSING", "OPEN") for it in states)
+        else:
+            kept, own_calls = visit.container.at_hand(path), int(path == visit.path)
+            is_in_use = isinstance(kept, Instance) and not kept.is_busy and kept.calls > own_calls
+        if not is_in_use:
+            discard(visit, path)
 
 
 def discard(visit: Visit, path: str) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from gds import documents, markup
 from gds.documents import Untyped
-from gds.errors import BadMessage, GdsError
+from gds.errors import BadMessage, GdsError, SessionBusy
 from gds.markup import GDS, TYPES, add
 from gds.soap.pages import Page
 from gds_registry.console import recent
@@ -34,7 +34,7 @@ def query(visit: Visit) -> Page:
     add(keep, TYPES("fromLocal"), attributes={"from": document[0][-1].get("name")})
     add(keep, TYPES("keepSeconds"), f"{min(_KEPT_SECONDS, visit.container.limits.longest_kept_seconds):f}")
     if replaced:
-        recent.discard(visit, replaced)
+        recent.retire(visit, replaced)
     try:
         if not asked.sql.strip():
             raise BadMessage("There is no query to run.")
@@ -62,19 +62,27 @@ def perform(visit: Visit, document: str | None = None, session: str | None = Non
         # On one line with its start, so that a fault's line is the editor's.
         message = documents.as_written(text).join([f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"])
         request = markup.parse(message, depth=visit.container.limits.xml_depth)
+    except GdsError as error:
+        return visit.page("perform", refusal=error, document=text, target=session or visit.factory)
+    try:
         path = path or services.create(visit.factory)
+        services.renew(path, visit.container.limits.session_seconds)
         answer = services.stream(path, request)
     except GdsError as error:
         if path and not session:
             recent.discard(visit, path)
+        elif session and not isinstance(error, SessionBusy):
+            # The session's fault is now about this document.
+            (nothing := Outputs()).over.set()
+            visit.notes.put(session, Performance(text, nothing))
         return visit.page("perform", refusal=error, document=text, target=session or visit.factory)
     outputs, service, caller = Outputs(), visit.container.find(path), visit.caller
     collect = partial(outputs.collect, answer, lambda name: service.stream(name, False, caller))
     visit.container.threads.start(collect, "console")
     if not session:
         recent.add(visit, path)
-    outputs.over.wait(_BRIEF_SECONDS)
     visit.notes.put(path, Performance(text, outputs))
+    outputs.over.wait(_BRIEF_SECONDS)
     return visit.redirect(visit.link(path))
 
 

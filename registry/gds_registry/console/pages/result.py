@@ -8,7 +8,7 @@ from lxml import etree
 
 from gds import plugins
 from gds.downloads import Download
-from gds.errors import BadMessage, GdsError, NotFound, explained, nearest
+from gds.errors import BadMessage, NotFound, explained, nearest
 from gds.formats.arrow import decode_lossless
 from gds.formats.base import Format
 from gds.kept.service import KeptResult
@@ -50,8 +50,7 @@ def show(visit: Visit) -> Page | Attachment:
         number=number,
         last=last,
         offset=(number - 1) * _ROWS if status == "COMPLETED" else 0,
-        # A line of our document would be taken for a line of the SQL.
-        error=_without_place(faults.from_xml(data["lastFault"][0])) if "lastFault" in data else None,
+        error=faults.from_xml(data["lastFault"][0]) if "lastFault" in data else None,
         ends=lifetime.time_in(data["terminationTime"], "after"),
         formats=list(_formats()),
         equivalents=Equivalents.of(factory, query.sql, query.parameters) if query.sql else None,
@@ -73,10 +72,6 @@ def _stop(visit: Visit) -> Page:
     query = visit.notes.of(visit.path, Query) or Query()
     recent.discard(visit, visit.path)
     return visit.page("query", query=query, notice="The query was stopped, and nothing of it is kept.")
-
-
-def _without_place(error: GdsError) -> GdsError:
-    return type(error)(error.message, hint=error.hint)
 
 
 def _row(visit: Visit, number: int, count: int) -> Page:

@@ -14,4 +14,6 @@ def show(visit: Visit) -> Page:
     if (period := visit.query.get("period", "week")) not in _PERIODS:
         raise BadMessage(f"There is no period '{period}'.", hint=nearest(period, _PERIODS))
     since = max(visit.container.clock() - _PERIODS[period], 0)
-    return visit.page("usage", periods=_PERIODS, period=period, since=since, usage=usage.since(visit.container.state, since))
+    return visit.page(
+        "usage", periods=_PERIODS, period=period, since=since, usage=usage.since(visit.container.state, since)
+    )
