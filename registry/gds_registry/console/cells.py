@@ -78,5 +78,6 @@ def _parts(text: str, is_whole: bool, in_lines: bool) -> Iterator[Part]:
     end = max(len(text.rstrip(" ")), start) if is_whole else len(text)
     yield from [("blank", text[:start])] if start else []
     for is_plain, run in groupby(text[start:end], lambda it: it.isprintable() or (in_lines and it in "\n\t")):
-        yield ("", "".join(run)) if is_plain else ("escape", ascii("".join(run))[1:-1])
+        joined = "".join(run)
+        yield ("", joined) if is_plain else ("escape", ascii(joined)[1:-1])
     yield from [("blank", text[end:])] if end < len(text) else []

@@ -12,7 +12,7 @@ from gds.errors import BadMessage, NotFound, explained, nearest
 from gds.formats.arrow import decode_lossless
 from gds.formats.base import Format
 from gds.kept.service import KeptResult
-from gds.markup import GDS, element
+from gds.markup import GDS, Element, element
 from gds.ogsi import faults, lifetime
 from gds.soap.pages import Attachment, Page
 from gds_registry.console import cells, recent, running
@@ -96,14 +96,14 @@ def _blocks(reply: Iterator[bytes]) -> Iterator[bytes]:
     parser = etree.XMLPullParser(tag=GDS("block"), huge_tree=True)
     for chunk in reply:
         parser.feed(chunk)
-        for _, block in parser.read_events():
+        for _, block in cast(Iterator[tuple[str, Element]], parser.read_events()):
             yield base64.b64decode(block.text or "")
             block.clear()
 
 
 def _first_rows(visit: Visit) -> Grid | None:
     stream = cast(KeptResult, visit.services.admitted(visit.path, "getRows")).first_rows(_ROWS, visit.caller)
-    return stream and Grid.of(decode_lossless(stream.chunks), _ROWS)
+    return Grid.of(decode_lossless(stream.chunks), _ROWS) if stream else None
 
 
 def _formats() -> dict[str, Format]:
