@@ -33,7 +33,7 @@ class Restarting:
         print(file=self._parent.stdin, flush=True)
         self._id = int(self._parent.stdout.readline())
         lines = [self._parent.stdout.readline().split() for _ in range(4)]
-        assert [it[0] for it in lines] == ["Site", "Registry", "Factory", "WS-DAIR"], "gds serve did not start"
+        assert [it[0] for it in lines] == ["Console", "Registry", "Factory", "WS-DAIR"], "gds serve did not start"
         self.factory = lines[2][1]
 
     def signal(self, number):
