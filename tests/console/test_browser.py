@@ -1,8 +1,10 @@
 """The console in headless Chromium. Any error in its log, and any request to another place, fails a test."""
 
 import json
+from contextlib import suppress
 
 import pytest
+from selenium.common import WebDriverException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
@@ -39,7 +41,12 @@ class Browser:
         """Press keys that lead to another page."""
         self.ask("window.isOld = true")
         self.type(*keys, holding=holding)
-        eventually(lambda: self.ask("!window.isOld && document.readyState == 'complete'"))
+        eventually(self._has_arrived)
+
+    def _has_arrived(self):
+        # A script fails if its page goes meanwhile.
+        with suppress(WebDriverException):
+            return self.ask("!window.isOld && document.readyState == 'complete'")
 
     def choose(self, name):
         self.tab_to(name)

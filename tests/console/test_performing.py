@@ -78,6 +78,10 @@ def test_other_kinds_of_resource_offer_what_they_can_do(visitor):
     assert fixed.texts("//nav[@class='tabs']/a") == ["Browse", "Perform"]
     assert not fixed.follow("chromFrag").rows
     assert boxes(fixed.press("Run", **{"with-length": "1000"}).settled())[0][:2] == ["sqlQueryStatement", "select"]
+    assert 'requestName="shorterThan"' in fixed.follow("Perform").text
+    for page in (bob.get(page_of("frogGenome"), view="perform"), bob.query("frogGenome", "select ?", "7")):
+        editor = page.press("Edit as a document") if page.rows else page
+        assert boxes(editor.press("Run").settled())[0][2:] == ["1 row", "completed"]
     assert bob.query("fixed", "select 1").status == 403
 
 

@@ -5,11 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from lxml import etree
-
-from gds import documents, markup
-from gds.documents import Untyped
-from gds.markup import TYPES, Element
+from gds.builder.document import Document
+from gds.builder.values import Untyped
 
 
 @dataclass(frozen=True)
@@ -20,27 +17,20 @@ class Equivalents:
 
     @classmethod
     def of(cls, factory: str, sql: str, parameters: Sequence[str]) -> Self:
-        root = markup.parse(documents.query(sql, list(map(Untyped, parameters)), "csv"))
-        # Without its stream, the rows come in the reply.
-        root.remove(root[-1])
         words = [f"--param={it}" for it in parameters]
         words = [*words, "--", factory, sql] if sql.startswith("-") else [factory, sql, *words]
         given = f", [{', '.join(f'Untyped({it!r})' for it in parameters)}]" if parameters else ""
         python = [
             "import gds",
-            *(["from gds.documents import Untyped"] if parameters else []),
+            *(["from gds.builder.values import Untyped"] if parameters else []),
             "",
             f"with gds.connect({factory!r}) as session:",
             f"    for row in session.query({sql!r}{given}):",
             "        print(row)",
         ]
-        return cls(pretty(root), shlex.join(["gds", "query", *words]), "\n".join(python))
+        return cls(as_document(sql, parameters), shlex.join(["gds", "query", *words]), "\n".join(python))
 
 
-def pretty(document: Element) -> str:
-    """As a person would write it: indented, and with no prefixes."""
-    root = etree.Element(document.tag, nsmap={None: TYPES})  # type: ignore[dict-item]
-    root.extend(document)
-    etree.cleanup_namespaces(root)
-    etree.indent(root)
-    return etree.tostring(root, encoding="unicode")
+def as_document(sql: str, parameters: Sequence[str] = ()) -> str:
+    (document := Document()).sql_query_statement(sql, list(map(Untyped, parameters)), format="csv")
+    return str(document)

@@ -4,12 +4,12 @@ import time
 from functools import partial
 
 from gds import documents, markup
-from gds.documents import Untyped
+from gds.builder.document import Document
+from gds.builder.values import Untyped
 from gds.errors import BadMessage, GdsError, SessionBusy
-from gds.markup import GDS, TYPES, add
+from gds.markup import GDS
 from gds.soap.pages import Page
 from gds_registry.console import recent
-from gds_registry.console.equivalents import pretty
 from gds_registry.console.notes import Performance, Query
 from gds_registry.console.outputs import Outputs
 from gds_registry.console.visit import Visit
@@ -28,17 +28,14 @@ def query_in(visit: Visit) -> Query:
 def query(visit: Visit) -> Page:
     """From the page of an earlier query's result, it takes that one's place."""
     asked, replaced = query_in(visit), visit.path if visit.path in recent.paths(visit) else None
-    document = markup.parse(documents.query(asked.sql, list(map(Untyped, asked.parameters)), "arrow"))
-    document.remove(document[-1])
-    keep = add(document, TYPES("deliverToResource"), attributes={"name": "keep"})
-    add(keep, TYPES("fromLocal"), attributes={"from": document[0][-1].get("name")})
-    add(keep, TYPES("keepSeconds"), f"{min(_KEPT_SECONDS, visit.container.limits.longest_kept_seconds):f}")
+    rows = (document := Document()).sql_query_statement(asked.sql, list(map(Untyped, asked.parameters)), format="arrow")
+    document.deliver_to_resource(rows, keep_seconds=min(_KEPT_SECONDS, visit.container.limits.longest_kept_seconds))
     if replaced:
         recent.retire(visit, replaced)
     try:
         if not asked.sql.strip():
             raise BadMessage("There is no query to run.")
-        path = visit.services.create(visit.factory, document)
+        path = visit.services.create(visit.factory, markup.parse(bytes(document)))
     except GdsError as error:
         return visit.page("query", refusal=error, query=asked)
     visit.notes.put(path, asked)
@@ -51,8 +48,8 @@ def query(visit: Visit) -> Page:
 
 def update(visit: Visit) -> Page:
     asked = query_in(visit)
-    document = documents.update(asked.sql, list(map(Untyped, asked.parameters)), None)
-    return perform(visit, pretty(markup.parse(document)))
+    (document := Document()).sql_update_statement(asked.sql, list(map(Untyped, asked.parameters)))
+    return perform(visit, str(document))
 
 
 def perform(visit: Visit, document: str | None = None, session: str | None = None) -> Page:

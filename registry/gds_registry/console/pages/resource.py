@@ -1,12 +1,13 @@
 """A resource: what it holds, one of its tables, and the editors in which a query or a document starts."""
 
 from gds import catalog, markup
+from gds.builder.document import Document
 from gds.errors import GdsError, NotFound, nearest
 from gds.markup import Element
 from gds.ogsi.queries import by_names
 from gds.soap.pages import Page
-from gds_registry.console import recent, running, sampling, starters
-from gds_registry.console.equivalents import Equivalents
+from gds_registry.console import recent, running, sampling
+from gds_registry.console.equivalents import as_document
 from gds_registry.console.notes import Query
 from gds_registry.console.visit import Visit
 
@@ -32,8 +33,7 @@ def act(visit: Visit) -> Page:
 def edit(visit: Visit) -> Page:
     """A query as a document."""
     asked = running.query_in(visit)
-    document = Equivalents.of("", asked.sql, asked.parameters).document
-    return visit.page("perform", document=document, target=visit.factory)
+    return visit.page("perform", document=as_document(asked.sql, asked.parameters), target=visit.factory)
 
 
 def _overview(visit: Visit) -> Page:
@@ -74,7 +74,8 @@ def _published(visit: Visit) -> list[tuple[str, str, dict[str, str]]]:
 
 def _execute(visit: Visit) -> Page:
     values = {name.removeprefix("with-"): value for name, value in visit.form.items() if name.startswith("with-")}
-    return running.perform(visit, starters.execute(visit.form.get("request", ""), values))
+    (document := Document()).execute(visit.form.get("request", ""), values)
+    return running.perform(visit, str(document))
 
 
 def _table(visit: Visit) -> Page:
@@ -97,13 +98,17 @@ def _table(visit: Visit) -> Page:
 
 
 def _starter(visit: Visit) -> str:
-    if not visit.has_free_sql:
-        name, _, defaults = next(iter(_published(visit)), ("", "", {}))
-        return starters.execute(name, defaults)
+    """A document that runs on this resource as it stands."""
     if visit.has_sql:
         data = _description(visit)
         product, tables = data["dataResourceManagementSystem"].text or "", catalog.from_xml(data["databaseSchema"])
-        return Equivalents.of("", sampling.select_from(tables[0], product, 10) if tables else "select 1", []).document
-    activities = [it.text for it in visit.services.ask(visit.path, by_names("activitiesSupported"))]
-    place = visit.query.get("in", "/")
-    return starters.xpath(place) if "xPathStatement" in activities else starters.listing(place)
+        return as_document(sampling.select_from(tables[0], product, 10) if tables else "select 1")
+    document, place = Document(), visit.query.get("in", "/")
+    if not visit.has_free_sql:
+        name, _, defaults = next(iter(_published(visit)), ("NAME", "", {}))
+        document.execute(name, defaults)
+    elif any(it.text == "xPathStatement" for it in visit.services.ask(visit.path, by_names("activitiesSupported"))):
+        document.xpath_statement("/*", collection=place)
+    else:
+        document.list_directory(place, format="csv")
+    return str(document)
