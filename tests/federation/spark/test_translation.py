@@ -3,6 +3,7 @@
 import json
 import re
 
+import duckdb
 import pytest
 
 from gds import configuration
@@ -96,6 +97,24 @@ def test_what_is_not_on_the_list_is_refused_by_name_before_any_source_is_read(du
 def test_what_would_mean_something_else_with_these_types_is_refused_by_name(duck, text, named):
     with pytest.raises(SqlError, match=re.escape(named)):
         translated(duck, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "select i from t a join t b using (i) join t c using (i)",
+        "select * from (select i from t) join (select i, s from t) b using (i)",
+        "select s from t where exists (from t a join t b using (i) left join t c using (i) where i > 1)",
+        "select 'once' from t group by ()",
+    ],
+)
+def test_a_translation_that_duckdb_can_run_too_gives_the_rows_of_its_query(duck, text):
+    rows = "(values (1, 0.5, 'a', null, null), (2, 1.5, 'b', null, null))"
+    with duckdb.connect() as other:
+        other.execute(f"create view t as from {rows} r(i, f, s, d, n)")
+        expected = sorted(other.execute(text).fetchall())
+        other.execute(f"create or replace view t as from {rows} r(v0, v1, v2, v3, v4)")
+        assert sorted(other.execute(translated(duck, text)).fetchall()) == expected
 
 
 def test_no_name_comment_or_special_character_of_the_caller_reaches_spark(duck):

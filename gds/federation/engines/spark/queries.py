@@ -88,7 +88,7 @@ class Queries:
         rows = self._filtered(source.sql, where, grouping.calls)
         selected = f"select {'distinct ' * distinct}{', '.join(f'{sql} as {name}' for sql, name in columns)}"
         sql = f"{selected} from {self._filtered(mark := f'({self._new_name()} *)', having, calls)}"
-        if groups or grouping.aggregates or node["having"]:
+        if groups or node["group_sets"] or grouping.aggregates or node["having"]:
             # No literal has a bracket, so whatever looks like one of these keys is that key.
             names = {it: self._new_name() if "(" in it else it for it in sorted(groups, key=len, reverse=True)}
             for key, name in names.items():
@@ -208,8 +208,9 @@ class Queries:
             if node["join_type"] == "FULL":
                 first, second = self._operations.alike(pair)
                 joined = Value(f"coalesce({first.sql}, {second.sql})", first.type)
-            fields.insert(fields.index(sides[0]), Field("", sides[0].name, joined))
+            at = fields.index(sides[0])
             fields = [replace(it, needs_table=True) if it in sides else it for it in fields]
+            fields.insert(at, Field("", sides[0].name, joined))
         on = " and ".join(conditions) or "true"
         return Table(f"({left.sql} {allowed.JOINS[node['join_type']]} {right.sql} on {on})", fields)
 
