@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from enum import Enum, auto
 
-from gds.federation.predicates import ALWAYS, Compare, In, Predicate, Value, all_of, either
+from gds.federation.predicates import ALWAYS, Compare, In, Predicate, Value, all_of, either, values_of
 
 
 class Family(Enum):
@@ -46,7 +46,7 @@ def family_of(sql_type: str) -> Family | None:
 
 def fitted(test: Compare | In, family: Family | None) -> Predicate:
     """The test, or a weaker one, with only values of the family's own sort."""
-    ranges = [_range(it, family) for it in (test.values if isinstance(test, In) else [test.value])]
+    ranges = [_range(it, family) for it in values_of(test)]
     if None in ranges:
         return ALWAYS
     known = [it for it in ranges if it]

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from gds import catalog, markup
 from gds.catalog import Table
 from gds.errors import BadMessage, BadSetting, SqlError
+from gds.federation.overlap import overlap_as_written
 from gds.markup import TYPES, Element, element
 from gds.ogsi import lifetime
 from gds.settings import GlobalTable
@@ -36,14 +38,22 @@ def check(tables: Mapping[str, GlobalTable]) -> None:
 
         if not table.fragments:
             raise BadSetting(f"tables.{name}.fragments: a table has at least one fragment.")
+        conditions = {}
         for fragment, condition in table.fragments.items():
             if not fragment or "." in fragment:
                 raise BadSetting(f"tables.{name}.fragments: '{fragment}' is empty or has a dot, so it is no name.")
             try:
                 if condition.strip():
-                    parse_condition(condition)
+                    conditions[fragment] = parse_condition(condition)
             except SqlError as error:
                 raise BadSetting(f"tables.{name}.fragments.{fragment}: {error.message}", hint=error.hint) from None
+        for first, second in combinations(conditions, 2):
+            if overlap_as_written(conditions[first], conditions[second]):
+                raise BadSetting(
+                    f"tables.{name}.fragments: a row could meet the conditions of both '{first}' and '{second}', "
+                    "and so come twice.",
+                    hint="Make them exclude each other, as `year < 2020` and `year >= 2020` do.",
+                )
 
 
 def check_holds(name: str, resource: ResourceSettings, is_database: bool) -> None:

@@ -1,13 +1,15 @@
-"""Whether a query's predicate leaves anything of a fragment."""
+"""Whether a row can meet two predicates: a query's and a fragment's, or those of two fragments."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date
 from itertools import islice, product
 from typing import Any
 
 from gds.catalog import Table
-from gds.federation.families import family_of, fitted
-from gds.federation.predicates import All, Compare, Either, In, IsNull, Predicate, Test, rewritten
+from gds.federation.families import Family, family_of, fitted
+from gds.federation.predicates import All, Compare, Either, In, IsNull, Predicate, Test, rewritten, tests_of, values_of
 
 _MOST_CASES = 1000
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "<>": operator.ne}
@@ -15,8 +17,29 @@ _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 
 def can_both_hold(first: Predicate, second: Predicate, table: Table) -> bool:
     """False only if no row can meet both. The types matter: '05' and '5' are one integer, and two texts."""
-    families = {column.name: family_of(column.sql_type) for column in table.columns}
+    return _can_both_hold(first, second, {column.name: family_of(column.sql_type) for column in table.columns})
 
+
+def can_share_a_row(first: Predicate, second: Predicate, table: Table) -> bool:
+    """Of two fragments' conditions. The sieve compares floats exactly, so they need no margin."""
+    families = {column.name: family_of(column.sql_type) for column in table.columns}
+    floats = {name: Family.DECIMAL for name, it in families.items() if it in (Family.FLOAT, Family.DOUBLE)}
+    return _can_both_hold(first, second, families | floats)
+
+
+def overlap_as_written(first: Predicate, second: Predicate) -> bool:
+    """Of two fragments' conditions, before any table is known. A column is of the sort that it is compared with."""
+    first, second = (rewritten(it, lambda test: replace(test, column=test.column.lower())) for it in (first, second))
+    compared = [(test.column, it) for test in tests_of(All((first, second))) for it in values_of(test)]
+    families = {name: Family.TEXT for name, _ in compared} | {
+        name: Family.DATE if isinstance(it, date) else Family.DECIMAL
+        for name, it in compared
+        if not isinstance(it, str)
+    }
+    return _can_both_hold(first, second, families)
+
+
+def _can_both_hold(first: Predicate, second: Predicate, families: Mapping[str, Family | None]) -> bool:
     def fit(test: Test) -> Predicate:
         if isinstance(test, IsNull):
             return test

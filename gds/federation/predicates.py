@@ -69,6 +69,10 @@ def tests_of(predicate: Predicate) -> Iterator[Test]:
         yield predicate
 
 
+def values_of(test: Test) -> tuple[Value, ...]:
+    return test.values if isinstance(test, In) else (test.value,) if isinstance(test, Compare) else ()
+
+
 def rewritten(predicate: Predicate, change: Callable[[Test], Predicate]) -> Predicate:
     """There is no NOT, so where `change` weakens a test, even to ALWAYS, it weakens the whole."""
     if isinstance(predicate, All | Either):

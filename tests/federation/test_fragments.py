@@ -11,7 +11,9 @@ import pytest
 
 import gds
 from gds import errors
+from gds.federation import global_schema
 from gds.federation.fetching import attempt, replicas, sizes
+from gds.settings import GlobalTable
 from tests import calls
 from tests.federation.explaining import explained, fetches, rows
 from tests.servers.process import gds_serve
@@ -142,10 +144,32 @@ def test_fragments_in_three_databases_give_a_column_one_type(start_site, make_sq
 def test_one_table_can_hold_two_fragments_unless_they_overlap(start_site, world, seen):
     world.holder(seen, NORTH | SOUTH)
     assert rows(world.federation(), EVERY) == [(1,), (2,), (3,)]
-    world = World(start_site, {"north": "latitude >= 0", "south": "latitude <= 0"})
+    world = World(start_site, {"north": "latitude >= 0", "south": ""})
     world.holder(seen, NORTH | SOUTH)
     with pytest.raises(errors.SourceFailed, match=r"'south'.*also holds the fragment 'north'"):
         rows(world.federation(), EVERY)
+
+
+def test_one_table_can_hold_two_fragments_that_meet_at_a_float(world, make_sqlite):
+    script = "create table seen (id int, latitude double); insert into seen values (1, 0), (2, -1e-30), (3, 1e-30)"
+    world.holder(f"sqlite:///{make_sqlite(script)}", NORTH | SOUTH)
+    assert rows(world.federation(), EVERY) == [(1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize(
+    "conditions",
+    [
+        ("n < 0.5", "N >= 0.5", "n is null"),
+        ("day < date '2020-01-01'", "day >= '2020-01-01'"),
+        ("seen < '2020-01-01 12:00'", "seen >= '2020-01-01 12:00'"),
+        ("bird in ('auk', 'kea')", "bird not in ('auk', 'kea') and n < 0", "bird = 'ibis' and n >= 0"),
+    ],
+)
+def test_conditions_that_exclude_each_other_are_taken(conditions):
+    fragments = dict(zip("abc", conditions, strict=False))
+    global_schema.check({"t": GlobalTable(fragments=fragments)})
+    with pytest.raises(errors.BadSetting, match="both 'a' and 'again'"):
+        global_schema.check({"t": GlobalTable(fragments=fragments | {"again": conditions[0]})})
 
 
 def test_the_site_of_a_fragment_that_is_ruled_out_is_never_contacted(world, seen, monkeypatch):
@@ -292,6 +316,11 @@ def test_a_private_holder_shows_only_the_held_table_and_only_to_its_readers(star
         ({"a.b": ""}, {}, "'a.b' .*dot"),
         ({"a": "abs(n) < 1"}, {}, "tables.t.fragments.a: .*cannot hold"),
         ({"a": "n <"}, {}, "tables.t.fragments.a: "),
+        ({"a": "n >= 0", "b": "n < -1", "c": "N between -1 and 0"}, {}, "both 'a' and 'c'"),
+        ({"a": "n < 1", "b": "n > 0"}, {}, "both 'a' and 'b'"),
+        ({"a": "n < 0", "b": "bird = 'kea'"}, {}, "both 'a' and 'b'"),
+        ({"a": "n < 0 or n is null", "b": "n is null"}, {}, "both 'a' and 'b'"),
+        ({"a": "day <= date '2020-01-01'", "b": "day >= '2020-01-01'"}, {}, "both 'a' and 'b'"),
         ({"a": ""}, {"t": "seen"}, "resources.data.holds: 't' names no fragment"),
     ],
 )

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from gds.errors import SourceFailed
 from gds.federation.families import DATED, family_of
-from gds.federation.predicates import All, Compare, Either, In, IsNull, Predicate, Value
+from gds.federation.predicates import All, Compare, Either, In, IsNull, Predicate, Value, values_of
 from gds.rows import NUMBERS, Column, Kind, text_and_strays
 
 _OPERATORS: dict[str, tuple[Any, str]] = {
@@ -51,7 +51,7 @@ def unpadded(column: Column, text: pa.Array) -> pa.Array:
 
 
 def _compared(predicate: Compare | In, column: Column, text: pa.Array) -> pa.Array:
-    values = predicate.values if isinstance(predicate, In) else (predicate.value,)
+    values = values_of(predicate)
 
     def roughly(of: pa.Array, wanted: list[Any]) -> pa.Array:
         if isinstance(predicate, In):

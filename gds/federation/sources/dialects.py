@@ -1,7 +1,6 @@
 """A selection as SQL for one kind of database, with only those predicates that can lose no row there."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
@@ -22,6 +21,7 @@ from gds.federation.predicates import (
     either,
     rewritten,
     tests_of,
+    values_of,
 )
 from gds.federation.schema import Selection
 from gds.resources.loading.sqlite_values import declared_kind
@@ -59,7 +59,7 @@ def _bounded(predicate: Predicate) -> Predicate:
     kept, count, size = [], 0, 0
     shallow = _shallow(predicate, _DEEPEST)
     for part in shallow.parts if isinstance(shallow, All) else [shallow]:
-        values = [value for test in tests_of(part) for value in _values(test)]
+        values = [value for test in tests_of(part) for value in values_of(test)]
         length = sum(len(str(it)) for it in values)
         if count + len(values) <= MOST_VALUES and size + length <= _MOST_CHARACTERS:
             kept.append(part)
@@ -74,10 +74,6 @@ def _shallow(predicate: Predicate, depth: int) -> Predicate:
         return ALWAYS
     join = all_of if isinstance(predicate, All) else either
     return join(_shallow(part, depth - 1) for part in predicate.parts[:_MOST_PARTS])
-
-
-def _values(test: Test) -> Sequence[Value]:
-    return test.values if isinstance(test, In) else [test.value] if isinstance(test, Compare) else []
 
 
 def _can_be_sent(value: Value) -> bool:
@@ -112,7 +108,7 @@ class _Dialect:
         family = self.family(test)
         if family is Family.TEXT and isinstance(test, Compare) and not self.orders_text:
             return ALWAYS
-        return rewritten(fitted(test, family), lambda it: it if all(map(_can_be_sent, _values(it))) else ALWAYS)
+        return rewritten(fitted(test, family), lambda it: it if all(map(_can_be_sent, values_of(it))) else ALWAYS)
 
     def condition(self, predicate: Predicate) -> Sql:
         if predicate in (Either(()), ALWAYS) or (isinstance(predicate, In) and not predicate.values):
@@ -131,7 +127,7 @@ class _Dialect:
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:
         family = self.family(test)
-        values = [self.parameter(family, it) for it in _values(test)]
+        values = [self.parameter(family, it) for it in values_of(test)]
         if isinstance(test, Compare):
             return f"{operand} {test.operator} ?", values
         return f"{operand} = ?" if len(values) == 1 else f"{operand} in ({', '.join('?' * len(values))})", values
@@ -163,7 +159,7 @@ class _PostgreSql(_Dialect):
         return super().null_test(test)
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:
-        if all(str(it).isascii() for it in _values(test)):
+        if all(str(it).isascii() for it in values_of(test)):
             return super().comparison(test, operand)
         # A character that the database's encoding lacks would be an error.
         sql, values = super().comparison(test, f"pg_catalog.convert_to({operand}::text, 'UTF8')")
@@ -175,7 +171,7 @@ class _MariaDb(_Dialect):
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:
         # A character that the column's character set lacks would be an error, and so would a malformed UUID.
-        if self.type_of(test) in ("ENUM", "UUID") or not all(str(it).isascii() for it in _values(test)):
+        if self.type_of(test) in ("ENUM", "UUID") or not all(str(it).isascii() for it in values_of(test)):
             operand = f"convert({operand} using utf8mb4)"
         return super().comparison(test, operand)
 
@@ -188,7 +184,7 @@ class _Sqlite(_Dialect):
         if kind not in NUMBERS:
             return Family.TEXT if kind is Kind.TEXT else None
         # These compare alike as integers and as doubles.
-        is_exact = all(isinstance(it, int) and abs(it) < 2**53 for it in _values(test))
+        is_exact = all(isinstance(it, int) and abs(it) < 2**53 for it in values_of(test))
         return Family.DECIMAL if is_exact else Family.DOUBLE
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:

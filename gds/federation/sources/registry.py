@@ -13,7 +13,7 @@ from gds.errors import SourceFailed, SqlError
 from gds.federation import global_schema
 from gds.federation.families import Family, family_of
 from gds.federation.global_schema import Listed
-from gds.federation.overlap import can_both_hold
+from gds.federation.overlap import can_share_a_row
 from gds.federation.planning.conditions import parse_condition
 from gds.federation.predicates import ALWAYS, Predicate, Test, rewritten
 from gds.federation.schema import Fragment, Relation, Replica
@@ -125,5 +125,5 @@ def _flaws(listed: Listed, model: Table, predicate: Predicate, earlier: Sequence
         yield f"does not match: it has {own} where the global table has {usual}"
     for other in earlier:
         is_shared = any((it.source.address, it.table) == (listed.factory, listed.table) for it in other.replicas)
-        if is_shared and can_both_hold(predicate, other.predicate, model):
+        if is_shared and can_share_a_row(predicate, other.predicate, model):
             yield f"also holds the fragment '{other.name}', and their conditions would give some rows twice"
