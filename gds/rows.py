@@ -153,6 +153,23 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
+def distinct_names(columns: Sequence[Column]) -> list[str]:
+    """For whatever finds a value by name: a second `id` becomes `id_2`."""
+    taken = {column.name for column in columns}
+    counts: dict[str, int] = {}
+    names = []
+    for column in columns:
+        name = column.name
+        count = counts.get(name, 0) + 1
+        if count > 1:
+            while (name := f"{column.name}_{count}") in taken:
+                count += 1
+            taken.add(name)
+        counts[column.name] = count
+        names.append(name)
+    return names
+
+
 def bytes_of(text: str) -> bytes:
     """The bytes that a binary or undecodable value spells."""
     return bytes.fromhex(text[2:])

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from gds.client import frames
 from gds.formats import arrow, python
-from gds.formats.base import Options, distinct_names
+from gds.formats.base import Options
 from gds.formats.typed import distinctly_typed, typed
-from gds.rows import Column, Kind, Rows
+from gds.rows import Column, Kind, Rows, distinct_names
 
 if TYPE_CHECKING:
     import polars

@@ -76,20 +76,3 @@ class Format:
     recognises: Callable[[bytes], bool] = lambda _: False
     # The forms of rows that `encode` also takes among its batches.
     takes: tuple[type[Unbatched], ...] = ()
-
-
-def distinct_names(columns: Sequence[Column]) -> list[str]:
-    """For formats that find a value by name: a second `id` becomes `id_2`."""
-    taken = {column.name for column in columns}
-    counts: dict[str, int] = {}
-    names = []
-    for column in columns:
-        name = column.name
-        count = counts.get(name, 0) + 1
-        if count > 1:
-            while (name := f"{column.name}_{count}") in taken:
-                count += 1
-            taken.add(name)
-        counts[column.name] = count
-        names.append(name)
-    return names

@@ -8,11 +8,23 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.formats.base import Content, Format, Options, distinct_names
+from gds.formats.base import Content, Format, Options
 from gds.formats.reading.jsonl import decode
 from gds.formats.vectors import Piece, Specials, concatenate, or_else, scalar, strings, utf8
 from gds.handful import Handful, Value
-from gds.rows import BATCH_BYTES, FLOATS, INTEGERS, NUMBERS, Column, Kind, Rows, bytes_of, each_value, text_and_strays
+from gds.rows import (
+    BATCH_BYTES,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    Column,
+    Kind,
+    Rows,
+    bytes_of,
+    distinct_names,
+    each_value,
+    text_and_strays,
+)
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 # With these escaped too, a line survives a SOAP reply and readers that split at any Unicode line end.

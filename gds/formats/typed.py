@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.errors import ValueDoesNotFit
-from gds.formats.base import Options, distinct_names
+from gds.formats.base import Options
 from gds.formats.vectors import concatenate
-from gds.rows import Column, Kind, Rows, bytes_of, each_value, text_and_strays
+from gds.rows import Column, Kind, Rows, bytes_of, distinct_names, each_value, text_and_strays
 
 _TYPES = {
     Kind.BOOLEAN: pa.bool_(),

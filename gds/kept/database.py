@@ -9,11 +9,11 @@ from gds.cancellation import Cancellation
 from gds.catalog import Table, TableColumn
 from gds.errors import NotPermitted
 from gds.kept.job import TABLE, FindTypes, RunQuery
-from gds.kept.names import offered
 from gds.kept.rows_file import RowsFile
 from gds.kept.store import Store
 from gds.resources.base import Product, Transaction
 from gds.resources.duckdb import process, values, worker
+from gds.resources.duckdb.names import offered
 from gds.resources.duckdb.sql import SYNTAX, query_of
 from gds.resources.relational import Parameter
 from gds.resources.statement import Purpose, Statement

@@ -13,8 +13,8 @@ from duckdb import DuckDBPyConnection
 
 from gds.distribution.shaping.outline import TABLE, Outline
 from gds.errors import BadInput, SqlError
-from gds.kept.names import offered
 from gds.resources.duckdb import values, worker
+from gds.resources.duckdb.names import offered
 from gds.rows import BATCH_VALUES, CHANGE, LOOSE, Column, Kind, Rows, folded, text_and_strays
 
 _TEXT, _ROW = "delivery_text", "gds_row_number"

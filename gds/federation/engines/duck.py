@@ -13,8 +13,8 @@ from gds.federation.evaluation import Evaluation
 from gds.federation.functions.answering import answering
 from gds.federation.plan import Scan
 from gds.federation.staging import stage
-from gds.kept.names import offered
 from gds.resources.duckdb import process, sql
+from gds.resources.duckdb.names import offered
 from gds.resources.loading.sqlite_values import declared_kind
 from gds.rows import Column, Kind, RowWriter, copy
 from gds.settings import MEGABYTE

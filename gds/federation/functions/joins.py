@@ -6,8 +6,8 @@ from itertools import takewhile
 
 from gds.federation.functions.outline import Node, conjuncts, outline, split, text_of, walk
 from gds.federation.planning.joins import INNER, kind_called
-from gds.federation.planning.reading import folded
 from gds.federation.planning.scopes import Reach
+from gds.resources.duckdb.names import folded
 
 _KINDS = {"natural", "left", "right", "full", "outer", "inner", "cross", "semi", "anti", "asof", "positional"}
 

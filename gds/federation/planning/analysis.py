@@ -14,9 +14,10 @@ from sqlglot.tokenizer_core import TokenType
 from gds.federation.planning import joins, shapes
 from gds.federation.planning.outline import outline
 from gds.federation.planning.pushing import Answer, Pushing
-from gds.federation.planning.reading import Reading, folded, has_only
+from gds.federation.planning.reading import Reading, has_only
 from gds.federation.planning.scopes import Columns, Defeated, Field, Need, Origin, Reach, Scope, Side, joined
 from gds.federation.planning.shapes import PLAIN
+from gds.resources.duckdb.names import folded
 from gds.resources.relational import Parameter
 
 _QUERIES = (exp.Select, exp.SetOperation, exp.Subquery)

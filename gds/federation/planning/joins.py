@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from gds.federation.planning.reading import folded, has_only
+from gds.federation.planning.reading import has_only
 from gds.federation.planning.scopes import Columns, Defeated, Field, Reach, Side
+from gds.resources.duckdb.names import folded
 
 _BOTH = ("left", "right")
 

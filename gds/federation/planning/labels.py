@@ -7,7 +7,8 @@ from sqlglot import exp
 
 from gds.federation.functions.outline import select_list
 from gds.federation.planning import shapes
-from gds.federation.planning.reading import Edit, Reading, edited, folded
+from gds.federation.planning.reading import Edit, Reading, edited
+from gds.resources.duckdb.names import folded
 from gds.resources.relational import quoted
 
 

@@ -9,8 +9,9 @@ from sqlglot import exp
 
 from gds.errors import LimitExceeded, SqlError
 from gds.federation.planning.outline import Outline, Selects, outline
-from gds.federation.planning.reading import Edit, Reading, edited, folded, replacing
+from gds.federation.planning.reading import Edit, Reading, edited, replacing
 from gds.federation.schema import Relation
+from gds.resources.duckdb.names import folded
 from gds.resources.relational import quoted
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from gds.errors import SqlError
-from gds.federation.planning.reading import folded
+from gds.resources.duckdb.names import folded
 
 _REFUSED: dict[type[exp.Expr], str] = {
     exp.Insert: "INSERT",

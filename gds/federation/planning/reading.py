@@ -83,11 +83,6 @@ def replacing(first: exp.Expr, last: exp.Expr, text: str) -> Edit:
     return Edit(first.meta["start"], last.meta["end"] + 1, text)
 
 
-def folded(name: str) -> str:
-    """DuckDB ignores the case of names, quoted or not, but only in ASCII."""
-    return name.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
-
-
 def operands(node: exp.Expr, kind: type[exp.Expr]) -> list[exp.Expr]:
     """Of a chain of ANDs or ORs, however long and however bracketed."""
     found, waiting = [], [node]

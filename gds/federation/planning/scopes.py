@@ -9,9 +9,9 @@ from functools import cached_property
 from sqlglot import exp
 
 from gds.federation.families import Family, family_of
-from gds.federation.planning.reading import folded
 from gds.federation.predicates import Predicate
 from gds.federation.schema import Relation
+from gds.resources.duckdb.names import folded
 
 _MOST_FIELDS = 20_000
 

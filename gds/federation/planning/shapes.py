@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from sqlglot import exp
 
 from gds.federation.planning.constants import constant
-from gds.federation.planning.reading import folded, has_only
+from gds.federation.planning.reading import has_only
+from gds.resources.duckdb.names import folded
 from gds.resources.relational import Parameter
 
 # The clauses that neither remove rows nor combine them.

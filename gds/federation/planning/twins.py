@@ -10,8 +10,9 @@ from gds.errors import SqlError
 from gds.federation.functions.outline import select_list
 from gds.federation.planning import shapes
 from gds.federation.planning.analysis import Analysis, Item
-from gds.federation.planning.reading import Edit, Reading, folded
+from gds.federation.planning.reading import Edit, Reading
 from gds.federation.planning.scopes import Field, Need, Origin
+from gds.resources.duckdb.names import folded
 from gds.resources.relational import quoted
 
 

@@ -20,8 +20,8 @@ from gds.federation.engines.spark.types import TEXT, Value
 from gds.federation.evaluation import Evaluation
 from gds.federation.functions.base import PRECISION, SCALE, Function
 from gds.federation.plan import Scan
-from gds.kept.names import offered
 from gds.resources.duckdb import process, sql, values, worker
+from gds.resources.duckdb.names import offered
 from gds.rows import Column, Kind, RowWriter, copy
 
 _LOADS_AT_ONCE = 4

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from gds.federation.engines.spark import allowed, operations, types
 from gds.federation.engines.spark.allowed import Form, Node
 from gds.federation.engines.spark.operations import NOTHING, Operations
-from gds.federation.engines.spark.scopes import Call, Scope, Table, folded
+from gds.federation.engines.spark.scopes import Call, Scope, Table
 from gds.federation.engines.spark.types import BOOLEAN, TEXT, Value, refusal
+from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.values import quoted
 
 

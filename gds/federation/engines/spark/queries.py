@@ -8,9 +8,10 @@ from gds.federation.engines.spark import allowed
 from gds.federation.engines.spark.allowed import Node
 from gds.federation.engines.spark.expressions import Expressions, Signature, direction
 from gds.federation.engines.spark.operations import Operations
-from gds.federation.engines.spark.scopes import Call, Field, Grouping, Scope, Table, folded
+from gds.federation.engines.spark.scopes import Call, Field, Grouping, Scope, Table
 from gds.federation.engines.spark.types import Value, refusal, widest
 from gds.resources.duckdb.contained import nodes
+from gds.resources.duckdb.names import folded
 
 # The calls of one function are shared among this many tasks, by their arguments.
 CALLING_TASKS = 4
@@ -117,7 +118,7 @@ class Queries:
             rows = self._calling(call, rows)
         return rows
 
-    def _has_call(self, node: Node, aliases: Mapping[bytes, Node]) -> bool:
+    def _has_call(self, node: Node, aliases: Mapping[str, Node]) -> bool:
         if len(path := node.get("column_names", ())) == 1 and (alias := aliases.get(name := folded(path[0]))):
             others = {key: it for key, it in aliases.items() if key != name}
             return any(self._has_call(it, others) for it in nodes(alias))

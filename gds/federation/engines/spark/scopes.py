@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gds.federation.engines.spark.allowed import Node
 from gds.federation.engines.spark.types import Value
+from gds.resources.duckdb.names import folded
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,11 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Scope:
-    tables: Mapping[bytes, Table]
+    tables: Mapping[str, Table]
     fields: Sequence[Field] = ()
     outer: "Scope | None" = None
     # The select list's, which stand behind the fields.
-    aliases: Mapping[bytes, Node] = field(default_factory=dict)
+    aliases: Mapping[str, Node] = field(default_factory=dict)
     # In HAVING, where an alias stands before a field that is not among these keys.
     keys: Sequence[str] | None = None
     # The fields are those to the left of a subquery in FROM.
@@ -64,8 +65,3 @@ class Scope:
             if folded(it.name) == name and (table == [folded(it.table)] if table else not it.needs_table):
                 return it
         return None
-
-
-def folded(name: str) -> bytes:
-    """DuckDB ignores the case of ASCII letters only."""
-    return name.encode().lower()

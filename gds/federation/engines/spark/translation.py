@@ -10,9 +10,10 @@ from gds.federation.engines.spark import allowed, types
 from gds.federation.engines.spark.allowed import Node
 from gds.federation.engines.spark.expressions import Signature
 from gds.federation.engines.spark.operations import Operations
-from gds.federation.engines.spark.scopes import Field, Scope, Table, folded
+from gds.federation.engines.spark.scopes import Field, Scope, Table
 from gds.federation.engines.spark.types import Value
 from gds.resources.duckdb import values, worker
+from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.query import Query
 from gds.rows import Column, Kind
 
