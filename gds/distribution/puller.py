@@ -16,7 +16,8 @@ from gds.downloads import END_BYTES, END_MARK
 from gds.errors import GdsError, NoSuchService, ServiceHasTerminated, TransferFailed, halted
 from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import addresses, faults, lifetime
-from gds.reaching.data_service import by_names, decoded
+from gds.ogsi.queries import by_names
+from gds.reaching.data_service import decoded
 from gds.reaching.links import Link
 from gds.rows import Rows
 

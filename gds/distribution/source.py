@@ -7,7 +7,8 @@ from itertools import accumulate
 from gds import catalog
 from gds.cancellation import Cancellation
 from gds.errors import BadMessage, NotFound, SqlError, nearest
-from gds.reaching.data_service import DataService, by_names
+from gds.ogsi.queries import by_names
+from gds.reaching.data_service import DataService
 from gds.resources.relational import Database, quoted
 from gds.resources.statement import Purpose, Statement
 from gds.rows import CHANGE, Column

@@ -14,7 +14,7 @@ from gds.jobs.agenda import Agenda
 from gds.jobs.movement import Movement, recorded
 from gds.ogsi.container import Container
 from gds.reaching.data_service import DataService
-from gds.reaching.links import Guarded, InProcess, Link
+from gds.reaching.links import InProcess, Link, link_to
 from gds.reaching.sessions import Sessions
 from gds.spool import Spool
 from gds.transport.guard import Remotes
@@ -51,9 +51,7 @@ class Means:
 
     def link(self, address: str) -> Link:
         """To a service of this site as the caller, or of another with its remote's token."""
-        if self.container.path_of(address):
-            return InProcess(self.container, self.caller, self.resources_used)
-        return Guarded(self.remotes)
+        return link_to(address, InProcess(self.container, self.caller, self.resources_used), self.remotes)
 
     @contextmanager
     def data_service(self, factory: str) -> Iterator[DataService]:

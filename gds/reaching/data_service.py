@@ -13,7 +13,6 @@ from gds.cancellation import Cancellation
 from gds.errors import TransferFailed
 from gds.formats.arrow import decode_lossless
 from gds.markup import OGSI, Element, element
-from gds.ogsi.queries import by_names as by_names
 from gds.reaching.links import Link
 from gds.reaching.sessions import Sessions
 from gds.rows import Rows

@@ -133,6 +133,11 @@ class Guarded:
         _write(peer, chunks, cancellation)
 
 
+def link_to(address: str, here: InProcess, remotes: Remotes, token: str = "") -> Link:
+    """`token` is the caller's own for another site. This site knows the caller, and needs none."""
+    return here if here.container.path_of(address) else Guarded(remotes, token)
+
+
 def _read(peer: Peer, cancellation: Cancellation) -> Generator[bytes, None, None]:
     try:
         yield from peer.read(True, cancellation)

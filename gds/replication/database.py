@@ -14,7 +14,8 @@ from gds.federation.global_schema import Listed
 from gds.federation.schema import Selection
 from gds.federation.sources import dialects
 from gds.markup import element
-from gds.reaching.data_service import DataService, by_names
+from gds.ogsi.queries import by_names
+from gds.reaching.data_service import DataService
 from gds.rows import Rows, folded, text_and_strays
 
 _SERVICE_DATA = ("dataResourceManagementSystem", "databaseSchema", "replicas")

@@ -8,8 +8,8 @@ from gds.cancellation import Cancellation
 from gds.jobs.job import Job
 from gds.jobs.office import Office, relayed
 from gds.jobs.rules import Rules
+from gds.ogsi.queries import by_names
 from gds.ogsi.service import argument, operation
-from gds.reaching.data_service import by_names
 from tests.servers.programs import eventually
 
 PATH = "/ogsa/services/tests/Chores"

@@ -1,4 +1,4 @@
-"""The services that a site's federation keeps, and how one request reaches them."""
+"""The services that a session's federation keeps, and how one request reaches them."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ from gds.federation.functions.library import Described
 from gds.federation.sources.service import Service
 from gds.ogsi import addresses
 from gds.perform.activity import Scope
-from gds.reaching.links import Guarded, InProcess, Link
+from gds.reaching.links import InProcess, link_to
 
 
 class Services:
@@ -50,15 +50,12 @@ class Reach:
     used: set[str] = field(default_factory=set)
 
     def service(self, address: str, token: str = "") -> Service:
-        """`token` is the caller's own for that site. This site knows the caller, and needs none."""
         container = self.scope.container
 
         def later(job: Callable[[], None], seconds: float) -> None:
             container.timetable.add(job, time.monotonic() + seconds)
 
-        link: Link = Guarded(self.scope.remotes, token)
-        if container.path_of(address):
-            link = InProcess(container, self.scope.caller, self.used)
+        link = link_to(address, InProcess(container, self.scope.caller, self.used), self.scope.remotes, token)
         return self.services.at(address, token, lambda: Service(address, link, later)).through(link, self.via)
 
     def listed_by(self, registry: str, token: str) -> Callable[[str], Service]:

@@ -14,7 +14,8 @@ from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted,
 from gds.federation.schema import Fragment, Relation, Replica, Selection
 from gds.federation.sources import dialects
 from gds.markup import GDS, Element
-from gds.reaching.data_service import DataService, by_names
+from gds.ogsi.queries import by_names
+from gds.reaching.data_service import DataService
 from gds.reaching.links import Link
 from gds.reaching.sessions import Later, Sessions, on_a_timer
 from gds.rows import RowWriter
