@@ -1,13 +1,19 @@
 """One run of a federated query, and what has moved for it so far."""
 
 from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pathlib import Path
 from typing import Protocol
 
 from gds.cancellation import Cancellation
 from gds.federation.plan import Plan
 from gds.rows import RowWriter
+
+# Waits for the place of one query, and gives it an empty folder.
+Room = Callable[[Cancellation], AbstractContextManager[Path]]
 
 
 class State(StrEnum):

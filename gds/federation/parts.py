@@ -1,16 +1,13 @@
 """Makes the parts of one request's federation: its members, its functions and its engine."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 
 from gds import settings
-from gds.cancellation import Cancellation
 from gds.federation.engines.duck import DuckDb
 from gds.federation.engines.spark import extra as spark
-from gds.federation.evaluation import QueryEngine
+from gds.federation.evaluation import QueryEngine, Room
 from gds.federation.functions.library import Library
 from gds.federation.schema import Member
 from gds.federation.sources.reach import Reach
@@ -18,9 +15,6 @@ from gds.federation.sources.registry import GlobalTables
 from gds.federation.sources.service import Published
 from gds.ogsi import addresses
 from gds.resources.duckdb.process import Bounds, Spare
-
-# Waits for the place of one query, and gives it an empty folder.
-Room = Callable[[Cancellation], AbstractContextManager[Path]]
 
 
 class Kind(StrEnum):

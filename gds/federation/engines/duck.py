@@ -1,15 +1,13 @@
 """The default engine: DuckDB, in a child process that sees only the staged files."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gds.cancellation import Cancellation
 from gds.catalog import TableColumn
 from gds.federation.engines.duck_job import Job
 from gds.federation.engines.duck_tables import Staged
-from gds.federation.evaluation import Evaluation
+from gds.federation.evaluation import Evaluation, Room
 from gds.federation.functions.answering import answering
 from gds.federation.plan import Scan
 from gds.federation.staging import stage
@@ -23,8 +21,7 @@ from gds.settings import MEGABYTE
 @dataclass(frozen=True)
 class DuckDb:
     bounds: process.Bounds
-    # Waits for the place of one query, and gives it an empty folder.
-    room: Callable[[Cancellation], AbstractContextManager[Path]]
+    room: Room
     spare: process.Spare | None = None
 
     name = "DuckDB"

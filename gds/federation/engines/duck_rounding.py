@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from gds.errors import SqlError, ValueDoesNotFit
 from gds.federation.engines.duck_tables import Table
-from gds.federation.engines.duck_types import DIGITS_OF_A_DOUBLE, shown, survives
+from gds.federation.engines.duck_types import FLOAT_DIGITS, shown, survives
 from gds.resources.duckdb import values
 from gds.resources.duckdb.contained import nodes
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 Node = dict[str, Any]
 Place = tuple[object, object]
 
-_FLOAT_DIGITS = {"FLOAT": 6, "DOUBLE": DIGITS_OF_A_DOUBLE}
 # They work out a new number, which is as inexact as any float.
 _ARITHMETIC = ("BOUND_FUNCTION", "BOUND_AGGREGATE", "WINDOW_AGGREGATE")
 
@@ -45,12 +44,12 @@ def check(connection: "DuckDBPyConnection", sql: str, tables: Sequence[Table]) -
                 _refuse_unheld(str(_type(node)), tables)
             if node["type"] != "OPERATOR_CAST" or _is_written(node, written):
                 continue
-            if (to := _type(node)["id"]) not in _FLOAT_DIGITS:
+            if (to := _type(node)["id"]) not in FLOAT_DIGITS:
                 _check_places(node["children"][0], _type(node))
             elif parent.get("type") not in _ARITHMETIC:
                 for table, name in _sources(node["children"][0], tables):
                     if (
-                        table.held[name].digits > _FLOAT_DIGITS[to]
+                        table.held[name].digits > FLOAT_DIGITS[to]
                         and (key := (table.scan.name, name, to)) not in checked
                     ):
                         checked.add(key)
@@ -185,10 +184,10 @@ def _sources(node: Node, tables: Sequence[Table]) -> list[tuple[Table, str]]:
 
 
 def _check_floats(connection: "DuckDBPyConnection", table: Table, name: str, to: str) -> None:
-    if table.held[name].sql_type in _FLOAT_DIGITS:
+    if table.held[name].sql_type in FLOAT_DIGITS:
         return
     column = values.quoted(table.scan.columns[name])
-    is_kept, most = survives(column, to), 10 ** _FLOAT_DIGITS[to]
+    is_kept, most = survives(column, to), 10 ** FLOAT_DIGITS[to]
     if not table.held[name].sql_type.startswith("DECIMAL"):
         is_kept = f"if({column} between -{most} and {most}, true, {is_kept})"
     asked = f"select cast({column} as varchar) from {table.scan.name} where not ({is_kept}) limit 1"

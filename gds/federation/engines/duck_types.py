@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # With no more, a decimal is one machine word, and several times as quick to read.
 QUICK_DIGITS = 18
 DIGITS_OF_A_DOUBLE = 15
+FLOAT_DIGITS = {"FLOAT": 6, "DOUBLE": DIGITS_OF_A_DOUBLE}
 # PostgreSQL's types whose text neither sorts nor compares as their values do.
 _UNLIKE_TEXT = re.compile(
     r"money|inet|cidr|oid|pg_lsn|time with time zone|(int[48]|num|ts|tstz|date)(multi)?range|.*\[\]"

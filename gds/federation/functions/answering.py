@@ -10,14 +10,11 @@ from pathlib import Path
 from gds.cancellation import Cancellation
 from gds.errors import LimitExceeded, Terminated, explained
 from gds.federation.evaluation import Evaluation
-from gds.federation.functions.base import PRECISION, SCALE
+from gds.federation.functions.base import result_type
 from gds.federation.functions.calls import Calls
 from gds.federation.functions.macros import LONGEST_QUESTION, Macro, Macros, briefly
-from gds.rows import Kind
 from gds.settings import MEGABYTE
 from gds.transport.sockets import cut
-
-_SQL_TYPES = {Kind.BINARY: "BLOB", Kind.INSTANT: "TIMESTAMPTZ", Kind.DECIMAL: f"DECIMAL({PRECISION},{SCALE})"}
 
 
 @contextmanager
@@ -26,7 +23,7 @@ def answering(evaluation: Evaluation, folder: Path, disk_megabytes: int) -> Iter
     if not (functions := evaluation.plan.functions):
         yield Macros()
         return
-    macros = [Macro(it.name, it.parameters, _SQL_TYPES.get(it.result, it.result)) for it in functions]
+    macros = [Macro(it.name, it.parameters, result_type(it)) for it in functions]
     over, ended = Cancellation(), Terminated("The query has ended.")
 
     def serve() -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from gds.cancellation import Cancellation
+from gds.resources.duckdb import values
 from gds.rows import Kind
 
 # As `gds.rows` spells them, or as an engine casts them to text. Cast none to its parameter's type, which could round.
@@ -39,3 +40,8 @@ class Function(Protocol):
 
     def call(self, calls: Sequence[Arguments], cancellation: Cancellation) -> list[str | None]:
         """The result of each, as `gds.rows` spells it. Several are made at once, and equal ones are not merged."""
+
+
+def result_type(function: Function) -> str:
+    """In DuckDB's SQL."""
+    return f"DECIMAL({PRECISION},{SCALE})" if function.result is Kind.DECIMAL else values.TYPES[function.result]

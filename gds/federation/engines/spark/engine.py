@@ -1,8 +1,8 @@
 """Runs a plan on Spark: the workers read every scan, the server learns the types, then Spark runs the SQL."""
 
 import json
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
@@ -17,10 +17,10 @@ from gds.federation.engines.spark.queries import CALLING_TASKS
 from gds.federation.engines.spark.reading import REPORT, Report
 from gds.federation.engines.spark.translation import Check, Translation
 from gds.federation.engines.spark.types import TEXT, Value
-from gds.federation.evaluation import Evaluation
-from gds.federation.functions.base import PRECISION, SCALE, Function
+from gds.federation.evaluation import Evaluation, Room
+from gds.federation.functions.base import Function, result_type
 from gds.federation.plan import Scan
-from gds.resources.duckdb import process, sql, values, worker
+from gds.resources.duckdb import process, sql, worker
 from gds.resources.duckdb.names import offered
 from gds.rows import Column, Kind, RowWriter, copy
 
@@ -32,8 +32,7 @@ class Spark:
     # It may hold a token.
     url: str = field(repr=False)
     bounds: process.Bounds
-    # Waits for the place of one query, and gives it an empty folder.
-    room: Callable[[Cancellation], AbstractContextManager[Path]]
+    room: Room
     spare: process.Spare | None = None
 
     name = "Spark"
@@ -125,7 +124,7 @@ def _twin(scan: Scan, column: str, reports: Sequence[Report]) -> results.Twin:
 
 
 def _register(spark: Any, index: int, function: Function) -> tuple[Signature, int]:
-    result = f"DECIMAL({PRECISION},{SCALE})" if function.result is Kind.DECIMAL else values.TYPES[function.result]
+    result = result_type(function)
     if not types.is_held(result):
         raise types.refusal(f"{function.name}(), whose result is a {function.result}")
     caller = calling.Caller(function, max(function.most_calls // CALLING_TASKS, 1))

@@ -1,18 +1,11 @@
 """Loads the engine, and with it the `spark` extra, only for a federation that names a cluster."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from pathlib import Path
-
-from gds.cancellation import Cancellation
 from gds.errors import BadSetting
-from gds.federation.evaluation import QueryEngine
+from gds.federation.evaluation import QueryEngine, Room
 from gds.resources.duckdb.process import Bounds, Spare
 
 
-def engine(
-    url: str, bounds: Bounds, room: Callable[[Cancellation], AbstractContextManager[Path]], spare: Spare | None
-) -> QueryEngine:
+def engine(url: str, bounds: Bounds, room: Room, spare: Spare | None) -> QueryEngine:
     if not url.startswith("sc://"):
         raise BadSetting("A federation's `spark` is not a Spark Connect address.", hint="Write sc://HOST:PORT.")
     try:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gds.federation.engines.duck_types import DIGITS_OF_A_DOUBLE, survives
+from gds.federation.engines.duck_types import FLOAT_DIGITS, survives
 from gds.federation.engines.spark import allowed, types
 from gds.federation.engines.spark.allowed import Form
 from gds.federation.engines.spark.types import NULL, TEXT, Value, refusal
@@ -19,7 +19,6 @@ _LONGEST_SQL = 1 << 20
 _MOST_PLACES = 22
 # No later code point has a case.
 _PAST_LETTERS = 0x20000
-_FLOAT_DIGITS = {"FLOAT": 6, "DOUBLE": DIGITS_OF_A_DOUBLE}
 
 
 class Operations:
@@ -79,11 +78,11 @@ class Operations:
     def _would_round(self, value: Value, to: str) -> bool:
         if value.family not in "in":
             return False
-        if to not in _FLOAT_DIGITS:
+        if to not in FLOAT_DIGITS:
             return types.scale_of(to) < types.scale_of(value.type)
         if value.constant:
             return not self._connection.sql(f"select {survives(value.constant, to)}").fetchall()[0][0]
-        return value.digits > _FLOAT_DIGITS[to]
+        return value.digits > FLOAT_DIGITS[to]
 
     def scalar(self, name: str, arguments: Sequence[Value]) -> Value:
         if all(it.constant for it in arguments):
