@@ -53,11 +53,11 @@ def connect(
         )
     try:
         if sources or functions:
+            if via and not _is_federated(session):
+                raise BadMessage(f"{via} is no federation.", hint="Without `via`, this machine joins them.")
             session.import_schema(sources, tokens=given, functions=functions)
     except BaseException as error:
         session.close()
-        if isinstance(error, BadMessage) and "no operation 'importSchema'" in error.message:
-            raise BadMessage(f"{via} is no federation.", hint="Without `via`, this machine joins them.") from None
         if isinstance(error, NotPermitted) and "importSchema" in (error.hint or ""):
             for name in (name for name, it in sources.items() if f"{it}:" in error.message):
                 error.hint = f"Give your token for that site in {_variable(name)}."
@@ -76,6 +76,12 @@ def by_name(factories: Iterable[tuple[str | None, str]]) -> dict[str, str]:
             raise BadMessage(f"Two factories are called '{name}'.", hint="Give each a name of its own.")
         sources[name] = address
     return sources
+
+
+def _is_federated(session: Session) -> bool:
+    return any(
+        (it.text or "").endswith(":GridDistributedQueryService") for it in session.service_data("ogsi:interface")
+    )
 
 
 def _named(factories: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
