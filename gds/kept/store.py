@@ -1,4 +1,4 @@
-"""The folder of a site's kept results, and the disk that they share."""
+"""The folder of a site's kept results and uploaded tables, and the disk that they share."""
 
 import hashlib
 import shutil
@@ -71,6 +71,6 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """An empty folder for one query of a kept result."""
+        """An empty folder for one query of a kept result or a federation."""
         with TemporaryDirectory(dir=self._folder) as folder:
             yield Path(folder)
