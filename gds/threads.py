@@ -11,7 +11,7 @@ from gds.errors import explained
 _SECONDS_OF_LIFE = 2
 
 
-class Job:
+class Task:
     def __init__(self, work: Callable[[], object], name: str) -> None:
         self._work = work
         self._name = name
@@ -37,28 +37,28 @@ class Job:
 
 
 class Threads:
-    """Their number has no bound, so no job waits for another. They end by themselves."""
+    """Their number has no bound, so no task waits for another. They end by themselves."""
 
     def __init__(self) -> None:
-        self._idle: list[SimpleQueue[Job]] = []
+        self._idle: list[SimpleQueue[Task]] = []
 
-    def start(self, work: Callable[[], object], name: str) -> Job:
-        job = Job(work, name)
+    def start(self, work: Callable[[], object], name: str) -> Task:
+        task = Task(work, name)
         try:
             inbox = self._idle.pop()
         except IndexError:
             inbox = SimpleQueue()
             threading.Thread(target=self._serve, args=[inbox], name=name, daemon=True).start()
-        inbox.put(job)
-        return job
+        inbox.put(task)
+        return task
 
-    def _serve(self, inbox: SimpleQueue[Job]) -> None:
+    def _serve(self, inbox: SimpleQueue[Task]) -> None:
         end = time.monotonic() + _SECONDS_OF_LIFE
         inbox.get().run()
-        while (seconds := end - time.monotonic()) > 0 and (job := self._next(inbox, seconds)):
-            job.run()
+        while (seconds := end - time.monotonic()) > 0 and (task := self._next(inbox, seconds)):
+            task.run()
 
-    def _next(self, inbox: SimpleQueue[Job], seconds: float) -> Job | None:
+    def _next(self, inbox: SimpleQueue[Task], seconds: float) -> Task | None:
         self._idle.append(inbox)
         try:
             return inbox.get(timeout=seconds)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from gds.errors import explained
 from gds.ogsi.container import Container
-from gds.threads import Job as Thread
+from gds.threads import Task
 
 if TYPE_CHECKING:
     from gds.jobs.course import Course
@@ -95,7 +95,7 @@ class Agenda:
 
     def _watch(self) -> None:
         container = self.container
-        reviewing: Thread | None = None
+        reviewing: Task | None = None
         while not self._closing.wait(_SECONDS_BETWEEN_ROUNDS):
             if container.is_draining or not container.lease.term.is_fresh:
                 for course in self._held.copy().values():

@@ -24,7 +24,7 @@ from gds.ogsi.instance import Instance
 from gds.ogsi.lifetime import Policy
 from gds.ogsi.service import argument, operation
 from gds.ogsi.service_data import ServiceData
-from gds.threads import Job as Thread
+from gds.threads import Task
 
 _FOR_OWNERS = ("findServiceData", "stop", "cancel", "destroy")
 _ONLY_STOP = ("stopJob", "cancelJob", "dropJob")
@@ -45,7 +45,7 @@ class Job(Instance, Maker):
         super().__init__(parent, path)
         self.means, self.creator = parent.means, creator
         self.course = Course(self, rules)
-        self._cleaning: Thread | None = None
+        self._cleaning: Task | None = None
         self._altering = threading.RLock()
 
     @classmethod

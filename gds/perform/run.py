@@ -22,7 +22,7 @@ from gds.perform.provenance import Provenance
 from gds.perform.transactions import Work
 from gds.perform.wiring import ActivityContext, Wiring
 from gds.resources.relational import Ledger
-from gds.threads import Job
+from gds.threads import Task
 
 Carriage = Callable[[Iterator[bytes], Output], Iterator[bytes]]
 OnChange = Callable[["Status", GdsError | None], None]
@@ -70,7 +70,7 @@ class Run:
         self._over = threading.Event()
         self._on_end = on_end
         self._threads = scope.container.threads
-        self._jobs: list[Job] = []
+        self._tasks: list[Task] = []
         self._watched = ExitStack()
         self._is_retry = False
         self._has_a_sender = False
@@ -93,7 +93,7 @@ class Run:
         taken: list[bytes] = []
         size = 0
         try:
-            if all(job.wait(_BRIEF_SECONDS) for job in self._jobs):
+            if all(task.wait(_BRIEF_SECONDS) for task in self._tasks):
                 while size < _BRIEF_BYTES:
                     if (chunk := next(reply, None)) is None:
                         return b"".join(taken)
@@ -213,7 +213,7 @@ class Run:
             self._is_retry = self._replay()
             for activity in self.plan.activities:
                 if activity not in self._wiring.finished:
-                    self._jobs.append(self._threads.start(partial(self._perform, activity), "activity"))
+                    self._tasks.append(self._threads.start(partial(self._perform, activity), "activity"))
         except Exception as error:
             self._fail(error)
 
@@ -232,8 +232,8 @@ class Run:
                         self.plan.entry.record(self._ledger(in_time), self._wiring.receipts, in_time)
         except Exception as error:
             self._fail(error)
-        for job in self._jobs:
-            job.wait()
+        for task in self._tasks:
+            task.wait()
         try:
             self.error = self._settle_sinks(self.cancellation.reason)
             self._wiring.close()
