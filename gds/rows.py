@@ -74,6 +74,9 @@ class Column:
         return cls(**described | {"kind": Kind(described["kind"])})
 
 
+CHANGE_COLUMN = Column(CHANGE, Kind.TEXT, "text")
+
+
 @dataclass(frozen=True)
 class Rows:
     columns: Sequence[Column]

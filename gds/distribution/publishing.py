@@ -9,9 +9,7 @@ from gds.distribution.changes import compare, fingerprint
 from gds.distribution.queue.backlog import Backlog
 from gds.distribution.queue.entries import Entry
 from gds.jobs.attempt import Attempt
-from gds.rows import CHANGE, Column, Kind, Rows, RowWriter, copy
-
-CHANGE_COLUMN = Column(CHANGE, Kind.TEXT, "text")
+from gds.rows import CHANGE, CHANGE_COLUMN, Rows, RowWriter, copy
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from gds.access.caller import Caller
 from gds.cancellation import Cancellation
 from gds.distribution import description
 from gds.distribution.outlet import Outlet
-from gds.distribution.publishing import CHANGE_COLUMN
 from gds.distribution.queue.entries import Entry
 from gds.distribution.shaping import Shaping
 from gds.documents import ROW_OUTPUTS
@@ -62,9 +61,7 @@ class PullingConsumption(Outlet):
             raise BadMessage("A stylesheet needs XML.", hint="Choose the format webrowset or rowset.")
         _format_in(rules)
         columns, key = subscription.outline() if (shaping := Shaping.of(rules)).queries else ((), ())
-        if (has_changes := subscription.rules.flag("changes")) and columns:
-            columns = [CHANGE_COLUMN, *columns]
-        shaping.check(means, columns, key, has_changes=has_changes)
+        shaping.check(means, columns, key, has_changes=subscription.rules.flag("changes"))
         return rules
 
     @property

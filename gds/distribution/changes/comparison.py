@@ -12,7 +12,18 @@ from gds.cancellation import Cancellation
 from gds.distribution.changes import baseline
 from gds.distribution.changes.digests import DIGEST, digests
 from gds.errors import BadInput, NotFound, nearest
-from gds.rows import BATCH_VALUES, CHANGE, LOOSE, Column, Kind, Rows, RowWriter, folded, schema_of, text_and_strays
+from gds.rows import (
+    BATCH_VALUES,
+    CHANGE,
+    CHANGE_COLUMN,
+    LOOSE,
+    Column,
+    Rows,
+    RowWriter,
+    folded,
+    schema_of,
+    text_and_strays,
+)
 from gds.sorting import Cursor, Shelf, Sorter, joined, parted, shown
 from gds.spool import Spool
 
@@ -98,7 +109,7 @@ class _Changes:
         self._places = [_place(name, [column.name for column in columns]) for name in key]
         self.key = [columns[place] for place in self._places]
         self.of_rows = schema_of(columns)
-        self._schema = schema_of(with_change := [Column(CHANGE, Kind.TEXT, "text"), *columns])
+        self._schema = schema_of(with_change := [CHANGE_COLUMN, *columns])
         to.begin(with_change)
 
     def keys_of(self, batch: pa.RecordBatch, rows_before: int) -> pa.Array:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gds.errors import LimitExceeded
 from gds.resources.duckdb import values, worker
-from gds.rows import CHANGE, Column, Kind, Rows, schema_of, text_and_strays
+from gds.rows import CHANGE, CHANGE_COLUMN, Column, Kind, Rows, schema_of, text_and_strays
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -58,7 +58,7 @@ class Check:
             Outline(connection, rule, sql, self.has_changes)
         if self.columns:
             lacks_change = self.has_changes and self.columns[0].name != CHANGE
-            columns = [*[Column(CHANGE, Kind.TEXT, "")] * lacks_change, *self.columns]
+            columns = [*[CHANGE_COLUMN] * lacks_change, *self.columns]
             write(file := self.folder / "empty", Rows(columns, iter([])), _CHECK_MEGABYTES)
             return Shape(self.queries, file, self.key, self.has_changes, _CHECK_MEGABYTES).answer(connection)
         return _said(None)

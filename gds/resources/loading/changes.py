@@ -15,7 +15,6 @@ from gds.rows import CHANGE, INTEGERS, Column, Kind, Rows, folded, schema_of, te
 from gds.sorting import BOUNDARY, Shelf, Sorter, joined
 from gds.spool import Spool
 
-COLUMN = Column(CHANGE, Kind.TEXT, "text")
 _CHANGES = pa.array(["insert", "update", "delete"])
 _INDEX = pa.field("index", pa.int64())
 _INDEX_DIGITS = 16

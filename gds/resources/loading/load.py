@@ -13,7 +13,7 @@ from gds.resources.loading import changes
 from gds.resources.loading.fitting import Fitting
 from gds.resources.relational import LEDGER, Mode, RowRefused, Slot, TableName, Target, Writes
 from gds.resources.statement import Statement
-from gds.rows import Column, Rows, folded, schema_of
+from gds.rows import CHANGE_COLUMN, Column, Rows, folded, schema_of
 from gds.spool import Spool
 
 RowReader = Callable[[Sequence[Column] | None], Rows]
@@ -46,7 +46,7 @@ class Load:
             if key and {*map(folded, key)} != {*map(folded, target.key)}:
                 raise BadDocument(f"The table's primary key is ({', '.join(target.key)}), not ({', '.join(key)}).")
             expected = [replace(slot.column, refuses_null=not slot.nullable) for slot in target.slots]
-            rows = read([replace(changes.COLUMN, refuses_null=True), *expected] if are_changes else expected)
+            rows = read([replace(CHANGE_COLUMN, refuses_null=True), *expected] if are_changes else expected)
             if self.skips_computed:
                 rows = _without_computed(rows, target)
         elif create:
