@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from gds.distribution.changes.digests import DIGEST, shape
+from gds.resources.tree.folder_commit import sync
 from gds.rows import Column
 from gds.sorting import Cursor
 
@@ -42,11 +43,7 @@ def writing(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBatch]
                 yield writer.write_batch
             file.flush()
             os.fsync(file)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync(path.parent)
     except BaseException:
         path.unlink(missing_ok=True)
         raise
