@@ -6,20 +6,15 @@ import re
 from urllib.parse import urlsplit
 
 from gds.errors import GdsError, TransferRefused
-from gds.jobs.rules import Rules
 from gds.replication.memory import Item, Mode
 from gds.replication.run import Run
-from gds.transfer.copier import Copier
-
-
-def pairs_in(rules: Rules) -> list[tuple[str, str]]:
-    return [(it.required("source"), it.required("target")) for it in rules.parts("file")]
+from gds.transfer.copier import Copier, files_in
 
 
 def replicate(run: Run, copier: Copier) -> None:
     """One that fails does not hold up the others."""
     memory, attempt = run.memory, run.attempt
-    targets = {json.dumps([run.mode, *it]): it for it in pairs_in(attempt.rules)}
+    targets = {json.dumps([run.mode, *it]): it for it in files_in(attempt.rules)}
     memory.keep("file", {name: Item(kind="file", source=source) for name, (source, _) in targets.items()})
     errors = []
     for name, (_, target) in targets.items():

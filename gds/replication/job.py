@@ -21,7 +21,7 @@ from gds.replication import files, listing, tables
 from gds.replication.memory import Memory, Mode
 from gds.replication.refresh import breaks_a_reference
 from gds.replication.run import Run
-from gds.transfer.copier import Copier, check_files, discard_parts
+from gds.transfer.copier import Copier, check_files, discard_parts, files_in
 
 _SECONDS_TO_CHECK = 60
 _SECONDS_TO_PART = 20
@@ -40,7 +40,7 @@ class Replication(Job):
             raise BadMessage("A replication needs a table or a file.")
         if count > most:
             raise LimitExceeded(f"A job has at most {most} tables and files, not {count} (limits.job_items).")
-        check_files(means, files.pairs_in(rules))
+        check_files(means, files_in(rules))
         if "table" in rules:
             with _within(_SECONDS_TO_CHECK) as in_time:
                 tables.check(rules, mode, means, in_time)

@@ -1,6 +1,6 @@
 """Copies files reliably, for any kind of job.
 
-    check_files(means, pairs)                 # in Job.checked
+    check_files(means, files_in(rules))       # in Job.checked
     with Copier.of(job, attempt) as copier:   # in Job.work
         if copier.has_changed(source, stamp):
             stamp = copier.copy(source, target).stamp
@@ -21,6 +21,7 @@ from gds.errors import AddressRefused, BadMessage, CallerError, GdsError, LimitE
 from gds.jobs.attempt import Attempt
 from gds.jobs.job import Job
 from gds.jobs.means import Means
+from gds.jobs.rules import Rules
 from gds.transfer.copy import Copy
 from gds.transfer.ends import End, visit_to
 from gds.transfer.ledger import FileStatus, Ledger
@@ -135,6 +136,11 @@ class Copier:
     def _hang_up(self) -> None:
         for visit in self._visits:
             visit.close()
+
+
+def files_in(rules: Rules) -> list[tuple[str, str]]:
+    """The source and the target of each."""
+    return [(it.required("source"), it.required("target")) for it in rules.parts("file")]
 
 
 def check_files(means: Means, files: Sequence[tuple[str, str]]) -> None:

@@ -18,8 +18,8 @@ from gds.jobs.schedule import Schedule
 from gds.jobs.standing import Status
 from gds.markup import GDS, Element, element
 from gds.ogsi.service_data import ServiceData
-from gds.transfer.batch import Batch, File
-from gds.transfer.copier import check_files, discard_parts
+from gds.transfer.batch import Batch
+from gds.transfer.copier import check_files, discard_parts, files_in
 from gds.transfer.ledger import Entry, FileStatus, Ledger, stored_entries
 
 
@@ -45,7 +45,7 @@ class Transfer(Job):
 
     @classmethod
     def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
-        check_files(means, _files(rules))
+        check_files(means, files_in(rules))
         if (rules.number("streams", 1, means.container.limits.transfer_streams) or 0) % 1:
             raise BadMessage("streams must be a whole number.")
         return rules
@@ -59,7 +59,7 @@ class Transfer(Job):
         self._done = ledger.done
         try:
             streams = int(float(attempt.rules.text("streams") or 0))
-            Batch(ledger, _files(attempt.rules), min(streams, self.container.limits.transfer_streams)).run()
+            Batch(ledger, files_in(attempt.rules), min(streams, self.container.limits.transfer_streams)).run()
         finally:
             self._done = {}
 
@@ -130,7 +130,7 @@ class Transfer(Job):
         """An entry says how its last attempt left it, and the job's status overrules that."""
         record = self.course.record
         standing, stored = record.standing, stored_entries(record.term, self.path, record.standing.asked)
-        for source, target in _files(record.rules):
+        for source, target in files_in(record.rules):
             entry = stored.get(target) or Entry(source)
             if entry.status not in (FileStatus.FINISHED, FileStatus.FAILED):
                 if standing.status is Status.CANCELLED:
@@ -157,7 +157,3 @@ def version(tag: str) -> list[Element]:
 def _status(_: str, entry: Entry) -> dict[str, object]:
     proof = {"checksum": entry.checksum, "verifiedBy": entry.verified_by} if entry.status is FileStatus.FINISHED else {}
     return {"status": entry.status, "route": entry.route, **proof, "failures": entry.failures, "error": entry.error}
-
-
-def _files(rules: Rules) -> list[File]:
-    return [(it.required("source"), it.required("target")) for it in rules.parts("file")]
