@@ -126,10 +126,9 @@ def _term(name: str, *content: Element | str) -> Element:
 
 
 def _below(parent: str, created: Element) -> str:
-    """Only the new job's name is taken, so that no reply can lead a token to another address."""
-    if not (name := (created.findtext("{*}job/{*}id") or "").strip().rpartition("/")[2]):
+    if not (handle := addresses.below(parent, created.findtext("{*}job/{*}id"))):
         raise TransferFailed(f"{parent} did not name the new job.")
-    return f"{parent}/{name}"
+    return handle
 
 
 def _count(node: Element, name: str) -> int:

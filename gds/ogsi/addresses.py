@@ -35,6 +35,15 @@ def split_stream(path: str) -> tuple[str, str | None]:
     return path[:cut], path[cut + len(STREAMS) :]
 
 
+def below(parent: str, reported: str | None) -> str | None:
+    """The handle of what `parent` says that it has made, if it names anything.
+
+    Only the name is taken, so that no reply can lead a token to another address.
+    """
+    name = (reported or "").strip().rpartition("/")[2]
+    return f"{parent}/{name}" if name else None
+
+
 def site_of(url: str) -> str:
     """The address of the site that a URL belongs to, without a closing slash."""
     return url.partition(SERVICES)[0].rstrip("/")

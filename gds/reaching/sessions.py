@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from gds.cancellation import Cancellation
 from gds.errors import CallerError, GdsError, ServerRestarted, Terminated, TransferFailed
 from gds.markup import GDS, OGSI, Element, element
-from gds.ogsi import lifetime
+from gds.ogsi import addresses, lifetime
 from gds.reaching.links import Link
 
 # Runs a job after so many seconds.
@@ -120,10 +120,9 @@ class Sessions:
         soon = {OGSI("after"): lifetime.spell(time.time() + 2 * LIFETIME_SECONDS)}
         request = element(OGSI("createService"), element(OGSI("terminationTime"), attributes=soon))
         created = link.call(self._factory, request, cancellation)
-        # Only its name is taken, so that no reply can lead a token to another address.
-        if not (name := (created.findtext("{*}locator/{*}handle") or "").strip().rpartition("/")[2]):
+        if not (handle := addresses.below(self._factory, created.findtext("{*}locator/{*}handle"))):
             raise TransferFailed("It did not name the new session.")
-        (lease := _Lease(f"{self._factory}/{name}", link)).note(created)
+        (lease := _Lease(handle, link)).note(created)
         return lease
 
     def _keep(self, lease: _Lease) -> None:

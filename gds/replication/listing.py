@@ -7,7 +7,7 @@ from gds.cancellation import Cancellation
 from gds.errors import NoSuchService, ServiceHasTerminated, TransferFailed
 from gds.jobs.means import Means
 from gds.markup import OGSI, TYPES, Element, add, element
-from gds.ogsi import lifetime
+from gds.ogsi import addresses, lifetime
 from gds.reaching.data_service import DataService
 from gds.reaching.links import Link
 from gds.replication.pairs import Pair
@@ -41,7 +41,6 @@ def _create(link: Link, factory: str, copies: Element, ends: float, cancellation
     end = element(OGSI("terminationTime"), attributes={OGSI("after"): lifetime.spell(ends)})
     request = element(OGSI("createService"), end, element(OGSI("creationParameters"), copies))
     created = link.call(factory, request, cancellation)
-    # Only its name is taken, so that no reply can lead a token to another address.
-    if not (name := (created.findtext("{*}locator/{*}handle") or "").strip().rpartition("/")[2]):
+    if not (handle := addresses.below(factory, created.findtext("{*}locator/{*}handle"))):
         raise TransferFailed(f"{factory} did not list the copies.")
-    return f"{factory}/{name}"
+    return handle
