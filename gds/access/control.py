@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from gds.access import mapfile
@@ -96,6 +96,11 @@ class Access:
     def check_read(self, caller: Caller, resource: str) -> None:
         if not self.may_read(caller, resource):
             raise refusal(caller, f"read '{resource}'", f"readers in [resources.{resource}]")
+
+    def check_still_uses(self, caller: Caller, remotes: Iterable[str]) -> None:
+        for remote in remotes:
+            if not self.may_use(caller, remote):
+                raise refusal(caller, f"use the remote '{remote}' any longer")
 
     def reload(self, settings: Settings) -> None:
         rules = Rules.of(settings, self._first)

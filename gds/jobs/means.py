@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from gds.access.caller import SITE, Caller
-from gds.access.control import refusal
 from gds.audit import redaction
 from gds.audit.record import BY_A_JOB, Record
 from gds.jobs.agenda import Agenda
@@ -68,6 +67,4 @@ class Means:
         access.check_is_current(self.caller)
         for resource in self.resources_used.copy():
             access.check_read(self.caller, resource)
-        for remote in self.remotes.used.copy():
-            if not access.may_use(self.caller, remote):
-                raise refusal(self.caller, f"use the remote '{remote}' any longer")
+        access.check_still_uses(self.caller, self.remotes.used.copy())

@@ -127,9 +127,7 @@ class Scope:
         access.check_read(self.caller, self.name)
         if writes:
             self.check_writable()
-        for remote in self.remotes.used.copy():
-            if not access.may_use(self.caller, remote):
-                raise refusal(self.caller, f"use the remote '{remote}' any longer")
+        access.check_still_uses(self.caller, self.remotes.used.copy())
 
     def sources_read(self) -> list[Part]:
         """For the audit record: what the resource itself has fetched from elsewhere for the request."""
