@@ -2,20 +2,17 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
 
 from gds import markup, plugins
 from gds.cancellation import Cancellation
 from gds.documents import ROW_INPUTS, ROW_OUTPUTS
 from gds.errors import BadMessage, nearest
 from gds.formats import compression
-from gds.formats.base import Format, Reading
+from gds.formats.base import Format, Reading, recognised
 from gds.formats.reading.options import NAMES
 from gds.jobs.means import Means
 from gds.markup import Element
 from gds.rows import Rows
-
-_HEAD_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -45,10 +42,8 @@ class Form:
         """As a load reads them. `texts` are as in `Reading`."""
         name, implied = ("csv", {"delimiter": "\t"}) if self.format == "tsv" else (self.format, {})
         reading = Reading(means.spool, means.container.limits, cancellation, {**implied, **self.options}, texts=texts)
-        chunks, head = compression.plain(chunks, reading), b""
-        while len(head) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
-            head += chunk
         formats: dict[str, Format] = {it: plugins.load("formats", it) for it in (name, *ROW_OUTPUTS)}
-        decode = next((it for it in formats.values() if it.recognises(head[:_HEAD_BYTES])), formats[name]).decode
+        found, chunks = recognised(compression.plain(chunks, reading), formats.values())
+        decode = (found or formats[name]).decode
         assert decode
-        return decode(chain([head], chunks), reading)
+        return decode(chunks, reading)

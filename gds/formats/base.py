@@ -1,8 +1,9 @@
 """What a row format is."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from gds.cancellation import Cancellation
@@ -13,6 +14,8 @@ from gds.rows import Column, Rows, Unbatched
 if TYPE_CHECKING:
     from gds.settings import Limits
     from gds.spool import Spool
+
+_HEAD_BYTES = 1024
 
 
 class Content(Enum):
@@ -76,3 +79,11 @@ class Format:
     recognises: Callable[[bytes], bool] = lambda _: False
     # The forms of rows that `encode` also takes among its batches.
     takes: tuple[type[Unbatched], ...] = ()
+
+
+def recognised(chunks: Iterator[bytes], formats: Iterable[Format]) -> tuple[Format | None, Iterator[bytes]]:
+    """The first of the formats that the stream can only be in, and all of the stream's chunks."""
+    head = b""
+    while len(head) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
+        head += chunk
+    return next((it for it in formats if it.recognises(head[:_HEAD_BYTES])), None), chain([head], chunks)

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +14,7 @@ from gds.cancellation import Cancellation
 from gds.copied import Copied
 from gds.errors import BadInput, GdsError, LimitExceeded
 from gds.formats import compression
-from gds.formats.base import Format, Reading
+from gds.formats.base import Reading, recognised
 from gds.perform.activity import Activity, Input, Output, Scope, Sink
 from gds.perform.pipes import Manifold, Pipe
 from gds.perform.plan import Plan
@@ -26,7 +25,6 @@ from gds.settings import MEGABYTE
 
 # Counted against a pipe for each chunk, so that it also fills with empty ones.
 _CHUNK_OVERHEAD = 100
-_HEAD_BYTES = 1024
 
 
 class Wiring:
@@ -201,12 +199,8 @@ class ActivityContext:
         reading = Reading(scope.spool, scope.limits, self.cancellation, link.options, expected)
         # Only bytes that must be rows are unpacked. A parameter's value may well be a gzip file.
         chunks = compression.plain(self.read(link), reading) if link.format else self.read(link)
-        head = b""
-        while len(head) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
-            head += chunk
-        chunks = chain([head], chunks)
-        recognised = (it for it in scope.formats.values() if it.recognises(head[:_HEAD_BYTES]))
-        row_format: Format | None = next(recognised, link.format)
+        found, chunks = recognised(chunks, scope.formats.values())
+        row_format = found or link.format
         if not row_format or not row_format.decode:
             return chunks
         return self._counted(link, row_format.decode(chunks, reading))
