@@ -89,9 +89,6 @@ class Puller:
             return None
         return description.from_xml(delivery, time.time(), partial(self._rows, _count(delivery, "number")))
 
-    def acknowledge(self, number: int) -> None:
-        self.next(number)
-
     def renew(self, ends: float) -> None:
         for handle, end in ((self.subscription, lifetime.spell(ends)), (self.consumption, "infinity")):
             self._call(handle, element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), end)))

@@ -146,7 +146,7 @@ def test_the_puller_gets_a_table_and_then_its_changes(site, start_site, database
     puller.renew(time.time() + 10**10)
     second = puller.next(first.number)
     assert (second.updates, pull(second)) == (1, ["update"])
-    puller.acknowledge(second.number)
+    puller.next(second.number)
     assert puller.next() is None
     puller.drop()
     with pytest.raises(GONE):
