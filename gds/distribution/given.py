@@ -36,12 +36,25 @@ class Form:
     def infers_kinds(self) -> bool:
         return self.format in ("csv", "tsv", "jsonl", "xlsx")
 
+    @property
+    def asks_for_kinds(self) -> bool:
+        """Whether its sender has said that its text stands for dates or numbers."""
+        says_how = any(it in self.options for it in ("dateOrder", "decimalMark", "timeZone"))
+        return says_how or self.options.get("asText", "").strip() == "false"
+
     def rows(
-        self, chunks: Iterator[bytes], means: Means, cancellation: Cancellation, texts: Collection[str] = ()
+        self,
+        chunks: Iterator[bytes],
+        means: Means,
+        cancellation: Cancellation,
+        texts: Collection[str] = (),
+        *,
+        keeps_spellings: bool = False,
     ) -> Rows:
-        """As a load reads them. `texts` are as in `Reading`."""
+        """As a load reads them. `texts` and `keeps_spellings` are as in `Reading`."""
         name, implied = ("csv", {"delimiter": "\t"}) if self.format == "tsv" else (self.format, {})
-        reading = Reading(means.spool, means.container.limits, cancellation, {**implied, **self.options}, texts=texts)
+        options, limits = {**implied, **self.options}, means.container.limits
+        reading = Reading(means.spool, limits, cancellation, options, texts=texts, keeps_spellings=keeps_spellings)
         formats: dict[str, Format] = {it: plugins.load("formats", it) for it in (name, *ROW_OUTPUTS)}
         found, chunks = recognised(compression.plain(chunks, reading), formats.values())
         decode = (found or formats[name]).decode

@@ -20,5 +20,6 @@ def publish(publication: Publication, request: Element, caller: Caller) -> None:
         Cancellation().or_after(limits.query_seconds, too_slow) as in_time,
         means.moving("publishData", publication.path, "request", publication.path, office.resource) as movement,
     ):
-        rows = form.rows(movement.passing(iter([data])), means, in_time)
+        # Any column may reach a subscriber's text column.
+        rows = form.rows(movement.passing(iter([data])), means, in_time, keeps_spellings=not form.asks_for_kinds)
         movement.rows = publication.take(rows, "".join(markup.texts(request, "requestId")), in_time)

@@ -64,6 +64,8 @@ class Reading:
     expected: Sequence[Column] | None = None
     # The folded names of columns that are text, if the file has them, whatever their values look like.
     texts: Collection[str] = ()
+    # For rows whose table is not known yet: a column stays text if its inferred kind would respell any of its text.
+    keeps_spellings: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import pytest
 
 from gds.client.job import Job
 from gds.errors import BadInput, BadMessage, JobStopped, NotPermitted, QueueFull
+from tests.distribution.parcels import sql, writable
 from tests.distribution.producing import FROGS, Producer, backlog, failure, run
 from tests.servers.programs import eventually
 
@@ -85,3 +86,38 @@ def test_rows_that_are_handed_in_reach_each_subscription_once_also_across_a_rest
         [[("2", "6")], [("2", "7")]],
         [[("insert", "1", "5"), ("insert", "2", "6")], [("delete", "1", ""), ("update", "2", "7")]],
     ]
+
+
+SPELLINGS = [
+    ("4.3.2024", "TRUE", "1,234.5", "t", "2024-03-04T10:00", "12.50", "2024-03-04"),
+    ("25.3.2024", "FALSE", "2.5", "f", "2024-03-05", "7", "2024-03-05"),
+]
+TYPED = [
+    ("2024-03-04", "true", "1234.5", "true", "2024-03-04 10:00:00", "12.50", "2024-03-04"),
+    ("2024-03-25", "false", "2.5", "false", "2024-03-05 00:00:00", "7", "2024-03-05"),
+]
+
+
+@pytest.mark.parametrize(
+    ("reading", "expected"), [(None, SPELLINGS), ({"as_text": "false"}, TYPED), ({"date_order": "dmy"}, TYPED)]
+)
+def test_text_that_is_handed_in_is_respelled_only_if_its_publisher_asks(start_site, make_sqlite, reading, expected):
+    database = make_sqlite("create table copy (a text, b text, c text, d text, e text, f text, g text);")
+    producer = Producer(site := start_site(resources={"data": writable(database)}))
+    publication = producer.create("Publication", name="notes")
+    # The filter needs f to be a number and g a date.
+    subscription = producer.create("Subscription", publication="notes", filter="f + 1 > 7.5 and year(g) = 2024")
+    producer.create("Propagation", subscription=subscription.id, recipient=site.factory, table="copy", mode="append")
+    lines = [",".join(f'"{it}"' for it in row) for row in SPELLINGS]
+    producer.publish(publication, "\n".join(["a,b,c,d,e,f,g", *lines, ""]), reading=reading)
+    eventually(lambda: sql(database, "select * from copy"), 30)
+    assert sql(database, "select * from copy") == expected
+
+
+@pytest.mark.parametrize("value", ["3/4/2024", "1,234"])
+def test_text_that_could_be_read_in_two_ways_is_published_as_it_is(start, value):
+    _, ann, *_ = start()
+    publication = ann.create("Publication", name="notes")
+    consumption = ann.consumption(ann.create("Subscription", publication="notes"))
+    ann.publish(publication, f'id,a\n1,"{value}"\n2,\n')
+    assert eventually(lambda: ann.drain(consumption), 30) == [[("1", value), ("2", "")]]

@@ -15,7 +15,7 @@ from gds.formats.reading.batches import Block, Held, Items, check_width, loose
 from gds.formats.reading.inference import TEMPORAL, Guess
 from gds.formats.reading.options import Targets
 from gds.formats.reading.places import Places
-from gds.formats.reading.shapes import unlike
+from gds.formats.reading.shapes import are_all, unlike
 from gds.formats.reading.spelling import DATES, DECIMAL, WHOLE, Spelling, telling
 from gds.formats.vectors import mended, scalar
 from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, folded, schema_of, text_and_strays
@@ -23,6 +23,8 @@ from gds.stacks import Stacks, stacked
 
 _NULL = pa.scalar(None, pa.string())
 _PLAIN_NUMBERS = (Kind.BIGINT, Kind.DECIMAL, Kind.DOUBLE)
+# Other text cannot keep its spelling as any kind. That includes booleans, which each format spells in its own way.
+_MAY_KEEP_SPELLING = r"-?\d+(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity|(\d{4}-\d\d-\d\d|\d\d:\d\d).*|"
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def with_kinds(table: Table, reading: Reading) -> Items:
             if not isinstance(blocks, Held):
                 blocks = hold()
                 blocks.add(table.blocks)
-            _infer(replace(table, blocks=blocks), columns, guesses, spelling)
+            _infer(replace(table, blocks=blocks), columns, guesses, spelling, reading.keeps_spellings)
         columns = [replace(column, loose=table.has_types) for column in columns]
         yield columns
         schema, respelling = schema_of(columns), _Respelling(columns, Targets(reading), spelling)
@@ -128,8 +130,13 @@ def _text_columns(names: Sequence[str], option: str) -> set[int]:
     return chosen
 
 
-def _infer(table: Table, columns: list[Column], guesses: dict[int, Guess], spelling: Spelling) -> None:
+def _infer(
+    table: Table, columns: list[Column], guesses: dict[int, Guess], spelling: Spelling, keeps_spellings: bool
+) -> None:
     for block in table.blocks:
+        if keeps_spellings:
+            # What stays text need not tell its order of day and month, or its decimal mark.
+            guesses = {at: it for at, it in guesses.items() if are_all(_only_text(block[at]), _MAY_KEEP_SPELLING)}
         for index, guess in guesses.items():
             guess.see(_without_blanks(block[index]) if table.quotes_nulls else block[index])
     for index, guess in guesses.items():
@@ -139,14 +146,16 @@ def _infer(table: Table, columns: list[Column], guesses: dict[int, Guess], spell
     spelling.insist()
     if any(columns[index].kind in NUMBERS for index in guesses):
         spelling.refuse_guessed_commas()
-    done = 0
+    done, respelled = 0, set()
     for block in _observed(table, columns, spelling):
         for index, guess in guesses.items():
             text, _ = text_and_strays(_as_kind(columns[index], block[index], spelling, done))
             guess.measure(columns[index].kind, text)
+            if keeps_spellings and pc.not_equal(_only_text(block[index]), text).true_count:
+                respelled.add(index)
         done += len(block[0])
     for index, guess in guesses.items():
-        columns[index] = guess.column()
+        columns[index] = replace(columns[index], kind=Kind.TEXT) if index in respelled else guess.column()
 
 
 def _observed(table: Table, columns: Sequence[Column], spelling: Spelling) -> Iterator[Block]:
