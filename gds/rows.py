@@ -142,6 +142,12 @@ def text_and_strays(values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
     return values.field("text"), strays if strays.null_count < len(strays) else None
 
 
+def loose(text: pa.Array, strays: pa.Array | None = None) -> pa.Array:
+    """A loose column of a batch. It undoes `text_and_strays`."""
+    strays = pa.nulls(len(text), pa.string()) if strays is None else strays
+    return pa.StructArray.from_arrays([text, strays], fields=list(LOOSE))
+
+
 def each_value(column: Column, values: pa.Array) -> Iterator[tuple[str | None, Kind]]:
     """One column of a batch as the text and the kind of each value."""
     text, strays = text_and_strays(values)

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.rows import LOOSE, Column, text_and_strays
+from gds.rows import Column, loose, text_and_strays
 
 # UTF-8 has neither byte.
 BOUNDARY, _NULL = b"\xff", b"\xfe"
@@ -38,7 +38,7 @@ def parted(columns: Sequence[Column], rows: pa.Array) -> list[pa.Array]:
         if column.loose:
             kinds = next(fields)
             strays = pc.if_else(pc.equal(kinds, column.kind.value), None, kinds)
-            array = pa.StructArray.from_arrays([array, strays], fields=list(LOOSE))
+            array = loose(array, strays)
         arrays.append(array)
     return arrays
 

@@ -17,7 +17,7 @@ from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.resources.loading.load import Load
 from gds.resources.relational import Database, Queries, RowRefused, Writes
 from gds.resources.statement import Purpose, Statement
-from gds.rows import LOOSE, Column, RowWriter, Unbatched, schema_of, write_batches, write_unbatched
+from gds.rows import Column, RowWriter, Unbatched, loose, schema_of, write_batches, write_unbatched
 
 _PARAMETERS = """
         <xsd:choice minOccurs="0" maxOccurs="unbounded">
@@ -224,4 +224,4 @@ def _under(first: Column, latest: Column, values: pa.Array) -> pa.Array:
         return values
     text, kinds = values.field("text"), values.field("stray").fill_null(latest.kind.value)
     strays = pc.if_else(pc.and_(text.is_valid(), pc.not_equal(kinds, first.kind.value)), kinds, None)
-    return pa.StructArray.from_arrays([text, strays], fields=list(LOOSE))
+    return loose(text, strays)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from gds.cancellation import Cancellation
 from gds.errors import BadInput, LimitExceeded
 from gds.formats.vectors import strings
-from gds.rows import LARGEST_ROW_BYTES, LOOSE, Kind
+from gds.rows import LARGEST_ROW_BYTES, Kind, loose
 
 # As many as a sheet has.
 MOST_COLUMNS = 16_384
@@ -27,11 +27,6 @@ def check_width(count: int) -> None:
         raise BadInput("The input has no columns.")
     if count > MOST_COLUMNS:
         raise LimitExceeded(f"The input has more than {MOST_COLUMNS} columns.")
-
-
-def loose(text: pa.Array, strays: pa.Array | None = None) -> pa.Array:
-    strays = pa.nulls(len(text), pa.string()) if strays is None else strays
-    return pa.StructArray.from_arrays([text, strays], fields=list(LOOSE))
 
 
 def of_cells(cells: Sequence[Cell]) -> pa.Array:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.formats.reading.batches import Block, Cell, loose
+from gds.formats.reading.batches import Block, Cell
 from gds.formats.reading.shapes import are_all, unlike
 from gds.formats.vectors import mended, scalar, strings
-from gds.rows import Kind
+from gds.rows import Kind, loose
 from gds.stacks import Stacks
 
 _NULL = pa.scalar(None, pa.string())

@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from gds.errors import BadDocument, BadInput, nearest
 from gds.formats.base import Reading
 from gds.formats.reading import numbers
-from gds.formats.reading.batches import Block, Held, Items, check_width, loose
+from gds.formats.reading.batches import Block, Held, Items, check_width
 from gds.formats.reading.inference import TEMPORAL, Guess
 from gds.formats.reading.options import Targets
 from gds.formats.reading.places import Places
 from gds.formats.reading.shapes import are_all, unlike
 from gds.formats.reading.spelling import DATES, DECIMAL, WHOLE, Spelling, telling
 from gds.formats.vectors import mended, scalar
-from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, folded, schema_of, text_and_strays
+from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, folded, loose, schema_of, text_and_strays
 from gds.stacks import Stacks, stacked
 
 _NULL = pa.scalar(None, pa.string())

@@ -7,12 +7,12 @@ import pyarrow.compute as pc
 
 from gds.formats.epoch import milliseconds
 from gds.formats.from_arrow import text_of
-from gds.formats.reading.batches import Block, loose
+from gds.formats.reading.batches import Block
 from gds.formats.reading.places import line_starts
 from gds.formats.reading.rowset_values import DAY, Values
 from gds.formats.reading.shapes import SHAPES, are_all
 from gds.formats.vectors import mended, scalar, utf8
-from gds.rows import NUMBERS, Kind
+from gds.rows import NUMBERS, Kind, loose
 from gds.stacks import Stacks
 
 _NULL = pa.scalar(None, pa.string())

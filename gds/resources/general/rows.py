@@ -19,11 +19,11 @@ from gds.rows import (
     FLOATS,
     INTEGERS,
     LARGEST_ROW_BYTES,
-    LOOSE,
     Column,
     Kind,
     RowWriter,
     bytes_of,
+    loose,
     schema_of,
 )
 
@@ -99,7 +99,7 @@ def _array(column: Column, values: Sequence[Spelled]) -> pa.Array:
     alike = (column.kind, Kind.BIGINT) if column.kind is Kind.DECIMAL else (column.kind,)
     texts = pa.array([text for text, _ in values], pa.string())
     strays = pa.array([None if kind in alike else kind for _, kind in values], pa.string())
-    return pa.StructArray.from_arrays([texts, strays], fields=list(LOOSE))
+    return loose(texts, strays)
 
 
 def _placed(value: Any, row: int, column: str) -> Spelled:

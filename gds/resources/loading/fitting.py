@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gds.resources.loading import sqlite_values
 from gds.resources.loading.respelling import MICROSECONDS, Misfit, respelled
 from gds.resources.relational import RowRefused, Slot
-from gds.rows import FLOATS, INTEGERS, LOOSE, Column, Kind, each_value, text_and_strays
+from gds.rows import FLOATS, INTEGERS, Column, Kind, each_value, loose, text_and_strays
 from gds.stacks import Stacks
 
 _PLAIN_NUMBER = r"-?\d+(\.\d+)?"
@@ -69,7 +69,7 @@ def fitted(slot: Slot, column: Column, values: pa.Array) -> pa.Array:
         if (broken := pc.match_substring_regex(text, rule.pattern)).true_count:
             index = pc.index(broken, True).as_py()
             raise _refusal(index, text[index].as_py(), to, rule.reason)
-    return pa.StructArray.from_arrays([text, kinds], fields=list(LOOSE)) if to.loose else text
+    return loose(text, kinds) if to.loose else text
 
 
 def _one(index: int, text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind | None]:
