@@ -16,6 +16,8 @@ from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
+from gds.errors import LimitExceeded
+
 BATCH_BYTES = 1 << 20
 # Markup can be fifty times the size of a short value, so a batch is bounded in values as well as in bytes.
 BATCH_VALUES = 100_000
@@ -155,6 +157,10 @@ def each_value(column: Column, values: pa.Array) -> Iterator[tuple[str | None, K
         return ((value, column.kind) for value in text.to_pylist())
     kinds = (Kind(stray) if stray else column.kind for stray in strays.to_pylist())
     return zip(text.to_pylist(), kinds, strict=True)
+
+
+def too_large(most_bytes: int = LARGEST_ROW_BYTES) -> LimitExceeded:
+    return LimitExceeded(f"A row is larger than the limit of {most_bytes >> 20} MB.")
 
 
 def folded(name: str) -> str:

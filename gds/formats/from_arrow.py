@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.errors import BadInput, LimitExceeded
+from gds.errors import BadInput
 from gds.formats import calendar, jsonl
 from gds.formats.vectors import concatenate, mended, or_else, scalar, strings
-from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows, schema_of
+from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows, schema_of, too_large
 
 _KINDS = {
     pa.bool_(): Kind.BOOLEAN,
@@ -75,7 +75,7 @@ def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         yield from _halved(batch.slice(0, len(batch) // 2))
         yield from _halved(batch.slice(len(batch) // 2))
     elif size > LARGEST_ROW_BYTES:
-        raise LimitExceeded(f"A row is larger than the limit of {LARGEST_ROW_BYTES >> 20} MB.")
+        raise too_large()
     else:
         yield batch
 

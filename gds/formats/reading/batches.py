@@ -8,11 +8,10 @@ import pyarrow as pa
 from gds.cancellation import Cancellation
 from gds.errors import BadInput, LimitExceeded
 from gds.formats.vectors import strings
-from gds.rows import LARGEST_ROW_BYTES, Kind, loose
+from gds.rows import Kind, loose
 
 # As many as a sheet has.
 MOST_COLUMNS = 16_384
-TOO_LARGE = LimitExceeded(f"A row is larger than the limit of {LARGEST_ROW_BYTES >> 20} MB.")
 
 # A value with its own kind, which is None for text and for NULL.
 Cell: TypeAlias = tuple[str | None, Kind | None]

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from gds.errors import BadInput
-from gds.formats.reading.batches import MOST_COLUMNS, TOO_LARGE, check_width
+from gds.errors import BadInput, LimitExceeded
+from gds.formats.reading.batches import MOST_COLUMNS, check_width
 from gds.formats.reading.header import Record
-from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES
+from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, too_large
 
 LINE_END = re.compile(rb"\r\n?|\n")
 _INSIDE = rb'[^"]*+(?:""[^"]*+)*+'
@@ -54,7 +54,7 @@ class Syntax:
                 line = lines.stop
                 del pending[: len(data)]
             if len(pending) > LARGEST_ROW_BYTES:
-                raise type(TOO_LARGE)(f"Line {line}: {TOO_LARGE.message}", hint="A quote may not be closed.")
+                raise LimitExceeded(f"Line {line}: {too_large().message}", hint="A quote may not be closed.")
             wanted = min(max(BATCH_BYTES, 2 * len(pending)), LARGEST_ROW_BYTES + 1)
 
     def _whole(self, data: bytes, line: int, is_last: bool) -> bytes:

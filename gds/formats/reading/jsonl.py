@@ -10,12 +10,12 @@ from typing import Any
 from gds.errors import BadInput
 from gds.formats.base import Reading
 from gds.formats.reading import jsonl_regular, numbers
-from gds.formats.reading.batches import TOO_LARGE, Block, Cell, Held, Items, check_width, of_cells
+from gds.formats.reading.batches import Block, Cell, Held, Items, check_width, of_cells
 from gds.formats.reading.charsets import as_utf8
 from gds.formats.reading.kinds import Table, with_kinds
 from gds.formats.reading.options import Targets
 from gds.formats.reading.places import Places
-from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, Rows
+from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, Rows, too_large
 
 _NULL: Cell = (None, None)
 _REASONS = {UnicodeEncodeError: "it has half a surrogate pair", RecursionError: "it is nested too deeply"}
@@ -155,7 +155,7 @@ def _split(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:
                 yield whole
             pending = bytearray(last)
         if len(pending) > LARGEST_ROW_BYTES:
-            raise TOO_LARGE.at()
+            raise too_large()
     if pending:
         yield bytes(pending).splitlines()
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 from gds.errors import BadInput
 from gds.formats.base import Reading
 from gds.formats.reading import options
-from gds.formats.reading.batches import TOO_LARGE, Block, Cell, Items, check_width, of_cells
+from gds.formats.reading.batches import Block, Cell, Items, check_width, of_cells
 from gds.formats.reading.places import Places
 from gds.formats.reading.rowset_regular import Regular
 from gds.formats.reading.rowset_values import Values
-from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Rows, schema_of
+from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Rows, schema_of, too_large
 
 _START = re.compile(
     r"\ufeff?(?:\s|<\?.*?\?>|<!--.*?-->)*+(?:<!DOCTYPE\s+|<(?:[\w.-]+:)?)(webRowSet|RowSet)[\s>]", re.DOTALL
@@ -112,7 +112,7 @@ class _Document:
         self._bytes_parsed += len(piece)
         self._ends_with_row = piece.endswith(_ROW_ENDS)
         if self._unfinished_bytes > LARGEST_ROW_BYTES:
-            raise TOO_LARGE.at()
+            raise too_large()
         try:
             self._parser.Parse(piece, not piece)
         except expat.ExpatError as error:

@@ -15,12 +15,12 @@ from gds.formats import calendar
 from gds.formats.base import Reading
 from gds.formats.from_arrow import float_text
 from gds.formats.reading import header, workbook
-from gds.formats.reading.batches import TOO_LARGE, Block, Cell, Items, of_cells
+from gds.formats.reading.batches import Block, Cell, Items, of_cells
 from gds.formats.reading.kinds import Table, with_kinds
 from gds.formats.reading.options import Targets, setting
 from gds.formats.reading.places import Places
 from gds.formats.reading.workbook import Row, Sheet
-from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows
+from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows, too_large
 
 _NULL: Cell = (None, None)
 # A sheet shows 15 digits. If they end in this many zeros, what follows is the noise of arithmetic.
@@ -72,7 +72,7 @@ class _Body:
             numbers.append(row.number)
             size += sum(len(text or "") for text, _ in cells)
             if size > LARGEST_ROW_BYTES:
-                raise TOO_LARGE.at()
+                raise too_large()
             if size >= BATCH_BYTES or len(gathered) * len(cells) >= BATCH_VALUES:
                 yield self._block(gathered, numbers)
                 gathered, numbers, size = [], [], 0

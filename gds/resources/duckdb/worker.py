@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import pyarrow as pa
 
-from gds.errors import GdsError, LimitExceeded
+from gds.errors import GdsError
 from gds.resources.duckdb import values
-from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, schema_of
+from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, schema_of, too_large
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -137,6 +137,6 @@ def _small(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         yield from _small(batch[: len(batch) // 2])
         yield from _small(batch[len(batch) // 2 :])
     elif batch.nbytes > LARGEST_ROW_BYTES:
-        raise LimitExceeded(f"A row is larger than the limit of {LARGEST_ROW_BYTES >> 20} MB.")
+        raise too_large()
     else:
         yield batch

@@ -11,7 +11,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from gds.cancellation import Cancellation
-from gds.errors import LimitExceeded, ValueDoesNotFit
+from gds.errors import ValueDoesNotFit
 from gds.resources.relational import Cell, Parameter
 from gds.rows import (
     BATCH_BYTES,
@@ -25,6 +25,7 @@ from gds.rows import (
     bytes_of,
     loose,
     schema_of,
+    too_large,
 )
 
 Spelled = tuple[str, Kind] | tuple[None, None]
@@ -77,7 +78,7 @@ def _blocks(
         block.append([_placed(value, number, name) for value, name in zip(row, names, strict=True)])
         size += (row_size := sum(len(text) for text, _ in block[-1] if text))
         if row_size > LARGEST_ROW_BYTES:
-            raise LimitExceeded(f"A row is larger than the limit of {LARGEST_ROW_BYTES >> 20} MB.")
+            raise too_large()
         if size >= BATCH_BYTES or len(block) * len(names) >= BATCH_VALUES:
             yield list(zip(*block, strict=True))
             block, size = [], 0

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pymysql.constants import FIELD_TYPE, FLAG
 
-from gds.errors import LimitExceeded, ValueDoesNotFit
+from gds.errors import ValueDoesNotFit
 from gds.resources.mariadb import moments, packed
 from gds.resources.mariadb.wire import Field
-from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, RowWriter, schema_of
+from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, RowWriter, schema_of, too_large
 
 # From a column of packed values to their text.
 Spell = Callable[[pa.Array], pa.Array]
@@ -86,7 +86,7 @@ def _batches(rows: Iterable[bytes], most_rows: int) -> Iterator[list[bytes]]:
         if not batch:
             return
         if len(batch[-1]) > _LARGEST_BYTES:
-            raise LimitExceeded(f"A row is larger than the limit of {_LARGEST_BYTES >> 20} MB.")
+            raise too_large(_LARGEST_BYTES)
         yield batch
 
 

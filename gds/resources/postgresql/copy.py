@@ -8,8 +8,8 @@ from psycopg2.errors import CharacterNotInRepertoire, UntranslatableCharacter
 from psycopg2.extensions import cursor as Cursor
 
 from gds.copied import Copied
-from gds.errors import LimitExceeded, ValueDoesNotFit
-from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Column, RowWriter, schema_of, write_unbatched
+from gds.errors import ValueDoesNotFit
+from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Column, RowWriter, schema_of, too_large, write_unbatched
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -43,6 +43,6 @@ class _Chunks(io.RawIOBase):
     def write(self, chunk: "ReadableBuffer") -> int:
         size = len(memoryview(chunk))
         if size > LARGEST_ROW_BYTES:
-            raise LimitExceeded(f"A row is larger than the limit of {LARGEST_ROW_BYTES >> 20} MB.")
+            raise too_large()
         self.rows += write_unbatched(self._to, Copied(bytes(chunk), self._schema))
         return size

@@ -9,6 +9,7 @@ from pathlib import Path
 from gds.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, SqlError
 from gds.resources.sqlite import rows
+from gds.rows import too_large
 
 # Full-text and R-tree tables prepare writes of their own when they open. `query_only` stops any that run.
 _READING = {
@@ -103,7 +104,7 @@ def translated(error: sqlite3.Error) -> GdsError:
     if code.startswith(_UNAVAILABLE):
         return DatabaseUnavailable(f"SQLite cannot use the database: {error}.")
     if code == "TOOBIG":
-        return rows.TOO_LARGE.at()
+        return too_large(rows.LARGEST_BYTES)
     if str(error) == "parameters are not allowed in views":
         return SqlError("The SQL has a named parameter.", hint="Write each parameter as ?.")
     return SqlError(f"SQLite says: {error}")

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds import handful
-from gds.errors import LimitExceeded
 from gds.resources.loading import sqlite_values
 from gds.rows import (
     BATCH_BYTES,
@@ -22,6 +21,7 @@ from gds.rows import (
     Kind,
     RowWriter,
     schema_of,
+    too_large,
     write_unbatched,
 )
 
@@ -33,7 +33,6 @@ _TYPE_NAMES = {Kind.BIGINT: "INTEGER", Kind.DOUBLE: "REAL", Kind.TEXT: "TEXT", K
 _STORED_AS: dict[Kind | None, Kind] = {**{kind: kind for kind in _TYPE_NAMES}, Kind.DECIMAL: Kind.DOUBLE}
 # Binary doubles in size as text.
 LARGEST_BYTES = LARGEST_ROW_BYTES // 2
-TOO_LARGE = LimitExceeded(f"A row is larger than the limit of {LARGEST_BYTES >> 20} MB.")
 # With fewer doubles than this, starting Arrow's kernels takes longer than a loop.
 _FEW = 100
 # Within these bounds, neither Arrow nor Python writes an exponent.
@@ -80,7 +79,7 @@ def _next_values(cursor: sqlite3.Cursor, most_rows: int) -> Values:
     finally:
         connection.text_factory = usual
     if size > LARGEST_BYTES + BATCH_BYTES:
-        raise TOO_LARGE.at()
+        raise too_large(LARGEST_BYTES)
     return values
 
 
