@@ -159,6 +159,13 @@ def each_value(column: Column, values: pa.Array) -> Iterator[tuple[str | None, K
     return zip(text.to_pylist(), kinds, strict=True)
 
 
+def utf8(text: pa.Array) -> bytes:
+    """All the values of a string array, end to end."""
+    _, offsets, data = text.buffers()
+    ends = memoryview(offsets).cast("B").cast("i")
+    return bytes(memoryview(data or b"")[ends[text.offset] : ends[text.offset + len(text)]])
+
+
 def too_large(most_bytes: int = LARGEST_ROW_BYTES) -> LimitExceeded:
     return LimitExceeded(f"A row is larger than the limit of {most_bytes >> 20} MB.")
 

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from gds.copied import Copied
 from gds.formats.base import Content, Format, Options
 from gds.formats.reading.csv import decode
-from gds.formats.vectors import Specials, concatenate, joined, or_else, scalar, strings, utf8
+from gds.formats.vectors import Specials, concatenate, joined, or_else, scalar, strings
 from gds.handful import Handful, Value
-from gds.rows import Column, Kind, Rows, each_value, text_and_strays
+from gds.rows import Column, Kind, Rows, each_value, text_and_strays, utf8
 
 _SPECIALS = Specials('",\r\n\\')
 _NEEDS_QUOTES = r'^$|[",\r\n]'

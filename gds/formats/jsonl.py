@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gds.formats.base import Content, Format, Options
 from gds.formats.reading.jsonl import decode
-from gds.formats.vectors import Piece, Specials, concatenate, or_else, scalar, strings, utf8
+from gds.formats.vectors import Piece, Specials, concatenate, or_else, scalar, strings
 from gds.handful import Handful, Value
 from gds.rows import (
     BATCH_BYTES,
@@ -24,6 +24,7 @@ from gds.rows import (
     distinct_names,
     each_value,
     text_and_strays,
+    utf8,
 )
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds import markup
+from gds.rows import utf8
 
 # The same text on every row, or an array with one for each.
 Piece: TypeAlias = str | pa.Array
@@ -21,13 +22,6 @@ _WORTH_VECTORS = 1 << 17
 @lru_cache(maxsize=4096)
 def scalar(text: str) -> pa.Scalar:
     return pa.scalar(text, pa.string())
-
-
-def utf8(text: pa.Array) -> bytes:
-    """All the values of a string array, end to end."""
-    _, offsets, data = text.buffers()
-    ends = memoryview(offsets).cast("B").cast("i")
-    return bytes(memoryview(data or b"")[ends[text.offset] : ends[text.offset + len(text)]])
 
 
 class Specials:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from gds.formats.base import Content, Format, Options
 from gds.formats.reading.rowset import decode, is_rowset
-from gds.formats.vectors import utf8
 from gds.formats.webrowset_cells import Cells, carried
 from gds.handful import Handful
-from gds.rows import NUMBERS, Column, Kind, Rows
+from gds.rows import NUMBERS, Column, Kind, Rows, utf8
 
 # Only codes that the JDK reads without loss: it fails on OTHER and ARRAY, and reads FLOAT as 32 bits.
 _JDBC_TYPES = {

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from gds import markup
 from gds.formats import epoch
-from gds.formats.vectors import Piece, XmlSpecials, concatenate, joined, or_else, replaced, scalar, strings, utf8
+from gds.formats.vectors import Piece, XmlSpecials, concatenate, joined, or_else, replaced, scalar, strings
 from gds.handful import Value
-from gds.rows import FLOATS, INTEGERS, Column, Kind, bytes_of, each_value, text_and_strays
+from gds.rows import FLOATS, INTEGERS, Column, Kind, bytes_of, each_value, text_and_strays, utf8
 from gds.stacks import Stacks, stacked, unstacked
 
 _NULL = "<null/>"

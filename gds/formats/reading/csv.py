@@ -15,8 +15,8 @@ from gds.formats.reading.csv_layout import Layout
 from gds.formats.reading.kinds import Table, with_kinds
 from gds.formats.reading.options import setting
 from gds.formats.reading.places import Places, line_starts
-from gds.formats.vectors import strings, utf8
-from gds.rows import BATCH_VALUES, Rows
+from gds.formats.vectors import strings
+from gds.rows import BATCH_VALUES, Rows, utf8
 
 
 def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:

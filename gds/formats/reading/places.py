@@ -10,7 +10,7 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.formats.vectors import utf8
+from gds.rows import utf8
 
 
 def line_starts(texts: Sequence[pa.Array], rows: int, line: int) -> Sequence[int]:

@@ -11,8 +11,8 @@ from gds.formats.reading.batches import Block
 from gds.formats.reading.places import line_starts
 from gds.formats.reading.rowset_values import DAY, Values
 from gds.formats.reading.shapes import SHAPES, are_all
-from gds.formats.vectors import mended, scalar, utf8
-from gds.rows import NUMBERS, Kind, loose
+from gds.formats.vectors import mended, scalar
+from gds.rows import NUMBERS, Kind, loose, utf8
 from gds.stacks import Stacks
 
 _NULL = pa.scalar(None, pa.string())

@@ -13,7 +13,7 @@ from gds.resources.postgresql import elements
 from gds.resources.postgresql.pool import translated
 from gds.resources.postgresql.tables import Described, qualified
 from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, ValueTaken, quoted
-from gds.rows import Kind, Rows
+from gds.rows import Kind, Rows, utf8
 from gds.stacks import Stacks
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
@@ -145,21 +145,15 @@ def _lines(rows: Rows) -> Iterator[bytes]:
             lambda index, text: _escaped(text) if may_need_escapes[index] else text, batch.columns
         )
         last = pc.binary_join_element_wise(last, "", "\n", options=_NULLS)
-        yield _utf8(pc.binary_join_element_wise(*fields, last, "\t", options=_NULLS))
+        yield utf8(pc.binary_join_element_wise(*fields, last, "\t", options=_NULLS))
 
 
 def _escaped(text: pa.Array) -> pa.Array:
-    data = _utf8(text)
+    data = utf8(text)
     for character, escape in _ESCAPES.items():
         if character.encode() in data:
             text = pc.replace_substring(text, character, escape)
     return text
-
-
-def _utf8(text: pa.Array) -> bytes:
-    _, offsets, data = text.buffers()
-    ends = memoryview(offsets).cast("B").cast("i")
-    return bytes(memoryview(data or b"")[ends[text.offset] : ends[text.offset + len(text)]])
 
 
 class _Source:
