@@ -51,6 +51,8 @@ class Kind(StrEnum):
 INTEGERS = (Kind.SMALLINT, Kind.INTEGER, Kind.BIGINT)
 FLOATS = (Kind.REAL, Kind.DOUBLE)
 NUMBERS = (*INTEGERS, *FLOATS, Kind.DECIMAL)
+DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
+TEMPORAL = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT)
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from datetime import date
 
 _DAYS_IN_400_YEARS = 146_097
 _ORDINAL_OF_1970 = 719_163
-_FIRST_GREGORIAN_DAY = -141_427
-_JULIAN_DAY_OF_1970 = 2_440_588
+FIRST_GREGORIAN_DAY = -141_427
+JULIAN_DAY_OF_1970 = 2_440_588
 
 
 def day_text(days: int, time: str = "", *, julian: bool = False) -> str:
     """The date that many days from 1970, followed by `time`. With `julian`, old dates are as the JDK counts them."""
-    if julian and days < _FIRST_GREGORIAN_DAY:
-        years, rest = divmod(4 * (days + _JULIAN_DAY_OF_1970 + 32082) + 3, 1461)
+    if julian and days < FIRST_GREGORIAN_DAY:
+        years, rest = divmod(4 * (days + JULIAN_DAY_OF_1970 + 32082) + 3, 1461)
         months, rest = divmod(5 * (rest // 4) + 2, 153)
         year, month, day = years - 4800 + months // 10, (months + 2) % 12 + 1, rest // 5 + 1
     else:

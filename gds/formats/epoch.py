@@ -6,14 +6,14 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gds.formats.calendar import FIRST_GREGORIAN_DAY, JULIAN_DAY_OF_1970
 from gds.formats.typed import temporal
 from gds.formats.vectors import strings
 from gds.rows import Kind
 
-_DAY = 86_400_000
+DAY = 86_400_000
 _GREGORIAN_START = (1582, 10, 15)
-_GREGORIAN_START_MILLISECONDS = -12_219_292_800_000
-_JULIAN_DAY_OF_1970 = 2_440_588
+FIRST_GREGORIAN = FIRST_GREGORIAN_DAY * DAY
 _PARTS = re.compile(r"(?:(\d+)-(\d\d)-(\d\d))? ?(?:(\d\d):(\d\d):(\d\d)(?:\.(\d+))?(?:\+00)?)?( BC)?")
 _ZERO, _THOUSAND = pa.scalar(0), pa.scalar(1000)
 
@@ -31,7 +31,7 @@ def milliseconds(text: str) -> tuple[int | None, bool]:
         if not _is_a_day(*map(int, parts.group(1, 2, 3)), before_christ=bool(parts[8])):
             return None, False
         date = (1 - int(parts[1]) if parts[8] else int(parts[1]), int(parts[2]), int(parts[3]))
-        count += _days(*date) * _DAY
+        count += _days(*date) * DAY
         exact &= date >= _GREGORIAN_START
     return count, exact
 
@@ -48,7 +48,7 @@ def _days(year: int, month: int, day: int) -> int:
     days = day + (153 * ((month + 9) % 12) + 2) // 5 + 365 * years + years // 4 - 32083
     if (year, month, day) >= _GREGORIAN_START:
         days += 38 - years // 100 + years // 400
-    return days - _JULIAN_DAY_OF_1970
+    return days - JULIAN_DAY_OF_1970
 
 
 def all_milliseconds(text: pa.Array, kind: Kind) -> tuple[pa.Array, pa.Array | None] | None:
@@ -69,6 +69,6 @@ def all_milliseconds(text: pa.Array, kind: Kind) -> tuple[pa.Array, pa.Array | N
         if pc.any(is_rounded := pc.not_equal(rest, _ZERO)).as_py():
             rounded = pc.fill_null(is_rounded, False)
             counts = pc.subtract(counts, pc.less(rest, _ZERO).cast(pa.int64()))
-    if pc.min(counts).as_py() < _GREGORIAN_START_MILLISECONDS:
+    if pc.min(counts).as_py() < FIRST_GREGORIAN:
         return None
     return counts.cast(pa.string()), rounded

@@ -11,11 +11,10 @@ from gds import markup
 from gds.formats import epoch
 from gds.formats.vectors import Piece, XmlSpecials, concatenate, joined, or_else, replaced, scalar, strings
 from gds.handful import Value
-from gds.rows import FLOATS, INTEGERS, Column, Kind, bytes_of, each_value, text_and_strays, utf8
+from gds.rows import FLOATS, INTEGERS, TEMPORAL, Column, Kind, bytes_of, each_value, text_and_strays, utf8
 from gds.stacks import Stacks, stacked, unstacked
 
 _NULL = "<null/>"
-_TEMPORAL = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT)
 _STORAGE_CLASSES = {Kind.BIGINT: "integer", Kind.DOUBLE: "real", Kind.BINARY: "blob"}
 # `>` is escaped so that a rowset never holds `]]>`, and fits in one CDATA section. `&` must come first.
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
@@ -64,7 +63,7 @@ class Cells:
             return "", pc.if_else(pc.equal(text, scalar("t")), scalar("true"), scalar("false"))
         if kind is Kind.TEXT:
             return self._escaped(text)
-        if kind in _TEMPORAL and (found := epoch.all_milliseconds(text, kind)):
+        if kind in TEMPORAL and (found := epoch.all_milliseconds(text, kind)):
             counts, rounded = found
             if rounded is None:
                 return "", counts
@@ -113,7 +112,7 @@ class Cells:
             return "", "true" if text == "t" else "false"
         if kind is Kind.DECIMAL and not text[-1].isdigit():
             return f' exact="{text}"', _NULL
-        if kind in _TEMPORAL:
+        if kind in TEMPORAL:
             count, exact = epoch.milliseconds(text)
             attributes = "" if exact else f' exact="{text.translate(_IN_ATTRIBUTE)}"'
             return attributes, _NULL if count is None else str(count)

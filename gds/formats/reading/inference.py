@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from gds.formats.reading.shapes import are_all
 from gds.formats.typed import temporal
-from gds.rows import NUMBERS, Column, Kind, text_and_strays
+from gds.rows import NUMBERS, TEMPORAL, Column, Kind, text_and_strays
 
 _MINUS = r"[-\x{2212}]?"
 _INTEGER = rf"{_MINUS}(0|[1-9]\d*)"
@@ -33,7 +33,6 @@ _SHAPES = {
     Kind.TIMESTAMP: f"{_DAY}([T ]{_CLOCK})?",
     Kind.INSTANT: rf"{_DAY}[T ]{_CLOCK} ?(Z|UTC|[-+]\d\d(:?\d\d)?)",
 }
-TEMPORAL = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT)
 # What every database holds: MariaDB's widest decimal, and its longest fraction.
 _MOST_DIGITS, _LONGEST_FRACTION = 65, 30
 

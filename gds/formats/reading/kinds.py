@@ -12,13 +12,13 @@ from gds.errors import BadDocument, BadInput, nearest
 from gds.formats.base import Reading
 from gds.formats.reading import numbers
 from gds.formats.reading.batches import Block, Held, Items, check_width
-from gds.formats.reading.inference import TEMPORAL, Guess
+from gds.formats.reading.inference import Guess
 from gds.formats.reading.options import Targets
 from gds.formats.reading.places import Places
 from gds.formats.reading.shapes import are_all, unlike
-from gds.formats.reading.spelling import DATES, DECIMAL, WHOLE, Spelling, telling
+from gds.formats.reading.spelling import DECIMAL, WHOLE, Spelling, telling
 from gds.formats.vectors import mended, scalar
-from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, folded, loose, schema_of, text_and_strays
+from gds.rows import DATED, FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, folded, loose, schema_of, text_and_strays
 from gds.stacks import Stacks, stacked
 
 _NULL = pa.scalar(None, pa.string())
@@ -211,7 +211,7 @@ def _converted(text: pa.Array, kind: Kind, column: Column, spelling: Spelling, r
         return mended(text, is_odd, lambda it: _exactly(it, column.kind))
     if column.kind is Kind.TEXT and kind not in (Kind.BINARY, Kind.UNDECODABLE):
         return mended(text, text.is_valid(), {"t": "true", "f": "false"}.get) if kind is Kind.BOOLEAN else text
-    if (kind in DATES and column.kind in DATES) or (kind, column.kind) == (Kind.BIGINT, Kind.BOOLEAN):
+    if (kind in DATED and column.kind in DATED) or (kind, column.kind) == (Kind.BIGINT, Kind.BOOLEAN):
         return spelling.respelled(column, text, rows_before)
     return None
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.formats.epoch import milliseconds
+from gds.formats.epoch import DAY, FIRST_GREGORIAN
 from gds.formats.from_arrow import text_of
 from gds.formats.reading.batches import Block
 from gds.formats.reading.places import line_starts
-from gds.formats.reading.rowset_values import DAY, Values
+from gds.formats.reading.rowset_values import Values
 from gds.formats.reading.shapes import SHAPES, are_all
 from gds.formats.vectors import mended, scalar
 from gds.rows import NUMBERS, Kind, loose, utf8
@@ -19,7 +19,6 @@ _NULL = pa.scalar(None, pa.string())
 _CONTENT = r"(?:[^<>&\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}]|&(?:lt|gt|amp|#13);)*|<emptyString/>"
 # `&amp;` must come last.
 _ESCAPES = {"&lt;": "<", "&gt;": ">", "&#13;": "\r", "&amp;": "&"}
-_FIRST_GREGORIAN, _ = milliseconds("1582-10-15")
 
 
 class _Irregular(Exception):
@@ -103,7 +102,7 @@ def _spelled(content: pa.Array, values: Values) -> pa.Array:
         raise _Irregular
     counts = content.cast(pa.int64())
     least, most = pc.min_max(counts).as_py().values()
-    if least < _FIRST_GREGORIAN or (kind is Kind.TIME and not 0 <= least <= most < DAY):
+    if least < FIRST_GREGORIAN or (kind is Kind.TIME and not 0 <= least <= most < DAY):
         raise _Irregular
     if kind is Kind.TIME:
         return text_of(counts.cast(pa.int32()).view(pa.time32("ms")))

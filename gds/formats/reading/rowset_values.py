@@ -8,13 +8,13 @@ from zoneinfo import ZoneInfo
 
 from gds.errors import BadInput
 from gds.formats import calendar
+from gds.formats.epoch import DAY
 from gds.formats.reading import numbers
 from gds.formats.reading.batches import Cell
 from gds.formats.reading.options import setting
 from gds.formats.reading.shapes import SHAPES
 from gds.rows import NUMBERS, Column, Kind
 
-DAY = 86_400_000
 _KINDS = {
     **dict.fromkeys([-7, 16], Kind.BOOLEAN),
     **dict.fromkeys([-6, 5], Kind.SMALLINT),

@@ -13,9 +13,8 @@ from gds.formats.reading.options import setting
 from gds.formats.reading.places import Places
 from gds.formats.reading.shapes import SHAPES, unlike
 from gds.formats.vectors import mended, scalar
-from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind
+from gds.rows import DATED, FLOATS, INTEGERS, NUMBERS, Column, Kind
 
-DATES = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 WHOLE = r"0|-?[1-9]\d*"
 DECIMAL = r"(0|-?[1-9]\d*)(\.\d+)?|-0\.0*[1-9]\d*"
 _DAY, _CLOCK = r"\d{4,}-\d\d-\d\d", r"\d{2,}:\d\d:\d\d(\.\d*[1-9])?"
@@ -137,7 +136,7 @@ class Spelling:
 
     def _ours(self, column: Column) -> str:
         """SQLite keeps a date as text, so there any ISO spelling is a value of its own."""
-        is_kept_as_text = column.kind in DATES and (target := self._targets.get(column.name)) and target.loose
+        is_kept_as_text = column.kind in DATED and (target := self._targets.get(column.name)) and target.loose
         return _OURS[column.kind] + (f"|{_ISO}" if is_kept_as_text else "")
 
     def _one(self, column: Column, value: str, answer: str, among: pa.Array, rows_before: int) -> str | None:
@@ -157,7 +156,7 @@ class Spelling:
             ) from None
 
     def _question(self, kind: Kind) -> _Question | None:
-        return self._mark if kind in NUMBERS else self._order if kind in DATES else None
+        return self._mark if kind in NUMBERS else self._order if kind in DATED else None
 
     def _meanings(self, column: Column, value: str, among: pa.Array, rows_before: int) -> dict[str, str]:
         answers = numbers.MARKS if column.kind in NUMBERS else dates.ORDERS

@@ -19,7 +19,6 @@ SYNTAX = Syntax(
     line_ends=r"\r\n",
 )
 _FRACTION = re.compile(r"\s*[-+]?(?=[0-9]*[.eE])([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
-_MOST_DIGITS = 38
 
 
 def query_of(statement: Statement, parameters: Sequence[Parameter]) -> Query:
@@ -50,6 +49,6 @@ def _number(text: str) -> str:
     """DuckDB would read a number with an exponent, or with too many digits, as a double."""
     number = Decimal(text)
     _, digits, exponent = number.as_tuple()
-    if isinstance(exponent, str) or max(len(digits) + exponent, 1) + max(-exponent, 0) > _MOST_DIGITS:
+    if isinstance(exponent, str) or max(len(digits) + exponent, 1) + max(-exponent, 0) > values.MOST_DIGITS:
         raise SqlError(f"DuckDB cannot hold the parameter {text[:60]} exactly.", hint="Give it the type double.")
     return f"({number:f})"

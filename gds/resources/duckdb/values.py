@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from gds.rows import FLOATS, Column, Kind
+from gds.rows import DATED, FLOATS, Column, Kind
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -31,7 +31,6 @@ _KINDS = {
     **dict.fromkeys(("UBIGINT", "HUGEINT", "UHUGEINT", "BIGNUM"), Kind.DECIMAL),
     **dict.fromkeys(("TIMESTAMP_S", "TIMESTAMP_MS"), Kind.TIMESTAMP),
 }
-_DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 _OF_SQLITE = {Kind.BIGINT, Kind.DOUBLE, Kind.TEXT, Kind.BINARY}
 MOST_DIGITS = 38
 # With fewer, DuckDB keeps a product to 18 digits. With all 38, it rounds a finer number that meets the column.
@@ -54,7 +53,7 @@ def text_of(column: Column, values: str) -> str:
 def typed(text: str, sql_type: str, cast: str = "cast") -> str:
     if sql_type == TYPES[Kind.BINARY]:
         return f"unhex({text}[3:])"
-    if _KINDS.get(sql_type) in _DATED:
+    if _KINDS.get(sql_type) in DATED:
         text = rf"if(suffix({text}, ' BC'), regexp_replace({text}, '^(\S+)(.*) BC$', '\1 (BC)\2'), {text})"
     return f"{cast}({text} as {sql_type})"
 
@@ -70,7 +69,7 @@ def spelled(value: str, kind: Kind) -> str:
     if kind in FLOATS:
         infinity = f"if({value} > 0, 'Infinity', '-Infinity')"
         return rf"if(isnan({value}), 'NaN', if(isinf({value}), {infinity}, regexp_replace({text}, '\.0$', '')))"
-    if kind in _DATED:
+    if kind in DATED:
         return rf"regexp_replace({text}, ' \(BC\)(.*)', '\1 BC')"
     return text
 

@@ -11,12 +11,11 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from gds.resources.loading.respelling import MOMENT, NUMBER, TIME, Misfit, respelled
-from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, bytes_of
+from gds.rows import FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, bytes_of
 
 Stored = int | float | str | bytes | None
 
 _SIZE = re.compile(r"\(\s*(\d{1,3})\s*(?:,\s*(\d{1,3})\s*)?\)")
-_TEMPORAL = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT)
 _BIGINT, _DOUBLE = Column("", Kind.BIGINT, ""), Column("", Kind.DOUBLE, "")
 
 
@@ -58,7 +57,7 @@ def keeps_plain_values(column: Column, to: Column) -> bool:
     if to.kind is Kind.TEXT:
         affinity = _meaning(to.type_name)[0]
         return affinity is _Affinity.TEXT or (affinity is _Affinity.NONE and column.kind is Kind.TEXT)
-    return not _is_declared_alike(column, to) or column.kind in NUMBERS or to.kind in _TEMPORAL
+    return not _is_declared_alike(column, to) or column.kind in NUMBERS or to.kind in TEMPORAL
 
 
 def stored(text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind]:
@@ -70,7 +69,7 @@ def stored(text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind
             return own_text, own_kind
         if not declared:
             raise Misfit("would be turned into a number")
-    if declared in _TEMPORAL and kind not in (Kind.BINARY, Kind.UNDECODABLE):
+    if declared in TEMPORAL and kind not in (Kind.BINARY, Kind.UNDECODABLE):
         return _temporal(text, kind, column, to), Kind.TEXT
     text = respelled(text, kind, to)
     if to.kind is Kind.DECIMAL:
@@ -129,7 +128,7 @@ def _temporal(text: str, kind: Kind, column: Column, to: Column) -> str:
     found = (TIME if to.kind is Kind.TIME else MOMENT).fullmatch(text)
     if not found:
         return respelled(text, kind, to)
-    if to.kind is not Kind.TIME and not (kind in _TEMPORAL and column.type_name) and len(found["day"]) == 10:
+    if to.kind is not Kind.TIME and not (kind in TEMPORAL and column.type_name) and len(found["day"]) == 10:
         try:
             date.fromisoformat(found["day"])
         except ValueError:
