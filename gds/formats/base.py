@@ -85,7 +85,13 @@ class Format:
 
 def recognised(chunks: Iterator[bytes], formats: Iterable[Format]) -> tuple[Format | None, Iterator[bytes]]:
     """The first of the formats that the stream can only be in, and all of the stream's chunks."""
+    head, chunks = peek(chunks, _HEAD_BYTES)
+    return next((it for it in formats if it.recognises(head)), None), chunks
+
+
+def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+    """The first `size` bytes, if there are so many, and the whole stream again."""
     head = b""
-    while len(head) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
+    while len(head) < size and (chunk := next(chunks, None)) is not None:
         head += chunk
-    return next((it for it in formats if it.recognises(head[:_HEAD_BYTES])), None), chain([head], chunks)
+    return head[:size], chain([head], chunks)

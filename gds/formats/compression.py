@@ -9,11 +9,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Protocol
 
 from gds.errors import BadInput, LimitExceeded
-from gds.formats.base import Reading
+from gds.formats.base import Reading, peek
 from gds.settings import MEGABYTE
 
 if sys.version_info >= (3, 14):
@@ -77,26 +76,19 @@ ON_THE_WIRE = {
 
 def plain(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
     """Unpacked if their first bytes say that they are compressed. A zip is left alone, because a workbook is one."""
-    head, chunks = _peek(chunks)
+    head, chunks = peek(chunks, _HEAD_BYTES)
     codec = next((it for it in _CODECS if re.match(it.start, head)), None)
     return _bounded(_members(chunks, codec), reading) if codec else chunks
 
 
 def unpacked(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
     """The content of bytes that must be compressed, or a zip archive of one file."""
-    head, chunks = _peek(chunks)
+    head, chunks = peek(chunks, _HEAD_BYTES)
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _bounded(_only_file(chunks, reading), reading)
     if not any(re.match(it.start, head) for it in _CODECS):
         raise BadInput("The input is not gzip, bzip2, xz, zstd or zip.", hint="Plain bytes need no decompression.")
     return plain(chunks, reading)
-
-
-def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    head = b""
-    while len(head) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
-        head += chunk
-    return head[:_HEAD_BYTES], chain([head], chunks)
 
 
 def _bounded(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:

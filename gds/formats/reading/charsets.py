@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from gds.errors import BadDocument, BadInput
-from gds.formats.base import Reading
+from gds.formats.base import Reading, peek
 from gds.formats.reading.options import setting
 from gds.rows import BATCH_BYTES
 
@@ -22,9 +22,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 def as_utf8(chunks: Iterator[bytes], reading: Reading) -> tuple[Iterator[bytes], bool]:
     """The text in chunks of at most a few megabytes, and whether it had a byte-order mark, which names its charset."""
-    head = b""
-    while len(head) < 4 and (chunk := next(chunks, None)) is not None:
-        head += chunk
+    head, chunks = peek(chunks, 4)
     if head.startswith(_WORKBOOKS):
         raise BadInput("The input is a workbook or an archive, not text.", hint="For a workbook, name the format xlsx.")
     marked = next((charset for mark, charset in _MARKS.items() if head.startswith(mark)), None)
@@ -35,7 +33,7 @@ def as_utf8(chunks: Iterator[bytes], reading: Reading) -> tuple[Iterator[bytes],
         raise BadDocument(
             f"The charset '{charset}' is unknown.", hint=f"Set {setting('charset', 'windows-1252')}, or the like."
         ) from None
-    return _transcoded(chain([head], chunks), charset, reading), bool(marked)
+    return _transcoded(chunks, charset, reading), bool(marked)
 
 
 def _transcoded(chunks: Iterator[bytes], charset: str, reading: Reading) -> Iterator[bytes]:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from typing import TYPE_CHECKING, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.errors import BadInput, LimitExceeded
-from gds.formats.base import Reading
+from gds.formats.base import Reading, peek
 from gds.formats.from_arrow import from_arrow, in_parts
 from gds.formats.reading import capped
 from gds.formats.reading.batches import Items, check_width
@@ -58,10 +57,7 @@ def _reading(name: str) -> Iterator[None]:
 
 
 def _arrow(chunks: Iterator[bytes], reading: Reading) -> Items:
-    head = b""
-    while len(head) < len(_ARROW_FILE) and (chunk := next(chunks, None)) is not None:
-        head += chunk
-    chunks = chain([head], chunks)
+    head, chunks = peek(chunks, len(_ARROW_FILE))
     if head.startswith(_ARROW_FILE):
         yield from _spooled(_arrow_file, chunks, reading)
     elif is_arrow(head + b"\0" * 8):
