@@ -9,8 +9,6 @@ import io
 import os
 import pickle
 import queue
-import resource
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +16,9 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from gds import children
 from gds.cancellation import Cancellation
+from gds.children import Child
 from gds.errors import BadInput, GdsError, LimitExceeded
 from gds.formats.reading.batches import Items
 from gds.rows import schema_of
@@ -27,57 +27,37 @@ MEGABYTES = 2048
 _OUT_OF_MEMORY = 4
 
 
-class _Child:
-    def __init__(self) -> None:
-        command = [sys.executable, "-P", "-B", "-c", f"import {__name__} as it; it.main()"]
-        environment = {
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            # Otherwise Arrow and NumPy reserve memory that they never use, and that counts against the cap.
-            "ARROW_DEFAULT_MEMORY_POOL": "system",
-            "OPENBLAS_NUM_THREADS": "1",
-        }
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
-
-    def ask(self, message: object) -> Any:
-        assert self.process.stdin and self.process.stdout
-        return _exchange(self.process.stdin, message, self.process.stdout)
-
-    def end(self) -> None:
-        with suppress(BrokenPipeError), self.process:
-            self.process.kill()
-
-
 # Starting takes far longer than a small load, so one child waits for the next.
-_idle: queue.Queue[_Child] = queue.Queue(1)
+_idle: queue.Queue[Child] = queue.Queue(1)
 
 
 @atexit.register
 def _end_idle() -> None:
     with suppress(queue.Empty):
-        _idle.get_nowait().end()
+        children.end(_idle.get_nowait())
 
 
-def _take() -> _Child:
+def _take() -> Child:
     with suppress(queue.Empty):
-        if (child := _idle.get_nowait()).process.poll() is None:
+        if (child := _idle.get_nowait()).poll() is None:
             return child
-        child.end()
-    return _Child()
+        children.end(child)
+    return children.start(__name__, start_new_session=True)
 
 
 def decoded(decoder: Callable[[Any], Items], file: object, cancellation: Cancellation) -> Items:
     """The items of `decoder(file)`."""
     child, is_free = _take(), False
+    assert child.stdin and child.stdout
     try:
-        with cancellation.calling(child.process.kill):
+        with cancellation.calling(child.kill):
             answer: object = (decoder, MEGABYTES)
             while True:
                 try:
-                    kind, content = child.ask(answer)
+                    kind, content = _exchange(child.stdin, answer, child.stdout)
                 except (EOFError, BrokenPipeError, pickle.UnpicklingError):
                     cancellation.check()
-                    raise _failure(child.process.wait()) from None
+                    raise _failure(child.wait()) from None
                 if kind == "end":
                     break
                 answer = None
@@ -99,7 +79,7 @@ def decoded(decoder: Callable[[Any], Items], file: object, cancellation: Cancell
             raise content
     finally:
         if not is_free:
-            child.end()
+            children.end(child)
 
 
 def _failure(status: int) -> Exception:
@@ -141,12 +121,10 @@ class _ParentsFile(io.RawIOBase):
 
 
 def main() -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
     decoder, megabytes = pickle.load(sys.stdin.buffer)
     while True:
-        most, failure = megabytes << 20, None
-        resource.setrlimit(resource.RLIMIT_DATA, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard))
+        children.cap_own_memory(megabytes)
+        failure = None
         try:
             items = decoder(_ParentsFile())
             _tell("columns", next(items))

@@ -1,10 +1,8 @@
 """Runs a job in a DuckDB process that can be capped and killed."""
 
 import json
-import os
 import pickle
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,13 +11,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gds import errors
+from gds import children, errors
 from gds.cancellation import Cancellation
+from gds.children import Child
 from gds.errors import LimitExceeded
 from gds.resources.duckdb import worker
 from gds.rows import Column, Rows
-
-Child = subprocess.Popen[bytes]
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Spare:
         with self._lock:
             child, self._child = self._child, None
         if child and child.poll() is not None:
-            _end(child)
+            children.end(child)
             child = None
         return child or _start(self._ahead)
 
@@ -58,7 +55,7 @@ class Spare:
         with self._lock:
             child, self._child, self._is_closed = self._child, None, True
         if child:
-            _end(child)
+            children.end(child)
 
 
 @contextmanager
@@ -74,22 +71,14 @@ def started(
             _send(child, worker.Room(str(scratch), bounds.memory_megabytes, working, bounds.scratch_megabytes))
             yield Process(child, bounds, cancellation)
     finally:
-        _end(child)
+        children.end(child)
         # Any sooner, its start would compete with this query.
         if spare:
             spare.replace()
 
 
 def _start(ahead: Sequence[str]) -> Child:
-    command = [sys.executable, "-P", "-B", "-c", f"import {worker.__name__} as it; it.main({ahead!r})"]
-    environment = {
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        # Otherwise Arrow and NumPy reserve memory that they never use, and that counts against the cap.
-        "ARROW_DEFAULT_MEMORY_POOL": "system",
-        "OPENBLAS_NUM_THREADS": "1",
-    }
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd="/")
+    return children.start(worker.__name__, ahead, stderr=subprocess.PIPE, cwd="/")
 
 
 def _send(child: Child, message: object) -> None:
@@ -98,11 +87,6 @@ def _send(child: Child, message: object) -> None:
     with suppress(BrokenPipeError):
         pickle.dump(message, child.stdin)
         child.stdin.flush()
-
-
-def _end(child: Child) -> None:
-    with suppress(BrokenPipeError), child:
-        child.kill()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import importlib
 import json
 import os
 import pickle
-import resource
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import pyarrow as pa
 
+from gds import children
 from gds.errors import GdsError
 from gds.resources.duckdb import values
 from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, schema_of, too_large
@@ -78,9 +78,7 @@ def main(ahead: Sequence[str]) -> None:
         importlib.import_module(module)
     scratch, memory_megabytes, working_megabytes, scratch_megabytes = astuple(pickle.load(sys.stdin.buffer))
     os.chdir(scratch)
-    for limit, most in ((resource.RLIMIT_DATA, memory_megabytes << 20), (resource.RLIMIT_CORE, 0)):
-        hard = resource.getrlimit(limit)[1]
-        resource.setrlimit(limit, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard))
+    children.cap_own_memory(memory_megabytes)
     try:
         connection = contained.connect(
             Path(scratch),
