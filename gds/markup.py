@@ -1,6 +1,7 @@
 """The namespaces that we speak, and XML read and written safely."""
 
 import base64
+import html
 import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -154,3 +155,20 @@ def exact_form(text: str) -> str | None:
     if not FORBIDDEN.search(text):
         return None
     return base64.b64encode(text.encode(errors="surrogateescape")).decode()
+
+
+def empty_element(name: str, /, **attributes: str) -> bytes:
+    return f"<{name}{written_attributes(attributes)}/>".encode()
+
+
+def written_attributes(attributes: Mapping[str, str | None]) -> str:
+    return "".join(f" {name}={as_attribute(visible(it))}" for name, it in attributes.items() if it is not None)
+
+
+def as_markup(text: str) -> str:
+    # xml.sax.saxutils imports urllib, which would double the time that a sandbox worker takes to start.
+    return html.escape(text, quote=False).replace("\r", "&#13;")
+
+
+def as_attribute(text: str) -> str:
+    return '"' + as_markup(text).replace('"', "&quot;").replace("\n", "&#10;").replace("\t", "&#9;") + '"'

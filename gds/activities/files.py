@@ -14,7 +14,6 @@ from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.tree.base import Entry, Place, place_of, spell
 from gds.resources.tree.store import FileStore
 from gds.rows import Column, Kind, schema_of
-from gds.sandbox.xpath import tag
 
 _PATH = '<xsd:element name="path" type="dai:TextOrInputType"/>'
 _RECEIPT = '<xsd:element name="resultStream" type="dai:OutputType" minOccurs="0"/>'
@@ -123,7 +122,7 @@ class WriteFile(_FileActivity):
             files.make_folders_above(place, context.cancellation)
             chunks = context.read(self._link) if self._link else [self._written]
             size = files.write(place, chunks, self._replaces, context.cancellation)
-        context.write(self.outputs[0], tag("writtenFile", path=spell(place), bytes=str(size)))
+        context.write(self.outputs[0], markup.empty_element("writtenFile", path=spell(place), bytes=str(size)))
 
 
 class RemoveFile(_FileActivity):
@@ -141,4 +140,4 @@ class RemoveFile(_FileActivity):
             if entry.is_folder and next(files.walk(entry.place, False, context.cancellation), None):
                 raise BadInput(f"The directory '{spell(entry.place)}' is not empty.", hint="Remove its files first.")
             files.remove(entry, context.cancellation)
-        context.write(self.outputs[0], tag("removedFile", path=spell(entry.place)))
+        context.write(self.outputs[0], markup.empty_element("removedFile", path=spell(entry.place)))

@@ -14,7 +14,6 @@ from gds.resources.tree.store import XmlStore
 from gds.resources.tree.view import View
 from gds.sandbox.document import is_document
 from gds.sandbox.series import Task
-from gds.sandbox.xpath import as_markup, tag
 
 COLLECTION = '<xsd:element name="collection" type="dai:TextOrInputType" minOccurs="0"/>'
 RECEIPT = '<xsd:element name="outputStream" type="dai:OutputType" minOccurs="0"/>'
@@ -70,7 +69,7 @@ class _Management(Activity):
             else:
                 self._create(documents, place, context)
         if self.writes:
-            context.write(output, tag(f"{self._verb}d{self._noun}", name=spell(self._name)))
+            context.write(output, markup.empty_element(f"{self._verb}d{self._noun}", name=spell(self._name)))
 
     def _create(self, documents: Draft, place: Place, context: Context) -> None:
         documents.make_folder(place, context.cancellation)
@@ -78,7 +77,7 @@ class _Management(Activity):
     def _list(self, documents: View, place: Place, context: Context) -> None:
         entries = documents.walk(place, False, context.cancellation)
         names = [markup.visible(it.place[-1]) for it in entries if it.is_folder == self._of_folders]
-        root, listed = f"{self._noun.lower()}Names", "".join(f"<name>{as_markup(name)}</name>" for name in names)
+        root, listed = f"{self._noun.lower()}Names", "".join(f"<name>{markup.as_markup(name)}</name>" for name in names)
         context.write(self.outputs[0], f'<{root} count="{len(names)}">{listed}</{root}>'.encode())
 
 

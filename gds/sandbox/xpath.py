@@ -1,6 +1,5 @@
 """XPath 1.0 on a stored document, and the `resource` elements of its answer."""
 
-import html
 import math
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -8,8 +7,8 @@ from typing import Any
 
 from lxml import etree
 
-from gds import markup
 from gds.errors import BadExpression
+from gds.markup import as_markup, written_attributes
 from gds.sandbox.document import Document
 
 XML = "http://www.w3.org/XML/1998/namespace"
@@ -72,24 +71,7 @@ class Statement:
 
 
 def resource(content: str, **attributes: str | None) -> bytes:
-    return f"<resource{_written(attributes)}>{content}</resource>\n".encode()
-
-
-def tag(element: str, /, **attributes: str) -> bytes:
-    return f"<{element}{_written(attributes)}/>".encode()
-
-
-def _written(attributes: Mapping[str, str | None]) -> str:
-    return "".join(f" {name}={quoted(markup.visible(it))}" for name, it in attributes.items() if it is not None)
-
-
-def as_markup(text: str) -> str:
-    # xml.sax.saxutils imports urllib, which would double the time that a worker takes to start.
-    return html.escape(text, quote=False).replace("\r", "&#13;")
-
-
-def quoted(text: str) -> str:
-    return '"' + as_markup(text).replace('"', "&quot;").replace("\n", "&#10;").replace("\t", "&#9;") + '"'
+    return f"<resource{written_attributes(attributes)}>{content}</resource>\n".encode()
 
 
 def kind_of(value: Any) -> str:

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from lxml import etree
 
 from gds.errors import BadExpression
-from gds.sandbox.xpath import XML, as_markup, attribute_name, kind_of, prefixed, quoted, string_of
+from gds.markup import as_attribute, as_markup
+from gds.sandbox.xpath import XML, attribute_name, kind_of, prefixed, string_of
 
 XUPDATE = "{http://www.xmldb.org/xupdate}"
 Bindings: TypeAlias = Mapping[str | None, str]
@@ -174,9 +175,9 @@ def _tags(element: Element, scope: Bindings) -> str:
             while bindings.setdefault(prefix, name.uri) != name.uri:
                 prefix += "_"
             name = Name(prefix, name.local, name.uri)
-        attributes += f" {name}={quoted(attribute.value)}"
+        attributes += f" {name}={as_attribute(attribute.value)}"
     declarations = "".join(
-        f" xmlns{':' if prefix else ''}{prefix or ''}={quoted(uri)}"
+        f" xmlns{':' if prefix else ''}{prefix or ''}={as_attribute(uri)}"
         for prefix, uri in bindings.items()
         if scope.get(prefix, "") != uri
     )

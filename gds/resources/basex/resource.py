@@ -19,7 +19,7 @@ from gds.resources.basex import xquery
 from gds.resources.basex.tree import BaseXTree, reason_of
 from gds.resources.basex.wire import Login, Refusal, connected
 from gds.resources.tree.store import XmlStore
-from gds.sandbox.xpath import as_markup, resource
+from gds.sandbox.xpath import resource
 
 log = logging.getLogger(__name__)
 
@@ -155,4 +155,4 @@ def _resource(code: int, item: str) -> bytes:
     if code in _NAMED:
         name, _, quoted = item.partition("=")
         return resource(quoted[1:-1], type=_NAMED[code], name=name.removeprefix("xmlns:"))
-    return resource(as_markup(item), type=_ATOMS.get(code, "string"))
+    return resource(markup.as_markup(item), type=_ATOMS.get(code, "string"))
