@@ -1,4 +1,4 @@
-"""Sorts entries by the bytes of their keys, on disk, in bounded memory."""
+"""Makes keys of rows, and sorts entries by the bytes of their keys, on disk, in bounded memory."""
 
 import os
 from bisect import bisect_right
@@ -122,23 +122,3 @@ class Sorter:
     def _piece(self, place: range) -> pa.RecordBatch:
         data = os.pread(self._scratch.fileno(), len(place), place.start)
         return pa.ipc.read_record_batch(pa.py_buffer(data), self._schema)
-
-
-class Shelf:
-    """Batches that wait on disk, to be read any number of times after the last is put."""
-
-    def __init__(self, schema: pa.Schema, scratch: BinaryIO) -> None:
-        self._scratch = scratch
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        self._writer = pa.ipc.new_stream(scratch, schema, options=options)
-        self.rows = 0
-
-    def put(self, batch: pa.RecordBatch) -> None:
-        if len(batch):
-            self._writer.write_batch(batch)
-            self.rows += len(batch)
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        if self.rows:
-            self._scratch.seek(0)
-            yield from pa.ipc.open_stream(self._scratch, options=pa.ipc.IpcReadOptions(use_threads=False))

@@ -12,7 +12,7 @@ from gds.replication.pairs import Pair
 from gds.replication.refresh import Refresh, Serial, settle, transaction
 from gds.replication.run import Run
 from gds.rows import Rows, schema_of
-from gds.sorting import Shelf
+from gds.shelf import Shelf
 
 
 def copy(run: Run, pairs: Sequence[Pair], source: Database, target: Database) -> None:

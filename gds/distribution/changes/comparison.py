@@ -24,7 +24,8 @@ from gds.rows import (
     schema_of,
     text_and_strays,
 )
-from gds.sorting import Cursor, Shelf, Sorter, joined, parted, shown
+from gds.shelf import Shelf
+from gds.sorting import Cursor, Sorter, joined, parted, shown
 from gds.spool import Spool
 
 _ENTRY = pa.schema([("key", pa.binary()), ("digest", DIGEST), ("row", pa.int64())])

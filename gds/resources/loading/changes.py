@@ -12,7 +12,8 @@ from gds.errors import BadInput
 from gds.resources.loading.fitting import Fitting
 from gds.resources.relational import Changing, RowRefused, Slot, Target, ValueTaken
 from gds.rows import CHANGE, INTEGERS, Column, Kind, Rows, folded, schema_of, text_and_strays
-from gds.sorting import BOUNDARY, Shelf, Sorter, joined
+from gds.shelf import Shelf
+from gds.sorting import BOUNDARY, Sorter, joined
 from gds.spool import Spool
 
 _CHANGES = pa.array(["insert", "update", "delete"])
