@@ -53,12 +53,19 @@ class LocalFiles(Renaming):
                 raise OSError("it changed while it was being read")
 
     def upload(self, address: Address, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-        with _reporting("write", address), self.folder_of(address, make=True) as (folder, name):
-            descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
-            with os.fdopen(descriptor, "wb") as file:
-                file.writelines(chunks)
-                file.flush()
-                os.fsync(file)
+        self.write(address, 0, chunks)
+
+    def write(self, address: Address, offset: int, chunks: Iterator[bytes]) -> None:
+        flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK | (0 if offset else os.O_CREAT | os.O_EXCL)
+        with (
+            _reporting("write", address),
+            self.folder_of(address, make=True) as (folder, name),
+            os.fdopen(os.open(name, flags, 0o666, dir_fd=folder), "wb") as file,
+        ):
+            file.seek(offset)
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file)
 
     def rename(self, old: Address, new: Address, cancellation: Cancellation) -> None:
         with _reporting("write", new), self.folder_of(old) as (source, part), self.folder_of(new) as (target, name):
@@ -118,17 +125,8 @@ class _Visit(WritingVisit):
         return checksum_of(self.read(address, 0), algorithm)
 
     def write(self, address: Address, offset: int, chunks: Iterator[bytes]) -> None:
-        flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK | (0 if offset else os.O_CREAT | os.O_EXCL)
-        with (
-            judging_os_errors(),
-            _reporting("write", address),
-            self.files.folder_of(address, make=True) as (folder, name),
-            os.fdopen(os.open(name, flags, 0o666, dir_fd=folder), "wb") as file,
-        ):
-            file.seek(offset)
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file)
+        with judging_os_errors():
+            self.files.write(address, offset, chunks)
 
     def rename(self, old: Address, new: Address) -> None:
         with judging_os_errors():
