@@ -73,9 +73,8 @@ class Http:
             if response.has_redirect_location:
                 raise Moved(response.headers["Location"])
             if response.status_code != httpx.codes.OK:
-                raise TransferFailed(f"{address} answered {response.status_code} {response.reason_phrase}.")
-            if (coding := response.headers.get("Content-Encoding", "identity")) != "identity":
-                raise TransferFailed(f"{address} sent its content as {coding}, which we did not ask for.")
+                raise TransferFailed(answered(response, address))
+            _refuse_a_coding(response, address)
             yield from whole_body(response, address)
 
     def visit(self, cancellation: Cancellation) -> Visit:
@@ -105,7 +104,7 @@ class Http:
                 moved = " A delivery follows no redirect." if response.is_redirect else ""
                 stands = response.status_code not in _PASSING and response.status_code < 500
                 failure = FailedForGood if stands or response.status_code == 501 else TransferFailed
-                raise failure(f"{address} answered {response.status_code} {response.reason_phrase}.{moved}")
+                raise failure(answered(response, address) + moved)
 
     def call(self, address: Address, envelope: bytes, cancellation: Cancellation, *, is_short: bool = True) -> bytes:
         """Send a SOAP request, and return the reply. One that is not short may be a database's whole schema."""
@@ -179,8 +178,8 @@ class WebVisit(Visit):
             self._check(response, address)
             if offset and not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
                 raise CannotResume
-            if (coding := response.headers.get("Content-Encoding", "identity")) != "identity" and not self.is_store:
-                raise TransferFailed(f"{address} sent its content as {coding}, which we did not ask for.")
+            if not self.is_store:
+                _refuse_a_coding(response, address)
             if offset:
                 # It is of the whole.
                 response.headers.pop("Repr-Digest", None)
@@ -192,7 +191,7 @@ class WebVisit(Visit):
         is_part = response.status_code == httpx.codes.PARTIAL_CONTENT and "Range" in response.request.headers
         if response.status_code != httpx.codes.OK and not is_part:
             kind = _FOR_GOOD.get(response.status_code, TransferFailed)
-            raise kind(f"{address} answered {response.status_code} {response.reason_phrase}.")
+            raise kind(answered(response, address))
 
 
 @dataclass(frozen=True)
@@ -218,6 +217,15 @@ def _send(client: httpx.Client, request: httpx.Request, address: Address) -> htt
             return client.send(request, stream=True)
     request.url = request.url.copy_with(host=last)
     return client.send(request, stream=True)
+
+
+def answered(response: httpx.Response, address: Address) -> str:
+    return f"{address} answered {response.status_code} {response.reason_phrase}."
+
+
+def _refuse_a_coding(response: httpx.Response, address: Address) -> None:
+    if (coding := response.headers.get("Content-Encoding", "identity")) != "identity":
+        raise TransferFailed(f"{address} sent its content as {coding}, which we did not ask for.")
 
 
 def short_body(response: httpx.Response, address: Address, most: int = _LARGEST_REPLY) -> bytes:

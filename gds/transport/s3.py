@@ -25,7 +25,7 @@ from gds.errors import BadMessage, BadSetting, LimitExceeded, TransferFailed
 from gds.markup import Element
 from gds.settings import MEGABYTE, Remote
 from gds.transport.base import Address, Draft, Publish, check_settings, file_path, in_blocks
-from gds.transport.http import TRANSFER_SECONDS, Http, WebVisit, short_body, whole_body
+from gds.transport.http import TRANSFER_SECONDS, Http, WebVisit, answered, short_body, whole_body
 from gds.transport.visit import Visit
 
 PART_BYTES = 16 * MEGABYTE
@@ -62,7 +62,7 @@ class S3:
         with self._request("GET", address, cancellation) as response:
             if response.status_code != httpx.codes.OK:
                 _accepted("read", address, _answer_in(response, address))
-                raise TransferFailed(f"{address} answered {response.status_code} {response.reason_phrase}.")
+                raise TransferFailed(answered(response, address))
             yield from whole_body(response, address)
 
     def visit(self, cancellation: Cancellation) -> Visit:
