@@ -7,15 +7,14 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pymysql
 
-from gds.errors import SqlError
 from gds.estimate import Estimate
 from gds.resources.estimate import HIDDEN_ROWS
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb.pool import code_of
-from gds.resources.mariadb.sql import bound, prepared
+from gds.resources.mariadb.sql import bound, marks_for, prepared, prepared_query
 from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import Parameter
-from gds.resources.statement import ONLY_QUERIES, Statement
+from gds.resources.statement import Statement
 from gds.rows import Column
 
 # After either, the grammar has no place for ANALYZE. Each gives a table with the column `filtered`.
@@ -41,14 +40,10 @@ class _Steps(list[dict[str, str | None]]):
 
 def estimate(wire: Wire, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:
     values = bound(parameters)
-    marks = ["cast(? as binary)" if isinstance(it, bytes) else "?" for it in values]
-    query = prepared(wire, statement, marks)
-    if not query.columns:
-        raise SqlError("The SQL is not a single read-only query.", hint=ONLY_QUERIES)
-    wire.forget(query)
+    wire.forget(prepared_query(wire, statement, values))
     steps = _Steps()
     try:
-        ready = prepared(wire, statement, marks, _EXPLAIN[wire.product])
+        ready = prepared(wire, statement, marks_for(values), _EXPLAIN[wire.product])
         for fields, rows in wire.execute(ready, values):
             mariadb_rows.copy(fields, rows, steps)
         wire.forget(ready)

@@ -84,6 +84,19 @@ def prepared(wire: Wire, statement: Statement, marks: Sequence[str] = (), prefix
     return ready
 
 
+def marks_for(values: Sequence[Value]) -> list[str]:
+    """Where nothing else gives a parameter a type, MySQL would take bytes for text."""
+    return ["cast(? as binary)" if isinstance(it, bytes) else "?" for it in values]
+
+
+def prepared_query(wire: Wire, statement: Statement, values: Sequence[Value]) -> Prepared:
+    ready = prepared(wire, statement, marks_for(values))
+    # SELECT ... INTO has no columns, and nor has MySQL's WITH ... DELETE.
+    if not ready.columns:
+        raise SqlError("The SQL is not a single read-only query.", hint=ONLY_QUERIES)
+    return ready
+
+
 def bound(parameters: Sequence[Parameter]) -> list[Value]:
     """Text is sent as text: the server converts it to the type of what it meets."""
     values = [_CELLS.get(it.column.kind, str)(it.text) if isinstance(it, Cell) else it for it in parameters]
@@ -105,11 +118,7 @@ def _is_a_number_there(value: float | Decimal) -> bool:
 
 def query(wire: Wire, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
     values = bound(parameters)
-    # Where nothing else gives a parameter a type, MySQL would take bytes for text.
-    ready = prepared(wire, statement, ["cast(? as binary)" if isinstance(it, bytes) else "?" for it in values])
-    # SELECT ... INTO has no columns, and nor has MySQL's WITH ... DELETE.
-    if not ready.columns:
-        raise SqlError("The SQL is not a single read-only query.", hint=ONLY_QUERIES)
+    ready = prepared_query(wire, statement, values)
     for fields, rows in wire.execute(ready, values):
         mariadb_rows.copy(fields, rows, to)
     if warning := complaint(wire, notes=False):
