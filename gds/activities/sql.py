@@ -17,7 +17,7 @@ from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.resources.loading.load import Load
 from gds.resources.relational import Database, Queries, RowRefused, Writes
 from gds.resources.statement import Purpose, Statement
-from gds.rows import Column, RowWriter, Unbatched, loose, schema_of, write_batches, write_unbatched
+from gds.rows import Column, RowWriter, Unbatched, copy, loose, schema_of, write_batches, write_unbatched
 
 _PARAMETERS = """
         <xsd:choice minOccurs="0" maxOccurs="unbounded">
@@ -105,10 +105,7 @@ class SqlResultsToXml(Activity):
         self.inputs, self.outputs = (Input.of(node[0], wants_rows=True),), (Output.of(node[1], WEB_ROW_SET),)
 
     def run(self, context: Context) -> None:
-        rows, writer = context.read_rows(self.inputs[0]), context.rows(self.outputs[0])
-        writer.begin(rows.columns)
-        for batch in rows.batches:
-            writer.write(batch)
+        copy(context.read_rows(self.inputs[0]), context.rows(self.outputs[0]), context.cancellation.check)
 
 
 class SqlUpdateStatement(_SqlStatement):

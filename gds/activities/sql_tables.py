@@ -45,7 +45,6 @@ class SqlBulkLoadRowSet(Activity):
         check_resource_name(node, scope)
         into = markup.child(node, "loadIntoTable")
         self._into = markup.element("loadIntoTable") if into is None else into
-        self._spool = scope.spool
         self.inputs = tuple(scope.row_input(it) for it in node if "from" in it.attrib)
         self.outputs = (Output.receipt_of(node, "resultStream"),)
 
@@ -67,7 +66,7 @@ class SqlBulkLoadRowSet(Activity):
             load = Load(writes, context.cancellation, cascade_to, markup.is_true(into, "skipComputed"))
             if markup.is_true(into, "ifEmpty"):
                 load.check_is_empty(table)
-            count = load.by_name(table, read, mode, markup.is_true(into, "create"), key, self._spool)
+            count = load.by_name(table, read, mode, markup.is_true(into, "create"), key, self.scope.spool)
         context.write(self.outputs[0], update_count(count))
 
 
