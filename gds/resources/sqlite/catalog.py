@@ -6,10 +6,9 @@ from dataclasses import replace
 from itertools import groupby
 
 from gds.catalog import ForeignKey, Table, TableColumn
-from gds.resources.loading import sqlite_values
-from gds.resources.relational import LEDGER, Slot, TableName, Target, quoted
+from gds.resources.relational import LEDGER
 
-_HIDDEN = 1
+HIDDEN = 1
 _SIZE = re.compile(r"\(\s*(\d{1,9})\s*(?:,\s*(\d{1,9})\s*)?\)")
 
 
@@ -21,50 +20,6 @@ def names(connection: sqlite3.Connection) -> list[tuple[str, bool]]:
         [LEDGER],
     )
     return [(name, bool(is_view)) for name, is_view in listed]
-
-
-def target(connection: sqlite3.Connection, name: str) -> Target:
-    found = connection.execute(
-        'select name, type, "notnull", pk, dflt_value, hidden from pragma_table_xinfo(?) where hidden <> ?',
-        [name, _HIDDEN],
-    ).fetchall()
-    key = tuple(row[0] for row in sorted(found, key=lambda row: row[3]) if row[3])
-    slots = []
-    for column, declared, not_null, in_key, default, hidden in found:
-        # SQLite would make up a row id for a NULL, and would keep many NULLs in any other key.
-        has_default = default is not None or (key == (column,) and declared.upper() == "INTEGER")
-        described = sqlite_values.column_of(
-            column, "" if declared.upper() == "ANY" and _is_strict(connection, name) else declared
-        )
-        slots.append(Slot(described, not (not_null or in_key), has_default, generated=bool(hidden)))
-    children = connection.execute(
-        """select distinct child.name from sqlite_master child, pragma_foreign_key_list(child.name) link
-           where child.type = 'table' and link."table" = ?1 collate nocase and child.name <> ?1
-             and link.on_delete not in ('NO ACTION', 'RESTRICT')""",
-        [name],
-    )
-    own = connection.execute('select 1 from pragma_foreign_key_list(?1) where "table" = ?1 collate nocase', [name])
-    return Target(TableName(None, name), tuple(slots), key, tuple(it for (it,) in children), bool(own.fetchall()))
-
-
-def broken_reference(connection: sqlite3.Connection) -> str:
-    """SQLite's own message names neither table nor value."""
-    broken = 'select "table", rowid, parent, fkid from pragma_foreign_key_check order by rowid desc'
-    table, row_id, parent, link = connection.execute(broken).fetchone()
-    if row_id is None:
-        return f"FOREIGN KEY constraint failed: a row of '{table}' refers to no row of '{parent}'."
-    keys = [
-        it for (it,) in connection.execute('select "from" from pragma_foreign_key_list(?) where id = ?', [table, link])
-    ]
-    values = connection.execute(
-        f"select {', '.join(map(quoted, keys))} from {quoted(table)} where _rowid_ = ?", [row_id]
-    )
-    said = ", ".join(f"{key} = {value!r}" for key, value in zip(keys, values.fetchone(), strict=True))
-    return f"FOREIGN KEY constraint failed: the row of '{table}' with {said} refers to no row of '{parent}'."
-
-
-def _is_strict(connection: sqlite3.Connection, name: str) -> bool:
-    return bool(connection.execute("select strict from pragma_table_list(?)", [name]).fetchone()[0])
 
 
 def read(connection: sqlite3.Connection) -> list[Table]:
@@ -81,7 +36,7 @@ def _folded(name: str) -> bytes:
 def _table(connection: sqlite3.Connection, name: str, is_view: bool) -> Table | None:
     try:
         found = connection.execute(
-            'select name, type, "notnull", pk from pragma_table_xinfo(?) where hidden <> ?', [name, _HIDDEN]
+            'select name, type, "notnull", pk from pragma_table_xinfo(?) where hidden <> ?', [name, HIDDEN]
         ).fetchall()
     except UnicodeEncodeError:
         # No SQL that a caller can send spells a name that is not UTF-8.

@@ -1,6 +1,5 @@
 """A transaction that writes to a SQLite file."""
 
-import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,27 +9,11 @@ from pathlib import Path
 from gds.cancellation import Cancellation
 from gds.errors import NotPermitted, SqlError
 from gds.estimate import Estimate
-from gds.resources.loading import sqlite_values
 from gds.resources.relational import LEDGER, Changing, Mode, Parameter, TableName, Target, quoted
-from gds.resources.sqlite import catalog, estimate, load, statements
+from gds.resources.sqlite import catalog, estimate, load, statements, tables
 from gds.resources.sqlite.connection import connect, interruptible, reporting, when_unlocked
 from gds.resources.statement import Statement
-from gds.rows import Column, Kind, Rows, RowWriter
-
-_TYPES = {
-    Kind.BOOLEAN: "BOOLEAN",
-    Kind.SMALLINT: "INTEGER",
-    Kind.INTEGER: "INTEGER",
-    Kind.BIGINT: "INTEGER",
-    Kind.REAL: "REAL",
-    Kind.DOUBLE: "REAL",
-    Kind.BINARY: "BLOB",
-    Kind.DATE: "DATE",
-    Kind.TIME: "TIME",
-    Kind.TIMESTAMP: "TIMESTAMP",
-    Kind.INSTANT: "TIMESTAMP",
-}
-_FLOAT_DIGITS = 15
+from gds.rows import Column, Rows, RowWriter
 
 
 class SqliteWrites:
@@ -78,17 +61,13 @@ class SqliteWrites:
 
     def target(self, table: TableName, cancellation: Cancellation) -> Target:
         with self._using(cancellation) as connection:
-            return catalog.target(connection, table.name)
+            return tables.target(connection, table.name)
 
     def create(
         self, table: TableName, columns: Sequence[Column], key: Sequence[str], cancellation: Cancellation
     ) -> Target:
-        if table.schema not in (None, "main"):
-            raise SqlError(f"SQLite has no schema '{table.schema}'.")
-        parts = [f"{quoted(it.name)} {_type(it)}{' not null' if it.name in key else ''}" for it in columns]
-        parts += [f"primary key ({', '.join(map(quoted, key))})"] if key else []
         with self._using(cancellation) as connection:
-            connection.execute(f"create table {quoted(table.name)} ({', '.join(parts)})")
+            tables.create(connection, table, columns, key)
         return self.target(table, cancellation)
 
     def load(self, target: Target, rows: Rows, mode: Mode, cancellation: Cancellation) -> None:
@@ -125,7 +104,7 @@ class SqliteWrites:
             try:
                 when_unlocked(self._connection, "commit", cancellation)
             except sqlite3.IntegrityError:
-                raise SqlError(f"SQLite says: {catalog.broken_reference(self._connection)}") from None
+                raise SqlError(f"SQLite says: {tables.broken_reference(self._connection)}") from None
         self._connection.close()
 
     def abort(self) -> None:
@@ -135,16 +114,3 @@ class SqliteWrites:
     def _using(self, cancellation: Cancellation) -> Iterator[sqlite3.Connection]:
         with reporting(cancellation), interruptible(self._connection, cancellation):
             yield self._connection
-
-
-def _type(column: Column) -> str:
-    if column.loose and column.type_name:
-        is_plain = re.fullmatch(r"[A-Za-z]\w{0,30}( ?\(\d{1,9}(, ?\d{1,9})?\))?", column.type_name, re.ASCII)
-        if is_plain and sqlite_values.declared_kind(column.type_name):
-            return column.type_name
-        if column.type_name == "ANY":
-            return ""
-    if column.kind is Kind.DECIMAL and column.precision and column.precision <= _FLOAT_DIGITS:
-        is_declared = column.type_name and 0 <= (column.scale or 0) <= column.precision
-        return f"DECIMAL({column.precision},{column.scale or 0})" if is_declared else "NUMERIC"
-    return _TYPES.get(column.kind, "TEXT")

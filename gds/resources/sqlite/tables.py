@@ -1,0 +1,91 @@
+"""SQLite's tables as a load sees them, and new tables for rows."""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+
+from gds.errors import SqlError
+from gds.resources.loading import sqlite_values
+from gds.resources.relational import Slot, TableName, Target, quoted
+from gds.resources.sqlite.catalog import HIDDEN
+from gds.rows import Column, Kind
+
+_TYPES = {
+    Kind.BOOLEAN: "BOOLEAN",
+    Kind.SMALLINT: "INTEGER",
+    Kind.INTEGER: "INTEGER",
+    Kind.BIGINT: "INTEGER",
+    Kind.REAL: "REAL",
+    Kind.DOUBLE: "REAL",
+    Kind.BINARY: "BLOB",
+    Kind.DATE: "DATE",
+    Kind.TIME: "TIME",
+    Kind.TIMESTAMP: "TIMESTAMP",
+    Kind.INSTANT: "TIMESTAMP",
+}
+_FLOAT_DIGITS = 15
+
+
+def target(connection: sqlite3.Connection, name: str) -> Target:
+    found = connection.execute(
+        'select name, type, "notnull", pk, dflt_value, hidden from pragma_table_xinfo(?) where hidden <> ?',
+        [name, HIDDEN],
+    ).fetchall()
+    key = tuple(row[0] for row in sorted(found, key=lambda row: row[3]) if row[3])
+    slots = []
+    for column, declared, not_null, in_key, default, hidden in found:
+        # SQLite would make up a row id for a NULL, and would keep many NULLs in any other key.
+        has_default = default is not None or (key == (column,) and declared.upper() == "INTEGER")
+        described = sqlite_values.column_of(
+            column, "" if declared.upper() == "ANY" and _is_strict(connection, name) else declared
+        )
+        slots.append(Slot(described, not (not_null or in_key), has_default, generated=bool(hidden)))
+    children = connection.execute(
+        """select distinct child.name from sqlite_master child, pragma_foreign_key_list(child.name) link
+           where child.type = 'table' and link."table" = ?1 collate nocase and child.name <> ?1
+             and link.on_delete not in ('NO ACTION', 'RESTRICT')""",
+        [name],
+    )
+    own = connection.execute('select 1 from pragma_foreign_key_list(?1) where "table" = ?1 collate nocase', [name])
+    return Target(TableName(None, name), tuple(slots), key, tuple(it for (it,) in children), bool(own.fetchall()))
+
+
+def broken_reference(connection: sqlite3.Connection) -> str:
+    """SQLite's own message names neither table nor value."""
+    broken = 'select "table", rowid, parent, fkid from pragma_foreign_key_check order by rowid desc'
+    table, row_id, parent, link = connection.execute(broken).fetchone()
+    if row_id is None:
+        return f"FOREIGN KEY constraint failed: a row of '{table}' refers to no row of '{parent}'."
+    keys = [
+        it for (it,) in connection.execute('select "from" from pragma_foreign_key_list(?) where id = ?', [table, link])
+    ]
+    values = connection.execute(
+        f"select {', '.join(map(quoted, keys))} from {quoted(table)} where _rowid_ = ?", [row_id]
+    )
+    said = ", ".join(f"{key} = {value!r}" for key, value in zip(keys, values.fetchone(), strict=True))
+    return f"FOREIGN KEY constraint failed: the row of '{table}' with {said} refers to no row of '{parent}'."
+
+
+def _is_strict(connection: sqlite3.Connection, name: str) -> bool:
+    return bool(connection.execute("select strict from pragma_table_list(?)", [name]).fetchone()[0])
+
+
+def create(connection: sqlite3.Connection, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
+    if table.schema not in (None, "main"):
+        raise SqlError(f"SQLite has no schema '{table.schema}'.")
+    parts = [f"{quoted(it.name)} {_type(it)}{' not null' if it.name in key else ''}" for it in columns]
+    parts += [f"primary key ({', '.join(map(quoted, key))})"] if key else []
+    connection.execute(f"create table {quoted(table.name)} ({', '.join(parts)})")
+
+
+def _type(column: Column) -> str:
+    if column.loose and column.type_name:
+        is_plain = re.fullmatch(r"[A-Za-z]\w{0,30}( ?\(\d{1,9}(, ?\d{1,9})?\))?", column.type_name, re.ASCII)
+        if is_plain and sqlite_values.declared_kind(column.type_name):
+            return column.type_name
+        if column.type_name == "ANY":
+            return ""
+    if column.kind is Kind.DECIMAL and column.precision and column.precision <= _FLOAT_DIGITS:
+        is_declared = column.type_name and 0 <= (column.scale or 0) <= column.precision
+        return f"DECIMAL({column.precision},{column.scale or 0})" if is_declared else "NUMERIC"
+    return _TYPES.get(column.kind, "TEXT")
