@@ -1,0 +1,48 @@
+"""A folder on a GridFTP server, for tests that call the transport directly."""
+
+import re
+from contextlib import contextmanager
+from dataclasses import replace
+from uuid import uuid4
+
+import pytest
+
+from gds.cancellation import Cancellation
+from gds.errors import TransferFailed
+from gds.settings import Remote
+from gds.transport.base import Address
+from gds.transport.gridftp import GridFtp
+from tests.servers.gridftp import HOST
+
+
+class Place:
+    """A fresh folder on a server, and a transport whose remote it is."""
+
+    def __init__(self, server, **settings):
+        self.server = server
+        self.folder = server.folder / uuid4().hex
+        self.folder.mkdir()
+        self.folder.chmod(0o777)
+        self.settings = server.remote | {"url": f"{server.remote['url']}{self.folder.name}/"} | settings
+        self.transport = GridFtp(Remote(**self.settings))
+
+    def address(self, name="file", **changes):
+        scheme = self.settings["url"].partition(":")[0]
+        return replace(Address("store", scheme, HOST, self.server.port, f"{self.folder}/{name}"), **changes)
+
+    def upload(self, chunks=(b"data",), name="file", cancellation=None, **changes):
+        self.transport.upload(self.address(name, **changes), iter(chunks), cancellation or Cancellation())
+
+    def read(self, name="file", **changes):
+        return b"".join(self.transport.read(self.address(name, **changes), Cancellation()))
+
+    def files(self):
+        found = [path for path in self.folder.rglob("*") if path.is_file()]
+        return {str(path.relative_to(self.folder)): path.read_bytes() for path in found}
+
+
+@contextmanager
+def fails(cause):
+    with pytest.raises(TransferFailed, match=cause) as caught:
+        yield caught
+    assert re.fullmatch(r"Could not .*ftp://\S+:\d+/\S+: .+", caught.value.message)
