@@ -26,6 +26,12 @@ class Cancellation:
         if self.reason is not None:
             raise self.reason.at()
 
+    def pause(self, seconds: float) -> None:
+        """Sleep, but raise the reason as soon as there is one."""
+        with self.calling((woken := threading.Event()).set):
+            woken.wait(seconds)
+        self.check()
+
     @contextmanager
     def branch(self, *others: "Cancellation", ending: str = "") -> Iterator["Cancellation"]:
         """A signal for the block that is raised with this one or another, and raises none of them.

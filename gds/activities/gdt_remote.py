@@ -1,6 +1,5 @@
 """A stream of a session at another site: as one HTTP body, or as numbered blocks over SOAP."""
 
-import threading
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import replace
@@ -185,8 +184,7 @@ class RemotePeer(Peer):
                 pause = 0 if time.monotonic() - began >= _REPLY_SECONDS else next(pauses, None)
                 if pause is None or self.fault:
                     raise
-            with cancellation.calling((cancelled := threading.Event()).set):
-                cancelled.wait(pause)
+            cancellation.pause(pause)
 
     def _post(self, message: Element, cancellation: Cancellation) -> Element:
         content = envelope.around(markup.serialise(message))

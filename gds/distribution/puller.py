@@ -1,7 +1,6 @@
 """A client of a GDDProducer, at this site or another: it has a table's changes found at the source, and pulls them."""
 
 import hashlib
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -76,9 +75,7 @@ class Puller:
                 raise faults.from_xml(fault)
             if status not in ("WAITING", "RUNNING", "RETRYING"):
                 raise halted(f"subscription {self.subscription}", status)
-            with self.cancellation.calling((cancelled := threading.Event()).set):
-                cancelled.wait(pause)
-            self.cancellation.check()
+            self.cancellation.pause(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
             job = next(self._call(self.subscription, query).iterfind("{*}result/*/*"), element("none"))
 

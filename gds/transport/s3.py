@@ -5,7 +5,6 @@ botocore only signs the requests. Its client would read ambient settings, and it
 
 import hashlib
 import secrets
-import threading
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
@@ -119,8 +118,7 @@ class S3:
                 answer = _answer_in(response, address)
             if _code(answer) not in _BUSY or not pauses:
                 return answer
-            with cancellation.calling((woken := threading.Event()).set):
-                woken.wait(pauses.pop(0))
+            cancellation.pause(pauses.pop(0))
 
     def _request(
         self,
