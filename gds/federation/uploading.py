@@ -22,9 +22,8 @@ from gds.perform.activity import Scope
 from gds.perform.plan import Plan
 from gds.resources.base import Transaction
 from gds.resources.relational import Mode, RowRefused, Slot, TableName, Target
-from gds.rows import INTEGERS, Column, Kind, Rows, schema_of, text_and_strays
+from gds.rows import DATED, INTEGERS, Column, Kind, Rows, schema_of, text_and_strays
 
-_DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 _ROOMY_DIGITS = 38
 _LONGEST_NAME = 255
 
@@ -156,7 +155,7 @@ def _nulls(arrow_type: pa.DataType, count: int) -> pa.Array:
 def _check_range(column: Column, values: pa.Array, rows_before: int) -> None:
     """What fitting leaves to a database: 30 February, and a number too large for its integer."""
     text = cast(pa.Array, text_and_strays(values)[0])
-    if column.loose or column.kind not in (*INTEGERS, *_DATED):
+    if column.loose or column.kind not in (*INTEGERS, *DATED):
         return
     if column.kind in INTEGERS:
         bits = {Kind.SMALLINT: 15, Kind.INTEGER: 31, Kind.BIGINT: 63}[column.kind]

@@ -16,7 +16,6 @@ from gds.rows import (
     BATCH_VALUES,
     CHANGE,
     CHANGE_COLUMN,
-    LOOSE,
     Column,
     Rows,
     RowWriter,
@@ -130,8 +129,8 @@ class _Changes:
             some = keys[start : start + most]
             known = dict(zip(self._places, parted(self.key, some), strict=True))
             nulls = pa.nulls(len(some), pa.string())
-            loose = pa.StructArray.from_arrays([nulls, nulls], fields=list(LOOSE))
-            self.write("delete", [known.get(at, loose if it.loose else nulls) for at, it in enumerate(self._columns)])
+            absent = (loose(nulls) if it.loose else nulls for it in self._columns)
+            self.write("delete", [known.get(at, values) for at, values in enumerate(absent)])
         return len(keys)
 
     def write_marked(self, shelf: Shelf, marks: np.ndarray, cancellation: Cancellation) -> tuple[int, int]:

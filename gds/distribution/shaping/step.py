@@ -15,7 +15,7 @@ from gds.distribution.shaping.outline import TABLE, Outline
 from gds.errors import BadInput, SqlError
 from gds.resources.duckdb import values, worker
 from gds.resources.duckdb.names import offered
-from gds.rows import BATCH_VALUES, CHANGE, LOOSE, Column, Kind, Rows, folded, text_and_strays
+from gds.rows import BATCH_VALUES, CHANGE, LOOSE, Column, Kind, Rows, folded, loose, text_and_strays
 
 _TEXT, _ROW = "delivery_text", "gds_row_number"
 
@@ -120,5 +120,5 @@ def _only(column: pa.Array, where: pa.Array) -> pa.Array:
     if not where.false_count:
         return column
     if column.type == LOOSE:
-        return pa.StructArray.from_arrays([_only(it, where) for it in column.flatten()], fields=list(LOOSE))
+        return loose(*(_only(it, where) for it in column.flatten()))
     return pc.if_else(where, column, None)

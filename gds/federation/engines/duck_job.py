@@ -11,7 +11,7 @@ from gds.federation.engines.duck_tables import Staged, Table
 from gds.federation.functions.macros import Macros
 from gds.resources.duckdb import values, worker
 from gds.resources.duckdb.query import Query
-from gds.rows import BATCH_BYTES, LOOSE, Column, Kind
+from gds.rows import BATCH_BYTES, LOOSE, Column, Kind, loose
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -70,8 +70,5 @@ class Job:
 def _joined(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
     """A loose column comes as two, because an outer join would make a pair of them NULL as a whole."""
     parts = iter(batch.columns)
-    arrays = [
-        pa.StructArray.from_arrays([next(parts), next(parts)], fields=list(LOOSE)) if it.loose else next(parts)
-        for it in columns
-    ]
+    arrays = [loose(next(parts), next(parts)) if it.loose else next(parts) for it in columns]
     return pa.record_batch(arrays, [it.name for it in columns])

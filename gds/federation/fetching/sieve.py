@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from gds.errors import SourceFailed
 from gds.federation.families import DATED, family_of
 from gds.federation.predicates import All, Compare, Either, In, IsNull, Predicate, Value, values_of
-from gds.rows import NUMBERS, Column, Kind, text_and_strays
+from gds.rows import DATED, NUMBERS, Column, Kind, text_and_strays
 
 _OPERATORS: dict[str, tuple[Any, str]] = {
     "<": (operator.lt, "less"),
@@ -23,7 +23,6 @@ _OPERATORS: dict[str, tuple[Any, str]] = {
     ">=": (operator.ge, "greater_equal"),
     "<>": (operator.ne, "not_equal"),
 }
-_DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 _TRUTHS = {"t": "1", "true": "1", "f": "0", "false": "0"}
 
 
@@ -70,7 +69,7 @@ def _compared(predicate: Compare | In, column: Column, text: pa.Array) -> pa.Arr
     if column.kind is Kind.BOOLEAN or column.type_name.upper().startswith("BOOL"):
         return exactly(text, _truth)
     if not _any_is(values, int | Decimal):
-        if family_of(column.type_name) in DATED or column.kind in _DATED or _any_is(values, date):
+        if family_of(column.type_name) in DATED or column.kind in DATED or _any_is(values, date):
             return exactly(text, _moment)
         if column.kind is Kind.TIME or column.type_name.upper() == "TIME":
             return exactly(text, time.fromisoformat)

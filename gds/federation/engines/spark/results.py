@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gds.federation.engines import duck_twins
 from gds.resources.duckdb import contained, worker
-from gds.rows import LOOSE, Column, Rows, schema_of
+from gds.rows import Column, Rows, loose, schema_of
 
 _MEGABYTES = 512
 
@@ -56,4 +56,4 @@ def rows(
 def _loose(tagged: pa.Array, column: Column) -> pa.Array:
     kinds, text = pc.extract_regex(tagged, r"(?s)^(?P<kind>\w+):(?P<text>.*)$").flatten()
     strays = pc.if_else(pc.equal(kinds, column.kind.value), None, kinds)
-    return pa.StructArray.from_arrays([text, strays], fields=list(LOOSE))
+    return loose(text, strays)
