@@ -37,11 +37,6 @@ class DataService:
         with closing(self._fetch(document, cancellation)) as parts:
             yield Rows(next(parts), parts)
 
-    def send(self, document: bytes, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-        """Run a document whose inputStream is called `documents.SOURCE`. It returns once the request has committed."""
-        with self.sessions.performing(partial(markup.parse, document), self.link, cancellation) as (handle, alive):
-            self.link.put(handle, documents.SOURCE, chunks, alive)
-
     def _fetch(self, document: bytes, cancellation: Cancellation) -> Generator[Any, None, None]:
         """The columns, and then each batch."""
         with (

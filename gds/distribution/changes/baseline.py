@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from gds.distribution.changes.digests import DIGEST, shape
-from gds.resources.tree.folder_commit import sync
+from gds.durability import sync
 from gds.rows import Column
 from gds.sorting import Cursor
 

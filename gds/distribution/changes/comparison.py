@@ -20,6 +20,7 @@ from gds.rows import (
     Rows,
     RowWriter,
     folded,
+    loose,
     schema_of,
     text_and_strays,
 )

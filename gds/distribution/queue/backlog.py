@@ -12,10 +12,10 @@ from gds.distribution.parcel import Parcel
 from gds.distribution.queue.disk import Disk
 from gds.distribution.queue.draft import Draft
 from gds.distribution.queue.entries import Contents, Entry, Head, Place
+from gds.durability import sync
 from gds.errors import GdsError, NotFound, QueueFull, ServerRestarted
 from gds.jobs.job import Job
 from gds.kept.rows_file import RowsFile
-from gds.resources.tree.folder_commit import sync
 from gds.rows import Rows, copy
 from gds.settings import MEGABYTE
 

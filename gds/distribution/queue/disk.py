@@ -9,10 +9,10 @@ from pathlib import Path
 
 import sqlalchemy
 
+from gds.durability import sync
 from gds.errors import QueueFull
 from gds.fairness.places import User
 from gds.ogsi.container import Container
-from gds.resources.tree.folder_commit import sync
 from gds.settings import MEGABYTE
 from gds.state.tables import jobs
 

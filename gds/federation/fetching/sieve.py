@@ -11,10 +11,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gds import rows
 from gds.errors import SourceFailed
 from gds.federation.families import DATED, family_of
 from gds.federation.predicates import All, Compare, Either, In, IsNull, Predicate, Value, values_of
-from gds.rows import DATED, NUMBERS, Column, Kind, text_and_strays
+from gds.rows import NUMBERS, Column, Kind, text_and_strays
 
 _OPERATORS: dict[str, tuple[Any, str]] = {
     "<": (operator.lt, "less"),
@@ -69,7 +70,7 @@ def _compared(predicate: Compare | In, column: Column, text: pa.Array) -> pa.Arr
     if column.kind is Kind.BOOLEAN or column.type_name.upper().startswith("BOOL"):
         return exactly(text, _truth)
     if not _any_is(values, int | Decimal):
-        if family_of(column.type_name) in DATED or column.kind in DATED or _any_is(values, date):
+        if family_of(column.type_name) in DATED or column.kind in rows.DATED or _any_is(values, date):
             return exactly(text, _moment)
         if column.kind is Kind.TIME or column.type_name.upper() == "TIME":
             return exactly(text, time.fromisoformat)

@@ -16,6 +16,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from gds.cancellation import Cancellation
+from gds.durability import sync
 from gds.resources.tree.base import Change, Place
 
 _WORKSPACE = ".gds-commit"
@@ -137,12 +138,3 @@ class Workspace:
 
     def _old(self, number: int) -> Path:
         return self._folder / f"{number}.old"
-
-
-def sync(path: Path) -> None:
-    """Have a file's content, or a folder's names, outlast a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
