@@ -88,6 +88,7 @@ def test_what_is_not_on_the_list_is_refused_by_name_before_any_source_is_read(du
         ("select * from t where i = '2.5'", "the text '2.5' as a number"),
         ("select i in (select 1) from t", "IN (SELECT ...) as a value"),
         ("select * from t, (select i + 1)", "a LATERAL reference to i"),
+        ("select (select sum(t.i)) from t", "sum() of only an outer query's columns"),
         ("select current_user", "'current_user', which is not the name of a column"),
         ("select interval 1 day", "whose type is INTERVAL"),
         ("select distinct i from t order by f", "not a column of SELECT DISTINCT"),

@@ -9,6 +9,7 @@ from gds.federation.engines.spark.allowed import Form, Node
 from gds.federation.engines.spark.operations import NOTHING, Operations
 from gds.federation.engines.spark.scopes import Call, Scope, Table
 from gds.federation.engines.spark.types import BOOLEAN, TEXT, Value, refusal
+from gds.resources.duckdb import contained
 from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.values import quoted
 
@@ -143,6 +144,10 @@ class Expressions:
             case = {"case_checks": [{"when_expr": nodes[0], "then_expr": nodes[1]}], "else_expr": nodes[2]}
             return self._case(case, scope, self.value)
         if name in allowed.AGGREGATES:
+            paths = [it["column_names"] for it in contained.nodes(node) if it.get("class") == "COLUMN_REF"]
+            if scope.outer and paths and not any(scope.find(*it) or folded(it[0]) in scope.aliases for it in paths):
+                # DuckDB gives it to the outer query.
+                raise refusal(f"{name}() of only an outer query's columns")
             scope = replace(scope, keys=None, guards=(), calls=scope.grouping.calls)
             only = f" filter (where {self.condition(node['filter'], scope)})" if node["filter"] else ""
             arguments = [self.value(it, scope) for it in nodes]
