@@ -53,6 +53,15 @@ def test_another_users_result_and_session_are_closed(visitor):
         assert made.again().status == 200
 
 
+def test_the_reader_of_a_stream_cannot_touch_its_sessions_page(visitor):
+    stream = '<outputStream name="out"><fromLocal from="rows"/><reader>bob</reader></outputStream>'
+    made, bob = visitor("alice").perform("frogGenome", document(statement("select 4 n"), stream)), visitor("bob")
+    assert bob.post(made.url, action="perform", document=document(statement("select 'planted'"))).status == 403
+    assert "planted" not in made.again().text
+    assert made.again().texts("//pre") == ["\nn\n4\n"]
+    assert {bob.get(made.url).status, bob.get(made.url, download="out").status} == {403}
+
+
 def test_strangers_do_not_see_each_others_handles(visitor):
     name = (made := visitor().query("frogGenome", "select 1")).url[-32:-24]
     assert name in made.visitor.get("/console/sessions").text
@@ -175,8 +184,14 @@ def test_markup_stays_text(grid, visitor, tokens):
 
 @pytest.mark.parametrize(
     ("body", "said"),
-    [(b"sql=" + b"x" * 2**20, "1 MB"), (b"sql=%ff", "UTF-8"), (b"action=fly", "no action"), (b"a=1&" * 999, "fields")],
-    ids=["large", "not text", "unknown action", "many fields"],
+    [
+        (b"sql=" + b"x" * 2**20, "1 MB"),
+        (b"sql=%ff", "UTF-8"),
+        (b"action=query&sql=select+?&parameters=%01", "which a page cannot carry"),
+        (b"action=fly", "no action"),
+        (b"a=1&" * 999, "fields"),
+    ],
+    ids=["large", "not text", "control character", "unknown action", "many fields"],
 )
 def test_a_wrong_form_is_refused(site, body, said):
     reply = requests.post(site.url + page_of("frogGenome"), body, headers={"Origin": site.url})
@@ -188,4 +203,3 @@ def test_a_wrong_address_is_a_page_that_says_so(site):
     for path in ("/console/nothing", "/console/static/app.py", page_of("newt"), page_of("frogGenome/%00%ff")):
         assert (guest.get(path).status, bool(guest.get(path).problem)) == (404, True)
     assert guest.get(page_of("DAIServiceGroupRegistry")).status == 404
-    assert guest.query("frogGenome", "select '\0'", "\0").status < 500

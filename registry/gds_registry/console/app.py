@@ -6,6 +6,7 @@ from importlib.resources import files
 from types import ModuleType
 from urllib.parse import parse_qsl, urlsplit
 
+from gds import markup
 from gds.errors import BadMessage, GdsError, LimitExceeded, NotFound, NotPermitted, explained
 from gds.jobs.job import Job
 from gds.kept.service import KeptResult
@@ -66,6 +67,8 @@ class Console:
             if service.path == addresses.factory(visit.resource) and visit.resource in self._site.settings.resources:
                 page = resource
             elif isinstance(service, KeptResult | Session):
+                # The guests of a stream may ask a session for its progress, but the page holds its owner's text.
+                service.admit(visit.caller, "destroy")
                 page = result if isinstance(service, KeptResult) else session
             else:
                 raise NotFound("The console has no page about this service.", hint=f"See {service.handle}?wsdl")
@@ -91,5 +94,11 @@ def _fields(body: bytes | GdsError) -> dict[str, str]:
         pairs = parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS)
     except ValueError:
         raise BadMessage(f"The form is not UTF-8, or has more than {_MOST_FIELDS} fields.") from None
+    # An editor would show it as an escape, and the next run would get that text in its place.
+    if found := markup.FORBIDDEN.search("".join(value for _, value in pairs)):
+        raise BadMessage(
+            f"The form holds the character {found[0]!a}, which a page cannot carry.",
+            hint="Go back and remove it, or use the Python client.",
+        )
     # A browser sends every line break as CR LF.
     return {name: value.replace("\r\n", "\n") for name, value in pairs}
