@@ -85,6 +85,18 @@ def test_other_kinds_of_resource_offer_what_they_can_do(visitor):
     assert bob.query("fixed", "select 1").status == 403
 
 
+def test_an_empty_field_leaves_a_published_parameter_to_its_default(start_site, sample, tmp_path):
+    parameters = '<parameter name="a"><value name="v">x\ny</value></parameter><parameter name="b"/>'
+    bound = '<sqlParameter position="1" from="a"/><sqlParameter position="2" from="b"/><expression>'
+    query = statement("select hex(? || ?) n").replace("<expression>", bound)
+    (file := tmp_path / "r.xml").write_text(document(f'<request name="r">{parameters}{query}</request>'))
+    page = Visitor(start_site(resources={"data": sample | {"requests": [str(file)]}}).url).get(page_of("data"))
+    # A browser drops the line breaks in a field's value.
+    assert page.press("Run", **{"with-a": "", "with-b": "z"}).settled().texts("//pre") == ["\nn\n780A797A\n"]
+    assert not page.root.xpath("//input[starts-with(@name, 'with-')]/@value")
+    assert "'b'" in page.press("Run").settled().problem
+
+
 def test_sessions_are_seen_renewed_and_destroyed(start_site, clock):
     site = start_site(clock=clock)
     guest = Visitor(site.url)

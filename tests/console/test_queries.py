@@ -56,6 +56,24 @@ def test_results_do_not_pile_up_but_a_renewed_one_stays(start_site):
     assert renewed.again().rows == [["0"]]
 
 
+def test_results_at_work_are_not_cleared_away(start_site):
+    guest = Visitor(start_site().url)
+    running = guest.post(page_of("frogGenome"), action="query", sql=ENDLESS.format("count(*)"))
+    queried = guest.query("frogGenome", "select 7 as n")
+    with gds.connect(queried.url.replace("/console", "")) as session:
+        for _ in range(5):
+            guest.query("frogGenome", "select 1")
+        assert "so far" in running.again().text
+        assert list(session.query("select n from result")) == [(7,)]
+    running.press("Stop")
+
+
+def test_a_resource_links_to_its_services(guest):
+    page = guest.get(page_of("frogGenome"))
+    assert "urn:gds:frogGenome" in page.text
+    assert "SQLExecute" in guest.http.get(page.root.xpath("//a[.='WS-DAIR']/@href")[0]).text
+
+
 def test_an_endless_result_shows_its_first_page_and_can_be_stopped(start_site):
     guest = Visitor((site := start_site()).url)
     slow = "i, case when i > 200000 then (select count(*) from chromFrag where len > i) end"
@@ -64,7 +82,7 @@ def test_an_endless_result_shows_its_first_page_and_can_be_stopped(start_site):
     assert [row[0] for row in page.rows] == [str(it) for it in range(1, 101)]
     assert "so far" in page.text
     assert "result-not-ready" in guest.get(page.url, download="csv").problem
-    assert "recursive" in page.press("Stop").texts("//textarea")[0]
+    assert "recursive" in page.press("Run").press("Stop").texts("//textarea")[0]
     assert not held(site)
 
 

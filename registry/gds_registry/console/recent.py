@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gds.errors import GdsError
+from gds.kept.service import KeptResult
 from gds.ogsi import addresses
-from gds.ogsi.instance import Instance
 from gds.soap.watch import Call
 from gds_registry.console.visit import Visit
 
@@ -26,15 +26,17 @@ def add(visit: Visit, path: str, replaced: str | None = None) -> None:
 
 
 def retire(visit: Visit, path: str) -> None:
-    """Discard it, unless that would cut off a session's work or a download. Then it ends when its time is up."""
+    """Discard it, unless that would cut off work or a download. Then it ends when its time is up."""
     with suppress(GdsError):
-        services = replace(visit.services, watched=Call())
+        services, is_this_page = replace(visit.services, watched=Call()), path == visit.path
         if services.has(path, "transactionStatus"):
             states = services.data(path, "requestStatus", "transactionStatus").values()
             is_in_use = any(it.text in ("PROCESSING", "OPEN") for it in states)
+        elif services.is_running(path):
+            is_in_use = not is_this_page
         else:
-            kept, own_calls = visit.container.at_hand(path), int(path == visit.path)
-            is_in_use = isinstance(kept, Instance) and not kept.is_busy and kept.calls > own_calls
+            kept = visit.container.at_hand(path)
+            is_in_use = isinstance(kept, KeptResult) and (kept.calls > is_this_page or bool(kept.instances))
         if not is_in_use:
             discard(visit, path)
 

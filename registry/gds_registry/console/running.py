@@ -41,7 +41,7 @@ def query(visit: Visit) -> Page:
     visit.notes.put(path, asked)
     recent.add(visit, path, replaced)
     deadline = time.monotonic() + _BRIEF_SECONDS
-    while _is_running(visit, path) and time.monotonic() < deadline:
+    while visit.services.is_running(path) and time.monotonic() < deadline:
         time.sleep(0.02)
     return visit.redirect(visit.link(path))
 
@@ -81,7 +81,3 @@ def perform(visit: Visit, document: str | None = None, session: str | None = Non
     visit.notes.put(path, Performance(text, outputs))
     outputs.over.wait(_BRIEF_SECONDS)
     return visit.redirect(visit.link(path))
-
-
-def _is_running(visit: Visit, path: str) -> bool:
-    return visit.services.data(path, "requestStatus")["requestStatus"].text == "PROCESSING"

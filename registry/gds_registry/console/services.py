@@ -57,6 +57,9 @@ class Services:
         """Whether it has service data of that name."""
         return any((it.text or "").endswith(f":{name}") for it in self.ask(path, by_names("serviceDataName")))
 
+    def is_running(self, path: str) -> bool:
+        return self.data(path, "requestStatus")["requestStatus"].text == "PROCESSING"
+
     def create(self, factory: str, *parameters: Element) -> str:
         """The path of the new service."""
         given = [element(OGSI("creationParameters"), it) for it in parameters]

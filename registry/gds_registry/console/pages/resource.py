@@ -4,8 +4,10 @@ from gds import catalog, markup
 from gds.builder.document import Document
 from gds.errors import GdsError, NotFound, nearest
 from gds.markup import Element
+from gds.ogsi import addresses
 from gds.ogsi.queries import by_names
 from gds.soap.pages import Page
+from gds.wsdair.names import SCHEME
 from gds_registry.console import recent, running, sampling
 from gds_registry.console.equivalents import as_document
 from gds_registry.console.notes import Query
@@ -45,6 +47,8 @@ def _overview(visit: Visit) -> Page:
         tables=None if schema is None else catalog.from_xml(schema),
         collections=None if collections is None else list(collections),
         published=_published(visit),
+        ws_dair=addresses.WS_DAIR,
+        abstract_name=SCHEME + visit.resource,
     )
 
 
@@ -73,7 +77,8 @@ def _published(visit: Visit) -> list[tuple[str, str, dict[str, str]]]:
 
 
 def _execute(visit: Visit) -> Page:
-    values = {name.removeprefix("with-"): value for name, value in visit.form.items() if name.startswith("with-")}
+    """An empty field gives no value, so that the request's own default holds."""
+    values = {name.removeprefix("with-"): it for name, it in visit.form.items() if it and name.startswith("with-")}
     (document := Document()).execute(visit.form.get("request", ""), values)
     return running.perform(visit, str(document))
 
