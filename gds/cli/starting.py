@@ -1,11 +1,14 @@
 """`gds init`: a starting configuration, and the SQL that makes its logins. It changes nothing in the database."""
 
 import json
+import os
 import re
+import secrets
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -62,7 +65,7 @@ class Choice:
         return {"readers": self.users, "writers": sorted(set(self.writers))} if self.users else {}
 
 
-def init(source: str, config: Path, name: str | None, choice: Choice) -> None:
+def init(source: str, config: Path, name: str | None, choice: Choice, make_passwords: bool) -> None:
     if config.exists() or config.is_symlink():
         raise BadSetting(f"{config} exists, and is left as it is.", hint="Name a new file with --config.")
     if config.suffix.lower() != ".toml":
@@ -75,7 +78,7 @@ def init(source: str, config: Path, name: str | None, choice: Choice) -> None:
         _write(config, name, _sqlite_urls(url, choice), choice)
         _say(f"Wrote {config}. {_ALL_OR_NOTHING}", _TO_HIDE_TABLES)
     else:
-        _with_logins(resource["url"], config, name, choice)
+        _with_logins(resource["url"], config, name, choice, make_passwords)
     file = shlex.quote(str(config))
     tokens = [f"gds user add {user} --config {file}" for user in choice.users if user != ANYONE]
     _say("Then run:", *(f"    {it}" for it in [*tokens, f"gds check {file}", f"gds serve {file}"]))
@@ -94,7 +97,7 @@ def _sqlite_urls(url: URL, choice: Choice) -> dict[str, str]:
     return dict.fromkeys(["url", "write_url"] if choice.writers else ["url"], text)
 
 
-def _with_logins(text: str, config: Path, name: str, choice: Choice) -> None:
+def _with_logins(text: str, config: Path, name: str, choice: Choice, make_passwords: bool) -> None:
     url = parse_url(text)
     if url.get_backend_name() not in _GRANTING:
         raise BadSetting(
@@ -105,21 +108,31 @@ def _with_logins(text: str, config: Path, name: str, choice: Choice) -> None:
     database = _GRANTING[url.get_backend_name()](url)
     common, private = _chosen(database.tables, choice)
     logins = dict(_logins(name, common, private, choice))
-    _write(config, name, {key: twin_url(text, it.name) for key, it in logins.items()}, choice)
-    lines = []
-    for login in logins.values():
-        lines += [f"-- Its password goes in {password_variable(login.name)}."]
-        lines += [f"{it};" for it in database.statements(login)]
+    urls, lines = {}, []
+    for key, login in logins.items():
+        urls[key], variable = twin_url(text, login.name), password_variable(login.name)
+        creation, *grants = database.statements(login)
+        if make_passwords:
+            # The prefix has each kind of character that a server's password policy may ask for.
+            password = f"Gds-0{secrets.token_urlsafe(24)}"
+            urls[key] = urls[key].replace(f"${{{variable}}}", password, 1)
+            creation = creation.replace(PASSWORD, f"'{password}'")
+        else:
+            lines.append(f"-- Its password goes in {variable}.")
+        lines += [f"{it};" for it in (creation, *grants)]
+    _write(config, name, urls, choice, is_secret=make_passwords)
     # Otherwise psql would go on after an error, and grant to a login of that name that is someone else's.
     print(*(["BEGIN;", *lines, "COMMIT;"] if isinstance(database, PostgreSqlGranting) else lines), sep="\n")
-    _say(f"Wrote {config}. Have an administrator run that SQL in '{url.database}', each {PASSWORD} a quoted one.")
+    note = "and keep both private: they hold the passwords" if make_passwords else f"each {PASSWORD} a quoted one"
+    _say(f"Wrote {config}. Have an administrator run that SQL in '{url.database}', {note}.")
     if still_open := [f"    {it.closing};" for it in database.tables if it.closing and it not in common]:
         _say(
             "Warning: tables that you did not choose are open to every login, so callers can read them until:",
             *still_open,
         )
-    _say("Put the passwords in the environment, as a URL spells them (%40 for @):")
-    _say(*(f"    export {password_variable(it.name)}=..." for it in logins.values()))
+    if not make_passwords:
+        _say("Put the passwords in the environment, as a URL spells them (%40 for @):")
+        _say(*(f"    export {password_variable(it.name)}=..." for it in logins.values()))
 
 
 def _chosen(tables: Sequence[Relation], choice: Choice) -> tuple[list[Relation], list[tuple[Relation, Sequence[str]]]]:
@@ -163,12 +176,12 @@ def _logins(
             yield key, NewLogin(twin_name(f"{name}_write", user), tables, writes=True)
 
 
-def _write(config: Path, name: str, urls: Mapping[str, str], choice: Choice) -> None:
+def _write(config: Path, name: str, urls: Mapping[str, str], choice: Choice, is_secret: bool = False) -> None:
     lines = [f'[resources."{name}"]', 'description = ""  # What the data is, for people who search the registry.']
     lines += [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in {**choice.lists, **urls}.items()]
     if not choice.lists:
         lines.append('# readers = ["alice"]  # Without it, whoever calls from this machine.')
-    with config.open("x", encoding="utf-8") as file:
+    with open(config, "x", encoding="utf-8", opener=partial(os.open, mode=0o600 if is_secret else 0o666)) as file:
         file.write("\n".join(lines) + "\n" + _SERVER)
 
 

@@ -107,6 +107,23 @@ def test_with_no_choice_one_login_reads_every_table(postgres, init, serve):
     assert readable(serve(), None, ["a", "b"]) == {"a", "b"}
 
 
+@pytest.mark.parametrize("system", ["postgres", "mariadb"])
+def test_made_passwords_work_and_are_in_a_private_file(system, request, init, serve, owner):
+    server, table = request.getfixturevalue(system), "<password>"
+    name = quoted(table) if system == "postgres" else f"`{table}`"
+    database = server.create_database(f"create table {name} as select 1 n")
+    if system == "mariadb":
+        server.create_login("password_admin")
+        server.execute("grant all on *.* to password_admin")
+    url = server.url(database, "postgres" if system == "postgres" else "password_admin")
+    done = init(url, "--user", "alice", "--user", "bob", "--make-passwords")
+    passwords = set(re.findall(r":([\w-]{32,})@", owner.file.read_text()))
+    assert len(passwords) == 3 and not any(it in done.stderr for it in passwords)
+    assert owner.file.stat().st_mode & 0o077 == 0
+    server.execute(done.stdout, database)
+    assert readable(serve(), "bob", [table]) == {table}
+
+
 def test_a_table_that_is_open_to_every_login_is_pointed_out(postgres, init, owner):
     url = postgres.url(postgres.create_database("create table a (); create table b (); grant select on b to public"))
     with pytest.raises(BadSetting, match="cannot be private"):

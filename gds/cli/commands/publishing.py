@@ -34,6 +34,9 @@ def init(
     ] = None,
     user: Annotated[list[str] | None, typer.Option(help="A user who reads, or anyone.")] = None,
     writer: Annotated[list[str] | None, typer.Option(help="A user who also writes to the tables they see.")] = None,
+    make_passwords: Annotated[
+        bool, typer.Option("--make-passwords", help="Put random ones in the SQL, and in a file that only you can read.")
+    ] = False,
 ) -> None:
     """Write a starting configuration, and print the least grants that it needs. It changes no database."""
     from gds.cli import starting
@@ -42,7 +45,7 @@ def init(
     if not all(map(all, pairs)):
         raise typer.BadParameter("write --private as TABLE=USER or TABLE=USER,USER")
     hidden = [(name, list(map(str.strip, users.split(",")))) for name, _, users in pairs]
-    starting.init(source, config, name, starting.Choice(table or [], hidden, user or [], writer or []))
+    starting.init(source, config, name, starting.Choice(table or [], hidden, user or [], writer or []), make_passwords)
 
 
 @app.command()
