@@ -1,5 +1,6 @@
 """Calls one service's operations through zeep, with its faults raised as our errors."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -82,6 +83,11 @@ def reaching(address: str) -> Iterator[None]:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            raise ServiceUnreachable(
+                f"Cannot reach {address}: its certificate is not trusted: {cause.verify_message.rstrip('.')}.",
+                hint="If the site's owner gave you a certificate, set GDS_CA to that file. Use the host name in it.",
+            ) from None
         raise ServiceUnreachable(f"Cannot reach {address}: {getattr(cause, 'strerror', None) or cause}.") from None
 
 
