@@ -1,13 +1,12 @@
 """The reference pages agree with the code, and every example runs."""
 
 import json
-import os
 import re
 import sqlite3
 import subprocess
 import sys
+import typing
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from lxml import etree
@@ -17,43 +16,22 @@ import gds
 from gds import configuration, errors, plugins, settings
 from tests import calls
 from tests.formats import readers
+from tests.manual import ROOT, SITE, Reader, blocks, page, table
 from tests.servers.postgresql import PASSWORD
-from tests.servers.process import GDS
 from tests.servers.programs import program
 
-ROOT = Path(__file__).parents[1]
-SITE = "http://127.0.0.1:8080"
-
-
-def page(name):
-    return (ROOT / name).read_text()
-
-
-def blocks(name, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page(name))
-
-
-def table(name, heading):
-    """The rows of the first table after a heading."""
-    rows = re.search(r"(?m)(^\|.*\n)+", page(name).partition(f"# {heading}\n")[2])[0].splitlines()[2:]
-    return [[cell.strip() for cell in row.strip("|").split(" | ")] for row in rows]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def listed(name, heading):
     return sorted(row[0].strip("`") for row in table(name, heading))
 
 
-@pytest.mark.parametrize(
-    ("heading", "section"),
-    [
-        ("Server", settings.Server),
-        ("Resources", settings.Resource),
-        ("Tables", settings.GlobalTable),
-        ("Remotes", settings.Remote),
-        ("Limits", settings.Limits),
-    ],
-)
-def test_every_setting_is_documented_with_its_default_and_help(heading, section):
+@pytest.mark.parametrize("name", settings.Settings.model_fields)
+def test_every_setting_is_documented_with_its_default_and_help(name):
+    kind = settings.Settings.model_fields[name].annotation
+    section = (typing.get_args(kind) or [kind])[-1]
+
     def default(field):
         if field.is_required():
             return "required"
@@ -62,7 +40,13 @@ def test_every_setting_is_documented_with_its_default_and_help(heading, section)
         )
 
     expected = [[f"`{key}`", default(field), field.description] for key, field in section.model_fields.items()]
-    assert table("docs/settings.md", heading) == expected
+    assert table("docs/settings.md", name.title()) == expected
+
+
+def test_every_setting_that_a_page_names_exists():
+    named = {it for path in PAGES for it in re.findall(r"`(limits|server)\.(\w+)`", path.read_text())}
+    sections = {"limits": settings.Limits, "server": settings.Server}
+    assert named and [key for section, key in named if key not in sections[section].model_fields] == []
 
 
 def test_every_fault_is_documented():
@@ -72,11 +56,18 @@ def test_every_fault_is_documented():
     assert len({error.code for error in raised}) == len(raised)
 
 
-def test_every_activity_format_and_service_data_element_is_documented(session):
+def test_every_activity_and_format_is_documented():
     assert listed("docs/activities.md", "Activities") == sorted(it.element for it in plugins.load_all("activities"))
     assert listed("docs/formats.md", "Formats") == sorted(it.element for it in plugins.load_all("formats"))
-    ours = [it.text[4:] for it in session.service_data("serviceDataName") if it.text.startswith("dai:")]
-    assert listed("docs/services.md", "Service data") == sorted(ours)
+
+
+def test_each_activitys_children_are_documented_in_their_order():
+    rows = {name.strip("`"): text for name, text in table("docs/activities.md", "Activities")}
+    for activity in plugins.load_all("activities"):
+        schema = etree.fromstring(f'<s xmlns:xsd="xsd">{activity.schema}</s>')
+        children = schema.xpath("//xsd:element[not(ancestor::xsd:element)]/@name", namespaces={"xsd": "xsd"})
+        grammar = rows[activity.element].partition(". ")[0]
+        assert re.findall(r"`(\w+)[^`]*`", grammar) == children, activity.element
 
 
 def test_every_activity_has_a_sample():
@@ -89,7 +80,7 @@ def test_every_activity_has_a_sample():
 
 
 def test_every_link_between_pages_leads_somewhere():
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for path in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
             target = path.parent / file if file else path
             assert target.exists(), (path.name, file)
@@ -98,32 +89,18 @@ def test_every_link_between_pages_leads_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], path.name
 
 
+def test_the_readmes_index_has_every_page_once():
+    assert sorted(re.findall(r"\(docs/(.*?)\)", page("README.md", "Manual"))) == [it.name for it in PAGES[1:]]
+
+
 def test_the_security_page_names_tests_that_exist():
     named = re.findall(r"`(tests/[^`]*)`", page("docs/security.md"))
     assert named and [it for it in named if not (ROOT / it).exists()] == []
 
 
-def test_the_readme_shows_the_demos_real_output():
-    def steady(output):
-        return re.sub(r":\d{4,5}/|[0-9a-f]{32}|\d{4}-\S+Z", "", output)
-
-    printed = subprocess.run([*GDS, "demo"], capture_output=True, text=True, check=True)
-    assert (steady(printed.stdout), printed.stderr) == (steady(blocks("README.md", "text")[0]), "")
-
-
-def test_the_readmes_commands_run(site, tmp_path):
-    (tmp_path / "perform_docs").symlink_to(ROOT / "perform_docs")
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    script = blocks("README.md", "sh")[-1].replace(SITE, site.url)
-    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | path, check=True)
-    assert (tmp_path / "short.parquet").read_bytes().endswith(b"PAR1")
-    assert "<td>GCGTGGACCTCG</td>" in (tmp_path / "short.html").read_text()
-
-
-def test_the_manuals_curl_commands_run(site):
+def test_the_manuals_curl_commands_run(site, tmp_path):
     program("curl", "curl")
-    script = blocks("docs/services.md", "sh")[0].replace(SITE, site.url)
-    assert "no real frog" in subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
+    assert "no real frog" in Reader(tmp_path, {SITE: site.url}).sh(*blocks("docs/services.md", "sh"))
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
@@ -136,7 +113,7 @@ def test_the_manuals_examples_run(site, session, tmp_path, monkeypatch):
     exec(blocks("docs/clients.md", "python")[0].replace(SITE, site.url), names := {})
     assert len(names["rows"]) == names["arrow_table"].num_rows == names["csv"].count(b"\n") - 1 > 0
 
-    xpath, search = blocks("docs/services.md", "xml")
+    (xpath,), (search,) = blocks("docs/service-data.md", "xml"), blocks("docs/services.md", "xml")
     assert [it.text for it in calls.find(session.handle, xpath)] == ["coverage"]
     assert len(calls.find(site.registry, search)) == 1
 
@@ -178,7 +155,6 @@ def frog_genome(request, sample, fragments):
 
 
 DOCUMENTS = {path.name: path.read_text() for path in sorted((ROOT / "perform_docs").glob("*.xml"))}
-DOCUMENTS["README.md"] = blocks("README.md", "xml")[0]
 IDS_IN = {
     b"<?xm": lambda data: [row[0][0] for row in readers.rowset_cells(data)],
     b"<tab": lambda data: etree.HTML(data).xpath("//td[1]/text()"),

@@ -14,11 +14,11 @@ from gds.errors import AddressRefused, BadDocument, SqlError
 from gds.transport.guard import Remotes
 from tests import calls
 from tests.calls import document, query, text
+from tests.manual import blocks
 from tests.servers.mail import mail_server
 from tests.servers.process import gds_serve
 from tests.servers.programs import eventually
 from tests.servers.stores import SERVERS, ssh_key
-from tests.test_docs import blocks
 
 SAMPLES = sorted((Path(__file__).parents[2] / "perform_docs/delivery").glob("*.xml"))
 COUNTING = "with recursive n(i) as (select 1 union all select i + 1 from n)"

@@ -16,6 +16,7 @@ from gds.settings import Limits
 from tests import calls
 from tests.calls import document, from_url, query, transform
 from tests.formats import awkward
+from tests.manual import blocks
 from tests.servers.process import gds_serve
 from tests.servers.programs import eventually
 
@@ -243,7 +244,7 @@ def test_the_sample_numbers_its_rows(session):
 
 
 def test_the_manuals_stylesheet_runs():
-    stylesheet = re.search(r"(?s)```xml\n(.*?)```", (Path(__file__).parents[2] / "docs/transforms.md").read_text())[1]
+    stylesheet = blocks("docs/transforms.md", "xml")[0]
     assert run(stylesheet, numbers(2)).endswith(b'<ids><id row="1">0</id><id row="2">1</id></ids>\n')
 
 

@@ -19,6 +19,7 @@ from gds.builder.links import Bytes, RowFormat
 from gds.builder.sql import Reading
 from gds.builder.values import ROW_OUTPUTS
 from gds.errors import BadDocument, SqlError
+from tests.manual import blocks
 
 ROOT = Path(__file__).parents[2]
 COUNTING = """<?xml version="1.0"?>
@@ -197,7 +198,7 @@ def test_a_refused_activity_leaves_the_document_as_it_was():
 
 
 def test_the_manuals_examples_run(site):
-    examples = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text())
+    examples = blocks("docs/python.md", "python")
     exec("\n".join(examples).replace("http://127.0.0.1:8080", site.url), names := {})
     assert names["longest"] == [(names["frame"]["len"].max(),)]
     assert zipfile.ZipFile(io.BytesIO(names["data"])).read("short.csv").startswith(b"id,len\n")

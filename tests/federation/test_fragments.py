@@ -5,7 +5,6 @@ import tomllib
 from contextlib import ExitStack, contextmanager
 from datetime import date
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
@@ -16,6 +15,7 @@ from gds.federation.fetching import attempt, replicas, sizes
 from gds.settings import GlobalTable
 from tests import calls
 from tests.federation.explaining import explained, fetches, rows
+from tests.manual import blocks
 from tests.servers.process import gds_serve
 from tests.servers.programs import eventually, free_port
 from tests.servers.relays import stalling_relay
@@ -330,8 +330,7 @@ def test_a_wrong_declaration_stops_the_start(start_site, seen, fragments, holds,
 
 
 def test_the_manuals_settings_make_a_global_table(start_site, make_sqlite, tmp_path):
-    page = (Path(__file__).parents[2] / "docs/fragments.md").read_text()
-    declared, held, federated = re.findall(r"(?ms)^```toml\n(.*?)^```", page.partition("## Copies")[0])
+    declared, held, federated = blocks("docs/fragments.md", "toml", "Setting it up")
     hub = start_site(**tomllib.loads(declared))
     make_sqlite(SEEN).rename(tmp_path / "oslo.db")
     oslo = start_site(folder=tmp_path, **tomllib.loads(held.replace("http://127.0.0.1:8081", hub.url)))

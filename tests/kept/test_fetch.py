@@ -1,12 +1,9 @@
 """Downloads over a bad network, by processes that get killed."""
 
 import math
-import os
 import socket
 import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -17,9 +14,9 @@ from gds.documents import ROW_OUTPUTS
 from gds.errors import ServiceUnreachable
 from tests import calls
 from tests.kept.keeping import FORMATS, eventually, kept, numbers
+from tests.manual import SITE, Reader, blocks
 from tests.servers.process import GDS, gds_serve
 from tests.servers.relays import cutting_relay, stalling_relay
-from tests.test_docs import SITE, blocks
 
 NOISE = numbers(9000, "i, hex(randomblob(500)) || char(10) as noise")
 
@@ -159,11 +156,9 @@ def test_detach_returns_while_the_query_runs_and_discard_stops_it(site):
 
 def test_the_manuals_commands_and_python_run(site, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    script = blocks("docs/kept-results.md", "sh")[0].replace(SITE, site.url)
-    printed = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True)
+    printed = Reader(tmp_path, {SITE: site.url}).sh(*blocks("docs/kept-results.md", "sh"))
     assert (tmp_path / "short.parquet").read_bytes().endswith(b"PAR1")
-    assert "BIGINT" in printed.stdout and "rows)" in printed.stdout and "Kept until" in printed.stderr
+    assert "BIGINT" in printed and "rows)" in printed and "Kept until" in printed
     exec(blocks("docs/kept-results.md", "python")[0].replace(SITE, site.url), names := {})
     assert (len(names["page"]), (tmp_path / "short.csv").read_text().count("\n")) == (10, names["count"] + 1)
 

@@ -1,17 +1,11 @@
 """The commands and the Python in the pages on jobs run, on a site like the one that they describe."""
 
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 import gds
+from tests.manual import SITE, Reader, blocks
 
-DOCS = Path(__file__).parents[2] / "docs"
-SITE, STORE = "http://127.0.0.1:8080", "gsiftp://store.example.org/"
+STORE = "gsiftp://store.example.org/"
 
 
 @pytest.fixture
@@ -21,19 +15,14 @@ def manual(start_site, sample, make_sqlite, new_store, tmp_path):
     (store := new_store("file")).put("reads.bam", b"ACGT")
     site = start_site(resources={"frogGenome": sample, "copy": copy}, remotes={"store": store.remote})
 
+    reader = Reader(tmp_path, {SITE: site.url, STORE: store.remote["url"]})
+
     def run(page, language):
-        section = (DOCS / page).read_text().partition("## Commands and Python\n")[2].partition("\n## ")[0]
-        (example,) = re.findall(rf"(?ms)^```{language}\n(.*?)^```", section)
-        example = example.replace(SITE, site.url).replace(STORE, store.remote["url"])
+        (example,) = blocks(f"docs/{page}", language, "Commands and Python")
         if language == "python":
-            exec(example, names := {})
+            exec(reader.typed(example), names := {})
             return names
-        path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-        done = subprocess.run(
-            ["sh", "-ec", example], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        return reader.sh(example)
 
     def count(table):
         with gds.connect(site.factory_of("copy")) as session:

@@ -4,7 +4,6 @@ import json
 import re
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 import requests
@@ -12,6 +11,7 @@ import requests
 import gds
 from gds import errors
 from tests import calls
+from tests.manual import blocks
 from tests.notification.sinks import add_entry, eventually
 from tests.servers.process import GDS
 
@@ -103,8 +103,7 @@ def test_the_watch_command_prints_a_line_for_each_message(site, session, spare_p
 
 
 def test_the_manuals_example_runs(site, spare_port, capsys):
-    page = (Path(__file__).parents[2] / "docs/notification.md").read_text()
-    example = re.search(r"(?ms)^```python\n(.*?)^```", page)[1]
+    (example,) = blocks("docs/notification.md", "python")
     exec(example.replace("http://127.0.0.1:8080", site.url).replace("8090", str(spare_port)), {})
     printed = capsys.readouterr().out.splitlines()
     assert (printed[0], *printed[-2:]) == ("IDLE", "COMPLETED", "['frogGenome']")

@@ -10,9 +10,9 @@ from gds import errors
 from gds.ogsi import lifetime
 from tests import calls
 from tests.federation.explaining import fetches, rows
+from tests.manual import blocks
 from tests.replication.following import FROGS, catalogue, refreshed
 from tests.servers.programs import eventually, free_port
-from tests.test_docs import blocks
 
 ALL = "pond.all"
 TABLES = {"pond": {"fragments": {"all": ""}}}

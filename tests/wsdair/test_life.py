@@ -2,7 +2,6 @@
 
 import http.client
 from contextlib import closing
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,6 +10,7 @@ import requests
 from tests import calls
 from tests.audit import records
 from tests.kept.keeping import eventually, files_of, numbers
+from tests.manual import blocks
 from tests.servers.programs import free_port
 from tests.wsdair.dair import DATA, PATH, fault, message, names, response_to, rows, rowset_of, sql
 
@@ -118,6 +118,6 @@ def test_a_federation_is_a_database_too(start_site, served, url):
 
 
 def test_the_manuals_example_runs(start_site, capsys):
-    example = (Path(__file__).parents[2] / "docs/ws-dair.md").read_text().split("```")[1].removeprefix("python")
+    (example,) = blocks("docs/ws-dair.md", "python")
     exec(example.replace("http://127.0.0.1:8080", start_site().url), {})
     assert len(capsys.readouterr().out.splitlines()) == 10

@@ -1,5 +1,6 @@
 """Calls in which every message is checked against the WSDL and the schemas that the site serves."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -78,6 +79,8 @@ class Contents:
 
     def __init__(self, site, perform_schema):
         self._folder, self._made, self.declared = f"{site}{addresses.SCHEMAS}/", {"perform": perform_schema}, set()
+        # The names of the service data that has been met, by the port of its service or the kind of its job.
+        self.offered = defaultdict(set)
         imports = ""
         for number, (namespace, names) in enumerate(_SCHEMAS.items()):
             names = [*names, "perform"] if namespace == calls.TYPES else names
@@ -140,4 +143,6 @@ class Service:
         names = self.data("serviceDataName")
         tags = {f"{{{it.nsmap[it.text.partition(':')[0]]}}}{it.text.partition(':')[2]}" for it in names}
         assert tags - self._contents.declared == set()
-        self.data(*(etree.QName(it).localname for it in tags))
+        values = self.data(*(local := {etree.QName(it).localname for it in tags}))
+        kind = values.findtext("{*}job/{*}kind") if self.wsdl.port == "Job" else self.wsdl.port
+        self._contents.offered[kind] |= local

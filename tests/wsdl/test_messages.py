@@ -4,6 +4,7 @@ A tour calls the operations that are a port's own, and gives its service. The te
 """
 
 import base64
+from contextlib import suppress
 
 import pytest
 from lxml import etree
@@ -11,7 +12,7 @@ from lxml import etree
 from gds.jobs.dormant import Absent
 from gds.ogsi import addresses
 from gds.ogsi.service import GridService
-from tests import calls
+from tests import calls, manual
 from tests.distribution.parcels import writable
 from tests.notification.sinks import sink_server
 from tests.servers.programs import eventually
@@ -148,6 +149,7 @@ def factory(site):
 
 @tour("GDS")
 def session(site, service=None, table="frogs"):
+    site.create("papers").check_service_data()
     service, rows = service or site.create("data"), calls.query(f"select * from {table}")
     site.subscribe(service, "runningRequests")
     perform(service, rows, calls.query("select 1", name="p", to="binary", output="arrowStream"))
@@ -310,3 +312,39 @@ def test_each_kind_of_service_has_the_operations_of_its_wsdl(site):
     for kind in ours:
         wsdl = contract.Wsdl(contract.fetched(f"{site.running.url}{addresses.SCHEMAS}/{kind.port}.wsdl"))
         assert kind.operations().keys() == wsdl.operations.keys(), kind
+
+
+JOBS = {"publication", "subscription", "propagation", "consumption", "replication", "transfer"}
+# The manual's words for kinds of service.
+KINDS = {it: {it} for it in JOBS} | {
+    "every service": TOURS.keys() - {"Job"} | JOBS,
+    "every job": JOBS,
+    "job services": {"Distribution", "Replication", "TransferFactory", "Jobs"},
+    "distribution service": {"Distribution"},
+    "transfer factory": {"TransferFactory"},
+    "factory": {"GDSFactory"},
+    "session": {"GDS", "GDQS"},
+    "federation's session": {"GDQS"},
+    "evaluation": {"Evaluation"},
+    "kept result": {"KeptResult"},
+    "registry": {"DAIServiceGroupRegistry"},
+    "registry entry": {"ServiceGroupEntry"},
+    "handle resolver": {"HandleResolver"},
+    "notification subscription": {"NotificationSubscription"},
+}
+
+
+def test_the_manual_lists_the_service_data_of_each_kind_of_service(site):
+    offered = site.contents.offered
+    # After the tests above, no tour is left to make.
+    for port, make in TOURS.items():
+        if ("replication" if port == "Job" else port) not in offered:
+            (service := make(site)).check_service_data()
+            # An evaluation's query would hold up later writes.
+            with suppress(calls.Fault):
+                service.call(o("destroy"))
+    rows = manual.table("docs/service-data.md", "Elements")
+    listed = {(kind, name.strip("`")) for name, on, _ in rows for words in on.split(", ") for kind in KINDS[words]}
+    # A federation is always a database.
+    listed.remove(("GDQS", "collectionSchema"))
+    assert listed == {(kind, name) for kind, names in offered.items() for name in names}
