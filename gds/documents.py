@@ -9,9 +9,6 @@ from gds import markup
 from gds.builder.document import Control, Document
 from gds.builder.draft import RowOptions
 from gds.builder.links import RowFormat
-from gds.builder.values import ROW_INPUTS as ROW_INPUTS
-from gds.builder.values import ROW_OUTPUTS as ROW_OUTPUTS
-from gds.builder.values import Untyped as Untyped
 
 STREAM = "result"
 SOURCE = "source"

@@ -15,7 +15,7 @@ from gds import configuration
 from gds.audit import search, upkeep
 from gds.audit.record import Outcome
 from gds.audit.search import Facts, Filter
-from gds.cli import kept, terminal
+from gds.cli import durations, terminal
 from gds.client.audit import RemoteAudit
 from gds.client.http import Credentials
 from gds.errors import BadMessage, nearest
@@ -102,6 +102,6 @@ def _time(text: str | None) -> float | None:
         return lifetime.read(text)
     except BadMessage:
         try:
-            return max(time.time() - kept.seconds_in(text), 0)
+            return max(time.time() - durations.seconds_in(text), 0)
         except typer.BadParameter:
             raise typer.BadParameter(f"'{text}' is no time: write it like 2030-01-31T12:00Z, or 12h for ago") from None

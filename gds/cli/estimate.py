@@ -1,8 +1,8 @@
 """`gds query --estimate`."""
 
+from gds.builder.values import Untyped
 from gds.cli.terminal import printable
 from gds.connecting.connect import connect
-from gds.documents import Untyped
 
 
 def show(factory: str, sql: str, typed_in: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""Output files that appear whole or not at all."""
+"""Where a command's output goes: its format, and a file that appears whole or not at all."""
 
 import os
 import secrets
@@ -8,6 +8,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+import typer
+
+from gds import suffixes
+
+_FORMAT_OF_SUFFIX = suffixes.WRITTEN | {".txt": "table"}
+
+
+def format_for(row_format: str | None, output: Path | None) -> str:
+    row_format = row_format or (_FORMAT_OF_SUFFIX.get(output.suffix.lower()) if output else "table")
+    if not row_format:
+        raise typer.BadParameter(f"give --format, or end the file's name in {', '.join(_FORMAT_OF_SUFFIX)}")
+    if row_format in ("arrow", "parquet", "xlsx") and not output and sys.stdout.isatty():
+        raise typer.BadParameter(f"{row_format} is binary: save it with -o FILE")
+    return row_format
 
 
 @contextmanager

@@ -1,30 +1,20 @@
 """The commands for kept results: query --detach, fetch, keep and discard."""
 
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-import typer
-
+from gds.builder.values import Untyped
 from gds.cli import terminal
-from gds.cli.collaborator import format_for, result_table
-from gds.cli.files import output_file
+from gds.cli.durations import seconds_in
+from gds.cli.files import format_for, output_file
+from gds.cli.views import result_table
 from gds.client import kept
 from gds.client.kept import KeptResult, Progress, Watcher
-from gds.documents import Untyped
 
 _CHUNK_BYTES = 1 << 20
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_AMOUNT = r"([0-9]+(?:\.[0-9]+)?) ?([smhdw]) ?"
-
-
-def seconds_in(duration: str) -> float:
-    if not re.fullmatch(f"(?:{_AMOUNT})+", text := duration.strip().lower()):
-        raise typer.BadParameter(f"'{duration}' is no duration: write it like 90s, 30m, 12h, 7d or 1h30m")
-    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
 
 
 def detach(factory: str, sql: str, typed_in: list[str], duration: str | None) -> None:

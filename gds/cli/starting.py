@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import URL
 
 from gds import configuration
-from gds.cli.terminal import printable
+from gds.cli.terminal import say
 from gds.errors import BadSetting
 from gds.resources.base import Origin, open_resource, parse_url
 from gds.resources.grants import Granting, NewLogin, Relation, named
@@ -76,12 +76,12 @@ def init(source: str, config: Path, name: str | None, choice: Choice, make_passw
     url = parse_url(resource["url"])
     if url.get_backend_name() == "sqlite":
         _write(config, name, _sqlite_urls(url, choice), choice)
-        _say(f"Wrote {config}. {_ALL_OR_NOTHING}", _TO_HIDE_TABLES)
+        say(f"Wrote {config}. {_ALL_OR_NOTHING}", _TO_HIDE_TABLES)
     else:
         _with_logins(resource["url"], config, name, choice, make_passwords)
     file = shlex.quote(str(config))
     tokens = [f"gds user add {user} --config {file}" for user in choice.users if user != ANYONE]
-    _say("Then run:", *(f"    {it}" for it in [*tokens, f"gds check {file}", f"gds serve {file}"]))
+    say("Then run:", *(f"    {it}" for it in [*tokens, f"gds check {file}", f"gds serve {file}"]))
 
 
 def _sqlite_urls(url: URL, choice: Choice) -> dict[str, str]:
@@ -124,15 +124,15 @@ def _with_logins(text: str, config: Path, name: str, choice: Choice, make_passwo
     # Otherwise psql would go on after an error, and grant to a login of that name that is someone else's.
     print(*(["BEGIN;", *lines, "COMMIT;"] if isinstance(database, PostgreSqlGranting) else lines), sep="\n")
     note = "and keep both private: they hold the passwords" if make_passwords else f"each {PASSWORD} a quoted one"
-    _say(f"Wrote {config}. Have an administrator run that SQL in '{url.database}', {note}.")
+    say(f"Wrote {config}. Have an administrator run that SQL in '{url.database}', {note}.")
     if still_open := [f"    {it.closing};" for it in database.tables if it.closing and it not in common]:
-        _say(
+        say(
             "Warning: tables that you did not choose are open to every login, so callers can read them until:",
             *still_open,
         )
     if not make_passwords:
-        _say("Put the passwords in the environment, as a URL spells them (%40 for @):")
-        _say(*(f"    export {password_variable(it.name)}=..." for it in logins.values()))
+        say("Put the passwords in the environment, as a URL spells them (%40 for @):")
+        say(*(f"    export {password_variable(it.name)}=..." for it in logins.values()))
 
 
 def _chosen(tables: Sequence[Relation], choice: Choice) -> tuple[list[Relation], list[tuple[Relation, Sequence[str]]]]:
@@ -183,7 +183,3 @@ def _write(config: Path, name: str, urls: Mapping[str, str], choice: Choice, is_
         lines.append('# readers = ["alice"]  # Without it, whoever calls from this machine.')
     with open(config, "x", encoding="utf-8", opener=partial(os.open, mode=0o600 if is_secret else 0o666)) as file:
         file.write("\n".join(lines) + "\n" + _SERVER)
-
-
-def _say(*lines: str) -> None:
-    print(*map(printable, lines), sep="\n", file=sys.stderr)

@@ -1,7 +1,7 @@
 """What `gds jobs` does to a job."""
 
 from gds.cli import timing, waiting
-from gds.cli.kept import seconds_in
+from gds.cli.durations import seconds_in
 from gds.cli.terminal import say
 from gds.client.job import Job
 from gds.client.schedule import Schedule

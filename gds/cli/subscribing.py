@@ -9,9 +9,9 @@ from datetime import datetime
 import typer
 
 from gds.cli import timing, waiting
-from gds.cli.collaborator import result_table
 from gds.cli.files import output_file
 from gds.cli.terminal import say
+from gds.cli.views import result_table
 from gds.client.distribution import Distribution, Subscription
 from gds.client.job import Job
 from gds.client.job_state import JobState

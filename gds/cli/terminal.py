@@ -18,8 +18,8 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def say(news: str) -> None:
-    print(printable(news), file=sys.stderr)
+def say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], right_aligned: Collection[int] = ()) -> Iterator[str]:

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from gds.cli.kept import seconds_in
+from gds.cli.durations import seconds_in
 from gds.client.job_state import JobState
 from gds.client.schedule import Schedule
 

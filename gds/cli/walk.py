@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gds import configuration
-from gds.cli import collaborator
+from gds.cli import views
 from gds.client.registry import find
 from gds.connecting.connect import connect
 from gds.errors import ServiceHasTerminated
@@ -52,8 +52,8 @@ def _walk(site: str) -> None:
     with connect(listing.factory) as session:
         _step("3. Create a session", [session.handle])
         fragments = next(table for table in session.schema() if table.name == "chromFrag")
-        _step("4. Read databaseSchema", collaborator.describe(fragments))
-        _step(f"5. Query: {_QUERY}", collaborator.result_table(session.query(_QUERY, [20000])))
+        _step("4. Read databaseSchema", views.describe(fragments))
+        _step(f"5. Query: {_QUERY}", views.result_table(session.query(_QUERY, [20000])))
         report = session.perform(_DOCUMENT)["report"].decode()
         _step("6. Perform a document that queries and transforms with XSLT", report.splitlines())
     try:

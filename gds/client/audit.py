@@ -14,7 +14,7 @@ from gds.ogsi import addresses, lifetime
 class RemoteAudit:
     def __init__(self, site: str, http: requests.Session) -> None:
         """`site` is the site's address, or that of any of its services."""
-        self._stub = Stub("Audit", checked(site).partition(addresses.SERVICES)[0].rstrip("/") + addresses.AUDIT, http)
+        self._stub = Stub("Audit", addresses.site_of(checked(site)) + addresses.AUDIT, http)
 
     def page(self, wanted: Filter) -> list[Facts]:
         given = {name: value for name, value in vars(wanted).items() if value is not None}

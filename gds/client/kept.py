@@ -9,10 +9,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gds import documents, markup
+from gds import markup, suffixes
 from gds.builder.document import Document
-from gds.builder.values import AsText, Parameter, as_text_option, element_of
-from gds.client import sources
+from gds.builder.values import ROW_OUTPUTS, AsText, Parameter, as_text_option, element_of
 from gds.client.download import Retries, Source
 from gds.client.http import Ca, Credentials
 from gds.client.stub import Stub, checked
@@ -27,12 +26,6 @@ if TYPE_CHECKING:
 # A database refuses bad SQL well within this time.
 _SECONDS_FOR_A_REFUSAL = 1
 _LONGEST_SECONDS = 30 * 365 * 86400
-FORMAT_OF_SUFFIX = {
-    suffix: name
-    for suffix, name in sources.FORMAT_OF_SUFFIX.items()
-    # A .txt file is a table to the command line, a .feather file is no Arrow stream, and a .xlsm file has macros.
-    if name in documents.ROW_OUTPUTS and suffix not in (".txt", ".feather", ".xlsm")
-}
 
 
 @dataclass(frozen=True)
@@ -150,8 +143,8 @@ class KeptResult:
         watcher: Watcher | None = None,
     ) -> None:
         """Save the whole result, or leave `path` as it was. A second call goes on from where the first stopped."""
-        if not (format := format or FORMAT_OF_SUFFIX.get(Path(path).suffix.lower())):
-            raise BadMessage(f"Give a format, or end the file's name in {', '.join(FORMAT_OF_SUFFIX)}.")
+        if not (format := format or suffixes.WRITTEN.get(Path(path).suffix.lower())):
+            raise BadMessage(f"Give a format, or end the file's name in {', '.join(suffixes.WRITTEN)}.")
         self.source(format, as_text=as_text, watcher=watcher).save(Path(path))
 
     def keep(self, seconds: float | timedelta) -> datetime:
@@ -171,7 +164,7 @@ class KeptResult:
         self, format: str, *, as_text: AsText = False, lossless: bool = False, watcher: Watcher | None = None
     ) -> Source:
         """Wait for the result, and say how to download it."""
-        download = Download(element_of(format, documents.ROW_OUTPUTS), as_text_option(as_text))
+        download = Download(element_of(format, ROW_OUTPUTS), as_text_option(as_text))
         rows = self.wait(watcher)
         return Source(
             self._http,

@@ -8,23 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Protocol, runtime_checkable
 
+from gds import suffixes
 from gds.errors import BadInput
 
-FORMAT_OF_SUFFIX = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".txt": "csv",
-    ".xml": "webrowset",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".arrow": "arrow",
-    ".arrows": "arrow",
-    ".feather": "arrow",
-    ".parquet": "parquet",
-    ".xlsx": "xlsx",
-    ".xlsm": "xlsx",
-}
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _CHUNK_BYTES = 1 << 20
 
@@ -56,12 +42,12 @@ def opened(source: Source, row_format: str | None) -> Iterator[tuple[Iterator[by
 
 def format_of(path: Path) -> str:
     suffix = (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
-    if suffix not in FORMAT_OF_SUFFIX:
+    if suffix not in suffixes.READ:
         raise BadInput(
             f"The name {path.name} does not tell a format that can be loaded.",
-            hint=f"Give the format (--format), or save the file as one of {', '.join(FORMAT_OF_SUFFIX)}.",
+            hint=f"Give the format (--format), or save the file as one of {', '.join(suffixes.READ)}.",
         )
-    return FORMAT_OF_SUFFIX[suffix]
+    return suffixes.READ[suffix]
 
 
 def _arrow_chunks(data: ArrowData) -> Iterator[bytes]:

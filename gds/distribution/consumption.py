@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from gds import markup
 from gds.access.caller import Caller
 from gds.access.control import refusal
+from gds.builder.values import ROW_INPUTS
 from gds.cancellation import Cancellation
 from gds.distribution import description, events
 from gds.distribution.arrival import Arrival
@@ -21,7 +22,6 @@ from gds.distribution.loading import Loading
 from gds.distribution.parcel import Parcel
 from gds.distribution.recipients.table import check_writable
 from gds.distribution.shaping import Shaping
-from gds.documents import ROW_INPUTS
 from gds.errors import (
     BadMessage,
     GdsError,

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from gds import markup, plugins
+from gds.builder.values import ROW_INPUTS, ROW_OUTPUTS
 from gds.cancellation import Cancellation
-from gds.documents import ROW_INPUTS, ROW_OUTPUTS
 from gds.errors import BadMessage, nearest
 from gds.formats import compression
 from gds.formats.base import Format, Reading, recognised

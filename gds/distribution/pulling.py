@@ -11,12 +11,12 @@ import pybase64
 
 from gds import markup
 from gds.access.caller import Caller
+from gds.builder.values import ROW_OUTPUTS
 from gds.cancellation import Cancellation
 from gds.distribution import description
 from gds.distribution.outlet import Outlet
 from gds.distribution.queue.entries import Entry
 from gds.distribution.shaping import Shaping
-from gds.documents import ROW_OUTPUTS
 from gds.errors import BadMessage, LimitExceeded, NoSuchStream, Terminated, ValueDoesNotFit
 from gds.formats.arrow import ARROW
 from gds.formats.base import Format, Options

@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+import openpyxl
 import pytest
 
 from gds.access.caller import Caller
@@ -75,6 +76,11 @@ def test_a_file_is_replaced_in_the_format_of_its_suffix_but_never_by_changes(sit
     with pytest.raises(AddressRefused, match="would be lost"):
         deliver(site, changes(("insert", *ONE)), recipient=url)
     assert json.loads((folder / "frogs.jsonl").read_text()) == {"id": 2, "name": "Robin"}
+
+
+def test_a_file_called_xlsx_is_a_workbook(site, folder):
+    deliver(site, parcel(TWO), recipient=(folder / "frogs.XLSX").as_uri())
+    assert list(openpyxl.load_workbook(folder / "frogs.XLSX").active.values) == [("id", "name"), (2, "Robin")]
 
 
 def test_a_path_that_an_ftp_server_refuses_is_refused_for_good(start_site, new_store):

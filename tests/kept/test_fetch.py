@@ -10,7 +10,7 @@ import pytest
 import requests
 
 import gds
-from gds.documents import ROW_OUTPUTS
+from gds.builder.values import ROW_OUTPUTS
 from gds.errors import ServiceUnreachable
 from tests import calls
 from tests.kept.keeping import FORMATS, eventually, kept, numbers

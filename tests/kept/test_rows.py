@@ -11,7 +11,7 @@ import requests
 import zeep
 
 import gds
-from gds.documents import ROW_OUTPUTS, Untyped
+from gds.builder.values import ROW_OUTPUTS, Untyped
 from gds.errors import LimitExceeded, SqlError, ValueDoesNotFit
 from gds.kept import rows_file
 from gds.rows import Column, Kind, Rows

@@ -116,9 +116,9 @@ def add(
     replace: Annotated[bool, typer.Option("--replace", help="End the user's present token.")] = False,
 ) -> None:
     """Print a new token for a user. It cannot be shown again."""
-    from gds.cli import kept, users
+    from gds.cli import durations, users
 
-    users.add(config, name, None if expires is None else kept.seconds_in(expires), replace)
+    users.add(config, name, None if expires is None else durations.seconds_in(expires), replace)
 
 
 @user.command("list")

@@ -55,11 +55,11 @@ def find(
     ca: Ca = None,
 ) -> None:
     """Search a site's registry for factories."""
-    from gds.cli import collaborator
+    from gds.cli import views
     from gds.client import registry
 
     found = registry.find(site, *words or [], resource=resource, dbms=dbms, table=table, column=column)
-    collaborator.show_listings(found)
+    views.show_listings(found)
 
 
 @app.command()
@@ -173,8 +173,8 @@ def update(
     ca: Ca = None,
 ) -> None:
     """Run an INSERT, UPDATE, DELETE or the like, and print its count of rows."""
+    from gds.builder.values import Untyped
     from gds.connecting.connect import connect
-    from gds.documents import Untyped
 
     with connect(factory) as session:
         print(session.update(sql, list(map(Untyped, param or [])), request_id=request_id))

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from gds import plugins
+from gds import plugins, suffixes
+from gds.builder.values import ROW_OUTPUTS
 from gds.distribution import description
 from gds.distribution.parcel import Parcel
-from gds.documents import ROW_OUTPUTS
 from gds.errors import FailedForGood, TransferFailed, TransferRefused
 from gds.formats.base import Format, Options
 from gds.jobs.attempt import Attempt
@@ -18,8 +18,6 @@ from gds.jobs.rules import Rules
 from gds.transport.base import Address, Target
 from gds.transport.gridftp_visit import is_for_good
 from gds.transport.staging import Delivery
-
-_FORMAT_OF_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".arrow": "arrow", ".parquet": "parquet"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Content:
 
     @classmethod
     def of(cls, rules: Rules, path: str) -> "Content":
-        usual = _FORMAT_OF_SUFFIX.get("" if path.endswith("/") else PurePosixPath(path).suffix.lower(), "webrowset")
+        usual = suffixes.WRITTEN.get("" if path.endswith("/") else PurePosixPath(path).suffix.lower(), "webrowset")
         is_status = rules.choice("information", ("data", "status"), "data") == "status"
         return cls(rules.choice("format", ROW_OUTPUTS, usual), is_status)
 
@@ -39,9 +37,9 @@ class Content:
 
     def file_name(self, parcel: Parcel) -> str:
         """It holds nothing that differs between attempts, and names sort as their deliveries were published."""
-        suffix = "json" if self.is_status else "xml" if self.row_format.endswith("rowset") else self.row_format
+        suffix = ".json" if self.is_status else suffixes.for_format(self.row_format)
         kind = "" if not parcel.has_changes else ".whole" if parcel.is_whole else ".changes"
-        return f"{parcel.number:010}-{parcel.id}{kind}.{suffix}"
+        return f"{parcel.number:010}-{parcel.id}{kind}{suffix}"
 
     @contextmanager
     def chunks(self, parcel: Parcel) -> Iterator[Iterator[bytes]]:
