@@ -107,6 +107,15 @@ def test_the_command_passes_on_every_option(publish):
     ]
 
 
+def test_the_command_applies_changes(publish):
+    database = publish(
+        "sqlite", "create table t (id integer primary key, s text); insert into t values (1, 'a'), (2, 'b')"
+    )
+    done = load(database, "t", "-", "--mode", "changes", input="gds_change,id,s\ndelete,1,\nupdate,2,B\ninsert,3,c\n")
+    assert (done.stdout, done.stderr) == ("3\n", "")
+    assert database.rows("select * from t order by id") == [(2, "B"), (3, "c")]
+
+
 def test_the_command_picks_a_sheet_and_names_a_file_that_it_cannot_use(publish, tmp_path):
     database = publish("sqlite", FROGS)
     (tmp_path / "book.xlsx").write_bytes(workbook(HEADER, Data=[HEADER, *TYPED]))

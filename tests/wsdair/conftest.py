@@ -49,7 +49,7 @@ class Stub:
             documents = [standard_wsdl(standard, it) for it in ("access", "response", "rowset")]
         else:
             documents = [f"{self.address}?wsdl"]
-        self._ports = {}
+        self._ports, self.called = {}, set()
         for client in (zeep.Client(it, transport=transport) for it in documents):
             for port in next(iter(client.wsdl.services.values())).ports.values():
                 proxy = zeep.proxy.ServiceProxy(client, port.binding, address=self.address)
@@ -58,6 +58,7 @@ class Stub:
     def __getattr__(self, operation):
         def call(name=None, **arguments):
             arguments |= {"DataResourceAbstractName": name} if name else {}
+            self.called.add(operation)
             if self._standard:
                 part = "GetDataResourcePropertyDocument" if operation.endswith("PropertyDocument") else operation
                 arguments = {f"{part}Request": arguments}

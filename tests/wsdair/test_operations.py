@@ -7,7 +7,9 @@ import pyarrow.parquet
 import pytest
 from lxml import etree
 
+from gds.wsdair.service import WsDair
 from tests.kept.keeping import files_of, numbers
+from tests.wsdair.conftest import WSDL, our_wsdl
 from tests.wsdair.dair import CSV, DAIR, DATA, fault, names, response_to, rows, rowset_of, sql, texts
 
 
@@ -21,6 +23,37 @@ def site(start_module_site, make_sqlite, tmp_path_factory):
 @pytest.fixture
 def dair(connect, site):
     return connect(site.url)
+
+
+def test_every_operation_is_declared_and_answers_by_the_schemas(dair):
+    update, response = response_to(dair, "delete from t where 0"), response_to(dair, "select 1")
+    rowset, first = rowset_of(dair, response), {"Position": 0}
+    query = {"GenericExpression": {"_value_1": etree.fromstring("<sql>select 1</sql>")}}
+    calls = {
+        "GetResourceList": (None, {}),
+        "Resolve": (DATA, {}),
+        "GetDataResourcePropertyDocument": (DATA, {}),
+        "GenericQuery": (DATA, query),
+        "GetSQLPropertyDocument": (DATA, {}),
+        "SQLExecute": (DATA, sql("select 1")),
+        "GetSQLResponsePropertyDocument": (response, {}),
+        "GetSQLResponseItem": (response, first),
+        "GetSQLRowset": (response, first),
+        "GetSQLUpdateCount": (update, first),
+        "GetSQLReturnValue": (response, {}),
+        "GetSQLCommunicationArea": (response, first),
+        "GetSQLRowsetPropertyDocument": (rowset, {}),
+        "GetTuples": (rowset, first),
+    }
+    for operation, (name, arguments) in calls.items():
+        getattr(dair, operation)(name, **arguments)
+    # SQLite has no procedures, so test_calls.py has its reply.
+    with fault("InvalidPosition"):
+        dair.GetSQLOutputParameter(response, **first)
+    for name in update, response, rowset:
+        dair.DestroyDataResource(name)
+    declared = {it.get("name") for it in our_wsdl().iterfind(f"{WSDL}portType/{WSDL}operation")}
+    assert dair.called == declared == set(WsDair.operations())
 
 
 def test_databases_are_listed_resolved_and_described(dair):
