@@ -5,6 +5,7 @@ import html
 import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from enum import Enum
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -123,7 +124,7 @@ def add(parent: Element, tag: str, *content: Element | str, attributes: Mapping[
 def _fill(node: Element, content: tuple[Element | str, ...], attributes: Mapping[str, object] | None) -> Element:
     for name, value in (attributes or {}).items():
         if value is not None:
-            node.set(name, str(value).lower() if isinstance(value, bool) else visible(str(value)))
+            node.set(name, visible(spelled(value)))
     for part in content:
         if isinstance(part, str):
             node.text = visible(part)
@@ -143,6 +144,12 @@ def add_qname(parent: Element, tag: str, name: str) -> None:
 
 def serialise(node: Element) -> bytes:
     return etree.tostring(node, encoding="utf-8", with_tail=False)
+
+
+def spelled(value: object) -> str:
+    """A Python value as XML's text. `str` would give an enum's member by its name."""
+    value = value.value if isinstance(value, Enum) else value
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def visible(text: str) -> str:

@@ -54,7 +54,7 @@ class Transforms(Draft):
             if isinstance(items, Output):
                 parts.input("input", items)
             else:
-                for item in [items] if isinstance(items, str) else items:
+                for item in [items] if isinstance(items, str | bytes) else items:
                     parts.exact("item", item)
             return parts.output("itemCursor", Bytes, "items", output)
 

@@ -71,10 +71,10 @@ def set_parameter(node: Element, value: object) -> None:
             set_exactly(node, value)
         case str() | date() | time() | UUID():
             node.set("type", "text")
-            set_exactly(node, str(value))
+            set_exactly(node, markup.spelled(value))
         case bool():
             node.set("type", "boolean")
-            node.text = str(value).lower()
+            node.text = markup.spelled(value)
         case int():
             node.set("type", "integer")
             node.text = str(int(value))
@@ -93,4 +93,4 @@ def set_exactly(node: Element, content: str | bytes) -> None:
     encoded = markup.exact_form(content) if isinstance(content, str) else base64.b64encode(content).decode()
     if encoded is not None:
         node.set("encoding", "base64")
-    node.text = str(content) if encoded is None else encoded
+    node.text = markup.spelled(content) if encoded is None else encoded

@@ -28,7 +28,7 @@ def written(name: str, rules: Mapping[str, object]) -> Element:
 def _text(term: str, value: object) -> str:
     if isinstance(value, datetime):
         return (value if value.tzinfo else value.astimezone()).isoformat()
-    text = str(value).lower() if isinstance(value, bool) else str(value)
+    text = markup.spelled(value)
     if markup.FORBIDDEN.search(text):
         raise BadMessage(f"The {term} holds a character that XML cannot carry: {text[:100]!a}.")
     return text

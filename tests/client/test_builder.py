@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from enum import Enum
 from pathlib import Path
 from typing import get_args
 
@@ -170,6 +171,14 @@ def test_an_activity_with_no_method_is_built_from_its_parts(site):
             return parts.output("itemCursor", Bytes, "items")
 
     assert run(site, "sql", build) == b"a"
+
+
+def test_a_member_of_an_enum_of_strings_is_its_value(session):
+    frog = Enum("Kind", {"FROG": "frog"}, type=str).FROG
+    document = gds.Document()
+    document.sql_query_statement("select ? a", [frog], format="csv", name=frog)
+    document.data_store([frog])
+    assert session.perform(document) == {"frog": b"a\nfrog\n", "items": b"frog"}
 
 
 def test_a_fault_names_the_printed_line(session):
