@@ -63,7 +63,7 @@ def show(source: str | Path, wanted: Filter, limit: int | None, as_json: bool) -
         for line in map(json.dumps, shown) if as_json else terminal.table(_HEADINGS, map(_row, shown), (0, 7, 8)):
             print(line)
         if limit is None and next(found, None):
-            print("There are older records. --limit 0 shows them all.", file=sys.stderr)
+            terminal.say("There are older records. --limit 0 shows them all.")
 
 
 def show_document(source: str | Path, record_id: int) -> None:
@@ -74,7 +74,7 @@ def show_document(source: str | Path, record_id: int) -> None:
     else:
         sys.stdout.buffer.write(text.encode())
     if (kept_bytes := len(text.encode())) < size:
-        print(f"These are the first {kept_bytes} of the document's {size} bytes.", file=sys.stderr)
+        terminal.say(f"These are the first {kept_bytes} of the document's {size} bytes.")
 
 
 def _records(audit: _LocalAudit | RemoteAudit, wanted: Filter) -> Iterator[Facts]:

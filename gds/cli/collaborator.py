@@ -26,7 +26,7 @@ def schema(target: Target) -> None:
             return
         tables = session.schema()
     if not tables:
-        print("The resource's login may read no table.", file=sys.stderr)
+        terminal.say("The resource's login may read no table.")
     for table in tables:
         print(*describe(table), "", sep="\n")
 
@@ -68,4 +68,4 @@ def perform(factory: str, document: bytes, output: Path | None) -> None:
                 files[name] = drafts.enter_context(output_file(folder / safe_name if folder else output))
             files[name].write(chunk)
             advance(len(chunk))
-    print("COMPLETED", file=sys.stderr)
+    terminal.say("COMPLETED")

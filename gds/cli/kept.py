@@ -23,7 +23,7 @@ def detach(factory: str, sql: str, typed_in: list[str], duration: str | None) ->
 
 
 def keep(handle: str, duration: str) -> None:
-    print(f"Kept until {KeptResult(handle).keep(seconds_in(duration)):%Y-%m-%d %H:%M:%S %Z}.", file=sys.stderr)
+    terminal.say(f"Kept until {KeptResult(handle).keep(seconds_in(duration)):%Y-%m-%d %H:%M:%S %Z}.")
 
 
 def fetch(handle: str, row_format: str | None, output: Path | None, as_text: list[str]) -> None:

@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import shlex
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial

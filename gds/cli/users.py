@@ -1,6 +1,5 @@
 """The commands by which an owner gives and takes tokens. They work beside a running server."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +25,7 @@ def add(config: Path, name: str, seconds: float | None, replace: bool) -> None:
     with _opened(config) as (users, settings):
         print(users.add(name, seconds, replace=replace))
     if name not in settings.named_users:
-        print(f'Now add "{name}" to the readers or writers of a resource in {config}.', file=sys.stderr)
+        terminal.say(f'Now add "{name}" to the readers or writers of a resource in {config}.')
 
 
 def revoke(config: Path, name: str) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 def show_listings(listings: Sequence[Listing]) -> None:
     if not listings:
         more = "" if os.environ.get("GDS_TOKEN") else " It may show more to a user with a token in GDS_TOKEN."
-        print(f"Nothing in the registry matches.{more}", file=sys.stderr)
+        terminal.say(f"Nothing in the registry matches.{more}")
         return
     rows = [(it.resource, it.dbms, str(len(it.tables)), it.factory, it.description) for it in listings]
     print(*terminal.table(["resource", "dbms", "tables", "factory", "description"], rows, {2}), sep="\n")
