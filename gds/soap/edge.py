@@ -69,7 +69,10 @@ class Edge:
                 "The Host or Origin header names another site. Behind a proxy, set server.public_url.\n", 403
             )
         path: str = request.scope["path"]
-        if request.method in ("GET", "HEAD", "POST") and (pages := [it for it in self._pages if it.serves(path)]):
+        # A SOAP call to a page's address is owed a fault that says where the services are.
+        is_soap = request.method == "POST" and "xml" in request.headers.get("content-type", "")
+        pages = [it for it in self._pages if it.serves(path)]
+        if request.method in ("GET", "HEAD", "POST") and pages and not is_soap:
             return await self._page(pages[0], request)
         if request.method == "POST":
             return await self._post(request)
