@@ -1,6 +1,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
@@ -105,7 +106,7 @@ def test_whole_numbers_in_a_decimal_column_are_of_its_type(session):
         session.query("select max(0.5, 0) union all select 9007199254740993").table()
 
 
-@pytest.mark.parametrize("value", [2**63, float("nan")])
+@pytest.mark.parametrize("value", [2**63, float("nan"), Decimal("1e400"), Decimal("-1e-400")])
 def test_a_parameter_that_sqlite_would_change_is_refused(session, value):
     with pytest.raises(SqlError, match="cannot hold"):
         session.query("select ?", [value])

@@ -173,7 +173,10 @@ def _storable(parameter: Parameter) -> Parameter:
     if isinstance(parameter, Decimal):
         # As SQLite would read the same digits in SQL.
         is_whole = parameter.as_tuple().exponent == 0 and abs(parameter) < 2**63
-        parameter = int(parameter) if is_whole else math.nan if parameter.is_nan() else float(parameter)
+        near = int(parameter) if is_whole else math.nan if parameter.is_nan() else float(parameter)
+        if near in (0, math.inf, -math.inf) and near != parameter:
+            raise SqlError(f"SQLite cannot hold the parameter {parameter}.")
+        parameter = near
     too_large = isinstance(parameter, int) and not -(2**63) <= parameter < 2**63
     if too_large or (isinstance(parameter, float) and math.isnan(parameter)):
         raise SqlError(f"SQLite cannot hold the parameter {parameter!r}.")
