@@ -21,9 +21,7 @@ def library(name: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name != name:
             raise
-        raise ModuleNotFoundError(
-            f"to_{name} needs {name}: pip install 'grid-data-service[{name}]'", name=name
-        ) from None
+        raise ModuleNotFoundError(f"to_{name} needs {name}: pip install {name}", name=name) from None
 
 
 def pandas_frame(table: pa.Table, decimals: Sequence[int]) -> Any:

@@ -6,7 +6,7 @@ from typing import cast
 
 from lxml import etree
 
-from gds import plugins
+from gds import plugins, suffixes
 from gds.downloads import Download
 from gds.errors import BadMessage, NotFound, explained, nearest
 from gds.formats.arrow import decode_lossless
@@ -117,5 +117,4 @@ def _download(visit: Visit) -> Attachment:
         raise BadMessage(f"There is no format '{name}'.", hint=nearest(name, formats))
     download = Download(formats[name].element, "true" if "as_text" in visit.query else "false")
     stream = visit.services.admitted(visit.path, "getFully").stream(download.name, False, visit.caller)
-    suffix = "xml" if "/xml" in stream.media_type else name
-    return Attachment(stream, f"{visit.resource}.{suffix}", lambda error: visit.failure(explained(error)))
+    return Attachment(stream, visit.resource + suffixes.for_format(name), lambda error: visit.failure(explained(error)))
