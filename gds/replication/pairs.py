@@ -64,7 +64,7 @@ def _pair(item: Rules, mode: Mode, suffix: str, source: Database, target: Databa
     if mode is Mode.UPDATE and not key:
         raise BadMessage(
             f"The table '{name_of(table)}' has no primary key, which the mode update needs.",
-            hint="Name the columns that tell its rows apart, as `key`, or use the mode replace.",
+            hint="Name the columns that tell its rows apart, as key (--key), or use the mode replace.",
         )
     if copy.columns and mode is not Mode.NEW_COPY:
         _check_fits(table, copy, key)

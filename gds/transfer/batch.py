@@ -64,7 +64,8 @@ class Batch:
         lines += ["The service data fileTransferStatus has the others."] * (len(failed) > _MOST_NAMED)
         if isinstance(first := failed[0][1], CallerError):
             return TransferRefused(
-                "\n".join(lines), hint=first.hint or "Mend the cause and call start, to retry these."
+                "\n".join(lines),
+                hint=first.hint or "Mend the cause and start the job (gds jobs ID start), to retry these.",
             )
         return TransferFailed("\n".join(lines), hint=first.hint)
 
