@@ -10,10 +10,9 @@ demo: $(VENV)/installed
 	$(BIN)/gds demo
 
 # The service's child processes write no bytecode, so each would compile its modules again.
-# xdist's own order would leave the files with one long test until the end, when the other workers are idle.
 test: $(VENV)/installed
 	$(BIN)/python -m compileall -q gds factory registry
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
