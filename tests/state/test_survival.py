@@ -2,7 +2,8 @@
 
 import resource
 import signal
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 
 import pytest
 import requests
@@ -66,6 +67,9 @@ def test_a_full_disk_fails_a_request_that_spools_or_keeps_and_no_other(server):
 def test_a_full_state_database_refuses_new_work_and_catches_up_when_there_is_room(server, data):
     idle, loading, doomed = (calls.create(server.factory) for _ in range(3))
     calls.perform(loading, INPUT, load("t", element="csvStream"))
+    # A request in the background writes its audit record after the reply, and does not run without one.
+    with closing(sqlite3.connect(server.state_dir / "state.db")) as state:
+        eventually(lambda: state.execute("select 1 from audit_records where ended is null").fetchall())
     # The log of the state database is past this size, and the small resource is not.
     with no_file_beyond(40_000, server):
         assert refusal(calls.create, server.factory) == "disk-full"
