@@ -69,7 +69,7 @@ print([frame.isna().sum(axis=1).tolist(), str(frame["id"].dtype)])
 def test_a_missing_library_is_named_and_costs_no_rows(session, name, monkeypatch):
     result = session.query("select 1")
     monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(ModuleNotFoundError, match=rf"grid-data-service\[{name}\]"):
+    with pytest.raises(ModuleNotFoundError, match=f"needs {name}: pip install {name}$"):
         getattr(result, f"to_{name}")()
     assert list(result) == [(1,)]
 
