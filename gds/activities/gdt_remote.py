@@ -12,9 +12,9 @@ from gds import markup
 from gds.activities.gdt_peer import Peer
 from gds.cancellation import Cancellation
 from gds.errors import AddressRefused, BadMessage, TransferFailed
-from gds.markup import GDS, OGSI, Element, element
+from gds.markup import GDS, Element, element
 from gds.ogsi import addresses, faults
-from gds.ogsi.queries import by_names
+from gds.ogsi.queries import by_names, finding
 from gds.settings import MEGABYTE
 from gds.soap import codings, envelope
 from gds.soap.siblings import SiblingHttp
@@ -93,8 +93,7 @@ class RemotePeer(Peer):
 
     def _bytes_sent(self, cancellation: Cancellation) -> str | None:
         """The size of the stream, if it is complete. A source that failed could only hang up, so ask it why."""
-        query = element(OGSI("queryExpression"), by_names("runningRequests", "lastFault"))
-        reply = self._call(element(OGSI("findServiceData"), query), cancellation)
+        reply = self._call(finding(by_names("runningRequests", "lastFault")), cancellation)
         request, fault = reply.find(".//{*}runningRequests/{*}request"), reply.find(".//{*}lastFault/*")
         if request is None:
             return None

@@ -9,8 +9,8 @@ from gds.client.channel import refusal
 from gds.client.http import packs_for
 from gds.client.stub import OPERATION_TIMEOUT, RESULT_TIMEOUT, not_a_service, reaching
 from gds.errors import BadMessage
-from gds.markup import OGSI, Element, element
-from gds.ogsi.queries import by_names
+from gds.markup import Element
+from gds.ogsi.queries import by_names, finding
 from gds.soap import codings, envelope
 
 # No connection stays open. Closing the session instead would run urllib3's finalizer, in which a Ctrl-C is lost.
@@ -40,6 +40,4 @@ def _reply(address: str, response: requests.Response) -> Element:
 
 
 def service_data(http: requests.Session, address: str, *names: str) -> list[Element]:
-    query = by_names(*names)
-    request = element(OGSI("findServiceData"), element(OGSI("queryExpression"), query))
-    return call(http, address, request).findall("{*}result/*/*")
+    return call(http, address, finding(by_names(*names))).findall("{*}result/*/*")

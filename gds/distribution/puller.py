@@ -15,7 +15,7 @@ from gds.downloads import END_BYTES, END_MARK
 from gds.errors import GdsError, NoSuchService, ServiceHasTerminated, TransferFailed, halted
 from gds.markup import GDS, OGSI, Element, element
 from gds.ogsi import addresses, faults, lifetime
-from gds.ogsi.queries import by_names
+from gds.ogsi.queries import by_names, finding
 from gds.reaching.data_service import decoded
 from gds.reaching.links import Link
 from gds.rows import Rows
@@ -68,7 +68,7 @@ class Puller:
         self._call(self.subscription, _term("start"))
         job = self._call(self.subscription, _term("run"))[0]
         asked, failures, pause = _count(job, "runsAsked"), _count(job, "failures"), _FIRST_PAUSE_SECONDS
-        query = element(OGSI("findServiceData"), element(OGSI("queryExpression"), by_names("job")))
+        query = finding(by_names("job"))
         while _count(job, "runs") < asked:
             status, fault = job.findtext("{*}status"), job.find("{*}lastError/*")
             if fault is not None and (status == "FAILED" or _count(job, "failures") > failures):

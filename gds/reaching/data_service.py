@@ -12,7 +12,8 @@ from gds import documents, markup
 from gds.cancellation import Cancellation
 from gds.errors import TransferFailed
 from gds.formats.arrow import decode_lossless
-from gds.markup import OGSI, Element, element
+from gds.markup import Element
+from gds.ogsi.queries import finding
 from gds.reaching.links import Link
 from gds.reaching.sessions import Sessions
 from gds.rows import Rows
@@ -26,8 +27,7 @@ class DataService:
 
     def find(self, query: Element, cancellation: Cancellation) -> list[Element]:
         """What it answers to a query of service data."""
-        request = element(OGSI("findServiceData"), element(OGSI("queryExpression"), query))
-        return self.link.call(self.address, request, cancellation).findall("{*}result/*/*")
+        return self.link.call(self.address, finding(query), cancellation).findall("{*}result/*/*")
 
     @contextmanager
     def rows(self, sql: str, parameters: Sequence[object], cancellation: Cancellation) -> Iterator[Rows]:

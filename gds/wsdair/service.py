@@ -10,9 +10,9 @@ from gds import markup
 from gds.access.caller import Caller
 from gds.errors import GdsError, NotPermitted
 from gds.formats.webrowset import WEB_ROW_SET
-from gds.markup import OGSI, Element, add, element
+from gds.markup import Element, add
 from gds.ogsi import addresses
-from gds.ogsi.queries import by_names
+from gds.ogsi.queries import by_names, finding
 from gds.ogsi.service import GridService, Stream, argument
 from gds.perform.activity import Scope
 from gds.resources.relational import Database
@@ -93,7 +93,7 @@ class WsDair(Resources):
     @bound("GetSQLPropertyDocument")
     def get_sql_property_document(self, request: Element, caller: Caller) -> Element:
         scope, work = self.database(request, caller), Work(self.container, caller)
-        query = element(OGSI("findServiceData"), element(OGSI("queryExpression"), by_names("databaseSchema")))
+        query = finding(by_names("databaseSchema"))
         found = work.link.call(self.host.public_url + addresses.factory(scope.name), query, work.cancellation)
         document = self._properties(DAIR("SQLPropertyDocument"), scope, caller)
         add(document, DAIR("SchemaDescription"), *found.findall("{*}result/*/*"))

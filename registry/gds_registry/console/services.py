@@ -11,7 +11,7 @@ from gds.errors import GdsError
 from gds.markup import OGSI, SOAP, Element, element
 from gds.ogsi import lifetime
 from gds.ogsi.container import Container
-from gds.ogsi.queries import by_names
+from gds.ogsi.queries import by_names, finding
 from gds.ogsi.service import GridService, Stream
 from gds.ogsi.sharing import Elsewhere
 from gds.soap import siblings
@@ -46,8 +46,7 @@ class Services:
         return cast(Stream, reply)
 
     def ask(self, path: str, query: Element) -> list[Element]:
-        request = element(OGSI("findServiceData"), element(OGSI("queryExpression"), query))
-        return self.call(path, request).findall("{*}result/*/*")
+        return self.call(path, finding(query)).findall("{*}result/*/*")
 
     def data(self, path: str, *names: str) -> dict[str, Element]:
         """The service data of those names that has a value, and only one."""
