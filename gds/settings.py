@@ -230,6 +230,10 @@ class Remote(Section):
     region: Text | None = Field(None, description="The `s3` region, where it is not `us-east-1`.")
     access_key: Secret | None = Field(None, description="The `s3` access key ID. A public bucket is read without.")
     secret_key: Secret | None = Field(None, description="The secret of `access_key`.")
+    session_token: Secret | None = Field(None, description="The token that comes with a temporary `access_key`.")
+    addressing: Literal["auto", "path", "virtual"] = Field(
+        "auto", description="Whether the `s3` bucket is named in the path or in the host's name."
+    )
     sender: Text | None = Field(None, description="The address that mail comes from.")
     recipients: tuple[str, ...] = Field(
         (), description="Who may get mail: addresses, and whole domains as `@example.org`."
@@ -248,6 +252,9 @@ class Limits(Section):
     running_requests: Count = Field(64, description="Requests running at once on one resource.")
     running_transfers: Count = Field(64, description="Requests besides those, that pull from or push to a session.")
     open_transactions: Count = Field(32, description="Sessions of one resource that keep a transaction open.")
+    transaction_idle_seconds: Seconds = Field(
+        300, description="How long an open transaction may go without a request before it is rolled back."
+    )
     schema_readings: Count = Field(8, description="Readings of one resource's schema at once, for service data.")
     stored_requests: Count = Field(1000, description="Requests that one session stores.")
     message_megabytes: Count = Field(
