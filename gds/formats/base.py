@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import chain
-from typing import TYPE_CHECKING
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, BinaryIO
 
 from gds.cancellation import Cancellation
 from gds.errors import BadDocument, nearest
@@ -33,6 +34,8 @@ class Options:
 
     as_text: str = "false"
     lossless: bool = False
+    # Makes a file for rows that must all be seen before the first is written.
+    scratch: Callable[[], BinaryIO] = field(default=TemporaryFile, compare=False)
 
     def text_columns(self, columns: Sequence[Column]) -> set[int]:
         """The indexes of the columns that `asText` names: all, none, or a list of names and positions."""
