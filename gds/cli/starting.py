@@ -54,6 +54,8 @@ class Choice:
     private: Sequence[tuple[str, Sequence[str]]]
     readers: Sequence[str]
     writers: Sequence[str]
+    # Views that may show their readers what they select from a private table.
+    allowed_views: Sequence[str] = ()
 
     @property
     def users(self) -> list[str]:
@@ -106,6 +108,7 @@ def _with_logins(text: str, config: Path, name: str, choice: Choice, make_passwo
         raise BadSetting("The URL names no database.", hint=f"Write {url.drivername}://LOGIN@HOST/NAME.")
     database = _GRANTING[url.get_backend_name()](url)
     common, private = _chosen(database.tables, choice)
+    _check_views(common, private, [named(it, database.tables) for it in choice.allowed_views])
     logins = dict(_logins(name, common, private, choice))
     urls, lines = {}, []
     for key, login in logins.items():
@@ -157,6 +160,25 @@ def _chosen(tables: Sequence[Relation], choice: Choice) -> tuple[list[Relation],
             else "Give the login of the tables' owner, or of an administrator.",
         )
     return common, private
+
+
+def _check_views(
+    common: Sequence[Relation], private: Sequence[tuple[Relation, Sequence[str]]], allowed: Sequence[Relation]
+) -> None:
+    """A view reads with its owner's rights, so a grant on it opens what it selects. So do parents and partitions."""
+    for table, _ in private:
+        trusted = {user for it, users in private if it == table for user in users}
+        for view in (*common, *(it for it, users in private if not trusted.issuperset(users))):
+            if view not in allowed and (view.shows is None or (table.schema, table.name) in view.shows):
+                is_known = view.shows is not None
+                raise BadSetting(
+                    f"'{view}' shows rows of the private table '{table}' to users who may not read it."
+                    if is_known
+                    else f"'{view}' could show the private table '{table}': the URL's login cannot see its SQL.",
+                    hint="Use a login that has SHOW VIEW. " * (not is_known)
+                    + "Leave it out, or make it private too. If its readers may see what it selects, add "
+                    + shlex.join(["--allow-view", str(view)]),
+                )
 
 
 def _logins(

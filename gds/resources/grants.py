@@ -1,6 +1,6 @@
 """The least that a database must grant to the logins of a new site."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,6 +19,8 @@ class Relation:
     closing: str | None = None
     # Those that an insert draws on, as SQL names them.
     sequences: Sequence[str] = ()
+    # By schema and name, the others whose rows a grant on this one shows. None for a view whose SQL is hidden.
+    shows: Collection[tuple[str, str]] | None = ()
 
     def __str__(self) -> str:
         return self.name if self.is_at_hand else f"{self.schema}.{self.name}"
@@ -43,6 +45,19 @@ class Granting(Protocol):
 
     def statements(self, login: NewLogin) -> list[str]:
         """Those that make the login."""
+
+
+def reachable(
+    start: tuple[str, str], sources: Mapping[tuple[str, str], Collection[tuple[str, str]] | None]
+) -> set[tuple[str, str]] | None:
+    """All that a view selects from, also through other views. None if one of them hides its sources."""
+    found, waiting = set(), [start]
+    while waiting:
+        if (more := sources.get(waiting.pop(), ())) is None:
+            return None
+        waiting += set(more) - found
+        found.update(more)
+    return found - {start}
 
 
 def named(name: str, tables: Sequence[Relation]) -> Relation:

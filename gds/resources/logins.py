@@ -20,6 +20,16 @@ class Finding:
     of_sharing: bool = False
 
 
+@dataclass(frozen=True)
+class Readable:
+    """A column that a login can read."""
+
+    table: str
+    column: str
+    # The login, if row policies choose the rows for it.
+    filtered_for: str | None = None
+
+
 class Login(Protocol):
     @property
     def name(self) -> str: ...

@@ -34,6 +34,9 @@ def init(
     ] = None,
     user: Annotated[list[str] | None, typer.Option(help="A user who reads, or anyone.")] = None,
     writer: Annotated[list[str] | None, typer.Option(help="A user who also writes to the tables they see.")] = None,
+    allow_view: Annotated[
+        list[str] | None, typer.Option(help="A view that may show its readers what it selects from a private table.")
+    ] = None,
     make_passwords: Annotated[
         bool, typer.Option("--make-passwords", help="Put random ones in the SQL, and in a file that only you can read.")
     ] = False,
@@ -45,7 +48,8 @@ def init(
     if not all(map(all, pairs)):
         raise typer.BadParameter("write --private as TABLE=USER or TABLE=USER,USER")
     hidden = [(name, list(map(str.strip, users.split(",")))) for name, _, users in pairs]
-    starting.init(source, config, name, starting.Choice(table or [], hidden, user or [], writer or []), make_passwords)
+    choice = starting.Choice(table or [], hidden, user or [], writer or [], allow_view or [])
+    starting.init(source, config, name, choice, make_passwords)
 
 
 @app.command()

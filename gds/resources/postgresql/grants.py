@@ -1,27 +1,78 @@
-"""The statements that make a PostgreSQL login for some tables."""
+"""What grants open to a PostgreSQL login, and the statements that make one for some tables."""
 
+from collections.abc import Callable
 from contextlib import closing
+from typing import Any
 
 from sqlalchemy import URL
 
 from gds.cancellation import Cancellation
 from gds.resources.grants import NewLogin, Relation
-from gds.resources.logins import PASSWORD
+from gds.resources.logins import PASSWORD, Readable
 from gds.resources.postgresql.pool import Pool
-from gds.resources.relational import quoted
+from gds.resources.postgresql.powers import ROLES_AND_CALLS
+from gds.resources.relational import LEDGER, quoted
 
-_TABLES = """
+_USERS_OWN = "nspname !~ '^pg_' and nspname <> 'information_schema'"
+# Whose rows a grant on `relation` shows. A view with security_invoker shows only what its reader may see anyway.
+# A partition holds rows of its parent, and a parent shows those of its children, but no partition shows another's.
+_SHOWN = """
+    with recursive edges as (
+        select ev_class as relation, refobjid as source
+        from pg_rewrite r join pg_class v on v.oid = ev_class
+        join pg_depend on classid = 'pg_rewrite'::regclass and objid = r.oid and refclassid = 'pg_class'::regclass
+        where ev_type = '1' and not exists (
+            select from pg_options_to_table(v.reloptions)
+            where case when option_name = 'security_invoker' then option_value::bool end)
+        union select inhparent, inhrelid from pg_inherits
+    ), below as (
+        select oid as relation, oid as source from pg_class where relkind in ('r', 'p', 'v', 'm', 'f')
+        union select below.relation, edges.source from below join edges on edges.relation = below.source
+    ), above as (
+        select relation, source from below
+        union select relation, inhparent from above join pg_inherits on inhrelid = source
+    )
+    select relation, source, nspname::text as source_schema, relname::text as source_name
+    from above join pg_class c on c.oid = source join pg_namespace n on n.oid = relnamespace where relation <> source
+"""
+VIEWS_OF_CLOSED_TABLES = f"""
+    select format('%I.%I, from %s', nspname, relname,
+                  string_agg(format('%I.%I', source_schema, source_name), ', ' order by source_schema, source_name))
+    from ({_SHOWN}) shown join pg_class c on c.oid = relation join pg_namespace n on n.oid = relnamespace
+    where relkind in ('v', 'm') and {_USERS_OWN} and has_schema_privilege(n.oid, 'usage')
+      and has_any_column_privilege(relation, 'select') and not has_table_privilege(source, 'select')
+    group by nspname, relname
+"""
+# A login that may create tables would be refused for its own ledger.
+_READABLE = f"""{ROLES_AND_CALLS}
+    select format('%I.%I', nspname, relname), attname::text,
+           case when row_security_active(c.oid) then session_user::text end
+    from pg_class c join pg_namespace n on n.oid = relnamespace
+    join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped
+    where relkind in ('r', 'p', 'v', 'm', 'f') and {_USERS_OWN} and relname <> '{LEDGER}' and exists (
+        select from mine where has_schema_privilege(mine.oid, n.oid, 'usage')
+        and has_column_privilege(mine.oid, c.oid, attnum, 'select'))
+"""
+_TABLES = f"""
     select nspname, relname, pg_table_is_visible(c.oid),
            case when has_any_column_privilege('public', c.oid, 'select')
                 then format('REVOKE SELECT ON %I.%I FROM PUBLIC', nspname, relname) end,
            array(select distinct format('%s.%I', s.relnamespace::regnamespace, s.relname)
                  from pg_attrdef a join pg_depend on classid = 'pg_attrdef'::regclass and objid = a.oid
                  join pg_class s on refclassid = 'pg_class'::regclass and s.oid = refobjid and s.relkind = 'S'
-                 where adrelid = c.oid)
-    from pg_class c join pg_namespace n on n.oid = relnamespace
-    where relkind in ('r', 'p', 'v', 'm', 'f') and nspname !~ '^pg_' and nspname <> 'information_schema'
+                 where adrelid = c.oid),
+           coalesce(sources, '{{}}')
+    from pg_class c join pg_namespace n on n.oid = relnamespace left join (
+        select relation, array_agg(array[source_schema, source_name]) as sources from ({_SHOWN}) shown group by 1
+    ) shown on relation = c.oid
+    where relkind in ('r', 'p', 'v', 'm', 'f') and {_USERS_OWN}
     order by 1, 2
 """
+
+
+def readable(ask: Callable[[str], list[tuple[Any, ...]]]) -> set[Readable]:
+    """`ask` runs SQL as the login."""
+    return {Readable(*row) for row in ask(_READABLE)}
 
 
 class PostgreSqlGranting:
@@ -30,7 +81,10 @@ class PostgreSqlGranting:
             cursor.execute("select current_database()")
             ((self._database,),) = cursor.fetchall()
             cursor.execute(_TABLES)
-            self.tables = [Relation(*row) for row in cursor.fetchall()]
+            self.tables = [
+                Relation(schema, name, is_at_hand, revoking, sequences, set(map(tuple, shown)))
+                for schema, name, is_at_hand, revoking, sequences, shown in cursor.fetchall()
+            ]
 
     def statements(self, login: NewLogin) -> list[str]:
         role = quoted(login.name)
