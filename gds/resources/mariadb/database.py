@@ -7,6 +7,7 @@ from gds.catalog import Table
 from gds.errors import DatabaseUnavailable, GdsError
 from gds.estimate import Estimate
 from gds.resources.base import Origin, Product, parse_url
+from gds.resources.logins import Readable
 from gds.resources.mariadb import catalog, estimate, login, staging
 from gds.resources.mariadb import sql as mariadb_sql
 from gds.resources.mariadb.pool import Pool
@@ -59,6 +60,9 @@ class MariaDb:
 
     def reach(self, *, writes: bool) -> dict[str, list[str]]:
         return login.reach((writes and self._write_pool) or self._pool, writes=writes)
+
+    def readable(self, *, writes: bool) -> set[Readable]:
+        return login.readable((writes and self._write_pool) or self._pool)
 
     def begin(self, cancellation: Cancellation) -> Writes:
         assert self._write_pool

@@ -8,8 +8,9 @@ from typing import Self
 
 from gds.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
-from gds.resources.logins import PASSWORD, Finding
+from gds.resources.logins import PASSWORD, Finding, Readable
 from gds.resources.mariadb import catalog
+from gds.resources.mariadb.grants import definers_views, readable_columns
 from gds.resources.mariadb.pool import Pool
 from gds.resources.mariadb.sql import quoted
 from gds.resources.mariadb.wire import Wire
@@ -156,16 +157,22 @@ def read(pool: Pool) -> MariaDbLogin:
 def reach(pool: Pool, *, writes: bool) -> dict[str, list[str]]:
     with _asking(pool) as wire:
         tables = [it for it in catalog.read(wire, None) if writes or pool.database not in (None, it.schema)]
-        grants, routines = _grants(wire), wire.run(_ROUTINES)
+        grants, routines, views = _grants(wire), wire.run(_ROUTINES), definers_views(wire)
     return {
         "Tables that it can read" if writes else "Tables in other databases": [
             f"{it.schema}.{it.name} ({', '.join(column.name for column in it.columns)})" for it in tables
         ],
+        "Views that run as their definer, and so show it whatever they select": views,
         "Routines that run as their definer, and so reach whatever they are written to": [
             f"{schema}.{name}" for schema, name, _ in routines
         ],
         "Grants": [it.to(it.holder) for it in grants if it.privileges != ("USAGE",)],
     }
+
+
+def readable(pool: Pool) -> set[Readable]:
+    with _asking(pool) as wire:
+        return readable_columns(wire)
 
 
 @contextmanager
