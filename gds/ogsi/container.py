@@ -9,6 +9,7 @@ from gds.access.caller import Caller
 from gds.access.control import Access
 from gds.audit.trail import Trail
 from gds.errors import BadSetting, GdsError, NoSuchService, ServerUnavailable, ServiceHasTerminated, explained
+from gds.fairness.memory import MemoryBudget
 from gds.fairness.shares import Shares
 from gds.markup import Element
 from gds.ogsi import lifetime
@@ -42,6 +43,7 @@ class Container:
         self.timetable, self.subscribing = Timetable(limits.notifications), threading.Lock()
         self.threads = Threads()
         self.shares = Shares(limits, lambda: access.settings.is_open)
+        self.memory = MemoryBudget(self.shares)
         self.sandbox = Sandbox(limits, self.shares)
         self.policy = Policy(limits.session_seconds, limits.longest_session_seconds)
         self.kept_policy = Policy(limits.kept_seconds, limits.longest_kept_seconds)

@@ -30,7 +30,7 @@ from gds.soap import envelope, siblings, wsdl
 from gds.soap.calling import call_on
 from gds.soap.dispatch import Dispatcher
 from gds.soap.identity import Connection, identify
-from gds.soap.messages import Memory, Message
+from gds.soap.messages import Message
 from gds.soap.negotiation import coding_for
 from gds.soap.pages import PageRequest, Pages, response_of
 from gds.soap.streaming import Choose, StreamResponse, negotiated, on_a_thread
@@ -47,7 +47,6 @@ class Edge:
         self._server = server
         self._container = container
         self._dispatcher = Dispatcher()
-        self._memory = Memory(container.shares)
         self._public_host = urlsplit(container.public_url).hostname
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -94,7 +93,7 @@ class Edge:
 
     async def _page(self, pages: Pages, request: Request) -> Response:
         connection = Connection.of(request, self._server)
-        message = Message(self._memory, "utf-8", lambda _: Caller(address=connection.address))
+        message = Message(self._container.memory, "utf-8", lambda _: Caller(address=connection.address))
         with message.held():
             try:
                 body: bytes | GdsError = await message.receive(request)
@@ -104,7 +103,7 @@ class Edge:
             return await on_a_thread(lambda: response_of(pages.answer(asked), self._chooser(request)))
 
     async def _post(self, request: Request) -> Response | Stream:
-        message = Message(self._memory, _charset(request), partial(self._identify, request))
+        message = Message(self._container.memory, _charset(request), partial(self._identify, request))
         with message.held():
             work = partial(self._call, request, await message.receive(request))
             return await call_on(self._container.threads, work)

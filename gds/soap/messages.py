@@ -1,8 +1,6 @@
 """Receives SOAP messages within the limits of size and time, and of the memory that all of them take together."""
 
 import re
-import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,9 +9,8 @@ from starlette.requests import Request
 
 from gds import markup
 from gds.access.caller import Caller
-from gds.errors import LimitExceeded, SiteBusy, TimeLimitExceeded
-from gds.fairness.places import User
-from gds.fairness.shares import Shares
+from gds.errors import LimitExceeded, TimeLimitExceeded
+from gds.fairness.memory import COPIES, FREE_BYTES, NODE_BYTES, MemoryBudget
 from gds.markup import Element
 from gds.settings import MEGABYTE
 from gds.soap.streaming import on_a_thread
@@ -21,46 +18,13 @@ from gds.soap.unpacking import Unpacker
 
 Identify = Callable[[Element | None], Caller]
 
-# A message is held as it came, as a tree, and as what is taken from the tree.
-_COPIES = 3
-# What libxml2 needs for a tag, an attribute or a reference, with the text beside it.
-_NODE_BYTES = 250
-# In other encodings, we cannot count those by their bytes.
+# In other encodings, we cannot count tags, attributes and references by their bytes.
 _PLAIN_ENCODING = re.compile(r"utf-?(8|16|32).*|(us-)?ascii|iso-8859-\d+|latin-?1|(windows-|cp)125\d", re.IGNORECASE)
-# This much is not counted, so that ordinary calls get through when others have taken all the memory.
-_FREE_BYTES = MEGABYTE // 4
 _HEAD_BYTES = 1 << 16
 
 
-class Memory:
-    """What the messages in hand take once they are parsed, by their senders."""
-
-    def __init__(self, shares: Shares) -> None:
-        self.shares = shares
-        self._held: Counter[User] = Counter()
-        self._counting = threading.Lock()
-
-    def take(self, user: User, size: int) -> None:
-        shares = self.shares
-        total, share = shares.total("message_memory_megabytes"), shares.share("message_memory_megabytes")
-        if not user and not shares.is_open():
-            share = min(share, shares.total("anonymous_memory_megabytes"), key=lambda it: it.most)
-        with self._counting:
-            for held, bound in ((self._held[user], share), (self._held.total(), total)):
-                if held + size > bound.most * MEGABYTE:
-                    raise SiteBusy(
-                        f"The messages in hand would take more than {bound.most} MB of memory ({bound.source}).",
-                        hint="Send fewer at once, or send large data to an inputStream.",
-                    )
-            self._held[user] += size
-
-    def give_back(self, user: User, size: int) -> None:
-        with self._counting:
-            self._held -= Counter({user: size})
-
-
 class Message:
-    def __init__(self, memory: Memory, charset: str | None, identify: Identify) -> None:
+    def __init__(self, memory: MemoryBudget, charset: str | None, identify: Identify) -> None:
         self._memory = memory
         self._limits = memory.shares.limits
         self._charset = charset
@@ -100,10 +64,10 @@ class Message:
     async def _add(self, chunk: bytes) -> None:
         self._content += chunk
         self._check_size(len(self._content))
-        self._weight += _COPIES * len(chunk) + _NODE_BYTES * sum(map(chunk.count, b"<=&"))
-        if self._weight > _FREE_BYTES:
+        self._weight += COPIES * len(chunk) + NODE_BYTES * sum(map(chunk.count, b"<=&"))
+        if self._weight > FREE_BYTES:
             self._sender = self._sender or await on_a_thread(self._find_sender)
-            weight = self._weight if self._has_plain_encoding else len(self._content) * _NODE_BYTES // 4
+            weight = self._weight if self._has_plain_encoding else len(self._content) * NODE_BYTES // 4
             self._memory.take(self._sender.name, weight - self._taken)
             self._taken = weight
 
