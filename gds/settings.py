@@ -154,6 +154,10 @@ class Resource(Section):
     spark: Secret | None = Field(
         None, description="With `federates`: a Spark Connect cluster that runs the queries, as `sc://HOST:PORT`."
     )
+    spark_ranges: bool = Field(
+        False,
+        description="With `spark`: whether several key ranges of a table are read at once. Only for fixed tables.",
+    )
     holds: dict[str, str] = Field(
         {}, description="For `TABLE.FRAGMENT` of a registry's global schema, its own table that is a replica of that."
     )
@@ -182,7 +186,7 @@ class Resource(Section):
             raise ValueError("set either url or federates")
         if self.federates is not None and (self.write_url or self.logins or self.write_logins):
             raise ValueError("a federation has no write_url and no logins: its sources have")
-        of_federations = {"functions", "push_down", "spark", "replica_seconds"}
+        of_federations = {"functions", "push_down", "spark", "spark_ranges", "replica_seconds"}
         if self.federates is None and (stray := self.model_fields_set & of_federations):
             raise ValueError(f"{min(stray)} needs federates")
         return self
