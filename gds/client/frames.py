@@ -1,18 +1,26 @@
-"""Rows as data frames, in which every value is still exact."""
+"""Rows as data frames."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gds.errors import ValueDoesNotFit
+from gds.formats.base import Options
+from gds.formats.decimals import DECIMAL128_DIGITS, sized
+from gds.formats.typed import distinctly_typed
+from gds.rows import Kind, Rows
 
 if TYPE_CHECKING:
     import polars
 
-_POLARS_DIGITS = 38
+Decimals = Literal["auto", "exact", "float"]
+
+# A double gives back any number of so many digits, unless it is too near to zero.
+_DOUBLE_DIGITS = 15
+_TOO_SMALL = "." + "0" * 300
 
 
 def library(name: str) -> Any:
@@ -24,41 +32,45 @@ def library(name: str) -> Any:
         raise ModuleNotFoundError(f"to_{name} needs {name}: pip install {name}", name=name) from None
 
 
-def pandas_frame(table: pa.Table, decimals: Sequence[int]) -> Any:
-    """NumPy's types would turn integers with a NULL into floats, and NaN into NULL, so the columns keep Arrow's."""
-    pandas = library("pandas")
+def check(decimals: Decimals) -> None:
+    if decimals not in get_args(Decimals):
+        raise ValueError(f"decimals is 'auto', 'exact' or 'float', and not {decimals!r}.")
+
+
+def pandas_frame(rows: Rows, options: Options, decimals: Decimals) -> Any:
+    """NumPy's types would turn integers with a NULL into floats, and NaN into NULL, so the columns keep Arrow's.
+
+    Arrow's decimals are the exception: pandas cannot sort or describe them, and it cuts their mean to their scale.
+    """
+    pandas, as_text = library("pandas"), options.text_columns(rows.columns)
+    indexes = {index for index, it in enumerate(rows.columns) if it.kind is Kind.DECIMAL} - as_text
+    columns = [replace(it, kind=Kind.TEXT) if index in indexes else it for index, it in enumerate(rows.columns)]
+    table = _table(replace(rows, columns=columns), options)
+    floats = {it for it in indexes if decimals == "float" or (decimals == "auto" and _fits_double(table[it]))}
+    for index in floats:
+        table = table.set_column(index, table.column_names[index], table[index].cast(pa.float64()))
     frame = table.to_pandas(types_mapper=pandas.ArrowDtype)
-    for index in decimals:
-        if pa.types.is_string(table[index].type):
-            frame.isetitem(index, pandas.Series(_decimals(table[index]), dtype=object))
+    for index in indexes - floats:
+        values = [None if text is None else Decimal(text) for text in table[index].to_pylist()]
+        frame.isetitem(index, pandas.Series(values, dtype=object))
     return frame
 
 
-def polars_frame(table: pa.Table, decimals: Sequence[int]) -> "polars.DataFrame":
-    for index in decimals:
-        if not pa.types.is_decimal128(table[index].type):
-            name = table.column_names[index]
-            table = table.set_column(index, name, _narrowed(_decimals(table[index]), name, index + 1))
-    frame: polars.DataFrame = library("polars").from_arrow(table)
+def polars_frame(rows: Rows, options: Options) -> "polars.DataFrame":
+    frame: polars.DataFrame = library("polars").from_arrow(_table(sized(rows, options, DECIMAL128_DIGITS), options))
     return frame
 
 
-def _decimals(column: pa.ChunkedArray) -> list[Decimal | None]:
-    return [None if value is None else Decimal(value) for value in column.to_pylist()]
+def _table(rows: Rows, options: Options) -> pa.Table:
+    schema, batches = distinctly_typed(rows, options)
+    return pa.Table.from_batches(list(batches), schema)
 
 
-def _narrowed(values: list[Decimal | None], name: str, position: int) -> pa.Array:
-    """In the one scale that holds them all."""
-    whole = scale = 0
-    for row, value in enumerate(values, 1):
-        if value is None:
-            continue
-        if value.is_finite():
-            whole, scale = max(whole, value.adjusted() + 1), max(scale, -int(value.as_tuple().exponent))
-        if not value.is_finite() or whole + scale > _POLARS_DIGITS:
-            raise ValueDoesNotFit(
-                f"Row {row}, column '{name}': {str(value)[:60]} does not fit a Polars decimal column, "
-                f"which has {_POLARS_DIGITS} digits and one scale.",
-                hint=f"Round it in the query, or carry the column as text with as_text='{position}'.",
-            )
-    return pa.array(values, pa.decimal128(_POLARS_DIGITS, scale))
+def _fits_double(text: pa.ChunkedArray) -> bool:
+    long = text.filter(pc.greater(pc.binary_length(text), _DOUBLE_DIGITS))
+    has_point = pc.match_substring(long, ".")
+    digits = pc.replace_substring(
+        pc.ascii_ltrim(pc.if_else(has_point, pc.ascii_rtrim(long, "0"), long), "-0."), ".", ""
+    )
+    too_long = pc.greater(pc.binary_length(digits), _DOUBLE_DIGITS)
+    return not pc.any(pc.or_(too_long, pc.match_substring(long, _TOO_SMALL))).as_py()

@@ -1,5 +1,6 @@
 """The rows of a query, which stream from the service and can be read once."""
 
+import io
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +9,9 @@ import pyarrow as pa
 from gds.client import frames
 from gds.formats import arrow, python
 from gds.formats.base import Options
+from gds.formats.decimals import sized
 from gds.formats.typed import distinctly_typed, typed
-from gds.rows import Column, Kind, Rows, distinct_names
+from gds.rows import Column, Rows
 
 if TYPE_CHECKING:
     import polars
@@ -21,6 +23,8 @@ class Result:
     def __init__(self, chunks: Iterator[bytes], as_text: str) -> None:
         self._rows: Rows | None = arrow.decode_lossless(chunks)
         self._options = Options(as_text)
+        # For a reader that will hold all the rows anyway.
+        self._in_memory = Options(as_text, scratch=io.BytesIO)
         self.columns: Sequence[Column] = self._rows.columns
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
@@ -33,18 +37,23 @@ class Result:
         return typed(self.as_text(), self._options)[1]
 
     def table(self) -> pa.Table:
-        schema, batches = typed(self.as_text(), self._options)
+        schema, batches = typed(self.as_text(), self._in_memory)
         return pa.Table.from_batches(list(batches), schema)
 
-    def to_pandas(self) -> Any:
-        """A pandas DataFrame with Arrow's types. A second column called `id` becomes `id_2`."""
+    def to_pandas(self, decimals: frames.Decimals = "auto") -> Any:
+        """A pandas DataFrame with Arrow's types. A second column called `id` becomes `id_2`.
+
+        A decimal column holds floats if all its values have at most 15 digits, and otherwise `Decimal` objects.
+        `decimals="exact"` always gives those objects, and `"float"` always the nearest floats.
+        """
         frames.library("pandas")
-        return frames.pandas_frame(self._named_table(), self._decimals())
+        frames.check(decimals)
+        return frames.pandas_frame(self.as_text(), self._in_memory, decimals)
 
     def to_polars(self) -> "polars.DataFrame":
         """A second column called `id` becomes `id_2`."""
         frames.library("polars")
-        return frames.polars_frame(self._named_table(), self._decimals())
+        return frames.polars_frame(self.as_text(), self._in_memory)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """DuckDB first asks for a stream only to see its schema, so the rows are not taken until a batch is."""
@@ -52,15 +61,9 @@ class Result:
         def batches() -> Iterator[pa.RecordBatch]:
             yield from self.as_text().batches
 
-        reader = pa.RecordBatchReader.from_batches(*distinctly_typed(Rows(self.columns, batches()), self._options))
+        self._rows = rows = sized(self.as_text(), self._options)
+        reader = pa.RecordBatchReader.from_batches(*distinctly_typed(Rows(rows.columns, batches()), self._options))
         return reader.__arrow_c_stream__(requested_schema)
-
-    def _named_table(self) -> pa.Table:
-        return self.table().rename_columns(distinct_names(self.columns))
-
-    def _decimals(self) -> list[int]:
-        as_text = self._options.text_columns(self.columns)
-        return [index for index, it in enumerate(self.columns) if it.kind is Kind.DECIMAL and index not in as_text]
 
     def as_text(self) -> Rows:
         """The rows as they travel, with every value as the database's text."""

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from gds.errors import ValueDoesNotFit
 from gds.formats.base import Options
+from gds.formats.decimals import DECIMAL128_DIGITS, as_text_hint, sized
 from gds.formats.vectors import concatenate
 from gds.rows import Column, Kind, Rows, bytes_of, distinct_names, each_value, text_and_strays
 
@@ -27,13 +28,11 @@ _TYPES = {
 }
 
 
-def arrow_type(column: Column) -> pa.DataType:
+def _arrow_type(column: Column) -> pa.DataType:
     if column.kind is not Kind.DECIMAL:
         return _TYPES[column.kind]
-    # Where each value has a scale of its own, only text keeps all the digits.
-    if column.precision is None or column.scale is None or not 0 <= column.scale <= column.precision <= 76:
-        return pa.string()
-    return (pa.decimal128 if column.precision <= 38 else pa.decimal256)(column.precision, column.scale)
+    assert column.precision is not None
+    return (pa.decimal128 if column.precision <= DECIMAL128_DIGITS else pa.decimal256)(column.precision, column.scale)
 
 
 def temporal(text: pa.Array, kind: Kind) -> pa.Array:
@@ -44,11 +43,11 @@ def temporal(text: pa.Array, kind: Kind) -> pa.Array:
 
 
 def typed(rows: Rows, options: Options) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    as_text = options.text_columns(rows.columns)
+    rows, as_text = sized(rows, options), options.text_columns(rows.columns)
     schema = pa.schema(
         pa.field(
             column.name,
-            pa.string() if index in as_text else arrow_type(column),
+            pa.string() if index in as_text else _arrow_type(column),
             metadata={"sql_type": column.type_name},
         )
         for index, column in enumerate(rows.columns)
@@ -85,13 +84,11 @@ def _fitted(column: Column, position: int, values: pa.Array, rows_before: int) -
         else:
             values, rows_before = values[half:], rows_before + half
     text, kind = next(each_value(column, values))
-    name = column.name if column.name.isidentifier() and column.name not in ("true", "false") else position
     guessed = " The first rows decided that type; if they are all NULL, sort them last." if column.loose else ""
     raise ValueDoesNotFit(
         f"Row {rows_before + 1}, column '{column.name}': the {kind} value {str(text)[:60]!r} "
-        f"does not fit the column's Arrow type, {arrow_type(column)}.{guessed}",
-        hint=f'To carry the column as text, set asText="{name}" on the output '
-        "(--as-text on the command line, as_text in Python).",
+        f"does not fit the column's Arrow type, {_arrow_type(column)}.{guessed}",
+        hint=as_text_hint(column, position),
     )
 
 
@@ -108,7 +105,7 @@ def _converted(column: Column, values: pa.Array) -> pa.Array | None:
             case Kind.TIME:
                 return temporal(text, Kind.TIME)
             case _:
-                return text.cast(arrow_type(column))
+                return text.cast(_arrow_type(column))
     except pa.ArrowInvalid:
         return None
 

@@ -50,19 +50,51 @@ def test_polars_has_exact_values(postgres_site):
         assert session.query(scales.format("'NaN'"), as_text="1").to_polars()["v"].to_list() == ["100", "0.001", "NaN"]
 
 
+def with_pandas(script, *arguments):
+    command = [spark_python(), "-c", script, *arguments]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
 def test_pandas_has_exact_values(postgres_site):
     script = """
 import sys, gds
 with gds.connect(sys.argv[1]) as session:
-    frame = session.query(sys.argv[2]).to_pandas()
+    frame = session.query(sys.argv[2]).to_pandas(decimals="exact")
     empty = session.query(sys.argv[2] + " limit 0").to_pandas()
 first = [frame[name][0] for name in frame]
 print([list(frame), list(empty), list(map(str, first)), [type(it).__name__ for it in first[:-1]]])
 print([frame.isna().sum(axis=1).tolist(), str(frame["id"].dtype)])
 """
-    command = [spark_python(), "-c", script, postgres_site.factory, EXACT]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.stdout.splitlines() == [str([NAMES, NAMES, FIRST, TYPES]), str([[0, 8], "int64[pyarrow]"])], done.stderr
+    printed = with_pandas(script, postgres_site.factory, EXACT)
+    assert printed == [str([NAMES, NAMES, FIRST, TYPES]), str([[0, 8], "int64[pyarrow]"])]
+
+
+def test_pandas_computes_with_decimals_and_rounds_none_unasked(postgres_site):
+    script = """
+import sys, gds
+with gds.connect(sys.argv[1]) as session:
+    prices = "select v::numeric(5, 2) price, sum(v) total from unnest(array[99.80, 221.55, 0.01, null]) v group by v"
+    frame = session.query(prices).to_pandas()
+    for name in frame:
+        column = frame[name]
+        print(column.describe()["max"], list(frame.nlargest(1, name)[name]), round((column * 1.2).max(), 6))
+        print(round(column.mean(), 6), column.isna().sum())
+    for value in sys.argv[2:]:
+        print(*(repr(session.query(f"select {value}::numeric v").to_pandas(it).v[0]) for it in ("auto", "float")))
+"""
+    values = {
+        "-999999999999.999": "-999999999999.999 -999999999999.999",
+        "0.00012345678901234500000": "0.000123456789012345 0.000123456789012345",
+        "2.5000000000000000": "2.5 2.5",
+        "'NaN'": "nan nan",
+        "9007199254740993": "Decimal('9007199254740993') 9007199254740992.0",
+        "1.000000000000001": "Decimal('1.000000000000001') 1.000000000000001",
+        "1e-400": "Decimal('1E-400') 0.0",
+    }
+    computed = ["221.55 [221.55] 265.86", "107.12 1"]
+    assert with_pandas(script, postgres_site.factory, *values) == [*computed, *computed, *values.values()]
 
 
 @pytest.mark.parametrize("name", ["pandas", "polars"])
