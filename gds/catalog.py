@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from gds import markup
 from gds.markup import TYPES, Element, add
 
+_FLAGS = {"has_children": "hasChildren", "is_partitioned": "partitioned", "is_partition": "partition"}
+
 
 @dataclass(frozen=True)
 class TableColumn:
@@ -15,6 +17,8 @@ class TableColumn:
     length: int | None = None
     scale: int | None = None
     comment: str | None = None
+    # An enum's labels in their declared order, which is how its values compare.
+    labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,13 @@ class Table:
     comment: str | None = None
     # A fact about the login, and not about the table.
     in_default_schema: bool = field(default=False, compare=False)
+    # Whether other tables inherit from it. A query of it then gives their rows too, unless it says ONLY.
+    has_children: bool = False
+    # Whether all its rows are in partitions, so that ONLY would give none.
+    is_partitioned: bool = False
+    is_partition: bool = False
+    # The schema and name of each listed table that it inherits from or is a partition of, at any depth.
+    ancestors: tuple[tuple[str | None, str], ...] = ()
 
 
 def to_xml(resource: str, tables: list[Table]) -> Element:
@@ -44,7 +55,9 @@ def to_xml(resource: str, tables: list[Table]) -> Element:
     root = markup.element(TYPES("databaseSchema"), attributes=heading)
     for table in tables:
         kind = "view" if table.is_view else "table"
-        node = add(root, TYPES("table"), attributes=_names(name=table.name, schema=table.schema) | {"kind": kind})
+        flags = {attribute: getattr(table, name) or None for name, attribute in _FLAGS.items()}
+        named = _names(name=table.name, schema=table.schema)
+        node = add(root, TYPES("table"), attributes=named | {"kind": kind} | flags)
         if table.comment:
             add(node, TYPES("comment"), table.comment)
         for column in table.columns:
@@ -58,12 +71,15 @@ def to_xml(resource: str, tables: list[Table]) -> Element:
             add(column_node, TYPES("sqlType"), column.sql_type)
             if column.comment:
                 add(column_node, TYPES("comment"), column.comment)
+            _add_names(column_node, "label", column.labels)
         if table.primary_key:
-            _add_key(add(node, TYPES("primaryKey")), "columnName", table.primary_key)
+            _add_names(add(node, TYPES("primaryKey")), "columnName", table.primary_key)
         for key in table.foreign_keys:
             key_node = add(node, TYPES("foreignKey"), attributes=_names(table=key.table, schema=key.schema))
-            _add_key(key_node, "columnName", key.columns)
-            _add_key(key_node, "references", key.references)
+            _add_names(key_node, "columnName", key.columns)
+            _add_names(key_node, "references", key.references)
+        for schema, name in table.ancestors:
+            add(node, TYPES("ancestor"), attributes=_names(name=name, schema=schema))
     return root
 
 
@@ -72,9 +88,9 @@ def _names(**names: str | None) -> dict[str, object]:
     return {**names, **{f"{key}Base64": markup.exact_form(name) for key, name in names.items() if name}}
 
 
-def _add_key(key: Element, tag: str, columns: tuple[str, ...]) -> None:
-    for name in columns:
-        add(key, TYPES(tag), name, attributes={"base64": markup.exact_form(name)})
+def _add_names(parent: Element, tag: str, names: tuple[str, ...]) -> None:
+    for name in names:
+        add(parent, TYPES(tag), name, attributes={"base64": markup.exact_form(name)})
 
 
 def from_xml(root: Element) -> list[Table]:
@@ -85,18 +101,23 @@ def from_xml(root: Element) -> list[Table]:
             name=_name(node, "name"),
             is_view=node.get("kind") == "view",
             columns=tuple(map(_column, markup.children(node, "column"))),
-            primary_key=_key(node, "{*}primaryKey/{*}columnName"),
+            primary_key=_listed(node, "{*}primaryKey/{*}columnName"),
             foreign_keys=tuple(
                 ForeignKey(
-                    _key(key, "{*}columnName"),
+                    _listed(key, "{*}columnName"),
                     _name(key, "schema") or None,
                     _name(key, "table"),
-                    _key(key, "{*}references"),
+                    _listed(key, "{*}references"),
                 )
                 for key in markup.children(node, "foreignKey")
             ),
             comment=node.findtext("{*}comment"),
             in_default_schema=_name(node, "schema") == default,
+            ancestors=tuple(
+                (_name(ancestor, "schema") or None, _name(ancestor, "name"))
+                for ancestor in markup.children(node, "ancestor")
+            ),
+            **{name: markup.is_true(node, attribute) for name, attribute in _FLAGS.items()},
         )
         for node in markup.children(root, "table")
     ]
@@ -111,6 +132,7 @@ def _column(node: Element) -> TableColumn:
         length,
         scale,
         node.findtext("{*}comment"),
+        _listed(node, "{*}label"),
     )
 
 
@@ -118,7 +140,7 @@ def _name(node: Element, attribute: str) -> str:
     return _exact(node.get(attribute), node.get(f"{attribute}Base64"))
 
 
-def _key(node: Element, path: str) -> tuple[str, ...]:
+def _listed(node: Element, path: str) -> tuple[str, ...]:
     return tuple(_exact(name.text, name.get("base64")) for name in node.iterfind(path))
 
 

@@ -29,6 +29,9 @@ CHANGE = "gds_change"
 
 LOOSE = pa.struct([("text", pa.string()), ("stray", pa.string())])
 
+# These go in a field's `gds.type` metadata, since clients of version 0.1.0 refuse an unknown key in `gds.column`.
+_DETAILS = ("labels", "element_labels", "declared_type")
+
 
 class Kind(StrEnum):
     BOOLEAN = "boolean"
@@ -66,16 +69,34 @@ class Column:
     loose: bool = False
     # Known only of a table that is being loaded.
     refuses_null: bool = False
+    # An enum's labels in their declared order, which is how its values compare. The same for an array's elements.
+    labels: tuple[str, ...] = ()
+    element_labels: tuple[str, ...] = ()
+    # The type with its modifiers, such as `bit(8)`, where `type_name`, `precision` and `scale` do not tell it all.
+    # It may come from any caller, so it is checked before it goes into SQL.
+    declared_type: str = ""
 
     def field(self) -> pa.Field:
         """The field of this column's text, which `from_field` turns back into the column."""
-        description = {"gds.column": json.dumps(vars(self))}
+        facts = vars(self).copy()
+        details = {key: value for key in _DETAILS if (value := facts.pop(key))}
+        description = {"gds.column": json.dumps(facts)} | ({"gds.type": json.dumps(details)} if details else {})
         return pa.field(self.name, LOOSE if self.loose else pa.string(), metadata=description)
 
     @classmethod
     def from_field(cls, field: pa.Field) -> Self:
-        described = json.loads(field.metadata[b"gds.column"])
-        return cls(**described | {"kind": Kind(described["kind"])})
+        details = dict(json.loads(field.metadata.get(b"gds.type", b"{}")))
+        known = {key: details[key] for key in _DETAILS if key in details}
+        return cls.from_dict(json.loads(field.metadata[b"gds.column"]) | known)
+
+    @classmethod
+    def from_dict(cls, facts: dict[str, Any]) -> Self:
+        """The column whose `vars` have been through JSON."""
+        lists: dict[str, Any] = {key: tuple(facts.get(key, ())) for key in ("labels", "element_labels")}
+        column = cls(**{**facts, **lists, "kind": Kind(facts["kind"])})
+        if not all(isinstance(text, str) for text in (column.declared_type, *column.labels, *column.element_labels)):
+            raise TypeError("A column's type and labels must be text.")
+        return column
 
 
 CHANGE_COLUMN = Column(CHANGE, Kind.TEXT, "text")

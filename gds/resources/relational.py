@@ -102,6 +102,20 @@ class Database(Resource, Queries, Protocol):
         """Find a statement's parameters, or raise SqlError. Takes no connection."""
 
 
+class Snapshot(Transaction, Queries, Protocol):
+    """A read-only transaction of the read login, in which every query sees the data as of one moment.
+
+    Its queries are contained as any others are. `commit` and `abort` both only end it.
+    """
+
+
+@runtime_checkable
+class Snapshots(Protocol):
+    """A database that can give a `Snapshot`, with or without a `write_url`."""
+
+    def snapshot(self, cancellation: Cancellation) -> Snapshot: ...
+
+
 @runtime_checkable
 class Ledger(Protocol):
     """A transaction that can record a request's id with its writes. `key` is 64 hex digits."""

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-from psycopg2.extensions import Column as Description
 from psycopg2.extensions import cursor as Cursor
 
 from gds.catalog import ForeignKey, Table, TableColumn
 from gds.errors import SqlError
+from gds.resources.postgresql.libpq import libpq
 from gds.resources.relational import LEDGER
-from gds.rows import Column, Kind
+from gds.rows import TEMPORAL, Column, Kind
 
 # By type OID. Any other type travels as its text, under its own name.
 BUILT_IN = {
@@ -29,11 +30,10 @@ BUILT_IN = {
     1184: (Kind.INSTANT, "timestamptz"),
     1700: (Kind.DECIMAL, "numeric"),
 }
-_MOST_DIGITS = 1000
 
 _COLUMNS = f"""
-    select c.oid, n.nspname, c.relname, c.relkind in ('v', 'm'), table_comment.description,
-           a.attnum, a.attname, format_type(a.atttypid, null), not (a.attnotnull or t.typnotnull),
+    select c.oid, n.nspname, c.relname, c.relkind, c.relispartition, table_comment.description,
+           a.attnum, a.atttypid, a.attname, format_type(a.atttypid, null), not (a.attnotnull or t.typnotnull),
            case when a.atttypmod < 0 then null
                 when a.atttypid in (1042, 1043) then a.atttypmod - 4
                 when a.atttypid in (1560, 1562) then a.atttypmod
@@ -54,17 +54,58 @@ _COLUMNS = f"""
     order by n.nspname, c.relname, a.attnum
 """
 _KEYS = "select conrelid, conkey, confrelid, confkey from pg_constraint where contype in ('p', 'f') order by conname"
+# For each enum, and each domain over one.
+_LABELS = """
+    with recursive enums (type, enum) as (
+        select oid, oid from pg_type where typtype = 'e'
+        union all
+        select domain.oid, enum from enums join pg_type domain on domain.typbasetype = type
+    )
+    select type, array_agg(enumlabel::text order by enumsortorder)
+    from enums join pg_enum on enumtypid = enum group by type
+"""
+_ANCESTORS = """
+    with recursive line (child, ancestor) as (
+        select inhrelid, inhparent from pg_inherits
+        union
+        select child, inhparent from line join pg_inherits on inhrelid = ancestor
+    )
+    select child, ancestor from line order by ancestor
+"""
+# For each type and modifier of a result: the type's name, its declaration, and the labels of the enum in it.
+# The server has taken off a column's own domains. This looks through those of an array's elements too.
+_RESULT_TYPES = """
+    with recursive layers as (
+        select place, type as own, type, modifier, 0 as arrays
+        from rows from (pg_catalog.unnest(%s::oid[]), pg_catalog.unnest(%s::int[]))
+             with ordinality as given (type, modifier, place)
+        union all
+        select place, own, case typtype when 'd' then typbasetype else typelem end,
+               case typtype when 'd' then typtypmod else modifier end, arrays + (typtype <> 'd')::int
+        from layers join pg_catalog.pg_type t on t.oid = type
+        where typtype = 'd' or (arrays = 0 and typcategory = 'A' and typarray = 0)
+    )
+    select pg_catalog.format_type(own, null), arrays > 0,
+           pg_catalog.format_type(type, modifier) || pg_catalog.repeat('[]', arrays),
+           array(select enumlabel::text from pg_catalog.pg_enum where enumtypid = type order by enumsortorder)
+    from layers join pg_catalog.pg_type t on t.oid = type
+    where not (typtype = 'd' or (arrays = 0 and typcategory = 'A' and typarray = 0))
+    order by place
+"""
 
 
 def read(cursor: Cursor) -> list[Table]:
     cursor.execute("select current_schema()")
     ((default_schema,),) = cursor.fetchall()
+    cursor.execute(_LABELS)
+    labels = {oid: tuple(ordered) for oid, ordered in cursor.fetchall()}
     cursor.execute(_COLUMNS)
     headings = {}
     columns: dict[int, dict[int, TableColumn]] = defaultdict(dict)
-    for oid, schema, table, is_view, comment, number, name, sql_type, *facts in cursor.fetchall():
-        headings[oid] = (schema, table, is_view, comment)
-        columns[oid][number] = TableColumn(name, _upper_unless_quoted(sql_type), *facts)
+    for oid, schema, table, kind, is_partition, comment, number, type_oid, name, sql_type, *facts in cursor.fetchall():
+        headings[oid] = (schema, table, kind, is_partition, comment)
+        column = TableColumn(name, _upper_unless_quoted(sql_type), *facts)
+        columns[oid][number] = replace(column, labels=labels[type_oid]) if type_oid in labels else column
 
     def names(oid: int, numbers: Sequence[int]) -> tuple[str, ...]:
         """Nothing, unless the login may read every column: a key would give away the name of a hidden one."""
@@ -79,18 +120,28 @@ def read(cursor: Cursor) -> list[Table]:
             primary_keys[oid] = names(oid, numbers)
         elif (own := names(oid, numbers)) and (references := names(target, target_numbers)):
             foreign_keys[oid].append(ForeignKey(own, headings[target][0], headings[target][1], references))
+    parents, ancestors = set(), defaultdict(list)
+    cursor.execute(_ANCESTORS)
+    for oid, ancestor in cursor.fetchall():
+        parents.add(ancestor)
+        if ancestor in headings:
+            ancestors[oid].append(headings[ancestor][:2])
     return [
         Table(
             schema,
             table,
-            is_view,
+            kind in ("v", "m"),
             tuple(columns[oid].values()),
             primary_keys.get(oid, ()),
             tuple(foreign_keys[oid]),
             comment,
             schema == default_schema,
+            has_children=oid in parents and kind != "p",
+            is_partitioned=kind == "p",
+            is_partition=is_partition,
+            ancestors=tuple(ancestors[oid]),
         )
-        for oid, (schema, table, is_view, comment) in headings.items()
+        for oid, (schema, table, kind, is_partition, comment) in headings.items()
     ]
 
 
@@ -103,18 +154,30 @@ def result_columns(cursor: Cursor) -> list[Column]:
     described = cursor.description
     if not described:
         raise SqlError("The query returns no columns.")
-    types = BUILT_IN
-    if others := list({column.type_code for column in described} - types.keys()):
-        cursor.execute("select oid, format_type(oid, null) from pg_type where oid = any(%s::oid[])", [others])
-        types = types | {int(oid): (Kind.TEXT, name) for oid, name in cursor.fetchall()}
-    return [Column(column.name, *types[column.type_code], *_size(column)) for column in described]
+    types = [(column.type_code, libpq.PQfmod(cursor.pgresult_ptr, at)) for at, column in enumerate(described)]
+    columns = {given: _built_in(*given) for given in types if given[0] in BUILT_IN}
+    if others := list({*types} - columns.keys()):
+        cursor.execute(_RESULT_TYPES, list(map(list, zip(*others, strict=True))))
+        columns |= {given: _other(*found) for given, found in zip(others, cursor.fetchall(), strict=True)}
+    return [replace(columns[given], name=column.name) for given, column in zip(types, described, strict=True)]
 
 
-def _size(column: Description) -> tuple[int | None, int | None]:
-    """Precision and scale. The driver gives the raw bits of the type's modifier."""
-    _, name = BUILT_IN.get(column.type_code, (None, None))
-    if name == "numeric" and column.precision and column.precision <= _MOST_DIGITS:
-        return column.precision, (((column.scale or 0) & 2047) ^ 1024) - 1024
-    if name in ("varchar", "bpchar") and column.internal_size and column.internal_size > 0:
-        return column.internal_size, None
-    return None, None
+def size(kind: Kind, modifier: int) -> tuple[int | None, int | None]:
+    """The precision and scale that a built-in type's modifier holds."""
+    if modifier < 0:
+        return None, None
+    if kind is Kind.DECIMAL:
+        return (modifier - 4) >> 16, (((modifier - 4) & 2047) ^ 1024) - 1024
+    return (modifier - 4, None) if kind is Kind.TEXT else (None, modifier)
+
+
+def _built_in(oid: int, modifier: int) -> Column:
+    kind, name = BUILT_IN[oid]
+    if kind in TEMPORAL and modifier >= 0:
+        return Column("", kind, name, declared_type=f"{name}({modifier})")
+    return Column("", kind, name, *size(kind, modifier))
+
+
+def _other(name: str, is_array: bool, declared: str, labels: list[str]) -> Column:
+    column = Column("", Kind.TEXT, name, declared_type="" if declared == name else declared)
+    return replace(column, element_labels=tuple(labels)) if is_array else replace(column, labels=tuple(labels))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from psycopg2.extensions import cursor as Cursor
 
 from gds.errors import SqlError
-from gds.resources.postgresql.catalog import BUILT_IN
+from gds.resources.postgresql.catalog import BUILT_IN, size
 from gds.resources.relational import Rule, Slot, TableName, Target, quoted
 from gds.rows import Column, Kind
 
@@ -95,7 +95,7 @@ def described(cursor: Cursor, table: TableName) -> Described:
 
 def slot_of(name: str, oid: int, modifier: int, bare_type: str, rules: Mapping[str, Sequence[Rule]]) -> Slot:
     kind, type_name = BUILT_IN.get(oid, (Kind.TEXT, bare_type))
-    column = Column(name, kind, type_name, *_size(kind, modifier if oid in BUILT_IN else -1))
+    column = Column(name, kind, type_name, *size(kind, modifier if oid in BUILT_IN else -1))
     return Slot(column, rules=(_NO_NUL, *rules.get(bare_type, ())) if kind is Kind.TEXT else ())
 
 
@@ -115,14 +115,6 @@ def _rules(money_scale: int, thousand: str) -> dict[str, list[Rule]]:
         '"char"': [Rule(r"^[^\\]\C", "would be cut")],
         "oid": [Rule("-.*[1-9]", "is out of range")],
     }
-
-
-def _size(kind: Kind, modifier: int) -> tuple[int | None, int | None]:
-    if modifier < 0:
-        return None, None
-    if kind is Kind.DECIMAL:
-        return (modifier - 4) >> 16, (((modifier - 4) & 2047) ^ 1024) - 1024
-    return (modifier - 4, None) if kind is Kind.TEXT else (None, modifier)
 
 
 def create(cursor: Cursor, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
