@@ -7,6 +7,7 @@ from gds.catalog import Table
 from gds.errors import DatabaseUnavailable, GdsError
 from gds.estimate import Estimate
 from gds.resources.base import Origin, Product, parse_url
+from gds.resources.logins import Readable
 from gds.resources.postgresql import catalog, estimate, login, statements
 from gds.resources.postgresql.pool import Pool
 from gds.resources.postgresql.writes import PostgreSqlWrites
@@ -55,6 +56,9 @@ class PostgreSql:
 
     def reach(self, *, writes: bool) -> dict[str, list[str]]:
         return login.reach((writes and self._write_pool) or self._pool, writes=writes)
+
+    def readable(self, *, writes: bool) -> set[Readable]:
+        return login.readable((writes and self._write_pool) or self._pool)
 
     def begin(self, cancellation: Cancellation) -> Writes:
         assert self._write_pool

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from gds.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
-from gds.resources.logins import PASSWORD, Finding
+from gds.resources.logins import PASSWORD, Finding, Readable
+from gds.resources.postgresql import grants
 from gds.resources.postgresql.pool import Pool
 from gds.resources.postgresql.powers import ROLES_AND_CALLS
 from gds.resources.relational import quoted
@@ -36,6 +37,7 @@ _RELATIONS = f"""
 """
 _READS = {
     "Sequences": f"{_RELATIONS} select name from relations where relkind = 'S' and readers <> '{{}}'",
+    "Views that show it what they select from tables that it cannot read": grants.VIEWS_OF_CLOSED_TABLES,
     "Tables and columns that it reads by switching role": f"""{_RELATIONS}
         select format('%s (%s)', name, string_agg(quote_ident(attname), ', ' order by attnum))
         from relations r join pg_attribute on attrelid = r.oid and attnum > 0 and not attisdropped
@@ -142,6 +144,10 @@ def read(pool: Pool) -> PostgreSqlLogin:
 def reach(pool: Pool, *, writes: bool) -> dict[str, list[str]]:
     questions = _WRITES | _READS if writes else _READS | _OPEN_TO_ALL
     return {heading: sorted(line for (line,) in _ask(pool, sql)) for heading, sql in questions.items()}
+
+
+def readable(pool: Pool) -> set[Readable]:
+    return grants.readable(lambda sql: _ask(pool, sql))
 
 
 def _ask(pool: Pool, sql: str) -> list[tuple[Any, ...]]:
