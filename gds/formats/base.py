@@ -69,6 +69,10 @@ class Reading:
     texts: Collection[str] = ()
     # For rows whose table is not known yet: a column stays text if its inferred kind would respell any of its text.
     keeps_spellings: bool = False
+    # Called before a decoder holds much memory. It waits for a place among `limits.large_inputs`, and keeps it.
+    reserve_memory: Callable[[], object] = lambda: None
+    # The decoder adds a sentence for each thing that it has decided about the file, such as rows that it skipped.
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
