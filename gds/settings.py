@@ -310,6 +310,8 @@ class Limits(Section):
     transfer_files: Count = Field(4, description="Files of one transfer that are on their way at once.")
     marker_megabytes: Count = Field(1024, description="The most of a file that is sent between two restart markers.")
     decompressed_megabytes: Count = Field(10240, description="What one compressed input unpacks to.")
+    large_inputs: Count = Field(4, description="Inputs being read at once that need much memory, as for a huge row.")
+    publish_requests: Count = Field(16, description="Calls of `publishData` whose data is being read at once.")
     workbook_megabytes: Count = Field(256, description="An xlsx workbook that is loaded, once unpacked.")
     xslt_input_megabytes: Count = Field(256, description="One document that XSLT, XPath or XUpdate holds whole.")
     xslt_memory_megabytes: Count = Field(4096, description="Memory of one XSLT or XPath evaluation.")
