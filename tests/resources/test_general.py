@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+import sqlalchemy
 
 import gds
 from gds.cancellation import Cancellation
@@ -20,6 +21,7 @@ from gds.resources.statement import Statement
 from gds.rows import Rows
 from tests import calls
 from tests.formats import readers
+from tests.resources.querying import values_of
 from tests.servers.programs import eventually, program
 
 # The dialect leaves cursors open when it reflects a table.
@@ -191,3 +193,17 @@ def test_a_wrong_setting_says_what_to_do(start_site, url):
     with pytest.raises(DatabaseUnavailable, match=r"\*\*\*\.fdb") as raised:
         start_site(url("SYSDBA:s3cret").replace("t.fdb", "s3cret.fdb"))
     assert "s3cret" not in str(raised.value)
+
+
+def test_the_queries_of_a_snapshot_see_one_moment(open_url, url):
+    count = Statement(("select count(*) from vault",))
+    snapshot = (database := open_url(url())).snapshot(Cancellation())
+    assert values_of(snapshot, Statement(("select id from staff",))) == ["1"]
+    with sqlalchemy.create_engine(url(), poolclass=sqlalchemy.NullPool).connect() as owner:
+        owner.exec_driver_sql("insert into vault values (1)")
+        owner.commit()
+        seen = values_of(snapshot, count), values_of(database, count)
+        snapshot.abort()
+        owner.exec_driver_sql("delete from vault")
+        owner.commit()
+    assert seen == (["0"], ["1"])

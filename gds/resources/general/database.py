@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import sqlalchemy
 from sqlalchemy import Connection
@@ -13,7 +13,7 @@ from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 from gds import plugins
 from gds.cancellation import Cancellation
 from gds.catalog import Table
-from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, nearest
+from gds.errors import BadSetting, DatabaseUnavailable, GdsError, NotPermitted, SqlError, nearest
 from gds.resources.base import Origin, Product, Transaction, parse_url
 from gds.resources.general import catalog, rows
 from gds.resources.relational import Parameter
@@ -37,6 +37,7 @@ _MARKS = {
 _FIREBIRD_RAISE = 3
 _CATALOGUE_SECONDS = 60
 _SECONDS_BETWEEN_ATTEMPTS = 0.25
+_SECONDS_TO_CLOSE = 1
 
 
 class General:
@@ -66,6 +67,20 @@ class General:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
+        self._connected(self._querying(statement, parameters, to, cancellation), cancellation)
+
+    def snapshot(self, cancellation: Cancellation) -> "_Snapshot":
+        return _Snapshot(self)
+
+    def begin(self, cancellation: Cancellation) -> Transaction:
+        raise AssertionError("A write_url is refused, so nothing asks for a transaction.")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _querying(
+        self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
+    ) -> Callable[[Connection], None]:
         mark, values = _MARKS[self._engine.dialect.paramstyle], tuple(map(rows.python_value, parameters))
         if "%" in mark and values:
             statement = Statement(tuple(part.replace("%", "%%") for part in statement.parts))
@@ -79,13 +94,7 @@ class General:
                     raise SqlError("The SQL returns no rows.", hint=ONLY_QUERIES)
                 rows.copy(result.cursor.description, result, to, cancellation)
 
-        self._connected(run, cancellation)
-
-    def begin(self, cancellation: Cancellation) -> Transaction:
-        raise AssertionError("A write_url is refused, so nothing asks for a transaction.")
-
-    def close(self) -> None:
-        self._engine.dispose()
+        return run
 
     def _in_time(self, work: Callable[[Connection], T], cancellation: Cancellation) -> T:
         too_slow = DatabaseUnavailable(f"{self._name} did not answer within {_CATALOGUE_SECONDS} s.")
@@ -93,6 +102,16 @@ class General:
             return self._connected(work, in_time)
 
     def _connected(self, work: Callable[[Connection], T], cancellation: Cancellation) -> T:
+        def run() -> T:
+            connection = self._connect()
+            try:
+                return self._interruptibly(work, connection, cancellation)
+            finally:
+                _close(connection)
+
+        return self._on_a_thread(run, cancellation)
+
+    def _on_a_thread(self, work: Callable[[], T], cancellation: Cancellation) -> T:
         """The work has its own thread, so a cancelled request ends at once, whatever the driver does."""
         outcome: Future[T] = Future()
         woken = threading.Event()
@@ -100,7 +119,7 @@ class General:
 
         def run() -> None:
             try:
-                outcome.set_result(self._in_a_transaction(work, cancellation))
+                outcome.set_result(work())
             except BaseException as error:
                 outcome.set_exception(error)
             finally:
@@ -114,15 +133,17 @@ class General:
         cancellation.check()
         return outcome.result()
 
-    def _in_a_transaction(self, work: Callable[[Connection], T], cancellation: Cancellation) -> T:
-        """Closing the connection rolls back. Drivers do not agree on what they raise."""
+    def _connect(self) -> Connection:
+        """Drivers do not agree on what they raise."""
         try:
-            connection = self._engine.connect()
+            return self._engine.connect()
         except Exception as error:
             raise DatabaseUnavailable(f"{self._name} is unavailable: {self._said(error)}") from None
+
+    def _interruptibly(self, work: Callable[[Connection], T], connection: Connection, cancellation: Cancellation) -> T:
         interrupter = _Interrupter(connection.connection.dbapi_connection)
         try:
-            with connection, interrupter, cancellation.calling(interrupter.start):
+            with interrupter, cancellation.calling(interrupter.start):
                 return work(connection)
         except GdsError:
             raise
@@ -135,6 +156,69 @@ class General:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return " ".join(text.split())
+
+
+class _Snapshot:
+    """Its moment is that of its first query. A dialect that cannot promise one moment gets only one query."""
+
+    def __init__(self, database: General) -> None:
+        self._database = database
+        self._connection: Connection | None = None
+        self._is_isolated = False
+        # A cancelled query may still be at work on the connection.
+        self._in_use = threading.Lock()
+
+    def query(
+        self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
+    ) -> None:
+        database = self._database
+        work = database._querying(statement, parameters, to, cancellation)
+
+        def run() -> None:
+            with self._in_use:
+                cancellation.check()
+                if not self._connection:
+                    self._connection = database._connect()
+                    self._is_isolated = database._interruptibly(_isolate, self._connection, cancellation)
+                elif not self._is_isolated:
+                    raise NotPermitted(
+                        f"The {database.product.name} dialect cannot read several queries as of one moment.",
+                        hint="Read each table by itself.",
+                    )
+                database._interruptibly(work, self._connection, cancellation)
+
+        database._on_a_thread(run, cancellation)
+
+    def commit(self, cancellation: Cancellation) -> None:
+        self.abort()
+
+    def abort(self) -> None:
+        def close() -> None:
+            with self._in_use:
+                if self._connection:
+                    _close(self._connection)
+
+        (closer := threading.Thread(target=close, name="close", daemon=True)).start()
+        closer.join(_SECONDS_TO_CLOSE)
+
+
+def _isolate(connection: Connection) -> bool:
+    """Ask that the transaction sees one moment, and tell whether the dialect can promise that."""
+    # This driver's transactions are snapshots already, and its dialect fails to set a level.
+    if connection.dialect.driver == "firebird-driver":
+        return True
+    with suppress(NotImplementedError):
+        offered = connection.dialect.get_isolation_level_values(cast(Any, connection.connection.dbapi_connection))
+        if level := next((level for level in ("SNAPSHOT", "SERIALIZABLE") if level in offered), None):
+            connection.execution_options(isolation_level=level)
+            return True
+    return False
+
+
+def _close(connection: Connection) -> None:
+    """That rolls back. So does the server, if the connection is broken."""
+    with suppress(Exception):
+        connection.close()
 
 
 class _Interrupter:

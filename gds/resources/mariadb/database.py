@@ -11,6 +11,7 @@ from gds.resources.logins import Readable
 from gds.resources.mariadb import catalog, estimate, login, staging
 from gds.resources.mariadb import sql as mariadb_sql
 from gds.resources.mariadb.pool import Pool
+from gds.resources.mariadb.snapshot import MariaDbSnapshot
 from gds.resources.mariadb.writes import MariaDbWrites
 from gds.resources.relational import Parameter, Writes
 from gds.resources.statement import Purpose, Statement
@@ -63,6 +64,9 @@ class MariaDb:
 
     def readable(self, *, writes: bool) -> set[Readable]:
         return login.readable((writes and self._write_pool) or self._pool)
+
+    def snapshot(self, cancellation: Cancellation) -> MariaDbSnapshot:
+        return MariaDbSnapshot(self._pool, cancellation)
 
     def begin(self, cancellation: Cancellation) -> Writes:
         assert self._write_pool

@@ -15,8 +15,9 @@ from gds.resources.relational import TableName
 # The words that end the list of tables which each verb may change.
 _AFTER_INSERT = {"(", "values", "value", "select", "set", "with", "table"}
 _VERBS = {"insert": _AFTER_INSERT, "replace": _AFTER_INSERT, "update": {"set"}, "delete": {"where", "returning"}}
+_AFTER_FROM = ("select", "where", "group", "having", "order")
 _ENGINE = """
-    select engine, engine in (select engine from information_schema.engines where transactions = 'YES')
+    select table_name, engine, engine in (select engine from information_schema.engines where transactions = 'YES')
     from information_schema.tables where {table}
 """
 _VIEW = "select view_definition from information_schema.views where {table}"
@@ -65,7 +66,7 @@ class Engines:
         if table in self._tables:
             return
         self._tables.add(table)
-        for engine, rolls_back in self._wire.run(_ENGINE.format(table=is_table(table))):
+        for _, engine, rolls_back in self._wire.run(_ENGINE.format(table=is_table(table))):
             if engine and rolls_back != "1":
                 raise SqlError(
                     f"The table '{table.name}' uses the engine {engine}, which cannot roll a write back.",
@@ -87,6 +88,37 @@ class Engines:
         # MariaDB gives the same warning once a procedure has made a temporary table, which ends with the connection.
         made = self._wire.run("show session status like 'Com\\_%\\_temporary\\_table'")
         return all(count == "0" for _, count in made)
+
+
+def non_transactional(
+    wire: Wire, sql: str, schema: str | None, seen: frozenset[TableName] = frozenset()
+) -> Iterator[tuple[TableName, str]]:
+    """Each such table that a query names, also through the views whose text the login can see, with its engine."""
+    named = set(_tables_read(sql, schema)) - seen
+    for own_schema in {table.schema for table in named if table.schema} - {"information_schema"}:
+        names = ", ".join(literal(table.name) for table in named if table.schema == own_schema)
+        condition = f"table_schema = {literal(own_schema)} and table_name in ({names})"
+        for name, engine, rolls_back in wire.run(_ENGINE.format(table=condition)):
+            table = TableName(own_schema, name)
+            if engine and rolls_back != "1":
+                yield table, engine
+            for (text,) in () if engine else wire.run(_VIEW.format(table=is_table(table))):
+                yield from non_transactional(wire, text or "", own_schema, seen | {table})
+
+
+def _tables_read(sql: str, schema: str | None) -> Iterator[TableName]:
+    """The names in each FROM clause."""
+    # One for each bracket that is open.
+    in_from = [False]
+    for before, word, _, name in _names(sql, schema):
+        if word == "(":
+            in_from.append(in_from[-1])
+        elif word == ")":
+            in_from = in_from[:-1] or [False]
+        elif word in ("from", "table", *_AFTER_FROM):
+            in_from[-1] = word not in _AFTER_FROM
+        elif in_from[-1] and before in ("from", "table", "join", "straight_join", ",", "(", "."):
+            yield name
 
 
 def _names(sql: str, schema: str | None) -> Iterator[tuple[str, str, str, TableName]]:

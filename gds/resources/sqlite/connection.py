@@ -90,6 +90,12 @@ def when_unlocked(connection: sqlite3.Connection, sql: str, cancellation: Cancel
         time.sleep(_SECONDS_BETWEEN_TRIES)
 
 
+def begin_reading(connection: sqlite3.Connection, cancellation: Cancellation) -> None:
+    """BEGIN alone takes no lock, and fixes no moment."""
+    connection.execute("begin")
+    when_unlocked(connection, "select 1 from sqlite_master limit 1", cancellation)
+
+
 def authorize_query(action: int, first: str | None, second: str | None, *_: str | None) -> int:
     allowed = (
         (action in _READING and str(first).lower() != _STATEMENTS)

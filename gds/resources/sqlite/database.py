@@ -12,8 +12,9 @@ from gds.estimate import Estimate
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.relational import Parameter, Writes
 from gds.resources.sqlite import catalog, estimate, statements
-from gds.resources.sqlite.connection import connect, interruptible, reporting, when_unlocked
+from gds.resources.sqlite.connection import begin_reading, connect, interruptible, reporting
 from gds.resources.sqlite.readers import Readers
+from gds.resources.sqlite.snapshot import SqliteSnapshot
 from gds.resources.sqlite.writes import SqliteWrites
 from gds.resources.statement import Purpose, Statement
 from gds.rows import RowWriter
@@ -53,6 +54,9 @@ class Sqlite:
         with self._reading(cancellation) as connection:
             return estimate.estimate(connection, statement, parameters)
 
+    def snapshot(self, cancellation: Cancellation) -> SqliteSnapshot:
+        return SqliteSnapshot(self._path, cancellation)
+
     def begin(self, cancellation: Cancellation) -> Writes:
         return SqliteWrites(self._path, cancellation)
 
@@ -66,8 +70,7 @@ class Sqlite:
             closing(connect(self._path, mode)) as connection,
             interruptible(connection, cancellation),
         ):
-            connection.execute("begin")
-            when_unlocked(connection, "select 1 from sqlite_master limit 1", cancellation)
+            begin_reading(connection, cancellation)
             yield connection
 
 

@@ -1,0 +1,87 @@
+"""A read-only transaction whose queries all see MariaDB's data as of one moment."""
+
+from collections.abc import Sequence
+
+import pymysql
+
+from gds.cancellation import Cancellation
+from gds.errors import DatabaseUnavailable, GdsError, SqlError
+from gds.estimate import Estimate
+from gds.resources.mariadb import engines, estimate, sql
+from gds.resources.mariadb.pool import Pool, code_of, pin
+from gds.resources.mariadb.tables import is_table
+from gds.resources.relational import Parameter
+from gds.resources.statement import Statement
+from gds.rows import RowWriter
+
+_DEFINITION_CHANGED = 1412
+# Their `update_time` is that of the file, which each statement writes before it ends.
+_ENGINES_WITH_A_TRUE_UPDATE_TIME = ("MyISAM", "MRG_MyISAM", "MRG_MYISAM")
+
+
+class MariaDbSnapshot:
+    """Only a transactional engine keeps old rows. Any other table must be known not to have changed."""
+
+    def __init__(self, pool: Pool, cancellation: Cancellation) -> None:
+        self._pool = pool
+        self._wire = pool.connect(cancellation)
+        self._queries = 0
+        self._inconsistency: GdsError | None = None
+        try:
+            with pool.using(self._wire, cancellation):
+                if self._wire.product == "MySQL":
+                    self._wire.run("set information_schema_stats_expiry = 0")
+                self._wire.run("set session transaction isolation level repeatable read, read only")
+                # A file's time is in whole seconds, by a clock that can lag a little.
+                ((self._began,),) = self._wire.run("select left(now(6) - interval 0.05 second, 19)")
+                self._wire.run("start transaction with consistent snapshot, read only")
+        except BaseException:
+            self.abort()
+            raise
+
+    def query(
+        self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
+    ) -> None:
+        with self._pool.using(self._wire, cancellation):
+            try:
+                sql.query(self._wire, statement, parameters, to)
+            except pymysql.Error as error:
+                if code_of(error) == _DEFINITION_CHANGED:
+                    raise DatabaseUnavailable("A table was made or rebuilt after the transaction began.") from None
+                raise
+            # A function may have changed the settings.
+            pin(self._wire)
+            self._inconsistency = self._inconsistency or self._inconsistency_of(statement)
+        self._queries += 1
+        # One statement locks its tables, and so agrees with itself.
+        if self._inconsistency and self._queries > 1:
+            raise self._inconsistency
+
+    def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
+        with self._pool.using(self._wire, cancellation):
+            found = estimate.estimate(self._wire, statement, parameters)
+            pin(self._wire)
+        return found
+
+    def commit(self, cancellation: Cancellation) -> None:
+        self.abort()
+
+    def abort(self) -> None:
+        self._wire.close()
+
+    def _inconsistency_of(self, statement: Statement) -> GdsError | None:
+        for table, engine in engines.non_transactional(self._wire, "?".join(statement.parts), self._pool.database):
+            mend = engines.MEND.format(table=sql.quoted(table))
+            if engine not in _ENGINES_WITH_A_TRUE_UPDATE_TIME:
+                return SqlError(
+                    f"The table '{table.name}' uses the engine {engine}, so several queries cannot read it "
+                    "as of one moment.",
+                    hint=f"Read it by itself. {mend}",
+                )
+            is_older = f"update_time < {sql.literal(self._began)}"
+            if not self._wire.run(f"select 1 from information_schema.tables where {is_table(table)} and {is_older}"):
+                return DatabaseUnavailable(
+                    f"The table '{table.name}' was changed about when it was read, and {engine} keeps no old rows.",
+                    hint=f"Try again, or read it by itself. {mend}",
+                )
+        return None
