@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from gds import configuration
 from gds.audit import logs
+from gds.cli.allocator import release_free_memory
 from gds.ogsi import addresses
 from gds.ogsi.draining import drain
 from gds.server import serving
@@ -19,6 +20,7 @@ _STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 
 def serve(source: str | None, host: str | None, port: int | None) -> None:
+    release_free_memory()
     given = {key: value for key, value in (("host", host), ("port", port)) if value is not None}
     with ExitStack() as stack:
         scratch = stack.enter_context(TemporaryDirectory(prefix="gds-"))

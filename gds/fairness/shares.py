@@ -22,6 +22,8 @@ _WHAT = {
     "kept_queries": "queries of kept results",
     "federated_queries": "federated queries",
     "kept_downloads": "downloads of kept results",
+    "large_inputs": "inputs that need much memory",
+    "publish_requests": "calls of publishData",
     "schema_readings": "readings of the schema",
     "xslt_processes": "XSLT and XPath processes",
     "xpath_processes": "short evaluations",
