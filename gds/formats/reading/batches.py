@@ -28,6 +28,14 @@ def check_width(count: int) -> None:
         raise LimitExceeded(f"The input has more than {MOST_COLUMNS} columns.")
 
 
+def empty_input() -> BadInput:
+    """A program that fails often writes nothing, so nothing cannot stand for a table with no rows."""
+    return BadInput(
+        "The input is empty.",
+        hint="Check the program that wrote it. To load no rows, send CSV with only its header, or the JSON array [].",
+    )
+
+
 def of_cells(cells: Sequence[Cell]) -> pa.Array:
     return loose(strings([text for text, _ in cells]), strings([kind for _, kind in cells]))
 

@@ -1,0 +1,47 @@
+"""The names that a table gives to a file's blank, repeated and overlong headings.
+
+They depend only on the headings, so a later file with the same ones finds the same columns.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gds.rows import Column, Kind, distinct_names, folded
+
+# PostgreSQL's limit. MariaDB's is 64 characters.
+_LONGEST_BYTES = 63
+_DIGEST_DIGITS = 6
+_SHOWN_CHARACTERS = 100
+
+
+def numbered(index: int) -> str:
+    return f"column_{index + 1}"
+
+
+def shortened(name: str) -> str:
+    """A long name's start, and a digest that tells it from others that start alike."""
+    if len(name.encode()) <= _LONGEST_BYTES:
+        return name
+    start = name.strip().encode()[: _LONGEST_BYTES - _DIGEST_DIGITS - 1].decode(errors="ignore")
+    return f"{start}_{hashlib.sha256(folded(name).encode()).hexdigest()[:_DIGEST_DIGITS]}"
+
+
+def usable(headings: Sequence[str]) -> list[str]:
+    """A blank first heading becomes `column_1`, and `ID` after `id` becomes `ID_2`."""
+    blank = Column("", Kind.TEXT, "")
+    names = [heading if heading.strip() else numbered(index) for index, heading in enumerate(headings)]
+    # A heading that the file has keeps its name before one that we made up.
+    order = sorted(range(len(names)), key=lambda index: not headings[index].strip())
+    distinct = distinct_names([replace(blank, name=folded(names[index])) for index in order])
+    for index, chosen in zip(order, distinct, strict=True):
+        if suffix := chosen.removeprefix(folded(names[index])):
+            names[index] = names[index].strip() + suffix
+    return names
+
+
+def renaming_note(index: int, heading: str, name: str) -> str:
+    if not heading.strip():
+        return f"Column {index + 1} has no heading, so it is loaded as '{name}'."
+    shown = heading if len(heading) <= _SHOWN_CHARACTERS else f"{heading[:_SHOWN_CHARACTERS]}..."
+    return f"Column {index + 1}, '{shown}', is loaded as '{name}'."
