@@ -63,6 +63,12 @@ def control(name: Control) -> bytes:
     return bytes(document)
 
 
+def begin_read_only() -> bytes:
+    """Begins a transaction whose requests all read the data as of one moment."""
+    begin = markup.element(markup.TYPES("beginTransaction"), attributes={"readOnly": True})
+    return markup.serialise(markup.element(markup.TYPES("gridDataServicePerform"), begin))
+
+
 def as_written(document: bytes | str) -> bytes:
     """A user's document, ready to go in an envelope, with every line where the user sees it."""
     if isinstance(document, bytes):

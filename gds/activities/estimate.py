@@ -1,5 +1,7 @@
 """The cost of a query, without running it."""
 
+from typing import cast
+
 import pyarrow as pa
 
 from gds.activities.sql import SqlQueryStatement
@@ -25,8 +27,9 @@ class SqlEstimate(SqlQueryStatement):
     def run(self, context: Context) -> None:
         statement, runs = self._read(context)
         result, schema = context.rows(self.outputs[0]), schema_of(_COLUMNS)
-        database: Estimates
-        with context.turn() as database:
+        with context.turn() as view:
+            # A snapshot need not estimate: it holds no writes that the resource would miss.
+            database = view if isinstance(view, Estimates) else cast(Estimates, self.scope.resource)
             result.begin(_COLUMNS)
             for parameters in runs.each:
                 found = vars(database.estimate(statement, parameters, context.cancellation))

@@ -30,6 +30,8 @@ class Document:
     # One of TRANSACTION_CONTROLS, which has its document to itself.
     control: str | None = None
     request_number: int = 0
+    # Of beginTransaction.
+    read_only: bool = False
 
 
 def find(operation: Element) -> Element:
@@ -55,7 +57,8 @@ def read(root: Element, stored: Mapping[str, Element]) -> Document:
     if control := next((name for name in said if name in TRANSACTION_CONTROLS), None):
         if len(said) > 1 or "requestId" in root.attrib:
             raise BadDocument(f"{control} must be alone in its document.", line=markup.line_of(root))
-        return Document({}, [], None, control=control)
+        read_only = any(markup.is_true(it, "readOnly") for it in children(root, control))
+        return Document({}, [], None, control=control, read_only=read_only)
     to_store = {request.get("name", ""): request for request in children(root, "request")}
     executes = list(children(root, "execute"))
     at_once = [] if executes else [request for request in to_store.values() if _runs_at_once(request)]

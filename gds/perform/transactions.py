@@ -2,12 +2,14 @@
 
 import secrets
 from collections.abc import Callable
+from typing import cast
 
 from gds.audit.record import Writes
 from gds.audit.trail import Trail
 from gds.cancellation import Cancellation
 from gds.errors import GdsError
 from gds.resources.base import Resource, Transaction
+from gds.resources.relational import Snapshots
 
 
 class Work:
@@ -74,3 +76,12 @@ class LastingWork(Work):
                 super().abort()
             finally:
                 self._audit.settle(self.name, Writes.NOT_APPLIED)
+
+
+class ReadOnlyWork(LastingWork):
+    """A session's read-only transaction. Its snapshot is taken by the first activity that uses the resource."""
+
+    def view(self, writes: bool, cancellation: Cancellation) -> Transaction:
+        if not self._transaction:
+            self._transaction = cast(Snapshots, self._resource).snapshot(cancellation)
+        return self._transaction

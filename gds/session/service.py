@@ -1,6 +1,7 @@
 """A session: runs one request at a time, and reports on it as service data."""
 
 import threading
+import time
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 
@@ -16,6 +17,7 @@ from gds.errors import (
     ServiceHasTerminated,
     SessionBusy,
     Terminated,
+    TimeLimitExceeded,
     explained,
 )
 from gds.markup import GDS, TYPES, Element, add, element
@@ -24,6 +26,7 @@ from gds.ogsi import faults
 from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.service import Stream, operation
 from gds.ogsi.service_data import ServiceData
+from gds.perform.document import Document
 from gds.perform.engine import Engine
 from gds.perform.run import Status
 from gds.session import response
@@ -56,6 +59,8 @@ class Session(TransportPort, NotificationSource):
         self._closed: GdsError | None = None
         # Held through a commit, which may be slow. `end` must not wait for it.
         self._transacting = threading.Lock()
+        # When an open transaction will have been idle for too long, by the monotonic clock.
+        self._idle_deadline = 0.0
         if self._record.status is Status.PROCESSING:
             self._note(Status.ERROR, ServerRestarted("The server stopped while the request was running."))
 
@@ -71,7 +76,7 @@ class Session(TransportPort, NotificationSource):
             asked, plan = self._engine.prepare(request, self._record.requests, caller, self.path)
             if asked.control:
                 with self._transaction.recording(asked.control, request, caller, self.path):
-                    self._control_transaction(asked.control, caller)
+                    self._control_transaction(asked, caller)
                 return response.without_results(namespace, Status.COMPLETED, self.handle, [])
             for name in asked.to_terminate:
                 self._terminate(name)
@@ -158,7 +163,7 @@ class Session(TransportPort, NotificationSource):
                 self._transaction.let_go()
 
     def _withdraw(self, error: GdsError) -> None:
-        """The user may no longer write, so the transaction must not go on holding locks."""
+        """The user has lost a right that it needs, so the transaction must not go on holding locks."""
 
         def roll_back() -> None:
             if run := self._run:
@@ -170,6 +175,18 @@ class Session(TransportPort, NotificationSource):
 
         threading.Thread(target=roll_back, name="rollback", daemon=True).start()
 
+    def _roll_back_if_idle(self) -> None:
+        with self._transacting:
+            if self._transaction.status is not TransactionStatus.OPEN or self._record.status is Status.PROCESSING:
+                return
+            if time.monotonic() < self._idle_deadline:
+                self.container.timetable.add(self._roll_back_if_idle, self._idle_deadline)
+                return
+            seconds = self.host.limits.transaction_idle_seconds
+            reason = f"It had no request for {seconds:g} s (limits.transaction_idle_seconds)."
+            self._transaction.lose(TimeLimitExceeded(reason))
+            self.changed()
+
     def _admit(self, *, needs_to_be_idle: bool) -> None:
         if self._closed:
             raise self._closed.at()
@@ -179,14 +196,14 @@ class Session(TransportPort, NotificationSource):
                 hint="Read its streams, wait for it, terminate it, or create another session.",
             )
 
-    def _control_transaction(self, control: str, caller: Caller) -> None:
-        if control == "rollbackTransaction" and self._transaction.status is TransactionStatus.OPEN:
+    def _control_transaction(self, asked: Document, caller: Caller) -> None:
+        if asked.control == "rollbackTransaction" and self._transaction.status is TransactionStatus.OPEN:
             self._terminate("")
         with self._transacting:
             self._admit(needs_to_be_idle=True)
-            match control:
+            match asked.control:
                 case "beginTransaction":
-                    self._transaction.begin(caller, self._withdraw)
+                    self._transaction.begin(caller, self._withdraw, read_only=asked.read_only)
                 case "commitTransaction":
                     self._transaction.commit(self._ending)
                 case _:
@@ -214,8 +231,13 @@ class Session(TransportPort, NotificationSource):
     def _note(self, status: Status, error: GdsError | None) -> None:
         with self._noting:
             self._notes += 1
+            self._idle_deadline = time.monotonic() + self.host.limits.transaction_idle_seconds
             self.changed()
             self._record.note(status, faults.to_xml(error, self.handle, self.host.clock()) if error else None)
+        if self._transaction.status is TransactionStatus.OPEN:
+            self.container.timetable.add(self._roll_back_if_idle, self._idle_deadline)
+        else:
+            self.container.timetable.drop(self._roll_back_if_idle)
 
     def _running_requests(self, tag: str) -> Element:
         """The running request or, until the next one starts, the last."""

@@ -13,7 +13,8 @@ from gds.markup import Element
 from gds.perform import document
 from gds.perform.engine import Engine
 from gds.perform.plan import Plan
-from gds.perform.transactions import LastingWork, Work
+from gds.perform.transactions import LastingWork, ReadOnlyWork, Work
+from gds.resources.relational import Snapshots
 
 
 class TransactionStatus(StrEnum):
@@ -51,6 +52,9 @@ class SessionTransaction:
     def work_for(self, plan: Plan) -> Work:
         self.check_not_lost()
         for activity in plan.activities if self._work else ():
+            if activity.writes and isinstance(self._work, ReadOnlyWork):
+                error = TransactionError("The session's transaction is read-only.", hint="End it before you write.")
+                raise error.at(activity.name, activity.line)
             if activity.stands_alone:
                 error = TransactionError("The database commits this by itself, so it cannot be in a transaction.")
                 raise error.at(activity.name, activity.line)
@@ -64,15 +68,22 @@ class SessionTransaction:
                 hint="Send rollbackTransaction, and begin again.",
             )
 
-    def begin(self, caller: Caller, on_withdrawal: Callable[[GdsError], None]) -> None:
+    def begin(self, caller: Caller, on_withdrawal: Callable[[GdsError], None], *, read_only: bool) -> None:
         self.check_not_lost()
-        (scope := self._engine.scope_for(caller)).check_writable()
+        scope = self._engine.scope_for(caller)
+        if not read_only:
+            scope.check_writable()
+        elif not isinstance(scope.resource, Snapshots):
+            raise TransactionError(
+                f"The resource '{scope.name}' has no read-only transactions: it cannot hold its data at one moment.",
+                hint="Send the requests without a transaction.",
+            )
         if self._work:
             raise TransactionError("The session already has a transaction.", hint="Commit it, or roll it back.")
         scope.container.check_takes_work()
         self._place = scope.container.shares.places("open_transactions", scope.name).take(caller.name)
-        self._work = LastingWork(scope.resource, self.lose, scope.container.audit)
-        self._check_rights = partial(scope.check_rights, writes=True)
+        self._work = (ReadOnlyWork if read_only else LastingWork)(scope.resource, self.lose, scope.container.audit)
+        self._check_rights = partial(scope.check_rights, writes=not read_only)
         self._enforcement.enter_context(scope.container.access.enforcing(self._check_rights, on_withdrawal))
         self._term = scope.container.lease.term
         try:
