@@ -1,12 +1,13 @@
 """What a valid perform document asks for: requests to store, one to terminate, and one to run; or a transaction."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 
 from gds import markup
 from gds.errors import BadDocument, nearest
-from gds.markup import Element, children
+from gds.markup import XSI, Element, children
 
 TRANSACTION_CONTROLS = ("beginTransaction", "commitTransaction", "rollbackTransaction")
 _CONTROLS = ("documentation", "request", "execute", "terminate", "parameter", *TRANSACTION_CONTROLS)
@@ -109,14 +110,28 @@ def _names(parameter: Element) -> list[str]:
 def _executed(request: Element, execute: Element) -> Request:
     line = markup.line_of(execute)
     declared = {parameter.get("name", ""): parameter for parameter in children(request, "parameter")}
-    given = {node.get("name", ""): node.text or "" for node in children(execute, "withParameter")}
+    given = {node.get("name", ""): node for node in children(execute, "withParameter")}
     for name in given.keys() - declared.keys():
         raise BadDocument(f"The request has no parameter '{name}'.", hint=nearest(name, declared), line=line)
     values: dict[str, str] = {}
     for name, parameter in declared.items():
-        value = given.get(name, parameter.findtext("{*}value") or None)
+        if name in given and markup.is_true(given[name], XSI("nil")):
+            request = _with_null(request, _names(parameter), line)
+            continue
+        value = given[name].text or "" if name in given else parameter.findtext("{*}value") or None
         if value is None:
             raise BadDocument(f"The parameter '{name}' has no value.", hint="Add a withParameter.", line=line)
         values |= dict.fromkeys(_names(parameter), value)
     names = tuple(filter(None, (request.get("name"), execute.get("name"))))
     return Request(names, _activities(request), values)
+
+
+def _with_null(request: Element, names: list[str], line: int | None) -> Element:
+    """A copy in which each sqlParameter that reads the parameter with those names is NULL."""
+    request = deepcopy(request)
+    for node in (part for activity in _activities(request) for part in activity.iter() if part.get("from") in names):
+        if markup.local_name(node) != "sqlParameter":
+            raise BadDocument(f"The parameter '{names[0]}' is NULL, which only a sqlParameter can take.", line=line)
+        del node.attrib["from"]
+        node.set(XSI("nil"), "true")
+    return request

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import re
 from dataclasses import dataclass
 
 from lxml import etree
@@ -12,6 +12,25 @@ from gds.errors import RequestIdTaken
 from gds.markup import Element
 from gds.perform.document import Request
 from gds.resources.relational import Ledger
+
+# A load's notes name its columns.
+_NOTES = re.compile(rb"<note>.*</note>", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Committed:
+    """What the ledger has of the first request under an id."""
+
+    receipts: dict[str, bytes]
+    # The SHA-256 of each output that brought its writers data from outside the document. Version 0.1.0 recorded none.
+    inputs: dict[str, str] | None
+
+    def check_inputs(self, inputs: dict[str, str]) -> None:
+        if self.inputs is not None and self.inputs != inputs:
+            raise RequestIdTaken(
+                "Other data has been committed under this requestId, so this was not written.",
+                hint="Use a new id. A retry must bring the same bytes.",
+            )
 
 
 @dataclass(frozen=True)
@@ -29,8 +48,7 @@ class Entry:
         said = [(etree.QName(it).localname, sorted(it.items()), "" if len(it) else it.text or "") for it in nodes]
         return cls(_digest([user, request_id]), number, _digest([said, sorted(request.values.items())]))
 
-    def claim(self, ledger: Ledger, cancellation: Cancellation) -> dict[str, bytes] | None:
-        """The receipts of the first time, if there was one."""
+    def claim(self, ledger: Ledger, cancellation: Cancellation) -> Committed | None:
         if (outcome := ledger.claim(self.key, cancellation)) is None:
             return None
         first = json.loads(outcome)
@@ -40,11 +58,11 @@ class Entry:
             raise RequestIdTaken(f"The later requestNumber {first['number']} has committed under this requestId.")
         if first["writes"] != self.writes:
             raise RequestIdTaken("A different request has committed under this requestId.", hint="Use a new id.")
-        return {name: receipt.encode() for name, receipt in first["receipts"].items()}
+        return Committed({name: receipt.encode() for name, receipt in first["receipts"].items()}, first.get("inputs"))
 
-    def record(self, ledger: Ledger, receipts: Mapping[str, bytes], cancellation: Cancellation) -> None:
-        texts = {name: receipt.decode() for name, receipt in receipts.items()}
-        outcome = {"number": self.number, "writes": self.writes, "receipts": texts}
+    def record(self, ledger: Ledger, done: Committed, cancellation: Cancellation) -> None:
+        texts = {name: _NOTES.sub(b"", receipt).decode() for name, receipt in done.receipts.items()}
+        outcome = {"number": self.number, "writes": self.writes, "receipts": texts, "inputs": done.inputs}
         ledger.record(self.key, json.dumps(outcome), cancellation)
 
 

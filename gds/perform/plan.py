@@ -36,6 +36,15 @@ class Plan:
         self.scope.check_rights(writes=any(activity.writes for activity in self.activities))
 
     @property
+    def outside_inputs(self) -> list[Output]:
+        """The outputs that bring data from outside the document, and lead to a write."""
+        feeding: set[str] = set()
+        for activity in reversed(self.activities):
+            if activity.writes or any(output.name in feeding for output in activity.outputs):
+                feeding.update(link.source for link in activity.inputs)
+        return [output for it in self.activities if it.origin for output in it.outputs if output.name in feeding]
+
+    @property
     def streams(self) -> list[str]:
         """The results' names, in an order in which they can be read: a count comes only after the others."""
         outputs = {result.name: self.outputs[result.input.source] for result in self.results}

@@ -17,6 +17,7 @@ from gds.perform.activity import Activity, Output
 from gds.perform.admission import Admission
 from gds.perform.attendance import Attendance
 from gds.perform.inlet import Inlet
+from gds.perform.ledger import Committed, Entry
 from gds.perform.plan import Plan
 from gds.perform.provenance import Provenance
 from gds.perform.transactions import Work
@@ -72,7 +73,8 @@ class Run:
         self._threads = scope.container.threads
         self._tasks: list[Task] = []
         self._watched = ExitStack()
-        self._is_retry = False
+        # If the request is a retry, what its id has committed.
+        self._first: Committed | None = None
         self._has_a_sender = False
         self._is_left_to_caller = False
         # A caller may send all its input before it asks for any result.
@@ -210,7 +212,7 @@ class Run:
             self.admission.wait(self.cancellation)
             self._deadline = time.monotonic() + self.plan.scope.limits.query_seconds
             self.attendance.note()
-            self._is_retry = self._replay()
+            self._replay()
             for activity in self.plan.activities:
                 if activity not in self._wiring.finished:
                     self._tasks.append(self._threads.start(partial(self._perform, activity), "activity"))
@@ -227,9 +229,8 @@ class Run:
                 self._await(lambda: len(self._wiring.finished) == len(self.plan.activities) and not self._unread)
                 if self._wiring.work.is_final or self._wiring.sinks:
                     self._check_rights()
-                if self.plan.entry and not self._is_retry:
-                    with self._in_time() as in_time:
-                        self.plan.entry.record(self._ledger(in_time), self._wiring.receipts, in_time)
+                if self.plan.entry:
+                    self._record_or_compare(self.plan.entry)
         except Exception as error:
             self._fail(error)
         for task in self._tasks:
@@ -263,30 +264,40 @@ class Run:
             raise NotPermitted("This kind of resource can keep no ledger, so a request cannot have a requestId.")
         return ledger
 
-    def _replay(self) -> bool:
-        """If the request's id has committed before, finish its writers, and all that only feeds them, unrun."""
+    def _record_or_compare(self, entry: Entry) -> None:
+        inputs = {output.name: self._wiring.tallies[output].sha256 for output in self.plan.outside_inputs}
+        if self._first:
+            self._first.check_inputs(inputs)
+        if not self._first or (inputs and self._first.inputs is None):
+            with self._in_time() as in_time:
+                entry.record(self._ledger(in_time), Committed(self._wiring.receipts, inputs), in_time)
+
+    def _replay(self) -> None:
+        """If the request's id has committed before, finish its writers, and all that only feeds them, unrun.
+
+        Data from outside the document is still read, to be compared.
+        """
         if not self.plan.entry:
-            return False
+            return
         activities = self.plan.activities
         gives_nothing = not self._unread and all(it.outputs for it in activities)
         if gives_nothing and any(isinstance(it, Inlet) for it in activities):
             # A sender that died before it began would leave its id locked, against its own retry.
             self._await(lambda: self._has_a_sender)
         with self._in_time() as in_time:
-            receipts = self.plan.entry.claim(self._ledger(in_time), in_time)
-        if receipts is None:
-            return False
+            first = self._first = self.plan.entry.claim(self._ledger(in_time), in_time)
+        if not first:
+            return
         self.provenance.writes = Writes.SKIPPED
-        wanted = {result.input.source for result in self.plan.results}
+        wanted = {result.input.source for result in self.plan.results} | {it.name for it in self.plan.outside_inputs}
         for activity in reversed(self.plan.activities):
             is_wanted = not activity.outputs or any(output.name in wanted for output in activity.outputs)
             if not activity.writes and (is_wanted or activity.in_background):
                 wanted.update(link.source for link in activity.inputs)
                 continue
             for output in activity.outputs if activity.writes else ():
-                ActivityContext(self._wiring, activity).write(output, receipts[output.name])
+                ActivityContext(self._wiring, activity).write(output, first.receipts[output.name])
             self._wiring.finish(activity)
-        return True
 
     def _await(self, condition: Callable[[], bool]) -> None:
         wiring = self._wiring
@@ -308,7 +319,10 @@ class Run:
             with (context := ActivityContext(self._wiring, activity)).decoders:
                 activity.run(context)
         except Exception as error:
-            self.cancellation.cancel(explained(error).at(activity.name, activity.line))
+            failure = explained(error).at(activity.name, activity.line)
+            if self._first and activity.origin:
+                failure.hint = "A request has committed under this requestId, so this one only compares its data."
+            self.cancellation.cancel(failure)
         else:
             self._wiring.finish(activity)
 

@@ -15,6 +15,7 @@ from gds.copied import Copied
 from gds.errors import BadInput, GdsError, LimitExceeded
 from gds.formats import compression
 from gds.formats.base import Reading, recognised
+from gds.formats.reading.inputs import decoded
 from gds.perform.activity import Activity, Input, Output, Scope, Sink
 from gds.perform.pipes import Manifold, Pipe
 from gds.perform.plan import Plan
@@ -68,7 +69,7 @@ class Wiring:
             chunks = items
             if (row_format := output.format) and row_format.encode:
                 rows = Rows(next(items), batched(items, but_for=row_format.takes))
-                chunks = row_format.encode(rows, output.options)
+                chunks = row_format.encode(rows, replace(output.options, scratch=self.scope.spool.file))
             for chunk in self.tallies[link].passing(chunks) if link in self._leaving else chunks:
                 self.bytes_read[link] += len(chunk)
                 yield chunk
@@ -203,7 +204,7 @@ class ActivityContext:
         row_format = found or link.format
         if not row_format or not row_format.decode:
             return chunks
-        return self._counted(link, row_format.decode(chunks, reading))
+        return self._counted(link, decoded(row_format, chunks, reading))
 
     def _counted(self, link: Input, rows: Rows) -> Rows:
         def batches() -> Iterator[pa.RecordBatch]:

@@ -31,7 +31,7 @@ def test_a_reader_sees_one_moment_over_several_requests(publish, system):
 
 
 def test_it_refuses_a_write_and_counts_as_an_open_transaction(publish):
-    db = publish("postgresql", TABLES, open_transactions=1)
+    db = publish("sqlite", TABLES, open_transactions=1)
     db.session.perform(BEGIN_READ_ONLY)
     with pytest.raises(TransactionError, match="read-only"):
         db.session.update("delete from orders")
@@ -41,7 +41,7 @@ def test_it_refuses_a_write_and_counts_as_an_open_transaction(publish):
 
 
 def test_a_resource_without_snapshots_refuses_it(start_site, tmp_path):
-    site = start_site(f"file://{tmp_path}")
+    site = start_site(f"files:{tmp_path}")
     with gds.connect(site.factory) as session:
         with pytest.raises(TransactionError, match="has no read-only transactions"):
             session.perform(BEGIN_READ_ONLY)

@@ -1,11 +1,22 @@
+import gzip
 import io
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx
 import pytest
 
 import gds
-from gds.errors import BadDocument, LimitExceeded, NotPermitted, SqlError, TransactionError, TransactionLost
+from gds import documents
+from gds.errors import (
+    BadDocument,
+    LimitExceeded,
+    NotPermitted,
+    RequestIdTaken,
+    SqlError,
+    TransactionError,
+    TransactionLost,
+)
 from tests import calls
 from tests.calls import document
 from tests.servers.programs import eventually
@@ -169,6 +180,59 @@ def test_a_retry_may_pull_from_a_new_stream(publish):
         request = request.replace("<gridDataServicePerform", '<gridDataServicePerform requestId="a"')
         assert db.session.perform(request) == {"load": count(1)}
     assert db.rows("select n from t") == [(1,)]
+
+
+@pytest.mark.parametrize("number", [None, 7])
+def test_other_rows_under_a_used_id_are_refused(db, number):
+    def send(rows):
+        handle = calls.create(db.site.factory)
+        request = documents.load({"tableName": "log"}, (), "csv", {}, "nightly", number)
+        calls.call(handle, f"<g:perform>{request.decode()}</g:perform>")
+        return httpx.put(f"{handle}/streams/source", content=rows)
+
+    assert send(b"n\n1\n2\n").is_success
+    assert "request-id-taken" in send(b"n\n3\n4\n").text
+    assert send(b"n\n1\n2\n").is_success
+    assert db.rows("select n from log order by n") == [(1,), (2,)]
+
+
+def test_other_rows_from_a_url_or_another_session_are_refused_under_a_used_id(publish, tmp_path):
+    db = publish("sqlite", "create table t (n integer)", remotes={"files": {"url": f"file://{tmp_path}/"}})
+
+    def send(request_id, *activities):
+        request = document(*activities, load("t", element="csvStream"))
+        return db.session.perform(request.replace("Perform", f'Perform requestId="{request_id}"', 1))
+
+    def fetch(n):
+        (tmp_path / "n.gz").write_bytes(gzip.compress(b"n\n%d\n" % n, mtime=0))
+        return send("fetched", from_url)
+
+    def pull(n):
+        calls.perform(source := calls.create(db.site.factory), calls.query(f"select {n} n"), calls.stream())
+        parts = f'<fromGDT streamId="s">{source}</fromGDT><toLocal name="rows"/>'
+        return send("pulled", f'<deliverFromGDT name="d">{parts}</deliverFromGDT>')
+
+    place = f'<fromURL>file://{tmp_path}/n.gz</fromURL><toLocal name="rows"/>'
+    from_url = f'<deliverFromURL name="d">{place}</deliverFromURL>'
+    for get in (fetch, pull):
+        assert get(1) == {"load": count(1)}
+        with pytest.raises(RequestIdTaken, match="Other data"):
+            get(2)
+        assert get(1) == {"load": count(1)}
+    (tmp_path / "n.gz").unlink()
+    with pytest.raises(gds.GdsError, match="has committed under this requestId"):
+        send("fetched", from_url)
+    assert db.rows("select n from t") == [(1,), (1,)]
+
+
+def test_an_entry_without_a_digest_of_its_rows_takes_that_of_its_first_retry(publish):
+    db = publish("sqlite", TABLE)
+    db.session.load("log", io.BytesIO(b"n\n1\n"), request_id="a")
+    db.direct("update gds_ledger set outcome = json_remove(outcome, '$.inputs')")
+    assert db.session.load("log", io.BytesIO(b"n\n1\n"), request_id="a") == 1
+    with pytest.raises(RequestIdTaken):
+        db.session.load("log", io.BytesIO(b"n\n2\n"), request_id="a")
+    assert db.rows("select n from log") == [(1,)]
 
 
 def test_retries_that_race_apply_once(db):
