@@ -55,6 +55,9 @@ class HasLogins(Protocol):
     def reach(self, *, writes: bool) -> dict[str, list[str]]:
         """What the login can get at besides the schema's tables, as lines under headings."""
 
+    def readable(self, *, writes: bool) -> set[Readable]:
+        """Every column that the login can read now, in any schema."""
+
 
 def as_sql(findings: Sequence[Finding]) -> list[str]:
     return list(dict.fromkeys(f"    {statement};" for it in findings for statement in it.mend))

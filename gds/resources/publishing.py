@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from gds import markup, settings
@@ -19,6 +19,7 @@ Opened = Mapping[str, Mapping[str | None, Resource]]
 _SECRET_OPTIONS = ("user", "password", "passfile", "read_default_file", "sslpassword")
 # MySQL's limit, the lowest.
 _LONGEST_LOGIN = 32
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -81,13 +82,14 @@ class Logins:
                         claim = f"{setting}: The read login '{login.name}' can write"
                         more = "If the login must keep these, make it the write_url, and read through another."
                         problems[setting] = refusal(claim, login.ways_to_write, more)
-        return [*problems.values(), *self._overlaps(list(self._uses(self._first)), known)]
+        uses = list(self._uses(self._first))
+        return [*problems.values(), *self._overlaps(uses, known), *self._wider_reads(uses)]
 
     def veto(self, changed: Settings) -> None:
         """A change that only takes uses away needs no database, so it comes into force during an outage too."""
         uses = list(self._uses(changed))
         if not self._in_force.issuperset(uses):
-            refuse(list(self._overlaps(uses, {})))
+            refuse([*self._overlaps(uses, {}), *self._wider_reads([it for it in uses if it not in self._in_force])])
         self._in_force = set(uses)
 
     def _uses(self, now: Settings) -> Iterator[_Use]:
@@ -104,6 +106,19 @@ class Logins:
                     if url and is_served and isinstance(resources.get(holder), HasLogins):
                         setting = setting_of(name, first, user, writes=writes)
                         yield _Use(name, user, writes, holder, setting, url, self._sends_sql[name])
+
+    def _wider_reads(self, uses: Sequence[_Use]) -> Iterator[GdsError]:
+        """A query after a write runs under the write login, which would undo a narrow read login of the user's own."""
+        for use in uses:
+            first = self._first.resources[use.resource]
+            if not (use.writes and use.sends_sql and use.user in first.logins and use.user not in first.write_logins):
+                continue
+            resource = self._opened[use.resource][use.holder]
+            assert isinstance(resource, HasLogins)
+            own = resource.readable(writes=False)
+            more = {it for it in resource.readable(writes=True) - own if replace(it, filtered_for=None) not in own}
+            if more:
+                yield _wider_read(use, resource.login(writes=True).name, sorted({it.table for it in more}))
 
     def _overlaps(self, uses: Sequence[_Use], known: dict[str, Login]) -> Iterator[GdsError]:
         if len({use.user for use in uses}) < 2:
@@ -162,6 +177,18 @@ class _Overlap:
         watchers, watched = (sorted({use.user for use in uses}) for uses in (self._watchers, self._watched))
         whose = "each other's queries" if watchers == watched else f"the queries of {', '.join(watched)}"
         return f"{where}: Through the login '{login}', {', '.join(watchers)} could watch or end {whose}"
+
+
+def _wider_read(use: _Use, login: str, tables: Sequence[str]) -> BadSetting:
+    some = ", ".join(tables[:_MOST_NAMED]) + f" and {len(tables) - _MOST_NAMED} more" * (len(tables) > _MOST_NAMED)
+    return BadSetting(
+        f"{use.setting}: Through the login '{login}', {use.user} could read columns or rows of {some} "
+        "that their own login cannot.",
+        hint=f"Make a login that reads no more than {use.user}'s own, and may write. Then set this, with its password "
+        f'in the environment:\n    [resources."{use.resource}"]\n'
+        f'    write_logins."{use.user}" = "{twin_url(use.url, twin_name(login, use.user))}"\n'
+        f"If {use.user} may read all that '{login}' can, give that entry the value of write_url.",
+    )
 
 
 def _users(resource: settings.Resource, writes: bool) -> list[str]:

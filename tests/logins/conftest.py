@@ -92,7 +92,7 @@ class Owner:
         return [block.replace("<password>", f"'{PASSWORD}'") for block in blocks]
 
     def take_the_new_logins(self):
-        for block in self.printed("Then set these"):
+        for block in self.printed("Then set th"):
             for variable in re.findall(r"\$\{(\w+)", block):
                 self._monkeypatch.setenv(variable, PASSWORD)
             for name, keys in tomllib.loads(block)["resources"].items():

@@ -134,6 +134,53 @@ def test_a_table_that_is_open_to_every_login_is_pointed_out(postgres, init, owne
     assert "REVOKE SELECT ON public.b FROM PUBLIC;" in init(url, "--table", "a").stderr
 
 
+VIEWS = """
+    create table staff as select 1 n; create table frogs as select 2 n;
+    create view staff_list as select n from staff; create view everyone as select (select max(n) from staff_list) n;
+    create view frog_list as select n, '`staff`.`staff`' quoted from frogs staff
+"""
+
+
+@pytest.mark.parametrize("system", ["postgres", "mariadb", "mysql"])
+def test_a_view_of_a_private_table_needs_the_owners_consent(system, request, init, serve, owner):
+    server = request.getfixturevalue(system)
+    database = server.create_database(VIEWS)
+    if system != "postgres":
+        server.create_login("view_admin")
+        server.execute("grant all on *.* to view_admin")
+    url = server.url(database, "postgres" if system == "postgres" else "view_admin")
+    private = ["--table", "frog_list", "--private", "staff=alice", "--user", "bob"]
+    for leak in (["--table", "staff_list"], ["--table", "everyone"], ["--private", "staff_list=alice,bob"]):
+        with pytest.raises(BadSetting, match=r"(?s)private table 'staff'.*--allow-view"):
+            init(url, *private, *leak)
+    assert not owner.file.exists()
+
+    done = init(url, *private, "--private", "staff_list=alice", "--table", "everyone", "--allow-view", "everyone")
+    server.execute(with_passwords(done), database)
+    assert readable(serve(), "bob", ["staff", "staff_list", "everyone"]) == {"everyone"}
+    owner.check("--as", "bob")
+    (named_views,) = re.findall(r"Views that .*\n((?:      .*\n)+)", owner.last.stdout)
+    assert ".everyone" in named_views and ("public.staff" in named_views) == (system == "postgres")
+
+
+def test_a_view_whose_sql_is_hidden_is_not_taken_to_be_harmless(mariadb, init):
+    with pytest.raises(BadSetting, match="SHOW VIEW"):
+        init(mariadb.url(mariadb.create_database(VIEWS)), "--table", "frog_list", "--private", "staff=alice")
+
+
+def test_every_way_in_which_postgresql_shows_a_private_tables_rows_is_refused(postgres, init):
+    script = """
+        create table pay (n int) partition by list (n); create materialized view frozen as select * from pay;
+        create table low partition of pay for values in (1); create table high partition of pay for values in (2);
+        create view careful with (security_invoker = on) as select * from high
+    """
+    url = postgres.url(postgres.create_database(script))
+    for shown, private in [("pay", "high"), ("high", "pay"), ("frozen", "high")]:
+        with pytest.raises(BadSetting, match=f"'{shown}' shows rows of the private table '{private}'"):
+            init(url, "--table", shown, "--private", f"{private}=alice")
+    assert "careful" in init(url, "--table", "low", "--table", "careful", "--private", "high=alice").stdout
+
+
 def test_a_name_finds_one_table_or_is_refused():
     tables = [Relation("public", "Ab"), Relation("public", "aB"), Relation("lab", "frogs", is_at_hand=False)]
     assert [named(it, tables) for it in ("Ab", "public.aB", "LAB.frogs")] == tables
