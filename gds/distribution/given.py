@@ -9,6 +9,7 @@ from gds.cancellation import Cancellation
 from gds.errors import BadMessage, nearest
 from gds.formats import compression
 from gds.formats.base import Format, Reading, recognised
+from gds.formats.reading.inputs import decoded
 from gds.formats.reading.options import NAMES
 from gds.jobs.means import Means
 from gds.markup import Element
@@ -57,6 +58,4 @@ class Form:
         reading = Reading(means.spool, limits, cancellation, options, texts=texts, keeps_spellings=keeps_spellings)
         formats: dict[str, Format] = {it: plugins.load("formats", it) for it in (name, *ROW_OUTPUTS)}
         found, chunks = recognised(compression.plain(chunks, reading), formats.values())
-        decode = (found or formats[name]).decode
-        assert decode
-        return decode(chunks, reading)
+        return decoded(found or formats[name], chunks, reading)
