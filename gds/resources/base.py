@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from gds import plugins
 from gds.cancellation import Cancellation
@@ -55,6 +55,15 @@ class Transaction(Protocol):
 
     def abort(self) -> None:
         """Undo every write, and let go of everything. It neither raises nor waits long."""
+
+
+@runtime_checkable
+class PartlyIrreversible(Protocol):
+    """A transaction that may make a change which `abort` does not undo."""
+
+    @property
+    def irreversible_change(self) -> str | None:
+        """If it may have made one that no error has told of, sentences for the caller. It never waits."""
 
 
 class Resource(Protocol):

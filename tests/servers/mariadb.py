@@ -34,6 +34,7 @@ _UNHELPFUL = [
     "--default-storage-engine=MyISAM",
     "--local-infile=1",
 ]
+_GALERA = Path("/usr/lib/galera/libgalera_smm.so")
 _FOR_SCRIPTS = "set sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES', time_zone = '+00:00', default_storage_engine = InnoDB"
 
 
@@ -105,14 +106,14 @@ class MariaDb:
 
 
 @contextmanager
-def _server(scheme, daemon, initialise, *options):
+def _server(scheme, daemon, initialise, *options, when_serving=()):
     folder, port = Path(tempfile.mkdtemp(prefix=f"gds-{scheme}-")), free_port()
     try:
         common = ["--no-defaults", f"--datadir={folder / 'data'}", f"--tmpdir={folder}", *_SMALL_AND_QUICK, *options]
         subprocess.run([initialise[0], *common, *initialise[1:]], check=True, capture_output=True)
         address = [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={folder / 'socket'}", "--skip-name-resolve"]
         limits = ["--max-allowed-packet=64M", f"--secure-file-priv={folder}"]
-        server = MariaDb(scheme, [daemon, *common, *address, *limits, *_UNHELPFUL], port, folder)
+        server = MariaDb(scheme, [daemon, *common, *address, *limits, *_UNHELPFUL, *when_serving], port, folder)
         try:
             server.control("start")
             server.create_login("reader")
@@ -124,10 +125,21 @@ def _server(scheme, daemon, initialise, *options):
         shutil.rmtree(folder)
 
 
-def mariadb_server(*options):
+def mariadb_server(*options, when_serving=()):
     daemon, install = (program(name, "mariadb-server") for name in ("mariadbd", "mariadb-install-db"))
     initialise = [install, "--auth-root-authentication-method=normal", "--skip-test-db"]
-    return _server("mariadb", daemon, initialise, "--innodb-log-file-size=16M", *options)
+    return _server("mariadb", daemon, initialise, "--innodb-log-file-size=16M", *options, when_serving=when_serving)
+
+
+def galera_server():
+    """A cluster of one node."""
+    if not _GALERA.exists():
+        lacking(f"{_GALERA.name}, from the package galera-4")
+    address = f"127.0.0.1:{free_port()}"
+    provider = f"gmcast.listen_addr=tcp://{address};ist.recv_addr=127.0.0.1:{free_port()};gcache.size=8M"
+    cluster = ["--wsrep-on=1", f"--wsrep-provider={_GALERA}", f"--wsrep-provider-options={provider}"]
+    cluster += ["--wsrep-cluster-address=gcomm://", f"--wsrep-node-address={address}", "--binlog-format=row"]
+    return mariadb_server(when_serving=cluster)
 
 
 def mysql_server():
