@@ -236,5 +236,10 @@ class Activity:
     def links(self) -> list[Input]:
         return [*self.inputs, *(result.input for result in self.results)]
 
+    def release_content(self) -> None:
+        """Once the request is over, drop what a subclass has taken from the document."""
+        for name in vars(self).keys() - vars(Activity).keys() - {"name", "line", "scope"}:
+            delattr(self, name)
+
     def run(self, context: Context) -> None:
         """Do the work, on a thread of its own. Returning ends the outputs; raising fails the request."""

@@ -24,10 +24,15 @@ class Admission:
         in_transaction = isinstance(work, LastingWork)
         self._may_wait = not (in_transaction or any(it.transfers for it in plan.activities))
         shares, user = scope.container.shares, scope.caller.name
-        if self._may_wait:
-            self._ticket = shares.places("running_requests", scope.name).queue(user)
-        elif not in_transaction:
-            self._ticket = shares.places("running_transfers", scope.name).take(user)
+        self.memory = scope.container.memory.reserve(user, plan.document, plan.holder)
+        try:
+            if self._may_wait:
+                self._ticket = shares.places("running_requests", scope.name).queue(user)
+            elif not in_transaction:
+                self._ticket = shares.places("running_transfers", scope.name).take(user)
+        except BaseException:
+            self.memory.release()
+            raise
 
     @property
     def is_immediate(self) -> bool:
@@ -48,5 +53,6 @@ class Admission:
 
     def release(self) -> None:
         self._held.close()
+        self.memory.release()
         if self._ticket:
             self._ticket.release()

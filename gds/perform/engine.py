@@ -72,6 +72,9 @@ class Engine:
         admission = Admission(checked, work)
 
         def on_end(status: Status, error: GdsError | None) -> None:
+            # The session keeps its last request, which no longer counts against the memory budget.
+            if admission.memory.size:
+                checked.release_content()
             admission.release()
             on_change(status, error)
 

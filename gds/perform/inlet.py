@@ -27,6 +27,9 @@ class Inlet(Activity):
         await_event(self._open, cancellation)
         self._context.write(self.outputs[0], chunk)
 
+    def release_content(self) -> None:
+        """It has none, and a sender may still ask how it ended."""
+
     def end(self) -> None:
         self._ended.set()
 

@@ -17,7 +17,7 @@ from gds.perform.ledger import Entry
 Named = TypeVar("Named", Activity, Output)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     scope: Scope
     names: tuple[str, ...]
@@ -34,6 +34,12 @@ class Plan:
 
     def check_rights(self) -> None:
         self.scope.check_rights(writes=any(activity.writes for activity in self.activities))
+
+    def release_content(self) -> None:
+        """Once the request is over, keep only its outline."""
+        self.values, self.holder, self.document = {}, None, None
+        for activity in self.activities:
+            activity.release_content()
 
     @property
     def outside_inputs(self) -> list[Output]:
