@@ -69,6 +69,12 @@ def begin_read_only() -> bytes:
     return markup.serialise(markup.element(markup.TYPES("gridDataServicePerform"), begin))
 
 
+def keep_alive() -> bytes:
+    """Asks for nothing, and keeps the session's transaction from being rolled back as idle."""
+    documentation = markup.element(markup.TYPES("documentation"))
+    return markup.serialise(markup.element(markup.TYPES("gridDataServicePerform"), documentation))
+
+
 def as_written(document: bytes | str) -> bytes:
     """A user's document, ready to go in an envelope, with every line where the user sees it."""
     if isinstance(document, bytes):

@@ -33,6 +33,8 @@ class Document:
     request_number: int = 0
     # Of beginTransaction.
     read_only: bool = False
+    # Whether it holds only documentation, and so only says that the caller is still there.
+    is_keep_alive: bool = False
 
 
 def find(operation: Element) -> Element:
@@ -60,6 +62,8 @@ def read(root: Element, stored: Mapping[str, Element]) -> Document:
             raise BadDocument(f"{control} must be alone in its document.", line=markup.line_of(root))
         read_only = any(markup.is_true(it, "readOnly") for it in children(root, control))
         return Document({}, [], None, control=control, read_only=read_only)
+    if len(root) and not said:
+        return Document({}, [], None, is_keep_alive=True)
     to_store = {request.get("name", ""): request for request in children(root, "request")}
     executes = list(children(root, "execute"))
     at_once = [] if executes else [request for request in to_store.values() if _runs_at_once(request)]

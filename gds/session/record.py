@@ -11,6 +11,7 @@ from gds.errors import LimitExceeded, ServerRestarted
 from gds.markup import Element
 from gds.perform.document import without_lines
 from gds.perform.run import Status
+from gds.settings import MEGABYTE, Limits
 from gds.state.lease import Term
 from gds.state.tables import session_status, stored_requests
 
@@ -83,11 +84,11 @@ class StoredRequests(Mapping[str, Element]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def store(self, requests: Mapping[str, Element], most: int) -> None:
+    def store(self, requests: Mapping[str, Element], limits: Limits) -> None:
         """Each replaces any stored request of its name."""
         if not requests:
             return
-        if len({*self, *requests}) > most:
+        if len({*self, *requests}) > (most := limits.stored_requests):
             raise LimitExceeded(
                 f"A session stores at most {most} requests (limits.stored_requests).",
                 hint="Use a name again.",
@@ -96,3 +97,13 @@ class StoredRequests(Mapping[str, Element]):
         with self._term.transaction() as database:
             database.execute(stored_requests.delete().where(self._mine, stored_requests.c.name.in_(requests)))
             database.execute(stored_requests.insert(), rows)
+            # definedRequests gives them all in one message.
+            size = sqlalchemy.func.sum(sqlalchemy.func.length(stored_requests.c.definition))
+            if (
+                database.execute(sqlalchemy.select(size).where(self._mine)).scalar_one()
+                > limits.message_megabytes * MEGABYTE
+            ):
+                raise LimitExceeded(
+                    f"A session stores at most {limits.message_megabytes} MB of requests (limits.message_megabytes).",
+                    hint="Use a name again, or send large data as a stream.",
+                )

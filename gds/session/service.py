@@ -74,6 +74,9 @@ class Session(TransportPort, NotificationSource):
         namespace = etree.QName(request).namespace
         try:
             asked, plan = self._engine.prepare(request, self._record.requests, caller, self.path)
+            if asked.is_keep_alive:
+                self._restart_idle_time()
+                return response.without_results(namespace, self._record.status, self.handle, [])
             if asked.control:
                 with self._transaction.recording(asked.control, request, caller, self.path):
                     self._control_transaction(asked, caller)
@@ -84,7 +87,7 @@ class Session(TransportPort, NotificationSource):
             recording = nullcontext() if plan else self._transaction.recording(done, request, caller, self.path)
             with recording, self._transacting, self._admitting:
                 self._admit(needs_to_be_idle=bool(plan))
-                self._record.requests.store(asked.to_store, self.host.limits.stored_requests)
+                self._record.requests.store(asked.to_store, self.host.limits)
                 if not plan:
                     status = self._record.status if asked.to_terminate else Status.COMPLETED
                     return response.without_results(namespace, status, self.handle, [])
@@ -175,6 +178,9 @@ class Session(TransportPort, NotificationSource):
 
         threading.Thread(target=roll_back, name="rollback", daemon=True).start()
 
+    def _restart_idle_time(self) -> None:
+        self._idle_deadline = time.monotonic() + self.host.limits.transaction_idle_seconds
+
     def _roll_back_if_idle(self) -> None:
         with self._transacting:
             if self._transaction.status is not TransactionStatus.OPEN or self._record.status is Status.PROCESSING:
@@ -231,7 +237,7 @@ class Session(TransportPort, NotificationSource):
     def _note(self, status: Status, error: GdsError | None) -> None:
         with self._noting:
             self._notes += 1
-            self._idle_deadline = time.monotonic() + self.host.limits.transaction_idle_seconds
+            self._restart_idle_time()
             self.changed()
             self._record.note(status, faults.to_xml(error, self.handle, self.host.clock()) if error else None)
         if self._transaction.status is TransactionStatus.OPEN:

@@ -135,3 +135,16 @@ def test_a_session_stores_a_limited_count_of_requests(start_site):
     perform(handle, ADDER)
     with pytest.raises(Fault, match=r"limits\.stored_requests"):
         perform(handle, f'<request name="other">{ONE}</request>')
+
+
+def test_a_sessions_stored_requests_are_bounded_in_size(start_site):
+    handle = calls.create(start_site(message_megabytes=1).factory)
+
+    def store(name):
+        calls.perform(handle, f'<request name="{name}" run="false">{calls.query("select ?", "x" * 600_000)}</request>')
+
+    store("a")
+    store("a")
+    with pytest.raises(calls.Fault, match="message_megabytes"):
+        store("b")
+    assert [it.get("name") for it in calls.service_data(handle, "definedRequests")[0]] == ["a"]

@@ -1,10 +1,14 @@
 """Read-only transactions, and transactions that are left idle."""
 
+import time
+
 import pytest
 
 import gds
 from gds import documents
 from gds.errors import LimitExceeded, TransactionError, TransactionLost
+from tests import calls
+from tests.audit import records
 from tests.servers.programs import eventually
 from tests.writing.test_transactions import BEGIN, COMMIT, begins, state
 
@@ -66,4 +70,16 @@ def test_a_transaction_is_not_idle_while_its_request_runs(publish):
     db = publish("postgresql", TABLES, transaction_idle_seconds=1)
     with db.session.transaction():
         db.session.update("update orders set total = 1 where pg_sleep(1.2) is not null")
+    assert db.rows("select total from orders") == [(1,)]
+
+
+def test_a_keep_alive_holds_a_transaction_open_and_leaves_no_trace(publish):
+    db = publish("sqlite", TABLES, transaction_idle_seconds=1)
+    with db.session.transaction():
+        db.session.update("update orders set total = 1")
+        recorded = len(records.of(db.site))
+        for _ in range(15):
+            time.sleep(0.1)
+            calls.call(db.session.handle, f"<g:perform>{documents.keep_alive().decode()}</g:perform>")
+        assert (calls.status(db.session.handle), len(records.of(db.site))) == ("COMPLETED", recorded)
     assert db.rows("select total from orders") == [(1,)]
