@@ -110,6 +110,8 @@ class Rows:
     place: Callable[[int], str] = lambda index: f"Row {index + 1}"
     # The table that they say they are from.
     table: str | None = None
+    # What their reader has decided about a file, for its owner. It is complete once the batches have ended.
+    notes: Sequence[str] = ()
 
 
 class RowWriter(Protocol):

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import gds
@@ -7,6 +9,7 @@ from gds.errors import BadSetting, DatabaseUnavailable, SqlError, ValueDoesNotFi
 from gds.resources.statement import Statement
 from tests import calls
 from tests.servers.postgresql import PASSWORD, postgres_server
+from tests.servers.process import gds_serve
 from tests.servers.programs import eventually, free_port
 from tests.servers.relays import pausing_relay
 
@@ -60,6 +63,7 @@ ESCAPES = [
     "select pg_logical_emit_message(false, 'x', 'y')",
     "select pg_terminate_backend(pid) from pg_stat_activity where usename = 'reader' and pid <> pg_backend_pid()",
     "select set_config('bytea_output', 'escape', true), 'ab0102'::bytea",
+    "select set_config('client_connection_check_interval', '0', true)",
     "select nextval('writable_n_seq')",
     "select * into temp copied from writable",
     "select * from writable for update",
@@ -104,6 +108,28 @@ def test_a_stalled_server_holds_up_neither_the_deadline_nor_the_site(start_site,
         relay.flowing.set()
         eventually(lambda: not postgres.running("pg_sleep(59)"))
         assert calls.payload(calls.perform(handle, calls.query("select 1 as n")), "rows") == b"n\n1\n"
+
+
+def test_a_query_ends_when_the_service_is_killed(postgres, database, tmp_path):
+    with gds_serve(postgres.url(database), "--port", 0, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}) as it:
+        calls.perform(calls.create(it.factory), calls.query("select pg_sleep(120)"), calls.stream())
+        eventually(lambda: postgres.running("copy (\nselect pg_sleep(120)"))
+        it.process.kill()
+        eventually(lambda: not postgres.running("pg_sleep(120)"))
+
+
+def test_a_write_url_may_ask_for_a_server_that_takes_writes(start_site, postgres):
+    name = postgres.create_database("create table t (n int); grant all on t to writer")
+    urls = {"url": postgres.url(name), "write_url": postgres.url(name, "writer") + "?target_session_attrs=read-write"}
+    with gds.connect(start_site(resources={"data": urls}).factory) as session:
+        assert session.update("insert into t values (1)") == 1
+
+
+def test_backslashes_stay_exact_where_the_database_takes_them_for_escapes(start_site, postgres):
+    name = postgres.create_database()
+    postgres.execute(f"alter database {name} set standard_conforming_strings = off")
+    with gds.connect(start_site(postgres.url(name)).factory) as session:
+        assert list(session.query(r"select 'a\n', ?, ?", ["\\'", b"\\"])) == [(r"a\n", "\\'", b"\\")]
 
 
 def test_nothing_that_a_query_does_outlasts_it(session, postgres, database):

@@ -1,4 +1,7 @@
-"""A PostgreSQL server of our own, on loopback."""
+"""PostgreSQL and PgBouncer servers of our own, on loopback.
+
+PostgreSQL is Debian's, unless GDS_POSTGRES names another's bin folder. GDS_POSTGRES_CURRENT names a current one's.
+"""
 
 import os
 import pwd
@@ -6,18 +9,23 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 import psycopg2
+import pytest
 
-from tests.servers.programs import free_port, program
+from tests.servers.programs import eventually, free_port, lacking, listening, program
 
 PASSWORD = "s3cret-w0rd"
+# PostgreSQL and PgBouncer refuse to run as root.
+_USER = "nobody" if os.geteuid() == 0 else None
 
 
-def postgres_program(name):
+def postgres_program(name, programs=None):
+    if programs := programs or os.environ.get("GDS_POSTGRES"):
+        return str(Path(programs) / name)
     newest_first = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda it: -float(it.parent.name))
     return program(name, "postgresql", *newest_first)
 
@@ -26,6 +34,7 @@ def postgres_program(name):
 class Postgres:
     port: int
     folder: Path
+    programs: str | None = None
 
     _names = count()
 
@@ -58,18 +67,16 @@ class Postgres:
         # Defaults that the service must override for values to arrive exact.
         settings += " -c timezone=Asia/Kathmandu -c datestyle=German -c extra_float_digits=0 -c bytea_output=escape"
         data, log = self.folder / "data", self.folder / "log"
-        _run("pg_ctl", action, "-D", data, "-l", log, "-o", settings, "-m", mode, "-w")
+        self.run("pg_ctl", action, "-D", data, "-l", log, "-o", settings, "-m", mode, "-w")
 
-
-def _run(name, *arguments):
-    # PostgreSQL refuses to run as root.
-    user = "nobody" if os.geteuid() == 0 else None
-    subprocess.run([postgres_program(name), *arguments], check=True, capture_output=True, user=user, cwd="/")
+    def run(self, name, *arguments):
+        command = [postgres_program(name, self.programs), *arguments]
+        subprocess.run(command, check=True, capture_output=True, user=_USER, cwd="/")
 
 
 @contextmanager
-def postgres_server():
-    postgres_program("initdb")
+def postgres_server(programs=None):
+    postgres_program("initdb", programs)
     folder = Path(tempfile.mkdtemp(prefix="gds-postgres-"))
     try:
         (folder / "password").write_text(PASSWORD)
@@ -77,8 +84,8 @@ def postgres_server():
             for path in (folder, folder / "password"):
                 os.chown(path, pwd.getpwnam("nobody").pw_uid, -1)
         options = ["-U", "postgres", "-E", "UTF8", "--locale=C", "-A", "scram-sha-256", "--no-sync"]
-        _run("initdb", "-D", folder / "data", f"--pwfile={folder / 'password'}", *options)
-        server = Postgres(free_port(), folder)
+        server = Postgres(free_port(), folder, programs)
+        server.run("initdb", "-D", folder / "data", f"--pwfile={folder / 'password'}", *options)
         server.control("start")
         try:
             for login in ("reader", "writer"):
@@ -88,3 +95,28 @@ def postgres_server():
             server.control("stop")
     finally:
         shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def current_postgres():
+    programs = os.environ.get("GDS_POSTGRES_CURRENT") or lacking("GDS_POSTGRES_CURRENT, PostgreSQL 18's bin folder")
+    with postgres_server(programs) as server:
+        yield server
+
+
+@contextmanager
+def pgbouncer(server, **settings):
+    """The server as it is seen through a pooler in transaction mode."""
+    command, port = program("pgbouncer", "pgbouncer"), free_port()
+    logins, config = server.folder / f"{port}.logins", server.folder / f"{port}.ini"
+    logins.write_text("".join(f'"{login}" "{PASSWORD}"\n' for login in ("postgres", "reader", "writer")))
+    settings |= {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", "pool_mode": "transaction"}
+    settings |= {"auth_type": "plain", "auth_file": logins}
+    lines = ["[databases]", f"* = host=127.0.0.1 port={server.port}", "[pgbouncer]"]
+    config.write_text("\n".join([*lines, *(f"{key} = {value}" for key, value in settings.items())]))
+    with subprocess.Popen([command, "-q", config], user=_USER, cwd="/") as process:
+        try:
+            eventually(lambda: listening(port))
+            yield replace(server, port=port)
+        finally:
+            process.kill()

@@ -10,8 +10,9 @@ from gds.resources.base import Origin, Product, parse_url
 from gds.resources.logins import Readable
 from gds.resources.postgresql import catalog, estimate, login, statements
 from gds.resources.postgresql.pool import Pool
+from gds.resources.postgresql.reads import PostgreSqlSnapshot
 from gds.resources.postgresql.writes import PostgreSqlWrites
-from gds.resources.relational import Parameter, Writes
+from gds.resources.relational import Parameter, Snapshot, Writes
 from gds.resources.statement import Purpose, Statement
 from gds.rows import RowWriter
 
@@ -59,6 +60,9 @@ class PostgreSql:
 
     def readable(self, *, writes: bool) -> set[Readable]:
         return login.readable((writes and self._write_pool) or self._pool)
+
+    def snapshot(self, cancellation: Cancellation) -> Snapshot:
+        return PostgreSqlSnapshot(self._pool, cancellation)
 
     def begin(self, cancellation: Cancellation) -> Writes:
         assert self._write_pool

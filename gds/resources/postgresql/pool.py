@@ -1,11 +1,17 @@
-"""Connections to PostgreSQL: pinned, checked, cancellable, and clean for the next caller."""
+"""Connections to PostgreSQL: pinned, checked, cancellable, and clean for the next caller.
+
+A pooler such as PgBouncer may give each transaction another server connection, and may drop start-up options.
+So settings are made in each transaction, and cleaning up happens before the pooler sees the transaction end.
+The driver is in autocommit mode, which lets one message end a transaction and begin the next.
+"""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import cast
+from contextlib import closing, contextmanager, suppress
+from typing import Any, cast
 
 import psycopg2
 import sqlalchemy
+from psycopg2.errors import InvalidParameterValue, UndefinedObject
 from psycopg2.extensions import connection as Connection
 from psycopg2.extensions import cursor as Cursor
 from sqlalchemy.pool import PoolProxiedConnection
@@ -15,61 +21,106 @@ from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError
 from gds.resources.postgresql.cancel import cancellable
 from gds.resources.postgresql.powers import refuse_a_powerful_login
 
-# Start-up options, because DISCARD ALL would undo a SET.
-_PINNED = (
-    "-c TimeZone=UTC -c DateStyle=ISO -c IntervalStyle=postgres -c extra_float_digits=3 -c bytea_output=hex "
-    "-c standard_conforming_strings=on -c default_transaction_read_only=on"
-)
+# How values are printed and read, until the transaction ends.
+PIN_SETTINGS = """
+    set local client_encoding = 'UTF8'; set local standard_conforming_strings = on; set local array_nulls = on;
+    set local TimeZone = 'UTC'; set local DateStyle = ISO; set local IntervalStyle = postgres;
+    set local extra_float_digits = 3; set local bytea_output = hex
+"""
+# Otherwise a query goes on after our process has died, until it has a row to send.
+_WATCH_CONNECTION = "set local client_connection_check_interval = '2s'"
+# DISCARD ALL, as it can be run in a transaction. To a pooler, the URL's encoding was a SET.
+CLEAN = """
+    rollback; begin read only; close all; reset role; reset all; set client_encoding = 'UTF8'; deallocate all;
+    unlisten *; select pg_catalog.pg_advisory_unlock_all(); discard temp; discard sequences; commit
+"""
+_SECONDS_TO_CLEAN = 2
+_OPTIONS_ARRIVED = "gds.options_arrived"
 
 
 class Pool:
     def __init__(self, url: sqlalchemy.URL, *, runs_callers_sql: bool = True) -> None:
         self._runs_callers_sql = runs_callers_sql
-        options = " ".join([*url.normalized_query.get("options", ()), _PINNED])
+        given = url.normalized_query.get("options")
+        self._options = " ".join([*given, f"-c {_OPTIONS_ARRIVED}=on"]) if given else ""
         defaults = {"connect_timeout": "10", "keepalives_idle": "60", "application_name": "grid-data-service"}
-        pinned = {"options": options, "client_encoding": "UTF8"}
         try:
             self._engine = sqlalchemy.create_engine(
-                url.set(drivername="postgresql+psycopg2", query={**defaults, **url.query, **pinned}),
+                url.set(drivername="postgresql+psycopg2", query={**defaults, **url.query, "client_encoding": "UTF8"}),
                 # The engine limits how many requests run; waiting here could not be cancelled.
                 max_overflow=-1,
                 pool_reset_on_return=None,
                 use_native_hstore=False,
+                isolation_level="AUTOCOMMIT",
             )
         except sqlalchemy.exc.ArgumentError as error:
             raise BadSetting(f"The URL's options are wrong: {error.args[0]}") from None
+        sqlalchemy.event.listen(self._engine, "do_connect", self._connect)
 
     @contextmanager
     def cursor(self, cancellation: Cancellation) -> Iterator[Cursor]:
         """A cursor in a read-only transaction that is never committed."""
-        with closing(self.connection(cancellation)) as pooled, using(pooled, cancellation) as cursor:
-            yield cursor
-            clean(cursor)
+        with closing(self.begin("read only", cancellation)) as pooled:
+            with using(pooled, cancellation) as cursor:
+                yield cursor
+            # A login may lack the right to a step of this. The connection is then closed, which cleans it as well.
+            with suppress(SqlError), using(pooled, cancellation) as cursor:
+                cursor.execute(CLEAN)
 
     def close(self) -> None:
         self._engine.dispose()
 
-    def connection(self, cancellation: Cancellation) -> PoolProxiedConnection:
-        """One that works, in a read-only transaction. The pool's own ping could not be cancelled."""
+    def begin(self, modes: str, cancellation: Cancellation) -> PoolProxiedConnection:
+        """A connection that works, in a new transaction, for `release`. The pool's own ping could not be cancelled."""
         while True:
             cancellation.check()
             try:
                 pooled = self._engine.raw_connection()
             except (psycopg2.Error, sqlalchemy.exc.DBAPIError) as error:
                 raise _unavailable(getattr(error, "orig", error)) from None
-            is_new = "checked" not in pooled.info
+            is_new = "settings" not in pooled.info
             try:
                 with using(pooled, cancellation) as cursor:
-                    if is_new and self._runs_callers_sql:
-                        refuse_a_powerful_login(cursor)
-                    else:
-                        cursor.execute("select")
+                    if is_new:
+                        pooled.info["settings"] = self._check(cursor)
+                    cursor.execute(f"begin {modes}; {pooled.info['settings']}")
             except DatabaseUnavailable:
                 if is_new:
                     raise
             else:
-                pooled.info["checked"] = True
                 return pooled
+
+    def _connect(self, dialect: Any, record: Any, arguments: Any, parameters: dict[str, Any]) -> Connection:
+        """The driver chooses how to quote once, by the setting that it finds when it connects."""
+        for options in (self._options, f"{self._options} -c standard_conforming_strings=on"):
+            connection: Connection = dialect.connect(**parameters | {"options": options})
+            if connection.get_parameter_status("standard_conforming_strings") == "on":
+                return connection
+            connection.close()
+        raise BadSetting(
+            "The database has standard_conforming_strings off, and a pooler dropped the option that turns it on.",
+            hint="Run ALTER ROLE LOGIN SET standard_conforming_strings = on, and restart the pooler.",
+        )
+
+    def _check(self, cursor: Cursor) -> str:
+        """Check a new connection, and return the statements that set up its transactions."""
+        cursor.execute(
+            f"begin read only; {PIN_SETTINGS}; select pg_catalog.current_setting('{_OPTIONS_ARRIVED}', true)"
+        )
+        if self._options and not cursor.fetchall()[0][0]:
+            raise BadSetting(
+                "The URL's options did not reach the server. A pooler such as PgBouncer may have dropped them.",
+                hint="Take them out of the URL, and give them to the login with ALTER ROLE LOGIN SET.",
+            )
+        if self._runs_callers_sql:
+            refuse_a_powerful_login(cursor)
+        settings = PIN_SETTINGS
+        # Servers before version 14 cannot do this, nor can those on Windows.
+        with suppress(UndefinedObject, InvalidParameterValue):
+            cursor.execute(_WATCH_CONNECTION)
+            settings += f"; {_WATCH_CONNECTION}"
+        cursor.execute("rollback")
+        return settings
 
 
 @contextmanager
@@ -87,12 +138,13 @@ def using(pooled: PoolProxiedConnection, cancellation: Cancellation) -> Iterator
         raise
 
 
-def clean(cursor: Cursor) -> None:
-    """Roll back, and leave nothing for the connection's next user."""
-    cursor.connection.rollback()
-    cursor.connection.autocommit = True
-    cursor.execute("discard all")
-    cursor.connection.autocommit = False
+def release(pooled: PoolProxiedConnection) -> None:
+    """Roll back, and give the connection back. It neither raises nor waits long."""
+    with closing(pooled), suppress(GdsError):
+        if pooled.is_valid:
+            too_slow = DatabaseUnavailable("PostgreSQL does not answer.")
+            with Cancellation().or_after(_SECONDS_TO_CLEAN, too_slow) as soon, using(pooled, soon) as cursor:
+                cursor.execute(CLEAN)
 
 
 def _unavailable(error: BaseException) -> GdsError:

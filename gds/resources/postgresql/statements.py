@@ -29,7 +29,8 @@ SYNTAX = Syntax(
 _LASTING_EFFECTS = re.compile(
     r"""\b(?: pg_logical_emit_message | pg_cancel_backend | pg_terminate_backend
             | query_to_xml\w* | ts_stat | ts_rewrite
-            | set_config (?! \s* \( \s* ' (?! transaction_ | bytea_output | extra_float | datestyle ) [\w.]+ ' \s* , )
+            | set_config (?! \s* \( \s* '
+                (?! transaction_ | bytea_output | extra_float | datestyle | client_connection ) [\w.]+ ' \s* , )
         )\b | \bU&\"
     """,
     re.IGNORECASE | re.VERBOSE | re.ASCII,

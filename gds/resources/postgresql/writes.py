@@ -1,17 +1,18 @@
 """A transaction that writes to PostgreSQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
 import psycopg2.errors
+from psycopg2.extensions import cursor as Cursor
 
 from gds.cancellation import Cancellation
-from gds.errors import DatabaseUnavailable, GdsError, NotPermitted
-from gds.estimate import Estimate
+from gds.errors import NotPermitted
 from gds.resources.committing import committing
-from gds.resources.postgresql import calls, estimate, load, statements, tables
-from gds.resources.postgresql.pool import Pool, clean, using
+from gds.resources.postgresql import calls, load, statements, tables
+from gds.resources.postgresql.pool import CLEAN, PIN_SETTINGS, Pool, using
+from gds.resources.postgresql.reads import PostgreSqlReads
 from gds.resources.relational import LEDGER, Changing, Mode, Parameter, TableName, Target
 from gds.resources.statement import Statement
 from gds.rows import Column, Rows, RowWriter
@@ -19,40 +20,21 @@ from gds.rows import Column, Rows, RowWriter
 _CREATE_LEDGER = (
     f"CREATE TABLE IF NOT EXISTS {LEDGER} (id text PRIMARY KEY, outcome text, recorded timestamptz DEFAULT now())"
 )
-_SECONDS_TO_CLEAN = 2
 
 
-class PostgreSqlWrites:
+class PostgreSqlWrites(PostgreSqlReads):
     def __init__(self, pool: Pool, cancellation: Cancellation) -> None:
-        self._pooled = pool.connection(cancellation)
+        super().__init__(pool, "read write", cancellation)
         self._at_commit: str | None = None
-        with using(self._pooled, cancellation) as cursor:
-            cursor.connection.rollback()
-            cursor.execute("set transaction read write")
-
-    def query(
-        self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
-    ) -> None:
-        with using(self._pooled, cancellation) as cursor:
-            cursor.execute("savepoint gds_query; set transaction read only")
-            statements.query(cursor, statement, parameters, to)
-            cursor.execute("rollback to gds_query; release gds_query")
-
-    def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
-        with using(self._pooled, cancellation) as cursor:
-            cursor.execute("savepoint gds_query; set transaction read only")
-            found = estimate.estimate(cursor, statement, parameters)
-            cursor.execute("rollback to gds_query; release gds_query")
-        return found
 
     def update(self, statement: Statement, runs: Iterable[Sequence[Parameter]], cancellation: Cancellation) -> int:
-        with using(self._pooled, cancellation) as cursor:
+        with self._running_callers_sql(cancellation) as cursor:
             return statements.update(cursor, statement, runs)
 
     def call(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter | None, cancellation: Cancellation
     ) -> int:
-        with using(self._pooled, cancellation) as cursor:
+        with self._running_callers_sql(cancellation) as cursor:
             calls.call(cursor, statement, parameters, to)
         return 0
 
@@ -115,17 +97,18 @@ class PostgreSqlWrites:
         with using(self._pooled, cancellation) as cursor:
             cursor.execute("set constraints all immediate")
         with committing(cancellation) as confirmed, using(self._pooled, cancellation) as cursor:
-            cursor.connection.commit()
             if self._at_commit:
-                cursor.connection.autocommit = True
-                cursor.execute("set default_transaction_read_only = off")
+                cursor.execute(CLEAN)
                 cursor.execute(self._at_commit)
+            else:
+                # The new transaction keeps a pooler from giving the connection to another client before it is clean.
+                cursor.execute("commit; begin read only")
             confirmed()
         self.abort()
 
-    def abort(self) -> None:
-        with closing(self._pooled), suppress(GdsError):
-            if self._pooled.is_valid:
-                too_slow = DatabaseUnavailable("PostgreSQL does not answer.")
-                with Cancellation().or_after(_SECONDS_TO_CLEAN, too_slow) as soon, using(self._pooled, soon) as cursor:
-                    clean(cursor)
+    @contextmanager
+    def _running_callers_sql(self, cancellation: Cancellation) -> Iterator[Cursor]:
+        with using(self._pooled, cancellation) as cursor:
+            yield cursor
+            # A routine's SET would last until the commit.
+            cursor.execute(PIN_SETTINGS)
