@@ -16,11 +16,15 @@ def table(**kinds):
     return [Column(name, Kind(kind or "text"), kind or "") for name, kind in kinds.items()]
 
 
-def decode(row_format, data, expected=None, *, chunk=1 << 16, spool_megabytes=100, limits=None, **options):
+def reading(expected=None, *, spool_megabytes=100, limits=None, **options):
+    spool = Spool(Path(tempfile.gettempdir()), spool_megabytes)
+    return Reading(spool, limits or Limits(), Cancellation(), options, expected)
+
+
+def decode(row_format, data, expected=None, *, chunk=1 << 16, **options):
     data = data.encode() if isinstance(data, str) else data
     chunks = (data[start : start + chunk] for start in range(0, len(data), chunk)) if isinstance(data, bytes) else data
-    spool = Spool(Path(tempfile.gettempdir()), spool_megabytes)
-    return row_format.decode(chunks, Reading(spool, limits or Limits(), Cancellation(), options, expected))
+    return row_format.decode(chunks, reading(expected, **options))
 
 
 def cells(rows):
