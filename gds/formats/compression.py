@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 from gds.errors import BadInput, LimitExceeded
@@ -23,8 +24,12 @@ else:
 _HEAD_BYTES = 10
 # What follows a member is copied, so small pieces keep a file of many members in linear time.
 _PIECE_BYTES = 1 << 16
-# Twice what the strongest preset of xz needs. zstd has a like bound of its own.
-_WINDOW_BYTES = 130 * MEGABYTE
+_FAILURES = (zlib.error, lzma.LZMAError, zstd.ZstdError, OSError)
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+# Every Office file has the first, and every OpenDocument file the second.
+_WORKBOOK_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml"}
+# Folders, and the notes that macOS adds to an archive.
+_NO_CONTENT = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")
 
 
 class _Decompressor(Protocol):
@@ -50,41 +55,71 @@ class _Gunzip:
         return plain
 
 
+class _Widening:
+    """Starts with a usual window, and again with a wide one if the first bytes cannot be read with that."""
+
+    def __init__(self, usual: _Decompressor, widened: Callable[[], _Decompressor]) -> None:
+        self._inner, self._widened = usual, widened
+        self._start: bytes | None = b""
+        self.eof, self.unused_data = False, b""
+
+    def decompress(self, data: bytes, max_length: int, /) -> bytes:
+        start = None if self._start is None else self._start + data
+        try:
+            plain = self._inner.decompress(data, max_length)
+        except _FAILURES:
+            if start is None:
+                raise
+            self._inner = self._widened()
+            plain, start = self._inner.decompress(start, max_length), None
+        self._start = None if plain or start is None or len(start) > _PIECE_BYTES else start
+        self.eof, self.unused_data = self._inner.eof, self._inner.unused_data
+        return plain
+
+
 @dataclass(frozen=True)
 class _Codec:
     name: str
     start: bytes
     decompressor: Callable[[], _Decompressor]
+    # For a window of up to 128 MB, where the usual one is 8 MB.
+    wide_decompressor: Callable[[], _Decompressor] | None = None
 
 
 _CODECS = (
     _Codec("gzip", rb"\x1f\x8b", _Gunzip),
     _Codec("bzip2", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", bz2.BZ2Decompressor),
-    _Codec("xz", rb"\xfd7zXZ\x00", lambda: lzma.LZMADecompressor(memlimit=_WINDOW_BYTES)),
-    # A file may begin with a frame that is to be skipped.
-    _Codec("zstd", rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18", zstd.ZstdDecompressor),
+    _Codec(
+        "xz",
+        rb"\xfd7zXZ\x00",
+        partial(lzma.LZMADecompressor, memlimit=10 * MEGABYTE),
+        partial(lzma.LZMADecompressor, memlimit=130 * MEGABYTE),
+    ),
+    _Codec(
+        "zstd",
+        # A file may begin with a frame that is to be skipped.
+        rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18",
+        partial(zstd.ZstdDecompressor, options={zstd.DecompressionParameter.window_log_max: 23}),
+        zstd.ZstdDecompressor,
+    ),
 )
 # As HTTP content codings. There, zstd's window is at most 8 MB (RFC 9659).
-ON_THE_WIRE = {
-    "gzip": _CODECS[0],
-    "zstd": replace(
-        _CODECS[-1],
-        decompressor=lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 23}),
-    ),
-}
+ON_THE_WIRE = {"gzip": _CODECS[0], "zstd": _CODECS[-1]}
 
 
 def plain(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
-    """Unpacked if their first bytes say that they are compressed. A zip is left alone, because a workbook is one."""
+    """Unpacked if their first bytes say that they are compressed. A workbook is a zip, but is left alone."""
     head, chunks = peek(chunks, _HEAD_BYTES)
+    if head.startswith(_ZIP):
+        return _bounded(_only_file(chunks, reading, keeps_workbook=True), reading)
     codec = next((it for it in _CODECS if re.match(it.start, head)), None)
-    return _bounded(_members(chunks, codec), reading) if codec else chunks
+    return _bounded(_members(chunks, codec, reading), reading) if codec else chunks
 
 
 def unpacked(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
     """The content of bytes that must be compressed, or a zip archive of one file."""
     head, chunks = peek(chunks, _HEAD_BYTES)
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    if head.startswith(_ZIP):
         return _bounded(_only_file(chunks, reading), reading)
     if not any(re.match(it.start, head) for it in _CODECS):
         raise BadInput("The input is not gzip, bzip2, xz, zstd or zip.", hint="Plain bytes need no decompression.")
@@ -117,7 +152,7 @@ class Members:
                 self._has_begun = True
                 try:
                     unpacked_part = member.decompress(data, MEGABYTE)
-                except (zlib.error, lzma.LZMAError, zstd.ZstdError, OSError) as error:
+                except _FAILURES as error:
                     raise BadInput(f"The {self._codec.name} input cannot be unpacked: {error}.") from None
                 yield unpacked_part
                 if member.eof:
@@ -132,8 +167,14 @@ class Members:
             raise BadInput(f"The {self._codec.name} input is cut short.", hint="Send the whole file.")
 
 
-def _members(chunks: Iterator[bytes], codec: _Codec) -> Iterator[bytes]:
-    members = Members(codec)
+def _members(chunks: Iterator[bytes], codec: _Codec, reading: Reading) -> Iterator[bytes]:
+    def widened() -> _Decompressor:
+        assert codec.wide_decompressor
+        reading.reserve_memory()
+        return codec.wide_decompressor()
+
+    widening = replace(codec, decompressor=lambda: _Widening(codec.decompressor(), widened))
+    members = Members(widening if codec.wide_decompressor else codec)
     for chunk in chunks:
         yield from members.feed(chunk)
     members.end()
@@ -148,20 +189,22 @@ class _Archive(io.BufferedReader):
         return super().read(size)
 
 
-def _only_file(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
+def _only_file(chunks: Iterator[bytes], reading: Reading, *, keeps_workbook: bool = False) -> Iterator[bytes]:
     with reading.spool.holding(chunks) as spooled, _Archive(spooled) as file:  # type: ignore[arg-type]
         try:
-            with zipfile.ZipFile(file) as archive, archive.open(_only_entry(archive)) as content:
-                yield from iter(lambda: content.read(MEGABYTE), b"")
+            with zipfile.ZipFile(file) as archive:
+                if keeps_workbook and _WORKBOOK_PARTS.intersection(archive.namelist()):
+                    file.seek(0)
+                    yield from iter(lambda: file.read(MEGABYTE), b"")
+                    return
+                with archive.open(_only_entry(archive)) as content:
+                    yield from iter(lambda: content.read(MEGABYTE), b"")
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OSError, ValueError) as error:
             raise BadInput(f"The zip input cannot be unpacked: {str(error) or 'it is cut short'}.") from None
 
 
 def _only_entry(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
-    # macOS adds a folder of its own notes to the archives that it makes.
-    files = [
-        it for it in archive.infolist() if not it.filename.endswith("/") and not it.filename.startswith("__MACOSX/")
-    ]
+    files = [it for it in archive.infolist() if not _NO_CONTENT.search(it.filename)]
     if len(files) != 1:
         raise BadInput(f"The zip archive holds {len(files)} files, not one.", hint="Send each file by itself.")
     # zipfile unpacks the other methods with no bound on memory.

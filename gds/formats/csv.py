@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.copied import Copied
-from gds.formats.base import Content, Format, Options
-from gds.formats.reading.csv import decode
+from gds.formats.base import Content, Format, Options, Reading, peek
+from gds.formats.reading import csv, jsonl
 from gds.formats.vectors import Specials, concatenate, joined, or_else, scalar, strings
 from gds.handful import Handful, Value
 from gds.rows import Column, Kind, Rows, each_value, text_and_strays, utf8
@@ -65,6 +65,15 @@ def _quoted(text: pa.Array, pattern: str) -> pa.Array:
         return pc.if_else(pc.equal(text, scalar("")), scalar('""'), text)
     quoted = concatenate(['"', pc.replace_substring(text, '"', '""'), '"'])
     return pc.if_else(pc.match_substring_regex(text, pattern), quoted, text)
+
+
+def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
+    """CSV is what a stream of no known format is called, so it may be JSON.
+
+    That is no task for `Format.recognises`, by which a parameter's value that is JSON would become rows.
+    """
+    head, chunks = peek(chunks, 1024)
+    return (jsonl.decode if jsonl.is_json(head) else csv.decode)(chunks, reading)
 
 
 CSV = Format("csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode, takes=(Copied, Handful))

@@ -99,8 +99,8 @@ def test_zstd_may_begin_with_a_frame_to_skip(reading):
     assert unpack(b"P*M\x18\x02\0\0\0ab" + zstd(TEXT), reading) == TEXT
 
 
-@pytest.mark.parametrize("data", [b"", b"a", b"BZh9,b\n1,2\n", zip_of(TEXT)], ids=range(4))
-def test_plain_bytes_and_zips_are_left_alone_for_a_row_input(reading, data):
+@pytest.mark.parametrize("data", [b"", b"a", b"BZh9,b\n1,2\n", zipped(("[Content_Types].xml", ""))], ids=range(4))
+def test_plain_bytes_and_workbooks_are_left_alone_for_a_row_input(reading, data):
     assert unpack(data, reading, 3, compression.plain) == data
 
 

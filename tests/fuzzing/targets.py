@@ -134,7 +134,9 @@ def archives(data):
     list(compression.plain(iter([data[:20], data[20:]]), reading()))
 
 
-@target("1,234.5", "-1 234,5e+10", "12,34,567", "2024-03-04T10:00:00.5+05:45", "4th March 2024 3:04 pm", "0044-03-15 BC")
+@target(
+    "1,234.5", "-1 234,5e+10", "12,34,567", "2024-03-04T10:00:00.5+05:45", "4th March 2024 3:04 pm", "0044-03-15 BC"
+)
 def dates_and_numbers(data):
     text = _text(data)
     for kind in NUMBERS:

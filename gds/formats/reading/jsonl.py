@@ -1,37 +1,36 @@
-"""Reads JSON Lines. A key may first appear on the last line, so the rows wait on disk until then."""
+"""Reads JSON Lines, or one array of objects. A key may first appear in the last row, so the rows wait on disk."""
 
 import base64
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
-from gds.errors import BadInput
+from gds.errors import BadInput, LimitExceeded
 from gds.formats.base import Reading
-from gds.formats.reading import jsonl_regular, numbers
-from gds.formats.reading.batches import Block, Cell, Held, Items, check_width, of_cells
+from gds.formats.reading import jsonl_regular, jsonl_split, jsonl_values, numbers
+from gds.formats.reading.batches import Block, Cell, Held, Items, check_width, empty_input, of_cells
 from gds.formats.reading.charsets import as_utf8
+from gds.formats.reading.jsonl_values import PIECE_BYTES, Nested, Number
 from gds.formats.reading.kinds import Table, with_kinds
 from gds.formats.reading.options import Targets
 from gds.formats.reading.places import Places
-from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, Rows, too_large
+from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows
 
 _NULL: Cell = (None, None)
 _REASONS = {UnicodeEncodeError: "it has half a surrogate pair", RecursionError: "it is nested too deeply"}
-_LINE_END = re.compile(rb"[\r\n]")
+_BYTES = re.compile(rb'\{"base64":"([A-Za-z0-9+/=]*+)"(,"type":"text")?\}')
+# Headings such as `[id],[name]` and `[1],[2]` are not JSON.
+_START = re.compile(
+    r"""\s*+(?:\{\s*+(?:"(?:[^"\\]|\\.)*+"\s*+:|\})
+    |\[\s*+(?:\{\s*+["}]|\[[\s\d"\[\]{-]|\]\s*+\Z|(?:-?\d[\d.eE+-]*+|"[^"]*+"|true|false|null)\s*+(?:,|\]\s*+\Z)))""",
+    re.VERBOSE,
+)
 
 
-class _Number(str):
-    """As the file spells it."""
-
-
-@dataclass(frozen=True, slots=True)
-class _Object:
-    members: list[tuple[str, Any]]
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_Object, parse_int=_Number, parse_float=_Number, parse_constant=_Number)
+def is_json(head: bytes) -> bool:
+    return bool(_START.match(head.decode(json.detect_encoding(head), errors="replace")))
 
 
 def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
@@ -45,12 +44,11 @@ def _items(chunks: Iterator[bytes], reading: Reading, places: Places) -> Items:
     with reading.spool.file() as file:
         held = Held(file, reading.cancellation)
         held.add(lines.blocks(as_utf8(chunks, reading)[0]))
+        if not places.rows and not lines.is_array:
+            raise empty_input()
         if not places.rows and reading.expected:
-            # This is how a result with no rows is written.
             yield [Column(column.name, column.kind, "") for column in reading.expected]
             return
-        if not places.rows:
-            raise BadInput("The input is empty, so it names no columns.")
         held.width = len(lines.keys)
         yield from with_kinds(Table(list(lines.keys), held, places, has_types=True), reading)
 
@@ -58,106 +56,101 @@ def _items(chunks: Iterator[bytes], reading: Reading, places: Places) -> Items:
 class _Lines:
     def __init__(self, reading: Reading, places: Places) -> None:
         self.keys: dict[str, None] = {}
+        self.is_array = False
+        self._reading = reading
         self._places = places
         self._targets = Targets(reading)
         self._null_text = reading.options.get("nullText")
 
     def blocks(self, chunks: Iterator[bytes]) -> Iterator[Block]:
-        first = 1
-        for lines in _split(chunks):
-            if block := self.all_at_once(lines, first):
-                self._places.add(range(first, first + len(lines)))
+        head = b""
+        while not head.strip() and len(head) < BATCH_BYTES and (chunk := next(chunks, None)) is not None:
+            head += chunk
+        self.is_array, chunks = head.lstrip().startswith(b"["), chain([head], chunks)
+        array = jsonl_split.Array(chunks, self._reading)
+        for starts, lines in array.objects() if self.is_array else jsonl_split.lines(chunks, self._reading):
+            if block := self.all_at_once(lines, starts[0]):
+                self._places.add(starts)
                 yield block
-            else:
-                yield from self._one_by_one(lines, first)
-            first += len(lines)
+            elif any(lines):
+                yield from self._one_by_one(lines, starts)
 
     def all_at_once(self, lines: list[bytes], first: int) -> Block | None:
+        if max(map(len, lines)) > PIECE_BYTES:
+            return None
         keys = list(self._row(lines[0], first)) if lines[0].strip() else []
         if not keys or keys != list(self.keys):
             return None
         return jsonl_regular.read(lines, keys, self._null_text, _number)
 
-    def _one_by_one(self, written: list[bytes], first: int) -> Iterator[Block]:
+    def _one_by_one(self, written: list[bytes], starts: Sequence[int]) -> Iterator[Block]:
         rows: list[dict[str, Cell]] = []
         lines: list[int] = []
-        for number, line in enumerate(written, first):
-            if not line.strip():
+        for number, line in zip(starts, written, strict=True):
+            if not line or line.isspace():
                 continue
             rows.append(self._row(line, number))
             lines.append(number)
-            if len(rows) * len(self.keys) >= BATCH_VALUES:
+            if len(rows) * max(len(self.keys), 1) >= BATCH_VALUES:
                 yield self._block(rows, lines)
-                rows, lines = [], []
+        # The text is not needed again, and a row may be long.
+        line = b""
+        written.clear()
         if rows:
             yield self._block(rows, lines)
 
     def _block(self, rows: list[dict[str, Cell]], lines: list[int]) -> Block:
+        """It empties both lists."""
+        self._reading.cancellation.check()
         self._places.add(lines)
-        return [of_cells([row.get(key, _NULL) for row in rows]) for key in self.keys or [""]]
+        block = [of_cells([row.get(key, _NULL) for row in rows]) for key in self.keys or [""]]
+        rows.clear()
+        lines.clear()
+        return block
 
     def _row(self, line: bytes, number: int) -> dict[str, Cell]:
         try:
-            found = _DECODER.decode(line.decode())
-            if not isinstance(found, _Object):
-                raise ValueError("it is not an object")
-            row = {key: self._cell(key, value) for key, value in found.members}
-            if len(row) < len(found.members):
+            members = jsonl_values.members(line)
+            row = {key: self._cell(key, value) for key, value in members}
+            if len(row) < len(members):
                 raise ValueError("it has a key twice")
-            if b"\\u" in line:
-                "".join(key + (text or "") for key, (text, _) in row.items()).encode()
         except (ValueError, RecursionError) as error:
             reason = _REASONS.get(type(error), str(error))
             if isinstance(error, json.JSONDecodeError):
-                reason = f"{error.msg.removesuffix(' at')} at character {error.colno}"
-            raise BadInput(
-                f"Line {number} is not a row of JSON Lines: {reason}.",
-                hint="Write one whole object on each line, with no array around them.",
-            ) from None
+                number += error.lineno - 1
+                counted_from = " of its object" if self.is_array and error.lineno == 1 else ""
+                reason = f"{error.msg.removesuffix(' at')} at character {error.colno}{counted_from}"
+            whole = "the JSON array" if self.is_array else "JSON Lines"
+            raise BadInput(f"Line {number} is not a row of {whole}: {reason}.", hint=jsonl_split.HINT) from None
         if not row.keys() <= self.keys.keys():
             self.keys |= dict.fromkeys(row)
             check_width(len(self.keys))
+            if sum(map(len, self.keys)) > BATCH_BYTES:
+                raise LimitExceeded(f"The names of the columns are longer than {BATCH_BYTES >> 20} MB together.")
         return row
 
     def _cell(self, key: str, value: Any) -> Cell:
         if type(value) is str:
             return _NULL if value == self._null_text else (value, None)
-        if type(value) is _Number:
+        if type(value) is Number:
             return _number(value)
         if value is None:
             return _NULL
         if isinstance(value, bool):
             return "t" if value else "f", Kind.BOOLEAN
-        return (isinstance(value, _Object) and self._bytes(key, value)) or (_written(value), None)
+        # Arrow takes UTF-8 for text.
+        return (type(value) is Nested and self._bytes(key, value)) or (value, None)
 
-    def _bytes(self, key: str, value: _Object) -> Cell | None:
-        match value.members:
-            case [("base64", encoded), *rest] if type(encoded) is str and rest in ([], [("type", "text")]):
-                if (target := self._targets.get(key)) and "json" in target.type_name.lower():
-                    return None
-                try:
-                    data = base64.b64decode(encoded, validate=True)
-                except ValueError:
-                    return None
-                return "\\x" + data.hex(), Kind.UNDECODABLE if rest else Kind.BINARY
-        return None
-
-
-def _split(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:
-    """About a batch of lines at a time."""
-    pending = bytearray()
-    for chunk in chunks:
-        pending += chunk
-        if len(pending) >= BATCH_BYTES and _LINE_END.search(chunk):
-            # The last line may be unfinished, or have only half of its CR LF.
-            *whole, last = bytes(pending).splitlines(keepends=True)
-            if whole:
-                yield whole
-            pending = bytearray(last)
-        if len(pending) > LARGEST_ROW_BYTES:
-            raise too_large()
-    if pending:
-        yield bytes(pending).splitlines()
+    def _bytes(self, key: str, value: Nested) -> Cell | None:
+        if not (found := _BYTES.fullmatch(value)):
+            return None
+        if (target := self._targets.get(key)) and "json" in target.type_name.lower():
+            return None
+        try:
+            data = base64.b64decode(found[1], validate=True)
+        except ValueError:
+            return None
+        return "\\x" + data.hex(), Kind.UNDECODABLE if found[2] else Kind.BINARY
 
 
 def _number(text: str) -> Cell:
@@ -174,11 +167,3 @@ def _number(text: str) -> Cell:
         return spelled, Kind.DOUBLE
     plain = numbers.number(text, Kind.DECIMAL, ".") or text
     return (text, None) if "e" in plain else (plain, Kind.DECIMAL)
-
-
-def _written(value: Any) -> str:
-    if isinstance(value, _Object):
-        return "{" + ",".join(f"{_written(key)}:{_written(member)}" for key, member in value.members) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_written, value)) + "]"
-    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
