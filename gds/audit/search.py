@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Row, func, select, true
+from sqlalchemy import Row, case, func, select, true
 
 from gds.audit import upkeep
-from gds.audit.record import Outcome, Record
+from gds.audit.record import Outcome, Record, Writes
 from gds.errors import NotFound
 from gds.state.database import State
 from gds.state.tables import audit_records as records
@@ -20,6 +20,9 @@ PAGE = 200
 _SEARCHED_AT_ONCE = 10000
 _NAMES = ["id", "started", "ended"]
 _NAMES += [it.name for it in fields(Record) if it.name not in _NAMES]
+# A count is stored when its request ends, which may be before its session's transaction is rolled back.
+ROWS_CHANGED = case((records.c.writes == Writes.NOT_APPLIED.value, 0), else_=records.c.rows_changed)
+_COLUMNS = [ROWS_CHANGED if name == "rows_changed" else records.c[name] for name in _NAMES]
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def page(state: State, wanted: Filter) -> list[Facts]:
     ]
     conditions += [] if wanted.since is None else [records.c.started >= wanted.since]
     conditions += [] if wanted.until is None else [records.c.started < wanted.until]
-    query = select(*(records.c[name] for name in _NAMES)).where(*conditions).order_by(records.c.id.desc())
+    query = select(*_COLUMNS).where(*conditions).order_by(records.c.id.desc())
     rows: list[Row[Any]] = []
     end = wanted.before
     while len(rows) < PAGE:

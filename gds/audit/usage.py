@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from sqlalchemy import case, func, select
 
 from gds.audit import upkeep
-from gds.audit.record import Outcome
+from gds.audit.record import Outcome, Writes
+from gds.audit.search import ROWS_CHANGED
 from gds.state.database import State
 from gds.state.tables import audit_records as records
 
@@ -15,7 +16,8 @@ _UNSUCCESSFUL = [str(it) for it in (Outcome.FAILED, Outcome.CUT_OFF, Outcome.REF
 _FIGURES = {
     "requests": records.c.calls,
     "failed": case((records.c.outcome.in_(_UNSUCCESSFUL), records.c.calls), else_=0),
-    **{name: records.c[name] for name in ("rows", "rows_changed", "bytes_out", "bytes_in")},
+    **{name: records.c[name] for name in ("rows", "bytes_out", "bytes_in")},
+    "rows_changed": case((records.c.writes == Writes.PENDING.value, 0), else_=ROWS_CHANGED),
 }
 
 

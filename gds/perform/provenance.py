@@ -59,6 +59,8 @@ class Provenance:
         self._trail.finish(record, error)
 
     def _fate_of_writes(self, error: GdsError | None) -> Writes:
+        if self._wiring.work.irreversible_change:
+            return Writes.UNKNOWN
         if self.writes is not Writes.PENDING:
             return self.writes
         if not error:

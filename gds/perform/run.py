@@ -354,9 +354,7 @@ class Run:
                 sink.abort()
             except Exception as error:
                 explained(error)
-        if failure:
-            work.fail(failure)
-        return failure
+        return work.fail(failure) if failure else None
 
     def _outcome(self) -> Status:
         if not self.error:

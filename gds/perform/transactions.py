@@ -8,7 +8,7 @@ from gds.audit.record import Writes
 from gds.audit.trail import Trail
 from gds.cancellation import Cancellation
 from gds.errors import GdsError
-from gds.resources.base import Resource, Transaction
+from gds.resources.base import PartlyIrreversible, Resource, Transaction
 from gds.resources.relational import Snapshots
 
 
@@ -18,6 +18,8 @@ class Work:
     def __init__(self, resource: Resource) -> None:
         self._resource = resource
         self._transaction: Transaction | None = None
+        # After an abort, what it could not undo, in whole sentences.
+        self.irreversible_change: str | None = None
 
     @property
     def is_final(self) -> bool:
@@ -29,8 +31,13 @@ class Work:
             self._transaction = self._resource.begin(cancellation)
         return self._transaction or self._resource
 
-    def fail(self, _: GdsError) -> None:
+    def fail(self, error: GdsError) -> GdsError:
+        """Abort, and return the error for the caller."""
         self.abort()
+        if not self.irreversible_change:
+            return error
+        message = f"{error.message} {self.irreversible_change}"
+        return type(error)(message, hint=error.hint, activity=error.activity, line=error.line)
 
     def commit(self, cancellation: Cancellation) -> None:
         if self._transaction:
@@ -41,6 +48,8 @@ class Work:
         transaction, self._transaction = self._transaction, None
         if transaction:
             transaction.abort()
+            if isinstance(transaction, PartlyIrreversible):
+                self.irreversible_change = transaction.irreversible_change
 
 
 class LastingWork(Work):
@@ -57,9 +66,10 @@ class LastingWork(Work):
     def is_final(self) -> bool:
         return False
 
-    def fail(self, error: GdsError) -> None:
-        self.abort()
+    def fail(self, error: GdsError) -> GdsError:
+        reported = super().fail(error)
         self._on_loss(error)
+        return reported
 
     def commit(self, cancellation: Cancellation) -> None:
         self._audit.before_commit(self.name)
@@ -75,7 +85,7 @@ class LastingWork(Work):
             try:
                 super().abort()
             finally:
-                self._audit.settle(self.name, Writes.NOT_APPLIED)
+                self._audit.settle(self.name, Writes.UNKNOWN if self.irreversible_change else Writes.NOT_APPLIED)
 
 
 class ReadOnlyWork(LastingWork):

@@ -32,6 +32,8 @@ class SessionTransaction:
         self._work: LastingWork | None = None
         self._enforcement = ExitStack()
         self._loss = "The server was restarted." if was_open else None
+        # What the last rollback could not undo.
+        self._irreversible_change: str | None = None
 
     @property
     def status(self) -> TransactionStatus:
@@ -63,8 +65,9 @@ class SessionTransaction:
     def check_not_lost(self) -> None:
         """Otherwise a later request would commit by itself, without the writes that it was meant to go with."""
         if self._loss:
+            lost = f". {self._irreversible_change}" if self._irreversible_change else ", with all its writes."
             raise TransactionLost(
-                f"The session's transaction was lost, with all its writes. {self._loss}",
+                f"The session's transaction was lost{lost} {self._loss}",
                 hint="Send rollbackTransaction, and begin again.",
             )
 
@@ -104,14 +107,16 @@ class SessionTransaction:
             with cancellation.or_after(seconds, too_slow) as in_time:
                 self._work.commit(in_time)
         except Exception as cause:
-            self._work.fail(error := explained(cause))
-            raise error from None
+            raise self._work.fail(explained(cause)) from None
         self.roll_back()
 
     def roll_back(self) -> None:
         self.let_go()
         self._loss = None
         self._remember(False)
+        change, self._irreversible_change = self._irreversible_change, None
+        if change:
+            raise TransactionError(f"The transaction is rolled back. {change}")
 
     def let_go(self) -> None:
         """Free the database, but leave what is remembered: after a restart the transaction counts as lost."""
@@ -119,6 +124,7 @@ class SessionTransaction:
         if work:
             self._enforcement.close()
             work.abort()
+            self._irreversible_change = work.irreversible_change
             self._place.release()
 
     def lose(self, error: GdsError) -> None:

@@ -9,6 +9,7 @@ import requests
 
 import gds
 from gds import errors
+from gds.audit import usage
 from gds.client.kept import detach
 from tests import calls
 from tests.audit import records
@@ -260,3 +261,30 @@ def test_an_outcome_that_cannot_be_written_at_once_is_written_later(site, sessio
         has(last(site), outcome="running")
     site.site.container.audit.catch_up()
     has(last(site), outcome="completed", writes="applied")
+
+
+def test_rows_count_as_changed_only_once_and_only_when_they_are_committed(start_site, make_sqlite):
+    url = f"sqlite:///{make_sqlite(TABLES)}"
+    site = start_site(resources={"data": {"url": url, "write_url": url}})
+
+    def changed():
+        total = usage.since(site.site.container.state, 0).by_resource["data"]["rows_changed"]
+        assert total == sum(it["rows_changed"] for it in records.of(site) if it["writes"] != "pending")
+        return total
+
+    with gds.connect(site.factory) as session:
+        with pytest.raises(ZeroDivisionError), session.transaction():
+            assert session.update("delete from t") == 3
+            raise ZeroDivisionError
+        assert changed() == 0
+        with pytest.raises(errors.SqlError), session.transaction():
+            session.update("delete from t")
+            assert changed() == 0
+            session.update("insert into child values (1)")
+        with pytest.raises(errors.SqlError):
+            session.perform(calls.document(update("delete from t"), update("delete from nowhere", name="v")))
+        assert changed() == 0
+        for _ in range(2):
+            with session.transaction():
+                assert session.update("delete from t", request_id="a") == 3
+        assert changed() == 3
