@@ -48,7 +48,7 @@ def parse(message: bytes, charset: str | None = None, depth: int | None = None) 
     too_deep = f"The XML nests to a depth of more than {depth} (limits.xml_depth)."
     try:
         parser = partial(etree.XMLParser, encoding=charset, resolve_entities=False, huge_tree=True)
-        root = etree.fromstring(message, parser(remove_comments=True, remove_pis=True))
+        root = parse_strictly(message, parser(remove_comments=True, remove_pis=True))
         # Each level takes at least seven bytes, so a short message need not be searched.
         if depth and len(message) > 7 * depth and root.xpath(f"boolean({'/*' * (depth + 1)})"):
             raise LimitExceeded(too_deep)
@@ -60,8 +60,17 @@ def parse(message: bytes, charset: str | None = None, depth: int | None = None) 
         if depth and error.msg.startswith("Excessive depth"):
             raise LimitExceeded(too_deep) from None
         raise BadMessage(f"The XML is malformed: {error.msg}.", line=error.lineno) from None
-    if root.getroottree().docinfo.doctype:  # type: ignore[union-attr]
+    if root.getroottree().docinfo.doctype:  # type: ignore[attr-defined]
         raise BadMessage("SOAP allows no DOCTYPE.", hint="Remove it, and write out its entities.")
+    return root
+
+
+def parse_strictly(data: bytes, parser: etree.XMLParser) -> Element:
+    """lxml overlooks an error, such as an undeclared prefix, if a warning comes after it."""
+    root = etree.fromstring(data, parser)
+    log: Any = parser.error_log
+    for error in log.filter_from_errors():
+        raise etree.XMLSyntaxError(error.message, error.type, error.line, error.column)  # type: ignore[call-arg]
     return root
 
 

@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
-from gds.errors import BadInput, LimitExceeded
+from gds.errors import BadInput
 from gds.formats.base import Reading, peek
+from gds.formats.long_values import unpacks_too_far
 from gds.settings import MEGABYTE
 
 if sys.version_info >= (3, 14):
@@ -131,7 +132,7 @@ def _bounded(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
     for chunk in chunks:
         reading.cancellation.check()
         if (size := size + len(chunk)) > megabytes * MEGABYTE:
-            raise LimitExceeded(f"The input unpacks to more than {megabytes} MB (limits.decompressed_megabytes).")
+            raise unpacks_too_far(megabytes)
         if chunk:
             yield chunk
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from gds.copied import Copied
 from gds.formats.base import Content, Format, Options, Reading, peek
+from gds.formats.long_values import LongRow, gathered, long_rows_apart, pieces
 from gds.formats.reading import csv, jsonl
 from gds.formats.vectors import Specials, concatenate, joined, or_else, scalar, strings
 from gds.handful import Handful, Value
@@ -33,8 +34,29 @@ def encode(rows: Rows, _: Options) -> Iterator[bytes]:
             lines = zip(*(_few_fields(column, values, pattern) for column, values in each), strict=True)
             yield "".join(",".join(line) + "\n" for line in lines).encode()
             continue
-        columns = zip(rows.columns, batch.columns, strict=True)
-        yield utf8(joined([or_else(_fields(*column, pattern), "") for column in columns], ",", "", "\n"))
+        for part in long_rows_apart(batch):
+            if isinstance(part, list):
+                yield from gathered(_in_pieces(rows.columns, part, pattern))
+                continue
+            columns = zip(rows.columns, part.columns, strict=True)
+            yield utf8(joined([or_else(_fields(*column, pattern), "") for column in columns], ",", "", "\n"))
+
+
+def _in_pieces(columns: Sequence[Column], row: LongRow, pattern: str) -> Iterator[bytes]:
+    for index, (column, (data, stray)) in enumerate(zip(columns, row, strict=True)):
+        yield b"," * bool(index)
+        if data is None:
+            continue
+        kind, head = stray or column.kind, next(pieces(data), b"").decode()
+        needs_quotes = kind is Kind.TEXT and (
+            stray is not None
+            or re.search(pattern + (_LIKE_BINARY if column.loose else ""), head) is not None
+            or any(_SPECIALS.within(it) - {"\\"} for it in pieces(data))
+        )
+        yield b'"' * needs_quotes
+        yield from (it.replace(b'"', b'""') for it in pieces(data))
+        yield b'"' * needs_quotes
+    yield b"\n"
 
 
 def _fields(column: Column, values: pa.Array, pattern: str) -> pa.Array:

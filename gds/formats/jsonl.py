@@ -4,11 +4,13 @@ import base64
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.formats.base import Content, Format, Options
+from gds.formats.long_values import LongRow, as_base64, byte_pieces, gathered, long_rows_apart, pieces, replace_each
 from gds.formats.reading.jsonl import decode
 from gds.formats.vectors import Piece, Specials, concatenate, or_else, scalar, strings
 from gds.handful import Handful, Value
@@ -44,17 +46,36 @@ def encode(rows: Rows, _: Options) -> Iterator[bytes]:
         if isinstance(whole, Handful):
             yield from (_line(keys, row) for row in whole.rows)
             continue
-        for batch in (whole.slice(start, step) for start in range(0, len(whole), step)):
-            pieces: list[Piece] = ["{"]
+        for batch in (it for start in range(0, len(whole), step) for it in long_rows_apart(whole.slice(start, step))):
+            if isinstance(batch, list):
+                yield from gathered(_in_pieces(keys, rows.columns, batch))
+                continue
+            parts: list[Piece] = ["{"]
             for key, column, values in zip(keys, rows.columns, batch.columns, strict=True):
-                pieces += [f"{key}:", or_else(all_values(column, values), "null"), ","]
-            pieces[-1] = "}\n"
-            yield utf8(concatenate(pieces))
+                parts += [f"{key}:", or_else(all_values(column, values), "null"), ","]
+            parts[-1] = "}\n"
+            yield utf8(concatenate(parts))
 
 
 def _line(keys: list[str], row: Sequence[Value]) -> bytes:
     pairs = [f"{key}:{'null' if it[0] is None else _value(it[0], it[1])}" for key, it in zip(keys, row, strict=True)]
     return f"{{{','.join(pairs)}}}\n".encode()
+
+
+def _in_pieces(keys: list[str], columns: Sequence[Column], row: LongRow) -> Iterator[bytes]:
+    for index, (key, column, (data, stray)) in enumerate(zip(keys, columns, row, strict=True)):
+        yield f"{',' if index else '{'}{key}:".encode()
+        kind = stray or column.kind
+        if data is None:
+            yield b"null"
+        elif kind is Kind.TEXT:
+            yield from chain([b'"'], (replace_each(it, _ESCAPES) for it in pieces(data)), [b'"'])
+        elif kind in (Kind.BINARY, Kind.UNDECODABLE):
+            before, _, after = _value("\\x", kind).encode().partition(b'""')
+            yield from chain([before, b'"'], as_base64(byte_pieces(data)), [b'"', after])
+        else:
+            yield _value(str(data, "utf-8"), kind).encode()
+    yield b"}\n"
 
 
 def all_values(column: Column, values: pa.Array) -> pa.Array:

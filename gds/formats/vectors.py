@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds import markup
+from gds.formats.long_values import replace_each
 from gds.rows import utf8
 
 # The same text on every row, or an array with one for each.
@@ -87,9 +88,7 @@ def replaced(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
     """Each character replaced in turn, in text that holds no NUL. Python searches faster than Arrow."""
     if len(escapes) < 2:
         return pc.replace_substring(text, *next(iter(escapes.items()))) if escapes else text
-    data = utf8(concatenate([or_else(text, ""), "\0"]))
-    for character, escape in escapes.items():
-        data = data.replace(character.encode(), escape.encode())
+    data = replace_each(utf8(concatenate([or_else(text, ""), "\0"])), escapes)
     values = pc.split_pattern(pa.array([data], pa.binary()), "\0").values[:-1].view(pa.string())
     return pc.if_else(text.is_valid(), values, text) if text.null_count else values
 

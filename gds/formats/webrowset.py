@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gds.formats.base import Content, Format, Options
+from gds.formats.long_values import gathered, long_rows_apart
 from gds.formats.reading.rowset import decode, is_rowset
 from gds.formats.webrowset_cells import Cells, carried
 from gds.handful import Handful
@@ -43,12 +44,17 @@ class _Form:
             f'<?xml version="1.0" encoding="UTF-8"?>\n<{self.root}{self.namespace}>\n'
             f"{self._properties()}\n{_metadata(rows.columns)}\n<data>\n"
         ).encode()
+        before, after = f"<{self.row}>", f"</{self.row}>\n"
         for batch in rows.batches:
             if isinstance(batch, Handful):
-                lines = (f"<{self.row}>{self.cells.of_row(rows.columns, row)}</{self.row}>\n" for row in batch.rows)
+                lines = (before + self.cells.of_row(rows.columns, row) + after for row in batch.rows)
                 yield "".join(lines).encode()
                 continue
-            yield utf8(self.cells.lines(rows.columns, batch, f"<{self.row}>", f"</{self.row}>\n"))
+            for part in long_rows_apart(batch):
+                if isinstance(part, list):
+                    yield from gathered(self.cells.in_pieces(rows.columns, part, before, after))
+                else:
+                    yield utf8(self.cells.lines(rows.columns, part, before, after))
         yield f"</data>\n</{self.root}>\n".encode()
 
     def _properties(self) -> str:

@@ -1,14 +1,17 @@
 """A rowset's values. The text is the closest that the JDK accepts; where that is inexact, an attribute is."""
 
 import base64
-from collections.abc import Sequence
+import codecs
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds import markup
 from gds.formats import epoch
+from gds.formats.long_values import LongRow, as_base64, byte_pieces, pieces, replace_each
 from gds.formats.vectors import Piece, XmlSpecials, concatenate, joined, or_else, replaced, scalar, strings
 from gds.handful import Value
 from gds.rows import FLOATS, INTEGERS, TEMPORAL, Column, Kind, bytes_of, each_value, text_and_strays, utf8
@@ -39,11 +42,11 @@ class Cells:
         if len(quick) == len(columns) and all(isinstance(attributes, str) for attributes, _ in quick.values()):
             contents = [quick[index][1] for index in range(len(columns))]
             return joined(contents, f"{end}{start}>", f"{before}{start}>", end + after)
-        pieces: list[Piece] = [before]
+        parts: list[Piece] = [before]
         for index, (column, values) in enumerate(zip(columns, arrays, strict=True)):
             cell = quick.get(index)
-            pieces += [start, cell[0], ">", cell[1], end] if cell else [self.one_by_one(column, values)]
-        return concatenate([*pieces, after])
+            parts += [start, cell[0], ">", cell[1], end] if cell else [self.one_by_one(column, values)]
+        return concatenate([*parts, after])
 
     def _together(self, kind: Kind, texts: Sequence[pa.Array], group: list[int]) -> dict[int, tuple[Piece, pa.Array]]:
         """The attributes and contents of those columns of a stack that need no `one_by_one`."""
@@ -87,6 +90,19 @@ class Cells:
         cells = (self._cell(*value, column.kind) for column, value in zip(columns, row, strict=True))
         return "".join([f"<{self.tag}{attributes}>{content}</{self.tag}>" for attributes, content in cells])
 
+    def in_pieces(self, columns: Sequence[Column], row: LongRow, before: str, after: str) -> Iterator[bytes]:
+        """As `lines`, for a row that is too long to escape whole."""
+        yield before.encode()
+        for column, (data, stray) in zip(columns, row, strict=True):
+            kind = stray or column.kind
+            yield f"<{self.tag}".encode()
+            if data and kind in (Kind.TEXT, Kind.BINARY, Kind.UNDECODABLE):
+                yield from _long_cell(data, kind, column.kind)
+            else:
+                yield ">".join(self._cell(None if data is None else str(data, "utf-8"), kind, column.kind)).encode()
+            yield f"</{self.tag}>".encode()
+        yield after.encode()
+
     def _cell(self, text: str | None, kind: Kind, declared: Kind) -> tuple[str, str]:
         if text is None:
             return "", _NULL
@@ -117,6 +133,32 @@ class Cells:
             attributes = "" if exact else f' exact="{text.translate(_IN_ATTRIBUTE)}"'
             return attributes, _NULL if count is None else str(count)
         return "", text
+
+
+def _long_cell(data: memoryview, kind: Kind, declared: Kind) -> Iterator[bytes]:
+    """What `Cells._cell` gives for text or bytes: the attributes, `>`, and the content."""
+
+    def exact() -> Iterator[bytes]:
+        return pieces(data) if kind is Kind.TEXT else byte_pieces(data)
+
+    def texts() -> Iterator[str]:
+        return codecs.iterdecode(exact(), "utf-8", "surrogateescape")
+
+    own = Kind.BINARY if kind is Kind.BINARY else Kind.TEXT
+    if own is not declared:
+        yield f' type="{_STORAGE_CLASSES.get(own, "text")}"'.encode()
+    has_content = declared in (own, Kind.TEXT)
+    if own is Kind.BINARY and has_content:
+        yield b' encoding="base64">'
+        yield from as_base64(exact())
+        return
+    if needs_base64 := own is Kind.BINARY or any(map(markup.FORBIDDEN.search, texts())):
+        yield from chain([b' base64="'], as_base64(exact()), [b'"'])
+    elif not has_content:
+        yield from chain([b' exact="'], (it.translate(_IN_ATTRIBUTE).encode() for it in texts()), [b'"'])
+    yield b">" if has_content else f">{_NULL}".encode()
+    for text in texts() if has_content else ():
+        yield replace_each((markup.FORBIDDEN.sub("\ufffd", text) if needs_base64 else text).encode(), _ESCAPES)
 
 
 def carried(text: str) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from typing import Any, cast
 from lxml import etree
 
 from gds.errors import BadExpression, BadInput, nearest
+from gds.markup import parse_strictly
 from gds.sandbox import xupdate_content as content
 from gds.sandbox.document import Document
 from gds.sandbox.xpath import Expression, kind_of, string_of
@@ -44,7 +45,7 @@ class Modifications:
     def __init__(self, text: bytes, variables: Mapping[str, str]) -> None:
         parser = etree.XMLParser(remove_comments=True, remove_pis=True, resolve_entities=False)
         try:
-            self.root = cast(Any, etree.fromstring(text, parser))
+            self.root = cast(Any, parse_strictly(text, parser))
         except etree.XMLSyntaxError as error:
             raise BadExpression(f"The XUpdate is not well-formed XML: {error.msg}.") from None
         if self.root.tag != f"{XUPDATE}modifications" or self.root.getroottree().docinfo.doctype:

@@ -70,6 +70,10 @@ def name_in(node: Any, text: str, default: str = "") -> Name:
         raise BadExpression(f"'{text}' is not a name for an element or attribute.")
     if prefix and not uri:
         raise BadExpression(f"The prefix of '{text}' is not declared.")
+    try:
+        etree.fromstring(f"<a xmlns{':' if prefix else ''}{prefix}={as_attribute(uri)}/>")
+    except etree.XMLSyntaxError:
+        raise BadExpression(f"'{uri}' cannot be the namespace of '{text}'.") from None
     return Name(prefix or None, local, uri)
 
 

@@ -1,30 +1,49 @@
 """Runs a decoder in a child process with capped memory.
 
-Compression, dictionaries and run lengths let a few bytes of Arrow or Parquet stand for any amount of data, which the
-library unpacks before we can measure it. The child has no input of its own: it calls the methods of our file.
+Compression, dictionaries and run lengths let a few bytes of Arrow, Parquet or xlsx stand for any amount of data, which
+the library unpacks before we can measure it. The child has no input of its own: it calls the methods of our file.
 """
 
 import atexit
 import io
+import mmap
 import os
 import pickle
 import queue
+import select
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
 from gds import children
-from gds.cancellation import Cancellation
 from gds.children import Child
 from gds.errors import BadInput, GdsError, LimitExceeded
+from gds.formats.base import Reading
+from gds.formats.long_values import LONG_ROW_BYTES, unpacks_too_far
 from gds.formats.reading.batches import Items
 from gds.rows import schema_of
 
 MEGABYTES = 2048
+_USUAL_MEGABYTES = 256
+_LONG_READ_BYTES = 32 << 20
+_WATCH_MILLISECONDS = 20
+# A file that was not packed can be of any size, so only growth beyond this counts as unpacking.
+_USUAL_GROWTH = 100
 _OUT_OF_MEMORY = 4
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Anything that can be pickled, and the bytes that it stands for."""
+
+    value: object
+    size: int = 0
 
 
 # Starting takes far longer than a small load, so one child waits for the next.
@@ -45,41 +64,82 @@ def _take() -> Child:
     return children.start(__name__, start_new_session=True)
 
 
-def decoded(decoder: Callable[[Any], Items], file: object, cancellation: Cancellation) -> Items:
-    """The items of `decoder(file)`."""
-    child, is_free = _take(), False
+def decoded(decoder: Callable[[Any], Items], file: object, reading: Reading) -> Items:
+    """The items of `decoder(file)`. They are columns and then batches, or else `Decoded` values."""
+    child, cancellation, is_free = _take(), reading.cancellation, False
     assert child.stdin and child.stdout
+    memory, schema = _Memory(child, reading), None
+    megabytes = reading.limits.decompressed_megabytes
+    allowed_bytes = megabytes << 20
     try:
         with cancellation.calling(child.kill):
             answer: object = (decoder, MEGABYTES)
             while True:
                 try:
-                    kind, content = _exchange(child.stdin, answer, child.stdout)
+                    _send(answer, child.stdin)
+                    memory.watch_until_readable(child.stdout)
+                    kind, content, size = pickle.load(child.stdout)
                 except (EOFError, BrokenPipeError, pickle.UnpicklingError):
                     cancellation.check()
                     raise _failure(child.wait()) from None
                 if kind == "end":
                     break
                 answer = None
-                if kind == "columns":
-                    schema = schema_of(content)
-                    yield content
+                if size > (_LONG_READ_BYTES if kind == "read" else LONG_ROW_BYTES):
+                    memory.reserve()
+                if kind in ("read", "seek"):
+                    try:
+                        answer = getattr(file, kind)(*content)
+                    except (BadInput, OSError) as error:
+                        answer = error
+                    allowed_bytes += _USUAL_GROWTH * len(answer) if isinstance(answer, bytes) else 0
+                elif (allowed_bytes := allowed_bytes - size) < 0:
+                    raise unpacks_too_far(megabytes)
                 elif kind == "batch":
                     yield pa.ipc.read_record_batch(content, schema)
                 else:
-                    try:
-                        answer = getattr(file, kind)(*content)
-                    except BadInput as error:
-                        answer = error
+                    schema = schema_of(content) if kind == "columns" else None
+                    yield content
         cancellation.check()
         with suppress(queue.Full):
-            _idle.put_nowait(child)
-            is_free = True
+            if not memory.is_reserved:
+                _idle.put_nowait(child)
+                is_free = True
         if content:
             raise content
     finally:
         if not is_free:
             children.end(child)
+
+
+class _Memory:
+    """Any number of children may hold a usual amount of memory. One that grows past that waits for a place."""
+
+    def __init__(self, child: Child, reading: Reading) -> None:
+        self.is_reserved = False
+        self._child, self._reading = child, reading
+
+    def watch_until_readable(self, pipe: IO[bytes]) -> None:
+        (poll := select.poll()).register(pipe, select.POLLIN)
+        is_readable = False
+        while not (self.is_reserved or is_readable):
+            is_readable = bool(poll.poll(_WATCH_MILLISECONDS))
+            if self._resident_bytes() > _USUAL_MEGABYTES << 20:
+                self.reserve()
+
+    def reserve(self) -> None:
+        if not self.is_reserved:
+            self._child.send_signal(signal.SIGSTOP)
+            self._reading.reserve_memory()
+            self._child.send_signal(signal.SIGCONT)
+            self.is_reserved = True
+
+    def _resident_bytes(self) -> int:
+        try:
+            return int(Path(f"/proc/{self._child.pid}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+        except OSError:
+            # It has ended, or this is not Linux.
+            return 0
 
 
 def _failure(status: int) -> Exception:
@@ -88,23 +148,23 @@ def _failure(status: int) -> Exception:
     return LimitExceeded(
         f"Reading the input {'needs' if status > 0 else 'crashed, perhaps because it needs'} "
         f"more than the limit of {MEGABYTES} MB of memory.",
-        hint="Write it with smaller batches or row groups.",
+        hint="Write Arrow or Parquet with smaller batches or row groups. Save a sheet as CSV.",
     )
 
 
-def _exchange(out: IO[bytes], message: object, back: IO[bytes]) -> Any:
-    pickle.dump(message, out)
-    out.flush()
-    return pickle.load(back)
+def _send(message: object, pipe: IO[bytes]) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
 
 
-def _tell(kind: str, content: object) -> Any:
+def _tell(kind: str, content: object, size: int = 0) -> Any:
     try:
-        answer = _exchange(sys.stdout.buffer, (kind, content), sys.stdin.buffer)
+        _send((kind, content, size), sys.stdout.buffer)
+        answer = pickle.load(sys.stdin.buffer)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         # The server has gone.
         os._exit(0)
-    if isinstance(answer, BadInput):
+    if isinstance(answer, Exception):
         raise answer
     return answer
 
@@ -114,7 +174,7 @@ class _ParentsFile(io.RawIOBase):
         return True
 
     def read(self, size: int = -1) -> Any:
-        return _tell("read", [size])
+        return _tell("read", [size], size)
 
     def seek(self, offset: int, whence: int = 0) -> Any:
         return _tell("seek", [offset, whence])
@@ -126,13 +186,17 @@ def main() -> None:
         children.cap_own_memory(megabytes)
         failure = None
         try:
-            items = decoder(_ParentsFile())
-            _tell("columns", next(items))
-            for batch in items:
-                _tell("batch", batch.serialize().to_pybytes())
+            for item in decoder(_ParentsFile()):
+                if isinstance(item, pa.RecordBatch):
+                    _tell("batch", data := item.serialize().to_pybytes(), len(data))
+                elif isinstance(item, Decoded):
+                    _tell("value", item.value, item.size)
+                else:
+                    _tell("columns", item)
         except GdsError as error:
             failure = error.at()
         except MemoryError:
             os._exit(_OUT_OF_MEMORY)
+        item, data = None, b""
         pa.default_memory_pool().release_unused()
         decoder, megabytes = _tell("end", failure)

@@ -61,7 +61,7 @@ def _arrow(chunks: Iterator[bytes], reading: Reading) -> Items:
     if head.startswith(_ARROW_FILE):
         yield from _spooled(_arrow_file, chunks, reading)
     elif is_arrow(head + b"\0" * 8):
-        yield from capped.decoded(_arrow_stream, stream := _Stream(chunks), reading.cancellation)
+        yield from capped.decoded(_arrow_stream, stream := _Stream(chunks), reading)
         stream.check_end()
     else:
         raise BadInput("The input does not start as Arrow does.", hint="Name the format that it has.")
@@ -69,7 +69,7 @@ def _arrow(chunks: Iterator[bytes], reading: Reading) -> Items:
 
 def _spooled(decoder: Callable[[BinaryIO], Items], chunks: Iterator[bytes], reading: Reading) -> Items:
     with reading.spool.holding(chunks) as file:
-        yield from capped.decoded(decoder, file, reading.cancellation)
+        yield from capped.decoded(decoder, file, reading)
 
 
 def _arrow_file(file: BinaryIO) -> Items:

@@ -8,14 +8,15 @@ from xml.parsers import expat
 
 import pyarrow as pa
 
-from gds.errors import BadInput
+from gds.errors import BadInput, LimitExceeded
 from gds.formats.base import Reading
+from gds.formats.long_values import check_row_size
 from gds.formats.reading import options
 from gds.formats.reading.batches import Block, Cell, Items, check_width, of_cells
 from gds.formats.reading.places import Places
 from gds.formats.reading.rowset_regular import Regular
 from gds.formats.reading.rowset_values import Values
-from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Rows, schema_of, too_large
+from gds.rows import BATCH_BYTES, Rows, schema_of
 
 _START = re.compile(
     r"\ufeff?(?:\s|<\?.*?\?>|<!--.*?-->)*+(?:<!DOCTYPE\s+|<(?:[\w.-]+:)?)(webRowSet|RowSet)[\s>]", re.DOTALL
@@ -28,6 +29,11 @@ _UPDATES = {"updateRow", "updateValue", "upd"}
 _FACTS = {"column-label", "column-name", "column-type", "column-type-name", "column-precision", "column-scale"}
 _ROW_ENDS = (b"</currentRow>\n", b"</row>\n")
 _DEEPEST = 20
+# Over twice what the most columns need.
+_MOST_METADATA_BYTES = 32 << 20
+_MOST_NAME_BYTES = _MOST_QUOTES = 1 << 16
+# The parser reads an unfinished tag again for each megabyte.
+_LONGEST_TAG = 64 << 20
 
 
 def is_rowset(head: bytes) -> bool:
@@ -45,9 +51,11 @@ class _Document:
     def __init__(self, reading: Reading) -> None:
         self.places = Places()
         self.table: str | None = None
-        self._cancellation = reading.cancellation
+        self._reading = reading
         self._zone = options.time_zone(reading)
-        self._parser = expat.ParserCreate(namespace_separator=" ")
+        self._names: dict[str, str] = {}
+        # With namespaces, the parser would copy one of any length into each name of a tag.
+        self._parser = expat.ParserCreate(intern=self._names)
         self._parser.buffer_text = True
         self._parser.StartElementHandler, self._parser.EndElementHandler = self._start, self._end
         # Expat fetches nothing, so a DOCTYPE is harmless unless it has entities.
@@ -68,6 +76,7 @@ class _Document:
         self._rows: list[list[Cell]] = []
         self._lines: list[int] = []
         self._row_line = self._row_end_line = self._unfinished_bytes = 0
+        self._last_piece, self._quotes_in_tag = b"", 0
         self._is_utf8 = True
         self._regular: Regular | None = None
         self._bytes_parsed = self._last_row_end = self._lines_not_parsed = 0
@@ -86,7 +95,7 @@ class _Document:
 
     def _blocks(self, chunks: Iterator[bytes]) -> Iterator[Block]:
         for piece in _pieces(chunks, self._piece_bytes):
-            self._cancellation.check()
+            self._reading.cancellation.check()
             yield self._split(piece) or self._parsed(piece)
         yield self._parsed(b"")
 
@@ -111,8 +120,8 @@ class _Document:
         self._unfinished_bytes += len(piece)
         self._bytes_parsed += len(piece)
         self._ends_with_row = piece.endswith(_ROW_ENDS)
-        if self._unfinished_bytes > LARGEST_ROW_BYTES:
-            raise too_large()
+        check_row_size(self._unfinished_bytes, self._reading)
+        self._check_markup(piece)
         try:
             self._parser.Parse(piece, not piece)
         except expat.ExpatError as error:
@@ -125,6 +134,23 @@ class _Document:
         block = [of_cells(cells) for cells in zip(*self._rows, strict=True)]
         self._rows, self._lines = [], []
         return block
+
+    def _check_markup(self, piece: bytes) -> None:
+        """The parser keeps every declaration and name, and makes objects of all of a tag's attributes at once."""
+        before = self._bytes_parsed - len(piece)
+        # A piece that the parser has not got into lies within one tag.
+        is_in_one_tag = self._parser.CurrentByteIndex <= before - len(self._last_piece)
+        self._quotes_in_tag = self._quotes_in_tag + sum(map(self._last_piece.count, b"\"'")) if is_in_one_tag else 0
+        self._last_piece = piece
+        if not self._has_data and before > (_MOST_METADATA_BYTES if self._path else BATCH_BYTES):
+            raise LimitExceeded(f"The rowset has more than {before >> 20} MB before its <data>.")
+        if self._quotes_in_tag > _MOST_QUOTES or sum(map(len, self._names)) > _MOST_NAME_BYTES:
+            raise LimitExceeded(f"Line {self._line()} has far more names or attributes than a rowset has.")
+        if before - self._parser.CurrentByteIndex > _LONGEST_TAG:
+            raise LimitExceeded(
+                f"Line {self._line()} of the rowset has a tag or comment of more than {_LONGEST_TAG >> 20} MB.",
+                hint="Send such values as CSV or Arrow.",
+            )
 
     def _line(self) -> int:
         return self._parser.CurrentLineNumber + self._lines_not_parsed
@@ -139,7 +165,7 @@ class _Document:
         raise self._wrong(f"the entity '{name}' must be written out")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        name = tag.rpartition(" ")[2]
+        name = tag.rpartition(":")[2]
         self._path.append(name)
         depth = len(self._path)
         if not self._in_data:

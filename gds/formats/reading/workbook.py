@@ -1,29 +1,48 @@
-"""Opens a workbook within limits, and picks its sheet."""
+"""Opens a workbook within limits, and picks its sheet.
 
+openpyxl builds objects for whatever a part holds, up to hundreds of times its size, so it runs in the capped process.
+"""
+
+import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, repeat
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import openpyxl
 
-from gds.cancellation import Cancellation
 from gds.errors import BadInput, GdsError, LimitExceeded, nearest
 from gds.formats.base import Reading
+from gds.formats.reading import capped
+from gds.formats.reading.batches import MOST_COLUMNS
+from gds.formats.reading.capped import Decoded
 from gds.formats.reading.header import ROWS_SEARCHED
 from gds.formats.reading.options import Targets, setting
-from gds.rows import BATCH_BYTES, folded
-from gds.settings import MEGABYTE
+from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, folded, too_large
 
 _MOST_ROWS = 1 << 20
 # Real workbooks unpack to 5 to 30 times their size.
-_MOST_GROWTH, _ALWAYS_UNPACKED = 100, 4 * MEGABYTE
+_MOST_GROWTH, _ALWAYS_UNPACKED = 100, 4 << 20
+# What a cell counts for in a batch, besides its text.
+_CELL_BYTES = 64
 _FORMULA = re.compile(rb"[<:]f[\s>/]")
 _DOCTYPE = re.compile(rb"<\0*!\0*D\0*O\0*C")
+
+
+class SheetCell(NamedTuple):
+    """Those attributes of openpyxl's cell."""
+
+    value: Any
+    data_type: str
+    number_format: str
+
+
+_EMPTY = SheetCell(None, "n", "General")
 
 
 @dataclass(frozen=True)
@@ -37,51 +56,87 @@ class Row:
 @dataclass(frozen=True)
 class Sheet:
     name: str
-    # Those that are not empty.
+    # Those that are not empty, and the last even if it is.
     rows: Iterator[Row]
-
-
-@dataclass(frozen=True)
-class _Interruptible:
-    """The library reads all of a workbook's text before it gives the first row."""
-
-    file: BinaryIO
-    cancellation: Cancellation
-
-    def __getattr__(self, name: str) -> Any:
-        self.cancellation.check()
-        return getattr(self.file, name)
 
 
 @contextmanager
 def sheet_of(file: BinaryIO, reading: Reading) -> Iterator[Sheet]:
+    decoder = partial(_sheet, reading.options.get("sheet"), Targets(reading), reading.limits.workbook_megabytes)
+    items = capped.decoded(decoder, file, reading)
+    assert isinstance(items, Generator)
+    with closing(items):
+        yield Sheet(next(items), (row for rows in items for row in rows))
+
+
+def _sheet(wanted: str | None, targets: Targets, megabytes: int, file: BinaryIO) -> Iterator[Decoded]:
+    """Its name, and then lists of its rows."""
     # It warns of parts that it would lose if it saved the workbook.
     warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
-    with ExitStack() as books:
 
-        def sheets(results: bool) -> dict[str, Any]:
-            source: Any = _Interruptible(file, reading.cancellation)
-            book = openpyxl.load_workbook(source, read_only=True, data_only=results, keep_links=False)
-            books.enter_context(closing(book))
-            for sheet in book.worksheets:
-                # A sheet's stated size may be wrong, and rows beyond it would be dropped.
-                sheet.reset_dimensions()
-            return {sheet.title: sheet for sheet in book.worksheets}
+    def sheets(results: bool) -> dict[str, Any]:
+        book = openpyxl.load_workbook(_buffered(file), read_only=True, data_only=results, keep_links=False)
+        for sheet in book.worksheets:
+            # A sheet's stated size may be wrong, and rows beyond it would be dropped.
+            sheet.reset_dimensions()
+        return {sheet.title: sheet for sheet in book.worksheets}
 
-        with _translated():
-            has_formulas = _inspect(file, reading)
-            results = sheets(results=True)
-            name = _chosen(results, reading)
-            # The library gives either a cell's formula or its result.
-            formulas = sheets(results=False)[name] if has_formulas else None
-        yield Sheet(name, _rows(results[name], formulas, reading))
+    with _translated():
+        has_formulas = _inspect(_buffered(file), megabytes)
+        results = sheets(results=True)
+        name = _chosen(results, wanted, targets)
+        # The library gives either a cell's formula or its result.
+        formulas = sheets(results=False)[name] if has_formulas else None
+    yield Decoded(name)
+    rows, size = [], 0
+    for row in _rows(results[name], formulas):
+        rows.append(row)
+        row_size = _CELL_BYTES * len(row.cells) + sum(len(it.value) for it in row.cells if type(it.value) is str)
+        if row_size > LARGEST_ROW_BYTES:
+            raise too_large()
+        if (size := size + row_size) >= BATCH_BYTES:
+            yield Decoded(rows, size)
+            rows, size = [], 0
+    yield Decoded(rows, size)
+
+
+class _OwnPosition(io.RawIOBase):
+    """One of several readers of a file."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        start = self._file.seek(0, io.SEEK_END) if whence == io.SEEK_END else self._position if whence else 0
+        if start + offset < 0:
+            raise OSError("it is cut short.")
+        self._position = start + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._position)
+        data = self._file.read(min(len(buffer), BATCH_BYTES))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def _buffered(file: BinaryIO) -> BinaryIO:
+    """Each call of the file is a message to the server's process."""
+    return io.BufferedReader(_OwnPosition(file), 1 << 17)
 
 
 @contextmanager
 def _translated() -> Iterator[None]:
     try:
         yield
-    except GdsError:
+    except (GdsError, MemoryError):
         raise
     except Exception as error:
         # The library checks little, so a damaged workbook can make it raise anything.
@@ -91,14 +146,14 @@ def _translated() -> Iterator[None]:
         ) from None
 
 
-def _inspect(file: BinaryIO, reading: Reading) -> bool:
+def _inspect(file: BinaryIO, megabytes: int) -> bool:
     """Refuses what would take too much memory. Returns whether any cell may have a formula."""
     packed, has_formulas = file.seek(0, 2), False
     with zipfile.ZipFile(file) as archive:
         parts = archive.infolist()
         # The zipfile module gives no more of a part than its stated size.
-        size, megabytes = sum(part.file_size for part in parts), reading.limits.workbook_megabytes
-        if size > megabytes * MEGABYTE:
+        size = sum(part.file_size for part in parts)
+        if size > megabytes << 20:
             raise LimitExceeded(
                 f"The workbook unpacks to more than {megabytes} MB (limits.workbook_megabytes).",
                 hint="Save the sheet as CSV.",
@@ -113,20 +168,19 @@ def _inspect(file: BinaryIO, reading: Reading) -> bool:
                 if part.filename.endswith((".xml", ".rels")) and _DOCTYPE.search(data):
                     raise ValueError(f"{part.filename} has a DOCTYPE.")
                 while data and not (has_formulas := has_formulas or bool(_FORMULA.search(data))):
-                    reading.cancellation.check()
                     data = (more := content.read(BATCH_BYTES)) and data[-2:] + more
     return has_formulas
 
 
-def _chosen(sheets: dict[str, Any], reading: Reading) -> str:
-    if (wanted := reading.options.get("sheet")) is not None:
+def _chosen(sheets: dict[str, Any], wanted: str | None, targets: Targets) -> str:
+    if wanted is not None:
         by_position = {str(position): name for position, name in enumerate(sheets, 1)}
         if name := next((it for it in sheets if folded(it) == folded(wanted)), by_position.get(wanted)):
             return name
         raise BadInput(f"The workbook has no sheet '{wanted}'.", hint=nearest(wanted, sheets))
     visible = (name for name, sheet in sheets.items() if sheet.sheet_state == "visible")
-    filled = [name for name in visible if next(_rows(sheets[name], None, reading), None)]
-    if len(filled) > 1 and len(fitting := [it for it in filled if _names_a_column(sheets[it], reading)]) == 1:
+    filled = [name for name in visible if any(row.cells for row in _rows(sheets[name], None))]
+    if len(filled) > 1 and len(fitting := [it for it in filled if _names_a_column(sheets[it], targets)]) == 1:
         return fitting[0]
     if len(filled) > 1:
         raise BadInput(f"The workbook has {len(filled)} sheets with data.", hint=f"Set {setting('sheet', *filled)}.")
@@ -135,17 +189,16 @@ def _chosen(sheets: dict[str, Any], reading: Reading) -> str:
     return filled[0]
 
 
-def _names_a_column(sheet: Any, reading: Reading) -> bool:
-    targets = Targets(reading)
-    top = islice(_rows(sheet, None, reading), ROWS_SEARCHED)
+def _names_a_column(sheet: Any, targets: Targets) -> bool:
+    top = islice(_rows(sheet, None), ROWS_SEARCHED)
     return any(targets.get(str(cell.value)) for row in top for cell in row.cells if cell.value is not None)
 
 
-def _rows(results: Any, formulas: Any, reading: Reading) -> Iterator[Row]:
+def _rows(results: Any, formulas: Any) -> Iterator[Row]:
     with _translated():
         pairs = zip(results.iter_rows(), formulas.iter_rows() if formulas else repeat(()), strict=False)
+        last_empty = None
         for number, (cells, sources) in enumerate(pairs, 1):
-            reading.cancellation.check()
             if number > _MOST_ROWS:
                 raise ValueError(f"a sheet has at most {_MOST_ROWS} rows.")
             # A formula whose result is empty text has the type `str`.
@@ -154,5 +207,14 @@ def _rows(results: Any, formulas: Any, reading: Reading) -> Iterator[Row]:
                 for index, (cell, source) in enumerate(zip(cells, sources, strict=False))
                 if source.data_type == "f" and cell.value is None and cell.data_type != "str"
             )
-            if (uncomputed := next(lacking, None)) is not None or any(cell.value is not None for cell in cells):
-                yield Row(number, cells, uncomputed)
+            uncomputed = next(lacking, None)
+            kept = [_EMPTY if it.value is None else SheetCell(it.value, it.data_type, it.number_format) for it in cells]
+            while kept and kept[-1] is _EMPTY:
+                kept.pop()
+            if len(kept) > MOST_COLUMNS:
+                raise ValueError(f"a sheet has at most {MOST_COLUMNS} columns.")
+            last_empty = None if kept or uncomputed is not None else Row(number, (), None)
+            if not last_empty:
+                yield Row(number, kept, uncomputed)
+        if last_empty:
+            yield last_empty
