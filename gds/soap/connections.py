@@ -1,10 +1,15 @@
-"""Limits on connections, where no request has begun or a reply has stuck. uvicorn by itself would wait for ever."""
+"""What we add to uvicorn's HTTP connections.
+
+They get limits where no request has begun or a reply has stuck, because uvicorn by itself would wait for ever. And the
+application gets each body as it was sent, or not at all.
+"""
 
 import asyncio
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from gds.fairness.shares import Shares
@@ -41,11 +46,28 @@ class Connections:
             del self.counts[address]
 
 
+class _Parser(httptools.HttpRequestParser):
+    """httptools ends a request with an Upgrade header at its head, and takes what follows for another protocol."""
+
+    after_upgrade = b""
+
+    def feed_data(self, data: Any) -> None:
+        try:
+            super().feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self.after_upgrade = data[upgrade.args[0] :]
+
+
 class _Connection(HttpToolsProtocol):
     all: Connections
+    parser: _Parser
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._start_parser()
+        # The head of a request that asked for an upgrade, to be parsed again without that.
+        self._plain_head = b""
+        self._is_in_body = False
         self._limits = self.all.shares.limits
         self._address = plain_address(self.client[0]) if self.client else ""
         # Bytes since the last that belonged to a body, or ended a head.
@@ -67,6 +89,11 @@ class _Connection(HttpToolsProtocol):
             self._head_began = self.loop.time()
         self._head_bytes += len(data)
         super().data_received(data)
+        # RFC 9110 lets a server ignore Upgrade, which Java's HttpClient and `curl --http2` send with any request.
+        while self._plain_head:
+            data, self._plain_head = self._plain_head + self.parser.after_upgrade, b""
+            self._start_parser()
+            super().data_received(data)
         if self._head_bytes > _HEADER_KILOBYTES * 1024:
             self._refuse(431, f"The headers are larger than {_HEADER_KILOBYTES} KB.")
 
@@ -74,8 +101,21 @@ class _Connection(HttpToolsProtocol):
         self._head_began = self._head_began or self.loop.time()
         super().on_message_begin()
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        # uvicorn would add a chunked body's trailers to the headers, past any proxy's checks.
+        if not self._is_in_body:
+            super().on_header(name, value)
+
     def on_headers_complete(self) -> None:
-        self._head_bytes, self._head_began = 0, None
+        if self.parser.should_upgrade() and (method := self.parser.get_method()) != b"CONNECT":
+            lines = [b"%b %b HTTP/%b" % (method, self.url, self.parser.get_http_version().encode())]
+            lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+            self._plain_head = b"\r\n".join([*lines, b"", b""])
+            return
+        if [value.lower() for name, value in self.headers if name == b"transfer-encoding"] not in ([], [b"chunked"]):
+            self._refuse(501, "The only Transfer-Encoding is chunked. Name compression in Content-Encoding.")
+            raise httptools.HttpParserError
+        self._head_bytes, self._head_began, self._is_in_body = 0, None, True
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -83,8 +123,9 @@ class _Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._head_began = None
-        super().on_message_complete()
+        if not self._plain_head:
+            self._head_began, self._is_in_body = None, False
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         # The rest of a refused body is discarded, for as long as a head may take.
@@ -95,6 +136,11 @@ class _Connection(HttpToolsProtocol):
     def resume_writing(self) -> None:
         self._last_sent = self.loop.time()
         super().resume_writing()
+
+    def _start_parser(self) -> None:
+        self.parser = _Parser(self)
+        # As in uvicorn's own: a request with `Connection: close` is answered, whatever follows it.
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
 
     def _is_between_requests(self) -> bool:
         cycle: Any = self.cycle

@@ -138,6 +138,9 @@ class Edge:
         unpacker = Unpacker(request.headers)
         if "Content-Range" in request.headers:
             raise BadMessage("A stream takes its bytes whole, with no Content-Range.", hint="putBlock sends parts.")
+        if "Content-Length" not in request.headers and "Transfer-Encoding" not in request.headers:
+            # HTTP reads that as an empty body, whatever follows the headers.
+            raise BadMessage("A PUT needs a Content-Length, or the Transfer-Encoding chunked.")
         upload = unpacker.before(await on_a_thread(self._upload, path, request))
         await receive_body(request, upload)
         return _xml(envelope.around(markup.serialise(await on_a_thread(upload.finish))))

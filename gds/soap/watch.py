@@ -1,6 +1,8 @@
 """The layer around the edge that a site is watched by: /health, /metrics, and the record of refused calls."""
 
 import math
+import secrets
+import shutil
 import threading
 import time
 from dataclasses import dataclass
@@ -8,7 +10,6 @@ from urllib.parse import urlsplit
 
 import anyio
 import anyio.to_thread
-from sqlalchemy import select
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -18,12 +19,12 @@ from gds.access.caller import Caller
 from gds.access.control import refusal
 from gds.audit import logs
 from gds.audit.record import Outcome, Record
-from gds.errors import GdsError, NotAuthenticated, NotPermitted, explained
+from gds.errors import DiskFull, GdsError, NotAuthenticated, NotPermitted, explained
 from gds.hosts import is_loopback
 from gds.markup import Element
 from gds.ogsi import addresses
 from gds.ogsi.container import Container
-from gds.settings import Server
+from gds.settings import MEGABYTE, Server
 from gds.soap import metrics
 from gds.soap.identity import Connection, identify
 from gds.soap.streaming import on_a_thread
@@ -31,6 +32,8 @@ from gds.state.tables import audit_writers
 
 _SECONDS_BETWEEN_PROBES = 1
 _PROBE_SECONDS = 2
+# With less room than this, a small write may still fit into space that a file already has, while others fail.
+_LEAST_FREE_BYTES = MEGABYTE
 # A call that fails is recorded if it is one of these, or was denied, or could not be read. Others only ask about
 # a request that has its own record.
 _REQUESTS = ("perform", "createService", "getRows")
@@ -57,7 +60,7 @@ class Watch:
         self._edge, self._container, self._server = edge, container, server
         self._metrics = metrics.Metrics(container)
         container.audit.listeners += [self._metrics.count, logs.log_request]
-        self._is_reachable, self._probed = True, -math.inf
+        self._status, self._probed = "ok", -math.inf
         self._asking, self._probing = anyio.Lock(), threading.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,24 +89,25 @@ class Watch:
             return JSONResponse({"status": "draining"}, 503)
         async with self._asking:
             if time.monotonic() - self._probed >= _SECONDS_BETWEEN_PROBES:
-                self._is_reachable = False
+                self._status = "no-state"
                 with anyio.move_on_after(_PROBE_SECONDS):
-                    self._is_reachable = await anyio.to_thread.run_sync(self._probe, abandon_on_cancel=True)
+                    self._status = await anyio.to_thread.run_sync(self._probe, abandon_on_cancel=True)
                 self._probed = time.monotonic()
-        return JSONResponse({"status": "ok"}) if self._is_reachable else JSONResponse({"status": "no-state"}, 503)
+        return JSONResponse({"status": self._status}, 200 if self._status == "ok" else 503)
 
-    def _probe(self) -> bool:
-        """If the last probe still hangs, no second thread joins it."""
+    def _probe(self) -> str:
+        """It writes, because a full disk can still be read. If the last probe still hangs, no second one joins it."""
         if not self._probing.acquire(blocking=False):
-            return False
+            return "no-state"
         try:
             with self._container.state.transaction() as state:
-                state.execute(select(audit_writers).limit(1)).all()
-        except Exception:
-            return False
+                state.execute(audit_writers.insert().values(name=(name := secrets.token_hex(16)), seen=time.time()))
+                state.execute(audit_writers.delete().where(audit_writers.c.name == name))
+            return "ok" if shutil.disk_usage(self._server.state_dir).free >= _LEAST_FREE_BYTES else "disk-full"
+        except Exception as error:
+            return "disk-full" if isinstance(error, DiskFull) else "no-state"
         finally:
             self._probing.release()
-        return True
 
     def _figures(self, request: Request, call: Call) -> Response:
         access = self._container.access
