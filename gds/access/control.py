@@ -34,6 +34,8 @@ class Access:
         self.version = 0
         self._clock = clock
         self._first = settings
+        # Those that the site started with, and so serves.
+        self.resource_names = list(settings.resources)
         self._in_force = [Rules.of(settings, settings)]
         self._enforced: dict[object, tuple[Check, Stop]] = {}
 
@@ -95,7 +97,17 @@ class Access:
 
     def check_read(self, caller: Caller, resource: str) -> None:
         if not self.may_read(caller, resource):
-            raise refusal(caller, f"read '{resource}'", f"readers in [resources.{resource}]")
+            error = refusal(caller, f"read '{resource}'", f"readers in [resources.{resource}]")
+            error.hint = f"{error.hint} A resource that does not exist gets the same answer, so check its name too."
+            raise error
+
+    def hides_resources_from(self, caller: Caller) -> bool:
+        return not (self.is_owner(caller) or all(self.may_read(caller, it) for it in self.resource_names))
+
+    def check_may_learn_of_absence(self, caller: Caller, resource: str) -> None:
+        """Call it before saying that there is no such resource, which would show that other names do exist."""
+        if self.hides_resources_from(caller):
+            self.check_read(caller, resource)
 
     def check_still_uses(self, caller: Caller, remotes: Iterable[str]) -> None:
         for remote in remotes:

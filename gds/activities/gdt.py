@@ -78,12 +78,11 @@ class _Transfer(Activity):
                     self._peer = RemotePeer.at_sibling(self._handle, self._stream_id, http, path)
 
     def _visit(self, path: str) -> Streams:
-        (session := self._session_at(path)).admit(self.scope.caller, "getFully")
-        (streams := session.streams_for(self.scope.caller, self._stream_id)).run.admission.hurry()
+        (streams := self._session_at(path).streams_for(self.scope.caller, self._stream_id)).run.admission.hurry()
         return streams
 
     def _session_at(self, path: str) -> _Session:
-        if not isinstance(service := self.scope.container.find(path), _Session):
+        if not isinstance(service := self.scope.container.admitted(path, self.scope.caller, "getFully"), _Session):
             raise NoSuchStream("Only a session has streams.")
         return service
 

@@ -1,5 +1,7 @@
 """Where a site's services are, below its address."""
 
+import re
+
 SERVICES = "/ogsa/services"
 REGISTRY = f"{SERVICES}/ogsadai/DAIServiceGroupRegistry"
 RESOLVER = f"{SERVICES}/ogsi/HandleResolverService"
@@ -20,6 +22,12 @@ def factory(resource: str) -> str:
 
 def distribution(resource: str) -> str:
     return f"{SERVICES}/gdd/{resource}"
+
+
+def resource_at(path: str) -> str | None:
+    """The name in a path that has the form of a resource's factory or distribution service."""
+    found = re.fullmatch(f"(?:{factory('')}|{distribution('')})([A-Za-z0-9_.-]+)", path)
+    return found[1] if found else None
 
 
 def distribution_of(url: str) -> str:

@@ -12,12 +12,12 @@ from gds.errors import BadSetting, GdsError, NoSuchService, ServerUnavailable, S
 from gds.fairness.memory import MemoryBudget
 from gds.fairness.shares import Shares
 from gds.markup import Element
-from gds.ogsi import lifetime
+from gds.ogsi import addresses, lifetime
 from gds.ogsi.holding import Holding
 from gds.ogsi.instance import Instance, Parent
 from gds.ogsi.lifetime import Clock, Policy, Window
 from gds.ogsi.service import GridService
-from gds.ogsi.sharing import MOVING, Sharing
+from gds.ogsi.sharing import MOVING, Elsewhere, Sharing
 from gds.ogsi.timetable import Timetable
 from gds.sandbox.evaluation import Sandbox
 from gds.settings import Limits
@@ -117,6 +117,29 @@ class Container:
             f"There is no service at {self.public_url}{path}.",
             hint="The site's registry lists its factories.",
         )
+
+    def admitted(self, path: str, caller: Caller, operation: str) -> GridService:
+        """The service, if it admits the caller. Use this for a path that a caller names."""
+        self.check_may_learn_of_absence(path, caller)
+        (service := self.find(path)).admit(caller, operation)
+        return service
+
+    def absent_resource_at(self, path: str) -> str | None:
+        return None if path in self.deployed else addresses.resource_at(path)
+
+    def check_may_learn_of_absence(self, path: str, caller: Caller) -> None:
+        """A resource that does not exist is refused like one that the caller may not read."""
+        if name := self.absent_resource_at(path):
+            self.access.check_may_learn_of_absence(caller, name)
+
+    def knows(self, path: str) -> bool:
+        """Whether any server of the site has a service there, or lately had."""
+        try:
+            with suppress(Elsewhere, ServiceHasTerminated):
+                self.find(path)
+        except NoSuchService:
+            return False
+        return True
 
     def path_of(self, handle: str) -> str | None:
         """None for a handle of another site."""

@@ -36,10 +36,9 @@ class HandleResolver(GridService):
         if not path:
             raise InvalidHandle(f"This resolver knows only handles that start with {self.host.public_url}/.")
         try:
-            service = self._container.find(path)
+            service = self._container.admitted(path, caller, "findServiceData")
         except Elsewhere as elsewhere:
             return self._call(elsewhere.sibling, self.path, request, caller)
-        service.admit(caller, "findServiceData")
         excluded = markup.child(request, "gsrExclusionSet")
         if excluded is not None and service.handle in reference_addresses(excluded):
             raise NoAdditionalReferences("The service has only the reference that you excluded.")

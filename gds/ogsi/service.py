@@ -110,6 +110,10 @@ class GridService:
     def admit(self, caller: Caller, operation: str) -> None:
         """Raise unless the caller may call that operation. GET and PUT of a stream count as getFully and putFully."""
 
+    def admit_request(self, caller: Caller, request: Element) -> None:
+        """The same for a SOAP call, whose arguments may matter too."""
+        self.admit(caller, markup.local_name(request))
+
     def admits(self, caller: Caller) -> bool:
         """Whether the caller may see the service at all."""
         try:

@@ -14,6 +14,7 @@ from gds import markup
 from gds.access.caller import Caller
 from gds.errors import BadMessage, GdsError, explained, nearest
 from gds.markup import GDS, Element
+from gds.ogsi import addresses
 from gds.ogsi.service import GridService, Stream
 from gds.soap import envelope
 from gds.soap import spyne_import as spyne
@@ -103,7 +104,12 @@ class _RawSoap11(spyne.Soap11):  # type: ignore[misc]
         name = context.method_request_string
         if found := self.app.interface.service_method_map.get(GDS(name)):
             return found
-        hint = _SENT_ELSEWHERE.get(name) or nearest(name, context.udc[0].operations())
+        service, _, identify = context.udc
+        if addresses.resource_at(service.path) and service.host.access.hides_resources_from(Caller()):
+            # The list of operations would show that the resource exists.
+            with _as_faults():
+                service.admit(identify(context.in_document), name)
+        hint = _SENT_ELSEWHERE.get(name) or nearest(name, service.operations())
         raise _Fault(BadMessage(f"This service has no operation '{name}'.", hint=hint))
 
     def deserialize(self, context: Any, message: object) -> None:
@@ -114,7 +120,7 @@ def _handler(method: str) -> Callable[[Any], None]:
     def handle(context: Any) -> None:
         with _as_faults():
             service, _, identify = context.udc
-            service.admit(caller := identify(context.in_document), markup.local_name(context.in_body_doc))
+            service.admit_request(caller := identify(context.in_document), context.in_body_doc)
             reply = getattr(service, method)(context.in_body_doc, caller)
         if isinstance(reply, Stream):
             context.out_string = replace(reply, chunks=_enveloped(reply.chunks))

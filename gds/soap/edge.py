@@ -24,7 +24,7 @@ from gds.hosts import is_loopback
 from gds.markup import Element
 from gds.ogsi import addresses
 from gds.ogsi.container import Container
-from gds.ogsi.service import GridService, Stream, Upload
+from gds.ogsi.service import Stream, Upload
 from gds.settings import Server
 from gds.soap import envelope, siblings, wsdl
 from gds.soap.calling import call_on
@@ -109,7 +109,12 @@ class Edge:
             return await call_on(self._container.threads, work)
 
     def _call(self, request: Request, message: bytes) -> Response | Stream:
-        service = self._container.find(request.scope["path"].rstrip("/"))
+        container, path = self._container, request.scope["path"].rstrip("/")
+        if self._conceals_absence(path):
+            # The message is judged step by step as a real resource's service would judge it.
+            envelope.body_of(root := markup.parse(message, _charset(request), container.limits.xml_depth))
+            container.check_may_learn_of_absence(path, self._identify(request, root))
+        service = container.find(path)
         action = request.headers.get("SOAPAction", "").strip('"')
         reply = self._dispatcher.call(service, message, _charset(request), action, partial(self._identify, request))
         return reply if isinstance(reply, Stream) else self._packed_xml(request, reply)
@@ -126,13 +131,23 @@ class Edge:
         if path.startswith(f"{addresses.SCHEMAS}/"):
             name = path.removeprefix(f"{addresses.SCHEMAS}/")
             return self._packed_xml(request, wsdl.document(name, self._container.public_url))
-        if found := self._stream_at(path):
-            found[0].admit(caller := self._identify(request), "getFully")
-            return found[0].stream(found[1], query == b"lossless=true", caller)
-        service = self._container.find(path.rstrip("/"))
+        path, stream = addresses.split_stream(path)
+        if stream is not None:
+            service = self._container.admitted(path, caller := self._identify(request), "getFully")
+            return service.stream(stream, query == b"lossless=true", caller)
+        port, site = self._port_at(path), self._container.public_url
         if query == b"wsdl":
-            return self._packed_xml(request, wsdl.wsdl_of(service))
-        return PlainTextResponse(f"This is a SOAP service, described at {service.handle}?wsdl\n")
+            return self._packed_xml(request, wsdl.wsdl_of(port, site + path, site))
+        return PlainTextResponse(f"This is a SOAP service, described at {site}{path}?wsdl\n")
+
+    def _port_at(self, path: str) -> str:
+        if self._conceals_absence(path):
+            # Every resource has the same services, so any one of them serves as the pattern.
+            path = f"{path.rpartition('/')[0]}/{self._container.access.resource_names[0]}"
+        return self._container.find(path).port
+
+    def _conceals_absence(self, path: str) -> bool:
+        return bool(self._container.absent_resource_at(path)) and self._container.access.hides_resources_from(Caller())
 
     async def _put(self, path: str, request: Request) -> Response:
         unpacker = Unpacker(request.headers)
@@ -146,14 +161,10 @@ class Edge:
         return _xml(envelope.around(markup.serialise(await on_a_thread(upload.finish))))
 
     def _upload(self, path: str, request: Request) -> Upload:
-        if not (found := self._stream_at(path)):
+        path, stream = addresses.split_stream(path)
+        if stream is None:
             raise NoSuchStream("Only a session has streams.")
-        found[0].admit(caller := self._identify(request), "putFully")
-        return found[0].upload(found[1], caller)
-
-    def _stream_at(self, path: str) -> tuple[GridService, str] | None:
-        service, name = addresses.split_stream(path)
-        return None if name is None else (self._container.find(service), name)
+        return self._container.admitted(path, caller := self._identify(request), "putFully").upload(stream, caller)
 
     def _is_from_a_web_page(self, request: Request) -> bool:
         """Any page in the owner's browser can send to loopback, also under a name of its own that resolves there."""

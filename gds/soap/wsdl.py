@@ -7,11 +7,10 @@ from lxml import etree
 from gds.errors import NoSuchService
 from gds.markup import WSDL_SOAP, XSD
 from gds.ogsi import addresses
-from gds.ogsi.service import GridService
 
 
-def wsdl_of(service: GridService) -> bytes:
-    return _addressed(f"{service.port}.wsdl", service.handle, service.host.public_url)
+def wsdl_of(port: str, handle: str, site: str) -> bytes:
+    return _addressed(f"{port}.wsdl", handle, site)
 
 
 def document(name: str, site: str) -> bytes:

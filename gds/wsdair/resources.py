@@ -17,6 +17,7 @@ from gds.resources.relational import Database
 from gds.wsdair.made import MARK, Facts, Made
 from gds.wsdair.names import SCHEME
 
+_PUBLISHED = re.compile(rf"{SCHEME}([^:]+)")
 _MADE = re.compile(rf"{SCHEME}.+:([0-9a-f]{{32}})")
 
 
@@ -50,6 +51,8 @@ class Resources(Parent):
             self.host.access.check_read(caller, scope.name)
             return scope
         if (made := self._made(name)) is None:
+            if found := _PUBLISHED.fullmatch(name):
+                self.host.access.check_may_learn_of_absence(caller, found[1])
             raise NoSuchService(f"There is no data resource '{name}'.", hint=nearest(name, self.readable(caller)))
         made.admit(caller, "findServiceData")
         return made
