@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, cast
+from xml.sax.saxutils import escape
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,12 +23,23 @@ from gds.rows import Column, RowWriter, Unbatched, copy, loose, schema_of, write
 _PARAMETERS = """
         <xsd:choice minOccurs="0" maxOccurs="unbounded">
           <xsd:element name="sqlParameter" type="dai:SqlParameterType" nillable="true"/>
+          <xsd:element name="sqlParameterList" type="dai:SqlParameterListType"/>
           <xsd:element name="dataResource" type="xsd:token"/>
         </xsd:choice>"""
+# A receipt is stored with its request's id, so it stays small.
+_MOST_NOTES, _LONGEST_NOTE = 40, 250
+_QUOTE = {'"': "&quot;"}
 
 
-def update_count(count: int) -> bytes:
-    return b'<resultStream updateCount="%d"/>' % count
+def update_count(count: int, notes: Sequence[str] = ()) -> bytes:
+    if not notes:
+        return b'<resultStream updateCount="%d"/>' % count
+    shown = [markup.visible(note)[:_LONGEST_NOTE] for note in notes[:_MOST_NOTES]]
+    if len(notes) > _MOST_NOTES:
+        shown.append(f"{len(notes) - _MOST_NOTES} more notes are not shown.")
+    # With its quotes escaped, no heading can pass for the count.
+    children = "".join(f"<note>{escape(note, _QUOTE)}</note>" for note in shown)
+    return f'<resultStream updateCount="{count}">{children}</resultStream>'.encode()
 
 
 def check_resource_name(node: Element, scope: Scope) -> None:
@@ -53,7 +65,7 @@ class _SqlStatement(Activity):
         statement = self._parse(decoded(self._text, context.read_whole(self._link))) if self._link else self._statement
         assert statement
         runs = self._parameters.read(context)
-        return statement.widened(runs.widths), runs
+        return statement.with_lists(self._parameters.list_sizes).widened(runs.widths), runs
 
     def _parse(self, sql: object) -> Statement:
         statement = cast(Database, self.scope.resource).parse(str(sql).removeprefix("\ufeff"), self.purpose)

@@ -57,7 +57,7 @@ class Runs:
     """The parameters for each time that a statement runs."""
 
     each: Iterator[list[Parameter]]
-    # For each `?`, the number of columns if it stands for a whole row.
+    # For each `?`, the number of columns if it stands for a whole row, or of values if for a list.
     widths: list[int | None]
     is_streamed: bool
     # Set if all the parameters are one stream's columns, in order. Read either these or `each`.
@@ -66,7 +66,7 @@ class Runs:
 
 class Parameters:
     def __init__(self, statement: Element) -> None:
-        nodes = list(markup.children(statement, "sqlParameter"))
+        nodes = [node for node in statement if markup.local_name(node) in ("sqlParameter", "sqlParameterList")]
         for expected, node in enumerate(sorted(nodes, key=_index)):
             if _index(node) != expected:
                 problem = (
@@ -74,7 +74,13 @@ class Parameters:
                 )
                 raise BadDocument(f"The sqlParameter at position {problem}.", line=markup.line_of(node))
         self.count = len(nodes)
-        self._written = {_index(node): written(node) for node in nodes if "from" not in node.attrib}
+        self._written: dict[int, list[Parameter]] = {}
+        self.list_sizes: dict[int, int] = {}
+        for node in nodes:
+            if markup.local_name(node) == "sqlParameterList":
+                self._written[_index(node)], self.list_sizes[_index(node)] = list(map(written, node)), len(node)
+            elif "from" not in node.attrib:
+                self._written[_index(node)] = [written(node)]
         links: dict[str, Input] = {}
         self._fed: dict[str, list[Element]] = {}
         for node in nodes:
@@ -86,7 +92,7 @@ class Parameters:
 
     def read(self, context: Context) -> Runs:
         """Parameters that share a stream take its columns, or its items, in the order of the document."""
-        fixed, widths = dict(self._written), dict.fromkeys(range(self.count), 0)
+        fixed, widths = dict(self._written), dict.fromkeys(range(self.count), 0) | self.list_sizes
         streams: list[tuple[list[int], Iterator[_Share]]] = []
         rows = None
         for link in self.inputs:
@@ -99,10 +105,12 @@ class Parameters:
                 rows = values if indexes == list(range(self.count)) else None
                 streams.append((indexes, _cells(values, whole=len(nodes) == 1)))
             elif len(first := list(islice(values, 2))) == 1:
-                fixed |= {_index(node): decoded(node, first[0]) for node in nodes}
+                fixed |= {_index(node): [decoded(node, first[0])] for node in nodes}
             else:
                 streams.append((indexes, _items(link, nodes, chain(first, values))))
-        return Runs(_in_step(fixed, streams), [it or None for it in widths.values()], bool(streams), rows)
+        # An empty list leaves no `?` in the statement.
+        left = [width or None for index, width in widths.items() if self.list_sizes.get(index) != 0]
+        return Runs(_in_step(fixed, streams), left, bool(streams), rows)
 
 
 def _index(node: Element) -> int:
@@ -130,9 +138,9 @@ def _items(link: Input, nodes: list[Element], items: Iterator[bytes]) -> Iterato
 
 
 def _in_step(
-    fixed: dict[int, Parameter], streams: list[tuple[list[int], Iterator[_Share]]]
+    fixed: dict[int, list[Parameter]], streams: list[tuple[list[int], Iterator[_Share]]]
 ) -> Iterator[list[Parameter]]:
-    values: dict[int, Sequence[Parameter]] = {index: [value] for index, value in fixed.items()}
+    values: dict[int, Sequence[Parameter]] = dict(fixed)
     while True:
         shares = [next(stream, None) for _, stream in streams]
         if streams and not any(shares):

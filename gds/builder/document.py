@@ -7,6 +7,7 @@ from gds.builder.deliveries import Deliveries
 from gds.builder.sql import Sql
 from gds.builder.stores import Stores
 from gds.builder.transforms import Transforms
+from gds.markup import XSI
 
 Control = Literal["terminate", "beginTransaction", "commitTransaction", "rollbackTransaction"]
 
@@ -14,11 +15,14 @@ Control = Literal["terminate", "beginTransaction", "commitTransaction", "rollbac
 class Document(Sql, Stores, Transforms, Deliveries):
     """Each call adds an activity, and returns its output for later calls to take. `str` gives the XML."""
 
-    def execute(self, request_name: str, parameters: Mapping[str, str] | None = None) -> None:
-        """Run a request that the session has stored, or that the owner has published."""
+    def execute(self, request_name: str, parameters: Mapping[str, str | None] | None = None) -> None:
+        """Run a request that the session has stored, or that the owner has published. None is NULL."""
         request = self._top.add("execute", request_name=request_name)
         for name, value in (parameters or {}).items():
-            request.add("withParameter", value, name=name)
+            given = request.add("withParameter", value, name=name)
+            if value is None:
+                given.node.set(XSI("nil"), "true")
 
-    def control(self, name: Control) -> None:
-        self._top.add(name)
+    def control(self, name: Control, *, read_only: bool | None = None) -> None:
+        """`read_only` is for beginTransaction."""
+        self._top.add(name, read_only=read_only)

@@ -1,6 +1,6 @@
 """The activities of a relational database."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Literal, TypedDict, Unpack, overload
 
 from gds.builder import values
@@ -14,6 +14,7 @@ class Reading(TypedDict, total=False):
 
     charset: str
     delimiter: str
+    header: bool
     header_row: int
     sheet: str | int
     decimal_mark: Literal[".", ","]
@@ -85,6 +86,7 @@ class Sql(Draft):
         create: bool | None = None,
         if_empty: bool | None = None,
         skip_computed: bool | None = None,
+        exact_keys: bool | None = None,
         key: Sequence[str] = (),
         cascade_to: Sequence[str] = (),
         name: str | None = None,
@@ -105,10 +107,25 @@ class Sql(Draft):
                 create=create,
                 if_empty=if_empty,
                 skip_computed=skip_computed,
+                exact_keys=exact_keys,
             )
             into.each("key", key)
             into.each("cascadeTo", cascade_to)
             return parts.output("resultStream", Xml, "count", {"name": name})
+
+    def digest_tables(
+        self,
+        tables: Sequence[tuple[str | None, str, Sequence[str], bool]] = (),
+        *,
+        lock: bool | None = None,
+        **output: Unpack[Named],
+    ) -> Xml:
+        """Each table is its schema, its name, its columns, and whether to leave out the tables that inherit from it."""
+        with self.activity("digestTables", "digest") as parts:
+            listed = parts.add("tables", lock=lock)
+            for schema, name, columns, only in tables:
+                listed.add("table", table_name=name, schema=schema, only=only or None).each("column", columns)
+            return parts.output("resultStream", Xml, "digests", output)
 
     def relational_resource_management(
         self, action: Literal["create", "drop"], database: str, **output: Unpack[Named]
@@ -119,13 +136,17 @@ class Sql(Draft):
 
 
 def _statement(parts: Parts, tag: str, sql: Text, params: Sequence[Parameter]) -> None:
-    if isinstance(params, str | bytes) or not isinstance(params, Sequence):
+    if isinstance(params, Set) or not values.is_list(params):
         raise TypeError("Give the parameters as a list or a tuple, with one value for each ?.")
     for position, value in enumerate(params, 1):
         if isinstance(value, Typed):
             parts.input("sqlParameter", value.source, position=position, type=value.type)
         elif isinstance(value, Output):
             parts.input("sqlParameter", value, position=position)
+        elif values.is_list(value):
+            items = parts.add("sqlParameterList", position=position)
+            for item in value:
+                values.set_parameter(items.add("item").node, item, position)
         else:
-            values.set_parameter(parts.add("sqlParameter", position=position).node, value)
+            values.set_parameter(parts.add("sqlParameter", position=position).node, value, position)
     parts.exact(tag, sql)

@@ -1,11 +1,12 @@
 """Python's values as a document spells them."""
 
 import base64
-from collections.abc import Sequence
+import sys
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal, Protocol, TypeGuard
 from uuid import UUID
 
 from gds import markup
@@ -40,7 +41,13 @@ class Typed:
     type: Literal["text", "integer", "decimal", "double", "boolean", "binary"]
 
 
-Parameter = bool | int | float | Decimal | str | bytes | date | time | UUID | Rows[RowFormat] | Bytes | Typed | None
+class NumPyScalar(Protocol):
+    def item(self) -> Any: ...
+
+
+Value = bool | int | float | Decimal | str | bytes | date | time | timedelta | UUID | NumPyScalar | None
+# A collection is the values of `IN (?)`.
+Parameter = Value | Collection[Value] | Rows[RowFormat] | Bytes | Typed
 
 
 def element_of(row_format: str, among: dict[str, str]) -> str:
@@ -60,8 +67,15 @@ def several(names: Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
-def set_parameter(node: Element, value: object) -> None:
-    match value:
+def is_list(value: object) -> TypeGuard[Collection[Any]]:
+    """Whether it is a sequence or set of values, or a column of NumPy, pandas or Polars."""
+    if isinstance(value, str | bytes | bytearray | memoryview):
+        return False
+    return isinstance(value, Sequence | Set) or len(getattr(value, "shape", ())) == 1
+
+
+def set_parameter(node: Element, value: object, position: int) -> None:
+    match value := _plain(value, position):
         case None:
             node.set(XSI("nil"), "true")
         case bytes() | bytearray() | memoryview():
@@ -72,6 +86,9 @@ def set_parameter(node: Element, value: object) -> None:
         case str() | date() | time() | UUID():
             node.set("type", "text")
             set_exactly(node, markup.spelled(value))
+        case timedelta():
+            node.set("type", "text")
+            node.text = _duration(value)
         case bool():
             node.set("type", "boolean")
             node.text = markup.spelled(value)
@@ -85,7 +102,33 @@ def set_parameter(node: Element, value: object) -> None:
             node.set("type", "decimal")
             node.text = str(value)
         case _:
-            raise TypeError(f"Parameter {node.get('position')} is a {type(value).__name__}, which has no SQL form.")
+            raise TypeError(f"Parameter {position} is a {type(value).__name__}, which has no SQL form.")
+
+
+def _plain(value: Any, position: int) -> object:
+    """A scalar of NumPy or pandas as Python's own. A program that has one has imported its library."""
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if pandas and (value is pandas.NA or value is pandas.NaT):
+        return None
+    is_finer = bool(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))
+    if numpy and isinstance(value, numpy.datetime64 | numpy.timedelta64) and not numpy.isnat(value):
+        if numpy.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as"):
+            exact, value = value, value.astype(f"{value.dtype.kind}8[us]")
+            is_finer = value != exact
+        # It gives a bare count for months, and for years that Python lacks.
+        if isinstance(value.item(), int):
+            return value
+    if is_finer:
+        raise ValueError(f"Parameter {position} is finer than microseconds, which a database would round. Round it.")
+    return value.item() if numpy and isinstance(value, numpy.generic) else value
+
+
+def _duration(value: timedelta) -> str:
+    """As hours, such as 49:00:00, which PostgreSQL's interval and MariaDB's time both read."""
+    hours, rest = divmod(abs(value), timedelta(hours=1))
+    minutes, seconds = divmod(rest.seconds, 60)
+    fraction = f".{rest.microseconds:06}".rstrip("0").rstrip(".")
+    return f"{'-' * (value < timedelta())}{hours:02}:{minutes:02}:{seconds:02}{fraction}"
 
 
 def set_exactly(node: Element, content: str | bytes) -> None:

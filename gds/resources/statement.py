@@ -1,11 +1,11 @@
 """Finds the `?` marks of a caller's SQL. It gives good messages, but is no boundary: the database is."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from gds.errors import SqlError
+from gds.errors import BadDocument, SqlError
 
 _QUERY_STARTS = ("select", "with", "values", "table", "(")
 _CHANGE_STARTS = ("insert", "update", "delete", "merge", "replace", "with")
@@ -17,6 +17,7 @@ _DEFINITION = re.compile(
 # With N for a name and V for VALUES.
 _PLAIN_INSERT = re.compile(r"(?P<schema>N\.)?N(?:\(N(?:,N)*\))?V(?:\?|\(\?(?:,\?)*\))")
 _COMMENT_MARKS = re.compile(r"/\*|\*/")
+_TO_BRACKET = re.compile(r"\s*\)")
 ONLY_QUERIES = "Send one SELECT, WITH or VALUES statement that only reads."
 ONLY_UPDATES = (
     "Send one INSERT, UPDATE, DELETE or MERGE, or create, alter or drop one table, view or index. "
@@ -63,6 +64,26 @@ class Statement:
 
     def filled(self, values: Iterable[str]) -> str:
         return "".join(value + part for value, part in zip(["", *values], self.parts, strict=True))
+
+    def with_lists(self, sizes: Mapping[int, int]) -> "Statement":
+        """Checks that the `?` of each index is that of `IN (?)`, and takes out those whose lists are empty."""
+        if not sizes:
+            return self
+        parts, words = list(self.parts), list(self.words)
+        marks = [index for index, word in enumerate(words) if word == "?"]
+        for index, size in sorted(sizes.items(), reverse=True):
+            mark = marks[index]
+            before = [word.lower() for word in words[max(mark - 2, 0) : mark]]
+            closing = _TO_BRACKET.match(parts[index + 1])
+            if before != ["in", "("] or not closing:
+                raise BadDocument(f"Parameter {index + 1} is a list, so its place must be IN (?).")
+            if not size:
+                # Only SQLite has `IN ()`. This is false for every value, and true after NOT, also for NULL.
+                test = "is not false" if words[mark - 3].lower() == "not" else "is true"
+                rest = parts.pop(index + 1)[closing.end() :]
+                parts[index] += f"null) {test} {rest}"
+                words[mark : mark + 2] = ["null", ")", *test.split()]
+        return replace(self, parts=tuple(parts), words=tuple(words))
 
     def widened(self, widths: Sequence[int | None]) -> "Statement":
         """Each `?` that has a width stands for a whole row, and becomes that many, in brackets."""
