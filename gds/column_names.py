@@ -4,6 +4,7 @@ They depend only on the headings, so a later file with the same ones finds the s
 """
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,6 +18,11 @@ _SHOWN_CHARACTERS = 100
 
 def numbered(index: int) -> str:
     return f"column_{index + 1}"
+
+
+def position_of(name: str) -> int:
+    """The number in a name that `numbered` made, or 0."""
+    return int(found[1]) if (found := re.fullmatch(r"column_(\d{1,4})", name)) else 0
 
 
 def shortened(name: str) -> str:
@@ -40,7 +46,27 @@ def usable(headings: Sequence[str]) -> list[str]:
     return names
 
 
-def renaming_note(index: int, heading: str, name: str) -> str:
+def for_table(headings: Sequence[str], columns: Sequence[Column] | None) -> list[str]:
+    """The usable names for a new table. For one that has `columns`, only those that it has replace a heading."""
+    names = usable(headings)
+    if columns is None or names == list(headings):
+        return names
+    exact, alike = {column.name for column in columns}, {folded(column.name) for column in columns}
+    for index, (heading, name) in enumerate(zip(headings, names, strict=True)):
+        # PostgreSQL can have both `id` and `ID`.
+        has_own_column = heading in exact
+        exact.discard(heading)
+        if has_own_column or alike.isdisjoint([folded(name), folded(shortened(name))]):
+            names[index] = heading
+    return names
+
+
+def renaming_notes(headings: Sequence[str], names: Sequence[str]) -> list[str]:
+    pairs = enumerate(zip(headings, names, strict=True))
+    return [_renaming_note(index, heading, name) for index, (heading, name) in pairs if name != heading]
+
+
+def _renaming_note(index: int, heading: str, name: str) -> str:
     if not heading.strip():
         return f"Column {index + 1} has no heading, so it is loaded as '{name}'."
     shown = heading if len(heading) <= _SHOWN_CHARACTERS else f"{heading[:_SHOWN_CHARACTERS]}..."

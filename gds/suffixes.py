@@ -10,7 +10,7 @@ WRITTEN = {
     ".parquet": "parquet",
     ".xlsx": "xlsx",
 }
-READ = WRITTEN | {".tsv": "tsv", ".tab": "tsv", ".txt": "csv", ".feather": "arrow", ".xlsm": "xlsx"}
+READ = WRITTEN | {".tsv": "tsv", ".tab": "tsv", ".txt": "csv", ".json": "jsonl", ".feather": "arrow", ".xlsm": "xlsx"}
 
 
 def for_format(row_format: str) -> str:

@@ -33,6 +33,7 @@ class SqlBulkLoadRowSet(Activity):
             <xsd:attribute name="create" type="xsd:boolean"/>
             <xsd:attribute name="ifEmpty" type="xsd:boolean"/>
             <xsd:attribute name="skipComputed" type="xsd:boolean"/>
+            <xsd:attribute name="exactKeys" type="xsd:boolean"/>
             <xsd:attribute name="transactionally" type="xsd:boolean"/>
           </xsd:complexType>
         </xsd:element>
@@ -60,14 +61,15 @@ class SqlBulkLoadRowSet(Activity):
             raise BadDocument("The rows name no table.", hint='Add <loadIntoTable tableName="..."/>.')
         mode = Mode(into.get("mode", "")) if "mode" in into.attrib else None
         key, cascade_to = ([it.text or "" for it in markup.children(into, name)] for name in ("key", "cascadeTo"))
+        exact_keys = markup.is_true(into, "exactKeys") if "exactKeys" in into.attrib else mode is Mode.CHANGES
         writes: Writes
         with context.turn() as writes:
             table = TableName(into.get("schema"), name)
-            load = Load(writes, context.cancellation, cascade_to, markup.is_true(into, "skipComputed"))
+            load = Load(writes, context.cancellation, cascade_to, markup.is_true(into, "skipComputed"), exact_keys)
             if markup.is_true(into, "ifEmpty"):
                 load.check_is_empty(table)
             count = load.by_name(table, read, mode, markup.is_true(into, "create"), key, self.scope.spool)
-        context.write(self.outputs[0], update_count(count))
+        context.write(self.outputs[0], update_count(count, load.notes))
 
 
 class RelationalResourceManagement(Activity):

@@ -1,6 +1,7 @@
 """The commands that use a site: schema, query and perform."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -51,7 +52,9 @@ def query(
             advance(len(chunk))
 
 
-def perform(factory: str, document: bytes, output: Path | None) -> None:
+def perform(factory: str, document: BinaryIO, output: Path | None, inputs: Sequence[str]) -> None:
+    """`inputs` are as typed: `NAME=FILE`, or `FILE` for the only input stream."""
+    can_read_stdin = document is not sys.stdin.buffer and not sys.stdin.isatty()
     folder = output if output and output.is_dir() else None
     files: dict[str, BinaryIO] = {}
     with (
@@ -59,7 +62,15 @@ def perform(factory: str, document: bytes, output: Path | None) -> None:
         ExitStack() as drafts,
         terminal.progress(not output and sys.stdout.isatty()) as advance,
     ):
-        for name, chunk in session.perform_in_parts(document):
+
+        def contents(streams: Sequence[str]) -> dict[str, BinaryIO]:
+            typed = inputs or (["-"] if len(streams) == 1 and can_read_stdin else [])
+            return {
+                name: sys.stdin.buffer if file == "-" else drafts.enter_context(Path(file).expanduser().open("rb"))
+                for name, file in _input_files(typed, streams, document is sys.stdin.buffer).items()
+            }
+
+        for name, chunk in session.perform_in_parts(document.read(), contents):
             if name not in files:
                 if files and output and not folder:
                     raise typer.BadParameter("the document has several results: give -o FOLDER/")
@@ -69,3 +80,17 @@ def perform(factory: str, document: bytes, output: Path | None) -> None:
             files[name].write(chunk)
             advance(len(chunk))
     terminal.say("COMPLETED")
+
+
+def _input_files(typed: Sequence[str], streams: Sequence[str], is_stdin_taken: bool) -> dict[str, str]:
+    files = {}
+    for word in typed:
+        name, equals, file = word.partition("=")
+        if len(streams) == 1 and not (equals and name in streams):
+            name, file = streams[0], word
+        if name in files:
+            raise typer.BadParameter(f"--input gives the stream {name!r} twice")
+        files[name] = file
+    if list(files.values()).count("-") + is_stdin_taken > 1:
+        raise typer.BadParameter("standard input can be read only once: give --input a file")
+    return files

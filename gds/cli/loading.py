@@ -18,6 +18,8 @@ def load(factory: str, table: str, file: str, row_format: str | None, options: M
         row_format = row_format or ("csv" if file == "-" else format_of(Path(file)))
         with connect(factory) as session, terminal.progress(data_is_on_screen=False) as advance:
             count = session.load(table, _Watched(source, advance), format=row_format, **options)
+    for note in session.notes:
+        terminal.say(note)
     print(count)
 
 

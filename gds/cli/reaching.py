@@ -8,6 +8,7 @@ from pathlib import Path
 
 import typer
 
+from gds.cli import terminal
 from gds.client.session import Session
 from gds.connecting.connect import by_name, connect
 
@@ -39,6 +40,8 @@ class Target:
             for table in self.tables:
                 name, _, file = ("", "", table) if Path(table).exists() or "=" not in table else table.partition("=")
                 session.load(name or Path(file).name.partition(".")[0], Path(file).expanduser(), create=True)
+                for note in session.notes:
+                    terminal.say(f"{file}: {note}")
             yield session
 
 

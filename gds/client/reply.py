@@ -11,6 +11,7 @@ class Reply:
     def __init__(self) -> None:
         self.status: str | None = None
         self.streams: list[str] = []
+        self.inputs: list[str] = []
         self._parts: list[tuple[str, bytes]] = []
         self._result: str | None = None
         self._undecoded: str | None = None
@@ -46,6 +47,8 @@ class Reply:
                 self._parts.append((self._result, b""))
             case "stream":
                 self.streams.append(attributes["name"])
+            case "inputStream":
+                self.inputs.append(attributes["name"])
             case "request":
                 self.status = attributes.get("status")
 

@@ -1,10 +1,11 @@
 """A client's session with one resource."""
 
+import io
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from gds import catalog, documents, markup
 from gds.builder.document import Document
@@ -15,7 +16,7 @@ from gds.client.http import check_may_carry_a_token
 from gds.client.reply import Reply
 from gds.client.sink import Sink
 from gds.client.subscription import Messages, asking, subscribed
-from gds.errors import GdsError
+from gds.errors import BadDocument, GdsError
 from gds.estimate import Estimate
 from gds.markup import GDS, add, element
 from gds.ogsi import addresses
@@ -23,9 +24,16 @@ from gds.ogsi import addresses
 if TYPE_CHECKING:
     from gds.client.result import Result
 
+_Contents = Mapping[str, bytes | IO[bytes]]
+# By the names of the input streams, or a function that is given those names.
+Inputs = _Contents | Callable[[Sequence[str]], _Contents]
+
 
 class Session(Channel):
     """Runs one request at a time: a new one terminates any whose results are still unread."""
+
+    # What the last load decided about its file: names that it chose, rows that it skipped, words that it read as NULL.
+    notes: Sequence[str] = ()
 
     def schema(self) -> list[catalog.Table]:
         return catalog.from_xml(self.service_data("databaseSchema")[0])
@@ -85,8 +93,9 @@ class Session(Channel):
     ) -> int:
         """Load a file or Arrow data, all or nothing, and return the count of rows.
 
-        `reading` are the attributes of the row input, such as `date_order` for dateOrder.
+        `reading` are the attributes of the row input, such as `date_order` for dateOrder. See also `notes`.
         """
+        self.notes = []
         into = {"tableName": table, "mode": mode, "create": create}
         options = reading | {"as_text": as_text or None}
         with sources.opened(source, format) as (chunks, row_format):
@@ -98,6 +107,7 @@ class Session(Channel):
                 raise type(error)(error.message, hint=error.hint) from None
         receipt = b"".join(self._stream(documents.STREAM, self._requests_sent))
         self._may_be_busy = False
+        self.notes = [note.text or "" for note in markup.parse(receipt)]
         return _count(receipt)
 
     @contextmanager
@@ -125,26 +135,44 @@ class Session(Channel):
         expression = asking(names, min_interval, max_interval)
         return subscribed(self.handle, expression, sink, lifetime, self._credentials, list)
 
-    def perform(self, document: Document | bytes | str) -> dict[str, bytes]:
-        """Run a perform document to its end, and return its results by name."""
+    def perform(self, document: Document | bytes | str, inputs: Inputs | None = None) -> dict[str, bytes]:
+        """Run a perform document to its end, and return its results by name.
+
+        `inputs` has the content of each inputStream. Without it, the request waits for other senders.
+        """
         results: dict[str, list[bytes]] = {}
-        for name, chunk in self.perform_in_parts(document):
+        for name, chunk in self.perform_in_parts(document, inputs):
             results.setdefault(name, []).append(chunk)
         return {name: b"".join(chunks) for name, chunks in results.items()}
 
-    def perform_in_parts(self, document: Document | bytes | str) -> Iterator[tuple[str, bytes]]:
+    def perform_in_parts(
+        self, document: Document | bytes | str, inputs: Inputs | None = None
+    ) -> Iterator[tuple[str, bytes]]:
         """As `perform`, but yields each result's chunks as they arrive, with its name."""
         reply = Reply()
         # As it prints, so that a fault's line can be found.
         written = str(document) if isinstance(document, Document) else document
         yield from self._start(documents.as_written(written), reply)
         request = self._requests_sent
+        if inputs is not None:
+            self._send(inputs(reply.inputs) if callable(inputs) else inputs, reply.inputs)
         for name in reply.streams:
             yield name, b""
             yield from ((name, chunk) for chunk in self._stream(name, request))
         if reply.status == "PROCESSING" and (error := self._await_end()):
             raise error
         self._may_be_busy = False
+
+    def _send(self, inputs: _Contents, wanted: Sequence[str]) -> None:
+        if inputs.keys() != set(wanted):
+            self.perform(documents.control("terminate"))
+            raise BadDocument(
+                f"The request's input streams are {list(wanted)}, but the inputs given are {list(inputs)}.",
+                hint="Give one for each inputStream, by its name (--input NAME=FILE on the command line).",
+            )
+        for name in wanted:
+            content = inputs[name]
+            self._upload(name, sources.chunks_of(io.BytesIO(content) if isinstance(content, bytes) else content))
 
 
 def _count(receipt: bytes) -> int:

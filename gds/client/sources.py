@@ -2,16 +2,17 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Protocol, runtime_checkable
+from typing import IO, Any, Protocol, runtime_checkable
 
 from gds import suffixes
 from gds.errors import BadInput
 
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _CHUNK_BYTES = 1 << 20
 
 
@@ -32,16 +33,23 @@ def opened(source: Source, row_format: str | None) -> Iterator[tuple[Iterator[by
         yield _arrow_chunks(source), "arrow"
     elif isinstance(source, str | os.PathLike):
         with Path(source).open("rb") as file:
-            yield iter(partial(file.read, _CHUNK_BYTES), b""), row_format or format_of(Path(source))
+            yield chunks_of(file), row_format or format_of(Path(source))
     elif isinstance(source.read(0), bytes):
         name = Path(str(getattr(source, "name", "")))
-        yield iter(partial(source.read, _CHUNK_BYTES), b""), row_format or (format_of(name) if name.suffix else "csv")
+        yield chunks_of(source), row_format or (format_of(name) if name.suffix else "csv")
     else:
         raise TypeError("Open the file in binary mode.")
 
 
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.read, _CHUNK_BYTES), b"")
+
+
 def format_of(path: Path) -> str:
-    suffix = (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
+    suffix = path.suffix.lower()
+    if suffix in _COMPRESSED:
+        # Like standard input, `download.zip` is CSV unless its first bytes show another format.
+        suffix = path.with_suffix("").suffix.lower() or ".csv"
     if suffix not in suffixes.READ:
         raise BadInput(
             f"The name {path.name} does not tell a format that can be loaded.",
@@ -50,11 +58,22 @@ def format_of(path: Path) -> str:
     return suffixes.READ[suffix]
 
 
+def _has_index_of_its_own(frame: Any) -> bool:
+    """Not the row numbers that filtering leaves, nor a copy of its columns."""
+    index = frame.index
+    if index.names == [None]:
+        return bool(len(index)) and index.dtype.kind not in "iu"
+    levels = ((name, index.get_level_values(at)) for at, name in enumerate(index.names))
+    return not all(name in frame and frame[name].tolist() == level.tolist() for name, level in levels)
+
+
 def _arrow_chunks(data: ArrowData) -> Iterator[bytes]:
     import pyarrow as pa
 
     from gds.rows import BATCH_BYTES
 
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+        data = pa.Table.from_pandas(data, preserve_index=_has_index_of_its_own(data))
     reader, written = pa.RecordBatchReader.from_stream(data), io.BytesIO()
     with pa.ipc.new_stream(written, reader.schema) as writer:
         for batch in reader:

@@ -9,7 +9,7 @@ from gds.errors import ValueDoesNotFit
 from gds.formats import xlsx_cells
 from gds.formats.base import Content, Format, Options, Reading
 from gds.formats.tray import Tray
-from gds.formats.xlsx_cells import MOST_CHARACTERS
+from gds.formats.xlsx_cells import APPLICATION, MOST_CHARACTERS, PROPERTIES_PART
 from gds.rows import Column, Kind, Rows, each_value
 
 MOST_ROWS, MOST_COLUMNS = 1 << 20, 1 << 14
@@ -36,10 +36,14 @@ _PARTS = {
     "[Content_Types].xml": f'<Types xmlns="{_SCHEMAS}/package/2006/content-types">'
     '<Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>'
     '<Default Extension="xml" ContentType="application/xml"/>'
+    f'<Override PartName="/{PROPERTIES_PART}" '
+    'ContentType="application/vnd.openxmlformats-officedocument.extended-properties+xml"/>'
     f'<Override PartName="/xl/workbook.xml" ContentType="{_MEDIA}.sheet.main+xml"/>'
     f'<Override PartName="/xl/styles.xml" ContentType="{_MEDIA}.styles+xml"/>'
     f'<Override PartName="/xl/{_SHEET}" ContentType="{_MEDIA}.worksheet+xml"/></Types>',
-    "_rels/.rels": _relations(officeDocument="xl/workbook.xml"),
+    "_rels/.rels": _relations(**{"officeDocument": "xl/workbook.xml", "extended-properties": PROPERTIES_PART}),
+    PROPERTIES_PART: f'<Properties xmlns="{_SCHEMAS}/officeDocument/2006/extended-properties">'
+    f"{APPLICATION}</Properties>",
     "xl/workbook.xml": f'<workbook xmlns="{_MAIN}" xmlns:r="{_RELATIONS}"><bookViews><workbookView/></bookViews>'
     '<sheets><sheet name="Result" sheetId="1" r:id="worksheet"/></sheets></workbook>',
     "xl/_rels/workbook.xml.rels": _relations(worksheet=_SHEET, styles="styles.xml"),

@@ -8,6 +8,8 @@ from decimal import Decimal
 from gds.rows import FLOATS, NUMBERS, Column, Kind
 
 MOST_CHARACTERS = 32_767
+# Marks a workbook in which NULL is no cell and empty text is a cell. A program that saves it again writes its own name.
+PROPERTIES_PART, APPLICATION = "docProps/app.xml", "<Application>grid-data-service</Application>"
 
 _MOST_DIGITS, _MOST_PLACES, _TOO_LARGE = 15, 30, 1e308
 # A cell names its style by its place here. `@` keeps text as text when the cell is edited.

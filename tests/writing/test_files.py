@@ -68,7 +68,7 @@ def test_a_refusal_names_what_the_person_sees_and_changes_nothing(publish, syste
     refusals = {
         "a.csv": (GERMAN.replace(";2;;", ";2;1,005;").encode(), r"Row 2 \(line 5\), column 'mass'.*rounded"),
         "b.csv": (CLEAN.replace("2024-12-25", "45651").encode(), r"Row 2 \(line 3\), column 'seen'"),
-        "c.xlsx": (workbook(["Pond"], [], HEADER, TYPED[0], [2, "b", "n/a"]), "Row 5 of sheet 'Frogs', column 'mass'"),
+        "c.xlsx": (workbook(["Pond"], [], HEADER, TYPED[0], [2, "b", "big"]), "Row 5 of sheet 'Frogs', column 'mass'"),
         "d.csv": (CLEAN.encode()[:-10], "Line 3 has 4 fields"),
     }
     for name, (data, message) in refusals.items():
@@ -126,7 +126,7 @@ def test_the_command_picks_a_sheet_and_names_a_file_that_it_cannot_use(publish, 
 
 def test_a_word_for_a_missing_number_gets_the_option_that_settles_it(publish, tmp_path):
     database = publish("sqlite", "create table masses (id integer, mass numeric(8,2))")
-    (file := tmp_path / "r.csv").write_text("id,mass\n1,NA\n")
+    (file := tmp_path / "r.csv").write_text("id,mass\n1,?\n")
     with pytest.raises(ValueDoesNotFit, match="--null-text"):
         database.session.load("masses", file)
-    assert database.session.load("masses", file, null_text="NA") == 1
+    assert database.session.load("masses", file, null_text="?") == 1

@@ -195,6 +195,9 @@ def load(
     encoding: Annotated[str | None, typer.Option(help="Of text that is not UTF-8, such as windows-1252.")] = None,
     delimiter: Annotated[str | None, typer.Option(help="The character between fields, or tab.")] = None,
     header_row: Annotated[int | None, typer.Option(min=1, help="The line or row that names the columns.")] = None,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="The first row is data, and columns go by position.")
+    ] = False,
     sheet: Annotated[str | None, typer.Option(help="A workbook's sheet, by name or position.")] = None,
     decimal_mark: Annotated[str | None, typer.Option(help="A point or a comma.")] = None,
     date_order: Annotated[str | None, typer.Option(help="dmy or mdy, for dates like 03/04/2024.")] = None,
@@ -214,6 +217,7 @@ def load(
         "request_id": request_id,
         "charset": encoding,
         "delimiter": delimiter,
+        "header": False if no_header else None,
         "header_row": header_row,
         "sheet": sheet,
         "decimal_mark": decimal_mark,
@@ -233,6 +237,10 @@ def perform(
     output: Annotated[
         str | None, typer.Option("--output", "-o", help="A file for one result, or a folder/ for several.")
     ] = None,
+    input: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]FILE", help="What an inputStream is sent. For only one, the default is -."),
+    ] = None,
     ca: Ca = None,
 ) -> None:
     """Run a perform document to its end, and print or save its results."""
@@ -240,4 +248,4 @@ def perform(
 
     if output and output.endswith("/"):
         Path(output).mkdir(exist_ok=True)
-    collaborator.perform(factory, document.read(), Path(output) if output else None)
+    collaborator.perform(factory, document, Path(output) if output else None, input or [])

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from gds.cancellation import Cancellation
 from gds.errors import BadInput, LimitExceeded
+from gds.formats.base import Reading
 from gds.formats.vectors import strings
 from gds.rows import Kind, loose
 
@@ -36,6 +37,15 @@ def empty_input() -> BadInput:
     )
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def note_empty_rows(count: int, reading: Reading) -> None:
+    if count and "emptyRows" not in reading.options:
+        reading.notes.append(f"Skipped {counted(count, 'empty row')}.")
+
+
 def of_cells(cells: Sequence[Cell]) -> pa.Array:
     return loose(strings([text for text, _ in cells]), strings([kind for _, kind in cells]))
 
@@ -46,6 +56,8 @@ class Held:
     def __init__(self, file: BinaryIO, cancellation: Cancellation) -> None:
         # Blocks with fewer columns than this get loose ones of NULLs.
         self.width = 0
+        # If set, the indexes of the only columns that are read back.
+        self.selected: Sequence[int] | None = None
         self._file = file
         self._cancellation = cancellation
         self._sizes: list[int] = []
@@ -60,4 +72,5 @@ class Held:
         for size in self._sizes:
             self._cancellation.check()
             batch = pa.ipc.open_stream(self._file.read(size)).read_next_batch()
-            yield batch.columns + [loose(pa.nulls(len(batch), pa.string()))] * (self.width - batch.num_columns)
+            block = batch.columns + [loose(pa.nulls(len(batch), pa.string()))] * (self.width - batch.num_columns)
+            yield block if self.selected is None else [block[index] for index in self.selected]

@@ -1,6 +1,8 @@
 """Reads CSV and its relatives. Arrow parses each regular block of records; a plain path takes the others."""
 
+import re
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import reduce
 
 import pyarrow as pa
@@ -9,38 +11,53 @@ import pyarrow.csv
 
 from gds.errors import BadInput
 from gds.formats.base import Reading
-from gds.formats.reading import csv_layout, header, options
-from gds.formats.reading.batches import Block
+from gds.formats.reading import csv_layout, header, headings, options
+from gds.formats.reading.batches import Block, counted, note_empty_rows
 from gds.formats.reading.csv_layout import Layout
-from gds.formats.reading.kinds import Table, with_kinds
+from gds.formats.reading.kinds import Table
+from gds.formats.reading.missing import MARKERS
 from gds.formats.reading.options import setting
 from gds.formats.reading.places import Places, line_starts
 from gds.formats.vectors import strings
 from gds.rows import BATCH_VALUES, Rows, utf8
+
+_QUOTED_MARKER = re.compile(f'"(?:{"|".join(map(re.escape, MARKERS))})"'.encode())
 
 
 def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
     layout = csv_layout.read(chunks, reading)
     body = _Body(layout, reading)
     table = Table(
-        header.column_names((layout.header.fields[index] or "" for index in body.named), reading),
+        list(body.names.values()),
         body.blocks(),
         body.places,
         presumes_point=layout.syntax.delimiter == ",",
         quotes_nulls=layout.quotes_all or reading.options.get("nullText") == "",
+        marks_missing=lambda index: index not in body.with_quoted_markers,
     )
-    items = with_kinds(table, reading)
+    items = headings.with_names(table, body.names, reading)
     return Rows(next(items), items, body.places)
 
 
 class _Body:
     def __init__(self, layout: Layout, reading: Reading) -> None:
         self.places = Places()
-        self.named = [index for index, name in enumerate(layout.header.fields) if name and name.strip()]
-        self._layout, self._syntax = layout, layout.syntax
-        self._width = len(layout.header.fields)
+        # Quotes make "NA" text, unless the file puts them around everything.
+        self.with_quoted_markers: set[int] = set()
+        self._layout, self._syntax, self._reading = layout, layout.syntax, reading
+        self._width = len(layout.first.fields)
+        fields = layout.first.fields if layout.has_header else header.by_position(self._width, reading)
+        if len(fields) > self._width:
+            raise BadInput(
+                f"Line {layout.first.line} has {counted(self._width, 'field')}, but the table has {len(fields)}.",
+                hint="With no header, give a value for each column that the table does not compute, in their order.",
+            )
+        self.names = headings.names_by_position(fields, reading)
+        self.named = list(self.names)
+        self._least_width = 1 + max(index for index, name in self.names.items() if name)
+        self._skipped = 0
         # A database writes a row of NULLs just as a spreadsheet writes an empty row.
-        targets = map(options.Targets(reading).get, filter(None, layout.header.fields))
+        targets = map(options.Targets(reading).get, self.names.values())
         may_be_a_row = layout.is_plain and not any(column and column.refuses_null for column in targets)
         usual = "keep" if self._width == 1 else None if may_be_a_row else "skip"
         self._empty_rows = options.choice(reading, "emptyRows", ("skip", "keep")) or usual
@@ -61,8 +78,17 @@ class _Body:
         for data, span in self._syntax.blocks(self._layout.rest, self._layout.line):
             block, lines = self.all_at_once(data, span) or self.one_by_one(data, span)
             self.places.add(lines)
+            if not self._layout.quotes_all and b'"' in data and _QUOTED_MARKER.search(data):
+                self._find_quoted_markers(data)
             for start in range(0, len(lines), most):
                 yield [values.slice(start, most) for values in block]
+        note_empty_rows(self._skipped, self._reading)
+
+    def _find_quoted_markers(self, data: bytes) -> None:
+        (syntax := copy(self._syntax)).nulls = list(MARKERS)
+        each = (enumerate(record.fields) for record, _ in syntax.records(data, 1))
+        found = {position for fields in each for position, field in fields if field in MARKERS}
+        self.with_quoted_markers |= {index for index, position in enumerate(self.named) if position in found}
 
     def all_at_once(self, data: bytes, span: range) -> tuple[Block, Sequence[int]] | None:
         if self._syntax.is_padded:
@@ -92,8 +118,10 @@ class _Body:
         for record, end in self._syntax.records(data, span.start):
             written, start = data[start:end], end
             if self._is_row(record, written):
-                rows.append(record.fields)
+                rows.append([*record.fields, *[None] * (self._width - len(record.fields))])
                 lines.append(record.line)
+            else:
+                self._skipped += 1
         return [strings([row[index] for row in rows]) for index in self.named], lines
 
     def _is_row(self, record: header.Record, written: bytes) -> bool:
@@ -107,16 +135,17 @@ class _Body:
                     hint=f"Set {setting('emptyRows', 'skip', 'keep')}.",
                 )
             return self._empty_rows == "keep" and len(fields) == self._width
-        if len(fields) <= self.named[-1] or any(fields[self._width :]):
+        if len(fields) < self._least_width or any(fields[self._width :]):
             others = [it for it in (";", "tab", ",") if it != delimiter.replace("\t", "tab")]
             raise BadInput(
-                f"Line {record.line} has {len(fields)} field{'s' * (len(fields) > 1)}, "
-                f"but the header on line {self._layout.header.line} has {self._width}.",
+                f"Line {record.line} has {counted(len(fields), 'field')}, but "
+                f"{'the header on ' * self._layout.has_header}line {self._layout.first.line} has {self._width}.",
                 hint=f"Put quotes around a value that holds {delimiter!r}. For another delimiter, set "
                 f"{setting('delimiter', *others)}; for another header, {setting('headerRow', 'LINE')}.",
             )
         if len(self.named) < self._width:
             for index in sorted(set(range(len(fields))).difference(self.named)):
                 if value := (fields[index] or "").strip():
-                    raise header.unnamed(f"Line {record.line}", index + 1, value, self._layout.header)
+                    found = self._layout.first if self._layout.has_header else None
+                    raise header.unnamed(f"Line {record.line}", index + 1, value, found)
         return True

@@ -24,7 +24,9 @@ _DECLARATION = re.compile(rb'"?sep=([\t -~])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECAS
 @dataclass(frozen=True)
 class Layout:
     syntax: Syntax
-    header: Record
+    # The header or, if there is none, the first row.
+    first: Record
+    has_header: bool
     # What follows the header, and the line that it starts on.
     rest: Iterator[bytes]
     line: int
@@ -66,11 +68,13 @@ def read(chunks: Iterator[bytes], reading: Reading) -> Layout:
     written = sample[start:end]
     quoted = syntax.delimiter.join('"' + (name or "").replace('"', '""') + '"' for name in names.fields)
     needs_quotes = all(re.search('[",\r\n]', name) for name in names.filled)
+    has_header = not header.is_absent(reading)
     return Layout(
         Syntax(syntax.delimiter, reading.options.get("nullText"), is_padded=syntax.is_padded),
         names,
-        chain([data[end:]], chunks),
-        names.line + count_lines(written),
+        has_header,
+        chain([data[end:] if has_header else data], chunks),
+        names.line + count_lines(written) if has_header else line,
         is_plain=syntax.delimiter == "," and names.line == 1 and not (has_mark or written.endswith((b"\r", b"\r\n"))),
         quotes_all=written.rstrip(b"\r\n") == quoted.encode() and not needs_quotes,
     )

@@ -1,6 +1,6 @@
 """Gives each column of a file a kind, the table's or an inferred one, and its values that kind's spelling."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -13,6 +13,7 @@ from gds.formats.base import Reading
 from gds.formats.reading import numbers
 from gds.formats.reading.batches import Block, Held, Items, check_width
 from gds.formats.reading.inference import Guess
+from gds.formats.reading.missing import MissingValues
 from gds.formats.reading.options import Targets
 from gds.formats.reading.places import Places
 from gds.formats.reading.shapes import are_all, unlike
@@ -39,10 +40,14 @@ class Table:
     presumes_point: bool = True
     # Whether it writes a missing number or date as empty text.
     quotes_nulls: bool = False
+    # Whether a word such as NA can stand for NULL in the column of an index.
+    marks_missing: Callable[[int], bool] = lambda _: False
 
 
 def with_kinds(table: Table, reading: Reading) -> Items:
     check_width(len(table.names))
+    if "nullText" in reading.options or reading.keeps_spellings:
+        table = replace(table, marks_missing=lambda _: False)
     spelling = Spelling(reading, table.places, table.presumes_point)
     columns, guesses = _known(table, reading)
     with ExitStack() as files:
@@ -59,7 +64,8 @@ def with_kinds(table: Table, reading: Reading) -> Items:
         columns = [replace(column, loose=table.has_types) for column in columns]
         yield columns
         schema, respelling = schema_of(columns), _Respelling(columns, Targets(reading), spelling)
-        observed = _observed(replace(table, blocks=blocks), columns, spelling)
+        missing = MissingValues(table.marks_missing)
+        observed = _observed(replace(table, blocks=blocks), columns, spelling, missing)
 
         def settled() -> Iterator[Block]:
             for block in observed:
@@ -76,6 +82,7 @@ def with_kinds(table: Table, reading: Reading) -> Items:
 
         for block in settled():
             yield pa.RecordBatch.from_arrays(respelling.block(block), schema=schema)
+        reading.notes.extend(missing.notes(columns))
 
 
 class _Respelling:
@@ -133,21 +140,22 @@ def _text_columns(names: Sequence[str], option: str) -> set[int]:
 def _infer(
     table: Table, columns: list[Column], guesses: dict[int, Guess], spelling: Spelling, keeps_spellings: bool
 ) -> None:
+    missing = MissingValues(table.marks_missing)
     for block in table.blocks:
         if keeps_spellings:
             # What stays text need not tell its order of day and month, or its decimal mark.
             guesses = {at: it for at, it in guesses.items() if are_all(_only_text(block[at]), _MAY_KEEP_SPELLING)}
         for index, guess in guesses.items():
-            guess.see(_without_blanks(block[index]) if table.quotes_nulls else block[index])
+            guess.see(missing.in_column(index, _without_blanks(block[index]) if table.quotes_nulls else block[index]))
     for index, guess in guesses.items():
         columns[index] = guess.seeming()
-    for _ in _observed(table, columns, spelling):
+    for _ in _observed(table, columns, spelling, missing):
         pass
     spelling.insist()
     if any(columns[index].kind in NUMBERS for index in guesses):
         spelling.refuse_guessed_commas()
     done, respelled = 0, set()
-    for block in _observed(table, columns, spelling):
+    for block in _observed(table, columns, spelling, missing):
         for index, guess in guesses.items():
             text, _ = text_and_strays(_as_kind(columns[index], block[index], spelling, done))
             guess.measure(columns[index].kind, text)
@@ -158,11 +166,12 @@ def _infer(
         columns[index] = replace(columns[index], kind=Kind.TEXT) if index in respelled else guess.column()
 
 
-def _observed(table: Table, columns: Sequence[Column], spelling: Spelling) -> Iterator[Block]:
+def _observed(table: Table, columns: Sequence[Column], spelling: Spelling, missing: MissingValues) -> Iterator[Block]:
     done, stacks = 0, Stacks(column.kind for column in columns)
     for block in table.blocks:
         if table.quotes_nulls:
             block = stacks.map(lambda at, it: it if columns[at].kind is Kind.TEXT else _without_blanks(it), block)
+        block = missing.as_nulls(block, columns)
         worth_a_look = []
         for group in stacks.groups:
             kind = columns[group[0]].kind

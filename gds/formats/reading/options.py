@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from gds.column_names import shortened
 from gds.errors import BadDocument
 from gds.formats.base import Reading
 from gds.rows import Column, folded
@@ -14,6 +15,7 @@ _FLAGS = {
     "decimalMark": "--decimal-mark",
     "delimiter": "--delimiter",
     "emptyRows": "--empty-rows",
+    "header": "--no-header",
     "headerRow": "--header-row",
     "nullText": "--null-text",
     "sheet": "--sheet",
@@ -54,4 +56,4 @@ class Targets:
         self._folded = {folded(name): column for name, column in self._exact.items()}
 
     def get(self, name: str) -> Column | None:
-        return self._exact.get(name) or self._folded.get(folded(name))
+        return self._exact.get(name) or self._folded.get(folded(name)) or self._folded.get(folded(shortened(name)))

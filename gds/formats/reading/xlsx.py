@@ -1,30 +1,34 @@
 """Reads one sheet of a workbook, as its owner sees it."""
 
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import chain, dropwhile, islice
-from typing import Any
+from itertools import chain, dropwhile, islice, zip_longest
+from typing import Any, BinaryIO
 
 from openpyxl.utils import get_column_letter
 from openpyxl.utils.escape import unescape
 
+from gds import column_names
 from gds.errors import BadInput
 from gds.formats import calendar
 from gds.formats.base import Reading
 from gds.formats.from_arrow import float_text
-from gds.formats.reading import header, workbook
-from gds.formats.reading.batches import Block, Cell, Items, of_cells
-from gds.formats.reading.kinds import Table, with_kinds
-from gds.formats.reading.options import Targets, setting
+from gds.formats.reading import header, headings, workbook
+from gds.formats.reading.batches import Block, Cell, Items, note_empty_rows, of_cells
+from gds.formats.reading.kinds import Table
+from gds.formats.reading.options import Targets, choice, setting
 from gds.formats.reading.places import Places
 from gds.formats.reading.workbook import Row, Sheet
+from gds.formats.xlsx_cells import APPLICATION, PROPERTIES_PART
 from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows, too_large
 
 _NULL: Cell = (None, None)
 # A sheet shows 15 digits. If they end in this many zeros, what follows is the noise of arithmetic.
 _SHOWN_DIGITS, _QUIET_DIGITS = 15, 3
+_PROPERTIES_BYTES = 1024
 _SHOWS_TIME = re.compile(r'(?:"[^"]*"|\[[^\]]*\]|\\.|[^hs])*+[hs]', re.IGNORECASE)
 
 
@@ -36,16 +40,38 @@ def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
 
 def _items(chunks: Iterator[bytes], reading: Reading) -> Items:
     with reading.spool.holding(chunks) as file, workbook.sheet_of(file, reading) as sheet:
+        is_ours, has_header = _is_our_export(file), not header.is_absent(reading)
         first = header.named_row(reading) or 1
         rows = dropwhile(lambda row: row.number < first, sheet.rows)
         top = list(islice(rows, header.ROWS_SEARCHED))
-        found = header.find([header.Record(row.number, list(map(_label, row.cells))) for row in top], reading, "row")
-        body = _Body(sheet, found, reading)
+        records = [header.Record(row.number, list(map(_label, row.cells))) for row in top]
+        found = records[0] if is_ours and records else header.find(records, reading, "row")
+        if has_header:
+            # A row ends at its last value, and the table may have a column for one beyond the last heading.
+            width = max(len(found.fields), *(column_names.position_of(it.name) for it in reading.expected or ()), 0)
+            body = _Body(sheet, found, [*found.fields, *[None] * (width - len(found.fields))], is_ours, reading)
+        else:
+            width = max((at + 1 for it in records for at, field in enumerate(it.fields) if field), default=0)
+            body = _Body(sheet, None, header.by_position(width, reading), is_ours, reading)
         yield body.places
-        blocks = body.blocks(row for row in chain(top, rows) if row.number > found.line)
-        names = header.column_names(body.names.values(), reading)
-        table = Table(names, blocks, body.places, has_types=True, presumes_point=False)
-        yield from with_kinds(table, reading)
+        blocks = body.blocks(chain(top, rows), after=found.line - (not has_header))
+        table = Table(
+            list(body.names.values()),
+            blocks,
+            body.places,
+            has_types=True,
+            presumes_point=False,
+            marks_missing=lambda _: not is_ours,
+        )
+        yield from headings.with_names(table, body.names, reading, may_widen=True)
+
+
+def _is_our_export(file: BinaryIO) -> bool:
+    with zipfile.ZipFile(file) as archive:
+        if PROPERTIES_PART not in archive.namelist():
+            return False
+        with archive.open(PROPERTIES_PART) as part:
+            return APPLICATION.encode() in part.read(_PROPERTIES_BYTES)
 
 
 def _label(cell: Any) -> str | None:
@@ -53,23 +79,25 @@ def _label(cell: Any) -> str | None:
 
 
 class _Body:
-    def __init__(self, sheet: Sheet, found: header.Record, reading: Reading) -> None:
+    def __init__(
+        self, sheet: Sheet, found: header.Record | None, fields: Sequence[str | None], is_ours: bool, reading: Reading
+    ) -> None:
         self.places = Places(lambda _, row: f"Row {row} of sheet '{sheet.name}'")
-        self.names = {index: name for index, name in enumerate(found.fields) if name and name.strip()}
-        self._sheet, self._header = sheet, found
+        # For a new table, a column with no heading is added at its first value.
+        self.names = {at: name for at, name in headings.names_by_position(fields, reading).items() if name}
+        self._sheet, self._header, self._is_ours, self._reading = sheet, found, is_ours, reading
         self._null_text = reading.options.get("nullText")
         self._targets = dict(zip(self.names, map(Targets(reading).get, self.names.values()), strict=True))
+        empty_rows = choice(reading, "emptyRows", ("skip", "keep"))
+        self._keeps_empty_rows = empty_rows == "keep" if empty_rows else is_ours
 
-    def blocks(self, rows: Iterator[Row]) -> Iterator[Block]:
+    def blocks(self, rows: Iterator[Row], after: int) -> Iterator[Block]:
         gathered: list[Sequence[Cell]] = []
         numbers: list[int] = []
         size = 0
-        for row in rows:
-            cells = self._cells(row)
-            if not cells:
-                continue
+        for number, cells in self._rows(rows, after):
             gathered.append(cells)
-            numbers.append(row.number)
+            numbers.append(number)
             size += sum(len(text or "") for text, _ in cells)
             if size > LARGEST_ROW_BYTES:
                 raise too_large()
@@ -79,9 +107,25 @@ class _Body:
         if gathered:
             yield self._block(gathered, numbers)
 
+    def _rows(self, rows: Iterator[Row], after: int) -> Iterator[tuple[int, list[Cell]]]:
+        """With their numbers. A sheet ends at its last value, but our own export ends at its last row."""
+        skipped = 0
+        for row in rows:
+            if row.number <= after or not ((cells := self._cells(row)) or self._is_ours):
+                continue
+            empty, nulls = range(after + 1, row.number + (not cells)), [_NULL] * len(self.names)
+            if self._keeps_empty_rows:
+                yield from ((number, nulls) for number in empty)
+            else:
+                skipped += len(empty)
+            if cells:
+                yield row.number, cells
+            after = row.number
+        note_empty_rows(skipped, self._reading)
+
     def _block(self, rows: list[Sequence[Cell]], numbers: list[int]) -> Block:
         self.places.add(numbers)
-        return [of_cells(cells) for cells in zip(*rows, strict=True)]
+        return [of_cells(cells) for cells in zip_longest(*rows, fillvalue=_NULL)]
 
     def _cells(self, row: Row) -> list[Cell]:
         """None at all, if the row is empty."""
@@ -92,21 +136,24 @@ class _Body:
             )
         cells, is_empty = dict.fromkeys(self.names, _NULL), True
         for index, cell in enumerate(row.cells):
-            if cell.value is None or cell.value == "":
+            if cell.value is None or (cell.value == "" and not self._is_ours):
                 continue
             if index not in cells:
-                if value := str(cell.value).strip():
+                if not (value := str(cell.value).strip()):
+                    continue
+                if self._reading.expected is not None:
                     place = f"Row {row.number} of sheet '{self._sheet.name}'"
                     raise header.unnamed(place, get_column_letter(index + 1), value, self._header)
-            elif cell.value == self._null_text:
-                is_empty = False
-            elif cell.data_type == "e":
+                self.names[index], self._targets[index], cells[index] = "", None, _NULL
+            is_empty = False
+            if cell.value == self._null_text:
+                continue
+            if cell.data_type == "e":
                 raise BadInput(
                     f"{self._name(row, index)} holds the error {cell.value}.",
                     hint=f"Mend the cell, or load such cells as NULL with {setting('nullText', cell.value)}.",
                 )
-            else:
-                cells[index], is_empty = _value(cell, self._targets[index]), False
+            cells[index] = _value(cell, self._targets[index])
         return [] if is_empty else list(cells.values())
 
     def _name(self, row: Row, index: int) -> str:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from gds import column_names
 from gds.cancellation import Cancellation
 from gds.errors import BadDocument, BadInput, NotFound, NotPermitted, SqlError, TableNotEmpty, ValueDoesNotFit, nearest
-from gds.resources.loading import changes
+from gds.resources.loading import changes, keys
 from gds.resources.loading.fitting import Fitting
 from gds.resources.relational import LEDGER, Mode, RowRefused, Slot, TableName, Target, Writes
 from gds.resources.statement import Statement
@@ -30,6 +31,10 @@ class Load:
     cascade_to: Sequence[str] = ()
     # Whether values for columns that the table computes are passed over, and not refused.
     skips_computed: bool = False
+    # Whether a key's text must have the one spelling that the table shows.
+    exact_keys: bool = False
+    # What `by_name` and its reader have decided about the file, for the caller.
+    notes: list[str] = field(default_factory=list)
 
     def by_name(
         self, table: TableName, read: RowReader, mode: Mode | None, create: bool, key: Sequence[str], spool: Spool
@@ -43,25 +48,33 @@ class Load:
                     hint="To load into it, do not ask to create it, or also give a mode.",
                 )
             target = self.writes.target(found, self.cancellation)
-            if key and {*map(folded, key)} != {*map(folded, target.key)}:
+            if key and {folded(_name_in(target, it)) for it in key} != {*map(folded, target.key)}:
                 raise BadDocument(f"The table's primary key is ({', '.join(target.key)}), not ({', '.join(key)}).")
-            expected = [replace(slot.column, refuses_null=not slot.nullable) for slot in target.slots]
-            rows = read([replace(CHANGE_COLUMN, refuses_null=True), *expected] if are_changes else expected)
+            given = (slot for slot in target.slots if self.skips_computed or not slot.generated)
+            expected = [replace(slot.column, refuses_null=not slot.nullable) for slot in given]
+            as_read = read([replace(CHANGE_COLUMN, refuses_null=True), *expected] if are_changes else expected)
+            rows = _as_in_table(_with_usable_names(as_read, expected), target)
+            renamings = _renamings(as_read, rows)
             if self.skips_computed:
                 rows = _without_computed(rows, target)
         elif create:
             if are_changes and not key:
                 raise BadDocument("A new table needs a key to take changes.", hint="Name its columns in key (--key).")
-            rows = read(None)
+            rows = _with_usable_names(as_read := read(None), None)
             target = self._create(
                 _new_name(table, known), changes.columns_of(rows) if are_changes else rows.columns, key
             )
+            rows = _as_in_table(rows, target)
+            renamings = _renamings(as_read, rows)
         else:
             raise _no_table(table, known, "To make it, set create (--create).")
+        rows = keys.checked(rows, target) if self.exact_keys else rows
         if are_changes:
-            return self._change(target, rows, spool)
-        slots = _slots(target, [column.name for column in rows.columns])
-        return self._store(target, slots, rows, mode or Mode.APPEND)
+            count = self._change(target, rows, spool)
+        else:
+            count = self._store(target, _slots(target, _names(rows)), rows, mode or Mode.APPEND)
+        self.notes.extend([*as_read.notes, *renamings])
+        return count
 
     def by_position(self, table: TableName, names: Sequence[str] | None, rows: Rows) -> int:
         """As `INSERT INTO table (names) VALUES` would."""
@@ -83,10 +96,8 @@ class Load:
     def _create(self, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> Target:
         names: dict[str, str] = {}
         for position, column in enumerate(columns, 1):
-            if not column.name.strip() or "\0" in column.name:
+            if "\0" in column.name:
                 raise BadInput(f"Column {position} has no name that a table can take.")
-            if folded(column.name) in names:
-                raise BadInput(f"Two columns are called '{column.name}'.", hint="Rename one.")
             names[folded(column.name)] = column.name
         for name in key:
             if folded(name) not in names:
@@ -179,6 +190,37 @@ def _no_table(table: TableName, known: dict[TableName, bool], more: str = "") ->
     return NotFound(
         f"There is no table '{table.name}' to write to.", hint=f"{hint if len(hint) < 500 else ''} {more}".strip()
     )
+
+
+def _names(rows: Rows) -> list[str]:
+    return [column.name for column in rows.columns]
+
+
+def _renamed(rows: Rows, names: Sequence[str]) -> Rows:
+    if names == _names(rows):
+        return rows
+    columns = [replace(column, name=name) for column, name in zip(rows.columns, names, strict=True)]
+    schema = schema_of(columns)
+    return replace(rows, columns=columns, batches=(it.from_arrays(it.columns, schema=schema) for it in rows.batches))
+
+
+def _renamings(before: Rows, after: Rows) -> list[str]:
+    return column_names.renaming_notes(_names(before), _names(after))
+
+
+def _with_usable_names(rows: Rows, expected: Sequence[Column] | None) -> Rows:
+    return _renamed(rows, column_names.for_table(_names(rows), expected))
+
+
+def _as_in_table(rows: Rows, target: Target) -> Rows:
+    return _renamed(rows, [_name_in(target, name) for name in _names(rows)])
+
+
+def _name_in(target: Target, name: str) -> str:
+    """The name, shortened if the table has it so."""
+    if (short := column_names.shortened(name)) == name:
+        return name
+    return short if any(folded(slot.column.name) == folded(short) for slot in target.slots) else name
 
 
 def _slots(target: Target, names: Sequence[str]) -> list[Slot]:

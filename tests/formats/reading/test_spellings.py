@@ -40,7 +40,7 @@ def test_other_spellings_become_ours(kind, written, ours):
 @pytest.mark.parametrize(
     ("kind", "value"),
     [
-        *(("decimal", it) for it in ["n/a", "12 kg", "1,2,3", "1.23,4", "2²", "50%", " ", "12 34"]),
+        *(("decimal", it) for it in ["none", "12 kg", "1,2,3", "1.23,4", "2²", "50%", " ", "12 34"]),
         *(("date", it) for it in ["31/02/2024", "03/04/24", "45355", "2024-03-04 10:00:00", "0000-00-00"]),
         ("integer", "1.5"),
         ("integer", "1.23457e+11"),
@@ -132,7 +132,7 @@ def test_sqlite_keeps_the_iso_spelling_of_a_date():
         ["2024-03-04 10:00:00.1234567"],
         ["\\x00ff"],
         ["1", " 2"],
-        ["1,5"] * 60_000 + ["n/a"],
+        ["1,5"] * 60_000 + ["none"],
     ],
     ids=lambda values: values[-1],
 )
@@ -190,7 +190,7 @@ def test_with_no_table_headings_lose_their_blanks():
 
 def test_unnamed_row_labels_get_the_way_to_leave_them_out():
     with pytest.raises(BadInput, match=r"index=False.*row\.names=FALSE"):
-        read(CSV, ",a\n0,1\n")
+        read(CSV, ",a\n0,1\n", table(a="integer"))
 
 
 def test_like_columns_keep_their_own_values_and_are_named_in_a_refusal():

@@ -107,7 +107,7 @@ def test_one_of_several_sheets_must_be_named():
 )
 def test_a_broken_workbook_is_refused(damage, cause):
     with pytest.raises(BadInput, match=cause):
-        read(XLSX, damage(workbook(["v"], [1])))
+        read(XLSX, damage(workbook(["v"], [1])), table(v="integer"))
 
 
 def test_a_workbook_that_unpacks_too_far_is_refused():
