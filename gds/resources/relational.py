@@ -60,6 +60,8 @@ class Slot:
     has_default: bool = False
     generated: bool = False
     rules: tuple[Rule, ...] = ()
+    # Whether an INSERT that lists no columns passes over it.
+    invisible: bool = False
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,10 @@ class Writes(Transaction, Queries, Ledger, Protocol):
         """Each table or view that the login can see, and whether its bare name finds it."""
 
     def in_sql(self, table: TableName) -> str:
-        """Its quoted name."""
+        """What FROM calls one of `table_names` to read its own rows, and not those of tables that inherit from it."""
+
+    def lock(self, table: TableName, cancellation: Cancellation) -> None:
+        """Until the transaction ends, no other changes or deletes the table's rows. Readers go on."""
 
     def target(self, table: TableName, cancellation: Cancellation) -> Target: ...
 

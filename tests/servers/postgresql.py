@@ -24,7 +24,7 @@ _USER = "nobody" if os.geteuid() == 0 else None
 
 
 def postgres_program(name, programs=None):
-    if programs := programs or os.environ.get("GDS_POSTGRES"):
+    if programs:
         return str(Path(programs) / name)
     newest_first = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda it: -float(it.parent.name))
     return program(name, "postgresql", *newest_first)
@@ -76,6 +76,7 @@ class Postgres:
 
 @contextmanager
 def postgres_server(programs=None):
+    programs = programs or os.environ.get("GDS_POSTGRES")
     postgres_program("initdb", programs)
     folder = Path(tempfile.mkdtemp(prefix="gds-postgres-"))
     try:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from psycopg2.errors import CardinalityViolation, ExclusionViolation, QueryCanceled, UniqueViolation
 from psycopg2.extensions import cursor as Cursor
 
+from gds.errors import SqlError
 from gds.resources.postgresql import elements
 from gds.resources.postgresql.pool import translated
 from gds.resources.postgresql.tables import Described, qualified
@@ -28,32 +29,36 @@ def load(cursor: Cursor, table: Described, rows: Rows, mode: Mode) -> None:
     rows = elements.checked(cursor, table, rows)
     if mode is Mode.REPLACE:
         # Without the lock, two at once would leave the rows of both. TRUNCATE would stop readers.
-        cursor.execute(f"lock table {name} in share row exclusive mode; delete from {name}")
+        lock(cursor, table)
+        cursor.execute(f"delete from {table.own_rows}")
     by_key = mode in (Mode.UPSERT, Mode.CHANGES)
-    if not by_key and not table.needs_insert and table.limited_types.keys().isdisjoint(names):
+    may_stray = table.may_route_rows and mode is not Mode.APPEND
+    if not (by_key or may_stray or table.needs_insert) and table.limited_types.keys().isdisjoint(names):
         _copy(cursor, name, table.target.table.name, names, rows)
         return
     places, count = _stage(cursor, table, rows)
-    for place, it in zip(places, names, strict=True):
-        if limited := table.limited_types.get(it):
-            cursor.execute(
-                f"select n, {place}::text from {_STAGED} where {place}::{limited} <> {place} order by n limit 1"
-            )
-            if found := cursor.fetchone():
-                raise RowRefused(found[0] - 1, it, f"the value {found[1][:60]!r} would not be kept as {limited}")
-    insert = f"insert into {name} ({', '.join(map(quoted, names))}) overriding system value"
-    insert += f" select {', '.join(places)} from pg_temp.{_STAGED}"
-    _insert(cursor, insert, _on_conflict(table.target.key, names) if by_key else "", count)
+    for place, column in zip(places, names, strict=True):
+        if column in table.limited_types:
+            _refuse_changed_values(cursor, place, column, *table.limited_types[column])
+    if by_key and table.refuses_on_conflict:
+        cursor.execute(f"analyze pg_temp.{_STAGED}")
+    _insert(cursor, *_statement(table, rows, places, by_key), count)
+    if may_stray:
+        _refuse_routed_rows(cursor, table, rows, by_key)
     if mode is Mode.CHANGES:
         _refuse_keys_alike(cursor, table, rows)
     cursor.execute(f"drop table pg_temp.{_STAGED}")
+
+
+def lock(cursor: Cursor, table: Described) -> None:
+    cursor.execute(f"lock table {table.own_rows} in share row exclusive mode")
 
 
 def delete(cursor: Cursor, table: Described, keys: Rows) -> None:
     _stage(cursor, table, elements.checked(cursor, table, keys))
     equal, spelled_alike = _matching(table, keys)
     cursor.execute(
-        f"analyze pg_temp.{_STAGED}; delete from {qualified(table.target.table)} t using pg_temp.{_STAGED} s"
+        f"analyze pg_temp.{_STAGED}; delete from {table.own_rows} t using pg_temp.{_STAGED} s"
         f" where {equal} and {spelled_alike or 'true'}; drop table pg_temp.{_STAGED}"
     )
 
@@ -84,26 +89,65 @@ def _refuse_keys_alike(cursor: Cursor, table: Described, rows: Rows) -> None:
     if spelled_alike:
         cursor.execute(
             f"analyze pg_temp.{_STAGED}; select min(s.n) from pg_temp.{_STAGED} s"
-            f" join {qualified(table.target.table)} t on {equal} where not ({spelled_alike})"
+            f" join {table.own_rows} t on {equal} where not ({spelled_alike})"
         )
         if number := cursor.fetchall()[0][0]:
             raise RowRefused(number - 1, None, KEYS_ALIKE)
 
 
-def _on_conflict(key: Sequence[str], names: Sequence[str]) -> str:
-    changes = ", ".join(f"{quoted(name)} = excluded.{quoted(name)}" for name in names if name not in key)
-    return f"on conflict ({', '.join(map(quoted, key))}) do {f'update set {changes}' if changes else 'nothing'}"
+def _refuse_changed_values(cursor: Cursor, place: str, column: str, full_type: str, is_built_in: bool) -> None:
+    differs = f"{place}::{full_type} <> {place}" if is_built_in else f"{place}::{full_type}::text <> {place}::text"
+    cursor.execute(f"select n, {place}::text from {_STAGED} where {differs} order by n limit 1")
+    if found := cursor.fetchone():
+        raise RowRefused(found[0] - 1, column, f"the value {found[1][:60]!r} would not be kept as {full_type}")
 
 
-def _insert(cursor: Cursor, insert: str, on_conflict: str, count: int) -> None:
+def _refuse_routed_rows(cursor: Cursor, table: Described, rows: Rows, by_key: bool) -> None:
+    """In a child, they would stand beside the rows that they were to replace."""
+    if by_key:
+        found = f"select from {table.own_rows} t where {_matching(table, rows)[0]}"
+        cursor.execute(f"select exists (select from pg_temp.{_STAGED} s where not exists ({found}))")
+    else:
+        cursor.execute(f"select (select count(*) from {table.own_rows}) < count(*) from pg_temp.{_STAGED}")
+    if cursor.fetchall()[0][0]:
+        raise SqlError(
+            f"A trigger or rule kept rows out of '{table.target.table.name}', which other tables inherit from. "
+            "Their old rows would not be replaced.",
+            hint="Load each child table by its own name, or use the mode append.",
+        )
+
+
+def _statement(table: Described, rows: Rows, places: Sequence[str], by_key: bool) -> tuple[str, str]:
+    """The text that stores staged rows: before and after the condition that picks them."""
+    key, staged = table.target.key, f"pg_temp.{_STAGED}"
+    place_of = {column.name: place for column, place in zip(rows.columns, places, strict=True)}
+    others = [name for name in place_of if name not in key]
+    insert = f"insert into {qualified(table.target.table)} ({', '.join(map(quoted, place_of))})"
+    insert += f" overriding system value select {', '.join(places)}"
+    if not by_key:
+        return f"{insert} from {staged} where", "order by n"
+    if not table.refuses_on_conflict:
+        changes = ", ".join(f"{quoted(name)} = excluded.{quoted(name)}" for name in others)
+        action = f"update set {changes}" if changes else "nothing"
+        return f"{insert} from {staged} where", f"order by n on conflict ({', '.join(map(quoted, key))}) do {action}"
+    # One statement, so that constraints see its updates and inserts together.
+    staged_key, (equal, _) = ", ".join(place_of[name] for name in key), _matching(table, rows)
+    changes = ", ".join(f"{quoted(name)} = s.{place_of[name]}" for name in others)
+    update = f", updated as (update {table.own_rows} t set {changes} from latest s where {equal})" if changes else ""
+    return (
+        f"with latest as (select distinct on ({staged_key}) * from {staged} where",
+        f"order by {staged_key}, n desc) {update} {insert} from latest s"
+        f" where not exists (select from {table.own_rows} t where {equal}) order by n",
+    )
+
+
+def _insert(cursor: Cursor, before: str, after: str, count: int) -> None:
     """All at once. If that fails, by halves, which finds the row at fault, and lets a repeated key's last row stand."""
     waiting = [range(count)]
     while waiting:
         span = waiting.pop()
         try:
-            cursor.execute(
-                f"savepoint gds_load; {insert} where n > {span.start} and n <= {span.stop} order by n {on_conflict}"
-            )
+            cursor.execute(f"savepoint gds_load; {before} n > {span.start} and n <= {span.stop} {after}")
         except psycopg2.Error as error:
             if not (isinstance(error, CardinalityViolation) or (error.pgcode or "").startswith(_OF_A_ROW)) or not span:
                 raise

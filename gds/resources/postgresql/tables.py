@@ -1,4 +1,4 @@
-"""PostgreSQL's tables as a load sees them, and new tables for rows."""
+"""PostgreSQL's tables as a load sees them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,14 +11,17 @@ from gds.resources.postgresql.catalog import BUILT_IN, size
 from gds.resources.relational import Rule, Slot, TableName, Target, quoted
 from gds.rows import Column, Kind
 
-_NAMES = """
-    select n.nspname, c.relname, pg_table_is_visible(c.oid)
+_IS_A_PARENT = "c.relkind <> 'p' and exists(select from pg_inherits where inhparent = c.oid)"
+_NAMES = f"""
+    select n.nspname, c.relname, pg_table_is_visible(c.oid), {_IS_A_PARENT}
     from pg_class c join pg_namespace n on n.oid = c.relnamespace
     where c.relkind in ('r', 'p', 'v', 'f') and n.nspname !~ '^pg_' and n.nspname <> 'information_schema'
       and has_schema_privilege(n.oid, 'usage') and has_any_column_privilege(c.oid, 'select, insert')
 """
+# Their modifiers refuse what does not fit, and give the column's SRID to a shape that has none.
+_POSTGIS = "('geometry', 'geography', '_geometry', '_geography')"
 # Each column with the type that lies under its domains.
-_COLUMNS = """
+_COLUMNS = f"""
     with recursive typed as (
         select attnum, atttypid as type, atttypmod as modifier from pg_attribute
         where attrelid = %(table)s::regclass and attnum > 0 and not attisdropped
@@ -26,25 +29,55 @@ _COLUMNS = """
         select attnum, t.typbasetype, t.typtypmod from typed join pg_type t on t.oid = type and t.typtype = 'd'
     )
     select a.attname, typed.type, typed.modifier, format_type(typed.type, -1), format_type(a.atttypid, a.atttypmod),
-           not a.attnotnull, a.atthasdef or a.attidentity <> '' or a.atttypid <> typed.type, a.attgenerated <> ''
+           not a.attnotnull, a.atthasdef or a.attidentity <> '' or a.atttypid <> typed.type, a.attgenerated <> '',
+           typed.modifier >= 0 and t.typname not in {_POSTGIS}, t.typnamespace = 'pg_catalog'::regnamespace
     from typed join pg_type t on t.oid = typed.type and t.typtype <> 'd'
     join pg_attribute a on a.attrelid = %(table)s::regclass and a.attnum = typed.attnum
     order by a.attnum
 """
-_TABLE = """
-    select c.relkind = 'v' or c.relrowsecurity or c.relhasrules, scale(0::money::numeric), 1000::money::text,
+_TABLE = f"""
+    select c.relkind = 'v' or c.relrowsecurity or c.relhasrules, {_IS_A_PARENT}, c.relhastriggers or c.relhasrules,
+           c.relkind = 'f',
+           exists(select from pg_constraint k join pg_index i on i.indrelid = c.oid and i.indisunique
+                  where k.conrelid = c.oid and k.contype = 'p' and i.indkey::int2[] @> k.conkey
+                    and i.indnkeyatts = cardinality(k.conkey) and (i.indisexclusion or not i.indimmediate)),
+           scale(0::money::numeric), 1000::money::text,
            array(select attname::text from pg_constraint k, unnest(k.conkey) with ordinality as part(number, place)
                  join pg_attribute on attrelid = c.oid and attnum = number
                  where k.conrelid = c.oid and k.contype = 'p' order by place),
-           array(select case when pg_table_is_visible(conrelid) then relname::text else nspname || '.' || relname end
-                 from pg_constraint join pg_class child on child.oid = conrelid
-                 join pg_namespace space on space.oid = child.relnamespace
-                 where confrelid = c.oid and conrelid <> c.oid and confdeltype in ('c', 'n', 'd')),
            exists(select from pg_constraint where confrelid = c.oid and conrelid = c.oid)
     from pg_class c where c.oid = %(table)s::regclass
 """
+# The other tables that a delete would change. `own` holds the table, its partitions and the tables of a view.
+# A view cannot be told to leave out its tables' inheritance children, so those are others.
+# The partitions of a referring table have copies of its foreign key, and go by its name.
+_CASCADES = """
+    with recursive own (relation, is_other) as (
+        select %(table)s::regclass::oid, false
+        union
+        select next.* from own, lateral (
+            select inhrelid, is_other or not relispartition from pg_inherits join pg_class on oid = inhrelid
+            where inhparent = relation and (relispartition or relation <> %(table)s::regclass)
+            union all
+            select refobjid, is_other from pg_rewrite r join pg_depend on objid = r.oid
+            where ev_class = relation and ev_type = '1'
+              and classid = 'pg_rewrite'::regclass and refclassid = 'pg_class'::regclass
+        ) as next
+    ), reached (relation, is_other, loses_rows) as (
+        select *, true from own
+        union
+        select conrelid, not exists (select from pg_constraint copied
+                                     where copied.oid = k.conparentid and copied.conrelid <> k.conrelid),
+               confdeltype = 'c'
+        from reached join pg_constraint k on confrelid = relation
+        where loses_rows and confdeltype in ('c', 'n', 'd')
+    )
+    select distinct case when pg_table_is_visible(c.oid) then relname::text else nspname || '.' || relname end
+    from reached join pg_class c on c.oid = relation join pg_namespace n on n.oid = relnamespace
+    where is_other and relation not in (select relation from own where not is_other)
+    order by 1
+"""
 _NO_NUL = Rule(r"\x00", "holds a NUL character, which PostgreSQL text cannot")
-_TYPES = dict(BUILT_IN.values()) | {Kind.TEXT: "text"}
 _LONGEST_NAME_BYTES = 63
 
 
@@ -53,17 +86,33 @@ class Described:
     target: Target
     # Whether COPY would refuse the table, or pass its rules by.
     needs_insert: bool
+    # Whether other tables inherit from it, and whether it then has triggers or rules that could send rows to them.
+    is_parent: bool
+    may_route_rows: bool
+    is_foreign: bool
+    # Whether its key is DEFERRABLE or WITHOUT OVERLAPS, which ON CONFLICT refuses.
+    refuses_on_conflict: bool
     # For each column, the OID and modifier of the type under its domains, and that type with no limit of size.
     types: Mapping[str, tuple[int, int]]
     bare_types: Mapping[str, str]
-    # The full type of each column whose limits only the server can check, such as `interval day`.
-    limited_types: Mapping[str, str]
+    # The full type of each column whose limits only the server can check, such as `interval day`,
+    # and whether it is built in. An extension's type may have no `<>`.
+    limited_types: Mapping[str, tuple[str, bool]]
     # By the name of a type.
     rules: Mapping[str, Sequence[Rule]]
+
+    @property
+    def own_rows(self) -> str:
+        return own_rows(self.target.table, self.is_parent)
 
 
 def qualified(table: TableName) -> str:
     return ".".join(quoted(name) for name in (table.schema, table.name) if name)
+
+
+def own_rows(table: TableName, is_parent: bool) -> str:
+    """Its name for SELECT, UPDATE, DELETE and LOCK, which would otherwise take its inheritance children too."""
+    return f"only {qualified(table)}" if is_parent else qualified(table)
 
 
 def whole_name(name: str) -> str:
@@ -72,25 +121,42 @@ def whole_name(name: str) -> str:
     return quoted(name)
 
 
-def names(cursor: Cursor) -> list[tuple[TableName, bool]]:
+def names(cursor: Cursor) -> list[tuple[TableName, bool, bool]]:
+    """Each with whether its bare name finds it, and whether other tables inherit from it."""
     cursor.execute(_NAMES)
-    return [(TableName(schema, name), is_visible) for schema, name, is_visible in cursor.fetchall()]
+    return [(TableName(schema, name), visible, is_parent) for schema, name, visible, is_parent in cursor.fetchall()]
 
 
 def described(cursor: Cursor, table: TableName) -> Described:
     cursor.execute(_TABLE, {"table": qualified(table)})
-    ((needs_insert, money_scale, thousand, key, children, refers_to_itself),) = cursor.fetchall()
+    (found,) = cursor.fetchall()
+    needs_insert, is_parent, has_code, is_foreign, refuses_on_conflict = found[:5]
+    money_scale, thousand, key, refers_to_itself = found[5:]
+    cursor.execute(_CASCADES, {"table": qualified(table)})
+    cascades_to = tuple(name for (name,) in cursor.fetchall())
     rules = _rules(money_scale, thousand)
     cursor.execute(_COLUMNS, {"table": qualified(table)})
     slots, types, bare_types, limited_types = [], {}, {}, {}
-    for name, oid, modifier, bare_type, full_type, nullable, has_default, generated in cursor.fetchall():
+    for name, oid, modifier, bare_type, full_type, *flags in cursor.fetchall():
+        nullable, has_default, generated, is_limited, is_built_in = flags
         slot = slot_of(name, oid, modifier, bare_type, rules)
         slots.append(replace(slot, nullable=nullable, has_default=has_default, generated=generated))
         types[name], bare_types[name] = (oid, modifier), bare_type
-        if oid not in BUILT_IN and modifier >= 0:
-            limited_types[name] = full_type
-    target = Target(table, tuple(slots), tuple(key), tuple(children), refers_to_itself)
-    return Described(target, needs_insert, types, bare_types, limited_types, rules)
+        if oid not in BUILT_IN and is_limited:
+            limited_types[name] = (full_type, is_built_in)
+    target = Target(table, tuple(slots), tuple(key), cascades_to, refers_to_itself)
+    return Described(
+        target=target,
+        needs_insert=needs_insert,
+        is_parent=is_parent,
+        may_route_rows=is_parent and has_code,
+        is_foreign=is_foreign,
+        refuses_on_conflict=refuses_on_conflict,
+        types=types,
+        bare_types=bare_types,
+        limited_types=limited_types,
+        rules=rules,
+    )
 
 
 def slot_of(name: str, oid: int, modifier: int, bare_type: str, rules: Mapping[str, Sequence[Rule]]) -> Slot:
@@ -115,28 +181,3 @@ def _rules(money_scale: int, thousand: str) -> dict[str, list[Rule]]:
         '"char"': [Rule(r"^[^\\]\C", "would be cut")],
         "oid": [Rule("-.*[1-9]", "is out of range")],
     }
-
-
-def create(cursor: Cursor, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
-    whole_name(table.name)
-    parts = [f"{whole_name(column.name)} {_type(cursor, column)}" for column in columns]
-    parts += [f"primary key ({', '.join(map(quoted, key))})"] if key else []
-    cursor.execute(f"create table {qualified(table)} ({', '.join(parts)})")
-
-
-def _type(cursor: Cursor, column: Column) -> str:
-    if not column.type_name:
-        return "int8" if column.kind in (Kind.SMALLINT, Kind.INTEGER) else _TYPES[column.kind]
-    if column.kind is Kind.DECIMAL and column.precision and 0 <= (column.scale or 0) <= column.precision <= 1000:
-        return f"numeric({column.precision:d},{column.scale or 0:d})"
-    if column.kind is Kind.TEXT and column.type_name == "varchar" and column.precision:
-        return f"varchar({column.precision:d})"
-    # PostgreSQL's names are in lower case. Another system's JSON or BIT need not behave like its own.
-    if column.kind is Kind.TEXT and re.fullmatch(r'[a-z"][^\0]*', column.type_name):
-        cursor.execute(
-            "select format_type(oid, -1) from pg_type where format_type(oid, null) = %s and typtype <> 'p'",
-            [column.type_name],
-        )
-        if found := cursor.fetchone():
-            return str(found[0])
-    return _TYPES[column.kind]

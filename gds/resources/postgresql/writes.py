@@ -10,7 +10,7 @@ from psycopg2.extensions import cursor as Cursor
 from gds.cancellation import Cancellation
 from gds.errors import NotPermitted
 from gds.resources.committing import committing
-from gds.resources.postgresql import calls, load, statements, tables
+from gds.resources.postgresql import calls, create, load, statements, tables
 from gds.resources.postgresql.pool import CLEAN, PIN_SETTINGS, Pool, using
 from gds.resources.postgresql.reads import PostgreSqlReads
 from gds.resources.relational import LEDGER, Changing, Mode, Parameter, TableName, Target
@@ -26,6 +26,7 @@ class PostgreSqlWrites(PostgreSqlReads):
     def __init__(self, pool: Pool, cancellation: Cancellation) -> None:
         super().__init__(pool, "read write", cancellation)
         self._at_commit: str | None = None
+        self._parents: set[TableName] = set()
 
     def update(self, statement: Statement, runs: Iterable[Sequence[Parameter]], cancellation: Cancellation) -> int:
         with self._running_callers_sql(cancellation) as cursor:
@@ -40,10 +41,18 @@ class PostgreSqlWrites(PostgreSqlReads):
 
     def table_names(self, cancellation: Cancellation) -> Iterator[tuple[TableName, bool]]:
         with using(self._pooled, cancellation) as cursor:
-            return iter(tables.names(cursor))
+            found = tables.names(cursor)
+        self._parents = {table for table, _, is_parent in found if is_parent}
+        return ((table, is_visible) for table, is_visible, _ in found)
 
     def in_sql(self, table: TableName) -> str:
-        return tables.qualified(table)
+        return tables.own_rows(table, table in self._parents)
+
+    def lock(self, table: TableName, cancellation: Cancellation) -> None:
+        with using(self._pooled, cancellation) as cursor:
+            # PostgreSQL cannot lock a foreign table.
+            if not (described := tables.described(cursor, table)).is_foreign:
+                load.lock(cursor, described)
 
     def target(self, table: TableName, cancellation: Cancellation) -> Target:
         with using(self._pooled, cancellation) as cursor:
@@ -53,7 +62,7 @@ class PostgreSqlWrites(PostgreSqlReads):
         self, table: TableName, columns: Sequence[Column], key: Sequence[str], cancellation: Cancellation
     ) -> Target:
         with using(self._pooled, cancellation) as cursor:
-            tables.create(cursor, table, columns, key)
+            create.create(cursor, table, columns, key)
         return self.target(table, cancellation)
 
     def load(self, target: Target, rows: Rows, mode: Mode, cancellation: Cancellation) -> None:
