@@ -16,6 +16,7 @@ from psycopg2.extensions import connection as Connection
 from psycopg2.extensions import cursor as Cursor
 from sqlalchemy.pool import PoolProxiedConnection
 
+from gds import startup_options
 from gds.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError
 from gds.resources.postgresql.cancel import cancellable
@@ -35,14 +36,12 @@ CLEAN = """
     unlisten *; select pg_catalog.pg_advisory_unlock_all(); discard temp; discard sequences; commit
 """
 _SECONDS_TO_CLEAN = 2
-_OPTIONS_ARRIVED = "gds.options_arrived"
 
 
 class Pool:
     def __init__(self, url: sqlalchemy.URL, *, runs_callers_sql: bool = True) -> None:
         self._runs_callers_sql = runs_callers_sql
-        given = url.normalized_query.get("options")
-        self._options = " ".join([*given, f"-c {_OPTIONS_ARRIVED}=on"]) if given else ""
+        self._options = startup_options.marked(url)
         defaults = {"connect_timeout": "10", "keepalives_idle": "60", "application_name": "grid-data-service"}
         try:
             self._engine = sqlalchemy.create_engine(
@@ -104,14 +103,9 @@ class Pool:
 
     def _check(self, cursor: Cursor) -> str:
         """Check a new connection, and return the statements that set up its transactions."""
-        cursor.execute(
-            f"begin read only; {PIN_SETTINGS}; select pg_catalog.current_setting('{_OPTIONS_ARRIVED}', true)"
-        )
-        if self._options and not cursor.fetchall()[0][0]:
-            raise BadSetting(
-                "The URL's options did not reach the server. A pooler such as PgBouncer may have dropped them.",
-                hint="Take them out of the URL, and give them to the login with ALTER ROLE LOGIN SET.",
-            )
+        cursor.execute(f"begin read only; {PIN_SETTINGS}")
+        if self._options:
+            startup_options.check_arrived(cursor)
         if self._runs_callers_sql:
             refuse_a_powerful_login(cursor)
         settings = PIN_SETTINGS
