@@ -122,15 +122,21 @@ def _sign_of_data(first: Record, below: Sequence[Record]) -> str | None:
         texts = ((record.fields[index] or "").strip() for record in below if index < len(record.fields))
         return [text for text in texts if text and text not in MARKERS]
 
-    words = (index for index, field in enumerate(fields) if field and field not in MARKERS and index not in values)
+    periods = [index for index, field in values.items() if _is_period(field)]
+    for index in periods:
+        if (texts := column(index)) and all(map(_is_period, texts)):
+            return values[index]
+    words = (index for index, field in enumerate(fields) if _is_word(field) and index not in values)
     names_values = any((texts := column(index)) and all(map(_is_value, texts)) for index in words)
     # As in `country,2019,2020`, above amounts.
-    are_periods = len(set(values.values())) == len(values) > 1 and all(
-        _is_period(field) and not all(map(_is_period, column(index))) for index, field in values.items()
-    )
+    are_periods = bool(below) and len({values[index] for index in periods}) == len(values) > 1
     # What pandas writes for columns that have no names.
     are_positions = fields == ["", *map(str, range(len(fields) - 1))]
     return None if names_values or are_periods or are_positions else next(iter(values.values()))
+
+
+def _is_word(text: str) -> bool:
+    return text not in MARKERS and any(map(str.isalpha, text))
 
 
 def _is_value(text: str) -> bool:

@@ -82,7 +82,7 @@ class Load:
         if not (found := _find(table, known)):
             raise _no_table(table, known)
         target = self.writes.target(found, self.cancellation)
-        slots = _slots(target, names or [slot.column.name for slot in target.slots if not slot.generated])
+        slots = _slots(target, names or [it.column.name for it in target.slots if not (it.generated or it.invisible)])
         if len(slots) != len(rows.columns):
             raise BadInput(f"The rows have {len(rows.columns)} column(s), and the INSERT needs {len(slots)}.")
         return self._store(target, slots, rows, Mode.APPEND)

@@ -23,6 +23,8 @@ def names(rows):
         "ann,1987\nbob,1990\n",
         "ann,1987,2001\nbob,1990,2004\n",
         "1,NA,x\n2,5,y\n",
+        "1,-,x\n2,5,y\n",
+        "2020-01-01,missing\n2020-01-02,4.5\n",
         "1,,x\n2,5,y\n",
         "ann;x;1,5\nbob;y;2\n",
         "ann,true\nbob,false\n",
