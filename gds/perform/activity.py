@@ -11,7 +11,7 @@ from gds.access.control import refusal
 from gds.audit.record import Part
 from gds.cancellation import Cancellation
 from gds.errors import NotPermitted
-from gds.formats.base import Content, Format, Options
+from gds.formats.base import Content, Format, Options, Reading
 from gds.markup import Element
 from gds.ogsi.container import Container
 from gds.resources.base import Resource
@@ -177,6 +177,9 @@ class Context(Protocol):
 
     def read_whole(self, link: Input) -> bytes:
         """A small input, such as a stylesheet."""
+
+    def reading(self, options: Mapping[str, str] | None = None, expected: Sequence[Column] | None = None) -> Reading:
+        """What a decoder of one input works with."""
 
     def tallied(self, link: Input, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """For a delivery that encodes rows itself: the audit record gets the size and checksum of these chunks."""

@@ -1,9 +1,10 @@
 """Joins a plan's outputs to their readers, and gives each activity its view of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -148,6 +149,12 @@ class ActivityContext:
         found = self._rows_or_chunks(link, None) if link.wants_rows else self.read(link)
         return found if isinstance(found, Rows) else iter([b"".join(self._at_most(link, found, "message_megabytes"))])
 
+    def reading(self, options: Mapping[str, str] | None = None, expected: Sequence[Column] | None = None) -> Reading:
+        scope = self.wiring.scope
+        place = scope.container.shares.places("large_inputs").held(scope.caller.name, self.cancellation)
+        reserve = cache(partial(self.decoders.enter_context, place))
+        return Reading(scope.spool, scope.limits, self.cancellation, options or {}, expected, reserve_memory=reserve)
+
     def tallied(self, link: Input, chunks: Iterator[bytes]) -> Iterator[bytes]:
         return self.wiring.tallies[link].passing(chunks)
 
@@ -197,7 +204,7 @@ class ActivityContext:
         if wiring.plan.outputs[link.source].format:
             items = iter(wiring.pipes[link])
             return self._counted(link, Rows(next(items), batched(items)))
-        reading = Reading(scope.spool, scope.limits, self.cancellation, link.options, expected)
+        reading = self.reading(link.options, expected)
         # Only bytes that must be rows are unpacked. A parameter's value may well be a gzip file.
         chunks = compression.plain(self.read(link), reading) if link.format else self.read(link)
         found, chunks = recognised(chunks, scope.formats.values())
