@@ -6,7 +6,7 @@ import re
 import secrets
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -108,8 +108,9 @@ def _with_logins(text: str, config: Path, name: str, choice: Choice, make_passwo
         raise BadSetting("The URL names no database.", hint=f"Write {url.drivername}://LOGIN@HOST/NAME.")
     database = _GRANTING[url.get_backend_name()](url)
     common, private = _chosen(database.tables, choice)
-    _check_views(common, private, [named(it, database.tables) for it in choice.allowed_views])
-    logins = dict(_logins(name, common, private, choice))
+    _check_views(common, private, allowed := [named(it, database.tables) for it in choice.allowed_views])
+    # A write to such a view would change the private table.
+    logins = {key: replace(it, read_only=allowed) for key, it in _logins(name, common, private, choice)}
     urls, lines = {}, []
     for key, login in logins.items():
         urls[key], variable = twin_url(text, login.name), password_variable(login.name)

@@ -31,10 +31,11 @@ class NewLogin:
     name: str
     tables: Sequence[Relation]
     writes: bool = False
+    # Those of its tables that it only reads, even if it writes.
+    read_only: Sequence[Relation] = ()
 
-    @property
-    def privileges(self) -> str:
-        return "SELECT, INSERT, UPDATE, DELETE" if self.writes else "SELECT"
+    def privileges(self, table: Relation) -> str:
+        return "SELECT, INSERT, UPDATE, DELETE" if self.writes and table not in self.read_only else "SELECT"
 
 
 class Granting(Protocol):

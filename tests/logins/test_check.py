@@ -97,7 +97,8 @@ def test_as_a_user_it_lists_what_their_postgresql_logins_reach(make, owner):
             grant select on counter, pg_statistic to {own.reader}; grant select on vault to {{reader}};
             create function peek() returns int security definer language sql as 'select n from vault'""",
     )
-    owner.write({"data": db.settings(readers=["bob"], writers=["alice"], logins={"alice": db.url(own.reader)})})
+    logins = {"logins": {"alice": db.url(own.reader)}, "write_logins": {"alice": db.url(db.writer)}}
+    owner.write({"data": db.settings(readers=["bob"], writers=["alice"], **logins)})
     listed = " ".join(owner.check("--as", "alice").stdout.split())
     assert owner.last.exit_code == 0
     for words in (

@@ -149,7 +149,7 @@ def test_a_view_of_a_private_table_needs_the_owners_consent(system, request, ini
         server.create_login("view_admin")
         server.execute("grant all on *.* to view_admin")
     url = server.url(database, "postgres" if system == "postgres" else "view_admin")
-    private = ["--table", "frog_list", "--private", "staff=alice", "--user", "bob"]
+    private = ["--table", "frog_list", "--private", "staff=alice", "--writer", "bob"]
     for leak in (["--table", "staff_list"], ["--table", "everyone"], ["--private", "staff_list=alice,bob"]):
         with pytest.raises(BadSetting, match=r"(?s)private table 'staff'.*--allow-view"):
             init(url, *private, *leak)
@@ -157,9 +157,10 @@ def test_a_view_of_a_private_table_needs_the_owners_consent(system, request, ini
 
     done = init(url, *private, "--private", "staff_list=alice", "--table", "everyone", "--allow-view", "everyone")
     server.execute(with_passwords(done), database)
-    assert readable(serve(), "bob", ["staff", "staff_list", "everyone"]) == {"everyone"}
+    assert readable(serve(), "bob", ["staff", "staff_list", "everyone", "frog_list"]) == {"everyone", "frog_list"}
+    assert re.search(r"UPDATE.*frog_list", done.stdout) and not re.search(r"UPDATE.*everyone", done.stdout)
     owner.check("--as", "bob")
-    (named_views,) = re.findall(r"Views that .*\n((?:      .*\n)+)", owner.last.stdout)
+    named_views, *_ = re.findall(r"Views that .*\n((?:      .*\n)+)", owner.last.stdout)
     assert ".everyone" in named_views and ("public.staff" in named_views) == (system == "postgres")
 
 

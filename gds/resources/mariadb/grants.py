@@ -50,6 +50,6 @@ class MariaDbGranting:
         """Each grant is on one table, because in a grant on a database `%` and `_` would match other names."""
         account = f"{quoted(login.name)}@{quoted(self._host)}"
         grants = [
-            f"GRANT {login.privileges} ON {quoted(it.schema)}.{quoted(it.name)} TO {account}" for it in login.tables
+            f"GRANT {login.privileges(it)} ON {quoted(it.schema)}.{quoted(it.name)} TO {account}" for it in login.tables
         ]
         return [f"CREATE USER {account} IDENTIFIED BY {PASSWORD}", *grants]

@@ -90,7 +90,7 @@ class PostgreSqlGranting:
         role = quoted(login.name)
         grants = [f"CONNECT{', TEMPORARY' * login.writes} ON DATABASE {quoted(self._database)}"]
         grants += [f"USAGE ON SCHEMA {quoted(it.schema)}" for it in login.tables]
-        grants += [f"{login.privileges} ON {quoted(it.schema)}.{quoted(it.name)}" for it in login.tables]
+        grants += [f"{login.privileges(it)} ON {quoted(it.schema)}.{quoted(it.name)}" for it in login.tables]
         grants += [f"USAGE ON SEQUENCE {name}" for it in login.tables for name in it.sequences if login.writes]
         return [
             f"CREATE ROLE {role} LOGIN PASSWORD {PASSWORD}",
