@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # The Spark tests run once `make spark` has installed it.
 export GDS_SPARK_PYTHON ?= $(if $(wildcard .tools/spark/installed),$(CURDIR)/.tools/spark/bin/python)
 
-.PHONY: demo test lint spark bench bench-sessions soak
+.PHONY: demo test test-current-postgresql lint spark bench bench-sessions soak
 
 demo: $(VENV)/installed
 	$(BIN)/gds demo
@@ -13,6 +13,13 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/python -m compileall -q gds factory registry
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+# The tests that depend most on PostgreSQL's version, on the server whose programs are in GDS_POSTGRES_CURRENT.
+test-current-postgresql: $(VENV)/installed
+	GDS_POSTGRES=$${GDS_POSTGRES_CURRENT:?} $(BIN)/pytest -q --numprocesses 2 --dist loadfile \
+		-k 'not mariadb and not mysql and not sqlite' tests/resources/test_postgresql*.py tests/formats/test_values.py \
+		tests/logins/test_powers.py tests/logins/test_containment.py \
+		tests/writing/test_postgresql_tables.py tests/writing/test_fitting.py tests/writing/test_loads.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ from gds.site import Site
 from gds.spool import Spool
 from tests.servers.basex import basex_server
 from tests.servers.mariadb import mariadb_server, mysql_server
-from tests.servers.postgresql import postgres_server
+from tests.servers.postgresql import current_postgres, postgres_server  # noqa: F401
 from tests.servers.web import web_server
 
 pytest.register_assert_rewrite("tests.calls")
