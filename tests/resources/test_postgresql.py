@@ -141,6 +141,13 @@ def test_nothing_that_a_query_does_outlasts_it(session, postgres, database):
     assert postgres.execute("select count(*) from pg_largeobject_metadata", database) == [(0,)]
 
 
+def test_a_connection_that_the_login_may_not_clean_is_closed(start_site, postgres):
+    name = postgres.create_database("revoke execute on function pg_advisory_unlock_all from public")
+    with gds.connect(start_site(postgres.url(name)).factory) as session:
+        assert list(session.query("select 1, pg_advisory_lock(3)::text")) == [(1, "")]
+        eventually(lambda: postgres.execute("select count(*) from pg_locks where locktype = 'advisory'") == [(0,)])
+
+
 def test_the_schema_shows_only_what_the_login_may_read(session):
     whole = [TableColumn(name, "INTEGER", name not in ("id", "step")) for name in ("id", "step", "staff", "vault")]
     assert session.schema() == [

@@ -33,7 +33,9 @@ BUILT_IN = {
 
 _COLUMNS = f"""
     select c.oid, n.nspname, c.relname, c.relkind, c.relispartition, table_comment.description,
-           a.attnum, a.atttypid, a.attname, format_type(a.atttypid, null), not (a.attnotnull or t.typnotnull),
+           a.attnum, a.atttypid, a.attname, format_type(a.atttypid, null),
+           not (a.attnotnull or t.typnotnull) or (c.oid, a.attnum) in (
+               select conrelid, conkey[1] from pg_constraint where contype = 'n' and not convalidated),
            case when a.atttypmod < 0 then null
                 when a.atttypid in (1042, 1043) then a.atttypmod - 4
                 when a.atttypid in (1560, 1562) then a.atttypmod

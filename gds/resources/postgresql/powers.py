@@ -7,10 +7,13 @@ from gds.resources.logins import PASSWORD, Finding, facts, refusal
 
 # A query can switch to any of `mine`, so a role counts even if its rights are not inherited. `steps` lead from them
 # to the built-in roles and superusers. `calls` are the grants by which they may call functions written in C.
+# From version 16, a role that another than the first superuser has granted is revoked only in the grantor's name.
 ROLES_AND_CALLS = """
     with mine as (select * from pg_catalog.pg_roles where pg_catalog.pg_has_role(session_user, oid, 'member')),
     steps as (
-        select roleid, pg_catalog.format('REVOKE %s FROM %I', roleid::regrole, holder.rolname) as mend
+        select roleid, pg_catalog.format('REVOKE %s FROM %I', roleid::regrole, holder.rolname) || case
+            when grantor <> 10 and pg_catalog.current_setting('server_version_num')::int >= 160000
+            then ' GRANTED BY ' || grantor::regrole::text else '' end as mend
         from pg_catalog.pg_auth_members join mine holder on holder.oid = member join mine held on held.oid = roleid
         where (held.rolsuper or held.rolname ~ '^pg_') and not (holder.rolsuper or holder.rolname ~ '^pg_')
     ),
@@ -25,10 +28,11 @@ ROLES_AND_CALLS = """
           and exists (select from mine where pg_catalog.has_schema_privilege(mine.oid, pronamespace, 'usage'))
     )
 """
-# Before version 16, CREATEROLE can grant itself any built-in role. Functions of adminpack and dblink are included.
+# Before version 16, CREATEROLE can grant itself any built-in role. Some functions are those of extensions.
 _POWERS = f"""{ROLES_AND_CALLS}
     select format('it is or can become %I', rolname), mend from mine join steps on roleid = mine.oid
-    where rolsuper or rolname in ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program')
+    where rolsuper or rolname in ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program',
+                                  'pg_create_subscription')
     union all
     select format('it is or can become %I, which has %s', rolname, power), format('ALTER ROLE %I NO%s', rolname, power)
     from mine, lateral (values ('REPLICATION', rolreplication),
@@ -38,7 +42,7 @@ _POWERS = f"""{ROLES_AND_CALLS}
     select format('it may call %I', proname), mend from calls
     where proname in ('pg_read_file', 'pg_read_binary_file', 'pg_ls_dir', 'pg_stat_file', 'lo_import', 'lo_export',
                       'pg_file_write', 'pg_file_rename', 'pg_file_unlink', 'pg_file_sync', 'pg_logdir_ls',
-                      'dblink', 'dblink_exec', 'dblink_connect', 'dblink_connect_u')
+                      'dblink', 'dblink_exec', 'dblink_connect', 'dblink_connect_u', 'pg_get_wal_block_info')
     union all
     select format('it may use the wrapper %I', fdwname),
            format('REVOKE USAGE ON FOREIGN DATA WRAPPER %I FROM %s CASCADE', fdwname,
