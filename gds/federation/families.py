@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from enum import Enum, auto
 
-from gds.federation.predicates import ALWAYS, Compare, In, Predicate, Value, all_of, either, values_of
+from gds.federation.predicates import ALWAYS, Compare, In, Predicate, Value, all_of, either, is_ordering, values_of
 
 
 class Family(Enum):
@@ -16,10 +16,13 @@ class Family(Enum):
     FLOAT = auto()
     DOUBLE = auto()
     TEXT = auto()
+    # Its values are equal as their texts are, but have an order of their own.
+    ENUM = auto()
     DATE = auto()
     TIMESTAMP = auto()
 
 
+TEXTS = (Family.TEXT, Family.ENUM)
 NUMBERS = (Family.INTEGER, Family.DECIMAL, Family.FLOAT, Family.DOUBLE)
 DATED = (Family.DATE, Family.TIMESTAMP)
 _NAMES = {
@@ -27,7 +30,8 @@ _NAMES = {
     Family.DECIMAL: r"(DECIMAL|NUMERIC)( UNSIGNED)?",
     Family.FLOAT: r"(REAL|FLOAT4?)( UNSIGNED)?",
     Family.DOUBLE: r"(DOUBLE( PRECISION)?|FLOAT8)( UNSIGNED)?",
-    Family.TEXT: r"(TINY|MEDIUM|LONG)?TEXT|N?(VAR)?CHAR|BPCHAR|CHARACTER( VARYING)?|CLOB|ENUM|UUID",
+    Family.TEXT: r"(TINY|MEDIUM|LONG)?TEXT|N?(VAR)?CHAR|BPCHAR|CHARACTER( VARYING)?|CLOB|UUID",
+    Family.ENUM: r"ENUM",
     Family.DATE: r"DATE",
     Family.TIMESTAMP: r"DATETIME|TIMESTAMP(TZ| WITH(OUT)? TIME ZONE)?",
 }
@@ -47,7 +51,7 @@ def family_of(sql_type: str) -> Family | None:
 def fitted(test: Compare | In, family: Family | None) -> Predicate:
     """The test, or a weaker one, with only values of the family's own sort."""
     ranges = [_range(it, family) for it in values_of(test)]
-    if None in ranges:
+    if None in ranges or (family is Family.ENUM and is_ordering(test)):
         return ALWAYS
     known = [it for it in ranges if it]
     # The two ends of an integer's range cross over where the value is a fraction.
@@ -91,7 +95,7 @@ def days_around(text: str) -> tuple[Value, Value] | None:
 
 
 def _range(value: Value, family: Family | None) -> tuple[Value, Value] | None:
-    if family is Family.TEXT:
+    if family in TEXTS:
         return (value, value) if isinstance(value, str) else None
     if family in DATED:
         return days_around(str(value)) if isinstance(value, str | date) else None

@@ -63,5 +63,5 @@ def library(wsdls: Sequence[str], reach: Reach, lost: Sequence[str] = ()) -> Lib
 def engine(resource: settings.Resource, limits: settings.Limits, room: Room, spare: Spare | None) -> QueryEngine:
     bounds = Bounds(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
     if resource.spark:
-        return spark.engine(resource.spark.get_secret_value(), bounds, room, spare)
+        return spark.engine(resource.spark.get_secret_value(), bounds, room, spare, in_ranges=resource.spark_ranges)
     return DuckDb(bounds, room, spare)

@@ -73,6 +73,10 @@ def values_of(test: Test) -> tuple[Value, ...]:
     return test.values if isinstance(test, In) else (test.value,) if isinstance(test, Compare) else ()
 
 
+def is_ordering(test: Test) -> bool:
+    return isinstance(test, Compare) and test.operator != "<>"
+
+
 def rewritten(predicate: Predicate, change: Callable[[Test], Predicate]) -> Predicate:
     """There is no NOT, so where `change` weakens a test, even to ALWAYS, it weakens the whole."""
     if isinstance(predicate, All | Either):

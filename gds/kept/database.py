@@ -1,5 +1,6 @@
 """A kept result as a database of one table. DuckDB answers each query, in a process that can be capped and killed."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,12 +13,13 @@ from gds.kept.job import TABLE, FindTypes, RunQuery
 from gds.kept.rows_file import RowsFile
 from gds.kept.store import Store
 from gds.resources.base import Product, Transaction
-from gds.resources.duckdb import process, values, worker
-from gds.resources.duckdb.names import offered
+from gds.resources.duckdb import process, worker
 from gds.resources.duckdb.sql import SYNTAX, query_of
+from gds.resources.duckdb.tables import Staged
+from gds.resources.duckdb.tables import Table as SurveyedTable
 from gds.resources.relational import Parameter
 from gds.resources.statement import Purpose, Statement
-from gds.rows import Column, Rows, RowWriter, copy
+from gds.rows import Rows, RowWriter, copy
 from gds.settings import Limits
 
 _EVERYTHING = re.compile(r'(select \* from|table) (result|"result")', re.IGNORECASE)
@@ -33,17 +35,11 @@ class KeptDatabase:
         self._file = file
         self._store = store
         self._limits = limits
-        self._exact_types: list[str | None] | None = None
+        self._surveyed: SurveyedTable | None = None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
-        columns = self._file().columns
-        described = (
-            TableColumn(name, sql_type, True)
-            if sql_type
-            else TableColumn(name, values.TEXT, True, comment=f"{it.type_name or it.kind} as text, to keep it exact")
-            for it, name, sql_type in zip(columns, _names(columns), self._types(cancellation), strict=True)
-        )
-        return [Table(None, TABLE, False, tuple(described))]
+        table = self._table(cancellation)
+        return [Table(None, TABLE, False, tuple(_described(table, name) for name in table.scan.columns))]
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:
         return SYNTAX.parse(sql, purpose)
@@ -56,8 +52,7 @@ class KeptDatabase:
             # The engine would give each column one type and scale, and a name of its own.
             copy(Rows(file.columns, file.batches()), to, cancellation.check)
             return
-        types = [sql_type or values.TEXT for sql_type in self._types(cancellation)]
-        job = RunQuery(file.path, file.row_count, _names(file.columns), types, query_of(statement, parameters))
+        job = RunQuery(self._table(cancellation), file.row_count, query_of(statement, parameters))
         with self._answer(job, cancellation) as rows:
             copy(rows, to, cancellation.check)
 
@@ -67,12 +62,14 @@ class KeptDatabase:
     def close(self) -> None:
         """No process outlasts its query."""
 
-    def _types(self, cancellation: Cancellation) -> list[str | None]:
-        if self._exact_types is None:
-            with self._answer(FindTypes(self._file().path), cancellation) as rows:
-                found = [sql_type for batch in rows.batches for sql_type in batch.column(0).to_pylist()]
-            self._exact_types = found
-        return self._exact_types
+    def _table(self, cancellation: Cancellation) -> SurveyedTable:
+        if self._surveyed is None:
+            file = self._file()
+            scan = Staged.whole(TABLE, "the kept result", file.path, file.columns)
+            with self._answer(FindTypes(scan), cancellation) as rows:
+                (found,) = (text for batch in rows.batches for text in batch.column(0).to_pylist())
+            self._surveyed = SurveyedTable.from_dict(scan, json.loads(found))
+        return self._surveyed
 
     @contextmanager
     def _answer(self, job: worker.Job, cancellation: Cancellation) -> Iterator[Rows]:
@@ -87,5 +84,12 @@ class KeptDatabase:
             yield rows
 
 
-def _names(columns: Sequence[Column]) -> list[str]:
-    return offered([it.name for it in columns])
+def _described(table: SurveyedTable, name: str) -> TableColumn:
+    """A type that the engine lacks keeps its own name, so that a federation does not take it for text."""
+    source, held = table.sources[name], table.held.get(name)
+    if not held:
+        comment = f"It holds {table.unheld[name]}, so a query can only show it or cast it to varchar."
+        return TableColumn(name, source.type_name or source.kind, True, scale=source.scale, comment=comment)
+    if held.text_type:
+        return TableColumn(name, held.text_type.name, True, labels=held.text_type.labels)
+    return TableColumn(name, held.offered_type or held.sql_type, True)

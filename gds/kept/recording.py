@@ -24,6 +24,7 @@ class RecordedRead:
     def __init__(self, scope: Scope, caller: Caller, path: str, request: Element) -> None:
         self._trail, self._formats, self._request = scope.container.audit, scope.formats, request
         self._record = Record(caller.name, caller.address, scope.name, path, markup.local_name(request))
+        self._scratch = scope.spool.file
         self._tally, self._format = Tally(), ""
         self._ending = threading.Lock()
 
@@ -48,7 +49,9 @@ class RecordedRead:
 
         assert row_format.encode
         self._format = row_format.element
-        return self._tally.passing(row_format.encode(replace(rows, batches=counted()), options))
+        return self._tally.passing(
+            row_format.encode(replace(rows, batches=counted()), replace(options, scratch=self._scratch))
+        )
 
     def _to_the_end(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         try:

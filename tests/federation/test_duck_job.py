@@ -11,9 +11,9 @@ from gds.cancellation import Cancellation
 from gds.errors import LimitExceeded, SqlError, ValueDoesNotFit
 from gds.federation.engines.duck import new_spare
 from gds.federation.engines.duck_job import Job
-from gds.federation.engines.duck_tables import Staged
 from gds.resources.duckdb import process
 from gds.resources.duckdb.query import Query
+from gds.resources.duckdb.tables import Staged
 from gds.resources.statement import Statement
 from gds.rows import Kind, each_value, schema_of
 

@@ -97,7 +97,8 @@ def test_awkward_values_that_are_computed_with_are_the_same_or_refused(session, 
         name for name, it in cases.items() if re.search(unheld, it.text or "" if database == "maria" else it.sql)
     }
     held = {name: it for name, it in cases.items() if name not in refused}
-    answer = session.query(f"select {', '.join(f'max({it})' for it in held)} from {database}.v")
+    # The engine does not know the order of jsonb or SET.
+    answer = session.query(f"select {', '.join(f'any_value({it})' for it in held)} from {database}.v")
     assert identical(answer) == identical([[it.python if it.text != "1 mon" else "1 month" for it in held.values()]])
     # They are all unheld if each can be had as its text, and any one is refused.
     answer = session.query(f"select {', '.join(f'max({it}::varchar)' for it in sorted(refused))} from {database}.v")

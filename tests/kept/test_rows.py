@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 from datetime import date
 from decimal import Decimal
 
@@ -79,15 +80,20 @@ def test_strays_and_no_rows_are_as_the_database_gave_them(site):
 @each_database
 def test_awkward_values_pass_through_the_engine_unchanged(site, database):
     with gds.connect(kept(site.factory_of(database), all_of(CASES[database])).handle) as session:
-        (row,) = session.query("select * from result where true")
-        as_text = [it.comment is not None for it in session.schema()[0].columns]
-    carried = [case.text for case, is_text in zip(CASES[database], as_text, strict=True) if is_text]
-    assert carried == (["NaN", "-Infinity"] if database == "pg" else ["\\xff"])
-    expected = [it.text if is_text else it.python for it, is_text in zip(CASES[database], as_text, strict=True)]
+        (shown,) = session.query("select * from result where true")
+        (row,) = session.query("select * from (select * from result)")
+        unheld = [it.comment is not None for it in session.schema()[0].columns]
+    assert identical([shown]) == identical([[it.python for it in CASES[database]]])
+    refused = r"NaN'::numeric|inf'::numeric|inet|range|array|timetz" if database == "pg" else "ff' as text"
+    assert unheld == [bool(re.search(refused, it.sql)) for it in CASES[database]]
+    expected = [
+        it.text if is_unheld and database == "lite" else "1 month" if it.text == "1 mon" else it.python
+        for it, is_unheld in zip(CASES[database], unheld, strict=True)
+    ]
     assert identical([row]) == identical([expected])
 
 
-def test_a_column_is_text_only_if_the_engine_cannot_hold_it(site):
+def test_a_column_that_the_engine_cannot_hold_is_shown_but_not_computed_with(site):
     late = numbers(
         120_000,
         """iif(i < 119999, null, 7) as late, iif(i < 119999, i, 0.5) as mixed,
@@ -96,11 +102,13 @@ def test_a_column_is_text_only_if_the_engine_cannot_hold_it(site):
     with gds.connect(kept(site.factory, late).handle) as session:
         (table,) = session.schema()
         described = [(it.name, it.sql_type) for it in table.columns]
-        assert described == [("late", "BIGINT"), ("mixed", "DOUBLE"), ("large", "VARCHAR"), ("LATE_2", "VARCHAR")]
-        assert list(session.query("select * from result where late = 7")) == [(7, 0.5, "9007199254740993", "n/a")]
+        assert described == [("late", "BIGINT"), ("mixed", "DOUBLE"), ("large", "REAL"), ("LATE_2", "INTEGER")]
+        assert list(session.query("select * from result where late = 7")) == [(7, 0.5, 9007199254740993, "n/a")]
+        with pytest.raises(ValueDoesNotFit, match="'LATE_2' of the kept result holds the text value 'n/a'"):
+            session.query("select max(LATE_2) from result")
     digits = "1." + "0" * 38 + "1"
     with gds.connect(kept(site.factory_of("pg"), f"select {digits} as d").handle) as session:
-        assert list(session.query("select d from result")) == [(digits,)]
+        assert list(session.query("select d from result")) == [(Decimal(digits),)]
 
 
 def test_rows_that_come_as_bytes_are_typed_too(site):

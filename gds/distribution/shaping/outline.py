@@ -1,6 +1,5 @@
 """What DuckDB's parser shows of a query: whether each row's fate depends on that row alone."""
 
-import json
 from functools import cached_property
 from typing import Any
 
@@ -8,10 +7,10 @@ from duckdb import DuckDBPyConnection
 
 from gds.errors import SqlError
 from gds.resources.duckdb import contained
+from gds.resources.duckdb.syntax import Select
 from gds.rows import folded
 
 TABLE = "delivery"
-Node = dict[str, Any]
 
 # DuckDB parses these as columns.
 _CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
@@ -30,13 +29,11 @@ _CLAUSES = {
 }
 
 
-class Outline:
+class Outline(Select):
     def __init__(self, connection: DuckDBPyConnection, rule: str, sql: str, has_changes: bool) -> None:
         """It refuses a query that is not allowed, or that cannot be applied to changes."""
         contained.check(connection, sql, [TABLE])
-        self._connection = connection
-        self._tree = self._parsed(sql)
-        self.node: Node = self._tree["statements"][0]["node"]
+        super().__init__(connection, sql)
         # What keeps it from being applied row by row.
         self.obstacle = self._shape_obstacle() or self._expression_obstacle()
         if has_changes and self.obstacle:
@@ -45,32 +42,11 @@ class Outline:
                 hint="Use only the values of one row, or subscribe without changes.",
             )
 
-    def sql_with(self, **parts: object) -> str:
-        tree = self._tree | {"statements": [self._tree["statements"][0] | {"node": self.node | parts}]}
-        return str(self._connection.execute("select json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][0])
-
-    def item(self, sql: str) -> Node:
-        """One member of a select list."""
-        found: Node = self._parsed(f"select {sql}")["statements"][0]["node"]["select_list"][0]
-        return found
-
-    def only_columns(self) -> str:
-        """The query without its WHERE, and with NULL in the place of all that it computes."""
-        null, items = self.item("null"), []
-        for item in self.node["select_list"]:
-            if item["class"] == "STAR":
-                item = item | {"replace_list": [it | {"value": null} for it in item["replace_list"]]}
-            items.append(item if item["class"] in ("STAR", "COLUMN_REF") else null | {"alias": item.get("alias", "")})
-        return self.sql_with(select_list=items, where_clause=None)
-
     def sources(self) -> dict[str, str]:
         """For each name that the select list gives, the column that it only shows, or else nothing. All are folded."""
         named = [(it.get("alias"), it) for it in self.node.get("select_list", ())]
         named += [(it["key"], it["value"]) for _, item in named for it in item.get("replace_list", ())]
         return {folded(name): folded(it.get("column_names", [""])[-1]) for name, it in named if name}
-
-    def _parsed(self, sql: str) -> Any:
-        return json.loads(self._connection.execute("select json_serialize_sql(?)", [sql]).fetchall()[0][0])
 
     def _shape_obstacle(self) -> str | None:
         node = self.node
@@ -104,7 +80,7 @@ class Outline:
     def _looks_beyond_a_row(self, function: str, seen: set[str]) -> bool:
         seen.add(function)
         for macro, is_beyond, _ in (it for it in self._functions if it[2] == function):
-            inner = list(contained.nodes(self._parsed(f"select {macro}"))) if macro else []
+            inner = list(contained.nodes(self.parsed(f"select {macro}"))) if macro else []
             if is_beyond or any(name.lower() in _CLOCKS for it in inner for name in it.get("column_names", ())):
                 return True
             called = {it["function_name"].lower() for it in inner if "function_name" in it}

@@ -13,8 +13,8 @@ from duckdb import DuckDBPyConnection
 
 from gds.distribution.shaping.outline import TABLE, Outline
 from gds.errors import BadInput, SqlError
-from gds.resources.duckdb import values, worker
-from gds.resources.duckdb.names import offered
+from gds.resources.duckdb import checks, results, tables, worker
+from gds.resources.duckdb.tables import Staged
 from gds.rows import BATCH_VALUES, CHANGE, LOOSE, Column, Kind, Rows, folded, loose, text_and_strays
 
 _TEXT, _ROW = "delivery_text", "gds_row_number"
@@ -22,32 +22,29 @@ _TEXT, _ROW = "delivery_text", "gds_row_number"
 
 class Step:
     def __init__(self, connection: DuckDBPyConnection, rule: str, sql: str, file: Path, has_changes: bool) -> None:
-        self._connection, self._rule, self._sql, self._has_changes = connection, rule, sql, has_changes
-        self._outline, self._given = Outline(connection, rule, sql, has_changes), worker.Scannable(file)
+        self._connection, self._rule, self._has_changes = connection, rule, has_changes
+        # This refuses what may not even be planned.
+        Outline(connection, rule, sql, has_changes)
+        self._given = worker.Scannable(file)
         given = self._given.columns
         if has_changes and (len(given) < 2 or given[0].name != CHANGE):
             raise BadInput(f"The first column of a delivery with changes must be {CHANGE}.")
         connection.register(_TEXT, self._given)
-        types = values.exact_types(connection, _TEXT, given)
         # The query does not see CHANGE.
-        self._shown = range(has_changes, len(given))
-        self._names = offered([given[index].name for index in self._shown])
-        self._typed = [
-            values.typed(values.text_of(given[index], f"c{index}"), types[index] or values.TEXT)
-            for index in self._shown
-        ]
+        self._table = tables.surveyed(connection, Staged.whole(TABLE, "the delivery", file, given, has_changes))
+        self._shown, self._names = range(has_changes, len(given)), list(self._table.scan.columns)
+        self._offer()
+        self._query = checks.checked(connection, sql, [self._table])
+        self._outline = Outline(connection, rule, self._query.sql, has_changes)
 
     def applied(self, key: Sequence[str]) -> tuple[Rows, tuple[str, ...]]:
         """The rows, and what has become of the key."""
-        self._offer(self._typed)
-        answer = self._connection.sql(self._sql)
+        computed, answer = self._query.columns, self._connection.sql(self._query.sql)
+        spelled = results.texts(self._query, answer)
         if self._outline.obstacle:
             # Pages of the result, and attempts at it, must agree.
             is_sorted = any(it["type"] == "ORDER_MODIFIER" for it in self._outline.node["modifiers"])
-            columns = list(map(values.column_of, answer.columns, answer.types))
-            _, batches = worker.as_text(answer if is_sorted else answer.order("all"), 1000)
-            return Rows(columns, batches), ()
-        computed = list(map(values.column_of, answer.columns, answer.types))
+            return Rows(computed, worker.batches_of(answer if is_sorted else answer.order("all"), spelled, 1000)), ()
         sources, given = self._sources(), self._given.columns
         own_names = dict(zip(self._shown, self._names, strict=True))
         columns = [
@@ -56,13 +53,11 @@ class Step:
         ]
         keys = self._keys(key, sources)
         head = [Column(CHANGE, Kind.TEXT, given[0].type_name)] if self._has_changes else []
-        return Rows(head + columns, self._batches(computed, sources, keys)), tuple(columns[it].name for it in keys)
+        return Rows(head + columns, self._batches(spelled, sources, keys)), tuple(columns[it].name for it in keys)
 
     def _sources(self) -> list[int | None]:
         """For each column of the result, the column of the file that it only shows."""
-        self._offer(list(map(str, self._shown)), source="")
-        (found,) = self._connection.execute(self._outline.only_columns()).fetchall()
-        return [it if isinstance(it, int) else None for it in found]
+        return [None if at is None else self._shown[at] for at in self._outline.shown(TABLE, self._names)]
 
     def _keys(self, key: Sequence[str], sources: list[int | None]) -> list[int]:
         names = [None if at is None else self._given.columns[at].name for at in sources]
@@ -78,8 +73,8 @@ class Step:
             )
         return [] if lost else [names.index(name) for name in key]
 
-    def _batches(self, computed: list[Column], sources: list[int | None], keys: list[int]) -> Iterator[pa.RecordBatch]:
-        outline, spelled = self._outline, [values.spelled(f"#{n}", it.kind) for n, it in enumerate(computed, 1)]
+    def _batches(self, spelled: list[str], sources: list[int | None], keys: list[int]) -> Iterator[pa.RecordBatch]:
+        outline = self._outline
         numbered = outline.sql_with(select_list=[*outline.node["select_list"], outline.item(f"{_ROW} as gds_passed")])
         texts = [text for text, at in zip(spelled, sources, strict=True) if at is None]
         for batch in self._given.batches():
@@ -88,15 +83,15 @@ class Step:
             passes = pc.not_equal(change, "delete").fill_null(True)
             if outline.node.get("where_clause"):
                 self._connection.register(_TEXT, pa.table(batch.append_column(_ROW, numbers).filter(passes)))
-                self._offer(self._typed, _ROW)
+                self._offer(_ROW)
                 passed = self._connection.sql(numbered).project("gds_passed").to_arrow_table()
                 passes = pc.is_in(numbers, passed[0].combine_chunks())
-            results: Iterator[pa.Array] = iter([])
+            computed: Iterator[pa.Array] = iter([])
             if texts:
                 self._connection.register(_TEXT, pa.table(batch.filter(passes)))
-                self._offer(self._typed)
-                parts = list(worker.batches_of(self._connection.sql(self._sql), texts, BATCH_VALUES))
-                results = (
+                self._offer()
+                parts = list(worker.batches_of(self._connection.sql(self._query.sql), texts, BATCH_VALUES))
+                computed = (
                     pa.chunked_array([it[n] for it in parts], pa.string()).combine_chunks() for n in range(len(texts))
                 )
             # A delete stays one, and an update that has left the filter becomes one.
@@ -104,15 +99,14 @@ class Step:
             rows, passes = batch.filter(stays), passes.filter(stays)
             places = pc.if_else(passes, pc.subtract(pc.cumulative_sum(passes.cast(pa.int32())), 1), None)
             arrays = [
-                next(results).take(places) if at is None else rows[at] if n in keys else _only(rows[at], passes)
+                next(computed).take(places) if at is None else rows[at] if n in keys else _only(rows[at], passes)
                 for n, at in enumerate(sources)
             ]
             head = [pc.if_else(passes, change.filter(stays), "delete")] if self._has_changes else []
             yield pa.record_batch(head + arrays, [f"c{n}" for n in range(len(head + arrays))])
 
-    def _offer(self, columns: Sequence[str], *more: str, source: str = f"from {_TEXT}") -> None:
-        named = [f"{sql} as {values.quoted(name)}" for sql, name in zip(columns, self._names, strict=True)]
-        self._connection.execute(f"create or replace view {TABLE} as select {', '.join([*named, *more])} {source}")
+    def _offer(self, *more: str) -> None:
+        tables.offer(self._connection, self._table, _TEXT, *more)
 
 
 def _only(column: pa.Array, where: pa.Array) -> pa.Array:

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gds.catalog import TableColumn
 from gds.federation.engines.duck_job import Job
-from gds.federation.engines.duck_tables import Staged
 from gds.federation.evaluation import Evaluation, Room
 from gds.federation.functions.answering import answering
 from gds.federation.plan import Scan
 from gds.federation.staging import stage
 from gds.resources.duckdb import process, sql
+from gds.resources.duckdb.column_types import declared_as
 from gds.resources.duckdb.names import offered
-from gds.resources.loading.sqlite_values import declared_kind
-from gds.rows import Column, Kind, RowWriter, copy
+from gds.resources.duckdb.tables import Staged
+from gds.rows import RowWriter, copy
 from gds.settings import MEGABYTE
 
 
@@ -44,18 +43,12 @@ class DuckDb:
 
 def new_spare() -> process.Spare:
     """For a federation to keep, and close."""
-    return process.Spare(f"{__package__}.duck_job", f"{__package__}.duck_rounding", "pyarrow.compute")
+    return process.Spare(f"{__package__}.duck_job", "gds.resources.duckdb.results", "pyarrow.compute")
 
 
 def _staged(scan: Scan, files: Sequence[Path]) -> Staged:
     listed = {it.name: it for it in scan.relation.table.columns}
     columns = dict(zip(listed, offered(list(listed)), strict=True))
-    declared = [declared_as(listed[name]) for name in scan.fetched]
+    declared = [declared_as(it.sql_type, it.scale, it.labels) for it in map(listed.__getitem__, scan.fetched)]
     table, twins = ".".join(scan.relation.path), dict(scan.twins)
     return Staged(scan.name, table, columns, scan.fetched, scan.computed, twins, declared, files)
-
-
-def declared_as(column: TableColumn) -> Column | None:
-    if not (kind := declared_kind(column.sql_type)):
-        return None
-    return Column(column.name, kind, column.sql_type, scale=column.scale if kind is Kind.DECIMAL else None)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.federation.families import Family, family_of
+from gds.federation.families import TEXTS, Family, family_of
 from gds.federation.fetching.sieve import unpadded
 from gds.federation.plan import KeyLink
 from gds.federation.predicates import ALWAYS, In, Predicate, all_of
@@ -48,7 +48,7 @@ def _kinds(link: KeyLink) -> Sequence[Kind]:
     )
     if family_of(other) in (Family.INTEGER, Family.DECIMAL):
         return INTEGERS
-    return [Kind.TEXT] if family_of(other) is Family.TEXT and (not own or family_of(own) is Family.TEXT) else []
+    return [Kind.TEXT] if family_of(other) in TEXTS and (not own or family_of(own) in TEXTS) else []
 
 
 def narrowed(predicate: Predicate, keys: Sequence[Predicate]) -> Predicate:

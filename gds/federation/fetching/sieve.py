@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from gds import rows
 from gds.errors import SourceFailed
 from gds.federation.families import DATED, family_of
-from gds.federation.predicates import All, Compare, Either, In, IsNull, Predicate, Value, values_of
+from gds.federation.predicates import All, Compare, Either, In, IsNull, Predicate, Value, is_ordering, values_of
+from gds.resources.duckdb import text_types
 from gds.rows import NUMBERS, Column, Kind, text_and_strays
 
 _OPERATORS: dict[str, tuple[Any, str]] = {
@@ -75,6 +76,12 @@ def _compared(predicate: Compare | In, column: Column, text: pa.Array) -> pa.Arr
         if column.kind is Kind.TIME or column.type_name.upper() == "TIME":
             return exactly(text, time.fromisoformat)
         if column.kind not in NUMBERS:
+            text_type = text_types.of(column)
+            if text_type and (is_ordering(predicate) or not text_type.has_equality):
+                raise SourceFailed(
+                    f"Its column '{column.name}' is of the type {text_type.name}, whose values do not compare as the "
+                    "text in the fragment's condition does. For an enum, list the labels with IN."
+                )
             return roughly(text, list(values))
     # Doubles keep the order of numbers, so only those that round to one of the values need a closer look.
     doubles, wanted = pc.add(text.cast(pa.float64()), 0.0), [float(str(value)) + 0.0 for value in values]

@@ -6,7 +6,7 @@ from datetime import date
 from decimal import Decimal
 
 from gds.catalog import Table
-from gds.federation.families import Family, family_of, fitted
+from gds.federation.families import TEXTS, Family, family_of, fitted
 from gds.federation.predicates import (
     ALWAYS,
     All,
@@ -106,7 +106,7 @@ class _Dialect:
         if isinstance(test, IsNull):
             return test
         family = self.family(test)
-        if family is Family.TEXT and isinstance(test, Compare) and not self.orders_text:
+        if family in TEXTS and isinstance(test, Compare) and not self.orders_text:
             return ALWAYS
         return rewritten(fitted(test, family), lambda it: it if all(map(_can_be_sent, values_of(it))) else ALWAYS)
 

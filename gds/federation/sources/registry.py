@@ -94,13 +94,16 @@ def _shape(table: Table) -> Shape:
 def _sort(sql_type: str) -> Family | None:
     """MariaDB's booleans are integers."""
     family = Family.INTEGER if sql_type.upper().startswith("BOOL") else family_of(sql_type)
-    return Family.DOUBLE if family is Family.FLOAT else family
+    return Family.DOUBLE if family is Family.FLOAT else Family.TEXT if family is Family.ENUM else family
 
 
 def _model(tables: Sequence[Table], name: str) -> Table:
     """The columns that most replicas have, or else the first fragment's. Keys and NOT NULL hold only of a replica."""
     votes = Counter(map(_shape, tables))
     columns = max(tables, key=lambda it: votes[_shape(it)]).columns if tables else ()
+    # An enum keeps its order where a replica holds it as text.
+    enums = {it.name: it for table in tables for it in table.columns if family_of(it.sql_type) is Family.ENUM}
+    columns = tuple(enums.get(it.name, it) if _sort(it.sql_type) is Family.TEXT else it for it in columns)
     return Table(None, name, False, tuple(replace(it, nullable=True) for it in columns))
 
 

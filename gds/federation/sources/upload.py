@@ -25,7 +25,10 @@ class Upload:
     address = "upload"
 
     def relation(self) -> Relation:
-        columns = tuple(TableColumn(it.name, it.type_name.upper(), True, it.precision, it.scale) for it in self.columns)
+        columns = tuple(
+            TableColumn(it.name, it.type_name.upper(), True, it.precision, it.scale, labels=it.labels)
+            for it in self.columns
+        )
         table = Table(None, self.name, False, columns)
         return Relation((self.name,), table, [Fragment([Replica(self, table)])])
 

@@ -45,7 +45,8 @@ def connect(scratch: Path, *, memory_megabytes: int, scratch_megabytes: int, thr
     connection.execute(
         f"""set max_temp_directory_size = '{scratch_megabytes}MiB'; set TimeZone = 'UTC'; set Calendar = 'gregorian';
             set enable_progress_bar = false; set enable_external_access = false;
-            set allowed_configs = ['max_temp_directory_size']; set lock_configuration = true"""
+            set allowed_configs = ['max_temp_directory_size', 'disabled_optimizers'];
+            set lock_configuration = true"""
     )
     return connection
 

@@ -1,6 +1,5 @@
 """A caller's query as it reaches DuckDB's process, where it is checked."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -28,17 +27,13 @@ class Query:
 
     def _literals(self, connection: "DuckDBPyConnection", views: Collection[str]) -> Sequence[str]:
         """DuckDB would round '2.5' to compare it with an integer, so where it is cast to one it goes as a number."""
+        from gds.resources.duckdb import plans
         from gds.resources.duckdb.contained import nodes
 
         marks = {index: f"gds-parameter-{index}" for index in self.fractions}
         marked = (values.literal(marks[index]) if index in marks else it for index, it in enumerate(self.literals))
-        # DuckDB cannot write down a plan that reads from Arrow, so empty tables hide the views meanwhile.
-        for view in views:
-            connection.execute(f"create temp table {view} as from memory.main.{view} limit 0")
-        ((plan,),) = connection.execute("select json_serialize_plan(?)", [self.statement.filled(marked)]).fetchall()
-        for view in views:
-            connection.execute(f"drop table temp.{view}")
-        tree = json.loads(plan)
+        with plans.stand_ins(connection, views):
+            tree = plans.Plan.of(connection, self.statement.filled(marked)).tree
         numbers = set(marks.values()) if tree["error"] else set()
         for node in nodes(tree):
             match node:

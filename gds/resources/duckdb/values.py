@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from gds.rows import DATED, FLOATS, Column, Kind
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
     from duckdb.sqltypes import DuckDBPyType
 
 TEXT = "VARCHAR"
@@ -31,7 +30,6 @@ _KINDS = {
     **dict.fromkeys(("UBIGINT", "HUGEINT", "UHUGEINT", "BIGNUM"), Kind.DECIMAL),
     **dict.fromkeys(("TIMESTAMP_S", "TIMESTAMP_MS"), Kind.TIMESTAMP),
 }
-_OF_SQLITE = {Kind.BIGINT, Kind.DOUBLE, Kind.TEXT, Kind.BINARY}
 MOST_DIGITS = 38
 # With fewer, DuckDB keeps a product to 18 digits. With all 38, it rounds a finer number that meets the column.
 LEAST_DIGITS = 19
@@ -43,6 +41,11 @@ def quoted(name: str) -> str:
 
 def literal(text: str) -> str:
     return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+def enum_of(labels: Sequence[str]) -> str:
+    """No label may have a NUL."""
+    return "ENUM(" + ", ".join("'" + it.replace("'", "''") + "'" for it in labels) + ")"
 
 
 def text_of(column: Column, values: str) -> str:
@@ -91,51 +94,9 @@ def column_of(name: str, sql_type: "DuckDBPyType") -> Column:
     if sql_type.id == "decimal":
         precision, scale = (int(str(size)) for _, size in sql_type.children)
         return Column(name, Kind.DECIMAL, "DECIMAL", precision, scale)
+    if sql_type.id == "enum":
+        return Column(name, Kind.TEXT, "ENUM", labels=tuple(dict[str, Any](sql_type.children)["values"]))
     kind = _KINDS.get(str(sql_type), Kind.TEXT)
     # The sum of integers is a HUGEINT, and should reach a typed format as a number.
     is_whole = kind is Kind.DECIMAL and sql_type.id != "bignum"
     return Column(name, kind, str(sql_type), *((MOST_DIGITS, 0) if is_whole else (None, None)))
-
-
-def exact_types(connection: "DuckDBPyConnection", table: str, columns: Sequence[Column]) -> list[str | None]:
-    """The type that holds every value of each column, or None. The table's columns are called c0, c1 and so on."""
-    questions = ", ".join(_question(column, f"c{index}") for index, column in enumerate(columns))
-    (answers,) = connection.execute(f"select {questions} from {table}").fetchall()
-    return list(map(_exact_type, columns, answers))
-
-
-def _question(column: Column, values: str) -> str:
-    """The kinds of its values, whether doubles hold its integers, and how its own kind's type would do."""
-    text = text_of(column, values)
-    if not column.loose:
-        return f"row(['{column.kind}'], true, {_fit(column, text)})"
-    kind = f"coalesce({values}.stray, '{column.kind}')"
-    as_double = f"try_cast(try_cast({text} as double) as hugeint) = try_cast({text} as hugeint)"
-    return f"""row(list(distinct {kind}) filter ({text} is not null),
-                   bool_and(if({kind} = '{Kind.BIGINT}', {as_double}, true)), {_fit(column, text)})"""
-
-
-def _fit(column: Column, text: str) -> str:
-    if column.kind is Kind.DECIMAL:
-        return rf"""row(bool_and(regexp_full_match({text}, '-?\d+(\.\d+)?')),
-                        max(length(ltrim(split_part({text}, '.', 1), '-0'))),
-                        max(length(split_part({text}, '.', 2))))"""
-    if column.kind in (Kind.TEXT, Kind.BINARY):
-        return "bool_and(true)"
-    return f"bool_and({fits(text, column.kind)})"
-
-
-def _exact_type(column: Column, answer: Any) -> str | None:
-    found, integers_are_doubles, fit = answer
-    kinds = set(map(Kind, found or [column.kind]))
-    if kinds == {Kind.BIGINT, Kind.DOUBLE}:
-        return TYPES[Kind.DOUBLE] if integers_are_doubles else None
-    if kinds != {column.kind}:
-        return TYPES[kinds.pop()] if len(kinds) == 1 and kinds <= _OF_SQLITE else None
-    if column.kind is not Kind.DECIMAL:
-        return None if fit is False else TYPES[column.kind]
-    is_finite, whole_digits, scale = fit
-    digits = (whole_digits or 0) + (scale or 0)
-    if is_finite is False or digits > MOST_DIGITS:
-        return None
-    return f"DECIMAL({max(digits, LEAST_DIGITS)},{scale or 0})"

@@ -1,16 +1,15 @@
 """Runs a plan on Spark: the workers read every scan, the server learns the types, then Spark runs the SQL."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from gds.cancellation import Cancellation
 from gds.errors import ValueDoesNotFit
-from gds.federation.engines.duck_types import Unheld
 from gds.federation.engines.spark import calling, cluster, holding, parts, reading, results, types
 from gds.federation.engines.spark.expressions import Signature
 from gds.federation.engines.spark.queries import CALLING_TASKS
@@ -21,8 +20,10 @@ from gds.federation.evaluation import Evaluation, Room
 from gds.federation.functions.base import Function, result_type
 from gds.federation.plan import Scan
 from gds.resources.duckdb import process, sql, worker
+from gds.resources.duckdb.column_types import Unheld
 from gds.resources.duckdb.names import offered
-from gds.rows import Column, Kind, RowWriter, copy
+from gds.resources.duckdb.text_types import Marked
+from gds.rows import Column, RowWriter, copy
 
 _LOADS_AT_ONCE = 4
 
@@ -34,6 +35,8 @@ class Spark:
     bounds: process.Bounds
     room: Room
     spare: process.Spare | None = None
+    # Whether a large table may be read in several queries, each at its own moment.
+    in_ranges: bool = False
 
     name = "Spark"
 
@@ -44,17 +47,20 @@ class Spark:
             names = [it.name for it in plan.scans]
             self._ask(Check(query, names, [it.name for it in plan.functions]), folder, cancellation)
             with (
-                closing(parts.Parts(evaluation, folder, self.bounds.scratch_megabytes)) as cut,
+                closing(
+                    parts.Parts(evaluation, folder, self.bounds.scratch_megabytes, in_ranges=self.in_ranges)
+                ) as cut,
                 cluster.session(self.url, cancellation) as spark,
                 process.started(folder / "spill", self.bounds, cancellation) as translator,
             ):
                 frames, reports = _read(spark, cut)
                 scans = {it.name: _offer(it, frames[it.name], reports[it.name]) for it in plan.scans}
                 functions = {it.name: _register(spark, index, it) for index, it in enumerate(plan.functions)}
-                with translator.answer(Translation(query, scans, functions, list(plan.shown))) as answer:
+                marked = [it for scan in plan.scans for it in _marked(scan, reports[scan.name])]
+                with translator.answer(Translation(query, scans, functions, list(plan.shown), marked)) as answer:
                     (batch,) = answer.batches
                 text, described = json.loads(batch[0][0].as_py())
-                columns = [Column(**it | {"kind": Kind(it["kind"])}) for it in described]
+                columns = [Column.from_dict(it) for it in described]
                 twins = {
                     index: (it.at, _twin(it.scan, it.column, reports[it.scan.name])) for index, it in plan.shown.items()
                 }
@@ -102,8 +108,19 @@ def _labels(scan: Scan) -> dict[str, str]:
     return dict(zip(names, offered(names), strict=True))
 
 
+def _described(scan: Scan, column: str) -> str:
+    return f"The column '{column}' of {'.'.join(scan.relation.path)}"
+
+
+def _marked(scan: Scan, reports: Sequence[Report]) -> Iterator[Marked]:
+    """Spark has no enums, so there their order is as unknown as that of any other type that it takes as text."""
+    for at, column in enumerate(scan.fetched):
+        if column in scan.computed and (found := holding.of_all([it.held[at] for it in reports]).text_type):
+            yield Marked(scan.name, _labels(scan)[column], _described(scan, column), replace(found, labels=()))
+
+
 def _typed(scan: Scan, column: str, reports: Sequence[Report]) -> Value:
-    described = f"The column '{column}' of {'.'.join(scan.relation.path)}"
+    described = _described(scan, column)
     if column not in scan.computed:
         said = types.string(f"{described} is used in a way that the query's plan did not foresee.")
         return Value(types.cast(f"raise_error({said})", TEXT), TEXT)

@@ -5,7 +5,7 @@ from gds.federation.evaluation import QueryEngine, Room
 from gds.resources.duckdb.process import Bounds, Spare
 
 
-def engine(url: str, bounds: Bounds, room: Room, spare: Spare | None) -> QueryEngine:
+def engine(url: str, bounds: Bounds, room: Room, spare: Spare | None, *, in_ranges: bool) -> QueryEngine:
     if not url.startswith("sc://"):
         raise BadSetting("A federation's `spark` is not a Spark Connect address.", hint="Write sc://HOST:PORT.")
     try:
@@ -15,4 +15,4 @@ def engine(url: str, bounds: Bounds, room: Room, spare: Spare | None) -> QueryEn
             f"A federation's `spark` needs the package {error.name}.",
             hint="Install the service with its extra: pip install '.[spark]'.",
         ) from None
-    return Spark(url, bounds, room, spare)
+    return Spark(url, bounds, room, spare, in_ranges)

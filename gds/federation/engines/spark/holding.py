@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
-from gds.federation.engines import duck_types
-from gds.federation.engines.duck_types import DIGITS_OF_A_DOUBLE, Unheld
 from gds.federation.engines.spark import types
-from gds.resources.duckdb import values
+from gds.resources.duckdb import column_types, text_types, values
+from gds.resources.duckdb.column_types import DIGITS_OF_A_DOUBLE, Unheld
+from gds.resources.duckdb.text_types import TextType
 from gds.resources.duckdb.worker import Scannable
 from gds.rows import Column, text_and_strays
 
@@ -27,6 +27,11 @@ class Held:
     has_values: bool = False
     # If no type will do, a value that shows why.
     unheld: str = ""
+    text_type: TextType | None = None
+
+    @classmethod
+    def from_dict(cls, facts: dict[str, Any]) -> Self:
+        return cls(**{**facts, "text_type": facts["text_type"] and TextType.from_dict(facts["text_type"])})
 
     @property
     def scale(self) -> int:
@@ -36,10 +41,11 @@ class Held:
 def of_file(connection: "DuckDBPyConnection", file: Path, index: int, declared: Column | None) -> tuple[Held, str]:
     """By the other engine's rules. Also gives DuckDB's SQL for each value, as text that Spark reads exactly."""
     try:
-        holding = duck_types.holding(connection, [file], index, declared)
+        holding = column_types.holding(connection, [file], index, declared)
     except Unheld as unheld:
         return Held(unheld=str(unheld)), "null"
-    (column,), sql_type = (rows := Scannable(file, [index])).columns, holding.offered_type or holding.sql_type
+    (column,) = (rows := Scannable(file, [index])).columns
+    sql_type = types.TEXT if holding.text_type else holding.offered_type or holding.sql_type
     if not types.is_held(sql_type) or sql_type == "INTERVAL":
         return Held(unheld=f"values of the type {sql_type}"), "null"
     kind = values.column_of("", connection.sqltype(sql_type)).kind
@@ -54,7 +60,8 @@ def of_file(connection: "DuckDBPyConnection", file: Path, index: int, declared: 
         asked = f"select min(v) from (select {text('c0')} as v from gds_dates) where not regexp_full_match(v, ?)"
         ((misfit,),) = connection.execute(asked, [types.DATED]).fetchall()
     has_values = any(text_and_strays(it[0])[0].null_count < len(it) for it in rows.batches())
-    return Held(sql_type, holding.digits, has_values, f"the date '{misfit}'" if misfit else ""), text(f"c{index}")
+    why = f"the date '{misfit}'" if misfit else ""
+    return Held(sql_type, holding.digits, has_values, why, holding.text_type), text(f"c{index}")
 
 
 def of_all(parts: Sequence[Held]) -> Held:
@@ -65,7 +72,7 @@ def of_all(parts: Sequence[Held]) -> Held:
     names = {re.sub(r"\(.*", "", it.type) for it in parts}
     whole, scale = max(max(it.digits - it.scale, 0) for it in parts), max(it.scale for it in parts)
     if len({it.type for it in parts}) == 1:
-        return Held(parts[0].type, whole + scale)
+        return Held(parts[0].type, whole + scale, text_type=text_types.common([it.text_type for it in parts]))
     if names <= _INTEGERS:
         return Held("BIGINT", whole)
     if names <= {*_INTEGERS, "DECIMAL"}:

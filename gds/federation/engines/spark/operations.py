@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gds.federation.engines.duck_types import FLOAT_DIGITS, survives
 from gds.federation.engines.spark import allowed, types
 from gds.federation.engines.spark.allowed import Form
 from gds.federation.engines.spark.types import NULL, TEXT, Value, refusal
 from gds.resources.duckdb import values
+from gds.resources.duckdb.column_types import FLOAT_DIGITS, survives
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from gds.errors import AddressRefused, LimitExceeded
-from gds.federation.engines.duck import declared_as
 from gds.federation.engines.spark import errands, ranges
 from gds.federation.engines.spark.reading import Part, Report, Shape
 from gds.federation.evaluation import Evaluation, Fetch, State
@@ -18,13 +17,15 @@ from gds.federation.plan import Scan
 from gds.federation.predicates import Predicate, all_of
 from gds.federation.schema import Replica
 from gds.federation.staging import note_skipped
+from gds.resources.duckdb.column_types import declared_as
 
 # What the server may read itself and send along with one query.
 CARRIED_MEGABYTES = 32
 
 
 class Parts:
-    def __init__(self, evaluation: Evaluation, folder: Path, spool_megabytes: int) -> None:
+    def __init__(self, evaluation: Evaluation, folder: Path, spool_megabytes: int, *, in_ranges: bool) -> None:
+        self._in_ranges = in_ranges
         self._evaluation, self._megabytes = evaluation, spool_megabytes
         self._replicas, self._folder = Replicas(evaluation), _Carried(folder, CARRIED_MEGABYTES)
         self._ranges: dict[tuple[tuple[str, ...], str], list[Predicate]] = {}
@@ -69,7 +70,7 @@ class Parts:
             file.close()
             return [file.path.read_bytes()]
         pieces = [request]
-        if request.limit is None and (key := ranges.key_of([it.table for it in usable])):
+        if self._in_ranges and request.limit is None and (key := ranges.key_of([it.table for it in usable])):
             if (request.path, request.name) not in self._ranges:
                 self._ranges[request.path, request.name] = ranges.of(usable[0], key, cancellation)
             fragment = request.fragment
@@ -92,7 +93,7 @@ class _Carried(Folder):
 
 
 def _shape(scan: Scan) -> Shape:
-    declared = {it.name: declared_as(it) for it in scan.relation.table.columns}
+    declared = {it.name: declared_as(it.sql_type, it.scale, it.labels) for it in scan.relation.table.columns}
     fetched = list(enumerate(scan.fetched))
     computed = {at: declared[name] for at, name in fetched if name in scan.computed}
     return Shape(computed, [at for at, name in fetched if name in scan.twins])

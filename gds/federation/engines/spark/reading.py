@@ -19,7 +19,7 @@ from gds.federation.fetching.replicas import Replicas
 from gds.federation.fetching.requests import Request
 from gds.federation.plan import Plan
 from gds.resources.duckdb import contained, values, worker
-from gds.rows import BATCH_BYTES, Column, Kind
+from gds.rows import BATCH_BYTES, Column
 
 REPORT = "report"
 _MEGABYTES = 1024
@@ -29,7 +29,7 @@ _MEGABYTES = 1024
 class Shape:
     """What is made of a scan's fetched columns, by their indexes."""
 
-    # Each with what SQLite would mean by its declared type.
+    # Each as `declared_as` gives it.
     computed: Mapping[int, Column | None]
     twins: Sequence[int]
 
@@ -52,9 +52,9 @@ class Report:
     @classmethod
     def from_json(cls, text: str) -> Self:
         told = json.loads(text)
-        columns = [Column(**it | {"kind": Kind(it["kind"])}) for it in told["columns"]]
+        columns = [Column.from_dict(it) for it in told["columns"]]
         fetches = [Fetch(**it | {"state": State(it["state"])}) for it in told["fetches"]]
-        return cls(told["scan"], told["part"], columns, [Held(**it) for it in told["held"]], fetches)
+        return cls(told["scan"], told["part"], columns, [Held.from_dict(it) for it in told["held"]], fetches)
 
 
 @dataclass(frozen=True)

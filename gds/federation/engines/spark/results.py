@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.federation.engines import duck_twins
 from gds.resources.duckdb import contained, worker
+from gds.resources.duckdb.twins import column_of
 from gds.rows import Column, Rows, loose, schema_of
 
 _MEGABYTES = 512
@@ -27,7 +27,7 @@ class Twin:
 
 def twin(index: int, label: str, described: Sequence[Column]) -> Twin:
     """Of the fetched column at that index, which each partition describes."""
-    column = duck_twins.column_of(described)
+    column = column_of(described)
     return Twin(column, label, f"concat(kind{index}, ':', text{index})" if column.loose else f"text{index}")
 
 

@@ -1,6 +1,6 @@
 """The quick way to type the commonest columns: Arrow reads their text in one pass, and fails rather than round.
 
-If it fails, as for an infinite date, `duck_types` looks at the values first.
+If it fails, as for an infinite date, `column_types` looks at the values first.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gds.federation.engines import duck_types
-from gds.federation.engines.duck_types import Holding
-from gds.resources.duckdb import values
+from gds.resources.duckdb import column_types, values
+from gds.resources.duckdb.column_types import Holding
 from gds.resources.duckdb.worker import Scannable
 from gds.rows import Column, Kind
 
@@ -31,8 +30,8 @@ def holding(columns: Sequence[Column]) -> tuple[Holding, pa.DataType] | None:
     kind, digits, scale = columns[0].kind, columns[0].precision or 0, columns[0].scale or 0
     if kind in _TYPES:
         return Holding(values.TYPES[kind], values.TYPES[kind], _TYPES[kind][1]), _TYPES[kind][0]
-    if kind is Kind.DECIMAL and digits and 0 <= scale <= digits <= duck_types.QUICK_DIGITS:
-        return duck_types.decimal(digits - scale, scale), pa.decimal128(digits, scale)
+    if kind is Kind.DECIMAL and digits and 0 <= scale <= digits <= column_types.QUICK_DIGITS:
+        return column_types.decimal(digits - scale, scale), pa.decimal128(digits, scale)
     return None
 
 

@@ -1,16 +1,19 @@
-"""Loads a scan's files into a table, which tells DuckDB their true size, and offers that under the scan's name."""
+"""Offers files of rows to a query, with the type that holds each column exactly.
+
+Files that are read once are loaded into a table, which tells DuckDB their true size. Others are read as the query runs.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from gds.federation.engines import duck_quick, duck_twins
-from gds.federation.engines.duck_types import Holding, Unheld, holding
-from gds.resources.duckdb import values
+from gds.resources.duckdb import quick_types, twins, values
+from gds.resources.duckdb.column_types import Holding, Unheld, declared_as, holding
+from gds.resources.duckdb.names import offered
 from gds.resources.duckdb.worker import Scannable
 from gds.rows import Column
 
@@ -23,7 +26,7 @@ SCHEMA = "gds_held"
 
 @dataclass(frozen=True)
 class Staged:
-    """A `Scan` and its files. Columns go by the names that their source has for them."""
+    """The files of one table. Columns go by the names that their source has for them."""
 
     name: str
     # What messages call it.
@@ -33,14 +36,23 @@ class Staged:
     fetched: Sequence[str]
     computed: frozenset[str]
     twins: Mapping[str, str]
-    # What SQLite would mean by each fetched column's declared type.
+    # For each fetched column, as `declared_as` gives it.
     declared: Sequence[Column | None]
     files: Sequence[Path]
+
+    @classmethod
+    def whole(cls, name: str, table: str, file: Path, columns: Sequence[Column], hidden: int = 0) -> Self:
+        """Every column of one file but the first `hidden`, under names that are all different."""
+        names = offered([it.name for it in columns[hidden:]])
+        declared = [declared_as(it.type_name, it.scale) for it in columns]
+        return cls(name, table, {it: it for it in names}, [""] * hidden + names, frozenset(names), {}, declared, [file])
 
 
 @dataclass
 class Table:
     scan: Staged
+    # Each fetched column, as its files describe it.
+    sources: dict[str, Column]
     held: dict[str, Holding] = field(default_factory=dict)
     # What is wrong with each computed column that no type holds.
     unheld: dict[str, str] = field(default_factory=dict)
@@ -48,6 +60,15 @@ class Table:
     # The one type of each twin whose fragments give it several.
     unified: dict[str, Holding] = field(default_factory=dict)
     row_bytes: int = 0
+
+    @classmethod
+    def from_dict(cls, scan: Staged, facts: dict[str, Any]) -> Self:
+        """Undoes `to_dict`, also through JSON."""
+        held = {name: Holding.from_dict(it) for name, it in facts["held"].items()}
+        return cls(scan, _sources(scan), held, facts["unheld"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"held": {name: asdict(it) for name, it in self.held.items()}, "unheld": self.unheld}
 
     def mark(self, name: str) -> str:
         """An unheld column is a union whose one member, its text, has this name. So every use of it can be seen."""
@@ -57,14 +78,36 @@ class Table:
         return f"The column '{name}' of {self.scan.table}"
 
 
+def surveyed(connection: "DuckDBPyConnection", scan: Staged) -> Table:
+    """For `offer`. It reads the file once."""
+    table = Table(scan, _sources(scan))
+    for index, name in enumerate(scan.fetched):
+        if name in scan.computed:
+            _survey(connection, table, index)
+    return table
+
+
+def offer(connection: "DuckDBPyConnection", table: Table, source: str, *more: str) -> None:
+    """Make the view of a table of one file. `source` has rows of that file, as c0, c1 and so on, and `more` columns."""
+    scan = table.scan
+    stored = _stored(table, scan.files[0], [table.sources[name] for name in scan.fetched], ())
+    listed, stored = (", ".join([it, *more]) for it in (_offered(table), stored))
+    connection.execute(f"create or replace view {scan.name} as select {listed} from (select {stored} from {source})")
+
+
+def _sources(scan: Staged) -> dict[str, Column]:
+    described = zip(*(Scannable(file).columns for file in scan.files), strict=True)
+    return {name: twins.column_of(columns) for name, columns in zip(scan.fetched, described, strict=False)}
+
+
 def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
-    table, sources = Table(scan), [Scannable(file) for file in scan.files]
+    table, sources = Table(scan, _sources(scan)), [Scannable(file) for file in scan.files]
     filled = [rows for rows in sources if any(map(len, rows.batches()))] or sources[:1]
     quick: dict[int, pa.DataType] = {}
     for index, name in enumerate(scan.fetched):
         if name in scan.twins:
             _describe_twin(connection, table, index, [rows.columns[index] for rows in filled])
-        if name in scan.computed and (found := duck_quick.holding([rows.columns[index] for rows in sources])):
+        if name in scan.computed and (found := quick_types.holding([rows.columns[index] for rows in sources])):
             table.held[name], quick[index] = found
         elif name in scan.computed:
             _survey(connection, table, index)
@@ -78,7 +121,7 @@ def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
 
 def _describe_twin(connection: "DuckDBPyConnection", table: Table, index: int, columns: Sequence[Column]) -> None:
     scan, name = table.scan, table.scan.fetched[index]
-    table.twins[name] = duck_twins.column_of(columns)
+    table.twins[name] = replace(twins.column_of(columns), name=name)
     if table.twins[name].loose and len({it.kind for it in columns}) > 1:
         with suppress(Unheld):
             table.unified[name] = held = holding(connection, scan.files, index, scan.declared[index])
@@ -99,7 +142,7 @@ def _fill(connection: "DuckDBPyConnection", table: Table, quick: Mapping[int, pa
     count, stored, files = 0, f"{SCHEMA}.{table.scan.name}", table.scan.files
     connection.execute(f"drop table if exists {stored}")
     for number, file in enumerate(files):
-        connection.register("gds_file", rows := duck_quick.Typed(file, quick))
+        connection.register("gds_file", rows := quick_types.Typed(file, quick))
         start = f"insert into {stored}" if number else f"create table {stored} as"
         listed = _stored(table, file, rows.columns, quick)
         try:
@@ -127,12 +170,12 @@ def _stored(table: Table, file: Path, columns: Sequence[Column], quick: Collecti
             value = table.unified[name].value(file, column, text)
             stored.append(f"{values.spelled(value, table.twins[name].kind)} as twin{index}")
         elif name in table.twins:
-            stored.append(f"{duck_twins.value(table.twins[name], column, f'c{index}')} as twin{index}")
+            stored.append(f"{twins.value(table.twins[name], column, f'c{index}')} as twin{index}")
     return ", ".join(stored) or "true as present"
 
 
 def _offered(table: Table) -> str:
-    scan, offered = table.scan, []
+    scan, listed = table.scan, []
     for name, label in (scan.columns or {"": "column1"}).items():
         if name in scan.computed:
             value = f"value{scan.fetched.index(name)}"
@@ -141,6 +184,6 @@ def _offered(table: Table) -> str:
             # With no type, DuckDB would take it for NULL and skip the error.
             said = f"{table.describe(name)} is used in a way that the query's plan did not foresee."
             value = f"cast(error({values.literal(said)}) as varchar)"
-        offered.append(f"{value} as {values.quoted(label)}")
-    offered += (f"twin{scan.fetched.index(name)} as {values.quoted(twin)}" for name, twin in scan.twins.items())
-    return ", ".join(offered)
+        listed.append(f"{value} as {values.quoted(label)}")
+    listed += (f"twin{scan.fetched.index(name)} as {values.quoted(twin)}" for name, twin in scan.twins.items())
+    return ", ".join(listed)

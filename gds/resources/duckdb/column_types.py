@@ -1,4 +1,4 @@
-"""Finds the one DuckDB type that holds every value of a fetched column exactly, if there is one.
+"""Finds the one DuckDB type that holds every value of a column exactly, if there is one.
 
 A column's values come in parts: one for each file and, in a loose column, for each kind of value in that file.
 """
@@ -7,10 +7,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from gds.resources.duckdb import values
+from gds.resources.duckdb import text_types, values
+from gds.resources.duckdb.text_types import TextType
 from gds.resources.duckdb.worker import Scannable
+from gds.resources.loading import sqlite_values
 from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, text_and_strays
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ DIGITS_OF_A_DOUBLE = 15
 FLOAT_DIGITS = {"FLOAT": 6, "DOUBLE": DIGITS_OF_A_DOUBLE}
 # PostgreSQL's types whose text neither sorts nor compares as their values do.
 _UNLIKE_TEXT = re.compile(
-    r"money|inet|cidr|oid|pg_lsn|time with time zone|(int[48]|num|ts|tstz|date)(multi)?range|.*\[\]"
+    r"money|inet|cidr|oid|pg_lsn|time with time zone|(int[48]|num|ts|tstz|date)(multi)?range|.*\[\d*\]", re.IGNORECASE
 )
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"
 # What SQLite's own functions take as a moment.
@@ -53,7 +55,13 @@ class Holding:
     # The most that a number has.
     digits: int = 0
     # By file, a type that its values are read as first.
-    first: Mapping[Path, str] = field(default_factory=dict)
+    first: Mapping[str, str] = field(default_factory=dict)
+    # If its values do not compare as their text does.
+    text_type: TextType | None = None
+
+    @classmethod
+    def from_dict(cls, facts: dict[str, Any]) -> Self:
+        return cls(**{**facts, "text_type": facts["text_type"] and TextType.from_dict(facts["text_type"])})
 
     def offered(self, stored: str) -> str:
         return f"cast({stored} as {self.offered_type})" if self.offered_type else "null"
@@ -63,7 +71,7 @@ class Holding:
             return f"cast({_unsigned(text)} as interval)"
         if column.type_name == "bpchar" and not column.loose:
             text = f"rtrim({text}, ' ')"
-        return f"cast({values.typed(text, self.first.get(file, self.sql_type))} as {self.sql_type})"
+        return f"cast({values.typed(text, self.first.get(str(file), self.sql_type))} as {self.sql_type})"
 
 
 @dataclass(frozen=True)
@@ -93,12 +101,23 @@ class _Part:
         return answer
 
 
+def declared_as(sql_type: str, scale: int | None, labels: tuple[str, ...] = ()) -> Column | None:
+    """What a column's declaration adds to its values: an enum's labels, or what SQLite would mean by it."""
+    if labels:
+        return Column("", Kind.TEXT, sql_type, labels=labels)
+    if not (kind := sqlite_values.declared_kind(sql_type)):
+        return None
+    return Column("", kind, sql_type, scale=scale if kind is Kind.DECIMAL else None)
+
+
 def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int, declared: Column | None) -> Holding:
-    """Raises Unheld. `declared` is what a SQLite column's declaration means."""
+    """Raises Unheld. `declared` is from `declared_as`."""
     sources = {file: Scannable(file, [index]) for file in files}
     found = [_Part(rows, file, *it, it[0]) for file, rows in sources.items() for it in _samples(rows).items()]
     if not found:
-        return _of_no_values(sources[files[0]].columns[0], declared)
+        column = sources[files[0]].columns[0]
+        held = _of_no_values(column, declared)
+        return _as_text(connection, [], [column, declared]) if held.offered_type == values.TEXT else held
     if all(_is_interval(it.column) for it in found):
         for part in found:
             _require(connection, part, f"try_cast({_unsigned('v')} as interval) is not null")
@@ -108,9 +127,11 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
     declared_scale = max(_described(it.column, declared).scale or 0 for it in parts)
     kinds = {it.kind for it in parts}
     whole, scale = max(it.whole_digits for it in parts), max(it.scale for it in parts)
-    first = {it.file: _TYPES[it.kind] for it in parts if it.kind in (Kind.REAL, Kind.BOOLEAN)}
+    first = {str(it.file): _TYPES[it.kind] for it in parts if it.kind in (Kind.REAL, Kind.BOOLEAN)}
     if declared_scale and kinds <= set(INTEGERS):
         kinds.add(Kind.DECIMAL)
+    if kinds == {Kind.TEXT}:
+        return _as_text(connection, parts, [declared])
     if len(kinds) == 1 and Kind.DECIMAL not in kinds:
         sql_type = _TYPES[kinds.pop()]
     elif kinds <= {Kind.BOOLEAN, *INTEGERS}:
@@ -131,6 +152,19 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
         one, other = parts[0], next(it for it in parts if it.kind is not parts[0].kind)
         raise Unheld(f"the {other.own} value {shown(other.sample)} beside the {one.own} value {shown(one.sample)}")
     return Holding(sql_type, sql_type, whole + scale, first)
+
+
+def _as_text(connection: "DuckDBPyConnection", parts: Sequence[_Part], declared: Sequence[Column | None]) -> Holding:
+    """An enum with a value that is not among its labels, such as MariaDB's '', has no known order."""
+    found = [text_types.of(it.column, it.sample) for it in parts]
+    text_type = text_types.common([*found, *(text_types.of(it) for it in declared if it and it.labels)])
+    if not text_type or not text_type.labels:
+        return Holding(values.TEXT, values.TEXT, text_type=text_type)
+    enum = values.enum_of(text_type.labels)
+    is_sound = "\0" not in enum and len(set(text_type.labels)) == len(text_type.labels)
+    if is_sound and all(it.ask(connection, f"try_cast(v as {enum}) is not null")[0] is None for it in parts):
+        return Holding(enum, enum, text_type=text_type)
+    return Holding(values.TEXT, values.TEXT, text_type=replace(text_type, labels=()))
 
 
 def survives(number: str, float_type: str) -> str:
@@ -233,7 +267,7 @@ def decimal(whole_digits: int, scale: int) -> Holding:
 
 
 def _is_interval(column: Column) -> bool:
-    return column.type_name == "interval" and not column.loose
+    return column.type_name.lower() == "interval" and not column.loose
 
 
 def _unsigned(interval: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gds.resources.duckdb import values
+from gds.resources.duckdb import text_types, values
 from gds.rows import INTEGERS, Column, Kind
 
 
@@ -17,6 +17,8 @@ def column_of(columns: Sequence[Column]) -> Column:
         column, loose = columns[0], len(kinds) > 1
     if any((it.kind, it.precision, it.scale) != (column.kind, column.precision, column.scale) for it in columns):
         column = replace(column, precision=None, scale=None)
+    if text_type := text_types.common(list(map(text_types.of, columns))):
+        column = replace(column, type_name=text_type.name, labels=text_type.labels)
     return replace(column, loose=loose or any(it.loose for it in columns))
 
 

@@ -1,51 +1,38 @@
 """Reads DuckDB's plan of a query, and refuses one that would round a value unasked or take it for its text."""
 
-import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import NoReturn
+
+from duckdb import DuckDBPyConnection
 
 from gds.errors import SqlError, ValueDoesNotFit
-from gds.federation.engines.duck_tables import Table
-from gds.federation.engines.duck_types import FLOAT_DIGITS, shown, survives
-from gds.resources.duckdb import values
+from gds.resources.duckdb import text_types, values
+from gds.resources.duckdb.column_types import FLOAT_DIGITS, shown, survives
 from gds.resources.duckdb.contained import nodes
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-Node = dict[str, Any]
-Place = tuple[object, object]
+from gds.resources.duckdb.names import folded
+from gds.resources.duckdb.plans import Node, Plan, operands, outputs, text_constant, type_of
+from gds.resources.duckdb.tables import Table
 
 # They work out a new number, which is as inexact as any float.
 _ARITHMETIC = ("BOUND_FUNCTION", "BOUND_AGGREGATE", "WINDOW_AGGREGATE")
 
 
-def check(connection: "DuckDBPyConnection", sql: str, tables: Sequence[Table]) -> None:
-    (serialised,) = connection.execute("select json_serialize_plan($1), json_serialize_sql($1)", [sql]).fetchall()
-    try:
-        tree, parsed = map(json.loads, serialised)
-    except RecursionError:
-        raise SqlError("The SQL is nested too deeply.") from None
-    written = {_place(it) for it in nodes(parsed) if it.get("class") == "CAST"}
-    if tree["error"]:
-        _refuse_unheld(tree["error_message"], tables)
-        # It says best what is wrong with the SQL.
-        connection.sql(sql)
-        raise SqlError(f"The query cannot be checked for rounding: {tree['error_message']}")
+def check(connection: DuckDBPyConnection, plan: Plan, tables: Sequence[Table]) -> None:
     any_unheld, checked = any(it.unheld for it in tables), set[tuple[str, str, str]]()
-    for parent in nodes(tree):
+    for parent in nodes(plan.tree):
         if any_unheld and parent.get("type") in ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT"):
-            _refuse_unheld(str([_type(it) for side in parent["children"] for it in _outputs(side)]), tables)
-        _check_interpolation(parent, written)
-        for node in _operands(parent):
-            if any_unheld and not _may_take_unheld(parent, written):
-                _refuse_unheld(str(_type(node)), tables)
-            if node["type"] != "OPERATOR_CAST" or _is_written(node, written):
+            refuse_unheld(str([type_of(it) for side in parent["children"] for it in outputs(side)]), tables)
+        _check_interpolation(parent, plan)
+        _check_spelling(parent, plan, tables)
+        for node in operands(parent):
+            if any_unheld and not _may_take_unheld(parent, plan):
+                refuse_unheld(str(type_of(node)), tables)
+            if node["type"] != "OPERATOR_CAST" or plan.is_written(node):
                 continue
-            if (to := _type(node)["id"]) not in FLOAT_DIGITS:
-                _check_places(node["children"][0], _type(node))
+            if (to := type_of(node)["id"]) not in FLOAT_DIGITS:
+                _check_places(node["children"][0], type_of(node))
             elif parent.get("type") not in _ARITHMETIC:
                 for table, name in _sources(node["children"][0], tables):
                     if (
@@ -56,59 +43,47 @@ def check(connection: "DuckDBPyConnection", sql: str, tables: Sequence[Table]) -
                         _check_floats(connection, table, name, to)
 
 
-def _operands(parent: Node) -> Iterator[Node]:
-    for value in parent.values():
-        for it in value if isinstance(value, list) else [value]:
-            if isinstance(it, dict) and "expression_class" in it:
-                yield it
-
-
-def _type(node: Node) -> Node:
-    """A constant has only its value's."""
-    sql_type: Node = node.get("return_type") or node.get("value", {}).get("type", {"id": ""})
-    return sql_type
-
-
-def _outputs(operator: Node) -> list[Node]:
-    if operator["type"] == "LOGICAL_PROJECTION":
-        return list(_operands(operator))
-    return [it for child in operator["children"] for it in _outputs(child)]
-
-
-def _place(node: Node) -> Place:
-    return node.get("query_location"), node.get("query_location_length")
-
-
-def _is_written(cast: Node, written: Collection[Place]) -> bool:
-    """A cast that DuckDB adds has the place in the SQL of what it casts, though a column then loses its own."""
-    (child,) = cast["children"]
-    return _place(cast) in written if child["type"] == "BOUND_REF" else _place(cast) != _place(child)
-
-
-def _may_take_unheld(parent: Node, written: Collection[Place]) -> bool:
+def _may_take_unheld(parent: Node, plan: Plan) -> bool:
     match parent:
         case {"type": "LOGICAL_PROJECTION" | "OPERATOR_IS_NULL" | "OPERATOR_IS_NOT_NULL"}:
             return True
         case {"type": "OPERATOR_CAST", "return_type": {"id": "VARCHAR"}}:
-            return _is_written(parent, written)
+            return plan.is_written(parent)
         case {"aggregate_type": "NON_DISTINCT", "qname": {"path": [*_, "count"]}}:
             return True
     return False
 
 
-def _check_interpolation(node: Node, written: Collection[Place]) -> None:
+def _check_interpolation(node: Node, plan: Plan) -> None:
     match node:
         case {
             "qname": {"path": [*_, "median" | "quantile_cont" | "mad" as name]},
             "children": [first, *_],
-        } if _type(first)["id"] == "DECIMAL" and not (first["type"] == "OPERATOR_CAST" and _is_written(first, written)):
+        } if type_of(first)["id"] == "DECIMAL" and not (first["type"] == "OPERATOR_CAST" and plan.is_written(first)):
             raise ValueDoesNotFit(
-                f"DuckDB would cut the {name} of {_named(first, 'a decimal')} to {_places(_type(first))} places.",
+                f"DuckDB would cut the {name} of {_named(first, 'a decimal')} to {_places(type_of(first))} places.",
                 hint="Cast what is in its brackets to double, or to a decimal with the places that you want.",
             )
 
 
-def _refuse_unheld(types: str, tables: Sequence[Table]) -> None:
+def _check_spelling(comparison: Node, plan: Plan, tables: Sequence[Table]) -> None:
+    """A UUID in capitals is the same UUID to its database, and another text to the engine."""
+    if not str(comparison.get("type")).startswith("COMPARE_"):
+        return
+    sides = [plan.uncast(it) for it in operands(comparison)]
+    names = {folded(it.get("alias", "")) for it in sides if it["type"] == "BOUND_REF"}
+    for table in tables:
+        for name in (it for it in table.held if folded(table.scan.columns[it]) in names):
+            source = table.sources[name]
+            for text in () if source.loose else filter(None, map(text_constant, sides)):
+                if right := text_types.right_spelling(source.type_name, text):
+                    raise ValueDoesNotFit(
+                        f"{table.describe(name)} is compared as text, so {shown(text)} would miss its value.",
+                        hint=f"Write the value {right}.",
+                    )
+
+
+def refuse_unheld(types: str, tables: Sequence[Table]) -> None:
     for table in tables:
         for name, why in table.unheld.items():
             if table.mark(name) in types:
@@ -135,10 +110,10 @@ def _spelled(sql_type: Node) -> str:
 def _check_places(node: Node, to: Node) -> None:
     if (kept := _places(to)) is None:
         return
-    places, value = _places(_type(node)), node.get("value", {})
+    places, value = _places(type_of(node)), node.get("value", {})
     if value.get("is_null"):
         return
-    if _type(node)["id"] == "VARCHAR":
+    if type_of(node)["id"] == "VARCHAR":
         if "value" not in value:
             raise SqlError(
                 f"The query compares {_named(node, 'text')} with a number, and DuckDB would round the text to match.",
@@ -161,9 +136,9 @@ def _places_of(text: str) -> int:
 
 def _refuse_rounding(node: Node, to: Node) -> NoReturn:
     raise ValueDoesNotFit(
-        f"DuckDB would round {_named(node, 'a number')} from {_spelled(_type(node))} to {_spelled(to)}, "
+        f"DuckDB would round {_named(node, 'a number')} from {_spelled(type_of(node))} to {_spelled(to)}, "
         f"because with the numbers beside it that might take more than {values.MOST_DIGITS} digits.",
-        hint=f"Cast them all to one type, such as decimal({values.MOST_DIGITS}, {_places(_type(node))}).",
+        hint=f"Cast them all to one type, such as decimal({values.MOST_DIGITS}, {_places(type_of(node))}).",
     )
 
 
@@ -173,17 +148,17 @@ def _named(node: Node, otherwise: str) -> str:
 
 def _sources(node: Node, tables: Sequence[Table]) -> list[tuple[Table, str]]:
     """The columns that an exact number may come from: those it names or, under another name, all of its type."""
-    if _places(_type(node)) is None:
+    if _places(type_of(node)) is None:
         return []
     columns = [(it, name) for it in tables for name in it.held]
     said = " ".join(it.get("alias", "") for it in nodes(node) if it.get("type") == "BOUND_REF")
     named = [(it, name) for it, name in columns if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", said, re.IGNORECASE)]
     if named or node["type"] != "BOUND_REF" or "(" in said:
         return named
-    return [(it, name) for it, name in columns if it.held[name].offered_type == _spelled(_type(node))]
+    return [(it, name) for it, name in columns if it.held[name].offered_type == _spelled(type_of(node))]
 
 
-def _check_floats(connection: "DuckDBPyConnection", table: Table, name: str, to: str) -> None:
+def _check_floats(connection: DuckDBPyConnection, table: Table, name: str, to: str) -> None:
     if table.held[name].sql_type in FLOAT_DIGITS:
         return
     column = values.quoted(table.scan.columns[name])

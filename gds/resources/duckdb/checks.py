@@ -1,0 +1,77 @@
+"""The checks that every query of our rows passes before DuckDB runs it, so that its answer is exact."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from duckdb import DuckDBPyConnection
+from duckdb.sqltypes import DuckDBPyType
+
+from gds.errors import SqlError
+from gds.resources.duckdb import equal_values, plans, rounding, values
+from gds.resources.duckdb.comparisons import Comparisons
+from gds.resources.duckdb.plans import Plan
+from gds.resources.duckdb.tables import Table
+from gds.resources.duckdb.text_types import Marked
+from gds.rows import Column, Kind
+
+
+@dataclass(frozen=True)
+class Checked:
+    # To run in the place of the caller's. Its columns may have other names than these.
+    sql: str
+    columns: list[Column]
+
+
+def checked(connection: DuckDBPyConnection, sql: str, tables: Sequence[Table]) -> Checked:
+    """`sql` has passed `contained.check`. The connection is then set up to run it."""
+    marked = [
+        Marked(it.scan.name, it.scan.columns[name], it.describe(name), held.text_type)
+        for it in tables
+        for name, held in it.held.items()
+        if held.text_type
+    ]
+    plan, result = compared(connection, sql, [it.scan.name for it in tables], marked, tables)
+    rounding.check(connection, plan, tables)
+    equal_values.check_correlations(connection, plan, tables)
+    equal_values.restrain_optimiser(connection, plan)
+    return result
+
+
+def compared(
+    connection: DuckDBPyConnection,
+    sql: str,
+    views: Collection[str],
+    marked: Sequence[Marked],
+    tables: Sequence[Table] = (),
+) -> tuple[Plan, Checked]:
+    """Only the check of `Comparisons`, which needs no rows."""
+    comparisons = Comparisons(marked)
+    with plans.stand_ins(connection, views, comparisons.types):
+        typed_sql, plan = comparisons.with_typed_constants(connection, sql)
+        types = [] if plan.error else connection.sql(typed_sql).types
+    if plan.error:
+        rounding.refuse_unheld(plan.error, tables)
+    # It says best what is wrong with the SQL.
+    names = connection.sql(sql).columns
+    if plan.error:
+        comparisons.refuse_unbound(plan.error)
+        raise SqlError(f"The query cannot be checked for rounding: {plan.error}")
+    comparisons.check(plan)
+    return plan, Checked(typed_sql, [_column(*it, comparisons, tables) for it in zip(names, types, strict=True)])
+
+
+def _column(name: str, sql_type: DuckDBPyType, comparisons: Comparisons, tables: Sequence[Table]) -> Column:
+    """A type that the engine lacks keeps its name, so that a later query of these rows does not take it for text."""
+    spelled = str(sql_type)
+    unheld = [
+        (it, column) for it in tables for column in it.unheld if sql_type.id != "enum" and it.mark(column) in spelled
+    ]
+    if unheld:
+        (table, column), *others = unheld
+        source = table.sources[column]
+        is_alone = sql_type.id == "union" and not others and not source.loose
+        return replace(source, name=name) if is_alone else Column(name, Kind.TEXT, values.TEXT)
+    column_of = values.column_of(name, sql_type)
+    if text_type := comparisons.text_type(column_of.labels):
+        return text_type.column(name)
+    return replace(column_of, type_name=comparisons.as_text(column_of.type_name))

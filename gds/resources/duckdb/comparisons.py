@@ -1,0 +1,209 @@
+"""Keeps a query from comparing a `TextType`, such as an enum, by its text.
+
+In the plan that is read here, each such column is a DuckDB enum of its own. An enum passes through subqueries and
+aggregates unchanged, and DuckDB adds a cast wherever it takes one for text. So the plan shows every use.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from typing import NoReturn
+
+from duckdb import DuckDBPyConnection
+
+from gds.errors import ValueDoesNotFit
+from gds.resources.duckdb import plans, values
+from gds.resources.duckdb.column_types import shown
+from gds.resources.duckdb.contained import nodes
+from gds.resources.duckdb.plans import Node, Plan, function_name, keyed_operands, type_of
+from gds.resources.duckdb.syntax import without_places
+from gds.resources.duckdb.text_types import Marked, TextType
+
+
+class _Use(Enum):
+    # The value may become the result.
+    CARRY = auto()
+    TEXT = auto()
+    EQUALITY = auto()
+    ORDER = auto()
+
+
+_EQUALITIES = {f"COMPARE_{it}" for it in ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")}
+_NAMES = {
+    _Use.CARRY: """any_value arbitrary array_agg array_extract array_value constant_or_null first first_value lag last
+        last_value lead list list_extract list_value nth_value row struct_extract struct_pack unnest""",
+    _Use.TEXT: "|| concat concat_ws count format json_array json_object len length printf string_agg to_json typeof",
+    _Use.EQUALITY: """approx_count_distinct array_contains contains hash histogram list_contains list_distinct
+        list_has_all list_has_any list_position mode""",
+    _Use.ORDER: "arg_max arg_min greatest least list_reverse_sort list_sort max max_by median min min_by quantile_disc",
+}
+_FUNCTIONS = {name: use for use, names in _NAMES.items() for name in names.split()}
+# Their first argument is only picked.
+_PICKERS = ("arg_max", "arg_min", "max_by", "min_by")
+# They do the same for citext as for text.
+_CASELESS = {"lower", "upper", "~~*", "!~~*", "left", "right", "substring", "substr", "trim", "md5"}
+# Each round casts the constants of one more level of a nest such as `greatest(coalesce(r, 'G'), 'PG') < 'R'`.
+_DEEPEST_NEST = 16
+
+
+class Comparisons:
+    def __init__(self, columns: Sequence[Marked]) -> None:
+        marks = [it.type.labels or (f"gds_text_type_{index}",) for index, it in enumerate(columns)]
+        self._marked = dict(zip(reversed(marks), reversed(columns), strict=True))
+        # For `plans.stand_ins`.
+        self.types = {(it.view, it.name): values.enum_of(mark) for it, mark in zip(columns, marks, strict=True)}
+
+    def text_type(self, labels: Sequence[str]) -> TextType | None:
+        """That of a result's column, by the labels that it has among the stand-ins."""
+        return marked.type if (marked := self._marked.get(tuple(labels))) else None
+
+    def as_text(self, sql_type: str) -> str:
+        """A nested type of the plan, with the stand-ins in it as the text that they are."""
+        for mark, marked in self._marked.items():
+            sql_type = sql_type if marked.type.labels else sql_type.replace(values.enum_of(mark), values.TEXT)
+        return sql_type
+
+    def with_typed_constants(self, connection: DuckDBPyConnection, sql: str) -> tuple[str, Plan]:
+        """DuckDB takes `r <= 'PG'` to compare texts, so a label beside its enum gets a cast to that enum."""
+        plan = Plan.of(connection, sql)
+        for _ in range(_DEEPEST_NEST if any(it.type.labels for it in self._marked.values()) else 0):
+            if not (casts := _in_every_copy(dict(self._labels(plan)), plan.parsed)):
+                break
+            text = sql.encode()
+            for (start, length), sql_type in sorted(casts.items(), reverse=True):
+                constant = text[start : start + length]
+                text = b"%b cast(%b as %b) %b" % (text[:start], constant, sql_type.encode(), text[start + length :])
+            plan = Plan.of(connection, sql := text.decode())
+        return sql, plan
+
+    def refuse_unbound(self, error: str) -> None:
+        """For a query that would be right if those columns were plain text."""
+        if untyped := [it for it in self._marked.values() if not it.type.labels]:
+            described = " or ".join(it.described[0].lower() + it.described[1:] for it in reversed(untyped))
+            hint = "Cast the column to varchar to work with its text."
+            raise ValueDoesNotFit(f"The query takes {described} for plain text: {error}", hint=hint)
+
+    def check(self, plan: Plan) -> None:
+        uses = list(_uses(plan)) if self._marked else []
+        of_text = {use for _, operand, use in uses if any(it.get("id") == "VARCHAR" for it in nodes(type_of(operand)))}
+        for parent, operand, use in uses:
+            if not (marked := self._mark(value := plan.uncast(operand))):
+                continue
+            is_text = self._mark(operand) is not marked
+            if is_text and not any(it.get("id") == "VARCHAR" for it in nodes(type_of(operand))):
+                _refuse(marked, f"compare with a {type_of(operand)['id']}")
+            if not is_text and marked.type.labels:
+                continue
+            needs: set[_Use | None] = {use or (_Use.TEXT if is_text else _Use.ORDER)}
+            # It is text from here on, so any comparison of text may be of it. Beside another word it is meant to be.
+            if is_text and use is _Use.CARRY and not (marked.type.labels and _has_other_word(plan, parent, marked)):
+                needs = of_text
+            if _Use.ORDER in needs:
+                _refuse(marked, "order beside text or another type" if marked.type.labels else "order")
+            if _Use.EQUALITY in needs and not marked.type.has_equality:
+                _refuse(marked, "compare")
+            name = function_name(parent)
+            if use is None and value is not operand and marked.type.ignores_case and name not in _CASELESS:
+                _refuse(marked, "search")
+
+    def _mark(self, node: Node) -> Marked | None:
+        labels = (tuple(it["values"]) for it in nodes(type_of(node)) if it.get("type") == "ENUM_TYPE_INFO")
+        return next((self._marked[it] for it in labels if it in self._marked), None)
+
+    def _labels(self, plan: Plan) -> Iterator[tuple[plans.Place, str]]:
+        """The place of each constant that meets only one enum and others of its labels, and that enum."""
+        for parent in nodes(plan.tree):
+            if "expression_class" not in parent or _use(parent, "children", 1) not in (_Use.ORDER, _Use.CARRY):
+                continue
+            alike = [plan.uncast(it) for it in _alike(parent)]
+            constants = [it for it in alike if plans.text_constant(it) is not None]
+            others = [it for it in alike if it["type"] != "VALUE_CONSTANT"]
+            marks = {self._mark(it) if type_of(it)["id"] == "ENUM" else None for it in others}
+            labels = marked.type.labels if len(marks) == 1 and (marked := marks.pop()) else ()
+            if all(plans.text_constant(it) in labels for it in constants):
+                yield from ((plans.place(it), values.enum_of(labels)) for it in constants)
+
+
+def _uses(plan: Plan) -> Iterator[tuple[Node, Node, _Use | None]]:
+    """Each operand with its parent. The use is None in a function that is not listed."""
+    # A correlated subquery is joined back on the outer query's own values, whose text will do for that.
+    rejoined = {
+        id(condition)
+        for join in nodes(plan.tree)
+        if join.get("type") == "LOGICAL_DELIM_JOIN"
+        for condition in join.get("conditions", ())
+        if condition.get("comparison") == "COMPARE_NOT_DISTINCT_FROM"
+    }
+    for parent in nodes(plan.tree):
+        if parent.get("type") in ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT"):
+            yield from ((parent, it, _Use.EQUALITY) for side in parent["children"] for it in plans.outputs(side))
+        is_added_cast = parent.get("type") == "OPERATOR_CAST" and not plan.is_written(parent)
+        if id(parent) not in rejoined and not is_added_cast:
+            for index, (key, operand) in enumerate(keyed_operands(parent)):
+                yield parent, operand, _use(parent, key, index)
+
+
+def _use(parent: Node, key: str, index: int) -> _Use | None:
+    node_type, name = str(parent.get("comparison") or parent.get("type")), function_name(parent)
+    if key in ("groups", "distinct_targets", "partitions") or node_type in _EQUALITIES:
+        return _Use.EQUALITY
+    if "null_order" in parent or node_type.startswith("COMPARE_"):
+        return _Use.ORDER
+    if node_type in ("OPERATOR_CAST", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
+        return _Use.TEXT
+    use = _Use.CARRY if not name or (name in _PICKERS and not index) else _FUNCTIONS.get(name)
+    is_distinct = parent.get("aggregate_type") == "DISTINCT" or parent.get("distinct")
+    return _Use.EQUALITY if is_distinct and use is not _Use.ORDER else use
+
+
+def _alike(parent: Node) -> list[Node]:
+    """The operands that DuckDB gives one type."""
+    if parent["type"] == "CASE_EXPR":
+        return [*(it["then_expr"] for it in parent["case_checks"]), parent["else_expr"]]
+    return [] if function_name(parent) in (*_PICKERS, "row", "struct_pack") else list(parent.get("children", ()))
+
+
+def _has_other_word(plan: Plan, parent: Node, marked: Marked) -> bool:
+    if "then_expr" in parent:
+        parent = next(it for it in nodes(plan.tree) if any(check is parent for check in it.get("case_checks", ())))
+    words = (plans.text_constant(plan.uncast(it)) for it in (_alike(parent) if "expression_class" in parent else ()))
+    return any(it is not None and it not in marked.type.labels for it in words)
+
+
+def _in_every_copy(casts: Mapping[plans.Place, str], parsed: Node) -> dict[plans.Place, str]:
+    """An expression that is both selected and grouped by is in the plan once, and must stay the same in the SQL."""
+
+    def constants(expression: Node) -> list[plans.Place]:
+        return [plans.place(it) for it in nodes(expression) if it.get("class") == "CONSTANT"]
+
+    copies: dict[str, list[list[plans.Place]]] = {}
+    for expression in nodes(parsed) if casts else ():
+        if expression.get("class") not in (None, "CONSTANT") and casts.keys() & set(_own_constants(expression)):
+            copies[without_places(expression | {"alias": ""})] = []
+    for expression in nodes(parsed) if copies else ():
+        if "class" in expression and (key := without_places(expression | {"alias": ""})) in copies:
+            copies[key].append(constants(expression))
+    found: dict[plans.Place, str] = {}
+    for places in (it for each in copies.values() for it in zip(*each, strict=True)):
+        if sql_type := next((casts[it] for it in places if it in casts), None):
+            found |= dict.fromkeys(places, sql_type)
+    return found
+
+
+def _own_constants(tree: Node | list[Node]) -> Iterator[plans.Place]:
+    """The places of those that are in no deeper expression."""
+    for it in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(it, dict) and it.get("class") == "CONSTANT":
+            yield plans.place(it)
+        elif isinstance(it, list) or (isinstance(it, dict) and "class" not in it):
+            yield from _own_constants(it)
+
+
+def _refuse(marked: Marked, verb: str) -> NoReturn:
+    labels = ", ".join(map(shown, marked.type.labels[:10]))
+    as_text = f"cast({values.quoted(marked.name)} as varchar) to work with its text."
+    raise ValueDoesNotFit(
+        f"{marked.described} is of the type {marked.type.name}, which the engine cannot {verb} as its database does.",
+        hint=f"Use it only with its own type or its labels, such as {labels}. Or write {as_text}"
+        if labels
+        else f"Write {as_text}",
+    )

@@ -1,0 +1,78 @@
+"""Works around DuckDB where it takes one value for another that is equal to it, though a function can tell them apart.
+
+Such pairs are 0.0 and -0.0, a month and 30 days, and 'ABC' and 'abc' under `collate nocase`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from duckdb import DuckDBPyConnection
+
+from gds.errors import ValueDoesNotFit
+from gds.resources.duckdb import plans, values
+from gds.resources.duckdb.column_types import shown
+from gds.resources.duckdb.contained import nodes
+from gds.resources.duckdb.plans import Node, Plan
+from gds.resources.duckdb.tables import Table
+
+# They move a filter past a set operation, DISTINCT, GROUP BY, a window or a join, whatever it makes of the keys.
+_FILTER_MOVERS = "filter_pushdown,filter_pullup,cte_filter_pusher"
+_TYPES = frozenset({"FLOAT", "DOUBLE", "INTERVAL"})
+_SET_OPERATIONS = ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT")
+
+
+def restrain_optimiser(connection: DuckDBPyConnection, plan: Plan) -> None:
+    """Filters stay where they are written, if the query both equates such values and computes with them."""
+    has_collation = any(it.get("class") == "COLLATE" for it in nodes(plan.parsed))
+    at_risk = (_TYPES & _computed_with(plan)) | ({"VARCHAR"} if has_collation else set())
+    is_unsafe = at_risk and at_risk & _type_ids(_keys_near_filters(plan.tree))
+    connection.execute(f"set disabled_optimizers = '{_FILTER_MOVERS if is_unsafe else ''}'")
+
+
+def check_correlations(connection: DuckDBPyConnection, plan: Plan, tables: Sequence[Table]) -> None:
+    """With or without its optimiser, DuckDB runs a correlated subquery once for all outer values that are equal."""
+    outer = (it for node in nodes(plan.tree) for it in node.get("duplicate_eliminated_columns", ()))
+    at_risk = _TYPES & _type_ids(outer)
+    for table in tables if at_risk & _computed_with(plan) else ():
+        for name in (name for name, held in table.held.items() if held.sql_type in at_risk):
+            column = values.quoted(table.scan.columns[name])
+            one, other = (f"{it}(cast({column} as varchar))" for it in ("min", "max"))
+            asked = f"select {one}, {other} from {table.scan.name} group by {column} having {one} <> {other} limit 1"
+            for pair in connection.execute(asked).fetchall():
+                raise ValueDoesNotFit(
+                    f"{table.describe(name)} holds {' and '.join(map(shown, pair))}, "
+                    "which DuckDB would take for one value in a correlated subquery.",
+                    hint="Write the subquery as a join.",
+                )
+
+
+def _computed_with(plan: Plan) -> set[str]:
+    """The types that go to a function or a cast. A comparison gives the same for equal values."""
+    calls = (it for it in nodes(plan.tree) if it.get("type") in ("BOUND_FUNCTION", "OPERATOR_CAST"))
+    return _type_ids(operand for call in calls for operand in plans.operands(call))
+
+
+def _keys_near_filters(tree: Node) -> Iterator[Node]:
+    """The expressions whose equal values an operator takes for one, where a filter could be moved past that."""
+    waiting = [(operator, False) for operator in tree["plans"]]
+    while waiting:
+        operator, is_filtered = waiting.pop()
+        kind = operator["type"]
+        if kind in _SET_OPERATIONS:
+            yield from (it for side in operator["children"] for it in plans.outputs(side))
+        own = list(nodes({key: value for key, value in operator.items() if key != "children"}))
+        for node in own:
+            if node.get("comparison") or (node.get("type") == "COMPARE_EQUAL" and _compares_columns(node)):
+                yield from plans.operands(node)
+            if is_filtered:
+                yield from (it for key in ("groups", "distinct_targets", "partitions") for it in node.get(key, ()))
+        is_filtered = is_filtered or kind == "LOGICAL_FILTER" or kind.endswith(("_JOIN", "_CTE"))
+        waiting += ((child, is_filtered) for child in operator["children"])
+
+
+def _compares_columns(comparison: Node) -> bool:
+    return all(any(it.get("type") == "BOUND_REF" for it in nodes(side)) for side in plans.operands(comparison))
+
+
+def _type_ids(expressions: Iterable[Node]) -> set[str]:
+    """Also of the members of lists and structs."""
+    return {it["id"] for node in expressions for it in nodes(plans.type_of(node)) if "id" in it}

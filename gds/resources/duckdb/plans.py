@@ -1,0 +1,109 @@
+"""DuckDB's bound plan of a query, before the optimiser, and ways to read it."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from duckdb import DuckDBPyConnection
+
+from gds.errors import SqlError
+from gds.resources.duckdb import values
+from gds.resources.duckdb.contained import nodes
+
+Node = dict[str, Any]
+Place = tuple[Any, Any]
+
+
+@contextmanager
+def stand_ins(
+    connection: DuckDBPyConnection, views: Collection[str], types: Mapping[tuple[str, str], str] | None = None
+) -> Iterator[None]:
+    """DuckDB cannot write down a plan that reads from Arrow, so views of NULLs hide those views meanwhile.
+
+    `types` has another type for some columns, by view and name.
+    """
+    for view in views:
+        rows, nulls = connection.sql(f"from {view}"), []
+        for name, sql_type in zip(rows.columns, rows.types, strict=True):
+            null = f"cast(null as {(types or {}).get((view, name), sql_type)})"
+            nulls.append(f"{'null' if sql_type.id == 'null' else null} as {values.quoted(name)}")
+        connection.execute(f"create temp view {view} as select {', '.join(nulls)}")
+    try:
+        yield
+    finally:
+        for view in views:
+            connection.execute(f"drop view temp.{view}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    tree: Node
+    # The statement as DuckDB's parser read it.
+    parsed: Node
+
+    @classmethod
+    def of(cls, connection: DuckDBPyConnection, sql: str) -> "Plan":
+        (written,) = connection.execute("select json_serialize_plan($1), json_serialize_sql($1)", [sql]).fetchall()
+        try:
+            return cls(*map(json.loads, written))
+        except RecursionError:
+            raise SqlError("The SQL is nested too deeply.") from None
+
+    @property
+    def error(self) -> str | None:
+        return str(self.tree["error_message"]) if self.tree["error"] else None
+
+    def is_written(self, cast: Node) -> bool:
+        """A cast that DuckDB adds has the place in the SQL of what it casts, though a column then loses its own."""
+        (child,) = cast["children"]
+        return place(cast) in self._casts if child["type"] == "BOUND_REF" else place(cast) != place(child)
+
+    def uncast(self, node: Node) -> Node:
+        """An expression without the casts that DuckDB has added to it."""
+        while node["type"] == "OPERATOR_CAST" and not self.is_written(node):
+            node = node["children"][0]
+        return node
+
+    @cached_property
+    def _casts(self) -> set[Place]:
+        return {place(it) for it in nodes(self.parsed) if it.get("class") == "CAST"}
+
+
+def operands(parent: Node) -> Iterator[Node]:
+    return (operand for _, operand in keyed_operands(parent))
+
+
+def keyed_operands(parent: Node) -> Iterator[tuple[str, Node]]:
+    """The expressions straight below a node, each with the key that it is under."""
+    for key, value in parent.items():
+        for it in value if isinstance(value, list) else [value]:
+            if isinstance(it, dict) and "expression_class" in it:
+                yield key, it
+
+
+def type_of(node: Node) -> Node:
+    """A constant has only its value's."""
+    sql_type: Node = node.get("return_type") or node.get("value", {}).get("type", {"id": ""})
+    return sql_type
+
+
+def outputs(operator: Node) -> list[Node]:
+    if operator["type"] == "LOGICAL_PROJECTION":
+        return list(operands(operator))
+    return [it for child in operator["children"] for it in outputs(child)]
+
+
+def place(node: Node) -> Place:
+    return node.get("query_location"), node.get("query_location_length")
+
+
+def function_name(node: Node) -> str:
+    return str(node.get("qname", {}).get("path", [""])[-1])
+
+
+def text_constant(node: Node) -> str | None:
+    is_text = node["type"] == "VALUE_CONSTANT" and type_of(node)["id"] == "VARCHAR"
+    return node["value"].get("value") if is_text else None

@@ -1,0 +1,44 @@
+"""The rows of a checked query. A column that it only shows comes from its twin, as its source gave it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+from gds.resources.duckdb import values, worker
+from gds.resources.duckdb.checks import Checked
+from gds.resources.duckdb.tables import Table
+from gds.rows import LOOSE, Column, Kind, loose
+
+# By index in the result: the table, its column, and the index of that column's twin. The twins come last in the SQL.
+Shown = Mapping[int, tuple[Table, str, int]]
+
+
+def answer(connection: DuckDBPyConnection, query: Checked, shown: Shown, likely_rows: int) -> worker.Answer:
+    rows = connection.sql(query.sql)
+    width = min((at for *_, at in shown.values()), default=len(query.columns))
+    columns, parts = [], []
+    for index, (column, text) in enumerate(zip(query.columns[:width], texts(query, rows), strict=False)):
+        if index in shown:
+            table, name, at = shown[index]
+            is_own_name = column.name == table.scan.columns[name]
+            column = table.twins[name] if is_own_name else replace(table.twins[name], name=column.name)
+            parts += [f"(#{at + 1}).{part.name}" for part in LOOSE] if column.loose else [f"#{at + 1}"]
+        else:
+            parts.append(text)
+        columns.append(column)
+    return columns, (_joined(it, columns) for it in worker.batches_of(rows, parts, likely_rows))
+
+
+def texts(query: Checked, rows: DuckDBPyRelation) -> list[str]:
+    """SQL for the text of each column. One that no type holds has never stopped being text."""
+    kinds = (Kind.TEXT if own.id == "union" else it.kind for it, own in zip(query.columns, rows.types, strict=False))
+    return [values.spelled(f"#{position}", kind) for position, kind in enumerate(kinds, 1)]
+
+
+def _joined(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
+    """A loose column comes as two, because an outer join would make a pair of them NULL as a whole."""
+    parts = iter(batch.columns)
+    arrays = [loose(next(parts), next(parts)) if it.loose else next(parts) for it in columns]
+    return pa.record_batch(arrays, [it.name for it in columns])

@@ -1,0 +1,88 @@
+"""The types that reach DuckDB as text, but whose text does not compare as their values do."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gds.rows import Column, Kind
+
+# Text, and the types whose text sorts and compares as their values do.
+_LIKE_TEXT = re.compile(
+    r"""(|any|null|unknown|void|name|"char"|bpchar|n?(var)?char2?|character(\ varying)?|(tiny|medium|long|n)?text|n?clob
+        |string|uuid|json|xml|bit(\ varying)?|varbit|macaddr8?)(\(\d+\))?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# Their equal values can have different texts. MySQL's JSON is like PostgreSQL's jsonb.
+_MANY_SPELLINGS = re.compile(
+    r"(.*\.)?(citext|hstore|geometry|geography)|jsonb|JSON|point|line|lseg|box|path|polygon|circle|record|STRUCT\(.*"
+)
+# By type, the constants that its database would take for a value that is spelled another way, and the right spelling.
+_MISSPELLINGS = {
+    "uuid": (r"(?![0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$)\{?([0-9a-fA-F]-?){32}\}?", "in lower case, with hyphens"),
+    "bpchar": (r".* ", "without blanks at its end"),
+    **dict.fromkeys(("bit", "bit varying"), (r".*[^01].*", "as its digits in quotes")),
+    **dict.fromkeys(("macaddr", "macaddr8"), (r"(?![0-9a-f]{2}(:[0-9a-f]{2})+$).+", "in lower case, with colons")),
+}
+
+
+@dataclass(frozen=True)
+class TextType:
+    """An enum is ordered by its labels. Of any other such type, the engine does not know the order."""
+
+    name: str
+    labels: tuple[str, ...] = ()
+    # Whether two values are equal just if their texts are.
+    has_equality: bool = True
+
+    @classmethod
+    def from_dict(cls, facts: dict[str, Any]) -> Self:
+        return cls(**{**facts, "labels": tuple(facts["labels"])})
+
+    @property
+    def ignores_case(self) -> bool:
+        return self.name.rpartition(".")[2] == "citext"
+
+    def column(self, name: str) -> Column:
+        return Column(name, Kind.TEXT, self.name, labels=self.labels)
+
+
+@dataclass(frozen=True)
+class Marked:
+    """A view's column that has a `TextType`."""
+
+    view: str
+    name: str
+    # What a message calls it.
+    described: str
+    type: TextType
+
+
+def of(column: Column, sample: str = "") -> TextType | None:
+    """None for plain text. Only a value shows that a user's own type is a composite."""
+    if column.labels:
+        return TextType(column.type_name, column.labels)
+    # In SQLite, a type's name does not change how text compares.
+    if column.kind is not Kind.TEXT or column.loose:
+        return None
+    if _MANY_SPELLINGS.fullmatch(column.type_name):
+        return TextType(column.type_name, has_equality=False)
+    if _LIKE_TEXT.fullmatch(column.type_name):
+        return None
+    return TextType(column.type_name, has_equality=not (sample.startswith("(") and sample.endswith(")")))
+
+
+def common(types: Sequence[TextType | None]) -> TextType | None:
+    """Of one column's parts. They keep an order only if all that declare one agree."""
+    if not (known := [it for it in types if it]):
+        return None
+    if unlike := next((it for it in known if not it.has_equality), None):
+        return unlike
+    orders = {it.labels for it in known if it.labels}
+    return TextType(known[0].name, orders.pop() if len(orders) == 1 else ())
+
+
+def right_spelling(type_name: str, constant: str) -> str | None:
+    """How to write a constant that would miss the value that it stands for. None if it is well as it is."""
+    pattern, right = _MISSPELLINGS.get(type_name.lower(), (None, None))
+    return right if pattern and re.fullmatch(pattern, constant, re.DOTALL) else None
