@@ -7,7 +7,7 @@ from gds.access.caller import Caller
 from gds.cancellation import Cancellation
 from gds.distribution.shaping import Shaping
 from gds.distribution.shaping.outline import Outline
-from gds.errors import SqlError, TransformError
+from gds.errors import SqlError, TransformError, ValueDoesNotFit
 from gds.rows import Column, Kind
 from tests import calls
 from tests.distribution.parcels import FROGS, changes, parcel, rules_of
@@ -44,6 +44,20 @@ def test_columns_that_are_only_shown_keep_their_text_and_type(means):
     assert values == [("2", "8", "1.5", None, "1.5"), ("3", "9", "0.250", "", "0.250")]
     assert [it.type_name for it in found] == ["bigint", "INTEGER", "numeric", "uuid", "numeric"]
     assert (result.key, result.inserts) == (("id",), 2)
+
+
+def test_an_enum_is_compared_in_its_declared_order(means):
+    columns = [FROGS[0], Column("r", Kind.TEXT, "rating", labels=("G", "PG", "R", "NC-17"))]
+    delivery = parcel(("1", "G"), ("2", "NC-17"), columns=columns, key=["id"])
+    _, found, values = shaped(means, delivery, filter="r <= 'PG'", transformation="*, greatest(r, 'PG')")
+    assert values == [("1", "G", "PG")]
+    assert (found[2].name, found[2].labels) == ("greatest(r, 'PG')", columns[1].labels)
+
+
+def test_a_number_that_no_type_holds_is_not_compared_as_text(means):
+    delivery = parcel(("9",), ("NaN",), columns=[Column("mass", Kind.DECIMAL, "numeric")])
+    with pytest.raises(ValueDoesNotFit, match="'mass' of the delivery holds the decimal value 'NaN'"):
+        shaped(means, delivery, filter="mass < '10'")
 
 
 def test_a_transformation_may_sum_up_a_delivery_without_changes(means):
@@ -104,6 +118,7 @@ def test_ordinary_expressions_go_row_by_row(connection):
         ({"transformation": "id + 1 as id, name"}, SqlError, "loses 'id'"),
         ({"filter": "nmae = 'x'"}, SqlError, "nmae"),
         ({"transformation": "select * from read_csv('frogs.csv')"}, SqlError, "may not read"),
+        ({"filter": "id = '1.4'"}, ValueDoesNotFit, "would round"),
         ({"filter": "id = ?"}, SqlError, "no parameters"),
         ({"stylesheet": calls.stylesheet("<xsl:value-of/>")}, TransformError, "select"),
     ],

@@ -141,6 +141,20 @@ def test_fragments_in_three_databases_give_a_column_one_type(start_site, make_sq
         assert b"<columnValue>4</columnValue>" in b"".join(session.export(mixed, format="webrowset"))
 
 
+def test_an_enum_keeps_its_order_across_fragments_and_is_not_cut_by_its_text(start_site, seen, mariadb):
+    world = World(start_site, {"low": "bird = 'kea'", "high": "bird = 'auk'"})
+    script = """create table seen (id int, latitude int, bird enum('kea', 'ibis', 'auk'));
+                insert into seen values (3, -40, 'kea')"""
+    world.holder(url := mariadb.url(mariadb.create_database(script)), {"sightings.low": "seen"})
+    world.holder(seen, {"sightings.high": "seen"})
+    with gds.connect(world.federation().factory) as session:
+        assert rows(session, "select bird from world.sightings where bird > 'ibis'") == [("auk",)]
+    world = World(start_site, {"low": "bird < 'ibis'"})
+    world.holder(url, {"sightings.low": "seen"})
+    with gds.connect(world.federation().factory) as session, pytest.raises(errors.SourceFailed, match="with IN"):
+        rows(session, EVERY)
+
+
 def test_one_table_can_hold_two_fragments_unless_they_overlap(start_site, world, seen):
     world.holder(seen, NORTH | SOUTH)
     assert rows(world.federation(), EVERY) == [(1,), (2,), (3,)]

@@ -11,7 +11,7 @@ from gds.resources.duckdb import equal_values, plans, rounding, values
 from gds.resources.duckdb.comparisons import Comparisons
 from gds.resources.duckdb.plans import Plan
 from gds.resources.duckdb.tables import Table
-from gds.resources.duckdb.text_types import Marked
+from gds.resources.duckdb.text_types import ViewColumn
 from gds.rows import Column, Kind
 
 
@@ -24,13 +24,12 @@ class Checked:
 
 def checked(connection: DuckDBPyConnection, sql: str, tables: Sequence[Table]) -> Checked:
     """`sql` has passed `contained.check`. The connection is then set up to run it."""
-    marked = [
-        Marked(it.scan.name, it.scan.columns[name], it.describe(name), held.text_type)
+    columns = [
+        ViewColumn(it.scan.name, it.scan.columns[name], it.describe(name), it.sources[name], held.text_type)
         for it in tables
         for name, held in it.held.items()
-        if held.text_type
     ]
-    plan, result = compared(connection, sql, [it.scan.name for it in tables], marked, tables)
+    plan, result = compared(connection, sql, [it.scan.name for it in tables], columns, tables)
     rounding.check(connection, plan, tables)
     equal_values.check_correlations(connection, plan, tables)
     equal_values.restrain_optimiser(connection, plan)
@@ -41,11 +40,11 @@ def compared(
     connection: DuckDBPyConnection,
     sql: str,
     views: Collection[str],
-    marked: Sequence[Marked],
+    columns: Sequence[ViewColumn],
     tables: Sequence[Table] = (),
 ) -> tuple[Plan, Checked]:
     """Only the check of `Comparisons`, which needs no rows."""
-    comparisons = Comparisons(marked)
+    comparisons = Comparisons(columns)
     with plans.stand_ins(connection, views, comparisons.types):
         typed_sql, plan = comparisons.with_typed_constants(connection, sql)
         types = [] if plan.error else connection.sql(typed_sql).types

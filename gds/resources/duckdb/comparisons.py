@@ -5,6 +5,7 @@ aggregates unchanged, and DuckDB adds a cast wherever it takes one for text. So 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NoReturn
 
@@ -14,9 +15,10 @@ from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import plans, values
 from gds.resources.duckdb.column_types import shown
 from gds.resources.duckdb.contained import nodes
+from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.plans import Node, Plan, function_name, keyed_operands, type_of
 from gds.resources.duckdb.syntax import without_places
-from gds.resources.duckdb.text_types import Marked, TextType
+from gds.resources.duckdb.text_types import TextType, ViewColumn, right_spelling
 
 
 class _Use(Enum):
@@ -45,12 +47,23 @@ _CASELESS = {"lower", "upper", "~~*", "!~~*", "left", "right", "substring", "sub
 _DEEPEST_NEST = 16
 
 
+@dataclass(frozen=True)
+class _Marked:
+    column: ViewColumn
+    type: TextType
+
+
 class Comparisons:
-    def __init__(self, columns: Sequence[Marked]) -> None:
-        marks = [it.type.labels or (f"gds_text_type_{index}",) for index, it in enumerate(columns)]
-        self._marked = dict(zip(reversed(marks), reversed(columns), strict=True))
+    def __init__(self, columns: Sequence[ViewColumn]) -> None:
+        self._columns = columns
+        self._marked: dict[tuple[str, ...], _Marked] = {}
         # For `plans.stand_ins`.
-        self.types = {(it.view, it.name): values.enum_of(mark) for it, mark in zip(columns, marks, strict=True)}
+        self.types: dict[tuple[str, str], str] = {}
+        for index, column in enumerate(columns):
+            if column.type:
+                mark = column.type.labels or (f"gds_text_type_{index}",)
+                self._marked.setdefault(mark, _Marked(column, column.type))
+                self.types[column.view, column.name] = values.enum_of(mark)
 
     def text_type(self, labels: Sequence[str]) -> TextType | None:
         """That of a result's column, by the labels that it has among the stand-ins."""
@@ -77,12 +90,13 @@ class Comparisons:
 
     def refuse_unbound(self, error: str) -> None:
         """For a query that would be right if those columns were plain text."""
-        if untyped := [it for it in self._marked.values() if not it.type.labels]:
-            described = " or ".join(it.described[0].lower() + it.described[1:] for it in reversed(untyped))
+        if untyped := [it.column for it in self._marked.values() if not it.type.labels]:
+            described = " or ".join(it.described[0].lower() + it.described[1:] for it in untyped)
             hint = "Cast the column to varchar to work with its text."
             raise ValueDoesNotFit(f"The query takes {described} for plain text: {error}", hint=hint)
 
     def check(self, plan: Plan) -> None:
+        self._check_spellings(plan)
         uses = list(_uses(plan)) if self._marked else []
         of_text = {use for _, operand, use in uses if any(it.get("id") == "VARCHAR" for it in nodes(type_of(operand)))}
         for parent, operand, use in uses:
@@ -105,7 +119,21 @@ class Comparisons:
             if use is None and value is not operand and marked.type.ignores_case and name not in _CASELESS:
                 _refuse(marked, "search")
 
-    def _mark(self, node: Node) -> Marked | None:
+    def _check_spellings(self, plan: Plan) -> None:
+        """A UUID in capitals is the same UUID to its database, and another text to the engine."""
+        for comparison in (it for it in nodes(plan.tree) if str(it.get("type")).startswith("COMPARE_")):
+            sides = [plan.uncast(it) for it in plans.operands(comparison)]
+            names = {folded(it.get("alias", "")) for it in sides if it["type"] == "BOUND_REF"}
+            named = [it for it in self._columns if folded(it.name) in names]
+            for text in filter(None, map(plans.text_constant, sides)) if named else ():
+                for column in named:
+                    if right := right_spelling(column.source, text):
+                        raise ValueDoesNotFit(
+                            f"{column.described} is compared as text, so {shown(text)} would miss its value.",
+                            hint=f"Write the value {right}.",
+                        )
+
+    def _mark(self, node: Node) -> _Marked | None:
         labels = (tuple(it["values"]) for it in nodes(type_of(node)) if it.get("type") == "ENUM_TYPE_INFO")
         return next((self._marked[it] for it in labels if it in self._marked), None)
 
@@ -162,7 +190,7 @@ def _alike(parent: Node) -> list[Node]:
     return [] if function_name(parent) in (*_PICKERS, "row", "struct_pack") else list(parent.get("children", ()))
 
 
-def _has_other_word(plan: Plan, parent: Node, marked: Marked) -> bool:
+def _has_other_word(plan: Plan, parent: Node, marked: _Marked) -> bool:
     if "then_expr" in parent:
         parent = next(it for it in nodes(plan.tree) if any(check is parent for check in it.get("case_checks", ())))
     words = (plans.text_constant(plan.uncast(it)) for it in (_alike(parent) if "expression_class" in parent else ()))
@@ -198,11 +226,11 @@ def _own_constants(tree: Node | list[Node]) -> Iterator[plans.Place]:
             yield from _own_constants(it)
 
 
-def _refuse(marked: Marked, verb: str) -> NoReturn:
+def _refuse(marked: _Marked, verb: str) -> NoReturn:
     labels = ", ".join(map(shown, marked.type.labels[:10]))
-    as_text = f"cast({values.quoted(marked.name)} as varchar) to work with its text."
+    as_text = f"cast({values.quoted(marked.column.name)} as varchar) to work with its text."
     raise ValueDoesNotFit(
-        f"{marked.described} is of the type {marked.type.name}, which the engine cannot {verb} as its database does.",
+        f"{marked.column.described} is of the type {marked.type.name}, which the engine cannot {verb} as its database does.",
         hint=f"Use it only with its own type or its labels, such as {labels}. Or write {as_text}"
         if labels
         else f"Write {as_text}",

@@ -17,6 +17,7 @@ from gds.resources.duckdb.tables import Table
 # They move a filter past a set operation, DISTINCT, GROUP BY, a window or a join, whatever it makes of the keys.
 _FILTER_MOVERS = "filter_pushdown,filter_pullup,cte_filter_pusher"
 _TYPES = frozenset({"FLOAT", "DOUBLE", "INTERVAL"})
+_EQUALITIES = ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM")
 _SET_OPERATIONS = ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT")
 
 
@@ -61,7 +62,7 @@ def _keys_near_filters(tree: Node) -> Iterator[Node]:
             yield from (it for side in operator["children"] for it in plans.outputs(side))
         own = list(nodes({key: value for key, value in operator.items() if key != "children"}))
         for node in own:
-            if node.get("comparison") or (node.get("type") == "COMPARE_EQUAL" and _compares_columns(node)):
+            if str(node.get("comparison") or node.get("type")) in _EQUALITIES and _compares_columns(node):
                 yield from plans.operands(node)
             if is_filtered:
                 yield from (it for key in ("groups", "distinct_targets", "partitions") for it in node.get(key, ()))

@@ -8,11 +8,10 @@ from typing import NoReturn
 from duckdb import DuckDBPyConnection
 
 from gds.errors import SqlError, ValueDoesNotFit
-from gds.resources.duckdb import text_types, values
+from gds.resources.duckdb import values
 from gds.resources.duckdb.column_types import FLOAT_DIGITS, shown, survives
 from gds.resources.duckdb.contained import nodes
-from gds.resources.duckdb.names import folded
-from gds.resources.duckdb.plans import Node, Plan, operands, outputs, text_constant, type_of
+from gds.resources.duckdb.plans import Node, Plan, operands, outputs, type_of
 from gds.resources.duckdb.tables import Table
 
 # They work out a new number, which is as inexact as any float.
@@ -25,7 +24,6 @@ def check(connection: DuckDBPyConnection, plan: Plan, tables: Sequence[Table]) -
         if any_unheld and parent.get("type") in ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT"):
             refuse_unheld(str([type_of(it) for side in parent["children"] for it in outputs(side)]), tables)
         _check_interpolation(parent, plan)
-        _check_spelling(parent, plan, tables)
         for node in operands(parent):
             if any_unheld and not _may_take_unheld(parent, plan):
                 refuse_unheld(str(type_of(node)), tables)
@@ -64,23 +62,6 @@ def _check_interpolation(node: Node, plan: Plan) -> None:
                 f"DuckDB would cut the {name} of {_named(first, 'a decimal')} to {_places(type_of(first))} places.",
                 hint="Cast what is in its brackets to double, or to a decimal with the places that you want.",
             )
-
-
-def _check_spelling(comparison: Node, plan: Plan, tables: Sequence[Table]) -> None:
-    """A UUID in capitals is the same UUID to its database, and another text to the engine."""
-    if not str(comparison.get("type")).startswith("COMPARE_"):
-        return
-    sides = [plan.uncast(it) for it in operands(comparison)]
-    names = {folded(it.get("alias", "")) for it in sides if it["type"] == "BOUND_REF"}
-    for table in tables:
-        for name in (it for it in table.held if folded(table.scan.columns[it]) in names):
-            source = table.sources[name]
-            for text in () if source.loose else filter(None, map(text_constant, sides)):
-                if right := text_types.right_spelling(source.type_name, text):
-                    raise ValueDoesNotFit(
-                        f"{table.describe(name)} is compared as text, so {shown(text)} would miss its value.",
-                        hint=f"Write the value {right}.",
-                    )
 
 
 def refuse_unheld(types: str, tables: Sequence[Table]) -> None:

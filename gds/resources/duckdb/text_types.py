@@ -48,14 +48,17 @@ class TextType:
 
 
 @dataclass(frozen=True)
-class Marked:
-    """A view's column that has a `TextType`."""
+class ViewColumn:
+    """A column that a query computes with, as `comparisons` needs to know it."""
 
     view: str
     name: str
     # What a message calls it.
     described: str
-    type: TextType
+    # As its sources gave it.
+    source: Column
+    # Without one it is text, though its database may take other spellings of a constant.
+    type: TextType | None
 
 
 def of(column: Column, sample: str = "") -> TextType | None:
@@ -82,7 +85,7 @@ def common(types: Sequence[TextType | None]) -> TextType | None:
     return TextType(known[0].name, orders.pop() if len(orders) == 1 else ())
 
 
-def right_spelling(type_name: str, constant: str) -> str | None:
+def right_spelling(column: Column, constant: str) -> str | None:
     """How to write a constant that would miss the value that it stands for. None if it is well as it is."""
-    pattern, right = _MISSPELLINGS.get(type_name.lower(), (None, None))
+    pattern, right = _MISSPELLINGS.get("" if column.loose else column.type_name.lower(), (None, None))
     return right if pattern and re.fullmatch(pattern, constant, re.DOTALL) else None

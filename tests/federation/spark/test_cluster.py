@@ -118,6 +118,7 @@ def world(cluster, tmp_path_factory, start_module_site, postgres, mariadb, make_
             [resources.spark]
             {federation}
             spark = "{cluster.url}"
+            spark_ranges = true
             [resources.lost]
             {federation}
             spark = "sc://127.0.0.1:{free_port()}/;token=clusters-secret"

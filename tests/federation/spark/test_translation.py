@@ -4,15 +4,18 @@ import json
 import re
 
 import duckdb
+import pyarrow as pa
 import pytest
 
 from gds import configuration
-from gds.errors import BadSetting, SqlError
-from gds.federation.engines.spark import allowed
+from gds.errors import BadSetting, SqlError, ValueDoesNotFit
+from gds.federation.engines.spark import allowed, holding
+from gds.federation.engines.spark.reading import Part, Report, Shape
 from gds.federation.engines.spark.translation import Check, Translation
 from gds.federation.engines.spark.types import Value
 from gds.resources.duckdb import contained, sql
 from gds.resources.statement import Statement
+from gds.rows import Column, Kind, schema_of
 from gds.server import serving
 from tests.federation.spark import samples
 
@@ -25,9 +28,9 @@ def duck(tmp_path):
         yield connection
 
 
-def translated(duck, text):
+def translated(duck, text, computed=()):
     columns = [(name, Value(f"v{at}", it)) for at, (name, it) in enumerate(COLUMNS.items())]
-    (batch,) = Translation(sql.query_of(Statement((text,)), []), {"t": columns}, {}).answer(duck)[1]
+    (batch,) = Translation(sql.query_of(Statement((text,)), []), {"t": columns}, {}, (), computed).answer(duck)[1]
     return json.loads(batch[0][0].as_py())[0]
 
 
@@ -116,6 +119,22 @@ def test_a_translation_that_duckdb_can_run_too_gives_the_rows_of_its_query(duck,
         expected = sorted(other.execute(text).fetchall())
         other.execute(f"create or replace view t as from {rows} r(v0, v1, v2, v3, v4)")
         assert sorted(other.execute(translated(duck, text)).fetchall()) == expected
+
+
+def test_an_enum_is_matched_as_text_but_never_ordered_as_text(duck, tmp_path):
+    column = Column("s", Kind.TEXT, "rating", labels=("G", "PG", "NC-17"))
+    with pa.ipc.new_file(file := tmp_path / "rows", schema := schema_of([column])) as writer:
+        writer.write_batch(pa.record_batch([["NC-17"]], schema=schema))
+    part = Part("t", 0, Shape({0: None}, []), file.read_bytes(), 1)
+    rows, report = (batch.to_pylist()[0] for batch in part.batches())
+    held = holding.of_all(Report.from_json(report["report"]).held)
+    assert (rows["value0"], held.type, held.text_type.labels) == ("NC-17", "VARCHAR", column.labels)
+    computed = [holding.view_column("t", "s", "The column 's'", [column], held)]
+    for text in ("select 1 from t where s <= 'PG'", "select max(s) from t", "select s from t order by 1"):
+        with pytest.raises(ValueDoesNotFit, match="cannot order"):
+            translated(duck, text, computed)
+        duck.execute("drop view t")
+    assert "group by" in translated(duck, "select s, count(*) from t where s <> 'G' group by s", computed)
 
 
 def test_no_name_comment_or_special_character_of_the_caller_reaches_spark(duck):

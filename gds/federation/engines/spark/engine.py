@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from gds.federation.plan import Scan
 from gds.resources.duckdb import process, sql, worker
 from gds.resources.duckdb.column_types import Unheld
 from gds.resources.duckdb.names import offered
-from gds.resources.duckdb.text_types import Marked
+from gds.resources.duckdb.text_types import ViewColumn
 from gds.rows import Column, RowWriter, copy
 
 _LOADS_AT_ONCE = 4
@@ -56,8 +56,8 @@ class Spark:
                 frames, reports = _read(spark, cut)
                 scans = {it.name: _offer(it, frames[it.name], reports[it.name]) for it in plan.scans}
                 functions = {it.name: _register(spark, index, it) for index, it in enumerate(plan.functions)}
-                marked = [it for scan in plan.scans for it in _marked(scan, reports[scan.name])]
-                with translator.answer(Translation(query, scans, functions, list(plan.shown), marked)) as answer:
+                computed = [it for scan in plan.scans for it in _computed(scan, reports[scan.name])]
+                with translator.answer(Translation(query, scans, functions, list(plan.shown), computed)) as answer:
                     (batch,) = answer.batches
                 text, described = json.loads(batch[0][0].as_py())
                 columns = [Column.from_dict(it) for it in described]
@@ -112,11 +112,11 @@ def _described(scan: Scan, column: str) -> str:
     return f"The column '{column}' of {'.'.join(scan.relation.path)}"
 
 
-def _marked(scan: Scan, reports: Sequence[Report]) -> Iterator[Marked]:
-    """Spark has no enums, so there their order is as unknown as that of any other type that it takes as text."""
-    for at, column in enumerate(scan.fetched):
-        if column in scan.computed and (found := holding.of_all([it.held[at] for it in reports]).text_type):
-            yield Marked(scan.name, _labels(scan)[column], _described(scan, column), replace(found, labels=()))
+def _computed(scan: Scan, reports: Sequence[Report]) -> Iterator[ViewColumn]:
+    for at, name in enumerate(scan.fetched):
+        if name in scan.computed:
+            held, columns = holding.of_all([it.held[at] for it in reports]), [it.columns[at] for it in reports]
+            yield holding.view_column(scan.name, _labels(scan)[name], _described(scan, name), columns, held)
 
 
 def _typed(scan: Scan, column: str, reports: Sequence[Report]) -> Value:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from gds.federation.engines.spark import types
-from gds.resources.duckdb import column_types, text_types, values
+from gds.resources.duckdb import column_types, text_types, twins, values
 from gds.resources.duckdb.column_types import DIGITS_OF_A_DOUBLE, Unheld
-from gds.resources.duckdb.text_types import TextType
+from gds.resources.duckdb.text_types import TextType, ViewColumn
 from gds.resources.duckdb.worker import Scannable
 from gds.rows import Column, text_and_strays
 
@@ -84,3 +84,9 @@ def of_all(parts: Sequence[Held]) -> Held:
     if names == {"DATE", "TIMESTAMP"}:
         return Held("TIMESTAMP")
     raise Unheld(f"values of the types {' and '.join(sorted(names))}")
+
+
+def view_column(view: str, name: str, described: str, columns: Sequence[Column], held: Held) -> ViewColumn:
+    """Spark has no enums, so there their order is as unknown as that of any other type that it takes as text."""
+    text_type = held.text_type and replace(held.text_type, labels=())
+    return ViewColumn(view, name, described, twins.column_of(columns), text_type)

@@ -15,7 +15,7 @@ from gds.federation.engines.spark.types import Value
 from gds.resources.duckdb import values, worker
 from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.query import Query
-from gds.resources.duckdb.text_types import Marked
+from gds.resources.duckdb.text_types import ViewColumn
 from gds.rows import Column, Kind
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Translation:
     functions: Mapping[str, tuple[Signature, int]]
     # The indexes of the result's columns whose twins take their place, and which must not be worked out.
     shown: Collection[int] = ()
-    marked: Sequence[Marked] = ()
+    computed: Sequence[ViewColumn] = ()
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
         from gds.federation.engines.spark.queries import Queries
@@ -70,7 +70,7 @@ class Translation:
         for field, name, sql_type in zip(table.fields, bound.columns, map(str, bound.types), strict=True):
             if field.value.type not in (sql_type, types.NULL) or field.value.family == "v":
                 raise types.refusal(f"the column {name}, whose type is {sql_type}")
-        columns = [vars(it) for it in checks.compared(connection, sql, self.scans, self.marked)[1].columns]
+        columns = [vars(it) for it in checks.compared(connection, sql, self.scans, self.computed)[1].columns]
         kept = ("true" if at in self.shown else it.value.sql for at, it in enumerate(table.fields))
         text = f"select {', '.join(f'{it} as r{at}' for at, it in enumerate(kept))} from ({table.sql})"
         return worker.as_text(connection.sql(f"select {values.literal(json.dumps([text, columns]))}"), 1)
