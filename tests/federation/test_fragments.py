@@ -147,12 +147,11 @@ def test_an_enum_keeps_its_order_across_fragments_and_is_not_cut_by_its_text(sta
                 insert into seen values (3, -40, 'kea')"""
     world.holder(url := mariadb.url(mariadb.create_database(script)), {"sightings.low": "seen"})
     world.holder(seen, {"sightings.high": "seen"})
-    with gds.connect(world.federation().factory) as session:
-        assert rows(session, "select bird from world.sightings where bird > 'ibis'") == [("auk",)]
+    assert rows(world.federation(), "select bird from world.sightings where bird > 'ibis'") == [("auk",)]
     world = World(start_site, {"low": "bird < 'ibis'"})
     world.holder(url, {"sightings.low": "seen"})
-    with gds.connect(world.federation().factory) as session, pytest.raises(errors.SourceFailed, match="with IN"):
-        rows(session, EVERY)
+    with pytest.raises(errors.SourceFailed, match="with IN"):
+        rows(world.federation(), EVERY)
 
 
 def test_one_table_can_hold_two_fragments_unless_they_overlap(start_site, world, seen):

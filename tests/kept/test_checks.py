@@ -23,7 +23,8 @@ PG = """
     create table result (id int, r rating, q rating, size size, s text, mail address, doc jsonb, pair pair, u uuid,
                          code char(4), bits varbit, t tid);
     insert into result values
-        (1, 'G', 'R', 'G', 'G', 'A@x', '{"a": 1.0}', (1.0, 1), 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 'a', '10', '(9,1)'),
+        (1, 'G', 'R', 'G', 'G', 'A@x', '{"a": 1.0}', (1.0, 1), 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 'a', '10',
+         '(9,1)'),
         (2, 'NC-17', 'R', 'R', 'é', 'a@X', '{"a": 1}', (1, 1), null, 'b', '1', '(10,1)'),
         (3, 'R', 'NC-17', 'S', 'x', null, null, null, null, null, '011', null),
         (4, null, 'PG', null, null, null, null, null, null, null, null, null);

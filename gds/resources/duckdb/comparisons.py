@@ -229,9 +229,6 @@ def _own_constants(tree: Node | list[Node]) -> Iterator[plans.Place]:
 def _refuse(marked: _Marked, verb: str) -> NoReturn:
     labels = ", ".join(map(shown, marked.type.labels[:10]))
     as_text = f"cast({values.quoted(marked.column.name)} as varchar) to work with its text."
-    raise ValueDoesNotFit(
-        f"{marked.column.described} is of the type {marked.type.name}, which the engine cannot {verb} as its database does.",
-        hint=f"Use it only with its own type or its labels, such as {labels}. Or write {as_text}"
-        if labels
-        else f"Write {as_text}",
-    )
+    kind = f"{marked.column.described} is of the type {marked.type.name}"
+    instead = f"Use it only with its own type or its labels, such as {labels}. Or write" if labels else "Write"
+    raise ValueDoesNotFit(f"{kind}, which the engine cannot {verb} as its database does.", hint=f"{instead} {as_text}")
