@@ -16,7 +16,7 @@ from gds.rows import FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, bytes_of
 Stored = int | float | str | bytes | None
 
 _SIZE = re.compile(r"\(\s*(\d{1,3})\s*(?:,\s*(\d{1,3})\s*)?\)")
-_BIGINT, _DOUBLE = Column("", Kind.BIGINT, ""), Column("", Kind.DOUBLE, "")
+_BIGINT, _DOUBLE, _INSTANT = (Column("", kind, "") for kind in (Kind.BIGINT, Kind.DOUBLE, Kind.INSTANT))
 
 
 class _Affinity(Enum):
@@ -54,6 +54,8 @@ def column_of(name: str, declared: str) -> Column:
 
 def keeps_plain_values(column: Column, to: Column) -> bool:
     """Whether `stored` would leave alone a value that is spelled as `to` spells its own."""
+    if column.kind is Kind.INSTANT:
+        return False
     if to.kind is Kind.TEXT:
         affinity = _meaning(to.type_name)[0]
         return affinity is _Affinity.TEXT or (affinity is _Affinity.NONE and column.kind is Kind.TEXT)
@@ -63,6 +65,8 @@ def keeps_plain_values(column: Column, to: Column) -> bool:
 def stored(text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind]:
     """The value that the column `to` would keep, and its storage class as a kind. Raises Misfit."""
     affinity, declared = _meaning(to.type_name)
+    if kind is Kind.INSTANT:
+        text = _with_sqlites_offset(text)
     if not declared or (column.loose and _is_declared_alike(column, to)):
         own_text, own_kind = in_its_own_class(text, kind)
         if _is_left_alone(own_text, own_kind, affinity):
@@ -87,7 +91,7 @@ def in_its_own_class(text: str, kind: Kind) -> tuple[str, Kind]:
     if kind is Kind.DECIMAL:
         with suppress(Misfit):
             return _as_number(text)
-    return text, Kind.TEXT
+    return _with_sqlites_offset(text) if kind is Kind.INSTANT else text, Kind.TEXT
 
 
 def as_python(text: str | None, kind: Kind) -> Stored:
@@ -124,7 +128,7 @@ def _is_left_alone(text: str, kind: Kind, affinity: _Affinity) -> bool:
 
 
 def _temporal(text: str, kind: Kind, column: Column, to: Column) -> str:
-    """Any ISO spelling is kept as it is, with its zone and all its digits."""
+    """Any ISO spelling that SQLite's functions read is kept as it is, with its zone and all its digits."""
     found = (TIME if to.kind is Kind.TIME else MOMENT).fullmatch(text)
     if not found:
         return respelled(text, kind, to)
@@ -133,7 +137,20 @@ def _temporal(text: str, kind: Kind, column: Column, to: Column) -> str:
             date.fromisoformat(found["day"])
         except ValueError:
             raise Misfit("is not a day of the calendar") from None
-    return text
+    if to.kind is Kind.TIME:
+        return f"0{text}" if text[1] == ":" else text
+    return _with_sqlites_offset(text)
+
+
+def _with_sqlites_offset(text: str) -> str:
+    """SQLite's functions read `Z` and `+05:30`. For `+05`, `+0530` or an offset with seconds they give NULL."""
+    found = MOMENT.fullmatch(text)
+    if not found or found["era"] or (zone := found["zone"]) in (None, "Z"):
+        return text
+    digits = zone[1:].replace(":", "").ljust(6, "0")
+    if digits[4:] != "00":
+        return _with_sqlites_offset(respelled(text, Kind.INSTANT, _INSTANT))
+    return f"{text.removesuffix(zone)}{zone[0]}{digits[:2]}:{digits[2:4]}"
 
 
 def _as_number(text: str) -> tuple[str, Kind]:

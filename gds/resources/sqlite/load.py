@@ -2,20 +2,25 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count, pairwise
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gds.resources.loading import sqlite_values
 from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, Target, ValueTaken, quoted
 from gds.resources.sqlite import statements
-from gds.rows import Column, Kind, Rows, each_value, text_and_strays
+from gds.rows import DATED, Column, Kind, Rows, each_value, text_and_strays
 
 _REFUSE = "gds_refuse_key"
+_UTC = "+00:00"
 
 
 def load(connection: sqlite3.Connection, target: Target, rows: Rows, mode: Mode) -> None:
+    if mode in (Mode.UPSERT, Mode.CHANGES):
+        rows = _matching_short_offsets(connection, target, rows)
     _run(connection, rows, partial(_insert, _verb(connection, target), target, rows.columns, mode))
 
 
@@ -25,7 +30,30 @@ def delete(connection: sqlite3.Connection, target: Target, keys: Rows) -> None:
         same = " and ".join(f"{name} = {mark} and {name} = {mark} collate binary" for name, mark in pairs)
         return f"delete from {quoted(target.table.name)} where {same}"
 
-    _run(connection, keys, sql)
+    _run(connection, _matching_short_offsets(connection, target, keys), sql)
+
+
+def _matching_short_offsets(connection: sqlite3.Connection, target: Target, rows: Rows) -> Rows:
+    """A stored key that ends in `+00`, as version 0.1.0 wrote it, is first respelled like the one that is given."""
+    places = [index for index, column in enumerate(rows.columns) if column.name in target.key]
+    key = [rows.columns[index] for index in places]
+
+    def respell(batch: pa.RecordBatch) -> pa.RecordBatch:
+        texts = [text_and_strays(batch.column(index))[0] for index in places]
+        if any(pc.any(pc.ends_with(text, _UTC)).as_py() for text in texts):
+            given = zip(*(_parameters(rows.columns[index], batch.column(index))[-1] for index in places), strict=True)
+            names = [f"{quoted(column.name)} = ?" for column in key]
+            connection.executemany(
+                f"update or abort {quoted(target.table.name)} set {', '.join(names)} where {' and '.join(names)}",
+                ((*row, *short) for row in given if (short := tuple(map(_with_short_offset, row))) != row),
+            )
+        return batch
+
+    return replace(rows, batches=map(respell, rows.batches)) if any(column.kind in DATED for column in key) else rows
+
+
+def _with_short_offset(value: sqlite_values.Stored) -> sqlite_values.Stored:
+    return value.removesuffix(":00") if isinstance(value, str) and value.endswith(_UTC) else value
 
 
 def _run(connection: sqlite3.Connection, rows: Rows, sql: Callable[[list[str]], str]) -> None:

@@ -2,7 +2,9 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import groupby
 
 from gds.errors import SqlError
 from gds.resources.relational import LEDGER, Parameter, RowRefused
@@ -46,6 +48,7 @@ class Query:
         self._declared = _declared_types(connection, statement.filled([" null "] * statement.parameter_count))
         connection.execute("pragma query_only = on")
         self.bind = _binder(connection, statement, authorize)
+        _refuse_unknown_names(connection, statement)
 
     def run(self, parameters: Sequence[Parameter], to: RowWriter) -> None:
         bound = self.bind(parameters)
@@ -60,7 +63,12 @@ def query(connection: sqlite3.Connection, statement: Statement, parameters: Sequ
 
 
 def update(connection: sqlite3.Connection, statement: Statement, runs: Iterable[Sequence[Parameter]]) -> int:
+    if alters := statement.defines and statement.words[0].lower() == "alter":
+        # A new column's expression is read only when the statement runs.
+        statement = replace(statement, parts=tuple(map(_with_backticks, statement.parts)))
     bind, count = _binder(connection, statement, _authorize_update), 0
+    if not alters:
+        _refuse_unknown_names(connection, statement)
     for index, parameters in enumerate(runs):
         try:
             bound, before = bind(parameters), connection.total_changes
@@ -76,6 +84,45 @@ def update(connection: sqlite3.Connection, statement: Statement, runs: Iterable[
             raise RowRefused(index, None, error.message) from None
     connection.set_authorizer(None)
     return count
+
+
+def _refuse_unknown_names(connection: sqlite3.Connection, statement: Statement) -> None:
+    """SQLite takes a "name" that is no column for a string, but never a `name`.
+
+    Its switch for that would also break the owner's old views and triggers, and needs Python 3.12. The statement
+    itself runs as it was written, since its text names the result's columns and is stored in the schema.
+    """
+    if not any(word.startswith('"') for word in statement.words):
+        return
+    sql = statement.filled([" null "] * statement.parameter_count)
+    if [word.lower() for word in statement.words[:2]] == ["create", "view"]:
+        # A view's names are not looked up until it is used.
+        tokens = [token for token, _ in SYNTAX.tokens(sql)]
+        sql = "".join(tokens[next((n for n, token in enumerate(tokens, 1) if token.lower() == "as"), 0) :])
+    if refusal := _compile_error(connection, _with_backticks(sql)):
+        hint = "Write a string in single quotes: double quotes make a name."
+        raise _compile_error(connection, sql) or SqlError(f"SQLite says: {refusal}", hint=hint)
+
+
+def _compile_error(connection: sqlite3.Connection, sql: str) -> sqlite3.Error | None:
+    try:
+        connection.execute(f"explain {sql}").close()
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+            raise
+        return error
+    return None
+
+
+def _with_backticks(sql: str) -> str:
+    pieces = []
+    # A doubled quote ends one token and starts the next.
+    for is_quoted, tokens in groupby((token for token, _ in SYNTAX.tokens(sql)), lambda token: token[0] == '"'):
+        text = "".join(tokens)
+        if is_quoted and text.count('"') % 2 == 0:
+            text = " `" + text[1:-1].replace('""', '"').replace("`", "``") + "` "
+        pieces.append(text)
+    return "".join(pieces)
 
 
 def _authorize_update(action: int, first: str | None, second: str | None, *_: str | None) -> int:

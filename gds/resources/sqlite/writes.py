@@ -85,6 +85,9 @@ class SqliteWrites:
             store = partial(load.load, connection, target, mode=Mode.CHANGES)
             yield Changing(partial(load.delete, connection, target), store, connection.execute)
 
+    def lock(self, table: TableName, cancellation: Cancellation) -> None:
+        """The transaction has the file's one write lock already."""
+
     def claim(self, key: str, cancellation: Cancellation) -> str | None:
         with self._using(cancellation) as connection:
             connection.execute(
