@@ -9,7 +9,7 @@ import pytest
 from gds.cancellation import Cancellation
 from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.base import parse_url
-from gds.resources.mariadb import packed, rows, sql
+from gds.resources.mariadb import packed, results, rows, sql
 from gds.resources.mariadb.pool import Pool
 from gds.resources.statement import Purpose
 from gds.rows import BATCH_VALUES
@@ -60,7 +60,7 @@ def read(request):
 
     def read(query):
         with pool.reading(Cancellation()) as wire:
-            sql.query(wire, sql.SYNTAX.parse(query, Purpose.QUERY), [], kept := Kept())
+            results.query(wire, sql.SYNTAX.parse(query, Purpose.QUERY), [], kept := Kept())
         return pa.Table.from_batches(kept[1:])
 
     with closing(Pool(parse_url(server.url(server.create_database(script))))) as pool:

@@ -269,6 +269,9 @@ UNSAFE = f"""{TABLE}
     create definer = writer procedure inner_one() update heap set n = 1;
     create definer = writer procedure outer_one() call inner_one;
     create procedure hidden() insert into plain values (1);
+    create procedure hidden_with_scratch() begin create temporary table s (n int); call hidden; end;
+    create procedure hidden_with_results() begin call hidden; select 1; select 2; select 3; end;
+    create procedure hidden_and_slow() begin call hidden; do sleep(30); end;
     create procedure hidden_and_failing() begin call hidden; signal sqlstate '45000' set message_text = 'No!'; end;
 """
 
@@ -301,6 +304,25 @@ def test_such_a_write_that_could_not_be_foreseen_is_reported(publish, system, na
     with pytest.raises(SqlError, match="That change stays"):
         db.session.perform(document(update("delete from t"), call(name)))
     assert db.rows("select * from t, plain") == [(1, "one", 1)]
+
+
+@pytest.mark.parametrize("name", ["hidden_with_results", "hidden_and_slow"])
+def test_so_is_one_by_a_procedure_that_was_cut_short(publish, system, name):
+    db = publish(system, UNSAFE, query_seconds=1)
+    with pytest.raises(gds.GdsError, match="cannot roll back"):
+        db.session.perform(document(update("delete from t"), call(name, ROWS)))
+    assert db.rows("select * from t, plain") == [(1, "one", 1)]
+
+
+def test_so_is_one_that_a_temporary_table_hides(publish):
+    db = publish("mariadb", UNSAFE)
+    with pytest.raises(SqlError, match=r"(?s)Duplicate.*cannot roll back"), db.session.transaction():
+        db.session.perform(document(call("hidden_with_scratch")))
+        db.session.update("insert into t values (1, 'again')")
+    assert db.rows("select * from t, plain") == [(1, "one", 1)]
+    with pytest.raises(SqlError, match="Duplicate") as raised:
+        db.session.update("insert into t values (1, 'again')")
+    assert "roll back" not in str(raised.value)
 
 
 def test_a_new_table_appears_with_the_other_writes_or_not_at_all(publish, system):

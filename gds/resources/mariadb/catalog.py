@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from gds.catalog import ForeignKey, Table, TableColumn
+from gds.resources.mariadb import labels
 from gds.resources.mariadb.sql import literal
 from gds.resources.mariadb.wire import Wire
-from gds.resources.relational import LEDGER
+from gds.resources.relational import LEDGER, TableName
 
 # What the names of our staging tables start with.
 STAGE = "gds_stage_"
+# How a table WITH SYSTEM VERSIONING computes the column that it adds to every key. All its present rows have one value.
+ROW_END = "ROW END"
 OF_USERS = f"""
     table_schema not in ('information_schema', 'performance_schema', 'mysql', 'sys')
     and table_name <> '{LEDGER}' and left(table_name, {len(STAGE)}) <> '{STAGE}'
@@ -24,7 +27,7 @@ _COLUMNS = f"""
     select table_schema, table_name, column_name, data_type, column_type, is_nullable, column_comment,
            case when data_type in ('char', 'varchar', 'binary', 'varbinary') then character_maximum_length
                 when data_type in ('decimal', 'bit') then numeric_precision end,
-           case when data_type = 'decimal' then numeric_scale end
+           case when data_type = 'decimal' then numeric_scale end, character_set_name, generation_expression
     from information_schema.columns where {OF_USERS} and {{schema}} and find_in_set('select', privileges)
     order by ordinal_position
 """
@@ -47,10 +50,16 @@ def read(wire: Wire, database: str | None) -> list[Table]:
         return wire.run(sql.format(schema=f"table_schema = {literal(database)}" if database else "true"))
 
     columns: dict[tuple[str, str], dict[str, TableColumn]] = defaultdict(dict)
-    for schema, table, name, data_type, full_type, nullable, comment, *size in listed(_COLUMNS):
+    row_ends = set()
+    for schema, table, name, data_type, full_type, nullable, comment, *size, charset, computed in listed(_COLUMNS):
         sql_type = data_type.upper() + " UNSIGNED" * full_type.endswith((" unsigned", " zerofill"))
         length, scale = (it and int(it) for it in size)
-        columns[schema, table][name] = TableColumn(name, sql_type, nullable == "YES", length, scale, comment or None)
+        named = TableName(schema, table)
+        found = labels.of_column(wire, named, name, full_type, charset).exact if data_type == "enum" else ()
+        column = TableColumn(name, sql_type, nullable == "YES", length, scale, comment or None, found)
+        columns[schema, table][name] = column
+        if computed == ROW_END:
+            row_ends.add((schema, table, name))
 
     keys = defaultdict(list)
     for schema, table, constraint, _, *part in listed(_KEYS):
@@ -63,7 +72,7 @@ def read(wire: Wire, database: str | None) -> list[Table]:
         if not columns[schema, table].keys() >= {*own}:
             continue
         if not target:
-            primary_keys[schema, table] = own
+            primary_keys[schema, table] = tuple(name for name in own if (schema, table, name) not in row_ends)
         elif columns[target_schema, target].keys() >= {*references}:
             foreign_keys[schema, table].append(ForeignKey(own, target_schema, target, references))
     return [

@@ -8,7 +8,7 @@ from gds.errors import DatabaseUnavailable, GdsError
 from gds.estimate import Estimate
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.logins import Readable
-from gds.resources.mariadb import catalog, estimate, login, staging
+from gds.resources.mariadb import catalog, estimate, login, results, staging
 from gds.resources.mariadb import sql as mariadb_sql
 from gds.resources.mariadb.pool import Pool
 from gds.resources.mariadb.snapshot import MariaDbSnapshot
@@ -50,7 +50,7 @@ class MariaDb:
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
         with self._pool.reading(cancellation) as wire:
-            mariadb_sql.query(wire, statement, parameters, to)
+            results.query(wire, statement, parameters, to)
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
         with self._pool.reading(cancellation) as wire:

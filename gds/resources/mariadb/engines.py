@@ -7,7 +7,7 @@ routines whose text the login can see; and afterwards we ask the server whether 
 from collections.abc import Iterator
 
 from gds.errors import SqlError
-from gds.resources.mariadb.sql import literal, quoted, words_of
+from gds.resources.mariadb.sql import literal, quoted, unquoted, words_of
 from gds.resources.mariadb.tables import is_table
 from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import TableName
@@ -34,6 +34,10 @@ LASTING_CHANGE = (
     "A trigger, view or routine has changed a table that cannot roll back, such as a MyISAM one. "
     "That change stays; the request's other writes are undone."
 )
+POSSIBLE_CHANGE = (
+    "A trigger, view or routine may have changed a table that cannot roll back, such as a MyISAM one. "
+    "If so, that change stays."
+)
 MEND = "The owner can run: ALTER TABLE {table} ENGINE = InnoDB;"
 
 
@@ -44,10 +48,20 @@ class Engines:
         self._wire, self._database = wire, database
         self._tables: set[TableName] = set()
         self._routines: set[TableName] = set()
+        # Whether SQL may have run that we could not read.
+        self._is_blind = False
+        # Whether the server's answer is lacking for the last statement, and whether one had two meanings.
+        self.is_unasked = self._is_ambiguous = False
+
+    @property
+    def may_have_kept_a_change(self) -> bool:
+        return self._is_ambiguous or (self._is_blind and self.is_unasked)
 
     def check_statement(self, sql: str, schema: str | None = None) -> None:
         called, end = set(), set[str]()
+        self._is_blind |= not sql
         for before, word, after, name in _names(sql, schema or self._database):
+            self._is_blind |= word == "execute"
             if word in end or word == ";":
                 end = set()
             elif end and word not in ("into", "from", ",", "."):
@@ -73,6 +87,7 @@ class Engines:
                     hint=MEND.format(table=quoted(table)),
                 )
             for (text,) in () if engine else self._wire.run(_VIEW.format(table=is_table(table))):
+                self._is_blind |= not text
                 for *_, name in _names(text or "", table.schema):
                     self.check_table(name)
             for (text,) in self._wire.run(
@@ -83,11 +98,13 @@ class Engines:
     def have_kept_a_change(self) -> bool:
         self._wire.run("savepoint gds_probe")
         self._wire.run("rollback to gds_probe")
+        self.is_unasked = False
         if not self._wire.warnings or all(code != _NOT_ROLLED_BACK for _, code, _ in self._wire.run("show warnings")):
             return False
         # MariaDB gives the same warning once a procedure has made a temporary table, which ends with the connection.
         made = self._wire.run("show session status like 'Com\\_%\\_temporary\\_table'")
-        return all(count == "0" for _, count in made)
+        self._is_ambiguous = any(count != "0" for _, count in made)
+        return not self._is_ambiguous
 
 
 def non_transactional(
@@ -125,11 +142,7 @@ def _names(sql: str, schema: str | None) -> Iterator[tuple[str, str, str, TableN
     """Each word in lower case, between those around it, and the table or routine that it might name."""
     padded = ["", "", *words_of(sql), ""]
     for first, before, word, after in zip(padded, padded[1:], padded[2:], padded[3:], strict=False):
-        name = TableName(_bare(first) if before == "." else schema, _bare(word))
+        name = TableName(unquoted(first) if before == "." else schema, unquoted(word))
         # No table's name has such a character, and information_schema cannot be asked about one.
         if not word.startswith("'") and max(f"{name.schema}{word}") <= "\uffff":
             yield before.lower(), word.lower(), after, name
-
-
-def _bare(word: str) -> str:
-    return word[1:-1].replace(word[0] * 2, word[0]) if word.startswith(("`", '"')) else word

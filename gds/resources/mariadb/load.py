@@ -9,8 +9,8 @@ import pymysql
 
 from gds.errors import SqlError
 from gds.resources.mariadb.pool import Pool, code_of
-from gds.resources.mariadb.sql import complaint, quoted
-from gds.resources.mariadb.tables import FLAG_TYPE, Described
+from gds.resources.mariadb.sql import complaint, literal, quoted
+from gds.resources.mariadb.tables import FLAG_TYPE, NO_LABEL, Described
 from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, ValueTaken
 from gds.rows import NUMBERS, Column, Kind, Rows
@@ -26,13 +26,16 @@ _KEYS_IN_A_DELETE = 200
 
 def load(pool: Pool, wire: Wire, table: Described, rows: Rows, mode: Mode) -> None:
     inserts = _Inserts(pool, wire, table, rows.columns, mode)
-    done = 0
+    done, known_labels = 0, set[tuple[str, str]]()
     for batch in filter(len, rows.batches):
         _check_demands(table, rows.columns, batch, done)
         values = pc.binary_join_element_wise(
             *map(_literals, rows.columns, batch.columns), ",", null_handling="replace", null_replacement="null"
         )
         inserts.store(values, done)
+        for column, text in zip(rows.columns, batch.columns, strict=True):
+            if column.name in table.with_unknown_labels:
+                _check_stored_labels(wire, table, column, text, done, known_labels)
         done += len(batch)
 
 
@@ -103,6 +106,11 @@ class _Inserts:
         except pymysql.Error as error:
             if code_of(error) in _NOT_OF_A_ROW or not isinstance(said := self._pool.translated(error), SqlError):
                 raise
+            try:
+                self._wire.run("rollback to gds_load")
+            except pymysql.Error:
+                # The error has ended the whole transaction, so no smaller insert may follow.
+                raise error from None
             self._code = code_of(error)
             if self._code == _MORE_THAN_ONE_ROW and self._end != b")":
                 return f"{_OF_ANOTHER_ROW}, or {KEYS_ALIKE}" if self._exact else _OF_ANOTHER_ROW
@@ -131,6 +139,24 @@ def _check_demands(table: Described, columns: Sequence[Column], batch: pa.Record
                 refusals.append(RowRefused(index, column.name, f"the value {value[:60]!r} {demand.reason}"))
     if refusals:
         raise min(refusals, key=lambda refused: refused.index)
+
+
+def _check_stored_labels(
+    wire: Wire, table: Described, column: Column, text: pa.Array, rows_before: int, known: set[tuple[str, str]]
+) -> None:
+    """A collation may take one emoji for another, so we look which label each has become."""
+    name, is_set = quoted(column.name), column.type_name == "set"
+    for value in text.drop_null().unique().to_pylist():
+        for label in value.split(",") if is_set else [value]:
+            if max(label, default="") <= "\uffff" or (column.name, label) in known:
+                continue
+            # Given a bare SET, MySQL would look for the label by its bytes.
+            has_it = f"find_in_set({literal(label)}, concat({name}))" if is_set else f"{name} = {literal(label)}"
+            for (stored,) in wire.run(f"select {name} from {quoted(table.stored_as)} where {has_it} limit 1"):
+                if label not in (stored.split(",") if is_set else [stored]):
+                    index = rows_before + pc.index(text, value).as_py()
+                    raise RowRefused(index, column.name, f"the value {label[:60]!r} {NO_LABEL}")
+                known.add((column.name, label))
 
 
 def _literals(column: Column, text: pa.Array) -> pa.Array:

@@ -6,21 +6,23 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from importlib.util import find_spec
 from typing import Any
 
 import pymysql
 from pymysql.constants import CLIENT
 from sqlalchemy import URL
-from sqlalchemy.util import asbool
 
 from gds.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, nearest
+from gds.resources.mariadb import tls
+from gds.resources.mariadb.watchdog import Watchdog
 from gds.resources.mariadb.wire import OUT_PARAMETERS, Wire
 
 # Not the driver's every option: some would let a server read our files, or let a caller send two statements.
 _OPTIONS: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys(["unix_socket", "read_default_file", "ssl_ca", "ssl_cert", "ssl_key", "charset"], str),
-    **dict.fromkeys(["ssl_disabled", "ssl_verify_cert", "ssl_verify_identity"], asbool),
+    **dict.fromkeys(["unix_socket", "read_default_file", "charset"], str),
+    **tls.OPTIONS,
     "connect_timeout": float,
 }
 # Without ANSI_QUOTES, a name in double quotes would be taken for a string. The time limits are ours to enforce.
@@ -50,7 +52,10 @@ class Pool:
         self._runs_callers_sql = runs_callers_sql
         self.name = "MySQL" if url.get_backend_name() == "mysql" else "MariaDB"
         self.database = url.database
-        self._options = _options(url)
+        options = _options(url)
+        self._tls = tls.Tls(options)
+        self._options = {name: value for name, value in options.items() if name not in tls.OPTIONS}
+        self._watchdog = Watchdog(self._open)
         self._idle: deque[Wire] = deque()
 
     @contextmanager
@@ -67,7 +72,7 @@ class Pool:
         except BaseException:
             wire.close()
             raise
-        if len(self._idle) < _MOST_IDLE:
+        if len(self._idle) < _MOST_IDLE and not wire.guard:
             self._idle.append(wire)
         else:
             wire.close()
@@ -76,16 +81,22 @@ class Pool:
         """A new connection, for the caller to close."""
         cancellation.check()
         try:
-            wire = Wire(**self._options)
+            wire = self._open()
         except (pymysql.Error, OSError) as error:
             raise self._unavailable(error) from None
         except ValueError as error:
             raise BadSetting(f"The URL's options are wrong: {error}") from None
+        except RuntimeError:
+            # The driver imports it only when a server asks for such a login.
+            if find_spec("nacl"):
+                raise
+            raise BadSetting("An ed25519 login needs the package PyNaCl.", hint="Run: pip install PyNaCl") from None
         # Either scheme may name either server.
         self.name = wire.product
         try:
             with self.using(wire, cancellation):
                 pin(wire)
+                self._watchdog.prepare(wire)
                 if self._runs_callers_sql:
                     _refuse_a_powerful_login(wire)
         except BaseException:
@@ -103,7 +114,7 @@ class Pool:
 
         cancellation.check()
         try:
-            with cancellation.calling(cut):
+            with cancellation.calling(cut), self._watchdog.watching(wire):
                 yield
             cancellation.check()
         except BaseException as error:
@@ -126,6 +137,9 @@ class Pool:
         while self._idle:
             self._idle.pop().close()
 
+    def _open(self) -> Wire:
+        return Wire(**self._options, **self._tls.for_driver())
+
     def _working_connection(self, cancellation: Cancellation) -> Wire:
         while True:
             try:
@@ -144,7 +158,7 @@ class Pool:
         """A server does not notice a cut until it has a row to send. KILL QUERY could fall between two statements."""
 
         def kill() -> None:
-            with suppress(pymysql.Error, OSError), closing(Wire(**self._options)) as other:
+            with suppress(pymysql.Error, OSError), closing(self._open()) as other:
                 other.run(f"kill connection {connection}")
 
         killer = threading.Thread(target=kill, name="cancel", daemon=True)
@@ -172,8 +186,7 @@ def code_of(error: pymysql.Error) -> int:
 
 
 def _options(url: URL) -> dict[str, Any]:
-    # The driver would check nothing against a CA that it is given.
-    options: dict[str, Any] = {"connect_timeout": 10, "ssl_verify_cert": "ssl_ca" in url.query}
+    options: dict[str, Any] = {"connect_timeout": 10}
     for name, values in url.normalized_query.items():
         if name not in _OPTIONS:
             raise BadSetting(f"The URL has the unknown option '{name}'.", hint=nearest(name, _OPTIONS))

@@ -1,8 +1,12 @@
 """Reads the rows of MariaDB's binary protocol into batches of text."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from itertools import chain, islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,7 +30,13 @@ _INTEGERS = {
     FIELD_TYPE.LONG: ("INT", 4, Kind.INTEGER, Kind.BIGINT),
     FIELD_TYPE.LONGLONG: ("BIGINT", 8, Kind.BIGINT, Kind.DECIMAL),
 }
-_BINARY_CHARSET = 63
+INTEGER_KINDS = {"YEAR": Kind.SMALLINT} | {
+    name + " UNSIGNED" * unsigned: kinds[unsigned] for name, _, *kinds in _INTEGERS.values() for unsigned in (0, 1)
+}
+BINARY_CHARSET = 63
+# A float with a larger scale than this has no fixed number of decimals.
+_MOST_DECIMALS = 30
+_DOUBLE_DIGITS = 15
 # Binary doubles in size as text.
 _LARGEST_BYTES = LARGEST_ROW_BYTES // 2
 # With fewer rows than this, starting Arrow's kernels takes longer than a loop.
@@ -56,9 +66,14 @@ class _Reader:
         return pa.concat_arrays([self.text(values[:half], rows_before), self.text(values[half:], rows_before + half)])
 
 
-def copy(fields: Sequence[Field], rows: Iterable[bytes], to: RowWriter) -> None:
+def copy(
+    fields: Sequence[Field], rows: Iterable[bytes], to: RowWriter, details: Mapping[int, dict[str, Any]] | None = None
+) -> None:
+    """`details` has further facts of some columns, by their positions."""
     readers = list(map(_reader, fields))
     columns = [reader.column for reader in readers]
+    for position, facts in (details or {}).items():
+        columns[position] = replace(columns[position], **facts)
     to.begin(columns)
     schema, widths, done = schema_of(columns), [reader.width for reader in readers], 0
     batches = _batches(rows, BATCH_VALUES // len(columns))
@@ -101,7 +116,8 @@ def _next_group(batches: Iterator[list[bytes]], most: int) -> list[list[bytes]]:
 
 
 def _reader(field: Field) -> _Reader:
-    column, unsigned = partial(Column, field.name), bool(field.flags & FLAG.UNSIGNED)
+    column = partial(Column, field.name, declared_type=_declared_type(field))
+    unsigned = bool(field.flags & FLAG.UNSIGNED)
     match field.type_code:
         case code if code in _INTEGERS:
             name, width, *kinds = _INTEGERS[code]
@@ -110,6 +126,11 @@ def _reader(field: Field) -> _Reader:
             return _number(column(kinds[unsigned], name + " UNSIGNED" * unsigned, *size), stored)
         case FIELD_TYPE.YEAR:
             return _number(column(Kind.SMALLINT, "YEAR"), pa.uint16())
+        case FIELD_TYPE.FLOAT if field.scale <= _MOST_DECIMALS:
+            # As a 32-bit float, 1234567.25 would be printed as 1234567.2 by whoever gets it.
+            return _Reader(column(Kind.DOUBLE, "FLOAT"), 4, partial(_fixed, pa.float32(), field.scale))
+        case FIELD_TYPE.DOUBLE if field.scale <= _MOST_DECIMALS:
+            return _Reader(column(Kind.DOUBLE, "DOUBLE"), 8, partial(_fixed, pa.float64(), field.scale))
         case FIELD_TYPE.FLOAT:
             return _number(column(Kind.REAL, "FLOAT"), pa.float32())
         case FIELD_TYPE.DOUBLE:
@@ -129,10 +150,32 @@ def _reader(field: Field) -> _Reader:
             return _each(column(Kind.TEXT, "BIT", field.length), partial(_bits, field))
         case FIELD_TYPE.JSON:
             return _Reader(column(Kind.TEXT, "JSON"), 0, _texts)
-        case code if code == FIELD_TYPE.NULL or field.charsetnr != _BINARY_CHARSET:
+        case code if code == FIELD_TYPE.NULL or field.charsetnr != BINARY_CHARSET:
             return _Reader(column(Kind.TEXT, *_text_type(field)), 0, _texts)
     names = {FIELD_TYPE.GEOMETRY: "GEOMETRY", FIELD_TYPE.STRING: "BINARY", FIELD_TYPE.VAR_STRING: "VARBINARY"}
     return _each(column(Kind.BINARY, names.get(field.type_code, "BLOB")), lambda value: "\\x" + value.hex())
+
+
+def _declared_type(field: Field) -> str:
+    """The size of a computed value is only the server's guess."""
+    if field.type_code == FIELD_TYPE.BIT:
+        return f"bit({field.length})"
+    if not (field.db and field.org_table):
+        return ""
+    match field.type_code:
+        case FIELD_TYPE.TINY if field.length == 1 and not field.flags & FLAG.UNSIGNED:
+            return "tinyint(1)"
+        case FIELD_TYPE.FLOAT | FIELD_TYPE.DOUBLE if field.scale <= min(field.length, _MOST_DECIMALS):
+            return f"{'float' if field.type_code == FIELD_TYPE.FLOAT else 'double'}({field.length},{field.scale})"
+        case FIELD_TYPE.TIME:
+            return f"time({field.scale})"
+        case FIELD_TYPE.DATETIME:
+            return f"datetime({field.scale})"
+        case FIELD_TYPE.TIMESTAMP:
+            return f"timestamp({field.scale})"
+        case FIELD_TYPE.STRING | FIELD_TYPE.VAR_STRING if field.charsetnr == BINARY_CHARSET:
+            return f"{'binary' if field.type_code == FIELD_TYPE.STRING else 'varbinary'}({field.length})"
+    return ""
 
 
 def _text_type(field: Field) -> tuple[str, int | None]:
@@ -145,6 +188,24 @@ def _text_type(field: Field) -> tuple[str, int | None]:
 
 def _number(column: Column, stored: pa.DataType) -> _Reader:
     return _Reader(column, stored.byte_width, lambda values: values.view(stored).cast(pa.string()))
+
+
+def _fixed(stored: pa.DataType, decimals: int, values: pa.Array) -> pa.Array:
+    """The server's own digits, unless they are of another number, as its 3.141593 for pi() is."""
+    numbers = values.view(stored)
+    plain = numbers.to_pylist()
+    shown = pa.array([None if number is None else _with_decimals(number, decimals) for number in plain], pa.string())
+    # The server rounds by adding the rounded fraction to the floor, which can miss the nearest double by a little.
+    slack = pc.multiply(pc.max_element_wise(pc.abs(numbers.cast(pa.float64())), 1.0), math.ulp(1.0))
+    error = pc.abs(pc.subtract(shown.cast(pa.float64()).cast(stored), numbers))
+    return pc.if_else(pc.less_equal(error, slack), shown, numbers.cast(pa.float64()).cast(pa.string()))
+
+
+def _with_decimals(number: float, decimals: int) -> str:
+    """Past the digits that tell one double from another, the server writes zeros."""
+    if len(text := f"{number:.{decimals}f}") > _DOUBLE_DIGITS and float(text) == number:
+        return f"{Decimal(repr(number)):.{decimals}f}"
+    return text
 
 
 def _each(column: Column, spell: Callable[[bytes], str]) -> _Reader:

@@ -7,7 +7,7 @@ import pymysql
 from gds.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, SqlError
 from gds.estimate import Estimate
-from gds.resources.mariadb import engines, estimate, sql
+from gds.resources.mariadb import engines, estimate, results, sql
 from gds.resources.mariadb.pool import Pool, code_of, pin
 from gds.resources.mariadb.tables import is_table
 from gds.resources.relational import Parameter
@@ -44,7 +44,7 @@ class MariaDbSnapshot:
     ) -> None:
         with self._pool.using(self._wire, cancellation):
             try:
-                sql.query(self._wire, statement, parameters, to)
+                results.query(self._wire, statement, parameters, to)
             except pymysql.Error as error:
                 if code_of(error) == _DEFINITION_CHANGED:
                     raise DatabaseUnavailable("A table was made or rebuilt after the transaction began.") from None

@@ -1,4 +1,4 @@
-"""MariaDB's SQL: how it is read and written, and how a caller's query runs."""
+"""MariaDB's SQL: how it is read, written, prepared and bound."""
 
 import math
 import re
@@ -7,11 +7,10 @@ from dataclasses import replace
 from decimal import Decimal
 
 from gds.errors import SqlError
-from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb.wire import Prepared, Value, Wire
 from gds.resources.relational import Cell, Parameter, TableName
 from gds.resources.statement import ONLY_QUERIES, Purpose, Statement, Syntax
-from gds.rows import FLOATS, INTEGERS, Kind, RowWriter, bytes_of
+from gds.rows import FLOATS, INTEGERS, Kind, bytes_of
 
 _TOKEN = re.compile(
     r"""(?P<blank> \s+ | (?: \# | --(?=[\x00-\x20\x7f]|\Z) ) [^\n]* | /\*.*?\*/ )
@@ -73,6 +72,10 @@ def quoted(name: str | TableName) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def unquoted(word: str) -> str:
+    return word[1:-1].replace(word[0] * 2, word[0]) if word.startswith(("`", '"')) else word
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
@@ -114,19 +117,6 @@ def _is_a_number_there(value: float | Decimal) -> bool:
         return math.isfinite(value)
     _, digits, exponent = Decimal(value).as_tuple()
     return isinstance(exponent, int) and max(len(digits) + max(exponent, 0), -exponent) <= _MOST_DIGITS
-
-
-def query(wire: Wire, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
-    values = bound(parameters)
-    ready = prepared_query(wire, statement, values)
-    for fields, rows in wire.execute(ready, values):
-        mariadb_rows.copy(fields, rows, to)
-    if warning := complaint(wire, notes=False):
-        raise SqlError(
-            f"The result is not exact: {warning}",
-            hint="The database would only warn, and give a cut value or a NULL. Mend the cause, or filter it out.",
-        )
-    wire.forget(ready)
 
 
 def complaint(wire: Wire, *, notes: bool = True) -> str | None:

@@ -16,14 +16,16 @@ from dataclasses import replace
 import pymysql
 
 from gds.cancellation import Cancellation
+from gds.column_names import shortened
 from gds.errors import SqlError
 from gds.resources.mariadb.catalog import STAGE
+from gds.resources.mariadb.new_types import types_for
 from gds.resources.mariadb.pool import Pool, code_of
 from gds.resources.mariadb.sql import literal, quoted
 from gds.resources.mariadb.tables import exists
 from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import TableName
-from gds.rows import Column, Kind
+from gds.rows import Column
 
 _MARKER = "_to"
 _MARKERS = f"""
@@ -35,24 +37,7 @@ _NO_SUCH_TABLE = (1017, 1146)
 _PLAIN_IN_A_FILE_NAME = frozenset(string.ascii_letters + string.digits + "_")
 _LONGEST_FILE_NAME = 250
 _SECONDS_TO_SETTLE = 60
-_NEW_TYPES = {
-    Kind.BOOLEAN: "boolean",
-    Kind.SMALLINT: "smallint",
-    Kind.INTEGER: "int",
-    Kind.BIGINT: "bigint",
-    Kind.REAL: "float",
-    Kind.DOUBLE: "double",
-    Kind.DECIMAL: "decimal(65,30)",
-    Kind.TEXT: "longtext",
-    Kind.BINARY: "longblob",
-    Kind.DATE: "date",
-    Kind.TIME: "time(6)",
-    Kind.TIMESTAMP: "datetime(6)",
-    Kind.INSTANT: "timestamp(6)",
-}
-# InnoDB's limits, less room for columns of other types: a key's bytes, and those of the VARCHARs in a row.
-_KEY_BYTES = 3000
-_VARCHAR_BYTES = 7000
+_LONGEST_COLUMN_NAME = 64
 
 
 def new_stage(table: TableName) -> TableName:
@@ -125,25 +110,15 @@ def _marker(stage: TableName) -> TableName:
 
 def _definition(columns: Sequence[Column], key: Sequence[str], server: str) -> str:
     """What follows the name in CREATE TABLE. Text is compared by its bytes, so 'a', 'A' and 'a ' are three keys."""
-    parts, room = [], _VARCHAR_BYTES
-    for column in columns:
-        sql_type = _new_type(column)
-        if column.name in key and column.kind in (Kind.TEXT, Kind.BINARY):
-            most = _KEY_BYTES // len(key)
-            sql_type = f"varchar({most // 4})" if column.kind is Kind.TEXT else f"varbinary({most})"
-        elif column.type_name.lower() == "varchar" and column.precision and 0 < 4 * column.precision <= room:
-            sql_type, room = f"varchar({column.precision:d})", room - 4 * column.precision
-        # No column's name can end in a blank, as a file's heading may.
-        parts.append(f"{quoted(column.name.rstrip())} {sql_type} {'not null' if column.name in key else 'null'}")
-    parts += [f"primary key ({', '.join(quoted(it.rstrip()) for it in key)})"] if key else []
+    parts = [
+        f"{_column_name(column.name)} {sql_type} {'not null' if column.name in key else 'null'}"
+        for column, sql_type in zip(columns, types_for(columns, key, server), strict=True)
+    ]
+    parts += [f"primary key ({', '.join(map(_column_name, key))})"] if key else []
     collation = "utf8mb4_nopad_bin" if server == "MariaDB" else "utf8mb4_0900_bin"
     return f"({', '.join(parts)}) engine = InnoDB row_format = dynamic collate {collation}"
 
 
-def _new_type(column: Column) -> str:
-    if not column.type_name and column.kind in (Kind.SMALLINT, Kind.INTEGER):
-        return "bigint"
-    if column.kind is Kind.DECIMAL and column.type_name and column.precision:
-        scale = min(max(column.scale or 0, 0), 30)
-        return f"decimal({min(max(column.precision - (column.scale or 0), 1) + scale, 65):d},{scale:d})"
-    return _NEW_TYPES[column.kind]
+def _column_name(name: str) -> str:
+    # No column's name can end in a blank, as a file's heading may.
+    return quoted(name.rstrip() if len(name.rstrip()) <= _LONGEST_COLUMN_NAME else shortened(name))

@@ -6,32 +6,36 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
-from gds.resources.mariadb.catalog import OF_USERS
+from gds.resources.mariadb import labels as mariadb_labels
+from gds.resources.mariadb.catalog import OF_USERS, ROW_END
 from gds.resources.mariadb.sql import literal
 from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import Rule, Slot, TableName, Target
 from gds.rows import NUMBERS, Column, Kind
 
 _COLUMNS = """
-    select column_name, data_type, column_type, is_nullable, column_default, extra,
+    select column_name, data_type, column_type, is_nullable, column_default, extra, character_set_name,
+           generation_expression,
            coalesce(character_maximum_length, numeric_precision), coalesce(numeric_scale, datetime_precision)
     from information_schema.columns where {table} order by ordinal_position
 """
+# key_column_usage would list the hidden column that system versioning adds.
 _KEY = """
-    select column_name from information_schema.key_column_usage
-    where {table} and constraint_name = 'PRIMARY' order by ordinal_position
+    select column_name from information_schema.statistics
+    where {table} and index_name = 'PRIMARY' order by seq_in_index
 """
 _CHILDREN = """
     select constraint_schema, table_name, delete_rule in ('CASCADE', 'SET NULL', 'SET DEFAULT')
     from information_schema.referential_constraints
     where unique_constraint_schema = {schema} and referenced_table_name = {name}
 """
+SHAPES = ["geometry", "point", "linestring", "polygon", "geometrycollection"]
+SHAPES += ["multipoint", "multilinestring", "multipolygon"]
 _KINDS = {
     **dict.fromkeys(["tinyint", "smallint", "year"], Kind.SMALLINT),
     **dict.fromkeys(["mediumint", "int"], Kind.INTEGER),
     **dict.fromkeys(["binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"], Kind.BINARY),
-    **dict.fromkeys(["geometry", "point", "linestring", "polygon", "multipoint", "multilinestring"], Kind.BINARY),
-    **dict.fromkeys(["multipolygon", "geometrycollection", "geomcollection", "vector"], Kind.BINARY),
+    **dict.fromkeys([*SHAPES, "geomcollection", "vector"], Kind.BINARY),
     "bigint": Kind.BIGINT,
     "decimal": Kind.DECIMAL,
     "float": Kind.REAL,
@@ -46,6 +50,7 @@ _FINITE = Rule("[NI]", "is not finite, as every number in this database must be"
 _IN_OUR_ERA = Rule(r"inf|BC|^\d{5}", "is outside the years 0 to 9999")
 # What MariaDB's BOOLEAN is. It takes true and false, but can also hold 7.
 FLAG_TYPE = "tinyint(1)"
+NO_LABEL = "is none of the column's labels, in their exact spelling"
 _BOOLEAN = "(?i:t|f|true|false)"
 
 
@@ -63,6 +68,8 @@ class Described:
     # The table that takes the rows: for a new one, its stage.
     stored_as: TableName
     demands: dict[str, Demand]
+    # The ENUM and SET columns whose labels the server would not tell exactly.
+    with_unknown_labels: frozenset[str]
 
 
 def is_table(table: TableName) -> str:
@@ -80,22 +87,31 @@ def exists(wire: Wire, table: TableName) -> bool:
 
 
 def described(wire: Wire, table: TableName, stored_as: TableName) -> Described:
-    slots, demands = [], {}
-    for name, base, full, nullable, default, extra, *size in wire.run(_COLUMNS.format(table=is_table(stored_as))):
+    slots, demands, unknown, row_end = [], {}, set(), None
+    listed = wire.run(_COLUMNS.format(table=is_table(stored_as)))
+    for name, base, full, nullable, default, extra, charset, computed, *size in listed:
         length, scale = (it and int(it) for it in size)
         column = _column(name, base, full, length, scale)
         # NULL would turn into the next number.
         counts = "auto_increment" in extra
         generated = bool(re.search(r"\bGENERATED", extra))
         rules = (_FINITE,) if column.kind in NUMBERS else (_IN_OUR_ERA,) if base.startswith(("date", "times")) else ()
-        slots.append(Slot(column, nullable == "YES" and not counts, counts or default is not None, generated, rules))
-        if demand := _demand(base, full, length, scale):
+        takes_null, has_default = nullable == "YES" and not counts, counts or default is not None
+        slots.append(Slot(column, takes_null, has_default, generated, rules, invisible="INVISIBLE" in extra))
+        labels = mariadb_labels.of_column(wire, stored_as, name, full, charset)
+        if demand := _demand(base, full, length, scale, labels.pattern):
             demands[name] = demand
-    key = tuple(name for (name,) in wire.run(_KEY.format(table=is_table(stored_as))))
+        if not labels.are_exact:
+            unknown.add(name)
+        if computed == ROW_END:
+            row_end = name
+    key = tuple(name for (name,) in wire.run(_KEY.format(table=is_table(stored_as))) if name != row_end)
     found = wire.run(_CHILDREN.format(schema=literal(table.schema or ""), name=literal(stored_as.name)))
     children = tuple(name for schema, name, cascades in found if int(cascades) and TableName(schema, name) != table)
     refers_to_itself = any(TableName(schema, name) == table for schema, name, _ in found)
-    return Described(Target(table, tuple(slots), key, children, refers_to_itself), stored_as, demands)
+    return Described(
+        Target(table, tuple(slots), key, children, refers_to_itself), stored_as, demands, frozenset(unknown)
+    )
 
 
 def _column(name: str, base: str, full: str, length: int, scale: int | None) -> Column:
@@ -108,7 +124,7 @@ def _column(name: str, base: str, full: str, length: int, scale: int | None) -> 
     return Column(name, kind, base if base in ("enum", "set") else full, length if base.endswith("char") else None)
 
 
-def _demand(base: str, full: str, length: int, scale: int | None) -> Demand | None:
+def _demand(base: str, full: str, length: int, scale: int | None, labels: str) -> Demand | None:
     """Even in strict mode, the server would change these without a warning."""
 
     def only(pattern: str, reason: str) -> Demand:
@@ -116,9 +132,8 @@ def _demand(base: str, full: str, length: int, scale: int | None) -> Demand | No
 
     match base:
         case "enum":
-            return only(_any_label(full), "is none of the column's labels, in their exact spelling")
+            return only(labels, NO_LABEL)
         case "set":
-            labels = _any_label(full)
             return only(f"(?:{labels}(?:,{labels})*)?", "is no list of the column's labels, in their exact spelling")
         case "bit":
             return only(f"[01]{{{length}}}" + f"|{_BOOLEAN}" * (length == 1), f"is not {length} binary digit(s)")
@@ -136,13 +151,6 @@ def _demand(base: str, full: str, length: int, scale: int | None) -> Demand | No
         case "json":
             return Demand(_survives_as_json, "has a number that would be rounded, or a key twice")
     return None
-
-
-def _any_label(full_type: str) -> str:
-    escapes = {"''": "'", "\\\\": "\\", "\\n": "\n", "\\r": "\r", "\\0": "\0"}
-    written = re.findall(r"'((?:[^']|'')*)'", full_type)
-    labels = (re.sub(r"''|\\[\\nr0]", lambda it: escapes[it[0]], label) for label in written)
-    return f"(?:{'|'.join(map(re.escape, labels))})"
 
 
 def _survives_as_json(text: str) -> bool:

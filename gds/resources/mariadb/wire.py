@@ -8,6 +8,7 @@ import os
 import socket
 import ssl
 import struct
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ _BUFFER_BYTES = 256 << 10
 @dataclass(frozen=True)
 class Prepared:
     id: int
-    columns: int
+    columns: Sequence[Field]
     parameters: int
 
 
@@ -66,6 +67,10 @@ class Wire:
         # Whether the server is still at work on a prepared statement.
         self.busy = False
         self._more = False
+        # For the `watchdog`: the number and the server of a connection that may get a guard, and that guard.
+        self.last_active = time.monotonic()
+        self.to_guard: tuple[int, list[str]] | None = None
+        self.guard: Wire | None = None
 
     @property
     def is_open(self) -> bool:
@@ -73,9 +78,14 @@ class Wire:
 
     def run(self, sql: str | bytes) -> Sequence[tuple[Any, ...]]:
         """A statement of our own. Its values are text, or bytes."""
+        self.last_active = time.monotonic()
         self._driver.query(sql)
         self.warnings = self._driver._result.warning_count
         return self._driver._result.rows or ()
+
+    def send(self, sql: str) -> None:
+        """A last statement, whose answer nobody reads."""
+        self._driver._execute_command(COMMAND.COM_QUERY, sql)
 
     def reset(self) -> None:
         """Roll back, and forget variables, locks and prepared statements."""
@@ -85,12 +95,14 @@ class Wire:
     def prepare(self, sql: str) -> Prepared:
         self.busy = True
         self._driver._execute_command(COMMAND.COM_STMT_PREPARE, sql)
-        prepared = Prepared(*self._packet().read_struct("<xIHH"))
-        for count in filter(None, (prepared.parameters, prepared.columns)):
-            for _ in range(count + 1):
-                self._packet()
+        number, columns, parameters = self._packet().read_struct("<xIHH")
+        for _ in range(parameters and parameters + 1):
+            self._packet()
+        fields = [self._driver._read_packet(FieldDescriptorPacket) for _ in range(columns)]
+        if fields:
+            self._packet()
         self.busy = False
-        return prepared
+        return Prepared(number, fields, parameters)
 
     def forget(self, prepared: Prepared) -> None:
         self._driver._execute_command(COMMAND.COM_STMT_CLOSE, struct.pack("<I", prepared.id))
@@ -126,6 +138,10 @@ class Wire:
         self.socket.close()
         if self._driver.open:
             self._driver.close()
+        if guard := self.guard:
+            # With a QUIT waiting to be read, the server would take the client to be still there.
+            guard._driver._force_close()
+            guard.close()
 
     def _rows(self) -> Iterator[bytes]:
         while (data := (packet := self._packet()).get_all_data())[0] == 0:
@@ -153,6 +169,7 @@ class Wire:
         return rows
 
     def _packet(self) -> Any:
+        self.last_active = time.monotonic()
         try:
             return self._driver._read_packet()
         except pymysql.Error:

@@ -1,4 +1,7 @@
-"""A transaction that writes to MariaDB. It is an XA transaction, in which COMMIT and implicit commits are errors."""
+"""A transaction that writes to MariaDB. It is an XA transaction, in which COMMIT and implicit commits are errors.
+
+A Galera cluster has no XA. There the transaction is a plain one, and procedures are refused: only they could commit it.
+"""
 
 import re
 import secrets
@@ -13,10 +16,10 @@ from gds.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, NotPermitted, SqlError
 from gds.estimate import Estimate
 from gds.resources.committing import committing
-from gds.resources.mariadb import estimate, load, sql, staging
+from gds.resources.mariadb import estimate, load, results, staging
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb import tables as mariadb_tables
-from gds.resources.mariadb.engines import LASTING_CHANGE, MEND, Engines
+from gds.resources.mariadb.engines import LASTING_CHANGE, MEND, POSSIBLE_CHANGE, Engines
 from gds.resources.mariadb.pool import Pool, code_of, pin
 from gds.resources.mariadb.sql import bound, complaint, literal, prepared, quoted
 from gds.resources.mariadb.wire import Wire
@@ -30,6 +33,8 @@ _CREATE_LEDGER = (
 )
 _NOT_ALLOWED = (1044, 1046, 1142, 1143)
 _NO_SUCH_TABLE = 1146
+_NOT_SUPPORTED = 1235
+_NO_SUCH_SAVEPOINT = 1305
 _SECONDS_TO_CLEAN = 2
 _SECONDS_TO_PUBLISH = 90
 
@@ -49,10 +54,14 @@ class MariaDbWrites:
             with pool.using(self._wire, cancellation):
                 # A snapshot would not have the tables that are made after it.
                 self._wire.run("set session transaction isolation level read committed")
-                self._wire.run(f"xa start {self._id}")
+                self._is_xa = self._begin()
         except BaseException:
             self._wire.close()
             raise
+
+    @property
+    def irreversible_change(self) -> str | None:
+        return POSSIBLE_CHANGE if self._engines.may_have_kept_a_change else None
 
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
@@ -60,7 +69,7 @@ class MariaDbWrites:
         with self._writing(cancellation) as wire:
             self._engines.check_statement("?".join(statement.parts))
             wire.run("savepoint gds_query")
-            sql.query(wire, statement, parameters, to)
+            results.query(wire, statement, parameters, to)
             wire.run("rollback to gds_query")
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
@@ -96,11 +105,17 @@ class MariaDbWrites:
     def call(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter | None, cancellation: Cancellation
     ) -> int:
+        if not self._is_xa:
+            raise NotPermitted(
+                "This server, like any in a Galera cluster, has no XA transactions, so a procedure could commit "
+                "a part of the request.",
+                hint="Send its statements as updates, or use a stored function, which cannot commit.",
+            )
         with self._writing(cancellation) as wire:
             self._engines.check_statement("?".join(statement.parts))
             ready = prepared(wire, statement, prefix="call ")
-            for results, (fields, rows) in enumerate(wire.execute(ready, bound(parameters)), 1):
-                if to and results > 1:
+            for number, (fields, rows) in enumerate(wire.execute(ready, bound(parameters)), 1):
+                if to and number > 1:
                     raise SqlError(
                         "The procedure returns more than one result: its OUT parameters count as one.",
                         hint="To leave an OUT parameter out, write @unused in its place.",
@@ -158,6 +173,10 @@ class MariaDbWrites:
             store = partial(load.load, self._pool, wire, table, mode=Mode.CHANGES)
             yield Changing(partial(load.delete, wire, table), store, wire.run)
 
+    def lock(self, table: TableName, cancellation: Cancellation) -> None:
+        with self._pool.using(self._wire, cancellation):
+            self._wire.run(f"select count(*) from {self.in_sql(table)} for update")
+
     def manage(self, database: str, *, create: bool, cancellation: Cancellation) -> None:
         if not create and database.lower() == (self._pool.database or "").lower():
             raise SqlError(f"'{database}' is the database that this resource publishes, so it cannot be dropped.")
@@ -189,9 +208,9 @@ class MariaDbWrites:
             with self._aside(cancellation) as side:
                 staging.check_is_free(side, table)
         with self._pool.using(self._wire, cancellation):
-            self._wire.run(f"xa end {self._id}")
+            self._end()
         with committing(cancellation) as confirmed, self._pool.using(self._wire, cancellation):
-            self._wire.run(f"xa commit {self._id} one phase")
+            self._wire.run(f"xa commit {self._id} one phase" if self._is_xa else "commit")
             if self._at_commit:
                 self._wire.run(self._at_commit)
             confirmed()
@@ -211,6 +230,28 @@ class MariaDbWrites:
         if stages:
             (sweeper := threading.Thread(target=sweep, name="sweep", daemon=True)).start()
             sweeper.join(_SECONDS_TO_CLEAN)
+
+    def _begin(self) -> bool:
+        """Whether the transaction is an XA one."""
+        try:
+            self._wire.run(f"xa start {self._id}")
+            return True
+        except pymysql.Error as error:
+            if code_of(error) != _NOT_SUPPORTED:
+                raise
+        # Some errors end a plain transaction. Nothing after that may commit by itself, and `_end` must find out.
+        self._wire.run("set autocommit = 0, completion_type = 'NO_CHAIN'")
+        self._wire.run("start transaction")
+        self._wire.run("savepoint gds_begin")
+        return False
+
+    def _end(self) -> None:
+        try:
+            self._wire.run(f"xa end {self._id}" if self._is_xa else "release savepoint gds_begin")
+        except pymysql.Error as error:
+            if code_of(error) == _NO_SUCH_SAVEPOINT:
+                raise SqlError(f"{self._pool.name} has rolled the transaction back.") from None
+            raise
 
     def _publish(self) -> None:
         """Past the commit, the request's signal no longer applies."""
@@ -236,6 +277,7 @@ class MariaDbWrites:
     def _writing(self, cancellation: Cancellation) -> Iterator[Wire]:
         """Whether the block fails or not, says so if it has left a change that no rollback will undo."""
         with self._pool.using(self._wire, cancellation):
+            self._engines.is_unasked = True
             try:
                 yield self._wire
             except (pymysql.Error, GdsError, RowRefused) as error:

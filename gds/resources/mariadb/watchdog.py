@@ -1,0 +1,72 @@
+"""Has the server end a long statement if this process dies.
+
+A server notices that its client is gone only when it has something to send, or in SLEEP. So a connection that has been
+silent for a while gets a guard: a second connection, whose statement sleeps until it is cut off, and then kills the
+first.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import pymysql
+
+from gds.resources.mariadb.wire import Wire
+
+_SECONDS_OF_SILENCE = 1
+_SECONDS_BETWEEN_CHECKS = 0.25
+_SECONDS_OF_SLEEP = 365 * 24 * 3600
+_IDENTITY = "select connection_id(), @@max_user_connections, @@hostname, @@port"
+
+
+class Watchdog:
+    def __init__(self, connect: Callable[[], Wire]) -> None:
+        self._connect = connect
+        self._lock = threading.Lock()
+        self._in_use: list[Wire] = []
+        self._is_running = False
+
+    @staticmethod
+    def prepare(wire: Wire) -> None:
+        """A login with a limit of connections gets no guards, since they could use it up."""
+        ((number, limit, *server),) = wire.run(_IDENTITY)
+        wire.to_guard = (int(number), server) if limit == "0" else None
+
+    @contextmanager
+    def watching(self, wire: Wire) -> Iterator[None]:
+        """If the connection has a `guard` afterwards, that stays until it is closed."""
+        with self._lock:
+            self._in_use.append(wire)
+            if not self._is_running:
+                threading.Thread(target=self._run, name="watchdog", daemon=True).start()
+                self._is_running = True
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._in_use.remove(wire)
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(_SECONDS_BETWEEN_CHECKS)
+            with self._lock:
+                if not (wires := list(self._in_use)):
+                    self._is_running = False
+                    return
+            for wire in wires:
+                if wire.to_guard and time.monotonic() - wire.last_active > _SECONDS_OF_SILENCE:
+                    identity, wire.to_guard = wire.to_guard, None
+                    with suppress(pymysql.Error, OSError):
+                        self._guard(wire, *identity)
+
+    def _guard(self, wire: Wire, number: int, server: list[str]) -> None:
+        with ExitStack() as unless_needed:
+            unless_needed.callback((guard := self._connect()).close)
+            # Through a proxy it may have reached another server, where the number is somebody else's.
+            ((_, _, *reached),) = guard.run(_IDENTITY)
+            with self._lock:
+                if reached == server and wire in self._in_use and wire.is_open:
+                    guard.send(f"kill if(sleep({_SECONDS_OF_SLEEP}) = 0, {number}, null)")
+                    wire.guard = guard
+                    unless_needed.pop_all()
