@@ -31,6 +31,7 @@ class _Object:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_Object, parse_int=Number, parse_float=Number, parse_constant=Number)
+_CHECKER = json.JSONDecoder(parse_int=len, parse_float=len)
 STRING = rb'"(?:[^"\\]++|\\.)*+"'
 BLANKS = re.compile(rb"[ \t\r\n]*+")
 _WORD = re.compile(rb"[-+.\w]*+")
@@ -124,8 +125,8 @@ class _LongObject:
         while not is_last:
             # After the blanks, so that no item is taken for an empty array.
             self._next()
-            if (end := end_of(_ITEMS, self._data, self._at, self._at + PIECE_BYTES)) > self._at:
-                out += _written(self._parsed(opening + self._data[self._at : end - 1] + closing))[1:-1].encode()
+            if (end := end_of(_ITEMS, self._data, self._at, self._at + PIECE_BYTES // 4)) > self._at:
+                out += self._compact(opening + self._data[self._at : end - 1] + closing)[1:-1]
                 self._at = end - 1
             else:
                 if opening == b"{":
@@ -142,9 +143,18 @@ class _LongObject:
             out += _written(piece)[1:-1].encode()
         out += b'"'
 
-    def _parsed(self, piece: bytes) -> Any:
+    def _compact(self, piece: bytes) -> bytes:
+        if b"\\" in piece:
+            return _written(self._parsed(piece)).encode()
+        # With no escapes, only the blanks outside strings change. This is twenty times as quick.
+        self._parsed(piece, _CHECKER)
+        parts = piece.split(b'"')
+        parts[::2] = b'"'.join(parts[::2]).translate(None, b" \t\r\n").split(b'"')
+        return b'"'.join(parts)
+
+    def _parsed(self, piece: bytes, decoder: json.JSONDecoder = _DECODER) -> Any:
         try:
-            return _DECODER.decode(piece.decode())
+            return decoder.decode(piece.decode())
         except json.JSONDecodeError as error:
             raise self._wrong(error.msg.removesuffix(" at")) from None
 
