@@ -2,8 +2,8 @@
 
     python -m benchmarks.decoders [--megabytes 200] [--at-once 1] [WORD ...]
 
-For each input whose name has one of the words, it prints the outcome, the peak memory of the server with its children,
-the time, and the slowest of a bystander's queries. It exits with 1 if any outcome is wrong or any figure past its bound.
+For each input whose name has one of the words, it prints the outcome, the peak memory of the server and its children,
+the time, and the slowest of a bystander's queries. It exits with 1 if an outcome is wrong or a figure past its bound.
 """
 
 import argparse
@@ -41,15 +41,12 @@ def resident_megabytes(process: int) -> int:
     return 0
 
 
-def measure(name: str, megabytes: int, at_once: int, python: str) -> bool:
-    bomb, over = BOMBS[name], threading.Event()
+def measure(site: Site, name: str, megabytes: int, at_once: int) -> bool:
+    bomb, over, server = BOMBS[name], threading.Event(), site.server.process.pid
     data = bomb.make(megabytes * MB)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        site_in(Path(folder), python=python, **LIMITS) as site,
-        gds.connect(site.factory()) as bystander,
-        ThreadPoolExecutor(at_once + 2) as threads,
-    ):
+    # This resets the peak.
+    Path(f"/proc/{server}/clear_refs").write_text("5")
+    with gds.connect(site.factory()) as bystander, ThreadPoolExecutor(at_once + 2) as threads:
 
         def slowest_query() -> float:
             slowest = 0.0
@@ -60,13 +57,11 @@ def measure(name: str, megabytes: int, at_once: int, python: str) -> bool:
             return slowest
 
         def peak() -> int:
-            most, server = 0, site.server.process.pid
+            most = 0
             while not over.wait(0.02):
                 most = max(most, sum(map(resident_megabytes, [server, *_children(server)])))
             return max(most, site.status("VmHWM"))
 
-        # Each thread's stack and Arrow's arenas count against the cap, though they are mostly never touched.
-        site.cap_growth(MOST_MEGABYTES + 32 * at_once)
         watchers, start = (threads.submit(slowest_query), threads.submit(peak)), time.perf_counter()
         try:
             outcomes = set(threads.map(lambda _: outcome(bomb, site, data, at_once > 1), range(at_once)))
@@ -74,8 +69,6 @@ def measure(name: str, megabytes: int, at_once: int, python: str) -> bool:
             over.set()
         seconds = time.perf_counter() - start
         slowest, most = (it.result() for it in watchers)
-        if "Traceback" in (log := Path(folder, "log").read_text()):
-            print(log[log.index("Traceback") :][:3000], file=sys.stderr)
     is_right = all(is_right for _, is_right in outcomes)
     passes = is_right and most <= MOST_MEGABYTES and seconds <= MOST_SECONDS and slowest <= SLOWEST_BYSTANDER_SECONDS
     figures = f"{len(data) / 1024:8.0f} {most:7} {seconds:7.1f} {slowest:11.2f}"
@@ -92,7 +85,14 @@ def main() -> None:
     given = parser.parse_args()
     names = [name for name in BOMBS if any(word in name for word in given.words or [""])]
     print(f"{'input':34} sent kB peak MB seconds bystander s  outcome")
-    sys.exit(not all([measure(name, given.megabytes, given.at_once, given.python) for name in names]))
+    with tempfile.TemporaryDirectory() as folder, site_in(Path(folder), python=given.python, **LIMITS) as site:
+        # Each thread's stack counts against the cap, though it is mostly never touched.
+        site.cap_growth(MOST_MEGABYTES + 32 * given.at_once)
+        passed = [measure(site, name, given.megabytes, given.at_once) for name in names]
+        for line in Path(folder, "log").read_text().splitlines():
+            if "Traceback" in line:
+                print(line, file=sys.stderr)
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":
