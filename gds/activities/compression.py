@@ -11,7 +11,6 @@ from gds import markup
 from gds.activities.text import written_bytes
 from gds.errors import BadDocument
 from gds.formats import compression
-from gds.formats.base import Reading
 from gds.formats.tray import Tray
 from gds.markup import Element
 from gds.perform.activity import Activity, Context, Input, Output, Scope
@@ -141,6 +140,5 @@ class Decompression(Activity):
         self.inputs, self.outputs = (Input.of(node[0]),), (Output.of(node[1]),)
 
     def run(self, context: Context) -> None:
-        reading = Reading(self.scope.spool, self.scope.limits, context.cancellation)
-        for chunk in compression.unpacked(context.read(self.inputs[0]), reading):
+        for chunk in compression.unpacked(context.read(self.inputs[0]), context.reading()):
             context.write(self.outputs[0], chunk)

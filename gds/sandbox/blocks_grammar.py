@@ -20,6 +20,14 @@ AT_AN_END = re.compile(
     rf"|\[\s*(?:1|{_LAST})\s*\]"
 )
 _PICKS_ROWS = re.compile(rf"{_ROWS}\)?(?:{_PREDICATE})*\[(?:\s*\d+\s*\]|[^\[\]]*{_POSITION})")
+# The values of other rows than the previous one. The checks at a seam see only a few of those.
+_READS_OTHER_ROWS = re.compile(
+    r"""(?:preceding|following)(?:-sibling)?\s*::\s*
+    (?:(?:[\w.-]+:)?(?:currentRow|row)\s*(?!\[\s*1\s*\])[\[/]
+    | \*\s*[\[/]\s*(?:\*|(?:[\w.-]+:)?col(?:umnValue)?(?![\w.-])))
+    | (?:preceding|following)\s*::\s*(?:[\w.-]+:)?col(?:umnValue)?(?![\w.-])""",
+    re.VERBOSE,
+)
 _ENDS_IN_ROWS = re.compile(rf"{_ROWS}(?:{_PREDICATE}\s*)*$")
 
 
@@ -36,6 +44,8 @@ def rows_in_a_block(stylesheet: Any) -> int:
         if node.tag in (f"{XSLT}sort", f"{XSLT}key"):
             name = etree.QName(node).localname
             raise _wrong(node, f"with gds:blocks, xsl:{name} would see one block only. Sort and group in the query")
+        if any(map(_READS_OTHER_ROWS.search, node.attrib.values())):
+            raise _wrong(node, "with gds:blocks, a row sees the other rows of one block only. Compare rows in the query")
         if _counts_rows(node):
             raise _wrong(node, "with gds:blocks, a row's position counts within its block. Use gds:row-number()")
     return int(rows or sys.maxsize)

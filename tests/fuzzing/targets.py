@@ -173,9 +173,9 @@ def sql_statements(data):
 
 @target('{{1.5,NULL},{"a\\"b", c d }}', '(1,"a""b",,"(2,3)")', '{[1.5,2.5),("a",]}', "[0:1]={1,2}")
 def postgresql_literals(data):
-    elements._elements(_text(data))
+    list(elements._elements(_text(data)))
     for text in (_text(data), *elements._RANGE.findall(_text(data))):
-        elements._fields(text)
+        list(elements._fields(text))
 
 
 @target(b"\x03\x00\x04\x00" + bytes(range(60)), b"\x02\x00\x01" + b"\xfd" * 40)
