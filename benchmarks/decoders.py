@@ -30,8 +30,8 @@ def outcome(bomb: Bomb, site: Site, data: object, may_be_busy: bool) -> tuple[st
     try:
         bomb.send(site, data)
     except GdsError as error:
-        is_busy = isinstance(error, SiteBusy)
-        return f"{error.code}: {error.message[:70]}", may_be_busy if is_busy else isinstance(error, bomb.refusal or ())
+        is_right = isinstance(error, bomb.refusal or ()) or (may_be_busy and isinstance(error, SiteBusy))
+        return f"{error.code}: {error.message[:70]}", is_right
     return "done", bomb.refusal is None
 
 
@@ -44,8 +44,7 @@ def resident_megabytes(process: int) -> int:
 def measure(site: Site, name: str, megabytes: int, at_once: int) -> bool:
     bomb, over, server = BOMBS[name], threading.Event(), site.server.process.pid
     data = bomb.make(megabytes * MB)
-    # This resets the peak.
-    Path(f"/proc/{server}/clear_refs").write_text("5")
+    site.reset_peak()
     with gds.connect(site.factory()) as bystander, ThreadPoolExecutor(at_once + 2) as threads:
 
         def slowest_query() -> float:

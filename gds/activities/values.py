@@ -94,7 +94,8 @@ class StringTokenizer(Activity):
         decoder = codecs.getincrementaldecoder("utf-8-sig")()
         if self._splits_lines:
             decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
-        for chunk in chain(chunks, [None]):
+        pieces = (chunk[at : at + MEGABYTE] for chunk in chunks for at in range(0, len(chunk), MEGABYTE))
+        for chunk in chain(pieces, [None]):
             first, *others = self._delimiter.split(decoder.decode(chunk or b"", chunk is None))
             token.add(first.encode())
             for part in others:

@@ -166,5 +166,5 @@ def _xml_text(text: str) -> str:
 
 
 def _modifications(text: str) -> bytes:
-    Modifications(program := without_declaration(text), {})
+    Modifications(program := without_declaration(text), {}, only_check=True)
     return program

@@ -45,7 +45,7 @@ def rows_in_a_block(stylesheet: Any) -> int:
             name = etree.QName(node).localname
             raise _wrong(node, f"with gds:blocks, xsl:{name} would see one block only. Sort and group in the query")
         if any(map(_READS_OTHER_ROWS.search, node.attrib.values())):
-            raise _wrong(node, "with gds:blocks, a row sees the other rows of one block only. Compare rows in the query")
+            raise _wrong(node, "with gds:blocks, a row sees only its own block. Compare rows in the query")
         if _counts_rows(node):
             raise _wrong(node, "with gds:blocks, a row's position counts within its block. Use gds:row-number()")
     return int(rows or sys.maxsize)

@@ -42,7 +42,9 @@ _EXPRESSIONS = {"select": "{}", "test": "boolean({})", "child": "$gds-parent/*[{
 class Modifications:
     """Making one checks its grammar and evaluates nothing, so it is safe outside the sandbox too."""
 
-    def __init__(self, text: bytes, variables: Mapping[str, str]) -> None:
+    def __init__(self, text: bytes, variables: Mapping[str, str], *, only_check: bool = False) -> None:
+        """A compiled expression takes a thousand times its text, so `only_check` keeps none."""
+        self._only_check = only_check
         parser = etree.XMLParser(remove_comments=True, remove_pis=True, resolve_entities=False)
         try:
             self.root = cast(Any, parse_strictly(text, parser))
@@ -78,7 +80,8 @@ class Modifications:
             raise BadExpression(f"xupdate:{instruction_of(node)} takes these attributes: {wanted}.")
         for name in given & _EXPRESSIONS.keys():
             Expression(node.get(name), node.nsmap)
-            self.expressions[node, name] = Expression(_EXPRESSIONS[name].format(node.get(name)), node.nsmap)
+            if not self._only_check:
+                self.expressions[node, name] = Expression(_EXPRESSIONS[name].format(node.get(name)), node.nsmap)
 
 
 class _Edit:

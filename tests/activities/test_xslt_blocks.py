@@ -134,6 +134,14 @@ def test_output_that_depends_on_other_blocks_fails(template, rows):
         run(sheet(template, 'method="text"', rows=rows), numbers(50))
 
 
+@pytest.mark.parametrize(
+    "others", ["preceding-sibling::w:currentRow/*[1]", "preceding-sibling::*/w:columnValue", "following::w:columnValue"]
+)
+def test_a_test_for_duplicates_is_refused(others):
+    with pytest.raises(TransformError, match="Compare rows in the query"):
+        run(sheet(each(VALUE, f"[not(*[1] = {others})]"), rows=20), numbers(50))
+
+
 def when(test, content="!"):
     return f'<xsl:if test="{test}">{content}</xsl:if>'
 

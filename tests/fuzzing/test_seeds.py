@@ -24,7 +24,9 @@ def test_a_parser_takes_its_seeds(name):
 )
 def test_xupdate_refuses_a_namespace_that_no_parser_would_read(instruction):
     with pytest.raises(BadExpression, match=r"namespace|URI"):
-        TARGETS["xupdate"].parse(f'<modifications xmlns="http://www.xmldb.org/xupdate">{instruction}</modifications>'.encode())
+        TARGETS["xupdate"].parse(
+            f'<modifications xmlns="http://www.xmldb.org/xupdate">{instruction}</modifications>'.encode()
+        )
 
 
 def test_a_warning_does_not_hide_an_error_before_it():

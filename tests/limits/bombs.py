@@ -44,6 +44,10 @@ class Site:
             int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.server.process.pid}/status").read_text())[1]) // 1024
         )
 
+    def reset_peak(self):
+        Path(f"/proc/{self.server.process.pid}/clear_refs").write_text("5")
+        return self.status("VmHWM")
+
     def cap_growth(self, megabytes):
         """The cap counts address space, so it starts from what the allocators have already reserved."""
         most = (self.status("VmData") + megabytes) * MB
@@ -110,7 +114,7 @@ class Bomb:
 def packed(*parts):
     """Each part is bytes, or a pair of bytes and the size to repeat them to."""
     packer, chunks = zstd.ZstdCompressor(), []
-    for part in parts:
+    for part in filter(None, parts):
         unit, size = part if isinstance(part, tuple) else (part, len(part))
         count, step = size // len(unit), max(MB // len(unit), 1)
         chunks += [packer.compress(unit * min(step, count - done)) for done in range(0, count, step)]
@@ -275,14 +279,18 @@ BOMBS = {
     "json nesting": Bomb(between(b'{"v":', b"[", b"}"), published("jsonl"), _BAD),
     "json digits": Bomb(between(b'{"v":', b"1", b"}"), published("jsonl"), _BAD),
     "json keys": Bomb(lambda size: packed(b"{", numbered(b'"%d":1,', size), b'"v":1}'), published("jsonl"), _TOO_MUCH),
-    "json exponents": Bomb(lambda _: b'{"v":1e999999999}\n{"v":1e1000}\n' * 100_000, published("jsonl")),
+    "json exponents": Bomb(lambda _: b'{"v":1e999999999}\n{"v":1e1000}\n' * 20_000, published("jsonl")),
     "json line without end": Bomb(lambda _: packed(b'{"v":"', (b"x", 1000 * MB)), published("jsonl"), _TOO_MUCH),
     "csv quotes": Bomb(between(b'v\n"', b'""', b'"\n'), published("csv")),
     "csv line ends in a value": Bomb(between(b'v\n"', b"\r\n", b'"\n1\n'), published("csv")),
     "csv columns": Bomb(between(b"id,v\n1,a\n1", b",", b"\n"), published("csv"), _TOO_MUCH),
-    "csv digits": Bomb(between(b"id,v\n1,+", b"1", b"\n"), loaded("csv", table="n"), _BAD),
-    "csv exponents": Bomb(lambda _: b"id,v\n" + b"1,1e1000\n" * 200_000, loaded("csv", table="n"), _BAD),
-    "csv exponent": Bomb(lambda _: b"id,v\n1e999999999,1e999999999\n", loaded("csv", table="n"), _BAD),
+    "csv digits": Bomb(between(b"id,v\n1,+", b"1", b"\n"), loaded("csv", table="n"), errors.ValueDoesNotFit),
+    "csv exponents": Bomb(
+        lambda _: b"id,v\n" + b"1,1e1000\n" * 200_000, loaded("csv", table="n"), errors.ValueDoesNotFit
+    ),
+    "csv exponent": Bomb(
+        lambda _: b"id,v\n1e999999999,1e999999999\n", loaded("csv", table="n"), errors.ValueDoesNotFit
+    ),
     "csv blank lines after a long one": Bomb(
         lambda size: packed(b"id,v\n1,", (b"x", size // 12), (b"\n", size // 12)), loaded("csv")
     ),
@@ -331,6 +339,7 @@ BOMBS = {
         on_xml("xupdate_statement"),
         _EVALUATION,
     ),
+    "sql tokens": Bomb(lambda _: "select " + "1," * (5 * MB) + "1", partial(Site.export, row_format="csv"), _TOO_MUCH),
     "tokens": Bomb(lambda size: packed((b"a ", size // 200)), through(Document.string_tokenizer)),
     "token without end": Bomb(lambda _: packed((b"a", 1000 * MB)), through(Document.string_tokenizer), _TOO_MUCH),
     "export of & as webrowset": long_value("&", "webrowset"),

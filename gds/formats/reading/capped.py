@@ -13,7 +13,7 @@ import queue
 import select
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from gds import children
+from gds.cancellation import Cancellation
 from gds.children import Child
 from gds.errors import BadInput, GdsError, LimitExceeded
 from gds.formats.base import Reading
@@ -64,16 +65,31 @@ def _take() -> Child:
     return children.start(__name__, start_new_session=True)
 
 
-def decoded(decoder: Callable[[Any], Items], file: object, reading: Reading) -> Items:
+@dataclass(frozen=True)
+class Bounds:
+    cancellation: Cancellation
+    megabytes: int
+    # What to do about an input that needs more.
+    hint: str | None = None
+    # As in `Reading` and its limits.
+    reserve_memory: Callable[[], object] = lambda: None
+    decompressed_megabytes: int = 1024
+
+    @classmethod
+    def of(cls, reading: Reading, hint: str) -> "Bounds":
+        unpacked = reading.limits.decompressed_megabytes
+        return cls(reading.cancellation, MEGABYTES, hint, reading.reserve_memory, unpacked)
+
+
+def decoded(decoder: Callable[[Any], Items], file: object, bounds: Bounds) -> Generator[Any, None, None]:
     """The items of `decoder(file)`. They are columns and then batches, or else `Decoded` values."""
-    child, cancellation, is_free = _take(), reading.cancellation, False
+    child, cancellation, is_free = _take(), bounds.cancellation, False
     assert child.stdin and child.stdout
-    memory, schema = _Memory(child, reading), None
-    megabytes = reading.limits.decompressed_megabytes
-    allowed_bytes = megabytes << 20
+    memory, schema = _Memory(child, bounds.reserve_memory), None
+    allowed_bytes = bounds.decompressed_megabytes << 20
     try:
         with cancellation.calling(child.kill):
-            answer: object = (decoder, MEGABYTES)
+            answer: object = (decoder, bounds.megabytes)
             while True:
                 try:
                     _send(answer, child.stdin)
@@ -81,20 +97,20 @@ def decoded(decoder: Callable[[Any], Items], file: object, reading: Reading) -> 
                     kind, content, size = pickle.load(child.stdout)
                 except (EOFError, BrokenPipeError, pickle.UnpicklingError):
                     cancellation.check()
-                    raise _failure(child.wait()) from None
+                    raise _failure(child.wait(), bounds) from None
                 if kind == "end":
                     break
                 answer = None
                 if size > (_LONG_READ_BYTES if kind == "read" else LONG_ROW_BYTES):
                     memory.reserve()
-                if kind in ("read", "seek"):
+                if kind in ("read", "seek", "load"):
                     try:
                         answer = getattr(file, kind)(*content)
                     except (BadInput, OSError) as error:
                         answer = error
                     allowed_bytes += _USUAL_GROWTH * len(answer) if isinstance(answer, bytes) else 0
                 elif (allowed_bytes := allowed_bytes - size) < 0:
-                    raise unpacks_too_far(megabytes)
+                    raise unpacks_too_far(bounds.decompressed_megabytes)
                 elif kind == "batch":
                     yield pa.ipc.read_record_batch(content, schema)
                 else:
@@ -115,9 +131,9 @@ def decoded(decoder: Callable[[Any], Items], file: object, reading: Reading) -> 
 class _Memory:
     """Any number of children may hold a usual amount of memory. One that grows past that waits for a place."""
 
-    def __init__(self, child: Child, reading: Reading) -> None:
+    def __init__(self, child: Child, reserve_memory: Callable[[], object]) -> None:
         self.is_reserved = False
-        self._child, self._reading = child, reading
+        self._child, self._reserve_memory = child, reserve_memory
 
     def watch_until_readable(self, pipe: IO[bytes]) -> None:
         (poll := select.poll()).register(pipe, select.POLLIN)
@@ -130,7 +146,7 @@ class _Memory:
     def reserve(self) -> None:
         if not self.is_reserved:
             self._child.send_signal(signal.SIGSTOP)
-            self._reading.reserve_memory()
+            self._reserve_memory()
             self._child.send_signal(signal.SIGCONT)
             self.is_reserved = True
 
@@ -142,13 +158,13 @@ class _Memory:
             return 0
 
 
-def _failure(status: int) -> Exception:
+def _failure(status: int, bounds: Bounds) -> Exception:
     if status > 0 and status != _OUT_OF_MEMORY:
         return RuntimeError(f"The decoder's process ended with status {status}.")
     return LimitExceeded(
         f"Reading the input {'needs' if status > 0 else 'crashed, perhaps because it needs'} "
-        f"more than the limit of {MEGABYTES} MB of memory.",
-        hint="Write Arrow or Parquet with smaller batches or row groups. Save a sheet as CSV.",
+        f"more than the limit of {bounds.megabytes} MB of memory.",
+        hint=bounds.hint,
     )
 
 
@@ -178,6 +194,10 @@ class _ParentsFile(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = 0) -> Any:
         return _tell("seek", [offset, whence])
+
+    def load(self, name: str) -> Any:
+        """For an input of several documents."""
+        return _tell("load", [name])
 
 
 def main() -> None:

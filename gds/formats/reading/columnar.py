@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _ARROW_FILE = b"ARROW1\0\0"
 _LARGEST_MESSAGE = 1 << 30
+_SMALLER = "Write it with smaller batches or row groups."
 _ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -61,7 +62,7 @@ def _arrow(chunks: Iterator[bytes], reading: Reading) -> Items:
     if head.startswith(_ARROW_FILE):
         yield from _spooled(_arrow_file, chunks, reading)
     elif is_arrow(head + b"\0" * 8):
-        yield from capped.decoded(_arrow_stream, stream := _Stream(chunks), reading)
+        yield from capped.decoded(_arrow_stream, stream := _Stream(chunks), capped.Bounds.of(reading, _SMALLER))
         stream.check_end()
     else:
         raise BadInput("The input does not start as Arrow does.", hint="Name the format that it has.")
@@ -69,7 +70,7 @@ def _arrow(chunks: Iterator[bytes], reading: Reading) -> Items:
 
 def _spooled(decoder: Callable[[BinaryIO], Items], chunks: Iterator[bytes], reading: Reading) -> Items:
     with reading.spool.holding(chunks) as file:
-        yield from capped.decoded(decoder, file, reading)
+        yield from capped.decoded(decoder, file, capped.Bounds.of(reading, _SMALLER))
 
 
 def _arrow_file(file: BinaryIO) -> Items:

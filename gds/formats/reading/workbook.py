@@ -7,7 +7,7 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -63,9 +63,7 @@ class Sheet:
 @contextmanager
 def sheet_of(file: BinaryIO, reading: Reading) -> Iterator[Sheet]:
     decoder = partial(_sheet, reading.options.get("sheet"), Targets(reading), reading.limits.workbook_megabytes)
-    items = capped.decoded(decoder, file, reading)
-    assert isinstance(items, Generator)
-    with closing(items):
+    with closing(capped.decoded(decoder, file, capped.Bounds.of(reading, "Save the sheet as CSV."))) as items:
         yield Sheet(next(items), (row for rows in items for row in rows))
 
 
