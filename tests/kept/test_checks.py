@@ -141,6 +141,19 @@ def test_an_enum_is_text_where_its_order_plays_no_part(run):
     assert len(run("select r from result union select size from result")[1]) == 5
 
 
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("select main.result.id from result where id = 1", ("1",)),
+        ("select id, to_json(result) from result where id = 1", ("1", '{"id":1,"code":"a"}')),
+        ("select id, unnest({'a': 7, 'b': 8}) from result where id = 1", ("1", "7", "8")),
+        ("select * replace (code || '!' as code) from result where id = 1", ("1", "a!")),
+    ],
+)
+def test_keeping_the_text_of_shown_columns_changes_nothing_else(keep, sql, expected):
+    assert keep("select id, code from result")(sql)[1] == [expected]
+
+
 def test_a_result_has_the_names_that_were_asked_for_and_the_types_of_its_sources(run):
     columns, _ = run("select greatest(r, 'PG'), d from (select r, doc as d from result)")
     assert [(it.name, it.type_name, it.labels[:2]) for it in columns] == [

@@ -11,7 +11,7 @@ from gds.resources.duckdb.names import folded, offered
 from gds.resources.duckdb.plans import Node
 from gds.resources.duckdb.results import Shown
 from gds.resources.duckdb.syntax import Select, without_places
-from gds.resources.duckdb.tables import Table
+from gds.resources.duckdb.tables import Staged, Table
 
 _VIEW = "gds_with_twins"
 
@@ -21,9 +21,7 @@ def with_twins(connection: DuckDBPyConnection, query: Checked, table: Table, sou
     select, scan = Select(connection, query.sql), table.scan
     node, names = select.node, list(scan.columns)
     # DuckDB must write the query out as it read it.
-    if not _is_plain(node, scan.name) or without_places(Select(connection, select.sql_with()).node) != without_places(
-        node
-    ):
+    if not _is_plain(node, scan) or without_places(Select(connection, select.sql_with()).node) != without_places(node):
         return query, {}
     sources = select.shown(scan.name, list(scan.columns.values()))
     # An `unnest` of a struct makes several columns.
@@ -51,17 +49,20 @@ def with_twins(connection: DuckDBPyConnection, query: Checked, table: Table, sou
     return replace(query, sql=sql), found
 
 
-def _is_plain(node: Node, name: str) -> bool:
+def _is_plain(node: Node, scan: Staged) -> bool:
     """Whether more columns, in the table and at the end of the select list, would change nothing else."""
     source = node.get("from_table") or {}
     if source.get("type") != "BASE_TABLE" or source["sample"] or source["column_name_alias"] or node["cte_map"]["map"]:
         return False
     if len(node["group_sets"]) > 1 or any(it["type"] == "DISTINCT_MODIFIER" for it in node["modifiers"]):
         return False
-    listed, whole_row = [id(it) for it in node["select_list"]], folded(source["alias"] or name)
+    listed = [id(it) for it in node["select_list"]]
+    whole_row = {folded(source["alias"] or scan.name)} - set(map(folded, scan.columns.values()))
     for it in nodes(node):
         if it.get("class") == "STAR" and (id(it) not in listed or it["columns"] or it["expr"]):
             return False
-        if it.get("class") == "POSITIONAL_REFERENCE" or list(map(folded, it.get("column_names", ()))) == [whole_row]:
+        # The view with the twins cannot go by the table's schema.
+        path = it.get("column_names", ())
+        if it.get("class") == "POSITIONAL_REFERENCE" or len(path) > 2 or (path and folded(path[-1]) in whole_row):
             return False
     return True

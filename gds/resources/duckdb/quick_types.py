@@ -35,6 +35,19 @@ def holding(columns: Sequence[Column]) -> tuple[Holding, pa.DataType] | None:
     return None
 
 
+def fitting(file: Path, types: Mapping[int, pa.DataType]) -> set[int]:
+    """The indexes of those columns whose every value fits its type."""
+    indexes = sorted(types)
+    fit = set(indexes)
+    for batch in Scannable(file, indexes).batches() if types else ():
+        for index, text in zip(indexes, batch.columns, strict=True):
+            try:
+                text.cast(types[index])
+            except pa.ArrowInvalid:
+                fit.discard(index)
+    return fit
+
+
 class Typed(Scannable):
     """Beside the text of each column at an index of `types`, as c3, it has the values, as typed3."""
 

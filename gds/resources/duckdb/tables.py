@@ -79,10 +79,15 @@ class Table:
 
 
 def surveyed(connection: "DuckDBPyConnection", scan: Staged) -> Table:
-    """For `offer`. It reads the file once."""
-    table = Table(scan, _sources(scan))
-    for index, name in enumerate(scan.fetched):
-        if name in scan.computed:
+    """A table of one file, for `offer`."""
+    table, (file,) = Table(scan, _sources(scan)), scan.files
+    computed = {index: name for index, name in enumerate(scan.fetched) if name in scan.computed}
+    quick = {index: it for index, name in computed.items() if (it := quick_types.holding([table.sources[name]]))}
+    fitting = quick_types.fitting(file, {index: arrow_type for index, (_, arrow_type) in quick.items()})
+    for index, name in computed.items():
+        if index in fitting:
+            table.held[name] = quick[index][0]
+        else:
             _survey(connection, table, index)
     return table
 
