@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from gds.errors import BadDocument, SqlError
+from gds.errors import BadDocument, LimitExceeded, SqlError
 
+# Each becomes an object, so the text takes many times its size.
+_MOST_TOKENS = 4_000_000
 _QUERY_STARTS = ("select", "with", "values", "table", "(")
 _CHANGE_STARTS = ("insert", "update", "delete", "merge", "replace", "with")
 # Not roles, functions or settings: any login may change its own password, and so lock the site out.
@@ -159,8 +161,13 @@ class Syntax:
 
     def tokens(self, sql: str) -> Iterator[tuple[str, bool]]:
         """Each token, and whether it is only a blank or a comment."""
-        position = 0
+        position = count = 0
         while token := self._token.match(sql, position):
+            if (count := count + 1) > _MOST_TOKENS:
+                raise LimitExceeded(
+                    f"The SQL has more than {_MOST_TOKENS} words, signs and blanks.",
+                    hint="Send the values as a load, or as rows of parameters.",
+                )
             is_comment = token[0] == "/*"
             position = self._end_of_comment(sql, token.end()) if is_comment else token.end()
             yield sql[token.start() : position], is_comment or token["blank"] is not None

@@ -75,7 +75,7 @@ class _Body:
 
     def blocks(self) -> Iterator[Block]:
         most = max(1, BATCH_VALUES // self._width)
-        for data, span in self._syntax.blocks(self._layout.rest, self._layout.line):
+        for data, span in self._syntax.blocks(self._layout.rest, self._layout.line, self._reading):
             block, lines = self.all_at_once(data, span) or self.one_by_one(data, span)
             self.places.add(lines)
             if not self._layout.quotes_all and b'"' in data and _QUOTED_MARKER.search(data):

@@ -55,7 +55,7 @@ def read(chunks: Iterator[bytes], reading: Reading) -> Layout:
         syntax = Syntax(syntax.delimiter, is_padded=True)
     records = list(islice(syntax.records(sample, line), header.ROWS_SEARCHED))
     if data.strip() and not records:
-        list(syntax.blocks(iter([data]), line))
+        list(syntax.blocks(iter([data]), line, reading))
         raise LimitExceeded(f"The header is longer than {BATCH_BYTES >> 20} MB.")
     names = header.find([record for record, _ in records], reading, "line")
     if any("\0" in name for name in names.filled):

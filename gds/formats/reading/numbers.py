@@ -8,6 +8,8 @@ from gds.rows import FLOATS, INTEGERS, Kind
 MARKS = (".", ",")
 # PostgreSQL's widest numeric has fewer digits, and no exponent may make us write more.
 _MOST_ZEROS = 1000
+# Longer than any number of any database. Reading one takes many times its size.
+_LONGEST = 200_000
 _PLAIN_SIGNS = str.maketrans("０１２３４５６７８９．，＋－\u2212", "0123456789.,+--")  # noqa: RUF001
 _NOT_FINITE = {"nan": "NaN"} | {
     sign + word: sign.strip("+") + "Infinity" for sign in ("", "+", "-") for word in ("inf", "infinity")
@@ -38,6 +40,8 @@ def boolean(text: str) -> str | None:
 
 def number(text: str, kind: Kind, mark: str) -> str | None:
     """The same number in our spelling, if it is one where `mark` starts the fraction. It is never rounded."""
+    if len(text) > _LONGEST:
+        return None
     text = text.strip().translate(_PLAIN_SIGNS)
     if not (parts := _NUMBERS[mark].fullmatch(text)):
         return None if kind in INTEGERS else _NOT_FINITE.get(text.lower())
