@@ -21,6 +21,8 @@ from gds.formats.reading.places import Places, line_starts
 from gds.formats.vectors import strings
 from gds.rows import BATCH_VALUES, Rows, utf8
 
+# A row may leave out the fields after the last heading, so each of those costs memory that no byte has paid for.
+_MOST_BLANKS_AT_THE_END = 16
 _QUOTED_MARKER = re.compile(f'"(?:{"|".join(map(re.escape, MARKERS))})"'.encode())
 
 
@@ -52,9 +54,10 @@ class _Body:
                 f"Line {layout.first.line} has {counted(self._width, 'field')}, but the table has {len(fields)}.",
                 hint="With no header, give a value for each column that the table does not compute, in their order.",
             )
-        self.names = headings.names_by_position(fields, reading)
+        names = headings.names_by_position(fields, reading)
+        self._least_width = 1 + max((index for index, name in names.items() if name), default=0)
+        self.names = {at: name for at, name in names.items() if at < self._least_width + _MOST_BLANKS_AT_THE_END}
         self.named = list(self.names)
-        self._least_width = 1 + max(index for index, name in self.names.items() if name)
         self._skipped = 0
         # A database writes a row of NULLs just as a spreadsheet writes an empty row.
         targets = map(options.Targets(reading).get, self.names.values())
@@ -118,11 +121,11 @@ class _Body:
         for record, end in self._syntax.records(data, span.start):
             written, start = data[start:end], end
             if self._is_row(record, written):
-                rows.append([*record.fields, *[None] * (self._width - len(record.fields))])
+                rows.append(record.fields)
                 lines.append(record.line)
             else:
                 self._skipped += 1
-        return [strings([row[index] for row in rows]) for index in self.named], lines
+        return [strings([row[at] if at < len(row) else None for row in rows]) for at in self.named], lines
 
     def _is_row(self, record: header.Record, written: bytes) -> bool:
         fields, delimiter = record.fields, self._syntax.delimiter

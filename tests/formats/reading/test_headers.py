@@ -85,3 +85,8 @@ def test_a_word_for_null_stays_where_it_may_be_text():
     assert read(CSV, '"n","s"\n"1","NA"\n"NA","a"\n') == [("1", "NA"), (None, "a")]
     assert read(CSV, "n\n1\nNA\n", asText="n") == read(CSV, "n\n1\nNA\n", nullText="") == [("1",), ("NA",)]
     assert read(XLSX, workbook(["n", "s"], [1, "NA"], ["NA", "a"])) == [("1", "NA"), (None, "a")]
+
+
+def test_short_rows_are_not_widened_to_a_header_of_thousands_of_blanks():
+    data = "a" + "," * 16_000 + "\n" + "1\n" * 2_000
+    assert read(CSV, data, spool_megabytes=1) == [("1",)] * 2_000
