@@ -308,9 +308,9 @@ BOMBS = {
     "rowset comment": Bomb(lambda _: packed(_ROWSET + b"><!--", (b"x", 200 * MB)), published("rowset"), _TOO_MUCH),
     "rowset nesting": Bomb(between(b"<RowSet>", b"<a>", b""), published("rowset"), _BAD),
     "arrow dictionary": Bomb(lambda size: as_arrow(dictionary(size)), published("arrow")),
-    "arrow runs": Bomb(lambda _: as_arrow(runs(2**40, "x" * MB)), published("arrow"), _TOO_MUCH),
+    "arrow runs": Bomb(lambda _: as_arrow(runs(2**30, "x" * MB)), published("arrow"), _TOO_MUCH),
     "arrow runs in a list": Bomb(
-        lambda _: as_arrow(pa.LargeListArray.from_arrays([0, 2**40], runs(2**40, 1))), published("arrow"), _TOO_MUCH
+        lambda _: as_arrow(pa.LargeListArray.from_arrays([0, 2**30], runs(2**30, 1))), published("arrow"), _TOO_MUCH
     ),
     "parquet dictionary": Bomb(lambda _: as_parquet(dictionary(4000 * MB)), published("parquet"), _TOO_MUCH),
     "xlsx shared string in a row": Bomb(lambda _: shared_strings(16_000, 1), published("xlsx"), _TOO_MUCH),

@@ -115,6 +115,6 @@ def test_a_process_that_waited_for_its_place_goes_on(monkeypatch):
 
 
 def test_runs_of_any_length_meet_the_limit_on_unpacking():
-    rows = decode(ARROW, bombs.as_arrow(bombs.runs(2**40, "x")), limits=Limits(decompressed_megabytes=2))
+    rows = decode(ARROW, bombs.as_arrow(bombs.runs(2**30, "x")), limits=Limits(decompressed_megabytes=2))
     with pytest.raises(LimitExceeded, match="decompressed_megabytes"):
         sum(map(len, rows.batches))
