@@ -21,6 +21,7 @@ from gds.audit.refusals import Refusals
 from gds.errors import AuditUnavailable, DiskFull, GdsError, explained
 from gds.markup import Element
 from gds.settings import MEGABYTE, Limits
+from gds.state import credentials
 from gds.state.database import State
 from gds.state.direct import Statement
 from gds.state.tables import audit_records as records
@@ -175,8 +176,7 @@ class Trail:
             whole, hidden = redaction.serialised(document)
             record.document_bytes, record.document_sha256 = len(whole), hashlib.sha256(whole).hexdigest()
             stored = whole[:most_bytes].decode(errors="ignore").encode()
-            for word in hidden[:100] if record.message else ():
-                record.message = (record.message or "").replace(word, redaction.HIDDEN)[:4000]
+            record.message = record.message and credentials.hide_words(record.message, hidden)
         record.service, record.operation = redaction.line(record.service, 300), redaction.line(record.operation, 60)
         values = _columns(record, len(stored or b""))
         fixed = {"writer": self._writer, "shelf": upkeep.shelf_of(record), "document": stored}

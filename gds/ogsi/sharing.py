@@ -1,6 +1,7 @@
 """Moves instances between the servers that share a state database. Each is held by one, with those below it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -90,7 +91,9 @@ class Sharing:
         """Without waiting for a call, because some instances act by themselves."""
         if self._container.state.is_shared and not self._container.is_draining:
             for root in self._stored.free(self._container.deployed):
-                self._take_over(root)
+                # One whose secrets this server cannot decrypt must not hold up the others.
+                with suppress(ServerUnavailable):
+                    self._take_over(root)
             self._stored.bury_the_forgotten()
 
     def _take_over(self, root: str) -> None:

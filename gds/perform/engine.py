@@ -2,7 +2,6 @@
 
 from collections import ChainMap
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from gds.perform.plan import Plan, plan
 from gds.perform.run import OnChange, Run, Status
 from gds.perform.transactions import LastingWork, Work
 from gds.resources.base import Resource
+from gds.state import credentials
 
 
 class Engine:
@@ -40,7 +40,9 @@ class Engine:
         return replace(scope, caller=caller, resource=resource, remotes=scope.remotes.for_user(caller.name, may_use))
 
     def published(self) -> list[Element]:
-        return [deepcopy(request) for request in self._published.values()]
+        """As callers see them: without the owner's secrets."""
+        texts = (credentials.hide_attributes(markup.serialise(it).decode())[0] for it in self._published.values())
+        return [markup.parse(credentials.hide_in_text(text).encode()) for text in texts]
 
     def prepare(
         self, operation: Element, stored: Mapping[str, Element], caller: Caller, service: str

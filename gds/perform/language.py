@@ -11,6 +11,7 @@ from gds.errors import BadDocument, nearest
 from gds.markup import TYPES, XSLT, Element
 from gds.perform.activity import Activity, Scope
 from gds.perform.document import TRANSACTION_CONTROLS
+from gds.state import credentials
 
 _ROOT = "gridDataServicePerform"
 _OLDER_NAMESPACES = (None, "http://ogsadai.org.uk/P2R2/schemas/gds")
@@ -71,8 +72,9 @@ class Language:
             if self._schema.validate(document):
                 return
             problem = self._schema.error_log[0]  # type: ignore[index]
+        _, secret_words = credentials.hide_attributes(markup.serialise(document).decode())
         raise BadDocument(
-            problem.message.replace(TYPES(""), ""),
+            credentials.hide_words(problem.message.replace(TYPES(""), ""), secret_words),
             hint="The performDocumentSchema service data describes every element.",
             activity=self._activity_at(document, problem.line),
             line=problem.line,

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import sqlalchemy
 from gds.errors import BadSetting, DiskFull, GdsError, StateUnavailable
 from gds.settings import Server
 from gds.state.direct import Direct, Statement, Values
+from gds.state.keys import Keys
 
 # Alembic keeps its context in module globals.
 _MIGRATING = threading.Lock()
@@ -123,7 +124,10 @@ def open_state(server: Server, *, to_serve: bool = True) -> Iterator[State]:
                 fcntl.flock(stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             engine = _postgresql(server.state_url.get_secret_value()) if server.state_url else _sqlite(folder)
             stack.callback(engine.dispose)
-            _migrate(engine)
+            keys = Keys(folder) if to_serve else None
+            _migrate(engine, keys)
+            if keys and not server.state_url:
+                _erase_free_pages(engine)
         except BlockingIOError:
             raise BadSetting(f"server.state_dir: another server is using {folder}.") from None
         except OSError as error:
@@ -132,7 +136,10 @@ def open_state(server: Server, *, to_serve: bool = True) -> Iterator[State]:
             raise BadSetting(f"server.{setting}: cannot use {place}: {str(error.orig).strip()}") from None
         except alembic.util.CommandError:
             raise BadSetting(f"server.{setting}: a later version of the service wrote {place}.") from None
-        yield State(engine)
+        state = State(engine)
+        if keys and state.is_shared:
+            stack.enter_context(keys.exchanging(state.transaction))
+        yield state
 
 
 def _sqlite(folder: Path) -> sqlalchemy.Engine:
@@ -183,7 +190,7 @@ def _lock(connection: sqlalchemy.Connection, name: str) -> None:
     connection.execute(sqlalchemy.select(sqlalchemy.func.pg_advisory_xact_lock(zlib.crc32(f"gds {name}".encode()))))
 
 
-def _migrate(engine: sqlalchemy.Engine) -> None:
+def _migrate(engine: sqlalchemy.Engine, keys: Keys | None) -> None:
     import alembic.command
     import alembic.config
 
@@ -195,3 +202,18 @@ def _migrate(engine: sqlalchemy.Engine) -> None:
         config = alembic.config.Config(attributes={"connection": connection})
         config.set_main_option("script_location", "gds.state:migrations")
         alembic.command.upgrade(config, "head")
+        if keys:
+            keys.load(connection)
+
+
+def _erase_free_pages(engine: sqlalchemy.Engine) -> None:
+    """Version 0.1.0 left secrets in SQLite's free pages and its log. `user_version` says that they are gone."""
+    with closing(engine.raw_connection()) as connection:
+        cursor = connection.cursor()
+        try:
+            cursor.execute("pragma user_version")
+            if not cursor.fetchall()[0][0]:
+                for sql in ("vacuum", "pragma wal_checkpoint(truncate)", "pragma user_version = 1"):
+                    cursor.execute(sql)
+        except sqlite3.OperationalError as error:
+            log.warning("Cannot vacuum the state database. The next start will try again. %s", error)

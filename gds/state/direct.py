@@ -9,12 +9,14 @@ from typing import Any
 
 import sqlalchemy
 
+from gds.state.encryption import SecretBinary, SecretText
+
 Statement = sqlalchemy.Select[*tuple[Any, ...]] | sqlalchemy.Insert | sqlalchemy.Update
 Values = Mapping[str, object]
 
 
 class Direct:
-    """Values go and come as the driver has them, so a Boolean is read as 0 or 1. Use it on one thread at a time."""
+    """Values come as the driver has them: a Boolean as 0 or 1, and a secret encrypted. One thread uses it at a time."""
 
     def __init__(self, engine: sqlalchemy.Engine) -> None:
         self._dialect = engine.dialect
@@ -23,8 +25,11 @@ class Direct:
         self._compiled = lru_cache(64)(self._compile)
 
     def execute(self, statement: Statement, values: Values) -> sqlite3.Cursor:
-        sql, defaults = self._compiled(statement, *values)
-        return self._connection.execute(sql, [values.get(name, default) for name, default in defaults])
+        sql, defaults, secret_types = self._compiled(statement, *values)
+        given = [values.get(name, default) for name, default in defaults]
+        for position, secret_type in secret_types:
+            given[position] = secret_type.process_bind_param(given[position], self._dialect)
+        return self._connection.execute(sql, given)
 
     def sync(self) -> None:
         """A commit is in the write-ahead log, or in what a checkpoint has synced. The log has no locks to lose."""
@@ -32,6 +37,12 @@ class Direct:
         with Path(f"{path}-wal").open("rb") as log:
             os.fsync(log)
 
-    def _compile(self, statement: Statement, *names: str) -> tuple[str, list[tuple[str, object]]]:
+    def _compile(
+        self, statement: Statement, *names: str
+    ) -> tuple[str, list[tuple[str, object]], list[tuple[int, Any]]]:
         compiled = statement.compile(dialect=self._dialect, column_keys=list(names))
-        return compiled.string, [(name, compiled.binds[name].value) for name in compiled.positiontup or ()]
+        binds = [(name, compiled.binds[name]) for name in compiled.positiontup or ()]
+        secret_types = [
+            (at, it.type) for at, (_, it) in enumerate(binds) if isinstance(it.type, SecretBinary | SecretText)
+        ]
+        return compiled.string, [(name, it.value) for name, it in binds], secret_types

@@ -14,6 +14,8 @@ from sqlalchemy import (
     Text,
 )
 
+from gds.state.encryption import SecretBinary, SecretText
+
 metadata = MetaData()
 
 
@@ -40,6 +42,16 @@ servers = Table(
     Column("is_draining", Boolean, nullable=False),
 )
 
+# See gds.state.keys. `recipient` and `sender` are the public keys of two state folders, in hex.
+data_keys = Table(
+    "data_keys",
+    metadata,
+    Column("recipient", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("sender", Text, nullable=False),
+    Column("encrypted", LargeBinary, nullable=False),
+)
+
 # An instance below another goes with its `root`, and has no `home` or `holder`. See `gds.state.instances`.
 instances = Table(
     "instances",
@@ -47,7 +59,7 @@ instances = Table(
     Column("path", Text, primary_key=True),
     Column("after", Double, nullable=False, index=True),
     Column("before", Double, nullable=False),
-    Column("content", LargeBinary, nullable=False),
+    Column("content", SecretBinary, nullable=False),
     Column("owner", Text),
     # The start of `content`, by which a user's instances of one kind are counted without reading the others.
     Column("mark", LargeBinary, nullable=False),
@@ -73,7 +85,7 @@ session_status = Table(
     metadata,
     _of_an_instance(),
     Column("status", Text, nullable=False),
-    Column("last_fault", LargeBinary),
+    Column("last_fault", SecretBinary),
     Column("in_transaction", Boolean, nullable=False),
 )
 
@@ -82,7 +94,7 @@ stored_requests = Table(
     metadata,
     _of_an_instance(),
     Column("name", Text, primary_key=True),
-    Column("definition", LargeBinary, nullable=False),
+    Column("definition", SecretBinary, nullable=False),
 )
 
 # Only the names of what a federation's session has imported or been sent, so that it can say what a restart lost.
@@ -95,7 +107,7 @@ additions = Table(
 )
 
 # A result is whole once it has `starts`: a JSON list of the row at which each batch of its file starts.
-kept_results = Table("kept_results", metadata, _of_an_instance(), Column("starts", Text), Column("fault", LargeBinary))
+kept_results = Table("kept_results", metadata, _of_an_instance(), Column("starts", Text), Column("fault", SecretBinary))
 
 users = Table(
     "users",
@@ -116,6 +128,17 @@ sign_ins = Table(
     Column("name", Text, nullable=False),
     Column("token_digest", Text, nullable=False),
     Column("expires", Double, nullable=False),
+)
+
+# A form that a user has sent to the console. `redirect` is the answer's headers as JSON, once there is one.
+form_submissions = Table(
+    "form_submissions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("received", Double, nullable=False),
+    Column("redirect", Text),
+    Index("ix_form_submissions_name", "name", "received"),
 )
 
 # The fields of gds.audit.record.Record. `writer` is a server's name in `audit_writers`, where it shows that it lives.
@@ -166,9 +189,9 @@ copies = Table(
     "copies",
     metadata,
     _of_an_instance(),
-    Column("target", Text, primary_key=True),
+    Column("target", SecretText, primary_key=True),
     Column("run", BigInteger, nullable=False),
-    Column("entry", Text, nullable=False),
+    Column("entry", SecretText, nullable=False),
 )
 
 # `rules` is XML, `standing` is gds.jobs.standing.Standing as JSON, and `memo` is what the kind of job makes of it.
@@ -176,9 +199,9 @@ jobs = Table(
     "jobs",
     metadata,
     _of_an_instance(),
-    Column("rules", LargeBinary, nullable=False),
-    Column("standing", Text, nullable=False),
-    Column("memo", Text, nullable=False),
+    Column("rules", SecretBinary, nullable=False),
+    Column("standing", SecretText, nullable=False),
+    Column("memo", SecretText, nullable=False),
 )
 
 # The queue of a subscription or a publication. `facts` is JSON: see gds.distribution.queue.entries.

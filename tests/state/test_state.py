@@ -122,7 +122,7 @@ def test_an_ended_session_leaves_only_a_note_and_that_not_for_ever(restart, cloc
     site.stop()
     with closing(sqlite3.connect(tmp_path / "state/state.db")) as state:
         rows = {name: state.execute(f"select * from {name}").fetchall() for name in metadata.tables}
-    del rows["audit_records"]
+    del rows["audit_records"], rows["data_keys"]
     notes = [row[0] for row in rows.pop("ended_instances") if "frogGenome" in row[0]]
     assert (notes, any(rows.values())) == ([handle.removeprefix(site.url)], False)
 
