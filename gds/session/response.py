@@ -10,6 +10,8 @@ from gds.formats.base import Content
 from gds.markup import TYPES
 from gds.ogsi import addresses
 from gds.perform.activity import Output
+from gds.perform.inlet import Inlet
+from gds.perform.plan import Plan
 from gds.perform.run import Run, Status
 from gds.session import cdata
 
@@ -30,9 +32,12 @@ def with_results(namespace: str | None, run: Run) -> Iterator[bytes]:
     yield _tag("request", status=Status.COMPLETED) + b"/>" + end
 
 
-def without_results(namespace: str | None, status: Status, handle: str, streams: list[str]) -> bytes:
+def without_results(namespace: str | None, status: Status, handle: str, plan: Plan | None = None) -> bytes:
+    """It lists the streams that the plan offers, and those that it awaits."""
     start, end = _wrapper(namespace)
-    tags = [_tag("stream", name=name, url=handle + addresses.STREAMS + quote(name, safe="")) for name in streams]
+    streams = [("stream", name) for name in plan.streams] if plan else []
+    streams += [("inputStream", it.name) for it in plan.activities if isinstance(it, Inlet)] if plan else []
+    tags = [_tag(tag, name=name, url=handle + addresses.STREAMS + quote(name, safe="")) for tag, name in streams]
     return start + b"/>".join([*tags, _tag("request", status=status), end])
 
 

@@ -76,11 +76,11 @@ class Session(TransportPort, NotificationSource):
             asked, plan = self._engine.prepare(request, self._record.requests, caller, self.path)
             if asked.is_keep_alive:
                 self._restart_idle_time()
-                return response.without_results(namespace, self._record.status, self.handle, [])
+                return response.without_results(namespace, self._record.status, self.handle)
             if asked.control:
                 with self._transaction.recording(asked.control, request, caller, self.path):
                     self._control_transaction(asked, caller)
-                return response.without_results(namespace, Status.COMPLETED, self.handle, [])
+                return response.without_results(namespace, Status.COMPLETED, self.handle)
             for name in asked.to_terminate:
                 self._terminate(name)
             done = "store" if asked.to_store or not asked.to_terminate else "terminate"
@@ -90,7 +90,7 @@ class Session(TransportPort, NotificationSource):
                 self._record.requests.store(asked.to_store, self.host.limits)
                 if not plan:
                     status = self._record.status if asked.to_terminate else Status.COMPLETED
-                    return response.without_results(namespace, status, self.handle, [])
+                    return response.without_results(namespace, status, self.handle)
                 work = self._transaction.work_for(plan)
                 run = self._run = self._engine.start(plan, work, self._note, is_attended=True)
                 self.changed()
@@ -99,7 +99,7 @@ class Session(TransportPort, NotificationSource):
         except Exception as error:
             raise self._refused(explained(error)) from None
         if plan.in_background:
-            return response.without_results(namespace, Status.PROCESSING, self.handle, plan.streams)
+            return response.without_results(namespace, Status.PROCESSING, self.handle, plan)
         reply = run.attend(response.with_results(namespace, run))
         return reply if isinstance(reply, bytes) else streamed(run, reply, CONTENT_TYPE)
 

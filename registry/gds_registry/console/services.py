@@ -26,8 +26,7 @@ class Services:
     watched: Call
 
     def admitted(self, path: str, operation: str) -> GridService:
-        (service := self.container.find(path)).admit(self.caller, operation)
-        return service
+        return self.container.admitted(path, self.caller, operation)
 
     def call(self, path: str, request: Element) -> Element:
         with self._noting_refusal(request):
