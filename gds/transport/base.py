@@ -14,7 +14,7 @@ from gds.transport.resolving import Networks
 CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _OF_SOME_SCHEMES = (
     *("token", "proxy", "login", "password", "key", "host_key"),
-    *("endpoint", "region", "access_key", "secret_key", "sender", "recipients"),
+    *("endpoint", "region", "access_key", "secret_key", "session_token", "sender", "recipients"),
 )
 
 
@@ -119,6 +119,8 @@ def check_settings(remote: Remote, *, needs: tuple[str, ...] = (), takes: tuple[
             raise BadSetting(
                 f"{name} is set, but {scheme}:// has no use for it", hint=Remote.model_fields[name].description
             )
+    if remote.addressing != "auto" and "addressing" not in takes:
+        raise BadSetting(f"addressing is set, but {scheme}:// has no use for it")
     if remote.password and not remote.login:
         raise BadSetting("password needs login")
 

@@ -66,6 +66,23 @@ class ControlChannel(ftplib.FTP):
         self.putcmd(command)
         return self.outcome(seconds or REPLY_SECONDS)
 
+    def agrees_to(self, command: str) -> bool:
+        """Whether the server will do it. 202 looks like success, but means that it ignores the command."""
+        try:
+            return not self.sendcmd(command).startswith("202")
+        except ftplib.error_perm:
+            return False
+
+    def secure_data_channels(self, *, encrypt: bool) -> bool:
+        """Ask for authenticated data channels, and return whether the server will have them."""
+        if not self.agrees_to("DCAU A"):
+            return False
+        self.ask(f"PBSZ {1 << 20}")
+        if encrypt:
+            return self.agrees_to("PROT P")
+        self.ask("PROT C")
+        return True
+
     def ask_to_restart(self, marker: str) -> None:
         if not (reply := self.sendcmd(f"REST {marker}")).startswith("3"):
             raise ftplib.error_reply(reply)
@@ -137,6 +154,19 @@ class ControlChannel(ftplib.FTP):
         return line
 
 
+def _agree_on_security(control: ControlChannel, encrypt: bool) -> bool:
+    """Whether the data channel is authenticated."""
+    if control.secure_data_channels(encrypt=encrypt):
+        return True
+    if encrypt:
+        raise GsiError(
+            "the server has no secure data channel",
+            "The site's owner can set encrypt = false for the remote. The data then travels in the clear.",
+        )
+    control.agrees_to("DCAU N")
+    return False
+
+
 class DataChannel:
     """The passive connection of one transfer command, in stream mode."""
 
@@ -146,10 +176,7 @@ class DataChannel:
         # A server that sends may report success while its data is still on the way.
         self._may_end_early, self._has_ended = command.startswith("RETR"), False
         control.ask("TYPE I")
-        if control.delegation:
-            control.ask("DCAU A")
-            control.ask(f"PBSZ {1 << 20}")
-            control.ask("PROT P" if encrypt else "PROT C")
+        delegation = control.delegation if control.delegation and _agree_on_security(control, encrypt) else None
         # The address in the reply is ignored: it could point us at a host that the owner never allowed.
         _, port = control.makepasv()
         if not 0 < port < 1 << 16:
@@ -159,8 +186,8 @@ class DataChannel:
         if offset:
             control.ask_to_restart(str(offset))
         control.putcmd(command)
-        if control.delegation:
-            self._authenticate(*control.delegation, encrypt)
+        if delegation:
+            self._authenticate(*delegation, encrypt)
         elif not control.is_globus and not (reply := control.getresp()).startswith("1"):
             # A plain server may drop a data connection that ends before the command reaches it, so we await its word.
             raise ftplib.error_reply(reply)

@@ -16,6 +16,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from gds.transport.tls import check_revocation
+
 # The server needs its copy only to open a data connection, which it does at once.
 DELEGATED_LIFE = timedelta(minutes=15)
 CLOCK_SKEW = timedelta(minutes=5)
@@ -78,6 +80,7 @@ class Credential:
         context.check_hostname = False
         if ca_dir:
             context.load_verify_locations(capath=ca_dir)
+            check_revocation(context, ca_dir)
         else:
             context.verify_mode = ssl.CERT_NONE
         try:

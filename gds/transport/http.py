@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import ssl
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
@@ -19,6 +18,7 @@ from gds.errors import BadSetting, FailedForGood, NotFound, TransferFailed, Tran
 from gds.transport.base import Address, Draft, Moved, Publish, Spooled, Target, cause_of, check_settings
 from gds.transport.resolving import resolve
 from gds.transport.sockets import cut
+from gds.transport.tls import client_context
 from gds.transport.visit import CannotResume, Stamp, Visit
 
 # How long the other side may be silent.
@@ -40,8 +40,7 @@ class Http:
         check_settings(remote, takes=("token",) if remote.token else ("login", "password"))
         self._remote = remote
         self.default_port = 443 if remote.url.lower().startswith("https") else 80
-        file = remote.ca_dir if remote.ca_dir and remote.ca_dir.is_file() else None
-        self._tls = ssl.create_default_context(cafile=file, capath=None if file else remote.ca_dir)
+        self._tls = client_context(remote.ca_dir)
         # A cut gzip stream can pass for a whole one, so we ask for the bytes as they are.
         self._headers = {"Accept-Encoding": "identity"}
         if remote.token:

@@ -3,7 +3,6 @@
 import re
 import smtplib
 import socket
-import ssl
 from base64 import encodebytes
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +15,7 @@ from gds.settings import Remote
 from gds.transport.base import Address, Draft, Publish, Spooled, cause_of, check_settings
 from gds.transport.letter import MAILBOX, Letter
 from gds.transport.sockets import Sockets
+from gds.transport.tls import client_context
 
 # RFC 5321 gives a server 5 minutes for most replies. The commit's own time-out may be shorter.
 REPLY_SECONDS = 300.0
@@ -29,7 +29,7 @@ class Smtp:
         self._is_implicit = remote.url.lower().startswith("smtps")
         self.default_port = 465 if self._is_implicit else 25
         self._encrypts = self._is_implicit or remote.encrypt
-        self._tls = ssl.create_default_context(capath=remote.ca_dir)
+        self._tls = client_context(remote.ca_dir)
         self.sender = remote.sender or ""
         self._allowed = {entry.lower() for entry in remote.recipients}
         self._login = remote.login and (remote.login, remote.password.get_secret_value() if remote.password else "")

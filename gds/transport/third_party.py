@@ -5,6 +5,7 @@ import select
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from ipaddress import ip_address
 
 from gds.errors import GdsError
@@ -58,29 +59,39 @@ class ThirdParty:
         return length
 
     def _connect(self, sender: ControlChannel, taker: ControlChannel) -> None:
-        commands = ["MODE E", *self._protection(sender, taker)]
-        _agree(taker, commands, "target")
+        self._ask_both(sender, taker, partial(_agree, ["MODE E"]))
+        self._protect(sender, taker)
         host, port = self._listen(sender, taker)
         with self._reader.judging("read", self._source):
             streams = self._streams
             place = (
                 f"EPRT |2|{host}|{port}|" if ":" in host else f"PORT {host.replace('.', ',')},{port >> 8},{port & 255}"
             )
-            _agree(sender, [*commands, f"OPTS RETR Parallelism={streams},{streams},{streams};", place], "source")
+            _agree([f"OPTS RETR Parallelism={streams},{streams},{streams};", place], sender, "source")
 
-    def _protection(self, sender: ControlChannel, taker: ControlChannel) -> list[str]:
+    def _protect(self, sender: ControlChannel, taker: ControlChannel) -> None:
         """The stricter of what the two remotes ask for."""
         ends = ((sender, self._reader), (taker, self._writer))
         encrypt = any(control.delegation and visit.transport.remote.encrypt for control, visit in ends)
-        if not (sender.delegation and taker.delegation):
+        if sender.delegation and taker.delegation:
+            if self._ask_both(sender, taker, lambda control, _: control.secure_data_channels(encrypt=encrypt)):
+                if sender.delegation[0].chain != taker.delegation[0].chain:
+                    # Each server expects the other to be its own user, so both get one new identity for this channel.
+                    self._ask_both(sender, taker, partial(_agree, [f"DCSC P {passing_credential()}"]))
+                return
             if encrypt:
-                raise NotDirect("only one of the servers can encrypt")
-            return ["DCAU N"]
-        commands = ["DCAU A", f"PBSZ {1 << 20}", "PROT P" if encrypt else "PROT C"]
-        if sender.delegation[0].chain != taker.delegation[0].chain:
-            # Each server expects the other to be its own user, so both get one new identity for this channel.
-            commands.insert(0, f"DCSC P {passing_credential()}")
-        return commands
+                raise NotDirect("one of the servers has no secure data channel")
+        elif encrypt:
+            raise NotDirect("only one of the servers can encrypt")
+        self._ask_both(sender, taker, partial(_agree, ["DCAU N"]))
+
+    def _ask_both(
+        self, sender: ControlChannel, taker: ControlChannel, ask: Callable[[ControlChannel, str], bool]
+    ) -> bool:
+        if not ask(taker, "target"):
+            return False
+        with self._reader.judging("read", self._source):
+            return ask(sender, "source")
 
     def _listen(self, sender: ControlChannel, taker: ControlChannel) -> tuple[str, int]:
         """The source connects wherever we tell it to, so that must be the target and no other machine."""
@@ -119,13 +130,14 @@ def _next_reply(control: ControlChannel) -> str:
     return reply
 
 
-def _agree(control: ControlChannel, commands: list[str], role: str) -> None:
+def _agree(commands: list[str], control: ControlChannel, role: str) -> bool:
     for command in commands:
         try:
             control.ask(command)
         except ftplib.error_perm:
             # Its words may repeat the command, which may hold a key.
             raise NotDirect(f"the {role} refused {command.split()[0]}") from None
+    return True
 
 
 def _settle(sender: ControlChannel, taker: ControlChannel, arrived: Callable[[Ranges], bool]) -> None:

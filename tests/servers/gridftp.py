@@ -53,11 +53,12 @@ class Authority:
         self.folder = folder
         self.ca_dir = folder / "certificates"
         self.ca_dir.mkdir(parents=True)
+        self._serial_numbers = {}
         self._name, self._key = subject(name), new_key()
         signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
         certificate = pem(self._sign(self._name, self._key, x509.BasicConstraints(True, None), signs_certificates))
         command = [program("openssl", "openssl"), "x509", "-noout", "-subject_hash"]
-        stem = subprocess.check_output(command, input=certificate).decode().strip()
+        self._stem = stem = subprocess.check_output(command, input=certificate).decode().strip()
         (self.ca_dir / f"{stem}.0").write_bytes(certificate)
         (self.ca_dir / f"{stem}.signing_policy").write_text(
             f"access_id_CA X509 '/O=Test/CN={name}'\npos_rights globus CA:sign\ncond_subjects globus '\"/O=Test/*\"'\n"
@@ -85,9 +86,21 @@ class Authority:
         key = new_key()
         extensions = [x509.SubjectAlternativeName(alternative_names)] if alternative_names else []
         certificate = self._sign(subject(common_name), key, x509.BasicConstraints(False, None), *extensions)
+        self._serial_numbers[common_name] = certificate.serial_number
         path = self.folder / f"{certificate.serial_number:x}.pem"
         path.touch(0o600)
         path.write_bytes(pem(certificate) + pem(key))
+        return path
+
+    def write_crl(self, ca_dir, *common_names, days_left=1, key=None):
+        """Revokes the latest certificates with those names, in the file that fetch-crl would write."""
+        end = datetime.now(UTC) + timedelta(days=days_left)
+        builder = x509.CertificateRevocationListBuilder(self._name, start := end - timedelta(days=7), end)
+        for name in common_names:
+            entry = x509.RevokedCertificateBuilder(self._serial_numbers[name], start).build()
+            builder = builder.add_revoked_certificate(entry)
+        crl = builder.sign(key or self._key, hashes.SHA256())
+        (path := ca_dir / f"{self._stem}.r0").write_bytes(crl.public_bytes(serialization.Encoding.PEM))
         return path
 
     def proxy(self, user):

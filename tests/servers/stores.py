@@ -211,6 +211,8 @@ def minio():
     command = [program("minio", "minio-server of conda-forge"), "server", "--quiet"]
     environment = {"MINIO_ROOT_USER": "alice", "MINIO_ROOT_PASSWORD": PASSWORD}
     environment |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    # Under this domain, it also takes the bucket from the host's name.
+    environment["MINIO_DOMAIN"] = "s3.test"
     with _home() as home:
         port = free_port()
         endpoint = f"http://{HOST}:{port}"
