@@ -12,6 +12,7 @@ from typing import Any
 
 import sqlalchemy
 
+from gds import startup_options
 from gds.errors import BadSetting, DiskFull, GdsError, StateUnavailable
 from gds.settings import Server
 from gds.state.direct import Direct, Statement, Values
@@ -164,8 +165,13 @@ def _postgresql(text: str) -> sqlalchemy.Engine:
     if not url or url.drivername not in ("postgresql", "postgres") or "@" in (url.host or ""):
         raise BadSetting("server.state_url: write it as postgresql://LOGIN@HOST/NAME, with %40 for an @ in a password.")
     milliseconds = _PATIENCE_SECONDS * 1000
-    limits = f"-c statement_timeout={milliseconds} -c idle_in_transaction_session_timeout={milliseconds}"
-    return sqlalchemy.create_engine(
+    # For each transaction, since a pooler drops start-up options. Times are doubles, which must come back exact.
+    settings = (
+        f"set local statement_timeout = {milliseconds}; set local idle_in_transaction_session_timeout = {milliseconds};"
+        " set local extra_float_digits = 3"
+    )
+    options = startup_options.marked(url)
+    engine = sqlalchemy.create_engine(
         url.set(drivername="postgresql+psycopg2"),
         isolation_level="READ COMMITTED",
         pool_pre_ping=True,
@@ -180,10 +186,21 @@ def _postgresql(text: str) -> sqlalchemy.Engine:
             "keepalives_idle": _PATIENCE_SECONDS,
             "keepalives_interval": 1,
             "tcp_user_timeout": milliseconds,
-            # Times are doubles, which must come back as they went in.
-            "options": f"{limits} -c extra_float_digits=3 {url.query.get('options', '')}",
+            "options": options,
         },
     )
+    sqlalchemy.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(settings))
+    if options:
+        sqlalchemy.event.listen(engine, "connect", _check_options)
+    return engine
+
+
+def _check_options(connection: Any, _: object) -> None:
+    try:
+        with connection, connection.cursor() as cursor:
+            startup_options.check_arrived(cursor)
+    except BadSetting as error:
+        raise BadSetting(f"server.state_url: {error.message}", hint=error.hint) from None
 
 
 def _lock(connection: sqlalchemy.Connection, name: str) -> None:
