@@ -6,13 +6,14 @@
 import io
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from operator import methodcaller
 
 import pyarrow as pa
 import pytest
 
 import gds
 from gds.cancellation import Cancellation
-from gds.errors import LimitExceeded, SiteBusy
+from gds.errors import BadInput, LimitExceeded, SiteBusy
 from gds.formats.arrow import ARROW
 from gds.formats.reading import capped
 from gds.settings import Limits
@@ -112,6 +113,12 @@ def test_many_large_inputs_take_turns(capped_site):
 def test_a_process_that_waited_for_its_place_goes_on(monkeypatch):
     monkeypatch.setattr(capped, "_USUAL_MEGABYTES", 1)
     assert sum(map(len, decode(ARROW, bombs.as_arrow(["x"])).batches)) == 1
+
+
+@pytest.mark.parametrize(("method", "argument"), [("seek", -1), ("seek", 2**64), ("read", -2), ("read", 2**62)])
+def test_an_impossible_offset_or_size_is_refused(tmp_path, method, argument):
+    with (tmp_path / "f").open("w+b") as file, pytest.raises((BadInput, LimitExceeded)):
+        list(capped.decoded(methodcaller(method, argument), file, capped.Bounds(Cancellation(), 2048)))
 
 
 def test_runs_of_any_length_meet_the_limit_on_unpacking():

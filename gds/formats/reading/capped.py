@@ -104,10 +104,7 @@ def decoded(decoder: Callable[[Any], Items], file: object, bounds: Bounds) -> Ge
                 if size > (_LONG_READ_BYTES if kind == "read" else LONG_ROW_BYTES):
                     memory.reserve()
                 if kind in ("read", "seek", "load"):
-                    try:
-                        answer = getattr(file, kind)(*content)
-                    except (BadInput, OSError) as error:
-                        answer = error
+                    answer = _called(file, kind, content, bounds)
                     allowed_bytes += _USUAL_GROWTH * len(answer) if isinstance(answer, bytes) else 0
                 elif (allowed_bytes := allowed_bytes - size) < 0:
                     raise unpacks_too_far(bounds.decompressed_megabytes)
@@ -126,6 +123,22 @@ def decoded(decoder: Callable[[Any], Items], file: object, bounds: Bounds) -> Ge
     finally:
         if not is_free:
             children.end(child)
+
+
+def _called(file: Any, method: str, arguments: list[Any], bounds: Bounds) -> object:
+    """The result, or an error for the child to raise. Offsets and sizes are whatever the input says."""
+    impossible = BadInput("The input is damaged: it refers to bytes that it cannot have.")
+    if method == "seek":
+        try:
+            return file.seek(*arguments)
+        except (OSError, OverflowError, ValueError):
+            return impossible
+    if method == "read" and not 0 <= arguments[0] <= bounds.megabytes << 20:
+        return impossible if arguments[0] < 0 else _failure(_OUT_OF_MEMORY, bounds)
+    try:
+        return getattr(file, method)(*arguments)
+    except BadInput as error:
+        return error
 
 
 class _Memory:
