@@ -225,3 +225,13 @@ with gds.connect(sys.argv[1]) as session:
     assert "__index_level_0__" in pq.read_schema(tmp_path / "t.parquet").names
     assert database.session.load("t", tmp_path / "t.parquet") == 3
     assert database.rows("select * from t") == [(1, "a"), (3, "c"), (4, "d")] * 2
+
+
+def test_a_stray_word_that_makes_a_new_column_text_is_named(publish):
+    session = publish("sqlite").session
+    data = b"id,mass,name\n,kg,\n1,1.5,a\n2,2.5,b\n3,NA,7\nTotal,4,\n"
+    assert session.load("t", io.BytesIO(data), create=True) == 5
+    assert session.notes == [
+        "Row 5 (line 6) has 'Total' among numbers or dates, so column 'id' is text.",
+        "Row 1 (line 2) has 'kg' among numbers or dates, so column 'mass' is text.",
+    ]

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.formats.reading.shapes import are_all
+from gds.formats.reading.shapes import are_all, unlike
 from gds.formats.typed import temporal
 from gds.rows import NUMBERS, TEMPORAL, Column, Kind, text_and_strays
 
@@ -35,6 +35,31 @@ _SHAPES = {
 }
 # What every database holds: MariaDB's widest decimal, and its longest fraction.
 _MOST_DIGITS, _LONGEST_FRACTION = 65, 30
+_NUMBER_OR_DATE = "|".join(_SHAPES[kind] for kind in (Kind.DOUBLE, Kind.TIMESTAMP, Kind.INSTANT))
+_FEW, _SAMPLE = 2, 100
+
+
+class Outliers:
+    """Finds a value, such as a unit or `Total`, that is nearly alone among a column's numbers or dates."""
+
+    def __init__(self) -> None:
+        self._found: list[tuple[int, str]] = []
+        self._rows = self._values = 0
+
+    def see(self, values: pa.Array) -> None:
+        whole, _ = text_and_strays(values)
+        # A column of ordinary text shows that within its first values.
+        for text in (whole[:_SAMPLE], whole[_SAMPLE:]):
+            if len(self._found) > _FEW or not len(text):
+                return
+            indexes = pc.indices_nonzero(unlike(text, _NUMBER_OR_DATE).fill_null(False))[: _FEW + 1].to_pylist()
+            self._found += [(self._rows + index, text[index].as_py()[:60]) for index in indexes]
+            self._rows, self._values = self._rows + len(text), self._values + len(text) - text.null_count
+
+    def first(self) -> tuple[int, str] | None:
+        """Its row's index, and its text."""
+        count = len(self._found)
+        return self._found[0] if 0 < count <= _FEW and 2 * count < self._values else None
 
 
 class Guess:

@@ -12,7 +12,7 @@ from gds.errors import BadDocument, BadInput, nearest
 from gds.formats.base import Reading
 from gds.formats.reading import numbers
 from gds.formats.reading.batches import Block, Held, Items, check_width
-from gds.formats.reading.inference import Guess
+from gds.formats.reading.inference import Guess, Outliers
 from gds.formats.reading.missing import MissingValues
 from gds.formats.reading.options import Targets
 from gds.formats.reading.places import Places
@@ -60,7 +60,7 @@ def with_kinds(table: Table, reading: Reading) -> Items:
             if not isinstance(blocks, Held):
                 blocks = hold()
                 blocks.add(table.blocks)
-            _infer(replace(table, blocks=blocks), columns, guesses, spelling, reading.keeps_spellings)
+            _infer(replace(table, blocks=blocks), columns, guesses, spelling, reading)
         columns = [replace(column, loose=table.has_types) for column in columns]
         yield columns
         schema, respelling = schema_of(columns), _Respelling(columns, Targets(reading), spelling)
@@ -138,9 +138,9 @@ def _text_columns(names: Sequence[str], option: str) -> set[int]:
 
 
 def _infer(
-    table: Table, columns: list[Column], guesses: dict[int, Guess], spelling: Spelling, keeps_spellings: bool
+    table: Table, columns: list[Column], guesses: dict[int, Guess], spelling: Spelling, reading: Reading
 ) -> None:
-    missing = MissingValues(table.marks_missing)
+    missing, keeps_spellings = MissingValues(table.marks_missing), reading.keeps_spellings
     for block in table.blocks:
         if keeps_spellings:
             # What stays text need not tell its order of day and month, or its decimal mark.
@@ -149,8 +149,14 @@ def _infer(
             guess.see(missing.in_column(index, _without_blanks(block[index]) if table.quotes_nulls else block[index]))
     for index, guess in guesses.items():
         columns[index] = guess.seeming()
-    for _ in _observed(table, columns, spelling, missing):
-        pass
+    outliers = {index: Outliers() for index in guesses if columns[index].kind is Kind.TEXT}
+    for block in _observed(table, columns, spelling, missing):
+        for index, finder in outliers.items():
+            finder.see(missing.in_column(index, block[index]))
+    for index, finder in outliers.items():
+        if found := finder.first():
+            place, name = table.places(found[0]), columns[index].name
+            reading.notes.append(f"{place} has {found[1]!r} among numbers or dates, so column '{name}' is text.")
     spelling.insist()
     if any(columns[index].kind in NUMBERS for index in guesses):
         spelling.refuse_guessed_commas()
