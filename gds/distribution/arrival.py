@@ -1,8 +1,7 @@
 """A delivery's way from a sender's bytes, through a consumption's shaping, into its table."""
 
 import re
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gds.cancellation import Cancellation
@@ -15,7 +14,7 @@ from gds.errors import BadMessage, NotFound
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
 from gds.reaching.data_service import DataService
-from gds.rows import Rows, folded
+from gds.rows import folded
 
 _TEXT_TYPE = re.compile("char|text|clob|enum", re.IGNORECASE)
 
@@ -37,7 +36,9 @@ class Arrival:
                 parcel = _keyed(parcel, key)
                 return loading.load_file(parcel, self.chunks, self.form, service, self.sender, self.cancellation)
             texts = self._texts(loading.table, shaping, service, means)
-            given = replace(parcel, key=parcel.key or key, rows=lambda: self._rows(means, texts))
+            given = replace(
+                parcel, key=parcel.key or key, rows=lambda: self.form.rows(self.chunks, means, self.cancellation, texts)
+            )
             with shaping.applied(given, means, self.cancellation) as shaped:
                 return loading.load(_keyed(shaped, key), service, self.sender, self.cancellation)
 
@@ -50,16 +51,6 @@ class Arrival:
         texts = {folded(it.name) for it in columns if _TEXT_TYPE.search(it.sql_type)}
         sources = shaping.sources(means, self.cancellation) if texts else {}
         return {source for it in texts if (source := sources.get(it, it))}
-
-    @contextmanager
-    def _rows(self, means: Means, texts: set[str]) -> Iterator[Rows]:
-        """They can be read only once."""
-        rows = self.form.rows(self.chunks, means, self.cancellation, texts)
-        try:
-            yield rows
-        finally:
-            if isinstance(rows.batches, Generator):
-                rows.batches.close()
 
 
 def _keyed(parcel: Parcel, key: tuple[str, ...]) -> Parcel:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NoReturn
 
 from gds import markup
@@ -18,7 +19,7 @@ from gds.distribution import description, events
 from gds.distribution.arrival import Arrival
 from gds.distribution.feeding import fed
 from gds.distribution.given import Form
-from gds.distribution.loading import Loading
+from gds.distribution.loading import Loading, Moved
 from gds.distribution.parcel import Parcel
 from gds.distribution.recipients.table import check_writable
 from gds.distribution.shaping import Shaping
@@ -28,6 +29,7 @@ from gds.errors import (
     NoSuchStream,
     NotAuthenticated,
     NotPermitted,
+    RequestIdTaken,
     ServerRestarted,
     ServiceHasTerminated,
     SessionBusy,
@@ -39,6 +41,7 @@ from gds.jobs.attempt import Attempt
 from gds.jobs.job import Job
 from gds.jobs.maker import Maker
 from gds.jobs.means import Means
+from gds.jobs.movement import Movement
 from gds.jobs.rules import Rules
 from gds.jobs.standing import Status
 from gds.markup import GDS, Element, element
@@ -50,6 +53,7 @@ from gds.session.transport import data_in
 _FOR_SENDERS = ("deliverData", "deliverEvents", "putFully")
 # For each sender, the deliveries that have been described and await their PUT.
 _MOST_AWAITED = 64
+_DELIVERIES_REMEMBERED = 100
 _FILE_NAME = re.compile(r"(.+)\.([A-Za-z]+)")
 
 
@@ -159,10 +163,12 @@ class Consumption(Job):
         means, sender = self.means.of_job(self.path, self.creator), self.means.of(caller)
         route = (f"delivery {parcel.id}", f"table {self.rules.text('table')}", self.resource_served)
         with self._receiving(caller, cancellation), sender.moving("deliverData", self.path, *route) as movement:
-            arrival = Arrival(parcel, form, movement.passing(chunks), f"{self.path} {caller.name}", cancellation)
+            # In a chain, the rest can still be read after a decoder has closed its input.
+            chunks = chain(movement.passing(chunks))
+            arrival = Arrival(parcel, form, chunks, f"{self.path} {caller.name}", cancellation)
             with self._altering:
                 rules = self.rules
-            moved = arrival.load(rules, _factory_of(self.factory), means)
+            moved = self._load(arrival, rules, means, movement)
             movement.rows = moved.rows
             if parcel.has_changes != bool(self._recall("has_changes")):
                 with self._changing:
@@ -171,6 +177,32 @@ class Consumption(Job):
         with suppress(GdsError):
             self.course.count(size=movement.size, rows=moved.rows, succeeded=self.container.clock())
         return _reply(parcel)
+
+    def _load(self, arrival: Arrival, rules: Rules, means: Means, movement: Movement) -> Moved:
+        """The ledger knows a retry by its load. One file can give another, if the rules change or read the clock."""
+        parcel = arrival.parcel
+
+        def digest() -> str:
+            for _ in arrival.chunks:
+                arrival.cancellation.check()
+            return arrival.form.digest_with(arrival.sender, parcel.id, parcel.is_whole, movement.sha256)
+
+        try:
+            moved = arrival.load(rules, _factory_of(self.factory), means)
+        except RequestIdTaken:
+            if digest() in self._recall("arrived"):
+                return Moved(movement.size, 0)
+            raise RequestIdTaken(
+                f"The delivery '{parcel.id}' has arrived before, with other data or under other rules, "
+                "so this was not loaded.",
+                hint="Give other data a new deliveryId.",
+            ) from None
+        # The rows have committed, whether or not this can be written.
+        with suppress(GdsError):
+            arrived = digest()
+            with self._changing:
+                self._remember(arrived=[*self._recall("arrived"), arrived][-_DELIVERIES_REMEMBERED:])
+        return moved
 
     @contextmanager
     def _receiving(self, caller: Caller, cancellation: Cancellation) -> Iterator[None]:

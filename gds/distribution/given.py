@@ -1,7 +1,11 @@
 """A file of rows as publishData and deliverData are given it."""
 
-from collections.abc import Collection, Iterator, Mapping
+import hashlib
+import json
+from collections.abc import Collection, Generator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 
 from gds import markup, plugins
 from gds.builder.values import ROW_INPUTS, ROW_OUTPUTS
@@ -43,6 +47,11 @@ class Form:
         says_how = any(it in self.options for it in ("dateOrder", "decimalMark", "timeZone"))
         return says_how or self.options.get("asText", "").strip() == "false"
 
+    def digest_with(self, *facts: object) -> str:
+        """By which a retry is known. The facts include a checksum of the file."""
+        return short_digest(json.dumps([self.format, self.options, *facts], sort_keys=True))
+
+    @contextmanager
     def rows(
         self,
         chunks: Iterator[bytes],
@@ -51,11 +60,29 @@ class Form:
         texts: Collection[str] = (),
         *,
         keeps_spellings: bool = False,
-    ) -> Rows:
-        """As a load reads them. `texts` and `keeps_spellings` are as in `Reading`."""
+    ) -> Iterator[Rows]:
+        """As a load reads them, and only once. `texts` and `keeps_spellings` are as in `Reading`."""
         name, implied = ("csv", {"delimiter": "\t"}) if self.format == "tsv" else (self.format, {})
         options, limits = {**implied, **self.options}, means.container.limits
-        reading = Reading(means.spool, limits, cancellation, options, texts=texts, keeps_spellings=keeps_spellings)
         formats: dict[str, Format] = {it: plugins.load("formats", it) for it in (name, *ROW_OUTPUTS)}
-        found, chunks = recognised(compression.plain(chunks, reading), formats.values())
-        return decoded(found or formats[name], chunks, reading)
+        place = means.container.shares.places("large_inputs").held(means.caller.name, cancellation)
+        with ExitStack() as held:
+            reserve = cache(partial(held.enter_context, place))
+            reading = Reading(
+                means.spool,
+                limits,
+                cancellation,
+                options,
+                texts=texts,
+                keeps_spellings=keeps_spellings,
+                reserve_memory=reserve,
+            )
+            found, chunks = recognised(compression.plain(chunks, reading), formats.values())
+            rows = decoded(found or formats[name], chunks, reading)
+            if isinstance(rows.batches, Generator):
+                held.callback(rows.batches.close)
+            yield rows
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

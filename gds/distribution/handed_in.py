@@ -1,5 +1,7 @@
 """The rows that publishData brings."""
 
+from hashlib import sha256
+
 from gds import markup
 from gds.access.caller import Caller
 from gds.cancellation import Cancellation
@@ -18,8 +20,10 @@ def publish(publication: Publication, request: Element, caller: Caller) -> None:
     too_slow = TimeLimitExceeded(f"Reading the data took more than {limits.query_seconds:g} s (limits.query_seconds).")
     with (
         Cancellation().or_after(limits.query_seconds, too_slow) as in_time,
+        office.container.shares.places("publish_requests").held(caller.name, in_time),
         means.moving("publishData", publication.path, "request", publication.path, office.resource) as movement,
-    ):
         # Any column may reach a subscriber's text column.
-        rows = form.rows(movement.passing(iter([data])), means, in_time, keeps_spellings=not form.asks_for_kinds)
-        movement.rows = publication.take(rows, "".join(markup.texts(request, "requestId")), in_time)
+        form.rows(movement.passing(iter([data])), means, in_time, keeps_spellings=not form.asks_for_kinds) as rows,
+    ):
+        request_id, content = "".join(markup.texts(request, "requestId")), form.digest_with(sha256(data).hexdigest())
+        movement.rows = publication.take(rows, request_id, content, in_time)

@@ -1,6 +1,5 @@
 """Loads a delivery into a data service's table, exactly once."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from gds import documents, markup
 from gds.cancellation import Cancellation
-from gds.distribution.given import Form
+from gds.distribution.given import Form, short_digest
 from gds.distribution.parcel import Parcel
 from gds.errors import (
     BadInput,
@@ -80,7 +79,7 @@ class Loading:
         series, number = (
             (parcel.id.removesuffix(f"-{parcel.number}"), parcel.number) if self.in_order else (parcel.id, 0)
         )
-        request_id = f"{series}@{hashlib.sha256(sender.encode()).hexdigest()[:32]}"
+        request_id = f"{series}@{short_digest(sender)}"
         load = documents.load(self._into(parcel), parcel.key, form.format, form.options, request_id, number)
         document = partial(markup.parse, load)
         try:
@@ -89,7 +88,9 @@ class Loading:
                 with closing(link.rows(handle, documents.STREAM, alive)) as receipt:
                     count = re.search(rb'updateCount="(\d+)"', b"".join(receipt))
         except RequestIdTaken:
-            # It has arrived, under the rules of that time.
+            if not self.in_order:
+                raise
+            # A subscription never gives two deliveries one id. So it has arrived, under the rules of that time.
             return Moved(size, 0)
         except NoSuchStream:
             raise ServerRestarted("The recipient restarted, and forgot the request that loads the delivery.") from None
@@ -123,7 +124,13 @@ class Loading:
             if_empty = not self.mode and not parcel.key and parcel.is_whole
         # Rows that only add to earlier ones must not replace them.
         mode = "append" if not self.mode or (self.mode == "replace" and not parcel.is_whole) else self.mode
-        return {"tableName": self.table, "mode": mode, "create": True, "ifEmpty": if_empty or None}
+        return {
+            "tableName": self.table,
+            "mode": mode,
+            "create": True,
+            "ifEmpty": if_empty or None,
+            "exactKeys": parcel.has_changes or None,
+        }
 
     def _occupied(self, parcel: Parcel, error: TableNotEmpty) -> TableNotEmpty:
         if parcel.has_changes:

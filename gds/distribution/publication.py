@@ -1,6 +1,5 @@
 """An explicit publication: a named query or table, or rows that its publisher hands in."""
 
-import hashlib
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -10,9 +9,10 @@ from gds import markup
 from gds.access.caller import Caller
 from gds.access.control import refusal
 from gds.cancellation import Cancellation
+from gds.distribution.given import short_digest
 from gds.distribution.queue.jobs import Queueing
 from gds.distribution.source import Terms, check_columns
-from gds.errors import BadMessage, BadSchedule, GdsError, JobStopped, NotAuthenticated, NotPermitted
+from gds.errors import BadMessage, BadSchedule, GdsError, JobStopped, NotAuthenticated, NotPermitted, RequestIdTaken
 from gds.jobs.attempt import Attempt
 from gds.jobs.maker import Maker
 from gds.jobs.means import Means
@@ -71,17 +71,28 @@ class Publication(Queueing):
         if not (status := self.course.record.standing.status).is_live:
             raise self._stopped(f"is {status}")
 
-    def take(self, rows: Rows, request_id: str, cancellation: Cancellation) -> int:
-        """They are on the disk when it returns their count, which is 0 if it has had the id before."""
+    def take(self, rows: Rows, request_id: str, content: str, cancellation: Cancellation) -> int:
+        """They are on the disk when it returns their count, which is 0 if it has had the id before.
+
+        `content` is a digest of the file that they came in. Another file under a used id is refused.
+        """
         check_columns(rows.columns, key := self.rules.exact("key"), has_changes=False)
         self.release_readers_that_are_done()
         with self.backlog.drafting() as draft:
             copy(rows, draft, cancellation.check)
             entry = replace(draft.finish(), name=self.rules.text("name"), key=key)
-            digests = [hashlib.sha256(request_id.encode()).hexdigest()[:32]] if request_id else []
+            name = short_digest(request_id)
+            digests = [f"{name} {content}"] if request_id else []
             with self._taking:
                 earlier = self.backlog.contents.head.requests
-                if is_new := not set(digests).intersection(earlier):
+                first = next((it for it in earlier if it.startswith(name)), None)
+                # Version 0.1.0 kept only the id.
+                if first not in (None, name, *digests):
+                    raise RequestIdTaken(
+                        "Other data has been published under this requestId, so this was not.",
+                        hint="Use a new id. A retry must bring the same bytes.",
+                    )
+                if is_new := first is None:
                     self.backlog.publish([entry], requests=[*earlier, *digests][-_REQUESTS_REMEMBERED:])
         # The rows are published, so the call must not fail now.
         self.container.state.eventually(self.wake_readers)

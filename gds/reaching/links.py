@@ -74,7 +74,8 @@ class InProcess:
             return cast(TransportPort, self._admitted(path, operation)).streams_for(self.caller, stream)
 
         try:
-            self.container.find(path := self._path(handle))
+            self.container.check_may_learn_of_absence(path := self._path(handle), self.caller)
+            self.container.find(path)
         except Elsewhere as elsewhere:
             return RemotePeer.at_sibling(handle, stream, SiblingHttp(elsewhere.sibling, self.caller), path)
         return LocalPeer(handle, stream, streams)
@@ -84,7 +85,7 @@ class InProcess:
 
     def _admitted(self, path: str, operation: str) -> GridService:
         self.container.access.check_is_current(self.caller)
-        (service := self.container.find(path)).admit(self.caller, operation)
+        service = self.container.admitted(path, self.caller, operation)
         self._note(path)
         return service
 

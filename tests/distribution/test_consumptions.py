@@ -9,7 +9,7 @@ import requests
 
 from gds.client import rules
 from gds.client.job import Job, call
-from gds.errors import BadMessage, JobStopped, NotPermitted, SqlError, ValueDoesNotFit
+from gds.errors import BadMessage, JobStopped, NotPermitted, RequestIdTaken, SqlError, ValueDoesNotFit
 from gds.ogsi import addresses
 from tests import calls
 from tests.distribution.parcels import sql, writable
@@ -70,6 +70,20 @@ def test_each_sender_s_delivery_is_loaded_once_and_only_senders_deliver(users, d
     assert sql(database, "select * from calls") == [("yes",), ("no",)]
 
 
+@pytest.mark.parametrize("shaping", [{}, {"transformation": "n, random() as chance"}], ids=["plain", "shaped"])
+def test_other_rows_under_a_used_id_are_refused_and_the_same_bytes_are_a_retry(users, database, shaping):
+    table = f"nightly{len(shaping)}"
+    consumption = (owner := users["owner"]).create("Consumption", table=table, mode="append", **shaping)
+    for mode in ("append", "append", "replace"):
+        consumption.alter(mode=mode)
+        owner.deliver(consumption, "nightly", "n\n1\n2\n")
+        with pytest.raises(RequestIdTaken, match="'nightly' has arrived before"):
+            owner.deliver(consumption, "nightly", "n\n3\n4\n5\n")
+    reply = owner.http.put(f"{consumption.id}/streams/nightly.csv", b"n\n6\n")
+    assert not reply.ok and b"has arrived before" in reply.content
+    assert sql(database, f"select n from {table}") == [(1,), (2,)]
+
+
 def test_a_delivery_that_fails_leaves_no_rows_shows_in_the_view_and_can_come_again(users, database):
     sql(database, "create table counts (n integer primary key) strict")
     consumption = (owner := users["owner"]).create("Consumption", table="counts", key="n")
@@ -93,7 +107,7 @@ def test_a_put_of_any_size_is_loaded_once_and_a_cut_one_not_at_all(users, databa
     with pytest.raises(KeyError):
         requests.put(url, cut(), headers=http.headers, timeout=60)
     assert eventually(lambda: consumption.state().last_error).code == "caller-gone"
-    for body in gzip.compress(b"".join(lines)), b"".join(lines):
+    for body in [gzip.compress(b"".join(lines))] * 2:
         assert b"monday" in (reply := http.put(url, body)).content and reply.ok
     assert sql(database, "select count(*) from big") == [(5000,)]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gds.client.job import Job
-from gds.errors import BadInput, BadMessage, JobStopped, NotPermitted, QueueFull
+from gds.errors import BadInput, BadMessage, JobStopped, NotPermitted, QueueFull, RequestIdTaken
 from tests.distribution.parcels import sql, writable
 from tests.distribution.producing import FROGS, Producer, backlog, failure, run
 from tests.servers.programs import eventually
@@ -121,3 +121,14 @@ def test_text_that_could_be_read_in_two_ways_is_published_as_it_is(start, value)
     consumption = ann.consumption(ann.create("Subscription", publication="notes"))
     ann.publish(publication, f'id,a\n1,"{value}"\n2,\n')
     assert eventually(lambda: ann.drain(consumption), 30) == [[("1", value), ("2", "")]]
+
+
+def test_other_rows_under_a_used_request_id_are_refused(start):
+    _, ann, _, _ = start()
+    publication = ann.create("Publication", name="nightly")
+    for _ in range(2):
+        ann.publish(publication, "n\n1\n2\n", request_id="nightly")
+        with pytest.raises(RequestIdTaken, match="Other data has been published"):
+            ann.publish(publication, "n\n3\n4\n5\n", request_id="nightly")
+    ann.publish(publication, "n\n1\n2\n")
+    assert backlog(publication).get("published") == "2"

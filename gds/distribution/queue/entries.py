@@ -19,7 +19,7 @@ class Head:
     # The last run that published, and the last of a publication's deliveries that was passed on.
     run: int = 0
     source: int = 0
-    # Digests of the latest requestIds with which rows were handed in.
+    # Digests of the latest requestIds with which rows were handed in, each followed by a digest of its file.
     requests: Sequence[str] = ()
     # What the next read is compared with: a file of keys and digests, or one digest of all the rows.
     baseline: str = ""

@@ -8,7 +8,7 @@ from gds import markup
 from gds.cancellation import Cancellation
 from gds.distribution import description
 from gds.distribution.parcel import Parcel
-from gds.errors import AddressRefused, BadMessage, TransferFailed
+from gds.errors import AddressRefused, BadMessage, RequestIdTaken, TransferFailed
 from gds.formats import arrow
 from gds.formats.base import Options
 from gds.jobs.attempt import Attempt
@@ -35,7 +35,7 @@ class Consumer:
     def at(cls, handle: str, is_status: bool, means: Means) -> "Consumer":
         if path := means.container.path_of(handle):
             with suppress(Elsewhere):
-                (consumption := means.container.find(path)).admit(means.caller, "putFully")
+                consumption = means.container.admitted(path, means.caller, "putFully")
                 if not hasattr(consumption, "deliver_data"):
                     raise AddressRefused("Of jobs, only a consumption without a subscription can be a recipient.")
         else:
@@ -52,7 +52,8 @@ class Consumer:
                 # Only a name is taken, so that no reply can lead the rows to another address.
                 if not (stream := reply.findtext("{*}stream") or "").isalnum():
                     raise TransferFailed("The consumption has named no stream for the rows.")
-                with parcel.rows() as rows:
+                # No two of our deliveries have one id, so one that is taken has arrived.
+                with parcel.rows() as rows, suppress(RequestIdTaken):
                     chunks = movement.passing(arrow.encode(rows, Options(lossless=True)))
                     if self._put(stream, chunks, attempt).findtext("{*}deliveryId") != parcel.id:
                         raise TransferFailed("The consumption has not confirmed the delivery.")

@@ -15,6 +15,7 @@ from gds.errors import FailedForGood, TransferFailed, TransferRefused
 from gds.formats.base import Format, Options
 from gds.jobs.attempt import Attempt
 from gds.jobs.rules import Rules
+from gds.spool import Spool
 from gds.transport.base import Address, Target
 from gds.transport.gridftp_visit import is_for_good
 from gds.transport.staging import Delivery
@@ -42,14 +43,14 @@ class Content:
         return f"{parcel.number:010}-{parcel.id}{kind}{suffix}"
 
     @contextmanager
-    def chunks(self, parcel: Parcel) -> Iterator[Iterator[bytes]]:
+    def chunks(self, parcel: Parcel, spool: Spool) -> Iterator[Iterator[bytes]]:
         if self.is_status:
             yield iter([json.dumps(description.facts_of(parcel)).encode() + b"\n"])
         else:
             encode = self._format.encode
             assert encode
             with parcel.rows() as rows:
-                yield encode(rows, Options())
+                yield encode(rows, Options(scratch=spool.file))
 
     def publish(
         self, parcel: Parcel, chunks: Iterator[bytes], target: Target, address: Address, place: str, attempt: Attempt

@@ -28,7 +28,7 @@ class Files:
             # A PUT would ask the server to forget the earlier changes.
             method = "POST" if self._would_overwrite(parcel.has_changes) else "PUT"
             target = target.sending(method, {"Content-Type": self.content.media_type, **_headers(parcel)})
-        with self.content.chunks(parcel) as chunks:
+        with self.content.chunks(parcel, attempt.means.spool) as chunks:
             self.content.publish(parcel, chunks, target, address, str(address), attempt)
 
     def _locate(self, name: str, has_changes: bool, means: Means) -> tuple[Address, Target]:

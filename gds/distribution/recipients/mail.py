@@ -33,7 +33,7 @@ class Mail:
         subject = f"Delivery {parcel.number}{f' of {name}' if name else ''}"
         letter = Letter((self.mailbox,), None, subject, self.content.file_name(parcel), parcel.id)
         address, target = posting(letter, attempt.means.remotes)
-        with self.content.chunks(parcel) as chunks:
+        with self.content.chunks(parcel, attempt.means.spool) as chunks:
             bounded = _at_most(chunks, attempt.means.container.limits.mail_megabytes)
             self.content.publish(parcel, bounded, target, address, f"mailto:{self.mailbox}", attempt)
 

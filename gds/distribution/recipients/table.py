@@ -41,7 +41,7 @@ def check_writable(factory: str, means: Means) -> None:
     if not (path := container.path_of(factory)):
         means.remotes.locate(f"{factory}/session", write=True)
         return
-    container.find(path).admit(caller, "createService")
+    container.admitted(path, caller, "createService")
     name = path.removeprefix(addresses.factory(""))
     if not container.access.settings.resources[name].urls_of(caller.name)[1]:
         raise NotPermitted(
