@@ -44,12 +44,15 @@ class Puller:
         ends: float,
         cancellation: Cancellation,
         name: str,
+        *,
+        only: bool = False,
     ) -> Self:
         """`table` is NAME or SCHEMA.NAME. Without a `key`, it is the primary key. Nothing is read until `look`."""
         office, until = addresses.distribution_of(factory), _term("ends", lifetime.spell(ends))
         rules = [
             _term("name", name),
             _term("table", table),
+            *([_term("only", "true")] if only else []),
             _term("changes", "true"),
             *(_term("key", it) for it in key),
         ]
@@ -63,10 +66,17 @@ class Puller:
                 cls(link, subscription, "", cancellation).drop()
             raise
 
-    def look(self) -> None:
-        """Have the source read its table now, and wait until any changes are queued. It raises a failure there."""
-        self._call(self.subscription, _term("start"))
-        job = self._call(self.subscription, _term("run"))[0]
+    def look(self, session: str | None = None) -> None:
+        """Have the source read its table now, and wait until any changes are queued. It raises a failure there.
+
+        With a `session` of the source, it reads in that session's transaction.
+        """
+        if session:
+            request = _term("publishData", _term("id", self.subscription), _term("session", session))
+            job = self._call(self._service, request)[0]
+        else:
+            self._call(self.subscription, _term("start"))
+            job = self._call(self.subscription, _term("run"))[0]
         asked, failures, pause = _count(job, "runsAsked"), _count(job, "failures"), _FIRST_PAUSE_SECONDS
         query = finding(by_names("job"))
         while _count(job, "runs") < asked:
@@ -81,10 +91,15 @@ class Puller:
 
     def next(self, after: int = 0) -> Parcel | None:
         """Acknowledge the deliveries up to that number, and describe the oldest that is left."""
-        request = _term("getData", _term("id", self.consumption), _term("after", str(after)), _term("count", "0"))
-        if (delivery := self._call(self.subscription.rpartition("/")[0], request).find("{*}delivery")) is None:
-            return None
-        return description.from_xml(delivery, time.time(), partial(self._rows, _count(delivery, "number")))
+        return self._describe(_term("after", str(after)))
+
+    def waiting(self, after: int) -> list[Parcel]:
+        """Describe all the deliveries after that number, and acknowledge none."""
+        parcels = []
+        while (parcel := self._describe(_term("beyond", str(after)))) and parcel.number > after:
+            parcels.append(parcel)
+            after = parcel.number
+        return parcels
 
     def renew(self, ends: float) -> None:
         for handle, end in ((self.subscription, lifetime.spell(ends)), (self.consumption, "infinity")):
@@ -93,6 +108,16 @@ class Puller:
     def drop(self) -> None:
         with suppress(*GONE):
             self._call(self.subscription, element(OGSI("destroy")))
+
+    @property
+    def _service(self) -> str:
+        return self.subscription.rpartition("/")[0]
+
+    def _describe(self, which: Element) -> Parcel | None:
+        request = _term("getData", _term("id", self.consumption), which, _term("count", "0"))
+        if (delivery := self._call(self._service, request).find("{*}delivery")) is None:
+            return None
+        return description.from_xml(delivery, time.time(), partial(self._rows, _count(delivery, "number")))
 
     @contextmanager
     def _rows(self, number: int) -> Iterator[Rows]:

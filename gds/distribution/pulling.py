@@ -84,15 +84,14 @@ class PullingConsumption(Outlet):
         self.container.threads.start(partial(self._ending.cancel, Terminated(f"The consumption {how}.")), "cancel")
 
     def get_data(self, request: Element, caller: Caller) -> Element:
-        given = {
-            it: whole_number(it, text) for it in ("after", "offset", "count") for text in markup.texts(request, it)
-        }
+        names = ("after", "beyond", "offset", "count")
+        given = {it: whole_number(it, text) for it in names for text in markup.texts(request, it)}
         self._check(caller)
         if (after := given.get("after", 0)) > (last := self.backlog.contents.head.number):
             raise BadMessage(f"after is {after}, but the subscription's last delivery is number {last}.")
         self.backlog.advance(self.path, after, self.aim_of(self.rules))
         reply = element(GDS("getDataResponse"))
-        if not (owed := self.backlog.owed(self.path)):
+        if not (owed := [it for it in self.backlog.owed(self.path) if it.number > given.get("beyond", 0)]):
             return reply
         entry, offset = self._as_shaped(owed[0], caller), given.get("offset", 0)
         reply.append(description.to_xml(parcel := self.backlog.parcel(entry)))
@@ -162,9 +161,12 @@ class PullingConsumption(Outlet):
 
         def encode(rows: Rows, options: Options) -> Iterator[bytes]:
             assert plain.encode
-            return shaping.styled(plain.encode(rows, options), self.means.of(caller), self._ending)
+            chunks = plain.encode(rows, replace(options, scratch=self.means.spool.file))
+            return shaping.styled(chunks, self.means.of(caller), self._ending) if shaping.stylesheet else chunks
 
-        return replace(plain, encode=encode, media_type="application/octet-stream") if shaping.stylesheet else plain
+        return replace(
+            plain, encode=encode, media_type="application/octet-stream" if shaping.stylesheet else plain.media_type
+        )
 
     def _page(self, file: RowsFile, offset: int, count: int, caller: Caller) -> tuple[bytes, int]:
         """A whole document of at most `count` rows, and how many it has. The same call always gives the same one."""

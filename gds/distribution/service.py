@@ -98,6 +98,15 @@ class Distribution(Office):
         if operation not in _OPEN:
             self.host.access.check_read(caller, self.resource)
 
+    def admit_request(self, caller: Caller, request: Element) -> None:
+        """Only the id of one of its jobs shows that a caller who is no reader already knows of the resource."""
+        super().admit_request(caller, request)
+        if not self.host.access.may_read(caller, self.resource):
+            named = request.findtext(".//{*}id") or request.findtext(".//{*}subscription") or ""
+            path = self.container.path_of(named.strip()) or ""
+            if not (path.startswith(f"{self.path}/") and self.container.knows(path)):
+                self.host.access.check_read(caller, self.resource)
+
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {GDS("publication"): lambda tag: list(self._offers(tag, caller))}
 
@@ -142,6 +151,11 @@ class Distribution(Office):
         job.admit(caller, "publishData")
         if not isinstance(job, Publication | Subscription):
             raise BadMessage(f"publishData takes a publication or a subscription, not a {job.noun}.")
+        if session := "".join(markup.texts(request, "session")):
+            if not isinstance(job, Subscription) or job.upstream or markup.child(request, "data") is not None:
+                raise BadMessage("Only a subscription that reads the database can do so in a session.")
+            job.run_in(session, request, caller)
+            return job.reply(request)
         if isinstance(job, Publication) and job.takes_rows:
             handed_in.publish(job, request, caller)
             return job.reply(request)

@@ -9,7 +9,8 @@ from gds.cancellation import Cancellation
 from gds.errors import BadMessage, NotFound, SqlError, nearest
 from gds.ogsi.queries import by_names
 from gds.reaching.data_service import DataService
-from gds.resources.relational import Database, quoted
+from gds.resources.relational import Database
+from gds.resources.selecting import select_table
 from gds.resources.statement import Purpose, Statement
 from gds.rows import CHANGE, Column
 
@@ -23,6 +24,8 @@ class Terms:
     filter: str = ""
     key: tuple[str, ...] = ()
     needs_key: bool = False
+    # Whether the table is read without the tables that inherit from it.
+    only: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Source:
         key = terms.key
         if terms.table:
             table = table_at(service, terms.table, cancellation)
-            sql = f"select * from {'.'.join(_quoted(it, database) for it in (table.schema, table.name) if it)}"
+            sql = select_table(database.product.name, table, only=terms.only)
             key = key or table.primary_key
         else:
             sql = _without_its_end(terms.query, database)
@@ -86,10 +89,6 @@ def table_at(service: DataService, name: str, cancellation: Cancellation) -> cat
     if name not in named and len(alike) != 1:
         raise NotFound(f"There is no table '{name}'.", hint=nearest(name, named))
     return named.get(name) or alike[0]
-
-
-def _quoted(name: str, database: Database) -> str:
-    return f"`{name.replace('`', '``')}`" if database.product.name in ("MariaDB", "MySQL") else quoted(name)
 
 
 def _around(sql: str) -> str:

@@ -1,5 +1,6 @@
 """A subscription: reads its rows when its schedule says, and queues all of them, or their changes."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
@@ -22,7 +23,8 @@ from gds.jobs.means import Means
 from gds.jobs.rules import Rules
 from gds.jobs.schedule import Schedule
 from gds.jobs.standing import Status
-from gds.markup import GDS, element
+from gds.markup import GDS, Element, element
+from gds.ogsi import addresses
 from gds.rows import Column, Rows
 
 if TYPE_CHECKING:
@@ -35,8 +37,6 @@ class Subscription(Queueing, Reader):
     fixed = ("publication",)
 
     def __init__(self, parent: "Distribution", path: str, creator: Caller, rules: Rules) -> None:
-        # Its last source, which saves a reading of the schema at every look.
-        self._source: tuple[Terms, Source] | None = None
         super().__init__(parent, path, creator, rules)
         if publication := self.upstream:
             self.follow(publication)
@@ -112,6 +112,22 @@ class Subscription(Queueing, Reader):
             self.course.halt(Status.FAILED, error)
             raise
 
+    def run_now(self, request: Element, caller: Caller) -> Element:
+        if self.memo:
+            # A run that has failed in a session is now tried without it.
+            self.course.count(memo="")
+        return super().run_now(request, caller)
+
+    def run_in(self, session: str, request: Element, caller: Caller) -> None:
+        """Ask for a run that reads in the session's transaction. It also starts a subscription that has halted.
+
+        The session is stored with the run's number, so that no retry can read as of another moment.
+        """
+        self.course.check_is_not_cancelled()
+        self.course.ask(at_once=True, memo=lambda run: json.dumps({"run": run, "session": session.rpartition("/")[2]}))
+        if not self.status.is_live:
+            self.resume(request, caller)
+
     def work(self, attempt: Attempt) -> None:
         terms = _terms(attempt.rules, publication := self._publication())
         name = attempt.rules.text("name") or (publication.rules.text("name") if publication else terms.table)
@@ -125,13 +141,12 @@ class Subscription(Queueing, Reader):
             self.wake_readers()
 
     def _read(self, terms: Terms, name: str, attempt: Attempt) -> None:
-        known, self._source = self._source, None
+        lent = json.loads(self.memo or "{}")
         with attempt.means.data_service(self.factory.data_factory) as service:
-            if not known or known[0] != terms:
-                known = terms, Source.of(terms, self.factory.database(), service, attempt.cancellation)
-            with service.rows(known[1].sql, (), attempt.cancellation) as rows:
-                self._publish(rows, Publishing(self.backlog, attempt, name, known[1].key, {"run": attempt.run}))
-        self._source = known
+            session = addresses.below(service.address, lent["session"]) if attempt.run <= lent.get("run", 0) else None
+            source = Source.of(terms, self.factory.database(), service, attempt.cancellation)
+            with service.rows(source.sql, (), attempt.cancellation, session=session or "") as rows:
+                self._publish(rows, Publishing(self.backlog, attempt, name, source.key, {"run": attempt.run}))
 
     def _pass_on(self, publication: Publication, terms: Terms, name: str, attempt: Attempt) -> None:
         self.factory.database()
@@ -170,4 +185,6 @@ class Subscription(Queueing, Reader):
 def _terms(rules: Rules, publication: Publication | None) -> Terms:
     terms = terms_of(publication.rules if publication else rules)
     key = tuple(rules.exact("key")) or terms.key
-    return replace(terms, filter=rules.text("filter"), key=key, needs_key=rules.flag("changes"))
+    return replace(
+        terms, filter=rules.text("filter"), key=key, needs_key=rules.flag("changes"), only=rules.flag("only")
+    )

@@ -62,12 +62,16 @@ class Course:
     def is_attempting(self) -> bool:
         return self._attempt is not None
 
-    def ask(self, *, at_once: bool = False) -> int:
-        """The number of a run that begins from now on. Only `at_once` cuts a pause between retries short."""
+    def ask(self, *, at_once: bool = False, memo: Callable[[int], str] | None = None) -> int:
+        """The number of a run that begins from now on. Only `at_once` cuts a pause between retries short.
+
+        `memo` makes a new memo from that number, which is stored in the same write.
+        """
         with self._changed:
             if self.schedule.is_on_demand and self.schedule.within(self._clock()) is None:
                 raise BadSchedule(f"The {self.kind} runs only between its schedule's from and until.")
-            self._change(**self._asking(at_once))
+            asking = self._asking(at_once)
+            self._change(memo=memo(asking["asked"]) if memo else None, **asking)
             return self.record.standing.asked
 
     def move(self, time: str, old: float, new: float | None) -> None:

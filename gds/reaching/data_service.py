@@ -1,7 +1,7 @@
 """A factory as one caller uses it: its service data, and requests on sessions of it."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from gds import documents, markup
 from gds.cancellation import Cancellation
 from gds.errors import TransferFailed
 from gds.formats.arrow import decode_lossless
-from gds.markup import Element
+from gds.markup import GDS, Element, element
 from gds.ogsi.queries import finding
 from gds.reaching.links import Link
 from gds.reaching.sessions import Sessions
@@ -30,17 +30,25 @@ class DataService:
         return self.link.call(self.address, finding(query), cancellation).findall("{*}result/*/*")
 
     @contextmanager
-    def rows(self, sql: str, parameters: Sequence[object], cancellation: Cancellation) -> Iterator[Rows]:
-        """The batches end without an error only if the result is whole."""
+    def rows(
+        self, sql: str, parameters: Sequence[object], cancellation: Cancellation, *, session: str = ""
+    ) -> Iterator[Rows]:
+        """The batches end without an error only if the result is whole.
+
+        A `session` is the handle of one that somebody else keeps alive, for the sake of its transaction.
+        """
         document = documents.query(sql, parameters, "arrow", lossless=True)
         # The block runs outside the generator, so that its errors are not taken for damage.
-        with closing(self._fetch(document, cancellation)) as parts:
+        with closing(self._fetch(document, session, cancellation)) as parts:
             yield Rows(next(parts), parts)
 
-    def _fetch(self, document: bytes, cancellation: Cancellation) -> Generator[Any, None, None]:
+    def _fetch(self, document: bytes, session: str, cancellation: Cancellation) -> Generator[Any, None, None]:
         """The columns, and then each batch."""
+        if session:
+            self.link.call(session, element(GDS("perform"), markup.parse(document)), cancellation)
+        own = self.sessions.performing(partial(markup.parse, document), self.link, cancellation)
         with (
-            self.sessions.performing(partial(markup.parse, document), self.link, cancellation) as (handle, alive),
+            nullcontext((session, cancellation)) if session else own as (handle, alive),
             closing(self.link.rows(handle, documents.STREAM, alive)) as chunks,
         ):
             yield from decoded(chunks)

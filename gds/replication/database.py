@@ -1,24 +1,33 @@
 """A source or a target of tables, as its factory describes it now."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
-from gds import catalog, markup
+from gds import catalog, documents, markup
+from gds.builder.document import Document
 from gds.cancellation import Cancellation
 from gds.catalog import Table
-from gds.errors import BadMessage, NotFound, NotPermitted, TargetInvalid, nearest
+from gds.errors import BadDocument, BadMessage, NotFound, NotPermitted, TargetInvalid, TransactionError, nearest
 from gds.federation import global_schema
 from gds.federation.global_schema import Listed
-from gds.federation.schema import Selection
-from gds.federation.sources import dialects
-from gds.markup import element
+from gds.markup import Element, element
+from gds.ogsi import addresses
 from gds.ogsi.queries import by_names
 from gds.reaching.data_service import DataService
+from gds.reaching.transactions import Transaction, receipt_in, transaction
 from gds.rows import Rows, folded, text_and_strays
+from gds.settings import Limits
 
 _SERVICE_DATA = ("dataResourceManagementSystem", "databaseSchema", "replicas")
+
+
+@dataclass(frozen=True)
+class Digest:
+    rows: int
+    text: str
 
 
 @dataclass(frozen=True)
@@ -80,12 +89,34 @@ class Database:
         place = table.schema, table.name
         return [it for it in self.replicas if it.table and (it.table.schema, it.table.name) == place]
 
-    def rows(self, table: Table, cancellation: Cancellation) -> AbstractContextManager[Rows]:
-        selection = Selection(table, tuple(it.name for it in table.columns))
-        return self.service.rows(*dialects.statement(self.dbms, selection), cancellation)
+    def may_share_a_file_with(self, other: Self) -> bool:
+        """No service names its file, but two resources on one file have the same tables."""
+        same_site = addresses.site_of(self.service.address) == addresses.site_of(other.service.address)
+        return self.dbms == other.dbms == "SQLite" and same_site and self.tables == other.tables
 
-    def count(self, table: Table) -> int:
-        return self._number(*dialects.statement(self.dbms, Selection(table, (), counted=True)))
+    @contextmanager
+    def snapshot(self, table_count: int, limits: Limits) -> Iterator[Transaction | None]:
+        """A transaction in which so many tables are read as of one moment. A single table needs none."""
+        with ExitStack() as stack:
+            try:
+                begin = transaction(self.service, limits, self.cancellation, read_only=True)
+                begun = stack.enter_context(begin) if table_count > 1 else None
+            except (TransactionError, BadDocument):
+                raise BadMessage(
+                    f"{self.service.address} cannot give several tables as of one moment: it has no read-only "
+                    "transactions.",
+                    hint="Make a job for each table. If that site runs version 0.1.0, its owner can upgrade it.",
+                ) from None
+            yield begun
+
+    def rows(self, sql: str, snapshot: Transaction | None, cancellation: Cancellation) -> AbstractContextManager[Rows]:
+        return snapshot.rows(sql, cancellation) if snapshot else self.service.rows(sql, (), cancellation)
+
+    def digests(self, tables: Sequence[Table]) -> list[Digest]:
+        """As the read login sees the tables. Their rows stay where they are."""
+        request = partial(markup.parse, digest_request(tables))
+        with self.service.sessions.performing(request, self.service.link, self.cancellation) as (session, alive):
+            return digests_in(receipt_in(self.service, session, alive))
 
     def _has_schema(self, name: str) -> bool:
         if self.dbms != "PostgreSQL":
@@ -96,6 +127,27 @@ class Database:
         with self.service.rows(sql, parameters, self.cancellation) as rows:
             (batch,) = filter(len, rows.batches)
         return int(text_and_strays(batch.column(0))[0][0].as_py())
+
+
+def digest_request(
+    tables: Sequence[Table],
+    *,
+    lock: bool = False,
+    name: str = "digests",
+    request_id: str | None = None,
+    request_number: int | None = None,
+) -> bytes:
+    document = Document(request_id=request_id, request_number=request_number)
+    listed = [
+        (None if it.in_default_schema else it.schema, it.name, [column.name for column in it.columns], it.has_children)
+        for it in tables
+    ]
+    document.output_stream(document.digest_tables(listed, lock=lock, name=name), documents.STREAM)
+    return bytes(document)
+
+
+def digests_in(receipt: Element) -> list[Digest]:
+    return [Digest(int(it.get("rows", 0)), it.get("digest", "")) for it in receipt]
 
 
 def name_of(table: Table) -> str:

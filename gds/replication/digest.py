@@ -19,6 +19,7 @@ class DigestTables(Activity):
     """Gives each table's count of rows, and a digest of those columns that does not depend on the rows' order.
 
     With `lock` it is a write: it reads in the transaction, and keeps others from changing the rows until that ends.
+    Like a load, it then always leaves out the tables that inherit from one.
     """
 
     element = "digestTables"
@@ -56,7 +57,7 @@ class DigestTables(Activity):
                 table = TableName(node.get("schema"), node.get("tableName", ""))
                 name = _locked(reader, table, context) if self.writes else qualified_name(dbms, table)
                 columns = (column.text or "" for column in markup.children(node, "column"))
-                sql = select_columns(dbms, name, columns, only=markup.is_true(node, "only"))
+                sql = select_columns(dbms, name, columns, only=markup.is_true(node, "only") and not self.writes)
                 reader.query(database.parse(sql, Purpose.QUERY), (), digest := _Digest(), context.cancellation)
                 add(result, "table", attributes={"rows": digest.rows, "digest": str(digest.fingerprint)})
         context.write(self.outputs[0], markup.serialise(result))

@@ -33,7 +33,7 @@ def _refresh(run: Run, item: Item, target: str, copier: Copier) -> None:
     as_of, size = run.now(), 0
     if not (run.mode is Mode.UPDATE or run.on_change) or not _is_current(item, copier):
         copied = copier.copy(item.source, target)
-        item.target, item.version, item.size, size = target, copied.stamp, copied.size, copied.size
+        item.target, item.version, item.digest, size = target, copied.stamp, "", copied.size
     item.as_of = as_of
     item.count(run.attempt.run, 0, size)
 
@@ -42,10 +42,12 @@ def _is_current(item: Item, copier: Copier) -> bool:
     if copier.has_changed(item.source, item.version):
         return False
     try:
-        return copier.is_there(item.target, item.size)
+        verified = copier.verify(item.target, item.version, item.digest)
     except TransferRefused:
         # A server may take files without showing them.
         return True
+    item.digest = verified or ""
+    return verified is not None
 
 
 def _with_suffix(url: str, suffix: str) -> str:

@@ -60,7 +60,7 @@ class Replication(Job):
             files.replicate(run, copier)
 
     def may_pass(self, error: GdsError) -> bool:
-        """Tables are read one after another, so a row can come without the one that it refers to."""
+        """A source that does not enforce the target's foreign key may yet get the row that another refers to."""
         return super().may_pass(error) or breaks_a_reference(error)
 
     def service_data(self, caller: Caller) -> ServiceData:

@@ -29,9 +29,9 @@ class Item(BaseModel):
     bytes: int = 0
     total_rows: int = 0
     total_bytes: int = 0
-    # By which an unchanged source is known, and a file's copy.
+    # By which an unchanged source is known, and a copy that nobody has edited.
     version: str = ""
-    size: int = 0
+    digest: str = ""
     # The fragments of global tables that a table is a copy of.
     fragments: list[str] = []
 
@@ -57,13 +57,28 @@ class Feed(BaseModel):
     # The number of the last delivery that has committed, and the rows that the target had then.
     applied: int = 0
     rows: int = 0
+    # Whether it leaves out the tables that inherit from this one.
+    only: bool = False
+
+
+class Commit(BaseModel):
+    """A refresh that the target has been asked to commit, and what the job must remember if it has."""
+
+    number: int
+    items: dict[str, Item]
+    feeds: dict[str, Feed]
+    rows: int
+    bytes: int
 
 
 class Memory(BaseModel):
     # The latest run that has begun, and its time in whole seconds, which no other run has.
     run: int = 0
     began: int = 0
-    # Set while a commit may or may not have happened: when its rows were read.
+    # The requestNumber of the latest refresh.
+    last_number: int = 0
+    # Set while it may or may not have happened. Version 0.1.0 set only `in_doubt`.
+    commit: Commit | None = None
     in_doubt: float | None = None
     # Both by a name that changes with anything that would make them untrue.
     items: dict[str, Item] = {}

@@ -1,7 +1,7 @@
 """Pairs each table of a job with its copy, and refuses what could not be replicated."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -10,6 +10,7 @@ from gds.errors import BadMessage, NotFound, NotPermitted, nearest
 from gds.jobs.rules import Rules
 from gds.replication.database import Database, name_of
 from gds.replication.memory import Mode
+from gds.resources.selecting import select_table
 from gds.rows import folded
 
 # In bytes. PostgreSQL would cut a longer name short, and with it the time of a new copy.
@@ -28,13 +29,26 @@ class Pair:
     fragments: tuple[str, ...]
     # Where the source is itself a copy, the time that its rows are of.
     source_as_of: float | None
+    # The SQL that reads the source, and whether it leaves out the tables that inherit from that.
+    query: str
+    only: bool
     # The names of the other pairs whose targets this one's refers to, by a foreign key.
     parents: frozenset[str] = frozenset()
+
+    @property
+    def copied(self) -> Table:
+        """The target, with only the columns that the source fills."""
+        exact = {it.name: it for it in self.target.columns}
+        alike = {folded(it.name): it for it in self.target.columns}
+        columns = (exact.get(it.name) or alike.get(folded(it.name), it) for it in self.source.columns)
+        return replace(self.target, columns=tuple(columns))
 
 
 def paired(rules: Rules, mode: Mode, suffix: str, source: Database, target: Database) -> list[Pair]:
     """Each comes after its parents."""
-    pairs = [_pair(it, mode, suffix, source, target) for it in rules.parts("table")]
+    items = [(it, _source_table(it, source)) for it in rules.parts("table")]
+    ancestors = {place for _, table in items for place in table.ancestors}
+    pairs = [_pair(*it, ancestors, mode, suffix, source, target) for it in items]
     alike: dict[str, list[Pair]] = {}
     sources = {name_of(it.source) for it in pairs if source.service.address == target.service.address}
     for pair in pairs:
@@ -54,10 +68,22 @@ def paired(rules: Rules, mode: Mode, suffix: str, source: Database, target: Data
     return _parents_first(pairs)
 
 
-def _pair(item: Rules, mode: Mode, suffix: str, source: Database, target: Database) -> Pair:
+def _source_table(item: Rules, source: Database) -> Table:
     if not any(item.exact("name")):
         raise BadMessage("A table needs a name.")
-    table = source.require(item.exact("name")[0])
+    return source.require(item.exact("name")[0])
+
+
+def _pair(
+    item: Rules,
+    table: Table,
+    ancestors: Collection[object],
+    mode: Mode,
+    suffix: str,
+    source: Database,
+    target: Database,
+) -> Pair:
+    """`ancestors` has the schema and name of each table from which one of the job's inherits."""
     copy_name = next(filter(None, item.exact("as")), table.name)
     copy = target.place_for(copy_name + suffix)
     key = tuple(dict.fromkeys(_column(table, it) for it in item.exact("key"))) or table.primary_key
@@ -73,7 +99,10 @@ def _pair(item: Rules, mode: Mode, suffix: str, source: Database, target: Databa
     held = source.listed(table)
     fragments = tuple(dict.fromkeys(filter(None, [item.text("fragment"), *(it.of for it in held)])))
     as_of = max((it.as_of for it in held if it.as_of is not None), default=None)
-    return Pair(json.dumps([mode, name_of(table), copy_name, key]), table, copy, key, fragments, as_of)
+    # Its children's rows come with it only if they have no table of their own to go to.
+    only = table.has_children and ((table.schema, table.name) in ancestors or copy.has_children)
+    name, query = json.dumps([mode, name_of(table), copy_name, key]), select_table(source.dbms, table, only=only)
+    return Pair(name, table, copy, key, fragments, as_of, query, only)
 
 
 def check_consent(rules: Rules, target: Database) -> None:
@@ -110,8 +139,18 @@ def _parents_first(pairs: Sequence[Pair]) -> list[Pair]:
         return (it for it in referred if it and it != pair.name)
 
     by_name = {it.name: replace(it, parents=frozenset(parents(it))) for it in pairs}
+    # Replacing a partitioned table empties its partitions.
+    earlier = {
+        name: sorted(
+            {
+                *it.parents,
+                *(places[above] for above in it.target.ancestors if above in places and it.target.is_partition),
+            }
+        )
+        for name, it in by_name.items()
+    }
     try:
-        order = list(TopologicalSorter({name: sorted(it.parents) for name, it in by_name.items()}).static_order())
+        order = list(TopologicalSorter(earlier).static_order())
     except CycleError:
         # Only keys that are checked at the commit can form a cycle that takes rows, and they need no order.
         order = list(by_name)

@@ -1,67 +1,31 @@
 """One transaction at the target, in which all of a job's tables change together."""
 
-import hashlib
-import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 import pyarrow as pa
 
-from gds import documents, markup
-from gds.cancellation import Cancellation
-from gds.errors import GdsError, SqlError
+from gds import documents
+from gds.errors import GdsError, RequestIdTaken, SqlError, TransferFailed
 from gds.formats.arrow import encode
 from gds.formats.base import Options
-from gds.markup import GDS, element
 from gds.reaching.data_service import DataService
-from gds.replication.database import name_of
+from gds.reaching.transactions import Transaction, transaction
+from gds.replication.database import Digest, digest_request, digests_in, name_of
+from gds.replication.memory import Commit, Feed, Item
 from gds.replication.pairs import Pair
-from gds.replication.run import Run
-from gds.rows import Rows
-
-
-@dataclass(frozen=True)
-class Transaction:
-    """It keeps to one session. On another, a load would commit by itself."""
-
-    service: DataService
-    session: str
-    alive: Cancellation
-
-    def perform(self, document: bytes) -> None:
-        self.service.link.call(self.session, element(GDS("perform"), markup.parse(document)), self.alive)
-
-    def send(self, document: bytes, chunks: Iterator[bytes]) -> None:
-        self.perform(document)
-        self.service.link.put(self.session, documents.SOURCE, chunks, self.alive)
-
-
-@contextmanager
-def transaction(service: DataService, cancellation: Cancellation) -> Iterator[Transaction]:
-    """It is refused to one who may not write. The block ends it, or fails and so rolls it back."""
-    begin = partial(markup.parse, documents.control("beginTransaction"))
-    with service.sessions.performing(begin, service.link, cancellation) as (session, alive):
-        yield Transaction(service, session, alive)
-
-
-@dataclass(frozen=True)
-class Serial:
-    """What a table's rows are committed once by. Each series has one entry in the target's ledger, however long."""
-
-    series: str
-    number: int
-
-    def part(self, name: str) -> "Serial":
-        return Serial(f"{self.series} {name}", self.number)
+from gds.replication.run import Run, mark_of
+from gds.rows import Column, Kind, Rows
 
 
 @dataclass
 class Refresh:
     run: Run
     transaction: Transaction
+    # Its requestNumber. All of a job's refreshes share one entry in the target's ledger.
+    number: int
     # The rows that it will load, if that is known.
     total: int | None = None
     # What has been sent, by the name of its pair.
@@ -69,43 +33,63 @@ class Refresh:
     sizes: Counter[str] = field(default_factory=Counter)
     _emptied: list[str] = field(default_factory=list)
 
-    def make_way(self, replaced: Sequence[tuple[Pair, Serial]]) -> None:
+    @classmethod
+    @contextmanager
+    def begun(cls, run: Run, target: DataService, total: int | None = None) -> Iterator["Refresh"]:
+        """The block commits it, or rolls it back, or fails."""
+        # By the clock, it rises even if a power cut has taken back our last note of it.
+        number = run.memory.last_number = max(run.memory.last_number + 1, int(run.now() * 1000))
+        with transaction(target, run.limits, run.attempt.cancellation) as begun:
+            begun.receipt(_ledger_request(run, number, "refresh"))
+            yield cls(run, begun, number, total)
+
+    def digests(self, pairs: Sequence[Pair]) -> dict[str, Digest]:
+        """Of the pairs' targets as they are now. Nobody else can change their rows until the transaction ends."""
+        if not pairs:
+            return {}
+        found = digests_in(self.transaction.receipt(digest_request([it.copied for it in pairs], lock=True)))
+        return {pair.name: digest for pair, digest in zip(pairs, found, strict=True)}
+
+    def make_way(self, replaced: Sequence[Pair]) -> None:
         """Of the tables that are about to be replaced, empty those that refer to others."""
-        children = [(pair, serial) for pair, serial in reversed(replaced) if pair.parents]
-        self._emptied = [name_of(pair.target) for pair, _ in children]
-        for pair, serial in children:
-            document = self._load(pair, {"mode": "replace"}, "jsonl", serial.part("emptied"))
-            self.transaction.send(document, iter(()))
+        children = [pair for pair in reversed(replaced) if pair.parents]
+        self._emptied = [name_of(pair.target) for pair in children]
+        for pair in children:
+            nothing = Rows([Column(it.name, Kind.TEXT, "") for it in pair.source.columns], iter(()))
+            self.transaction.send(self._load(pair, {"mode": "replace"}), encode(nothing, Options(lossless=True)))
 
-    def replace(self, pair: Pair, rows: Rows, serial: Serial) -> None:
-        self._send(pair, rows, {"mode": "replace", "create": True}, serial)
+    def replace(self, pair: Pair, rows: Rows) -> None:
+        self._send(pair, rows, {"mode": "replace", "create": True})
 
-    def create(self, pair: Pair, rows: Rows, serial: Serial) -> None:
-        self._send(pair, rows, {"create": True}, serial)
+    def create(self, pair: Pair, rows: Rows) -> None:
+        self._send(pair, rows, {"create": True})
 
-    def change(self, pair: Pair, rows: Rows, serial: Serial) -> None:
-        """It makes no table, which would hold only the changed rows."""
-        self._send(pair, rows, {"mode": "changes"}, serial)
+    def change(self, pair: Pair, rows: Rows) -> None:
+        """It makes no table, which would hold only the changed rows.
 
-    def commit(self, as_of: float) -> None:
-        """Save the memory afterwards, with all that follows from the commit."""
-        earlier = (memory := self.run.memory).in_doubt
-        memory.in_doubt = earlier or as_of
+        Keys may have any spelling, because the count of rows shows if two have become one.
+        """
+        self._send(pair, rows, {"mode": "changes", "exactKeys": False})
+
+    def roll_back(self) -> None:
+        self.transaction.perform(documents.control("rollbackTransaction"))
+
+    def commit(self, items: Mapping[str, Item], feeds: Mapping[str, Feed]) -> None:
+        """The job's memory gets these if it commits, even if only a later attempt learns that it has."""
+        for name, size in self.sizes.items():
+            items[name].count(self.run.attempt.run, self.rows[name], size)
+        counts = {"rows": self.rows.total(), "bytes": self.sizes.total()}
+        self.run.memory.commit = Commit(number=self.number, items=dict(items), feeds=dict(feeds), **counts)
         self.run.save()
         try:
             self.transaction.perform(documents.control("commitTransaction"))
         except SqlError:
             # The database has refused it.
-            memory.in_doubt = earlier
-            self.run.save()
+            _conclude(self.run, has_committed=False)
             raise
-        memory.in_doubt = None
-        self.run.attempt.moved(size=self.sizes.total(), rows=self.rows.total())
-        self.run.attempt.progress(self.rows.total(), self.rows.total(), "rows")
-        for name, size in self.sizes.items():
-            memory.items[name].count(self.run.attempt.run, self.rows[name], size)
+        _conclude(self.run, has_committed=True)
 
-    def _send(self, pair: Pair, rows: Rows, how: dict[str, object], serial: Serial) -> None:
+    def _send(self, pair: Pair, rows: Rows, how: dict[str, object]) -> None:
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in rows.batches:
                 self.rows[pair.name] += batch.num_rows
@@ -117,16 +101,44 @@ class Refresh:
                 self.sizes[pair.name] += len(chunk)
                 yield chunk
 
-        self.transaction.send(self._load(pair, how, "arrow", serial), chunks())
+        self.transaction.send(self._load(pair, how), chunks())
 
-    def _load(self, pair: Pair, how: dict[str, object], row_format: str, serial: Serial) -> bytes:
+    def _load(self, pair: Pair, how: dict[str, object]) -> bytes:
         table = pair.target
         into = {"tableName": table.name, "schema": None if table.in_default_schema else table.schema, **how}
-        into["skipComputed"] = True
-        # An emptying that ran again without its load would lose the rows, so their ids change together.
         emptied = self._emptied if how.get("mode") == "replace" else []
-        request_id = hashlib.sha256(json.dumps([serial.series, into, pair.key, emptied]).encode()).hexdigest()
-        return documents.load(into, pair.key, row_format, {}, request_id, serial.number, emptied)
+        return documents.load(into | {"skipComputed": True}, pair.key, "arrow", {}, None, None, emptied)
+
+
+def recover(run: Run, target: DataService) -> None:
+    """If an earlier attempt never heard how its commit ended, ask the target's ledger."""
+    if not (commit := run.memory.commit):
+        return
+    try:
+        with transaction(target, run.limits, run.attempt.cancellation) as probe:
+            # It waits for that transaction to end. The ledger refuses it if another request has its number.
+            probe.receipt(_ledger_request(run, commit.number, "probe"))
+            probe.perform(documents.control("rollbackTransaction"))
+    except RequestIdTaken:
+        _conclude(run, has_committed=True)
+    else:
+        _conclude(run, has_committed=False)
+
+
+def _ledger_request(run: Run, number: int, name: str) -> bytes:
+    """A write of nothing but its own entry in the ledger."""
+    return digest_request([], lock=True, name=name, request_id=mark_of(run.attempt.path), request_number=number)
+
+
+def _conclude(run: Run, *, has_committed: bool) -> None:
+    commit, run.memory.commit = run.memory.commit, None
+    if commit and has_committed:
+        run.memory.items |= commit.items
+        run.memory.feeds |= commit.feeds
+        run.memory.in_doubt = None
+        run.attempt.moved(size=commit.bytes, rows=commit.rows)
+        run.attempt.progress(commit.rows, commit.rows, "rows")
+    run.save()
 
 
 def breaks_a_reference(error: GdsError) -> bool:
@@ -134,8 +146,14 @@ def breaks_a_reference(error: GdsError) -> bool:
     return isinstance(error, SqlError) and "foreign key constraint" in error.message.lower()
 
 
-def settle(run: Run, pair: Pair, as_of: float) -> None:
+def miscounted(pair: Pair, found: int, sent: int) -> GdsError:
+    return TransferFailed(
+        f"The target's '{name_of(pair.target)}' has {found} rows after it was given the source's {sent}.",
+        hint="Nothing was committed. Look for a trigger, a rule or another writer that adds or removes rows.",
+    )
+
+
+def settle(run: Run, item: Item, pair: Pair, as_of: float) -> None:
     """The pair's target has the rows that its source had then."""
-    item = run.memory.items[pair.name]
     item.count(run.attempt.run, 0, 0)
     item.as_of, item.fragments = min(as_of, pair.source_as_of or as_of), list(pair.fragments)

@@ -4,10 +4,9 @@ import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from gds.catalog import Table
 from gds.jobs.attempt import Attempt
-from gds.replication.database import Database
 from gds.replication.memory import Memory, Mode
+from gds.settings import Limits
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,9 @@ class Run:
     def save(self) -> None:
         self.attempt.remember(self.memory.model_dump_json())
 
-    def is_last_in(self, target: Database, table: Table) -> bool:
-        """Whether no other job has listed the table as its copy since this one did."""
-        return all(it.job == mark_of(self.attempt.path) for it in target.listed(table) if it.job)
+    @property
+    def limits(self) -> Limits:
+        return self.attempt.means.container.limits
 
     @property
     def suffix(self) -> str:

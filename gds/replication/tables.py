@@ -7,21 +7,24 @@ from gds import documents
 from gds.cancellation import Cancellation
 from gds.jobs.means import Means
 from gds.jobs.rules import Rules
+from gds.reaching.transactions import transaction
 from gds.replication import copying, listing
 from gds.replication.database import Database, name_of
 from gds.replication.memory import Item, Mode
 from gds.replication.pairs import check_consent, paired
-from gds.replication.refresh import transaction
+from gds.replication.refresh import recover
 from gds.replication.run import Run, suffix_at
 from gds.replication.updating import Updating, unsubscribe
 
 
 def check(rules: Rules, mode: Mode, means: Means, cancellation: Cancellation) -> None:
     with _databases(rules, means, cancellation) as (source, target):
-        with transaction(target.service, cancellation) as trial:
+        with transaction(target.service, means.container.limits, cancellation) as trial:
             trial.perform(documents.control("rollbackTransaction"))
-        paired(rules, mode, suffix_at(0, mode), source, target)
+        pairs = paired(rules, mode, suffix_at(0, mode), source, target)
         check_consent(rules, target)
+        with source.snapshot(len(pairs), means.container.limits):
+            pass
 
 
 def replicate(run: Run) -> None:
@@ -29,6 +32,9 @@ def replicate(run: Run) -> None:
     if "table" not in attempt.rules:
         _forget(run)
         return
+    if memory.commit:
+        with attempt.means.data_service(attempt.rules.required("target")) as service:
+            recover(run, service)
     is_current = False
     while not is_current:
         with _databases(attempt.rules, attempt.means, attempt.cancellation) as (source, target):
@@ -47,6 +53,7 @@ def replicate(run: Run) -> None:
 
 def _forget(run: Run) -> None:
     """The job may have had tables before it was altered."""
+    run.memory.commit = None
     run.memory.keep("table", {})
     unsubscribe(run, list(run.memory.feeds))
     if (handle := run.memory.listing) is not None:

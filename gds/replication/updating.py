@@ -1,6 +1,6 @@
 """The mode update for tables: the source finds their changes, and only those travel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,17 +9,20 @@ import pyarrow.compute as pc
 from gds.distribution.loading import without_changes
 from gds.distribution.parcel import Parcel
 from gds.distribution.puller import GONE, Puller
-from gds.errors import BadInput, GdsError, NotFound, SqlError, TransferFailed, ValueDoesNotFit
+from gds.errors import BadInput, GdsError, NotFound, QueueFull, SqlError, TransferFailed, ValueDoesNotFit
 from gds.jobs.passing import may_pass
-from gds.replication.database import Database, name_of
+from gds.replication.database import Database, Digest, name_of
 from gds.replication.memory import Feed
 from gds.replication.pairs import Pair
-from gds.replication.refresh import Refresh, Serial, breaks_a_reference, settle, transaction
+from gds.replication.refresh import Refresh, breaks_a_reference, miscounted, settle
 from gds.replication.run import Run
 from gds.rows import Rows, text_and_strays
 
 # How long a subscription lasts if we die before we have stored its handle.
 _FIRST_SECONDS = 3600
+
+# The deliveries of each table, in order, by the name of its pair.
+Deliveries = Mapping[str, Sequence[Parcel]]
 
 
 @dataclass(frozen=True)
@@ -30,76 +33,104 @@ class Updating:
     target: Database
 
     def advance(self) -> bool:
-        """Commit the next delivery of each table, all together. It says whether the tables are then up to date.
+        """Look at the source, and commit all that waits there. It says whether the tables are then up to date.
 
-        They are not if an earlier attempt has left a delivery, which has to go first.
+        They are not if one turns out to need all of its rows, which takes another look.
         """
-        memory, as_of = self.run.memory, self.run.now()
-        parcels = {pair.name: parcel for pair in self.pairs if (parcel := self._waiting(pair))}
-        is_fresh = not parcels
-        # Deliveries that may have committed go by themselves, or readers would see a part of the next refresh.
-        if is_fresh or memory.in_doubt is None:
-            parcels |= {it.name: parcel for it in self.pairs if it.name not in parcels and (parcel := self._look(it))}
+        as_of = self.run.now()
+        self._start_again([it.name for it in self.pairs if not self._can_take_changes(it)])
+        earlier = {it.name: self._waiting(it.name) for it in self.pairs}
+        if not self._look(earlier):
+            return False
+        deliveries = {it.name: _from_last_whole(self._waiting(it.name)) for it in self.pairs}
+        whole = {name for name, parcels in deliveries.items() if parcels and parcels[0].is_whole}
+        # A table can be replaced only together with those that refer to it.
+        stale = [it.name for it in self.pairs if it.parents & whole and it.name not in whole]
+        if not stale and any(deliveries.values()):
+            stale = self._commit(deliveries, earlier, whole)
+        elif not stale:
+            stale = self._edited(
+                dict(zip(deliveries, self.target.digests([it.copied for it in self.pairs]), strict=True))
+            )
+        if stale:
+            self._start_again(stale)
+            return False
+        more = [self._puller(name).next(parcels[-1].number) for name, parcels in deliveries.items() if parcels]
+        if any(more):
+            return False
         for pair in self.pairs:
-            wholes = {name for name in (pair.name, *pair.parents) if name in parcels and parcels[name].is_whole}
-            # A table can be replaced only together with those that refer to it.
-            if wholes and pair.name not in wholes:
-                self._subscribe(pair)
-                if not (whole := self._look(pair)):
-                    raise TransferFailed(f"The source has not published the rows of '{name_of(pair.source)}'.")
-                parcels[pair.name] = whole
-        if parcels:
-            self._commit(parcels, as_of)
-        memory.in_doubt = None
-        self.run.save()
-        more = [self._puller(name).next(parcel.number) for name, parcel in parcels.items()]
-        if is_current := is_fresh and not any(more):
-            for pair in self.pairs:
-                memory.items[pair.name].target = name_of(pair.target)
-                settle(self.run, pair, as_of)
-        return is_current
+            settle(self.run, item := self.run.memory.items[pair.name], pair, as_of)
+            item.target = name_of(pair.target)
+        return True
 
-    def _waiting(self, pair: Pair) -> Parcel | None:
-        """With a new subscription, whose first delivery is whole, if changes would not make the target right."""
-        if (feed := self.run.memory.feeds.get(pair.name)) and self._is_as_we_left_it(pair, feed):
+    def _can_take_changes(self, pair: Pair) -> bool:
+        """It also renews the table's subscription."""
+        feed, item = self.run.memory.feeds.get(pair.name), self.run.memory.items[pair.name]
+        if feed and feed.only == pair.only and (not feed.applied or (pair.target.columns and item.digest)):
             with suppress(*GONE):
                 (puller := self._puller(pair.name)).renew(self.run.ends)
-                return puller.next(feed.applied)
-        self._subscribe(pair)
-        return None
+                puller.next(feed.applied)
+                return True
+        return False
 
-    def _is_as_we_left_it(self, pair: Pair, feed: Feed) -> bool:
-        if not (feed.applied and pair.target.columns):
-            return not feed.applied
-        if not self.run.is_last_in(self.target, pair.target):
-            return False
-        return self.run.memory.in_doubt is not None or self.target.count(pair.target) == feed.rows
+    def _edited(self, digests: Mapping[str, Digest]) -> list[str]:
+        return [name for name, digest in digests.items() if digest.text != self.run.memory.items[name].digest]
+
+    def _start_again(self, names: Collection[str]) -> None:
+        """Give these tables, and those that refer to them, new subscriptions, whose first deliveries are whole."""
+        again = set(names)
+        for pair in self.pairs:
+            if pair.name in again or pair.parents & again:
+                again.add(pair.name)
+                self._subscribe(pair)
 
     def _subscribe(self, pair: Pair) -> None:
-        run, service = self.run, self.source.service
+        run, service, table = self.run, self.source.service, name_of(pair.source)
         unsubscribe(run, [pair.name])
         soon = run.now() + _FIRST_SECONDS
         # Never the whole id, which may be all that guards the job.
         whose = run.attempt.rules.text("name") or run.attempt.path.rpartition("/")[2][:8]
-        name = f"{name_of(pair.source)[:80]} for the replication {whose[:80]}"
+        name = f"{table[:80]} for the replication {whose[:80]}"
         puller = Puller.subscribe(
-            service.link, service.address, name_of(pair.source), pair.key, soon, run.attempt.cancellation, name
+            service.link, service.address, table, pair.key, soon, run.attempt.cancellation, name, only=pair.only
         )
-        run.memory.feeds[pair.name] = Feed(subscription=puller.subscription, consumption=puller.consumption)
+        feed = Feed(subscription=puller.subscription, consumption=puller.consumption, only=pair.only)
+        run.memory.feeds[pair.name] = feed
         run.save()
         puller.renew(run.ends)
 
-    def _look(self, pair: Pair) -> Parcel | None:
-        (puller := self._puller(pair.name)).look()
-        return puller.next(self.run.memory.feeds[pair.name].applied)
+    def _waiting(self, name: str) -> list[Parcel]:
+        return self._puller(name).waiting(self.run.memory.feeds[name].applied)
 
-    def _commit(self, parcels: Mapping[str, Parcel], as_of: float) -> None:
+    def _look(self, earlier: Deliveries) -> bool:
+        """Have the source read every table as of one moment. It is False if that has to be done again."""
+        name = ""
         try:
-            with transaction(self.target.service, self.target.cancellation) as begun:
-                total = sum(it.inserts + it.updates + it.deletes for it in parcels.values())
-                refresh = Refresh(self.run, begun, total)
-                self._send(refresh, [(it, parcels[it.name]) for it in self.pairs if it.name in parcels])
-                refresh.commit(as_of)
+            with self.source.snapshot(len(self.pairs), self.run.limits) as snapshot:
+                for name in earlier:
+                    self._puller(name).look(snapshot.session if snapshot else None)
+        except QueueFull:
+            # Attempts that could not commit have filled the queue.
+            if not earlier.get(name):
+                raise
+            self._start_again([name])
+            return False
+        return True
+
+    def _commit(self, deliveries: Deliveries, earlier: Deliveries, whole: Collection[str]) -> list[str]:
+        """It commits nothing if changes would not make some tables right, and then names those."""
+        total = sum(it.inserts + it.updates + it.deletes for parcels in deliveries.values() for it in parcels)
+        try:
+            with Refresh.begun(self.run, self.target.service, total) as refresh:
+                stale = self._edited(refresh.digests([it for it in self.pairs if it.name not in whole]))
+                if not stale:
+                    refresh.make_way([it for it in self.pairs if it.name in whole])
+                    for parcels in _by_look(deliveries, earlier):
+                        self._send(refresh, [(it, parcels[it.name]) for it in self.pairs if it.name in parcels])
+                    stale = self._conclude(refresh, deliveries)
+                if stale:
+                    refresh.roll_back()
+                return stale
         except GdsError as error:
             if breaks_a_reference(error):
                 # These deliveries would never fit each other.
@@ -109,30 +140,41 @@ class Updating:
                 raise TransferFailed(error.message, hint="The next attempt sends all of its rows.") from None
             elif isinstance(error, BadInput | SqlError | ValueDoesNotFit) and not may_pass(error, 0):
                 # Once the row is mended at the source, its delivery would still be in the way.
-                unsubscribe(self.run, list(parcels))
+                unsubscribe(self.run, [name for name, parcels in deliveries.items() if parcels])
             raise
-        for name, parcel in parcels.items():
-            feed = self.run.memory.feeds[name]
-            feed.rows = refresh.rows[name] if parcel.is_whole else feed.rows + parcel.inserts - parcel.deletes
-            feed.applied = parcel.number
+
+    def _conclude(self, refresh: Refresh, deliveries: Deliveries) -> list[str]:
+        """Commit, unless a table does not have as many rows as its source. It names those."""
+        memory, changed = self.run.memory, [it for it in self.pairs if deliveries[it.name]]
+        digests, items, feeds, stale = refresh.digests(changed), {}, {}, []
+        for pair in changed:
+            feed, parcels, digest = memory.feeds[pair.name], deliveries[pair.name], digests[pair.name]
+            rows = (0 if parcels[0].is_whole else feed.rows) + sum(it.inserts - it.deletes for it in parcels)
+            if digest.rows != rows:
+                if parcels[-1].is_whole:
+                    raise miscounted(pair, digest.rows, rows)
+                stale.append(pair.name)
+            items[pair.name] = memory.items[pair.name].model_copy(update={"digest": digest.text})
+            feeds[pair.name] = feed.model_copy(update={"applied": parcels[-1].number, "rows": rows})
+        if not stale:
+            refresh.commit(items, feeds)
+        return stale
 
     def _send(self, refresh: Refresh, parcels: Sequence[tuple[Pair, Parcel]]) -> None:
         """A row is stored before those that refer to it, and deleted after them."""
         parents, later = {name for it in self.pairs for name in it.parents}, []
-        serials = {pair.name: Serial(self.run.memory.feeds[pair.name].subscription, it.number) for pair, it in parcels}
-        refresh.make_way([(pair, serials[pair.name]) for pair, parcel in parcels if parcel.is_whole])
         for pair, parcel in parcels:
             with parcel.rows() as rows:
                 if parcel.is_whole:
-                    refresh.replace(pair, without_changes(rows), serials[pair.name])
+                    refresh.replace(pair, without_changes(rows))
                 elif pair.name in parents and parcel.deletes:
-                    refresh.change(pair, _part(rows, deletes=False), serials[pair.name].part("stored"))
+                    refresh.change(pair, _part(rows, deletes=False))
                     later.append((pair, parcel))
                 else:
-                    refresh.change(pair, rows, serials[pair.name])
+                    refresh.change(pair, rows)
         for pair, parcel in reversed(later):
             with parcel.rows() as rows:
-                refresh.change(pair, _part(rows, deletes=True), serials[pair.name].part("deleted"))
+                refresh.change(pair, _part(rows, deletes=True))
 
     def _has_lost_a_table(self) -> bool:
         now = Database.of(self.target.service, self.target.cancellation)
@@ -153,6 +195,21 @@ def unsubscribe(run: Run, names: Sequence[str]) -> None:
 def _puller(run: Run, feed: Feed) -> Puller:
     link = run.attempt.means.link(feed.subscription)
     return Puller(link, feed.subscription, feed.consumption, run.attempt.cancellation)
+
+
+def _from_last_whole(parcels: Sequence[Parcel]) -> Sequence[Parcel]:
+    return parcels[max((at for at, it in enumerate(parcels) if it.is_whole), default=0) :]
+
+
+def _by_look(deliveries: Deliveries, earlier: Deliveries) -> list[dict[str, Parcel]]:
+    """Sets with at most one delivery of each table: first those that earlier attempts have left, then the latest."""
+    left: dict[int, dict[str, Parcel]] = {}
+    latest: dict[str, Parcel] = {}
+    for name, parcels in deliveries.items():
+        for at, parcel in enumerate(parcels):
+            is_latest = parcel is parcels[-1] and all(it.number < parcel.number for it in earlier[name])
+            (latest if is_latest else left.setdefault(at, {}))[name] = parcel
+    return [*left.values(), latest]
 
 
 def _part(rows: Rows, *, deletes: bool) -> Rows:

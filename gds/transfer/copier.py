@@ -96,13 +96,19 @@ class Copier:
                 return False
             return checksum.startswith("SIZE") or not end.has(checksum)
 
-    def is_there(self, target: str, size: int) -> bool:
-        """Whether a copy of that size is still in place, as far as its server tells."""
+    def verify(self, target: str, stamp: str, verified: str) -> str | None:
+        """None if the copy that gave this stamp is gone or has been edited.
+
+        Otherwise it gives the next call's `verified`, which saves a checksum while the copy keeps its size and time.
+        """
+        _, checksum = json.loads(stamp)
         try:
             with self._ends(self._remotes.locate(target)) as [end]:
-                return end.stamp().size in (None, size)
+                now = end.stamp()
+                version = json.dumps(vars(now)) if now.version and now.is_settled else ""
+                return version if (version and version == verified) or end.has(checksum) else None
         except NotFound:
-            return False
+            return None
 
     @contextmanager
     def _trying(self, source: str, target: str) -> Iterator[tuple[End, End]]:

@@ -22,12 +22,15 @@ def stores(new_store, start_site, replicate):
 
 
 @pytest.mark.parametrize(("mode", "again"), [("replace", "5"), ("update", "0")])
-def test_an_update_moves_a_file_only_if_it_has_changed_or_its_copy_is_gone(stores, mode, again):
+def test_an_update_moves_a_file_only_if_it_has_changed_or_its_copy_is_edited_or_gone(stores, mode, again):
     source, target, make = stores
     (job := make("frogs.csv.gz", mode=mode)).wait()
     refreshed(job)
     assert items(job, "kind", "run", "bytes") == [("file", "2", again)]
     source.put("frogs.csv.gz", b"other")
+    refreshed(job)
+    assert target.files() == {"frogs.csv.gz": b"other"}
+    (target.folder / "frogs.csv.gz").write_bytes(b"OTHER")
     refreshed(job)
     assert target.files() == {"frogs.csv.gz": b"other"}
     (target.folder / "frogs.csv.gz").unlink()
