@@ -133,9 +133,13 @@ def test_backslashes_stay_exact_where_the_database_takes_them_for_escapes(start_
 
 
 def test_nothing_that_a_query_does_outlasts_it(session, postgres, database):
-    ((first, *_),) = session.query(
-        "select pg_backend_pid(), pg_advisory_lock(1)::text, set_config('my.mark', 'left', false), lo_create(0)"
-    )
+    sql = "select pg_backend_pid(), pg_advisory_lock(1)::text, set_config('my.mark', 'left', false)"
+    if int(postgres.execute("show server_version_num")[0][0]) < 160000:
+        sql += ", lo_create(0)"
+    else:
+        with pytest.raises(SqlError, match="25006"):
+            session.query("select lo_create(0)")
+    ((first, *_),) = session.query(sql)
     assert list(session.query("select pg_backend_pid(), current_setting('my.mark', true)")) == [(first, "")]
     assert postgres.execute("select count(*) from pg_locks where locktype = 'advisory'") == [(0,)]
     assert postgres.execute("select count(*) from pg_largeobject_metadata", database) == [(0,)]
