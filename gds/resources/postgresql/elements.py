@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 
 import pyarrow as pa
 from psycopg2.extensions import cursor as Cursor
@@ -14,11 +15,11 @@ from gds.resources.loading.fitting import fitted
 from gds.resources.loading.respelling import NUMBER
 from gds.resources.postgresql.tables import Described, slot_of
 from gds.resources.relational import RowRefused, Slot
-from gds.rows import INTEGERS, Column, Kind, Rows
+from gds.rows import BATCH_VALUES, INTEGERS, Column, Kind, Rows
 
 # Raises RowRefused, with an index into the values.
 _Check = Callable[[Sequence[str | None]], None]
-_Split = Callable[[str], Sequence[str | None]]
+_Split = Callable[[str], Iterator[str | None]]
 
 # Before version 14 there is no column rngmultitypid.
 _TYPE = """
@@ -35,6 +36,10 @@ _FIELD = re.compile(rf'[(\[,]((?:{_QUOTED}|[^,"\\]++)*+)', re.DOTALL)
 _RANGE = re.compile(rf'[(\[](?:{_QUOTED}|[^)\]"\\]++)*+.?', re.DOTALL)
 _QUOTING = re.compile(r'\\(.)|"((?:[^"\\]++|\\.|"")*+)"?', re.DOTALL)
 _ESCAPE = re.compile(r'\\(.)|"(")', re.DOTALL)
+_JSON_STRING = r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)'
+_JSON_TOKEN = re.compile(rf'[^"{{}}]*+(?:(?P<brace>[{{}}])|(?P<key>{_JSON_STRING})\s*+:|{_JSON_STRING}|\Z)', re.DOTALL)
+# The server's stack does not reach so far.
+_DEEPEST_JSON = 100_000
 _TEXT = Column("", Kind.TEXT, "")
 _COORDINATE = Slot(Column("", Kind.DOUBLE, "float8"))
 
@@ -66,9 +71,9 @@ def _check(cursor: Cursor, table: Described, oid: int, modifier: int, is_inside:
     if sort == "c":
         return _of_parts(_fields, [_check(cursor, table, *field) for field in fields])
     if category == "G" or name == "box[]":
-        return _of_parts(NUMBER.findall, [partial(_fit, _COORDINATE)])
+        return _of_parts(partial(_matches, NUMBER), [partial(_fit, _COORDINATE)])
     if sort in ("r", "m") or category == "A":
-        splits: dict[str, _Split] = {"r": _fields, "m": _RANGE.findall}
+        splits: dict[str, _Split] = {"r": _fields, "m": partial(_matches, _RANGE)}
         return _of_parts(splits.get(sort, _elements), [_check(cursor, table, inner, modifier)])
     if name == "jsonb":
         return _refuse_repeated_keys
@@ -84,15 +89,26 @@ def _of_parts(split: _Split, checks: list[_Check | None]) -> _Check | None:
     """The parts of a value go to the checks in turn."""
 
     def check_parts(values: Sequence[str | None]) -> None:
-        parts = [split(value) if value else () for value in values]
-        for place, check in enumerate(checks):
-            shares = [it[place :: len(checks)] for it in parts]
-            try:
-                if check:
-                    check([part for share in shares for part in share])
-            except RowRefused as refused:
-                refused.index = [index for index, share in enumerate(shares) for _ in share][refused.index]
-                raise
+        parts = (
+            (index, place, part)
+            for index, value in enumerate(values)
+            if value
+            for place, part in zip(cycle(range(len(checks))), split(value))
+        )
+        while True:
+            # One value may have millions of parts.
+            shares: list[list[tuple[int, str | None]]] = [[] for _ in checks]
+            for index, place, part in islice(parts, BATCH_VALUES):
+                shares[place].append((index, part))
+            if not any(shares):
+                return
+            for check, share in zip(checks, shares, strict=True):
+                try:
+                    if check:
+                        check([part for _, part in share])
+                except RowRefused as refused:
+                    refused.index = share[refused.index][0]
+                    raise
 
     return check_parts if any(checks) else None
 
@@ -103,12 +119,16 @@ def _fit(slot: Slot, values: Sequence[str | None]) -> None:
     fitted(slot, _TEXT, pa.array(values, pa.string()))
 
 
-def _elements(array: str) -> list[str]:
-    return [_unquoted(it) for it in _ELEMENT.findall(array, array.find("{") + 1) if it.upper() != "NULL"]
+def _matches(pattern: re.Pattern[str], text: str) -> Iterator[str]:
+    return (it[0] for it in pattern.finditer(text))
 
 
-def _fields(record: str) -> list[str | None]:
-    return [_unquoted(it) if it else None for it in _FIELD.findall(record.strip()[:-1])]
+def _elements(array: str) -> Iterator[str]:
+    return (_unquoted(it[0]) for it in _ELEMENT.finditer(array, array.find("{") + 1) if it[0].upper() != "NULL")
+
+
+def _fields(record: str) -> Iterator[str | None]:
+    return (_unquoted(it[1]) if it[1] else None for it in _FIELD.finditer(record.strip()[:-1]))
 
 
 def _unquoted(text: str) -> str:
@@ -118,12 +138,25 @@ def _unquoted(text: str) -> str:
 
 
 def _refuse_repeated_keys(values: Sequence[str | None]) -> None:
-    def check(pairs: list[tuple[str, object]]) -> None:
-        if len(dict(pairs)) < len(pairs):
-            raise RowRefused(index, None, "an object has a key twice, and jsonb would keep only the last")
-
-    decoder = json.JSONDecoder(object_pairs_hook=check, parse_int=str, parse_float=str)
-    for index, value in enumerate(values):  # noqa: B007
+    for index, value in enumerate(values):
         # The server judges what we cannot read.
-        with suppress(ValueError, RecursionError):
-            decoder.decode(value or "0")
+        with suppress(ValueError, RecursionError, IndexError):
+            if value and _repeats_a_key(value):
+                raise RowRefused(index, None, "an object has a key twice, and jsonb would keep only the last")
+
+
+def _repeats_a_key(text: str) -> bool:
+    """A JSON parser would make an object of every value, and hold up all other threads meanwhile."""
+    objects: list[set[str]] = []
+    for token in _JSON_TOKEN.finditer(text):
+        if (key := token["key"]) is not None:
+            if (key := json.loads(key) if "\\" in key else key[1:-1]) in objects[-1]:
+                return True
+            objects[-1].add(key)
+        elif token["brace"] == "}":
+            objects.pop()
+        elif token["brace"]:
+            objects.append(set())
+            if len(objects) > _DEEPEST_JSON:
+                break
+    return False
