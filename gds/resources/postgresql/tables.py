@@ -29,6 +29,7 @@ _COLUMNS = f"""
         select attnum, t.typbasetype, t.typtypmod from typed join pg_type t on t.oid = type and t.typtype = 'd'
     )
     select a.attname, typed.type, typed.modifier, format_type(typed.type, -1), format_type(a.atttypid, a.atttypmod),
+           array(select enumlabel::text from pg_enum where enumtypid = typed.type order by enumsortorder),
            not a.attnotnull, a.atthasdef or a.attidentity <> '' or a.atttypid <> typed.type, a.attgenerated <> '',
            typed.modifier >= 0 and t.typname not in {_POSTGIS}, t.typnamespace = 'pg_catalog'::regnamespace
     from typed join pg_type t on t.oid = typed.type and t.typtype <> 'd'
@@ -137,10 +138,11 @@ def described(cursor: Cursor, table: TableName) -> Described:
     rules = _rules(money_scale, thousand)
     cursor.execute(_COLUMNS, {"table": qualified(table)})
     slots, types, bare_types, limited_types = [], {}, {}, {}
-    for name, oid, modifier, bare_type, full_type, *flags in cursor.fetchall():
+    for name, oid, modifier, bare_type, full_type, labels, *flags in cursor.fetchall():
         nullable, has_default, generated, is_limited, is_built_in = flags
         slot = slot_of(name, oid, modifier, bare_type, rules)
-        slots.append(replace(slot, nullable=nullable, has_default=has_default, generated=generated))
+        column = replace(slot.column, labels=tuple(labels))
+        slots.append(replace(slot, column=column, nullable=nullable, has_default=has_default, generated=generated))
         types[name], bare_types[name] = (oid, modifier), bare_type
         if oid not in BUILT_IN and is_limited:
             limited_types[name] = (full_type, is_built_in)
