@@ -136,3 +136,15 @@ def test_no_page_overflows_a_phone_or_runs_markup(browser, grid, tokens, visitor
             assert len(browser.driver.find_elements(By.CSS_SELECTOR, "script, img")) == 2
     finally:
         resize(browser.driver, 1280, 860)
+
+
+def test_back_shows_nothing_once_the_token_is_revoked(started, grid):
+    started.sign_in(grid, grid.token_for("carol"))
+    started.driver.get(f"{grid.url}{page_of('private')}?table=frogs")
+    started.shows("Ada")
+    started.choose("Sessions")
+    grid.site.container.access.users.revoke("carol")
+    started.driver.back()
+    eventually(lambda: started.ask("!!document.querySelector('[name=token]')"))
+    assert "Ada" not in started.ask("document.body.innerText")
+    started.driver.get_log("browser")

@@ -15,6 +15,7 @@ from gds.session.service import Session
 from gds.settings import MEGABYTE
 from gds.site import Site
 from gds.soap.pages import Attachment, Page, PageRequest
+from gds_registry.console import submissions
 from gds_registry.console.notes import Notes
 from gds_registry.console.pages import audit, holdings, jobs, registry, resource, result, session, sign_in, usage
 from gds_registry.console.rendering import Renderer
@@ -53,6 +54,13 @@ class Console:
                 self._check_is_from_our_page(request)
                 visit.form = _fields(request.body)
             visit.identify()
+            respond = partial(self._respond, visit, is_post)
+            return submissions.once(visit, respond) if is_post else respond()
+        except Exception as error:
+            return visit.failure(explained(error))
+
+    def _respond(self, visit: Visit, is_post: bool) -> Page | Attachment:
+        try:
             return self._handler(visit, is_post)(visit)
         except Exception as error:
             return visit.failure(explained(error))

@@ -4,6 +4,7 @@ It is in the memory of the server that holds the service, where the edge brings 
 without a note that a restart, or the need for room, has taken.
 """
 
+import secrets
 import threading
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -32,6 +33,8 @@ class Query:
 class Performance:
     document: str
     outputs: Outputs
+    # Tells it from the session's other runs.
+    name: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property
     def size(self) -> int:

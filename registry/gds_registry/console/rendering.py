@@ -1,6 +1,7 @@
 """Turns a template and its values into HTML, in which every value is escaped."""
 
 import math
+import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cached_property
@@ -54,7 +55,7 @@ class Renderer:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        templates.globals |= {"link": self.link, "site": self._public_url}
+        templates.globals |= {"link": self.link, "site": self._public_url, "random_name": secrets.token_hex}
         templates.filters |= {"grouped": "{:,}".format, "counted": _counted, "size": decimal, "utc": _utc}
         return templates
 

@@ -24,6 +24,11 @@ def show(visit: Visit) -> Page | Attachment:
     status = "PROCESSING" if is_reading else data["requestStatus"].text
     is_whole = bool(note and status in ("COMPLETED", "IDLE") and note.outputs.are_whole)
     if "download" in visit.query:
+        if note and visit.query.get("run", note.name) != note.name:
+            raise NotFound(
+                "The session has run another request since that page was shown, and holds only the latest results.",
+                hint="Run the earlier document again.",
+            )
         return _download(visit, note if is_whole else None)
     request = markup.child(data["runningRequests"], "request")
     has_failed = status in ("ERROR", "TERMINATED") and "lastFault" in data
@@ -31,6 +36,7 @@ def show(visit: Visit) -> Page | Attachment:
         "session",
         document=note.document if note else "",
         target=visit.path,
+        run=note and note.name,
         status=status,
         drawing=None if request is None else pipeline.draw(request, _holders(request, note, data["definedRequests"])),
         box=(pipeline.WIDTH, pipeline.HEIGHT),

@@ -1,4 +1,4 @@
-// Two comforts. Every page works without them.
+// Three comforts. Every page works without them.
 "use strict";
 
 for (const hint of document.querySelectorAll(".keys")) hint.hidden = false;
@@ -9,6 +9,13 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     editor.requestSubmit(editor.querySelector(".primary"));
   }
+});
+
+// Back can bring a page from the browser's memory, after the right to see it has ended.
+addEventListener("pageshow", async (event) => {
+  if (!event.persisted) return;
+  const reply = await fetch(location.href, { method: "HEAD" }).catch(() => null);
+  if ([401, 403].includes(reply?.status)) location.replace(location.pathname + location.search);
 });
 
 // The part of a page that follows running work is fetched again, and keeps its focus and scrolling.
@@ -22,7 +29,7 @@ async function follow() {
     if (html === null) continue;
     const fresh = new DOMParser().parseFromString(html, "text/html").getElementById("live");
     if (!fresh) return location.assign(location.pathname + location.search);
-    if (shown === (shown = fresh.outerHTML)) continue;
+    if (shown === (shown = fresh.outerHTML.replace(/name="submission" value="\w+"/g, ""))) continue;
     const focused = document.activeElement;
     const place = reachable(live).indexOf(focused);
     const scrolled = [...live.querySelectorAll(".sheet")].map((it) => [it.scrollLeft, it.scrollTop]);
