@@ -61,6 +61,8 @@ def with_every_option():
     d.sql_bulk_load_row_set(
         data, "t", format="tsv", skip_computed=True, **how, **dict.fromkeys(Reading.__annotations__, "1")
     )
+    d.digest_tables([("main", "t", ["id"], True)], lock=True)
+    d.sql_query_statement("select 1 where 1 in (?)", [[1, None, b"\0"]], format="csv")
     for action in ("create", "drop"):
         d.relational_resource_management(action, "db")
     d.deliver_from_url("http://127.0.0.1/a", block_size_in_bytes=9)

@@ -19,7 +19,7 @@ from gds.formats.reading.missing import MARKERS
 from gds.formats.reading.options import setting
 from gds.formats.reading.places import Places, line_starts
 from gds.formats.vectors import strings
-from gds.rows import BATCH_VALUES, Rows, utf8
+from gds.rows import BATCH_BYTES, BATCH_VALUES, Rows, utf8
 
 # A row may leave out the fields after the last heading, so each of those costs memory that no byte has paid for.
 _MOST_BLANKS_AT_THE_END = 16
@@ -39,6 +39,12 @@ def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
     )
     items = headings.with_names(table, body.names, reading)
     return Rows(next(items), items, body.places)
+
+
+def _has_quoted_marker(data: bytes) -> bool:
+    """In windows that overlap, because no other thread runs during a search."""
+    starts = range(0, len(data) if b'"' in data else 0, BATCH_BYTES)
+    return any(_QUOTED_MARKER.search(data, start, start + BATCH_BYTES + 64) for start in starts)
 
 
 class _Body:
@@ -81,7 +87,7 @@ class _Body:
         for data, span in self._syntax.blocks(self._layout.rest, self._layout.line, self._reading):
             block, lines = self.all_at_once(data, span) or self.one_by_one(data, span)
             self.places.add(lines)
-            if not self._layout.quotes_all and b'"' in data and _QUOTED_MARKER.search(data):
+            if not self._layout.quotes_all and _has_quoted_marker(data):
                 self._find_quoted_markers(data)
             for start in range(0, len(lines), most):
                 yield [values.slice(start, most) for values in block]
