@@ -221,7 +221,8 @@ class Remote(Section):
     proxy: ExistingPath | None = Field(None, description="The X.509 proxy credential, for `gsiftp`.")
     ca_dir: ExistingPath | None = Field(
         None,
-        description="A folder of CA certificates named by hash, for `gsiftp`, `https` (or one file), `s3` and mail.",
+        description="A folder of CA certificates and revocation lists named by hash, for `gsiftp`, `https`, `s3` "
+        "and mail. Except for `gsiftp`, it may be one file.",
     )
     encrypt: bool = Field(
         True, description="Whether `gsiftp` encrypts the data as well as the commands, and `smtp` demands STARTTLS."
