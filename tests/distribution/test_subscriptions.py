@@ -104,6 +104,7 @@ def test_a_table_goes_by_its_exact_name_and_no_rows_still_have_their_columns(pro
         ({"query": "select * from frogs", "changes": True}, BadMessage, "no key"),
         ({"table": "frogs", "changes": True, "key": "idd"}, BadMessage, "Did you mean 'id'"),
         ({"table": "frogs", "filter": "nope = 1"}, SqlError, "nope"),
+        ({"table": "frogs", "filter": '"nope" <> 1'}, SqlError, "no such column: nope"),
         ({"table": "frogs", "filter": "id = 1) or (1 = 1"}, SqlError, "brackets"),
         ({"table": "frogs", "filter": "name = 'a"}, SqlError, "quotes"),
         ({"table": "frogs", "filter": "id = 1; select 2"}, SqlError, "not one condition"),

@@ -177,6 +177,31 @@ def test_a_replace_keeps_the_tables_triggers_and_the_keys_that_refer_to_it(publi
     assert db.rows("select * from t") == [(2, "TWO")]
 
 
+def test_a_replace_does_not_cascade_for_a_login_with_grants_on_single_tables(make_database, start_site, server, system):
+    db = make_database(
+        system,
+        """create table seen (id int primary key); create table unseen like seen; create table audited like seen;
+           create table strict like seen; create table log (id int);
+           create table tree (id int primary key, up int, foreign key (up) references tree (id) on delete cascade);
+           create table child (a int, b int, foreign key (a) references strict (id) on update cascade,
+                               constraint `a"b` foreign key (b) references seen (id) on delete set null);
+           create table secret (id int, foreign key (id) references unseen (id) on delete cascade);
+           create trigger noted after delete on audited for each row insert into log values (old.id);
+           insert into seen values (1); insert into unseen values (1);
+           insert into child values (null, 1); insert into secret values (1)""",
+    )
+    name, granted = database_of(db), ["seen", "unseen", "audited", "strict", "tree", "child"]
+    server.create_login("narrow")
+    server.execute(";".join(f"grant select, insert, update, delete on {name}.{it} to narrow" for it in granted))
+    site = start_site(resources={"data": db.settings | {"write_url": server.url(name, "narrow")}})
+    with gds.connect(site.factory) as session:
+        for table, words in [("seen", "would also change 'child'"), ("unseen", "cannot see")]:
+            with pytest.raises(SqlError, match=words):
+                session.load(table, csv("id\n2\n"), mode="replace")
+        assert [session.load(it, csv("id\n2\n"), mode="replace") for it in ("audited", "strict", "tree")] == [1] * 3
+    assert db.rows("select b, id from child, secret") == [(1, 1)]
+
+
 def test_an_update_counts_the_rows_that_it_matches(publish, system):
     session = publish(system, TABLE).session
     assert session.update("update t set name = name") == 1

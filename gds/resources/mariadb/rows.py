@@ -202,10 +202,10 @@ def _fixed(stored: pa.DataType, decimals: int, values: pa.Array) -> pa.Array:
 
 
 def _with_decimals(number: float, decimals: int) -> str:
-    """Past the digits that tell one double from another, the server writes zeros."""
+    """Like any float, it has no zeros at its end. Like the server, we give no digits beyond those that identify it."""
     if len(text := f"{number:.{decimals}f}") > _DOUBLE_DIGITS and float(text) == number:
-        return f"{Decimal(repr(number)):.{decimals}f}"
-    return text
+        text = f"{Decimal(repr(number)):.{decimals}f}"
+    return text.rstrip("0").removesuffix(".") if decimals else text
 
 
 def _each(column: Column, spell: Callable[[bytes], str]) -> _Reader:

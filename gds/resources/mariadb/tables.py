@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
+from gds.resources.mariadb import foreign_keys
 from gds.resources.mariadb import labels as mariadb_labels
 from gds.resources.mariadb.catalog import OF_USERS, ROW_END
 from gds.resources.mariadb.sql import literal
@@ -23,11 +24,6 @@ _COLUMNS = """
 _KEY = """
     select column_name from information_schema.statistics
     where {table} and index_name = 'PRIMARY' order by seq_in_index
-"""
-_CHILDREN = """
-    select constraint_schema, table_name, delete_rule in ('CASCADE', 'SET NULL', 'SET DEFAULT')
-    from information_schema.referential_constraints
-    where unique_constraint_schema = {schema} and referenced_table_name = {name}
 """
 SHAPES = ["geometry", "point", "linestring", "polygon", "geometrycollection"]
 SHAPES += ["multipoint", "multilinestring", "multipolygon"]
@@ -106,9 +102,9 @@ def described(wire: Wire, table: TableName, stored_as: TableName) -> Described:
         if computed == ROW_END:
             row_end = name
     key = tuple(name for (name,) in wire.run(_KEY.format(table=is_table(stored_as))) if name != row_end)
-    found = wire.run(_CHILDREN.format(schema=literal(table.schema or ""), name=literal(stored_as.name)))
-    children = tuple(name for schema, name, cascades in found if int(cascades) and TableName(schema, name) != table)
-    refers_to_itself = any(TableName(schema, name) == table for schema, name, _ in found)
+    found = foreign_keys.children(wire, stored_as)
+    children = tuple(child.name for child, cascades in found if cascades and child != table)
+    refers_to_itself = any(child == table for child, _ in found)
     return Described(
         Target(table, tuple(slots), key, children, refers_to_itself), stored_as, demands, frozenset(unknown)
     )

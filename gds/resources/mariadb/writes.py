@@ -16,7 +16,7 @@ from gds.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, NotPermitted, SqlError
 from gds.estimate import Estimate
 from gds.resources.committing import committing
-from gds.resources.mariadb import estimate, load, results, staging
+from gds.resources.mariadb import estimate, foreign_keys, load, results, staging
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb import tables as mariadb_tables
 from gds.resources.mariadb.engines import LASTING_CHANGE, MEND, POSSIBLE_CHANGE, Engines
@@ -162,6 +162,12 @@ class MariaDbWrites:
                 # Without the lock, two at once would leave the rows of both. A renamed copy would have none of the
                 # table's triggers or foreign keys, and other tables' keys would follow the old one.
                 staging.lock(wire, "replace", target.table)
+                if not table.target.cascades_to and foreign_keys.has_hidden_children(wire, table.stored_as):
+                    raise SqlError(
+                        f"Emptying '{target.table.name}' could also change a table that the write login cannot see, "
+                        "by its foreign key.",
+                        hint="Use the mode upsert. Or the owner can grant the login REFERENCES on that table.",
+                    )
                 wire.run(f"delete from {quoted(table.stored_as)}")
             load.load(self._pool, wire, table, rows, mode)
 

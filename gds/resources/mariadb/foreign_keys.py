@@ -1,0 +1,79 @@
+"""The foreign keys that refer to a table, of which a login with grants on single tables is told little or nothing."""
+
+from itertools import pairwise, takewhile
+
+import pymysql
+
+from gds.resources.mariadb.pool import code_of
+from gds.resources.mariadb.sql import literal, quoted, unquoted, words_of
+from gds.resources.mariadb.wire import Wire
+from gds.resources.relational import TableName
+
+# referential_constraints has the rules too, but MariaDB shows it only to a login with a grant on the whole database.
+_KEYS = """
+    select distinct table_schema, table_name, constraint_name from information_schema.key_column_usage
+    where referenced_table_schema = {schema} and referenced_table_name = {name}
+"""
+_OPENS_MORE_ANYWAY = """
+    select 1 from information_schema.triggers
+    where event_object_schema = {schema} and event_object_table = {name} and event_manipulation = 'DELETE'
+    union all select 1 from information_schema.views where table_schema = {schema} and table_name = {name}
+"""
+_OPENED = "show session status where variable_name in ('Table_open_cache_hits', 'Table_open_cache_misses')"
+_NOT_ALLOWED = 1142
+
+
+def children(wire: Wire, table: TableName) -> list[tuple[TableName, bool]]:
+    """For each key that the login can see, its table, and whether a delete changes that."""
+    keys = wire.run(_about(table, _KEYS))
+    return [(child := TableName(schema, name), _cascades(wire, child, key)) for schema, name, key in keys]
+
+
+def has_hidden_children(wire: Wire, table: TableName) -> bool:
+    """Whether a delete would reach a table that `children` does not list, by the count of tables that it opens."""
+    if wire.product == "MariaDB":
+        # It opens those that a key or a trigger may change.
+        opened = _opened_by_a_delete(wire, table)
+        is_explained = opened == 1 or wire.run(_about(table, _OPENS_MORE_ANYWAY))
+        return not is_explained and opened > 1 + len({child for child, cascades in children(wire, table) if cascades})
+    # From version 9.6, MySQL opens every child, unless keys are not checked.
+    with_keys = _opened_by_a_delete(wire, table)
+    wire.run("set foreign_key_checks = 0")
+    without_keys = _opened_by_a_delete(wire, table)
+    wire.run("set foreign_key_checks = 1")
+    return with_keys > without_keys and all(child == table for child, _ in children(wire, table))
+
+
+def _cascades(wire: Wire, child: TableName, key: str) -> bool:
+    try:
+        ((_, definition),) = wire.run(f"show create table {quoted(child)}")
+    except pymysql.Error as error:
+        if code_of(error) != _NOT_ALLOWED:
+            raise
+        return True
+    words = words_of(definition)
+    start = next(n for n, pair in enumerate(pairwise(words), 1) if (pair[0], unquoted(pair[1])) == ("CONSTRAINT", key))
+    clause = takewhile("CONSTRAINT".__ne__, words[start:])
+    return not {("DELETE", "CASCADE"), ("DELETE", "SET")}.isdisjoint(pairwise(clause))
+
+
+def _opened_by_a_delete(wire: Wire, table: TableName) -> int:
+    """Any statement opens the server's log, if that is a table."""
+    return _opened_by(wire, f"delete from {quoted(table)} where false") - _opened_by(wire, "do 0")
+
+
+def _opened_by(wire: Wire, sql: str) -> int:
+    """When a table is not in the server's cache, its definition and statistics are opened too."""
+    totals = [_opened(wire)]
+    for _ in range(3):
+        wire.run(sql)
+        totals.append(_opened(wire))
+    return min(after - before for before, after in pairwise(totals))
+
+
+def _opened(wire: Wire) -> int:
+    return sum(int(count) for _, count in wire.run(_OPENED))
+
+
+def _about(table: TableName, sql: str) -> str:
+    return sql.format(schema=literal(table.schema or ""), name=literal(table.name))
