@@ -6,19 +6,37 @@ import itertools
 import random
 import threading
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 import gds
 from gds.client.session import Session
 from tests import calls
 
-SCHEMA = "create table written (batch text, n int, primary key (batch, n))"
 BATCH_ROWS = 200
+# Of the table `digests`, which jobs and federated queries read.
+DIGEST_ROWS = 2000
+_JOB_SECONDS = 120
+_LIST_ROWS = calls.stylesheet(
+    '<xsl:text>i,digest&#10;</xsl:text><xsl:for-each select="//w:currentRow">'
+    """<xsl:value-of select="concat(w:columnValue[1], ',', w:columnValue[2], '&#10;')"/></xsl:for-each>"""
+)
 
 
 def numbers(count: int) -> str:
     return f"select i, md5(i::text) as digest from generate_series(1, {count}) i"
+
+
+def schema(clients: int) -> str:
+    """Each client has a table of its own to replicate into."""
+    return (
+        "create table written (batch text, n int, primary key (batch, n));"
+        f"create table digests as {numbers(DIGEST_ROWS)}; alter table digests add primary key (i);"
+        + "".join(f"create table copy_{number} (like digests including all);" for number in range(clients))
+    )
 
 
 @cache
@@ -38,23 +56,28 @@ class Tally:
 
 
 class Client:
-    def __init__(self, number: int, factory: str, token: str, tally: Tally) -> None:
-        self._factory, self._token, self._tally = factory, token, tally
+    def __init__(self, number: int, factory: str, token: str, tally: Tally, folder: Path) -> None:
+        self._factory, self._token, self._tally, self._folder = factory, token, tally, folder
+        self._copy = f"copy_{number}"
         self._chance = random.Random(number)
         self._names = (f"{number}-{serial}" for serial in itertools.count())
 
+    def tasks(self) -> list[Callable[[Session], bool | None]]:
+        """Each as often as it is to be chosen."""
+        tasks: list[Callable[[Session], bool | None]] = [self.look_up] * 8 + [self.load, self.retry, self.transact] * 2
+        tasks += [self.export, self.reply, self.hang_up, self.fail_late, self.deliver, self.keep]
+        return [*tasks, self.transform, self.federate, self.subscribe, self.replicate, self.transfer]
+
     def work_until(self, stopping: threading.Event) -> None:
-        jobs = [self.look_up] * 8 + [self.load, self.retry, self.transact] * 2
-        jobs += [self.export, self.reply, self.hang_up, self.fail_late, self.deliver, self.keep]
         while not stopping.is_set():
             try:
                 with gds.connect(self._factory, token=self._token, lifetime=20) as session:
-                    for job in self._chance.choices(jobs, k=30):
+                    for task in self._chance.choices(self.tasks(), k=30):
                         if stopping.wait(self._chance.random()):
                             return
-                        if job(session) is False:
-                            self._tally.wrong.append(job.__name__)
-                        self._tally.done[job.__name__] += 1
+                        if task(session) is False:
+                            self._tally.wrong.append(task.__name__)
+                        self._tally.done[task.__name__] += 1
             except gds.GdsError as error:
                 self._tally.faults[error.code] += 1
                 stopping.wait(1)
@@ -119,6 +142,45 @@ class Client:
         is_right = b"".join(kept.export()) == as_csv(20_000)
         kept.destroy()
         return is_right
+
+    def transform(self, session: Session) -> bool:
+        rows = calls.query(numbers(DIGEST_ROWS), output="webRowSetStream")
+        return session.perform(calls.document(rows, calls.transform(_LIST_ROWS))) == {"out": as_csv(DIGEST_ROWS)}
+
+    def federate(self, _: Session) -> bool:
+        sql = "select a.i, b.digest from one.digests a join other.digests b on a.i = b.i order by a.i"
+        with gds.connect(f"{self._factory.rpartition('/')[0]}/joined", token=self._token, lifetime=20) as session:
+            return b"".join(session.export(sql)) == as_csv(DIGEST_ROWS)
+
+    def subscribe(self, _: Session) -> bool:
+        subscription = gds.Distribution(self._factory, token=self._token).subscribe(table="digests", changes=True)
+        with _dropped(subscription):
+            delivery = next(iter(subscription.pull().deliveries(idle_seconds=_JOB_SECONDS)))
+            lines = (f"{number},{digest}\n" for _, number, digest in sorted(delivery.read()))
+            return f"i,digest\n{''.join(lines)}".encode() == as_csv(DIGEST_ROWS)
+
+    def replicate(self, session: Session) -> bool:
+        session.update(f"delete from {self._copy} where i % 7 = ?", [self._chance.randrange(7)])
+        table, jobs = gds.TableCopy("digests", into=self._copy), gds.Jobs(self._factory, token=self._token)
+        with _dropped(jobs.replicate("data", "data", [table], mode=self._chance.choice(["replace", "update"]))) as job:
+            job.wait(seconds=_JOB_SECONDS)
+        return b"".join(session.export(f"select * from {self._copy} order by i")) == as_csv(DIGEST_ROWS)
+
+    def transfer(self, _: Session) -> None:
+        name = next(self._names)
+        files = {(self._folder / "in" / "file").as_uri(): (self._folder / "out" / name).as_uri()}
+        with _dropped(gds.Jobs(self._factory, token=self._token).transfer(files)) as job:
+            job.wait(seconds=_JOB_SECONDS)
+        self._tally.files.add(name)
+
+
+@contextmanager
+def _dropped(job: gds.Job) -> Iterator[gds.Job]:
+    try:
+        yield job
+    finally:
+        with suppress(gds.GdsError):
+            job.drop()
 
 
 def _batch(name: str) -> io.BytesIO:

@@ -55,6 +55,7 @@ def test_an_open_site_has_its_own_metrics_which_no_web_page_can_read(start_site)
 
 
 def test_metrics_count_requests_under_labels_that_no_caller_can_add_to(site):
+    denied = figures(site, site.olga).get(("gds_requests_total", "", "denied"), 0)
     with gds.connect(site.factory, token=site.bob) as session:
         data = b"".join(session.export("select 1 union all select 2"))
         with pytest.raises(gds.errors.SqlError):
@@ -66,7 +67,7 @@ def test_metrics_count_requests_under_labels_that_no_caller_can_add_to(site):
     assert now["gds_requests_total", "completed", "frogs"] == now["gds_requests_total", "failed", "frogs"] == 1
     assert (now["gds_rows_total", "frogs"], now["gds_bytes_total", "frogs", "out"]) == (2, len(data))
     assert (now["gds_request_seconds_count", "frogs"], now["gds_sessions", "frogs"]) == (2, 1)
-    assert now["gds_requests_total", "", "denied"] == 1
+    assert now["gds_requests_total", "", "denied"] == denied + 1
     assert now["process_open_fds",] > 0
     assert "invented" not in str(now)
     assert figures(site, site.olga)["gds_running_requests",] == 0
