@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from io import BytesIO
 from typing import Any
 
@@ -15,19 +16,27 @@ from gds.errors import GdsError, LimitExceeded, SourceFailed
 from gds.federation.functions.operation import SOAP_12, Operation, Part, Unusable
 from gds.federation.functions.simple_types import KINDS
 from gds.federation.functions.web import located
+from gds.formats.reading import capped
 from gds.markup import SOAP
 from gds.settings import MEGABYTE
 from gds.transport.guard import Remotes
 
 # Of a WSDL together with all that it imports.
 _MOST_DOCUMENTS, _MOST_MEGABYTES = 100, 8
+_MOST_MEMORY_MEGABYTES = 768
 # What zeep derives complex types, lists and unions from.
 _VAGUE = (None, "anyType", "anySimpleType")
 
 
 def operations(url: str, remotes: Remotes, cancellation: Cancellation) -> list[Operation | Unusable]:
     """Where several ports of a service offer one, the first that can be called."""
-    loader: Any = _Loader(remotes, cancellation)
+    bounds = capped.Bounds(cancellation, _MOST_MEMORY_MEGABYTES)
+    (found,) = capped.decoded(partial(_read, url), _Loader(remotes, cancellation), bounds)
+    return list(found)
+
+
+def _read(url: str, loader: Any) -> Iterator[capped.Decoded]:
+    """In the capped process: zeep expands groups that refer to groups, so a few kilobytes can take any memory."""
     found: dict[tuple[str, str], Operation | Unusable] = {}
     try:
         # Given a name, zeep might take it for a file's.
@@ -35,14 +44,14 @@ def operations(url: str, remotes: Remotes, cancellation: Cancellation) -> list[O
         for operation in _each(document):
             if not isinstance(found.get(key := (operation.service, operation.name)), Operation):
                 found[key] = operation
-    except GdsError:
+    except (GdsError, MemoryError):
         raise
     # zeep meets a faulty document with errors of every class.
     except Exception as error:
         raise SourceFailed(f"It is no WSDL that can be read ({type(error).__name__}: {str(error)[:300]}).") from None
     if not found:
         raise SourceFailed("It describes no operation of a SOAP service.")
-    return list(found.values())
+    yield capped.Decoded(list(found.values()))
 
 
 class _Loader:

@@ -8,7 +8,7 @@ import pytest
 from spyne.protocol.soap import Soap12
 
 from gds.cancellation import Cancellation
-from gds.errors import AddressRefused, LimitExceeded, SourceFailed, SqlError, ValueDoesNotFit
+from gds.errors import AddressRefused, LimitExceeded, SourceFailed, SqlError, TimeLimitExceeded, ValueDoesNotFit
 from gds.federation import checking
 from gds.federation.functions.library import Library
 from gds.federation.functions.simple_types import from_xml, to_xml
@@ -138,6 +138,17 @@ def test_an_import_under_the_remote_is_read(web):
 def test_what_is_no_wsdl_is_refused(web, content, error):
     with pytest.raises(error, match="/wsdl cannot be imported"):
         function(library([web.publish("/wsdl", content)], web.url), "score")
+
+
+def test_groups_that_double_each_other_end_at_the_time_limit(web):
+    groups = '<xsd:attributeGroup name="g0"><xsd:attribute name="a" type="xsd:int"/></xsd:attributeGroup>'
+    for level in range(40):
+        twice = f'<xsd:attributeGroup ref="t:g{level}"/>' * 2
+        groups += f'<xsd:attributeGroup name="g{level + 1}">{twice}</xsd:attributeGroup>'
+    groups += '<xsd:complexType name="big"><xsd:attributeGroup ref="t:g40"/></xsd:complexType>'
+    url = web.publish("/wsdl", rpc_wsdl(web.url, "t:big", groups))
+    with pytest.raises(TimeLimitExceeded, match="function_seconds"):
+        Library([url], Remotes({"r": Remote(url=web.url)}), Limits(function_seconds=1), {}).load(url, Cancellation())
 
 
 def test_the_rpc_style(old, scripted):
