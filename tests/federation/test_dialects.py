@@ -105,15 +105,26 @@ def _ids(session, dbms, table, predicate):
     return {id for (id,) in session.query(*statement(dbms, Selection(table, ("id",), predicate))).rows()}
 
 
-def _conditions(columns):
-    for index, (_, _, constants) in enumerate(columns):
-        yield from (f"c{index} is null", f"c{index} is not null", f"c{index} in ({', '.join(constants[:3])})")
-        yield from (f"c{index} {sign} {it}" for it in constants for sign in ("=", "<>", "<", ">="))
+def _conditions(dbms):
+    for index, (declared, _, constants) in enumerate(COLUMNS[dbms]):
+        yield from (f"c{index} is null", f"c{index} is not null")
+        if equal := [it for it in constants if not _is_refused(dbms, declared, "=", it)]:
+            yield f"c{index} in ({', '.join(equal[:3])})"
+        tests = ((sign, it) for it in constants for sign in ("=", "<>", "<", ">="))
+        yield from (f"c{index} {sign} {it}" for sign, it in tests if not _is_refused(dbms, declared, sign, it))
+
+
+def _is_refused(dbms, declared, sign, constant):
+    """The engine answers none of these, so it keeps no row that a source could lose."""
+    if declared == "mood" or declared.startswith("enum"):
+        return sign in ("<", ">=") and constant not in ("'e'", "'a'")
+    misspelled = [("uuid", f"'{UUID.upper()}'"), ("char(5)", "'a '")] if dbms == "PostgreSQL" else []
+    return declared == "pair" or (declared, constant) in misspelled
 
 
 def test_a_source_sends_every_row_that_the_engine_would_keep(source, federate):
     dbms, factory, session, table = source
-    conditions = list(dict.fromkeys(_conditions(COLUMNS[dbms])))
+    conditions = list(dict.fromkeys(_conditions(dbms)))
     with gds.connect(federate({"s": factory}).factory) as federation:
         truths = list(federation.query(f"select id, {', '.join(conditions)} from s.t").rows())
     planned = partial(cut, parameters=[], find=lambda path: Relation(path, table, []))
