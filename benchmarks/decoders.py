@@ -7,6 +7,7 @@ the time, and the slowest of a bystander's queries. It exits with 1 if an outcom
 """
 
 import argparse
+import math
 import re
 import sys
 import tempfile
@@ -51,7 +52,10 @@ def measure(site: Site, name: str, megabytes: int, at_once: int) -> bool:
             slowest = 0.0
             while not over.wait(0.05):
                 start = time.perf_counter()
-                b"".join(bystander.export("select 1"))
+                try:
+                    b"".join(bystander.export("select 1"))
+                except GdsError:
+                    return math.inf
                 slowest = max(slowest, time.perf_counter() - start)
             return slowest
 
@@ -90,7 +94,7 @@ def main() -> None:
         passed = [measure(site, name, given.megabytes, given.at_once) for name in names]
         for line in Path(folder, "log").read_text().splitlines():
             if "Traceback" in line:
-                print(line, file=sys.stderr)
+                print(line[-1000:], file=sys.stderr)
     sys.exit(not all(passed))
 
 
