@@ -118,7 +118,7 @@ def _is_refused(dbms, declared, sign, constant):
     """The engine answers none of these, so it keeps no row that a source could lose."""
     if declared == "mood" or declared.startswith("enum"):
         return sign in ("<", ">=") and constant not in ("'e'", "'a'")
-    misspelled = [("uuid", f"'{UUID.upper()}'"), ("char(5)", "'a '")] if dbms == "PostgreSQL" else []
+    misspelled = [("uuid", f"'{UUID.upper()}'"), *[("char(5)", "'a '")] * (dbms == "PostgreSQL")]
     return declared == "pair" or (declared, constant) in misspelled
 
 

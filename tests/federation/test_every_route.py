@@ -18,7 +18,10 @@ PG = """
                          (2, 'NC-17', 1e37, null, 1.25, 'b', '9.0.0.1', '10 days', 'abc');
     grant select on t to reader;
 """
-MARIADB = "create table t (r enum('G', 'PG', 'R', 'NC-17')); insert into t values ('G'), ('R'), ('NC-17');"
+MARIADB = """
+    create table t (r enum('G', 'PG', 'R', 'NC-17')); insert into t values ('G'), ('R'), ('NC-17');
+    create table own (u uuid, address inet4); insert into own values (uuid(), '10.0.0.9');
+"""
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +78,14 @@ def test_an_enum_keeps_its_declared_order(routes, route):
 @pytest.mark.parametrize("route", ["mariadb", "federated mariadb"])
 def test_an_enum_of_mariadb_keeps_its_declared_order(routes, route):
     assert rows(routes[route], "select r from {t} where r > ? order by r", "PG") == [("R",), ("NC-17",)]
+
+
+@pytest.mark.parametrize(
+    ("condition", "said"), [("address < '9'", "cannot order"), (f"u <> '{'A' * 32}'", "would miss its value")]
+)
+def test_types_that_mariadb_sends_as_char_are_not_taken_for_text(routes, condition, said):
+    with pytest.raises(ValueDoesNotFit, match=said):
+        rows(routes["mariadb"], f"select count(*) from maria.own where {condition}")
 
 
 @pytest.mark.parametrize("route", ["kept", "federation"])

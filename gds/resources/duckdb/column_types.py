@@ -41,6 +41,8 @@ _MEANT = {
 }
 _TYPES = {**values.TYPES, Kind.DECIMAL: "DECIMAL"}
 _INTERVAL = "INTERVAL"
+# MariaDB describes these as CHAR in a result.
+_SENT_AS_CHAR = ("UUID", "INET4", "INET6")
 
 
 class Unheld(Exception):
@@ -102,12 +104,17 @@ class _Part:
 
 
 def declared_as(sql_type: str, scale: int | None, labels: tuple[str, ...] = ()) -> Column | None:
-    """What a column's declaration adds to its values: an enum's labels, or what SQLite would mean by it."""
-    if labels:
+    """What a column's declaration adds to its values: an enum's labels, MariaDB's type, or SQLite's meaning."""
+    if labels or sql_type in _SENT_AS_CHAR:
         return Column("", Kind.TEXT, sql_type, labels=labels)
     if not (kind := sqlite_values.declared_kind(sql_type)):
         return None
     return Column("", kind, sql_type, scale=scale if kind is Kind.DECIMAL else None)
+
+
+def with_declared_type(column: Column, declared: Column | None) -> Column:
+    is_hidden = declared and declared.type_name in _SENT_AS_CHAR and column.kind is Kind.TEXT
+    return replace(column, type_name=declared.type_name) if declared and is_hidden else column
 
 
 def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int, declared: Column | None) -> Holding:
@@ -117,7 +124,11 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
     if not found:
         column = sources[files[0]].columns[0]
         held = _of_no_values(column, declared)
-        return _as_text(connection, [], [column, declared]) if held.offered_type == values.TEXT else held
+        return (
+            _as_text(connection, [], column if column.labels else declared)
+            if held.offered_type == values.TEXT
+            else held
+        )
     if all(_is_interval(it.column) for it in found):
         for part in found:
             _require(connection, part, f"try_cast({_unsigned('v')} as interval) is not null")
@@ -131,7 +142,7 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
     if declared_scale and kinds <= set(INTEGERS):
         kinds.add(Kind.DECIMAL)
     if kinds == {Kind.TEXT}:
-        return _as_text(connection, parts, [declared])
+        return _as_text(connection, parts, declared)
     if len(kinds) == 1 and Kind.DECIMAL not in kinds:
         sql_type = _TYPES[kinds.pop()]
     elif kinds <= {Kind.BOOLEAN, *INTEGERS}:
@@ -154,10 +165,10 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
     return Holding(sql_type, sql_type, whole + scale, first)
 
 
-def _as_text(connection: "DuckDBPyConnection", parts: Sequence[_Part], declared: Sequence[Column | None]) -> Holding:
+def _as_text(connection: "DuckDBPyConnection", parts: Sequence[_Part], declared: Column | None) -> Holding:
     """An enum with a value that is not among its labels, such as MariaDB's '', has no known order."""
-    found = [text_types.of(it.column, it.sample) for it in parts]
-    text_type = text_types.common([*found, *(text_types.of(it) for it in declared if it and it.labels)])
+    found = [text_types.of(with_declared_type(it.column, declared), it.sample) for it in parts]
+    text_type = text_types.common([*found, text_types.of(declared) if declared and declared.labels else None])
     if not text_type or not text_type.labels:
         return Holding(values.TEXT, values.TEXT, text_type=text_type)
     enum = values.enum_of(text_type.labels)

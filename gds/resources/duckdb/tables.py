@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pyarrow as pa
 
 from gds.resources.duckdb import quick_types, twins, values
-from gds.resources.duckdb.column_types import Holding, Unheld, declared_as, holding
+from gds.resources.duckdb.column_types import Holding, Unheld, declared_as, holding, with_declared_type
 from gds.resources.duckdb.names import offered
 from gds.resources.duckdb.worker import Scannable
 from gds.rows import Column
@@ -102,7 +102,8 @@ def offer(connection: "DuckDBPyConnection", table: Table, source: str, *more: st
 
 def _sources(scan: Staged) -> dict[str, Column]:
     described = zip(*(Scannable(file).columns for file in scan.files), strict=True)
-    return {name: twins.column_of(columns) for name, columns in zip(scan.fetched, described, strict=False)}
+    columns = map(with_declared_type, map(twins.column_of, described), scan.declared)
+    return dict(zip(scan.fetched, columns, strict=False))
 
 
 def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
