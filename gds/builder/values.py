@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
+from importlib import import_module
 from typing import Any, Literal, Protocol, TypeGuard
 from uuid import UUID
 
@@ -105,9 +106,14 @@ def set_parameter(node: Element, value: object, position: int) -> None:
             raise TypeError(f"Parameter {position} is a {type(value).__name__}, which has no SQL form.")
 
 
+def if_imported(library: str) -> Any:
+    """A program that has one of a library's values has imported it. This waits for a thread that is still doing so."""
+    return import_module(library) if sys.modules.get(library) else None
+
+
 def _plain(value: Any, position: int) -> object:
-    """A scalar of NumPy or pandas as Python's own. A program that has one has imported its library."""
-    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    """A scalar of NumPy or pandas as Python's own."""
+    numpy, pandas = if_imported("numpy"), if_imported("pandas")
     if pandas and (value is pandas.NA or value is pandas.NaT):
         return None
     is_finer = bool(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))

@@ -2,7 +2,6 @@
 
 import io
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any, Protocol, runtime_checkable
 
 from gds import suffixes
+from gds.builder.values import if_imported
 from gds.errors import BadInput
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -72,7 +72,7 @@ def _arrow_chunks(data: ArrowData) -> Iterator[bytes]:
 
     from gds.rows import BATCH_BYTES
 
-    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+    if (pandas := if_imported("pandas")) and isinstance(data, pandas.DataFrame):
         data = pa.Table.from_pandas(data, preserve_index=_has_index_of_its_own(data))
     reader, written = pa.RecordBatchReader.from_stream(data), io.BytesIO()
     with pa.ipc.new_stream(written, reader.schema) as writer:

@@ -86,7 +86,14 @@ def test_values_keep_kinds_of_their_own(form, kind):
     assert [row[0] for row in cells(decode(FORMS[form][0], encoded, table(v=None)))] == mixed
 
 
-@each_form
+def test_no_rows_of_json_lines_are_no_bytes_and_so_no_file():
+    columns = table(id="integer")
+    assert written("jsonl", columns) == b""
+    with pytest.raises(BadInput, match="empty"):
+        decode(JSON_LINES, b"", columns)
+
+
+@pytest.mark.parametrize("form", [it for it in FORMS if it != "jsonl"])
 def test_no_rows_are_no_rows(form):
     columns = table(id="integer", name="text")
     rows = decode(FORMS[form][0], written(form, columns), columns)
