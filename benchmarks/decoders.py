@@ -46,6 +46,8 @@ def measure(site: Site, name: str, megabytes: int, at_once: int) -> bool:
     bomb, over, server = BOMBS[name], threading.Event(), site.server.process.pid
     data = bomb.make(megabytes * MB)
     site.reset_peak()
+    # Each thread's stack counts against the cap, though it is mostly never touched.
+    site.cap_growth(MOST_MEGABYTES + 32 * at_once)
     with gds.connect(site.factory()) as bystander, ThreadPoolExecutor(at_once + 2) as threads:
 
         def slowest_query() -> float:
@@ -89,8 +91,6 @@ def main() -> None:
     names = [name for name in BOMBS if any(word in name for word in given.words or [""])]
     print(f"{'input':34} sent kB peak MB seconds bystander s  outcome")
     with tempfile.TemporaryDirectory() as folder, site_in(Path(folder), python=given.python, **LIMITS) as site:
-        # Each thread's stack counts against the cap, though it is mostly never touched.
-        site.cap_growth(MOST_MEGABYTES + 32 * given.at_once)
         passed = [measure(site, name, given.megabytes, given.at_once) for name in names]
         for line in Path(folder, "log").read_text().splitlines():
             if "Traceback" in line:
