@@ -13,7 +13,7 @@ from duckdb import DuckDBPyConnection
 
 from gds.distribution.shaping.outline import TABLE, Outline
 from gds.errors import BadInput, SqlError
-from gds.resources.duckdb import checks, results, tables, worker
+from gds.resources.duckdb import checks, contained, results, tables, worker
 from gds.resources.duckdb.tables import Staged
 from gds.rows import BATCH_VALUES, CHANGE, LOOSE, Column, Kind, Rows, folded, loose, text_and_strays
 
@@ -23,8 +23,7 @@ _TEXT, _ROW = "delivery_text", "gds_row_number"
 class Step:
     def __init__(self, connection: DuckDBPyConnection, rule: str, sql: str, file: Path, has_changes: bool) -> None:
         self._connection, self._rule, self._has_changes = connection, rule, has_changes
-        # This refuses what may not even be planned.
-        Outline(connection, rule, sql, has_changes)
+        contained.check(connection, sql, [TABLE])
         self._given = worker.Scannable(file)
         given = self._given.columns
         if has_changes and (len(given) < 2 or given[0].name != CHANGE):
