@@ -101,10 +101,9 @@ class Database:
             try:
                 begin = transaction(self.service, limits, self.cancellation, read_only=True)
                 begun = stack.enter_context(begin) if table_count > 1 else None
-            except (TransactionError, BadDocument):
+            except (TransactionError, BadDocument, NotPermitted) as refusal:
                 raise BadMessage(
-                    f"{self.service.address} cannot give several tables as of one moment: it has no read-only "
-                    "transactions.",
+                    f"{self.service.address} cannot give several tables as of one moment. {refusal.message}",
                     hint="Make a job for each table. If that site runs version 0.1.0, its owner can upgrade it.",
                 ) from None
             yield begun

@@ -1,9 +1,12 @@
 """A copy is of one moment, and equals its source after every run."""
 
 import time
+from pathlib import Path
 
 import pytest
+from lxml import etree
 
+import gds
 from gds import errors
 from gds.activities.sql import SqlQueryStatement
 from gds.distribution.puller import Puller
@@ -19,6 +22,7 @@ ON_CHANGE = {"schedule": {"on_change": True, "seconds": 3600}}
 INHERITING = """create table parent (id integer primary key, n integer);
                 create table child (primary key (id)) inherits (parent);
                 create table grandchild (primary key (id)) inherits (child);"""
+IMPATIENT = {"postgresql": "set lock_timeout = 50;", "mariadb": "set statement innodb_lock_wait_timeout = 0 for"}
 GENERATIONS = ("parent", "child", "grandchild")
 
 
@@ -78,12 +82,10 @@ def test_what_a_broken_attempt_found_commits_only_together_with_the_next_look(pa
         looks.append(puller)
         if len(looks) == 2:
             raise errors.TransferFailed("The line went dead.")
+        look(puller, *session)
         if len(looks) == 1:
-            look(puller, *session)
             both.source.direct("update orders set total = 7")
             both.source.direct("insert into items values (2, 2)")
-        else:
-            look(puller, *session)
 
     def watch(transaction, document):
         perform(transaction, document)
@@ -149,7 +151,7 @@ def test_nobody_edits_the_copy_between_its_two_digests(pair, monkeypatch, system
 
     def edit_meanwhile(*arguments):
         try:
-            both.target.direct("select * from frogs where id = 1 for update nowait" if system == "mariadb" else LOCK)
+            both.target.direct(f"{IMPATIENT[system]} update frogs set name = 'toad' where id = 1")
         except Exception as error:
             refusals.append(str(error))
         change(*arguments)
@@ -157,9 +159,6 @@ def test_nobody_edits_the_copy_between_its_two_digests(pair, monkeypatch, system
     monkeypatch.setattr(Refresh, "change", edit_meanwhile)
     refreshed(job)
     assert len(refusals) == 1 and "lock" in refusals[0].lower()
-
-
-LOCK = "set lock_timeout = 50; update frogs set name = 'toad' where id = 1"
 
 
 def test_an_edit_of_the_targets_own_column_is_kept(pair):
@@ -226,3 +225,32 @@ def test_tables_are_copied_between_two_resources_on_one_sqlite_file(make_databas
     tables = [{"name": it, "as": f"{it}2"} for it in ("big", "frogs")]
     replicate(site, source=site.factory, target=site.factory_of("target"), table=tables).wait(seconds=30)
     assert file.rows("select * from frogs2") == file.rows(EVERY_FROG)
+
+
+def test_attempts_that_could_not_commit_do_not_block_the_sources_queue(pair, monkeypatch):
+    both = pair(FROGS, backlog_deliveries=2)
+    (job := both.job("frogs", mode="update")).wait()
+    commit, names = Refresh.commit, ["glass", "reed", "rain"]
+
+    def fail(*arguments):
+        if not names:
+            return commit(*arguments)
+        both.source.direct(f"update frogs set name = '{names.pop()}' where id = 1")
+        raise errors.TransferFailed("The line went dead.")
+
+    monkeypatch.setattr(Refresh, "commit", fail)
+    both.source.direct("delete from frogs where id = 3")
+    refreshed(job)
+    assert both.target.rows(EVERY_FROG) == [(1, "glass"), (2, "bull")]
+
+
+def test_a_digest_of_a_table_depends_on_its_rows_and_not_on_their_order(make_database, start_site):
+    table = "create table chromFrag (id, len); insert into chromFrag values (1, 5), (2, 6)"
+    database, sample = make_database("sqlite", table), Path(__file__).parents[2] / "perform_docs/digest/digest.xml"
+    with gds.connect(start_site(resources={"data": database.settings}).factory) as session:
+        found = []
+        for change in ("rowid = rowid", "rowid = -rowid", "len = 11 - len"):
+            database.direct(f"update chromFrag set {change}")
+            found.append(etree.fromstring(session.perform(sample.read_text())["digests"])[0].attrib)
+    assert found[0] == found[1] != found[2]
+    assert found[2]["rows"] == "2"

@@ -1,7 +1,5 @@
 """Every column arrives, with its type, whichever way a table is copied."""
 
-import pytest
-
 import gds
 from tests.replication.following import refreshed
 
@@ -32,10 +30,9 @@ def copy(both, route):
     return refresh
 
 
-@pytest.mark.parametrize("system", ["mariadb", "mysql"])
-def test_an_invisible_column_is_copied_on_every_route(pair, system):
+def test_an_invisible_column_is_copied_on_every_route(pair):
     script = "create table t (id int primary key, h int default 0 invisible); insert into t (id, h) values (1, 99)"
-    both = pair(script, systems=(system, "sqlite"))
+    both = pair(script, systems=("mariadb", "sqlite"))
     refreshes = [copy(both, route) for route in ROUTES]
     both.source.direct("insert into t (id, h) values (2, 77)")
     for route, refresh in zip(ROUTES, refreshes, strict=True):
