@@ -59,6 +59,8 @@ class Feed(BaseModel):
     rows: int = 0
     # Whether it leaves out the tables that inherit from this one.
     only: bool = False
+    # Whether its first delivery is applied as changes, to a copy that has been edited.
+    mends: bool = False
 
 
 class Commit(BaseModel):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 
@@ -16,6 +16,8 @@ from gds.replication.memory import Feed
 from gds.replication.pairs import Pair
 from gds.replication.refresh import Refresh, breaks_a_reference, miscounted, settle
 from gds.replication.run import Run
+from gds.replication.surplus import surplus
+from gds.resources.selecting import select_table
 from gds.rows import Rows, text_and_strays
 
 # How long a subscription lasts if we die before we have stored its handle.
@@ -37,36 +39,41 @@ class Updating:
 
         They are not if one turns out to need all of its rows, which takes another look.
         """
-        as_of = self.run.now()
+        memory, as_of = self.run.memory, self.run.now()
         self._start_again([it.name for it in self.pairs if not self._can_take_changes(it)])
+        # Version 0.1.0 kept no digest, so its copies may have been edited.
+        self._mend([name for name, it in memory.feeds.items() if it.applied and not memory.items[name].digest])
         earlier = {it.name: self._waiting(it.name) for it in self.pairs}
         if not self._look(earlier):
             return False
         deliveries = {it.name: _from_last_whole(self._waiting(it.name)) for it in self.pairs}
         whole = {name for name, parcels in deliveries.items() if parcels and parcels[0].is_whole}
+        replaced = {name for name in whole if not memory.feeds[name].mends}
         # A table can be replaced only together with those that refer to it.
-        stale = [it.name for it in self.pairs if it.parents & whole and it.name not in whole]
-        if not stale and any(deliveries.values()):
-            stale = self._commit(deliveries, earlier, whole)
-        elif not stale:
-            stale = self._edited(
-                dict(zip(deliveries, self.target.digests([it.copied for it in self.pairs]), strict=True))
-            )
-        if stale:
-            self._start_again(stale)
+        if children := [it.name for it in self.pairs if it.parents & replaced and it.name not in replaced]:
+            self._start_again(children)
+            return False
+        if any(deliveries.values()):
+            edited, unfit = self._commit(deliveries, earlier, whole, replaced)
+        else:
+            digests = self.target.digests([it.copied for it in self.pairs])
+            edited, unfit = self._edited(dict(zip(deliveries, digests, strict=True))), []
+        if edited or unfit:
+            self._mend(edited)
+            self._start_again(unfit)
             return False
         more = [self._puller(name).next(parcels[-1].number) for name, parcels in deliveries.items() if parcels]
         if any(more):
             return False
         for pair in self.pairs:
-            settle(self.run, item := self.run.memory.items[pair.name], pair, as_of)
+            settle(self.run, item := memory.items[pair.name], pair, as_of)
             item.target = name_of(pair.target)
         return True
 
     def _can_take_changes(self, pair: Pair) -> bool:
         """It also renews the table's subscription."""
-        feed, item = self.run.memory.feeds.get(pair.name), self.run.memory.items[pair.name]
-        if feed and feed.only == pair.only and (not feed.applied or (pair.target.columns and item.digest)):
+        feed = self.run.memory.feeds.get(pair.name)
+        if feed and feed.only == pair.only and (pair.target.columns or not (feed.applied or feed.mends)):
             with suppress(*GONE):
                 (puller := self._puller(pair.name)).renew(self.run.ends)
                 puller.next(feed.applied)
@@ -84,7 +91,13 @@ class Updating:
                 again.add(pair.name)
                 self._subscribe(pair)
 
-    def _subscribe(self, pair: Pair) -> None:
+    def _mend(self, names: Collection[str]) -> None:
+        """Give these tables new subscriptions too, but keep the rows that belong in them, with their other columns."""
+        for pair in self.pairs:
+            if pair.name in names:
+                self._subscribe(pair, mends=True)
+
+    def _subscribe(self, pair: Pair, *, mends: bool = False) -> None:
         run, service, table = self.run, self.source.service, name_of(pair.source)
         unsubscribe(run, [pair.name])
         soon = run.now() + _FIRST_SECONDS
@@ -94,7 +107,7 @@ class Updating:
         puller = Puller.subscribe(
             service.link, service.address, table, pair.key, soon, run.attempt.cancellation, name, only=pair.only
         )
-        feed = Feed(subscription=puller.subscription, consumption=puller.consumption, only=pair.only)
+        feed = Feed(subscription=puller.subscription, consumption=puller.consumption, only=pair.only, mends=mends)
         run.memory.feeds[pair.name] = feed
         run.save()
         puller.renew(run.ends)
@@ -117,28 +130,34 @@ class Updating:
             return False
         return True
 
-    def _commit(self, deliveries: Deliveries, earlier: Deliveries, whole: Collection[str]) -> list[str]:
-        """It commits nothing if changes would not make some tables right, and then names those."""
+    def _commit(
+        self, deliveries: Deliveries, earlier: Deliveries, whole: set[str], replaced: set[str]
+    ) -> tuple[list[str], list[str]]:
+        """The tables that have been edited, and those that only replacing makes right. With any, nothing commits."""
         total = sum(it.inserts + it.updates + it.deletes for parcels in deliveries.values() for it in parcels)
         try:
             with Refresh.begun(self.run, self.target.service, total) as refresh:
-                stale = self._edited(refresh.digests([it for it in self.pairs if it.name not in whole]))
-                if not stale:
-                    refresh.make_way([it for it in self.pairs if it.name in whole])
+                edited, unfit = self._edited(refresh.digests([it for it in self.pairs if it.name not in whole])), []
+                if not edited:
+                    refresh.make_way([it for it in self.pairs if it.name in replaced])
                     for parcels in _by_look(deliveries, earlier):
                         self._send(refresh, [(it, parcels[it.name]) for it in self.pairs if it.name in parcels])
-                    stale = self._conclude(refresh, deliveries)
-                if stale:
+                    unfit = self._conclude(refresh, deliveries)
+                if edited or unfit:
                     refresh.roll_back()
-                return stale
+                return edited, unfit
         except GdsError as error:
+            is_refusal = isinstance(error, BadInput | SqlError | ValueDoesNotFit) and not may_pass(error, 0)
+            if is_refusal and whole - replaced:
+                # A row that does not belong may hold another's unique value.
+                return [], sorted(whole - replaced)
             if breaks_a_reference(error):
                 # These deliveries would never fit each other.
                 related = {name for it in self.pairs if it.parents for name in (it.name, *it.parents)}
                 unsubscribe(self.run, sorted(related))
             elif isinstance(error, NotFound) and self._has_lost_a_table():
                 raise TransferFailed(error.message, hint="The next attempt sends all of its rows.") from None
-            elif isinstance(error, BadInput | SqlError | ValueDoesNotFit) and not may_pass(error, 0):
+            elif is_refusal:
                 # Once the row is mended at the source, its delivery would still be in the way.
                 unsubscribe(self.run, [name for name, parcels in deliveries.items() if parcels])
             raise
@@ -151,11 +170,11 @@ class Updating:
             feed, parcels, digest = memory.feeds[pair.name], deliveries[pair.name], digests[pair.name]
             rows = (0 if parcels[0].is_whole else feed.rows) + sum(it.inserts - it.deletes for it in parcels)
             if digest.rows != rows:
-                if parcels[-1].is_whole:
+                if parcels[-1].is_whole and not feed.mends:
                     raise miscounted(pair, digest.rows, rows)
                 stale.append(pair.name)
             items[pair.name] = memory.items[pair.name].model_copy(update={"digest": digest.text})
-            feeds[pair.name] = feed.model_copy(update={"applied": parcels[-1].number, "rows": rows})
+            feeds[pair.name] = feed.model_copy(update={"applied": parcels[-1].number, "rows": rows, "mends": False})
         if not stale:
             refresh.commit(items, feeds)
         return stale
@@ -164,17 +183,31 @@ class Updating:
         """A row is stored before those that refer to it, and deleted after them."""
         parents, later = {name for it in self.pairs for name in it.parents}, []
         for pair, parcel in parcels:
+            mends = parcel.is_whole and self.run.memory.feeds[pair.name].mends
+            if deletes_later := mends or (pair.name in parents and parcel.deletes):
+                later.append((pair, parcel))
             with parcel.rows() as rows:
-                if parcel.is_whole:
+                if parcel.is_whole and not mends:
                     refresh.replace(pair, without_changes(rows))
-                elif pair.name in parents and parcel.deletes:
-                    refresh.change(pair, _part(rows, deletes=False))
-                    later.append((pair, parcel))
                 else:
-                    refresh.change(pair, rows)
+                    refresh.change(pair, _part(rows, deletes=False) if deletes_later else rows)
         for pair, parcel in reversed(later):
-            with parcel.rows() as rows:
+            self._delete(refresh, pair, parcel)
+
+    def _delete(self, refresh: Refresh, pair: Pair, parcel: Parcel) -> None:
+        """The rows that a delivery deletes or, if it is whole, does not have."""
+        with parcel.rows() as rows:
+            if not parcel.is_whole:
                 refresh.change(pair, _part(rows, deletes=True))
+                return
+            copied = dict(zip((it.name for it in pair.source.columns), pair.copied.columns, strict=True))
+            table = replace(pair.target, columns=tuple(copied[name] for name in pair.key))
+            sql, begun = select_table(self.target.dbms, table, only=True), refresh.transaction
+            with (
+                begun.rows(sql, begun.alive) as keys,
+                surplus(keys, rows, pair.key, self.run.attempt.means.spool) as deletes,
+            ):
+                refresh.change(pair, deletes)
 
     def _has_lost_a_table(self) -> bool:
         now = Database.of(self.target.service, self.target.cancellation)

@@ -161,13 +161,25 @@ def test_nobody_edits_the_copy_between_its_two_digests(pair, monkeypatch, system
     assert len(refusals) == 1 and "lock" in refusals[0].lower()
 
 
-def test_an_edit_of_the_targets_own_column_is_kept(pair):
-    both = pair(FROGS, "create table frogs (id integer primary key, name text, seen integer)")
+@pytest.mark.parametrize("system", ["sqlite", "postgresql"])
+def test_the_targets_own_columns_and_references_outlast_changes_and_mending(pair, system):
+    both = pair(FROGS, "create table frogs (id integer primary key, name text, seen integer)", ("sqlite", system))
     (job := both.job("frogs", mode="update")).wait()
     both.target.direct("update frogs set seen = 1")
     both.source.direct("update frogs set name = 'glass' where id = 3")
     refreshed(job)
     assert both.target.rows("select sum(seen), count(name) from frogs") == [(3, 3)]
+    both.target.direct("create table calls (frog integer references frogs (id) on delete cascade)")
+    for edit in (
+        "insert into calls values (1)",
+        "update frogs set name = 'toad'",
+        "insert into frogs values (9, '', 1)",
+    ):
+        both.target.direct(edit)
+    both.source.direct("delete from frogs where id = 2")
+    refreshed(job)
+    assert both.target.rows(EVERY_FROG) == [(1, "tree", 1), (3, "glass", 1)]
+    assert both.target.rows("select * from calls") == [(1,)]
 
 
 @pytest.mark.parametrize("edited", ["parent", "child"])
@@ -254,3 +266,18 @@ def test_a_digest_of_a_table_depends_on_its_rows_and_not_on_their_order(make_dat
             found.append(etree.fromstring(session.perform(sample.read_text())["digests"])[0].attrib)
     assert found[0] == found[1] != found[2]
     assert found[2]["rows"] == "2"
+
+
+def test_mending_never_cascades_from_a_row_whose_key_the_target_respells(pair):
+    table = "create table t (k {} primary key, n integer)"
+    both = pair(f"{table.format('text')}; insert into t values ('07', 1)", table.format("integer"))
+    (job := both.job("t", mode="update")).wait()
+    both.target.direct("create table u (k integer references t (k) on delete cascade)")
+    both.target.direct("insert into u values (7)")
+    both.target.direct("update t set n = 2")
+    refreshed(job)
+    assert both.target.rows("select * from t") == [(7, 1)]
+    both.target.direct("insert into t values (8, 8)")
+    with pytest.raises(errors.SqlError, match="would also change 'u'"):
+        refreshed(job)
+    assert both.target.rows("select * from u") == [(7,)]
