@@ -88,8 +88,8 @@ def test_keys_that_the_table_cannot_tell_apart_are_never_merged(publish, system)
 
 
 def test_two_spellings_of_one_uuid_are_not_merged(publish):
-    db, key = publish("postgresql", "create table t (k uuid primary key)"), "a" * 32
-    with pytest.raises(SqlError, match=r"Row 2.*spelled differently"):
+    db, key = publish("postgresql", "create table t (k uuid primary key)"), "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+    with pytest.raises(ValueDoesNotFit, match=r"Row 2.*the same key as its other spellings"):
         change(db, f"k\ninsert,{key}\ninsert,{key.upper()}\n")
 
 

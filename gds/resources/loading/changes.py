@@ -11,7 +11,7 @@ from gds.cancellation import Cancellation
 from gds.errors import BadInput
 from gds.resources.loading.fitting import Fitting
 from gds.resources.relational import Changing, RowRefused, Slot, Target, ValueTaken
-from gds.rows import CHANGE, INTEGERS, Column, Kind, Rows, folded, schema_of, text_and_strays
+from gds.rows import CHANGE, Column, Rows, folded, schema_of, text_and_strays
 from gds.shelf import Shelf
 from gds.sorting import BOUNDARY, Sorter, joined
 from gds.spool import Spool
@@ -55,8 +55,6 @@ class Changes(ExitStack):
             self._cancellation.check()
             deletes, values = _are_deletes(batch[0], count), batch.columns[1:]
             indexes = pa.array(np.arange(count, count + len(batch)))
-            for at in self._key:
-                _check_spelling(self._slots[at].column, self._rows.columns[at + 1], values[at], count)
             self._note(self.deleted.add([values[at] for at in self._key], indexes, deletes), deletes=True)
             self._note(self.stored.add(values, indexes, pc.invert(deletes)), deletes=False)
             count += len(batch)
@@ -157,13 +155,3 @@ def _are_deletes(values: pa.Array, rows_before: int) -> pa.Array:
         shown = "NULL" if value is None else f"the value {value[:60]!r}"
         raise RowRefused(rows_before + index, CHANGE, f"{shown} is not insert, update or delete")
     return pc.equal(changes, "delete")
-
-
-def _check_spelling(to: Column, column: Column, values: pa.Array, rows_before: int) -> None:
-    """As text, 7 and 007 are two keys."""
-    if column.kind is Kind.TEXT and to.kind in INTEGERS and column.type_name != to.type_name:
-        text, _ = text_and_strays(values)
-        if (padded := pc.match_substring_regex(text, r"^(\+|-0|0\d)|\d[.eE]|\.\d")).true_count:
-            value = text[index := pc.index(padded, True).as_py()].as_py()
-            reason = f"the text {value[:60]!r} would be the same key as other spellings of its number"
-            raise RowRefused(rows_before + index, to.name, reason)
