@@ -52,7 +52,8 @@ def reachable(
     start: tuple[str, str], sources: Mapping[tuple[str, str], Collection[tuple[str, str]] | None]
 ) -> set[tuple[str, str]] | None:
     """All that a view selects from, also through other views. None if one of them hides its sources."""
-    found, waiting = set(), [start]
+    found: set[tuple[str, str]] = set()
+    waiting = [start]
     while waiting:
         if (more := sources.get(waiting.pop(), ())) is None:
             return None

@@ -134,6 +134,17 @@ def test_a_table_that_is_open_to_every_login_is_pointed_out(postgres, init, owne
     assert "REVOKE SELECT ON public.b FROM PUBLIC;" in init(url, "--table", "a").stderr
 
 
+@pytest.mark.parametrize("grant", ["select on b", "select (n) on b", "select on {}.*"])
+def test_a_table_that_mariadb_opens_to_every_login_cannot_be_private(mariadb, init, grant):
+    database = mariadb.create_database("create table a (n int); create table b (n int)")
+    mariadb.execute(f"grant {grant.format(database)} to public", database)
+    choice = [mariadb.url(database), "--table", "a", "--private", "b=alice"]
+    with pytest.raises(BadSetting, match="cannot be private") as refusal:
+        init(*choice)
+    mariadb.execute(refusal.value.hint.removeprefix("First run: "))
+    assert "_alice" in init(*choice).stdout
+
+
 VIEWS = """
     create table staff as select 1 n; create table frogs as select 2 n;
     create view staff_list as select n from staff; create view everyone as select (select max(n) from staff_list) n;

@@ -1,4 +1,4 @@
-"""What grants open to a MariaDB or MySQL login, and the statements that make one for some tables."""
+"""The statements that make a MariaDB or MySQL login for some tables, and what else those tables show."""
 
 import re
 from contextlib import closing
@@ -7,11 +7,11 @@ from sqlalchemy import URL
 
 from gds.cancellation import Cancellation
 from gds.resources.grants import NewLogin, Relation, reachable
-from gds.resources.logins import PASSWORD, Readable
+from gds.resources.logins import PASSWORD
 from gds.resources.mariadb import catalog
+from gds.resources.mariadb.login import PublicGrants
 from gds.resources.mariadb.pool import Pool
 from gds.resources.mariadb.sql import quoted
-from gds.resources.mariadb.wire import Wire
 
 _TABLES = """
     select table_schema, table_name from information_schema.tables
@@ -21,15 +21,6 @@ _TABLES = """
 _VIEWS = f"select table_schema, table_name, view_definition from information_schema.views where {catalog.OF_USERS}"
 _NAME = r"`((?:[^`]|``)*)`"
 _PARTS = re.compile(rf"'(?:[^'\\]|\\.)*'|{_NAME}(?:\.{_NAME})?", re.DOTALL)
-
-
-def definers_views(wire: Wire) -> list[str]:
-    return [f"{schema}.{name}" for schema, name, _ in wire.run(f"{_VIEWS} and security_type = 'DEFINER' order by 1, 2")]
-
-
-def readable_columns(wire: Wire) -> set[Readable]:
-    """With the role that is in force."""
-    return {Readable(f"{it.schema}.{it.name}", column.name) for it in catalog.read(wire, None) for column in it.columns}
 
 
 def _sources(sql: str) -> set[tuple[str, str]]:
@@ -42,8 +33,10 @@ class MariaDbGranting:
             # The new logins work only from this machine, by the name that the server knows it by.
             self._host = wire.run("select user()")[0][0].rpartition("@")[2]
             views = {(schema, name): _sources(sql) if sql else None for schema, name, sql in wire.run(_VIEWS)}
+            public = PublicGrants(pool)
             self.tables = [
-                Relation(schema, name, shows=reachable((schema, name), views)) for schema, name in wire.run(_TABLES)
+                Relation(schema, name, closing=public.closing(schema, name), shows=reachable((schema, name), views))
+                for schema, name in wire.run(_TABLES)
             ]
 
     def statements(self, login: NewLogin) -> list[str]:

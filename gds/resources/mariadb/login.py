@@ -10,7 +10,6 @@ from gds.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
 from gds.resources.logins import PASSWORD, Finding, Readable
 from gds.resources.mariadb import catalog
-from gds.resources.mariadb.grants import definers_views, readable_columns
 from gds.resources.mariadb.pool import Pool
 from gds.resources.mariadb.sql import quoted
 from gds.resources.mariadb.wire import Wire
@@ -33,6 +32,10 @@ _OVER_ALL = {"PROCESS", "CONNECTION ADMIN", "CONNECTION_ADMIN", "SUPER", "ALL PR
 _ROUTINES = """
     select routine_schema, routine_name, sql_data_access in ('NO SQL', 'READS SQL DATA')
     from information_schema.routines where security_type = 'DEFINER' order by 1, 2
+"""
+_VIEWS = f"""
+    select table_schema, table_name from information_schema.views
+    where {catalog.OF_USERS} and security_type = 'DEFINER' order by 1, 2
 """
 
 
@@ -157,12 +160,12 @@ def read(pool: Pool) -> MariaDbLogin:
 def reach(pool: Pool, *, writes: bool) -> dict[str, list[str]]:
     with _asking(pool) as wire:
         tables = [it for it in catalog.read(wire, None) if writes or pool.database not in (None, it.schema)]
-        grants, routines, views = _grants(wire), wire.run(_ROUTINES), definers_views(wire)
+        grants, routines, views = _grants(wire), wire.run(_ROUTINES), wire.run(_VIEWS)
     return {
         "Tables that it can read" if writes else "Tables in other databases": [
             f"{it.schema}.{it.name} ({', '.join(column.name for column in it.columns)})" for it in tables
         ],
-        "Views that run as their definer, and so show it whatever they select": views,
+        "Views that run as their definer, and so show it whatever they select": [".".join(it) for it in views],
         "Routines that run as their definer, and so reach whatever they are written to": [
             f"{schema}.{name}" for schema, name, _ in routines
         ],
@@ -172,7 +175,23 @@ def reach(pool: Pool, *, writes: bool) -> dict[str, list[str]]:
 
 def readable(pool: Pool) -> set[Readable]:
     with _asking(pool) as wire:
-        return readable_columns(wire)
+        tables = catalog.read(wire, None)
+    return {Readable(f"{it.schema}.{it.name}", column.name) for it in tables for column in it.columns}
+
+
+class PublicGrants:
+    """What every login may read. MariaDB lists these among the grants of any login."""
+
+    def __init__(self, pool: Pool) -> None:
+        with _asking(pool) as wire:
+            self._grants = [it for it in _grants(wire) if it.holder == "PUBLIC"]
+
+    def closing(self, database: str, table: str) -> str | None:
+        """The statements that stop every login from reading the table, if they can."""
+        reading = [(it, it.among({"SELECT", "ALL PRIVILEGES"})) for it in self._grants if it.covers(database, table)]
+        return (
+            "; ".join(f"REVOKE {', '.join(found)} ON {it.scope} FROM PUBLIC" for it, found in reading if found) or None
+        )
 
 
 @contextmanager
