@@ -23,6 +23,8 @@ MOMENT = re.compile(
 MICROSECONDS = 6
 # No database holds a longer number, and an exponent must not make us write one.
 _MOST_DIGITS = 150_000
+# Parsing a number takes many times its text in memory.
+_LONGEST_NUMBER = 200_000
 
 
 class Misfit(Exception):
@@ -62,6 +64,8 @@ def _text(text: str, to: Column) -> str:
 
 
 def _number(text: str, to: Column) -> str:
+    if len(text) > _LONGEST_NUMBER:
+        raise Misfit("is longer than any number")
     if text.lower() in _NOT_FINITE and to.kind not in INTEGERS:
         return _NOT_FINITE[text.lower()]
     if not NUMBER.fullmatch(text):
