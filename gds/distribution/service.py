@@ -30,6 +30,7 @@ from gds.perform.activity import Scope
 from gds.resources.relational import Database
 from gds.rows import Column
 from gds.site import Site
+from gds.state.keys import undecryptable
 from gds.state.tables import instances, jobs
 
 # The job that these name says who may call them. Its consumers need not be readers of the resource.
@@ -190,6 +191,7 @@ class Distribution(Office):
         query = sqlalchemy.select(jobs.c.path, jobs.c.rules, jobs.c.standing, instances.c.owner).join(instances)
         query = query.where(instances.c.parent == self.path, instances.c.after > self.host.clock())
         with self.container.state.transaction() as state:
+            query = query.where(jobs.c.path.not_in(undecryptable(state)))
             rows = state.execute(query.order_by(instances.c.created)).all()
         stored = ((Rules(markup.parse(it.rules)), it) for it in rows)
         return [it for it in stored if markup.local_name(it[0].node) == Publication.noun]

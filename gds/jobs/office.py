@@ -20,6 +20,7 @@ from gds.ogsi import addresses
 from gds.ogsi.service_data import ServiceData
 from gds.ogsi.sharing import Elsewhere
 from gds.soap import siblings
+from gds.state.keys import undecryptable
 from gds.state.tables import instances, jobs
 
 Kind = TypeVar("Kind", bound=Job)
@@ -74,7 +75,7 @@ class Office(Maker):
                 raise refusal(caller, "list jobs, but only call one by its id")
             query = query.where(instances.c.owner == caller.name)
         with self.container.state.transaction() as state:
-            rows = state.execute(query).all()
+            rows = state.execute(query.where(jobs.c.path.not_in(undecryptable(state)))).all()
         return ((self.host.public_url + it.path, it) for it in rows)
 
     def _standing(self, row: Any) -> Standing:

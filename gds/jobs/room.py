@@ -18,6 +18,7 @@ from gds.markup import OGSI, element
 from gds.ogsi.container import Container
 from gds.reaching.links import InProcess
 from gds.settings import MEGABYTE
+from gds.state.keys import undecryptable
 from gds.state.tables import instances, jobs
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ def _evict(container: Container, caller: Caller, refusal: GdsError, only_own: bo
     query = sqlalchemy.select(jobs.c.path, jobs.c.standing, instances.c.owner).join(instances)
     query = query.where(instances.c.owner == caller.name) if only_own else query
     with container.state.transaction() as state:
+        query = query.where(jobs.c.path.not_in(undecryptable(state)))
         rows = state.execute(query.order_by(instances.c.created)).all()
         parents = set(state.scalars(sqlalchemy.select(instances.c.parent).distinct()))
     finished = [it for it in rows if it.path != spared and it.path not in parents and _is_finished(it.standing)]

@@ -1,5 +1,6 @@
 """Holds a site's services, and keeps its instances in the state database until they end."""
 
+import logging
 import secrets
 import threading
 from collections.abc import Callable, Iterator
@@ -22,9 +23,13 @@ from gds.ogsi.timetable import Timetable
 from gds.sandbox.evaluation import Sandbox
 from gds.settings import Limits
 from gds.state.database import State
+from gds.state.encryption import missing_key
 from gds.state.instances import ANY_SERVER, EVERY_SERVER, Instances, Stored
+from gds.state.keys import undecryptable
 from gds.state.lease import Lease
 from gds.threads import Threads
+
+log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_SWEEPS = 0.2
 
@@ -55,6 +60,8 @@ class Container:
         # By the monotonic clock: how long a drain lets the calls that we are forwarding run on.
         self.drains_until = 0.0
         self._stored = Instances(state, lease, clock)
+        # Their rows stay until they expire, in case the owner finds the key.
+        self._undecryptable: set[str] = set()
         self._held = Holding(limits, is_shared=state.is_shared)
         self.sharing = Sharing(self, self._held, self._stored, self._load)
 
@@ -66,7 +73,7 @@ class Container:
     def running(self) -> Iterator[None]:
         with self.lease.kept(self._held.let_go_of_all):
             if not self.state.is_shared:
-                self._load(self._stored.all())
+                self._load_all()
             stopping = threading.Event()
             sweeper = threading.Thread(target=self._sweep_until, args=[stopping], name="sweeper", daemon=True)
             sweeper.start()
@@ -109,6 +116,8 @@ class Container:
             return service
         if ended := self._stored.ending_of(path):
             raise ServiceHasTerminated(f"{ended[0]} at {lifetime.spell(ended[1])}.", hint="Create a new one.")
+        if path in self._undecryptable:
+            raise missing_key()
         above, _, name = path.rpartition("/")
         whole = self.at_hand(above) or self.sharing.fetch(above)
         if isinstance(whole, Instance) and (part := whole.part(name)):
@@ -189,6 +198,17 @@ class Container:
         if self.find(service.path) is not service:
             raise ServerUnavailable(MOVING, hint="Try again.")
 
+    def _load_all(self) -> None:
+        with self.state.transaction() as state:
+            self._undecryptable = undecryptable(state)
+        if self._undecryptable:
+            log.warning(
+                "%d sessions, results or jobs are unavailable, because another private_key encrypted their secrets. "
+                "To have them back, put that file in state_dir and restart.",
+                len(self._undecryptable),
+            )
+        self._load(self._stored.all_but(self._undecryptable))
+
     def _load(self, rows: list[Stored]) -> None:
         for row in rows:
             parent = self.deployed.get(row.parent) or self._held.at(row.parent) or self.stand_in(self, row)
@@ -218,5 +238,7 @@ class Container:
 
     def _end_what_is_due(self) -> None:
         for path in self._stored.due():
+            if path in self._undecryptable:
+                self._stored.bury(path, "The service expired")
             with suppress(GdsError):
                 self.find(path)

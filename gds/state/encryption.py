@@ -23,7 +23,7 @@ class Keyring:
         if not (has_secret(value.decode(errors="replace")) or value.startswith(_PREFIX)):
             return value
         name = min(self.keys, default="")
-        return b"%s%s:%s" % (_PREFIX, name.encode(), base64.b64encode(self._cipher(name).encrypt(value, None)))
+        return prefix_for(name) + base64.b64encode(self._cipher(name).encrypt(value, None))
 
     def from_store(self, value: bytes) -> bytes:
         if not value.startswith(_PREFIX):
@@ -33,11 +33,20 @@ class Keyring:
 
     def _cipher(self, name: str) -> AESSIV:
         if name not in self.keys:
-            raise ServerUnavailable(
-                "What the site has stored holds a secret, and this server lacks the key that encrypts it.",
-                hint="The owner can start a server whose state_dir has the file private_key of that time.",
-            )
+            raise missing_key()
         return AESSIV(self.keys[name])
+
+
+def prefix_for(key_name: str) -> bytes:
+    """How the values that this key has encrypted begin."""
+    return b"%s%s:" % (_PREFIX, key_name.encode())
+
+
+def missing_key() -> ServerUnavailable:
+    return ServerUnavailable(
+        "What the site has stored holds a secret, and this server lacks the key that encrypts it.",
+        hint="The owner can start a server whose state_dir has the file private_key of that time.",
+    )
 
 
 def keyring_of(dialect: Dialect) -> Keyring:

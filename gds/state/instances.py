@@ -46,8 +46,8 @@ class Instances:
         # Those that have ended while the database could not be told.
         self._unburied: dict[str, tuple[str, float]] = {}
 
-    def all(self) -> list[Stored]:
-        return self._where()
+    def all_but(self, paths: Collection[str]) -> list[Stored]:
+        return self._where(instances.c.path.not_in(paths))
 
     def one(self, path: str) -> Stored | None:
         return next(iter(self._where(instances.c.path == path)), None)

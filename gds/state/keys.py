@@ -10,19 +10,20 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from sqlalchemy import Connection, func, select, type_coerce
+from sqlalchemy import Column, Connection, Table, func, select, type_coerce
 from sqlalchemy.dialects import postgresql
 
 from gds import durability
-from gds.errors import GdsError
+from gds.errors import BadSetting, GdsError
 from gds.state.credentials import has_secret
-from gds.state.encryption import SecretBinary, SecretText, keyring_of
-from gds.state.tables import data_keys, metadata
+from gds.state.encryption import SecretBinary, SecretText, keyring_of, prefix_for
+from gds.state.tables import data_keys, instances, metadata, stored_requests
 
 _SECONDS_BETWEEN_EXCHANGES = 0.5
 # For AES-256 in SIV mode.
@@ -31,7 +32,7 @@ _KEY_BYTES = 64
 
 class Keys:
     def __init__(self, folder: Path) -> None:
-        self._private = X25519PrivateKey.from_private_bytes(_private_key(folder))
+        self._private = _private_key(folder)
         self._public = self._private.public_key().public_bytes_raw().hex()
         self._rows_seen = 0
 
@@ -99,24 +100,49 @@ class Keys:
         return AESSIV(HKDF(SHA256(), _KEY_BYTES, None, b"gds data key").derive(secret))
 
 
-def _private_key(folder: Path) -> bytes:
+def undecryptable(connection: Connection) -> set[str]:
+    """The paths of the instances that need a key that this server lacks, with all that share a root with them.
+
+    A session does without a stored request until that is executed.
+    """
+    roots: set[str] = set()
+    for name in set(connection.scalars(select(data_keys.c.name))) - keyring_of(connection.dialect).keys.keys():
+        for table, column in _secret_columns():
+            if table is not stored_requests:
+                prefix = prefix_for(name) if isinstance(column.type, SecretBinary) else prefix_for(name).decode()
+                paths = select(table.c.path).where(func.substr(column, 1, len(prefix)) == prefix).correlate(None)
+                roots.update(connection.scalars(select(instances.c.root).where(instances.c.path.in_(paths))))
+    return set(connection.scalars(select(instances.c.path).where(instances.c.root.in_(roots)))) if roots else set()
+
+
+def _secret_columns() -> Iterator[tuple[Table, Column[Any]]]:
+    for table in metadata.sorted_tables:
+        yield from ((table, it) for it in table.columns if isinstance(it.type, SecretBinary | SecretText))
+
+
+def _private_key(folder: Path) -> X25519PrivateKey:
     if not (file := folder / "private_key").exists():
         (draft := file.with_suffix(".new")).touch(mode=0o600)
         draft.write_bytes(X25519PrivateKey.generate().private_bytes_raw())
         durability.sync(draft)
         draft.rename(file)
         durability.sync(folder)
-    return file.read_bytes()
+    try:
+        return X25519PrivateKey.from_private_bytes(file.read_bytes())
+    except ValueError:
+        raise BadSetting(
+            f"server.state_dir: {file} is damaged.",
+            hint="Restore it from a backup. Or remove it, and lose what it has encrypted.",
+        ) from None
 
 
 def _encrypt_old_rows(connection: Connection) -> None:
     """Those of version 0.1.0. A migration cannot do this, since `gds user` runs it on machines that have no key."""
-    for table in metadata.sorted_tables:
-        for column in (it for it in table.columns if isinstance(it.type, SecretBinary | SecretText)):
-            # A primary key is matched as it is stored, which is still in the clear.
-            keys = [type_coerce(it, getattr(it.type, "impl_instance", it.type)) for it in table.primary_key]
-            for row in connection.execute(select(*keys).where(column.is_not(None))).all():
-                this = [key == value for key, value in zip(keys, row, strict=True)]
-                value = connection.execute(select(column).where(*this)).scalar_one()
-                if has_secret(value if isinstance(value, str) else value.decode(errors="replace")):
-                    connection.execute(table.update().where(*this).values({column: value}))
+    for table, column in _secret_columns():
+        # A primary key is matched as it is stored, which is still in the clear.
+        keys = [type_coerce(it, getattr(it.type, "impl_instance", it.type)) for it in table.primary_key]
+        for row in connection.execute(select(*keys).where(column.is_not(None))).all():
+            this = [key == value for key, value in zip(keys, row, strict=True)]
+            value = connection.execute(select(column).where(*this)).scalar_one()
+            if has_secret(value if isinstance(value, str) else value.decode(errors="replace")):
+                connection.execute(table.update().where(*this).values({column: value}))

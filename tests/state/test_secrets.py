@@ -9,7 +9,8 @@ from contextlib import closing, suppress
 import pytest
 
 import gds
-from gds.errors import ServerUnavailable
+from gds.errors import BadSetting, ServerUnavailable
+from gds.ogsi import addresses
 from gds.state.database import open_state
 from tests import calls
 from tests.notification import sinks
@@ -94,6 +95,46 @@ def test_a_state_database_without_its_key_says_so(start_site, web, tmp_path):
     assert raised.value.code == ServerUnavailable.code
     calls.perform(handle, pull(web))
     assert token_sent(handle, web) == f"Bearer {SECRET}"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_lost_key_stops_only_what_holds_a_secret_and_only_until_it_is_back(kind, request, start_site, web, tmp_path):
+    server, signed = {"port": free_port()}, f"{web.url}/file?signature={SECRET}"
+    if kind == "postgresql":
+        postgres = request.getfixturevalue("postgres")
+        server |= {"state_url": postgres.url(postgres.create_database(), "postgres")}
+    options = {"server": server, "folder": tmp_path, "remotes": {"web": {"url": web.url, "write": True}}}
+    site = start_site(**options)
+    plain, failing, watched = (calls.create(site.factory) for _ in range(3))
+    with pytest.raises(calls.Fault, match="404"):
+        calls.perform(failing, calls.from_url(signed))
+    sink = sinks.subscribe(watched, signed, "requestStatus")
+    secret_job, plain_job = (gds.Jobs(site.url).transfer([(it, f"{web.url}/b")]).id for it in (signed, f"{web.url}/a"))
+
+    def listed_jobs():
+        return {it.findtext("{*}id") for it in calls.service_data(site.url + addresses.JOBS, "rules")}
+
+    site.stop()
+    (key := tmp_path / "state/private_key").rename(tmp_path / "backup")
+    site = start_site(**options)
+    assert calls.status(plain) == "IDLE"
+    assert listed_jobs() == {plain_job}
+    for handle in (failing, sink, secret_job):
+        with pytest.raises(calls.Fault, match="private_key"):
+            calls.service_data(handle, "terminationTime")
+
+    site.stop()
+    (tmp_path / "backup").rename(key)
+    site = start_site(**options)
+    assert calls.status(failing) == "ERROR"
+    assert listed_jobs() == {plain_job, secret_job}
+
+
+def test_a_damaged_key_is_named(start_site, tmp_path):
+    start_site(folder=tmp_path).stop()
+    (tmp_path / "state/private_key").write_bytes(b"")
+    with pytest.raises(BadSetting, match="private_key is damaged"):
+        start_site(folder=tmp_path)
 
 
 def test_a_server_that_joins_later_can_use_a_stored_token(start_site, postgres, sample, web):
