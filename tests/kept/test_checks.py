@@ -128,11 +128,22 @@ def test_the_answer_is_that_of_postgresql(source, run, sql):
         ("select id from result where u = 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'", "would miss its value"),
         ("select id from result r where r.code in ('a   ', 'b')", "would miss its value"),
         ("select id from result where bits = 'B10'", "would miss its value"),
+        ("select 1 from (select code as c from result) where c = 'a '", "'code' .* would miss its value"),
+        ("with w(c) as (select max(code) from result) select 1 from w where c <> 'b '", "would miss its value"),
+        ("select 1 from result having min(code) = 'a '", "would miss its value"),
+        ("select 1 from result where 'a ' in (select code from result)", "would miss its value"),
+        ("select 1 from (select code c from result union all select code from result) where c = 'a '", "would miss"),
+        ("select 1 from result a join result b on a.id = b.id and b.code = 'a ' and a.r < 'R'", "would miss"),
     ],
 )
 def test_what_would_be_compared_as_text_is_refused(run, sql, said):
     with pytest.raises(ValueDoesNotFit, match=said):
         run(sql)
+
+
+def test_another_column_under_the_same_name_may_be_compared_with_any_text(run):
+    assert run("select id from (select id, s || ' ' as code, code as c from result) where code = 'x '")[1] == [("3",)]
+    assert run("select id from result where code = 'a' and cast(code as varchar) <> 'a '")[1] == [("1",)]
 
 
 def test_an_enum_is_text_where_its_order_plays_no_part(run):

@@ -8,7 +8,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from gds.errors import SqlError
 from gds.resources.duckdb import equal_values, plans, rounding, values
-from gds.resources.duckdb.comparisons import Comparisons
+from gds.resources.duckdb.comparisons import Comparisons, check_spellings
 from gds.resources.duckdb.plans import Plan
 from gds.resources.duckdb.tables import Table
 from gds.resources.duckdb.text_types import ViewColumn
@@ -43,7 +43,7 @@ def compared(
     columns: Sequence[ViewColumn],
     tables: Sequence[Table] = (),
 ) -> tuple[Plan, Checked]:
-    """Only the check of `Comparisons`, which needs no rows."""
+    """Only the checks in `comparisons`, which need no rows."""
     comparisons = Comparisons(columns)
     with plans.stand_ins(connection, views, comparisons.types):
         typed_sql, plan = comparisons.with_typed_constants(connection, sql)
@@ -55,6 +55,7 @@ def compared(
     if plan.error:
         comparisons.refuse_unbound(plan.error)
         raise SqlError(f"The query cannot be checked for rounding: {plan.error}")
+    check_spellings(connection, sql, plan, views, columns)
     comparisons.check(plan)
     return plan, Checked(typed_sql, [_column(*it, comparisons, tables) for it in zip(names, types, strict=True)])
 

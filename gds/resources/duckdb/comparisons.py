@@ -4,7 +4,7 @@ In the plan that is read here, each such column is a DuckDB enum of its own. An 
 aggregates unchanged, and DuckDB adds a cast wherever it takes one for text. So the plan shows every use.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NoReturn
@@ -15,7 +15,6 @@ from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import plans, values
 from gds.resources.duckdb.column_types import shown
 from gds.resources.duckdb.contained import nodes
-from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.plans import Node, Plan, function_name, keyed_operands, type_of
 from gds.resources.duckdb.syntax import without_places
 from gds.resources.duckdb.text_types import TextType, ViewColumn, right_spelling
@@ -45,6 +44,7 @@ _PICKERS = ("arg_max", "arg_min", "max_by", "min_by")
 _CASELESS = {"lower", "upper", "~~*", "!~~*", "left", "right", "substring", "substr", "trim", "md5"}
 # Each round casts the constants of one more level of a nest such as `greatest(coalesce(r, 'G'), 'PG') < 'R'`.
 _DEEPEST_NEST = 16
+_SUSPECT = "gds_suspect"
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,6 @@ class _Marked:
 
 class Comparisons:
     def __init__(self, columns: Sequence[ViewColumn]) -> None:
-        self._columns = columns
         self._marked: dict[tuple[str, ...], _Marked] = {}
         # For `plans.stand_ins`.
         self.types: dict[tuple[str, str], str] = {}
@@ -91,12 +90,11 @@ class Comparisons:
     def refuse_unbound(self, error: str) -> None:
         """For a query that would be right if those columns were plain text."""
         if untyped := [it.column for it in self._marked.values() if not it.type.labels]:
-            described = " or ".join(it.described[0].lower() + it.described[1:] for it in untyped)
+            described = " or ".join(_in_lower_case(it.described) for it in untyped)
             hint = "Cast the column to varchar to work with its text."
             raise ValueDoesNotFit(f"The query takes {described} for plain text: {error}", hint=hint)
 
     def check(self, plan: Plan) -> None:
-        self._check_spellings(plan)
         uses = list(_uses(plan)) if self._marked else []
         of_text = {use for _, operand, use in uses if any(it.get("id") == "VARCHAR" for it in nodes(type_of(operand)))}
         for parent, operand, use in uses:
@@ -119,20 +117,6 @@ class Comparisons:
             if use is None and value is not operand and marked.type.ignores_case and name not in _CASELESS:
                 _refuse(marked, "search")
 
-    def _check_spellings(self, plan: Plan) -> None:
-        """A UUID in capitals is the same UUID to its database, and another text to the engine."""
-        for comparison in (it for it in nodes(plan.tree) if str(it.get("type")).startswith("COMPARE_")):
-            sides = [plan.uncast(it) for it in plans.operands(comparison)]
-            names = {folded(it.get("alias", "")) for it in sides if it["type"] == "BOUND_REF"}
-            named = [it for it in self._columns if folded(it.name) in names]
-            for text in filter(None, map(plans.text_constant, sides)) if named else ():
-                for column in named:
-                    if right := right_spelling(column.source, text):
-                        raise ValueDoesNotFit(
-                            f"{column.described} is compared as text, so {shown(text)} would miss its value.",
-                            hint=f"Write the value {right}.",
-                        )
-
     def _mark(self, node: Node) -> _Marked | None:
         labels = (tuple(it["values"]) for it in nodes(type_of(node)) if it.get("type") == "ENUM_TYPE_INFO")
         return next((self._marked[it] for it in labels if it in self._marked), None)
@@ -149,6 +133,40 @@ class Comparisons:
             labels = marked.type.labels if len(marks) == 1 and (marked := marks.pop()) else ()
             if all(plans.text_constant(it) in labels for it in constants):
                 yield from ((plans.place(it), values.enum_of(labels)) for it in constants)
+
+
+def check_spellings(
+    connection: DuckDBPyConnection, sql: str, plan: Plan, views: Collection[str], columns: Sequence[ViewColumn]
+) -> None:
+    """A UUID in capitals is the same UUID to its database, and another text to the engine.
+
+    If the query has such a constant, a second plan with stand-ins for the columns shows what it is compared with.
+    """
+    constants = {plans.text_constant(it) for it in nodes(plan.tree) if it.get("type") == "VALUE_CONSTANT"}
+    suspects = [it for it in columns if any(right_spelling(it.source, text) for text in filter(None, constants))]
+    for type_name in {it.source.type_name for it in suspects}:
+        alike = [it for it in suspects if it.source.type_name == type_name]
+        with plans.stand_ins(connection, views, {(it.view, it.name): values.enum_of([_SUSPECT]) for it in alike}):
+            marked = Plan.of(connection, sql)
+        for text in filter(None, constants if marked.error else _constants_beside_suspects(marked)):
+            if right := right_spelling(alike[0].source, text):
+                described = " or ".join([alike[0].described, *(_in_lower_case(it.described) for it in alike[1:])])
+                raise ValueDoesNotFit(
+                    f"{described} is compared as text, so {shown(text)} would miss its value.",
+                    hint=f"Write the value {right}.",
+                )
+
+
+def _constants_beside_suspects(plan: Plan) -> Iterator[str | None]:
+    for node in nodes(plan.tree):
+        if str(node.get("comparison") or node.get("type")).startswith("COMPARE_"):
+            sides = [plan.uncast(it) for it in plans.operands(node)]
+            if any(it.get("values") == [_SUSPECT] for side in sides for it in nodes(type_of(side))):
+                yield from map(plans.text_constant, sides)
+
+
+def _in_lower_case(described: str) -> str:
+    return described[0].lower() + described[1:]
 
 
 def _uses(plan: Plan) -> Iterator[tuple[Node, Node, _Use | None]]:
