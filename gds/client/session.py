@@ -4,7 +4,7 @@ import io
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO, TYPE_CHECKING
 
 from gds import catalog, documents, markup
@@ -16,7 +16,7 @@ from gds.client.http import check_may_carry_a_token
 from gds.client.reply import Reply
 from gds.client.sink import Sink
 from gds.client.subscription import Messages, asking, subscribed
-from gds.errors import BadDocument, GdsError
+from gds.errors import BadDocument, GdsError, TransactionError
 from gds.estimate import Estimate
 from gds.markup import GDS, add, element
 from gds.ogsi import addresses
@@ -117,10 +117,14 @@ class Session(Channel):
         try:
             yield
             self.perform(documents.control("commitTransaction"))
-        except BaseException:
-            # If the service cannot be told, the session's end rolls back.
-            with suppress(GdsError):
+        except BaseException as error:
+            try:
                 self.perform(documents.control("rollbackTransaction"))
+            except TransactionError as not_undone:
+                error.add_note(str(not_undone))
+            except GdsError:
+                # If the service cannot be told, the session's end rolls back.
+                pass
             raise
 
     def subscribe(

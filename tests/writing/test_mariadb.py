@@ -350,6 +350,15 @@ def test_so_is_one_that_a_temporary_table_hides(publish):
     assert "roll back" not in str(raised.value)
 
 
+def test_a_block_that_raises_its_own_exception_learns_what_the_rollback_left(publish):
+    db = publish("mariadb", UNSAFE)
+    with pytest.raises(KeyError) as raised, db.session.transaction():
+        db.session.perform(document(call("hidden_with_scratch")))
+        raise KeyError("ours")
+    assert "cannot roll back" in raised.value.__notes__[0]
+    assert db.rows("select * from plain") == [(1,)]
+
+
 def test_a_new_table_appears_with_the_other_writes_or_not_at_all(publish, system):
     db = publish(system, TABLE)
     with pytest.raises(SqlError, match="gets its name at the commit"), db.session.transaction():
