@@ -130,6 +130,8 @@ def test_the_answer_is_that_of_postgresql(source, run, sql):
         ("select id from result where bits = 'B10'", "would miss its value"),
         ("select 1 from (select code as c from result) where c = 'a '", "'code' .* would miss its value"),
         ("with w(c) as (select max(code) from result) select 1 from w where c <> 'b '", "would miss its value"),
+        ("select 1 from result where coalesce(code, 'z') = 'a '", "would miss its value"),
+        ("select 1 from result where (id, code) = (1, 'a ')", "would miss its value"),
         ("select 1 from result having min(code) = 'a '", "would miss its value"),
         ("select 1 from result where 'a ' in (select code from result)", "would miss its value"),
         ("select 1 from (select code c from result union all select code from result) where c = 'a '", "would miss"),
@@ -144,6 +146,22 @@ def test_what_would_be_compared_as_text_is_refused(run, sql, said):
 def test_another_column_under_the_same_name_may_be_compared_with_any_text(run):
     assert run("select id from (select id, s || ' ' as code, code as c from result) where code = 'x '")[1] == [("3",)]
     assert run("select id from result where code = 'a' and cast(code as varchar) <> 'a '")[1] == [("1",)]
+    assert run("select id from result where coalesce(bits, 'none') = 'none'")[1] == [("4",)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select coalesce(id, f) from (select big as id, f from result)",
+        "select 1 from (select big, f from result) s(id, f) where id = f",
+        "with w(ID, f) as (select big, f from result) select 1 from w where id = f",
+    ],
+)
+def test_a_number_is_not_rounded_under_another_columns_name(keep, sql):
+    run = keep("select 1::bigint as id, 9007199254740993 as big, 9007199254740992::float8 as f")
+    with pytest.raises(ValueDoesNotFit, match="9007199254740993"):
+        run(sql)
+    assert run("select count(*) from (select id as id, f from result) where id < f")[1] == [("1",)]
 
 
 def test_an_enum_is_text_where_its_order_plays_no_part(run):

@@ -160,9 +160,22 @@ def check_spellings(
 def _constants_beside_suspects(plan: Plan) -> Iterator[str | None]:
     for node in nodes(plan.tree):
         if str(node.get("comparison") or node.get("type")).startswith("COMPARE_"):
-            sides = [plan.uncast(it) for it in plans.operands(node)]
-            if any(it.get("values") == [_SUSPECT] for side in sides for it in nodes(type_of(side))):
-                yield from map(plans.text_constant, sides)
+            sides = [list(_sources_of_value(plan, it)) for it in plans.operands(node)]
+            for side in sides:
+                if any(it.get("values") == [_SUSPECT] for source in side for it in nodes(type_of(source))):
+                    # In `coalesce(bits, 'none') = 'none'`, the constant stands for no value of the column.
+                    own = set(map(plans.text_constant, side))
+                    yield from (text for each in sides for text in map(plans.text_constant, each) if text not in own)
+
+
+def _sources_of_value(plan: Plan, node: Node) -> Iterator[Node]:
+    """The expression itself, or the parts that a CASE, a coalesce or a row passes on."""
+    node = plan.uncast(node)
+    if node["type"] in ("CASE_EXPR", "OPERATOR_COALESCE") or function_name(node) == "row":
+        for part in _alike(node) or node["children"]:
+            yield from _sources_of_value(plan, part)
+    else:
+        yield node
 
 
 def _in_lower_case(described: str) -> str:

@@ -12,6 +12,7 @@ from duckdb import DuckDBPyConnection
 from gds.errors import SqlError
 from gds.resources.duckdb import values
 from gds.resources.duckdb.contained import nodes
+from gds.resources.duckdb.names import folded
 
 Node = dict[str, Any]
 Place = tuple[Any, Any]
@@ -66,6 +67,16 @@ class Plan:
         while node["type"] == "OPERATOR_CAST" and not self.is_written(node):
             node = node["children"][0]
         return node
+
+    @cached_property
+    def aliases(self) -> set[str]:
+        """The new names that the query gives to columns and expressions, folded."""
+        names: list[str] = []
+        for node in nodes(self.parsed):
+            names += [*node.get("column_name_alias", ()), *node.get("aliases", ())]
+            if "class" in node and node.get("column_names", [None])[-1] != node.get("alias"):
+                names.append(node.get("alias", ""))
+        return set(map(folded, names))
 
     @cached_property
     def _casts(self) -> set[Place]:

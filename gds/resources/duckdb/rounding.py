@@ -11,6 +11,7 @@ from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.duckdb import values
 from gds.resources.duckdb.column_types import FLOAT_DIGITS, shown, survives
 from gds.resources.duckdb.contained import nodes
+from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.plans import Node, Plan, operands, outputs, type_of
 from gds.resources.duckdb.tables import Table
 
@@ -32,7 +33,7 @@ def check(connection: DuckDBPyConnection, plan: Plan, tables: Sequence[Table]) -
             if (to := type_of(node)["id"]) not in FLOAT_DIGITS:
                 _check_places(node["children"][0], type_of(node))
             elif parent.get("type") not in _ARITHMETIC:
-                for table, name in _sources(node["children"][0], tables):
+                for table, name in _sources(node["children"][0], plan, tables):
                     if (
                         table.held[name].digits > FLOAT_DIGITS[to]
                         and (key := (table.scan.name, name, to)) not in checked
@@ -127,14 +128,14 @@ def _named(node: Node, otherwise: str) -> str:
     return next((f"'{it['alias']}'" for it in nodes(node) if it.get("alias")), otherwise)
 
 
-def _sources(node: Node, tables: Sequence[Table]) -> list[tuple[Table, str]]:
+def _sources(node: Node, plan: Plan, tables: Sequence[Table]) -> list[tuple[Table, str]]:
     """The columns that an exact number may come from: those it names or, under another name, all of its type."""
     if _places(type_of(node)) is None:
         return []
     columns = [(it, name) for it in tables for name in it.held]
     said = " ".join(it.get("alias", "") for it in nodes(node) if it.get("type") == "BOUND_REF")
     named = [(it, name) for it, name in columns if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", said, re.IGNORECASE)]
-    if named or node["type"] != "BOUND_REF" or "(" in said:
+    if (named and folded(said) not in plan.aliases) or node["type"] != "BOUND_REF" or "(" in said:
         return named
     return [(it, name) for it, name in columns if it.held[name].offered_type == _spelled(type_of(node))]
 
