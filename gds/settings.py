@@ -311,6 +311,7 @@ class Limits(Section):
     transfer_files: Count = Field(4, description="Files of one transfer that are on their way at once.")
     marker_megabytes: Count = Field(1024, description="The most of a file that is sent between two restart markers.")
     decompressed_megabytes: Count = Field(10240, description="What one compressed input unpacks to.")
+    decoder_processes: Count = Field(64, description="Arrow, Parquet and xlsx inputs, and WSDLs, being read at once.")
     large_inputs: Count = Field(4, description="Inputs being read at once that need much memory, as for a huge row.")
     publish_requests: Count = Field(16, description="Calls of `publishData` whose data is being read at once.")
     workbook_megabytes: Count = Field(256, description="An xlsx workbook that is loaded, once unpacked.")

@@ -11,6 +11,7 @@ from gds import markup, plugins
 from gds.builder.values import ROW_INPUTS, ROW_OUTPUTS
 from gds.cancellation import Cancellation
 from gds.errors import BadMessage, nearest
+from gds.fairness.decoders import DecoderPlaces
 from gds.formats import compression
 from gds.formats.base import Format, Reading, recognised
 from gds.formats.reading.inputs import decoded
@@ -65,9 +66,9 @@ class Form:
         name, implied = ("csv", {"delimiter": "\t"}) if self.format == "tsv" else (self.format, {})
         options, limits = {**implied, **self.options}, means.container.limits
         formats: dict[str, Format] = {it: plugins.load("formats", it) for it in (name, *ROW_OUTPUTS)}
-        place = means.container.shares.places("large_inputs").held(means.caller.name, cancellation)
+        places = DecoderPlaces(means.container.shares, means.caller.name, cancellation)
         with ExitStack() as held:
-            reserve = cache(partial(held.enter_context, place))
+            reserve = cache(partial(held.enter_context, places.memory()))
             reading = Reading(
                 means.spool,
                 limits,
@@ -76,6 +77,7 @@ class Form:
                 texts=texts,
                 keeps_spellings=keeps_spellings,
                 reserve_memory=reserve,
+                process_place=places.process,
             )
             found, chunks = recognised(compression.plain(chunks, reading), formats.values())
             rows = decoded(found or formats[name], chunks, reading)

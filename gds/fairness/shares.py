@@ -22,6 +22,7 @@ _WHAT = {
     "kept_queries": "queries of kept results",
     "federated_queries": "federated queries",
     "kept_downloads": "downloads of kept results",
+    "decoder_processes": "processes that read inputs",
     "large_inputs": "inputs that need much memory",
     "publish_requests": "calls of publishData",
     "schema_readings": "readings of the schema",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 
 from gds import settings
 from gds.federation.engines.duck import DuckDb
@@ -57,7 +58,9 @@ def member(imported: Import, reach: Reach) -> Member:
 
 def library(wsdls: Sequence[str], reach: Reach, lost: Sequence[str] = ()) -> Library:
     """It contacts nobody until it is asked."""
-    return Library(wsdls, reach.scope.remotes, reach.scope.limits, reach.services.wsdls, lost)
+    scope = reach.scope
+    place = partial(scope.container.shares.places("decoder_processes").held, scope.caller.name)
+    return Library(wsdls, scope.remotes, scope.limits, reach.services.wsdls, lost, place)
 
 
 def engine(resource: settings.Resource, limits: settings.Limits, room: Room, spare: Spare | None) -> QueryEngine:

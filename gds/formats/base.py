@@ -1,6 +1,7 @@
 """What a row format is."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import chain
@@ -71,6 +72,8 @@ class Reading:
     keeps_spellings: bool = False
     # Called before a decoder holds much memory. It waits for a place among `limits.large_inputs`, and keeps it.
     reserve_memory: Callable[[], object] = lambda: None
+    # A place among `limits.decoder_processes`, for a decoder to hold while it has a process.
+    process_place: Callable[[], AbstractContextManager[object]] = nullcontext
     # The decoder adds a sentence for each thing that it has decided about the file, such as rows that it skipped.
     notes: list[str] = field(default_factory=list)
 

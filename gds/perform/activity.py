@@ -178,8 +178,8 @@ class Context(Protocol):
     def read_whole(self, link: Input) -> bytes:
         """A small input, such as a stylesheet."""
 
-    def reading(self, options: Mapping[str, str] | None = None, expected: Sequence[Column] | None = None) -> Reading:
-        """What a decoder of one input works with."""
+    def unpacking(self) -> Reading:
+        """What an activity that decompresses one input works with."""
 
     def tallied(self, link: Input, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """For a delivery that encodes rows itself: the audit record gets the size and checksum of these chunks."""

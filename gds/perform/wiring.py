@@ -14,6 +14,7 @@ from gds.audit.record import Tally
 from gds.cancellation import Cancellation
 from gds.copied import Copied
 from gds.errors import BadInput, GdsError, LimitExceeded
+from gds.fairness.decoders import DecoderPlaces
 from gds.formats import compression
 from gds.formats.base import Reading, recognised
 from gds.formats.reading.inputs import decoded
@@ -35,6 +36,7 @@ class Wiring:
         self.scope = scope
         self.work = work
         self.quota = Quota(scope.container, scope.caller.name)
+        self.decoder_places = DecoderPlaces(scope.container.shares, scope.caller.name, cancellation)
         self.manifold = Manifold(cancellation, scope.spool)
         self.receipts: dict[str, bytes] = {name: b"" for name, output in plan.outputs.items() if output.receipt}
         self.sinks: list[tuple[Activity, Sink]] = []
@@ -149,11 +151,8 @@ class ActivityContext:
         found = self._rows_or_chunks(link, None) if link.wants_rows else self.read(link)
         return found if isinstance(found, Rows) else iter([b"".join(self._at_most(link, found, "message_megabytes"))])
 
-    def reading(self, options: Mapping[str, str] | None = None, expected: Sequence[Column] | None = None) -> Reading:
-        scope = self.wiring.scope
-        place = scope.container.shares.places("large_inputs").held(scope.caller.name, self.cancellation)
-        reserve = cache(partial(self.decoders.enter_context, place))
-        return Reading(scope.spool, scope.limits, self.cancellation, options or {}, expected, reserve_memory=reserve)
+    def unpacking(self) -> Reading:
+        return self._reading({}, None, unpacks=True)
 
     def tallied(self, link: Input, chunks: Iterator[bytes]) -> Iterator[bytes]:
         return self.wiring.tallies[link].passing(chunks)
@@ -199,12 +198,24 @@ class ActivityContext:
                 raise LimitExceeded(f"The input '{link.source}' is larger than {megabytes} MB (limits.{setting}).")
             yield chunk
 
+    def _reading(self, options: Mapping[str, str], expected: Sequence[Column] | None, *, unpacks: bool) -> Reading:
+        scope, places = self.wiring.scope, self.wiring.decoder_places
+        return Reading(
+            scope.spool,
+            scope.limits,
+            self.cancellation,
+            options,
+            expected,
+            reserve_memory=cache(partial(self.decoders.enter_context, places.memory(unpacks))),
+            process_place=places.process,
+        )
+
     def _rows_or_chunks(self, link: Input, expected: Sequence[Column] | None) -> Rows | Iterator[bytes]:
         wiring, scope = self.wiring, self.wiring.scope
         if wiring.plan.outputs[link.source].format:
             items = iter(wiring.pipes[link])
             return self._counted(link, Rows(next(items), batched(items)))
-        reading = self.reading(link.options, expected)
+        reading = self._reading(link.options, expected, unpacks=False)
         # Only bytes that must be rows are unpacked. A parameter's value may well be a gzip file.
         chunks = compression.plain(self.read(link), reading) if link.format else self.read(link)
         found, chunks = recognised(chunks, scope.formats.values())

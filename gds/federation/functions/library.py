@@ -1,7 +1,8 @@
 """The functions of one session's services, and which of them a name in a query means."""
 
 import re
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from gds.cancellation import Cancellation
@@ -53,6 +54,8 @@ class Library:
     read: MutableMapping[str, Sequence[Described]]
     # Those that the session had imported before its server stopped.
     lost: Sequence[str] = ()
+    # Held while a process reads a WSDL.
+    place: Callable[[Cancellation], AbstractContextManager[object]] = nullcontext
 
     def load(self, wsdl: str, cancellation: Cancellation) -> Sequence[Described]:
         from gds.federation.functions.wsdl import operations
@@ -62,7 +65,7 @@ class Library:
         located(wsdl, self.remotes)
         if (found := self.read.get(wsdl)) is None:
             try:
-                with cancellation.or_after(seconds, too_slow) as in_time:
+                with self.place(cancellation), cancellation.or_after(seconds, too_slow) as in_time:
                     found = self.read[wsdl] = operations(wsdl, self.remotes, in_time)
             except GdsError as error:
                 cancellation.check()

@@ -13,8 +13,8 @@ import queue
 import select
 import signal
 import sys
-from collections.abc import Callable, Generator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -74,15 +74,21 @@ class Bounds:
     # As in `Reading` and its limits.
     reserve_memory: Callable[[], object] = lambda: None
     decompressed_megabytes: int = 1024
+    process_place: Callable[[], AbstractContextManager[object]] = nullcontext
 
     @classmethod
     def of(cls, reading: Reading, hint: str) -> "Bounds":
         unpacked = reading.limits.decompressed_megabytes
-        return cls(reading.cancellation, MEGABYTES, hint, reading.reserve_memory, unpacked)
+        return cls(reading.cancellation, MEGABYTES, hint, reading.reserve_memory, unpacked, reading.process_place)
 
 
 def decoded(decoder: Callable[[Any], Items], file: object, bounds: Bounds) -> Generator[Any, None, None]:
     """The items of `decoder(file)`. They are columns and then batches, or else `Decoded` values."""
+    with bounds.process_place():
+        yield from _from_a_child(decoder, file, bounds)
+
+
+def _from_a_child(decoder: Callable[[Any], Items], file: object, bounds: Bounds) -> Iterator[Any]:
     child, cancellation, is_free = _take(), bounds.cancellation, False
     assert child.stdin and child.stdout
     memory, schema = _Memory(child, bounds.reserve_memory), None
@@ -142,7 +148,7 @@ def _called(file: Any, method: str, arguments: list[Any], bounds: Bounds) -> obj
 
 
 class _Memory:
-    """Any number of children may hold a usual amount of memory. One that grows past that waits for a place."""
+    """Each child may hold a usual amount of memory. One that grows past that waits for a place."""
 
     def __init__(self, child: Child, reserve_memory: Callable[[], object]) -> None:
         self.is_reserved = False

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gds
-from gds.errors import GdsError, LimitExceeded, SourceFailed, SqlError, TimeLimitExceeded, ValueDoesNotFit
+from gds.cancellation import Cancellation
+from gds.errors import GdsError, LimitExceeded, SiteBusy, SourceFailed, SqlError, TimeLimitExceeded, ValueDoesNotFit
 from tests import calls
 from tests.federation.functions.services import Echo, Lab, spyne_server
 from tests.servers.programs import eventually
@@ -149,6 +150,15 @@ def test_the_limits_on_calls(start, lab):
             rows(session, "select twice(x % 6) from p")
         with pytest.raises(TimeLimitExceeded, match=r"stall\('1'\) .* 2 s \(limits.function_seconds\)"):
             rows(session, "select stall(1)")
+
+
+def test_the_reading_of_a_wsdl_waits_for_a_place(start):
+    site = start(decoder_processes=1, queue_seconds=0.2)
+    places = site.site.container.shares.places("decoder_processes")
+    with gds.connect(site.factory) as session:
+        with places.held("another", Cancellation()), pytest.raises(SiteBusy, match="decoder_processes"):
+            rows(session, "select twice(1)")
+        assert rows(session, "select twice(1)") == [(2,)]
 
 
 def test_the_end_of_a_session_interrupts_its_calls(site, lab):
