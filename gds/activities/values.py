@@ -22,14 +22,15 @@ _OUTPUT = '<xsd:element name="output" type="dai:OutputType"/>'
 class _Value:
     """One value, gathered from parts."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._megabytes = limits.message_megabytes
+    def __init__(self, limits: Limits, context: Context) -> None:
+        self._megabytes, self._reservation = limits.message_megabytes, context.reservation()
         self.data = bytearray()
 
     def add(self, part: bytes) -> None:
         self.data += part
         if len(self.data) > self._megabytes * MEGABYTE:
             raise LimitExceeded(f"One value is larger than {self._megabytes} MB (limits.message_megabytes).")
+        self._reservation.cover(len(self.data))
 
     def take(self) -> bytes:
         whole = bytes(self.data)
@@ -79,17 +80,16 @@ class StringTokenizer(Activity):
 
     def run(self, context: Context) -> None:
         link = self.inputs[0]
-        chunks = context.read(link)
+        chunks, gathered = context.read(link), _Value(self.scope.limits, context)
         for value in ([item] for item in chunks) if context.source_of(link).items else [chunks]:
             try:
-                for token in self._tokens(value):
+                for token in self._tokens(value, gathered):
                     if token or self._keeps_empty:
                         context.write(self.outputs[0], token)
             except UnicodeDecodeError:
                 raise BadInput(f"'{link.source}' is not UTF-8 text.", hint="Save it as UTF-8.") from None
 
-    def _tokens(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        token = _Value(self.scope.limits)
+    def _tokens(self, chunks: Iterable[bytes], token: _Value) -> Iterator[bytes]:
         decoder: codecs.IncrementalDecoder | io.IncrementalNewlineDecoder
         decoder = codecs.getincrementaldecoder("utf-8-sig")()
         if self._splits_lines:
@@ -125,12 +125,12 @@ class BlockAggregator(Activity):
     def run(self, context: Context) -> None:
         link = self.inputs[0]
         chunks = context.read(link)
-        for chunk in self._joined(chunks) if context.source_of(link).items else chunks:
+        for chunk in self._joined(chunks, context) if context.source_of(link).items else chunks:
             context.write(self.outputs[0], chunk)
 
-    def _joined(self, items: Iterator[bytes]) -> Iterator[bytes]:
+    def _joined(self, items: Iterator[bytes], context: Context) -> Iterator[bytes]:
         """Joining all makes one value of any size, so that one streams."""
-        group, held = _Value(self.scope.limits), 0
+        group, held = _Value(self.scope.limits, context), 0
         for item in items:
             part = self._separator + item if held else item
             held += 1

@@ -31,6 +31,8 @@ _QUERY = f"""{_VARIABLES}
     <xsd:element name="expression" type="dai:TextOrInputType"/>
     <xsd:element name="resourceSetStream" type="dai:OutputType"/>"""
 _CHUNK_BYTES = 1 << 16
+# Parsing takes many times the text, so a longer expression is checked only by the sandbox, when it runs.
+_LONGEST_CHECKED = 1 << 16
 
 
 class _Statement(Activity):
@@ -80,9 +82,14 @@ class XPathStatement(_Statement):
         super().__init__(node, scope)
         declared = markup.children(node, "namespace")
         self._namespaces = {it.get("prefix", "").strip(): (it.text or "").strip() for it in declared}
-        self._expression = Text(node[-2], lambda text: Expression(text, self._namespaces).text.encode())
+        self._expression = Text(node[-2], self._xpath)
         self.inputs += self._expression.links
         self.outputs = (Output.of(node[-1]),)
+
+    def _xpath(self, text: str) -> bytes:
+        if len(text) <= _LONGEST_CHECKED:
+            Expression(text, self._namespaces)
+        return text.encode()
 
     def run(self, context: Context) -> None:
         with context.turn() as documents:
@@ -166,5 +173,6 @@ def _xml_text(text: str) -> str:
 
 
 def _modifications(text: str) -> bytes:
-    Modifications(program := without_declaration(text), {}, only_check=True)
+    if len(program := without_declaration(text)) <= _LONGEST_CHECKED:
+        Modifications(program, {}, only_check=True)
     return program

@@ -60,6 +60,12 @@ class Reservation:
     user: User
     size: int
 
+    def cover(self, length: int) -> None:
+        """Count a value of so many bytes as if it had come in a message, unless a longer one already counts."""
+        if (size := COPIES * length) > self.size and size > FREE_BYTES:
+            self.budget.take(self.user, size - self.size)
+            self.size = size
+
     def release(self) -> None:
         size, self.size = self.size, 0
         if size:

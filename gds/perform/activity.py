@@ -11,6 +11,7 @@ from gds.access.control import refusal
 from gds.audit.record import Part
 from gds.cancellation import Cancellation
 from gds.errors import NotPermitted
+from gds.fairness.memory import Reservation
 from gds.formats.base import Content, Format, Options, Reading
 from gds.markup import Element
 from gds.ogsi.container import Container
@@ -177,6 +178,9 @@ class Context(Protocol):
 
     def read_whole(self, link: Input) -> bytes:
         """A small input, such as a stylesheet."""
+
+    def reservation(self) -> Reservation:
+        """For a value that the activity gathers in memory. It is released when the activity ends."""
 
     def unpacking(self) -> Reading:
         """What an activity that decompresses one input works with."""

@@ -316,7 +316,7 @@ class Run:
 
     def _perform(self, activity: Activity) -> None:
         try:
-            with (context := ActivityContext(self._wiring, activity)).decoders:
+            with (context := ActivityContext(self._wiring, activity)).held:
                 activity.run(context)
         except Exception as error:
             failure = explained(error).at(activity.name, activity.line)

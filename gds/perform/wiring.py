@@ -15,6 +15,7 @@ from gds.cancellation import Cancellation
 from gds.copied import Copied
 from gds.errors import BadInput, GdsError, LimitExceeded
 from gds.fairness.decoders import DecoderPlaces
+from gds.fairness.memory import Reservation
 from gds.formats import compression
 from gds.formats.base import Reading, recognised
 from gds.formats.reading.inputs import decoded
@@ -116,8 +117,8 @@ class Wiring:
 class ActivityContext:
     wiring: Wiring
     activity: Activity
-    # One that is left half read holds a process or a spool file until it is closed.
-    decoders: ExitStack = field(default_factory=ExitStack)
+    # What its inputs take until it ends: memory, places, and the process or spool file of one that is left half read.
+    held: ExitStack = field(default_factory=ExitStack)
 
     @property
     def cancellation(self) -> Cancellation:
@@ -130,7 +131,7 @@ class ActivityContext:
         return self._at_most(link, self.read(link), setting)
 
     def read_whole(self, link: Input) -> bytes:
-        return b"".join(self.read_at_most(link, "message_megabytes"))
+        return self._whole(link, self.read(link))
 
     def source_of(self, link: Input) -> Output:
         output = self.wiring.plan.outputs[link.source]
@@ -149,7 +150,13 @@ class ActivityContext:
         if self.source_of(link).items:
             return self.read(link)
         found = self._rows_or_chunks(link, None) if link.wants_rows else self.read(link)
-        return found if isinstance(found, Rows) else iter([b"".join(self._at_most(link, found, "message_megabytes"))])
+        return found if isinstance(found, Rows) else iter([self._whole(link, found)])
+
+    def reservation(self) -> Reservation:
+        scope = self.wiring.scope
+        reservation = Reservation(scope.container.memory, scope.caller.name, 0)
+        self.held.callback(reservation.release)
+        return reservation
 
     def unpacking(self) -> Reading:
         return self._reading({}, None, unpacks=True)
@@ -191,6 +198,13 @@ class ActivityContext:
             self.wiring.pipes[link].postponed = postponed
         self.wiring.manifold.wake()
 
+    def _whole(self, link: Input, chunks: Iterator[bytes]) -> bytes:
+        reservation, parts, size = self.reservation(), [], 0
+        for chunk in self._at_most(link, chunks, "message_megabytes"):
+            reservation.cover(size := size + len(chunk))
+            parts.append(chunk)
+        return b"".join(parts)
+
     def _at_most(self, link: Input, chunks: Iterator[bytes], setting: str) -> Iterator[bytes]:
         megabytes = getattr(self.wiring.scope.limits, setting)
         for chunk in chunks:
@@ -206,7 +220,7 @@ class ActivityContext:
             self.cancellation,
             options,
             expected,
-            reserve_memory=cache(partial(self.decoders.enter_context, places.memory(unpacks))),
+            reserve_memory=cache(partial(self.held.enter_context, places.memory(unpacks))),
             process_place=places.process,
         )
 
@@ -232,7 +246,7 @@ class ActivityContext:
                 self.wiring.rows_read[link] += batch.num_rows
 
         if isinstance(rows.batches, Generator):
-            self.decoders.callback(rows.batches.close)
+            self.held.callback(rows.batches.close)
         return replace(rows, batches=batches())
 
 

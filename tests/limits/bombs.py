@@ -259,6 +259,19 @@ def on_xml(statement):
     return send
 
 
+def read_by(activity, times=1, name="rows", **options):
+    """The bytes, once unpacked, are read by so many activities of that kind."""
+
+    def send(site, data):
+        document = Document()
+        text = document.decompression(document.data_store([data]))
+        for _ in range(times):
+            getattr(document, activity)(text, **options)
+        return site.perform(document, name)
+
+    return send
+
+
 def xupdate(instructions):
     return f'<x:modifications xmlns:x="http://www.xmldb.org/xupdate">{instructions}</x:modifications>'
 
@@ -339,8 +352,21 @@ BOMBS = {
         on_xml("xupdate_statement"),
         _EVALUATION,
     ),
+    "xupdate elements": Bomb(
+        lambda size: packed(xupdate(f'<x:append select="/none">{"<a/>" * (size // 32)}</x:append><a/>').encode()),
+        read_by("xupdate_statement", name="xml"),
+        _EVALUATION,
+    ),
+    "sql for many statements": Bomb(
+        lambda _: packed(b"select 1 where '", (b"x", 30 * MB), b"' = ''"),
+        read_by("sql_query_statement", 100, format="csv"),
+        errors.SiteBusy,
+    ),
     "sql tokens": Bomb(lambda _: "select " + "1," * (5 * MB) + "1", partial(Site.export, row_format="csv"), _TOO_MUCH),
     "tokens": Bomb(lambda size: packed((b"a ", size // 200)), through(Document.string_tokenizer)),
+    "token for many tokenizers": Bomb(
+        lambda _: packed((b"a", 30 * MB)), read_by("string_tokenizer", 100), errors.SiteBusy
+    ),
     "token without end": Bomb(lambda _: packed((b"a", 1000 * MB)), through(Document.string_tokenizer), _TOO_MUCH),
     "export of & as webrowset": long_value("&", "webrowset"),
     "export of controls as rowset": long_value("\x01", "rowset"),

@@ -37,6 +37,9 @@ SIZES = {
     "zip in gzip in zstd": 20,
     "soap nesting": 0,
     "xslt entities": 0,
+    "xupdate elements": 100,
+    "sql for many statements": 0,
+    "token for many tokenizers": 0,
     "export of & as webrowset": 64,
     "export of controls as jsonl": 64,
 }
@@ -44,7 +47,7 @@ SIZES = {
 
 @pytest.fixture(scope="module")
 def capped_site(tmp_path_factory):
-    with bombs.site_in(tmp_path_factory.mktemp("bombs")) as site:
+    with bombs.site_in(tmp_path_factory.mktemp("bombs"), message_memory_megabytes=256) as site:
         site.cap_growth(1500)
         yield site
 

@@ -86,6 +86,11 @@ def test_settings_and_secrets_of_the_server_are_refused(session, query):
         run(session, xquery(query))
 
 
+def test_a_query_too_long_to_check_quickly_is_refused(session):
+    with pytest.raises(errors.LimitExceeded, match="2,000,000 characters"):
+        run(session, xquery("1," * 1_000_000 + "1"))
+
+
 def test_the_login_keeps_a_query_from_files_other_databases_and_writes(session, basex, tmp_path):
     (file := tmp_path / "a.xml").write_text("<a/>")
     basex.run("CREATE DB private <a/>")

@@ -10,8 +10,10 @@ therefore take the whole text for code. They can refuse an innocent string, but 
 import re
 
 from gds import markup
-from gds.errors import NotPermitted
+from gds.errors import LimitExceeded, NotPermitted
 
+# No other thread runs during a search, and one of so many characters takes a fraction of a second.
+_LONGEST = 2_000_000
 _PREFIXES = ("fn", "xs", "math", "map", "array", "local")
 _OUTWARD = (
     "parse-xml|parse-xml-fragment|serialize|transform|unparsed-text|unparsed-text-lines|unparsed-text-available"
@@ -38,6 +40,8 @@ _PREFIXED_CALL = re.compile(rf"(?<!{_NAME})(?=[-.0-9]*+({_NAME}++):({_NAME}++)\s
 
 
 def checked(query: str) -> str:
+    if len(query) > _LONGEST:
+        raise LimitExceeded(f"The XQuery has more than {_LONGEST:,} characters.", hint="Pass data as a variable.")
     if found := markup.FORBIDDEN.search(query) or _REFUSED.search(query):
         raise _refusal(query, found.start(), found[0])
     if found := _OPENING.search(query):
