@@ -14,47 +14,65 @@ _KEYS = """
     select distinct table_schema, table_name, constraint_name from information_schema.key_column_usage
     where referenced_table_schema = {schema} and referenced_table_name = {name}
 """
-_OPENS_MORE_ANYWAY = """
+_DELETE_TRIGGER = """
     select 1 from information_schema.triggers
     where event_object_schema = {schema} and event_object_table = {name} and event_manipulation = 'DELETE'
-    union all select 1 from information_schema.views where table_schema = {schema} and table_name = {name}
 """
+_VIEW = "select 1 from information_schema.views where table_schema = {schema} and table_name = {name}"
 _OPENED = "show session status where variable_name in ('Table_open_cache_hits', 'Table_open_cache_misses')"
 _NOT_ALLOWED = 1142
 
 
-def children(wire: Wire, table: TableName) -> list[tuple[TableName, bool]]:
-    """For each key that the login can see, its table, and whether a delete changes that."""
-    keys = wire.run(_about(table, _KEYS))
-    return [(child := TableName(schema, name), _cascades(wire, child, key)) for schema, name, key in keys]
+def cascades(wire: Wire, table: TableName) -> tuple[list[TableName], bool]:
+    """The tables that a delete changes, also through others, and whether the table refers to itself.
+
+    Only the keys that the login can see count.
+    """
+    losing_rows, changed, refers_to_itself = [table], [], False
+    for parent in losing_rows:
+        for child, key in _referring(wire, parent):
+            refers_to_itself |= child == parent == table
+            if (action := _on_delete(wire, child, key)) and child not in changed:
+                changed.append(child)
+            if action == "CASCADE" and child not in losing_rows:
+                losing_rows.append(child)
+    return changed, refers_to_itself
 
 
 def has_hidden_children(wire: Wire, table: TableName) -> bool:
-    """Whether a delete would reach a table that `children` does not list, by the count of tables that it opens."""
+    """Whether a delete would reach a table that `cascades` does not list, by the count of tables that it opens."""
     if wire.product == "MariaDB":
         # It opens those that a key or a trigger may change.
-        opened = _opened_by_a_delete(wire, table)
-        is_explained = opened == 1 or wire.run(_about(table, _OPENS_MORE_ANYWAY))
-        return not is_explained and opened > 1 + len({child for child, cascades in children(wire, table) if cascades})
+        if (opened := _opened_by_a_delete(wire, table)) == 1:
+            return False
+        if wire.run(_about(table, _VIEW)):
+            return opened > _opened_by(wire, f"select 1 from {quoted(table)} where false") - _opened_by(wire, "do 0")
+        has_trigger = wire.run(_about(table, _DELETE_TRIGGER))
+        return not has_trigger and opened > 1 + len(cascades(wire, table)[0])
     # From version 9.6, MySQL opens every child, unless keys are not checked.
     with_keys = _opened_by_a_delete(wire, table)
     wire.run("set foreign_key_checks = 0")
     without_keys = _opened_by_a_delete(wire, table)
     wire.run("set foreign_key_checks = 1")
-    return with_keys > without_keys and all(child == table for child, _ in children(wire, table))
+    return with_keys > without_keys and all(child == table for child, _ in _referring(wire, table))
 
 
-def _cascades(wire: Wire, child: TableName, key: str) -> bool:
+def _referring(wire: Wire, table: TableName) -> list[tuple[TableName, str]]:
+    return [(TableName(schema, name), key) for schema, name, key in wire.run(_about(table, _KEYS))]
+
+
+def _on_delete(wire: Wire, child: TableName, key: str) -> str | None:
+    """CASCADE or SET, if the key changes its table. One that the login may not read is taken to cascade."""
     try:
         ((_, definition),) = wire.run(f"show create table {quoted(child)}")
     except pymysql.Error as error:
         if code_of(error) != _NOT_ALLOWED:
             raise
-        return True
+        return "CASCADE"
     words = words_of(definition)
     start = next(n for n, pair in enumerate(pairwise(words), 1) if (pair[0], unquoted(pair[1])) == ("CONSTRAINT", key))
-    clause = takewhile("CONSTRAINT".__ne__, words[start:])
-    return not {("DELETE", "CASCADE"), ("DELETE", "SET")}.isdisjoint(pairwise(clause))
+    clause = set(pairwise(takewhile("CONSTRAINT".__ne__, words[start:])))
+    return next((action for action in ("CASCADE", "SET") if ("DELETE", action) in clause), None)
 
 
 def _opened_by_a_delete(wire: Wire, table: TableName) -> int:

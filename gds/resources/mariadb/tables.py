@@ -102,9 +102,8 @@ def described(wire: Wire, table: TableName, stored_as: TableName) -> Described:
         if computed == ROW_END:
             row_end = name
     key = tuple(name for (name,) in wire.run(_KEY.format(table=is_table(stored_as))) if name != row_end)
-    found = foreign_keys.children(wire, stored_as)
-    children = tuple(child.name for child, cascades in found if cascades and child != table)
-    refers_to_itself = any(child == table for child, _ in found)
+    changed, refers_to_itself = foreign_keys.cascades(wire, stored_as)
+    children = tuple(child.name for child in changed if child != table)
     return Described(
         Target(table, tuple(slots), key, children, refers_to_itself), stored_as, demands, frozenset(unknown)
     )

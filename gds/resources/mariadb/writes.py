@@ -164,9 +164,10 @@ class MariaDbWrites:
                 staging.lock(wire, "replace", target.table)
                 if not table.target.cascades_to and foreign_keys.has_hidden_children(wire, table.stored_as):
                     raise SqlError(
-                        f"Emptying '{target.table.name}' could also change a table that the write login cannot see, "
-                        "by its foreign key.",
-                        hint="Use the mode upsert. Or the owner can grant the login REFERENCES on that table.",
+                        f"Emptying '{target.table.name}' could also change another table, by a foreign key that the "
+                        "write login cannot see.",
+                        hint="Use the mode upsert. In place of a view, replace its table. Otherwise the owner can "
+                        "grant the login REFERENCES on the table that has the key.",
                     )
                 wire.run(f"delete from {quoted(table.stored_as)}")
             load.load(self._pool, wire, table, rows, mode)

@@ -24,6 +24,18 @@ _TYPES = {
     Kind.INSTANT: "TIMESTAMP",
 }
 _FLOAT_DIGITS = 15
+# The other tables that a delete would change.
+_CASCADES = """
+    with recursive reached (name, loses_rows) as (
+        select ?1, 1
+        union
+        select child.name, link.on_delete = 'CASCADE'
+        from reached, sqlite_master child, pragma_foreign_key_list(child.name) link
+        where loses_rows and child.type = 'table' and link."table" = reached.name collate nocase
+          and link.on_delete not in ('NO ACTION', 'RESTRICT')
+    )
+    select distinct name from reached where name <> ?1
+"""
 
 
 def target(connection: sqlite3.Connection, name: str) -> Target:
@@ -40,12 +52,7 @@ def target(connection: sqlite3.Connection, name: str) -> Target:
             column, "" if declared.upper() == "ANY" and _is_strict(connection, name) else declared
         )
         slots.append(Slot(described, not (not_null or in_key), has_default, generated=bool(hidden)))
-    children = connection.execute(
-        """select distinct child.name from sqlite_master child, pragma_foreign_key_list(child.name) link
-           where child.type = 'table' and link."table" = ?1 collate nocase and child.name <> ?1
-             and link.on_delete not in ('NO ACTION', 'RESTRICT')""",
-        [name],
-    )
+    children = connection.execute(_CASCADES, [name])
     own = connection.execute('select 1 from pragma_foreign_key_list(?1) where "table" = ?1 collate nocase', [name])
     return Target(TableName(None, name), tuple(slots), key, tuple(it for (it,) in children), bool(own.fetchall()))
 
