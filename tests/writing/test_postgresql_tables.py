@@ -180,6 +180,12 @@ def test_another_type_of_an_enums_name_is_refused(publish, system, other):
         copy(publish(system, ENUMS), "select 'G'::rating", publish(system, f"create {other}"), "t")
 
 
+def test_an_enum_with_further_labels_serves_a_new_table(publish, system):
+    target = publish(system, f"{ENUMS}; alter type rating add value 'U' after 'G'")
+    copy(publish(system, ENUMS), "select 'G'::rating r", target, "t")
+    assert target.rows("select r < 'U' from t") == [(True,)]
+
+
 def test_a_sources_type_is_never_taken_for_sql(make_database, open_url, system):
     db = make_database(system, "create table kept (n int); reset role; create schema closed")
     declared = [

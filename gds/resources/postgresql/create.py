@@ -80,8 +80,10 @@ def _enum(cursor: Cursor, table: TableName, name: str, labels: tuple[str, ...]) 
     bare_name = cursor.fetchall()[0][0][-1]
     beside_table = ".".join(map(whole_name, filter(None, [table.schema, bare_name])))
     found = [known for text in (beside_table, name) if (known := _find(cursor, text))]
-    if same := next((known for known in found if known.labels == labels), None):
-        return same.sql
+    for known in found:
+        # It may have been given a new label before the source's was.
+        if tuple(filter(set(labels).__contains__, known.labels)) == labels:
+            return known.sql
     if found:
         raise SqlError(
             f"The type {found[0].sql} exists, and is not an enum with the source's labels in the same order.",
