@@ -14,6 +14,9 @@ from gds.resources.selecting import select_table
 from gds.resources.statement import Purpose, Statement
 from gds.rows import CHANGE, Column
 
+# The code that we add to MariaDB's words, which may be in any language.
+_DUPLICATE_NAME = "(error 1060)"
+
 _ONE_CONDITION = "Write one condition, as it would follow WHERE."
 
 
@@ -59,7 +62,7 @@ class Source:
                 return rows.columns
         except SqlError as error:
             # MariaDB lets only an outermost query repeat a name.
-            if "Duplicate column name" not in error.message or self.key:
+            if _DUPLICATE_NAME not in error.message or self.key:
                 raise SqlError(error.message, hint=error.hint) from None
             return ()
 

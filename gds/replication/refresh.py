@@ -1,5 +1,6 @@
 """One transaction at the target, in which all of a job's tables change together."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,12 @@ from gds.replication.pairs import Pair
 from gds.replication.run import Run, mark_of
 from gds.rows import Column, Kind, Rows
 
+# A fault from another site has only its message. These are the codes that we add to a server's words, which may be in
+# any language, and the words that we write for SQLite.
+_BROKEN_REFERENCE = re.compile(
+    r"\(SQLSTATE (23001|23503)\)|\(error (1216|1217|1451|1452)\)|FOREIGN KEY constraint failed"
+)
+
 
 @dataclass
 class Refresh:
@@ -32,6 +39,8 @@ class Refresh:
     rows: Counter[str] = field(default_factory=Counter)
     sizes: Counter[str] = field(default_factory=Counter)
     _emptied: list[str] = field(default_factory=list)
+    # Those taken since the last load, which may have changed any table.
+    _digests: dict[str, Digest] = field(default_factory=dict)
 
     @classmethod
     @contextmanager
@@ -45,10 +54,10 @@ class Refresh:
 
     def digests(self, pairs: Sequence[Pair]) -> dict[str, Digest]:
         """Of the pairs' targets as they are now. Nobody else can change their rows until the transaction ends."""
-        if not pairs:
-            return {}
-        found = digests_in(self.transaction.receipt(digest_request([it.copied for it in pairs], lock=True)))
-        return {pair.name: digest for pair, digest in zip(pairs, found, strict=True)}
+        if unknown := {it.name: it.copied for it in pairs if it.name not in self._digests}:
+            found = digests_in(self.transaction.receipt(digest_request(list(unknown.values()), lock=True)))
+            self._digests.update(zip(unknown, found, strict=True))
+        return {it.name: self._digests[it.name] for it in pairs}
 
     def make_way(self, replaced: Sequence[Pair]) -> None:
         """Of the tables that are about to be replaced, empty those that refer to others."""
@@ -56,7 +65,7 @@ class Refresh:
         self._emptied = [name_of(pair.target) for pair in children]
         for pair in children:
             nothing = Rows([Column(it.name, Kind.TEXT, "") for it in pair.source.columns], iter(()))
-            self.transaction.send(self._load(pair, {"mode": "replace"}), encode(nothing, Options(lossless=True)))
+            self._load(pair, {"mode": "replace"}, encode(nothing, Options(lossless=True)))
 
     def replace(self, pair: Pair, rows: Rows) -> None:
         self._send(pair, rows, {"mode": "replace", "create": True})
@@ -101,13 +110,15 @@ class Refresh:
                 self.sizes[pair.name] += len(chunk)
                 yield chunk
 
-        self.transaction.send(self._load(pair, how), chunks())
+        self._load(pair, how, chunks())
 
-    def _load(self, pair: Pair, how: dict[str, object]) -> bytes:
+    def _load(self, pair: Pair, how: dict[str, object], chunks: Iterator[bytes]) -> None:
+        self._digests.clear()
         table = pair.target
         into = {"tableName": table.name, "schema": None if table.in_default_schema else table.schema, **how}
         emptied = self._emptied if how.get("mode") == "replace" else []
-        return documents.load(into | {"skipComputed": True}, pair.key, "arrow", {}, None, None, emptied)
+        document = documents.load(into | {"skipComputed": True}, pair.key, "arrow", {}, None, None, emptied)
+        self.transaction.send(document, chunks)
 
 
 def recover(run: Run, target: DataService) -> None:
@@ -142,8 +153,7 @@ def _conclude(run: Run, *, has_committed: bool) -> None:
 
 
 def breaks_a_reference(error: GdsError) -> bool:
-    """All three databases say it in these words."""
-    return isinstance(error, SqlError) and "foreign key constraint" in error.message.lower()
+    return isinstance(error, SqlError) and bool(_BROKEN_REFERENCE.search(error.message))
 
 
 def miscounted(pair: Pair, found: int, sent: int) -> GdsError:

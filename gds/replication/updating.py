@@ -152,9 +152,7 @@ class Updating:
                 # A row that does not belong may hold another's unique value.
                 return [], sorted(whole - replaced)
             if breaks_a_reference(error):
-                # These deliveries would never fit each other.
-                related = {name for it in self.pairs if it.parents for name in (it.name, *it.parents)}
-                unsubscribe(self.run, sorted(related))
+                self._unsubscribe_related()
             elif isinstance(error, NotFound) and self._has_lost_a_table():
                 raise TransferFailed(error.message, hint="The next attempt sends all of its rows.") from None
             elif is_refusal:
@@ -181,18 +179,38 @@ class Updating:
 
     def _send(self, refresh: Refresh, parcels: Sequence[tuple[Pair, Parcel]]) -> None:
         """A row is stored before those that refer to it, and deleted after them."""
-        parents, later = {name for it in self.pairs for name in it.parents}, []
+        parents, later = {name for it in self.pairs for name in it.parents}, {}
         for pair, parcel in parcels:
             mends = parcel.is_whole and self.run.memory.feeds[pair.name].mends
             if deletes_later := mends or (pair.name in parents and parcel.deletes):
-                later.append((pair, parcel))
+                later[pair.name] = parcel
             with parcel.rows() as rows:
                 if parcel.is_whole and not mends:
                     refresh.replace(pair, without_changes(rows))
                 else:
                     refresh.change(pair, _part(rows, deletes=False) if deletes_later else rows)
-        for pair, parcel in reversed(later):
-            self._delete(refresh, pair, parcel)
+        self._delete_children_first(refresh, later)
+
+    def _delete_children_first(self, refresh: Refresh, waiting: dict[str, Parcel]) -> None:
+        """A key that cascades or sets NULL would not refuse to lose a row's parent, but would change the row."""
+        finished: dict[str, Digest] = {}
+        for pair in reversed(self.pairs):
+            if pair.name in waiting:
+                self._delete(refresh, pair, waiting.pop(pair.name))
+            if pair.parents & waiting.keys():
+                finished |= refresh.digests([pair])
+        children = [it for it in self.pairs if it.name in finished]
+        digests = refresh.digests(children)
+        if changed := [it for it in children if digests[it.name] != finished[it.name]]:
+            self._unsubscribe_related()
+            raise TransferFailed(
+                f"A foreign key of the target's '{name_of(changed[0].target)}' would change rows that the source has.",
+                hint="Nothing was committed. Look at the source for a row without the one that it refers to.",
+            )
+
+    def _unsubscribe_related(self) -> None:
+        """Their deliveries would never fit each other."""
+        unsubscribe(self.run, sorted({name for it in self.pairs if it.parents for name in (it.name, *it.parents)}))
 
     def _delete(self, refresh: Refresh, pair: Pair, parcel: Parcel) -> None:
         """The rows that a delivery deletes or, if it is whole, does not have."""

@@ -13,6 +13,7 @@ from gds.distribution.puller import Puller
 from gds.replication.refresh import Refresh, Transaction
 from tests.replication.following import EVERY_FROG, FROGS, items, refreshed
 from tests.replication.test_tables import FAMILY, MEMBERS
+from tests.servers.programs import eventually
 
 ORDERS = """create table orders (id integer primary key, total integer);
             create table items (id integer primary key, price integer);
@@ -281,3 +282,19 @@ def test_mending_never_cascades_from_a_row_whose_key_the_target_respells(pair):
     with pytest.raises(errors.SqlError, match="would also change 'u'"):
         refreshed(job)
     assert both.target.rows("select * from u") == [(7,)]
+
+
+@pytest.mark.parametrize("action", ["cascade", "set null"])
+def test_the_targets_foreign_key_does_not_change_a_row_that_the_source_keeps(pair, action):
+    target = FAMILY.format(f"on delete {action}")
+    both = pair(FAMILY.format("") + MEMBERS, target, longest_retry_seconds=0.1, job_attempts=1000)
+    (job := both.job("parent", "child", mode="update")).wait()
+    every = "select * from child order by 1"
+    both.source.direct("delete from parent where id = 1")
+    job.run()
+    eventually(lambda: (state := job.state()).failures or state.runs == 2)
+    assert both.target.rows(every) == both.source.rows(every)
+    both.source.direct("delete from child where parent = 1")
+    job.wait()
+    assert both.target.rows(every) == both.source.rows(every)
+    assert both.target.rows("select id from parent") == [(2,)]
