@@ -294,6 +294,9 @@ def explained(error: Exception) -> GdsError:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         logging.getLogger("gds").error("The disk is full: %s", error)
         return DiskFull(f"The server's disk is full ({error.strerror}).", hint=DiskFull.advice)
+    if isinstance(error, MemoryError):
+        logging.getLogger("gds").error("Out of memory", exc_info=error)
+        return SiteBusy("The server is out of memory.", hint="Try again shortly, or with fewer long values at once.")
     logging.getLogger("gds").error("Unforeseen error", exc_info=error)
     return InternalError("The service failed unexpectedly.", hint="Its owner will find the cause in its log.")
 

@@ -62,6 +62,13 @@ def test_it_is_decoded_or_refused_in_bounded_memory(capped_site, name):
     assert capped_site.export("select 1 as a", "csv") == len("a\n1\n")
 
 
+def test_a_server_that_runs_out_of_memory_says_so(tmp_path):
+    with bombs.site_in(tmp_path) as site:
+        site.cap_growth(100)
+        with pytest.raises(SiteBusy, match="out of memory"):
+            site.export("select printf('%.*c', 120000000, 'x')", "parquet")
+
+
 def test_a_long_json_value_arrives_whole(capped_site):
     capped_site.load(bombs.packed(b'{"id":7,"v":[', (b'1.10, "a b",', 12 * 100_000), b"{}]}"), "jsonl")
     with gds.connect(capped_site.factory()) as session:
