@@ -55,7 +55,7 @@ def for_table(headings: Sequence[str], columns: Sequence[Column] | None) -> list
     for index, (heading, name) in enumerate(zip(headings, names, strict=True)):
         # PostgreSQL can have both `id` and `ID`.
         has_own_column = heading in exact
-        exact.discard(heading)
+        exact.discard(heading if has_own_column else heading.strip())
         if has_own_column or alike.isdisjoint([folded(name), folded(shortened(name))]):
             names[index] = heading
     return names

@@ -69,13 +69,14 @@ def read(chunks: Iterator[bytes], reading: Reading) -> Layout:
     quoted = syntax.delimiter.join('"' + (name or "").replace('"', '""') + '"' for name in names.fields)
     needs_quotes = all(re.search('[",\r\n]', name) for name in names.filled)
     has_header = not header.is_absent(reading)
+    starts_at_top = (names.line if has_header else line) == 1
     return Layout(
         Syntax(syntax.delimiter, reading.options.get("nullText"), is_padded=syntax.is_padded),
         names,
         has_header,
         chain([data[end:] if has_header else data], chunks),
         names.line + count_lines(written) if has_header else line,
-        is_plain=syntax.delimiter == "," and names.line == 1 and not (has_mark or written.endswith((b"\r", b"\r\n"))),
+        is_plain=syntax.delimiter == "," and starts_at_top and not (has_mark or written.endswith((b"\r", b"\r\n"))),
         quotes_all=written.rstrip(b"\r\n") == quoted.encode() and not needs_quotes,
     )
 

@@ -57,6 +57,18 @@ def test_a_header_may_have_numbers_and_gaps(data, header):
     assert (names(rows), len(texts(rows))) == (header, 1)
 
 
+def test_a_first_row_of_nulls_is_as_doubtful_as_a_later_one():
+    with pytest.raises(BadInput, match="Line 1 has only commas"):
+        read(CSV, ",\n1,2\n", header="false")
+    assert read(CSV, ",\n1,2\n", header="false", emptyRows="keep") == [(None, None), ("1", "2")]
+
+
+def test_headings_that_differ_by_a_blank_find_their_columns_again():
+    data = "a ,a\nx,y\n"
+    assert names(decode(CSV, data)) == ["a", "a_2"]
+    assert names(decode(CSV, data, table(a="text", a_2="text")))[1] == "a_2"
+
+
 def test_a_file_with_no_header_has_no_header_row():
     with pytest.raises(BadDocument, match="headerRow"):
         read(CSV, "1\n", header="false", headerRow="1")
