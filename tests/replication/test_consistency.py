@@ -298,3 +298,16 @@ def test_the_targets_foreign_key_does_not_change_a_row_that_the_source_keeps(pai
     job.wait()
     assert both.target.rows(every) == both.source.rows(every)
     assert both.target.rows("select id from parent") == [(2,)]
+
+
+def test_mending_keeps_the_targets_own_columns_where_it_spells_the_key_in_its_own_way(pair):
+    source = """create table t (at timestamptz, price numeric(5,2), sold boolean, weight float8, n integer,
+                                primary key (at, price, sold, weight));
+                insert into t select '2020-01-01 10:00+00', 1.50, true, n, n from generate_series(1, 2) n"""
+    both = pair(source, systems=("postgresql", "sqlite"))
+    (job := both.job("t", mode="update")).wait()
+    both.target.direct("alter table t add seen integer")
+    both.target.direct("update t set seen = 7, n = 0")
+    both.source.direct("delete from t where n = 2")
+    refreshed(job)
+    assert both.target.rows("select n, seen from t") == [(1, 7)]

@@ -81,13 +81,17 @@ def _objection(text: str, kind: Kind, column: Column, to: Column) -> str | None:
     if _mixes_text_and_numbers(kind, column) and NUMBER.fullmatch(text):
         return "would be the same key as text and as a number, and the source's column holds both. Cast it to one"
     if kind is not Kind.TEXT:
-        if kind in NUMBERS and _is_float(to) and not _is_same_number(text, usual := _usual(text, kind, column, to)):
+        if (
+            kind in NUMBERS
+            and _is_float(to)
+            and not _is_same_number(text, usual := usual_spelling(text, kind, column, to))
+        ):
             return f"would be the same key as {usual}. Give the key a wider type"
         return None
     if _keeps_spelling(column, to):
         return None
     if to.kind is not Kind.TEXT:
-        if text == (usual := _usual(text, kind, column, to)):
+        if text == (usual := usual_spelling(text, kind, column, to)):
             return None
         return f"would be the same key as its other spellings. Write it as {usual[:60]!r}, {_ADVICE}"
     if _base_type(to) in _ADDRESSES and _is_usual_address(text):
@@ -117,7 +121,7 @@ def _mixes_text_and_numbers(kind: Kind, column: Column) -> bool:
     return kind is not column.kind and (kind is Kind.TEXT) != (declared_kind(column.type_name) is Kind.TEXT)
 
 
-def _usual(text: str, kind: Kind, column: Column, to: Column) -> str:
+def usual_spelling(text: str, kind: Kind, column: Column, to: Column) -> str:
     """The one spelling of the value that the column `to` takes."""
     usual = respelled(text, kind, to)
     if to.kind is Kind.BOOLEAN:
