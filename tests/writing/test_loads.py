@@ -117,6 +117,13 @@ def test_create_makes_a_table_with_its_key(db):
     assert db.session.load("made", csv("id,price\n3,12345.125\n"), create=True, mode="append") == 1
 
 
+def test_a_new_table_compares_numbers_and_dates_as_other_programs_print_them(db):
+    rows = "id,share,ratio,day\n1,.097,8.3945900000000009,Jan 1 2000\n2,-.5,10.20372,Feb 1 1999\n"
+    db.session.load("made", csv(rows), create=True)
+    assert db.rows("select id from made where ratio < 9 and share > 0.05") == [(1,)]
+    assert db.rows("select id from made order by day") == [(2,), (1,)]
+
+
 def test_a_failed_create_leaves_no_table(db):
     with pytest.raises(gds.GdsError, match=r"Row 2\b"):
         db.session.load("made", csv("id\n1\n1\n"), create=True, key="id")

@@ -191,9 +191,9 @@ def test_a_replace_does_not_cascade_for_a_login_with_grants_on_single_tables(mak
            insert into child values (null, 1); insert into secret values (1)""",
     )
     name, granted = database_of(db), ["seen", "unseen", "audited", "strict", "tree", "child"]
-    server.create_login("narrow")
-    server.execute(";".join(f"grant select, insert, update, delete on {name}.{it} to narrow" for it in granted))
-    site = start_site(resources={"data": db.settings | {"write_url": server.url(name, "narrow")}})
+    server.create_login("granted")
+    server.execute(";".join(f"grant select, insert, update, delete on {name}.{it} to granted" for it in granted))
+    site = start_site(resources={"data": db.settings | {"write_url": server.url(name, "granted")}})
     with gds.connect(site.factory) as session:
         for table, words in [("seen", "would also change 'child'"), ("unseen", "cannot see")]:
             with pytest.raises(SqlError, match=words):

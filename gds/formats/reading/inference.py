@@ -11,15 +11,15 @@ _MINUS = r"[-\x{2212}]?"
 _INTEGER = rf"{_MINUS}(0|[1-9]\d*)"
 _GAPS = r"'\x{2019}\x{a0}\x{202f}"
 # No leading zero or plus, no plain blank between thousands: those are codes and telephone numbers.
-_POINT = rf"({_INTEGER}|{_MINUS}[1-9]\d{{0,2}}([,{_GAPS}]\d{{3}})+)(\.\d+)?"
-_COMMA = rf"({_INTEGER}|{_MINUS}[1-9]\d{{0,2}}([.{_GAPS}]\d{{3}})+)(,\d+)?"
+_POINT = rf"({_INTEGER}|{_MINUS}[1-9]\d{{0,2}}([,{_GAPS}]\d{{3}})+)(\.\d+)?|{_MINUS}\.\d+"
+_COMMA = rf"({_INTEGER}|{_MINUS}[1-9]\d{{0,2}}([.{_GAPS}]\d{{3}})+)(,\d+)?|{_MINUS},\d+"
 # An exponent has a sign or follows a fraction, since 1e5 may be a well on a plate.
 _FLOAT = rf"{_POINT}|{_COMMA}|{_INTEGER}([.,]\d+)?[eE][-+]\d{{1,3}}|NaN|-?(Infinity|inf)"
 _NO_CLEAR_FRACTION = _MINUS + r"(\d+|\d{1,3}((\.\d{3})*|(,\d{3})*))"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY = (
     r"(\d{4}[-/.]\d\d[-/.]\d\d|\d{4}/\d\d?/\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
-    rf"|\d\d?[- ]{_MONTH}[- ]\d{{4}}|{_MONTH} \d\d?, \d{{4}})"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d{{4}}|{_MONTH} \d\d?,? \d{{4}})"
 )
 _CLOCK = r"\d\d?:\d\d(:\d\d(\.\d{1,6})?)?( [AaPp][Mm])?"
 # In the order of preference.

@@ -95,4 +95,7 @@ def _type(column: Column) -> str:
     if column.kind is Kind.DECIMAL and column.precision and column.precision <= _FLOAT_DIGITS:
         is_declared = column.type_name and 0 <= (column.scale or 0) <= column.precision
         return f"DECIMAL({column.precision},{column.scale or 0})" if is_declared else "NUMERIC"
+    if column.kind is Kind.DECIMAL and column.precision and not column.type_name:
+        # With no declared type, each value that a double holds is a number, and only the others are text.
+        return ""
     return _TYPES.get(column.kind, "TEXT")
