@@ -8,17 +8,17 @@ from gds.errors import GdsError
 if TYPE_CHECKING:
     from gds.builder.document import Document
     from gds.builder.values import Typed
+    from gds.client.connect import connect
     from gds.client.distribution import Distribution, Intake, Publication, Subscription
     from gds.client.job import Job
     from gds.client.job_state import JobState
     from gds.client.jobs import Jobs, TableCopy
-    from gds.client.kept import KeptResult, detach, fetch
-    from gds.client.pulling import Delivery, Pull
+    from gds.client.kept_results import KeptResult, detach, fetch
+    from gds.client.pull import Delivery, Pull
     from gds.client.registry import find, watch_registry
     from gds.client.schedule import Schedule
     from gds.client.sink import Sink
     from gds.client.subscription import subscribe
-    from gds.connecting.connect import connect
 
 __all__ = [
     "Delivery",
@@ -46,18 +46,18 @@ __all__ = [
 ]
 
 _MODULES = {
-    "connect": "gds.connecting.connect",
+    "connect": "gds.client.connect",
     "Document": "gds.builder.document",
     "Typed": "gds.builder.values",
     "Sink": "gds.client.sink",
     "subscribe": "gds.client.subscription",
     **dict.fromkeys(("find", "watch_registry"), "gds.client.registry"),
-    **dict.fromkeys(("KeptResult", "detach", "fetch"), "gds.client.kept"),
+    **dict.fromkeys(("KeptResult", "detach", "fetch"), "gds.client.kept_results"),
     "Job": "gds.client.job",
     "JobState": "gds.client.job_state",
     "Schedule": "gds.client.schedule",
     **dict.fromkeys(("Jobs", "TableCopy"), "gds.client.jobs"),
-    **dict.fromkeys(("Delivery", "Pull"), "gds.client.pulling"),
+    **dict.fromkeys(("Delivery", "Pull"), "gds.client.pull"),
     **dict.fromkeys(("Distribution", "Intake", "Publication", "Subscription"), "gds.client.distribution"),
 }
 

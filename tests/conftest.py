@@ -11,13 +11,13 @@ import hypothesis
 import pytest
 
 import gds
-from gds import configuration
+from gds.container.site import Site
+from gds.core.disk import Spool
+from gds.core.settings import Limits
 from gds.resources.base import Origin, open_resource
-from gds.sandbox.evaluation import Sandbox
-from gds.server import serving
-from gds.settings import Limits
-from gds.site import Site
-from gds.spool import Spool
+from gds.resources.sandbox.evaluation import Sandbox
+from gds.server import configuration
+from gds.server.http_server import serving
 from tests.servers.basex import basex_server
 from tests.servers.mariadb import mariadb_server, mysql_server
 from tests.servers.postgresql import current_postgres, postgres_server  # noqa: F401

@@ -1,8 +1,8 @@
 import pytest
 
 import gds
-from gds import configuration
 from gds.errors import AddressRefused, BadSetting, NotFound, NotPermitted
+from gds.server import configuration
 from tests import calls
 from tests.servers.process import gds_serve
 

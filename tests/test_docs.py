@@ -13,7 +13,9 @@ from lxml import etree
 from pydantic import SecretStr
 
 import gds
-from gds import configuration, errors, plugins, settings
+from gds import errors
+from gds.core import plugins, settings
+from gds.server import configuration
 from tests import calls
 from tests.formats import readers
 from tests.manual import ROOT, SITE, Reader, blocks, page, table

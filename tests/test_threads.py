@@ -1,8 +1,8 @@
 import threading
 from functools import partial
 
-from gds import threads
-from gds.threads import Threads
+from gds.core import threads
+from gds.core.threads import Threads
 from tests.servers.programs import eventually
 
 

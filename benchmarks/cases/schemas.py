@@ -9,7 +9,7 @@ from lxml import etree
 
 from benchmarks.measuring import Disagreement, Figure, Side, Target
 from benchmarks.stage import Site, Stage
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests import calls
 from tests.servers.mariadb import mariadb_server
 

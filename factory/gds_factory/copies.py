@@ -4,18 +4,19 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 
-from gds import catalog, markup
-from gds.access.caller import Caller
-from gds.access.rules import is_among
-from gds.catalog import Table
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.access.rules import is_among
+from gds.container.ogsi.instance import Instance, Parent
 from gds.errors import BadMessage
-from gds.federation import global_schema
 from gds.markup import TYPES, Element, add, element
-from gds.ogsi import lifetime
-from gds.ogsi.instance import Instance, Parent
 from gds.perform.activity import Scope
-from gds.perform.holdings import one_more
+from gds.perform.instance_quotas import one_more
 from gds.resources.relational import Database
+from gds.rows import catalog
+from gds.rows.catalog import Table
+from gds.services.federation import global_schema
+from gds.soap import lifetime
 
 MARK = b"(copies) "
 _MOST_CHARACTERS = 1000

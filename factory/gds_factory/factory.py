@@ -2,28 +2,29 @@
 
 from functools import partial
 
-from gds import markup, plugins
-from gds.access.caller import SITE, Caller
-from gds.cancellation import Cancellation
-from gds.federation import global_schema
-from gds.kept import creation
-from gds.kept.activity import KEPT
-from gds.kept.service import KeptResult
-from gds.kept.store import Store
+from gds import markup
+from gds.container.access.caller import SITE, Caller
+from gds.container.ogsi.instance import Instance, Parent
+from gds.container.ogsi.service import operation, response
+from gds.container.ogsi.service_data import ServiceData
+from gds.container.site import Site
+from gds.core import plugins
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
 from gds.markup import OGSI, TYPES, Element, element
-from gds.ogsi import addresses
-from gds.ogsi.instance import Instance, Parent
-from gds.ogsi.service import operation, response
-from gds.ogsi.service_data import ServiceData
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
-from gds.resources import publishing
+from gds.resources import login_checks
 from gds.resources.base import Origin, Resource
 from gds.resources.relational import Database
-from gds.session.description import tables_of
-from gds.session.service import Session
-from gds.site import Site
-from gds.spool import Spool
+from gds.services.federation import global_schema
+from gds.services.results import creation
+from gds.services.results.activity import KEPT
+from gds.services.results.service import KeptResult
+from gds.services.results.store import Store
+from gds.services.session.description import tables_of
+from gds.services.session.service import Session
+from gds.soap import addresses
 from gds_factory.copies import MARK, Copies, Listing
 from gds_factory.registration import Registration, describe, describe_abroad
 
@@ -35,8 +36,8 @@ def deploy(site: Site) -> None:
     factories = set(map(addresses.factory, site.settings.resources))
     store = Store(site.settings.server.state_dir / "kept", container.state, factories)
     opened = {name: _open(site, spool, name) for name, it in site.settings.resources.items() if it.federates is None}
-    logins = publishing.Logins(site.settings, opened)
-    publishing.refuse(logins.problems())
+    logins = login_checks.Logins(site.settings, opened)
+    login_checks.refuse(logins.problems())
     container.access.vetoes.append(logins.veto)
     for name, settings in site.settings.resources.items():
         common = (settings, container, site.remotes, site.staging, spool, formats, SITE)
@@ -45,8 +46,8 @@ def deploy(site: Site) -> None:
             container.deploy(Factory(site, Engine(Scope(name, opened[name][None], *common), own), store))
         else:
             # Only a site that federates loads the SQL parser.
-            from gds.federation.assembly import FederatingEngine, unbound
-            from gds_factory.federating import FederatingFactory
+            from gds.services.federation.assembly import FederatingEngine, unbound
+            from gds_factory.federation import FederatingFactory
 
             engine = FederatingEngine(Scope(name, unbound(settings, limits), *common), store)
             site.clean_up.callback(engine.spare.close)
@@ -57,9 +58,9 @@ def _open(site: Site, spool: Spool, name: str) -> dict[str | None, Resource]:
     """The resource through its own logins, and again for each user who has others."""
     settings, limits, private = site.settings.resources[name], site.settings.limits, site.settings.private_paths
     opened = {}
-    for user in publishing.holders(settings):
+    for user in login_checks.holders(settings):
         origin = Origin(*settings.urls_of(user), site.folder, limits, spool, site.container.sandbox, private)
-        opened[user] = publishing.open_for(name, settings, user, origin)
+        opened[user] = login_checks.open_for(name, settings, user, origin)
         site.clean_up.callback(opened[user].close)
     return opened
 

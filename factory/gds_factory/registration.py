@@ -6,17 +6,17 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from gds import markup
-from gds.access.caller import Caller
-from gds.cancellation import Cancellation
+from gds.container.access.caller import Caller
+from gds.container.site import Site
+from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, Terminated, TransferFailed, explained
 from gds.markup import OGSI, TYPES, Element, add, element
-from gds.ogsi import lifetime
-from gds.ogsi.locator import Locator
-from gds.ogsi.queries import by_names
 from gds.perform.activity import Scope
 from gds.resources.relational import Database
 from gds.resources.tree.store import Store
-from gds.site import Site
+from gds.soap import lifetime
+from gds.soap.locator import Locator
+from gds.soap.queries import by_names
 from gds_factory.copies import Copies
 
 log = logging.getLogger(__name__)

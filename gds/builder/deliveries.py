@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, TypedDict, Unpack
 
-from gds.builder.draft import Draft, Named
 from gds.builder.links import Bytes, Output, RowFormat, Rows
+from gds.builder.xml import Draft, Named
 
 
 class OtherEnd(TypedDict, total=False):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Literal
 
 from gds.builder.deliveries import Deliveries
+from gds.builder.files import Stores
 from gds.builder.sql import Sql
-from gds.builder.stores import Stores
 from gds.builder.transforms import Transforms
 from gds.markup import XSI
 

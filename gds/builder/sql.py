@@ -4,9 +4,9 @@ from collections.abc import Sequence, Set
 from typing import Literal, TypedDict, Unpack, overload
 
 from gds.builder import values
-from gds.builder.draft import Draft, Named, Parts, RowOptions
 from gds.builder.links import Bytes, Format, Output, Packed, RowFormat, Rows, Text, Xml
 from gds.builder.values import Parameter, Typed
+from gds.builder.xml import Draft, Named, Parts, RowOptions
 
 
 class Reading(TypedDict, total=False):

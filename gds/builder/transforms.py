@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict, Unpack
 
-from gds.builder.draft import Draft, Named
 from gds.builder.links import AnyXml, Bytes, Output, Packed, Text, Xml
+from gds.builder.xml import Draft, Named
 
 
 class Packing(TypedDict, total=False):

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import typer
 
-from gds import configuration
-from gds.audit import search, upkeep
-from gds.audit.record import Outcome
-from gds.audit.search import Facts, Filter
 from gds.cli import durations, terminal
 from gds.client.audit import RemoteAudit
 from gds.client.http import Credentials
+from gds.container.audit import retention, search
+from gds.container.audit.record import Outcome
+from gds.container.audit.search import Facts, Filter
+from gds.container.state.database import State, open_state
 from gds.errors import BadMessage, nearest
-from gds.ogsi import lifetime
-from gds.state.database import State, open_state
+from gds.server import configuration
+from gds.soap import lifetime
 
 _HEADINGS = ("id", "started (UTC)", "user", "address", "resource", "operation", "outcome", "rows", "bytes", "detail")
 
@@ -40,7 +40,7 @@ class _LocalAudit:
 def _opened(source: str | Path) -> Iterator[_LocalAudit | RemoteAudit]:
     if isinstance(source, Path):
         with open_state(configuration.from_file(source, {}).server, to_serve=False) as state:
-            upkeep.close_abandoned(state)
+            retention.close_abandoned(state)
             yield _LocalAudit(state)
     else:
         with Credentials().http() as http:

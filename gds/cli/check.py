@@ -12,27 +12,28 @@ from tempfile import TemporaryDirectory
 import typer
 from cryptography import x509
 
-from gds import configuration, plugins, server
-from gds.access import mapfile
-from gds.access.caller import SITE
-from gds.access.control import Access
-from gds.access.users import Users
 from gds.cli import rights
 from gds.cli.terminal import printable
+from gds.container.access import mapfile
+from gds.container.access.caller import SITE
+from gds.container.access.control import Access
+from gds.container.access.users import Users
+from gds.container.ogsi.container import Container
+from gds.container.staging import Staging
+from gds.container.state.database import open_state
+from gds.container.state.lease import Lease
+from gds.core import plugins
+from gds.core.disk import Spool
+from gds.core.settings import ANYONE, Server, Settings
 from gds.errors import BadSetting, GdsError, NotFound, nearest
-from gds.federation import global_schema
-from gds.ogsi.container import Container
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
-from gds.resources import publishing
+from gds.resources import login_checks
 from gds.resources.base import Origin, Resource, has_logins, open_resource
 from gds.resources.relational import Database
-from gds.settings import ANYONE, Server, Settings
-from gds.spool import Spool
-from gds.state.database import open_state
-from gds.state.lease import Lease
+from gds.server import configuration, http_server
+from gds.services.federation import global_schema
 from gds.transport.guard import Remotes
-from gds.transport.staging import Staging
 
 
 def check(config: Path, user: str | None) -> None:
@@ -78,7 +79,7 @@ class _Check:
             with self._noting():
                 engines[name] = self._federation(name, opened, remotes)
         with self._noting():
-            self.problems += publishing.Logins(self._settings, opened).problems()
+            self.problems += login_checks.Logins(self._settings, opened).problems()
         if user is None:
             return
         with self._noting():
@@ -127,33 +128,33 @@ class _Check:
         state_dir = self._settings.server.state_dir
         spool = Spool(state_dir if state_dir.is_dir() else self._scratch, limits.spool_megabytes)
         opened: dict[str | None, Resource] = {}
-        for user in publishing.holders(resource):
+        for user in login_checks.holders(resource):
             url, write_url = resource.urls_of(user)
             private, sandbox = self._settings.private_paths, self._container.sandbox
             origin = Origin(url, write_url, self._folder, limits, spool, sandbox, private, recovers=False)
             with self._noting():
-                opened[user] = self._stack.enter_context(closing(publishing.open_for(name, resource, user, origin)))
+                opened[user] = self._stack.enter_context(closing(login_checks.open_for(name, resource, user, origin)))
             if user not in opened and write_url:
                 self._open_to_write(replace(origin, url=write_url, write_url=None), name, user)
         return opened
 
     def _open_to_write(self, origin: Origin, name: str, user: str | None) -> None:
         """A read login that is refused would hide what is wrong with the write login."""
-        setting = publishing.setting_of(name, self._settings.resources[name], user, writes=True)
+        setting = login_checks.setting_of(name, self._settings.resources[name], user, writes=True)
         try:
             if has_logins(origin.url):
                 open_resource(origin).close()
         except GdsError as error:
             self.problems.append(type(error)(f"{setting}: {error.message}", hint=error.hint))
 
-    def _federation(self, name: str, opened: publishing.Opened, remotes: Remotes) -> Engine:
+    def _federation(self, name: str, opened: login_checks.Opened, remotes: Remotes) -> Engine:
         # Only a site that federates loads the SQL parser.
-        from gds.federation import assembly, checking, parts
+        from gds.services.federation import assembly, components, reachability
 
         resource = self._settings.resources[name]
-        for listed in parts.listed_in(resource):
+        for listed in components.listed_in(resource):
             with self._noting():
-                print(printable(checking.report(name, listed, self._settings, opened, remotes)), file=sys.stderr)
+                print(printable(reachability.report(name, listed, self._settings, opened, remotes)), file=sys.stderr)
         return self._engine(name, assembly.unbound(resource, self._settings.limits), remotes)
 
     def _engine(self, name: str, resource: Resource, remotes: Remotes) -> Engine:
@@ -169,7 +170,7 @@ class _Check:
 
 
 def _check_tls(site: Server) -> None:
-    if server.tls_context(site) and site.tls_cert:
+    if http_server.tls_context(site) and site.tls_cert:
         ends = x509.load_pem_x509_certificates(site.tls_cert.read_bytes())[0].not_valid_after_utc
         if ends < datetime.now(UTC):
             raise BadSetting(f"server.tls_cert: {site.tls_cert} expired on {ends:%Y-%m-%d}.", hint="Renew it.")

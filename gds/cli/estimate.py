@@ -2,7 +2,7 @@
 
 from gds.builder.values import Untyped
 from gds.cli.terminal import printable
-from gds.connecting.connect import connect
+from gds.client.connect import connect
 
 
 def show(factory: str, sql: str, typed_in: list[str]) -> None:

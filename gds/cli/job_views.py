@@ -10,8 +10,8 @@ from rich.filesize import decimal
 
 from gds import markup
 from gds.cli import terminal
-from gds.cli.timing import local
-from gds.cli.waiting import progress_of, short_id
+from gds.cli.progress import progress_of, short_id
+from gds.cli.schedules import local
 from gds.client.job import Job
 from gds.client.job_state import JobState
 from gds.client.jobs import Privilege

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gds.cli.commands import moving, publishing, querying
+from gds.cli.commands import data, jobs, owner
 from gds.cli.terminal import printable
 from gds.errors import GdsError
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (publishing, querying, moving):
+for part in (owner, data, jobs):
     app.add_typer(part.app)
 
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from gds.access.caller import Caller
-from gds.access.rules import Rules
-from gds.cancellation import Cancellation
+from gds.container.access.caller import Caller
+from gds.container.access.rules import Rules
+from gds.core.cancellation import Cancellation
+from gds.core.settings import ANYONE, Settings
 from gds.perform.engine import Engine
 from gds.resources.base import Resource
+from gds.resources.login_checks import Opened, holders
 from gds.resources.logins import HasLogins
-from gds.resources.publishing import Opened, holders
 from gds.resources.relational import Database
 from gds.resources.tree.base import spell
 from gds.resources.tree.store import Store
-from gds.settings import ANYONE, Settings
 
 
 def of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engine]) -> Iterator[str]:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gds import configuration
-from gds.access import mapfile
-from gds.access.users import Users
 from gds.cli import terminal
-from gds.ogsi import lifetime
-from gds.settings import Server, Settings
-from gds.state.database import open_state
+from gds.container.access import mapfile
+from gds.container.access.users import Users
+from gds.container.state.database import open_state
+from gds.core.settings import Server, Settings
+from gds.server import configuration
+from gds.soap import lifetime
 
 
 @contextmanager

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from gds.catalog import Table
 from gds.cli import terminal
 from gds.client.registry import Listing
+from gds.rows.catalog import Table
 
 if TYPE_CHECKING:
     from gds.client.result import Result

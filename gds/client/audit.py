@@ -5,10 +5,10 @@ from typing import Any
 
 import requests
 
-from gds.audit.search import Facts, Filter
 from gds.client.stub import Stub, checked
+from gds.container.audit.search import Facts, Filter
 from gds.markup import GDS, Element, element
-from gds.ogsi import addresses, lifetime
+from gds.soap import addresses, lifetime
 
 
 class RemoteAudit:

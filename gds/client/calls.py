@@ -10,8 +10,8 @@ from gds.client.http import packs_for
 from gds.client.stub import OPERATION_TIMEOUT, RESULT_TIMEOUT, not_a_service, reaching
 from gds.errors import BadMessage
 from gds.markup import Element
-from gds.ogsi.queries import by_names, finding
 from gds.soap import codings, envelope
+from gds.soap.queries import by_names, finding
 
 # No connection stays open. Closing the session instead would run urllib3's finalizer, in which a Ctrl-C is lost.
 _CLOSE = {"Connection": "close"}

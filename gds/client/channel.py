@@ -9,15 +9,15 @@ from urllib.parse import quote
 
 import requests
 
-from gds import documents, markup
+from gds import markup
+from gds.builder import templates
 from gds.client.http import Credentials, content_of, packs_for
 from gds.client.lease import Lease
 from gds.client.reply import Reply
 from gds.client.stub import RESULT_TIMEOUT, Stub, not_a_service, reaching
 from gds.errors import BadMessage, CallerGone, GdsError, IncompleteResult, ServiceHasTerminated, ServiceUnreachable
 from gds.markup import GDS, Element
-from gds.ogsi import addresses, faults
-from gds.soap import codings, envelope
+from gds.soap import addresses, codings, envelope, faults
 
 _CHUNK_BYTES = 1 << 20
 _PERFORM = f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"
@@ -67,7 +67,7 @@ class Channel:
         request = self._requests_sent
 
         def chunks() -> Iterator[bytes]:
-            yield from self._stream(documents.STREAM, request)
+            yield from self._stream(templates.STREAM, request)
             self._may_be_busy &= request != self._requests_sent
 
         # Taking the first chunk now raises an early fault here, and brings in a small result whole.
@@ -77,7 +77,7 @@ class Channel:
     def _start(self, document: bytes, reply: Reply) -> Iterator[tuple[str, bytes]]:
         if self._may_be_busy:
             self._may_be_busy = False
-            list(self._start(documents.control("terminate"), Reply()))
+            list(self._start(templates.control("terminate"), Reply()))
         self._requests_sent += 1
         self._may_be_busy = True
         message = envelope.around(document.join(_PERFORM))

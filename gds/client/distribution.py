@@ -12,11 +12,11 @@ from gds.client.calls import call, put
 from gds.client.http import Ca, Credentials
 from gds.client.job import Job
 from gds.client.job_state import JobState
-from gds.client.pulling import Pull
+from gds.client.pull import Pull
 from gds.client.schedule import Schedule
 from gds.client.stub import checked
 from gds.errors import BadMessage
-from gds.ogsi import addresses
+from gds.soap import addresses
 
 
 class Publication(Job):

@@ -16,7 +16,6 @@ import requests
 
 from gds.client.channel import refusal
 from gds.client.stub import reaching
-from gds.downloads import END_BYTES, END_MARK, Download
 from gds.errors import (
     CallerError,
     GdsError,
@@ -26,7 +25,8 @@ from gds.errors import (
     ServiceUnreachable,
     StateUnavailable,
 )
-from gds.ogsi import addresses
+from gds.soap import addresses
+from gds.soap.downloads import END_BYTES, END_MARK, Download
 
 # What a break can lose, and so the least that a connection must carry to be of use.
 _CHUNK_BYTES = 1 << 16

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.formats.base import Options
-from gds.formats.decimals import DECIMAL128_DIGITS, sized
-from gds.formats.typed import distinctly_typed
 from gds.rows import Kind, Rows
+from gds.rows.formats.base import Options
+from gds.rows.formats.decimals import DECIMAL128_DIGITS, sized
+from gds.rows.formats.to_arrow import distinctly_typed
 
 if TYPE_CHECKING:
     import polars

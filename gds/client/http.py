@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import requests
 
+from gds.core.hosts import is_loopback
 from gds.errors import BadSetting, LimitExceeded, NotAuthenticated
-from gds.hosts import is_loopback
 from gds.soap import codings
 
 Ca = str | os.PathLike[str] | None

@@ -17,7 +17,7 @@ from gds.client.job_state import JobState
 from gds.client.stub import checked
 from gds.errors import BadMessage, GdsError, halted
 from gds.markup import GDS, OGSI, Element, element
-from gds.ogsi import addresses, lifetime
+from gds.soap import addresses, lifetime
 
 # How long a site may be out of reach, as in a restart, before one who waits gives up.
 RETRY_SECONDS = 600

@@ -7,7 +7,7 @@ from typing import Self
 from gds import markup
 from gds.errors import GdsError
 from gds.markup import Element
-from gds.ogsi import faults
+from gds.soap import faults
 
 
 @dataclass(frozen=True, kw_only=True)

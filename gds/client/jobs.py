@@ -14,7 +14,7 @@ from gds.client.schedule import Schedule
 from gds.client.stub import checked
 from gds.errors import BadMessage, NotFound, nearest
 from gds.markup import OGSI, element
-from gds.ogsi import addresses
+from gds.soap import addresses
 
 # Each source URL, with its target URL.
 Files = Mapping[str, str] | Iterable[tuple[str, str]]

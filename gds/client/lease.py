@@ -6,7 +6,7 @@ from typing import Any
 
 from gds.client.stub import Stub
 from gds.errors import CallerError, GdsError
-from gds.ogsi import lifetime
+from gds.soap import lifetime
 
 
 class Lease:

@@ -10,7 +10,7 @@ from gds.client.sink import Sink
 from gds.client.stub import Stub, checked
 from gds.client.subscription import Messages, asking, subscribed
 from gds.markup import GDS, TYPES, Element, element
-from gds.ogsi import addresses
+from gds.soap import addresses
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from gds.client import frames
-from gds.formats import arrow, python
-from gds.formats.base import Options
-from gds.formats.decimals import sized
-from gds.formats.typed import distinctly_typed, typed
 from gds.rows import Column, Rows
+from gds.rows.formats import arrow, python
+from gds.rows.formats.base import Options
+from gds.rows.formats.decimals import sized
+from gds.rows.formats.to_arrow import distinctly_typed, typed
 
 if TYPE_CHECKING:
     import polars

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import IO, TYPE_CHECKING
 
-from gds import catalog, documents, markup
+from gds import markup
+from gds.builder import templates
 from gds.builder.document import Document
 from gds.builder.values import AsText, Parameter, as_text_option
 from gds.client import sources
@@ -17,9 +18,10 @@ from gds.client.reply import Reply
 from gds.client.sink import Sink
 from gds.client.subscription import Messages, asking, subscribed
 from gds.errors import BadDocument, GdsError, TransactionError
-from gds.estimate import Estimate
 from gds.markup import GDS, add, element
-from gds.ogsi import addresses
+from gds.rows import catalog
+from gds.rows.estimate import Estimate
+from gds.soap import addresses
 
 if TYPE_CHECKING:
     from gds.client.result import Result
@@ -59,13 +61,13 @@ class Session(Channel):
         # Only here does the client need Arrow, which is slow to load.
         from gds.client.result import Result
 
-        return Result(self._download(documents.query(sql, params, "arrow", lossless=True)), as_text_option(as_text))
+        return Result(self._download(templates.query(sql, params, "arrow", lossless=True)), as_text_option(as_text))
 
     def export(
         self, sql: str, params: Sequence[Parameter] = (), *, format: str = "csv", as_text: AsText = False
     ) -> Iterator[bytes]:
         """A query's result as the bytes of a file. They end without an error only if the file is whole."""
-        return self._download(documents.query(sql, params, format, as_text=as_text))
+        return self._download(templates.query(sql, params, format, as_text=as_text))
 
     def estimate(self, sql: str, params: Sequence[Parameter] = ()) -> Estimate:
         """What the database expects of a query, which it does not run."""
@@ -76,7 +78,7 @@ class Session(Channel):
 
     def update(self, sql: str, params: Sequence[Parameter] = (), *, request_id: str | None = None) -> int:
         """Run one statement that writes, and return its count of rows. Under one `request_id` it is applied once."""
-        return _count(*self.perform(documents.update(sql, params, request_id)).values())
+        return _count(*self.perform(templates.update(sql, params, request_id)).values())
 
     def load(
         self,
@@ -100,12 +102,12 @@ class Session(Channel):
         options = reading | {"as_text": as_text or None}
         with sources.opened(source, format) as (chunks, row_format):
             try:
-                list(self._start(documents.load(into, key, row_format, options, request_id), Reply()))
-                self._upload(documents.SOURCE, chunks)
+                list(self._start(templates.load(into, key, row_format, options, request_id), Reply()))
+                self._upload(templates.SOURCE, chunks)
             except GdsError as error:
                 # A line of our document would be taken for a line of the user's file.
                 raise type(error)(error.message, hint=error.hint) from None
-        receipt = b"".join(self._stream(documents.STREAM, self._requests_sent))
+        receipt = b"".join(self._stream(templates.STREAM, self._requests_sent))
         self._may_be_busy = False
         self.notes = [note.text or "" for note in markup.parse(receipt)]
         return _count(receipt)
@@ -113,13 +115,13 @@ class Session(Channel):
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """The block's writes commit together when it ends, unless it raises. Its queries see them."""
-        self.perform(documents.control("beginTransaction"))
+        self.perform(templates.control("beginTransaction"))
         try:
             yield
-            self.perform(documents.control("commitTransaction"))
+            self.perform(templates.control("commitTransaction"))
         except BaseException as error:
             try:
-                self.perform(documents.control("rollbackTransaction"))
+                self.perform(templates.control("rollbackTransaction"))
             except TransactionError as not_undone:
                 error.add_note(str(not_undone))
             except GdsError:
@@ -156,7 +158,7 @@ class Session(Channel):
         reply = Reply()
         # As it prints, so that a fault's line can be found.
         written = str(document) if isinstance(document, Document) else document
-        yield from self._start(documents.as_written(written), reply)
+        yield from self._start(templates.as_written(written), reply)
         request = self._requests_sent
         if inputs is not None:
             self._send(inputs(reply.inputs) if callable(inputs) else inputs, reply.inputs)
@@ -169,7 +171,7 @@ class Session(Channel):
 
     def _send(self, inputs: _Contents, wanted: Sequence[str]) -> None:
         if inputs.keys() != set(wanted):
-            self.perform(documents.control("terminate"))
+            self.perform(templates.control("terminate"))
             raise BadDocument(
                 f"The request's input streams are {list(wanted)}, but the inputs given are {list(inputs)}.",
                 hint="Give one for each inputStream, by its name (--input NAME=FILE on the command line).",

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, Protocol, runtime_checkable
 
-from gds import suffixes
+from gds.builder import suffixes
 from gds.builder.values import if_imported
 from gds.errors import BadInput
 

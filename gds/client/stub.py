@@ -16,8 +16,8 @@ from zeep.wsdl import Document
 
 from gds.errors import BadMessage, GdsError, ServiceUnreachable
 from gds.markup import GDS, Element
-from gds.ogsi.queries import by_names
 from gds.soap import envelope
+from gds.soap.queries import by_names
 
 # To connect, and to wait for a reply. A result takes as long as the service's own time limit allows.
 OPERATION_TIMEOUT = (10, 120)

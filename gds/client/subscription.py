@@ -14,8 +14,8 @@ from gds.client.sink import Sink
 from gds.client.stub import Stub
 from gds.errors import CallerError, GdsError
 from gds.markup import OGSI, Element, element
-from gds.notification.expression import by_names
-from gds.ogsi import faults, lifetime
+from gds.soap import faults, lifetime
+from gds.soap.subscription_expression import by_names
 
 Message = TypeVar("Message")
 

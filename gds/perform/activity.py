@@ -5,23 +5,24 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
-from gds import markup, settings
-from gds.access.caller import SITE, Caller
-from gds.access.control import refusal
-from gds.audit.record import Part
-from gds.cancellation import Cancellation
+from gds import markup
+from gds.container.access.caller import SITE, Caller
+from gds.container.access.control import refusal
+from gds.container.audit.record import Part
+from gds.container.ogsi.container import Container
+from gds.container.staging import Staging
+from gds.core import settings
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.core.limits.memory import Reservation
+from gds.core.settings import Limits
 from gds.errors import NotPermitted
-from gds.fairness.memory import Reservation
-from gds.formats.base import Content, Format, Options, Reading
 from gds.markup import Element
-from gds.ogsi.container import Container
 from gds.resources.base import Resource
+from gds.resources.sandbox.evaluation import Sandbox
 from gds.rows import Column, Rows, RowWriter
-from gds.sandbox.evaluation import Sandbox
-from gds.settings import Limits
-from gds.spool import Spool
+from gds.rows.formats.base import Content, Format, Options, Reading
 from gds.transport.guard import Remotes
-from gds.transport.staging import Staging
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.perform.plan import Plan
 from gds.perform.transactions import LastingWork, Work
 

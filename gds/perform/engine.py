@@ -6,8 +6,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gds import markup, plugins
-from gds.access.caller import Caller
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.state import credentials
+from gds.core import plugins
 from gds.errors import BadDocument, BadSetting, GdsError, LimitExceeded, NotPermitted
 from gds.markup import Element
 from gds.perform import document
@@ -18,7 +20,6 @@ from gds.perform.plan import Plan, plan
 from gds.perform.run import OnChange, Run, Status
 from gds.perform.transactions import LastingWork, Work
 from gds.resources.base import Resource
-from gds.state import credentials
 
 
 class Engine:

@@ -2,7 +2,7 @@
 
 import threading
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.markup import Element
 from gds.perform.activity import Activity, Context, Scope
 

@@ -7,11 +7,11 @@ from importlib.resources import files
 from lxml import etree
 
 from gds import markup
+from gds.container.state import credentials
 from gds.errors import BadDocument, nearest
 from gds.markup import TYPES, XSLT, Element
 from gds.perform.activity import Activity, Scope
 from gds.perform.document import TRANSACTION_CONTROLS
-from gds.state import credentials
 
 _ROOT = "gridDataServicePerform"
 _OLDER_NAMESPACES = (None, "http://ogsadai.org.uk/P2R2/schemas/gds")

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from gds.cancellation import Cancellation
-from gds.settings import MEGABYTE
-from gds.spool import Spool
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.core.settings import MEGABYTE
 
 _CAPACITY = 4 * MEGABYTE
 # What an item takes beside its data. A statement that runs for each of a million keys gives as many tiny ones.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from copy import deepcopy
 
-from gds.access.caller import Caller
-from gds.audit.record import Outcome, Part, Record, Tally, Writes
+from gds.container.access.caller import Caller
+from gds.container.audit.record import Outcome, Part, Record, Tally, Writes
 from gds.errors import GdsError
 from gds.markup import Element
 from gds.perform.activity import Activity, Input

@@ -9,13 +9,14 @@ from enum import StrEnum
 from functools import partial
 from itertools import chain
 
-from gds.access.caller import Caller
-from gds.audit.record import Writes
-from gds.cancellation import Cancellation
+from gds.container.access.caller import Caller
+from gds.container.audit.record import Writes
+from gds.core.cancellation import Cancellation
+from gds.core.threads import Task
 from gds.errors import GdsError, NoSuchStream, NotPermitted, Terminated, TimeLimitExceeded, explained, nearest
 from gds.perform.activity import Activity, Output
 from gds.perform.admission import Admission
-from gds.perform.attendance import Attendance
+from gds.perform.idle_watchdog import Attendance
 from gds.perform.inlet import Inlet
 from gds.perform.ledger import Committed, Entry
 from gds.perform.plan import Plan
@@ -23,7 +24,6 @@ from gds.perform.provenance import Provenance
 from gds.perform.transactions import Work
 from gds.perform.wiring import ActivityContext, Wiring
 from gds.resources.relational import Ledger
-from gds.threads import Task
 
 Carriage = Callable[[Iterator[bytes], Output], Iterator[bytes]]
 OnChange = Callable[["Status", GdsError | None], None]

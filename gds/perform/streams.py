@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gds.access.caller import Caller
-from gds.access.control import refusal
-from gds.access.rules import is_among
+from gds.container.access.caller import Caller
+from gds.container.access.control import refusal
+from gds.container.access.rules import is_among
 from gds.errors import CallerGone, NoSuchStream, nearest
-from gds.formats.arrow import ARROW
-from gds.formats.base import Options
 from gds.perform.inlet import Inlet
-from gds.perform.intake import Intake
+from gds.perform.input_stream import Intake
 from gds.perform.run import Run
+from gds.rows.formats.arrow import ARROW
+from gds.rows.formats.base import Options
 
 
 class Streams:

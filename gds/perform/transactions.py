@@ -4,9 +4,9 @@ import secrets
 from collections.abc import Callable
 from typing import cast
 
-from gds.audit.record import Writes
-from gds.audit.trail import Trail
-from gds.cancellation import Cancellation
+from gds.container.audit.record import Writes
+from gds.container.audit.writer import Trail
+from gds.core.cancellation import Cancellation
 from gds.errors import GdsError
 from gds.resources.base import PartlyIrreversible, Resource, Transaction
 from gds.resources.relational import Snapshots

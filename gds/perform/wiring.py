@@ -9,23 +9,23 @@ from typing import Any
 
 import pyarrow as pa
 
-from gds import handful
-from gds.audit.record import Tally
-from gds.cancellation import Cancellation
-from gds.copied import Copied
+from gds.container.audit.record import Tally
+from gds.core.cancellation import Cancellation
+from gds.core.limits.decoders import DecoderPlaces
+from gds.core.limits.memory import Reservation
+from gds.core.settings import MEGABYTE
 from gds.errors import BadInput, GdsError, LimitExceeded
-from gds.fairness.decoders import DecoderPlaces
-from gds.fairness.memory import Reservation
-from gds.formats import compression
-from gds.formats.base import Reading, recognised
-from gds.formats.reading.inputs import decoded
 from gds.perform.activity import Activity, Input, Output, Scope, Sink
 from gds.perform.pipes import Manifold, Pipe
 from gds.perform.plan import Plan
-from gds.perform.quota import Quota
+from gds.perform.read_quota import Quota
 from gds.perform.transactions import Work
 from gds.rows import Column, Rows, Unbatched, batched, write_batches
-from gds.settings import MEGABYTE
+from gds.rows import batches as handful
+from gds.rows.copied import Copied
+from gds.rows.formats import compression
+from gds.rows.formats.base import Reading, recognised
+from gds.rows.formats.reading.inputs import decoded
 
 # Counted against a pipe for each chunk, so that it also fills with empty ones.
 _CHUNK_OVERHEAD = 100

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from gds import plugins
-from gds.cancellation import Cancellation
+from gds.core import plugins
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.core.settings import Limits
 from gds.errors import BadSetting
 from gds.resources.logins import HasLogins
-from gds.sandbox.evaluation import Sandbox
-from gds.settings import Limits
-from gds.spool import Spool
+from gds.resources.sandbox.evaluation import Sandbox
 
 if TYPE_CHECKING:
     from sqlalchemy import URL

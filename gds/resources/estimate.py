@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
-from gds.cancellation import Cancellation
-from gds.estimate import Estimate
+from gds.core.cancellation import Cancellation
 from gds.resources.relational import Parameter
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
+from gds.rows.estimate import Estimate
 
 HIDDEN_ROWS = Estimate(
     note="Rows, bytes and the plan are unknown: they would tell of rows that this login may not read, "

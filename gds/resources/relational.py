@@ -7,12 +7,12 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
-from gds.cancellation import Cancellation
-from gds.catalog import Table
+from gds.core.cancellation import Cancellation
 from gds.resources.base import Resource, Transaction
-from gds.resources.statement import Purpose, Statement
-from gds.resources.statement import TableName as TableName
+from gds.resources.sql.statement import Purpose, Statement
+from gds.resources.sql.statement import TableName as TableName
 from gds.rows import Column, Rows, RowWriter
+from gds.rows.catalog import Table
 
 # Holds the ids of requests that have committed. It is left out of every schema that callers see.
 LEDGER = "gds_ledger"
@@ -52,7 +52,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Slot:
-    """A column to load into. See `gds.resources.loading.fitting` for what its kind, precision and scale admit."""
+    """A column to load into. See `gds.resources.loading.validation` for what its kind, precision and scale admit."""
 
     column: Column
     nullable: bool = True

@@ -1,1 +1,1 @@
-"""The HTTP edge, SOAP envelopes, and dispatch through spyne."""
+"""The wire, for both ends of a call: envelopes, faults, addresses and proxies for services."""

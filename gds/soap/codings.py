@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from gds.hosts import is_loopback
+from gds.core.hosts import is_loopback
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -3,7 +3,7 @@
 from gds import markup
 from gds.errors import BadMessage, GdsError, HeaderNotUnderstood, WrongSoapVersion
 from gds.markup import SOAP, Element
-from gds.ogsi import faults
+from gds.soap import faults
 
 CONTENT_TYPE = "text/xml; charset=utf-8"
 # On one line, so that a document inside keeps its line numbers.

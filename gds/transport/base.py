@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import BinaryIO, Protocol, runtime_checkable
 from urllib.parse import quote, urlsplit
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Remote
 from gds.errors import AddressRefused, BadSetting
-from gds.settings import Remote
 from gds.transport.resolving import Networks
 
 CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -12,8 +12,8 @@ from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 
 from pydantic import SecretStr
 
-from gds import plugins, settings
-from gds.cancellation import Cancellation
+from gds.core import plugins, settings
+from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, BadSetting, TransferFailed, nearest
 from gds.transport.base import Address, Moved, Source, Target, Transport
 

@@ -12,14 +12,14 @@ from typing import Any
 
 import httpx
 
-from gds import settings
-from gds.cancellation import Cancellation
+from gds.core import settings
+from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, FailedForGood, NotFound, TransferFailed, TransferRefused
 from gds.transport.base import Address, Draft, Moved, Publish, Spooled, Target, cause_of, check_settings
+from gds.transport.file_session import CannotResume, Stamp, Visit
 from gds.transport.resolving import resolve
 from gds.transport.sockets import cut
 from gds.transport.tls import client_context
-from gds.transport.visit import CannotResume, Stamp, Visit
 
 # How long the other side may be silent.
 TRANSFER_SECONDS = 600

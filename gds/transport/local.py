@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import MEGABYTE, Remote
 from gds.errors import AddressRefused, BadSetting, TransferFailed
-from gds.settings import MEGABYTE, Remote
 from gds.transport.base import Address, cause_of, check_settings
+from gds.transport.file_session import Stamp, Visit, WritingVisit, checksum_of, judging_os_errors
 from gds.transport.renaming import Renaming
-from gds.transport.visit import Stamp, Visit, WritingVisit, checksum_of, judging_os_errors
 
 _LONGEST_NAME = 255
 

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from gds.cancellation import Cancellation
-from gds.settings import Remote
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Remote
 from gds.transport.base import Address, Draft, Publish, file_path
 
 

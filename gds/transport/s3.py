@@ -21,14 +21,14 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from gds import markup
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import MEGABYTE, Remote
 from gds.errors import BadMessage, BadSetting, LimitExceeded, TransferFailed
 from gds.markup import Element
-from gds.settings import MEGABYTE, Remote
 from gds.transport.base import Address, Draft, Publish, check_settings, file_path, in_blocks
+from gds.transport.file_session import Visit
 from gds.transport.http import TRANSFER_SECONDS, Http, WebVisit, answered, short_body, whole_body
 from gds.transport.s3_retries import Retries, is_transient
-from gds.transport.visit import Visit
 
 PART_BYTES = 16 * MEGABYTE
 MOST_PARTS = 10_000

@@ -3,7 +3,7 @@
 import random
 import time
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.transport.http import TRANSFER_SECONDS
 
 _ATTEMPTS = 5

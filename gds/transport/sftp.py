@@ -10,13 +10,13 @@ from pathlib import Path
 import paramiko
 from paramiko.pkey import UnknownKeyType
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Remote
 from gds.errors import BadSetting, TransferFailed, TransferRefused
-from gds.settings import Remote
 from gds.transport.base import Address, cause_of, check_settings, in_blocks
+from gds.transport.file_session import Stamp, Visit, WritingVisit, judging_os_errors
 from gds.transport.renaming import Renaming
 from gds.transport.sockets import Sockets
-from gds.transport.visit import Stamp, Visit, WritingVisit, judging_os_errors
 
 REPLY_SECONDS = 60.0
 STALL_SECONDS = 600.0

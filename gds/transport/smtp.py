@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Remote
 from gds.errors import AddressRefused, BadSetting, FailedForGood, TransferFailed
-from gds.settings import Remote
 from gds.transport.base import Address, Draft, Publish, Spooled, cause_of, check_settings
-from gds.transport.letter import MAILBOX, Letter
+from gds.transport.mail_message import MAILBOX, Letter
 from gds.transport.sockets import Sockets
 from gds.transport.tls import client_context
 

@@ -8,7 +8,7 @@ import struct
 import time
 from contextlib import ExitStack, suppress
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.transport.resolving import Networks, resolve
 
 CONNECT_SECONDS = 30.0

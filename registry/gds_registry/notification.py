@@ -4,10 +4,10 @@ import time
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
 
-from gds.access.caller import Caller
+from gds.container.access.caller import Caller
+from gds.container.notification.source import NotificationSource
+from gds.container.ogsi.instance import Instance
 from gds.markup import OGSI
-from gds.notification.source import NotificationSource
-from gds.ogsi.instance import Instance
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 # New rights come into force a while after their settings are read, and nothing says when.

@@ -6,19 +6,20 @@ from functools import partial
 from typing import Protocol, runtime_checkable
 
 from gds import markup
-from gds.access.caller import SITE, Caller
-from gds.access.control import refusal
-from gds.access.rules import is_among
+from gds.container.access.caller import SITE, Caller
+from gds.container.access.control import refusal
+from gds.container.access.rules import is_among
+from gds.container.notification.source import SOURCE, is_subscription
+from gds.container.ogsi import service_data
+from gds.container.ogsi.instance import Instance, Parent
+from gds.container.ogsi.service import GridService, Query, argument, expression, operation, response
+from gds.container.ogsi.service_data import ServiceData
+from gds.container.site import Site
 from gds.errors import AddRefused, DatabaseUnavailable, MatchFailed
-from gds.federation import global_schema
 from gds.markup import GDS, OGSI, TYPES, Element, element
-from gds.notification.source import SOURCE, is_subscription
-from gds.ogsi import addresses, service_data
-from gds.ogsi.instance import Instance, Parent
-from gds.ogsi.locator import Locator
-from gds.ogsi.service import GridService, Query, argument, expression, operation, response
-from gds.ogsi.service_data import ServiceData
-from gds.site import Site
+from gds.services.federation import global_schema
+from gds.soap import addresses
+from gds.soap.locator import Locator
 from gds_registry.notification import NotifyingGroup
 from gds_registry.search import Search, Terms
 

@@ -7,7 +7,7 @@ from typing import Self
 from gds import markup
 from gds.errors import BadExpression, nearest
 from gds.markup import Element
-from gds.ogsi.locator import Locator
+from gds.soap.locator import Locator
 
 _CRITERIA = ("portType", "resource", "dbms", "keyword", "table", "column")
 _MOST_CRITERIA = 100

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pytest
 
 import gds
-from gds import configuration
-from gds.server import serving
+from gds.server import configuration
+from gds.server.http_server import serving
 from tests.conftest import RunningSite
 
 

@@ -9,11 +9,11 @@ from starlette.requests import Request
 from zeep.wsse.username import UsernameToken
 
 import gds
-from gds.access import mapfile
 from gds.client.http import Credentials
+from gds.container.access import mapfile
+from gds.core.settings import Server
 from gds.errors import BadSetting, NotAuthenticated, NotPermitted, ServiceUnreachable
-from gds.settings import Server
-from gds.soap.identity import Connection, identify
+from gds.server.identity import Connection, identify
 from tests import calls
 from tests.calls import Fault
 from tests.servers.certificates import certificates

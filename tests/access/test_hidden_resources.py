@@ -6,7 +6,7 @@ import pytest
 import requests
 import zeep
 
-from gds.distribution.service import Distribution
+from gds.services.distribution.service import Distribution
 from tests import calls
 from tests.calls import Fault
 from tests.wsdair import dair

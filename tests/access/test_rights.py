@@ -4,7 +4,7 @@ import pytest
 import requests
 
 import gds
-from gds.access.caller import Caller
+from gds.container.access.caller import Caller
 from gds.errors import AddressRefused, NotAuthenticated, NotPermitted, TransactionLost, TransferFailed
 from tests import calls
 from tests.calls import ENDLESS, SILENT, Fault, document, query

@@ -9,8 +9,8 @@ import pytest
 import requests
 
 import gds
-from gds import configuration
 from gds.errors import AddressRefused, BadDocument, SqlError
+from gds.server import configuration
 from gds.transport.guard import Remotes
 from tests import calls
 from tests.calls import document, query, text

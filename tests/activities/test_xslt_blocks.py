@@ -9,10 +9,10 @@ import requests
 from lxml import etree
 
 import gds
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Limits
 from gds.errors import BadInput, LimitExceeded, TransformError
-from gds.sandbox.evaluation import Sandbox, Stylesheet
-from gds.settings import Limits
+from gds.resources.sandbox.evaluation import Sandbox, Stylesheet
 from tests import calls
 from tests.calls import document, from_url, query, transform
 from tests.formats import awkward

@@ -3,8 +3,8 @@
 import pytest
 
 from gds.errors import BadExpression, BadInput
-from gds.sandbox.document import Document
-from gds.sandbox.xupdate import Modifications
+from gds.resources.sandbox.document import Document
+from gds.resources.sandbox.xupdate import Modifications
 from tests.trees import XUPDATE
 
 MIXED = '<a k="1">x<b>1</b>y<b>2</b>z</a>'

@@ -3,7 +3,7 @@
 import hashlib
 import time
 
-from gds.audit import search
+from gds.container.audit import search
 
 
 def of(site, **criteria):

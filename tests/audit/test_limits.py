@@ -4,12 +4,12 @@ import pytest
 import sqlalchemy
 
 from gds import errors, markup
-from gds.audit import search, upkeep
-from gds.audit.record import Outcome, Record, Writes
-from gds.audit.trail import Trail
-from gds.settings import MEGABYTE, Limits, Server
-from gds.state.database import open_state
-from gds.state.tables import audit_records, audit_writers
+from gds.container.audit import retention, search
+from gds.container.audit.record import Outcome, Record, Writes
+from gds.container.audit.writer import Trail
+from gds.container.state.database import open_state
+from gds.container.state.tables import audit_records, audit_writers
+from gds.core.settings import MEGABYTE, Limits, Server
 
 DOCUMENT = markup.element("gridDataServicePerform", "x" * 20000)
 
@@ -109,7 +109,7 @@ def test_another_server_closes_the_records_of_one_that_has_fallen_silent(state, 
 
     # It was alive after all.
     trail.settle("open", Writes.APPLIED)
-    upkeep.close_abandoned(state)
+    retention.close_abandoned(state)
     assert (column(state, "outcome")[2], column(state, "writes")[2]) == ("completed", "applied")
     assert search.document(state, record.id)[0] == markup.serialise(DOCUMENT).decode()
 

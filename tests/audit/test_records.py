@@ -9,8 +9,8 @@ import requests
 
 import gds
 from gds import errors
-from gds.audit import usage
-from gds.client.kept import detach
+from gds.client.kept_results import detach
+from gds.container.audit import usage
 from tests import calls
 from tests.audit import records
 from tests.audit.records import has, last, measures

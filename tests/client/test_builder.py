@@ -15,10 +15,10 @@ import pytest
 from lxml import etree
 
 import gds
-from gds import plugins
 from gds.builder.links import Bytes, RowFormat
 from gds.builder.sql import Reading
 from gds.builder.values import ROW_OUTPUTS
+from gds.core import plugins
 from gds.errors import BadDocument, SqlError
 from tests.manual import blocks
 

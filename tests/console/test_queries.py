@@ -10,7 +10,7 @@ import pytest
 import requests
 
 import gds
-from gds import plugins
+from gds.core import plugins
 from tests.console.browsing import ENDLESS, Visitor, page_of
 from tests.servers.programs import eventually
 

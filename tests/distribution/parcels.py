@@ -6,13 +6,13 @@ from contextlib import closing, nullcontext
 
 import pyarrow as pa
 
-from gds.access.caller import Caller
 from gds.client import rules as written
-from gds.distribution.parcel import Parcel
-from gds.distribution.recipients import recipient_for
-from gds.jobs.attempt import Attempt
-from gds.jobs.rules import Rules
+from gds.container.access.caller import Caller
+from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.rules import Rules
 from gds.rows import CHANGE, Column, Kind, Rows, schema_of
+from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.recipients import recipient_for
 
 FROGS = (Column("id", Kind.BIGINT, "bigint"), Column("name", Kind.TEXT, "text"))
 

@@ -12,7 +12,7 @@ import requests
 from gds import markup
 from gds.client import rules
 from gds.client.job import Job, call
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests.servers.programs import eventually
 
 FROGS = "create table frogs (id integer primary key, name text); insert into frogs values (1, 'ann'), (2, 'bo');"

@@ -4,12 +4,11 @@ from collections import Counter
 import pyarrow as pa
 import pytest
 
-from gds import sorting
-from gds.cancellation import Cancellation
-from gds.distribution.changes import Counts, compare, fingerprint
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
 from gds.errors import BadInput, LimitExceeded, NotFound, Terminated
-from gds.rows import CHANGE, Column, Kind, Rows, each_value, schema_of
-from gds.spool import Spool
+from gds.rows import CHANGE, Column, Kind, Rows, each_value, schema_of, sort
+from gds.services.distribution.changes import Counts, compare, fingerprint
 
 TEXTS = ["", " ", "a", "A", "a ", "ab", "b", "\0", "ÿ", "þ", "\\N", "1", "🐸"]
 
@@ -64,9 +63,9 @@ def watcher(tmp_path):
 def test_the_changes_are_those_between_two_dictionaries(watcher, monkeypatch, seed):
     chance, loose, model = random.Random(seed), seed % 2 == 1, {}
     if seed > 1:
-        monkeypatch.setattr(sorting, "_RUN_BYTES", 2000)
-        monkeypatch.setattr(sorting, "_PIECES_IN_A_RUN", 4)
-        monkeypatch.setattr("gds.distribution.changes.baseline._HELD_BYTES", 500)
+        monkeypatch.setattr(sort, "_RUN_BYTES", 2000)
+        monkeypatch.setattr(sort, "_PIECES_IN_A_RUN", 4)
+        monkeypatch.setattr("gds.services.distribution.changes.baseline._HELD_BYTES", 500)
     kinds = [Kind.TEXT, Kind.BIGINT] if loose else [Kind.TEXT]
 
     def value(may_be_null=True):
@@ -127,7 +126,7 @@ def test_other_columns_or_another_key_start_afresh(watcher, columns, key):
     ],
 )
 def test_rows_without_a_true_key_are_refused_and_leave_no_baseline(watcher, monkeypatch, names, last, error, message):
-    monkeypatch.setattr(sorting, "_RUN_BYTES", 2000)
+    monkeypatch.setattr(sort, "_RUN_BYTES", 2000)
     with pytest.raises(error, match=message):
         watcher.look(rows_of(text(*names), [*((str(n), "x") for n in range(300)), last], 20), ["id"])
     assert not list(watcher.spool.folder.iterdir())

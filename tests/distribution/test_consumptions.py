@@ -10,7 +10,7 @@ import requests
 from gds.client import rules
 from gds.client.job import Job, call
 from gds.errors import BadMessage, JobStopped, NotPermitted, RequestIdTaken, SqlError, ValueDoesNotFit
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests import calls
 from tests.distribution.parcels import sql, writable
 from tests.servers.programs import eventually

@@ -17,7 +17,7 @@ import pytest
 import requests
 
 from gds.client.job import Job
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests.servers.programs import eventually, free_port
 from tests.servers.restarting import restarting
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import pytest
 import zeep
 
-from gds.access.caller import Caller
-from gds.cancellation import Cancellation
 from gds.client import rules
-from gds.client.pulling import Pull
-from gds.distribution.puller import GONE, Puller
+from gds.client.pull import Pull
+from gds.container.access.caller import Caller
+from gds.container.calls.link import Link
+from gds.core.cancellation import Cancellation
 from gds.errors import BadInput, BadMessage, JobStopped, LimitExceeded, SqlError, TransferFailed
-from gds.ogsi import addresses
-from gds.reaching.links import Link
+from gds.services.distribution.pull_client import GONE, Puller
+from gds.soap import addresses
 from tests.distribution.producing import FROGS, ON_DEMAND, Producer, change, run
 from tests.servers.programs import free_port
 from tests.servers.relays import cutting_relay

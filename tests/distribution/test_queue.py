@@ -2,10 +2,10 @@
 
 import pytest
 
-from gds.distribution.queue.backlog import Backlog
-from gds.distribution.subscription import Subscription
+from gds.container.state.database import State
 from gds.errors import QueueFull, StateUnavailable
-from gds.state.database import State
+from gds.services.distribution.queue.delivery_queue import Backlog
+from gds.services.distribution.subscription import Subscription
 from tests.distribution.producing import FROGS, Producer, backlog, change, failure, run
 from tests.servers.programs import eventually
 

@@ -6,8 +6,7 @@ import json
 import openpyxl
 import pytest
 
-from gds.access.caller import Caller
-from gds.distribution.recipients import recipient_for
+from gds.container.access.caller import Caller
 from gds.errors import (
     AddressRefused,
     BadMessage,
@@ -18,6 +17,7 @@ from gds.errors import (
     TransferFailed,
     TransferRefused,
 )
+from gds.services.distribution.recipients import recipient_for
 from tests.distribution.parcels import changes, deliver, parcel, rules_of, sql, writable
 from tests.servers.mail import mail_server
 from tests.servers.web import web_server

@@ -3,12 +3,12 @@
 import duckdb
 import pytest
 
-from gds.access.caller import Caller
-from gds.cancellation import Cancellation
-from gds.distribution.shaping import Shaping
-from gds.distribution.shaping.outline import Outline
+from gds.container.access.caller import Caller
+from gds.core.cancellation import Cancellation
 from gds.errors import SqlError, TransformError, ValueDoesNotFit
 from gds.rows import Column, Kind
+from gds.services.distribution.transform import Shaping
+from gds.services.distribution.transform.outline import Outline
 from tests import calls
 from tests.distribution.parcels import FROGS, changes, parcel, rules_of
 

@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from gds.cancellation import Cancellation
-from gds.catalog import Table, TableColumn
-from gds.federation.planning.cut import cut
-from gds.federation.predicates import In, all_of
-from gds.federation.schema import Relation, Schema, Selection
-from gds.federation.sources import dialects
+from gds.core.cancellation import Cancellation
 from gds.resources.duckdb.sql import SYNTAX, query_of
 from gds.resources.relational import quoted
-from gds.resources.statement import Purpose
+from gds.resources.sql.statement import Purpose
+from gds.rows.catalog import Table, TableColumn
+from gds.services.federation.planning.planner import cut
+from gds.services.federation.predicates import In, all_of
+from gds.services.federation.schema import Relation, Schema, Selection
+from gds.services.federation.sources import dialects
 
 SPOILED = "cast(error('The plan did not foresee this column.') as varchar)"
 

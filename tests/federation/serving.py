@@ -2,7 +2,7 @@
 
 from xml.sax.saxutils import quoteattr
 
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests import calls
 
 FROGS = """

@@ -9,13 +9,13 @@ from functools import partial
 import pytest
 
 import gds
-from gds.catalog import Table, TableColumn
-from gds.federation.planning.cut import cut
-from gds.federation.predicates import All, Compare, Either, In, IsNull
-from gds.federation.schema import Relation, Selection
-from gds.federation.sources.dialects import MOST_VALUES, statement
 from gds.resources.duckdb.sql import SYNTAX
-from gds.resources.statement import Purpose
+from gds.resources.sql.statement import Purpose
+from gds.rows.catalog import Table, TableColumn
+from gds.services.federation.planning.planner import cut
+from gds.services.federation.predicates import All, Compare, Either, In, IsNull
+from gds.services.federation.schema import Relation, Selection
+from gds.services.federation.sources.dialects import MOST_VALUES, statement
 
 UUID = "123e4567-e89b-12d3-a456-426614174000"
 TEXTS = ["'a'", "'A'", "'a '", "''", "'é'", "'e'", "'1'", "'01'"]

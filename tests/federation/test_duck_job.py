@@ -7,15 +7,15 @@ import pyarrow as pa
 import pytest
 
 import gds
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import LimitExceeded, SqlError, ValueDoesNotFit
-from gds.federation.engines.duck import new_spare
-from gds.federation.engines.duck_job import Job
 from gds.resources.duckdb import process
 from gds.resources.duckdb.query import Query
 from gds.resources.duckdb.tables import Staged
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from gds.rows import Kind, each_value, schema_of
+from gds.services.federation.engines.duckdb import new_spare
+from gds.services.federation.engines.duckdb_job import Job
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import pytest
 
 import gds
 from gds.errors import ValueDoesNotFit
-from tests.kept.keeping import kept
+from tests.results.keeping import kept
 
 PG = """
     create type rating as enum ('G', 'PG', 'R', 'NC-17');

@@ -8,9 +8,9 @@ import duckdb
 import pytest
 
 from gds.errors import LimitExceeded, SqlError
-from gds.federation.planning.conditions import parse_condition
-from gds.federation.predicates import ALWAYS
 from gds.resources.relational import Untyped
+from gds.services.federation.planning.conditions import parse_condition
+from gds.services.federation.predicates import ALWAYS
 from tests.federation import random_queries
 from tests.federation.rehearsal import Rehearsal
 

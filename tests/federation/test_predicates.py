@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gds.catalog import Table, TableColumn
 from gds.errors import SqlError
-from gds.federation.overlap import can_both_hold
-from gds.federation.planning.conditions import parse_condition
-from gds.federation.predicates import All, Compare, Either, In, IsNull
+from gds.rows.catalog import Table, TableColumn
+from gds.services.federation.overlap import can_both_hold
+from gds.services.federation.planning.conditions import parse_condition
+from gds.services.federation.predicates import All, Compare, Either, In, IsNull
 
 TYPES = {"n": "INTEGER", "x": "NUMERIC", "r": "REAL", "t": "TEXT", "d": "DATE", "other": "INET"}
 TABLE = Table(None, "t", False, tuple(TableColumn(name, it, True) for name, it in TYPES.items()))

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from gds.errors import SourceFailed
-from gds.federation.fetching.sieve import meeting
-from gds.federation.predicates import All, Compare, Either, In, IsNull
 from gds.rows import Column, Kind, schema_of
+from gds.services.federation.fetching.residual_filter import meeting
+from gds.services.federation.predicates import All, Compare, Either, In, IsNull
 
 BIG = 2**53
 DAY = date(2020, 1, 1)

@@ -9,14 +9,14 @@ from urllib.parse import urlsplit
 import pytest
 
 import gds
-from gds import configuration
-from gds.cancellation import Cancellation
+from gds.container.calls import sessions
+from gds.container.calls.link import Guarded
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Remote
 from gds.errors import AddressRefused, LimitExceeded, NotAuthenticated, NotPermitted, SourceFailed
-from gds.federation.schema import Selection
-from gds.federation.sources.service import Service
-from gds.reaching import sessions
-from gds.reaching.links import Guarded
-from gds.settings import Remote
+from gds.server import configuration
+from gds.services.federation.schema import Selection
+from gds.services.federation.sources.service import Service
 from gds.transport.guard import Remotes
 from tests import calls
 from tests.access.conftest import as_toml

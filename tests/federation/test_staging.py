@@ -6,8 +6,8 @@ import pytest
 
 import gds
 from gds import errors
-from gds.federation import staging
-from gds.federation.fetching import keys, sizes
+from gds.services.federation import staging
+from gds.services.federation.fetching import keys, sizes
 from tests import calls
 from tests.federation.explaining import explained, fetches, rows
 from tests.servers.programs import eventually

@@ -3,12 +3,12 @@
 import tempfile
 from pathlib import Path
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.core.settings import Limits
 from gds.errors import BadInput
-from gds.formats.base import Reading
 from gds.rows import Column, Kind, each_value
-from gds.settings import Limits
-from gds.spool import Spool
+from gds.rows.formats.base import Reading
 
 
 def table(**kinds):

@@ -13,12 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.core.settings import Limits
 from gds.errors import BadInput, LimitExceeded
-from gds.formats import compression
-from gds.formats.base import Reading
-from gds.settings import Limits
-from gds.spool import Spool
+from gds.rows.formats import compression
+from gds.rows.formats.base import Reading
 
 TEXT = random.Random(1).randbytes(300).hex().encode()
 

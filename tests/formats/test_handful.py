@@ -5,14 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gds import handful
-from gds.copied import Copied
-from gds.formats.base import Options
-from gds.formats.csv import CSV
-from gds.formats.jsonl import JSON_LINES
-from gds.formats.webrowset import ROW_SET, WEB_ROW_SET
-from gds.handful import Handful
-from gds.rows import Column, Kind, Rows, schema_of
+from gds.rows import Column, Kind, Rows, batches, schema_of
+from gds.rows.batches import Handful
+from gds.rows.copied import Copied
+from gds.rows.formats.base import Options
+from gds.rows.formats.csv import CSV
+from gds.rows.formats.jsonl import JSON_LINES
+from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
 from tests import calls
 from tests.formats import awkward
 from tests.formats.test_random_values import SPELLINGS, TEXTS
@@ -72,5 +71,5 @@ def test_awkward_values_arrive_the_same_by_both_ways(start_site, request, make_s
         return [calls.payload(reply, "rows") for reply in replies]
 
     plain = results()
-    monkeypatch.setattr(handful, "MOST_ROWS", 0)
+    monkeypatch.setattr(batches, "MOST_ROWS", 0)
     assert results() == plain

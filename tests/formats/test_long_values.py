@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gds.formats import long_values
-from gds.formats.base import Options
-from gds.formats.csv import CSV
-from gds.formats.jsonl import JSON_LINES
-from gds.formats.webrowset import ROW_SET, WEB_ROW_SET
 from gds.rows import BATCH_BYTES, Column, Kind, Rows, schema_of
+from gds.rows.formats import long_values
+from gds.rows.formats.base import Options
+from gds.rows.formats.csv import CSV
+from gds.rows.formats.jsonl import JSON_LINES
+from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
 
 each_format = pytest.mark.parametrize("row_format", [CSV, JSON_LINES, WEB_ROW_SET, ROW_SET], ids=lambda it: it.element)
 TEXT = st.text('ax.\\&<>",\r\n\t\x01\u2028\uffffé\U0001f438', max_size=20) | st.sampled_from(["\\.", "\\x00"])

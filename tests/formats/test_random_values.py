@@ -13,15 +13,15 @@ from hypothesis import strategies as st
 
 import gds
 from gds import markup
-from gds.copied import Copied
 from gds.errors import ValueDoesNotFit
-from gds.formats import jsonl
-from gds.formats.base import Options
-from gds.formats.csv import CSV
-from gds.formats.vectors import Specials, concatenate, or_else
-from gds.formats.webrowset_cells import Cells
 from gds.rows import Column, Kind, Rows, schema_of
-from gds.session import cdata
+from gds.rows.copied import Copied
+from gds.rows.formats import jsonl
+from gds.rows.formats.base import Options
+from gds.rows.formats.csv import CSV
+from gds.rows.formats.vectorized import Specials, concatenate, or_else
+from gds.rows.formats.webrowset_cells import Cells
+from gds.services.session import cdata
 from tests.formats import readers
 
 TEXTS = st.text(st.one_of(st.sampled_from('<>&]"\\,.\r\n\t x\x1b\ufeff\uffff\u2028'), st.characters(codec="utf-8")))

@@ -11,8 +11,8 @@ import pytest
 
 import gds
 from gds.errors import BadDocument, ValueDoesNotFit
-from gds.formats.base import Options
-from gds.formats.csv import CSV
+from gds.rows.formats.base import Options
+from gds.rows.formats.csv import CSV
 from tests import calls
 from tests.formats import awkward, readers
 

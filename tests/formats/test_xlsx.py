@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 import gds
 from gds.errors import ValueDoesNotFit
-from gds.formats import xlsx
-from gds.formats.base import Options
-from gds.formats.xlsx import XLSX
 from gds.rows import Column, Kind, Rows, schema_of
+from gds.rows.formats import xlsx
+from gds.rows.formats.base import Options
+from gds.rows.formats.xlsx import XLSX
 from tests.formats.decoding import read, table
 
 

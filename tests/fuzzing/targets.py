@@ -14,33 +14,33 @@ import typer
 from lxml import etree
 
 from gds import markup
-from gds.activities.inline import cut_out
-from gds.audit import redaction
 from gds.cli.durations import seconds_in
+from gds.container.audit import redaction
+from gds.container.jobs import schedule
 from gds.errors import BadInput, GdsError
-from gds.federation.functions import simple_types
-from gds.formats import compression, epoch
-from gds.formats.base import Options
-from gds.formats.csv import CSV
-from gds.formats.jsonl import JSON_LINES
-from gds.formats.reading import dates, numbers
-from gds.formats.webrowset import ROW_SET, WEB_ROW_SET
-from gds.formats.xlsx import XLSX
-from gds.jobs import schedule
-from gds.ogsi import lifetime
+from gds.perform.activities.inline_xml import cut_out
 from gds.resources.basex import xquery
 from gds.resources.duckdb import sql as duckdb_sql
-from gds.resources.loading.respelling import Misfit, respelled
-from gds.resources.mariadb import packed
+from gds.resources.loading.coercion import Misfit, respelled
+from gds.resources.mariadb import binary_rows
 from gds.resources.mariadb import sql as mariadb_sql
-from gds.resources.postgresql import elements
+from gds.resources.postgresql import nested_values
 from gds.resources.postgresql import statements as postgresql_sql
+from gds.resources.sandbox import blocks_grammar
+from gds.resources.sandbox.document import Document
+from gds.resources.sandbox.xupdate import Modifications
+from gds.resources.sql.statement import Purpose
 from gds.resources.sqlite import statements as sqlite_sql
-from gds.resources.statement import Purpose
 from gds.rows import NUMBERS, TEMPORAL, Column, Kind
-from gds.sandbox import blocks_grammar
-from gds.sandbox.document import Document
-from gds.sandbox.xupdate import Modifications
+from gds.rows.formats import compression, epoch
+from gds.rows.formats.base import Options
+from gds.rows.formats.csv import CSV
+from gds.rows.formats.jsonl import JSON_LINES
+from gds.rows.formats.reading import dates, numbers
+from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
+from gds.rows.formats.xlsx import XLSX
+from gds.services.federation.functions import simple_types
+from gds.soap import lifetime
 from tests.formats.decoding import decode, reading, table, texts
 from tests.formats.workbooks import workbook
 
@@ -173,9 +173,9 @@ def sql_statements(data):
 
 @target('{{1.5,NULL},{"a\\"b", c d }}', '(1,"a""b",,"(2,3)")', '{[1.5,2.5),("a",]}', "[0:1]={1,2}")
 def postgresql_literals(data):
-    list(elements._elements(_text(data)))
-    for text in (_text(data), *elements._RANGE.findall(_text(data))):
-        list(elements._fields(text))
+    list(nested_values._elements(_text(data)))
+    for text in (_text(data), *nested_values._RANGE.findall(_text(data))):
+        list(nested_values._fields(text))
 
 
 @target(b"\x03\x00\x04\x00" + bytes(range(60)), b"\x02\x00\x01" + b"\xfd" * 40)
@@ -197,7 +197,7 @@ def mariadb_rows(data):
             row += value if width else length + value
         rows.append(b"\0" + nulls.to_bytes((len(widths) + 9) // 8, "little") + row)
     expected = [values[index :: len(widths)] for index in range(len(widths))]
-    for split in (packed.row_by_row, packed.all_at_once):
+    for split in (binary_rows.row_by_row, binary_rows.all_at_once):
         assert [it.to_pylist() for it in split(rows, widths)] == expected
 
 

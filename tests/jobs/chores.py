@@ -4,12 +4,12 @@ import os
 import time
 from pathlib import Path
 
-from gds.cancellation import Cancellation
-from gds.jobs.job import Job
-from gds.jobs.office import Office, relayed
-from gds.jobs.rules import Rules
-from gds.ogsi.queries import by_names
-from gds.ogsi.service import argument, operation
+from gds.container.jobs.job import Job
+from gds.container.jobs.rules import Rules
+from gds.container.jobs.service import Office, relayed
+from gds.container.ogsi.service import argument, operation
+from gds.core.cancellation import Cancellation
+from gds.soap.queries import by_names
 from tests.servers.programs import eventually
 
 PATH = "/ogsa/services/tests/Chores"

@@ -3,9 +3,9 @@ from contextlib import ExitStack
 import pytest
 import requests
 
-from gds import plugins
 from gds.client.job import Job, JobState
-from gds.ogsi import addresses
+from gds.core import plugins
+from gds.soap import addresses
 from tests.access.conftest import guarded  # noqa: F401
 from tests.jobs import chores
 from tests.servers.programs import eventually

@@ -8,9 +8,9 @@ import pytest
 
 from gds import errors
 from gds.client.job import Job
+from gds.container.jobs import transient_errors
 from gds.errors import BadMessage, BadSchedule, JobStopped, NotFound, ServiceHasTerminated, TransferFailed
-from gds.jobs import passing
-from gds.ogsi import lifetime
+from gds.soap import lifetime
 from tests.jobs import chores
 from tests.jobs.chores import reaches
 from tests.servers.programs import eventually, free_port
@@ -77,7 +77,7 @@ def test_a_job_fails_when_no_retry_can_help_or_its_attempts_are_spent(desk, open
     ],
 )
 def test_only_some_errors_can_pass(error, expected):
-    assert passing.may_pass(error, 0) is expected
+    assert transient_errors.may_pass(error, 0) is expected
 
 
 def test_a_fault_in_judging_an_error_fails_the_job(desk, open_site, monkeypatch):
@@ -218,7 +218,7 @@ def test_a_server_that_stops_ends_its_attempts_and_goes_on_after_its_restart(des
 def test_work_that_ignores_its_cancellation_holds_up_no_server_and_changes_nothing_afterwards(
     desk, start_site, monkeypatch
 ):
-    monkeypatch.setattr("gds.jobs.course._PARTING_SECONDS", 0.05)
+    monkeypatch.setattr("gds.container.jobs.state_machine._PARTING_SECONDS", 0.05)
     site, attempts, released = start_site(), [], threading.Event()
     desk.work = lambda attempt: (attempts.append(attempt), released.wait())
     desk.job().run()

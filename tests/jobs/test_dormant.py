@@ -4,7 +4,7 @@ import pytest
 
 import gds
 from gds.errors import NotPermitted, ServerUnavailable, ServiceHasTerminated
-from gds.ogsi import lifetime
+from gds.soap import lifetime
 from tests.distribution.producing import FROGS, Producer, run
 from tests.servers.programs import free_port
 

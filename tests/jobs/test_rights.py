@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from gds.audit import search
 from gds.client.job import Job
+from gds.container.audit import search
 from gds.errors import NotAuthenticated, NotPermitted, TransferFailed
-from gds.ogsi import lifetime
+from gds.soap import lifetime
 from tests.jobs.chores import reaches
 from tests.servers.programs import eventually
 

@@ -5,9 +5,9 @@ from datetime import datetime
 import pytest
 
 from gds.client import rules
+from gds.container.jobs.rules import Rules
+from gds.container.jobs.schedule import Schedule, check_times
 from gds.errors import BadSchedule
-from gds.jobs.rules import Rules
-from gds.jobs.schedule import Schedule, check_times
 
 LONDON = {"time_zone": "Europe/London"}
 

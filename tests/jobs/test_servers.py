@@ -12,13 +12,13 @@ import psycopg2
 import pytest
 import requests
 
-from gds import settings
-from gds.access.users import Users
 from gds.client import rules
 from gds.client.job import Job, JobState, call
-from gds.ogsi import addresses
-from gds.settings import MEGABYTE
-from gds.state.database import open_state
+from gds.container.access.users import Users
+from gds.container.state.database import open_state
+from gds.core import settings
+from gds.core.settings import MEGABYTE
+from gds.soap import addresses
 from tests.jobs import chores
 from tests.servers.programs import eventually, free_port
 from tests.state.sites import Data, Server

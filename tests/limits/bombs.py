@@ -23,7 +23,7 @@ import requests
 import gds
 from gds import errors, markup
 from gds.builder.document import Document
-from gds.formats.compression import zstd
+from gds.rows.formats.compression import zstd
 from tests.formats.workbooks import workbook
 from tests.servers.process import ServerProcess, gds_serve
 

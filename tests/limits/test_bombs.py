@@ -12,11 +12,11 @@ import pyarrow as pa
 import pytest
 
 import gds
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Limits
 from gds.errors import BadInput, LimitExceeded, SiteBusy
-from gds.formats.arrow import ARROW
-from gds.formats.reading import capped
-from gds.settings import Limits
+from gds.rows.formats.arrow import ARROW
+from gds.rows.formats.reading import child_process
 from tests.formats.decoding import decode
 from tests.limits import bombs
 from tests.limits.bombs import BOMBS, MB
@@ -121,14 +121,14 @@ def test_many_large_inputs_take_turns(capped_site):
 
 
 def test_a_process_that_waited_for_its_place_goes_on(monkeypatch):
-    monkeypatch.setattr(capped, "_USUAL_MEGABYTES", 1)
+    monkeypatch.setattr(child_process, "_USUAL_MEGABYTES", 1)
     assert sum(map(len, decode(ARROW, bombs.as_arrow(["x"])).batches)) == 1
 
 
 @pytest.mark.parametrize(("method", "argument"), [("seek", -1), ("seek", 2**64), ("read", -2), ("read", 2**62)])
 def test_an_impossible_offset_or_size_is_refused(tmp_path, method, argument):
     with (tmp_path / "f").open("w+b") as file, pytest.raises((BadInput, LimitExceeded)):
-        list(capped.decoded(methodcaller(method, argument), file, capped.Bounds(Cancellation(), 2048)))
+        list(child_process.decoded(methodcaller(method, argument), file, child_process.Bounds(Cancellation(), 2048)))
 
 
 def test_runs_of_any_length_meet_the_limit_on_unpacking():

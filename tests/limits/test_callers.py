@@ -12,8 +12,8 @@ import requests
 import gds
 from tests import calls
 from tests.calls import Fault, query, stream
-from tests.kept.keeping import get_rows, kept, numbers
 from tests.limits.users import HOLDING, ONE, User
+from tests.results.keeping import get_rows, kept, numbers
 from tests.servers.programs import eventually
 from tests.writing.documents import load
 

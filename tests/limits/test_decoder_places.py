@@ -6,9 +6,9 @@ import pytest
 
 import gds
 from gds.builder.document import Document
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.limits.decoders import DecoderPlaces
 from gds.errors import SiteBusy
-from gds.fairness.decoders import DecoderPlaces
 from tests.formats.workbooks import workbook
 from tests.limits import bombs
 from tests.limits.bombs import MB

@@ -12,7 +12,7 @@ import requests
 from lxml import etree
 
 from tests import calls
-from tests.kept.keeping import delivery
+from tests.results.keeping import delivery
 from tests.servers.programs import eventually
 from tests.writing.documents import load
 

@@ -1,9 +1,9 @@
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.limits.quotas import Shares
+from gds.core.settings import Limits
 from gds.errors import SiteBusy
-from gds.fairness.shares import Shares
-from gds.settings import Limits
 
 
 def places(is_open=False, **limits):

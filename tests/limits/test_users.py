@@ -6,11 +6,11 @@ from contextlib import suppress
 import pytest
 import requests
 
-from gds.settings import Limits
+from gds.core.settings import Limits
 from tests import calls
 from tests.calls import Fault, query, stream, stylesheet, transform
-from tests.kept.keeping import delivery, numbers
 from tests.limits.users import HOLDING, ONE, User, published, users_of
+from tests.results.keeping import delivery, numbers
 from tests.servers.programs import eventually
 
 COPY = stylesheet('<xsl:copy-of select="."/>', top="")

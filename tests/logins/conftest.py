@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from gds import configuration
 from gds.cli.main import app
-from gds.server import serving
+from gds.server import configuration
+from gds.server.http_server import serving
 from tests.conftest import RunningSite
 from tests.servers.postgresql import PASSWORD
 

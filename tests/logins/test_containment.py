@@ -6,10 +6,10 @@ import psycopg2
 import pytest
 
 import gds
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import SqlError
 from gds.resources.relational import RowRefused
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from tests import calls
 from tests.servers.programs import eventually
 

@@ -7,8 +7,8 @@ import pymysql
 import pytest
 
 import gds
-from gds import configuration
 from gds.errors import BadSetting, NotPermitted
+from gds.server import configuration
 from tests import calls
 from tests.servers.postgresql import PASSWORD, postgres_server
 from tests.servers.programs import eventually

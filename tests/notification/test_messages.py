@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 import gds
-from gds.ogsi import lifetime
+from gds.soap import lifetime
 from tests import calls
 from tests.notification.sinks import add_entry, eventually, sink_server, subscribe
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gds import configuration
+from gds.server import configuration
 from tests import calls
 from tests.calls import Fault
 from tests.notification.sinks import add_entry, eventually, subscribe

@@ -8,7 +8,7 @@ import zeep
 from lxml import etree
 
 import gds
-from gds.ogsi import lifetime
+from gds.soap import lifetime
 from tests import calls
 from tests.calls import OGSI, Fault
 from tests.notification.sinks import add_entry, eventually, subscribe

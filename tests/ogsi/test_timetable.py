@@ -2,7 +2,7 @@ import threading
 import time
 from functools import partial
 
-from gds.ogsi.timetable import Timetable
+from gds.core.timer import Timetable
 
 
 def test_slow_jobs_wait_for_their_share_of_the_threads_and_hold_up_no_others():

@@ -9,7 +9,7 @@ from lxml import etree
 import gds
 from gds.errors import LimitExceeded, SqlError
 from gds.perform.activity import Output
-from gds.session.response import carried
+from gds.services.session.response import carried
 from tests import calls
 from tests.calls import Fault, payload, perform, query, respond, stream, stylesheet, transform
 from tests.servers.programs import eventually

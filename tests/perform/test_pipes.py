@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.core.settings import MEGABYTE
 from gds.errors import Terminated
 from gds.perform import pipes
 from gds.perform.pipes import Manifold, Pipe
-from gds.settings import MEGABYTE
-from gds.spool import Spool
 from tests.servers.programs import eventually
 
 

@@ -18,8 +18,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import gds
-from gds import configuration
-from gds.server import serving
+from gds.server import configuration
+from gds.server.http_server import serving
 from tests import calls
 from tests.servers.postgresql import postgres_program, postgres_server
 

@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import gds
-from gds.audit.search import Filter, document, page
 from gds.client.distribution import Intake, Publication
+from gds.container.audit.search import Filter, document, page
 from gds.errors import NotAuthenticated, RequestIdTaken
-from gds.server import serving
+from gds.server.http_server import serving
 from tests import calls
 from tests.releases import make_state
 from tests.servers.postgresql import postgres_program

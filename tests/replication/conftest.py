@@ -4,7 +4,7 @@ import pytest
 import requests
 
 from gds.client.job import Job
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests.writing.conftest import make_database  # noqa: F401
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import gds
 from gds import errors
-from gds.ogsi import lifetime
+from gds.soap import lifetime
 from tests import calls
 from tests.federation.explaining import fetches, rows
 from tests.manual import blocks

@@ -8,9 +8,9 @@ from lxml import etree
 
 import gds
 from gds import errors
-from gds.activities.sql import SqlQueryStatement
-from gds.distribution.puller import Puller
-from gds.replication.refresh import Refresh, Transaction
+from gds.perform.activities.sql import SqlQueryStatement
+from gds.services.distribution.pull_client import Puller
+from gds.services.replication.refresh import Refresh, Transaction
 from tests.replication.following import EVERY_FROG, FROGS, items, refreshed
 from tests.replication.test_tables import FAMILY, MEMBERS
 from tests.servers.programs import eventually

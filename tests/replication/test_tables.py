@@ -10,7 +10,7 @@ import pytest
 
 import gds
 from gds import errors
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests import calls
 from tests.replication.following import COPIES, EVERY_FROG, FROGS, catalogue, items, refreshed
 from tests.servers.programs import eventually

@@ -4,9 +4,9 @@ import pytest
 
 from gds import errors
 from gds.client.job import Job
-from gds.ogsi import addresses
-from gds.replication import listing
-from gds.replication.refresh import Transaction
+from gds.services.replication import copy_listing
+from gds.services.replication.refresh import Transaction
+from gds.soap import addresses
 from tests import calls
 from tests.replication.following import COPIES, EVERY_FROG, FROGS, catalogue, items, refreshed
 from tests.servers.programs import eventually, free_port
@@ -134,11 +134,11 @@ def test_the_service_updates_and_cancels_a_job_and_its_subscriptions_follow(pair
 def test_a_listing_whose_reply_was_lost_goes_with_the_job(pair, monkeypatch):
     def lose(*arguments):
         monkeypatch.undo()
-        listing._create(*arguments)
+        copy_listing._create(*arguments)
         raise errors.NotPermitted("No further.")
 
     both = pair(FROGS)
-    monkeypatch.setattr(listing, "_create", lose)
+    monkeypatch.setattr(copy_listing, "_create", lose)
     with pytest.raises(errors.NotPermitted):
         (job := both.job("frogs")).wait()
     eventually(lambda: catalogue(both.site))

@@ -1,6 +1,6 @@
 """Queries a resource or a transaction directly, with no site around it."""
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.rows import batched, text_and_strays
 
 

@@ -15,11 +15,11 @@ import pytest
 
 import gds
 from gds import errors
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.core.settings import Limits
 from gds.resources.base import Origin, open_resource
-from gds.sandbox.evaluation import Sandbox
-from gds.settings import Limits
-from gds.spool import Spool
+from gds.resources.sandbox.evaluation import Sandbox
 from tests import calls
 from tests.servers.process import GDS, gds_serve
 from tests.servers.programs import eventually

@@ -12,13 +12,13 @@ import pytest
 import sqlalchemy
 
 import gds
-from gds.cancellation import Cancellation
-from gds.catalog import ForeignKey, Table, TableColumn
+from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, SqlError, ValueDoesNotFit
-from gds.formats.python import tuples
-from gds.resources.general import rows
-from gds.resources.statement import Statement
+from gds.resources.generic import rows
+from gds.resources.sql.statement import Statement
 from gds.rows import Rows
+from gds.rows.catalog import ForeignKey, Table, TableColumn
+from gds.rows.formats.python import tuples
 from tests import calls
 from tests.formats import readers
 from tests.resources.querying import values_of

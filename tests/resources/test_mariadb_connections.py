@@ -6,7 +6,7 @@ import pymysql
 import pytest
 
 from gds.errors import BadSetting, DatabaseUnavailable
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from tests import calls
 from tests.resources.querying import values_of
 from tests.servers.certificates import certificates

@@ -6,12 +6,12 @@ from contextlib import closing
 import pyarrow as pa
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.base import parse_url
-from gds.resources.mariadb import packed, results, rows, sql
+from gds.resources.mariadb import binary_rows, results, rows, sql
 from gds.resources.mariadb.pool import Pool
-from gds.resources.statement import Purpose
+from gds.resources.sql.statement import Purpose
 from gds.rows import BATCH_VALUES
 
 LENGTHS = [f"repeat('x', {length})" for length in (250, 251, 252, 253, 254, 255, 256)]
@@ -114,4 +114,4 @@ def test_an_error_that_follows_many_rows_is_reported(read):
 
 def test_a_length_that_leads_outside_the_rows_is_refused():
     with pytest.raises(pa.ArrowInvalid):
-        packed.all_at_once([b"\0\0\x01a", b"\0\0\xfc\xff\xffa"], [0])
+        binary_rows.all_at_once([b"\0\0\x01a", b"\0\0\xfc\xff\xffa"], [0])

@@ -3,10 +3,10 @@ import os
 import pytest
 
 import gds
-from gds.cancellation import Cancellation
-from gds.catalog import ForeignKey, Table, TableColumn
+from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, SqlError, ValueDoesNotFit
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
+from gds.rows.catalog import ForeignKey, Table, TableColumn
 from tests import calls
 from tests.servers.postgresql import PASSWORD, postgres_server
 from tests.servers.process import gds_serve

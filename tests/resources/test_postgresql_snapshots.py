@@ -1,8 +1,8 @@
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, SqlError
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from tests.servers.programs import eventually
 
 SCRIPT = """

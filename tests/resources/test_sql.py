@@ -3,8 +3,8 @@
 import pytest
 
 import gds
-from gds import catalog
 from gds.errors import BadDocument, SqlError
+from gds.rows import catalog
 from tests import calls
 
 ODD_TABLES = ["two words", "MixedCase", 'a"quote', "a.dot", "100%", "select", "it's", "esc\x1b"]

@@ -8,15 +8,15 @@ import pyarrow as pa
 import pytest
 
 import gds
-from gds.cancellation import Cancellation
-from gds.catalog import ForeignKey, Table, TableColumn
+from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, LimitExceeded, SqlError, ValueDoesNotFit
-from gds.formats.base import Options
-from gds.formats.jsonl import JSON_LINES
 from gds.resources.relational import Untyped
+from gds.resources.sql.statement import Statement
 from gds.resources.sqlite.parameters import Bound, bind
-from gds.resources.statement import Statement
 from gds.rows import Column, Kind, Rows
+from gds.rows.catalog import ForeignKey, Table, TableColumn
+from gds.rows.formats.base import Options
+from gds.rows.formats.jsonl import JSON_LINES
 from tests import calls
 from tests.formats import readers
 from tests.servers.programs import lacking

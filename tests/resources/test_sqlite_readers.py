@@ -9,7 +9,7 @@ import pytest
 
 import gds
 from gds.errors import SqlError
-from gds.resources.sqlite import readers
+from gds.resources.sqlite import pool
 from tests.servers.programs import eventually
 
 SCRIPT = "create table t (v integer); insert into t values ({})"
@@ -22,7 +22,7 @@ def file(make_sqlite):
 
 @pytest.fixture
 def session(start_site, file, monkeypatch):
-    monkeypatch.setattr(readers, "_SECONDS_KEPT", 30)
+    monkeypatch.setattr(pool, "_SECONDS_KEPT", 30)
     with gds.connect(start_site(f"sqlite:///{file}").factory) as session:
         yield session
 
@@ -69,6 +69,6 @@ def test_earlier_callers_statements_cannot_be_read(session, sql):
 
 
 def test_the_file_is_let_go_soon_after_the_last_query(session, file, monkeypatch):
-    monkeypatch.setattr(readers, "_SECONDS_KEPT", 0.1)
+    monkeypatch.setattr(pool, "_SECONDS_KEPT", 0.1)
     assert rows(session) == [(1,)]
     eventually(lambda: not times_open(file))

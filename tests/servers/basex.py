@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
-from gds.cancellation import Cancellation
-from gds.resources.basex.wire import Login, connected
-from gds.settings import Limits
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Limits
+from gds.resources.basex.protocol import Login, connected
 from tests.servers.programs import eventually, free_port, listening, program
 
 PASSWORD = "open-sesame"

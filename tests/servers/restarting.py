@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 _PARENT = """
 import gc, os, sys
 from importlib.metadata import entry_points
-import gds.cli.main, gds.cli.owner
+import gds.cli.main, gds.cli.serve
 for group in ("services", "activities", "formats", "transports"):
     for point in entry_points(group=f"gds.{group}"):
         point.load()

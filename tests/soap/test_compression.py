@@ -17,10 +17,10 @@ from lxml import etree
 import gds
 from gds.client.download import Source
 from gds.client.http import Credentials
-from gds.downloads import Download
 from gds.errors import BadSetting, IncompleteResult, LimitExceeded, SqlError
 from gds.soap import codings
 from gds.soap.codings import Packer, zstd
+from gds.soap.downloads import Download
 from tests import calls
 from tests.calls import Fault, query
 from tests.servers.programs import free_port, program

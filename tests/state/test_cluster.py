@@ -14,11 +14,11 @@ import requests
 from lxml import etree
 
 import gds
-from gds import configuration
-from gds.access.caller import Caller
+from gds.container.access.caller import Caller
+from gds.container.calls import peers
 from gds.errors import ServerRestarted
-from gds.server import serving
-from gds.soap import siblings
+from gds.server import configuration
+from gds.server.http_server import serving
 from tests import calls
 from tests.console.browsing import Visitor, document, statement
 from tests.notification.sinks import sink_server
@@ -185,7 +185,7 @@ def test_a_forwarded_call_keeps_its_identity_and_gains_none(site):
     bob = (site.tls.client, site.tls.client_key)
     handle = create(site.factory, cert=bob)
     path = handle.removeprefix(site.url)
-    guessed = {siblings.HEADER: siblings.signed("a guess", "POST", path, {"caller": {"name": "bob"}})}
+    guessed = {peers.HEADER: peers.signed("a guess", "POST", path, {"caller": {"name": "bob"}})}
     for server in (site.a, site.b):
         assert requests.post(handle, DESTROY, headers=AS_BOB | guessed).status_code == 401
         # The sibling that forwards this is at the trusted proxy's address, and the caller is not.
@@ -197,10 +197,10 @@ def test_a_forwarded_call_keeps_its_identity_and_gains_none(site):
 
 
 def test_a_siblings_proof_holds_for_one_method_and_path():
-    proof = siblings.signed("secret", "GET", "/a", {"caller": {}})
-    assert siblings.claim_in(proof, "secret", "GET", "/a") == {"caller": {}}
+    proof = peers.signed("secret", "GET", "/a", {"caller": {}})
+    assert peers.claim_in(proof, "secret", "GET", "/a") == {"caller": {}}
     for wrong in [(proof, "secret", "PUT", "/a"), (proof, "secret", "GET", "/b"), ("é", "secret", "GET", "/a")]:
-        assert siblings.claim_in(*wrong) is None
+        assert peers.claim_in(*wrong) is None
 
 
 def test_sessions_on_different_servers_deliver_to_each_other_as_their_caller(site):
@@ -280,7 +280,7 @@ def test_the_lease_is_checked_just_before_each_commit(start_site, postgres, tmp_
         (upload := session.upload("in", Caller())).write(b"n\n1\n")
         eventually(lambda: ending == "load" or data.delivered())
     postgres.execute("delete from servers", database)
-    monkeypatch.setattr("gds.state.lease._uptime", lambda: math.inf)
+    monkeypatch.setattr("gds.container.state.lease._uptime", lambda: math.inf)
     # Straight at the session, as a call does that was let in before the server froze.
     with pytest.raises(ServerRestarted, match="out of touch"):
         if ending == "transaction":

@@ -4,7 +4,7 @@ import shutil
 
 import requests
 
-from gds.soap import watch
+from gds.server import monitoring
 from tests import calls
 from tests.servers.programs import eventually
 from tests.state.sites import Data, Server
@@ -26,5 +26,5 @@ def test_health_fails_while_the_state_database_cannot_be_written_and_recovers(tm
 
 
 def test_health_fails_when_the_disk_of_state_dir_has_no_room_left(site, monkeypatch):
-    monkeypatch.setattr(watch, "_LEAST_FREE_BYTES", shutil.disk_usage(site.site.settings.server.state_dir).total)
+    monkeypatch.setattr(monitoring, "_LEAST_FREE_BYTES", shutil.disk_usage(site.site.settings.server.state_dir).total)
     eventually(lambda: health(site.url) == (503, "disk-full"), seconds=5)

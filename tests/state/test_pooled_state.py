@@ -3,9 +3,9 @@
 import pytest
 
 import gds
+from gds.container.state.database import open_state
+from gds.core.settings import Server
 from gds.errors import BadSetting
-from gds.settings import Server
-from gds.state.database import open_state
 from tests.servers.postgresql import pgbouncer
 
 IGNORING = {"ignore_startup_parameters": "options"}

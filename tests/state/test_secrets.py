@@ -9,9 +9,9 @@ from contextlib import closing, suppress
 import pytest
 
 import gds
+from gds.container.state.database import open_state
 from gds.errors import BadSetting, ServerUnavailable
-from gds.ogsi import addresses
-from gds.state.database import open_state
+from gds.soap import addresses
 from tests import calls
 from tests.notification import sinks
 from tests.releases import make_state

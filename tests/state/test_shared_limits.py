@@ -7,8 +7,8 @@ import pytest
 
 from tests import calls
 from tests.audit import records
-from tests.kept.keeping import numbers
 from tests.limits.users import published
+from tests.results.keeping import numbers
 from tests.servers.programs import free_port
 
 SITE = "http://data.example.org"

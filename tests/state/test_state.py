@@ -9,10 +9,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import gds
+from gds.container.state.database import open_state
+from gds.container.state.tables import metadata
+from gds.core.settings import Server
 from gds.errors import BadSetting
-from gds.settings import Server
-from gds.state.database import open_state
-from gds.state.tables import metadata
 from tests import calls
 from tests.servers.programs import free_port
 
@@ -41,7 +41,7 @@ def test_servers_that_start_at_once_build_the_tables_in_postgresql_once(postgres
     url = postgres.url(postgres.create_database(), "postgres")
     # Each waits with its imports done, so that the migrations really meet.
     script = (
-        "import sys; from gds.settings import Server; from gds.state.database import open_state\n"
+        "import sys; from gds.core.settings import Server; from gds.container.state.database import open_state\n"
         "print(flush=True); input()\n"
         "with open_state(Server(state_url=sys.argv[1]), to_serve=False): pass"
     )

@@ -13,7 +13,7 @@ from gds import markup
 from gds.client import rules
 from gds.client.job import Job, JobState, call
 from gds.markup import GDS, OGSI, element
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests.servers.web import running
 
 

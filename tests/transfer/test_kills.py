@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from gds.settings import MEGABYTE
+from gds.core.settings import MEGABYTE
 from tests.servers.gridftp import globus
 from tests.servers.process import gds_serve
 from tests.servers.programs import eventually, free_port

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gds.core.settings import MEGABYTE
 from gds.errors import TransferFailed
-from gds.settings import MEGABYTE
-from gds.transfer.copy import Copy
-from gds.transfer.ledger import FileStatus, Ledger
-from gds.transport import third_party
-from gds.transport.gridftp_channels import ControlChannel
-from gds.transport.ranges import Ranges
+from gds.services.transfer.copy import Copy
+from gds.services.transfer.file_status import FileStatus, Ledger
+from gds.transport.gridftp import third_party
+from gds.transport.gridftp.channels import ControlChannel
+from gds.transport.restart_marker import Ranges
 from tests.servers.programs import eventually
 from tests.transfer.calls import Transfer, gate, parts_in
 

@@ -17,9 +17,9 @@ from gds.errors import (
     TransferFailed,
     TransferRefused,
 )
-from gds.transfer.copier import Copier
-from gds.transfer.transfer import Transfer as TransferJob
-from gds.transport.gridftp_channels import ControlChannel
+from gds.services.transfer.copier import Copier
+from gds.services.transfer.transfer import Transfer as TransferJob
+from gds.transport.gridftp.channels import ControlChannel
 from tests.servers.programs import eventually
 from tests.transfer.calls import Transfer
 

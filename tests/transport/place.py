@@ -7,11 +7,11 @@ from uuid import uuid4
 
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Remote
 from gds.errors import TransferFailed
-from gds.settings import Remote
 from gds.transport.base import Address
-from gds.transport.gridftp import GridFtp
+from gds.transport.gridftp.transport import GridFtp
 from tests.servers.gridftp import HOST
 
 

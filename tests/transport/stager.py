@@ -5,14 +5,14 @@ from urllib.parse import quote
 
 import pytest
 
-from gds.cancellation import Cancellation
-from gds.settings import Remote, Server
-from gds.spool import Spool
-from gds.state.database import open_state
-from gds.state.lease import Lease
-from gds.state.tables import staged_files
+from gds.container.staging import Delivery, Staging
+from gds.container.state.database import open_state
+from gds.container.state.lease import Lease
+from gds.container.state.tables import staged_files
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.core.settings import Remote, Server
 from gds.transport.guard import Remotes
-from gds.transport.staging import Delivery, Staging
 
 
 class Stager:

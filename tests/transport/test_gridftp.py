@@ -15,12 +15,12 @@ from urllib.parse import quote, urlsplit
 
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Remote
 from gds.errors import AddressRefused, Terminated
-from gds.settings import Remote
-from gds.transport import gridftp_channels, gsi
 from gds.transport.base import Address, Target
-from gds.transport.gridftp import GridFtp
+from gds.transport.gridftp import channels, gsi
+from gds.transport.gridftp.transport import GridFtp
 from gds.transport.sockets import Sockets
 from tests.servers.gridftp import HOST, globus
 from tests.servers.programs import eventually, free_port
@@ -86,14 +86,14 @@ def relay(port, outward=bytes, inward=bytes):
 @pytest.fixture
 def divert_data(monkeypatch):
     """Send the data connection to `listener(real_port)`. No relay can do that to an encrypted PASV reply."""
-    original = gridftp_channels.ControlChannel.makepasv
+    original = channels.ControlChannel.makepasv
 
     def divert(listener):
         def makepasv(control):
             host, port = original(control)
             return host, stack.enter_context(listener(port))
 
-        monkeypatch.setattr(gridftp_channels.ControlChannel, "makepasv", makepasv)
+        monkeypatch.setattr(channels.ControlChannel, "makepasv", makepasv)
 
     with ExitStack() as stack:
         yield divert
@@ -255,7 +255,7 @@ def test_a_slow_producer_outlasts_idle_limits_and_the_delegated_proxy(monkeypatc
             yield chunk
 
     monkeypatch.setattr(gsi, "DELEGATED_LIFE", timedelta(seconds=3))
-    monkeypatch.setattr(gridftp_channels, "STALL_SECONDS", 3)
+    monkeypatch.setattr(channels, "STALL_SECONDS", 3)
     with globus("-control-idle-timeout", "2", gsi=True) as server:
         stager(server.remote).deliver("file", chunks())
         assert (server.folder / "file").read_bytes() == b"slow query"
@@ -319,7 +319,7 @@ def test_a_plain_server_gets_no_data_before_it_has_heard_what_to_do_with_it(new_
         time.sleep(0.3 if data.startswith(b"STOR") else 0)
         return data
 
-    monkeypatch.setattr(gridftp_channels, "STALL_SECONDS", 10)
+    monkeypatch.setattr(channels, "STALL_SECONDS", 10)
     store = new_store("ftp")
     with relay(urlsplit(store.remote["url"]).port, delay) as port:
         address = Address("store", "ftp", HOST, port, f"/{store.folder.name}/file")
@@ -389,13 +389,13 @@ def test_a_server_that_dies_in_mid_transfer_fails(secure):
     ids=["silent", "foreign", "endless"],
 )
 def test_a_server_that_does_not_speak_ftp_fails(anonymous, monkeypatch, greeting, cause):
-    monkeypatch.setattr(gridftp_channels, "REPLY_SECONDS", 20 if greeting else 0.2)
+    monkeypatch.setattr(channels, "REPLY_SECONDS", 20 if greeting else 0.2)
     with serving(lambda client: (client.sendall(greeting), client.recv(1))) as port, fails(cause):
         anonymous.upload(port=port)
 
 
 def test_a_server_that_stops_reading_times_out(anonymous, divert_data, monkeypatch):
-    monkeypatch.setattr(gridftp_channels, "STALL_SECONDS", 0.3)
+    monkeypatch.setattr(channels, "STALL_SECONDS", 0.3)
     over = threading.Event()
     divert_data(lambda _: serving(lambda _: over.wait(20)))
     with fails("timed out"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gds.transport.gridftp_channels import ControlChannel
+from gds.transport.gridftp.channels import ControlChannel
 from tests.transfer.test_routes import CONTENT, send
 from tests.transport.place import Place, fails
 

@@ -8,10 +8,10 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
+from gds.core.settings import Remote
 from gds.errors import BadSetting
-from gds.settings import Remote
-from gds.transport import gsi
-from gds.transport.gridftp import GridFtp
+from gds.transport.gridftp import gsi
+from gds.transport.gridftp.transport import GridFtp
 from tests.servers.gridftp import HOST, Authority, globus, new_key, pem, subject
 from tests.transport.place import Place, fails
 

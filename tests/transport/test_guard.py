@@ -2,8 +2,8 @@
 
 import pytest
 
+from gds.core.settings import Remote
 from gds.errors import AddressRefused, BadSetting
-from gds.settings import Remote
 from gds.transport.guard import Remotes
 
 REMOTES = Remotes(

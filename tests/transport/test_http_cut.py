@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gds import settings
-from gds.cancellation import Cancellation
+from gds.core import settings
+from gds.core.cancellation import Cancellation
 from gds.errors import Terminated
 from gds.transport.base import Address
 from gds.transport.http import Http

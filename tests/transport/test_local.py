@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from gds.core.settings import Remote
 from gds.errors import AddressRefused, TransferFailed
-from gds.settings import Remote
 from gds.transport.guard import Remotes
 
 

@@ -7,9 +7,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Remote
 from gds.errors import TransferFailed
-from gds.settings import Remote
 from gds.transport.base import Address
 from gds.transport.guard import Remotes
 from gds.transport.smtp import Smtp

@@ -10,7 +10,7 @@ import botocore.config
 import botocore.session
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, BadSetting, LimitExceeded, TransferFailed
 from gds.transport import s3
 from tests.servers.web import running

@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from gds.container import staging
+from gds.core.settings import Remote
 from gds.errors import BadSetting, SqlError, Terminated, TransferFailed
-from gds.settings import Remote
-from gds.transport import s3, staging
+from gds.transport import s3
 from gds.transport.guard import Remotes
 from tests.servers.programs import eventually
 from tests.servers.relays import pausing_relay

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 import gds
-from gds import documents, sorting
+from gds.builder import templates
 from gds.errors import BadDocument, BadInput, RequestIdTaken, SqlError, ValueDoesNotFit
+from gds.rows import sort
 from tests import calls
 from tests.calls import document
 from tests.writing.documents import count, update
@@ -152,7 +153,7 @@ def test_a_new_table_takes_changes_by_keys_of_every_type_that_differ_only_at_the
 
 
 def test_many_changes_in_any_order_leave_what_a_dictionary_has(publish, system, monkeypatch):
-    monkeypatch.setattr(sorting, "_RUN_BYTES", 20_000)
+    monkeypatch.setattr(sort, "_RUN_BYTES", 20_000)
     db, chance, model = publish(system, "create table t (id integer primary key, n integer)"), random.Random(7), {}
     for turn in range(3):
         rows = [(chance.choice(["insert", "update", "delete"]), key, turn) for key in chance.sample(range(3000), 2000)]
@@ -179,7 +180,7 @@ def test_numbered_requests_share_one_entry_in_the_ledger(publish, system):
 
 def test_a_sender_that_never_begins_does_not_hold_up_its_own_retry(publish):
     db = publish("sqlite", TABLE)
-    abandoned = documents.load({"tableName": "t", "mode": "changes"}, [], "csv", {}, "once").decode()
+    abandoned = templates.load({"tableName": "t", "mode": "changes"}, [], "csv", {}, "once").decode()
     calls.call(dead := calls.create(db.site.factory), f"<g:perform>{abandoned}</g:perform>")
     assert change(db, "id\ndelete,1\n", request_id="once") == 1
     assert calls.status(dead) == "PROCESSING"

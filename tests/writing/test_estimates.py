@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import gds
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import NotPermitted, SqlError, TimeLimitExceeded
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from tests.servers.process import GDS
 
 DIGITS = " union all ".join(f"select {digit} as d" for digit in range(10))

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import gds
 from gds.errors import ValueDoesNotFit
-from gds.resources.loading.fitting import Fitting, fitted
-from gds.resources.loading.respelling import Misfit, respelled
+from gds.resources.loading.coercion import Misfit, respelled
+from gds.resources.loading.validation import Fitting, fitted
 from gds.resources.relational import RowRefused, Slot
 from gds.rows import Column, Kind
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gds.resources.loading.respelling import Misfit, respelled
+from gds.resources.loading.coercion import Misfit, respelled
 from gds.rows import Column, Kind
 
 NUMERIC = Column("n", Kind.DECIMAL, "numeric")

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pytest
 
 import gds
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, NotPermitted, SqlError, ValueDoesNotFit
-from gds.resources.mariadb import staging
+from gds.resources.mariadb import create
 from gds.resources.relational import Mode, RowRefused, TableName
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from gds.rows import Column, Kind, Rows
 from tests import calls
 from tests.calls import document, query
@@ -407,7 +407,7 @@ def test_a_stage_that_a_crash_leaves_is_settled_at_the_next_start(make_database,
         raise SystemExit
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(staging, "check_is_free" if moment == "before the commit" else "settle", crash)
+        patch.setattr(create, "check_is_free" if moment == "before the commit" else "settle", crash)
         eventually(lambda: len(connections()) == 2)
         writes.commit(signal)
     open_url(**db.settings)

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pymysql
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import ValueDoesNotFit
-from gds.resources.statement import Statement, TableName
+from gds.resources.sql.statement import Statement, TableName
 from gds.rows import Column, Kind
 from tests.calls import document, query
 from tests.resources.querying import collected

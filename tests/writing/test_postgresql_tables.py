@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, SqlError, TableNotEmpty, ValueDoesNotFit
 from gds.resources.relational import TableName
 from gds.rows import Column, Kind

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import gds
-from gds import documents
+from gds.builder import templates
 from gds.errors import LimitExceeded, TransactionError, TransactionLost
 from tests import calls
 from tests.audit import records
@@ -13,7 +13,7 @@ from tests.servers.programs import eventually
 from tests.writing.test_transactions import BEGIN, COMMIT, begins, state
 
 TABLES = "create table orders (total integer); create table items (n integer); insert into orders values (0)"
-BEGIN_READ_ONLY = documents.begin_read_only()
+BEGIN_READ_ONLY = templates.begin_read_only()
 
 
 def totals(session):
@@ -80,6 +80,6 @@ def test_a_keep_alive_holds_a_transaction_open_and_leaves_no_trace(publish):
         recorded = len(records.of(db.site))
         for _ in range(15):
             time.sleep(0.1)
-            calls.call(db.session.handle, f"<g:perform>{documents.keep_alive().decode()}</g:perform>")
+            calls.call(db.session.handle, f"<g:perform>{templates.keep_alive().decode()}</g:perform>")
         assert (calls.status(db.session.handle), len(records.of(db.site))) == ("COMPLETED", recorded)
     assert db.rows("select total from orders") == [(1,)]

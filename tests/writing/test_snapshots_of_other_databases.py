@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, SqlError
-from gds.resources.statement import Purpose
+from gds.resources.sql.statement import Purpose
 from tests.resources.querying import values_of
 
 ORDERS = "create table orders (total int); create table items (price int); insert into orders values (0);"

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 import gds
-from gds import documents
+from gds.builder import templates
 from gds.errors import (
     BadDocument,
     LimitExceeded,
@@ -186,7 +186,7 @@ def test_a_retry_may_pull_from_a_new_stream(publish):
 def test_other_rows_under_a_used_id_are_refused(db, number):
     def send(rows):
         handle = calls.create(db.site.factory)
-        request = documents.load({"tableName": "log"}, (), "csv", {}, "nightly", number)
+        request = templates.load({"tableName": "log"}, (), "csv", {}, "nightly", number)
         calls.call(handle, f"<g:perform>{request.decode()}</g:perform>")
         return httpx.put(f"{handle}/streams/source", content=rows)
 

@@ -1,10 +1,10 @@
 import pytest
 
 import gds
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import BadInput, BadSetting, NotAuthenticated, NotPermitted, SqlError, ValueDoesNotFit
 from gds.resources.relational import RowRefused
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from tests import calls
 from tests.calls import document, query
 from tests.servers.programs import eventually

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kept.keeping import files_of
+from tests.results.keeping import files_of
 from tests.writing.conftest import make_database  # noqa: F401
 from tests.wsdair.dair import DATA, response_to, rows, sql, texts
 

@@ -9,8 +9,8 @@ import requests
 
 from tests import calls
 from tests.audit import records
-from tests.kept.keeping import eventually, files_of, numbers
 from tests.manual import blocks
+from tests.results.keeping import eventually, files_of, numbers
 from tests.servers.programs import free_port
 from tests.wsdair.dair import DATA, PATH, fault, message, names, response_to, rows, rowset_of, sql
 

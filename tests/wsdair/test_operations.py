@@ -7,8 +7,8 @@ import pyarrow.parquet
 import pytest
 from lxml import etree
 
-from gds.wsdair.service import WsDair
-from tests.kept.keeping import files_of, numbers
+from gds.services.wsdair.service import WsDair
+from tests.results.keeping import files_of, numbers
 from tests.wsdair.conftest import WSDL, our_wsdl
 from tests.wsdair.dair import CSV, DAIR, DATA, fault, names, response_to, rows, rowset_of, sql, texts
 

@@ -8,7 +8,7 @@ import requests
 from lxml import etree
 
 from gds.markup import SERVICE_DATA, XSD
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests import calls
 
 # tests/wsdair checks the messages of this one, against the standard's schemas too.

@@ -14,8 +14,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-from gds.ogsi import addresses
 from gds.resources import sample
+from gds.soap import addresses
 from tests.servers.certificates import certificates
 from tests.wsdl import toolkits
 from tests.wsdl.toolkits import EXAMPLES

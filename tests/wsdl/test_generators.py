@@ -10,7 +10,7 @@ import suds.client
 import zeep
 from lxml import etree
 
-from gds.ogsi import addresses
+from gds.soap import addresses
 from tests.wsdl import contract, toolkits
 
 pytestmark = pytest.mark.timeout(400)

@@ -9,9 +9,9 @@ from contextlib import suppress
 import pytest
 from lxml import etree
 
-from gds.jobs.dormant import Absent
-from gds.ogsi import addresses
-from gds.ogsi.service import GridService
+from gds.container.jobs.orphans import Absent
+from gds.container.ogsi.service import GridService
+from gds.soap import addresses
 from tests import calls, manual
 from tests.distribution.parcels import writable
 from tests.notification.sinks import sink_server

@@ -12,14 +12,14 @@ from itertools import starmap
 from sqlalchemy import URL
 
 from gds import markup
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import BadExpression, BadSetting, GdsError, TimeLimitExceeded, ValueDoesNotFit
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.basex import xquery
+from gds.resources.basex.protocol import Login, Refusal, connected
 from gds.resources.basex.tree import BaseXTree, reason_of
-from gds.resources.basex.wire import Login, Refusal, connected
+from gds.resources.sandbox.xpath import resource
 from gds.resources.tree.store import XmlStore
-from gds.sandbox.xpath import resource
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from xml.sax.saxutils import quoteattr
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import MEGABYTE
 from gds.errors import BadInput, DatabaseUnavailable, GdsError, NotFound
 from gds.resources.base import Origin
-from gds.resources.basex.wire import Connection, Login, Refusal, connected
+from gds.resources.basex.protocol import Connection, Login, Refusal, connected
+from gds.resources.sandbox.protocol import Task
 from gds.resources.tree.base import Change, Entry, Opener, Place, conflict, is_hidden, is_within, spell
-from gds.sandbox.series import Task
-from gds.settings import MEGABYTE
 
 _FUNCTIONS = """
 declare function local:raw($kind, $path) { '.gds/' || $kind || '/' || xs:hexBinary(hash:sha256($path)) };

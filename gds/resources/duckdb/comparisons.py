@@ -14,8 +14,8 @@ from duckdb import DuckDBPyConnection
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import plans, values
 from gds.resources.duckdb.column_types import shown
-from gds.resources.duckdb.contained import nodes
 from gds.resources.duckdb.plans import Node, Plan, function_name, keyed_operands, type_of
+from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.syntax import without_places
 from gds.resources.duckdb.text_types import TextType, ViewColumn, right_spelling
 

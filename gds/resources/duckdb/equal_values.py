@@ -10,8 +10,8 @@ from duckdb import DuckDBPyConnection
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import plans, values
 from gds.resources.duckdb.column_types import shown
-from gds.resources.duckdb.contained import nodes
 from gds.resources.duckdb.plans import Node, Plan
+from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import Table
 
 # They move a filter past a set operation, DISTINCT, GROUP BY, a window or a join, whatever it makes of the keys.

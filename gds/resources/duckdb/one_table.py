@@ -6,9 +6,9 @@ from duckdb import DuckDBPyConnection
 
 from gds.resources.duckdb import tables, values
 from gds.resources.duckdb.checks import Checked
-from gds.resources.duckdb.contained import nodes
 from gds.resources.duckdb.names import folded, offered
 from gds.resources.duckdb.plans import Node
+from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.results import Shown
 from gds.resources.duckdb.syntax import Select, without_places
 from gds.resources.duckdb.tables import Staged, Table

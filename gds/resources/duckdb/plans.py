@@ -11,8 +11,8 @@ from duckdb import DuckDBPyConnection
 
 from gds.errors import SqlError
 from gds.resources.duckdb import values
-from gds.resources.duckdb.contained import nodes
 from gds.resources.duckdb.names import folded
+from gds.resources.duckdb.restricted import nodes
 
 Node = dict[str, Any]
 Place = tuple[Any, Any]

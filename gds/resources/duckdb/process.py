@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gds import children, errors
-from gds.cancellation import Cancellation
-from gds.children import Child
+from gds import errors
+from gds.core import process
+from gds.core.cancellation import Cancellation
+from gds.core.process import Child
 from gds.errors import LimitExceeded
 from gds.resources.duckdb import worker
 from gds.rows import Column, Rows
@@ -41,7 +42,7 @@ class Spare:
         with self._lock:
             child, self._child = self._child, None
         if child and child.poll() is not None:
-            children.end(child)
+            process.end(child)
             child = None
         return child or _start(self._ahead)
 
@@ -55,7 +56,7 @@ class Spare:
         with self._lock:
             child, self._child, self._is_closed = self._child, None, True
         if child:
-            children.end(child)
+            process.end(child)
 
 
 @contextmanager
@@ -71,14 +72,14 @@ def started(
             _send(child, worker.Room(str(scratch), bounds.memory_megabytes, working, bounds.scratch_megabytes))
             yield Process(child, bounds, cancellation)
     finally:
-        children.end(child)
+        process.end(child)
         # Any sooner, its start would compete with this query.
         if spare:
             spare.replace()
 
 
 def _start(ahead: Sequence[str]) -> Child:
-    return children.start(worker.__name__, ahead, stderr=subprocess.PIPE, cwd="/")
+    return process.start(worker.__name__, ahead, stderr=subprocess.PIPE, cwd="/")
 
 
 def _send(child: Child, message: object) -> None:

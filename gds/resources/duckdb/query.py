@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gds.resources.duckdb import values
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -20,15 +20,15 @@ class Query:
 
     def checked(self, connection: "DuckDBPyConnection", views: Collection[str]) -> str:
         """The SQL to run, if it only reads those views."""
-        from gds.resources.duckdb import contained
+        from gds.resources.duckdb import restricted
 
-        contained.check(connection, self.statement.filled(self.literals), views)
+        restricted.check(connection, self.statement.filled(self.literals), views)
         return self.statement.filled(self._literals(connection, views) if self.fractions else self.literals)
 
     def _literals(self, connection: "DuckDBPyConnection", views: Collection[str]) -> Sequence[str]:
         """DuckDB would round '2.5' to compare it with an integer, so where it is cast to one it goes as a number."""
         from gds.resources.duckdb import plans
-        from gds.resources.duckdb.contained import nodes
+        from gds.resources.duckdb.restricted import nodes
 
         marks = {index: f"gds-parameter-{index}" for index in self.fractions}
         marked = (values.literal(marks[index]) if index in marks else it for index, it in enumerate(self.literals))

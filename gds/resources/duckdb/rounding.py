@@ -10,9 +10,9 @@ from duckdb import DuckDBPyConnection
 from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.duckdb import values
 from gds.resources.duckdb.column_types import FLOAT_DIGITS, shown, survives
-from gds.resources.duckdb.contained import nodes
 from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.plans import Node, Plan, operands, outputs, type_of
+from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import Table
 
 # They work out a new number, which is as inexact as any float.

@@ -8,7 +8,7 @@ from gds.errors import SqlError
 from gds.resources.duckdb import values
 from gds.resources.duckdb.query import Query
 from gds.resources.relational import Cell, Parameter, Untyped
-from gds.resources.statement import Statement, Syntax
+from gds.resources.sql.statement import Statement, Syntax
 
 SYNTAX = Syntax(
     r"[eE]'(?:[^'\\]|\\.|'')*'?",

@@ -7,8 +7,8 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from gds.resources.duckdb import values
-from gds.resources.duckdb.contained import nodes
 from gds.resources.duckdb.plans import Node
+from gds.resources.duckdb.restricted import nodes
 
 
 class Select:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from gds.resources.duckdb import quick_types, twins, values
+from gds.resources.duckdb import fast_types, values
+from gds.resources.duckdb import shadow_columns as twins
 from gds.resources.duckdb.column_types import Holding, Unheld, declared_as, holding, with_declared_type
 from gds.resources.duckdb.names import offered
 from gds.resources.duckdb.worker import Scannable
@@ -82,8 +83,8 @@ def surveyed(connection: "DuckDBPyConnection", scan: Staged) -> Table:
     """A table of one file, for `offer`."""
     table, (file,) = Table(scan, _sources(scan)), scan.files
     computed = {index: name for index, name in enumerate(scan.fetched) if name in scan.computed}
-    quick = {index: it for index, name in computed.items() if (it := quick_types.holding([table.sources[name]]))}
-    fitting = quick_types.fitting(file, {index: arrow_type for index, (_, arrow_type) in quick.items()})
+    quick = {index: it for index, name in computed.items() if (it := fast_types.holding([table.sources[name]]))}
+    fitting = fast_types.fitting(file, {index: arrow_type for index, (_, arrow_type) in quick.items()})
     for index, name in computed.items():
         if index in fitting:
             table.held[name] = quick[index][0]
@@ -113,7 +114,7 @@ def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
     for index, name in enumerate(scan.fetched):
         if name in scan.twins:
             _describe_twin(connection, table, index, [rows.columns[index] for rows in filled])
-        if name in scan.computed and (found := quick_types.holding([rows.columns[index] for rows in sources])):
+        if name in scan.computed and (found := fast_types.holding([rows.columns[index] for rows in sources])):
             table.held[name], quick[index] = found
         elif name in scan.computed:
             _survey(connection, table, index)
@@ -148,7 +149,7 @@ def _fill(connection: "DuckDBPyConnection", table: Table, quick: Mapping[int, pa
     count, stored, files = 0, f"{SCHEMA}.{table.scan.name}", table.scan.files
     connection.execute(f"drop table if exists {stored}")
     for number, file in enumerate(files):
-        connection.register("gds_file", rows := quick_types.Typed(file, quick))
+        connection.register("gds_file", rows := fast_types.Typed(file, quick))
         start = f"insert into {stored}" if number else f"create table {stored} as"
         listed = _stored(table, file, rows.columns, quick)
         try:

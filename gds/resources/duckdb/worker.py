@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import pyarrow as pa
 
-from gds import children
+from gds.core import process
 from gds.errors import GdsError
 from gds.resources.duckdb import values
 from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, schema_of, too_large
@@ -72,15 +72,15 @@ class Scannable:
 
 def main(ahead: Sequence[str]) -> None:
     """`ahead` are the modules that its job will need."""
-    from gds.resources.duckdb import contained
+    from gds.resources.duckdb import restricted
 
     for module in ahead:
         importlib.import_module(module)
     scratch, memory_megabytes, working_megabytes, scratch_megabytes = astuple(pickle.load(sys.stdin.buffer))
     os.chdir(scratch)
-    children.cap_own_memory(memory_megabytes)
+    process.cap_own_memory(memory_megabytes)
     try:
-        connection = contained.connect(
+        connection = restricted.connect(
             Path(scratch),
             memory_megabytes=working_megabytes,
             scratch_megabytes=scratch_megabytes,
@@ -99,7 +99,7 @@ def main(ahead: Sequence[str]) -> None:
     except MemoryError:
         _end(OUT_OF_MEMORY)
     # Once rows have begun to flow, DuckDB's errors come through Arrow.
-    except (contained.Error, pa.ArrowException, OSError) as error:
+    except (restricted.Error, pa.ArrowException, OSError) as error:
         said = str(error).partition("\n\nLINE ")[0].replace(scratch, "")[:_LONGEST_MESSAGE]
         if "Out of Memory Error" in said or "bad_alloc" in said:
             _end(OUT_OF_DISK if "max_temp_directory_size" in said else OUT_OF_MEMORY)

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
 from gds.errors import BadInput
-from gds.resources.loading.fitting import Fitting
+from gds.resources.loading.validation import Fitting
 from gds.resources.relational import Changing, RowRefused, Slot, Target, ValueTaken
 from gds.rows import CHANGE, Column, Rows, folded, schema_of, text_and_strays
-from gds.shelf import Shelf
-from gds.sorting import BOUNDARY, Sorter, joined
-from gds.spool import Spool
+from gds.rows.shelf import Shelf
+from gds.rows.sort import BOUNDARY, Sorter, joined
 
 _CHANGES = pa.array(["insert", "update", "delete"])
 _INDEX = pa.field("index", pa.int64())

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.resources.loading.respelling import NUMBER, Misfit, respelled
+from gds.resources.loading.coercion import NUMBER, Misfit, respelled
 from gds.resources.loading.sqlite_values import declared_kind
 from gds.resources.relational import RowRefused, Target
 from gds.rows import FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, Rows, each_value, folded, text_and_strays

@@ -7,15 +7,14 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from gds import column_names
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
 from gds.errors import BadDocument, BadInput, NotFound, NotPermitted, SqlError, TableNotEmpty, ValueDoesNotFit, nearest
 from gds.resources.loading import changes, keys
-from gds.resources.loading.fitting import Fitting
+from gds.resources.loading.validation import Fitting
 from gds.resources.relational import LEDGER, Mode, RowRefused, Slot, TableName, Target, Writes
-from gds.resources.statement import Statement
-from gds.rows import CHANGE_COLUMN, Column, Rows, folded, schema_of
-from gds.spool import Spool
+from gds.resources.sql.statement import Statement
+from gds.rows import CHANGE_COLUMN, Column, Rows, column_names, folded, schema_of
 
 RowReader = Callable[[Sequence[Column] | None], Rows]
 

@@ -10,7 +10,7 @@ from datetime import date
 from enum import Enum, auto
 from functools import lru_cache
 
-from gds.resources.loading.respelling import MOMENT, NUMBER, TIME, Misfit, respelled
+from gds.resources.loading.coercion import MOMENT, NUMBER, TIME, Misfit, respelled
 from gds.rows import FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, bytes_of
 
 Stored = int | float | str | bytes | None

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from gds.catalog import ForeignKey, Table, TableColumn
-from gds.resources.mariadb import labels
+from gds.resources.mariadb import enums
+from gds.resources.mariadb.protocol import Wire
 from gds.resources.mariadb.sql import literal
-from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import LEDGER, TableName
+from gds.rows.catalog import ForeignKey, Table, TableColumn
 
 # What the names of our staging tables start with.
 STAGE = "gds_stage_"
@@ -55,7 +55,7 @@ def read(wire: Wire, database: str | None) -> list[Table]:
         sql_type = data_type.upper() + " UNSIGNED" * full_type.endswith((" unsigned", " zerofill"))
         length, scale = (it and int(it) for it in size)
         named = TableName(schema, table)
-        found = labels.of_column(wire, named, name, full_type, charset).exact if data_type == "enum" else ()
+        found = enums.of_column(wire, named, name, full_type, charset).exact if data_type == "enum" else ()
         column = TableColumn(name, sql_type, nullable == "YES", length, scale, comment or None, found)
         columns[schema, table][name] = column
         if computed == ROW_END:

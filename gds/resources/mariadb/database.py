@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from gds.cancellation import Cancellation
-from gds.catalog import Table
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError
-from gds.estimate import Estimate
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.logins import Readable
-from gds.resources.mariadb import catalog, estimate, login, results, staging
+from gds.resources.mariadb import catalog, create, estimate, login, results
 from gds.resources.mariadb import sql as mariadb_sql
 from gds.resources.mariadb.pool import Pool
 from gds.resources.mariadb.snapshot import MariaDbSnapshot
 from gds.resources.mariadb.writes import MariaDbWrites
 from gds.resources.relational import Parameter, Writes
-from gds.resources.statement import Purpose, Statement
+from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import RowWriter
+from gds.rows.catalog import Table
+from gds.rows.estimate import Estimate
 
 _CATALOGUE_SECONDS = 60
 
@@ -31,7 +31,7 @@ class MariaDb:
             try:
                 self._write_pool = Pool(parse_url(origin.write_url))
                 if origin.recovers:
-                    staging.sweep(self._write_pool, Cancellation())
+                    create.sweep(self._write_pool, Cancellation())
                 else:
                     self._write_pool.connect(Cancellation()).close()
             except GdsError as error:

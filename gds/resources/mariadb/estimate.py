@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pymysql
 
-from gds.estimate import Estimate
 from gds.resources.estimate import HIDDEN_ROWS
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb.pool import code_of
+from gds.resources.mariadb.protocol import Wire
 from gds.resources.mariadb.sql import bound, marks_for, prepared, prepared_query
-from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import Parameter
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from gds.rows import Column
+from gds.rows.estimate import Estimate
 
 # After either, the grammar has no place for ANALYZE. Each gives a table with the column `filtered`.
 _EXPLAIN = {"MariaDB": "explain extended ", "MySQL": "explain format=traditional "}

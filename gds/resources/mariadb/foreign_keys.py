@@ -5,8 +5,8 @@ from itertools import pairwise, takewhile
 import pymysql
 
 from gds.resources.mariadb.pool import code_of
+from gds.resources.mariadb.protocol import Wire
 from gds.resources.mariadb.sql import literal, quoted, unquoted, words_of
-from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import TableName
 
 # referential_constraints has the rules too, but MariaDB shows it only to a login with a grant on the whole database.

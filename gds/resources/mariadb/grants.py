@@ -5,7 +5,7 @@ from contextlib import closing
 
 from sqlalchemy import URL
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.resources.grants import NewLogin, Relation, reachable
 from gds.resources.logins import PASSWORD
 from gds.resources.mariadb import catalog

@@ -9,9 +9,9 @@ import pymysql
 
 from gds.errors import SqlError
 from gds.resources.mariadb.pool import Pool, code_of
+from gds.resources.mariadb.protocol import Wire
 from gds.resources.mariadb.sql import complaint, literal, quoted
 from gds.resources.mariadb.tables import FLAG_TYPE, NO_LABEL, Described
-from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, ValueTaken
 from gds.rows import NUMBERS, Column, Kind, Rows
 

@@ -6,13 +6,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
 from gds.resources.logins import PASSWORD, Finding, Readable
 from gds.resources.mariadb import catalog
 from gds.resources.mariadb.pool import Pool
+from gds.resources.mariadb.protocol import Wire
 from gds.resources.mariadb.sql import quoted
-from gds.resources.mariadb.wire import Wire
 
 _SECONDS = 60
 _NAME = r"`(?:[^`]|``)*`"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gds.resources.mariadb import labels
+from gds.resources.mariadb import enums
 from gds.resources.mariadb.rows import INTEGER_KINDS
 from gds.resources.mariadb.tables import FLAG_TYPE, SHAPES
 from gds.rows import Column, Kind
@@ -67,9 +67,9 @@ def _same_type(column: Column, server: str) -> str | None:
     if column.kind is not Kind.TEXT:
         return None
     if name == "ENUM" and column.labels:
-        return labels.in_sql("enum", column.labels)
-    if name == "SET" and (members := labels.parsed(declared)) and labels.in_sql("set", members) == declared:
-        return labels.in_sql("set", members)
+        return enums.in_sql("enum", column.labels)
+    if name == "SET" and (members := enums.parsed(declared)) and enums.in_sql("set", members) == declared:
+        return enums.in_sql("set", members)
     return declared if name == "CHAR" and declared in _ONLY_MARIADB and server == "MariaDB" else None
 
 

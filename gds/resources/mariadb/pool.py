@@ -13,11 +13,11 @@ import pymysql
 from pymysql.constants import CLIENT
 from sqlalchemy import URL
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, nearest
 from gds.resources.mariadb import tls
+from gds.resources.mariadb.protocol import OUT_PARAMETERS, Wire
 from gds.resources.mariadb.watchdog import Watchdog
-from gds.resources.mariadb.wire import OUT_PARAMETERS, Wire
 
 # Not the driver's every option: some would let a server read our files, or let a caller send two statements.
 _OPTIONS: dict[str, Callable[[str], object]] = {

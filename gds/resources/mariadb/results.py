@@ -7,13 +7,13 @@ from typing import Any
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from gds.errors import SqlError
-from gds.resources.mariadb import labels
+from gds.resources.mariadb import enums
 from gds.resources.mariadb import rows as mariadb_rows
+from gds.resources.mariadb.protocol import Field, Wire
 from gds.resources.mariadb.sql import bound, complaint, literal, prepared_query, quoted, unquoted, words_of
 from gds.resources.mariadb.tables import is_table
-from gds.resources.mariadb.wire import Field, Wire
 from gds.resources.relational import Parameter, TableName
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from gds.rows import RowWriter
 
 _TYPES = "select column_name, data_type, column_type, character_set_name from information_schema.columns where {table}"
@@ -81,10 +81,10 @@ def _may_be_json(field: Field) -> bool:
 def _of_type(wire: Wire, table: TableName, name: str, base: str, full: str, charset: str | None) -> dict[str, Any]:
     if base not in ("enum", "set"):
         return {"declared_type": base}
-    found = labels.of_column(wire, table, name, full, charset).exact
+    found = enums.of_column(wire, table, name, full, charset).exact
     if base == "enum":
         return {"labels": found}
-    return {"declared_type": labels.in_sql(base, found)} if found else {}
+    return {"declared_type": enums.in_sql(base, found)} if found else {}
 
 
 def _own_tables(statement: Statement) -> set[str]:

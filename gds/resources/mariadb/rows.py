@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from gds.errors import ValueDoesNotFit
-from gds.resources.mariadb import moments, packed
-from gds.resources.mariadb.wire import Field
+from gds.resources.mariadb import binary_rows, datetimes
+from gds.resources.mariadb.protocol import Field
 from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, RowWriter, schema_of, too_large
 
 # From a column of packed values to their text.
@@ -81,7 +81,7 @@ def copy(
     together = min(1 + len(columns) // _COLUMNS_FOR_ANOTHER_BATCH, _MOST_BATCHES_TOGETHER)
     while group := _next_group(batches, together):
         block = list(chain.from_iterable(group))
-        split = packed.row_by_row if len(block) < FEW_ROWS else packed.all_at_once
+        split = binary_rows.row_by_row if len(block) < FEW_ROWS else binary_rows.all_at_once
         arrays = [reader.text(values, done) for reader, values in zip(readers, split(block, widths), strict=True)]
         whole, start = pa.RecordBatch.from_arrays(arrays, schema=schema), 0
         for batch in group:
@@ -141,7 +141,7 @@ def _reader(field: Field) -> _Reader:
         case FIELD_TYPE.DATE | FIELD_TYPE.NEWDATE:
             return _Reader(column(Kind.DATE, "DATE"), 0, _dates)
         case FIELD_TYPE.TIME:
-            return _each(column(Kind.TIME, "TIME"), moments.time)
+            return _each(column(Kind.TIME, "TIME"), datetimes.time)
         case FIELD_TYPE.DATETIME:
             return _Reader(column(Kind.TIMESTAMP, "DATETIME"), 0, _moments)
         case FIELD_TYPE.TIMESTAMP:
@@ -231,11 +231,11 @@ def _decimals(values: pa.Array) -> pa.Array:
 
 
 def _dates(values: pa.Array) -> pa.Array:
-    return _one_by_one(moments.date, values) if len(values) < FEW_ROWS else moments.dates(values)
+    return _one_by_one(datetimes.date, values) if len(values) < FEW_ROWS else datetimes.dates(values)
 
 
 def _moments(values: pa.Array) -> pa.Array:
-    return _one_by_one(moments.moment, values) if len(values) < FEW_ROWS else moments.moments(values)
+    return _one_by_one(datetimes.moment, values) if len(values) < FEW_ROWS else datetimes.moments(values)
 
 
 def _instants(values: pa.Array) -> pa.Array:

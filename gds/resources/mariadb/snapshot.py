@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import pymysql
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, SqlError
-from gds.estimate import Estimate
-from gds.resources.mariadb import engines, estimate, results, sql
+from gds.resources.mariadb import estimate, results, sql, storage_engines
 from gds.resources.mariadb.pool import Pool, code_of, pin
 from gds.resources.mariadb.tables import is_table
 from gds.resources.relational import Parameter
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from gds.rows import RowWriter
+from gds.rows.estimate import Estimate
 
 _DEFINITION_CHANGED = 1412
 # Their `update_time` is that of the file, which each statement writes before it ends.
@@ -70,8 +70,10 @@ class MariaDbSnapshot:
         self._wire.close()
 
     def _inconsistency_of(self, statement: Statement) -> GdsError | None:
-        for table, engine in engines.non_transactional(self._wire, "?".join(statement.parts), self._pool.database):
-            mend = engines.MEND.format(table=sql.quoted(table))
+        for table, engine in storage_engines.non_transactional(
+            self._wire, "?".join(statement.parts), self._pool.database
+        ):
+            mend = storage_engines.MEND.format(table=sql.quoted(table))
             if engine not in _ENGINES_WITH_A_TRUE_UPDATE_TIME:
                 return SqlError(
                     f"The table '{table.name}' uses the engine {engine}, so several queries cannot read it "

@@ -7,9 +7,9 @@ from dataclasses import replace
 from decimal import Decimal
 
 from gds.errors import SqlError
-from gds.resources.mariadb.wire import Prepared, Value, Wire
+from gds.resources.mariadb.protocol import Prepared, Value, Wire
 from gds.resources.relational import Cell, Parameter, TableName
-from gds.resources.statement import ONLY_QUERIES, Purpose, Statement, Syntax
+from gds.resources.sql.statement import ONLY_QUERIES, Purpose, Statement, Syntax
 from gds.rows import FLOATS, INTEGERS, Kind, bytes_of
 
 _TOKEN = re.compile(

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
+from gds.resources.mariadb import enums as mariadb_labels
 from gds.resources.mariadb import foreign_keys
-from gds.resources.mariadb import labels as mariadb_labels
 from gds.resources.mariadb.catalog import OF_USERS, ROW_END
+from gds.resources.mariadb.protocol import Wire
 from gds.resources.mariadb.sql import literal
-from gds.resources.mariadb.wire import Wire
 from gds.resources.relational import Rule, Slot, TableName, Target
 from gds.rows import NUMBERS, Column, Kind
 

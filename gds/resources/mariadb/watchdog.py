@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pymysql
 
-from gds.resources.mariadb.wire import Wire
+from gds.resources.mariadb.protocol import Wire
 
 _SECONDS_OF_SILENCE = 1
 _SECONDS_BETWEEN_CHECKS = 0.25

@@ -12,20 +12,21 @@ from functools import partial
 
 import pymysql
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, NotPermitted, SqlError
-from gds.estimate import Estimate
-from gds.resources.committing import committing
-from gds.resources.mariadb import estimate, foreign_keys, load, results, staging
+from gds.resources.mariadb import create as staging
+from gds.resources.mariadb import estimate, foreign_keys, load, results
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb import tables as mariadb_tables
-from gds.resources.mariadb.engines import LASTING_CHANGE, MEND, POSSIBLE_CHANGE, Engines
 from gds.resources.mariadb.pool import Pool, code_of, pin
+from gds.resources.mariadb.protocol import Wire
 from gds.resources.mariadb.sql import bound, complaint, literal, prepared, quoted
-from gds.resources.mariadb.wire import Wire
+from gds.resources.mariadb.storage_engines import LASTING_CHANGE, MEND, POSSIBLE_CHANGE, Engines
 from gds.resources.relational import LEDGER, Changing, Mode, Parameter, RowRefused, TableName, Target
-from gds.resources.statement import Statement
+from gds.resources.sql.commit_errors import committing
+from gds.resources.sql.statement import Statement
 from gds.rows import Column, Rows, RowWriter
+from gds.rows.estimate import Estimate
 
 _CREATE_LEDGER = (
     f"CREATE TABLE IF NOT EXISTS {LEDGER} (id char(64) CHARACTER SET ascii PRIMARY KEY, "

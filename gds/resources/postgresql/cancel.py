@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from psycopg2.extensions import TRANSACTION_STATUS_ACTIVE
 from psycopg2.extensions import connection as Connection
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.resources.postgresql.libpq import libpq
 
 _SECONDS_BETWEEN_ATTEMPTS = 0.25

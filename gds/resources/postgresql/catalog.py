@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from psycopg2.extensions import cursor as Cursor
 
-from gds.catalog import ForeignKey, Table, TableColumn
 from gds.errors import SqlError
 from gds.resources.postgresql.libpq import libpq
 from gds.resources.relational import LEDGER
 from gds.rows import TEMPORAL, Column, Kind
+from gds.rows.catalog import ForeignKey, Table, TableColumn
 
 # By type OID. Any other type travels as its text, under its own name.
 BUILT_IN = {

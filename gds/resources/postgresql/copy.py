@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from psycopg2.errors import CharacterNotInRepertoire, UntranslatableCharacter
 from psycopg2.extensions import cursor as Cursor
 
-from gds.copied import Copied
 from gds.errors import ValueDoesNotFit
 from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Column, RowWriter, schema_of, too_large, write_unbatched
+from gds.rows.copied import Copied
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

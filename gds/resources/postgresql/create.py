@@ -10,13 +10,13 @@ from typing import NamedTuple
 import psycopg2
 from psycopg2.extensions import cursor as Cursor
 
-from gds.column_names import shortened
 from gds.errors import SqlError
 from gds.resources.postgresql.catalog import BUILT_IN
 from gds.resources.postgresql.libpq import libpq
 from gds.resources.postgresql.tables import qualified, whole_name
 from gds.resources.relational import TableName, quoted
 from gds.rows import Column, Kind
+from gds.rows.column_names import shortened
 
 _TYPES = dict(BUILT_IN.values()) | {Kind.TEXT: "text"}
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")

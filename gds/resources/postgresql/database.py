@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from gds.cancellation import Cancellation
-from gds.catalog import Table
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError
-from gds.estimate import Estimate
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.logins import Readable
 from gds.resources.postgresql import catalog, estimate, login, statements
@@ -13,8 +11,10 @@ from gds.resources.postgresql.pool import Pool
 from gds.resources.postgresql.reads import PostgreSqlSnapshot
 from gds.resources.postgresql.writes import PostgreSqlWrites
 from gds.resources.relational import Parameter, Snapshot, Writes
-from gds.resources.statement import Purpose, Statement
+from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import RowWriter
+from gds.rows.catalog import Table
+from gds.rows.estimate import Estimate
 
 _CATALOGUE_SECONDS = 60
 

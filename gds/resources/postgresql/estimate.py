@@ -5,11 +5,11 @@ from typing import Any
 
 from psycopg2.extensions import cursor as Cursor
 
-from gds.estimate import Estimate
 from gds.resources.estimate import HIDDEN_ROWS
 from gds.resources.postgresql import statements
 from gds.resources.relational import Parameter
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
+from gds.rows.estimate import Estimate
 
 # The planner's numbers come from statistics of whole tables, which would show whether a hidden row has a given value.
 # If the login may read only some columns, a view could show it the others of some rows.

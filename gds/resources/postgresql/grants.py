@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import URL
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.resources.grants import NewLogin, Relation
 from gds.resources.logins import PASSWORD, Readable
 from gds.resources.postgresql.pool import Pool
-from gds.resources.postgresql.powers import ROLES_AND_CALLS
+from gds.resources.postgresql.privileges import ROLES_AND_CALLS
 from gds.resources.relational import LEDGER, quoted
 
 _USERS_OWN = "nspname !~ '^pg_' and nspname <> 'information_schema'"

@@ -10,12 +10,12 @@ from psycopg2.errors import CardinalityViolation, ExclusionViolation, QueryCance
 from psycopg2.extensions import cursor as Cursor
 
 from gds.errors import SqlError
-from gds.resources.postgresql import elements
+from gds.resources.postgresql import nested_values
 from gds.resources.postgresql.pool import translated
 from gds.resources.postgresql.tables import Described, qualified
 from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, ValueTaken, quoted
 from gds.rows import Kind, Rows, utf8
-from gds.stacks import Stacks
+from gds.rows.stacks import Stacks
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 _NULLS = pc.JoinOptions("replace", "\\N")
@@ -26,7 +26,7 @@ _OF_A_ROW = ("22", "23", "44", "P0")
 
 def load(cursor: Cursor, table: Described, rows: Rows, mode: Mode) -> None:
     name, names = qualified(table.target.table), [column.name for column in rows.columns]
-    rows = elements.checked(cursor, table, rows)
+    rows = nested_values.checked(cursor, table, rows)
     if mode is Mode.REPLACE:
         # Without the lock, two at once would leave the rows of both. TRUNCATE would stop readers.
         lock(cursor, table)
@@ -55,7 +55,7 @@ def lock(cursor: Cursor, table: Described) -> None:
 
 
 def delete(cursor: Cursor, table: Described, keys: Rows) -> None:
-    _stage(cursor, table, elements.checked(cursor, table, keys))
+    _stage(cursor, table, nested_values.checked(cursor, table, keys))
     equal, spelled_alike = _matching(table, keys)
     cursor.execute(
         f"analyze pg_temp.{_STAGED}; delete from {table.own_rows} t using pg_temp.{_STAGED} s"

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
 from gds.resources.logins import PASSWORD, Finding, Readable
 from gds.resources.postgresql import grants
 from gds.resources.postgresql.pool import Pool
-from gds.resources.postgresql.powers import ROLES_AND_CALLS
+from gds.resources.postgresql.privileges import ROLES_AND_CALLS
 from gds.resources.relational import quoted
 
 _SECONDS = 60

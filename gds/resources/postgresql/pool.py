@@ -16,11 +16,11 @@ from psycopg2.extensions import connection as Connection
 from psycopg2.extensions import cursor as Cursor
 from sqlalchemy.pool import PoolProxiedConnection
 
-from gds import startup_options
-from gds.cancellation import Cancellation
+from gds.core import postgresql_options
+from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError
 from gds.resources.postgresql.cancel import cancellable
-from gds.resources.postgresql.powers import refuse_a_powerful_login
+from gds.resources.postgresql.privileges import refuse_a_powerful_login
 
 # How values are printed and read, until the transaction ends.
 PIN_SETTINGS = """
@@ -41,7 +41,7 @@ _SECONDS_TO_CLEAN = 2
 class Pool:
     def __init__(self, url: sqlalchemy.URL, *, runs_callers_sql: bool = True) -> None:
         self._runs_callers_sql = runs_callers_sql
-        self._options = startup_options.marked(url)
+        self._options = postgresql_options.marked(url)
         defaults = {"connect_timeout": "10", "keepalives_idle": "60", "application_name": "grid-data-service"}
         try:
             self._engine = sqlalchemy.create_engine(
@@ -105,7 +105,7 @@ class Pool:
         """Check a new connection, and return the statements that set up its transactions."""
         cursor.execute(f"begin read only; {PIN_SETTINGS}")
         if self._options:
-            startup_options.check_arrived(cursor)
+            postgresql_options.check_arrived(cursor)
         if self._runs_callers_sql:
             refuse_a_powerful_login(cursor)
         settings = PIN_SETTINGS

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 
 from psycopg2.extensions import cursor as Cursor
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
-from gds.estimate import Estimate
 from gds.resources.postgresql import estimate, statements
 from gds.resources.postgresql.pool import Pool, release, using
 from gds.resources.relational import Parameter
-from gds.resources.statement import Statement
+from gds.resources.sql.statement import Statement
 from gds.rows import RowWriter
+from gds.rows.estimate import Estimate
 
 # To an older snapshot, a table looks empty after TRUNCATE or a rewriting ALTER TABLE, and its name finds whatever
 # has it now. This compares the snapshot's row in pg_class with the present one, for each table that a query locked.

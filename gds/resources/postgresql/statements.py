@@ -11,7 +11,7 @@ from gds.errors import SqlError
 from gds.resources.postgresql import catalog, copy
 from gds.resources.postgresql.pool import is_a_refusal, translated
 from gds.resources.relational import Cell, Parameter, RowRefused
-from gds.resources.statement import ONLY_QUERIES, Statement, Syntax
+from gds.resources.sql.statement import ONLY_QUERIES, Statement, Syntax
 from gds.rows import BATCH_BYTES, Column, Kind, RowWriter, bytes_of
 
 SYNTAX = Syntax(

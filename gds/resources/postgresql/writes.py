@@ -7,14 +7,14 @@ from functools import partial
 import psycopg2.errors
 from psycopg2.extensions import cursor as Cursor
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import NotPermitted
-from gds.resources.committing import committing
-from gds.resources.postgresql import calls, create, load, statements, tables
+from gds.resources.postgresql import create, load, procedures, statements, tables
 from gds.resources.postgresql.pool import CLEAN, PIN_SETTINGS, Pool, using
 from gds.resources.postgresql.reads import PostgreSqlReads
 from gds.resources.relational import LEDGER, Changing, Mode, Parameter, TableName, Target
-from gds.resources.statement import Statement
+from gds.resources.sql.commit_errors import committing
+from gds.resources.sql.statement import Statement
 from gds.rows import Column, Rows, RowWriter
 
 _CREATE_LEDGER = (
@@ -36,7 +36,7 @@ class PostgreSqlWrites(PostgreSqlReads):
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter | None, cancellation: Cancellation
     ) -> int:
         with self._running_callers_sql(cancellation) as cursor:
-            calls.call(cursor, statement, parameters, to)
+            procedures.call(cursor, statement, parameters, to)
         return 0
 
     def table_names(self, cancellation: Cancellation) -> Iterator[tuple[TableName, bool]]:

@@ -5,8 +5,8 @@ import sqlite3
 from dataclasses import replace
 from itertools import groupby
 
-from gds.catalog import ForeignKey, Table, TableColumn
 from gds.resources.relational import LEDGER
+from gds.rows.catalog import ForeignKey, Table, TableColumn
 
 HIDDEN = 1
 _SIZE = re.compile(r"\(\s*(\d{1,9})\s*(?:,\s*(\d{1,9})\s*)?\)")

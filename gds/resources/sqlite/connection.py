@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, SqlError
 from gds.resources.sqlite import rows
 from gds.rows import too_large

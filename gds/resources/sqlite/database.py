@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from gds.cancellation import Cancellation
-from gds.catalog import Table
+from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, SqlError
-from gds.estimate import Estimate
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.relational import Parameter, Writes
+from gds.resources.sql.statement import Purpose, Statement
 from gds.resources.sqlite import catalog, estimate, statements
 from gds.resources.sqlite.connection import begin_reading, connect, interruptible, reporting
-from gds.resources.sqlite.readers import Readers
+from gds.resources.sqlite.pool import Readers
 from gds.resources.sqlite.snapshot import SqliteSnapshot
 from gds.resources.sqlite.writes import SqliteWrites
-from gds.resources.statement import Purpose, Statement
 from gds.rows import RowWriter
+from gds.rows.catalog import Table
+from gds.rows.estimate import Estimate
 
 
 class Sqlite:

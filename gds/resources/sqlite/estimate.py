@@ -3,10 +3,10 @@
 import sqlite3
 from collections.abc import Sequence
 
-from gds.estimate import Estimate
 from gds.resources.relational import Parameter
+from gds.resources.sql.statement import Statement
 from gds.resources.sqlite import statements
-from gds.resources.statement import Statement
+from gds.rows.estimate import Estimate
 
 
 def estimate(connection: sqlite3.Connection, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:

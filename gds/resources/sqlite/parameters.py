@@ -12,7 +12,7 @@ from decimal import Decimal
 
 from gds.errors import LimitExceeded, SqlError
 from gds.resources.loading import sqlite_values
-from gds.resources.loading.respelling import Misfit
+from gds.resources.loading.coercion import Misfit
 from gds.resources.relational import Cell, Parameter, Untyped
 from gds.rows import Kind
 

@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds import handful
 from gds.resources.loading import sqlite_values
 from gds.rows import (
     BATCH_BYTES,
@@ -20,6 +19,7 @@ from gds.rows import (
     Column,
     Kind,
     RowWriter,
+    batches,
     schema_of,
     too_large,
     write_unbatched,
@@ -46,8 +46,8 @@ def copy(cursor: sqlite3.Cursor, names: Sequence[str], declared: Sequence[str], 
     first = next(blocks, None)
     columns = list(map(_column, names, declared or repeat(""), first or repeat(())))
     to.begin(columns)
-    if first and len(first[0]) <= handful.MOST_ROWS and len(marshal.dumps(first, 2)) <= handful.MOST_BYTES:
-        write_unbatched(to, handful.Handful(columns, [list(map(_spelled, row)) for row in zip(*first, strict=True)]))
+    if first and len(first[0]) <= batches.MOST_ROWS and len(marshal.dumps(first, 2)) <= batches.MOST_BYTES:
+        write_unbatched(to, batches.Handful(columns, [list(map(_spelled, row)) for row in zip(*first, strict=True)]))
         first = next(blocks, None)
     if not first:
         return

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from gds.cancellation import Cancellation
-from gds.estimate import Estimate
+from gds.core.cancellation import Cancellation
 from gds.resources.relational import Parameter
+from gds.resources.sql.statement import Statement
 from gds.resources.sqlite import estimate, statements
 from gds.resources.sqlite.connection import begin_reading, connect, interruptible, reporting
-from gds.resources.statement import Statement
 from gds.rows import RowWriter
+from gds.rows.estimate import Estimate
 
 
 class SqliteSnapshot:

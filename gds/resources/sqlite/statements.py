@@ -8,10 +8,10 @@ from itertools import groupby
 
 from gds.errors import SqlError
 from gds.resources.relational import LEDGER, Parameter, RowRefused
+from gds.resources.sql.statement import Statement, Syntax
 from gds.resources.sqlite import parameters as sqlite_parameters
 from gds.resources.sqlite import rows
 from gds.resources.sqlite.connection import authorize_query, translated
-from gds.resources.statement import Statement, Syntax
 from gds.rows import RowWriter
 
 Authorizer = Callable[..., int]

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import NotPermitted, SqlError
-from gds.estimate import Estimate
 from gds.resources.relational import LEDGER, Changing, Mode, Parameter, TableName, Target, quoted
+from gds.resources.sql.statement import Statement
 from gds.resources.sqlite import catalog, estimate, load, statements, tables
 from gds.resources.sqlite.connection import connect, interruptible, reporting, when_unlocked
-from gds.resources.statement import Statement
 from gds.rows import Column, Rows, RowWriter
+from gds.rows.estimate import Estimate
 
 
 class SqliteWrites:

@@ -12,15 +12,15 @@ from pathlib import Path
 
 from lxml import etree
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import MEGABYTE
 from gds.errors import BadSetting, DatabaseUnavailable, NotFound, NotPermitted
 from gds.resources.base import Origin, Product
+from gds.resources.sandbox.document import HEAD_BYTES, is_document
 from gds.resources.tree import folder_commit
 from gds.resources.tree.base import Change, Entry, Opener, Place, conflict, is_hidden, spell
 from gds.resources.tree.folder_commit import Step, opened_folder
 from gds.resources.tree.store import FileStore, XmlStore
-from gds.sandbox.document import HEAD_BYTES, is_document
-from gds.settings import MEGABYTE
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 # Without O_NONBLOCK, a file that has just become a named pipe would never open.

@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from gds.cancellation import Cancellation
-from gds.durability import sync
+from gds.core.cancellation import Cancellation
+from gds.core.durability import sync
 from gds.resources.tree.base import Change, Place
 
 _WORKSPACE = ".gds-commit"

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, NotFound
 from gds.resources.base import Origin, Product
 from gds.resources.tree.base import Change, Entry, Opener, Place, Tree
-from gds.resources.tree.draft import Draft, Scratch
+from gds.resources.tree.transaction import Draft, Scratch
 from gds.resources.tree.view import View, Words, whole
 
 

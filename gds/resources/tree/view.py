@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import MEGABYTE, Limits
 from gds.errors import LimitExceeded, NotFound
 from gds.resources.tree.base import Entry, Place, spell
-from gds.settings import MEGABYTE, Limits
 
 
 @dataclass(frozen=True)

@@ -7,26 +7,26 @@ from types import ModuleType
 from urllib.parse import parse_qsl, urlsplit
 
 from gds import markup
+from gds.container.jobs.job import Job
+from gds.container.site import Site
+from gds.core.settings import MEGABYTE
 from gds.errors import BadMessage, GdsError, LimitExceeded, NotFound, NotPermitted, explained
-from gds.jobs.job import Job
-from gds.kept.service import KeptResult
-from gds.ogsi import addresses
-from gds.session.service import Session
-from gds.settings import MEGABYTE
-from gds.site import Site
-from gds.soap.pages import Attachment, Page, PageRequest
+from gds.server.pages import Attachment, Page, PageRequest
+from gds.services.results.service import KeptResult
+from gds.services.session.service import Session
+from gds.soap import addresses
 from gds_registry.console import submissions
-from gds_registry.console.notes import Notes
-from gds_registry.console.pages import audit, holdings, jobs, registry, resource, result, session, sign_in, usage
+from gds_registry.console.history import Notes
+from gds_registry.console.pages import audit, jobs, registry, resource, result, session, sessions, sign_in, usage
 from gds_registry.console.rendering import Renderer
-from gds_registry.console.visit import Visit
+from gds_registry.console.request import Visit
 
 Handler = Callable[[Visit], Page | Attachment]
 
 _PAGES: dict[str, ModuleType] = {
     "/": registry,
     "/sign-in": sign_in,
-    "/sessions": holdings,
+    "/sessions": sessions,
     "/jobs": jobs,
     "/audit": audit,
     "/usage": usage,

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gds.client.reply import Reply
+from gds.container.ogsi.service import Stream
+from gds.core.settings import MEGABYTE
 from gds.errors import GdsError
-from gds.ogsi.service import Stream
-from gds.settings import MEGABYTE
 
 # Of all the results of one request together.
 KEPT_MEGABYTES = 4

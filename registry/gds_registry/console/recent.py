@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gds.errors import GdsError
-from gds.kept.service import KeptResult
-from gds.ogsi import addresses
-from gds.soap.watch import Call
-from gds_registry.console.visit import Visit
+from gds.server.monitoring import Call
+from gds.services.results.service import KeptResult
+from gds.soap import addresses
+from gds_registry.console.request import Visit
 
 _MOST = 5
 

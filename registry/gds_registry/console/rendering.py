@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode, urlsplit
 
 from gds import markup
-from gds.ogsi import addresses, lifetime
+from gds.soap import addresses, lifetime
 
 if TYPE_CHECKING:
     import jinja2

@@ -3,16 +3,17 @@
 import time
 from functools import partial
 
-from gds import documents, markup
+from gds import markup
+from gds.builder import templates
 from gds.builder.document import Document
 from gds.builder.values import Untyped
 from gds.errors import BadMessage, GdsError, SessionBusy
 from gds.markup import GDS
-from gds.soap.pages import Page
+from gds.server.pages import Page
 from gds_registry.console import recent
-from gds_registry.console.notes import Performance, Query
+from gds_registry.console.history import Performance, Query
 from gds_registry.console.outputs import Outputs
-from gds_registry.console.visit import Visit
+from gds_registry.console.request import Visit
 
 _KEPT_SECONDS = 1800
 # Most requests are over by then, and their page need not be shown twice.
@@ -57,7 +58,7 @@ def perform(visit: Visit, document: str | None = None, session: str | None = Non
     text, services, path = visit.form.get("document", "") if document is None else document, visit.services, session
     try:
         # On one line with its start, so that a fault's line is the editor's.
-        message = documents.as_written(text).join([f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"])
+        message = templates.as_written(text).join([f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"])
         request = markup.parse(message, depth=visit.container.limits.xml_depth)
     except GdsError as error:
         return visit.page("perform", refusal=error, document=text, target=session or visit.factory)

@@ -2,15 +2,15 @@
 
 from contextlib import ExitStack
 
-from gds.cancellation import Cancellation
-from gds.catalog import Table
+from gds.container.calls.data_service import DataService
+from gds.container.calls.link import InProcess
+from gds.container.calls.sessions import Sessions
+from gds.core.cancellation import Cancellation
 from gds.errors import TimeLimitExceeded
-from gds.reaching.data_service import DataService
-from gds.reaching.links import InProcess
-from gds.reaching.sessions import Sessions
 from gds.resources.relational import quoted
+from gds.rows.catalog import Table
 from gds_registry.console.cells import Grid
-from gds_registry.console.visit import Visit
+from gds_registry.console.request import Visit
 
 ROWS = 20
 _SECONDS = 10

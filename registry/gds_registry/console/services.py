@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import cast
 
 from gds import markup
-from gds.access.caller import Caller
+from gds.container.access.caller import Caller
+from gds.container.calls import peers
+from gds.container.calls.outgoing import call_here
+from gds.container.ogsi.container import Container
+from gds.container.ogsi.service import GridService, Stream
+from gds.container.ogsi.takeover import Elsewhere
 from gds.errors import GdsError
 from gds.markup import OGSI, SOAP, Element, element
-from gds.ogsi import lifetime
-from gds.ogsi.container import Container
-from gds.ogsi.queries import by_names, finding
-from gds.ogsi.service import GridService, Stream
-from gds.ogsi.sharing import Elsewhere
-from gds.soap import siblings
-from gds.soap.outgoing import call_here
-from gds.soap.watch import Call
+from gds.server.monitoring import Call
+from gds.soap import lifetime
+from gds.soap.queries import by_names, finding
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Services:
             try:
                 return call_here(self.admitted(path, markup.local_name(request)), request, self.caller)
             except Elsewhere as elsewhere:
-                return siblings.call(elsewhere.sibling, path, request, self.caller)
+                return peers.call(elsewhere.sibling, path, request, self.caller)
 
     def stream(self, path: str, request: Element) -> Stream:
         """For an operation whose reply may be long. The edge has brought the visit to the service's server."""

@@ -4,11 +4,11 @@ import secrets
 
 from sqlalchemy import select
 
-from gds.access.caller import Caller
-from gds.access.users import digest
+from gds.container.access.caller import Caller
+from gds.container.access.users import digest
+from gds.container.ogsi.container import Container
+from gds.container.state.tables import sign_ins
 from gds.errors import NotAuthenticated
-from gds.ogsi.container import Container
-from gds.state.tables import sign_ins
 
 _SECONDS = 12 * 3600
 _MOST_FOR_A_USER = 20

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gds
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, LimitExceeded, SiteBusy, SourceFailed, SqlError, TimeLimitExceeded, ValueDoesNotFit
 from tests import calls
 from tests.federation.functions.services import Echo, Lab, spyne_server

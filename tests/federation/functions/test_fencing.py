@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 from gds.errors import LimitExceeded
-from gds.federation.functions.fencing import fenced
+from gds.services.federation.functions.deferred_calls import fenced
 
 F = [SimpleNamespace(name="f")]
 

@@ -7,13 +7,13 @@ import sys
 import pytest
 from spyne.protocol.soap import Soap12
 
-from gds.cancellation import Cancellation
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Limits, Remote, Settings
 from gds.errors import AddressRefused, LimitExceeded, SourceFailed, SqlError, TimeLimitExceeded, ValueDoesNotFit
-from gds.federation import checking
-from gds.federation.functions.library import Library
-from gds.federation.functions.simple_types import from_xml, to_xml
-from gds.federation.parts import Import, Kind
-from gds.settings import Limits, Remote, Settings
+from gds.services.federation import reachability
+from gds.services.federation.components import Import, Kind
+from gds.services.federation.functions.library import Library
+from gds.services.federation.functions.simple_types import from_xml, to_xml
 from gds.transport.guard import Remotes
 from tests.federation.functions.services import Lab, Rival, envelope, rpc_wsdl, scripted_server, spyne_server
 from tests.servers.web import web_server
@@ -58,7 +58,9 @@ def old(web, scripted):
 
 def test_check_wants_a_wsdl_whose_port_is_under_a_remote(web, scripted):
     def report(wsdl, *urls):
-        return checking.report("all", Import(Kind.WEB_SERVICE, wsdl, wsdl), Settings(), {}, library([], *urls).remotes)
+        return reachability.report(
+            "all", Import(Kind.WEB_SERVICE, wsdl, wsdl), Settings(), {}, library([], *urls).remotes
+        )
 
     wsdl = web.publish("/old.wsdl", rpc_wsdl(scripted.url))
     assert report(wsdl, web.url, scripted.url).endswith("with 1 usable operation(s) of 1.")
@@ -187,7 +189,7 @@ def test_a_reply_that_is_not_one_value_is_never_null(old, scripted, status, body
 
 def test_a_function_works_in_another_process_with_its_remotes_credentials(lab):
     twice = function(library([lab.wsdl], lab.url, token="open-sesame"), "twice")
-    script = """import pickle, sys; from gds.cancellation import Cancellation
+    script = """import pickle, sys; from gds.core.cancellation import Cancellation
 print(pickle.load(sys.stdin.buffer).call([("1",), ("21",)], Cancellation()))"""
     done = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(twice), capture_output=True, check=True)
     assert done.stdout == b"['2', '42']\n"

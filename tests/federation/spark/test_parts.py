@@ -7,7 +7,7 @@ import pytest
 
 import gds
 from gds.errors import SqlError
-from gds.federation.engines.spark import extra, parts, ranges
+from gds.services.federation.engines.spark import loader, partitions, ranges
 
 KEYED = """
     create table t (id int primary key);
@@ -24,13 +24,13 @@ def test_a_large_table_is_read_in_one_query_unless_the_owner_allows_ranges(
 
     def engine(*_, in_ranges):
         def run(evaluation, _):
-            with closing(parts.Parts(evaluation, tmp_path, 1, in_ranges=in_ranges)) as cut:
+            with closing(partitions.Parts(evaluation, tmp_path, 1, in_ranges=in_ranges)) as cut:
                 made.extend(part for scan in cut.of_scans().values() for part in scan)
             raise SqlError("The cluster would go on from here.")
 
         return SimpleNamespace(name="Spark", run=run)
 
-    monkeypatch.setattr(extra, "engine", engine)
+    monkeypatch.setattr(loader, "engine", engine)
     monkeypatch.setattr(ranges, "ROWS_OF_A_RANGE", 10)
     source = start_site(resources={"pg": {"url": postgres.url(postgres.create_database(KEYED))}})
     federation = {"federates": {"pg": source.factory}, "spark": "sc://127.0.0.1:1"} | setting

@@ -7,16 +7,16 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from gds import configuration
 from gds.errors import BadSetting, SqlError, ValueDoesNotFit
-from gds.federation.engines.spark import allowed, holding
-from gds.federation.engines.spark.reading import Part, Report, Shape
-from gds.federation.engines.spark.translation import Check, Translation
-from gds.federation.engines.spark.types import Value
-from gds.resources.duckdb import contained, sql
-from gds.resources.statement import Statement
+from gds.resources.duckdb import restricted, sql
+from gds.resources.sql.statement import Statement
 from gds.rows import Column, Kind, schema_of
-from gds.server import serving
+from gds.server import configuration
+from gds.server.http_server import serving
+from gds.services.federation.engines.spark import allowed, column_types
+from gds.services.federation.engines.spark.data_source import Part, Report, Shape
+from gds.services.federation.engines.spark.translation import Check, Translation
+from gds.services.federation.engines.spark.types import Value
 from tests.federation.spark import samples
 
 COLUMNS = {"i": "INTEGER", "f": "DOUBLE", "s": "VARCHAR", "d": "DATE", "odd`name": "DECIMAL(19,2)"}
@@ -24,7 +24,7 @@ COLUMNS = {"i": "INTEGER", "f": "DOUBLE", "s": "VARCHAR", "d": "DATE", "odd`name
 
 @pytest.fixture
 def duck(tmp_path):
-    with contained.connect(tmp_path, memory_megabytes=200, scratch_megabytes=1, threads=1) as connection:
+    with restricted.connect(tmp_path, memory_megabytes=200, scratch_megabytes=1, threads=1) as connection:
         yield connection
 
 
@@ -127,9 +127,9 @@ def test_an_enum_is_matched_as_text_but_never_ordered_as_text(duck, tmp_path):
         writer.write_batch(pa.record_batch([["NC-17"]], schema=schema))
     part = Part("t", 0, Shape({0: None}, []), file.read_bytes(), 1)
     rows, report = (batch.to_pylist()[0] for batch in part.batches())
-    held = holding.of_all(Report.from_json(report["report"]).held)
+    held = column_types.of_all(Report.from_json(report["report"]).held)
     assert (rows["value0"], held.type, held.text_type.labels) == ("NC-17", "VARCHAR", column.labels)
-    computed = [holding.view_column("t", "s", "The column 's'", [column], held)]
+    computed = [column_types.view_column("t", "s", "The column 's'", [column], held)]
     for text in ("select 1 from t where s <= 'PG'", "select max(s) from t", "select s from t order by 1"):
         with pytest.raises(ValueDoesNotFit, match="cannot order"):
             translated(duck, text, computed)
@@ -145,7 +145,7 @@ def test_no_name_comment_or_special_character_of_the_caller_reaches_spark(duck):
 def test_the_samples_that_are_compared_on_both_engines_use_the_whole_list(duck):
     queries = [f"select {it}" for it in samples.listed(samples.EXPRESSIONS) + samples.listed(samples.AGGREGATES)]
     trees = duck.execute("select json_serialize_sql(unnest(?))", [queries + samples.listed(samples.QUERIES)]).fetchall()
-    nodes = [node for (tree,) in trees for node in contained.nodes(json.loads(tree))]
+    nodes = [node for (tree,) in trees for node in restricted.nodes(json.loads(tree))]
     used = {it.lower() for node in nodes for it in node.values() if isinstance(it, str)}
     lists = (allowed.SCALARS, allowed.AGGREGATES, allowed.WINDOWS, allowed.REWRITTEN, allowed.TRUNCATIONS)
     names = (it for each in (*lists, allowed.COMPARISONS, allowed.JOINS, allowed.BOUNDS) for it in each)

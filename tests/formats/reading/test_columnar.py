@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from gds.errors import BadInput, LimitExceeded
-from gds.formats.arrow import ARROW
-from gds.formats.base import Options
-from gds.formats.from_arrow import from_arrow, text_of
-from gds.formats.parquet import PARQUET
-from gds.formats.reading import capped
-from gds.formats.reading.batches import of_cells
 from gds.rows import BATCH_BYTES, Column, Kind
+from gds.rows.formats.arrow import ARROW
+from gds.rows.formats.base import Options
+from gds.rows.formats.from_arrow import from_arrow, text_of
+from gds.rows.formats.parquet import PARQUET
+from gds.rows.formats.reading import child_process
+from gds.rows.formats.reading.batches import of_cells
 from tests.formats.decoding import cells, decode, read
 
 
@@ -125,7 +125,7 @@ def repeated(count):
     ids=["compressed", "nested", "dictionary"],
 )
 def test_a_small_file_cannot_take_any_amount_of_memory(row_format, write, monkeypatch):
-    monkeypatch.setattr(capped, "MEGABYTES", 300)
+    monkeypatch.setattr(child_process, "MEGABYTES", 300)
     assert read(PARQUET, as_parquet(pa.table({"v": [1]}))) == [("1",)]
     data = write()
     assert len(data) < 2 << 20

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gds.errors import BadDocument, BadInput, LimitExceeded
-from gds.formats.csv import CSV
-from gds.formats.reading.csv import _Body
+from gds.rows.formats.csv import CSV
+from gds.rows.formats.reading.csv import _Body
 from tests.formats.decoding import decode, read, table, texts
 
 FROGS = table(id="integer", name="text", mass="decimal")

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gds.errors import BadInput
-from gds.formats.reading import csv_syntax
+from gds.rows.formats.reading import csv_syntax
 from tests.formats.decoding import reading
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from gds.column_names import for_table, shortened, usable
 from gds.errors import BadDocument, BadInput
-from gds.formats.csv import CSV
-from gds.formats.xlsx import XLSX
 from gds.rows import Kind
+from gds.rows.column_names import for_table, shortened, usable
+from gds.rows.formats.csv import CSV
+from gds.rows.formats.xlsx import XLSX
 from tests.formats.decoding import decode, read, table, texts
 from tests.formats.workbooks import workbook
 

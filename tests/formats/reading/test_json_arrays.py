@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import gds
 from gds.errors import BadInput, LimitExceeded
-from gds.formats.csv import CSV
-from gds.formats.jsonl import JSON_LINES
-from gds.formats.reading import jsonl_values
+from gds.rows.formats.csv import CSV
+from gds.rows.formats.jsonl import JSON_LINES
+from gds.rows.formats.reading import jsonl_values
 from tests.formats.decoding import cells, decode, read, table
 from tests.formats.workbooks import workbook
 

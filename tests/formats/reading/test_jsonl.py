@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gds.errors import BadInput
-from gds.formats.jsonl import JSON_LINES
-from gds.formats.reading.jsonl import _Lines
 from gds.rows import Column, Kind
+from gds.rows.formats.jsonl import JSON_LINES
+from gds.rows.formats.reading.jsonl import _Lines
 from tests.formats.decoding import cells, decode, outcome, read, table, texts
 
 

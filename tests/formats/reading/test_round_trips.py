@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 import gds
 from gds.errors import BadInput, TransferFailed
-from gds.formats.arrow import ARROW
-from gds.formats.base import Options
-from gds.formats.csv import CSV
-from gds.formats.jsonl import JSON_LINES
-from gds.formats.parquet import PARQUET
-from gds.formats.reading.batches import of_cells
-from gds.formats.webrowset import ROW_SET, WEB_ROW_SET
 from gds.rows import FLOATS, Column, Kind, Rows, schema_of
+from gds.rows.formats.arrow import ARROW
+from gds.rows.formats.base import Options
+from gds.rows.formats.csv import CSV
+from gds.rows.formats.jsonl import JSON_LINES
+from gds.rows.formats.parquet import PARQUET
+from gds.rows.formats.reading.batches import of_cells
+from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
 from tests.formats import awkward
 from tests.formats.decoding import cells, decode, read, table, texts
 

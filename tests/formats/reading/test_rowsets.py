@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gds.errors import BadInput
-from gds.formats import calendar, epoch
-from gds.formats.base import Options
-from gds.formats.reading import rowset
-from gds.formats.reading.rowset_regular import Regular
-from gds.formats.webrowset import ROW_SET, WEB_ROW_SET
 from gds.rows import Column, Kind, Rows, schema_of
+from gds.rows.formats import calendar, epoch
+from gds.rows.formats.base import Options
+from gds.rows.formats.reading import rowset
+from gds.rows.formats.reading.rowset_fast_path import Regular
+from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
 from tests.formats.decoding import decode, outcome, read, table, texts
 from tests.formats.test_random_values import SPELLINGS
 from tests.servers.programs import program

@@ -3,8 +3,8 @@
 import pytest
 
 from gds.errors import BadInput
-from gds.formats.csv import CSV
 from gds.rows import Column, Kind
+from gds.rows.formats.csv import CSV
 from tests.formats.decoding import cells, decode, read, table, texts
 
 

@@ -4,9 +4,9 @@ from datetime import date, datetime, time, timedelta
 
 import pytest
 
+from gds.core.settings import Limits
 from gds.errors import BadInput, LimitExceeded
-from gds.formats.xlsx import XLSX
-from gds.settings import Limits
+from gds.rows.formats.xlsx import XLSX
 from tests.formats.decoding import cells, decode, read, table, texts
 from tests.formats.workbooks import edited, workbook
 

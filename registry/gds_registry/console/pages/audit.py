@@ -2,13 +2,13 @@
 
 import json
 
-from gds.audit.record import Outcome
-from gds.audit.search import Facts
+from gds.container.audit.record import Outcome
+from gds.container.audit.search import Facts
 from gds.errors import BadExpression, BadMessage, NotFound
 from gds.markup import GDS, element
-from gds.ogsi import addresses
-from gds.soap.pages import Page
-from gds_registry.console.visit import Visit
+from gds.server.pages import Page
+from gds.soap import addresses
+from gds_registry.console.request import Visit
 
 _FILTERS = ("user", "resource", "outcome", "since", "until")
 _RECORDS = 50

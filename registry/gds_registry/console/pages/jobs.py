@@ -7,10 +7,10 @@ from gds import markup
 from gds.client.job_state import JobState
 from gds.errors import GdsError
 from gds.markup import GDS, Element, element
-from gds.ogsi import addresses
-from gds.ogsi.queries import by_names
-from gds.soap.pages import Page
-from gds_registry.console.visit import Visit
+from gds.server.pages import Page
+from gds.soap import addresses
+from gds.soap.queries import by_names
+from gds_registry.console.request import Visit
 
 
 def show(visit: Visit) -> Page:

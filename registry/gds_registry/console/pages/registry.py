@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from gds import markup
 from gds.errors import GdsError
 from gds.markup import GDS, Element, element
-from gds.ogsi import addresses
-from gds.soap.pages import Page
-from gds_registry.console.visit import Visit
+from gds.server.pages import Page
+from gds.soap import addresses
+from gds_registry.console.request import Visit
 
 
 @dataclass(frozen=True)

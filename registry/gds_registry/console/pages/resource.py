@@ -1,17 +1,18 @@
 """A resource: what it holds, one of its tables, and the editors in which a query or a document starts."""
 
-from gds import catalog, markup
+from gds import markup
 from gds.builder.document import Document
 from gds.errors import GdsError, NotFound, nearest
 from gds.markup import Element
-from gds.ogsi import addresses
-from gds.ogsi.queries import by_names
-from gds.soap.pages import Page
-from gds.wsdair.names import SCHEME
+from gds.rows import catalog
+from gds.server.pages import Page
+from gds.services.wsdair.names import SCHEME
+from gds.soap import addresses
+from gds.soap.queries import by_names
 from gds_registry.console import recent, running, sampling
-from gds_registry.console.equivalents import as_document
-from gds_registry.console.notes import Query
-from gds_registry.console.visit import Visit
+from gds_registry.console.history import Query
+from gds_registry.console.request import Visit
+from gds_registry.console.snippets import as_document
 
 
 def show(visit: Visit) -> Page:

@@ -6,21 +6,22 @@ from typing import cast
 
 from lxml import etree
 
-from gds import plugins, suffixes
-from gds.downloads import Download
+from gds.builder import suffixes
+from gds.core import plugins
 from gds.errors import BadMessage, NotFound, explained, nearest
-from gds.formats.arrow import decode_lossless
-from gds.formats.base import Format
-from gds.kept.service import KeptResult
 from gds.markup import GDS, Element, element
-from gds.ogsi import faults, lifetime
-from gds.soap.pages import Attachment, Page
+from gds.rows.formats.arrow import decode_lossless
+from gds.rows.formats.base import Format
+from gds.server.pages import Attachment, Page
+from gds.services.results.service import KeptResult
+from gds.soap import faults, lifetime
+from gds.soap.downloads import Download
 from gds_registry.console import cells, recent, running
 from gds_registry.console.cells import Grid
-from gds_registry.console.equivalents import Equivalents
-from gds_registry.console.notes import Query
-from gds_registry.console.pages import holdings, resource
-from gds_registry.console.visit import Visit
+from gds_registry.console.history import Query
+from gds_registry.console.pages import resource, sessions
+from gds_registry.console.request import Visit
+from gds_registry.console.snippets import Equivalents
 
 _ROWS = 100
 
@@ -63,8 +64,8 @@ def act(visit: Visit) -> Page:
         update=running.update,
         edit=resource.edit,
         stop=_stop,
-        renew=lambda _: holdings.renew(visit, visit.container.limits.kept_seconds),
-        destroy=holdings.destroy,
+        renew=lambda _: sessions.renew(visit, visit.container.limits.kept_seconds),
+        destroy=sessions.destroy,
     )
 
 

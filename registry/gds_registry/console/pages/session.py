@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from gds import documents, markup
+from gds import markup
+from gds.builder import templates
+from gds.container.ogsi.service import Stream
 from gds.errors import NotFound, explained
 from gds.markup import GDS, Element, element
-from gds.ogsi import faults, lifetime
-from gds.ogsi.service import Stream
-from gds.soap.pages import Attachment, Page
-from gds_registry.console import outputs, pipeline, running
-from gds_registry.console.notes import Performance
-from gds_registry.console.pages import holdings
-from gds_registry.console.visit import Visit
+from gds.server.pages import Attachment, Page
+from gds.soap import faults, lifetime
+from gds_registry.console import outputs, pipeline_layout, running
+from gds_registry.console.history import Performance
+from gds_registry.console.pages import sessions
+from gds_registry.console.request import Visit
 
 _SHOWN = ("requestStatus", "runningRequests", "lastFault", "transactionStatus", "terminationTime", "definedRequests")
 
@@ -38,8 +39,10 @@ def show(visit: Visit) -> Page | Attachment:
         target=visit.path,
         run=note and note.name,
         status=status,
-        drawing=None if request is None else pipeline.draw(request, _holders(request, note, data["definedRequests"])),
-        box=(pipeline.WIDTH, pipeline.HEIGHT),
+        drawing=None
+        if request is None
+        else pipeline_layout.draw(request, _holders(request, note, data["definedRequests"])),
+        box=(pipeline_layout.WIDTH, pipeline_layout.HEIGHT),
         # What a request gave before it failed is no result.
         outputs=list(note.outputs.by_name.values()) if note and is_whole else [],
         kept_megabytes=outputs.KEPT_MEGABYTES,
@@ -54,13 +57,13 @@ def act(visit: Visit) -> Page:
     return visit.do(
         perform=lambda _: running.perform(visit, session=visit.path),
         cancel=_cancel,
-        renew=lambda _: holdings.renew(visit, visit.container.limits.session_seconds),
-        destroy=holdings.destroy,
+        renew=lambda _: sessions.renew(visit, visit.container.limits.session_seconds),
+        destroy=sessions.destroy,
     )
 
 
 def _cancel(visit: Visit) -> Page:
-    visit.services.call(visit.path, element(GDS("perform"), markup.parse(documents.control("terminate"))))
+    visit.services.call(visit.path, element(GDS("perform"), markup.parse(templates.control("terminate"))))
     if note := visit.notes.of(visit.path, Performance):
         note.outputs.over.wait(1)
     return visit.redirect(visit.link(visit.path))
@@ -71,7 +74,7 @@ def _holders(request: Element, note: Performance | None, defined: Element) -> It
     if name := request.get("name"):
         yield from (it for it in defined if it.get("name") == name)
     elif note:
-        wrapped = markup.parse(documents.as_written(note.document).join([b"<all>", b"</all>"]))
+        wrapped = markup.parse(templates.as_written(note.document).join([b"<all>", b"</all>"]))
         yield from wrapped.iter("{*}gridDataServicePerform")
 
 

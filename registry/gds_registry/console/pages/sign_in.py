@@ -3,8 +3,8 @@
 import re
 
 from gds.errors import NotAuthenticated
-from gds.soap.pages import Page
-from gds_registry.console.visit import Visit
+from gds.server.pages import Page
+from gds_registry.console.request import Visit
 
 
 def show(visit: Visit) -> Page:

@@ -1,10 +1,10 @@
 """Usage by user and by resource, for the site's owners."""
 
-from gds.audit import usage
+from gds.container.audit import usage
 from gds.errors import BadMessage, nearest
-from gds.ogsi import addresses
-from gds.soap.pages import Page
-from gds_registry.console.visit import Visit
+from gds.server.pages import Page
+from gds.soap import addresses
+from gds_registry.console.request import Visit
 
 _PERIODS = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400, "year": 365 * 86400}
 

@@ -1,0 +1,33 @@
+"""The factory of a resource that federates others."""
+
+from copy import copy
+
+from gds.container.access.caller import Caller
+from gds.container.ogsi.instance import Instance
+from gds.container.ogsi.service import argument
+from gds.container.ogsi.service_data import ServiceData
+from gds.markup import GDS, Element
+from gds.services.federation.assembly import FederatingEngine
+from gds.services.federation.service import QueryService
+from gds.services.federation.sources.service import VIA
+from gds.services.results import creation
+from gds.services.results.activity import KEPT
+from gds_factory.factory import Factory
+
+
+class FederatingFactory(Factory):
+    interfaces = (*Factory.interfaces, GDS("GridDistributedQueryServiceFactory"))
+    _engine: FederatingEngine
+
+    def instance(self, path: str, content: bytes) -> Instance:
+        return super().instance(path, content) if content == KEPT else QueryService(self, path, self._engine)
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        return super().service_data(caller) | creation.factory_data(self._engine, caller, QueryService)
+
+    def find_service_data(self, request: Element, caller: Caller) -> Element:
+        """Every query starts by reading its sources' schemas, so this is where a circle of federations shows."""
+        via = [mark for query in argument(request, "queryExpression") for mark in query.get(VIA, "").split()]
+        asked = copy(self)
+        asked._engine = self._engine.asked_via(self.handle, via)
+        return Factory.find_service_data(asked, request, caller)

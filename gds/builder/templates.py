@@ -1,0 +1,84 @@
+"""The perform documents that we send, as a client or as a federation."""
+
+import re
+from codecs import BOM_BE, BOM_LE
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack, cast
+
+from gds import markup
+from gds.builder.document import Control, Document
+from gds.builder.links import RowFormat
+from gds.builder.xml import RowOptions
+
+STREAM = "result"
+SOURCE = "source"
+
+_DECLARATION = re.compile(r"\A\ufeff?(\s*)<\?xml\s[^>]*>|\A\ufeff")
+
+
+def query(sql: str, parameters: Sequence[Any], row_format: str, **options: Unpack[RowOptions]) -> bytes:
+    """A query whose rows wait in the stream called STREAM."""
+    document = Document()
+    rows = document.sql_query_statement(sql, parameters, format=cast(RowFormat, row_format), **options)
+    document.output_stream(rows, STREAM)
+    return bytes(document)
+
+
+def update(sql: str, parameters: Sequence[Any], request_id: str | None) -> bytes:
+    (document := Document(request_id=request_id)).sql_update_statement(sql, parameters)
+    return bytes(document)
+
+
+def load(
+    into: Mapping[str, object],
+    key: Sequence[str],
+    row_format: str,
+    options: Mapping[str, object],
+    request_id: str | None,
+    request_number: int | None = None,
+    cascade_to: Sequence[str] = (),
+) -> bytes:
+    """A load of what is sent to the stream called SOURCE. Its count is the stream called STREAM.
+
+    `into` has the attributes of loadIntoTable, and `options` those of the row input.
+    """
+    document = Document(request_id=request_id, request_number=request_number)
+    given: dict[str, Any] = {
+        re.sub("([A-Z])", r"_\1", name).lower(): it for name, it in {**into, **options}.items() if it is not None
+    }
+    document.sql_bulk_load_row_set(
+        document.input_stream(SOURCE),
+        format=cast(RowFormat, row_format),
+        key=key,
+        cascade_to=cascade_to,
+        name=STREAM,
+        **given,
+    )
+    return bytes(document)
+
+
+def control(name: Control) -> bytes:
+    """A document with one empty element, such as `terminate`."""
+    (document := Document()).control(name)
+    return bytes(document)
+
+
+def begin_read_only() -> bytes:
+    """Begins a transaction whose requests all read the data as of one moment."""
+    begin = markup.element(markup.TYPES("beginTransaction"), attributes={"readOnly": True})
+    return markup.serialise(markup.element(markup.TYPES("gridDataServicePerform"), begin))
+
+
+def keep_alive() -> bytes:
+    """Asks for nothing, and keeps the session's transaction from being rolled back as idle."""
+    documentation = markup.element(markup.TYPES("documentation"))
+    return markup.serialise(markup.element(markup.TYPES("gridDataServicePerform"), documentation))
+
+
+def as_written(document: bytes | str) -> bytes:
+    """A user's document, ready to go in an envelope, with every line where the user sees it."""
+    if isinstance(document, bytes):
+        declared = markup.parse(document).getroottree().docinfo.encoding
+        # XML allows UTF-16 to go undeclared, and lxml then reports UTF-8.
+        document = document.decode("utf-16" if document[:2] in (BOM_LE, BOM_BE) else declared or "utf-8")
+    return _DECLARATION.sub(r"\1", document).encode()

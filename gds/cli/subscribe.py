@@ -1,0 +1,145 @@
+"""The subscribe command: a subscription with recipients, or one that lives as long as the command."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+import typer
+
+from gds.cli import progress, schedules
+from gds.cli.output import output_file
+from gds.cli.terminal import say
+from gds.cli.views import result_table
+from gds.client.distribution import Distribution, Subscription
+from gds.client.job import Job
+from gds.client.job_state import JobState
+from gds.client.lease import Lease
+from gds.client.pull import Delivery
+from gds.client.schedule import Schedule
+from gds.client.stub import Stub
+from gds.errors import GdsError
+from gds.soap import addresses
+
+# How long the site keeps the subscription of a command that was killed.
+_LEASE_SECONDS = 900
+_FOR_A_TERMINAL = ("table", "csv", "jsonl")
+
+
+@dataclass(frozen=True)
+class Interest:
+    factory: str
+    sql: str | None
+    table: str | None
+    publication: str | None
+    where: str | None
+    changes: bool
+    key: Sequence[str]
+    name: str | None
+
+    def subscribe(self) -> Subscription:
+        """On demand, so that it publishes nothing before its readers are there."""
+        terms = vars(self).copy()
+        return Distribution(terms.pop("factory")).subscribe(**terms, schedule=Schedule())
+
+    def begin(self, subscription: Subscription, schedule: Schedule | None) -> tuple[JobState, Schedule]:
+        if self.publication and not (schedule or self.changes):
+            # Its publisher says when there is news, even if the rows are the same.
+            return subscription.run(), Schedule()
+        schedule = schedule or Schedule(on_change=True)
+        return subscription.alter(schedule=schedule), schedule
+
+
+@dataclass(frozen=True)
+class Recipients:
+    addresses: Sequence[str]
+    into: str | None
+    mode: str | None
+    format: str | None
+    status_only: bool
+
+    def check(self, interest: Interest, schedule: Schedule | None) -> None:
+        if self.format == "table":
+            raise typer.BadParameter("the format table is for the terminal, not for --to")
+        if not any(map(_is_factory, self.addresses)):
+            if self.into or self.mode:
+                raise typer.BadParameter("--into and --mode are for a factory, and --to names none")
+        elif not (self.into or interest.table):
+            raise typer.BadParameter("give --into TABLE for the factory in --to")
+        # The second delivery would fail, long after the command has ended.
+        elif not (self.mode or self.status_only or interest.changes or (schedule and schedule.at)):
+            raise typer.BadParameter(
+                "all the rows will come again: give --changes, or --mode replace, upsert or append"
+            )
+
+    def attach(self, subscription: Subscription, table: str | None) -> Iterator[Job]:
+        for address in dict.fromkeys(self.addresses):
+            into, mode = (self.into or table, self.mode) if _is_factory(address) else (None, None)
+            yield subscription.propagate(
+                address, format=self.format, table=into, mode=mode, status_only=self.status_only
+            )
+
+
+def _is_factory(address: str) -> bool:
+    return addresses.factory("") in address
+
+
+def send(interest: Interest, schedule: Schedule | None, recipients: Recipients, wait: bool) -> None:
+    recipients.check(interest, schedule)
+    with interest.subscribe().dropped_on_error() as subscription:
+        propagations = list(recipients.attach(subscription, interest.table))
+        outlook = schedules.outlook(*interest.begin(subscription, schedule))
+        print(subscription.id, flush=True)
+    say(outlook)
+    if wait:
+        for job in (subscription, *propagations):
+            progress.wait(job, subscription)
+
+
+def follow(interest: Interest, schedule: Schedule | None, row_format: str | None, status_only: bool) -> None:
+    if (row_format := row_format or "table") not in _FOR_A_TERMINAL:
+        raise typer.BadParameter(f"without --to, the format is one of {', '.join(_FOR_A_TERMINAL)}")
+    subscription = interest.subscribe()
+    try:
+        stub = Stub("Job", subscription.id, subscription.http)
+        lease = Lease(stub, _LEASE_SECONDS, stub.call("requestTerminationAfter", terminationTime="infinity"))
+        try:
+            pull = subscription.pull()
+            say(f"{schedules.plan(*interest.begin(subscription, schedule))} Ctrl-C ends it.")
+            for delivery in pull.deliveries(progress.troubles()):
+                _print(delivery, row_format, status_only)
+        finally:
+            lease.release()
+    finally:
+        # If the site cannot be told, the lease runs out.
+        with suppress(GdsError):
+            subscription.drop()
+
+
+def _print(delivery: Delivery, row_format: str, status_only: bool) -> None:
+    """The next delivery is asked for, and so this one acknowledged, only after the return."""
+    counts = f"{delivery.inserts:,} inserted, {delivery.updates:,} updated, {delivery.deletes:,} deleted"
+    news = f"Delivery {delivery.number}, {schedules.local(delivery.published)}: "
+    news += counts if delivery.has_changes else f"{delivery.inserts:,} rows"
+    if status_only:
+        facts = {name: it for name, it in vars(delivery).items() if name != "pull"}
+        print(json.dumps(facts, default=datetime.isoformat) if row_format == "jsonl" else news, flush=True)
+        return
+    say(news)
+    with output_file(None) as file:
+        file.writelines(_encoded(delivery, row_format))
+
+
+def _encoded(delivery: Delivery, row_format: str) -> Iterator[bytes]:
+    from gds.rows.formats import csv, jsonl
+    from gds.rows.formats.base import Options
+
+    result = delivery.read()
+    if row_format == "table":
+        return (f"{line}\n".encode() for line in result_table(result))
+    chunks = (csv.encode if row_format == "csv" else jsonl.encode)(result.as_text(), Options())
+    # Changes go on under the header of the last delivery that had all the rows.
+    if row_format == "csv" and not delivery.is_whole:
+        next(chunks)
+    return chunks

@@ -1,1 +1,0 @@
-"""Sessions with one factory, or with several at once."""

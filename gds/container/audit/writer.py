@@ -1,0 +1,241 @@
+"""Writes a server's records: each before its request runs, and again when that ends."""
+
+import hashlib
+import json
+import logging
+import secrets
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+from sqlalchemy import bindparam, or_
+from sqlalchemy.exc import SQLAlchemyError
+
+from gds.container.audit import redaction, retention
+from gds.container.audit.record import Outcome, Record, Writes
+from gds.container.audit.refusals import Refusals
+from gds.container.state import credentials
+from gds.container.state.database import State
+from gds.container.state.direct import Statement
+from gds.container.state.tables import audit_records as records
+from gds.core.settings import MEGABYTE, Limits
+from gds.errors import AuditUnavailable, DiskFull, GdsError, explained
+from gds.markup import Element
+
+_INSERT = records.insert()
+_UPDATE = records.update().where(records.c.id == bindparam("which"))
+# Also those that another server has closed, because it took this one for dead.
+_UPDATE_WRITERS = records.update().where(
+    records.c.transaction == bindparam("which"),
+    records.c.writes.is_not(None),
+    or_(*(records.c.outcome == it.value for it in (Outcome.UNCOMMITTED, Outcome.ROLLED_BACK, Outcome.CUT_OFF))),
+)
+_KNOWN_AT_THE_END = (
+    *("ended", "outcome", "fault", "message", "writes", "transaction", "parts", "size"),
+    *("rows", "rows_changed", "bytes_out", "bytes_in"),
+)
+_REFUSED_DOCUMENT_BYTES = 4096
+# About what a record's other columns and its index entries take.
+_OVERHEAD_BYTES = 500
+_SECONDS_BETWEEN_ROUNDS = 5
+_SECONDS_BETWEEN_TRIMS = 600
+
+log = logging.getLogger(__name__)
+
+
+class Trail:
+    def __init__(self, state: State, limits: Limits, clock: Callable[[], float]) -> None:
+        # Each is told of every request that ends, and of every refusal. The latter has no id if it was only counted.
+        self.listeners: list[Callable[[Record], None]] = []
+        self._state, self._limits, self._clock = state, limits, clock
+        self._writer = secrets.token_hex(8)
+        self._refusals = Refusals()
+        # The requests that are running, each with the size of its stored document.
+        self._open: dict[int | None, int] = {}
+        # Outcomes that could not be written yet, in order. No request starts meanwhile, so they are few.
+        self._owed: deque[tuple[Statement, dict[str, Any]]] = deque()
+        self._paying = threading.Lock()
+        self._recorded_errors: weakref.WeakSet[GdsError] = weakref.WeakSet()
+        self._bytes_since_trim = 0
+        self._wake = threading.Event()
+
+    @property
+    def running_requests(self) -> int:
+        return len(self._open)
+
+    def begin(self, record: Record, document: Element | None) -> None:
+        """The request may run only if this returns."""
+        size = self._insert(record, document, self._limits.audit_document_kilobytes * 1024)
+        self._open[record.id] = size
+
+    def finish(self, record: Record, error: GdsError | None) -> None:
+        """What has happened stands, so this never fails: an outcome that cannot be written now is written later."""
+        record.ended = self._clock()
+        if record.outcome is Outcome.RUNNING:
+            record.outcome = Outcome.of_run(error)
+        if error:
+            record.fault, record.message = error.code, error.message
+        if (size := self._open.pop(record.id, None)) is not None:
+            columns = _columns(record, size)
+            self._write_soon(_UPDATE, {name: columns[name] for name in _KNOWN_AT_THE_END} | {"which": record.id})
+        self._tell(record)
+
+    @contextmanager
+    def recording(self, record: Record, document: Element, *, only_stops: bool = False) -> Iterator[None]:
+        """For a request that is over when the block ends.
+
+        One that only stops work runs even unrecorded: it frees locks, and shows in the records of what it stopped.
+        """
+        record.started = self._clock()
+        with suppress(AuditUnavailable) if only_stops else nullcontext():
+            self.begin(record, document)
+        try:
+            yield
+        except Exception as cause:
+            self._recorded_errors.add(error := explained(cause))
+            self.finish(record, error)
+            raise error from None
+        self.finish(record, None)
+
+    def refuse(self, record: Record, error: GdsError, document: Element | None) -> None:
+        if error in self._recorded_errors:
+            return
+        record.outcome, record.fault, record.message = Outcome.of_refusal(error), error.code, error.message
+        record.started = record.ended = self._clock()
+        if self._refusals.admit(record):
+            with suppress(AuditUnavailable):
+                self._insert(record, document, _REFUSED_DOCUMENT_BYTES)
+        self._tell(record)
+
+    def before_commit(self, transaction: str) -> None:
+        """If the server dies from here on, nobody knows what became of the transaction's writes."""
+        self._write_now(_UPDATE_WRITERS, {"writes": Writes.UNKNOWN.value, "which": transaction})
+
+    def settle(self, transaction: str, writes: Writes) -> None:
+        outcome = {Writes.APPLIED: Outcome.COMPLETED, Writes.NOT_APPLIED: Outcome.ROLLED_BACK}.get(writes)
+        values = {"outcome": (outcome or Outcome.FAILED).value, "writes": writes.value}
+        self._write_soon(_UPDATE_WRITERS, values | {"which": transaction})
+
+    def catch_up(self) -> None:
+        """One round of upkeep."""
+        self._pay()
+        retention.report_alive(self._state, self._writer)
+        retention.close_abandoned(self._state)
+        self._summarise(self._refusals.left_out(self._clock()))
+
+    def trim(self) -> None:
+        self._bytes_since_trim = 0
+        retention.trim(self._state, self._limits, self._clock())
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        retention.take_over(self._state)
+        self.catch_up()
+        stopping = threading.Event()
+        keeper = threading.Thread(target=self._keep_until, args=[stopping], name="audit", daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            self._wake.set()
+            keeper.join()
+            with _logging_failure():
+                self._pay()
+                self._summarise(self._refusals.left_out(None))
+                retention.sign_off(self._state, self._writer)
+
+    def _keep_until(self, stopping: threading.Event) -> None:
+        next_trim = 0.0
+        while not stopping.is_set():
+            # On a full disk, trimming is what may let the rest succeed.
+            if self._is_trim_due() or time.monotonic() >= next_trim:
+                next_trim = time.monotonic() + _SECONDS_BETWEEN_TRIMS
+                with _logging_failure():
+                    self.trim()
+            self._wake.wait(_SECONDS_BETWEEN_ROUNDS)
+            self._wake.clear()
+            with _logging_failure():
+                self.catch_up()
+
+    def _is_trim_due(self) -> bool:
+        return self._bytes_since_trim > self._limits.audit_megabytes * MEGABYTE / 50
+
+    def _summarise(self, left_out: list[Record]) -> None:
+        for record in left_out:
+            self._insert(record, None, 0)
+
+    def _insert(self, record: Record, document: Element | None, most_bytes: int) -> int:
+        record.started = record.started or self._clock()
+        stored = None
+        if document is not None:
+            whole, hidden = redaction.serialised(document)
+            record.document_bytes, record.document_sha256 = len(whole), hashlib.sha256(whole).hexdigest()
+            stored = whole[:most_bytes].decode(errors="ignore").encode()
+            record.message = record.message and credentials.hide_words(record.message, hidden)
+        record.service, record.operation = redaction.line(record.service, 300), redaction.line(record.operation, 60)
+        values = _columns(record, len(stored or b""))
+        fixed = {"writer": self._writer, "shelf": retention.shelf_of(record), "document": stored}
+        record.id = self._write_now(_INSERT, values | fixed)
+        self._bytes_since_trim += values["size"]
+        if self._is_trim_due():
+            self._wake.set()
+        return len(stored or b"")
+
+    def _write_now(self, statement: Statement, values: dict[str, Any]) -> int | None:
+        try:
+            self._pay()
+            return self._state.write(statement, values)
+        except (SQLAlchemyError, GdsError) as error:
+            _log_failure(error)
+            hint = "Try again later. The site's owner will find the cause in its log."
+            raise AuditUnavailable(
+                "The site cannot write its audit record, so the request was not run.",
+                hint=f"{error.message} {error.hint}" if isinstance(error, DiskFull) else hint,
+            ) from None
+
+    def _write_soon(self, statement: Statement, values: dict[str, Any]) -> None:
+        try:
+            self._write_now(statement, values)
+        except AuditUnavailable:
+            self._owed.append((statement, values))
+
+    def _pay(self) -> None:
+        if self._owed:
+            with self._paying:
+                while self._owed:
+                    self._state.write(*self._owed[0])
+                    self._owed.popleft()
+
+    def _tell(self, record: Record) -> None:
+        for listener in self.listeners:
+            listener(record)
+
+
+def _columns(record: Record, document_bytes: int) -> dict[str, Any]:
+    clean = [
+        vars(it) | {"name": redaction.line(it.name, 100), "place": redaction.line(it.place)} for it in record.parts
+    ]
+    parts, message = json.dumps(clean), record.message and redaction.line(record.message, 500)
+    size = _OVERHEAD_BYTES + document_bytes + len(parts) + len(f"{message}{record.service}{record.operation}".encode())
+    words = {"outcome": record.outcome.value, "writes": record.writes and record.writes.value}
+    columns = vars(record) | words | {"parts": parts, "message": message, "size": size}
+    del columns["id"]
+    return columns
+
+
+def _log_failure(error: Exception) -> None:
+    """SQLAlchemy's own text would quote the record, and so the caller's SQL."""
+    log.error("Cannot write the audit record: %s", str(getattr(error, "orig", error)).partition("\n")[0])
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _log_failure(error)

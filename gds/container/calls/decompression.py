@@ -1,0 +1,57 @@
+"""Unpacks an HTTP body by its Content-Encoding, a megabyte at a time."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from gds.container.ogsi.service import Upload
+from gds.errors import BadInput, BadMessage
+from gds.markup import Element
+from gds.rows.formats.compression import ON_THE_WIRE, Members
+
+
+class Unpacker:
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        coding = headers.get("Content-Encoding", "identity").lower().removeprefix("x-")
+        if coding not in ("identity", *ON_THE_WIRE):
+            raise BadMessage(f"The Content-Encoding '{coding}' is not supported.", hint="Use gzip, zstd, or none.")
+        self.is_plain = coding == "identity"
+        self._members = None if self.is_plain else Members(ON_THE_WIRE[coding])
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        try:
+            yield from filter(None, self._members.feed(chunk) if self._members else [chunk])
+        except BadInput as error:
+            raise _mislabelled(error) from None
+
+    def end(self) -> None:
+        try:
+            if self._members:
+                self._members.end()
+        except BadInput as error:
+            raise _mislabelled(error) from None
+
+    def whole(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            yield from self.feed(chunk)
+        self.end()
+
+    def before(self, upload: Upload) -> Upload:
+        """The consumer sees, counts and limits the unpacked bytes, as if they had been sent so."""
+
+        def write(chunk: bytes) -> None:
+            for part in self.feed(chunk):
+                upload.write(part)
+
+        def finish() -> Element:
+            try:
+                self.end()
+            except BadMessage:
+                upload.abandon()
+                raise
+            return upload.finish()
+
+        return upload if self.is_plain else replace(upload, write=write, finish=finish)
+
+
+def _mislabelled(error: BadInput) -> BadMessage:
+    return BadMessage(f"The body does not match its Content-Encoding. {error.message}")

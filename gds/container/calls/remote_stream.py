@@ -1,0 +1,216 @@
+"""A stream of a session at another site: as one HTTP body, or as numbered blocks over SOAP."""
+
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Self
+
+import httpx
+import pybase64
+
+from gds import markup
+from gds.container.calls.decompression import Unpacker
+from gds.container.calls.local_stream import Peer
+from gds.container.calls.peers import SiblingHttp
+from gds.core.cancellation import Cancellation
+from gds.core.settings import MEGABYTE
+from gds.errors import AddressRefused, BadMessage, TransferFailed
+from gds.markup import GDS, Element, element
+from gds.soap import addresses, codings, envelope, faults
+from gds.soap.queries import by_names, finding
+from gds.transport.base import Address
+from gds.transport.guard import Remotes
+from gds.transport.http import Http
+
+# In base64 a block fits the smallest limits.message_megabytes.
+_BLOCK_BYTES = 700_000
+_BLOCKS_AT_ONCE = 2
+_LARGEST_REPLY = 8 * MEGABYTE
+_PAUSES_SECONDS = (0.1, 0.5, 1, 2)
+# A silence this long may be a lost reply or a slow query, so we ask again for as long as the request lasts.
+_REPLY_SECONDS = 60
+_ABORT_SECONDS = 2
+
+
+class RemotePeer(Peer):
+    def __init__(
+        self, handle: str, stream_id: str, http: Http, session: Address, stream: Address, *, in_blocks: bool
+    ) -> None:
+        super().__init__(handle, stream_id)
+        self._http, self._session, self._stream, self._in_blocks = http, session, stream, in_blocks
+        self._packs = codings.is_far(session.host)
+        self._accepting = {"Accept-Encoding": "zstd"} if self._packs else {}
+
+    @classmethod
+    def at_remote(
+        cls, handle: str, stream_id: str, remotes: Remotes, token: str, *, in_blocks: bool, write: bool
+    ) -> Self:
+        session = remotes.locate(handle)
+        if not isinstance(http := remotes.transport(session), Http):
+            raise AddressRefused(f"{session} is not an HTTP address, so it is no session's handle.")
+        stream = replace(session, path=session.path + addresses.STREAMS + stream_id, query="")
+        http = http.with_token(token) if token else http
+        return cls(handle, stream_id, http, session, remotes.locate(str(stream), write=write), in_blocks=in_blocks)
+
+    @classmethod
+    def at_sibling(cls, handle: str, stream_id: str, http: SiblingHttp, path: str) -> Self:
+        stream = http.address(path + addresses.STREAMS + stream_id)
+        return cls(handle, stream_id, http, http.address(path), stream, in_blocks=False)
+
+    def read(self, lossless: bool, cancellation: Cancellation) -> Generator[bytes, None, None]:
+        yield from (self._get_blocks if self._in_blocks else self._get)(lossless, cancellation)
+
+    def wants_rows(self, cancellation: Cancellation) -> bool:
+        return self._call(self._message("putBlock"), cancellation).findtext(GDS("wantsRows")) in ("true", "1")
+
+    def write(self, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        (self._put_blocks if self._in_blocks else self._put)(chunks, cancellation)
+
+    def _abort(self, reason: str) -> None:
+        with Cancellation().or_after(_ABORT_SECONDS, TransferFailed("No answer.")) as briefly:
+            self._post(self._message("abortStream", reason=reason), briefly)
+
+    def _get(self, lossless: bool, cancellation: Cancellation) -> Iterator[bytes]:
+        address, size = replace(self._stream, query="lossless=true" if lossless else ""), 0
+        # Such a stream is no session's. It ends in a digest, which its reader checks: see gds.soap.downloads.
+        is_marked = self._stream_id.endswith("/fromByte=0")
+        try:
+            with self._http.converse("GET", address, cancellation, None, self._accepting) as response:
+                if response.status_code != httpx.codes.OK:
+                    self._reply_in(response)
+                    raise self._no_service(response)
+                for chunk in self._body_of(response):
+                    size += len(chunk)
+                    yield chunk
+        except TransferFailed:
+            if size and not is_marked:
+                self._bytes_sent(cancellation)
+            raise
+        # Plain bytes have no end mark, and a proxy can hide a cut, so the source's own count decides.
+        if not is_marked and str(size) != (response.headers.get("GDS-Length") or self._bytes_sent(cancellation)):
+            raise TransferFailed(f"{self._name} broke off after {size} bytes.")
+
+    def _bytes_sent(self, cancellation: Cancellation) -> str | None:
+        """The size of the stream, if it is complete. A source that failed could only hang up, so ask it why."""
+        reply = self._call(finding(by_names("runningRequests", "lastFault")), cancellation)
+        request, fault = reply.find(".//{*}runningRequests/{*}request"), reply.find(".//{*}lastFault/*")
+        if request is None:
+            return None
+        if request.get("status") in ("ERROR", "TERMINATED") and fault is not None:
+            raise self._refusal(faults.from_xml(fault))
+        results = {result.get("name"): result for result in markup.children(request, "result")}
+        result = results.get(self._stream_id, results.get(self._stream_id.partition("/")[2]))
+        return result.get("bytes") if result is not None and result.get("status") == "COMPLETED" else None
+
+    def _get_blocks(self, lossless: bool, cancellation: Cancellation) -> Iterator[bytes]:
+        count = size = 0
+        while True:
+            asked = self._message("getNBlocks", blockNumber=count + 1, count=_BLOCKS_AT_ONCE, lossless=int(lossless))
+            reply = self._call(asked, cancellation)
+            for block in markup.children(reply, "block"):
+                if block.get("number") != str(count := count + 1):
+                    raise TransferFailed(f"{self._name} gave another block where block {count} was due.")
+                try:
+                    data = pybase64.b64decode(block.text or "", validate=True)
+                except ValueError:
+                    raise TransferFailed(f"{self._name} gave a block {count} that is not base64.") from None
+                size += len(data)
+                yield data
+            if (end := markup.child(reply, "end")) is not None or not len(reply):
+                break
+        if end is None or (end.get("blocks"), end.get("bytes")) != (str(count), str(size)):
+            raise TransferFailed(f"{self._name} has no end that agrees with the {count} blocks that arrived.")
+
+    def _put(self, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        whole_size = None
+
+        def body() -> Iterator[bytes]:
+            nonlocal whole_size
+            size = 0
+            for chunk in chunks:
+                size += len(chunk)
+                yield chunk
+            whole_size = size
+
+        content, headers = codings.upload(body(), packs=self._packs)
+        try:
+            with self._http.converse("PUT", self._stream, cancellation, content, headers) as response:
+                reply = self._reply_in(response)
+        except TransferFailed:
+            if self.fault:
+                raise
+            # The reply is lost, but the receiver still knows the outcome.
+            reply = self._call(self._message("putBlock"), cancellation)
+            if reply.findtext(GDS("status")) != "COMPLETED":
+                raise
+        if reply.findtext(GDS("bytes")) != str(whole_size):
+            raise TransferFailed(f"{self._name} did not receive the bytes that were sent.")
+
+    def _put_blocks(self, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        waiting, count, size = bytearray(), 0, 0
+
+        def put(number: int) -> None:
+            message = self._message("putBlock", blockNumber=number)
+            markup.add(message, GDS("data")).text = pybase64.b64encode_as_string(waiting[:_BLOCK_BYTES])
+            self._call(message, cancellation)
+            del waiting[:_BLOCK_BYTES]
+
+        for chunk in chunks:
+            waiting += chunk
+            size += len(chunk)
+            # An empty chunk asks us to hold nothing back.
+            while len(waiting) >= (_BLOCK_BYTES if chunk else 1):
+                put(count := count + 1)
+        if waiting:
+            put(count := count + 1)
+        end = self._message("putBlock")
+        markup.add(end, GDS("end"), attributes={"blocks": count, "bytes": size})
+        self._call(end, cancellation)
+
+    def _message(self, operation: str, **arguments: object) -> Element:
+        parts = {"streamId": self._stream_id, **arguments}
+        return element(GDS(operation), *(element(GDS(name), str(value)) for name, value in parts.items()))
+
+    def _call(self, message: Element, cancellation: Cancellation) -> Element:
+        """Every operation that we use is harmless to repeat."""
+        pauses = iter(_PAUSES_SECONDS)
+        while True:
+            began = time.monotonic()
+            try:
+                return self._post(message, cancellation)
+            except TransferFailed:
+                pause = 0 if time.monotonic() - began >= _REPLY_SECONDS else next(pauses, None)
+                if pause is None or self.fault:
+                    raise
+            cancellation.pause(pause)
+
+    def _post(self, message: Element, cancellation: Cancellation) -> Element:
+        content = envelope.around(markup.serialise(message))
+        headers = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'} | self._accepting
+        if self._packs and len(content) >= codings.SMALLEST_BYTES and codings.would_shrink(content):
+            content, headers["Content-Encoding"] = codings.Packer("zstd").pack(content, is_last=True), "zstd"
+        with self._http.converse("POST", self._session, cancellation, content, headers, _REPLY_SECONDS) as response:
+            return self._reply_in(response)
+
+    def _body_of(self, response: httpx.Response) -> Iterator[bytes]:
+        try:
+            yield from Unpacker(response.headers).whole(response.iter_raw())
+        except BadMessage as error:
+            raise TransferFailed(f"{self._name} sent a damaged reply. {error.message}") from None
+
+    def _reply_in(self, response: httpx.Response) -> Element:
+        content = bytearray()
+        for chunk in self._body_of(response):
+            content += chunk
+            if len(content) > _LARGEST_REPLY:
+                raise self._no_service(response)
+        try:
+            body = envelope.body_of(markup.parse(bytes(content)))
+        except BadMessage:
+            raise self._no_service(response) from None
+        if body.tag == markup.SOAP("Fault"):
+            raise self._refusal(envelope.error_in(body.find("detail"), body.findtext("faultstring")))
+        return body
+
+    def _no_service(self, response: httpx.Response) -> TransferFailed:
+        return TransferFailed(f"{self._session} did not answer as a session: HTTP status {response.status_code}.")

@@ -1,0 +1,103 @@
+"""Holds jobs to their number and their rules to their size. Finished jobs make way, the oldest first."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import sqlalchemy
+
+from gds import markup
+from gds.container.access.caller import SITE, Caller
+from gds.container.calls.link import InProcess
+from gds.container.jobs.rules import Rules
+from gds.container.jobs.state import Standing, Status
+from gds.container.ogsi.container import Container
+from gds.container.state.keys import undecryptable
+from gds.container.state.tables import instances, jobs
+from gds.core.cancellation import Cancellation
+from gds.core.settings import MEGABYTE
+from gds.errors import GdsError, LimitExceeded, SiteBusy
+from gds.markup import OGSI, element
+
+if TYPE_CHECKING:
+    from gds.container.jobs.context import Means
+
+_HINT = "Drop the jobs that you no longer need."
+_LONGEST_NAME = 200
+
+
+def check_size(container: Container, rules: Rules) -> int:
+    """The bytes that they take."""
+    if len(rules.text("name")) > _LONGEST_NAME:
+        raise LimitExceeded(f"A job's name has at most {_LONGEST_NAME} characters.")
+    megabytes = container.limits.job_rules_megabytes
+    if (size := len(markup.serialise(rules.node))) > megabytes * MEGABYTE:
+        raise LimitExceeded(f"The rules are larger than {megabytes} MB (limits.job_rules_megabytes).")
+    return size
+
+
+@contextmanager
+def one_more(means: "Means", caller: Caller, rules: Rules) -> Iterator[None]:
+    """The block makes a job."""
+    container, size = means.container, check_size(means.container, rules)
+    while True:
+        with container.shares.counting, container.state.exclusively("jobs"):
+            if not (lack := _lack(container, caller, size, None)):
+                yield
+                return
+        _evict(container, caller, *lack, None)
+
+
+def make_for_rules(means: "Means", caller: Caller, rules: Rules, path: str) -> None:
+    """For new rules of the job at that path."""
+    container, size = means.container, check_size(means.container, rules)
+    while lack := _lack(container, caller, size, path):
+        _evict(container, caller, *lack, path)
+
+
+def _lack(container: Container, caller: Caller, size: int, path: str | None) -> tuple[GdsError, bool] | None:
+    """The refusal, and whether only the caller's own jobs can help."""
+    count = sqlalchemy.func.count()
+    theirs = sqlalchemy.select(count, sqlalchemy.func.sum(sqlalchemy.func.length(jobs.c.rules)))
+    theirs = theirs.join_from(jobs, instances).where(instances.c.owner == caller.name, jobs.c.path != (path or ""))
+    with container.state.transaction() as state:
+        own, own_size = state.execute(theirs).one()
+        everyone = state.execute(sqlalchemy.select(count).select_from(jobs)).scalar_one()
+    share, total = container.shares.share("jobs"), container.shares.total("jobs")
+    if (own_size or 0) + size > (megabytes := container.limits.job_rules_megabytes) * MEGABYTE:
+        message = f"The rules of your jobs would take more than {megabytes} MB (limits.job_rules_megabytes)."
+        return LimitExceeded(message, hint=_HINT), True
+    if not path and share != total and own >= share.most:
+        message = f"The limit of {share.most} jobs for one user is reached ({share.source})."
+        return SiteBusy(message, hint=_HINT if caller.name else "Callers without a token share it."), True
+    if not path and everyone >= total.most:
+        return SiteBusy(f"The limit of {total.most} jobs is reached ({total.source}).", hint=_HINT), False
+    return None
+
+
+def _evict(container: Container, caller: Caller, refusal: GdsError, only_own: bool, spared: str | None) -> None:
+    """One job, of the user who has the most that are finished."""
+    query = sqlalchemy.select(jobs.c.path, jobs.c.standing, instances.c.owner).join(instances)
+    query = query.where(instances.c.owner == caller.name) if only_own else query
+    with container.state.transaction() as state:
+        query = query.where(jobs.c.path.not_in(undecryptable(state)))
+        rows = state.execute(query.order_by(instances.c.created)).all()
+        parents = set(state.scalars(sqlalchemy.select(instances.c.parent).distinct()))
+    finished = [it for it in rows if it.path != spared and it.path not in parents and _is_finished(it.standing)]
+    counts = Counter(it.owner for it in finished)
+    for row in sorted(finished, key=lambda it: -counts[it.owner]):
+        # Another server drops a job only for its creator.
+        actor = SITE if container.at_hand(row.path) else replace(caller, address="")
+        if actor is SITE or row.owner == caller.name:
+            with suppress(GdsError):
+                handle = container.public_url + row.path
+                InProcess(container, actor).call(handle, element(OGSI("destroy")), Cancellation())
+                return
+    raise refusal
+
+
+def _is_finished(written: str) -> bool:
+    standing = Standing.read(written)
+    return standing.status is Status.CANCELLED or (standing.status is Status.COMPLETED and standing.makes_way)

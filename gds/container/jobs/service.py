@@ -1,0 +1,113 @@
+"""A lasting service that makes jobs, and shows a caller theirs. The site's owners see everyone's."""
+
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any, TypeVar
+
+import sqlalchemy
+
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.access.control import refusal
+from gds.container.calls import peers
+from gds.container.jobs.context import Means
+from gds.container.jobs.factory import Maker
+from gds.container.jobs.job import Job
+from gds.container.jobs.orphans import unserved
+from gds.container.jobs.state import Standing
+from gds.container.ogsi.service_data import ServiceData
+from gds.container.ogsi.takeover import Elsewhere
+from gds.container.state.keys import undecryptable
+from gds.container.state.tables import instances, jobs
+from gds.errors import NotFound
+from gds.markup import GDS, Element, element
+from gds.soap import addresses
+
+Kind = TypeVar("Kind", bound=Job)
+Self = TypeVar("Self", bound="Office")
+
+_ROOTS = instances.alias()
+_HOLDER = sqlalchemy.select(_ROOTS.c.holder).where(_ROOTS.c.path == instances.c.root).scalar_subquery().label("holder")
+
+
+class Office(Maker):
+    def __init__(self, means: Means, path: str) -> None:
+        super().__init__(means.container, path)
+        self.means = means
+
+    @property
+    def purview(self) -> str:
+        """It shows the jobs below this path."""
+        return self.path
+
+    def job(self, handle: str, kind: type[Kind]) -> Kind:
+        """One of its jobs, by id. It does not ask whether the job admits the caller. Call it from what is `relayed`."""
+        path = self.container.path_of(handle.strip()) or ""
+        if path.startswith(f"{self.path}/") and isinstance(found := self.container.find(path), kind):
+            return found
+        raise NotFound(
+            f"'{handle[:200]}' is no {kind.noun} of this service.", hint="An id is the handle that its creation gave."
+        )
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        return super().service_data(caller) | {
+            GDS("job"): lambda tag: [
+                self._standing(it).to_xml(tag, handle, it.owner, it.after)
+                for handle, it in self._rows(caller, jobs.c.standing, instances.c.root, _HOLDER)
+            ],
+            GDS("rules"): lambda tag: [
+                element(tag, element(GDS("id"), handle), markup.parse(it.rules))
+                for handle, it in self._rows(caller, jobs.c.rules)
+            ],
+            GDS("privilege"): lambda tag: self._privileges(tag, caller),
+        }
+
+    def _rows(self, caller: Caller, *columns: sqlalchemy.ColumnElement[Any]) -> Iterator[tuple[str, Any]]:
+        """From the state database, because other servers may hold some."""
+        query = sqlalchemy.select(jobs.c.path, instances.c.owner, instances.c.after, *columns).join_from(
+            jobs, instances
+        )
+        is_below = sqlalchemy.func.substr(jobs.c.path, 1, len(below := f"{self.purview}/")) == below
+        query = query.where(is_below, instances.c.after > self.host.clock()).order_by(instances.c.created)
+        if not self.host.access.is_owner(caller):
+            if not caller.name:
+                # All such callers count as one user, so only its handle tells whose a job is.
+                raise refusal(caller, "list jobs, but only call one by its id")
+            query = query.where(instances.c.owner == caller.name)
+        with self.container.state.transaction() as state:
+            rows = state.execute(query.where(jobs.c.path.not_in(undecryptable(state)))).all()
+        return ((self.host.public_url + it.path, it) for it in rows)
+
+    def _standing(self, row: Any) -> Standing:
+        standing = Standing.read(row.standing)
+        if row.holder or row.root.rpartition("/")[0] in self.container.deployed:
+            return standing
+        return unserved(standing, self.host.public_url + row.path, self.host.clock())
+
+    def _privileges(self, tag: str, caller: Caller) -> list[Element]:
+        access, url = self.host.access, self.host.public_url
+        readable = [it for it in access.settings.resources if access.may_read(caller, it)]
+        rights = [(url + addresses.factory(it), access.may_write(caller, it)) for it in readable]
+        rights += [(str(root), is_writable) for root, is_writable in self.means.of(caller).remotes.usable()]
+        return [element(tag, address, attributes={"write": is_writable}) for address, is_writable in rights]
+
+
+def relayed(method: Callable[[Self, Element, Caller], Any]) -> Callable[[Self, Element, Caller], Any]:
+    """For an operation that names a job: the server that holds the job answers it."""
+
+    @wraps(method)
+    def answer(office: Self, request: Element, caller: Caller) -> Any:
+        try:
+            return method(office, request, caller)
+        except Elsewhere as elsewhere:
+            return peers.call(elsewhere.sibling, office.path, request, caller, is_short=False)
+
+    return answer
+
+
+class AllJobs(Office):
+    port = "Jobs"
+
+    @property
+    def purview(self) -> str:
+        return addresses.SERVICES

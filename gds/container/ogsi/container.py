@@ -1,0 +1,244 @@
+"""Holds a site's services, and keeps its instances in the state database until they end."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from gds.container.access.caller import Caller
+from gds.container.access.control import Access
+from gds.container.audit.writer import Trail
+from gds.container.ogsi.held_instances import Holding
+from gds.container.ogsi.instance import Instance, Parent
+from gds.container.ogsi.service import GridService
+from gds.container.ogsi.takeover import MOVING, Elsewhere, Sharing
+from gds.container.state.database import State
+from gds.container.state.encryption import missing_key
+from gds.container.state.instances import ANY_SERVER, EVERY_SERVER, Instances, Stored
+from gds.container.state.keys import undecryptable
+from gds.container.state.lease import Lease
+from gds.core.limits.memory import MemoryBudget
+from gds.core.limits.quotas import Shares
+from gds.core.settings import Limits
+from gds.core.threads import Threads
+from gds.core.timer import Timetable
+from gds.errors import BadSetting, GdsError, NoSuchService, ServerUnavailable, ServiceHasTerminated, explained
+from gds.markup import Element
+from gds.resources.sandbox.evaluation import Sandbox
+from gds.soap import addresses, lifetime
+from gds.soap.lifetime import Clock, Policy, Window
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_SWEEPS = 0.2
+
+
+class Container:
+    def __init__(
+        self, public_url: str, state: State, lease: Lease, access: Access, limits: Limits, clock: Clock
+    ) -> None:
+        self.access = access
+        self.public_url = public_url.rstrip("/")
+        self.state = state
+        self.lease = lease
+        self.limits = limits
+        self.clock = clock
+        self.audit = Trail(state, limits, clock)
+        self.timetable, self.subscribing = Timetable(limits.notifications), threading.Lock()
+        self.threads = Threads()
+        self.shares = Shares(limits, lambda: access.settings.is_open)
+        self.memory = MemoryBudget(self.shares)
+        self.sandbox = Sandbox(limits, self.shares)
+        self.policy = Policy(limits.session_seconds, limits.longest_session_seconds)
+        self.kept_policy = Policy(limits.kept_seconds, limits.longest_kept_seconds)
+        self.job_policy = Policy(limits.job_seconds, limits.longest_job_seconds)
+        self.deployed: dict[str, GridService] = {}
+        # For a stored instance that is to outlast the service that made it.
+        self.stand_in: Callable[[Container, Stored], Parent | None] = lambda *_: None
+        self.is_draining = False
+        # By the monotonic clock: how long a drain lets the calls that we are forwarding run on.
+        self.drains_until = 0.0
+        self._stored = Instances(state, lease, clock)
+        # Their rows stay until they expire, in case the owner finds the key.
+        self._undecryptable: set[str] = set()
+        self._held = Holding(limits, is_shared=state.is_shared)
+        self.sharing = Sharing(self, self._held, self._stored, self._load)
+
+    def deploy(self, service: GridService) -> None:
+        if self.deployed.setdefault(service.path, service) is not service:
+            raise BadSetting(f"Two services would be at {service.path}.", hint="Give the resource another name.")
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self.lease.kept(self._held.let_go_of_all):
+            if not self.state.is_shared:
+                self._load_all()
+            stopping = threading.Event()
+            sweeper = threading.Thread(target=self._sweep_until, args=[stopping], name="sweeper", daemon=True)
+            sweeper.start()
+            try:
+                for service in self.deployed.values():
+                    service.start()
+                yield
+            finally:
+                self.drain()
+                stopping.set()
+                sweeper.join()
+                self._held.let_go_of_all()
+                for service in self.deployed.values():
+                    service.stop()
+                self.state.catch_up()
+
+    def drain(self) -> None:
+        """From now on, start no request, and take over no instance."""
+        self.is_draining = True
+        self.lease.drain()
+
+    def check_takes_work(self) -> None:
+        if self.is_draining:
+            raise ServerUnavailable("The server is stopping, and starts no new request.", hint="Send it again shortly.")
+
+    def held(self) -> list[Instance]:
+        return self._held.all()
+
+    def at_hand(self, path: str) -> GridService | None:
+        """The service, if it is sure to be this server's without asking the state database."""
+        if service := self.deployed.get(path):
+            return service
+        instance = self._held.at(path)
+        return instance if instance and self.lease.term.is_fresh and not self._held.is_copy(instance) else None
+
+    def find(self, path: str) -> GridService:
+        """It takes over an instance that no server holds, and raises `Elsewhere` for one that another does."""
+        service = self.at_hand(path) or self.sharing.fetch(path)
+        if service and not (isinstance(service, Instance) and self._expire(service)):
+            return service
+        if ended := self._stored.ending_of(path):
+            raise ServiceHasTerminated(f"{ended[0]} at {lifetime.spell(ended[1])}.", hint="Create a new one.")
+        if path in self._undecryptable:
+            raise missing_key()
+        above, _, name = path.rpartition("/")
+        whole = self.at_hand(above) or self.sharing.fetch(above)
+        if isinstance(whole, Instance) and (part := whole.part(name)):
+            return part
+        raise NoSuchService(
+            f"There is no service at {self.public_url}{path}.",
+            hint="The site's registry lists its factories.",
+        )
+
+    def admitted(self, path: str, caller: Caller, operation: str) -> GridService:
+        """The service, if it admits the caller. Use this for a path that a caller names."""
+        self.check_may_learn_of_absence(path, caller)
+        (service := self.find(path)).admit(caller, operation)
+        return service
+
+    def absent_resource_at(self, path: str) -> str | None:
+        return None if path in self.deployed else addresses.resource_at(path)
+
+    def check_may_learn_of_absence(self, path: str, caller: Caller) -> None:
+        """A resource that does not exist is refused like one that the caller may not read."""
+        if name := self.absent_resource_at(path):
+            self.access.check_may_learn_of_absence(caller, name)
+
+    def knows(self, path: str) -> bool:
+        """Whether any server of the site has a service there, or lately had."""
+        try:
+            with suppress(Elsewhere, ServiceHasTerminated):
+                self.find(path)
+        except NoSuchService:
+            return False
+        return True
+
+    def path_of(self, handle: str) -> str | None:
+        """None for a handle of another site."""
+        return handle.removeprefix(self.public_url) if handle.startswith(f"{self.public_url}/") else None
+
+    def create(self, parent: Parent, caller: Caller, asked: Element | None, content: bytes = b"") -> Instance:
+        return self.create_within(parent, caller, self.policy.first(asked, self.clock()), content)
+
+    def create_within(self, parent: Parent, caller: Caller, window: Window, content: bytes) -> Instance:
+        path = f"{parent.path}/{secrets.token_hex(16)}"
+        homes = {"any server": ANY_SERVER, "its maker": self.lease.name, "every server": EVERY_SERVER}
+        root = parent.root.path if isinstance(parent, Instance) else path
+        home = homes[parent.kind_of(content).held_by] if root == path else None
+        with self._held.family(root), self._held.place_in(parent):
+            self._check_is_here(parent)
+            row = Stored(path, parent.path, root, home, window.after, window.before, self.clock(), content, caller.name)
+            self._stored.add(row)
+            try:
+                return self._held.admit(parent, row)
+            except GdsError:
+                self._stored.bury(path, "The service could not be made")
+                raise
+
+    def move_window(self, instance: Instance, moved: Callable[[float], Window]) -> None:
+        with self._held.family(instance.root.path):
+            self._check_is_here(instance)
+            window = moved(self.clock())
+            self._stored.move(instance.path, window.after, window.before)
+            instance.window = window
+            self._expire(instance)
+
+    def end(self, instance: Instance, how: str) -> None:
+        with self._held.family(instance.root.path):
+            if not self._held.holds(instance):
+                return
+            if is_copy := self._held.is_copy(instance):
+                # The others go by the row, so it has not ended until that has.
+                self._stored.bury_now(instance.path, f"The {instance.noun} {how}")
+            for child in list(instance.instances.copy().values()) if isinstance(instance, Parent) else ():
+                self.end(child, f"ended because its {instance.noun} {how}")
+            self._held.forget(instance)
+            instance.end(how)
+            if not is_copy:
+                self._stored.bury(instance.path, f"The {instance.noun} {how}")
+
+    def _check_is_here(self, service: GridService) -> None:
+        if self.find(service.path) is not service:
+            raise ServerUnavailable(MOVING, hint="Try again.")
+
+    def _load_all(self) -> None:
+        with self.state.transaction() as state:
+            self._undecryptable = undecryptable(state)
+        if self._undecryptable:
+            log.warning(
+                "%d sessions, results or jobs are unavailable, because another private_key encrypted their secrets. "
+                "To have them back, put that file in state_dir and restart.",
+                len(self._undecryptable),
+            )
+        self._load(self._stored.all_but(self._undecryptable))
+
+    def _load(self, rows: list[Stored]) -> None:
+        for row in rows:
+            parent = self.deployed.get(row.parent) or self._held.at(row.parent) or self.stand_in(self, row)
+            if not isinstance(parent, Parent):
+                self._stored.bury(row.path, "The service's resource was withdrawn")
+                continue
+            try:
+                self._expire(self._held.admit(parent, row))
+            except NoSuchService:
+                self._stored.bury(row.path, "The service's kind was withdrawn")
+
+    def _expire(self, instance: Instance) -> bool:
+        if instance.window.after > self.clock():
+            return False
+        with self._held.family(instance.root.path):
+            if is_due := instance.window.after <= self.clock():
+                self.end(instance, "expired")
+            return is_due
+
+    def _sweep_until(self, stopping: threading.Event) -> None:
+        while not stopping.wait(_SECONDS_BETWEEN_SWEEPS):
+            for step in (self.state.catch_up, self._end_what_is_due, self.sharing.take_over_what_is_free):
+                try:
+                    step()
+                except Exception as error:
+                    explained(error)
+
+    def _end_what_is_due(self) -> None:
+        for path in self._stored.due():
+            if path in self._undecryptable:
+                self._stored.bury(path, "The service expired")
+            with suppress(GdsError):
+                self.find(path)

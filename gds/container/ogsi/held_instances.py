@@ -1,0 +1,101 @@
+"""The instances that one server holds in memory, with their counts and their locks."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from weakref import WeakValueDictionary
+
+from gds.container.ogsi.instance import Instance, Parent
+from gds.container.ogsi.service import GridService
+from gds.container.state.instances import Stored
+from gds.core.settings import Limits
+from gds.errors import (
+    SiteBusy,
+)
+from gds.soap.lifetime import Window
+
+
+class Holding:
+    def __init__(self, limits: Limits, *, is_shared: bool) -> None:
+        """`is_shared` says whether there may be other servers."""
+        self._limits = limits
+        self._is_shared = is_shared
+        self._instances: dict[str, Instance] = {}
+        # Never held during a call to the state database. Those hold only the lock of their own family.
+        self._counting = threading.Lock()
+        self._being_made: Counter[str] = Counter()
+        self._families: WeakValueDictionary[str, AbstractContextManager[object]] = WeakValueDictionary()
+
+    def all(self) -> list[Instance]:
+        return list(self._instances.copy().values())
+
+    def at(self, path: str) -> Instance | None:
+        return self._instances.get(path)
+
+    def holds(self, instance: Instance) -> bool:
+        return self.at(instance.path) is instance
+
+    def family(self, root: str) -> AbstractContextManager[object]:
+        """The lock of an instance and all below it."""
+        with self._counting:
+            return self._families.setdefault(root, threading.RLock())
+
+    @contextmanager
+    def place_in(self, parent: Parent) -> Iterator[None]:
+        with self._counting:
+            if len(parent.instances) + self._being_made[parent.path] >= self._limits.instances:
+                raise SiteBusy(
+                    f"This service already has {self._limits.instances} instances (limits.instances).",
+                    hint="Destroy those that you no longer use.",
+                )
+            self._being_made += Counter([parent.path])
+        try:
+            yield
+        finally:
+            with self._counting:
+                self._being_made -= Counter([parent.path])
+
+    def is_copy(self, instance: Instance) -> bool:
+        return self._is_shared and instance.held_by == "every server"
+
+    def admit(self, parent: Parent, row: Stored) -> Instance:
+        instance = parent.instance(row.path, row.content)
+        instance.window, instance.owner, instance.created = Window(row.after, row.before), row.owner, row.created
+        with self._counting:
+            self._instances[row.path] = parent.instances[row.path] = instance
+            _count(instance, 1)
+        return instance
+
+    def forget(self, instance: Instance) -> None:
+        with self._counting:
+            del self._instances[instance.path], instance.factory.instances[instance.path]
+            _count(instance, -1)
+
+    def let_go(self, instance: Instance) -> None:
+        """Stop it here, and leave its row. Stopping waits for its request, which may itself need the family's lock."""
+        for child in instance.instances.copy().values() if isinstance(instance, Parent) else ():
+            self.let_go(child)
+        instance.stop()
+        with self.family(instance.root.path):
+            if self._is_shared and self.holds(instance):
+                self.forget(instance)
+
+    def let_go_of_all(self) -> None:
+        """The busy ones all at once, so that none runs on while another cleans up."""
+        held = self.all()
+        busy = {it.root for it in held if it.is_busy}
+        with ThreadPoolExecutor(len(busy) + 1) as threads:
+            stopped = threads.map(self.let_go, busy)
+            for root in {it.root for it in held} - busy:
+                self.let_go(root)
+            list(stopped)
+
+
+def _count(instance: Instance, change: int) -> None:
+    instance.factory.counts[instance.noun] += change
+    above: GridService = instance.factory
+    while isinstance(above, Instance):
+        above.factory.counts_below[instance.noun] += change
+        above = above.factory

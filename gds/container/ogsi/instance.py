@@ -1,0 +1,102 @@
+"""Services with a soft-state lifetime, and those that make them."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
+
+from gds.container.access.caller import Caller
+from gds.container.access.control import refusal
+from gds.container.ogsi.service import GridService, argument, operation, response
+from gds.markup import Element
+from gds.soap import lifetime
+from gds.soap.lifetime import Policy, Window
+
+if TYPE_CHECKING:
+    from gds.container.ogsi.container import Container
+
+
+class Parent(GridService, ABC):
+    """A service that makes instances, at addresses below its own."""
+
+    def __init__(self, container: "Container", path: str) -> None:
+        super().__init__(container, path)
+        self.container = container
+        # Those that this server holds, and how many of them go by each noun.
+        self.instances: dict[str, Instance] = {}
+        self.counts: Counter[str] = Counter()
+        # The same for all that lie below those.
+        self.counts_below: Counter[str] = Counter()
+
+    def kind_of(self, content: bytes) -> "type[Instance]":
+        """The class that `instance` makes. It matters only where its `held_by` is not the usual one."""
+        return Instance
+
+    @abstractmethod
+    def instance(self, path: str, content: bytes) -> "Instance":
+        """The object for an instance that is new, or was stored before a restart."""
+
+
+class Instance(GridService):
+    """A service with a soft-state lifetime. If it is also a Parent, its own instances end with it."""
+
+    # What faults call it.
+    noun = "service"
+    factory: Parent
+    # The name of the user who made it.
+    owner: str | None = None
+    created = 0.0
+    # One with files stays with its maker. One that is nothing but its row can be served by every server at once.
+    held_by: Literal["any server", "its maker", "every server"] = "any server"
+    # The calls to it that are under way, and when the last one ended, by the monotonic clock.
+    calls = 0
+    last_called = 0.0
+
+    def __init__(self, parent: Parent, path: str) -> None:
+        super().__init__(parent.container, path)
+        self.factory = parent
+        self.container = parent.container
+        self.root: Instance = parent.root if isinstance(parent, Instance) else self
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has work that would be lost if the server stopped."""
+        return False
+
+    @property
+    def policy(self) -> Policy:
+        return self.container.policy
+
+    def admit(self, caller: Caller, operation: str) -> None:
+        """A handle is no credential. Its owner must also still be welcome where it was made."""
+        if caller.name != self.owner:
+            raise refusal(
+                caller,
+                f"use this {self.noun}, which {'another user' if self.owner else 'a caller without a token'} made",
+            )
+        self.factory.admit(caller, "findServiceData")
+
+    def part(self, name: str) -> GridService | None:
+        """A service just below it that is too short-lived to be stored."""
+        return None
+
+    def end(self, how: str) -> None:
+        """Let go of everything, without waiting. `how` is a phrase such as `was destroyed`."""
+
+    @operation("requestTerminationAfter")
+    def request_termination_after(self, request: Element, caller: Caller) -> Element:
+        return self._move_window(request, self.policy.no_earlier_than)
+
+    @operation("requestTerminationBefore")
+    def request_termination_before(self, request: Element, caller: Caller) -> Element:
+        return self._move_window(request, self.policy.no_later_than)
+
+    @operation("destroy")
+    def destroy(self, request: Element, caller: Caller) -> Element:
+        self.container.end(self, "was destroyed")
+        return response(request)
+
+    def _move_window(self, request: Element, rule: Callable[[Window, float, float], Window]) -> Element:
+        asked = lifetime.read(argument(request, "terminationTime").text or "")
+        self.container.move_window(self, lambda now: rule(self.window, asked, now))
+        return response(request, self.termination_time())

@@ -1,0 +1,72 @@
+"""Assembles a site from its settings: state, remotes, and every service that an entry point offers."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gds.container.access.caller import SITE
+from gds.container.access.control import Access
+from gds.container.calls import outgoing, peers
+from gds.container.jobs import orphans
+from gds.container.jobs.context import Means
+from gds.container.jobs.schedule_index import Agenda
+from gds.container.jobs.service import AllJobs
+from gds.container.ogsi.audit_service import Audit
+from gds.container.ogsi.container import Container
+from gds.container.ogsi.resolver import HandleResolver
+from gds.container.staging import Staging
+from gds.container.state.database import open_state
+from gds.container.state.lease import Lease
+from gds.core import plugins
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.core.settings import Settings
+from gds.markup import Element
+from gds.soap import addresses
+from gds.soap.lifetime import Clock
+from gds.transport.guard import Remotes
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a `gds.services` entry point is called with. It deploys its services in `container`."""
+
+    settings: Settings
+    # Where relative paths in the settings start.
+    folder: Path
+    container: Container
+    remotes: Remotes
+    staging: Staging
+    jobs: Means
+    # Runs after the services have stopped.
+    clean_up: ExitStack
+
+    def call(self, handle: str, request: Element, cancellation: Cancellation) -> Element:
+        """Call a short operation as the site: in the process if the service is ours, else through the guard."""
+        if path := self.container.path_of(handle):
+            return outgoing.call_here(self.container.find(path), request, SITE)
+        return outgoing.Route.to(handle, self.remotes).call(request, cancellation)
+
+
+@contextmanager
+def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> Iterator[Site]:
+    """`own_url` is where this server listens."""
+    public_url = settings.server.public_url or own_url
+    remotes = Remotes(settings.remotes, settings.private_paths)
+    with open_state(settings.server) as state, ExitStack() as clean_up:
+        lease = Lease(state, settings.server, public_url, own_url)
+        container = Container(public_url, state, lease, Access(settings, state, clock), settings.limits, clock)
+        staging, state_dir = Staging(remotes, state, lease), settings.server.state_dir
+        spool = Spool(state_dir, settings.limits.spool_megabytes)
+        jobs = Means(container, remotes, staging, spool, Agenda(container), state_dir / "jobs")
+        site = Site(settings, folder, container, remotes, staging, jobs, clean_up)
+        clean_up.enter_context(container.audit.running())
+        container.deploy(HandleResolver(container, peers.call))
+        container.deploy(Audit(container))
+        container.deploy(AllJobs(jobs, addresses.JOBS))
+        container.stand_in = orphans.stand_in
+        for deploy in plugins.load_all("services"):
+            deploy(site)
+        with container.running(), container.timetable.running(), staging.sweeping(), jobs.agenda.running():
+            yield site

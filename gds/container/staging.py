@@ -1,0 +1,181 @@
+"""Makes a delivery whole or absent: staged while its request runs, and published only on commit."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
+
+import sqlalchemy
+
+from gds.container.state.database import State
+from gds.container.state.lease import Lease
+from gds.container.state.tables import instances, staged_files
+from gds.core.cancellation import Cancellation
+from gds.core.disk import Spool
+from gds.errors import GdsError, Terminated, TransferFailed
+from gds.transport.base import Address, LeavesParts, Publish, Spooled, Target
+from gds.transport.guard import Remotes
+
+COMMIT_SECONDS = 120.0
+# A commit may send the whole content, or have the server join its parts.
+SLOWEST_BYTES_PER_SECOND = 100_000
+ABORT_SECONDS = 30.0
+# The request's other writes have committed, so a cancellation leaves a commit time to follow them.
+GRACE_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Staging:
+    """Records each part before it is made, so that a crash leaves nothing that is not swept."""
+
+    def __init__(self, remotes: Remotes, state: State, lease: Lease) -> None:
+        self._remotes = remotes
+        self._state = state
+        self._lease = lease
+
+    @contextmanager
+    def sweeping(self) -> Iterator[None]:
+        """Remove what a server that is gone has left, in the background: a remote may be slow to answer."""
+        stopping, stopped = Cancellation(), threading.Event()
+
+        def sweep(leftovers: list[str]) -> None:
+            while not stopped.is_set():
+                with suppress(GdsError):
+                    if leftovers:
+                        self.remove(leftovers.pop(), stopping)
+                    elif not self._state.is_shared or stopped.wait(self._lease.seconds / 5):
+                        return
+                    else:
+                        leftovers = self._claim_leftovers()
+
+        first = [] if self._state.is_shared else self._claim_leftovers()
+        (sweeper := threading.Thread(target=sweep, args=[first], name="staging", daemon=True)).start()
+        try:
+            yield
+        finally:
+            stopped.set()
+            stopping.cancel(Terminated("The server is stopping."))
+            sweeper.join()
+
+    def _claim_leftovers(self) -> list[str]:
+        is_unkept = ~sqlalchemy.exists().where(instances.c.path == staged_files.c.keeper)
+        free = staged_files.c.holder.is_(None) & is_unkept
+        with (term := self._lease.term).transaction() as state:
+            if not term.id:
+                return list(state.scalars(staged_files.select().where(is_unkept)))
+            return list(
+                state.scalars(staged_files.update().where(free).values(holder=term.id).returning(staged_files.c.url))
+            )
+
+    def keep(self, part: Address, keeper: str) -> None:
+        """Record a part that is to be resumed. It is not swept while the instance at the path `keeper` lives."""
+        with self._lease.term.transaction() as state:
+            state.execute(staged_files.delete().where(staged_files.c.url == str(part)))
+            state.execute(staged_files.insert().values(url=str(part), keeper=keeper))
+
+    def release(self, keeper: str) -> list[str]:
+        """Make an instance's parts ordinary leftovers. The caller is to `remove` them."""
+        with (term := self._lease.term).transaction() as state:
+            released = staged_files.update().where(staged_files.c.keeper == keeper).values(keeper=None, holder=term.id)
+            return list(state.scalars(released.returning(staged_files.c.url)))
+
+    def remove(self, url: str, cancellation: Cancellation) -> None:
+        too_slow = TransferFailed(f"The server did not answer within {ABORT_SECONDS:g} s.")
+        try:
+            address = self._remotes.locate(url, write=True)
+            if isinstance(transport := self._remotes.transport(address), LeavesParts):
+                with cancellation.or_after(ABORT_SECONDS, too_slow) as in_time:
+                    transport.remove(address, in_time)
+        except GdsError as error:
+            log.warning("%s may be left over; the next start will look again. %s", url, error.message)
+        else:
+            self.note(url, None)
+
+    def note(self, gone: str | None, coming: str | None) -> None:
+        def forget() -> None:
+            with self._state.transaction() as state:
+                state.execute(staged_files.delete().where(staged_files.c.url == gone))
+
+        if coming and coming != gone:
+            with (term := self._lease.term).transaction() as state:
+                state.execute(staged_files.insert().values(url=coming, holder=term.id))
+        if gone and coming != gone:
+            self._state.eventually(forget)
+
+
+class Delivery:
+    """A sink to its request, and a `Draft` to its transport."""
+
+    chunks: Iterator[bytes]
+    _publish: Publish
+
+    def __init__(self, staging: Staging, spool: Spool, address: Address, cancellation: Cancellation) -> None:
+        self.address = address
+        self.cancellation = cancellation
+        self._staging = staging
+        self._spool = spool
+        self._files = ExitStack()
+        self._part: str | None = None
+        self._size = 0
+
+    def stage(self, target: Target, chunks: Iterator[bytes]) -> None:
+        # A query may take longer to start than a server lets a connection sit idle.
+        chunks = filter(None, chunks)
+        first = next(chunks, None)
+        self.chunks = self._counted(chain([first] if first else [], chunks))
+        self._publish = target.stage(self)
+
+    def record(self, part: Address) -> None:
+        self._staging.note(self._part, str(part))
+        self._part = str(part)
+
+    def spool(self) -> Spooled:
+        digest = hashlib.sha256()
+        file = self._files.enter_context(self._spool.file())
+        for chunk in self.chunks:
+            file.write(chunk)
+            digest.update(chunk)
+        file.flush()
+        return Spooled(file, self._size, digest.digest())
+
+    def commit(self) -> None:
+        seconds = COMMIT_SECONDS + self._size / SLOWEST_BYTES_PER_SECOND
+        too_slow = TransferFailed(
+            f"{self.address} did not confirm the delivery within {seconds:.0f} s. It may yet have taken it."
+        )
+        with self._files, _lagging(self.cancellation) as later, later.or_after(seconds, too_slow) as in_time:
+            self._publish(in_time)
+        self._staging.note(self._part, None)
+
+    def abort(self) -> None:
+        self._files.close()
+        if self._part:
+            self._staging.remove(self._part, Cancellation())
+
+    def _counted(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._size += len(chunk)
+            yield chunk
+
+
+@contextmanager
+def _lagging(signal: Cancellation) -> Iterator[Cancellation]:
+    """A signal for the block that is raised a while after this one."""
+    later = Cancellation()
+    timer = threading.Timer(GRACE_SECONDS, lambda: later.cancel(_cut_short(signal)))
+    timer.daemon = True
+    with ExitStack() as stack:
+        stack.callback(timer.cancel)
+        try:
+            stack.enter_context(signal.calling(timer.start))
+        except GdsError:
+            timer.start()
+        yield later
+
+
+def _cut_short(signal: Cancellation) -> GdsError:
+    reason = signal.reason or Terminated("The request was stopped.")
+    return type(reason)(f"{reason.message} The delivery was being committed, and may yet have taken effect.")

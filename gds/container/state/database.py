@@ -1,0 +1,236 @@
+"""Opens the state database, SQLite for one server or PostgreSQL for several, and brings it up to date."""
+
+import fcntl
+import logging
+import sqlite3
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy
+
+from gds.container.state.direct import Direct, Statement, Values
+from gds.container.state.keys import Keys
+from gds.core import postgresql_options
+from gds.core.settings import Server
+from gds.errors import BadSetting, DiskFull, GdsError, StateUnavailable
+
+# Alembic keeps its context in module globals.
+_MIGRATING = threading.Lock()
+# The longest wait for PostgreSQL, and the longest that a frozen server keeps its locks there.
+_PATIENCE_SECONDS = 10
+_CONNECTIONS = 16
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE, "53100")
+
+log = logging.getLogger(__name__)
+
+
+class State:
+    def __init__(self, engine: sqlalchemy.Engine) -> None:
+        self._engine = engine
+        # Whether other servers may be using it too.
+        self.is_shared = engine.dialect.name == "postgresql"
+        # SQLite has one writer; its own way of waiting is to sleep and retry.
+        self._turn: AbstractContextManager[object] = nullcontext() if self.is_shared else threading.Lock()
+        self._direct = None if self.is_shared else Direct(engine)
+        self._owed: dict[Callable[[], object], None] = {}
+        self._last_trouble = ""
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlalchemy.Connection]:
+        try:
+            with self._turn, self._engine.begin() as connection:
+                yield connection
+        except (sqlalchemy.exc.IntegrityError, sqlalchemy.exc.DataError):
+            raise
+        except (sqlalchemy.exc.DBAPIError, sqlalchemy.exc.TimeoutError) as error:
+            raise self._explained(getattr(error, "orig", error)) from error
+
+    def read(self, query: Statement, values: Values) -> Sequence[Sequence[Any]]:
+        """A quick transaction of one query. That is compiled once, so it must be a constant."""
+        if not self._direct:
+            with self.transaction() as connection:
+                return connection.execute(query, values).all()
+        try:
+            with self._turn:
+                return self._direct.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
+
+    def write(self, statement: Statement, values: Values) -> int | None:
+        """The same for a change. After an insert, it gives the new row's id."""
+        if not self._direct:
+            with self.transaction() as connection:
+                result = connection.execute(statement, values)
+                return key[0] if result.is_insert and (key := result.inserted_primary_key) else None
+        try:
+            with self._turn:
+                return self._direct.execute(statement, values).lastrowid
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
+
+    def sync(self) -> None:
+        """Have all that is committed outlast a power cut. SQLite by itself sees to that only now and then."""
+        if self._direct:
+            with self._turn:
+                self._direct.sync()
+
+    @contextmanager
+    def exclusively(self, name: str) -> Iterator[None]:
+        """Keep other servers out of blocks of this name. Take a lock of the process first: this takes a connection."""
+        with ExitStack() as stack:
+            if self.is_shared:
+                _lock(stack.enter_context(self.transaction()), name)
+            yield
+
+    def eventually(self, write: Callable[[], object]) -> None:
+        """Record what has already happened, and so cannot fail: now, or when the database can take it."""
+        try:
+            write()
+        except (StateUnavailable, DiskFull):
+            self._owed[write] = None
+
+    def catch_up(self) -> None:
+        for write in list(self._owed):
+            del self._owed[write]
+            self.eventually(write)
+            if write in self._owed:
+                return
+
+    def _explained(self, cause: Exception) -> GdsError:
+        if (trouble := str(cause).strip()) != self._last_trouble:
+            log.error("The state database failed: %s", trouble)
+            self._last_trouble = trouble
+        if (getattr(cause, "sqlite_errorcode", None) or getattr(cause, "pgcode", None)) in _NO_ROOM:
+            return DiskFull("The disk of the site's state database is full.", hint=DiskFull.advice)
+        return StateUnavailable("The site cannot use its state database.", hint="Try again shortly.")
+
+
+@contextmanager
+def open_state(server: Server, *, to_serve: bool = True) -> Iterator[State]:
+    """A command that does not serve can open it beside a running server."""
+    # Spark's workers load this module, and open no state.
+    import alembic.util
+
+    folder = server.state_dir
+    setting, place = ("state_url", "that database") if server.state_url else ("state_dir", folder)
+    with ExitStack() as stack:
+        try:
+            if to_serve or not server.state_url:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if to_serve:
+                fcntl.flock(stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            engine = _postgresql(server.state_url.get_secret_value()) if server.state_url else _sqlite(folder)
+            stack.callback(engine.dispose)
+            keys = Keys(folder) if to_serve else None
+            _migrate(engine, keys)
+            if keys and not server.state_url:
+                _erase_free_pages(engine)
+        except BlockingIOError:
+            raise BadSetting(f"server.state_dir: another server is using {folder}.") from None
+        except OSError as error:
+            raise BadSetting(f"server.state_dir: cannot use {folder}: {error}") from None
+        except sqlalchemy.exc.DBAPIError as error:
+            raise BadSetting(f"server.{setting}: cannot use {place}: {str(error.orig).strip()}") from None
+        except alembic.util.CommandError:
+            raise BadSetting(f"server.{setting}: a later version of the service wrote {place}.") from None
+        state = State(engine)
+        if keys and state.is_shared:
+            stack.enter_context(keys.exchanging(state.transaction))
+        yield state
+
+
+def _sqlite(folder: Path) -> sqlalchemy.Engine:
+    (path := folder / "state.db").touch(mode=0o600)
+
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        connection.executescript("pragma journal_mode=wal; pragma synchronous=normal; pragma foreign_keys=on")
+        return connection
+
+    engine = sqlalchemy.create_engine("sqlite://", creator=connect, poolclass=sqlalchemy.StaticPool)
+    # The driver would leave a migration's DDL outside the transaction.
+    sqlalchemy.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("begin immediate"))
+    return engine
+
+
+def _postgresql(text: str) -> sqlalchemy.Engine:
+    try:
+        url = sqlalchemy.make_url(text)
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        url = None
+    if not url or url.drivername not in ("postgresql", "postgres") or "@" in (url.host or ""):
+        raise BadSetting("server.state_url: write it as postgresql://LOGIN@HOST/NAME, with %40 for an @ in a password.")
+    milliseconds = _PATIENCE_SECONDS * 1000
+    # For each transaction, since a pooler drops start-up options. Times are doubles, which must come back exact.
+    settings = (
+        f"set local statement_timeout = {milliseconds}; set local idle_in_transaction_session_timeout = {milliseconds};"
+        " set local extra_float_digits = 3"
+    )
+    options = postgresql_options.marked(url)
+    engine = sqlalchemy.create_engine(
+        url.set(drivername="postgresql+psycopg2"),
+        isolation_level="READ COMMITTED",
+        pool_pre_ping=True,
+        pool_size=_CONNECTIONS,
+        max_overflow=0,
+        pool_timeout=_PATIENCE_SECONDS,
+        hide_parameters=True,
+        connect_args={
+            "application_name": "gds state",
+            "client_encoding": "utf8",
+            "connect_timeout": _PATIENCE_SECONDS,
+            "keepalives_idle": _PATIENCE_SECONDS,
+            "keepalives_interval": 1,
+            "tcp_user_timeout": milliseconds,
+            "options": options,
+        },
+    )
+    sqlalchemy.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(settings))
+    if options:
+        sqlalchemy.event.listen(engine, "connect", _check_options)
+    return engine
+
+
+def _check_options(connection: Any, _: object) -> None:
+    try:
+        with connection, connection.cursor() as cursor:
+            postgresql_options.check_arrived(cursor)
+    except BadSetting as error:
+        raise BadSetting(f"server.state_url: {error.message}", hint=error.hint) from None
+
+
+def _lock(connection: sqlalchemy.Connection, name: str) -> None:
+    connection.execute(sqlalchemy.select(sqlalchemy.func.pg_advisory_xact_lock(zlib.crc32(f"gds {name}".encode()))))
+
+
+def _migrate(engine: sqlalchemy.Engine, keys: Keys | None) -> None:
+    import alembic.command
+    import alembic.config
+
+    with _MIGRATING, engine.begin() as connection:
+        if engine.dialect.name == "postgresql":
+            connection.exec_driver_sql("set local statement_timeout = 0")
+            connection.exec_driver_sql("set local idle_in_transaction_session_timeout = '2min'")
+            _lock(connection, "migration")
+        config = alembic.config.Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "gds.container.state:migrations")
+        alembic.command.upgrade(config, "head")
+        if keys:
+            keys.load(connection)
+
+
+def _erase_free_pages(engine: sqlalchemy.Engine) -> None:
+    """Version 0.1.0 left secrets in SQLite's free pages and its log. `user_version` says that they are gone."""
+    with closing(engine.raw_connection()) as connection:
+        cursor = connection.cursor()
+        try:
+            cursor.execute("pragma user_version")
+            if not cursor.fetchall()[0][0]:
+                for sql in ("vacuum", "pragma wal_checkpoint(truncate)", "pragma user_version = 1"):
+                    cursor.execute(sql)
+        except sqlite3.OperationalError as error:
+            log.warning("Cannot vacuum the state database. The next start will try again. %s", error)

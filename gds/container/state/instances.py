@@ -1,0 +1,150 @@
+"""The rows of service instances, and which server holds each."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, fields
+
+import sqlalchemy
+
+from gds.container.state.database import State
+from gds.container.state.lease import Lease
+from gds.container.state.tables import ended_instances, instances
+from gds.errors import ServerRestarted
+
+# The `home` of an instance is one of these, or the name of the one server that can hold it.
+ANY_SERVER, EVERY_SERVER = "any", "every"
+MARK_BYTES = 8
+# How long a caller is told how an instance ended, rather than that there is none.
+_SECONDS_REMEMBERED = 7 * 86400
+_ROWS_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: str
+    parent: str
+    # The topmost instance at or above it.
+    root: str
+    home: str | None
+    after: float
+    before: float
+    created: float
+    content: bytes
+    owner: str | None
+    holder: str | None = None
+
+
+_ROWS = sqlalchemy.select(*(instances.c[it.name] for it in fields(Stored)))
+_PATHS = sqlalchemy.select(instances.c.path)
+
+
+class Instances:
+    def __init__(self, state: State, lease: Lease, clock: Callable[[], float]) -> None:
+        self._state = state
+        self._lease = lease
+        self._clock = clock
+        # Those that have ended while the database could not be told.
+        self._unburied: dict[str, tuple[str, float]] = {}
+
+    def all_but(self, paths: Collection[str]) -> list[Stored]:
+        return self._where(instances.c.path.not_in(paths))
+
+    def one(self, path: str) -> Stored | None:
+        return next(iter(self._where(instances.c.path == path)), None)
+
+    def root_of(self, path: str) -> Stored | None:
+        if "\0" in path:
+            return None
+        below = instances.alias()
+        root = sqlalchemy.select(below.c.root).where(below.c.path == path).scalar_subquery()
+        return next(iter(self._where(instances.c.path == root)), None)
+
+    def windows_of_copies(self, parent: str) -> dict[str, tuple[float, float]]:
+        query = sqlalchemy.select(instances.c.path, instances.c.after, instances.c.before).where(
+            instances.c.holder.is_(None), instances.c.home == EVERY_SERVER, instances.c.parent == parent
+        )
+        with self._state.transaction() as state:
+            return {path: (after, before) for path, after, before in state.execute(query)}
+
+    def due(self) -> list[str]:
+        """Those that have expired, and that this server holds or, like every other, serves."""
+        query = _PATHS.where(instances.c.after <= self._clock())
+        if self._state.is_shared:
+            root = instances.alias()
+            is_ours = (root.c.holder == self._lease.term.id) | (root.c.home == EVERY_SERVER)
+            query = query.join(root, root.c.path == instances.c.root).where(is_ours)
+        with self._state.transaction() as state:
+            return [path for path in state.scalars(query) if path not in self._unburied]
+
+    def free(self, parents: Collection[str]) -> list[str]:
+        """Some of the roots that no server holds, and this one could."""
+        query = _PATHS.where(instances.c.holder.is_(None), self._may_be_ours(), instances.c.parent.in_(list(parents)))
+        with self._state.transaction() as state:
+            return list(state.scalars(query.limit(_ROWS_AT_ONCE)))
+
+    def add(self, row: Stored) -> None:
+        with (term := self._lease.term).transaction() as state:
+            holder = term.id if row.home not in (None, EVERY_SERVER) else None
+            state.execute(instances.insert().values(vars(row) | {"holder": holder, "mark": row.content[:MARK_BYTES]}))
+
+    def move(self, path: str, after: float, before: float) -> None:
+        with self._lease.term.transaction() as state:
+            state.execute(instances.update().where(instances.c.path == path).values(after=after, before=before))
+
+    def claim(self, root: str) -> list[Stored]:
+        """The root and all below it, or nothing if another server was quicker."""
+        with (term := self._lease.term).transaction() as state:
+            is_free = instances.c.holder.is_(None) | (instances.c.holder == term.id)
+            taking = instances.update().where(instances.c.path == root, is_free, self._may_be_ours())
+            if not state.execute(taking.values(holder=term.id)).rowcount:
+                return []
+        return self._where(instances.c.root == root)
+
+    def release(self, root: str) -> bool:
+        mine = (instances.c.path == root) & (instances.c.holder == self._lease.term.id)
+        with self._state.transaction() as state:
+            return bool(state.execute(instances.update().where(mine).values(holder=None)).rowcount)
+
+    def bury(self, path: str, how: str) -> None:
+        """It has ended, even if that cannot be written yet: destroying a kept result is how a full disk is emptied."""
+        term, ending = self._lease.term, (how, self._clock())
+        self._unburied[path] = ending
+
+        def write() -> None:
+            with suppress(ServerRestarted), term.transaction() as state:
+                self._bury(state, path, *ending)
+            self._unburied.pop(path, None)
+
+        self._state.eventually(write)
+
+    def bury_now(self, path: str, how: str) -> None:
+        with self._state.transaction() as state:
+            self._bury(state, path, how, self._clock())
+
+    def bury_the_forgotten(self) -> None:
+        """Those that expired long ago, and that no server came back for."""
+        with self._state.transaction() as state:
+            state.execute(instances.delete().where(instances.c.after < self._clock() - _SECONDS_REMEMBERED))
+
+    def ending_of(self, path: str) -> tuple[str, float] | None:
+        """How and when it ended."""
+        if (ending := self._unburied.get(path)) or "\0" in path:
+            return ending
+        with self._state.transaction() as state:
+            row = state.execute(ended_instances.select().where(ended_instances.c.path == path)).first()
+        return (row.how, row.ended) if row else None
+
+    def _may_be_ours(self) -> sqlalchemy.ColumnElement[bool]:
+        return instances.c.home.in_([ANY_SERVER, self._lease.name])
+
+    def _bury(self, state: sqlalchemy.Connection, path: str, how: str, now: float) -> None:
+        if state.execute(instances.delete().where(instances.c.path == path)).rowcount:
+            state.execute(ended_instances.delete().where(ended_instances.c.ended < now - _SECONDS_REMEMBERED))
+            # It may quote a database's message, and PostgreSQL stores no NUL.
+            state.execute(ended_instances.insert().values(path=path, ended=now, how=how.replace("\0", " ")))
+
+    def _where(self, *conditions: sqlalchemy.ColumnElement[bool]) -> list[Stored]:
+        """Each comes after those above it."""
+        with self._state.transaction() as state:
+            rows = [Stored(*row) for row in state.execute(_ROWS.where(*conditions))]
+        return sorted((it for it in rows if it.path not in self._unburied), key=lambda it: len(it.path))

@@ -1,0 +1,232 @@
+"""A server's lease: its right to what it holds. It lapses when another server finds it overdue, and deletes it."""
+
+import logging
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import sqlalchemy
+
+from gds.container.state.database import State
+from gds.container.state.direct import Statement, Values
+from gds.container.state.tables import servers
+from gds.core.settings import Server
+from gds.errors import BadSetting, GdsError, ServerRestarted, explained
+
+# The database's clock, because the servers' may differ.
+_NOW = sqlalchemy.cast(sqlalchemy.extract("epoch", sqlalchemy.func.clock_timestamp()), sqlalchemy.Double)
+_RENEWALS_IN_A_LEASE = 5
+
+log = logging.getLogger(__name__)
+
+
+def _uptime() -> float:
+    """Unlike the monotonic clock, it runs on while the machine is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+@dataclass(frozen=True)
+class Sibling:
+    """Another server of this site."""
+
+    lease: str
+    url: str
+    # Signs calls to it.
+    secret: str = field(repr=False)
+    certificate: str | None
+
+
+class Term:
+    """One unbroken lease. What began in it can neither commit nor change the state once it is lost."""
+
+    def __init__(self, state: State, seconds: float = math.inf) -> None:
+        self.state = state
+        # None where the state is not shared: there the lock on the folder is the lease.
+        self.id = secrets.token_hex(16) if state.is_shared else None
+        self.secret = secrets.token_hex(32)
+        self.is_lost = False
+        self._seconds = seconds
+        self._renewed = -math.inf
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it is sure to last for half a lease more."""
+        return not self.id or (not self.is_lost and _uptime() - self._renewed < self._seconds / 2)
+
+    def check(self) -> None:
+        if not self.is_fresh:
+            self.renew()
+
+    def renew(self) -> None:
+        began = _uptime()
+        with self.state.transaction() as state:
+            if not state.execute(servers.update().where(self._mine).values(expires=_NOW + self._seconds)).rowcount:
+                raise self._lose()
+        self._renewed = began
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlalchemy.Connection]:
+        """The lease cannot lapse during it."""
+        with self.state.transaction() as state:
+            if self.id:
+                pin = sqlalchemy.select(servers.c.lease).where(self._mine).with_for_update(read=True, key_share=True)
+                if not state.scalar(pin):
+                    raise self._lose()
+            yield state
+
+    def write(self, statement: Statement, values: Values) -> None:
+        """As `State.write`, and the lease cannot lapse during it."""
+        if not self.id:
+            self.state.write(statement, values)
+            return
+        with self.transaction() as state:
+            state.execute(statement, values)
+
+    @property
+    def _mine(self) -> sqlalchemy.ColumnElement[bool]:
+        return servers.c.lease == self.id
+
+    def _lose(self) -> GdsError:
+        self.is_lost = True
+        return ServerRestarted("The server was out of touch for too long, and another has taken over its sessions.")
+
+
+class Lease:
+    def __init__(self, state: State, server: Server, public_url: str, own_url: str) -> None:
+        self.seconds = server.lease_seconds
+        self.term = Term(state, self.seconds)
+        self.name = _name_of_folder(server) if state.is_shared else ""
+        self._state = state
+        self._url = (server.peer_url or own_url).rstrip("/")
+        self._public_url = public_url.rstrip("/")
+        is_tls = server.tls_cert and self._url.startswith("https")
+        self._certificate = _first_certificate(server.tls_cert.read_text()) if server.tls_cert and is_tls else None
+        self._is_draining = False
+
+    @contextmanager
+    def kept(self, on_loss: Callable[[], None]) -> Iterator[None]:
+        """Hold a lease for the block. If one is lost, `on_loss` lets go of everything, and we take another."""
+        if not self._state.is_shared:
+            yield
+            return
+        self._join(self.term)
+        stopping = threading.Event()
+        renewer = threading.Thread(target=self._renew_until, args=[stopping, on_loss], name="lease", daemon=True)
+        renewer.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            renewer.join()
+            self.term.is_lost = True
+            with suppress(GdsError), self._state.transaction() as state:
+                state.execute(servers.delete().where(servers.c.lease == self.term.id))
+
+    def drain(self) -> None:
+        """Tell the others to send us no new work."""
+        self._is_draining = True
+        self._state.eventually(self._note_draining)
+
+    def sibling(self, lease: str) -> Sibling | None:
+        """None once that lease has lapsed."""
+        return self._first(servers.c.lease == lease)
+
+    def successor(self, name: str | None = None) -> Sibling | None:
+        """Another server, of that name or of any, that is alive and takes new work."""
+        named = [servers.c.name == name] if name else []
+        return self._first(*named, servers.c.name != self.name, servers.c.expires > _NOW, ~servers.c.is_draining)
+
+    def _first(self, *conditions: sqlalchemy.ColumnElement[bool]) -> Sibling | None:
+        if not self._state.is_shared:
+            return None
+        with self._state.transaction() as state:
+            row = state.execute(servers.select().where(*conditions).order_by(servers.c.expires.desc())).first()
+        return Sibling(row.lease, row.url, row.secret, row.certificate) if row else None
+
+    def _note_draining(self) -> None:
+        with self._state.transaction() as state:
+            state.execute(servers.update().where(servers.c.lease == self.term.id).values(is_draining=True))
+
+    def _join(self, term: Term) -> None:
+        self._await_predecessor()
+        with self._state.transaction() as state:
+            state.execute(servers.delete().where(servers.c.name == self.name))
+            others = sqlalchemy.select(servers.c.public_url).where(servers.c.expires > _NOW)
+            if other := state.scalar(others.where(servers.c.public_url != self._public_url)):
+                raise BadSetting(
+                    f"server.public_url: another server on this state database is at {other}, not {self._public_url}.",
+                    hint="Give all the servers of a site the address of their proxy.",
+                )
+            facts = {"name": self.name, "url": self._url, "public_url": self._public_url, "secret": term.secret}
+            state.execute(
+                servers.insert().values(
+                    lease=term.id,
+                    certificate=self._certificate,
+                    expires=_NOW + self.seconds,
+                    is_draining=self._is_draining,
+                    **facts,
+                )
+            )
+        term.renew()
+        self.term = term
+
+    def _await_predecessor(self) -> None:
+        """A lease in our name at our address is a dead server's. One at another address may be a copied folder's."""
+        left = sqlalchemy.select(servers.c.expires - _NOW).where(
+            servers.c.name == self.name, servers.c.url != self._url
+        )
+        for is_second_look in (False, True):
+            with self._state.transaction() as state:
+                seconds = state.scalar(left) or 0
+            if seconds <= 0:
+                return
+            if not is_second_look:
+                time.sleep(seconds)
+        raise BadSetting("server.state_dir: a running server has a copy of this folder.", hint="Give each its own.")
+
+    def _renew_until(self, stopping: threading.Event, on_loss: Callable[[], None]) -> None:
+        steady_since = _uptime()
+        while not stopping.wait(self.seconds / _RENEWALS_IN_A_LEASE):
+            try:
+                if not self.term.is_fresh:
+                    steady_since = _uptime()
+                with suppress(ServerRestarted):
+                    self.term.renew()
+                if self.term.is_lost:
+                    log.error("This server's lease has lapsed. Its running requests fail, and it joins again.")
+                    on_loss()
+                    self._join(Term(self._state, self.seconds))
+                # After the database has been away, all are overdue. The others get time to come back too.
+                elif _uptime() - steady_since >= self.seconds / 2:
+                    self._end_overdue()
+            except Exception as error:
+                steady_since = _uptime()
+                if isinstance(explained(error), BadSetting):
+                    log.error("Cannot join the site again: %s", error)
+
+    def _end_overdue(self) -> None:
+        overdue = sqlalchemy.select(servers.c.lease).where(servers.c.expires < _NOW).with_for_update(skip_locked=True)
+        with self._state.transaction() as state:
+            for url in state.scalars(servers.delete().where(servers.c.lease.in_(overdue)).returning(servers.c.url)):
+                log.warning("The lease of the server at %s has lapsed.", url)
+
+
+def _name_of_folder(server: Server) -> str:
+    """It outlasts the process, as the files in the folder do."""
+    file = server.state_dir / "name"
+    try:
+        if not (file.exists() and file.read_text()):
+            file.write_text(secrets.token_hex(16))
+        return file.read_text()
+    except OSError as error:
+        raise BadSetting(f"server.state_dir: cannot use {server.state_dir}: {error}") from None
+
+
+def _first_certificate(pem: str) -> str:
+    """The file may hold the private key too."""
+    start, end = "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"
+    return f"{start}{pem.partition(start)[2].partition(end)[0]}{end}\n"

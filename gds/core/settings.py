@@ -1,0 +1,399 @@
+"""Every setting, declared once with its default and its help."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import unquote, urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    IPvAnyNetwork,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
+
+from gds.core.hosts import is_loopback
+
+MEGABYTE = 1 << 20
+ANYONE = "anyone"
+
+
+def _from_environment(value: object) -> object:
+    def look_up(reference: re.Match[str]) -> str:
+        if reference[1] not in os.environ:
+            raise ValueError(f"the environment variable {reference[1]} is not set")
+        return os.environ[reference[1]]
+
+    return re.sub(r"\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context or "").absolute() / path.expanduser()
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    return path
+
+
+def _plain_url(url: str) -> str:
+    parts = urlsplit(url)
+    if "@" in url:
+        raise ValueError("write no user name or password in this URL")
+    if not parts.scheme or not parts.hostname or parts.query or parts.fragment or parts.port == 0:
+        raise ValueError("write it as scheme://host:port/path")
+    return url
+
+
+def _remote_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme != "file":
+        return _plain_url(url)
+    if parts.netloc not in ("", "localhost") or not parts.path.startswith("/") or parts.query or parts.fragment:
+        raise ValueError("write it as file:///full/path")
+    return url
+
+
+def _resource_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", name):
+        raise ValueError("a name is part of an address: use letters, digits, '_', '.' and '-'")
+    return name
+
+
+def check_user_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.@+-]{0,99}", name) or name.lower() == ANYONE:
+        raise ValueError(f"a user's name has letters, digits and '_.@+-', and is not '{ANYONE}'")
+    return name
+
+
+Secret = Annotated[SecretStr, BeforeValidator(_from_environment)]
+Text = Annotated[str, BeforeValidator(_from_environment)]
+Url = Annotated[str, BeforeValidator(_from_environment), AfterValidator(_plain_url)]
+RemoteUrl = Annotated[str, BeforeValidator(_from_environment), AfterValidator(_remote_url)]
+LocalPath = Annotated[Path, BeforeValidator(_from_environment), AfterValidator(_beside_the_file)]
+ExistingPath = Annotated[LocalPath, AfterValidator(_existing)]
+Seconds = Annotated[float, Field(gt=0, le=10**9, strict=True)]
+Count = Annotated[int, Field(gt=0, strict=True)]
+UserName = Annotated[str, AfterValidator(check_user_name)]
+Callers = tuple[Annotated[str, AfterValidator(lambda name: name if name == ANYONE else check_user_name(name))], ...]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class Server(Section):
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8080, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
+    state_dir: LocalPath = Field(
+        Path("state"), validate_default=True, description="The folder of the state database and spool files."
+    )
+    state_url: Secret | None = Field(
+        None, description="A PostgreSQL database that holds the state instead, so that several servers can share it."
+    )
+    peer_url: Url | None = Field(
+        None, description="Where the site's other servers reach this one, if not at its `host` and `port`."
+    )
+    lease_seconds: Seconds = Field(
+        15, ge=1, description="How long a server may be out of touch before the others take over its sessions."
+    )
+    drain_seconds: Seconds = Field(30, description="How long running requests get to finish after SIGTERM.")
+    public_url: Url | None = Field(
+        None, description="The site's address as callers see it through a proxy. Every handle starts with it."
+    )
+    tls_cert: ExistingPath | None = Field(None, description="The site's certificate chain, in PEM. It turns TLS on.")
+    tls_key: ExistingPath | None = Field(None, description="Its private key, unless that is in `tls_cert`.")
+    trusted_proxies: tuple[IPvAnyNetwork, ...] = Field(
+        (), description="The addresses or networks of proxies that end TLS, and may say whom a call is from."
+    )
+    grid_mapfile: ExistingPath | None = Field(None, description="Users by the subjects of their certificates.")
+    owners: tuple[UserName, ...] = Field((), description="Users who see the audit record, and manage the registry.")
+    registrars: Callers = Field((), description="Users who may add entries to the registry, and remove their own.")
+    compression: Literal["auto", "always", "never"] = Field(
+        "auto", description="When replies use gzip or zstd, if the caller accepts it. `auto` is not on loopback."
+    )
+    log: Literal["auto", "json", "text"] = Field(
+        "auto", description="`json` logs every request, and `text` only warnings. `auto` is `text` on a terminal."
+    )
+
+    @property
+    def is_public(self) -> bool:
+        """Whether other machines can call."""
+        return bool(self.public_url or self.trusted_proxies or not is_loopback(self.host))
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert")
+        if self.grid_mapfile and not self.trusted_proxies:
+            raise ValueError("grid_mapfile needs trusted_proxies: a proxy checks the certificates")
+        if self.host in ("0.0.0.0", "::", "") and not self.public_url:
+            raise ValueError(f"no caller can reach '{self.host}' by that name: set public_url")
+        if self.host in ("0.0.0.0", "::", "") and self.state_url and not self.peer_url:
+            raise ValueError(f"no other server can reach '{self.host}' by that name: set peer_url")
+        return self
+
+
+class Resource(Section):
+    url: Secret = Field(SecretStr(""), description="A database such as `postgresql://LOGIN@HOST/NAME`, or a folder.")
+    federates: dict[str, Url] | None = Field(
+        None, description="Instead of `url`: the factories that it joins into one database, each under a name."
+    )
+    functions: tuple[Text, ...] = Field(
+        (), description="With `federates`: addresses of WSDL whose operations become SQL functions."
+    )
+    push_down: bool = Field(True, description="With `federates`: whether sources are sent predicates and join keys.")
+    spark: Secret | None = Field(
+        None, description="With `federates`: a Spark Connect cluster that runs the queries, as `sc://HOST:PORT`."
+    )
+    spark_ranges: bool = Field(
+        False,
+        description="With `spark`: whether several key ranges of a table are read at once. Only for fixed tables.",
+    )
+    holds: dict[str, str] = Field(
+        {}, description="For `TABLE.FRAGMENT` of a registry's global schema, its own table that is a replica of that."
+    )
+    replicators: dict[str, Callers] = Field(
+        {}, description="For `TABLE.FRAGMENT`, the writers whose replication jobs may keep a replica of that here."
+    )
+    replica_seconds: Seconds | None = Field(
+        None, description="With `federates`: the age past which a replication job's copy of a fragment is not read."
+    )
+    write_url: Secret | None = Field(None, description="The same resource through a login that may write.")
+    description: str = Field("", description="What the data is, for people who search the registry.")
+    keywords: tuple[str, ...] = Field((), description="More words to find it by.")
+    readers: Callers | None = Field(None, description='Users who may read it. `"anyone"` needs no token.')
+    writers: Callers | None = Field(None, description="Users who may read it and write to it.")
+    logins: dict[UserName, Secret] = Field({}, description="For a user, a `url` with a database login of their own.")
+    write_logins: dict[UserName, Secret] = Field({}, description="The same for `write_url`.")
+    requests: tuple[ExistingPath, ...] = Field(
+        (), description="Perform documents whose named requests every session can execute."
+    )
+    free_sql: bool = Field(True, description="Whether callers may use the resource other than through `requests`.")
+    manage_databases: bool = Field(False, description="Whether writers may create and drop databases.")
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.federates is None) == ("url" not in self.model_fields_set):
+            raise ValueError("set either url or federates")
+        if self.federates is not None and (self.write_url or self.logins or self.write_logins):
+            raise ValueError("a federation has no write_url and no logins: its sources have")
+        of_federations = {"functions", "push_down", "spark", "spark_ranges", "replica_seconds"}
+        if self.federates is None and (stray := self.model_fields_set & of_federations):
+            raise ValueError(f"{min(stray)} needs federates")
+        return self
+
+    @property
+    def has_lists(self) -> bool:
+        return self.readers is not None or self.writers is not None
+
+    def urls_of(self, user: str | None) -> tuple[str, str | None]:
+        """The URLs that the user reads and writes by."""
+        write_url = self.write_logins.get(user or "", self.write_url)
+        return self.logins.get(user or "", self.url).get_secret_value(), (
+            write_url and write_url.get_secret_value()
+        ) or None
+
+
+class GlobalTable(Section):
+    fragments: dict[str, str] = Field(
+        description='By name, the condition that holds of each fragment\'s rows, such as `year < 2020`, or `""`.'
+    )
+
+
+class Remote(Section):
+    url: RemoteUrl = Field(description="The server may contact this address and those below it.")
+    write: bool = Field(False, description="Whether requests may deliver there.")
+    registry: bool = Field(False, description="Whether it is a site in whose registry our factories register.")
+    users: Callers | None = Field(None, description='Users who may use it. `"anyone"` needs no token.')
+    networks: tuple[IPvAnyNetwork, ...] = Field(
+        (), description="Where the host's name may lead, such as `10.0.0.0/8`. By default, to any public address."
+    )
+    token: Secret | None = Field(None, description="A bearer token, for `http` and `https`.")
+    proxy: ExistingPath | None = Field(None, description="The X.509 proxy credential, for `gsiftp`.")
+    ca_dir: ExistingPath | None = Field(
+        None,
+        description="A folder of CA certificates and revocation lists named by hash, for `gsiftp`, `https`, `s3` "
+        "and mail. Except for `gsiftp`, it may be one file.",
+    )
+    encrypt: bool = Field(
+        True, description="Whether `gsiftp` encrypts the data as well as the commands, and `smtp` demands STARTTLS."
+    )
+    login: Text | None = Field(None, description="A user name, for `ftp`, `sftp`, mail, and `http` without `token`.")
+    password: Secret | None = Field(None, description="The password of `login`.")
+    key: ExistingPath | None = Field(None, description="A private key file without a passphrase, for `sftp`.")
+    host_key: Text | None = Field(None, description="The `sftp` server's public key, as `ssh-ed25519 AAAA...`.")
+    endpoint: Url | None = Field(None, description="The `s3` server, such as `https://s3.eu-west-2.amazonaws.com`.")
+    region: Text | None = Field(None, description="The `s3` region, where it is not `us-east-1`.")
+    access_key: Secret | None = Field(None, description="The `s3` access key ID. A public bucket is read without.")
+    secret_key: Secret | None = Field(None, description="The secret of `access_key`.")
+    session_token: Secret | None = Field(None, description="The token that comes with a temporary `access_key`.")
+    addressing: Literal["auto", "path", "virtual"] = Field(
+        "auto", description="Whether the `s3` bucket is named in the path or in the host's name."
+    )
+    sender: Text | None = Field(None, description="The address that mail comes from.")
+    recipients: tuple[str, ...] = Field(
+        (), description="Who may get mail: addresses, and whole domains as `@example.org`."
+    )
+
+
+class Limits(Section):
+    session_seconds: Seconds = Field(3600, description="A session's lifetime when its client asks for none.")
+    longest_session_seconds: Seconds = Field(
+        86400, description="How far ahead a session's or a registry entry's end can be set."
+    )
+    registration_seconds: Seconds = Field(
+        90, description="The lifetime of our factories' registry entries, renewed at every third of it."
+    )
+    instances: Count = Field(10000, description="Live sessions of one factory, or entries of the registry.")
+    running_requests: Count = Field(64, description="Requests running at once on one resource.")
+    running_transfers: Count = Field(64, description="Requests besides those, that pull from or push to a session.")
+    open_transactions: Count = Field(32, description="Sessions of one resource that keep a transaction open.")
+    transaction_idle_seconds: Seconds = Field(
+        300, description="How long an open transaction may go without a request before it is rolled back."
+    )
+    schema_readings: Count = Field(8, description="Readings of one resource's schema at once, for service data.")
+    stored_requests: Count = Field(1000, description="Requests that one session stores.")
+    message_megabytes: Count = Field(
+        32, description="A SOAP request after decompression, and a stylesheet or parameter from a stream."
+    )
+    message_seconds: Seconds = Field(600, description="The time that a SOAP request may take to arrive.")
+    message_memory_megabytes: Count = Field(2048, description="Memory of all the SOAP requests in hand, once parsed.")
+    anonymous_memory_megabytes: Count = Field(128, description="The part of that for all callers without a token.")
+    xml_depth: Count = Field(256, le=1000, description="How deep the elements of a SOAP request may nest.")
+    connections: Count = Field(2000, description="Open connections to the site.")
+    header_seconds: Seconds = Field(30, description="The time that a call's HTTP headers may take to arrive.")
+    idle_seconds: Seconds = Field(900, description="How long the site waits for a caller to read or send more.")
+    activities: Count = Field(200, description="Activities in one perform document.")
+    query_seconds: Seconds = Field(3600, description="A request's time, from its start to its last byte.")
+    query_rows: Count | None = Field(None, description="Rows of one query. One more fails the request.")
+    spool_megabytes: Count = Field(10240, description="Disk for a request's unread results, or for one input.")
+    subscriptions: Count = Field(100, description="Subscriptions of one user, or of all callers without a token.")
+    notification_seconds: Seconds = Field(0.1, description="The shortest time between two messages to a subscriber.")
+    notifications: Count = Field(200, ge=4, description="Messages to subscribers on their way at once.")
+    mail_megabytes: Count = Field(10, description="The content of one mail, which grows by a third on its way.")
+    kept_seconds: Seconds = Field(86400, description="A kept result's lifetime when its request asks for none.")
+    longest_kept_seconds: Seconds = Field(2592000, description="How far ahead a kept result's end can be set.")
+    kept_results: Count = Field(1000, description="Kept results of one resource.")
+    kept_megabytes: Count = Field(20480, description="Disk for all the site's kept results together.")
+    kept_queries: Count = Field(16, description="Queries of kept results running at once on the site.")
+    kept_downloads: Count = Field(64, description="Downloads and pages of kept results being sent at once.")
+    kept_query_megabytes: Count = Field(2048, ge=512, description="Memory of one query of a kept result.")
+    federated_queries: Count = Field(16, description="Federated queries running at once on the site.")
+    federated_query_megabytes: Count = Field(2048, ge=512, description="Memory of the engine of one federated query.")
+    federated_sources: Count = Field(64, description="Sources, services and uploaded tables of one session.")
+    federated_scans: Count = Field(200, description="Occurrences of tables in one federated query.")
+    function_calls: Count = Field(1_000_000, description="Distinct calls of web services in one federated query.")
+    function_seconds: Seconds = Field(120, description="The time of one of those calls.")
+    jobs: Count = Field(2000, description="Jobs on the site: subscriptions and their parts, replications, transfers.")
+    running_jobs: Count = Field(32, description="Jobs of one kind at work on one server. Others wait their turn.")
+    job_rules_megabytes: Count = Field(32, description="The rules of all the jobs of one user.")
+    job_seconds: Seconds = Field(31622400, description="A job's lifetime when its creator asks for none.")
+    longest_job_seconds: Seconds = Field(316224000, description="How far ahead a job's end can be set.")
+    job_attempts: Count = Field(20, description="Failures in a row after which a job that does not recur gives up.")
+    retry_seconds: Seconds = Field(1, description="The pause after a job's first failure. Each further one doubles it.")
+    longest_retry_seconds: Seconds = Field(300, description="The longest such pause.")
+    change_seconds: Seconds = Field(10, description="The pause between two looks for a change, unless a job says.")
+    shortest_change_seconds: Seconds = Field(1, description="The shortest such pause that a job may ask for.")
+    backlog_deliveries: Count = Field(1000, description="Deliveries that wait in one subscription's queue.")
+    backlog_megabytes: Count = Field(2048, description="Disk for those.")
+    distribution_megabytes: Count = Field(20480, description="Disk for all the subscriptions of one server together.")
+    job_items: Count = Field(10000, description="Files or tables of one job.")
+    transfer_streams: Count = Field(16, description="Parallel streams of one transfer between GridFTP servers.")
+    transfer_files: Count = Field(4, description="Files of one transfer that are on their way at once.")
+    marker_megabytes: Count = Field(1024, description="The most of a file that is sent between two restart markers.")
+    decompressed_megabytes: Count = Field(10240, description="What one compressed input unpacks to.")
+    decoder_processes: Count = Field(64, description="Arrow, Parquet and xlsx inputs, and WSDLs, being read at once.")
+    large_inputs: Count = Field(4, description="Inputs being read at once that need much memory, as for a huge row.")
+    publish_requests: Count = Field(16, description="Calls of `publishData` whose data is being read at once.")
+    workbook_megabytes: Count = Field(256, description="An xlsx workbook that is loaded, once unpacked.")
+    xslt_input_megabytes: Count = Field(256, description="One document that XSLT, XPath or XUpdate holds whole.")
+    xslt_memory_megabytes: Count = Field(4096, description="Memory of one XSLT or XPath evaluation.")
+    xslt_seconds: Count = Field(600, description="Processor time of one XSLT transform, XPath statement or XUpdate.")
+    xslt_processes: Count = Field(32, description="XSLT and XPath evaluations running at once on the site.")
+    xpath_seconds: Count = Field(10, description="Processor time of one XPath query of service data.")
+    xpath_processes: Count = Field(8, description="Those queries, and checks of stylesheets, running at once.")
+    queue_seconds: Seconds = Field(60, description="How long work waits for a place.")
+    queue_length: Count = Field(256, description="One user's requests waiting in one queue.")
+    user_sessions: Count = Field(1000, description="One user's live sessions on the site.")
+    user_requests: Count = Field(32, description="One user's requests running at once on one resource.")
+    user_transactions: Count = Field(16, description="One user's open transactions on one resource.")
+    user_kept_results: Count = Field(250, description="One user's kept results on the site.")
+    user_jobs: Count = Field(500, description="One user's jobs on the site.")
+    quota_rows: Count | None = Field(None, description="Rows that one user may read in a period.")
+    quota_megabytes: Count | None = Field(None, description="Data that one user may read in a period.")
+    quota_seconds: Seconds = Field(86400, description="The period of the quotas.")
+    audit_days: Count = Field(400, le=10**5, description="How long an audit record is kept.")
+    audit_megabytes: Count = Field(2048, description="The audit record's size. Past it, the oldest records go.")
+    audit_document_kilobytes: Count = Field(64, description="How much of one perform document the audit record keeps.")
+
+
+class Settings(Section):
+    server: Server = Field(default_factory=dict, validate_default=True)
+    resources: dict[Annotated[str, AfterValidator(_resource_name)], Resource] = {}
+    remotes: dict[str, Remote] = {}
+    tables: dict[str, GlobalTable] = {}
+    limits: Limits = Field(default_factory=dict, validate_default=True)
+    _file: Path | None = None
+
+    @property
+    def file(self) -> Path | None:
+        return self._file
+
+    def read_from(self, file: Path) -> Self:
+        self._file = file
+        return self
+
+    @property
+    def private_paths(self) -> frozenset[Path]:
+        """The site's own files, which no caller may read or replace, even where they lie in a published folder."""
+        credentials = [path for remote in self.remotes.values() for path in (remote.key, remote.proxy)]
+        credentials += [self.server.tls_cert, self.server.tls_key, self.server.grid_mapfile]
+        requests = [path for resource in self.resources.values() for path in resource.requests]
+        own = (self._file, self.server.state_dir, *credentials, *requests, *self._guarded_databases())
+        return frozenset(path.resolve() for path in own if path)
+
+    def _guarded_databases(self) -> Iterator[Path]:
+        """Whoever could read such a SQLite file from a published folder would pass its resource's lists by."""
+        for resource in self.resources.values():
+            scheme, _, name = resource.url.get_secret_value().partition(":///")
+            if scheme.startswith("sqlite") and self._file and (resource.has_lists or not resource.free_sql):
+                for spelling in {name, unquote(name)}:
+                    path = (self._file.parent / spelling).resolve()
+                    yield from (Path(f"{path}{suffix}") for suffix in ("", "-wal", "-shm", "-journal"))
+
+    @property
+    def named_users(self) -> set[str]:
+        lists = [names for it in self.resources.values() for names in (it.readers, it.writers, it.logins)]
+        lists += [names for it in self.resources.values() for names in it.replicators.values()]
+        lists += [self.server.owners, self.server.registrars, *(it.users for it in self.remotes.values())]
+        return {name for names in lists for name in names or ()} - {ANYONE}
+
+    @property
+    def is_open(self) -> bool:
+        """Whether only this machine can call, and nothing tells its callers apart. Each is then an owner."""
+        has_lists = any(it.has_lists for it in self.resources.values())
+        return not (self.server.is_public or self.named_users or has_lists)
+
+    @model_validator(mode="after")
+    def _publishes_nothing_by_accident(self) -> Self:
+        server = self.server
+        unsaid = [f"resources.{name}.readers" for name, it in self.resources.items() if not it.has_lists]
+        unsaid += [f"remotes.{name}.users" for name, it in self.remotes.items() if it.users is None]
+        if server.is_public and unsaid:
+            raise ValueError(
+                f"other machines can reach the site, so set {' and '.join(unsaid)} in a configuration file: "
+                'to the names of users, or to ["anyone"]'
+            )
+        is_direct = not (is_loopback(server.host) or server.tls_cert or server.trusted_proxies)
+        if self.named_users and is_direct:
+            raise ValueError("users' tokens would travel in the clear: set server.tls_cert or server.trusted_proxies")
+        return self

@@ -1,5 +1,0 @@
-"""Where a propagation sends its deliveries: a file, a web server, a mailbox, a table or a consumption."""
-
-from gds.distribution.recipients.choosing import recipient_for
-
-__all__ = ["recipient_for"]

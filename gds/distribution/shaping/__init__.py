@@ -1,5 +1,0 @@
-"""What a consumption does to a delivery: its filter, its transformation and its stylesheet."""
-
-from gds.distribution.shaping.rules import Shaping, sweep
-
-__all__ = ["Shaping", "sweep"]

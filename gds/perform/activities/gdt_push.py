@@ -1,0 +1,91 @@
+"""A stream on its way to another session, held open until its own request has succeeded."""
+
+import threading
+from collections.abc import Iterator
+
+from gds.container.calls.local_stream import Peer
+from gds.core.cancellation import Cancellation
+from gds.errors import GdsError, TimeLimitExceeded, TransferFailed, explained
+from gds.perform.activity import Activity
+from gds.perform.inlet import await_event
+
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+
+class Push:
+    """A sink whose commit is the stream's end. The transfer outlasts its activity, so it has its own thread."""
+
+    def __init__(self, peer: Peer, activity: Activity, cancellation: Cancellation) -> None:
+        self._peer = peer
+        self._activity = activity
+        self._request = cancellation
+        # Cuts the transfer, but only after the receiver has been told why.
+        self._line = Cancellation()
+        self._sent = threading.Event()
+        self._decided = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._error: GdsError | None = None
+
+    def send(self, chunks: Iterator[bytes]) -> None:
+        """Returns when all but the end has been sent."""
+        carrier = threading.Thread(target=self._carry, args=[chunks], name="push", daemon=True)
+        watcher = threading.Thread(target=self._watch, name="push-watch", daemon=True)
+        for thread in (carrier, watcher):
+            thread.start()
+            self._threads.append(thread)
+        await_event(self._sent, self._request)
+
+    def commit(self) -> None:
+        seconds = self._activity.scope.limits.query_seconds
+        too_slow = TimeLimitExceeded(f"The receiver took more than {seconds:g} s to finish (limits.query_seconds).")
+        with (
+            self._request.or_after(seconds, too_slow) as in_time,
+            in_time.calling(lambda: self._line.cancel(in_time.reason or too_slow)),
+        ):
+            self._decided.set()
+            self._threads[0].join()
+        if self._error:
+            raise self._error.at()
+        self._close(TransferFailed("The transfer is over."))
+
+    def abort(self) -> None:
+        reason = self._request.reason or self._error or TransferFailed("The sender's request could not commit.")
+        self._peer.abort(reason)
+        self._close(reason)
+
+    def _close(self, reason: GdsError) -> None:
+        self._line.cancel(reason)
+        self._decided.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _carry(self, chunks: Iterator[bytes]) -> None:
+        try:
+            self._peer.write(self._held_open(chunks), self._line)
+        except Exception as error:
+            self._error = explained(error)
+            if not self._decided.is_set():
+                self._fail(self._error)
+
+    def _held_open(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from filter(None, chunks)
+        except Exception as error:
+            self._fail(error)
+        else:
+            yield b""
+            self._sent.set()
+        self._decided.wait()
+        self._line.check()
+
+    def _watch(self) -> None:
+        """While we have nothing to send, nothing else would tell us that the receiver has failed."""
+        try:
+            while not self._decided.wait(_SECONDS_BETWEEN_LOOKS):
+                self._peer.wants_rows(self._line)
+        except Exception as error:
+            if not self._decided.is_set():
+                self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self._request.cancel(explained(error).at(self._activity.name, self._activity.line))

@@ -1,0 +1,139 @@
+"""The collections and documents of an XML resource."""
+
+from collections.abc import Iterator
+
+from gds import markup
+from gds.errors import BadDocument, BadInput
+from gds.markup import Element
+from gds.perform.activities.inline_xml import cut_out
+from gds.perform.activities.text_argument import Text, link_of
+from gds.perform.activity import Activity, Context, Output, Scope
+from gds.resources.sandbox.document import is_document
+from gds.resources.sandbox.protocol import Task
+from gds.resources.tree.base import Place, place_of, spell
+from gds.resources.tree.store import XmlStore
+from gds.resources.tree.transaction import Draft
+from gds.resources.tree.view import View
+
+COLLECTION = '<xsd:element name="collection" type="dai:TextOrInputType" minOccurs="0"/>'
+RECEIPT = '<xsd:element name="outputStream" type="dai:OutputType" minOccurs="0"/>'
+_NAME = '<xsd:attribute name="name" type="xsd:string" use="required"/>'
+_DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
+
+
+def xml_place(path: str) -> Place:
+    """Only names that a folder and BaseX can both hold, so that requests mean the same on either."""
+    place = place_of(path.strip())
+    if any("\\" in name or name.endswith(".") or markup.FORBIDDEN.search(name) for name in place):
+        raise BadDocument(f"The name '{markup.visible(path)}' has a backslash, a control character or a final dot.")
+    return place
+
+
+def _named(element: str) -> str:
+    return f'<xsd:element name="{element}"><xsd:complexType>{_NAME}</xsd:complexType></xsd:element>'
+
+
+class _Management(Activity):
+    needs = XmlStore
+    # Whether it manages collections or documents, and what its outputs call them.
+    _of_folders: bool
+    _noun: str
+
+    def __init__(self, node: Element, scope: Scope) -> None:
+        super().__init__(node, scope)
+        collection = markup.child(node, "collection")
+        self._collection = Text(collection, xml_place)
+        self._order = node[0 if collection is None else 1]
+        self._verb = markup.local_name(self._order).removesuffix("s").removesuffix(self._noun)
+        self._name = xml_place(self._order.get("name", ""))
+        if self._verb != "list" and not self._name:
+            raise BadDocument(f"{markup.local_name(self._order)} needs a name.")
+        self.writes = self._verb in ("create", "remove")
+        if not self.writes and node[-1] is self._order:
+            raise BadDocument(f"{markup.local_name(self._order)} needs an outputStream.")
+        self.inputs = self._collection.links
+        self.outputs = (Output.receipt_of(node, "outputStream") if self.writes else Output.of(node[-1]),)
+
+    def run(self, context: Context) -> None:
+        cancellation, output = context.cancellation, self.outputs[0]
+        with context.turn() as documents:
+            place = documents.require(self._collection.read(context), True, cancellation).place + self._name
+            if self._verb == "list":
+                self._list(documents, place, context)
+            elif self._verb == "get":
+                with documents.read(documents.require(place, False, cancellation).place, cancellation) as chunks:
+                    for chunk in chunks:
+                        context.write(output, chunk)
+            elif self._verb == "remove":
+                documents.remove(documents.require(place, self._of_folders, cancellation), cancellation)
+            else:
+                self._create(documents, place, context)
+        if self.writes:
+            context.write(output, markup.empty_element(f"{self._verb}d{self._noun}", name=spell(self._name)))
+
+    def _create(self, documents: Draft, place: Place, context: Context) -> None:
+        documents.make_folder(place, context.cancellation)
+
+    def _list(self, documents: View, place: Place, context: Context) -> None:
+        entries = documents.walk(place, False, context.cancellation)
+        names = [markup.visible(it.place[-1]) for it in entries if it.is_folder == self._of_folders]
+        root, listed = f"{self._noun.lower()}Names", "".join(f"<name>{markup.as_markup(name)}</name>" for name in names)
+        context.write(self.outputs[0], f'<{root} count="{len(names)}">{listed}</{root}>'.encode())
+
+
+class XmlCollectionManagement(_Management):
+    element = "xmlCollectionManagement"
+    schema = f"""{COLLECTION}
+        <xsd:choice>
+          {_named("createCollection")}
+          {_named("removeCollection")}
+          <xsd:element name="listCollections"><xsd:complexType/></xsd:element>
+        </xsd:choice>{RECEIPT}"""
+    _of_folders, _noun = True, "Collection"
+
+
+class XmlResourceManagement(_Management):
+    element = "xmlResourceManagement"
+    processes = 1
+    schema = f"""{COLLECTION}
+        <xsd:choice>
+          <xsd:element name="createResource">
+            <xsd:complexType mixed="true">
+              <xsd:sequence><xsd:any minOccurs="0" processContents="skip"/></xsd:sequence>
+              {_NAME}
+              <xsd:attribute name="from" type="dai:NameType"/>
+              <xsd:attribute name="replace" type="xsd:boolean"/>
+            </xsd:complexType>
+          </xsd:element>
+          {_named("getResource")}
+          {_named("removeResource")}
+          <xsd:element name="listResources"><xsd:complexType/></xsd:element>
+        </xsd:choice>{RECEIPT}"""
+    _of_folders, _noun = False, "Resource"
+
+    def __init__(self, node: Element, scope: Scope) -> None:
+        super().__init__(node, scope)
+        self._link = link_of(self._order)
+        self._inline = cut_out(self._order)
+        self.inputs += (self._link,) if self._link else ()
+        if self._verb == "create" and not (self._link or self._inline):
+            raise BadDocument("createResource needs either a document or `from`.")
+
+    def _create(self, documents: Draft, place: Place, context: Context) -> None:
+        documents.write(
+            place, self._checked(place, context), markup.is_true(self._order, "replace"), context.cancellation
+        )
+
+    def _checked(self, place: Place, context: Context) -> Iterator[bytes]:
+        chunks = (
+            context.read_at_most(self._link, "xslt_input_megabytes") if self._link else [_DECLARATION, self._inline]
+        )
+        data = b"".join(chunks)
+        if not is_document(place[-1], lambda: data):
+            raise BadInput(
+                f"'{spell(place)}' would not be known for an XML document.",
+                hint="End its name in .xml, or start it with an XML declaration.",
+            )
+        with self.scope.sandbox.each_document(Task.CHECK, context.cancellation) as check:
+            list(check(place, data))
+        yield data

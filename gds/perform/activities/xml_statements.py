@@ -1,0 +1,178 @@
+"""XPath, XUpdate and XQuery on an XML resource."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, cast
+
+from gds import markup
+from gds.errors import BadDocument, TransactionError
+from gds.markup import Element
+from gds.perform.activities.inline_xml import cut_out, without_declaration
+from gds.perform.activities.text_argument import Text
+from gds.perform.activities.xml_management import COLLECTION, RECEIPT, xml_place
+from gds.perform.activity import Activity, Context, Output, Scope
+from gds.resources.basex import xquery
+from gds.resources.basex.resource import BaseX
+from gds.resources.sandbox.protocol import Task
+from gds.resources.sandbox.xpath import Expression
+from gds.resources.sandbox.xupdate import Modifications
+from gds.resources.tree.base import Entry, Place
+from gds.resources.tree.store import XmlStore
+from gds.resources.tree.transaction import Draft
+from gds.resources.tree.view import View
+
+_DOCUMENTS = f'{COLLECTION}<xsd:element name="resourceId" type="dai:TextOrInputType" minOccurs="0"/>'
+_VARIABLES = """
+    <xsd:element name="variable" minOccurs="0" maxOccurs="unbounded">
+      <xsd:complexType><xsd:simpleContent><xsd:extension base="dai:TextOrInputType">
+        <xsd:attribute name="name" type="xsd:NCName" use="required"/>
+      </xsd:extension></xsd:simpleContent></xsd:complexType>
+    </xsd:element>"""
+_QUERY = f"""{_VARIABLES}
+    <xsd:element name="expression" type="dai:TextOrInputType"/>
+    <xsd:element name="resourceSetStream" type="dai:OutputType"/>"""
+_CHUNK_BYTES = 1 << 16
+# Parsing takes many times the text, so a longer expression is checked only by the sandbox, when it runs.
+_LONGEST_CHECKED = 1 << 16
+
+
+class _Statement(Activity):
+    needs: ClassVar[type] = XmlStore
+
+    def __init__(self, node: Element, scope: Scope) -> None:
+        super().__init__(node, scope)
+        self._collection = Text(markup.child(node, "collection"), xml_place)
+        named = markup.child(node, "resourceId")
+        self._document = None if named is None else Text(named, _document_place)
+        self._variables = {it.get("name", "").strip(): Text(it, _xml_text) for it in markup.children(node, "variable")}
+        if len(self._variables) < len(list(markup.children(node, "variable"))):
+            raise BadDocument("Two variables have the same name.")
+        texts: list[Text[Any] | None] = [self._collection, self._document, *self._variables.values()]
+        self.inputs = tuple(link for text in texts if text for link in text.links)
+
+    def _start(self, documents: View, context: Context) -> Entry:
+        collection = documents.require(self._collection.read(context), True, context.cancellation)
+        if not self._document:
+            return collection
+        return documents.require(collection.place + self._document.read(context), False, context.cancellation)
+
+    def _values(self, context: Context) -> dict[str, str]:
+        return {name: value.read(context) for name, value in self._variables.items()}
+
+    def _send(self, resources: Iterable[bytes], context: Context) -> None:
+        chunk = bytearray(b"<resourceSet>\n")
+        for resource in resources:
+            chunk += resource
+            if len(chunk) >= _CHUNK_BYTES:
+                context.write(self.outputs[0], bytes(chunk))
+                chunk.clear()
+        context.write(self.outputs[0], bytes(chunk) + b"</resourceSet>\n")
+
+
+class XPathStatement(_Statement):
+    element = "xPathStatement"
+    processes = 1
+    schema = f"""{_DOCUMENTS}
+        <xsd:element name="namespace" minOccurs="0" maxOccurs="unbounded">
+          <xsd:complexType><xsd:simpleContent><xsd:extension base="xsd:string">
+            <xsd:attribute name="prefix" type="xsd:NCName" use="required"/>
+          </xsd:extension></xsd:simpleContent></xsd:complexType>
+        </xsd:element>{_QUERY}"""
+
+    def __init__(self, node: Element, scope: Scope) -> None:
+        super().__init__(node, scope)
+        declared = markup.children(node, "namespace")
+        self._namespaces = {it.get("prefix", "").strip(): (it.text or "").strip() for it in declared}
+        self._expression = Text(node[-2], self._xpath)
+        self.inputs += self._expression.links
+        self.outputs = (Output.of(node[-1]),)
+
+    def _xpath(self, text: str) -> bytes:
+        if len(text) <= _LONGEST_CHECKED:
+            Expression(text, self._namespaces)
+        return text.encode()
+
+    def run(self, context: Context) -> None:
+        with context.turn() as documents:
+            program = self._expression.read(context)
+            options = {"namespaces": self._namespaces, "variables": self._values(context)}
+            with (
+                documents.scan(self._start(documents, context), context.cancellation) as found,
+                self.scope.sandbox.each_document(Task.XPATH, context.cancellation, program, **options) as ask,
+            ):
+                self._send((resource for place, data in found for resource in ask(place, data)), context)
+
+
+class XUpdateStatement(_Statement):
+    element = "xUpdateStatement"
+    processes = 1
+    schema = f"""{_DOCUMENTS}{_VARIABLES}
+        <xsd:element name="expression">
+          <xsd:complexType mixed="true">
+            <xsd:sequence><xsd:any minOccurs="0" processContents="skip"/></xsd:sequence>
+            <xsd:attribute name="from" type="dai:NameType"/>
+          </xsd:complexType>
+        </xsd:element>{RECEIPT}"""
+    writes = True
+
+    def __init__(self, node: Element, scope: Scope) -> None:
+        super().__init__(node, scope)
+        expression = next(markup.children(node, "expression"))
+        self._expression = Text(expression, _modifications, cut_out(expression))
+        self.inputs += self._expression.links
+        self.outputs = (Output.receipt_of(node, "outputStream"),)
+
+    def run(self, context: Context) -> None:
+        modified, cancellation = 0, context.cancellation
+        with context.turn() as documents:
+            program, variables = self._expression.read(context), self._values(context)
+            documents.lock(cancellation)
+            with (
+                documents.scan(self._start(documents, context), cancellation) as found,
+                self.scope.sandbox.each_document(Task.XUPDATE, cancellation, program, variables=variables) as ask,
+            ):
+                for place, old in found:
+                    if answer := list(ask(place, old)):
+                        modified += int(answer[0])
+                        documents.update(place, old, answer[1])
+        context.write(self.outputs[0], b"<modifiedNodes>%d</modifiedNodes>" % modified)
+
+
+class XQueryStatement(_Statement):
+    element = "xQueryStatement"
+    schema = _QUERY
+    needs = BaseX
+
+    def __init__(self, node: Element, scope: Scope) -> None:
+        super().__init__(node, scope)
+        self._expression = Text(node[-2], xquery.checked)
+        self.inputs += self._expression.links
+        self.outputs = (Output.of(node[-1]),)
+
+    def run(self, context: Context) -> None:
+        server = cast(BaseX, self.scope.resource)
+        with context.turn() as documents:
+            if isinstance(documents, Draft) and documents.changes:
+                raise TransactionError(
+                    "BaseX runs an XQuery, and cannot see writes that have not been committed.",
+                    hint="Send it before the writes or after their commit, or use xPathStatement.",
+                )
+            with server.query(self._expression.read(context), self._values(context), context.cancellation) as found:
+                self._send(found, context)
+
+
+def _document_place(path: str) -> Place:
+    if not (place := xml_place(path)):
+        raise BadDocument("The resourceId is empty.", hint="Leave it out to mean every document.")
+    return place
+
+
+def _xml_text(text: str) -> str:
+    if found := markup.FORBIDDEN.search(text):
+        raise BadDocument(f"A variable holds U+{ord(found[0]):04X}, which XML cannot carry.")
+    return text
+
+
+def _modifications(text: str) -> bytes:
+    if len(program := without_declaration(text)) <= _LONGEST_CHECKED:
+        Modifications(program, {}, only_check=True)
+    return program

@@ -1,0 +1,84 @@
+"""The tables of a login's default schema, by SQLAlchemy's reflection."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy import Connection, Inspector
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from gds.rows.catalog import ForeignKey, Table, TableColumn
+
+
+def read(connection: Connection) -> list[Table]:
+    inspector = sqlalchemy.inspect(connection)
+    views = _if_reflected(inspector.get_view_names) or []
+    names = [name for name in sorted({*inspector.get_table_names(), *views}) if _is_readable(connection, name)]
+    tables = [_table(inspector, name, name in views) for name in names]
+    # A key would give away the name of a hidden table.
+    shown = {(table.schema, table.name) for table in tables}
+    return [
+        replace(table, foreign_keys=tuple(key for key in table.foreign_keys if (key.schema, key.table) in shown))
+        for table in tables
+    ]
+
+
+def _is_readable(connection: Connection, name: str) -> bool:
+    """Reflection knows nothing of privileges."""
+    nothing = sqlalchemy.select(sqlalchemy.text("*")).select_from(sqlalchemy.table(name)).where(sqlalchemy.text("1=0"))
+    try:
+        connection.execute(nothing).close()
+    except DBAPIError as error:
+        if error.connection_invalidated:
+            raise
+        connection.rollback()
+        return False
+    return True
+
+
+def _table(inspector: Inspector, name: str, is_view: bool) -> Table:
+    dialect = inspector.dialect
+
+    def stored(*names: str) -> tuple[str, ...]:
+        """SQLAlchemy turns a name in capitals into small letters, which in quotes would not find it."""
+        return tuple(str(dialect.denormalize_name(it) if dialect.requires_name_normalize else it) for it in names)
+
+    columns = tuple(
+        TableColumn(
+            stored(it["name"])[0],
+            _type_name(it["type"], inspector),
+            it["nullable"],
+            getattr(it["type"], "length", None) or getattr(it["type"], "precision", None),
+            getattr(it["type"], "scale", None),
+            it.get("comment"),
+        )
+        for it in inspector.get_columns(name)
+    )
+    primary_key = (_if_reflected(inspector.get_pk_constraint, name) or {}).get("constrained_columns") or ()
+    keys: Iterable[Any] = _if_reflected(inspector.get_foreign_keys, name) or ()
+    foreign_keys = tuple(
+        ForeignKey(
+            stored(*it["constrained_columns"]),
+            it["referred_schema"],
+            stored(it["referred_table"])[0],
+            stored(*it["referred_columns"]),
+        )
+        for it in keys
+    )
+    comment = (_if_reflected(inspector.get_table_comment, name) or {}).get("text")
+    return Table(None, stored(name)[0], is_view, columns, stored(*primary_key), foreign_keys, comment)
+
+
+def _type_name(sql_type: Any, inspector: Inspector) -> str:
+    with suppress(SQLAlchemyError):
+        return str(sql_type.compile(inspector.dialect)).partition("(")[0]
+    return ""
+
+
+def _if_reflected(ask: Callable[..., Any], *arguments: str) -> Any:
+    try:
+        return ask(*arguments)
+    except NotImplementedError:
+        return None

@@ -1,0 +1,142 @@
+"""Checks values against the columns that they are loaded into, because databases round and cut in silence.
+
+A slot's `precision` bounds the characters of text and the digits of a decimal. Its `scale` bounds the digits after
+the point, of a decimal or of seconds. What databases refuse by themselves, such as 30 February, is left to them.
+A loose slot is SQLite's: see `sqlite_values`.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gds.resources.loading import sqlite_values
+from gds.resources.loading.coercion import MICROSECONDS, Misfit, respelled
+from gds.resources.relational import RowRefused, Slot
+from gds.rows import FLOATS, INTEGERS, Column, Kind, each_value, loose, text_and_strays
+from gds.rows.stacks import Stacks
+
+_PLAIN_NUMBER = r"-?\d+(\.\d+)?"
+_DAY = r"\d{4}-\d\d-\d\d"
+# Any number of so many digits survives.
+_FLOATS = {Kind.REAL: (pa.float32(), 6), Kind.DOUBLE: (pa.float64(), 15)}
+
+
+class Fitting:
+    """Fits batches that have these columns to these slots."""
+
+    def __init__(self, slots: Sequence[Slot], columns: Sequence[Column]) -> None:
+        self._pairs = list(zip(slots, columns, strict=True))
+        self._stacks = Stacks(
+            (replace(slot, column=replace(slot.column, name="")), replace(column, name=""))
+            for slot, column in self._pairs
+        )
+
+    def batch(self, columns: Sequence[pa.Array], rows_before: int) -> list[pa.Array]:
+        """Or RowRefused, for the first row that does not fit."""
+        with suppress(RowRefused):
+            return self._stacks.map(lambda index, values: fitted(*self._pairs[index], values), columns)
+        refusals = []
+        for pair, values in zip(self._pairs, columns, strict=True):
+            try:
+                fitted(*pair, values)
+            except RowRefused as refused:
+                refused.index += rows_before
+                refusals.append(refused)
+        raise min(refusals, key=lambda refused: refused.index)
+
+
+def fitted(slot: Slot, column: Column, values: pa.Array) -> pa.Array:
+    """One column of a batch as the slot's column holds it, or RowRefused with an index into the batch."""
+    to = slot.column
+    text, strays = text_and_strays(values)
+    if text.null_count and not slot.nullable:
+        raise RowRefused(pc.index(text.is_null(), True).as_py(), to.name, "the column does not take NULL")
+    doubtful = pc.and_(text.is_valid(), pc.invert(_plainly_fit(to, column, text)).fill_null(True))
+    if strays is not None:
+        doubtful = pc.or_(doubtful, pc.and_(text.is_valid(), strays.is_valid()))
+    kinds = pa.nulls(len(text), pa.string())
+    if indexes := pc.indices_nonzero(doubtful).to_pylist():
+        each = zip(indexes, each_value(column, values.filter(doubtful)), strict=True)
+        texts, own_kinds = zip(
+            *(_one(index, str(value), kind, column, to) for index, (value, kind) in each), strict=True
+        )
+        text = pc.replace_with_mask(text, doubtful, pa.array(texts, pa.string()))
+        kinds = pc.replace_with_mask(kinds, doubtful, pa.array(own_kinds, pa.string()))
+    for rule in slot.rules:
+        if (broken := pc.match_substring_regex(text, rule.pattern)).true_count:
+            index = pc.index(broken, True).as_py()
+            raise _refusal(index, text[index].as_py(), to, rule.reason)
+    return loose(text, kinds) if to.loose else text
+
+
+def _one(index: int, text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind | None]:
+    try:
+        if not to.loose:
+            return respelled(text, kind, to), None
+        text, kind = sqlite_values.stored(text, kind, column, to)
+    except Misfit as misfit:
+        raise _refusal(index, text, to, str(misfit)) from None
+    return text, None if kind is to.kind else kind
+
+
+def _refusal(index: int, text: str, to: Column, reason: str) -> RowRefused:
+    shown = text if len(text) <= 60 else f"{text[:57]}..."
+    size = ",".join(str(it) for it in (to.precision, to.scale) if it is not None)
+    sql_type = f"{to.type_name}({size})" if size and "(" not in to.type_name else to.type_name
+    return RowRefused(
+        index, to.name, f"the value {shown!r} {reason}" + (f"; the type is {sql_type}" if sql_type else "")
+    )
+
+
+def _plainly_fit(to: Column, column: Column, text: pa.Array) -> pa.Array:
+    """True for values that are already spelled as the column holds them. The plain path judges the rest."""
+    none = pa.nulls(len(text), pa.bool_())
+    changes_kind = (to.kind is Kind.BINARY) != (column.kind is Kind.BINARY)
+    if changes_kind or (column.kind is Kind.BOOLEAN is not to.kind):
+        return none
+    if to.loose and not sqlite_values.keeps_plain_values(column, to):
+        return none
+    if to.kind is Kind.TEXT:
+        return pc.less_equal(pc.utf8_length(text), to.precision) if to.precision else text.is_valid()
+    if not (pattern := _pattern(to)):
+        return none
+    fit = pc.match_substring_regex(text, f"^(?:{pattern})$")
+    if to.kind in FLOATS or (to.loose and to.kind is Kind.DECIMAL):
+        return _survive_as_floats(text, fit, *_FLOATS.get(to.kind, _FLOATS[Kind.DOUBLE]))
+    if to.loose and to.kind in (Kind.DATE, Kind.TIMESTAMP):
+        with suppress(pa.ArrowInvalid):
+            text.filter(fit).cast(pa.timestamp("us"))
+            return fit
+        return none
+    return fit
+
+
+def _pattern(to: Column) -> str | None:
+    digits = MICROSECONDS if to.scale is None else to.scale
+    fraction = rf"(\.\d{{1,{digits}}})?" if digits > 0 else ""
+    clock = rf"([01]\d|2[0-3]):[0-5]\d:[0-5]\d{fraction}"
+    if to.kind is Kind.DECIMAL and to.precision and to.scale is not None:
+        whole = to.precision - to.scale
+        return rf"-?\d{{1,{whole}}}{fraction}" if whole > 0 and to.scale >= 0 else None
+    if to.kind in INTEGERS:
+        return r"-?\d{1,18}"
+    return {
+        Kind.BOOLEAN: "[tf]",
+        Kind.BINARY: r"\\x([0-9a-f][0-9a-f])*",
+        Kind.DATE: _DAY,
+        Kind.TIME: clock,
+        Kind.TIMESTAMP: f"{_DAY} {clock}",
+        Kind.INSTANT: rf"{_DAY} {clock}\+00",
+    }.get(to.kind, _PLAIN_NUMBER)
+
+
+def _survive_as_floats(text: pa.Array, are_numbers: pa.Array, float_type: pa.DataType, digits: int) -> pa.Array:
+    are_short = pc.less_equal(pc.binary_length(text), digits)
+    if pc.all(are_short).as_py():
+        return are_numbers
+    numbers = text if pc.all(are_numbers).as_py() else pc.if_else(are_numbers, text, "0")
+    again = numbers.cast(float_type).cast(pa.string())
+    return pc.and_(are_numbers, pc.or_(are_short, pc.equal(again, text)))

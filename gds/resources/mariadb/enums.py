@@ -1,0 +1,63 @@
+"""The labels of ENUM and SET columns."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pymysql
+
+from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.sql import literal, quoted
+from gds.resources.relational import TableName
+
+_ESCAPES = {"''": "'", "\\\\": "\\", "\\n": "\n", "\\r": "\r", "\\0": "\0"}
+_WITH_EMOJI = ("utf8mb4", "utf16", "utf16le", "utf32", "gb18030")
+_NOT_ALLOWED = (1142, 1143, 1356)
+
+
+@dataclass(frozen=True)
+class Labels:
+    listed: tuple[str, ...]
+    # If not, any `?` in them may stand for a character past U+FFFF, such as an emoji.
+    are_exact: bool = True
+
+    @property
+    def exact(self) -> tuple[str, ...]:
+        return self.listed if self.are_exact else ()
+
+    @property
+    def pattern(self) -> str:
+        """What any of them might be."""
+        mark = r"\?" if self.are_exact else "[?\U00010000-\U0010ffff]"
+        return f"(?:{'|'.join(mark.join(map(re.escape, label.split('?'))) for label in self.listed)})"
+
+
+def parsed(full_type: str) -> tuple[str, ...]:
+    written = re.findall(r"'((?:[^']|'')*)'", full_type)
+    return tuple(re.sub(r"''|\\[\\nr0]", lambda escape: _ESCAPES[escape[0]], label) for label in written)
+
+
+def in_sql(base: str, labels: Sequence[str]) -> str:
+    return f"{base}({','.join(map(literal, labels))})"
+
+
+def of_column(wire: Wire, table: TableName, column: str, full_type: str, charset: str | None) -> Labels:
+    """information_schema shows an emoji as `?`. On MariaDB, a variable of the column's type tells the label."""
+    labels = list(parsed(full_type))
+    doubtful = [index for index, label in enumerate(labels) if "?" in label and charset in _WITH_EMOJI]
+    if doubtful and wire.product == "MariaDB":
+        names = ", ".join(f"v{index}" for index in doubtful)
+        values = ", ".join(
+            f"v{index} = {1 << index if full_type.startswith('set') else index + 1}" for index in doubtful
+        )
+        declaration = f"declare {names} type of {quoted(table)}.{quoted(column)}"
+        try:
+            (found,) = wire.run(f"begin not atomic {declaration}; set {values}; select {names}; end")
+        except pymysql.Error as error:
+            if error.args[0] not in _NOT_ALLOWED:
+                raise
+        else:
+            for index, label in zip(doubtful, found, strict=True):
+                labels[index] = label
+            return Labels(tuple(labels))
+    return Labels(tuple(labels), not doubtful)

@@ -1,0 +1,182 @@
+"""Starts the worker for one evaluation, with capped time and memory and an empty environment."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import lxml
+
+from gds import markup
+from gds.core.cancellation import Cancellation
+from gds.core.limits.quotas import Shares
+from gds.core.limits.semaphore import User
+from gds.core.settings import MEGABYTE, Limits
+from gds.errors import BadExpression, BadInput, LimitExceeded, TransformError
+from gds.markup import Element
+from gds.resources.sandbox import protocol, worker
+from gds.resources.sandbox.xslt_grammar import ATTRIBUTES
+
+_TRY_BLOCKS = (
+    'A stylesheet that has <gds:blocks xmlns:gds="urn:gds:xslt"/> as a child of xsl:stylesheet takes a rowset of any '
+    "size, a block of rows at a time."
+)
+
+
+@dataclass(frozen=True)
+class Stylesheet:
+    text: bytes
+    # For one cut out of a perform document, the line there of each of its elements.
+    lines: tuple[int, ...] = ()
+
+
+class Sandbox:
+    """One for each site."""
+
+    def __init__(self, limits: Limits, shares: Shares | None = None) -> None:
+        self.limits = limits
+        self._shares = shares or Shares(limits, lambda: True)
+        self._user: User = None
+        # The places that each request has reserved and is not using, by its cancellation.
+        self._spare: dict[Cancellation, threading.Semaphore] = {}
+
+    def for_user(self, user: User) -> "Sandbox":
+        """The same sandbox, whose processes count as that user's."""
+        theirs = copy(self)
+        theirs._user = user
+        return theirs
+
+    @contextmanager
+    def reserved(self, count: int, request: Cancellation, may_wait: bool) -> Iterator[None]:
+        """Places for all of a request's processes. Waiting for them one by one could deadlock a chain."""
+        with self._shares.places("xslt_processes").held(self._user, request, count, may_wait=may_wait):
+            self._spare[request] = threading.Semaphore(count)
+            try:
+                yield
+            finally:
+                del self._spare[request]
+
+    def check_stylesheet(self, stylesheet: Stylesheet) -> None:
+        job = {"grammar": ATTRIBUTES, "lines": stylesheet.lines, "only_check": True}
+        b"".join(self._run("xslt", stylesheet.text, (), Cancellation(), **job))
+
+    def transform(
+        self, stylesheet: Stylesheet, document: Iterable[bytes], cancellation: Cancellation
+    ) -> Iterator[bytes]:
+        job = {"grammar": ATTRIBUTES, "lines": stylesheet.lines, "only_check": False}
+        with self._worker("xslt", stylesheet.text, cancellation, job) as (stdin, stdout):
+            stdin.flush()
+            match stdout.read(1):
+                case worker.IN_BLOCKS:
+                    yield from protocol.ask_in_pieces(stdin, stdout, document)
+                case worker.WHOLE:
+                    yield from _answer(stdin, stdout, self._to_be_held(document))
+
+    def _to_be_held(self, document: Iterable[bytes]) -> Iterator[bytes]:
+        megabytes, size = self.limits.xslt_input_megabytes, 0
+        for chunk in document:
+            if (size := size + len(chunk)) > megabytes * MEGABYTE:
+                raise LimitExceeded(
+                    f"The input is larger than {megabytes} MB (limits.xslt_input_megabytes).", hint=_TRY_BLOCKS
+                )
+            yield chunk
+
+    def select(self, xpath: str, namespaces: Mapping[str, str], values: Element) -> list[Element]:
+        """The matches in each child of `values`. One that is no element comes as the text of a `value`."""
+        document = [markup.serialise(values)]
+        found = self._run("xpath", xpath.encode(), document, Cancellation(), namespaces=dict(namespaces))
+        return list(markup.parse(b"".join(found)))
+
+    @contextmanager
+    def each_document(
+        self, task: protocol.Task, cancellation: Cancellation, program: bytes = b"", **options: object
+    ) -> Iterator[Callable[[tuple[str, ...], bytes], Iterator[bytes]]]:
+        """One process for any number of documents. Read each one's answer to its end before asking again."""
+        with self._worker("series", program, cancellation, {"task": task, "options": options}) as pipes:
+            yield partial(protocol.ask, *pipes)
+
+    @contextmanager
+    def _place(self, is_short: bool, request: Cancellation) -> Iterator[None]:
+        if (spare := self._spare.get(request)) and spare.acquire(blocking=False):
+            try:
+                yield
+            finally:
+                spare.release()
+        else:
+            places = self._shares.places("xpath_processes" if is_short else "xslt_processes")
+            with places.held(self._user, request, may_wait=not spare):
+                yield
+
+    def _run(
+        self, language: str, program: bytes, document: Iterable[bytes], cancellation: Cancellation, **more: object
+    ) -> Iterator[bytes]:
+        with self._worker(language, program, cancellation, more) as pipes:
+            yield from _answer(*pipes, document)
+
+    @contextmanager
+    def _worker(
+        self, language: str, program: bytes, cancellation: Cancellation, more: Mapping[str, object]
+    ) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        failure = TransformError if language == "xslt" else BadExpression
+        setting = "xpath_seconds" if language == "xpath" else "xslt_seconds"
+        seconds = getattr(self.limits, setting)
+        job = dict(more) | {
+            "language": language,
+            "seconds": seconds,
+            "memory_bytes": self.limits.xslt_memory_megabytes * MEGABYTE,
+            "program_bytes": len(program),
+            "libraries": [str(Path(lxml.__file__).parents[1]), str(Path(worker.__file__).parents[2])],
+        }
+        command = [sys.executable, "-I", "-S", "-B", worker.__file__]
+        pipe = subprocess.PIPE
+        with (
+            self._place(language == "xpath" or bool(more.get("only_check")), cancellation),
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env={}, cwd="/") as process,
+        ):
+            assert process.stdin and process.stdout and process.stderr
+            try:
+                with cancellation.calling(process.kill):
+                    # A worker that stops reading or writing has failed, and its status says why.
+                    with suppress(BrokenPipeError):
+                        process.stdin.write(json.dumps(job).encode() + b"\n" + program)
+                    with suppress(BrokenPipeError, protocol.Broken), process.stdin:
+                        yield process.stdin, process.stdout
+                    said = process.stderr.read().decode(errors="replace")
+                    status = process.wait()
+            finally:
+                process.kill()
+                with suppress(BrokenPipeError):
+                    process.stdin.close()
+        cancellation.check()
+        if status == worker.FAILED:
+            raise failure(said)
+        if status == worker.BAD_DOCUMENT:
+            raise BadInput(said)
+        if status == -signal.SIGXCPU:
+            raise LimitExceeded(f"The evaluation took more than {seconds} s (limits.{setting}).")
+        if status == worker.OUT_OF_MEMORY:
+            megabytes = self.limits.xslt_memory_megabytes
+            raise LimitExceeded(
+                f"The evaluation needs more than {megabytes} MB (limits.xslt_memory_megabytes).",
+                hint=_TRY_BLOCKS if language == "xslt" else None,
+            )
+        if status < 0:
+            raise failure(f"The evaluation crashed ({signal.strsignal(-status)}), perhaps for lack of memory.")
+        if status:
+            raise RuntimeError(f"The sandbox ended with status {status}: {said}")
+
+
+def _answer(stdin: IO[bytes], stdout: IO[bytes], document: Iterable[bytes]) -> Iterator[bytes]:
+    with suppress(BrokenPipeError), stdin:
+        for chunk in document:
+            stdin.write(chunk)
+    while chunk := stdout.read(MEGABYTE):
+        yield chunk

@@ -1,0 +1,103 @@
+"""Both ends of the talk with a worker that takes one document after another, or one in pieces.
+
+A document is a line of JSON and its bytes. Its answer is any number of parts, each after its length, and then a zero.
+A piece is its length and its bytes, and is answered in the same way. An empty piece ends the document.
+"""
+
+import json
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from enum import StrEnum
+from itertools import chain
+from typing import IO, Any
+
+from gds.errors import GdsError
+from gds.resources.sandbox import xpath, xupdate
+from gds.resources.sandbox.document import Document
+
+_LENGTH = struct.Struct("!Q")
+_PIECE_BYTES = 1 << 20
+
+
+class Task(StrEnum):
+    # No parts: the document can be read.
+    CHECK = "check"
+    # The document in UTF-8, with its DOCTYPE applied and left out.
+    FLATTEN = "flatten"
+    # A `resource` element for each match.
+    XPATH = "xpath"
+    # The number of modified nodes and the new document, or no parts.
+    XUPDATE = "xupdate"
+
+
+class Broken(Exception):
+    """The worker has ended. Its exit status says why."""
+
+
+def ask(stdin: IO[bytes], stdout: IO[bytes], place: tuple[str, ...], data: bytes) -> Iterator[bytes]:
+    stdin.write(json.dumps([place, len(data)]).encode() + b"\n")
+    stdin.write(data)
+    stdin.flush()
+    while part := _read_part(stdout):
+        yield part
+
+
+def ask_in_pieces(stdin: IO[bytes], stdout: IO[bytes], document: Iterable[bytes]) -> Iterator[bytes]:
+    """The two ends take turns, so neither can fill a pipe that the other is not reading."""
+    for piece in chain((piece for chunk in document for piece in _pieces(chunk)), [b""]):
+        _write_part(stdin, piece)
+        stdin.flush()
+        while part := _read_part(stdout):
+            yield part
+
+
+def serve_pieces(answer: Callable[[bytes], bytes], stdin: IO[bytes], stdout: IO[bytes]) -> None:
+    while True:
+        for part in chain(_pieces(answer(piece := _read_part(stdin))), [b""]):
+            _write_part(stdout, part)
+        stdout.flush()
+        if not piece:
+            return
+
+
+def _pieces(data: bytes) -> Iterator[bytes]:
+    return (data[at : at + _PIECE_BYTES] for at in range(0, len(data), _PIECE_BYTES))
+
+
+def _write_part(pipe: IO[bytes], part: bytes) -> None:
+    pipe.write(_LENGTH.pack(len(part)))
+    pipe.write(part)
+
+
+def _read_part(pipe: IO[bytes]) -> bytes:
+    def exactly(size: int) -> bytes:
+        if len(part := pipe.read(size)) < size:
+            raise Broken
+        return part
+
+    return exactly(_LENGTH.unpack(exactly(_LENGTH.size))[0])
+
+
+def serve(program: bytes, job: dict[str, Any], stdin: IO[bytes], stdout: IO[bytes]) -> None:
+    answer = _answerer(Task(job["task"]), program, job["options"])
+    while line := stdin.readline():
+        place, size = json.loads(line)
+        try:
+            for part in answer(place, Document(stdin.read(size))):
+                _write_part(stdout, part)
+        except GdsError as error:
+            raise type(error)(f"In '{'/'.join(place)}': {error.message}") from error.__cause__
+        _write_part(stdout, b"")
+        stdout.flush()
+
+
+def _answerer(task: Task, program: bytes, options: dict[str, Any]) -> Callable[[list[str], Document], Iterable[bytes]]:
+    match task:
+        case Task.CHECK:
+            return lambda place, document: ()
+        case Task.FLATTEN:
+            return lambda place, document: [document.flattened().encode()]
+        case Task.XPATH:
+            return xpath.Statement(program.decode(), **options).answer
+        case Task.XUPDATE:
+            return xupdate.Modifications(program, **options).answer

@@ -1,0 +1,1 @@
+"""SQL text that every kind of database shares."""

@@ -1,0 +1,107 @@
+"""What a row format is."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import chain
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, BinaryIO
+
+from gds.core.cancellation import Cancellation
+from gds.errors import BadDocument, nearest
+from gds.rows import Column, Rows, Unbatched
+
+# They bring pydantic, which would add 15 MB to the process that decodes Arrow.
+if TYPE_CHECKING:
+    from gds.core.disk import Spool
+    from gds.core.settings import Limits
+
+_HEAD_BYTES = 1024
+
+
+class Content(Enum):
+    """What a stream's bytes are, which decides how a SOAP reply carries them."""
+
+    # UTF-8 that holds no `]]>`, no carriage return and no character that XML forbids.
+    SAFE_XML = auto()
+    TEXT = auto()
+    BINARY = auto()
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a row output's attributes ask of a typed format."""
+
+    as_text: str = "false"
+    lossless: bool = False
+    # Makes a file for rows that must all be seen before the first is written.
+    scratch: Callable[[], BinaryIO] = field(default=TemporaryFile, compare=False)
+
+    def text_columns(self, columns: Sequence[Column]) -> set[int]:
+        """The indexes of the columns that `asText` names: all, none, or a list of names and positions."""
+        if self.as_text in ("true", "false"):
+            return set(range(len(columns) if self.as_text == "true" else 0))
+        chosen = set()
+        for name in map(str.strip, self.as_text.split(",")):
+            named = {index for index, column in enumerate(columns) if column.name == name}
+            named = named or {index for index in range(len(columns)) if str(index + 1) == name}
+            if not named:
+                raise BadDocument(
+                    f"asText names '{name}', which is no column of the result.",
+                    hint=nearest(name, [column.name for column in columns]),
+                )
+            chosen |= named
+        return chosen
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a format is told when it reads bytes as rows."""
+
+    spool: "Spool"
+    limits: "Limits"
+    cancellation: Cancellation
+    # The attributes of the row input, which settle what a file leaves open.
+    options: Mapping[str, str] = field(default_factory=dict)
+    # The columns of the table that the rows are for, if it exists. One with no `type_name` takes any kind.
+    expected: Sequence[Column] | None = None
+    # The folded names of columns that are text, if the file has them, whatever their values look like.
+    texts: Collection[str] = ()
+    # For rows whose table is not known yet: a column stays text if its inferred kind would respell any of its text.
+    keeps_spellings: bool = False
+    # Called before a decoder holds much memory. It waits for a place among `limits.large_inputs`, and keeps it.
+    reserve_memory: Callable[[], object] = lambda: None
+    # A place among `limits.decoder_processes`, for a decoder to hold while it has a process.
+    process_place: Callable[[], AbstractContextManager[object]] = nullcontext
+    # The decoder adds a sentence for each thing that it has decided about the file, such as rows that it skipped.
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Format:
+    element: str
+    media_type: str
+    content: Content
+    # None for a format that is only read.
+    encode: Callable[[Rows, Options], Iterator[bytes]] | None
+    # Its batches end without an error only if the bytes are whole, and have all been read.
+    decode: Callable[[Iterator[bytes], Reading], Rows] | None = None
+    # Whether the first kilobyte of a stream can only be this format's.
+    recognises: Callable[[bytes], bool] = lambda _: False
+    # The forms of rows that `encode` also takes among its batches.
+    takes: tuple[type[Unbatched], ...] = ()
+
+
+def recognised(chunks: Iterator[bytes], formats: Iterable[Format]) -> tuple[Format | None, Iterator[bytes]]:
+    """The first of the formats that the stream can only be in, and all of the stream's chunks."""
+    head, chunks = peek(chunks, _HEAD_BYTES)
+    return next((it for it in formats if it.recognises(head)), None), chunks
+
+
+def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+    """The first `size` bytes, if there are so many, and the whole stream again."""
+    head = b""
+    while len(head) < size and (chunk := next(chunks, None)) is not None:
+        head += chunk
+    return head[:size], chain([head], chunks)

@@ -1,0 +1,198 @@
+"""Turns typed Arrow batches into the text of rows, losing nothing."""
+
+import json
+import math
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gds.errors import BadInput
+from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows, schema_of, too_large
+from gds.rows.formats import calendar, jsonl
+from gds.rows.formats.vectorized import concatenate, mended, or_else, scalar, strings
+
+_KINDS = {
+    pa.bool_(): Kind.BOOLEAN,
+    **dict.fromkeys([pa.int8(), pa.uint8(), pa.int16()], Kind.SMALLINT),
+    **dict.fromkeys([pa.uint16(), pa.int32()], Kind.INTEGER),
+    **dict.fromkeys([pa.uint32(), pa.int64()], Kind.BIGINT),
+    **dict.fromkeys([pa.float16(), pa.float32()], Kind.REAL),
+    pa.float64(): Kind.DOUBLE,
+    **dict.fromkeys([pa.binary(), pa.large_binary(), pa.binary_view()], Kind.BINARY),
+    **dict.fromkeys([pa.date32(), pa.date64()], Kind.DATE),
+    **dict.fromkeys([pa.time32("s"), pa.time32("ms"), pa.time64("us"), pa.time64("ns")], Kind.TIME),
+}
+_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+# The exponent from which PostgreSQL writes a float with one.
+_LONGEST_PLAIN = {Kind.REAL: 6, Kind.DOUBLE: 15}
+_ODD_FLOAT = {Kind.REAL: r"[en]|^-?(0\.0000|\d{7})", Kind.DOUBLE: r"[en]|^-?(0\.0000|\d{16})"}
+_ODD_YEAR = r"^(0000|\D)"
+
+
+def from_arrow(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Rows:
+    """The rows of valid batches of any size. A nested value becomes JSON text."""
+    columns = list(map(column_of, schema))
+
+    def converted() -> Iterator[pa.RecordBatch]:
+        ours = schema_of(columns)
+        for batch in (part for whole in batches for part in in_parts(whole)):
+            yield pa.RecordBatch.from_arrays(list(map(text_of, batch.columns)), schema=ours)
+
+    return Rows(columns, converted())
+
+
+def column_of(field: pa.Field) -> Column:
+    type_name = (field.metadata or {}).get(b"sql_type", b"").decode(errors="replace")
+    plain = field.type
+    while (inner := _inner_type(plain)) is not None:
+        plain = inner
+    if plain == pa.uint64():
+        return Column(field.name, Kind.DECIMAL, type_name, 20, 0)
+    if pa.types.is_decimal(plain):
+        scale = max(plain.scale, 0)
+        return Column(field.name, Kind.DECIMAL, type_name, max(plain.precision - plain.scale, 0) + scale, scale)
+    if pa.types.is_timestamp(plain):
+        return Column(field.name, Kind.INSTANT if plain.tz else Kind.TIMESTAMP, type_name)
+    kind = Kind.BINARY if pa.types.is_fixed_size_binary(plain) else _KINDS.get(plain, Kind.TEXT)
+    return Column(field.name, kind, type_name)
+
+
+def in_parts(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """The batch in slices of the size that flows between activities."""
+    most = max(1, BATCH_VALUES // batch.num_columns)
+    for start in range(0, len(batch), most):
+        yield from _halved(batch.slice(start, most))
+
+
+def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    size = sum(map(_size, batch.columns))
+    if size > 2 * BATCH_BYTES and len(batch) > 1:
+        yield from _halved(batch.slice(0, len(batch) // 2))
+        yield from _halved(batch.slice(len(batch) // 2))
+    elif size > LARGEST_ROW_BYTES:
+        raise too_large()
+    else:
+        yield batch
+
+
+def _size(values: pa.Array) -> int:
+    """Bytes once written out. Every slice of a dictionary or a view has all its data, and may repeat any of it."""
+    if pa.types.is_dictionary(values.type) and values.type.value_type in (pa.string(), pa.binary()):
+        return int(pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
+    if pa.types.is_dictionary(values.type):
+        return int(values.dictionary_decode().nbytes)
+    if values.type in (pa.string_view(), pa.binary_view()):
+        return int(values.cast(pa.large_binary()).nbytes)
+    return int(values.nbytes)
+
+
+def _inner_type(wrapper: pa.DataType) -> pa.DataType | None:
+    if pa.types.is_dictionary(wrapper) or pa.types.is_run_end_encoded(wrapper):
+        return wrapper.value_type
+    if isinstance(wrapper, pa.BaseExtensionType) and wrapper != pa.uuid():
+        return pa.bool_() if wrapper == pa.bool8() else wrapper.storage_type
+    return None
+
+
+def _unwrapped(values: pa.Array) -> pa.Array:
+    while (inner := _inner_type(values.type)) is not None:
+        if pa.types.is_dictionary(values.type):
+            is_view = inner in (pa.string_view(), pa.binary_view())
+            wide = pa.large_string() if inner == pa.string_view() else pa.large_binary()
+            values = (values.dictionary.cast(wide) if is_view else values.dictionary).take(values.indices)
+        elif pa.types.is_run_end_encoded(values.type):
+            values = pc.run_end_decode(values)
+        else:
+            values = values.storage.cast(inner)
+    return values
+
+
+def text_of(values: pa.Array) -> pa.Array:
+    """Typed values as `gds.rows` spells them."""
+    values = _unwrapped(values)
+    kind = column_of(pa.field("", values.type)).kind
+    if kind is Kind.BOOLEAN:
+        return pc.if_else(values, scalar("t"), scalar("f"))
+    if kind is Kind.BINARY:
+        return _each(values, lambda data: "\\x" + data.hex())
+    if kind in FLOATS:
+        text = (values.cast(pa.float32()) if kind is Kind.REAL else values).cast(pa.string())
+        return mended(text, pc.match_substring_regex(text, _ODD_FLOAT[kind]), partial(float_text, kind=kind))
+    if kind is Kind.DECIMAL:
+        text = values.cast(pa.string())
+        return mended(text, pc.match_substring(text, "E"), lambda odd: f"{Decimal(odd):f}")
+    if values.type == pa.uuid():
+        return _each(values.storage, lambda data: str(uuid.UUID(bytes=data)))
+    if values.type == pa.month_day_nano_interval():
+        return _each(values, lambda it: f"{it.months} mons {it.days} days {calendar.clock_text(it.nanoseconds, 9)}")
+    if pa.types.is_temporal(values.type):
+        return _temporal(values, kind)
+    return _json(values) if pa.types.is_nested(values.type) else values.cast(pa.string())
+
+
+def float_text(shortest: str, kind: Kind = Kind.DOUBLE) -> str:
+    """The same digits, laid out as PostgreSQL would."""
+    number = Decimal(shortest)
+    if not number.is_finite():
+        return "NaN" if math.isnan(number) else str(number)
+    if -4 <= number.adjusted() < _LONGEST_PLAIN[kind] or not number:
+        return f"{number.normalize():f}"
+    return f"{number.normalize().scaleb(-number.adjusted()):f}e{number.adjusted():+03}"
+
+
+def _each(values: pa.Array, spell: Callable[[Any], str]) -> pa.Array:
+    return strings(None if value is None else spell(value) for value in values.to_pylist())
+
+
+def _temporal(values: pa.Array, kind: Kind) -> pa.Array:
+    if values.type == pa.date64():
+        values = values.cast(pa.date32())
+    counts = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    if kind is Kind.DATE:
+        text = values.cast(pa.string())
+        return _each(counts, calendar.day_text) if _has(text, _ODD_YEAR) else text
+    digits = _DIGITS[values.type.unit]
+    if kind not in (Kind.TIMESTAMP, Kind.INSTANT):
+        return _each(counts, partial(calendar.clock_text, digits=digits))
+    zone = "+00" if kind is Kind.INSTANT else ""
+    text = counts.view(pa.timestamp(values.type.unit)).cast(pa.string())
+    if _has(text, _ODD_YEAR):
+        return _each(counts, partial(calendar.moment_text, digits=digits, zone=zone))
+    return concatenate([pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".") if digits else text, zone])
+
+
+def _has(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
+def _json(values: pa.Array) -> pa.Array:
+    values = _unwrapped(values)
+    if not pa.types.is_nested(values.type):
+        return jsonl.all_values(column_of(pa.field("", values.type)), text_of(values))
+    if pa.types.is_union(values.type):
+        raise BadInput("A column has a union type, which no table can hold.", hint="Cast it to text first.")
+    if pa.types.is_struct(values.type):
+        members = [
+            concatenate([json.dumps(field.name, ensure_ascii=False) + ":", or_else(_json(member), "null")])
+            for field, member in zip(values.type, values.flatten(), strict=True)
+        ]
+        inside = pc.binary_join_element_wise(*members, scalar(",")) if members else strings([""] * len(values))
+        return pc.if_else(values.is_valid(), concatenate(["{", inside, "}"]), pa.scalar(None, pa.string()))
+    if pa.types.is_map(values.type):
+        values = values.cast(pa.list_(values.type.field(0)))
+        keys, items = values.flatten().flatten()
+        names = jsonl.all_values(Column("", Kind.TEXT, ""), text_of(keys))
+        return _joined(values, concatenate([names, ":", or_else(_json(items), "null")]), "{}")
+    return _joined(values, or_else(_json(values.flatten()), "null"), "[]")
+
+
+def _joined(lists: pa.Array, items: pa.Array, brackets: str) -> pa.Array:
+    ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0)).cast(pa.int32())
+    offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
+    regrouped = pa.ListArray.from_arrays(offsets, items, mask=lists.is_null())
+    return concatenate([brackets[0], pc.binary_join(regrouped, scalar(",")), brackets[1]])

@@ -1,0 +1,49 @@
+"""Parquet, written a row group at a time."""
+
+import io
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow as pa
+
+from gds.rows import BATCH_BYTES, Rows
+from gds.rows.formats.base import Content, Format, Options
+from gds.rows.formats.reading.columnar import decode_parquet, is_parquet
+from gds.rows.formats.to_arrow import distinctly_typed
+
+_ROW_GROUP_BYTES = 4 << 20
+# A column with more distinct values than fit here gains little from a dictionary, and building one takes much memory.
+_DICTIONARY_BYTES = 64 << 10
+
+
+def encode(rows: Rows, options: Options) -> Iterator[bytes]:
+    # It brings the libraries of three cloud stores, which take 15 MB.
+    import pyarrow.parquet as pq
+
+    schema, batches = distinctly_typed(rows, options)
+    written = io.BytesIO()
+    with pq.ParquetWriter(written, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as writer:
+        for group in _row_groups(batches):
+            writer.write_table(group)
+            # Pipes count their chunks, so these must be no larger than any other format's.
+            written.seek(0)
+            yield from iter(partial(written.read, BATCH_BYTES), b"")
+            written.seek(0)
+            written.truncate()
+    # After a failure this is never reached, so the footer that makes the file readable is never sent.
+    yield written.getvalue()
+
+
+def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        size += batch.nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(group)
+            group, size = [], 0
+    if group:
+        yield pa.Table.from_batches(group)
+
+
+PARQUET = Format("parquetStream", "application/vnd.apache.parquet", Content.BINARY, encode, decode_parquet, is_parquet)

@@ -1,0 +1,55 @@
+"""Names the columns of a CSV file or a sheet, whose headings may be blank or repeated."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gds.rows import column_names, text_and_strays, utf8
+from gds.rows.formats.base import Reading
+from gds.rows.formats.reading.batches import Held, Items
+from gds.rows.formats.reading.column_types import Table, with_kinds
+
+
+def names_by_position(headings: Sequence[str | None], reading: Reading) -> dict[int, str]:
+    """The columns to read. For a new table, one with no heading has an empty name until its values are known."""
+    if reading.expected is None:
+        # Nobody sees the blanks around a heading, so they do not go into a new table.
+        return {position: (heading or "").strip() for position, heading in enumerate(headings)}
+    given = [heading or "" for heading in headings]
+    names = column_names.for_table(given, reading.expected)
+    reading.notes.extend(column_names.renaming_notes(given, names))
+    return {position: name for position, name in enumerate(names) if name.strip()}
+
+
+def with_names(table: Table, names: Mapping[int, str], reading: Reading, *, may_widen: bool = False) -> Items:
+    """As `with_kinds`. The blocks have a column for each of `names`, which grows with them if it `may_widen`."""
+    if reading.expected is not None:
+        yield from with_kinds(table, reading)
+    elif all(names.values()) and not may_widen:
+        yield from with_kinds(replace(table, names=_usable(names, list(names), reading)), reading)
+    else:
+        with reading.spool.file() as file:
+            held, filled = Held(file, reading.cancellation), set()
+            for block in table.blocks:
+                held.add([block])
+                for (position, name), values in zip(names.items(), block, strict=False):
+                    if not name and utf8(text_and_strays(values)[0]).strip():
+                        filled.add(position)
+            positions = sorted(position for position, name in names.items() if name or position in filled)
+            indexes = {position: index for index, position in enumerate(names)}
+            selected = [indexes[position] for position in positions]
+            held.width, held.selected = len(names), selected
+            named = replace(
+                table,
+                names=_usable(names, positions, reading),
+                blocks=held,
+                marks_missing=lambda index: table.marks_missing(selected[index]),
+            )
+            yield from with_kinds(named, reading)
+
+
+def _usable(names: Mapping[int, str], positions: Sequence[int], reading: Reading) -> list[str]:
+    headings = [names.get(position, "") for position in range(max(positions, default=0) + 1)]
+    usable, kept = column_names.usable(headings), set(positions)
+    chosen = [name if position in kept else "" for position, name in enumerate(usable)]
+    reading.notes.extend(column_names.renaming_notes(headings, chosen))
+    return [chosen[position] for position in positions]

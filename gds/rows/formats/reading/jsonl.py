@@ -1,0 +1,169 @@
+"""Reads JSON Lines, or one array of objects. A key may first appear in the last row, so the rows wait on disk."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from gds.errors import BadInput, LimitExceeded
+from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows
+from gds.rows.formats.base import Reading
+from gds.rows.formats.reading import jsonl_fast_path, jsonl_split, jsonl_values, numbers
+from gds.rows.formats.reading.batches import Block, Cell, Held, Items, check_width, empty_input, of_cells
+from gds.rows.formats.reading.charsets import as_utf8
+from gds.rows.formats.reading.column_types import Table, with_kinds
+from gds.rows.formats.reading.jsonl_values import PIECE_BYTES, Nested, Number
+from gds.rows.formats.reading.options import Targets
+from gds.rows.formats.reading.positions import Places
+
+_NULL: Cell = (None, None)
+_REASONS = {UnicodeEncodeError: "it has half a surrogate pair", RecursionError: "it is nested too deeply"}
+_BYTES = re.compile(rb'\{"base64":"([A-Za-z0-9+/=]*+)"(,"type":"text")?\}')
+# Headings such as `[id],[name]` and `[1],[2]` are not JSON.
+_START = re.compile(
+    r"""\s*+(?:\{\s*+(?:"(?:[^"\\]|\\.)*+"\s*+:|\})
+    |\[\s*+(?:\{\s*+["}]|\[[\s\d"\[\]{-]|\]\s*+\Z|(?:-?\d[\d.eE+-]*+|"[^"]*+"|true|false|null)\s*+(?:,|\]\s*+\Z)))""",
+    re.VERBOSE,
+)
+
+
+def is_json(head: bytes) -> bool:
+    return bool(_START.match(head.decode(json.detect_encoding(head), errors="replace")))
+
+
+def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
+    places = Places()
+    items = _items(chunks, reading, places)
+    return Rows(next(items), items, places)
+
+
+def _items(chunks: Iterator[bytes], reading: Reading, places: Places) -> Items:
+    lines = _Lines(reading, places)
+    with reading.spool.file() as file:
+        held = Held(file, reading.cancellation)
+        held.add(lines.blocks(as_utf8(chunks, reading)[0]))
+        if not places.rows and not lines.is_array:
+            raise empty_input()
+        if not places.rows and reading.expected:
+            yield [Column(column.name, column.kind, "") for column in reading.expected]
+            return
+        held.width = len(lines.keys)
+        yield from with_kinds(Table(list(lines.keys), held, places, has_types=True), reading)
+
+
+class _Lines:
+    def __init__(self, reading: Reading, places: Places) -> None:
+        self.keys: dict[str, None] = {}
+        self.is_array = False
+        self._reading = reading
+        self._places = places
+        self._targets = Targets(reading)
+        self._null_text = reading.options.get("nullText")
+
+    def blocks(self, chunks: Iterator[bytes]) -> Iterator[Block]:
+        head = b""
+        while not head.strip() and len(head) < BATCH_BYTES and (chunk := next(chunks, None)) is not None:
+            head += chunk
+        self.is_array, chunks = head.lstrip().startswith(b"["), chain([head], chunks)
+        array = jsonl_split.Array(chunks, self._reading)
+        for starts, lines in array.objects() if self.is_array else jsonl_split.lines(chunks, self._reading):
+            if block := self.all_at_once(lines, starts[0]):
+                self._places.add(starts)
+                yield block
+            elif any(lines):
+                yield from self._one_by_one(lines, starts)
+
+    def all_at_once(self, lines: list[bytes], first: int) -> Block | None:
+        if max(map(len, lines)) > PIECE_BYTES:
+            return None
+        keys = list(self._row(lines[0], first)) if lines[0].strip() else []
+        if not keys or keys != list(self.keys):
+            return None
+        return jsonl_fast_path.read(lines, keys, self._null_text, _number)
+
+    def _one_by_one(self, written: list[bytes], starts: Sequence[int]) -> Iterator[Block]:
+        rows: list[dict[str, Cell]] = []
+        lines: list[int] = []
+        for number, line in zip(starts, written, strict=True):
+            if not line or line.isspace():
+                continue
+            rows.append(self._row(line, number))
+            lines.append(number)
+            if len(rows) * max(len(self.keys), 1) >= BATCH_VALUES:
+                yield self._block(rows, lines)
+        # The text is not needed again, and a row may be long.
+        line = b""
+        written.clear()
+        if rows:
+            yield self._block(rows, lines)
+
+    def _block(self, rows: list[dict[str, Cell]], lines: list[int]) -> Block:
+        """It empties both lists."""
+        self._reading.cancellation.check()
+        self._places.add(lines)
+        block = [of_cells([row.get(key, _NULL) for row in rows]) for key in self.keys or [""]]
+        rows.clear()
+        lines.clear()
+        return block
+
+    def _row(self, line: bytes, number: int) -> dict[str, Cell]:
+        try:
+            members = jsonl_values.members(line)
+            row = {key: self._cell(key, value) for key, value in members}
+            if len(row) < len(members):
+                raise ValueError("it has a key twice")
+        except (ValueError, RecursionError) as error:
+            reason = _REASONS.get(type(error), str(error))
+            if isinstance(error, json.JSONDecodeError):
+                number += error.lineno - 1
+                counted_from = " of its object" if self.is_array and error.lineno == 1 else ""
+                reason = f"{error.msg.removesuffix(' at')} at character {error.colno}{counted_from}"
+            whole = "the JSON array" if self.is_array else "JSON Lines"
+            raise BadInput(f"Line {number} is not a row of {whole}: {reason}.", hint=jsonl_split.HINT) from None
+        if not row.keys() <= self.keys.keys():
+            self.keys |= dict.fromkeys(row)
+            check_width(len(self.keys))
+            if sum(map(len, self.keys)) > BATCH_BYTES:
+                raise LimitExceeded(f"The names of the columns are longer than {BATCH_BYTES >> 20} MB together.")
+        return row
+
+    def _cell(self, key: str, value: Any) -> Cell:
+        if type(value) is str:
+            return _NULL if value == self._null_text else (value, None)
+        if type(value) is Number:
+            return _number(value)
+        if value is None:
+            return _NULL
+        if isinstance(value, bool):
+            return "t" if value else "f", Kind.BOOLEAN
+        # Arrow takes UTF-8 for text.
+        return (type(value) is Nested and self._bytes(key, value)) or (value, None)
+
+    def _bytes(self, key: str, value: Nested) -> Cell | None:
+        if not (found := _BYTES.fullmatch(value)):
+            return None
+        if (target := self._targets.get(key)) and "json" in target.type_name.lower():
+            return None
+        try:
+            data = base64.b64decode(found[1], validate=True)
+        except ValueError:
+            return None
+        return "\\x" + data.hex(), Kind.UNDECODABLE if found[2] else Kind.BINARY
+
+
+def _number(text: str) -> Cell:
+    digits = text.removeprefix("-")
+    if digits.isdigit() and text != "-0":
+        return text, Kind.BIGINT if len(digits) < 19 or (
+            len(digits) == 19 and -(2**63) <= int(text) < 2**63
+        ) else Kind.DECIMAL
+    if digits.replace(".", "").isdigit():
+        return text, Kind.DECIMAL if text.strip("0.") != "-" else Kind.DOUBLE
+    if (spelled := numbers.number(text, Kind.DOUBLE, ".")) is None:
+        return text, None
+    if not text[-1].isdigit() or numbers.is_double(spelled):
+        return spelled, Kind.DOUBLE
+    plain = numbers.number(text, Kind.DECIMAL, ".") or text
+    return (text, None) if "e" in plain else (plain, Kind.DECIMAL)

@@ -1,0 +1,43 @@
+"""Reads words such as NA as NULL, in columns of numbers, dates and the like."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gds.rows import Column, Kind, loose, text_and_strays, utf8
+from gds.rows.formats.reading.batches import Block, counted
+
+# As R, pandas, spreadsheets and databases write a missing value. Each has an N, which numbers and dates seldom have.
+MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaT", "NULL", "null", "\\N")
+_MARKERS = pa.array(MARKERS)
+_NULL = pa.scalar(None, pa.string())
+
+
+class MissingValues:
+    def __init__(self, applies_to: Callable[[int], bool]) -> None:
+        """`applies_to` takes a column's index."""
+        self._applies_to = applies_to
+        self._counts: Counter[tuple[int, str]] = Counter()
+
+    def as_nulls(self, block: Block, columns: Sequence[Column]) -> Block:
+        return [it if columns[at].kind is Kind.TEXT else self.in_column(at, it) for at, it in enumerate(block)]
+
+    def in_column(self, index: int, values: pa.Array) -> pa.Array:
+        if not self._applies_to(index):
+            return values
+        text, strays = text_and_strays(values)
+        if b"N" not in (data := utf8(text)) and b"n" not in data:
+            return values
+        is_marker = pc.is_in(text, _MARKERS)
+        for found in text.filter(is_marker).value_counts().to_pylist():
+            self._counts[index, found["values"]] += found["counts"]
+        text = pc.if_else(is_marker, _NULL, text)
+        return text if values.type == pa.string() else loose(text, strays)
+
+    def notes(self, columns: Sequence[Column]) -> list[str]:
+        return [
+            f"Column '{columns[index].name}': read '{marker}' as NULL in {counted(count, 'row')}."
+            for (index, marker), count in sorted(self._counts.items())
+        ]

@@ -1,0 +1,59 @@
+"""The attributes of a row input, which settle what a file leaves open."""
+
+from collections.abc import Collection
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from gds.errors import BadDocument
+from gds.rows import Column, folded
+from gds.rows.column_names import shortened
+from gds.rows.formats.base import Reading
+
+_FLAGS = {
+    "asText": "--as-text",
+    "charset": "--encoding",
+    "dateOrder": "--date-order",
+    "decimalMark": "--decimal-mark",
+    "delimiter": "--delimiter",
+    "emptyRows": "--empty-rows",
+    "header": "--no-header",
+    "headerRow": "--header-row",
+    "nullText": "--null-text",
+    "sheet": "--sheet",
+    "timeZone": "--time-zone",
+}
+NAMES = _FLAGS.keys()
+
+
+def setting(option: str, *values: object) -> str:
+    """For a hint: the option with one of the values, as an attribute and as a flag."""
+    quoted = " or ".join(f'"{value}"' for value in values)
+    return f"{option}={quoted} ({_FLAGS[option]} on the command line)"
+
+
+def choice(reading: Reading, option: str, allowed: Collection[str]) -> str | None:
+    value = reading.options.get(option)
+    if value is not None and value not in allowed:
+        raise BadDocument(f"{option} cannot be '{value}'.", hint=f"Set {setting(option, *allowed)}.")
+    return value
+
+
+def time_zone(reading: Reading) -> ZoneInfo | None:
+    name = reading.options.get("timeZone")
+    try:
+        return None if name is None else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise BadDocument(
+            f"The time zone '{name}' is unknown.",
+            hint=f"Set {setting('timeZone', 'UTC', 'Europe/Paris')}, or the like.",
+        ) from None
+
+
+class Targets:
+    """Finds the table's column for a name in a file."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._exact = {column.name: column for column in reading.expected or ()}
+        self._folded = {folded(name): column for name, column in self._exact.items()}
+
+    def get(self, name: str) -> Column | None:
+        return self._exact.get(name) or self._folded.get(folded(name)) or self._folded.get(folded(shortened(name)))

@@ -1,0 +1,110 @@
+"""Builds a text format's lines a column at a time, in Arrow."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gds import markup
+from gds.rows import utf8
+from gds.rows.formats.long_values import replace_each
+
+# The same text on every row, or an array with one for each.
+Piece: TypeAlias = str | pa.Array
+
+# The control characters, but for tab and line feed.
+_RARE = [*range(9), *range(11, 32)]
+_ELEVEN = pa.scalar(11, pa.uint8())
+_WORTH_VECTORS = 1 << 17
+
+
+@lru_cache(maxsize=4096)
+def scalar(text: str) -> pa.Scalar:
+    return pa.scalar(text, pa.string())
+
+
+class Specials:
+    """Finds which of some bytes, given as characters, a column holds, so that most columns need no escaping at all."""
+
+    def __init__(self, characters: Iterable[str]) -> None:
+        self._all = set(map(ord, characters))
+        self._usual = self._all - set(_RARE)
+        self._others = bytes(set(range(256)) - self._all)
+
+    def within(self, data: bytes) -> set[str]:
+        if len(data) < _WORTH_VECTORS:
+            return set(map(chr, set(data.translate(None, self._others))))
+        # A search for one byte is thirty times as quick as a look at each.
+        sought = self._all if self._all != self._usual and _holds_rare(data) else self._usual
+        return {chr(byte) for byte in sought if byte in data}
+
+
+class XmlSpecials:
+    """As `Specials`, for UTF-8 that is to go into XML."""
+
+    def __init__(self, characters: Iterable[str]) -> None:
+        self._sought = set(characters)
+        # 0xEF starts the two forbidden characters that are not ASCII.
+        self._specials = Specials([*self._sought, "\xef", *filter(markup.FORBIDDEN.match, map(chr, range(32)))])
+
+    def within(self, data: bytes) -> set[str] | None:
+        """None if there is a character that XML forbids."""
+        present = self._specials.within(data)
+        if "\xef" in present and b"\xef\xbf\xbe" not in data and b"\xef\xbf\xbf" not in data:
+            present.remove("\xef")
+        return present if present <= self._sought else None
+
+
+def _holds_rare(data: bytes) -> bool:
+    each = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
+    # The subtraction wraps, and so takes tabs and line feeds out of sight.
+    return bool(pc.min(each).as_py() < 9 or pc.min(pc.subtract(each, _ELEVEN)).as_py() < 32 - 11)
+
+
+def concatenate(pieces: Sequence[Piece]) -> pa.Array:
+    """The pieces joined on each row; NULL where any of them is."""
+    merged: list[Piece] = []
+    for piece in pieces:
+        if isinstance(piece, str) and merged and isinstance(merged[-1], str):
+            merged[-1] += piece
+        else:
+            merged.append(piece)
+    parts = [scalar(piece) if isinstance(piece, str) else piece for piece in merged]
+    return pc.binary_join_element_wise(*parts, scalar(""))
+
+
+def joined(arrays: Sequence[pa.Array], separator: str, before: str, after: str) -> pa.Array:
+    """As `concatenate` with the separator between the arrays, in half the time."""
+    arrays = list(arrays)
+    if before:
+        arrays[0] = concatenate([before, arrays[0]])
+    arrays[-1] = concatenate([arrays[-1], after])
+    return pc.binary_join_element_wise(*arrays, scalar(separator))
+
+
+def replaced(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
+    """Each character replaced in turn, in text that holds no NUL. Python searches faster than Arrow."""
+    if len(escapes) < 2:
+        return pc.replace_substring(text, *next(iter(escapes.items()))) if escapes else text
+    data = replace_each(utf8(concatenate([or_else(text, ""), "\0"])), escapes)
+    values = pc.split_pattern(pa.array([data], pa.binary()), "\0").values[:-1].view(pa.string())
+    return pc.if_else(text.is_valid(), values, text) if text.null_count else values
+
+
+def or_else(text: pa.Array, null: str) -> pa.Array:
+    return pc.coalesce(text, scalar(null)) if text.null_count else text
+
+
+def strings(values: Iterable[str | None]) -> pa.Array:
+    return pa.array(values, pa.string())
+
+
+def mended(text: pa.Array, odd: pa.Array, mend: Callable[[str], str | None]) -> pa.Array:
+    """The text, with each value that `odd` marks put through `mend`, which sees equal ones once."""
+    if not pc.any(odd).as_py():
+        return text
+    odd = odd.fill_null(False)
+    distinct = text.filter(odd).dictionary_encode()
+    return pc.replace_with_mask(text, odd, strings(map(mend, distinct.dictionary.to_pylist())).take(distinct.indices))

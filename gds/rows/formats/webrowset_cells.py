@@ -1,0 +1,168 @@
+"""A rowset's values. The text is the closest that the JDK accepts; where that is inexact, an attribute is."""
+
+import base64
+import codecs
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gds import markup
+from gds.rows import FLOATS, INTEGERS, TEMPORAL, Column, Kind, bytes_of, each_value, text_and_strays, utf8
+from gds.rows.batches import Value
+from gds.rows.formats import epoch
+from gds.rows.formats.long_values import LongRow, as_base64, byte_pieces, pieces, replace_each
+from gds.rows.formats.vectorized import Piece, XmlSpecials, concatenate, joined, or_else, replaced, scalar, strings
+from gds.rows.stacks import Stacks, stacked, unstacked
+
+_NULL = "<null/>"
+_STORAGE_CLASSES = {Kind.BIGINT: "integer", Kind.DOUBLE: "real", Kind.BINARY: "blob"}
+# `>` is escaped so that a rowset never holds `]]>`, and fits in one CDATA section. `&` must come first.
+_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
+_IN_TEXT = str.maketrans(_ESCAPES)
+_IN_ATTRIBUTE = str.maketrans(_ESCAPES | {'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
+_SPECIALS = XmlSpecials(_ESCAPES)
+
+
+@dataclass(frozen=True)
+class Cells:
+    tag: str
+    empty_string: str
+
+    def lines(self, columns: Sequence[Column], batch: pa.RecordBatch, before: str, after: str) -> pa.Array:
+        """The elements of each row, between `before` and `after`."""
+        start, end, arrays = f"<{self.tag}", f"</{self.tag}>", batch.columns
+        texts, strays = zip(*map(text_and_strays, arrays), strict=True)
+        quick: dict[int, tuple[Piece, pa.Array]] = {}
+        for group in Stacks(column.kind for column in columns).groups:
+            if plain := [index for index in group if strays[index] is None]:
+                quick |= self._together(columns[group[0]].kind, texts, plain)
+        if len(quick) == len(columns) and all(isinstance(attributes, str) for attributes, _ in quick.values()):
+            contents = [quick[index][1] for index in range(len(columns))]
+            return joined(contents, f"{end}{start}>", f"{before}{start}>", end + after)
+        parts: list[Piece] = [before]
+        for index, (column, values) in enumerate(zip(columns, arrays, strict=True)):
+            cell = quick.get(index)
+            parts += [start, cell[0], ">", cell[1], end] if cell else [self.one_by_one(column, values)]
+        return concatenate([*parts, after])
+
+    def _together(self, kind: Kind, texts: Sequence[pa.Array], group: list[int]) -> dict[int, tuple[Piece, pa.Array]]:
+        """The attributes and contents of those columns of a stack that need no `one_by_one`."""
+        if kind in INTEGERS or kind in FLOATS:
+            return {index: ("", or_else(texts[index], _NULL)) for index in group}
+        if quick := self._all_at_once(kind, stacked(texts, group)):
+            attributes = dict.fromkeys(group, quick[0]) if isinstance(quick[0], str) else unstacked(quick[0], group)
+            return {index: (attributes[index], it) for index, it in unstacked(or_else(quick[1], _NULL), group).items()}
+        apart = (self._together(kind, texts, [index]) for index in group if len(group) > 1)
+        return {index: cell for cells in apart for index, cell in cells.items()}
+
+    def _all_at_once(self, kind: Kind, text: pa.Array) -> tuple[Piece, pa.Array] | None:
+        if kind is Kind.DECIMAL:
+            data = utf8(text)
+            return None if b"N" in data or b"I" in data else ("", text)
+        if kind is Kind.BOOLEAN:
+            return "", pc.if_else(pc.equal(text, scalar("t")), scalar("true"), scalar("false"))
+        if kind is Kind.TEXT:
+            return self._escaped(text)
+        if kind in TEMPORAL and (found := epoch.all_milliseconds(text, kind)):
+            counts, rounded = found
+            if rounded is None:
+                return "", counts
+            return pc.if_else(rounded, concatenate([' exact="', text, '"']), scalar("")), counts
+        return None
+
+    def _escaped(self, text: pa.Array) -> tuple[Piece, pa.Array] | None:
+        if (present := _SPECIALS.within(utf8(text))) is None:
+            return None
+        text = replaced(text, {it: escape for it, escape in _ESCAPES.items() if it in present})
+        if pc.any(empty := pc.equal(text, scalar(""))).as_py():
+            text = pc.if_else(empty, scalar(self.empty_string), text)
+        return "", text
+
+    def one_by_one(self, column: Column, values: pa.Array) -> pa.Array:
+        """The plain path, which handles every value."""
+        cells = (self._cell(text, kind, column.kind) for text, kind in each_value(column, values))
+        return strings(f"<{self.tag}{attributes}>{content}</{self.tag}>" for attributes, content in cells)
+
+    def of_row(self, columns: Sequence[Column], row: Sequence[Value]) -> str:
+        cells = (self._cell(*value, column.kind) for column, value in zip(columns, row, strict=True))
+        return "".join([f"<{self.tag}{attributes}>{content}</{self.tag}>" for attributes, content in cells])
+
+    def in_pieces(self, columns: Sequence[Column], row: LongRow, before: str, after: str) -> Iterator[bytes]:
+        """As `lines`, for a row that is too long to escape whole."""
+        yield before.encode()
+        for column, (data, stray) in zip(columns, row, strict=True):
+            kind = stray or column.kind
+            yield f"<{self.tag}".encode()
+            if data and kind in (Kind.TEXT, Kind.BINARY, Kind.UNDECODABLE):
+                yield from _long_cell(data, kind, column.kind)
+            else:
+                yield ">".join(self._cell(None if data is None else str(data, "utf-8"), kind, column.kind)).encode()
+            yield f"</{self.tag}>".encode()
+        yield after.encode()
+
+    def _cell(self, text: str | None, kind: Kind, declared: Kind) -> tuple[str, str]:
+        if text is None:
+            return "", _NULL
+        if kind is Kind.UNDECODABLE:
+            text, kind = bytes_of(text).decode(errors="surrogateescape"), Kind.TEXT
+        attributes, content = self._value(text, kind)
+        if kind is declared:
+            return attributes, content
+        storage = f' type="{_STORAGE_CLASSES.get(kind, "text")}"'
+        if declared is Kind.TEXT or (kind, declared) == (Kind.BIGINT, Kind.DOUBLE):
+            return storage + attributes, content
+        # The JDK would fail on this value under its column's type.
+        if kind is Kind.BINARY:
+            return f'{storage} base64="{content}"', _NULL
+        return storage + (attributes or f' exact="{text.translate(_IN_ATTRIBUTE)}"'), _NULL
+
+    def _value(self, text: str, kind: Kind) -> tuple[str, str]:
+        if kind is Kind.TEXT:
+            return carried(text) if text else ("", self.empty_string)
+        if kind is Kind.BINARY:
+            return ' encoding="base64"', base64.b64encode(bytes_of(text)).decode()
+        if kind is Kind.BOOLEAN:
+            return "", "true" if text == "t" else "false"
+        if kind is Kind.DECIMAL and not text[-1].isdigit():
+            return f' exact="{text}"', _NULL
+        if kind in TEMPORAL:
+            count, exact = epoch.milliseconds(text)
+            attributes = "" if exact else f' exact="{text.translate(_IN_ATTRIBUTE)}"'
+            return attributes, _NULL if count is None else str(count)
+        return "", text
+
+
+def _long_cell(data: memoryview, kind: Kind, declared: Kind) -> Iterator[bytes]:
+    """What `Cells._cell` gives for text or bytes: the attributes, `>`, and the content."""
+
+    def exact() -> Iterator[bytes]:
+        return pieces(data) if kind is Kind.TEXT else byte_pieces(data)
+
+    def texts() -> Iterator[str]:
+        return codecs.iterdecode(exact(), "utf-8", "surrogateescape")
+
+    own = Kind.BINARY if kind is Kind.BINARY else Kind.TEXT
+    if own is not declared:
+        yield f' type="{_STORAGE_CLASSES.get(own, "text")}"'.encode()
+    has_content = declared in (own, Kind.TEXT)
+    if own is Kind.BINARY and has_content:
+        yield b' encoding="base64">'
+        yield from as_base64(exact())
+        return
+    if needs_base64 := own is Kind.BINARY or any(map(markup.FORBIDDEN.search, texts())):
+        yield from chain([b' base64="'], as_base64(exact()), [b'"'])
+    elif not has_content:
+        yield from chain([b' exact="'], (it.translate(_IN_ATTRIBUTE).encode() for it in texts()), [b'"'])
+    yield b">" if has_content else f">{_NULL}".encode()
+    for text in texts() if has_content else ():
+        yield replace_each((markup.FORBIDDEN.sub("\ufffd", text) if needs_base64 else text).encode(), _ESCAPES)
+
+
+def carried(text: str) -> tuple[str, str]:
+    """Any text as the attributes and the content of an element."""
+    if exact := markup.exact_form(text):
+        return f' base64="{exact}"', markup.FORBIDDEN.sub("\ufffd", text).translate(_IN_TEXT)
+    return "", text.translate(_IN_TEXT)

@@ -1,0 +1,137 @@
+"""Takes a SOAP message to a service's operation, through spyne's operation table.
+
+spyne's typed models cannot speak OGSI (they drop the prefixes of QName values, and qualified attributes), so
+operations get and give XML.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.ogsi.service import GridService, Stream
+from gds.errors import BadMessage, GdsError, explained, nearest
+from gds.markup import GDS, Element
+from gds.soap import addresses, envelope
+from gds.soap import spyne_import as spyne
+
+Identify = Callable[[Element], Caller]
+
+_SENT_ELSEWHERE = {
+    "perform": "Call createService on a factory, and send perform to the session that it returns.",
+    "createService": "This is not a factory. The site's registry lists those, as does `gds find SITE`.",
+}
+
+
+class Dispatcher:
+    def __init__(self) -> None:
+        self._servers: dict[type[GridService], Any] = {}
+        self._building = threading.Lock()
+
+    def call(
+        self, service: GridService, message: bytes, charset: str | None, action: str, identify: Identify
+    ) -> bytes | Stream:
+        """The reply, in its envelope. `identify` is given the request's envelope."""
+        server = self._server(type(service))
+        context = spyne.MethodContext(server, spyne.MethodContext.SERVER)
+        context.in_string, context.udc = message, (service, action, identify)
+        (context,) = server.generate_contexts(context, charset)
+        try:
+            if not context.in_error:
+                server.get_in_object(context)
+                server.get_out_object(context)
+            if fault := context.out_error:
+                raise fault.error
+            reply: bytes | Stream = context.out_string
+            return reply
+        finally:
+            # The context is in a reference cycle, and would keep large blocks until the next collection.
+            context.in_string = context.in_document = context.in_body_doc = context.out_string = None
+            context.close()
+
+    def _server(self, kind: type[GridService]) -> Any:
+        with self._building:
+            if kind not in self._servers:
+                table = {
+                    name: spyne.rpc(_operation_name=name)(_handler(method))
+                    for name, method in kind.operations().items()
+                }
+                application = spyne.Application(
+                    [type(spyne.Service)(kind.port, (spyne.Service,), table)],
+                    tns=GDS,
+                    name=kind.port,
+                    in_protocol=_RawSoap11(),
+                    out_protocol=spyne.Soap11(),
+                )
+                self._servers[kind] = _Server(application)
+            return self._servers[kind]
+
+
+class _Server(spyne.ServerBase):  # type: ignore[misc]
+    transport = "http://schemas.xmlsoap.org/soap/http"
+
+
+class _Fault(spyne.Fault):  # type: ignore[misc]
+    def __init__(self, error: GdsError) -> None:
+        super().__init__("Client" if error.soap_code == "Client" else "Server", error.message)
+        self.error = error
+
+
+@contextmanager
+def _as_faults() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _Fault(explained(error)) from None
+
+
+class _RawSoap11(spyne.Soap11):  # type: ignore[misc]
+    def create_in_document(self, context: Any, charset: str | None = None) -> None:
+        with _as_faults():
+            context.in_document = markup.parse(context.in_string, charset, context.udc[0].host.limits.xml_depth)
+
+    def decompose_incoming_envelope(self, context: Any, message: object = None) -> None:
+        with _as_faults():
+            context.in_body_doc = envelope.body_of(context.in_document)
+            service, action, _ = context.udc
+            context.method_request_string = service.operation_for(context.in_body_doc, action)
+
+    def get_call_handles(self, context: Any) -> Any:
+        name = context.method_request_string
+        if found := self.app.interface.service_method_map.get(GDS(name)):
+            return found
+        service, _, identify = context.udc
+        if addresses.resource_at(service.path) and service.host.access.hides_resources_from(Caller()):
+            # The list of operations would show that the resource exists.
+            with _as_faults():
+                service.admit(identify(context.in_document), name)
+        hint = _SENT_ELSEWHERE.get(name) or nearest(name, service.operations())
+        raise _Fault(BadMessage(f"This service has no operation '{name}'.", hint=hint))
+
+    def deserialize(self, context: Any, message: object) -> None:
+        context.in_object = []
+
+
+def _handler(method: str) -> Callable[[Any], None]:
+    def handle(context: Any) -> None:
+        with _as_faults():
+            service, _, identify = context.udc
+            service.admit_request(caller := identify(context.in_document), context.in_body_doc)
+            reply = getattr(service, method)(context.in_body_doc, caller)
+        if isinstance(reply, Stream):
+            context.out_string = replace(reply, chunks=_enveloped(reply.chunks))
+        else:
+            context.out_string = envelope.around(reply if isinstance(reply, bytes) else markup.serialise(reply))
+
+    # spyne tells functions apart by name.
+    handle.__name__ = method
+    return handle
+
+
+def _enveloped(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    yield envelope.START
+    yield from chunks
+    yield envelope.END

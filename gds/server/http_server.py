@@ -1,0 +1,118 @@
+"""Runs a site behind an HTTP server, on threads of its own."""
+
+import logging
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from gds.container.ogsi.container import Container
+from gds.container.site import Site, open_site
+from gds.core import plugins
+from gds.core.settings import Server, Settings
+from gds.errors import BadSetting
+from gds.server import configuration
+from gds.server.connections import Connections
+from gds.server.edge import Edge
+from gds.server.forwarding import Forwarder
+from gds.server.monitoring import Watch
+from gds.server.pages import Sandboxed
+from gds.soap.lifetime import Clock
+
+# No browser may guess what a reply is, and no cache may keep it.
+_HEADERS = [("X-Content-Type-Options", "nosniff"), ("Cache-Control", "no-store")]
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """We leave a reply unfinished on purpose when its request fails."""
+    return "without completing response" not in str(record.msg)
+
+
+@contextmanager
+def serving(settings: Settings, folder: Path, clock: Clock = time.time) -> Iterator[Site]:
+    """A site that answers from the start of the block to its end."""
+    host, tls = settings.server.host, tls_context(settings.server)
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, settings.server.port))
+        address = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        # The site stops first, which ends the requests that the HTTP server would wait for.
+        http = stack.enter_context(ExitStack())
+        site = stack.enter_context(open_site(settings, folder, address, clock))
+        stack.enter_context(site.container.access.running(configuration.rereader(settings)))
+        pages = [make(site) for make in plugins.load_all("pages")]
+        edge = Watch(Edge(site.container, settings.server, pages), site.container, settings.server)
+        application = Sandboxed(Forwarder(edge, site.container, dict(_HEADERS)))
+        http.enter_context(
+            _answering(application, Connections(site.container.shares, settings.server), listener, tls, site.container)
+        )
+        yield site
+
+
+def tls_context(server: Server) -> ssl.SSLContext | None:
+    if not server.tls_cert:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(server.tls_cert, server.tls_key, password="")
+    except OSError as error:
+        raise BadSetting(
+            f"server.tls_cert: cannot use {server.tls_cert}: {error.strerror}.",
+            hint="Give a PEM certificate, and its own PEM key, without a passphrase, in tls_key.",
+        ) from None
+    return context
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise BadSetting(
+            f"server.port: cannot listen on {host} port {port}: {error.strerror}.",
+            hint="Choose another with --port.",
+        ) from None
+    # Connections inherit this. Without it, a reply's body waits for the acknowledgement of its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def _answering(
+    application: ASGIApp,
+    connections: Connections,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    container: Container,
+) -> Iterator[None]:
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    config = uvicorn.Config(
+        application,
+        interface="asgi3",
+        # Unlike h11, its httptools frames a stream in chunks even for an HTTP/1.0 proxy, so a cut is always visible.
+        http=connections.protocol(),
+        loop="asyncio",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        headers=_HEADERS,
+        timeout_keep_alive=75,
+    )
+    config.load()
+    config.ssl = tls
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        config.timeout_graceful_shutdown = max(2, int(container.drains_until - time.monotonic()))
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,88 @@
+"""Finds a call's credentials: in an HTTP header, in a SOAP header, or in what a trusted proxy says."""
+
+import base64
+from dataclasses import dataclass
+from functools import lru_cache
+from ipaddress import IPv6Address, ip_address
+
+from starlette.datastructures import Headers
+from starlette.requests import Request
+
+from gds.container.access.caller import Caller
+from gds.container.access.control import HOW_TO_SEND_A_TOKEN, Access
+from gds.core.hosts import is_loopback
+from gds.core.settings import Server
+from gds.errors import NotAuthenticated
+from gds.markup import SOAP, Element
+
+
+@dataclass(frozen=True)
+class Connection:
+    """What the way that a call came says about it."""
+
+    address: str
+    # Whether no stranger could have read it.
+    is_private: bool
+    subject: str | None
+
+    @classmethod
+    def of(cls, request: Request, server: Server) -> "Connection":
+        peer, headers = plain_address(request.client.host) if request.client else "", request.headers
+        if not is_a_proxy(peer, server):
+            return cls(peer, request.scope["scheme"] == "https" or is_loopback(peer), None)
+        hops = [plain_address(hop) for value in headers.getlist("X-Forwarded-For") for hop in value.split(",")]
+        address = next((hop for hop in reversed(hops) if not is_a_proxy(hop, server)), peer)
+        is_private = headers.get("X-Forwarded-Proto", "").lower() != "http" or is_loopback(address)
+        subjects = headers.getlist("X-SSL-Client-DN")
+        is_verified = server.grid_mapfile and headers.getlist("X-SSL-Client-Verify") == ["SUCCESS"]
+        return cls(address, is_private, subjects[0] if is_verified and len(subjects) == 1 else None)
+
+
+def identify(access: Access, connection: Connection, headers: Headers, envelope: Element | None = None) -> Caller:
+    tokens = {*map(_in_http, headers.getlist("Authorization")), *(() if envelope is None else _in_soap(envelope))}
+    if tokens and not connection.is_private:
+        raise NotAuthenticated(
+            "A token is not accepted without TLS.",
+            hint="Use the site's https address. Others may have read this token, so ask the owner to replace it.",
+        )
+    if len(tokens) > 1:
+        raise NotAuthenticated("The call brings two different tokens.")
+    if tokens:
+        return access.by_token(tokens.pop(), connection.address)
+    if connection.subject:
+        return access.by_certificate(connection.subject, connection.address)
+    return Caller(address=connection.address)
+
+
+def _in_http(header: str) -> str:
+    scheme, _, value = header.strip().partition(" ")
+    try:
+        if scheme.lower() == "basic":
+            return base64.b64decode(value).decode().partition(":")[2].strip()
+    except ValueError:
+        raise NotAuthenticated("The Authorization header is malformed.", hint=HOW_TO_SEND_A_TOKEN) from None
+    if scheme.lower() != "bearer":
+        raise NotAuthenticated("The Authorization header is neither Bearer nor Basic.", hint=HOW_TO_SEND_A_TOKEN)
+    return value.strip()
+
+
+def _in_soap(envelope: Element) -> list[str]:
+    passwords = envelope.findall(f"{SOAP('Header')}/{{*}}Security/{{*}}UsernameToken/{{*}}Password")
+    if any("digest" in password.get("Type", "").lower() for password in passwords):
+        raise NotAuthenticated(
+            "A PasswordDigest cannot be checked, because the site does not keep its tokens.", hint="Send PasswordText."
+        )
+    return [(password.text or "").strip() for password in passwords]
+
+
+@lru_cache(64)
+def plain_address(address: str) -> str:
+    try:
+        parsed = ip_address(address.strip())
+    except ValueError:
+        return ""
+    return str(parsed.ipv4_mapped or parsed if isinstance(parsed, IPv6Address) else parsed)
+
+
+def is_a_proxy(address: str, server: Server) -> bool:
+    return bool(address) and any(ip_address(address) in network for network in server.trusted_proxies)

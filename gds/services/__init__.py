@@ -1,0 +1,1 @@
+"""The site's services, one folder for each feature."""

@@ -1,0 +1,54 @@
+"""Digests of rows."""
+
+import json
+from collections.abc import Sequence
+from hashlib import blake2b, sha256
+
+import pyarrow as pa
+
+from gds.core.cancellation import Cancellation
+from gds.rows import Column, Rows, RowWriter
+from gds.rows.sort import joined
+
+DIGEST = pa.binary(16)
+
+
+def digests(columns: Sequence[Column], batch: pa.RecordBatch) -> pa.Array:
+    rows = joined(columns, batch.columns).to_pylist()
+    data = b"".join([blake2b(row, digest_size=16).digest() for row in rows])
+    return pa.Array.from_buffers(DIGEST, len(rows), [None, pa.py_buffer(data)])
+
+
+def shape(columns: Sequence[Column]) -> str:
+    """A loose column's type is a guess from its first rows, so there each value's own kind counts instead."""
+    return json.dumps(
+        [[it.name] if it.loose else [it.name, it.kind, it.type_name, it.precision, it.scale] for it in columns]
+    )
+
+
+class Fingerprint:
+    """Its text is the same for the same columns and rows in any order. The rows need no key."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns, self._total = columns, 0
+
+    def add(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        rows = joined(self._columns, batch.columns).to_pylist()
+        # In a sum, unlike an exclusive or, equal rows do not cancel out.
+        self._total += sum(int.from_bytes(blake2b(row).digest()) for row in rows)
+        return batch
+
+    def __str__(self) -> str:
+        return sha256(f"{shape(self._columns)} {self._total:x}".encode()).hexdigest()
+
+
+def fingerprint(rows: Rows, cancellation: Cancellation, to: RowWriter | None = None) -> str:
+    """The rows are passed on to `to`."""
+    found = Fingerprint(rows.columns)
+    if to:
+        to.begin(rows.columns)
+    for batch in map(found.add, rows.batches):
+        cancellation.check()
+        if to:
+            to.write(batch)
+    return str(found)

@@ -1,0 +1,270 @@
+"""A consumption without a subscription: its senders deliver rows into its table, or tell it of events."""
+
+import json
+import re
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain
+from typing import Any, NoReturn
+
+from gds import markup
+from gds.builder.values import ROW_INPUTS
+from gds.container.access.caller import Caller
+from gds.container.access.control import refusal
+from gds.container.jobs import rights
+from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.audit import Movement
+from gds.container.jobs.context import Means
+from gds.container.jobs.factory import Maker
+from gds.container.jobs.job import Job
+from gds.container.jobs.rules import Rules
+from gds.container.jobs.state import Status
+from gds.container.ogsi.service import Upload, argument
+from gds.container.ogsi.service_data import ServiceData
+from gds.core.cancellation import Cancellation
+from gds.errors import (
+    BadMessage,
+    GdsError,
+    NoSuchStream,
+    NotAuthenticated,
+    NotPermitted,
+    RequestIdTaken,
+    ServerRestarted,
+    ServiceHasTerminated,
+    SessionBusy,
+    explained,
+    halted,
+)
+from gds.markup import GDS, Element, element
+from gds.services.distribution import delivery_xml, events
+from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.ingest import Arrival
+from gds.services.distribution.payload import Form
+from gds.services.distribution.recipients.table import check_writable
+from gds.services.distribution.request_body import fed
+from gds.services.distribution.table_load import Loading, Moved
+from gds.services.distribution.transform import Shaping
+from gds.services.session.transport import data_in
+from gds.soap import addresses
+
+_FOR_SENDERS = ("deliverData", "deliverEvents", "putFully")
+# For each sender, the deliveries that have been described and await their PUT.
+_MOST_AWAITED = 64
+_DELIVERIES_REMEMBERED = 100
+_FILE_NAME = re.compile(r"(.+)\.([A-Za-z]+)")
+
+
+class Consumption(Job):
+    noun = "consumption"
+    fixed = ("subscription",)
+
+    def __init__(self, parent: Maker, path: str, creator: Caller, rules: Rules) -> None:
+        self._changing = threading.Lock()
+        self._awaited: dict[str | None, dict[str, tuple[Parcel, Form]]] = {}
+        self._arriving: set[Cancellation] = set()
+        super().__init__(parent, path, creator, rules)
+
+    @classmethod
+    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+        if "stylesheet" in rules:
+            raise BadMessage("Only getData applies a stylesheet.", hint="Use a transformation, in SQL.")
+        if "table" in rules:
+            Loading.of(rules)
+            check_writable(_factory_of(parent), means)
+            rules.choice("format", ROW_INPUTS, "webrowset")
+            Shaping.of(rules).check(means)
+        elif given := [it for it in ("mode", "key", "filter", "transformation", "format") if it in rules]:
+            raise BadMessage(f"A consumption with a {given[0]} needs a subscription to pull from, or a table to load.")
+        return rules
+
+    def work(self, attempt: Attempt) -> None:
+        """It does nothing by itself."""
+
+    def check_rights(self) -> None:
+        super().check_rights()
+        if "table" in self.rules:
+            check_writable(_factory_of(self.factory), self.means.of(self.creator))
+
+    def admit(self, caller: Caller, operation: str) -> None:
+        if operation not in _FOR_SENDERS:
+            super().admit(caller, operation)
+        elif caller.name != self.owner and caller.name not in markup.texts(self.rules.node, "sender"):
+            raise refusal(caller, "deliver to this consumption, which does not list them as a sender")
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        return super().service_data(caller) | {GDS("event"): lambda tag: events.to_xml(tag, self._recall("events"))}
+
+    def change_rules(self, change: Rules, caller: Caller) -> None:
+        with self._altering:
+            if _route_in(self.rules.altered(change)) != _route_in(self.rules):
+                if self._recall("has_changes"):
+                    raise BadMessage(
+                        "The consumption follows changes, which would not fit another table, filter or transformation.",
+                        hint="Create another consumption, and alter the propagation's recipient to it.",
+                    )
+                if self._arriving:
+                    raise SessionBusy("A delivery is arriving under the present rules.", hint="Try again shortly.")
+            super().change_rules(change, caller)
+
+    def deliver_events(self, request: Element, caller: Caller) -> Element:
+        parcels = [self._described(it) for it in markup.children(request, "delivery")]
+        with self._receiving(caller, Cancellation()), self.recording("deliverEvents", request, caller), self._changing:
+            self._remember(events=events.added(self._recall("events"), parcels, caller.name, self.container.clock()))
+        return element(GDS("deliverEventsResponse"))
+
+    def deliver_data(self, request: Element, caller: Caller) -> Element:
+        """Without data, it names the stream to which they can be PUT."""
+        parcel = self._described(argument(request, "delivery"))
+        form = self._form("".join(markup.texts(request, "format")), request)
+        if markup.child(request, "data") is not None:
+            return self._take(parcel, form, caller, iter([data_in(request)]), Cancellation())
+        self._check(caller)
+        with self._changing:
+            awaited = self._awaited.setdefault(caller.name, {})
+            awaited[stream := secrets.token_hex(16)] = parcel, form
+            if len(awaited) > _MOST_AWAITED:
+                del awaited[next(iter(awaited))]
+        return _reply(parcel, element(GDS("stream"), stream))
+
+    def upload(self, name: str, caller: Caller) -> Upload:
+        """`name` is one that deliverData has given, or DELIVERYID.FORMAT."""
+        self._check(caller)
+        with self._changing:
+            awaited = self._awaited.get(caller.name, {}).pop(name, None)
+        if not awaited and (named := _FILE_NAME.fullmatch(name)):
+            delivery = element(GDS("delivery"), element(GDS("deliveryId"), markup.visible(named[1])))
+            awaited = self._described(delivery), self._form(named[2])
+        if not awaited:
+            raise NoSuchStream(
+                f"The consumption awaits no stream '{name[:60]}'.",
+                hint="Call deliverData again, or name the stream DELIVERYID.FORMAT.",
+            )
+        return fed(partial(self._take, *awaited, caller), self.container.threads)
+
+    def stop(self) -> None:
+        super().stop()
+        self._interrupt(ServerRestarted("The server is stopping."))
+
+    def end(self, how: str) -> None:
+        super().end(how)
+        self._interrupt(ServiceHasTerminated(f"The consumption {how}."))
+
+    def _halt(self, status: Status, request: Element) -> Element:
+        reply = super()._halt(status, request)
+        self._interrupt(halted(self.noun, status))
+        return reply
+
+    def _take(
+        self, parcel: Parcel, form: Form, caller: Caller, chunks: Iterator[bytes], cancellation: Cancellation
+    ) -> Element:
+        means, sender = self.means.of_job(self.path, self.creator), self.means.of(caller)
+        route = (f"delivery {parcel.id}", f"table {self.rules.text('table')}", self.resource_served)
+        with self._receiving(caller, cancellation), sender.moving("deliverData", self.path, *route) as movement:
+            # In a chain, the rest can still be read after a decoder has closed its input.
+            chunks = chain(movement.passing(chunks))
+            arrival = Arrival(parcel, form, chunks, f"{self.path} {caller.name}", cancellation)
+            with self._altering:
+                rules = self.rules
+            moved = self._load(arrival, rules, means, movement)
+            movement.rows = moved.rows
+            if parcel.has_changes != bool(self._recall("has_changes")):
+                with self._changing:
+                    self._remember(has_changes=parcel.has_changes)
+        # The rows have committed, whether or not this can be written.
+        with suppress(GdsError):
+            self.course.count(size=movement.size, rows=moved.rows, succeeded=self.container.clock())
+        return _reply(parcel)
+
+    def _load(self, arrival: Arrival, rules: Rules, means: Means, movement: Movement) -> Moved:
+        """The ledger knows a retry by its load. One file can give another, if the rules change or read the clock."""
+        parcel = arrival.parcel
+
+        def digest() -> str:
+            for _ in arrival.chunks:
+                arrival.cancellation.check()
+            return arrival.form.digest_with(arrival.sender, parcel.id, parcel.is_whole, movement.sha256)
+
+        try:
+            moved = arrival.load(rules, _factory_of(self.factory), means)
+        except RequestIdTaken:
+            if digest() in self._recall("arrived"):
+                return Moved(movement.size, 0)
+            raise RequestIdTaken(
+                f"The delivery '{parcel.id}' has arrived before, with other data or under other rules, "
+                "so this was not loaded.",
+                hint="Give other data a new deliveryId.",
+            ) from None
+        # The rows have committed, whether or not this can be written.
+        with suppress(GdsError):
+            arrived = digest()
+            with self._changing:
+                self._remember(arrived=[*self._recall("arrived"), arrived][-_DELIVERIES_REMEMBERED:])
+        return moved
+
+    @contextmanager
+    def _receiving(self, caller: Caller, cancellation: Cancellation) -> Iterator[None]:
+        def check_sender() -> None:
+            self.container.access.check_is_current(caller)
+            self.admit(caller, "deliverData")
+
+        self._arriving.add(cancellation)
+        try:
+            self._check(caller)
+            try:
+                with self.container.access.enforcing(check_sender, cancellation.cancel):
+                    yield
+            except Exception as cause:
+                error = cancellation.reason or explained(cause)
+                # If the creator has lost a right, that is not the sender's fault.
+                self._check(caller)
+                with suppress(GdsError):
+                    self.course.count(error=error)
+                raise error.at() from None
+        finally:
+            self._arriving.discard(cancellation)
+
+    def _check(self, caller: Caller) -> None:
+        self.admit(caller, "deliverData")
+        self.course.check_is_live()
+        try:
+            rights.check(self, self.course.record.standing)
+        except (NotAuthenticated, NotPermitted) as error:
+            self.course.halt(Status.FAILED, error)
+            self.course.check_is_live()
+
+    def _recall(self, name: str) -> Any:
+        return json.loads(self.memo or "{}").get(name, ())
+
+    def _remember(self, **facts: object) -> None:
+        self.course.count(memo=json.dumps(json.loads(self.memo or "{}") | facts))
+
+    def _interrupt(self, reason: GdsError) -> None:
+        for cancellation in self._arriving.copy():
+            self.container.threads.start(partial(cancellation.cancel, reason), "cancel")
+
+    def _described(self, delivery: Element) -> Parcel:
+        return delivery_xml.from_xml(delivery, self.container.clock(), _no_rows)
+
+    def _form(self, name: str, request: Element | None = None) -> Form:
+        if "table" not in self.rules:
+            raise BadMessage("This consumption has no table, so it takes only events.", hint="Alter it to have one.")
+        return Form.of(name or self.rules.text("format"), request)
+
+
+def _route_in(rules: Rules) -> object:
+    return rules.exact("table"), rules.text("filter"), rules.text("transformation")
+
+
+def _no_rows() -> NoReturn:
+    raise BadMessage("The delivery has no data.")
+
+
+def _factory_of(office: Maker) -> str:
+    return office.host.public_url + addresses.factory(office.resource_served or "")
+
+
+def _reply(parcel: Parcel, *more: Element) -> Element:
+    return element(GDS("deliverDataResponse"), element(GDS("deliveryId"), parcel.id), *more)

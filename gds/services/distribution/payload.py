@@ -1,0 +1,91 @@
+"""A file of rows as publishData and deliverData are given it."""
+
+import hashlib
+import json
+from collections.abc import Collection, Generator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+
+from gds import markup
+from gds.builder.values import ROW_INPUTS, ROW_OUTPUTS
+from gds.container.jobs.context import Means
+from gds.core import plugins
+from gds.core.cancellation import Cancellation
+from gds.core.limits.decoders import DecoderPlaces
+from gds.errors import BadMessage, nearest
+from gds.markup import Element
+from gds.rows import Rows
+from gds.rows.formats import compression
+from gds.rows.formats.base import Format, Reading, recognised
+from gds.rows.formats.reading.inputs import decoded
+from gds.rows.formats.reading.options import NAMES
+
+
+@dataclass(frozen=True)
+class Form:
+    # One of ROW_INPUTS.
+    format: str
+    # As the attributes of a row input.
+    options: Mapping[str, str]
+
+    @classmethod
+    def of(cls, name: str, request: Element | None = None) -> "Form":
+        if (name := "webrowset" if name.lower() in ("", "xml") else name.lower()) not in ROW_INPUTS:
+            raise BadMessage(f"There is no format '{name[:60]}'.", hint=nearest(name, ROW_INPUTS))
+        parts = () if request is None else markup.children(request, "reading")
+        options = {markup.local_name(it): it.text or "" for part in parts for it in part}
+        for unknown in options.keys() - NAMES:
+            raise BadMessage(f"There is no option '{unknown[:60]}'.", hint=nearest(unknown, NAMES))
+        return cls(name, options)
+
+    @property
+    def infers_kinds(self) -> bool:
+        return self.format in ("csv", "tsv", "jsonl", "xlsx")
+
+    @property
+    def asks_for_kinds(self) -> bool:
+        """Whether its sender has said that its text stands for dates or numbers."""
+        says_how = any(it in self.options for it in ("dateOrder", "decimalMark", "timeZone"))
+        return says_how or self.options.get("asText", "").strip() == "false"
+
+    def digest_with(self, *facts: object) -> str:
+        """By which a retry is known. The facts include a checksum of the file."""
+        return short_digest(json.dumps([self.format, self.options, *facts], sort_keys=True))
+
+    @contextmanager
+    def rows(
+        self,
+        chunks: Iterator[bytes],
+        means: Means,
+        cancellation: Cancellation,
+        texts: Collection[str] = (),
+        *,
+        keeps_spellings: bool = False,
+    ) -> Iterator[Rows]:
+        """As a load reads them, and only once. `texts` and `keeps_spellings` are as in `Reading`."""
+        name, implied = ("csv", {"delimiter": "\t"}) if self.format == "tsv" else (self.format, {})
+        options, limits = {**implied, **self.options}, means.container.limits
+        formats: dict[str, Format] = {it: plugins.load("formats", it) for it in (name, *ROW_OUTPUTS)}
+        places = DecoderPlaces(means.container.shares, means.caller.name, cancellation)
+        with ExitStack() as held:
+            reserve = cache(partial(held.enter_context, places.memory()))
+            reading = Reading(
+                means.spool,
+                limits,
+                cancellation,
+                options,
+                texts=texts,
+                keeps_spellings=keeps_spellings,
+                reserve_memory=reserve,
+                process_place=places.process,
+            )
+            found, chunks = recognised(compression.plain(chunks, reading), formats.values())
+            rows = decoded(found or formats[name], chunks, reading)
+            if isinstance(rows.batches, Generator):
+                held.callback(rows.batches.close)
+            yield rows
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,156 @@
+"""A client of a GDDProducer, at this site or another: it has a table's changes found at the source, and pulls them."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from gds.container.calls.data_service import decoded
+from gds.container.calls.link import Link
+from gds.core.cancellation import Cancellation
+from gds.errors import GdsError, NoSuchService, ServiceHasTerminated, TransferFailed, halted
+from gds.markup import GDS, OGSI, Element, element
+from gds.rows import Rows
+from gds.services.distribution import delivery_xml
+from gds.services.distribution.delivery import Parcel
+from gds.soap import addresses, faults, lifetime
+from gds.soap.downloads import END_BYTES, END_MARK
+from gds.soap.queries import by_names, finding
+
+# What a call raises once the subscription has lapsed or been dropped. A new one begins with a whole delivery.
+GONE = (NoSuchService, ServiceHasTerminated)
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
+
+
+@dataclass(frozen=True)
+class Puller:
+    """Store the two handles, and make it anew for each attempt."""
+
+    link: Link
+    subscription: str
+    consumption: str
+    cancellation: Cancellation
+
+    @classmethod
+    def subscribe(
+        cls,
+        link: Link,
+        factory: str,
+        table: str,
+        key: Sequence[str],
+        ends: float,
+        cancellation: Cancellation,
+        name: str,
+        *,
+        only: bool = False,
+    ) -> Self:
+        """`table` is NAME or SCHEMA.NAME. Without a `key`, it is the primary key. Nothing is read until `look`."""
+        office, until = addresses.distribution_of(factory), _term("ends", lifetime.spell(ends))
+        rules = [
+            _term("name", name),
+            _term("table", table),
+            *([_term("only", "true")] if only else []),
+            _term("changes", "true"),
+            *(_term("key", it) for it in key),
+        ]
+        request = _term("createSubscription", *rules, _term("schedule", _term("onDemand", "true")), until)
+        subscription = _below(office, link.call(office, request, cancellation))
+        try:
+            request = _term("createConsumption", _term("subscription", subscription), _term("ends", "infinity"))
+            return cls(link, subscription, _below(subscription, link.call(office, request, cancellation)), cancellation)
+        except GdsError:
+            with suppress(GdsError):
+                cls(link, subscription, "", cancellation).drop()
+            raise
+
+    def look(self, session: str | None = None) -> None:
+        """Have the source read its table now, and wait until any changes are queued. It raises a failure there.
+
+        With a `session` of the source, it reads in that session's transaction.
+        """
+        if session:
+            request = _term("publishData", _term("id", self.subscription), _term("session", session))
+            job = self._call(self._service, request)[0]
+        else:
+            self._call(self.subscription, _term("start"))
+            job = self._call(self.subscription, _term("run"))[0]
+        asked, failures, pause = _count(job, "runsAsked"), _count(job, "failures"), _FIRST_PAUSE_SECONDS
+        query = finding(by_names("job"))
+        while _count(job, "runs") < asked:
+            status, fault = job.findtext("{*}status"), job.find("{*}lastError/*")
+            if fault is not None and (status == "FAILED" or _count(job, "failures") > failures):
+                raise faults.from_xml(fault)
+            if status not in ("WAITING", "RUNNING", "RETRYING"):
+                raise halted(f"subscription {self.subscription}", status)
+            self.cancellation.pause(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+            job = next(self._call(self.subscription, query).iterfind("{*}result/*/*"), element("none"))
+
+    def next(self, after: int = 0) -> Parcel | None:
+        """Acknowledge the deliveries up to that number, and describe the oldest that is left."""
+        return self._describe(_term("after", str(after)))
+
+    def waiting(self, after: int) -> list[Parcel]:
+        """Describe all the deliveries after that number, and acknowledge none."""
+        parcels = []
+        while (parcel := self._describe(_term("beyond", str(after)))) and parcel.number > after:
+            parcels.append(parcel)
+            after = parcel.number
+        return parcels
+
+    def renew(self, ends: float) -> None:
+        for handle, end in ((self.subscription, lifetime.spell(ends)), (self.consumption, "infinity")):
+            self._call(handle, element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), end)))
+
+    def drop(self) -> None:
+        with suppress(*GONE):
+            self._call(self.subscription, element(OGSI("destroy")))
+
+    @property
+    def _service(self) -> str:
+        return self.subscription.rpartition("/")[0]
+
+    def _describe(self, which: Element) -> Parcel | None:
+        request = _term("getData", _term("id", self.consumption), which, _term("count", "0"))
+        if (delivery := self._call(self._service, request).find("{*}delivery")) is None:
+            return None
+        return delivery_xml.from_xml(delivery, time.time(), partial(self._rows, _count(delivery, "number")))
+
+    @contextmanager
+    def _rows(self, number: int) -> Iterator[Rows]:
+        with closing(self.link.rows(self.consumption, f"{number}/fromByte=0", self.cancellation)) as marked:
+            parts = decoded(_verified(marked))
+            yield Rows(next(parts), parts)
+
+    def _call(self, handle: str, request: Element) -> Element:
+        return self.link.call(handle, request, self.cancellation)
+
+
+def _verified(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Without their end mark, which must agree with them."""
+    digest, held = hashlib.sha256(), b""
+    for chunk in chunks:
+        passed, held = (held := held + chunk)[:-END_BYTES], held[-END_BYTES:]
+        digest.update(passed)
+        yield passed
+    if held != END_MARK + digest.digest():
+        raise TransferFailed("A delivery broke off, or was changed, on its way.")
+
+
+def _term(name: str, *content: Element | str) -> Element:
+    return element(GDS(name), *content)
+
+
+def _below(parent: str, created: Element) -> str:
+    if not (handle := addresses.below(parent, created.findtext("{*}job/{*}id"))):
+        raise TransferFailed(f"{parent} did not name the new job.")
+    return handle
+
+
+def _count(node: Element, name: str) -> int:
+    if not (text := (node.findtext(f"{{*}}{name}") or "").strip()).isdecimal():
+        raise TransferFailed(f"The source's reply has no {name}.")
+    return int(text)

@@ -1,0 +1,99 @@
+"""A recipient that is a consumption, at this site or another."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gds import markup
+from gds.container.calls.outgoing import Route
+from gds.container.calls.peers import SiblingHttp
+from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.context import Means
+from gds.container.ogsi.service import Upload
+from gds.container.ogsi.takeover import Elsewhere
+from gds.core.cancellation import Cancellation
+from gds.errors import AddressRefused, BadMessage, RequestIdTaken, TransferFailed
+from gds.markup import GDS, Element, element
+from gds.rows.formats import arrow
+from gds.rows.formats.base import Options
+from gds.services.distribution import delivery_xml
+from gds.services.distribution.delivery import Parcel
+from gds.soap import addresses, codings, envelope
+from gds.transport.http import short_body
+
+# The reply comes only when the load has committed.
+_SILENT_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Consumer:
+    handle: str
+    is_status: bool
+
+    @classmethod
+    def at(cls, handle: str, is_status: bool, means: Means) -> "Consumer":
+        if path := means.container.path_of(handle):
+            with suppress(Elsewhere):
+                consumption = means.container.admitted(path, means.caller, "putFully")
+                if not hasattr(consumption, "deliver_data"):
+                    raise AddressRefused("Of jobs, only a consumption without a subscription can be a recipient.")
+        else:
+            means.remotes.locate(handle, write=True)
+        return cls(handle, is_status)
+
+    def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+        with attempt.moving("propagate", f"delivery {parcel.id}", self.handle) as movement:
+            if self.is_status:
+                self._call("deliverEvents", attempt, event := delivery_xml.to_xml(parcel))
+                movement.size, movement.rows = len(markup.serialise(event)), 0
+            else:
+                reply = self._call("deliverData", attempt, delivery_xml.to_xml(parcel), element(GDS("format"), "arrow"))
+                # Only a name is taken, so that no reply can lead the rows to another address.
+                if not (stream := reply.findtext("{*}stream") or "").isalnum():
+                    raise TransferFailed("The consumption has named no stream for the rows.")
+                # No two of our deliveries have one id, so one that is taken has arrived.
+                with parcel.rows() as rows, suppress(RequestIdTaken):
+                    chunks = movement.passing(arrow.encode(rows, Options(lossless=True)))
+                    if self._put(stream, chunks, attempt).findtext("{*}deliveryId") != parcel.id:
+                        raise TransferFailed("The consumption has not confirmed the delivery.")
+                movement.rows = parcel.inserts + parcel.updates + parcel.deletes
+        attempt.moved(size=movement.size, rows=movement.rows)
+
+    def _call(self, operation: str, attempt: Attempt, *content: Element) -> Element:
+        service, request = self.handle.rpartition("/")[0], element(GDS(operation), element(GDS("id"), self.handle))
+        request.extend(content)
+        return attempt.means.link(service).call(service, request, attempt.cancellation)
+
+    def _put(self, stream: str, chunks: Iterator[bytes], attempt: Attempt) -> Element:
+        means, below = attempt.means, addresses.STREAMS + stream
+        if not (path := means.container.path_of(self.handle)):
+            return _put_by(Route.to(self.handle + below, means.remotes), chunks, attempt.cancellation)
+        try:
+            consumption = means.container.find(path)
+        except Elsewhere as elsewhere:
+            http = SiblingHttp(elsewhere.sibling, means.caller)
+            return _put_by(Route(http, http.address(path + below)), chunks, attempt.cancellation)
+        consumption.admit(means.caller, "putFully")
+        return _put_here(consumption.upload(stream, means.caller), chunks, attempt.cancellation)
+
+
+def _put_by(route: Route, chunks: Iterator[bytes], cancellation: Cancellation) -> Element:
+    body, headers = codings.upload(chunks, packs=codings.is_far(route.address.host))
+    with route.http.converse("PUT", route.address, cancellation, body, headers, _SILENT_SECONDS) as response:
+        reply = short_body(response, route.address)
+    try:
+        envelope.body_of(markup.parse(reply))
+    except BadMessage:
+        raise TransferFailed(f"The consumption's site answered with the HTTP status {response.status_code}.") from None
+    return envelope.reply_in(reply)
+
+
+def _put_here(upload: Upload, chunks: Iterator[bytes], cancellation: Cancellation) -> Element:
+    try:
+        with cancellation.calling(upload.abandon):
+            for chunk in chunks:
+                upload.write(chunk)
+            return upload.finish()
+    except BaseException:
+        upload.abandon()
+        raise

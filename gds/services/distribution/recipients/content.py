@@ -1,0 +1,89 @@
+"""A delivery as a file: its rows in a format, or only its status."""
+
+import ftplib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from gds.builder import suffixes
+from gds.builder.values import ROW_OUTPUTS
+from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.rules import Rules
+from gds.container.staging import Delivery
+from gds.core import plugins
+from gds.core.disk import Spool
+from gds.errors import FailedForGood, TransferFailed, TransferRefused
+from gds.rows.formats.base import Format, Options
+from gds.services.distribution import delivery_xml
+from gds.services.distribution.delivery import Parcel
+from gds.transport.base import Address, Target
+from gds.transport.gridftp.file_session import is_for_good
+
+
+@dataclass(frozen=True)
+class Content:
+    row_format: str
+    is_status: bool
+
+    @classmethod
+    def of(cls, rules: Rules, path: str) -> "Content":
+        usual = suffixes.WRITTEN.get("" if path.endswith("/") else PurePosixPath(path).suffix.lower(), "webrowset")
+        is_status = rules.choice("information", ("data", "status"), "data") == "status"
+        return cls(rules.choice("format", ROW_OUTPUTS, usual), is_status)
+
+    @property
+    def media_type(self) -> str:
+        return "application/json" if self.is_status else self._format.media_type
+
+    def file_name(self, parcel: Parcel) -> str:
+        """It holds nothing that differs between attempts, and names sort as their deliveries were published."""
+        suffix = ".json" if self.is_status else suffixes.for_format(self.row_format)
+        kind = "" if not parcel.has_changes else ".whole" if parcel.is_whole else ".changes"
+        return f"{parcel.number:010}-{parcel.id}{kind}{suffix}"
+
+    @contextmanager
+    def chunks(self, parcel: Parcel, spool: Spool) -> Iterator[Iterator[bytes]]:
+        if self.is_status:
+            yield iter([json.dumps(delivery_xml.facts_of(parcel)).encode() + b"\n"])
+        else:
+            encode = self._format.encode
+            assert encode
+            with parcel.rows() as rows:
+                yield encode(rows, Options(scratch=spool.file))
+
+    def publish(
+        self, parcel: Parcel, chunks: Iterator[bytes], target: Target, address: Address, place: str, attempt: Attempt
+    ) -> None:
+        """Whole or not at all. `place` is what the audit record calls the recipient."""
+        delivery = Delivery(attempt.means.staging, attempt.means.spool, address, attempt.cancellation)
+        with attempt.moving("propagate", f"delivery {parcel.id}", place) as movement:
+            movement.rows = 0 if self.is_status else parcel.inserts + parcel.updates + parcel.deletes
+            try:
+                delivery.stage(target, movement.passing(_checked(chunks, attempt)))
+                attempt.cancellation.check()
+                delivery.commit()
+            except BaseException as error:
+                delivery.abort()
+                if isinstance(error, TransferFailed) and _would_recur(error):
+                    raise TransferRefused(error.message, hint=error.hint) from None
+                raise
+        attempt.moved(size=movement.size, rows=movement.rows)
+
+    @property
+    def _format(self) -> Format:
+        found: Format = plugins.load("formats", self.row_format)
+        return found
+
+
+def _would_recur(error: TransferFailed) -> bool:
+    if isinstance(cause := error.__cause__, ftplib.error_perm):
+        return is_for_good(str(cause))
+    return isinstance(error, FailedForGood) or isinstance(cause, PermissionError | NotADirectoryError)
+
+
+def _checked(chunks: Iterator[bytes], attempt: Attempt) -> Iterator[bytes]:
+    for chunk in chunks:
+        attempt.cancellation.check()
+        yield chunk

@@ -1,0 +1,77 @@
+"""Finds the recipient that a propagation's rules name, without connecting to it."""
+
+from urllib.parse import unquote, urlsplit
+
+from gds.container.jobs.context import Means
+from gds.container.jobs.rules import Rules
+from gds.errors import AddressRefused, BadMessage
+from gds.services.distribution.delivery import Recipient
+from gds.services.distribution.recipients.consumer import Consumer
+from gds.services.distribution.recipients.content import Content
+from gds.services.distribution.recipients.files import Files
+from gds.services.distribution.recipients.mail import Mail
+from gds.services.distribution.recipients.table import Table
+from gds.soap import addresses
+
+# The schemes of each protocol. `service` stands for a grid service's handle.
+_PROTOCOLS = {
+    "SMTP": ("mailto",),
+    "FTP": ("ftp", "gsiftp"),
+    "GridFTP": ("gsiftp", "ftp"),
+    "GSIFTP": ("gsiftp",),
+    "SFTP": ("sftp",),
+    "S3": ("s3",),
+    "file": ("file",),
+    "HTTP": ("http", "https", "service"),
+    "HTTPS": ("https", "service"),
+    "SOAP": ("service",),
+}
+
+
+def recipient_for(rules: Rules, means: Means, *, has_changes: bool = False, recurs: bool = False) -> Recipient:
+    """It raises all the refusals that need no connection. The keywords say what is known of the subscription."""
+    address = rules.required("recipient")
+    scheme = _scheme_of(address)
+    if rules.text("protocol") and scheme not in _PROTOCOLS[protocol := rules.choice("protocol", _PROTOCOLS, "")]:
+        raise BadMessage(
+            f"The recipient is no address for {protocol}.", hint="Leave the protocol out: the address tells it."
+        )
+    content = Content.of(rules, unquote(urlsplit(address).path) if scheme not in ("mailto", "service") else "")
+    if scheme == "service" and _names_below(addresses.factory(""), address) == 1:
+        if content.is_status:
+            raise BadMessage("A table takes rows, not a status.", hint="Send the status to a consumption.")
+        if recurs and not has_changes and not rules.text("mode"):
+            raise BadMessage(
+                "The subscription sends all of its rows again and again, so the table needs a mode.",
+                hint="Choose replace for a copy, upsert, or append for a history. Or subscribe to the changes.",
+            )
+        return Table.at(address.rstrip("/"), rules, means, has_changes)
+    for name in ("table", "mode"):
+        if name in rules:
+            raise BadMessage(f"Only a propagation to a factory has a {name}.", hint="Leave it out.")
+    if scheme == "mailto":
+        return Mail.to(address, content, means)
+    if scheme != "service":
+        return Files.at(address, content, means, has_changes)
+    if _names_below(addresses.distribution(""), address) == 2:
+        return Consumer.at(address.rstrip("/"), content.is_status, means)
+    raise AddressRefused("Of grid services, only a factory or a consumption can be a recipient.")
+
+
+def _scheme_of(address: str) -> str:
+    try:
+        parts = urlsplit(address)
+    except ValueError:
+        raise AddressRefused("The recipient's URL is malformed.") from None
+    if parts.scheme in ("http", "https") and f"{addresses.SERVICES}/" in parts.path:
+        return "service"
+    if not parts.scheme and "@" not in address:
+        raise AddressRefused(
+            f"'{address[:200]}' is no recipient.", hint="Give a URL, a mail address, a factory or a consumption's id."
+        )
+    return parts.scheme or "mailto"
+
+
+def _names_below(folder: str, address: str) -> int:
+    below = address.partition(folder)[2].rstrip("/")
+    return len(below.split("/")) if below and addresses.REGISTRY not in address else 0

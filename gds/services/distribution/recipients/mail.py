@@ -1,0 +1,49 @@
+"""A recipient that is a mailbox."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.context import Means
+from gds.core.settings import MEGABYTE
+from gds.errors import LimitExceeded
+from gds.perform.activities.mail import posting
+from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.recipients.content import Content
+from gds.transport.mail_message import Letter
+
+_LONGEST_NAME = 40
+
+
+@dataclass(frozen=True)
+class Mail:
+    mailbox: str
+    content: Content
+
+    @classmethod
+    def to(cls, address: str, content: Content, means: Means) -> "Mail":
+        mailbox = unquote(address[len("mailto:") :]) if address.lower().startswith("mailto:") else address
+        posting(Letter((mailbox,), None, "", "data"), means.remotes)
+        return cls(mailbox, content)
+
+    def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+        name = re.sub(r"[^\w .,:()-]+", " ", parcel.name)[:_LONGEST_NAME].strip()
+        subject = f"Delivery {parcel.number}{f' of {name}' if name else ''}"
+        letter = Letter((self.mailbox,), None, subject, self.content.file_name(parcel), parcel.id)
+        address, target = posting(letter, attempt.means.remotes)
+        with self.content.chunks(parcel, attempt.means.spool) as chunks:
+            bounded = _at_most(chunks, attempt.means.container.limits.mail_megabytes)
+            self.content.publish(parcel, bounded, target, address, f"mailto:{self.mailbox}", attempt)
+
+
+def _at_most(chunks: Iterator[bytes], megabytes: int) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        if (size := size + len(chunk)) > megabytes * MEGABYTE:
+            raise LimitExceeded(
+                f"The delivery is larger than {megabytes} MB (limits.mail_megabytes).",
+                hint="Alter the format to parquet, or the recipient to a folder.",
+            )
+        yield chunk

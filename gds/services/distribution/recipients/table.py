@@ -1,0 +1,51 @@
+"""A recipient that is a table of a data service."""
+
+from dataclasses import dataclass, replace
+
+from gds.container.access.control import refusal
+from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.context import Means
+from gds.container.jobs.rules import Rules
+from gds.errors import NotPermitted
+from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.table_load import Loading
+from gds.soap import addresses
+
+
+@dataclass(frozen=True)
+class Table:
+    factory: str
+    loading: Loading
+
+    @classmethod
+    def at(cls, factory: str, rules: Rules, means: Means, has_changes: bool) -> "Table":
+        check_writable(factory, means)
+        (loading := replace(Loading.of(rules), in_order=True)).check_takes(has_changes)
+        return cls(factory, loading)
+
+    def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+        # Another table needs all the rows again, perhaps from a delivery that the last one has had.
+        sender = f"{attempt.path} {self.loading.table}" if parcel.has_changes else attempt.path
+        with (
+            attempt.moving("propagate", f"delivery {parcel.id}", self.factory) as movement,
+            attempt.means.data_service(self.factory) as service,
+        ):
+            moved = self.loading.load(parcel, service, sender, attempt.cancellation)
+            movement.size, movement.rows = moved.size, moved.rows
+        attempt.moved(size=moved.size, rows=moved.rows)
+
+
+def check_writable(factory: str, means: Means) -> None:
+    """As far as this site can tell."""
+    container, caller = means.container, means.caller
+    if not (path := container.path_of(factory)):
+        means.remotes.locate(f"{factory}/session", write=True)
+        return
+    container.admitted(path, caller, "createService")
+    name = path.removeprefix(addresses.factory(""))
+    if not container.access.settings.resources[name].urls_of(caller.name)[1]:
+        raise NotPermitted(
+            f"The resource '{name}' is read-only.", hint=f"The site's owner can set write_url in [resources.{name}]."
+        )
+    if not container.access.may_write(caller, name):
+        raise refusal(caller, f"write to '{name}'", f"writers in [resources.{name}]")

@@ -1,0 +1,149 @@
+"""Loads a delivery into a data service's table, exactly once."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow.compute as pc
+
+from gds import markup
+from gds.builder import templates
+from gds.container.calls.data_service import DataService
+from gds.container.jobs.rules import Rules
+from gds.core.cancellation import Cancellation
+from gds.errors import (
+    BadInput,
+    BadMessage,
+    NoSuchStream,
+    NotFound,
+    RequestIdTaken,
+    ServerRestarted,
+    SqlError,
+    TableNotEmpty,
+)
+from gds.rows import CHANGE, Rows, text_and_strays
+from gds.rows.formats import arrow
+from gds.rows.formats.base import Options
+from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.payload import Form, short_digest
+
+MODES = ("append", "upsert", "replace")
+_CHOOSE = "Alter the mode to replace, which first deletes all of the table's rows, or to upsert or append."
+
+
+@dataclass(frozen=True)
+class Moved:
+    size: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Loading:
+    table: str
+    # One of MODES. Without one, a delivery that could destroy or double a row fails.
+    mode: str = ""
+    # Whether each delivery is sent only when those before it have arrived. Then they share one entry in the ledger.
+    in_order: bool = False
+
+    @classmethod
+    def of(cls, rules: Rules) -> "Loading":
+        rules.required("table")
+        return cls(rules.exact("table")[0], rules.choice("mode", MODES, "") if rules.text("mode") else "")
+
+    def load(self, parcel: Parcel, service: DataService, sender: str, cancellation: Cancellation) -> Moved:
+        """`sender`, such as a job's path, is the same at every attempt. Another sender's ids are other ids."""
+        with parcel.rows() as rows:
+            rows = without_changes(rows) if parcel.has_changes and parcel.is_whole else rows
+            chunks = arrow.encode(rows, Options(lossless=True))
+            return self.load_file(parcel, chunks, Form("arrow", {}), service, sender, cancellation)
+
+    def load_file(
+        self,
+        parcel: Parcel,
+        chunks: Iterator[bytes],
+        form: Form,
+        service: DataService,
+        sender: str,
+        cancellation: Cancellation,
+    ) -> Moved:
+        """The chunks stand for the parcel's rows. Those of a whole delivery do not have the column CHANGE."""
+        size, link = 0, service.link
+
+        def counted() -> Iterator[bytes]:
+            nonlocal size
+            for chunk in chunks:
+                size += len(chunk)
+                yield chunk
+
+        series, number = (
+            (parcel.id.removesuffix(f"-{parcel.number}"), parcel.number) if self.in_order else (parcel.id, 0)
+        )
+        request_id = f"{series}@{short_digest(sender)}"
+        load = templates.load(self._into(parcel), parcel.key, form.format, form.options, request_id, number)
+        document = partial(markup.parse, load)
+        try:
+            with service.sessions.performing(document, link, cancellation) as (handle, alive):
+                link.put(handle, templates.SOURCE, counted(), alive)
+                with closing(link.rows(handle, templates.STREAM, alive)) as receipt:
+                    count = re.search(rb'updateCount="(\d+)"', b"".join(receipt))
+        except RequestIdTaken:
+            if not self.in_order:
+                raise
+            # A subscription never gives two deliveries one id. So it has arrived, under the rules of that time.
+            return Moved(size, 0)
+        except NoSuchStream:
+            raise ServerRestarted("The recipient restarted, and forgot the request that loads the delivery.") from None
+        except TableNotEmpty as error:
+            raise self._occupied(parcel, error) from None
+        except NotFound as error:
+            if parcel.has_changes and not parcel.is_whole:
+                error.hint = "Changes need the table that the delivery of all the rows has filled."
+            raise
+        except SqlError as error:
+            error.hint = error.hint or (_CHOOSE if parcel.is_whole and not self.mode else None)
+            raise
+        return Moved(size, int(count[1]) if count else 0)
+
+    def check_takes(self, has_changes: bool) -> None:
+        if has_changes and self.mode == "append":
+            raise BadMessage(
+                "The mode append only adds rows, and changes also update and delete them.",
+                hint="Leave the mode out, or choose upsert or replace.",
+            )
+
+    def _into(self, parcel: Parcel) -> dict[str, object]:
+        self.check_takes(parcel.has_changes)
+        if parcel.has_changes and not parcel.is_whole:
+            # A new table would have only the rows that have changed.
+            return {"tableName": self.table, "mode": "changes"}
+        if parcel.has_changes:
+            # It does not say which of the rows that came before it are gone.
+            if_empty = self.mode != "replace" and parcel.number != 1
+        else:
+            if_empty = not self.mode and not parcel.key and parcel.is_whole
+        # Rows that only add to earlier ones must not replace them.
+        mode = "append" if not self.mode or (self.mode == "replace" and not parcel.is_whole) else self.mode
+        return {
+            "tableName": self.table,
+            "mode": mode,
+            "create": True,
+            "ifEmpty": if_empty or None,
+            "exactKeys": parcel.has_changes or None,
+        }
+
+    def _occupied(self, parcel: Parcel, error: TableNotEmpty) -> TableNotEmpty:
+        if parcel.has_changes:
+            return TableNotEmpty(
+                f"{error.message} The delivery has all of the source's rows, so any that are gone there would stay.",
+                hint="Empty the table, or alter the mode to replace, which does that.",
+            )
+        return TableNotEmpty(f"{error.message} The delivery has no key, so it could double them.", hint=_CHOOSE)
+
+
+def without_changes(rows: Rows) -> Rows:
+    if not rows.columns or rows.columns[0].name != CHANGE:
+        raise BadInput(f"The first column of a delivery with changes must be {CHANGE}.")
+    kept = (it.filter(pc.not_equal(text_and_strays(it.column(0))[0], "delete").fill_null(True)) for it in rows.batches)
+    return Rows(rows.columns[1:], (it.remove_column(0) for it in kept))

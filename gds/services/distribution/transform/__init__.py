@@ -1,0 +1,5 @@
+"""What a consumption does to a delivery: its filter, its transformation and its stylesheet."""
+
+from gds.services.distribution.transform.rules import Shaping, sweep
+
+__all__ = ["Shaping", "sweep"]

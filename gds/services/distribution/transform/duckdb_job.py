@@ -1,0 +1,88 @@
+"""What DuckDB's child process does to shape a delivery."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from gds.errors import LimitExceeded
+from gds.resources.duckdb import values, worker
+from gds.rows import CHANGE, CHANGE_COLUMN, Column, Kind, Rows, schema_of, text_and_strays
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_CHECK_MEGABYTES = 16
+
+
+@dataclass(frozen=True)
+class Shape:
+    """It replaces the file with the shaped rows. The answer is their key and counts, as JSON."""
+
+    queries: Mapping[str, str]
+    file: Path
+    key: tuple[str, ...]
+    has_changes: bool
+    megabytes: int
+
+    def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
+        from gds.services.distribution.transform.step import Step
+
+        key, draft = self.key, self.file.with_suffix(".next")
+        for rule, sql in self.queries.items():
+            rows, key = Step(connection, rule, sql, self.file, self.has_changes).applied(key)
+            write(draft, rows, self.megabytes)
+            draft.replace(self.file)
+        counts: Counter[str] = Counter()
+        for batch in worker.Scannable(self.file, [0]).batches():
+            counts.update(text_and_strays(batch[0])[0].to_pylist() if self.has_changes else {"insert": len(batch)})
+        return _said({"key": key, **{f"{it}s": counts[it] for it in ("insert", "update", "delete")}})
+
+
+@dataclass(frozen=True)
+class Check:
+    queries: Mapping[str, str]
+    folder: Path
+    columns: Sequence[Column]
+    key: tuple[str, ...]
+    has_changes: bool
+
+    def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
+        from gds.services.distribution.transform.outline import Outline
+
+        for rule, sql in self.queries.items():
+            Outline(connection, rule, sql, self.has_changes)
+        if self.columns:
+            lacks_change = self.has_changes and self.columns[0].name != CHANGE
+            columns = [*[CHANGE_COLUMN] * lacks_change, *self.columns]
+            write(file := self.folder / "empty", Rows(columns, iter([])), _CHECK_MEGABYTES)
+            return Shape(self.queries, file, self.key, self.has_changes, _CHECK_MEGABYTES).answer(connection)
+        return _said(None)
+
+
+@dataclass(frozen=True)
+class Sources:
+    transformation: str
+
+    def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
+        from gds.services.distribution.transform.outline import Outline
+
+        return _said(Outline(connection, "transformation", self.transformation, False).sources())
+
+
+def write(path: Path, rows: Rows, megabytes: int, check: Callable[[], None] = lambda: None) -> None:
+    schema = schema_of(rows.columns)
+    with path.open("wb") as file, pa.ipc.new_file(file, schema) as writer:
+        for batch in filter(len, rows.batches):
+            check()
+            if file.tell() + batch.nbytes > megabytes << 20:
+                raise LimitExceeded(f"Shaping the delivery needs more than {megabytes} MB (limits.spool_megabytes).")
+            writer.write_batch(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
+
+
+def _said(facts: object) -> worker.Answer:
+    return [Column("facts", Kind.TEXT, values.TEXT)], iter([pa.record_batch([[json.dumps(facts)]], ["facts"])])

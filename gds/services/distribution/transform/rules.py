@@ -1,0 +1,123 @@
+"""A consumption's rules for shaping, and the processes that apply them."""
+
+import json
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+
+from gds.container.jobs.context import Means
+from gds.container.jobs.rules import Rules
+from gds.core.cancellation import Cancellation
+from gds.errors import SqlError, TimeLimitExceeded
+from gds.resources.duckdb import process, worker
+from gds.resources.duckdb.sql import SYNTAX
+from gds.resources.sandbox.evaluation import Stylesheet
+from gds.resources.sql.statement import Purpose
+from gds.rows import Column, Rows
+from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.transform.duckdb_job import Check, Shape, Sources, write
+
+
+@dataclass(frozen=True)
+class Shaping:
+    # The filter and then the transformation, each as a query of the table `delivery`, by the rule's name.
+    queries: dict[str, str]
+    stylesheet: Stylesheet | None
+
+    @classmethod
+    def of(cls, rules: Rules) -> "Shaping":
+        queries = {}
+        if condition := rules.text("filter"):
+            queries["filter"] = _parsed(f"select * from delivery where (\n{condition}\n)")
+        if sql := rules.text("transformation"):
+            first = next((word for word, is_blank in SYNTAX.tokens(sql) if not is_blank and word != "("), "")
+            is_query = first.lower() in ("select", "with")
+            queries["transformation"] = _parsed(sql if is_query else f"select\n{sql}\nfrom delivery")
+        return cls(queries, Stylesheet(text.encode()) if (text := rules.text("stylesheet")) else None)
+
+    def check(
+        self, means: Means, columns: Sequence[Column] = (), key: Sequence[str] = (), *, has_changes: bool = False
+    ) -> None:
+        """Refuse all that is wrong whatever the rows. `columns` are those of the deliveries, if they are known."""
+        if self.stylesheet:
+            means.container.sandbox.for_user(means.caller.name).check_stylesheet(self.stylesheet)
+        if self.queries:
+            with _scratch(means) as folder:
+                job = Check(self.queries, folder, tuple(columns), tuple(key), has_changes)
+                _answer(job, folder, means, Cancellation())
+
+    def sources(self, means: Means, cancellation: Cancellation) -> dict[str, str]:
+        """See `Outline.sources`."""
+        if not (sql := self.queries.get("transformation")):
+            return {}
+        with _scratch(means) as folder:
+            return dict(_answer(Sources(sql), folder, means, cancellation))
+
+    @contextmanager
+    def applied(self, parcel: Parcel, means: Means, cancellation: Cancellation) -> Iterator[Parcel]:
+        """The delivery after the filter and the transformation, with its own key and counts, while the block lasts."""
+        if not self.queries:
+            yield parcel
+            return
+        megabytes = means.container.limits.spool_megabytes
+        with _scratch(means) as folder:
+            with parcel.rows() as rows:
+                write(given := folder / "given", rows, megabytes, cancellation.check)
+            job = Shape(self.queries, given, parcel.key, parcel.has_changes, megabytes)
+            facts = _answer(job, folder, means, cancellation)
+            yield replace(parcel, **facts | {"key": tuple(facts["key"])}, rows=lambda: nullcontext(_rows_in(given)))
+
+    def styled(self, chunks: Iterator[bytes], means: Means, cancellation: Cancellation) -> Iterator[bytes]:
+        """What the stylesheet makes of rows in an XML format. Without one, they pass."""
+        if not self.stylesheet:
+            return chunks
+        return means.container.sandbox.for_user(means.caller.name).transform(self.stylesheet, chunks, cancellation)
+
+
+def sweep(means: Means) -> None:
+    """Remove what a crash has left. Call it before any delivery is shaped."""
+    shutil.rmtree(means.folder / "shaping", ignore_errors=True)
+
+
+def _parsed(sql: str) -> str:
+    statement = SYNTAX.parse(sql, Purpose.QUERY)
+    if statement.parameter_count:
+        raise SqlError("A filter or a transformation has no parameters.", hint="Write the value in the place of ?.")
+    return statement.filled([])
+
+
+@contextmanager
+def _scratch(means: Means) -> Iterator[Path]:
+    means.folder.mkdir(mode=0o700, exist_ok=True)
+    (parent := means.folder / "shaping").mkdir(mode=0o700, exist_ok=True)
+    with TemporaryDirectory(dir=parent) as folder:
+        yield Path(folder).absolute()
+
+
+def _answer(job: worker.Job, folder: Path, means: Means, cancellation: Cancellation) -> Any:
+    limits = means.container.limits
+    bounds = process.Bounds(limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes)
+    too_slow = TimeLimitExceeded(f"The SQL took more than {limits.query_seconds:g} s (limits.query_seconds).")
+    with (
+        means.container.shares.places("kept_queries").held(means.caller.name, cancellation),
+        cancellation.or_after(limits.query_seconds, too_slow) as in_time,
+        process.started(folder / "spill", bounds, in_time) as started,
+        started.answer(job) as rows,
+    ):
+        said = [text for batch in rows.batches for text in batch.column(0).to_pylist()]
+    return json.loads(said[0])
+
+
+def _rows_in(path: Path) -> Rows:
+    def batches() -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(str(path)) as file:
+            reader = pa.ipc.open_file(file)
+            yield from map(reader.get_batch, range(reader.num_record_batches))
+
+    return Rows(worker.Scannable(path).columns, batches())

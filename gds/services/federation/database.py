@@ -1,0 +1,96 @@
+"""A federation as a database, so that every activity, format and delivery works on it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+
+import pyarrow as pa
+
+from gds.core.cancellation import Cancellation
+from gds.errors import NotPermitted, SourceFailed
+from gds.resources.base import Product, Transaction
+from gds.resources.relational import Parameter
+from gds.resources.sql.statement import Purpose, Statement
+from gds.rows import Column, RowWriter
+from gds.rows.catalog import Table
+from gds.services.federation import explain, pass_through
+from gds.services.federation.evaluation import Evaluation, QueryEngine
+from gds.services.federation.fetching.attempt import unreadable
+from gds.services.federation.fetching.requests import Request
+from gds.services.federation.functions.base import Function
+from gds.services.federation.planning.planner import MOST_SCANS, cut
+from gds.services.federation.schema import Relation, Schema
+
+
+@dataclass
+class Federation:
+    schema: Schema
+    engine: QueryEngine
+    # Held around each evaluation, to make it visible.
+    showing: Callable[[Evaluation], AbstractContextManager[object]] = nullcontext
+    # Those that some SQL calls.
+    functions: Callable[[str, Cancellation], Sequence[Function]] = lambda *_: ()
+    push_down: bool = True
+    most_scans: int = MOST_SCANS
+
+    def __post_init__(self) -> None:
+        self.product = Product("Federation", metadata.version("grid-data-service"), self.engine.name)
+
+    def tables(self, cancellation: Cancellation) -> list[Table]:
+        return self.schema.tables(cancellation)
+
+    def parse(self, sql: str, purpose: Purpose) -> Statement:
+        return explain.parse(sql, purpose)
+
+    def query(
+        self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
+    ) -> None:
+        # Every occurrence of a table sees the same fragments.
+        find = cache(lambda path: self._find(path, cancellation))
+        functions = self.functions(" null ".join(statement.parts), cancellation)
+        plan = cut(
+            statement,
+            parameters,
+            lambda path: find(tuple(path)),
+            functions,
+            push_down=self.push_down,
+            most_scans=self.most_scans,
+        )
+        is_explained, is_direct = explain.is_asked(statement), pass_through.is_direct(plan)
+        with self.showing(evaluation := Evaluation(plan, "none" if is_direct else self.engine.name, cancellation)):
+            run = pass_through.run if is_direct else self.engine.run
+            run(evaluation, _Counted(evaluation, None if is_explained else to))
+        if is_explained:
+            explain.write(evaluation, to)
+
+    def _find(self, path: Sequence[str], cancellation: Cancellation) -> Relation:
+        relation = self.schema.find(path, cancellation)
+        if not any(fragment.replicas for fragment in relation.fragments):
+            # Not even its columns are known.
+            faults = [unreadable(Request(relation.path, it.name, it, ()), []) for it in relation.fragments]
+            raise SourceFailed(" ".join(it.message for it in faults), hint=faults[0].hint)
+        return relation
+
+    def begin(self, cancellation: Cancellation) -> Transaction:
+        raise NotPermitted("A federation is read-only.", hint="Write through the factory of the source itself.")
+
+    def close(self) -> None:
+        """Its sources are its session's."""
+
+
+@dataclass(frozen=True)
+class _Counted:
+    evaluation: Evaluation
+    # Without one, the rows are dropped.
+    to: RowWriter | None
+
+    def begin(self, columns: Sequence[Column]) -> None:
+        if self.to:
+            self.to.begin(columns)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self.evaluation.rows += len(batch)
+        if self.to:
+            self.to.write(batch)

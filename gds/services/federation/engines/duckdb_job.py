@@ -1,0 +1,48 @@
+"""What DuckDB's child process does for a federated query."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from gds.resources.duckdb import tables, worker
+from gds.resources.duckdb.query import Query
+from gds.resources.duckdb.tables import Staged, Table
+from gds.rows import BATCH_BYTES
+from gds.services.federation.functions.macros import Macros
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+
+@dataclass(frozen=True)
+class Job:
+    scans: Sequence[Staged]
+    query: Query
+    # As `Plan.shown`: the scan's name, the column, and the index of its twin.
+    shown: Mapping[int, tuple[str, str, int]]
+    # For the staged files and what DuckDB spills, together.
+    disk_bytes: int
+    macros: Macros = field(default_factory=Macros)
+
+    def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
+        # They load DuckDB, which the server does without.
+        from gds.resources.duckdb import checks, results
+
+        loaded = {it.scan.name: it for it in self._loaded(connection)}
+        self.macros.offer(connection)
+        checked = checks.checked(connection, self.query.checked(connection, loaded), list(loaded.values()))
+        shown = {index: (loaded[scan], name, at) for index, (scan, name, at) in self.shown.items()}
+        likely_rows = BATCH_BYTES // (sum(it.row_bytes for it in loaded.values()) or 1)
+        return results.answer(connection, checked, shown, likely_rows)
+
+    def _loaded(self, connection: "DuckDBPyConnection") -> Iterator[Table]:
+        """A file is removed once it is loaded, and DuckDB may then use its room."""
+        connection.execute(f"create schema {tables.SCHEMA}")
+        staged = {file: file.stat().st_size for scan in self.scans for file in scan.files}
+        for done in range(len(self.scans) + 1):
+            for file in staged.keys() - {file for scan in self.scans[done:] for file in scan.files}:
+                file.unlink()
+                del staged[file]
+            connection.execute(f"set max_temp_directory_size = '{max(self.disk_bytes - sum(staged.values()), 1)}B'")
+            if done < len(self.scans):
+                yield tables.load(connection, self.scans[done])

@@ -1,0 +1,99 @@
+"""One query's own session on a Spark Connect cluster."""
+
+import re
+import threading
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import grpc  # type: ignore[import-untyped]
+import pyarrow as pa
+from pyspark.errors import PySparkException
+from pyspark.errors.exceptions.connect import SparkConnectGrpcException
+from pyspark.sql.connect.client.retries import DefaultPolicy
+from pyspark.sql.connect.session import SparkSession
+
+from gds.core.cancellation import Cancellation
+from gds.errors import GdsError, ServiceUnreachable, SqlError
+from gds.rows import BATCH_VALUES
+from gds.services.federation.engines.spark import faults
+
+# What the SQL means must not depend on how the cluster is set up.
+_SETTINGS = {
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.decimalOperations.allowPrecisionLoss": "false",
+    "spark.sql.legacy.decimal.retainFractionDigitsOnTruncate": "true",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.runSQLOnFiles": "false",
+    "spark.sql.groupByOrdinal": "false",
+    "spark.sql.crossJoin.enabled": "true",
+    "spark.sql.python.filterPushdown.enabled": "false",
+    "spark.sql.execution.arrow.useLargeVarTypes": "false",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": str(BATCH_VALUES // 10),
+}
+_PARTING_SECONDS = 3
+_LONGEST_MESSAGE = 600
+
+
+@contextmanager
+def session(url: str, cancellation: Cancellation) -> Iterator[Any]:
+    """When the block ends or is cancelled, so do the session's jobs, views and functions."""
+    spark = SparkSession(url)
+    # By default it would try for ten minutes.
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=3)])
+    ending = threading.Event()
+    ender = threading.Thread(target=_end, args=[spark, ending], name="spark", daemon=True)
+    ender.start()
+    try:
+        with cancellation.calling(ending.set):
+            spark.conf._set_all(_SETTINGS, silent=False)
+            yield spark
+    except (PySparkException, grpc.RpcError, ValueError) as error:
+        cancellation.check()
+        raise _explained(error) from None
+    finally:
+        ending.set()
+        ender.join()
+
+
+def _end(spark: Any, ending: threading.Event) -> None:
+    def release() -> None:
+        with suppress(Exception):
+            spark.client.interrupt_all()
+            spark.client.release_session()
+
+    ending.wait()
+    (releasing := threading.Thread(target=release, name="spark", daemon=True)).start()
+    releasing.join(_PARTING_SECONDS)
+    # This ends every call that still waits for a silent cluster.
+    spark.client._channel.close()
+
+
+def threads(spark: Any, count: int) -> ThreadPoolExecutor:
+    """In these it is Spark's "active" session, which a checkpoint needs. No other query's thread can find it."""
+    return ThreadPoolExecutor(count, "spark", setattr, (SparkSession._active_session, "session", spark))
+
+
+def tables(frame: Any) -> Generator[pa.Table, None, None]:
+    """The rows as they arrive. Spark's public methods give them all at once, or one by one."""
+    client = frame.sparkSession.client
+    with closing(client.to_table_as_iterator(frame._plan.to_proto(client), {})) as answers:
+        yield from (it for it in answers if isinstance(it, pa.Table))
+
+
+def _explained(error: Exception) -> GdsError:
+    if fault := faults.found_in(report := str(error)):
+        return fault
+    if isinstance(error, ValueError) and not isinstance(error, PySparkException):
+        raise error
+    hint = "Ask the site's owner to check the cluster that the federation's `spark` names."
+    if "No module named" in report:
+        return ServiceUnreachable("The Spark cluster's Python lacks this service's package.", hint=hint)
+    is_of_the_way = isinstance(error, grpc.RpcError | SparkConnectGrpcException) and "StatusCode." in report
+    if is_of_the_way or "RETRIES_EXCEEDED" in report:
+        return ServiceUnreachable("The Spark cluster cannot be reached, or does not admit this site.", hint=hint)
+    # What follows is advice on Spark's settings, the generated SQL and a stack.
+    said = re.split(r"\n|SQLSTATE| If necessary set| Use `try_| To return NULL", report.strip())[0]
+    return SqlError(f"Spark says: {said[:_LONGEST_MESSAGE].strip()}")

@@ -1,0 +1,64 @@
+"""One run of a federated query, and what has moved for it so far."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Protocol
+
+from gds.core.cancellation import Cancellation
+from gds.rows import RowWriter
+from gds.services.federation.plan import Plan
+
+# Waits for the place of one query, and gives it an empty folder.
+Room = Callable[[Cancellation], AbstractContextManager[Path]]
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    # Its rows were no longer needed.
+    STOPPED = "stopped"
+    # The query's predicates or join keys rule the fragment out.
+    SKIPPED = "skipped"
+
+
+@dataclass
+class Fetch:
+    """One request to a source. Its counts grow while it runs."""
+
+    table: str
+    fragment: str
+    source: str
+    sql: str
+    state: State = State.RUNNING
+    rows: int = 0
+    bytes: int = 0
+    # Here and in `sql`, a long list is cut short.
+    parameters: str = ""
+    # Whether it only asks how many rows there are.
+    counted: bool = False
+    # In whole seconds, if the source's table is a copy.
+    age: int | None = None
+
+
+@dataclass
+class Evaluation:
+    plan: Plan
+    engine: str
+    cancellation: Cancellation
+    fetches: list[Fetch] = field(default_factory=list)
+    # Of the result.
+    rows: int = 0
+    # Of web services, by the function's name.
+    calls: Counter[str] = field(default_factory=Counter)
+
+
+class QueryEngine(Protocol):
+    name: str
+
+    def run(self, evaluation: Evaluation, to: RowWriter) -> None:
+        """Write the whole result, or raise. Nothing that it starts, here or at a source, outlasts the call."""

@@ -1,0 +1,98 @@
+"""Turns a condition of SQL into a predicate that holds wherever the condition is true."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from sqlglot import exp
+
+from gds.errors import SqlError
+from gds.resources.relational import Parameter, Untyped
+from gds.services.federation.planning.constants import Constant, Roughly, constant, number
+from gds.services.federation.planning.parsing import has_only, operands, read
+from gds.services.federation.predicates import ALWAYS, Compare, In, IsNull, Operator, Predicate, all_of, either
+from gds.services.federation.type_families import NUMBERS, Family, within
+
+_SIGNS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+_OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_OPERATORS: dict[str, Operator] = {"<>": "<>", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
+
+
+def parse_condition(condition: str) -> Predicate:
+    """Exactly the condition, such as `year < 2020 and region = 'north'`, or an SqlError. Names stay as written."""
+
+    def refuse(node: exp.Expr) -> Predicate:
+        raise SqlError(
+            f"The condition cannot hold '{node.sql('duckdb')[:80]}'.",
+            hint="Compare columns with numbers, texts or dates by =, <>, <, <=, >, >=, IN, BETWEEN or IS NULL, "
+            "and join those with AND, OR or NOT.",
+        )
+
+    return Conditions(lambda it: None if it.table else (it.name, None), inexact=refuse).predicate(read(condition).tree)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    # What the predicate calls a column, and its family. None if it may not speak of that one.
+    column: Callable[[exp.Column], tuple[str, Family | None] | None]
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    # Is told of each part that no predicate says exactly.
+    inexact: Callable[[exp.Expr], Predicate] = lambda _: ALWAYS
+
+    def predicate(self, node: exp.Expr, negated: bool = False) -> Predicate:
+        while isinstance(node, exp.Paren | exp.Not):
+            node, negated = node.this, negated != isinstance(node, exp.Not)
+        if isinstance(node, exp.And | exp.Or):
+            join = all_of if isinstance(node, exp.And) != negated else either
+            return join(self.predicate(it, negated) for it in operands(node, type(node)))
+        left, right = node.args.get("this"), node.args.get("expression")
+        if (sign := _SIGNS.get(type(node))) and left and right:
+            if not isinstance(left.unnest(), exp.Column):
+                left, right, sign = right, left, _MIRRORED[sign]
+            return self._compared(node, left, _OPPOSITE[sign] if negated else sign, [right])
+        if isinstance(node, exp.Between) and has_only(node, "this", "low", "high"):
+            return self._between(node, negated)
+        if isinstance(node, exp.In) and node.expressions and has_only(node, "this", "expressions"):
+            return self._compared(node, node.this, "<>" if negated else "=", node.expressions)
+        if isinstance(node, exp.Is) and isinstance(right, exp.Null) and (column := self._column(node.this)):
+            return IsNull(column[0], negated != bool(node.args.get("negate")))
+        return self.inexact(node)
+
+    def _column(self, node: exp.Expr) -> tuple[str, Family | None] | None:
+        while isinstance(node, exp.Paren):
+            node = node.this
+        return self.column(node) if isinstance(node, exp.Column) and not node.is_star else None
+
+    def _between(self, node: exp.Between, negated: bool) -> Predicate:
+        low, high = node.args["low"], node.args["high"]
+        values = [constant(it, self.parameters) for it in (low, high)]
+        # All three get one type, so an end that is a double or has a collation changes the other comparison.
+        is_rough = any(it is None or isinstance(it, Roughly) for it in values)
+        if is_rough and any(isinstance(it, int | Decimal | str) for it in values):
+            return self.inexact(node)
+        ends = [("<", low), (">", high)] if negated else [(">=", low), ("<=", high)]
+        return (either if negated else all_of)(self._compared(node, node.this, sign, [end]) for sign, end in ends)
+
+    def _compared(self, node: exp.Expr, operand: exp.Expr, sign: str, others: Sequence[exp.Expr]) -> Predicate:
+        if not (column := self._column(operand)):
+            return self.inexact(node)
+        name, family = column
+        values = [self._value(it, family) for it in others]
+        # The engine gives a whole list one type, so each value would change what the others mean.
+        if None in values or len({isinstance(it, str) for it in values}) > 1:
+            return self.inexact(node)
+        ranges = [(it.low, it.high) if isinstance(it, Roughly) else (it, it) for it in values if it is not None]
+        if any(isinstance(it, Roughly) for it in values):
+            self.inexact(node)
+            if len(values) > 1:
+                return ALWAYS
+        if sign == "=":
+            return within(In(name, ()), ranges)
+        return all_of(within(Compare(name, _OPERATORS[sign], it[0]), [it]) for it in ranges)
+
+    def _value(self, node: exp.Expr, family: Family | None) -> Constant:
+        value = constant(node, self.parameters)
+        if isinstance(value, Untyped):
+            return number(value) if family in NUMBERS else str(value)
+        return value

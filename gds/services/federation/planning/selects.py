@@ -1,0 +1,70 @@
+"""Questions about the form of one SELECT."""
+
+from collections.abc import Mapping
+
+from sqlglot import exp
+
+from gds.resources.duckdb.names import folded
+from gds.resources.relational import Parameter
+from gds.services.federation.planning.constants import constant
+from gds.services.federation.planning.parsing import has_only
+
+# The clauses that neither remove rows nor combine them.
+PLAIN = ("expressions", "from_", "with_")
+_LARGEST_LIMIT = 2**62
+
+
+def row_count(clause: exp.Expr, parameters: Mapping[str, Parameter]) -> int | None:
+    """Of a LIMIT, FETCH or OFFSET."""
+    options, count = clause.args.get("limit_options"), clause.expression or clause.args.get("count")
+    if not count or (options and not has_only(options, "rows")) or clause.args.get("offset"):
+        return None
+    value = constant(count, parameters)
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
+        value = int(value)
+    return value if isinstance(value, int) and 0 <= value < _LARGEST_LIMIT else None
+
+
+def groups_plainly(select: exp.Select) -> bool:
+    group = select.args.get("group")
+    return not group or (
+        has_only(group, "expressions", "all") and not group.find(exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
+    )
+
+
+def passes_conditions(select: exp.Select) -> bool:
+    """Whether a condition on a column of its result could as well stand in its WHERE."""
+    picks_rows = (distinct := select.args.get("distinct")) and distinct.args.get("on")
+    has_window = any(it.find(exp.Window) for it in select.expressions)
+    clauses = (*PLAIN, "joins", "where", "group", "having", "distinct", "order")
+    return has_only(select, *clauses) and groups_plainly(select) and not has_window and not picks_rows
+
+
+def only_lists(select: exp.Select) -> bool:
+    """Any function might be an aggregate."""
+    return all(
+        isinstance(it.unalias(), exp.Column | exp.Star | exp.Literal | exp.Null) and not it.find(exp.Func, exp.Window)
+        for it in select.expressions
+    )
+
+
+def table_of(select: exp.Expr) -> exp.Table | None:
+    """What its FROM starts with, if that is just a name. Brackets there could hide a join."""
+    first = select.args["from_"].this if select.args.get("from_") else None
+    return first if isinstance(first, exp.Table) and has_only(first, "this", "alias") else None
+
+
+def is_a_query(node: exp.Expr) -> bool:
+    """Brackets in a FROM may hold a join instead."""
+    while isinstance(node, exp.Subquery) and not node.args.get("joins") and not node.alias:
+        node = node.this
+    return isinstance(node, exp.Select | exp.SetOperation | exp.Values)
+
+
+def is_named(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Column) or (isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier))
+
+
+def unnests(node: exp.Expr) -> bool:
+    is_call = isinstance(node, exp.Anonymous) and folded(node.name) in ("unnest", "unlist")
+    return is_call or isinstance(node, exp.Explode | exp.Unnest)

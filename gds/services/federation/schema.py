@@ -1,0 +1,197 @@
+"""A federation's tables, and where their rows are."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from gds.core.cancellation import Cancellation
+from gds.errors import AddressRefused, GdsError, NotPermitted, ServerRestarted, SqlError, nearest
+from gds.rows import RowWriter
+from gds.rows.catalog import Table
+from gds.services.federation.predicates import ALWAYS, Predicate
+
+_LONGEST_HINT = 1000
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What is asked of a source. It may give more rows than these, because the engine checks them again."""
+
+    table: Table
+    # With none, any one column will do.
+    columns: tuple[str, ...]
+    predicate: Predicate = ALWAYS
+    # Only without a predicate, unless it is `counted`.
+    limit: int | None = None
+    # Whether the answer is one value: how many rows the source would send. An upload is never asked that.
+    counted: bool = False
+
+
+class Source(Protocol):
+    """A database that is read for one caller. Several threads may read at once. Each of its failures names it."""
+
+    @property
+    def address(self) -> str:
+        """What messages call it: its factory's address."""
+
+    def statement(self, selection: Selection) -> tuple[str, Sequence[object]]:
+        """The SQL that `read` sends, and its parameters."""
+
+    def read(self, selection: Selection, to: RowWriter, cancellation: Cancellation) -> None:
+        """Write all the rows, or raise. It raises SourceFailed where a replica might do better."""
+
+
+@dataclass(frozen=True)
+class Replica:
+    source: Source
+    # As the source names it.
+    table: Table
+    # Asks how busy the source is now. Less is better.
+    load: Callable[[Cancellation], float] | None = None
+    # Of a copy, in seconds. An original has none.
+    age: float | None = None
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """Some of a table's rows, of which `predicate` holds. Any one of the replicas has them all."""
+
+    replicas: Sequence[Replica]
+    name: str = ""
+    predicate: Predicate = ALWAYS
+    # Why each of its other replicas cannot be used.
+    unfit: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A table of the federation: the union of its fragments."""
+
+    # As a query names it: `bio.protein`, or `bio.archive.protein`.
+    path: tuple[str, ...]
+    table: Table
+    fragments: Sequence[Fragment]
+
+
+class Member(Protocol):
+    """What stands under one of a federation's names."""
+
+    def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
+        """Those that the caller may read. Unless `fresh`, they may be as they were a short while ago."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    members: Mapping[str, Member]
+    # The caller's own tables, whose paths are one name.
+    uploads: Sequence[Relation] = field(default_factory=tuple)
+    # The first names of the paths that a restart has lost, and whether each was an upload's.
+    lost: Sequence[tuple[str, bool]] = ()
+
+    def find(self, path: Sequence[str], cancellation: Cancellation) -> Relation:
+        """Only the member that is named is asked. A bare name is an upload's, or else that of just one member."""
+        qualifier, known = ".".join(path[:-1]), self.uploads
+        for name, is_upload in self.lost:
+            if (not qualifier and name.lower() == path[0].lower()) if is_upload else _starts(qualifier, name):
+                raise _lost(name)
+        names = [it for it in self.members if _starts(qualifier, it)]
+        member = max(names, key=lambda it: (len(it), qualifier.startswith(it)), default=None)
+        for fresh in (False, True):
+            if member:
+                known = self.members[member].relations(cancellation, fresh=fresh)
+            if found := _named(known, qualifier, path[-1]):
+                return found
+            if not qualifier and (found := self._only_one_called(path[0], cancellation, fresh=fresh)):
+                return found
+        hint = nearest(".".join(path), [".".join(it.path) for it in known]) if member else None
+        if hint and len(hint) > _LONGEST_HINT:
+            hint = "The databaseSchema service data lists the tables, as does `gds schema`."
+        raise SqlError(
+            f"There is no table '{'.'.join(path)}'.",
+            hint=hint or f"Write SOURCE.TABLE. The sources are: {', '.join(self.members) or '(none)'}.",
+        )
+
+    def _only_one_called(self, name: str, cancellation: Cancellation, *, fresh: bool) -> Relation | None:
+        """In a member's default schema. One that cannot be asked might have it too, so then nothing is guessed."""
+        for lost, is_upload in self.lost:
+            if not is_upload:
+                raise _lost(lost)
+        found: list[Relation] = []
+        for source, member in self.members.items():
+            try:
+                relations = member.relations(cancellation, fresh=fresh)
+            except GdsError as error:
+                cancellation.check()
+                hint = f"The table '{name}' could be there. If it is elsewhere, write SOURCE.{name}."
+                raise type(error)(error.message, hint=hint) from None
+            found += filter(None, [_named(relations, source, name)])
+        if len(found) > 1:
+            choices = " or ".join(".".join(it.path) for it in found)
+            raise SqlError(f"The table '{name}' could be {choices}.", hint="Write its source before it.")
+        return found[0] if found else None
+
+    def tables(self, cancellation: Cancellation) -> list[Table]:
+        """The merged schema, without the sources that the caller may not use."""
+        if self.lost:
+            raise _lost(self.lost[0][0])
+        tables = []
+        for member in self.members.values():
+            with suppress(NotPermitted, AddressRefused):
+                tables += _merged(member.relations(cancellation, fresh=True))
+            # The request itself may have been stopped for such a reason.
+            cancellation.check()
+        return tables + _merged(self.uploads)
+
+
+def _starts(qualifier: str, member: str) -> bool:
+    return f"{qualifier}.".lower().startswith(f"{member}.".lower())
+
+
+def _named(relations: Sequence[Relation], qualifier: str, name: str) -> Relation | None:
+    """In any case, unless that leaves a choice. A default schema may be written out."""
+    folded = name.lower()
+    alike = [
+        (it, spelling)
+        for it in relations
+        if it.path[-1].lower() == folded
+        for spelling in {_qualifier(it), f"{it.path[0]}.{it.table.schema}" if it.table.schema else _qualifier(it)}
+        if spelling.lower() == qualifier.lower()
+    ]
+    same_name = [pair for pair in alike if pair[0].path[-1] == name]
+    exact = [pair for pair in same_name if pair[1].partition(".")[2] == qualifier.partition(".")[2]]
+    found = exact or same_name or alike
+    if len(found) > 1:
+        choices = " or ".join(".".join(it.path) for it, _ in found)
+        raise SqlError(f"The table '{name}' could be {choices}.", hint="Write its name in the exact case.")
+    return found[0][0] if found else None
+
+
+def _qualifier(relation: Relation) -> str:
+    return ".".join(relation.path[:-1])
+
+
+def _merged(relations: Sequence[Relation]) -> list[Table]:
+    """One member's tables under the federation's names, with the foreign keys that stay among them."""
+    by_own_name = {(it.table.schema, it.table.name): it for it in relations}
+    return [
+        replace(
+            it.table,
+            schema=_qualifier(it) or None,
+            name=it.path[-1],
+            foreign_keys=tuple(
+                replace(key, schema=_qualifier(target), table=target.path[-1])
+                for key in it.table.foreign_keys
+                if (target := by_own_name.get((key.schema, key.table)))
+            ),
+            in_default_schema=False,
+        )
+        for it in relations
+    ]
+
+
+def _lost(name: str) -> ServerRestarted:
+    return ServerRestarted(
+        f"The session lost '{name}' when its server stopped: tokens and uploaded tables are not stored.",
+        hint="Import or load it again, or create a new session.",
+    )

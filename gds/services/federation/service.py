@@ -1,0 +1,82 @@
+"""The Grid Distributed Query Service: a session whose database is a federation of its own."""
+
+from collections.abc import Callable, Iterator
+
+from gds.container.access.caller import Caller
+from gds.container.audit.record import Record
+from gds.container.ogsi.instance import Parent
+from gds.container.ogsi.service import GridService, operation
+from gds.container.ogsi.service_data import ServiceData
+from gds.errors import GdsError, NotPermitted, TimeLimitExceeded
+from gds.markup import GDS, TYPES, Element, element
+from gds.services.federation import import_schema
+from gds.services.federation.assembly import FederatedScope, FederatingEngine
+from gds.services.federation.components import Import, Kind
+from gds.services.federation.evaluation_service import Evaluations
+from gds.services.federation.session_imports import Additions
+from gds.services.session.service import Session
+
+
+class QueryService(Session):
+    port = "GDQS"
+    interfaces = (*Session.interfaces, GDS("GridDistributedQueryService"))
+    _engine: FederatingEngine
+
+    def __init__(self, factory: Parent, path: str, engine: FederatingEngine) -> None:
+        container = factory.container
+        self._additions = Additions(container.lease.term, path, engine.listed, container.limits.federated_sources)
+        self._evaluations = Evaluations(self)
+        self._await_sources: Callable[[], object] = lambda: None
+        super().__init__(factory, path, engine.of_session(self._additions, self._evaluations.showing))
+
+    @operation("importSchema")
+    def import_schema(self, request: Element, caller: Caller) -> Element:
+        scope = self._engine.scope
+        if not scope.settings.free_sql:
+            raise NotPermitted(
+                f"The resource '{scope.name}' runs only the requests that its owner has published.",
+                hint="They are written for the owner's sources, so it takes no others.",
+            )
+        seconds = scope.limits.query_seconds
+        too_slow = TimeLimitExceeded(f"The import took more than {seconds:g} s (limits.query_seconds).")
+        record = Record(caller.name, caller.address, scope.name, self.path, "importSchema")
+        with self.container.audit.recording(record, request), self._ending.or_after(seconds, too_slow) as in_time:
+            imports = import_schema.checked(request, self._engine.trial(caller), self._additions.check, in_time)
+            self._additions.add(imports)
+        return element(GDS("importSchemaResponse"), *(_describe(GDS("imported"), it) for it in imports))
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        if caller.name != self.owner:
+            return super().service_data(caller)
+        return super().service_data(caller) | {
+            TYPES("federationMember"): self._members,
+            TYPES("functions"): lambda tag: self._functions(tag, caller),
+            TYPES("evaluation"): lambda tag: [element(tag, it.handle) for it in self._evaluations.live()],
+        }
+
+    def part(self, name: str) -> GridService | None:
+        return self._evaluations.named(name)
+
+    def _members(self, tag: str) -> Iterator[Element]:
+        members = self._additions.members()
+        yield from (_describe(tag, it) for it in members.imports)
+        yield from (element(tag, attributes={"name": it.name, "kind": Kind.TABLE}) for it in members.uploads)
+        yield from (element(tag, attributes={"name": name, "kind": kind, "lost": True}) for name, kind in members.lost)
+
+    def _functions(self, tag: str, caller: Caller) -> Iterator[Element]:
+        scope = self._engine.scope_for(caller)
+        assert isinstance(scope, FederatedScope)
+        with self.container.shares.places("schema_readings", scope.name).held(caller.name, self._ending):
+            yield from scope.library.service_data(tag, self._ending)
+
+    def _close(self, refusal: GdsError, reason: GdsError) -> None:
+        super()._close(refusal, reason)
+        self._await_sources = self._additions.close(refusal)
+
+    def _let_go(self, seconds: float | None = None) -> None:
+        super()._let_go(seconds)
+        self._await_sources()
+
+
+def _describe(tag: str, imported: Import) -> Element:
+    return element(tag, attributes={"name": imported.name, "kind": imported.kind, "address": imported.address})

@@ -1,0 +1,112 @@
+"""What one session has added to its federation: imports and uploaded tables."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import sqlalchemy
+
+from gds.container.state.lease import Term
+from gds.container.state.tables import additions
+from gds.errors import BadMessage, GdsError, LimitExceeded
+from gds.services.federation.components import Import, Kind
+from gds.services.federation.sources.connections import Services
+from gds.services.federation.sources.upload import Upload
+
+Addition = Import | Upload
+# What no two members may have in common: whether it is a table, and its name in lower case.
+_Key = tuple[bool, str]
+
+
+@dataclass(frozen=True)
+class Members:
+    """As they stand at one moment."""
+
+    imports: Sequence[Import]
+    uploads: Sequence[Upload] = ()
+    lost: Sequence[tuple[str, Kind]] = ()
+    services: Services = field(default_factory=lambda: Services(keeps_sessions=False))
+
+
+class Additions:
+    """Only their names are stored, so after a restart it knows them as lost. Each replaces any of its name."""
+
+    def __init__(self, term: Term, path: str, listed: Sequence[Import], most: int) -> None:
+        """`listed` are the owner's, which stay as they are."""
+        self.path = path
+        self._term = term
+        self._listed = {_key(it.name, it.kind): it for it in listed}
+        self._all_listed = listed
+        self._most = most
+        self._added: dict[_Key, Addition] = {}
+        self._services = Services(keeps_sessions=True)
+        self._closed: GdsError | None = None
+        self._changing = threading.Lock()
+        stored = sqlalchemy.select(additions.c.name, additions.c.kind).where(additions.c.path == path)
+        with term.transaction() as state:
+            self._lost = {_key(name, Kind(kind)): (name, Kind(kind)) for name, kind in state.execute(stored)}
+
+    def members(self) -> Members:
+        with self._changing:
+            imports = [*self._all_listed, *(it for it in self._added.values() if isinstance(it, Import))]
+            uploads = [it for it in self._added.values() if isinstance(it, Upload)]
+            return Members(imports, uploads, list(self._lost.values()), self._services)
+
+    def check(self, names: Sequence[tuple[str, Kind]]) -> None:
+        """That there is room for these, and that their names are to be had."""
+        keys: set[_Key] = set()
+        for name, kind in names:
+            if (key := _key(name, kind)) in self._listed:
+                raise BadMessage(f"The federation's owner has listed '{name}'.", hint="Choose another name.")
+            if key in keys:
+                raise BadMessage(f"Two imports are called '{name}'.", hint="Import each under a name of its own.")
+            keys.add(key)
+        if len({*keys, *self._listed, *self._added.copy(), *self._lost.copy()}) > self._most:
+            raise LimitExceeded(
+                f"A session has at most {self._most} sources, services and tables (limits.federated_sources).",
+                hint="Use a name again, or create another session.",
+            )
+
+    def add(self, new: Sequence[Addition]) -> None:
+        """All or none."""
+        names = list(map(_name_of, new))
+        by_key = {_key(*name): it for name, it in zip(names, new, strict=True)}
+        with self._changing:
+            if self._closed:
+                raise self._closed.at()
+            self.check(names)
+            known = self._lost | {key: _name_of(it) for key, it in (self._added | by_key).items()}
+            rows = [{"path": self.path, "name": name, "kind": kind.value} for name, kind in known.values()]
+            with self._term.transaction() as state:
+                state.execute(additions.delete().where(additions.c.path == self.path))
+                state.execute(additions.insert(), rows)
+            for key, addition in by_key.items():
+                self._lost.pop(key, None)
+                self._retire(self._added.get(key), addition)
+                self._added[key] = addition
+                self._services.wsdls.pop(key[1], None)
+
+    def close(self, reason: GdsError) -> Callable[[], object]:
+        """It does not wait for the sources, but what it returns does, briefly."""
+        with self._changing:
+            self._closed = reason
+            for addition in self._added.values():
+                if isinstance(addition, Upload):
+                    addition.remove()
+            return self._services.close()
+
+    def _retire(self, old: Addition | None, new: Addition) -> None:
+        if isinstance(old, Upload) and isinstance(new, Upload):
+            old.remove(but_for=new)
+        elif old and old != new:
+            # Its sessions were made with credentials that are now given up.
+            self._services.close()
+            self._services = Services(keeps_sessions=True)
+
+
+def _name_of(addition: Addition) -> tuple[str, Kind]:
+    return addition.name, addition.kind if isinstance(addition, Import) else Kind.TABLE
+
+
+def _key(name: str, kind: Kind) -> _Key:
+    return kind is Kind.TABLE, name if kind is Kind.WEB_SERVICE else name.lower()

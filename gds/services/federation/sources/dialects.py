@@ -1,0 +1,221 @@
+"""A selection as SQL for one kind of database, with only those predicates that can lose no row there."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import date
+from decimal import Decimal
+
+from gds.resources.loading.sqlite_values import declared_kind
+from gds.rows import NUMBERS, Kind
+from gds.rows.catalog import Table
+from gds.services.federation.predicates import (
+    ALWAYS,
+    All,
+    Compare,
+    Either,
+    In,
+    IsNull,
+    Predicate,
+    Test,
+    Value,
+    all_of,
+    either,
+    rewritten,
+    tests_of,
+    values_of,
+)
+from gds.services.federation.schema import Selection
+from gds.services.federation.type_families import TEXTS, Family, family_of, fitted
+
+# Well within what each database takes. SQLite's limits are the lowest.
+MOST_VALUES = 20_000
+_MOST_CHARACTERS = 2_000_000
+_MOST_PARTS, _DEEPEST = 100, 8
+_MOST_DIGITS = 38
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+Sql = tuple[str, list[object]]
+
+
+def statement(dbms: str, selection: Selection) -> Sql:
+    """`dbms` is the source's `dataResourceManagementSystem`. One that we do not know gets no predicate or limit."""
+    if selection.counted:
+        sql, values = statement(dbms, replace(selection, counted=False))
+        return f"select count(*) from ({sql}) counted", values
+    dialect = _DIALECTS.get(dbms, _Dialect)(selection.table)
+    table = ".".join(dialect.quoted(name) for name in (selection.table.schema, selection.table.name) if name)
+    sql = f"select {', '.join(map(dialect.quoted, selection.columns)) or '1'} from {table}"
+    if dbms not in _DIALECTS:
+        return sql, []
+    predicate = _bounded(rewritten(selection.predicate, dialect.weakened))
+    condition, values = dialect.condition(predicate)
+    sql += "" if predicate == ALWAYS else f" where {condition}"
+    return sql + ("" if selection.limit is None else f" limit {selection.limit}"), values
+
+
+def _bounded(predicate: Predicate) -> Predicate:
+    """Without the conjuncts that would make the statement too large."""
+    kept, count, size = [], 0, 0
+    shallow = _shallow(predicate, _DEEPEST)
+    for part in shallow.parts if isinstance(shallow, All) else [shallow]:
+        values = [value for test in tests_of(part) for value in values_of(test)]
+        length = sum(len(str(it)) for it in values)
+        if count + len(values) <= MOST_VALUES and size + length <= _MOST_CHARACTERS:
+            kept.append(part)
+            count, size = count + len(values), size + length
+    return all_of(kept)
+
+
+def _shallow(predicate: Predicate, depth: int) -> Predicate:
+    if not isinstance(predicate, All | Either):
+        return predicate
+    if not depth or (isinstance(predicate, Either) and len(predicate.parts) > _MOST_PARTS):
+        return ALWAYS
+    join = all_of if isinstance(predicate, All) else either
+    return join(_shallow(part, depth - 1) for part in predicate.parts[:_MOST_PARTS])
+
+
+def _can_be_sent(value: Value) -> bool:
+    if isinstance(value, str | date):
+        return not _SURROGATE.search(str(value))
+    _, digits, exponent = Decimal(value).as_tuple()
+    return max(len(digits) + int(exponent), 1) + max(-int(exponent), 0) <= _MOST_DIGITS
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    table: Table
+
+    mark = '"'
+    # Under any collation a text equals itself, so `=` loses no row. No other comparison is sure.
+    orders_text = False
+
+    def quoted(self, name: str) -> str:
+        return self.mark + name.replace(self.mark, self.mark * 2) + self.mark
+
+    def type_of(self, test: Test) -> str:
+        return next((it.sql_type.upper() for it in self.table.columns if it.name == test.column), "")
+
+    def family(self, test: Test) -> Family | None:
+        return family_of(self.type_of(test))
+
+    def weakened(self, test: Test) -> Predicate:
+        if all(it.name != test.column for it in self.table.columns):
+            return ALWAYS
+        if isinstance(test, IsNull):
+            return test
+        family = self.family(test)
+        if family in TEXTS and isinstance(test, Compare) and not self.orders_text:
+            return ALWAYS
+        return rewritten(fitted(test, family), lambda it: it if all(map(_can_be_sent, values_of(it))) else ALWAYS)
+
+    def condition(self, predicate: Predicate) -> Sql:
+        if predicate in (Either(()), ALWAYS) or (isinstance(predicate, In) and not predicate.values):
+            return "1 = 1" if predicate == ALWAYS else "1 = 0", []
+        if isinstance(predicate, IsNull):
+            return self.null_test(predicate), []
+        if isinstance(predicate, Compare | In):
+            return self.comparison(predicate, self.quoted(predicate.column))
+        parts = [(self.condition(it), isinstance(it, All | Either)) for it in predicate.parts]
+        word = " and " if isinstance(predicate, All) else " or "
+        sql = word.join(f"({text})" if nested else text for (text, _), nested in parts)
+        return sql, [value for (_, values), _ in parts for value in values]
+
+    def null_test(self, test: IsNull) -> str:
+        return f"{self.quoted(test.column)} is {'not ' * test.negated}null"
+
+    def comparison(self, test: Compare | In, operand: str) -> Sql:
+        family = self.family(test)
+        values = [self.parameter(family, it) for it in values_of(test)]
+        if isinstance(test, Compare):
+            return f"{operand} {test.operator} ?", values
+        return f"{operand} = ?" if len(values) == 1 else f"{operand} in ({', '.join('?' * len(values))})", values
+
+    def parameter(self, family: Family | None, value: Value) -> object:
+        if isinstance(value, str | date):
+            return str(value)
+        return float(value) if family in (Family.FLOAT, Family.DOUBLE) else value
+
+
+class _PostgreSql(_Dialect):
+    def weakened(self, test: Test) -> Predicate:
+        if isinstance(test, In) and self.family(test) is Family.TEXT:
+            # It would refuse these values, and no row has one.
+            test = replace(test, values=tuple(it for it in test.values if "\0" not in str(it)))
+            if self.type_of(test) == "UUID" and not all(_UUID.fullmatch(str(it)) for it in test.values):
+                return ALWAYS
+        return super().weakened(test)
+
+    def family(self, test: Test) -> Family | None:
+        # Here these could only be the names of a user's own types.
+        is_own = re.fullmatch("DATETIME|ENUM|CLOB|DOUBLE|(TINY|MEDIUM|LONG|HUGE|U).*(INT|TEXT)", self.type_of(test))
+        return None if is_own else super().family(test)
+
+    def null_test(self, test: IsNull) -> str:
+        # Of a composite value, IS NOT NULL asks about every field.
+        if test.negated and not self.family(test):
+            return f"{self.quoted(test.column)} is distinct from null"
+        return super().null_test(test)
+
+    def comparison(self, test: Compare | In, operand: str) -> Sql:
+        if all(str(it).isascii() for it in values_of(test)):
+            return super().comparison(test, operand)
+        # A character that the database's encoding lacks would be an error.
+        sql, values = super().comparison(test, f"pg_catalog.convert_to({operand}::text, 'UTF8')")
+        return sql, [str(it).encode() for it in values]
+
+
+class _MariaDb(_Dialect):
+    mark = "`"
+
+    def comparison(self, test: Compare | In, operand: str) -> Sql:
+        # A character that the column's character set lacks would be an error, and so would a malformed UUID.
+        if self.type_of(test) in ("ENUM", "UUID") or not all(str(it).isascii() for it in values_of(test)):
+            operand = f"convert({operand} using utf8mb4)"
+        return super().comparison(test, operand)
+
+
+class _Sqlite(_Dialect):
+    """A column may hold values of any class. Those of another class than the test's are all sent."""
+
+    def family(self, test: Test) -> Family | None:
+        kind = declared_kind(self.type_of(test))
+        if kind not in NUMBERS:
+            return Family.TEXT if kind is Kind.TEXT else None
+        # These compare alike as integers and as doubles.
+        is_exact = all(isinstance(it, int) and abs(it) < 2**53 for it in values_of(test))
+        return Family.DECIMAL if is_exact else Family.DOUBLE
+
+    def comparison(self, test: Compare | In, operand: str) -> Sql:
+        # The column's own collation may be one that only its application has.
+        sql, values = super().comparison(test, binary := f"{operand} collate binary")
+        is_text = self.family(test) is Family.TEXT
+        if self.table.is_view:
+            others = "'integer', 'real', 'blob'" if is_text else "'text', 'blob'"
+            return f"({sql} or typeof({operand}) in ({others}))", values
+        # Numbers sort before text, and text before blobs. Unlike typeof(), this can use an index.
+        return f"({sql} or {binary} >= {'x' * is_text}'')", values
+
+
+class _DuckDb(_Dialect):
+    orders_text = True
+
+
+class _Federation(_DuckDb):
+    """Its types are those that its own sources declare, and one of them may be SQLite."""
+
+    def family(self, test: Test) -> Family | None:
+        family = super().family(test)
+        # There a column of integers may hold fractions too.
+        return Family.DECIMAL if family is Family.INTEGER else family
+
+
+_DIALECTS: dict[str, type[_Dialect]] = {
+    "PostgreSQL": _PostgreSql,
+    "MariaDB": _MariaDb,
+    "MySQL": _MariaDb,
+    "SQLite": _Sqlite,
+    "DuckDB": _DuckDb,
+    "Federation": _Federation,
+}

@@ -1,0 +1,119 @@
+"""What a test comes to for its column's declared type, in terms that every database takes the same way."""
+
+import math
+import re
+from contextlib import suppress
+from datetime import date, timedelta
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from enum import Enum, auto
+
+from gds.services.federation.predicates import (
+    ALWAYS,
+    Compare,
+    In,
+    Predicate,
+    Value,
+    all_of,
+    either,
+    is_ordering,
+    values_of,
+)
+
+
+class Family(Enum):
+    INTEGER = auto()
+    DECIMAL = auto()
+    FLOAT = auto()
+    DOUBLE = auto()
+    TEXT = auto()
+    # Its values are equal as their texts are, but have an order of their own.
+    ENUM = auto()
+    DATE = auto()
+    TIMESTAMP = auto()
+
+
+TEXTS = (Family.TEXT, Family.ENUM)
+NUMBERS = (Family.INTEGER, Family.DECIMAL, Family.FLOAT, Family.DOUBLE)
+DATED = (Family.DATE, Family.TIMESTAMP)
+_NAMES = {
+    Family.INTEGER: r"(U?(TINY|SMALL|MEDIUM|BIG|HUGE)?INT|U?INTEGER|INT[248])( UNSIGNED)?",
+    Family.DECIMAL: r"(DECIMAL|NUMERIC)( UNSIGNED)?",
+    Family.FLOAT: r"(REAL|FLOAT4?)( UNSIGNED)?",
+    Family.DOUBLE: r"(DOUBLE( PRECISION)?|FLOAT8)( UNSIGNED)?",
+    Family.TEXT: r"(TINY|MEDIUM|LONG)?TEXT|N?(VAR)?CHAR|BPCHAR|CHARACTER( VARYING)?|CLOB|UUID",
+    Family.ENUM: r"ENUM",
+    Family.DATE: r"DATE",
+    Family.TIMESTAMP: r"DATETIME|TIMESTAMP(TZ| WITH(OUT)? TIME ZONE)?",
+}
+# A margin is past the last digit that the type is sure of, however a database rounds.
+_SURE_DIGITS = {Family.FLOAT: 6, Family.DOUBLE: 14}
+_SMALLEST = Decimal("1e-20")
+_MOST_RANGES = 20
+_WHOLE = re.compile(r"-?[0-9]{1,38}")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+](0\d|1[0-5])(:[0-5]\d)?)?)?", re.ASCII)
+
+
+def family_of(sql_type: str) -> Family | None:
+    name = re.sub(r"\s*\([\d, ]*\)", "", sql_type).upper()
+    return next((family for family, names in _NAMES.items() if re.fullmatch(names, name)), None)
+
+
+def fitted(test: Compare | In, family: Family | None) -> Predicate:
+    """The test, or a weaker one, with only values of the family's own sort."""
+    ranges = [_range(it, family) for it in values_of(test)]
+    if None in ranges or (family is Family.ENUM and is_ordering(test)):
+        return ALWAYS
+    known = [it for it in ranges if it]
+    # The two ends of an integer's range cross over where the value is a fraction.
+    if family is Family.INTEGER and isinstance(test, In):
+        known = [(low, high) for low, high in known if low == high]
+    return within(test, known)
+
+
+def within(test: Compare | In, ranges: list[tuple[Value, Value]]) -> Predicate:
+    """The test, where each of its values is known only to lie in a range."""
+    exact = all(low == high for low, high in ranges)
+    if isinstance(test, In):
+        if exact:
+            return In(test.column, tuple(low for low, _ in ranges))
+        if len(ranges) > _MOST_RANGES:
+            ranges = [(min(low for low, _ in ranges), max(high for _, high in ranges))]
+        return either(all_of([Compare(test.column, ">=", a), Compare(test.column, "<=", b)]) for a, b in ranges)
+    ((low, high),) = ranges
+    if exact:
+        return Compare(test.column, test.operator, low)
+    if test.operator == "<>":
+        return ALWAYS
+    return Compare(test.column, "<=", high) if "<" in test.operator else Compare(test.column, ">=", low)
+
+
+def around(number: Decimal, family: Family) -> tuple[Value, Value]:
+    """Two numbers between which lies whatever a database makes of this one as a float of that family."""
+    digits = _SURE_DIGITS[family]
+    margin = max(abs(number).scaleb(-digits), _SMALLEST)
+    below, above = (Context(digits + 1, rounding) for rounding in (ROUND_FLOOR, ROUND_CEILING))
+    return below.subtract(number, margin), above.add(number, margin)
+
+
+def days_around(text: str) -> tuple[Value, Value] | None:
+    """The midnights between which an ISO date or timestamp lies, whether or not its zone is heeded."""
+    if found := _MOMENT.fullmatch(text):
+        with suppress(ValueError, OverflowError):
+            day, zoned = date.fromisoformat(found[1]), bool(found[5])
+            return (day - timedelta(zoned), day + timedelta(1 + zoned)) if found[2] else (day, day)
+    return None
+
+
+def _range(value: Value, family: Family | None) -> tuple[Value, Value] | None:
+    if family in TEXTS:
+        return (value, value) if isinstance(value, str) else None
+    if family in DATED:
+        return days_around(str(value)) if isinstance(value, str | date) else None
+    # The engine would round '2.5' to the column's scale.
+    if isinstance(value, str) and _WHOLE.fullmatch(value):
+        value = int(value)
+    if family is None or isinstance(value, str | date) or not Decimal(value).is_finite():
+        return None
+    if family is Family.INTEGER:
+        return math.ceil(value), math.floor(value)
+    return (value, value) if family is Family.DECIMAL else around(Decimal(value), family)

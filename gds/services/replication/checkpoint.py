@@ -1,0 +1,98 @@
+"""What a replication job must know at its next attempt. It is stored as the job's memo."""
+
+from enum import StrEnum
+
+from pydantic import BaseModel
+
+from gds.markup import Element, element
+from gds.soap import lifetime
+
+
+class Mode(StrEnum):
+    REPLACE = "replace"
+    UPDATE = "update"
+    NEW_COPY = "new-copy"
+
+
+class Item(BaseModel):
+    """The statistics of a table or a file."""
+
+    kind: str
+    source: str
+    # For new copies, the latest.
+    target: str = ""
+    # The last run that dealt with it, and when that read the source.
+    run: int = 0
+    as_of: float | None = None
+    # What that run moved, and what all have.
+    rows: int = 0
+    bytes: int = 0
+    total_rows: int = 0
+    total_bytes: int = 0
+    # By which an unchanged source is known, and a copy that nobody has edited.
+    version: str = ""
+    digest: str = ""
+    # The fragments of global tables that a table is a copy of.
+    fragments: list[str] = []
+
+    def count(self, run: int, rows: int, size: int) -> None:
+        if run != self.run:
+            self.run, self.rows, self.bytes = run, 0, 0
+        self.rows, self.total_rows = self.rows + rows, self.total_rows + rows
+        self.bytes, self.total_bytes = self.bytes + size, self.total_bytes + size
+
+    def to_xml(self, tag: str) -> Element:
+        facts: dict[str, object] = {"kind": self.kind, "source": self.source, "target": self.target or None}
+        facts |= {"run": self.run, "asOf": None if self.as_of is None else lifetime.spell(self.as_of)}
+        facts |= {"bytes": self.bytes, "totalBytes": self.total_bytes}
+        facts |= {"rows": self.rows, "totalRows": self.total_rows} if self.kind == "table" else {}
+        return element(tag, attributes=facts)
+
+
+class Feed(BaseModel):
+    """A table's subscription at the source."""
+
+    subscription: str
+    consumption: str
+    # The number of the last delivery that has committed, and the rows that the target had then.
+    applied: int = 0
+    rows: int = 0
+    # Whether it leaves out the tables that inherit from this one.
+    only: bool = False
+    # Whether its first delivery is applied as changes, to a copy that has been edited.
+    mends: bool = False
+
+
+class Commit(BaseModel):
+    """A refresh that the target has been asked to commit, and what the job must remember if it has."""
+
+    number: int
+    items: dict[str, Item]
+    feeds: dict[str, Feed]
+    rows: int
+    bytes: int
+
+
+class Memory(BaseModel):
+    # The latest run that has begun, and its time in whole seconds, which no other run has.
+    run: int = 0
+    began: int = 0
+    # The requestNumber of the latest refresh.
+    last_number: int = 0
+    # Set while it may or may not have happened. Version 0.1.0 set only `in_doubt`.
+    commit: Commit | None = None
+    in_doubt: float | None = None
+    # Both by a name that changes with anything that would make them untrue.
+    items: dict[str, Item] = {}
+    feeds: dict[str, Feed] = {}
+    # The handle of what the target lists for the job. It is empty while the first is being made.
+    listing: str | None = None
+
+    @classmethod
+    def read(cls, memo: str) -> "Memory":
+        return cls.model_validate_json(memo or "{}")
+
+    def keep(self, kind: str, items: dict[str, Item]) -> None:
+        """Of that kind, have just these, and what is known of them."""
+        others = {name: it for name, it in self.items.items() if it.kind != kind}
+        self.items = {name: self.items.get(name, it) for name, it in items.items()} | others

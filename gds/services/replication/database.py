@@ -1,0 +1,154 @@
+"""A source or a target of tables, as its factory describes it now."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from gds import markup
+from gds.builder import templates
+from gds.builder.document import Document
+from gds.container.calls.data_service import DataService
+from gds.container.calls.transactions import Transaction, receipt_in, transaction
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Limits
+from gds.errors import BadDocument, BadMessage, NotFound, NotPermitted, TargetInvalid, TransactionError, nearest
+from gds.markup import Element, element
+from gds.rows import Rows, catalog, folded, text_and_strays
+from gds.rows.catalog import Table
+from gds.services.federation import global_schema
+from gds.services.federation.global_schema import Listed
+from gds.soap import addresses
+from gds.soap.queries import by_names
+
+_SERVICE_DATA = ("dataResourceManagementSystem", "databaseSchema", "replicas")
+
+
+@dataclass(frozen=True)
+class Digest:
+    rows: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Database:
+    service: DataService
+    cancellation: Cancellation
+    dbms: str
+    tables: Sequence[Table]
+    replicas: Sequence[Listed]
+    # The fragments of global tables that our copies in it may stand for.
+    takes: Sequence[str]
+
+    @classmethod
+    def of(cls, service: DataService, cancellation: Cancellation) -> Self:
+        try:
+            data = element("data", *service.find(by_names(*_SERVICE_DATA), cancellation))
+        except TargetInvalid:
+            data = element("data")
+        if (schema := markup.child(data, "databaseSchema")) is None:
+            raise BadMessage(
+                f"{service.address} is not the factory of a relational database.",
+                hint="`gds find SITE` lists a site's factories.",
+            )
+        if schema.get("freeSql") == "false":
+            raise NotPermitted(f"{service.address} runs only the requests that its owner has published.")
+        dbms, held = data.findtext("{*}dataResourceManagementSystem") or "", data[-1]
+        replicas, takes = global_schema.replicas_in(held), markup.texts(held, "takes")
+        return cls(service, cancellation, dbms, catalog.from_xml(schema), list(replicas), takes)
+
+    def find(self, name: str) -> Table | None:
+        """As a load does: by the exact name, else as `schema.name`, else either of those in any case."""
+        for same in (str, folded):
+            bare = [it for it in self.tables if same(name_of(it)) == same(name) and name_of(it) == it.name]
+            full = [it for it in self.tables if it.schema and same(f"{it.schema}.{it.name}") == same(name)]
+            if len(found := bare or full) > 1:
+                choices = " or ".join(f"'{name_of(it)}'" for it in found)
+                raise BadMessage(f"The table '{name}' could be {choices}.", hint="Write its name in the exact case.")
+            if found:
+                return found[0]
+        return None
+
+    def require(self, name: str) -> Table:
+        if not (table := self.find(name)):
+            hint = nearest(name, list(map(name_of, self.tables)))
+            raise NotFound(f"{self.service.address} has no table '{name}'.", hint=hint if len(hint) < 500 else None)
+        return table
+
+    def place_for(self, name: str) -> Table:
+        """Where a table of that name is, or would be made. One that is not there yet has no columns."""
+        if table := self.find(name):
+            return table
+        schema, dot, bare = name.partition(".")
+        if dot and self._has_schema(schema):
+            is_default = any(it.in_default_schema and it.schema == schema for it in self.tables)
+            return Table(schema, bare, False, (), in_default_schema=is_default)
+        return Table(None, name, False, (), in_default_schema=True)
+
+    def listed(self, table: Table) -> list[Listed]:
+        place = table.schema, table.name
+        return [it for it in self.replicas if it.table and (it.table.schema, it.table.name) == place]
+
+    def may_share_a_file_with(self, other: Self) -> bool:
+        """No service names its file, but two resources on one file have the same tables."""
+        same_site = addresses.site_of(self.service.address) == addresses.site_of(other.service.address)
+        return self.dbms == other.dbms == "SQLite" and same_site and self.tables == other.tables
+
+    @contextmanager
+    def snapshot(self, table_count: int, limits: Limits) -> Iterator[Transaction | None]:
+        """A transaction in which so many tables are read as of one moment. A single table needs none."""
+        with ExitStack() as stack:
+            try:
+                begin = transaction(self.service, limits, self.cancellation, read_only=True)
+                begun = stack.enter_context(begin) if table_count > 1 else None
+            except (TransactionError, BadDocument, NotPermitted) as refusal:
+                raise BadMessage(
+                    f"{self.service.address} cannot give several tables as of one moment. {refusal.message}",
+                    hint="Make a job for each table. If that site runs version 0.1.0, its owner can upgrade it.",
+                ) from None
+            yield begun
+
+    def rows(self, sql: str, snapshot: Transaction | None, cancellation: Cancellation) -> AbstractContextManager[Rows]:
+        return snapshot.rows(sql, cancellation) if snapshot else self.service.rows(sql, (), cancellation)
+
+    def digests(self, tables: Sequence[Table]) -> list[Digest]:
+        """As the read login sees the tables. Their rows stay where they are."""
+        request = partial(markup.parse, digest_request(tables))
+        with self.service.sessions.performing(request, self.service.link, self.cancellation) as (session, alive):
+            return digests_in(receipt_in(self.service, session, alive))
+
+    def _has_schema(self, name: str) -> bool:
+        if self.dbms != "PostgreSQL":
+            return any(it.schema == name for it in self.tables)
+        return bool(self._number("select count(*) from pg_catalog.pg_namespace where nspname = ?", [name]))
+
+    def _number(self, sql: str, parameters: Sequence[object]) -> int:
+        with self.service.rows(sql, parameters, self.cancellation) as rows:
+            (batch,) = filter(len, rows.batches)
+        return int(text_and_strays(batch.column(0))[0][0].as_py())
+
+
+def digest_request(
+    tables: Sequence[Table],
+    *,
+    lock: bool = False,
+    name: str = "digests",
+    request_id: str | None = None,
+    request_number: int | None = None,
+) -> bytes:
+    document = Document(request_id=request_id, request_number=request_number)
+    listed = [
+        (None if it.in_default_schema else it.schema, it.name, [column.name for column in it.columns], it.has_children)
+        for it in tables
+    ]
+    document.output_stream(document.digest_tables(listed, lock=lock, name=name), templates.STREAM)
+    return bytes(document)
+
+
+def digests_in(receipt: Element) -> list[Digest]:
+    return [Digest(int(it.get("rows", 0)), it.get("digest", "")) for it in receipt]
+
+
+def name_of(table: Table) -> str:
+    return table.name if table.in_default_schema or not table.schema else f"{table.schema}.{table.name}"

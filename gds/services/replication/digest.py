@@ -1,0 +1,82 @@
+"""The activity digestTables, by which a replication learns whether a copy has been edited without fetching it."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from gds import markup
+from gds.errors import NotFound
+from gds.markup import Element, add, element
+from gds.perform.activity import Activity, Context, Output, Scope
+from gds.resources.relational import Database, TableName, Writes
+from gds.resources.sql.statement import Purpose
+from gds.resources.sql.whole_table import qualified_name, select_columns
+from gds.rows import Column
+from gds.services.distribution.changes import Fingerprint
+
+
+class DigestTables(Activity):
+    """Gives each table's count of rows, and a digest of those columns that does not depend on the rows' order.
+
+    With `lock` it is a write: it reads in the transaction, and keeps others from changing the rows until that ends.
+    Like a load, it then always leaves out the tables that inherit from one.
+    """
+
+    element = "digestTables"
+    schema = """
+        <xsd:element name="tables">
+          <xsd:complexType>
+            <xsd:sequence>
+              <xsd:element name="table" minOccurs="0" maxOccurs="unbounded">
+                <xsd:complexType>
+                  <xsd:sequence><xsd:element name="column" type="xsd:string" maxOccurs="unbounded"/></xsd:sequence>
+                  <xsd:attribute name="tableName" type="xsd:string" use="required"/>
+                  <xsd:attribute name="schema" type="xsd:string"/>
+                  <xsd:attribute name="only" type="xsd:boolean"/>
+                </xsd:complexType>
+              </xsd:element>
+            </xsd:sequence>
+            <xsd:attribute name="lock" type="xsd:boolean"/>
+          </xsd:complexType>
+        </xsd:element>
+        <xsd:element name="resultStream" type="dai:OutputType" minOccurs="0"/>"""
+    needs = Database
+
+    def __init__(self, node: Element, scope: Scope) -> None:
+        super().__init__(node, scope)
+        self._tables = list(markup.children(node[0], "table"))
+        self.writes = markup.is_true(node[0], "lock")
+        self.outputs = (Output.receipt_of(node, "resultStream"),)
+
+    def run(self, context: Context) -> None:
+        database, result = self.scope.resource, element("digests")
+        assert isinstance(database, Database)
+        dbms = database.product.name
+        with context.turn() as reader:
+            for node in self._tables:
+                table = TableName(node.get("schema"), node.get("tableName", ""))
+                name = _locked(reader, table, context) if self.writes else qualified_name(dbms, table)
+                columns = (column.text or "" for column in markup.children(node, "column"))
+                sql = select_columns(dbms, name, columns, only=markup.is_true(node, "only") and not self.writes)
+                reader.query(database.parse(sql, Purpose.QUERY), (), digest := _Digest(), context.cancellation)
+                add(result, "table", attributes={"rows": digest.rows, "digest": str(digest.fingerprint)})
+        context.write(self.outputs[0], markup.serialise(result))
+
+
+def _locked(writes: Writes, table: TableName, context: Context) -> str:
+    """Its name in the transaction's SQL, which for a new table on MariaDB is not yet its own."""
+    for known, is_found_bare in list(writes.table_names(context.cancellation)):
+        if known == table or (is_found_bare and not table.schema and known.name == table.name):
+            writes.lock(known, context.cancellation)
+            return writes.in_sql(known)
+    raise NotFound(f"There is no table '{table.name}' to lock.")
+
+
+class _Digest:
+    rows = 0
+
+    def begin(self, columns: Sequence[Column]) -> None:
+        self.fingerprint = Fingerprint(columns)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self.rows += len(self.fingerprint.add(batch))

@@ -1,0 +1,60 @@
+"""Finds the rows of an edited copy that its source does not have."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gds.core.disk import Spool
+from gds.resources.loading.coercion import Misfit
+from gds.resources.loading.keys import usual_spelling
+from gds.rows import BATCH_BYTES, CHANGE_COLUMN, INTEGERS, Column, Kind, Rows, each_value, schema_of, text_and_strays
+from gds.rows.shelf import Shelf
+from gds.rows.sort import Cursor, Sorter, joined, parted
+
+# A key's text, by which the two sides are matched, and the key with its kinds, by which its row is deleted.
+_ENTRY = pa.schema([("text", pa.binary()), ("key", pa.binary())])
+
+
+@contextmanager
+def surplus(target_keys: Rows, source: Rows, key: Sequence[str], spool: Spool) -> Iterator[Rows]:
+    """Deletes for a target in which all the source's rows have been stored. Both inputs are read before the block.
+
+    Keys are matched as values of the source's types. If the target takes the source's text for a number or the like,
+    and respells it, too many go, which its count of rows then shows.
+    """
+    places = list(map([it.name for it in source.columns].index, key))
+    source_key, columns = [source.columns[at] for at in places], [CHANGE_COLUMN, *target_keys.columns]
+    with spool.file() as for_target, spool.file() as for_source, spool.file() as for_deletes:
+        held, wanted = Sorter(_ENTRY, for_target), Sorter(_ENTRY.remove(1), for_source)
+        excess = 0
+        for batch in target_keys.batches:
+            excess += len(batch)
+            held.add(_texts(target_keys.columns, batch.columns, source_key), joined(target_keys.columns, batch.columns))
+        for batch in source.batches:
+            excess -= len(batch)
+            wanted.add(_texts(source_key, [batch[at] for at in places], source_key))
+        deletes = Shelf(schema := schema_of(columns), for_deletes)
+        for some_wanted, some_held in wanted.beside(Cursor(_ENTRY, held.steps(), BATCH_BYTES)) if excess else ():
+            if len(keys := some_held["key"].filter(pc.invert(pc.is_in(some_held["text"], some_wanted["text"])))):
+                values = [pa.repeat("delete", len(keys)), *parted(target_keys.columns, keys)]
+                deletes.put(pa.RecordBatch.from_arrays(values, schema=schema))
+        yield Rows(columns, iter(deletes))
+
+
+def _texts(columns: Sequence[Column], values: Sequence[pa.Array], like: Sequence[Column]) -> pa.Array:
+    return joined([Column("", Kind.TEXT, "")] * len(values), list(map(_spelled, columns, values, like)))
+
+
+def _spelled(column: Column, values: pa.Array, like: Column) -> pa.Array:
+    """SQLite gives 1.5 for another database's 1.50, and 1 for its true."""
+
+    def one(text: str | None, kind: Kind) -> str | None:
+        with suppress(Misfit):
+            return text and usual_spelling(text, kind, like, like)
+        return text
+
+    if like.kind in (Kind.TEXT, Kind.BINARY) or (like.kind in INTEGERS and column.kind in INTEGERS):
+        return text_and_strays(values)[0]
+    return pa.array([one(*it) for it in each_value(column, values)], pa.string())

@@ -1,0 +1,78 @@
+"""The modes replace and new-copy for tables: every row travels."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+
+import pyarrow as pa
+
+from gds.rows import Rows, schema_of
+from gds.rows.shelf import Shelf
+from gds.services.distribution.changes import Fingerprint, fingerprint
+from gds.services.replication.checkpoint import Mode
+from gds.services.replication.database import Database, name_of
+from gds.services.replication.pairs import Pair
+from gds.services.replication.refresh import Refresh, miscounted, settle
+from gds.services.replication.run import Run
+
+
+def copy(run: Run, pairs: Sequence[Pair], source: Database, target: Database) -> None:
+    if all(run.memory.items[it.name].run == run.attempt.run for it in pairs):
+        return
+    as_of = run.now()
+    if run.on_change and all(_is_current(run, it, source, target) for it in pairs):
+        for pair in pairs:
+            settle(run, run.memory.items[pair.name], pair, as_of)
+    else:
+        _send(run, pairs, source, target, as_of)
+
+
+def _send(run: Run, pairs: Sequence[Pair], source: Database, target: Database, as_of: float) -> None:
+    items = {it.name: run.memory.items[it.name].model_copy() for it in pairs}
+    with ExitStack() as writing, ExitStack() as reading:
+        snapshot = reading.enter_context(source.snapshot(len(pairs), run.limits))
+        read: dict[str, Rows] = {}
+        # In one SQLite file, a large write and a read would wait for each other.
+        if source.may_share_a_file_with(target):
+            for pair in pairs:
+                with source.rows(pair.query, snapshot, source.cancellation) as rows:
+                    read[pair.name] = _spooled(run, rows, writing)
+            reading.close()
+        refresh = writing.enter_context(Refresh.begun(run, target.service))
+        refresh.make_way(pairs if run.mode is Mode.REPLACE else [])
+        alive = refresh.transaction.alive
+        for pair in pairs:
+            item = items[pair.name]
+            # An earlier attempt at this run may have made the new copy.
+            may_exist = run.mode is Mode.REPLACE or item.run == run.attempt.run or run.memory.in_doubt
+            with nullcontext(read[pair.name]) if read else source.rows(pair.query, snapshot, alive) as rows:
+                version = Fingerprint(rows.columns)
+                load = refresh.replace if may_exist else refresh.create
+                load(pair, Rows(rows.columns, map(version.add, rows.batches)) if run.on_change else rows)
+            item.target, item.version, item.digest = name_of(pair.target), str(version) if run.on_change else "", ""
+            settle(run, item, pair, as_of)
+        reading.close()
+        digests = refresh.digests(pairs if run.on_change else [])
+        for pair in pairs if digests else ():
+            if digests[pair.name].rows != refresh.rows[pair.name]:
+                raise miscounted(pair, digests[pair.name].rows, refresh.rows[pair.name])
+            items[pair.name].digest = digests[pair.name].text
+        refresh.commit(items, {})
+
+
+def _spooled(run: Run, rows: Rows, files: ExitStack) -> Rows:
+    shelf = Shelf(schema := schema_of(rows.columns), files.enter_context(run.attempt.means.spool.file()))
+    for batch in rows.batches:
+        shelf.put(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
+    return Rows(rows.columns, iter(shelf))
+
+
+def _is_current(run: Run, pair: Pair, source: Database, target: Database) -> bool:
+    """Whether both the source and its latest copy are as they were when that was made."""
+    item = run.memory.items[pair.name]
+    if not (item.version and item.digest and (table := target.find(item.target))):
+        return False
+    with source.rows(pair.query, None, source.cancellation) as rows:
+        if fingerprint(rows, source.cancellation) != item.version:
+            return False
+    return target.digests([replace(pair, target=table).copied])[0].text == item.digest

@@ -1,0 +1,105 @@
+"""A replication job: tables and files, copied once or kept fresh."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gds.container.access.caller import Caller
+from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.context import Means
+from gds.container.jobs.factory import Maker
+from gds.container.jobs.job import Job
+from gds.container.jobs.rules import Rules
+from gds.container.jobs.schedule import Schedule
+from gds.container.ogsi.service import operation
+from gds.container.ogsi.service_data import ServiceData
+from gds.core.cancellation import Cancellation
+from gds.errors import BadMessage, GdsError, LimitExceeded, TransferFailed
+from gds.markup import GDS, Element
+from gds.services.distribution.pull_client import Puller
+from gds.services.replication import copy_listing, files, tables
+from gds.services.replication.checkpoint import Memory, Mode
+from gds.services.replication.refresh import breaks_a_reference
+from gds.services.replication.run import Run
+from gds.services.transfer.copier import Copier, check_files, discard_parts, files_in
+
+_SECONDS_TO_CHECK = 60
+_SECONDS_TO_PART = 20
+
+log = logging.getLogger(__name__)
+
+
+class Replication(Job):
+    noun = "replication"
+    fixed = ("source", "target")
+
+    @classmethod
+    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+        mode, most = _mode(rules), means.container.limits.job_items
+        if not (count := len([*rules.parts("table"), *rules.parts("file")])):
+            raise BadMessage("A replication needs a table or a file.")
+        if count > most:
+            raise LimitExceeded(f"A job has at most {most} tables and files, not {count} (limits.job_items).")
+        check_files(means, files_in(rules))
+        if "table" in rules:
+            with _within(_SECONDS_TO_CHECK) as in_time:
+                tables.check(rules, mode, means, in_time)
+        return rules
+
+    @classmethod
+    def schedule_in(cls, rules: Rules, now: float) -> Schedule:
+        """Without one, it runs once."""
+        return Schedule.of(rules) or Schedule(at=now)
+
+    def work(self, attempt: Attempt) -> None:
+        rules, schedule = attempt.rules, Schedule.of(attempt.rules)
+        on_change = bool(schedule and schedule.on_change)
+        (run := Run(self.window.after, _mode(rules), on_change, attempt, Memory.read(self.memo))).begin()
+        tables.replicate(run)
+        with Copier.of(self, attempt) as copier:
+            files.replicate(run, copier)
+
+    def may_pass(self, error: GdsError) -> bool:
+        """A source that does not enforce the target's foreign key may yet get the row that another refers to."""
+        return super().may_pass(error) or breaks_a_reference(error)
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        return super().service_data(caller) | {
+            GDS("item"): lambda tag: [it.to_xml(tag) for it in Memory.read(self.memo).items.values()]
+        }
+
+    @operation("cancel")
+    def cancel(self, request: Element, caller: Caller) -> Element:
+        reply = super().cancel(request, caller)
+        self.clean_up()
+        return reply
+
+    def clean_up(self) -> None:
+        """The copies stay. What cannot be removed now lapses when the job would have."""
+        discard_parts(self)
+        memory, means = Memory.read(self.memo), self.means.of(self.creator)
+        if memory.listing is not None:
+            with _parting("list of copies") as in_time:
+                copy_listing.withdraw(means, self.path, self.rules.text("target"), memory.listing, in_time)
+        with _parting("subscriptions") as in_time:
+            for feed in memory.feeds.values():
+                Puller(means.link(feed.subscription), feed.subscription, feed.consumption, in_time).drop()
+
+
+def _mode(rules: Rules) -> Mode:
+    return Mode(rules.choice("mode", list(Mode), Mode.REPLACE))
+
+
+@contextmanager
+def _parting(what: str) -> Iterator[Cancellation]:
+    try:
+        with _within(_SECONDS_TO_PART) as in_time:
+            yield in_time
+    except GdsError as error:
+        log.warning("A replication that has ended leaves its %s to lapse: %s", what, error.message)
+
+
+@contextmanager
+def _within(seconds: float) -> Iterator[Cancellation]:
+    with Cancellation().or_after(seconds, TransferFailed(f"The other site did not answer in {seconds} s.")) as in_time:
+        yield in_time

@@ -1,0 +1,49 @@
+"""One attempt at a replication's run, with what it remembers of the others."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from gds.container.jobs.attempt import Attempt
+from gds.core.settings import Limits
+from gds.services.replication.checkpoint import Memory, Mode
+
+
+@dataclass(frozen=True)
+class Run:
+    # When the job does.
+    ends: float
+    mode: Mode
+    # Whether it copies only what has changed, in any mode.
+    on_change: bool
+    attempt: Attempt
+    memory: Memory
+
+    def begin(self) -> None:
+        if self.memory.run != self.attempt.run:
+            self.memory.run, self.memory.began = self.attempt.run, max(int(self.now()), self.memory.began + 1)
+            self.save()
+
+    def now(self) -> float:
+        return self.attempt.means.container.clock()
+
+    def save(self) -> None:
+        self.attempt.remember(self.memory.model_dump_json())
+
+    @property
+    def limits(self) -> Limits:
+        return self.attempt.means.container.limits
+
+    @property
+    def suffix(self) -> str:
+        """Of the names of new copies. It is the same at every attempt."""
+        return suffix_at(self.memory.began, self.mode)
+
+
+def mark_of(job: str) -> str:
+    """What the catalogue calls the job at this path. Its readers need not learn the id."""
+    return hashlib.sha256(job.encode()).hexdigest()[:32]
+
+
+def suffix_at(time: float, mode: Mode) -> str:
+    return f"_{datetime.fromtimestamp(time, UTC):%Y%m%d_%H%M%S}" if mode is Mode.NEW_COPY else ""

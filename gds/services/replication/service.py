@@ -1,0 +1,38 @@
+"""The replication service of a site: it makes replication jobs, and updates and cancels them by id."""
+
+from gds.container.access.caller import Caller
+from gds.container.jobs.rules import Rules
+from gds.container.jobs.service import Office, relayed
+from gds.container.ogsi.service import argument, operation
+from gds.container.site import Site
+from gds.markup import GDS, Element
+from gds.services.replication.job import Replication
+from gds.soap import addresses
+
+
+def deploy(site: Site) -> None:
+    site.container.deploy(ReplicationService(site.jobs, addresses.REPLICATION))
+
+
+class ReplicationService(Office):
+    port = "Replication"
+    interfaces = (*Office.interfaces, GDS("Replication"))
+    kinds = (Replication,)
+
+    @operation("createReplicationJob")
+    def create_job(self, request: Element, caller: Caller) -> Element:
+        return self.make(Replication, Rules.given(Replication.noun, request), caller).reply(request)
+
+    @operation("updateReplicationJob")
+    @relayed
+    def update_job(self, request: Element, caller: Caller) -> Element:
+        return self._named(request, caller, "alter").alter(request, caller)
+
+    @operation("cancelReplicationJob")
+    @relayed
+    def cancel_job(self, request: Element, caller: Caller) -> Element:
+        return self._named(request, caller, "cancel").cancel(request, caller)
+
+    def _named(self, request: Element, caller: Caller, action: str) -> Replication:
+        (job := self.job(argument(request, "id").text or "", Replication)).admit(caller, action)
+        return job

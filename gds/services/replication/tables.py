@@ -1,0 +1,69 @@
+"""A job's tables: what is checked at its creation, and the steps of a run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gds.builder import templates
+from gds.container.calls.transactions import transaction
+from gds.container.jobs.context import Means
+from gds.container.jobs.rules import Rules
+from gds.core.cancellation import Cancellation
+from gds.services.replication import copy_listing, full_copy
+from gds.services.replication.checkpoint import Item, Mode
+from gds.services.replication.database import Database, name_of
+from gds.services.replication.incremental import Updating, unsubscribe
+from gds.services.replication.pairs import check_consent, paired
+from gds.services.replication.refresh import recover
+from gds.services.replication.run import Run, suffix_at
+
+
+def check(rules: Rules, mode: Mode, means: Means, cancellation: Cancellation) -> None:
+    with _databases(rules, means, cancellation) as (source, target):
+        with transaction(target.service, means.container.limits, cancellation) as trial:
+            trial.perform(templates.control("rollbackTransaction"))
+        pairs = paired(rules, mode, suffix_at(0, mode), source, target)
+        check_consent(rules, target)
+        with source.snapshot(len(pairs), means.container.limits):
+            pass
+
+
+def replicate(run: Run) -> None:
+    attempt, memory = run.attempt, run.memory
+    if "table" not in attempt.rules:
+        _forget(run)
+        return
+    if memory.commit:
+        with attempt.means.data_service(attempt.rules.required("target")) as service:
+            recover(run, service)
+    is_current = False
+    while not is_current:
+        with _databases(attempt.rules, attempt.means, attempt.cancellation) as (source, target):
+            pairs = paired(attempt.rules, run.mode, run.suffix, source, target)
+            memory.keep("table", {it.name: Item(kind="table", source=name_of(it.source)) for it in pairs})
+            unsubscribe(run, [it for it in memory.feeds if it not in memory.items])
+            if is_current := run.mode is not Mode.UPDATE:
+                full_copy.copy(run, pairs, source, target)
+            else:
+                is_current = Updating(run, pairs, source, target).advance()
+            memory.listing = memory.listing or ""
+            run.save()
+            if is_current:
+                copy_listing.publish(run, pairs, source.service.address, target.service)
+
+
+def _forget(run: Run) -> None:
+    """The job may have had tables before it was altered."""
+    run.memory.commit = None
+    run.memory.keep("table", {})
+    unsubscribe(run, list(run.memory.feeds))
+    if (handle := run.memory.listing) is not None:
+        attempt = run.attempt
+        copy_listing.withdraw(attempt.means, attempt.path, attempt.rules.text("target"), handle, attempt.cancellation)
+        run.memory.listing = None
+
+
+@contextmanager
+def _databases(rules: Rules, means: Means, cancellation: Cancellation) -> Iterator[tuple[Database, Database]]:
+    source, target = rules.required("source"), rules.required("target")
+    with means.data_service(source) as reading, means.data_service(target) as writing:
+        yield Database.of(reading, cancellation), Database.of(writing, cancellation)

@@ -1,0 +1,95 @@
+"""A kept result as a database of one table. DuckDB answers each query, in a process that can be capped and killed."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from importlib import metadata
+
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Limits
+from gds.errors import NotPermitted
+from gds.resources.base import Product, Transaction
+from gds.resources.duckdb import process, worker
+from gds.resources.duckdb.sql import SYNTAX, query_of
+from gds.resources.duckdb.tables import Staged
+from gds.resources.duckdb.tables import Table as SurveyedTable
+from gds.resources.relational import Parameter
+from gds.resources.sql.statement import Purpose, Statement
+from gds.rows import Rows, RowWriter, copy
+from gds.rows.catalog import Table, TableColumn
+from gds.rows.files import RowsFile
+from gds.services.results.duckdb_job import TABLE, FindTypes, RunQuery
+from gds.services.results.store import Store
+
+_EVERYTHING = re.compile(r'(select \* from|table) (result|"result")', re.IGNORECASE)
+
+# Waits for, and then holds, the place of one query.
+Place = Callable[[Cancellation], AbstractContextManager[object]]
+
+
+class KeptDatabase:
+    def __init__(self, file: Callable[[], RowsFile], store: Store, limits: Limits, place: Place) -> None:
+        self._place = place
+        self.product = Product("DuckDB", metadata.version("duckdb"), "duckdb")
+        self._file = file
+        self._store = store
+        self._limits = limits
+        self._surveyed: SurveyedTable | None = None
+
+    def tables(self, cancellation: Cancellation) -> list[Table]:
+        table = self._table(cancellation)
+        return [Table(None, TABLE, False, tuple(_described(table, name) for name in table.scan.columns))]
+
+    def parse(self, sql: str, purpose: Purpose) -> Statement:
+        return SYNTAX.parse(sql, purpose)
+
+    def query(
+        self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
+    ) -> None:
+        file = self._file()
+        if _EVERYTHING.fullmatch(" ".join(statement.words)):
+            # The engine would give each column one type and scale, and a name of its own.
+            copy(Rows(file.columns, file.batches()), to, cancellation.check)
+            return
+        job = RunQuery(self._table(cancellation), file.row_count, query_of(statement, parameters))
+        with self._answer(job, cancellation) as rows:
+            copy(rows, to, cancellation.check)
+
+    def begin(self, cancellation: Cancellation) -> Transaction:
+        raise NotPermitted("A kept result is read-only.")
+
+    def close(self) -> None:
+        """No process outlasts its query."""
+
+    def _table(self, cancellation: Cancellation) -> SurveyedTable:
+        if self._surveyed is None:
+            file = self._file()
+            scan = Staged.whole(TABLE, "the kept result", file.path, file.columns)
+            with self._answer(FindTypes(scan), cancellation) as rows:
+                (found,) = (text for batch in rows.batches for text in batch.column(0).to_pylist())
+            self._surveyed = SurveyedTable.from_dict(scan, json.loads(found))
+        return self._surveyed
+
+    @contextmanager
+    def _answer(self, job: worker.Job, cancellation: Cancellation) -> Iterator[Rows]:
+        limits = self._limits
+        bounds = process.Bounds(limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes)
+        with (
+            self._place(cancellation),
+            self._store.scratch() as scratch,
+            process.started(scratch, bounds, cancellation) as started,
+            started.answer(job) as rows,
+        ):
+            yield rows
+
+
+def _described(table: SurveyedTable, name: str) -> TableColumn:
+    """A type that the engine lacks keeps its own name, so that a federation does not take it for text."""
+    source, held = table.sources[name], table.held.get(name)
+    if not held:
+        comment = f"It holds {table.unheld[name]}, so a query can only show it or cast it to varchar."
+        return TableColumn(name, source.type_name or source.kind, True, scale=source.scale, comment=comment)
+    if held.text_type:
+        return TableColumn(name, held.text_type.name, True, labels=held.text_type.labels)
+    return TableColumn(name, held.offered_type or held.sql_type, True)

@@ -1,0 +1,118 @@
+"""A kept result's rows in any format: a range of them over SOAP, or all of them as plain bytes."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from gds import markup
+from gds.container.ogsi.service import Stream, argument
+from gds.core.cancellation import Cancellation
+from gds.core.limits.semaphore import Ticket
+from gds.errors import BadMessage, CallerGone, GdsError, ValueDoesNotFit, nearest
+from gds.markup import Element
+from gds.rows import Column, Rows
+from gds.rows.files import RowsFile
+from gds.rows.formats.arrow import ARROW
+from gds.rows.formats.base import Format, Options
+from gds.services.session import blocks
+from gds.soap.downloads import END_MARK, Download
+from gds.soap.envelope import CONTENT_TYPE
+
+# Gives the file, and raises once the result has ended.
+Source = Callable[[], RowsFile]
+# Waits for, and then holds, the place of one download.
+Place = Callable[[Cancellation], AbstractContextManager[Ticket]]
+
+
+def describe(tag: str, column: Column) -> Element:
+    facts = {
+        "name": column.name,
+        "nameBase64": markup.exact_form(column.name),
+        "kind": column.kind,
+        "sqlType": column.type_name,
+        "precision": column.precision,
+        "scale": column.scale,
+    }
+    return markup.element(tag, attributes=facts)
+
+
+def page(source: Source, place: Place, formats: Mapping[str, Format], request: Element) -> Stream:
+    given = {markup.local_name(node): (node.text or "").strip() for node in request if (node.text or "").strip()}
+    options = Options(given.get("asText", "false"), given.get("lossless") in ("true", "1"))
+    offset, count = (blocks.whole_number(name, argument(request, name).text) for name in ("offset", "count"))
+    stream = _encoded(source, place, formats, given.get("format", "webRowSetStream"), options, offset, count)
+    return replace(stream, chunks=blocks.reply("getRows", blocks.elements(stream.chunks)), media_type=CONTENT_TYPE)
+
+
+def download(source: Source, place: Place, formats: Mapping[str, Format], name: str, lossless: bool) -> Stream:
+    asked = Download.named(name)
+    stream = _encoded(source, place, formats, asked.element, Options(asked.as_text, lossless), 0, None)
+    return stream if asked.from_byte is None else replace(stream, chunks=_resumed(stream.chunks, asked.from_byte))
+
+
+def glimpse(rows: Rows, formats: Mapping[str, Format]) -> Stream:
+    encode = formats[ARROW.element].encode
+    assert encode
+    return Stream(encode(rows, Options(lossless=True)), ARROW.media_type, lambda: None, lambda: False)
+
+
+def _resumed(chunks: Iterator[bytes], start: int) -> Iterator[bytes]:
+    """The same batches always encode to the same bytes, so any format resumes with no second copy on disk."""
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+        if start < len(chunk):
+            yield chunk[start:]
+        start = max(start - len(chunk), 0)
+    yield END_MARK + digest.digest()
+
+
+def _encoded(
+    source: Source,
+    place: Place,
+    formats: Mapping[str, Format],
+    element: str,
+    options: Options,
+    offset: int,
+    count: int | None,
+) -> Stream:
+    element = ARROW.element if options.lossless else element
+    encoders = {name: it.encode for name, it in formats.items() if it.encode}
+    if element not in encoders:
+        raise BadMessage(f"There is no row format '{element}'.", hint=nearest(element, encoders))
+    file, caller = source(), Cancellation()
+
+    def check() -> None:
+        caller.check()
+        source()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in file.batches(offset, count):
+            check()
+            yield batch
+
+    def chunks() -> Iterator[bytes]:
+        try:
+            # Once the caller has gone, nothing resumes us to leave the block.
+            with place(caller) as ticket, caller.calling(ticket.release):
+                yield from encoders[element](Rows(file.columns, batches()), options)
+        except FileNotFoundError:
+            check()
+            raise
+        except ValueDoesNotFit as error:
+            start = f"Counting from offset {offset}: " if offset else ""
+            raise ValueDoesNotFit(start + error.message, hint=error.hint) from None
+
+    def has_failed() -> bool:
+        try:
+            check()
+        except GdsError:
+            return True
+        return False
+
+    return Stream(
+        chunks(), formats[element].media_type, lambda: caller.cancel(CallerGone("The caller hung up.")), has_failed
+    )

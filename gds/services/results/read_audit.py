@@ -1,0 +1,69 @@
+"""Gives each read of a kept result its audit record."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.audit.record import Record, Tally
+from gds.container.ogsi.service import Stream
+from gds.errors import CallerGone, GdsError, explained
+from gds.markup import Element
+from gds.perform.activity import Scope
+from gds.rows import Rows
+from gds.rows.formats.base import Format, Options
+
+Read = Callable[[Mapping[str, Format]], Stream]
+
+
+class RecordedRead:
+    def __init__(self, scope: Scope, caller: Caller, path: str, request: Element) -> None:
+        self._trail, self._formats, self._request = scope.container.audit, scope.formats, request
+        self._record = Record(caller.name, caller.address, scope.name, path, markup.local_name(request))
+        self._scratch = scope.spool.file
+        self._tally, self._format = Tally(), ""
+        self._ending = threading.Lock()
+
+    def of(self, read: Read) -> Stream:
+        """The stream that `read` makes. What is measured is the file in its format, whatever carries it."""
+        formats = self._formats.items()
+        stream = read({name: replace(it, encode=partial(self._encode, it)) for name, it in formats if it.encode})
+        self._trail.begin(self._record, self._request)
+
+        def abandon() -> None:
+            stream.abandon()
+            # The edge calls this, and must not wait for the state database.
+            threading.Thread(target=self._finish, args=[CallerGone("The read was cut short.")], daemon=True).start()
+
+        return replace(stream, chunks=self._to_the_end(stream.chunks), abandon=abandon)
+
+    def _encode(self, row_format: Format, rows: Rows, options: Options) -> Iterator[bytes]:
+        def counted() -> Iterator[pa.RecordBatch]:
+            for batch in rows.batches:
+                self._record.rows += batch.num_rows
+                yield batch
+
+        assert row_format.encode
+        self._format = row_format.element
+        return self._tally.passing(
+            row_format.encode(replace(rows, batches=counted()), replace(options, scratch=self._scratch))
+        )
+
+    def _to_the_end(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except Exception as cause:
+            self._finish(error := explained(cause))
+            raise error from None
+        self._finish(None)
+
+    def _finish(self, error: GdsError | None) -> None:
+        if self._ending.acquire(blocking=False):
+            record = self._record
+            record.parts = [self._tally.part("result", self._format, "reply", not error, record.rows)]
+            record.bytes_out = self._tally.size
+            self._trail.finish(record, error)

@@ -1,0 +1,217 @@
+"""A kept result: waits for its request, and is then rows to page and a factory of sessions that query them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+
+import pyarrow as pa
+
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.notification.source import NotificationSource, is_subscription
+from gds.container.ogsi.instance import Instance, Parent
+from gds.container.ogsi.service import Stream, operation
+from gds.container.ogsi.service_data import ServiceData
+from gds.core.cancellation import Cancellation
+from gds.errors import GdsError, ResultNotReady, ServerRestarted, ServiceHasTerminated, Terminated
+from gds.markup import TYPES, Element, element
+from gds.perform.activity import Scope
+from gds.perform.engine import Engine
+from gds.perform.run import Status
+from gds.rows import Column, Rows, files
+from gds.rows.files import RowsFile
+from gds.services.results import creation, fetch
+from gds.services.results.database import KeptDatabase
+from gds.services.results.read_audit import Read, RecordedRead
+from gds.services.results.record import Record
+from gds.services.results.store import Store
+from gds.services.session.service import Session
+from gds.soap import faults
+from gds.soap.lifetime import Policy, Window
+
+# How long a call waits for a cancelled request to clean up.
+_CLEAN_UP_SECONDS = 30
+
+
+class KeptResult(Instance, NotificationSource):
+    port = "KeptResult"
+    interfaces = creation.KEPT_INTERFACES
+    noun = "kept result"
+    notifiable = tuple(map(TYPES, ("requestStatus", "lastFault", "rowsSoFar", "rowCount")))
+    held_by = "its maker"
+
+    def __init__(self, factory: Parent, path: str, source: Scope, store: Store) -> None:
+        super().__init__(factory, path)
+        self.remotes = source.remotes
+        self._source = source
+        self._store = store
+        self._record = Record(self.container.state, path)
+        self._file = RowsFile(store.file(path), self._record.starts) if self._record.starts else None
+        self._rows_so_far = self._file.row_count if self._file else 0
+        self._first: tuple[Sequence[Column], pa.RecordBatch] | None = None
+        self._closed: GdsError | None = None
+        self._request = Cancellation()
+        self._await_request: Callable[[float], object] | None = None
+        self._lifetime: tuple[Window, float] | None = None
+        if self._file and not self._file.path.exists():
+            self._note_fault(ServerRestarted("The result's file was removed while the server was stopped."))
+        elif self.status is Status.PROCESSING and not self._record.is_new:
+            self._note_fault(ServerRestarted("The server stopped while the request was running."))
+
+    @property
+    def policy(self) -> Policy:
+        return self.container.kept_policy
+
+    @property
+    def is_busy(self) -> bool:
+        return self.status is Status.PROCESSING
+
+    @property
+    def status(self) -> Status:
+        return Status.ERROR if self._record.fault else Status.COMPLETED if self._record.starts else Status.PROCESSING
+
+    def begin(self, seconds: float | None) -> None:
+        """`seconds` are counted from the end of the request, unless a caller sets a time before then."""
+        self._lifetime = None if seconds is None else (self.window, seconds)
+        self._store.add(self.path, self.owner)
+
+    def depend_on(self, request: Cancellation, await_end: Callable[[float], object] | None = None) -> None:
+        self._request, self._await_request = request, await_end or self._await_request
+        if self._closed:
+            request.cancel(self._closed)
+
+    def fill(self, rows: Rows) -> None:
+        def before_writing(count: int, size: int) -> None:
+            self._store.grow(self.path, size, self.container.shares)
+            self._rows_so_far += count
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in filter(len, rows.batches):
+                self._first = self._first or (rows.columns, batch)
+                yield batch
+
+        try:
+            self._file = files.write(self._store.file(self.path), replace(rows, batches=batches()), before_writing)
+        finally:
+            self._first = None
+
+    def first_rows(self, count: int, caller: Caller) -> Stream | None:
+        """While the rows are still being written: at most `count` of the first, as lossless Arrow."""
+        if not (first := self._first):
+            return None
+        rows = Rows(first[0], iter([first[1].slice(0, count)]))
+        request = element("download", attributes={"stream": "firstRows", "lossless": True})
+        return self._read(caller, request, lambda formats: fetch.glimpse(rows, formats))
+
+    def complete(self) -> None:
+        assert self._file
+        self._start_lifetime()
+        self._record.note_rows(self._file.starts)
+
+    def fail(self, error: GdsError) -> None:
+        """Once it is complete it stands, like any delivery that took effect before another failed."""
+        if self.status is Status.PROCESSING and not isinstance(self._closed, ServiceHasTerminated):
+            self._store.remove(self.path)
+            with suppress(GdsError):
+                self._start_lifetime()
+            self._note_fault(error)
+
+    def file(self) -> RowsFile:
+        """The rows, or why they are not to be had."""
+        if self._closed:
+            raise self._closed.at()
+        if self._record.fault:
+            raise faults.from_xml(markup.parse(self._record.fault))
+        if not (self._record.starts and self._file):
+            raise ResultNotReady(
+                f"The request is still running, and has made {self._rows_so_far} rows.",
+                hint="Wait until requestStatus is COMPLETED, as `gds fetch` does.",
+            )
+        return self._file
+
+    def instance(self, path: str, content: bytes) -> Instance:
+        return super().instance(path, content) if is_subscription(content) else Session(self, path, self._engine)
+
+    def is_changing(self) -> bool:
+        return self.status is Status.PROCESSING
+
+    @operation("createService")
+    def create_service(self, request: Element, caller: Caller) -> Element:
+        self.file()
+        return creation.create_service(self, self._engine, request, caller)
+
+    @operation("getRows")
+    def get_rows(self, request: Element, caller: Caller) -> Stream:
+        file, place = self._file_for(caller), self._place("kept_downloads")
+        return self._read(caller, request, lambda formats: fetch.page(file, place, formats, request))
+
+    def stream(self, name: str, lossless: bool, caller: Caller) -> Stream:
+        request = element("download", attributes={"stream": name, "lossless": lossless})
+        file, place = self._file_for(caller), self._place("kept_downloads")
+        return self._read(caller, request, lambda formats: fetch.download(file, place, formats, name, lossless))
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        file = self._file if (status := self.status) is Status.COMPLETED else None
+        own: ServiceData = {
+            TYPES("requestStatus"): lambda tag: [element(tag, str(status))],
+            TYPES("lastFault"): lambda tag: [element(tag, markup.parse(it)) for it in [self._record.fault] if it],
+            TYPES("rowsSoFar"): lambda tag: [element(tag, str(self._rows_so_far))],
+            TYPES("rowCount"): lambda tag: [element(tag, str(file.row_count))] if file else [],
+            TYPES("resultColumn"): lambda tag: [fetch.describe(tag, it) for it in file.columns] if file else [],
+        }
+        return super().service_data(caller) | creation.factory_data(self._engine, caller) | own
+
+    def destroy(self, request: Element, caller: Caller) -> Element:
+        reply = super().destroy(request, caller)
+        self._await_clean_up()
+        return reply
+
+    def end(self, how: str) -> None:
+        self._closed = ServiceHasTerminated(f"The kept result {how}.")
+        if self.status is Status.PROCESSING:
+            self._request.cancel(Terminated(self._closed.message))
+        self._store.remove(self.path)
+
+    def stop(self) -> None:
+        self._closed = ServerRestarted("The server stopped while the request was running.")
+        self._request.cancel(self._closed)
+        self._await_clean_up()
+
+    @cached_property
+    def _engine(self) -> Engine:
+        source = self._source
+        settings = source.settings.model_copy(update={"write_url": None, "write_logins": {}, "requests": ()})
+        resource = KeptDatabase(self.file, self._store, source.limits, self._place("kept_queries"))
+        return Engine(replace(source, resource=resource, settings=settings), {})
+
+    def _place(self, setting: str) -> fetch.Place:
+        return partial(self.container.shares.places(setting).held, self.owner)
+
+    def _read(self, caller: Caller, request: Element, read: Read) -> Stream:
+        return RecordedRead(self._source, caller, self.path, request).of(read)
+
+    def _file_for(self, caller: Caller) -> Callable[[], RowsFile]:
+        """A download asks for the file as it goes, and so ends when its caller's rights do."""
+
+        def file() -> RowsFile:
+            self.host.access.check_is_current(caller)
+            self.admit(caller, "getRows")
+            return self.file()
+
+        return file
+
+    def _await_clean_up(self) -> None:
+        if self._await_request:
+            self._await_request(_CLEAN_UP_SECONDS)
+
+    def _start_lifetime(self) -> None:
+        def moved(now: float) -> Window:
+            if self._lifetime and self._lifetime[0] is self.window:
+                return Window(now + self._lifetime[1], now + self._lifetime[1])
+            return self.window
+
+        self.container.move_window(self, moved)
+
+    def _note_fault(self, error: GdsError) -> None:
+        self._record.note_fault(faults.to_xml(error, self.handle, self.host.clock()))

@@ -1,0 +1,106 @@
+"""The service data that describes a resource, shared by its factory and its sessions."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.ogsi.service_data import ServiceData
+from gds.core.cancellation import Cancellation
+from gds.core.settings import MEGABYTE
+from gds.errors import TimeLimitExceeded
+from gds.markup import TYPES, Element, element
+from gds.perform.activity import Scope
+from gds.perform.engine import Engine
+from gds.perform.read_quota import Quota
+from gds.resources.relational import Database
+from gds.resources.tree.base import Place, spell
+from gds.resources.tree.store import Store
+from gds.rows import catalog
+from gds.soap import lifetime
+
+_COUNTING_SECONDS = 30
+
+
+def resource_data(engine: Engine, caller: Caller) -> ServiceData:
+    scope = engine.scope_for(caller)
+    name, resource = scope.name, scope.resource
+    product = resource.product
+    data: ServiceData = {
+        TYPES("dataResource"): lambda tag: [element(tag, name)],
+        TYPES("driverType"): lambda tag: [element(tag, product.driver)],
+        TYPES("dataResourceManagementSystem"): lambda tag: [
+            element(tag, product.name, attributes={"version": product.version})
+        ],
+        TYPES("remote"): lambda tag: [
+            element(tag, attributes={"name": root.remote, "url": root, "write": writable})
+            for root, writable in scope.remotes.usable()
+        ],
+        TYPES("limits"): lambda tag: [element(tag, *_limits(scope))],
+        TYPES("load"): lambda tag: [element(tag, attributes=_load(scope))],
+        TYPES("activitiesSupported"): lambda tag: [element(tag, name) for name in engine.language.activities],
+        TYPES("performDocumentSchema"): lambda tag: [element(tag, markup.parse(engine.language.schema_text))],
+    }
+    if isinstance(resource, Database):
+        data[TYPES("databaseSchema")] = lambda _: [_tables(scope)]
+    if isinstance(resource, Store):
+        data[TYPES("collectionSchema")] = lambda tag: [
+            element(tag, *_collections(scope, resource), attributes={"dataResource": name})
+        ]
+    return data
+
+
+def _limits(scope: Scope) -> Iterator[Element]:
+    """Each under the name of its setting. A quota also says how much of it the caller has used."""
+    limits, quota = scope.container.shares.in_force(), Quota(scope.container, scope.caller.name)
+    rows, size = quota.used()
+    used = {"quota_rows": rows, "quota_megabytes": f"{size / MEGABYTE:.6f}"}
+    for name, value in limits.items():
+        usage = {"used": used[name], "renewed": lifetime.spell(quota.renewal())} if name in used else {}
+        yield element(TYPES("limit"), f"{value:.15g}", attributes={"name": name, **usage})
+
+
+def _load(scope: Scope) -> dict[str, object]:
+    places = (scope.container.shares.places(it, scope.name) for it in ("running_requests", "running_transfers"))
+    running, queued = map(sum, zip(*(it.in_use() for it in places), strict=True))
+    machine = f"{os.getloadavg()[0]:.2f}"
+    return {"running": running, "queued": queued, "machine": machine, "processors": os.cpu_count() or 1}
+
+
+@contextmanager
+def _reading(scope: Scope, seconds: float, too_slow: TimeLimitExceeded) -> Iterator[Cancellation]:
+    """Service data uses the resource without being a request, so it has places of its own."""
+    with (
+        scope.container.shares.places("schema_readings", scope.name).held(scope.caller.name, Cancellation()),
+        Cancellation().or_after(seconds, too_slow) as in_time,
+    ):
+        yield in_time
+
+
+def tables_of(scope: Scope) -> list[catalog.Table]:
+    seconds = scope.limits.query_seconds
+    too_slow = TimeLimitExceeded(f"Reading the schema took more than {seconds:g} s (limits.query_seconds).")
+    with _reading(scope, seconds, too_slow) as in_time:
+        return scope.resource.tables(in_time) if isinstance(scope.resource, Database) else []
+
+
+def _tables(scope: Scope) -> Element:
+    schema = catalog.to_xml(scope.name, tables_of(scope))
+    if not scope.settings.free_sql:
+        schema.set("freeSql", "false")
+    return schema
+
+
+def _collections(scope: Scope, store: Store) -> Iterator[Element]:
+    """Each collection or directory, with the number of documents or files directly in it."""
+    counts: dict[Place, int] = {(): 0}
+    too_slow = TimeLimitExceeded(f"The resource cannot be counted in {_COUNTING_SECONDS} s.", hint="List it in parts.")
+    with _reading(scope, _COUNTING_SECONDS, too_slow) as in_time:
+        for entry in store.walk(store.require((), True, in_time).place, True, in_time):
+            if entry.is_folder:
+                counts[entry.place] = 0
+            else:
+                counts[entry.place[:-1]] += 1
+    for place, count in counts.items():
+        yield element(TYPES("collection"), attributes={"path": f"/{spell(place)}", "resourceCount": count})

@@ -1,0 +1,109 @@
+"""What the state database keeps of one session: its status, last fault, transaction and its stored requests."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import sqlalchemy
+
+from gds import markup
+from gds.container.state.lease import Term
+from gds.container.state.tables import session_status, stored_requests
+from gds.core.settings import MEGABYTE, Limits
+from gds.errors import LimitExceeded, ServerRestarted
+from gds.markup import Element
+from gds.perform.document import without_lines
+from gds.perform.run import Status
+
+_UPDATE = session_status.update().where(session_status.c.path == sqlalchemy.bindparam("which"))
+
+
+class Record:
+    """What is about to begin is written first, or refused. What has happened is written as soon as it can be."""
+
+    def __init__(self, term: Term, path: str) -> None:
+        self._term = term
+        self._path = path
+        self._writing = threading.RLock()
+        with term.transaction() as database:
+            row = database.execute(session_status.select().where(session_status.c.path == path)).first()
+            if not row:
+                database.execute(session_status.insert().values(path=path, status=Status.IDLE, in_transaction=False))
+        self.status = Status(row.status) if row else Status.IDLE
+        self.last_fault: bytes | None = row.last_fault if row else None
+        self.was_in_transaction = self._in_transaction = bool(row and row.in_transaction)
+        self.requests = StoredRequests(term, path)
+
+    def note(self, status: Status, fault: Element | None) -> None:
+        with self._writing:
+            if status is Status.PROCESSING:
+                self._write(status=status)
+            # The fault comes first: whoever sees the status may ask for it at once.
+            self.last_fault = self.last_fault if fault is None else markup.serialise(fault)
+            self.status = status
+            if status is not Status.PROCESSING:
+                self._term.state.eventually(self._catch_up)
+
+    def note_transaction(self, is_open: bool) -> None:
+        with self._writing:
+            if is_open:
+                self._write(in_transaction=True)
+            self._in_transaction = is_open
+            if not is_open:
+                self._term.state.eventually(self._catch_up)
+
+    def _catch_up(self) -> None:
+        # Once the lease is lost, the row is another server's.
+        with self._writing, suppress(ServerRestarted):
+            self._write()
+
+    def _write(self, **changes: object) -> None:
+        row = {"status": self.status, "last_fault": self.last_fault, "in_transaction": self._in_transaction}
+        self._term.write(_UPDATE, row | changes | {"which": self._path})
+
+
+class StoredRequests(Mapping[str, Element]):
+    def __init__(self, term: Term, path: str) -> None:
+        self._term = term
+        self._path = path
+        self._mine = stored_requests.c.path == path
+
+    def __getitem__(self, name: str) -> Element:
+        query = sqlalchemy.select(stored_requests.c.definition).where(self._mine, stored_requests.c.name == name)
+        with self._term.transaction() as database:
+            definition = database.scalar(query)
+        if definition is None:
+            raise KeyError(name)
+        return without_lines(markup.parse(definition))
+
+    def __iter__(self) -> Iterator[str]:
+        query = sqlalchemy.select(stored_requests.c.name).where(self._mine).order_by(stored_requests.c.name)
+        with self._term.transaction() as database:
+            return iter(database.scalars(query).all())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def store(self, requests: Mapping[str, Element], limits: Limits) -> None:
+        """Each replaces any stored request of its name."""
+        if not requests:
+            return
+        if len({*self, *requests}) > (most := limits.stored_requests):
+            raise LimitExceeded(
+                f"A session stores at most {most} requests (limits.stored_requests).",
+                hint="Use a name again.",
+            )
+        rows = [{"path": self._path, "name": name, "definition": markup.serialise(it)} for name, it in requests.items()]
+        with self._term.transaction() as database:
+            database.execute(stored_requests.delete().where(self._mine, stored_requests.c.name.in_(requests)))
+            database.execute(stored_requests.insert(), rows)
+            # definedRequests gives them all in one message.
+            size = sqlalchemy.func.sum(sqlalchemy.func.length(stored_requests.c.definition))
+            if (
+                database.execute(sqlalchemy.select(size).where(self._mine)).scalar_one()
+                > limits.message_megabytes * MEGABYTE
+            ):
+                raise LimitExceeded(
+                    f"A session stores at most {limits.message_megabytes} MB of requests (limits.message_megabytes).",
+                    hint="Use a name again, or send large data as a stream.",
+                )

@@ -1,0 +1,132 @@
+"""The transaction that a session keeps open over several requests."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from functools import partial
+
+from gds.container.access.caller import Caller
+from gds.container.audit.record import Record
+from gds.core.cancellation import Cancellation
+from gds.errors import GdsError, TimeLimitExceeded, TransactionError, TransactionLost, explained
+from gds.markup import Element
+from gds.perform import document
+from gds.perform.engine import Engine
+from gds.perform.plan import Plan
+from gds.perform.transactions import LastingWork, ReadOnlyWork, Work
+from gds.resources.relational import Snapshots
+
+
+class TransactionStatus(StrEnum):
+    NONE = "NONE"
+    OPEN = "OPEN"
+    LOST = "LOST"
+
+
+class SessionTransaction:
+    """Its session makes one call at a time, and none while a request is running."""
+
+    def __init__(self, engine: Engine, was_open: bool, remember: Callable[[bool], None]) -> None:
+        self._engine = engine
+        self._remember = remember
+        self._work: LastingWork | None = None
+        self._enforcement = ExitStack()
+        self._loss = "The server was restarted." if was_open else None
+        # What the last rollback could not undo.
+        self._irreversible_change: str | None = None
+
+    @property
+    def status(self) -> TransactionStatus:
+        return (
+            TransactionStatus.LOST if self._loss else TransactionStatus.OPEN if self._work else TransactionStatus.NONE
+        )
+
+    @contextmanager
+    def recording(self, operation: str, request: Element, caller: Caller, path: str) -> Iterator[None]:
+        """The audit record of a document that runs no activities."""
+        scope, name = self._engine.scope, self._work.name if self._work else None
+        record = Record(caller.name, caller.address, scope.name, path, operation, transaction=name)
+        only_stops = operation in ("terminate", "rollbackTransaction")
+        with scope.container.audit.recording(record, document.find(request), only_stops=only_stops):
+            yield
+            record.transaction = self._work.name if self._work else name
+
+    def work_for(self, plan: Plan) -> Work:
+        self.check_not_lost()
+        for activity in plan.activities if self._work else ():
+            if activity.writes and isinstance(self._work, ReadOnlyWork):
+                error = TransactionError("The session's transaction is read-only.", hint="End it before you write.")
+                raise error.at(activity.name, activity.line)
+            if activity.stands_alone:
+                error = TransactionError("The database commits this by itself, so it cannot be in a transaction.")
+                raise error.at(activity.name, activity.line)
+        return self._work or Work(plan.scope.resource)
+
+    def check_not_lost(self) -> None:
+        """Otherwise a later request would commit by itself, without the writes that it was meant to go with."""
+        if self._loss:
+            lost = f". {self._irreversible_change}" if self._irreversible_change else ", with all its writes."
+            raise TransactionLost(
+                f"The session's transaction was lost{lost} {self._loss}",
+                hint="Send rollbackTransaction, and begin again.",
+            )
+
+    def begin(self, caller: Caller, on_withdrawal: Callable[[GdsError], None], *, read_only: bool) -> None:
+        self.check_not_lost()
+        scope = self._engine.scope_for(caller)
+        if not read_only:
+            scope.check_writable()
+        elif not isinstance(scope.resource, Snapshots):
+            raise TransactionError(
+                f"The resource '{scope.name}' has no read-only transactions: it cannot hold its data at one moment.",
+                hint="Send the requests without a transaction.",
+            )
+        if self._work:
+            raise TransactionError("The session already has a transaction.", hint="Commit it, or roll it back.")
+        scope.container.check_takes_work()
+        self._place = scope.container.shares.places("open_transactions", scope.name).take(caller.name)
+        self._work = (ReadOnlyWork if read_only else LastingWork)(scope.resource, self.lose, scope.container.audit)
+        self._check_rights = partial(scope.check_rights, writes=not read_only)
+        self._enforcement.enter_context(scope.container.access.enforcing(self._check_rights, on_withdrawal))
+        self._term = scope.container.lease.term
+        try:
+            self._remember(True)
+        except GdsError:
+            self.let_go()
+            raise
+
+    def commit(self, cancellation: Cancellation) -> None:
+        self.check_not_lost()
+        if not self._work:
+            raise TransactionError("The session has no transaction to commit.")
+        seconds = self._engine.scope.limits.query_seconds
+        too_slow = TimeLimitExceeded(f"The commit took more than {seconds:g} s (limits.query_seconds).")
+        try:
+            self._check_rights()
+            self._term.check()
+            with cancellation.or_after(seconds, too_slow) as in_time:
+                self._work.commit(in_time)
+        except Exception as cause:
+            raise self._work.fail(explained(cause)) from None
+        self.roll_back()
+
+    def roll_back(self) -> None:
+        self.let_go()
+        self._loss = None
+        self._remember(False)
+        change, self._irreversible_change = self._irreversible_change, None
+        if change:
+            raise TransactionError(f"The transaction is rolled back. {change}")
+
+    def let_go(self) -> None:
+        """Free the database, but leave what is remembered: after a restart the transaction counts as lost."""
+        work, self._work = self._work, None
+        if work:
+            self._enforcement.close()
+            work.abort()
+            self._irreversible_change = work.irreversible_change
+            self._place.release()
+
+    def lose(self, error: GdsError) -> None:
+        self._loss = f"The cause: {error.message}"
+        self.let_go()

@@ -1,0 +1,103 @@
+"""How each file of a job's run stands. A file has a row of its own, so that a change costs the same in a long job."""
+
+import json
+import threading
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, Self
+
+from gds.container.jobs.attempt import Attempt
+from gds.container.state.lease import Term
+from gds.container.state.tables import copies
+from gds.transport.file_session import Stamp
+from gds.transport.restart_marker import Ranges
+
+
+class FileStatus(StrEnum):
+    PENDING = "PENDING"
+    ACTIVE = "ACTIVE"
+    RETRYING = "RETRYING"
+    FINISHED = "FINISHED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+
+
+@dataclass(frozen=True)
+class Entry:
+    source: str
+    status: FileStatus = FileStatus.PENDING
+    # Of the source, when its part was begun.
+    stamp: Stamp | None = None
+    # What the target has said that it holds, and the Adler-32 of that if all of it passed through us.
+    marker: Ranges = Ranges()  # noqa: RUF009
+    adler: int | None = 1
+    # The most that the marker has covered at the end of an attempt.
+    furthest: int = 0
+    # Empty until a part is begun.
+    route: str = ""
+    can_resume: bool = True
+    # ALGORITHM:HEX. It is stored before the file is put in place.
+    checksum: str = ""
+    verified_by: str = ""
+    failures: int = 0
+    error: str = ""
+
+    @property
+    def size(self) -> int | None:
+        return self.marker.size if self.status is FileStatus.FINISHED else self.stamp.size if self.stamp else None
+
+    @classmethod
+    def read(cls, text: str) -> Self:
+        fields = json.loads(text)
+        stamp, marker = fields["stamp"] and Stamp(**fields["stamp"]), Ranges.read(fields["marker"])
+        return cls(**fields | {"status": FileStatus(fields["status"]), "stamp": stamp, "marker": marker})
+
+    def written(self) -> str:
+        return json.dumps(vars(self) | {"stamp": self.stamp and vars(self.stamp), "marker": str(self.marker)})
+
+
+def stored_entries(term: Term, path: str, run: int) -> dict[str, Entry]:
+    """By target."""
+    with term.state.transaction() as state:
+        rows = state.execute(copies.select().where(copies.c.path == path, copies.c.run == run)).all()
+    return {it.target: Entry.read(it.entry) for it in rows}
+
+
+class Ledger:
+    """It also gives the attempt its progress. Several threads may use it, each for its own file."""
+
+    def __init__(self, attempt: Attempt, term: Term) -> None:
+        self.attempt, self._term = attempt, term
+        self._lock = threading.Lock()
+        with term.transaction() as state:
+            state.execute(copies.delete().where(copies.c.path == attempt.path, copies.c.run != attempt.run))
+        self._entries = stored_entries(term, attempt.path, attempt.run)
+        # It is ahead of the markers by what a relay has sent since.
+        self.done = {target: it.marker.size for target, it in self._entries.items()}
+        self._all_done = sum(self.done.values())
+        self._total = sum(it.size or 0 for it in self._entries.values())
+        # With no file under way, a replication keeps the progress of its tables.
+        if self._entries:
+            attempt.progress(self._all_done, max(self._total, self._all_done), "bytes")
+
+    def entry(self, source: str, target: str) -> Entry:
+        stored = self._entries.get(target)
+        return stored if stored and stored.source == source else Entry(source)
+
+    def change(self, source: str, target: str, **changes: Any) -> None:
+        entry, old = replace(self.entry(source, target), **changes), self._entries.get(target)
+        key = {"path": self.attempt.path, "target": target}
+        with self._term.transaction() as state:
+            write = copies.update().filter_by(**key) if old else copies.insert().values(**key, run=self.attempt.run)
+            state.execute(write.values(entry=entry.written()))
+        with self._lock:
+            self._entries[target] = entry
+            self._total += (entry.size or 0) - ((old and old.size) or 0)
+        self.reach(target, entry.marker.size)
+
+    def reach(self, target: str, done: int, moved: int = 0) -> None:
+        with self._lock:
+            self._all_done += done - self.done.get(target, 0)
+            self.done[target] = done
+            self.attempt.moved(size=moved)
+            self.attempt.progress(self._all_done, max(self._total, self._all_done), "bytes")

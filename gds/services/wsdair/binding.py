@@ -1,0 +1,53 @@
+"""An operation in both styles: our WSDL sends its request as a document, and the standard's wraps it as an RPC."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import wraps
+from itertools import chain
+from typing import TypeVar
+from xml.sax.saxutils import quoteattr
+
+from lxml import etree
+
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.ogsi.service import Stream, operation
+from gds.markup import Element
+
+S = TypeVar("S")
+Method = Callable[[S, Element, Caller], Element | Stream]
+Bound = Callable[[S, Element, Caller], bytes | Stream]
+
+
+def operation_for(request: Element, action: str) -> str:
+    """As documents, all four property documents are asked for by one element, and the SOAPAction tells them apart."""
+    name, meant = markup.local_name(request), action.rpartition("#")[2]
+    if name == "GetDataResourcePropertyDocumentRequest" and meant.endswith("PropertyDocument"):
+        return meant
+    return name.removesuffix("Request")
+
+
+def bound(name: str) -> Callable[[Method[S]], Bound[S]]:
+    """Mark a method as the operation of that name, which answers in the style of its request."""
+
+    def bind(method: Method[S]) -> Bound[S]:
+        @operation(name)
+        @wraps(method)
+        def answer(service: S, body: Element, caller: Caller) -> bytes | Stream:
+            request, start, end = body, b"", b""
+            if markup.local_name(body) == name:
+                request = next((it for it in body if markup.local_name(it).endswith("Request")), body)
+                start, end = _wrapper(f"{name}Response", etree.QName(body).namespace)
+            if isinstance(reply := method(service, request, caller), Stream):
+                chunks: Iterator[bytes] = chain([start], reply.chunks, [end])
+                return replace(reply, chunks=chunks)
+            return start + markup.serialise(reply) + end
+
+        return answer
+
+    return bind
+
+
+def _wrapper(name: str, namespace: str | None) -> tuple[bytes, bytes]:
+    name, declaration = (f"rpc:{name}", f" xmlns:rpc={quoteattr(namespace)}") if namespace else (name, "")
+    return f"<{name}{declaration}>".encode(), f"</{name}>".encode()

@@ -1,0 +1,60 @@
+"""The work behind one call. It is done while the reply is sent, so that a caller who hangs up stops it."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+
+from gds.container.access.caller import Caller
+from gds.container.calls.link import InProcess
+from gds.container.ogsi.container import Container
+from gds.container.ogsi.service import Stream
+from gds.core.cancellation import Cancellation
+from gds.errors import CallerGone, GdsError
+from gds.soap.envelope import CONTENT_TYPE
+
+Reply = Generator[bytes, None, None]
+
+
+class Work:
+    def __init__(self, container: Container, caller: Caller) -> None:
+        self.container = container
+        self.caller = caller
+        self.cancellation = Cancellation()
+        self.link = InProcess(container, caller)
+        self._sources: list[Stream] = []
+
+    @contextmanager
+    def reading(self, source: Stream) -> Iterator[Iterator[bytes]]:
+        self._sources.append(source)
+        try:
+            with self.cancellation.calling(source.abandon):
+                yield source.chunks
+                # Only its end says that it was whole.
+                for _ in source.chunks:
+                    pass
+        except BaseException:
+            source.abandon()
+            raise
+
+    def streamed(self, produce: Callable[["Work"], Reply]) -> Stream:
+        reply, stepping = produce(self), threading.Lock()
+
+        def step() -> bytes | None:
+            with stepping:
+                self.cancellation.check()
+                try:
+                    return next(reply, None)
+                except GdsError as error:
+                    # Its place is in a perform document that the caller never saw.
+                    raise type(error)(error.message, hint=error.hint) from None
+
+        def close() -> None:
+            with stepping:
+                reply.close()
+
+        def abandon() -> None:
+            self.cancellation.cancel(CallerGone("The caller hung up."))
+            # Nothing resumes the reply to clean up, and the edge must not wait for that.
+            threading.Thread(target=close, name="close", daemon=True).start()
+
+        return Stream(iter(step, None), CONTENT_TYPE, abandon, lambda: any(it.has_failed() for it in self._sources))

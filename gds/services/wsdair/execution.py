@@ -1,0 +1,100 @@
+"""Runs an expression as a perform document, on a session of its own, as the caller."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import cast
+
+from gds import markup
+from gds.builder.document import Document
+from gds.builder.links import Output, RowFormat
+from gds.container.audit.record import Record
+from gds.errors import GdsError
+from gds.markup import GDS, OGSI, Element, element
+from gds.resources.sql.statement import Purpose
+from gds.services.results.service import KeptResult
+from gds.services.wsdair.deferred_reply import Work
+from gds.services.wsdair.expression import Expression
+from gds.services.wsdair.outcome import Outcome
+from gds.soap import addresses, lifetime
+
+# Opens the stream of that name.
+_Open = Callable[[str], AbstractContextManager[Iterator[bytes]]]
+
+# How long a session may outlive the time limit of its request, should the server die.
+_SPARE_SECONDS = 60
+
+
+@contextmanager
+def rows(work: Work, resource: str, query: Expression, row_format: RowFormat) -> Iterator[Iterator[bytes]]:
+    """The rows of a query, as the database gives them."""
+    document = Document()
+    document.output_stream(document.sql_query_statement(query.sql, query.parameters, format=row_format), "result")
+    with _performing(work, resource, document) as stream, stream("result") as chunks:
+        yield chunks
+
+
+def outcome(work: Work, resource: str, expression: Expression) -> Outcome:
+    """Run it to its end, and keep any rows."""
+    outputs, receipts = _receipts_of(expression, document := Document()), {}
+    for name, output in outputs.items():
+        document.output_stream(output, name)
+    with _performing(work, resource, document) as stream:
+        for name in outputs:
+            with stream(name) as chunks:
+                receipts[name] = b"".join(chunks)
+    if handle := receipts.get("kept", b"").decode():
+        kept = cast(KeptResult, work.container.find(work.container.path_of(handle) or ""))
+        if (file := kept.file()).columns or "changed" not in receipts:
+            # A procedure may give back a cursor, or rows of its own, instead of its parameters.
+            places = (0,) if expression.returns else expression.outputs
+            given_back = places if (file.row_count, len(file.columns)) == (1, len(places)) else ()
+            return Outcome(kept=kept.path, row_count=file.row_count, given_back=given_back)
+        discard(work, kept.path)
+    return Outcome(update_count=int(markup.parse(receipts["changed"]).get("updateCount", "")))
+
+
+def discard(work: Work, path: str) -> None:
+    """Destroy a session or a kept result. One that cannot be reached still ends when its time is up."""
+    with suppress(GdsError):
+        work.link.call(work.container.public_url + path, element(OGSI("destroy")), work.cancellation)
+
+
+def _receipts_of(expression: Expression, document: Document) -> dict[str, Output]:
+    """Add its activities. A call has both receipts, because only running it shows whether it gives rows."""
+    sql, parameters = expression.sql, expression.parameters
+    if expression.purpose is Purpose.UPDATE:
+        return {"changed": document.sql_update_statement(sql, parameters)}
+    if expression.purpose is Purpose.QUERY:
+        return {"kept": document.deliver_to_resource(document.sql_query_statement(sql, parameters, format="webrowset"))}
+    given = document.sql_stored_procedure(sql, parameters, format="webrowset")
+    return {"kept": document.deliver_to_resource(given), "changed": document.count_output(given)}
+
+
+@contextmanager
+def _performing(work: Work, resource: str, built: Document) -> Iterator[_Open]:
+    document = markup.parse(bytes(built))
+    container, caller, factory = work.container, work.caller, addresses.factory(resource)
+    end = {OGSI("after"): lifetime.spell(container.clock() + container.limits.query_seconds + _SPARE_SECONDS)}
+    creation = element(OGSI("createService"), element(OGSI("terminationTime"), attributes=end))
+    with recording_refusal(work, resource, "createService"):
+        created = work.link.call(container.public_url + factory, creation, work.cancellation)
+    session = container.find(container.path_of(created.findtext("{*}locator/{*}handle") or "") or "")
+    try:
+        with recording_refusal(work, resource, "perform", document):
+            work.link.call(session.handle, element(GDS("perform"), document), work.cancellation)
+        yield lambda name: work.reading(session.stream(name, False, caller))
+    finally:
+        discard(work, session.path)
+
+
+@contextmanager
+def recording_refusal(
+    work: Work, resource: str | None, operation: str, document: Element | None = None
+) -> Iterator[None]:
+    """The audit record that the edge would have made, had the call to the session come through it."""
+    try:
+        yield
+    except GdsError as error:
+        record = Record(work.caller.name, work.caller.address, resource, addresses.WS_DAIR, operation)
+        work.container.audit.refuse(record, error, document)
+        raise

@@ -1,0 +1,92 @@
+"""The site's data resources by their abstract names: those that are published, and those that factories make."""
+
+import re
+from typing import Protocol, cast
+
+from gds.container.access.caller import Caller
+from gds.container.ogsi.container import Container
+from gds.container.ogsi.instance import Instance, Parent
+from gds.container.ogsi.service import argument
+from gds.errors import NoSuchService, nearest
+from gds.markup import Element
+from gds.perform.activity import Scope
+from gds.perform.instance_quotas import one_more
+from gds.resources.relational import Database
+from gds.services.wsdair.derived_resources import MARK, Facts, Made
+from gds.services.wsdair.names import SCHEME
+from gds.soap import addresses
+from gds.soap.lifetime import Window
+
+_PUBLISHED = re.compile(rf"{SCHEME}([^:]+)")
+_MADE = re.compile(rf"{SCHEME}.+:([0-9a-f]{{32}})")
+
+
+class _Factory(Protocol):
+    scope: Scope
+
+
+class Resources(Parent):
+    def __init__(self, container: Container, names: list[str]) -> None:
+        super().__init__(container, addresses.WS_DAIR)
+        scopes = (cast(_Factory, container.deployed[addresses.factory(name)]).scope for name in names)
+        self.published = {SCHEME + it.name: it for it in scopes if isinstance(it.resource, Database)}
+
+    def kind_of(self, content: bytes) -> type[Instance]:
+        return Made
+
+    def instance(self, path: str, content: bytes) -> Instance:
+        return Made(self, path, content)
+
+    def readable(self, caller: Caller) -> list[str]:
+        return [name for name, it in self.published.items() if self.host.access.may_read(caller, it.name)]
+
+    def all_made(self) -> list[Made]:
+        self.container.sharing.refresh(self)
+        now = self.host.clock()
+        return [cast(Made, it) for it in self.instances.copy().values() if it.window.after > now]
+
+    def named(self, request: Element, caller: Caller) -> Scope | Made:
+        """The resource that a request is about, if the caller may use it."""
+        if scope := self.published.get(name := name_in(request)):
+            self.host.access.check_read(caller, scope.name)
+            return scope
+        if (made := self._made(name)) is None:
+            if found := _PUBLISHED.fullmatch(name):
+                self.host.access.check_may_learn_of_absence(caller, found[1])
+            raise NoSuchService(f"There is no data resource '{name}'.", hint=nearest(name, self.readable(caller)))
+        made.admit(caller, "findServiceData")
+        return made
+
+    def database(self, request: Element, caller: Caller) -> Scope:
+        if isinstance(found := self.named(request, caller), Made):
+            raise NoSuchService(
+                f"'{found.name}' is an {found.facts.interface}, and takes no SQL.",
+                hint=f"Send that to {SCHEME}{found.facts.resource}.",
+            )
+        return found
+
+    def made(self, request: Element, caller: Caller, interface: str) -> Made:
+        found = self.named(request, caller)
+        if not isinstance(found, Made) or found.facts.interface != interface:
+            maker = "SQLExecuteFactory" if interface == "SQLResponse" else "GetSQLRowsetFactory"
+            raise NoSuchService(f"'{name_in(request)}' is no {interface}.", hint=f"{maker} makes one.")
+        return found
+
+    def check_room(self, caller: Caller) -> None:
+        with one_more(self.container, caller, MARK, "kept_results", "responses and rowsets"):
+            self.container.check_takes_work()
+
+    def make(self, caller: Caller, facts: Facts, window: Window) -> Made:
+        with one_more(self.container, caller, MARK, "kept_results", "responses and rowsets"):
+            return cast(Made, self.container.create_within(self, caller, window, facts.stored()))
+
+    def _made(self, name: str) -> Made | None:
+        try:
+            found = self.container.find(f"{self.path}/{it[1]}") if (it := _MADE.fullmatch(name)) else None
+        except NoSuchService:
+            return None
+        return found if isinstance(found, Made) and found.name == name else None
+
+
+def name_in(request: Element) -> str:
+    return (argument(request, "DataResourceAbstractName").text or "").strip()

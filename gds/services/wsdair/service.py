@@ -1,0 +1,238 @@
+"""The WS-DAIR service: all the standard's port types at one address."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import wraps
+from typing import cast
+
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.ogsi.service import GridService, Stream, argument
+from gds.container.site import Site
+from gds.errors import GdsError, NotPermitted
+from gds.markup import Element, add
+from gds.perform.activity import Scope
+from gds.resources.relational import Database
+from gds.resources.sql.statement import Purpose
+from gds.rows.formats.webrowset import WEB_ROW_SET
+from gds.services.wsdair import binding, configuration, execution, expression, faults, items, pages, properties
+from gds.services.wsdair.binding import bound
+from gds.services.wsdair.datasets import Dataset
+from gds.services.wsdair.deferred_reply import Reply, Work
+from gds.services.wsdair.derived_resources import Facts, Made
+from gds.services.wsdair.items import Item
+from gds.services.wsdair.names import DAI, DAIR, SCHEME, add_address, root
+from gds.services.wsdair.outcome import Outcome
+from gds.services.wsdair.resources import Resources, name_in
+from gds.soap import addresses
+from gds.soap.queries import by_names, finding
+
+_SQL_DATASET = "wsdair:SQLDataset"
+_DATASET = "wsdai:Dataset"
+
+
+def deploy(site: Site) -> None:
+    site.container.deploy(WsDair(site.container, list(site.settings.resources)))
+
+
+def _streaming(method: Callable[["WsDair", Element, Work], Reply]) -> Callable[["WsDair", Element, Caller], Stream]:
+    @wraps(method)
+    def start(self: "WsDair", request: Element, caller: Caller) -> Stream:
+        return Work(self.container, caller).streamed(lambda work: method(self, request, work))
+
+    return start
+
+
+class WsDair(Resources):
+    port = "WSDAIR"
+
+    @classmethod
+    def operations(cls) -> dict[str, str]:
+        return {name: it for name, it in super().operations().items() if name not in GridService.operations()}
+
+    def operation_for(self, request: Element, action: str) -> str:
+        return binding.operation_for(request, action)
+
+    def fault_for(self, error: GdsError) -> Element | None:
+        return faults.to_xml(error)
+
+    @bound("GetResourceList")
+    def get_resource_list(self, request: Element, caller: Caller) -> Element:
+        own = [it.name for it in self.all_made() if it.admits(caller)]
+        return self._addresses(DAI("GetResourceListResponse"), *self.readable(caller), *own)
+
+    @bound("Resolve")
+    def resolve(self, request: Element, caller: Caller) -> Element:
+        self.named(request, caller)
+        return self._addresses(DAI("ResolveResponse"), name_in(request))
+
+    @bound("GetDataResourcePropertyDocument")
+    def get_property_document(self, request: Element, caller: Caller) -> Element:
+        found, tag = self.named(request, caller), DAI("PropertyDocument")
+        return properties.of_made(tag, found) if isinstance(found, Made) else self._properties(tag, found, caller)
+
+    @bound("DestroyDataResource")
+    def destroy_data_resource(self, request: Element, caller: Caller) -> Element:
+        if not isinstance(made := self.named(request, caller), Made):
+            raise NotPermitted(f"'{name_in(request)}' is published by the site's owner, and cannot be destroyed.")
+        self.container.end(made, "was destroyed")
+        if (kept := made.facts.outcome.kept) and all(it.facts.outcome.kept != kept for it in self.all_made()):
+            execution.discard(Work(self.container, caller), kept)
+        return root(DAI("DestroyDataResourceResponse"))
+
+    @bound("GenericQuery")
+    @_streaming
+    def generic_query(self, request: Element, work: Work) -> Reply:
+        with self._recording_refusal(request, work):
+            scope = self.database(request, work.caller)
+            query, dataset = expression.of_generic_request(request), Dataset(request)
+        with execution.rows(work, scope.name, query, dataset.format_name) as rows:
+            yield from dataset.reply("wsdai", _DATASET, rows)
+
+    @bound("GetSQLPropertyDocument")
+    def get_sql_property_document(self, request: Element, caller: Caller) -> Element:
+        scope, work = self.database(request, caller), Work(self.container, caller)
+        query = finding(by_names("databaseSchema"))
+        found = work.link.call(self.host.public_url + addresses.factory(scope.name), query, work.cancellation)
+        document = self._properties(DAIR("SQLPropertyDocument"), scope, caller)
+        add(document, DAIR("SchemaDescription"), *found.findall("{*}result/*/*"))
+        return document
+
+    @bound("SQLExecute")
+    @_streaming
+    def sql_execute(self, request: Element, work: Work) -> Reply:
+        with self._recording_refusal(request, work):
+            scope = self.database(request, work.caller)
+            asked, dataset = expression.of_sql_request(request, cast(Database, scope.resource)), Dataset(request)
+        if asked.purpose is Purpose.QUERY:
+            with execution.rows(work, scope.name, asked, dataset.format_name) as rows:
+                yield from dataset.reply("wsdair", _SQL_DATASET, rows)
+            return
+        outcome = execution.outcome(work, scope.name, asked)
+        try:
+            yield from _dataset_of(work, outcome, items.of(work, outcome), dataset, _SQL_DATASET)
+        finally:
+            if outcome.kept:
+                execution.discard(work, outcome.kept)
+
+    @bound("SQLExecuteFactory")
+    @_streaming
+    def sql_execute_factory(self, request: Element, work: Work) -> Reply:
+        with self._recording_refusal(request, work):
+            scope = self.database(request, work.caller)
+            asked = expression.of_sql_request(request, cast(Database, scope.resource))
+            description = configuration.description_in(request, "SQLResponse")
+            # An update should not commit if its count can have no resource.
+            self.check_room(work.caller)
+        outcome, container = execution.outcome(work, scope.name, asked), self.container
+        window = container.kept_policy.first(None, container.clock())
+        facts = Facts("SQLResponse", scope.name, name_in(request), description, outcome)
+        try:
+            made = self.make(work.caller, facts, container.find(outcome.kept).window if outcome.kept else window)
+        except GdsError:
+            if outcome.kept:
+                execution.discard(work, outcome.kept)
+            raise
+        yield markup.serialise(self._addresses(DAIR("SQLExecuteFactoryResponse"), made.name))
+
+    @bound("GetSQLResponsePropertyDocument")
+    def get_response_property_document(self, request: Element, caller: Caller) -> Element:
+        made = self.made(request, caller, "SQLResponse")
+        document = properties.of_made(DAIR("SQLResponsePropertyDocument"), made)
+        properties.add_items(document, self._items(request, caller))
+        return document
+
+    @bound("GetSQLResponseItem")
+    def get_response_item(self, request: Element, caller: Caller) -> Stream:
+        return self._dataset(request, caller, None, _SQL_DATASET)
+
+    @bound("GetSQLRowset")
+    def get_rowset(self, request: Element, caller: Caller) -> Stream:
+        return self._dataset(request, caller, "Rowset", _DATASET)
+
+    @bound("GetSQLUpdateCount")
+    def get_update_count(self, request: Element, caller: Caller) -> Element:
+        reply = root(DAIR("GetSQLUpdateCountResponse"))
+        for item in items.chosen(request, self._items(request, caller), "UpdateCount"):
+            add(reply, DAIR("UpdateCount"), item.value)
+        return reply
+
+    @bound("GetSQLReturnValue")
+    def get_return_value(self, request: Element, caller: Caller) -> Element:
+        reply = root(DAIR("GetSQLReturnValueResponse"))
+        for item in self._items(request, caller):
+            if item.name == "ReturnValue":
+                add(reply, DAIR("ReturnValue"), item.value)
+        return reply
+
+    @bound("GetSQLOutputParameter")
+    def get_output_parameter(self, request: Element, caller: Caller) -> Element:
+        reply = root(DAIR("GetSQLOutputParameterResponse"))
+        reply.extend(it.to_xml() for it in items.chosen(request, self._items(request, caller), "OutputParameter"))
+        return reply
+
+    @bound("GetSQLCommunicationArea")
+    def get_communication_area(self, request: Element, caller: Caller) -> Element:
+        """There never is one: a statement that fails makes no resource, and its fault has the database's message."""
+        self.made(request, caller, "SQLResponse")
+        items.span(request, 0, "CommunicationsArea item(s)", may_be_empty=True)
+        return root(DAIR("GetSQLCommunicationAreaResponse"))
+
+    @bound("GetSQLRowsetFactory")
+    def get_rowset_factory(self, request: Element, caller: Caller) -> Element:
+        response = self.made(request, caller, "SQLResponse")
+        items.span(request, int(bool(response.facts.outcome.kept)), "Rowset item(s)")
+        description = configuration.description_in(request, "SQLRowset")
+        facts = replace(response.facts, interface="SQLRowset", parent=response.name, description=description)
+        return self._addresses(DAIR("GetSQLRowsetFactoryResponse"), self.make(caller, facts, response.window).name)
+
+    @bound("GetSQLRowsetPropertyDocument")
+    def get_rowset_property_document(self, request: Element, caller: Caller) -> Element:
+        made = self.made(request, caller, "SQLRowset")
+        with pages.page(
+            Work(self.container, caller), made.facts.outcome.kept or "", 0, 0, WEB_ROW_SET.element
+        ) as empty:
+            metadata = argument(markup.parse(b"".join(empty)), "metadata")
+        document = properties.of_made(DAIR("SQLRowsetPropertyDocument"), made)
+        properties.add_rowset(document, metadata, made.facts.outcome.row_count)
+        return document
+
+    @bound("GetTuples")
+    def get_tuples(self, request: Element, caller: Caller) -> Stream:
+        outcome, dataset = self.made(request, caller, "SQLRowset").facts.outcome, Dataset(request)
+        asked = items.span(request, outcome.row_count, "row(s)", may_be_empty=True)
+
+        def reply(work: Work) -> Reply:
+            with pages.page(work, outcome.kept or "", asked.start, len(asked), dataset.row_output) as rows:
+                yield from dataset.reply("wsdair", _DATASET, rows)
+
+        return Work(self.container, caller).streamed(reply)
+
+    def _addresses(self, tag: str, *names: str) -> Element:
+        reply = root(tag)
+        for name in names:
+            add_address(reply, self.handle, name)
+        return reply
+
+    def _properties(self, tag: str, scope: Scope, caller: Caller) -> Element:
+        may_write = bool(scope.settings.urls_of(caller.name)[1]) and self.host.access.may_write(caller, scope.name)
+        return properties.of_published(tag, SCHEME + scope.name, scope.resource.product.name, may_write)
+
+    def _items(self, request: Element, caller: Caller) -> list[Item]:
+        return items.of(Work(self.container, caller), self.made(request, caller, "SQLResponse").facts.outcome)
+
+    def _dataset(self, request: Element, caller: Caller, name: items.Name | None, tag: str) -> Stream:
+        outcome, work = self.made(request, caller, "SQLResponse").facts.outcome, Work(self.container, caller)
+        chosen, dataset = items.chosen(request, items.of(work, outcome), name), Dataset(request)
+        return work.streamed(lambda work: _dataset_of(work, outcome, chosen, dataset, tag))
+
+    def _recording_refusal(self, request: Element, work: Work) -> AbstractContextManager[None]:
+        scope = self.published.get(name_in(request))
+        return execution.recording_refusal(work, scope.name if scope else None, self.operation_for(request, ""))
+
+
+def _dataset_of(work: Work, outcome: Outcome, chosen: Sequence[Item], dataset: Dataset, tag: str) -> Reply:
+    kept = outcome.kept if Item("Rowset") in chosen else None
+    with pages.page(work, kept, 0, outcome.row_count, dataset.row_output) if kept else nullcontext() as rows:
+        yield from dataset.reply("wsdair", tag, rows, [it.to_xml() for it in chosen if it.name != "Rowset"])

@@ -1,6 +1,0 @@
-"""Runs the migrations on the connection that `gds.state.database` hands over."""
-
-from alembic import context
-
-context.configure(connection=context.config.attributes["connection"], render_as_batch=True)
-context.run_migrations()

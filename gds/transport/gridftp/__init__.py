@@ -1,0 +1,1 @@
+"""FTP and GridFTP, with the Grid Security Infrastructure."""

@@ -1,0 +1,65 @@
+"""What the console remembers of the results and sessions that it made: their text, and their first output.
+
+It is in the memory of the server that holds the service, where the edge brings every page about it. A page does
+without a note that a restart, or the need for room, has taken.
+"""
+
+import secrets
+import threading
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from gds.core.settings import MEGABYTE
+from gds_registry.console.cells import Grid
+from gds_registry.console.outputs import Outputs
+
+_MOST_NOTES = 1000
+_MOST_BYTES = 128 * MEGABYTE
+
+
+@dataclass
+class Query:
+    sql: str = ""
+    parameters: list[str] = field(default_factory=list)
+    # Its first page, while the rest is still being kept.
+    first: Grid | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.sql) + sum(map(len, self.parameters)) + (self.first.size if self.first else 0)
+
+
+@dataclass
+class Performance:
+    document: str
+    outputs: Outputs
+    # Tells it from the session's other runs.
+    name: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    @property
+    def size(self) -> int:
+        return len(self.document) + self.outputs.size
+
+
+Note = TypeVar("Note", Query, Performance)
+
+
+class Notes:
+    def __init__(self) -> None:
+        self._by_path: dict[str, Query | Performance] = {}
+        self._changing = threading.Lock()
+
+    def of(self, path: str, kind: type[Note]) -> Note | None:
+        return note if isinstance(note := self._by_path.get(path), kind) else None
+
+    def put(self, path: str, note: Query | Performance) -> None:
+        with self._changing:
+            self._by_path.pop(path, None)
+            size = note.size + sum(it.size for it in self._by_path.values())
+            while self._by_path and (size > _MOST_BYTES or len(self._by_path) >= _MOST_NOTES):
+                size -= self._by_path.pop(next(iter(self._by_path))).size
+            self._by_path[path] = note
+
+    def forget(self, path: str) -> None:
+        with self._changing:
+            self._by_path.pop(path, None)

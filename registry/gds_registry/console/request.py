@@ -1,0 +1,106 @@
+"""One request for a page: who makes it, what it says, and the ways to answer it."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from gds.container.access.caller import Caller
+from gds.container.site import Site
+from gds.errors import (
+    BadMessage,
+    CallerError,
+    GdsError,
+    NoSuchService,
+    NotAuthenticated,
+    NotFound,
+    NotPermitted,
+    ServiceHasTerminated,
+    nearest,
+)
+from gds.server.pages import Page, PageRequest
+from gds.services.session.blocks import whole_number
+from gds.soap import addresses
+from gds_registry.console.cookies import Cookies
+from gds_registry.console.history import Notes
+from gds_registry.console.rendering import HEADERS, Renderer
+from gds_registry.console.services import Services
+from gds_registry.console.sign_ins import SignIns
+
+_STATUSES = {
+    NotAuthenticated: 401,
+    NotPermitted: 403,
+    NotFound: 404,
+    NoSuchService: 404,
+    ServiceHasTerminated: 410,
+    CallerError: 400,
+}
+
+
+class Visit:
+    def __init__(self, site: Site, request: PageRequest, path: str, renderer: Renderer, notes: Notes) -> None:
+        """`path` is without the console's own part, so it is a service's where the page is about one."""
+        self.site, self.container = site, site.container
+        self.request, self.path, self.query = request, path, request.query
+        self.notes = notes
+        self.form: dict[str, str] = {}
+        self.caller = Caller(address=request.connection.address)
+        self.cookies = Cookies(self.container.public_url, request.cookies)
+        self.sign_ins = SignIns(self.container)
+        self.link = renderer.link
+        self._renderer = renderer
+
+    def identify(self) -> None:
+        cookie, connection = self.cookies.get("sign-in"), self.request.connection
+        signed_in = cookie and connection.is_private and self.sign_ins.caller(cookie, connection.address)
+        self.caller = self.request.call.caller = signed_in or self.request.identify()
+
+    @cached_property
+    def services(self) -> Services:
+        return Services(self.container, self.caller, self.request.call)
+
+    @property
+    def resource(self) -> str:
+        """The name of the resource that the page is about."""
+        return self.path.removeprefix(addresses.factory("")).partition("/")[0]
+
+    @property
+    def factory(self) -> str:
+        return addresses.factory(self.resource)
+
+    @property
+    def has_free_sql(self) -> bool:
+        return self.site.settings.resources[self.resource].free_sql
+
+    @cached_property
+    def has_sql(self) -> bool:
+        """Whether the visitor may write their own SQL for the resource."""
+        may_read = self.container.access.may_read(self.caller, self.resource)
+        return may_read and self.has_free_sql and self.services.has(self.factory, "databaseSchema")
+
+    def number(self, name: str, default: int, least: int = 1) -> int:
+        return whole_number(name, text, least) if (text := self.query.get(name)) else default
+
+    def do(self, **actions: Callable[["Visit"], Page]) -> Page:
+        """The one that the form's button names."""
+        if (name := self.form.get("action", "")) not in actions:
+            raise BadMessage(f"This page has no action '{name}'.", hint=nearest(name, actions))
+        return actions[name](self)
+
+    def page(self, template: str, *, refusal: GdsError | None = None, **values: object) -> Page:
+        """`refusal` is why this very request was not done."""
+        access, headers = self.container.access, [*HEADERS, *self.cookies.headers]
+        common = {"visit": self, "is_owner": access.is_owner(self.caller), "is_open": access.settings.is_open}
+        status = 200
+        if refusal:
+            status = next((code for kind, code in _STATUSES.items() if isinstance(refusal, kind)), 500)
+        if status in (401, 403):
+            self.request.call.refusal = refusal
+            headers += [("WWW-Authenticate", "Bearer")] if status == 401 else []
+        return Page(self._renderer.render(template, {"error": refusal} | common | values), status, headers=headers)
+
+    def failure(self, error: GdsError) -> Page:
+        if isinstance(error, NotAuthenticated):
+            return self.page("sign_in", refusal=error, back=self.link(self.path, **self.query))
+        return self.page("error", refusal=error)
+
+    def redirect(self, link: str) -> Page:
+        return Page(b"", 303, headers=[("Location", link), *self.cookies.headers])
