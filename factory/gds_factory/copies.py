@@ -25,7 +25,7 @@ _MOST_CHARACTERS = 1000
 _Claim = tuple[list[tuple[str, str]], Sequence[str | None]]
 
 
-class Listing(Instance):
+class CopyListing(Instance):
     """What one job says of its copies. It never changes: the next refresh makes another."""
 
     port = "ServiceGroupEntry"
@@ -98,7 +98,7 @@ class Copies:
                         (replica := global_schema.holding(of, table.name, [table])).attrib.update(claim[0])
                         yield replica
 
-    def _claims(self, listings: Sequence[Listing], tables: Sequence[Table]) -> dict[tuple[str | None, str], _Claim]:
+    def _claims(self, listings: Sequence[CopyListing], tables: Sequence[Table]) -> dict[tuple[str | None, str], _Claim]:
         """Of several jobs that copy into one table, the last to do so speaks for it."""
         named = {f"{it.schema}.{it.name}": it for it in tables if it.schema}
         named |= {it.name: it for it in tables if it.in_default_schema or not it.schema}
@@ -116,9 +116,9 @@ class Copies:
         user = self._container.access.users.named(name) if name else None
         return [] if user and user.revoked else self.taken_from(Caller(name))
 
-    def _listings(self) -> list[Listing]:
+    def _listings(self) -> list[CopyListing]:
         self._container.sharing.refresh(self._factory)
-        held = (it for it in self._factory.instances.copy().values() if isinstance(it, Listing))
+        held = (it for it in self._factory.instances.copy().values() if isinstance(it, CopyListing))
         return sorted((it for it in held if it.window.after > self._container.clock()), key=lambda it: it.created)
 
 

@@ -21,11 +21,11 @@ from gds.services.federation import global_schema
 from gds.services.results import creation
 from gds.services.results.activity import KEPT
 from gds.services.results.service import KeptResult
-from gds.services.results.store import Store
+from gds.services.results.store import ResultStore
 from gds.services.session.description import tables_of
 from gds.services.session.service import Session
 from gds.soap import addresses
-from gds_factory.copies import MARK, Copies, Listing
+from gds_factory.copies import MARK, Copies, CopyListing
 from gds_factory.registration import Registration, describe, describe_abroad
 
 
@@ -34,9 +34,9 @@ def deploy(site: Site) -> None:
     limits, container = site.settings.limits, site.container
     spool = Spool(site.settings.server.state_dir, limits.spool_megabytes)
     factories = set(map(addresses.factory, site.settings.resources))
-    store = Store(site.settings.server.state_dir / "kept", container.state, factories)
+    store = ResultStore(site.settings.server.state_dir / "kept", container.state, factories)
     opened = {name: _open(site, spool, name) for name, it in site.settings.resources.items() if it.federates is None}
-    logins = login_checks.Logins(site.settings, opened)
+    logins = login_checks.LoginChecker(site.settings, opened)
     login_checks.refuse(logins.problems())
     container.access.vetoes.append(logins.veto)
     for name, settings in site.settings.resources.items():
@@ -69,7 +69,7 @@ class Factory(Parent):
     port = "GDSFactory"
     interfaces = creation.FACTORY_INTERFACES
 
-    def __init__(self, site: Site, engine: Engine, store: Store) -> None:
+    def __init__(self, site: Site, engine: Engine, store: ResultStore) -> None:
         super().__init__(site.container, addresses.factory(engine.scope.name))
         self._engine = engine
         self._store = store
@@ -104,13 +104,13 @@ class Factory(Parent):
         return describe(self._engine.scope_for(caller), self._copies, Cancellation())
 
     def kind_of(self, content: bytes) -> type[Instance]:
-        return KeptResult if content == KEPT else Listing if content.startswith(MARK) else Session
+        return KeptResult if content == KEPT else CopyListing if content.startswith(MARK) else Session
 
     def instance(self, path: str, content: bytes) -> Instance:
         if content == KEPT:
             return KeptResult(self, path, self._engine.scope, self._store)
         if content.startswith(MARK):
-            return Listing(self, path, content, self._register_soon)
+            return CopyListing(self, path, content, self._register_soon)
         return Session(self, path, self._engine)
 
     def service_data(self, caller: Caller) -> ServiceData:

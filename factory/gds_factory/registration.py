@@ -13,7 +13,7 @@ from gds.errors import GdsError, Terminated, TransferFailed, explained
 from gds.markup import OGSI, TYPES, Element, add, element
 from gds.perform.activity import Scope
 from gds.resources.relational import Database
-from gds.resources.tree.store import Store
+from gds.resources.tree.store import TreeResource
 from gds.soap import lifetime
 from gds.soap.locator import Locator
 from gds.soap.queries import by_names
@@ -29,7 +29,7 @@ def describe(scope: Scope, copies: Copies, cancellation: Cancellation) -> Elemen
     add(root, TYPES("description"), scope.settings.description)
     for keyword in scope.settings.keywords:
         add(root, TYPES("keyword"), keyword)
-    if isinstance(scope.resource, Store):
+    if isinstance(scope.resource, TreeResource):
         # It has no tables to list, but its entry too must lapse if it stops answering.
         scope.resource.require((), True, cancellation)
     tables = scope.resource.tables(cancellation) if isinstance(scope.resource, Database) else []

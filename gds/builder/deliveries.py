@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict, Unpack
 
 from gds.builder.links import Bytes, Output, RowFormat, Rows
-from gds.builder.xml import Draft, Named
+from gds.builder.xml import DocumentXml, OutputOptions
 
 
-class OtherEnd(TypedDict, total=False):
+class StreamAddress(TypedDict, total=False):
     """How to reach another session's stream."""
 
     token: str
@@ -15,8 +15,10 @@ class OtherEnd(TypedDict, total=False):
     number_of_blocks: int
 
 
-class Deliveries(Draft):
-    def deliver_from_url(self, url: str, *, block_size_in_bytes: int | None = None, **output: Unpack[Named]) -> Bytes:
+class DeliveryActivities(DocumentXml):
+    def deliver_from_url(
+        self, url: str, *, block_size_in_bytes: int | None = None, **output: Unpack[OutputOptions]
+    ) -> Bytes:
         with self.activity("deliverFromURL", "fetch") as parts:
             parts.add("fromURL", url, block_size_in_bytes=block_size_in_bytes)
             return parts.output("toLocal", Bytes, "data", output)
@@ -31,7 +33,9 @@ class Deliveries(Draft):
             parts.input("fromLocal", source)
             parts.add("toFile", path)
 
-    def deliver_from_gftp(self, host: str, file: str, *, port: int | None = None, **output: Unpack[Named]) -> Bytes:
+    def deliver_from_gftp(
+        self, host: str, file: str, *, port: int | None = None, **output: Unpack[OutputOptions]
+    ) -> Bytes:
         with self.activity("deliverFromGFTP", "fetch") as parts:
             parts.add("fromGFTP", host=host, port=port, file=file)
             return parts.output("toLocal", Bytes, "data", output)
@@ -60,19 +64,19 @@ class Deliveries(Draft):
             parts.optional("attachment", attachment)
 
     def deliver_from_gdt(
-        self, handle: str, stream_id: str, *, name: str | None = None, **end: Unpack[OtherEnd]
+        self, handle: str, stream_id: str, *, name: str | None = None, **end: Unpack[StreamAddress]
     ) -> Bytes:
         with self.activity("deliverFromGDT", "fetch") as parts:
             parts.add("fromGDT", handle, stream_id=stream_id, **end)
             return parts.output("toLocal", Bytes, "data", {"name": name})
 
-    def deliver_to_gdt(self, source: Output, handle: str, stream_id: str, **end: Unpack[OtherEnd]) -> None:
+    def deliver_to_gdt(self, source: Output, handle: str, stream_id: str, **end: Unpack[StreamAddress]) -> None:
         with self.activity("deliverToGDT", "deliver") as parts:
             parts.input("fromLocal", source)
             parts.add("toGDT", handle, stream_id=stream_id, **end)
 
     def deliver_to_resource(
-        self, source: Rows[RowFormat] | Bytes, *, keep_seconds: float | None = None, **output: Unpack[Named]
+        self, source: Rows[RowFormat] | Bytes, *, keep_seconds: float | None = None, **output: Unpack[OutputOptions]
     ) -> Bytes:
         """Gives the handle of the kept result."""
         with self.activity("deliverToResource", "keep") as parts:
@@ -90,7 +94,7 @@ class Deliveries(Draft):
             parts.input("fromLocal", source)
             parts.each("reader", readers)
 
-    def input_stream(self, stream: str, *, senders: Sequence[str] = (), **output: Unpack[Named]) -> Bytes:
+    def input_stream(self, stream: str, *, senders: Sequence[str] = (), **output: Unpack[OutputOptions]) -> Bytes:
         with self.activity("inputStream", stream, stream) as parts:
             data = parts.output("toLocal", Bytes, "data", output)
             parts.each("sender", senders)

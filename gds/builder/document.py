@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from gds.builder.deliveries import Deliveries
-from gds.builder.files import Stores
-from gds.builder.sql import Sql
-from gds.builder.transforms import Transforms
+from gds.builder.deliveries import DeliveryActivities
+from gds.builder.files import FileActivities
+from gds.builder.sql import SqlActivities
+from gds.builder.transforms import TransformActivities
 from gds.markup import XSI
 
 Control = Literal["terminate", "beginTransaction", "commitTransaction", "rollbackTransaction"]
 
 
-class Document(Sql, Stores, Transforms, Deliveries):
+class Document(SqlActivities, FileActivities, TransformActivities, DeliveryActivities):
     """Each call adds an activity, and returns its output for later calls to take. `str` gives the XML."""
 
     def execute(self, request_name: str, parameters: Mapping[str, str | None] | None = None) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Literal, Unpack, overload
 
 from gds.builder.links import AnyXml, Bytes, Format, Output, Rows, Text, Xml
-from gds.builder.xml import Draft, Named, Parts, RowOptions
+from gds.builder.xml import ChildElements, DocumentXml, OutputOptions, RowOptions
 
 
-class Stores(Draft):
+class FileActivities(DocumentXml):
     def xpath_statement(
         self,
         expression: Text,
@@ -16,7 +16,7 @@ class Stores(Draft):
         resource_id: Text | None = None,
         namespaces: Mapping[str, str] | None = None,
         variables: Mapping[str, Text] | None = None,
-        **output: Unpack[Named],
+        **output: Unpack[OutputOptions],
     ) -> Xml:
         with self.activity("xPathStatement", "xpath") as parts:
             parts.exact("collection", collection)
@@ -28,7 +28,7 @@ class Stores(Draft):
             return parts.output("resourceSetStream", Xml, "resources", output)
 
     def xquery_statement(
-        self, expression: Text, *, variables: Mapping[str, Text] | None = None, **output: Unpack[Named]
+        self, expression: Text, *, variables: Mapping[str, Text] | None = None, **output: Unpack[OutputOptions]
     ) -> Xml:
         with self.activity("xQueryStatement", "xquery") as parts:
             _variables(parts, variables)
@@ -42,7 +42,7 @@ class Stores(Draft):
         collection: Text | None = None,
         resource_id: Text | None = None,
         variables: Mapping[str, Text] | None = None,
-        **output: Unpack[Named],
+        **output: Unpack[OutputOptions],
     ) -> Xml:
         with self.activity("xUpdateStatement", "xupdate") as parts:
             parts.exact("collection", collection)
@@ -53,7 +53,7 @@ class Stores(Draft):
 
     @overload
     def xml_collection_management(
-        self, action: Literal["list"], *, collection: Text | None = None, **output: Unpack[Named]
+        self, action: Literal["list"], *, collection: Text | None = None, **output: Unpack[OutputOptions]
     ) -> Xml: ...
 
     @overload
@@ -63,11 +63,11 @@ class Stores(Draft):
         child: str,
         *,
         collection: Text | None = None,
-        **output: Unpack[Named],
+        **output: Unpack[OutputOptions],
     ) -> Xml: ...
 
     def xml_collection_management(
-        self, action: str, child: str | None = None, *, collection: Text | None = None, **output: Unpack[Named]
+        self, action: str, child: str | None = None, *, collection: Text | None = None, **output: Unpack[OutputOptions]
     ) -> Xml:
         with self.activity("xmlCollectionManagement", "manage") as parts:
             parts.exact("collection", collection)
@@ -76,7 +76,7 @@ class Stores(Draft):
 
     @overload
     def xml_resource_management(
-        self, action: Literal["list"], *, collection: Text | None = None, **output: Unpack[Named]
+        self, action: Literal["list"], *, collection: Text | None = None, **output: Unpack[OutputOptions]
     ) -> Xml: ...
 
     @overload
@@ -86,7 +86,7 @@ class Stores(Draft):
         resource: str,
         *,
         collection: Text | None = None,
-        **output: Unpack[Named],
+        **output: Unpack[OutputOptions],
     ) -> Xml: ...
 
     @overload
@@ -98,7 +98,7 @@ class Stores(Draft):
         *,
         replace: bool | None = None,
         collection: Text | None = None,
-        **output: Unpack[Named],
+        **output: Unpack[OutputOptions],
     ) -> Xml: ...
 
     def xml_resource_management(
@@ -109,7 +109,7 @@ class Stores(Draft):
         *,
         replace: bool | None = None,
         collection: Text | None = None,
-        **output: Unpack[Named],
+        **output: Unpack[OutputOptions],
     ) -> Xml:
         with self.activity("xmlResourceManagement", "manage") as parts:
             parts.exact("collection", collection)
@@ -125,25 +125,25 @@ class Stores(Draft):
             parts.optional("recursive", "" if recursive else None)
             return parts.rows(format, output)
 
-    def read_file(self, path: Text, **output: Unpack[Named]) -> Bytes:
+    def read_file(self, path: Text, **output: Unpack[OutputOptions]) -> Bytes:
         with self.activity("readFile", "read") as parts:
             parts.exact("path", path)
             return parts.output("output", Bytes, "data", output)
 
     def write_file(
-        self, path: Text, content: str | bytes | Output, *, replace: bool | None = None, **output: Unpack[Named]
+        self, path: Text, content: str | bytes | Output, *, replace: bool | None = None, **output: Unpack[OutputOptions]
     ) -> Xml:
         with self.activity("writeFile", "write") as parts:
             parts.exact("path", path)
             parts.exact("content", content, replace=replace)
             return parts.output("resultStream", Xml, "count", output)
 
-    def remove_file(self, path: Text, **output: Unpack[Named]) -> Xml:
+    def remove_file(self, path: Text, **output: Unpack[OutputOptions]) -> Xml:
         with self.activity("removeFile", "remove") as parts:
             parts.exact("path", path)
             return parts.output("resultStream", Xml, "count", output)
 
 
-def _variables(parts: Parts, variables: Mapping[str, Text] | None) -> None:
+def _variables(parts: ChildElements, variables: Mapping[str, Text] | None) -> None:
     for name, value in (variables or {}).items():
         parts.exact("variable", value, name=name)

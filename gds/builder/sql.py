@@ -6,10 +6,10 @@ from typing import Literal, TypedDict, Unpack, overload
 from gds.builder import values
 from gds.builder.links import Bytes, Format, Output, Packed, RowFormat, Rows, Text, Xml
 from gds.builder.values import Parameter, Typed
-from gds.builder.xml import Draft, Named, Parts, RowOptions
+from gds.builder.xml import ChildElements, DocumentXml, OutputOptions, RowOptions
 
 
-class Reading(TypedDict, total=False):
+class ReadOptions(TypedDict, total=False):
     """What a file leaves open."""
 
     charset: str
@@ -25,7 +25,7 @@ class Reading(TypedDict, total=False):
     as_text: values.AsText
 
 
-class Sql(Draft):
+class SqlActivities(DocumentXml):
     def sql_query_statement(
         self, sql: Text, params: Sequence[Parameter] = (), *, format: Format, **output: Unpack[RowOptions]
     ) -> Rows[Format]:
@@ -33,7 +33,7 @@ class Sql(Draft):
             _statement(parts, "expression", sql, params)
             return parts.rows(format, output)
 
-    def sql_results_to_xml(self, rows: Rows[RowFormat], **output: Unpack[Named]) -> Rows[Literal["webrowset"]]:
+    def sql_results_to_xml(self, rows: Rows[RowFormat], **output: Unpack[OutputOptions]) -> Rows[Literal["webrowset"]]:
         with self.activity("sqlResultsToXML", "convert") as parts:
             parts.input("resultSet", rows)
             return parts.output("webRowSet", Rows, "rows", output)
@@ -45,13 +45,15 @@ class Sql(Draft):
             _statement(parts, "expression", sql, params)
             return parts.rows(format, output)
 
-    def sql_update_statement(self, sql: Text, params: Sequence[Parameter] = (), **output: Unpack[Named]) -> Xml:
+    def sql_update_statement(self, sql: Text, params: Sequence[Parameter] = (), **output: Unpack[OutputOptions]) -> Xml:
         with self.activity("sqlUpdateStatement", "update") as parts:
             _statement(parts, "expression", sql, params)
             return parts.output("resultStream", Xml, "count", output)
 
     @overload
-    def sql_stored_procedure(self, sql: Text, params: Sequence[Parameter] = (), **output: Unpack[Named]) -> Xml: ...
+    def sql_stored_procedure(
+        self, sql: Text, params: Sequence[Parameter] = (), **output: Unpack[OutputOptions]
+    ) -> Xml: ...
 
     @overload
     def sql_stored_procedure(
@@ -71,7 +73,7 @@ class Sql(Draft):
             _statement(parts, "storedProcedure", sql, params)
             return parts.rows(format, output) if format else parts.output("resultStream", Xml, "count", output)
 
-    def count_output(self, rows: Rows[RowFormat], **output: Unpack[Named]) -> Xml:
+    def count_output(self, rows: Rows[RowFormat], **output: Unpack[OutputOptions]) -> Xml:
         """The second output of the procedure that gives those rows: its count."""
         return self._maker_of(rows).output("resultStream", Xml, "count", output)
 
@@ -90,7 +92,7 @@ class Sql(Draft):
         key: Sequence[str] = (),
         cascade_to: Sequence[str] = (),
         name: str | None = None,
-        **reading: Unpack[Reading],
+        **reading: Unpack[ReadOptions],
     ) -> Xml:
         """`format` says how to read a source that is not rows."""
         if format == "tsv":
@@ -118,7 +120,7 @@ class Sql(Draft):
         tables: Sequence[tuple[str | None, str, Sequence[str], bool]] = (),
         *,
         lock: bool | None = None,
-        **output: Unpack[Named],
+        **output: Unpack[OutputOptions],
     ) -> Xml:
         """Each table is its schema, its name, its columns, and whether to leave out the tables that inherit from it."""
         with self.activity("digestTables", "digest") as parts:
@@ -128,14 +130,14 @@ class Sql(Draft):
             return parts.output("resultStream", Xml, "digests", output)
 
     def relational_resource_management(
-        self, action: Literal["create", "drop"], database: str, **output: Unpack[Named]
+        self, action: Literal["create", "drop"], database: str, **output: Unpack[OutputOptions]
     ) -> Xml:
         with self.activity("relationalResourceManagement", "manage") as parts:
             parts.add(f"{action}Database", name=database)
             return parts.output("resultStream", Xml, "count", output)
 
 
-def _statement(parts: Parts, tag: str, sql: Text, params: Sequence[Parameter]) -> None:
+def _statement(parts: ChildElements, tag: str, sql: Text, params: Sequence[Parameter]) -> None:
     if isinstance(params, Set) or not values.is_list(params):
         raise TypeError("Give the parameters as a list or a tuple, with one value for each ?.")
     for position, value in enumerate(params, 1):

@@ -4,22 +4,24 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict, Unpack
 
 from gds.builder.links import AnyXml, Bytes, Output, Packed, Text, Xml
-from gds.builder.xml import Draft, Named
+from gds.builder.xml import DocumentXml, OutputOptions
 
 
-class Packing(TypedDict, total=False):
+class CompressionOptions(TypedDict, total=False):
     level: Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
     checksum: Literal["adler32", "crc32"]
 
 
-class Transforms(Draft):
-    def xsl_transform(self, source: AnyXml, stylesheet: Text | Xml, **output: Unpack[Named]) -> Bytes:
+class TransformActivities(DocumentXml):
+    def xsl_transform(self, source: AnyXml, stylesheet: Text | Xml, **output: Unpack[OutputOptions]) -> Bytes:
         with self.activity("xslTransform", "transform") as parts:
             parts.add("inputXSLT", stylesheet)
             parts.input("inputXML", source)
             return parts.output("output", Bytes, "transformed", output)
 
-    def gzip_compression(self, source: Output, *, name: str | None = None, **packing: Unpack[Packing]) -> Packed:
+    def gzip_compression(
+        self, source: Output, *, name: str | None = None, **packing: Unpack[CompressionOptions]
+    ) -> Packed:
         with self.activity("gzipCompression", "gzip") as parts:
             parts.add("settings", **packing)
             parts.input("input", source)
@@ -31,7 +33,7 @@ class Transforms(Draft):
         *,
         comment: str | None = None,
         name: str | None = None,
-        **packing: Unpack[Packing],
+        **packing: Unpack[CompressionOptions],
     ) -> Packed:
         with self.activity("zipArchive", "zip") as parts:
             parts.optional("comment", comment)
@@ -40,16 +42,16 @@ class Transforms(Draft):
                 parts.exact("zipEntry", content, name=entry)
             return parts.output("archivedOutput", Packed, "packed", {"name": name})
 
-    def metadata_output(self, packed: Packed, **output: Unpack[Named]) -> Xml:
+    def metadata_output(self, packed: Packed, **output: Unpack[OutputOptions]) -> Xml:
         """The second output of the activity that packs it: its checksum."""
         return self._maker_of(packed).output("metadataOutput", Xml, "metadata", output)
 
-    def decompression(self, source: Packed | Bytes, **output: Unpack[Named]) -> Bytes:
+    def decompression(self, source: Packed | Bytes, **output: Unpack[OutputOptions]) -> Bytes:
         with self.activity("decompression", "unpack") as parts:
             parts.input("input", source)
             return parts.output("output", Bytes, "unpacked", output)
 
-    def data_store(self, items: Sequence[str | bytes] | Output, **output: Unpack[Named]) -> Bytes:
+    def data_store(self, items: Sequence[str | bytes] | Output, **output: Unpack[OutputOptions]) -> Bytes:
         with self.activity("dataStore", "store") as parts:
             if isinstance(items, Output):
                 parts.input("input", items)
@@ -58,14 +60,18 @@ class Transforms(Draft):
                     parts.exact("item", item)
             return parts.output("itemCursor", Bytes, "items", output)
 
-    def string_tokenizer(self, source: Output, delimiters: str | None = None, **output: Unpack[Named]) -> Bytes:
+    def string_tokenizer(self, source: Output, delimiters: str | None = None, **output: Unpack[OutputOptions]) -> Bytes:
         with self.activity("stringTokenizer", "split") as parts:
             parts.input("input", source)
             parts.optional("delimiters", delimiters)
             return parts.output("output", Bytes, "items", output)
 
     def block_aggregator(
-        self, source: Bytes, number_of_blocks: int | None = None, separator: str | None = None, **output: Unpack[Named]
+        self,
+        source: Bytes,
+        number_of_blocks: int | None = None,
+        separator: str | None = None,
+        **output: Unpack[OutputOptions],
     ) -> Bytes:
         with self.activity("blockAggregator", "join") as parts:
             parts.input("input", source)

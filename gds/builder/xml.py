@@ -18,7 +18,7 @@ from gds.markup import TYPES, XSI, Element
 _Output = TypeVar("_Output", bound=Output)
 
 
-class Named(TypedDict, total=False):
+class OutputOptions(TypedDict, total=False):
     """The options of any output."""
 
     name: str | None
@@ -26,20 +26,20 @@ class Named(TypedDict, total=False):
     encoding: Literal["base64"]
 
 
-class RowOptions(Named, total=False):
+class RowOptions(OutputOptions, total=False):
     as_text: values.AsText
     lossless: bool
 
 
 @dataclass(frozen=True)
-class Parts:
+class ChildElements:
     """Adds children to an element. A keyword such as `stream_id` is the attribute streamId."""
 
     node: Element
-    draft: "Draft"
+    draft: "DocumentXml"
     names: set[str]
 
-    def add(self, tag: str, content: str | Output | None = None, /, **attributes: object) -> "Parts":
+    def add(self, tag: str, content: str | Output | None = None, /, **attributes: object) -> "ChildElements":
         given = {_camel(key): it for key, it in attributes.items()}
         if isinstance(content, Output):
             self.draft.check_owns(content)
@@ -48,7 +48,7 @@ class Parts:
             if isinstance(text, str) and (found := markup.FORBIDDEN.search(text)):
                 raise BadDocument(f"{tag} holds the character {found[0]!a}, which XML cannot carry.")
         node = markup.add(self.node, TYPES(tag), *filter(None, [content]), attributes=given)
-        return Parts(node, self.draft, self.names)
+        return ChildElements(node, self.draft, self.names)
 
     def optional(self, tag: str, content: str | Output | None) -> None:
         if content is not None:
@@ -70,7 +70,7 @@ class Parts:
             raise TypeError(f"{tag} takes what an activity returned, and not a {type(source).__name__}.")
         self.add(tag, source, **attributes)
 
-    def output(self, tag: str, kind: type[_Output], usual: str, options: Named | None = None) -> _Output:
+    def output(self, tag: str, kind: type[_Output], usual: str, options: OutputOptions | None = None) -> _Output:
         name = self.claim((options or {}).get("name"), usual)
         self.add(tag, **{**(options or {}), "name": name})
         self.draft.makers[name] = self.node
@@ -93,21 +93,21 @@ class Parts:
         return name
 
 
-class Draft:
+class DocumentXml:
     def __init__(self, *, request_id: str | None = None, request_number: int | None = None) -> None:
         """Under one `request_id`, its writes are applied only once."""
         holder = etree.Element("holder", nsmap={None: TYPES, "xsi": XSI})  # type: ignore[dict-item]
         self.names: set[str] = set()
         # The activity of each output, by its name.
         self.makers: dict[str, Element] = {}
-        parts = Parts(holder, self, self.names)
+        parts = ChildElements(holder, self, self.names)
         self._top = parts.add("gridDataServicePerform", request_id=request_id, request_number=request_number)
         self._root = self._top.node
 
     @contextmanager
-    def activity(self, tag: str, usual: str, name: str | None = None) -> Iterator[Parts]:
+    def activity(self, tag: str, usual: str, name: str | None = None) -> Iterator[ChildElements]:
         """Adds any activity, such as a plug-in's. One that fails to be built leaves the document as it was."""
-        parts, size = Parts(self._root, self, set()), len(self._root)
+        parts, size = ChildElements(self._root, self, set()), len(self._root)
         try:
             yield parts.add(tag, name=parts.claim(name, usual))
         except BaseException:
@@ -115,9 +115,9 @@ class Draft:
             raise
         self.names |= parts.names
 
-    def _maker_of(self, output: Output) -> Parts:
+    def _maker_of(self, output: Output) -> ChildElements:
         self.check_owns(output)
-        return Parts(self.makers[output.name], self, self.names)
+        return ChildElements(self.makers[output.name], self, self.names)
 
     def check_owns(self, output: Output) -> None:
         if output.document is not self:

@@ -16,8 +16,8 @@ from gds.client.audit import RemoteAudit
 from gds.client.http import Credentials
 from gds.container.audit import retention, search
 from gds.container.audit.record import Outcome
-from gds.container.audit.search import Facts, Filter
-from gds.container.state.database import State, open_state
+from gds.container.audit.search import AuditFilter, Facts
+from gds.container.state.database import StateDatabase, open_state
 from gds.errors import BadMessage, nearest
 from gds.server import configuration
 from gds.soap import lifetime
@@ -27,9 +27,9 @@ _HEADINGS = ("id", "started (UTC)", "user", "address", "resource", "operation", 
 
 @dataclass(frozen=True)
 class _LocalAudit:
-    state: State
+    state: StateDatabase
 
-    def page(self, wanted: Filter) -> list[Facts]:
+    def page(self, wanted: AuditFilter) -> list[Facts]:
         return search.page(self.state, wanted)
 
     def document(self, record_id: int) -> tuple[str, int]:
@@ -49,13 +49,13 @@ def _opened(source: str | Path) -> Iterator[_LocalAudit | RemoteAudit]:
 
 def criteria(
     user: str | None, resource: str | None, outcome: str | None, since: str | None, until: str | None
-) -> Filter:
+) -> AuditFilter:
     if outcome is not None and outcome not in list(Outcome):
         raise typer.BadParameter(f"there is no outcome '{outcome}'. {nearest(outcome, Outcome)}")
-    return Filter(user, resource, Outcome(outcome) if outcome else None, _time(since), _time(until))
+    return AuditFilter(user, resource, Outcome(outcome) if outcome else None, _time(since), _time(until))
 
 
-def show(source: str | Path, wanted: Filter, limit: int | None, as_json: bool) -> None:
+def show(source: str | Path, wanted: AuditFilter, limit: int | None, as_json: bool) -> None:
     with _opened(source) as audit:
         found = _records(audit, wanted)
         # A table is for a glance. JSON Lines are for a program, which must not be given a part in silence.
@@ -77,7 +77,7 @@ def show_document(source: str | Path, record_id: int) -> None:
         terminal.say(f"These are the first {kept_bytes} of the document's {size} bytes.")
 
 
-def _records(audit: _LocalAudit | RemoteAudit, wanted: Filter) -> Iterator[Facts]:
+def _records(audit: _LocalAudit | RemoteAudit, wanted: AuditFilter) -> Iterator[Facts]:
     while page := audit.page(wanted):
         yield from page
         wanted = replace(wanted, before=page[-1]["id"])

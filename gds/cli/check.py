@@ -16,7 +16,7 @@ from gds.cli import rights
 from gds.cli.terminal import printable
 from gds.container.access import mapfile
 from gds.container.access.caller import SITE
-from gds.container.access.control import Access
+from gds.container.access.control import AccessControl
 from gds.container.access.users import Users
 from gds.container.ogsi.container import Container
 from gds.container.staging import Staging
@@ -57,7 +57,7 @@ class _Check:
         # The site as it would be, on a state database of its own, and without what is checked by itself.
         trial = settings.model_copy(update={"server": Server.model_validate({"state_dir": self._scratch})})
         state = stack.enter_context(open_state(trial.server))
-        access = Access(trial, state, time.time)
+        access = AccessControl(trial, state, time.time)
         lease = Lease(state, trial.server, "http://localhost", "http://localhost")
         self._container = Container("http://localhost", state, lease, access, settings.limits, time.time)
 
@@ -79,7 +79,7 @@ class _Check:
             with self._noting():
                 engines[name] = self._federation(name, opened, remotes)
         with self._noting():
-            self.problems += login_checks.Logins(self._settings, opened).problems()
+            self.problems += login_checks.LoginChecker(self._settings, opened).problems()
         if user is None:
             return
         with self._noting():

@@ -18,17 +18,17 @@ from gds.core.disk import Spool
 from gds.core.settings import ANYONE, Limits
 from gds.errors import BadSetting
 from gds.resources.base import Origin, open_resource, parse_url
-from gds.resources.grants import Granting, NewLogin, Relation, named
+from gds.resources.grants import GrantableTable, GrantPlanner, NewLogin, named
 from gds.resources.login_checks import password_variable, twin_name, twin_url
 from gds.resources.logins import PASSWORD
-from gds.resources.mariadb.grants import MariaDbGranting
-from gds.resources.postgresql.grants import PostgreSqlGranting
+from gds.resources.mariadb.grants import MariaDbGrantPlanner
+from gds.resources.postgresql.grants import PostgreSqlGrantPlanner
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.server import configuration
 
-_GRANTING: Mapping[str, Callable[[URL], Granting]] = {
-    **dict.fromkeys(("postgresql", "postgres"), PostgreSqlGranting),
-    **dict.fromkeys(("mariadb", "mysql"), MariaDbGranting),
+_GRANTING: Mapping[str, Callable[[URL], GrantPlanner]] = {
+    **dict.fromkeys(("postgresql", "postgres"), PostgreSqlGrantPlanner),
+    **dict.fromkeys(("mariadb", "mysql"), MariaDbGrantPlanner),
 }
 _ALL_OR_NOTHING = "SQLite has no logins, so each reader sees every table of the file, and each writer can change it."
 _TO_HIDE_TABLES = (
@@ -48,7 +48,7 @@ state_dir = "state"
 
 
 @dataclass(frozen=True)
-class Choice:
+class TableChoice:
     tables: Sequence[str]
     # For a table that only some may see, those users.
     private: Sequence[tuple[str, Sequence[str]]]
@@ -66,7 +66,7 @@ class Choice:
         return {"readers": self.users, "writers": sorted(set(self.writers))} if self.users else {}
 
 
-def init(source: str, config: Path, name: str | None, choice: Choice, make_passwords: bool) -> None:
+def init(source: str, config: Path, name: str | None, choice: TableChoice, make_passwords: bool) -> None:
     if config.exists() or config.is_symlink():
         raise BadSetting(f"{config} exists, and is left as it is.", hint="Name a new file with --config.")
     if config.suffix.lower() != ".toml":
@@ -85,7 +85,7 @@ def init(source: str, config: Path, name: str | None, choice: Choice, make_passw
     say("Then run:", *(f"    {it}" for it in [*tokens, f"gds check {file}", f"gds serve {file}"]))
 
 
-def _sqlite_urls(url: URL, choice: Choice) -> dict[str, str]:
+def _sqlite_urls(url: URL, choice: TableChoice) -> dict[str, str]:
     if choice.tables or choice.private:
         raise BadSetting(_ALL_OR_NOTHING, hint=_TO_HIDE_TABLES)
     text, limits = (
@@ -98,7 +98,7 @@ def _sqlite_urls(url: URL, choice: Choice) -> dict[str, str]:
     return dict.fromkeys(["url", "write_url"] if choice.writers else ["url"], text)
 
 
-def _with_logins(text: str, config: Path, name: str, choice: Choice, make_passwords: bool) -> None:
+def _with_logins(text: str, config: Path, name: str, choice: TableChoice, make_passwords: bool) -> None:
     url = parse_url(text)
     if url.get_backend_name() not in _GRANTING:
         raise BadSetting(
@@ -125,7 +125,7 @@ def _with_logins(text: str, config: Path, name: str, choice: Choice, make_passwo
         lines += [f"{it};" for it in (creation, *grants)]
     _write(config, name, urls, choice, is_secret=make_passwords)
     # Otherwise psql would go on after an error, and grant to a login of that name that is someone else's.
-    print(*(["BEGIN;", *lines, "COMMIT;"] if isinstance(database, PostgreSqlGranting) else lines), sep="\n")
+    print(*(["BEGIN;", *lines, "COMMIT;"] if isinstance(database, PostgreSqlGrantPlanner) else lines), sep="\n")
     note = "and keep both private: they hold the passwords" if make_passwords else f"each {PASSWORD} a quoted one"
     say(f"Wrote {config}. Have an administrator run that SQL in '{url.database}', {note}.")
     if still_open := [f"    {it.closing};" for it in database.tables if it.closing and it not in common]:
@@ -138,7 +138,9 @@ def _with_logins(text: str, config: Path, name: str, choice: Choice, make_passwo
         say(*(f"    export {password_variable(it.name)}=..." for it in logins.values()))
 
 
-def _chosen(tables: Sequence[Relation], choice: Choice) -> tuple[list[Relation], list[tuple[Relation, Sequence[str]]]]:
+def _chosen(
+    tables: Sequence[GrantableTable], choice: TableChoice
+) -> tuple[list[GrantableTable], list[tuple[GrantableTable, Sequence[str]]]]:
     """The tables that every user sees, and those that only some do."""
     private = [(named(name, tables), users) for name, users in choice.private]
     common = (
@@ -164,7 +166,9 @@ def _chosen(tables: Sequence[Relation], choice: Choice) -> tuple[list[Relation],
 
 
 def _check_views(
-    common: Sequence[Relation], private: Sequence[tuple[Relation, Sequence[str]]], allowed: Sequence[Relation]
+    common: Sequence[GrantableTable],
+    private: Sequence[tuple[GrantableTable, Sequence[str]]],
+    allowed: Sequence[GrantableTable],
 ) -> None:
     """A view reads with its owner's rights, so a grant on it opens what it selects. So do parents and partitions."""
     for table, _ in private:
@@ -183,7 +187,10 @@ def _check_views(
 
 
 def _logins(
-    name: str, common: list[Relation], private: Sequence[tuple[Relation, Sequence[str]]], choice: Choice
+    name: str,
+    common: list[GrantableTable],
+    private: Sequence[tuple[GrantableTable, Sequence[str]]],
+    choice: TableChoice,
 ) -> Iterator[tuple[str, NewLogin]]:
     """By their settings. Users who shared one could watch each other, and the registry lists the tables of `url`."""
     # A variable's name cannot start with a digit, nor a PostgreSQL role's with pg_.
@@ -198,7 +205,7 @@ def _logins(
             yield key, NewLogin(twin_name(f"{name}_write", user), tables, writes=True)
 
 
-def _write(config: Path, name: str, urls: Mapping[str, str], choice: Choice, is_secret: bool = False) -> None:
+def _write(config: Path, name: str, urls: Mapping[str, str], choice: TableChoice, is_secret: bool = False) -> None:
     lines = [f'[resources."{name}"]', 'description = ""  # What the data is, for people who search the registry.']
     lines += [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in {**choice.lists, **urls}.items()]
     if not choice.lists:

@@ -12,12 +12,12 @@ import typer
 from gds.builder.values import Untyped
 from gds.cli import terminal
 from gds.cli.output import format_for, output_file
-from gds.cli.target import Target
+from gds.cli.target import QueryTarget
 from gds.cli.views import describe, result_table
 from gds.client.connect import connect
 
 
-def schema(target: Target) -> None:
+def schema(target: QueryTarget) -> None:
     with target.session() as session:
         if any((it.text or "").endswith(":collectionSchema") for it in session.service_data("serviceDataName")):
             counts = [
@@ -33,7 +33,7 @@ def schema(target: Target) -> None:
 
 
 def query(
-    target: Target,
+    target: QueryTarget,
     sql: str,
     typed_in: list[str],
     row_format: str | None,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from gds.container.access.caller import Caller
-from gds.container.access.rules import Rules
+from gds.container.access.rules import AccessRules
 from gds.core.cancellation import Cancellation
 from gds.core.settings import ANYONE, Settings
 from gds.perform.engine import Engine
@@ -12,11 +12,11 @@ from gds.resources.login_checks import Opened, holders
 from gds.resources.logins import HasLogins
 from gds.resources.relational import Database
 from gds.resources.tree.base import spell
-from gds.resources.tree.store import Store
+from gds.resources.tree.store import TreeResource
 
 
 def of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engine]) -> Iterator[str]:
-    rules, caller = Rules(settings, settings, {}), Caller(None if user == ANYONE else user)
+    rules, caller = AccessRules(settings, settings, {}), Caller(None if user == ANYONE else user)
     for name, published in settings.resources.items():
         if not rules.may_read(caller, name):
             yield f"Resource {name}: no access"
@@ -54,7 +54,7 @@ def _contents(resource: Resource, writes: bool) -> Iterator[str]:
             for it in resource.tables(Cancellation())
         )
         yield from _section("Tables", tables)
-    if isinstance(resource, Store):
+    if isinstance(resource, TreeResource):
         entries = resource.walk((), True, Cancellation())
         yield from _section("Contents", (spell(it.place) + "/" * it.is_folder for it in entries))
     if not isinstance(resource, HasLogins):

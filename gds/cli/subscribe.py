@@ -28,7 +28,7 @@ _FOR_A_TERMINAL = ("table", "csv", "jsonl")
 
 
 @dataclass(frozen=True)
-class Interest:
+class SubscribedRows:
     factory: str
     sql: str | None
     table: str | None
@@ -59,7 +59,7 @@ class Recipients:
     format: str | None
     status_only: bool
 
-    def check(self, interest: Interest, schedule: Schedule | None) -> None:
+    def check(self, interest: SubscribedRows, schedule: Schedule | None) -> None:
         if self.format == "table":
             raise typer.BadParameter("the format table is for the terminal, not for --to")
         if not any(map(_is_factory, self.addresses)):
@@ -85,7 +85,7 @@ def _is_factory(address: str) -> bool:
     return addresses.factory("") in address
 
 
-def send(interest: Interest, schedule: Schedule | None, recipients: Recipients, wait: bool) -> None:
+def send(interest: SubscribedRows, schedule: Schedule | None, recipients: Recipients, wait: bool) -> None:
     recipients.check(interest, schedule)
     with interest.subscribe().dropped_on_error() as subscription:
         propagations = list(recipients.attach(subscription, interest.table))
@@ -97,7 +97,7 @@ def send(interest: Interest, schedule: Schedule | None, recipients: Recipients, 
             progress.wait(job, subscription)
 
 
-def follow(interest: Interest, schedule: Schedule | None, row_format: str | None, status_only: bool) -> None:
+def follow(interest: SubscribedRows, schedule: Schedule | None, row_format: str | None, status_only: bool) -> None:
     if (row_format := row_format or "table") not in _FOR_A_TERMINAL:
         raise typer.BadParameter(f"without --to, the format is one of {', '.join(_FOR_A_TERMINAL)}")
     subscription = interest.subscribe()
@@ -133,12 +133,12 @@ def _print(delivery: Delivery, row_format: str, status_only: bool) -> None:
 
 def _encoded(delivery: Delivery, row_format: str) -> Iterator[bytes]:
     from gds.rows.formats import csv, jsonl
-    from gds.rows.formats.base import Options
+    from gds.rows.formats.base import WriteOptions
 
     result = delivery.read()
     if row_format == "table":
         return (f"{line}\n".encode() for line in result_table(result))
-    chunks = (csv.encode if row_format == "csv" else jsonl.encode)(result.as_text(), Options())
+    chunks = (csv.encode if row_format == "csv" else jsonl.encode)(result.as_text(), WriteOptions())
     # Changes go on under the header of the last delivery that had all the rows.
     if row_format == "csv" and not delivery.is_whole:
         next(chunks)

@@ -17,7 +17,7 @@ _OPTION = re.compile(r"(--?[a-z][\w-]*)(=.*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Target:
+class QueryTarget:
     # As typed: `FACTORY` or `NAME=FACTORY`, and `NAME=FILE` or `FILE`.
     factories: Sequence[str]
     tables: Sequence[str] = ()

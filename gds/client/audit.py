@@ -6,7 +6,7 @@ from typing import Any
 import requests
 
 from gds.client.stub import Stub, checked
-from gds.container.audit.search import Facts, Filter
+from gds.container.audit.search import AuditFilter, Facts
 from gds.markup import GDS, Element, element
 from gds.soap import addresses, lifetime
 
@@ -16,7 +16,7 @@ class RemoteAudit:
         """`site` is the site's address, or that of any of its services."""
         self._stub = Stub("Audit", addresses.site_of(checked(site)) + addresses.AUDIT, http)
 
-    def page(self, wanted: Filter) -> list[Facts]:
+    def page(self, wanted: AuditFilter) -> list[Facts]:
         given = {name: value for name, value in vars(wanted).items() if value is not None}
         given |= {name: lifetime.spell(given[name]) for name in given.keys() & {"since", "until"}}
         query = element(GDS("queryAudit"), *(element(GDS(name), str(value)) for name, value in given.items()))

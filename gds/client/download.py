@@ -36,7 +36,7 @@ _SKIPPED_BYTES_A_SECOND = 2 << 20
 _PASSING = (ServiceUnreachable, ServerRestarted, ServerUnavailable, StateUnavailable)
 
 
-class Retries:
+class DownloadRetries:
     """Pauses between attempts, and gives up when `seconds` of them have brought nothing."""
 
     def __init__(self, seconds: float) -> None:
@@ -55,7 +55,7 @@ class Retries:
 
 
 @dataclass(frozen=True)
-class Source:
+class DownloadSource:
     http: requests.Session
     handle: str
     download: Download
@@ -116,7 +116,7 @@ class Source:
 
     def _rest(self, size: int, digest: "hashlib._Hash") -> Generator[bytes, None, bool]:
         """The bytes after the first `size`. It returns whether, with those, they are the service's file."""
-        retries = Retries(self.retry_seconds)
+        retries = DownloadRetries(self.retry_seconds)
         while True:
             # The last bytes wait, because they may be the end mark.
             held = b""

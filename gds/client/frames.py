@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.rows import Kind, Rows
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.decimals import DECIMAL128_DIGITS, sized
 from gds.rows.formats.to_arrow import distinctly_typed
 
@@ -37,7 +37,7 @@ def check(decimals: Decimals) -> None:
         raise ValueError(f"decimals is 'auto', 'exact' or 'float', and not {decimals!r}.")
 
 
-def pandas_frame(rows: Rows, options: Options, decimals: Decimals) -> Any:
+def pandas_frame(rows: Rows, options: WriteOptions, decimals: Decimals) -> Any:
     """NumPy's types would turn integers with a NULL into floats, and NaN into NULL, so the columns keep Arrow's.
 
     Arrow's decimals are the exception: pandas cannot sort or describe them, and it cuts their mean to their scale.
@@ -56,12 +56,12 @@ def pandas_frame(rows: Rows, options: Options, decimals: Decimals) -> Any:
     return frame
 
 
-def polars_frame(rows: Rows, options: Options) -> "polars.DataFrame":
+def polars_frame(rows: Rows, options: WriteOptions) -> "polars.DataFrame":
     frame: polars.DataFrame = library("polars").from_arrow(_table(sized(rows, options, DECIMAL128_DIGITS), options))
     return frame
 
 
-def _table(rows: Rows, options: Options) -> pa.Table:
+def _table(rows: Rows, options: WriteOptions) -> pa.Table:
     schema, batches = distinctly_typed(rows, options)
     return pa.Table.from_batches(list(batches), schema)
 

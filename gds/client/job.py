@@ -11,7 +11,7 @@ import requests
 
 from gds.client import rules
 from gds.client.calls import call, service_data
-from gds.client.download import Retries
+from gds.client.download import DownloadRetries
 from gds.client.http import Ca, Credentials
 from gds.client.job_state import JobState
 from gds.client.stub import checked
@@ -118,7 +118,7 @@ class Job:
 
     def patiently(self, ask: Callable[[], Answer], watcher: Watcher | None, seconds: float = RETRY_SECONDS) -> Answer:
         """Ask until the site answers. An address at which nothing has ever answered is not worth waiting for."""
-        retries = Retries(seconds if self.has_answered else 0)
+        retries = DownloadRetries(seconds if self.has_answered else 0)
         while True:
             try:
                 return ask()

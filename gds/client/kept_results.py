@@ -13,7 +13,7 @@ from gds import markup
 from gds.builder import suffixes
 from gds.builder.document import Document
 from gds.builder.values import ROW_OUTPUTS, AsText, Parameter, as_text_option, element_of
-from gds.client.download import Retries, Source
+from gds.client.download import DownloadRetries, DownloadSource
 from gds.client.http import Ca, Credentials
 from gds.client.stub import Stub, checked
 from gds.errors import BadMessage, GdsError, IncompleteResult, ServiceUnreachable, TargetInvalid
@@ -96,7 +96,7 @@ class KeptResult:
 
     def wait(self, watcher: Watcher | None = None) -> int:
         """The count of rows, once the request has committed."""
-        retries, pause = Retries(self._retry_seconds), 0.01
+        retries, pause = DownloadRetries(self._retry_seconds), 0.01
         # An address at which nothing has ever answered is not worth waiting for.
         progress, failure = self._look()
         while not failure:
@@ -163,11 +163,11 @@ class KeptResult:
 
     def source(
         self, format: str, *, as_text: AsText = False, lossless: bool = False, watcher: Watcher | None = None
-    ) -> Source:
+    ) -> DownloadSource:
         """Wait for the result, and say how to download it."""
         download = Download(element_of(format, ROW_OUTPUTS), as_text_option(as_text))
         rows = self.wait(watcher)
-        return Source(
+        return DownloadSource(
             self._http,
             self.handle,
             download,

@@ -13,7 +13,7 @@ from gds import markup
 from gds.builder.values import AsText, as_text_option
 from gds.client import rules
 from gds.client.calls import call
-from gds.client.download import Source
+from gds.client.download import DownloadSource
 from gds.client.job import RETRY_SECONDS, Job, Watcher, check_is_live
 from gds.soap.downloads import Download
 
@@ -56,8 +56,10 @@ class Delivery:
         """The site forgets it."""
         self.pull.oldest(after=self.number)
 
-    def _source(self, lossless: bool) -> Source:
-        return Source(self.pull.http, self.pull.id, Download(str(self.number)), lossless, RETRY_SECONDS, lambda _: None)
+    def _source(self, lossless: bool) -> DownloadSource:
+        return DownloadSource(
+            self.pull.http, self.pull.id, Download(str(self.number)), lossless, RETRY_SECONDS, lambda _: None
+        )
 
 
 class Pull(Job):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from gds.client import frames
 from gds.rows import Column, Rows
 from gds.rows.formats import arrow, python
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.decimals import sized
 from gds.rows.formats.to_arrow import distinctly_typed, typed
 
@@ -22,9 +22,9 @@ class Result:
 
     def __init__(self, chunks: Iterator[bytes], as_text: str) -> None:
         self._rows: Rows | None = arrow.decode_lossless(chunks)
-        self._options = Options(as_text)
+        self._options = WriteOptions(as_text)
         # For a reader that will hold all the rows anyway.
-        self._in_memory = Options(as_text, scratch=io.BytesIO)
+        self._in_memory = WriteOptions(as_text, scratch=io.BytesIO)
         self.columns: Sequence[Column] = self._rows.columns
 
     def rows(self) -> Iterator[tuple[Any, ...]]:

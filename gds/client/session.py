@@ -20,7 +20,7 @@ from gds.client.subscription import Messages, asking, subscribed
 from gds.errors import BadDocument, GdsError, TransactionError
 from gds.markup import GDS, add, element
 from gds.rows import catalog
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate
 from gds.soap import addresses
 
 if TYPE_CHECKING:

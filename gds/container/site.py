@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gds.container.access.caller import SITE
-from gds.container.access.control import Access
+from gds.container.access.control import AccessControl
 from gds.container.calls import outgoing, peers
 from gds.container.jobs import orphans
-from gds.container.jobs.context import Means
-from gds.container.jobs.schedule_index import Agenda
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.schedule_index import ScheduleIndex
 from gds.container.jobs.service import AllJobs
-from gds.container.ogsi.audit_service import Audit
+from gds.container.ogsi.audit_service import AuditService
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.resolver import HandleResolver
 from gds.container.staging import Staging
@@ -38,7 +38,7 @@ class Site:
     container: Container
     remotes: Remotes
     staging: Staging
-    jobs: Means
+    jobs: JobContext
     # Runs after the services have stopped.
     clean_up: ExitStack
 
@@ -56,14 +56,14 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
     remotes = Remotes(settings.remotes, settings.private_paths)
     with open_state(settings.server) as state, ExitStack() as clean_up:
         lease = Lease(state, settings.server, public_url, own_url)
-        container = Container(public_url, state, lease, Access(settings, state, clock), settings.limits, clock)
+        container = Container(public_url, state, lease, AccessControl(settings, state, clock), settings.limits, clock)
         staging, state_dir = Staging(remotes, state, lease), settings.server.state_dir
         spool = Spool(state_dir, settings.limits.spool_megabytes)
-        jobs = Means(container, remotes, staging, spool, Agenda(container), state_dir / "jobs")
+        jobs = JobContext(container, remotes, staging, spool, ScheduleIndex(container), state_dir / "jobs")
         site = Site(settings, folder, container, remotes, staging, jobs, clean_up)
         clean_up.enter_context(container.audit.running())
         container.deploy(HandleResolver(container, peers.call))
-        container.deploy(Audit(container))
+        container.deploy(AuditService(container))
         container.deploy(AllJobs(jobs, addresses.JOBS))
         container.stand_in = orphans.stand_in
         for deploy in plugins.load_all("services"):

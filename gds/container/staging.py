@@ -9,7 +9,7 @@ from itertools import chain
 
 import sqlalchemy
 
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.container.state.lease import Lease
 from gds.container.state.tables import instances, staged_files
 from gds.core.cancellation import Cancellation
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 class Staging:
     """Records each part before it is made, so that a crash leaves nothing that is not swept."""
 
-    def __init__(self, remotes: Remotes, state: State, lease: Lease) -> None:
+    def __init__(self, remotes: Remotes, state: StateDatabase, lease: Lease) -> None:
         self._remotes = remotes
         self._state = state
         self._lease = lease
@@ -106,7 +106,7 @@ class Staging:
             self._state.eventually(forget)
 
 
-class Delivery:
+class StagedDelivery:
     """A sink to its request, and a `Draft` to its transport."""
 
     chunks: Iterator[bytes]

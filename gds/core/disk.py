@@ -1,4 +1,4 @@
-"""Scratch space on disk, for what cannot be streamed."""
+"""Scratch space on disk, and files that outlast a power cut."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -13,6 +13,17 @@ from gds.errors import LimitExceeded
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+import os
+
+
+def sync(path: Path) -> None:
+    """A file's content, or a folder's names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @dataclass(frozen=True)

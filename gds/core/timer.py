@@ -33,7 +33,7 @@ class _Lane:
     ready: deque[Callback] = field(default_factory=deque)
 
 
-class Timetable:
+class Timer:
     """Times are those of `time.monotonic`. Callbacks that are known to be slow share a quarter of the threads."""
 
     def __init__(self, threads: int) -> None:

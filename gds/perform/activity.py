@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 from gds import markup
 from gds.container.access.caller import SITE, Caller
 from gds.container.access.control import refusal
-from gds.container.audit.record import Part
+from gds.container.audit.record import AuditedStream
 from gds.container.ogsi.container import Container
 from gds.container.staging import Staging
 from gds.core import settings
@@ -21,7 +21,7 @@ from gds.markup import Element
 from gds.resources.base import Resource
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.rows import Column, Rows, RowWriter
-from gds.rows.formats.base import Content, Format, Options, Reading
+from gds.rows.formats.base import Content, Format, ReadContext, WriteOptions
 from gds.transport.guard import Remotes
 
 
@@ -50,7 +50,7 @@ class Output:
     line: int | None = None
     base64: bool = False
     format: Format | None = None
-    options: Options = field(default_factory=Options)
+    options: WriteOptions = field(default_factory=WriteOptions)
     # Whether each chunk is a value of its own, such as one token.
     items: bool = False
     # If set, it has items exactly when this input has.
@@ -62,7 +62,7 @@ class Output:
 
     @classmethod
     def of(cls, node: Element, row_format: Format | None = None) -> "Output":
-        options = Options(node.get("asText", "false").strip(), markup.is_true(node, "lossless"))
+        options = WriteOptions(node.get("asText", "false").strip(), markup.is_true(node, "lossless"))
         return cls(node.get("name", ""), markup.line_of(node), "encoding" in node.attrib, row_format, options)
 
     @classmethod
@@ -131,7 +131,7 @@ class Scope:
             self.check_writable()
         access.check_still_uses(self.caller, self.remotes.used.copy())
 
-    def sources_read(self) -> list[Part]:
+    def sources_read(self) -> list[AuditedStream]:
         """For the audit record: what the resource itself has fetched from elsewhere for the request."""
         return []
 
@@ -183,7 +183,7 @@ class Context(Protocol):
     def reservation(self) -> Reservation:
         """For a value that the activity gathers in memory. It is released when the activity ends."""
 
-    def unpacking(self) -> Reading:
+    def unpacking(self) -> ReadContext:
         """What an activity that decompresses one input works with."""
 
     def tallied(self, link: Input, chunks: Iterator[bytes]) -> Iterator[bytes]:

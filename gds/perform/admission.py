@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from gds.core.cancellation import Cancellation
 from gds.perform.plan import Plan
-from gds.perform.transactions import LastingWork, Work
+from gds.perform.transactions import RequestTransaction, SessionWork
 
 
 class Admission:
@@ -14,14 +14,14 @@ class Admission:
     it is served, so transfers have places of their own. An open transaction holds locks, and has its place already.
     """
 
-    def __init__(self, plan: Plan, work: Work) -> None:
+    def __init__(self, plan: Plan, work: RequestTransaction) -> None:
         self._scope = scope = plan.scope
         self._held = ExitStack()
         self._ticket = None
         # Those that need the resource take turns at it. The others all run at once.
         self._processes = sum(it.processes for it in plan.activities if not it.needs)
         self._processes += max((it.processes for it in plan.activities if it.needs), default=0)
-        in_transaction = isinstance(work, LastingWork)
+        in_transaction = isinstance(work, SessionWork)
         self._may_wait = not (in_transaction or any(it.transfers for it in plan.activities))
         shares, user = scope.container.shares, scope.caller.name
         self.memory = scope.container.memory.reserve(user, plan.document, plan.holder)

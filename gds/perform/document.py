@@ -23,7 +23,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Document:
+class PerformDocument:
     to_store: dict[str, Element]
     to_terminate: list[str]
     to_run: Request | None
@@ -52,18 +52,20 @@ def count_activities(root: Element) -> int:
     return sum(len(_activities(holder)) for holder in (root, *children(root, "request")))
 
 
-def read(root: Element, stored: Mapping[str, Element]) -> Document:
+def read(root: Element, stored: Mapping[str, Element]) -> PerformDocument:
     said = [markup.local_name(node) for node in root if markup.local_name(node) != "documentation"]
     if "requestNumber" in root.attrib and "requestId" not in root.attrib:
         raise BadDocument("A requestNumber needs a requestId.", line=markup.line_of(root))
-    numbered = partial(Document, request_id=root.get("requestId"), request_number=int(root.get("requestNumber", 0)))
+    numbered = partial(
+        PerformDocument, request_id=root.get("requestId"), request_number=int(root.get("requestNumber", 0))
+    )
     if control := next((name for name in said if name in TRANSACTION_CONTROLS), None):
         if len(said) > 1 or "requestId" in root.attrib:
             raise BadDocument(f"{control} must be alone in its document.", line=markup.line_of(root))
         read_only = any(markup.is_true(it, "readOnly") for it in children(root, control))
-        return Document({}, [], None, control=control, read_only=read_only)
+        return PerformDocument({}, [], None, control=control, read_only=read_only)
     if len(root) and not said:
-        return Document({}, [], None, is_keep_alive=True)
+        return PerformDocument({}, [], None, is_keep_alive=True)
     to_store = {request.get("name", ""): request for request in children(root, "request")}
     executes = list(children(root, "execute"))
     at_once = [] if executes else [request for request in to_store.values() if _runs_at_once(request)]

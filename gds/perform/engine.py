@@ -17,8 +17,8 @@ from gds.perform.activity import Scope
 from gds.perform.admission import Admission
 from gds.perform.language import Language
 from gds.perform.plan import Plan, plan
-from gds.perform.run import OnChange, Run, Status
-from gds.perform.transactions import LastingWork, Work
+from gds.perform.run import OnChange, Run, RunStatus
+from gds.perform.transactions import RequestTransaction, SessionWork
 from gds.resources.base import Resource
 
 
@@ -47,7 +47,7 @@ class Engine:
 
     def prepare(
         self, operation: Element, stored: Mapping[str, Element], caller: Caller, service: str
-    ) -> tuple[document.Document, Plan | None]:
+    ) -> tuple[document.PerformDocument, Plan | None]:
         """All that can be refused without a connection is refused here."""
         root, scope = document.find(operation), self.scope_for(caller)
         self._check(root)
@@ -68,13 +68,13 @@ class Engine:
         )
         return asked, checked and replace(checked, document=root, service=service)
 
-    def start(self, checked: Plan, work: Work, on_change: OnChange, *, is_attended: bool = False) -> Run:
+    def start(self, checked: Plan, work: RequestTransaction, on_change: OnChange, *, is_attended: bool = False) -> Run:
         """It never blocks: a request that must queue is PROCESSING, and can be stopped like any other."""
-        if not isinstance(work, LastingWork):
+        if not isinstance(work, SessionWork):
             self.scope.container.check_takes_work()
         admission = Admission(checked, work)
 
-        def on_end(status: Status, error: GdsError | None) -> None:
+        def on_end(status: RunStatus, error: GdsError | None) -> None:
             # The session keeps its last request, which no longer counts against the memory budget.
             if admission.memory.size:
                 checked.release_content()
@@ -83,7 +83,7 @@ class Engine:
 
         try:
             run = Run(checked, work, admission, on_end)
-            on_change(Status.PROCESSING, None)
+            on_change(RunStatus.PROCESSING, None)
             run.start(is_attended=is_attended)
         except BaseException:
             admission.release()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from gds.errors import TimeLimitExceeded
 
 
-class Attendance:
+class IdleWatchdog:
     def __init__(self, seconds: float) -> None:
         self.seconds_between_looks = min(seconds / 4, 5)
         self._seconds = seconds

@@ -7,7 +7,7 @@ from gds.markup import Element
 from gds.perform.activity import Activity, Context, Scope
 
 
-class Inlet(Activity):
+class InputActivity(Activity):
     """Its one output is written by a sender, on the sender's thread, so a full pipe slows the sender."""
 
     in_background = True

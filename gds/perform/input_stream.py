@@ -5,14 +5,14 @@ import threading
 from typing import NoReturn
 
 from gds.errors import BadMessage, CallerGone, GdsError, NoSuchStream, explained
-from gds.perform.inlet import Inlet
-from gds.perform.run import Run, Status
+from gds.perform.inlet import InputActivity
+from gds.perform.run import Run, RunStatus
 
 _DIGEST_BYTES = 8
 
 
-class Intake:
-    def __init__(self, run: Run, inlet: Inlet) -> None:
+class InputStreamPort:
+    def __init__(self, run: Run, inlet: InputActivity) -> None:
         self.blocks = 0
         self.size = 0
         links = [link for activity in run.plan.activities for link in activity.links]
@@ -45,7 +45,7 @@ class Intake:
         """If the request now needs nothing more from any caller, wait for its outcome."""
         self._inlet.end()
         (run := self._run).note_sender()
-        inputs_remain = any(isinstance(it, Inlet) and not it.has_ended for it in run.plan.activities)
+        inputs_remain = any(isinstance(it, InputActivity) and not it.has_ended for it in run.plan.activities)
         results_remain = any(not it.finished and not run.output_of(it.name).receipt for it in run.results())
         if not (inputs_remain or results_remain):
             run.wait()
@@ -81,7 +81,7 @@ class Intake:
             self._inlet.end()
         self.end()
 
-    def status(self) -> Status:
+    def status(self) -> RunStatus:
         status = self._run.status
         self.check()
         return status

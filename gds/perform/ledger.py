@@ -18,7 +18,7 @@ _NOTES = re.compile(rb"<note>.*</note>", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Committed:
+class CommittedRequest:
     """What the ledger has of the first request under an id."""
 
     receipts: dict[str, bytes]
@@ -34,7 +34,7 @@ class Committed:
 
 
 @dataclass(frozen=True)
-class Entry:
+class LedgerEntry:
     """Only digests are stored, because other callers may be able to read the ledger."""
 
     key: str
@@ -43,12 +43,12 @@ class Entry:
     writes: str
 
     @classmethod
-    def of(cls, user: str | None, request_id: str, number: int, request: Request, writers: set[str]) -> "Entry":
+    def of(cls, user: str | None, request_id: str, number: int, request: Request, writers: set[str]) -> "LedgerEntry":
         nodes = [part for node in _with_feeders(request.activities, writers) for part in node.iter()]
         said = [(etree.QName(it).localname, sorted(it.items()), "" if len(it) else it.text or "") for it in nodes]
         return cls(_digest([user, request_id]), number, _digest([said, sorted(request.values.items())]))
 
-    def claim(self, ledger: Ledger, cancellation: Cancellation) -> Committed | None:
+    def claim(self, ledger: Ledger, cancellation: Cancellation) -> CommittedRequest | None:
         if (outcome := ledger.claim(self.key, cancellation)) is None:
             return None
         first = json.loads(outcome)
@@ -58,9 +58,11 @@ class Entry:
             raise RequestIdTaken(f"The later requestNumber {first['number']} has committed under this requestId.")
         if first["writes"] != self.writes:
             raise RequestIdTaken("A different request has committed under this requestId.", hint="Use a new id.")
-        return Committed({name: receipt.encode() for name, receipt in first["receipts"].items()}, first.get("inputs"))
+        return CommittedRequest(
+            {name: receipt.encode() for name, receipt in first["receipts"].items()}, first.get("inputs")
+        )
 
-    def record(self, ledger: Ledger, done: Committed, cancellation: Cancellation) -> None:
+    def record(self, ledger: Ledger, done: CommittedRequest, cancellation: Cancellation) -> None:
         texts = {name: _NOTES.sub(b"", receipt).decode() for name, receipt in done.receipts.items()}
         outcome = {"number": self.number, "writes": self.writes, "receipts": texts, "inputs": done.inputs}
         ledger.record(self.key, json.dumps(outcome), cancellation)

@@ -28,7 +28,7 @@ class _Spooled:
     length: int
 
 
-class Manifold:
+class PipeGroup:
     """What the pipes of one request share: one condition, one cancellation, and one spool file."""
 
     def __init__(self, cancellation: Cancellation, spool: Spool) -> None:
@@ -81,7 +81,7 @@ class Pipe:
     A reader in `downstream` only waits for this pipe's reader, so it counts only once that one is stuck.
     """
 
-    def __init__(self, manifold: Manifold) -> None:
+    def __init__(self, manifold: PipeGroup) -> None:
         self._manifold = manifold
         self.downstream: set[Pipe] = set()
         # Oldest first: what has come back from disk, the pipefuls on disk, and what has come since.

@@ -12,7 +12,7 @@ from gds.markup import Element
 from gds.perform.activity import Activity, Input, Output, Result, Scope
 from gds.perform.document import Request
 from gds.perform.language import Language
-from gds.perform.ledger import Entry
+from gds.perform.ledger import LedgerEntry
 
 Named = TypeVar("Named", Activity, Output)
 
@@ -26,7 +26,7 @@ class Plan:
     outputs: Mapping[str, Output]
     values: Mapping[str, str]
     results: list[Result]
-    entry: Entry | None
+    entry: LedgerEntry | None
     # For the audit record: the element around its activities, the document that was sent, and the path it was sent to.
     holder: Element | None = None
     document: Element | None = None
@@ -82,7 +82,7 @@ def plan(request: Request, language: Language, scope: Scope, request_id: str | N
             if results.setdefault(result.name, result) is not result:
                 raise BadDocument(f"Two results are called '{result.name}'.").at(activity.name, activity.line)
     entry = (
-        Entry.of(scope.caller.name, request_id, number, request, {it.name for it in writers})
+        LedgerEntry.of(scope.caller.name, request_id, number, request, {it.name for it in writers})
         if request_id and writers
         else None
     )

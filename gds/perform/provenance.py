@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 from copy import deepcopy
 
 from gds.container.access.caller import Caller
-from gds.container.audit.record import Outcome, Part, Record, Tally, Writes
+from gds.container.audit.record import AuditedStream, AuditRecord, Outcome, StreamDigest, WriteOutcome
 from gds.errors import GdsError
 from gds.markup import Element
 from gds.perform.activity import Activity, Input
-from gds.perform.transactions import LastingWork
+from gds.perform.transactions import SessionWork
 from gds.perform.wiring import Wiring
 
 _UPDATE_COUNT = re.compile(rb'updateCount="(\d+)"')
@@ -20,10 +20,10 @@ class Provenance:
         self._wiring, self._plan = wiring, wiring.plan
         scope = wiring.scope
         self._trail = scope.container.audit
-        self._record = Record(scope.caller.name, scope.caller.address, scope.name, self._plan.service, "perform")
+        self._record = AuditRecord(scope.caller.name, scope.caller.address, scope.name, self._plan.service, "perform")
         self._writers = [activity for activity in self._plan.activities if activity.writes]
-        self._record.transaction = wiring.work.name if isinstance(wiring.work, LastingWork) else None
-        self.writes = Writes.PENDING
+        self._record.transaction = wiring.work.name if isinstance(wiring.work, SessionWork) else None
+        self.writes = WriteOutcome.PENDING
         self.published: set[Activity] = set()
         # Who has asked for each stream, to read it or to send it.
         names = [it.name for it in self._plan.activities] + [it.name for it in self._plan.results]
@@ -36,8 +36,8 @@ class Provenance:
         self._trail.begin(record, self._document())
 
     def note_commit(self, error: GdsError | None) -> None:
-        if self.writes is Writes.PENDING:
-            self.writes = Writes.after_failed_commit(error) if error else Writes.APPLIED
+        if self.writes is WriteOutcome.PENDING:
+            self.writes = WriteOutcome.after_failed_commit(error) if error else WriteOutcome.APPLIED
 
     def note_other_end(self, stream: str, caller: Caller) -> None:
         if stream in self._other_ends:
@@ -47,26 +47,26 @@ class Provenance:
         record, wiring = self._record, self._wiring
         if self._writers:
             record.writes = self._fate_of_writes(error)
-        if record.writes is Writes.PENDING:
+        if record.writes is WriteOutcome.PENDING:
             record.outcome = Outcome.UNCOMMITTED
         record.parts = list(self._parts(unread, not error))
         record.rows = sum(wiring.rows_written.values())
-        if record.writes in (Writes.APPLIED, Writes.PENDING, Writes.UNKNOWN):
+        if record.writes in (WriteOutcome.APPLIED, WriteOutcome.PENDING, WriteOutcome.UNKNOWN):
             receipts = (wiring.receipts.get(output.name, b"") for it in self._writers for output in it.outputs)
             record.rows_changed = sum(int(count) for it in receipts for count in _UPDATE_COUNT.findall(it))
         record.bytes_in = sum(part.bytes or 0 for part in record.parts if part.kind == "input")
         record.bytes_out = sum(part.bytes or 0 for part in record.parts if part.kind != "input")
         self._trail.finish(record, error)
 
-    def _fate_of_writes(self, error: GdsError | None) -> Writes:
+    def _fate_of_writes(self, error: GdsError | None) -> WriteOutcome:
         if self._wiring.work.irreversible_change:
-            return Writes.UNKNOWN
-        if self.writes is not Writes.PENDING:
+            return WriteOutcome.UNKNOWN
+        if self.writes is not WriteOutcome.PENDING:
             return self.writes
         if not error:
-            return Writes.PENDING if self._record.transaction else Writes.APPLIED
+            return WriteOutcome.PENDING if self._record.transaction else WriteOutcome.APPLIED
         # The database commits such a statement by itself, perhaps just before the request failed.
-        return Writes.UNKNOWN if any(it.stands_alone for it in self._writers) else Writes.NOT_APPLIED
+        return WriteOutcome.UNKNOWN if any(it.stands_alone for it in self._writers) else WriteOutcome.NOT_APPLIED
 
     def _document(self) -> Element | None:
         """As it was sent and, if it executes a request that was stored before, with that request."""
@@ -76,7 +76,7 @@ class Provenance:
         (whole := deepcopy(sent)).append(deepcopy(holder))
         return whole
 
-    def _parts(self, unread: Collection[str], has_succeeded: bool) -> Iterator[Part]:
+    def _parts(self, unread: Collection[str], has_succeeded: bool) -> Iterator[AuditedStream]:
         wiring, holders = self._wiring, {activity for activity, _ in self._wiring.sinks}
         yield from wiring.scope.sources_read()
         for activity in self._plan.activities:
@@ -93,14 +93,14 @@ class Provenance:
                     if link in wiring.tallies:
                         yield wiring.tallies[link].part("delivery", activity.name, place, whole, self._rows(link))
                     else:
-                        yield Part("delivery", activity.name, place, whole, self._rows(link))
+                        yield AuditedStream("delivery", activity.name, place, whole, self._rows(link))
         for result in self._plan.results:
             place = self._place("stream", result.name) if self._plan.in_background else "reply"
             if (receipt := wiring.receipts.get(result.input.source)) is not None:
-                (tally := Tally()).add(receipt if has_succeeded else b"")
+                (tally := StreamDigest()).add(receipt if has_succeeded else b"")
                 yield tally.part("result", result.name, place, has_succeeded, None)
             else:
-                tally, rows = wiring.tallies.get(result.input, Tally()), self._rows(result.input)
+                tally, rows = wiring.tallies.get(result.input, StreamDigest()), self._rows(result.input)
                 yield tally.part("result", result.name, place, result.name not in unread, rows)
 
     def _place(self, place: str, stream: str) -> str:

@@ -11,7 +11,7 @@ from gds.errors import SiteBusy
 from gds.soap import lifetime
 
 
-class Quota:
+class ReadQuota:
     def __init__(self, container: Container, user: str | None) -> None:
         self._container = container
         self._limits = container.limits

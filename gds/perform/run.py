@@ -10,30 +10,30 @@ from functools import partial
 from itertools import chain
 
 from gds.container.access.caller import Caller
-from gds.container.audit.record import Writes
+from gds.container.audit.record import WriteOutcome
 from gds.core.cancellation import Cancellation
 from gds.core.threads import Task
 from gds.errors import GdsError, NoSuchStream, NotPermitted, Terminated, TimeLimitExceeded, explained, nearest
 from gds.perform.activity import Activity, Output
 from gds.perform.admission import Admission
-from gds.perform.idle_watchdog import Attendance
-from gds.perform.inlet import Inlet
-from gds.perform.ledger import Committed, Entry
+from gds.perform.idle_watchdog import IdleWatchdog
+from gds.perform.inlet import InputActivity
+from gds.perform.ledger import CommittedRequest, LedgerEntry
 from gds.perform.plan import Plan
 from gds.perform.provenance import Provenance
-from gds.perform.transactions import Work
+from gds.perform.transactions import RequestTransaction
 from gds.perform.wiring import ActivityContext, Wiring
 from gds.resources.relational import Ledger
 
 Carriage = Callable[[Iterator[bytes], Output], Iterator[bytes]]
-OnChange = Callable[["Status", GdsError | None], None]
+OnChange = Callable[["RunStatus", GdsError | None], None]
 
 # How long the caller's thread waits for a brief request. It cannot notice a hang-up meanwhile.
 _BRIEF_SECONDS = 0.05
 _BRIEF_BYTES = 256 << 10
 
 
-class Status(StrEnum):
+class RunStatus(StrEnum):
     IDLE = "IDLE"
     PROCESSING = "PROCESSING"
     COMPLETED = "COMPLETED"
@@ -42,7 +42,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Progress:
+class ActivityProgress:
     name: str
     finished: bool
     rows: int | None
@@ -50,14 +50,14 @@ class Progress:
 
 
 class Run:
-    def __init__(self, plan: Plan, work: Work, admission: Admission, on_end: OnChange) -> None:
+    def __init__(self, plan: Plan, work: RequestTransaction, admission: Admission, on_end: OnChange) -> None:
         self.plan, scope = plan, plan.scope
         self.cancellation = Cancellation()
-        self.status = Status.PROCESSING
+        self.status = RunStatus.PROCESSING
         self.error: GdsError | None = None
         self.guests: set[Caller] = set()
         self._term = scope.container.lease.term
-        self.attendance = Attendance(scope.limits.idle_seconds)
+        self.attendance = IdleWatchdog(scope.limits.idle_seconds)
         self.admission = admission
         seconds = scope.limits.query_seconds
         self._deadline = time.monotonic() + seconds
@@ -74,7 +74,7 @@ class Run:
         self._tasks: list[Task] = []
         self._watched = ExitStack()
         # If the request is a retry, what its id has committed.
-        self._first: Committed | None = None
+        self._first: CommittedRequest | None = None
         self._has_a_sender = False
         self._is_left_to_caller = False
         # A caller may send all its input before it asks for any result.
@@ -140,7 +140,7 @@ class Run:
     def output_of(self, name: str) -> Output:
         return self.plan.outputs[self._results[name].input.source]
 
-    def activities(self) -> list[Progress]:
+    def activities(self) -> list[ActivityProgress]:
         wiring = self._wiring
         progress = []
         for activity in self.plan.activities:
@@ -150,14 +150,16 @@ class Run:
                 rows = [wiring.rows_read[link] for link in activity.inputs if link in wiring.rows_read]
                 sizes = [0, *(wiring.bytes_read[link] for link in activity.links)]
             finished = activity in wiring.finished and not any(it.name in self._unread for it in activity.results)
-            progress.append(Progress(activity.name, finished, _total(rows), _total(sizes)))
+            progress.append(ActivityProgress(activity.name, finished, _total(rows), _total(sizes)))
         return progress
 
-    def results(self) -> list[Progress]:
+    def results(self) -> list[ActivityProgress]:
         return [
-            Progress(name, self.status is Status.COMPLETED, None, len(self._wiring.receipts[result.input.source]))
+            ActivityProgress(
+                name, self.status is RunStatus.COMPLETED, None, len(self._wiring.receipts[result.input.source])
+            )
             if name in self._receipts
-            else Progress(name, name not in self._unread, None, self._wiring.bytes_read[result.input])
+            else ActivityProgress(name, name not in self._unread, None, self._wiring.bytes_read[result.input])
             for name, result in self._results.items()
         ]
 
@@ -264,13 +266,13 @@ class Run:
             raise NotPermitted("This kind of resource can keep no ledger, so a request cannot have a requestId.")
         return ledger
 
-    def _record_or_compare(self, entry: Entry) -> None:
+    def _record_or_compare(self, entry: LedgerEntry) -> None:
         inputs = {output.name: self._wiring.tallies[output].sha256 for output in self.plan.outside_inputs}
         if self._first:
             self._first.check_inputs(inputs)
         if not self._first or (inputs and self._first.inputs is None):
             with self._in_time() as in_time:
-                entry.record(self._ledger(in_time), Committed(self._wiring.receipts, inputs), in_time)
+                entry.record(self._ledger(in_time), CommittedRequest(self._wiring.receipts, inputs), in_time)
 
     def _replay(self) -> None:
         """If the request's id has committed before, finish its writers, and all that only feeds them, unrun.
@@ -281,14 +283,14 @@ class Run:
             return
         activities = self.plan.activities
         gives_nothing = not self._unread and all(it.outputs for it in activities)
-        if gives_nothing and any(isinstance(it, Inlet) for it in activities):
+        if gives_nothing and any(isinstance(it, InputActivity) for it in activities):
             # A sender that died before it began would leave its id locked, against its own retry.
             self._await(lambda: self._has_a_sender)
         with self._in_time() as in_time:
             first = self._first = self.plan.entry.claim(self._ledger(in_time), in_time)
         if not first:
             return
-        self.provenance.writes = Writes.SKIPPED
+        self.provenance.writes = WriteOutcome.SKIPPED
         wanted = {result.input.source for result in self.plan.results} | {it.name for it in self.plan.outside_inputs}
         for activity in reversed(self.plan.activities):
             is_wanted = not activity.outputs or any(output.name in wanted for output in activity.outputs)
@@ -308,7 +310,7 @@ class Run:
             ):
                 if time.monotonic() >= self._deadline:
                     raise self._too_slow
-                inputs = [it.name for it in self.plan.activities if isinstance(it, Inlet) and not it.has_ended]
+                inputs = [it.name for it in self.plan.activities if isinstance(it, InputActivity) and not it.has_ended]
                 ready = {name for name, it in self._results.items() if wiring.pipes[it.input].awaits_reader}
                 results = sorted(self._unread - (self._unclaimed - ready))
                 self.attendance.check(inputs + results)
@@ -356,10 +358,10 @@ class Run:
                 explained(error)
         return work.fail(failure) if failure else None
 
-    def _outcome(self) -> Status:
+    def _outcome(self) -> RunStatus:
         if not self.error:
-            return Status.COMPLETED
-        return Status.TERMINATED if isinstance(self.error, Terminated) else Status.ERROR
+            return RunStatus.COMPLETED
+        return RunStatus.TERMINATED if isinstance(self.error, Terminated) else RunStatus.ERROR
 
 
 def _failing(error: Exception) -> Iterator[bytes]:

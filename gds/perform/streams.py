@@ -7,17 +7,19 @@ from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
 from gds.container.access.rules import is_among
 from gds.errors import CallerGone, NoSuchStream, nearest
-from gds.perform.inlet import Inlet
-from gds.perform.input_stream import Intake
+from gds.perform.inlet import InputActivity
+from gds.perform.input_stream import InputStreamPort
 from gds.perform.run import Run
 from gds.rows.formats.arrow import ARROW
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 
 
 class Streams:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._intakes = {it.name: Intake(run, it) for it in run.plan.activities if isinstance(it, Inlet)}
+        self._intakes = {
+            it.name: InputStreamPort(run, it) for it in run.plan.activities if isinstance(it, InputActivity)
+        }
         self._outputs = {result.name for result in run.plan.results}
 
     def welcomes(self, caller: Caller) -> bool:
@@ -52,10 +54,10 @@ class Streams:
             raise NoSuchStream(f"The request has no stream '{name}'.", hint=nearest(name, self._outputs))
         output = self.run.output_of(name)
         if lossless and output.format:
-            output = replace(output, format=ARROW, options=Options(lossless=True))
+            output = replace(output, format=ARROW, options=WriteOptions(lossless=True))
         return self.run.read(name, output=output), output.media_type
 
-    def intake(self, stream_id: str) -> Intake:
+    def intake(self, stream_id: str) -> InputStreamPort:
         if (name := self.name_of(stream_id)) not in self._intakes:
             raise NoSuchStream(f"The request has no inputStream '{name}'.", hint=nearest(name, self._intakes))
         # A sender that has nothing to send yet keeps the request alive by asking after it.

@@ -4,15 +4,15 @@ import secrets
 from collections.abc import Callable
 from typing import cast
 
-from gds.container.audit.record import Writes
-from gds.container.audit.writer import Trail
+from gds.container.audit.record import WriteOutcome
+from gds.container.audit.writer import AuditWriter
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError
 from gds.resources.base import PartlyIrreversible, Resource, Transaction
 from gds.resources.relational import Snapshots
 
 
-class Work:
+class RequestTransaction:
     """A request's own transaction. It begins with the first write, so a request that only reads has none."""
 
     def __init__(self, resource: Resource) -> None:
@@ -52,10 +52,10 @@ class Work:
                 self.irreversible_change = transaction.irreversible_change
 
 
-class LastingWork(Work):
+class SessionWork(RequestTransaction):
     """A session's transaction. A request that fails takes the earlier ones' writes with it."""
 
-    def __init__(self, resource: Resource, on_loss: Callable[[GdsError], None], audit: Trail) -> None:
+    def __init__(self, resource: Resource, on_loss: Callable[[GdsError], None], audit: AuditWriter) -> None:
         super().__init__(resource)
         self._on_loss = on_loss
         self._audit = audit
@@ -76,19 +76,21 @@ class LastingWork(Work):
         try:
             super().commit(cancellation)
         except Exception as error:
-            self._audit.settle(self.name, Writes.after_failed_commit(error))
+            self._audit.settle(self.name, WriteOutcome.after_failed_commit(error))
             raise
-        self._audit.settle(self.name, Writes.APPLIED)
+        self._audit.settle(self.name, WriteOutcome.APPLIED)
 
     def abort(self) -> None:
         if self._transaction:
             try:
                 super().abort()
             finally:
-                self._audit.settle(self.name, Writes.UNKNOWN if self.irreversible_change else Writes.NOT_APPLIED)
+                self._audit.settle(
+                    self.name, WriteOutcome.UNKNOWN if self.irreversible_change else WriteOutcome.NOT_APPLIED
+                )
 
 
-class ReadOnlyWork(LastingWork):
+class ReadOnlySessionWork(SessionWork):
     """A session's read-only transaction. Its snapshot is taken by the first activity that uses the resource."""
 
     def view(self, writes: bool, cancellation: Cancellation) -> Transaction:

@@ -9,22 +9,22 @@ from typing import Any
 
 import pyarrow as pa
 
-from gds.container.audit.record import Tally
+from gds.container.audit.record import StreamDigest
 from gds.core.cancellation import Cancellation
-from gds.core.limits.decoders import DecoderPlaces
+from gds.core.limits.decoders import DecoderSlots
 from gds.core.limits.memory import Reservation
 from gds.core.settings import MEGABYTE
 from gds.errors import BadInput, GdsError, LimitExceeded
 from gds.perform.activity import Activity, Input, Output, Scope, Sink
-from gds.perform.pipes import Manifold, Pipe
+from gds.perform.pipes import Pipe, PipeGroup
 from gds.perform.plan import Plan
-from gds.perform.read_quota import Quota
-from gds.perform.transactions import Work
+from gds.perform.read_quota import ReadQuota
+from gds.perform.transactions import RequestTransaction
 from gds.rows import Column, Rows, Unbatched, batched, write_batches
 from gds.rows import batches as handful
-from gds.rows.copied import Copied
+from gds.rows.batches import CsvBlock
 from gds.rows.formats import compression
-from gds.rows.formats.base import Reading, recognised
+from gds.rows.formats.base import ReadContext, recognised
 from gds.rows.formats.reading.inputs import decoded
 
 # Counted against a pipe for each chunk, so that it also fills with empty ones.
@@ -32,13 +32,13 @@ _CHUNK_OVERHEAD = 100
 
 
 class Wiring:
-    def __init__(self, plan: Plan, scope: Scope, work: Work, cancellation: Cancellation) -> None:
+    def __init__(self, plan: Plan, scope: Scope, work: RequestTransaction, cancellation: Cancellation) -> None:
         self.plan = plan
         self.scope = scope
         self.work = work
-        self.quota = Quota(scope.container, scope.caller.name)
-        self.decoder_places = DecoderPlaces(scope.container.shares, scope.caller.name, cancellation)
-        self.manifold = Manifold(cancellation, scope.spool)
+        self.quota = ReadQuota(scope.container, scope.caller.name)
+        self.decoder_places = DecoderSlots(scope.container.shares, scope.caller.name, cancellation)
+        self.manifold = PipeGroup(cancellation, scope.spool)
         self.receipts: dict[str, bytes] = {name: b"" for name, output in plan.outputs.items() if output.receipt}
         self.sinks: list[tuple[Activity, Sink]] = []
         self.finished: set[Activity] = set()
@@ -47,7 +47,7 @@ class Wiring:
         self.rows_read: Counter[Input] = Counter()
         self.bytes_read: Counter[Input] = Counter()
         # Only what enters or leaves the request is worth a checksum.
-        self.tallies: defaultdict[Input | Output, Tally] = defaultdict(Tally)
+        self.tallies: defaultdict[Input | Output, StreamDigest] = defaultdict(StreamDigest)
         self._leaving = {link for it in plan.activities if it.destination for link in it.inputs}
         self._leaving |= {result.input for result in plan.results}
         self.producers = {output.name: activity for activity in plan.activities for output in activity.outputs}
@@ -158,7 +158,7 @@ class ActivityContext:
         self.held.callback(reservation.release)
         return reservation
 
-    def unpacking(self) -> Reading:
+    def unpacking(self) -> ReadContext:
         return self._reading({}, None, unpacks=True)
 
     def tallied(self, link: Input, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -212,9 +212,9 @@ class ActivityContext:
                 raise LimitExceeded(f"The input '{link.source}' is larger than {megabytes} MB (limits.{setting}).")
             yield chunk
 
-    def _reading(self, options: Mapping[str, str], expected: Sequence[Column] | None, *, unpacks: bool) -> Reading:
+    def _reading(self, options: Mapping[str, str], expected: Sequence[Column] | None, *, unpacks: bool) -> ReadContext:
         scope, places = self.wiring.scope, self.wiring.decoder_places
-        return Reading(
+        return ReadContext(
             scope.spool,
             scope.limits,
             self.cancellation,
@@ -261,11 +261,11 @@ class _RowWriter:
         self.wiring.put(self.output, columns, 0)
 
     def write_unbatched(self, rows: Unbatched) -> int:
-        if isinstance(rows, Copied) and not (self.output.format and Copied in self.output.format.takes):
+        if isinstance(rows, CsvBlock) and not (self.output.format and CsvBlock in self.output.format.takes):
             if not handful.is_few(rows):
                 # Parsed here, while the reader's thread encodes.
                 return write_batches(self, rows)
-            rows = handful.Handful.of(self.columns, rows)
+            rows = handful.SmallBatch.of(self.columns, rows)
         self.write(rows)
         return rows.num_rows
 

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 from gds.core.cancellation import Cancellation
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate
 
 HIDDEN_ROWS = Estimate(
     note="Rows, bytes and the plan are unknown: they would tell of rows that this login may not read, "

@@ -8,7 +8,7 @@ from gds.errors import BadSetting, nearest
 
 
 @dataclass(frozen=True)
-class Relation:
+class GrantableTable:
     """A table or view that could be published."""
 
     schema: str
@@ -29,20 +29,20 @@ class Relation:
 @dataclass(frozen=True)
 class NewLogin:
     name: str
-    tables: Sequence[Relation]
+    tables: Sequence[GrantableTable]
     writes: bool = False
     # Those of its tables that it only reads, even if it writes.
-    read_only: Sequence[Relation] = ()
+    read_only: Sequence[GrantableTable] = ()
 
-    def privileges(self, table: Relation) -> str:
+    def privileges(self, table: GrantableTable) -> str:
         return "SELECT, INSERT, UPDATE, DELETE" if self.writes and table not in self.read_only else "SELECT"
 
 
-class Granting(Protocol):
+class GrantPlanner(Protocol):
     """Made from a URL, whose login only looks, and so may be an administrator's."""
 
     @property
-    def tables(self) -> Sequence[Relation]: ...
+    def tables(self) -> Sequence[GrantableTable]: ...
 
     def statements(self, login: NewLogin) -> list[str]:
         """Those that make the login."""
@@ -62,7 +62,7 @@ def reachable(
     return found - {start}
 
 
-def named(name: str, tables: Sequence[Relation]) -> Relation:
+def named(name: str, tables: Sequence[GrantableTable]) -> GrantableTable:
     """By `NAME` or `SCHEMA.NAME`, without quotes. Case matters only where it tells two tables apart."""
     for fold in (str, str.casefold):
         found = [it for it in tables if fold(name) in (fold(str(it)), fold(f"{it.schema}.{it.name}"))]

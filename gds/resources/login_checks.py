@@ -62,7 +62,7 @@ def refuse(problems: Sequence[GdsError]) -> None:
         raise type(first)(first.message, hint="\n\n".join(filter(None, [first.hint, *map(str, others)])))
 
 
-class Logins:
+class LoginChecker:
     """Judges a site's logins by what their servers say now. `first` are the settings that they were opened by."""
 
     def __init__(self, first: Settings, opened: Opened) -> None:

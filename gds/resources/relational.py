@@ -9,8 +9,7 @@ from typing import Protocol, runtime_checkable
 
 from gds.core.cancellation import Cancellation
 from gds.resources.base import Resource, Transaction
-from gds.resources.sql.statement import Purpose, Statement
-from gds.resources.sql.statement import TableName as TableName
+from gds.resources.sql.statement import Purpose, Statement, TableName
 from gds.rows import Column, Rows, RowWriter
 from gds.rows.catalog import Table
 
@@ -23,27 +22,27 @@ class Untyped(str):
 
 
 @dataclass(frozen=True)
-class Cell:
+class RowParameter:
     """A parameter that is a value from a stream of rows, as `gds.rows` spells it."""
 
     text: str
     column: Column
 
 
-Parameter = bool | int | Decimal | float | str | bytes | Cell | None
+Parameter = bool | int | Decimal | float | str | bytes | RowParameter | None
 
 
-class Mode(StrEnum):
+class LoadMode(StrEnum):
     APPEND = "append"
     # Of rows with the same primary key, the last stands. Columns that the rows lack keep their values.
     UPSERT = "upsert"
     REPLACE = "replace"
-    # The first column is `gds.rows.CHANGE`. See `Changing`.
+    # The first column is `gds.rows.CHANGE`. See `ChangeWriter`.
     CHANGES = "changes"
 
 
 @dataclass(frozen=True)
-class Rule:
+class ValueRule:
     """Values that a column would not keep as they are: those in which RE2 finds `pattern`."""
 
     pattern: str
@@ -51,7 +50,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Slot:
+class TargetColumn:
     """A column to load into. See `gds.resources.loading.validation` for what its kind, precision and scale admit."""
 
     column: Column
@@ -59,15 +58,15 @@ class Slot:
     # Whether a load may leave it out, and whether it must.
     has_default: bool = False
     generated: bool = False
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[ValueRule, ...] = ()
     # Whether an INSERT that lists no columns passes over it.
     invisible: bool = False
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetTable:
     table: TableName
-    slots: tuple[Slot, ...]
+    slots: tuple[TargetColumn, ...]
     key: tuple[str, ...]
     # Other tables whose rows would be deleted or changed with this one's.
     cascades_to: tuple[str, ...] = ()
@@ -75,7 +74,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Changing:
+class ChangeWriter:
     """A table that takes changes. Text in a key matches only the same characters, whatever the table's collation."""
 
     # Takes the key's columns. A key that no row has is passed over.
@@ -154,17 +153,17 @@ class Writes(Transaction, Queries, Ledger, Protocol):
     def lock(self, table: TableName, cancellation: Cancellation) -> None:
         """Until the transaction ends, no other changes or deletes the table's rows. Readers go on."""
 
-    def target(self, table: TableName, cancellation: Cancellation) -> Target: ...
+    def target(self, table: TableName, cancellation: Cancellation) -> TargetTable: ...
 
     def create(
         self, table: TableName, columns: Sequence[Column], key: Sequence[str], cancellation: Cancellation
-    ) -> Target:
+    ) -> TargetTable:
         """A new table whose types hold the columns' values. A column with no `type_name` gets a roomy type."""
 
-    def load(self, target: Target, rows: Rows, mode: Mode, cancellation: Cancellation) -> None:
+    def load(self, target: TargetTable, rows: Rows, mode: LoadMode, cancellation: Cancellation) -> None:
         """Store rows that have been fitted: their columns are those of some of the slots. See RowRefused."""
 
-    def changing(self, target: Target, cancellation: Cancellation) -> AbstractContextManager[Changing]: ...
+    def changing(self, target: TargetTable, cancellation: Cancellation) -> AbstractContextManager[ChangeWriter]: ...
 
     def manage(self, database: str, *, create: bool, cancellation: Cancellation) -> None:
         """Create or drop a database, at the commit. It is the transaction's only write."""

@@ -10,6 +10,17 @@ _FLAGS = {"has_children": "hasChildren", "is_partitioned": "partitioned", "is_pa
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """What is unknown is None, and `note` says why, or how far a number can be trusted."""
+
+    rows: int | None = None
+    # Of the values as the database holds them, before any format's markup.
+    bytes: int | None = None
+    plan: str | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
 class TableColumn:
     name: str
     sql_type: str

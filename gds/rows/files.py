@@ -1,4 +1,4 @@
-"""Rows on disk as they flowed, in an Arrow file. An index of its batches finds any row at once."""
+"""Rows on disk: spill files for batches that wait, and indexed Arrow files."""
 
 import os
 from bisect import bisect_right
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -13,6 +14,26 @@ from gds.rows import Column, Rows, schema_of
 
 # An Arrow file's bytes for a batch beyond its message: its entry in the footer.
 _FOOTER_ENTRY_BYTES = 24
+
+
+class SpillFile:
+    """They can be read any number of times after the last is put."""
+
+    def __init__(self, schema: pa.Schema, scratch: BinaryIO) -> None:
+        self._scratch = scratch
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        self._writer = pa.ipc.new_stream(scratch, schema, options=options)
+        self.rows = 0
+
+    def put(self, batch: pa.RecordBatch) -> None:
+        if len(batch):
+            self._writer.write_batch(batch)
+            self.rows += len(batch)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        if self.rows:
+            self._scratch.seek(0)
+            yield from pa.ipc.open_stream(self._scratch, options=pa.ipc.IpcReadOptions(use_threads=False))
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def shown(columns: Sequence[Column], row: bytes) -> str:
     return ", ".join(f"{column.name} = {text[:60]!r}" for column, text in zip(columns, texts, strict=True))
 
 
-class Cursor:
+class SortedCursor:
     """Reads sorted entries, whose first column is the key, up to one bound after another."""
 
     def __init__(self, schema: pa.Schema, pieces: Iterator[pa.RecordBatch], least_bytes: int) -> None:
@@ -92,16 +92,16 @@ class Sorter:
 
     def steps(self) -> Iterator[pa.RecordBatch]:
         """All the entries, in order."""
-        return (entries for entries, _ in self.beside(Cursor(self._schema, iter(()), 1)))
+        return (entries for entries, _ in self.beside(SortedCursor(self._schema, iter(()), 1)))
 
-    def beside(self, other: Cursor) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+    def beside(self, other: SortedCursor) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
         """All the entries in order, each time with those of `other` for the same stretch of keys."""
         if self._runs:
             self._put_away()
             self._scratch.flush()
         sources: list[Iterator[pa.RecordBatch]] = [map(self._piece, run) for run in self._runs]
         sources = sources or [iter([self._sorted(self._waiting)])]
-        cursors = [Cursor(self._schema, it, _RUN_BYTES // _PIECES_IN_A_RUN) for it in sources]
+        cursors = [SortedCursor(self._schema, it, _RUN_BYTES // _PIECES_IN_A_RUN) for it in sources]
         while ends := [it.span[1] for it in (*cursors, other) if it.span]:
             bound = min(ends)
             yield self._sorted([it.take(bound) for it in cursors if it.span and it.span[0] <= bound]), other.take(bound)

@@ -12,7 +12,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from gds.core.limits.quotas import Shares
+from gds.core.limits.quotas import UserQuotas
 from gds.core.settings import Server
 from gds.server.identity import is_a_proxy, plain_address
 
@@ -23,7 +23,7 @@ _HEADER_KILOBYTES = 64
 class Connections:
     """A site's connections, by the address that they come from."""
 
-    shares: Shares
+    shares: UserQuotas
     server: Server
     counts: Counter[str] = field(default_factory=Counter)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.ogsi.service import GridService, Stream
+from gds.container.ogsi.service import GridService, StreamedReply
 from gds.errors import BadMessage, GdsError, explained, nearest
 from gds.markup import GDS, Element
 from gds.soap import addresses, envelope
@@ -33,7 +33,7 @@ class Dispatcher:
 
     def call(
         self, service: GridService, message: bytes, charset: str | None, action: str, identify: Identify
-    ) -> bytes | Stream:
+    ) -> bytes | StreamedReply:
         """The reply, in its envelope. `identify` is given the request's envelope."""
         server = self._server(type(service))
         context = spyne.MethodContext(server, spyne.MethodContext.SERVER)
@@ -45,7 +45,7 @@ class Dispatcher:
                 server.get_out_object(context)
             if fault := context.out_error:
                 raise fault.error
-            reply: bytes | Stream = context.out_string
+            reply: bytes | StreamedReply = context.out_string
             return reply
         finally:
             # The context is in a reference cycle, and would keep large blocks until the next collection.
@@ -121,7 +121,7 @@ def _handler(method: str) -> Callable[[Any], None]:
             service, _, identify = context.udc
             service.admit_request(caller := identify(context.in_document), context.in_body_doc)
             reply = getattr(service, method)(context.in_body_doc, caller)
-        if isinstance(reply, Stream):
+        if isinstance(reply, StreamedReply):
             context.out_string = replace(reply, chunks=_enveloped(reply.chunks))
         else:
             context.out_string = envelope.around(reply if isinstance(reply, bytes) else markup.serialise(reply))

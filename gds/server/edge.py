@@ -12,9 +12,9 @@ from starlette.types import Receive, Scope, Send
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.calls import peers
-from gds.container.calls.decompression import Unpacker
+from gds.container.calls.decompression import Decompressor
 from gds.container.ogsi.container import Container
-from gds.container.ogsi.service import Stream, Upload
+from gds.container.ogsi.service import StreamedBody, StreamedReply
 from gds.core.hosts import is_loopback
 from gds.core.settings import Server
 from gds.errors import (
@@ -30,13 +30,13 @@ from gds.markup import Element
 from gds.server import wsdl
 from gds.server.calling import call_on
 from gds.server.dispatch import Dispatcher
-from gds.server.identity import Connection, identify
+from gds.server.identity import ConnectionFacts, identify
 from gds.server.messages import Message
-from gds.server.monitoring import Call
+from gds.server.monitoring import CallFacts
 from gds.server.negotiation import coding_for
 from gds.server.pages import PageRequest, Pages, response_of
 from gds.server.streaming import Choose, StreamResponse, negotiated, on_a_thread
-from gds.server.uploads import Refusal, receive_body
+from gds.server.uploads import EarlyFault, receive_body
 from gds.soap import addresses, envelope
 
 
@@ -58,12 +58,12 @@ class Edge:
         except ClientDisconnect:
             return
         except Exception as error:
-            error = Call.of(request).refusal = explained(error)
-            reply = Refusal(fault(error)) if request.method == "PUT" else fault(error)
-        response = StreamResponse(reply, fault, self._chooser(request)) if isinstance(reply, Stream) else reply
+            error = CallFacts.of(request).refusal = explained(error)
+            reply = EarlyFault(fault(error)) if request.method == "PUT" else fault(error)
+        response = StreamResponse(reply, fault, self._chooser(request)) if isinstance(reply, StreamedReply) else reply
         await response(scope, receive, send)
 
-    async def _answer(self, request: Request) -> Response | Stream:
+    async def _answer(self, request: Request) -> Response | StreamedReply:
         if self._is_from_a_web_page(request):
             return PlainTextResponse(
                 "The Host or Origin header names another site. Behind a proxy, set server.public_url.\n", 403
@@ -85,15 +85,15 @@ class Edge:
         )
 
     def _identify(self, request: Request, envelope: Element | None = None) -> Caller:
-        (call := Call.of(request)).envelope = envelope
+        (call := CallFacts.of(request)).envelope = envelope
         caller: Caller = request.scope.get(peers.CALLER) or identify(
-            self._container.access, Connection.of(request, self._server), request.headers, envelope
+            self._container.access, ConnectionFacts.of(request, self._server), request.headers, envelope
         )
         call.caller = caller
         return caller
 
     async def _page(self, pages: Pages, request: Request) -> Response:
-        connection = Connection.of(request, self._server)
+        connection = ConnectionFacts.of(request, self._server)
         message = Message(self._container.memory, "utf-8", lambda _: Caller(address=connection.address))
         with message.held():
             try:
@@ -103,13 +103,13 @@ class Edge:
             asked = PageRequest.of(request, body, connection, partial(self._identify, request))
             return await on_a_thread(lambda: response_of(pages.answer(asked), self._chooser(request)))
 
-    async def _post(self, request: Request) -> Response | Stream:
+    async def _post(self, request: Request) -> Response | StreamedReply:
         message = Message(self._container.memory, _charset(request), partial(self._identify, request))
         with message.held():
             work = partial(self._call, request, await message.receive(request))
             return await call_on(self._container.threads, work)
 
-    def _call(self, request: Request, message: bytes) -> Response | Stream:
+    def _call(self, request: Request, message: bytes) -> Response | StreamedReply:
         container, path = self._container, request.scope["path"].rstrip("/")
         if self._conceals_absence(path):
             # The message is judged step by step as a real resource's service would judge it.
@@ -118,7 +118,7 @@ class Edge:
         service = container.find(path)
         action = request.headers.get("SOAPAction", "").strip('"')
         reply = self._dispatcher.call(service, message, _charset(request), action, partial(self._identify, request))
-        return reply if isinstance(reply, Stream) else self._packed_xml(request, reply)
+        return reply if isinstance(reply, StreamedReply) else self._packed_xml(request, reply)
 
     def _chooser(self, request: Request) -> Choose:
         return partial(coding_for, request, self._server)
@@ -126,7 +126,7 @@ class Edge:
     def _packed_xml(self, request: Request, document: bytes) -> Response:
         return negotiated(document, envelope.CONTENT_TYPE, self._chooser(request))
 
-    def _get(self, request: Request) -> Response | Stream:
+    def _get(self, request: Request) -> Response | StreamedReply:
         """WSDL needs no credentials: it is the same for every service of a kind, and stub generators send none."""
         path, query = request.scope["path"], request.scope["query_string"].lower()
         if path.startswith(f"{addresses.SCHEMAS}/"):
@@ -151,7 +151,7 @@ class Edge:
         return bool(self._container.absent_resource_at(path)) and self._container.access.hides_resources_from(Caller())
 
     async def _put(self, path: str, request: Request) -> Response:
-        unpacker = Unpacker(request.headers)
+        unpacker = Decompressor(request.headers)
         if "Content-Range" in request.headers:
             raise BadMessage("A stream takes its bytes whole, with no Content-Range.", hint="putBlock sends parts.")
         if "Content-Length" not in request.headers and "Transfer-Encoding" not in request.headers:
@@ -161,7 +161,7 @@ class Edge:
         await receive_body(request, upload)
         return _xml(envelope.around(markup.serialise(await on_a_thread(upload.finish))))
 
-    def _upload(self, path: str, request: Request) -> Upload:
+    def _upload(self, path: str, request: Request) -> StreamedBody:
         path, stream = addresses.split_stream(path)
         if stream is None:
             raise NoSuchStream("Only a session has streams.")

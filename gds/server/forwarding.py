@@ -14,12 +14,12 @@ from gds.container.access.caller import Caller
 from gds.container.calls import peers
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance
-from gds.container.ogsi.takeover import Elsewhere
-from gds.container.state.lease import Sibling
+from gds.container.ogsi.takeover import HeldByPeer
+from gds.container.state.lease import ClusterPeer
 from gds.errors import GdsError, ServerUnavailable
 from gds.server.relay import BROKEN, Relay
 from gds.server.streaming import on_a_thread
-from gds.server.uploads import Refusal
+from gds.server.uploads import EarlyFault
 from gds.soap import addresses, envelope
 
 _SECONDS_BETWEEN_TRIES = 0.25
@@ -62,7 +62,7 @@ class Forwarder:
         claim: dict[str, Any] | None = peers.claim_in(proof, self._lease.term.secret, scope["method"], scope["path"])
         answer = self._edge
         if claim is None:
-            answer = Refusal(PlainTextResponse("Only the site's own servers may send GDS-Sibling.\n", 403))
+            answer = EarlyFault(PlainTextResponse("Only the site's own servers may send GDS-Sibling.\n", 403))
         elif "is_question" in claim:
             answer = Response(status_code=421 if await self._holder_of(path) else 204)
         elif "caller" in claim:
@@ -73,7 +73,7 @@ class Forwarder:
         with self._calling(path if claim else ""):
             await answer(scope, receive, send)
 
-    async def _holder_of(self, path: str) -> Sibling | None:
+    async def _holder_of(self, path: str) -> ClusterPeer | None:
         """None if this server answers, even if only with a fault."""
         container = self._container
         if not (container.state.is_shared and path.startswith(addresses.SERVICES)):
@@ -82,17 +82,17 @@ class Forwarder:
             return None
         return await on_a_thread(self._look_up, path)
 
-    def _look_up(self, path: str) -> Sibling | None:
+    def _look_up(self, path: str) -> ClusterPeer | None:
         with suppress(GdsError):
             try:
                 service = self._container.find(path)
-            except Elsewhere as elsewhere:
+            except HeldByPeer as elsewhere:
                 return elsewhere.sibling
             if self._container.is_draining and not isinstance(service, Instance):
                 return self._lease.successor()
         return None
 
-    async def _carry(self, relay: Relay, sibling: Sibling, receive: Receive, send: Send) -> bool:
+    async def _carry(self, relay: Relay, sibling: ClusterPeer, receive: Receive, send: Send) -> bool:
         """False if the caller still needs a reply. One that is left unfinished drops the connection, as it should."""
         has_gone = False
 
@@ -136,7 +136,7 @@ class Forwarder:
     def _fault(self, what: tuple[str, str], scope: Scope) -> Response:
         originator = self._container.public_url + scope["raw_path"].decode("latin-1")
         fault = envelope.fault(ServerUnavailable(what[0], hint=what[1]), originator, self._container.clock())
-        return Refusal(Response(fault, 500, media_type=envelope.CONTENT_TYPE))
+        return EarlyFault(Response(fault, 500, media_type=envelope.CONTENT_TYPE))
 
 
 _SILENT = (

@@ -21,7 +21,7 @@ from gds.server import configuration
 from gds.server.connections import Connections
 from gds.server.edge import Edge
 from gds.server.forwarding import Forwarder
-from gds.server.monitoring import Watch
+from gds.server.monitoring import Monitoring
 from gds.server.pages import Sandboxed
 from gds.soap.lifetime import Clock
 
@@ -46,7 +46,7 @@ def serving(settings: Settings, folder: Path, clock: Clock = time.time) -> Itera
         site = stack.enter_context(open_site(settings, folder, address, clock))
         stack.enter_context(site.container.access.running(configuration.rereader(settings)))
         pages = [make(site) for make in plugins.load_all("pages")]
-        edge = Watch(Edge(site.container, settings.server, pages), site.container, settings.server)
+        edge = Monitoring(Edge(site.container, settings.server, pages), site.container, settings.server)
         application = Sandboxed(Forwarder(edge, site.container, dict(_HEADERS)))
         http.enter_context(
             _answering(application, Connections(site.container.shares, settings.server), listener, tls, site.container)

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 
 from gds.container.access.caller import Caller
-from gds.container.access.control import HOW_TO_SEND_A_TOKEN, Access
+from gds.container.access.control import HOW_TO_SEND_A_TOKEN, AccessControl
 from gds.core.hosts import is_loopback
 from gds.core.settings import Server
 from gds.errors import NotAuthenticated
@@ -17,7 +17,7 @@ from gds.markup import SOAP, Element
 
 
 @dataclass(frozen=True)
-class Connection:
+class ConnectionFacts:
     """What the way that a call came says about it."""
 
     address: str
@@ -26,7 +26,7 @@ class Connection:
     subject: str | None
 
     @classmethod
-    def of(cls, request: Request, server: Server) -> "Connection":
+    def of(cls, request: Request, server: Server) -> "ConnectionFacts":
         peer, headers = plain_address(request.client.host) if request.client else "", request.headers
         if not is_a_proxy(peer, server):
             return cls(peer, request.scope["scheme"] == "https" or is_loopback(peer), None)
@@ -38,7 +38,9 @@ class Connection:
         return cls(address, is_private, subjects[0] if is_verified and len(subjects) == 1 else None)
 
 
-def identify(access: Access, connection: Connection, headers: Headers, envelope: Element | None = None) -> Caller:
+def identify(
+    access: AccessControl, connection: ConnectionFacts, headers: Headers, envelope: Element | None = None
+) -> Caller:
     tokens = {*map(_in_http, headers.getlist("Authorization")), *(() if envelope is None else _in_soap(envelope))}
     if tokens and not connection.is_private:
         raise NotAuthenticated(

@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.calls.decompression import Unpacker
+from gds.container.calls.decompression import Decompressor
 from gds.core.limits.memory import COPIES, FREE_BYTES, NODE_BYTES, MemoryBudget
 from gds.core.settings import MEGABYTE
 from gds.errors import LimitExceeded, TimeLimitExceeded
@@ -43,7 +43,7 @@ class Message:
                 self._memory.give_back(self._sender.name, self._taken)
 
     async def receive(self, request: Request) -> bytes:
-        unpacker = Unpacker(request.headers)
+        unpacker = Decompressor(request.headers)
         self._check_size(int(request.headers.get("Content-Length", 0)))
         seconds, size = self._limits.message_seconds, 0
         with anyio.move_on_after(seconds) as in_time:

@@ -2,7 +2,7 @@
 
 import prometheus_client as prometheus
 
-from gds.container.audit.record import Record
+from gds.container.audit.record import AuditRecord
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Parent
 from gds.soap import addresses
@@ -30,7 +30,7 @@ class Metrics:
         running = prometheus.Gauge("gds_running_requests", "Requests that are running.", registry=registry)
         running.set_function(lambda: container.audit.running_requests)
 
-    def count(self, record: Record) -> None:
+    def count(self, record: AuditRecord) -> None:
         resource = record.resource or ""
         self._requests.labels(resource, record.outcome.value).inc()
         if not record.is_refusal and record.id:

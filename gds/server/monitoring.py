@@ -18,7 +18,7 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
 from gds.container.audit import logs
-from gds.container.audit.record import Outcome, Record
+from gds.container.audit.record import AuditRecord, Outcome
 from gds.container.ogsi.container import Container
 from gds.container.state.tables import audit_writers
 from gds.core.hosts import is_loopback
@@ -26,7 +26,7 @@ from gds.core.settings import MEGABYTE, Server
 from gds.errors import DiskFull, GdsError, NotAuthenticated, NotPermitted, explained
 from gds.markup import Element
 from gds.server import metrics
-from gds.server.identity import Connection, identify
+from gds.server.identity import ConnectionFacts, identify
 from gds.server.streaming import on_a_thread
 from gds.soap import addresses
 
@@ -40,7 +40,7 @@ _REQUESTS = ("perform", "createService", "getRows")
 
 
 @dataclass
-class Call:
+class CallFacts:
     """What the edge has learned of a call."""
 
     caller: Caller | None = None
@@ -48,12 +48,12 @@ class Call:
     refusal: GdsError | None = None
 
     @classmethod
-    def of(cls, request: Request) -> "Call":
-        call: Call = request.scope.get("gds.call") or cls()
+    def of(cls, request: Request) -> "CallFacts":
+        call: CallFacts = request.scope.get("gds.call") or cls()
         return call
 
 
-class Watch:
+class Monitoring:
     """An ASGI application."""
 
     def __init__(self, edge: ASGIApp, container: Container, server: Server) -> None:
@@ -65,7 +65,7 @@ class Watch:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        call = scope["gds.call"] = Call()
+        call = scope["gds.call"] = CallFacts()
 
         async def send_once_recorded(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -109,10 +109,10 @@ class Watch:
         finally:
             self._probing.release()
 
-    def _figures(self, request: Request, call: Call) -> Response:
+    def _figures(self, request: Request, call: CallFacts) -> Response:
         access = self._container.access
         try:
-            caller = call.caller = identify(access, Connection.of(request, self._server), request.headers)
+            caller = call.caller = identify(access, ConnectionFacts.of(request, self._server), request.headers)
             if not access.is_owner(caller):
                 raise refusal(caller, "read the metrics", "owners in [server]")
             # An owner's token holds under any name of the server. Without one, a web page could be the caller.
@@ -125,7 +125,7 @@ class Watch:
             return PlainTextResponse(f"{error}\n", 401, {"WWW-Authenticate": 'Basic realm="grid-data-service"'})
         return PlainTextResponse(f"{error}\n", 403 if isinstance(error, NotPermitted) else 503)
 
-    def _record(self, request: Request, call: Call, error: GdsError) -> None:
+    def _record(self, request: Request, call: CallFacts, error: GdsError) -> None:
         body = None if call.envelope is None else call.envelope.find("{*}Body/*")
         operation = request.method if body is None else markup.local_name(body)
         if operation not in (*_REQUESTS, "POST") and Outcome.of_refusal(error) is not Outcome.DENIED:
@@ -133,10 +133,12 @@ class Watch:
         path: str = request.scope["path"].removeprefix(addresses.CONSOLE)
         name = path.removeprefix(addresses.factory("")).partition("/")[0]
         resource = name if name in self._container.access.settings.resources else None
-        caller = call.caller or Caller(address=Connection.of(request, self._server).address)
+        caller = call.caller or Caller(address=ConnectionFacts.of(request, self._server).address)
         # No other part of a message is kept: its header holds credentials, and other operations carry data.
         document = None if body is None else body.find(".//{*}gridDataServicePerform")
-        self._container.audit.refuse(Record(caller.name, caller.address, resource, path, operation), error, document)
+        self._container.audit.refuse(
+            AuditRecord(caller.name, caller.address, resource, path, operation), error, document
+        )
 
 
 def _is_meant_for_this_machine(request: Request) -> bool:

@@ -5,7 +5,7 @@ import re
 from starlette.requests import Request
 
 from gds.core.settings import Server
-from gds.server.identity import Connection
+from gds.server.identity import ConnectionFacts
 from gds.soap import addresses, codings
 
 _CHOICE = re.compile(r"\s*([\w*-]+)\s*(?:;\s*q\s*=\s*(0(?:\.\d*)?|1(?:\.0*)?)\s*)?", re.ASCII)
@@ -27,7 +27,7 @@ def coding_for(request: Request, server: Server, body: bytes) -> str | None:
         return None
     insists = server.compression == "always" or weights.get("identity", weights.get("*")) == 0
     # With a public_url, a call from loopback is a proxy's.
-    is_far = server.public_url or codings.is_far(Connection.of(request, server).address)
+    is_far = server.public_url or codings.is_far(ConnectionFacts.of(request, server).address)
     if not (insists or is_far):
         return None
     # A handle is a secret. Beside text that another caller chose, the size of the packed reply could give it away.

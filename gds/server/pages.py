@@ -10,10 +10,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gds.container.access.caller import Caller
-from gds.container.ogsi.service import Stream
+from gds.container.ogsi.service import StreamedReply
 from gds.errors import GdsError
-from gds.server.identity import Connection
-from gds.server.monitoring import Call
+from gds.server.identity import ConnectionFacts
+from gds.server.monitoring import CallFacts
 from gds.server.streaming import Choose, StreamResponse
 
 
@@ -26,16 +26,18 @@ class PageRequest:
     cookies: Mapping[str, str]
     # Or the limit on messages that it has passed.
     body: bytes | GdsError
-    connection: Connection
+    connection: ConnectionFacts
     # Who is calling, by the credentials that a SOAP call could bring.
     identify: Callable[[], Caller]
     # A refusal that is noted here goes into the audit record.
-    call: Call
+    call: CallFacts
 
     @classmethod
-    def of(cls, request: Request, body: bytes | GdsError, connection: Connection, who: Callable[[], Caller]) -> Self:
+    def of(
+        cls, request: Request, body: bytes | GdsError, connection: ConnectionFacts, who: Callable[[], Caller]
+    ) -> Self:
         said = (request.method, request.scope["path"], request.query_params, request.headers, request.cookies)
-        return cls(*said, body, connection, who, Call.of(request))
+        return cls(*said, body, connection, who, CallFacts.of(request))
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Page:
 class Attachment:
     """A file to save. An early failure is answered with a page, and a late one drops the connection."""
 
-    stream: Stream
+    stream: StreamedReply
     # Of letters, digits, dots, hyphens and underscores.
     name: str
     failure: Callable[[Exception], Page]

@@ -10,7 +10,7 @@ from anyio.abc import ByteStream
 from starlette.types import Receive, Scope, Send
 
 from gds.container.calls import peers
-from gds.container.state.lease import Sibling
+from gds.container.state.lease import ClusterPeer
 
 BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream, h11.ProtocolError)
 _FOR_ONE_HOP = (b"connection", b"keep-alive", b"expect", b"upgrade", b"te", b"trailer", b"transfer-encoding")
@@ -19,7 +19,7 @@ _FOR_ONE_HOP = (b"connection", b"keep-alive", b"expect", b"upgrade", b"te", b"tr
 class Relay:
     """On h11, because httpx reads no reply until it has sent the whole request."""
 
-    def __init__(self, sibling: Sibling, scope: Scope) -> None:
+    def __init__(self, sibling: ClusterPeer, scope: Scope) -> None:
         self.has_replied = False
         self._sibling = sibling
         self._scope = scope

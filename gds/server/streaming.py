@@ -10,10 +10,10 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from gds.container.ogsi.service import Stream
+from gds.container.ogsi.service import StreamedReply
 from gds.core.settings import MEGABYTE
 from gds.errors import explained
-from gds.soap.codings import SMALLEST_BYTES, Packer
+from gds.soap.codings import SMALLEST_BYTES, Compressor
 
 T = TypeVar("T")
 # The content coding, if any, for a reply that starts with these bytes.
@@ -35,7 +35,7 @@ def negotiated(body: bytes, media_type: str | None, choose: Choose, headers: dic
     headers = dict(headers or {})
     if len(body) >= SMALLEST_BYTES:
         headers |= _coding_headers(coding := choose(body))
-        body = Packer(coding).pack(body, is_last=True) if coding else body
+        body = Compressor(coding).pack(body, is_last=True) if coding else body
     return Response(body, headers=headers, media_type=media_type)
 
 
@@ -46,7 +46,7 @@ def _coding_headers(coding: str | None) -> dict[str, str]:
 class StreamResponse(Response):
     def __init__(
         self,
-        stream: Stream,
+        stream: StreamedReply,
         fault: Callable[[Exception], Response],
         choose: Choose,
         headers: dict[str, str] | None = None,
@@ -56,7 +56,7 @@ class StreamResponse(Response):
         self._stream = stream
         self._fault = fault
         self._choose = choose
-        self._packer: Packer | None = None
+        self._packer: Compressor | None = None
         self._ended = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -101,7 +101,7 @@ class StreamResponse(Response):
             # The size once unpacked. Unlike Content-Length, no proxy computes it anew over a body that was cut.
             return negotiated(body, self.media_type, self._choose, self._more_headers | {"GDS-Length": str(len(body))})
         if coding := self._choose(body):
-            self._packer = Packer(coding)
+            self._packer = Compressor(coding)
             body = self._packer.pack(body, is_last=False)
         return coding, [body[at : at + MEGABYTE] for at in range(0, len(body), MEGABYTE)]
 

@@ -5,7 +5,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from gds.container.ogsi.service import Upload
+from gds.container.ogsi.service import StreamedBody
 from gds.core.settings import MEGABYTE
 from gds.server.streaming import on_a_thread
 
@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LOOKS = 0.25
 _LINGERING_SECONDS = 2
 
 
-async def receive_body(request: Request, upload: Upload) -> None:
+async def receive_body(request: Request, upload: StreamedBody) -> None:
     """Returns only if the body was whole."""
     more = True
     try:
@@ -36,7 +36,7 @@ async def receive_body(request: Request, upload: Upload) -> None:
         raise
 
 
-class Refusal(Response):
+class EarlyFault(Response):
     """A fault that may overtake its request's body.
 
     Closing at once could reset the connection before the fault is read. Never closing would leave a client that

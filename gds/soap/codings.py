@@ -25,7 +25,7 @@ _PACKED = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]1AY|PK\x03\x0
 _PACKED_RESULT = re.compile(rb'<result [^>]*encoding="base64"[^>]*>(H4sI|UEsD|UEFS)')
 
 
-class Packer:
+class Compressor:
     """One frame. It gets its end only from a call that says `is_last`, so a body that fails never has one."""
 
     def __init__(self, coding: str) -> None:
@@ -70,7 +70,7 @@ def upload(chunks: Iterator[bytes], *, packs: bool) -> tuple[Iterator[bytes], di
 
 
 def _packed(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    packer = Packer("zstd")
+    packer = Compressor("zstd")
     for chunk in filter(None, chunks):
         yield packer.pack(chunk, is_last=False)
     yield packer.pack(b"", is_last=True)

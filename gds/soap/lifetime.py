@@ -13,7 +13,7 @@ Clock = Callable[[], float]
 
 
 @dataclass(frozen=True)
-class Window:
+class TerminationWindow:
     """An instance lives as long as was claimed and no longer: it ends at `after`."""
 
     after: float = math.inf
@@ -25,11 +25,11 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Policy:
+class LifetimePolicy:
     default_seconds: float
     longest_seconds: float
 
-    def first(self, asked: Element | None, now: float) -> Window:
+    def first(self, asked: Element | None, now: float) -> TerminationWindow:
         after, before = time_in(asked, "after"), time_in(asked, "before")
         if before is not None and (before <= now or before < (after or now)):
             raise BadMessage(
@@ -38,18 +38,18 @@ class Policy:
             )
         end = after if after is not None and after > now else now + self.default_seconds
         end = min(end, now + self.longest_seconds)
-        window = Window(end, end)
+        window = TerminationWindow(end, end)
         return window if before is None else self.no_later_than(window, before, now)
 
-    def no_earlier_than(self, window: Window, asked: float, now: float) -> Window:
+    def no_earlier_than(self, window: TerminationWindow, asked: float, now: float) -> TerminationWindow:
         # A past time drops the caller's claim, which leaves at most the default lifetime.
         after = asked if asked > now else min(window.after, now + self.default_seconds)
         after = min(after, now + self.longest_seconds)
-        return Window(after, max(after, window.before))
+        return TerminationWindow(after, max(after, window.before))
 
-    def no_later_than(self, window: Window, asked: float, now: float) -> Window:
+    def no_later_than(self, window: TerminationWindow, asked: float, now: float) -> TerminationWindow:
         before = min(max(asked, now), now + self.longest_seconds)
-        return Window(min(window.after, before), before)
+        return TerminationWindow(min(window.after, before), before)
 
 
 def spell(time: float) -> str:

@@ -18,7 +18,7 @@ _SECONDS_TO_SETTLE = 2
 
 
 @dataclass(frozen=True)
-class Stamp:
+class FileStat:
     """What tells one version of a file from another. Without `version`, nothing does."""
 
     size: int | None = None
@@ -27,7 +27,7 @@ class Stamp:
     is_settled: bool = field(default=True, compare=False)
 
     @classmethod
-    def at(cls, size: int | None, modified: float, tag: str = "") -> "Stamp":
+    def at(cls, size: int | None, modified: float, tag: str = "") -> "FileStat":
         return cls(size, f"{modified} {tag}".strip(), time.time() - modified > _SECONDS_TO_SETTLE)
 
 
@@ -35,13 +35,13 @@ class CannotResume(Exception):
     """The server will not begin in the middle of a file."""
 
 
-class Visit(Protocol):
+class FileSession(Protocol):
     """A run of calls to one remote, on one thread. Close it after any failure.
 
     An absent file raises NotFound, a refusal that will not pass TransferRefused, and all else TransferFailed.
     """
 
-    def stamp(self, address: Address) -> Stamp: ...
+    def stamp(self, address: Address) -> FileStat: ...
 
     def read(self, address: Address, offset: int) -> Iterator[bytes]:
         """From there to the end."""
@@ -60,7 +60,7 @@ class Visit(Protocol):
 
 
 @runtime_checkable
-class WritingVisit(Visit, Protocol):
+class WritableFileSession(FileSession, Protocol):
     def write(self, address: Address, offset: int, chunks: Iterator[bytes]) -> None:
         """It returns when the server has them all. At offset 0 it makes the file and its folders."""
 
@@ -71,8 +71,8 @@ class WritingVisit(Visit, Protocol):
 
 
 @runtime_checkable
-class Visited(Protocol):
-    def visit(self, cancellation: Cancellation) -> Visit:
+class HasFileSessions(Protocol):
+    def visit(self, cancellation: Cancellation) -> FileSession:
         """It connects only when it is used."""
 
 

@@ -16,7 +16,7 @@ from gds.core import settings
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, FailedForGood, NotFound, TransferFailed, TransferRefused
 from gds.transport.base import Address, Draft, Moved, Publish, Spooled, Target, cause_of, check_settings
-from gds.transport.file_session import CannotResume, Stamp, Visit
+from gds.transport.file_session import CannotResume, FileSession, FileStat
 from gds.transport.resolving import resolve
 from gds.transport.sockets import cut
 from gds.transport.tls import client_context
@@ -76,8 +76,8 @@ class Http:
             _refuse_a_coding(response, address)
             yield from whole_body(response, address)
 
-    def visit(self, cancellation: Cancellation) -> Visit:
-        return WebVisit(
+    def visit(self, cancellation: Cancellation) -> FileSession:
+        return HttpFileSession(
             lambda method, address, headers: self.converse(
                 method, address, cancellation, None, {"Want-Content-Digest": "sha-256=1", **headers}, TRANSFER_SECONDS
             )
@@ -152,25 +152,25 @@ class Http:
 
 
 @dataclass
-class WebVisit(Visit):
+class HttpFileSession(FileSession):
     # It takes a method, an address and headers.
     ask: Callable[[str, Address, dict[str, str]], AbstractContextManager[httpx.Response]]
     # A store sends an object as it was put, whatever its Content-Encoding, and its redirects are not followed.
     is_store: bool = False
 
-    def stamp(self, address: Address) -> Stamp:
+    def stamp(self, address: Address) -> FileStat:
         with self.ask("HEAD", address, {}) as response:
             headers = response.headers
         if response.is_client_error or response.status_code == httpx.codes.NOT_IMPLEMENTED:
             # Some servers answer only GET, so that has the last word.
-            return Stamp()
+            return FileStat()
         self._check(response, address)
         size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
         if (tag := headers.get("ETag", "")).startswith("W/"):
-            return Stamp(size)
+            return FileStat(size)
         with suppress(ValueError):
-            return Stamp.at(size, parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp(), tag)
-        return Stamp(size, tag)
+            return FileStat.at(size, parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp(), tag)
+        return FileStat(size, tag)
 
     def read(self, address: Address, offset: int) -> Iterator[bytes]:
         with self.ask("GET", address, {"Range": f"bytes={offset}-"} if offset else {}) as response:

@@ -11,7 +11,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE, Remote
 from gds.errors import AddressRefused, BadSetting, TransferFailed
 from gds.transport.base import Address, cause_of, check_settings
-from gds.transport.file_session import Stamp, Visit, WritingVisit, checksum_of, judging_os_errors
+from gds.transport.file_session import FileSession, FileStat, WritableFileSession, checksum_of, judging_os_errors
 from gds.transport.renaming import Renaming
 
 _LONGEST_NAME = 255
@@ -83,7 +83,7 @@ class LocalFiles(Renaming):
         with _reporting("remove", address), absent, self.folder_of(address) as (folder, name):
             os.unlink(name, dir_fd=folder)
 
-    def visit(self, cancellation: Cancellation) -> Visit:
+    def visit(self, cancellation: Cancellation) -> FileSession:
         return _Visit(self, cancellation)
 
     @contextmanager
@@ -104,14 +104,14 @@ class LocalFiles(Renaming):
 
 
 @dataclass
-class _Visit(WritingVisit):
+class _Visit(WritableFileSession):
     files: LocalFiles
     cancellation: Cancellation
 
-    def stamp(self, address: Address) -> Stamp:
+    def stamp(self, address: Address) -> FileStat:
         with judging_os_errors(), _reporting("find", address), self.files.folder_of(address) as (folder, name):
             found = os.lstat(name, dir_fd=folder)
-        return Stamp.at(found.st_size, found.st_mtime, f"{found.st_ino} {found.st_ctime_ns}")
+        return FileStat.at(found.st_size, found.st_mtime, f"{found.st_ino} {found.st_ctime_ns}")
 
     def read(self, address: Address, offset: int) -> Iterator[bytes]:
         with judging_os_errors():

@@ -15,7 +15,7 @@ _LONGEST_WORDS = 255
 
 
 @dataclass(frozen=True)
-class Letter:
+class MailMessage:
     recipients: tuple[str, ...]
     reply_to: str | None
     subject: str

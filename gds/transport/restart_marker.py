@@ -6,26 +6,26 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Ranges:
+class RestartMarker:
     """In order, and apart. Each has its start and not its end, as in GridFTP."""
 
     spans: tuple[tuple[int, int], ...] = ()
 
     @classmethod
-    def read(cls, text: str) -> "Ranges":
+    def read(cls, text: str) -> "RestartMarker":
         return cls().plus((int(start), int(end)) for start, end in re.findall(r"(\d+)-(\d+)", text))
 
     def __str__(self) -> str:
         return ",".join(f"{start}-{end}" for start, end in self.spans)
 
-    def plus(self, more: Iterable[tuple[int, int]]) -> "Ranges":
+    def plus(self, more: Iterable[tuple[int, int]]) -> "RestartMarker":
         joined: list[tuple[int, int]] = []
         for start, end in sorted(it for it in (*self.spans, *more) if it[0] < it[1]):
             if joined and start <= joined[-1][1]:
                 joined[-1] = (joined[-1][0], max(joined[-1][1], end))
             else:
                 joined.append((start, end))
-        return Ranges(tuple(joined))
+        return RestartMarker(tuple(joined))
 
     @property
     def size(self) -> int:

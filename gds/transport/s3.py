@@ -26,9 +26,9 @@ from gds.core.settings import MEGABYTE, Remote
 from gds.errors import BadMessage, BadSetting, LimitExceeded, TransferFailed
 from gds.markup import Element
 from gds.transport.base import Address, Draft, Publish, check_settings, file_path, in_blocks
-from gds.transport.file_session import Visit
-from gds.transport.http import TRANSFER_SECONDS, Http, WebVisit, answered, short_body, whole_body
-from gds.transport.s3_retries import Retries, is_transient
+from gds.transport.file_session import FileSession
+from gds.transport.http import TRANSFER_SECONDS, Http, HttpFileSession, answered, short_body, whole_body
+from gds.transport.s3_retries import S3Retries, is_transient
 
 PART_BYTES = 16 * MEGABYTE
 MOST_PARTS = 10_000
@@ -69,7 +69,7 @@ class S3:
 
     def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
         """A read that is cut goes on where it was, if the object is still the same."""
-        retries, offset, tag = Retries(cancellation), 0, ""
+        retries, offset, tag = S3Retries(cancellation), 0, ""
         while True:
             rest = {"Range": f"bytes={offset}-", "If-Match": tag} if offset else {}
             is_reading = False
@@ -86,8 +86,8 @@ class S3:
                 if not (is_cut and tag and retries.after_no_answer()):
                     raise
 
-    def visit(self, cancellation: Cancellation) -> Visit:
-        return WebVisit(
+    def visit(self, cancellation: Cancellation) -> FileSession:
+        return HttpFileSession(
             lambda method, it, headers: self._request(method, it, cancellation, b"", headers), is_store=True
         )
 
@@ -157,7 +157,7 @@ class S3:
         headers: dict[str, str] | None = None,
     ) -> Iterator[httpx.Response]:
         """The reply to the last attempt. Only an object's content is still on its way."""
-        retries = Retries(cancellation)
+        retries = S3Retries(cancellation)
         while True:
             try:
                 with ExitStack() as attempt:

@@ -17,7 +17,7 @@ def is_transient(status: int, code: str | None) -> bool:
     return status in (429, *_TRANSIENT_STATUSES) or code in (*_TRANSIENT_CODES, *_THROTTLING_CODES)
 
 
-class Retries:
+class S3Retries:
     """The attempts at one request. Each method says whether to make another, and has then waited for it."""
 
     def __init__(self, cancellation: Cancellation) -> None:

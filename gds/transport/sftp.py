@@ -14,7 +14,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import Remote
 from gds.errors import BadSetting, TransferFailed, TransferRefused
 from gds.transport.base import Address, cause_of, check_settings, in_blocks
-from gds.transport.file_session import Stamp, Visit, WritingVisit, judging_os_errors
+from gds.transport.file_session import FileSession, FileStat, WritableFileSession, judging_os_errors
 from gds.transport.renaming import Renaming
 from gds.transport.sockets import Sockets
 
@@ -72,7 +72,7 @@ class Sftp(Renaming):
         with self.session("remove", address, cancellation) as sftp, suppress(FileNotFoundError):
             sftp.remove(address.path)
 
-    def visit(self, cancellation: Cancellation) -> Visit:
+    def visit(self, cancellation: Cancellation) -> FileSession:
         return _Visit(self, cancellation)
 
     @contextmanager
@@ -96,17 +96,17 @@ class Sftp(Renaming):
             yield sftp
 
 
-class _Visit(WritingVisit):
+class _Visit(WritableFileSession):
     def __init__(self, transport: Sftp, cancellation: Cancellation) -> None:
         self._transport, self._cancellation = transport, cancellation
         self._stack = ExitStack()
         self._sftp: paramiko.SFTPClient | None = None
         self._opened = 0.0
 
-    def stamp(self, address: Address) -> Stamp:
+    def stamp(self, address: Address) -> FileStat:
         with self._doing("find", address) as sftp:
             found = sftp.stat(address.path)
-        return Stamp(found.st_size) if found.st_mtime is None else Stamp.at(found.st_size, found.st_mtime)
+        return FileStat(found.st_size) if found.st_mtime is None else FileStat.at(found.st_size, found.st_mtime)
 
     def read(self, address: Address, offset: int) -> Iterator[bytes]:
         with self._doing("read", address) as sftp:

@@ -13,7 +13,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import Remote
 from gds.errors import AddressRefused, BadSetting, FailedForGood, TransferFailed
 from gds.transport.base import Address, Draft, Publish, Spooled, cause_of, check_settings
-from gds.transport.mail_message import MAILBOX, Letter
+from gds.transport.mail_message import MAILBOX, MailMessage
 from gds.transport.sockets import Sockets
 from gds.transport.tls import client_context
 
@@ -48,7 +48,7 @@ class Smtp:
     def allows(self, mailbox: str) -> bool:
         return not self._allowed.isdisjoint([mailbox.lower(), f"@{mailbox.lower().partition('@')[2]}"])
 
-    def posting(self, letter: Letter) -> "_Posting":
+    def posting(self, letter: MailMessage) -> "_Posting":
         """The target that sends its content with this letter."""
         if refused := [mailbox for mailbox in letter.recipients if not self.allows(mailbox)]:
             raise AddressRefused(
@@ -95,7 +95,7 @@ class Smtp:
 @dataclass(frozen=True)
 class _Posting:
     smtp: Smtp
-    letter: Letter
+    letter: MailMessage
 
     def stage(self, draft: Draft) -> Publish:
         content = draft.spool()

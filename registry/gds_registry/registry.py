@@ -21,7 +21,7 @@ from gds.services.federation import global_schema
 from gds.soap import addresses
 from gds.soap.locator import Locator
 from gds_registry.notification import NotifyingGroup
-from gds_registry.search import Search, Terms
+from gds_registry.search import Search, SearchTerms
 
 _MATCH = OGSI("matchByLocatorEquivalence")
 
@@ -35,7 +35,7 @@ class _Describing(Protocol):
     def description_for(self, caller: Caller) -> Element | None: ...
 
 
-class Entry(Instance):
+class RegistryEntry(Instance):
     port = "ServiceGroupEntry"
     interfaces = (*Instance.interfaces, OGSI("ServiceGroupEntry"))
     noun = "registry entry"
@@ -47,7 +47,7 @@ class Entry(Instance):
         self._stored = stored
         member, content = markup.parse(stored)
         self.member = Locator.from_xml(member)
-        self._terms = Terms.of(self.member, content)
+        self._terms = SearchTerms.of(self.member, content)
         self._has_replicas = content.find("{*}resourceDescription/{*}replica") is not None
         readers = content.find("{*}resourceDescription[@readers]")
         self._readers = None if readers is None else readers.get("readers", "").split()
@@ -71,7 +71,7 @@ class Entry(Instance):
 
     def matches(self, search: Search, caller: Caller) -> bool:
         own = self._content_for(caller)
-        return search.matches(self._terms if own is None else Terms.of(self.member, own))
+        return search.matches(self._terms if own is None else SearchTerms.of(self.member, own))
 
     def to_xml(self, tag: str, caller: Caller) -> Element:
         return element(tag, self.locator.to_xml(OGSI("serviceGroupEntryLocator")), *self._parts(caller))
@@ -122,10 +122,10 @@ class Registry(NotifyingGroup):
             raise refusal(caller, f"{operation} entries", "registrars in [server]")
 
     def kind_of(self, content: bytes) -> type[Instance]:
-        return Instance if is_subscription(content) else Entry
+        return Instance if is_subscription(content) else RegistryEntry
 
     def instance(self, path: str, content: bytes) -> Instance:
-        return super().instance(path, content) if is_subscription(content) else Entry(self, path, content)
+        return super().instance(path, content) if is_subscription(content) else RegistryEntry(self, path, content)
 
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
@@ -190,12 +190,12 @@ class Registry(NotifyingGroup):
         found = (it for it in self._entries() if it.admits(caller) and it.matches(search, caller))
         return service_data.values(it.to_xml(OGSI("entry"), caller) for it in found)
 
-    def _entries_of(self, members: list[Locator]) -> list[Entry]:
+    def _entries_of(self, members: list[Locator]) -> list[RegistryEntry]:
         handles = {handle for member in members for handle in member.handles}
         return [entry for entry in self._entries() if not handles.isdisjoint(entry.member.handles)]
 
-    def _entries(self) -> Iterator[Entry]:
+    def _entries(self) -> Iterator[RegistryEntry]:
         self.container.sharing.refresh(self)
         now = self.container.clock()
-        live = (it for it in self.instances.copy().values() if isinstance(it, Entry) and it.window.after > now)
+        live = (it for it in self.instances.copy().values() if isinstance(it, RegistryEntry) and it.window.after > now)
         return iter(sorted(live, key=lambda it: (it.created, it.path)))

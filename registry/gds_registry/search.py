@@ -14,7 +14,7 @@ _MOST_CRITERIA = 100
 
 
 @dataclass(frozen=True)
-class Terms:
+class SearchTerms:
     """What one entry can be found by."""
 
     # Pairs of a criterion and a whole value.
@@ -54,5 +54,5 @@ class Search:
         if len(self._names) + len(self._keywords) > _MOST_CRITERIA:
             raise BadExpression(f"queryRegistry takes at most {_MOST_CRITERIA} criteria and keywords.")
 
-    def matches(self, terms: Terms) -> bool:
+    def matches(self, terms: SearchTerms) -> bool:
         return self._names <= terms.names and all(keyword in terms.text for keyword in self._keywords)

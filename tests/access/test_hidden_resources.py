@@ -6,7 +6,7 @@ import pytest
 import requests
 import zeep
 
-from gds.services.distribution.service import Distribution
+from gds.services.distribution.service import DistributionService
 from tests import calls
 from tests.calls import Fault
 from tests.wsdair import dair
@@ -48,7 +48,7 @@ def post(url, body, token):
 
 @pytest.mark.parametrize("kind", ["ogsadai", "gdd"])
 def test_every_operation_gets_the_same_refusal(site, token, kind):
-    for operation in (*Distribution.operations(), "createService", "perform", "misspelt"):
+    for operation in (*DistributionService.operations(), "createService", "perform", "misspelt"):
 
         def ask(name, operation=operation):
             url = f"{site.url}/ogsa/services/{kind}/{name}"

@@ -3,7 +3,7 @@
 import pytest
 
 from gds.errors import BadExpression, BadInput
-from gds.resources.sandbox.document import Document
+from gds.resources.sandbox.document import StoredDocument
 from gds.resources.sandbox.xupdate import Modifications
 from tests.trees import XUPDATE
 
@@ -12,7 +12,7 @@ MIXED = '<a k="1">x<b>1</b>y<b>2</b>z</a>'
 
 def updated(document, instructions):
     text = f'<x:modifications version="1.0" xmlns:x="{XUPDATE}" xmlns:p="urn:p">{instructions}</x:modifications>'
-    count, result = Modifications(text.encode(), {"given": "<'&"}).answer([], Document(document.encode()))
+    count, result = Modifications(text.encode(), {"given": "<'&"}).answer([], StoredDocument(document.encode()))
     return int(count), result.decode().partition("\n")[2].removesuffix("\n")
 
 
@@ -113,7 +113,7 @@ def test_an_instruction_that_cannot_be_followed_fails(instructions, message):
 def test_a_new_element_is_not_put_in_the_namespace_of_xupdate():
     append = '<append select="/a"><element name="n"/><element name="m" namespace="urn:m"/></append>'
     modifications = Modifications(f'<modifications xmlns="{XUPDATE}">{append}</modifications>'.encode(), {})
-    _, result = modifications.answer([], Document(b"<a/>"))
+    _, result = modifications.answer([], StoredDocument(b"<a/>"))
     assert result.splitlines()[1] == b'<a><n/><m xmlns="urn:m"/></a>'
 
 
@@ -122,4 +122,4 @@ def test_a_document_with_invalid_ids_is_still_well_formed():
     assert updated(document, """<x:remove select="id('x')"/>""") == (1, '<a xml:id="1"><b xml:id="x">2</b></a>')
     for wrong in (document[:-1], document.replace("2<", "<q:c/><"), document.replace("2<", "&nbsp;<")):
         with pytest.raises(BadInput, match="not well-formed"):
-            Document(wrong.encode())
+            StoredDocument(wrong.encode())

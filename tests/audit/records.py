@@ -7,7 +7,7 @@ from gds.container.audit import search
 
 
 def of(site, **criteria):
-    return search.page(site.site.container.state, search.Filter(**criteria))[::-1]
+    return search.page(site.site.container.state, search.AuditFilter(**criteria))[::-1]
 
 
 def last(site):

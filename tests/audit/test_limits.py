@@ -5,8 +5,8 @@ import sqlalchemy
 
 from gds import errors, markup
 from gds.container.audit import retention, search
-from gds.container.audit.record import Outcome, Record, Writes
-from gds.container.audit.writer import Trail
+from gds.container.audit.record import AuditRecord, Outcome, WriteOutcome
+from gds.container.audit.writer import AuditWriter
 from gds.container.state.database import open_state
 from gds.container.state.tables import audit_records, audit_writers
 from gds.core.settings import MEGABYTE, Limits, Server
@@ -26,13 +26,13 @@ def state(request, tmp_path):
 
 @pytest.fixture
 def trail(state, clock):
-    trail = Trail(state, Limits(audit_megabytes=1, audit_days=2), clock)
+    trail = AuditWriter(state, Limits(audit_megabytes=1, audit_days=2), clock)
     trail.catch_up()
     return trail
 
 
 def begin(trail, user, **facts):
-    trail.begin(record := Record(user, "192.0.2.1", "data", "/path", "perform", **facts), DOCUMENT)
+    trail.begin(record := AuditRecord(user, "192.0.2.1", "data", "/path", "perform", **facts), DOCUMENT)
     return record
 
 
@@ -42,7 +42,7 @@ def run(trail, user):
 
 
 def deny(trail, address, user=None):
-    trail.refuse(Record(user, address, None, "/\0", "perform"), errors.NotPermitted("No \ud800."), DOCUMENT)
+    trail.refuse(AuditRecord(user, address, None, "/\0", "perform"), errors.NotPermitted("No \ud800."), DOCUMENT)
 
 
 def column(state, name, *conditions):
@@ -84,7 +84,7 @@ def test_a_flood_of_refusals_is_counted_and_not_written(state, trail, clock):
     assert len(column(state, "id")) == 601
     clock.ahead = 61
     trail.catch_up()
-    counted = [(it["address"], it["calls"]) for it in search.page(state, search.Filter())[:3]]
+    counted = [(it["address"], it["calls"]) for it in search.page(state, search.AuditFilter())[:3]]
     assert counted == [("", 460), ("192.0.2.1", 40), ("192.0.2.1", 1)]
     deny(trail, "192.0.2.1")
     assert len(column(state, "id")) == 604
@@ -92,13 +92,13 @@ def test_a_flood_of_refusals_is_counted_and_not_written(state, trail, clock):
 
 def test_another_server_closes_the_records_of_one_that_has_fallen_silent(state, trail, clock):
     begin(trail, "alice")
-    begin(trail, "alice", writes=Writes.PENDING)
+    begin(trail, "alice", writes=WriteOutcome.PENDING)
     for name in ("open", "committing"):
-        record = begin(trail, "alice", writes=Writes.PENDING, transaction=name)
+        record = begin(trail, "alice", writes=WriteOutcome.PENDING, transaction=name)
         record.outcome = Outcome.UNCOMMITTED
         trail.finish(record, None)
     trail.before_commit("committing")
-    other = Trail(state, Limits(), clock)
+    other = AuditWriter(state, Limits(), clock)
     other.catch_up()
     assert column(state, "outcome") == ["running", "running", "uncommitted", "uncommitted"]
     with state.transaction() as connection:
@@ -108,7 +108,7 @@ def test_another_server_closes_the_records_of_one_that_has_fallen_silent(state, 
     assert column(state, "writes") == [None, "unknown", "not-applied", "unknown"]
 
     # It was alive after all.
-    trail.settle("open", Writes.APPLIED)
+    trail.settle("open", WriteOutcome.APPLIED)
     retention.close_abandoned(state)
     assert (column(state, "outcome")[2], column(state, "writes")[2]) == ("completed", "applied")
     assert search.document(state, record.id)[0] == markup.serialise(DOCUMENT).decode()
@@ -119,5 +119,5 @@ def test_a_search_finds_records_however_far_apart_they_lie(state, trail):
     with state.transaction() as connection:
         alike = {"writer": "", "shelf": "", "size": 1, "started": 1, "outcome": "completed", "parts": "[]"}
         connection.execute(audit_records.insert(), [alike | {"id": number} for number in ids])
-    assert [it["id"] for it in search.page(state, search.Filter())] == ids[::-1]
-    assert [it["id"] for it in search.page(state, search.Filter(before=20001))] == ids[-3::-1]
+    assert [it["id"] for it in search.page(state, search.AuditFilter())] == ids[::-1]
+    assert [it["id"] for it in search.page(state, search.AuditFilter(before=20001))] == ids[-3::-1]

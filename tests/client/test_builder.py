@@ -16,7 +16,7 @@ from lxml import etree
 
 import gds
 from gds.builder.links import Bytes, RowFormat
-from gds.builder.sql import Reading
+from gds.builder.sql import ReadOptions
 from gds.builder.values import ROW_OUTPUTS
 from gds.core import plugins
 from gds.errors import BadDocument, SqlError
@@ -59,7 +59,7 @@ def with_every_option():
     d.count_output(d.sql_stored_procedure("{call p()}", format="csv"))
     how = {"schema": "s", "mode": "upsert", "create": True, "if_empty": True, "key": "k", "cascade_to": ["u"]}
     d.sql_bulk_load_row_set(
-        data, "t", format="tsv", skip_computed=True, **how, **dict.fromkeys(Reading.__annotations__, "1")
+        data, "t", format="tsv", skip_computed=True, **how, **dict.fromkeys(ReadOptions.__annotations__, "1")
     )
     d.digest_tables([("main", "t", ["id"], True)], lock=True)
     d.sql_query_statement("select 1 where 1 in (?)", [[1, None, b"\0"]], format="csv")

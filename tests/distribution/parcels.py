@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from gds.client import rules as written
 from gds.container.access.caller import Caller
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.rules import JobRules
 from gds.rows import CHANGE, Column, Kind, Rows, schema_of
-from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.delivery import Delivery
 from gds.services.distribution.recipients import recipient_for
 
 FROGS = (Column("id", Kind.BIGINT, "bigint"), Column("name", Kind.TEXT, "text"))
@@ -26,7 +26,7 @@ def parcel(*rows, columns=FROGS, number=1, key=(), whole=True, changes=False):
     def read():
         return nullcontext(Rows(columns, iter(batches)))
 
-    return Parcel(secrets.token_hex(8), number, "frogs", 0, changes, whole, tuple(key), len(rows), 0, 0, read)
+    return Delivery(secrets.token_hex(8), number, "frogs", 0, changes, whole, tuple(key), len(rows), 0, 0, read)
 
 
 def changes(*rows, whole=False, number=2, **more):
@@ -34,12 +34,12 @@ def changes(*rows, whole=False, number=2, **more):
 
 
 def rules_of(noun, **terms):
-    return Rules.given(noun, written.written(noun, terms))
+    return JobRules.given(noun, written.written(noun, terms))
 
 
 def deliver(site, delivery, job="/job", **terms):
     rules, means = rules_of("propagation", **terms), site.site.jobs.of(Caller())
-    recipient_for(rules, means).deliver(delivery, attempt := Attempt(job, 1, rules, means, lambda *_: None))
+    recipient_for(rules, means).deliver(delivery, attempt := JobAttempt(job, 1, rules, means, lambda *_: None))
     return attempt
 
 

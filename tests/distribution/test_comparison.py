@@ -8,7 +8,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.errors import BadInput, LimitExceeded, NotFound, Terminated
 from gds.rows import CHANGE, Column, Kind, Rows, each_value, schema_of, sort
-from gds.services.distribution.changes import Counts, compare, fingerprint
+from gds.services.distribution.changes import ChangeCounts, compare, fingerprint
 
 TEXTS = ["", " ", "a", "A", "a ", "ab", "b", "\0", "ÿ", "þ", "\\N", "1", "🐸"]
 
@@ -89,7 +89,7 @@ def test_the_changes_are_those_between_two_dictionaries(watcher, monkeypatch, se
         ]
         assert Counter(watcher.changes) == Counter(expected)
         said = [change[0] for change in watcher.changes]
-        assert counts == Counts(said.count("insert"), said.count("update"), said.count("delete"), look == 0)
+        assert counts == ChangeCounts(said.count("insert"), said.count("update"), said.count("delete"), look == 0)
         assert set(said[: counts.deletes]) <= {"delete"}
         model = now
 
@@ -101,7 +101,7 @@ def test_the_changes_are_those_between_two_dictionaries(watcher, monkeypatch, se
 def test_null_emptiness_and_the_boundaries_of_columns_count(watcher, before, after):
     columns = text("id", "x", "y")
     watcher.look(rows_of(columns, [("1", *before)]), ["id"])
-    assert watcher.look(rows_of(columns, [("1", *after)]), ["id"]) == Counts(0, 1, 0, False)
+    assert watcher.look(rows_of(columns, [("1", *after)]), ["id"]) == ChangeCounts(0, 1, 0, False)
     assert not watcher.look(rows_of(columns, [("1", *after)]), ["id"])
 
 
@@ -111,7 +111,7 @@ def test_null_emptiness_and_the_boundaries_of_columns_count(watcher, before, aft
 )
 def test_other_columns_or_another_key_start_afresh(watcher, columns, key):
     watcher.look(rows_of(text("id", "x"), [("1", "2"), ("3", "4")]), ["id"])
-    assert watcher.look(rows_of(columns, [("1", "2")]), [key]) == Counts(1, 0, 0, True)
+    assert watcher.look(rows_of(columns, [("1", "2")]), [key]) == ChangeCounts(1, 0, 0, True)
     assert watcher.changes == [("insert", "1", "2")]
 
 

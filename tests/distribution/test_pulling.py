@@ -12,7 +12,7 @@ from gds.container.access.caller import Caller
 from gds.container.calls.link import Link
 from gds.core.cancellation import Cancellation
 from gds.errors import BadInput, BadMessage, JobStopped, LimitExceeded, SqlError, TransferFailed
-from gds.services.distribution.pull_client import GONE, Puller
+from gds.services.distribution.pull_client import GONE, PullClient
 from gds.soap import addresses
 from tests.distribution.producing import FROGS, ON_DEMAND, Producer, change, run
 from tests.servers.programs import free_port
@@ -130,7 +130,7 @@ def pull(parcel):
 
 
 def subscribe(link, site, table, key=()):
-    return Puller.subscribe(link, site.factory, table, key, time.time() + 10**10, Cancellation(), "mine")
+    return PullClient.subscribe(link, site.factory, table, key, time.time() + 10**10, Cancellation(), "mine")
 
 
 @pytest.mark.parametrize("place", ["this site", "another site"])
@@ -167,7 +167,7 @@ def test_a_sibling_server_subscribes_and_pulls_at_the_server_that_has_the_queue(
         return link.call(office, rules.written(f"create{kind}", terms), Cancellation()).findtext("{*}job/{*}id")
 
     subscription = create("Subscription", publication="news", changes=True, schedule=ON_DEMAND)
-    (puller := Puller(link, subscription, create("Consumption", subscription=subscription), Cancellation())).look()
+    (puller := PullClient(link, subscription, create("Consumption", subscription=subscription), Cancellation())).look()
     assert pull(puller.next()) == ["insert"] * MANY
     assert [len(list(it.site.jobs.folder.glob("queues/*/*"))) for it in (maker, sibling)] == [2, 0]
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.errors import QueueFull, StateUnavailable
-from gds.services.distribution.queue.delivery_queue import Backlog
+from gds.services.distribution.queue.delivery_queue import DeliveryQueue
 from gds.services.distribution.subscription import Subscription
 from tests.distribution.producing import FROGS, Producer, backlog, change, failure, run
 from tests.servers.programs import eventually
@@ -107,7 +107,7 @@ def test_a_delivery_is_not_seen_until_its_commit_is_on_the_disk(start, monkeypat
         raise StateUnavailable("Not synced.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(State, "sync", fail)
+        patch.setattr(StateDatabase, "sync", fail)
         subscription.run()
         eventually(lambda: subscription.state().failures)
         with pytest.raises(StateUnavailable):
@@ -144,7 +144,7 @@ def test_nothing_is_left_of_a_subscription_that_has_ended(start, clock, monkeypa
     elif how == "dropped":
         subscription.drop()
     else:
-        monkeypatch.setattr(Backlog, "remove", lambda _: None)
+        monkeypatch.setattr(DeliveryQueue, "remove", lambda _: None)
         subscription.drop()
         site.stop()
         site, _ = start()

@@ -7,8 +7,8 @@ from gds.container.access.caller import Caller
 from gds.core.cancellation import Cancellation
 from gds.errors import SqlError, TransformError, ValueDoesNotFit
 from gds.rows import Column, Kind
-from gds.services.distribution.transform import Shaping
-from gds.services.distribution.transform.outline import Outline
+from gds.services.distribution.transform import Transform
+from gds.services.distribution.transform.outline import QueryOutline
 from tests import calls
 from tests.distribution.parcels import FROGS, changes, parcel, rules_of
 
@@ -25,7 +25,7 @@ def connection():
 
 
 def shaping(**terms):
-    return Shaping.of(rules_of("consumption", **terms))
+    return Transform.of(rules_of("consumption", **terms))
 
 
 def shaped(means, delivery, **terms):
@@ -104,12 +104,12 @@ def test_an_update_that_leaves_the_filter_becomes_a_delete(means):
 )
 def test_what_does_not_go_row_by_row_is_refused_for_changes(connection, sql):
     with pytest.raises(SqlError, match="cannot be applied to changes"):
-        Outline(connection, "transformation", sql, has_changes=True)
+        QueryOutline(connection, "transformation", sql, has_changes=True)
 
 
 def test_ordinary_expressions_go_row_by_row(connection):
     sql = "select * exclude (a), nullif(a, 1), age(a, b), case when a in (1, 2) then split_part(b, ',', 1) end from delivery"  # noqa: E501
-    assert Outline(connection, "transformation", sql, has_changes=True).obstacle is None
+    assert QueryOutline(connection, "transformation", sql, has_changes=True).obstacle is None
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from gds.resources.sql.statement import Purpose
 from gds.rows.catalog import Table, TableColumn
 from gds.services.federation.planning.planner import cut
 from gds.services.federation.predicates import In, all_of
-from gds.services.federation.schema import Relation, Schema, Selection
+from gds.services.federation.schema import FederatedSchema, Relation, Selection
 from gds.services.federation.sources import dialects
 
 SPOILED = "cast(error('The plan did not foresee this column.') as varchar)"
@@ -37,7 +37,7 @@ class Rehearsal:
         self.members.setdefault(path[0], Listed()).append(Relation(path, table, []))
 
     def plan(self, sql, parameters=(), **options):
-        find = partial(Schema(self.members).find, cancellation=Cancellation())
+        find = partial(FederatedSchema(self.members).find, cancellation=Cancellation())
         return cut(SYNTAX.parse(sql, Purpose.QUERY), parameters, find, **options)
 
     def directly(self, sql):

@@ -10,12 +10,12 @@ import gds
 from gds.core.cancellation import Cancellation
 from gds.errors import LimitExceeded, SqlError, ValueDoesNotFit
 from gds.resources.duckdb import process
-from gds.resources.duckdb.query import Query
-from gds.resources.duckdb.tables import Staged
+from gds.resources.duckdb.query import DuckDbQuery
+from gds.resources.duckdb.tables import StagedFiles
 from gds.resources.sql.statement import Statement
 from gds.rows import Kind, each_value, schema_of
 from gds.services.federation.engines.duckdb import new_spare
-from gds.services.federation.engines.duckdb_job import Job
+from gds.services.federation.engines.duckdb_job import FederatedQueryJob
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +44,9 @@ def file(sessions, tmp_path):
 def run(tmp_path):
     def answer(sql, *scans, shown=None, disk_bytes=1 << 30):
         """The columns, and each value's text and kind."""
-        job = Job(scans, Query(Statement((sql,)), [], {}), shown or {}, disk_bytes)
+        job = FederatedQueryJob(scans, DuckDbQuery(Statement((sql,)), [], {}), shown or {}, disk_bytes)
         with (
-            process.started(tmp_path / "spill", process.Bounds(512, "memory", 1024), Cancellation()) as child,
+            process.started(tmp_path / "spill", process.DuckDbLimits(512, "memory", 1024), Cancellation()) as child,
             child.answer(job) as rows,
         ):
             columns = rows.columns
@@ -60,7 +60,7 @@ def run(tmp_path):
 def scan(name, *files, columns=("v",), computed=("v",), twins=()):
     fetched = [it for it in columns if it in (*computed, *twins)]
     names, twins = {it: it for it in columns}, {it: f"twin_{it}" for it in twins}
-    return Staged(name, f"src.{name}", names, fetched, frozenset(computed), twins, [None] * len(fetched), files)
+    return StagedFiles(name, f"src.{name}", names, fetched, frozenset(computed), twins, [None] * len(fetched), files)
 
 
 def texts(answer):
@@ -119,9 +119,9 @@ def test_a_spare_serves_one_query_and_is_replaced_even_if_it_has_died(tmp_path):
     seen = []
     with closing(new_spare()) as spare:
         for kill in (False, True, False):
-            with process.started(tmp_path, process.Bounds(512, "memory", 1), Cancellation(), spare) as child:
+            with process.started(tmp_path, process.DuckDbLimits(512, "memory", 1), Cancellation(), spare) as child:
                 seen.append(child.child)
-                with child.answer(Job([], Query(Statement(("select 7",)), [], {}), {}, 1)) as rows:
+                with child.answer(FederatedQueryJob([], DuckDbQuery(Statement(("select 7",)), [], {}), {}, 1)) as rows:
                     assert [it[0].to_pylist() for it in rows.batches] == [["7"]]
             seen.append(waiting := spare._child)
             if kill:

@@ -268,10 +268,10 @@ def test_a_replica_that_is_killed_in_mid_fetch_loses_and_doubles_no_row(north, m
         f'resources.data = {{ url = "{many}", holds = {{ "sightings.north" = "seen" }} }}\n'
         f'remotes.hub = {{ url = "{north.hub.url}", registry = true }}'
     )
-    spare, write = north.holder(many, NORTH), attempt.Attempt.write
+    spare, write = north.holder(many, NORTH), attempt.FetchAttempt.write
     with gds_serve(config, "--port", 0) as doomed, busy(spare):
         north.joined(doomed)
-        monkeypatch.setattr(attempt.Attempt, "write", lambda *given: (write(*given), doomed.process.kill()))
+        monkeypatch.setattr(attempt.FetchAttempt, "write", lambda *given: (write(*given), doomed.process.kill()))
         steps = explained(north.federation(), "select distinct id, bird from world.sightings")
         assert [(it["source"], it["state"]) for it in steps[:2]] == [
             (doomed.factory, "failed"),

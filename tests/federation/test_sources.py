@@ -16,7 +16,7 @@ from gds.core.settings import Remote
 from gds.errors import AddressRefused, LimitExceeded, NotAuthenticated, NotPermitted, SourceFailed
 from gds.server import configuration
 from gds.services.federation.schema import Selection
-from gds.services.federation.sources.service import Service
+from gds.services.federation.sources.service import ServiceSource
 from gds.transport.guard import Remotes
 from tests import calls
 from tests.access.conftest import as_toml
@@ -97,7 +97,7 @@ def test_a_source_that_falls_silent_fails_when_its_session_lapses(start_site, po
 
 def test_a_service_needs_only_a_link_and_reads_in_parallel(start_site, frogs):
     far = start_site(frogs)
-    service = Service(far.factory, Guarded(Remotes({"far": Remote(url=far.url)})))
+    service = ServiceSource(far.factory, Guarded(Remotes({"far": Remote(url=far.url)})))
     selection = Selection(service.tables(Cancellation())[0], ("id",))
     with ThreadPoolExecutor(3) as threads:
         counters = [Counter(lambda: eventually(lambda: len(sessions_on(far)) == 3)) for _ in range(3)]

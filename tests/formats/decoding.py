@@ -8,7 +8,7 @@ from gds.core.disk import Spool
 from gds.core.settings import Limits
 from gds.errors import BadInput
 from gds.rows import Column, Kind, each_value
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 
 
 def table(**kinds):
@@ -18,7 +18,7 @@ def table(**kinds):
 
 def reading(expected=None, *, spool_megabytes=100, limits=None, **options):
     spool = Spool(Path(tempfile.gettempdir()), spool_megabytes)
-    return Reading(spool, limits or Limits(), Cancellation(), options, expected)
+    return ReadContext(spool, limits or Limits(), Cancellation(), options, expected)
 
 
 def decode(row_format, data, expected=None, *, chunk=1 << 16, **options):

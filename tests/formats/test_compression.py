@@ -18,7 +18,7 @@ from gds.core.disk import Spool
 from gds.core.settings import Limits
 from gds.errors import BadInput, LimitExceeded
 from gds.rows.formats import compression
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 
 TEXT = random.Random(1).randbytes(300).hex().encode()
 
@@ -47,7 +47,7 @@ each_codec_and_zip = pytest.mark.parametrize("pack", [*CODECS, zip_of], ids=[*NA
 
 @pytest.fixture(scope="module")
 def reading(tmp_path_factory):
-    return Reading(Spool(tmp_path_factory.mktemp("spool"), 100), Limits(decompressed_megabytes=40), Cancellation())
+    return ReadContext(Spool(tmp_path_factory.mktemp("spool"), 100), Limits(decompressed_megabytes=40), Cancellation())
 
 
 def unpack(data, reading, size=1 << 20, function=compression.unpacked):

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gds.rows import Column, Kind, Rows, batches, schema_of
-from gds.rows.batches import Handful
-from gds.rows.copied import Copied
-from gds.rows.formats.base import Options
+from gds.rows.batches import CsvBlock, SmallBatch
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
 from gds.rows.formats.jsonl import JSON_LINES
 from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
@@ -31,11 +30,11 @@ def handfuls(draw, loose):
         return st.one_of([st.tuples(st.none() | spellings[it], st.just(it)) for it in own])
 
     rows = draw(st.lists(st.tuples(*map(values, kinds)).map(list), min_size=1, max_size=3))
-    return Handful([Column(draw(TEXTS), kind, "any", loose=loose) for kind in kinds], rows)
+    return SmallBatch([Column(draw(TEXTS), kind, "any", loose=loose) for kind in kinds], rows)
 
 
 def encoded(row_format, columns, batch):
-    return b"".join(row_format.encode(Rows(columns, iter([batch])), Options()))
+    return b"".join(row_format.encode(Rows(columns, iter([batch])), WriteOptions()))
 
 
 @pytest.mark.parametrize("loose", [False, True])
@@ -48,9 +47,9 @@ def test_each_format_writes_a_handful_as_it_writes_its_batch(loose, data):
 
 @given(handfuls(loose=False))
 def test_copied_rows_are_read_as_arrow_reads_them(few):
-    header = encoded(CSV, few.columns, Handful(few.columns, []).batches()[0].slice(0, 0))
-    copied = Copied(encoded(CSV, few.columns, few.batches()[0]).removeprefix(header), schema_of(few.columns))
-    assert Handful.of(few.columns, copied) == few
+    header = encoded(CSV, few.columns, SmallBatch(few.columns, []).batches()[0].slice(0, 0))
+    copied = CsvBlock(encoded(CSV, few.columns, few.batches()[0]).removeprefix(header), schema_of(few.columns))
+    assert SmallBatch.of(few.columns, copied) == few
     assert pa.Table.from_batches(copied.batches()) == pa.Table.from_batches(few.batches())
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gds.rows import BATCH_BYTES, Column, Kind, Rows, schema_of
 from gds.rows.formats import long_values
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
 from gds.rows.formats.jsonl import JSON_LINES
 from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
@@ -25,7 +25,7 @@ KINDS = st.sampled_from([Kind.TEXT, Kind.BINARY, Kind.BIGINT, Kind.DOUBLE])
 
 def chunks(row_format, columns, arrays):
     batch = pa.RecordBatch.from_arrays(arrays, schema=schema_of(columns))
-    return list(row_format.encode(Rows(columns, iter([batch])), Options()))
+    return list(row_format.encode(Rows(columns, iter([batch])), WriteOptions()))
 
 
 @each_format

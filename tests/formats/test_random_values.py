@@ -15,11 +15,11 @@ import gds
 from gds import markup
 from gds.errors import ValueDoesNotFit
 from gds.rows import Column, Kind, Rows, schema_of
-from gds.rows.copied import Copied
+from gds.rows.batches import CsvBlock
 from gds.rows.formats import jsonl
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
-from gds.rows.formats.vectorized import Specials, concatenate, or_else
+from gds.rows.formats.vectorized import SpecialCharacters, concatenate, or_else
 from gds.rows.formats.webrowset_cells import Cells
 from gds.services.session import cdata
 from tests.formats import readers
@@ -69,7 +69,7 @@ def test_columns_converted_together_give_the_same_bytes_as_each_alone(data, kind
 
 
 def test_a_special_byte_is_found_in_much_text_as_in_little():
-    specials = Specials(["<", "\xef", *map(chr, range(32))])
+    specials = SpecialCharacters(["<", "\xef", *map(chr, range(32))])
     for data in (b"a\n" + bytes([byte]) for byte in range(256)):
         assert specials.within(b"b" * (1 << 20) + data) == specials.within(data)
 
@@ -139,15 +139,15 @@ def test_any_parameters_come_back_from_postgresql_unchanged(pg, row):
 
 
 def encoded_as_csv(result):
-    return b"".join(CSV.encode(result.as_text(), Options()))
+    return b"".join(CSV.encode(result.as_text(), WriteOptions()))
 
 
 @given(texts=st.lists(TEXTS.filter(lambda text: "\0" not in text) | st.none(), min_size=1, max_size=9))
 def test_unparsed_rows_are_counted_as_parsed_ones(texts):
     columns = [Column("v", Kind.TEXT, "text")]
     batch = pa.record_batch([pa.array(texts, pa.string())], schema_of(columns))
-    _, data = CSV.encode(Rows(columns, iter([batch])), Options())
-    assert (Copied(data, batch.schema).num_rows, Copied(data, batch.schema).batches()) == (len(texts), [batch])
+    _, data = CSV.encode(Rows(columns, iter([batch])), WriteOptions())
+    assert (CsvBlock(data, batch.schema).num_rows, CsvBlock(data, batch.schema).batches()) == (len(texts), [batch])
 
 
 @given(texts=st.lists(TEXTS.filter(lambda text: "\0" not in text) | st.none(), min_size=1, max_size=3))

@@ -11,7 +11,7 @@ import pytest
 
 import gds
 from gds.errors import BadDocument, ValueDoesNotFit
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
 from tests import calls
 from tests.formats import awkward, readers
@@ -67,7 +67,7 @@ def test_a_value_is_exact_in_csv(export, case):
 
 @pytest.mark.parametrize("case", awkward.POSTGRESQL, ids=lambda case: case.sql)
 def test_csv_that_postgresql_wrote_is_what_our_encoder_writes(sessions, case):
-    encoded = b"".join(CSV.encode(sessions("pg").query(case.query).as_text(), Options()))
+    encoded = b"".join(CSV.encode(sessions("pg").query(case.query).as_text(), WriteOptions()))
     assert b"".join(sessions("pg").export(case.query)) == encoded
 
 

@@ -15,7 +15,7 @@ import gds
 from gds.errors import ValueDoesNotFit
 from gds.rows import Column, Kind, Rows, schema_of
 from gds.rows.formats import xlsx
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.xlsx import XLSX
 from tests.formats.decoding import read, table
 
@@ -26,7 +26,7 @@ def rows_of(kind, *batches, names=("v",)):
 
 
 def written(rows, as_text="false"):
-    return b"".join(XLSX.encode(rows, Options(as_text)))
+    return b"".join(XLSX.encode(rows, WriteOptions(as_text)))
 
 
 def cells(data):
@@ -116,13 +116,13 @@ def test_too_much_fails_by_its_place_and_leaves_no_workbook(rows, limits, place,
         monkeypatch.setattr(xlsx, name, value)
     chunks = []
     with pytest.raises(ValueDoesNotFit, match=place):
-        chunks.extend(XLSX.encode(rows(), Options()))
+        chunks.extend(XLSX.encode(rows(), WriteOptions()))
     assert not zipfile.is_zipfile(io.BytesIO(b"".join(chunks)))
 
 
 def test_bytes_leave_while_rows_arrive():
     rows = rows_of("bigint", *[list(map(str, range(5000)))] * 100)
-    assert sum(map(len, itertools.islice(XLSX.encode(rows, Options()), 12))) > 50_000
+    assert sum(map(len, itertools.islice(XLSX.encode(rows, WriteOptions()), 12))) > 50_000
     assert len(list(rows.batches)) > 85
 
 

@@ -21,19 +21,19 @@ from gds.errors import BadInput, GdsError
 from gds.perform.activities.inline_xml import cut_out
 from gds.resources.basex import xquery
 from gds.resources.duckdb import sql as duckdb_sql
-from gds.resources.loading.coercion import Misfit, respelled
+from gds.resources.loading.coercion import CoercionError, respelled
 from gds.resources.mariadb import binary_rows
 from gds.resources.mariadb import sql as mariadb_sql
 from gds.resources.postgresql import nested_values
 from gds.resources.postgresql import statements as postgresql_sql
 from gds.resources.sandbox import blocks_grammar
-from gds.resources.sandbox.document import Document
+from gds.resources.sandbox.document import StoredDocument
 from gds.resources.sandbox.xupdate import Modifications
 from gds.resources.sql.statement import Purpose
 from gds.resources.sqlite import statements as sqlite_sql
 from gds.rows import NUMBERS, TEMPORAL, Column, Kind
 from gds.rows.formats import compression, epoch
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
 from gds.rows.formats.jsonl import JSON_LINES
 from gds.rows.formats.reading import dates, numbers
@@ -102,7 +102,7 @@ def json_array(data):
 
 
 def _written(row_format):
-    return b"".join(row_format.encode(decode(CSV, _ROWS), Options()))
+    return b"".join(row_format.encode(decode(CSV, _ROWS), WriteOptions()))
 
 
 @target(_written(WEB_ROW_SET), _written(ROW_SET))
@@ -152,7 +152,7 @@ def dates_and_numbers(data):
 def column_values(data):
     for kind in set(Kind) - {Kind.UNDECODABLE}:
         for sizes in ((), (5, 2)):
-            with suppress(Misfit):
+            with suppress(CoercionError):
                 respelled(_text(data), Kind.TEXT, Column("a", kind, "", *sizes))
 
 
@@ -218,16 +218,16 @@ _DOCUMENT = b'<!DOCTYPE a [<!ENTITY e "<b/>">]><a xmlns:n="urn:n" k="1">x<b n:j=
 )
 def xupdate(data):
     """What it writes is a document again."""
-    for written in list(Modifications(data, {}).answer(None, Document(_DOCUMENT)))[1:]:
+    for written in list(Modifications(data, {}).answer(None, StoredDocument(_DOCUMENT)))[1:]:
         try:
-            Document(written)
+            StoredDocument(written)
         except BadInput as error:
             raise AssertionError(error.message) from None
 
 
 @target(_DOCUMENT, b'<?xml version="1.0" encoding="ISO-8859-1"?><!DOCTYPE a SYSTEM "a" [<!ATTLIST a k ID "1">]><a/>')
 def stored_documents(data):
-    Document(data).written()
+    StoredDocument(data).written()
 
 
 @target("//w:currentRow[position() = last()]/*[1]", "position() > 1 and row[2]")
@@ -254,7 +254,7 @@ def schedules(data):
         lifetime.read(text)
     with suppress(GdsError):
         schedule._time(text, schedule.UTC)
-    schedule.Schedule(cron=schedule._cron(text)).following(1.9e9)
+    schedule.JobSchedule(cron=schedule._cron(text)).following(1.9e9)
 
 
 @target("1.5E3", "-INF", "2024-03-04T24:00:00-05:00", "AP8=", "00ff", "true", "10:00:00Z")

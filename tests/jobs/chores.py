@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from gds.container.jobs.job import Job
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.service import Office, relayed
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.service import JobService, relayed
 from gds.container.ogsi.service import argument, operation
 from gds.core.cancellation import Cancellation
 from gds.soap.queries import by_names
@@ -36,7 +36,7 @@ class Errand(Chore):
     noun = "subscription"
 
 
-class Chores(Office):
+class Chores(JobService):
     port = "Replication"
     kinds = (Chore, Errand)
 
@@ -54,11 +54,11 @@ class Chores(Office):
 
     @operation(CREATE)
     def create(self, request, caller):
-        return self.make(Chore, Rules.given("replication", request), caller).reply(request)
+        return self.make(Chore, JobRules.given("replication", request), caller).reply(request)
 
     @operation(CREATE_ERRAND)
     def create_errand(self, request, caller):
-        return self.make(Errand, Rules.given("subscription", request), caller).reply(request)
+        return self.make(Errand, JobRules.given("subscription", request), caller).reply(request)
 
     @operation("cancelReplicationJob")
     @relayed

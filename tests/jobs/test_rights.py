@@ -79,7 +79,7 @@ def test_callers_without_a_token_cannot_list_each_others_jobs_or_leave_them_for_
 
 
 def records(site):
-    return search.page(site.site.container.state, search.Filter())[::-1]
+    return search.page(site.site.container.state, search.AuditFilter())[::-1]
 
 
 def test_the_audit_record_says_who_steers_a_job_and_what_it_moves(desk, site):

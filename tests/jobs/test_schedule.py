@@ -5,8 +5,8 @@ from datetime import datetime
 import pytest
 
 from gds.client import rules
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.schedule import Schedule, check_times
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.schedule import JobSchedule, check_times
 from gds.errors import BadSchedule
 
 LONDON = {"time_zone": "Europe/London"}
@@ -17,7 +17,7 @@ def instant(text):
 
 
 def checked(**terms):
-    schedule = Schedule.of(given := Rules.given("replication", rules.written("replication", {"schedule": terms})))
+    schedule = JobSchedule.of(given := JobRules.given("replication", rules.written("replication", {"schedule": terms})))
     check_times(given)
     schedule.check(instant("2030-01-01T00:00"), instant("2040-01-01T00:00"))
     return schedule

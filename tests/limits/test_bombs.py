@@ -128,7 +128,11 @@ def test_a_process_that_waited_for_its_place_goes_on(monkeypatch):
 @pytest.mark.parametrize(("method", "argument"), [("seek", -1), ("seek", 2**64), ("read", -2), ("read", 2**62)])
 def test_an_impossible_offset_or_size_is_refused(tmp_path, method, argument):
     with (tmp_path / "f").open("w+b") as file, pytest.raises((BadInput, LimitExceeded)):
-        list(child_process.decoded(methodcaller(method, argument), file, child_process.Bounds(Cancellation(), 2048)))
+        list(
+            child_process.decoded(
+                methodcaller(method, argument), file, child_process.DecoderLimits(Cancellation(), 2048)
+            )
+        )
 
 
 def test_runs_of_any_length_meet_the_limit_on_unpacking():

@@ -7,7 +7,7 @@ import pytest
 import gds
 from gds.builder.document import Document
 from gds.core.cancellation import Cancellation
-from gds.core.limits.decoders import DecoderPlaces
+from gds.core.limits.decoders import DecoderSlots
 from gds.errors import SiteBusy
 from tests.formats.workbooks import workbook
 from tests.limits import bombs
@@ -53,6 +53,6 @@ def test_unpacking_an_input_and_reading_its_rows_share_a_place(site):
 
 @pytest.mark.parametrize("unpacks", [False, True])
 def test_two_readers_of_one_kind_do_not(site, unpacks):
-    places = DecoderPlaces(site.site.container.shares, None, Cancellation())
+    places = DecoderSlots(site.site.container.shares, None, Cancellation())
     with places.memory(unpacks), pytest.raises(SiteBusy, match="large_inputs"), places.memory(unpacks):
         pass

@@ -1,13 +1,13 @@
 import pytest
 
 from gds.core.cancellation import Cancellation
-from gds.core.limits.quotas import Shares
+from gds.core.limits.quotas import UserQuotas
 from gds.core.settings import Limits
 from gds.errors import SiteBusy
 
 
 def places(is_open=False, **limits):
-    return Shares(Limits(**limits), lambda: is_open).places("running_requests")
+    return UserQuotas(Limits(**limits), lambda: is_open).places("running_requests")
 
 
 def test_users_are_served_in_turn_however_many_each_has_queued():

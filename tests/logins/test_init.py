@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import gds
 from gds.cli.main import app
 from gds.errors import BadSetting, GdsError, NotPermitted, SqlError
-from gds.resources.grants import Relation, named
+from gds.resources.grants import GrantableTable, named
 from gds.resources.relational import quoted
 from tests.servers.postgresql import PASSWORD
 
@@ -194,7 +194,11 @@ def test_every_way_in_which_postgresql_shows_a_private_tables_rows_is_refused(po
 
 
 def test_a_name_finds_one_table_or_is_refused():
-    tables = [Relation("public", "Ab"), Relation("public", "aB"), Relation("lab", "frogs", is_at_hand=False)]
+    tables = [
+        GrantableTable("public", "Ab"),
+        GrantableTable("public", "aB"),
+        GrantableTable("lab", "frogs", is_at_hand=False),
+    ]
     assert [named(it, tables) for it in ("Ab", "public.aB", "LAB.frogs")] == tables
     with pytest.raises(BadSetting, match="could mean 2"):
         named("ab", tables)

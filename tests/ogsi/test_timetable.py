@@ -2,11 +2,11 @@ import threading
 import time
 from functools import partial
 
-from gds.core.timer import Timetable
+from gds.core.timer import Timer
 
 
 def test_slow_jobs_wait_for_their_share_of_the_threads_and_hold_up_no_others():
-    timetable, started, release, ran = Timetable(8), [], threading.Event(), threading.Event()
+    timetable, started, release, ran = Timer(8), [], threading.Event(), threading.Event()
     finished = threading.Semaphore(0)
 
     def hang(number):
@@ -25,7 +25,7 @@ def test_slow_jobs_wait_for_their_share_of_the_threads_and_hold_up_no_others():
 
 
 def test_a_job_runs_once_at_its_earliest_time_and_never_beside_itself():
-    timetable, events, done = Timetable(8), [], threading.Event()
+    timetable, events, done = Timer(8), [], threading.Event()
 
     def job():
         events.append("start")

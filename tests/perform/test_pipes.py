@@ -12,13 +12,13 @@ from gds.core.disk import Spool
 from gds.core.settings import MEGABYTE
 from gds.errors import Terminated
 from gds.perform import pipes
-from gds.perform.pipes import Manifold, Pipe
+from gds.perform.pipes import Pipe, PipeGroup
 from tests.servers.programs import eventually
 
 
 @pytest.fixture
 def manifold(tmp_path):
-    yield (manifold := Manifold(Cancellation(), Spool(tmp_path, 100)))
+    yield (manifold := PipeGroup(Cancellation(), Spool(tmp_path, 100)))
     manifold.cancellation.cancel(Terminated("The test is over."))
     manifold.wake()
     manifold.close()
@@ -61,7 +61,7 @@ def test_a_reader_downstream_has_a_pipe_spool_only_when_that_is_stuck(manifold, 
 
 def test_a_pipe_of_tiny_items_is_full_long_before_their_data_would_fill_it():
     """Each result of a statement that runs for many keys takes far more memory than its few bytes."""
-    pipe, count = Pipe(Manifold(Cancellation(), SimpleNamespace(file=None))), 0
+    pipe, count = Pipe(PipeGroup(Cancellation(), SimpleNamespace(file=None))), 0
     while not pipe.awaits_reader:
         pipe.put(b"1", 1)
         count += 1

@@ -16,7 +16,7 @@ import pytest
 
 import gds
 from gds.client.distribution import Intake, Publication
-from gds.container.audit.search import Filter, document, page
+from gds.container.audit.search import AuditFilter, document, page
 from gds.errors import NotAuthenticated, RequestIdTaken
 from gds.server.http_server import serving
 from tests import calls
@@ -76,14 +76,14 @@ def old(request, tmp_path_factory):
 
 
 def test_a_released_migration_is_never_edited():
-    versions = HERE.parents[1] / "gds/state/migrations/versions"
+    versions = HERE.parents[1] / "gds/container/state/migrations/versions"
     assert {
         name: hashlib.sha256((versions / name).read_bytes()).hexdigest() for name in RELEASED_MIGRATIONS
     } == RELEASED_MIGRATIONS
 
 
 def test_the_audit_record_is_whole(old):
-    records = page(old.site.container.state, Filter(user="alice", resource="copy", until=old.notes["time"]))
+    records = page(old.site.container.state, AuditFilter(user="alice", resource="copy", until=old.notes["time"]))
     (update,) = [it for it in records if it["rows_changed"] == 2]
     assert (update["outcome"], update["writes"]) == ("completed", "applied")
     assert "insert into log values (1), (2)" in document(old.site.container.state, update["id"])[0]

@@ -10,7 +10,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.base import parse_url
 from gds.resources.mariadb import binary_rows, results, rows, sql
-from gds.resources.mariadb.pool import Pool
+from gds.resources.mariadb.pool import MariaDbPool
 from gds.resources.sql.statement import Purpose
 from gds.rows import BATCH_VALUES
 
@@ -63,7 +63,7 @@ def read(request):
             results.query(wire, sql.SYNTAX.parse(query, Purpose.QUERY), [], kept := Kept())
         return pa.Table.from_batches(kept[1:])
 
-    with closing(Pool(parse_url(server.url(server.create_database(script))))) as pool:
+    with closing(MariaDbPool(parse_url(server.url(server.create_database(script))))) as pool:
         yield read
 
 

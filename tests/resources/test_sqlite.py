@@ -12,10 +12,10 @@ from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, LimitExceeded, SqlError, ValueDoesNotFit
 from gds.resources.relational import Untyped
 from gds.resources.sql.statement import Statement
-from gds.resources.sqlite.parameters import Bound, bind
+from gds.resources.sqlite.parameters import BoundStatement, bind
 from gds.rows import Column, Kind, Rows
 from gds.rows.catalog import ForeignKey, Table, TableColumn
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.jsonl import JSON_LINES
 from tests import calls
 from tests.formats import readers
@@ -126,7 +126,7 @@ def test_large_values_after_small_ones_still_come_in_small_batches(session):
 def test_long_names_do_not_swell_the_chunks_of_json():
     column = Column("n" * 2000, Kind.BIGINT, "INTEGER")
     batch = pa.record_batch([pa.array(["1"] * 10000)], ["n"])
-    sizes = list(map(len, JSON_LINES.encode(Rows([column], iter([batch])), Options())))
+    sizes = list(map(len, JSON_LINES.encode(Rows([column], iter([batch])), WriteOptions())))
     assert (sum(sizes), max(sizes) < 5 << 20) == (10000 * 2007, True)
 
 
@@ -148,7 +148,7 @@ def test_an_untyped_parameter_follows_a_value_that_has_no_declared_type(session,
 
 def test_an_untyped_parameter_beside_a_typed_column_is_left_for_its_index():
     tokens = [(word, False) for word in ["select", "1", "where", "t", ".", "n", "=", "?"]]
-    assert bind(tokens, [Untyped("7")], {"n"}.__contains__) == Bound("select1wheret.n=?", [7], [])
+    assert bind(tokens, [Untyped("7")], {"n"}.__contains__) == BoundStatement("select1wheret.n=?", [7], [])
 
 
 def test_a_comparison_is_named_as_it_was_written(session):

@@ -8,7 +8,7 @@ from itertools import count
 
 from gds.core.cancellation import Cancellation
 from gds.core.settings import Limits
-from gds.resources.basex.protocol import Login, connected
+from gds.resources.basex.protocol import BaseXLogin, connected
 from tests.servers.programs import eventually, free_port, listening, program
 
 PASSWORD = "open-sesame"
@@ -21,7 +21,7 @@ class BaseXServer:
 
     def run(self, *commands, login="admin"):
         """Returns the last command's result."""
-        account = Login("127.0.0.1", self.port, login, "admin" if login == "admin" else PASSWORD)
+        account = BaseXLogin("127.0.0.1", self.port, login, "admin" if login == "admin" else PASSWORD)
         with connected(account, Limits(), Cancellation()) as connection:
             return [connection.command(command) for command in commands][-1]
 

@@ -15,11 +15,11 @@ import zeep
 from lxml import etree
 
 import gds
-from gds.client.download import Source
+from gds.client.download import DownloadSource
 from gds.client.http import Credentials
 from gds.errors import BadSetting, IncompleteResult, LimitExceeded, SqlError
 from gds.soap import codings
-from gds.soap.codings import Packer, zstd
+from gds.soap.codings import Compressor, zstd
 from gds.soap.downloads import Download
 from tests import calls
 from tests.calls import Fault, query
@@ -51,9 +51,11 @@ def eager(start_site, data):
 @pytest.fixture
 def packed(monkeypatch):
     """Every address counts as another machine's. It gives the size of each part that anyone packs."""
-    sizes, pack = [], Packer.pack
+    sizes, pack = [], Compressor.pack
     monkeypatch.setattr(codings, "is_far", lambda host: True)
-    monkeypatch.setattr(Packer, "pack", lambda self, data, **end: sizes.append(len(data)) or pack(self, data, **end))
+    monkeypatch.setattr(
+        Compressor, "pack", lambda self, data, **end: sizes.append(len(data)) or pack(self, data, **end)
+    )
     return sizes
 
 
@@ -187,7 +189,7 @@ def test_a_download_resumes_at_a_count_of_unpacked_bytes(eager, packed, tmp_path
             raise KeyboardInterrupt
 
     with Credentials().http() as caller:
-        source = Source(caller, handle, Download("csvStream"), False, 1, interrupt)
+        source = DownloadSource(caller, handle, Download("csvStream"), False, 1, interrupt)
         with pytest.raises(KeyboardInterrupt):
             source.save(tmp_path / "rows.csv")
         sizes = []
@@ -255,7 +257,7 @@ def test_a_packed_message_is_limited_by_its_unpacked_size(start_site, coding):
 
 @each_coding
 def test_our_client_unpacks_a_bomb_in_bounded_memory(web, coding):
-    packer, zeros = Packer(coding), bytes(1 << 20)
+    packer, zeros = Compressor(coding), bytes(1 << 20)
     bomb = b"".join(packer.pack(zeros, is_last=n == 499) for n in range(500))
     url = web.publish("/bomb", bomb, headers={"Content-Encoding": coding})
     tracemalloc.start()

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from gds.core.settings import MEGABYTE
 from gds.errors import TransferFailed
-from gds.services.transfer.copy import Copy
-from gds.services.transfer.file_status import FileStatus, Ledger
+from gds.services.transfer.copy import FileCopy
+from gds.services.transfer.file_status import FileStatus, FileStatusStore
 from gds.transport.gridftp import third_party
 from gds.transport.gridftp.channels import ControlChannel
-from gds.transport.restart_marker import Ranges
+from gds.transport.restart_marker import RestartMarker
 from tests.servers.programs import eventually
 from tests.transfer.calls import Transfer, gate, parts_in
 
@@ -27,15 +27,15 @@ class Broken:
     """A transfer of one file, whose only attempt has failed just after storing its second marker."""
 
     def __init__(self, start_site, monkeypatch, source, target):
-        self.source, self.target, change = source, target, Ledger.change
+        self.source, self.target, change = source, target, FileStatusStore.change
 
         def fail_once(ledger, *names, **changes):
             change(ledger, *names, **changes)
             if "marker" in changes and changes["marker"].size >= 2 * MEGABYTE:
-                monkeypatch.setattr(Ledger, "change", change)
+                monkeypatch.setattr(FileStatusStore, "change", change)
                 raise TransferFailed("The line went dead.")
 
-        monkeypatch.setattr(Ledger, "change", fail_once)
+        monkeypatch.setattr(FileStatusStore, "change", fail_once)
         source.put("file", CONTENT)
         os.utime(source.folder / "file", LONG_AGO)
         self.site = start_site(remotes={"a": source.remote, "b": target.remote}, marker_megabytes=1, job_attempts=1)
@@ -44,7 +44,7 @@ class Broken:
         with pytest.raises(TransferFailed, match="went dead"):
             self.transfer.job.wait()
         [self.part] = parts_in(target.folder)
-        self.marker = Ranges.read(self.transfer.marker()).unbroken
+        self.marker = RestartMarker.read(self.transfer.marker()).unbroken
         assert 2 * MEGABYTE <= self.marker < len(CONTENT)
 
     def finish(self, content=CONTENT):
@@ -130,16 +130,16 @@ def test_a_server_that_cannot_restart_still_gets_or_gives_the_file(broken, monke
 
 @pytest.mark.parametrize("kind", ["file", "ftp", "https"])
 def test_a_file_that_was_put_in_place_just_before_a_crash_is_not_sent_again(start_site, new_store, monkeypatch, kind):
-    source, target, change = new_store("file"), new_store(kind), Ledger.change
+    source, target, change = new_store("file"), new_store(kind), FileStatusStore.change
 
     def fail_once(ledger, *names, **changes):
         if changes.get("status") is FileStatus.FINISHED:
-            monkeypatch.setattr(Ledger, "change", change)
+            monkeypatch.setattr(FileStatusStore, "change", change)
             (source.folder / "file").unlink()
             raise TransferFailed("The power failed.")
         change(ledger, *names, **changes)
 
-    monkeypatch.setattr(Ledger, "change", fail_once)
+    monkeypatch.setattr(FileStatusStore, "change", fail_once)
     source.put("file", b"content")
     transfer = Transfer.at(start_site(remotes={"a": source.remote, "b": target.remote}, retry_seconds=0.01).url)
     transfer.start((source.url("file"), target.url("file")))
@@ -148,13 +148,13 @@ def test_a_file_that_was_put_in_place_just_before_a_crash_is_not_sent_again(star
 
 
 def test_a_file_that_never_matches_uses_up_the_attempts(start_site, new_store, monkeypatch):
-    store, verify = new_store("file"), Copy._verify
+    store, verify = new_store("file"), FileCopy._verify
 
     def rot(copy, passed):
         parts_in(store.folder)[0].write_bytes(b"CONTENT")
         verify(copy, passed)
 
-    monkeypatch.setattr(Copy, "_verify", rot)
+    monkeypatch.setattr(FileCopy, "_verify", rot)
     store.put("file", b"content")
     transfer = Transfer.at(start_site(remotes={"a": store.remote}, retry_seconds=0.01, job_attempts=3).url)
     transfer.start((store.url("file"), store.url("copy")))
@@ -200,9 +200,9 @@ def test_parts_outlast_the_site_but_not_their_job(start_site, new_store, clock, 
 
 @given(st.lists(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 40)), max_size=4), max_size=5))
 def test_a_marker_is_the_union_of_the_range_markers(replies):
-    marker, arrived = Ranges(), set()
+    marker, arrived = RestartMarker(), set()
     for spans in replies:
-        marker = marker.plus(Ranges.read("Range Marker " + ",".join(f"{a}-{b}" for a, b in spans)).spans)
+        marker = marker.plus(RestartMarker.read("Range Marker " + ",".join(f"{a}-{b}" for a, b in spans)).spans)
         arrived |= {byte for span in spans for byte in range(*span)}
-    assert [byte for span in Ranges.read(str(marker)).spans for byte in range(*span)] == sorted(arrived)
+    assert [byte for span in RestartMarker.read(str(marker)).spans for byte in range(*span)] == sorted(arrived)
     assert (marker.size, marker.unbroken) == (len(arrived), min(set(range(41)) - arrived))

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from gds.container.staging import Delivery, Staging
+from gds.container.staging import StagedDelivery, Staging
 from gds.container.state.database import open_state
 from gds.container.state.lease import Lease
 from gds.container.state.tables import staged_files
@@ -25,7 +25,7 @@ class Stager:
     def stage(self, name, chunks):
         """As the engine does, it aborts a delivery that fails."""
         address = self.remotes.locate(self._root + quote(name), write=True)
-        delivery = Delivery(self.staging, self._spool, address, self.cancellation)
+        delivery = StagedDelivery(self.staging, self._spool, address, self.cancellation)
         self._or_abort(delivery, delivery.stage, self.remotes.target(address), iter(chunks))
         return delivery
 

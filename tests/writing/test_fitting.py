@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import gds
 from gds.errors import ValueDoesNotFit
-from gds.resources.loading.coercion import Misfit, respelled
-from gds.resources.loading.validation import Fitting, fitted
-from gds.resources.relational import RowRefused, Slot
+from gds.resources.loading.coercion import CoercionError, respelled
+from gds.resources.loading.validation import Validator, fitted
+from gds.resources.relational import RowRefused, TargetColumn
 from gds.rows import Column, Kind
 
 REFUSED = None
@@ -133,7 +133,7 @@ def test_a_misfit_inside_an_array_is_named_by_its_own_row(publish):
 
 
 def test_a_long_run_of_digits_is_refused_without_a_search():
-    with pytest.raises(Misfit, match="not a number"):
+    with pytest.raises(CoercionError, match="not a number"):
         respelled("1" * 1_000_000 + "x", Kind.TEXT, Column("c", Kind.BIGINT, ""))
 
 
@@ -157,18 +157,18 @@ def test_the_vectorised_path_admits_only_what_the_plain_one_does(texts, kind):
         for text in texts:
             try:
                 plain = respelled(text, kind, to)
-            except Misfit:
+            except CoercionError:
                 with pytest.raises(RowRefused):
-                    fitted(Slot(to), Column("c", kind, ""), pa.array([text]))
+                    fitted(TargetColumn(to), Column("c", kind, ""), pa.array([text]))
             else:
-                (quick,) = fitted(Slot(to), Column("c", kind, ""), pa.array([text])).to_pylist()
+                (quick,) = fitted(TargetColumn(to), Column("c", kind, ""), pa.array([text])).to_pylist()
                 assert quick == plain or respelled(quick, to.kind, to) == respelled(plain, to.kind, to)
 
 
 def test_like_columns_are_fitted_as_each_would_be_alone():
     scales = {"a": 2, "b": 1, "c": 2}
-    slots = [Slot(Column(name, Kind.DECIMAL, "", 6, scale)) for name, scale in scales.items()]
-    fitting = Fitting(slots, [Column(name, Kind.TEXT, "") for name in scales])
+    slots = [TargetColumn(Column(name, Kind.DECIMAL, "", 6, scale)) for name, scale in scales.items()]
+    fitting = Validator(slots, [Column(name, Kind.TEXT, "") for name in scales])
     batch = fitting.batch([pa.array(it) for it in (["1", None], ["1e0", "2"], ["3.500", "4e0"])], 0)
     assert [it.to_pylist() for it in batch] == [["1", None], ["1.0", "2"], ["3.50", "4.00"]]
     with pytest.raises(RowRefused) as refused:

@@ -1,6 +1,6 @@
 import pytest
 
-from gds.resources.loading.coercion import Misfit, respelled
+from gds.resources.loading.coercion import CoercionError, respelled
 from gds.rows import Column, Kind
 
 NUMERIC = Column("n", Kind.DECIMAL, "numeric")
@@ -9,5 +9,5 @@ NUMERIC = Column("n", Kind.DECIMAL, "numeric")
 def test_postgresqls_longest_number_fits_and_a_far_longer_text_is_not_parsed():
     longest = f"-{'9' * 131_072}.{'9' * 16_383}"
     assert respelled(longest, Kind.TEXT, NUMERIC) == longest
-    with pytest.raises(Misfit, match="longer than any number"):
+    with pytest.raises(CoercionError, match="longer than any number"):
         respelled("1." + "0" * 200_000, Kind.TEXT, NUMERIC)

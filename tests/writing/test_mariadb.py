@@ -10,8 +10,8 @@ import gds
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, NotPermitted, SqlError, ValueDoesNotFit
 from gds.resources.mariadb import create
-from gds.resources.relational import Mode, RowRefused, TableName
-from gds.resources.sql.statement import Statement
+from gds.resources.relational import LoadMode, RowRefused
+from gds.resources.sql.statement import Statement, TableName
 from gds.rows import Column, Kind, Rows
 from tests import calls
 from tests.calls import document, query
@@ -393,7 +393,7 @@ def test_a_stage_that_a_crash_leaves_is_settled_at_the_next_start(make_database,
     writes, signal, column = open_url(**db.settings).begin(Cancellation()), Cancellation(), Column("n", Kind.TEXT, "")
     writes.update(Statement(("delete from t",)), [[]], signal)
     target = writes.create(TableName(None, "made"), [column], [], signal)
-    writes.load(target, Rows([column], iter([pa.record_batch({"n": ["kept"]})])), Mode.APPEND, signal)
+    writes.load(target, Rows([column], iter([pa.record_batch({"n": ["kept"]})])), LoadMode.APPEND, signal)
     open_url(**db.settings)
     assert len(tables(db)) == 3, "a stage that is in use stays"
 

@@ -7,7 +7,7 @@ import pytest
 
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, SqlError, TableNotEmpty, ValueDoesNotFit
-from gds.resources.relational import TableName
+from gds.resources.sql.statement import TableName
 from gds.rows import Column, Kind
 from tests import calls
 from tests.servers.programs import lacking

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 from lxml import etree
 
-from gds.container.jobs.orphans import Absent
+from gds.container.jobs.orphans import MissingJobFactory
 from gds.container.ogsi.service import GridService
 from gds.soap import addresses
 from tests import calls, manual
@@ -307,7 +307,7 @@ def test_each_kind_of_service_has_the_operations_of_its_wsdl(site):
 
     ours = [it for it in kinds(GridService) if it.__module__.startswith("gds") and "port" in dir(it)]
     # Absent is only the parent of jobs, and takes no calls.
-    ours = [it for it in ours if it is not Absent]
+    ours = [it for it in ours if it is not MissingJobFactory]
     assert {it.port for it in ours} == set(contract.ports())
     for kind in ours:
         wsdl = contract.Wsdl(contract.fetched(f"{site.running.url}{addresses.SCHEMAS}/{kind.port}.wsdl"))

@@ -66,9 +66,9 @@ def find(
 def schema(factories: Factories = None, via: Via = None, ca: Ca = None) -> None:
     """List the tables, columns and keys of one resource, or of several."""
     from gds.cli import query as collaborator
-    from gds.cli.target import Target
+    from gds.cli.target import QueryTarget
 
-    collaborator.schema(Target(factories or [], via=via))
+    collaborator.schema(QueryTarget(factories or [], via=via))
 
 
 # SQL may start with a `--` comment.
@@ -99,10 +99,10 @@ def query(
     from gds.cli import estimate as estimating
     from gds.cli import kept_results
     from gds.cli import query as collaborator
-    from gds.cli.target import Target, check_words
+    from gds.cli.target import QueryTarget, check_words
 
     check_words(factories := factories or [], sql)
-    target = Target(factories, table or [], function or [], via)
+    target = QueryTarget(factories, table or [], function or [], via)
     if (estimate or detach) and not target.is_one_factory:
         raise typer.BadParameter("--estimate and --detach take one factory, and no --table, --function or --via")
     if estimate and (detach or format or output or as_text):

@@ -70,7 +70,7 @@ def subscribe(
         raise typer.BadParameter("give one of SQL, --table and --publication")
     if not to and (into or mode or wait):
         raise typer.BadParameter("--into, --mode and --wait need a recipient: give --to")
-    interest = subscribing.Interest(factory, sql, table, publication, where, changes, key or [], name)
+    interest = subscribing.SubscribedRows(factory, sql, table, publication, where, changes, key or [], name)
     schedule = schedules.schedule(at, cron, on_change, every, time_zone)
     if to:
         recipients = subscribing.Recipients(to, into, mode and mode.value, format and format.value, status_only)

@@ -48,7 +48,7 @@ def init(
     if not all(map(all, pairs)):
         raise typer.BadParameter("write --private as TABLE=USER or TABLE=USER,USER")
     hidden = [(name, list(map(str.strip, users.split(",")))) for name, _, users in pairs]
-    choice = starting.Choice(table or [], hidden, user or [], writer or [], allow_view or [])
+    choice = starting.TableChoice(table or [], hidden, user or [], writer or [], allow_view or [])
     starting.init(source, config, name, choice, make_passwords)
 
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from gds.container.access import mapfile
 from gds.container.access.caller import SITE, Caller
-from gds.container.access.rules import Rules
+from gds.container.access.rules import AccessRules
 from gds.container.access.users import Users, digest
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.core.settings import Settings
 from gds.errors import GdsError, NotAuthenticated, NotPermitted, explained
 
@@ -25,8 +25,8 @@ _SECONDS_BETWEEN_CHECKS = 0.5
 log = logging.getLogger(__name__)
 
 
-class Access:
-    def __init__(self, settings: Settings, state: State, clock: Callable[[], float]) -> None:
+class AccessControl:
+    def __init__(self, settings: Settings, state: StateDatabase, clock: Callable[[], float]) -> None:
         self.users = Users(state, clock)
         # Each raises a GdsError if new settings would be unsafe. Then they only take rights away.
         self.vetoes: list[Callable[[Settings], object]] = []
@@ -36,7 +36,7 @@ class Access:
         self._first = settings
         # Those that the site started with, and so serves.
         self.resource_names = list(settings.resources)
-        self._in_force = [Rules.of(settings, settings)]
+        self._in_force = [AccessRules.of(settings, settings)]
         self._enforced: dict[object, tuple[Check, Stop]] = {}
 
     @property
@@ -115,7 +115,7 @@ class Access:
                 raise refusal(caller, f"use the remote '{remote}' any longer")
 
     def reload(self, settings: Settings) -> None:
-        rules = Rules.of(settings, self._first)
+        rules = AccessRules.of(settings, self._first)
         self._in_force = [self._in_force[0], rules]
         self.version += 1
         for veto in self.vetoes:
@@ -165,7 +165,7 @@ class Access:
                 # The state database may be away for a moment, which withdraws nothing.
                 explained(error)
 
-    def _allows(self, caller: Caller, question: Callable[[Rules], bool]) -> bool:
+    def _allows(self, caller: Caller, question: Callable[[AccessRules], bool]) -> bool:
         return caller is SITE or all(map(question, self._in_force))
 
 

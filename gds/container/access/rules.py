@@ -9,7 +9,7 @@ from gds.core.settings import ANYONE, Settings
 
 
 @dataclass(frozen=True)
-class Rules:
+class AccessRules:
     """The settings refuse a missing list wherever other machines can call, so here it admits everyone.
 
     A list that is deleted while the site runs admits nobody: whoever deletes it may mean to withdraw its last user.
@@ -21,7 +21,7 @@ class Rules:
     subjects: dict[str, str]
 
     @classmethod
-    def of(cls, settings: Settings, first: Settings) -> "Rules":
+    def of(cls, settings: Settings, first: Settings) -> "AccessRules":
         path = settings.server.grid_mapfile
         return cls(settings, first, mapfile.read(path) if path else {})
 

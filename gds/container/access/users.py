@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from sqlalchemy import bindparam
 
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.container.state.direct import Statement
 from gds.container.state.tables import users
 from gds.core.settings import check_user_name
@@ -39,7 +39,7 @@ def digest(token: str) -> str:
 
 
 class Users:
-    def __init__(self, state: State, clock: Callable[[], float]) -> None:
+    def __init__(self, state: StateDatabase, clock: Callable[[], float]) -> None:
         self._state = state
         self._clock = clock
 

@@ -5,7 +5,7 @@ import logging
 import sys
 
 from gds.container.audit import redaction
-from gds.container.audit.record import Record
+from gds.container.audit.record import AuditRecord
 from gds.container.audit.search import spell
 
 # A fault's message and a delivery's address can quote a caller's values, so only the audit record has them.
@@ -17,7 +17,7 @@ _LOGGED = (
 requests = logging.getLogger("gds.requests")
 
 
-def log_request(record: Record) -> None:
+def log_request(record: AuditRecord) -> None:
     if record.id and requests.isEnabledFor(logging.INFO):
         facts = {name: getattr(record, name) for name in _LOGGED}
         facts["seconds"] = round((record.ended or record.started) - record.started, 4)

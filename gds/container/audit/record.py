@@ -31,7 +31,7 @@ class Outcome(StrEnum):
         return cls.DENIED if isinstance(error, NotAuthenticated | NotPermitted) else cls.REFUSED
 
 
-class Writes(StrEnum):
+class WriteOutcome(StrEnum):
     """What became of a request's writes to its resource."""
 
     PENDING = "pending"
@@ -41,13 +41,13 @@ class Writes(StrEnum):
     UNKNOWN = "unknown"
 
     @classmethod
-    def after_failed_commit(cls, error: Exception) -> "Writes":
+    def after_failed_commit(cls, error: Exception) -> "WriteOutcome":
         """Only a database that has answered can be known to have refused."""
         return cls.NOT_APPLIED if isinstance(error, CallerError | Terminated) else cls.UNKNOWN
 
 
 @dataclass(frozen=True)
-class Part:
+class AuditedStream:
     """A result, a delivery or an input. Only one that is whole has a checksum."""
 
     kind: str
@@ -60,7 +60,7 @@ class Part:
 
 
 @dataclass
-class Record:
+class AuditRecord:
     user: str | None
     address: str
     resource: str | None
@@ -77,11 +77,11 @@ class Record:
     rows_changed: int = 0
     bytes_out: int = 0
     bytes_in: int = 0
-    writes: Writes | None = None
+    writes: WriteOutcome | None = None
     transaction: str | None = None
     # How many refusals it stands for.
     calls: int = 1
-    parts: list[Part] = field(default_factory=list)
+    parts: list[AuditedStream] = field(default_factory=list)
     document_bytes: int | None = None
     document_sha256: str | None = None
 
@@ -96,7 +96,7 @@ class Record:
         return self.address.startswith(BY_A_JOB) and self.operation == "perform" and changes_nothing
 
 
-class Tally:
+class StreamDigest:
     """The size and checksum of bytes as they pass."""
 
     def __init__(self) -> None:
@@ -116,5 +116,5 @@ class Tally:
             self.add(chunk)
             yield chunk
 
-    def part(self, kind: str, name: str, place: str, whole: bool, rows: int | None) -> Part:
-        return Part(kind, name, place, whole, rows, self.size, self.sha256 if whole else None)
+    def part(self, kind: str, name: str, place: str, whole: bool, rows: int | None) -> AuditedStream:
+        return AuditedStream(kind, name, place, whole, rows, self.size, self.sha256 if whole else None)

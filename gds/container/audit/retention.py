@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from gds.container.audit.record import Outcome, Record, Writes
-from gds.container.state.database import State
+from gds.container.audit.record import AuditRecord, Outcome, WriteOutcome
+from gds.container.state.database import StateDatabase
 from gds.container.state.tables import audit_records as records
 from gds.container.state.tables import audit_writers as writers
 from gds.core.settings import MEGABYTE, Limits
@@ -19,14 +19,14 @@ _REMOVED_AT_ONCE = 500
 _OPEN = (Outcome.RUNNING.value, Outcome.UNCOMMITTED.value)
 
 
-def shelf_of(record: Record) -> str:
+def shelf_of(record: AuditRecord) -> str:
     if record.is_a_look:
         return "looks"
     return f"{'' if record.user else 'anonymous '}{'refusals' if record.is_refusal else 'requests'}"
 
 
 @contextmanager
-def giving_way(state: State) -> Iterator[Connection]:
+def giving_way(state: StateDatabase) -> Iterator[Connection]:
     """One step of a long job. Requests wait for SQLite meanwhile, so they then get as long a turn."""
     with state.transaction() as connection:
         began = time.monotonic()
@@ -34,41 +34,41 @@ def giving_way(state: State) -> Iterator[Connection]:
     time.sleep(time.monotonic() - began)
 
 
-def take_over(state: State) -> None:
+def take_over(state: StateDatabase) -> None:
     """A SQLite file has one server, so any other has died."""
     with state.transaction() as connection:
         if connection.dialect.name == "sqlite":
             connection.execute(writers.delete())
 
 
-def report_alive(state: State, writer: str) -> None:
+def report_alive(state: StateDatabase, writer: str) -> None:
     with state.transaction() as connection:
         if not connection.execute(writers.update().where(writers.c.name == writer).values(seen=time.time())).rowcount:
             connection.execute(writers.insert().values(name=writer, seen=time.time()))
 
 
-def sign_off(state: State, writer: str) -> None:
+def sign_off(state: StateDatabase, writer: str) -> None:
     with state.transaction() as connection:
         connection.execute(writers.delete().where(writers.c.name == writer))
     close_abandoned(state)
 
 
-def close_abandoned(state: State) -> None:
+def close_abandoned(state: StateDatabase) -> None:
     abandoned = records.update().where(records.c.outcome.in_(_OPEN), records.c.writer.not_in(select(writers.c.name)))
-    is_pending = records.c.writes == Writes.PENDING.value
+    is_pending = records.c.writes == WriteOutcome.PENDING.value
     with state.transaction() as connection:
         connection.execute(writers.delete().where(writers.c.seen < time.time() - _SILENT_SECONDS))
         # A session's transaction dies with its connection. A running request's own may have committed.
         connection.execute(
             abandoned.where(is_pending, records.c.outcome == Outcome.UNCOMMITTED.value).values(
-                outcome=Outcome.ROLLED_BACK.value, writes=Writes.NOT_APPLIED.value
+                outcome=Outcome.ROLLED_BACK.value, writes=WriteOutcome.NOT_APPLIED.value
             )
         )
-        connection.execute(abandoned.where(is_pending).values(writes=Writes.UNKNOWN.value))
+        connection.execute(abandoned.where(is_pending).values(writes=WriteOutcome.UNKNOWN.value))
         connection.execute(abandoned.values(outcome=Outcome.CUT_OFF.value))
 
 
-def trim(state: State, limits: Limits, now: float) -> None:
+def trim(state: StateDatabase, limits: Limits, now: float) -> None:
     while _remove_oldest(state, records.c.started < now - limits.audit_days * 86400, records.c.started):
         pass
     for shelf, share in _SHARES.items():
@@ -93,7 +93,7 @@ def _fair_share(sizes: list[int], space: float) -> float:
 
 
 def _remove_oldest(
-    state: State, which: ColumnElement[bool], age: ColumnElement[float], enough: float = float("inf")
+    state: StateDatabase, which: ColumnElement[bool], age: ColumnElement[float], enough: float = float("inf")
 ) -> int:
     """Returns the bytes freed."""
     closed = select(records.c.id, records.c.size).where(which, records.c.outcome.not_in(_OPEN))

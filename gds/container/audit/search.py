@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import Row, case, func, select, true
 
 from gds.container.audit import retention
-from gds.container.audit.record import Outcome, Record, Writes
-from gds.container.state.database import State
+from gds.container.audit.record import AuditRecord, Outcome, WriteOutcome
+from gds.container.state.database import StateDatabase
 from gds.container.state.tables import audit_records as records
 from gds.errors import NotFound
 
@@ -19,14 +19,14 @@ Facts = dict[str, Any]
 PAGE = 200
 _SEARCHED_AT_ONCE = 10000
 _NAMES = ["id", "started", "ended"]
-_NAMES += [it.name for it in fields(Record) if it.name not in _NAMES]
+_NAMES += [it.name for it in fields(AuditRecord) if it.name not in _NAMES]
 # A count is stored when its request ends, which may be before its session's transaction is rolled back.
-ROWS_CHANGED = case((records.c.writes == Writes.NOT_APPLIED.value, 0), else_=records.c.rows_changed)
+ROWS_CHANGED = case((records.c.writes == WriteOutcome.NOT_APPLIED.value, 0), else_=records.c.rows_changed)
 _COLUMNS = [ROWS_CHANGED if name == "rows_changed" else records.c[name] for name in _NAMES]
 
 
 @dataclass(frozen=True)
-class Filter:
+class AuditFilter:
     user: str | None = None
     resource: str | None = None
     outcome: Outcome | None = None
@@ -36,7 +36,7 @@ class Filter:
     before: int | None = None
 
 
-def page(state: State, wanted: Filter) -> list[Facts]:
+def page(state: StateDatabase, wanted: AuditFilter) -> list[Facts]:
     """The latest first."""
     conditions = [
         records.c[name] == str(value) for name in ("user", "resource", "outcome") if (value := getattr(wanted, name))
@@ -62,7 +62,7 @@ def page(state: State, wanted: Filter) -> list[Facts]:
     ]
 
 
-def document(state: State, record_id: int) -> tuple[str, int]:
+def document(state: StateDatabase, record_id: int) -> tuple[str, int]:
     """As much as was kept of it, and the size of the whole."""
     with state.transaction() as connection:
         query = select(records.c.document, records.c.document_bytes).where(records.c.id == record_id)

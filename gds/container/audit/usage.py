@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from sqlalchemy import case, func, select
 
 from gds.container.audit import retention
-from gds.container.audit.record import Outcome, Writes
+from gds.container.audit.record import Outcome, WriteOutcome
 from gds.container.audit.search import ROWS_CHANGED
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.container.state.tables import audit_records as records
 
 _SUMMED_AT_ONCE = 10000
@@ -17,7 +17,7 @@ _FIGURES = {
     "requests": records.c.calls,
     "failed": case((records.c.outcome.in_(_UNSUCCESSFUL), records.c.calls), else_=0),
     **{name: records.c[name] for name in ("rows", "bytes_out", "bytes_in")},
-    "rows_changed": case((records.c.writes == Writes.PENDING.value, 0), else_=ROWS_CHANGED),
+    "rows_changed": case((records.c.writes == WriteOutcome.PENDING.value, 0), else_=ROWS_CHANGED),
 }
 
 
@@ -29,7 +29,7 @@ class Usage:
     by_resource: dict[str | None, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
 
-def since(state: State, start: float) -> Usage:
+def since(state: StateDatabase, start: float) -> Usage:
     usage, is_recent, keys = Usage(), records.c.started >= start, (records.c.user, records.c.resource)
     query = select(*keys, *map(func.sum, _FIGURES.values())).where(is_recent).group_by(*keys)
     with state.transaction() as connection:

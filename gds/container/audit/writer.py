@@ -16,10 +16,10 @@ from sqlalchemy import bindparam, or_
 from sqlalchemy.exc import SQLAlchemyError
 
 from gds.container.audit import redaction, retention
-from gds.container.audit.record import Outcome, Record, Writes
-from gds.container.audit.refusals import Refusals
+from gds.container.audit.record import AuditRecord, Outcome, WriteOutcome
+from gds.container.audit.refusals import RefusalLimiter
 from gds.container.state import credentials
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.container.state.direct import Statement
 from gds.container.state.tables import audit_records as records
 from gds.core.settings import MEGABYTE, Limits
@@ -47,13 +47,13 @@ _SECONDS_BETWEEN_TRIMS = 600
 log = logging.getLogger(__name__)
 
 
-class Trail:
-    def __init__(self, state: State, limits: Limits, clock: Callable[[], float]) -> None:
+class AuditWriter:
+    def __init__(self, state: StateDatabase, limits: Limits, clock: Callable[[], float]) -> None:
         # Each is told of every request that ends, and of every refusal. The latter has no id if it was only counted.
-        self.listeners: list[Callable[[Record], None]] = []
+        self.listeners: list[Callable[[AuditRecord], None]] = []
         self._state, self._limits, self._clock = state, limits, clock
         self._writer = secrets.token_hex(8)
-        self._refusals = Refusals()
+        self._refusals = RefusalLimiter()
         # The requests that are running, each with the size of its stored document.
         self._open: dict[int | None, int] = {}
         # Outcomes that could not be written yet, in order. No request starts meanwhile, so they are few.
@@ -67,12 +67,12 @@ class Trail:
     def running_requests(self) -> int:
         return len(self._open)
 
-    def begin(self, record: Record, document: Element | None) -> None:
+    def begin(self, record: AuditRecord, document: Element | None) -> None:
         """The request may run only if this returns."""
         size = self._insert(record, document, self._limits.audit_document_kilobytes * 1024)
         self._open[record.id] = size
 
-    def finish(self, record: Record, error: GdsError | None) -> None:
+    def finish(self, record: AuditRecord, error: GdsError | None) -> None:
         """What has happened stands, so this never fails: an outcome that cannot be written now is written later."""
         record.ended = self._clock()
         if record.outcome is Outcome.RUNNING:
@@ -85,7 +85,7 @@ class Trail:
         self._tell(record)
 
     @contextmanager
-    def recording(self, record: Record, document: Element, *, only_stops: bool = False) -> Iterator[None]:
+    def recording(self, record: AuditRecord, document: Element, *, only_stops: bool = False) -> Iterator[None]:
         """For a request that is over when the block ends.
 
         One that only stops work runs even unrecorded: it frees locks, and shows in the records of what it stopped.
@@ -101,7 +101,7 @@ class Trail:
             raise error from None
         self.finish(record, None)
 
-    def refuse(self, record: Record, error: GdsError, document: Element | None) -> None:
+    def refuse(self, record: AuditRecord, error: GdsError, document: Element | None) -> None:
         if error in self._recorded_errors:
             return
         record.outcome, record.fault, record.message = Outcome.of_refusal(error), error.code, error.message
@@ -113,10 +113,10 @@ class Trail:
 
     def before_commit(self, transaction: str) -> None:
         """If the server dies from here on, nobody knows what became of the transaction's writes."""
-        self._write_now(_UPDATE_WRITERS, {"writes": Writes.UNKNOWN.value, "which": transaction})
+        self._write_now(_UPDATE_WRITERS, {"writes": WriteOutcome.UNKNOWN.value, "which": transaction})
 
-    def settle(self, transaction: str, writes: Writes) -> None:
-        outcome = {Writes.APPLIED: Outcome.COMPLETED, Writes.NOT_APPLIED: Outcome.ROLLED_BACK}.get(writes)
+    def settle(self, transaction: str, writes: WriteOutcome) -> None:
+        outcome = {WriteOutcome.APPLIED: Outcome.COMPLETED, WriteOutcome.NOT_APPLIED: Outcome.ROLLED_BACK}.get(writes)
         values = {"outcome": (outcome or Outcome.FAILED).value, "writes": writes.value}
         self._write_soon(_UPDATE_WRITERS, values | {"which": transaction})
 
@@ -165,11 +165,11 @@ class Trail:
     def _is_trim_due(self) -> bool:
         return self._bytes_since_trim > self._limits.audit_megabytes * MEGABYTE / 50
 
-    def _summarise(self, left_out: list[Record]) -> None:
+    def _summarise(self, left_out: list[AuditRecord]) -> None:
         for record in left_out:
             self._insert(record, None, 0)
 
-    def _insert(self, record: Record, document: Element | None, most_bytes: int) -> int:
+    def _insert(self, record: AuditRecord, document: Element | None, most_bytes: int) -> int:
         record.started = record.started or self._clock()
         stored = None
         if document is not None:
@@ -211,12 +211,12 @@ class Trail:
                     self._state.write(*self._owed[0])
                     self._owed.popleft()
 
-    def _tell(self, record: Record) -> None:
+    def _tell(self, record: AuditRecord) -> None:
         for listener in self.listeners:
             listener(record)
 
 
-def _columns(record: Record, document_bytes: int) -> dict[str, Any]:
+def _columns(record: AuditRecord, document_bytes: int) -> dict[str, Any]:
     clean = [
         vars(it) | {"name": redaction.line(it.name, 100), "place": redaction.line(it.place)} for it in record.parts
     ]

@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from gds.container.ogsi.service import Upload
+from gds.container.ogsi.service import StreamedBody
 from gds.errors import BadInput, BadMessage
 from gds.markup import Element
-from gds.rows.formats.compression import ON_THE_WIRE, Members
+from gds.rows.formats.compression import ON_THE_WIRE, CompressedMembers
 
 
-class Unpacker:
+class Decompressor:
     def __init__(self, headers: Mapping[str, str]) -> None:
         coding = headers.get("Content-Encoding", "identity").lower().removeprefix("x-")
         if coding not in ("identity", *ON_THE_WIRE):
             raise BadMessage(f"The Content-Encoding '{coding}' is not supported.", hint="Use gzip, zstd, or none.")
         self.is_plain = coding == "identity"
-        self._members = None if self.is_plain else Members(ON_THE_WIRE[coding])
+        self._members = None if self.is_plain else CompressedMembers(ON_THE_WIRE[coding])
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         try:
@@ -35,7 +35,7 @@ class Unpacker:
             yield from self.feed(chunk)
         self.end()
 
-    def before(self, upload: Upload) -> Upload:
+    def before(self, upload: StreamedBody) -> StreamedBody:
         """The consumer sees, counts and limits the unpacked bytes, as if they had been sent so."""
 
         def write(chunk: bytes) -> None:

@@ -9,13 +9,13 @@ from typing import Protocol, cast
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.calls import peers
-from gds.container.calls.local_stream import LocalPeer, Peer
+from gds.container.calls.local_stream import LocalStream, SessionStream
 from gds.container.calls.outgoing import Route, call_here
-from gds.container.calls.peers import SiblingHttp
-from gds.container.calls.remote_stream import RemotePeer
+from gds.container.calls.peers import PeerHttp
+from gds.container.calls.remote_stream import RemoteStream
 from gds.container.ogsi.container import Container
-from gds.container.ogsi.service import GridService, Stream
-from gds.container.ogsi.takeover import Elsewhere
+from gds.container.ogsi.service import GridService, StreamedReply
+from gds.container.ogsi.takeover import HeldByPeer
 from gds.core.cancellation import Cancellation
 from gds.errors import TransferFailed
 from gds.markup import Element
@@ -50,7 +50,7 @@ class InProcess:
         try:
             # We clean up also after a caller who is no longer welcome.
             service = self.container.find(path) if name == "destroy" else self._admitted(path, name)
-        except Elsewhere as elsewhere:
+        except HeldByPeer as elsewhere:
             reply = peers.call(elsewhere.sibling, path, request, self.caller, cancellation, is_short=False)
             self._note(path)
             return reply
@@ -60,7 +60,7 @@ class InProcess:
 
     def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
         peer = self._peer(handle, stream, "getFully")
-        if isinstance(peer, LocalPeer) and self._path(handle).startswith(addresses.distribution("")):
+        if isinstance(peer, LocalStream) and self._path(handle).startswith(addresses.distribution("")):
             return _drain(
                 self._admitted(self._path(handle), "getFully").stream(stream, True, self.caller), cancellation
             )
@@ -69,16 +69,16 @@ class InProcess:
     def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
         _write(self._peer(handle, stream, "putFully"), chunks, cancellation)
 
-    def _peer(self, handle: str, stream: str, operation: str) -> Peer:
+    def _peer(self, handle: str, stream: str, operation: str) -> SessionStream:
         def streams() -> Streams:
             return cast(TransportPort, self._admitted(path, operation)).streams_for(self.caller, stream)
 
         try:
             self.container.check_may_learn_of_absence(path := self._path(handle), self.caller)
             self.container.find(path)
-        except Elsewhere as elsewhere:
-            return RemotePeer.at_sibling(handle, stream, SiblingHttp(elsewhere.sibling, self.caller), path)
-        return LocalPeer(handle, stream, streams)
+        except HeldByPeer as elsewhere:
+            return RemoteStream.at_sibling(handle, stream, PeerHttp(elsewhere.sibling, self.caller), path)
+        return LocalStream(handle, stream, streams)
 
     def _path(self, handle: str) -> str:
         return self.container.path_of(handle) or ""
@@ -126,11 +126,11 @@ class Guarded:
         return route.call(request, cancellation, is_short=False)
 
     def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
-        peer = RemotePeer.at_remote(handle, stream, self.remotes, self.token, in_blocks=False, write=False)
+        peer = RemoteStream.at_remote(handle, stream, self.remotes, self.token, in_blocks=False, write=False)
         return _read(peer, cancellation)
 
     def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-        peer = RemotePeer.at_remote(handle, stream, self.remotes, self.token, in_blocks=False, write=True)
+        peer = RemoteStream.at_remote(handle, stream, self.remotes, self.token, in_blocks=False, write=True)
         _write(peer, chunks, cancellation)
 
 
@@ -139,14 +139,14 @@ def link_to(address: str, here: InProcess, remotes: Remotes, token: str = "") ->
     return here if here.container.path_of(address) else Guarded(remotes, token)
 
 
-def _read(peer: Peer, cancellation: Cancellation) -> Generator[bytes, None, None]:
+def _read(peer: SessionStream, cancellation: Cancellation) -> Generator[bytes, None, None]:
     try:
         yield from peer.read(True, cancellation)
     except TransferFailed as error:
         raise peer.fault or error from None
 
 
-def _drain(stream: Stream, cancellation: Cancellation) -> Generator[bytes, None, None]:
+def _drain(stream: StreamedReply, cancellation: Cancellation) -> Generator[bytes, None, None]:
     try:
         with cancellation.calling(stream.abandon):
             yield from stream.chunks
@@ -154,7 +154,7 @@ def _drain(stream: Stream, cancellation: Cancellation) -> Generator[bytes, None,
         stream.abandon()
 
 
-def _write(peer: Peer, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+def _write(peer: SessionStream, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
     try:
         peer.write(chunks, cancellation)
     except TransferFailed as error:

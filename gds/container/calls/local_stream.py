@@ -11,7 +11,7 @@ from gds.errors import GdsError, TransferFailed
 from gds.perform.streams import Streams
 
 
-class Peer(ABC):
+class SessionStream(ABC):
     def __init__(self, handle: str, stream_id: str) -> None:
         self._stream_id = stream_id
         self._name = f"The stream '{stream_id}' of {handle}"
@@ -45,7 +45,7 @@ class Peer(ABC):
         return TransferFailed(f"{self._name} failed{place} ({fault.code}): {fault.message}", hint=fault.hint)
 
 
-class LocalPeer(Peer):
+class LocalStream(SessionStream):
     def __init__(self, handle: str, stream_id: str, find: Callable[[], Streams]) -> None:
         super().__init__(handle, stream_id)
         self._streams = cache(find)

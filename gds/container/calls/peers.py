@@ -15,7 +15,7 @@ import httpx
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.state.lease import Sibling
+from gds.container.state.lease import ClusterPeer
 from gds.core.cancellation import Cancellation
 from gds.core.settings import Remote
 from gds.errors import ServerUnavailable, TransferFailed
@@ -61,10 +61,10 @@ def trusting(certificate: str | None) -> ssl.SSLContext:
     return context
 
 
-class SiblingHttp(Http):
+class PeerHttp(Http):
     """Calls in the name of a caller whose token we do not keep."""
 
-    def __init__(self, sibling: Sibling, caller: Caller) -> None:
+    def __init__(self, sibling: ClusterPeer, caller: Caller) -> None:
         super().__init__(Remote.model_validate({"url": sibling.url}))
         self._tls = trusting(sibling.certificate)
         self._sibling = sibling
@@ -91,7 +91,7 @@ class SiblingHttp(Http):
 
 
 def call(
-    sibling: Sibling,
+    sibling: ClusterPeer,
     path: str,
     request: Element,
     caller: Caller,
@@ -100,7 +100,7 @@ def call(
     is_short: bool = True,
 ) -> Element:
     """A fault is raised as the sibling gave it."""
-    http = SiblingHttp(sibling, caller)
+    http = PeerHttp(sibling, caller)
     message = envelope.around(markup.serialise(request))
     try:
         reply = http.call(http.address(path), message, cancellation or Cancellation(), is_short=is_short)

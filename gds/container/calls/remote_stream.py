@@ -9,9 +9,9 @@ import httpx
 import pybase64
 
 from gds import markup
-from gds.container.calls.decompression import Unpacker
-from gds.container.calls.local_stream import Peer
-from gds.container.calls.peers import SiblingHttp
+from gds.container.calls.decompression import Decompressor
+from gds.container.calls.local_stream import SessionStream
+from gds.container.calls.peers import PeerHttp
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import AddressRefused, BadMessage, TransferFailed
@@ -32,7 +32,7 @@ _REPLY_SECONDS = 60
 _ABORT_SECONDS = 2
 
 
-class RemotePeer(Peer):
+class RemoteStream(SessionStream):
     def __init__(
         self, handle: str, stream_id: str, http: Http, session: Address, stream: Address, *, in_blocks: bool
     ) -> None:
@@ -53,7 +53,7 @@ class RemotePeer(Peer):
         return cls(handle, stream_id, http, session, remotes.locate(str(stream), write=write), in_blocks=in_blocks)
 
     @classmethod
-    def at_sibling(cls, handle: str, stream_id: str, http: SiblingHttp, path: str) -> Self:
+    def at_sibling(cls, handle: str, stream_id: str, http: PeerHttp, path: str) -> Self:
         stream = http.address(path + addresses.STREAMS + stream_id)
         return cls(handle, stream_id, http, http.address(path), stream, in_blocks=False)
 
@@ -188,13 +188,13 @@ class RemotePeer(Peer):
         content = envelope.around(markup.serialise(message))
         headers = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'} | self._accepting
         if self._packs and len(content) >= codings.SMALLEST_BYTES and codings.would_shrink(content):
-            content, headers["Content-Encoding"] = codings.Packer("zstd").pack(content, is_last=True), "zstd"
+            content, headers["Content-Encoding"] = codings.Compressor("zstd").pack(content, is_last=True), "zstd"
         with self._http.converse("POST", self._session, cancellation, content, headers, _REPLY_SECONDS) as response:
             return self._reply_in(response)
 
     def _body_of(self, response: httpx.Response) -> Iterator[bytes]:
         try:
-            yield from Unpacker(response.headers).whole(response.iter_raw())
+            yield from Decompressor(response.headers).whole(response.iter_raw())
         except BadMessage as error:
             raise TransferFailed(f"{self._name} sent a damaged reply. {error.message}") from None
 

@@ -7,28 +7,28 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from gds.container.jobs.audit import Movement
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.audit import AuditedTransfer
+from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation
 from gds.errors import DiskFull, StateUnavailable
 
 if TYPE_CHECKING:
-    from gds.container.jobs.context import Means
+    from gds.container.jobs.context import JobContext
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 
 
 @dataclass
-class Attempt:
+class JobAttempt:
     # The job's.
     path: str
     # The run's number, from 1. Its attempts all have the same one, even if the last died after doing all the work.
     run: int
-    rules: Rules
+    rules: JobRules
     # As the job's creator may use them now.
-    means: "Means"
+    means: "JobContext"
     # Writes the counts below to the job's row, with a new memo if one is given.
-    save: Callable[["Attempt", str | None], None]
+    save: Callable[["JobAttempt", str | None], None]
     cancellation: Cancellation = field(default_factory=Cancellation)
     # What has been moved since the last save.
     bytes: int = 0
@@ -48,7 +48,7 @@ class Attempt:
 
     def moving(
         self, operation: str, source: str, target: str, resource: str | None = None
-    ) -> AbstractContextManager[Movement]:
+    ) -> AbstractContextManager[AuditedTransfer]:
         """Put data that the block moves outside a session into the audit record. It does not count as `moved`."""
         return self.means.moving(operation, self.path, source, target, resource)
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from gds.container.audit.record import Part, Record, Tally
-from gds.container.audit.writer import Trail
+from gds.container.audit.record import AuditedStream, AuditRecord, StreamDigest
+from gds.container.audit.writer import AuditWriter
 from gds.errors import GdsError, InternalError, Terminated
 
 
 @dataclass
-class Movement:
+class AuditedTransfer:
     """Send the bytes through `passing`. Of bytes that do not pass the site, set what is known."""
 
     size: int = 0
@@ -21,7 +21,7 @@ class Movement:
     checksum: str | None = None
 
     def passing(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        tally = Tally()
+        tally = StreamDigest()
         for chunk in chunks:
             tally.add(chunk)
             self.size = tally.size
@@ -30,18 +30,21 @@ class Movement:
 
 
 @contextmanager
-def recorded(trail: Trail, record: Record, source: str, target: str) -> Iterator[Movement]:
+def recorded(trail: AuditWriter, record: AuditRecord, source: str, target: str) -> Iterator[AuditedTransfer]:
     def note(error: GdsError | None) -> None:
         sha256 = None if error else movement.sha256
         name = movement.checksum if movement.checksum and not error else ""
         record.parts = [
-            Part(kind, name, place, not error, movement.rows, movement.size, sha256)
+            AuditedStream(kind, name, place, not error, movement.rows, movement.size, sha256)
             for kind, place in (("input", source), ("delivery", target))
         ]
         record.rows, record.bytes_out = movement.rows or 0, movement.size
         trail.finish(record, error)
 
-    movement, record.parts = Movement(), [Part("input", "", source), Part("delivery", "", target)]
+    movement, record.parts = (
+        AuditedTransfer(),
+        [AuditedStream("input", "", source), AuditedStream("delivery", "", target)],
+    )
     trail.begin(record, None)
     try:
         yield movement

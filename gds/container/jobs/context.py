@@ -8,12 +8,12 @@ from pathlib import Path
 
 from gds.container.access.caller import SITE, Caller
 from gds.container.audit import redaction
-from gds.container.audit.record import BY_A_JOB, Record
+from gds.container.audit.record import BY_A_JOB, AuditRecord
 from gds.container.calls.data_service import DataService
 from gds.container.calls.link import InProcess, Link, link_to
 from gds.container.calls.sessions import Sessions
-from gds.container.jobs.audit import Movement, recorded
-from gds.container.jobs.schedule_index import Agenda
+from gds.container.jobs.audit import AuditedTransfer, recorded
+from gds.container.jobs.schedule_index import ScheduleIndex
 from gds.container.ogsi.container import Container
 from gds.container.staging import Staging
 from gds.core.disk import Spool
@@ -21,31 +21,31 @@ from gds.transport.guard import Remotes
 
 
 @dataclass(frozen=True)
-class Means:
+class JobContext:
     container: Container
     remotes: Remotes
     staging: Staging
     spool: Spool
-    agenda: Agenda
+    agenda: ScheduleIndex
     # For files that outlast the process. Each server has its own.
     folder: Path
     caller: Caller = SITE
     # The names of the site's resources that have admitted the caller.
     resources_used: set[str] = field(default_factory=set)
 
-    def of(self, caller: Caller) -> "Means":
+    def of(self, caller: Caller) -> "JobContext":
         remotes = self.remotes.for_user(caller.name, partial(self.container.access.may_use, caller))
         return replace(self, caller=caller, remotes=remotes, resources_used=set())
 
-    def of_job(self, path: str, creator: Caller) -> "Means":
+    def of_job(self, path: str, creator: Caller) -> "JobContext":
         """The audit record has the job in the place of the caller's address."""
         return self.of(replace(creator, address=BY_A_JOB + redaction.line(path)))
 
     def moving(
         self, operation: str, job: str, source: str, target: str, resource: str | None = None
-    ) -> AbstractContextManager[Movement]:
+    ) -> AbstractContextManager[AuditedTransfer]:
         """Records that the block moves data for the job at this path. It does not run if that cannot be recorded."""
-        record = Record(self.caller.name, self.caller.address, resource, job, operation)
+        record = AuditRecord(self.caller.name, self.caller.address, resource, job, operation)
         return recorded(self.container.audit, record, source, target)
 
     def link(self, address: str) -> Link:

@@ -8,15 +8,15 @@ from typing import ClassVar
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.audit.record import Record
+from gds.container.audit.record import AuditRecord
 from gds.container.jobs import quotas, transient_errors
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
-from gds.container.jobs.factory import Maker
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.schedule import Schedule, check_runs_before
-from gds.container.jobs.state import Status
-from gds.container.jobs.state_machine import CLEAN_UP_SECONDS, Course
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.factory import JobFactory
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.schedule import JobSchedule, check_runs_before
+from gds.container.jobs.state import JobStatus
+from gds.container.jobs.state_machine import CLEAN_UP_SECONDS, JobStateMachine
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance
 from gds.container.ogsi.service import argument, operation
@@ -24,43 +24,43 @@ from gds.container.ogsi.service_data import ServiceData
 from gds.core.threads import Task
 from gds.errors import BadMessage, GdsError, Terminated
 from gds.markup import GDS, Element, element
-from gds.soap.lifetime import Policy
+from gds.soap.lifetime import LifetimePolicy
 
 _FOR_OWNERS = ("findServiceData", "stop", "cancel", "destroy")
 _ONLY_STOP = ("stopJob", "cancelJob", "dropJob")
 
 
-class Job(Instance, Maker):
+class Job(Instance, JobFactory):
     """Its `noun` is also the name of its rules: `subscription` has the SubscriptionType of wsdl/jobs.xsd."""
 
     port = "Job"
     interfaces = (*Instance.interfaces, GDS("Job"))
     container: Container
-    factory: Maker
+    factory: JobFactory
     # The rules that cannot be altered.
     fixed: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, parent: Maker, path: str, creator: Caller, rules: Rules) -> None:
+    def __init__(self, parent: JobFactory, path: str, creator: Caller, rules: JobRules) -> None:
         """It is also called when a server takes the job over. It must not reach out of the site."""
         super().__init__(parent, path)
         self.means, self.creator = parent.means, creator
-        self.course = Course(self, rules)
+        self.course = JobStateMachine(self, rules)
         self._cleaning: Task | None = None
         self._altering = threading.RLock()
 
     @classmethod
     @abstractmethod
-    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
         """The rules as they are to be stored, or a refusal. `means` are the caller's. It is also asked at `alter`."""
 
     @abstractmethod
-    def work(self, attempt: Attempt) -> None:
+    def work(self, attempt: JobAttempt) -> None:
         """Do a run. The server may die at any point, even after the return, and the same run is then tried again."""
 
     @classmethod
-    def schedule_in(cls, rules: Rules, now: float) -> Schedule:
+    def schedule_in(cls, rules: JobRules, now: float) -> JobSchedule:
         """Without one in its rules, it is on demand."""
-        return Schedule.of(rules) or Schedule()
+        return JobSchedule.of(rules) or JobSchedule()
 
     def check_rights(self) -> None:
         """That the creator may still have this job. An attempt's means check what is used through them."""
@@ -89,7 +89,7 @@ class Job(Instance, Maker):
         """The job has ended, and its last attempt is over. Its rows in the state database go by themselves."""
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> JobRules:
         return self.course.record.rules
 
     @property
@@ -97,7 +97,7 @@ class Job(Instance, Maker):
         return self.course.record.memo
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> LifetimePolicy:
         return self.policy_for(self.creator)
 
     def admit(self, caller: Caller, operation: str) -> None:
@@ -118,10 +118,10 @@ class Job(Instance, Maker):
 
     @operation("alter")
     def alter(self, request: Element, caller: Caller) -> Element:
-        self.change_rules(Rules.given(self.noun, argument(request, self.noun)), caller)
+        self.change_rules(JobRules.given(self.noun, argument(request, self.noun)), caller)
         return self.reply(request)
 
-    def change_rules(self, change: Rules, caller: Caller) -> None:
+    def change_rules(self, change: JobRules, caller: Caller) -> None:
         self.course.check_is_not_cancelled()
         quotas.check_size(self.container, change)
         for name in self.fixed:
@@ -142,7 +142,7 @@ class Job(Instance, Maker):
 
     def recording(self, action: str, document: Element, caller: Caller) -> AbstractContextManager[None]:
         """For the audit record of who steers the job."""
-        record = Record(caller.name, caller.address, self.resource_served, self.path, action)
+        record = AuditRecord(caller.name, caller.address, self.resource_served, self.path, action)
         return self.container.audit.recording(record, document, only_stops=action in _ONLY_STOP)
 
     @operation("start")
@@ -161,12 +161,12 @@ class Job(Instance, Maker):
     @operation("stop")
     def pause(self, request: Element, caller: Caller) -> Element:
         with self.recording("stopJob", request, caller):
-            return self._halt(Status.STOPPED, request)
+            return self._halt(JobStatus.STOPPED, request)
 
     @operation("cancel")
     def cancel(self, request: Element, caller: Caller) -> Element:
         with self.recording("cancelJob", request, caller):
-            return self._halt(Status.CANCELLED, request)
+            return self._halt(JobStatus.CANCELLED, request)
 
     def destroy(self, request: Element, caller: Caller) -> Element:
         with self.recording("dropJob", request, caller):
@@ -186,7 +186,7 @@ class Job(Instance, Maker):
         self.course.close(Terminated(f"The {self.noun} {how}."))
         self._cleaning = self.container.threads.start(clean_up, "clean-up")
 
-    def _halt(self, status: Status, request: Element) -> Element:
+    def _halt(self, status: JobStatus, request: Element) -> Element:
         self.course.halt(status)
         self.course.await_rest()
         return self.reply(request)

@@ -5,14 +5,14 @@ from typing import Any
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.audit.record import Record
+from gds.container.audit.record import AuditRecord
 from gds.container.jobs.factory import MARK
 from gds.container.jobs.job import Job
-from gds.container.jobs.state import Standing, Status
+from gds.container.jobs.state import JobState, JobStatus
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service_data import ServiceData
-from gds.container.state.instances import Stored
+from gds.container.state.instances import StoredInstance
 from gds.container.state.tables import jobs
 from gds.errors import ServerUnavailable
 from gds.markup import GDS, Element, element
@@ -21,16 +21,16 @@ from gds.soap import faults
 _ALLOWED = ("findServiceData", "destroy")
 
 
-class Absent(Parent):
+class MissingJobFactory(Parent):
     """It stands in for the service that made them, and takes no calls."""
 
     port = "Job"
 
-    def instance(self, path: str, content: bytes) -> "Dormant":
-        return Dormant(self, path)
+    def instance(self, path: str, content: bytes) -> "OrphanedJob":
+        return OrphanedJob(self, path)
 
 
-class Dormant(Instance, Absent):
+class OrphanedJob(Instance, MissingJobFactory):
     """It can be looked at and dropped, and ends when its job would have."""
 
     noun = "job"
@@ -44,7 +44,7 @@ class Dormant(Instance, Absent):
 
     def service_data(self, caller: Caller) -> ServiceData:
         def view(tag: str) -> list[Element]:
-            standing = unserved(Standing.read(self._row().standing), self.handle, self.host.clock())
+            standing = unserved(JobState.read(self._row().standing), self.handle, self.host.clock())
             return [standing.to_xml(tag, self.handle, self.owner, self.window.after)]
 
         return super().service_data(caller) | {
@@ -53,7 +53,7 @@ class Dormant(Instance, Absent):
         }
 
     def destroy(self, request: Element, caller: Caller) -> Element:
-        record = Record(caller.name, caller.address, None, self.path, "dropJob")
+        record = AuditRecord(caller.name, caller.address, None, self.path, "dropJob")
         with self.container.audit.recording(record, request, only_stops=True):
             return super().destroy(request, caller)
 
@@ -67,15 +67,17 @@ class Dormant(Instance, Absent):
             return state.execute(jobs.select().where(jobs.c.path == self.path)).one()
 
 
-def stand_in(container: Container, row: Stored) -> Parent | None:
-    return Absent(container, row.parent) if row.content.startswith(MARK) else None
+def stand_in(container: Container, row: StoredInstance) -> Parent | None:
+    return MissingJobFactory(container, row.parent) if row.content.startswith(MARK) else None
 
 
-def unserved(standing: Standing, handle: str, now: float) -> Standing:
+def unserved(standing: JobState, handle: str, now: float) -> JobState:
     """How such a job is shown. Its row stays as it was."""
     if not standing.status.is_live:
         return standing
-    return replace(standing, status=Status.FAILED, fault=markup.serialise(faults.to_xml(_lack(), handle, now)).decode())
+    return replace(
+        standing, status=JobStatus.FAILED, fault=markup.serialise(faults.to_xml(_lack(), handle, now)).decode()
+    )
 
 
 def _lack() -> ServerUnavailable:

@@ -11,8 +11,8 @@ import sqlalchemy
 from gds import markup
 from gds.container.access.caller import SITE, Caller
 from gds.container.calls.link import InProcess
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.state import Standing, Status
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.state import JobState, JobStatus
 from gds.container.ogsi.container import Container
 from gds.container.state.keys import undecryptable
 from gds.container.state.tables import instances, jobs
@@ -22,13 +22,13 @@ from gds.errors import GdsError, LimitExceeded, SiteBusy
 from gds.markup import OGSI, element
 
 if TYPE_CHECKING:
-    from gds.container.jobs.context import Means
+    from gds.container.jobs.context import JobContext
 
 _HINT = "Drop the jobs that you no longer need."
 _LONGEST_NAME = 200
 
 
-def check_size(container: Container, rules: Rules) -> int:
+def check_size(container: Container, rules: JobRules) -> int:
     """The bytes that they take."""
     if len(rules.text("name")) > _LONGEST_NAME:
         raise LimitExceeded(f"A job's name has at most {_LONGEST_NAME} characters.")
@@ -39,7 +39,7 @@ def check_size(container: Container, rules: Rules) -> int:
 
 
 @contextmanager
-def one_more(means: "Means", caller: Caller, rules: Rules) -> Iterator[None]:
+def one_more(means: "JobContext", caller: Caller, rules: JobRules) -> Iterator[None]:
     """The block makes a job."""
     container, size = means.container, check_size(means.container, rules)
     while True:
@@ -50,7 +50,7 @@ def one_more(means: "Means", caller: Caller, rules: Rules) -> Iterator[None]:
         _evict(container, caller, *lack, None)
 
 
-def make_for_rules(means: "Means", caller: Caller, rules: Rules, path: str) -> None:
+def make_for_rules(means: "JobContext", caller: Caller, rules: JobRules, path: str) -> None:
     """For new rules of the job at that path."""
     container, size = means.container, check_size(means.container, rules)
     while lack := _lack(container, caller, size, path):
@@ -99,5 +99,5 @@ def _evict(container: Container, caller: Caller, refusal: GdsError, only_own: bo
 
 
 def _is_finished(written: str) -> bool:
-    standing = Standing.read(written)
-    return standing.status is Status.CANCELLED or (standing.status is Status.COMPLETED and standing.makes_way)
+    standing = JobState.read(written)
+    return standing.status is JobStatus.CANCELLED or (standing.status is JobStatus.COMPLETED and standing.makes_way)

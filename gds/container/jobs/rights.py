@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from gds.container.jobs.state import Standing
+from gds.container.jobs.state import JobState
 from gds.errors import NotAuthenticated
 
 if TYPE_CHECKING:
-    from gds.container.jobs.context import Means
+    from gds.container.jobs.context import JobContext
     from gds.container.jobs.job import Job
 
 
@@ -15,7 +15,7 @@ def revocations(job: "Job") -> int:
     return user.revocations if user else 0
 
 
-def used_by(means: "Means", standing: Standing | None = None) -> dict[str, Any]:
+def used_by(means: "JobContext", standing: JobState | None = None) -> dict[str, Any]:
     """As the fields of a Standing, together with what that one has."""
     resources, remotes = (standing.resources, standing.remotes) if standing else ([], [])
     return {
@@ -24,7 +24,7 @@ def used_by(means: "Means", standing: Standing | None = None) -> dict[str, Any]:
     }
 
 
-def check(job: "Job", standing: Standing, accepted: int | None = None) -> None:
+def check(job: "Job", standing: JobState, accepted: int | None = None) -> None:
     """`accepted` is the number of revocations that do not count, if not the standing's."""
     means = job.means.of(job.creator)
     means.resources_used.update(standing.resources)

@@ -12,21 +12,21 @@ from gds.markup import GDS, XSD, Element, element
 
 
 @dataclass(frozen=True)
-class Rules:
+class JobRules:
     node: Element
 
     @classmethod
-    def given(cls, name: str, request: Element) -> "Rules":
+    def given(cls, name: str, request: Element) -> "JobRules":
         """The request's children, in any order and namespace, as the type that the schema has for that name."""
         return cls(_tidied(name, request, f"{name.capitalize()}Type"))
 
-    def altered(self, change: "Rules") -> "Rules":
+    def altered(self, change: "JobRules") -> "JobRules":
         """Each rule that is named replaces all of its name, and an empty one removes them."""
         named = {it.tag for it in change.node}
         kept = [it for it in self.node if it.tag not in named]
         kept += [it for it in change.node if len(it) or it.text]
         name = markup.local_name(self.node)
-        return Rules.given(name, element(self.node.tag, *kept))
+        return JobRules.given(name, element(self.node.tag, *kept))
 
     def __contains__(self, name: str) -> bool:
         return markup.child(self.node, name) is not None
@@ -63,8 +63,8 @@ class Rules:
             pass
         raise BadMessage(f"{name} must be a number from {least:g} to {most:g}, not '{text[:60]}'.")
 
-    def parts(self, name: str) -> Iterator["Rules"]:
-        return map(Rules, markup.children(self.node, name))
+    def parts(self, name: str) -> Iterator["JobRules"]:
+        return map(JobRules, markup.children(self.node, name))
 
 
 def _tidied(name: str, given: Element, type_name: str) -> Element:

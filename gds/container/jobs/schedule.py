@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.rules import JobRules
 from gds.errors import BadSchedule, nearest
 from gds.soap import lifetime
 
@@ -26,7 +26,7 @@ _SKEW_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Schedule:
+class JobSchedule:
     """With none of `at`, `cron` and `on_change`, it is on demand."""
 
     at: float | None = None
@@ -39,7 +39,7 @@ class Schedule:
     until: float = math.inf
 
     @classmethod
-    def of(cls, rules: Rules) -> Self | None:
+    def of(cls, rules: JobRules) -> Self | None:
         if not (given := next(rules.parts("schedule"), None)):
             return None
         if len(ways := [it for it in _WAYS if (given.flag(it) if it.startswith("on") else it in given)]) != 1:
@@ -103,7 +103,7 @@ def check_runs_before(due: float, ends: float) -> None:
         )
 
 
-def check_times(rules: Rules) -> None:
+def check_times(rules: JobRules) -> None:
     """That each time names one instant. It is not asked of stored rules, since a zone's law may change."""
     for given in rules.parts("schedule"):
         zone = _zone(given.text("timeZone"))

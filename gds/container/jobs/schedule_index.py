@@ -11,42 +11,42 @@ from gds.errors import explained
 
 if TYPE_CHECKING:
     from gds.container.jobs.scheduler import Scheduler
-    from gds.container.jobs.state_machine import Course
+    from gds.container.jobs.state_machine import JobStateMachine
 
 Time = Literal["scheduled", "attempt"]
 
 _SECONDS_BETWEEN_ROUNDS = 0.4
 
 
-class Agenda:
+class ScheduleIndex:
     def __init__(self, container: Container) -> None:
         self.container = container
-        self._held: dict[str, Course] = {}
+        self._held: dict[str, JobStateMachine] = {}
         # Only of live jobs. The scheduler reads these often, so an idle job must cost it next to nothing.
-        self._times: dict[Time, dict[Course, float]] = {"scheduled": {}, "attempt": {}}
+        self._times: dict[Time, dict[JobStateMachine, float]] = {"scheduled": {}, "attempt": {}}
         # Those whose creators' rights have not been checked since they last changed, and how they were then.
-        self._unreviewed: set[Course] = set()
+        self._unreviewed: set[JobStateMachine] = set()
         self._rights: object = None
         self._scheduler: Scheduler | None = None
         self._is_open = False
         self._closing = threading.Event()
         self._changing = threading.RLock()
 
-    def add(self, course: "Course") -> None:
+    def add(self, course: "JobStateMachine") -> None:
         with self._changing:
             self._held[course.path] = course
             self._unreviewed.add(course)
             self.note(course)
         self.wake()
 
-    def drop(self, course: "Course") -> None:
+    def drop(self, course: "JobStateMachine") -> None:
         with self._changing:
             if self._held.get(course.path) is course:
                 del self._held[course.path]
             self._unreviewed.discard(course)
             self.note(course)
 
-    def note(self, course: "Course") -> None:
+    def note(self, course: "JobStateMachine") -> None:
         """Its standing has changed."""
         with self._changing:
             standing = course.record.standing
@@ -58,7 +58,7 @@ class Agenda:
                     times[course] = due
                     self.wake()
 
-    def times(self, time: Time) -> dict["Course", float]:
+    def times(self, time: Time) -> dict["JobStateMachine", float]:
         return {} if self.container.is_draining else self._times[time].copy()
 
     def wake(self) -> None:

@@ -15,9 +15,9 @@ from apscheduler.jobstores.base import BaseJobStore
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 
-from gds.container.jobs.schedule_index import Agenda, Time
-from gds.container.jobs.slots import Turns
-from gds.container.jobs.state_machine import Course
+from gds.container.jobs.schedule_index import ScheduleIndex, Time
+from gds.container.jobs.slots import JobSlots
+from gds.container.jobs.state_machine import JobStateMachine
 from gds.core.threads import Threads
 from gds.errors import explained
 from gds.soap.lifetime import Clock
@@ -27,10 +27,10 @@ _LONGEST_SLEEP_SECONDS = 0.25
 
 
 class Scheduler:
-    def __init__(self, agenda: Agenda) -> None:
-        turns = Turns(agenda.container.shares)
+    def __init__(self, agenda: ScheduleIndex) -> None:
+        turns = JobSlots(agenda.container.shares)
 
-        def attempt(course: Course) -> None:
+        def attempt(course: JobStateMachine) -> None:
             try:
                 course.attempt()
             finally:
@@ -57,7 +57,7 @@ class Scheduler:
 
 
 class _Executor(BaseExecutor):  # type: ignore[misc]
-    """`Turns` bounds its threads. The library's pool would hold up the process's exit for work that hangs."""
+    """`JobSlots` bounds its threads. The library's pool would hold up the process's exit for work that hangs."""
 
     def __init__(self, threads: Threads) -> None:
         super().__init__()
@@ -82,13 +82,17 @@ class _Next(BaseTrigger):  # type: ignore[misc]
 
 class _Store(BaseJobStore):  # type: ignore[misc]
     def __init__(
-        self, time: Time, agenda: Agenda, choose: Callable[[list[Course]], list[Course]], work: Callable[[Course], None]
+        self,
+        time: Time,
+        agenda: ScheduleIndex,
+        choose: Callable[[list[JobStateMachine]], list[JobStateMachine]],
+        work: Callable[[JobStateMachine], None],
     ) -> None:
         """`choose` picks from the jobs that are due, which it gets with the earliest first."""
         self._time, self._agenda, self._choose, self._work = time, agenda, choose, work
         self._clock = agenda.container.clock
         # What was last given out as due, with the time that it had then.
-        self._given: dict[str, tuple[Course, float]] = {}
+        self._given: dict[str, tuple[JobStateMachine, float]] = {}
 
     def get_due_jobs(self, now: datetime) -> list[Job]:
         times, time, at_hand = self._agenda.times(self._time), self._clock(), self._agenda.container.at_hand
@@ -128,7 +132,7 @@ class _Store(BaseJobStore):  # type: ignore[misc]
             # It would end the scheduler's thread. The time stays due instead.
             explained(error)
 
-    def _entry(self, course: Course, due: datetime) -> Job:
+    def _entry(self, course: JobStateMachine, due: datetime) -> Job:
         following = course.schedule.following if self._time == "scheduled" else course.retry_after
         return Job(
             self._scheduler,

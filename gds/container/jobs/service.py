@@ -10,13 +10,13 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
 from gds.container.calls import peers
-from gds.container.jobs.context import Means
-from gds.container.jobs.factory import Maker
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.factory import JobFactory
 from gds.container.jobs.job import Job
 from gds.container.jobs.orphans import unserved
-from gds.container.jobs.state import Standing
+from gds.container.jobs.state import JobState
 from gds.container.ogsi.service_data import ServiceData
-from gds.container.ogsi.takeover import Elsewhere
+from gds.container.ogsi.takeover import HeldByPeer
 from gds.container.state.keys import undecryptable
 from gds.container.state.tables import instances, jobs
 from gds.errors import NotFound
@@ -24,14 +24,14 @@ from gds.markup import GDS, Element, element
 from gds.soap import addresses
 
 Kind = TypeVar("Kind", bound=Job)
-Self = TypeVar("Self", bound="Office")
+Self = TypeVar("Self", bound="JobService")
 
 _ROOTS = instances.alias()
 _HOLDER = sqlalchemy.select(_ROOTS.c.holder).where(_ROOTS.c.path == instances.c.root).scalar_subquery().label("holder")
 
 
-class Office(Maker):
-    def __init__(self, means: Means, path: str) -> None:
+class JobService(JobFactory):
+    def __init__(self, means: JobContext, path: str) -> None:
         super().__init__(means.container, path)
         self.means = means
 
@@ -78,8 +78,8 @@ class Office(Maker):
             rows = state.execute(query.where(jobs.c.path.not_in(undecryptable(state)))).all()
         return ((self.host.public_url + it.path, it) for it in rows)
 
-    def _standing(self, row: Any) -> Standing:
-        standing = Standing.read(row.standing)
+    def _standing(self, row: Any) -> JobState:
+        standing = JobState.read(row.standing)
         if row.holder or row.root.rpartition("/")[0] in self.container.deployed:
             return standing
         return unserved(standing, self.host.public_url + row.path, self.host.clock())
@@ -99,13 +99,13 @@ def relayed(method: Callable[[Self, Element, Caller], Any]) -> Callable[[Self, E
     def answer(office: Self, request: Element, caller: Caller) -> Any:
         try:
             return method(office, request, caller)
-        except Elsewhere as elsewhere:
+        except HeldByPeer as elsewhere:
             return peers.call(elsewhere.sibling, office.path, request, caller, is_short=False)
 
     return answer
 
 
-class AllJobs(Office):
+class AllJobs(JobService):
     port = "Jobs"
 
     @property

@@ -7,22 +7,22 @@ every place would never get the looks of their subscriptions, here or at a site 
 import threading
 from collections import Counter, defaultdict, deque
 
-from gds.container.jobs.state_machine import Course
-from gds.core.limits.quotas import Shares
+from gds.container.jobs.state_machine import JobStateMachine
+from gds.core.limits.quotas import UserQuotas
 
 
-class Turns:
-    def __init__(self, shares: Shares) -> None:
+class JobSlots:
+    def __init__(self, shares: UserQuotas) -> None:
         self._shares = shares
-        self._under_way: dict[str, Course] = {}
+        self._under_way: dict[str, JobStateMachine] = {}
         self._changing = threading.Lock()
 
-    def take(self, due: list[Course]) -> list[Course]:
+    def take(self, due: list[JobStateMachine]) -> list[JobStateMachine]:
         """A free place goes to the user who holds the fewest, and among equals to the one who has waited longest."""
         if not due:
             return []
         total, share = self._shares.total("running_jobs").most, self._shares.share("running_jobs").most
-        kinds: dict[str, dict[str | None, deque[Course]]] = defaultdict(lambda: defaultdict(deque))
+        kinds: dict[str, dict[str | None, deque[JobStateMachine]]] = defaultdict(lambda: defaultdict(deque))
         chosen = []
         with self._changing:
             for course in due:
@@ -36,6 +36,6 @@ class Turns:
             self._under_way |= {it.path: it for it in chosen}
         return chosen
 
-    def give_back(self, course: Course) -> None:
+    def give_back(self, course: JobStateMachine) -> None:
         with self._changing:
             del self._under_way[course.path]

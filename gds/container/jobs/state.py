@@ -11,7 +11,7 @@ from gds.markup import GDS, Element, element
 from gds.soap import lifetime
 
 
-class Status(StrEnum):
+class JobStatus(StrEnum):
     WAITING = "WAITING"
     RUNNING = "RUNNING"
     RETRYING = "RETRYING"
@@ -22,17 +22,17 @@ class Status(StrEnum):
 
     @property
     def is_live(self) -> bool:
-        return self in (Status.WAITING, Status.RUNNING, Status.RETRYING)
+        return self in (JobStatus.WAITING, JobStatus.RUNNING, JobStatus.RETRYING)
 
 
 @dataclass(frozen=True)
-class Standing:
+class JobState:
     """A run is one piece of work, such as one refresh. It takes as many attempts as it needs."""
 
     # From its rules, which a list of jobs then need not read.
     kind: str = ""
     name: str = ""
-    status: Status = Status.WAITING
+    status: JobStatus = JobStatus.WAITING
     # The runs that are over, and the highest that has been asked for.
     runs: int = 0
     asked: int = 0
@@ -64,7 +64,7 @@ class Standing:
     @classmethod
     def read(cls, text: str) -> Self:
         fields = json.loads(text)
-        return cls(**fields | {"status": Status(fields["status"])})
+        return cls(**fields | {"status": JobStatus(fields["status"])})
 
     def written(self) -> str:
         return json.dumps(vars(self))
@@ -90,7 +90,7 @@ class Standing:
             "total": self.total,
             "unit": self.unit or None,
             "lastSuccess": None if self.succeeded is None else lifetime.spell(self.succeeded),
-            "nextRun": lifetime.spell(min(due)) if due and self.status is not Status.RUNNING else None,
+            "nextRun": lifetime.spell(min(due)) if due and self.status is not JobStatus.RUNNING else None,
             "ends": lifetime.spell(ends),
         }
         node = element(tag, *(element(GDS(name), str(it)) for name, it in facts.items() if it is not None))

@@ -24,7 +24,7 @@ _LONGEST_ADDRESS = 2000
 
 
 @dataclass(frozen=True)
-class Terms:
+class SubscribeRequest:
     subscriber: Caller
     sink: str
     names: tuple[str, ...]

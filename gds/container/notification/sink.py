@@ -5,7 +5,7 @@ from functools import partial
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.access.control import Access
+from gds.container.access.control import AccessControl
 from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, TransferFailed
 from gds.markup import OGSI, Element, element
@@ -18,10 +18,10 @@ _HEADERS = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": f'"{OGSI}#deliv
 _SECONDS_TO_ANSWER = 10
 
 
-class Sink:
+class NotificationSink:
     """Making one raises AddressRefused unless the subscriber may write there now."""
 
-    def __init__(self, url: str, subscriber: Caller, remotes: Remotes, access: Access) -> None:
+    def __init__(self, url: str, subscriber: Caller, remotes: Remotes, access: AccessControl) -> None:
         remotes = remotes.for_user(subscriber.name, partial(access.may_use, subscriber))
         self._address = _locate(remotes, url)
         if not isinstance(transport := remotes.transport(self._address), Http):

@@ -8,9 +8,9 @@ from sqlalchemy import func, select
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.notification.request import MARK, Terms
-from gds.container.notification.sink import Sink
-from gds.container.notification.subscription import Subscription
+from gds.container.notification.request import MARK, SubscribeRequest
+from gds.container.notification.sink import NotificationSink
+from gds.container.notification.subscription import NotificationSubscription
 from gds.container.ogsi import service_data
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
@@ -21,7 +21,7 @@ from gds.container.state.tables import instances
 from gds.errors import BadMessage, LimitExceeded
 from gds.markup import OGSI, Element
 from gds.soap import lifetime
-from gds.soap.lifetime import Window
+from gds.soap.lifetime import TerminationWindow
 from gds.soap.subscription_expression import BY_NAMES
 from gds.transport.guard import Remotes
 
@@ -41,7 +41,7 @@ class NotificationSource(Parent):
 
     def __init__(self, container: Container, path: str) -> None:
         super().__init__(container, path)
-        self.subscriptions: set[Subscription] = set()
+        self.subscriptions: set[NotificationSubscription] = set()
 
     def changed(self) -> None:
         """Have each subscription look soon. It sends nothing unless a `version` differs. This never waits."""
@@ -61,7 +61,7 @@ class NotificationSource(Parent):
         return nullcontext()
 
     def instance(self, path: str, content: bytes) -> Instance:
-        self.subscriptions.add(subscription := Subscription(self, path, Terms.stored(content)))
+        self.subscriptions.add(subscription := NotificationSubscription(self, path, SubscribeRequest.stored(content)))
         subscription.look_soon()
         return subscription
 
@@ -73,9 +73,9 @@ class NotificationSource(Parent):
 
     @operation("subscribe")
     def subscribe(self, request: Element, caller: Caller) -> Element:
-        terms = Terms.asked(request, caller, self.notifiable, self.host.limits.notification_seconds)
+        terms = SubscribeRequest.asked(request, caller, self.notifiable, self.host.limits.notification_seconds)
         window = self._window_until(lifetime.read(argument(request, "expirationTime").text or ""))
-        Sink(terms.sink, caller, self.remotes, self.host.access)
+        NotificationSink(terms.sink, caller, self.remotes, self.host.access)
         with self.container.subscribing:
             self._check_room_for(caller)
             created = self.container.create_within(self, caller, window, terms.to_store())
@@ -83,14 +83,14 @@ class NotificationSource(Parent):
             request, created.locator.to_xml(OGSI("subscriptionInstanceLocator")), created.termination_time()
         )
 
-    def _window_until(self, asked: float) -> Window:
+    def _window_until(self, asked: float) -> TerminationWindow:
         if asked <= (now := self.host.clock()):
             raise BadMessage(
                 "expirationTime must be later than now.",
                 hint=f"The service's clock says {lifetime.spell(now)}. A time without a zone is taken as UTC.",
             )
         end = min(asked, now + self.container.policy.longest_seconds)
-        return Window(end, end)
+        return TerminationWindow(end, end)
 
     def _check_room_for(self, caller: Caller) -> None:
         theirs = select(func.count()).where(

@@ -10,8 +10,8 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from gds.container.access.caller import Caller
-from gds.container.notification.request import Terms
-from gds.container.notification.sink import Sink
+from gds.container.notification.request import SubscribeRequest
+from gds.container.notification.sink import NotificationSink
 from gds.container.ogsi import service_data
 from gds.container.ogsi.instance import Instance
 from gds.container.ogsi.service_data import ServiceData
@@ -35,12 +35,12 @@ _PARTING_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
-class Subscription(Instance):
+class NotificationSubscription(Instance):
     port = "NotificationSubscription"
     interfaces = (*Instance.interfaces, OGSI("NotificationSubscription"))
     noun = "subscription"
 
-    def __init__(self, source: "NotificationSource", path: str, terms: Terms) -> None:
+    def __init__(self, source: "NotificationSource", path: str, terms: SubscribeRequest) -> None:
         super().__init__(source, path)
         self._source = source
         self._terms = terms
@@ -121,19 +121,19 @@ class Subscription(Instance):
     def _versions(self) -> Versions:
         return [self._source.version(name, self._terms.subscriber) for name in self._terms.names]
 
-    def _sink(self) -> Sink | None:
+    def _sink(self) -> NotificationSink | None:
         """None if the subscriber may no longer be told, which ends the subscription."""
         subscriber, access = self._terms.subscriber, self.host.access
         try:
             access.check_is_current(subscriber)
             self._source.admit(subscriber, "subscribe")
-            return Sink(self._terms.sink, subscriber, self._source.remotes, access)
+            return NotificationSink(self._terms.sink, subscriber, self._source.remotes, access)
         except (NotAuthenticated, NotPermitted, AddressRefused):
             self.stop()
             self.container.end(self, "ended because its subscriber's rights were withdrawn")
             return None
 
-    def _send(self, sink: Sink, versions: Versions, values: Element) -> None:
+    def _send(self, sink: NotificationSink, versions: Versions, values: Element) -> None:
         started = time.monotonic()
         with self._timetable.stopping.calling(self.stop):
             sink.deliver(values, self._ending)

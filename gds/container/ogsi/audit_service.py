@@ -18,7 +18,7 @@ from gds.soap import addresses, lifetime
 _CRITERIA = ("user", "resource", "outcome", "since", "until", "before")
 
 
-class Audit(GridService):
+class AuditService(GridService):
     port = "Audit"
 
     def __init__(self, container: Container) -> None:
@@ -38,7 +38,7 @@ class Audit(GridService):
             raise BadExpression(f"queryAudit has no criterion '{name}'.", hint=nearest(name, _CRITERIA))
         if (outcome := given.get("outcome")) is not None and outcome not in list(Outcome):
             raise BadExpression(f"There is no outcome '{outcome}'.", hint=nearest(outcome, Outcome))
-        wanted = search.Filter(
+        wanted = search.AuditFilter(
             given.get("user"),
             given.get("resource"),
             Outcome(outcome) if outcome else None,

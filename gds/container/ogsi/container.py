@@ -7,27 +7,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from gds.container.access.caller import Caller
-from gds.container.access.control import Access
-from gds.container.audit.writer import Trail
-from gds.container.ogsi.held_instances import Holding
+from gds.container.access.control import AccessControl
+from gds.container.audit.writer import AuditWriter
+from gds.container.ogsi.held_instances import HeldInstances
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import GridService
-from gds.container.ogsi.takeover import MOVING, Elsewhere, Sharing
-from gds.container.state.database import State
+from gds.container.ogsi.takeover import MOVING, HeldByPeer, Takeover
+from gds.container.state.database import StateDatabase
 from gds.container.state.encryption import missing_key
-from gds.container.state.instances import ANY_SERVER, EVERY_SERVER, Instances, Stored
+from gds.container.state.instances import ANY_SERVER, EVERY_SERVER, InstanceStore, StoredInstance
 from gds.container.state.keys import undecryptable
 from gds.container.state.lease import Lease
 from gds.core.limits.memory import MemoryBudget
-from gds.core.limits.quotas import Shares
+from gds.core.limits.quotas import UserQuotas
 from gds.core.settings import Limits
 from gds.core.threads import Threads
-from gds.core.timer import Timetable
+from gds.core.timer import Timer
 from gds.errors import BadSetting, GdsError, NoSuchService, ServerUnavailable, ServiceHasTerminated, explained
 from gds.markup import Element
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.soap import addresses, lifetime
-from gds.soap.lifetime import Clock, Policy, Window
+from gds.soap.lifetime import Clock, LifetimePolicy, TerminationWindow
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ _SECONDS_BETWEEN_SWEEPS = 0.2
 
 class Container:
     def __init__(
-        self, public_url: str, state: State, lease: Lease, access: Access, limits: Limits, clock: Clock
+        self, public_url: str, state: StateDatabase, lease: Lease, access: AccessControl, limits: Limits, clock: Clock
     ) -> None:
         self.access = access
         self.public_url = public_url.rstrip("/")
@@ -44,26 +44,26 @@ class Container:
         self.lease = lease
         self.limits = limits
         self.clock = clock
-        self.audit = Trail(state, limits, clock)
-        self.timetable, self.subscribing = Timetable(limits.notifications), threading.Lock()
+        self.audit = AuditWriter(state, limits, clock)
+        self.timetable, self.subscribing = Timer(limits.notifications), threading.Lock()
         self.threads = Threads()
-        self.shares = Shares(limits, lambda: access.settings.is_open)
+        self.shares = UserQuotas(limits, lambda: access.settings.is_open)
         self.memory = MemoryBudget(self.shares)
         self.sandbox = Sandbox(limits, self.shares)
-        self.policy = Policy(limits.session_seconds, limits.longest_session_seconds)
-        self.kept_policy = Policy(limits.kept_seconds, limits.longest_kept_seconds)
-        self.job_policy = Policy(limits.job_seconds, limits.longest_job_seconds)
+        self.policy = LifetimePolicy(limits.session_seconds, limits.longest_session_seconds)
+        self.kept_policy = LifetimePolicy(limits.kept_seconds, limits.longest_kept_seconds)
+        self.job_policy = LifetimePolicy(limits.job_seconds, limits.longest_job_seconds)
         self.deployed: dict[str, GridService] = {}
         # For a stored instance that is to outlast the service that made it.
-        self.stand_in: Callable[[Container, Stored], Parent | None] = lambda *_: None
+        self.stand_in: Callable[[Container, StoredInstance], Parent | None] = lambda *_: None
         self.is_draining = False
         # By the monotonic clock: how long a drain lets the calls that we are forwarding run on.
         self.drains_until = 0.0
-        self._stored = Instances(state, lease, clock)
+        self._stored = InstanceStore(state, lease, clock)
         # Their rows stay until they expire, in case the owner finds the key.
         self._undecryptable: set[str] = set()
-        self._held = Holding(limits, is_shared=state.is_shared)
-        self.sharing = Sharing(self, self._held, self._stored, self._load)
+        self._held = HeldInstances(limits, is_shared=state.is_shared)
+        self.sharing = Takeover(self, self._held, self._stored, self._load)
 
     def deploy(self, service: GridService) -> None:
         if self.deployed.setdefault(service.path, service) is not service:
@@ -110,7 +110,7 @@ class Container:
         return instance if instance and self.lease.term.is_fresh and not self._held.is_copy(instance) else None
 
     def find(self, path: str) -> GridService:
-        """It takes over an instance that no server holds, and raises `Elsewhere` for one that another does."""
+        """It takes over an instance that no server holds, and raises `HeldByPeer` for one that another does."""
         service = self.at_hand(path) or self.sharing.fetch(path)
         if service and not (isinstance(service, Instance) and self._expire(service)):
             return service
@@ -144,7 +144,7 @@ class Container:
     def knows(self, path: str) -> bool:
         """Whether any server of the site has a service there, or lately had."""
         try:
-            with suppress(Elsewhere, ServiceHasTerminated):
+            with suppress(HeldByPeer, ServiceHasTerminated):
                 self.find(path)
         except NoSuchService:
             return False
@@ -157,14 +157,16 @@ class Container:
     def create(self, parent: Parent, caller: Caller, asked: Element | None, content: bytes = b"") -> Instance:
         return self.create_within(parent, caller, self.policy.first(asked, self.clock()), content)
 
-    def create_within(self, parent: Parent, caller: Caller, window: Window, content: bytes) -> Instance:
+    def create_within(self, parent: Parent, caller: Caller, window: TerminationWindow, content: bytes) -> Instance:
         path = f"{parent.path}/{secrets.token_hex(16)}"
         homes = {"any server": ANY_SERVER, "its maker": self.lease.name, "every server": EVERY_SERVER}
         root = parent.root.path if isinstance(parent, Instance) else path
         home = homes[parent.kind_of(content).held_by] if root == path else None
         with self._held.family(root), self._held.place_in(parent):
             self._check_is_here(parent)
-            row = Stored(path, parent.path, root, home, window.after, window.before, self.clock(), content, caller.name)
+            row = StoredInstance(
+                path, parent.path, root, home, window.after, window.before, self.clock(), content, caller.name
+            )
             self._stored.add(row)
             try:
                 return self._held.admit(parent, row)
@@ -172,7 +174,7 @@ class Container:
                 self._stored.bury(path, "The service could not be made")
                 raise
 
-    def move_window(self, instance: Instance, moved: Callable[[float], Window]) -> None:
+    def move_window(self, instance: Instance, moved: Callable[[float], TerminationWindow]) -> None:
         with self._held.family(instance.root.path):
             self._check_is_here(instance)
             window = moved(self.clock())
@@ -209,7 +211,7 @@ class Container:
             )
         self._load(self._stored.all_but(self._undecryptable))
 
-    def _load(self, rows: list[Stored]) -> None:
+    def _load(self, rows: list[StoredInstance]) -> None:
         for row in rows:
             parent = self.deployed.get(row.parent) or self._held.at(row.parent) or self.stand_in(self, row)
             if not isinstance(parent, Parent):

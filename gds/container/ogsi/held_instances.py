@@ -9,15 +9,15 @@ from weakref import WeakValueDictionary
 
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import GridService
-from gds.container.state.instances import Stored
+from gds.container.state.instances import StoredInstance
 from gds.core.settings import Limits
 from gds.errors import (
     SiteBusy,
 )
-from gds.soap.lifetime import Window
+from gds.soap.lifetime import TerminationWindow
 
 
-class Holding:
+class HeldInstances:
     def __init__(self, limits: Limits, *, is_shared: bool) -> None:
         """`is_shared` says whether there may be other servers."""
         self._limits = limits
@@ -60,9 +60,13 @@ class Holding:
     def is_copy(self, instance: Instance) -> bool:
         return self._is_shared and instance.held_by == "every server"
 
-    def admit(self, parent: Parent, row: Stored) -> Instance:
+    def admit(self, parent: Parent, row: StoredInstance) -> Instance:
         instance = parent.instance(row.path, row.content)
-        instance.window, instance.owner, instance.created = Window(row.after, row.before), row.owner, row.created
+        instance.window, instance.owner, instance.created = (
+            TerminationWindow(row.after, row.before),
+            row.owner,
+            row.created,
+        )
         with self._counting:
             self._instances[row.path] = parent.instances[row.path] = instance
             _count(instance, 1)

@@ -10,7 +10,7 @@ from gds.container.access.control import refusal
 from gds.container.ogsi.service import GridService, argument, operation, response
 from gds.markup import Element
 from gds.soap import lifetime
-from gds.soap.lifetime import Policy, Window
+from gds.soap.lifetime import LifetimePolicy, TerminationWindow
 
 if TYPE_CHECKING:
     from gds.container.ogsi.container import Container
@@ -64,7 +64,7 @@ class Instance(GridService):
         return False
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> LifetimePolicy:
         return self.container.policy
 
     def admit(self, caller: Caller, operation: str) -> None:
@@ -96,7 +96,9 @@ class Instance(GridService):
         self.container.end(self, "was destroyed")
         return response(request)
 
-    def _move_window(self, request: Element, rule: Callable[[Window, float, float], Window]) -> Element:
+    def _move_window(
+        self, request: Element, rule: Callable[[TerminationWindow, float, float], TerminationWindow]
+    ) -> Element:
         asked = lifetime.read(argument(request, "terminationTime").text or "")
         self.container.move_window(self, lambda now: rule(self.window, asked, now))
         return response(request, self.termination_time())

@@ -8,8 +8,8 @@ from gds.container.access.caller import Caller
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.service import GridService, argument, operation, response
 from gds.container.ogsi.service_data import ServiceData
-from gds.container.ogsi.takeover import Elsewhere
-from gds.container.state.lease import Sibling
+from gds.container.ogsi.takeover import HeldByPeer
+from gds.container.state.lease import ClusterPeer
 from gds.errors import InvalidHandle, NoAdditionalReferences
 from gds.markup import OGSI, Element, element
 from gds.soap import addresses
@@ -20,7 +20,7 @@ class HandleResolver(GridService):
     port = "HandleResolver"
     interfaces = (*GridService.interfaces, OGSI("HandleResolver"))
 
-    def __init__(self, container: Container, call: Callable[[Sibling, str, Element, Caller], Element]) -> None:
+    def __init__(self, container: Container, call: Callable[[ClusterPeer, str, Element, Caller], Element]) -> None:
         super().__init__(container, addresses.RESOLVER)
         self._container = container
         self._call = call
@@ -37,7 +37,7 @@ class HandleResolver(GridService):
             raise InvalidHandle(f"This resolver knows only handles that start with {self.host.public_url}/.")
         try:
             service = self._container.admitted(path, caller, "findServiceData")
-        except Elsewhere as elsewhere:
+        except HeldByPeer as elsewhere:
             return self._call(elsewhere.sibling, self.path, request, caller)
         excluded = markup.child(request, "gsrExclusionSet")
         if excluded is not None and service.handle in reference_addresses(excluded):

@@ -6,7 +6,7 @@ from typing import ClassVar, Protocol, TypeVar
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.access.control import Access
+from gds.container.access.control import AccessControl
 from gds.container.ogsi import service_data
 from gds.container.ogsi.service_data import ServiceData
 from gds.core.settings import Limits
@@ -23,7 +23,7 @@ from gds.errors import (
 )
 from gds.markup import GDS, OGSI, XSI, Element, element
 from gds.resources.sandbox.evaluation import Sandbox
-from gds.soap.lifetime import Clock, Window
+from gds.soap.lifetime import Clock, TerminationWindow
 from gds.soap.locator import Locator
 
 Method = TypeVar("Method", bound=Callable[..., object])
@@ -31,7 +31,7 @@ Query = Callable[[Element], Element]
 
 
 @dataclass(frozen=True)
-class Stream:
+class StreamedReply:
     """A reply that is produced while it is sent. Its chunks end without an error only if it is whole."""
 
     chunks: Iterator[bytes]
@@ -42,7 +42,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Upload:
+class StreamedBody:
     """A body that is consumed while it is sent. Once its consumer has failed, all but `abandon` raise the cause."""
 
     write: Callable[[bytes], None]
@@ -57,7 +57,7 @@ class Host(Protocol):
     """What a service needs of the container that it lives in."""
 
     public_url: str
-    access: Access
+    access: AccessControl
     clock: Clock
     limits: Limits
     sandbox: Sandbox
@@ -80,7 +80,7 @@ class GridService:
     port: ClassVar[str]
     interfaces: ClassVar[tuple[str, ...]] = (OGSI("GridService"),)
 
-    window = Window()
+    window = TerminationWindow()
     factory: "GridService | None" = None
 
     def __init__(self, host: Host, path: str) -> None:
@@ -128,10 +128,10 @@ class GridService:
     def stop(self) -> None:
         """The server is stopping."""
 
-    def stream(self, name: str, lossless: bool, caller: Caller) -> Stream:
+    def stream(self, name: str, lossless: bool, caller: Caller) -> StreamedReply:
         raise NoSuchStream("Only a session has streams.")
 
-    def upload(self, name: str, caller: Caller) -> Upload:
+    def upload(self, name: str, caller: Caller) -> StreamedBody:
         raise NoSuchStream("Only a session has streams.")
 
     def service_data(self, caller: Caller) -> ServiceData:

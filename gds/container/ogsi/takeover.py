@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gds.container.ogsi.held_instances import Holding
+from gds.container.ogsi.held_instances import HeldInstances
 from gds.container.ogsi.instance import Instance, Parent
-from gds.container.state.instances import ANY_SERVER, EVERY_SERVER, Instances, Stored
-from gds.container.state.lease import Sibling
+from gds.container.state.instances import ANY_SERVER, EVERY_SERVER, InstanceStore, StoredInstance
+from gds.container.state.lease import ClusterPeer
 from gds.errors import GdsError, ServerUnavailable, ServiceHasTerminated
 from gds.soap import lifetime
-from gds.soap.lifetime import Window
+from gds.soap.lifetime import TerminationWindow
 
 if TYPE_CHECKING:
     from gds.container.ogsi.container import Container
@@ -20,20 +20,24 @@ if TYPE_CHECKING:
 MOVING = "The service is moving to another of the site's servers."
 
 
-class Elsewhere(ServerUnavailable):
+class HeldByPeer(ServerUnavailable):
     """Another server must answer. A caller meets this only if the service moves just as the call arrives."""
 
-    sibling: Sibling
+    sibling: ClusterPeer
 
     @classmethod
-    def on(cls, sibling: Sibling) -> "Elsewhere":
+    def on(cls, sibling: ClusterPeer) -> "HeldByPeer":
         (error := cls(MOVING, hint="Try again.")).sibling = sibling
         return error
 
 
-class Sharing:
+class Takeover:
     def __init__(
-        self, container: "Container", held: Holding, stored: Instances, load: Callable[[list[Stored]], None]
+        self,
+        container: "Container",
+        held: HeldInstances,
+        stored: InstanceStore,
+        load: Callable[[list[StoredInstance]], None],
     ) -> None:
         self._container = container
         self._held = held
@@ -41,7 +45,7 @@ class Sharing:
         self._load = load
 
     def fetch(self, path: str) -> Instance | None:
-        """It takes over an instance that no server holds, and raises `Elsewhere` for one that another does."""
+        """It takes over an instance that no server holds, and raises `HeldByPeer` for one that another does."""
         if not self._container.state.is_shared or not (root := self._stored.root_of(path)):
             return None
         if root.home == EVERY_SERVER:
@@ -60,7 +64,7 @@ class Sharing:
                 root = replace(root, holder=None)
         if root.holder:
             if sibling := self._container.lease.sibling(root.holder):
-                raise Elsewhere.on(sibling)
+                raise HeldByPeer.on(sibling)
             # Its lease has just lapsed, which has freed the instance.
             return self.fetch(path)
         if root.after <= self._container.clock():
@@ -68,7 +72,7 @@ class Sharing:
         if root.parent not in self._container.deployed:
             raise ServerUnavailable("This server does not publish the service's resource.")
         if sibling := self._container.lease.successor(None if root.home == ANY_SERVER else root.home):
-            raise Elsewhere.on(sibling)
+            raise HeldByPeer.on(sibling)
         raise ServerUnavailable("No server that can hold this service is running.", hint="Try again when one is back.")
 
     def refresh(self, parent: Parent) -> None:
@@ -76,7 +80,9 @@ class Sharing:
         if not self._container.state.is_shared:
             return
         known = {path: it for path, it in parent.instances.copy().items() if self._held.is_copy(it)}
-        windows = {path: Window(*times) for path, times in self._stored.windows_of_copies(parent.path).items()}
+        windows = {
+            path: TerminationWindow(*times) for path, times in self._stored.windows_of_copies(parent.path).items()
+        }
         for path in {*known, *windows}:
             if path not in known or known[path].window != windows.get(path):
                 self._copy(path)
@@ -118,7 +124,7 @@ class Sharing:
         with self._held.family(path):
             row, known = self._stored.one(path), self._held.at(path)
             if row and known:
-                known.window = Window(row.after, row.before)
+                known.window = TerminationWindow(row.after, row.before)
             elif row and isinstance(parent := self._container.deployed.get(row.parent), Parent):
                 self._held.admit(parent, row)
             elif known:

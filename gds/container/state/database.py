@@ -12,8 +12,8 @@ from typing import Any
 
 import sqlalchemy
 
-from gds.container.state.direct import Direct, Statement, Values
-from gds.container.state.keys import Keys
+from gds.container.state.direct import DirectSqlite, Statement, Values
+from gds.container.state.keys import KeyExchange
 from gds.core import postgresql_options
 from gds.core.settings import Server
 from gds.errors import BadSetting, DiskFull, GdsError, StateUnavailable
@@ -28,14 +28,14 @@ _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOER
 log = logging.getLogger(__name__)
 
 
-class State:
+class StateDatabase:
     def __init__(self, engine: sqlalchemy.Engine) -> None:
         self._engine = engine
         # Whether other servers may be using it too.
         self.is_shared = engine.dialect.name == "postgresql"
         # SQLite has one writer; its own way of waiting is to sleep and retry.
         self._turn: AbstractContextManager[object] = nullcontext() if self.is_shared else threading.Lock()
-        self._direct = None if self.is_shared else Direct(engine)
+        self._direct = None if self.is_shared else DirectSqlite(engine)
         self._owed: dict[Callable[[], object], None] = {}
         self._last_trouble = ""
 
@@ -110,7 +110,7 @@ class State:
 
 
 @contextmanager
-def open_state(server: Server, *, to_serve: bool = True) -> Iterator[State]:
+def open_state(server: Server, *, to_serve: bool = True) -> Iterator[StateDatabase]:
     """A command that does not serve can open it beside a running server."""
     # Spark's workers load this module, and open no state.
     import alembic.util
@@ -125,7 +125,7 @@ def open_state(server: Server, *, to_serve: bool = True) -> Iterator[State]:
                 fcntl.flock(stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             engine = _postgresql(server.state_url.get_secret_value()) if server.state_url else _sqlite(folder)
             stack.callback(engine.dispose)
-            keys = Keys(folder) if to_serve else None
+            keys = KeyExchange(folder) if to_serve else None
             _migrate(engine, keys)
             if keys and not server.state_url:
                 _erase_free_pages(engine)
@@ -137,7 +137,7 @@ def open_state(server: Server, *, to_serve: bool = True) -> Iterator[State]:
             raise BadSetting(f"server.{setting}: cannot use {place}: {str(error.orig).strip()}") from None
         except alembic.util.CommandError:
             raise BadSetting(f"server.{setting}: a later version of the service wrote {place}.") from None
-        state = State(engine)
+        state = StateDatabase(engine)
         if keys and state.is_shared:
             stack.enter_context(keys.exchanging(state.transaction))
         yield state
@@ -207,7 +207,7 @@ def _lock(connection: sqlalchemy.Connection, name: str) -> None:
     connection.execute(sqlalchemy.select(sqlalchemy.func.pg_advisory_xact_lock(zlib.crc32(f"gds {name}".encode()))))
 
 
-def _migrate(engine: sqlalchemy.Engine, keys: Keys | None) -> None:
+def _migrate(engine: sqlalchemy.Engine, keys: KeyExchange | None) -> None:
     import alembic.command
     import alembic.config
 

@@ -15,7 +15,7 @@ Statement = sqlalchemy.Select[*tuple[Any, ...]] | sqlalchemy.Insert | sqlalchemy
 Values = Mapping[str, object]
 
 
-class Direct:
+class DirectSqlite:
     """Values come as the driver has them: a Boolean as 0 or 1, and a secret encrypted. One thread uses it at a time."""
 
     def __init__(self, engine: sqlalchemy.Engine) -> None:

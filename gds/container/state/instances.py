@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 import sqlalchemy
 
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.container.state.lease import Lease
 from gds.container.state.tables import ended_instances, instances
 from gds.errors import ServerRestarted
@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 200
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredInstance:
     path: str
     parent: str
     # The topmost instance at or above it.
@@ -34,25 +34,25 @@ class Stored:
     holder: str | None = None
 
 
-_ROWS = sqlalchemy.select(*(instances.c[it.name] for it in fields(Stored)))
+_ROWS = sqlalchemy.select(*(instances.c[it.name] for it in fields(StoredInstance)))
 _PATHS = sqlalchemy.select(instances.c.path)
 
 
-class Instances:
-    def __init__(self, state: State, lease: Lease, clock: Callable[[], float]) -> None:
+class InstanceStore:
+    def __init__(self, state: StateDatabase, lease: Lease, clock: Callable[[], float]) -> None:
         self._state = state
         self._lease = lease
         self._clock = clock
         # Those that have ended while the database could not be told.
         self._unburied: dict[str, tuple[str, float]] = {}
 
-    def all_but(self, paths: Collection[str]) -> list[Stored]:
+    def all_but(self, paths: Collection[str]) -> list[StoredInstance]:
         return self._where(instances.c.path.not_in(paths))
 
-    def one(self, path: str) -> Stored | None:
+    def one(self, path: str) -> StoredInstance | None:
         return next(iter(self._where(instances.c.path == path)), None)
 
-    def root_of(self, path: str) -> Stored | None:
+    def root_of(self, path: str) -> StoredInstance | None:
         if "\0" in path:
             return None
         below = instances.alias()
@@ -82,7 +82,7 @@ class Instances:
         with self._state.transaction() as state:
             return list(state.scalars(query.limit(_ROWS_AT_ONCE)))
 
-    def add(self, row: Stored) -> None:
+    def add(self, row: StoredInstance) -> None:
         with (term := self._lease.term).transaction() as state:
             holder = term.id if row.home not in (None, EVERY_SERVER) else None
             state.execute(instances.insert().values(vars(row) | {"holder": holder, "mark": row.content[:MARK_BYTES]}))
@@ -91,7 +91,7 @@ class Instances:
         with self._lease.term.transaction() as state:
             state.execute(instances.update().where(instances.c.path == path).values(after=after, before=before))
 
-    def claim(self, root: str) -> list[Stored]:
+    def claim(self, root: str) -> list[StoredInstance]:
         """The root and all below it, or nothing if another server was quicker."""
         with (term := self._lease.term).transaction() as state:
             is_free = instances.c.holder.is_(None) | (instances.c.holder == term.id)
@@ -143,8 +143,8 @@ class Instances:
             # It may quote a database's message, and PostgreSQL stores no NUL.
             state.execute(ended_instances.insert().values(path=path, ended=now, how=how.replace("\0", " ")))
 
-    def _where(self, *conditions: sqlalchemy.ColumnElement[bool]) -> list[Stored]:
+    def _where(self, *conditions: sqlalchemy.ColumnElement[bool]) -> list[StoredInstance]:
         """Each comes after those above it."""
         with self._state.transaction() as state:
-            rows = [Stored(*row) for row in state.execute(_ROWS.where(*conditions))]
+            rows = [StoredInstance(*row) for row in state.execute(_ROWS.where(*conditions))]
         return sorted((it for it in rows if it.path not in self._unburied), key=lambda it: len(it.path))

@@ -22,7 +22,7 @@ from sqlalchemy.dialects import postgresql
 from gds.container.state.credentials import has_secret
 from gds.container.state.encryption import SecretBinary, SecretText, keyring_of, prefix_for
 from gds.container.state.tables import data_keys, instances, metadata, stored_requests
-from gds.core import durability
+from gds.core import disk
 from gds.errors import BadSetting, GdsError
 
 _SECONDS_BETWEEN_EXCHANGES = 0.5
@@ -30,7 +30,7 @@ _SECONDS_BETWEEN_EXCHANGES = 0.5
 _KEY_BYTES = 64
 
 
-class Keys:
+class KeyExchange:
     def __init__(self, folder: Path) -> None:
         self._private = _private_key(folder)
         self._public = self._private.public_key().public_bytes_raw().hex()
@@ -124,9 +124,9 @@ def _private_key(folder: Path) -> X25519PrivateKey:
     if not (file := folder / "private_key").exists():
         (draft := file.with_suffix(".new")).touch(mode=0o600)
         draft.write_bytes(X25519PrivateKey.generate().private_bytes_raw())
-        durability.sync(draft)
+        disk.sync(draft)
         draft.rename(file)
-        durability.sync(folder)
+        disk.sync(folder)
     try:
         return X25519PrivateKey.from_private_bytes(file.read_bytes())
     except ValueError:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import sqlalchemy
 
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.container.state.direct import Statement, Values
 from gds.container.state.tables import servers
 from gds.core.settings import Server
@@ -30,7 +30,7 @@ def _uptime() -> float:
 
 
 @dataclass(frozen=True)
-class Sibling:
+class ClusterPeer:
     """Another server of this site."""
 
     lease: str
@@ -40,10 +40,10 @@ class Sibling:
     certificate: str | None
 
 
-class Term:
+class FencingToken:
     """One unbroken lease. What began in it can neither commit nor change the state once it is lost."""
 
-    def __init__(self, state: State, seconds: float = math.inf) -> None:
+    def __init__(self, state: StateDatabase, seconds: float = math.inf) -> None:
         self.state = state
         # None where the state is not shared: there the lock on the folder is the lease.
         self.id = secrets.token_hex(16) if state.is_shared else None
@@ -79,7 +79,7 @@ class Term:
             yield state
 
     def write(self, statement: Statement, values: Values) -> None:
-        """As `State.write`, and the lease cannot lapse during it."""
+        """As `StateDatabase.write`, and the lease cannot lapse during it."""
         if not self.id:
             self.state.write(statement, values)
             return
@@ -96,9 +96,9 @@ class Term:
 
 
 class Lease:
-    def __init__(self, state: State, server: Server, public_url: str, own_url: str) -> None:
+    def __init__(self, state: StateDatabase, server: Server, public_url: str, own_url: str) -> None:
         self.seconds = server.lease_seconds
-        self.term = Term(state, self.seconds)
+        self.term = FencingToken(state, self.seconds)
         self.name = _name_of_folder(server) if state.is_shared else ""
         self._state = state
         self._url = (server.peer_url or own_url).rstrip("/")
@@ -131,27 +131,27 @@ class Lease:
         self._is_draining = True
         self._state.eventually(self._note_draining)
 
-    def sibling(self, lease: str) -> Sibling | None:
+    def sibling(self, lease: str) -> ClusterPeer | None:
         """None once that lease has lapsed."""
         return self._first(servers.c.lease == lease)
 
-    def successor(self, name: str | None = None) -> Sibling | None:
+    def successor(self, name: str | None = None) -> ClusterPeer | None:
         """Another server, of that name or of any, that is alive and takes new work."""
         named = [servers.c.name == name] if name else []
         return self._first(*named, servers.c.name != self.name, servers.c.expires > _NOW, ~servers.c.is_draining)
 
-    def _first(self, *conditions: sqlalchemy.ColumnElement[bool]) -> Sibling | None:
+    def _first(self, *conditions: sqlalchemy.ColumnElement[bool]) -> ClusterPeer | None:
         if not self._state.is_shared:
             return None
         with self._state.transaction() as state:
             row = state.execute(servers.select().where(*conditions).order_by(servers.c.expires.desc())).first()
-        return Sibling(row.lease, row.url, row.secret, row.certificate) if row else None
+        return ClusterPeer(row.lease, row.url, row.secret, row.certificate) if row else None
 
     def _note_draining(self) -> None:
         with self._state.transaction() as state:
             state.execute(servers.update().where(servers.c.lease == self.term.id).values(is_draining=True))
 
-    def _join(self, term: Term) -> None:
+    def _join(self, term: FencingToken) -> None:
         self._await_predecessor()
         with self._state.transaction() as state:
             state.execute(servers.delete().where(servers.c.name == self.name))
@@ -199,7 +199,7 @@ class Lease:
                 if self.term.is_lost:
                     log.error("This server's lease has lapsed. Its running requests fail, and it joins again.")
                     on_loss()
-                    self._join(Term(self._state, self.seconds))
+                    self._join(FencingToken(self._state, self.seconds))
                 # After the database has been away, all are overdue. The others get time to come back too.
                 elif _uptime() - steady_since >= self.seconds / 2:
                     self._end_overdue()

@@ -184,7 +184,7 @@ staged_files = Table(
     "staged_files", metadata, Column("url", Text, primary_key=True), _holder(), Column("keeper", Text, index=True)
 )
 
-# The files of a job's latest run. `entry` is gds.services.transfer.file_status.Entry as JSON.
+# The files of a job's latest run. `entry` is gds.services.transfer.file_status.FileEntry as JSON.
 copies = Table(
     "copies",
     metadata,

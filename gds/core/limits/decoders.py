@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from gds.core.cancellation import Cancellation
-from gds.core.limits.quotas import Shares
+from gds.core.limits.quotas import UserQuotas
 from gds.core.limits.semaphore import Ticket, User
 
 
-class DecoderPlaces:
-    def __init__(self, shares: Shares, user: User, cancellation: Cancellation) -> None:
+class DecoderSlots:
+    def __init__(self, shares: UserQuotas, user: User, cancellation: Cancellation) -> None:
         self._shares, self._user, self._cancellation = shares, user, cancellation
         # For each place among `large_inputs`, the `unpacks` of those that use it.
         self._uses: dict[Ticket, set[bool]] = {}

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass
 
-from gds.core.limits.quotas import Shares
+from gds.core.limits.quotas import UserQuotas
 from gds.core.limits.semaphore import User
 from gds.core.settings import MEGABYTE
 from gds.errors import SiteBusy
@@ -19,7 +19,7 @@ FREE_BYTES = MEGABYTE // 4
 
 
 class MemoryBudget:
-    def __init__(self, shares: Shares) -> None:
+    def __init__(self, shares: UserQuotas) -> None:
         self.shares = shares
         self._held: Counter[User] = Counter()
         self._counting = threading.Lock()

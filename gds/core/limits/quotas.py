@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from gds.core.limits.semaphore import Bound, Places
+from gds.core.limits.semaphore import FairSemaphore, SlotLimit
 from gds.core.settings import Limits
 
 # The limits whose share has a setting. Of any other, a user may hold half.
@@ -31,33 +31,33 @@ _WHAT = {
 }
 
 
-class Shares:
+class UserQuotas:
     def __init__(self, limits: Limits, is_open: Callable[[], bool]) -> None:
         self.limits = limits
         self.is_open = is_open
         # Held from counting a user's instances to making one more.
         self.counting = threading.Lock()
-        self._places: dict[tuple[str, str], Places] = {}
+        self._places: dict[tuple[str, str], FairSemaphore] = {}
 
-    def total(self, setting: str) -> Bound:
-        return Bound(getattr(self.limits, setting), f"limits.{setting}")
+    def total(self, setting: str) -> SlotLimit:
+        return SlotLimit(getattr(self.limits, setting), f"limits.{setting}")
 
-    def share(self, setting: str) -> Bound:
+    def share(self, setting: str) -> SlotLimit:
         """Never all of a limit above one, except on an open site, whose only user has nobody to leave room for."""
         total, own = self.total(setting), _FOR_ONE_USER.get(setting, "")
         is_set = own in self.limits.model_fields_set
         if self.is_open():
             return self.total(own) if is_set and self.total(own).most < total.most else total
-        half = Bound(max(total.most // 2, 1), f"half of {total.source}")
+        half = SlotLimit(max(total.most // 2, 1), f"half of {total.source}")
         if not own:
             return half
-        most = Bound(max(total.most - 1, 1), f"all but one of {total.source}") if is_set else half
+        most = SlotLimit(max(total.most - 1, 1), f"all but one of {total.source}") if is_set else half
         return min(self.total(own), most, key=lambda it: it.most)
 
-    def places(self, setting: str, resource: str = "") -> Places:
+    def places(self, setting: str, resource: str = "") -> FairSemaphore:
         if known := self._places.get((setting, resource)):
             return known
-        new = Places(self.limits, _WHAT[setting], self.total(setting), partial(self.share, setting))
+        new = FairSemaphore(self.limits, _WHAT[setting], self.total(setting), partial(self.share, setting))
         return self._places.setdefault((setting, resource), new)
 
     def in_force(self) -> dict[str, float]:

@@ -15,7 +15,7 @@ User = str | None
 
 
 @dataclass(frozen=True)
-class Bound:
+class SlotLimit:
     most: int
     # The setting behind it, as a fault names it.
     source: str
@@ -25,7 +25,7 @@ class Bound:
 class Ticket:
     """Places that are held or awaited. Whoever has one must release it."""
 
-    places: "Places"
+    places: "FairSemaphore"
     user: User
     count: int
     is_granted: bool = False
@@ -46,10 +46,10 @@ class Ticket:
             self.instead.release()
 
 
-class Places:
+class FairSemaphore:
     """A free place goes to the waiting user who holds the fewest, and among equals to each in turn."""
 
-    def __init__(self, limits: Limits, what: str, total: Bound, share: Callable[[], Bound]) -> None:
+    def __init__(self, limits: Limits, what: str, total: SlotLimit, share: Callable[[], SlotLimit]) -> None:
         """`what` is in the plural. `share` gives how many one user may hold."""
         self.limits = limits
         self._what = what
@@ -89,7 +89,7 @@ class Places:
         finally:
             ticket.release()
 
-    def move(self, ticket: Ticket, to: "Places") -> None:
+    def move(self, ticket: Ticket, to: "FairSemaphore") -> None:
         """If the ticket is still waiting, it takes one of those other places now."""
         with self._changing:
             if ticket in self._waiting.get(ticket.user, ()):

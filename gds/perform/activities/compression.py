@@ -13,7 +13,7 @@ from gds.markup import Element
 from gds.perform.activities.text_argument import written_bytes
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.rows.formats import compression
-from gds.rows.formats.write_buffer import Tray
+from gds.rows.formats.write_buffer import WriteBuffer
 
 _SETTINGS = """
     <xsd:element name="settings" minOccurs="0">
@@ -105,7 +105,7 @@ class ZipArchive(_Packer):
         self._write(context, self._packed(context))
 
     def _packed(self, context: Context) -> Iterator[bytes]:
-        tray = Tray()
+        tray = WriteBuffer()
         with zipfile.ZipFile(tray, "w", zipfile.ZIP_DEFLATED, compresslevel=self._level) as archive:
             archive.comment = self._comment
             for name, content in self._entries.items():

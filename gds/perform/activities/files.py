@@ -9,10 +9,10 @@ import pyarrow as pa
 from gds import markup
 from gds.errors import BadDocument, BadInput, ValueDoesNotFit
 from gds.markup import Element
-from gds.perform.activities.text_argument import Text, link_of, written_bytes
+from gds.perform.activities.text_argument import TextArgument, link_of, written_bytes
 from gds.perform.activity import Activity, Context, Output, Scope
-from gds.resources.tree.base import Entry, Place, place_of, spell
-from gds.resources.tree.store import FileStore
+from gds.resources.tree.base import Place, TreeEntry, place_of, spell
+from gds.resources.tree.store import FileResource
 from gds.rows import Column, Kind, schema_of
 
 _PATH = '<xsd:element name="path" type="dai:TextOrInputType"/>'
@@ -29,11 +29,11 @@ _LAYOUT = re.compile(r"\A[ \t]*+[\r\n]\s*+|(?<!\s)[ \t]*+[\r\n]\s*+\Z", re.ASCII
 
 
 class _FileActivity(Activity):
-    needs = FileStore
+    needs = FileResource
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        self._path = Text(markup.child(node, "path"), lambda path: self._place_of(_LAYOUT.sub("", path)))
+        self._path = TextArgument(markup.child(node, "path"), lambda path: self._place_of(_LAYOUT.sub("", path)))
         self.inputs = self._path.links
 
     def _place_of(self, path: str) -> Place:
@@ -66,7 +66,7 @@ class ListDirectory(_FileActivity):
         return place_of(path)
 
 
-def _row(entry: Entry) -> tuple[str | None, ...]:
+def _row(entry: TreeEntry) -> tuple[str | None, ...]:
     path = spell(entry.place)
     try:
         path.encode()

@@ -6,17 +6,17 @@ from typing import Protocol, runtime_checkable
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.calls.local_stream import LocalPeer, Peer
-from gds.container.calls.peers import SiblingHttp
-from gds.container.calls.remote_stream import RemotePeer
-from gds.container.ogsi.takeover import Elsewhere
+from gds.container.calls.local_stream import LocalStream, SessionStream
+from gds.container.calls.peers import PeerHttp
+from gds.container.calls.remote_stream import RemoteStream
+from gds.container.ogsi.takeover import HeldByPeer
 from gds.errors import BadDocument, GdsError, NoSuchStream
 from gds.markup import Element
 from gds.perform.activities.gdt_push import Push
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.perform.streams import Streams
 from gds.rows.formats.arrow import encode
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.soap import addresses
 
 _OTHER_END = """
@@ -57,13 +57,13 @@ class _Transfer(Activity):
         self._stream_id = other_end.get("streamId", "")
         if not self._handle:
             raise BadDocument("The other session's handle is missing.", line=markup.line_of(other_end))
-        self._peer: Peer
+        self._peer: SessionStream
         if path := scope.container.path_of(self._handle):
-            self._peer = LocalPeer(self._handle, self._stream_id, lambda: self._visit(path))
+            self._peer = LocalStream(self._handle, self._stream_id, lambda: self._visit(path))
         else:
             in_blocks = other_end.get("mode", "").strip() == "block"
             token = other_end.get("token", "").strip()
-            self._peer = RemotePeer.at_remote(
+            self._peer = RemoteStream.at_remote(
                 self._handle, self._stream_id, scope.remotes, token, in_blocks=in_blocks, write=write
             )
 
@@ -73,9 +73,9 @@ class _Transfer(Activity):
             with suppress(GdsError):
                 try:
                     self.scope.container.find(path)
-                except Elsewhere as elsewhere:
-                    http = SiblingHttp(elsewhere.sibling, self.scope.caller)
-                    self._peer = RemotePeer.at_sibling(self._handle, self._stream_id, http, path)
+                except HeldByPeer as elsewhere:
+                    http = PeerHttp(elsewhere.sibling, self.scope.caller)
+                    self._peer = RemoteStream.at_sibling(self._handle, self._stream_id, http, path)
 
     def _visit(self, path: str) -> Streams:
         (streams := self._session_at(path).streams_for(self.scope.caller, self._stream_id)).run.admission.hurry()
@@ -140,6 +140,6 @@ class DeliverToGdt(_Transfer):
     def _chunks(self, context: Context, as_rows: bool) -> Iterator[bytes]:
         link = self.inputs[0]
         if as_rows and context.source_of(link).format:
-            yield from context.tallied(link, encode(context.read_rows(link), Options(lossless=True)))
+            yield from context.tallied(link, encode(context.read_rows(link), WriteOptions(lossless=True)))
         else:
             yield from context.read(link)

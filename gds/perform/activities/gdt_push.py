@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 
-from gds.container.calls.local_stream import Peer
+from gds.container.calls.local_stream import SessionStream
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, TimeLimitExceeded, TransferFailed, explained
 from gds.perform.activity import Activity
@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 class Push:
     """A sink whose commit is the stream's end. The transfer outlasts its activity, so it has its own thread."""
 
-    def __init__(self, peer: Peer, activity: Activity, cancellation: Cancellation) -> None:
+    def __init__(self, peer: SessionStream, activity: Activity, cancellation: Cancellation) -> None:
         self._peer = peer
         self._activity = activity
         self._request = cancellation

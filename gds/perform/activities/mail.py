@@ -7,7 +7,7 @@ from gds.perform.activities.url import deliver
 from gds.perform.activity import Activity, Context, Input, Scope
 from gds.transport.base import Address, Target
 from gds.transport.guard import Remotes
-from gds.transport.mail_message import Letter
+from gds.transport.mail_message import MailMessage
 from gds.transport.smtp import Smtp
 
 
@@ -26,7 +26,7 @@ class DeliverToSmtp(Activity):
         self.inputs = (Input.of(node[0]),)
         words = {markup.local_name(child): (child.text or "").strip() for child in node}
         recipients = tuple(dict.fromkeys(markup.texts(node, "to")))
-        letter = Letter(recipients, words.get("from"), words["subject"], words.get("attachment", "data"))
+        letter = MailMessage(recipients, words.get("from"), words["subject"], words.get("attachment", "data"))
         self._address, self._target = posting(letter, scope.remotes, words.get("server", "").lower())
         self.destination = f"mailto:{','.join(recipients)}"
 
@@ -35,7 +35,7 @@ class DeliverToSmtp(Activity):
         deliver(chunks, self._target, self._address, self.scope, context)
 
 
-def posting(letter: Letter, remotes: Remotes, host: str = "") -> tuple[Address, Target]:
+def posting(letter: MailMessage, remotes: Remotes, host: str = "") -> tuple[Address, Target]:
     """The server that may send the letter, and the target that sends it there."""
     servers = [
         (address, smtp)

@@ -3,7 +3,7 @@
 from gds import markup
 from gds.markup import Element
 from gds.perform.activity import Activity, Input, Output, Result, Scope
-from gds.perform.inlet import Inlet
+from gds.perform.inlet import InputActivity
 
 
 class DeliverToResponse(Activity):
@@ -28,7 +28,7 @@ class OutputStream(Activity):
         self.guests = tuple(markup.texts(node, "reader"))
 
 
-class InputStream(Inlet):
+class InputStream(InputActivity):
     element = "inputStream"
     origin = "stream"
     schema = """

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 from gds import markup
 from gds.errors import BadDocument, SqlError, TransactionError, nearest
 from gds.markup import Element
-from gds.perform.activities.sql_parameters import Parameters, Runs, decoded, link_of, written
+from gds.perform.activities.sql_parameters import Parameters, ParameterSets, decoded, link_of, written
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.resources.loading.load import Load
 from gds.resources.relational import Database, Queries, RowRefused, Writes
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import Column, RowWriter, Unbatched, copy, loose, schema_of, write_batches, write_unbatched
-from gds.rows.batches import Handful
+from gds.rows.batches import SmallBatch
 from gds.rows.formats.webrowset import WEB_ROW_SET
 
 _PARAMETERS = """
@@ -61,7 +61,7 @@ class _SqlStatement(Activity):
         self._statement = None if self._link else self._parse(written(self._text))
         self.inputs = (*filter(None, [self._link]), *self._parameters.inputs)
 
-    def _read(self, context: Context) -> tuple[Statement, Runs]:
+    def _read(self, context: Context) -> tuple[Statement, ParameterSets]:
         statement = self._parse(decoded(self._text, context.read_whole(self._link))) if self._link else self._statement
         assert statement
         runs = self._parameters.read(context)
@@ -217,9 +217,9 @@ class _Concatenation:
     def write_unbatched(self, rows: Unbatched) -> int:
         if not self.takes_rows:
             return rows.num_rows
-        if isinstance(rows, Handful):
+        if isinstance(rows, SmallBatch):
             # Each of its values has its own kind, so they can stand under the first run's columns.
-            return write_unbatched(self._to, Handful(self.columns or (), rows.rows))
+            return write_unbatched(self._to, SmallBatch(self.columns or (), rows.rows))
         return write_unbatched(self._to, rows) if self._latest == self.columns else write_batches(self, rows)
 
 

@@ -10,7 +10,7 @@ from gds import markup
 from gds.errors import BadDocument, BadInput
 from gds.markup import XSI, Element
 from gds.perform.activity import Context, Input
-from gds.resources.relational import Cell, Parameter, Untyped
+from gds.resources.relational import Parameter, RowParameter, Untyped
 from gds.rows import Rows, each_value
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
@@ -53,7 +53,7 @@ def decoded(node: Element, data: bytes) -> Parameter:
 
 
 @dataclass(frozen=True)
-class Runs:
+class ParameterSets:
     """The parameters for each time that a statement runs."""
 
     each: Iterator[list[Parameter]]
@@ -90,7 +90,7 @@ class Parameters:
                 self._fed.setdefault(link.source, []).append(node)
         self.inputs = tuple(links.values())
 
-    def read(self, context: Context) -> Runs:
+    def read(self, context: Context) -> ParameterSets:
         """Parameters that share a stream take its columns, or its items, in the order of the document."""
         fixed, widths = dict(self._written), dict.fromkeys(range(self.count), 0) | self.list_sizes
         streams: list[tuple[list[int], Iterator[_Share]]] = []
@@ -110,7 +110,7 @@ class Parameters:
                 streams.append((indexes, _items(link, nodes, chain(first, values))))
         # An empty list leaves no `?` in the statement.
         left = [width or None for index, width in widths.items() if self.list_sizes.get(index) != 0]
-        return Runs(_in_step(fixed, streams), left, bool(streams), rows)
+        return ParameterSets(_in_step(fixed, streams), left, bool(streams), rows)
 
 
 def _index(node: Element) -> int:
@@ -121,7 +121,9 @@ def _cells(rows: Rows, whole: bool) -> Iterator[_Share]:
     for batch in rows.batches:
         columns = [
             [
-                None if text is None else Cell(text, column if kind is column.kind else replace(column, kind=kind))
+                None
+                if text is None
+                else RowParameter(text, column if kind is column.kind else replace(column, kind=kind))
                 for text, kind in each_value(column, values)
             ]
             for column, values in zip(rows.columns, batch.columns, strict=True)

@@ -8,7 +8,8 @@ from gds.markup import Element
 from gds.perform.activities.sql import check_resource_name, update_count
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.loading.load import Load, RowReader
-from gds.resources.relational import Database, Mode, TableName, Writes
+from gds.resources.relational import Database, LoadMode, Writes
+from gds.resources.sql.statement import TableName
 
 
 class SqlBulkLoadRowSet(Activity):
@@ -59,9 +60,9 @@ class SqlBulkLoadRowSet(Activity):
             name, read = rows.table, lambda _: rows
         if not name:
             raise BadDocument("The rows name no table.", hint='Add <loadIntoTable tableName="..."/>.')
-        mode = Mode(into.get("mode", "")) if "mode" in into.attrib else None
+        mode = LoadMode(into.get("mode", "")) if "mode" in into.attrib else None
         key, cascade_to = ([it.text or "" for it in markup.children(into, name)] for name in ("key", "cascadeTo"))
-        exact_keys = markup.is_true(into, "exactKeys") if "exactKeys" in into.attrib else mode is Mode.CHANGES
+        exact_keys = markup.is_true(into, "exactKeys") if "exactKeys" in into.attrib else mode is LoadMode.CHANGES
         writes: Writes
         with context.turn() as writes:
             table = TableName(into.get("schema"), name)

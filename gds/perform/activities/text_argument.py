@@ -34,7 +34,7 @@ def _decoded(node: Element, data: bytes) -> bytes:
         raise BadDocument(f"The {markup.local_name(node)} is not valid base64.", line=markup.line_of(node)) from None
 
 
-class Text(Generic[Meaning]):
+class TextArgument(Generic[Meaning]):
     """A written one is interpreted at once, so that a wrong one is refused before anything runs."""
 
     def __init__(self, node: Element | None, interpret: Callable[[str], Meaning], written: bytes | None = None) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gds.container.staging import Delivery
+from gds.container.staging import StagedDelivery
 from gds.markup import Element
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.transport.base import Address, Target
@@ -47,7 +47,7 @@ class DeliverTo(Activity):
 
 def deliver(chunks: Iterator[bytes], target: Target, address: Address, scope: Scope, context: Context) -> None:
     """Stage the chunks, to be published when the whole request has succeeded."""
-    delivery = Delivery(scope.staging, scope.spool, address, context.cancellation)
+    delivery = StagedDelivery(scope.staging, scope.spool, address, context.cancellation)
     context.hold(delivery)
     delivery.stage(target, chunks)
 

@@ -6,14 +6,14 @@ from gds import markup
 from gds.errors import BadDocument, BadInput
 from gds.markup import Element
 from gds.perform.activities.inline_xml import cut_out
-from gds.perform.activities.text_argument import Text, link_of
+from gds.perform.activities.text_argument import TextArgument, link_of
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.sandbox.document import is_document
-from gds.resources.sandbox.protocol import Task
+from gds.resources.sandbox.protocol import SandboxTask
 from gds.resources.tree.base import Place, place_of, spell
-from gds.resources.tree.store import XmlStore
-from gds.resources.tree.transaction import Draft
-from gds.resources.tree.view import View
+from gds.resources.tree.store import XmlResource
+from gds.resources.tree.transaction import TreeTransaction
+from gds.resources.tree.view import TreeView
 
 COLLECTION = '<xsd:element name="collection" type="dai:TextOrInputType" minOccurs="0"/>'
 RECEIPT = '<xsd:element name="outputStream" type="dai:OutputType" minOccurs="0"/>'
@@ -34,7 +34,7 @@ def _named(element: str) -> str:
 
 
 class _Management(Activity):
-    needs = XmlStore
+    needs = XmlResource
     # Whether it manages collections or documents, and what its outputs call them.
     _of_folders: bool
     _noun: str
@@ -42,7 +42,7 @@ class _Management(Activity):
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
         collection = markup.child(node, "collection")
-        self._collection = Text(collection, xml_place)
+        self._collection = TextArgument(collection, xml_place)
         self._order = node[0 if collection is None else 1]
         self._verb = markup.local_name(self._order).removesuffix("s").removesuffix(self._noun)
         self._name = xml_place(self._order.get("name", ""))
@@ -71,10 +71,10 @@ class _Management(Activity):
         if self.writes:
             context.write(output, markup.empty_element(f"{self._verb}d{self._noun}", name=spell(self._name)))
 
-    def _create(self, documents: Draft, place: Place, context: Context) -> None:
+    def _create(self, documents: TreeTransaction, place: Place, context: Context) -> None:
         documents.make_folder(place, context.cancellation)
 
-    def _list(self, documents: View, place: Place, context: Context) -> None:
+    def _list(self, documents: TreeView, place: Place, context: Context) -> None:
         entries = documents.walk(place, False, context.cancellation)
         names = [markup.visible(it.place[-1]) for it in entries if it.is_folder == self._of_folders]
         root, listed = f"{self._noun.lower()}Names", "".join(f"<name>{markup.as_markup(name)}</name>" for name in names)
@@ -119,7 +119,7 @@ class XmlResourceManagement(_Management):
         if self._verb == "create" and not (self._link or self._inline):
             raise BadDocument("createResource needs either a document or `from`.")
 
-    def _create(self, documents: Draft, place: Place, context: Context) -> None:
+    def _create(self, documents: TreeTransaction, place: Place, context: Context) -> None:
         documents.write(
             place, self._checked(place, context), markup.is_true(self._order, "replace"), context.cancellation
         )
@@ -134,6 +134,6 @@ class XmlResourceManagement(_Management):
                 f"'{spell(place)}' would not be known for an XML document.",
                 hint="End its name in .xml, or start it with an XML declaration.",
             )
-        with self.scope.sandbox.each_document(Task.CHECK, context.cancellation) as check:
+        with self.scope.sandbox.each_document(SandboxTask.CHECK, context.cancellation) as check:
             list(check(place, data))
         yield data

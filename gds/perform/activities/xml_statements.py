@@ -7,18 +7,18 @@ from gds import markup
 from gds.errors import BadDocument, TransactionError
 from gds.markup import Element
 from gds.perform.activities.inline_xml import cut_out, without_declaration
-from gds.perform.activities.text_argument import Text
+from gds.perform.activities.text_argument import TextArgument
 from gds.perform.activities.xml_management import COLLECTION, RECEIPT, xml_place
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.basex import xquery
 from gds.resources.basex.resource import BaseX
-from gds.resources.sandbox.protocol import Task
-from gds.resources.sandbox.xpath import Expression
+from gds.resources.sandbox.protocol import SandboxTask
+from gds.resources.sandbox.xpath import XPathExpression
 from gds.resources.sandbox.xupdate import Modifications
-from gds.resources.tree.base import Entry, Place
-from gds.resources.tree.store import XmlStore
-from gds.resources.tree.transaction import Draft
-from gds.resources.tree.view import View
+from gds.resources.tree.base import Place, TreeEntry
+from gds.resources.tree.store import XmlResource
+from gds.resources.tree.transaction import TreeTransaction
+from gds.resources.tree.view import TreeView
 
 _DOCUMENTS = f'{COLLECTION}<xsd:element name="resourceId" type="dai:TextOrInputType" minOccurs="0"/>'
 _VARIABLES = """
@@ -36,20 +36,22 @@ _LONGEST_CHECKED = 1 << 16
 
 
 class _Statement(Activity):
-    needs: ClassVar[type] = XmlStore
+    needs: ClassVar[type] = XmlResource
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        self._collection = Text(markup.child(node, "collection"), xml_place)
+        self._collection = TextArgument(markup.child(node, "collection"), xml_place)
         named = markup.child(node, "resourceId")
-        self._document = None if named is None else Text(named, _document_place)
-        self._variables = {it.get("name", "").strip(): Text(it, _xml_text) for it in markup.children(node, "variable")}
+        self._document = None if named is None else TextArgument(named, _document_place)
+        self._variables = {
+            it.get("name", "").strip(): TextArgument(it, _xml_text) for it in markup.children(node, "variable")
+        }
         if len(self._variables) < len(list(markup.children(node, "variable"))):
             raise BadDocument("Two variables have the same name.")
-        texts: list[Text[Any] | None] = [self._collection, self._document, *self._variables.values()]
+        texts: list[TextArgument[Any] | None] = [self._collection, self._document, *self._variables.values()]
         self.inputs = tuple(link for text in texts if text for link in text.links)
 
-    def _start(self, documents: View, context: Context) -> Entry:
+    def _start(self, documents: TreeView, context: Context) -> TreeEntry:
         collection = documents.require(self._collection.read(context), True, context.cancellation)
         if not self._document:
             return collection
@@ -82,13 +84,13 @@ class XPathStatement(_Statement):
         super().__init__(node, scope)
         declared = markup.children(node, "namespace")
         self._namespaces = {it.get("prefix", "").strip(): (it.text or "").strip() for it in declared}
-        self._expression = Text(node[-2], self._xpath)
+        self._expression = TextArgument(node[-2], self._xpath)
         self.inputs += self._expression.links
         self.outputs = (Output.of(node[-1]),)
 
     def _xpath(self, text: str) -> bytes:
         if len(text) <= _LONGEST_CHECKED:
-            Expression(text, self._namespaces)
+            XPathExpression(text, self._namespaces)
         return text.encode()
 
     def run(self, context: Context) -> None:
@@ -97,7 +99,7 @@ class XPathStatement(_Statement):
             options = {"namespaces": self._namespaces, "variables": self._values(context)}
             with (
                 documents.scan(self._start(documents, context), context.cancellation) as found,
-                self.scope.sandbox.each_document(Task.XPATH, context.cancellation, program, **options) as ask,
+                self.scope.sandbox.each_document(SandboxTask.XPATH, context.cancellation, program, **options) as ask,
             ):
                 self._send((resource for place, data in found for resource in ask(place, data)), context)
 
@@ -117,7 +119,7 @@ class XUpdateStatement(_Statement):
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
         expression = next(markup.children(node, "expression"))
-        self._expression = Text(expression, _modifications, cut_out(expression))
+        self._expression = TextArgument(expression, _modifications, cut_out(expression))
         self.inputs += self._expression.links
         self.outputs = (Output.receipt_of(node, "outputStream"),)
 
@@ -128,7 +130,9 @@ class XUpdateStatement(_Statement):
             documents.lock(cancellation)
             with (
                 documents.scan(self._start(documents, context), cancellation) as found,
-                self.scope.sandbox.each_document(Task.XUPDATE, cancellation, program, variables=variables) as ask,
+                self.scope.sandbox.each_document(
+                    SandboxTask.XUPDATE, cancellation, program, variables=variables
+                ) as ask,
             ):
                 for place, old in found:
                     if answer := list(ask(place, old)):
@@ -144,14 +148,14 @@ class XQueryStatement(_Statement):
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        self._expression = Text(node[-2], xquery.checked)
+        self._expression = TextArgument(node[-2], xquery.checked)
         self.inputs += self._expression.links
         self.outputs = (Output.of(node[-1]),)
 
     def run(self, context: Context) -> None:
         server = cast(BaseX, self.scope.resource)
         with context.turn() as documents:
-            if isinstance(documents, Draft) and documents.changes:
+            if isinstance(documents, TreeTransaction) and documents.changes:
                 raise TransactionError(
                     "BaseX runs an XQuery, and cannot see writes that have not been committed.",
                     hint="Send it before the writes or after their commit, or use xPathStatement.",

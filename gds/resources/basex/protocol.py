@@ -15,19 +15,19 @@ _CONNECT_SECONDS = 10
 _QUERY, _CLOSE, _BIND, _RESULTS = b"\0", b"\2", b"\3", b"\4"
 
 
-class Refusal(Exception):
+class BaseXError(Exception):
     """The server's answer to a command or query that failed."""
 
 
 @dataclass(frozen=True)
-class Login:
+class BaseXLogin:
     host: str
     port: int
     name: str
     password: str = field(repr=False)
 
 
-class Connection:
+class BaseXConnection:
     """It carries only text, in which BaseX escapes nothing."""
 
     def __init__(self, link: socket.socket, limits: Limits) -> None:
@@ -35,7 +35,7 @@ class Connection:
         self._limits = limits
         self._buffer = bytearray()
 
-    def log_in(self, login: Login) -> None:
+    def log_in(self, login: BaseXLogin) -> None:
         def md5(text: str) -> str:
             return hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
 
@@ -48,7 +48,7 @@ class Connection:
         self._link.sendall(f"{text}\0".encode())
         result, said = self._string(), self._string()
         if self._byte():
-            raise Refusal(said)
+            raise BaseXError(said)
         return result
 
     def query(self, text: str, variables: Mapping[str, str | Iterable[bytes]]) -> Iterator[tuple[int, str]]:
@@ -71,7 +71,7 @@ class Connection:
                 yield item
             item = code, self._string()
         if code or self._byte():
-            raise Refusal(self._string())
+            raise BaseXError(self._string())
         self._link.sendall(_CLOSE + number)
         self._reply()
         if item:
@@ -84,7 +84,7 @@ class Connection:
     def _reply(self) -> str:
         reply = self._string()
         if self._byte():
-            raise Refusal(self._string())
+            raise BaseXError(self._string())
         return reply
 
     def _byte(self) -> int:
@@ -110,7 +110,7 @@ class Connection:
 
 
 @contextmanager
-def connected(login: Login, limits: Limits, cancellation: Cancellation) -> Iterator[Connection]:
+def connected(login: BaseXLogin, limits: Limits, cancellation: Cancellation) -> Iterator[BaseXConnection]:
     def interrupt() -> None:
         with suppress(OSError):
             link.shutdown(socket.SHUT_RDWR)
@@ -121,7 +121,7 @@ def connected(login: Login, limits: Limits, cancellation: Cancellation) -> Itera
             cancellation.calling(interrupt),
         ):
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            (connection := Connection(link, limits)).log_in(login)
+            (connection := BaseXConnection(link, limits)).log_in(login)
             link.settimeout(limits.query_seconds + _CONNECT_SECONDS)
             yield connection
     except (OSError, UnicodeDecodeError) as error:

@@ -16,10 +16,10 @@ from gds.core.cancellation import Cancellation
 from gds.errors import BadExpression, BadSetting, GdsError, TimeLimitExceeded, ValueDoesNotFit
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.basex import xquery
-from gds.resources.basex.protocol import Login, Refusal, connected
+from gds.resources.basex.protocol import BaseXError, BaseXLogin, connected
 from gds.resources.basex.tree import BaseXTree, reason_of
 from gds.resources.sandbox.xpath import resource
-from gds.resources.tree.store import XmlStore
+from gds.resources.tree.store import XmlResource
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ _NAMED = {14: "attribute", 16: "namespace"}
 _ATOMS = {7: "function", 30: "map", 31: "array", 77: "boolean"} | dict.fromkeys(range(48, 65), "number")
 
 
-class BaseX(XmlStore):
+class BaseX(XmlResource):
     def __init__(self, origin: Origin) -> None:
         url, self._reader = _parse(origin.url)
         self._database = str(url.database)
@@ -70,7 +70,7 @@ class BaseX(XmlStore):
                 is_running = True
                 yield starmap(_resource, connection.query(text, variables))
                 is_running = False
-        except Refusal as refusal:
+        except BaseXError as refusal:
             is_running = False
             if str(refusal).endswith(("JobException: Interrupted.", "JobException: Timeout exceeded.")):
                 raise TimeLimitExceeded("BaseX stopped the query, as it does at its own TIMEOUT.") from None
@@ -81,7 +81,7 @@ class BaseX(XmlStore):
             if is_running and self._admin:
                 threading.Thread(target=self._stop, args=[self._admin, label], name="basex-stop").start()
 
-    def _stop(self, admin: Login, label: str) -> None:
+    def _stop(self, admin: BaseXLogin, label: str) -> None:
         """BaseX notices a closed connection only when it next writes. A query becomes a job once it is parsed."""
         too_slow = TimeLimitExceeded("BaseX does not answer.")
         try:
@@ -92,14 +92,14 @@ class BaseX(XmlStore):
                 # The list of jobs changes while it is read, so neither a refusal nor one stop settles it.
                 for pause in (0, 0.1, 0.4):
                     time.sleep(pause)
-                    with suppress(Refusal):
+                    with suppress(BaseXError):
                         list(link.texts(_STOP, label=label))
                 time.sleep(1)
                 list(link.texts(_STOP, label=label))
-        except (GdsError, Refusal) as error:
+        except (GdsError, BaseXError) as error:
             log.warning("Cannot stop a cancelled query on BaseX: %s", error)
 
-    def _check_login(self, origin: Origin, login: Login, wanted: str) -> str:
+    def _check_login(self, origin: Origin, login: BaseXLogin, wanted: str) -> str:
         """Returns the server's version."""
         version, *permissions = _account(origin, login)
         if not version.startswith("9.7"):
@@ -115,7 +115,7 @@ class BaseX(XmlStore):
             )
         return version
 
-    def _admin_of(self, origin: Origin, url: URL) -> Login | None:
+    def _admin_of(self, origin: Origin, url: URL) -> BaseXLogin | None:
         if not (given := url.query.get("admin")):
             log.warning(
                 "A cancelled XQuery runs on in %s until it next writes or BaseX's TIMEOUT ends it, because only an "
@@ -124,26 +124,26 @@ class BaseX(XmlStore):
             )
             return None
         name, _, password = str(given).partition(":")
-        admin = Login(self._reader.host, self._reader.port, name, password)
+        admin = BaseXLogin(self._reader.host, self._reader.port, name, password)
         if _account(origin, admin)[1] != "admin":
             raise BadSetting(f"The login '{name}' is no administrator, so it cannot stop queries.")
         return admin
 
 
-def _parse(text: str) -> tuple[URL, Login]:
+def _parse(text: str) -> tuple[URL, BaseXLogin]:
     url = parse_url(text)
     if not (url.host and url.username and url.password and re.fullmatch(r"[\w.+-]+", url.database or "")):
         raise BadSetting("The BaseX URL lacks a login, a password, a host or a plain database name.", hint=_FORM)
     if url.query.keys() - {"admin"}:
         raise BadSetting("The only option of a BaseX URL is ?admin=LOGIN:PASSWORD.")
-    return url, Login(url.host, url.port or _PORT, url.username, url.password)
+    return url, BaseXLogin(url.host, url.port or _PORT, url.username, url.password)
 
 
-def _account(origin: Origin, login: Login) -> list[str]:
+def _account(origin: Origin, login: BaseXLogin) -> list[str]:
     try:
         with connected(login, origin.limits, Cancellation()) as connection:
             return list(connection.texts(_ACCOUNT))
-    except Refusal as refusal:
+    except BaseXError as refusal:
         raise BadSetting(f"BaseX does not say what the login may do: {reason_of(refusal)}") from None
 
 

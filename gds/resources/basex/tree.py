@@ -15,9 +15,9 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import BadInput, DatabaseUnavailable, GdsError, NotFound
 from gds.resources.base import Origin
-from gds.resources.basex.protocol import Connection, Login, Refusal, connected
-from gds.resources.sandbox.protocol import Task
-from gds.resources.tree.base import Change, Entry, Opener, Place, conflict, is_hidden, is_within, spell
+from gds.resources.basex.protocol import BaseXConnection, BaseXError, BaseXLogin, connected
+from gds.resources.sandbox.protocol import SandboxTask
+from gds.resources.tree.base import Opener, Place, TreeChange, TreeEntry, conflict, is_hidden, is_within, spell
 
 _FUNCTIONS = """
 declare function local:raw($kind, $path) { '.gds/' || $kind || '/' || xs:hexBinary(hash:sha256($path)) };
@@ -72,19 +72,19 @@ return (
 
 
 class BaseXTree:
-    def __init__(self, origin: Origin, database: str, reader: Login, writer: Login | None) -> None:
+    def __init__(self, origin: Origin, database: str, reader: BaseXLogin, writer: BaseXLogin | None) -> None:
         self._origin = origin
         self._database = database
         self._reader = reader
         self._writer = writer
         self._lock = threading.Lock()
 
-    def find(self, place: Place, cancellation: Cancellation) -> Entry | None:
+    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None:
         with self._connected(self._reader, cancellation) as connection:
             found = list(self._ask(connection, _FIND, place))
-        return Entry(place, found == ["folder"]) if found else None
+        return TreeEntry(place, found == ["folder"]) if found else None
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[Entry]:
+    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
         found: set[tuple[Place, bool]] = set()
         with self._connected(self._reader, cancellation) as connection:
             for path in self._ask(connection, _WALK, folder):
@@ -92,7 +92,7 @@ class BaseXTree:
                 found.update((place[:depth], depth < len(place)) for depth in range(1, len(place) + bool(place[-1])))
         for place, is_folder in sorted(found):
             if is_within(place, folder, deep) and not any(map(is_hidden, place)):
-                yield Entry(place, is_folder)
+                yield TreeEntry(place, is_folder)
 
     @contextmanager
     def reading(self, cancellation: Cancellation) -> Iterator[Opener]:
@@ -112,7 +112,7 @@ class BaseXTree:
             self._lock.release()
 
     def apply(
-        self, changes: Mapping[Place, Change], switching: AbstractContextManager[object], cancellation: Cancellation
+        self, changes: Mapping[Place, TreeChange], switching: AbstractContextManager[object], cancellation: Cancellation
     ) -> None:
         assert self._writer
         is_sent = False
@@ -127,7 +127,7 @@ class BaseXTree:
                 chunks = iter(partial(described.read, MEGABYTE), b"")
                 try:
                     list(connection.texts(_FUNCTIONS + _APPLY, db=self._database, changes=chunks))
-                except Refusal as refusal:
+                except BaseXError as refusal:
                     is_sent = False
                     if path := str(refusal).partition("[conflict] ")[2]:
                         raise conflict(path.splitlines()[0]) from None
@@ -137,9 +137,9 @@ class BaseXTree:
                 error.hint = "The writes have all been made, or none has. Look before you send them again."
             raise
 
-    def _described(self, changes: Mapping[Place, Change], cancellation: Cancellation) -> Iterator[bytes]:
+    def _described(self, changes: Mapping[Place, TreeChange], cancellation: Cancellation) -> Iterator[bytes]:
         yield b"<changes>"
-        with self._origin.sandbox.each_document(Task.FLATTEN, cancellation) as flatten:
+        with self._origin.sandbox.each_document(SandboxTask.FLATTEN, cancellation) as flatten:
             for place, change in changes.items():
                 facts = {"folder": change.entry.is_folder, "removes": change.removes, "new": change.is_new}
                 stated = "".join(f' {name}="{it}"' for name, it in (facts | {"digest": change.digest}).items() if it)
@@ -151,7 +151,7 @@ class BaseXTree:
                 yield b"</change>"
         yield b"</changes>"
 
-    def _open(self, connection: Connection, place: Place) -> AbstractContextManager[Iterator[bytes]]:
+    def _open(self, connection: BaseXConnection, place: Place) -> AbstractContextManager[Iterator[bytes]]:
         found = list(self._ask(connection, _READ, place))
         if not found:
             raise NotFound(f"'{spell(place)}' has just been removed.")
@@ -159,19 +159,19 @@ class BaseXTree:
             raise BadInput(f"BaseX has {len(found)} documents called '{spell(place)}'.", hint="Its owner can keep one.")
         return nullcontext(iter([base64.b64decode(found[0])]))
 
-    def _ask(self, connection: Connection, query: str, place: Place) -> Iterator[str]:
+    def _ask(self, connection: BaseXConnection, query: str, place: Place) -> Iterator[str]:
         return connection.texts(_FUNCTIONS + query, db=self._database, path=spell(place))
 
     @contextmanager
-    def _connected(self, login: Login, cancellation: Cancellation) -> Iterator[Connection]:
+    def _connected(self, login: BaseXLogin, cancellation: Cancellation) -> Iterator[BaseXConnection]:
         try:
             with connected(login, self._origin.limits, cancellation) as connection:
                 yield connection
-        except Refusal as refusal:
+        except BaseXError as refusal:
             raise DatabaseUnavailable(f"BaseX refused: {reason_of(refusal)}") from None
 
 
-def reason_of(refusal: Refusal) -> str:
+def reason_of(refusal: BaseXError) -> str:
     """Without the place in the query before it, or the stack trace after it."""
     said = str(refusal).partition("\n\nStack Trace:")[0]
     return said.partition("\n")[2] if said.startswith("Stopped at") else said

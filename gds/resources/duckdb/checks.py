@@ -9,20 +9,20 @@ from duckdb.sqltypes import DuckDBPyType
 from gds.errors import SqlError
 from gds.resources.duckdb import equal_values, plans, rounding, values
 from gds.resources.duckdb.comparisons import Comparisons, check_spellings
-from gds.resources.duckdb.plans import Plan
-from gds.resources.duckdb.tables import Table
+from gds.resources.duckdb.plans import BoundPlan
+from gds.resources.duckdb.tables import TypedTable
 from gds.resources.duckdb.text_types import ViewColumn
 from gds.rows import Column, Kind
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedQuery:
     # To run in the place of the caller's. Its columns may have other names than these.
     sql: str
     columns: list[Column]
 
 
-def checked(connection: DuckDBPyConnection, sql: str, tables: Sequence[Table]) -> Checked:
+def checked(connection: DuckDBPyConnection, sql: str, tables: Sequence[TypedTable]) -> CheckedQuery:
     """`sql` has passed `contained.check`. The connection is then set up to run it."""
     columns = [
         ViewColumn(it.scan.name, it.scan.columns[name], it.describe(name), it.sources[name], held.text_type)
@@ -41,8 +41,8 @@ def compared(
     sql: str,
     views: Collection[str],
     columns: Sequence[ViewColumn],
-    tables: Sequence[Table] = (),
-) -> tuple[Plan, Checked]:
+    tables: Sequence[TypedTable] = (),
+) -> tuple[BoundPlan, CheckedQuery]:
     """Only the checks in `comparisons`, which need no rows."""
     comparisons = Comparisons(columns)
     with plans.stand_ins(connection, views, comparisons.types):
@@ -57,10 +57,10 @@ def compared(
         raise SqlError(f"The query cannot be checked for rounding: {plan.error}")
     check_spellings(connection, sql, plan, views, columns)
     comparisons.check(plan)
-    return plan, Checked(typed_sql, [_column(*it, comparisons, tables) for it in zip(names, types, strict=True)])
+    return plan, CheckedQuery(typed_sql, [_column(*it, comparisons, tables) for it in zip(names, types, strict=True)])
 
 
-def _column(name: str, sql_type: DuckDBPyType, comparisons: Comparisons, tables: Sequence[Table]) -> Column:
+def _column(name: str, sql_type: DuckDBPyType, comparisons: Comparisons, tables: Sequence[TypedTable]) -> Column:
     """A type that the engine lacks keeps its name, so that a later query of these rows does not take it for text."""
     spelled = str(sql_type)
     unheld = [

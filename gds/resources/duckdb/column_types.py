@@ -45,12 +45,12 @@ _INTERVAL = "INTERVAL"
 _SENT_AS_CHAR = ("UUID", "INET4", "INET6")
 
 
-class Unheld(Exception):
+class NoExactType(Exception):
     """Its message shows the value that no type holds, or two that no one type does."""
 
 
 @dataclass(frozen=True)
-class Holding:
+class ExactType:
     sql_type: str
     # As queries see it. None for a column with no values and no declared type, which can then meet any other.
     offered_type: str | None
@@ -117,7 +117,7 @@ def with_declared_type(column: Column, declared: Column | None) -> Column:
     return replace(column, type_name=declared.type_name) if declared and is_hidden else column
 
 
-def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int, declared: Column | None) -> Holding:
+def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int, declared: Column | None) -> ExactType:
     """Raises Unheld. `declared` is from `declared_as`."""
     sources = {file: Scannable(file, [index]) for file in files}
     found = [_Part(rows, file, *it, it[0]) for file, rows in sources.items() for it in _samples(rows).items()]
@@ -132,7 +132,7 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
     if all(_is_interval(it.column) for it in found):
         for part in found:
             _require(connection, part, f"try_cast({_unsigned('v')} as interval) is not null")
-        return Holding(_INTERVAL, _INTERVAL)
+        return ExactType(_INTERVAL, _INTERVAL)
     parts = [_surveyed(connection, it, declared.kind if declared and it.column.loose else None) for it in found]
     # So that the result's scale does not depend on which rows were fetched.
     declared_scale = max(_described(it.column, declared).scale or 0 for it in parts)
@@ -149,7 +149,7 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
         sql_type = _TYPES[Kind.BIGINT]
     elif kinds <= {Kind.DECIMAL, *INTEGERS}:
         if whole + scale > values.MOST_DIGITS:
-            raise Unheld(f"numbers of {whole} digits and of {scale} places, such as {shown(parts[0].sample)}")
+            raise NoExactType(f"numbers of {whole} digits and of {scale} places, such as {shown(parts[0].sample)}")
         return decimal(whole, max(scale, min(declared_scale, values.MOST_DIGITS - whole)))
     elif kinds <= set(NUMBERS):
         sql_type = _TYPES[Kind.DOUBLE]
@@ -161,21 +161,21 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
         sql_type = _TYPES[Kind.TIMESTAMP]
     else:
         one, other = parts[0], next(it for it in parts if it.kind is not parts[0].kind)
-        raise Unheld(f"the {other.own} value {shown(other.sample)} beside the {one.own} value {shown(one.sample)}")
-    return Holding(sql_type, sql_type, whole + scale, first)
+        raise NoExactType(f"the {other.own} value {shown(other.sample)} beside the {one.own} value {shown(one.sample)}")
+    return ExactType(sql_type, sql_type, whole + scale, first)
 
 
-def _as_text(connection: "DuckDBPyConnection", parts: Sequence[_Part], declared: Column | None) -> Holding:
+def _as_text(connection: "DuckDBPyConnection", parts: Sequence[_Part], declared: Column | None) -> ExactType:
     """An enum with a value that is not among its labels, such as MariaDB's '', has no known order."""
     found = [text_types.of(with_declared_type(it.column, declared), it.sample) for it in parts]
     text_type = text_types.common([*found, text_types.of(declared) if declared and declared.labels else None])
     if not text_type or not text_type.labels:
-        return Holding(values.TEXT, values.TEXT, text_type=text_type)
+        return ExactType(values.TEXT, values.TEXT, text_type=text_type)
     enum = values.enum_of(text_type.labels)
     is_sound = "\0" not in enum and len(set(text_type.labels)) == len(text_type.labels)
     if is_sound and all(it.ask(connection, f"try_cast(v as {enum}) is not null")[0] is None for it in parts):
-        return Holding(enum, enum, text_type=text_type)
-    return Holding(values.TEXT, values.TEXT, text_type=replace(text_type, labels=()))
+        return ExactType(enum, enum, text_type=text_type)
+    return ExactType(values.TEXT, values.TEXT, text_type=replace(text_type, labels=()))
 
 
 def survives(number: str, float_type: str) -> str:
@@ -206,17 +206,17 @@ def _samples(rows: Scannable) -> dict[Kind, str]:
 
 def _surveyed(connection: "DuckDBPyConnection", part: _Part, declared: Kind | None) -> _Part:
     if part.own is Kind.UNDECODABLE:
-        raise Unheld(f"the text {shown(part.sample)}, which is not UTF-8")
+        raise NoExactType(f"the text {shown(part.sample)}, which is not UTF-8")
     if part.own is Kind.TEXT and declared in _MEANT:
         return _as_moments(connection, part, _MEANT[declared])
     if part.own is Kind.TEXT and not part.column.loose and _UNLIKE_TEXT.fullmatch(part.column.type_name):
-        raise Unheld(f"the {part.column.type_name} value {shown(part.sample)}")
+        raise NoExactType(f"the {part.column.type_name} value {shown(part.sample)}")
     if part.own is Kind.DECIMAL:
         return _as_decimals(connection, part)
     if part.own is Kind.DOUBLE and declared is Kind.DECIMAL:
         try:
             return _as_decimals(connection, part)
-        except Unheld:
+        except NoExactType:
             return part
     if part.own in INTEGERS:
         (digits,) = _require(connection, part, values.fits("v", part.own), "", "max(strlen(v))")
@@ -238,7 +238,7 @@ def _as_decimals(connection: "DuckDBPyConnection", part: _Part) -> _Part:
         if digits + scale <= values.MOST_DIGITS:
             return replace(part, kind=Kind.DECIMAL, whole_digits=digits, scale=scale)
     _, longest, finest = part.ask(connection, "true", f"arg_max(v, {whole})", f"arg_max(v, {places})")
-    raise Unheld(" beside ".join(dict.fromkeys(f"the number {shown(it)}" for it in (longest, finest))))
+    raise NoExactType(" beside ".join(dict.fromkeys(f"the number {shown(it)}" for it in (longest, finest))))
 
 
 def _as_moments(connection: "DuckDBPyConnection", part: _Part, kinds: Sequence[Kind]) -> _Part:
@@ -246,13 +246,13 @@ def _as_moments(connection: "DuckDBPyConnection", part: _Part, kinds: Sequence[K
         fits = f"regexp_full_match(v, '{_SPELLINGS[kind]}') and try_cast(v as {_TYPES[kind]}) is not null"
         if (misfit := part.ask(connection, fits)[0]) is None:
             return replace(part, kind=kind)
-    raise Unheld(f"the text {shown(misfit)}, though it is declared {part.column.type_name}")
+    raise NoExactType(f"the text {shown(misfit)}, though it is declared {part.column.type_name}")
 
 
 def _require(connection: "DuckDBPyConnection", part: _Part, fits: str, where: str = "", *more: str) -> Any:
     misfit, *answers = part.ask(connection, fits, *more)
     if misfit is not None:
-        raise Unheld(f"the {part.own} value {shown(misfit)}{where}")
+        raise NoExactType(f"the {part.own} value {shown(misfit)}{where}")
     return answers
 
 
@@ -260,21 +260,21 @@ def _described(column: Column, declared: Column | None) -> Column:
     return declared if declared and column.loose else column
 
 
-def _of_no_values(column: Column, declared: Column | None) -> Holding:
+def _of_no_values(column: Column, declared: Column | None) -> ExactType:
     if column.loose and not declared:
-        return Holding(values.TEXT, None)
+        return ExactType(values.TEXT, None)
     meant = _described(column, declared)
     if meant.kind is Kind.DECIMAL:
         return decimal(0, min(max(meant.scale or 0, 0), values.MOST_DIGITS))
     kind = Kind.BIGINT if column.loose and meant.kind is Kind.BOOLEAN else meant.kind
     sql_type = _INTERVAL if _is_interval(column) else _TYPES[kind]
-    return Holding(sql_type, sql_type)
+    return ExactType(sql_type, sql_type)
 
 
-def decimal(whole_digits: int, scale: int) -> Holding:
+def decimal(whole_digits: int, scale: int) -> ExactType:
     digits = whole_digits + scale
     stored, offered = (f"DECIMAL({max(digits, least)},{scale})" for least in (QUICK_DIGITS, values.LEAST_DIGITS))
-    return Holding(stored, offered, digits)
+    return ExactType(stored, offered, digits)
 
 
 def _is_interval(column: Column) -> bool:

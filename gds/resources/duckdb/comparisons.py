@@ -14,7 +14,7 @@ from duckdb import DuckDBPyConnection
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import plans, values
 from gds.resources.duckdb.column_types import shown
-from gds.resources.duckdb.plans import Node, Plan, function_name, keyed_operands, type_of
+from gds.resources.duckdb.plans import BoundPlan, Node, function_name, keyed_operands, type_of
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.syntax import without_places
 from gds.resources.duckdb.text_types import TextType, ViewColumn, right_spelling
@@ -74,9 +74,9 @@ class Comparisons:
             sql_type = sql_type if marked.type.labels else sql_type.replace(values.enum_of(mark), values.TEXT)
         return sql_type
 
-    def with_typed_constants(self, connection: DuckDBPyConnection, sql: str) -> tuple[str, Plan]:
+    def with_typed_constants(self, connection: DuckDBPyConnection, sql: str) -> tuple[str, BoundPlan]:
         """DuckDB takes `r <= 'PG'` to compare texts, so a label beside its enum gets a cast to that enum."""
-        plan = Plan.of(connection, sql)
+        plan = BoundPlan.of(connection, sql)
         for _ in range(_DEEPEST_NEST if any(it.type.labels for it in self._marked.values()) else 0):
             if not (casts := _in_every_copy(dict(self._labels(plan)), plan.parsed)):
                 break
@@ -84,7 +84,7 @@ class Comparisons:
             for (start, length), sql_type in sorted(casts.items(), reverse=True):
                 constant = text[start : start + length]
                 text = b"%b cast(%b as %b) %b" % (text[:start], constant, sql_type.encode(), text[start + length :])
-            plan = Plan.of(connection, sql := text.decode())
+            plan = BoundPlan.of(connection, sql := text.decode())
         return sql, plan
 
     def refuse_unbound(self, error: str) -> None:
@@ -94,7 +94,7 @@ class Comparisons:
             hint = "Cast the column to varchar to work with its text."
             raise ValueDoesNotFit(f"The query takes {described} for plain text: {error}", hint=hint)
 
-    def check(self, plan: Plan) -> None:
+    def check(self, plan: BoundPlan) -> None:
         uses = list(_uses(plan)) if self._marked else []
         of_text = {use for _, operand, use in uses if any(it.get("id") == "VARCHAR" for it in nodes(type_of(operand)))}
         for parent, operand, use in uses:
@@ -121,7 +121,7 @@ class Comparisons:
         labels = (tuple(it["values"]) for it in nodes(type_of(node)) if it.get("type") == "ENUM_TYPE_INFO")
         return next((self._marked[it] for it in labels if it in self._marked), None)
 
-    def _labels(self, plan: Plan) -> Iterator[tuple[plans.Place, str]]:
+    def _labels(self, plan: BoundPlan) -> Iterator[tuple[plans.Place, str]]:
         """The place of each constant that meets only one enum and others of its labels, and that enum."""
         for parent in nodes(plan.tree):
             if "expression_class" not in parent or _use(parent, "children", 1) not in (_Use.ORDER, _Use.CARRY):
@@ -136,7 +136,7 @@ class Comparisons:
 
 
 def check_spellings(
-    connection: DuckDBPyConnection, sql: str, plan: Plan, views: Collection[str], columns: Sequence[ViewColumn]
+    connection: DuckDBPyConnection, sql: str, plan: BoundPlan, views: Collection[str], columns: Sequence[ViewColumn]
 ) -> None:
     """A UUID in capitals is the same UUID to its database, and another text to the engine.
 
@@ -147,7 +147,7 @@ def check_spellings(
     for type_name in {it.source.type_name for it in suspects}:
         alike = [it for it in suspects if it.source.type_name == type_name]
         with plans.stand_ins(connection, views, {(it.view, it.name): values.enum_of([_SUSPECT]) for it in alike}):
-            marked = Plan.of(connection, sql)
+            marked = BoundPlan.of(connection, sql)
         for text in filter(None, constants if marked.error else _constants_beside_suspects(marked)):
             if right := right_spelling(alike[0].source, text):
                 described = " or ".join([alike[0].described, *(_in_lower_case(it.described) for it in alike[1:])])
@@ -157,7 +157,7 @@ def check_spellings(
                 )
 
 
-def _constants_beside_suspects(plan: Plan) -> Iterator[str | None]:
+def _constants_beside_suspects(plan: BoundPlan) -> Iterator[str | None]:
     for node in nodes(plan.tree):
         if str(node.get("comparison") or node.get("type")).startswith("COMPARE_"):
             sides = [list(_sources_of_value(plan, it)) for it in plans.operands(node)]
@@ -168,7 +168,7 @@ def _constants_beside_suspects(plan: Plan) -> Iterator[str | None]:
                     yield from (text for each in sides for text in map(plans.text_constant, each) if text not in own)
 
 
-def _sources_of_value(plan: Plan, node: Node) -> Iterator[Node]:
+def _sources_of_value(plan: BoundPlan, node: Node) -> Iterator[Node]:
     """The expression itself, or the parts that a CASE, a coalesce or a row passes on."""
     node = plan.uncast(node)
     if node["type"] in ("CASE_EXPR", "OPERATOR_COALESCE") or function_name(node) == "row":
@@ -182,7 +182,7 @@ def _in_lower_case(described: str) -> str:
     return described[0].lower() + described[1:]
 
 
-def _uses(plan: Plan) -> Iterator[tuple[Node, Node, _Use | None]]:
+def _uses(plan: BoundPlan) -> Iterator[tuple[Node, Node, _Use | None]]:
     """Each operand with its parent. The use is None in a function that is not listed."""
     # A correlated subquery is joined back on the outer query's own values, whose text will do for that.
     rejoined = {
@@ -221,7 +221,7 @@ def _alike(parent: Node) -> list[Node]:
     return [] if function_name(parent) in (*_PICKERS, "row", "struct_pack") else list(parent.get("children", ()))
 
 
-def _has_other_word(plan: Plan, parent: Node, marked: _Marked) -> bool:
+def _has_other_word(plan: BoundPlan, parent: Node, marked: _Marked) -> bool:
     if "then_expr" in parent:
         parent = next(it for it in nodes(plan.tree) if any(check is parent for check in it.get("case_checks", ())))
     words = (plans.text_constant(plan.uncast(it)) for it in (_alike(parent) if "expression_class" in parent else ()))

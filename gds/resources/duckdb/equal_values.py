@@ -10,9 +10,9 @@ from duckdb import DuckDBPyConnection
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import plans, values
 from gds.resources.duckdb.column_types import shown
-from gds.resources.duckdb.plans import Node, Plan
+from gds.resources.duckdb.plans import BoundPlan, Node
 from gds.resources.duckdb.restricted import nodes
-from gds.resources.duckdb.tables import Table
+from gds.resources.duckdb.tables import TypedTable
 
 # They move a filter past a set operation, DISTINCT, GROUP BY, a window or a join, whatever it makes of the keys.
 _FILTER_MOVERS = "filter_pushdown,filter_pullup,cte_filter_pusher"
@@ -21,7 +21,7 @@ _EQUALITIES = ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM")
 _SET_OPERATIONS = ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT")
 
 
-def restrain_optimiser(connection: DuckDBPyConnection, plan: Plan) -> None:
+def restrain_optimiser(connection: DuckDBPyConnection, plan: BoundPlan) -> None:
     """Filters stay where they are written, if the query both equates such values and computes with them."""
     has_collation = any(it.get("class") == "COLLATE" for it in nodes(plan.parsed))
     at_risk = (_TYPES & _computed_with(plan)) | ({"VARCHAR"} if has_collation else set())
@@ -29,7 +29,7 @@ def restrain_optimiser(connection: DuckDBPyConnection, plan: Plan) -> None:
     connection.execute(f"set disabled_optimizers = '{_FILTER_MOVERS if is_unsafe else ''}'")
 
 
-def check_correlations(connection: DuckDBPyConnection, plan: Plan, tables: Sequence[Table]) -> None:
+def check_correlations(connection: DuckDBPyConnection, plan: BoundPlan, tables: Sequence[TypedTable]) -> None:
     """With or without its optimiser, DuckDB runs a correlated subquery once for all outer values that are equal."""
     outer = (it for node in nodes(plan.tree) for it in node.get("duplicate_eliminated_columns", ()))
     at_risk = _TYPES & _type_ids(outer)
@@ -46,7 +46,7 @@ def check_correlations(connection: DuckDBPyConnection, plan: Plan, tables: Seque
                 )
 
 
-def _computed_with(plan: Plan) -> set[str]:
+def _computed_with(plan: BoundPlan) -> set[str]:
     """The types that go to a function or a cast. A comparison gives the same for equal values."""
     calls = (it for it in nodes(plan.tree) if it.get("type") in ("BOUND_FUNCTION", "OPERATOR_CAST"))
     return _type_ids(operand for call in calls for operand in plans.operands(call))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from gds.resources.duckdb import column_types, values
-from gds.resources.duckdb.column_types import Holding
+from gds.resources.duckdb.column_types import ExactType
 from gds.resources.duckdb.worker import Scannable
 from gds.rows import Column, Kind
 
@@ -23,13 +23,13 @@ _TYPES = {
 }
 
 
-def holding(columns: Sequence[Column]) -> tuple[Holding, pa.DataType] | None:
+def holding(columns: Sequence[Column]) -> tuple[ExactType, pa.DataType] | None:
     """By what the files say of a column, if they agree."""
     if any(it.loose for it in columns) or len({(it.kind, it.precision, it.scale) for it in columns}) > 1:
         return None
     kind, digits, scale = columns[0].kind, columns[0].precision or 0, columns[0].scale or 0
     if kind in _TYPES:
-        return Holding(values.TYPES[kind], values.TYPES[kind], _TYPES[kind][1]), _TYPES[kind][0]
+        return ExactType(values.TYPES[kind], values.TYPES[kind], _TYPES[kind][1]), _TYPES[kind][0]
     if kind is Kind.DECIMAL and digits and 0 <= scale <= digits <= column_types.QUICK_DIGITS:
         return column_types.decimal(digits - scale, scale), pa.decimal128(digits, scale)
     return None
@@ -48,7 +48,7 @@ def fitting(file: Path, types: Mapping[int, pa.DataType]) -> set[int]:
     return fit
 
 
-class Typed(Scannable):
+class TypedColumns(Scannable):
     """Beside the text of each column at an index of `types`, as c3, it has the values, as typed3."""
 
     def __init__(self, file: Path, types: Mapping[int, pa.DataType]) -> None:

@@ -5,18 +5,20 @@ from dataclasses import replace
 from duckdb import DuckDBPyConnection
 
 from gds.resources.duckdb import tables, values
-from gds.resources.duckdb.checks import Checked
+from gds.resources.duckdb.checks import CheckedQuery
 from gds.resources.duckdb.names import folded, offered
 from gds.resources.duckdb.plans import Node
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.results import Shown
 from gds.resources.duckdb.syntax import Select, without_places
-from gds.resources.duckdb.tables import Staged, Table
+from gds.resources.duckdb.tables import StagedFiles, TypedTable
 
 _VIEW = "gds_with_twins"
 
 
-def with_twins(connection: DuckDBPyConnection, query: Checked, table: Table, source: str) -> tuple[Checked, Shown]:
+def with_twins(
+    connection: DuckDBPyConnection, query: CheckedQuery, table: TypedTable, source: str
+) -> tuple[CheckedQuery, Shown]:
     """`source` has the table's text, as for `tables.offer`."""
     select, scan = Select(connection, query.sql), table.scan
     node, names = select.node, list(scan.columns)
@@ -49,7 +51,7 @@ def with_twins(connection: DuckDBPyConnection, query: Checked, table: Table, sou
     return replace(query, sql=sql), found
 
 
-def _is_plain(node: Node, scan: Staged) -> bool:
+def _is_plain(node: Node, scan: StagedFiles) -> bool:
     """Whether more columns, in the table and at the end of the select list, would change nothing else."""
     source = node.get("from_table") or {}
     if source.get("type") != "BASE_TABLE" or source["sample"] or source["column_name_alias"] or node["cte_map"]["map"]:

@@ -40,13 +40,13 @@ def stand_ins(
 
 
 @dataclass(frozen=True)
-class Plan:
+class BoundPlan:
     tree: Node
     # The statement as DuckDB's parser read it.
     parsed: Node
 
     @classmethod
-    def of(cls, connection: DuckDBPyConnection, sql: str) -> "Plan":
+    def of(cls, connection: DuckDBPyConnection, sql: str) -> "BoundPlan":
         (written,) = connection.execute("select json_serialize_plan($1), json_serialize_sql($1)", [sql]).fetchall()
         try:
             return cls(*map(json.loads, written))

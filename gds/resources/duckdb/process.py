@@ -21,7 +21,7 @@ from gds.rows import Column, Rows
 
 
 @dataclass(frozen=True)
-class Bounds:
+class DuckDbLimits:
     memory_megabytes: int
     # What a message calls that limit.
     memory_setting: str
@@ -30,7 +30,7 @@ class Bounds:
     working_share: float = 1 / 3
 
 
-class Spare:
+class SpareProcess:
     """Keeps one process ready for the next query, from the end of the first. None serves two."""
 
     def __init__(self, *ahead: str) -> None:
@@ -61,16 +61,16 @@ class Spare:
 
 @contextmanager
 def started(
-    scratch: Path, bounds: Bounds, cancellation: Cancellation, spare: Spare | None = None
-) -> Iterator["Process"]:
+    scratch: Path, bounds: DuckDbLimits, cancellation: Cancellation, spare: SpareProcess | None = None
+) -> Iterator["DuckDbProcess"]:
     """It gets ready while the block prepares its job. Its SQL can reach `scratch`, and nothing else."""
     scratch.mkdir(exist_ok=True)
     child = spare.take() if spare else _start(())
     try:
         with cancellation.calling(child.kill):
             working = int(bounds.memory_megabytes * bounds.working_share)
-            _send(child, worker.Room(str(scratch), bounds.memory_megabytes, working, bounds.scratch_megabytes))
-            yield Process(child, bounds, cancellation)
+            _send(child, worker.WorkerLimits(str(scratch), bounds.memory_megabytes, working, bounds.scratch_megabytes))
+            yield DuckDbProcess(child, bounds, cancellation)
     finally:
         process.end(child)
         # Any sooner, its start would compete with this query.
@@ -91,13 +91,13 @@ def _send(child: Child, message: object) -> None:
 
 
 @dataclass(frozen=True)
-class Process:
+class DuckDbProcess:
     child: Child
-    bounds: Bounds
+    bounds: DuckDbLimits
     cancellation: Cancellation
 
     @contextmanager
-    def answer(self, job: worker.Job) -> Iterator[Rows]:
+    def answer(self, job: worker.DuckDbJob) -> Iterator[Rows]:
         """The rows are whole only if the block, having read them all, ends without an error."""
         assert self.child.stdout
         _send(self.child, job)

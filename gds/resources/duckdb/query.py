@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Query:
+class DuckDbQuery:
     statement: Statement
     literals: Sequence[str]
     # By index, each untyped parameter that looks like a fraction, as a number.
@@ -33,7 +33,7 @@ class Query:
         marks = {index: f"gds-parameter-{index}" for index in self.fractions}
         marked = (values.literal(marks[index]) if index in marks else it for index, it in enumerate(self.literals))
         with plans.stand_ins(connection, views):
-            tree = plans.Plan.of(connection, self.statement.filled(marked)).tree
+            tree = plans.BoundPlan.of(connection, self.statement.filled(marked)).tree
         numbers = set(marks.values()) if tree["error"] else set()
         for node in nodes(tree):
             match node:

@@ -7,15 +7,15 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from gds.resources.duckdb import values, worker
-from gds.resources.duckdb.checks import Checked
-from gds.resources.duckdb.tables import Table
+from gds.resources.duckdb.checks import CheckedQuery
+from gds.resources.duckdb.tables import TypedTable
 from gds.rows import LOOSE, Column, Kind, loose
 
 # By index in the result: the table, its column, and the index of that column's twin. The twins come last in the SQL.
-Shown = Mapping[int, tuple[Table, str, int]]
+Shown = Mapping[int, tuple[TypedTable, str, int]]
 
 
-def answer(connection: DuckDBPyConnection, query: Checked, shown: Shown, likely_rows: int) -> worker.Answer:
+def answer(connection: DuckDBPyConnection, query: CheckedQuery, shown: Shown, likely_rows: int) -> worker.Answer:
     rows = connection.sql(query.sql)
     width = min((at for *_, at in shown.values()), default=len(query.columns))
     columns, parts = [], []
@@ -31,7 +31,7 @@ def answer(connection: DuckDBPyConnection, query: Checked, shown: Shown, likely_
     return columns, (_joined(it, columns) for it in worker.batches_of(rows, parts, likely_rows))
 
 
-def texts(query: Checked, rows: DuckDBPyRelation) -> list[str]:
+def texts(query: CheckedQuery, rows: DuckDBPyRelation) -> list[str]:
     """SQL for the text of each column. One that no type holds has never stopped being text."""
     kinds = (Kind.TEXT if own.id == "union" else it.kind for it, own in zip(query.columns, rows.types, strict=False))
     return [values.spelled(f"#{position}", kind) for position, kind in enumerate(kinds, 1)]

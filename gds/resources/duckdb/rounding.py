@@ -11,15 +11,15 @@ from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.duckdb import values
 from gds.resources.duckdb.column_types import FLOAT_DIGITS, shown, survives
 from gds.resources.duckdb.names import folded
-from gds.resources.duckdb.plans import Node, Plan, operands, outputs, type_of
+from gds.resources.duckdb.plans import BoundPlan, Node, operands, outputs, type_of
 from gds.resources.duckdb.restricted import nodes
-from gds.resources.duckdb.tables import Table
+from gds.resources.duckdb.tables import TypedTable
 
 # They work out a new number, which is as inexact as any float.
 _ARITHMETIC = ("BOUND_FUNCTION", "BOUND_AGGREGATE", "WINDOW_AGGREGATE")
 
 
-def check(connection: DuckDBPyConnection, plan: Plan, tables: Sequence[Table]) -> None:
+def check(connection: DuckDBPyConnection, plan: BoundPlan, tables: Sequence[TypedTable]) -> None:
     any_unheld, checked = any(it.unheld for it in tables), set[tuple[str, str, str]]()
     for parent in nodes(plan.tree):
         if any_unheld and parent.get("type") in ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT"):
@@ -42,7 +42,7 @@ def check(connection: DuckDBPyConnection, plan: Plan, tables: Sequence[Table]) -
                         _check_floats(connection, table, name, to)
 
 
-def _may_take_unheld(parent: Node, plan: Plan) -> bool:
+def _may_take_unheld(parent: Node, plan: BoundPlan) -> bool:
     match parent:
         case {"type": "LOGICAL_PROJECTION" | "OPERATOR_IS_NULL" | "OPERATOR_IS_NOT_NULL"}:
             return True
@@ -53,7 +53,7 @@ def _may_take_unheld(parent: Node, plan: Plan) -> bool:
     return False
 
 
-def _check_interpolation(node: Node, plan: Plan) -> None:
+def _check_interpolation(node: Node, plan: BoundPlan) -> None:
     match node:
         case {
             "qname": {"path": [*_, "median" | "quantile_cont" | "mad" as name]},
@@ -65,7 +65,7 @@ def _check_interpolation(node: Node, plan: Plan) -> None:
             )
 
 
-def refuse_unheld(types: str, tables: Sequence[Table]) -> None:
+def refuse_unheld(types: str, tables: Sequence[TypedTable]) -> None:
     for table in tables:
         for name, why in table.unheld.items():
             if table.mark(name) in types:
@@ -128,7 +128,7 @@ def _named(node: Node, otherwise: str) -> str:
     return next((f"'{it['alias']}'" for it in nodes(node) if it.get("alias")), otherwise)
 
 
-def _sources(node: Node, plan: Plan, tables: Sequence[Table]) -> list[tuple[Table, str]]:
+def _sources(node: Node, plan: BoundPlan, tables: Sequence[TypedTable]) -> list[tuple[TypedTable, str]]:
     """The columns that an exact number may come from: those it names or, under another name, all of its type."""
     if _places(type_of(node)) is None:
         return []
@@ -140,7 +140,7 @@ def _sources(node: Node, plan: Plan, tables: Sequence[Table]) -> list[tuple[Tabl
     return [(it, name) for it, name in columns if it.held[name].offered_type == _spelled(type_of(node))]
 
 
-def _check_floats(connection: DuckDBPyConnection, table: Table, name: str, to: str) -> None:
+def _check_floats(connection: DuckDBPyConnection, table: TypedTable, name: str, to: str) -> None:
     if table.held[name].sql_type in FLOAT_DIGITS:
         return
     column = values.quoted(table.scan.columns[name])

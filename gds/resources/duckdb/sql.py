@@ -6,11 +6,11 @@ from decimal import Decimal
 
 from gds.errors import SqlError
 from gds.resources.duckdb import values
-from gds.resources.duckdb.query import Query
-from gds.resources.relational import Cell, Parameter, Untyped
-from gds.resources.sql.statement import Statement, Syntax
+from gds.resources.duckdb.query import DuckDbQuery
+from gds.resources.relational import Parameter, RowParameter, Untyped
+from gds.resources.sql.statement import SqlSyntax, Statement
 
-SYNTAX = Syntax(
+SYNTAX = SqlSyntax(
     r"[eE]'(?:[^'\\]|\\.|'')*'?",
     r"'[^']*'?",
     r'"[^"]*"?',
@@ -21,10 +21,10 @@ SYNTAX = Syntax(
 _FRACTION = re.compile(r"\s*[-+]?(?=[0-9]*[.eE])([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?\s*")
 
 
-def query_of(statement: Statement, parameters: Sequence[Parameter]) -> Query:
+def query_of(statement: Statement, parameters: Sequence[Parameter]) -> DuckDbQuery:
     untyped = {index: it for index, it in enumerate(parameters) if isinstance(it, Untyped)}
     fractions = {index: _number(it) for index, it in untyped.items() if _FRACTION.fullmatch(it)}
-    return Query(statement, list(map(_literal, parameters)), fractions)
+    return DuckDbQuery(statement, list(map(_literal, parameters)), fractions)
 
 
 def _literal(parameter: Parameter) -> str:
@@ -32,7 +32,7 @@ def _literal(parameter: Parameter) -> str:
     match parameter:
         case None:
             return " null "
-        case Cell():
+        case RowParameter():
             return values.literal(parameter.text)
         case str():
             return values.literal(parameter)

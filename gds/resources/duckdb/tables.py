@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from gds.resources.duckdb import fast_types, values
 from gds.resources.duckdb import shadow_columns as twins
-from gds.resources.duckdb.column_types import Holding, Unheld, declared_as, holding, with_declared_type
+from gds.resources.duckdb.column_types import ExactType, NoExactType, declared_as, holding, with_declared_type
 from gds.resources.duckdb.names import offered
 from gds.resources.duckdb.worker import Scannable
 from gds.rows import Column
@@ -26,7 +26,7 @@ SCHEMA = "gds_held"
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedFiles:
     """The files of one table. Columns go by the names that their source has for them."""
 
     name: str
@@ -50,22 +50,22 @@ class Staged:
 
 
 @dataclass
-class Table:
-    scan: Staged
+class TypedTable:
+    scan: StagedFiles
     # Each fetched column, as its files describe it.
     sources: dict[str, Column]
-    held: dict[str, Holding] = field(default_factory=dict)
+    held: dict[str, ExactType] = field(default_factory=dict)
     # What is wrong with each computed column that no type holds.
     unheld: dict[str, str] = field(default_factory=dict)
     twins: dict[str, Column] = field(default_factory=dict)
     # The one type of each twin whose fragments give it several.
-    unified: dict[str, Holding] = field(default_factory=dict)
+    unified: dict[str, ExactType] = field(default_factory=dict)
     row_bytes: int = 0
 
     @classmethod
-    def from_dict(cls, scan: Staged, facts: dict[str, Any]) -> Self:
+    def from_dict(cls, scan: StagedFiles, facts: dict[str, Any]) -> Self:
         """Undoes `to_dict`, also through JSON."""
-        held = {name: Holding.from_dict(it) for name, it in facts["held"].items()}
+        held = {name: ExactType.from_dict(it) for name, it in facts["held"].items()}
         return cls(scan, _sources(scan), held, facts["unheld"])
 
     def to_dict(self) -> dict[str, Any]:
@@ -79,9 +79,9 @@ class Table:
         return f"The column '{name}' of {self.scan.table}"
 
 
-def surveyed(connection: "DuckDBPyConnection", scan: Staged) -> Table:
+def surveyed(connection: "DuckDBPyConnection", scan: StagedFiles) -> TypedTable:
     """A table of one file, for `offer`."""
-    table, (file,) = Table(scan, _sources(scan)), scan.files
+    table, (file,) = TypedTable(scan, _sources(scan)), scan.files
     computed = {index: name for index, name in enumerate(scan.fetched) if name in scan.computed}
     quick = {index: it for index, name in computed.items() if (it := fast_types.holding([table.sources[name]]))}
     fitting = fast_types.fitting(file, {index: arrow_type for index, (_, arrow_type) in quick.items()})
@@ -93,7 +93,7 @@ def surveyed(connection: "DuckDBPyConnection", scan: Staged) -> Table:
     return table
 
 
-def offer(connection: "DuckDBPyConnection", table: Table, source: str, *more: str) -> None:
+def offer(connection: "DuckDBPyConnection", table: TypedTable, source: str, *more: str) -> None:
     """Make the view of a table of one file. `source` has rows of that file, as c0, c1 and so on, and `more` columns."""
     scan = table.scan
     stored = _stored(table, scan.files[0], [table.sources[name] for name in scan.fetched], ())
@@ -101,14 +101,14 @@ def offer(connection: "DuckDBPyConnection", table: Table, source: str, *more: st
     connection.execute(f"create or replace view {scan.name} as select {listed} from (select {stored} from {source})")
 
 
-def _sources(scan: Staged) -> dict[str, Column]:
+def _sources(scan: StagedFiles) -> dict[str, Column]:
     described = zip(*(Scannable(file).columns for file in scan.files), strict=True)
     columns = map(with_declared_type, map(twins.column_of, described), scan.declared)
     return dict(zip(scan.fetched, columns, strict=False))
 
 
-def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
-    table, sources = Table(scan, _sources(scan)), [Scannable(file) for file in scan.files]
+def load(connection: "DuckDBPyConnection", scan: StagedFiles) -> TypedTable:
+    table, sources = TypedTable(scan, _sources(scan)), [Scannable(file) for file in scan.files]
     filled = [rows for rows in sources if any(map(len, rows.batches()))] or sources[:1]
     quick: dict[int, pa.DataType] = {}
     for index, name in enumerate(scan.fetched):
@@ -126,30 +126,30 @@ def load(connection: "DuckDBPyConnection", scan: Staged) -> Table:
     return table
 
 
-def _describe_twin(connection: "DuckDBPyConnection", table: Table, index: int, columns: Sequence[Column]) -> None:
+def _describe_twin(connection: "DuckDBPyConnection", table: TypedTable, index: int, columns: Sequence[Column]) -> None:
     scan, name = table.scan, table.scan.fetched[index]
     table.twins[name] = replace(twins.column_of(columns), name=name)
     if table.twins[name].loose and len({it.kind for it in columns}) > 1:
-        with suppress(Unheld):
+        with suppress(NoExactType):
             table.unified[name] = held = holding(connection, scan.files, index, scan.declared[index])
             table.twins[name] = values.column_of(name, connection.sqltype(held.offered_type or held.sql_type))
 
 
-def _survey(connection: "DuckDBPyConnection", table: Table, index: int) -> None:
+def _survey(connection: "DuckDBPyConnection", table: TypedTable, index: int) -> None:
     scan, name = table.scan, table.scan.fetched[index]
     try:
         table.held[name] = holding(connection, scan.files, index, scan.declared[index])
-    except Unheld as unheld:
+    except NoExactType as unheld:
         table.held.pop(name, None)
         table.unheld[name] = str(unheld)
 
 
-def _fill(connection: "DuckDBPyConnection", table: Table, quick: Mapping[int, pa.DataType]) -> bool:
+def _fill(connection: "DuckDBPyConnection", table: TypedTable, quick: Mapping[int, pa.DataType]) -> bool:
     """False if a value does not fit its type in `quick`."""
     count, stored, files = 0, f"{SCHEMA}.{table.scan.name}", table.scan.files
     connection.execute(f"drop table if exists {stored}")
     for number, file in enumerate(files):
-        connection.register("gds_file", rows := fast_types.Typed(file, quick))
+        connection.register("gds_file", rows := fast_types.TypedColumns(file, quick))
         start = f"insert into {stored}" if number else f"create table {stored} as"
         listed = _stored(table, file, rows.columns, quick)
         try:
@@ -163,7 +163,7 @@ def _fill(connection: "DuckDBPyConnection", table: Table, quick: Mapping[int, pa
     return True
 
 
-def _stored(table: Table, file: Path, columns: Sequence[Column], quick: Collection[int]) -> str:
+def _stored(table: TypedTable, file: Path, columns: Sequence[Column], quick: Collection[int]) -> str:
     stored = []
     for index, (name, column) in enumerate(zip(table.scan.fetched, columns, strict=False)):
         text = values.text_of(column, f"c{index}")
@@ -181,7 +181,7 @@ def _stored(table: Table, file: Path, columns: Sequence[Column], quick: Collecti
     return ", ".join(stored) or "true as present"
 
 
-def _offered(table: Table) -> str:
+def _offered(table: TypedTable) -> str:
     scan, listed = table.scan, []
     for name, label in (scan.columns or {"": "column1"}).items():
         if name in scan.computed:

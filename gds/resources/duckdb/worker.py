@@ -34,12 +34,12 @@ _MEGABYTES_FOR_A_THREAD = 512
 Answer = tuple[list[Column], Iterator[pa.RecordBatch]]
 
 
-class Job(Protocol):
+class DuckDbJob(Protocol):
     def answer(self, connection: "DuckDBPyConnection") -> Answer: ...
 
 
 @dataclass(frozen=True)
-class Room:
+class WorkerLimits:
     scratch: str
     memory_megabytes: int
     working_megabytes: int
@@ -86,7 +86,7 @@ def main(ahead: Sequence[str]) -> None:
             scratch_megabytes=scratch_megabytes,
             threads=max(min(os.cpu_count() or 1, memory_megabytes // _MEGABYTES_FOR_A_THREAD), 1),
         )
-        job: Job = pickle.load(sys.stdin.buffer)
+        job: DuckDbJob = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_end_with_the_server, daemon=True).start()
         columns, batches = job.answer(connection)
         schema = schema_of(columns)

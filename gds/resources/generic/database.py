@@ -16,13 +16,13 @@ from gds.errors import BadSetting, DatabaseUnavailable, GdsError, NotPermitted, 
 from gds.resources.base import Origin, Product, Transaction, parse_url
 from gds.resources.generic import catalog, rows
 from gds.resources.relational import Parameter
-from gds.resources.sql.statement import ONLY_QUERIES, Purpose, Statement, Syntax
+from gds.resources.sql.statement import ONLY_QUERIES, Purpose, SqlSyntax, Statement
 from gds.rows import RowWriter
 from gds.rows.catalog import Table
 
 T = TypeVar("T")
 
-_SYNTAX = Syntax(r"'[^']*'?", r'"[^"]*"?', nested_comments=False, line_ends=r"\r\n")
+_SYNTAX = SqlSyntax(r"'[^']*'?", r'"[^"]*"?', nested_comments=False, line_ends=r"\r\n")
 # Some dialects need no semicolon between statements, and some let a query hold one that writes.
 _NOT_IN_A_QUERY = {"commit", "update", "delete", "into", "exec", "execute", "create", "alter", "drop", "grant"}
 _ALSO_FUNCTIONS = {"insert", "merge", "truncate"}
@@ -40,7 +40,7 @@ _SECONDS_BETWEEN_ATTEMPTS = 0.25
 _SECONDS_TO_CLOSE = 1
 
 
-class General:
+class GenericDatabase:
     def __init__(self, origin: Origin) -> None:
         url = parse_url(origin.url)
         self._secrets = [it for it in (url.password, *url.normalized_query.get("password", ())) if it]
@@ -161,7 +161,7 @@ class General:
 class _Snapshot:
     """Its moment is that of its first query. A dialect that cannot promise one moment gets only one query."""
 
-    def __init__(self, database: General) -> None:
+    def __init__(self, database: GenericDatabase) -> None:
         self._database = database
         self._connection: Connection | None = None
         self._is_isolated = False

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
 from gds.errors import ValueDoesNotFit
-from gds.resources.relational import Cell, Parameter
+from gds.resources.relational import Parameter, RowParameter
 from gds.rows import (
     BATCH_BYTES,
     BATCH_VALUES,
@@ -57,7 +57,7 @@ def copy(description: Sequence[Any], rows: Iterable[Sequence[Any]], to: RowWrite
 
 def python_value(parameter: Parameter) -> object:
     """As drivers take it. Some refuse a subclass of str."""
-    if not isinstance(parameter, Cell):
+    if not isinstance(parameter, RowParameter):
         return str(parameter) if isinstance(parameter, str) else parameter
     kind, text = parameter.column.kind, parameter.text
     if kind in (Kind.BINARY, Kind.UNDECODABLE):

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.errors import BadInput
-from gds.resources.loading.validation import Fitting
-from gds.resources.relational import Changing, RowRefused, Slot, Target, ValueTaken
+from gds.resources.loading.validation import Validator
+from gds.resources.relational import ChangeWriter, RowRefused, TargetColumn, TargetTable, ValueTaken
 from gds.rows import CHANGE, Column, Rows, folded, schema_of, text_and_strays
-from gds.rows.shelf import Shelf
+from gds.rows.files import SpillFile
 from gds.rows.sort import BOUNDARY, Sorter, joined
 
 _CHANGES = pa.array(["insert", "update", "delete"])
@@ -37,7 +37,7 @@ class Changes(ExitStack):
     """`slots` are those of the rows' columns after the first."""
 
     def __init__(
-        self, target: Target, slots: Sequence[Slot], rows: Rows, spool: Spool, cancellation: Cancellation
+        self, target: TargetTable, slots: Sequence[TargetColumn], rows: Rows, spool: Spool, cancellation: Cancellation
     ) -> None:
         super().__init__()
         self._target, self._slots, self._rows, self._cancellation = target, slots, rows, cancellation
@@ -61,7 +61,7 @@ class Changes(ExitStack):
         self._refuse_repeats()
         return count
 
-    def apply(self, table: Changing) -> None:
+    def apply(self, table: ChangeWriter) -> None:
         if self._target.refers_to_itself:
             # A row may have left the parent that is deleted. It must not go with it, and take its own children along.
             self.stored.give(table.store)
@@ -107,11 +107,11 @@ class _Part:
     """Some of the rows, fitted, each with its index among all."""
 
     def __init__(
-        self, slots: list[Slot], given: list[Column], files: ExitStack, spool: Spool, cancellation: Cancellation
+        self, slots: list[TargetColumn], given: list[Column], files: ExitStack, spool: Spool, cancellation: Cancellation
     ) -> None:
-        self._columns, self._fitting = [slot.column for slot in slots], Fitting(slots, given)
+        self._columns, self._fitting = [slot.column for slot in slots], Validator(slots, given)
         self._schema, self._cancellation = schema_of(self._columns).append(_INDEX), cancellation
-        self._shelf = Shelf(self._schema, files.enter_context(spool.file()))
+        self._shelf = SpillFile(self._schema, files.enter_context(spool.file()))
 
     def __len__(self) -> int:
         return self._shelf.rows

@@ -27,7 +27,7 @@ _MOST_DIGITS = 150_000
 _LONGEST_NUMBER = 200_000
 
 
-class Misfit(Exception):
+class CoercionError(Exception):
     """Its text completes `The value ... `."""
 
 
@@ -38,50 +38,50 @@ def respelled(text: str, kind: Kind, to: Column) -> str:
         return _text({"t": "true", "f": "false"}.get(text, text) if kind is Kind.BOOLEAN else text, to)
     if to.kind is Kind.BOOLEAN:
         if text.lower() not in _BOOLEANS:
-            raise Misfit("is neither true nor false")
+            raise CoercionError("is neither true nor false")
         return _BOOLEANS[text.lower()]
     if to.kind in NUMBERS:
         return _number({"t": "1", "f": "0"}.get(text, text) if kind is Kind.BOOLEAN else text, to)
     if to.kind is Kind.TIME:
         if not (time := TIME.fullmatch(text)):
-            raise Misfit("is not a time such as 23:59:59")
+            raise CoercionError("is not a time such as 23:59:59")
         return _clock(time, to)
     return text if text in ("infinity", "-infinity") else _moment(text, to)
 
 
 def _binary(text: str, kind: Kind, to: Column) -> str:
     if to.kind is not Kind.BINARY:
-        raise Misfit("is binary" if kind is Kind.BINARY else "is not UTF-8 text")
+        raise CoercionError("is binary" if kind is Kind.BINARY else "is not UTF-8 text")
     if kind not in (Kind.BINARY, Kind.UNDECODABLE) or len(text) % 2 or not re.fullmatch(r"\\x[0-9a-fA-F]*", text):
-        raise Misfit("is not binary")
+        raise CoercionError("is not binary")
     return text
 
 
 def _text(text: str, to: Column) -> str:
     if to.precision and len(text) > to.precision:
-        raise Misfit(f"has {len(text)} characters, and would be cut")
+        raise CoercionError(f"has {len(text)} characters, and would be cut")
     return text
 
 
 def _number(text: str, to: Column) -> str:
     if len(text) > _LONGEST_NUMBER:
-        raise Misfit("is longer than any number")
+        raise CoercionError("is longer than any number")
     if text.lower() in _NOT_FINITE and to.kind not in INTEGERS:
         return _NOT_FINITE[text.lower()]
     if not NUMBER.fullmatch(text):
-        raise Misfit("is not a number")
+        raise CoercionError("is not a number")
     number = Decimal(text)
     if abs(number.adjusted()) > _MOST_DIGITS:
-        raise Misfit("is out of range")
+        raise CoercionError("is out of range")
     if to.kind in FLOATS:
         return _float(number, to.kind)
     scale = 0 if to.kind in INTEGERS else to.scale
     if scale is None:
         return f"{number:f}"
     if number and number.adjusted() - _digits(number) + 1 < -scale:
-        raise Misfit("would be rounded")
+        raise CoercionError("would be rounded")
     if number and to.kind is Kind.DECIMAL and to.precision and number.adjusted() >= to.precision - scale:
-        raise Misfit("is out of range")
+        raise CoercionError("is out of range")
     return f"{number if number else 0:.{max(scale, 0)}f}"
 
 
@@ -95,10 +95,10 @@ def _float(number: Decimal, kind: Kind) -> str:
     if kind is Kind.REAL and abs(nearest) < 2.0**128 - 2.0**103:
         (nearest,) = struct.unpack("f", struct.pack("f", nearest))
     elif kind is Kind.REAL or math.isinf(nearest):
-        raise Misfit("is out of range")
+        raise CoercionError("is out of range")
     digits = _digits(number)
     if number not in (Decimal(f"{nearest:.{digits - 1}e}"), Decimal(repr(nearest))) and not _is_shortest(number, kind):
-        raise Misfit("would be rounded")
+        raise CoercionError("would be rounded")
     return str(number)
 
 
@@ -110,24 +110,24 @@ def _is_shortest(number: Decimal, kind: Kind) -> bool:
 def _clock(found: re.Match[str], to: Column) -> str:
     fraction = (found["fraction"] or "").rstrip("0")
     if len(fraction) > (MICROSECONDS if to.scale is None else to.scale):
-        raise Misfit("would be rounded")
+        raise CoercionError("would be rounded")
     return f"{found['minutes'] or '00:00':0>5}:{found['seconds'] or '00'}{f'.{fraction}' if fraction else ''}"
 
 
 def _moment(text: str, to: Column) -> str:
     if not (found := MOMENT.fullmatch(text)):
-        raise Misfit("is not a date such as 2024-12-31" + ("" if to.kind is Kind.DATE else " 23:59:59"))
+        raise CoercionError("is not a date such as 2024-12-31" + ("" if to.kind is Kind.DATE else " 23:59:59"))
     day, clock, era = found["day"], _clock(found, to), found["era"] or ""
     if (found["zone"] or "").strip("Z+-:0"):
         if to.kind is not Kind.INSTANT:
-            raise Misfit("would lose its time zone")
+            raise CoercionError("would lose its time zone")
         try:
             instant = datetime.fromisoformat(f"{day} {clock}{found['zone']}{era}").astimezone(UTC)
         except (ValueError, OverflowError):
-            raise Misfit("is not a date from the years 1 to 9999") from None
+            raise CoercionError("is not a date from the years 1 to 9999") from None
         day, clock = instant.date().isoformat(), instant.time().isoformat()
     if to.kind is Kind.DATE:
         if clock != "00:00:00":
-            raise Misfit("would lose its time of day")
+            raise CoercionError("would lose its time of day")
         return day + era
     return f"{day} {clock}{'+00' if to.kind is Kind.INSTANT else ''}{era}"

@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.resources.loading.coercion import NUMBER, Misfit, respelled
+from gds.resources.loading.coercion import NUMBER, CoercionError, respelled
 from gds.resources.loading.sqlite_values import declared_kind
-from gds.resources.relational import RowRefused, Target
+from gds.resources.relational import RowRefused, TargetTable
 from gds.rows import FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, Rows, each_value, folded, text_and_strays
 
 # These store text as it comes. Where a collation takes two texts for one, the back end notices.
@@ -38,7 +38,7 @@ _SPELLINGS = {
 _ADVICE = "or give the key a text column"
 
 
-def checked(rows: Rows, target: Target) -> Rows:
+def checked(rows: Rows, target: TargetTable) -> Rows:
     """The same rows. Reading them raises RowRefused at a key that the table could take for another of the source's."""
     key = {folded(slot.column.name): slot.column for slot in target.slots if slot.column.name in target.key}
     places = [(at, column, to) for at, column in enumerate(rows.columns) if (to := key.get(folded(column.name)))]
@@ -59,7 +59,7 @@ def _check(column: Column, to: Column, values: pa.Array, rows_before: int) -> No
         return
     for index, (text, kind) in enumerate(each_value(column, values), rows_before):
         # A value that does not fit at all gets a better message when it is fitted.
-        with suppress(Misfit):
+        with suppress(CoercionError):
             if text is not None and (reason := _objection(text, kind, column, to)):
                 raise RowRefused(index, to.name, f"the value {text[:60]!r} {reason}")
 

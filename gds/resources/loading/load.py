@@ -11,9 +11,9 @@ from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.errors import BadDocument, BadInput, NotFound, NotPermitted, SqlError, TableNotEmpty, ValueDoesNotFit, nearest
 from gds.resources.loading import changes, keys
-from gds.resources.loading.validation import Fitting
-from gds.resources.relational import LEDGER, Mode, RowRefused, Slot, TableName, Target, Writes
-from gds.resources.sql.statement import Statement
+from gds.resources.loading.validation import Validator
+from gds.resources.relational import LEDGER, LoadMode, RowRefused, TargetColumn, TargetTable, Writes
+from gds.resources.sql.statement import Statement, TableName
 from gds.rows import CHANGE_COLUMN, Column, Rows, column_names, folded, schema_of
 
 RowReader = Callable[[Sequence[Column] | None], Rows]
@@ -36,10 +36,10 @@ class Load:
     notes: list[str] = field(default_factory=list)
 
     def by_name(
-        self, table: TableName, read: RowReader, mode: Mode | None, create: bool, key: Sequence[str], spool: Spool
+        self, table: TableName, read: RowReader, mode: LoadMode | None, create: bool, key: Sequence[str], spool: Spool
     ) -> int:
         """The number of rows loaded. With `create`, only a `mode` says that the table may already exist."""
-        known, are_changes = dict(self.writes.table_names(self.cancellation)), mode is Mode.CHANGES
+        known, are_changes = dict(self.writes.table_names(self.cancellation)), mode is LoadMode.CHANGES
         if found := _find(table, known):
             if create and not mode:
                 raise SqlError(
@@ -71,7 +71,7 @@ class Load:
         if are_changes:
             count = self._change(target, rows, spool)
         else:
-            count = self._store(target, _slots(target, _names(rows)), rows, mode or Mode.APPEND)
+            count = self._store(target, _slots(target, _names(rows)), rows, mode or LoadMode.APPEND)
         self.notes.extend([*as_read.notes, *renamings])
         return count
 
@@ -84,7 +84,7 @@ class Load:
         slots = _slots(target, names or [it.column.name for it in target.slots if not (it.generated or it.invisible)])
         if len(slots) != len(rows.columns):
             raise BadInput(f"The rows have {len(rows.columns)} column(s), and the INSERT needs {len(slots)}.")
-        return self._store(target, slots, rows, Mode.APPEND)
+        return self._store(target, slots, rows, LoadMode.APPEND)
 
     def check_is_empty(self, table: TableName) -> None:
         """A table that is missing passes."""
@@ -92,7 +92,7 @@ class Load:
             words = ("select", "1", "from", self.writes.in_sql(found), "limit", "1")
             self.writes.query(Statement((" ".join(words),), words), (), _NoRows(found), self.cancellation)
 
-    def _create(self, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> Target:
+    def _create(self, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> TargetTable:
         names: dict[str, str] = {}
         for position, column in enumerate(columns, 1):
             if "\0" in column.name:
@@ -105,7 +105,7 @@ class Load:
             raise NotPermitted(f"The name {LEDGER} is kept for the ids of requests.")
         return self.writes.create(table, columns, [names[folded(name)] for name in key], self.cancellation)
 
-    def _store(self, target: Target, slots: list[Slot], rows: Rows, mode: Mode) -> int:
+    def _store(self, target: TargetTable, slots: list[TargetColumn], rows: Rows, mode: LoadMode) -> int:
         _check_can_insert(target, slots)
         unnamed = tuple(it for it in target.cascades_to if it not in self.cascade_to)
         _check_mode(replace(target, cascades_to=unnamed), slots, mode)
@@ -113,7 +113,7 @@ class Load:
 
         def batches() -> Iterator[pa.RecordBatch]:
             nonlocal count
-            schema, fitting = schema_of(columns), Fitting(slots, rows.columns)
+            schema, fitting = schema_of(columns), Validator(slots, rows.columns)
             for batch in rows.batches:
                 self.cancellation.check()
                 yield pa.RecordBatch.from_arrays(fitting.batch(batch.columns, count), schema=schema)
@@ -123,9 +123,9 @@ class Load:
             self.writes.load(target, Rows(columns, batches()), mode, self.cancellation)
         return count
 
-    def _change(self, target: Target, rows: Rows, spool: Spool) -> int:
+    def _change(self, target: TargetTable, rows: Rows, spool: Spool) -> int:
         slots = _slots(target, [column.name for column in changes.columns_of(rows)])
-        _check_mode(target, slots, Mode.CHANGES)
+        _check_mode(target, slots, LoadMode.CHANGES)
         with _naming_the_row(rows), changes.Changes(target, slots, rows, spool, self.cancellation) as waiting:
             count = waiting.read()
             if waiting.stored:
@@ -211,23 +211,23 @@ def _with_usable_names(rows: Rows, expected: Sequence[Column] | None) -> Rows:
     return _renamed(rows, column_names.for_table(_names(rows), expected))
 
 
-def _as_in_table(rows: Rows, target: Target) -> Rows:
+def _as_in_table(rows: Rows, target: TargetTable) -> Rows:
     return _renamed(rows, [_name_in(target, name) for name in _names(rows)])
 
 
-def _name_in(target: Target, name: str) -> str:
+def _name_in(target: TargetTable, name: str) -> str:
     """The name, shortened if the table has it so."""
     if (short := column_names.shortened(name)) == name:
         return name
     return short if any(folded(slot.column.name) == folded(short) for slot in target.slots) else name
 
 
-def _slots(target: Target, names: Sequence[str]) -> list[Slot]:
+def _slots(target: TargetTable, names: Sequence[str]) -> list[TargetColumn]:
     exact = {slot.column.name: slot for slot in target.slots}
-    alike: dict[str, list[Slot]] = {}
+    alike: dict[str, list[TargetColumn]] = {}
     for slot in target.slots:
         alike.setdefault(folded(slot.column.name), []).append(slot)
-    chosen: dict[str, Slot] = {}
+    chosen: dict[str, TargetColumn] = {}
     for name in names:
         found = [exact[name]] if name in exact else alike.get(folded(name), [])
         if len(found) != 1:
@@ -240,14 +240,14 @@ def _slots(target: Target, names: Sequence[str]) -> list[Slot]:
     return list(chosen.values())
 
 
-def _without_computed(rows: Rows, target: Target) -> Rows:
+def _without_computed(rows: Rows, target: TargetTable) -> Rows:
     plain = {it.column.name for it in target.slots if not it.generated}
     computed = {folded(it.column.name) for it in target.slots if it.generated}
     kept = [at for at, it in enumerate(rows.columns) if it.name in plain or folded(it.name) not in computed]
     return replace(rows, columns=[rows.columns[at] for at in kept], batches=(it.select(kept) for it in rows.batches))
 
 
-def _check_can_insert(target: Target, slots: list[Slot]) -> None:
+def _check_can_insert(target: TargetTable, slots: list[TargetColumn]) -> None:
     given = set(slots)
     needed = [
         it.column.name for it in target.slots if not (it in given or it.nullable or it.has_default or it.generated)
@@ -256,13 +256,13 @@ def _check_can_insert(target: Target, slots: list[Slot]) -> None:
         raise BadInput(f"The rows lack the column '{needed[0]}', which has no default and does not take NULL.")
 
 
-def _check_mode(target: Target, slots: list[Slot], mode: Mode) -> None:
-    by_key = {Mode.UPSERT: "an upsert", Mode.CHANGES: "the mode changes"}.get(mode)
+def _check_mode(target: TargetTable, slots: list[TargetColumn], mode: LoadMode) -> None:
+    by_key = {LoadMode.UPSERT: "an upsert", LoadMode.CHANGES: "the mode changes"}.get(mode)
     if by_key and not target.key:
         raise SqlError(f"The table '{target.table.name}' has no primary key, which {by_key} needs.")
     if by_key and (lacking := {*target.key} - {slot.column.name for slot in slots}):
         raise BadInput(f"The rows lack the column '{min(lacking)}', which is in the key that {by_key} needs.")
-    if mode is Mode.REPLACE and target.cascades_to:
+    if mode is LoadMode.REPLACE and target.cascades_to:
         raise SqlError(
             f"Emptying '{target.table.name}' would also change '{target.cascades_to[0]}', by its foreign key.",
             hint="Use the mode upsert.",

@@ -10,7 +10,7 @@ from datetime import date
 from enum import Enum, auto
 from functools import lru_cache
 
-from gds.resources.loading.coercion import MOMENT, NUMBER, TIME, Misfit, respelled
+from gds.resources.loading.coercion import MOMENT, NUMBER, TIME, CoercionError, respelled
 from gds.rows import FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, bytes_of
 
 Stored = int | float | str | bytes | None
@@ -72,7 +72,7 @@ def stored(text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind
         if _is_left_alone(own_text, own_kind, affinity):
             return own_text, own_kind
         if not declared:
-            raise Misfit("would be turned into a number")
+            raise CoercionError("would be turned into a number")
     if declared in TEMPORAL and kind not in (Kind.BINARY, Kind.UNDECODABLE):
         return _temporal(text, kind, column, to), Kind.TEXT
     text = respelled(text, kind, to)
@@ -89,7 +89,7 @@ def in_its_own_class(text: str, kind: Kind) -> tuple[str, Kind]:
     if kind in FLOATS:
         return _double(text), Kind.DOUBLE
     if kind is Kind.DECIMAL:
-        with suppress(Misfit):
+        with suppress(CoercionError):
             return _as_number(text)
     return _with_sqlites_offset(text) if kind is Kind.INSTANT else text, Kind.TEXT
 
@@ -136,7 +136,7 @@ def _temporal(text: str, kind: Kind, column: Column, to: Column) -> str:
         try:
             date.fromisoformat(found["day"])
         except ValueError:
-            raise Misfit("is not a day of the calendar") from None
+            raise CoercionError("is not a day of the calendar") from None
     if to.kind is Kind.TIME:
         return f"0{text}" if text[1] == ":" else text
     return _with_sqlites_offset(text)
@@ -154,18 +154,18 @@ def _with_sqlites_offset(text: str) -> str:
 
 
 def _as_number(text: str) -> tuple[str, Kind]:
-    with suppress(Misfit):
+    with suppress(CoercionError):
         return _integer(respelled(text, Kind.DECIMAL, _BIGINT)), Kind.BIGINT
     return _double(text), Kind.DOUBLE
 
 
 def _integer(text: str) -> str:
     if len(text) > 20 or not -(2**63) <= int(text) < 2**63:
-        raise Misfit("is out of range")
+        raise CoercionError("is out of range")
     return text
 
 
 def _double(text: str) -> str:
     if (text := respelled(text, Kind.DOUBLE, _DOUBLE)) == "NaN":
-        raise Misfit("would be turned into NULL")
+        raise CoercionError("would be turned into NULL")
     return text

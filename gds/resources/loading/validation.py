@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.resources.loading import sqlite_values
-from gds.resources.loading.coercion import MICROSECONDS, Misfit, respelled
-from gds.resources.relational import RowRefused, Slot
+from gds.resources.loading.coercion import MICROSECONDS, CoercionError, respelled
+from gds.resources.relational import RowRefused, TargetColumn
 from gds.rows import FLOATS, INTEGERS, Column, Kind, each_value, loose, text_and_strays
-from gds.rows.stacks import Stacks
+from gds.rows.batches import ColumnGroups
 
 _PLAIN_NUMBER = r"-?\d+(\.\d+)?"
 _DAY = r"\d{4}-\d\d-\d\d"
@@ -24,12 +24,12 @@ _DAY = r"\d{4}-\d\d-\d\d"
 _FLOATS = {Kind.REAL: (pa.float32(), 6), Kind.DOUBLE: (pa.float64(), 15)}
 
 
-class Fitting:
+class Validator:
     """Fits batches that have these columns to these slots."""
 
-    def __init__(self, slots: Sequence[Slot], columns: Sequence[Column]) -> None:
+    def __init__(self, slots: Sequence[TargetColumn], columns: Sequence[Column]) -> None:
         self._pairs = list(zip(slots, columns, strict=True))
-        self._stacks = Stacks(
+        self._stacks = ColumnGroups(
             (replace(slot, column=replace(slot.column, name="")), replace(column, name=""))
             for slot, column in self._pairs
         )
@@ -48,7 +48,7 @@ class Fitting:
         raise min(refusals, key=lambda refused: refused.index)
 
 
-def fitted(slot: Slot, column: Column, values: pa.Array) -> pa.Array:
+def fitted(slot: TargetColumn, column: Column, values: pa.Array) -> pa.Array:
     """One column of a batch as the slot's column holds it, or RowRefused with an index into the batch."""
     to = slot.column
     text, strays = text_and_strays(values)
@@ -77,7 +77,7 @@ def _one(index: int, text: str, kind: Kind, column: Column, to: Column) -> tuple
         if not to.loose:
             return respelled(text, kind, to), None
         text, kind = sqlite_values.stored(text, kind, column, to)
-    except Misfit as misfit:
+    except CoercionError as misfit:
         raise _refusal(index, text, to, str(misfit)) from None
     return text, None if kind is to.kind else kind
 

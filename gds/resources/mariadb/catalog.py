@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gds.resources.mariadb import enums
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import literal
-from gds.resources.relational import LEDGER, TableName
+from gds.resources.relational import LEDGER
+from gds.resources.sql.statement import TableName
 from gds.rows.catalog import ForeignKey, Table, TableColumn
 
 # What the names of our staging tables start with.
@@ -43,7 +44,7 @@ _KEYS = f"""
 """
 
 
-def read(wire: Wire, database: str | None) -> list[Table]:
+def read(wire: MariaDbConnection, database: str | None) -> list[Table]:
     """Of one database, else of all."""
 
     def listed(sql: str) -> Sequence[tuple[Any, ...]]:

@@ -19,11 +19,11 @@ from gds.core.cancellation import Cancellation
 from gds.errors import SqlError
 from gds.resources.mariadb.catalog import STAGE
 from gds.resources.mariadb.new_types import types_for
-from gds.resources.mariadb.pool import Pool, code_of
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.pool import MariaDbPool, code_of
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import literal, quoted
 from gds.resources.mariadb.tables import exists
-from gds.resources.relational import TableName
+from gds.resources.sql.statement import TableName
 from gds.rows import Column
 from gds.rows.column_names import shortened
 
@@ -44,7 +44,9 @@ def new_stage(table: TableName) -> TableName:
     return replace(table, name=STAGE + secrets.token_hex(16))
 
 
-def make(side: Wire, table: TableName, stage: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
+def make(
+    side: MariaDbConnection, table: TableName, stage: TableName, columns: Sequence[Column], key: Sequence[str]
+) -> None:
     """Whatever could stop the renaming is found now, before anything commits."""
     if sum(1 if it in _PLAIN_IN_A_FILE_NAME else 5 for it in table.name) > _LONGEST_FILE_NAME:
         raise SqlError(f"The name '{table.name}' is too long for a table.", hint="Shorten it.")
@@ -60,23 +62,23 @@ def make(side: Wire, table: TableName, stage: TableName, columns: Sequence[Colum
     side.run(f"create table {quoted(stage)} {_definition(columns, key, side.product)}")
 
 
-def mark(wire: Wire, table: TableName, stage: TableName) -> None:
+def mark(wire: MariaDbConnection, table: TableName, stage: TableName) -> None:
     wire.run(f"insert into {quoted(_marker(stage))} values ({literal(table.name)})")
 
 
-def check_is_free(side: Wire, table: TableName) -> None:
+def check_is_free(side: MariaDbConnection, table: TableName) -> None:
     if exists(side, table):
         raise SqlError(f"The table '{table.name}' already exists.", hint="It was made while this request ran.")
 
 
-def lock(wire: Wire, purpose: str, table: TableName) -> None:
+def lock(wire: MariaDbConnection, purpose: str, table: TableName) -> None:
     """Wait for other requests that do the same to the table, and keep them out until the connection closes."""
     name = hashlib.sha256(f"{purpose} {quoted(table)}".encode()).hexdigest()
     if wire.run(f"select get_lock('{name}', 2000000)") != (("1",),):
         raise SqlError(f"The wait for another request to {purpose} '{table.name}' was interrupted.")
 
 
-def settle(side: Wire, stage: TableName) -> None:
+def settle(side: MariaDbConnection, stage: TableName) -> None:
     """Rename the stage if its transaction committed, else drop it."""
     side.run(f"set lock_wait_timeout = {_SECONDS_TO_SETTLE}, innodb_lock_wait_timeout = {_SECONDS_TO_SETTLE}")
     if exists(side, stage):
@@ -88,7 +90,7 @@ def settle(side: Wire, stage: TableName) -> None:
     side.run(f"drop table if exists {quoted(_marker(stage))}")
 
 
-def sweep(pool: Pool, cancellation: Cancellation, ours: Sequence[TableName] = ()) -> None:
+def sweep(pool: MariaDbPool, cancellation: Cancellation, ours: Sequence[TableName] = ()) -> None:
     """Settle every stage that is not in use. The connection that held `ours` may take a moment to end."""
     with closing(pool.connect(cancellation)) as side:
         with pool.using(side, cancellation):

@@ -8,28 +8,27 @@ from gds.resources.base import Origin, Product, parse_url
 from gds.resources.logins import Readable
 from gds.resources.mariadb import catalog, create, estimate, login, results
 from gds.resources.mariadb import sql as mariadb_sql
-from gds.resources.mariadb.pool import Pool
+from gds.resources.mariadb.pool import MariaDbPool
 from gds.resources.mariadb.snapshot import MariaDbSnapshot
 from gds.resources.mariadb.writes import MariaDbWrites
 from gds.resources.relational import Parameter, Writes
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import RowWriter
-from gds.rows.catalog import Table
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate, Table
 
 _CATALOGUE_SECONDS = 60
 
 
 class MariaDb:
     def __init__(self, origin: Origin) -> None:
-        self._pool = Pool(parse_url(origin.url))
+        self._pool = MariaDbPool(parse_url(origin.url))
         with self._pool.reading(Cancellation()) as wire:
             ((version,),) = wire.run("select version()")
         self.product = Product(self._pool.name, version.partition("-")[0], "PyMySQL")
-        self._write_pool: Pool | None = None
+        self._write_pool: MariaDbPool | None = None
         if origin.write_url:
             try:
-                self._write_pool = Pool(parse_url(origin.write_url))
+                self._write_pool = MariaDbPool(parse_url(origin.write_url))
                 if origin.recovers:
                     create.sweep(self._write_pool, Cancellation())
                 else:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import pymysql
 
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import literal, quoted
-from gds.resources.relational import TableName
+from gds.resources.sql.statement import TableName
 
 _ESCAPES = {"''": "'", "\\\\": "\\", "\\n": "\n", "\\r": "\r", "\\0": "\0"}
 _WITH_EMOJI = ("utf8mb4", "utf16", "utf16le", "utf32", "gb18030")
@@ -41,7 +41,7 @@ def in_sql(base: str, labels: Sequence[str]) -> str:
     return f"{base}({','.join(map(literal, labels))})"
 
 
-def of_column(wire: Wire, table: TableName, column: str, full_type: str, charset: str | None) -> Labels:
+def of_column(wire: MariaDbConnection, table: TableName, column: str, full_type: str, charset: str | None) -> Labels:
     """information_schema shows an emoji as `?`. On MariaDB, a variable of the column's type tells the label."""
     labels = list(parsed(full_type))
     doubtful = [index for index, label in enumerate(labels) if "?" in label and charset in _WITH_EMOJI]

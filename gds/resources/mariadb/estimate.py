@@ -10,12 +10,12 @@ import pymysql
 from gds.resources.estimate import HIDDEN_ROWS
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb.pool import code_of
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import bound, marks_for, prepared, prepared_query
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement
 from gds.rows import Column
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate
 
 # After either, the grammar has no place for ANALYZE. Each gives a table with the column `filtered`.
 _EXPLAIN = {"MariaDB": "explain extended ", "MySQL": "explain format=traditional "}
@@ -38,7 +38,7 @@ class _Steps(list[dict[str, str | None]]):
         self.extend(batch.to_pylist())
 
 
-def estimate(wire: Wire, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:
+def estimate(wire: MariaDbConnection, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:
     values = bound(parameters)
     wire.forget(prepared_query(wire, statement, values))
     steps = _Steps()

@@ -5,9 +5,9 @@ from itertools import pairwise, takewhile
 import pymysql
 
 from gds.resources.mariadb.pool import code_of
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import literal, quoted, unquoted, words_of
-from gds.resources.relational import TableName
+from gds.resources.sql.statement import TableName
 
 # referential_constraints has the rules too, but MariaDB shows it only to a login with a grant on the whole database.
 _KEYS = """
@@ -23,7 +23,7 @@ _OPENED = "show session status where variable_name in ('Table_open_cache_hits', 
 _NOT_ALLOWED = 1142
 
 
-def cascades(wire: Wire, table: TableName) -> tuple[list[TableName], bool]:
+def cascades(wire: MariaDbConnection, table: TableName) -> tuple[list[TableName], bool]:
     """The tables that a delete changes, also through others, and whether the table refers to itself.
 
     Only the keys that the login can see count.
@@ -39,7 +39,7 @@ def cascades(wire: Wire, table: TableName) -> tuple[list[TableName], bool]:
     return changed, refers_to_itself
 
 
-def has_hidden_children(wire: Wire, table: TableName) -> bool:
+def has_hidden_children(wire: MariaDbConnection, table: TableName) -> bool:
     """Whether a delete would reach a table that `cascades` does not list, by the count of tables that it opens."""
     if wire.product == "MariaDB":
         # It opens those that a key or a trigger may change.
@@ -57,11 +57,11 @@ def has_hidden_children(wire: Wire, table: TableName) -> bool:
     return with_keys > without_keys and all(child == table for child, _ in _referring(wire, table))
 
 
-def _referring(wire: Wire, table: TableName) -> list[tuple[TableName, str]]:
+def _referring(wire: MariaDbConnection, table: TableName) -> list[tuple[TableName, str]]:
     return [(TableName(schema, name), key) for schema, name, key in wire.run(_about(table, _KEYS))]
 
 
-def _on_delete(wire: Wire, child: TableName, key: str) -> str | None:
+def _on_delete(wire: MariaDbConnection, child: TableName, key: str) -> str | None:
     """CASCADE or SET, if the key changes its table. One that the login may not read is taken to cascade."""
     try:
         ((_, definition),) = wire.run(f"show create table {quoted(child)}")
@@ -75,12 +75,12 @@ def _on_delete(wire: Wire, child: TableName, key: str) -> str | None:
     return next((action for action in ("CASCADE", "SET") if ("DELETE", action) in clause), None)
 
 
-def _opened_by_a_delete(wire: Wire, table: TableName) -> int:
+def _opened_by_a_delete(wire: MariaDbConnection, table: TableName) -> int:
     """Any statement opens the server's log, if that is a table."""
     return _opened_by(wire, f"delete from {quoted(table)} where false") - _opened_by(wire, "do 0")
 
 
-def _opened_by(wire: Wire, sql: str) -> int:
+def _opened_by(wire: MariaDbConnection, sql: str) -> int:
     """When a table is not in the server's cache, its definition and statistics are opened too."""
     totals = [_opened(wire)]
     for _ in range(3):
@@ -89,7 +89,7 @@ def _opened_by(wire: Wire, sql: str) -> int:
     return min(after - before for before, after in pairwise(totals))
 
 
-def _opened(wire: Wire) -> int:
+def _opened(wire: MariaDbConnection) -> int:
     return sum(int(count) for _, count in wire.run(_OPENED))
 
 

@@ -6,11 +6,11 @@ from contextlib import closing
 from sqlalchemy import URL
 
 from gds.core.cancellation import Cancellation
-from gds.resources.grants import NewLogin, Relation, reachable
+from gds.resources.grants import GrantableTable, NewLogin, reachable
 from gds.resources.logins import PASSWORD
 from gds.resources.mariadb import catalog
 from gds.resources.mariadb.login import PublicGrants
-from gds.resources.mariadb.pool import Pool
+from gds.resources.mariadb.pool import MariaDbPool
 from gds.resources.mariadb.sql import quoted
 
 _TABLES = """
@@ -27,15 +27,17 @@ def _sources(sql: str) -> set[tuple[str, str]]:
     return {(schema.replace("``", "`"), name.replace("``", "`")) for schema, name in _PARTS.findall(sql) if name}
 
 
-class MariaDbGranting:
+class MariaDbGrantPlanner:
     def __init__(self, url: URL) -> None:
-        with closing(Pool(url, runs_callers_sql=False)) as pool, pool.reading(Cancellation()) as wire:
+        with closing(MariaDbPool(url, runs_callers_sql=False)) as pool, pool.reading(Cancellation()) as wire:
             # The new logins work only from this machine, by the name that the server knows it by.
             self._host = wire.run("select user()")[0][0].rpartition("@")[2]
             views = {(schema, name): _sources(sql) if sql else None for schema, name, sql in wire.run(_VIEWS)}
             public = PublicGrants(pool)
             self.tables = [
-                Relation(schema, name, closing=public.closing(schema, name), shows=reachable((schema, name), views))
+                GrantableTable(
+                    schema, name, closing=public.closing(schema, name), shows=reachable((schema, name), views)
+                )
                 for schema, name in wire.run(_TABLES)
             ]
 

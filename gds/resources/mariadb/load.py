@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 import pymysql
 
 from gds.errors import SqlError
-from gds.resources.mariadb.pool import Pool, code_of
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.pool import MariaDbPool, code_of
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import complaint, literal, quoted
-from gds.resources.mariadb.tables import FLAG_TYPE, NO_LABEL, Described
-from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, ValueTaken
+from gds.resources.mariadb.tables import FLAG_TYPE, NO_LABEL, MariaDbTable
+from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, ValueTaken
 from gds.rows import NUMBERS, Column, Kind, Rows
 
 # No row is to blame for privileges, a full disk, a missing table, a deadlock or a read-only server.
@@ -24,7 +24,7 @@ _COLLATED = re.compile(r"(var)?char|\w*text")
 _KEYS_IN_A_DELETE = 200
 
 
-def load(pool: Pool, wire: Wire, table: Described, rows: Rows, mode: Mode) -> None:
+def load(pool: MariaDbPool, wire: MariaDbConnection, table: MariaDbTable, rows: Rows, mode: LoadMode) -> None:
     inserts = _Inserts(pool, wire, table, rows.columns, mode)
     done, known_labels = 0, set[tuple[str, str]]()
     for batch in filter(len, rows.batches):
@@ -39,7 +39,7 @@ def load(pool: Pool, wire: Wire, table: Described, rows: Rows, mode: Mode) -> No
         done += len(batch)
 
 
-def delete(wire: Wire, table: Described, keys: Rows) -> None:
+def delete(wire: MariaDbConnection, table: MariaDbTable, keys: Rows) -> None:
     done = 0
     for batch in keys.batches:
         _check_demands(table, keys.columns, batch, done)
@@ -67,14 +67,16 @@ def _matches(column: Column, text: pa.Array) -> pa.Array:
 
 
 class _Inserts:
-    def __init__(self, pool: Pool, wire: Wire, table: Described, columns: Sequence[Column], mode: Mode) -> None:
+    def __init__(
+        self, pool: MariaDbPool, wire: MariaDbConnection, table: MariaDbTable, columns: Sequence[Column], mode: LoadMode
+    ) -> None:
         names, key = [column.name for column in columns], table.target.key
         self._pool, self._wire, self._table, self._names = pool, wire, table, names
         self._start = f"insert into {quoted(table.stored_as)} ({', '.join(map(quoted, names))}) values (".encode()
         self._exact = [
-            it.name for it in columns if mode is Mode.CHANGES and it.name in key and _COLLATED.match(it.type_name)
+            it.name for it in columns if mode is LoadMode.CHANGES and it.name in key and _COLLATED.match(it.type_name)
         ]
-        by_key = mode in (Mode.UPSERT, Mode.CHANGES)
+        by_key = mode in (LoadMode.UPSERT, LoadMode.CHANGES)
         self._end = f"){_on_duplicate(key, names, self._exact) if by_key else ''}".encode()
         self._code = 0
         self._longest = int(wire.run("select @@max_allowed_packet")[0][0]) - 2
@@ -129,7 +131,7 @@ def _on_duplicate(key: Sequence[str], names: Sequence[str], exact: Sequence[str]
     return f" on duplicate key update {', '.join(changes + [f'{it} = values({it})' for it in others])}"
 
 
-def _check_demands(table: Described, columns: Sequence[Column], batch: pa.RecordBatch, rows_before: int) -> None:
+def _check_demands(table: MariaDbTable, columns: Sequence[Column], batch: pa.RecordBatch, rows_before: int) -> None:
     refusals = []
     for column, text in zip(columns, batch.columns, strict=True):
         if demand := table.demands.get(column.name):
@@ -142,7 +144,12 @@ def _check_demands(table: Described, columns: Sequence[Column], batch: pa.Record
 
 
 def _check_stored_labels(
-    wire: Wire, table: Described, column: Column, text: pa.Array, rows_before: int, known: set[tuple[str, str]]
+    wire: MariaDbConnection,
+    table: MariaDbTable,
+    column: Column,
+    text: pa.Array,
+    rows_before: int,
+    known: set[tuple[str, str]],
 ) -> None:
     """A collation may take one emoji for another, so we look which label each has become."""
     name, is_set = quoted(column.name), column.type_name == "set"

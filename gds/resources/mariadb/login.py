@@ -10,8 +10,8 @@ from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
 from gds.resources.logins import PASSWORD, Finding, Readable
 from gds.resources.mariadb import catalog
-from gds.resources.mariadb.pool import Pool
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.pool import MariaDbPool
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import quoted
 
 _SECONDS = 60
@@ -141,7 +141,7 @@ def _watching(grant: _Grant) -> list[str]:
     return grant.among({"SELECT", "ALL PRIVILEGES"}) if is_monitor else []
 
 
-def read(pool: Pool) -> MariaDbLogin:
+def read(pool: MariaDbPool) -> MariaDbLogin:
     with _asking(pool) as wire:
         ((given, matched, *server),) = wire.run("select user(), current_user(), @@hostname, @@port, @@datadir")
         name, _, host = matched.rpartition("@")
@@ -157,7 +157,7 @@ def read(pool: Pool) -> MariaDbLogin:
     return MariaDbLogin(tuple(server), name, host, names, own, roles, in_force, sorted(routines))
 
 
-def reach(pool: Pool, *, writes: bool) -> dict[str, list[str]]:
+def reach(pool: MariaDbPool, *, writes: bool) -> dict[str, list[str]]:
     with _asking(pool) as wire:
         tables = [it for it in catalog.read(wire, None) if writes or pool.database not in (None, it.schema)]
         grants, routines, views = _grants(wire), wire.run(_ROUTINES), wire.run(_VIEWS)
@@ -173,7 +173,7 @@ def reach(pool: Pool, *, writes: bool) -> dict[str, list[str]]:
     }
 
 
-def readable(pool: Pool) -> set[Readable]:
+def readable(pool: MariaDbPool) -> set[Readable]:
     with _asking(pool) as wire:
         tables = catalog.read(wire, None)
     return {Readable(f"{it.schema}.{it.name}", column.name) for it in tables for column in it.columns}
@@ -182,7 +182,7 @@ def readable(pool: Pool) -> set[Readable]:
 class PublicGrants:
     """What every login may read. MariaDB lists these among the grants of any login."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: MariaDbPool) -> None:
         with _asking(pool) as wire:
             self._grants = [it for it in _grants(wire) if it.holder == "PUBLIC"]
 
@@ -195,7 +195,7 @@ class PublicGrants:
 
 
 @contextmanager
-def _asking(pool: Pool) -> Iterator[Wire]:
+def _asking(pool: MariaDbPool) -> Iterator[MariaDbConnection]:
     too_slow = DatabaseUnavailable(f"{pool.name} did not describe its login within {_SECONDS} s.")
     with (
         Cancellation().or_after(_SECONDS, too_slow) as in_time,
@@ -207,7 +207,7 @@ def _asking(pool: Pool) -> Iterator[Wire]:
         yield wire
 
 
-def _grants(wire: Wire) -> list[_Grant]:
+def _grants(wire: MariaDbConnection) -> list[_Grant]:
     return [
         _Grant(
             found["verb"],

@@ -16,7 +16,7 @@ from sqlalchemy import URL
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, nearest
 from gds.resources.mariadb import tls
-from gds.resources.mariadb.protocol import OUT_PARAMETERS, Wire
+from gds.resources.mariadb.protocol import OUT_PARAMETERS, MariaDbConnection
 from gds.resources.mariadb.watchdog import Watchdog
 
 # Not the driver's every option: some would let a server read our files, or let a caller send two statements.
@@ -47,7 +47,7 @@ _MOST_IDLE = 5
 _SECONDS_OF_GRACE = 2
 
 
-class Pool:
+class MariaDbPool:
     def __init__(self, url: URL, *, runs_callers_sql: bool = True) -> None:
         self._runs_callers_sql = runs_callers_sql
         self.name = "MySQL" if url.get_backend_name() == "mysql" else "MariaDB"
@@ -56,10 +56,10 @@ class Pool:
         self._tls = tls.Tls(options)
         self._options = {name: value for name, value in options.items() if name not in tls.OPTIONS}
         self._watchdog = Watchdog(self._open)
-        self._idle: deque[Wire] = deque()
+        self._idle: deque[MariaDbConnection] = deque()
 
     @contextmanager
-    def reading(self, cancellation: Cancellation) -> Iterator[Wire]:
+    def reading(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
         """A connection in a read-only transaction that is never committed."""
         wire = self._working_connection(cancellation)
         try:
@@ -77,7 +77,7 @@ class Pool:
         else:
             wire.close()
 
-    def connect(self, cancellation: Cancellation) -> Wire:
+    def connect(self, cancellation: Cancellation) -> MariaDbConnection:
         """A new connection, for the caller to close."""
         cancellation.check()
         try:
@@ -105,7 +105,7 @@ class Pool:
         return wire
 
     @contextmanager
-    def using(self, wire: Wire, cancellation: Cancellation) -> Iterator[None]:
+    def using(self, wire: MariaDbConnection, cancellation: Cancellation) -> Iterator[None]:
         """Lets the signal interrupt the block, and turns the driver's errors into ours."""
 
         def cut() -> None:
@@ -137,10 +137,10 @@ class Pool:
         while self._idle:
             self._idle.pop().close()
 
-    def _open(self) -> Wire:
-        return Wire(**self._options, **self._tls.for_driver())
+    def _open(self) -> MariaDbConnection:
+        return MariaDbConnection(**self._options, **self._tls.for_driver())
 
-    def _working_connection(self, cancellation: Cancellation) -> Wire:
+    def _working_connection(self, cancellation: Cancellation) -> MariaDbConnection:
         while True:
             try:
                 wire = self._idle.pop()
@@ -177,7 +177,7 @@ _HINTS = {
 }
 
 
-def pin(wire: Wire) -> None:
+def pin(wire: MariaDbConnection) -> None:
     wire.run(_PINNED)
 
 
@@ -207,7 +207,7 @@ def _options(url: URL) -> dict[str, Any]:
     }
 
 
-def _refuse_a_powerful_login(wire: Wire) -> None:
+def _refuse_a_powerful_login(wire: MariaDbConnection) -> None:
     """SHOW GRANTS includes the roles that are active, and a caller's SQL cannot set another."""
     grants = [line.replace('"', "`").split(" IDENTIFIED ")[0].split(" WITH ")[0] for (line,) in wire.run("show grants")]
     for grant in filter(None, map(_GRANT.fullmatch, grants)):

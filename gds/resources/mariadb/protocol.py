@@ -48,7 +48,7 @@ class _Driver(pymysql.Connection):
         return context
 
 
-class Wire:
+class MariaDbConnection:
     """Raises the driver's errors."""
 
     def __init__(self, **options: Any) -> None:
@@ -70,7 +70,7 @@ class Wire:
         # For the `watchdog`: the number and the server of a connection that may get a guard, and that guard.
         self.last_active = time.monotonic()
         self.to_guard: tuple[int, list[str]] | None = None
-        self.guard: Wire | None = None
+        self.guard: MariaDbConnection | None = None
 
     @property
     def is_open(self) -> bool:

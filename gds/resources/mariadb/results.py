@@ -9,11 +9,11 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from gds.errors import SqlError
 from gds.resources.mariadb import enums
 from gds.resources.mariadb import rows as mariadb_rows
-from gds.resources.mariadb.protocol import Field, Wire
+from gds.resources.mariadb.protocol import Field, MariaDbConnection
 from gds.resources.mariadb.sql import bound, complaint, literal, prepared_query, quoted, unquoted, words_of
 from gds.resources.mariadb.tables import is_table
-from gds.resources.relational import Parameter, TableName
-from gds.resources.sql.statement import Statement
+from gds.resources.relational import Parameter
+from gds.resources.sql.statement import Statement, TableName
 from gds.rows import RowWriter
 
 _TYPES = "select column_name, data_type, column_type, character_set_name from information_schema.columns where {table}"
@@ -24,7 +24,7 @@ _CHECKS = """
 _LONGTEXT_BYTES = 2**32 - 1
 
 
-def query(wire: Wire, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
+def query(wire: MariaDbConnection, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
     values = bound(parameters)
     ready = prepared_query(wire, statement, values)
     details = _details(wire, statement, ready.columns)
@@ -38,7 +38,7 @@ def query(wire: Wire, statement: Statement, parameters: Sequence[Parameter], to:
     wire.forget(ready)
 
 
-def _details(wire: Wire, statement: Statement, fields: Sequence[Field]) -> dict[int, dict[str, Any]]:
+def _details(wire: MariaDbConnection, statement: Statement, fields: Sequence[Field]) -> dict[int, dict[str, Any]]:
     """By position, facts for a `Column` that comes straight from a table. Most queries need no look-up."""
     typed: dict[TableName, list[int]] = defaultdict(list)
     texts: dict[TableName, list[int]] = defaultdict(list)
@@ -78,7 +78,9 @@ def _may_be_json(field: Field) -> bool:
     return bool(is_text and field.length == _LONGTEXT_BYTES and field.flags & FLAG.BINARY)
 
 
-def _of_type(wire: Wire, table: TableName, name: str, base: str, full: str, charset: str | None) -> dict[str, Any]:
+def _of_type(
+    wire: MariaDbConnection, table: TableName, name: str, base: str, full: str, charset: str | None
+) -> dict[str, Any]:
     if base not in ("enum", "set"):
         return {"declared_type": base}
     found = enums.of_column(wire, table, name, full, charset).exact

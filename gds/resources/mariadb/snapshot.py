@@ -7,12 +7,12 @@ import pymysql
 from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, SqlError
 from gds.resources.mariadb import estimate, results, sql, storage_engines
-from gds.resources.mariadb.pool import Pool, code_of, pin
+from gds.resources.mariadb.pool import MariaDbPool, code_of, pin
 from gds.resources.mariadb.tables import is_table
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement
 from gds.rows import RowWriter
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate
 
 _DEFINITION_CHANGED = 1412
 # Their `update_time` is that of the file, which each statement writes before it ends.
@@ -22,7 +22,7 @@ _ENGINES_WITH_A_TRUE_UPDATE_TIME = ("MyISAM", "MRG_MyISAM", "MRG_MYISAM")
 class MariaDbSnapshot:
     """Only a transactional engine keeps old rows. Any other table must be known not to have changed."""
 
-    def __init__(self, pool: Pool, cancellation: Cancellation) -> None:
+    def __init__(self, pool: MariaDbPool, cancellation: Cancellation) -> None:
         self._pool = pool
         self._wire = pool.connect(cancellation)
         self._queries = 0

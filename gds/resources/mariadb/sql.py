@@ -7,9 +7,9 @@ from dataclasses import replace
 from decimal import Decimal
 
 from gds.errors import SqlError
-from gds.resources.mariadb.protocol import Prepared, Value, Wire
-from gds.resources.relational import Cell, Parameter, TableName
-from gds.resources.sql.statement import ONLY_QUERIES, Purpose, Statement, Syntax
+from gds.resources.mariadb.protocol import MariaDbConnection, Prepared, Value
+from gds.resources.relational import Parameter, RowParameter
+from gds.resources.sql.statement import ONLY_QUERIES, Purpose, SqlSyntax, Statement, TableName
 from gds.rows import FLOATS, INTEGERS, Kind, bytes_of
 
 _TOKEN = re.compile(
@@ -37,7 +37,7 @@ _CELLS: dict[Kind, Callable[[str], Value]] = {
 }
 
 
-class _Syntax(Syntax):
+class _Syntax(SqlSyntax):
     def __init__(self) -> None:
         super().__init__(nested_comments=False, line_ends=r"\n")
         self._token = _TOKEN
@@ -80,7 +80,7 @@ def literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def prepared(wire: Wire, statement: Statement, marks: Sequence[str] = (), prefix: str = "") -> Prepared:
+def prepared(wire: MariaDbConnection, statement: Statement, marks: Sequence[str] = (), prefix: str = "") -> Prepared:
     ready = wire.prepare(prefix + statement.filled(marks or "?" * statement.parameter_count))
     if ready.parameters != statement.parameter_count:
         raise SqlError("The SQL has ?? outside a literal, where this database has no use for a question mark.")
@@ -92,7 +92,7 @@ def marks_for(values: Sequence[Value]) -> list[str]:
     return ["cast(? as binary)" if isinstance(it, bytes) else "?" for it in values]
 
 
-def prepared_query(wire: Wire, statement: Statement, values: Sequence[Value]) -> Prepared:
+def prepared_query(wire: MariaDbConnection, statement: Statement, values: Sequence[Value]) -> Prepared:
     ready = prepared(wire, statement, marks_for(values))
     # SELECT ... INTO has no columns, and nor has MySQL's WITH ... DELETE.
     if not ready.columns:
@@ -102,7 +102,7 @@ def prepared_query(wire: Wire, statement: Statement, values: Sequence[Value]) ->
 
 def bound(parameters: Sequence[Parameter]) -> list[Value]:
     """Text is sent as text: the server converts it to the type of what it meets."""
-    values = [_CELLS.get(it.column.kind, str)(it.text) if isinstance(it, Cell) else it for it in parameters]
+    values = [_CELLS.get(it.column.kind, str)(it.text) if isinstance(it, RowParameter) else it for it in parameters]
     for position, value in enumerate(values, 1):
         if isinstance(value, int | float | Decimal) and not _is_a_number_there(value):
             raise SqlError(
@@ -119,7 +119,7 @@ def _is_a_number_there(value: float | Decimal) -> bool:
     return isinstance(exponent, int) and max(len(digits) + max(exponent, 0), -exponent) <= _MOST_DIGITS
 
 
-def complaint(wire: Wire, *, notes: bool = True) -> str | None:
+def complaint(wire: MariaDbConnection, *, notes: bool = True) -> str | None:
     """What the last statement was warned of, if that may mean a changed value or a lost row."""
     if not (count := wire.warnings):
         return None

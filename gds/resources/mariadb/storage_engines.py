@@ -7,10 +7,10 @@ routines whose text the login can see; and afterwards we ask the server whether 
 from collections.abc import Iterator
 
 from gds.errors import SqlError
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import literal, quoted, unquoted, words_of
 from gds.resources.mariadb.tables import is_table
-from gds.resources.relational import TableName
+from gds.resources.sql.statement import TableName
 
 # The words that end the list of tables which each verb may change.
 _AFTER_INSERT = {"(", "values", "value", "select", "set", "with", "table"}
@@ -41,10 +41,10 @@ POSSIBLE_CHANGE = (
 MEND = "The owner can run: ALTER TABLE {table} ENGINE = InnoDB;"
 
 
-class Engines:
+class StorageEngines:
     """For one transaction."""
 
-    def __init__(self, wire: Wire, database: str | None) -> None:
+    def __init__(self, wire: MariaDbConnection, database: str | None) -> None:
         self._wire, self._database = wire, database
         self._tables: set[TableName] = set()
         self._routines: set[TableName] = set()
@@ -108,7 +108,7 @@ class Engines:
 
 
 def non_transactional(
-    wire: Wire, sql: str, schema: str | None, seen: frozenset[TableName] = frozenset()
+    wire: MariaDbConnection, sql: str, schema: str | None, seen: frozenset[TableName] = frozenset()
 ) -> Iterator[tuple[TableName, str]]:
     """Each such table that a query names, also through the views whose text the login can see, with its engine."""
     named = set(_tables_read(sql, schema)) - seen

@@ -9,9 +9,10 @@ from decimal import Decimal
 from gds.resources.mariadb import enums as mariadb_labels
 from gds.resources.mariadb import foreign_keys
 from gds.resources.mariadb.catalog import OF_USERS, ROW_END
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import literal
-from gds.resources.relational import Rule, Slot, TableName, Target
+from gds.resources.relational import TargetColumn, TargetTable, ValueRule
+from gds.resources.sql.statement import TableName
 from gds.rows import NUMBERS, Column, Kind
 
 _COLUMNS = """
@@ -42,8 +43,8 @@ _KINDS = {
     "timestamp": Kind.INSTANT,
 }
 _WIDER = {"smallint": Kind.INTEGER, "int": Kind.BIGINT, "bigint": Kind.DECIMAL}
-_FINITE = Rule("[NI]", "is not finite, as every number in this database must be")
-_IN_OUR_ERA = Rule(r"inf|BC|^\d{5}", "is outside the years 0 to 9999")
+_FINITE = ValueRule("[NI]", "is not finite, as every number in this database must be")
+_IN_OUR_ERA = ValueRule(r"inf|BC|^\d{5}", "is outside the years 0 to 9999")
 # What MariaDB's BOOLEAN is. It takes true and false, but can also hold 7.
 FLAG_TYPE = "tinyint(1)"
 NO_LABEL = "is none of the column's labels, in their exact spelling"
@@ -51,7 +52,7 @@ _BOOLEAN = "(?i:t|f|true|false)"
 
 
 @dataclass(frozen=True)
-class Demand:
+class ColumnCheck:
     """All that a column would keep as it is, where a Rule cannot say that."""
 
     admits: Callable[[str], object]
@@ -59,11 +60,11 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Described:
-    target: Target
+class MariaDbTable:
+    target: TargetTable
     # The table that takes the rows: for a new one, its stage.
     stored_as: TableName
-    demands: dict[str, Demand]
+    demands: dict[str, ColumnCheck]
     # The ENUM and SET columns whose labels the server would not tell exactly.
     with_unknown_labels: frozenset[str]
 
@@ -73,16 +74,16 @@ def is_table(table: TableName) -> str:
     return f"table_schema = {literal(table.schema or '')} and table_name = {literal(table.name)}"
 
 
-def names(wire: Wire) -> list[TableName]:
+def names(wire: MariaDbConnection) -> list[TableName]:
     listed = wire.run(f"select table_schema, table_name from information_schema.tables where {OF_USERS}")
     return [TableName(*it) for it in listed]
 
 
-def exists(wire: Wire, table: TableName) -> bool:
+def exists(wire: MariaDbConnection, table: TableName) -> bool:
     return bool(wire.run(f"select 1 from information_schema.tables where {is_table(table)}"))
 
 
-def described(wire: Wire, table: TableName, stored_as: TableName) -> Described:
+def described(wire: MariaDbConnection, table: TableName, stored_as: TableName) -> MariaDbTable:
     slots, demands, unknown, row_end = [], {}, set(), None
     listed = wire.run(_COLUMNS.format(table=is_table(stored_as)))
     for name, base, full, nullable, default, extra, charset, computed, *size in listed:
@@ -93,7 +94,7 @@ def described(wire: Wire, table: TableName, stored_as: TableName) -> Described:
         generated = bool(re.search(r"\bGENERATED", extra))
         rules = (_FINITE,) if column.kind in NUMBERS else (_IN_OUR_ERA,) if base.startswith(("date", "times")) else ()
         takes_null, has_default = nullable == "YES" and not counts, counts or default is not None
-        slots.append(Slot(column, takes_null, has_default, generated, rules, invisible="INVISIBLE" in extra))
+        slots.append(TargetColumn(column, takes_null, has_default, generated, rules, invisible="INVISIBLE" in extra))
         labels = mariadb_labels.of_column(wire, stored_as, name, full, charset)
         if demand := _demand(base, full, length, scale, labels.pattern):
             demands[name] = demand
@@ -104,8 +105,8 @@ def described(wire: Wire, table: TableName, stored_as: TableName) -> Described:
     key = tuple(name for (name,) in wire.run(_KEY.format(table=is_table(stored_as))) if name != row_end)
     changed, refers_to_itself = foreign_keys.cascades(wire, stored_as)
     children = tuple(child.name for child in changed if child != table)
-    return Described(
-        Target(table, tuple(slots), key, children, refers_to_itself), stored_as, demands, frozenset(unknown)
+    return MariaDbTable(
+        TargetTable(table, tuple(slots), key, children, refers_to_itself), stored_as, demands, frozenset(unknown)
     )
 
 
@@ -119,11 +120,11 @@ def _column(name: str, base: str, full: str, length: int, scale: int | None) -> 
     return Column(name, kind, base if base in ("enum", "set") else full, length if base.endswith("char") else None)
 
 
-def _demand(base: str, full: str, length: int, scale: int | None, labels: str) -> Demand | None:
+def _demand(base: str, full: str, length: int, scale: int | None, labels: str) -> ColumnCheck | None:
     """Even in strict mode, the server would change these without a warning."""
 
-    def only(pattern: str, reason: str) -> Demand:
-        return Demand(re.compile(pattern, re.DOTALL).fullmatch, reason)
+    def only(pattern: str, reason: str) -> ColumnCheck:
+        return ColumnCheck(re.compile(pattern, re.DOTALL).fullmatch, reason)
 
     match base:
         case "enum":
@@ -142,9 +143,11 @@ def _demand(base: str, full: str, length: int, scale: int | None, labels: str) -
             # A value that is padded to the full length is what a CHAR stores, and what PostgreSQL's gives.
             return only(f".*[^ ]|.{{{length}}}|", "would lose its trailing blanks")
         case "float" | "double" if scale is not None:
-            return Demand(lambda it: len(f"{Decimal(it):f}".partition(".")[2].rstrip("0")) <= scale, "would be rounded")
+            return ColumnCheck(
+                lambda it: len(f"{Decimal(it):f}".partition(".")[2].rstrip("0")) <= scale, "would be rounded"
+            )
         case "json":
-            return Demand(_survives_as_json, "has a number that would be rounded, or a key twice")
+            return ColumnCheck(_survives_as_json, "has a number that would be rounded, or a key twice")
     return None
 
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pymysql
 
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.protocol import MariaDbConnection
 
 _SECONDS_OF_SILENCE = 1
 _SECONDS_BETWEEN_CHECKS = 0.25
@@ -21,20 +21,20 @@ _IDENTITY = "select connection_id(), @@max_user_connections, @@hostname, @@port"
 
 
 class Watchdog:
-    def __init__(self, connect: Callable[[], Wire]) -> None:
+    def __init__(self, connect: Callable[[], MariaDbConnection]) -> None:
         self._connect = connect
         self._lock = threading.Lock()
-        self._in_use: list[Wire] = []
+        self._in_use: list[MariaDbConnection] = []
         self._is_running = False
 
     @staticmethod
-    def prepare(wire: Wire) -> None:
+    def prepare(wire: MariaDbConnection) -> None:
         """A login with a limit of connections gets no guards, since they could use it up."""
         ((number, limit, *server),) = wire.run(_IDENTITY)
         wire.to_guard = (int(number), server) if limit == "0" else None
 
     @contextmanager
-    def watching(self, wire: Wire) -> Iterator[None]:
+    def watching(self, wire: MariaDbConnection) -> Iterator[None]:
         """If the connection has a `guard` afterwards, that stays until it is closed."""
         with self._lock:
             self._in_use.append(wire)
@@ -60,7 +60,7 @@ class Watchdog:
                     with suppress(pymysql.Error, OSError):
                         self._guard(wire, *identity)
 
-    def _guard(self, wire: Wire, number: int, server: list[str]) -> None:
+    def _guard(self, wire: MariaDbConnection, number: int, server: list[str]) -> None:
         with ExitStack() as unless_needed:
             unless_needed.callback((guard := self._connect()).close)
             # Through a proxy it may have reached another server, where the number is somebody else's.

@@ -18,15 +18,15 @@ from gds.resources.mariadb import create as staging
 from gds.resources.mariadb import estimate, foreign_keys, load, results
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb import tables as mariadb_tables
-from gds.resources.mariadb.pool import Pool, code_of, pin
-from gds.resources.mariadb.protocol import Wire
+from gds.resources.mariadb.pool import MariaDbPool, code_of, pin
+from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import bound, complaint, literal, prepared, quoted
-from gds.resources.mariadb.storage_engines import LASTING_CHANGE, MEND, POSSIBLE_CHANGE, Engines
-from gds.resources.relational import LEDGER, Changing, Mode, Parameter, RowRefused, TableName, Target
+from gds.resources.mariadb.storage_engines import LASTING_CHANGE, MEND, POSSIBLE_CHANGE, StorageEngines
+from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, RowRefused, TargetTable
 from gds.resources.sql.commit_errors import committing
-from gds.resources.sql.statement import Statement
+from gds.resources.sql.statement import Statement, TableName
 from gds.rows import Column, Rows, RowWriter
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate
 
 _CREATE_LEDGER = (
     f"CREATE TABLE IF NOT EXISTS {LEDGER} (id char(64) CHARACTER SET ascii PRIMARY KEY, "
@@ -41,14 +41,14 @@ _SECONDS_TO_PUBLISH = 90
 
 
 class MariaDbWrites:
-    def __init__(self, pool: Pool, cancellation: Cancellation) -> None:
+    def __init__(self, pool: MariaDbPool, cancellation: Cancellation) -> None:
         self._pool = pool
         self._wire = pool.connect(cancellation)
         # For what would commit the transaction: see `staging`.
-        self._side: Wire | None = None
+        self._side: MariaDbConnection | None = None
         self._stages: dict[TableName, TableName] = {}
         self._at_commit: str | None = None
-        self._engines = Engines(self._wire, pool.database)
+        self._engines = StorageEngines(self._wire, pool.database)
         # Without this name, a procedure cannot end the transaction.
         self._id = literal(secrets.token_hex(16))
         try:
@@ -137,13 +137,13 @@ class MariaDbWrites:
     def in_sql(self, table: TableName) -> str:
         return quoted(self._stages.get(table, table))
 
-    def target(self, table: TableName, cancellation: Cancellation) -> Target:
+    def target(self, table: TableName, cancellation: Cancellation) -> TargetTable:
         with self._pool.using(self._wire, cancellation):
             return self._described(table).target
 
     def create(
         self, table: TableName, columns: Sequence[Column], key: Sequence[str], cancellation: Cancellation
-    ) -> Target:
+    ) -> TargetTable:
         table = TableName(table.schema or self._pool.database, table.name)
         if not table.schema:
             raise SqlError("The resource's URL names no database.", hint="Give the new table's schema.")
@@ -155,11 +155,11 @@ class MariaDbWrites:
             staging.mark(self._wire, table, stage)
         return self.target(table, cancellation)
 
-    def load(self, target: Target, rows: Rows, mode: Mode, cancellation: Cancellation) -> None:
+    def load(self, target: TargetTable, rows: Rows, mode: LoadMode, cancellation: Cancellation) -> None:
         with self._writing(cancellation) as wire:
             table = self._described(target.table)
             self._engines.check_table(table.stored_as)
-            if mode is Mode.REPLACE:
+            if mode is LoadMode.REPLACE:
                 # Without the lock, two at once would leave the rows of both. A renamed copy would have none of the
                 # table's triggers or foreign keys, and other tables' keys would follow the old one.
                 staging.lock(wire, "replace", target.table)
@@ -174,12 +174,12 @@ class MariaDbWrites:
             load.load(self._pool, wire, table, rows, mode)
 
     @contextmanager
-    def changing(self, target: Target, cancellation: Cancellation) -> Iterator[Changing]:
+    def changing(self, target: TargetTable, cancellation: Cancellation) -> Iterator[ChangeWriter]:
         with self._writing(cancellation) as wire:
             table = self._described(target.table)
             self._engines.check_table(table.stored_as)
-            store = partial(load.load, self._pool, wire, table, mode=Mode.CHANGES)
-            yield Changing(partial(load.delete, wire, table), store, wire.run)
+            store = partial(load.load, self._pool, wire, table, mode=LoadMode.CHANGES)
+            yield ChangeWriter(partial(load.delete, wire, table), store, wire.run)
 
     def lock(self, table: TableName, cancellation: Cancellation) -> None:
         with self._pool.using(self._wire, cancellation):
@@ -276,13 +276,13 @@ class MariaDbWrites:
             del self._stages[table]
 
     @contextmanager
-    def _aside(self, cancellation: Cancellation) -> Iterator[Wire]:
+    def _aside(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
         self._side = self._side or self._pool.connect(cancellation)
         with self._pool.using(self._side, cancellation):
             yield self._side
 
     @contextmanager
-    def _writing(self, cancellation: Cancellation) -> Iterator[Wire]:
+    def _writing(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
         """Whether the block fails or not, says so if it has left a change that no rollback will undo."""
         with self._pool.using(self._wire, cancellation):
             self._engines.is_unasked = True
@@ -310,16 +310,16 @@ class MariaDbWrites:
                 )
         return self._pool.translated(error)
 
-    def _described(self, table: TableName) -> mariadb_tables.Described:
+    def _described(self, table: TableName) -> mariadb_tables.MariaDbTable:
         return mariadb_tables.described(self._wire, table, self._stages.get(table, table))
 
 
-def _refuse_a_changed_value(wire: Wire) -> None:
+def _refuse_a_changed_value(wire: MariaDbConnection) -> None:
     if warning := complaint(wire):
         raise SqlError(f"{wire.product} would change a value: {warning}")
 
 
-def _matched(wire: Wire, statement: Statement) -> int:
+def _matched(wire: MariaDbConnection, statement: Statement) -> int:
     """The server counts a replaced row twice. Its summary of an INSERT of several starts with their number."""
     words = {word.lower() for word in statement.words[:3]}
     if words.isdisjoint(["insert", "replace"]) or "ignore" in words:

@@ -9,7 +9,7 @@ from psycopg2.extensions import cursor as Cursor
 
 from gds.errors import ValueDoesNotFit
 from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Column, RowWriter, schema_of, too_large, write_unbatched
-from gds.rows.copied import Copied
+from gds.rows.batches import CsvBlock
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -44,5 +44,5 @@ class _Chunks(io.RawIOBase):
         size = len(memoryview(chunk))
         if size > LARGEST_ROW_BYTES:
             raise too_large()
-        self.rows += write_unbatched(self._to, Copied(bytes(chunk), self._schema))
+        self.rows += write_unbatched(self._to, CsvBlock(bytes(chunk), self._schema))
         return size

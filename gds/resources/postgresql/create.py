@@ -14,7 +14,8 @@ from gds.errors import SqlError
 from gds.resources.postgresql.catalog import BUILT_IN
 from gds.resources.postgresql.libpq import libpq
 from gds.resources.postgresql.tables import qualified, whole_name
-from gds.resources.relational import TableName, quoted
+from gds.resources.relational import quoted
+from gds.resources.sql.statement import TableName
 from gds.rows import Column, Kind
 from gds.rows.column_names import shortened
 

@@ -7,28 +7,27 @@ from gds.errors import DatabaseUnavailable, GdsError
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.logins import Readable
 from gds.resources.postgresql import catalog, estimate, login, statements
-from gds.resources.postgresql.pool import Pool
+from gds.resources.postgresql.pool import PostgreSqlPool
 from gds.resources.postgresql.reads import PostgreSqlSnapshot
 from gds.resources.postgresql.writes import PostgreSqlWrites
 from gds.resources.relational import Parameter, Snapshot, Writes
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import RowWriter
-from gds.rows.catalog import Table
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate, Table
 
 _CATALOGUE_SECONDS = 60
 
 
 class PostgreSql:
     def __init__(self, origin: Origin) -> None:
-        self._pool = Pool(parse_url(origin.url))
-        self._write_pool: Pool | None = None
+        self._pool = PostgreSqlPool(parse_url(origin.url))
+        self._write_pool: PostgreSqlPool | None = None
         with self._pool.cursor(Cancellation()) as cursor:
             version = str(cursor.connection.get_parameter_status("server_version")).split()[0]
         self.product = Product("PostgreSQL", version, "psycopg2")
         if origin.write_url:
             try:
-                self._write_pool = Pool(parse_url(origin.write_url))
+                self._write_pool = PostgreSqlPool(parse_url(origin.write_url))
                 self.begin(Cancellation()).abort()
             except GdsError as error:
                 self.close()

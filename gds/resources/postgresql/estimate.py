@@ -9,7 +9,7 @@ from gds.resources.estimate import HIDDEN_ROWS
 from gds.resources.postgresql import statements
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate
 
 # The planner's numbers come from statistics of whole tables, which would show whether a hidden row has a given value.
 # If the login may read only some columns, a view could show it the others of some rows.

@@ -7,9 +7,9 @@ from typing import Any
 from sqlalchemy import URL
 
 from gds.core.cancellation import Cancellation
-from gds.resources.grants import NewLogin, Relation
+from gds.resources.grants import GrantableTable, NewLogin
 from gds.resources.logins import PASSWORD, Readable
-from gds.resources.postgresql.pool import Pool
+from gds.resources.postgresql.pool import PostgreSqlPool
 from gds.resources.postgresql.privileges import ROLES_AND_CALLS
 from gds.resources.relational import LEDGER, quoted
 
@@ -75,14 +75,14 @@ def readable(ask: Callable[[str], list[tuple[Any, ...]]]) -> set[Readable]:
     return {Readable(*row) for row in ask(_READABLE)}
 
 
-class PostgreSqlGranting:
+class PostgreSqlGrantPlanner:
     def __init__(self, url: URL) -> None:
-        with closing(Pool(url, runs_callers_sql=False)) as pool, pool.cursor(Cancellation()) as cursor:
+        with closing(PostgreSqlPool(url, runs_callers_sql=False)) as pool, pool.cursor(Cancellation()) as cursor:
             cursor.execute("select current_database()")
             ((self._database,),) = cursor.fetchall()
             cursor.execute(_TABLES)
             self.tables = [
-                Relation(schema, name, is_at_hand, revoking, sequences, set(map(tuple, shown)))
+                GrantableTable(schema, name, is_at_hand, revoking, sequences, set(map(tuple, shown)))
                 for schema, name, is_at_hand, revoking, sequences, shown in cursor.fetchall()
             ]
 

@@ -12,10 +12,10 @@ from psycopg2.extensions import cursor as Cursor
 from gds.errors import SqlError
 from gds.resources.postgresql import nested_values
 from gds.resources.postgresql.pool import translated
-from gds.resources.postgresql.tables import Described, qualified
-from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, ValueTaken, quoted
+from gds.resources.postgresql.tables import PostgreSqlTable, qualified
+from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, ValueTaken, quoted
 from gds.rows import Kind, Rows, utf8
-from gds.rows.stacks import Stacks
+from gds.rows.batches import ColumnGroups
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 _NULLS = pc.JoinOptions("replace", "\\N")
@@ -24,15 +24,15 @@ _STAGED = "gds_staged"
 _OF_A_ROW = ("22", "23", "44", "P0")
 
 
-def load(cursor: Cursor, table: Described, rows: Rows, mode: Mode) -> None:
+def load(cursor: Cursor, table: PostgreSqlTable, rows: Rows, mode: LoadMode) -> None:
     name, names = qualified(table.target.table), [column.name for column in rows.columns]
     rows = nested_values.checked(cursor, table, rows)
-    if mode is Mode.REPLACE:
+    if mode is LoadMode.REPLACE:
         # Without the lock, two at once would leave the rows of both. TRUNCATE would stop readers.
         lock(cursor, table)
         cursor.execute(f"delete from {table.own_rows}")
-    by_key = mode in (Mode.UPSERT, Mode.CHANGES)
-    may_stray = table.may_route_rows and mode is not Mode.APPEND
+    by_key = mode in (LoadMode.UPSERT, LoadMode.CHANGES)
+    may_stray = table.may_route_rows and mode is not LoadMode.APPEND
     if not (by_key or may_stray or table.needs_insert) and table.limited_types.keys().isdisjoint(names):
         _copy(cursor, name, table.target.table.name, names, rows)
         return
@@ -45,16 +45,16 @@ def load(cursor: Cursor, table: Described, rows: Rows, mode: Mode) -> None:
     _insert(cursor, *_statement(table, rows, places, by_key), count)
     if may_stray:
         _refuse_routed_rows(cursor, table, rows, by_key)
-    if mode is Mode.CHANGES:
+    if mode is LoadMode.CHANGES:
         _refuse_keys_alike(cursor, table, rows)
     cursor.execute(f"drop table pg_temp.{_STAGED}")
 
 
-def lock(cursor: Cursor, table: Described) -> None:
+def lock(cursor: Cursor, table: PostgreSqlTable) -> None:
     cursor.execute(f"lock table {table.own_rows} in share row exclusive mode")
 
 
-def delete(cursor: Cursor, table: Described, keys: Rows) -> None:
+def delete(cursor: Cursor, table: PostgreSqlTable, keys: Rows) -> None:
     _stage(cursor, table, nested_values.checked(cursor, table, keys))
     equal, spelled_alike = _matching(table, keys)
     cursor.execute(
@@ -63,7 +63,7 @@ def delete(cursor: Cursor, table: Described, keys: Rows) -> None:
     )
 
 
-def _stage(cursor: Cursor, table: Described, rows: Rows) -> tuple[list[str], int]:
+def _stage(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> tuple[list[str], int]:
     """The names of the columns that hold them, and their count."""
     places = [f"c{index}" for index in range(len(rows.columns))]
     definitions = ", ".join(f"c{index} {table.bare_types[it.name]}" for index, it in enumerate(rows.columns))
@@ -71,7 +71,7 @@ def _stage(cursor: Cursor, table: Described, rows: Rows) -> tuple[list[str], int
     return places, _copy(cursor, f"pg_temp.{_STAGED}", _STAGED, places, rows)
 
 
-def _matching(table: Described, rows: Rows) -> tuple[str, str]:
+def _matching(table: PostgreSqlTable, rows: Rows) -> tuple[str, str]:
     """Conditions on the table `t` and the staged rows `s`: that their keys are equal, and that any text in them is."""
     key = [(quoted(it.name), at, it.kind) for at, it in enumerate(rows.columns) if it.name in table.target.key]
     return " and ".join(f"t.{name} = s.c{at}" for name, at, _ in key), " and ".join(
@@ -79,7 +79,7 @@ def _matching(table: Described, rows: Rows) -> tuple[str, str]:
     )
 
 
-def _refuse_keys_alike(cursor: Cursor, table: Described, rows: Rows) -> None:
+def _refuse_keys_alike(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> None:
     """No two rows spell their keys alike, but a type such as uuid may have respelled them."""
     key = ", ".join(f"c{at}" for at, it in enumerate(rows.columns) if it.name in table.target.key)
     cursor.execute(f"select max(n) from pg_temp.{_STAGED} group by {key} having count(*) > 1 limit 1")
@@ -102,7 +102,7 @@ def _refuse_changed_values(cursor: Cursor, place: str, column: str, full_type: s
         raise RowRefused(found[0] - 1, column, f"the value {found[1][:60]!r} would not be kept as {full_type}")
 
 
-def _refuse_routed_rows(cursor: Cursor, table: Described, rows: Rows, by_key: bool) -> None:
+def _refuse_routed_rows(cursor: Cursor, table: PostgreSqlTable, rows: Rows, by_key: bool) -> None:
     """In a child, they would stand beside the rows that they were to replace."""
     if by_key:
         found = f"select from {table.own_rows} t where {_matching(table, rows)[0]}"
@@ -117,7 +117,7 @@ def _refuse_routed_rows(cursor: Cursor, table: Described, rows: Rows, by_key: bo
         )
 
 
-def _statement(table: Described, rows: Rows, places: Sequence[str], by_key: bool) -> tuple[str, str]:
+def _statement(table: PostgreSqlTable, rows: Rows, places: Sequence[str], by_key: bool) -> tuple[str, str]:
     """The text that stores staged rows: before and after the condition that picks them."""
     key, staged = table.target.key, f"pg_temp.{_STAGED}"
     place_of = {column.name: place for column, place in zip(rows.columns, places, strict=True)}
@@ -183,7 +183,7 @@ def _lines(rows: Rows) -> Iterator[bytes]:
     """COPY's text format. In its CSV, the line that an error names would not be the row."""
     may_need_escapes = [column.kind in (Kind.TEXT, Kind.BINARY) for column in rows.columns]
     # Stacking the others would only copy them.
-    stacks = Stacks(may or -1 - index for index, may in enumerate(may_need_escapes))
+    stacks = ColumnGroups(may or -1 - index for index, may in enumerate(may_need_escapes))
     for batch in filter(len, rows.batches):
         *fields, last = stacks.map(
             lambda index, text: _escaped(text) if may_need_escapes[index] else text, batch.columns

@@ -9,7 +9,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
 from gds.resources.logins import PASSWORD, Finding, Readable
 from gds.resources.postgresql import grants
-from gds.resources.postgresql.pool import Pool
+from gds.resources.postgresql.pool import PostgreSqlPool
 from gds.resources.postgresql.privileges import ROLES_AND_CALLS
 from gds.resources.relational import quoted
 
@@ -135,22 +135,22 @@ class PostgreSqlLogin:
         return [f"CREATE ROLE {twin} LOGIN PASSWORD {PASSWORD} IN ROLE {role}", f"ALTER ROLE {twin} SET role = {role}"]
 
 
-def read(pool: Pool) -> PostgreSqlLogin:
+def read(pool: PostgreSqlPool) -> PostgreSqlLogin:
     # A connection keeps the settings that its role had when it was made.
     pool.close()
     return PostgreSqlLogin(*_ask(pool, _LOGIN)[0])
 
 
-def reach(pool: Pool, *, writes: bool) -> dict[str, list[str]]:
+def reach(pool: PostgreSqlPool, *, writes: bool) -> dict[str, list[str]]:
     questions = _WRITES | _READS if writes else _READS | _OPEN_TO_ALL
     return {heading: sorted(line for (line,) in _ask(pool, sql)) for heading, sql in questions.items()}
 
 
-def readable(pool: Pool) -> set[Readable]:
+def readable(pool: PostgreSqlPool) -> set[Readable]:
     return grants.readable(lambda sql: _ask(pool, sql))
 
 
-def _ask(pool: Pool, sql: str) -> list[tuple[Any, ...]]:
+def _ask(pool: PostgreSqlPool, sql: str) -> list[tuple[Any, ...]]:
     too_slow = DatabaseUnavailable(f"PostgreSQL did not describe its login within {_SECONDS} s.")
     with Cancellation().or_after(_SECONDS, too_slow) as in_time, pool.cursor(in_time) as cursor:
         # A writer could have put a function or a table in front of the system's.

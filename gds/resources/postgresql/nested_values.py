@@ -13,8 +13,8 @@ from psycopg2.extensions import cursor as Cursor
 
 from gds.resources.loading.coercion import NUMBER
 from gds.resources.loading.validation import fitted
-from gds.resources.postgresql.tables import Described, slot_of
-from gds.resources.relational import RowRefused, Slot
+from gds.resources.postgresql.tables import PostgreSqlTable, slot_of
+from gds.resources.relational import RowRefused, TargetColumn
 from gds.rows import BATCH_VALUES, INTEGERS, Column, Kind, Rows
 
 # Raises RowRefused, with an index into the values.
@@ -41,10 +41,10 @@ _JSON_TOKEN = re.compile(rf'[^"{{}}]*+(?:(?P<brace>[{{}}])|(?P<key>{_JSON_STRING
 # The server's stack does not reach so far.
 _DEEPEST_JSON = 100_000
 _TEXT = Column("", Kind.TEXT, "")
-_COORDINATE = Slot(Column("", Kind.DOUBLE, "float8"))
+_COORDINATE = TargetColumn(Column("", Kind.DOUBLE, "float8"))
 
 
-def checked(cursor: Cursor, table: Described, rows: Rows) -> Rows:
+def checked(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> Rows:
     checks = [_check(cursor, table, *table.types[column.name], is_inside=False) for column in rows.columns]
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -62,7 +62,7 @@ def checked(cursor: Cursor, table: Described, rows: Rows) -> Rows:
     return replace(rows, batches=batches())
 
 
-def _check(cursor: Cursor, table: Described, oid: int, modifier: int, is_inside: bool = True) -> _Check | None:
+def _check(cursor: Cursor, table: PostgreSqlTable, oid: int, modifier: int, is_inside: bool = True) -> _Check | None:
     """None if there is nothing to check. A column's own value has been fitted already."""
     cursor.execute(_TYPE, [oid])
     ((name, sort, category, base_modifier, inner, fields),) = cursor.fetchall()
@@ -113,7 +113,7 @@ def _of_parts(split: _Split, checks: list[_Check | None]) -> _Check | None:
     return check_parts if any(checks) else None
 
 
-def _fit(slot: Slot, values: Sequence[str | None]) -> None:
+def _fit(slot: TargetColumn, values: Sequence[str | None]) -> None:
     if slot.column.kind is not Kind.TEXT:
         values = [value and value.strip() for value in values]
     fitted(slot, _TEXT, pa.array(values, pa.string()))

@@ -38,7 +38,7 @@ CLEAN = """
 _SECONDS_TO_CLEAN = 2
 
 
-class Pool:
+class PostgreSqlPool:
     def __init__(self, url: sqlalchemy.URL, *, runs_callers_sql: bool = True) -> None:
         self._runs_callers_sql = runs_callers_sql
         self._options = postgresql_options.marked(url)

@@ -8,11 +8,11 @@ from psycopg2.extensions import cursor as Cursor
 from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
 from gds.resources.postgresql import estimate, statements
-from gds.resources.postgresql.pool import Pool, release, using
+from gds.resources.postgresql.pool import PostgreSqlPool, release, using
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement
 from gds.rows import RowWriter
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate
 
 # To an older snapshot, a table looks empty after TRUNCATE or a rewriting ALTER TABLE, and its name finds whatever
 # has it now. This compares the snapshot's row in pg_class with the present one, for each table that a query locked.
@@ -30,7 +30,7 @@ _REPLACED = """
 
 
 class PostgreSqlReads:
-    def __init__(self, pool: Pool, modes: str, cancellation: Cancellation) -> None:
+    def __init__(self, pool: PostgreSqlPool, modes: str, cancellation: Cancellation) -> None:
         self._pooled = pool.begin(modes, cancellation)
 
     def query(
@@ -55,7 +55,7 @@ class PostgreSqlReads:
 
 
 class PostgreSqlSnapshot(PostgreSqlReads):
-    def __init__(self, pool: Pool, cancellation: Cancellation) -> None:
+    def __init__(self, pool: PostgreSqlPool, cancellation: Cancellation) -> None:
         super().__init__(pool, "isolation level repeatable read, read only", cancellation)
         with using(self._pooled, cancellation) as cursor:
             # The first query fixes the moment.

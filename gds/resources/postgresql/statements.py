@@ -10,11 +10,11 @@ from psycopg2.extensions import cursor as Cursor
 from gds.errors import SqlError
 from gds.resources.postgresql import catalog, copy
 from gds.resources.postgresql.pool import is_a_refusal, translated
-from gds.resources.relational import Cell, Parameter, RowRefused
-from gds.resources.sql.statement import ONLY_QUERIES, Statement, Syntax
+from gds.resources.relational import Parameter, RowParameter, RowRefused
+from gds.resources.sql.statement import ONLY_QUERIES, SqlSyntax, Statement
 from gds.rows import BATCH_BYTES, Column, Kind, RowWriter, bytes_of
 
-SYNTAX = Syntax(
+SYNTAX = SqlSyntax(
     r"[eE]'(?:[^'\\]++|\\.|'')*+'?",
     r"'[^']*'?",
     r'"[^"]*"?',
@@ -105,7 +105,7 @@ def _grouped(statements: Iterator[str]) -> Iterator[list[str]]:
 
 def _literal(cursor: Cursor, parameter: Parameter) -> str:
     """COPY takes no parameters, so the driver quotes them. In brackets, one cannot merge with its neighbours."""
-    if isinstance(parameter, Cell):
+    if isinstance(parameter, RowParameter):
         if parameter.column.kind is Kind.UNDECODABLE:
             raise SqlError("A parameter is not UTF-8 text.")
         parameter = bytes_of(parameter.text) if parameter.column.kind is Kind.BINARY else parameter.text

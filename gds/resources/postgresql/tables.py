@@ -8,7 +8,8 @@ from psycopg2.extensions import cursor as Cursor
 
 from gds.errors import SqlError
 from gds.resources.postgresql.catalog import BUILT_IN, size
-from gds.resources.relational import Rule, Slot, TableName, Target, quoted
+from gds.resources.relational import TargetColumn, TargetTable, ValueRule, quoted
+from gds.resources.sql.statement import TableName
 from gds.rows import Column, Kind
 
 _IS_A_PARENT = "c.relkind <> 'p' and exists(select from pg_inherits where inhparent = c.oid)"
@@ -78,13 +79,13 @@ _CASCADES = """
     where is_other and relation not in (select relation from own where not is_other)
     order by 1
 """
-_NO_NUL = Rule(r"\x00", "holds a NUL character, which PostgreSQL text cannot")
+_NO_NUL = ValueRule(r"\x00", "holds a NUL character, which PostgreSQL text cannot")
 _LONGEST_NAME_BYTES = 63
 
 
 @dataclass(frozen=True)
-class Described:
-    target: Target
+class PostgreSqlTable:
+    target: TargetTable
     # Whether COPY would refuse the table, or pass its rules by.
     needs_insert: bool
     # Whether other tables inherit from it, and whether it then has triggers or rules that could send rows to them.
@@ -100,7 +101,7 @@ class Described:
     # and whether it is built in. An extension's type may have no `<>`.
     limited_types: Mapping[str, tuple[str, bool]]
     # By the name of a type.
-    rules: Mapping[str, Sequence[Rule]]
+    rules: Mapping[str, Sequence[ValueRule]]
 
     @property
     def own_rows(self) -> str:
@@ -128,7 +129,7 @@ def names(cursor: Cursor) -> list[tuple[TableName, bool, bool]]:
     return [(TableName(schema, name), visible, is_parent) for schema, name, visible, is_parent in cursor.fetchall()]
 
 
-def described(cursor: Cursor, table: TableName) -> Described:
+def described(cursor: Cursor, table: TableName) -> PostgreSqlTable:
     cursor.execute(_TABLE, {"table": qualified(table)})
     (found,) = cursor.fetchall()
     needs_insert, is_parent, has_code, is_foreign, refuses_on_conflict = found[:5]
@@ -146,8 +147,8 @@ def described(cursor: Cursor, table: TableName) -> Described:
         types[name], bare_types[name] = (oid, modifier), bare_type
         if oid not in BUILT_IN and is_limited:
             limited_types[name] = (full_type, is_built_in)
-    target = Target(table, tuple(slots), tuple(key), cascades_to, refers_to_itself)
-    return Described(
+    target = TargetTable(table, tuple(slots), tuple(key), cascades_to, refers_to_itself)
+    return PostgreSqlTable(
         target=target,
         needs_insert=needs_insert,
         is_parent=is_parent,
@@ -161,25 +162,27 @@ def described(cursor: Cursor, table: TableName) -> Described:
     )
 
 
-def slot_of(name: str, oid: int, modifier: int, bare_type: str, rules: Mapping[str, Sequence[Rule]]) -> Slot:
+def slot_of(
+    name: str, oid: int, modifier: int, bare_type: str, rules: Mapping[str, Sequence[ValueRule]]
+) -> TargetColumn:
     kind, type_name = BUILT_IN.get(oid, (Kind.TEXT, bare_type))
     column = Column(name, kind, type_name, *size(kind, modifier if oid in BUILT_IN else -1))
-    return Slot(column, rules=(_NO_NUL, *rules.get(bare_type, ())) if kind is Kind.TEXT else ())
+    return TargetColumn(column, rules=(_NO_NUL, *rules.get(bare_type, ())) if kind is Kind.TEXT else ())
 
 
-def _rules(money_scale: int, thousand: str) -> dict[str, list[Rule]]:
+def _rules(money_scale: int, thousand: str) -> dict[str, list[ValueRule]]:
     """`thousand` shows how the server's locale writes money. It skips a thousands mark wherever that stands."""
     point, mark = ",." if re.search(r"1\.000|000,", thousand) else ".,"
     misplaced = rf"\d[{mark}](\d\d?|\d{{4,}})([^\d{mark}]|$)|(^|[^\d{mark}])0[{mark}]"
-    finer_seconds = Rule(r"\.\d{6}\d*[1-9]", "would be rounded")
+    finer_seconds = ValueRule(r"\.\d{6}\d*[1-9]", "would be rounded")
     return {
         "money": [
-            Rule(rf"[{point}]\d{{{money_scale}}}\d*[1-9]", "would be rounded"),
-            Rule(misplaced, f"would lose its '{mark}', since the server's decimal mark is '{point}'"),
+            ValueRule(rf"[{point}]\d{{{money_scale}}}\d*[1-9]", "would be rounded"),
+            ValueRule(misplaced, f"would lose its '{mark}', since the server's decimal mark is '{point}'"),
         ],
         "interval": [finer_seconds],
         "time with time zone": [finer_seconds],
-        "name": [Rule(rf"^\C{{{_LONGEST_NAME_BYTES + 1}}}", "would be cut")],
-        '"char"': [Rule(r"^[^\\]\C", "would be cut")],
-        "oid": [Rule("-.*[1-9]", "is out of range")],
+        "name": [ValueRule(rf"^\C{{{_LONGEST_NAME_BYTES + 1}}}", "would be cut")],
+        '"char"': [ValueRule(r"^[^\\]\C", "would be cut")],
+        "oid": [ValueRule("-.*[1-9]", "is out of range")],
     }

@@ -10,11 +10,11 @@ from psycopg2.extensions import cursor as Cursor
 from gds.core.cancellation import Cancellation
 from gds.errors import NotPermitted
 from gds.resources.postgresql import create, load, procedures, statements, tables
-from gds.resources.postgresql.pool import CLEAN, PIN_SETTINGS, Pool, using
+from gds.resources.postgresql.pool import CLEAN, PIN_SETTINGS, PostgreSqlPool, using
 from gds.resources.postgresql.reads import PostgreSqlReads
-from gds.resources.relational import LEDGER, Changing, Mode, Parameter, TableName, Target
+from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, TargetTable
 from gds.resources.sql.commit_errors import committing
-from gds.resources.sql.statement import Statement
+from gds.resources.sql.statement import Statement, TableName
 from gds.rows import Column, Rows, RowWriter
 
 _CREATE_LEDGER = (
@@ -23,7 +23,7 @@ _CREATE_LEDGER = (
 
 
 class PostgreSqlWrites(PostgreSqlReads):
-    def __init__(self, pool: Pool, cancellation: Cancellation) -> None:
+    def __init__(self, pool: PostgreSqlPool, cancellation: Cancellation) -> None:
         super().__init__(pool, "read write", cancellation)
         self._at_commit: str | None = None
         self._parents: set[TableName] = set()
@@ -54,28 +54,28 @@ class PostgreSqlWrites(PostgreSqlReads):
             if not (described := tables.described(cursor, table)).is_foreign:
                 load.lock(cursor, described)
 
-    def target(self, table: TableName, cancellation: Cancellation) -> Target:
+    def target(self, table: TableName, cancellation: Cancellation) -> TargetTable:
         with using(self._pooled, cancellation) as cursor:
             return tables.described(cursor, table).target
 
     def create(
         self, table: TableName, columns: Sequence[Column], key: Sequence[str], cancellation: Cancellation
-    ) -> Target:
+    ) -> TargetTable:
         with using(self._pooled, cancellation) as cursor:
             create.create(cursor, table, columns, key)
         return self.target(table, cancellation)
 
-    def load(self, target: Target, rows: Rows, mode: Mode, cancellation: Cancellation) -> None:
+    def load(self, target: TargetTable, rows: Rows, mode: LoadMode, cancellation: Cancellation) -> None:
         with using(self._pooled, cancellation) as cursor:
             load.load(cursor, tables.described(cursor, target.table), rows, mode)
 
     @contextmanager
-    def changing(self, target: Target, cancellation: Cancellation) -> Iterator[Changing]:
+    def changing(self, target: TargetTable, cancellation: Cancellation) -> Iterator[ChangeWriter]:
         with using(self._pooled, cancellation) as cursor:
             table = tables.described(cursor, target.table)
             cursor.execute("set constraints all deferred")
-            store = partial(load.load, cursor, table, mode=Mode.CHANGES)
-            yield Changing(partial(load.delete, cursor, table), store, cursor.execute)
+            store = partial(load.load, cursor, table, mode=LoadMode.CHANGES)
+            yield ChangeWriter(partial(load.delete, cursor, table), store, cursor.execute)
 
     def manage(self, database: str, *, create: bool, cancellation: Cancellation) -> None:
         self._at_commit = f"{'create' if create else 'drop'} database {tables.whole_name(database)}"

@@ -25,7 +25,7 @@ _CARRIED_ROWS = _LEADING_ROWS + _CHECKED_ROWS
 Transform = Callable[[Any], memoryview]
 
 
-class Blocks:
+class BlockTransform:
     def __init__(self, rowset: Rowset, stylesheet: Any, compiled: Callable[[Any, Functions], Transform]) -> None:
         functions = {(OUR_XSLT[1:-1], "row-number"): self._row_number}
         self._rowset, self._most_rows = rowset, rows_in_a_block(stylesheet)

@@ -33,7 +33,7 @@ class _NothingExternal(etree.Resolver):
         return self.resolve_string(f"<?{_UNREAD}?>", context, base_url=None)
 
 
-class Document:
+class StoredDocument:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self.tree: Any = _parse(data)

@@ -17,7 +17,7 @@ import lxml
 
 from gds import markup
 from gds.core.cancellation import Cancellation
-from gds.core.limits.quotas import Shares
+from gds.core.limits.quotas import UserQuotas
 from gds.core.limits.semaphore import User
 from gds.core.settings import MEGABYTE, Limits
 from gds.errors import BadExpression, BadInput, LimitExceeded, TransformError
@@ -41,9 +41,9 @@ class Stylesheet:
 class Sandbox:
     """One for each site."""
 
-    def __init__(self, limits: Limits, shares: Shares | None = None) -> None:
+    def __init__(self, limits: Limits, shares: UserQuotas | None = None) -> None:
         self.limits = limits
-        self._shares = shares or Shares(limits, lambda: True)
+        self._shares = shares or UserQuotas(limits, lambda: True)
         self._user: User = None
         # The places that each request has reserved and is not using, by its cancellation.
         self._spare: dict[Cancellation, threading.Semaphore] = {}
@@ -97,7 +97,7 @@ class Sandbox:
 
     @contextmanager
     def each_document(
-        self, task: protocol.Task, cancellation: Cancellation, program: bytes = b"", **options: object
+        self, task: protocol.SandboxTask, cancellation: Cancellation, program: bytes = b"", **options: object
     ) -> Iterator[Callable[[tuple[str, ...], bytes], Iterator[bytes]]]:
         """One process for any number of documents. Read each one's answer to its end before asking again."""
         with self._worker("series", program, cancellation, {"task": task, "options": options}) as pipes:
@@ -133,7 +133,7 @@ class Sandbox:
             "seconds": seconds,
             "memory_bytes": self.limits.xslt_memory_megabytes * MEGABYTE,
             "program_bytes": len(program),
-            "libraries": [str(Path(lxml.__file__).parents[1]), str(Path(worker.__file__).parents[2])],
+            "libraries": [str(Path(lxml.__file__).parents[1]), str(Path(worker.__file__).parents[3])],
         }
         command = [sys.executable, "-I", "-S", "-B", worker.__file__]
         pipe = subprocess.PIPE
@@ -147,7 +147,7 @@ class Sandbox:
                     # A worker that stops reading or writing has failed, and its status says why.
                     with suppress(BrokenPipeError):
                         process.stdin.write(json.dumps(job).encode() + b"\n" + program)
-                    with suppress(BrokenPipeError, protocol.Broken), process.stdin:
+                    with suppress(BrokenPipeError, protocol.WorkerEnded), process.stdin:
                         yield process.stdin, process.stdout
                     said = process.stderr.read().decode(errors="replace")
                     status = process.wait()

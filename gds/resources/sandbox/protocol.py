@@ -13,13 +13,13 @@ from typing import IO, Any
 
 from gds.errors import GdsError
 from gds.resources.sandbox import xpath, xupdate
-from gds.resources.sandbox.document import Document
+from gds.resources.sandbox.document import StoredDocument
 
 _LENGTH = struct.Struct("!Q")
 _PIECE_BYTES = 1 << 20
 
 
-class Task(StrEnum):
+class SandboxTask(StrEnum):
     # No parts: the document can be read.
     CHECK = "check"
     # The document in UTF-8, with its DOCTYPE applied and left out.
@@ -30,7 +30,7 @@ class Task(StrEnum):
     XUPDATE = "xupdate"
 
 
-class Broken(Exception):
+class WorkerEnded(Exception):
     """The worker has ended. Its exit status says why."""
 
 
@@ -72,18 +72,18 @@ def _write_part(pipe: IO[bytes], part: bytes) -> None:
 def _read_part(pipe: IO[bytes]) -> bytes:
     def exactly(size: int) -> bytes:
         if len(part := pipe.read(size)) < size:
-            raise Broken
+            raise WorkerEnded
         return part
 
     return exactly(_LENGTH.unpack(exactly(_LENGTH.size))[0])
 
 
 def serve(program: bytes, job: dict[str, Any], stdin: IO[bytes], stdout: IO[bytes]) -> None:
-    answer = _answerer(Task(job["task"]), program, job["options"])
+    answer = _answerer(SandboxTask(job["task"]), program, job["options"])
     while line := stdin.readline():
         place, size = json.loads(line)
         try:
-            for part in answer(place, Document(stdin.read(size))):
+            for part in answer(place, StoredDocument(stdin.read(size))):
                 _write_part(stdout, part)
         except GdsError as error:
             raise type(error)(f"In '{'/'.join(place)}': {error.message}") from error.__cause__
@@ -91,13 +91,15 @@ def serve(program: bytes, job: dict[str, Any], stdin: IO[bytes], stdout: IO[byte
         stdout.flush()
 
 
-def _answerer(task: Task, program: bytes, options: dict[str, Any]) -> Callable[[list[str], Document], Iterable[bytes]]:
+def _answerer(
+    task: SandboxTask, program: bytes, options: dict[str, Any]
+) -> Callable[[list[str], StoredDocument], Iterable[bytes]]:
     match task:
-        case Task.CHECK:
+        case SandboxTask.CHECK:
             return lambda place, document: ()
-        case Task.FLATTEN:
+        case SandboxTask.FLATTEN:
             return lambda place, document: [document.flattened().encode()]
-        case Task.XPATH:
-            return xpath.Statement(program.decode(), **options).answer
-        case Task.XUPDATE:
+        case SandboxTask.XPATH:
+            return xpath.XPathQuery(program.decode(), **options).answer
+        case SandboxTask.XUPDATE:
             return xupdate.Modifications(program, **options).answer

@@ -114,10 +114,10 @@ def _transform(program: bytes, grammar: dict[str, list[str]], lines: list[int], 
             node.sourceline = line
         _check_grammar(stylesheet, grammar)
         if stylesheet.find(f".//{OUR_XSLT}*") is not None:
-            from gds.resources.sandbox.blocks import Blocks
+            from gds.resources.sandbox.blocks import BlockTransform
             from gds.resources.sandbox.rowset import Rowset
 
-            blocks = Blocks(Rowset(_resolver()), stylesheet, compiled)
+            blocks = BlockTransform(Rowset(_resolver()), stylesheet, compiled)
         else:
             transform = compiled(stylesheet)
     except (etree.LxmlError, PermissionError, SyntaxError) as error:

@@ -9,13 +9,13 @@ from lxml import etree
 
 from gds.errors import BadExpression
 from gds.markup import as_markup, written_attributes
-from gds.resources.sandbox.document import Document
+from gds.resources.sandbox.document import StoredDocument
 
 XML = "http://www.w3.org/XML/1998/namespace"
 _KINDS: dict[object, str] = {etree.Comment: "comment", etree.PI: "processing-instruction"}
 
 
-class Expression:
+class XPathExpression:
     """Evaluated at the document node. lxml would start at the root element, and never return the document itself."""
 
     def __init__(self, text: str, namespaces: Mapping[Any, str]) -> None:
@@ -48,14 +48,14 @@ class Expression:
         return BadExpression(f"The XPath 1.0 expression '{self.text.strip()[:300]}' is wrong: {error}.")
 
 
-class Statement:
+class XPathQuery:
     def __init__(self, text: str, namespaces: Mapping[str, str], variables: Mapping[str, str]) -> None:
-        self._expression = Expression(text, namespaces)
+        self._expression = XPathExpression(text, namespaces)
         self._variables = variables
         # Most unknown names show here, and so also where there is no document.
-        self._expression(Document(b"<empty/>").tree, variables)
+        self._expression(StoredDocument(b"<empty/>").tree, variables)
 
-    def answer(self, place: list[str], document: Document) -> Iterator[bytes]:
+    def answer(self, place: list[str], document: StoredDocument) -> Iterator[bytes]:
         found = self._expression(document.tree, self._variables)
         source = {"collection": "/".join(place[:-1]), "resourceId": place[-1]}
         for match in found if isinstance(found, list) else [found]:

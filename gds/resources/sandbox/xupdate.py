@@ -12,8 +12,8 @@ from lxml import etree
 from gds.errors import BadExpression, BadInput, nearest
 from gds.markup import parse_strictly
 from gds.resources.sandbox import xupdate_content as content
-from gds.resources.sandbox.document import Document
-from gds.resources.sandbox.xpath import Expression, kind_of, string_of
+from gds.resources.sandbox.document import StoredDocument
+from gds.resources.sandbox.xpath import XPathExpression, kind_of, string_of
 from gds.resources.sandbox.xupdate_content import XUPDATE, Attribute, Item, Name, instruction_of
 
 # Each instruction's attributes. A `?` marks one that may be left out.
@@ -53,10 +53,10 @@ class Modifications:
         if self.root.tag != f"{XUPDATE}modifications" or self.root.getroottree().docinfo.doctype:
             raise BadExpression(f"XUpdate is one `modifications` in the namespace {XUPDATE[1:-1]}, with no DOCTYPE.")
         self.variables = variables
-        self.expressions: dict[tuple[Any, str], Expression] = {}
+        self.expressions: dict[tuple[Any, str], XPathExpression] = {}
         self._check(self.root, _COMMANDS)
 
-    def answer(self, _: object, document: Document) -> Iterator[bytes]:
+    def answer(self, _: object, document: StoredDocument) -> Iterator[bytes]:
         if count := _Edit(self, document).run(self.root):
             yield from (str(count).encode(), document.written().encode())
 
@@ -79,15 +79,15 @@ class Modifications:
             wanted = ", ".join(listed).replace("?", " (optional)") or "none"
             raise BadExpression(f"xupdate:{instruction_of(node)} takes these attributes: {wanted}.")
         for name in given & _EXPRESSIONS.keys():
-            Expression(node.get(name), node.nsmap)
+            XPathExpression(node.get(name), node.nsmap)
             if not self._only_check:
-                self.expressions[node, name] = Expression(_EXPRESSIONS[name].format(node.get(name)), node.nsmap)
+                self.expressions[node, name] = XPathExpression(_EXPRESSIONS[name].format(node.get(name)), node.nsmap)
 
 
 class _Edit:
     """One document's changes. New nodes are marked in the tree, and come in when it is written and read again."""
 
-    def __init__(self, modifications: Modifications, document: Document) -> None:
+    def __init__(self, modifications: Modifications, document: StoredDocument) -> None:
         self._expressions = modifications.expressions
         self._document = document
         self._variables: dict[str, Any] = dict(modifications.variables)

@@ -38,20 +38,20 @@ class Attribute:
 
 
 @dataclass(frozen=True)
-class Aside:
+class CommentOrInstruction:
     """A comment or processing instruction, as it is written."""
 
     text: str
 
 
 @dataclass(frozen=True)
-class Element:
+class NewElement:
     name: Name
     content: list["Item"]
     bindings: Bindings = field(default_factory=dict)
 
 
-Item: TypeAlias = Element | Attribute | Aside | str
+Item: TypeAlias = NewElement | Attribute | CommentOrInstruction | str
 
 
 def instruction_of(node: Any) -> str | None:
@@ -94,10 +94,10 @@ def _constructed(node: Any, evaluate: Callable[[Any], Any]) -> Iterator[Item]:
             # Of the request's namespaces, it keeps only those that its values seem to use.
             values = " ".join([*node.attrib.values(), *node.xpath("text()")])
             bindings = {prefix: uri for prefix, uri in node.nsmap.items() if prefix and f"{prefix}:" in values}
-            yield Element(_name_of(node), [*_attributes_of(node), *content], bindings)
+            yield NewElement(_name_of(node), [*_attributes_of(node), *content], bindings)
         case "element":
             default = node.nsmap.get(None, "")
-            yield Element(name_in(node, node.get("name"), "" if default == XUPDATE[1:-1] else default), content)
+            yield NewElement(name_in(node, node.get("name"), "" if default == XUPDATE[1:-1] else default), content)
         case "attribute":
             yield Attribute(name_in(node, node.get("name")), text_of(content))
         case "text" | "cdata":
@@ -110,11 +110,11 @@ def _constructed(node: Any, evaluate: Callable[[Any], Any]) -> Iterator[Item]:
             yield from evaluate(node)
 
 
-def aside(kind: Callable[..., Any], *parts: str) -> Aside:
+def aside(kind: Callable[..., Any], *parts: str) -> CommentOrInstruction:
     try:
         if "\r" in parts[-1]:
             raise ValueError("it cannot hold a carriage return")
-        return Aside(etree.tostring(kind(*parts), encoding="unicode"))
+        return CommentOrInstruction(etree.tostring(kind(*parts), encoding="unicode"))
     except ValueError as error:
         raise BadExpression(f"A comment or processing instruction is wrong: {error}.") from None
 
@@ -129,11 +129,11 @@ def _copy(node: Any) -> list[Item]:
         case "document":
             return copies(node.xpath("/node()"))
         case "element":
-            return [Element(_name_of(node), copies(node.xpath("@* | node()")), node.nsmap)]
+            return [NewElement(_name_of(node), copies(node.xpath("@* | node()")), node.nsmap)]
         case "attribute":
             return [_attribute(attribute_name(node), node.attrname, str(node))]
         case "comment" | "processing-instruction":
-            return [Aside(etree.tostring(node, encoding="unicode", with_tail=False))]
+            return [CommentOrInstruction(etree.tostring(node, encoding="unicode", with_tail=False))]
     return [string_of(node)]
 
 
@@ -153,7 +153,7 @@ def _attribute(written: str, tag: str, value: str) -> Attribute:
 
 def text_of(content: list[Item]) -> str:
     def text(item: Item) -> str:
-        if isinstance(item, Element):
+        if isinstance(item, NewElement):
             return text_of([it for it in item.content if not isinstance(it, Attribute)])
         return item if isinstance(item, str) else item.value if isinstance(item, Attribute) else ""
 
@@ -163,13 +163,17 @@ def text_of(content: list[Item]) -> str:
 def write(content: list[Item], scope: Bindings) -> str:
     """The content's markup where these namespaces are in scope. Attributes are their element's matter."""
     return "".join(
-        as_markup(item) if isinstance(item, str) else item.text if isinstance(item, Aside) else _tags(item, scope)
+        as_markup(item)
+        if isinstance(item, str)
+        else item.text
+        if isinstance(item, CommentOrInstruction)
+        else _tags(item, scope)
         for item in content
         if not isinstance(item, Attribute)
     )
 
 
-def _tags(element: Element, scope: Bindings) -> str:
+def _tags(element: NewElement, scope: Bindings) -> str:
     bindings = {**element.bindings, element.name.prefix: element.name.uri}
     attributes = ""
     for attribute in {it.name.tag: it for it in element.content if isinstance(it, Attribute)}.values():

@@ -99,7 +99,7 @@ class Statement:
         return replace(self, parts=tuple(parts))
 
 
-class Syntax:
+class SqlSyntax:
     """What one dialect takes for one token, such as a literal or a quoted name, and for a comment."""
 
     def __init__(self, *tokens: str, nested_comments: bool, line_ends: str, folds_names: bool = False) -> None:

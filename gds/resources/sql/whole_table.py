@@ -6,7 +6,8 @@ fail for a login that may read only some.
 
 from collections.abc import Iterable
 
-from gds.resources.relational import TableName, quoted
+from gds.resources.relational import quoted
+from gds.resources.sql.statement import TableName
 from gds.rows.catalog import Table
 
 

@@ -12,12 +12,11 @@ from gds.resources.relational import Parameter, Writes
 from gds.resources.sql.statement import Purpose, Statement
 from gds.resources.sqlite import catalog, estimate, statements
 from gds.resources.sqlite.connection import begin_reading, connect, interruptible, reporting
-from gds.resources.sqlite.pool import Readers
+from gds.resources.sqlite.pool import SqlitePool
 from gds.resources.sqlite.snapshot import SqliteSnapshot
 from gds.resources.sqlite.writes import SqliteWrites
 from gds.rows import RowWriter
-from gds.rows.catalog import Table
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate, Table
 
 
 class Sqlite:
@@ -30,7 +29,7 @@ class Sqlite:
                 f"The SQLite file {self._path} does not exist.",
                 hint="An empty file is an empty database." if origin.write_url else None,
             )
-        self._readers = Readers(self._path)
+        self._readers = SqlitePool(self._path)
         self.product = Product("SQLite", sqlite3.sqlite_version, "sqlite3")
         # Only a connection that may write can undo what a crash left half written.
         with self._reading(Cancellation(), "rw" if origin.write_url and origin.recovers else "ro"):

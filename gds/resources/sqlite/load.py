@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.resources.loading import sqlite_values
-from gds.resources.relational import KEYS_ALIKE, Mode, RowRefused, Target, ValueTaken, quoted
+from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, TargetTable, ValueTaken, quoted
 from gds.resources.sqlite import statements
 from gds.rows import DATED, Column, Kind, Rows, each_value, text_and_strays
 
@@ -18,13 +18,13 @@ _REFUSE = "gds_refuse_key"
 _UTC = "+00:00"
 
 
-def load(connection: sqlite3.Connection, target: Target, rows: Rows, mode: Mode) -> None:
-    if mode in (Mode.UPSERT, Mode.CHANGES):
+def load(connection: sqlite3.Connection, target: TargetTable, rows: Rows, mode: LoadMode) -> None:
+    if mode in (LoadMode.UPSERT, LoadMode.CHANGES):
         rows = _matching_short_offsets(connection, target, rows)
     _run(connection, rows, partial(_insert, _verb(connection, target), target, rows.columns, mode))
 
 
-def delete(connection: sqlite3.Connection, target: Target, keys: Rows) -> None:
+def delete(connection: sqlite3.Connection, target: TargetTable, keys: Rows) -> None:
     def sql(marks: list[str]) -> str:
         pairs = zip((quoted(column.name) for column in keys.columns), marks, strict=True)
         same = " and ".join(f"{name} = {mark} and {name} = {mark} collate binary" for name, mark in pairs)
@@ -33,7 +33,7 @@ def delete(connection: sqlite3.Connection, target: Target, keys: Rows) -> None:
     _run(connection, _matching_short_offsets(connection, target, keys), sql)
 
 
-def _matching_short_offsets(connection: sqlite3.Connection, target: Target, rows: Rows) -> Rows:
+def _matching_short_offsets(connection: sqlite3.Connection, target: TargetTable, rows: Rows) -> Rows:
     """A stored key that ends in `+00`, as version 0.1.0 wrote it, is first respelled like the one that is given."""
     places = [index for index, column in enumerate(rows.columns) if column.name in target.key]
     key = [rows.columns[index] for index in places]
@@ -96,7 +96,7 @@ def _parameters(column: Column, values: pa.Array) -> list[list[sqlite_values.Sto
     return [[it if kind is Kind.UNDECODABLE else None for it, (_, kind) in zip(bound, each, strict=True)], bound]
 
 
-def _verb(connection: sqlite3.Connection, target: Target) -> str:
+def _verb(connection: sqlite3.Connection, target: TargetTable) -> str:
     """A table's own ON CONFLICT could drop rows in silence. OR ABORT overrules it, but also its triggers' OR IGNORE."""
     ((definition,),) = connection.execute(
         "select sql from sqlite_master where name = ? and type <> 'trigger'", [target.table.name]
@@ -105,13 +105,13 @@ def _verb(connection: sqlite3.Connection, target: Target) -> str:
     return "insert or abort" if words[1] == "view" or ("on", "conflict") in pairwise(words) else "insert"
 
 
-def _insert(verb: str, target: Target, columns: Sequence[Column], mode: Mode, marks: list[str]) -> str:
+def _insert(verb: str, target: TargetTable, columns: Sequence[Column], mode: LoadMode, marks: list[str]) -> str:
     names, key = [quoted(column.name) for column in columns], list(map(quoted, target.key))
     sql = f"{verb} into {quoted(target.table.name)} ({', '.join(names)}) values ({', '.join(marks)})"
-    if mode in (Mode.UPSERT, Mode.CHANGES):
+    if mode in (LoadMode.UPSERT, LoadMode.CHANGES):
         changes = ", ".join(f"{name} = excluded.{name}" for name in names)
         sql += f" on conflict ({', '.join(key)}) do update set {changes}"
-    if mode is Mode.CHANGES:
+    if mode is LoadMode.CHANGES:
         same = " and ".join(f"{name} = excluded.{name} collate binary" for name in key)
         sql += f" where case when {same} then 1 else {_REFUSE}() end"
     return sql

@@ -12,8 +12,8 @@ from decimal import Decimal
 
 from gds.errors import LimitExceeded, SqlError
 from gds.resources.loading import sqlite_values
-from gds.resources.loading.coercion import Misfit
-from gds.resources.relational import Cell, Parameter, Untyped
+from gds.resources.loading.coercion import CoercionError
+from gds.resources.relational import Parameter, RowParameter, Untyped
 from gds.rows import Kind
 
 _NUMBER = re.compile(r"[-+]?(?:(?P<whole>[0-9]{1,18})|(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
@@ -32,7 +32,7 @@ _DIGITS = 15
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundStatement:
     sql: str
     values: list[Parameter]
     # What stands in place of a `?`, with inner ones first.
@@ -47,10 +47,10 @@ class Bound:
 
 def bind(
     tokens: Iterable[tuple[str, bool]], parameters: Sequence[Parameter], is_typed_column: Callable[[str], bool]
-) -> Bound:
+) -> BoundStatement:
     """`tokens` come from `Syntax.tokens`."""
     binder = _Binder(tokens, parameters, is_typed_column)
-    return Bound(binder.sql(range(len(binder.words))), binder.values, binder.insertions)
+    return BoundStatement(binder.sql(range(len(binder.words))), binder.values, binder.insertions)
 
 
 class _Binder:
@@ -97,7 +97,7 @@ class _Binder:
 
     def _mark(self, index: int) -> str:
         value = self._parameters[index]
-        if isinstance(value, Cell):
+        if isinstance(value, RowParameter):
             self.values.append(_of_cell(value))
             return "cast(? as text)" if value.column.kind is Kind.UNDECODABLE else "?"
         if not isinstance(value, Untyped) or not (found := _NUMBER.fullmatch(value)):
@@ -162,10 +162,10 @@ class _Binder:
         return self.words[index] if 0 <= index < len(self.words) else ","
 
 
-def _of_cell(cell: Cell) -> Parameter:
+def _of_cell(cell: RowParameter) -> Parameter:
     try:
         return sqlite_values.as_python(*sqlite_values.in_its_own_class(cell.text, cell.column.kind))
-    except Misfit as misfit:
+    except CoercionError as misfit:
         raise SqlError(f"In SQLite, the value {cell.text[:60]!r} of '{cell.column.name}' {misfit}.") from None
 
 

@@ -24,7 +24,7 @@ _MOST_KEPT = 16
 _MOST_STATEMENTS = 16
 
 
-class Readers:
+class SqlitePool:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._idle: list[_Reader] = []
@@ -112,7 +112,7 @@ class _Reader:
     def __init__(self, connection: sqlite3.Connection, file: object, timer: object) -> None:
         self.connection, self.file, self.timer = connection, file, timer
         self._schema: object = None
-        self._prepared: dict[Statement, statements.Query] = {}
+        self._prepared: dict[Statement, statements.SqliteQuery] = {}
         self._guard = _Guard()
 
     def begin(self, cancellation: Cancellation) -> bool:
@@ -127,7 +127,7 @@ class _Reader:
             if len(self._prepared) == _MOST_STATEMENTS:
                 self._prepared.clear()
             self.connection.execute("pragma query_only = off")
-            query = self._prepared[statement] = statements.Query(self.connection, statement, self._guard)
+            query = self._prepared[statement] = statements.SqliteQuery(self.connection, statement, self._guard)
         self._guard.is_on = True
         query.run(parameters, to)
         self._guard.is_on = False

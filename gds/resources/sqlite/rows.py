@@ -47,7 +47,7 @@ def copy(cursor: sqlite3.Cursor, names: Sequence[str], declared: Sequence[str], 
     columns = list(map(_column, names, declared or repeat(""), first or repeat(())))
     to.begin(columns)
     if first and len(first[0]) <= batches.MOST_ROWS and len(marshal.dumps(first, 2)) <= batches.MOST_BYTES:
-        write_unbatched(to, batches.Handful(columns, [list(map(_spelled, row)) for row in zip(*first, strict=True)]))
+        write_unbatched(to, batches.SmallBatch(columns, [list(map(_spelled, row)) for row in zip(*first, strict=True)]))
         first = next(blocks, None)
     if not first:
         return

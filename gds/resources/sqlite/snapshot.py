@@ -11,7 +11,7 @@ from gds.resources.sql.statement import Statement
 from gds.resources.sqlite import estimate, statements
 from gds.resources.sqlite.connection import begin_reading, connect, interruptible, reporting
 from gds.rows import RowWriter
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate
 
 
 class SqliteSnapshot:

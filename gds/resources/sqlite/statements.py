@@ -8,7 +8,7 @@ from itertools import groupby
 
 from gds.errors import SqlError
 from gds.resources.relational import LEDGER, Parameter, RowRefused
-from gds.resources.sql.statement import Statement, Syntax
+from gds.resources.sql.statement import SqlSyntax, Statement
 from gds.resources.sqlite import parameters as sqlite_parameters
 from gds.resources.sqlite import rows
 from gds.resources.sqlite.connection import authorize_query, translated
@@ -16,7 +16,7 @@ from gds.rows import RowWriter
 
 Authorizer = Callable[..., int]
 
-SYNTAX = Syntax(
+SYNTAX = SqlSyntax(
     r"'[^']*'?",
     r'"[^"]*"?',
     r"`[^`]*`?",
@@ -38,7 +38,7 @@ _DEFINING = {
 }
 
 
-class Query:
+class SqliteQuery:
     """Making one confirms that it is a query, and sets the authorizer. It holds until the schema changes."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Query:
 
 def query(connection: sqlite3.Connection, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
     """Leaves the connection unable to write, until `query_only` is turned off."""
-    Query(connection, statement).run(parameters, to)
+    SqliteQuery(connection, statement).run(parameters, to)
     connection.set_authorizer(None)
 
 
@@ -133,7 +133,7 @@ def _authorize_update(action: int, first: str | None, second: str | None, *_: st
 
 def _binder(
     connection: sqlite3.Connection, statement: Statement, authorize: Authorizer
-) -> Callable[[Sequence[Parameter]], sqlite_parameters.Bound]:
+) -> Callable[[Sequence[Parameter]], sqlite_parameters.BoundStatement]:
     connection.set_authorizer(authorize)
     without_parameters = statement.filled([" null "] * statement.parameter_count)
     typed = cache(lambda: _typed_columns(connection, without_parameters, authorize))

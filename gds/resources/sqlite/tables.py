@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from gds.errors import SqlError
 from gds.resources.loading import sqlite_values
-from gds.resources.relational import Slot, TableName, Target, quoted
+from gds.resources.relational import TargetColumn, TargetTable, quoted
+from gds.resources.sql.statement import TableName
 from gds.resources.sqlite.catalog import HIDDEN
 from gds.rows import Column, Kind
 
@@ -38,7 +39,7 @@ _CASCADES = """
 """
 
 
-def target(connection: sqlite3.Connection, name: str) -> Target:
+def target(connection: sqlite3.Connection, name: str) -> TargetTable:
     found = connection.execute(
         'select name, type, "notnull", pk, dflt_value, hidden from pragma_table_xinfo(?) where hidden <> ?',
         [name, HIDDEN],
@@ -51,10 +52,10 @@ def target(connection: sqlite3.Connection, name: str) -> Target:
         described = sqlite_values.column_of(
             column, "" if declared.upper() == "ANY" and _is_strict(connection, name) else declared
         )
-        slots.append(Slot(described, not (not_null or in_key), has_default, generated=bool(hidden)))
+        slots.append(TargetColumn(described, not (not_null or in_key), has_default, generated=bool(hidden)))
     children = connection.execute(_CASCADES, [name])
     own = connection.execute('select 1 from pragma_foreign_key_list(?1) where "table" = ?1 collate nocase', [name])
-    return Target(TableName(None, name), tuple(slots), key, tuple(it for (it,) in children), bool(own.fetchall()))
+    return TargetTable(TableName(None, name), tuple(slots), key, tuple(it for (it,) in children), bool(own.fetchall()))
 
 
 def broken_reference(connection: sqlite3.Connection) -> str:

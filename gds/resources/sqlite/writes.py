@@ -8,12 +8,12 @@ from pathlib import Path
 
 from gds.core.cancellation import Cancellation
 from gds.errors import NotPermitted, SqlError
-from gds.resources.relational import LEDGER, Changing, Mode, Parameter, TableName, Target, quoted
-from gds.resources.sql.statement import Statement
+from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, TargetTable, quoted
+from gds.resources.sql.statement import Statement, TableName
 from gds.resources.sqlite import catalog, estimate, load, statements, tables
 from gds.resources.sqlite.connection import connect, interruptible, reporting, when_unlocked
 from gds.rows import Column, Rows, RowWriter
-from gds.rows.estimate import Estimate
+from gds.rows.catalog import Estimate
 
 
 class SqliteWrites:
@@ -59,31 +59,31 @@ class SqliteWrites:
     def in_sql(self, table: TableName) -> str:
         return quoted(table.name)
 
-    def target(self, table: TableName, cancellation: Cancellation) -> Target:
+    def target(self, table: TableName, cancellation: Cancellation) -> TargetTable:
         with self._using(cancellation) as connection:
             return tables.target(connection, table.name)
 
     def create(
         self, table: TableName, columns: Sequence[Column], key: Sequence[str], cancellation: Cancellation
-    ) -> Target:
+    ) -> TargetTable:
         with self._using(cancellation) as connection:
             tables.create(connection, table, columns, key)
         return self.target(table, cancellation)
 
-    def load(self, target: Target, rows: Rows, mode: Mode, cancellation: Cancellation) -> None:
+    def load(self, target: TargetTable, rows: Rows, mode: LoadMode, cancellation: Cancellation) -> None:
         with self._using(cancellation) as connection:
             # A row may refer to a later one.
             connection.execute("pragma defer_foreign_keys = on")
-            if mode is Mode.REPLACE:
+            if mode is LoadMode.REPLACE:
                 connection.execute(f"delete from {quoted(target.table.name)}")
             load.load(connection, target, rows, mode)
 
     @contextmanager
-    def changing(self, target: Target, cancellation: Cancellation) -> Iterator[Changing]:
+    def changing(self, target: TargetTable, cancellation: Cancellation) -> Iterator[ChangeWriter]:
         with self._using(cancellation) as connection:
             connection.execute("pragma defer_foreign_keys = on")
-            store = partial(load.load, connection, target, mode=Mode.CHANGES)
-            yield Changing(partial(load.delete, connection, target), store, connection.execute)
+            store = partial(load.load, connection, target, mode=LoadMode.CHANGES)
+            yield ChangeWriter(partial(load.delete, connection, target), store, connection.execute)
 
     def lock(self, table: TableName, cancellation: Cancellation) -> None:
         """The transaction has the file's one write lock already."""

@@ -18,7 +18,7 @@ _DEEPEST = 100
 
 
 @dataclass(frozen=True)
-class Entry:
+class TreeEntry:
     place: Place
     is_folder: bool
     size: int | None = None
@@ -26,10 +26,10 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Change:
+class TreeChange:
     """What a transaction makes of one place: it writes a file, makes a folder, or removes either."""
 
-    entry: Entry
+    entry: TreeEntry
     removes: bool = False
     content: Callable[[], Iterator[bytes]] | None = None
     # What must still hold at the commit: that nothing is there, or that the file has this SHA-256.
@@ -40,9 +40,9 @@ class Change:
 class Tree(Protocol):
     """Where the contents are kept. It shows only what is published."""
 
-    def find(self, place: Place, cancellation: Cancellation) -> Entry | None: ...
+    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None: ...
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[Entry]:
+    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
         """What the folder holds, in sorted order; nothing if it is not there."""
 
     def reading(self, cancellation: Cancellation) -> AbstractContextManager[Opener]: ...
@@ -51,7 +51,7 @@ class Tree(Protocol):
         """Keeps other writers out. Any thread may end it."""
 
     def apply(
-        self, changes: Mapping[Place, Change], switching: AbstractContextManager[object], cancellation: Cancellation
+        self, changes: Mapping[Place, TreeChange], switching: AbstractContextManager[object], cancellation: Cancellation
     ) -> None:
         """Make every change or none. It is called under `locked`, and alters what readers see within `switching`."""
 

@@ -18,21 +18,21 @@ from gds.errors import BadSetting, DatabaseUnavailable, NotFound, NotPermitted
 from gds.resources.base import Origin, Product
 from gds.resources.sandbox.document import HEAD_BYTES, is_document
 from gds.resources.tree import folder_commit
-from gds.resources.tree.base import Change, Entry, Opener, Place, conflict, is_hidden, spell
-from gds.resources.tree.folder_commit import Step, opened_folder
-from gds.resources.tree.store import FileStore, XmlStore
+from gds.resources.tree.base import Opener, Place, TreeChange, TreeEntry, conflict, is_hidden, spell
+from gds.resources.tree.folder_commit import CommitStep, opened_folder
+from gds.resources.tree.store import FileResource, XmlResource
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 # Without O_NONBLOCK, a file that has just become a named pipe would never open.
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
-class FileFolder(FileStore):
+class FileFolder(FileResource):
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin, Folder(origin, lambda name, parent: True), Product("File folder", "1", "os"))
 
 
-class XmlFolder(XmlStore):
+class XmlFolder(XmlResource):
     def __init__(self, origin: Origin) -> None:
         version = ".".join(map(str, etree.LIBXML_VERSION))
         super().__init__(origin, Folder(origin, _is_xml), Product("XML folder", version, "lxml"))
@@ -74,14 +74,14 @@ class Folder:
             if origin.recovers and _try_lock(held):
                 folder_commit.recover(root)
 
-    def find(self, place: Place, cancellation: Cancellation) -> Entry | None:
+    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None:
         with _explained(place), suppress(*_ABSENT), self._opened(place[:-1]) as parent:
-            return self._entry(place, parent) if place else Entry((), True)
+            return self._entry(place, parent) if place else TreeEntry((), True)
         if not place:
             raise DatabaseUnavailable("The resource's folder is gone.")
         return None
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[Entry]:
+    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
         with _explained(folder), suppress(*_ABSENT), self._opened(folder) as parent:
             for name in sorted(os.listdir(parent)):  # noqa: PTH208
                 cancellation.check()
@@ -104,7 +104,7 @@ class Folder:
             yield
 
     def apply(
-        self, changes: Mapping[Place, Change], switching: AbstractContextManager[object], cancellation: Cancellation
+        self, changes: Mapping[Place, TreeChange], switching: AbstractContextManager[object], cancellation: Cancellation
     ) -> None:
         with _explained(()), folder_commit.workspace(self._root) as workspace:
             for number, change in enumerate(ordered := _in_order(changes)):
@@ -115,8 +115,8 @@ class Folder:
                 workspace.switch([step for step in steps if step])
 
     def _step(
-        self, number: int, change: Change, changes: Mapping[Place, Change], cancellation: Cancellation
-    ) -> Step | None:
+        self, number: int, change: TreeChange, changes: Mapping[Place, TreeChange], cancellation: Cancellation
+    ) -> CommitStep | None:
         """Check that the change still makes sense."""
         place, is_folder = change.entry.place, change.entry.is_folder
         now, held = self.find(place, cancellation), []
@@ -138,7 +138,7 @@ class Folder:
                 f"'{spell(place)}' holds files that are not published or have just come, so nothing was removed."
             )
         is_needed = bool(now) if change.removes else not (now and is_folder)
-        return Step(number, place, moves_out=bool(now), moves_in=not change.removes) if is_needed else None
+        return CommitStep(number, place, moves_out=bool(now), moves_in=not change.removes) if is_needed else None
 
     def _digest(self, place: Place, cancellation: Cancellation) -> str:
         digest = hashlib.sha256()
@@ -150,15 +150,15 @@ class Folder:
     def _opened(self, folder: Place) -> AbstractContextManager[int]:
         return opened_folder(self._root, folder, self._state)
 
-    def _entry(self, place: Place, parent: int) -> Entry | None:
+    def _entry(self, place: Place, parent: int) -> TreeEntry | None:
         if is_hidden(name := place[-1]) or place in self._private:
             return None
         with suppress(FileNotFoundError):
             facts = os.stat(name, dir_fd=parent, follow_symlinks=False)
             if stat.S_ISDIR(facts.st_mode) and not os.path.samestat(facts, self._state):
-                return Entry(place, True, None, facts.st_mtime)
+                return TreeEntry(place, True, None, facts.st_mtime)
             if stat.S_ISREG(facts.st_mode) and self._publishes(name, parent):
-                return Entry(place, False, facts.st_size, facts.st_mtime)
+                return TreeEntry(place, False, facts.st_size, facts.st_mtime)
         return None
 
     @contextmanager
@@ -184,7 +184,7 @@ class Folder:
             yield chunks(descriptor)
 
 
-def _in_order(changes: Mapping[Place, Change]) -> list[Change]:
+def _in_order(changes: Mapping[Place, TreeChange]) -> list[TreeChange]:
     """A folder is emptied before it goes, and made before it is filled."""
     ordered = [changes[place] for place in sorted(changes)]
     return [it for it in reversed(ordered) if it.removes] + [it for it in ordered if not it.removes]

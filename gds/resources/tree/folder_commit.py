@@ -16,8 +16,8 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from gds.core.cancellation import Cancellation
-from gds.core.durability import sync
-from gds.resources.tree.base import Change, Place
+from gds.core.disk import sync
+from gds.resources.tree.base import Place, TreeChange
 
 _WORKSPACE = ".gds-commit"
 _JOURNAL = "journal"
@@ -25,7 +25,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 @dataclass(frozen=True)
-class Step:
+class CommitStep:
     number: int
     place: Place
     moves_out: bool
@@ -72,7 +72,7 @@ class Workspace:
         self._root = root
         self._folder = root / _WORKSPACE
 
-    def prepare(self, number: int, change: Change, cancellation: Cancellation) -> None:
+    def prepare(self, number: int, change: TreeChange, cancellation: Cancellation) -> None:
         if not change.content:
             self._new(number).mkdir()
             return
@@ -82,7 +82,7 @@ class Workspace:
                 file.write(chunk)
         sync(self._new(number))
 
-    def switch(self, steps: list[Step]) -> None:
+    def switch(self, steps: list[CommitStep]) -> None:
         (draft := self._folder / "draft").write_text(json.dumps(list(map(astuple, steps))))
         sync(draft)
         draft.rename(self._folder / _JOURNAL)
@@ -99,7 +99,7 @@ class Workspace:
     def undo(self) -> None:
         if not (journal := self._folder / _JOURNAL).exists():
             return
-        steps = [Step(number, tuple(place), *moves) for number, place, *moves in json.loads(journal.read_text())]
+        steps = [CommitStep(number, tuple(place), *moves) for number, place, *moves in json.loads(journal.read_text())]
         for step in reversed(steps):
             new, old = self._new(step.number), self._old(step.number)
             if step.moves_in and not new.exists():
@@ -110,7 +110,7 @@ class Workspace:
                     os.rename(old, step.place[-1], dst_dir_fd=parent)
         self._settle(steps)
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: CommitStep) -> None:
         new, old = self._new(step.number), self._old(step.number)
         with opened_folder(self._root, step.place[:-1]) as parent:
             if step.moves_out:
@@ -125,7 +125,7 @@ class Workspace:
             if step.moves_in:
                 os.rename(new, step.place[-1], dst_dir_fd=parent)
 
-    def _settle(self, steps: list[Step]) -> None:
+    def _settle(self, steps: list[CommitStep]) -> None:
         """Make the names as they are now durable, and then final."""
         for folder in {step.place[:-1] for step in steps}:
             with suppress(FileNotFoundError), opened_folder(self._root, folder) as descriptor:

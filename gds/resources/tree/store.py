@@ -8,12 +8,12 @@ from contextlib import ExitStack, contextmanager
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, NotFound
 from gds.resources.base import Origin, Product
-from gds.resources.tree.base import Change, Entry, Opener, Place, Tree
-from gds.resources.tree.transaction import Draft, Scratch
-from gds.resources.tree.view import View, Words, whole
+from gds.resources.tree.base import Opener, Place, Tree, TreeChange, TreeEntry
+from gds.resources.tree.transaction import PendingContents, TreeTransaction
+from gds.resources.tree.view import TreeNouns, TreeView, whole
 
 
-class Store(View):
+class TreeResource(TreeView):
     def __init__(self, origin: Origin, tree: Tree, product: Product) -> None:
         self.product = product
         self.origin = origin
@@ -21,17 +21,17 @@ class Store(View):
         self._gate = _Gate()
         self._scans: set[_Scan] = set()
 
-    def begin(self, cancellation: Cancellation) -> Draft:
-        return Draft(self, self.origin, self._tree.locked, self._commit)
+    def begin(self, cancellation: Cancellation) -> TreeTransaction:
+        return TreeTransaction(self, self.origin, self._tree.locked, self._commit)
 
     def close(self) -> None:
         """Nothing stays open between requests."""
 
-    def find(self, place: Place, cancellation: Cancellation) -> Entry | None:
+    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None:
         with self._gate.shared(cancellation):
             return self._tree.find(place, cancellation)
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[Entry]:
+    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
         with self.origin.spool.file() as listing:
             with self._gate.shared(cancellation):
                 for entry in self._tree.walk(folder, deep, cancellation):
@@ -49,7 +49,7 @@ class Store(View):
             yield chunks
 
     @contextmanager
-    def scan(self, start: Entry, cancellation: Cancellation) -> Iterator[Iterator[tuple[Place, bytes]]]:
+    def scan(self, start: TreeEntry, cancellation: Cancellation) -> Iterator[Iterator[tuple[Place, bytes]]]:
         with self._tree.reading(cancellation) as opener, ExitStack() as stack:
             with self._gate.shared(cancellation):
                 entries = self._tree.walk(start.place, True, cancellation) if start.is_folder else [start]
@@ -59,11 +59,11 @@ class Store(View):
                 stack.callback(self._scans.remove, scan)
             yield ((place, scan.read(place, opener)) for place in places)
 
-    def _commit(self, changes: Mapping[Place, Change], cancellation: Cancellation) -> None:
+    def _commit(self, changes: Mapping[Place, TreeChange], cancellation: Cancellation) -> None:
         self._tree.apply(changes, self._switching(changes, cancellation), cancellation)
 
     @contextmanager
-    def _switching(self, changes: Mapping[Place, Change], cancellation: Cancellation) -> Iterator[None]:
+    def _switching(self, changes: Mapping[Place, TreeChange], cancellation: Cancellation) -> Iterator[None]:
         with self._gate.alone(cancellation):
             with self._tree.reading(cancellation) as opener:
                 for scan in self._scans.copy():
@@ -73,12 +73,12 @@ class Store(View):
             yield
 
 
-class FileStore(Store):
-    words = Words("directory", "file")
+class FileResource(TreeResource):
+    words = TreeNouns("directory", "file")
 
 
-class XmlStore(Store):
-    words = Words("collection", "document")
+class XmlResource(TreeResource):
+    words = TreeNouns("collection", "document")
 
 
 class _Scan:
@@ -87,7 +87,7 @@ class _Scan:
     def __init__(self, places: list[Place], origin: Origin) -> None:
         self._limits = origin.limits
         self._unread = set(places)
-        self._scratch = Scratch(origin.spool)
+        self._scratch = PendingContents(origin.spool)
         self._saved: dict[Place, Callable[[], Iterator[bytes]] | GdsError] = {}
         self._saving = threading.Lock()
 

@@ -14,11 +14,11 @@ from gds.core.disk import Spool
 from gds.core.settings import MEGABYTE
 from gds.errors import BadInput, NotPermitted, TransactionError
 from gds.resources.base import Origin
-from gds.resources.tree.base import Change, Entry, Place, is_within, spell
-from gds.resources.tree.view import View, whole
+from gds.resources.tree.base import Place, TreeChange, TreeEntry, is_within, spell
+from gds.resources.tree.view import TreeView, whole
 
 
-class Scratch:
+class PendingContents:
     """Any number of contents, in one spool file."""
 
     def __init__(self, spool: Spool) -> None:
@@ -45,29 +45,29 @@ class Scratch:
             self._file.close()
 
 
-class Draft(View):
+class TreeTransaction(TreeView):
     def __init__(
         self,
-        base: View,
+        base: TreeView,
         origin: Origin,
         locked: Callable[[Cancellation], AbstractContextManager[object]],
-        apply: Callable[[Mapping[Place, Change], Cancellation], None],
+        apply: Callable[[Mapping[Place, TreeChange], Cancellation], None],
     ) -> None:
         self.words = base.words
-        self.changes: dict[Place, Change] = {}
+        self.changes: dict[Place, TreeChange] = {}
         self._base = base
         self._limits = origin.limits
         self._locked = locked
         self._apply = apply
-        self._scratch = Scratch(origin.spool)
+        self._scratch = PendingContents(origin.spool)
         self._lock: ExitStack | None = None
 
-    def find(self, place: Place, cancellation: Cancellation) -> Entry | None:
+    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None:
         if change := self.changes.get(place):
             return None if change.removes else change.entry
         return self._base.find(place, cancellation)
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[Entry]:
+    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
         kept = (entry for entry in self._base.walk(folder, deep, cancellation) if entry.place not in self.changes)
         own = [it.entry for at, it in sorted(self.changes.items()) if is_within(at, folder, deep) and not it.removes]
         return heapq.merge(kept, own, key=lambda entry: entry.place)
@@ -78,7 +78,7 @@ class Draft(View):
         return self._base.read(place, cancellation)
 
     @contextmanager
-    def scan(self, start: Entry, cancellation: Cancellation) -> Iterator[Iterator[tuple[Place, bytes]]]:
+    def scan(self, start: TreeEntry, cancellation: Cancellation) -> Iterator[Iterator[tuple[Place, bytes]]]:
         changes = {at: it for at, it in self.changes.items() if at[: len(start.place)] == start.place}
         own = ((at, whole(at, it.content(), self._limits)) for at, it in sorted(changes.items()) if it.content)
         if not start.is_folder and changes:
@@ -96,12 +96,12 @@ class Draft(View):
 
     def make_folder(self, place: Place, cancellation: Cancellation) -> None:
         self._check_free(place, cancellation, None)
-        self._change(Change(Entry(place, True, None, time.time()), is_new=True))
+        self._change(TreeChange(TreeEntry(place, True, None, time.time()), is_new=True))
 
     def make_folders_above(self, place: Place, cancellation: Cancellation) -> None:
         for depth in range(1, len(place)):
             if not self.find(place[:depth], cancellation):
-                self._change(Change(Entry(place[:depth], True, None, time.time())))
+                self._change(TreeChange(TreeEntry(place[:depth], True, None, time.time())))
 
     def write(self, place: Place, chunks: Iterable[bytes], replaces: bool, cancellation: Cancellation) -> int | None:
         """Returns the file's size."""
@@ -114,13 +114,13 @@ class Draft(View):
         """Write what was made from the file's `old` content, which was read under the lock."""
         self._change(replace(self._written(place, [new]), digest=hashlib.sha256(old).hexdigest()))
 
-    def remove(self, entry: Entry, cancellation: Cancellation) -> None:
+    def remove(self, entry: TreeEntry, cancellation: Cancellation) -> None:
         """A folder goes with all that it holds."""
         if not entry.place:
             raise NotPermitted(f"The root {self.words.folder} cannot be removed.")
         held = list(self.walk(entry.place, True, cancellation)) if entry.is_folder else []
         for removed in (entry, *held):
-            self._change(Change(removed, removes=True))
+            self._change(TreeChange(removed, removes=True))
 
     def commit(self, cancellation: Cancellation) -> None:
         if self.changes:
@@ -132,9 +132,9 @@ class Draft(View):
         with self._lock or ExitStack():
             self._scratch.close()
 
-    def _written(self, place: Place, chunks: Iterable[bytes]) -> Change:
+    def _written(self, place: Place, chunks: Iterable[bytes]) -> TreeChange:
         content, size = self._scratch.keep(chunks)
-        return Change(Entry(place, False, size, time.time()), content=content)
+        return TreeChange(TreeEntry(place, False, size, time.time()), content=content)
 
     def _check_free(self, place: Place, cancellation: Cancellation, hint: str | None) -> None:
         self.require(place[:-1], True, cancellation)
@@ -142,7 +142,7 @@ class Draft(View):
             message = f"There is already a {self.words.of(entry.is_folder)} '{spell(place)}'."
             raise BadInput(message, hint=None if entry.is_folder else hint)
 
-    def _change(self, change: Change) -> None:
+    def _change(self, change: TreeChange) -> None:
         place = change.entry.place
         if not (first := self.changes.get(place)):
             self.changes[place] = change

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE, Limits
 from gds.errors import LimitExceeded, NotFound
-from gds.resources.tree.base import Entry, Place, spell
+from gds.resources.tree.base import Place, TreeEntry, spell
 
 
 @dataclass(frozen=True)
-class Words:
+class TreeNouns:
     """What messages call a folder and a file."""
 
     folder: str
@@ -22,24 +22,26 @@ class Words:
         return self.folder if is_folder else self.file
 
 
-class View(ABC):
-    words: Words
+class TreeView(ABC):
+    words: TreeNouns
 
     @abstractmethod
-    def find(self, place: Place, cancellation: Cancellation) -> Entry | None: ...
+    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None: ...
 
     @abstractmethod
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[Entry]:
+    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
         """What the folder holds, in sorted order."""
 
     @abstractmethod
     def read(self, place: Place, cancellation: Cancellation) -> AbstractContextManager[Iterator[bytes]]: ...
 
     @abstractmethod
-    def scan(self, start: Entry, cancellation: Cancellation) -> AbstractContextManager[Iterator[tuple[Place, bytes]]]:
+    def scan(
+        self, start: TreeEntry, cancellation: Cancellation
+    ) -> AbstractContextManager[Iterator[tuple[Place, bytes]]]:
         """The file, or each file below the folder, whole and as it was when the scan began."""
 
-    def require(self, place: Place, is_folder: bool | None, cancellation: Cancellation) -> Entry:
+    def require(self, place: Place, is_folder: bool | None, cancellation: Cancellation) -> TreeEntry:
         entry = self.find(place, cancellation)
         if entry and is_folder in (None, entry.is_folder):
             return entry

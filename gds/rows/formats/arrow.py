@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from gds.rows import Column, Rows, schema_of
-from gds.rows.formats.base import Content, Format, Options
+from gds.rows.formats.base import Content, Format, WriteOptions
 from gds.rows.formats.reading.columnar import decode_arrow, is_arrow
 from gds.rows.formats.to_arrow import typed
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
 
-def encode(rows: Rows, options: Options) -> Iterator[bytes]:
+def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
     schema, batches = (schema_of(rows.columns), rows.batches) if options.lossless else typed(rows, options)
     yield schema.serialize().to_pybytes()
     for batch in batches:

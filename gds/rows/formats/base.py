@@ -30,7 +30,7 @@ class Content(Enum):
 
 
 @dataclass(frozen=True)
-class Options:
+class WriteOptions:
     """What a row output's attributes ask of a typed format."""
 
     as_text: str = "false"
@@ -56,7 +56,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadContext:
     """What a format is told when it reads bytes as rows."""
 
     spool: "Spool"
@@ -84,9 +84,9 @@ class Format:
     media_type: str
     content: Content
     # None for a format that is only read.
-    encode: Callable[[Rows, Options], Iterator[bytes]] | None
+    encode: Callable[[Rows, WriteOptions], Iterator[bytes]] | None
     # Its batches end without an error only if the bytes are whole, and have all been read.
-    decode: Callable[[Iterator[bytes], Reading], Rows] | None = None
+    decode: Callable[[Iterator[bytes], ReadContext], Rows] | None = None
     # Whether the first kilobyte of a stream can only be this format's.
     recognises: Callable[[bytes], bool] = lambda _: False
     # The forms of rows that `encode` also takes among its batches.

@@ -14,7 +14,7 @@ from typing import Protocol
 
 from gds.core.settings import MEGABYTE
 from gds.errors import BadInput
-from gds.rows.formats.base import Reading, peek
+from gds.rows.formats.base import ReadContext, peek
 from gds.rows.formats.long_values import unpacks_too_far
 
 if sys.version_info >= (3, 14):
@@ -108,7 +108,7 @@ _CODECS = (
 ON_THE_WIRE = {"gzip": _CODECS[0], "zstd": _CODECS[-1]}
 
 
-def plain(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
+def plain(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[bytes]:
     """Unpacked if their first bytes say that they are compressed. A workbook is a zip, but is left alone."""
     head, chunks = peek(chunks, _HEAD_BYTES)
     if head.startswith(_ZIP):
@@ -117,7 +117,7 @@ def plain(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
     return _bounded(_members(chunks, codec, reading), reading) if codec else chunks
 
 
-def unpacked(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
+def unpacked(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[bytes]:
     """The content of bytes that must be compressed, or a zip archive of one file."""
     head, chunks = peek(chunks, _HEAD_BYTES)
     if head.startswith(_ZIP):
@@ -127,7 +127,7 @@ def unpacked(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
     return plain(chunks, reading)
 
 
-def _bounded(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
+def _bounded(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[bytes]:
     megabytes, size = reading.limits.decompressed_megabytes, 0
     for chunk in chunks:
         reading.cancellation.check()
@@ -137,7 +137,7 @@ def _bounded(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
             yield chunk
 
 
-class Members:
+class CompressedMembers:
     """The library's file classes would take a damaged later member for trailing rubbish, and drop it silently."""
 
     def __init__(self, codec: _Codec) -> None:
@@ -168,14 +168,14 @@ class Members:
             raise BadInput(f"The {self._codec.name} input is cut short.", hint="Send the whole file.")
 
 
-def _members(chunks: Iterator[bytes], codec: _Codec, reading: Reading) -> Iterator[bytes]:
+def _members(chunks: Iterator[bytes], codec: _Codec, reading: ReadContext) -> Iterator[bytes]:
     def widened() -> _Decompressor:
         assert codec.wide_decompressor
         reading.reserve_memory()
         return codec.wide_decompressor()
 
     widening = replace(codec, decompressor=lambda: _Widening(codec.decompressor(), widened))
-    members = Members(widening if codec.wide_decompressor else codec)
+    members = CompressedMembers(widening if codec.wide_decompressor else codec)
     for chunk in chunks:
         yield from members.feed(chunk)
     members.end()
@@ -190,7 +190,7 @@ class _Archive(io.BufferedReader):
         return super().read(size)
 
 
-def _only_file(chunks: Iterator[bytes], reading: Reading, *, keeps_workbook: bool = False) -> Iterator[bytes]:
+def _only_file(chunks: Iterator[bytes], reading: ReadContext, *, keeps_workbook: bool = False) -> Iterator[bytes]:
     with reading.spool.holding(chunks) as spooled, _Archive(spooled) as file:  # type: ignore[arg-type]
         try:
             with zipfile.ZipFile(file) as archive:

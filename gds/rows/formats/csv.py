@@ -7,14 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.rows import Column, Kind, Rows, each_value, text_and_strays, utf8
-from gds.rows.batches import Handful, Value
-from gds.rows.copied import Copied
-from gds.rows.formats.base import Content, Format, Options, Reading, peek
+from gds.rows.batches import CsvBlock, SmallBatch, Value
+from gds.rows.formats.base import Content, Format, ReadContext, WriteOptions, peek
 from gds.rows.formats.long_values import LongRow, gathered, long_rows_apart, pieces
 from gds.rows.formats.reading import csv, jsonl
-from gds.rows.formats.vectorized import Specials, concatenate, joined, or_else, scalar, strings
+from gds.rows.formats.vectorized import SpecialCharacters, concatenate, joined, or_else, scalar, strings
 
-_SPECIALS = Specials('",\r\n\\')
+_SPECIALS = SpecialCharacters('",\r\n\\')
 _NEEDS_QUOTES = r'^$|[",\r\n]'
 # Alone on a line, `\.` would end a load by COPY.
 _END_OF_COPY = r"|^\\\.$"
@@ -22,14 +21,14 @@ _END_OF_COPY = r"|^\\\.$"
 _LIKE_BINARY = r"|^\\x"
 
 
-def encode(rows: Rows, _: Options) -> Iterator[bytes]:
+def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
     pattern = _NEEDS_QUOTES + (_END_OF_COPY if len(rows.columns) == 1 else "")
     yield (",".join([_field(column.name, pattern) for column in rows.columns]) + "\n").encode()
     for batch in rows.batches:
-        if isinstance(batch, Copied):
+        if isinstance(batch, CsvBlock):
             yield batch.data
             continue
-        if isinstance(batch, Handful):
+        if isinstance(batch, SmallBatch):
             each = zip(rows.columns, zip(*batch.rows, strict=True), strict=True)
             lines = zip(*(_few_fields(column, values, pattern) for column, values in each), strict=True)
             yield "".join(",".join(line) + "\n" for line in lines).encode()
@@ -89,7 +88,7 @@ def _quoted(text: pa.Array, pattern: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, pattern), quoted, text)
 
 
-def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
+def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
     """CSV is what a stream of no known format is called, so it may be JSON.
 
     That is no task for `Format.recognises`, by which a parameter's value that is JSON would become rows.
@@ -98,4 +97,4 @@ def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
     return (jsonl.decode if jsonl.is_json(head) else csv.decode)(chunks, reading)
 
 
-CSV = Format("csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode, takes=(Copied, Handful))
+CSV = Format("csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode, takes=(CsvBlock, SmallBatch))

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 
 from gds.errors import ValueDoesNotFit
 from gds.rows import Column, Kind, Rows, schema_of, text_and_strays
-from gds.rows.formats.base import Options
-from gds.rows.shelf import Shelf
+from gds.rows.files import SpillFile
+from gds.rows.formats.base import WriteOptions
 
 DECIMAL128_DIGITS = 38
 DECIMAL256_DIGITS = 76
 
 
-def sized(rows: Rows, options: Options, most_digits: int = DECIMAL256_DIGITS) -> Rows:
+def sized(rows: Rows, options: WriteOptions, most_digits: int = DECIMAL256_DIGITS) -> Rows:
     """The same rows, in which each decimal column that is not carried as text has at most `most_digits`.
 
     If a column does not declare so few, all the rows are read now, and more than one batch waits in a scratch file.
@@ -78,7 +78,7 @@ class _Size:
         )
 
 
-def _measured(rows: Rows, sizes: dict[int, _Size], options: Options) -> Iterator[Any]:
+def _measured(rows: Rows, sizes: dict[int, _Size], options: WriteOptions) -> Iterator[Any]:
     """First the columns, then the batches. As one generator, it closes its file even if nobody reads them."""
 
     def measure(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -94,7 +94,7 @@ def _measured(rows: Rows, sizes: dict[int, _Size], options: Options) -> Iterator
         yield from [columns(), *first]
         return
     with options.scratch() as file:
-        shelf = Shelf(schema := schema_of(rows.columns), file)
+        shelf = SpillFile(schema := schema_of(rows.columns), file)
         for batch in chain(first, batches):
             shelf.put(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
         yield columns()

@@ -23,8 +23,8 @@ from gds.rows import (
     text_and_strays,
     utf8,
 )
-from gds.rows.batches import Handful, Value
-from gds.rows.formats.base import Content, Format, Options
+from gds.rows.batches import SmallBatch, Value
+from gds.rows.formats.base import Content, Format, WriteOptions
 from gds.rows.formats.long_values import (
     LongRow,
     as_base64,
@@ -35,7 +35,7 @@ from gds.rows.formats.long_values import (
     replace_each,
 )
 from gds.rows.formats.reading.jsonl import decode
-from gds.rows.formats.vectorized import Piece, Specials, concatenate, or_else, scalar, strings
+from gds.rows.formats.vectorized import Piece, SpecialCharacters, concatenate, or_else, scalar, strings
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 # With these escaped too, a line survives a SOAP reply and readers that split at any Unicode line end.
@@ -43,15 +43,15 @@ _ALSO_ESCAPED = "\x85\u2028\u2029\ufffe\uffff"
 _ESCAPES = {character: json.dumps(character)[1:-1] for character in ["\\", '"', *map(chr, range(32))]}
 _ESCAPES |= {character: json.dumps(character)[1:-1] for character in _ALSO_ESCAPED}
 _ESCAPED = re.compile(f"[{re.escape(''.join(_ESCAPES))}]")
-_SPECIALS = Specials(filter(str.isascii, _ESCAPES))
+_SPECIALS = SpecialCharacters(filter(str.isascii, _ESCAPES))
 
 
-def encode(rows: Rows, _: Options) -> Iterator[bytes]:
+def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
     keys = [_value(name, Kind.TEXT) for name in distinct_names(rows.columns)]
     # Every line repeats the names, and SQLite names an expression by its whole text.
     step = max(1, 4 * BATCH_BYTES // sum(map(len, keys)))
     for whole in rows.batches:
-        if isinstance(whole, Handful):
+        if isinstance(whole, SmallBatch):
             yield from (_line(keys, row) for row in whole.rows)
             continue
         for batch in (it for start in range(0, len(whole), step) for it in long_rows_apart(whole.slice(start, step))):
@@ -128,4 +128,4 @@ def _escape(found: re.Match[str]) -> str:
     return _ESCAPES[found[0]]
 
 
-JSON_LINES = Format("jsonStream", "application/jsonl; charset=utf-8", Content.TEXT, encode, decode, takes=(Handful,))
+JSON_LINES = Format("jsonStream", "application/jsonl; charset=utf-8", Content.TEXT, encode, decode, takes=(SmallBatch,))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gds.errors import LimitExceeded
 from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, Kind, text_and_strays, too_large
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 
 LONG_ROW_BYTES = 8 << 20
 PIECE_BYTES = 1 << 18
@@ -33,7 +33,7 @@ def end_of(pattern: re.Pattern[bytes], data: bytes | bytearray, start: int, stop
     return found.end() if (found := pattern.match(data, start, stop)) else start
 
 
-def check_row_size(size: int, reading: Reading) -> None:
+def check_row_size(size: int, reading: ReadContext) -> None:
     """For a decoder that holds so much of one row."""
     if size > LARGEST_ROW_BYTES:
         raise too_large()

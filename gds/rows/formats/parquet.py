@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from gds.rows import BATCH_BYTES, Rows
-from gds.rows.formats.base import Content, Format, Options
+from gds.rows.formats.base import Content, Format, WriteOptions
 from gds.rows.formats.reading.columnar import decode_parquet, is_parquet
 from gds.rows.formats.to_arrow import distinctly_typed
 
@@ -16,7 +16,7 @@ _ROW_GROUP_BYTES = 4 << 20
 _DICTIONARY_BYTES = 64 << 10
 
 
-def encode(rows: Rows, options: Options) -> Iterator[bytes]:
+def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
     # It brings the libraries of three cloud stores, which take 15 MB.
     import pyarrow.parquet as pq
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from gds.errors import ValueDoesNotFit
 from gds.rows import Column, Kind, Rows, bytes_of, distinct_names, each_value, text_and_strays
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.decimals import DECIMAL128_DIGITS, as_text_hint, sized
 from gds.rows.formats.vectorized import concatenate
 
@@ -42,7 +42,7 @@ def temporal(text: pa.Array, kind: Kind) -> pa.Array:
     return text.cast(_TYPES[kind])
 
 
-def typed(rows: Rows, options: Options) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+def typed(rows: Rows, options: WriteOptions) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     rows, as_text = sized(rows, options), options.text_columns(rows.columns)
     schema = pa.schema(
         pa.field(
@@ -66,7 +66,7 @@ def typed(rows: Rows, options: Options) -> tuple[pa.Schema, Iterator[pa.RecordBa
     return schema, batches()
 
 
-def distinctly_typed(rows: Rows, options: Options) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+def distinctly_typed(rows: Rows, options: WriteOptions) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """As `typed`, for a reader that finds columns by name."""
     schema, batches = typed(rows, options)
     schema = pa.schema(field.with_name(name) for field, name in zip(schema, distinct_names(rows.columns), strict=True))

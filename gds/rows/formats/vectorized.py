@@ -25,7 +25,7 @@ def scalar(text: str) -> pa.Scalar:
     return pa.scalar(text, pa.string())
 
 
-class Specials:
+class SpecialCharacters:
     """Finds which of some bytes, given as characters, a column holds, so that most columns need no escaping at all."""
 
     def __init__(self, characters: Iterable[str]) -> None:
@@ -41,13 +41,15 @@ class Specials:
         return {chr(byte) for byte in sought if byte in data}
 
 
-class XmlSpecials:
-    """As `Specials`, for UTF-8 that is to go into XML."""
+class XmlSpecialCharacters:
+    """As `SpecialCharacters`, for UTF-8 that is to go into XML."""
 
     def __init__(self, characters: Iterable[str]) -> None:
         self._sought = set(characters)
         # 0xEF starts the two forbidden characters that are not ASCII.
-        self._specials = Specials([*self._sought, "\xef", *filter(markup.FORBIDDEN.match, map(chr, range(32)))])
+        self._specials = SpecialCharacters(
+            [*self._sought, "\xef", *filter(markup.FORBIDDEN.match, map(chr, range(32)))]
+        )
 
     def within(self, data: bytes) -> set[str] | None:
         """None if there is a character that XML forbids."""

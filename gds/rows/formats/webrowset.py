@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gds.rows import NUMBERS, Column, Kind, Rows, utf8
-from gds.rows.batches import Handful
-from gds.rows.formats.base import Content, Format, Options
+from gds.rows.batches import SmallBatch
+from gds.rows.formats.base import Content, Format, WriteOptions
 from gds.rows.formats.long_values import gathered, long_rows_apart
 from gds.rows.formats.reading.rowset import decode, is_rowset
 from gds.rows.formats.webrowset_cells import Cells, carried
@@ -39,14 +39,14 @@ class _Form:
     rowset_type: str
     sync_provider: str
 
-    def encode(self, rows: Rows, _: Options) -> Iterator[bytes]:
+    def encode(self, rows: Rows, _: WriteOptions) -> Iterator[bytes]:
         yield (
             f'<?xml version="1.0" encoding="UTF-8"?>\n<{self.root}{self.namespace}>\n'
             f"{self._properties()}\n{_metadata(rows.columns)}\n<data>\n"
         ).encode()
         before, after = f"<{self.row}>", f"</{self.row}>\n"
         for batch in rows.batches:
-            if isinstance(batch, Handful):
+            if isinstance(batch, SmallBatch):
                 lines = (before + self.cells.of_row(rows.columns, row) + after for row in batch.rows)
                 yield "".join(lines).encode()
                 continue
@@ -117,8 +117,8 @@ _CURRENT = _Form(
 _BEFORE_JDK_5 = _Form("RowSet", "", "row", Cells("col", empty_string=""), "1004", "")
 
 WEB_ROW_SET = Format(
-    "webRowSetStream", "application/xml", Content.SAFE_XML, _CURRENT.encode, decode, is_rowset, takes=(Handful,)
+    "webRowSetStream", "application/xml", Content.SAFE_XML, _CURRENT.encode, decode, is_rowset, takes=(SmallBatch,)
 )
 ROW_SET = Format(
-    "rowSetStream", "application/xml", Content.SAFE_XML, _BEFORE_JDK_5.encode, decode, is_rowset, takes=(Handful,)
+    "rowSetStream", "application/xml", Content.SAFE_XML, _BEFORE_JDK_5.encode, decode, is_rowset, takes=(SmallBatch,)
 )

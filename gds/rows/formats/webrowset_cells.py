@@ -11,11 +11,19 @@ import pyarrow.compute as pc
 
 from gds import markup
 from gds.rows import FLOATS, INTEGERS, TEMPORAL, Column, Kind, bytes_of, each_value, text_and_strays, utf8
-from gds.rows.batches import Value
+from gds.rows.batches import ColumnGroups, Value, stacked, unstacked
 from gds.rows.formats import epoch
 from gds.rows.formats.long_values import LongRow, as_base64, byte_pieces, pieces, replace_each
-from gds.rows.formats.vectorized import Piece, XmlSpecials, concatenate, joined, or_else, replaced, scalar, strings
-from gds.rows.stacks import Stacks, stacked, unstacked
+from gds.rows.formats.vectorized import (
+    Piece,
+    XmlSpecialCharacters,
+    concatenate,
+    joined,
+    or_else,
+    replaced,
+    scalar,
+    strings,
+)
 
 _NULL = "<null/>"
 _STORAGE_CLASSES = {Kind.BIGINT: "integer", Kind.DOUBLE: "real", Kind.BINARY: "blob"}
@@ -23,7 +31,7 @@ _STORAGE_CLASSES = {Kind.BIGINT: "integer", Kind.DOUBLE: "real", Kind.BINARY: "b
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 _IN_TEXT = str.maketrans(_ESCAPES)
 _IN_ATTRIBUTE = str.maketrans(_ESCAPES | {'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
-_SPECIALS = XmlSpecials(_ESCAPES)
+_SPECIALS = XmlSpecialCharacters(_ESCAPES)
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Cells:
         start, end, arrays = f"<{self.tag}", f"</{self.tag}>", batch.columns
         texts, strays = zip(*map(text_and_strays, arrays), strict=True)
         quick: dict[int, tuple[Piece, pa.Array]] = {}
-        for group in Stacks(column.kind for column in columns).groups:
+        for group in ColumnGroups(column.kind for column in columns).groups:
             if plain := [index for index in group if strays[index] is None]:
                 quick |= self._together(columns[group[0]].kind, texts, plain)
         if len(quick) == len(columns) and all(isinstance(attributes, str) for attributes, _ in quick.values()):

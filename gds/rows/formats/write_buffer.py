@@ -3,7 +3,7 @@
 import io
 
 
-class Tray(io.BytesIO):
+class WriteBuffer(io.BytesIO):
     """It cannot seek, so zipfile puts each entry's sizes after its content.
 
     After a failure zipfile still writes its directory, but that is never taken.

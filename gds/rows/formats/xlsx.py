@@ -8,8 +8,8 @@ from string import ascii_uppercase
 from gds.errors import ValueDoesNotFit
 from gds.rows import Column, Kind, Rows, each_value
 from gds.rows.formats import xlsx_cells
-from gds.rows.formats.base import Content, Format, Options, Reading
-from gds.rows.formats.write_buffer import Tray
+from gds.rows.formats.base import Content, Format, ReadContext, WriteOptions
+from gds.rows.formats.write_buffer import WriteBuffer
 from gds.rows.formats.xlsx_cells import APPLICATION, MOST_CHARACTERS, PROPERTIES_PART
 
 MOST_ROWS, MOST_COLUMNS = 1 << 20, 1 << 14
@@ -51,13 +51,13 @@ _PARTS = {
 }
 
 
-def encode(rows: Rows, options: Options) -> Iterator[bytes]:
+def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
     if len(rows.columns) > MOST_COLUMNS:
         raise ValueDoesNotFit(
             f"Column {MOST_COLUMNS + 1}, '{rows.columns[MOST_COLUMNS].name}': a sheet has only {MOST_COLUMNS} columns.",
             hint=_OTHER_FORMAT,
         )
-    sheet, tray = _Sheet(rows.columns, options), Tray()
+    sheet, tray = _Sheet(rows.columns, options), WriteBuffer()
     parts = {name: [(_DECLARATION + text).encode()] for name, text in _PARTS.items()}
     with zipfile.ZipFile(tray, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, chunks in [*parts.items(), (f"xl/{_SHEET}", sheet.chunks(rows))]:
@@ -70,7 +70,7 @@ def encode(rows: Rows, options: Options) -> Iterator[bytes]:
 
 
 class _Sheet:
-    def __init__(self, columns: Sequence[Column], options: Options) -> None:
+    def __init__(self, columns: Sequence[Column], options: WriteOptions) -> None:
         self._columns = columns
         as_text = options.text_columns(columns)
         letters = chain.from_iterable(product(ascii_uppercase, repeat=count) for count in (1, 2, 3))
@@ -119,7 +119,7 @@ def _width(column: Column) -> int:
     return min(max(_WIDTHS.get(column.kind, _NARROWEST), len(column.name) + 2, (column.scale or 0) + 8), _WIDEST)
 
 
-def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
+def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
     from gds.rows.formats.reading import xlsx
 
     return xlsx.decode(chunks, reading)

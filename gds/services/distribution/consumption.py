@@ -15,14 +15,14 @@ from gds.builder.values import ROW_INPUTS
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
 from gds.container.jobs import rights
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.audit import Movement
-from gds.container.jobs.context import Means
-from gds.container.jobs.factory import Maker
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.audit import AuditedTransfer
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.factory import JobFactory
 from gds.container.jobs.job import Job
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.state import Status
-from gds.container.ogsi.service import Upload, argument
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.state import JobStatus
+from gds.container.ogsi.service import StreamedBody, argument
 from gds.container.ogsi.service_data import ServiceData
 from gds.core.cancellation import Cancellation
 from gds.errors import (
@@ -40,13 +40,13 @@ from gds.errors import (
 )
 from gds.markup import GDS, Element, element
 from gds.services.distribution import delivery_xml, events
-from gds.services.distribution.delivery import Parcel
-from gds.services.distribution.ingest import Arrival
-from gds.services.distribution.payload import Form
+from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.ingest import Ingest
+from gds.services.distribution.payload import PayloadFormat
 from gds.services.distribution.recipients.table import check_writable
 from gds.services.distribution.request_body import fed
-from gds.services.distribution.table_load import Loading, Moved
-from gds.services.distribution.transform import Shaping
+from gds.services.distribution.table_load import TableLoad, TransferCounts
+from gds.services.distribution.transform import Transform
 from gds.services.session.transport import data_in
 from gds.soap import addresses
 
@@ -61,26 +61,26 @@ class Consumption(Job):
     noun = "consumption"
     fixed = ("subscription",)
 
-    def __init__(self, parent: Maker, path: str, creator: Caller, rules: Rules) -> None:
+    def __init__(self, parent: JobFactory, path: str, creator: Caller, rules: JobRules) -> None:
         self._changing = threading.Lock()
-        self._awaited: dict[str | None, dict[str, tuple[Parcel, Form]]] = {}
+        self._awaited: dict[str | None, dict[str, tuple[Delivery, PayloadFormat]]] = {}
         self._arriving: set[Cancellation] = set()
         super().__init__(parent, path, creator, rules)
 
     @classmethod
-    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
         if "stylesheet" in rules:
             raise BadMessage("Only getData applies a stylesheet.", hint="Use a transformation, in SQL.")
         if "table" in rules:
-            Loading.of(rules)
+            TableLoad.of(rules)
             check_writable(_factory_of(parent), means)
             rules.choice("format", ROW_INPUTS, "webrowset")
-            Shaping.of(rules).check(means)
+            Transform.of(rules).check(means)
         elif given := [it for it in ("mode", "key", "filter", "transformation", "format") if it in rules]:
             raise BadMessage(f"A consumption with a {given[0]} needs a subscription to pull from, or a table to load.")
         return rules
 
-    def work(self, attempt: Attempt) -> None:
+    def work(self, attempt: JobAttempt) -> None:
         """It does nothing by itself."""
 
     def check_rights(self) -> None:
@@ -97,7 +97,7 @@ class Consumption(Job):
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {GDS("event"): lambda tag: events.to_xml(tag, self._recall("events"))}
 
-    def change_rules(self, change: Rules, caller: Caller) -> None:
+    def change_rules(self, change: JobRules, caller: Caller) -> None:
         with self._altering:
             if _route_in(self.rules.altered(change)) != _route_in(self.rules):
                 if self._recall("has_changes"):
@@ -129,7 +129,7 @@ class Consumption(Job):
                 del awaited[next(iter(awaited))]
         return _reply(parcel, element(GDS("stream"), stream))
 
-    def upload(self, name: str, caller: Caller) -> Upload:
+    def upload(self, name: str, caller: Caller) -> StreamedBody:
         """`name` is one that deliverData has given, or DELIVERYID.FORMAT."""
         self._check(caller)
         with self._changing:
@@ -152,20 +152,20 @@ class Consumption(Job):
         super().end(how)
         self._interrupt(ServiceHasTerminated(f"The consumption {how}."))
 
-    def _halt(self, status: Status, request: Element) -> Element:
+    def _halt(self, status: JobStatus, request: Element) -> Element:
         reply = super()._halt(status, request)
         self._interrupt(halted(self.noun, status))
         return reply
 
     def _take(
-        self, parcel: Parcel, form: Form, caller: Caller, chunks: Iterator[bytes], cancellation: Cancellation
+        self, parcel: Delivery, form: PayloadFormat, caller: Caller, chunks: Iterator[bytes], cancellation: Cancellation
     ) -> Element:
         means, sender = self.means.of_job(self.path, self.creator), self.means.of(caller)
         route = (f"delivery {parcel.id}", f"table {self.rules.text('table')}", self.resource_served)
         with self._receiving(caller, cancellation), sender.moving("deliverData", self.path, *route) as movement:
             # In a chain, the rest can still be read after a decoder has closed its input.
             chunks = chain(movement.passing(chunks))
-            arrival = Arrival(parcel, form, chunks, f"{self.path} {caller.name}", cancellation)
+            arrival = Ingest(parcel, form, chunks, f"{self.path} {caller.name}", cancellation)
             with self._altering:
                 rules = self.rules
             moved = self._load(arrival, rules, means, movement)
@@ -178,7 +178,7 @@ class Consumption(Job):
             self.course.count(size=movement.size, rows=moved.rows, succeeded=self.container.clock())
         return _reply(parcel)
 
-    def _load(self, arrival: Arrival, rules: Rules, means: Means, movement: Movement) -> Moved:
+    def _load(self, arrival: Ingest, rules: JobRules, means: JobContext, movement: AuditedTransfer) -> TransferCounts:
         """The ledger knows a retry by its load. One file can give another, if the rules change or read the clock."""
         parcel = arrival.parcel
 
@@ -191,7 +191,7 @@ class Consumption(Job):
             moved = arrival.load(rules, _factory_of(self.factory), means)
         except RequestIdTaken:
             if digest() in self._recall("arrived"):
-                return Moved(movement.size, 0)
+                return TransferCounts(movement.size, 0)
             raise RequestIdTaken(
                 f"The delivery '{parcel.id}' has arrived before, with other data or under other rules, "
                 "so this was not loaded.",
@@ -232,7 +232,7 @@ class Consumption(Job):
         try:
             rights.check(self, self.course.record.standing)
         except (NotAuthenticated, NotPermitted) as error:
-            self.course.halt(Status.FAILED, error)
+            self.course.halt(JobStatus.FAILED, error)
             self.course.check_is_live()
 
     def _recall(self, name: str) -> Any:
@@ -245,16 +245,16 @@ class Consumption(Job):
         for cancellation in self._arriving.copy():
             self.container.threads.start(partial(cancellation.cancel, reason), "cancel")
 
-    def _described(self, delivery: Element) -> Parcel:
+    def _described(self, delivery: Element) -> Delivery:
         return delivery_xml.from_xml(delivery, self.container.clock(), _no_rows)
 
-    def _form(self, name: str, request: Element | None = None) -> Form:
+    def _form(self, name: str, request: Element | None = None) -> PayloadFormat:
         if "table" not in self.rules:
             raise BadMessage("This consumption has no table, so it takes only events.", hint="Alter it to have one.")
-        return Form.of(name or self.rules.text("format"), request)
+        return PayloadFormat.of(name or self.rules.text("format"), request)
 
 
-def _route_in(rules: Rules) -> object:
+def _route_in(rules: JobRules) -> object:
     return rules.exact("table"), rules.text("filter"), rules.text("transformation")
 
 
@@ -262,9 +262,9 @@ def _no_rows() -> NoReturn:
     raise BadMessage("The delivery has no data.")
 
 
-def _factory_of(office: Maker) -> str:
+def _factory_of(office: JobFactory) -> str:
     return office.host.public_url + addresses.factory(office.resource_served or "")
 
 
-def _reply(parcel: Parcel, *more: Element) -> Element:
+def _reply(parcel: Delivery, *more: Element) -> Element:
     return element(GDS("deliverDataResponse"), element(GDS("deliveryId"), parcel.id), *more)

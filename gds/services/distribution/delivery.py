@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.attempt import JobAttempt
 from gds.rows import Rows
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Delivery:
     """Users call it a delivery."""
 
     # The same at every attempt, and that of no other content anywhere. It has only letters, digits and hyphens.
@@ -33,5 +33,5 @@ class Parcel:
 
 
 class Recipient(Protocol):
-    def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+    def deliver(self, parcel: Delivery, attempt: JobAttempt) -> None:
         """Return only once the recipient has it, and count it as `moved`. It may have had it before."""

@@ -8,7 +8,7 @@ from gds import markup
 from gds.errors import BadMessage
 from gds.markup import GDS, Element, element
 from gds.rows import Rows
-from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.delivery import Delivery
 from gds.soap import lifetime
 
 _ID = re.compile(r"[\x21-\x7e]{1,200}")
@@ -17,7 +17,7 @@ _LONGEST_KEY = 2000
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
-def facts_of(parcel: Parcel) -> dict[str, object]:
+def facts_of(parcel: Delivery) -> dict[str, object]:
     return {
         "deliveryId": parcel.id,
         "number": parcel.number,
@@ -32,7 +32,7 @@ def facts_of(parcel: Parcel) -> dict[str, object]:
     }
 
 
-def to_xml(parcel: Parcel, tag: str = GDS("delivery")) -> Element:
+def to_xml(parcel: Delivery, tag: str = GDS("delivery")) -> Element:
     node = element(tag)
     for name, given in facts_of(parcel).items():
         for value in given if isinstance(given, tuple) else [given]:
@@ -40,7 +40,7 @@ def to_xml(parcel: Parcel, tag: str = GDS("delivery")) -> Element:
     return node
 
 
-def from_xml(node: Element, now: float, rows: Callable[[], AbstractContextManager[Rows]]) -> Parcel:
+def from_xml(node: Element, now: float, rows: Callable[[], AbstractContextManager[Rows]]) -> Delivery:
     """As a sender has described it. Only the id is needed."""
 
     def text(name: str, default: str) -> str:
@@ -64,7 +64,7 @@ def from_xml(node: Element, now: float, rows: Callable[[], AbstractContextManage
     if len(", ".join(key)) > _LONGEST_KEY:
         raise BadMessage(f"The names in a delivery's key have more than {_LONGEST_KEY} characters.")
     has_changes = flag("hasChanges", False)
-    return Parcel(
+    return Delivery(
         id=delivery_id,
         number=count("number"),
         name=text("name", "")[:200],

@@ -6,7 +6,7 @@ from gds import markup
 from gds.errors import LimitExceeded
 from gds.markup import Element
 from gds.services.distribution import delivery_xml
-from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.delivery import Delivery
 from gds.soap import lifetime
 
 MOST = 100
@@ -14,7 +14,7 @@ MOST = 100
 Told = Sequence[tuple[str | None, str, str]]
 
 
-def added(told: Told, parcels: Sequence[Parcel], sender: str | None, now: float) -> Told:
+def added(told: Told, parcels: Sequence[Delivery], sender: str | None, now: float) -> Told:
     """One that its sender has told before keeps its place."""
     if len(parcels) > MOST:
         raise LimitExceeded(f"A consumption keeps its latest {MOST} events.", hint="Send fewer at once.")

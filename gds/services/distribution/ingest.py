@@ -5,31 +5,31 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gds.container.calls.data_service import DataService
-from gds.container.jobs.context import Means
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, NotFound
 from gds.rows import folded
-from gds.services.distribution.delivery import Parcel
-from gds.services.distribution.payload import Form
+from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.payload import PayloadFormat
 from gds.services.distribution.source import table_at
-from gds.services.distribution.table_load import Loading, Moved
-from gds.services.distribution.transform import Shaping
+from gds.services.distribution.table_load import TableLoad, TransferCounts
+from gds.services.distribution.transform import Transform
 
 _TEXT_TYPE = re.compile("char|text|clob|enum", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Arrival:
+class Ingest:
     # Without its rows, which are the chunks.
-    parcel: Parcel
-    form: Form
+    parcel: Delivery
+    form: PayloadFormat
     chunks: Iterator[bytes]
     sender: str
     cancellation: Cancellation
 
-    def load(self, rules: Rules, factory: str, means: Means) -> Moved:
-        parcel, loading, shaping, key = self.parcel, Loading.of(rules), Shaping.of(rules), tuple(rules.exact("key"))
+    def load(self, rules: JobRules, factory: str, means: JobContext) -> TransferCounts:
+        parcel, loading, shaping, key = self.parcel, TableLoad.of(rules), Transform.of(rules), tuple(rules.exact("key"))
         with means.data_service(factory) as service:
             if not shaping.queries and not (parcel.has_changes and parcel.is_whole):
                 # The load reads the file, because it knows the types of the table's columns.
@@ -42,7 +42,7 @@ class Arrival:
             with shaping.applied(given, means, self.cancellation) as shaped:
                 return loading.load(_keyed(shaped, key), service, self.sender, self.cancellation)
 
-    def _texts(self, table: str, shaping: Shaping, service: DataService, means: Means) -> set[str]:
+    def _texts(self, table: str, shaping: Transform, service: DataService, means: JobContext) -> set[str]:
         """The file's columns that reach a text column of the table as they are. No type must respell those."""
         try:
             columns = table_at(service, table, self.cancellation).columns if self.form.infers_kinds else ()
@@ -53,7 +53,7 @@ class Arrival:
         return {source for it in texts if (source := sources.get(it, it))}
 
 
-def _keyed(parcel: Parcel, key: tuple[str, ...]) -> Parcel:
+def _keyed(parcel: Delivery, key: tuple[str, ...]) -> Delivery:
     if parcel.has_changes and key and parcel.key and {*map(folded, key)} != {*map(folded, parcel.key)}:
         raise BadMessage(
             f"The changes go by the key ({', '.join(parcel.key)}), and the consumption by ({', '.join(key)}).",

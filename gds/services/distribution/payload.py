@@ -9,28 +9,28 @@ from functools import cache, partial
 
 from gds import markup
 from gds.builder.values import ROW_INPUTS, ROW_OUTPUTS
-from gds.container.jobs.context import Means
+from gds.container.jobs.context import JobContext
 from gds.core import plugins
 from gds.core.cancellation import Cancellation
-from gds.core.limits.decoders import DecoderPlaces
+from gds.core.limits.decoders import DecoderSlots
 from gds.errors import BadMessage, nearest
 from gds.markup import Element
 from gds.rows import Rows
 from gds.rows.formats import compression
-from gds.rows.formats.base import Format, Reading, recognised
+from gds.rows.formats.base import Format, ReadContext, recognised
 from gds.rows.formats.reading.inputs import decoded
 from gds.rows.formats.reading.options import NAMES
 
 
 @dataclass(frozen=True)
-class Form:
+class PayloadFormat:
     # One of ROW_INPUTS.
     format: str
     # As the attributes of a row input.
     options: Mapping[str, str]
 
     @classmethod
-    def of(cls, name: str, request: Element | None = None) -> "Form":
+    def of(cls, name: str, request: Element | None = None) -> "PayloadFormat":
         if (name := "webrowset" if name.lower() in ("", "xml") else name.lower()) not in ROW_INPUTS:
             raise BadMessage(f"There is no format '{name[:60]}'.", hint=nearest(name, ROW_INPUTS))
         parts = () if request is None else markup.children(request, "reading")
@@ -57,20 +57,20 @@ class Form:
     def rows(
         self,
         chunks: Iterator[bytes],
-        means: Means,
+        means: JobContext,
         cancellation: Cancellation,
         texts: Collection[str] = (),
         *,
         keeps_spellings: bool = False,
     ) -> Iterator[Rows]:
-        """As a load reads them, and only once. `texts` and `keeps_spellings` are as in `Reading`."""
+        """As a load reads them, and only once. `texts` and `keeps_spellings` are as in `ReadContext`."""
         name, implied = ("csv", {"delimiter": "\t"}) if self.format == "tsv" else (self.format, {})
         options, limits = {**implied, **self.options}, means.container.limits
         formats: dict[str, Format] = {it: plugins.load("formats", it) for it in (name, *ROW_OUTPUTS)}
-        places = DecoderPlaces(means.container.shares, means.caller.name, cancellation)
+        places = DecoderSlots(means.container.shares, means.caller.name, cancellation)
         with ExitStack() as held:
             reserve = cache(partial(held.enter_context, places.memory()))
-            reading = Reading(
+            reading = ReadContext(
                 means.spool,
                 limits,
                 cancellation,

@@ -6,15 +6,15 @@ import time
 from typing import TYPE_CHECKING, cast
 
 from gds.container.access.caller import Caller
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
-from gds.container.jobs.factory import Maker
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.state import Status
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.factory import JobFactory
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.state import JobStatus
 from gds.errors import DiskFull, GdsError, ResultNotReady, StateUnavailable, TimeLimitExceeded
 from gds.markup import Element
-from gds.services.distribution.queue.delivery_queue import Backlog
-from gds.services.distribution.queue_reader import Outlet
+from gds.services.distribution.queue.delivery_queue import DeliveryQueue
+from gds.services.distribution.queue_reader import SubscriptionReader
 from gds.services.distribution.recipients import recipient_for
 
 if TYPE_CHECKING:
@@ -23,16 +23,16 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
-class Propagation(Outlet):
+class Propagation(SubscriptionReader):
     noun = "propagation"
 
-    def __init__(self, parent: "Subscription", path: str, creator: Caller, rules: Rules) -> None:
+    def __init__(self, parent: "Subscription", path: str, creator: Caller, rules: JobRules) -> None:
         # Keeps a start from coming between its failure and the loss of its place.
         self._lapsing = threading.Lock()
         super().__init__(parent, path, creator, rules)
 
     @classmethod
-    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
         (subscription := cast("Subscription", parent)).check_is_open_to(means.caller)
         rules.number("retentionSeconds", 1, means.container.limits.longest_job_seconds)
         schedule = subscription.course.schedule
@@ -44,11 +44,11 @@ class Propagation(Outlet):
     def gives_up(self) -> bool:
         return False
 
-    def route_in(self, rules: Rules) -> object:
+    def route_in(self, rules: JobRules) -> object:
         is_status = rules.text("information").lower() == "status"
         return None if is_status else (rules.text("recipient"), rules.exact("table"))
 
-    def wake(self, backlog: Backlog) -> None:
+    def wake(self, backlog: DeliveryQueue) -> None:
         standing = self.course.record.standing
         if "retentionSeconds" in self.rules:
             self.container.timetable.add(self._watch_retention)
@@ -58,13 +58,13 @@ class Propagation(Outlet):
 
     def resume(self, request: Element, caller: Caller) -> Element:
         with self._lapsing:
-            if self.status is not Status.CANCELLED:
+            if self.status is not JobStatus.CANCELLED:
                 self.backlog.come_back(self.path)
             reply = super().resume(request, caller)
         self.wake(self.backlog)
         return reply
 
-    def work(self, attempt: Attempt) -> None:
+    def work(self, attempt: JobAttempt) -> None:
         recipient = recipient_for(attempt.rules, attempt.means, has_changes=self.factory.rules.flag("changes"))
         (backlog := self.backlog).come_back(self.path)
         self.take_aim()
@@ -120,6 +120,6 @@ class Propagation(Outlet):
             hint="Start it. It goes on with a delivery that has all the rows.",
         )
         # In this order, no crash can leave the loss unsaid.
-        self.course.halt(Status.FAILED, error)
+        self.course.halt(JobStatus.FAILED, error)
         self.backlog.release(self.path, has_lapsed=True)
         return False

@@ -8,40 +8,40 @@ from typing import TYPE_CHECKING, cast
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
-from gds.container.jobs.factory import Maker
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.state import Status
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.factory import JobFactory
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.state import JobStatus
 from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, BadSchedule, GdsError, JobStopped, NotAuthenticated, NotPermitted, RequestIdTaken
 from gds.markup import Element
 from gds.rows import Rows, copy
 from gds.services.distribution.payload import short_digest
-from gds.services.distribution.queue.jobs import Queueing
-from gds.services.distribution.source import Terms, check_columns
+from gds.services.distribution.queue.jobs import QueueOwner
+from gds.services.distribution.source import SourceRules, check_columns
 
 if TYPE_CHECKING:
-    from gds.services.distribution.service import Distribution
+    from gds.services.distribution.service import DistributionService
 
 _REQUESTS_REMEMBERED = 100
 
 
-class Publication(Queueing):
+class Publication(QueueOwner):
     """Rows that are handed in wait in its own queue, whose readers are its subscriptions."""
 
     noun = "publication"
     fixed = ("name",)
 
-    def __init__(self, parent: "Distribution", path: str, creator: Caller, rules: Rules) -> None:
+    def __init__(self, parent: "DistributionService", path: str, creator: Caller, rules: JobRules) -> None:
         super().__init__(parent, path, creator, rules)
         self._taking = threading.Lock()
         for subscription in parent.subscriptions_to(path) if self.takes_rows else ():
             subscription.follow(self)
 
     @classmethod
-    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
-        office = cast("Distribution", parent)
+    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
+        office = cast("DistributionService", parent)
         office.database()
         if "://" in rules.required("name"):
             raise BadMessage("A publication's name cannot look like an id.", hint="Leave out the ://.")
@@ -53,7 +53,7 @@ class Publication(Queueing):
     def takes_rows(self) -> bool:
         return not has_sql(self.rules)
 
-    def change_rules(self, change: Rules, caller: Caller) -> None:
+    def change_rules(self, change: JobRules, caller: Caller) -> None:
         if has_sql(self.rules.altered(change)) != has_sql(self.rules):
             raise BadMessage("A publication cannot change between SQL and rows handed in.", hint="Create a new one.")
         super().change_rules(change, caller)
@@ -101,7 +101,7 @@ class Publication(Queueing):
         self.container.state.eventually(lambda: self.course.count(size=entry.size, rows=entry.inserts))
         return entry.inserts
 
-    def work(self, attempt: Attempt) -> None:
+    def work(self, attempt: JobAttempt) -> None:
         """A run asks one of every subscription."""
         for subscription in self.factory.subscriptions_to(self.path):
             if subscription.status.is_live:
@@ -133,7 +133,7 @@ class Publication(Queueing):
         for subscription in self.factory.subscriptions_to(self.path):
             try:
                 if subscription.status.is_live:
-                    subscription.course.halt(Status.FAILED, self._stopped(how))
+                    subscription.course.halt(JobStatus.FAILED, self._stopped(how))
             except GdsError:
                 return
 
@@ -144,14 +144,14 @@ class Publication(Queueing):
         )
 
 
-def has_sql(rules: Rules) -> bool:
+def has_sql(rules: JobRules) -> bool:
     return "query" in rules or "table" in rules
 
 
-def terms_of(rules: Rules) -> Terms:
-    return Terms("".join(rules.exact("query")), "".join(rules.exact("table")), key=tuple(rules.exact("key")))
+def terms_of(rules: JobRules) -> SourceRules:
+    return SourceRules("".join(rules.exact("query")), "".join(rules.exact("table")), key=tuple(rules.exact("key")))
 
 
-def may_subscribe(rules: Rules, publisher: str | None, caller: Caller) -> bool:
+def may_subscribe(rules: JobRules, publisher: str | None, caller: Caller) -> bool:
     listed = markup.texts(rules.node, "subscriber")
     return not listed or caller.name == publisher or caller.name in listed

@@ -7,7 +7,7 @@ from gds.container.access.caller import Caller
 from gds.core.cancellation import Cancellation
 from gds.errors import TimeLimitExceeded
 from gds.markup import Element
-from gds.services.distribution.payload import Form
+from gds.services.distribution.payload import PayloadFormat
 from gds.services.distribution.publication import Publication
 from gds.services.session.transport import data_in
 
@@ -16,7 +16,7 @@ def publish(publication: Publication, request: Element, caller: Caller) -> None:
     publication.course.check_is_live()
     (office := publication.factory).database()
     means, limits = office.means.of(caller), office.container.limits
-    form, data = Form.of("".join(markup.texts(request, "format")), request), data_in(request)
+    form, data = PayloadFormat.of("".join(markup.texts(request, "format")), request), data_in(request)
     too_slow = TimeLimitExceeded(f"Reading the data took more than {limits.query_seconds:g} s (limits.query_seconds).")
     with (
         Cancellation().or_after(limits.query_seconds, too_slow) as in_time,

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.attempt import JobAttempt
 from gds.rows import CHANGE, CHANGE_COLUMN, Rows, RowWriter, copy
 from gds.services.distribution.changes import compare, fingerprint
-from gds.services.distribution.queue.delivery_queue import Backlog
-from gds.services.distribution.queue.entries import Entry
+from gds.services.distribution.queue.delivery_queue import DeliveryQueue
+from gds.services.distribution.queue.entries import QueueEntry
 
 
 @dataclass(frozen=True)
-class Publishing:
-    backlog: Backlog
-    attempt: Attempt
+class DeliveryPublisher:
+    backlog: DeliveryQueue
+    attempt: JobAttempt
     name: str
     key: Sequence[str]
     # Facts of the queue's head by which a retry knows that this read has been published.
@@ -49,7 +49,7 @@ class Publishing:
                 backlog.charge(baseline.path.stat().st_size)
                 self._publish([replace(it, has_changes=True) for it in entries], baseline=baseline.path.name)
 
-    def _publish(self, entries: Sequence[Entry], *, baseline: str = "", fingerprint: str = "") -> None:
+    def _publish(self, entries: Sequence[QueueEntry], *, baseline: str = "", fingerprint: str = "") -> None:
         self.attempt.cancellation.check()
         named = [replace(it, name=self.name, key=self.key) for it in entries]
         self.backlog.publish(named, baseline=baseline, fingerprint=fingerprint, **self.mark)

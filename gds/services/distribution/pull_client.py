@@ -15,7 +15,7 @@ from gds.errors import GdsError, NoSuchService, ServiceHasTerminated, TransferFa
 from gds.markup import GDS, OGSI, Element, element
 from gds.rows import Rows
 from gds.services.distribution import delivery_xml
-from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.delivery import Delivery
 from gds.soap import addresses, faults, lifetime
 from gds.soap.downloads import END_BYTES, END_MARK
 from gds.soap.queries import by_names, finding
@@ -26,7 +26,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
 
 
 @dataclass(frozen=True)
-class Puller:
+class PullClient:
     """Store the two handles, and make it anew for each attempt."""
 
     link: Link
@@ -89,11 +89,11 @@ class Puller:
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
             job = next(self._call(self.subscription, query).iterfind("{*}result/*/*"), element("none"))
 
-    def next(self, after: int = 0) -> Parcel | None:
+    def next(self, after: int = 0) -> Delivery | None:
         """Acknowledge the deliveries up to that number, and describe the oldest that is left."""
         return self._describe(_term("after", str(after)))
 
-    def waiting(self, after: int) -> list[Parcel]:
+    def waiting(self, after: int) -> list[Delivery]:
         """Describe all the deliveries after that number, and acknowledge none."""
         parcels = []
         while (parcel := self._describe(_term("beyond", str(after)))) and parcel.number > after:
@@ -113,7 +113,7 @@ class Puller:
     def _service(self) -> str:
         return self.subscription.rpartition("/")[0]
 
-    def _describe(self, which: Element) -> Parcel | None:
+    def _describe(self, which: Element) -> Delivery | None:
         request = _term("getData", _term("id", self.consumption), which, _term("count", "0"))
         if (delivery := self._call(self._service, request).find("{*}delivery")) is None:
             return None

@@ -12,22 +12,22 @@ import pybase64
 from gds import markup
 from gds.builder.values import ROW_OUTPUTS
 from gds.container.access.caller import Caller
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
-from gds.container.jobs.factory import Maker
-from gds.container.jobs.rules import Rules
-from gds.container.ogsi.service import Stream
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.factory import JobFactory
+from gds.container.jobs.rules import JobRules
+from gds.container.ogsi.service import StreamedReply
 from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, LimitExceeded, NoSuchStream, Terminated, ValueDoesNotFit
 from gds.markup import GDS, Element, element
 from gds.rows import Rows
 from gds.rows.files import RowsFile
 from gds.rows.formats.arrow import ARROW
-from gds.rows.formats.base import Format, Options
+from gds.rows.formats.base import Format, WriteOptions
 from gds.services.distribution import delivery_xml
-from gds.services.distribution.queue.entries import Entry
-from gds.services.distribution.queue_reader import Outlet
-from gds.services.distribution.transform import Shaping
+from gds.services.distribution.queue.entries import QueueEntry
+from gds.services.distribution.queue_reader import SubscriptionReader
+from gds.services.distribution.transform import Transform
 from gds.services.results import fetch
 from gds.services.session.blocks import whole_number
 
@@ -39,17 +39,17 @@ _PAGE_BYTES = 700_000
 _ROW_BYTES = 7_000_000
 
 
-class PullingConsumption(Outlet):
+class PullingConsumption(SubscriptionReader):
     noun = "consumption"
 
-    def __init__(self, parent: "Subscription", path: str, creator: Caller, rules: Rules) -> None:
+    def __init__(self, parent: "Subscription", path: str, creator: Caller, rules: JobRules) -> None:
         self._shaping = threading.Lock()
-        self._shaped: Entry | None = None
+        self._shaped: QueueEntry | None = None
         self._ending = Cancellation()
         super().__init__(parent, path, creator, rules)
 
     @classmethod
-    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
         (subscription := cast("Subscription", parent)).check_is_open_to(means.caller)
         for name in ("table", "mode", "key", "sender"):
             if name in rules:
@@ -60,7 +60,7 @@ class PullingConsumption(Outlet):
         if "stylesheet" in rules and not _format_in(rules).endswith("rowset"):
             raise BadMessage("A stylesheet needs XML.", hint="Choose the format webrowset or rowset.")
         _format_in(rules)
-        columns, key = subscription.outline() if (shaping := Shaping.of(rules)).queries else ((), ())
+        columns, key = subscription.outline() if (shaping := Transform.of(rules)).queries else ((), ())
         shaping.check(means, columns, key, has_changes=subscription.rules.flag("changes"))
         return rules
 
@@ -68,11 +68,11 @@ class PullingConsumption(Outlet):
     def is_prompt(self) -> bool:
         return False
 
-    def work(self, attempt: Attempt) -> None:
+    def work(self, attempt: JobAttempt) -> None:
         """It does nothing by itself."""
 
-    def route_in(self, rules: Rules) -> object:
-        return Shaping.of(rules).queries
+    def route_in(self, rules: JobRules) -> object:
+        return Transform.of(rules).queries
 
     def take_aim(self) -> None:
         # A whole delivery that has been fetched in its old shape may yet be acknowledged.
@@ -107,7 +107,7 @@ class PullingConsumption(Outlet):
             markup.add(reply, GDS("more"), str(offset))
         return reply
 
-    def stream(self, name: str, lossless: bool, caller: Caller) -> Stream:
+    def stream(self, name: str, lossless: bool, caller: Caller) -> StreamedReply:
         """`name` is a delivery's number and, after a slash, the options of a kept result's download."""
         number, _, options = name.partition("/")
         self._check(caller)
@@ -140,9 +140,9 @@ class PullingConsumption(Outlet):
     def _route(self, operation: str, delivery: str) -> tuple[str, str, str, str, str | None]:
         return operation, self.path, f"delivery {delivery}", "reply", self.resource_served
 
-    def _as_shaped(self, entry: Entry, caller: Caller) -> Entry:
+    def _as_shaped(self, entry: QueueEntry, caller: Caller) -> QueueEntry:
         """It is shaped once for all its pages. After a restart, shaping gives the same rows in the same order."""
-        if not (shaping := Shaping.of(self.rules)).queries:
+        if not (shaping := Transform.of(self.rules)).queries:
             return entry
         name = f"{entry.file}.{hashlib.sha256(f'{self.path} {shaping.queries}'.encode()).hexdigest()[:16]}"
         with self._shaping:
@@ -157,9 +157,10 @@ class PullingConsumption(Outlet):
             return self._shaped
 
     def _format(self, caller: Caller) -> Format:
-        plain, shaping = self.factory.factory.scope.formats[ROW_OUTPUTS[_format_in(self.rules)]], Shaping.of(self.rules)
+        plain = self.factory.factory.scope.formats[ROW_OUTPUTS[_format_in(self.rules)]]
+        shaping = Transform.of(self.rules)
 
-        def encode(rows: Rows, options: Options) -> Iterator[bytes]:
+        def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
             assert plain.encode
             chunks = plain.encode(rows, replace(options, scratch=self.means.spool.file))
             return shaping.styled(chunks, self.means.of(caller), self._ending) if shaping.stylesheet else chunks
@@ -176,7 +177,7 @@ class PullingConsumption(Outlet):
         count = min(count, file.row_count - offset, max(file.row_count * _PAGE_BYTES // file.path.stat().st_size, 1))
         while True:
             try:
-                chunks = encode(Rows(file.columns, file.batches(offset, count)), Options())
+                chunks = encode(Rows(file.columns, file.batches(offset, count)), WriteOptions())
                 if (data := _within(_ROW_BYTES, chunks)) is None:
                     size = 2 * _ROW_BYTES
                 elif (size := len(data)) <= _PAGE_BYTES or count <= 1:
@@ -200,5 +201,5 @@ def _within(most: int, chunks: Iterator[bytes]) -> bytes | None:
     return bytes(data)
 
 
-def _format_in(rules: Rules) -> str:
+def _format_in(rules: JobRules) -> str:
     return rules.choice("format", ROW_OUTPUTS, "webrowset")

@@ -5,10 +5,10 @@ from abc import abstractmethod
 from typing import TYPE_CHECKING
 
 from gds.container.access.caller import Caller
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.rules import JobRules
 from gds.container.ogsi.service_data import ServiceData
 from gds.markup import GDS
-from gds.services.distribution.queue.jobs import Reader
+from gds.services.distribution.queue.jobs import QueueReader
 
 if TYPE_CHECKING:
     from gds.services.distribution.subscription import Subscription
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 _FOR_THE_SUBSCRIBER = ("findServiceData", "stop", "cancel", "destroy")
 
 
-class Outlet(Reader):
+class SubscriptionReader(QueueReader):
     fixed = ("subscription",)
     factory: "Subscription"
 
-    def __init__(self, parent: "Subscription", path: str, creator: Caller, rules: Rules) -> None:
+    def __init__(self, parent: "Subscription", path: str, creator: Caller, rules: JobRules) -> None:
         super().__init__(parent, path, creator, rules)
         self.backlog = parent.backlog
         self.backlog.join(self.path, self.aim_of(self.rules))
@@ -30,16 +30,16 @@ class Outlet(Reader):
         self.follow(parent)
 
     @abstractmethod
-    def route_in(self, rules: Rules) -> object:
+    def route_in(self, rules: JobRules) -> object:
         """The rules under which changes fit the rows that were sent before them."""
 
-    def aim_of(self, rules: Rules) -> str:
+    def aim_of(self, rules: JobRules) -> str:
         return hashlib.sha256(repr(self.route_in(rules)).encode()).hexdigest()[:16]
 
     def take_aim(self) -> None:
         self.backlog.take_aim(self.path, self.aim_of(self.rules))
 
-    def change_rules(self, change: Rules, caller: Caller) -> None:
+    def change_rules(self, change: JobRules, caller: Caller) -> None:
         with self._altering:
             super().change_rules(change, caller)
             self.take_aim()

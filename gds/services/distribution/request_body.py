@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 
-from gds.container.ogsi.service import Upload
+from gds.container.ogsi.service import StreamedBody
 from gds.core.cancellation import Cancellation
 from gds.core.threads import Threads
 from gds.errors import CallerGone, GdsError, explained
@@ -13,10 +13,10 @@ from gds.markup import Element
 Work = Callable[[Iterator[bytes], Cancellation], Element]
 
 
-def fed(work: Work, threads: Threads) -> Upload:
+def fed(work: Work, threads: Threads) -> StreamedBody:
     feed = _Feed(work)
     threads.start(feed.run, "upload")
-    return Upload(feed.write, feed.finish, feed.abandon, feed.check)
+    return StreamedBody(feed.write, feed.finish, feed.abandon, feed.check)
 
 
 class _Feed:

@@ -7,11 +7,11 @@ import sqlalchemy
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.jobs.context import Means
+from gds.container.jobs.context import JobContext
 from gds.container.jobs.job import Job
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.service import Office, relayed
-from gds.container.jobs.state import Standing
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.service import JobService, relayed
+from gds.container.jobs.state import JobState
 from gds.container.ogsi.service import argument, operation
 from gds.container.ogsi.service_data import ServiceData
 from gds.container.site import Site
@@ -28,8 +28,8 @@ from gds.services.distribution.consumption import Consumption
 from gds.services.distribution.propagation import Propagation
 from gds.services.distribution.publication import Publication, may_subscribe
 from gds.services.distribution.pull_consumption import PullingConsumption
-from gds.services.distribution.queue.disk import Disk
-from gds.services.distribution.source import Source, Terms
+from gds.services.distribution.queue.disk import QueueDisk
+from gds.services.distribution.source import SourceRules, SubscriptionSource
 from gds.services.distribution.subscription import Subscription
 from gds.soap import addresses
 
@@ -39,21 +39,21 @@ _OPEN = ("createPropagation", "createConsumption", "getData", "deliverData", "de
 
 def deploy(site: Site) -> None:
     transform.sweep(site.jobs)
-    disk = Disk(site.jobs.folder / "queues", site.container)
+    disk = QueueDisk(site.jobs.folder / "queues", site.container)
     for resource in site.settings.resources:
-        site.container.deploy(Distribution(site.jobs, resource, disk))
+        site.container.deploy(DistributionService(site.jobs, resource, disk))
 
 
 class _Factory(Protocol):
     scope: Scope
 
 
-class Distribution(Office):
+class DistributionService(JobService):
     port = "Distribution"
-    interfaces = (*Office.interfaces, GDS("GDDProducer"), GDS("GDDConsumer"))
+    interfaces = (*JobService.interfaces, GDS("GDDProducer"), GDS("GDDConsumer"))
     kinds = (Publication, Subscription, Consumption)
 
-    def __init__(self, means: Means, resource: str, disk: Disk) -> None:
+    def __init__(self, means: JobContext, resource: str, disk: QueueDisk) -> None:
         super().__init__(means, addresses.distribution(resource))
         self.resource, self.disk = resource, disk
         self.data_factory = self.host.public_url + addresses.factory(resource)
@@ -75,10 +75,10 @@ class Distribution(Office):
             )
         return resource
 
-    def try_out(self, terms: Terms, means: Means) -> tuple[Sequence[Column], Sequence[str]]:
+    def try_out(self, terms: SourceRules, means: JobContext) -> tuple[Sequence[Column], Sequence[str]]:
         """The columns and the key of the rows, or what is wrong with the terms."""
         with means.data_service(self.data_factory) as service:
-            source = Source.of(terms, self.database(), service, Cancellation())
+            source = SubscriptionSource.of(terms, self.database(), service, Cancellation())
             return source.try_out(service, terms.needs_key), source.key
 
     def publication(self, name_or_id: str, caller: Caller) -> Publication:
@@ -113,7 +113,7 @@ class Distribution(Office):
 
     @operation("createPublication")
     def create_publication(self, request: Element, caller: Caller) -> Element:
-        name = (rules := Rules.given("publication", request)).required("name")
+        name = (rules := JobRules.given("publication", request)).required("name")
         taken = BadMessage(f"There is already a publication '{name[:200]}'.", hint="Choose another name.")
         if any(it.text("name") == name for it, _ in self._publications()):
             raise taken
@@ -127,18 +127,18 @@ class Distribution(Office):
     @operation("createSubscription")
     @relayed
     def create_subscription(self, request: Element, caller: Caller) -> Element:
-        return self.make(Subscription, Rules.given("subscription", request), caller).reply(request)
+        return self.make(Subscription, JobRules.given("subscription", request), caller).reply(request)
 
     @operation("createPropagation")
     @relayed
     def create_propagation(self, request: Element, caller: Caller) -> Element:
-        rules = Rules.given("propagation", request)
+        rules = JobRules.given("propagation", request)
         return self.job(rules.required("subscription"), Subscription).add(Propagation, rules, caller).reply(request)
 
     @operation("createConsumption")
     @relayed
     def create_consumption(self, request: Element, caller: Caller) -> Element:
-        if not (rules := Rules.given("consumption", request)).text("subscription"):
+        if not (rules := JobRules.given("consumption", request)).text("subscription"):
             self.admit(caller, "findServiceData")
             return self.make(Consumption, rules, caller).reply(request)
         subscription = self.job(rules.required("subscription"), Subscription)
@@ -186,14 +186,14 @@ class Distribution(Office):
         consumption.admit(caller, markup.local_name(request))
         return consumption
 
-    def _publications(self) -> list[tuple[Rules, Any]]:
+    def _publications(self) -> list[tuple[JobRules, Any]]:
         """From the state database, because other servers may hold some."""
         query = sqlalchemy.select(jobs.c.path, jobs.c.rules, jobs.c.standing, instances.c.owner).join(instances)
         query = query.where(instances.c.parent == self.path, instances.c.after > self.host.clock())
         with self.container.state.transaction() as state:
             query = query.where(jobs.c.path.not_in(undecryptable(state)))
             rows = state.execute(query.order_by(instances.c.created)).all()
-        stored = ((Rules(markup.parse(it.rules)), it) for it in rows)
+        stored = ((JobRules(markup.parse(it.rules)), it) for it in rows)
         return [it for it in stored if markup.local_name(it[0].node) == Publication.noun]
 
     def _offers(self, tag: str, caller: Caller) -> Iterator[Element]:
@@ -201,4 +201,4 @@ class Distribution(Office):
             if may_subscribe(rules, row.owner, caller):
                 facts = {"id": self.host.public_url + row.path, "owner": row.owner}
                 shown = (it for it in rules.node if markup.local_name(it) in ("name", "query", "table", "key"))
-                yield element(tag, *shown, attributes={**facts, "status": Standing.read(row.standing).status})
+                yield element(tag, *shown, attributes={**facts, "status": JobState.read(row.standing).status})

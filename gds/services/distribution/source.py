@@ -20,7 +20,7 @@ _ONE_CONDITION = "Write one condition, as it would follow WHERE."
 
 
 @dataclass(frozen=True)
-class Terms:
+class SourceRules:
     query: str
     table: str
     filter: str = ""
@@ -31,12 +31,14 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Source:
+class SubscriptionSource:
     sql: str
     key: tuple[str, ...]
 
     @classmethod
-    def of(cls, terms: Terms, database: Database, service: DataService, cancellation: Cancellation) -> "Source":
+    def of(
+        cls, terms: SourceRules, database: Database, service: DataService, cancellation: Cancellation
+    ) -> "SubscriptionSource":
         """`database` only reads the SQL's words. All else is asked of the service."""
         if terms.query and terms.table:
             raise BadMessage("Give a query or a table, not both.")

@@ -8,42 +8,42 @@ from typing import TYPE_CHECKING, cast
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
-from gds.container.jobs.factory import Maker
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.factory import JobFactory
 from gds.container.jobs.job import Job
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.schedule import Schedule
-from gds.container.jobs.state import Status
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.schedule import JobSchedule
+from gds.container.jobs.state import JobStatus
 from gds.errors import BadMessage, JobStopped, NoSuchService, NotAuthenticated, NotPermitted, ServiceHasTerminated
 from gds.markup import GDS, Element, element
 from gds.rows import Column, Rows
 from gds.services.distribution.propagation import Propagation
 from gds.services.distribution.publication import Publication, has_sql, terms_of
-from gds.services.distribution.publishing import Publishing
+from gds.services.distribution.publishing import DeliveryPublisher
 from gds.services.distribution.pull_consumption import PullingConsumption
-from gds.services.distribution.queue.jobs import Queueing, Reader
-from gds.services.distribution.source import Source, Terms, require_key
-from gds.services.distribution.transform import Shaping
+from gds.services.distribution.queue.jobs import QueueOwner, QueueReader
+from gds.services.distribution.source import SourceRules, SubscriptionSource, require_key
+from gds.services.distribution.transform import Transform
 from gds.soap import addresses
 
 if TYPE_CHECKING:
-    from gds.services.distribution.service import Distribution
+    from gds.services.distribution.service import DistributionService
 
 
-class Subscription(Queueing, Reader):
+class Subscription(QueueOwner, QueueReader):
     noun = "subscription"
     kinds = (Propagation, PullingConsumption)
     fixed = ("publication",)
 
-    def __init__(self, parent: "Distribution", path: str, creator: Caller, rules: Rules) -> None:
+    def __init__(self, parent: "DistributionService", path: str, creator: Caller, rules: JobRules) -> None:
         super().__init__(parent, path, creator, rules)
         if publication := self.upstream:
             self.follow(publication)
 
     @classmethod
-    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
-        office = cast("Distribution", parent)
+    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
+        office = cast("DistributionService", parent)
         office.database()
         if has_sql(rules) == bool(rules.text("publication")):
             raise BadMessage("A subscription needs one of publication, query and table.")
@@ -51,18 +51,18 @@ class Subscription(Queueing, Reader):
         terms = _terms(rules, publication)
         if publication:
             publication.check_is_open_to(means.caller)
-            rules = rules.altered(Rules(element(rules.node.tag, element(GDS("publication"), publication.handle))))
+            rules = rules.altered(JobRules(element(rules.node.tag, element(GDS("publication"), publication.handle))))
         if not publication or not publication.takes_rows:
             office.try_out(terms, means)
         else:
-            Shaping.of(rules).check(means)
+            Transform.of(rules).check(means)
             if terms.needs_key:
                 require_key(terms.key, "The publication has no key")
         return rules
 
     @classmethod
-    def schedule_in(cls, rules: Rules, now: float) -> Schedule:
-        return Schedule.of(rules) or Schedule(on_change=rules.flag("changes"))
+    def schedule_in(cls, rules: JobRules, now: float) -> JobSchedule:
+        return JobSchedule.of(rules) or JobSchedule(on_change=rules.flag("changes"))
 
     @property
     def publication_path(self) -> str | None:
@@ -79,7 +79,7 @@ class Subscription(Queueing, Reader):
         if operation != "findServiceData" or not self._lists(caller):
             super().admit(caller, operation)
 
-    def add(self, kind: type[Job], rules: Rules, caller: Caller) -> Job:
+    def add(self, kind: type[Job], rules: JobRules, caller: Caller) -> Job:
         """A propagation or a consumption."""
         self.check_is_open_to(caller)
         return self.make(kind, rules, caller)
@@ -109,7 +109,7 @@ class Subscription(Queueing, Reader):
             if publication := self._publication():
                 publication.check_is_open_to(self.creator)
         except JobStopped as error:
-            self.course.halt(Status.FAILED, error)
+            self.course.halt(JobStatus.FAILED, error)
             raise
 
     def run_now(self, request: Element, caller: Caller) -> Element:
@@ -128,7 +128,7 @@ class Subscription(Queueing, Reader):
         if not self.status.is_live:
             self.resume(request, caller)
 
-    def work(self, attempt: Attempt) -> None:
+    def work(self, attempt: JobAttempt) -> None:
         terms = _terms(attempt.rules, publication := self._publication())
         name = attempt.rules.text("name") or (publication.rules.text("name") if publication else terms.table)
         self.release_readers_that_are_done()
@@ -140,31 +140,33 @@ class Subscription(Queueing, Reader):
         finally:
             self.wake_readers()
 
-    def _read(self, terms: Terms, name: str, attempt: Attempt) -> None:
+    def _read(self, terms: SourceRules, name: str, attempt: JobAttempt) -> None:
         lent = json.loads(self.memo or "{}")
         with attempt.means.data_service(self.factory.data_factory) as service:
             session = addresses.below(service.address, lent["session"]) if attempt.run <= lent.get("run", 0) else None
-            source = Source.of(terms, self.factory.database(), service, attempt.cancellation)
+            source = SubscriptionSource.of(terms, self.factory.database(), service, attempt.cancellation)
             with service.rows(source.sql, (), attempt.cancellation, session=session or "") as rows:
-                self._publish(rows, Publishing(self.backlog, attempt, name, source.key, {"run": attempt.run}))
+                self._publish(rows, DeliveryPublisher(self.backlog, attempt, name, source.key, {"run": attempt.run}))
 
-    def _pass_on(self, publication: Publication, terms: Terms, name: str, attempt: Attempt) -> None:
+    def _pass_on(self, publication: Publication, terms: SourceRules, name: str, attempt: JobAttempt) -> None:
         self.factory.database()
         (handed_in := publication.backlog).join(self.path)
         handed_in.come_back(self.path)
         publication.readers[self.path] = self
-        shaping = Shaping.of(attempt.rules)
+        shaping = Transform.of(attempt.rules)
         for entry in handed_in.owed(self.path):
             if entry.number > self.backlog.contents.head.source:
                 with (
                     shaping.applied(handed_in.parcel(entry), attempt.means, attempt.cancellation) as parcel,
                     parcel.rows() as rows,
                 ):
-                    self._publish(rows, Publishing(self.backlog, attempt, name, terms.key, {"source": entry.number}))
+                    self._publish(
+                        rows, DeliveryPublisher(self.backlog, attempt, name, terms.key, {"source": entry.number})
+                    )
                 self.wake_readers()
             handed_in.advance(self.path, entry.number)
 
-    def _publish(self, rows: Rows, publishing: Publishing) -> None:
+    def _publish(self, rows: Rows, publishing: DeliveryPublisher) -> None:
         if (rules := publishing.attempt.rules).flag("changes"):
             publishing.changes(rows)
         elif self.schedule_in(rules, self.container.clock()).on_change:
@@ -182,7 +184,7 @@ class Subscription(Queueing, Reader):
         return caller.name != self.owner and caller.name in markup.texts(self.rules.node, "consumer")
 
 
-def _terms(rules: Rules, publication: Publication | None) -> Terms:
+def _terms(rules: JobRules, publication: Publication | None) -> SourceRules:
     terms = terms_of(publication.rules if publication else rules)
     key = tuple(rules.exact("key")) or terms.key
     return replace(

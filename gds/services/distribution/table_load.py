@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from gds import markup
 from gds.builder import templates
 from gds.container.calls.data_service import DataService
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation
 from gds.errors import (
     BadInput,
@@ -25,22 +25,22 @@ from gds.errors import (
 )
 from gds.rows import CHANGE, Rows, text_and_strays
 from gds.rows.formats import arrow
-from gds.rows.formats.base import Options
-from gds.services.distribution.delivery import Parcel
-from gds.services.distribution.payload import Form, short_digest
+from gds.rows.formats.base import WriteOptions
+from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.payload import PayloadFormat, short_digest
 
 MODES = ("append", "upsert", "replace")
 _CHOOSE = "Alter the mode to replace, which first deletes all of the table's rows, or to upsert or append."
 
 
 @dataclass(frozen=True)
-class Moved:
+class TransferCounts:
     size: int
     rows: int
 
 
 @dataclass(frozen=True)
-class Loading:
+class TableLoad:
     table: str
     # One of MODES. Without one, a delivery that could destroy or double a row fails.
     mode: str = ""
@@ -48,26 +48,26 @@ class Loading:
     in_order: bool = False
 
     @classmethod
-    def of(cls, rules: Rules) -> "Loading":
+    def of(cls, rules: JobRules) -> "TableLoad":
         rules.required("table")
         return cls(rules.exact("table")[0], rules.choice("mode", MODES, "") if rules.text("mode") else "")
 
-    def load(self, parcel: Parcel, service: DataService, sender: str, cancellation: Cancellation) -> Moved:
+    def load(self, parcel: Delivery, service: DataService, sender: str, cancellation: Cancellation) -> TransferCounts:
         """`sender`, such as a job's path, is the same at every attempt. Another sender's ids are other ids."""
         with parcel.rows() as rows:
             rows = without_changes(rows) if parcel.has_changes and parcel.is_whole else rows
-            chunks = arrow.encode(rows, Options(lossless=True))
-            return self.load_file(parcel, chunks, Form("arrow", {}), service, sender, cancellation)
+            chunks = arrow.encode(rows, WriteOptions(lossless=True))
+            return self.load_file(parcel, chunks, PayloadFormat("arrow", {}), service, sender, cancellation)
 
     def load_file(
         self,
-        parcel: Parcel,
+        parcel: Delivery,
         chunks: Iterator[bytes],
-        form: Form,
+        form: PayloadFormat,
         service: DataService,
         sender: str,
         cancellation: Cancellation,
-    ) -> Moved:
+    ) -> TransferCounts:
         """The chunks stand for the parcel's rows. Those of a whole delivery do not have the column CHANGE."""
         size, link = 0, service.link
 
@@ -92,7 +92,7 @@ class Loading:
             if not self.in_order:
                 raise
             # A subscription never gives two deliveries one id. So it has arrived, under the rules of that time.
-            return Moved(size, 0)
+            return TransferCounts(size, 0)
         except NoSuchStream:
             raise ServerRestarted("The recipient restarted, and forgot the request that loads the delivery.") from None
         except TableNotEmpty as error:
@@ -104,7 +104,7 @@ class Loading:
         except SqlError as error:
             error.hint = error.hint or (_CHOOSE if parcel.is_whole and not self.mode else None)
             raise
-        return Moved(size, int(count[1]) if count else 0)
+        return TransferCounts(size, int(count[1]) if count else 0)
 
     def check_takes(self, has_changes: bool) -> None:
         if has_changes and self.mode == "append":
@@ -113,7 +113,7 @@ class Loading:
                 hint="Leave the mode out, or choose upsert or replace.",
             )
 
-    def _into(self, parcel: Parcel) -> dict[str, object]:
+    def _into(self, parcel: Delivery) -> dict[str, object]:
         self.check_takes(parcel.has_changes)
         if parcel.has_changes and not parcel.is_whole:
             # A new table would have only the rows that have changed.
@@ -133,7 +133,7 @@ class Loading:
             "exactKeys": parcel.has_changes or None,
         }
 
-    def _occupied(self, parcel: Parcel, error: TableNotEmpty) -> TableNotEmpty:
+    def _occupied(self, parcel: Delivery, error: TableNotEmpty) -> TableNotEmpty:
         if parcel.has_changes:
             return TableNotEmpty(
                 f"{error.message} The delivery has all of the source's rows, so any that are gone there would stay.",

@@ -6,19 +6,19 @@ from enum import StrEnum
 from functools import partial
 
 from gds.core import settings
-from gds.resources.duckdb.process import Bounds, Spare
+from gds.resources.duckdb.process import DuckDbLimits, SpareProcess
 from gds.services.federation.engines.duckdb import DuckDb
 from gds.services.federation.engines.spark import loader as spark
 from gds.services.federation.evaluation import QueryEngine, Room
-from gds.services.federation.functions.library import Library
+from gds.services.federation.functions.library import FunctionLibrary
 from gds.services.federation.schema import Member
-from gds.services.federation.sources.connections import Reach
+from gds.services.federation.sources.connections import SourceAccess
 from gds.services.federation.sources.registry import GlobalTables
-from gds.services.federation.sources.service import Published
+from gds.services.federation.sources.service import ServiceTables
 from gds.soap import addresses
 
 
-class Kind(StrEnum):
+class ImportKind(StrEnum):
     SOURCE = "source"
     GLOBAL_SCHEMA = "globalSchema"
     WEB_SERVICE = "webService"
@@ -29,7 +29,7 @@ class Kind(StrEnum):
 class Import:
     """What an owner has listed, or a caller has imported. A web service's name is its address."""
 
-    kind: Kind
+    kind: ImportKind
     name: str
     address: str
     token: str = field(default="", repr=False)
@@ -39,32 +39,32 @@ def listed_in(resource: settings.Resource) -> list[Import]:
     listed = ((name, address.rstrip("/")) for name, address in (resource.federates or {}).items())
     return [
         *(
-            Import(Kind.GLOBAL_SCHEMA if it.endswith(addresses.REGISTRY) else Kind.SOURCE, name, it)
+            Import(ImportKind.GLOBAL_SCHEMA if it.endswith(addresses.REGISTRY) else ImportKind.SOURCE, name, it)
             for name, it in listed
         ),
-        *(Import(Kind.WEB_SERVICE, it, it) for it in resource.functions),
+        *(Import(ImportKind.WEB_SERVICE, it, it) for it in resource.functions),
     ]
 
 
-def member(imported: Import, reach: Reach) -> Member:
+def member(imported: Import, reach: SourceAccess) -> Member:
     """It contacts nobody until it is asked."""
-    if imported.kind is Kind.GLOBAL_SCHEMA:
+    if imported.kind is ImportKind.GLOBAL_SCHEMA:
         services, scope = reach.listed_by(imported.address, imported.token), reach.scope
         return GlobalTables(
             imported.name, imported.address, services, scope.container.clock, scope.settings.replica_seconds
         )
-    return Published(imported.name, reach.service(imported.address, imported.token))
+    return ServiceTables(imported.name, reach.service(imported.address, imported.token))
 
 
-def library(wsdls: Sequence[str], reach: Reach, lost: Sequence[str] = ()) -> Library:
+def library(wsdls: Sequence[str], reach: SourceAccess, lost: Sequence[str] = ()) -> FunctionLibrary:
     """It contacts nobody until it is asked."""
     scope = reach.scope
     place = partial(scope.container.shares.places("decoder_processes").held, scope.caller.name)
-    return Library(wsdls, scope.remotes, scope.limits, reach.services.wsdls, lost, place)
+    return FunctionLibrary(wsdls, scope.remotes, scope.limits, reach.services.wsdls, lost, place)
 
 
-def engine(resource: settings.Resource, limits: settings.Limits, room: Room, spare: Spare | None) -> QueryEngine:
-    bounds = Bounds(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
+def engine(resource: settings.Resource, limits: settings.Limits, room: Room, spare: SpareProcess | None) -> QueryEngine:
+    bounds = DuckDbLimits(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
     if resource.spark:
         return spark.engine(resource.spark.get_secret_value(), bounds, room, spare, in_ranges=resource.spark_ranges)
     return DuckDb(bounds, room, spare)

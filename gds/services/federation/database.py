@@ -18,15 +18,15 @@ from gds.rows.catalog import Table
 from gds.services.federation import explain, pass_through
 from gds.services.federation.evaluation import Evaluation, QueryEngine
 from gds.services.federation.fetching.attempt import unreadable
-from gds.services.federation.fetching.requests import Request
+from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.functions.base import Function
 from gds.services.federation.planning.planner import MOST_SCANS, cut
-from gds.services.federation.schema import Relation, Schema
+from gds.services.federation.schema import FederatedSchema, Relation
 
 
 @dataclass
 class Federation:
-    schema: Schema
+    schema: FederatedSchema
     engine: QueryEngine
     # Held around each evaluation, to make it visible.
     showing: Callable[[Evaluation], AbstractContextManager[object]] = nullcontext
@@ -69,7 +69,7 @@ class Federation:
         relation = self.schema.find(path, cancellation)
         if not any(fragment.replicas for fragment in relation.fragments):
             # Not even its columns are known.
-            faults = [unreadable(Request(relation.path, it.name, it, ()), []) for it in relation.fragments]
+            faults = [unreadable(FragmentRequest(relation.path, it.name, it, ()), []) for it in relation.fragments]
             raise SourceFailed(" ".join(it.message for it in faults), hint=faults[0].hint)
         return relation
 

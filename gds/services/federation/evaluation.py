@@ -10,13 +10,13 @@ from typing import Protocol
 
 from gds.core.cancellation import Cancellation
 from gds.rows import RowWriter
-from gds.services.federation.plan import Plan
+from gds.services.federation.plan import FederatedPlan
 
 # Waits for the place of one query, and gives it an empty folder.
 Room = Callable[[Cancellation], AbstractContextManager[Path]]
 
 
-class State(StrEnum):
+class FetchState(StrEnum):
     RUNNING = "running"
     COMPLETED = "completed"
     FAILED = "failed"
@@ -34,7 +34,7 @@ class Fetch:
     fragment: str
     source: str
     sql: str
-    state: State = State.RUNNING
+    state: FetchState = FetchState.RUNNING
     rows: int = 0
     bytes: int = 0
     # Here and in `sql`, a long list is cut short.
@@ -47,7 +47,7 @@ class Fetch:
 
 @dataclass
 class Evaluation:
-    plan: Plan
+    plan: FederatedPlan
     engine: str
     cancellation: Cancellation
     fetches: list[Fetch] = field(default_factory=list)

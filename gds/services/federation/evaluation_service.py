@@ -14,8 +14,8 @@ from gds.container.ogsi.service import GridService, response
 from gds.container.ogsi.service_data import ServiceData
 from gds.errors import ServiceHasTerminated, Terminated, TerminationTimeUnchanged
 from gds.markup import GDS, OGSI, TYPES, Element, element
-from gds.services.federation.evaluation import Evaluation, Fetch, State
-from gds.soap.lifetime import Window
+from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
+from gds.soap.lifetime import TerminationWindow
 
 _PREFIX = "evaluation-"
 # Long enough for whoever is watching to see how it ended.
@@ -35,10 +35,10 @@ class Evaluations:
     @contextmanager
     def showing(self, evaluation: Evaluation) -> Iterator[None]:
         self._latest.append(service := EvaluationService(self._session, evaluation))
-        state = State.FAILED
+        state = FetchState.FAILED
         try:
             yield
-            state = State.COMPLETED
+            state = FetchState.COMPLETED
         finally:
             service.finish(state)
 
@@ -62,10 +62,10 @@ class EvaluationService(GridService):
         # By the monotonic clock.
         self.ends = math.inf
         self._evaluation = evaluation
-        self._state = State.RUNNING
+        self._state = FetchState.RUNNING
         self._over = threading.Event()
 
-    def finish(self, state: State) -> None:
+    def finish(self, state: FetchState) -> None:
         self._state, self.ends = state, min(self.ends, time.monotonic() + _LINGERING_SECONDS)
         self._over.set()
 
@@ -75,7 +75,7 @@ class EvaluationService(GridService):
 
     def termination_time(self, tag: str = OGSI("currentTerminationTime")) -> Element:
         end = min(self._session.window.after, (now := self.host.clock()) + self.ends - time.monotonic())
-        return Window(end if self._over.is_set() else now, end).to_xml(tag, now)
+        return TerminationWindow(end if self._over.is_set() else now, end).to_xml(tag, now)
 
     def service_data(self, caller: Caller) -> ServiceData:
         evaluation = self._evaluation

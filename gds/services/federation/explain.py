@@ -8,7 +8,7 @@ import pyarrow as pa
 from gds.resources.duckdb.sql import SYNTAX
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import Column, Kind, RowWriter, schema_of
-from gds.services.federation.evaluation import Evaluation, State
+from gds.services.federation.evaluation import Evaluation, FetchState
 
 _WORD = "explain"
 _TEXTS = ("step", "table", "fragment", "source", "sql", "parameters", "state")
@@ -49,5 +49,5 @@ def _steps(evaluation: Evaluation) -> Iterator[tuple[object, ...]]:
         yield step, it.table, it.fragment, it.source, it.sql, it.parameters, it.state, it.rows, it.bytes, it.age
     for function in evaluation.plan.functions:
         calls = evaluation.calls[function.name]
-        yield "calls", None, None, function.name, None, None, State.COMPLETED, calls, None, None
-    yield "result", None, None, evaluation.engine, None, None, State.COMPLETED, evaluation.rows, None, None
+        yield "calls", None, None, function.name, None, None, FetchState.COMPLETED, calls, None, None
+    yield "result", None, None, evaluation.engine, None, None, FetchState.COMPLETED, evaluation.rows, None, None

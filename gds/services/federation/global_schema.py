@@ -17,7 +17,7 @@ from gds.soap import lifetime
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedReplica:
     """A replica in the catalogue."""
 
     # TABLE.FRAGMENT, or empty for a copy that stands for none.
@@ -100,7 +100,7 @@ def catalogued(factory: str, content: Element) -> list[Element]:
     return replicas
 
 
-def replicas_in(catalogue: Element) -> Iterator[Listed]:
+def replicas_in(catalogue: Element) -> Iterator[ListedReplica]:
     for node in markup.children(catalogue, "replica"):
         table, as_of = None, None
         # Any registrar may have written it, and one bad entry must not spoil the others.
@@ -108,4 +108,4 @@ def replicas_in(catalogue: Element) -> Iterator[Listed]:
             as_of = lifetime.time_in(node, "asOf")
             (table,) = catalog.from_xml(node)
         of, factory, dbms, held_in = (node.get(it, "") for it in ("of", "factory", "dbms", "heldIn"))
-        yield Listed(of, factory, dbms, held_in, table, as_of, node.get("job", ""))
+        yield ListedReplica(of, factory, dbms, held_in, table, as_of, node.get("job", ""))

@@ -9,8 +9,8 @@ from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, LimitExceeded, NotFound, nearest
 from gds.markup import GDS, Element, element
 from gds.services.federation import components
-from gds.services.federation.components import Import, Kind
-from gds.services.federation.sources.connections import Reach
+from gds.services.federation.components import Import, ImportKind
+from gds.services.federation.sources.connections import SourceAccess
 from gds.services.federation.sources.service import NotRelational
 from gds.soap import addresses
 
@@ -27,7 +27,10 @@ _LONGEST_ADDRESS = 2000
 
 
 def checked(
-    request: Element, reach: Reach, has_room: Callable[[Sequence[tuple[str, Kind]]], None], cancellation: Cancellation
+    request: Element,
+    reach: SourceAccess,
+    has_room: Callable[[Sequence[tuple[str, ImportKind]]], None],
+    cancellation: Cancellation,
 ) -> list[Import]:
     """All that the request asks for, each of which has answered. `has_room` raises if it has not."""
     if not len(request):
@@ -38,7 +41,7 @@ def checked(
     named = [_named(node, address) for node, address in asked if markup.local_name(node) != "search"]
     has_room([(it.name, it.kind) for it in named])
     for imported in named:
-        if imported.kind is Kind.WEB_SERVICE:
+        if imported.kind is ImportKind.WEB_SERVICE:
             components.library([], reach).load(imported.address, cancellation)
         else:
             components.member(imported, reach).relations(cancellation, fresh=True)
@@ -83,8 +86,10 @@ def _token(node: Element) -> str:
 
 
 def _named(node: Element, address: str) -> Import:
-    kind = Kind(markup.local_name(node))
-    return Import(kind, address if kind is Kind.WEB_SERVICE else _name(node.get("name", "")), address, _token(node))
+    kind = ImportKind(markup.local_name(node))
+    return Import(
+        kind, address if kind is ImportKind.WEB_SERVICE else _name(node.get("name", "")), address, _token(node)
+    )
 
 
 def _name(name: str) -> str:
@@ -93,7 +98,7 @@ def _name(name: str) -> str:
     return name
 
 
-def _found(search: Element, registry: str, reach: Reach, cancellation: Cancellation) -> Iterator[Import]:
+def _found(search: Element, registry: str, reach: SourceAccess, cancellation: Cancellation) -> Iterator[Import]:
     words, token, has_found = search.get("words", ""), _token(search), False
     own = reach.scope.container.public_url + addresses.factory(reach.scope.name)
     query = element(
@@ -111,7 +116,7 @@ def _found(search: Element, registry: str, reach: Reach, cancellation: Cancellat
         except NotRelational:
             continue
         has_found = True
-        yield Import(Kind.SOURCE, _name(described.get("name", "")), factory, its_token)
+        yield Import(ImportKind.SOURCE, _name(described.get("name", "")), factory, its_token)
     if not has_found:
         raise NotFound(
             f"{registry} lists no relational database that you may see{f' for {words!r}' if words else ''}.",

@@ -20,7 +20,7 @@ from gds.services.federation.predicates import (
     tests_of,
     values_of,
 )
-from gds.services.federation.type_families import Family, family_of, fitted
+from gds.services.federation.type_families import TypeFamily, family_of, fitted
 
 _MOST_CASES = 1000
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "<>": operator.ne}
@@ -34,7 +34,7 @@ def can_both_hold(first: Predicate, second: Predicate, table: Table) -> bool:
 def can_share_a_row(first: Predicate, second: Predicate, table: Table) -> bool:
     """Of two fragments' conditions. The sieve compares floats exactly, so they need no margin."""
     families = {column.name: family_of(column.sql_type) for column in table.columns}
-    floats = {name: Family.DECIMAL for name, it in families.items() if it in (Family.FLOAT, Family.DOUBLE)}
+    floats = {name: TypeFamily.DECIMAL for name, it in families.items() if it in (TypeFamily.FLOAT, TypeFamily.DOUBLE)}
     return _can_both_hold(first, second, families | floats)
 
 
@@ -42,15 +42,15 @@ def overlap_as_written(first: Predicate, second: Predicate) -> bool:
     """Of two fragments' conditions, before any table is known. A column is of the sort that it is compared with."""
     first, second = (rewritten(it, lambda test: replace(test, column=test.column.lower())) for it in (first, second))
     compared = [(test.column, it) for test in tests_of(All((first, second))) for it in values_of(test)]
-    families = {name: Family.TEXT for name, _ in compared} | {
-        name: Family.DATE if isinstance(it, date) else Family.DECIMAL
+    families = {name: TypeFamily.TEXT for name, _ in compared} | {
+        name: TypeFamily.DATE if isinstance(it, date) else TypeFamily.DECIMAL
         for name, it in compared
         if not isinstance(it, str)
     }
     return _can_both_hold(first, second, families)
 
 
-def _can_both_hold(first: Predicate, second: Predicate, families: Mapping[str, Family | None]) -> bool:
+def _can_both_hold(first: Predicate, second: Predicate, families: Mapping[str, TypeFamily | None]) -> bool:
     def fit(test: Test) -> Predicate:
         if isinstance(test, IsNull):
             return test

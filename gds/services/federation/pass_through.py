@@ -9,12 +9,12 @@ from gds.errors import GdsError
 from gds.rows import Column, RowWriter, schema_of
 from gds.services.federation.evaluation import Evaluation
 from gds.services.federation.fetching import requests
-from gds.services.federation.fetching.attempt import Attempt, unreadable
-from gds.services.federation.plan import Plan
+from gds.services.federation.fetching.attempt import FetchAttempt, unreadable
+from gds.services.federation.plan import FederatedPlan
 from gds.services.federation.predicates import ALWAYS
 
 
-def is_direct(plan: Plan) -> bool:
+def is_direct(plan: FederatedPlan) -> bool:
     """Rows that have gone on cannot be taken back for another replica's, nor be given another fragment's types."""
     if plan.verbatim is None:
         return False
@@ -26,9 +26,9 @@ def run(evaluation: Evaluation, to: RowWriter) -> None:
     (scan,), shown = evaluation.plan.scans, evaluation.plan.verbatim or ()
     (fragment,) = scan.relation.fragments
     names = tuple(dict.fromkeys(name for _, name in shown))
-    request = requests.Request(scan.relation.path, fragment.name, fragment, names, limit=scan.limit)
+    request = requests.FragmentRequest(scan.relation.path, fragment.name, fragment, names, limit=scan.limit)
     labelled = _Labelled([(label, names.index(name)) for label, name in shown], to)
-    attempt = Attempt(evaluation, request, fragment.replicas[0], labelled)
+    attempt = FetchAttempt(evaluation, request, fragment.replicas[0], labelled)
     try:
         attempt.run(evaluation.cancellation)
     except GdsError as error:

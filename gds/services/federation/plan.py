@@ -43,7 +43,7 @@ class KeyLink:
 
 
 @dataclass(frozen=True)
-class Shown:
+class ShownColumn:
     """A column of the result that is a source's own. The SQL gives its twin at the index `at`."""
 
     scan: Scan
@@ -52,7 +52,7 @@ class Shown:
 
 
 @dataclass(frozen=True)
-class Plan:
+class FederatedPlan:
     # In DuckDB's dialect: the caller's own text, edited. Each parameter is `mark` and its index.
     sql: str
     mark: str
@@ -60,7 +60,7 @@ class Plan:
     scans: Sequence[Scan]
     links: Sequence[KeyLink] = ()
     # By index in the result. The twins come last in the SQL's columns, and are no part of the result.
-    shown: Mapping[int, Shown] = field(default_factory=dict)
+    shown: Mapping[int, ShownColumn] = field(default_factory=dict)
     functions: Sequence[Function] = ()
     # If set, the result is just these columns of the only scan's rows, each as its label and its name at the source.
     verbatim: Sequence[tuple[str, str]] | None = None

@@ -6,30 +6,30 @@ from gds.core.settings import Settings
 from gds.errors import BadSetting, GdsError, nearest
 from gds.resources.login_checks import Opened
 from gds.resources.relational import Database
-from gds.services.federation.components import Import, Kind, listed_in
-from gds.services.federation.functions.library import Library
+from gds.services.federation.components import Import, ImportKind, listed_in
+from gds.services.federation.functions.library import FunctionLibrary
 from gds.services.federation.functions.operation import Operation
 from gds.services.federation.functions.web import located
-from gds.services.federation.sources.service import Service
+from gds.services.federation.sources.service import ServiceSource
 from gds.soap import addresses
 from gds.transport.guard import Remotes
 
 
 def report(federation: str, listed: Import, settings: Settings, opened: Opened, remotes: Remotes) -> str:
     """A line that says so, or the problem raised. Other sites are called with their remotes' tokens."""
-    is_function = listed.kind is Kind.WEB_SERVICE
+    is_function = listed.kind is ImportKind.WEB_SERVICE
     setting = f"resources.{federation}.{'functions' if is_function else f'federates.{listed.name}'}"
     try:
         if is_function:
-            found = Library([], remotes, settings.limits, {}).load(listed.address, Cancellation())
+            found = FunctionLibrary([], remotes, settings.limits, {}).load(listed.address, Cancellation())
             usable = [located(it.url, remotes) for it in found if isinstance(it, Operation)]
             return f"{setting}: {listed.address} answers, with {len(usable)} usable operation(s) of {len(found)}."
         if own := _own_resource(listed.address, settings):
-            if listed.kind is Kind.SOURCE:
+            if listed.kind is ImportKind.SOURCE:
                 _check_own(own, settings, opened, {federation})
             return f"{setting}: {listed.address} is this site's own."
-        service = Service(listed.address, Guarded(remotes))
-        if listed.kind is Kind.GLOBAL_SCHEMA:
+        service = ServiceSource(listed.address, Guarded(remotes))
+        if listed.kind is ImportKind.GLOBAL_SCHEMA:
             service.service_data(["membershipContentRule"], Cancellation())
             return f"{setting}: {listed.address} answers."
         return f"{setting}: {listed.address} answers, with {len(service.tables(Cancellation()))} table(s)."
@@ -55,5 +55,5 @@ def _check_own(name: str, settings: Settings, opened: Opened, above: set[str]) -
     if not all(isinstance(it, Database) for it in opened.get(name, {}).values()):
         raise BadSetting(f"'{name}' is not a relational database.")
     for listed in listed_in(resource):
-        if listed.kind is Kind.SOURCE and (own := _own_resource(listed.address, settings)):
+        if listed.kind is ImportKind.SOURCE and (own := _own_resource(listed.address, settings)):
             _check_own(own, settings, opened, above | {name})

@@ -28,7 +28,7 @@ class Selection:
     counted: bool = False
 
 
-class Source(Protocol):
+class FederatedSource(Protocol):
     """A database that is read for one caller. Several threads may read at once. Each of its failures names it."""
 
     @property
@@ -44,7 +44,7 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Replica:
-    source: Source
+    source: FederatedSource
     # As the source names it.
     table: Table
     # Asks how busy the source is now. Less is better.
@@ -82,7 +82,7 @@ class Member(Protocol):
 
 
 @dataclass(frozen=True)
-class Schema:
+class FederatedSchema:
     members: Mapping[str, Member]
     # The caller's own tables, whose paths are one name.
     uploads: Sequence[Relation] = field(default_factory=tuple)

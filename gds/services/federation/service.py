@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from gds.container.access.caller import Caller
-from gds.container.audit.record import Record
+from gds.container.audit.record import AuditRecord
 from gds.container.ogsi.instance import Parent
 from gds.container.ogsi.service import GridService, operation
 from gds.container.ogsi.service_data import ServiceData
@@ -11,9 +11,9 @@ from gds.errors import GdsError, NotPermitted, TimeLimitExceeded
 from gds.markup import GDS, TYPES, Element, element
 from gds.services.federation import import_schema
 from gds.services.federation.assembly import FederatedScope, FederatingEngine
-from gds.services.federation.components import Import, Kind
+from gds.services.federation.components import Import, ImportKind
 from gds.services.federation.evaluation_service import Evaluations
-from gds.services.federation.session_imports import Additions
+from gds.services.federation.session_imports import SessionImports
 from gds.services.session.service import Session
 
 
@@ -24,7 +24,7 @@ class QueryService(Session):
 
     def __init__(self, factory: Parent, path: str, engine: FederatingEngine) -> None:
         container = factory.container
-        self._additions = Additions(container.lease.term, path, engine.listed, container.limits.federated_sources)
+        self._additions = SessionImports(container.lease.term, path, engine.listed, container.limits.federated_sources)
         self._evaluations = Evaluations(self)
         self._await_sources: Callable[[], object] = lambda: None
         super().__init__(factory, path, engine.of_session(self._additions, self._evaluations.showing))
@@ -39,7 +39,7 @@ class QueryService(Session):
             )
         seconds = scope.limits.query_seconds
         too_slow = TimeLimitExceeded(f"The import took more than {seconds:g} s (limits.query_seconds).")
-        record = Record(caller.name, caller.address, scope.name, self.path, "importSchema")
+        record = AuditRecord(caller.name, caller.address, scope.name, self.path, "importSchema")
         with self.container.audit.recording(record, request), self._ending.or_after(seconds, too_slow) as in_time:
             imports = import_schema.checked(request, self._engine.trial(caller), self._additions.check, in_time)
             self._additions.add(imports)
@@ -60,7 +60,7 @@ class QueryService(Session):
     def _members(self, tag: str) -> Iterator[Element]:
         members = self._additions.members()
         yield from (_describe(tag, it) for it in members.imports)
-        yield from (element(tag, attributes={"name": it.name, "kind": Kind.TABLE}) for it in members.uploads)
+        yield from (element(tag, attributes={"name": it.name, "kind": ImportKind.TABLE}) for it in members.uploads)
         yield from (element(tag, attributes={"name": name, "kind": kind, "lost": True}) for name, kind in members.lost)
 
     def _functions(self, tag: str, caller: Caller) -> Iterator[Element]:

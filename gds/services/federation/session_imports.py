@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import sqlalchemy
 
-from gds.container.state.lease import Term
+from gds.container.state.lease import FencingToken
 from gds.container.state.tables import additions
 from gds.errors import BadMessage, GdsError, LimitExceeded
-from gds.services.federation.components import Import, Kind
-from gds.services.federation.sources.connections import Services
-from gds.services.federation.sources.upload import Upload
+from gds.services.federation.components import Import, ImportKind
+from gds.services.federation.sources.connections import SourceServices
+from gds.services.federation.sources.upload import UploadSource
 
-Addition = Import | Upload
+Addition = Import | UploadSource
 # What no two members may have in common: whether it is a table, and its name in lower case.
 _Key = tuple[bool, str]
 
@@ -23,15 +23,15 @@ class Members:
     """As they stand at one moment."""
 
     imports: Sequence[Import]
-    uploads: Sequence[Upload] = ()
-    lost: Sequence[tuple[str, Kind]] = ()
-    services: Services = field(default_factory=lambda: Services(keeps_sessions=False))
+    uploads: Sequence[UploadSource] = ()
+    lost: Sequence[tuple[str, ImportKind]] = ()
+    services: SourceServices = field(default_factory=lambda: SourceServices(keeps_sessions=False))
 
 
-class Additions:
+class SessionImports:
     """Only their names are stored, so after a restart it knows them as lost. Each replaces any of its name."""
 
-    def __init__(self, term: Term, path: str, listed: Sequence[Import], most: int) -> None:
+    def __init__(self, term: FencingToken, path: str, listed: Sequence[Import], most: int) -> None:
         """`listed` are the owner's, which stay as they are."""
         self.path = path
         self._term = term
@@ -39,20 +39,22 @@ class Additions:
         self._all_listed = listed
         self._most = most
         self._added: dict[_Key, Addition] = {}
-        self._services = Services(keeps_sessions=True)
+        self._services = SourceServices(keeps_sessions=True)
         self._closed: GdsError | None = None
         self._changing = threading.Lock()
         stored = sqlalchemy.select(additions.c.name, additions.c.kind).where(additions.c.path == path)
         with term.transaction() as state:
-            self._lost = {_key(name, Kind(kind)): (name, Kind(kind)) for name, kind in state.execute(stored)}
+            self._lost = {
+                _key(name, ImportKind(kind)): (name, ImportKind(kind)) for name, kind in state.execute(stored)
+            }
 
     def members(self) -> Members:
         with self._changing:
             imports = [*self._all_listed, *(it for it in self._added.values() if isinstance(it, Import))]
-            uploads = [it for it in self._added.values() if isinstance(it, Upload)]
+            uploads = [it for it in self._added.values() if isinstance(it, UploadSource)]
             return Members(imports, uploads, list(self._lost.values()), self._services)
 
-    def check(self, names: Sequence[tuple[str, Kind]]) -> None:
+    def check(self, names: Sequence[tuple[str, ImportKind]]) -> None:
         """That there is room for these, and that their names are to be had."""
         keys: set[_Key] = set()
         for name, kind in names:
@@ -91,22 +93,22 @@ class Additions:
         with self._changing:
             self._closed = reason
             for addition in self._added.values():
-                if isinstance(addition, Upload):
+                if isinstance(addition, UploadSource):
                     addition.remove()
             return self._services.close()
 
     def _retire(self, old: Addition | None, new: Addition) -> None:
-        if isinstance(old, Upload) and isinstance(new, Upload):
+        if isinstance(old, UploadSource) and isinstance(new, UploadSource):
             old.remove(but_for=new)
         elif old and old != new:
             # Its sessions were made with credentials that are now given up.
             self._services.close()
-            self._services = Services(keeps_sessions=True)
+            self._services = SourceServices(keeps_sessions=True)
 
 
-def _name_of(addition: Addition) -> tuple[str, Kind]:
-    return addition.name, addition.kind if isinstance(addition, Import) else Kind.TABLE
+def _name_of(addition: Addition) -> tuple[str, ImportKind]:
+    return addition.name, addition.kind if isinstance(addition, Import) else ImportKind.TABLE
 
 
-def _key(name: str, kind: Kind) -> _Key:
-    return kind is Kind.TABLE, name if kind is Kind.WEB_SERVICE else name.lower()
+def _key(name: str, kind: ImportKind) -> _Key:
+    return kind is ImportKind.TABLE, name if kind is ImportKind.WEB_SERVICE else name.lower()

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from gds.core.cancellation import Cancellation
 from gds.errors import explained
-from gds.services.federation.evaluation import Evaluation, Fetch, State
+from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
 from gds.services.federation.fetching import keys, requests
-from gds.services.federation.fetching.files import File, Folder
-from gds.services.federation.fetching.replicas import Replicas
-from gds.services.federation.fetching.requests import Request
+from gds.services.federation.fetching.files import StagingFile, StagingFolder
+from gds.services.federation.fetching.replicas import ReplicaReader
+from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.sizes import Sizes
 from gds.services.federation.plan import KeyLink, Scan
 from gds.services.federation.predicates import Predicate
@@ -32,13 +32,13 @@ def stage(evaluation: Evaluation, folder: Path, megabytes: int) -> dict[Scan, li
         ThreadPoolExecutor(FETCHES_AT_ONCE, "count") as counting,
         evaluation.cancellation.branch(ending="The rows are no longer needed.") as cancellation,
     ):
-        return _Staging(evaluation, Folder(folder, megabytes), fetching, counting, cancellation).run()
+        return _Staging(evaluation, StagingFolder(folder, megabytes), fetching, counting, cancellation).run()
 
 
-def note_skipped(evaluation: Evaluation, scan: Scan, asked: list[Request]) -> None:
+def note_skipped(evaluation: Evaluation, scan: Scan, asked: list[FragmentRequest]) -> None:
     names, table = {it.name for it in asked}, ".".join(scan.relation.path)
     skipped = (it.name for it in scan.relation.fragments if it.name and it.name not in names)
-    evaluation.fetches.extend(Fetch(table, name, "", "", State.SKIPPED) for name in skipped)
+    evaluation.fetches.extend(Fetch(table, name, "", "", FetchState.SKIPPED) for name in skipped)
 
 
 @dataclass
@@ -51,10 +51,15 @@ class _Part:
 
 class _Staging:
     def __init__(
-        self, evaluation: Evaluation, folder: Folder, fetching: Executor, counting: Executor, cancellation: Cancellation
+        self,
+        evaluation: Evaluation,
+        folder: StagingFolder,
+        fetching: Executor,
+        counting: Executor,
+        cancellation: Cancellation,
     ) -> None:
         self._evaluation, self._folder, self._threads, self._cancellation = evaluation, folder, fetching, cancellation
-        self._replicas = Replicas(evaluation)
+        self._replicas = ReplicaReader(evaluation)
         self._sizes = Sizes(self._replicas, counting, cancellation)
         # Keys would save nothing on an uploaded table, which is here already.
         self._links = [
@@ -64,7 +69,7 @@ class _Staging:
         ]
         self._waiting = list(evaluation.plan.scans)
         self._started: dict[Scan, list[_Part]] = {}
-        self._parts: dict[Request, _Part] = {}
+        self._parts: dict[FragmentRequest, _Part] = {}
         self._small: dict[Scan, int] = {}
         self._keys: dict[KeyLink, Predicate] = {}
         self._changed = threading.Event()
@@ -129,7 +134,7 @@ class _Staging:
         self._started[scan] = [self._parts[request] for request in asked]
         self._waiting.remove(scan)
 
-    def _fetch(self, request: Request, part: _Part) -> None:
+    def _fetch(self, request: FragmentRequest, part: _Part) -> None:
         def on_rows(rows: int) -> None:
             was_small, part.rows = part.rows <= keys.MOST_ROWS, max(part.rows, rows)
             if was_small:
@@ -137,7 +142,7 @@ class _Staging:
 
         try:
             self._cancellation.check()
-            file = self._replicas.read(request, lambda: File(self._folder, on_rows), self._cancellation)
+            file = self._replicas.read(request, lambda: StagingFile(self._folder, on_rows), self._cancellation)
             file.close()
             part.rows, part.path = file.rows, file.path
             self._changed.set()

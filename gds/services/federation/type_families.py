@@ -20,7 +20,7 @@ from gds.services.federation.predicates import (
 )
 
 
-class Family(Enum):
+class TypeFamily(Enum):
     INTEGER = auto()
     DECIMAL = auto()
     FLOAT = auto()
@@ -32,40 +32,40 @@ class Family(Enum):
     TIMESTAMP = auto()
 
 
-TEXTS = (Family.TEXT, Family.ENUM)
-NUMBERS = (Family.INTEGER, Family.DECIMAL, Family.FLOAT, Family.DOUBLE)
-DATED = (Family.DATE, Family.TIMESTAMP)
+TEXTS = (TypeFamily.TEXT, TypeFamily.ENUM)
+NUMBERS = (TypeFamily.INTEGER, TypeFamily.DECIMAL, TypeFamily.FLOAT, TypeFamily.DOUBLE)
+DATED = (TypeFamily.DATE, TypeFamily.TIMESTAMP)
 _NAMES = {
-    Family.INTEGER: r"(U?(TINY|SMALL|MEDIUM|BIG|HUGE)?INT|U?INTEGER|INT[248])( UNSIGNED)?",
-    Family.DECIMAL: r"(DECIMAL|NUMERIC)( UNSIGNED)?",
-    Family.FLOAT: r"(REAL|FLOAT4?)( UNSIGNED)?",
-    Family.DOUBLE: r"(DOUBLE( PRECISION)?|FLOAT8)( UNSIGNED)?",
-    Family.TEXT: r"(TINY|MEDIUM|LONG)?TEXT|N?(VAR)?CHAR|BPCHAR|CHARACTER( VARYING)?|CLOB|UUID",
-    Family.ENUM: r"ENUM",
-    Family.DATE: r"DATE",
-    Family.TIMESTAMP: r"DATETIME|TIMESTAMP(TZ| WITH(OUT)? TIME ZONE)?",
+    TypeFamily.INTEGER: r"(U?(TINY|SMALL|MEDIUM|BIG|HUGE)?INT|U?INTEGER|INT[248])( UNSIGNED)?",
+    TypeFamily.DECIMAL: r"(DECIMAL|NUMERIC)( UNSIGNED)?",
+    TypeFamily.FLOAT: r"(REAL|FLOAT4?)( UNSIGNED)?",
+    TypeFamily.DOUBLE: r"(DOUBLE( PRECISION)?|FLOAT8)( UNSIGNED)?",
+    TypeFamily.TEXT: r"(TINY|MEDIUM|LONG)?TEXT|N?(VAR)?CHAR|BPCHAR|CHARACTER( VARYING)?|CLOB|UUID",
+    TypeFamily.ENUM: r"ENUM",
+    TypeFamily.DATE: r"DATE",
+    TypeFamily.TIMESTAMP: r"DATETIME|TIMESTAMP(TZ| WITH(OUT)? TIME ZONE)?",
 }
 # A margin is past the last digit that the type is sure of, however a database rounds.
-_SURE_DIGITS = {Family.FLOAT: 6, Family.DOUBLE: 14}
+_SURE_DIGITS = {TypeFamily.FLOAT: 6, TypeFamily.DOUBLE: 14}
 _SMALLEST = Decimal("1e-20")
 _MOST_RANGES = 20
 _WHOLE = re.compile(r"-?[0-9]{1,38}")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+](0\d|1[0-5])(:[0-5]\d)?)?)?", re.ASCII)
 
 
-def family_of(sql_type: str) -> Family | None:
+def family_of(sql_type: str) -> TypeFamily | None:
     name = re.sub(r"\s*\([\d, ]*\)", "", sql_type).upper()
     return next((family for family, names in _NAMES.items() if re.fullmatch(names, name)), None)
 
 
-def fitted(test: Compare | In, family: Family | None) -> Predicate:
+def fitted(test: Compare | In, family: TypeFamily | None) -> Predicate:
     """The test, or a weaker one, with only values of the family's own sort."""
     ranges = [_range(it, family) for it in values_of(test)]
-    if None in ranges or (family is Family.ENUM and is_ordering(test)):
+    if None in ranges or (family is TypeFamily.ENUM and is_ordering(test)):
         return ALWAYS
     known = [it for it in ranges if it]
     # The two ends of an integer's range cross over where the value is a fraction.
-    if family is Family.INTEGER and isinstance(test, In):
+    if family is TypeFamily.INTEGER and isinstance(test, In):
         known = [(low, high) for low, high in known if low == high]
     return within(test, known)
 
@@ -87,7 +87,7 @@ def within(test: Compare | In, ranges: list[tuple[Value, Value]]) -> Predicate:
     return Compare(test.column, "<=", high) if "<" in test.operator else Compare(test.column, ">=", low)
 
 
-def around(number: Decimal, family: Family) -> tuple[Value, Value]:
+def around(number: Decimal, family: TypeFamily) -> tuple[Value, Value]:
     """Two numbers between which lies whatever a database makes of this one as a float of that family."""
     digits = _SURE_DIGITS[family]
     margin = max(abs(number).scaleb(-digits), _SMALLEST)
@@ -104,7 +104,7 @@ def days_around(text: str) -> tuple[Value, Value] | None:
     return None
 
 
-def _range(value: Value, family: Family | None) -> tuple[Value, Value] | None:
+def _range(value: Value, family: TypeFamily | None) -> tuple[Value, Value] | None:
     if family in TEXTS:
         return (value, value) if isinstance(value, str) else None
     if family in DATED:
@@ -114,6 +114,6 @@ def _range(value: Value, family: Family | None) -> tuple[Value, Value] | None:
         value = int(value)
     if family is None or isinstance(value, str | date) or not Decimal(value).is_finite():
         return None
-    if family is Family.INTEGER:
+    if family is TypeFamily.INTEGER:
         return math.ceil(value), math.floor(value)
-    return (value, value) if family is Family.DECIMAL else around(Decimal(value), family)
+    return (value, value) if family is TypeFamily.DECIMAL else around(Decimal(value), family)

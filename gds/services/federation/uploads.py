@@ -15,14 +15,15 @@ from gds.perform.activities.sql_tables import SqlBulkLoadRowSet
 from gds.perform.activity import Scope
 from gds.perform.plan import Plan
 from gds.resources.base import Transaction
-from gds.resources.relational import Mode, RowRefused, Slot, TableName, Target
+from gds.resources.relational import LoadMode, RowRefused, TargetColumn, TargetTable
+from gds.resources.sql.statement import TableName
 from gds.rows import DATED, INTEGERS, Column, Kind, Rows, schema_of, text_and_strays
 from gds.rows import files as rows_file
 from gds.services.federation import components
 from gds.services.federation.database import Federation
-from gds.services.federation.session_imports import Additions
-from gds.services.federation.sources.upload import Upload
-from gds.services.results.store import Store
+from gds.services.federation.session_imports import SessionImports
+from gds.services.federation.sources.upload import UploadSource
+from gds.services.results.store import ResultStore
 
 _ROOMY_DIGITS = 38
 _LONGEST_NAME = 255
@@ -53,13 +54,13 @@ def _check_name(table: TableName) -> None:
 
 
 @dataclass
-class Loading:
+class UploadWrites:
     """The tables of one request, which its session gets when it commits."""
 
-    additions: Additions
-    store: Store
+    additions: SessionImports
+    store: ResultStore
     scope: Scope
-    tables: dict[str, Upload]
+    tables: dict[str, UploadSource]
     changed: set[str] = field(default_factory=set)
     # What the store calls the files that it has made.
     made: list[str] = field(default_factory=list)
@@ -76,16 +77,16 @@ class Loading:
         self.store.add(key, self.scope.caller.name)
         return {key: rows_file.write(self.store.file(key), rows, grow)}
 
-    def remove_all_but(self, kept: Sequence[Upload]) -> None:
+    def remove_all_but(self, kept: Sequence[UploadSource]) -> None:
         for key in set(self.made).difference(*(it.files for it in kept)):
             self.store.remove(key)
         self.made.clear()
 
 
-class Uploading(Federation):
+class UploadDatabase(Federation):
     """One request has it, so it can be its own transaction, and its later queries see its loads."""
 
-    loading: Loading
+    loading: UploadWrites
 
     def begin(self, cancellation: Cancellation) -> Transaction:
         return self
@@ -101,24 +102,26 @@ class Uploading(Federation):
     def table_names(self, cancellation: Cancellation) -> Iterator[tuple[TableName, bool]]:
         return ((TableName(None, name), True) for name in self.loading.tables)
 
-    def target(self, table: TableName, cancellation: Cancellation) -> Target:
-        return Target(table, tuple(map(Slot, self.loading.tables[table.name].columns)), ())
+    def target(self, table: TableName, cancellation: Cancellation) -> TargetTable:
+        return TargetTable(table, tuple(map(TargetColumn, self.loading.tables[table.name].columns)), ())
 
     def create(
         self, table: TableName, columns: Sequence[Column], key: Sequence[str], cancellation: Cancellation
-    ) -> Target:
+    ) -> TargetTable:
         _check_name(table)
         if key:
             raise BadDocument("An uploaded table has no primary key.", hint="Leave the key out.")
-        self.loading.additions.check([(name, components.Kind.TABLE) for name in (*self.loading.changed, table.name)])
-        self.loading.tables[table.name] = Upload(table.name, list(map(_roomy, columns)), self.loading.store)
+        self.loading.additions.check(
+            [(name, components.ImportKind.TABLE) for name in (*self.loading.changed, table.name)]
+        )
+        self.loading.tables[table.name] = UploadSource(table.name, list(map(_roomy, columns)), self.loading.store)
         return self.target(table, cancellation)
 
-    def load(self, target: Target, rows: Rows, mode: Mode, cancellation: Cancellation) -> None:
+    def load(self, target: TargetTable, rows: Rows, mode: LoadMode, cancellation: Cancellation) -> None:
         tables, name = self.loading.tables, target.table.name
         old = tables[name]
         files = self.loading.write(Rows(old.columns, _completed(rows, old.columns)))
-        tables[name] = replace(old, files=files if mode is Mode.REPLACE else old.files | files)
+        tables[name] = replace(old, files=files if mode is LoadMode.REPLACE else old.files | files)
         self.loading.changed.add(name)
         self.schema = replace(
             self.schema,

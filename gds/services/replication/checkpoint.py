@@ -8,13 +8,13 @@ from gds.markup import Element, element
 from gds.soap import lifetime
 
 
-class Mode(StrEnum):
+class ReplicationMode(StrEnum):
     REPLACE = "replace"
     UPDATE = "update"
     NEW_COPY = "new-copy"
 
 
-class Item(BaseModel):
+class ItemStatistics(BaseModel):
     """The statistics of a table or a file."""
 
     kind: str
@@ -49,7 +49,7 @@ class Item(BaseModel):
         return element(tag, attributes=facts)
 
 
-class Feed(BaseModel):
+class ChangeFeed(BaseModel):
     """A table's subscription at the source."""
 
     subscription: str
@@ -63,36 +63,36 @@ class Feed(BaseModel):
     mends: bool = False
 
 
-class Commit(BaseModel):
+class PendingCommit(BaseModel):
     """A refresh that the target has been asked to commit, and what the job must remember if it has."""
 
     number: int
-    items: dict[str, Item]
-    feeds: dict[str, Feed]
+    items: dict[str, ItemStatistics]
+    feeds: dict[str, ChangeFeed]
     rows: int
     bytes: int
 
 
-class Memory(BaseModel):
+class Checkpoint(BaseModel):
     # The latest run that has begun, and its time in whole seconds, which no other run has.
     run: int = 0
     began: int = 0
     # The requestNumber of the latest refresh.
     last_number: int = 0
     # Set while it may or may not have happened. Version 0.1.0 set only `in_doubt`.
-    commit: Commit | None = None
+    commit: PendingCommit | None = None
     in_doubt: float | None = None
     # Both by a name that changes with anything that would make them untrue.
-    items: dict[str, Item] = {}
-    feeds: dict[str, Feed] = {}
+    items: dict[str, ItemStatistics] = {}
+    feeds: dict[str, ChangeFeed] = {}
     # The handle of what the target lists for the job. It is empty while the first is being made.
     listing: str | None = None
 
     @classmethod
-    def read(cls, memo: str) -> "Memory":
+    def read(cls, memo: str) -> "Checkpoint":
         return cls.model_validate_json(memo or "{}")
 
-    def keep(self, kind: str, items: dict[str, Item]) -> None:
+    def keep(self, kind: str, items: dict[str, ItemStatistics]) -> None:
         """Of that kind, have just these, and what is known of them."""
         others = {name: it for name, it in self.items.items() if it.kind != kind}
         self.items = {name: self.items.get(name, it) for name, it in items.items()} | others

@@ -5,16 +5,16 @@ from contextlib import suppress
 
 from gds.container.calls.data_service import DataService
 from gds.container.calls.link import Link
-from gds.container.jobs.context import Means
+from gds.container.jobs.context import JobContext
 from gds.core.cancellation import Cancellation
 from gds.errors import NoSuchService, ServiceHasTerminated, TransferFailed
 from gds.markup import OGSI, TYPES, Element, add, element
-from gds.services.replication.pairs import Pair
-from gds.services.replication.run import Run, mark_of
+from gds.services.replication.pairs import TablePair
+from gds.services.replication.run import ReplicationRun, mark_of
 from gds.soap import addresses, lifetime
 
 
-def publish(run: Run, pairs: Sequence[Pair], source: str, target: DataService) -> None:
+def publish(run: ReplicationRun, pairs: Sequence[TablePair], source: str, target: DataService) -> None:
     """It takes the place of the job's last listing, and lapses when the job would."""
     copies = element(TYPES("copies"), attributes={"job": mark_of(run.attempt.path), "copyOf": source})
     for item in (run.memory.items[it.name] for it in pairs):
@@ -25,7 +25,7 @@ def publish(run: Run, pairs: Sequence[Pair], source: str, target: DataService) -
     run.save()
 
 
-def withdraw(means: Means, job: str, target: str, handle: str, cancellation: Cancellation) -> None:
+def withdraw(means: JobContext, job: str, target: str, handle: str, cancellation: Cancellation) -> None:
     link = means.link(target := target.rstrip("/"))
     with suppress(NoSuchService, ServiceHasTerminated):
         if handle:

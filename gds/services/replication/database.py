@@ -18,7 +18,7 @@ from gds.markup import Element, element
 from gds.rows import Rows, catalog, folded, text_and_strays
 from gds.rows.catalog import Table
 from gds.services.federation import global_schema
-from gds.services.federation.global_schema import Listed
+from gds.services.federation.global_schema import ListedReplica
 from gds.soap import addresses
 from gds.soap.queries import by_names
 
@@ -26,18 +26,18 @@ _SERVICE_DATA = ("dataResourceManagementSystem", "databaseSchema", "replicas")
 
 
 @dataclass(frozen=True)
-class Digest:
+class TableDigest:
     rows: int
     text: str
 
 
 @dataclass(frozen=True)
-class Database:
+class ReplicatedDatabase:
     service: DataService
     cancellation: Cancellation
     dbms: str
     tables: Sequence[Table]
-    replicas: Sequence[Listed]
+    replicas: Sequence[ListedReplica]
     # The fragments of global tables that our copies in it may stand for.
     takes: Sequence[str]
 
@@ -86,7 +86,7 @@ class Database:
             return Table(schema, bare, False, (), in_default_schema=is_default)
         return Table(None, name, False, (), in_default_schema=True)
 
-    def listed(self, table: Table) -> list[Listed]:
+    def listed(self, table: Table) -> list[ListedReplica]:
         place = table.schema, table.name
         return [it for it in self.replicas if it.table and (it.table.schema, it.table.name) == place]
 
@@ -112,7 +112,7 @@ class Database:
     def rows(self, sql: str, snapshot: Transaction | None, cancellation: Cancellation) -> AbstractContextManager[Rows]:
         return snapshot.rows(sql, cancellation) if snapshot else self.service.rows(sql, (), cancellation)
 
-    def digests(self, tables: Sequence[Table]) -> list[Digest]:
+    def digests(self, tables: Sequence[Table]) -> list[TableDigest]:
         """As the read login sees the tables. Their rows stay where they are."""
         request = partial(markup.parse, digest_request(tables))
         with self.service.sessions.performing(request, self.service.link, self.cancellation) as (session, alive):
@@ -146,8 +146,8 @@ def digest_request(
     return bytes(document)
 
 
-def digests_in(receipt: Element) -> list[Digest]:
-    return [Digest(int(it.get("rows", 0)), it.get("digest", "")) for it in receipt]
+def digests_in(receipt: Element) -> list[TableDigest]:
+    return [TableDigest(int(it.get("rows", 0)), it.get("digest", "")) for it in receipt]
 
 
 def name_of(table: Table) -> str:

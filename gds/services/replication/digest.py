@@ -8,8 +8,8 @@ from gds import markup
 from gds.errors import NotFound
 from gds.markup import Element, add, element
 from gds.perform.activity import Activity, Context, Output, Scope
-from gds.resources.relational import Database, TableName, Writes
-from gds.resources.sql.statement import Purpose
+from gds.resources.relational import Database, Writes
+from gds.resources.sql.statement import Purpose, TableName
 from gds.resources.sql.whole_table import qualified_name, select_columns
 from gds.rows import Column
 from gds.services.distribution.changes import Fingerprint

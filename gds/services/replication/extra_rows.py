@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.core.disk import Spool
-from gds.resources.loading.coercion import Misfit
+from gds.resources.loading.coercion import CoercionError
 from gds.resources.loading.keys import usual_spelling
 from gds.rows import BATCH_BYTES, CHANGE_COLUMN, INTEGERS, Column, Kind, Rows, each_value, schema_of, text_and_strays
-from gds.rows.shelf import Shelf
-from gds.rows.sort import Cursor, Sorter, joined, parted
+from gds.rows.files import SpillFile
+from gds.rows.sort import SortedCursor, Sorter, joined, parted
 
 # A key's text, by which the two sides are matched, and the key with its kinds, by which its row is deleted.
 _ENTRY = pa.schema([("text", pa.binary()), ("key", pa.binary())])
@@ -35,8 +35,8 @@ def surplus(target_keys: Rows, source: Rows, key: Sequence[str], spool: Spool) -
         for batch in source.batches:
             excess -= len(batch)
             wanted.add(_texts(source_key, [batch[at] for at in places], source_key))
-        deletes = Shelf(schema := schema_of(columns), for_deletes)
-        for some_wanted, some_held in wanted.beside(Cursor(_ENTRY, held.steps(), BATCH_BYTES)) if excess else ():
+        deletes = SpillFile(schema := schema_of(columns), for_deletes)
+        for some_wanted, some_held in wanted.beside(SortedCursor(_ENTRY, held.steps(), BATCH_BYTES)) if excess else ():
             if len(keys := some_held["key"].filter(pc.invert(pc.is_in(some_held["text"], some_wanted["text"])))):
                 values = [pa.repeat("delete", len(keys)), *parted(target_keys.columns, keys)]
                 deletes.put(pa.RecordBatch.from_arrays(values, schema=schema))
@@ -51,7 +51,7 @@ def _spelled(column: Column, values: pa.Array, like: Column) -> pa.Array:
     """SQLite gives 1.5 for another database's 1.50, and 1 for its true."""
 
     def one(text: str | None, kind: Kind) -> str | None:
-        with suppress(Misfit):
+        with suppress(CoercionError):
             return text and usual_spelling(text, kind, like, like)
         return text
 

@@ -6,16 +6,16 @@ import re
 from urllib.parse import urlsplit
 
 from gds.errors import GdsError, TransferRefused
-from gds.services.replication.checkpoint import Item, Mode
-from gds.services.replication.run import Run
+from gds.services.replication.checkpoint import ItemStatistics, ReplicationMode
+from gds.services.replication.run import ReplicationRun
 from gds.services.transfer.copier import Copier, files_in
 
 
-def replicate(run: Run, copier: Copier) -> None:
+def replicate(run: ReplicationRun, copier: Copier) -> None:
     """One that fails does not hold up the others."""
     memory, attempt = run.memory, run.attempt
     targets = {json.dumps([run.mode, *it]): it for it in files_in(attempt.rules)}
-    memory.keep("file", {name: Item(kind="file", source=source) for name, (source, _) in targets.items()})
+    memory.keep("file", {name: ItemStatistics(kind="file", source=source) for name, (source, _) in targets.items()})
     errors = []
     for name, (_, target) in targets.items():
         try:
@@ -29,16 +29,16 @@ def replicate(run: Run, copier: Copier) -> None:
         raise errors[0]
 
 
-def _refresh(run: Run, item: Item, target: str, copier: Copier) -> None:
+def _refresh(run: ReplicationRun, item: ItemStatistics, target: str, copier: Copier) -> None:
     as_of, size = run.now(), 0
-    if not (run.mode is Mode.UPDATE or run.on_change) or not _is_current(item, copier):
+    if not (run.mode is ReplicationMode.UPDATE or run.on_change) or not _is_current(item, copier):
         copied = copier.copy(item.source, target)
         item.target, item.version, item.digest, size = target, copied.stamp, "", copied.size
     item.as_of = as_of
     item.count(run.attempt.run, 0, size)
 
 
-def _is_current(item: Item, copier: Copier) -> bool:
+def _is_current(item: ItemStatistics, copier: Copier) -> bool:
     if copier.has_changed(item.source, item.version):
         return False
     try:

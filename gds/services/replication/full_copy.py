@@ -7,16 +7,18 @@ from dataclasses import replace
 import pyarrow as pa
 
 from gds.rows import Rows, schema_of
-from gds.rows.shelf import Shelf
+from gds.rows.files import SpillFile
 from gds.services.distribution.changes import Fingerprint, fingerprint
-from gds.services.replication.checkpoint import Mode
-from gds.services.replication.database import Database, name_of
-from gds.services.replication.pairs import Pair
+from gds.services.replication.checkpoint import ReplicationMode
+from gds.services.replication.database import ReplicatedDatabase, name_of
+from gds.services.replication.pairs import TablePair
 from gds.services.replication.refresh import Refresh, miscounted, settle
-from gds.services.replication.run import Run
+from gds.services.replication.run import ReplicationRun
 
 
-def copy(run: Run, pairs: Sequence[Pair], source: Database, target: Database) -> None:
+def copy(
+    run: ReplicationRun, pairs: Sequence[TablePair], source: ReplicatedDatabase, target: ReplicatedDatabase
+) -> None:
     if all(run.memory.items[it.name].run == run.attempt.run for it in pairs):
         return
     as_of = run.now()
@@ -27,7 +29,13 @@ def copy(run: Run, pairs: Sequence[Pair], source: Database, target: Database) ->
         _send(run, pairs, source, target, as_of)
 
 
-def _send(run: Run, pairs: Sequence[Pair], source: Database, target: Database, as_of: float) -> None:
+def _send(
+    run: ReplicationRun,
+    pairs: Sequence[TablePair],
+    source: ReplicatedDatabase,
+    target: ReplicatedDatabase,
+    as_of: float,
+) -> None:
     items = {it.name: run.memory.items[it.name].model_copy() for it in pairs}
     with ExitStack() as writing, ExitStack() as reading:
         snapshot = reading.enter_context(source.snapshot(len(pairs), run.limits))
@@ -39,12 +47,12 @@ def _send(run: Run, pairs: Sequence[Pair], source: Database, target: Database, a
                     read[pair.name] = _spooled(run, rows, writing)
             reading.close()
         refresh = writing.enter_context(Refresh.begun(run, target.service))
-        refresh.make_way(pairs if run.mode is Mode.REPLACE else [])
+        refresh.make_way(pairs if run.mode is ReplicationMode.REPLACE else [])
         alive = refresh.transaction.alive
         for pair in pairs:
             item = items[pair.name]
             # An earlier attempt at this run may have made the new copy.
-            may_exist = run.mode is Mode.REPLACE or item.run == run.attempt.run or run.memory.in_doubt
+            may_exist = run.mode is ReplicationMode.REPLACE or item.run == run.attempt.run or run.memory.in_doubt
             with nullcontext(read[pair.name]) if read else source.rows(pair.query, snapshot, alive) as rows:
                 version = Fingerprint(rows.columns)
                 load = refresh.replace if may_exist else refresh.create
@@ -60,14 +68,14 @@ def _send(run: Run, pairs: Sequence[Pair], source: Database, target: Database, a
         refresh.commit(items, {})
 
 
-def _spooled(run: Run, rows: Rows, files: ExitStack) -> Rows:
-    shelf = Shelf(schema := schema_of(rows.columns), files.enter_context(run.attempt.means.spool.file()))
+def _spooled(run: ReplicationRun, rows: Rows, files: ExitStack) -> Rows:
+    shelf = SpillFile(schema := schema_of(rows.columns), files.enter_context(run.attempt.means.spool.file()))
     for batch in rows.batches:
         shelf.put(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
     return Rows(rows.columns, iter(shelf))
 
 
-def _is_current(run: Run, pair: Pair, source: Database, target: Database) -> bool:
+def _is_current(run: ReplicationRun, pair: TablePair, source: ReplicatedDatabase, target: ReplicatedDatabase) -> bool:
     """Whether both the source and its latest copy are as they were when that was made."""
     item = run.memory.items[pair.name]
     if not (item.version and item.digest and (table := target.find(item.target))):

@@ -10,29 +10,29 @@ from gds.container.jobs.transient_errors import may_pass
 from gds.errors import BadInput, GdsError, NotFound, QueueFull, SqlError, TransferFailed, ValueDoesNotFit
 from gds.resources.sql.whole_table import select_table
 from gds.rows import Rows, text_and_strays
-from gds.services.distribution.delivery import Parcel
-from gds.services.distribution.pull_client import GONE, Puller
+from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.pull_client import GONE, PullClient
 from gds.services.distribution.table_load import without_changes
-from gds.services.replication.checkpoint import Feed
-from gds.services.replication.database import Database, Digest, name_of
+from gds.services.replication.checkpoint import ChangeFeed
+from gds.services.replication.database import ReplicatedDatabase, TableDigest, name_of
 from gds.services.replication.extra_rows import surplus
-from gds.services.replication.pairs import Pair
+from gds.services.replication.pairs import TablePair
 from gds.services.replication.refresh import Refresh, breaks_a_reference, miscounted, settle
-from gds.services.replication.run import Run
+from gds.services.replication.run import ReplicationRun
 
 # How long a subscription lasts if we die before we have stored its handle.
 _FIRST_SECONDS = 3600
 
 # The deliveries of each table, in order, by the name of its pair.
-Deliveries = Mapping[str, Sequence[Parcel]]
+Deliveries = Mapping[str, Sequence[Delivery]]
 
 
 @dataclass(frozen=True)
-class Updating:
-    run: Run
-    pairs: Sequence[Pair]
-    source: Database
-    target: Database
+class IncrementalCopy:
+    run: ReplicationRun
+    pairs: Sequence[TablePair]
+    source: ReplicatedDatabase
+    target: ReplicatedDatabase
 
     def advance(self) -> bool:
         """Look at the source, and commit all that waits there. It says whether the tables are then up to date.
@@ -70,7 +70,7 @@ class Updating:
             item.target = name_of(pair.target)
         return True
 
-    def _can_take_changes(self, pair: Pair) -> bool:
+    def _can_take_changes(self, pair: TablePair) -> bool:
         """It also renews the table's subscription."""
         feed = self.run.memory.feeds.get(pair.name)
         if feed and feed.only == pair.only and (pair.target.columns or not (feed.applied or feed.mends)):
@@ -80,7 +80,7 @@ class Updating:
                 return True
         return False
 
-    def _edited(self, digests: Mapping[str, Digest]) -> list[str]:
+    def _edited(self, digests: Mapping[str, TableDigest]) -> list[str]:
         return [name for name, digest in digests.items() if digest.text != self.run.memory.items[name].digest]
 
     def _start_again(self, names: Collection[str]) -> None:
@@ -97,22 +97,22 @@ class Updating:
             if pair.name in names:
                 self._subscribe(pair, mends=True)
 
-    def _subscribe(self, pair: Pair, *, mends: bool = False) -> None:
+    def _subscribe(self, pair: TablePair, *, mends: bool = False) -> None:
         run, service, table = self.run, self.source.service, name_of(pair.source)
         unsubscribe(run, [pair.name])
         soon = run.now() + _FIRST_SECONDS
         # Never the whole id, which may be all that guards the job.
         whose = run.attempt.rules.text("name") or run.attempt.path.rpartition("/")[2][:8]
         name = f"{table[:80]} for the replication {whose[:80]}"
-        puller = Puller.subscribe(
+        puller = PullClient.subscribe(
             service.link, service.address, table, pair.key, soon, run.attempt.cancellation, name, only=pair.only
         )
-        feed = Feed(subscription=puller.subscription, consumption=puller.consumption, only=pair.only, mends=mends)
+        feed = ChangeFeed(subscription=puller.subscription, consumption=puller.consumption, only=pair.only, mends=mends)
         run.memory.feeds[pair.name] = feed
         run.save()
         puller.renew(run.ends)
 
-    def _waiting(self, name: str) -> list[Parcel]:
+    def _waiting(self, name: str) -> list[Delivery]:
         return self._puller(name).waiting(self.run.memory.feeds[name].applied)
 
     def _look(self, earlier: Deliveries) -> bool:
@@ -177,7 +177,7 @@ class Updating:
             refresh.commit(items, feeds)
         return stale
 
-    def _send(self, refresh: Refresh, parcels: Sequence[tuple[Pair, Parcel]]) -> None:
+    def _send(self, refresh: Refresh, parcels: Sequence[tuple[TablePair, Delivery]]) -> None:
         """A row is stored before those that refer to it, and deleted after them."""
         parents, later = {name for it in self.pairs for name in it.parents}, {}
         for pair, parcel in parcels:
@@ -191,9 +191,9 @@ class Updating:
                     refresh.change(pair, _part(rows, deletes=False) if deletes_later else rows)
         self._delete_children_first(refresh, later)
 
-    def _delete_children_first(self, refresh: Refresh, waiting: dict[str, Parcel]) -> None:
+    def _delete_children_first(self, refresh: Refresh, waiting: dict[str, Delivery]) -> None:
         """A key that cascades or sets NULL would not refuse to lose a row's parent, but would change the row."""
-        finished: dict[str, Digest] = {}
+        finished: dict[str, TableDigest] = {}
         for pair in reversed(self.pairs):
             if pair.name in waiting:
                 self._delete(refresh, pair, waiting.pop(pair.name))
@@ -212,7 +212,7 @@ class Updating:
         """Their deliveries would never fit each other."""
         unsubscribe(self.run, sorted({name for it in self.pairs if it.parents for name in (it.name, *it.parents)}))
 
-    def _delete(self, refresh: Refresh, pair: Pair, parcel: Parcel) -> None:
+    def _delete(self, refresh: Refresh, pair: TablePair, parcel: Delivery) -> None:
         """The rows that a delivery deletes or, if it is whole, does not have."""
         with parcel.rows() as rows:
             if not parcel.is_whole:
@@ -228,14 +228,14 @@ class Updating:
                 refresh.change(pair, deletes)
 
     def _has_lost_a_table(self) -> bool:
-        now = Database.of(self.target.service, self.target.cancellation)
+        now = ReplicatedDatabase.of(self.target.service, self.target.cancellation)
         return any(it.target.columns and not now.find(name_of(it.target)) for it in self.pairs)
 
-    def _puller(self, name: str) -> Puller:
+    def _puller(self, name: str) -> PullClient:
         return _puller(self.run, self.run.memory.feeds[name])
 
 
-def unsubscribe(run: Run, names: Sequence[str]) -> None:
+def unsubscribe(run: ReplicationRun, names: Sequence[str]) -> None:
     for name in names:
         if feed := run.memory.feeds.get(name):
             _puller(run, feed).drop()
@@ -243,19 +243,19 @@ def unsubscribe(run: Run, names: Sequence[str]) -> None:
             run.save()
 
 
-def _puller(run: Run, feed: Feed) -> Puller:
+def _puller(run: ReplicationRun, feed: ChangeFeed) -> PullClient:
     link = run.attempt.means.link(feed.subscription)
-    return Puller(link, feed.subscription, feed.consumption, run.attempt.cancellation)
+    return PullClient(link, feed.subscription, feed.consumption, run.attempt.cancellation)
 
 
-def _from_last_whole(parcels: Sequence[Parcel]) -> Sequence[Parcel]:
+def _from_last_whole(parcels: Sequence[Delivery]) -> Sequence[Delivery]:
     return parcels[max((at for at, it in enumerate(parcels) if it.is_whole), default=0) :]
 
 
-def _by_look(deliveries: Deliveries, earlier: Deliveries) -> list[dict[str, Parcel]]:
+def _by_look(deliveries: Deliveries, earlier: Deliveries) -> list[dict[str, Delivery]]:
     """Sets with at most one delivery of each table: first those that earlier attempts have left, then the latest."""
-    left: dict[int, dict[str, Parcel]] = {}
-    latest: dict[str, Parcel] = {}
+    left: dict[int, dict[str, Delivery]] = {}
+    latest: dict[str, Delivery] = {}
     for name, parcels in deliveries.items():
         for at, parcel in enumerate(parcels):
             is_latest = parcel is parcels[-1] and all(it.number < parcel.number for it in earlier[name])

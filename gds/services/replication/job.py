@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gds.container.access.caller import Caller
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
-from gds.container.jobs.factory import Maker
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.factory import JobFactory
 from gds.container.jobs.job import Job
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.schedule import Schedule
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.schedule import JobSchedule
 from gds.container.ogsi.service import operation
 from gds.container.ogsi.service_data import ServiceData
 from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, GdsError, LimitExceeded, TransferFailed
 from gds.markup import GDS, Element
-from gds.services.distribution.pull_client import Puller
+from gds.services.distribution.pull_client import PullClient
 from gds.services.replication import copy_listing, files, tables
-from gds.services.replication.checkpoint import Memory, Mode
+from gds.services.replication.checkpoint import Checkpoint, ReplicationMode
 from gds.services.replication.refresh import breaks_a_reference
-from gds.services.replication.run import Run
+from gds.services.replication.run import ReplicationRun
 from gds.services.transfer.copier import Copier, check_files, discard_parts, files_in
 
 _SECONDS_TO_CHECK = 60
@@ -34,7 +34,7 @@ class Replication(Job):
     fixed = ("source", "target")
 
     @classmethod
-    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
         mode, most = _mode(rules), means.container.limits.job_items
         if not (count := len([*rules.parts("table"), *rules.parts("file")])):
             raise BadMessage("A replication needs a table or a file.")
@@ -47,14 +47,14 @@ class Replication(Job):
         return rules
 
     @classmethod
-    def schedule_in(cls, rules: Rules, now: float) -> Schedule:
+    def schedule_in(cls, rules: JobRules, now: float) -> JobSchedule:
         """Without one, it runs once."""
-        return Schedule.of(rules) or Schedule(at=now)
+        return JobSchedule.of(rules) or JobSchedule(at=now)
 
-    def work(self, attempt: Attempt) -> None:
-        rules, schedule = attempt.rules, Schedule.of(attempt.rules)
+    def work(self, attempt: JobAttempt) -> None:
+        rules, schedule = attempt.rules, JobSchedule.of(attempt.rules)
         on_change = bool(schedule and schedule.on_change)
-        (run := Run(self.window.after, _mode(rules), on_change, attempt, Memory.read(self.memo))).begin()
+        (run := ReplicationRun(self.window.after, _mode(rules), on_change, attempt, Checkpoint.read(self.memo))).begin()
         tables.replicate(run)
         with Copier.of(self, attempt) as copier:
             files.replicate(run, copier)
@@ -65,7 +65,7 @@ class Replication(Job):
 
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
-            GDS("item"): lambda tag: [it.to_xml(tag) for it in Memory.read(self.memo).items.values()]
+            GDS("item"): lambda tag: [it.to_xml(tag) for it in Checkpoint.read(self.memo).items.values()]
         }
 
     @operation("cancel")
@@ -77,17 +77,17 @@ class Replication(Job):
     def clean_up(self) -> None:
         """The copies stay. What cannot be removed now lapses when the job would have."""
         discard_parts(self)
-        memory, means = Memory.read(self.memo), self.means.of(self.creator)
+        memory, means = Checkpoint.read(self.memo), self.means.of(self.creator)
         if memory.listing is not None:
             with _parting("list of copies") as in_time:
                 copy_listing.withdraw(means, self.path, self.rules.text("target"), memory.listing, in_time)
         with _parting("subscriptions") as in_time:
             for feed in memory.feeds.values():
-                Puller(means.link(feed.subscription), feed.subscription, feed.consumption, in_time).drop()
+                PullClient(means.link(feed.subscription), feed.subscription, feed.consumption, in_time).drop()
 
 
-def _mode(rules: Rules) -> Mode:
-    return Mode(rules.choice("mode", list(Mode), Mode.REPLACE))
+def _mode(rules: JobRules) -> ReplicationMode:
+    return ReplicationMode(rules.choice("mode", list(ReplicationMode), ReplicationMode.REPLACE))
 
 
 @contextmanager

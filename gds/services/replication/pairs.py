@@ -5,20 +5,20 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.rules import JobRules
 from gds.errors import BadMessage, NotFound, NotPermitted, nearest
 from gds.resources.sql.whole_table import select_table
 from gds.rows import folded
 from gds.rows.catalog import Table
-from gds.services.replication.checkpoint import Mode
-from gds.services.replication.database import Database, name_of
+from gds.services.replication.checkpoint import ReplicationMode
+from gds.services.replication.database import ReplicatedDatabase, name_of
 
 # In bytes. PostgreSQL would cut a longer name short, and with it the time of a new copy.
 _LONGEST_NAMES = {"PostgreSQL": 63}
 
 
 @dataclass(frozen=True)
-class Pair:
+class TablePair:
     # What the job's memory knows it by.
     name: str
     source: Table
@@ -44,12 +44,14 @@ class Pair:
         return replace(self.target, columns=tuple(columns))
 
 
-def paired(rules: Rules, mode: Mode, suffix: str, source: Database, target: Database) -> list[Pair]:
+def paired(
+    rules: JobRules, mode: ReplicationMode, suffix: str, source: ReplicatedDatabase, target: ReplicatedDatabase
+) -> list[TablePair]:
     """Each comes after its parents."""
     items = [(it, _source_table(it, source)) for it in rules.parts("table")]
     ancestors = {place for _, table in items for place in table.ancestors}
     pairs = [_pair(*it, ancestors, mode, suffix, source, target) for it in items]
-    alike: dict[str, list[Pair]] = {}
+    alike: dict[str, list[TablePair]] = {}
     sources = {name_of(it.source) for it in pairs if source.service.address == target.service.address}
     for pair in pairs:
         if name_of(pair.target) in sources:
@@ -68,31 +70,31 @@ def paired(rules: Rules, mode: Mode, suffix: str, source: Database, target: Data
     return _parents_first(pairs)
 
 
-def _source_table(item: Rules, source: Database) -> Table:
+def _source_table(item: JobRules, source: ReplicatedDatabase) -> Table:
     if not any(item.exact("name")):
         raise BadMessage("A table needs a name.")
     return source.require(item.exact("name")[0])
 
 
 def _pair(
-    item: Rules,
+    item: JobRules,
     table: Table,
     ancestors: Collection[object],
-    mode: Mode,
+    mode: ReplicationMode,
     suffix: str,
-    source: Database,
-    target: Database,
-) -> Pair:
+    source: ReplicatedDatabase,
+    target: ReplicatedDatabase,
+) -> TablePair:
     """`ancestors` has the schema and name of each table from which one of the job's inherits."""
     copy_name = next(filter(None, item.exact("as")), table.name)
     copy = target.place_for(copy_name + suffix)
     key = tuple(dict.fromkeys(_column(table, it) for it in item.exact("key"))) or table.primary_key
-    if mode is Mode.UPDATE and not key:
+    if mode is ReplicationMode.UPDATE and not key:
         raise BadMessage(
             f"The table '{name_of(table)}' has no primary key, which the mode update needs.",
             hint="Name the columns that tell its rows apart, as key (--key), or use the mode replace.",
         )
-    if copy.columns and mode is not Mode.NEW_COPY:
+    if copy.columns and mode is not ReplicationMode.NEW_COPY:
         _check_fits(table, copy, key)
     elif len(copy.name.encode(errors="replace")) > (most := _LONGEST_NAMES.get(target.dbms, 1000)):
         raise BadMessage(f"The name '{copy.name}' is longer than {most} bytes.", hint="Give a shorter one, with `as`.")
@@ -102,10 +104,10 @@ def _pair(
     # Its children's rows come with it only if they have no table of their own to go to.
     only = table.has_children and ((table.schema, table.name) in ancestors or copy.has_children)
     name, query = json.dumps([mode, name_of(table), copy_name, key]), select_table(source.dbms, table, only=only)
-    return Pair(name, table, copy, key, fragments, as_of, query, only)
+    return TablePair(name, table, copy, key, fragments, as_of, query, only)
 
 
-def check_consent(rules: Rules, target: Database) -> None:
+def check_consent(rules: JobRules, target: ReplicatedDatabase) -> None:
     for item in rules.parts("table"):
         if (fragment := item.text("fragment")) and fragment not in target.takes:
             raise NotPermitted(
@@ -131,10 +133,10 @@ def _check_fits(table: Table, copy: Table, key: Sequence[str]) -> None:
         raise BadMessage(f"The target's '{name_of(copy)}' has no column '{lacking[0]}'.", hint=hint)
 
 
-def _parents_first(pairs: Sequence[Pair]) -> list[Pair]:
+def _parents_first(pairs: Sequence[TablePair]) -> list[TablePair]:
     places = {(it.target.schema, it.target.name): it.name for it in pairs}
 
-    def parents(pair: Pair) -> Iterator[str]:
+    def parents(pair: TablePair) -> Iterator[str]:
         referred = (places.get((it.schema, it.table)) for it in pair.target.foreign_keys)
         return (it for it in referred if it and it != pair.name)
 

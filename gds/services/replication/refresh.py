@@ -14,11 +14,11 @@ from gds.container.calls.transactions import Transaction, transaction
 from gds.errors import GdsError, RequestIdTaken, SqlError, TransferFailed
 from gds.rows import Column, Kind, Rows
 from gds.rows.formats.arrow import encode
-from gds.rows.formats.base import Options
-from gds.services.replication.checkpoint import Commit, Feed, Item
-from gds.services.replication.database import Digest, digest_request, digests_in, name_of
-from gds.services.replication.pairs import Pair
-from gds.services.replication.run import Run, mark_of
+from gds.rows.formats.base import WriteOptions
+from gds.services.replication.checkpoint import ChangeFeed, ItemStatistics, PendingCommit
+from gds.services.replication.database import TableDigest, digest_request, digests_in, name_of
+from gds.services.replication.pairs import TablePair
+from gds.services.replication.run import ReplicationRun, mark_of
 
 # A fault from another site has only its message. These are the codes that we add to a server's words, which may be in
 # any language, and the words that we write for SQLite.
@@ -29,7 +29,7 @@ _BROKEN_REFERENCE = re.compile(
 
 @dataclass
 class Refresh:
-    run: Run
+    run: ReplicationRun
     transaction: Transaction
     # Its requestNumber. All of a job's refreshes share one entry in the target's ledger.
     number: int
@@ -40,11 +40,11 @@ class Refresh:
     sizes: Counter[str] = field(default_factory=Counter)
     _emptied: list[str] = field(default_factory=list)
     # Those taken since the last load, which may have changed any table.
-    _digests: dict[str, Digest] = field(default_factory=dict)
+    _digests: dict[str, TableDigest] = field(default_factory=dict)
 
     @classmethod
     @contextmanager
-    def begun(cls, run: Run, target: DataService, total: int | None = None) -> Iterator["Refresh"]:
+    def begun(cls, run: ReplicationRun, target: DataService, total: int | None = None) -> Iterator["Refresh"]:
         """The block commits it, or rolls it back, or fails."""
         # By the clock, it rises even if a power cut has taken back our last note of it.
         number = run.memory.last_number = max(run.memory.last_number + 1, int(run.now() * 1000))
@@ -52,28 +52,28 @@ class Refresh:
             begun.receipt(_ledger_request(run, number, "refresh"))
             yield cls(run, begun, number, total)
 
-    def digests(self, pairs: Sequence[Pair]) -> dict[str, Digest]:
+    def digests(self, pairs: Sequence[TablePair]) -> dict[str, TableDigest]:
         """Of the pairs' targets as they are now. Nobody else can change their rows until the transaction ends."""
         if unknown := {it.name: it.copied for it in pairs if it.name not in self._digests}:
             found = digests_in(self.transaction.receipt(digest_request(list(unknown.values()), lock=True)))
             self._digests.update(zip(unknown, found, strict=True))
         return {it.name: self._digests[it.name] for it in pairs}
 
-    def make_way(self, replaced: Sequence[Pair]) -> None:
+    def make_way(self, replaced: Sequence[TablePair]) -> None:
         """Of the tables that are about to be replaced, empty those that refer to others."""
         children = [pair for pair in reversed(replaced) if pair.parents]
         self._emptied = [name_of(pair.target) for pair in children]
         for pair in children:
             nothing = Rows([Column(it.name, Kind.TEXT, "") for it in pair.source.columns], iter(()))
-            self._load(pair, {"mode": "replace"}, encode(nothing, Options(lossless=True)))
+            self._load(pair, {"mode": "replace"}, encode(nothing, WriteOptions(lossless=True)))
 
-    def replace(self, pair: Pair, rows: Rows) -> None:
+    def replace(self, pair: TablePair, rows: Rows) -> None:
         self._send(pair, rows, {"mode": "replace", "create": True})
 
-    def create(self, pair: Pair, rows: Rows) -> None:
+    def create(self, pair: TablePair, rows: Rows) -> None:
         self._send(pair, rows, {"create": True})
 
-    def change(self, pair: Pair, rows: Rows) -> None:
+    def change(self, pair: TablePair, rows: Rows) -> None:
         """It makes no table, which would hold only the changed rows.
 
         Keys may have any spelling, because the count of rows shows if two have become one.
@@ -83,12 +83,12 @@ class Refresh:
     def roll_back(self) -> None:
         self.transaction.perform(templates.control("rollbackTransaction"))
 
-    def commit(self, items: Mapping[str, Item], feeds: Mapping[str, Feed]) -> None:
+    def commit(self, items: Mapping[str, ItemStatistics], feeds: Mapping[str, ChangeFeed]) -> None:
         """The job's memory gets these if it commits, even if only a later attempt learns that it has."""
         for name, size in self.sizes.items():
             items[name].count(self.run.attempt.run, self.rows[name], size)
         counts = {"rows": self.rows.total(), "bytes": self.sizes.total()}
-        self.run.memory.commit = Commit(number=self.number, items=dict(items), feeds=dict(feeds), **counts)
+        self.run.memory.commit = PendingCommit(number=self.number, items=dict(items), feeds=dict(feeds), **counts)
         self.run.save()
         try:
             self.transaction.perform(templates.control("commitTransaction"))
@@ -98,7 +98,7 @@ class Refresh:
             raise
         _conclude(self.run, has_committed=True)
 
-    def _send(self, pair: Pair, rows: Rows, how: dict[str, object]) -> None:
+    def _send(self, pair: TablePair, rows: Rows, how: dict[str, object]) -> None:
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in rows.batches:
                 self.rows[pair.name] += batch.num_rows
@@ -106,13 +106,13 @@ class Refresh:
                 yield batch
 
         def chunks() -> Iterator[bytes]:
-            for chunk in encode(Rows(rows.columns, batches()), Options(lossless=True)):
+            for chunk in encode(Rows(rows.columns, batches()), WriteOptions(lossless=True)):
                 self.sizes[pair.name] += len(chunk)
                 yield chunk
 
         self._load(pair, how, chunks())
 
-    def _load(self, pair: Pair, how: dict[str, object], chunks: Iterator[bytes]) -> None:
+    def _load(self, pair: TablePair, how: dict[str, object], chunks: Iterator[bytes]) -> None:
         self._digests.clear()
         table = pair.target
         into = {"tableName": table.name, "schema": None if table.in_default_schema else table.schema, **how}
@@ -121,7 +121,7 @@ class Refresh:
         self.transaction.send(document, chunks)
 
 
-def recover(run: Run, target: DataService) -> None:
+def recover(run: ReplicationRun, target: DataService) -> None:
     """If an earlier attempt never heard how its commit ended, ask the target's ledger."""
     if not (commit := run.memory.commit):
         return
@@ -136,12 +136,12 @@ def recover(run: Run, target: DataService) -> None:
         _conclude(run, has_committed=False)
 
 
-def _ledger_request(run: Run, number: int, name: str) -> bytes:
+def _ledger_request(run: ReplicationRun, number: int, name: str) -> bytes:
     """A write of nothing but its own entry in the ledger."""
     return digest_request([], lock=True, name=name, request_id=mark_of(run.attempt.path), request_number=number)
 
 
-def _conclude(run: Run, *, has_committed: bool) -> None:
+def _conclude(run: ReplicationRun, *, has_committed: bool) -> None:
     commit, run.memory.commit = run.memory.commit, None
     if commit and has_committed:
         run.memory.items |= commit.items
@@ -156,14 +156,14 @@ def breaks_a_reference(error: GdsError) -> bool:
     return isinstance(error, SqlError) and bool(_BROKEN_REFERENCE.search(error.message))
 
 
-def miscounted(pair: Pair, found: int, sent: int) -> GdsError:
+def miscounted(pair: TablePair, found: int, sent: int) -> GdsError:
     return TransferFailed(
         f"The target's '{name_of(pair.target)}' has {found} rows after it was given the source's {sent}.",
         hint="Nothing was committed. Look for a trigger, a rule or another writer that adds or removes rows.",
     )
 
 
-def settle(run: Run, item: Item, pair: Pair, as_of: float) -> None:
+def settle(run: ReplicationRun, item: ItemStatistics, pair: TablePair, as_of: float) -> None:
     """The pair's target has the rows that its source had then."""
     item.count(run.attempt.run, 0, 0)
     item.as_of, item.fragments = min(as_of, pair.source_as_of or as_of), list(pair.fragments)

@@ -4,20 +4,20 @@ import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from gds.container.jobs.attempt import Attempt
+from gds.container.jobs.attempt import JobAttempt
 from gds.core.settings import Limits
-from gds.services.replication.checkpoint import Memory, Mode
+from gds.services.replication.checkpoint import Checkpoint, ReplicationMode
 
 
 @dataclass(frozen=True)
-class Run:
+class ReplicationRun:
     # When the job does.
     ends: float
-    mode: Mode
+    mode: ReplicationMode
     # Whether it copies only what has changed, in any mode.
     on_change: bool
-    attempt: Attempt
-    memory: Memory
+    attempt: JobAttempt
+    memory: Checkpoint
 
     def begin(self) -> None:
         if self.memory.run != self.attempt.run:
@@ -45,5 +45,5 @@ def mark_of(job: str) -> str:
     return hashlib.sha256(job.encode()).hexdigest()[:32]
 
 
-def suffix_at(time: float, mode: Mode) -> str:
-    return f"_{datetime.fromtimestamp(time, UTC):%Y%m%d_%H%M%S}" if mode is Mode.NEW_COPY else ""
+def suffix_at(time: float, mode: ReplicationMode) -> str:
+    return f"_{datetime.fromtimestamp(time, UTC):%Y%m%d_%H%M%S}" if mode is ReplicationMode.NEW_COPY else ""

@@ -1,8 +1,8 @@
 """The replication service of a site: it makes replication jobs, and updates and cancels them by id."""
 
 from gds.container.access.caller import Caller
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.service import Office, relayed
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.service import JobService, relayed
 from gds.container.ogsi.service import argument, operation
 from gds.container.site import Site
 from gds.markup import GDS, Element
@@ -14,14 +14,14 @@ def deploy(site: Site) -> None:
     site.container.deploy(ReplicationService(site.jobs, addresses.REPLICATION))
 
 
-class ReplicationService(Office):
+class ReplicationService(JobService):
     port = "Replication"
-    interfaces = (*Office.interfaces, GDS("Replication"))
+    interfaces = (*JobService.interfaces, GDS("Replication"))
     kinds = (Replication,)
 
     @operation("createReplicationJob")
     def create_job(self, request: Element, caller: Caller) -> Element:
-        return self.make(Replication, Rules.given(Replication.noun, request), caller).reply(request)
+        return self.make(Replication, JobRules.given(Replication.noun, request), caller).reply(request)
 
     @operation("updateReplicationJob")
     @relayed

@@ -5,19 +5,19 @@ from contextlib import contextmanager
 
 from gds.builder import templates
 from gds.container.calls.transactions import transaction
-from gds.container.jobs.context import Means
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation
 from gds.services.replication import copy_listing, full_copy
-from gds.services.replication.checkpoint import Item, Mode
-from gds.services.replication.database import Database, name_of
-from gds.services.replication.incremental import Updating, unsubscribe
+from gds.services.replication.checkpoint import ItemStatistics, ReplicationMode
+from gds.services.replication.database import ReplicatedDatabase, name_of
+from gds.services.replication.incremental import IncrementalCopy, unsubscribe
 from gds.services.replication.pairs import check_consent, paired
 from gds.services.replication.refresh import recover
-from gds.services.replication.run import Run, suffix_at
+from gds.services.replication.run import ReplicationRun, suffix_at
 
 
-def check(rules: Rules, mode: Mode, means: Means, cancellation: Cancellation) -> None:
+def check(rules: JobRules, mode: ReplicationMode, means: JobContext, cancellation: Cancellation) -> None:
     with _databases(rules, means, cancellation) as (source, target):
         with transaction(target.service, means.container.limits, cancellation) as trial:
             trial.perform(templates.control("rollbackTransaction"))
@@ -27,7 +27,7 @@ def check(rules: Rules, mode: Mode, means: Means, cancellation: Cancellation) ->
             pass
 
 
-def replicate(run: Run) -> None:
+def replicate(run: ReplicationRun) -> None:
     attempt, memory = run.attempt, run.memory
     if "table" not in attempt.rules:
         _forget(run)
@@ -39,19 +39,19 @@ def replicate(run: Run) -> None:
     while not is_current:
         with _databases(attempt.rules, attempt.means, attempt.cancellation) as (source, target):
             pairs = paired(attempt.rules, run.mode, run.suffix, source, target)
-            memory.keep("table", {it.name: Item(kind="table", source=name_of(it.source)) for it in pairs})
+            memory.keep("table", {it.name: ItemStatistics(kind="table", source=name_of(it.source)) for it in pairs})
             unsubscribe(run, [it for it in memory.feeds if it not in memory.items])
-            if is_current := run.mode is not Mode.UPDATE:
+            if is_current := run.mode is not ReplicationMode.UPDATE:
                 full_copy.copy(run, pairs, source, target)
             else:
-                is_current = Updating(run, pairs, source, target).advance()
+                is_current = IncrementalCopy(run, pairs, source, target).advance()
             memory.listing = memory.listing or ""
             run.save()
             if is_current:
                 copy_listing.publish(run, pairs, source.service.address, target.service)
 
 
-def _forget(run: Run) -> None:
+def _forget(run: ReplicationRun) -> None:
     """The job may have had tables before it was altered."""
     run.memory.commit = None
     run.memory.keep("table", {})
@@ -63,7 +63,9 @@ def _forget(run: Run) -> None:
 
 
 @contextmanager
-def _databases(rules: Rules, means: Means, cancellation: Cancellation) -> Iterator[tuple[Database, Database]]:
+def _databases(
+    rules: JobRules, means: JobContext, cancellation: Cancellation
+) -> Iterator[tuple[ReplicatedDatabase, ReplicatedDatabase]]:
     source, target = rules.required("source"), rules.required("target")
     with means.data_service(source) as reading, means.data_service(target) as writing:
-        yield Database.of(reading, cancellation), Database.of(writing, cancellation)
+        yield ReplicatedDatabase.of(reading, cancellation), ReplicatedDatabase.of(writing, cancellation)

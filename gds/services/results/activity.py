@@ -11,7 +11,7 @@ from gds.markup import Element
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.perform.instance_quotas import one_more
 from gds.soap import addresses
-from gds.soap.lifetime import Window
+from gds.soap.lifetime import TerminationWindow
 
 if TYPE_CHECKING:
     from gds.services.results.service import KeptResult
@@ -59,7 +59,7 @@ class DeliverToResource(Activity):
         kept.fill(context.read_rows(self.inputs[0]))
         context.write(self.outputs[0], kept.handle.encode())
 
-    def _create(self, window: Window | None) -> "KeptResult":
+    def _create(self, window: TerminationWindow | None) -> "KeptResult":
         container, limits = self.scope.container, self.scope.limits
         # Also one that is made from another kept result belongs to the factory, so it can outlive that.
         factory = cast(Parent, container.deployed[addresses.factory(self.scope.name)])
@@ -70,7 +70,10 @@ class DeliverToResource(Activity):
             )
         latest = container.clock() + limits.query_seconds + self._seconds
         with one_more(container, caller := self.scope.caller, KEPT, "kept_results", "kept results"):
-            kept = cast("KeptResult", container.create_within(factory, caller, window or Window(latest, latest), KEPT))
+            kept = cast(
+                "KeptResult",
+                container.create_within(factory, caller, window or TerminationWindow(latest, latest), KEPT),
+            )
         self.destination = kept.handle
         kept.begin(None if window else self._seconds)
         return kept

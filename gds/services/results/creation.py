@@ -11,8 +11,8 @@ from gds.errors import BadDocument, ExpressionNotSupported, GdsError
 from gds.markup import GDS, OGSI, Element, element
 from gds.perform.engine import Engine
 from gds.perform.instance_quotas import one_more
-from gds.perform.run import Status
-from gds.perform.transactions import Work
+from gds.perform.run import RunStatus
+from gds.perform.transactions import RequestTransaction
 from gds.services.results.activity import DeliverToResource
 from gds.services.session.description import resource_data
 from gds.services.session.service import Session
@@ -56,12 +56,12 @@ def _detach(engine: Engine, request: Element, caller: Caller, asked: Element | N
             raise BadDocument(f"Nobody could read the result '{result.name}'.", hint="Deliver it, or use a session.")
     kept = keepers[0].detach(asked)
 
-    def on_change(_: Status, error: GdsError | None) -> None:
+    def on_change(_: RunStatus, error: GdsError | None) -> None:
         if error:
             kept.fail(error)
 
     try:
-        run = engine.start(plan, Work(plan.scope.resource), on_change)
+        run = engine.start(plan, RequestTransaction(plan.scope.resource), on_change)
     except BaseException:
         kept.container.end(kept, "was refused")
         raise

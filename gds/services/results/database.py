@@ -12,15 +12,14 @@ from gds.errors import NotPermitted
 from gds.resources.base import Product, Transaction
 from gds.resources.duckdb import process, worker
 from gds.resources.duckdb.sql import SYNTAX, query_of
-from gds.resources.duckdb.tables import Staged
-from gds.resources.duckdb.tables import Table as SurveyedTable
+from gds.resources.duckdb.tables import StagedFiles, TypedTable
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import Rows, RowWriter, copy
 from gds.rows.catalog import Table, TableColumn
 from gds.rows.files import RowsFile
 from gds.services.results.duckdb_job import TABLE, FindTypes, RunQuery
-from gds.services.results.store import Store
+from gds.services.results.store import ResultStore
 
 _EVERYTHING = re.compile(r'(select \* from|table) (result|"result")', re.IGNORECASE)
 
@@ -29,13 +28,13 @@ Place = Callable[[Cancellation], AbstractContextManager[object]]
 
 
 class KeptDatabase:
-    def __init__(self, file: Callable[[], RowsFile], store: Store, limits: Limits, place: Place) -> None:
+    def __init__(self, file: Callable[[], RowsFile], store: ResultStore, limits: Limits, place: Place) -> None:
         self._place = place
         self.product = Product("DuckDB", metadata.version("duckdb"), "duckdb")
         self._file = file
         self._store = store
         self._limits = limits
-        self._surveyed: SurveyedTable | None = None
+        self._surveyed: TypedTable | None = None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
         table = self._table(cancellation)
@@ -62,19 +61,21 @@ class KeptDatabase:
     def close(self) -> None:
         """No process outlasts its query."""
 
-    def _table(self, cancellation: Cancellation) -> SurveyedTable:
+    def _table(self, cancellation: Cancellation) -> TypedTable:
         if self._surveyed is None:
             file = self._file()
-            scan = Staged.whole(TABLE, "the kept result", file.path, file.columns)
+            scan = StagedFiles.whole(TABLE, "the kept result", file.path, file.columns)
             with self._answer(FindTypes(scan), cancellation) as rows:
                 (found,) = (text for batch in rows.batches for text in batch.column(0).to_pylist())
-            self._surveyed = SurveyedTable.from_dict(scan, json.loads(found))
+            self._surveyed = TypedTable.from_dict(scan, json.loads(found))
         return self._surveyed
 
     @contextmanager
-    def _answer(self, job: worker.Job, cancellation: Cancellation) -> Iterator[Rows]:
+    def _answer(self, job: worker.DuckDbJob, cancellation: Cancellation) -> Iterator[Rows]:
         limits = self._limits
-        bounds = process.Bounds(limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes)
+        bounds = process.DuckDbLimits(
+            limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes
+        )
         with (
             self._place(cancellation),
             self._store.scratch() as scratch,
@@ -84,7 +85,7 @@ class KeptDatabase:
             yield rows
 
 
-def _described(table: SurveyedTable, name: str) -> TableColumn:
+def _described(table: TypedTable, name: str) -> TableColumn:
     """A type that the engine lacks keeps its own name, so that a federation does not take it for text."""
     source, held = table.sources[name], table.held.get(name)
     if not held:

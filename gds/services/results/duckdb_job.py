@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from gds.resources.duckdb import tables, values, worker
-from gds.resources.duckdb.query import Query
-from gds.resources.duckdb.tables import Staged, Table
+from gds.resources.duckdb.query import DuckDbQuery
+from gds.resources.duckdb.tables import StagedFiles, TypedTable
 from gds.rows import BATCH_BYTES, Column, Kind
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ _TEXT_TABLE = "kept_text"
 
 @dataclass(frozen=True)
 class FindTypes:
-    """The answer is one value: JSON for `Table.from_dict`."""
+    """The answer is one value: JSON for `TypedTable.from_dict`."""
 
-    scan: Staged
+    scan: StagedFiles
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
         found = json.dumps(tables.surveyed(connection, self.scan).to_dict())
@@ -31,9 +31,9 @@ class FindTypes:
 
 @dataclass(frozen=True)
 class RunQuery:
-    table: Table
+    table: TypedTable
     row_count: int
-    query: Query
+    query: DuckDbQuery
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
         # They load DuckDB, which the server does without.

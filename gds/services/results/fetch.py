@@ -8,7 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from gds import markup
-from gds.container.ogsi.service import Stream, argument
+from gds.container.ogsi.service import StreamedReply, argument
 from gds.core.cancellation import Cancellation
 from gds.core.limits.semaphore import Ticket
 from gds.errors import BadMessage, CallerGone, GdsError, ValueDoesNotFit, nearest
@@ -16,7 +16,7 @@ from gds.markup import Element
 from gds.rows import Column, Rows
 from gds.rows.files import RowsFile
 from gds.rows.formats.arrow import ARROW
-from gds.rows.formats.base import Format, Options
+from gds.rows.formats.base import Format, WriteOptions
 from gds.services.session import blocks
 from gds.soap.downloads import END_MARK, Download
 from gds.soap.envelope import CONTENT_TYPE
@@ -39,24 +39,24 @@ def describe(tag: str, column: Column) -> Element:
     return markup.element(tag, attributes=facts)
 
 
-def page(source: Source, place: Place, formats: Mapping[str, Format], request: Element) -> Stream:
+def page(source: Source, place: Place, formats: Mapping[str, Format], request: Element) -> StreamedReply:
     given = {markup.local_name(node): (node.text or "").strip() for node in request if (node.text or "").strip()}
-    options = Options(given.get("asText", "false"), given.get("lossless") in ("true", "1"))
+    options = WriteOptions(given.get("asText", "false"), given.get("lossless") in ("true", "1"))
     offset, count = (blocks.whole_number(name, argument(request, name).text) for name in ("offset", "count"))
     stream = _encoded(source, place, formats, given.get("format", "webRowSetStream"), options, offset, count)
     return replace(stream, chunks=blocks.reply("getRows", blocks.elements(stream.chunks)), media_type=CONTENT_TYPE)
 
 
-def download(source: Source, place: Place, formats: Mapping[str, Format], name: str, lossless: bool) -> Stream:
+def download(source: Source, place: Place, formats: Mapping[str, Format], name: str, lossless: bool) -> StreamedReply:
     asked = Download.named(name)
-    stream = _encoded(source, place, formats, asked.element, Options(asked.as_text, lossless), 0, None)
+    stream = _encoded(source, place, formats, asked.element, WriteOptions(asked.as_text, lossless), 0, None)
     return stream if asked.from_byte is None else replace(stream, chunks=_resumed(stream.chunks, asked.from_byte))
 
 
-def glimpse(rows: Rows, formats: Mapping[str, Format]) -> Stream:
+def glimpse(rows: Rows, formats: Mapping[str, Format]) -> StreamedReply:
     encode = formats[ARROW.element].encode
     assert encode
-    return Stream(encode(rows, Options(lossless=True)), ARROW.media_type, lambda: None, lambda: False)
+    return StreamedReply(encode(rows, WriteOptions(lossless=True)), ARROW.media_type, lambda: None, lambda: False)
 
 
 def _resumed(chunks: Iterator[bytes], start: int) -> Iterator[bytes]:
@@ -75,10 +75,10 @@ def _encoded(
     place: Place,
     formats: Mapping[str, Format],
     element: str,
-    options: Options,
+    options: WriteOptions,
     offset: int,
     count: int | None,
-) -> Stream:
+) -> StreamedReply:
     element = ARROW.element if options.lossless else element
     encoders = {name: it.encode for name, it in formats.items() if it.encode}
     if element not in encoders:
@@ -113,6 +113,6 @@ def _encoded(
             return True
         return False
 
-    return Stream(
+    return StreamedReply(
         chunks(), formats[element].media_type, lambda: caller.cancel(CallerGone("The caller hung up.")), has_failed
     )

@@ -9,26 +9,26 @@ import pyarrow as pa
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.audit.record import Record, Tally
-from gds.container.ogsi.service import Stream
+from gds.container.audit.record import AuditRecord, StreamDigest
+from gds.container.ogsi.service import StreamedReply
 from gds.errors import CallerGone, GdsError, explained
 from gds.markup import Element
 from gds.perform.activity import Scope
 from gds.rows import Rows
-from gds.rows.formats.base import Format, Options
+from gds.rows.formats.base import Format, WriteOptions
 
-Read = Callable[[Mapping[str, Format]], Stream]
+Read = Callable[[Mapping[str, Format]], StreamedReply]
 
 
 class RecordedRead:
     def __init__(self, scope: Scope, caller: Caller, path: str, request: Element) -> None:
         self._trail, self._formats, self._request = scope.container.audit, scope.formats, request
-        self._record = Record(caller.name, caller.address, scope.name, path, markup.local_name(request))
+        self._record = AuditRecord(caller.name, caller.address, scope.name, path, markup.local_name(request))
         self._scratch = scope.spool.file
-        self._tally, self._format = Tally(), ""
+        self._tally, self._format = StreamDigest(), ""
         self._ending = threading.Lock()
 
-    def of(self, read: Read) -> Stream:
+    def of(self, read: Read) -> StreamedReply:
         """The stream that `read` makes. What is measured is the file in its format, whatever carries it."""
         formats = self._formats.items()
         stream = read({name: replace(it, encode=partial(self._encode, it)) for name, it in formats if it.encode})
@@ -41,7 +41,7 @@ class RecordedRead:
 
         return replace(stream, chunks=self._to_the_end(stream.chunks), abandon=abandon)
 
-    def _encode(self, row_format: Format, rows: Rows, options: Options) -> Iterator[bytes]:
+    def _encode(self, row_format: Format, rows: Rows, options: WriteOptions) -> Iterator[bytes]:
         def counted() -> Iterator[pa.RecordBatch]:
             for batch in rows.batches:
                 self._record.rows += batch.num_rows

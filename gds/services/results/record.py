@@ -4,15 +4,15 @@ import json
 from collections.abc import Sequence
 
 from gds import markup
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.container.state.tables import kept_results
 from gds.markup import Element
 
 
-class Record:
+class ResultRecord:
     """A result has an outcome once it has either the `starts` of its file's batches or a `fault`."""
 
-    def __init__(self, state: State, path: str) -> None:
+    def __init__(self, state: StateDatabase, path: str) -> None:
         self._state = state
         self._mine = kept_results.c.path == path
         with state.transaction() as database:

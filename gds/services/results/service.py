@@ -11,24 +11,24 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.notification.source import NotificationSource, is_subscription
 from gds.container.ogsi.instance import Instance, Parent
-from gds.container.ogsi.service import Stream, operation
+from gds.container.ogsi.service import StreamedReply, operation
 from gds.container.ogsi.service_data import ServiceData
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, ResultNotReady, ServerRestarted, ServiceHasTerminated, Terminated
 from gds.markup import TYPES, Element, element
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
-from gds.perform.run import Status
+from gds.perform.run import RunStatus
 from gds.rows import Column, Rows, files
 from gds.rows.files import RowsFile
 from gds.services.results import creation, fetch
 from gds.services.results.database import KeptDatabase
 from gds.services.results.read_audit import Read, RecordedRead
-from gds.services.results.record import Record
-from gds.services.results.store import Store
+from gds.services.results.record import ResultRecord
+from gds.services.results.store import ResultStore
 from gds.services.session.service import Session
 from gds.soap import faults
-from gds.soap.lifetime import Policy, Window
+from gds.soap.lifetime import LifetimePolicy, TerminationWindow
 
 # How long a call waits for a cancelled request to clean up.
 _CLEAN_UP_SECONDS = 30
@@ -41,35 +41,41 @@ class KeptResult(Instance, NotificationSource):
     notifiable = tuple(map(TYPES, ("requestStatus", "lastFault", "rowsSoFar", "rowCount")))
     held_by = "its maker"
 
-    def __init__(self, factory: Parent, path: str, source: Scope, store: Store) -> None:
+    def __init__(self, factory: Parent, path: str, source: Scope, store: ResultStore) -> None:
         super().__init__(factory, path)
         self.remotes = source.remotes
         self._source = source
         self._store = store
-        self._record = Record(self.container.state, path)
+        self._record = ResultRecord(self.container.state, path)
         self._file = RowsFile(store.file(path), self._record.starts) if self._record.starts else None
         self._rows_so_far = self._file.row_count if self._file else 0
         self._first: tuple[Sequence[Column], pa.RecordBatch] | None = None
         self._closed: GdsError | None = None
         self._request = Cancellation()
         self._await_request: Callable[[float], object] | None = None
-        self._lifetime: tuple[Window, float] | None = None
+        self._lifetime: tuple[TerminationWindow, float] | None = None
         if self._file and not self._file.path.exists():
             self._note_fault(ServerRestarted("The result's file was removed while the server was stopped."))
-        elif self.status is Status.PROCESSING and not self._record.is_new:
+        elif self.status is RunStatus.PROCESSING and not self._record.is_new:
             self._note_fault(ServerRestarted("The server stopped while the request was running."))
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> LifetimePolicy:
         return self.container.kept_policy
 
     @property
     def is_busy(self) -> bool:
-        return self.status is Status.PROCESSING
+        return self.status is RunStatus.PROCESSING
 
     @property
-    def status(self) -> Status:
-        return Status.ERROR if self._record.fault else Status.COMPLETED if self._record.starts else Status.PROCESSING
+    def status(self) -> RunStatus:
+        return (
+            RunStatus.ERROR
+            if self._record.fault
+            else RunStatus.COMPLETED
+            if self._record.starts
+            else RunStatus.PROCESSING
+        )
 
     def begin(self, seconds: float | None) -> None:
         """`seconds` are counted from the end of the request, unless a caller sets a time before then."""
@@ -96,7 +102,7 @@ class KeptResult(Instance, NotificationSource):
         finally:
             self._first = None
 
-    def first_rows(self, count: int, caller: Caller) -> Stream | None:
+    def first_rows(self, count: int, caller: Caller) -> StreamedReply | None:
         """While the rows are still being written: at most `count` of the first, as lossless Arrow."""
         if not (first := self._first):
             return None
@@ -111,7 +117,7 @@ class KeptResult(Instance, NotificationSource):
 
     def fail(self, error: GdsError) -> None:
         """Once it is complete it stands, like any delivery that took effect before another failed."""
-        if self.status is Status.PROCESSING and not isinstance(self._closed, ServiceHasTerminated):
+        if self.status is RunStatus.PROCESSING and not isinstance(self._closed, ServiceHasTerminated):
             self._store.remove(self.path)
             with suppress(GdsError):
                 self._start_lifetime()
@@ -134,7 +140,7 @@ class KeptResult(Instance, NotificationSource):
         return super().instance(path, content) if is_subscription(content) else Session(self, path, self._engine)
 
     def is_changing(self) -> bool:
-        return self.status is Status.PROCESSING
+        return self.status is RunStatus.PROCESSING
 
     @operation("createService")
     def create_service(self, request: Element, caller: Caller) -> Element:
@@ -142,17 +148,17 @@ class KeptResult(Instance, NotificationSource):
         return creation.create_service(self, self._engine, request, caller)
 
     @operation("getRows")
-    def get_rows(self, request: Element, caller: Caller) -> Stream:
+    def get_rows(self, request: Element, caller: Caller) -> StreamedReply:
         file, place = self._file_for(caller), self._place("kept_downloads")
         return self._read(caller, request, lambda formats: fetch.page(file, place, formats, request))
 
-    def stream(self, name: str, lossless: bool, caller: Caller) -> Stream:
+    def stream(self, name: str, lossless: bool, caller: Caller) -> StreamedReply:
         request = element("download", attributes={"stream": name, "lossless": lossless})
         file, place = self._file_for(caller), self._place("kept_downloads")
         return self._read(caller, request, lambda formats: fetch.download(file, place, formats, name, lossless))
 
     def service_data(self, caller: Caller) -> ServiceData:
-        file = self._file if (status := self.status) is Status.COMPLETED else None
+        file = self._file if (status := self.status) is RunStatus.COMPLETED else None
         own: ServiceData = {
             TYPES("requestStatus"): lambda tag: [element(tag, str(status))],
             TYPES("lastFault"): lambda tag: [element(tag, markup.parse(it)) for it in [self._record.fault] if it],
@@ -169,7 +175,7 @@ class KeptResult(Instance, NotificationSource):
 
     def end(self, how: str) -> None:
         self._closed = ServiceHasTerminated(f"The kept result {how}.")
-        if self.status is Status.PROCESSING:
+        if self.status is RunStatus.PROCESSING:
             self._request.cancel(Terminated(self._closed.message))
         self._store.remove(self.path)
 
@@ -188,7 +194,7 @@ class KeptResult(Instance, NotificationSource):
     def _place(self, setting: str) -> fetch.Place:
         return partial(self.container.shares.places(setting).held, self.owner)
 
-    def _read(self, caller: Caller, request: Element, read: Read) -> Stream:
+    def _read(self, caller: Caller, request: Element, read: Read) -> StreamedReply:
         return RecordedRead(self._source, caller, self.path, request).of(read)
 
     def _file_for(self, caller: Caller) -> Callable[[], RowsFile]:
@@ -206,9 +212,9 @@ class KeptResult(Instance, NotificationSource):
             self._await_request(_CLEAN_UP_SECONDS)
 
     def _start_lifetime(self) -> None:
-        def moved(now: float) -> Window:
+        def moved(now: float) -> TerminationWindow:
             if self._lifetime and self._lifetime[0] is self.window:
-                return Window(now + self._lifetime[1], now + self._lifetime[1])
+                return TerminationWindow(now + self._lifetime[1], now + self._lifetime[1])
             return self.window
 
         self.container.move_window(self, moved)

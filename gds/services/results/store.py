@@ -11,18 +11,18 @@ from tempfile import TemporaryDirectory
 
 import sqlalchemy
 
-from gds.container.state.database import State
+from gds.container.state.database import StateDatabase
 from gds.container.state.tables import instances, kept_results
-from gds.core.limits.quotas import Shares
+from gds.core.limits.quotas import UserQuotas
 from gds.core.limits.semaphore import User
 from gds.core.settings import MEGABYTE
 from gds.errors import LimitExceeded, ServiceHasTerminated
 
 
-class Store:
+class ResultStore:
     """A result's file goes by its service's path. Making the store removes all that a crash left behind."""
 
-    def __init__(self, folder: Path, state: State, factories: Collection[str]) -> None:
+    def __init__(self, folder: Path, state: StateDatabase, factories: Collection[str]) -> None:
         self._folder = folder
         self._counting = threading.Lock()
         with state.transaction() as database:
@@ -47,7 +47,7 @@ class Store:
             self.file(path).touch(mode=0o600)
             self._sizes[self.file(path)], self._owners[self.file(path)] = 0, owner
 
-    def grow(self, path: str, size: int, shares: Shares) -> None:
+    def grow(self, path: str, size: int, shares: UserQuotas) -> None:
         file = self.file(path)
         with self._counting:
             if file not in self._sizes:

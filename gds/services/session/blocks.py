@@ -48,7 +48,7 @@ def reply(operation: str, content: Iterable[bytes]) -> Iterator[bytes]:
     yield f"</{operation}Response>".encode()
 
 
-class Blocks:
+class BlockStream:
     """Keeps a block until a later one is asked for, so a caller whose reply was lost can ask again."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:

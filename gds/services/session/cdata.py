@@ -6,11 +6,11 @@ import pyarrow as pa
 
 from gds import markup
 from gds.errors import ValueDoesNotFit
-from gds.rows.formats.vectorized import XmlSpecials
+from gds.rows.formats.vectorized import XmlSpecialCharacters
 
 _HINT = 'Set encoding="base64" on the output, or read it from an outputStream.'
 _WORTH_ARROW = 1 << 14
-_SPECIALS = XmlSpecials("]\r")
+_SPECIALS = XmlSpecialCharacters("]\r")
 
 
 def escaped(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:

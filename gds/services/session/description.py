@@ -13,10 +13,10 @@ from gds.errors import TimeLimitExceeded
 from gds.markup import TYPES, Element, element
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
-from gds.perform.read_quota import Quota
+from gds.perform.read_quota import ReadQuota
 from gds.resources.relational import Database
 from gds.resources.tree.base import Place, spell
-from gds.resources.tree.store import Store
+from gds.resources.tree.store import TreeResource
 from gds.rows import catalog
 from gds.soap import lifetime
 
@@ -44,7 +44,7 @@ def resource_data(engine: Engine, caller: Caller) -> ServiceData:
     }
     if isinstance(resource, Database):
         data[TYPES("databaseSchema")] = lambda _: [_tables(scope)]
-    if isinstance(resource, Store):
+    if isinstance(resource, TreeResource):
         data[TYPES("collectionSchema")] = lambda tag: [
             element(tag, *_collections(scope, resource), attributes={"dataResource": name})
         ]
@@ -53,7 +53,7 @@ def resource_data(engine: Engine, caller: Caller) -> ServiceData:
 
 def _limits(scope: Scope) -> Iterator[Element]:
     """Each under the name of its setting. A quota also says how much of it the caller has used."""
-    limits, quota = scope.container.shares.in_force(), Quota(scope.container, scope.caller.name)
+    limits, quota = scope.container.shares.in_force(), ReadQuota(scope.container, scope.caller.name)
     rows, size = quota.used()
     used = {"quota_rows": rows, "quota_megabytes": f"{size / MEGABYTE:.6f}"}
     for name, value in limits.items():
@@ -92,7 +92,7 @@ def _tables(scope: Scope) -> Element:
     return schema
 
 
-def _collections(scope: Scope, store: Store) -> Iterator[Element]:
+def _collections(scope: Scope, store: TreeResource) -> Iterator[Element]:
     """Each collection or directory, with the number of documents or files directly in it."""
     counts: dict[Place, int] = {(): 0}
     too_slow = TimeLimitExceeded(f"The resource cannot be counted in {_COUNTING_SECONDS} s.", hint="List it in parts.")

@@ -7,41 +7,41 @@ from contextlib import suppress
 import sqlalchemy
 
 from gds import markup
-from gds.container.state.lease import Term
+from gds.container.state.lease import FencingToken
 from gds.container.state.tables import session_status, stored_requests
 from gds.core.settings import MEGABYTE, Limits
 from gds.errors import LimitExceeded, ServerRestarted
 from gds.markup import Element
 from gds.perform.document import without_lines
-from gds.perform.run import Status
+from gds.perform.run import RunStatus
 
 _UPDATE = session_status.update().where(session_status.c.path == sqlalchemy.bindparam("which"))
 
 
-class Record:
+class SessionRecord:
     """What is about to begin is written first, or refused. What has happened is written as soon as it can be."""
 
-    def __init__(self, term: Term, path: str) -> None:
+    def __init__(self, term: FencingToken, path: str) -> None:
         self._term = term
         self._path = path
         self._writing = threading.RLock()
         with term.transaction() as database:
             row = database.execute(session_status.select().where(session_status.c.path == path)).first()
             if not row:
-                database.execute(session_status.insert().values(path=path, status=Status.IDLE, in_transaction=False))
-        self.status = Status(row.status) if row else Status.IDLE
+                database.execute(session_status.insert().values(path=path, status=RunStatus.IDLE, in_transaction=False))
+        self.status = RunStatus(row.status) if row else RunStatus.IDLE
         self.last_fault: bytes | None = row.last_fault if row else None
         self.was_in_transaction = self._in_transaction = bool(row and row.in_transaction)
         self.requests = StoredRequests(term, path)
 
-    def note(self, status: Status, fault: Element | None) -> None:
+    def note(self, status: RunStatus, fault: Element | None) -> None:
         with self._writing:
-            if status is Status.PROCESSING:
+            if status is RunStatus.PROCESSING:
                 self._write(status=status)
             # The fault comes first: whoever sees the status may ask for it at once.
             self.last_fault = self.last_fault if fault is None else markup.serialise(fault)
             self.status = status
-            if status is not Status.PROCESSING:
+            if status is not RunStatus.PROCESSING:
                 self._term.state.eventually(self._catch_up)
 
     def note_transaction(self, is_open: bool) -> None:
@@ -63,7 +63,7 @@ class Record:
 
 
 class StoredRequests(Mapping[str, Element]):
-    def __init__(self, term: Term, path: str) -> None:
+    def __init__(self, term: FencingToken, path: str) -> None:
         self._term = term
         self._path = path
         self._mine = stored_requests.c.path == path

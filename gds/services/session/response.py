@@ -8,9 +8,9 @@ import pybase64
 
 from gds.markup import TYPES
 from gds.perform.activity import Output
-from gds.perform.inlet import Inlet
+from gds.perform.inlet import InputActivity
 from gds.perform.plan import Plan
-from gds.perform.run import Run, Status
+from gds.perform.run import Run, RunStatus
 from gds.rows.formats.base import Content
 from gds.services.session import cdata
 from gds.soap import addresses
@@ -29,14 +29,14 @@ def with_results(namespace: str | None, run: Run) -> Iterator[bytes]:
         # An activity that names no output has already reported under its own name.
         if done.name not in receipts:
             yield _tag("result", name=done.name, status="COMPLETE", rows=done.rows, bytes=done.bytes) + b"/>"
-    yield _tag("request", status=Status.COMPLETED) + b"/>" + end
+    yield _tag("request", status=RunStatus.COMPLETED) + b"/>" + end
 
 
-def without_results(namespace: str | None, status: Status, handle: str, plan: Plan | None = None) -> bytes:
+def without_results(namespace: str | None, status: RunStatus, handle: str, plan: Plan | None = None) -> bytes:
     """It lists the streams that the plan offers, and those that it awaits."""
     start, end = _wrapper(namespace)
     streams = [("stream", name) for name in plan.streams] if plan else []
-    streams += [("inputStream", it.name) for it in plan.activities if isinstance(it, Inlet)] if plan else []
+    streams += [("inputStream", it.name) for it in plan.activities if isinstance(it, InputActivity)] if plan else []
     tags = [_tag(tag, name=name, url=handle + addresses.STREAMS + quote(name, safe="")) for tag, name in streams]
     return start + b"/>".join([*tags, _tag("request", status=status), end])
 

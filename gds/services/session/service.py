@@ -11,7 +11,7 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.notification.source import SOURCE, NotificationSource
 from gds.container.ogsi.instance import Instance, Parent
-from gds.container.ogsi.service import Stream, operation
+from gds.container.ogsi.service import StreamedReply, operation
 from gds.container.ogsi.service_data import ServiceData
 from gds.core.cancellation import Cancellation
 from gds.errors import (
@@ -25,12 +25,12 @@ from gds.errors import (
     explained,
 )
 from gds.markup import GDS, TYPES, Element, add, element
-from gds.perform.document import Document
+from gds.perform.document import PerformDocument
 from gds.perform.engine import Engine
-from gds.perform.run import Status
+from gds.perform.run import RunStatus
 from gds.services.session import response
 from gds.services.session.description import resource_data
-from gds.services.session.record import Record
+from gds.services.session.record import SessionRecord
 from gds.services.session.transaction import SessionTransaction, TransactionStatus
 from gds.services.session.transport import TransportPort, streamed
 from gds.soap import faults
@@ -53,7 +53,7 @@ class Session(TransportPort, NotificationSource):
         # Counted so that subscribers hear of a request that ends as the one before it did.
         self._notes = 0
         self._noting = threading.Lock()
-        self._record = Record(self.container.lease.term, path)
+        self._record = SessionRecord(self.container.lease.term, path)
         self._transaction = SessionTransaction(engine, self._record.was_in_transaction, self._record.note_transaction)
         self._ending = Cancellation()
         self._closed: GdsError | None = None
@@ -61,15 +61,15 @@ class Session(TransportPort, NotificationSource):
         self._transacting = threading.Lock()
         # When an open transaction will have been idle for too long, by the monotonic clock.
         self._idle_deadline = 0.0
-        if self._record.status is Status.PROCESSING:
-            self._note(Status.ERROR, ServerRestarted("The server stopped while the request was running."))
+        if self._record.status is RunStatus.PROCESSING:
+            self._note(RunStatus.ERROR, ServerRestarted("The server stopped while the request was running."))
 
     @property
     def is_busy(self) -> bool:
-        return self._record.status is Status.PROCESSING or self._transaction.status is TransactionStatus.OPEN
+        return self._record.status is RunStatus.PROCESSING or self._transaction.status is TransactionStatus.OPEN
 
     @operation("perform")
-    def perform(self, request: Element, caller: Caller) -> bytes | Stream:
+    def perform(self, request: Element, caller: Caller) -> bytes | StreamedReply:
         """The way of a request: check and plan, terminate, admit and store, run, respond."""
         namespace = etree.QName(request).namespace
         try:
@@ -80,7 +80,7 @@ class Session(TransportPort, NotificationSource):
             if asked.control:
                 with self._transaction.recording(asked.control, request, caller, self.path):
                     self._control_transaction(asked, caller)
-                return response.without_results(namespace, Status.COMPLETED, self.handle)
+                return response.without_results(namespace, RunStatus.COMPLETED, self.handle)
             for name in asked.to_terminate:
                 self._terminate(name)
             done = "store" if asked.to_store or not asked.to_terminate else "terminate"
@@ -89,7 +89,7 @@ class Session(TransportPort, NotificationSource):
                 self._admit(needs_to_be_idle=bool(plan))
                 self._record.requests.store(asked.to_store, self.host.limits)
                 if not plan:
-                    status = self._record.status if asked.to_terminate else Status.COMPLETED
+                    status = self._record.status if asked.to_terminate else RunStatus.COMPLETED
                     return response.without_results(namespace, status, self.handle)
                 work = self._transaction.work_for(plan)
                 run = self._run = self._engine.start(plan, work, self._note, is_attended=True)
@@ -99,7 +99,7 @@ class Session(TransportPort, NotificationSource):
         except Exception as error:
             raise self._refused(explained(error)) from None
         if plan.in_background:
-            return response.without_results(namespace, Status.PROCESSING, self.handle, plan)
+            return response.without_results(namespace, RunStatus.PROCESSING, self.handle, plan)
         reply = run.attend(response.with_results(namespace, run))
         return reply if isinstance(reply, bytes) else streamed(run, reply, CONTENT_TYPE)
 
@@ -183,7 +183,7 @@ class Session(TransportPort, NotificationSource):
 
     def _roll_back_if_idle(self) -> None:
         with self._transacting:
-            if self._transaction.status is not TransactionStatus.OPEN or self._record.status is Status.PROCESSING:
+            if self._transaction.status is not TransactionStatus.OPEN or self._record.status is RunStatus.PROCESSING:
                 return
             if time.monotonic() < self._idle_deadline:
                 self.container.timetable.add(self._roll_back_if_idle, self._idle_deadline)
@@ -196,13 +196,13 @@ class Session(TransportPort, NotificationSource):
     def _admit(self, *, needs_to_be_idle: bool) -> None:
         if self._closed:
             raise self._closed.at()
-        if needs_to_be_idle and self._record.status is Status.PROCESSING:
+        if needs_to_be_idle and self._record.status is RunStatus.PROCESSING:
             raise SessionBusy(
                 "The session is running a request, and runs one at a time.",
                 hint="Read its streams, wait for it, terminate it, or create another session.",
             )
 
-    def _control_transaction(self, asked: Document, caller: Caller) -> None:
+    def _control_transaction(self, asked: PerformDocument, caller: Caller) -> None:
         if asked.control == "rollbackTransaction" and self._transaction.status is TransactionStatus.OPEN:
             self._terminate("")
         with self._transacting:
@@ -215,7 +215,7 @@ class Session(TransportPort, NotificationSource):
                 case _:
                     self._transaction.roll_back()
             self._run = None
-            self._note(Status.COMPLETED, None)
+            self._note(RunStatus.COMPLETED, None)
 
     def _terminate(self, name: str) -> None:
         """Terminating a request that is already over does nothing."""
@@ -229,12 +229,12 @@ class Session(TransportPort, NotificationSource):
     def _refused(self, error: GdsError) -> GdsError:
         """A refused request is the session's latest, unless one is running: that keeps its status and its fault."""
         with self._admitting:
-            if self._record.status is not Status.PROCESSING:
+            if self._record.status is not RunStatus.PROCESSING:
                 self._run = None
-                self._note(Status.ERROR, error)
+                self._note(RunStatus.ERROR, error)
         return error
 
-    def _note(self, status: Status, error: GdsError | None) -> None:
+    def _note(self, status: RunStatus, error: GdsError | None) -> None:
         with self._noting:
             self._notes += 1
             self._restart_idle_time()
@@ -251,10 +251,10 @@ class Session(TransportPort, NotificationSource):
         if run := self._run:
             name = run.plan.names[0] if run.plan.names else None
             # The record is the first to learn that a request is over.
-            status = self._record.status if run.status is Status.PROCESSING else run.status
+            status = self._record.status if run.status is RunStatus.PROCESSING else run.status
             request = add(root, TYPES("request"), attributes={"name": name, "status": status})
             for kind, parts in (("activity", run.activities()), ("result", run.results())):
                 for part in parts:
-                    facts = {"name": part.name, "status": Status.COMPLETED if part.finished else status}
+                    facts = {"name": part.name, "status": RunStatus.COMPLETED if part.finished else status}
                     add(request, TYPES(kind), attributes=facts | {"rows": part.rows, "bytes": part.bytes})
         return root

@@ -6,14 +6,14 @@ from enum import StrEnum
 from functools import partial
 
 from gds.container.access.caller import Caller
-from gds.container.audit.record import Record
+from gds.container.audit.record import AuditRecord
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, TimeLimitExceeded, TransactionError, TransactionLost, explained
 from gds.markup import Element
 from gds.perform import document
 from gds.perform.engine import Engine
 from gds.perform.plan import Plan
-from gds.perform.transactions import LastingWork, ReadOnlyWork, Work
+from gds.perform.transactions import ReadOnlySessionWork, RequestTransaction, SessionWork
 from gds.resources.relational import Snapshots
 
 
@@ -29,7 +29,7 @@ class SessionTransaction:
     def __init__(self, engine: Engine, was_open: bool, remember: Callable[[bool], None]) -> None:
         self._engine = engine
         self._remember = remember
-        self._work: LastingWork | None = None
+        self._work: SessionWork | None = None
         self._enforcement = ExitStack()
         self._loss = "The server was restarted." if was_open else None
         # What the last rollback could not undo.
@@ -45,22 +45,22 @@ class SessionTransaction:
     def recording(self, operation: str, request: Element, caller: Caller, path: str) -> Iterator[None]:
         """The audit record of a document that runs no activities."""
         scope, name = self._engine.scope, self._work.name if self._work else None
-        record = Record(caller.name, caller.address, scope.name, path, operation, transaction=name)
+        record = AuditRecord(caller.name, caller.address, scope.name, path, operation, transaction=name)
         only_stops = operation in ("terminate", "rollbackTransaction")
         with scope.container.audit.recording(record, document.find(request), only_stops=only_stops):
             yield
             record.transaction = self._work.name if self._work else name
 
-    def work_for(self, plan: Plan) -> Work:
+    def work_for(self, plan: Plan) -> RequestTransaction:
         self.check_not_lost()
         for activity in plan.activities if self._work else ():
-            if activity.writes and isinstance(self._work, ReadOnlyWork):
+            if activity.writes and isinstance(self._work, ReadOnlySessionWork):
                 error = TransactionError("The session's transaction is read-only.", hint="End it before you write.")
                 raise error.at(activity.name, activity.line)
             if activity.stands_alone:
                 error = TransactionError("The database commits this by itself, so it cannot be in a transaction.")
                 raise error.at(activity.name, activity.line)
-        return self._work or Work(plan.scope.resource)
+        return self._work or RequestTransaction(plan.scope.resource)
 
     def check_not_lost(self) -> None:
         """Otherwise a later request would commit by itself, without the writes that it was meant to go with."""
@@ -85,7 +85,9 @@ class SessionTransaction:
             raise TransactionError("The session already has a transaction.", hint="Commit it, or roll it back.")
         scope.container.check_takes_work()
         self._place = scope.container.shares.places("open_transactions", scope.name).take(caller.name)
-        self._work = (ReadOnlyWork if read_only else LastingWork)(scope.resource, self.lose, scope.container.audit)
+        self._work = (ReadOnlySessionWork if read_only else SessionWork)(
+            scope.resource, self.lose, scope.container.audit
+        )
         self._check_rights = partial(scope.check_rights, writes=not read_only)
         self._enforcement.enter_context(scope.container.access.enforcing(self._check_rights, on_withdrawal))
         self._term = scope.container.lease.term

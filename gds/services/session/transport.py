@@ -8,11 +8,11 @@ import pybase64
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.ogsi.instance import Instance, Parent
-from gds.container.ogsi.service import Stream, Upload, argument, operation
+from gds.container.ogsi.service import StreamedBody, StreamedReply, argument, operation
 from gds.errors import BadMessage, CallerGone, NoSuchStream
 from gds.markup import GDS, Element, element
-from gds.perform.input_stream import Intake
-from gds.perform.run import Run, Status
+from gds.perform.input_stream import InputStreamPort
+from gds.perform.run import Run, RunStatus
 from gds.perform.streams import Streams
 from gds.services.session import blocks
 from gds.soap.envelope import CONTENT_TYPE
@@ -29,7 +29,7 @@ class TransportPort(Instance):
         # Held while a request starts, whose activities may ask for `streams` before `_run` is set.
         self._admitting = threading.Lock()
         self._streams: Streams | None = None
-        self._pulled: dict[str, blocks.Blocks] = {}
+        self._pulled: dict[str, blocks.BlockStream] = {}
         self._claiming = threading.RLock()
 
     def admit(self, caller: Caller, operation: str) -> None:
@@ -39,7 +39,7 @@ class TransportPort(Instance):
             super().admit(caller, operation)
 
     @operation("getFully")
-    def get_fully(self, request: Element, caller: Caller) -> Stream:
+    def get_fully(self, request: Element, caller: Caller) -> StreamedReply:
         streams = self.streams_for(caller, _stream_id(request))
         chunks, _ = streams.read(_stream_id(request), _is_lossless(request))
         return streamed(streams.run, blocks.reply("getFully", blocks.elements(chunks)), CONTENT_TYPE)
@@ -77,11 +77,11 @@ class TransportPort(Instance):
         )
         return element(GDS("abortStreamResponse"))
 
-    def stream(self, name: str, lossless: bool, caller: Caller) -> Stream:
+    def stream(self, name: str, lossless: bool, caller: Caller) -> StreamedReply:
         streams = self.streams_for(caller, name)
         return streamed(streams.run, *streams.read(name, lossless))
 
-    def upload(self, name: str, caller: Caller) -> Upload:
+    def upload(self, name: str, caller: Caller) -> StreamedBody:
         intake = self.streams_for(caller, name).intake(name)
         intake.claim()
 
@@ -89,7 +89,7 @@ class TransportPort(Instance):
             intake.end()
             return _received("putFully", intake)
 
-        return Upload(intake.write, finish, intake.abandon, intake.check)
+        return StreamedBody(intake.write, finish, intake.abandon, intake.check)
 
     def streams_for(self, caller: Caller, stream_id: str) -> Streams:
         (streams := self.streams()).admit(caller, stream_id)
@@ -108,7 +108,7 @@ class TransportPort(Instance):
         with self._claiming:
             streams = self.streams_for(caller, _stream_id(request))
             if (name := streams.name_of(_stream_id(request))) not in self._pulled:
-                self._pulled[name] = blocks.Blocks(streams.read(name, _is_lossless(request))[0])
+                self._pulled[name] = blocks.BlockStream(streams.read(name, _is_lossless(request))[0])
             pulled = self._pulled[name]
         return b"".join(blocks.reply(markup.local_name(request), pulled.take(first, count)))
 
@@ -135,16 +135,16 @@ def _positive(request: Element, name: str) -> int:
     return blocks.whole_number(name, argument(request, name).text, 1)
 
 
-def _received(operation_name: str, intake: Intake) -> Element:
+def _received(operation_name: str, intake: InputStreamPort) -> Element:
     status = intake.status()
     facts = {"status": status, "blocks": intake.blocks, "bytes": intake.size, "wantsRows": int(intake.wants_rows)}
     return element(GDS(f"{operation_name}Response"), *(element(GDS(name), str(it)) for name, it in facts.items()))
 
 
-def streamed(run: Run, chunks: Iterator[bytes], media_type: str) -> Stream:
-    return Stream(
+def streamed(run: Run, chunks: Iterator[bytes], media_type: str) -> StreamedReply:
+    return StreamedReply(
         chunks,
         media_type,
         abandon=lambda: run.cancellation.cancel(CallerGone("The caller hung up.")),
-        has_failed=lambda: run.status in (Status.ERROR, Status.TERMINATED),
+        has_failed=lambda: run.status in (RunStatus.ERROR, RunStatus.TERMINATED),
     )

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from gds.errors import CallerError, GdsError, TransferFailed, TransferRefused, explained
 from gds.services.transfer.copier import Copier
-from gds.services.transfer.file_status import FileStatus, Ledger
+from gds.services.transfer.file_status import FileStatus, FileStatusStore
 
 File = tuple[str, str]
 
@@ -15,8 +15,8 @@ _MOST_FAILURES = 8
 _MOST_NAMED = 10
 
 
-class Batch:
-    def __init__(self, ledger: Ledger, files: list[File], streams: int | None) -> None:
+class TransferBatch:
+    def __init__(self, ledger: FileStatusStore, files: list[File], streams: int | None) -> None:
         self._ledger, self._files, self._streams = ledger, files, streams
         self._errors: dict[File, GdsError] = {}
 

@@ -16,17 +16,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
 from gds.container.jobs.job import Job
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, BadMessage, CallerError, GdsError, LimitExceeded, NotFound
-from gds.services.transfer.copy import Copy
-from gds.services.transfer.endpoints import End, visit_to
-from gds.services.transfer.file_status import FileStatus, Ledger
+from gds.services.transfer.copy import FileCopy
+from gds.services.transfer.endpoints import Endpoint, visit_to
+from gds.services.transfer.file_status import FileStatus, FileStatusStore
 from gds.transport.base import Address, Source
-from gds.transport.file_session import Stamp, Visit
+from gds.transport.file_session import FileSession, FileStat
 
 STREAMS = 4
 # How long a caller waits for parts to be removed.
@@ -34,7 +34,7 @@ _CLEAN_UP_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Copied:
+class CopiedFile:
     size: int
     # ALGORITHM:HEX
     checksum: str
@@ -48,15 +48,15 @@ class Copier:
     A CallerError, such as NotFound or TransferRefused, will not pass. Another attempt may mend any other error.
     """
 
-    def __init__(self, ledger: Ledger, streams: int | None = None) -> None:
+    def __init__(self, ledger: FileStatusStore, streams: int | None = None) -> None:
         self._ledger, self._attempt, self._remotes = ledger, ledger.attempt, ledger.attempt.means.remotes
         self._streams = streams or min(STREAMS, self._attempt.means.container.limits.transfer_streams)
         self._visited: list[str] = []
-        self._visits: list[Visit] = []
+        self._visits: list[FileSession] = []
 
     @classmethod
-    def of(cls, job: Job, attempt: Attempt) -> Self:
-        return cls(Ledger(attempt, job.course.record.term))
+    def of(cls, job: Job, attempt: JobAttempt) -> Self:
+        return cls(FileStatusStore(attempt, job.course.record.term))
 
     def __enter__(self) -> Self:
         return self
@@ -70,10 +70,10 @@ class Copier:
             with self._trying(source, target) as (reading, _):
                 self._ledger.change(source, target, stamp=reading.stamp())
 
-    def copy(self, source: str, target: str) -> Copied:
+    def copy(self, source: str, target: str) -> CopiedFile:
         if self._ledger.entry(source, target).status is not FileStatus.FINISHED:
             with self._trying(source, target) as ends, self._attempt.moving("transfer", source, target) as movement:
-                Copy(self._ledger, (source, target), *ends, movement).make(self._streams)
+                FileCopy(self._ledger, (source, target), *ends, movement).make(self._streams)
                 entry = self._ledger.entry(source, target)
                 movement.size, (algorithm, _, value) = entry.marker.size, entry.checksum.partition(":")
                 if algorithm == "SHA256":
@@ -82,7 +82,7 @@ class Copier:
                     movement.checksum = entry.checksum.lower()
                 self._attempt.has_advanced = True
         entry = self._ledger.entry(source, target)
-        return Copied(entry.marker.size, entry.checksum, json.dumps([vars(entry.stamp), entry.checksum]))
+        return CopiedFile(entry.marker.size, entry.checksum, json.dumps([vars(entry.stamp), entry.checksum]))
 
     def has_changed(self, source: str, stamp: str) -> bool:
         """Since the copy that gave this stamp, if any. Where its size and time cannot tell, its checksum does."""
@@ -90,7 +90,7 @@ class Copier:
             return True
         fields, checksum = json.loads(stamp)
         with self._ends(self._remotes.locate(source)) as [end]:
-            if end.stamp() != (then := Stamp(**fields)):
+            if end.stamp() != (then := FileStat(**fields)):
                 return True
             if then.version and then.is_settled:
                 return False
@@ -111,7 +111,7 @@ class Copier:
             return None
 
     @contextmanager
-    def _trying(self, source: str, target: str) -> Iterator[tuple[End, End]]:
+    def _trying(self, source: str, target: str) -> Iterator[tuple[Endpoint, Endpoint]]:
         ledger = self._ledger
         try:
             with self._ends(*_located(self._attempt.means, source, target)) as (reading, writing):
@@ -127,14 +127,14 @@ class Copier:
             raise
 
     @contextmanager
-    def _ends(self, *addresses: Address) -> Iterator[list[End]]:
+    def _ends(self, *addresses: Address) -> Iterator[list[Endpoint]]:
         self._attempt.cancellation.check()
         if (remotes := [it.remote for it in addresses]) != self._visited[: len(remotes)]:
             self._hang_up()
             self._visited = remotes
             self._visits = [visit_to(self._remotes, it, self._attempt.cancellation) for it in addresses]
         try:
-            yield [End(self._remotes, *it) for it in zip(self._visits, addresses, strict=False)]
+            yield [Endpoint(self._remotes, *it) for it in zip(self._visits, addresses, strict=False)]
         except BaseException:
             self._hang_up()
             raise
@@ -144,12 +144,12 @@ class Copier:
             visit.close()
 
 
-def files_in(rules: Rules) -> list[tuple[str, str]]:
+def files_in(rules: JobRules) -> list[tuple[str, str]]:
     """The source and the target of each."""
     return [(it.required("source"), it.required("target")) for it in rules.parts("file")]
 
 
-def check_files(means: Means, files: Sequence[tuple[str, str]]) -> None:
+def check_files(means: JobContext, files: Sequence[tuple[str, str]]) -> None:
     """Refuse, without connecting, the sources and targets that no attempt could copy."""
     if len(files) > (most := means.container.limits.job_items):
         raise LimitExceeded(f"A job has at most {most} files (limits.job_items), and this has {len(files)}.")
@@ -177,7 +177,7 @@ def discard_parts(job: Job) -> None:
         job.container.threads.start(remove, "clean-up").wait(_CLEAN_UP_SECONDS)
 
 
-def _located(means: Means, source: str, target: str) -> tuple[Address, Address]:
+def _located(means: JobContext, source: str, target: str) -> tuple[Address, Address]:
     remotes = means.remotes
     remotes.source(reading := remotes.locate(source))
     if not isinstance(remotes.target(writing := remotes.locate(target, write=True)), Source):

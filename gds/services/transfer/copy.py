@@ -5,23 +5,30 @@ import posixpath
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from gds.container.jobs.audit import Movement
-from gds.container.staging import Delivery
+from gds.container.jobs.audit import AuditedTransfer
+from gds.container.staging import StagedDelivery
 from gds.errors import CallerError, GdsError, NotFound, TransferFailed
-from gds.services.transfer.endpoints import End, compare
-from gds.services.transfer.file_status import FileStatus, Ledger
-from gds.services.transfer.sending import Sending
-from gds.transport.file_session import CannotResume, Stamp, WritingVisit
-from gds.transport.restart_marker import Ranges
+from gds.services.transfer.endpoints import Endpoint, compare
+from gds.services.transfer.file_status import FileStatus, FileStatusStore
+from gds.services.transfer.sending import FileSender
+from gds.transport.file_session import CannotResume, FileStat, WritableFileSession
+from gds.transport.restart_marker import RestartMarker
 
-_NOTHING = {"marker": Ranges(), "adler": 1, "checksum": "", "verified_by": ""}
+_NOTHING = {"marker": RestartMarker(), "adler": 1, "checksum": "", "verified_by": ""}
 
 
-class Copy:
-    def __init__(self, ledger: Ledger, names: tuple[str, str], source: End, target: End, movement: Movement) -> None:
+class FileCopy:
+    def __init__(
+        self,
+        ledger: FileStatusStore,
+        names: tuple[str, str],
+        source: Endpoint,
+        target: Endpoint,
+        movement: AuditedTransfer,
+    ) -> None:
         self._attempt, self._source, self._target = ledger.attempt, source, target
         self._staging = ledger.attempt.means.staging
-        self._file = Sending(ledger, names, source, movement)
+        self._file = FileSender(ledger, names, source, movement)
         # The same at every attempt. It does not give away the job's handle.
         name = hashlib.sha256(f"{self._attempt.path} {self._attempt.run} {target.address}".encode()).hexdigest()[:24]
         path = posixpath.join(posixpath.dirname(target.address.path), f".gds-{name}.part")
@@ -30,7 +37,7 @@ class Copy:
     def make(self, streams: int) -> None:
         writer = self._target.visit
         if not self._is_in_place():
-            if isinstance(writer, WritingVisit):
+            if isinstance(writer, WritableFileSession):
                 self._through_part(writer, streams)
             else:
                 self._in_one_piece()
@@ -41,7 +48,7 @@ class Copy:
         """Whether an earlier attempt did everything but say so."""
         if not (checksum := self._file.entry.checksum):
             return False
-        if isinstance(self._target.visit, WritingVisit) and self._part.size() is not None:
+        if isinstance(self._target.visit, WritableFileSession) and self._part.size() is not None:
             return False
         try:
             return self._target.has(checksum)
@@ -49,7 +56,7 @@ class Copy:
             self._target.visit.close()
             return False
 
-    def _through_part(self, writer: WritingVisit, streams: int) -> None:
+    def _through_part(self, writer: WritableFileSession, streams: int) -> None:
         try:
             stamp = self._begin(writer)
             try:
@@ -70,7 +77,7 @@ class Copy:
             self._give_up(writer)
             raise
 
-    def _begin(self, writer: WritingVisit) -> Stamp:
+    def _begin(self, writer: WritableFileSession) -> FileStat:
         entry, stamp = self._file.entry, self._source.stamp()
         is_same = stamp.version and stamp == entry.stamp and entry.can_resume
         if entry.stamp and is_same and entry.marker.spans and (self._part.size() or 0) >= entry.marker.end:
@@ -82,7 +89,7 @@ class Copy:
             writer.remove(self._part.address)
         return stamp
 
-    def _check_source(self, stamp: Stamp, size: int) -> None:
+    def _check_source(self, stamp: FileStat, size: int) -> None:
         if self._source.stamp() != stamp:
             raise self._start_over(f"{self._source.address} changed while it was being read")
         if stamp.size is not None and size < stamp.size:
@@ -106,14 +113,14 @@ class Copy:
         """For a target that has no parts to resume. Its transport sends checksums along."""
         file, attempt, address, stamp = self._file, self._attempt, self._target.address, self._source.stamp()
         file.change(**_NOTHING, status=FileStatus.ACTIVE, stamp=stamp, route="relayed")
-        delivery = Delivery(self._staging, attempt.means.spool, address, attempt.cancellation)
+        delivery = StagedDelivery(self._staging, attempt.means.spool, address, attempt.cancellation)
         try:
             with closing(file.passing()) as chunks:
                 delivery.stage(attempt.means.remotes.target(address), chunks)
             self._check_source(stamp, file.offset)
             if self._source.own_checksum("SHA256") not in (None, sha256 := file.sha256.hexdigest()):
                 raise self._start_over(f"What came from {self._source.address} did not have its SHA256 checksum")
-            marker = Ranges().plus([(0, file.offset)])
+            marker = RestartMarker().plus([(0, file.offset)])
             file.change(marker=marker, checksum=f"SHA256:{sha256}", verified_by="a checksum sent with the content")
             delivery.commit()
         except BaseException:
@@ -124,7 +131,7 @@ class Copy:
         self._file.change(**_NOTHING)
         return TransferFailed(f"{reason}, so the file starts over.")
 
-    def _give_up(self, writer: WritingVisit) -> None:
+    def _give_up(self, writer: WritableFileSession) -> None:
         """A part with something in it stays, for `start` to resume."""
         if not (entry := self._file.entry).marker.spans and entry.route:
             with suppress(GdsError):

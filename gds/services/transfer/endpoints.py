@@ -7,38 +7,40 @@ from dataclasses import dataclass
 from gds.core.cancellation import Cancellation
 from gds.errors import NotFound, TransferRefused
 from gds.transport.base import Address
-from gds.transport.file_session import CannotResume, Stamp, Visit, Visited, checksum_of
+from gds.transport.file_session import CannotResume, FileSession, FileStat, HasFileSessions, checksum_of
 from gds.transport.guard import Remotes
 
 _ALGORITHMS = ("SHA256", "MD5", "ADLER32")
 
 
 @dataclass
-class _WholeFiles(Visit):
+class _WholeFiles(FileSession):
     """For a transport that offers no visit."""
 
     remotes: Remotes
     cancellation: Cancellation
 
-    def stamp(self, address: Address) -> Stamp:
-        return Stamp()
+    def stamp(self, address: Address) -> FileStat:
+        return FileStat()
 
     def read(self, address: Address, offset: int) -> Iterator[bytes]:
         return self.remotes.read(address, self.cancellation)
 
 
-def visit_to(remotes: Remotes, address: Address, cancellation: Cancellation) -> Visit:
+def visit_to(remotes: Remotes, address: Address, cancellation: Cancellation) -> FileSession:
     transport = remotes.transport(address)
-    return transport.visit(cancellation) if isinstance(transport, Visited) else _WholeFiles(remotes, cancellation)
+    return (
+        transport.visit(cancellation) if isinstance(transport, HasFileSessions) else _WholeFiles(remotes, cancellation)
+    )
 
 
 @dataclass(frozen=True)
-class End:
+class Endpoint:
     remotes: Remotes
-    visit: Visit
+    visit: FileSession
     address: Address
 
-    def stamp(self) -> Stamp:
+    def stamp(self) -> FileStat:
         [stamp] = self.remotes.following(self.address, lambda it: [self.visit.stamp(it)])
         return stamp
 
@@ -78,7 +80,7 @@ class Comparison:
     means: str
 
 
-def compare(source: End, target: End, size: int, passed: tuple[str, str] | None) -> Comparison:
+def compare(source: Endpoint, target: Endpoint, size: int, passed: tuple[str, str] | None) -> Comparison:
     """`passed` is an algorithm, and its value for what came from the source through us."""
     if source.visit.has_checksums and target.visit.has_checksums:
         for algorithm in _ALGORITHMS:

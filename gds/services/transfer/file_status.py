@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Self
 
-from gds.container.jobs.attempt import Attempt
-from gds.container.state.lease import Term
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.state.lease import FencingToken
 from gds.container.state.tables import copies
-from gds.transport.file_session import Stamp
-from gds.transport.restart_marker import Ranges
+from gds.transport.file_session import FileStat
+from gds.transport.restart_marker import RestartMarker
 
 
 class FileStatus(StrEnum):
@@ -23,13 +23,13 @@ class FileStatus(StrEnum):
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileEntry:
     source: str
     status: FileStatus = FileStatus.PENDING
     # Of the source, when its part was begun.
-    stamp: Stamp | None = None
+    stamp: FileStat | None = None
     # What the target has said that it holds, and the Adler-32 of that if all of it passed through us.
-    marker: Ranges = Ranges()  # noqa: RUF009
+    marker: RestartMarker = RestartMarker()  # noqa: RUF009
     adler: int | None = 1
     # The most that the marker has covered at the end of an attempt.
     furthest: int = 0
@@ -49,24 +49,24 @@ class Entry:
     @classmethod
     def read(cls, text: str) -> Self:
         fields = json.loads(text)
-        stamp, marker = fields["stamp"] and Stamp(**fields["stamp"]), Ranges.read(fields["marker"])
+        stamp, marker = fields["stamp"] and FileStat(**fields["stamp"]), RestartMarker.read(fields["marker"])
         return cls(**fields | {"status": FileStatus(fields["status"]), "stamp": stamp, "marker": marker})
 
     def written(self) -> str:
         return json.dumps(vars(self) | {"stamp": self.stamp and vars(self.stamp), "marker": str(self.marker)})
 
 
-def stored_entries(term: Term, path: str, run: int) -> dict[str, Entry]:
+def stored_entries(term: FencingToken, path: str, run: int) -> dict[str, FileEntry]:
     """By target."""
     with term.state.transaction() as state:
         rows = state.execute(copies.select().where(copies.c.path == path, copies.c.run == run)).all()
-    return {it.target: Entry.read(it.entry) for it in rows}
+    return {it.target: FileEntry.read(it.entry) for it in rows}
 
 
-class Ledger:
+class FileStatusStore:
     """It also gives the attempt its progress. Several threads may use it, each for its own file."""
 
-    def __init__(self, attempt: Attempt, term: Term) -> None:
+    def __init__(self, attempt: JobAttempt, term: FencingToken) -> None:
         self.attempt, self._term = attempt, term
         self._lock = threading.Lock()
         with term.transaction() as state:
@@ -80,9 +80,9 @@ class Ledger:
         if self._entries:
             attempt.progress(self._all_done, max(self._total, self._all_done), "bytes")
 
-    def entry(self, source: str, target: str) -> Entry:
+    def entry(self, source: str, target: str) -> FileEntry:
         stored = self._entries.get(target)
-        return stored if stored and stored.source == source else Entry(source)
+        return stored if stored and stored.source == source else FileEntry(source)
 
     def change(self, source: str, target: str, **changes: Any) -> None:
         entry, old = replace(self.entry(source, target), **changes), self._entries.get(target)

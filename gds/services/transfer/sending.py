@@ -9,23 +9,25 @@ from typing import Any
 
 from isal import isal_zlib
 
-from gds.container.jobs.audit import Movement
+from gds.container.jobs.audit import AuditedTransfer
 from gds.core.settings import MEGABYTE
-from gds.services.transfer.endpoints import End
-from gds.services.transfer.file_status import Entry, Ledger
+from gds.services.transfer.endpoints import Endpoint
+from gds.services.transfer.file_status import FileEntry, FileStatusStore
 from gds.transport.base import Address
-from gds.transport.file_session import WritingVisit
-from gds.transport.gridftp.file_session import FtpVisit
+from gds.transport.file_session import WritableFileSession
+from gds.transport.gridftp.file_session import FtpFileSession
 from gds.transport.gridftp.third_party import NotDirect, ThirdParty
-from gds.transport.restart_marker import Ranges
+from gds.transport.restart_marker import RestartMarker
 
 _SECONDS_BETWEEN_MARKERS = 10
 
 
-class Sending:
+class FileSender:
     """A file goes in stretches. The target confirms each, and that is stored before the next begins."""
 
-    def __init__(self, ledger: Ledger, names: tuple[str, str], source: End, movement: Movement) -> None:
+    def __init__(
+        self, ledger: FileStatusStore, names: tuple[str, str], source: Endpoint, movement: AuditedTransfer
+    ) -> None:
         self._ledger, self._names, self._source, self._movement = ledger, names, source, movement
         self._stretch = ledger.attempt.means.container.limits.marker_megabytes * MEGABYTE
         # Of what has been relayed.
@@ -34,16 +36,16 @@ class Sending:
         self.sha256 = hashlib.sha256()
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> FileEntry:
         return self._ledger.entry(*self._names)
 
     def change(self, **changes: Any) -> None:
         self._ledger.change(*self._names, **changes)
 
-    def fill(self, writer: WritingVisit, part: Address, streams: int) -> tuple[str, str] | None:
+    def fill(self, writer: WritableFileSession, part: Address, streams: int) -> tuple[str, str] | None:
         """The algorithm and value of a checksum of the source, if it has passed through us."""
         reader, size, route = self._source.visit, self.entry.size, "relayed"
-        if size and isinstance(reader, FtpVisit) and isinstance(writer, FtpVisit):
+        if size and isinstance(reader, FtpFileSession) and isinstance(writer, FtpFileSession):
             try:
                 writer.make_folders(part)
                 self._send_directly(ThirdParty(reader, self._source.address, writer, part, streams), size)
@@ -53,7 +55,7 @@ class Sending:
         if size and size == self.entry.marker.unbroken:
             return self._adler_so_far()
         is_resumed = self.entry.marker.unbroken > 0
-        self.change(route=route, marker=Ranges().plus([(0, self.entry.marker.unbroken)]))
+        self.change(route=route, marker=RestartMarker().plus([(0, self.entry.marker.unbroken)]))
         self._relay(writer, part)
         return self._adler_so_far() if is_resumed else ("SHA256", self.sha256.hexdigest())
 
@@ -68,13 +70,13 @@ class Sending:
                 self._count(self.offset, len(chunk))
                 yield chunk
 
-    def _relay(self, writer: WritingVisit, part: Address) -> None:
+    def _relay(self, writer: WritableFileSession, part: Address) -> None:
         with closing(self.passing()) as chunks:
             # Even an empty file has one stretch.
             first: bytes | None = next(chunks, b"")
             while first is not None:
                 writer.write(part, self.entry.marker.unbroken, chain([first], self._rest_of_stretch(chunks)))
-                self.change(marker=Ranges().plus([(0, self.offset)]), adler=self._adler)
+                self.change(marker=RestartMarker().plus([(0, self.offset)]), adler=self._adler)
                 first = next(chunks, None)
 
     def _rest_of_stretch(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -86,7 +88,7 @@ class Sending:
             yield chunk
 
     def _send_directly(self, servers: ThirdParty, size: int) -> None:
-        def arrived(more: Ranges) -> bool:
+        def arrived(more: RestartMarker) -> bool:
             old = self.entry.marker
             if (new := old.plus((start, min(end, size)) for start, end in more.spans)) != old:
                 self.change(marker=new, adler=None)
@@ -100,7 +102,7 @@ class Sending:
             servers.send(marker.plus([(end, size)]), arrived)
             if self.entry.marker == marker:
                 # A server that sends no marker is taken at its word.
-                arrived(Ranges(((0, end),)))
+                arrived(RestartMarker(((0, end),)))
         if is_resumed:
             self._count(size, servers.mend_head(size))
 

@@ -3,8 +3,8 @@
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.service import Office
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.service import JobService
 from gds.container.ogsi.service import operation, response
 from gds.container.ogsi.service_data import ServiceData, inputs
 from gds.container.site import Site
@@ -14,9 +14,9 @@ from gds.services.transfer.transfer import Transfer, job_in, version
 from gds.soap import addresses
 
 
-class TransferFactory(Office):
+class TransferFactory(JobService):
     port = "TransferFactory"
-    interfaces = (*Office.interfaces, OGSI("Factory"))
+    interfaces = (*JobService.interfaces, OGSI("Factory"))
     kinds = (Transfer,)
 
     def service_data(self, caller: Caller) -> ServiceData:
@@ -32,7 +32,7 @@ class TransferFactory(Office):
             raise ExpressionNotSupported("This factory takes one transfer as its creation parameter, or none.")
         if not (caller.name or self.host.access.settings.is_open or self.means.of(caller).remotes.usable()):
             raise refusal(caller, "transfer files")
-        rules = job_in(given[0]) if given else Rules(element(GDS(Transfer.noun)))
+        rules = job_in(given[0]) if given else JobRules(element(GDS(Transfer.noun)))
         created = self.make(Transfer, rules, caller, markup.child(request, "terminationTime"))
         if given:
             created.course.ask(at_once=True)

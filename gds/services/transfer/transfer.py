@@ -8,22 +8,22 @@ from importlib import metadata
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
-from gds.container.jobs.factory import Maker
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.factory import JobFactory
 from gds.container.jobs.job import Job
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.schedule import Schedule
-from gds.container.jobs.state import Status
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.schedule import JobSchedule
+from gds.container.jobs.state import JobStatus
 from gds.container.ogsi.service_data import ServiceData
 from gds.errors import BadMessage, JobCancelled, NotFound, SessionBusy
 from gds.markup import GDS, Element, element
-from gds.services.transfer.batch import Batch
+from gds.services.transfer.batch import TransferBatch
 from gds.services.transfer.copier import check_files, discard_parts, files_in
-from gds.services.transfer.file_status import Entry, FileStatus, Ledger, stored_entries
+from gds.services.transfer.file_status import FileEntry, FileStatus, FileStatusStore, stored_entries
 
 
-class _OnlyWhenStarted(Schedule):
+class _OnlyWhenStarted(JobSchedule):
     """It asks for no run, and leaves the job COMPLETED after each."""
 
     @property
@@ -37,36 +37,36 @@ class _OnlyWhenStarted(Schedule):
 class Transfer(Job):
     noun = "transfer"
 
-    def __init__(self, parent: Maker, path: str, creator: Caller, rules: Rules) -> None:
+    def __init__(self, parent: JobFactory, path: str, creator: Caller, rules: JobRules) -> None:
         self._steering = threading.Lock()
         # How far each file of the attempt under way has come.
         self._done: dict[str, int] = {}
         super().__init__(parent, path, creator, rules)
 
     @classmethod
-    def checked(cls, parent: Maker, rules: Rules, means: Means) -> Rules:
+    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
         check_files(means, files_in(rules))
         if (rules.number("streams", 1, means.container.limits.transfer_streams) or 0) % 1:
             raise BadMessage("streams must be a whole number.")
         return rules
 
     @classmethod
-    def schedule_in(cls, rules: Rules, now: float) -> Schedule:
+    def schedule_in(cls, rules: JobRules, now: float) -> JobSchedule:
         return _OnlyWhenStarted()
 
-    def work(self, attempt: Attempt) -> None:
-        ledger = Ledger(attempt, self.course.record.term)
+    def work(self, attempt: JobAttempt) -> None:
+        ledger = FileStatusStore(attempt, self.course.record.term)
         self._done = ledger.done
         try:
             streams = int(float(attempt.rules.text("streams") or 0))
-            Batch(ledger, files_in(attempt.rules), min(streams, self.container.limits.transfer_streams)).run()
+            TransferBatch(ledger, files_in(attempt.rules), min(streams, self.container.limits.transfer_streams)).run()
         finally:
             self._done = {}
 
     def clean_up(self) -> None:
         discard_parts(self)
 
-    def change_rules(self, change: Rules, caller: Caller) -> None:
+    def change_rules(self, change: JobRules, caller: Caller) -> None:
         raise BadMessage("A transfer cannot be altered.", hint="Cancel its job, and start another.")
 
     def run_now(self, request: Element, caller: Caller) -> Element:
@@ -78,10 +78,10 @@ class Transfer(Job):
             if (description := markup.child(request, "transfer")) is None:
                 if not standing.asked:
                     raise BadMessage("This transfer has no job to resume.", hint="Give start a transfer with files.")
-                if standing.status is Status.CANCELLED:
+                if standing.status is JobStatus.CANCELLED:
                     raise JobCancelled("The transfer's job is CANCELLED.", hint="Give start a transfer with files.")
                 return super().resume(request, caller)
-            if standing.asked > standing.runs and standing.status not in (Status.FAILED, Status.CANCELLED):
+            if standing.asked > standing.runs and standing.status not in (JobStatus.FAILED, JobStatus.CANCELLED):
                 raise SessionBusy(
                     f"This transfer's job {standing.asked} is {standing.status}, and it takes one job at a time.",
                     hint="Wait for it, cancel it, or create another transfer.",
@@ -111,7 +111,7 @@ class Transfer(Job):
     def service_data(self, caller: Caller) -> ServiceData:
         entries = cache(lambda: list(self._entries()))
 
-        def each(tag: str, facts: Callable[[str, Entry], dict[str, object]]) -> Iterator[Element]:
+        def each(tag: str, facts: Callable[[str, FileEntry], dict[str, object]]) -> Iterator[Element]:
             for target, entry in entries():
                 known = {"source": entry.source, "target": target, **facts(target, entry)}
                 yield element(tag, *(element(GDS(name), str(it)) for name, it in known.items() if it not in (None, "")))
@@ -123,27 +123,27 @@ class Transfer(Job):
             GDS("version"): version,
         }
 
-    def _progress(self, target: str, entry: Entry) -> dict[str, object]:
+    def _progress(self, target: str, entry: FileEntry) -> dict[str, object]:
         return {"done": self._done.get(target, entry.marker.size), "total": entry.size}
 
-    def _entries(self) -> Iterator[tuple[str, Entry]]:
+    def _entries(self) -> Iterator[tuple[str, FileEntry]]:
         """An entry says how its last attempt left it, and the job's status overrules that."""
         record = self.course.record
         standing, stored = record.standing, stored_entries(record.term, self.path, record.standing.asked)
         for source, target in files_in(record.rules):
-            entry = stored.get(target) or Entry(source)
+            entry = stored.get(target) or FileEntry(source)
             if entry.status not in (FileStatus.FINISHED, FileStatus.FAILED):
-                if standing.status is Status.CANCELLED:
-                    entry = Entry(source, FileStatus.CANCELLED, entry.stamp)
-                elif standing.status is Status.FAILED:
+                if standing.status is JobStatus.CANCELLED:
+                    entry = FileEntry(source, FileStatus.CANCELLED, entry.stamp)
+                elif standing.status is JobStatus.FAILED:
                     entry = replace(entry, status=FileStatus.FAILED)
-                elif standing.status is not Status.RUNNING and entry.status is FileStatus.ACTIVE:
+                elif standing.status is not JobStatus.RUNNING and entry.status is FileStatus.ACTIVE:
                     entry = replace(entry, status=FileStatus.PENDING)
             yield target, entry
 
 
-def job_in(description: Element) -> Rules:
-    if "file" not in (rules := Rules.given(Transfer.noun, description)):
+def job_in(description: Element) -> JobRules:
+    if "file" not in (rules := JobRules.given(Transfer.noun, description)):
         raise BadMessage("A transfer needs a file, with its source and its target.")
     if "ends" in rules:
         raise BadMessage("A job lasts as long as its transfer service.", hint="Call requestTerminationAfter.")
@@ -154,6 +154,6 @@ def version(tag: str) -> list[Element]:
     return [element(tag, metadata.version("grid-data-service"))]
 
 
-def _status(_: str, entry: Entry) -> dict[str, object]:
+def _status(_: str, entry: FileEntry) -> dict[str, object]:
     proof = {"checksum": entry.checksum, "verifiedBy": entry.verified_by} if entry.status is FileStatus.FINISHED else {}
     return {"status": entry.status, "route": entry.route, **proof, "failures": entry.failures, "error": entry.error}

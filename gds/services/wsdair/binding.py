@@ -11,12 +11,12 @@ from lxml import etree
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.ogsi.service import Stream, operation
+from gds.container.ogsi.service import StreamedReply, operation
 from gds.markup import Element
 
 S = TypeVar("S")
-Method = Callable[[S, Element, Caller], Element | Stream]
-Bound = Callable[[S, Element, Caller], bytes | Stream]
+Method = Callable[[S, Element, Caller], Element | StreamedReply]
+Bound = Callable[[S, Element, Caller], bytes | StreamedReply]
 
 
 def operation_for(request: Element, action: str) -> str:
@@ -33,12 +33,12 @@ def bound(name: str) -> Callable[[Method[S]], Bound[S]]:
     def bind(method: Method[S]) -> Bound[S]:
         @operation(name)
         @wraps(method)
-        def answer(service: S, body: Element, caller: Caller) -> bytes | Stream:
+        def answer(service: S, body: Element, caller: Caller) -> bytes | StreamedReply:
             request, start, end = body, b"", b""
             if markup.local_name(body) == name:
                 request = next((it for it in body if markup.local_name(it).endswith("Request")), body)
                 start, end = _wrapper(f"{name}Response", etree.QName(body).namespace)
-            if isinstance(reply := method(service, request, caller), Stream):
+            if isinstance(reply := method(service, request, caller), StreamedReply):
                 chunks: Iterator[bytes] = chain([start], reply.chunks, [end])
                 return replace(reply, chunks=chunks)
             return start + markup.serialise(reply) + end

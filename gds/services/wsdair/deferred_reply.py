@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from gds.container.access.caller import Caller
 from gds.container.calls.link import InProcess
 from gds.container.ogsi.container import Container
-from gds.container.ogsi.service import Stream
+from gds.container.ogsi.service import StreamedReply
 from gds.core.cancellation import Cancellation
 from gds.errors import CallerGone, GdsError
 from gds.soap.envelope import CONTENT_TYPE
@@ -15,16 +15,16 @@ from gds.soap.envelope import CONTENT_TYPE
 Reply = Generator[bytes, None, None]
 
 
-class Work:
+class DeferredReply:
     def __init__(self, container: Container, caller: Caller) -> None:
         self.container = container
         self.caller = caller
         self.cancellation = Cancellation()
         self.link = InProcess(container, caller)
-        self._sources: list[Stream] = []
+        self._sources: list[StreamedReply] = []
 
     @contextmanager
-    def reading(self, source: Stream) -> Iterator[Iterator[bytes]]:
+    def reading(self, source: StreamedReply) -> Iterator[Iterator[bytes]]:
         self._sources.append(source)
         try:
             with self.cancellation.calling(source.abandon):
@@ -36,7 +36,7 @@ class Work:
             source.abandon()
             raise
 
-    def streamed(self, produce: Callable[["Work"], Reply]) -> Stream:
+    def streamed(self, produce: Callable[["DeferredReply"], Reply]) -> StreamedReply:
         reply, stepping = produce(self), threading.Lock()
 
         def step() -> bytes | None:
@@ -57,4 +57,6 @@ class Work:
             # Nothing resumes the reply to clean up, and the edge must not wait for that.
             threading.Thread(target=close, name="close", daemon=True).start()
 
-        return Stream(iter(step, None), CONTENT_TYPE, abandon, lambda: any(it.has_failed() for it in self._sources))
+        return StreamedReply(
+            iter(step, None), CONTENT_TYPE, abandon, lambda: any(it.has_failed() for it in self._sources)
+        )

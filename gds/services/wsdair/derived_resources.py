@@ -7,14 +7,14 @@ from typing import Self
 from gds.container.access.caller import Caller
 from gds.container.ogsi.instance import Instance, Parent
 from gds.services.wsdair.names import SCHEME
-from gds.services.wsdair.outcome import Outcome
+from gds.services.wsdair.outcome import StatementOutcome
 
 # How the stored content of each begins.
 MARK = b"WS-DAIR "
 
 
 @dataclass(frozen=True)
-class Facts:
+class DerivedFacts:
     # `SQLResponse` or `SQLRowset`.
     interface: str
     # The published resource that it comes from.
@@ -22,7 +22,7 @@ class Facts:
     # The abstract name of the resource that it was made from.
     parent: str
     description: str
-    outcome: Outcome
+    outcome: StatementOutcome
 
     def stored(self) -> bytes:
         return MARK + json.dumps(asdict(self)).encode()
@@ -30,10 +30,10 @@ class Facts:
     @classmethod
     def from_stored(cls, content: bytes) -> Self:
         fields = json.loads(content.removeprefix(MARK))
-        return cls(**fields | {"outcome": Outcome(**fields["outcome"])})
+        return cls(**fields | {"outcome": StatementOutcome(**fields["outcome"])})
 
 
-class Made(Instance):
+class DerivedResource(Instance):
     """A response and the rowsets made from it share one kept result."""
 
     port = "ServiceGroupEntry"
@@ -42,7 +42,7 @@ class Made(Instance):
 
     def __init__(self, parent: Parent, path: str, content: bytes) -> None:
         super().__init__(parent, path)
-        self.facts = Facts.from_stored(content)
+        self.facts = DerivedFacts.from_stored(content)
         self.name = f"{SCHEME}{self.facts.resource}:{path.rpartition('/')[2]}"
 
     def admit(self, caller: Caller, operation: str) -> None:

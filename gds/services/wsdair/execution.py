@@ -7,14 +7,14 @@ from typing import cast
 from gds import markup
 from gds.builder.document import Document
 from gds.builder.links import Output, RowFormat
-from gds.container.audit.record import Record
+from gds.container.audit.record import AuditRecord
 from gds.errors import GdsError
 from gds.markup import GDS, OGSI, Element, element
 from gds.resources.sql.statement import Purpose
 from gds.services.results.service import KeptResult
-from gds.services.wsdair.deferred_reply import Work
-from gds.services.wsdair.expression import Expression
-from gds.services.wsdair.outcome import Outcome
+from gds.services.wsdair.deferred_reply import DeferredReply
+from gds.services.wsdair.expression import SqlExpression
+from gds.services.wsdair.outcome import StatementOutcome
 from gds.soap import addresses, lifetime
 
 # Opens the stream of that name.
@@ -25,7 +25,7 @@ _SPARE_SECONDS = 60
 
 
 @contextmanager
-def rows(work: Work, resource: str, query: Expression, row_format: RowFormat) -> Iterator[Iterator[bytes]]:
+def rows(work: DeferredReply, resource: str, query: SqlExpression, row_format: RowFormat) -> Iterator[Iterator[bytes]]:
     """The rows of a query, as the database gives them."""
     document = Document()
     document.output_stream(document.sql_query_statement(query.sql, query.parameters, format=row_format), "result")
@@ -33,7 +33,7 @@ def rows(work: Work, resource: str, query: Expression, row_format: RowFormat) ->
         yield chunks
 
 
-def outcome(work: Work, resource: str, expression: Expression) -> Outcome:
+def outcome(work: DeferredReply, resource: str, expression: SqlExpression) -> StatementOutcome:
     """Run it to its end, and keep any rows."""
     outputs, receipts = _receipts_of(expression, document := Document()), {}
     for name, output in outputs.items():
@@ -48,18 +48,18 @@ def outcome(work: Work, resource: str, expression: Expression) -> Outcome:
             # A procedure may give back a cursor, or rows of its own, instead of its parameters.
             places = (0,) if expression.returns else expression.outputs
             given_back = places if (file.row_count, len(file.columns)) == (1, len(places)) else ()
-            return Outcome(kept=kept.path, row_count=file.row_count, given_back=given_back)
+            return StatementOutcome(kept=kept.path, row_count=file.row_count, given_back=given_back)
         discard(work, kept.path)
-    return Outcome(update_count=int(markup.parse(receipts["changed"]).get("updateCount", "")))
+    return StatementOutcome(update_count=int(markup.parse(receipts["changed"]).get("updateCount", "")))
 
 
-def discard(work: Work, path: str) -> None:
+def discard(work: DeferredReply, path: str) -> None:
     """Destroy a session or a kept result. One that cannot be reached still ends when its time is up."""
     with suppress(GdsError):
         work.link.call(work.container.public_url + path, element(OGSI("destroy")), work.cancellation)
 
 
-def _receipts_of(expression: Expression, document: Document) -> dict[str, Output]:
+def _receipts_of(expression: SqlExpression, document: Document) -> dict[str, Output]:
     """Add its activities. A call has both receipts, because only running it shows whether it gives rows."""
     sql, parameters = expression.sql, expression.parameters
     if expression.purpose is Purpose.UPDATE:
@@ -71,7 +71,7 @@ def _receipts_of(expression: Expression, document: Document) -> dict[str, Output
 
 
 @contextmanager
-def _performing(work: Work, resource: str, built: Document) -> Iterator[_Open]:
+def _performing(work: DeferredReply, resource: str, built: Document) -> Iterator[_Open]:
     document = markup.parse(bytes(built))
     container, caller, factory = work.container, work.caller, addresses.factory(resource)
     end = {OGSI("after"): lifetime.spell(container.clock() + container.limits.query_seconds + _SPARE_SECONDS)}
@@ -89,12 +89,12 @@ def _performing(work: Work, resource: str, built: Document) -> Iterator[_Open]:
 
 @contextmanager
 def recording_refusal(
-    work: Work, resource: str | None, operation: str, document: Element | None = None
+    work: DeferredReply, resource: str | None, operation: str, document: Element | None = None
 ) -> Iterator[None]:
     """The audit record that the edge would have made, had the call to the session come through it."""
     try:
         yield
     except GdsError as error:
-        record = Record(work.caller.name, work.caller.address, resource, addresses.WS_DAIR, operation)
+        record = AuditRecord(work.caller.name, work.caller.address, resource, addresses.WS_DAIR, operation)
         work.container.audit.refuse(record, error, document)
         raise

@@ -37,7 +37,7 @@ _MODES = ("IN", "OUT", "INOUT")
 
 
 @dataclass(frozen=True)
-class Expression:
+class SqlExpression:
     purpose: Purpose
     sql: str
     parameters: Sequence[Parameter] = ()
@@ -47,7 +47,7 @@ class Expression:
     returns: bool = False
 
 
-def of_sql_request(request: Element, database: Database) -> Expression:
+def of_sql_request(request: Element, database: Database) -> SqlExpression:
     _check_language(node := argument(request, "SQLExpression"))
     sql = argument(node, "Expression").text or ""
     given = [_parameter(place, it) for place, it in enumerate(markup.children(node, "SQLParameter"), 1)]
@@ -66,13 +66,13 @@ def of_sql_request(request: Element, database: Database) -> Expression:
             f"The SQL takes {wanted} parameter(s), and {len(given)} came with it.",
             hint="Give one SQLParameter for each ? outside literals and comments. Write ?? for the character itself.",
         )
-    return Expression(purpose, sql, [value for value, _ in given[returns:]], outputs, returns)
+    return SqlExpression(purpose, sql, [value for value, _ in given[returns:]], outputs, returns)
 
 
-def of_generic_request(request: Element) -> Expression:
+def of_generic_request(request: Element) -> SqlExpression:
     """The standard leaves open what element holds the query."""
     _check_language(node := argument(request, "GenericExpression"))
-    return Expression(Purpose.QUERY, "".join(map(str, node.itertext())))
+    return SqlExpression(Purpose.QUERY, "".join(map(str, node.itertext())))
 
 
 def _check_language(node: Element) -> None:

@@ -13,16 +13,16 @@ from gds.rows import Kind, bytes_of, each_value
 from gds.rows.formats.arrow import ARROW
 from gds.services.session.blocks import whole_number
 from gds.services.wsdair import pages
-from gds.services.wsdair.deferred_reply import Work
+from gds.services.wsdair.deferred_reply import DeferredReply
 from gds.services.wsdair.faults import InvalidCount, InvalidPosition
 from gds.services.wsdair.names import DAIR, root
-from gds.services.wsdair.outcome import Outcome
+from gds.services.wsdair.outcome import StatementOutcome
 
 Name = Literal["Rowset", "UpdateCount", "ReturnValue", "OutputParameter", "CommunicationsArea"]
 
 
 @dataclass(frozen=True)
-class Item:
+class ResponseItem:
     name: Name
     value: str = ""
     # The place of an output parameter.
@@ -38,21 +38,21 @@ class Item:
         return node
 
 
-def of(work: Work, outcome: Outcome) -> list[Item]:
+def of(work: DeferredReply, outcome: StatementOutcome) -> list[ResponseItem]:
     if not outcome.kept:
-        return [Item("UpdateCount", str(outcome.update_count))]
+        return [ResponseItem("UpdateCount", str(outcome.update_count))]
     if not outcome.given_back:
-        return [Item("Rowset")]
+        return [ResponseItem("Rowset")]
     values = zip(outcome.given_back, _first_row(work, outcome.kept), strict=True)
     # The standard has only a string for each. One that is NULL, or that XML cannot carry, is just in the rowset.
-    return [Item("Rowset")] + [
-        Item("OutputParameter" if place else "ReturnValue", text, place)
+    return [ResponseItem("Rowset")] + [
+        ResponseItem("OutputParameter" if place else "ReturnValue", text, place)
         for place, text in values
         if text is not None and not markup.exact_form(text)
     ]
 
 
-def _first_row(work: Work, kept: str) -> Iterator[str | None]:
+def _first_row(work: DeferredReply, kept: str) -> Iterator[str | None]:
     with pages.page(work, kept, 0, 1, ARROW.element, lossless=True) as chunks:
         columns, batch = decoded(chunks)
     for column, values in zip(columns, batch.columns, strict=True):
@@ -62,7 +62,7 @@ def _first_row(work: Work, kept: str) -> Iterator[str | None]:
         yield {"t": "true", "f": "false"}[text] if text and kind is Kind.BOOLEAN else text
 
 
-def chosen(request: Element, items: Sequence[Item], name: Name | None = None) -> Sequence[Item]:
+def chosen(request: Element, items: Sequence[ResponseItem], name: Name | None = None) -> Sequence[ResponseItem]:
     """At least one, counted among those of that name, or else among all."""
     among = [it for it in items if name in (None, it.name)]
     asked = span(request, len(among), f"{name or 'response'} item(s)")

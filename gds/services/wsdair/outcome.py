@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StatementOutcome:
     # The path of the kept result.
     kept: str | None = None
     row_count: int = 0

@@ -8,13 +8,13 @@ import pybase64
 from lxml import etree
 
 from gds import markup
-from gds.container.calls.peers import SiblingHttp
-from gds.container.ogsi.takeover import Elsewhere
-from gds.container.state.lease import Sibling
+from gds.container.calls.peers import PeerHttp
+from gds.container.ogsi.takeover import HeldByPeer
+from gds.container.state.lease import ClusterPeer
 from gds.errors import ServerUnavailable, TransferFailed
 from gds.markup import GDS, Element, element
 from gds.services.results.service import KeptResult
-from gds.services.wsdair.deferred_reply import Work
+from gds.services.wsdair.deferred_reply import DeferredReply
 from gds.soap import envelope
 
 _LOST = "The server that holds the rows does not answer."
@@ -22,21 +22,21 @@ _LOST = "The server that holds the rows does not answer."
 
 @contextmanager
 def page(
-    work: Work, path: str, offset: int, count: int, row_output: str, *, lossless: bool = False
+    work: DeferredReply, path: str, offset: int, count: int, row_output: str, *, lossless: bool = False
 ) -> Iterator[Iterator[bytes]]:
     arguments = {"offset": offset, "count": count, "format": row_output, "lossless": str(lossless).lower()}
     request = element(GDS("getRows"), *(element(GDS(name), str(value)) for name, value in arguments.items()))
     try:
         reply = work.reading(cast(KeptResult, work.container.find(path)).get_rows(request, work.caller))
-    except Elsewhere as elsewhere:
+    except HeldByPeer as elsewhere:
         reply = _from_sibling(work, elsewhere.sibling, path, request)
     with reply as chunks:
         yield _content(chunks)
 
 
 @contextmanager
-def _from_sibling(work: Work, sibling: Sibling, path: str, request: Element) -> Iterator[Iterator[bytes]]:
-    http, message = SiblingHttp(sibling, work.caller), envelope.around(markup.serialise(request))
+def _from_sibling(work: DeferredReply, sibling: ClusterPeer, path: str, request: Element) -> Iterator[Iterator[bytes]]:
+    http, message = PeerHttp(sibling, work.caller), envelope.around(markup.serialise(request))
     headers = {"Content-Type": envelope.CONTENT_TYPE}
     try:
         with http.converse("POST", http.address(path), work.cancellation, message, headers) as response:

@@ -6,9 +6,9 @@ from typing import get_args
 from gds.markup import Element, add
 from gds.services.wsdair import configuration
 from gds.services.wsdair.datasets import FORMATS
-from gds.services.wsdair.derived_resources import Made
+from gds.services.wsdair.derived_resources import DerivedResource
 from gds.services.wsdair.expression import LANGUAGE
-from gds.services.wsdair.items import Item, Name
+from gds.services.wsdair.items import Name, ResponseItem
 from gds.services.wsdair.names import DAI, DAIR, add_address, root
 from gds.soap import lifetime
 
@@ -33,7 +33,7 @@ def of_published(tag: str, name: str, description: str, may_write: bool) -> Elem
     return document
 
 
-def of_made(tag: str, made: Made) -> Element:
+def of_made(tag: str, made: DerivedResource) -> Element:
     document = _begun(tag, made.name, "ServiceManaged")
     add_address(document, made.factory.handle, made.facts.parent, DAI("ParentDataResource"))
     _add_maps(document, made.facts.interface)
@@ -41,7 +41,7 @@ def of_made(tag: str, made: Made) -> Element:
     return document
 
 
-def add_items(document: Element, items: Sequence[Item]) -> None:
+def add_items(document: Element, items: Sequence[ResponseItem]) -> None:
     for number, item in enumerate(items):
         entry = add(document, DAIR("SQLResponseItem"))
         add(entry, "SequenceNumber", str(number))

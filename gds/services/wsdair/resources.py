@@ -12,10 +12,10 @@ from gds.markup import Element
 from gds.perform.activity import Scope
 from gds.perform.instance_quotas import one_more
 from gds.resources.relational import Database
-from gds.services.wsdair.derived_resources import MARK, Facts, Made
+from gds.services.wsdair.derived_resources import MARK, DerivedFacts, DerivedResource
 from gds.services.wsdair.names import SCHEME
 from gds.soap import addresses
-from gds.soap.lifetime import Window
+from gds.soap.lifetime import TerminationWindow
 
 _PUBLISHED = re.compile(rf"{SCHEME}([^:]+)")
 _MADE = re.compile(rf"{SCHEME}.+:([0-9a-f]{{32}})")
@@ -25,27 +25,27 @@ class _Factory(Protocol):
     scope: Scope
 
 
-class Resources(Parent):
+class DataResources(Parent):
     def __init__(self, container: Container, names: list[str]) -> None:
         super().__init__(container, addresses.WS_DAIR)
         scopes = (cast(_Factory, container.deployed[addresses.factory(name)]).scope for name in names)
         self.published = {SCHEME + it.name: it for it in scopes if isinstance(it.resource, Database)}
 
     def kind_of(self, content: bytes) -> type[Instance]:
-        return Made
+        return DerivedResource
 
     def instance(self, path: str, content: bytes) -> Instance:
-        return Made(self, path, content)
+        return DerivedResource(self, path, content)
 
     def readable(self, caller: Caller) -> list[str]:
         return [name for name, it in self.published.items() if self.host.access.may_read(caller, it.name)]
 
-    def all_made(self) -> list[Made]:
+    def all_made(self) -> list[DerivedResource]:
         self.container.sharing.refresh(self)
         now = self.host.clock()
-        return [cast(Made, it) for it in self.instances.copy().values() if it.window.after > now]
+        return [cast(DerivedResource, it) for it in self.instances.copy().values() if it.window.after > now]
 
-    def named(self, request: Element, caller: Caller) -> Scope | Made:
+    def named(self, request: Element, caller: Caller) -> Scope | DerivedResource:
         """The resource that a request is about, if the caller may use it."""
         if scope := self.published.get(name := name_in(request)):
             self.host.access.check_read(caller, scope.name)
@@ -58,16 +58,16 @@ class Resources(Parent):
         return made
 
     def database(self, request: Element, caller: Caller) -> Scope:
-        if isinstance(found := self.named(request, caller), Made):
+        if isinstance(found := self.named(request, caller), DerivedResource):
             raise NoSuchService(
                 f"'{found.name}' is an {found.facts.interface}, and takes no SQL.",
                 hint=f"Send that to {SCHEME}{found.facts.resource}.",
             )
         return found
 
-    def made(self, request: Element, caller: Caller, interface: str) -> Made:
+    def made(self, request: Element, caller: Caller, interface: str) -> DerivedResource:
         found = self.named(request, caller)
-        if not isinstance(found, Made) or found.facts.interface != interface:
+        if not isinstance(found, DerivedResource) or found.facts.interface != interface:
             maker = "SQLExecuteFactory" if interface == "SQLResponse" else "GetSQLRowsetFactory"
             raise NoSuchService(f"'{name_in(request)}' is no {interface}.", hint=f"{maker} makes one.")
         return found
@@ -76,16 +76,16 @@ class Resources(Parent):
         with one_more(self.container, caller, MARK, "kept_results", "responses and rowsets"):
             self.container.check_takes_work()
 
-    def make(self, caller: Caller, facts: Facts, window: Window) -> Made:
+    def make(self, caller: Caller, facts: DerivedFacts, window: TerminationWindow) -> DerivedResource:
         with one_more(self.container, caller, MARK, "kept_results", "responses and rowsets"):
-            return cast(Made, self.container.create_within(self, caller, window, facts.stored()))
+            return cast(DerivedResource, self.container.create_within(self, caller, window, facts.stored()))
 
-    def _made(self, name: str) -> Made | None:
+    def _made(self, name: str) -> DerivedResource | None:
         try:
             found = self.container.find(f"{self.path}/{it[1]}") if (it := _MADE.fullmatch(name)) else None
         except NoSuchService:
             return None
-        return found if isinstance(found, Made) and found.name == name else None
+        return found if isinstance(found, DerivedResource) and found.name == name else None
 
 
 def name_in(request: Element) -> str:

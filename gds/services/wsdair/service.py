@@ -8,7 +8,7 @@ from typing import cast
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.ogsi.service import GridService, Stream, argument
+from gds.container.ogsi.service import GridService, StreamedReply, argument
 from gds.container.site import Site
 from gds.errors import GdsError, NotPermitted
 from gds.markup import Element, add
@@ -19,12 +19,12 @@ from gds.rows.formats.webrowset import WEB_ROW_SET
 from gds.services.wsdair import binding, configuration, execution, expression, faults, items, pages, properties
 from gds.services.wsdair.binding import bound
 from gds.services.wsdair.datasets import Dataset
-from gds.services.wsdair.deferred_reply import Reply, Work
-from gds.services.wsdair.derived_resources import Facts, Made
-from gds.services.wsdair.items import Item
+from gds.services.wsdair.deferred_reply import DeferredReply, Reply
+from gds.services.wsdair.derived_resources import DerivedFacts, DerivedResource
+from gds.services.wsdair.items import ResponseItem
 from gds.services.wsdair.names import DAI, DAIR, SCHEME, add_address, root
-from gds.services.wsdair.outcome import Outcome
-from gds.services.wsdair.resources import Resources, name_in
+from gds.services.wsdair.outcome import StatementOutcome
+from gds.services.wsdair.resources import DataResources, name_in
 from gds.soap import addresses
 from gds.soap.queries import by_names, finding
 
@@ -36,15 +36,17 @@ def deploy(site: Site) -> None:
     site.container.deploy(WsDair(site.container, list(site.settings.resources)))
 
 
-def _streaming(method: Callable[["WsDair", Element, Work], Reply]) -> Callable[["WsDair", Element, Caller], Stream]:
+def _streaming(
+    method: Callable[["WsDair", Element, DeferredReply], Reply],
+) -> Callable[["WsDair", Element, Caller], StreamedReply]:
     @wraps(method)
-    def start(self: "WsDair", request: Element, caller: Caller) -> Stream:
-        return Work(self.container, caller).streamed(lambda work: method(self, request, work))
+    def start(self: "WsDair", request: Element, caller: Caller) -> StreamedReply:
+        return DeferredReply(self.container, caller).streamed(lambda work: method(self, request, work))
 
     return start
 
 
-class WsDair(Resources):
+class WsDair(DataResources):
     port = "WSDAIR"
 
     @classmethod
@@ -70,20 +72,24 @@ class WsDair(Resources):
     @bound("GetDataResourcePropertyDocument")
     def get_property_document(self, request: Element, caller: Caller) -> Element:
         found, tag = self.named(request, caller), DAI("PropertyDocument")
-        return properties.of_made(tag, found) if isinstance(found, Made) else self._properties(tag, found, caller)
+        return (
+            properties.of_made(tag, found)
+            if isinstance(found, DerivedResource)
+            else self._properties(tag, found, caller)
+        )
 
     @bound("DestroyDataResource")
     def destroy_data_resource(self, request: Element, caller: Caller) -> Element:
-        if not isinstance(made := self.named(request, caller), Made):
+        if not isinstance(made := self.named(request, caller), DerivedResource):
             raise NotPermitted(f"'{name_in(request)}' is published by the site's owner, and cannot be destroyed.")
         self.container.end(made, "was destroyed")
         if (kept := made.facts.outcome.kept) and all(it.facts.outcome.kept != kept for it in self.all_made()):
-            execution.discard(Work(self.container, caller), kept)
+            execution.discard(DeferredReply(self.container, caller), kept)
         return root(DAI("DestroyDataResourceResponse"))
 
     @bound("GenericQuery")
     @_streaming
-    def generic_query(self, request: Element, work: Work) -> Reply:
+    def generic_query(self, request: Element, work: DeferredReply) -> Reply:
         with self._recording_refusal(request, work):
             scope = self.database(request, work.caller)
             query, dataset = expression.of_generic_request(request), Dataset(request)
@@ -92,7 +98,7 @@ class WsDair(Resources):
 
     @bound("GetSQLPropertyDocument")
     def get_sql_property_document(self, request: Element, caller: Caller) -> Element:
-        scope, work = self.database(request, caller), Work(self.container, caller)
+        scope, work = self.database(request, caller), DeferredReply(self.container, caller)
         query = finding(by_names("databaseSchema"))
         found = work.link.call(self.host.public_url + addresses.factory(scope.name), query, work.cancellation)
         document = self._properties(DAIR("SQLPropertyDocument"), scope, caller)
@@ -101,7 +107,7 @@ class WsDair(Resources):
 
     @bound("SQLExecute")
     @_streaming
-    def sql_execute(self, request: Element, work: Work) -> Reply:
+    def sql_execute(self, request: Element, work: DeferredReply) -> Reply:
         with self._recording_refusal(request, work):
             scope = self.database(request, work.caller)
             asked, dataset = expression.of_sql_request(request, cast(Database, scope.resource)), Dataset(request)
@@ -118,7 +124,7 @@ class WsDair(Resources):
 
     @bound("SQLExecuteFactory")
     @_streaming
-    def sql_execute_factory(self, request: Element, work: Work) -> Reply:
+    def sql_execute_factory(self, request: Element, work: DeferredReply) -> Reply:
         with self._recording_refusal(request, work):
             scope = self.database(request, work.caller)
             asked = expression.of_sql_request(request, cast(Database, scope.resource))
@@ -127,7 +133,7 @@ class WsDair(Resources):
             self.check_room(work.caller)
         outcome, container = execution.outcome(work, scope.name, asked), self.container
         window = container.kept_policy.first(None, container.clock())
-        facts = Facts("SQLResponse", scope.name, name_in(request), description, outcome)
+        facts = DerivedFacts("SQLResponse", scope.name, name_in(request), description, outcome)
         try:
             made = self.make(work.caller, facts, container.find(outcome.kept).window if outcome.kept else window)
         except GdsError:
@@ -144,11 +150,11 @@ class WsDair(Resources):
         return document
 
     @bound("GetSQLResponseItem")
-    def get_response_item(self, request: Element, caller: Caller) -> Stream:
+    def get_response_item(self, request: Element, caller: Caller) -> StreamedReply:
         return self._dataset(request, caller, None, _SQL_DATASET)
 
     @bound("GetSQLRowset")
-    def get_rowset(self, request: Element, caller: Caller) -> Stream:
+    def get_rowset(self, request: Element, caller: Caller) -> StreamedReply:
         return self._dataset(request, caller, "Rowset", _DATASET)
 
     @bound("GetSQLUpdateCount")
@@ -191,7 +197,7 @@ class WsDair(Resources):
     def get_rowset_property_document(self, request: Element, caller: Caller) -> Element:
         made = self.made(request, caller, "SQLRowset")
         with pages.page(
-            Work(self.container, caller), made.facts.outcome.kept or "", 0, 0, WEB_ROW_SET.element
+            DeferredReply(self.container, caller), made.facts.outcome.kept or "", 0, 0, WEB_ROW_SET.element
         ) as empty:
             metadata = argument(markup.parse(b"".join(empty)), "metadata")
         document = properties.of_made(DAIR("SQLRowsetPropertyDocument"), made)
@@ -199,15 +205,15 @@ class WsDair(Resources):
         return document
 
     @bound("GetTuples")
-    def get_tuples(self, request: Element, caller: Caller) -> Stream:
+    def get_tuples(self, request: Element, caller: Caller) -> StreamedReply:
         outcome, dataset = self.made(request, caller, "SQLRowset").facts.outcome, Dataset(request)
         asked = items.span(request, outcome.row_count, "row(s)", may_be_empty=True)
 
-        def reply(work: Work) -> Reply:
+        def reply(work: DeferredReply) -> Reply:
             with pages.page(work, outcome.kept or "", asked.start, len(asked), dataset.row_output) as rows:
                 yield from dataset.reply("wsdair", _DATASET, rows)
 
-        return Work(self.container, caller).streamed(reply)
+        return DeferredReply(self.container, caller).streamed(reply)
 
     def _addresses(self, tag: str, *names: str) -> Element:
         reply = root(tag)
@@ -219,20 +225,22 @@ class WsDair(Resources):
         may_write = bool(scope.settings.urls_of(caller.name)[1]) and self.host.access.may_write(caller, scope.name)
         return properties.of_published(tag, SCHEME + scope.name, scope.resource.product.name, may_write)
 
-    def _items(self, request: Element, caller: Caller) -> list[Item]:
-        return items.of(Work(self.container, caller), self.made(request, caller, "SQLResponse").facts.outcome)
+    def _items(self, request: Element, caller: Caller) -> list[ResponseItem]:
+        return items.of(DeferredReply(self.container, caller), self.made(request, caller, "SQLResponse").facts.outcome)
 
-    def _dataset(self, request: Element, caller: Caller, name: items.Name | None, tag: str) -> Stream:
-        outcome, work = self.made(request, caller, "SQLResponse").facts.outcome, Work(self.container, caller)
+    def _dataset(self, request: Element, caller: Caller, name: items.Name | None, tag: str) -> StreamedReply:
+        outcome, work = self.made(request, caller, "SQLResponse").facts.outcome, DeferredReply(self.container, caller)
         chosen, dataset = items.chosen(request, items.of(work, outcome), name), Dataset(request)
         return work.streamed(lambda work: _dataset_of(work, outcome, chosen, dataset, tag))
 
-    def _recording_refusal(self, request: Element, work: Work) -> AbstractContextManager[None]:
+    def _recording_refusal(self, request: Element, work: DeferredReply) -> AbstractContextManager[None]:
         scope = self.published.get(name_in(request))
         return execution.recording_refusal(work, scope.name if scope else None, self.operation_for(request, ""))
 
 
-def _dataset_of(work: Work, outcome: Outcome, chosen: Sequence[Item], dataset: Dataset, tag: str) -> Reply:
-    kept = outcome.kept if Item("Rowset") in chosen else None
+def _dataset_of(
+    work: DeferredReply, outcome: StatementOutcome, chosen: Sequence[ResponseItem], dataset: Dataset, tag: str
+) -> Reply:
+    kept = outcome.kept if ResponseItem("Rowset") in chosen else None
     with pages.page(work, kept, 0, outcome.row_count, dataset.row_output) if kept else nullcontext() as rows:
         yield from dataset.reply("wsdair", tag, rows, [it.to_xml() for it in chosen if it.name != "Rowset"])

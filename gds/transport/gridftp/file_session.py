@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from gds.core.cancellation import Cancellation
 from gds.errors import NotFound, TransferFailed, TransferRefused
 from gds.transport.base import Address
-from gds.transport.file_session import CannotResume, Stamp, WritingVisit
+from gds.transport.file_session import CannotResume, FileStat, WritableFileSession
 from gds.transport.gridftp.channels import STALL_SECONDS, ControlChannel, DataChannel
 from gds.transport.gridftp.transport import ABSENT, SLOWEST_BYTES_PER_SECOND, GridFtp, delete, make_folder, reporting
 from gds.transport.sockets import Sockets
@@ -27,7 +27,7 @@ def is_for_good(reply: str) -> bool:
     return is_refusal or bool(_FOR_GOOD.search(reply))
 
 
-class FtpVisit(WritingVisit):
+class FtpFileSession(WritableFileSession):
     def __init__(self, transport: GridFtp, cancellation: Cancellation) -> None:
         self.transport, self._cancellation = transport, cancellation
         self._stack = ExitStack()
@@ -70,14 +70,14 @@ class FtpVisit(WritingVisit):
                 raise TransferRefused(error.message) from error
             raise
 
-    def stamp(self, address: Address) -> Stamp:
+    def stamp(self, address: Address) -> FileStat:
         with self.doing("find", address) as control:
             size = int(control.ask(f"SIZE {address.path}"))
             with suppress(ftplib.error_perm, ValueError):
                 text = control.ask(f"MDTM {address.path}")
                 modified = datetime.strptime(text[:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC)
-                return Stamp.at(size, modified.timestamp(), text[14:])
-            return Stamp(size)
+                return FileStat.at(size, modified.timestamp(), text[14:])
+            return FileStat(size)
 
     def read(self, address: Address, offset: int) -> Iterator[bytes]:
         with self._streaming("read", address) as control:

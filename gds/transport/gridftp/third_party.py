@@ -11,10 +11,10 @@ from ipaddress import ip_address
 from gds.errors import GdsError
 from gds.transport.base import Address
 from gds.transport.gridftp.channels import SETTLE_SECONDS, STALL_SECONDS, ControlChannel
-from gds.transport.gridftp.file_session import FtpVisit
+from gds.transport.gridftp.file_session import FtpFileSession
 from gds.transport.gridftp.gsi import GsiError, passing_credential
 from gds.transport.resolving import may_stand_for
-from gds.transport.restart_marker import Ranges
+from gds.transport.restart_marker import RestartMarker
 
 # A server's buffer has 256 kB unless its owner has tuned it.
 _HEAD_BYTES = 16 << 20
@@ -25,11 +25,13 @@ class NotDirect(Exception):
 
 
 class ThirdParty:
-    def __init__(self, reader: FtpVisit, source: Address, writer: FtpVisit, target: Address, streams: int) -> None:
+    def __init__(
+        self, reader: FtpFileSession, source: Address, writer: FtpFileSession, target: Address, streams: int
+    ) -> None:
         self._reader, self._source, self._writer, self._target = reader, source, writer, target
         self._streams = streams
 
-    def send(self, skipped: Ranges, arrived: Callable[[Ranges], bool]) -> None:
+    def send(self, skipped: RestartMarker, arrived: Callable[[RestartMarker], bool]) -> None:
         """Send all but `skipped`. `arrived` gets each range marker, and says whether it was news."""
         with self._reader.doing("read", self._source) as sender, self._writer.doing("write", self._target) as taker:
             if not (sender.is_globus and taker.is_globus):
@@ -55,7 +57,7 @@ class ThirdParty:
             known == self._writer.checksum(self._target, "MD5", length)
         ):
             return 0
-        self.send(Ranges().plus([(length, size)]), lambda _: True)
+        self.send(RestartMarker().plus([(length, size)]), lambda _: True)
         return length
 
     def _connect(self, sender: ControlChannel, taker: ControlChannel) -> None:
@@ -108,7 +110,7 @@ class ThirdParty:
             raise NotDirect("the target has only a loopback address")
         return host, port
 
-    def _follow(self, sender: ControlChannel, taker: ControlChannel, arrived: Callable[[Ranges], bool]) -> None:
+    def _follow(self, sender: ControlChannel, taker: ControlChannel, arrived: Callable[[RestartMarker], bool]) -> None:
         working, deadline = [sender, taker], time.monotonic() + STALL_SECONDS
         while working:
             if not (speaking := [it for it in working if it.has_unread]):
@@ -118,7 +120,7 @@ class ThirdParty:
                 if control is sender:
                     with self._reader.judging("read", self._source):
                         reply = _next_reply(sender)
-                elif (reply := _next_reply(taker)).startswith("111") and arrived(Ranges.read(reply[4:])):
+                elif (reply := _next_reply(taker)).startswith("111") and arrived(RestartMarker.read(reply[4:])):
                     deadline = time.monotonic() + STALL_SECONDS
                 if reply.startswith("2"):
                     working.remove(control)
@@ -140,7 +142,7 @@ def _agree(commands: list[str], control: ControlChannel, role: str) -> bool:
     return True
 
 
-def _settle(sender: ControlChannel, taker: ControlChannel, arrived: Callable[[Ranges], bool]) -> None:
+def _settle(sender: ControlChannel, taker: ControlChannel, arrived: Callable[[RestartMarker], bool]) -> None:
     """Let the target finish with a transfer that has failed. It could still create the file after its removal."""
     if taker.owes_a_reply:
         sender.sock.close()
@@ -149,4 +151,4 @@ def _settle(sender: ControlChannel, taker: ControlChannel, arrived: Callable[[Ra
         with suppress(ftplib.Error, OSError, ValueError, GsiError, GdsError):
             while (reply := taker.getresp(deadline)).startswith("1"):
                 if reply.startswith("111"):
-                    arrived(Ranges.read(reply[4:]))
+                    arrived(RestartMarker.read(reply[4:]))

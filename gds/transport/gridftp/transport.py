@@ -12,7 +12,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import Remote
 from gds.errors import AddressRefused, BadSetting, TransferFailed
 from gds.transport.base import Address, Draft, Publish, check_settings
-from gds.transport.file_session import Visit
+from gds.transport.file_session import FileSession
 from gds.transport.gridftp.channels import STALL_SECONDS, ControlChannel, DataChannel
 from gds.transport.gridftp.gsi import Credential, GsiError
 from gds.transport.renaming import Renaming
@@ -86,10 +86,10 @@ class GridFtp(Renaming):
         with self._session("remove", address, cancellation) as control:
             delete(control, path)
 
-    def visit(self, cancellation: Cancellation) -> Visit:
-        from gds.transport.gridftp.file_session import FtpVisit
+    def visit(self, cancellation: Cancellation) -> FileSession:
+        from gds.transport.gridftp.file_session import FtpFileSession
 
-        return FtpVisit(self, cancellation)
+        return FtpFileSession(self, cancellation)
 
     @contextmanager
     def _session(

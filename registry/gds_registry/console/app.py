@@ -16,12 +16,12 @@ from gds.services.results.service import KeptResult
 from gds.services.session.service import Session
 from gds.soap import addresses
 from gds_registry.console import submissions
-from gds_registry.console.history import Notes
+from gds_registry.console.history import History
 from gds_registry.console.pages import audit, jobs, registry, resource, result, session, sessions, sign_in, usage
 from gds_registry.console.rendering import Renderer
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
-Handler = Callable[[Visit], Page | Attachment]
+Handler = Callable[[ConsoleRequest], Page | Attachment]
 
 _PAGES: dict[str, ModuleType] = {
     "/": registry,
@@ -39,7 +39,7 @@ class Console:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._renderer = Renderer(site.container.public_url)
-        self._notes = Notes()
+        self._notes = History()
 
     def serves(self, path: str) -> bool:
         return path in ("/", addresses.CONSOLE) or path.startswith(f"{addresses.CONSOLE}/")
@@ -48,7 +48,7 @@ class Console:
         path = request.path.removeprefix(addresses.CONSOLE).rstrip("/") or "/"
         if (name := path.removeprefix("/static/")) in _STATIC:
             return Page((files(__package__) / "static" / name).read_bytes(), media_type=_STATIC[name])
-        visit = Visit(self._site, request, path, self._renderer, self._notes)
+        visit = ConsoleRequest(self._site, request, path, self._renderer, self._notes)
         try:
             if is_post := request.method == "POST":
                 self._check_is_from_our_page(request)
@@ -59,13 +59,13 @@ class Console:
         except Exception as error:
             return visit.failure(explained(error))
 
-    def _respond(self, visit: Visit, is_post: bool) -> Page | Attachment:
+    def _respond(self, visit: ConsoleRequest, is_post: bool) -> Page | Attachment:
         try:
             return self._handler(visit, is_post)(visit)
         except Exception as error:
             return visit.failure(explained(error))
 
-    def _handler(self, visit: Visit, is_post: bool) -> Handler:
+    def _handler(self, visit: ConsoleRequest, is_post: bool) -> Handler:
         if not (page := _PAGES.get(visit.path)):
             if not visit.path.startswith(f"{addresses.SERVICES}/"):
                 raise NotFound("The console has no such page.")

@@ -11,14 +11,14 @@ from typing import TypeVar
 
 from gds.core.settings import MEGABYTE
 from gds_registry.console.cells import Grid
-from gds_registry.console.outputs import Outputs
+from gds_registry.console.outputs import OutputReader
 
 _MOST_NOTES = 1000
 _MOST_BYTES = 128 * MEGABYTE
 
 
 @dataclass
-class Query:
+class QueryNote:
     sql: str = ""
     parameters: list[str] = field(default_factory=list)
     # Its first page, while the rest is still being kept.
@@ -30,9 +30,9 @@ class Query:
 
 
 @dataclass
-class Performance:
+class PerformNote:
     document: str
-    outputs: Outputs
+    outputs: OutputReader
     # Tells it from the session's other runs.
     name: str = field(default_factory=lambda: secrets.token_hex(8))
 
@@ -41,18 +41,18 @@ class Performance:
         return len(self.document) + self.outputs.size
 
 
-Note = TypeVar("Note", Query, Performance)
+Note = TypeVar("Note", QueryNote, PerformNote)
 
 
-class Notes:
+class History:
     def __init__(self) -> None:
-        self._by_path: dict[str, Query | Performance] = {}
+        self._by_path: dict[str, QueryNote | PerformNote] = {}
         self._changing = threading.Lock()
 
     def of(self, path: str, kind: type[Note]) -> Note | None:
         return note if isinstance(note := self._by_path.get(path), kind) else None
 
-    def put(self, path: str, note: Query | Performance) -> None:
+    def put(self, path: str, note: QueryNote | PerformNote) -> None:
         with self._changing:
             self._by_path.pop(path, None)
             size = note.size + sum(it.size for it in self._by_path.values())

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gds.client.reply import Reply
-from gds.container.ogsi.service import Stream
+from gds.container.ogsi.service import StreamedReply
 from gds.core.settings import MEGABYTE
 from gds.errors import GdsError
 
@@ -16,7 +16,7 @@ _SHOWN_BYTES = 16 << 10
 
 
 @dataclass
-class Output:
+class OutputPreview:
     name: str
     start: bytearray = field(default_factory=bytearray)
     size: int = 0
@@ -39,15 +39,15 @@ class Output:
         return None if "\0" in text or text.count("\ufffd") > shown.count("\ufffd".encode()) else text
 
 
-class Outputs:
+class OutputReader:
     def __init__(self) -> None:
-        self.by_name: dict[str, Output] = {}
+        self.by_name: dict[str, OutputPreview] = {}
         self.size = 0
         # Whether every result came to its end.
         self.are_whole = False
         self.over = threading.Event()
 
-    def collect(self, answer: Stream, stream_called: Callable[[str], Stream]) -> None:
+    def collect(self, answer: StreamedReply, stream_called: Callable[[str], StreamedReply]) -> None:
         """`answer` is the reply to perform. A failure is left to the session's `lastFault`."""
         try:
             with suppress(GdsError):
@@ -59,7 +59,7 @@ class Outputs:
         finally:
             self.over.set()
 
-    def _take(self, stream: Stream, parts: Iterator[tuple[str, bytes]]) -> None:
+    def _take(self, stream: StreamedReply, parts: Iterator[tuple[str, bytes]]) -> None:
         try:
             for name, chunk in parts:
                 self._add(name, chunk)
@@ -68,7 +68,7 @@ class Outputs:
             raise
 
     def _add(self, name: str, chunk: bytes) -> None:
-        output = self.by_name.setdefault(name, Output(name))
+        output = self.by_name.setdefault(name, OutputPreview(name))
         room = max(KEPT_MEGABYTES * MEGABYTE - self.size, _SHOWN_BYTES - len(output.start), 0)
         kept = chunk[:room] if output.is_all_here else b""
         output.start += kept

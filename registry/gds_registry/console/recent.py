@@ -5,30 +5,30 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gds.errors import GdsError
-from gds.server.monitoring import Call
+from gds.server.monitoring import CallFacts
 from gds.services.results.service import KeptResult
 from gds.soap import addresses
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
 _MOST = 5
 
 
-def paths(visit: Visit) -> list[str]:
+def paths(visit: ConsoleRequest) -> list[str]:
     found = re.findall(r"[\w.-]+(?:/[0-9a-f]{32})+", visit.cookies.get("recent"), re.ASCII)
     return [addresses.factory(it) for it in found[-_MOST:]]
 
 
-def add(visit: Visit, path: str, replaced: str | None = None) -> None:
+def add(visit: ConsoleRequest, path: str, replaced: str | None = None) -> None:
     listed = [*(it for it in paths(visit) if it != replaced), path]
     for old in listed[:-_MOST]:
         retire(visit, old)
     visit.cookies.set("recent", " ".join(it.removeprefix(addresses.factory("")) for it in listed[-_MOST:]))
 
 
-def retire(visit: Visit, path: str) -> None:
+def retire(visit: ConsoleRequest, path: str) -> None:
     """Discard it, unless that would cut off work or a download. Then it ends when its time is up."""
     with suppress(GdsError):
-        services, is_this_page = replace(visit.services, watched=Call()), path == visit.path
+        services, is_this_page = replace(visit.services, watched=CallFacts()), path == visit.path
         if services.has(path, "transactionStatus"):
             states = services.data(path, "requestStatus", "transactionStatus").values()
             is_in_use = any(it.text in ("PROCESSING", "OPEN") for it in states)
@@ -41,14 +41,14 @@ def retire(visit: Visit, path: str) -> None:
             discard(visit, path)
 
 
-def discard(visit: Visit, path: str) -> None:
+def discard(visit: ConsoleRequest, path: str) -> None:
     """It may have ended already, or belong to whoever used the browser before. Neither is a refusal of this visit."""
     with suppress(GdsError):
-        replace(visit.services, watched=Call()).destroy(path)
+        replace(visit.services, watched=CallFacts()).destroy(path)
         visit.notes.forget(path)
 
 
-def release(visit: Visit, path: str) -> None:
+def release(visit: ConsoleRequest, path: str) -> None:
     """Its owner wants it, so it is no longer ours to discard."""
     others = (it.removeprefix(addresses.factory("")) for it in paths(visit) if it != path)
     visit.cookies.set("recent", " ".join(others))

@@ -20,7 +20,7 @@ from gds.server.pages import Page, PageRequest
 from gds.services.session.blocks import whole_number
 from gds.soap import addresses
 from gds_registry.console.cookies import Cookies
-from gds_registry.console.history import Notes
+from gds_registry.console.history import History
 from gds_registry.console.rendering import HEADERS, Renderer
 from gds_registry.console.services import Services
 from gds_registry.console.sign_ins import SignIns
@@ -35,8 +35,8 @@ _STATUSES = {
 }
 
 
-class Visit:
-    def __init__(self, site: Site, request: PageRequest, path: str, renderer: Renderer, notes: Notes) -> None:
+class ConsoleRequest:
+    def __init__(self, site: Site, request: PageRequest, path: str, renderer: Renderer, notes: History) -> None:
         """`path` is without the console's own part, so it is a service's where the page is about one."""
         self.site, self.container = site, site.container
         self.request, self.path, self.query = request, path, request.query
@@ -79,7 +79,7 @@ class Visit:
     def number(self, name: str, default: int, least: int = 1) -> int:
         return whole_number(name, text, least) if (text := self.query.get(name)) else default
 
-    def do(self, **actions: Callable[["Visit"], Page]) -> Page:
+    def do(self, **actions: Callable[["ConsoleRequest"], Page]) -> Page:
         """The one that the form's button names."""
         if (name := self.form.get("action", "")) not in actions:
             raise BadMessage(f"This page has no action '{name}'.", hint=nearest(name, actions))

@@ -11,22 +11,22 @@ from gds.errors import BadMessage, GdsError, SessionBusy
 from gds.markup import GDS
 from gds.server.pages import Page
 from gds_registry.console import recent
-from gds_registry.console.history import Performance, Query
-from gds_registry.console.outputs import Outputs
-from gds_registry.console.request import Visit
+from gds_registry.console.history import PerformNote, QueryNote
+from gds_registry.console.outputs import OutputReader
+from gds_registry.console.request import ConsoleRequest
 
 _KEPT_SECONDS = 1800
 # Most requests are over by then, and their page need not be shown twice.
 _BRIEF_SECONDS = 1
 
 
-def query_in(visit: Visit) -> Query:
+def query_in(visit: ConsoleRequest) -> QueryNote:
     """The parameters are one a line."""
     given = visit.form.get("parameters", "")
-    return Query(visit.form.get("sql", ""), given.removesuffix("\n").split("\n") if given else [])
+    return QueryNote(visit.form.get("sql", ""), given.removesuffix("\n").split("\n") if given else [])
 
 
-def query(visit: Visit) -> Page:
+def query(visit: ConsoleRequest) -> Page:
     """From the page of an earlier query's result, it takes that one's place."""
     asked, replaced = query_in(visit), visit.path if visit.path in recent.paths(visit) else None
     rows = (document := Document()).sql_query_statement(asked.sql, list(map(Untyped, asked.parameters)), format="arrow")
@@ -47,13 +47,13 @@ def query(visit: Visit) -> Page:
     return visit.redirect(visit.link(path))
 
 
-def update(visit: Visit) -> Page:
+def update(visit: ConsoleRequest) -> Page:
     asked = query_in(visit)
     (document := Document()).sql_update_statement(asked.sql, list(map(Untyped, asked.parameters)))
     return perform(visit, str(document))
 
 
-def perform(visit: Visit, document: str | None = None, session: str | None = None) -> Page:
+def perform(visit: ConsoleRequest, document: str | None = None, session: str | None = None) -> Page:
     """In a new session, unless one is given."""
     text, services, path = visit.form.get("document", "") if document is None else document, visit.services, session
     try:
@@ -71,14 +71,14 @@ def perform(visit: Visit, document: str | None = None, session: str | None = Non
             recent.discard(visit, path)
         elif session and not isinstance(error, SessionBusy):
             # The session's fault is now about this document.
-            (nothing := Outputs()).over.set()
-            visit.notes.put(session, Performance(text, nothing))
+            (nothing := OutputReader()).over.set()
+            visit.notes.put(session, PerformNote(text, nothing))
         return visit.page("perform", refusal=error, document=text, target=session or visit.factory)
-    outputs, service, caller = Outputs(), visit.container.find(path), visit.caller
+    outputs, service, caller = OutputReader(), visit.container.find(path), visit.caller
     collect = partial(outputs.collect, answer, lambda name: service.stream(name, False, caller))
     visit.container.threads.start(collect, "console")
     if not session:
         recent.add(visit, path)
-    visit.notes.put(path, Performance(text, outputs))
+    visit.notes.put(path, PerformNote(text, outputs))
     outputs.over.wait(_BRIEF_SECONDS)
     return visit.redirect(visit.link(path))

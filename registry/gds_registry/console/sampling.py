@@ -10,7 +10,7 @@ from gds.errors import TimeLimitExceeded
 from gds.resources.relational import quoted
 from gds.rows.catalog import Table
 from gds_registry.console.cells import Grid
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
 ROWS = 20
 _SECONDS = 10
@@ -28,7 +28,7 @@ def select_from(table: Table, product: str, count: int) -> str:
     return f"select * from {'.'.join(names)} {end}"
 
 
-def sample(visit: Visit, sql: str) -> Grid:
+def sample(visit: ConsoleRequest, sql: str) -> Grid:
     handle = visit.container.public_url + visit.factory
     too_slow = TimeLimitExceeded(f"The first rows took more than {_SECONDS} s.", hint="A query may take longer.")
     with ExitStack() as stack:

@@ -10,11 +10,11 @@ from gds.container.access.caller import Caller
 from gds.container.calls import peers
 from gds.container.calls.outgoing import call_here
 from gds.container.ogsi.container import Container
-from gds.container.ogsi.service import GridService, Stream
-from gds.container.ogsi.takeover import Elsewhere
+from gds.container.ogsi.service import GridService, StreamedReply
+from gds.container.ogsi.takeover import HeldByPeer
 from gds.errors import GdsError
 from gds.markup import OGSI, SOAP, Element, element
-from gds.server.monitoring import Call
+from gds.server.monitoring import CallFacts
 from gds.soap import lifetime
 from gds.soap.queries import by_names, finding
 
@@ -23,7 +23,7 @@ from gds.soap.queries import by_names, finding
 class Services:
     container: Container
     caller: Caller
-    watched: Call
+    watched: CallFacts
 
     def admitted(self, path: str, operation: str) -> GridService:
         return self.container.admitted(path, self.caller, operation)
@@ -32,17 +32,17 @@ class Services:
         with self._noting_refusal(request):
             try:
                 return call_here(self.admitted(path, markup.local_name(request)), request, self.caller)
-            except Elsewhere as elsewhere:
+            except HeldByPeer as elsewhere:
                 return peers.call(elsewhere.sibling, path, request, self.caller)
 
-    def stream(self, path: str, request: Element) -> Stream:
+    def stream(self, path: str, request: Element) -> StreamedReply:
         """For an operation whose reply may be long. The edge has brought the visit to the service's server."""
         with self._noting_refusal(request):
             service = self.admitted(path, name := markup.local_name(request))
             reply = getattr(service, service.operations()[name])(request, self.caller)
         if isinstance(reply, bytes):
-            return Stream(iter([reply]), "text/xml", lambda: None, lambda: False)
-        return cast(Stream, reply)
+            return StreamedReply(iter([reply]), "text/xml", lambda: None, lambda: False)
+        return cast(StreamedReply, reply)
 
     def ask(self, path: str, query: Element) -> list[Element]:
         return self.call(path, finding(query)).findall("{*}result/*/*")

@@ -10,7 +10,7 @@ from gds.builder.values import Untyped
 
 
 @dataclass(frozen=True)
-class Equivalents:
+class Snippets:
     document: str
     command: str
     python: str

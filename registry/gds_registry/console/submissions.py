@@ -16,7 +16,7 @@ from sqlalchemy.exc import IntegrityError
 from gds.container.state.tables import form_submissions as submissions
 from gds.errors import DiskFull, ResultNotReady, StateUnavailable
 from gds.server.pages import Attachment, Page
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
 # They write to no resource and steer no work.
 _REPEATABLE = ("query", "edit", "sign_in", "sign_out")
@@ -27,7 +27,7 @@ _MOST_FOR_A_USER = 1000
 _SECONDS_TO_WAIT = 15
 
 
-def once(visit: Visit, act: Callable[[], Page | Attachment]) -> Page | Attachment:
+def once(visit: ConsoleRequest, act: Callable[[], Page | Attachment]) -> Page | Attachment:
     """`act` answers with a redirect if it has done what the form asks, and with a 4xx status if it has refused."""
     action, state = visit.form.get("action"), visit.container.state
     if "submission" not in visit.form or action in _REPEATABLE:
@@ -55,7 +55,7 @@ def once(visit: Visit, act: Callable[[], Page | Attachment]) -> Page | Attachmen
     return answer
 
 
-def _claim_or_await(visit: Visit, digest: str) -> Page | None:
+def _claim_or_await(visit: ConsoleRequest, digest: str) -> Page | None:
     """None if this request is the one to act."""
     deadline = time.monotonic() + _SECONDS_TO_WAIT
     while time.monotonic() < deadline:

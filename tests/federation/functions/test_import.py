@@ -11,8 +11,8 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import Limits, Remote, Settings
 from gds.errors import AddressRefused, LimitExceeded, SourceFailed, SqlError, TimeLimitExceeded, ValueDoesNotFit
 from gds.services.federation import reachability
-from gds.services.federation.components import Import, Kind
-from gds.services.federation.functions.library import Library
+from gds.services.federation.components import Import, ImportKind
+from gds.services.federation.functions.library import FunctionLibrary
 from gds.services.federation.functions.simple_types import from_xml, to_xml
 from gds.transport.guard import Remotes
 from tests.federation.functions.services import Lab, Rival, envelope, rpc_wsdl, scripted_server, spyne_server
@@ -21,7 +21,7 @@ from tests.servers.web import web_server
 
 def library(wsdls, *urls, **remote):
     remotes = Remotes({f"r{n}": Remote(url=url, **remote) for n, url in enumerate(urls)})
-    return Library(wsdls, remotes, Limits(), {})
+    return FunctionLibrary(wsdls, remotes, Limits(), {})
 
 
 def function(library, name):
@@ -59,7 +59,7 @@ def old(web, scripted):
 def test_check_wants_a_wsdl_whose_port_is_under_a_remote(web, scripted):
     def report(wsdl, *urls):
         return reachability.report(
-            "all", Import(Kind.WEB_SERVICE, wsdl, wsdl), Settings(), {}, library([], *urls).remotes
+            "all", Import(ImportKind.WEB_SERVICE, wsdl, wsdl), Settings(), {}, library([], *urls).remotes
         )
 
     wsdl = web.publish("/old.wsdl", rpc_wsdl(scripted.url))
@@ -104,7 +104,7 @@ def test_rights_are_checked_at_each_use_of_a_wsdl_that_is_read_once(old, web):
     for refused in ("r0", "r1"):
         remotes = old.remotes.for_user("bob", lambda name, refused=refused: name != refused)
         with pytest.raises(AddressRefused, match="remotes that you may use"):
-            function(Library(old.wsdls, remotes, old.limits, old.read), "score")
+            function(FunctionLibrary(old.wsdls, remotes, old.limits, old.read), "score")
     assert len(web.seen) == 1
 
 
@@ -150,7 +150,9 @@ def test_groups_that_double_each_other_end_at_the_time_limit(web):
     groups += '<xsd:complexType name="big"><xsd:attributeGroup ref="t:g40"/></xsd:complexType>'
     url = web.publish("/wsdl", rpc_wsdl(web.url, "t:big", groups))
     with pytest.raises(TimeLimitExceeded, match="function_seconds"):
-        Library([url], Remotes({"r": Remote(url=web.url)}), Limits(function_seconds=1), {}).load(url, Cancellation())
+        FunctionLibrary([url], Remotes({"r": Remote(url=web.url)}), Limits(function_seconds=1), {}).load(
+            url, Cancellation()
+        )
 
 
 def test_the_rpc_style(old, scripted):

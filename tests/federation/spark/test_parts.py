@@ -24,7 +24,7 @@ def test_a_large_table_is_read_in_one_query_unless_the_owner_allows_ranges(
 
     def engine(*_, in_ranges):
         def run(evaluation, _):
-            with closing(partitions.Parts(evaluation, tmp_path, 1, in_ranges=in_ranges)) as cut:
+            with closing(partitions.Partitioner(evaluation, tmp_path, 1, in_ranges=in_ranges)) as cut:
                 made.extend(part for scan in cut.of_scans().values() for part in scan)
             raise SqlError("The cluster would go on from here.")
 

@@ -14,9 +14,9 @@ from gds.rows import Column, Kind, schema_of
 from gds.server import configuration
 from gds.server.http_server import serving
 from gds.services.federation.engines.spark import allowed, column_types
-from gds.services.federation.engines.spark.data_source import Part, Report, Shape
-from gds.services.federation.engines.spark.translation import Check, Translation
-from gds.services.federation.engines.spark.types import Value
+from gds.services.federation.engines.spark.data_source import Partition, PartitionReport, ScanColumns
+from gds.services.federation.engines.spark.translation import SparkCheckJob, TranslationJob
+from gds.services.federation.engines.spark.types import SparkValue
 from tests.federation.spark import samples
 
 COLUMNS = {"i": "INTEGER", "f": "DOUBLE", "s": "VARCHAR", "d": "DATE", "odd`name": "DECIMAL(19,2)"}
@@ -29,8 +29,8 @@ def duck(tmp_path):
 
 
 def translated(duck, text, computed=()):
-    columns = [(name, Value(f"v{at}", it)) for at, (name, it) in enumerate(COLUMNS.items())]
-    (batch,) = Translation(sql.query_of(Statement((text,)), []), {"t": columns}, {}, (), computed).answer(duck)[1]
+    columns = [(name, SparkValue(f"v{at}", it)) for at, (name, it) in enumerate(COLUMNS.items())]
+    (batch,) = TranslationJob(sql.query_of(Statement((text,)), []), {"t": columns}, {}, (), computed).answer(duck)[1]
     return json.loads(batch[0][0].as_py())[0]
 
 
@@ -72,7 +72,7 @@ def translated(duck, text, computed=()):
 )
 def test_what_is_not_on_the_list_is_refused_by_name_before_any_source_is_read(duck, text, named):
     with pytest.raises(SqlError, match=re.escape(named)):
-        Check(sql.query_of(Statement((text,)), []), ["t"], []).answer(duck)
+        SparkCheckJob(sql.query_of(Statement((text,)), []), ["t"], []).answer(duck)
 
 
 @pytest.mark.parametrize(
@@ -125,9 +125,9 @@ def test_an_enum_is_matched_as_text_but_never_ordered_as_text(duck, tmp_path):
     column = Column("s", Kind.TEXT, "rating", labels=("G", "PG", "NC-17"))
     with pa.ipc.new_file(file := tmp_path / "rows", schema := schema_of([column])) as writer:
         writer.write_batch(pa.record_batch([["NC-17"]], schema=schema))
-    part = Part("t", 0, Shape({0: None}, []), file.read_bytes(), 1)
+    part = Partition("t", 0, ScanColumns({0: None}, []), file.read_bytes(), 1)
     rows, report = (batch.to_pylist()[0] for batch in part.batches())
-    held = column_types.of_all(Report.from_json(report["report"]).held)
+    held = column_types.of_all(PartitionReport.from_json(report["report"]).held)
     assert (rows["value0"], held.type, held.text_type.labels) == ("NC-17", "VARCHAR", column.labels)
     computed = [column_types.view_column("t", "s", "The column 's'", [column], held)]
     for text in ("select 1 from t where s <= 'PG'", "select max(s) from t", "select s from t order by 1"):

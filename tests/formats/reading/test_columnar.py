@@ -15,7 +15,7 @@ import pytest
 from gds.errors import BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES, Column, Kind
 from gds.rows.formats.arrow import ARROW
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.from_arrow import from_arrow, text_of
 from gds.rows.formats.parquet import PARQUET
 from gds.rows.formats.reading import child_process
@@ -136,7 +136,7 @@ def test_a_small_file_cannot_take_any_amount_of_memory(row_format, write, monkey
 def test_parquet_leaves_in_chunks_no_larger_than_a_batch():
     chance = random.Random(1)
     data = pa.table({"v": [chance.randbytes(500).hex() for _ in range(6000)]})
-    chunks = list(PARQUET.encode(from_arrow(data.schema, data.to_batches()), Options()))
+    chunks = list(PARQUET.encode(from_arrow(data.schema, data.to_batches()), WriteOptions()))
     assert max(map(len, chunks)) == BATCH_BYTES
     assert pq.read_table(io.BytesIO(b"".join(chunks))) == data
 

@@ -13,11 +13,11 @@ def blocks(data, batch_bytes, chunk, is_padded=False):
     chunks = (data[at : at + chunk] for at in range(0, len(data), chunk))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(csv_syntax, "BATCH_BYTES", batch_bytes)
-        return list(csv_syntax.Syntax(",", is_padded=is_padded).blocks(chunks, 1, reading()))
+        return list(csv_syntax.CsvSyntax(",", is_padded=is_padded).blocks(chunks, 1, reading()))
 
 
 def records(data, batch_bytes, chunk, is_padded):
-    syntax = csv_syntax.Syntax(",", is_padded=is_padded)
+    syntax = csv_syntax.CsvSyntax(",", is_padded=is_padded)
     try:
         found = blocks(data, batch_bytes, chunk, is_padded)
     except BadInput as error:

@@ -11,7 +11,7 @@ import gds
 from gds.errors import BadInput, TransferFailed
 from gds.rows import FLOATS, Column, Kind, Rows, schema_of
 from gds.rows.formats.arrow import ARROW
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
 from gds.rows.formats.jsonl import JSON_LINES
 from gds.rows.formats.parquet import PARQUET
@@ -21,13 +21,13 @@ from tests.formats import awkward
 from tests.formats.decoding import cells, decode, read, table, texts
 
 FORMS = {
-    "webrowset": (WEB_ROW_SET, Options()),
-    "rowset": (ROW_SET, Options()),
-    "csv": (CSV, Options()),
-    "jsonl": (JSON_LINES, Options()),
-    "arrow": (ARROW, Options()),
-    "lossless": (ARROW, Options(lossless=True)),
-    "parquet": (PARQUET, Options()),
+    "webrowset": (WEB_ROW_SET, WriteOptions()),
+    "rowset": (ROW_SET, WriteOptions()),
+    "csv": (CSV, WriteOptions()),
+    "jsonl": (JSON_LINES, WriteOptions()),
+    "arrow": (ARROW, WriteOptions()),
+    "lossless": (ARROW, WriteOptions(lossless=True)),
+    "parquet": (PARQUET, WriteOptions()),
 }
 each_form = pytest.mark.parametrize("form", FORMS)
 CASES = [("pg", case) for case in awkward.POSTGRESQL] + [("lite", case) for case in awkward.SQLITE]

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from gds.errors import BadInput
 from gds.rows import Column, Kind, Rows, schema_of
 from gds.rows.formats import calendar, epoch
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.reading import rowset
-from gds.rows.formats.reading.rowset_fast_path import Regular
+from gds.rows.formats.reading.rowset_fast_path import RowsetFastPath
 from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
 from tests.formats.decoding import decode, outcome, read, table, texts
 from tests.formats.test_random_values import SPELLINGS
@@ -25,7 +25,7 @@ from tests.servers.programs import program
 
 def ours(columns, rows, form=WEB_ROW_SET):
     batch = pa.record_batch([pa.array(it, pa.string()) for it in zip(*rows, strict=True)], schema=schema_of(columns))
-    return b"".join(form.encode(Rows(columns, iter([batch])), Options()))
+    return b"".join(form.encode(Rows(columns, iter([batch])), WriteOptions()))
 
 
 def old(data, code=12, prolog=""):
@@ -120,9 +120,9 @@ def test_days_are_spelled_as_the_writer_counts_them(days):
 @pytest.fixture
 def split_rows(monkeypatch):
     """Makes pieces small, and counts those that take the fast path."""
-    counts, fast = [], Regular.read
+    counts, fast = [], RowsetFastPath.read
     monkeypatch.setattr(rowset, "BATCH_BYTES", 400)
-    monkeypatch.setattr(Regular, "read", lambda *given: counts.append(found := fast(*given)) or found)
+    monkeypatch.setattr(RowsetFastPath, "read", lambda *given: counts.append(found := fast(*given)) or found)
     return counts
 
 
@@ -183,6 +183,6 @@ def test_the_fast_path_judges_an_odd_cell_as_the_parser_does(split_rows, place):
         changed = before + b"<row>" + b"".join(parts) + b"</row>\n" + after
         quick = outcome(ROW_SET, changed)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Regular, "read", lambda *_: None)
+            patch.setattr(RowsetFastPath, "read", lambda *_: None)
             assert outcome(ROW_SET, changed) == quick, cell
     assert any(split_rows)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from gds.core.cancellation import Cancellation
 from gds.errors import BadInput, LimitExceeded
 from gds.rows import Kind, loose
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.vectorized import strings
 
 # As many as a sheet has.
@@ -41,7 +41,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def note_empty_rows(count: int, reading: Reading) -> None:
+def note_empty_rows(count: int, reading: ReadContext) -> None:
     if count and "emptyRows" not in reading.options:
         reading.notes.append(f"Skipped {counted(count, 'empty row')}.")
 
@@ -50,7 +50,7 @@ def of_cells(cells: Sequence[Cell]) -> pa.Array:
     return loose(strings([text for text, _ in cells]), strings([kind for _, kind in cells]))
 
 
-class Held:
+class SpilledBlocks:
     """Blocks that wait on disk, and can be read any number of times."""
 
     def __init__(self, file: BinaryIO, cancellation: Cancellation) -> None:

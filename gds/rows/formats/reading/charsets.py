@@ -6,7 +6,7 @@ from itertools import chain
 
 from gds.errors import BadDocument, BadInput
 from gds.rows import BATCH_BYTES
-from gds.rows.formats.base import Reading, peek
+from gds.rows.formats.base import ReadContext, peek
 from gds.rows.formats.reading.options import setting
 
 # UTF-32's little-endian mark starts with UTF-16's.
@@ -20,7 +20,7 @@ _MARKS = {
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def as_utf8(chunks: Iterator[bytes], reading: Reading) -> tuple[Iterator[bytes], bool]:
+def as_utf8(chunks: Iterator[bytes], reading: ReadContext) -> tuple[Iterator[bytes], bool]:
     """The text in chunks of at most a few megabytes, and whether it had a byte-order mark, which names its charset."""
     head, chunks = peek(chunks, 4)
     if head.startswith(_WORKBOOKS):
@@ -36,7 +36,7 @@ def as_utf8(chunks: Iterator[bytes], reading: Reading) -> tuple[Iterator[bytes],
     return _transcoded(chunks, charset, reading), bool(marked)
 
 
-def _transcoded(chunks: Iterator[bytes], charset: str, reading: Reading) -> Iterator[bytes]:
+def _transcoded(chunks: Iterator[bytes], charset: str, reading: ReadContext) -> Iterator[bytes]:
     decoder, line_feeds = codecs.getincrementaldecoder(charset)(), 0
     pieces = (chunk[start : start + BATCH_BYTES] for chunk in chunks for start in range(0, len(chunk), BATCH_BYTES))
     for piece in chain(pieces, [b""]):

@@ -26,7 +26,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.process import Child
 from gds.errors import BadInput, GdsError, LimitExceeded
 from gds.rows import schema_of
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.long_values import LONG_ROW_BYTES, unpacks_too_far
 from gds.rows.formats.reading.batches import Items
 
@@ -66,29 +66,29 @@ def _take() -> Child:
 
 
 @dataclass(frozen=True)
-class Bounds:
+class DecoderLimits:
     cancellation: Cancellation
     megabytes: int
     # What to do about an input that needs more.
     hint: str | None = None
-    # As in `Reading` and its limits.
+    # As in `ReadContext` and its limits.
     reserve_memory: Callable[[], object] = lambda: None
     decompressed_megabytes: int = 1024
     process_place: Callable[[], AbstractContextManager[object]] = nullcontext
 
     @classmethod
-    def of(cls, reading: Reading, hint: str) -> "Bounds":
+    def of(cls, reading: ReadContext, hint: str) -> "DecoderLimits":
         unpacked = reading.limits.decompressed_megabytes
         return cls(reading.cancellation, MEGABYTES, hint, reading.reserve_memory, unpacked, reading.process_place)
 
 
-def decoded(decoder: Callable[[Any], Items], file: object, bounds: Bounds) -> Generator[Any, None, None]:
+def decoded(decoder: Callable[[Any], Items], file: object, bounds: DecoderLimits) -> Generator[Any, None, None]:
     """The items of `decoder(file)`. They are columns and then batches, or else `Decoded` values."""
     with bounds.process_place():
         yield from _from_a_child(decoder, file, bounds)
 
 
-def _from_a_child(decoder: Callable[[Any], Items], file: object, bounds: Bounds) -> Iterator[Any]:
+def _from_a_child(decoder: Callable[[Any], Items], file: object, bounds: DecoderLimits) -> Iterator[Any]:
     child, cancellation, is_free = _take(), bounds.cancellation, False
     assert child.stdin and child.stdout
     memory, schema = _Memory(child, bounds.reserve_memory), None
@@ -131,7 +131,7 @@ def _from_a_child(decoder: Callable[[Any], Items], file: object, bounds: Bounds)
             process.end(child)
 
 
-def _called(file: Any, method: str, arguments: list[Any], bounds: Bounds) -> object:
+def _called(file: Any, method: str, arguments: list[Any], bounds: DecoderLimits) -> object:
     """The result, or an error for the child to raise. Offsets and sizes are whatever the input says."""
     impossible = BadInput("The input is damaged: it refers to bytes that it cannot have.")
     if method == "seek":
@@ -177,7 +177,7 @@ class _Memory:
             return 0
 
 
-def _failure(status: int, bounds: Bounds) -> Exception:
+def _failure(status: int, bounds: DecoderLimits) -> Exception:
     if status > 0 and status != _OUT_OF_MEMORY:
         return RuntimeError(f"The decoder's process ended with status {status}.")
     return LimitExceeded(

@@ -10,17 +10,17 @@ import pyarrow.compute as pc
 
 from gds.errors import BadDocument, BadInput, nearest
 from gds.rows import DATED, FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, folded, loose, schema_of, text_and_strays
-from gds.rows.formats.base import Reading
+from gds.rows.batches import ColumnGroups, stacked
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import numbers
-from gds.rows.formats.reading.batches import Block, Held, Items, check_width
-from gds.rows.formats.reading.inference import Guess, Outliers
-from gds.rows.formats.reading.normalization import DECIMAL, WHOLE, Spelling, telling
+from gds.rows.formats.reading.batches import Block, Items, SpilledBlocks, check_width
+from gds.rows.formats.reading.inference import Outliers, TypeGuess
+from gds.rows.formats.reading.normalization import DECIMAL, WHOLE, Normalizer, telling
 from gds.rows.formats.reading.null_words import MissingValues
-from gds.rows.formats.reading.options import Targets
+from gds.rows.formats.reading.options import TargetColumns
 from gds.rows.formats.reading.patterns import are_all, unlike
-from gds.rows.formats.reading.positions import Places
+from gds.rows.formats.reading.positions import RowPositions
 from gds.rows.formats.vectorized import mended, scalar
-from gds.rows.stacks import Stacks, stacked
 
 _NULL = pa.scalar(None, pa.string())
 _PLAIN_NUMBERS = (Kind.BIGINT, Kind.DECIMAL, Kind.DOUBLE)
@@ -29,12 +29,12 @@ _MAY_KEEP_SPELLING = r"-?\d+(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity|(\d{4}-\d\d-\
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     """A file's values as it has them."""
 
     names: Sequence[str]
     blocks: Iterable[Block]
-    places: Places
+    places: RowPositions
     # Whether its columns are loose, with the kind of each value that is not text.
     has_types: bool = False
     presumes_point: bool = True
@@ -44,26 +44,26 @@ class Table:
     marks_missing: Callable[[int], bool] = lambda _: False
 
 
-def with_kinds(table: Table, reading: Reading) -> Items:
+def with_kinds(table: RawTable, reading: ReadContext) -> Items:
     check_width(len(table.names))
     if "nullText" in reading.options or reading.keeps_spellings:
         table = replace(table, marks_missing=lambda _: False)
-    spelling = Spelling(reading, table.places, table.presumes_point)
+    spelling = Normalizer(reading, table.places, table.presumes_point)
     columns, guesses = _known(table, reading)
     with ExitStack() as files:
         blocks = table.blocks
 
-        def hold() -> Held:
-            return Held(files.enter_context(reading.spool.file()), reading.cancellation)
+        def hold() -> SpilledBlocks:
+            return SpilledBlocks(files.enter_context(reading.spool.file()), reading.cancellation)
 
         if guesses:
-            if not isinstance(blocks, Held):
+            if not isinstance(blocks, SpilledBlocks):
                 blocks = hold()
                 blocks.add(table.blocks)
             _infer(replace(table, blocks=blocks), columns, guesses, spelling, reading)
         columns = [replace(column, loose=table.has_types) for column in columns]
         yield columns
-        schema, respelling = schema_of(columns), _Respelling(columns, Targets(reading), spelling)
+        schema, respelling = schema_of(columns), _Respelling(columns, TargetColumns(reading), spelling)
         missing = MissingValues(table.marks_missing)
         observed = _observed(replace(table, blocks=blocks), columns, spelling, missing)
 
@@ -86,11 +86,11 @@ def with_kinds(table: Table, reading: Reading) -> Items:
 
 
 class _Respelling:
-    def __init__(self, columns: Sequence[Column], targets: Targets, spelling: Spelling) -> None:
+    def __init__(self, columns: Sequence[Column], targets: TargetColumns, spelling: Normalizer) -> None:
         self._columns, self._spelling, self._done = columns, spelling, 0
         found = [targets.get(column.name) for column in columns]
         self._ways = [_as_they_are if it and not it.type_name else _as_kind for it in found]
-        self._stacks = Stacks(
+        self._stacks = ColumnGroups(
             zip((it.kind for it in columns), self._ways, (it and it.loose for it in found), strict=True)
         )
 
@@ -107,9 +107,12 @@ class _Respelling:
         return self._ways[index](self._columns[index], values, self._spelling, self._done)
 
 
-def _known(table: Table, reading: Reading) -> tuple[list[Column], dict[int, Guess]]:
+def _known(table: RawTable, reading: ReadContext) -> tuple[list[Column], dict[int, TypeGuess]]:
     """The columns, and a guess for each that is not yet known."""
-    targets, as_text = Targets(reading), _text_columns(table.names, reading.options.get("asText", "false").strip())
+    targets, as_text = (
+        TargetColumns(reading),
+        _text_columns(table.names, reading.options.get("asText", "false").strip()),
+    )
     as_text |= {index for index, name in enumerate(table.names) if folded(name) in reading.texts}
     columns, guesses = [], {}
     for index, name in enumerate(table.names):
@@ -118,9 +121,9 @@ def _known(table: Table, reading: Reading) -> tuple[list[Column], dict[int, Gues
         if index in as_text or (target and target.type_name):
             continue
         if target:
-            guesses[index] = Guess(name, () if table.has_types else _PLAIN_NUMBERS)
+            guesses[index] = TypeGuess(name, () if table.has_types else _PLAIN_NUMBERS)
         elif reading.expected is None:
-            guesses[index] = Guess(name, TEMPORAL) if table.has_types else Guess(name)
+            guesses[index] = TypeGuess(name, TEMPORAL) if table.has_types else TypeGuess(name)
     return columns, guesses
 
 
@@ -138,7 +141,7 @@ def _text_columns(names: Sequence[str], option: str) -> set[int]:
 
 
 def _infer(
-    table: Table, columns: list[Column], guesses: dict[int, Guess], spelling: Spelling, reading: Reading
+    table: RawTable, columns: list[Column], guesses: dict[int, TypeGuess], spelling: Normalizer, reading: ReadContext
 ) -> None:
     missing, keeps_spellings = MissingValues(table.marks_missing), reading.keeps_spellings
     for block in table.blocks:
@@ -172,8 +175,10 @@ def _infer(
         columns[index] = replace(columns[index], kind=Kind.TEXT) if index in respelled else guess.column()
 
 
-def _observed(table: Table, columns: Sequence[Column], spelling: Spelling, missing: MissingValues) -> Iterator[Block]:
-    done, stacks = 0, Stacks(column.kind for column in columns)
+def _observed(
+    table: RawTable, columns: Sequence[Column], spelling: Normalizer, missing: MissingValues
+) -> Iterator[Block]:
+    done, stacks = 0, ColumnGroups(column.kind for column in columns)
     for block in table.blocks:
         if table.quotes_nulls:
             block = stacks.map(lambda at, it: it if columns[at].kind is Kind.TEXT else _without_blanks(it), block)
@@ -198,7 +203,7 @@ def _only_text(values: pa.Array) -> pa.Array:
     return text if own is None else pc.if_else(own.is_null(), text, _NULL)
 
 
-def _as_kind(column: Column, values: pa.Array, spelling: Spelling, rows_before: int) -> pa.Array:
+def _as_kind(column: Column, values: pa.Array, spelling: Normalizer, rows_before: int) -> pa.Array:
     """A value that cannot be of the column's kind keeps its own."""
     if values.type == pa.string():
         return spelling.respelled(column, values, rows_before)
@@ -218,7 +223,7 @@ def _as_kind(column: Column, values: pa.Array, spelling: Spelling, rows_before: 
     return loose(result, strays)
 
 
-def _converted(text: pa.Array, kind: Kind, column: Column, spelling: Spelling, rows_before: int) -> pa.Array | None:
+def _converted(text: pa.Array, kind: Kind, column: Column, spelling: Normalizer, rows_before: int) -> pa.Array | None:
     if kind is column.kind or (kind in NUMBERS and column.kind in (*FLOATS, Kind.TEXT)):
         return text
     if kind in NUMBERS and column.kind in (*INTEGERS, Kind.DECIMAL):
@@ -236,7 +241,7 @@ def _exactly(number: str, kind: Kind) -> str:
     return numbers.number(numbers.number(number, Kind.DECIMAL, ".") or number, kind, ".") or number
 
 
-def _as_they_are(column: Column, values: pa.Array, spelling: Spelling, rows_before: int) -> pa.Array:
+def _as_they_are(column: Column, values: pa.Array, spelling: Normalizer, rows_before: int) -> pa.Array:
     """For a column that takes any kind, in which each value keeps its own. Fractions there are doubles."""
     if values.type == pa.string():
         return spelling.respelled(column, values, rows_before)

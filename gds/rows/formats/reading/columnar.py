@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from gds.errors import BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows, schema_of, text_and_strays
-from gds.rows.formats.base import Reading, peek
+from gds.rows.batches import ColumnGroups, stacked
+from gds.rows.formats.base import ReadContext, peek
 from gds.rows.formats.from_arrow import from_arrow, in_parts
 from gds.rows.formats.reading import child_process
 from gds.rows.formats.reading.batches import Items, check_width
 from gds.rows.formats.reading.patterns import SHAPES, unlike
 from gds.rows.formats.vectorized import scalar
-from gds.rows.stacks import Stacks, stacked
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
@@ -37,12 +37,12 @@ def is_parquet(head: bytes) -> bool:
     return head.startswith(b"PAR1\x15") or (head.startswith(b"PAR1") and b"\0" in head)
 
 
-def decode_arrow(chunks: Iterator[bytes], reading: Reading) -> Rows:
+def decode_arrow(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
     items = _arrow(chunks, reading)
     return Rows(next(items), items)
 
 
-def decode_parquet(chunks: Iterator[bytes], reading: Reading) -> Rows:
+def decode_parquet(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
     items = _spooled(_parquet, chunks, reading)
     return Rows(next(items), items)
 
@@ -57,22 +57,22 @@ def _reading(name: str) -> Iterator[None]:
         raise BadInput(f"The input is not whole, valid {name}: {error}") from None
 
 
-def _arrow(chunks: Iterator[bytes], reading: Reading) -> Items:
+def _arrow(chunks: Iterator[bytes], reading: ReadContext) -> Items:
     head, chunks = peek(chunks, len(_ARROW_FILE))
     if head.startswith(_ARROW_FILE):
         yield from _spooled(_arrow_file, chunks, reading)
     elif is_arrow(head + b"\0" * 8):
         yield from child_process.decoded(
-            _arrow_stream, stream := _Stream(chunks), child_process.Bounds.of(reading, _SMALLER)
+            _arrow_stream, stream := _Stream(chunks), child_process.DecoderLimits.of(reading, _SMALLER)
         )
         stream.check_end()
     else:
         raise BadInput("The input does not start as Arrow does.", hint="Name the format that it has.")
 
 
-def _spooled(decoder: Callable[[BinaryIO], Items], chunks: Iterator[bytes], reading: Reading) -> Items:
+def _spooled(decoder: Callable[[BinaryIO], Items], chunks: Iterator[bytes], reading: ReadContext) -> Items:
     with reading.spool.holding(chunks) as file:
-        yield from child_process.decoded(decoder, file, child_process.Bounds.of(reading, _SMALLER))
+        yield from child_process.decoded(decoder, file, child_process.DecoderLimits.of(reading, _SMALLER))
 
 
 def _arrow_file(file: BinaryIO) -> Items:
@@ -156,7 +156,7 @@ def _lossless(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Rows:
     columns = list(map(_described, schema))
 
     def checked() -> Iterator[pa.RecordBatch]:
-        done, ours, stacks = 0, schema_of(columns), Stacks((column.kind, column.loose) for column in columns)
+        done, ours, stacks = 0, schema_of(columns), ColumnGroups((column.kind, column.loose) for column in columns)
         for batch in (part for whole in batches for part in in_parts(whole)):
             arrays = batch.columns
             try:

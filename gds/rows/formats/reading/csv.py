@@ -11,14 +11,14 @@ import pyarrow.csv
 
 from gds.errors import BadInput
 from gds.rows import BATCH_BYTES, BATCH_VALUES, Rows, utf8
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import csv_layout, header_names, header_row, options
 from gds.rows.formats.reading.batches import Block, counted, note_empty_rows
-from gds.rows.formats.reading.column_types import Table
-from gds.rows.formats.reading.csv_layout import Layout
+from gds.rows.formats.reading.column_types import RawTable
+from gds.rows.formats.reading.csv_layout import CsvLayout
 from gds.rows.formats.reading.null_words import MARKERS
 from gds.rows.formats.reading.options import setting
-from gds.rows.formats.reading.positions import Places, line_starts
+from gds.rows.formats.reading.positions import RowPositions, line_starts
 from gds.rows.formats.vectorized import strings
 
 # A row may leave out the fields after the last heading, so each of those costs memory that no byte has paid for.
@@ -26,10 +26,10 @@ _MOST_BLANKS_AT_THE_END = 16
 _QUOTED_MARKER = re.compile(f'"(?:{"|".join(map(re.escape, MARKERS))})"'.encode())
 
 
-def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
+def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
     layout = csv_layout.read(chunks, reading)
     body = _Body(layout, reading)
-    table = Table(
+    table = RawTable(
         list(body.names.values()),
         body.blocks(),
         body.places,
@@ -48,8 +48,8 @@ def _has_quoted_marker(data: bytes) -> bool:
 
 
 class _Body:
-    def __init__(self, layout: Layout, reading: Reading) -> None:
-        self.places = Places()
+    def __init__(self, layout: CsvLayout, reading: ReadContext) -> None:
+        self.places = RowPositions()
         # Quotes make "NA" text, unless the file puts them around everything.
         self.with_quoted_markers: set[int] = set()
         self._layout, self._syntax, self._reading = layout, layout.syntax, reading
@@ -66,7 +66,7 @@ class _Body:
         self.named = list(self.names)
         self._skipped = 0
         # A database writes a row of NULLs just as a spreadsheet writes an empty row.
-        targets = map(options.Targets(reading).get, self.names.values())
+        targets = map(options.TargetColumns(reading).get, self.names.values())
         may_be_a_row = layout.is_plain and not any(column and column.refuses_null for column in targets)
         usual = "keep" if self._width == 1 else None if may_be_a_row else "skip"
         self._empty_rows = options.choice(reading, "emptyRows", ("skip", "keep")) or usual
@@ -133,7 +133,7 @@ class _Body:
                 self._skipped += 1
         return [strings([row[at] if at < len(row) else None for row in rows]) for at in self.named], lines
 
-    def _is_row(self, record: header_row.Record, written: bytes) -> bool:
+    def _is_row(self, record: header_row.LeadingRow, written: bytes) -> bool:
         fields, delimiter = record.fields, self._syntax.delimiter
         if self._width > 1 and len(fields) == 1 and not written.strip():
             return False

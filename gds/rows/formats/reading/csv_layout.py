@@ -10,22 +10,22 @@ from typing import NamedTuple
 
 from gds.errors import BadDocument, BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import header_row
 from gds.rows.formats.reading.charsets import as_utf8
-from gds.rows.formats.reading.csv_syntax import LINE_END, Syntax, count_lines
-from gds.rows.formats.reading.header_row import Record
-from gds.rows.formats.reading.options import Targets, setting
+from gds.rows.formats.reading.csv_syntax import LINE_END, CsvSyntax, count_lines
+from gds.rows.formats.reading.header_row import LeadingRow
+from gds.rows.formats.reading.options import TargetColumns, setting
 
 _DELIMITERS = (",", ";", "\t", "|")
 _DECLARATION = re.compile(rb'"?sep=([\t -~])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Layout:
-    syntax: Syntax
+class CsvLayout:
+    syntax: CsvSyntax
     # The header or, if there is none, the first row.
-    first: Record
+    first: LeadingRow
     has_header: bool
     # What follows the header, and the line that it starts on.
     rest: Iterator[bytes]
@@ -35,7 +35,7 @@ class Layout:
     quotes_all: bool
 
 
-def read(chunks: Iterator[bytes], reading: Reading) -> Layout:
+def read(chunks: Iterator[bytes], reading: ReadContext) -> CsvLayout:
     chunks, has_mark = as_utf8(chunks, reading)
     top = bytearray()
     while len(top) < BATCH_BYTES and (chunk := next(chunks, None)) is not None:
@@ -50,9 +50,9 @@ def read(chunks: Iterator[bytes], reading: Reading) -> Layout:
         skipped = next(islice(LINE_END.finditer(data), row - line - 1, None), None)
         data, line = data[skipped.end() if skipped else len(data) :], row
     sample = data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1 if len(top) >= BATCH_BYTES else None)) + 1]
-    syntax = Syntax(delimiter or _found_delimiter(sample, line, reading))
+    syntax = CsvSyntax(delimiter or _found_delimiter(sample, line, reading))
     if not delimiter and _is_padded(sample, syntax.delimiter):
-        syntax = Syntax(syntax.delimiter, is_padded=True)
+        syntax = CsvSyntax(syntax.delimiter, is_padded=True)
     records = list(islice(syntax.records(sample, line), header_row.ROWS_SEARCHED))
     if data.strip() and not records:
         list(syntax.blocks(iter([data]), line, reading))
@@ -70,8 +70,8 @@ def read(chunks: Iterator[bytes], reading: Reading) -> Layout:
     needs_quotes = all(re.search('[",\r\n]', name) for name in names.filled)
     has_header = not header_row.is_absent(reading)
     starts_at_top = (names.line if has_header else line) == 1
-    return Layout(
-        Syntax(syntax.delimiter, reading.options.get("nullText"), is_padded=syntax.is_padded),
+    return CsvLayout(
+        CsvSyntax(syntax.delimiter, reading.options.get("nullText"), is_padded=syntax.is_padded),
         names,
         has_header,
         chain([data[end:] if has_header else data], chunks),
@@ -81,7 +81,7 @@ def read(chunks: Iterator[bytes], reading: Reading) -> Layout:
     )
 
 
-def _given_delimiter(reading: Reading) -> str | None:
+def _given_delimiter(reading: ReadContext) -> str | None:
     given = reading.options.get("delimiter")
     given = "\t" if given in ("tab", "\\t") else given
     if given is not None and (len(given) != 1 or not given.isascii() or given in '"\r\n\0'):
@@ -91,9 +91,9 @@ def _given_delimiter(reading: Reading) -> str | None:
     return given
 
 
-def _found_delimiter(sample: bytes, line: int, reading: Reading) -> str:
+def _found_delimiter(sample: bytes, line: int, reading: ReadContext) -> str:
     """The one that gives the table's names; else the one that gives the most rows the header's number of fields."""
-    merits = {it: _merit(Syntax(it, is_padded=True), sample, line, reading) for it in _DELIMITERS}
+    merits = {it: _merit(CsvSyntax(it, is_padded=True), sample, line, reading) for it in _DELIMITERS}
     best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]
     if len(best) > 1 and merits[best[0]].splits_first_line and merits[best[0]].regularity:
         choices = ["tab" if it == "\t" else it for it in best]
@@ -110,7 +110,7 @@ class _Merit(NamedTuple):
     splits_first_line: bool = False
 
 
-def _merit(syntax: Syntax, sample: bytes, line: int, reading: Reading) -> _Merit:
+def _merit(syntax: CsvSyntax, sample: bytes, line: int, reading: ReadContext) -> _Merit:
     records = []
     # A long value may hold more of another delimiter than a row can have fields.
     with suppress(LimitExceeded):
@@ -119,7 +119,7 @@ def _merit(syntax: Syntax, sample: bytes, line: int, reading: Reading) -> _Merit
         ]
     if not records:
         return _Merit()
-    targets = Targets(reading)
+    targets = TargetColumns(reading)
     known = [header_row.matches(record, targets) for record in records]
     if any(known) or header_row.named_row(reading):
         start = known.index(max(known))
@@ -135,7 +135,7 @@ def _merit(syntax: Syntax, sample: bytes, line: int, reading: Reading) -> _Merit
 def _is_padded(sample: bytes, delimiter: str) -> bool:
     """Whether the first records have a blank, or else a quote, after every delimiter."""
     gap = delimiter.encode()
-    ends = [end for _, end in islice(Syntax(delimiter, is_padded=True).records(sample, 1), header_row.ROWS_SEARCHED)]
+    ends = [end for _, end in islice(CsvSyntax(delimiter, is_padded=True).records(sample, 1), header_row.ROWS_SEARCHED)]
     outside = re.sub(rb'"[^"]*"', b'"', sample[: max(ends, default=0)])
     lines = outside.splitlines()
     return len(lines) > 1 and gap + b" " in lines[0] and not re.search(re.escape(gap) + rb'[^ "\r\n]', outside)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from gds.errors import BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, too_large
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.long_values import check_row_size, end_of
 from gds.rows.formats.reading.batches import MOST_COLUMNS, check_width
-from gds.rows.formats.reading.header_row import Record
+from gds.rows.formats.reading.header_row import LeadingRow
 
 LINE_END = re.compile(rb"\r\n?|\n")
 _INSIDE = rb'[^"]*+(?:""[^"]*+)*+'
@@ -19,7 +19,7 @@ def count_lines(data: bytes) -> int:
     return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
 
 
-class Syntax:
+class CsvSyntax:
     """A quote that starts a field must also end it. Anywhere else it is a character, as in `5" nail`."""
 
     def __init__(self, delimiter: str, null_text: str | None = None, *, is_padded: bool = False) -> None:
@@ -38,7 +38,7 @@ class Syntax:
         after = gap + (b" ?+" if is_padded else b"")
         self._field = re.compile(rb'(?:"(%b)"|(?!")([^%b]*+))(?:(%b)|\r\n?|\n)' % (_INSIDE, ends, after))
 
-    def blocks(self, chunks: Iterator[bytes], line: int, reading: Reading) -> Iterator[tuple[bytes, range]]:
+    def blocks(self, chunks: Iterator[bytes], line: int, reading: ReadContext) -> Iterator[tuple[bytes, range]]:
         """About a batch of whole records at a time, with their lines. A longer record comes alone."""
         pending, ended = bytearray(), False
         while pending or not ended:
@@ -56,7 +56,7 @@ class Syntax:
                 yield data, (lines := range(line, line + count_lines(data)))
                 line = lines.stop
 
-    def _end_of_long_record(self, pending: bytearray, chunks: Iterator[bytes], line: int, reading: Reading) -> int:
+    def _end_of_long_record(self, pending: bytearray, chunks: Iterator[bytes], line: int, reading: ReadContext) -> int:
         """It reads on into `pending`. Each search covers one chunk, because no other thread runs during it."""
         at, opened, ended = 0, None, False
         while True:
@@ -89,7 +89,7 @@ class Syntax:
             raise _never_closed(line)
         return data[: end_of(self._records, data, 0, len(data))]
 
-    def records(self, data: bytes, line: int) -> Iterator[tuple[Record, int]]:
+    def records(self, data: bytes, line: int) -> Iterator[tuple[LeadingRow, int]]:
         """The plain path: each record with the offset of its end, for as long as they are sound."""
         fields: list[str | None] = []
         start = position = 0
@@ -101,7 +101,7 @@ class Syntax:
                 fields.append(None if (text := bare.decode()) in self.nulls else text)
             position = found.end()
             if not goes_on:
-                yield Record(line, fields), position
+                yield LeadingRow(line, fields), position
                 line += count_lines(data[start:position])
                 fields, start = [], position
             elif len(fields) > MOST_COLUMNS:

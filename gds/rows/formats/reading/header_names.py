@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gds.rows import column_names, text_and_strays, utf8
-from gds.rows.formats.base import Reading
-from gds.rows.formats.reading.batches import Held, Items
-from gds.rows.formats.reading.column_types import Table, with_kinds
+from gds.rows.formats.base import ReadContext
+from gds.rows.formats.reading.batches import Items, SpilledBlocks
+from gds.rows.formats.reading.column_types import RawTable, with_kinds
 
 
-def names_by_position(headings: Sequence[str | None], reading: Reading) -> dict[int, str]:
+def names_by_position(headings: Sequence[str | None], reading: ReadContext) -> dict[int, str]:
     """The columns to read. For a new table, one with no heading has an empty name until its values are known."""
     if reading.expected is None:
         # Nobody sees the blanks around a heading, so they do not go into a new table.
@@ -20,7 +20,7 @@ def names_by_position(headings: Sequence[str | None], reading: Reading) -> dict[
     return {position: name for position, name in enumerate(names) if name.strip()}
 
 
-def with_names(table: Table, names: Mapping[int, str], reading: Reading, *, may_widen: bool = False) -> Items:
+def with_names(table: RawTable, names: Mapping[int, str], reading: ReadContext, *, may_widen: bool = False) -> Items:
     """As `with_kinds`. The blocks have a column for each of `names`, which grows with them if it `may_widen`."""
     if reading.expected is not None:
         yield from with_kinds(table, reading)
@@ -28,7 +28,7 @@ def with_names(table: Table, names: Mapping[int, str], reading: Reading, *, may_
         yield from with_kinds(replace(table, names=_usable(names, list(names), reading)), reading)
     else:
         with reading.spool.file() as file:
-            held, filled = Held(file, reading.cancellation), set()
+            held, filled = SpilledBlocks(file, reading.cancellation), set()
             for block in table.blocks:
                 held.add([block])
                 for (position, name), values in zip(names.items(), block, strict=False):
@@ -47,7 +47,7 @@ def with_names(table: Table, names: Mapping[int, str], reading: Reading, *, may_
             yield from with_kinds(named, reading)
 
 
-def _usable(names: Mapping[int, str], positions: Sequence[int], reading: Reading) -> list[str]:
+def _usable(names: Mapping[int, str], positions: Sequence[int], reading: ReadContext) -> list[str]:
     headings = [names.get(position, "") for position in range(max(positions, default=0) + 1)]
     usable, kept = column_names.usable(headings), set(positions)
     chosen = [name if position in kept else "" for position, name in enumerate(usable)]

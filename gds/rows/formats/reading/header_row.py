@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from gds.errors import BadDocument, BadInput
 from gds.rows import Kind
 from gds.rows.column_names import numbered
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import dates, numbers
 from gds.rows.formats.reading.batches import counted, empty_input
 from gds.rows.formats.reading.null_words import MARKERS
-from gds.rows.formats.reading.options import Targets, choice, setting
+from gds.rows.formats.reading.options import TargetColumns, choice, setting
 
 ROWS_SEARCHED = 50
 _MOST_DETAILS = 10
@@ -21,7 +21,7 @@ _LONGEST_VALUE = 60
 
 
 @dataclass(frozen=True)
-class Record:
+class LeadingRow:
     line: int
     fields: Sequence[str | None]
 
@@ -30,21 +30,21 @@ class Record:
         return [field.strip() for field in self.fields if field and field.strip()]
 
 
-def named_row(reading: Reading) -> int | None:
+def named_row(reading: ReadContext) -> int | None:
     given = reading.options.get("headerRow")
     if given is not None and not (re.fullmatch(r"\s*\+?\d{1,9}\s*", given) and int(given)):
         raise BadDocument(f"headerRow cannot be '{given}'.", hint="The first row is 1.")
     return None if given is None else int(given)
 
 
-def is_absent(reading: Reading) -> bool:
+def is_absent(reading: ReadContext) -> bool:
     absent = choice(reading, "header", ("true", "false", "1", "0")) in ("false", "0")
     if absent and "headerRow" in reading.options:
         raise BadDocument("A file with no header has no headerRow.", hint="Leave one of the two options out.")
     return absent
 
 
-def by_position(width: int, reading: Reading) -> list[str]:
+def by_position(width: int, reading: ReadContext) -> list[str]:
     """The names for a file with no header: the table's own, in their order."""
     if reading.expected is not None:
         return [column.name for column in reading.expected]
@@ -53,11 +53,11 @@ def by_position(width: int, reading: Reading) -> list[str]:
     return names
 
 
-def matches(record: Record, targets: Targets) -> int:
+def matches(record: LeadingRow, targets: TargetColumns) -> int:
     return len({column.name for column in map(targets.get, record.filled) if column})
 
 
-def find(records: Sequence[Record], reading: Reading, unit: str) -> Record:
+def find(records: Sequence[LeadingRow], reading: ReadContext, unit: str) -> LeadingRow:
     """The header among a file's first records, which start with it if `headerRow` is given."""
     filled = [record for record in records if record.filled]
     if (row := named_row(reading)) and not (filled and filled[0].line == row):
@@ -66,7 +66,7 @@ def find(records: Sequence[Record], reading: Reading, unit: str) -> Record:
         raise empty_input()
     if row or is_absent(reading):
         return filled[0]
-    targets = Targets(reading)
+    targets = TargetColumns(reading)
     found = _likeliest(filled, targets, unit)
     above = filled.index(found)
     is_said = "header" in reading.options
@@ -81,7 +81,7 @@ def find(records: Sequence[Record], reading: Reading, unit: str) -> Record:
     return found
 
 
-def _likeliest(filled: Sequence[Record], targets: Targets, unit: str) -> Record:
+def _likeliest(filled: Sequence[LeadingRow], targets: TargetColumns, unit: str) -> LeadingRow:
     is_known = any(matches(record, targets) for record in filled)
     best = max(filled, key=lambda record: matches(record, targets) if is_known else len(record.filled))
     above, below = filled[: filled.index(best)], filled[filled.index(best) + 1 :]
@@ -111,7 +111,7 @@ def _likeliest(filled: Sequence[Record], targets: Targets, unit: str) -> Record:
     )
 
 
-def _sign_of_data(first: Record, below: Sequence[Record]) -> str | None:
+def _sign_of_data(first: LeadingRow, below: Sequence[LeadingRow]) -> str | None:
     """A number or date in the first row, unless the rows below show that it is a heading."""
     fields = [(field or "").strip() for field in first.fields]
     values = {index: field for index, field in enumerate(fields) if _is_value(field)}
@@ -150,11 +150,11 @@ def _is_period(text: str) -> bool:
     return bool(_YEAR.fullmatch(text)) or any(dates.temporal(text, Kind.INSTANT, it, None) for it in dates.ORDERS)
 
 
-def _has_data(record: Record) -> bool:
+def _has_data(record: LeadingRow) -> bool:
     return any(map(_LIKE_DATA.fullmatch, record.filled))
 
 
-def unnamed(place: str, position: int | str, value: str, header: Record | None) -> BadInput:
+def unnamed(place: str, position: int | str, value: str, header: LeadingRow | None) -> BadInput:
     if not header:
         return BadInput(f"{place} has {value[:60]!r} in column {position}, and the table has fewer columns.")
     labels = " In pandas, save with index=False; in R, with row.names=FALSE." if position in (1, "A") else ""

@@ -62,7 +62,7 @@ class Outliers:
         return self._found[0] if 0 < count <= _FEW and 2 * count < self._values else None
 
 
-class Guess:
+class TypeGuess:
     """Sees a column twice: first as the file has it, and then respelled as the kind that it seemed to be."""
 
     def __init__(self, name: str, kinds: tuple[Kind, ...] = tuple(_SHAPES)) -> None:

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from gds.rows import INTEGERS, Rows, schema_of
-from gds.rows.formats.base import Format, Reading, peek
+from gds.rows.formats.base import Format, ReadContext, peek
 from gds.rows.formats.reading.batches import Items, empty_input
 
 # How pandas stores an index that has no name.
 _UNNAMED_INDEX = re.compile(r"__index_level_(\d+)__")
 
 
-def decoded(row_format: Format, chunks: Iterator[bytes], reading: Reading) -> Rows:
+def decoded(row_format: Format, chunks: Iterator[bytes], reading: ReadContext) -> Rows:
     """The rows, with the decoder's notes."""
     assert row_format.decode
     head, chunks = peek(chunks, 1)
@@ -26,7 +26,7 @@ def decoded(row_format: Format, chunks: Iterator[bytes], reading: Reading) -> Ro
     return rows
 
 
-def _without_row_numbers(rows: Rows, reading: Reading) -> Items:
+def _without_row_numbers(rows: Rows, reading: ReadContext) -> Items:
     """An index of integers only says where the rows once were. One of labels or dates is data."""
     in_table, kept = {column.name for column in reading.expected or ()}, {}
     for index, column in enumerate(rows.columns):

@@ -9,14 +9,14 @@ from typing import Any
 
 from gds.errors import BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import jsonl_fast_path, jsonl_split, jsonl_values, numbers
-from gds.rows.formats.reading.batches import Block, Cell, Held, Items, check_width, empty_input, of_cells
+from gds.rows.formats.reading.batches import Block, Cell, Items, SpilledBlocks, check_width, empty_input, of_cells
 from gds.rows.formats.reading.charsets import as_utf8
-from gds.rows.formats.reading.column_types import Table, with_kinds
+from gds.rows.formats.reading.column_types import RawTable, with_kinds
 from gds.rows.formats.reading.jsonl_values import PIECE_BYTES, Nested, Number
-from gds.rows.formats.reading.options import Targets
-from gds.rows.formats.reading.positions import Places
+from gds.rows.formats.reading.options import TargetColumns
+from gds.rows.formats.reading.positions import RowPositions
 
 _NULL: Cell = (None, None)
 _REASONS = {UnicodeEncodeError: "it has half a surrogate pair", RecursionError: "it is nested too deeply"}
@@ -33,16 +33,16 @@ def is_json(head: bytes) -> bool:
     return bool(_START.match(head.decode(json.detect_encoding(head), errors="replace")))
 
 
-def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
-    places = Places()
+def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
+    places = RowPositions()
     items = _items(chunks, reading, places)
     return Rows(next(items), items, places)
 
 
-def _items(chunks: Iterator[bytes], reading: Reading, places: Places) -> Items:
+def _items(chunks: Iterator[bytes], reading: ReadContext, places: RowPositions) -> Items:
     lines = _Lines(reading, places)
     with reading.spool.file() as file:
-        held = Held(file, reading.cancellation)
+        held = SpilledBlocks(file, reading.cancellation)
         held.add(lines.blocks(as_utf8(chunks, reading)[0]))
         if not places.rows and not lines.is_array:
             raise empty_input()
@@ -50,16 +50,16 @@ def _items(chunks: Iterator[bytes], reading: Reading, places: Places) -> Items:
             yield [Column(column.name, column.kind, "") for column in reading.expected]
             return
         held.width = len(lines.keys)
-        yield from with_kinds(Table(list(lines.keys), held, places, has_types=True), reading)
+        yield from with_kinds(RawTable(list(lines.keys), held, places, has_types=True), reading)
 
 
 class _Lines:
-    def __init__(self, reading: Reading, places: Places) -> None:
+    def __init__(self, reading: ReadContext, places: RowPositions) -> None:
         self.keys: dict[str, None] = {}
         self.is_array = False
         self._reading = reading
         self._places = places
-        self._targets = Targets(reading)
+        self._targets = TargetColumns(reading)
         self._null_text = reading.options.get("nullText")
 
     def blocks(self, chunks: Iterator[bytes]) -> Iterator[Block]:
@@ -67,7 +67,7 @@ class _Lines:
         while not head.strip() and len(head) < BATCH_BYTES and (chunk := next(chunks, None)) is not None:
             head += chunk
         self.is_array, chunks = head.lstrip().startswith(b"["), chain([head], chunks)
-        array = jsonl_split.Array(chunks, self._reading)
+        array = jsonl_split.ArraySplitter(chunks, self._reading)
         for starts, lines in array.objects() if self.is_array else jsonl_split.lines(chunks, self._reading):
             if block := self.all_at_once(lines, starts[0]):
                 self._places.add(starts)

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.rows import Kind, loose
+from gds.rows.batches import ColumnGroups
 from gds.rows.formats.reading.batches import Block, Cell
 from gds.rows.formats.reading.patterns import are_all, unlike
 from gds.rows.formats.vectorized import mended, scalar, strings
-from gds.rows.stacks import Stacks
 
 _NULL = pa.scalar(None, pa.string())
 _VALUE = r'null|true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|"([^"\\\x00-\x1f]|\\.)*"'
@@ -41,7 +41,7 @@ def read(
             return None
         columns.append(pc.binary_replace_slice(column, 0, len(opening.encode()), ""))
     # Any value may be of any type, but a stack of one type takes the least work.
-    stacks = Stacks(column[0].as_py().startswith('"') for column in columns)
+    stacks = ColumnGroups(column[0].as_py().startswith('"') for column in columns)
     try:
         return stacks.map(lambda _, values: _cells(values, null_text, number), columns)
     except ValueError:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from gds.errors import BadInput
 from gds.rows import BATCH_BYTES, BATCH_VALUES
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.long_values import check_row_size, end_of
 from gds.rows.formats.reading.csv_syntax import count_lines
 from gds.rows.formats.reading.jsonl_values import BLANKS, STRING
@@ -20,7 +20,7 @@ _REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _QUOTE, _OPENINGS = ord('"'), b"[{"
 
 
-def lines(chunks: Iterator[bytes], reading: Reading) -> Iterator[Texts]:
+def lines(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[Texts]:
     pending, first = bytearray(), 1
     for chunk in chunks:
         pending += chunk
@@ -39,10 +39,10 @@ def lines(chunks: Iterator[bytes], reading: Reading) -> Iterator[Texts]:
         yield range(first, first + len(found)), found
 
 
-class Array:
+class ArraySplitter:
     """Finds only where each object ends. The parser judges what it holds."""
 
-    def __init__(self, chunks: Iterator[bytes], reading: Reading) -> None:
+    def __init__(self, chunks: Iterator[bytes], reading: ReadContext) -> None:
         self._chunks, self._reading = chunks, reading
         self._data, self._at = bytearray(), 0
         # The line that the byte at `_counted` is on.

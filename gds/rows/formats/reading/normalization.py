@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from gds.errors import BadInput
 from gds.rows import DATED, FLOATS, INTEGERS, NUMBERS, Column, Kind
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import dates, numbers, options
 from gds.rows.formats.reading.options import setting
 from gds.rows.formats.reading.patterns import SHAPES, unlike
-from gds.rows.formats.reading.positions import Places
+from gds.rows.formats.reading.positions import RowPositions
 from gds.rows.formats.vectorized import mended, scalar
 
 WHOLE = r"0|-?[1-9]\d*"
@@ -53,14 +53,14 @@ def telling(kind: Kind, text: pa.Array) -> pa.Array:
     return text.filter(pc.invert(pc.ascii_is_decimal(part)))
 
 
-class Spelling:
-    def __init__(self, reading: Reading, places: Places, presumes_point: bool) -> None:
+class Normalizer:
+    def __init__(self, reading: ReadContext, places: RowPositions, presumes_point: bool) -> None:
         """`presumes_point` is for files like our own, in which 1.234 needs no other evidence."""
         self._places = places
         self._presumes_point = presumes_point
         self._point_presumed: str | None = None
         self._zone = options.time_zone(reading)
-        self._targets = options.Targets(reading)
+        self._targets = options.TargetColumns(reading)
         self._mark, self._order = (
             _Question(option, answers, options.choice(reading, option, answers))
             for option, answers in (("decimalMark", numbers.MARKS), ("dateOrder", dates.ORDERS))

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from gds.errors import BadDocument
 from gds.rows import Column, folded
 from gds.rows.column_names import shortened
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 
 _FLAGS = {
     "asText": "--as-text",
@@ -30,14 +30,14 @@ def setting(option: str, *values: object) -> str:
     return f"{option}={quoted} ({_FLAGS[option]} on the command line)"
 
 
-def choice(reading: Reading, option: str, allowed: Collection[str]) -> str | None:
+def choice(reading: ReadContext, option: str, allowed: Collection[str]) -> str | None:
     value = reading.options.get(option)
     if value is not None and value not in allowed:
         raise BadDocument(f"{option} cannot be '{value}'.", hint=f"Set {setting(option, *allowed)}.")
     return value
 
 
-def time_zone(reading: Reading) -> ZoneInfo | None:
+def time_zone(reading: ReadContext) -> ZoneInfo | None:
     name = reading.options.get("timeZone")
     try:
         return None if name is None else ZoneInfo(name)
@@ -48,10 +48,10 @@ def time_zone(reading: Reading) -> ZoneInfo | None:
         ) from None
 
 
-class Targets:
+class TargetColumns:
     """Finds the table's column for a name in a file."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadContext) -> None:
         self._exact = {column.name: column for column in reading.expected or ()}
         self._folded = {folded(name): column for name, column in self._exact.items()}
 

@@ -25,7 +25,7 @@ def line_starts(texts: Sequence[pa.Array], rows: int, line: int) -> Sequence[int
     return [line, *pc.cumulative_sum(reduce(pc.add, feeds, pa.scalar(1, pa.int64())), start=line).to_pylist()]
 
 
-class Places:
+class RowPositions:
     def __init__(self, name: Callable[[int, int], str] = "Row {} (line {})".format) -> None:
         """`name` takes the numbers of a row and of its line."""
         self.rows = 0

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from gds.errors import BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES, Rows, schema_of
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.long_values import check_row_size
 from gds.rows.formats.reading import options
 from gds.rows.formats.reading.batches import Block, Cell, Items, check_width, of_cells
-from gds.rows.formats.reading.positions import Places
-from gds.rows.formats.reading.rowset_fast_path import Regular
-from gds.rows.formats.reading.rowset_values import Values
+from gds.rows.formats.reading.positions import RowPositions
+from gds.rows.formats.reading.rowset_fast_path import RowsetFastPath
+from gds.rows.formats.reading.rowset_values import ColumnValues
 
 _START = re.compile(
     r"\ufeff?(?:\s|<\?.*?\?>|<!--.*?-->)*+(?:<!DOCTYPE\s+|<(?:[\w.-]+:)?)(webRowSet|RowSet)[\s>]", re.DOTALL
@@ -41,15 +41,15 @@ def is_rowset(head: bytes) -> bool:
     return bool(_START.match(head.decode(charset, errors="replace")))
 
 
-def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
+def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
     document = _Document(reading)
     items = document.items(chunks)
     return Rows(next(items), items, document.places, document.table)
 
 
 class _Document:
-    def __init__(self, reading: Reading) -> None:
-        self.places = Places()
+    def __init__(self, reading: ReadContext) -> None:
+        self.places = RowPositions()
         self.table: str | None = None
         self._reading = reading
         self._zone = options.time_zone(reading)
@@ -69,7 +69,7 @@ class _Document:
         self._facts: dict[str, str] = {}
         self._tables: set[str] = set()
         self._count: str | None = None
-        self._values: list[Values] = []
+        self._values: list[ColumnValues] = []
         self._has_data = self._in_data = self._is_kept = self._ends_with_row = False
         self._marker = ""
         self._row: list[Cell] = []
@@ -78,7 +78,7 @@ class _Document:
         self._row_line = self._row_end_line = self._unfinished_bytes = 0
         self._last_piece, self._quotes_in_tag = b"", 0
         self._is_utf8 = True
-        self._regular: Regular | None = None
+        self._regular: RowsetFastPath | None = None
         self._bytes_parsed = self._last_row_end = self._lines_not_parsed = 0
 
     def items(self, chunks: Iterator[bytes]) -> Items:
@@ -196,7 +196,7 @@ class _Document:
             self._has_data = self._in_data = True
             if self._is_utf8:
                 names = ("row", "col") if self._path[0] == "RowSet" else ("currentRow", "columnValue")
-                self._regular = Regular(*names, self._values)
+                self._regular = RowsetFastPath(*names, self._values)
 
     def _end(self, _: str) -> None:
         depth = len(self._path)
@@ -244,7 +244,7 @@ class _Document:
         elif name == "column-count":
             self._count = text.strip()
         elif name == "column-definition":
-            self._values.append(Values(self._facts, self._zone))
+            self._values.append(ColumnValues(self._facts, self._zone))
             self._facts = {}
             check_width(len(self._values))
 

@@ -6,14 +6,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.rows import NUMBERS, Kind, loose, utf8
+from gds.rows.batches import ColumnGroups
 from gds.rows.formats.epoch import DAY, FIRST_GREGORIAN
 from gds.rows.formats.from_arrow import text_of
 from gds.rows.formats.reading.batches import Block
 from gds.rows.formats.reading.patterns import SHAPES, are_all
 from gds.rows.formats.reading.positions import line_starts
-from gds.rows.formats.reading.rowset_values import Values
+from gds.rows.formats.reading.rowset_values import ColumnValues
 from gds.rows.formats.vectorized import mended, scalar
-from gds.rows.stacks import Stacks
 
 _NULL = pa.scalar(None, pa.string())
 _CONTENT = r"(?:[^<>&\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}]|&(?:lt|gt|amp|#13);)*|<emptyString/>"
@@ -25,14 +25,14 @@ class _Irregular(Exception):
     """The parser must judge these rows."""
 
 
-class Regular:
-    def __init__(self, row: str, cell: str, values: Sequence[Values]) -> None:
+class RowsetFastPath:
+    def __init__(self, row: str, cell: str, values: Sequence[ColumnValues]) -> None:
         self.row_end = f"</{row}>\n".encode()
         self._values = values
         self._cell_end = f"</{cell}>"
         # What stands between the end of one value's element and the attributes of the next.
         self._openings = [f"</{row}>\n<{row}><{cell}", *[f"<{cell}"] * (len(values) - 1)]
-        self._stacks = Stacks(
+        self._stacks = ColumnGroups(
             (opening, it.column.kind, it.may_be_empty) for opening, it in zip(self._openings, values, strict=True)
         )
 
@@ -76,7 +76,7 @@ def _like(pattern: str, text: pa.Array) -> pa.Array:
     return text
 
 
-def _with_attribute(rest: pa.Array, values: Values) -> pa.Array:
+def _with_attribute(rest: pa.Array, values: ColumnValues) -> pa.Array:
     if (kind := values.column.kind) is Kind.BINARY:
         _like('encoding="base64">[A-Za-z0-9+/=]*', rest)
         attributes = {"encoding": "base64"}
@@ -85,7 +85,7 @@ def _with_attribute(rest: pa.Array, values: Values) -> pa.Array:
     return exact if kind is Kind.TEXT else _like(SHAPES[kind], exact)
 
 
-def _spelled(content: pa.Array, values: Values) -> pa.Array:
+def _spelled(content: pa.Array, values: ColumnValues) -> pa.Array:
     kind = values.column.kind
     if content.null_count == len(content):
         return content

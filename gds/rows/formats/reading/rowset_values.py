@@ -42,7 +42,7 @@ _ENDLESS = 9_223_372_036_000_000_000
 _YEARS_1_TO_9999 = range(-62_135_500_000_000, 253_402_200_000_000)
 
 
-class Values:
+class ColumnValues:
     """Reads the values of one column."""
 
     def __init__(self, facts: Mapping[str, str], zone: ZoneInfo | None) -> None:

@@ -18,12 +18,12 @@ import openpyxl
 
 from gds.errors import BadInput, GdsError, LimitExceeded, nearest
 from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, folded, too_large
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import child_process
 from gds.rows.formats.reading.batches import MOST_COLUMNS
 from gds.rows.formats.reading.child_process import Decoded
 from gds.rows.formats.reading.header_row import ROWS_SEARCHED
-from gds.rows.formats.reading.options import Targets, setting
+from gds.rows.formats.reading.options import TargetColumns, setting
 
 _MOST_ROWS = 1 << 20
 # Real workbooks unpack to 5 to 30 times their size.
@@ -61,15 +61,15 @@ class Sheet:
 
 
 @contextmanager
-def sheet_of(file: BinaryIO, reading: Reading) -> Iterator[Sheet]:
-    decoder = partial(_sheet, reading.options.get("sheet"), Targets(reading), reading.limits.workbook_megabytes)
+def sheet_of(file: BinaryIO, reading: ReadContext) -> Iterator[Sheet]:
+    decoder = partial(_sheet, reading.options.get("sheet"), TargetColumns(reading), reading.limits.workbook_megabytes)
     with closing(
-        child_process.decoded(decoder, file, child_process.Bounds.of(reading, "Save the sheet as CSV."))
+        child_process.decoded(decoder, file, child_process.DecoderLimits.of(reading, "Save the sheet as CSV."))
     ) as items:
         yield Sheet(next(items), (row for rows in items for row in rows))
 
 
-def _sheet(wanted: str | None, targets: Targets, megabytes: int, file: BinaryIO) -> Iterator[Decoded]:
+def _sheet(wanted: str | None, targets: TargetColumns, megabytes: int, file: BinaryIO) -> Iterator[Decoded]:
     """Its name, and then lists of its rows."""
     # It warns of parts that it would lose if it saved the workbook.
     warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
@@ -172,7 +172,7 @@ def _inspect(file: BinaryIO, megabytes: int) -> bool:
     return has_formulas
 
 
-def _chosen(sheets: dict[str, Any], wanted: str | None, targets: Targets) -> str:
+def _chosen(sheets: dict[str, Any], wanted: str | None, targets: TargetColumns) -> str:
     if wanted is not None:
         by_position = {str(position): name for position, name in enumerate(sheets, 1)}
         if name := next((it for it in sheets if folded(it) == folded(wanted)), by_position.get(wanted)):
@@ -189,7 +189,7 @@ def _chosen(sheets: dict[str, Any], wanted: str | None, targets: Targets) -> str
     return filled[0]
 
 
-def _names_a_column(sheet: Any, targets: Targets) -> bool:
+def _names_a_column(sheet: Any, targets: TargetColumns) -> bool:
     top = islice(_rows(sheet, None), ROWS_SEARCHED)
     return any(targets.get(str(cell.value)) for row in top for cell in row.cells if cell.value is not None)
 

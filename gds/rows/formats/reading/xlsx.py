@@ -14,13 +14,13 @@ from openpyxl.utils.escape import unescape
 from gds.errors import BadInput
 from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows, column_names, too_large
 from gds.rows.formats import calendar
-from gds.rows.formats.base import Reading
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.from_arrow import float_text
 from gds.rows.formats.reading import header_names, header_row, workbook
 from gds.rows.formats.reading.batches import Block, Cell, Items, note_empty_rows, of_cells
-from gds.rows.formats.reading.column_types import Table
-from gds.rows.formats.reading.options import Targets, choice, setting
-from gds.rows.formats.reading.positions import Places
+from gds.rows.formats.reading.column_types import RawTable
+from gds.rows.formats.reading.options import TargetColumns, choice, setting
+from gds.rows.formats.reading.positions import RowPositions
 from gds.rows.formats.reading.workbook import Row, Sheet
 from gds.rows.formats.xlsx_cells import APPLICATION, PROPERTIES_PART
 
@@ -31,19 +31,19 @@ _PROPERTIES_BYTES = 1024
 _SHOWS_TIME = re.compile(r'(?:"[^"]*"|\[[^\]]*\]|\\.|[^hs])*+[hs]', re.IGNORECASE)
 
 
-def decode(chunks: Iterator[bytes], reading: Reading) -> Rows:
+def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
     items = _items(chunks, reading)
     places = next(items)
     return Rows(next(items), items, places)
 
 
-def _items(chunks: Iterator[bytes], reading: Reading) -> Items:
+def _items(chunks: Iterator[bytes], reading: ReadContext) -> Items:
     with reading.spool.holding(chunks) as file, workbook.sheet_of(file, reading) as sheet:
         is_ours, has_header = _is_our_export(file), not header_row.is_absent(reading)
         first = header_row.named_row(reading) or 1
         rows = dropwhile(lambda row: row.number < first, sheet.rows)
         top = list(islice(rows, header_row.ROWS_SEARCHED))
-        records = [header_row.Record(row.number, list(map(_label, row.cells))) for row in top]
+        records = [header_row.LeadingRow(row.number, list(map(_label, row.cells))) for row in top]
         found = records[0] if is_ours and records else header_row.find(records, reading, "row")
         if has_header:
             # A row ends at its last value, and the table may have a column for one beyond the last heading.
@@ -54,7 +54,7 @@ def _items(chunks: Iterator[bytes], reading: Reading) -> Items:
             body = _Body(sheet, None, header_row.by_position(width, reading), is_ours, reading)
         yield body.places
         blocks = body.blocks(chain(top, rows), after=found.line - (not has_header))
-        table = Table(
+        table = RawTable(
             list(body.names.values()),
             blocks,
             body.places,
@@ -81,17 +81,17 @@ class _Body:
     def __init__(
         self,
         sheet: Sheet,
-        found: header_row.Record | None,
+        found: header_row.LeadingRow | None,
         fields: Sequence[str | None],
         is_ours: bool,
-        reading: Reading,
+        reading: ReadContext,
     ) -> None:
-        self.places = Places(lambda _, row: f"Row {row} of sheet '{sheet.name}'")
+        self.places = RowPositions(lambda _, row: f"Row {row} of sheet '{sheet.name}'")
         # For a new table, a column with no heading is added at its first value.
         self.names = {at: name for at, name in header_names.names_by_position(fields, reading).items() if name}
         self._sheet, self._header, self._is_ours, self._reading = sheet, found, is_ours, reading
         self._null_text = reading.options.get("nullText")
-        self._targets = dict(zip(self.names, map(Targets(reading).get, self.names.values()), strict=True))
+        self._targets = dict(zip(self.names, map(TargetColumns(reading).get, self.names.values()), strict=True))
         empty_rows = choice(reading, "emptyRows", ("skip", "keep"))
         self._keeps_empty_rows = empty_rows == "keep" if empty_rows else is_ours
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gds.core.durability import sync
+from gds.core.disk import sync
 from gds.rows import Column
-from gds.rows.sort import Cursor
+from gds.rows.sort import SortedCursor
 from gds.services.distribution.changes.digests import DIGEST, shape
 
 _VERSION = "1"
@@ -23,7 +23,7 @@ def schema_for(columns: Sequence[Column], key: Sequence[Column]) -> pa.Schema:
 
 
 @contextmanager
-def reading(path: Path | None, schema: pa.Schema) -> Iterator[Cursor | None]:
+def reading(path: Path | None, schema: pa.Schema) -> Iterator[SortedCursor | None]:
     """None if there is no baseline, or it is of other columns, another key or another version."""
     if not path:
         yield None
@@ -31,7 +31,7 @@ def reading(path: Path | None, schema: pa.Schema) -> Iterator[Cursor | None]:
     with path.open("rb") as file:
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         pieces = map(reader.get_batch, range(reader.num_record_batches))
-        yield Cursor(schema, pieces, _HELD_BYTES) if reader.schema.equals(schema, check_metadata=True) else None
+        yield SortedCursor(schema, pieces, _HELD_BYTES) if reader.schema.equals(schema, check_metadata=True) else None
 
 
 @contextmanager

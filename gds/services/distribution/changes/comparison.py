@@ -23,8 +23,8 @@ from gds.rows import (
     schema_of,
     text_and_strays,
 )
-from gds.rows.shelf import Shelf
-from gds.rows.sort import Cursor, Sorter, joined, parted, shown
+from gds.rows.files import SpillFile
+from gds.rows.sort import SortedCursor, Sorter, joined, parted, shown
 from gds.services.distribution.changes import baseline
 from gds.services.distribution.changes.digests import DIGEST, digests
 
@@ -36,7 +36,7 @@ _OTHER_KEY = "Choose a key that every row has, and no two share."
 
 
 @dataclass(frozen=True)
-class Counts:
+class ChangeCounts:
     inserts: int
     updates: int
     deletes: int
@@ -50,7 +50,7 @@ class Counts:
 
 def compare(
     rows: Rows, key: Sequence[str], old: Path | None, new: Path, to: RowWriter, spool: Spool, cancellation: Cancellation
-) -> Counts:
+) -> ChangeCounts:
     """Read all the rows, write how they differ from `old` to `to`, deletes first, and write their baseline to `new`.
 
     If it raises, there is no `new`, and what `to` has got is void. Memory grows by one byte a row.
@@ -58,7 +58,7 @@ def compare(
     changes = _Changes(rows.columns, key, to)
     schema = baseline.schema_for(rows.columns, changes.key)
     with baseline.reading(old, schema) as before, spool.file() as for_keys, spool.file() as for_rows:
-        sorter, shelf, count = Sorter(_ENTRY, for_keys), Shelf(schema_of(rows.columns), for_rows), 0
+        sorter, shelf, count = Sorter(_ENTRY, for_keys), SpillFile(schema_of(rows.columns), for_rows), 0
         for batch in filter(len, rows.batches):
             cancellation.check()
             numbers = pa.array(np.arange(count, count + len(batch)))
@@ -70,14 +70,14 @@ def compare(
                 changes.write("insert", batch.columns)
         marks, deletes = np.zeros(count, np.uint8), 0
         with baseline.writing(new, schema) as keep:
-            for now, then in _distinct(sorter.beside(before or Cursor(schema, iter(()), 1)), changes.key):
+            for now, then in _distinct(sorter.beside(before or SortedCursor(schema, iter(()), 1)), changes.key):
                 cancellation.check()
                 keep(kept := pa.RecordBatch.from_arrays(now.columns[:2], schema=schema))
                 if before and not kept.equals(then):
                     marks[now["row"].to_numpy()] = _marks(now, then)
                     deletes += changes.delete(then["key"].filter(pc.invert(pc.is_in(then["key"], now["key"]))))
             inserts, updates = changes.write_marked(shelf, marks, cancellation) if marks.any() else (0, 0)
-    return Counts(inserts if before else count, updates, deletes, is_whole=not before)
+    return ChangeCounts(inserts if before else count, updates, deletes, is_whole=not before)
 
 
 def _distinct(
@@ -134,7 +134,7 @@ class _Changes:
             self.write("delete", [known.get(at, values) for at, values in enumerate(absent)])
         return len(keys)
 
-    def write_marked(self, shelf: Shelf, marks: np.ndarray, cancellation: Cancellation) -> tuple[int, int]:
+    def write_marked(self, shelf: SpillFile, marks: np.ndarray, cancellation: Cancellation) -> tuple[int, int]:
         """The counts of inserts and updates."""
         counts, names = np.zeros(len(_MARKS), np.int64), pa.array(_MARKS)
         for batch in shelf:

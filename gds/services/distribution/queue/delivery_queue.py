@@ -9,36 +9,36 @@ from dataclasses import replace
 
 from gds.container.jobs.job import Job
 from gds.core.cancellation import Cancellation
-from gds.core.durability import sync
+from gds.core.disk import sync
 from gds.core.settings import MEGABYTE
 from gds.errors import GdsError, NotFound, QueueFull, ServerRestarted
 from gds.rows import Rows, copy
 from gds.rows.files import RowsFile
-from gds.services.distribution.delivery import Parcel
-from gds.services.distribution.queue.disk import Disk
-from gds.services.distribution.queue.entries import Contents, Entry, Head, Place
-from gds.services.distribution.queue.pending_file import Draft
+from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.queue.disk import QueueDisk
+from gds.services.distribution.queue.entries import QueueContents, QueueEntry, QueueHead, ReaderPosition
+from gds.services.distribution.queue.pending_file import PendingFile
 
 
-class Backlog:
+class DeliveryQueue:
     """A reader goes by the path of its job."""
 
-    def __init__(self, job: Job, disk: Disk) -> None:
+    def __init__(self, job: Job, disk: QueueDisk) -> None:
         self._job, self._disk, self._container = job, disk, job.container
         self._term = job.course.record.term
         self.folder = disk.folder(job.path)
         self._changing = threading.RLock()
-        self._known: Contents | None = None
+        self._known: QueueContents | None = None
         self._drafts: set[str] = set()
         self._closed: GdsError | None = None
 
     @property
-    def contents(self) -> Contents:
+    def contents(self) -> QueueContents:
         with self._changing:
             self._check_is_open()
             if not self._known:
                 with self._term.transaction() as state:
-                    contents = Contents.read(state, self._job.path)
+                    contents = QueueContents.read(state, self._job.path)
                 self._settle(contents)
             assert self._known
             return self._known
@@ -48,7 +48,7 @@ class Backlog:
         if self.folder.exists():
             self._sweep(self.contents)
 
-    def owed(self, reader: str) -> list[Entry]:
+    def owed(self, reader: str) -> list[QueueEntry]:
         place = (contents := self.contents).places.get(reader)
         return place.owed(contents.entries) if place else []
 
@@ -63,7 +63,7 @@ class Backlog:
         """It changes nothing for a reader that has a place."""
         with self._changing:
             if reader not in self.contents.places:
-                self._place(reader, Place(self._container.clock(), aim=aim))
+                self._place(reader, ReaderPosition(self._container.clock(), aim=aim))
 
     def leave(self, reader: str) -> None:
         with self._changing:
@@ -101,10 +101,10 @@ class Backlog:
                     sum(it.number > place.number for it in contents.entries) < contents.head.number - place.number
                 )
                 is_newcomer = place.is_newcomer or has_missed
-                self._place(reader, Place(self._container.clock(), place.number, is_newcomer, aim=place.aim))
+                self._place(reader, ReaderPosition(self._container.clock(), place.number, is_newcomer, aim=place.aim))
 
     @contextmanager
-    def drafting(self, *, is_charged: bool = True) -> Iterator[Draft]:
+    def drafting(self, *, is_charged: bool = True) -> Iterator[PendingFile]:
         """A new, empty file. Unless the block has published it, it goes at the end."""
         with self._changing:
             self._check_is_open()
@@ -112,7 +112,7 @@ class Backlog:
             self._drafts.add(name := secrets.token_hex(8))
         megabytes, charge = self._container.limits.backlog_megabytes, self.charge if is_charged else lambda _: None
         try:
-            with closing(Draft(self.folder / name, megabytes, charge)) as draft:
+            with closing(PendingFile(self.folder / name, megabytes, charge)) as draft:
                 yield draft
         finally:
             with self._changing:
@@ -139,15 +139,15 @@ class Backlog:
         except QueueFull as error:
             raise self._full(error.message, self.contents) from None
 
-    def publish(self, entries: Sequence[Entry], **head: object) -> None:
+    def publish(self, entries: Sequence[QueueEntry], **head: object) -> None:
         """Number the entries, and commit them together with these facts of the head. Their files are finished."""
         sync(self.folder)
         limits, now = self._container.limits, self._container.clock()
         with self._changing:
             old = self.contents
             new = [replace(it, number=at, published=now) for at, it in enumerate(entries, old.head.number + 1)]
-            moved: Head = replace(old.head, number=old.head.number + len(new), **head)  # type: ignore[arg-type]
-            contents = Contents(moved, [*old.entries, *new], old.places).trimmed()
+            moved: QueueHead = replace(old.head, number=old.head.number + len(new), **head)  # type: ignore[arg-type]
+            contents = QueueContents(moved, [*old.entries, *new], old.places).trimmed()
             # What one run publishes always fits an empty queue, or nothing could mend a full one.
             if new and any(it.number <= old.head.number for it in contents.entries):
                 if len(contents.entries) > (most := limits.backlog_deliveries):
@@ -156,7 +156,7 @@ class Backlog:
                     raise self._full(f"More than {most} MB of deliveries would wait (limits.backlog_megabytes).", old)
             self._commit(contents)
 
-    def file(self, entry: Entry) -> RowsFile:
+    def file(self, entry: QueueEntry) -> RowsFile:
         if not (path := self.folder / entry.file).exists():
             self._check_is_open()
             raise NotFound(
@@ -165,7 +165,7 @@ class Backlog:
             )
         return RowsFile(path, entry.starts)
 
-    def parcel(self, entry: Entry) -> Parcel:
+    def parcel(self, entry: QueueEntry) -> Delivery:
         @contextmanager
         def rows() -> Iterator[Rows]:
             file = self.file(entry)
@@ -173,7 +173,7 @@ class Backlog:
 
         facts = (entry.number, entry.name, entry.published, entry.has_changes, entry.is_whole, tuple(entry.key))
         counts = (entry.inserts, entry.updates, entry.deletes)
-        return Parcel(f"{self.contents.head.identity}-{entry.number}", *facts, *counts, rows)
+        return Delivery(f"{self.contents.head.identity}-{entry.number}", *facts, *counts, rows)
 
     def close(self, reason: GdsError | None = None) -> None:
         with self._changing:
@@ -188,26 +188,26 @@ class Backlog:
         if self._closed:
             raise self._closed.at()
 
-    def _place(self, reader: str, place: Place | None) -> None:
+    def _place(self, reader: str, place: ReaderPosition | None) -> None:
         contents = self.contents
         places = {path: it for path, it in (contents.places | {reader: place}).items() if it}
         self._commit(replace(contents, places=places).trimmed())
 
-    def _commit(self, contents: Contents) -> None:
+    def _commit(self, contents: QueueContents) -> None:
         # A commit that raises may yet have happened, and then only the database knows.
         old, self._known = self.contents, None
         with self._term.transaction() as state:
             contents.write(state, self._job.path, old)
         self._settle(contents)
 
-    def _settle(self, contents: Contents) -> None:
+    def _settle(self, contents: QueueContents) -> None:
         """Until this, a power cut could take back a delivery, or bring back one whose file we had removed."""
         if contents.head.number:
             self._container.state.sync()
         self._known = contents
         self._sweep(contents)
 
-    def _sweep(self, contents: Contents) -> None:
+    def _sweep(self, contents: QueueContents) -> None:
         """A file that is made from a delivery has that one's name before its dot, and goes with it."""
         wanted = {contents.head.baseline, *self._drafts, *(it.file for it in contents.entries)}
         for path in self.folder.glob("*"):
@@ -215,7 +215,7 @@ class Backlog:
                 path.unlink(missing_ok=True)
         self._disk.recount(self.folder, self._job.creator.name)
 
-    def _full(self, message: str, contents: Contents) -> QueueFull:
+    def _full(self, message: str, contents: QueueContents) -> QueueFull:
         behind = {reader: len(place.owed(contents.entries)) for reader, place in contents.places.items()}
         again = "start the subscription" if self._job.noun == "subscription" else "publish them again"
         if not contents.entries:

@@ -11,13 +11,13 @@ import sqlalchemy
 
 from gds.container.ogsi.container import Container
 from gds.container.state.tables import jobs
-from gds.core.durability import sync
+from gds.core.disk import sync
 from gds.core.limits.semaphore import User
 from gds.core.settings import MEGABYTE
 from gds.errors import QueueFull
 
 
-class Disk:
+class QueueDisk:
     """A queue's folder goes by its job's path. Making the disk removes the folders of jobs that are gone."""
 
     def __init__(self, root: Path, container: Container) -> None:

@@ -12,7 +12,7 @@ from gds.container.state.tables import deliveries, queue_heads, queue_places
 
 
 @dataclass(frozen=True)
-class Head:
+class QueueHead:
     # Every delivery's id begins with it.
     identity: str = field(default_factory=lambda: secrets.token_hex(12))
     number: int = 0
@@ -27,7 +27,7 @@ class Head:
 
 
 @dataclass(frozen=True)
-class Entry:
+class QueueEntry:
     file: str
     size: int
     # The row at which each batch starts, and last the count of all rows.
@@ -46,7 +46,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Place:
+class ReaderPosition:
     # When it joined, or came back.
     since: float
     # The last delivery that it has had.
@@ -57,8 +57,8 @@ class Place:
     # A digest of where its deliveries go, or of how they are shaped. Changes fit only the rows that went the same way.
     aim: str = ""
 
-    def owed(self, entries: Iterable[Entry]) -> list[Entry]:
-        owed: list[Entry] = []
+    def owed(self, entries: Iterable[QueueEntry]) -> list[QueueEntry]:
+        owed: list[QueueEntry] = []
         for entry in entries if self.role == "reading" else ():
             is_new = self.is_newcomer and not owed
             if entry.number > self.number and (entry.is_whole if is_new else not entry.is_for_newcomers):
@@ -67,29 +67,33 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Contents:
-    head: Head
+class QueueContents:
+    head: QueueHead
     # In order.
-    entries: Sequence[Entry]
+    entries: Sequence[QueueEntry]
     # By the reader's path.
-    places: dict[str, Place]
+    places: dict[str, ReaderPosition]
 
     @classmethod
     def read(cls, state: sqlalchemy.Connection, path: str) -> Self:
         head = state.scalar(sqlalchemy.select(queue_heads.c.facts).where(queue_heads.c.path == path))
         entries = state.execute(deliveries.select().where(deliveries.c.path == path).order_by(deliveries.c.number))
-        waiting = [Entry(**json.loads(it.facts)) for it in entries]
+        waiting = [QueueEntry(**json.loads(it.facts)) for it in entries]
         places = state.execute(queue_places.select().where(queue_places.c.queue == path))
-        return cls(Head(**json.loads(head or "{}")), waiting, {it.path: Place(**json.loads(it.facts)) for it in places})
+        return cls(
+            QueueHead(**json.loads(head or "{}")),
+            waiting,
+            {it.path: ReaderPosition(**json.loads(it.facts)) for it in places},
+        )
 
-    def trimmed(self) -> "Contents":
+    def trimmed(self) -> "QueueContents":
         """Without what every reader has passed. With no reader, all of it waits."""
         if all(it.role == "resting" for it in self.places.values()):
             return self
         owed = {entry.number for place in self.places.values() for entry in place.owed(self.entries)}
-        return Contents(self.head, [it for it in self.entries if it.number in owed], self.places)
+        return QueueContents(self.head, [it for it in self.entries if it.number in owed], self.places)
 
-    def write(self, state: sqlalchemy.Connection, path: str, old: "Contents") -> None:
+    def write(self, state: sqlalchemy.Connection, path: str, old: "QueueContents") -> None:
         if self.head != old.head:
             state.execute(queue_heads.delete().where(queue_heads.c.path == path))
             state.execute(queue_heads.insert().values(path=path, facts=_written(self.head)))
@@ -105,5 +109,5 @@ class Contents:
                     state.execute(queue_places.insert().values(path=reader, queue=path, facts=_written(place)))
 
 
-def _written(facts: Head | Entry | Place) -> str:
+def _written(facts: QueueHead | QueueEntry | ReaderPosition) -> str:
     return json.dumps(vars(facts))

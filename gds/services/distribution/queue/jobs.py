@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING
 from gds.container.access.caller import Caller
 from gds.container.jobs import rights
 from gds.container.jobs.job import Job
-from gds.container.jobs.rules import Rules
-from gds.container.jobs.state import Status
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.state import JobStatus
 from gds.container.ogsi.service_data import ServiceData
 from gds.errors import NotPermitted, ServiceHasTerminated
 from gds.markup import GDS, Element, element
-from gds.services.distribution.queue.delivery_queue import Backlog
+from gds.services.distribution.queue.delivery_queue import DeliveryQueue
 from gds.soap import lifetime
 
 if TYPE_CHECKING:
-    from gds.services.distribution.service import Distribution
+    from gds.services.distribution.service import DistributionService
 
 
-class Queueing(Job):
+class QueueOwner(Job):
     held_by = "its maker"
-    factory: "Distribution"
+    factory: "DistributionService"
 
-    def __init__(self, parent: "Distribution", path: str, creator: Caller, rules: Rules) -> None:
+    def __init__(self, parent: "DistributionService", path: str, creator: Caller, rules: JobRules) -> None:
         # Those that this server has loaded. The backlog knows them all.
-        self.readers: dict[str, Reader] = {}
+        self.readers: dict[str, QueueReader] = {}
         super().__init__(parent, path, creator, rules)
-        self.backlog = Backlog(self, parent.disk)
+        self.backlog = DeliveryQueue(self, parent.disk)
         self.backlog.recover()
 
     def check_creator(self) -> None:
@@ -39,7 +39,7 @@ class Queueing(Job):
 
     def release_readers_that_are_done(self) -> None:
         for reader in self.readers.copy().values():
-            if reader.status in (Status.COMPLETED, Status.CANCELLED):
+            if reader.status in (JobStatus.COMPLETED, JobStatus.CANCELLED):
                 self.backlog.release(reader.path, has_lapsed=False)
 
     def wake_readers(self) -> None:
@@ -83,14 +83,14 @@ class Queueing(Job):
         self.backlog.remove()
 
 
-class Reader(Job):
+class QueueReader(Job):
     @property
     @abstractmethod
-    def upstream(self) -> Queueing | None:
+    def upstream(self) -> QueueOwner | None:
         """The job whose queue it reads."""
 
     @property
-    def status(self) -> Status:
+    def status(self) -> JobStatus:
         return self.course.record.standing.status
 
     @property
@@ -99,17 +99,17 @@ class Reader(Job):
         schedule = self.course.schedule
         return "schedule" not in self.rules or (schedule.on_change and bool(schedule.within(self.container.clock())))
 
-    def follow(self, upstream: Queueing) -> None:
+    def follow(self, upstream: QueueOwner) -> None:
         """Call it when the job is made or loaded."""
         upstream.backlog.join(self.path)
         upstream.readers[self.path] = self
         self.container.state.eventually(partial(self.wake, upstream.backlog))
 
-    def wake(self, backlog: Backlog) -> None:
-        if self.is_prompt and self.status is not Status.CANCELLED and backlog.owed(self.path):
+    def wake(self, backlog: DeliveryQueue) -> None:
+        if self.is_prompt and self.status is not JobStatus.CANCELLED and backlog.owed(self.path):
             self.course.ask()
 
-    def change_rules(self, change: Rules, caller: Caller) -> None:
+    def change_rules(self, change: JobRules, caller: Caller) -> None:
         super().change_rules(change, caller)
         if upstream := self.upstream:
             if self.status.is_live:

@@ -10,10 +10,10 @@ import pyarrow as pa
 from gds.core.settings import MEGABYTE
 from gds.errors import QueueFull
 from gds.rows import Column, schema_of
-from gds.services.distribution.queue.entries import Entry
+from gds.services.distribution.queue.entries import QueueEntry
 
 
-class Draft:
+class PendingFile:
     """A RowWriter, whose file is a `gds.rows.files.RowsFile`. `charge` is told each size before it is written."""
 
     def __init__(self, path: Path, megabytes: int, charge: Callable[[int], None]) -> None:
@@ -38,12 +38,12 @@ class Draft:
         self._writer.write_batch(pa.RecordBatch.from_arrays(batch.columns, schema=self._schema))
         self._starts.append(self._starts[-1] + len(batch))
 
-    def finish(self) -> Entry:
+    def finish(self) -> QueueEntry:
         """The file now outlasts a power cut. The entry takes its rows for all that there are."""
         self._writer.close()
         self._file.flush()
         os.fsync(self._file)
-        return Entry(self.path.name, self._file.tell(), self._starts, self._starts[-1])
+        return QueueEntry(self.path.name, self._file.tell(), self._starts, self._starts[-1])
 
     def close(self) -> None:
         # On a full disk the buffer cannot be flushed, but then the file was not finished.

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 from gds import markup
 from gds.container.calls.outgoing import Route
-from gds.container.calls.peers import SiblingHttp
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
-from gds.container.ogsi.service import Upload
-from gds.container.ogsi.takeover import Elsewhere
+from gds.container.calls.peers import PeerHttp
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.ogsi.service import StreamedBody
+from gds.container.ogsi.takeover import HeldByPeer
 from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, BadMessage, RequestIdTaken, TransferFailed
 from gds.markup import GDS, Element, element
 from gds.rows.formats import arrow
-from gds.rows.formats.base import Options
+from gds.rows.formats.base import WriteOptions
 from gds.services.distribution import delivery_xml
-from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.delivery import Delivery
 from gds.soap import addresses, codings, envelope
 from gds.transport.http import short_body
 
@@ -26,14 +26,14 @@ _SILENT_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Consumer:
+class ConsumerRecipient:
     handle: str
     is_status: bool
 
     @classmethod
-    def at(cls, handle: str, is_status: bool, means: Means) -> "Consumer":
+    def at(cls, handle: str, is_status: bool, means: JobContext) -> "ConsumerRecipient":
         if path := means.container.path_of(handle):
-            with suppress(Elsewhere):
+            with suppress(HeldByPeer):
                 consumption = means.container.admitted(path, means.caller, "putFully")
                 if not hasattr(consumption, "deliver_data"):
                     raise AddressRefused("Of jobs, only a consumption without a subscription can be a recipient.")
@@ -41,7 +41,7 @@ class Consumer:
             means.remotes.locate(handle, write=True)
         return cls(handle, is_status)
 
-    def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+    def deliver(self, parcel: Delivery, attempt: JobAttempt) -> None:
         with attempt.moving("propagate", f"delivery {parcel.id}", self.handle) as movement:
             if self.is_status:
                 self._call("deliverEvents", attempt, event := delivery_xml.to_xml(parcel))
@@ -53,25 +53,25 @@ class Consumer:
                     raise TransferFailed("The consumption has named no stream for the rows.")
                 # No two of our deliveries have one id, so one that is taken has arrived.
                 with parcel.rows() as rows, suppress(RequestIdTaken):
-                    chunks = movement.passing(arrow.encode(rows, Options(lossless=True)))
+                    chunks = movement.passing(arrow.encode(rows, WriteOptions(lossless=True)))
                     if self._put(stream, chunks, attempt).findtext("{*}deliveryId") != parcel.id:
                         raise TransferFailed("The consumption has not confirmed the delivery.")
                 movement.rows = parcel.inserts + parcel.updates + parcel.deletes
         attempt.moved(size=movement.size, rows=movement.rows)
 
-    def _call(self, operation: str, attempt: Attempt, *content: Element) -> Element:
+    def _call(self, operation: str, attempt: JobAttempt, *content: Element) -> Element:
         service, request = self.handle.rpartition("/")[0], element(GDS(operation), element(GDS("id"), self.handle))
         request.extend(content)
         return attempt.means.link(service).call(service, request, attempt.cancellation)
 
-    def _put(self, stream: str, chunks: Iterator[bytes], attempt: Attempt) -> Element:
+    def _put(self, stream: str, chunks: Iterator[bytes], attempt: JobAttempt) -> Element:
         means, below = attempt.means, addresses.STREAMS + stream
         if not (path := means.container.path_of(self.handle)):
             return _put_by(Route.to(self.handle + below, means.remotes), chunks, attempt.cancellation)
         try:
             consumption = means.container.find(path)
-        except Elsewhere as elsewhere:
-            http = SiblingHttp(elsewhere.sibling, means.caller)
+        except HeldByPeer as elsewhere:
+            http = PeerHttp(elsewhere.sibling, means.caller)
             return _put_by(Route(http, http.address(path + below)), chunks, attempt.cancellation)
         consumption.admit(means.caller, "putFully")
         return _put_here(consumption.upload(stream, means.caller), chunks, attempt.cancellation)
@@ -88,7 +88,7 @@ def _put_by(route: Route, chunks: Iterator[bytes], cancellation: Cancellation) -
     return envelope.reply_in(reply)
 
 
-def _put_here(upload: Upload, chunks: Iterator[bytes], cancellation: Cancellation) -> Element:
+def _put_here(upload: StreamedBody, chunks: Iterator[bytes], cancellation: Cancellation) -> Element:
     try:
         with cancellation.calling(upload.abandon):
             for chunk in chunks:

@@ -9,26 +9,26 @@ from pathlib import PurePosixPath
 
 from gds.builder import suffixes
 from gds.builder.values import ROW_OUTPUTS
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.rules import Rules
-from gds.container.staging import Delivery
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.rules import JobRules
+from gds.container.staging import StagedDelivery
 from gds.core import plugins
 from gds.core.disk import Spool
 from gds.errors import FailedForGood, TransferFailed, TransferRefused
-from gds.rows.formats.base import Format, Options
+from gds.rows.formats.base import Format, WriteOptions
 from gds.services.distribution import delivery_xml
-from gds.services.distribution.delivery import Parcel
+from gds.services.distribution.delivery import Delivery
 from gds.transport.base import Address, Target
 from gds.transport.gridftp.file_session import is_for_good
 
 
 @dataclass(frozen=True)
-class Content:
+class DeliveryFile:
     row_format: str
     is_status: bool
 
     @classmethod
-    def of(cls, rules: Rules, path: str) -> "Content":
+    def of(cls, rules: JobRules, path: str) -> "DeliveryFile":
         usual = suffixes.WRITTEN.get("" if path.endswith("/") else PurePosixPath(path).suffix.lower(), "webrowset")
         is_status = rules.choice("information", ("data", "status"), "data") == "status"
         return cls(rules.choice("format", ROW_OUTPUTS, usual), is_status)
@@ -37,27 +37,33 @@ class Content:
     def media_type(self) -> str:
         return "application/json" if self.is_status else self._format.media_type
 
-    def file_name(self, parcel: Parcel) -> str:
+    def file_name(self, parcel: Delivery) -> str:
         """It holds nothing that differs between attempts, and names sort as their deliveries were published."""
         suffix = ".json" if self.is_status else suffixes.for_format(self.row_format)
         kind = "" if not parcel.has_changes else ".whole" if parcel.is_whole else ".changes"
         return f"{parcel.number:010}-{parcel.id}{kind}{suffix}"
 
     @contextmanager
-    def chunks(self, parcel: Parcel, spool: Spool) -> Iterator[Iterator[bytes]]:
+    def chunks(self, parcel: Delivery, spool: Spool) -> Iterator[Iterator[bytes]]:
         if self.is_status:
             yield iter([json.dumps(delivery_xml.facts_of(parcel)).encode() + b"\n"])
         else:
             encode = self._format.encode
             assert encode
             with parcel.rows() as rows:
-                yield encode(rows, Options(scratch=spool.file))
+                yield encode(rows, WriteOptions(scratch=spool.file))
 
     def publish(
-        self, parcel: Parcel, chunks: Iterator[bytes], target: Target, address: Address, place: str, attempt: Attempt
+        self,
+        parcel: Delivery,
+        chunks: Iterator[bytes],
+        target: Target,
+        address: Address,
+        place: str,
+        attempt: JobAttempt,
     ) -> None:
         """Whole or not at all. `place` is what the audit record calls the recipient."""
-        delivery = Delivery(attempt.means.staging, attempt.means.spool, address, attempt.cancellation)
+        delivery = StagedDelivery(attempt.means.staging, attempt.means.spool, address, attempt.cancellation)
         with attempt.moving("propagate", f"delivery {parcel.id}", place) as movement:
             movement.rows = 0 if self.is_status else parcel.inserts + parcel.updates + parcel.deletes
             try:
@@ -83,7 +89,7 @@ def _would_recur(error: TransferFailed) -> bool:
     return isinstance(error, FailedForGood) or isinstance(cause, PermissionError | NotADirectoryError)
 
 
-def _checked(chunks: Iterator[bytes], attempt: Attempt) -> Iterator[bytes]:
+def _checked(chunks: Iterator[bytes], attempt: JobAttempt) -> Iterator[bytes]:
     for chunk in chunks:
         attempt.cancellation.check()
         yield chunk

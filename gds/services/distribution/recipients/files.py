@@ -3,26 +3,26 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
 from gds.errors import AddressRefused
-from gds.services.distribution.delivery import Parcel
-from gds.services.distribution.recipients.content import Content
+from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.recipients.content import DeliveryFile
 from gds.transport.base import Address, Target
 from gds.transport.http import Http
 
 
 @dataclass(frozen=True)
-class Files:
+class UrlRecipient:
     url: str
-    content: Content
+    content: DeliveryFile
 
     @classmethod
-    def at(cls, url: str, content: Content, means: Means, has_changes: bool) -> "Files":
+    def at(cls, url: str, content: DeliveryFile, means: JobContext, has_changes: bool) -> "UrlRecipient":
         (files := cls(url, content))._locate("delivery", has_changes, means)
         return files
 
-    def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+    def deliver(self, parcel: Delivery, attempt: JobAttempt) -> None:
         address, target = self._locate(self.content.file_name(parcel), parcel.has_changes, attempt.means)
         if isinstance(target, Http):
             # A PUT would ask the server to forget the earlier changes.
@@ -31,7 +31,7 @@ class Files:
         with self.content.chunks(parcel, attempt.means.spool) as chunks:
             self.content.publish(parcel, chunks, target, address, str(address), attempt)
 
-    def _locate(self, name: str, has_changes: bool, means: Means) -> tuple[Address, Target]:
+    def _locate(self, name: str, has_changes: bool, means: JobContext) -> tuple[Address, Target]:
         url, mark, query = self.url.partition("?")
         address = means.remotes.locate(url + name * self._is_folder + mark + query, write=True)
         target = means.remotes.target(address)
@@ -50,7 +50,7 @@ class Files:
         return urlsplit(self.url).path.endswith("/")
 
 
-def _headers(parcel: Parcel) -> dict[str, str]:
+def _headers(parcel: Delivery) -> dict[str, str]:
     return {
         "Idempotency-Key": parcel.id,
         "GDS-Delivery-Number": str(parcel.number),

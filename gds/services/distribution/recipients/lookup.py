@@ -2,15 +2,15 @@
 
 from urllib.parse import unquote, urlsplit
 
-from gds.container.jobs.context import Means
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.rules import JobRules
 from gds.errors import AddressRefused, BadMessage
 from gds.services.distribution.delivery import Recipient
-from gds.services.distribution.recipients.consumer import Consumer
-from gds.services.distribution.recipients.content import Content
-from gds.services.distribution.recipients.files import Files
-from gds.services.distribution.recipients.mail import Mail
-from gds.services.distribution.recipients.table import Table
+from gds.services.distribution.recipients.consumer import ConsumerRecipient
+from gds.services.distribution.recipients.content import DeliveryFile
+from gds.services.distribution.recipients.files import UrlRecipient
+from gds.services.distribution.recipients.mail import MailRecipient
+from gds.services.distribution.recipients.table import TableRecipient
 from gds.soap import addresses
 
 # The schemes of each protocol. `service` stands for a grid service's handle.
@@ -28,7 +28,7 @@ _PROTOCOLS = {
 }
 
 
-def recipient_for(rules: Rules, means: Means, *, has_changes: bool = False, recurs: bool = False) -> Recipient:
+def recipient_for(rules: JobRules, means: JobContext, *, has_changes: bool = False, recurs: bool = False) -> Recipient:
     """It raises all the refusals that need no connection. The keywords say what is known of the subscription."""
     address = rules.required("recipient")
     scheme = _scheme_of(address)
@@ -36,7 +36,7 @@ def recipient_for(rules: Rules, means: Means, *, has_changes: bool = False, recu
         raise BadMessage(
             f"The recipient is no address for {protocol}.", hint="Leave the protocol out: the address tells it."
         )
-    content = Content.of(rules, unquote(urlsplit(address).path) if scheme not in ("mailto", "service") else "")
+    content = DeliveryFile.of(rules, unquote(urlsplit(address).path) if scheme not in ("mailto", "service") else "")
     if scheme == "service" and _names_below(addresses.factory(""), address) == 1:
         if content.is_status:
             raise BadMessage("A table takes rows, not a status.", hint="Send the status to a consumption.")
@@ -45,16 +45,16 @@ def recipient_for(rules: Rules, means: Means, *, has_changes: bool = False, recu
                 "The subscription sends all of its rows again and again, so the table needs a mode.",
                 hint="Choose replace for a copy, upsert, or append for a history. Or subscribe to the changes.",
             )
-        return Table.at(address.rstrip("/"), rules, means, has_changes)
+        return TableRecipient.at(address.rstrip("/"), rules, means, has_changes)
     for name in ("table", "mode"):
         if name in rules:
             raise BadMessage(f"Only a propagation to a factory has a {name}.", hint="Leave it out.")
     if scheme == "mailto":
-        return Mail.to(address, content, means)
+        return MailRecipient.to(address, content, means)
     if scheme != "service":
-        return Files.at(address, content, means, has_changes)
+        return UrlRecipient.at(address, content, means, has_changes)
     if _names_below(addresses.distribution(""), address) == 2:
-        return Consumer.at(address.rstrip("/"), content.is_status, means)
+        return ConsumerRecipient.at(address.rstrip("/"), content.is_status, means)
     raise AddressRefused("Of grid services, only a factory or a consumption can be a recipient.")
 
 

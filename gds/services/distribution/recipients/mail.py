@@ -5,33 +5,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import unquote
 
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
 from gds.core.settings import MEGABYTE
 from gds.errors import LimitExceeded
 from gds.perform.activities.mail import posting
-from gds.services.distribution.delivery import Parcel
-from gds.services.distribution.recipients.content import Content
-from gds.transport.mail_message import Letter
+from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.recipients.content import DeliveryFile
+from gds.transport.mail_message import MailMessage
 
 _LONGEST_NAME = 40
 
 
 @dataclass(frozen=True)
-class Mail:
+class MailRecipient:
     mailbox: str
-    content: Content
+    content: DeliveryFile
 
     @classmethod
-    def to(cls, address: str, content: Content, means: Means) -> "Mail":
+    def to(cls, address: str, content: DeliveryFile, means: JobContext) -> "MailRecipient":
         mailbox = unquote(address[len("mailto:") :]) if address.lower().startswith("mailto:") else address
-        posting(Letter((mailbox,), None, "", "data"), means.remotes)
+        posting(MailMessage((mailbox,), None, "", "data"), means.remotes)
         return cls(mailbox, content)
 
-    def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+    def deliver(self, parcel: Delivery, attempt: JobAttempt) -> None:
         name = re.sub(r"[^\w .,:()-]+", " ", parcel.name)[:_LONGEST_NAME].strip()
         subject = f"Delivery {parcel.number}{f' of {name}' if name else ''}"
-        letter = Letter((self.mailbox,), None, subject, self.content.file_name(parcel), parcel.id)
+        letter = MailMessage((self.mailbox,), None, subject, self.content.file_name(parcel), parcel.id)
         address, target = posting(letter, attempt.means.remotes)
         with self.content.chunks(parcel, attempt.means.spool) as chunks:
             bounded = _at_most(chunks, attempt.means.container.limits.mail_megabytes)

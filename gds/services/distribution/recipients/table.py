@@ -3,27 +3,27 @@
 from dataclasses import dataclass, replace
 
 from gds.container.access.control import refusal
-from gds.container.jobs.attempt import Attempt
-from gds.container.jobs.context import Means
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.rules import JobRules
 from gds.errors import NotPermitted
-from gds.services.distribution.delivery import Parcel
-from gds.services.distribution.table_load import Loading
+from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.table_load import TableLoad
 from gds.soap import addresses
 
 
 @dataclass(frozen=True)
-class Table:
+class TableRecipient:
     factory: str
-    loading: Loading
+    loading: TableLoad
 
     @classmethod
-    def at(cls, factory: str, rules: Rules, means: Means, has_changes: bool) -> "Table":
+    def at(cls, factory: str, rules: JobRules, means: JobContext, has_changes: bool) -> "TableRecipient":
         check_writable(factory, means)
-        (loading := replace(Loading.of(rules), in_order=True)).check_takes(has_changes)
+        (loading := replace(TableLoad.of(rules), in_order=True)).check_takes(has_changes)
         return cls(factory, loading)
 
-    def deliver(self, parcel: Parcel, attempt: Attempt) -> None:
+    def deliver(self, parcel: Delivery, attempt: JobAttempt) -> None:
         # Another table needs all the rows again, perhaps from a delivery that the last one has had.
         sender = f"{attempt.path} {self.loading.table}" if parcel.has_changes else attempt.path
         with (
@@ -35,7 +35,7 @@ class Table:
         attempt.moved(size=moved.size, rows=moved.rows)
 
 
-def check_writable(factory: str, means: Means) -> None:
+def check_writable(factory: str, means: JobContext) -> None:
     """As far as this site can tell."""
     container, caller = means.container, means.caller
     if not (path := container.path_of(factory)):

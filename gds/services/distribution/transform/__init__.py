@@ -1,5 +1,5 @@
 """What a consumption does to a delivery: its filter, its transformation and its stylesheet."""
 
-from gds.services.distribution.transform.rules import Shaping, sweep
+from gds.services.distribution.transform.rules import Transform, sweep
 
-__all__ = ["Shaping", "sweep"]
+__all__ = ["Transform", "sweep"]

@@ -20,7 +20,7 @@ _CHECK_MEGABYTES = 16
 
 
 @dataclass(frozen=True)
-class Shape:
+class TransformJob:
     """It replaces the file with the shaped rows. The answer is their key and counts, as JSON."""
 
     queries: Mapping[str, str]
@@ -30,11 +30,11 @@ class Shape:
     megabytes: int
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
-        from gds.services.distribution.transform.step import Step
+        from gds.services.distribution.transform.step import TransformStep
 
         key, draft = self.key, self.file.with_suffix(".next")
         for rule, sql in self.queries.items():
-            rows, key = Step(connection, rule, sql, self.file, self.has_changes).applied(key)
+            rows, key = TransformStep(connection, rule, sql, self.file, self.has_changes).applied(key)
             write(draft, rows, self.megabytes)
             draft.replace(self.file)
         counts: Counter[str] = Counter()
@@ -44,7 +44,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Check:
+class CheckJob:
     queries: Mapping[str, str]
     folder: Path
     columns: Sequence[Column]
@@ -52,26 +52,26 @@ class Check:
     has_changes: bool
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
-        from gds.services.distribution.transform.outline import Outline
+        from gds.services.distribution.transform.outline import QueryOutline
 
         for rule, sql in self.queries.items():
-            Outline(connection, rule, sql, self.has_changes)
+            QueryOutline(connection, rule, sql, self.has_changes)
         if self.columns:
             lacks_change = self.has_changes and self.columns[0].name != CHANGE
             columns = [*[CHANGE_COLUMN] * lacks_change, *self.columns]
             write(file := self.folder / "empty", Rows(columns, iter([])), _CHECK_MEGABYTES)
-            return Shape(self.queries, file, self.key, self.has_changes, _CHECK_MEGABYTES).answer(connection)
+            return TransformJob(self.queries, file, self.key, self.has_changes, _CHECK_MEGABYTES).answer(connection)
         return _said(None)
 
 
 @dataclass(frozen=True)
-class Sources:
+class SourceColumnsJob:
     transformation: str
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
-        from gds.services.distribution.transform.outline import Outline
+        from gds.services.distribution.transform.outline import QueryOutline
 
-        return _said(Outline(connection, "transformation", self.transformation, False).sources())
+        return _said(QueryOutline(connection, "transformation", self.transformation, False).sources())
 
 
 def write(path: Path, rows: Rows, megabytes: int, check: Callable[[], None] = lambda: None) -> None:

@@ -29,7 +29,7 @@ _CLAUSES = {
 }
 
 
-class Outline(Select):
+class QueryOutline(Select):
     def __init__(self, connection: DuckDBPyConnection, rule: str, sql: str, has_changes: bool) -> None:
         """It refuses a query that is not allowed, or that cannot be applied to changes."""
         restricted.check(connection, sql, [TABLE])

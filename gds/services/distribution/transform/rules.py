@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from gds.container.jobs.context import Means
-from gds.container.jobs.rules import Rules
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation
 from gds.errors import SqlError, TimeLimitExceeded
 from gds.resources.duckdb import process, worker
@@ -20,18 +20,18 @@ from gds.resources.duckdb.sql import SYNTAX
 from gds.resources.sandbox.evaluation import Stylesheet
 from gds.resources.sql.statement import Purpose
 from gds.rows import Column, Rows
-from gds.services.distribution.delivery import Parcel
-from gds.services.distribution.transform.duckdb_job import Check, Shape, Sources, write
+from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.transform.duckdb_job import CheckJob, SourceColumnsJob, TransformJob, write
 
 
 @dataclass(frozen=True)
-class Shaping:
+class Transform:
     # The filter and then the transformation, each as a query of the table `delivery`, by the rule's name.
     queries: dict[str, str]
     stylesheet: Stylesheet | None
 
     @classmethod
-    def of(cls, rules: Rules) -> "Shaping":
+    def of(cls, rules: JobRules) -> "Transform":
         queries = {}
         if condition := rules.text("filter"):
             queries["filter"] = _parsed(f"select * from delivery where (\n{condition}\n)")
@@ -42,25 +42,25 @@ class Shaping:
         return cls(queries, Stylesheet(text.encode()) if (text := rules.text("stylesheet")) else None)
 
     def check(
-        self, means: Means, columns: Sequence[Column] = (), key: Sequence[str] = (), *, has_changes: bool = False
+        self, means: JobContext, columns: Sequence[Column] = (), key: Sequence[str] = (), *, has_changes: bool = False
     ) -> None:
         """Refuse all that is wrong whatever the rows. `columns` are those of the deliveries, if they are known."""
         if self.stylesheet:
             means.container.sandbox.for_user(means.caller.name).check_stylesheet(self.stylesheet)
         if self.queries:
             with _scratch(means) as folder:
-                job = Check(self.queries, folder, tuple(columns), tuple(key), has_changes)
+                job = CheckJob(self.queries, folder, tuple(columns), tuple(key), has_changes)
                 _answer(job, folder, means, Cancellation())
 
-    def sources(self, means: Means, cancellation: Cancellation) -> dict[str, str]:
+    def sources(self, means: JobContext, cancellation: Cancellation) -> dict[str, str]:
         """See `Outline.sources`."""
         if not (sql := self.queries.get("transformation")):
             return {}
         with _scratch(means) as folder:
-            return dict(_answer(Sources(sql), folder, means, cancellation))
+            return dict(_answer(SourceColumnsJob(sql), folder, means, cancellation))
 
     @contextmanager
-    def applied(self, parcel: Parcel, means: Means, cancellation: Cancellation) -> Iterator[Parcel]:
+    def applied(self, parcel: Delivery, means: JobContext, cancellation: Cancellation) -> Iterator[Delivery]:
         """The delivery after the filter and the transformation, with its own key and counts, while the block lasts."""
         if not self.queries:
             yield parcel
@@ -69,18 +69,18 @@ class Shaping:
         with _scratch(means) as folder:
             with parcel.rows() as rows:
                 write(given := folder / "given", rows, megabytes, cancellation.check)
-            job = Shape(self.queries, given, parcel.key, parcel.has_changes, megabytes)
+            job = TransformJob(self.queries, given, parcel.key, parcel.has_changes, megabytes)
             facts = _answer(job, folder, means, cancellation)
             yield replace(parcel, **facts | {"key": tuple(facts["key"])}, rows=lambda: nullcontext(_rows_in(given)))
 
-    def styled(self, chunks: Iterator[bytes], means: Means, cancellation: Cancellation) -> Iterator[bytes]:
+    def styled(self, chunks: Iterator[bytes], means: JobContext, cancellation: Cancellation) -> Iterator[bytes]:
         """What the stylesheet makes of rows in an XML format. Without one, they pass."""
         if not self.stylesheet:
             return chunks
         return means.container.sandbox.for_user(means.caller.name).transform(self.stylesheet, chunks, cancellation)
 
 
-def sweep(means: Means) -> None:
+def sweep(means: JobContext) -> None:
     """Remove what a crash has left. Call it before any delivery is shaped."""
     shutil.rmtree(means.folder / "shaping", ignore_errors=True)
 
@@ -93,16 +93,16 @@ def _parsed(sql: str) -> str:
 
 
 @contextmanager
-def _scratch(means: Means) -> Iterator[Path]:
+def _scratch(means: JobContext) -> Iterator[Path]:
     means.folder.mkdir(mode=0o700, exist_ok=True)
     (parent := means.folder / "shaping").mkdir(mode=0o700, exist_ok=True)
     with TemporaryDirectory(dir=parent) as folder:
         yield Path(folder).absolute()
 
 
-def _answer(job: worker.Job, folder: Path, means: Means, cancellation: Cancellation) -> Any:
+def _answer(job: worker.DuckDbJob, folder: Path, means: JobContext, cancellation: Cancellation) -> Any:
     limits = means.container.limits
-    bounds = process.Bounds(limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes)
+    bounds = process.DuckDbLimits(limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes)
     too_slow = TimeLimitExceeded(f"The SQL took more than {limits.query_seconds:g} s (limits.query_seconds).")
     with (
         means.container.shares.places("kept_queries").held(means.caller.name, cancellation),

@@ -13,14 +13,14 @@ from duckdb import DuckDBPyConnection
 
 from gds.errors import BadInput, SqlError
 from gds.resources.duckdb import checks, restricted, results, tables, worker
-from gds.resources.duckdb.tables import Staged
+from gds.resources.duckdb.tables import StagedFiles
 from gds.rows import BATCH_VALUES, CHANGE, LOOSE, Column, Kind, Rows, folded, loose, text_and_strays
-from gds.services.distribution.transform.outline import TABLE, Outline
+from gds.services.distribution.transform.outline import TABLE, QueryOutline
 
 _TEXT, _ROW = "delivery_text", "gds_row_number"
 
 
-class Step:
+class TransformStep:
     def __init__(self, connection: DuckDBPyConnection, rule: str, sql: str, file: Path, has_changes: bool) -> None:
         self._connection, self._rule, self._has_changes = connection, rule, has_changes
         restricted.check(connection, sql, [TABLE])
@@ -30,11 +30,11 @@ class Step:
             raise BadInput(f"The first column of a delivery with changes must be {CHANGE}.")
         connection.register(_TEXT, self._given)
         # The query does not see CHANGE.
-        self._table = tables.surveyed(connection, Staged.whole(TABLE, "the delivery", file, given, has_changes))
+        self._table = tables.surveyed(connection, StagedFiles.whole(TABLE, "the delivery", file, given, has_changes))
         self._shown, self._names = range(has_changes, len(given)), list(self._table.scan.columns)
         self._offer()
         self._query = checks.checked(connection, sql, [self._table])
-        self._outline = Outline(connection, rule, self._query.sql, has_changes)
+        self._outline = QueryOutline(connection, rule, self._query.sql, has_changes)
 
     def applied(self, key: Sequence[str]) -> tuple[Rows, tuple[str, ...]]:
         """The rows, and what has become of the key."""

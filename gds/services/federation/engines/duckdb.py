@@ -8,9 +8,9 @@ from gds.core.settings import MEGABYTE
 from gds.resources.duckdb import process, sql
 from gds.resources.duckdb.column_types import declared_as
 from gds.resources.duckdb.names import offered
-from gds.resources.duckdb.tables import Staged
+from gds.resources.duckdb.tables import StagedFiles
 from gds.rows import RowWriter, copy
-from gds.services.federation.engines.duckdb_job import Job
+from gds.services.federation.engines.duckdb_job import FederatedQueryJob
 from gds.services.federation.evaluation import Evaluation, Room
 from gds.services.federation.functions.call_server import answering
 from gds.services.federation.plan import Scan
@@ -19,9 +19,9 @@ from gds.services.federation.staging import stage
 
 @dataclass(frozen=True)
 class DuckDb:
-    bounds: process.Bounds
+    bounds: process.DuckDbLimits
     room: Room
-    spare: process.Spare | None = None
+    spare: process.SpareProcess | None = None
 
     name = "DuckDB"
 
@@ -37,18 +37,20 @@ class DuckDb:
             answering(evaluation, folder, bounds.scratch_megabytes) as macros,
         ):
             staged = [_staged(*it) for it in stage(evaluation, folder, bounds.scratch_megabytes).items()]
-            with worker.answer(Job(staged, query, shown, bounds.scratch_megabytes * MEGABYTE, macros)) as rows:
+            with worker.answer(
+                FederatedQueryJob(staged, query, shown, bounds.scratch_megabytes * MEGABYTE, macros)
+            ) as rows:
                 copy(rows, to, cancellation.check)
 
 
-def new_spare() -> process.Spare:
+def new_spare() -> process.SpareProcess:
     """For a federation to keep, and close."""
-    return process.Spare(f"{__package__}.duckdb_job", "gds.resources.duckdb.results", "pyarrow.compute")
+    return process.SpareProcess(f"{__package__}.duckdb_job", "gds.resources.duckdb.results", "pyarrow.compute")
 
 
-def _staged(scan: Scan, files: Sequence[Path]) -> Staged:
+def _staged(scan: Scan, files: Sequence[Path]) -> StagedFiles:
     listed = {it.name: it for it in scan.relation.table.columns}
     columns = dict(zip(listed, offered(list(listed)), strict=True))
     declared = [declared_as(it.sql_type, it.scale, it.labels) for it in map(listed.__getitem__, scan.fetched)]
     table, twins = ".".join(scan.relation.path), dict(scan.twins)
-    return Staged(scan.name, table, columns, scan.fetched, scan.computed, twins, declared, files)
+    return StagedFiles(scan.name, table, columns, scan.fetched, scan.computed, twins, declared, files)

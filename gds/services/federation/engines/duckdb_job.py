@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gds.resources.duckdb import tables, worker
-from gds.resources.duckdb.query import Query
-from gds.resources.duckdb.tables import Staged, Table
+from gds.resources.duckdb.query import DuckDbQuery
+from gds.resources.duckdb.tables import StagedFiles, TypedTable
 from gds.rows import BATCH_BYTES
 from gds.services.federation.functions.macros import Macros
 
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Job:
-    scans: Sequence[Staged]
-    query: Query
+class FederatedQueryJob:
+    scans: Sequence[StagedFiles]
+    query: DuckDbQuery
     # As `Plan.shown`: the scan's name, the column, and the index of its twin.
     shown: Mapping[int, tuple[str, str, int]]
     # For the staged files and what DuckDB spills, together.
@@ -35,7 +35,7 @@ class Job:
         likely_rows = BATCH_BYTES // (sum(it.row_bytes for it in loaded.values()) or 1)
         return results.answer(connection, checked, shown, likely_rows)
 
-    def _loaded(self, connection: "DuckDBPyConnection") -> Iterator[Table]:
+    def _loaded(self, connection: "DuckDBPyConnection") -> Iterator[TypedTable]:
         """A file is removed once it is loaded, and DuckDB may then use its room."""
         connection.execute(f"create schema {tables.SCHEMA}")
         staged = {file: file.stat().st_size for scan in self.scans for file in scan.files}

@@ -9,8 +9,8 @@ import pyarrow as pa
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, SourceFailed
 from gds.rows import Column, RowWriter
-from gds.services.federation.evaluation import Evaluation, Fetch, State
-from gds.services.federation.fetching.requests import Request
+from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
+from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.residual_filter import meeting
 from gds.services.federation.fetching.shortening import listed, shortened
 from gds.services.federation.predicates import ALWAYS
@@ -21,10 +21,10 @@ class _Enough(Exception):
     """The request's limit is reached."""
 
 
-class Attempt:
+class FetchAttempt:
     """It writes just the request's columns, of rows that are the fragment's, and no more than the limit."""
 
-    def __init__(self, evaluation: Evaluation, request: Request, replica: Replica, to: RowWriter) -> None:
+    def __init__(self, evaluation: Evaluation, request: FragmentRequest, replica: Replica, to: RowWriter) -> None:
         self._request, self._source, self._to = request, replica.source, to
         self._selection = request.selection(replica)
         self._columns: Sequence[Column] = ()
@@ -43,11 +43,11 @@ class Attempt:
             with suppress(_Enough):
                 self._source.read(self._selection, self, cancellation)
         except Exception:
-            self._fetch.state = State.STOPPED if cancellation.reason or self.refusal else State.FAILED
+            self._fetch.state = FetchState.STOPPED if cancellation.reason or self.refusal else FetchState.FAILED
             if self.refusal:
                 raise self.refusal from None
             raise
-        self._fetch.state = State.COMPLETED
+        self._fetch.state = FetchState.COMPLETED
 
     def begin(self, columns: Sequence[Column]) -> None:
         self._columns = columns
@@ -86,7 +86,7 @@ class Attempt:
         self.last_heard = time.monotonic()
 
 
-def unreadable(request: Request, causes: Sequence[str]) -> SourceFailed:
+def unreadable(request: FragmentRequest, causes: Sequence[str]) -> SourceFailed:
     what = f"fragment '{request.name}' of {request.table}" if request.name else f"table {request.table}"
     if causes := [*causes, *request.fragment.unfit]:
         return SourceFailed(f"No replica of the {what} can be read. {' '.join(causes)}")

@@ -13,7 +13,7 @@ from gds.errors import LimitExceeded
 from gds.rows import Column, schema_of
 
 
-class Folder:
+class StagingFolder:
     def __init__(self, path: Path, megabytes: int) -> None:
         self._path, self._megabytes = path, megabytes
         self._numbers = count()
@@ -37,8 +37,8 @@ class Folder:
             self._used -= size
 
 
-class File:
-    def __init__(self, folder: Folder, on_rows: Callable[[int], object]) -> None:
+class StagingFile:
+    def __init__(self, folder: StagingFolder, on_rows: Callable[[int], object]) -> None:
         """`on_rows` is told how many it has so far."""
         self._folder, self._on_rows = folder, on_rows
         self.path = folder.new_path()

@@ -11,7 +11,7 @@ from gds.rows import INTEGERS, Column, Kind, text_and_strays
 from gds.services.federation.fetching.residual_filter import unpadded
 from gds.services.federation.plan import KeyLink
 from gds.services.federation.predicates import ALWAYS, In, Predicate, all_of
-from gds.services.federation.type_families import TEXTS, Family, family_of
+from gds.services.federation.type_families import TEXTS, TypeFamily, family_of
 
 # A scan of more rows is large, and gives no keys.
 MOST_ROWS = 5000
@@ -46,7 +46,7 @@ def _kinds(link: KeyLink) -> Sequence[Kind]:
         next(it.sql_type for it in scan.relation.table.columns if it.name == name)
         for scan, name in ((link.scan, link.column), (link.to, link.to_column))
     )
-    if family_of(other) in (Family.INTEGER, Family.DECIMAL):
+    if family_of(other) in (TypeFamily.INTEGER, TypeFamily.DECIMAL):
         return INTEGERS
     return [Kind.TEXT] if family_of(other) in TEXTS and (not own or family_of(own) in TEXTS) else []
 

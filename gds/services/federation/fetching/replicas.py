@@ -13,8 +13,8 @@ from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, Terminated
 from gds.rows import RowWriter
 from gds.services.federation.evaluation import Evaluation
-from gds.services.federation.fetching.attempt import Attempt, unreadable
-from gds.services.federation.fetching.requests import Request
+from gds.services.federation.fetching.attempt import FetchAttempt, unreadable
+from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.schema import Replica
 
 LOAD_SECONDS = 1.0
@@ -22,14 +22,14 @@ LOAD_SECONDS = 1.0
 SILENT_SECONDS = 5.0
 
 
-class Draft(RowWriter, Protocol):
+class RestartableWriter(RowWriter, Protocol):
     def discard(self) -> None: ...
 
 
-AnyDraft = TypeVar("AnyDraft", bound=Draft)
+AnyDraft = TypeVar("AnyDraft", bound=RestartableWriter)
 
 
-class Replicas:
+class ReplicaReader:
     """For one evaluation, which asks each site for its load at most once."""
 
     def __init__(self, evaluation: Evaluation) -> None:
@@ -70,10 +70,10 @@ class Replicas:
             threading.Thread(target=ask, name="load", daemon=True).start()
         return self._loads[address]
 
-    def read(self, request: Request, new_draft: Callable[[], AnyDraft], cancellation: Cancellation) -> AnyDraft:
+    def read(self, request: FragmentRequest, new_draft: Callable[[], AnyDraft], cancellation: Cancellation) -> AnyDraft:
         """Each replica starts a draft of its own, and only a whole one is kept, so no row is lost or doubled."""
         untried = deque(self.ranked(request.fragment.replicas, cancellation))
-        running: dict[Future[None], tuple[Attempt, AnyDraft, Replica]] = {}
+        running: dict[Future[None], tuple[FetchAttempt, AnyDraft, Replica]] = {}
         causes = []
         try:
             with (
@@ -84,7 +84,7 @@ class Replicas:
                     heard = max((attempt.last_heard for attempt, *_ in running.values()), default=-math.inf)
                     patience = heard + SILENT_SECONDS - time.monotonic()
                     if untried and patience <= 0:
-                        attempt = Attempt(self._evaluation, request, untried[0], draft := new_draft())
+                        attempt = FetchAttempt(self._evaluation, request, untried[0], draft := new_draft())
                         running[threads.submit(attempt.run, racing)] = attempt, draft, untried.popleft()
                         continue
                     for ended in wait(running, patience if untried else None, FIRST_COMPLETED).done:

@@ -9,7 +9,7 @@ from gds.services.federation.schema import Fragment, Replica, Selection
 
 
 @dataclass(frozen=True)
-class Request:
+class FragmentRequest:
     """Equal requests have the same answer."""
 
     path: tuple[str, ...]
@@ -36,22 +36,22 @@ class Request:
         return Selection(replica.table, columns, predicate, limit, self.counted)
 
 
-def for_rows(scan: Scan, predicate: Predicate) -> list[Request]:
+def for_rows(scan: Scan, predicate: Predicate) -> list[FragmentRequest]:
     """One for each fragment that the predicate does not rule out."""
     parts = predicate.parts if isinstance(predicate, All) else [predicate]
     if any(isinstance(it, In) and not it.values for it in parts):
         return []
     return [
-        Request(scan.relation.path, it.name, it, scan.fetched, predicate, scan.limit)
+        FragmentRequest(scan.relation.path, it.name, it, scan.fetched, predicate, scan.limit)
         for it in scan.relation.fragments
         if it.predicate == ALWAYS or can_both_hold(predicate, it.predicate, scan.relation.table)
     ]
 
 
-def for_types(scan: Scan) -> Request:
+def for_types(scan: Scan) -> FragmentRequest:
     """Even a scan of no rows has columns, whose types any replica of any fragment can tell."""
     replicas = [replace(it, load=None) for fragment in scan.relation.fragments for it in fragment.replicas]
-    return Request(scan.relation.path, "", Fragment(replicas), scan.fetched, limit=0)
+    return FragmentRequest(scan.relation.path, "", Fragment(replicas), scan.fetched, limit=0)
 
 
 def columns_in(predicate: Predicate) -> list[str]:

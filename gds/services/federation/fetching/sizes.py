@@ -10,8 +10,8 @@ from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, Terminated
 from gds.rows import Column, text_and_strays
 from gds.services.federation.fetching import keys, requests
-from gds.services.federation.fetching.replicas import Replicas
-from gds.services.federation.fetching.requests import Request
+from gds.services.federation.fetching.replicas import ReplicaReader
+from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.plan import Scan
 from gds.services.federation.predicates import Predicate
 
@@ -20,9 +20,9 @@ COUNT_SECONDS = 1.0
 
 
 class Sizes:
-    def __init__(self, replicas: Replicas, threads: Executor, cancellation: Cancellation) -> None:
+    def __init__(self, replicas: ReplicaReader, threads: Executor, cancellation: Cancellation) -> None:
         self._replicas, self._threads, self._cancellation = replicas, threads, cancellation
-        self._known: dict[Request, int | None] = {}
+        self._known: dict[FragmentRequest, int | None] = {}
 
     def of(self, scans: Mapping[Scan, Predicate]) -> dict[Scan, int | None]:
         """The rows of each, as far as one past `keys.MOST_ROWS`. None is for a scan that cannot be counted soon."""
@@ -37,7 +37,7 @@ class Sizes:
         self._known.update(zip(new, self._threads.map(self._count, new), strict=True))
         return {scan: _total([self._known[it] for it in parts]) for scan, parts in asked.items()}
 
-    def _count(self, request: Request) -> int | None:
+    def _count(self, request: FragmentRequest) -> int | None:
         # The time of choosing a replica is not the count's.
         self._replicas.ranked(request.fragment.replicas, self._cancellation)
         try:

@@ -8,7 +8,7 @@ _REWRITTEN = ("date", "ifnull", "unlist")
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class BuiltinNames:
     keywords: frozenset[str]
     # Keywords, types and functions.
     taken: frozenset[str]
@@ -17,7 +17,7 @@ class Vocabulary:
 
 
 @cache
-def vocabulary() -> Vocabulary:
+def vocabulary() -> BuiltinNames:
     import duckdb
     from sqlglot.dialects import DuckDB
 
@@ -29,4 +29,4 @@ def vocabulary() -> Vocabulary:
     parsed = [*DuckDB.parser_class.FUNCTIONS, *DuckDB.parser_class.FUNCTION_PARSERS]
     names = [*(name for name, *_ in functions + types), *keywords, *parsed, *_REWRITTEN]
     volatile = frozenset(name for name, stability in functions if stability == "VOLATILE")
-    return Vocabulary(keywords, frozenset(name.lower() for name in names), volatile)
+    return BuiltinNames(keywords, frozenset(name.lower() for name in names), volatile)

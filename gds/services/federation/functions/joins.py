@@ -7,7 +7,7 @@ from itertools import takewhile
 from gds.resources.duckdb.names import folded
 from gds.services.federation.functions.token_tree import Node, conjuncts, outline, split, text_of, walk
 from gds.services.federation.planning.joins import INNER, kind_called
-from gds.services.federation.planning.scopes import Reach
+from gds.services.federation.planning.scopes import FilterScope
 
 _KINDS = {"natural", "left", "right", "full", "outer", "inner", "cross", "semi", "anti", "asof", "positional"}
 
@@ -39,7 +39,7 @@ def joins(tables: Sequence[Node], repeated: Collection[str], *, is_nested: bool)
         found.append(Join({it.word for it in kind}, head, conditions[0] if conditions else []))
         kind = next_kind
     for join in reversed(found):
-        if not (called := kind_called(join.kind)) or called.left is not Reach.ANY:
+        if not (called := kind_called(join.kind)) or called.left is not FilterScope.ANY:
             break
         # In WHERE, a bare name could also mean a column of a later table, and no longer one of an outer query.
         is_unclear = any(folded(it.text.strip('"')) in repeated or (is_nested and it.is_name) for it in _bare(join))

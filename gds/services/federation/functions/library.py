@@ -18,13 +18,13 @@ from gds.errors import (
 )
 from gds.markup import TYPES, Element, element
 from gds.services.federation.functions.builtin_names import vocabulary
-from gds.services.federation.functions.operation import Operation, Unusable
+from gds.services.federation.functions.operation import Operation, UnusableOperation
 from gds.services.federation.functions.simple_types import KINDS
 from gds.services.federation.functions.token_tree import calls, outline
 from gds.services.federation.functions.web import AS_TEXT, WebFunction, located
 from gds.transport.guard import Remotes
 
-Described = Operation | Unusable
+Described = Operation | UnusableOperation
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Entry:
 
 
 @dataclass(frozen=True)
-class Library:
+class FunctionLibrary:
     """As one caller may use it."""
 
     wsdls: Sequence[str]
@@ -126,7 +126,7 @@ class Library:
                 f"{name}() could be an operation of {' or '.join(it.wsdl for it in entries)}.",
                 hint=f"Write {' or '.join(full)}." if full else "Import only one of them.",
             )
-        if isinstance(operation := entry.operation, Unusable):
+        if isinstance(operation := entry.operation, UnusableOperation):
             raise SqlError(f"The operation {operation.name} of {entry.wsdl} is no function: {operation.reason}.")
         for wsdl, failure in failures.items():
             if key != entry.names[1] and self._may_use(wsdl):
@@ -150,7 +150,7 @@ class Library:
         attributes: dict[str, object] = {"service": operation.service, "operation": operation.name}
         names = [name for name in entry.names if len(named.get(name, ())) == 1]
         try:
-            if isinstance(operation, Unusable):
+            if isinstance(operation, UnusableOperation):
                 raise SqlError(operation.reason)
             if not names:
                 raise SqlError("its names are also those of other functions")

@@ -13,7 +13,7 @@ SOAP_12 = Namespace("http://www.w3.org/2003/05/soap-envelope")
 
 
 @dataclass(frozen=True)
-class Part:
+class MessagePart:
     tag: str
     # The local name of one of XML Schema's own types.
     type: str
@@ -25,7 +25,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Unusable:
+class UnusableOperation:
     service: str
     name: str
     reason: str
@@ -42,8 +42,8 @@ class Operation:
     # The tags of the elements around the parameters and the result. In the rpc style, the latter may have any.
     request_tag: str
     reply_tag: str | None
-    parameters: Sequence[Part]
-    result: Part
+    parameters: Sequence[MessagePart]
+    result: MessagePart
 
     def headers(self) -> dict[str, str]:
         if self.soap == SOAP:

@@ -16,7 +16,7 @@ from gds.core.settings import MEGABYTE
 from gds.errors import GdsError, LimitExceeded, SourceFailed
 from gds.markup import SOAP
 from gds.rows.formats.reading import child_process
-from gds.services.federation.functions.operation import SOAP_12, Operation, Part, Unusable
+from gds.services.federation.functions.operation import SOAP_12, MessagePart, Operation, UnusableOperation
 from gds.services.federation.functions.simple_types import KINDS
 from gds.services.federation.functions.web import located
 from gds.transport.guard import Remotes
@@ -28,16 +28,16 @@ _MOST_MEMORY_MEGABYTES = 768
 _VAGUE = (None, "anyType", "anySimpleType")
 
 
-def operations(url: str, remotes: Remotes, cancellation: Cancellation) -> list[Operation | Unusable]:
+def operations(url: str, remotes: Remotes, cancellation: Cancellation) -> list[Operation | UnusableOperation]:
     """Where several ports of a service offer one, the first that can be called."""
-    bounds = child_process.Bounds(cancellation, _MOST_MEMORY_MEGABYTES)
+    bounds = child_process.DecoderLimits(cancellation, _MOST_MEMORY_MEGABYTES)
     (found,) = child_process.decoded(partial(_read, url), _Loader(remotes, cancellation), bounds)
     return list(found)
 
 
 def _read(url: str, loader: Any) -> Iterator[child_process.Decoded]:
     """In the capped process: zeep expands groups that refer to groups, so a few kilobytes can take any memory."""
-    found: dict[tuple[str, str], Operation | Unusable] = {}
+    found: dict[tuple[str, str], Operation | UnusableOperation] = {}
     try:
         # Given a name, zeep might take it for a file's.
         document = Document(BytesIO(loader.load(url)), loader, url, Settings(forbid_dtd=True))
@@ -75,7 +75,7 @@ class _Loader:
         return bytes(content)
 
 
-def _each(document: Any) -> Iterator[Operation | Unusable]:
+def _each(document: Any) -> Iterator[Operation | UnusableOperation]:
     for service in document.services.values():
         for port in service.ports.values():
             if type(port.binding) in (Soap11Binding, Soap12Binding):
@@ -83,7 +83,7 @@ def _each(document: Any) -> Iterator[Operation | Unusable]:
                     try:
                         yield _operation(service.name, port, operation)
                     except ValueError as reason:
-                        yield Unusable(service.name, name, str(reason))
+                        yield UnusableOperation(service.name, name, str(reason))
 
 
 def _operation(service: str, port: Any, operation: Any) -> Operation:
@@ -103,7 +103,7 @@ def _operation(service: str, port: Any, operation: Any) -> Operation:
     return Operation(service, operation.name, url, soap, action, request_tag, reply_tag, parameters, results[0])
 
 
-def _parts(message: Any, role: str) -> list[Part]:
+def _parts(message: Any, role: str) -> list[MessagePart]:
     body = message and message.body
     if body is None or message._is_body_wrapped or not isinstance(body.type, xsd.ComplexType):
         raise ValueError("it is neither document/literal wrapped nor rpc")
@@ -112,7 +112,7 @@ def _parts(message: Any, role: str) -> list[Part]:
     return [part for _, content in body.type.elements_nested for part in _flattened(content, role)]
 
 
-def _flattened(content: Any, role: str) -> Iterator[Part]:
+def _flattened(content: Any, role: str) -> Iterator[MessagePart]:
     if isinstance(content, xsd.Sequence | xsd.All) and content.max_occurs == 1:
         for member in content:
             yield from _flattened(member, role)
@@ -127,4 +127,4 @@ def _flattened(content: Any, role: str) -> Iterator[Part]:
     if name not in KINDS:
         problem = f"is an xsd:{name}, which has no SQL type here" if name not in _VAGUE else "is not of a simple type"
         raise ValueError(f"its {role} '{content.name}' {problem}")
-    yield Part(content.qname.text, name, content.min_occurs == 0)
+    yield MessagePart(content.qname.text, name, content.min_occurs == 0)

@@ -14,9 +14,19 @@ from sqlglot.tokenizer_core import TokenType
 from gds.resources.duckdb.names import folded
 from gds.resources.relational import Parameter
 from gds.services.federation.planning import joins, selects
-from gds.services.federation.planning.parsing import Reading, has_only
-from gds.services.federation.planning.pushdown import Answer, Pushing
-from gds.services.federation.planning.scopes import Columns, Defeated, Field, Need, Origin, Reach, Scope, Side, joined
+from gds.services.federation.planning.parsing import ParsedQuery, has_only
+from gds.services.federation.planning.pushdown import Pushdown, ResultFacts
+from gds.services.federation.planning.scopes import (
+    CannotAnalyse,
+    Columns,
+    Field,
+    FieldOrigin,
+    FilterScope,
+    JoinSide,
+    NameScope,
+    TableNeeds,
+    joined,
+)
 from gds.services.federation.planning.selects import PLAIN
 from gds.services.federation.planning.table_references import outline
 
@@ -25,7 +35,7 @@ _LATE_CLAUSES = ("group", "having", "qualify", "windows", "distinct", "order", "
 
 
 @dataclass(frozen=True)
-class Item:
+class SelectItem:
     """One entry of a select list, and the fields that it gives. Those of a star or a column are the FROM's own."""
 
     node: exp.Expr
@@ -34,10 +44,12 @@ class Item:
 
 
 class Analysis:
-    def __init__(self, reading: Reading, needs: Mapping[str, Need], parameters: Mapping[str, Parameter]) -> None:
+    def __init__(
+        self, reading: ParsedQuery, needs: Mapping[str, TableNeeds], parameters: Mapping[str, Parameter]
+    ) -> None:
         """Raises Defeated. The columns that the outermost SELECT only lists are left for the caller to use."""
-        self.pushing = Pushing(parameters)
-        self.items: Sequence[Item] = ()
+        self.pushing = Pushdown(parameters)
+        self.items: Sequence[SelectItem] = ()
         # Names without a table. Besides a column, one may mean an entry of the select list.
         self.bare_names: set[str] = set()
         self._reading, self._needs, self._unseen = reading, needs, set(needs)
@@ -51,7 +63,7 @@ class Analysis:
         if not self.items:
             columns.use()
         if self._unseen:
-            raise Defeated
+            raise CannotAnalyse
         strays = self._strays()
         self.bare_names |= strays
         self.takes_whole_rows = any(alias in strays for alias, _ in self._tables)
@@ -63,11 +75,11 @@ class Analysis:
     def _survey(self) -> None:
         for node in self._reading.tree.walk():
             if isinstance(node, exp.Columns | exp.PositionalColumn | exp.Pivot):
-                raise Defeated
+                raise CannotAnalyse
             if isinstance(node, exp.Star):
                 holder = node.parent.parent if isinstance(node.parent, exp.Column) else node.parent
                 if not isinstance(holder, exp.Select) and not isinstance(node.parent, exp.Count):
-                    raise Defeated
+                    raise CannotAnalyse
             elif isinstance(node, exp.TableAlias):
                 self._account([node.this, *node.columns])
             elif isinstance(node, exp.Alias):
@@ -87,7 +99,7 @@ class Analysis:
             and following.token_type not in (TokenType.L_PAREN, TokenType.STRING)
         }
 
-    def _query(self, node: exp.Expr, outer: Scope | None) -> Answer:
+    def _query(self, node: exp.Expr, outer: NameScope | None) -> ResultFacts:
         for cte in node.args["with_"].expressions if node.args.get("with_") else ():
             # The engine may hold all of a CTE's rows, with every column.
             (columns := self._query(cte.this, None).columns).use()
@@ -97,27 +109,27 @@ class Analysis:
         if isinstance(node, exp.Subquery) and has_only(node, "this", "alias", "joins", "with_", "sample"):
             return self._query(node.this, outer)
         if not isinstance(node, exp.SetOperation | exp.Subquery):
-            self._expressions(node.iter_expressions(), Scope(Side(), outer))
-            return Answer(Columns(is_whole=False))
+            self._expressions(node.iter_expressions(), NameScope(JoinSide(), outer))
+            return ResultFacts(Columns(is_whole=False))
         # A set operation gives its branches one type, and that would change what a comparison means.
         branches: list[Columns] = []
         while not branches or (isinstance(node, exp.SetOperation) and not node.args.get("with_")):
             branches.append(self._query(node.expression, outer).columns if node.expression else Columns())
             rest = [it for it in node.iter_expressions() if it.arg_key in _LATE_CLAUSES]
-            self._expressions(rest, Scope(Side(columns=Columns(is_whole=False)), None))
+            self._expressions(rest, NameScope(JoinSide(columns=Columns(is_whole=False)), None))
             if node.args.get("by_name"):
                 branches.append(Columns(is_whole=False))
             node = node.this
         first = self._query(node, outer).columns
         (everything := joined([first, *branches])).use()
-        return Answer(Columns([Field(it.name) for it in first.fields], everything.is_whole))
+        return ResultFacts(Columns([Field(it.name) for it in first.fields], everything.is_whole))
 
-    def _select(self, select: exp.Select, outer: Scope | None) -> Answer:
+    def _select(self, select: exp.Select, outer: NameScope | None) -> ResultFacts:
         if not has_only(select, *PLAIN, "joins", "where", *_LATE_CLAUSES):
-            raise Defeated
+            raise CannotAnalyse
         first = select.args.get("from_")
-        side = self._from(first.this, select.args.get("joins") or (), outer) if first else Side()
-        scope = Scope(side, outer, frozenset(folded(it.alias) for it in select.expressions if it.alias))
+        side = self._from(first.this, select.args.get("joins") or (), outer) if first else JoinSide()
+        scope = NameScope(side, outer, frozenset(folded(it.alias) for it in select.expressions if it.alias))
         equal = []
         if where := select.args.get("where"):
             self._expressions([where], scope)
@@ -131,34 +143,34 @@ class Analysis:
         for item in items if select is not self._reading.tree else ():
             if not item.node.is_star or not has_only(select, *PLAIN, "joins", "where", "limit", "offset"):
                 item.columns.use()
-        reach = Reach.ANY if selects.passes_conditions(select) else Reach.NONE
+        reach = FilterScope.ANY if selects.passes_conditions(select) else FilterScope.NONE
         fields = [
-            Field(item.label or it.name, it.origin, min(it.reach, reach) if it in side.fields else Reach.NONE)
+            Field(item.label or it.name, it.origin, min(it.reach, reach) if it in side.fields else FilterScope.NONE)
             for item in items
             for it in item.columns.fields
         ]
         pairs = [(a, b) for pair in equal for a, b in (pair, pair[::-1]) if a in side.fields and b not in side.fields]
         is_row_for_row = selects.only_lists(select) and has_only(select, *PLAIN, "joins", "where", "limit", "distinct")
         columns = Columns(fields, all(it.columns.is_whole for it in items))
-        return Answer(columns, pairs if is_row_for_row else ())
+        return ResultFacts(columns, pairs if is_row_for_row else ())
 
-    def _item(self, node: exp.Expr, scope: Scope) -> Item:
+    def _item(self, node: exp.Expr, scope: NameScope) -> SelectItem:
         if isinstance(node, exp.Star | exp.Column) and node.is_star:
-            return Item(node, None, self._star(node, scope))
+            return SelectItem(node, None, self._star(node, scope))
         inner = node.unalias()
         while isinstance(inner, exp.Paren):
             inner = inner.this
         name = node.alias if isinstance(node, exp.Alias) else inner.name if selects.is_named(inner) else ""
         if isinstance(inner, exp.Column) and (found := scope.resolve(inner)):
             self._account(inner.parts)
-            return Item(node, folded(name), Columns([found]))
+            return SelectItem(node, folded(name), Columns([found]))
         self._expressions([node], scope)
         # Unnesting a struct gives a column for each of its fields.
         spreads = any(selects.unnests(it) for it in node.walk(prune=lambda it: isinstance(it, _QUERIES)))
         label = None if spreads else folded(name) or None
-        return Item(node, label, Columns([Field(label)], is_whole=not spreads))
+        return SelectItem(node, label, Columns([Field(label)], is_whole=not spreads))
 
-    def _star(self, node: exp.Star | exp.Column, scope: Scope) -> Columns:
+    def _star(self, node: exp.Star | exp.Column, scope: NameScope) -> Columns:
         star, columns = node, scope.side.columns
         if isinstance(node, exp.Column):
             if len(node.parts) != 2 or len(tables := scope.side.called(folded(node.table))) != 1:
@@ -175,7 +187,7 @@ class Analysis:
         names = {folded(it.name) for it in left_out}
         return Columns([it for it in columns.fields if it.name not in names], columns.is_whole)
 
-    def _expressions(self, nodes: Iterable[exp.Expr], scope: Scope) -> None:
+    def _expressions(self, nodes: Iterable[exp.Expr], scope: NameScope) -> None:
         waiting = list(nodes)
         while waiting:
             if isinstance(node := waiting.pop(), _QUERIES):
@@ -189,30 +201,30 @@ class Analysis:
                 self._account(node.parts)
                 self.bare_names.update([] if node.table else [folded(node.name)])
 
-    def _from(self, first: exp.Expr, rest: Sequence[exp.Join], outer: Scope | None) -> Side:
+    def _from(self, first: exp.Expr, rest: Sequence[exp.Join], outer: NameScope | None) -> JoinSide:
         """A comma binds less tightly than a JOIN. Anything may name the columns of what stands before it."""
-        done, left = Side(), self._nested(first, outer)
+        done, left = JoinSide(), self._nested(first, outer)
         for join in rest:
             if joins.is_comma(join):
                 done += left
-                left = self._nested(join.this, Scope(done, outer))
+                left = self._nested(join.this, NameScope(done, outer))
             else:
-                left = self._join(join, left, Scope(done, outer))
+                left = self._join(join, left, NameScope(done, outer))
         return done + left
 
-    def _nested(self, node: exp.Expr, outer: Scope | None) -> Side:
+    def _nested(self, node: exp.Expr, outer: NameScope | None) -> JoinSide:
         side = self._table(node, outer)
         for join in node.args.get("joins") or ():
             if joins.is_comma(join):
-                raise Defeated
+                raise CannotAnalyse
             side = self._join(join, side, outer)
         return side
 
-    def _join(self, join: exp.Join, left: Side, outer: Scope | None) -> Side:
-        kind, right = joins.kind_of(join), self._nested(join.this, Scope(left, outer))
+    def _join(self, join: exp.Join, left: JoinSide, outer: NameScope | None) -> JoinSide:
+        kind, right = joins.kind_of(join), self._nested(join.this, NameScope(left, outer))
         removable = {it for name in kind.filters for it in (left if name == "left" else right).fields}
         if on := join.args.get("on"):
-            self._expressions([on], scope := Scope(left + right, outer))
+            self._expressions([on], scope := NameScope(left + right, outer))
             self.pushing.condition(on, scope, removable)
         self._account(join.args.get("using") or ())
         for first, second in (pairs := joins.shared(join, left, right)):
@@ -220,36 +232,38 @@ class Analysis:
             self.pushing.equate(first, second, removable)
         return joins.result(join, left, right, pairs)
 
-    def _table(self, node: exp.Expr, outer: Scope | None) -> Side:
+    def _table(self, node: exp.Expr, outer: NameScope | None) -> JoinSide:
         inner, alias = node.this, node.alias
         if isinstance(node, exp.Subquery) and not selects.is_a_query(inner):
             side = self._nested(inner, outer)
             if not alias:
                 return side
-            raise Defeated
+            raise CannotAnalyse
         if isinstance(node, exp.Table) and isinstance(inner, exp.Identifier):
             self._account(node.parts)
             columns, alias = self._named(node), alias or node.name
         elif isinstance(node, exp.Subquery) or (isinstance(node, exp.Lateral) and selects.is_a_query(inner)):
             columns = self._query(node if isinstance(node, exp.Subquery) else inner, outer).columns
         else:
-            self._expressions((it for it in node.iter_expressions() if it.arg_key != "joins"), Scope(Side(), outer))
+            self._expressions(
+                (it for it in node.iter_expressions() if it.arg_key != "joins"), NameScope(JoinSide(), outer)
+            )
             columns = Columns(is_whole=False)
         table = (folded(alias), columns.renamed(node.alias_column_names))
         self._tables.append(table)
-        return Side([table], table[1])
+        return JoinSide([table], table[1])
 
     def _named(self, table: exp.Table) -> Columns:
         if cte := self._cte_of.get(id(table)):
             columns = self._ctes.get(id(cte), Columns(is_whole=False)).renamed([])
-            columns.narrow(Reach.ANY if self._readers[id(cte)] == 1 else Reach.NONE)
+            columns.narrow(FilterScope.ANY if self._readers[id(cte)] == 1 else FilterScope.NONE)
             return columns
         self._unseen.discard(table.name)
         need = self._needs[table.name]
-        origins = [Origin(need, it.name, it.sql_type) for it in need.relation.table.columns]
-        return Columns([Field(folded(it.column), it, Reach.ANY, is_scanned=True) for it in origins])
+        origins = [FieldOrigin(need, it.name, it.sql_type) for it in need.relation.table.columns]
+        return Columns([Field(folded(it.column), it, FilterScope.ANY, is_scanned=True) for it in origins])
 
-    def _limit(self, select: exp.Select, side: Side) -> None:
+    def _limit(self, select: exp.Select, side: JoinSide) -> None:
         if not (
             has_only(select, *PLAIN, "limit", "offset") and selects.only_lists(select) and selects.table_of(select)
         ):

@@ -9,10 +9,10 @@ from gds.resources.duckdb.names import folded
 from gds.resources.relational import quoted
 from gds.services.federation.functions.token_tree import select_list
 from gds.services.federation.planning import selects
-from gds.services.federation.planning.parsing import Edit, Reading, edited
+from gds.services.federation.planning.parsing import Edit, ParsedQuery, edited
 
 
-def labelled(reading: Reading, functions: Collection[str], mark: str) -> str:
+def labelled(reading: ParsedQuery, functions: Collection[str], mark: str) -> str:
     """The SQL with a label on each entry of its select list that names a table or calls one of the functions."""
 
     def is_edited(node: exp.Expr) -> bool:

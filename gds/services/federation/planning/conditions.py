@@ -8,10 +8,10 @@ from sqlglot import exp
 
 from gds.errors import SqlError
 from gds.resources.relational import Parameter, Untyped
-from gds.services.federation.planning.constants import Constant, Roughly, constant, number
+from gds.services.federation.planning.constants import Constant, ValueRange, constant, number
 from gds.services.federation.planning.parsing import has_only, operands, read
 from gds.services.federation.predicates import ALWAYS, Compare, In, IsNull, Operator, Predicate, all_of, either
-from gds.services.federation.type_families import NUMBERS, Family, within
+from gds.services.federation.type_families import NUMBERS, TypeFamily, within
 
 _SIGNS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -35,7 +35,7 @@ def parse_condition(condition: str) -> Predicate:
 @dataclass(frozen=True)
 class Conditions:
     # What the predicate calls a column, and its family. None if it may not speak of that one.
-    column: Callable[[exp.Column], tuple[str, Family | None] | None]
+    column: Callable[[exp.Column], tuple[str, TypeFamily | None] | None]
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     # Is told of each part that no predicate says exactly.
     inexact: Callable[[exp.Expr], Predicate] = lambda _: ALWAYS
@@ -59,7 +59,7 @@ class Conditions:
             return IsNull(column[0], negated != bool(node.args.get("negate")))
         return self.inexact(node)
 
-    def _column(self, node: exp.Expr) -> tuple[str, Family | None] | None:
+    def _column(self, node: exp.Expr) -> tuple[str, TypeFamily | None] | None:
         while isinstance(node, exp.Paren):
             node = node.this
         return self.column(node) if isinstance(node, exp.Column) and not node.is_star else None
@@ -68,7 +68,7 @@ class Conditions:
         low, high = node.args["low"], node.args["high"]
         values = [constant(it, self.parameters) for it in (low, high)]
         # All three get one type, so an end that is a double or has a collation changes the other comparison.
-        is_rough = any(it is None or isinstance(it, Roughly) for it in values)
+        is_rough = any(it is None or isinstance(it, ValueRange) for it in values)
         if is_rough and any(isinstance(it, int | Decimal | str) for it in values):
             return self.inexact(node)
         ends = [("<", low), (">", high)] if negated else [(">=", low), ("<=", high)]
@@ -82,8 +82,8 @@ class Conditions:
         # The engine gives a whole list one type, so each value would change what the others mean.
         if None in values or len({isinstance(it, str) for it in values}) > 1:
             return self.inexact(node)
-        ranges = [(it.low, it.high) if isinstance(it, Roughly) else (it, it) for it in values if it is not None]
-        if any(isinstance(it, Roughly) for it in values):
+        ranges = [(it.low, it.high) if isinstance(it, ValueRange) else (it, it) for it in values if it is not None]
+        if any(isinstance(it, ValueRange) for it in values):
             self.inexact(node)
             if len(values) > 1:
                 return ALWAYS
@@ -91,7 +91,7 @@ class Conditions:
             return within(In(name, ()), ranges)
         return all_of(within(Compare(name, _OPERATORS[sign], it[0]), [it]) for it in ranges)
 
-    def _value(self, node: exp.Expr, family: Family | None) -> Constant:
+    def _value(self, node: exp.Expr, family: TypeFamily | None) -> Constant:
         value = constant(node, self.parameters)
         if isinstance(value, Untyped):
             return number(value) if family in NUMBERS else str(value)

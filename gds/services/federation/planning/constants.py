@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 from sqlglot import exp
 
-from gds.resources.relational import Cell, Parameter
+from gds.resources.relational import Parameter, RowParameter
 from gds.services.federation.predicates import Value
-from gds.services.federation.type_families import Family, around, days_around
+from gds.services.federation.type_families import TypeFamily, around, days_around
 
 _MOST_DIGITS = 38
 _EXACT = Context(2 * _MOST_DIGITS + 2)
@@ -24,7 +24,7 @@ _DEEPEST = 20
 
 
 @dataclass(frozen=True)
-class Roughly:
+class ValueRange:
     """A double or a timestamp, which lies between these."""
 
     low: Value
@@ -32,7 +32,7 @@ class Roughly:
 
 
 # None is anything else, NULL included.
-Constant: TypeAlias = Value | Roughly | None
+Constant: TypeAlias = Value | ValueRange | None
 
 
 def constant(node: exp.Expr, parameters: Mapping[str, Parameter], depth: int = 0) -> Constant:
@@ -50,7 +50,7 @@ def constant(node: exp.Expr, parameters: Mapping[str, Parameter], depth: int = 0
             return _negated(inner(node.this))
         case exp.Cast() if isinstance(text := inner(node.this), str) and (days := days_around(text)):
             if node.to.is_type(exp.DType.DATE, *_MOMENTS):
-                return days[0] if days[0] == days[1] else Roughly(*days)
+                return days[0] if days[0] == days[1] else ValueRange(*days)
         case exp.Add() | exp.Sub():
             sign, left, step = 1 if isinstance(node, exp.Add) else -1, inner(node.this), node.expression
             if isinstance(left, date) and isinstance(step, exp.Interval):
@@ -74,14 +74,14 @@ def number(text: str) -> Constant:
 
 
 def _double(value: Decimal) -> Constant:
-    return Roughly(*around(value, Family.DOUBLE)) if value.is_finite() and abs(value) < 10**30 else None
+    return ValueRange(*around(value, TypeFamily.DOUBLE)) if value.is_finite() and abs(value) < 10**30 else None
 
 
 def _of_parameter(parameter: Parameter) -> Constant:
     match parameter:
         case None | bool() | bytes():
             return None
-        case Cell():
+        case RowParameter():
             return parameter.text
         case float():
             return _double(Decimal(parameter))
@@ -91,8 +91,8 @@ def _of_parameter(parameter: Parameter) -> Constant:
 
 
 def _negated(value: Constant) -> Constant:
-    if isinstance(value, Roughly) and isinstance(value.low, Decimal) and isinstance(value.high, Decimal):
-        return Roughly(-value.high, -value.low)
+    if isinstance(value, ValueRange) and isinstance(value.low, Decimal) and isinstance(value.high, Decimal):
+        return ValueRange(-value.high, -value.low)
     return value.copy_negate() if isinstance(value, Decimal) else -value if isinstance(value, int) else None
 
 

@@ -7,37 +7,37 @@ from sqlglot import exp
 
 from gds.resources.duckdb.names import folded
 from gds.services.federation.planning.parsing import has_only
-from gds.services.federation.planning.scopes import Columns, Defeated, Field, Reach, Side
+from gds.services.federation.planning.scopes import CannotAnalyse, Columns, Field, FilterScope, JoinSide
 
 _BOTH = ("left", "right")
 
 
 @dataclass(frozen=True)
-class Kind:
+class JoinKind:
     # The sides whose rows do not matter unless they meet the join's own condition.
     filters: Collection[str] = ()
     # How far a later condition reaches into each side.
-    left: Reach = Reach.ANY
-    right: Reach = Reach.ANY
+    left: FilterScope = FilterScope.ANY
+    right: FilterScope = FilterScope.ANY
     shows_right: bool = True
 
 
-INNER = Kind(_BOTH)
+INNER = JoinKind(_BOTH)
 # By their words, in the alphabet's order. ASOF takes the nearest row that is there, and POSITIONAL counts rows.
 _KINDS = {
     "": INNER,
-    "left": Kind(["right"], right=Reach.STRICT),
-    "right": Kind(["left"], left=Reach.STRICT),
-    "full": Kind((), Reach.STRICT, Reach.STRICT),
-    "semi": Kind(_BOTH, shows_right=False),
-    "anti": Kind(["right"], shows_right=False),
-    "asof": Kind(right=Reach.NONE),
-    "asof left": Kind(right=Reach.NONE),
-    "positional": Kind((), Reach.NONE, Reach.NONE),
+    "left": JoinKind(["right"], right=FilterScope.STRICT),
+    "right": JoinKind(["left"], left=FilterScope.STRICT),
+    "full": JoinKind((), FilterScope.STRICT, FilterScope.STRICT),
+    "semi": JoinKind(_BOTH, shows_right=False),
+    "anti": JoinKind(["right"], shows_right=False),
+    "asof": JoinKind(right=FilterScope.NONE),
+    "asof left": JoinKind(right=FilterScope.NONE),
+    "positional": JoinKind((), FilterScope.NONE, FilterScope.NONE),
 }
 
 
-def kind_called(words: Iterable[str]) -> Kind | None:
+def kind_called(words: Iterable[str]) -> JoinKind | None:
     """By the keywords before JOIN."""
     return _KINDS.get(" ".join(sorted({it.lower() for it in words} - {"", "natural", "inner", "outer", "cross"})))
 
@@ -46,27 +46,27 @@ def is_comma(join: exp.Join) -> bool:
     return has_only(join, "this")
 
 
-def kind_of(join: exp.Join) -> Kind:
+def kind_of(join: exp.Join) -> JoinKind:
     kind = kind_called([join.method, join.kind, join.side])
     if not kind or not has_only(join, "this", "on", "using", "method", "kind", "side"):
-        raise Defeated
+        raise CannotAnalyse
     return kind
 
 
-def shared(join: exp.Join, left: Side, right: Side) -> list[tuple[Field, Field]]:
+def shared(join: exp.Join, left: JoinSide, right: JoinSide) -> list[tuple[Field, Field]]:
     """The columns that USING or NATURAL compares."""
     names = [folded(it.name) for it in join.args.get("using") or ()]
     if join.method == "NATURAL":
         if left.columns.has_unknown_names or right.columns.has_unknown_names:
-            raise Defeated
+            raise CannotAnalyse
         names = [it.name for it in left.columns.fields if it.name and right.columns.named(it.name)]
     pairs = [(left.columns.named(name), right.columns.named(name)) for name in names]
     if any(len(it) != 1 for pair in pairs for it in pair):
-        raise Defeated
+        raise CannotAnalyse
     return [(first, second) for (first,), (second,) in pairs]
 
 
-def result(join: exp.Join, left: Side, right: Side, pairs: Sequence[tuple[Field, Field]]) -> Side:
+def result(join: exp.Join, left: JoinSide, right: JoinSide, pairs: Sequence[tuple[Field, Field]]) -> JoinSide:
     kind = kind_of(join)
     left.narrow(kind.left)
     right.narrow(kind.right)
@@ -77,4 +77,4 @@ def result(join: exp.Join, left: Side, right: Side, pairs: Sequence[tuple[Field,
     dropped = {second for _, second in pairs}
     both = left + right
     fields = [merged.get(it, it) for it in both.columns.fields if it not in dropped]
-    return Side(both.tables, Columns(fields, both.columns.is_whole))
+    return JoinSide(both.tables, Columns(fields, both.columns.is_whole))

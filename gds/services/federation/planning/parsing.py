@@ -27,13 +27,13 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedQuery:
     sql: str
     tokens: list[Token]
     tree: exp.Expr
 
 
-def read(sql: str) -> Reading:
+def read(sql: str) -> ParsedQuery:
     dialect = Dialect.get_or_raise("duckdb")
     try:
         tokens = dialect.tokenize(plain := _without_comments(sql))
@@ -51,7 +51,7 @@ def read(sql: str) -> Reading:
         ) from None
     if len(trees) != 1 or trees[0] is None:
         raise SqlError("The SQL is not one query.")
-    return Reading(sql, tokens, trees[0])
+    return ParsedQuery(sql, tokens, trees[0])
 
 
 def _without_comments(sql: str) -> str:

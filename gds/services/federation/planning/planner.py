@@ -14,14 +14,14 @@ from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement
 from gds.services.federation.functions.base import Function
 from gds.services.federation.functions.deferred_calls import fenced
-from gds.services.federation.plan import KeyLink, Plan, Scan, Shown
+from gds.services.federation.plan import FederatedPlan, KeyLink, Scan, ShownColumn
 from gds.services.federation.planning.analysis import Analysis
 from gds.services.federation.planning.column_labels import labelled
-from gds.services.federation.planning.parsing import Reading, edited, has_only, read, spelled_out
-from gds.services.federation.planning.scan_names import Scanning, repeated_names, scanning
-from gds.services.federation.planning.scopes import Defeated, Need, Origin
+from gds.services.federation.planning.parsing import ParsedQuery, edited, has_only, read, spelled_out
+from gds.services.federation.planning.scan_names import ScanNames, repeated_names, scanning
+from gds.services.federation.planning.scopes import CannotAnalyse, FieldOrigin, TableNeeds
 from gds.services.federation.planning.selects import table_of
-from gds.services.federation.planning.shadow_columns import Twins, refuse_confusable, twins_of
+from gds.services.federation.planning.shadow_columns import ShadowColumns, refuse_confusable, twins_of
 from gds.services.federation.predicates import ALWAYS, all_of
 from gds.services.federation.schema import Relation
 
@@ -36,7 +36,7 @@ def cut(
     *,
     push_down: bool = True,
     most_scans: int = MOST_SCANS,
-) -> Plan:
+) -> FederatedPlan:
     """Without `push_down`, every row of each table is fetched."""
     mark = f"$p{secrets.token_hex(4)}_"
     sql = spelled_out(statement.filled(f" {mark}{index} " for index in range(len(parameters))))
@@ -61,32 +61,34 @@ def cut(
         for need in needs
     }
     places = {it: len(twins.labels) + index for index, it in enumerate(twins.names)}
-    return Plan(
+    return FederatedPlan(
         edited(reading.sql, twins.edits),
         mark,
         parameters,
         list(scans.values()),
         [KeyLink(scans[keys.need], keys.column, scans[to.need], to.column) for keys, to in links if push_down],
-        {index: Shown(scans[it.need], it.column, places[it]) for index, it in twins.shown.items()},
+        {index: ShownColumn(scans[it.need], it.column, places[it]) for index, it in twins.shown.items()},
         called,
         _verbatim(reading.tree, list(scans.values()), twins),
     )
 
 
 def _analysed(
-    reading: Reading, scanned: Scanning, parameters: Mapping[str, Parameter]
-) -> tuple[list[Need], Twins, list[tuple[Origin, Origin]]]:
-    needs = {name: Need(name, relation) for name, relation in scanned.relations.items()}
+    reading: ParsedQuery, scanned: ScanNames, parameters: Mapping[str, Parameter]
+) -> tuple[list[TableNeeds], ShadowColumns, list[tuple[FieldOrigin, FieldOrigin]]]:
+    needs = {name: TableNeeds(name, relation) for name, relation in scanned.relations.items()}
     try:
         analysis = Analysis(reading, needs, parameters)
         analysis.pushing.carry()
         return list(needs.values()), twins_of(reading, analysis, scanned.prefix), list(analysis.pushing.links)
-    except (Defeated, RecursionError):
-        whole = [Need(name, it, {each.name for each in it.table.columns}) for name, it in scanned.relations.items()]
-        return whole, Twins(), []
+    except (CannotAnalyse, RecursionError):
+        whole = [
+            TableNeeds(name, it, {each.name for each in it.table.columns}) for name, it in scanned.relations.items()
+        ]
+        return whole, ShadowColumns(), []
 
 
-def _verbatim(tree: exp.Expr, scans: Sequence[Scan], twins: Twins) -> list[tuple[str, str]] | None:
+def _verbatim(tree: exp.Expr, scans: Sequence[Scan], twins: ShadowColumns) -> list[tuple[str, str]] | None:
     if len(scans) != 1 or not twins.shown or len(twins.shown) < len(twins.labels):
         return None
     limit = ["limit"] if scans[0].limit is not None else []

@@ -8,17 +8,17 @@ from sqlglot import exp
 from gds.resources.relational import Parameter
 from gds.services.federation.planning.conditions import Conditions
 from gds.services.federation.planning.parsing import has_only, operands
-from gds.services.federation.planning.scopes import Columns, Field, Need, Origin, Reach, Scope
+from gds.services.federation.planning.scopes import Columns, Field, FieldOrigin, FilterScope, NameScope, TableNeeds
 from gds.services.federation.predicates import ALWAYS, IsNull, Predicate, Test, all_of, rewritten
-from gds.services.federation.type_families import Family
+from gds.services.federation.type_families import TypeFamily
 
-_EXACT_NUMBERS = {Family.INTEGER, Family.DECIMAL}
+_EXACT_NUMBERS = {TypeFamily.INTEGER, TypeFamily.DECIMAL}
 # How many joins a predicate is carried over.
 _MOST_JOINS = 4
 
 
 @dataclass
-class Answer:
+class ResultFacts:
     """What is known of a query's result."""
 
     columns: Columns
@@ -27,14 +27,14 @@ class Answer:
 
 
 @dataclass
-class Pushing:
+class Pushdown:
     parameters: Mapping[str, Parameter]
     # Of each subquery in an expression, by id.
-    answers: dict[int, Answer] = field(default_factory=dict)
+    answers: dict[int, ResultFacts] = field(default_factory=dict)
     # A row of the second can matter only if it equals one of the first.
-    links: dict[tuple[Origin, Origin], None] = field(default_factory=dict)
+    links: dict[tuple[FieldOrigin, FieldOrigin], None] = field(default_factory=dict)
 
-    def condition(self, node: exp.Expr, scope: Scope, removable: Collection[Field]) -> list[tuple[Field, Field]]:
+    def condition(self, node: exp.Expr, scope: NameScope, removable: Collection[Field]) -> list[tuple[Field, Field]]:
         """No row of those fields matters unless the condition is true of it. Gives the fields that are then equal."""
         equal = []
         for conjunct in operands(node, exp.And):
@@ -58,8 +58,8 @@ class Pushing:
                     carried = _about(all_of(keys.need.predicates), keys.column, to.column)
                     to.need.predicates[:] = [all_of([*to.need.predicates, carried])]
 
-    def _predicates(self, conjunct: exp.Expr, scope: Scope, removable: Collection[Field]) -> None:
-        reached: dict[Need, dict[int, Field]] = {}
+    def _predicates(self, conjunct: exp.Expr, scope: NameScope, removable: Collection[Field]) -> None:
+        reached: dict[TableNeeds, dict[int, Field]] = {}
         for node in conjunct.walk(prune=lambda it: isinstance(it, exp.Query)):
             it = scope.resolve(node) if isinstance(node, exp.Column) else None
             if it and it.origin and it.reach and it in removable:
@@ -68,16 +68,16 @@ class Pushing:
             need.predicates.append(self._predicate(conjunct, fields))
 
     def _predicate(self, conjunct: exp.Expr, fields: Mapping[int, Field]) -> Predicate:
-        def column(node: exp.Column) -> tuple[str, Family | None] | None:
+        def column(node: exp.Column) -> tuple[str, TypeFamily | None] | None:
             it = fields.get(id(node))
             return (it.origin.column, it.origin.family) if it and it.origin else None
 
         predicate = Conditions(column, self.parameters).predicate(conjunct)
-        if all(it.reach is Reach.ANY for it in fields.values()):
+        if all(it.reach is FilterScope.ANY for it in fields.values()):
             return predicate
         return rewritten(predicate, lambda it: ALWAYS if isinstance(it, IsNull) and not it.negated else it)
 
-    def _subquery(self, conjunct: exp.Expr, scope: Scope, removable: Collection[Field]) -> None:
+    def _subquery(self, conjunct: exp.Expr, scope: NameScope, removable: Collection[Field]) -> None:
         if isinstance(conjunct, exp.Exists):
             operand, query = None, conjunct.this
         elif isinstance(conjunct, exp.In) and has_only(conjunct, "this", "query"):
@@ -89,14 +89,14 @@ class Pushing:
         if not (answer := self.answers.get(id(query))):
             return
         for inner, outer in answer.correlations:
-            self.equate(replace(inner, reach=Reach.NONE), outer, removable)
+            self.equate(replace(inner, reach=FilterScope.NONE), outer, removable)
         if isinstance(operand, exp.Column) and (tested := scope.resolve(operand)) and len(answer.columns.fields) == 1:
             # With fewer rows there, IN may be false where it was NULL, which is all one to a conjunct.
             (given,) = answer.columns.fields
             self.equate(tested, given, {given, tested} if tested in removable else {given})
 
 
-def _equalities(conjunct: exp.Expr, scope: Scope) -> list[tuple[Field, Field]]:
+def _equalities(conjunct: exp.Expr, scope: NameScope) -> list[tuple[Field, Field]]:
     """Those that it states, or that every branch of its OR does."""
     common: list[tuple[Field, Field]] | None = None
     for branch in operands(conjunct, exp.Or):

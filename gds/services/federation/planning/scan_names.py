@@ -10,13 +10,13 @@ from sqlglot import exp
 from gds.errors import LimitExceeded, SqlError
 from gds.resources.duckdb.names import folded
 from gds.resources.relational import quoted
-from gds.services.federation.planning.parsing import Edit, Reading, edited, replacing
-from gds.services.federation.planning.table_references import Outline, Selects, outline
+from gds.services.federation.planning.parsing import Edit, ParsedQuery, edited, replacing
+from gds.services.federation.planning.table_references import Selects, TableReferences, outline
 from gds.services.federation.schema import Relation
 
 
 @dataclass(frozen=True)
-class Scanning:
+class ScanNames:
     sql: str
     # By the name of the scan, in the order of the text.
     relations: dict[str, Relation]
@@ -24,7 +24,7 @@ class Scanning:
     prefix: str
 
 
-def scanning(reading: Reading, find: Callable[[Sequence[str]], Relation], most: int) -> Scanning:
+def scanning(reading: ParsedQuery, find: Callable[[Sequence[str]], Relation], most: int) -> ScanNames:
     found = outline(reading.tree)
     if len(found.tables) > most:
         raise LimitExceeded(
@@ -43,10 +43,10 @@ def scanning(reading: Reading, find: Callable[[Sequence[str]], Relation], most: 
         scans[name := f"{prefix}scan_{len(scans)}"] = relations[id(table)]
         alias = "" if table.alias else f" as {quoted(aliases[id(table)])}"
         edits.append(replacing(table.parts[0], table.parts[-1], f" {name}{alias} "))
-    return Scanning(edited(reading.sql, edits), scans, prefix)
+    return ScanNames(edited(reading.sql, edits), scans, prefix)
 
 
-def repeated_names(reading: Reading, find: Callable[[Sequence[str]], Relation], most: int) -> set[str]:
+def repeated_names(reading: ParsedQuery, find: Callable[[Sequence[str]], Relation], most: int) -> set[str]:
     """Those that more than one of the query's tables and subqueries may have for a column, folded."""
     relations = scanning(reading, find, most).relations.values()
     names = [it.name for relation in relations for it in relation.table.columns]
@@ -67,7 +67,7 @@ def _path(table: exp.Table) -> tuple[str, ...]:
     return tuple(part.name for part in table.parts)
 
 
-def _aliases(found: Outline, relations: dict[int, Relation]) -> tuple[dict[int, str], list[Edit]]:
+def _aliases(found: TableReferences, relations: dict[int, Relation]) -> tuple[dict[int, str], list[Edit]]:
     """A table goes by its last name. Beside a namesake, as `a.t` is beside `b.t`, it needs one of its own."""
     bare = {id(it): it for it in found.tables if not it.alias}
     aliases = {key: _path(it)[-1] for key, it in bare.items()}
@@ -92,7 +92,7 @@ def _aliases(found: Outline, relations: dict[int, Relation]) -> tuple[dict[int, 
 
 
 def _owner(
-    column: exp.Column, selects: Selects, found: Outline, bare: dict[int, exp.Table]
+    column: exp.Column, selects: Selects, found: TableReferences, bare: dict[int, exp.Table]
 ) -> Iterator[tuple[exp.Table, int]]:
     """The table without an alias that the column's first names mean, if any, and how many of them do."""
     written = tuple(part.name for part in column.parts[:-1])

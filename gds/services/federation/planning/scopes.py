@@ -11,17 +11,17 @@ from sqlglot import exp
 from gds.resources.duckdb.names import folded
 from gds.services.federation.predicates import Predicate
 from gds.services.federation.schema import Relation
-from gds.services.federation.type_families import Family, family_of
+from gds.services.federation.type_families import TypeFamily, family_of
 
 _MOST_FIELDS = 20_000
 
 
-class Defeated(Exception):
+class CannotAnalyse(Exception):
     """The query does something that the analysis cannot follow."""
 
 
 @dataclass(eq=False)
-class Need:
+class TableNeeds:
     """What the query needs of one occurrence of a table."""
 
     name: str
@@ -32,17 +32,17 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Origin:
-    need: Need
+class FieldOrigin:
+    need: TableNeeds
     column: str
     sql_type: str
 
     @property
-    def family(self) -> Family | None:
+    def family(self) -> TypeFamily | None:
         return family_of(self.sql_type)
 
 
-class Reach(IntEnum):
+class FilterScope(IntEnum):
     """Which conditions on a field may also remove rows of its origin."""
 
     # Other rows would take their place, as under a LIMIT.
@@ -58,8 +58,8 @@ class Field:
 
     # Folded. None if we do not know what the engine calls it.
     name: str | None
-    origin: Origin | None = None
-    reach: Reach = Reach.NONE
+    origin: FieldOrigin | None = None
+    reach: FilterScope = FilterScope.NONE
     # Whether it is the scan's own column, beside which a twin can stand.
     is_scanned: bool = False
 
@@ -76,13 +76,13 @@ class Columns:
 
     def __post_init__(self) -> None:
         if len(self.fields) > _MOST_FIELDS:
-            raise Defeated
+            raise CannotAnalyse
 
     def use(self) -> None:
         for it in self.fields:
             it.use()
 
-    def narrow(self, reach: Reach) -> None:
+    def narrow(self, reach: FilterScope) -> None:
         for it in self.fields:
             it.reach = min(it.reach, reach)
 
@@ -121,7 +121,7 @@ def joined(parts: Iterable[Columns]) -> Columns:
 
 
 @dataclass(frozen=True)
-class Side:
+class JoinSide:
     """One or more things of a FROM, joined."""
 
     # Each under its folded alias.
@@ -129,14 +129,14 @@ class Side:
     # What `*` gives.
     columns: Columns = field(default_factory=Columns)
 
-    def __add__(self, other: "Side") -> "Side":
-        return Side([*self.tables, *other.tables], joined([self.columns, other.columns]))
+    def __add__(self, other: "JoinSide") -> "JoinSide":
+        return JoinSide([*self.tables, *other.tables], joined([self.columns, other.columns]))
 
     @cached_property
     def fields(self) -> set[Field]:
         return {it for _, columns in self.tables for it in columns.fields}
 
-    def narrow(self, reach: Reach) -> None:
+    def narrow(self, reach: FilterScope) -> None:
         for _, columns in self.tables:
             columns.narrow(reach)
 
@@ -145,9 +145,9 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Scope:
-    side: Side
-    outer: "Scope | None"
+class NameScope:
+    side: JoinSide
+    outer: "NameScope | None"
     # Of the select list. A column of the same name comes first in WHERE, but not in ORDER BY or HAVING.
     labels: frozenset[str] = frozenset()
     labels_come_first: bool = False

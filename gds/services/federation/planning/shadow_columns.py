@@ -11,26 +11,26 @@ from gds.resources.duckdb.names import folded
 from gds.resources.relational import quoted
 from gds.services.federation.functions.token_tree import select_list
 from gds.services.federation.planning import selects
-from gds.services.federation.planning.analysis import Analysis, Item
-from gds.services.federation.planning.parsing import Edit, Reading
-from gds.services.federation.planning.scopes import Field, Need, Origin
+from gds.services.federation.planning.analysis import Analysis, SelectItem
+from gds.services.federation.planning.parsing import Edit, ParsedQuery
+from gds.services.federation.planning.scopes import Field, FieldOrigin, TableNeeds
 
 
 @dataclass
-class Twins:
+class ShadowColumns:
     # By index in the result.
-    shown: dict[int, Origin] = field(default_factory=dict)
+    shown: dict[int, FieldOrigin] = field(default_factory=dict)
     # In the order in which they follow the result's own columns.
-    names: dict[Origin, str] = field(default_factory=dict)
+    names: dict[FieldOrigin, str] = field(default_factory=dict)
     labels: list[str] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
     # Where the text names a column whose name differs from an earlier one's only in case, and that is taken care of.
     told_apart: set[int] = field(default_factory=set)
 
 
-def twins_of(reading: Reading, analysis: Analysis, prefix: str) -> Twins:
+def twins_of(reading: ParsedQuery, analysis: Analysis, prefix: str) -> ShadowColumns:
     """Also uses every listed column that is more than shown."""
-    select, items, twins = reading.tree, analysis.items, Twins()
+    select, items, twins = reading.tree, analysis.items, ShadowColumns()
     places = select_list(reading.sql) if isinstance(select, exp.Select) else []
     if (
         not isinstance(select, exp.Select)
@@ -62,7 +62,7 @@ def twins_of(reading: Reading, analysis: Analysis, prefix: str) -> Twins:
     return twins
 
 
-def refuse_confusable(reading: Reading, needs: Sequence[Need], twins: Twins) -> None:
+def refuse_confusable(reading: ParsedQuery, needs: Sequence[TableNeeds], twins: ShadowColumns) -> None:
     """The engine would take the first of two columns whose names differ only in case, whichever was meant."""
     renamed = {it.name: len(it.alias_column_names) for it in reading.tree.find_all(exp.Table)}
     for need in needs:
@@ -80,7 +80,7 @@ def refuse_confusable(reading: Reading, needs: Sequence[Need], twins: Twins) -> 
                 )
 
 
-def _as_spelled(item: Item, origin: Origin, twins: Twins) -> Origin:
+def _as_spelled(item: SelectItem, origin: FieldOrigin, twins: ShadowColumns) -> FieldOrigin:
     """A twin is found by the exact name, so a column that is only shown can be told from its namesakes."""
     node = item.node.unalias()
     if not isinstance(node, exp.Column) or node.is_star or folded(node.name) != folded(origin.column):
@@ -91,7 +91,7 @@ def _as_spelled(item: Item, origin: Origin, twins: Twins) -> Origin:
     twins.told_apart.add(node.this.meta["start"])
     if node is item.node:
         twins.edits.append(Edit(at := node.this.meta["end"] + 1, at, f" as {quoted(meant.name)}"))
-    return Origin(origin.need, meant.name, meant.sql_type)
+    return FieldOrigin(origin.need, meant.name, meant.sql_type)
 
 
 def _can_have_twins(select: exp.Select, analysis: Analysis, tokens: Sequence[Token]) -> bool:
@@ -110,12 +110,12 @@ def _positions(select: exp.Select) -> set[int] | None:
     return {int(it.name) - 1 for it in numbers}
 
 
-def _star(item: Item) -> exp.Star | None:
+def _star(item: SelectItem) -> exp.Star | None:
     node = item.node.this if isinstance(item.node, exp.Column) else item.node
     return node if isinstance(node, exp.Star) else None
 
 
-def _after_star(item: Item, tokens: Sequence[Token]) -> tuple[int, str] | None:
+def _after_star(item: SelectItem, tokens: Sequence[Token]) -> tuple[int, str] | None:
     """Where names can be added to what the star leaves out, and the text to put around them."""
     star = _star(item)
     assert star
@@ -127,7 +127,7 @@ def _after_star(item: Item, tokens: Sequence[Token]) -> tuple[int, str] | None:
     return (tokens[index + 2].end + 1, "{}, ") if tokens[index + 2].token_type is TokenType.L_PAREN else None
 
 
-def _exclusion(item: Item, twins: Twins, tokens: Sequence[Token]) -> Iterator[Edit]:
+def _exclusion(item: SelectItem, twins: ShadowColumns, tokens: Sequence[Token]) -> Iterator[Edit]:
     if _star(item) and (place := _after_star(item, tokens)):
         own = _scans(item.columns.fields)
         names = [name for it, name in twins.names.items() if it.need in own or isinstance(item.node, exp.Star)]
@@ -135,5 +135,5 @@ def _exclusion(item: Item, twins: Twins, tokens: Sequence[Token]) -> Iterator[Ed
             yield Edit(place[0], place[0], place[1].format(", ".join(names)))
 
 
-def _scans(fields: Sequence[Field]) -> set[Need]:
+def _scans(fields: Sequence[Field]) -> set[TableNeeds]:
     return {it.origin.need for it in fields if it.origin and it.is_scanned}

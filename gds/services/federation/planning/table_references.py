@@ -28,7 +28,7 @@ _Ctes = ChainMap[str, exp.CTE]
 
 
 @dataclass
-class Outline:
+class TableReferences:
     # Those that are no CTE.
     tables: list[exp.Table] = field(default_factory=list)
     # By the id of the table that names it.
@@ -38,8 +38,8 @@ class Outline:
     qualified: list[tuple[exp.Column, Selects]] = field(default_factory=list)
 
 
-def outline(tree: exp.Expr) -> Outline:
-    found = Outline()
+def outline(tree: exp.Expr) -> TableReferences:
+    found = TableReferences()
     # The part of a recursive CTE in which its name means itself, by id.
     recursions: dict[int, exp.CTE] = {}
     waiting: list[tuple[exp.Expr, _Ctes, Selects]] = [(tree, ChainMap(), ())]
@@ -61,7 +61,7 @@ def outline(tree: exp.Expr) -> Outline:
     return found
 
 
-def _note(node: exp.Expr, ctes: _Ctes, selects: Selects, found: Outline) -> None:
+def _note(node: exp.Expr, ctes: _Ctes, selects: Selects, found: TableReferences) -> None:
     name = node.alias if isinstance(node.args.get("alias"), exp.TableAlias) else ""
     if isinstance(node, exp.Table) and all(isinstance(it, exp.Identifier) for it in node.parts) and node.parts:
         *before, last = (it.name for it in node.parts)

@@ -8,21 +8,21 @@ from dataclasses import dataclass, field
 from gds.container.calls.link import InProcess, link_to
 from gds.perform.activity import Scope
 from gds.services.federation.functions.library import Described
-from gds.services.federation.sources.service import Service
+from gds.services.federation.sources.service import ServiceSource
 from gds.soap import addresses
 
 
-class Services:
+class SourceServices:
     """Those of one session, by address and token, each with its own sessions and its cached schema."""
 
     def __init__(self, *, keeps_sessions: bool) -> None:
         self._keeps_sessions = keeps_sessions
-        self._known: dict[tuple[str, str], Service] = {}
+        self._known: dict[tuple[str, str], ServiceSource] = {}
         self._changing = threading.Lock()
         # The operations of each web service that has been read.
         self.wsdls: dict[str, Sequence[Described]] = {}
 
-    def at(self, address: str, token: str, make: Callable[[], Service]) -> Service:
+    def at(self, address: str, token: str, make: Callable[[], ServiceSource]) -> ServiceSource:
         with self._changing:
             if (address, token) not in self._known:
                 self._known[address, token] = service = make()
@@ -39,25 +39,25 @@ class Services:
 
 
 @dataclass(frozen=True)
-class Reach:
+class SourceAccess:
     """The sources as the caller of one request may use them."""
 
     scope: Scope
-    services: Services
+    services: SourceServices
     # The marks of the federations that wait for this request.
     via: Sequence[str] = ()
     # The names of the site's own resources that it has read.
     used: set[str] = field(default_factory=set)
 
-    def service(self, address: str, token: str = "") -> Service:
+    def service(self, address: str, token: str = "") -> ServiceSource:
         container = self.scope.container
 
         def later(job: Callable[[], None], seconds: float) -> None:
             container.timetable.add(job, time.monotonic() + seconds)
 
         link = link_to(address, InProcess(container, self.scope.caller, self.used), self.scope.remotes, token)
-        return self.services.at(address, token, lambda: Service(address, link, later)).through(link, self.via)
+        return self.services.at(address, token, lambda: ServiceSource(address, link, later)).through(link, self.via)
 
-    def listed_by(self, registry: str, token: str) -> Callable[[str], Service]:
+    def listed_by(self, registry: str, token: str) -> Callable[[str], ServiceSource]:
         """Gives a registry and the services that it lists. The token goes only to the registry's own site."""
         return lambda address: self.service(address, token if addresses.registry_of(address) == registry else "")

@@ -25,7 +25,7 @@ from gds.services.federation.predicates import (
     values_of,
 )
 from gds.services.federation.schema import Selection
-from gds.services.federation.type_families import TEXTS, Family, family_of, fitted
+from gds.services.federation.type_families import TEXTS, TypeFamily, family_of, fitted
 
 # Well within what each database takes. SQLite's limits are the lowest.
 MOST_VALUES = 20_000
@@ -97,7 +97,7 @@ class _Dialect:
     def type_of(self, test: Test) -> str:
         return next((it.sql_type.upper() for it in self.table.columns if it.name == test.column), "")
 
-    def family(self, test: Test) -> Family | None:
+    def family(self, test: Test) -> TypeFamily | None:
         return family_of(self.type_of(test))
 
     def weakened(self, test: Test) -> Predicate:
@@ -132,22 +132,22 @@ class _Dialect:
             return f"{operand} {test.operator} ?", values
         return f"{operand} = ?" if len(values) == 1 else f"{operand} in ({', '.join('?' * len(values))})", values
 
-    def parameter(self, family: Family | None, value: Value) -> object:
+    def parameter(self, family: TypeFamily | None, value: Value) -> object:
         if isinstance(value, str | date):
             return str(value)
-        return float(value) if family in (Family.FLOAT, Family.DOUBLE) else value
+        return float(value) if family in (TypeFamily.FLOAT, TypeFamily.DOUBLE) else value
 
 
 class _PostgreSql(_Dialect):
     def weakened(self, test: Test) -> Predicate:
-        if isinstance(test, In) and self.family(test) is Family.TEXT:
+        if isinstance(test, In) and self.family(test) is TypeFamily.TEXT:
             # It would refuse these values, and no row has one.
             test = replace(test, values=tuple(it for it in test.values if "\0" not in str(it)))
             if self.type_of(test) == "UUID" and not all(_UUID.fullmatch(str(it)) for it in test.values):
                 return ALWAYS
         return super().weakened(test)
 
-    def family(self, test: Test) -> Family | None:
+    def family(self, test: Test) -> TypeFamily | None:
         # Here these could only be the names of a user's own types.
         is_own = re.fullmatch("DATETIME|ENUM|CLOB|DOUBLE|(TINY|MEDIUM|LONG|HUGE|U).*(INT|TEXT)", self.type_of(test))
         return None if is_own else super().family(test)
@@ -179,18 +179,18 @@ class _MariaDb(_Dialect):
 class _Sqlite(_Dialect):
     """A column may hold values of any class. Those of another class than the test's are all sent."""
 
-    def family(self, test: Test) -> Family | None:
+    def family(self, test: Test) -> TypeFamily | None:
         kind = declared_kind(self.type_of(test))
         if kind not in NUMBERS:
-            return Family.TEXT if kind is Kind.TEXT else None
+            return TypeFamily.TEXT if kind is Kind.TEXT else None
         # These compare alike as integers and as doubles.
         is_exact = all(isinstance(it, int) and abs(it) < 2**53 for it in values_of(test))
-        return Family.DECIMAL if is_exact else Family.DOUBLE
+        return TypeFamily.DECIMAL if is_exact else TypeFamily.DOUBLE
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:
         # The column's own collation may be one that only its application has.
         sql, values = super().comparison(test, binary := f"{operand} collate binary")
-        is_text = self.family(test) is Family.TEXT
+        is_text = self.family(test) is TypeFamily.TEXT
         if self.table.is_view:
             others = "'integer', 'real', 'blob'" if is_text else "'text', 'blob'"
             return f"({sql} or typeof({operand}) in ({others}))", values
@@ -205,10 +205,10 @@ class _DuckDb(_Dialect):
 class _Federation(_DuckDb):
     """Its types are those that its own sources declare, and one of them may be SQLite."""
 
-    def family(self, test: Test) -> Family | None:
+    def family(self, test: Test) -> TypeFamily | None:
         family = super().family(test)
         # There a column of integers may hold fractions too.
-        return Family.DECIMAL if family is Family.INTEGER else family
+        return TypeFamily.DECIMAL if family is TypeFamily.INTEGER else family
 
 
 _DIALECTS: dict[str, type[_Dialect]] = {

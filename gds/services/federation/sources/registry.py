@@ -11,16 +11,16 @@ from gds.core.cancellation import Cancellation
 from gds.errors import SourceFailed, SqlError
 from gds.rows.catalog import Table
 from gds.services.federation import global_schema
-from gds.services.federation.global_schema import Listed
+from gds.services.federation.global_schema import ListedReplica
 from gds.services.federation.overlap import can_share_a_row
 from gds.services.federation.planning.conditions import parse_condition
 from gds.services.federation.predicates import ALWAYS, Predicate, Test, rewritten
 from gds.services.federation.schema import Fragment, Relation, Replica
-from gds.services.federation.sources.service import Service
-from gds.services.federation.type_families import Family, family_of
+from gds.services.federation.sources.service import ServiceSource
+from gds.services.federation.type_families import TypeFamily, family_of
 
 # Each column's name and sort of type, in no order.
-Shape = frozenset[tuple[str, Family | None]]
+Shape = frozenset[tuple[str, TypeFamily | None]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class GlobalTables:
     name: str
     registry: str
     # The service at an address, as the caller may use it.
-    service: Callable[[str], Service]
+    service: Callable[[str], ServiceSource]
     clock: Callable[[], float]
     # The age past which a copy is not read.
     oldest: float | None
@@ -46,7 +46,7 @@ class GlobalTables:
             for name, conditions in global_schema.conditions_in(data[0]).items()
         ]
 
-    def _relation(self, name: str, conditions: Mapping[str, str], held: Mapping[str, list[Listed]]) -> Relation:
+    def _relation(self, name: str, conditions: Mapping[str, str], held: Mapping[str, list[ListedReplica]]) -> Relation:
         described = [it for replicas in held.values() for it in replicas if it.table]
         # A copy in another kind of database may have other types, and copies must not outvote their original.
         voters = [it for it in described if it.as_of is None] or described
@@ -75,7 +75,7 @@ class GlobalTables:
         return f"is a copy that is {age:.0f} s old, and this federation's replica_seconds is {self.oldest:g}"
 
 
-def load_of(service: Service, cancellation: Cancellation) -> float:
+def load_of(service: ServiceSource, cancellation: Cancellation) -> float:
     """Its requests, each waiting one counted twice, and the processes for each of its machine's processors."""
     try:
         (load,) = service.service_data(["load"], cancellation)
@@ -91,10 +91,10 @@ def _shape(table: Table) -> Shape:
     return frozenset((it.name, _sort(it.sql_type)) for it in table.columns)
 
 
-def _sort(sql_type: str) -> Family | None:
+def _sort(sql_type: str) -> TypeFamily | None:
     """MariaDB's booleans are integers."""
-    family = Family.INTEGER if sql_type.upper().startswith("BOOL") else family_of(sql_type)
-    return Family.DOUBLE if family is Family.FLOAT else Family.TEXT if family is Family.ENUM else family
+    family = TypeFamily.INTEGER if sql_type.upper().startswith("BOOL") else family_of(sql_type)
+    return TypeFamily.DOUBLE if family is TypeFamily.FLOAT else TypeFamily.TEXT if family is TypeFamily.ENUM else family
 
 
 def _model(tables: Sequence[Table], name: str) -> Table:
@@ -102,8 +102,8 @@ def _model(tables: Sequence[Table], name: str) -> Table:
     votes = Counter(map(_shape, tables))
     columns = max(tables, key=lambda it: votes[_shape(it)]).columns if tables else ()
     # An enum keeps its order where a replica holds it as text.
-    enums = {it.name: it for table in tables for it in table.columns if family_of(it.sql_type) is Family.ENUM}
-    columns = tuple(enums.get(it.name, it) if _sort(it.sql_type) is Family.TEXT else it for it in columns)
+    enums = {it.name: it for table in tables for it in table.columns if family_of(it.sql_type) is TypeFamily.ENUM}
+    columns = tuple(enums.get(it.name, it) if _sort(it.sql_type) is TypeFamily.TEXT else it for it in columns)
     return Table(None, name, False, tuple(replace(it, nullable=True) for it in columns))
 
 
@@ -117,7 +117,7 @@ def _predicate(condition: str, model: Table) -> Predicate:
     return rewritten(parse_condition(condition), named) if condition.strip() and model.columns else ALWAYS
 
 
-def _flaws(listed: Listed, model: Table, predicate: Predicate, earlier: Sequence[Fragment]) -> Iterator[str]:
+def _flaws(listed: ListedReplica, model: Table, predicate: Predicate, earlier: Sequence[Fragment]) -> Iterator[str]:
     if not listed.table:
         yield "is not there, or its login may not read it"
     elif differing := {name for name, _ in _shape(listed.table) ^ _shape(model)}:

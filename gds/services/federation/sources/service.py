@@ -41,7 +41,7 @@ class _Known:
     good_until: float = 0
 
 
-class Service:
+class ServiceSource:
     """It raises NotPermitted or AddressRefused if the caller may not use it, and SourceFailed for any other fault."""
 
     def __init__(self, address: str, link: Link, later: Later = on_a_timer) -> None:
@@ -148,11 +148,11 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Published:
+class ServiceTables:
     """A service's tables, as members of a federation."""
 
     name: str
-    service: Service
+    service: ServiceSource
 
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
         def path(table: catalog.Table) -> tuple[str, ...]:

@@ -11,14 +11,14 @@ from gds.rows import Column, RowWriter, schema_of
 from gds.rows.catalog import Table, TableColumn
 from gds.rows.files import RowsFile
 from gds.services.federation.schema import Fragment, Relation, Replica, Selection
-from gds.services.results.store import Store
+from gds.services.results.store import ResultStore
 
 
 @dataclass(frozen=True)
-class Upload:
+class UploadSource:
     name: str
     columns: Sequence[Column]
-    store: Store
+    store: ResultStore
     # One for each load, by what the store calls it.
     files: dict[str, RowsFile] = field(default_factory=dict)
 
@@ -44,7 +44,7 @@ class Upload:
                 cancellation.check()
                 to.write(pa.RecordBatch.from_arrays([batch.column(index) for index in indexes], schema=schema))
 
-    def remove(self, but_for: "Upload | None" = None) -> None:
+    def remove(self, but_for: "UploadSource | None" = None) -> None:
         for key in self.files.keys() - (but_for.files.keys() if but_for else ()):
             self.store.remove(key)
 

@@ -8,13 +8,13 @@ from gds.errors import BadExpression, BadMessage, NotFound
 from gds.markup import GDS, element
 from gds.server.pages import Page
 from gds.soap import addresses
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
 _FILTERS = ("user", "resource", "outcome", "since", "until")
 _RECORDS = 50
 
 
-def show(visit: Visit) -> Page:
+def show(visit: ConsoleRequest) -> Page:
     if "id" in visit.query:
         return _one(visit, visit.number("id", 1))
     wanted = {name: visit.query.get(name, "").strip() for name in _FILTERS}
@@ -27,12 +27,12 @@ def show(visit: Visit) -> Page:
     return visit.page("audit", refusal=refusal, records=found[:_RECORDS], older=older, wanted=wanted, outcomes=Outcome)
 
 
-def _records(visit: Visit, **criteria: str) -> list[Facts]:
+def _records(visit: ConsoleRequest, **criteria: str) -> list[Facts]:
     query = element(GDS("queryAudit"), *(element(GDS(name), value) for name, value in criteria.items() if value))
     return [json.loads(it.text or "") for it in visit.services.ask(addresses.AUDIT, query)]
 
 
-def _one(visit: Visit, number: int) -> Page:
+def _one(visit: ConsoleRequest, number: int) -> Page:
     if not (found := [it for it in _records(visit, before=str(number + 1)) if it["id"] == number]):
         raise NotFound(f"There is no record {number}.")
     try:

@@ -10,14 +10,14 @@ from gds.markup import GDS, Element, element
 from gds.server.pages import Page
 from gds.soap import addresses
 from gds.soap.queries import by_names
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
 
-def show(visit: Visit) -> Page:
+def show(visit: ConsoleRequest) -> Page:
     return visit.page("jobs", jobs=list(map(JobState.of, visit.services.ask(addresses.JOBS, by_names("job"))))[::-1])
 
 
-def show_one(visit: Visit, kind: str, refusal: GdsError | None = None) -> Page:
+def show_one(visit: ConsoleRequest, kind: str, refusal: GdsError | None = None) -> Page:
     data = visit.services.data(visit.path, "job", "rules")
     job, rules = JobState.of(data["job"]), data["rules"][-1]
     return visit.page(
@@ -32,7 +32,7 @@ def show_one(visit: Visit, kind: str, refusal: GdsError | None = None) -> Page:
     )
 
 
-def steer(visit: Visit, kind: str) -> Page:
+def steer(visit: ConsoleRequest, kind: str) -> Page:
     orders = {name: partial(_order, element(GDS(name))) for name in ("run", "start", "stop", "cancel")}
     try:
         return visit.do(**orders, alter=partial(_reschedule, kind), renew=_renew, drop=_drop)
@@ -40,12 +40,12 @@ def steer(visit: Visit, kind: str) -> Page:
         return show_one(visit, kind, error)
 
 
-def _order(request: Element, visit: Visit) -> Page:
+def _order(request: Element, visit: ConsoleRequest) -> Page:
     visit.services.call(visit.path, request)
     return visit.redirect(visit.link(visit.path))
 
 
-def _reschedule(kind: str, visit: Visit) -> Page:
+def _reschedule(kind: str, visit: ConsoleRequest) -> Page:
     terms = {"cron": visit.form.get("cron", ""), "timeZone": visit.form.get("zone") or "UTC"}
     schedule = element(GDS("schedule"), *(element(GDS(name), value.strip()) for name, value in terms.items()))
     # The new schedule replaces the old one whole, and the form says nothing of its bounds.
@@ -54,12 +54,12 @@ def _reschedule(kind: str, visit: Visit) -> Page:
     return _order(element(GDS("alter"), element(GDS(kind), schedule)), visit)
 
 
-def _renew(visit: Visit) -> Page:
+def _renew(visit: ConsoleRequest) -> Page:
     visit.services.renew(visit.path, visit.container.limits.job_seconds)
     return visit.redirect(visit.link(visit.path))
 
 
-def _drop(visit: Visit) -> Page:
+def _drop(visit: ConsoleRequest) -> Page:
     visit.services.destroy(visit.path)
     return visit.redirect(visit.link("/jobs"))
 

@@ -7,7 +7,7 @@ from gds.errors import GdsError
 from gds.markup import GDS, Element, element
 from gds.server.pages import Page
 from gds.soap import addresses
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class _Found:
     tables: list[tuple[str, str | None]]
 
 
-def show(visit: Visit) -> Page:
+def show(visit: ConsoleRequest) -> Page:
     words = visit.query.get("q", "")
     criteria = element(GDS("portType"), "GridDataServiceFactory"), element(GDS("keyword"), words)
     services = [it.handle for it in visit.container.deployed.values() if it.admits(visit.caller)]
@@ -33,7 +33,7 @@ def show(visit: Visit) -> Page:
     return visit.page("registry", words=words, found=found, services=services)
 
 
-def _found(visit: Visit, entry: Element, words: str) -> _Found:
+def _found(visit: ConsoleRequest, entry: Element, words: str) -> _Found:
     def is_met(table: Element) -> bool:
         said = " ".join(str(value) for node in table.iter() for value in node.attrib.values()).casefold()
         return any(word in said for word in words.casefold().split())

@@ -10,17 +10,17 @@ from gds.services.wsdair.names import SCHEME
 from gds.soap import addresses
 from gds.soap.queries import by_names
 from gds_registry.console import recent, running, sampling
-from gds_registry.console.history import Query
-from gds_registry.console.request import Visit
+from gds_registry.console.history import QueryNote
+from gds_registry.console.request import ConsoleRequest
 from gds_registry.console.snippets import as_document
 
 
-def show(visit: Visit) -> Page:
+def show(visit: ConsoleRequest) -> Page:
     if "table" in visit.query:
         return _table(visit)
     match visit.query.get("view"):
         case "sql":
-            return visit.page("query", query=Query(visit.query.get("sql", "")))
+            return visit.page("query", query=QueryNote(visit.query.get("sql", "")))
         case "perform":
             return visit.page("perform", document=_starter(visit), target=visit.path)
     try:
@@ -29,17 +29,17 @@ def show(visit: Visit) -> Page:
         return visit.page("resource", refusal=error, product=None, tables=None, collections=None, published=[])
 
 
-def act(visit: Visit) -> Page:
+def act(visit: ConsoleRequest) -> Page:
     return visit.do(query=running.query, update=running.update, perform=running.perform, execute=_execute, edit=edit)
 
 
-def edit(visit: Visit) -> Page:
+def edit(visit: ConsoleRequest) -> Page:
     """A query as a document."""
     asked = running.query_in(visit)
     return visit.page("perform", document=as_document(asked.sql, asked.parameters), target=visit.factory)
 
 
-def _overview(visit: Visit) -> Page:
+def _overview(visit: ConsoleRequest) -> Page:
     data = _description(visit)
     schema, collections = data.get("databaseSchema"), data.get("collectionSchema")
     return visit.page(
@@ -53,12 +53,12 @@ def _overview(visit: Visit) -> Page:
     )
 
 
-def _description(visit: Visit) -> dict[str, Element]:
+def _description(visit: ConsoleRequest) -> dict[str, Element]:
     schemas = [it for it in ("databaseSchema", "collectionSchema") if visit.services.has(visit.path, it)]
     return visit.services.data(visit.path, "dataResourceManagementSystem", *schemas)
 
 
-def _published(visit: Visit) -> list[tuple[str, str, dict[str, str]]]:
+def _published(visit: ConsoleRequest) -> list[tuple[str, str, dict[str, str]]]:
     """The owner's requests, which only a session lists: each with its documentation and its parameters' defaults."""
     if not visit.site.settings.resources[visit.resource].requests:
         return []
@@ -77,14 +77,14 @@ def _published(visit: Visit) -> list[tuple[str, str, dict[str, str]]]:
     ]
 
 
-def _execute(visit: Visit) -> Page:
+def _execute(visit: ConsoleRequest) -> Page:
     """An empty field gives no value, so that the request's own default holds."""
     values = {name.removeprefix("with-"): it for name, it in visit.form.items() if it and name.startswith("with-")}
     (document := Document()).execute(visit.form.get("request", ""), values)
     return running.perform(visit, str(document))
 
 
-def _table(visit: Visit) -> Page:
+def _table(visit: ConsoleRequest) -> Page:
     data, name, schema = _description(visit), visit.query["table"], visit.query.get("schema")
     tables = catalog.from_xml(data["databaseSchema"]) if "databaseSchema" in data else []
     named = [it for it in tables if name in (it.name, markup.visible(it.name))]
@@ -103,7 +103,7 @@ def _table(visit: Visit) -> Page:
     return visit.page("table", table=table, grid=grid, error=error, sql=whole)
 
 
-def _starter(visit: Visit) -> str:
+def _starter(visit: ConsoleRequest) -> str:
     """A document that runs on this resource as it stands."""
     if visit.has_sql:
         data = _description(visit)

@@ -18,22 +18,22 @@ from gds.soap import faults, lifetime
 from gds.soap.downloads import Download
 from gds_registry.console import cells, recent, running
 from gds_registry.console.cells import Grid
-from gds_registry.console.history import Query
+from gds_registry.console.history import QueryNote
 from gds_registry.console.pages import resource, sessions
-from gds_registry.console.request import Visit
-from gds_registry.console.snippets import Equivalents
+from gds_registry.console.request import ConsoleRequest
+from gds_registry.console.snippets import Snippets
 
 _ROWS = 100
 
 
-def show(visit: Visit) -> Page | Attachment:
+def show(visit: ConsoleRequest) -> Page | Attachment:
     if "download" in visit.query:
         return _download(visit)
     data = visit.services.data(visit.path, "requestStatus", "rowsSoFar", "lastFault", "terminationTime")
     status, count = data["requestStatus"].text, int(data["rowsSoFar"].text or 0)
     if "row" in visit.query:
         return _row(visit, visit.number("row", 1), count)
-    query = visit.notes.of(visit.path, Query) or Query()
+    query = visit.notes.of(visit.path, QueryNote) or QueryNote()
     last = max(-(-count // _ROWS), 1)
     number, grid = min(visit.number("page", 1), last), None
     if status == "PROCESSING":
@@ -54,11 +54,11 @@ def show(visit: Visit) -> Page | Attachment:
         error=faults.from_xml(data["lastFault"][0]) if "lastFault" in data else None,
         ends=lifetime.time_in(data["terminationTime"], "after"),
         formats=list(_formats()),
-        equivalents=Equivalents.of(factory, query.sql, query.parameters) if query.sql else None,
+        equivalents=Snippets.of(factory, query.sql, query.parameters) if query.sql else None,
     )
 
 
-def act(visit: Visit) -> Page:
+def act(visit: ConsoleRequest) -> Page:
     return visit.do(
         query=running.query,
         update=running.update,
@@ -69,19 +69,19 @@ def act(visit: Visit) -> Page:
     )
 
 
-def _stop(visit: Visit) -> Page:
-    query = visit.notes.of(visit.path, Query) or Query()
+def _stop(visit: ConsoleRequest) -> Page:
+    query = visit.notes.of(visit.path, QueryNote) or QueryNote()
     recent.discard(visit, visit.path)
     return visit.page("query", query=query, notice="The query was stopped, and nothing of it is kept.")
 
 
-def _row(visit: Visit, number: int, count: int) -> Page:
+def _row(visit: ConsoleRequest, number: int, count: int) -> Page:
     if not (grid := _rows(visit, number - 1, 1, cells.LONG)).rows:
         raise NotFound(f"The result has no row {number}, but only {count}.")
     return visit.page("row", grid=grid, number=number, count=count, page=(number - 1) // _ROWS + 1)
 
 
-def _rows(visit: Visit, offset: int, count: int, width: int) -> Grid:
+def _rows(visit: ConsoleRequest, offset: int, count: int, width: int) -> Grid:
     asked = {"offset": offset, "count": count, "lossless": "true"}
     request = element(GDS("getRows"), *(element(GDS(name), str(value)) for name, value in asked.items()))
     stream = visit.services.stream(visit.path, request)
@@ -102,7 +102,7 @@ def _blocks(reply: Iterator[bytes]) -> Iterator[bytes]:
             block.clear()
 
 
-def _first_rows(visit: Visit) -> Grid | None:
+def _first_rows(visit: ConsoleRequest) -> Grid | None:
     stream = cast(KeptResult, visit.services.admitted(visit.path, "getRows")).first_rows(_ROWS, visit.caller)
     return Grid.of(decode_lossless(stream.chunks), _ROWS) if stream else None
 
@@ -113,7 +113,7 @@ def _formats() -> dict[str, Format]:
     return {name: found[name] for name in sorted(found, key=lambda it: usual.get(it, 2)) if found[name].encode}
 
 
-def _download(visit: Visit) -> Attachment:
+def _download(visit: ConsoleRequest) -> Attachment:
     if (name := visit.query["download"]) not in (formats := _formats()):
         raise BadMessage(f"There is no format '{name}'.", hint=nearest(name, formats))
     download = Download(formats[name].element, "true" if "as_text" in visit.query else "false")

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 from gds import markup
 from gds.builder import templates
-from gds.container.ogsi.service import Stream
+from gds.container.ogsi.service import StreamedReply
 from gds.errors import NotFound, explained
 from gds.markup import GDS, Element, element
 from gds.server.pages import Attachment, Page
 from gds.soap import faults, lifetime
 from gds_registry.console import outputs, pipeline_layout, running
-from gds_registry.console.history import Performance
+from gds_registry.console.history import PerformNote
 from gds_registry.console.pages import sessions
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
 _SHOWN = ("requestStatus", "runningRequests", "lastFault", "transactionStatus", "terminationTime", "definedRequests")
 
 
-def show(visit: Visit) -> Page | Attachment:
-    note = visit.notes.of(visit.path, Performance)
+def show(visit: ConsoleRequest) -> Page | Attachment:
+    note = visit.notes.of(visit.path, PerformNote)
     is_reading = bool(note and not note.outputs.over.is_set())
     data = visit.services.data(visit.path, *_SHOWN)
     status = "PROCESSING" if is_reading else data["requestStatus"].text
@@ -53,7 +53,7 @@ def show(visit: Visit) -> Page | Attachment:
     )
 
 
-def act(visit: Visit) -> Page:
+def act(visit: ConsoleRequest) -> Page:
     return visit.do(
         perform=lambda _: running.perform(visit, session=visit.path),
         cancel=_cancel,
@@ -62,14 +62,14 @@ def act(visit: Visit) -> Page:
     )
 
 
-def _cancel(visit: Visit) -> Page:
+def _cancel(visit: ConsoleRequest) -> Page:
     visit.services.call(visit.path, element(GDS("perform"), markup.parse(templates.control("terminate"))))
-    if note := visit.notes.of(visit.path, Performance):
+    if note := visit.notes.of(visit.path, PerformNote):
         note.outputs.over.wait(1)
     return visit.redirect(visit.link(visit.path))
 
 
-def _holders(request: Element, note: Performance | None, defined: Element) -> Iterator[Element]:
+def _holders(request: Element, note: PerformNote | None, defined: Element) -> Iterator[Element]:
     """Where the activities of the request may have been written."""
     if name := request.get("name"):
         yield from (it for it in defined if it.get("name") == name)
@@ -78,10 +78,10 @@ def _holders(request: Element, note: Performance | None, defined: Element) -> It
         yield from wrapped.iter("{*}gridDataServicePerform")
 
 
-def _download(visit: Visit, note: Performance | None) -> Attachment:
+def _download(visit: ConsoleRequest, note: PerformNote | None) -> Attachment:
     output = note and note.outputs.by_name.get(visit.query["download"])
     if not (output and output.is_all_here):
         raise NotFound("The console does not hold the whole of that result.", hint="Run it with `gds perform`.")
-    stream = Stream(iter([bytes(output.start)]), "application/octet-stream", lambda: None, lambda: False)
+    stream = StreamedReply(iter([bytes(output.start)]), "application/octet-stream", lambda: None, lambda: False)
     name = re.sub(r"[^A-Za-z0-9._-]", "_", output.name)[:100]
     return Attachment(stream, name, lambda error: visit.failure(explained(error)))

@@ -8,13 +8,13 @@ from gds.server.pages import Page
 from gds.services.results.activity import KEPT
 from gds.soap import addresses
 from gds_registry.console import recent
-from gds_registry.console.history import Query
-from gds_registry.console.request import Visit
+from gds_registry.console.history import QueryNote
+from gds_registry.console.request import ConsoleRequest
 
 _MOST = 500
 
 
-def show(visit: Visit) -> Page:
+def show(visit: ConsoleRequest) -> Page:
     access, caller = visit.container.access, visit.caller
     kept_status = case(
         (kept_results.c.fault.is_not(None), "ERROR"),
@@ -36,7 +36,7 @@ def show(visit: Visit) -> Page:
     with visit.container.state.transaction() as state:
         rows = state.execute(query).all()
     named = [(it.path.removeprefix(addresses.factory("")).partition("/")[0], it) for it in rows]
-    mine = [(name, it, visit.notes.of(it.path, Query)) for name, it in named if access.may_read(caller, name)]
+    mine = [(name, it, visit.notes.of(it.path, QueryNote)) for name, it in named if access.may_read(caller, name)]
     return visit.page(
         "holdings",
         sessions=[it for it in mine if not it[1].mark],
@@ -46,7 +46,7 @@ def show(visit: Visit) -> Page:
     )
 
 
-def renew(visit: Visit, seconds: float) -> Page:
+def renew(visit: ConsoleRequest, seconds: float) -> Page:
     visit.services.renew(visit.path, seconds)
     # A stranger finds it again only by the browser's list.
     if visit.caller.name or visit.container.access.settings.is_open:
@@ -54,7 +54,7 @@ def renew(visit: Visit, seconds: float) -> Page:
     return visit.redirect(visit.link("/sessions" if "listed" in visit.form else visit.path))
 
 
-def destroy(visit: Visit) -> Page:
+def destroy(visit: ConsoleRequest) -> Page:
     visit.services.destroy(visit.path)
     visit.notes.forget(visit.path)
     recent.release(visit, visit.path)

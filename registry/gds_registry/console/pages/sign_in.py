@@ -4,18 +4,18 @@ import re
 
 from gds.errors import NotAuthenticated
 from gds.server.pages import Page
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
 
-def show(visit: Visit) -> Page:
+def show(visit: ConsoleRequest) -> Page:
     return visit.page("sign_in", back=visit.link())
 
 
-def act(visit: Visit) -> Page:
+def act(visit: ConsoleRequest) -> Page:
     return visit.do(sign_in=_sign_in, sign_out=_sign_out)
 
 
-def _sign_in(visit: Visit) -> Page:
+def _sign_in(visit: ConsoleRequest) -> Page:
     home, back, connection = visit.link(), visit.form.get("back", ""), visit.request.connection
     if not re.fullmatch(rf"{re.escape(home)}(console/|\?)[\w/?&=%+.~-]*", back, re.ASCII):
         back = home
@@ -34,7 +34,7 @@ def _sign_in(visit: Visit) -> Page:
     return visit.redirect(back)
 
 
-def _sign_out(visit: Visit) -> Page:
+def _sign_out(visit: ConsoleRequest) -> Page:
     visit.sign_ins.remove(visit.cookies.get("sign-in"))
     visit.cookies.set("sign-in", "")
     return visit.redirect(visit.link())

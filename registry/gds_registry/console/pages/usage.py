@@ -4,12 +4,12 @@ from gds.container.audit import usage
 from gds.errors import BadMessage, nearest
 from gds.server.pages import Page
 from gds.soap import addresses
-from gds_registry.console.request import Visit
+from gds_registry.console.request import ConsoleRequest
 
 _PERIODS = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400, "year": 365 * 86400}
 
 
-def show(visit: Visit) -> Page:
+def show(visit: ConsoleRequest) -> Page:
     visit.services.admitted(addresses.AUDIT, "findServiceData")
     if (period := visit.query.get("period", "week")) not in _PERIODS:
         raise BadMessage(f"There is no period '{period}'.", hint=nearest(period, _PERIODS))

@@ -10,7 +10,7 @@ Node = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Form:
+class FunctionSignature:
     # A pattern of the arguments' families (see `types`). A + follows an integer constant above 0, and a = follows 0.
     takes: str
     # In Spark's SQL. It is then cast to the type that DuckDB gives the call. An aggregate's OVER goes at `{over}`.
@@ -36,73 +36,80 @@ DATE_PARTS = {
 }
 
 
-def _arithmetic(sign: str) -> list[Form]:
+def _arithmetic(sign: str) -> list[FunctionSignature]:
     sql = f"{{0}} {sign} {{1}}"
-    return [Form(_INT * 2, sql, "own"), Form(_EXACT * 2, sql), Form(_NUMBER * 2, sql, "own")]
+    return [
+        FunctionSignature(_INT * 2, sql, "own"),
+        FunctionSignature(_EXACT * 2, sql),
+        FunctionSignature(_NUMBER * 2, sql, "own"),
+    ]
 
 
-def _trim(side: str) -> list[Form]:
-    return [Form("s", f"trim({side} {_SPACES} from {{0}})"), Form("ss", f"trim({side} {{1}} from {{0}})")]
+def _trim(side: str) -> list[FunctionSignature]:
+    return [
+        FunctionSignature("s", f"trim({side} {_SPACES} from {{0}})"),
+        FunctionSignature("ss", f"trim({side} {{1}} from {{0}})"),
+    ]
 
 
-def _whole(name: str, step: str) -> list[Form]:
-    return [Form("n", f"{name}({{0}})"), Form(_NUMBER, f"rint({{0}}) {step}", "own")]
+def _whole(name: str, step: str) -> list[FunctionSignature]:
+    return [FunctionSignature("n", f"{name}({{0}})"), FunctionSignature(_NUMBER, f"rint({{0}}) {step}", "own")]
 
 
-_SCALARS: dict[str, list[Form]] = {
+_SCALARS: dict[str, list[FunctionSignature]] = {
     "+": [
         *_arithmetic("+"),
-        Form("d" + _INT, "date_add({0}, cast({1} as int))"),
-        Form("[dt]v", "cast({0} as timestamp_ntz) + {1}"),
+        FunctionSignature("d" + _INT, "date_add({0}, cast({1} as int))"),
+        FunctionSignature("[dt]v", "cast({0} as timestamp_ntz) + {1}"),
     ],
     "-": [
         *_arithmetic("-"),
-        Form(_NUMBER, "- {0}"),
-        Form("d" + _INT, "date_sub({0}, cast({1} as int))"),
-        Form("dd", "datediff({0}, {1})"),
-        Form("[dt]v", "cast({0} as timestamp_ntz) - {1}"),
+        FunctionSignature(_NUMBER, "- {0}"),
+        FunctionSignature("d" + _INT, "date_sub({0}, cast({1} as int))"),
+        FunctionSignature("dd", "datediff({0}, {1})"),
+        FunctionSignature("[dt]v", "cast({0} as timestamp_ntz) - {1}"),
     ],
     "*": _arithmetic("*"),
     # To divide by zero gives an infinity or NaN.
     "/": [
-        Form(_NUMBER + r"i\+", "{0} / {1}", "own"),
-        Form(_NUMBER * 2, "coalesce(try_divide({0}, {1}), {0} * pow({1}, -1))", "own"),
+        FunctionSignature(_NUMBER + r"i\+", "{0} / {1}", "own"),
+        FunctionSignature(_NUMBER * 2, "coalesce(try_divide({0}, {1}), {0} * pow({1}, -1))", "own"),
     ],
-    "//": [Form(_INT * 2, "{0} div {1}", "own")],
-    "% mod": [Form(_EXACT * 2, "{0} % {1}")],
-    "abs": [Form(_NUMBER, "abs({0})")],
+    "//": [FunctionSignature(_INT * 2, "{0} div {1}", "own")],
+    "% mod": [FunctionSignature(_EXACT * 2, "{0} % {1}")],
+    "abs": [FunctionSignature(_NUMBER, "abs({0})")],
     "round": [
-        Form(_EXACT, "round({0})"),
-        Form("f", "round({0})", "DOUBLE"),
-        Form(_EXACT + _COUNT, "round({0}, {n})"),
-        Form("f" + _COUNT, _ROUND, "DOUBLE"),
+        FunctionSignature(_EXACT, "round({0})"),
+        FunctionSignature("f", "round({0})", "DOUBLE"),
+        FunctionSignature(_EXACT + _COUNT, "round({0}, {n})"),
+        FunctionSignature("f" + _COUNT, _ROUND, "DOUBLE"),
     ],
     "floor": _whole("floor", "- if(rint({0}) > {0}, 1, 0)"),
     "ceil ceiling": _whole("ceil", "+ if(rint({0}) < {0}, 1, 0)"),
-    "sqrt": [Form(_NUMBER, "sqrt({0})", "DOUBLE")],
-    "least": [Form(f"({_ANY}|0){{2,}}", "least({all})", "common")],
-    "greatest": [Form(f"({_ANY}|0){{2,}}", "greatest({all})", "common")],
-    "||": [Form("[si][+=]?" * 2, "concat({all})", "VARCHAR")],
-    "concat": [Form("([si][+=]?)+", "concat_ws('', {all})", "VARCHAR")],
-    "length len char_length": [Form("s", "length({0})")],
-    "lower": [Form("s", _LOWER)],
-    "upper": [Form("s", _UPPER)],
-    "substring substr": [Form(rf"si\+({_COUNT})?", "substring({all})")],
-    "left": [Form("s" + _COUNT, "left({all})")],
-    "right": [Form("s" + _COUNT, "right({all})")],
+    "sqrt": [FunctionSignature(_NUMBER, "sqrt({0})", "DOUBLE")],
+    "least": [FunctionSignature(f"({_ANY}|0){{2,}}", "least({all})", "common")],
+    "greatest": [FunctionSignature(f"({_ANY}|0){{2,}}", "greatest({all})", "common")],
+    "||": [FunctionSignature("[si][+=]?" * 2, "concat({all})", "VARCHAR")],
+    "concat": [FunctionSignature("([si][+=]?)+", "concat_ws('', {all})", "VARCHAR")],
+    "length len char_length": [FunctionSignature("s", "length({0})")],
+    "lower": [FunctionSignature("s", _LOWER)],
+    "upper": [FunctionSignature("s", _UPPER)],
+    "substring substr": [FunctionSignature(rf"si\+({_COUNT})?", "substring({all})")],
+    "left": [FunctionSignature("s" + _COUNT, "left({all})")],
+    "right": [FunctionSignature("s" + _COUNT, "right({all})")],
     "trim": _trim("both"),
     "ltrim": _trim("leading"),
     "rtrim": _trim("trailing"),
-    "replace": [Form("sss", "replace({all})")],
-    "contains": [Form("ss", "contains({all})")],
-    "starts_with prefix": [Form("ss", "startswith({all})")],
-    "ends_with suffix": [Form("ss", "endswith({all})")],
-    "strpos instr position": [Form("ss", "instr({all})")],
-    "~~": [Form("ss", _LIKE)],
-    "!~~": [Form("ss", f"not ({_LIKE})")],
-    "~~*": [Form("ss", _ILIKE)],
-    "!~~*": [Form("ss", f"not ({_ILIKE})")],
-    **{name: [Form("[dt]", sql)] for name, sql in DATE_PARTS.items()},
+    "replace": [FunctionSignature("sss", "replace({all})")],
+    "contains": [FunctionSignature("ss", "contains({all})")],
+    "starts_with prefix": [FunctionSignature("ss", "startswith({all})")],
+    "ends_with suffix": [FunctionSignature("ss", "endswith({all})")],
+    "strpos instr position": [FunctionSignature("ss", "instr({all})")],
+    "~~": [FunctionSignature("ss", _LIKE)],
+    "!~~": [FunctionSignature("ss", f"not ({_LIKE})")],
+    "~~*": [FunctionSignature("ss", _ILIKE)],
+    "!~~*": [FunctionSignature("ss", f"not ({_ILIKE})")],
+    **{name: [FunctionSignature("[dt]", sql)] for name, sql in DATE_PARTS.items()},
     # Only of constants, which DuckDB works out. INTERVAL is made of these.
     "to_years to_months to_weeks to_days to_hours to_minutes to_seconds trunc": [],
 }
@@ -111,22 +118,22 @@ SCALARS = {name: forms for names, forms in _SCALARS.items() for name in names.sp
 _SUM_OF_INTEGERS = "sum({distinct}cast({0} as decimal(38,0))){over}"
 _SUM, _OVER_COUNT = "sum({distinct}{0}){over}", " / nullif(count({distinct}{0}){over}, 0)"
 AGGREGATES = {
-    "count_star": [Form("", "count(*){over}")],
-    "count": [Form("", "count(*){over}"), Form(_ANY, "count({distinct}{0}){over}")],
-    "sum": [Form(_INT, _SUM_OF_INTEGERS), Form("[nf]", _SUM)],
+    "count_star": [FunctionSignature("", "count(*){over}")],
+    "count": [FunctionSignature("", "count(*){over}"), FunctionSignature(_ANY, "count({distinct}{0}){over}")],
+    "sum": [FunctionSignature(_INT, _SUM_OF_INTEGERS), FunctionSignature("[nf]", _SUM)],
     # Spark's own would round to a few more places than the column has.
     "avg": [
-        Form(_INT, f"cast({_SUM_OF_INTEGERS} as double){_OVER_COUNT}"),
-        Form("[nf]", f"cast({_SUM} as double){_OVER_COUNT}"),
+        FunctionSignature(_INT, f"cast({_SUM_OF_INTEGERS} as double){_OVER_COUNT}"),
+        FunctionSignature("[nf]", f"cast({_SUM} as double){_OVER_COUNT}"),
     ],
-    **{name: [Form(_ANY, f"{name}({{0}}){{over}}")] for name in ("min", "max")},
-    "any_value": [Form(_ANY, "min({0}){over}")],
-    **{name: [Form("b", f"{name}({{0}}){{over}}")] for name in ("bool_and", "bool_or")},
+    **{name: [FunctionSignature(_ANY, f"{name}({{0}}){{over}}")] for name in ("min", "max")},
+    "any_value": [FunctionSignature(_ANY, "min({0}){over}")],
+    **{name: [FunctionSignature("b", f"{name}({{0}}){{over}}")] for name in ("bool_and", "bool_or")},
 }
 # They have no frame.
 WINDOWS = {
-    **{name: [Form("", f"{name}(){{over}}")] for name in ("row_number", "rank", "dense_rank")},
-    **{name: [Form(f"{_ANY}({_COUNT})?", f"{name}({{all}}){{over}}")] for name in ("lag", "lead")},
+    **{name: [FunctionSignature("", f"{name}(){{over}}")] for name in ("row_number", "rank", "dense_rank")},
+    **{name: [FunctionSignature(f"{_ANY}({_COUNT})?", f"{name}({{all}}){{over}}")] for name in ("lag", "lead")},
 }
 # `expressions` rewrites these in terms of the rest.
 REWRITTEN = ("if", "nullif", "date_part", "date_trunc", "like_escape")

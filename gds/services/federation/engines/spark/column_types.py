@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from gds.resources.duckdb import column_types, shadow_columns, text_types, values
-from gds.resources.duckdb.column_types import DIGITS_OF_A_DOUBLE, Unheld
+from gds.resources.duckdb.column_types import DIGITS_OF_A_DOUBLE, NoExactType
 from gds.resources.duckdb.text_types import TextType, ViewColumn
 from gds.resources.duckdb.worker import Scannable
 from gds.rows import Column, text_and_strays
@@ -20,7 +20,7 @@ _INTEGERS = {"SMALLINT", "INTEGER", "BIGINT"}
 
 
 @dataclass(frozen=True)
-class Held:
+class PartitionType:
     type: str = types.TEXT
     # The most that a number has.
     digits: int = 0
@@ -38,16 +38,18 @@ class Held:
         return types.scale_of(self.type)
 
 
-def of_file(connection: "DuckDBPyConnection", file: Path, index: int, declared: Column | None) -> tuple[Held, str]:
+def of_file(
+    connection: "DuckDBPyConnection", file: Path, index: int, declared: Column | None
+) -> tuple[PartitionType, str]:
     """By the other engine's rules. Also gives DuckDB's SQL for each value, as text that Spark reads exactly."""
     try:
         holding = column_types.holding(connection, [file], index, declared)
-    except Unheld as unheld:
-        return Held(unheld=str(unheld)), "null"
+    except NoExactType as unheld:
+        return PartitionType(unheld=str(unheld)), "null"
     (column,) = (rows := Scannable(file, [index])).columns
     sql_type = types.TEXT if holding.text_type else holding.offered_type or holding.sql_type
     if not types.is_held(sql_type) or sql_type == "INTERVAL":
-        return Held(unheld=f"values of the type {sql_type}"), "null"
+        return PartitionType(unheld=f"values of the type {sql_type}"), "null"
     kind = values.column_of("", connection.sqltype(sql_type)).kind
 
     def text(name: str) -> str:
@@ -55,38 +57,38 @@ def of_file(connection: "DuckDBPyConnection", file: Path, index: int, declared: 
         return values.spelled(f"cast({value} as {sql_type})", kind)
 
     misfit = None
-    if types.Value("", sql_type).family in "dtz":
+    if types.SparkValue("", sql_type).family in "dtz":
         connection.register("gds_dates", rows)
         asked = f"select min(v) from (select {text('c0')} as v from gds_dates) where not regexp_full_match(v, ?)"
         ((misfit,),) = connection.execute(asked, [types.DATED]).fetchall()
     has_values = any(text_and_strays(it[0])[0].null_count < len(it) for it in rows.batches())
     why = f"the date '{misfit}'" if misfit else ""
-    return Held(sql_type, holding.digits, has_values, why, holding.text_type), text(f"c{index}")
+    return PartitionType(sql_type, holding.digits, has_values, why, holding.text_type), text(f"c{index}")
 
 
-def of_all(parts: Sequence[Held]) -> Held:
+def of_all(parts: Sequence[PartitionType]) -> PartitionType:
     """Raises Unheld."""
     if unheld := next((it.unheld for it in parts if it.unheld), None):
-        raise Unheld(unheld)
+        raise NoExactType(unheld)
     parts = [it for it in parts if it.has_values] or parts[:1]
     names = {re.sub(r"\(.*", "", it.type) for it in parts}
     whole, scale = max(max(it.digits - it.scale, 0) for it in parts), max(it.scale for it in parts)
     if len({it.type for it in parts}) == 1:
-        return Held(parts[0].type, whole + scale, text_type=text_types.common([it.text_type for it in parts]))
+        return PartitionType(parts[0].type, whole + scale, text_type=text_types.common([it.text_type for it in parts]))
     if names <= _INTEGERS:
-        return Held("BIGINT", whole)
+        return PartitionType("BIGINT", whole)
     if names <= {*_INTEGERS, "DECIMAL"}:
         if whole + scale > values.MOST_DIGITS:
-            raise Unheld(f"numbers of {whole} digits and of {scale} places")
-        return Held(f"DECIMAL({max(whole + scale, values.LEAST_DIGITS)},{scale})", whole + scale)
+            raise NoExactType(f"numbers of {whole} digits and of {scale} places")
+        return PartitionType(f"DECIMAL({max(whole + scale, values.LEAST_DIGITS)},{scale})", whole + scale)
     if names <= {*_INTEGERS, "DECIMAL", types.DOUBLE} and all(it.digits <= DIGITS_OF_A_DOUBLE for it in parts):
-        return Held(types.DOUBLE)
+        return PartitionType(types.DOUBLE)
     if names == {"DATE", "TIMESTAMP"}:
-        return Held("TIMESTAMP")
-    raise Unheld(f"values of the types {' and '.join(sorted(names))}")
+        return PartitionType("TIMESTAMP")
+    raise NoExactType(f"values of the types {' and '.join(sorted(names))}")
 
 
-def view_column(view: str, name: str, described: str, columns: Sequence[Column], held: Held) -> ViewColumn:
+def view_column(view: str, name: str, described: str, columns: Sequence[Column], held: PartitionType) -> ViewColumn:
     """Spark has no enums, so there their order is as unknown as that of any other type that it takes as text."""
     text_type = held.text_type and replace(held.text_type, labels=())
     return ViewColumn(view, name, described, shadow_columns.column_of(columns), text_type)

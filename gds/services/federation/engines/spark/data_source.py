@@ -14,19 +14,19 @@ from gds.core.cancellation import Cancellation
 from gds.resources.duckdb import restricted, values, worker
 from gds.rows import BATCH_BYTES, Column
 from gds.services.federation.engines.spark import column_types, faults
-from gds.services.federation.engines.spark.column_types import Held
-from gds.services.federation.evaluation import Evaluation, Fetch, State
-from gds.services.federation.fetching.files import File, Folder
-from gds.services.federation.fetching.replicas import Replicas
-from gds.services.federation.fetching.requests import Request
-from gds.services.federation.plan import Plan
+from gds.services.federation.engines.spark.column_types import PartitionType
+from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
+from gds.services.federation.fetching.files import StagingFile, StagingFolder
+from gds.services.federation.fetching.replicas import ReplicaReader
+from gds.services.federation.fetching.requests import FragmentRequest
+from gds.services.federation.plan import FederatedPlan
 
 REPORT = "report"
 _MEGABYTES = 1024
 
 
 @dataclass(frozen=True)
-class Shape:
+class ScanColumns:
     """What is made of a scan's fetched columns, by their indexes."""
 
     # Each as `declared_as` gives it.
@@ -41,34 +41,34 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Report:
+class PartitionReport:
     scan: str
     part: int
     # Both for each fetched column.
     columns: Sequence[Column]
-    held: Sequence[Held]
+    held: Sequence[PartitionType]
     fetches: Sequence[Fetch]
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         told = json.loads(text)
         columns = [Column.from_dict(it) for it in told["columns"]]
-        fetches = [Fetch(**it | {"state": State(it["state"])}) for it in told["fetches"]]
-        return cls(told["scan"], told["part"], columns, [Held.from_dict(it) for it in told["held"]], fetches)
+        fetches = [Fetch(**it | {"state": FetchState(it["state"])}) for it in told["fetches"]]
+        return cls(told["scan"], told["part"], columns, [PartitionType.from_dict(it) for it in told["held"]], fetches)
 
 
 @dataclass(frozen=True)
-class Part:
+class Partition:
     """One partition: a request for a worker to make, or the file of one that the server has made."""
 
     scan: str
     number: int
-    shape: Shape
-    content: Request | bytes
+    shape: ScanColumns
+    content: FragmentRequest | bytes
     spool_megabytes: int
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        evaluation = Evaluation(Plan("", "", (), ()), "Spark", Cancellation())
+        evaluation = Evaluation(FederatedPlan("", "", (), ()), "Spark", Cancellation())
         schema = pa.schema((name, pa.string()) for name in self.shape.names)
         with (
             faults.reported(),
@@ -78,7 +78,7 @@ class Part:
             ) as duck,
         ):
             rows = worker.Scannable(file := self._fetch(Path(folder), evaluation))
-            held, texts = [Held()] * len(rows.columns), []
+            held, texts = [PartitionType()] * len(rows.columns), []
             for at, declared in self.shape.computed.items():
                 held[at], text = column_types.of_file(duck, file, at, declared)
                 texts.append(text)
@@ -90,7 +90,7 @@ class Part:
             likely_rows = max(map(len, rows.batches()), default=BATCH_BYTES)
             for batch in worker.batches_of(duck.table("gds_rows"), texts, likely_rows):
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
-            report = Report(self.scan, self.number, rows.columns, held, evaluation.fetches)
+            report = PartitionReport(self.scan, self.number, rows.columns, held, evaluation.fetches)
             yield pa.RecordBatch.from_pylist([{REPORT: json.dumps(asdict(report))}], schema)
 
     def _fetch(self, folder: Path, evaluation: Evaluation) -> Path:
@@ -98,13 +98,13 @@ class Part:
         if isinstance(self.content, bytes):
             (path := folder / "carried.arrow").write_bytes(self.content)
             return path
-        room = Folder(folder, self.spool_megabytes)
-        file = Replicas(evaluation).read(self.content, lambda: File(room, id), evaluation.cancellation)
+        room = StagingFolder(folder, self.spool_megabytes)
+        file = ReplicaReader(evaluation).read(self.content, lambda: StagingFile(room, id), evaluation.cancellation)
         file.close()
         return file.path
 
 
-def register(spark: Any, scans: Mapping[str, Sequence[Part]]) -> Callable[[str], Any]:
+def register(spark: Any, scans: Mapping[str, Sequence[Partition]]) -> Callable[[str], Any]:
     """Gives what loads a scan, by its name.
 
     The parts hold credentials. They travel inside the pickled class, because Spark shows options in plans and logs.

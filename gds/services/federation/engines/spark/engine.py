@@ -11,7 +11,7 @@ from typing import Any
 from gds.core.cancellation import Cancellation
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import process, sql, worker
-from gds.resources.duckdb.column_types import Unheld
+from gds.resources.duckdb.column_types import NoExactType
 from gds.resources.duckdb.names import offered
 from gds.resources.duckdb.text_types import ViewColumn
 from gds.rows import Column, RowWriter, copy
@@ -24,11 +24,11 @@ from gds.services.federation.engines.spark import (
     results,
     types,
 )
-from gds.services.federation.engines.spark.data_source import REPORT, Report
+from gds.services.federation.engines.spark.data_source import REPORT, PartitionReport
 from gds.services.federation.engines.spark.expressions import Signature
 from gds.services.federation.engines.spark.queries import CALLING_TASKS
-from gds.services.federation.engines.spark.translation import Check, Translation
-from gds.services.federation.engines.spark.types import TEXT, Value
+from gds.services.federation.engines.spark.translation import SparkCheckJob, TranslationJob
+from gds.services.federation.engines.spark.types import TEXT, SparkValue
 from gds.services.federation.evaluation import Evaluation, Room
 from gds.services.federation.functions.base import Function, result_type
 from gds.services.federation.plan import Scan
@@ -40,9 +40,9 @@ _LOADS_AT_ONCE = 4
 class Spark:
     # It may hold a token.
     url: str = field(repr=False)
-    bounds: process.Bounds
+    bounds: process.DuckDbLimits
     room: Room
-    spare: process.Spare | None = None
+    spare: process.SpareProcess | None = None
     # Whether a large table may be read in several queries, each at its own moment.
     in_ranges: bool = False
 
@@ -53,10 +53,10 @@ class Spark:
         query = sql.query_of(*plan.statement())
         with self.room(cancellation) as folder:
             names = [it.name for it in plan.scans]
-            self._ask(Check(query, names, [it.name for it in plan.functions]), folder, cancellation)
+            self._ask(SparkCheckJob(query, names, [it.name for it in plan.functions]), folder, cancellation)
             with (
                 closing(
-                    partitions.Parts(evaluation, folder, self.bounds.scratch_megabytes, in_ranges=self.in_ranges)
+                    partitions.Partitioner(evaluation, folder, self.bounds.scratch_megabytes, in_ranges=self.in_ranges)
                 ) as cut,
                 cluster.session(self.url, cancellation) as spark,
                 process.started(folder / "spill", self.bounds, cancellation) as translator,
@@ -65,7 +65,7 @@ class Spark:
                 scans = {it.name: _offer(it, frames[it.name], reports[it.name]) for it in plan.scans}
                 functions = {it.name: _register(spark, index, it) for index, it in enumerate(plan.functions)}
                 computed = [it for scan in plan.scans for it in _computed(scan, reports[scan.name])]
-                with translator.answer(Translation(query, scans, functions, list(plan.shown), computed)) as answer:
+                with translator.answer(TranslationJob(query, scans, functions, list(plan.shown), computed)) as answer:
                     (batch,) = answer.batches
                 text, described = json.loads(batch[0][0].as_py())
                 columns = [Column.from_dict(it) for it in described]
@@ -75,7 +75,7 @@ class Spark:
                 with closing(cluster.tables(spark.sql(text))) as tables:
                     copy(results.rows(tables, columns, twins, folder / "spelling"), to, cancellation.check)
 
-    def _ask(self, job: worker.Job, folder: Path, cancellation: Cancellation) -> None:
+    def _ask(self, job: worker.DuckDbJob, folder: Path, cancellation: Cancellation) -> None:
         with (
             process.started(folder / "spill", self.bounds, cancellation, self.spare) as child,
             child.answer(job) as rows,
@@ -83,7 +83,7 @@ class Spark:
             list(rows.batches)
 
 
-def _read(spark: Any, cut: partitions.Parts) -> tuple[dict[str, Any], dict[str, list[Report]]]:
+def _read(spark: Any, cut: partitions.Partitioner) -> tuple[dict[str, Any], dict[str, list[PartitionReport]]]:
     """Each scan's rows stay on the workers. Spark may not fetch them again, as they could then be of other types."""
     if not (scans := cut.of_scans()):
         return {}, {}
@@ -91,10 +91,10 @@ def _read(spark: Any, cut: partitions.Parts) -> tuple[dict[str, Any], dict[str, 
     with cluster.threads(spark, _LOADS_AT_ONCE) as threads:
         kept = threads.map(lambda name: load(name).localCheckpoint(eager=False), scans)
         frames = dict(zip(scans, kept, strict=True))
-    reports: dict[str, list[Report]] = {name: [] for name in scans}
+    reports: dict[str, list[PartitionReport]] = {name: [] for name in scans}
     reporting = (it.select(REPORT).where(f"{REPORT} is not null") for it in frames.values())
     for table in cluster.tables(reduce(lambda first, second: first.union(second), reporting)):
-        for report in map(Report.from_json, table[0].to_pylist()):
+        for report in map(PartitionReport.from_json, table[0].to_pylist()):
             reports[report.scan].append(report)
             cut.note(report)
     if any(len(reports[name]) != len(each) for name, each in scans.items()):
@@ -102,10 +102,10 @@ def _read(spark: Any, cut: partitions.Parts) -> tuple[dict[str, Any], dict[str, 
     return frames, reports
 
 
-def _offer(scan: Scan, frame: Any, reports: Sequence[Report]) -> list[tuple[str, Value]]:
+def _offer(scan: Scan, frame: Any, reports: Sequence[PartitionReport]) -> list[tuple[str, SparkValue]]:
     """Make the scan's view. Gives the name of each of its columns in the query, and its value in Spark."""
     typed = [(label, _typed(scan, name, reports)) for name, label in _labels(scan).items()]
-    typed += [(name, Value(_twin(scan, column, reports).sql, TEXT)) for column, name in scan.twins.items()]
+    typed += [(name, SparkValue(_twin(scan, column, reports).sql, TEXT)) for column, name in scan.twins.items()]
     rows = frame.where(f"{REPORT} is null")
     rows.selectExpr(*(f"{it.sql} as v{at}" for at, (_, it) in enumerate(typed))).createTempView(scan.name)
     return [(name, it.named(f"v{at}")) for at, (name, it) in enumerate(typed)]
@@ -120,30 +120,30 @@ def _described(scan: Scan, column: str) -> str:
     return f"The column '{column}' of {'.'.join(scan.relation.path)}"
 
 
-def _computed(scan: Scan, reports: Sequence[Report]) -> Iterator[ViewColumn]:
+def _computed(scan: Scan, reports: Sequence[PartitionReport]) -> Iterator[ViewColumn]:
     for at, name in enumerate(scan.fetched):
         if name in scan.computed:
             held, columns = column_types.of_all([it.held[at] for it in reports]), [it.columns[at] for it in reports]
             yield column_types.view_column(scan.name, _labels(scan)[name], _described(scan, name), columns, held)
 
 
-def _typed(scan: Scan, column: str, reports: Sequence[Report]) -> Value:
+def _typed(scan: Scan, column: str, reports: Sequence[PartitionReport]) -> SparkValue:
     described = _described(scan, column)
     if column not in scan.computed:
         said = types.string(f"{described} is used in a way that the query's plan did not foresee.")
-        return Value(types.cast(f"raise_error({said})", TEXT), TEXT)
+        return SparkValue(types.cast(f"raise_error({said})", TEXT), TEXT)
     at = scan.fetched.index(column)
     try:
         held = column_types.of_all([it.held[at] for it in reports])
-    except Unheld as unheld:
+    except NoExactType as unheld:
         raise ValueDoesNotFit(
             f"{described} holds {unheld}, which Spark cannot compute with exactly.",
             hint="Only select the column, which gives it as its source holds it, or ask a federation without `spark`.",
         ) from None
-    return Value(types.typed(f"value{at}", held.type), held.type, digits=held.digits)
+    return SparkValue(types.typed(f"value{at}", held.type), held.type, digits=held.digits)
 
 
-def _twin(scan: Scan, column: str, reports: Sequence[Report]) -> results.Twin:
+def _twin(scan: Scan, column: str, reports: Sequence[PartitionReport]) -> results.ShadowColumn:
     at = scan.fetched.index(column)
     return results.twin(at, _labels(scan)[column], [it.columns[at] for it in reports])
 
@@ -152,6 +152,6 @@ def _register(spark: Any, index: int, function: Function) -> tuple[Signature, in
     result = result_type(function)
     if not types.is_held(result):
         raise types.refusal(f"{function.name}(), whose result is a {function.result}")
-    caller = function_calls.Caller(function, max(function.most_calls // CALLING_TASKS, 1))
+    caller = function_calls.FunctionCaller(function, max(function.most_calls // CALLING_TASKS, 1))
     function_calls.register(spark, name := f"gds_function_{index}", caller)
     return Signature(name, result), len(function.parameters)

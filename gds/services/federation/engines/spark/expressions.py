@@ -8,10 +8,10 @@ from gds.resources.duckdb import restricted
 from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.values import quoted
 from gds.services.federation.engines.spark import allowed, operations, types
-from gds.services.federation.engines.spark.allowed import Form, Node
+from gds.services.federation.engines.spark.allowed import FunctionSignature, Node
 from gds.services.federation.engines.spark.operations import NOTHING, Operations
-from gds.services.federation.engines.spark.scopes import Call, Scope, Table
-from gds.services.federation.engines.spark.types import BOOLEAN, TEXT, Value, refusal
+from gds.services.federation.engines.spark.scopes import FunctionCall, SparkScope, SparkTable
+from gds.services.federation.engines.spark.types import BOOLEAN, TEXT, SparkValue, refusal
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Signature:
 class Expressions:
     operations: Operations
     functions: Mapping[str, Signature]
-    query: Callable[[Node, Scope], Table]
+    query: Callable[[Node, SparkScope], SparkTable]
     new_name: Callable[[], str]
 
-    def value(self, node: Node, scope: Scope) -> Value:
-        def each(*nodes: Node) -> list[Value]:
+    def value(self, node: Node, scope: SparkScope) -> SparkValue:
+        def each(*nodes: Node) -> list[SparkValue]:
             return [self.value(it, scope) for it in nodes]
 
         match node["class"], node["type"]:
@@ -48,15 +48,15 @@ class Expressions:
                 return self._compared("{} between {} and {}", each(node["input"], node["lower"], node["upper"]))
             case "CONJUNCTION", word:
                 parts = (self.operations.cast(it, BOOLEAN).sql for it in each(*node["children"]))
-                return Value(_joined(word, list(parts)), BOOLEAN)
+                return SparkValue(_joined(word, list(parts)), BOOLEAN)
             case "OPERATOR", "COMPARE_IN":
                 marks = ", ".join(["{}"] * (len(node["children"]) - 1))
                 return self._compared(f"{{}} in ({marks})", each(*node["children"]))
             case "OPERATOR", "OPERATOR_NOT":
-                return Value(f"(not {self.operations.cast(each(*node['children'])[0], BOOLEAN).sql})", BOOLEAN)
+                return SparkValue(f"(not {self.operations.cast(each(*node['children'])[0], BOOLEAN).sql})", BOOLEAN)
             case "OPERATOR", "OPERATOR_IS_NULL" | "OPERATOR_IS_NOT_NULL" as test:
                 words = test.removeprefix("OPERATOR_").replace("_", " ")
-                return Value(f"({each(*node['children'])[0].sql} {words})", BOOLEAN)
+                return SparkValue(f"({each(*node['children'])[0].sql} {words})", BOOLEAN)
             case "OPERATOR", "OPERATOR_COALESCE":
                 return self._coalesce(node["children"], scope)
             case "CASE", _:
@@ -71,16 +71,16 @@ class Expressions:
             case "SUBQUERY", _:
                 table = self.query(node["subquery"]["node"], scope)
                 if node["subquery_type"] == "EXISTS":
-                    return Value(f"(exists ({table.sql}))", BOOLEAN)
+                    return SparkValue(f"(exists ({table.sql}))", BOOLEAN)
                 return table.fields[0].value.named(f"({table.sql})")
         raise refusal(f"{'*' if node['class'] == 'STAR' else node['type']} inside an expression")
 
-    def condition(self, node: Node, scope: Scope) -> str:
+    def condition(self, node: Node, scope: SparkScope) -> str:
         """Where NULL and false come to the same."""
         if node["class"] == "CONJUNCTION":
             return _joined(node["type"], [self.condition(it, scope) for it in node["children"]])
         if node["class"] == "CASE":
-            return self._case(node, scope, lambda *part: Value(self.condition(*part), BOOLEAN)).sql
+            return self._case(node, scope, lambda *part: SparkValue(self.condition(*part), BOOLEAN)).sql
         test = node["children"][0] if node["type"] == "OPERATOR_NOT" else node
         if test.get("subquery_type") != "ANY":
             return self.operations.cast(self.value(node, scope), BOOLEAN).sql
@@ -90,8 +90,8 @@ class Expressions:
         rows = table.sql if among is pair[1] else f"select {among.sql} from ({table.sql})"
         return f"({sought.sql} {'in' if test is node else 'not in'} ({rows}))"
 
-    def _column(self, path: Sequence[str], scope: Scope) -> Value:
-        level: Scope | None = scope
+    def _column(self, path: Sequence[str], scope: SparkScope) -> SparkValue:
+        level: SparkScope | None = scope
         while level:
             found, alias = level.find(*path), level.aliases.get(folded(path[0])) if len(path) == 1 else None
             if found and level.is_lateral:
@@ -106,7 +106,7 @@ class Expressions:
             level = level.outer
         raise refusal(f"'{'.'.join(path)}', which is not the name of a column")
 
-    def _literal(self, literal: Node) -> Value:
+    def _literal(self, literal: Node) -> SparkValue:
         match literal["kind"]:
             case "NULL_LITERAL":
                 return NOTHING
@@ -116,11 +116,11 @@ class Expressions:
                 return self.operations.constant(f"({literal['text']})")
         raise refusal(f"a literal of the kind {literal['kind']}")
 
-    def _compared(self, sql: str, them: Sequence[Value]) -> Value:
+    def _compared(self, sql: str, them: Sequence[SparkValue]) -> SparkValue:
         alike = self.operations.alike(them, to_compare=True)
-        return Value(f"({sql.format(*(it.sql for it in alike))})", BOOLEAN)
+        return SparkValue(f"({sql.format(*(it.sql for it in alike))})", BOOLEAN)
 
-    def _coalesce(self, nodes: Sequence[Node], scope: Scope) -> Value:
+    def _coalesce(self, nodes: Sequence[Node], scope: SparkScope) -> SparkValue:
         them = []
         for node in nodes:
             them.append(self.value(node, scope))
@@ -128,7 +128,7 @@ class Expressions:
         them = self.operations.alike(them)
         return types.widest(them).named(f"coalesce({', '.join(it.sql for it in them)})")
 
-    def _case(self, node: Node, scope: Scope, result: Callable[[Node, Scope], Value]) -> Value:
+    def _case(self, node: Node, scope: SparkScope, result: Callable[[Node, SparkScope], SparkValue]) -> SparkValue:
         conditions, results = [], []
         for check in node["case_checks"]:
             conditions.append(condition := self.condition(check["when_expr"], scope))
@@ -138,7 +138,7 @@ class Expressions:
         whens = " ".join(f"when {when} then {then.sql}" for when, then in zip(conditions, results, strict=True))
         return types.widest(them).named(f"(case {whens} else {last.sql} end)")
 
-    def _function(self, node: Node, scope: Scope) -> Value:
+    def _function(self, node: Node, scope: SparkScope) -> SparkValue:
         name, nodes = node["function_name"].lower(), _arguments(node)
         if name == "if":
             case = {"case_checks": [{"when_expr": nodes[0], "then_expr": nodes[1]}], "else_expr": nodes[2]}
@@ -160,23 +160,23 @@ class Expressions:
             self._rewritten(name, arguments) if name in allowed.REWRITTEN else self.operations.scalar(name, arguments)
         )
 
-    def _rewritten(self, name: str, arguments: Sequence[Value]) -> Value:
+    def _rewritten(self, name: str, arguments: Sequence[SparkValue]) -> SparkValue:
         first, second, *rest = arguments
         part = (first.string or "").lower()
         if name == "nullif":
             return first.named(f"if({self._compared('{} = {}', arguments).sql}, null, {first.sql})")
         if name == "date_part" and part in allowed.DATE_PARTS:
-            form = Form("s[dt]", allowed.DATE_PARTS[part].format("{1}"))
+            form = FunctionSignature("s[dt]", allowed.DATE_PARTS[part].format("{1}"))
             return self.operations.call(name, [form], arguments)
         if name == "date_trunc" and part in allowed.TRUNCATIONS:
-            return self.operations.call(name, [Form("s[dt]", f"date_trunc('{part}', {{1}})")], arguments)
+            return self.operations.call(name, [FunctionSignature("s[dt]", f"date_trunc('{part}', {{1}})")], arguments)
         if name != "like_escape":
             raise refusal(f"{name}() for {f'the part {part!r}' if part else 'a part that is not in quotes'}")
         if first.type != TEXT or second.string is None or len(escape := rest[0].string or "") != 1:
             raise refusal("LIKE with ESCAPE, unless the pattern and one escape character are in quotes")
-        return Value(f"({first.sql} like {types.string(_with_backslashes(second.string, escape))})", BOOLEAN)
+        return SparkValue(f"({first.sql} like {types.string(_with_backslashes(second.string, escape))})", BOOLEAN)
 
-    def _call(self, name: str, arguments: Sequence[Value], scope: Scope) -> Value:
+    def _call(self, name: str, arguments: Sequence[SparkValue], scope: SparkScope) -> SparkValue:
         if scope.calls is None:
             raise refusal(f"{name}() in a join's condition, a LIMIT or VALUES")
         signature = self.functions[name]
@@ -186,10 +186,10 @@ class Expressions:
         made = [*scope.grouping.calls, *scope.calls]
         same = (it for it in made if (it.function, it.arguments) == (signature.name, texts))
         if not (call := next(same, None)):
-            scope.calls.append(call := Call(signature.name, texts, self.new_name()))
-        return Value(types.typed(call.column, signature.result), signature.result)
+            scope.calls.append(call := FunctionCall(signature.name, texts, self.new_name()))
+        return SparkValue(types.typed(call.column, signature.result), signature.result)
 
-    def _window(self, node: Node, scope: Scope) -> Value:
+    def _window(self, node: Node, scope: SparkScope) -> SparkValue:
         name, scope = node["function_name"].lower(), replace(scope, guards=())
         over = []
         if node["partitions"]:
@@ -211,7 +211,7 @@ class Expressions:
         return self.operations.call(name, forms, arguments, f" over ({' '.join(over)})")
 
     def count(self, node: Node, clause: str) -> int:
-        value = self.value(node, Scope({}))
+        value = self.value(node, SparkScope({}))
         number = self.operations.whole(self.operations.cast(value, "BIGINT"))
         if number is None or not 0 <= number < 1 << 31:
             raise refusal(f"{clause} with anything but a number from 0 to {(1 << 31) - 1}")
@@ -242,7 +242,7 @@ def _joined(conjunction: str, parts: Sequence[str]) -> str:
     return f"({word.join(parts)})"
 
 
-def _guarded(scope: Scope, guard: str) -> Scope:
+def _guarded(scope: SparkScope, guard: str) -> SparkScope:
     return replace(scope, guards=(*scope.guards, guard))
 
 

@@ -13,7 +13,7 @@ from gds.services.federation.functions.base import Arguments, Function
 
 
 @dataclass(frozen=True)
-class Caller:
+class FunctionCaller:
     function: Function
     # One task's share of the query's limit.
     most_calls: int
@@ -35,7 +35,7 @@ class Caller:
                 yield pa.array(map(known.get, rows), pa.string())
 
 
-def register(spark: Any, name: str, caller: Caller) -> None:
+def register(spark: Any, name: str, caller: FunctionCaller) -> None:
     from pyspark.sql.types import StringType
     from pyspark.util import PythonEvalType
 

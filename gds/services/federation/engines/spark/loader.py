@@ -1,11 +1,11 @@
 """Loads the engine, and with it the `spark` extra, only for a federation that names a cluster."""
 
 from gds.errors import BadSetting
-from gds.resources.duckdb.process import Bounds, Spare
+from gds.resources.duckdb.process import DuckDbLimits, SpareProcess
 from gds.services.federation.evaluation import QueryEngine, Room
 
 
-def engine(url: str, bounds: Bounds, room: Room, spare: Spare | None, *, in_ranges: bool) -> QueryEngine:
+def engine(url: str, bounds: DuckDbLimits, room: Room, spare: SpareProcess | None, *, in_ranges: bool) -> QueryEngine:
     if not url.startswith("sc://"):
         raise BadSetting("A federation's `spark` is not a Spark Connect address.", hint="Write sc://HOST:PORT.")
     try:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from gds.resources.duckdb import values
 from gds.resources.duckdb.column_types import FLOAT_DIGITS, survives
 from gds.services.federation.engines.spark import allowed, types
-from gds.services.federation.engines.spark.allowed import Form
-from gds.services.federation.engines.spark.types import NULL, TEXT, Value, refusal
+from gds.services.federation.engines.spark.allowed import FunctionSignature
+from gds.services.federation.engines.spark.types import NULL, TEXT, SparkValue, refusal
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-NOTHING = Value("null", NULL, "null")
+NOTHING = SparkValue("null", NULL, "null")
 # Some forms repeat an argument, so nesting them could double the text at each step.
 _LONGEST_SQL = 1 << 20
 _MOST_PLACES = 22
@@ -25,7 +25,7 @@ class Operations:
     def __init__(self, connection: "DuckDBPyConnection") -> None:
         self._connection = connection
 
-    def constant(self, sql: str) -> Value:
+    def constant(self, sql: str) -> SparkValue:
         """DuckDB works it out."""
         sql_type = (answer := self._connection.sql(f"select {sql}")).types[0]
         name, kind = str(sql_type), values.column_of("", sql_type).kind
@@ -33,16 +33,16 @@ class Operations:
             parts = "date_part('year', #1), month(#1), 0, day(#1), hour(#1), minute(#1), microsecond(#1)"
             *whole, micros = answer.project(parts).fetchall()[0]
             text = f"make_interval({', '.join(map(str, whole))}, {micros}bd * 0.000001)"
-            return Value("" if micros is None else text, name, sql)
+            return SparkValue("" if micros is None else text, name, sql)
         if not types.is_held(name):
             raise refusal(f"the type {name}")
         ((text,),) = answer.project(values.spelled("#1", kind)).fetchall()
-        value = Value(types.typed("null" if text is None else types.string(text), name), name, sql)
+        value = SparkValue(types.typed("null" if text is None else types.string(text), name), name, sql)
         if text and value.family in "dtz" and not re.fullmatch(types.DATED, text):
             raise refusal(f"the date {text}, which is not in the years 1 to 9999")
-        return value if text is not None else Value(types.cast("null", name), name, sql)
+        return value if text is not None else SparkValue(types.cast("null", name), name, sql)
 
-    def whole(self, value: Value) -> int | None:
+    def whole(self, value: SparkValue) -> int | None:
         """Its value, if it is an integer constant."""
         if not value.constant or value.family != "i":
             return None
@@ -52,17 +52,17 @@ class Operations:
     def type_of(self, probe: str) -> str:
         return str(self._connection.sql(f"select {probe}").types[0])
 
-    def cast(self, value: Value, to: str) -> Value:
+    def cast(self, value: SparkValue, to: str) -> SparkValue:
         if value.type == to and value.string is None:
             return value
         if value.constant:
             return self.constant(f"cast({value.constant} as {to})")
         for source, target, sql in allowed.CASTS:
-            if re.fullmatch(source, value.family) and re.fullmatch(target, Value("", to).family):
-                return Value(types.cast(sql.format(value.sql), to), to)
+            if re.fullmatch(source, value.family) and re.fullmatch(target, SparkValue("", to).family):
+                return SparkValue(types.cast(sql.format(value.sql), to), to)
         raise refusal(f"a cast from {value.type} to {to}")
 
-    def alike(self, them: Sequence[Value], *, to_compare: bool = False) -> list[Value]:
+    def alike(self, them: Sequence[SparkValue], *, to_compare: bool = False) -> list[SparkValue]:
         """With one type. Exact numbers are compared as they are, because a common type could round them."""
         known = [it for it in them if it.string is None and it.type != NULL]
         if not known:
@@ -75,7 +75,7 @@ class Operations:
                 raise refusal(f"a {it.type} that would be rounded to meet a {common}, without a cast")
         return [self.cast(it, common) for it in them]
 
-    def _would_round(self, value: Value, to: str) -> bool:
+    def _would_round(self, value: SparkValue, to: str) -> bool:
         if value.family not in "in":
             return False
         if to not in FLOAT_DIGITS:
@@ -84,14 +84,19 @@ class Operations:
             return not self._connection.sql(f"select {survives(value.constant, to)}").fetchall()[0][0]
         return value.digits > FLOAT_DIGITS[to]
 
-    def scalar(self, name: str, arguments: Sequence[Value]) -> Value:
+    def scalar(self, name: str, arguments: Sequence[SparkValue]) -> SparkValue:
         if all(it.constant for it in arguments):
             return self.constant(_probe(name, arguments))
         return self.call(name, allowed.SCALARS[name], arguments)
 
     def call(
-        self, name: str, forms: Sequence[Form], arguments: Sequence[Value], over: str = "", distinct: bool = False
-    ) -> Value:
+        self,
+        name: str,
+        forms: Sequence[FunctionSignature],
+        arguments: Sequence[SparkValue],
+        over: str = "",
+        distinct: bool = False,
+    ) -> SparkValue:
         signature = "".join(map(self._letters, arguments))
         if not (form := next((it for it in forms if re.fullmatch(it.takes, signature)), None)):
             given = (it.type + " constant" * bool(it.constant) for it in arguments)
@@ -111,7 +116,7 @@ class Operations:
         if len(sql) > _LONGEST_SQL:
             raise refusal(f"so deep a nest of {allowed.called(name)}")
         keeps_digits = name in ("min", "max", "least", "greatest", "lag", "lead")
-        return Value(types.cast(sql, own), own, digits=max(it.digits for it in arguments) if keeps_digits else 0)
+        return SparkValue(types.cast(sql, own), own, digits=max(it.digits for it in arguments) if keeps_digits else 0)
 
     def _letter_table(self, change: str) -> str:
         """The letters that DuckDB's `upper` or `lower` changes, and what it makes of them. It skips the surrogates."""
@@ -123,21 +128,21 @@ class Operations:
         ).fetchall()
         return f"{types.string(letters)}, {types.string(changed)}"
 
-    def _letters(self, value: Value) -> str:
+    def _letters(self, value: SparkValue) -> str:
         if value.family == "v" and not value.sql:
             return "0"
         number = self.whole(value)
         return value.family + ("" if number is None or not 0 <= number < 1 << 31 else "+" if number else "=")
 
-    def _number(self, text: str) -> Value:
+    def _number(self, text: str) -> SparkValue:
         if not re.fullmatch(r"\s*[-+]?[0-9]{1,38}\s*", text):
             raise refusal(f"the text '{text[:60]}' as a number")
         return self.constant(f"({int(text)})")
 
 
-def text(string: str) -> Value:
-    return Value(types.string(string), TEXT, values.literal(string), string)
+def text(string: str) -> SparkValue:
+    return SparkValue(types.string(string), TEXT, values.literal(string), string)
 
 
-def _probe(name: str, arguments: Sequence[Value]) -> str:
+def _probe(name: str, arguments: Sequence[SparkValue]) -> str:
     return f"{values.quoted(name)}({', '.join(it.probe for it in arguments)})"

@@ -7,12 +7,12 @@ from pathlib import Path
 from gds.errors import AddressRefused, LimitExceeded
 from gds.resources.duckdb.column_types import declared_as
 from gds.services.federation.engines.spark import ranges, source_request
-from gds.services.federation.engines.spark.data_source import Part, Report, Shape
-from gds.services.federation.evaluation import Evaluation, Fetch, State
+from gds.services.federation.engines.spark.data_source import Partition, PartitionReport, ScanColumns
+from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
 from gds.services.federation.fetching import requests
-from gds.services.federation.fetching.files import File, Folder
-from gds.services.federation.fetching.replicas import Replicas
-from gds.services.federation.fetching.requests import Request
+from gds.services.federation.fetching.files import StagingFile, StagingFolder
+from gds.services.federation.fetching.replicas import ReplicaReader
+from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.overlap import can_both_hold
 from gds.services.federation.plan import Scan
 from gds.services.federation.predicates import Predicate, all_of
@@ -23,19 +23,19 @@ from gds.services.federation.staging import note_skipped
 CARRIED_MEGABYTES = 32
 
 
-class Parts:
+class Partitioner:
     def __init__(self, evaluation: Evaluation, folder: Path, spool_megabytes: int, *, in_ranges: bool) -> None:
         self._in_ranges = in_ranges
         self._evaluation, self._megabytes = evaluation, spool_megabytes
-        self._replicas, self._folder = Replicas(evaluation), _Carried(folder, CARRIED_MEGABYTES)
+        self._replicas, self._folder = ReplicaReader(evaluation), _Carried(folder, CARRIED_MEGABYTES)
         self._ranges: dict[tuple[tuple[str, ...], str], list[Predicate]] = {}
         self._awaited: dict[tuple[str, int], Fetch] = {}
 
-    def of_scans(self) -> dict[str, list[Part]]:
+    def of_scans(self) -> dict[str, list[Partition]]:
         """By the name of each scan, at least one part."""
         return {scan.name: self._of(scan) for scan in self._evaluation.plan.scans}
 
-    def note(self, report: Report) -> None:
+    def note(self, report: PartitionReport) -> None:
         if awaited := self._awaited.pop((report.scan, report.part), None):
             fetches = self._evaluation.fetches
             at = next(at for at, it in enumerate(fetches) if it is awaited)
@@ -43,22 +43,22 @@ class Parts:
 
     def close(self) -> None:
         for fetch in self._awaited.values():
-            fetch.state = State.STOPPED
+            fetch.state = FetchState.STOPPED
 
-    def _of(self, scan: Scan) -> list[Part]:
+    def _of(self, scan: Scan) -> list[Partition]:
         asked = requests.for_rows(scan, scan.predicate)
         note_skipped(self._evaluation, scan, asked)
         contents = [it for request in asked for it in self._contents(request)]
         contents = contents or self._contents(requests.for_types(scan))
         for number, request in enumerate(contents):
-            if isinstance(request, Request):
+            if isinstance(request, FragmentRequest):
                 first = request.fragment.replicas[0]
                 sql = first.source.statement(request.selection(first))[0]
                 fetch = self._awaited[scan.name, number] = Fetch(request.table, request.name, first.source.address, sql)
                 self._evaluation.fetches.append(fetch)
-        return [Part(scan.name, number, _shape(scan), it, self._megabytes) for number, it in enumerate(contents)]
+        return [Partition(scan.name, number, _shape(scan), it, self._megabytes) for number, it in enumerate(contents)]
 
-    def _contents(self, request: Request) -> list[Request | bytes]:
+    def _contents(self, request: FragmentRequest) -> list[FragmentRequest | bytes]:
         cancellation = self._evaluation.cancellation
         remote = [it for it in request.fragment.replicas if source_request.is_remote(it.source)]
         usable = [it for it in self._replicas.ranked(remote, cancellation) if _may_use(it, request)]
@@ -66,7 +66,7 @@ class Parts:
         has_own = any(it.age is None and not source_request.is_remote(it.source) for it in request.fragment.replicas)
         if not usable or (has_own and usable[0].age is not None):
             # This also gives the right fault for a fragment that the caller can read nowhere.
-            file = self._replicas.read(request, lambda: File(self._folder, id), cancellation)
+            file = self._replicas.read(request, lambda: StagingFile(self._folder, id), cancellation)
             file.close()
             return [file.path.read_bytes()]
         pieces = [request]
@@ -80,7 +80,7 @@ class Parts:
         return [_for_a_worker(it, usable) for it in pieces]
 
 
-class _Carried(Folder):
+class _Carried(StagingFolder):
     def take(self, size: int) -> None:
         try:
             super().take(size)
@@ -92,14 +92,14 @@ class _Carried(Folder):
             ) from None
 
 
-def _shape(scan: Scan) -> Shape:
+def _shape(scan: Scan) -> ScanColumns:
     declared = {it.name: declared_as(it.sql_type, it.scale, it.labels) for it in scan.relation.table.columns}
     fetched = list(enumerate(scan.fetched))
     computed = {at: declared[name] for at, name in fetched if name in scan.computed}
-    return Shape(computed, [at for at, name in fetched if name in scan.twins])
+    return ScanColumns(computed, [at for at, name in fetched if name in scan.twins])
 
 
-def _may_use(replica: Replica, request: Request) -> bool:
+def _may_use(replica: Replica, request: FragmentRequest) -> bool:
     try:
         source_request.errand(replica.source, request.selection(replica))
     except AddressRefused:
@@ -107,6 +107,6 @@ def _may_use(replica: Replica, request: Request) -> bool:
     return True
 
 
-def _for_a_worker(request: Request, replicas: Sequence[Replica]) -> Request:
+def _for_a_worker(request: FragmentRequest, replicas: Sequence[Replica]) -> FragmentRequest:
     sent = [Replica(source_request.errand(it.source, request.selection(it)), it.table, age=it.age) for it in replicas]
     return replace(request, fragment=replace(request.fragment, replicas=sent))

@@ -10,8 +10,8 @@ from gds.services.federation.engines.spark import allowed
 from gds.services.federation.engines.spark.allowed import Node
 from gds.services.federation.engines.spark.expressions import Expressions, Signature, direction
 from gds.services.federation.engines.spark.operations import Operations
-from gds.services.federation.engines.spark.scopes import Call, Field, Grouping, Scope, Table
-from gds.services.federation.engines.spark.types import Value, refusal, widest
+from gds.services.federation.engines.spark.scopes import FunctionCall, Grouping, SparkField, SparkScope, SparkTable
+from gds.services.federation.engines.spark.types import SparkValue, refusal, widest
 
 # The calls of one function are shared among this many tasks, by their arguments.
 CALLING_TASKS = 4
@@ -22,7 +22,7 @@ class _Item:
     """Of a select list."""
 
     name: str
-    content: Node | Value
+    content: Node | SparkValue
     is_alias: bool = False
 
 
@@ -40,13 +40,13 @@ class Queries:
         self._operations, self._functions, self._numbers = operations, functions, count()
         self._expressions = Expressions(operations, functions, self.query, self._new_name)
 
-    def query(self, node: Node, outer: Scope) -> Table:
+    def query(self, node: Node, outer: SparkScope) -> SparkTable:
         """Its SQL is a whole query."""
-        scope, definitions = Scope(outer.tables, outer=outer), []
+        scope, definitions = SparkScope(outer.tables, outer=outer), []
         for entry in node["cte_map"]["map"]:
             table, name = self.query(entry["value"]["query_node"], scope), self._new_name()
             definitions.append(f"{name} as ({table.sql})")
-            named = Table(name, _renamed(table.fields, entry["value"]["aliases"]))
+            named = SparkTable(name, _renamed(table.fields, entry["value"]["aliases"]))
             scope = replace(scope, tables={**scope.tables, folded(entry["key"]): named})
         modifiers = {it["type"]: it for it in node["modifiers"]}
         orders = modifiers.get("ORDER_MODIFIER", {}).get("orders", [])
@@ -60,9 +60,11 @@ class Queries:
         for part in ("limit", "offset"):
             if number := modifiers.get("LIMIT_MODIFIER", {}).get(part):
                 sql += f" {part} {self._expressions.count(number, part.upper())}"
-        return Table(f"with {', '.join(definitions)} {sql}" if definitions else sql, table.fields)
+        return SparkTable(f"with {', '.join(definitions)} {sql}" if definitions else sql, table.fields)
 
-    def _select(self, node: Node, scope: Scope, orders: Sequence[Node], distinct: bool) -> tuple[Table, list[str]]:
+    def _select(
+        self, node: Node, scope: SparkScope, orders: Sequence[Node], distinct: bool
+    ) -> tuple[SparkTable, list[str]]:
         """The keys to order by are among its columns, or follow them."""
         source = self._source(node["from_table"], scope)
         aliases = {folded(it["alias"]): it for it in node["select_list"] if it["alias"]}
@@ -71,11 +73,11 @@ class Queries:
         where = self._filter(node["where_clause"], below)
         listed = [it for item in node["select_list"] for it in self._items(item, below)]
         groups = self._groups(node, listed, below)
-        calls: list[Call] = []
+        calls: list[FunctionCall] = []
         above = replace(below, calls=calls)
         having = self._filter(node["having"], replace(above, keys=groups))
         items = [self._value(it, above) for it in listed]
-        fields = [Field("", it.name, of.named(self._new_name())) for it, of in zip(listed, items, strict=True)]
+        fields = [SparkField("", it.name, of.named(self._new_name())) for it, of in zip(listed, items, strict=True)]
         columns = [(value.sql, it.value.sql) for value, it in zip(items, fields, strict=True)]
         aliased = [it for it, item in zip(fields, listed, strict=True) if item.is_alias]
         keys = []
@@ -99,16 +101,16 @@ class Queries:
             rows += f" group by {', '.join(names)}" if names else ""
         else:
             rows = f"select * from {rows}"
-        return Table(sql.replace(mark, f"({rows})"), fields), keys
+        return SparkTable(sql.replace(mark, f"({rows})"), fields), keys
 
-    def _filter(self, node: Node | None, scope: Scope) -> _Filter:
+    def _filter(self, node: Node | None, scope: SparkScope) -> _Filter:
         conditions: dict[bool, list[str]] = {False: [], True: []}
         for part in _conjuncts(node):
             waits = any(self._has_call(it, scope.aliases) for it in nodes(part))
             conditions[waits].append(self._expressions.condition(part, scope))
         return _Filter(conditions[False], len(scope.calls or ()), conditions[True])
 
-    def _filtered(self, rows: str, only: _Filter, calls: Sequence[Call]) -> str:
+    def _filtered(self, rows: str, only: _Filter, calls: Sequence[FunctionCall]) -> str:
         rows += _where(only.early)
         for call in calls[: only.calls]:
             rows = self._calling(call, rows)
@@ -124,7 +126,7 @@ class Queries:
             return any(self._has_call(it, others) for it in nodes(alias))
         return node.get("function_name", "").lower() in self._functions
 
-    def _calling(self, call: Call, rows: str) -> str:
+    def _calling(self, call: FunctionCall, rows: str) -> str:
         """Equal arguments meet in one task, which makes that call once."""
         names = [self._new_name() for _ in call.arguments]
         given = "".join(f", {sql} as {name}" for sql, name in zip(call.arguments, names, strict=True))
@@ -134,7 +136,7 @@ class Queries:
         # A shuffle saves the results. Without one, a sort would make the calls twice, first for its sample.
         return f"(select /*+ repartition({CALLING_TASKS}) */ * from ({made}))"
 
-    def _items(self, node: Node, scope: Scope) -> list[_Item]:
+    def _items(self, node: Node, scope: SparkScope) -> list[_Item]:
         if node["class"] != "STAR":
             return [_Item(node["alias"] or node.get("column_names", [""])[-1], node, bool(node["alias"]))]
         if node["columns"]:
@@ -143,10 +145,10 @@ class Queries:
         fields = [it for it in scope.fields if (folded(it.table) == table if table else not it.needs_table)]
         return [_Item(it.name, it.value) for it in fields if folded(it.name) not in excluded]
 
-    def _value(self, item: _Item, scope: Scope) -> Value:
-        return item.content if isinstance(item.content, Value) else self._expressions.value(item.content, scope)
+    def _value(self, item: _Item, scope: SparkScope) -> SparkValue:
+        return item.content if isinstance(item.content, SparkValue) else self._expressions.value(item.content, scope)
 
-    def _groups(self, node: Node, items: Sequence[_Item], scope: Scope) -> list[str]:
+    def _groups(self, node: Node, items: Sequence[_Item], scope: SparkScope) -> list[str]:
         if node["aggregate_handling"] == "FORCE_AGGREGATES":
             if any(it.get("class") in ("SUBQUERY", "WINDOW") for it in nodes(node["select_list"])):
                 raise refusal("GROUP BY ALL beside a subquery or a window")
@@ -159,25 +161,25 @@ class Queries:
             for it in (self._value(key, scope) for key in keys)
         ]
 
-    def _combined(self, node: Node, scope: Scope) -> Table:
+    def _combined(self, node: Node, scope: SparkScope) -> SparkTable:
         parts = [self.query(it, scope) for it in node["children"]]
         selects, fields = self._aligned([[it.value for it in part.fields] for part in parts])
         word = f" {node['setop_type']} {'all' if node['setop_all'] else 'distinct'} "
         sql = word.join(f"({select} from ({part.sql}))" for select, part in zip(selects, parts, strict=True))
-        return Table(sql, _renamed(fields, [it.name for it in parts[0].fields]))
+        return SparkTable(sql, _renamed(fields, [it.name for it in parts[0].fields]))
 
-    def _aligned(self, rows: Sequence[Sequence[Value]]) -> tuple[list[str], list[Field]]:
+    def _aligned(self, rows: Sequence[Sequence[SparkValue]]) -> tuple[list[str], list[SparkField]]:
         """A select list for each row, with one type and one name in each column."""
         columns = [self._operations.alike(it) for it in zip(*rows, strict=True)]
-        fields = [Field("", f"col{at}", widest(it).named(self._new_name())) for at, it in enumerate(columns)]
+        fields = [SparkField("", f"col{at}", widest(it).named(self._new_name())) for at, it in enumerate(columns)]
         named = ([f"{it.sql} as {to.value.sql}" for it in column] for column, to in zip(columns, fields, strict=True))
         return [f"select {', '.join(row)}" for row in zip(*named, strict=True)], fields
 
-    def _source(self, node: Node, scope: Scope) -> Table:
+    def _source(self, node: Node, scope: SparkScope) -> SparkTable:
         """Its SQL can follow FROM."""
         match node["type"]:
             case "EMPTY":
-                return Table(f"(select 1 as {self._new_name()})", [])
+                return SparkTable(f"(select 1 as {self._new_name()})", [])
             case "JOIN":
                 return self._join(node, scope)
             case "BASE_TABLE":
@@ -188,19 +190,19 @@ class Queries:
             case _:
                 rows = [[self._expressions.value(it, scope) for it in row] for row in node["values"]]
                 selects, fields = self._aligned(rows)
-                table, name = Table(f"({' union all '.join(selects)})", fields), node["alias"]
-        fields = [Field(name, it.name, it.value.named(self._new_name())) for it in table.fields]
+                table, name = SparkTable(f"({' union all '.join(selects)})", fields), node["alias"]
+        fields = [SparkField(name, it.name, it.value.named(self._new_name())) for it in table.fields]
         columns = ", ".join(f"{old.value.sql} as {it.value.sql}" for old, it in zip(table.fields, fields, strict=True))
-        return Table(f"(select {columns} from {table.sql})", _renamed(fields, node.get("column_name_alias", [])))
+        return SparkTable(f"(select {columns} from {table.sql})", _renamed(fields, node.get("column_name_alias", [])))
 
-    def _join(self, node: Node, scope: Scope) -> Table:
+    def _join(self, node: Node, scope: SparkScope) -> SparkTable:
         left = self._source(node["left"], scope)
-        right = self._source(node["right"], Scope(scope.tables, left.fields, scope, is_lateral=True))
+        right = self._source(node["right"], SparkScope(scope.tables, left.fields, scope, is_lateral=True))
         fields, conditions = [*left.fields, *right.fields], []
         if node["condition"]:
-            conditions.append(self._expressions.condition(node["condition"], Scope(scope.tables, fields, scope)))
+            conditions.append(self._expressions.condition(node["condition"], SparkScope(scope.tables, fields, scope)))
         for name in node["using_columns"]:
-            sides = [Scope({}, it.fields).find(name) for it in (left, right)]
+            sides = [SparkScope({}, it.fields).find(name) for it in (left, right)]
             if not (sides[0] and sides[1]):
                 raise refusal(f"'{name}', which is not the name of a column")
             pair = [sides[0].value, sides[1].value]
@@ -208,18 +210,18 @@ class Queries:
             joined = pair[node["join_type"] == "RIGHT"]
             if node["join_type"] == "FULL":
                 first, second = self._operations.alike(pair)
-                joined = Value(f"coalesce({first.sql}, {second.sql})", first.type)
+                joined = SparkValue(f"coalesce({first.sql}, {second.sql})", first.type)
             at = fields.index(sides[0])
             fields = [replace(it, needs_table=True) if it in sides else it for it in fields]
-            fields.insert(at, Field("", sides[0].name, joined))
+            fields.insert(at, SparkField("", sides[0].name, joined))
         on = " and ".join(conditions) or "true"
-        return Table(f"({left.sql} {allowed.JOINS[node['join_type']]} {right.sql} on {on})", fields)
+        return SparkTable(f"({left.sql} {allowed.JOINS[node['join_type']]} {right.sql} on {on})", fields)
 
     def _new_name(self) -> str:
         return f"c{next(self._numbers)}"
 
 
-def _renamed(fields: Sequence[Field], names: Sequence[str]) -> list[Field]:
+def _renamed(fields: Sequence[SparkField], names: Sequence[str]) -> list[SparkField]:
     return [*(replace(it, name=name) for it, name in zip(fields, names, strict=False)), *fields[len(names) :]]
 
 
@@ -241,7 +243,7 @@ def _position(node: Node) -> int | None:
     return int(node["literal"]["text"]) if node.get("literal", {}).get("kind") == "INTEGER" else None
 
 
-def _among(order: Node, fields: Sequence[Field], named: Sequence[Field] | None = None) -> str | None:
+def _among(order: Node, fields: Sequence[SparkField], named: Sequence[SparkField] | None = None) -> str | None:
     """A key of ORDER BY, if it names columns of the result. Only those `named` go by their names."""
     key = order["expression"]
     if key["class"] == "STAR":

@@ -11,7 +11,7 @@ from gds.rows import Column, text_and_strays
 from gds.rows.catalog import Table
 from gds.services.federation.predicates import ALWAYS, Compare, Predicate, all_of
 from gds.services.federation.schema import Replica, Selection
-from gds.services.federation.sources.service import Service
+from gds.services.federation.sources.service import ServiceSource
 
 ROWS_OF_A_RANGE = 250_000
 _MOST_RANGES = 16
@@ -32,7 +32,7 @@ def key_of(tables: Sequence[Table]) -> str | None:
 def of(replica: Replica, key: str, cancellation: Cancellation) -> list[Predicate]:
     """One that holds of every row, unless the table is large and its source says so soon."""
     source, every = replica.source, Selection(replica.table, (key,))
-    assert isinstance(source, Service)
+    assert isinstance(source, ServiceSource)
     keys, some = source.statement(every)[0], source.statement(replace(every, limit=2 * ROWS_OF_A_RANGE))[0]
     if source.statement(replace(every, predicate=Compare(key, "<", 0)))[0] == keys:
         # Each range would fetch the whole table.

@@ -15,7 +15,7 @@ _MEGABYTES = 512
 
 
 @dataclass(frozen=True)
-class Twin:
+class ShadowColumn:
     """A column as its sources gave it."""
 
     column: Column
@@ -25,14 +25,14 @@ class Twin:
     sql: str
 
 
-def twin(index: int, label: str, described: Sequence[Column]) -> Twin:
+def twin(index: int, label: str, described: Sequence[Column]) -> ShadowColumn:
     """Of the fetched column at that index, which each partition describes."""
     column = column_of(described)
-    return Twin(column, label, f"concat(kind{index}, ':', text{index})" if column.loose else f"text{index}")
+    return ShadowColumn(column, label, f"concat(kind{index}, ':', text{index})" if column.loose else f"text{index}")
 
 
 def rows(
-    tables: Iterable[pa.Table], columns: Sequence[Column], twins: Mapping[int, tuple[int, Twin]], scratch: Path
+    tables: Iterable[pa.Table], columns: Sequence[Column], twins: Mapping[int, tuple[int, ShadowColumn]], scratch: Path
 ) -> Rows:
     """`twins` has, by index in the result, the index of the column that stands in for it. Those come last."""
     shown = list(columns[: min((at for at, _ in twins.values()), default=None)])

@@ -7,13 +7,13 @@ from gds.container.calls.link import Guarded
 from gds.core import settings
 from gds.core.cancellation import Cancellation
 from gds.rows import RowWriter
-from gds.services.federation.schema import Selection, Source
-from gds.services.federation.sources.service import Service
+from gds.services.federation.schema import FederatedSource, Selection
+from gds.services.federation.sources.service import ServiceSource
 from gds.transport.guard import Remotes
 
 
 @dataclass(frozen=True)
-class Errand:
+class SourceRequest:
     """As a source, it has one statement whatever it is asked."""
 
     address: str
@@ -26,20 +26,22 @@ class Errand:
         return self.sql, self.parameters
 
     def read(self, selection: Selection, to: RowWriter, cancellation: Cancellation) -> None:
-        service = Service(self.address, Guarded(Remotes(self.remotes)))
+        service = ServiceSource(self.address, Guarded(Remotes(self.remotes)))
         try:
             service.query(self.sql, self.parameters, to, cancellation)
         finally:
             service.close()
 
 
-def is_remote(source: Source) -> bool:
+def is_remote(source: FederatedSource) -> bool:
     """Any other knows the caller by their own token, which never leaves this site."""
-    return isinstance(source, Service) and isinstance(source.link, Guarded)
+    return isinstance(source, ServiceSource) and isinstance(source.link, Guarded)
 
 
-def errand(source: Source, selection: Selection) -> Errand:
+def errand(source: FederatedSource, selection: Selection) -> SourceRequest:
     """It raises AddressRefused if the caller may not use the source's remote."""
-    assert isinstance(source, Service) and isinstance(source.link, Guarded)
+    assert isinstance(source, ServiceSource) and isinstance(source.link, Guarded)
     link = source.link
-    return Errand(source.address, *source.statement(selection), link.remotes.narrowed(source.address, link.token))
+    return SourceRequest(
+        source.address, *source.statement(selection), link.remotes.narrowed(source.address, link.token)
+    )

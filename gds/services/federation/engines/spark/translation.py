@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING
 from gds.errors import SqlError
 from gds.resources.duckdb import values, worker
 from gds.resources.duckdb.names import folded
-from gds.resources.duckdb.query import Query
+from gds.resources.duckdb.query import DuckDbQuery
 from gds.resources.duckdb.text_types import ViewColumn
 from gds.rows import Column, Kind
 from gds.services.federation.engines.spark import allowed, types
 from gds.services.federation.engines.spark.allowed import Node
 from gds.services.federation.engines.spark.expressions import Signature
 from gds.services.federation.engines.spark.operations import Operations
-from gds.services.federation.engines.spark.scopes import Field, Scope, Table
-from gds.services.federation.engines.spark.types import Value
+from gds.services.federation.engines.spark.scopes import SparkField, SparkScope, SparkTable
+from gds.services.federation.engines.spark.types import SparkValue
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
 @dataclass(frozen=True)
-class Check:
+class SparkCheckJob:
     """Refuses what it can before any source is asked."""
 
-    query: Query
+    query: DuckDbQuery
     scans: Collection[str]
     functions: Collection[str]
 
@@ -39,12 +39,12 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Translation:
+class TranslationJob:
     """Its answer is one value, in JSON: Spark's SQL, and the columns of the result."""
 
-    query: Query
+    query: DuckDbQuery
     # By the name of each scan's view in Spark, its columns' names and their values there.
-    scans: Mapping[str, Sequence[tuple[str, Value]]]
+    scans: Mapping[str, Sequence[tuple[str, SparkValue]]]
     # By name, the number of parameters too.
     functions: Mapping[str, tuple[Signature, int]]
     # The indexes of the result's columns whose twins take their place, and which must not be worked out.
@@ -64,7 +64,7 @@ class Translation:
         tree, bound = _tree(connection, sql, self.functions), connection.sql(sql)
         queries = Queries(Operations(connection), {name: it for name, (it, _) in self.functions.items()})
         try:
-            table = queries.query(tree, Scope(tables))
+            table = queries.query(tree, SparkScope(tables))
         except RecursionError:
             raise SqlError("The SQL is nested too deeply for Spark.") from None
         for field, name, sql_type in zip(table.fields, bound.columns, map(str, bound.types), strict=True):
@@ -76,10 +76,10 @@ class Translation:
         return worker.as_text(connection.sql(f"select {values.literal(json.dumps([text, columns]))}"), 1)
 
 
-def _offer(connection: "DuckDBPyConnection", name: str, columns: Sequence[tuple[str, Value]]) -> Table:
+def _offer(connection: "DuckDBPyConnection", name: str, columns: Sequence[tuple[str, SparkValue]]) -> SparkTable:
     nulls = ", ".join(f"cast(null as {value.type}) as {values.quoted(column)}" for column, value in columns)
     connection.execute(f"create view {name} as select {nulls}")
-    return Table(name, [Field(name, column, value) for column, value in columns])
+    return SparkTable(name, [SparkField(name, column, value) for column, value in columns])
 
 
 def _tree(connection: "DuckDBPyConnection", sql: str, functions: Collection[str]) -> Node:

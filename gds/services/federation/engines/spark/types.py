@@ -31,7 +31,7 @@ DATED = r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,6})?(\+00)?)?"
 
 
 @dataclass(frozen=True)
-class Value:
+class SparkValue:
     # In Spark's SQL. A constant that only DuckDB can hold has none.
     sql: str
     type: str
@@ -42,9 +42,9 @@ class Value:
     # If it is a source's own number, the most that it has.
     digits: int = 0
 
-    def named(self, name: str) -> "Value":
+    def named(self, name: str) -> "SparkValue":
         """As a column of that name."""
-        return Value(name, self.type, digits=self.digits)
+        return SparkValue(name, self.type, digits=self.digits)
 
     @property
     def family(self) -> str:
@@ -56,7 +56,7 @@ class Value:
         return self.constant or ("null" if self.type == NULL else f"(select cast(null as {self.type}))")
 
 
-def widest(alike: Sequence[Value]) -> Value:
+def widest(alike: Sequence[SparkValue]) -> SparkValue:
     """Of values that have one type, or are NULL."""
     return max(alike, key=lambda it: (it.type != NULL, it.digits))
 
@@ -87,7 +87,7 @@ def typed(text: str, sql_type: str) -> str:
     return text if sql_type == TEXT else cast(text, sql_type)
 
 
-def spelled(value: Value) -> str:
+def spelled(value: SparkValue) -> str:
     """SQL for its text, for a web service."""
     if value.type == "BLOB":
         return f"concat(chr(92), 'x', lower(hex({value.sql})))"
