@@ -16,7 +16,7 @@ parser.add_argument("--case", action="append", choices=NAMES, help="only this ca
 parser.add_argument("--shape", action="append", choices=SHAPES, help="only this table; may be repeated")
 parser.add_argument("--pairs", type=int, default=5)
 parser.add_argument("--narrow", type=Path, metavar="SQL", help="another script that makes the narrow table")
-parser.add_argument("--record", action="store_true", help="write the figures into docs/performance.md")
+parser.add_argument("--record", action="store_true", help="write the figures into docs/internals/performance.md")
 arguments = parser.parse_args()
 
 figures = []

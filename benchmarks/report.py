@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import chart
 from benchmarks.measuring import Cost, Figure
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+PAGE = Path(__file__).parents[1] / "docs/internals/performance.md"
 _HEAD = """\
 | Work | Against | Table | Ratio | At most | Seconds | CPU seconds | Server MB | Client MB |
 |---|---|---|--:|--:|--:|--:|--:|--:|

@@ -22,7 +22,7 @@ from tests.manual import ROOT, SITE, Reader, blocks, page, table
 from tests.servers.postgresql import PASSWORD
 from tests.servers.programs import program
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def listed(name, heading):
@@ -42,7 +42,7 @@ def test_every_setting_is_documented_with_its_default_and_help(name):
         )
 
     expected = [[f"`{key}`", default(field), field.description] for key, field in section.model_fields.items()]
-    assert table("docs/settings.md", name.title()) == expected
+    assert table("docs/reference/settings.md", name.title()) == expected
 
 
 def test_every_setting_that_a_page_names_exists():
@@ -54,17 +54,19 @@ def test_every_setting_that_a_page_names_exists():
 def test_every_fault_is_documented():
     raised = [error for error in errors.family() if error not in (errors.GdsError, errors.CallerError)]
     expected = [[f"`{error.code}`", f"`{error.__name__}`", f"`{error.ogsi_fault}`"] for error in raised]
-    assert sorted(row[:3] for row in table("docs/faults.md", "Faults")) == sorted(expected)
+    assert sorted(row[:3] for row in table("docs/reference/faults.md", "Faults")) == sorted(expected)
     assert len({error.code for error in raised}) == len(raised)
 
 
 def test_every_activity_and_format_is_documented():
-    assert listed("docs/activities.md", "Activities") == sorted(it.element for it in plugins.load_all("activities"))
-    assert listed("docs/formats.md", "Formats") == sorted(it.element for it in plugins.load_all("formats"))
+    assert listed("docs/reference/activities.md", "Activities") == sorted(
+        it.element for it in plugins.load_all("activities")
+    )
+    assert listed("docs/reference/formats.md", "Formats") == sorted(it.element for it in plugins.load_all("formats"))
 
 
 def test_each_activitys_children_are_documented_in_their_order():
-    rows = {name.strip("`"): text for name, text in table("docs/activities.md", "Activities")}
+    rows = {name.strip("`"): text for name, text in table("docs/reference/activities.md", "Activities")}
     for activity in plugins.load_all("activities"):
         schema = etree.fromstring(f'<s xmlns:xsd="xsd">{activity.schema}</s>')
         children = schema.xpath("//xsd:element[not(ancestor::xsd:element)]/@name", namespaces={"xsd": "xsd"})
@@ -91,18 +93,20 @@ def test_every_link_between_pages_leads_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings], path.name
 
 
-def test_the_readmes_index_has_every_page_once():
-    assert sorted(re.findall(r"\(docs/(.*?)\)", page("README.md", "Manual"))) == [it.name for it in PAGES[1:]]
+def test_the_table_of_contents_has_every_page_once():
+    docs = ROOT / "docs"
+    pages = {str(path.relative_to(docs)) for path in docs.glob("**/*.md")} - {"README.md"}
+    assert sorted(re.findall(r"\]\((?!\.\./)(.*?)\)", page("docs/README.md"))) == sorted(pages)
 
 
 def test_the_security_page_names_tests_that_exist():
-    named = re.findall(r"`(tests/[^`]*)`", page("docs/security.md"))
+    named = re.findall(r"`(tests/[^`]*)`", page("docs/running/security.md"))
     assert named and [it for it in named if not (ROOT / it).exists()] == []
 
 
 def test_the_manuals_curl_commands_run(site, tmp_path):
     program("curl", "curl")
-    assert "no real frog" in Reader(tmp_path, {SITE: site.url}).sh(*blocks("docs/services.md", "sh"))
+    assert "no real frog" in Reader(tmp_path, {SITE: site.url}).sh(*blocks("docs/reference/services.md", "sh"))
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
@@ -112,26 +116,26 @@ def test_an_example_runs(site, example):
 
 
 def test_the_manuals_examples_run(site, session, tmp_path, monkeypatch):
-    exec(blocks("docs/clients.md", "python")[0].replace(SITE, site.url), names := {})
+    exec(blocks("docs/using/clients.md", "python")[0].replace(SITE, site.url), names := {})
     assert len(names["rows"]) == names["arrow_table"].num_rows == names["csv"].count(b"\n") - 1 > 0
 
-    (xpath,), (search,) = blocks("docs/service-data.md", "xml"), blocks("docs/services.md", "xml")
+    (xpath,), (search,) = blocks("docs/reference/service-data.md", "xml"), blocks("docs/reference/services.md", "xml")
     assert [it.text for it in calls.find(session.handle, xpath)] == ["coverage"]
     assert len(calls.find(site.registry, search)) == 1
 
-    shown = etree.fromstring(blocks("docs/perform.md", "xml")[0])
+    shown = etree.fromstring(blocks("docs/using/perform.md", "xml")[0])
     real = calls.perform(session.handle, calls.query("select 1 as n"))
     assert [(it.tag, it.attrib, it.text) for it in shown] == [(it.tag, it.attrib, it.text) for it in real]
 
     monkeypatch.setenv("FROG_PASSWORD", "x")
     for name in ("proxy.pem", "certificates"):
         (tmp_path / name).touch()
-    (tmp_path / "site.toml").write_text(blocks("docs/settings.md", "toml")[0])
+    (tmp_path / "site.toml").write_text(blocks("docs/reference/settings.md", "toml")[0])
     assert configuration.load(str(tmp_path / "site.toml"), {}, tmp_path)[0].remotes["store"].write
 
 
 def test_the_manuals_grants_make_a_login_that_can_be_published(start_site, postgres):
-    grants = blocks("docs/databases.md", "sql")[0].replace("reader", "manual").replace("choose one", PASSWORD)
+    grants = blocks("docs/running/databases.md", "sql")[0].replace("reader", "manual").replace("choose one", PASSWORD)
     database = postgres.create_database(
         f"create table chromFrag (n int); create table staff (id int, name text, pay int); {grants}"
     )

@@ -43,7 +43,7 @@ def test_the_owners_tutorial_and_then_the_collaborators(postgres, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     changes = {"localhost:5432": f"127.0.0.1:{postgres.port}", "8443": str(free_port())}
     with Reader(tmp_path, changes | {"psql ": f"{postgres_program('psql')} "}, PGPASSWORD=PASSWORD) as owner:
-        printed = owner.follow("docs/tutorial-owner.md")
+        printed = owner.follow("docs/getting-started/tutorial-owner.md")
         # psql exits with 0 after an error in a file.
         assert "ERROR" not in printed
         assert "permission denied" in owner.sh("! GDS_TOKEN=$BOB gds query $POND 'select * from volunteers'")
@@ -54,7 +54,7 @@ def test_the_owners_tutorial_and_then_the_collaborators(postgres, tmp_path):
         (home := tmp_path / "bob").mkdir()
         (home / "site.pem").write_bytes((owner.folder / "site.pem").read_bytes())
         with Reader(home, changes | {"gds_paste_yours_here": owner.variables["BOB"]}) as bob:
-            printed = bob.follow("docs/tutorial-collaborator.md")
+            printed = bob.follow("docs/getting-started/tutorial-collaborator.md")
     assert bob.variables["POND"] in printed and "locations" not in printed
     assert openpyxl.load_workbook(home / "sightings.xlsx").active["C5"].value == "Epidalea calamita"
     assert pyarrow.parquet.read_table(home / "sightings.parquet")["frogs"].to_pylist() == [12, 4, 31, 2, None]

@@ -252,7 +252,7 @@ def test_the_sample_numbers_its_rows(session):
 
 
 def test_the_manuals_stylesheet_runs():
-    stylesheet = blocks("docs/transforms.md", "xml")[0]
+    stylesheet = blocks("docs/using/transforms.md", "xml")[0]
     assert run(stylesheet, numbers(2)).endswith(b'<ids><id row="1">0</id><id row="2">1</id></ids>\n')
 
 

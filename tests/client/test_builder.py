@@ -209,7 +209,7 @@ def test_a_refused_activity_leaves_the_document_as_it_was():
 
 
 def test_the_manuals_examples_run(site):
-    examples = blocks("docs/python.md", "python")
+    examples = blocks("docs/using/python.md", "python")
     exec("\n".join(examples).replace("http://127.0.0.1:8080", site.url), names := {})
     assert names["longest"] == [(names["frame"]["len"].max(),)]
     assert zipfile.ZipFile(io.BytesIO(names["data"])).read("short.csv").startswith(b"id,len\n")

@@ -343,7 +343,7 @@ def test_a_wrong_declaration_stops_the_start(start_site, seen, fragments, holds,
 
 
 def test_the_manuals_settings_make_a_global_table(start_site, make_sqlite, tmp_path):
-    declared, held, federated = blocks("docs/fragments.md", "toml", "Setting it up")
+    declared, held, federated = blocks("docs/running/fragments.md", "toml", "Setting it up")
     hub = start_site(**tomllib.loads(declared))
     make_sqlite(SEEN).rename(tmp_path / "oslo.db")
     oslo = start_site(folder=tmp_path, **tomllib.loads(held.replace("http://127.0.0.1:8081", hub.url)))

@@ -18,7 +18,7 @@ def manual(start_site, sample, make_sqlite, new_store, tmp_path):
     reader = Reader(tmp_path, {SITE: site.url, STORE: store.remote["url"]})
 
     def run(page, language):
-        (example,) = blocks(f"docs/{page}", language, "Commands and Python")
+        (example,) = blocks(f"docs/using/{page}", language, "Commands and Python")
         if language == "python":
             exec(reader.typed(example), names := {})
             return names

@@ -103,7 +103,7 @@ def test_the_watch_command_prints_a_line_for_each_message(site, session, spare_p
 
 
 def test_the_manuals_example_runs(site, spare_port, capsys):
-    (example,) = blocks("docs/notification.md", "python")
+    (example,) = blocks("docs/using/notification.md", "python")
     exec(example.replace("http://127.0.0.1:8080", site.url).replace("8090", str(spare_port)), {})
     printed = capsys.readouterr().out.splitlines()
     assert (printed[0], *printed[-2:]) == ("IDLE", "COMPLETED", "['frogGenome']")

@@ -117,7 +117,7 @@ def test_only_the_copies_of_named_writers_stand_for_a_fragment_and_only_readers_
 
 
 def test_the_manuals_settings_let_a_copy_of_any_table_be_a_fragment(start_site, make_sqlite, replicate, tmp_path):
-    port, manual = free_port(), blocks("docs/fragments.md", "toml")[-1]
+    port, manual = free_port(), blocks("docs/running/fragments.md", "toml")[-1]
     resources = tomllib.loads(manual.replace("8080", str(port)))["resources"]
     resources["private"] = {"url": f"sqlite:///{make_sqlite(FROGS)}", "readers": ["alice"]}
     make_sqlite("pragma user_version = 1").rename(tmp_path / "mirror.db")

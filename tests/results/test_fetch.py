@@ -156,10 +156,10 @@ def test_detach_returns_while_the_query_runs_and_discard_stops_it(site):
 
 def test_the_manuals_commands_and_python_run(site, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    printed = Reader(tmp_path, {SITE: site.url}).sh(*blocks("docs/kept-results.md", "sh"))
+    printed = Reader(tmp_path, {SITE: site.url}).sh(*blocks("docs/using/kept-results.md", "sh"))
     assert (tmp_path / "short.parquet").read_bytes().endswith(b"PAR1")
     assert "BIGINT" in printed and "rows)" in printed and "Kept until" in printed
-    exec(blocks("docs/kept-results.md", "python")[0].replace(SITE, site.url), names := {})
+    exec(blocks("docs/using/kept-results.md", "python")[0].replace(SITE, site.url), names := {})
     assert (len(names["page"]), (tmp_path / "short.csv").read_text().count("\n")) == (10, names["count"] + 1)
 
 

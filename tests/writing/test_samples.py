@@ -30,7 +30,7 @@ def test_a_sample_runs(publish, postgres, request, path):
 
 
 def test_the_manuals_grants_and_transaction_work(publish, postgres, tmp_path, monkeypatch):
-    (_, grants), (_, program) = fenced("docs/writing.md")
+    (_, grants), (_, program) = fenced("docs/using/writing.md")
     name = postgres.create_database(FRAGMENTS + grants.replace("writer", "scribe").replace("choose one", PASSWORD))
     db = publish("postgresql", settings={"url": postgres.url(name), "write_url": postgres.url(name, "scribe")})
     monkeypatch.chdir(tmp_path)

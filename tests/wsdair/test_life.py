@@ -118,6 +118,6 @@ def test_a_federation_is_a_database_too(start_site, served, url):
 
 
 def test_the_manuals_example_runs(start_site, capsys):
-    (example,) = blocks("docs/ws-dair.md", "python")
+    (example,) = blocks("docs/reference/ws-dair.md", "python")
     exec(example.replace("http://127.0.0.1:8080", start_site().url), {})
     assert len(capsys.readouterr().out.splitlines()) == 10

@@ -343,7 +343,7 @@ def test_the_manual_lists_the_service_data_of_each_kind_of_service(site):
             # An evaluation's query would hold up later writes.
             with suppress(calls.Fault):
                 service.call(o("destroy"))
-    rows = manual.table("docs/service-data.md", "Elements")
+    rows = manual.table("docs/reference/service-data.md", "Elements")
     listed = {(kind, name.strip("`")) for name, on, _ in rows for words in on.split(", ") for kind in KINDS[words]}
     # A federation is always a database.
     listed.remove(("GDQS", "collectionSchema"))
