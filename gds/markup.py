@@ -1,7 +1,6 @@
 """The namespaces that we speak, and XML read and written safely."""
 
 import base64
-import html
 import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -38,6 +37,10 @@ PREFIXES: Mapping[str, str] = {"ogsi": OGSI, "sd": SERVICE_DATA, "gds": GDS, "da
 
 # What XML 1.0 cannot carry. A lone surrogate stands for a byte that is not UTF-8.
 FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+# `&` comes first. With `>` escaped, text never holds `]]>`, and so fits in one CDATA section.
+ESCAPES: Mapping[str, str] = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
+_ATTRIBUTE_ESCAPES: Mapping[str, str] = {**ESCAPES, '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
 
 # The element that holds a document to be stored, whose comments and names are the caller's data.
 VERBATIM = "createResource"
@@ -177,14 +180,15 @@ def empty_element(name: str, /, **attributes: str) -> bytes:
     return f"<{name}{written_attributes(attributes)}/>".encode()
 
 
-def written_attributes(attributes: Mapping[str, str | None]) -> str:
-    return "".join(f" {name}={as_attribute(visible(it))}" for name, it in attributes.items() if it is not None)
+def written_attributes(attributes: Mapping[str, object]) -> str:
+    """Attributes as they follow a tag's name. Those that are None are left out."""
+    texts = {name: visible(str(value)) for name, value in attributes.items() if value is not None}
+    return "".join(f' {name}="{escape(text, attribute=True)}"' for name, text in texts.items())
 
 
-def as_markup(text: str) -> str:
-    # xml.sax.saxutils imports urllib, which would double the time that a sandbox worker takes to start.
-    return html.escape(text, quote=False).replace("\r", "&#13;")
-
-
-def as_attribute(text: str) -> str:
-    return '"' + as_markup(text).replace('"', "&quot;").replace("\n", "&#10;").replace("\t", "&#9;") + '"'
+def escape(text: str, *, attribute: bool = False) -> str:
+    """Text as an element's content, or as an attribute's value between double quotes."""
+    for character, entity in (_ATTRIBUTE_ESCAPES if attribute else ESCAPES).items():
+        if character in text:
+            text = text.replace(character, entity)
+    return text

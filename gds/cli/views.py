@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gds.cli import terminal
 from gds.client.registry import Listing
+from gds.resources.sql.names import quote_name
 from gds.rows.catalog import Table
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def describe(table: Table) -> Iterator[str]:
 def _as_in_sql(table: Table, *names: str | None) -> str:
     """A dotted name that can be pasted into a query. A database with schemas folds bare names to lower case."""
     bare = "[a-z_][a-z0-9_]*" if table.schema else "[A-Za-z_][A-Za-z0-9_]*"
-    return ".".join(it if re.fullmatch(bare, it) else '"' + it.replace('"', '""') + '"' for it in names if it)
+    return ".".join(name if re.fullmatch(bare, name) else quote_name(name) for name in names if name)
 
 
 def result_table(result: "Result") -> Iterator[str]:

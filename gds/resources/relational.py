@@ -9,6 +9,7 @@ from typing import Protocol, runtime_checkable
 
 from gds.core.cancellation import Cancellation
 from gds.resources.base import Resource, Transaction
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Purpose, Statement, TableName
 from gds.rows import Column, Rows, RowWriter
 from gds.rows.catalog import Table
@@ -190,5 +191,4 @@ KEYS_ALIKE = (
 
 
 def quoted(name: str) -> str:
-    """A name as standard SQL quotes it."""
-    return '"' + name.replace('"', '""') + '"'
+    return quote_name(name)

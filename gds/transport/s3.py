@@ -13,7 +13,6 @@ from dataclasses import replace
 from functools import partial
 from ipaddress import ip_address
 from urllib.parse import parse_qs, quote, urlencode, urlsplit
-from xml.sax.saxutils import escape
 
 import httpx
 from botocore.auth import S3SigV4Auth
@@ -104,7 +103,7 @@ class S3:
                 raise LimitExceeded(f"An S3 delivery holds at most {MOST_PARTS * PART_BYTES // MEGABYTE} MB.")
             part = _asking(address, partNumber=str(number), uploadId=upload_id)
             tag = _accepted("write", address, self._ask("PUT", part, cancellation, block)).findtext("ETag") or ""
-            parts.append(f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(tag)}</ETag></Part>")
+            parts.append(f"<Part><PartNumber>{number}</PartNumber><ETag>{markup.escape(tag)}</ETag></Part>")
             with suppress(ValueError):
                 digests.update(bytes.fromhex(tag.strip('"')))
         listed = f"<CompleteMultipartUpload>{''.join(parts)}</CompleteMultipartUpload>"

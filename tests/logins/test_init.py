@@ -12,7 +12,7 @@ import gds
 from gds.cli.main import app
 from gds.errors import BadSetting, GdsError, NotPermitted, SqlError
 from gds.resources.grants import GrantableTable, named
-from gds.resources.relational import quoted
+from gds.resources.sql.names import quote_name
 from tests.servers.postgresql import PASSWORD
 
 ODD = """My "odd" `100%` it's=a,b"""
@@ -51,7 +51,7 @@ def with_passwords(done):
 def readable(site, user, tables):
     def can_read(session, table):
         try:
-            return bool(list(session.query(f"select n from {quoted(table)}")))
+            return bool(list(session.query(f"select n from {quote_name(table)}")))
         except SqlError as error:
             assert "denied" in error.message
             return False
@@ -66,7 +66,7 @@ def readable(site, user, tables):
 def test_each_user_reads_and_writes_just_what_was_chosen(system, request, init, serve, tmp_path):
     server, database = request.getfixturevalue(system), f"Pond 100%_{next(NUMBERS)}"
     tables, is_postgres = ["frogs", ODD, f"{ODD} pay", "hidden"], system == "postgres"
-    name = quoted if is_postgres else lambda it: "`" + it.replace("`", "``") + "`"
+    name = quote_name if is_postgres else lambda it: "`" + it.replace("`", "``") + "`"
     server.execute(f"create database {name(database)}")
     if is_postgres:
         url, where = server.url(quote(database), "postgres"), quote(database)
@@ -94,7 +94,7 @@ def test_each_user_reads_and_writes_just_what_was_chosen(system, request, init, 
             assert session.load("frogs", tmp_path / "more.csv", mode=mode) == 2
         for table in tables[2:]:
             with pytest.raises(SqlError, match="denied"):
-                session.update(f"delete from {quoted(table)}")
+                session.update(f"delete from {quote_name(table)}")
     with gds.connect(site.factory) as session, pytest.raises(GdsError, match="writ"):
         session.update("delete from frogs")
 
@@ -110,7 +110,7 @@ def test_with_no_choice_one_login_reads_every_table(postgres, init, serve):
 @pytest.mark.parametrize("system", ["postgres", "mariadb"])
 def test_made_passwords_work_and_are_in_a_private_file(system, request, init, serve, owner):
     server, table = request.getfixturevalue(system), "<password>"
-    name = quoted(table) if system == "postgres" else f"`{table}`"
+    name = quote_name(table) if system == "postgres" else f"`{table}`"
     database = server.create_database(f"create table {name} as select 1 n")
     if system == "mariadb":
         server.create_login("password_admin")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, cast
-from xml.sax.saxutils import escape
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,7 +27,6 @@ _PARAMETERS = """
         </xsd:choice>"""
 # A receipt is stored with its request's id, so it stays small.
 _MOST_NOTES, _LONGEST_NOTE = 40, 250
-_QUOTE = {'"': "&quot;"}
 
 
 def update_count(count: int, notes: Sequence[str] = ()) -> bytes:
@@ -38,7 +36,7 @@ def update_count(count: int, notes: Sequence[str] = ()) -> bytes:
     if len(notes) > _MOST_NOTES:
         shown.append(f"{len(notes) - _MOST_NOTES} more notes are not shown.")
     # With its quotes escaped, no heading can pass for the count.
-    children = "".join(f"<note>{escape(note, _QUOTE)}</note>" for note in shown)
+    children = "".join(f"<note>{markup.escape(note, attribute=True)}</note>" for note in shown)
     return f'<resultStream updateCount="{count}">{children}</resultStream>'.encode()
 
 

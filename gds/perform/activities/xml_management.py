@@ -77,7 +77,7 @@ class _Management(Activity):
     def _list(self, documents: TreeView, place: Place, context: Context) -> None:
         entries = documents.walk(place, False, context.cancellation)
         names = [markup.visible(it.place[-1]) for it in entries if it.is_folder == self._of_folders]
-        root, listed = f"{self._noun.lower()}Names", "".join(f"<name>{markup.as_markup(name)}</name>" for name in names)
+        root, listed = f"{self._noun.lower()}Names", "".join(f"<name>{markup.escape(name)}</name>" for name in names)
         context.write(self.outputs[0], f'<{root} count="{len(names)}">{listed}</{root}>'.encode())
 
 

@@ -155,4 +155,4 @@ def _resource(code: int, item: str) -> bytes:
     if code in _NAMED:
         name, _, quoted = item.partition("=")
         return resource(quoted[1:-1], type=_NAMED[code], name=name.removeprefix("xmlns:"))
-    return resource(markup.as_markup(item), type=_ATOMS.get(code, "string"))
+    return resource(markup.escape(item), type=_ATOMS.get(code, "string"))

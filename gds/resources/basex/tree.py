@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from xml.sax.saxutils import quoteattr
 
+from gds import markup
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import BadInput, DatabaseUnavailable, GdsError, NotFound
@@ -142,8 +142,9 @@ class BaseXTree:
         with self._origin.sandbox.each_document(SandboxTask.FLATTEN, cancellation) as flatten:
             for place, change in changes.items():
                 facts = {"folder": change.entry.is_folder, "removes": change.removes, "new": change.is_new}
-                stated = "".join(f' {name}="{it}"' for name, it in (facts | {"digest": change.digest}).items() if it)
-                yield f"<change path={quoteattr(spell(place))} parent={quoteattr(spell(place[:-1]))}{stated}>".encode()
+                stated = {name: value for name, value in (facts | {"digest": change.digest}).items() if value}
+                paths = {"path": spell(place), "parent": spell(place[:-1])}
+                yield f"<change{markup.written_attributes(paths | stated)}>".encode()
                 if change.content:
                     data = b"".join(change.content())
                     nodes = b"".join(flatten(place, data))

@@ -18,6 +18,7 @@ from gds.resources.duckdb.plans import BoundPlan, Node, function_name, keyed_ope
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.syntax import without_places
 from gds.resources.duckdb.text_types import TextType, ViewColumn, right_spelling
+from gds.resources.sql.names import quote_name
 
 
 class _Use(Enum):
@@ -259,7 +260,7 @@ def _own_constants(tree: Node | list[Node]) -> Iterator[plans.Place]:
 
 def _refuse(marked: _Marked, verb: str) -> NoReturn:
     labels = ", ".join(map(shown, marked.type.labels[:10]))
-    as_text = f"cast({values.quoted(marked.column.name)} as varchar) to work with its text."
+    as_text = f"cast({quote_name(marked.column.name)} as varchar) to work with its text."
     kind = f"{marked.column.described} is of the type {marked.type.name}"
     instead = f"Use it only with its own type or its labels, such as {labels}. Or write" if labels else "Write"
     raise ValueDoesNotFit(f"{kind}, which the engine cannot {verb} as its database does.", hint=f"{instead} {as_text}")

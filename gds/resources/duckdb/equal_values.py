@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from duckdb import DuckDBPyConnection
 
 from gds.errors import ValueDoesNotFit
-from gds.resources.duckdb import plans, values
+from gds.resources.duckdb import plans
 from gds.resources.duckdb.column_types import shown
 from gds.resources.duckdb.plans import BoundPlan, Node
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import TypedTable
+from gds.resources.sql.names import quote_name
 
 # They move a filter past a set operation, DISTINCT, GROUP BY, a window or a join, whatever it makes of the keys.
 _FILTER_MOVERS = "filter_pushdown,filter_pullup,cte_filter_pusher"
@@ -35,7 +36,7 @@ def check_correlations(connection: DuckDBPyConnection, plan: BoundPlan, tables: 
     at_risk = _TYPES & _type_ids(outer)
     for table in tables if at_risk & _computed_with(plan) else ():
         for name in (name for name, held in table.held.items() if held.sql_type in at_risk):
-            column = values.quoted(table.scan.columns[name])
+            column = quote_name(table.scan.columns[name])
             one, other = (f"{it}(cast({column} as varchar))" for it in ("min", "max"))
             asked = f"select {one}, {other} from {table.scan.name} group by {column} having {one} <> {other} limit 1"
             for pair in connection.execute(asked).fetchall():

@@ -10,9 +10,9 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from gds.errors import SqlError
-from gds.resources.duckdb import values
 from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.restricted import nodes
+from gds.resources.sql.names import quote_name
 
 Node = dict[str, Any]
 Place = tuple[Any, Any]
@@ -30,7 +30,7 @@ def stand_ins(
         rows, nulls = connection.sql(f"from {view}"), []
         for name, sql_type in zip(rows.columns, rows.types, strict=True):
             null = f"cast(null as {(types or {}).get((view, name), sql_type)})"
-            nulls.append(f"{'null' if sql_type.id == 'null' else null} as {values.quoted(name)}")
+            nulls.append(f"{'null' if sql_type.id == 'null' else null} as {quote_name(name)}")
         connection.execute(f"create temp view {view} as select {', '.join(nulls)}")
     try:
         yield

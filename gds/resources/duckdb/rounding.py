@@ -14,6 +14,7 @@ from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.plans import BoundPlan, Node, operands, outputs, type_of
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import TypedTable
+from gds.resources.sql.names import quote_name
 
 # They work out a new number, which is as inexact as any float.
 _ARITHMETIC = ("BOUND_FUNCTION", "BOUND_AGGREGATE", "WINDOW_AGGREGATE")
@@ -69,7 +70,7 @@ def refuse_unheld(types: str, tables: Sequence[TypedTable]) -> None:
     for table in tables:
         for name, why in table.unheld.items():
             if table.mark(name) in types:
-                as_text = f"cast({values.quoted(table.scan.columns[name])} as varchar)"
+                as_text = f"cast({quote_name(table.scan.columns[name])} as varchar)"
                 raise ValueDoesNotFit(
                     f"{table.describe(name)} holds {why}, so the engine cannot compute with it exactly.",
                     hint=f"Select the column as it is, or write {as_text} to work with its text.",
@@ -143,7 +144,7 @@ def _sources(node: Node, plan: BoundPlan, tables: Sequence[TypedTable]) -> list[
 def _check_floats(connection: DuckDBPyConnection, table: TypedTable, name: str, to: str) -> None:
     if table.held[name].sql_type in FLOAT_DIGITS:
         return
-    column = values.quoted(table.scan.columns[name])
+    column = quote_name(table.scan.columns[name])
     is_kept, most = survives(column, to), 10 ** FLOAT_DIGITS[to]
     if not table.held[name].sql_type.startswith("DECIMAL"):
         is_kept = f"if({column} between -{most} and {most}, true, {is_kept})"

@@ -6,9 +6,9 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from gds.resources.duckdb import values
 from gds.resources.duckdb.plans import Node
 from gds.resources.duckdb.restricted import nodes
+from gds.resources.sql.names import quote_name
 
 
 class Select:
@@ -44,7 +44,7 @@ class Select:
         clauses: Node = dict.fromkeys(("where_clause", "having", "qualify", "sample"))
         clauses |= {"modifiers": [], "group_expressions": [], "group_sets": []}
         sql = self.sql_with(select_list=items, aggregate_handling="STANDARD_HANDLING", **clauses)
-        indexes = ", ".join(f"{index} as {values.quoted(name)}" for index, name in enumerate(names))
+        indexes = ", ".join(f"{index} as {quote_name(name)}" for index, name in enumerate(names))
         rows = self._connection.execute(f"with {table} as (select {indexes}) {sql}").fetchall()
         return [it if isinstance(it, int) else None for it in rows[0]] if rows else []
 

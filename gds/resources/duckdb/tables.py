@@ -16,6 +16,7 @@ from gds.resources.duckdb import shadow_columns as twins
 from gds.resources.duckdb.column_types import ExactType, NoExactType, declared_as, holding, with_declared_type
 from gds.resources.duckdb.names import offered
 from gds.resources.duckdb.worker import Scannable
+from gds.resources.sql.names import quote_name
 from gds.rows import Column
 
 if TYPE_CHECKING:
@@ -191,6 +192,6 @@ def _offered(table: TypedTable) -> str:
             # With no type, DuckDB would take it for NULL and skip the error.
             said = f"{table.describe(name)} is used in a way that the query's plan did not foresee."
             value = f"cast(error({values.literal(said)}) as varchar)"
-        listed.append(f"{value} as {values.quoted(label)}")
-    listed += (f"twin{scan.fetched.index(name)} as {values.quoted(twin)}" for name, twin in scan.twins.items())
+        listed.append(f"{value} as {quote_name(label)}")
+    listed += (f"twin{scan.fetched.index(name)} as {quote_name(twin)}" for name, twin in scan.twins.items())
     return ", ".join(listed)

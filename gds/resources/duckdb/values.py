@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from gds.resources.sql.names import quote_name
 from gds.rows import DATED, FLOATS, Column, Kind
 
 if TYPE_CHECKING:
@@ -33,10 +34,6 @@ _KINDS = {
 MOST_DIGITS = 38
 # With fewer, DuckDB keeps a product to 18 digits. With all 38, it rounds a finer number that meets the column.
 LEAST_DIGITS = 19
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def literal(text: str) -> str:
@@ -100,3 +97,7 @@ def column_of(name: str, sql_type: "DuckDBPyType") -> Column:
     # The sum of integers is a HUGEINT, and should reach a typed format as a number.
     is_whole = kind is Kind.DECIMAL and sql_type.id != "bignum"
     return Column(name, kind, str(sql_type), *((MOST_DIGITS, 0) if is_whole else (None, None)))
+
+
+def quoted(name: str) -> str:
+    return quote_name(name)

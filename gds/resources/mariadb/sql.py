@@ -9,6 +9,7 @@ from decimal import Decimal
 from gds.errors import SqlError
 from gds.resources.mariadb.protocol import MariaDbConnection, Prepared, Value
 from gds.resources.relational import Parameter, RowParameter
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import ONLY_QUERIES, Purpose, SqlSyntax, Statement, TableName
 from gds.rows import FLOATS, INTEGERS, Kind, bytes_of
 
@@ -67,9 +68,7 @@ def words_of(sql: str) -> list[str]:
 
 
 def quoted(name: str | TableName) -> str:
-    if isinstance(name, TableName):
-        return ".".join(map(quoted, filter(None, [name.schema, name.name])))
-    return "`" + name.replace("`", "``") + "`"
+    return name.quoted("`") if isinstance(name, TableName) else quote_name(name, mark="`")
 
 
 def unquoted(word: str) -> str:

@@ -13,8 +13,8 @@ from psycopg2.extensions import cursor as Cursor
 from gds.errors import SqlError
 from gds.resources.postgresql.catalog import BUILT_IN
 from gds.resources.postgresql.libpq import libpq
-from gds.resources.postgresql.tables import qualified, whole_name
-from gds.resources.relational import quoted
+from gds.resources.postgresql.tables import whole_name
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import TableName
 from gds.rows import Column, Kind
 from gds.rows.column_names import shortened
@@ -39,9 +39,9 @@ class _Type(NamedTuple):
 
 def create(cursor: Cursor, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
     whole_name(table.name)
-    parts = [f"{quoted(shortened(column.name))} {_type(cursor, table, column)}" for column in columns]
-    parts += [f"primary key ({', '.join(quoted(shortened(name)) for name in key)})"] if key else []
-    cursor.execute(f"create table {qualified(table)} ({', '.join(parts)})")
+    parts = [f"{quote_name(shortened(column.name))} {_type(cursor, table, column)}" for column in columns]
+    parts += [f"primary key ({', '.join(quote_name(shortened(name)) for name in key)})"] if key else []
+    cursor.execute(f"create table {table.quoted()} ({', '.join(parts)})")
 
 
 def _type(cursor: Cursor, table: TableName, column: Column) -> str:

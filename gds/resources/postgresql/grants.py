@@ -11,7 +11,8 @@ from gds.resources.grants import GrantableTable, NewLogin
 from gds.resources.logins import PASSWORD, Readable
 from gds.resources.postgresql.pool import PostgreSqlPool
 from gds.resources.postgresql.privileges import ROLES_AND_CALLS
-from gds.resources.relational import LEDGER, quoted
+from gds.resources.relational import LEDGER
+from gds.resources.sql.names import quote_name
 
 _USERS_OWN = "nspname !~ '^pg_' and nspname <> 'information_schema'"
 # Whose rows a grant on `relation` shows. A view with security_invoker shows only what its reader may see anyway.
@@ -87,10 +88,10 @@ class PostgreSqlGrantPlanner:
             ]
 
     def statements(self, login: NewLogin) -> list[str]:
-        role = quoted(login.name)
-        grants = [f"CONNECT{', TEMPORARY' * login.writes} ON DATABASE {quoted(self._database)}"]
-        grants += [f"USAGE ON SCHEMA {quoted(it.schema)}" for it in login.tables]
-        grants += [f"{login.privileges(it)} ON {quoted(it.schema)}.{quoted(it.name)}" for it in login.tables]
+        role = quote_name(login.name)
+        grants = [f"CONNECT{', TEMPORARY' * login.writes} ON DATABASE {quote_name(self._database)}"]
+        grants += [f"USAGE ON SCHEMA {quote_name(it.schema)}" for it in login.tables]
+        grants += [f"{login.privileges(it)} ON {quote_name(it.schema, it.name)}" for it in login.tables]
         grants += [f"USAGE ON SEQUENCE {name}" for it in login.tables for name in it.sequences if login.writes]
         return [
             f"CREATE ROLE {role} LOGIN PASSWORD {PASSWORD}",

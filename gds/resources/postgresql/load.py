@@ -12,8 +12,9 @@ from psycopg2.extensions import cursor as Cursor
 from gds.errors import SqlError
 from gds.resources.postgresql import nested_values
 from gds.resources.postgresql.pool import translated
-from gds.resources.postgresql.tables import PostgreSqlTable, qualified
-from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, ValueTaken, quoted
+from gds.resources.postgresql.tables import PostgreSqlTable
+from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, ValueTaken
+from gds.resources.sql.names import quote_name
 from gds.rows import Kind, Rows, utf8
 from gds.rows.batches import ColumnGroups
 
@@ -25,7 +26,7 @@ _OF_A_ROW = ("22", "23", "44", "P0")
 
 
 def load(cursor: Cursor, table: PostgreSqlTable, rows: Rows, mode: LoadMode) -> None:
-    name, names = qualified(table.target.table), [column.name for column in rows.columns]
+    name, names = table.target.table.quoted(), [column.name for column in rows.columns]
     rows = nested_values.checked(cursor, table, rows)
     if mode is LoadMode.REPLACE:
         # Without the lock, two at once would leave the rows of both. TRUNCATE would stop readers.
@@ -73,7 +74,7 @@ def _stage(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> tuple[list[str
 
 def _matching(table: PostgreSqlTable, rows: Rows) -> tuple[str, str]:
     """Conditions on the table `t` and the staged rows `s`: that their keys are equal, and that any text in them is."""
-    key = [(quoted(it.name), at, it.kind) for at, it in enumerate(rows.columns) if it.name in table.target.key]
+    key = [(quote_name(it.name), at, it.kind) for at, it in enumerate(rows.columns) if it.name in table.target.key]
     return " and ".join(f"t.{name} = s.c{at}" for name, at, _ in key), " and ".join(
         f't.{name}::text collate "C" = s.c{at}::text' for name, at, kind in key if kind is Kind.TEXT
     )
@@ -122,17 +123,20 @@ def _statement(table: PostgreSqlTable, rows: Rows, places: Sequence[str], by_key
     key, staged = table.target.key, f"pg_temp.{_STAGED}"
     place_of = {column.name: place for column, place in zip(rows.columns, places, strict=True)}
     others = [name for name in place_of if name not in key]
-    insert = f"insert into {qualified(table.target.table)} ({', '.join(map(quoted, place_of))})"
+    insert = f"insert into {table.target.table.quoted()} ({', '.join(map(quote_name, place_of))})"
     insert += f" overriding system value select {', '.join(places)}"
     if not by_key:
         return f"{insert} from {staged} where", "order by n"
     if not table.refuses_on_conflict:
-        changes = ", ".join(f"{quoted(name)} = excluded.{quoted(name)}" for name in others)
+        changes = ", ".join(f"{quote_name(name)} = excluded.{quote_name(name)}" for name in others)
         action = f"update set {changes}" if changes else "nothing"
-        return f"{insert} from {staged} where", f"order by n on conflict ({', '.join(map(quoted, key))}) do {action}"
+        return (
+            f"{insert} from {staged} where",
+            f"order by n on conflict ({', '.join(map(quote_name, key))}) do {action}",
+        )
     # One statement, so that constraints see its updates and inserts together.
     staged_key, (equal, _) = ", ".join(place_of[name] for name in key), _matching(table, rows)
-    changes = ", ".join(f"{quoted(name)} = s.{place_of[name]}" for name in others)
+    changes = ", ".join(f"{quote_name(name)} = s.{place_of[name]}" for name in others)
     update = f", updated as (update {table.own_rows} t set {changes} from latest s where {equal})" if changes else ""
     return (
         f"with latest as (select distinct on ({staged_key}) * from {staged} where",
@@ -164,7 +168,7 @@ def _insert(cursor: Cursor, before: str, after: str, count: int) -> None:
 def _copy(cursor: Cursor, table: str, bare_name: str, names: Sequence[str], rows: Rows) -> int:
     source = _Source(_lines(rows))
     try:
-        cursor.copy_expert(f"copy {table} ({', '.join(map(quoted, names))}) from stdin (encoding 'UTF8')", source)  # type: ignore[arg-type]
+        cursor.copy_expert(f"copy {table} ({', '.join(map(quote_name, names))}) from stdin (encoding 'UTF8')", source)  # type: ignore[arg-type]
     except psycopg2.Error as error:
         # The server may have refused an earlier row than the one that stopped us.
         if source.failure and (isinstance(error, QueryCanceled) or not error.pgcode):

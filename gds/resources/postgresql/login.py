@@ -11,7 +11,7 @@ from gds.resources.logins import PASSWORD, Finding, Readable
 from gds.resources.postgresql import grants
 from gds.resources.postgresql.pool import PostgreSqlPool
 from gds.resources.postgresql.privileges import ROLES_AND_CALLS
-from gds.resources.relational import quoted
+from gds.resources.sql.names import quote_name
 
 _SECONDS = 60
 # A server is known by the microsecond of its start, whatever name the URL calls it by.
@@ -123,15 +123,15 @@ class PostgreSqlLogin:
             return
         whose = "its own" if other.name == self.name else f"its role {other.name}'s"
         for view, setting in hiding:
-            mend = f"ALTER ROLE {quoted(other.name)} IN DATABASE {quoted(other.database)} SET {setting}"
+            mend = f"ALTER ROLE {quote_name(other.name)} IN DATABASE {quote_name(other.database)} SET {setting}"
             yield Finding(f"it sees {whose} statements in {view}", (mend,), of_sharing=True)
         if self.signalling:
-            mends = tuple(f"/* in the database {quoted(self.database)} */ {it}" for it in self.signalling)
+            mends = tuple(f"/* in the database {quote_name(self.database)} */ {it}" for it in self.signalling)
             yield Finding(f"it may cancel or terminate {whose} connections", mends, of_sharing=True)
 
     def twin(self, name: str) -> list[str]:
         """Acting as this role, it meets the same row policies, and what it creates has the same owner."""
-        twin, role = quoted(name), quoted(self.name)
+        twin, role = quote_name(name), quote_name(self.name)
         return [f"CREATE ROLE {twin} LOGIN PASSWORD {PASSWORD} IN ROLE {role}", f"ALTER ROLE {twin} SET role = {role}"]
 
 

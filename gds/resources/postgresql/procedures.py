@@ -8,7 +8,8 @@ from psycopg2.extensions import cursor as Cursor
 
 from gds.errors import SqlError
 from gds.resources.postgresql import catalog, copy, statements
-from gds.resources.relational import Parameter, quoted
+from gds.resources.relational import Parameter
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Statement
 from gds.rows import Column, RowWriter, schema_of
 
@@ -60,7 +61,7 @@ def _run_as_text(cursor: Cursor, sql: str, to: RowWriter | None) -> None:
         if _is_a_cursor(columns):
             if len(rows) != 1 or rows[0][0] is None:
                 raise SqlError("The procedure must return exactly one cursor.")
-            raw.execute(fetch := f"fetch {_ROWS_FETCHED} from {quoted(rows[0][0])}")
+            raw.execute(fetch := f"fetch {_ROWS_FETCHED} from {quote_name(rows[0][0])}")
             rows, columns = raw.fetchall(), catalog.result_columns(raw)
         to.begin(columns)
         while rows:

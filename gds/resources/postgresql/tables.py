@@ -8,7 +8,8 @@ from psycopg2.extensions import cursor as Cursor
 
 from gds.errors import SqlError
 from gds.resources.postgresql.catalog import BUILT_IN, size
-from gds.resources.relational import TargetColumn, TargetTable, ValueRule, quoted
+from gds.resources.relational import TargetColumn, TargetTable, ValueRule
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import TableName
 from gds.rows import Column, Kind
 
@@ -108,19 +109,15 @@ class PostgreSqlTable:
         return own_rows(self.target.table, self.is_parent)
 
 
-def qualified(table: TableName) -> str:
-    return ".".join(quoted(name) for name in (table.schema, table.name) if name)
-
-
 def own_rows(table: TableName, is_parent: bool) -> str:
     """Its name for SELECT, UPDATE, DELETE and LOCK, which would otherwise take its inheritance children too."""
-    return f"only {qualified(table)}" if is_parent else qualified(table)
+    return f"only {table.quoted()}" if is_parent else table.quoted()
 
 
 def whole_name(name: str) -> str:
     if len(name.encode()) > _LONGEST_NAME_BYTES:
         raise SqlError(f"PostgreSQL would cut the name '{name}' to {_LONGEST_NAME_BYTES} bytes.", hint="Shorten it.")
-    return quoted(name)
+    return quote_name(name)
 
 
 def names(cursor: Cursor) -> list[tuple[TableName, bool, bool]]:
@@ -130,14 +127,14 @@ def names(cursor: Cursor) -> list[tuple[TableName, bool, bool]]:
 
 
 def described(cursor: Cursor, table: TableName) -> PostgreSqlTable:
-    cursor.execute(_TABLE, {"table": qualified(table)})
+    cursor.execute(_TABLE, {"table": table.quoted()})
     (found,) = cursor.fetchall()
     needs_insert, is_parent, has_code, is_foreign, refuses_on_conflict = found[:5]
     money_scale, thousand, key, refers_to_itself = found[5:]
-    cursor.execute(_CASCADES, {"table": qualified(table)})
+    cursor.execute(_CASCADES, {"table": table.quoted()})
     cascades_to = tuple(name for (name,) in cursor.fetchall())
     rules = _rules(money_scale, thousand)
-    cursor.execute(_COLUMNS, {"table": qualified(table)})
+    cursor.execute(_COLUMNS, {"table": table.quoted()})
     slots, types, bare_types, limited_types = [], {}, {}, {}
     for name, oid, modifier, bare_type, full_type, labels, *flags in cursor.fetchall():
         nullable, has_default, generated, is_limited, is_built_in = flags

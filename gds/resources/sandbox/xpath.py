@@ -8,7 +8,7 @@ from typing import Any
 from lxml import etree
 
 from gds.errors import BadExpression
-from gds.markup import as_markup, written_attributes
+from gds.markup import escape, written_attributes
 from gds.resources.sandbox.document import StoredDocument
 
 XML = "http://www.w3.org/XML/1998/namespace"
@@ -65,7 +65,7 @@ class XPathQuery:
             elif etree.iselement(match):
                 content = etree.tostring(match, encoding="unicode", with_tail=False)
             else:
-                content = as_markup(string_of(match))
+                content = escape(string_of(match))
                 name = attribute_name(match) if kind == "attribute" else match[0] if kind == "namespace" else None
             yield resource(content, **source, type=kind, name=name)
 

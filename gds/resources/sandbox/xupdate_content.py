@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from lxml import etree
 
 from gds.errors import BadExpression
-from gds.markup import as_attribute, as_markup
+from gds.markup import escape
 from gds.resources.sandbox.xpath import XML, attribute_name, kind_of, prefixed, string_of
 
 XUPDATE = "{http://www.xmldb.org/xupdate}"
@@ -71,7 +71,7 @@ def name_in(node: Any, text: str, default: str = "") -> Name:
     if prefix and not uri:
         raise BadExpression(f"The prefix of '{text}' is not declared.")
     try:
-        etree.fromstring(f"<a xmlns{':' if prefix else ''}{prefix}={as_attribute(uri)}/>")
+        etree.fromstring(f'<a xmlns{":" if prefix else ""}{prefix}="{escape(uri, attribute=True)}"/>')
     except etree.XMLSyntaxError:
         raise BadExpression(f"'{uri}' cannot be the namespace of '{text}'.") from None
     return Name(prefix or None, local, uri)
@@ -163,7 +163,7 @@ def text_of(content: list[Item]) -> str:
 def write(content: list[Item], scope: Bindings) -> str:
     """The content's markup where these namespaces are in scope. Attributes are their element's matter."""
     return "".join(
-        as_markup(item)
+        escape(item)
         if isinstance(item, str)
         else item.text
         if isinstance(item, CommentOrInstruction)
@@ -183,9 +183,9 @@ def _tags(element: NewElement, scope: Bindings) -> str:
             while bindings.setdefault(prefix, name.uri) != name.uri:
                 prefix += "_"
             name = Name(prefix, name.local, name.uri)
-        attributes += f" {name}={as_attribute(attribute.value)}"
+        attributes += f' {name}="{escape(attribute.value, attribute=True)}"'
     declarations = "".join(
-        f" xmlns{':' if prefix else ''}{prefix or ''}={as_attribute(uri)}"
+        f' xmlns{":" if prefix else ""}{prefix or ""}="{escape(uri, attribute=True)}"'
         for prefix, uri in bindings.items()
         if scope.get(prefix, "") != uri
     )

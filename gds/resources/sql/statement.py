@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from gds.errors import BadDocument, LimitExceeded, SqlError
+from gds.resources.sql.names import quote_name
 
 # Each becomes an object, so the text takes many times its size.
 _MOST_TOKENS = 4_000_000
@@ -36,8 +37,13 @@ class Purpose(Enum):
 
 @dataclass(frozen=True)
 class TableName:
+    """A table's name, with its schema if one was given."""
+
     schema: str | None
     name: str
+
+    def quoted(self, mark: str = '"') -> str:
+        return quote_name(self.schema, self.name, mark=mark)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.resources.loading import sqlite_values
-from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, TargetTable, ValueTaken, quoted
+from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, TargetTable, ValueTaken
+from gds.resources.sql.names import quote_name
 from gds.resources.sqlite import statements
 from gds.rows import DATED, Column, Kind, Rows, each_value, text_and_strays
 
@@ -26,9 +27,9 @@ def load(connection: sqlite3.Connection, target: TargetTable, rows: Rows, mode: 
 
 def delete(connection: sqlite3.Connection, target: TargetTable, keys: Rows) -> None:
     def sql(marks: list[str]) -> str:
-        pairs = zip((quoted(column.name) for column in keys.columns), marks, strict=True)
+        pairs = zip((quote_name(column.name) for column in keys.columns), marks, strict=True)
         same = " and ".join(f"{name} = {mark} and {name} = {mark} collate binary" for name, mark in pairs)
-        return f"delete from {quoted(target.table.name)} where {same}"
+        return f"delete from {quote_name(target.table.name)} where {same}"
 
     _run(connection, _matching_short_offsets(connection, target, keys), sql)
 
@@ -42,9 +43,9 @@ def _matching_short_offsets(connection: sqlite3.Connection, target: TargetTable,
         texts = [text_and_strays(batch.column(index))[0] for index in places]
         if any(pc.any(pc.ends_with(text, _UTC)).as_py() for text in texts):
             given = zip(*(_parameters(rows.columns[index], batch.column(index))[-1] for index in places), strict=True)
-            names = [f"{quoted(column.name)} = ?" for column in key]
+            names = [f"{quote_name(column.name)} = ?" for column in key]
             connection.executemany(
-                f"update or abort {quoted(target.table.name)} set {', '.join(names)} where {' and '.join(names)}",
+                f"update or abort {quote_name(target.table.name)} set {', '.join(names)} where {' and '.join(names)}",
                 ((*row, *short) for row in given if (short := tuple(map(_with_short_offset, row))) != row),
             )
         return batch
@@ -106,8 +107,8 @@ def _verb(connection: sqlite3.Connection, target: TargetTable) -> str:
 
 
 def _insert(verb: str, target: TargetTable, columns: Sequence[Column], mode: LoadMode, marks: list[str]) -> str:
-    names, key = [quoted(column.name) for column in columns], list(map(quoted, target.key))
-    sql = f"{verb} into {quoted(target.table.name)} ({', '.join(names)}) values ({', '.join(marks)})"
+    names, key = [quote_name(column.name) for column in columns], list(map(quote_name, target.key))
+    sql = f"{verb} into {quote_name(target.table.name)} ({', '.join(names)}) values ({', '.join(marks)})"
     if mode in (LoadMode.UPSERT, LoadMode.CHANGES):
         changes = ", ".join(f"{name} = excluded.{name}" for name in names)
         sql += f" on conflict ({', '.join(key)}) do update set {changes}"

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from gds.errors import SqlError
 from gds.resources.relational import LEDGER, Parameter, RowRefused
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import SqlSyntax, Statement
 from gds.resources.sqlite import parameters as sqlite_parameters
 from gds.resources.sqlite import rows
@@ -120,7 +121,7 @@ def _with_backticks(sql: str) -> str:
     for is_quoted, tokens in groupby((token for token, _ in SYNTAX.tokens(sql)), lambda token: token[0] == '"'):
         text = "".join(tokens)
         if is_quoted and text.count('"') % 2 == 0:
-            text = " `" + text[1:-1].replace('""', '"').replace("`", "``") + "` "
+            text = " " + quote_name(text[1:-1].replace('""', '"'), mark="`") + " "
         pieces.append(text)
     return "".join(pieces)
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from gds.errors import SqlError
 from gds.resources.loading import sqlite_values
-from gds.resources.relational import TargetColumn, TargetTable, quoted
+from gds.resources.relational import TargetColumn, TargetTable
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import TableName
 from gds.resources.sqlite.catalog import HIDDEN
 from gds.rows import Column, Kind
@@ -68,7 +69,7 @@ def broken_reference(connection: sqlite3.Connection) -> str:
         it for (it,) in connection.execute('select "from" from pragma_foreign_key_list(?) where id = ?', [table, link])
     ]
     values = connection.execute(
-        f"select {', '.join(map(quoted, keys))} from {quoted(table)} where _rowid_ = ?", [row_id]
+        f"select {', '.join(map(quote_name, keys))} from {quote_name(table)} where _rowid_ = ?", [row_id]
     )
     said = ", ".join(f"{key} = {value!r}" for key, value in zip(keys, values.fetchone(), strict=True))
     return f"FOREIGN KEY constraint failed: the row of '{table}' with {said} refers to no row of '{parent}'."
@@ -81,9 +82,9 @@ def _is_strict(connection: sqlite3.Connection, name: str) -> bool:
 def create(connection: sqlite3.Connection, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
     if table.schema not in (None, "main"):
         raise SqlError(f"SQLite has no schema '{table.schema}'.")
-    parts = [f"{quoted(it.name)} {_type(it)}{' not null' if it.name in key else ''}" for it in columns]
-    parts += [f"primary key ({', '.join(map(quoted, key))})"] if key else []
-    connection.execute(f"create table {quoted(table.name)} ({', '.join(parts)})")
+    parts = [f"{quote_name(it.name)} {_type(it)}{' not null' if it.name in key else ''}" for it in columns]
+    parts += [f"primary key ({', '.join(map(quote_name, key))})"] if key else []
+    connection.execute(f"create table {quote_name(table.name)} ({', '.join(parts)})")
 
 
 def _type(column: Column) -> str:

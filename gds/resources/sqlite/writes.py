@@ -8,7 +8,8 @@ from pathlib import Path
 
 from gds.core.cancellation import Cancellation
 from gds.errors import NotPermitted, SqlError
-from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, TargetTable, quoted
+from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, TargetTable
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Statement, TableName
 from gds.resources.sqlite import catalog, estimate, load, statements, tables
 from gds.resources.sqlite.connection import connect, interruptible, reporting, when_unlocked
@@ -57,7 +58,7 @@ class SqliteWrites:
             return iter([(TableName(None, name), True) for name, _ in catalog.names(connection)])
 
     def in_sql(self, table: TableName) -> str:
-        return quoted(table.name)
+        return quote_name(table.name)
 
     def target(self, table: TableName, cancellation: Cancellation) -> TargetTable:
         with self._using(cancellation) as connection:
@@ -75,7 +76,7 @@ class SqliteWrites:
             # A row may refer to a later one.
             connection.execute("pragma defer_foreign_keys = on")
             if mode is LoadMode.REPLACE:
-                connection.execute(f"delete from {quoted(target.table.name)}")
+                connection.execute(f"delete from {quote_name(target.table.name)}")
             load.load(connection, target, rows, mode)
 
     @contextmanager

@@ -27,11 +27,7 @@ from gds.rows.formats.vectorized import (
 
 _NULL = "<null/>"
 _STORAGE_CLASSES = {Kind.BIGINT: "integer", Kind.DOUBLE: "real", Kind.BINARY: "blob"}
-# `>` is escaped so that a rowset never holds `]]>`, and fits in one CDATA section. `&` must come first.
-_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
-_IN_TEXT = str.maketrans(_ESCAPES)
-_IN_ATTRIBUTE = str.maketrans(_ESCAPES | {'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})
-_SPECIALS = XmlSpecialCharacters(_ESCAPES)
+_SPECIALS = XmlSpecialCharacters(markup.ESCAPES)
 
 
 @dataclass(frozen=True)
@@ -84,7 +80,7 @@ class Cells:
     def _escaped(self, text: pa.Array) -> tuple[Piece, pa.Array] | None:
         if (present := _SPECIALS.within(utf8(text))) is None:
             return None
-        text = replaced(text, {it: escape for it, escape in _ESCAPES.items() if it in present})
+        text = replaced(text, {it: escape for it, escape in markup.ESCAPES.items() if it in present})
         if pc.any(empty := pc.equal(text, scalar(""))).as_py():
             text = pc.if_else(empty, scalar(self.empty_string), text)
         return "", text
@@ -125,7 +121,7 @@ class Cells:
         # The JDK would fail on this value under its column's type.
         if kind is Kind.BINARY:
             return f'{storage} base64="{content}"', _NULL
-        return storage + (attributes or f' exact="{text.translate(_IN_ATTRIBUTE)}"'), _NULL
+        return storage + (attributes or f' exact="{markup.escape(text, attribute=True)}"'), _NULL
 
     def _value(self, text: str, kind: Kind) -> tuple[str, str]:
         if kind is Kind.TEXT:
@@ -138,7 +134,7 @@ class Cells:
             return f' exact="{text}"', _NULL
         if kind in TEMPORAL:
             count, exact = epoch.milliseconds(text)
-            attributes = "" if exact else f' exact="{text.translate(_IN_ATTRIBUTE)}"'
+            attributes = "" if exact else f' exact="{markup.escape(text, attribute=True)}"'
             return attributes, _NULL if count is None else str(count)
         return "", text
 
@@ -163,14 +159,14 @@ def _long_cell(data: memoryview, kind: Kind, declared: Kind) -> Iterator[bytes]:
     if needs_base64 := own is Kind.BINARY or any(map(markup.FORBIDDEN.search, texts())):
         yield from chain([b' base64="'], as_base64(exact()), [b'"'])
     elif not has_content:
-        yield from chain([b' exact="'], (it.translate(_IN_ATTRIBUTE).encode() for it in texts()), [b'"'])
+        yield from chain([b' exact="'], (markup.escape(it, attribute=True).encode() for it in texts()), [b'"'])
     yield b">" if has_content else f">{_NULL}".encode()
     for text in texts() if has_content else ():
-        yield replace_each((markup.FORBIDDEN.sub("\ufffd", text) if needs_base64 else text).encode(), _ESCAPES)
+        yield replace_each((markup.FORBIDDEN.sub("\ufffd", text) if needs_base64 else text).encode(), markup.ESCAPES)
 
 
 def carried(text: str) -> tuple[str, str]:
     """Any text as the attributes and the content of an element."""
     if exact := markup.exact_form(text):
-        return f' base64="{exact}"', markup.FORBIDDEN.sub("\ufffd", text).translate(_IN_TEXT)
-    return "", text.translate(_IN_TEXT)
+        return f' base64="{exact}"', markup.escape(markup.FORBIDDEN.sub("\ufffd", text))
+    return "", markup.escape(text)

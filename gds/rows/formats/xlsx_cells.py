@@ -5,6 +5,7 @@ import sys
 from datetime import datetime, timedelta
 from decimal import Decimal
 
+from gds import markup
 from gds.rows import FLOATS, NUMBERS, Column, Kind
 
 MOST_CHARACTERS = 32_767
@@ -41,7 +42,6 @@ _MOMENTS = {
 }
 
 _UNWRITABLE = "\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff"
-_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 # `_x0041_` is the format's spelling of `A`, so an underscore that would start such a spelling needs one of its own.
 _ESCAPED = re.compile(f"[&<>\r{_UNWRITABLE}]|_(?=x[0-9A-Fa-f]{{4}}[_{_UNWRITABLE}])")
 
@@ -90,4 +90,4 @@ def _moment(text: str, kind: Kind) -> tuple[str, int] | None:
 
 
 def _escape(found: re.Match[str]) -> str:
-    return _ENTITIES.get(found[0]) or f"_x{ord(found[0]):04X}_"
+    return markup.ESCAPES.get(found[0]) or f"_x{ord(found[0]):04X}_"

@@ -9,8 +9,9 @@ from gds.errors import NotFound
 from gds.markup import Element, add, element
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.relational import Database, Writes
+from gds.resources.sql.names import quote_mark
 from gds.resources.sql.statement import Purpose, TableName
-from gds.resources.sql.whole_table import qualified_name, select_columns
+from gds.resources.sql.whole_table import select_columns
 from gds.rows import Column
 from gds.services.distribution.changes import Fingerprint
 
@@ -55,7 +56,7 @@ class DigestTables(Activity):
         with context.turn() as reader:
             for node in self._tables:
                 table = TableName(node.get("schema"), node.get("tableName", ""))
-                name = _locked(reader, table, context) if self.writes else qualified_name(dbms, table)
+                name = _locked(reader, table, context) if self.writes else table.quoted(quote_mark(dbms))
                 columns = (column.text or "" for column in markup.children(node, "column"))
                 sql = select_columns(dbms, name, columns, only=markup.is_true(node, "only") and not self.writes)
                 reader.query(database.parse(sql, Purpose.QUERY), (), digest := _Digest(), context.cancellation)

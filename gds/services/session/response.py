@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from urllib.parse import quote
-from xml.sax.saxutils import quoteattr
 
 import pybase64
 
+from gds import markup
 from gds.markup import TYPES
 from gds.perform.activity import Output
 from gds.perform.inlet import InputActivity
@@ -43,9 +43,8 @@ def without_results(namespace: str | None, status: RunStatus, handle: str, plan:
 
 def _wrapper(namespace: str | None) -> tuple[bytes, bytes]:
     """In the caller's namespace. The document has no prefix, because old clients compare raw names."""
-    name, declaration = (
-        ("g:performResponse", f" xmlns:g={quoteattr(namespace)}") if namespace else ("performResponse", "")
-    )
+    name = "g:performResponse" if namespace else "performResponse"
+    declaration = markup.written_attributes({"xmlns:g": namespace or None})
     return (
         f'<{name}{declaration}><gridDataServiceResponse xmlns="{TYPES}">'.encode(),
         f"</gridDataServiceResponse></{name}>".encode(),
@@ -53,8 +52,7 @@ def _wrapper(namespace: str | None) -> tuple[bytes, bytes]:
 
 
 def _tag(tag: str, **attributes: object) -> bytes:
-    written = (f" {name}={quoteattr(str(value))}" for name, value in attributes.items() if value is not None)
-    return f"<{tag}{''.join(written)}".encode()
+    return f"<{tag}{markup.written_attributes(attributes)}".encode()
 
 
 def carried(chunks: Iterator[bytes], output: Output) -> Iterator[bytes]:

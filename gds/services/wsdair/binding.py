@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import wraps
 from itertools import chain
 from typing import TypeVar
-from xml.sax.saxutils import quoteattr
 
 from lxml import etree
 
@@ -49,5 +48,6 @@ def bound(name: str) -> Callable[[Method[S]], Bound[S]]:
 
 
 def _wrapper(name: str, namespace: str | None) -> tuple[bytes, bytes]:
-    name, declaration = (f"rpc:{name}", f" xmlns:rpc={quoteattr(namespace)}") if namespace else (name, "")
+    name = f"rpc:{name}" if namespace else name
+    declaration = markup.written_attributes({"xmlns:rpc": namespace or None})
     return f"<{name}{declaration}>".encode(), f"</{name}>".encode()

@@ -7,25 +7,22 @@ from gds.container.calls.link import InProcess
 from gds.container.calls.sessions import Sessions
 from gds.core.cancellation import Cancellation
 from gds.errors import TimeLimitExceeded
-from gds.resources.relational import quoted
+from gds.resources.sql.names import quote_mark, quote_name
 from gds.rows.catalog import Table
 from gds_registry.console.cells import Grid
 from gds_registry.console.request import ConsoleRequest
 
 ROWS = 20
 _SECONDS = 10
-_WITH_BACKTICKS = ("MariaDB", "MySQL")
-_WITH_LIMIT = ("SQLite", "PostgreSQL", "Federation", *_WITH_BACKTICKS)
+_WITH_LIMIT = ("SQLite", "PostgreSQL", "Federation", "MariaDB", "MySQL")
 
 
 def select_from(table: Table, product: str, count: int) -> str:
     schema = [] if table.in_default_schema or not table.schema else [table.schema]
     if product == "Federation":
         schema = [part for it in schema for part in it.split(".", 1)]
-    names = [*schema, table.name]
-    names = [f"`{it.replace('`', '``')}`" if product in _WITH_BACKTICKS else quoted(it) for it in names]
     end = f"limit {count}" if product in _WITH_LIMIT else f"fetch first {count} rows only"
-    return f"select * from {'.'.join(names)} {end}"
+    return f"select * from {quote_name(*schema, table.name, mark=quote_mark(product))} {end}"
 
 
 def sample(visit: ConsoleRequest, sql: str) -> Grid:

@@ -6,6 +6,7 @@ from datetime import date
 from decimal import Decimal
 
 from gds.resources.loading.sqlite_values import declared_kind
+from gds.resources.sql.names import quote_name
 from gds.rows import NUMBERS, Kind
 from gds.rows.catalog import Table
 from gds.services.federation.predicates import (
@@ -44,7 +45,7 @@ def statement(dbms: str, selection: Selection) -> Sql:
         sql, values = statement(dbms, replace(selection, counted=False))
         return f"select count(*) from ({sql}) counted", values
     dialect = _DIALECTS.get(dbms, _Dialect)(selection.table)
-    table = ".".join(dialect.quoted(name) for name in (selection.table.schema, selection.table.name) if name)
+    table = quote_name(selection.table.schema, selection.table.name, mark=dialect.mark)
     sql = f"select {', '.join(map(dialect.quoted, selection.columns)) or '1'} from {table}"
     if dbms not in _DIALECTS:
         return sql, []
@@ -92,7 +93,7 @@ class _Dialect:
     orders_text = False
 
     def quoted(self, name: str) -> str:
-        return self.mark + name.replace(self.mark, self.mark * 2) + self.mark
+        return quote_name(name, mark=self.mark)
 
     def type_of(self, test: Test) -> str:
         return next((it.sql_type.upper() for it in self.table.columns if it.name == test.column), "")

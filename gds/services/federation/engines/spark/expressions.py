@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gds.resources.duckdb import restricted
 from gds.resources.duckdb.names import folded
-from gds.resources.duckdb.values import quoted
+from gds.resources.sql.names import quote_name
 from gds.services.federation.engines.spark import allowed, operations, types
 from gds.services.federation.engines.spark.allowed import FunctionSignature, Node
 from gds.services.federation.engines.spark.operations import NOTHING, Operations
@@ -234,7 +234,7 @@ def _type(node: Node) -> str:
     if any(it.get("literal", {}).get("kind") != "INTEGER" for it in node["children"]):
         raise refusal(f"the type {node['type_name']}")
     sizes = ", ".join(it["literal"]["text"] for it in node["children"])
-    return quoted(node["type_name"]) + (f"({sizes})" if sizes else "")
+    return quote_name(node["type_name"]) + (f"({sizes})" if sizes else "")
 
 
 def _joined(conjunction: str, parts: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from gds.resources.duckdb import values
 from gds.resources.duckdb.column_types import FLOAT_DIGITS, survives
+from gds.resources.sql.names import quote_name
 from gds.services.federation.engines.spark import allowed, types
 from gds.services.federation.engines.spark.allowed import FunctionSignature
 from gds.services.federation.engines.spark.types import NULL, TEXT, SparkValue, refusal
@@ -145,4 +146,4 @@ def text(string: str) -> SparkValue:
 
 
 def _probe(name: str, arguments: Sequence[SparkValue]) -> str:
-    return f"{values.quoted(name)}({', '.join(it.probe for it in arguments)})"
+    return f"{quote_name(name)}({', '.join(it.probe for it in arguments)})"

@@ -10,6 +10,7 @@ from gds.resources.duckdb import values, worker
 from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.query import DuckDbQuery
 from gds.resources.duckdb.text_types import ViewColumn
+from gds.resources.sql.names import quote_name
 from gds.rows import Column, Kind
 from gds.services.federation.engines.spark import allowed, types
 from gds.services.federation.engines.spark.allowed import Node
@@ -59,7 +60,7 @@ class TranslationJob:
         for name, (signature, size) in self.functions.items():
             parameters = [f"p{index}" for index in range(size)]
             body = f"cast(concat('', {', '.join([*parameters, 'random()'])}) as {signature.result})"
-            connection.execute(f"create macro {values.quoted(name)}({', '.join(parameters)}) as {body}")
+            connection.execute(f"create macro {quote_name(name)}({', '.join(parameters)}) as {body}")
         sql = self.query.checked(connection, self.scans)
         tree, bound = _tree(connection, sql, self.functions), connection.sql(sql)
         queries = Queries(Operations(connection), {name: it for name, (it, _) in self.functions.items()})
@@ -77,7 +78,7 @@ class TranslationJob:
 
 
 def _offer(connection: "DuckDBPyConnection", name: str, columns: Sequence[tuple[str, SparkValue]]) -> SparkTable:
-    nulls = ", ".join(f"cast(null as {value.type}) as {values.quoted(column)}" for column, value in columns)
+    nulls = ", ".join(f"cast(null as {value.type}) as {quote_name(column)}" for column, value in columns)
     connection.execute(f"create view {name} as select {nulls}")
     return SparkTable(name, [SparkField(name, column, value) for column, value in columns])
 
