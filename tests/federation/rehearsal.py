@@ -7,7 +7,7 @@ from gds.resources.duckdb.sql import SYNTAX, query_of
 from gds.resources.relational import quoted
 from gds.resources.sql.statement import Purpose
 from gds.rows.catalog import Table, TableColumn
-from gds.services.federation.planning.planner import cut
+from gds.services.federation.planning.planner import plan_query
 from gds.services.federation.predicates import In, all_of
 from gds.services.federation.schema import FederatedSchema, Relation, Selection
 from gds.services.federation.sources import dialects
@@ -38,7 +38,7 @@ class Rehearsal:
 
     def plan(self, sql, parameters=(), **options):
         find = partial(FederatedSchema(self.members).find, cancellation=Cancellation())
-        return cut(SYNTAX.parse(sql, Purpose.QUERY), parameters, find, **options)
+        return plan_query(SYNTAX.parse(sql, Purpose.QUERY), parameters, find, **options)
 
     def directly(self, sql):
         answer = self.local.sql(sql)

@@ -12,7 +12,7 @@ import gds
 from gds.resources.duckdb.sql import SYNTAX
 from gds.resources.sql.statement import Purpose
 from gds.rows.catalog import Table, TableColumn
-from gds.services.federation.planning.planner import cut
+from gds.services.federation.planning.planner import plan_query
 from gds.services.federation.predicates import All, Compare, Either, In, IsNull
 from gds.services.federation.schema import Relation, Selection
 from gds.services.federation.sources.dialects import MOST_VALUES, statement
@@ -127,7 +127,7 @@ def test_a_source_sends_every_row_that_the_engine_would_keep(source, federate):
     conditions = list(dict.fromkeys(_conditions(dbms)))
     with gds.connect(federate({"s": factory}).factory) as federation:
         truths = list(federation.query(f"select id, {', '.join(conditions)} from s.t").rows())
-    planned = partial(cut, parameters=[], find=lambda path: Relation(path, table, []))
+    planned = partial(plan_query, parameters=[], find=lambda path: Relation(path, table, []))
     kept = {}
     for number, condition in enumerate(conditions, 1):
         (scan,) = planned(SYNTAX.parse(f"select id from s.t where {condition}", Purpose.QUERY)).scans

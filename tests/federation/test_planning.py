@@ -23,7 +23,7 @@ TABLES = """
     create table b.p as from (values (1, 'u'), (7, 'v')) v(id, other);
     create table a."Odd ""na.me"" 5%?" as from (values (1, 2, 3)) v("select", "a b", "Ünï.?");
     create macro f(x) as x + 1;
-    create table a."order" as from (values (1, 2)) v("from", gds_twin_0);
+    create table a."order" as from (values (1, 2)) v("from", gds_shadow_0);
 """
 
 
@@ -65,7 +65,7 @@ def checked(stage, sql):
         ("select * from (a.p join b.q using (k)) j", "a.p b.q"),
         ("select * from a.p left join (b.q join b.p o on qid = o.id) on p.k = q.k where o.id = 1", "a.p b.q b.p"),
         ("select x.id from x: a.p", "a.p"),
-        ('select "from", gds_twin_0 from a."order" order by 1', "a.order"),
+        ('select "from", gds_shadow_0 from a."order" order by 1', "a.order"),
         ("select a.order.from from a.order", "a.order"),
         ('select "select", "a b", "Ünï.?" from a."Odd ""na.me"" 5%?" where "Ünï.?" = 3', 'a.Odd "na.me" 5%?'),
         ("select * from a.p pivot (sum(id) for name in ('x', 'y'))", "a.p"),
@@ -253,11 +253,11 @@ def test_names_that_differ_only_in_case_are_never_confused(stage):
     assert [it.predicate for it in plan.scans] == [parse_condition("v = 1"), parse_condition("id = 2")]
 
 
-def test_a_caller_cannot_name_a_scan_or_a_twin(stage):
+def test_a_caller_cannot_name_a_scan_or_a_shadow_column(stage):
     with pytest.raises(SqlError, match="no table 'gds_scan_0'"):
         stage.plan("select * from a.p, gds_scan_0")
-    with pytest.raises(duckdb.BinderException, match="GDS_TWIN_0"):
-        stage.run(stage.plan("select id, GDS_TWIN_0 from a.p"))
+    with pytest.raises(duckdb.BinderException, match="GDS_SHADOW_0"):
+        stage.run(stage.plan("select id, GDS_SHADOW_0 from a.p"))
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ from gds.rows.formats.jsonl import JSON_LINES
 from gds.rows.formats.reading import dates, numbers
 from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
 from gds.rows.formats.xlsx import XLSX
-from gds.services.federation.functions import simple_types
+from gds.services.federation.functions import xsd_values
 from gds.soap import lifetime
 from tests.formats.decoding import decode, reading, table, texts
 from tests.formats.workbooks import workbook
@@ -259,9 +259,9 @@ def schedules(data):
 
 @target("1.5E3", "-INF", "2024-03-04T24:00:00-05:00", "AP8=", "00ff", "true", "10:00:00Z")
 def schema_values(data):
-    for name in simple_types.KINDS:
+    for name in xsd_values.KINDS:
         with suppress(ValueError):
-            simple_types.from_xml(name, _text(data))
+            xsd_values.from_xml(name, _text(data))
 
 
 @target(*((SAMPLES / name).read_bytes() for name in ("query_to_html.xml", "xml/resources.xml", "streams/push.xml")))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from importlib import metadata
 
 import pyarrow as pa
@@ -19,8 +19,8 @@ from gds.services.federation import explain, pass_through
 from gds.services.federation.evaluation import Evaluation, QueryEngine
 from gds.services.federation.fetching.attempt import unreadable
 from gds.services.federation.fetching.requests import FragmentRequest
-from gds.services.federation.functions.base import Function
-from gds.services.federation.planning.planner import MOST_SCANS, cut
+from gds.services.federation.plan import Function
+from gds.services.federation.planning.planner import MOST_SCANS, plan_query
 from gds.services.federation.schema import FederatedSchema, Relation
 
 
@@ -47,17 +47,9 @@ class Federation:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        # Every occurrence of a table sees the same fragments.
-        find = cache(lambda path: self._find(path, cancellation))
+        find = partial(self._find, cancellation=cancellation)
         functions = self.functions(" null ".join(statement.parts), cancellation)
-        plan = cut(
-            statement,
-            parameters,
-            lambda path: find(tuple(path)),
-            functions,
-            push_down=self.push_down,
-            most_scans=self.most_scans,
-        )
+        plan = plan_query(statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans)
         is_explained, is_direct = explain.is_asked(statement), pass_through.is_direct(plan)
         with self.showing(evaluation := Evaluation(plan, "none" if is_direct else self.engine.name, cancellation)):
             run = pass_through.run if is_direct else self.engine.run

@@ -1,40 +1,77 @@
-"""A query, cut into scans of the sources and the SQL that an engine runs over them."""
+"""The plan of a federated query: scans of the sources, and the SQL that an engine runs over them."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
+from gds.core.cancellation import Cancellation
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement
-from gds.services.federation.functions.base import Function
+from gds.rows import Kind
 from gds.services.federation.predicates import ALWAYS, Predicate
 from gds.services.federation.schema import Relation
+
+# As `gds.rows` spells them, or as an engine casts them to text. Cast none to its parameter's type, which could round.
+Arguments = tuple[str, ...]
+
+
+class Function(Protocol):
+    """A web service's operation as a SQL function. If any argument is NULL, so is the result, and no call is made.
+
+    `pickle` takes it to any process that has this package, where `call(calls, Cancellation())` works without the site.
+    It then carries the one address that the guard allowed, and that remote's credentials, so keep it from callers.
+    An engine that is told that it is volatile will not move it below a filter.
+    """
+
+    @property
+    def name(self) -> str:
+        """As the SQL calls it, in lower case."""
+
+    @property
+    def parameters(self) -> Sequence[Kind]: ...
+
+    @property
+    def result(self) -> Kind: ...
+
+    @property
+    def result_type(self) -> str:
+        """In DuckDB's SQL."""
+
+    @property
+    def most_calls(self) -> int:
+        """Of all the functions of one query together. The engine counts them."""
+
+    def describe(self, arguments: Arguments) -> str:
+        """How a message about that call begins."""
+
+    def call(self, calls: Sequence[Arguments], cancellation: Cancellation) -> list[str | None]:
+        """The result of each, as `gds.rows` spells it. Several are made at once, and equal ones are not merged."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """One occurrence of a table. The engine offers it under `name`, with all its columns in order, then the twins."""
+    """One occurrence of a table. The engine offers it as `name`, with all its columns in order, then the shadows."""
 
     name: str
     relation: Relation
     # The columns that the engine works with, and so must hold exactly. To use any other is an error.
     computed: frozenset[str]
-    # For each column that reaches the result untouched, the name of its twin, which holds it as its source gave it.
+    # For each column that reaches the result untouched, the name of its shadow: the value as the source gave it.
     twins: Mapping[str, str] = field(default_factory=dict)
-    # No row of which this does not hold can matter.
+    # Rows that fail it cannot affect the result.
     predicate: Predicate = ALWAYS
     # If set, any this many rows will do.
     limit: int | None = None
 
     @property
     def fetched(self) -> tuple[str, ...]:
-        names = (column.name for column in self.relation.table.columns)
-        return tuple(name for name in names if name in self.computed or name in self.twins)
+        return tuple(name for name in self.relation.column_names if name in self.computed or name in self.twins)
 
 
 @dataclass(frozen=True)
 class KeyLink:
-    """A row of `to` can matter only if its `to_column` equals the `column` of some row of `scan`."""
+    """A join condition: a row of `to` matters only if its `to_column` equals the `column` of a row of `scan`."""
 
     scan: Scan
     column: str
@@ -44,7 +81,7 @@ class KeyLink:
 
 @dataclass(frozen=True)
 class ShownColumn:
-    """A column of the result that is a source's own. The SQL gives its twin at the index `at`."""
+    """A column of the result that comes unchanged from a source. The SQL gives its shadow at the index `at`."""
 
     scan: Scan
     column: str
@@ -53,13 +90,15 @@ class ShownColumn:
 
 @dataclass(frozen=True)
 class FederatedPlan:
+    """What the planner gives an engine."""
+
     # In DuckDB's dialect: the caller's own text, edited. Each parameter is `mark` and its index.
     sql: str
     mark: str
     parameters: Sequence[Parameter]
     scans: Sequence[Scan]
     links: Sequence[KeyLink] = ()
-    # By index in the result. The twins come last in the SQL's columns, and are no part of the result.
+    # By index in the result. The shadows come last in the SQL's columns, and are no part of the result.
     shown: Mapping[int, ShownColumn] = field(default_factory=dict)
     functions: Sequence[Function] = ()
     # If set, the result is just these columns of the only scan's rows, each as its label and its name at the source.

@@ -8,8 +8,8 @@ from gds.resources.login_checks import Opened
 from gds.resources.relational import Database
 from gds.services.federation.components import Import, ImportKind, listed_in
 from gds.services.federation.functions.library import FunctionLibrary
-from gds.services.federation.functions.operation import Operation
-from gds.services.federation.functions.web import located
+from gds.services.federation.functions.soap_operation import Operation
+from gds.services.federation.functions.web_function import locate_http
 from gds.services.federation.sources.service import ServiceSource
 from gds.soap import addresses
 from gds.transport.guard import Remotes
@@ -22,7 +22,7 @@ def report(federation: str, listed: Import, settings: Settings, opened: Opened, 
     try:
         if is_function:
             found = FunctionLibrary([], remotes, settings.limits, {}).load(listed.address, Cancellation())
-            usable = [located(it.url, remotes) for it in found if isinstance(it, Operation)]
+            usable = [locate_http(it.url, remotes) for it in found if isinstance(it, Operation)]
             return f"{setting}: {listed.address} answers, with {len(usable)} usable operation(s) of {len(found)}."
         if own := _own_resource(listed.address, settings):
             if listed.kind is ImportKind.SOURCE:

@@ -73,6 +73,14 @@ class Relation:
     table: Table
     fragments: Sequence[Fragment]
 
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.table.columns]
+
 
 class Member(Protocol):
     """What stands under one of a federation's names."""

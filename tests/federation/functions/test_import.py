@@ -13,7 +13,7 @@ from gds.errors import AddressRefused, LimitExceeded, SourceFailed, SqlError, Ti
 from gds.services.federation import reachability
 from gds.services.federation.components import Import, ImportKind
 from gds.services.federation.functions.library import FunctionLibrary
-from gds.services.federation.functions.simple_types import from_xml, to_xml
+from gds.services.federation.functions.xsd_values import from_xml, to_xml
 from gds.transport.guard import Remotes
 from tests.federation.functions.services import Lab, Rival, envelope, rpc_wsdl, scripted_server, spyne_server
 from tests.servers.web import web_server
@@ -104,7 +104,7 @@ def test_rights_are_checked_at_each_use_of_a_wsdl_that_is_read_once(old, web):
     for refused in ("r0", "r1"):
         remotes = old.remotes.for_user("bob", lambda name, refused=refused: name != refused)
         with pytest.raises(AddressRefused, match="remotes that you may use"):
-            function(FunctionLibrary(old.wsdls, remotes, old.limits, old.read), "score")
+            function(FunctionLibrary(old.wsdls, remotes, old.limits, old.cache), "score")
     assert len(web.seen) == 1
 
 

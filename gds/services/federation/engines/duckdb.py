@@ -12,7 +12,7 @@ from gds.resources.duckdb.tables import StagedFiles
 from gds.rows import RowWriter, copy
 from gds.services.federation.engines.duckdb_job import FederatedQueryJob
 from gds.services.federation.evaluation import Evaluation, Room
-from gds.services.federation.functions.call_server import answering
+from gds.services.federation.functions.call_server import serve_calls
 from gds.services.federation.plan import Scan
 from gds.services.federation.staging import stage
 
@@ -34,7 +34,7 @@ class DuckDb:
         with (
             self.room(cancellation) as folder,
             process.started(folder / "spill", bounds, cancellation, self.spare) as worker,
-            answering(evaluation, folder, bounds.scratch_megabytes) as macros,
+            serve_calls(evaluation, folder, bounds.scratch_megabytes) as macros,
         ):
             staged = [_staged(*it) for it in stage(evaluation, folder, bounds.scratch_megabytes).items()]
             with worker.answer(

@@ -8,7 +8,7 @@ from gds.resources.duckdb import tables, worker
 from gds.resources.duckdb.query import DuckDbQuery
 from gds.resources.duckdb.tables import StagedFiles, TypedTable
 from gds.rows import BATCH_BYTES
-from gds.services.federation.functions.macros import Macros
+from gds.services.federation.functions.duckdb_macros import Macros
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -29,7 +29,7 @@ class FederatedQueryJob:
         from gds.resources.duckdb import checks, results
 
         loaded = {it.scan.name: it for it in self._loaded(connection)}
-        self.macros.offer(connection)
+        self.macros.register(connection)
         checked = checks.checked(connection, self.query.checked(connection, loaded), list(loaded.values()))
         shown = {index: (loaded[scan], name, at) for index, (scan, name, at) in self.shown.items()}
         likely_rows = BATCH_BYTES // (sum(it.row_bytes for it in loaded.values()) or 1)

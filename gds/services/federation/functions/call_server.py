@@ -1,9 +1,11 @@
-"""The server's end of `macros`: it makes the calls that DuckDB's process asks for."""
+"""The server's end of `duckdb_macros`: makes the calls of web services that DuckDB's process asks for."""
 
+import hashlib
 import json
 import socket
+import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -11,53 +13,87 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import LimitExceeded, Terminated, explained
 from gds.services.federation.evaluation import Evaluation
-from gds.services.federation.functions.base import result_type
-from gds.services.federation.functions.calls import Calls
-from gds.services.federation.functions.macros import LONGEST_QUESTION, Macro, Macros, briefly
+from gds.services.federation.functions.duckdb_macros import MAX_REQUEST_BYTES, Macro, Macros, short_address
+from gds.services.federation.plan import Arguments, Function
 from gds.transport.sockets import cut
 
 
+class _CallCache:
+    """The results of one query's calls, kept on disk so that each is made only once. For a single thread."""
+
+    def __init__(self, evaluation: Evaluation, file: Path, megabytes: int) -> None:
+        self._evaluation, self._file, self._megabytes = evaluation, file, megabytes
+        self._cache = sqlite3.connect(file)
+        self._cache.executescript(
+            "pragma journal_mode = off; pragma synchronous = off; create table made (call primary key, result)"
+        )
+
+    def results(self, function: Function, calls: Sequence[Arguments], cancellation: Cancellation) -> list[str | None]:
+        digests = {call: hashlib.sha256(json.dumps([function.name, call]).encode()).digest() for call in calls}
+        known: dict[Arguments, str | None] = {}
+        for arguments, digest in digests.items():
+            for (result,) in self._cache.execute("select result from made where call = ?", [digest]):
+                known[arguments] = result
+        new = [call for call in digests if call not in known]
+        if len(new) > (left := function.most_calls - self._evaluation.calls.total()):
+            raise LimitExceeded(
+                f"{function.describe(new[left])} is past the query's {function.most_calls} (limits.function_calls).",
+                hint="Filter out more rows first.",
+            )
+        self._evaluation.calls[function.name] += len(new)
+        known.update(zip(new, function.call(new, cancellation), strict=True))
+        self._cache.executemany("insert into made values (?, ?)", [(digests[call], known[call]) for call in new])
+        if self._file.stat().st_size > self._megabytes * MEGABYTE:
+            raise LimitExceeded(
+                f"The results of the calls take more than {self._megabytes} MB (limits.spool_megabytes)."
+            )
+        return [known[call] for call in calls]
+
+    def close(self) -> None:
+        self._cache.close()
+
+
 @contextmanager
-def answering(evaluation: Evaluation, folder: Path, disk_megabytes: int) -> Iterator[Macros]:
+def serve_calls(evaluation: Evaluation, folder: Path, disk_megabytes: int) -> Iterator[Macros]:
     """A call that fails makes the process fail, and is then what the block raises. No call outlasts it."""
     if not (functions := evaluation.plan.functions):
         yield Macros()
         return
-    macros = [Macro(it.name, it.parameters, result_type(it)) for it in functions]
-    over, ended = Cancellation(), Terminated("The query has ended.")
+    macros = [Macro(function.name, function.parameters, function.result_type) for function in functions]
+    stop, ended = Cancellation(), Terminated("The query has ended.")
 
     def serve() -> None:
         with ExitStack() as stack:
             try:
-                stack.enter_context(over.calling(lambda: cut(listener)))
-                wire = stack.enter_context(listener.accept()[0])
-                stack.enter_context(over.calling(lambda: cut(wire)))
-                with closing(Calls(evaluation, folder / "calls.sqlite", disk_megabytes)) as calls:
-                    _answer(wire, evaluation, calls, over)
+                stack.enter_context(stop.calling(lambda: cut(listener)))
+                connection = stack.enter_context(listener.accept()[0])
+                stack.enter_context(stop.calling(lambda: cut(connection)))
+                with closing(_CallCache(evaluation, folder / "calls.sqlite", disk_megabytes)) as cache:
+                    _serve_connection(connection, evaluation, cache, stop)
             except Exception as error:
                 # Before the process can notice, so that this is the reason that stands.
-                over.cancel(over.reason or explained(error))
+                stop.cancel(stop.reason or explained(error))
 
-    with socket.socket(socket.AF_UNIX) as listener, evaluation.cancellation.calling(lambda: over.cancel(ended)):
-        with briefly(path := folder / "calls") as address:
+    with socket.socket(socket.AF_UNIX) as listener, evaluation.cancellation.calling(lambda: stop.cancel(ended)):
+        with short_address(path := folder / "calls") as address:
             listener.bind(address)
         listener.listen()
         (server := threading.Thread(target=serve, name="functions", daemon=True)).start()
         try:
             yield Macros(macros, path)
         finally:
-            over.cancel(ended)
+            stop.cancel(ended)
             server.join()
-            if over.reason is not ended:
-                over.check()
+            if stop.reason is not ended:
+                stop.check()
 
 
-def _answer(wire: socket.socket, evaluation: Evaluation, calls: Calls, over: Cancellation) -> None:
+def _serve_connection(connection: socket.socket, evaluation: Evaluation, cache: _CallCache, stop: Cancellation) -> None:
     # If the process has gone, its status says why.
-    with suppress(ConnectionError), wire.makefile("rb") as questions:
-        while (line := questions.readline(LONGEST_QUESTION)).endswith(b"\n"):
-            index, some = json.loads(line)
-            results = calls.results(evaluation.plan.functions[index], list(map(tuple, some)), over)
-            wire.sendall(json.dumps(results).encode() + b"\n")
-        if len(line) == LONGEST_QUESTION:
-            raise LimitExceeded(f"The arguments of a call take more than {LONGEST_QUESTION // MEGABYTE} MB.")
+    with suppress(ConnectionError), connection.makefile("rb") as requests:
+        while (line := requests.readline(MAX_REQUEST_BYTES)).endswith(b"\n"):
+            index, arguments = json.loads(line)
+            results = cache.results(evaluation.plan.functions[index], list(map(tuple, arguments)), stop)
+            connection.sendall(json.dumps(results).encode() + b"\n")
+        if len(line) == MAX_REQUEST_BYTES:
+            raise LimitExceeded(f"The arguments of a call take more than {MAX_REQUEST_BYTES // MEGABYTE} MB.")

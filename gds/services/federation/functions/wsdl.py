@@ -16,9 +16,9 @@ from gds.core.settings import MEGABYTE
 from gds.errors import GdsError, LimitExceeded, SourceFailed
 from gds.markup import SOAP
 from gds.rows.formats.reading import child_process
-from gds.services.federation.functions.operation import SOAP_12, MessagePart, Operation, UnusableOperation
-from gds.services.federation.functions.simple_types import KINDS
-from gds.services.federation.functions.web import located
+from gds.services.federation.functions.soap_operation import SOAP_12, MessagePart, Operation, UnusableOperation
+from gds.services.federation.functions.web_function import locate_http
+from gds.services.federation.functions.xsd_values import KINDS
 from gds.transport.guard import Remotes
 
 # Of a WSDL together with all that it imports.
@@ -28,20 +28,20 @@ _MOST_MEMORY_MEGABYTES = 768
 _VAGUE = (None, "anyType", "anySimpleType")
 
 
-def operations(url: str, remotes: Remotes, cancellation: Cancellation) -> list[Operation | UnusableOperation]:
-    """Where several ports of a service offer one, the first that can be called."""
+def read_operations(url: str, remotes: Remotes, cancellation: Cancellation) -> list[Operation | UnusableOperation]:
+    """Where several ports of a service offer an operation, the first that can be called is taken."""
     bounds = child_process.DecoderLimits(cancellation, _MOST_MEMORY_MEGABYTES)
-    (found,) = child_process.decoded(partial(_read, url), _Loader(remotes, cancellation), bounds)
+    (found,) = child_process.decoded(partial(_parse, url), _Loader(remotes, cancellation), bounds)
     return list(found)
 
 
-def _read(url: str, loader: Any) -> Iterator[child_process.Decoded]:
+def _parse(url: str, loader: Any) -> Iterator[child_process.Decoded]:
     """In the capped process: zeep expands groups that refer to groups, so a few kilobytes can take any memory."""
     found: dict[tuple[str, str], Operation | UnusableOperation] = {}
     try:
         # Given a name, zeep might take it for a file's.
         document = Document(BytesIO(loader.load(url)), loader, url, Settings(forbid_dtd=True))
-        for operation in _each(document):
+        for operation in _operations_in(document):
             if not isinstance(found.get(key := (operation.service, operation.name)), Operation):
                 found[key] = operation
     except (GdsError, MemoryError):
@@ -55,7 +55,7 @@ def _read(url: str, loader: Any) -> Iterator[child_process.Decoded]:
 
 
 class _Loader:
-    """All of a transport that zeep needs to read a WSDL."""
+    """The part of a transport that zeep needs to read a WSDL."""
 
     def __init__(self, remotes: Remotes, cancellation: Cancellation) -> None:
         self._remotes, self._cancellation = remotes, cancellation
@@ -64,7 +64,7 @@ class _Loader:
     def load(self, url: str) -> bytes:
         self._documents += 1
         content = bytearray()
-        chunks: Any = self._remotes.read(located(url, self._remotes)[0], self._cancellation)
+        chunks: Any = self._remotes.read(locate_http(url, self._remotes)[0], self._cancellation)
         with closing(chunks):
             for chunk in chunks:
                 content += chunk
@@ -75,7 +75,7 @@ class _Loader:
         return bytes(content)
 
 
-def _each(document: Any) -> Iterator[Operation | UnusableOperation]:
+def _operations_in(document: Any) -> Iterator[Operation | UnusableOperation]:
     for service in document.services.values():
         for port in service.ports.values():
             if type(port.binding) in (Soap11Binding, Soap12Binding):
@@ -109,21 +109,21 @@ def _parts(message: Any, role: str) -> list[MessagePart]:
         raise ValueError("it is neither document/literal wrapped nor rpc")
     if any(attribute.required for _, attribute in body.type.attributes if isinstance(attribute, xsd.Attribute)):
         raise ValueError(f"a {role} is an attribute")
-    return [part for _, content in body.type.elements_nested for part in _flattened(content, role)]
+    return [part for _, content in body.type.elements_nested for part in _flatten(content, role)]
 
 
-def _flattened(content: Any, role: str) -> Iterator[MessagePart]:
+def _flatten(content: Any, role: str) -> Iterator[MessagePart]:
     if isinstance(content, xsd.Sequence | xsd.All) and content.max_occurs == 1:
         for member in content:
-            yield from _flattened(member, role)
+            yield from _flatten(member, role)
         return
     if not isinstance(content, xsd.Element) or content.qname is None:
         raise ValueError(f"its {role}s are not a plain sequence of elements")
     if content.max_occurs != 1:
         raise ValueError(f"its {role} '{content.name}' is a list")
     # zeep makes a restriction a subclass of its base.
-    bases = (it for it in type(content.type).__mro__ if it in builtins._types)
-    name = next((str(it._default_qname.localname) for it in bases), None)
+    bases = (base for base in type(content.type).__mro__ if base in builtins._types)
+    name = next((str(base._default_qname.localname) for base in bases), None)
     if name not in KINDS:
         problem = f"is an xsd:{name}, which has no SQL type here" if name not in _VAGUE else "is not of a simple type"
         raise ValueError(f"its {role} '{content.name}' {problem}")

@@ -1,7 +1,7 @@
-"""Follows a query's names to the scans, and notes what it needs of each.
+"""Follows a query's names to its scans, and records which columns, predicates and limit each scan needs.
 
-It acts only on a name whose meaning is certain. Any word that it has not accounted for is taken to use every column,
-and the whole row of every table, that is called so. A construct that it does not know thus costs only bytes.
+It acts only on a name whose meaning is certain. Any word that it has not resolved is taken to use every column, and
+the whole row of every table, of that name. So a construct that it does not know costs only bytes.
 """
 
 from collections import Counter
@@ -13,8 +13,8 @@ from sqlglot.tokenizer_core import TokenType
 
 from gds.resources.duckdb.names import folded
 from gds.resources.relational import Parameter
-from gds.services.federation.planning import joins, selects
-from gds.services.federation.planning.parsing import ParsedQuery, has_only
+from gds.services.federation.planning import joins, select_forms
+from gds.services.federation.planning.parsing import ParsedQuery, has_only, without_brackets
 from gds.services.federation.planning.pushdown import Pushdown, ResultFacts
 from gds.services.federation.planning.scopes import (
     CannotAnalyse,
@@ -25,10 +25,10 @@ from gds.services.federation.planning.scopes import (
     JoinSide,
     NameScope,
     TableNeeds,
-    joined,
+    concatenate,
 )
-from gds.services.federation.planning.selects import PLAIN
-from gds.services.federation.planning.table_references import outline
+from gds.services.federation.planning.select_forms import PLAIN
+from gds.services.federation.planning.table_names import find_table_references
 
 _QUERIES = (exp.Select, exp.SetOperation, exp.Subquery)
 _LATE_CLAUSES = ("group", "having", "qualify", "windows", "distinct", "order", "limit", "offset", "sample")
@@ -44,36 +44,38 @@ class SelectItem:
 
 
 class Analysis:
-    def __init__(
-        self, reading: ParsedQuery, needs: Mapping[str, TableNeeds], parameters: Mapping[str, Parameter]
-    ) -> None:
-        """Raises Defeated. The columns that the outermost SELECT only lists are left for the caller to use."""
-        self.pushing = Pushdown(parameters)
+    """One walk over a query's tree, which fills in the `TableNeeds` of its tables."""
+
+    def __init__(self, parsed: ParsedQuery, tables: Sequence[TableNeeds], parameters: Mapping[str, Parameter]) -> None:
+        """Raises CannotAnalyse. Columns that the outermost SELECT only lists are left to `shadow_columns`."""
+        self.pushdown = Pushdown(parameters)
         self.items: Sequence[SelectItem] = ()
         # Names without a table. Besides a column, one may mean an entry of the select list.
         self.bare_names: set[str] = set()
-        self._reading, self._needs, self._unseen = reading, needs, set(needs)
-        self._cte_of = outline(reading.tree).ctes
-        self._readers = Counter(map(id, self._cte_of.values()))
+        self._parsed, self._needs = parsed, {needs.name: needs for needs in tables}
+        self._unseen = set(self._needs)
+        self._cte_of_table = find_table_references(parsed.tree).ctes
+        self._reference_counts = Counter(map(id, self._cte_of_table.values()))
         self._ctes: dict[int, Columns] = {}
         self._tables: list[tuple[str, Columns]] = []
-        self._accounted: set[int] = set()
-        self._survey()
-        columns = self._query(reading.tree, None).columns
+        self._resolved: set[int] = set()
+        self._check_supported()
+        columns = self._query(parsed.tree, None).columns
         if not self.items:
-            columns.use()
+            columns.mark_computed()
         if self._unseen:
             raise CannotAnalyse
-        strays = self._strays()
-        self.bare_names |= strays
-        self.takes_whole_rows = any(alias in strays for alias, _ in self._tables)
+        unresolved = self._unresolved_words()
+        self.bare_names |= unresolved
+        self.takes_whole_rows = any(alias in unresolved for alias, _ in self._tables)
         for alias, columns in self._tables:
-            for it in columns.fields:
-                if alias in strays or it.name in strays or (it.name is None and not it.is_scanned):
-                    it.use()
+            for field in columns.fields:
+                if alias in unresolved or field.name in unresolved or (field.name is None and not field.is_scanned):
+                    field.mark_computed()
+        self.pushdown.propagate_predicates()
 
-    def _survey(self) -> None:
-        for node in self._reading.tree.walk():
+    def _check_supported(self) -> None:
+        for node in self._parsed.tree.walk():
             if isinstance(node, exp.Columns | exp.PositionalColumn | exp.Pivot):
                 raise CannotAnalyse
             if isinstance(node, exp.Star):
@@ -81,20 +83,20 @@ class Analysis:
                 if not isinstance(holder, exp.Select) and not isinstance(node.parent, exp.Count):
                     raise CannotAnalyse
             elif isinstance(node, exp.TableAlias):
-                self._account([node.this, *node.columns])
+                self._mark_resolved([node.this, *node.columns])
             elif isinstance(node, exp.Alias):
-                self._account([node.args.get("alias")])
+                self._mark_resolved([node.args.get("alias")])
 
-    def _account(self, names: Iterable[exp.Expr | None]) -> None:
-        self._accounted.update(it.meta.get("start", -1) for it in names if it)
+    def _mark_resolved(self, names: Iterable[exp.Expr | None]) -> None:
+        self._resolved.update(name.meta.get("start", -1) for name in names if name)
 
-    def _strays(self) -> set[str]:
-        tokens = self._reading.tokens
+    def _unresolved_words(self) -> set[str]:
+        tokens = self._parsed.tokens
         # Before a bracket or a string, a word is a function, a type or a keyword.
         return {
             folded(token.text)
             for token, following in zip(tokens, [*tokens[1:], tokens[-1]], strict=True)
-            if token.start not in self._accounted
+            if token.start not in self._resolved
             and token.token_type not in (TokenType.STRING, TokenType.NUMBER)
             and following.token_type not in (TokenType.L_PAREN, TokenType.STRING)
         }
@@ -102,7 +104,7 @@ class Analysis:
     def _query(self, node: exp.Expr, outer: NameScope | None) -> ResultFacts:
         for cte in node.args["with_"].expressions if node.args.get("with_") else ():
             # The engine may hold all of a CTE's rows, with every column.
-            (columns := self._query(cte.this, None).columns).use()
+            (columns := self._query(cte.this, None).columns).mark_computed()
             self._ctes[id(cte)] = columns.renamed(cte.alias_column_names)
         if isinstance(node, exp.Select):
             return self._select(node, outer)
@@ -110,109 +112,108 @@ class Analysis:
             return self._query(node.this, outer)
         if not isinstance(node, exp.SetOperation | exp.Subquery):
             self._expressions(node.iter_expressions(), NameScope(JoinSide(), outer))
-            return ResultFacts(Columns(is_whole=False))
+            return ResultFacts(Columns(is_complete=False))
         # A set operation gives its branches one type, and that would change what a comparison means.
         branches: list[Columns] = []
         while not branches or (isinstance(node, exp.SetOperation) and not node.args.get("with_")):
             branches.append(self._query(node.expression, outer).columns if node.expression else Columns())
-            rest = [it for it in node.iter_expressions() if it.arg_key in _LATE_CLAUSES]
-            self._expressions(rest, NameScope(JoinSide(columns=Columns(is_whole=False)), None))
+            rest = [clause for clause in node.iter_expressions() if clause.arg_key in _LATE_CLAUSES]
+            self._expressions(rest, NameScope(JoinSide(columns=Columns(is_complete=False)), None))
             if node.args.get("by_name"):
-                branches.append(Columns(is_whole=False))
+                branches.append(Columns(is_complete=False))
             node = node.this
         first = self._query(node, outer).columns
-        (everything := joined([first, *branches])).use()
-        return ResultFacts(Columns([Field(it.name) for it in first.fields], everything.is_whole))
+        (everything := concatenate([first, *branches])).mark_computed()
+        return ResultFacts(Columns([Field(field.name) for field in first.fields], everything.is_complete))
 
     def _select(self, select: exp.Select, outer: NameScope | None) -> ResultFacts:
         if not has_only(select, *PLAIN, "joins", "where", *_LATE_CLAUSES):
             raise CannotAnalyse
         first = select.args.get("from_")
         side = self._from(first.this, select.args.get("joins") or (), outer) if first else JoinSide()
-        scope = NameScope(side, outer, frozenset(folded(it.alias) for it in select.expressions if it.alias))
+        scope = NameScope(side, outer, frozenset(folded(item.alias) for item in select.expressions if item.alias))
         equal = []
         if where := select.args.get("where"):
             self._expressions([where], scope)
-            equal = self.pushing.condition(where.this, scope, side.fields)
-        late = [it for it in select.iter_expressions() if it.arg_key in _LATE_CLAUSES]
+            equal = self.pushdown.condition(where.this, scope, side.fields)
+        late = [clause for clause in select.iter_expressions() if clause.arg_key in _LATE_CLAUSES]
         self._expressions(late, replace(scope, labels_come_first=True))
-        items = [self._item(it, scope) for it in select.expressions]
-        self._limit(select, side)
-        if select is self._reading.tree:
+        items = [self._item(item, scope) for item in select.expressions]
+        self._push_limit(select, side)
+        if select is self._parsed.tree:
             self.items = items
-        for item in items if select is not self._reading.tree else ():
+        for item in items if select is not self._parsed.tree else ():
             if not item.node.is_star or not has_only(select, *PLAIN, "joins", "where", "limit", "offset"):
-                item.columns.use()
-        reach = FilterScope.ANY if selects.passes_conditions(select) else FilterScope.NONE
+                item.columns.mark_computed()
+        pushable = side.fields if select_forms.is_filter_transparent(select) else ()
         fields = [
-            Field(item.label or it.name, it.origin, min(it.reach, reach) if it in side.fields else FilterScope.NONE)
+            Field(item.label or field.name, field.origin, field.filter_scope if field in pushable else FilterScope.NONE)
             for item in items
-            for it in item.columns.fields
+            for field in item.columns.fields
         ]
         pairs = [(a, b) for pair in equal for a, b in (pair, pair[::-1]) if a in side.fields and b not in side.fields]
-        is_row_for_row = selects.only_lists(select) and has_only(select, *PLAIN, "joins", "where", "limit", "distinct")
-        columns = Columns(fields, all(it.columns.is_whole for it in items))
-        return ResultFacts(columns, pairs if is_row_for_row else ())
+        columns = Columns(fields, all(item.columns.is_complete for item in items))
+        return ResultFacts(
+            columns, pairs if select_forms.is_projection(select, "joins", "where", "limit", "distinct") else ()
+        )
 
     def _item(self, node: exp.Expr, scope: NameScope) -> SelectItem:
         if isinstance(node, exp.Star | exp.Column) and node.is_star:
             return SelectItem(node, None, self._star(node, scope))
-        inner = node.unalias()
-        while isinstance(inner, exp.Paren):
-            inner = inner.this
-        name = node.alias if isinstance(node, exp.Alias) else inner.name if selects.is_named(inner) else ""
+        inner = without_brackets(node.unalias())
+        name = node.alias if isinstance(node, exp.Alias) else inner.name if select_forms.is_named(inner) else ""
         if isinstance(inner, exp.Column) and (found := scope.resolve(inner)):
-            self._account(inner.parts)
+            self._mark_resolved(inner.parts)
             return SelectItem(node, folded(name), Columns([found]))
         self._expressions([node], scope)
         # Unnesting a struct gives a column for each of its fields.
-        spreads = any(selects.unnests(it) for it in node.walk(prune=lambda it: isinstance(it, _QUERIES)))
-        label = None if spreads else folded(name) or None
-        return SelectItem(node, label, Columns([Field(label)], is_whole=not spreads))
+        expands = any(select_forms.unnests(part) for part in node.walk(prune=lambda part: isinstance(part, _QUERIES)))
+        label = None if expands else folded(name) or None
+        return SelectItem(node, label, Columns([Field(label)], is_complete=not expands))
 
     def _star(self, node: exp.Star | exp.Column, scope: NameScope) -> Columns:
         star, columns = node, scope.side.columns
         if isinstance(node, exp.Column):
-            if len(node.parts) != 2 or len(tables := scope.side.called(folded(node.table))) != 1:
-                return Columns(is_whole=False)
-            self._account(node.parts)
+            if len(node.parts) != 2 or len(tables := scope.side.with_alias(folded(node.table))) != 1:
+                return Columns(is_complete=False)
+            self._mark_resolved(node.parts)
             star, columns = node.this, tables[0]
-        left_out = star.args.get("except_") or []
-        is_simple = all(isinstance(it, exp.Column) and not it.table for it in left_out)
-        if not is_simple or not has_only(star, "except_") or (left_out and columns.has_unknown_names):
+        excluded = star.args.get("except_") or []
+        is_simple = all(isinstance(name, exp.Column) and not name.table for name in excluded)
+        if not is_simple or not has_only(star, "except_") or (excluded and columns.has_unknown_names):
             self._expressions(star.iter_expressions(), scope)
-            columns.use()
-            return Columns(is_whole=False)
-        self._account(it.this for it in left_out)
-        names = {folded(it.name) for it in left_out}
-        return Columns([it for it in columns.fields if it.name not in names], columns.is_whole)
+            columns.mark_computed()
+            return Columns(is_complete=False)
+        self._mark_resolved(name.this for name in excluded)
+        names = {folded(name.name) for name in excluded}
+        return Columns([field for field in columns.fields if field.name not in names], columns.is_complete)
 
     def _expressions(self, nodes: Iterable[exp.Expr], scope: NameScope) -> None:
-        waiting = list(nodes)
-        while waiting:
-            if isinstance(node := waiting.pop(), _QUERIES):
-                self.pushing.answers[id(node)] = answer = self._query(node, scope)
+        pending = list(nodes)
+        while pending:
+            if isinstance(node := pending.pop(), _QUERIES):
+                self.pushdown.subqueries[id(node)] = facts = self._query(node, scope)
                 if not isinstance(node.parent, exp.Exists):
-                    answer.columns.use()
+                    facts.columns.mark_computed()
             elif not isinstance(node, exp.Column):
-                waiting += node.iter_expressions()
+                pending += node.iter_expressions()
             elif found := scope.resolve(node):
-                found.use()
-                self._account(node.parts)
+                found.mark_computed()
+                self._mark_resolved(node.parts)
                 self.bare_names.update([] if node.table else [folded(node.name)])
 
     def _from(self, first: exp.Expr, rest: Sequence[exp.Join], outer: NameScope | None) -> JoinSide:
         """A comma binds less tightly than a JOIN. Anything may name the columns of what stands before it."""
-        done, left = JoinSide(), self._nested(first, outer)
+        done, left = JoinSide(), self._join_tree(first, outer)
         for join in rest:
             if joins.is_comma(join):
                 done += left
-                left = self._nested(join.this, NameScope(done, outer))
+                left = self._join_tree(join.this, NameScope(done, outer))
             else:
                 left = self._join(join, left, NameScope(done, outer))
         return done + left
 
-    def _nested(self, node: exp.Expr, outer: NameScope | None) -> JoinSide:
+    def _join_tree(self, node: exp.Expr, outer: NameScope | None) -> JoinSide:
         side = self._table(node, outer)
         for join in node.args.get("joins") or ():
             if joins.is_comma(join):
@@ -221,55 +222,52 @@ class Analysis:
         return side
 
     def _join(self, join: exp.Join, left: JoinSide, outer: NameScope | None) -> JoinSide:
-        kind, right = joins.kind_of(join), self._nested(join.this, NameScope(left, outer))
-        removable = {it for name in kind.filters for it in (left if name == "left" else right).fields}
+        kind, right = joins.kind_of(join), self._join_tree(join.this, NameScope(left, outer))
+        removable = {field for name in kind.filters for field in (left if name == "left" else right).fields}
         if on := join.args.get("on"):
             self._expressions([on], scope := NameScope(left + right, outer))
-            self.pushing.condition(on, scope, removable)
-        self._account(join.args.get("using") or ())
-        for first, second in (pairs := joins.shared(join, left, right)):
-            Columns([first, second]).use()
-            self.pushing.equate(first, second, removable)
-        return joins.result(join, left, right, pairs)
+            self.pushdown.condition(on, scope, removable)
+        self._mark_resolved(join.args.get("using") or ())
+        for first, second in (pairs := joins.using_columns(join, left, right)):
+            Columns([first, second]).mark_computed()
+            self.pushdown.equate(first, second, removable)
+        return joins.join_sides(join, left, right, pairs)
 
     def _table(self, node: exp.Expr, outer: NameScope | None) -> JoinSide:
         inner, alias = node.this, node.alias
-        if isinstance(node, exp.Subquery) and not selects.is_a_query(inner):
-            side = self._nested(inner, outer)
+        if isinstance(node, exp.Subquery) and not select_forms.is_query(inner):
+            side = self._join_tree(inner, outer)
             if not alias:
                 return side
             raise CannotAnalyse
         if isinstance(node, exp.Table) and isinstance(inner, exp.Identifier):
-            self._account(node.parts)
-            columns, alias = self._named(node), alias or node.name
-        elif isinstance(node, exp.Subquery) or (isinstance(node, exp.Lateral) and selects.is_a_query(inner)):
+            self._mark_resolved(node.parts)
+            columns, alias = self._named_table(node), alias or node.name
+        elif isinstance(node, exp.Subquery) or (isinstance(node, exp.Lateral) and select_forms.is_query(inner)):
             columns = self._query(node if isinstance(node, exp.Subquery) else inner, outer).columns
         else:
-            self._expressions(
-                (it for it in node.iter_expressions() if it.arg_key != "joins"), NameScope(JoinSide(), outer)
-            )
-            columns = Columns(is_whole=False)
+            children = (child for child in node.iter_expressions() if child.arg_key != "joins")
+            self._expressions(children, NameScope(JoinSide(), outer))
+            columns = Columns(is_complete=False)
         table = (folded(alias), columns.renamed(node.alias_column_names))
         self._tables.append(table)
         return JoinSide([table], table[1])
 
-    def _named(self, table: exp.Table) -> Columns:
-        if cte := self._cte_of.get(id(table)):
-            columns = self._ctes.get(id(cte), Columns(is_whole=False)).renamed([])
-            columns.narrow(FilterScope.ANY if self._readers[id(cte)] == 1 else FilterScope.NONE)
+    def _named_table(self, table: exp.Table) -> Columns:
+        if cte := self._cte_of_table.get(id(table)):
+            columns = self._ctes.get(id(cte), Columns(is_complete=False)).renamed([])
+            columns.restrict(FilterScope.ANY if self._reference_counts[id(cte)] == 1 else FilterScope.NONE)
             return columns
         self._unseen.discard(table.name)
-        need = self._needs[table.name]
-        origins = [FieldOrigin(need, it.name, it.sql_type) for it in need.relation.table.columns]
-        return Columns([Field(folded(it.column), it, FilterScope.ANY, is_scanned=True) for it in origins])
+        needs = self._needs[table.name]
+        origins = [FieldOrigin(needs, column.name, column.sql_type) for column in needs.relation.table.columns]
+        return Columns([Field(folded(origin.column), origin, FilterScope.ANY, is_scanned=True) for origin in origins])
 
-    def _limit(self, select: exp.Select, side: JoinSide) -> None:
-        if not (
-            has_only(select, *PLAIN, "limit", "offset") and selects.only_lists(select) and selects.table_of(select)
-        ):
+    def _push_limit(self, select: exp.Select, side: JoinSide) -> None:
+        if not select_forms.is_projection(select, "limit", "offset") or not select_forms.table_of(select):
             return
-        clauses = [it for it in (select.args.get("limit"), select.args.get("offset")) if it]
-        counts = [selects.row_count(it, self.pushing.parameters) for it in clauses]
-        scanned = next((it.origin for it in side.columns.fields if it.is_scanned), None)
+        clauses = [clause for clause in (select.args.get("limit"), select.args.get("offset")) if clause]
+        counts = [select_forms.row_count(clause, self.pushdown.parameters) for clause in clauses]
+        scanned = next((field.origin for field in side.columns.fields if field.is_scanned), None)
         if scanned and select.args.get("limit") and None not in counts:
-            scanned.need.limit = sum(filter(None, counts))
+            scanned.needs.limit = sum(filter(None, counts))

@@ -1,4 +1,4 @@
-"""The values of literals and parameters, and of the little arithmetic on them that is surely the engine's."""
+"""Evaluates literals, parameters, and the little arithmetic on them that is sure to match the engine's."""
 
 import calendar
 import re
@@ -18,14 +18,14 @@ from gds.services.federation.type_families import TypeFamily, around, days_aroun
 _MOST_DIGITS = 38
 _EXACT = Context(2 * _MOST_DIGITS + 2)
 _NUMBER = re.compile(r"[-+]?(\d{1,400}\.?\d{0,400}|\.\d{1,400})(?P<exponent>[eE][-+]?\d{1,3})?", re.ASCII)
-_MOMENTS = (exp.DType.TIMESTAMP, exp.DType.TIMESTAMPNTZ, exp.DType.TIMESTAMPTZ, exp.DType.DATETIME)
+_TIMESTAMP_TYPES = (exp.DType.TIMESTAMP, exp.DType.TIMESTAMPNTZ, exp.DType.TIMESTAMPTZ, exp.DType.DATETIME)
 _DAYS, _MONTHS = {"DAY": 1, "WEEK": 7}, {"MONTH": 1, "YEAR": 12}
 _DEEPEST = 20
 
 
 @dataclass(frozen=True)
 class ValueRange:
-    """A double or a timestamp, which lies between these."""
+    """The bounds of a double or a timestamp whose exact value depends on the database."""
 
     low: Value
     high: Value
@@ -47,17 +47,17 @@ def constant(node: exp.Expr, parameters: Mapping[str, Parameter], depth: int = 0
         case exp.Placeholder():
             return _of_parameter(parameters.get(node.name))
         case exp.Neg():
-            return _negated(inner(node.this))
+            return _negate(inner(node.this))
         case exp.Cast() if isinstance(text := inner(node.this), str) and (days := days_around(text)):
-            if node.to.is_type(exp.DType.DATE, *_MOMENTS):
+            if node.to.is_type(exp.DType.DATE, *_TIMESTAMP_TYPES):
                 return days[0] if days[0] == days[1] else ValueRange(*days)
         case exp.Add() | exp.Sub():
             sign, left, step = 1 if isinstance(node, exp.Add) else -1, inner(node.this), node.expression
             if isinstance(left, date) and isinstance(step, exp.Interval):
-                return _shifted(left, sign, inner(step.this), step.text("unit").upper().removesuffix("S"))
+                return _add_interval(left, sign, inner(step.this), step.text("unit").upper().removesuffix("S"))
             right = inner(step)
             if isinstance(left, date) and isinstance(right, int):
-                return _shifted(left, sign, right, "DAY")
+                return _add_interval(left, sign, right, "DAY")
             if isinstance(left, int | Decimal) and isinstance(right, int | Decimal):
                 total = _EXACT.fma(sign, right, left)
                 return int(total) if isinstance(left, int) and isinstance(right, int) else total
@@ -65,7 +65,7 @@ def constant(node: exp.Expr, parameters: Mapping[str, Parameter], depth: int = 0
 
 
 def number(text: str) -> Constant:
-    """The engine takes one with an exponent, or with too many digits, for a double."""
+    """A numeric literal's value. The engine takes one with an exponent, or with too many digits, for a double."""
     if not (found := _NUMBER.fullmatch(text)):
         return None
     if found["exponent"] or sum(map(str.isdigit, text)) > _MOST_DIGITS:
@@ -90,13 +90,13 @@ def _of_parameter(parameter: Parameter) -> Constant:
     return parameter
 
 
-def _negated(value: Constant) -> Constant:
+def _negate(value: Constant) -> Constant:
     if isinstance(value, ValueRange) and isinstance(value.low, Decimal) and isinstance(value.high, Decimal):
         return ValueRange(-value.high, -value.low)
     return value.copy_negate() if isinstance(value, Decimal) else -value if isinstance(value, int) else None
 
 
-def _shifted(day: date, sign: int, amount: Constant, unit: str) -> date | None:
+def _add_interval(day: date, sign: int, amount: Constant, unit: str) -> date | None:
     if not isinstance(amount, int | str) or not re.fullmatch(r"-?[0-9]{1,7}", str(amount)):
         return None
     with suppress(ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""A caller's SQL as sqlglot's tree, with the place of each word in the text."""
+"""Parses a caller's SQL with sqlglot, within limits, and edits its text by position."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,12 +15,13 @@ MOST_WORDS = 100_000
 _TOO_DEEP = "The SQL is nested too deeply."
 _FLATTEN = f"Brackets may be {DEEPEST} deep. Name inner queries in a WITH, and give each JOIN its own ON."
 # sqlglot tries some constructs twice, so nesting them doubles its work each time.
-_NODES_FOR_A_WORD = 8
-_BEFORE_A_QUERY = ("", "(", ")", "union", "intersect", "except", "all", "name")
+_NODES_PER_TOKEN = 8
 
 
 @dataclass(frozen=True)
 class Edit:
+    """A replacement of one span of the SQL's text."""
+
     start: int
     end: int
     text: str
@@ -28,16 +29,18 @@ class Edit:
 
 @dataclass(frozen=True)
 class ParsedQuery:
+    """A query's text, with its tokens and its tree."""
+
     sql: str
     tokens: list[Token]
     tree: exp.Expr
 
 
-def read(sql: str) -> ParsedQuery:
+def parse_query(sql: str) -> ParsedQuery:
     dialect = Dialect.get_or_raise("duckdb")
     try:
         tokens = dialect.tokenize(plain := _without_comments(sql))
-        trees = dialect.parser(max_nodes=1000 + _NODES_FOR_A_WORD * len(tokens)).parse(tokens, plain)
+        trees = dialect.parser(max_nodes=1000 + _NODES_PER_TOKEN * len(tokens)).parse(tokens, plain)
     except TokenError:
         raise SqlError("The SQL cannot be read: a quote is never closed, or a literal is malformed.") from None
     except ParseError as error:
@@ -55,7 +58,7 @@ def read(sql: str) -> ParsedQuery:
 
 
 def _without_comments(sql: str) -> str:
-    """Blanks take their place, so that nothing moves."""
+    """Blanks replace them, so that positions stay the same."""
     parts, depth, words = [], 0, 0
     for token, blank in SYNTAX.tokens(sql):
         parts.append("\n".join(" " * len(line) for line in token.split("\n")) if blank else token)
@@ -69,28 +72,32 @@ def _without_comments(sql: str) -> str:
     return "".join(parts)
 
 
-def edited(sql: str, edits: Iterable[Edit]) -> str:
+def apply_edits(sql: str, edits: Iterable[Edit]) -> str:
     """Insertions at one place keep their order."""
     parts, done = [], 0
-    for edit in sorted(edits, key=lambda it: (it.start, it.end)):
+    for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
         parts += [sql[done : edit.start], edit.text]
         done = edit.end
     return "".join([*parts, sql[done:]])
 
 
-def replacing(first: exp.Expr, last: exp.Expr, text: str) -> Edit:
-    """Of the names from one to the other."""
+def replace_span(first: exp.Expr, last: exp.Expr, text: str) -> Edit:
+    """An edit that replaces the text from one identifier to another."""
     return Edit(first.meta["start"], last.meta["end"] + 1, text)
 
 
+def without_brackets(node: exp.Expr) -> exp.Expr:
+    while isinstance(node, exp.Paren):
+        node = node.this
+    return node
+
+
 def operands(node: exp.Expr, kind: type[exp.Expr]) -> list[exp.Expr]:
-    """Of a chain of ANDs or ORs, however long and however bracketed."""
-    found, waiting = [], [node]
-    while waiting:
-        if isinstance(node := waiting.pop(), exp.Paren):
-            waiting.append(node.this)
-        elif isinstance(node, kind):
-            waiting += [node.expression, node.this]
+    """The operands of a chain of ANDs or ORs, however long and however bracketed."""
+    found, pending = [], [node]
+    while pending:
+        if isinstance(node := without_brackets(pending.pop()), kind):
+            pending += [node.expression, node.this]
         else:
             found.append(node)
     return found
@@ -99,14 +106,3 @@ def operands(node: exp.Expr, kind: type[exp.Expr]) -> list[exp.Expr]:
 def has_only(node: exp.Expr, *names: str) -> bool:
     """Whether it has no other clause or option, such as one that a later sqlglot adds."""
     return all(name in names or not value for name, value in node.args.items())
-
-
-def spelled_out(sql: str) -> str:
-    """With `SELECT * FROM t` for `TABLE t`, which can have no alias."""
-    if "table" not in sql.lower():
-        return sql
-    parts, previous = [], ""
-    for token, blank in SYNTAX.tokens(sql):
-        parts.append("select * from " if token.lower() == "table" and previous in _BEFORE_A_QUERY else token)
-        previous = previous if blank else token.lower()
-    return "".join(parts)

@@ -1,4 +1,4 @@
-"""Takes from a condition what each source can test, and which scans' keys bound which."""
+"""Finds the predicates that each source can test, and the join keys of one scan that can narrow another."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from gds.resources.relational import Parameter
-from gds.services.federation.planning.conditions import Conditions
+from gds.services.federation.planning.conditions import ConditionTranslator
 from gds.services.federation.planning.parsing import has_only, operands
 from gds.services.federation.planning.scopes import Columns, Field, FieldOrigin, FilterScope, NameScope, TableNeeds
 from gds.services.federation.predicates import ALWAYS, IsNull, Predicate, Test, all_of, rewritten
 from gds.services.federation.type_families import TypeFamily
 
 _EXACT_NUMBERS = {TypeFamily.INTEGER, TypeFamily.DECIMAL}
-# How many joins a predicate is carried over.
+# How many joins a predicate is copied across.
 _MOST_JOINS = 4
 
 
@@ -28,14 +28,16 @@ class ResultFacts:
 
 @dataclass
 class Pushdown:
+    """The predicates and key links that have been found in a query's conditions."""
+
     parameters: Mapping[str, Parameter]
     # Of each subquery in an expression, by id.
-    answers: dict[int, ResultFacts] = field(default_factory=dict)
+    subqueries: dict[int, ResultFacts] = field(default_factory=dict)
     # A row of the second can matter only if it equals one of the first.
     links: dict[tuple[FieldOrigin, FieldOrigin], None] = field(default_factory=dict)
 
     def condition(self, node: exp.Expr, scope: NameScope, removable: Collection[Field]) -> list[tuple[Field, Field]]:
-        """No row of those fields matters unless the condition is true of it. Gives the fields that are then equal."""
+        """Push a condition that every row of `removable` must meet. Returns the pairs of fields that it equates."""
         equal = []
         for conjunct in operands(node, exp.And):
             self._predicates(conjunct, scope, removable)
@@ -47,35 +49,36 @@ class Pushdown:
 
     def equate(self, first: Field, second: Field, removable: Collection[Field]) -> None:
         for keys, to in ((first, second), (second, first)):
-            if keys.origin and to.origin and keys.origin.need is not to.origin.need and to in removable and to.reach:
+            can_narrow = to in removable and to.filter_scope
+            if can_narrow and keys.origin and to.origin and keys.origin.needs is not to.origin.needs:
                 self.links[keys.origin, to.origin] = None
 
-    def carry(self) -> None:
-        """What holds of a scan's keys holds of those that equal them."""
+    def propagate_predicates(self) -> None:
+        """Copy each predicate on a join key to the columns that equal that key."""
         for _ in range(_MOST_JOINS):
             for keys, to in self.links:
                 if keys.family and (keys.family is to.family or {keys.family, to.family} == _EXACT_NUMBERS):
-                    carried = _about(all_of(keys.need.predicates), keys.column, to.column)
-                    to.need.predicates[:] = [all_of([*to.need.predicates, carried])]
+                    moved = _move_to_column(all_of(keys.needs.predicates), keys.column, to.column)
+                    to.needs.predicates[:] = [all_of([*to.needs.predicates, moved])]
 
     def _predicates(self, conjunct: exp.Expr, scope: NameScope, removable: Collection[Field]) -> None:
-        reached: dict[TableNeeds, dict[int, Field]] = {}
-        for node in conjunct.walk(prune=lambda it: isinstance(it, exp.Query)):
-            it = scope.resolve(node) if isinstance(node, exp.Column) else None
-            if it and it.origin and it.reach and it in removable:
-                reached.setdefault(it.origin.need, {})[id(node)] = it
-        for need, fields in reached.items():
-            need.predicates.append(self._predicate(conjunct, fields))
+        by_table: dict[TableNeeds, dict[int, Field]] = {}
+        for node in conjunct.walk(prune=lambda part: isinstance(part, exp.Query)):
+            resolved = scope.resolve(node)
+            if resolved and resolved.origin and resolved.filter_scope and resolved in removable:
+                by_table.setdefault(resolved.origin.needs, {})[id(node)] = resolved
+        for needs, fields in by_table.items():
+            needs.predicates.append(self._predicate(conjunct, fields))
 
     def _predicate(self, conjunct: exp.Expr, fields: Mapping[int, Field]) -> Predicate:
         def column(node: exp.Column) -> tuple[str, TypeFamily | None] | None:
-            it = fields.get(id(node))
-            return (it.origin.column, it.origin.family) if it and it.origin else None
+            resolved = fields.get(id(node))
+            return (resolved.origin.column, resolved.origin.family) if resolved and resolved.origin else None
 
-        predicate = Conditions(column, self.parameters).predicate(conjunct)
-        if all(it.reach is FilterScope.ANY for it in fields.values()):
+        predicate = ConditionTranslator(column, self.parameters).predicate(conjunct)
+        if all(field.filter_scope is FilterScope.ANY for field in fields.values()):
             return predicate
-        return rewritten(predicate, lambda it: ALWAYS if isinstance(it, IsNull) and not it.negated else it)
+        return rewritten(predicate, lambda test: ALWAYS if isinstance(test, IsNull) and not test.negated else test)
 
     def _subquery(self, conjunct: exp.Expr, scope: NameScope, removable: Collection[Field]) -> None:
         if isinstance(conjunct, exp.Exists):
@@ -86,13 +89,13 @@ class Pushdown:
             operand, query = conjunct.this, conjunct.expression.this
         else:
             return
-        if not (answer := self.answers.get(id(query))):
+        if not (facts := self.subqueries.get(id(query))):
             return
-        for inner, outer in answer.correlations:
-            self.equate(replace(inner, reach=FilterScope.NONE), outer, removable)
-        if isinstance(operand, exp.Column) and (tested := scope.resolve(operand)) and len(answer.columns.fields) == 1:
-            # With fewer rows there, IN may be false where it was NULL, which is all one to a conjunct.
-            (given,) = answer.columns.fields
+        for inner, outer in facts.correlations:
+            self.equate(replace(inner, filter_scope=FilterScope.NONE), outer, removable)
+        if operand and (tested := scope.resolve(operand)) and len(facts.columns.fields) == 1:
+            # With fewer rows there, IN may be false where it was NULL, and a conjunct treats both alike.
+            (given,) = facts.columns.fields
             self.equate(tested, given, {given, tested} if tested in removable else {given})
 
 
@@ -101,16 +104,16 @@ def _equalities(conjunct: exp.Expr, scope: NameScope) -> list[tuple[Field, Field
     common: list[tuple[Field, Field]] | None = None
     for branch in operands(conjunct, exp.Or):
         pairs = []
-        for it in operands(branch, exp.And):
-            if isinstance(it, exp.EQ) and isinstance(it.this, exp.Column) and isinstance(it.expression, exp.Column):
-                first, second = scope.resolve(it.this), scope.resolve(it.expression)
+        for part in operands(branch, exp.And):
+            if isinstance(part, exp.EQ):
+                first, second = scope.resolve(part.this), scope.resolve(part.expression)
                 pairs += [(first, second)] if first and second else []
-        common = pairs if common is None else [it for it in common if it in pairs or it[::-1] in pairs]
+        common = pairs if common is None else [pair for pair in common if pair in pairs or pair[::-1] in pairs]
     return common or []
 
 
-def _about(predicate: Predicate, column: str, other: str) -> Predicate:
-    def moved(test: Test) -> Predicate:
+def _move_to_column(predicate: Predicate, column: str, other: str) -> Predicate:
+    def move(test: Test) -> Predicate:
         return replace(test, column=other) if test.column == column and not isinstance(test, IsNull) else ALWAYS
 
-    return rewritten(predicate, moved)
+    return rewritten(predicate, move)

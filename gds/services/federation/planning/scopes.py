@@ -1,4 +1,4 @@
-"""Which table's column a name means, where that is certain."""
+"""Name resolution: which table's column a name in a query means, where that is certain."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,9 @@ class TableNeeds:
 
 @dataclass(frozen=True)
 class FieldOrigin:
-    need: TableNeeds
+    """The scanned column that a field's values come from."""
+
+    needs: TableNeeds
     column: str
     sql_type: str
 
@@ -43,7 +45,7 @@ class FieldOrigin:
 
 
 class FilterScope(IntEnum):
-    """Which conditions on a field may also remove rows of its origin."""
+    """How far a condition on a field can be pushed: which conditions may also remove rows of its origin."""
 
     # Other rows would take their place, as under a LIMIT.
     NONE = 0
@@ -54,75 +56,78 @@ class FilterScope(IntEnum):
 
 @dataclass(eq=False)
 class Field:
-    """A column of something in a FROM. If it has an origin, each of its values is one of the origin's, or NULL."""
+    """A column of a table or subquery in a FROM. With an origin, each value is one of the origin's, or NULL."""
 
     # Folded. None if we do not know what the engine calls it.
     name: str | None
     origin: FieldOrigin | None = None
-    reach: FilterScope = FilterScope.NONE
-    # Whether it is the scan's own column, beside which a twin can stand.
+    filter_scope: FilterScope = FilterScope.NONE
+    # Whether it is the scan's own column, which can have a shadow column.
     is_scanned: bool = False
 
-    def use(self) -> None:
+    def mark_computed(self) -> None:
+        """Record that the engine works with its values, and so needs them typed."""
         if self.origin:
-            self.origin.need.computed.add(self.origin.column)
+            self.origin.needs.computed.add(self.origin.column)
 
 
 @dataclass
 class Columns:
+    """The fields of a table, a join or a query's result, in order."""
+
     fields: list[Field] = field(default_factory=list)
     # If not, there may be others, anywhere among them.
-    is_whole: bool = True
+    is_complete: bool = True
 
     def __post_init__(self) -> None:
         if len(self.fields) > _MOST_FIELDS:
             raise CannotAnalyse
 
-    def use(self) -> None:
-        for it in self.fields:
-            it.use()
+    def mark_computed(self) -> None:
+        for column in self.fields:
+            column.mark_computed()
 
-    def narrow(self, reach: FilterScope) -> None:
-        for it in self.fields:
-            it.reach = min(it.reach, reach)
+    def restrict(self, filter_scope: FilterScope) -> None:
+        for column in self.fields:
+            column.filter_scope = min(column.filter_scope, filter_scope)
 
     def named(self, name: str) -> list[Field]:
         return self._by_name.get(name, [])
 
     @cached_property
     def has_unknown_names(self) -> bool:
-        return not self.is_whole or None in self._by_name
+        return not self.is_complete or None in self._by_name
 
     @cached_property
     def _by_name(self) -> dict[str | None, list[Field]]:
         found: dict[str | None, list[Field]] = {}
-        for it in self.fields:
-            found.setdefault(it.name, []).append(it)
+        for column in self.fields:
+            found.setdefault(column.name, []).append(column)
         return found
 
     def renamed(self, names: Sequence[str]) -> "Columns":
         """As a table, under an alias that may list names. The engine numbers those that repeat."""
-        if names and not self.is_whole:
-            self.use()
-            return Columns([Field(folded(it)) for it in names], is_whole=False)
-        wanted = [*map(folded, names), *(it.name for it in self.fields[len(names) :])]
-        known = [it for it in wanted if it]
+        if names and not self.is_complete:
+            self.mark_computed()
+            return Columns([Field(folded(name)) for name in names], is_complete=False)
+        wanted = [*map(folded, names), *(column.name for column in self.fields[len(names) :])]
+        known = [name for name in wanted if name]
         has_repeats, seen, fields = len(set(known)) < len(known), set(), []
-        for name, it in zip(wanted, self.fields, strict=False):
-            is_sure = name and name not in seen and not (has_repeats and re.search(r"_\d+$", name))
+        for name, column in zip(wanted, self.fields, strict=False):
+            is_certain = name and name not in seen and not (has_repeats and re.search(r"_\d+$", name))
             seen.add(name)
-            fields.append(replace(it, name=name if is_sure else None))
-        return Columns(fields, self.is_whole)
+            fields.append(replace(column, name=name if is_certain else None))
+        return Columns(fields, self.is_complete)
 
 
-def joined(parts: Iterable[Columns]) -> Columns:
+def concatenate(parts: Iterable[Columns]) -> Columns:
     parts = list(parts)
-    return Columns([it for part in parts for it in part.fields], all(part.is_whole for part in parts))
+    return Columns([column for part in parts for column in part.fields], all(part.is_complete for part in parts))
 
 
 @dataclass(frozen=True)
 class JoinSide:
-    """One or more things of a FROM, joined."""
+    """One or more tables of a FROM clause, joined."""
 
     # Each under its folded alias.
     tables: Sequence[tuple[str, Columns]] = ()
@@ -130,35 +135,39 @@ class JoinSide:
     columns: Columns = field(default_factory=Columns)
 
     def __add__(self, other: "JoinSide") -> "JoinSide":
-        return JoinSide([*self.tables, *other.tables], joined([self.columns, other.columns]))
+        return JoinSide([*self.tables, *other.tables], concatenate([self.columns, other.columns]))
 
     @cached_property
     def fields(self) -> set[Field]:
-        return {it for _, columns in self.tables for it in columns.fields}
+        return {column for _, columns in self.tables for column in columns.fields}
 
-    def narrow(self, reach: FilterScope) -> None:
+    def restrict(self, filter_scope: FilterScope) -> None:
         for _, columns in self.tables:
-            columns.narrow(reach)
+            columns.restrict(filter_scope)
 
-    def called(self, alias: str) -> list[Columns]:
+    def with_alias(self, alias: str) -> list[Columns]:
         return [columns for name, columns in self.tables if name == alias]
 
 
 @dataclass(frozen=True)
 class NameScope:
+    """The names that an expression can see: those of its own FROM clause, then those of outer queries."""
+
     side: JoinSide
     outer: "NameScope | None"
     # Of the select list. A column of the same name comes first in WHERE, but not in ORDER BY or HAVING.
     labels: frozenset[str] = frozenset()
     labels_come_first: bool = False
 
-    def resolve(self, column: exp.Column) -> Field | None:
+    def resolve(self, column: exp.Expr) -> Field | None:
+        if not isinstance(column, exp.Column):
+            return None
         *before, name = (folded(part.name) for part in column.parts)
         first = before[0] if before else name
         if len(before) > 1 or (self.labels_come_first and not before and name in self.labels):
             return None
-        side, tables = self.side, self.side.called(first)
-        matches = [it for table in tables for it in table.named(name)] if before else side.columns.named(name)
+        side, tables = self.side, self.side.with_alias(first)
+        matches = [field for table in tables for field in table.named(name)] if before else side.columns.named(name)
         if matches:
             return matches[0] if len(matches) == 1 else None
         # It could be a whole row, a field of a struct, or a label.

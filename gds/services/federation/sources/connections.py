@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gds.container.calls.link import InProcess, link_to
 from gds.perform.activity import Scope
-from gds.services.federation.functions.library import Described
+from gds.services.federation.functions.library import ListedOperation
 from gds.services.federation.sources.service import ServiceSource
 from gds.soap import addresses
 
@@ -20,7 +20,7 @@ class SourceServices:
         self._known: dict[tuple[str, str], ServiceSource] = {}
         self._changing = threading.Lock()
         # The operations of each web service that has been read.
-        self.wsdls: dict[str, Sequence[Described]] = {}
+        self.wsdls: dict[str, Sequence[ListedOperation]] = {}
 
     def at(self, address: str, token: str, make: Callable[[], ServiceSource]) -> ServiceSource:
         with self._changing:

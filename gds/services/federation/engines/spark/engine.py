@@ -30,8 +30,7 @@ from gds.services.federation.engines.spark.queries import CALLING_TASKS
 from gds.services.federation.engines.spark.translation import SparkCheckJob, TranslationJob
 from gds.services.federation.engines.spark.types import TEXT, SparkValue
 from gds.services.federation.evaluation import Evaluation, Room
-from gds.services.federation.functions.base import Function, result_type
-from gds.services.federation.plan import Scan
+from gds.services.federation.plan import Function, Scan
 
 _LOADS_AT_ONCE = 4
 
@@ -149,7 +148,7 @@ def _twin(scan: Scan, column: str, reports: Sequence[PartitionReport]) -> result
 
 
 def _register(spark: Any, index: int, function: Function) -> tuple[Signature, int]:
-    result = result_type(function)
+    result = function.result_type
     if not types.is_held(result):
         raise types.refusal(f"{function.name}(), whose result is a {function.result}")
     caller = function_calls.FunctionCaller(function, max(function.most_calls // CALLING_TASKS, 1))

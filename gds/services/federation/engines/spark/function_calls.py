@@ -9,7 +9,7 @@ import pyarrow as pa
 from gds.core.cancellation import Cancellation
 from gds.errors import LimitExceeded
 from gds.services.federation.engines.spark import faults
-from gds.services.federation.functions.base import Arguments, Function
+from gds.services.federation.plan import Arguments, Function
 
 
 @dataclass(frozen=True)

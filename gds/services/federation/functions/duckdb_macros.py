@@ -1,6 +1,6 @@
-"""Functions in DuckDB's process, which has no network and so asks the server for their results.
+"""Web service functions in DuckDB's process, which has no network and so asks the server for their results.
 
-A question is a line of JSON: a function's index and the arguments of some calls. Its answer is a line of their results.
+A request is a line of JSON: a function's index and the arguments of some calls. The reply is a line of their results.
 """
 
 import json
@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 # They bound what the server holds at once.
-_CALLS_OF_A_QUESTION = 64
-LONGEST_QUESTION = 32 * BATCH_BYTES
+_CALLS_PER_REQUEST = 64
+MAX_REQUEST_BYTES = 32 * BATCH_BYTES
 
 
 @dataclass(frozen=True)
 class Macro:
+    """The signature of one function."""
+
     name: str
     parameters: Sequence[Kind]
     sql_type: str
@@ -36,37 +38,39 @@ class Macro:
 
 @dataclass(frozen=True)
 class Macros:
+    """The functions of one query, and where the server listens for their calls."""
+
     macros: Sequence[Macro] = ()
     # The server's Unix socket.
     path: Path = Path()
 
-    def offer(self, connection: "DuckDBPyConnection") -> None:
+    def register(self, connection: "DuckDBPyConnection") -> None:
         if not self.macros:
             return
-        with socket.socket(socket.AF_UNIX) as wire, briefly(self.path) as address:
-            wire.connect(address)
-            asking: Any = _Asking(wire.makefile("rwb"))
+        with socket.socket(socket.AF_UNIX) as channel, short_address(self.path) as address:
+            channel.connect(address)
+            client: Any = _CallClient(channel.makefile("rwb"))
         # With side effects, DuckDB runs it after other filters, and copies it into no condition.
         options: Any = {"type": "arrow", "null_handling": "special", "side_effects": True}
         for index, macro in enumerate(self.macros):
             # The caller's SQL cannot name it. DuckDB casts the text that it returns to the type that it declares.
-            asker = f"gds_call_{secrets.token_hex(8)}"
+            hidden_name = f"gds_call_{secrets.token_hex(8)}"
             is_binary = macro.sql_type == "BLOB"
             returns = values.TEXT if is_binary else macro.sql_type
-            connection.create_function(asker, asking.results, ["INTEGER", "VARCHAR[]"], returns, **options)
+            connection.create_function(hidden_name, client.results, ["INTEGER", "VARCHAR[]"], returns, **options)
             names = [f"argument_{n}" for n, _ in enumerate(macro.parameters, 1)]
             texts = (
                 values.spelled(f"cast({name} as blob)", kind) if kind is Kind.BINARY else f"cast({name} as varchar)"
                 for name, kind in zip(names, macro.parameters, strict=True)
             )
-            call = f"{asker}({index}, [{', '.join(texts)}])"
+            call = f"{hidden_name}({index}, [{', '.join(texts)}])"
             result = f"unhex({call}[3:])" if is_binary else call
             connection.execute(f"create macro {values.quoted(macro.name)}({', '.join(names)}) as {result}")
 
 
 @contextmanager
-def briefly(path: Path) -> Iterator[str]:
-    """A socket's address has at most 107 bytes."""
+def short_address(path: Path) -> Iterator[str]:
+    """A short path to a Unix socket, whose address can have at most 107 bytes."""
     folder = os.open(path.parent, os.O_PATH)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}"
@@ -74,28 +78,28 @@ def briefly(path: Path) -> Iterator[str]:
         os.close(folder)
 
 
-class _Asking:
-    def __init__(self, wire: Any) -> None:
-        self._wire, self._lock = wire, threading.Lock()
+class _CallClient:
+    def __init__(self, channel: Any) -> None:
+        self._channel, self._lock = channel, threading.Lock()
 
     def results(self, indexes: pa.Array, arguments: pa.Array) -> pa.Array:
         calls = list(map(tuple, arguments.to_pylist()))
         known: dict[tuple[str, ...], str | None] = {}
-        for some in _portions(it for it in dict.fromkeys(calls) if None not in it):
+        for chunk in _chunked(call for call in dict.fromkeys(calls) if None not in call):
             with self._lock:
-                self._wire.write(json.dumps([indexes[0].as_py(), some]).encode() + b"\n")
-                self._wire.flush()
-                known.update(zip(some, json.loads(self._wire.readline()), strict=True))
+                self._channel.write(json.dumps([indexes[0].as_py(), chunk]).encode() + b"\n")
+                self._channel.flush()
+                known.update(zip(chunk, json.loads(self._channel.readline()), strict=True))
         return pa.array(map(known.get, calls), pa.string())
 
 
-def _portions(calls: Iterable[tuple[str, ...]]) -> Iterator[list[tuple[str, ...]]]:
-    portion, size = [], 0
+def _chunked(calls: Iterable[tuple[str, ...]]) -> Iterator[list[tuple[str, ...]]]:
+    chunk, size = [], 0
     for call in calls:
-        portion.append(call)
+        chunk.append(call)
         size += sum(map(len, call))
-        if len(portion) == _CALLS_OF_A_QUESTION or size > BATCH_BYTES:
-            yield portion
-            portion, size = [], 0
-    if portion:
-        yield portion
+        if len(chunk) == _CALLS_PER_REQUEST or size > BATCH_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

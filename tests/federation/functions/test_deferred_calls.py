@@ -1,4 +1,4 @@
-"""Fenced SQL in DuckDB itself: the same rows as the caller's, from no more calls than it needs."""
+"""SQL with deferred calls, in DuckDB itself: the same rows as the caller's, from no more calls than it needs."""
 
 import random
 from types import SimpleNamespace
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 from gds.errors import LimitExceeded
-from gds.services.federation.functions.deferred_calls import fenced
+from gds.services.federation.planning.deferred_calls import defer_calls
 
 F = [SimpleNamespace(name="f")]
 
@@ -64,7 +64,7 @@ def run():
     ],
 )
 def test_only_rows_that_pass_all_else_are_called_for(run, sql):
-    rows, seen = run(fenced(sql, F)[0])
+    rows, seen = run(defer_calls(sql, F)[0])
     assert seen == {x for (x,) in rows} != set()
     assert "random" in sql or rows == run(sql)[0]
 
@@ -98,7 +98,7 @@ def test_random_queries_keep_their_answers(run):
     pick, with_rows = random.Random(6).choice, 0
     for _ in range(100):
         rows, _ = run(sql := random_query(pick))
-        assert run(fenced(sql, F)[0])[0] == rows, sql
+        assert run(defer_calls(sql, F)[0])[0] == rows, sql
         with_rows += bool(rows)
     assert with_rows > 33
 
@@ -116,14 +116,14 @@ def test_random_queries_keep_their_answers(run):
     ],
 )
 def test_awkward_sql_keeps_its_answer(run, sql):
-    assert run(fenced(sql, F)[0])[0] == run(sql)[0] != []
+    assert run(defer_calls(sql, F)[0])[0] == run(sql)[0] != []
 
 
 def test_a_query_without_calls_is_untouched():
     sql = "select 'f(x)', f from t f(f) -- f(x)"
-    assert fenced(sql, F) == (sql, [])
+    assert defer_calls(sql, F) == (sql, [])
 
 
 def test_guards_do_not_grow_without_bound():
     with pytest.raises(LimitExceeded, match="too many calls"):
-        fenced("select 1 where " + " and ".join(["f(x) > 0 and x > 0"] * 1000), F)
+        defer_calls("select 1 where " + " and ".join(["f(x) > 0 and x > 0"] * 1000), F)

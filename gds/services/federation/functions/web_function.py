@@ -1,4 +1,4 @@
-"""A function that calls an operation of a web service."""
+"""A SQL function that calls an operation of a web service."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,10 +20,11 @@ from gds.errors import (
     ValueDoesNotFit,
     explained,
 )
+from gds.resources.duckdb.values import TYPES
 from gds.rows import Kind
-from gds.services.federation.functions import simple_types
-from gds.services.federation.functions.base import Arguments
-from gds.services.federation.functions.operation import Operation, fault_in
+from gds.services.federation.functions import xsd_values
+from gds.services.federation.functions.soap_operation import Operation, fault_in
+from gds.services.federation.plan import Arguments
 from gds.transport.base import Address
 from gds.transport.guard import Remotes
 from gds.transport.http import Http, short_body
@@ -31,11 +32,11 @@ from gds.transport.http import Http, short_body
 # The end of the name under which a function gives its result as the service wrote it.
 AS_TEXT = "_as_text"
 LONGEST_ARGUMENT = MEGABYTE
-_AT_ONCE = 8
-_SHOWN = 60
+_CONCURRENT_CALLS = 8
+_SHOWN_CHARACTERS = 60
 
 
-def located(url: str, remotes: Remotes) -> tuple[Address, Http]:
+def locate_http(url: str, remotes: Remotes) -> tuple[Address, Http]:
     if not url.lower().startswith(("http://", "https://")):
         raise AddressRefused(f"{url} is not an HTTP address.")
     http = remotes.transport(address := remotes.locate(url))
@@ -45,6 +46,8 @@ def located(url: str, remotes: Remotes) -> tuple[Address, Http]:
 
 @dataclass(frozen=True)
 class WebFunction:
+    """A `plan.Function` that makes one SOAP request for each call."""
+
     name: str
     operation: Operation
     address: Address
@@ -55,33 +58,38 @@ class WebFunction:
 
     @property
     def parameters(self) -> list[Kind]:
-        return [simple_types.KINDS[it.type] for it in self.operation.parameters]
+        return [xsd_values.KINDS[parameter.type] for parameter in self.operation.parameters]
 
     @property
     def result(self) -> Kind:
-        return Kind.TEXT if self.as_text else simple_types.KINDS[self.operation.result.type]
+        return Kind.TEXT if self.as_text else xsd_values.KINDS[self.operation.result.type]
+
+    @property
+    def result_type(self) -> str:
+        decimal = f"DECIMAL({xsd_values.PRECISION},{xsd_values.SCALE})"
+        return decimal if self.result is Kind.DECIMAL else TYPES[self.result]
 
     def describe(self, arguments: Arguments) -> str:
-        return f"The call {self.name}({', '.join(map(_shown, arguments))}) of the service {self.address}"
+        return f"The call {self.name}({', '.join(map(_abbreviate, arguments))}) of the service {self.address}"
 
     def call(self, calls: Sequence[Arguments], cancellation: Cancellation) -> list[str | None]:
-        together = Cancellation()
+        shared = Cancellation()
 
         def call(arguments: Arguments) -> str | None:
             try:
-                return self._call(arguments, together)
+                return self._call(arguments, shared)
             except Exception as error:
                 cause = explained(error)
                 kind = SourceFailed if isinstance(cause, BadMessage | TransferFailed) else type(cause)
-                together.cancel(kind(f"{self.describe(arguments)} failed: {cause.message}", hint=cause.hint))
+                shared.cancel(kind(f"{self.describe(arguments)} failed: {cause.message}", hint=cause.hint))
                 return None
 
         def stop() -> None:
-            together.cancel(cancellation.reason or GdsError("The query has ended."))
+            shared.cancel(cancellation.reason or GdsError("The query has ended."))
 
-        with cancellation.calling(stop), ThreadPoolExecutor(_AT_ONCE, "function") as threads:
+        with cancellation.calling(stop), ThreadPoolExecutor(_CONCURRENT_CALLS, "function") as threads:
             results = list(threads.map(call, calls))
-        together.check()
+        shared.check()
         return results
 
     def _call(self, arguments: Arguments, cancellation: Cancellation) -> str | None:
@@ -94,10 +102,10 @@ class WebFunction:
         if text is None or self.as_text:
             return text
         try:
-            return simple_types.from_xml(self.operation.result.type, text)
+            return xsd_values.from_xml(self.operation.result.type, text)
         except ValueError as reason:
             raise ValueDoesNotFit(
-                f"Its result {_shown(text)} cannot be taken exactly: {reason}.",
+                f"Its result {_abbreviate(text)} cannot be taken exactly: {reason}.",
                 hint=f"{self.name}{AS_TEXT}() gives the result as the service wrote it.",
             ) from None
 
@@ -107,7 +115,7 @@ class WebFunction:
             if len(text) > LONGEST_ARGUMENT:
                 raise LimitExceeded(f"Its argument '{part.name}' has more than {LONGEST_ARGUMENT} characters.")
             try:
-                values.append(simple_types.to_xml(part.type, text))
+                values.append(xsd_values.to_xml(part.type, text))
             except ValueError as reason:
                 raise ValueDoesNotFit(
                     f"Its argument '{part.name}' cannot go as an xsd:{part.type}: {reason}."
@@ -128,5 +136,5 @@ class WebFunction:
         return self.operation.result_in(envelope)
 
 
-def _shown(text: str) -> str:
-    return repr(text[:_SHOWN]) + "..." * (len(text) > _SHOWN)
+def _abbreviate(text: str) -> str:
+    return repr(text[:_SHOWN_CHARACTERS]) + "..." * (len(text) > _SHOWN_CHARACTERS)

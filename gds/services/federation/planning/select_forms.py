@@ -1,4 +1,4 @@
-"""Questions about the form of one SELECT."""
+"""Questions about the form of one SELECT: its clauses, its grouping and its select list."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ _LARGEST_LIMIT = 2**62
 
 
 def row_count(clause: exp.Expr, parameters: Mapping[str, Parameter]) -> int | None:
-    """Of a LIMIT, FETCH or OFFSET."""
+    """The number in a LIMIT, FETCH or OFFSET, if it is a constant."""
     options, count = clause.args.get("limit_options"), clause.expression or clause.args.get("count")
     if not count or (options and not has_only(options, "rows")) or clause.args.get("offset"):
         return None
@@ -25,26 +25,27 @@ def row_count(clause: exp.Expr, parameters: Mapping[str, Parameter]) -> int | No
     return value if isinstance(value, int) and 0 <= value < _LARGEST_LIMIT else None
 
 
-def groups_plainly(select: exp.Select) -> bool:
+def has_plain_grouping(select: exp.Select) -> bool:
     group = select.args.get("group")
     return not group or (
         has_only(group, "expressions", "all") and not group.find(exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
     )
 
 
-def passes_conditions(select: exp.Select) -> bool:
+def is_filter_transparent(select: exp.Select) -> bool:
     """Whether a condition on a column of its result could as well stand in its WHERE."""
     picks_rows = (distinct := select.args.get("distinct")) and distinct.args.get("on")
-    has_window = any(it.find(exp.Window) for it in select.expressions)
+    has_window = any(item.find(exp.Window) for item in select.expressions)
     clauses = (*PLAIN, "joins", "where", "group", "having", "distinct", "order")
-    return has_only(select, *clauses) and groups_plainly(select) and not has_window and not picks_rows
+    return has_only(select, *clauses) and has_plain_grouping(select) and not has_window and not picks_rows
 
 
-def only_lists(select: exp.Select) -> bool:
-    """Any function might be an aggregate."""
-    return all(
-        isinstance(it.unalias(), exp.Column | exp.Star | exp.Literal | exp.Null) and not it.find(exp.Func, exp.Window)
-        for it in select.expressions
+def is_projection(select: exp.Select, *other_clauses: str) -> bool:
+    """Whether it lists only columns and literals, and has no further clause. Any function might be an aggregate."""
+    return has_only(select, *PLAIN, *other_clauses) and all(
+        isinstance(item.unalias(), exp.Column | exp.Star | exp.Literal | exp.Null)
+        and not item.find(exp.Func, exp.Window)
+        for item in select.expressions
     )
 
 
@@ -54,7 +55,7 @@ def table_of(select: exp.Expr) -> exp.Table | None:
     return first if isinstance(first, exp.Table) and has_only(first, "this", "alias") else None
 
 
-def is_a_query(node: exp.Expr) -> bool:
+def is_query(node: exp.Expr) -> bool:
     """Brackets in a FROM may hold a join instead."""
     while isinstance(node, exp.Subquery) and not node.args.get("joins") and not node.alias:
         node = node.this

@@ -1,13 +1,15 @@
-"""A query's text, nested by its brackets and cut at its keywords. sqlglot's tree does not tell where its parts end."""
+"""A query's tokens, nested by brackets and split at keywords. sqlglot's tree does not tell where its parts end."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from gds.errors import SqlError
 from gds.resources.duckdb.sql import SYNTAX
-from gds.services.federation.functions.builtin_names import vocabulary
 
+# DuckDB's parser turns these into something else, so its catalogue does not list them.
+_REWRITTEN = ("date", "ifnull", "unlist")
 SET_OPERATORS = ("union", "intersect", "except")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "case": "end"}
 _DEEPEST = 100
@@ -17,9 +19,36 @@ _CLAUSES = ("select", "from", "where", "having", "window", "qualify", "limit", "
 _CLAUSES_OF_TWO_WORDS = (("group", "by"), ("order", "by"), ("using", "sample"))
 
 
+@dataclass(frozen=True)
+class BuiltinNames:
+    """The names that mean something in a query before any web service is imported."""
+
+    keywords: frozenset[str]
+    # Keywords, types and functions.
+    taken: frozenset[str]
+    # Functions that may give another result each time.
+    volatile: frozenset[str]
+
+
+@cache
+def builtin_names() -> BuiltinNames:
+    import duckdb
+    from sqlglot.dialects import DuckDB
+
+    with duckdb.connect(config={"threads": 1, "autoload_known_extensions": False}) as connection:
+        functions = connection.execute("select function_name, stability from duckdb_functions()").fetchall()
+        types = connection.execute("select type_name from duckdb_types()").fetchall()
+        keywords = frozenset(word for (word,) in connection.execute("from duckdb_keywords() select #1").fetchall())
+    # The planner would read a call of one of sqlglot's functions as that.
+    parsed = [*DuckDB.parser_class.FUNCTIONS, *DuckDB.parser_class.FUNCTION_PARSERS]
+    names = [*(name for name, *_ in functions + types), *keywords, *parsed, *_REWRITTEN]
+    volatile = frozenset(name for name, stability in functions if stability == "VOLATILE")
+    return BuiltinNames(keywords, frozenset(name.lower() for name in names), volatile)
+
+
 @dataclass(eq=False)
 class Node:
-    """A token. One that opens a bracket or a CASE holds all up to its end."""
+    """A token. One that opens a bracket or a CASE holds all the tokens up to its end."""
 
     text: str
     # In lower case, unless it stands where even a keyword is only a name.
@@ -34,15 +63,15 @@ class Node:
 
     @property
     def is_name(self) -> bool:
-        return bool(_NAME.fullmatch(self.text)) and self.word not in vocabulary().keywords
+        return bool(_NAME.fullmatch(self.text)) and self.word not in builtin_names().keywords
 
     @property
     def is_query(self) -> bool:
         first = self.inside[0].word if self.inside else ""
-        return first in ("from", "with", "values") or any(it.word == "select" for it in self.inside)
+        return first in ("from", "with", "values") or any(node.word == "select" for node in self.inside)
 
 
-def outline(sql: str) -> list[Node]:
+def token_tree(sql: str) -> list[Node]:
     opened, gap = [root := Node("")], ""
     for token, is_blank in _tokens(sql):
         if is_blank:
@@ -68,11 +97,11 @@ def _tokens(sql: str) -> Iterator[tuple[str, bool]]:
     for token, is_blank in SYNTAX.tokens(sql):
         # DuckDB reads `1or` as two tokens.
         glued = _NUMBER_AND_WORD.fullmatch(token)
-        yield from ((it, is_blank) for it in (glued.groups() if glued else [token]))
+        yield from ((part, is_blank) for part in (glued.groups() if glued else [token]))
 
 
 def _names_follow(nodes: Sequence[Node]) -> bool:
-    last = [it.word for it in nodes[-2:]]
+    last = [node.word for node in nodes[-2:]]
     return last[-1:] == ["as"] or (last[-1:] == ["."] and not last[0][:1].isdigit())
 
 
@@ -86,18 +115,18 @@ def walk(nodes: Sequence[Node]) -> Iterator[Node]:
         yield from walk(node.inside)
 
 
-def calls(nodes: Sequence[Node], *, in_subqueries: bool = True) -> Iterator[tuple[str, Node]]:
-    """The name, in lower case, and the brackets of each."""
+def function_calls(nodes: Sequence[Node], *, in_subqueries: bool = True) -> Iterator[tuple[str, Node]]:
+    """The name, in lower case, and the argument brackets of each call."""
     for index, node in enumerate(nodes):
         if node.word == "(" and index and nodes[index - 1].is_name and not _lists_columns(nodes, index):
             yield nodes[index - 1].text.strip('"').lower(), node
         if in_subqueries or not node.is_query:
-            yield from calls(node.inside, in_subqueries=in_subqueries)
+            yield from function_calls(node.inside, in_subqueries=in_subqueries)
 
 
 def _lists_columns(nodes: Sequence[Node], index: int) -> bool:
     """As in `with t(a) as (...)`, `as t(a)`, `(...) t(a)` and `frog t(a)`, but not `distinct on (b) f(a)`."""
-    after = [it.text.lower() for it in nodes[index + 1 : index + 3]]
+    after = [node.text.lower() for node in nodes[index + 1 : index + 3]]
     if after in (["as", "("], ["as", "materialized"], ["as", "not"]):
         return True
     if index < 2:
@@ -118,7 +147,7 @@ def split(nodes: Sequence[Node], at: Collection[str]) -> list[list[Node]]:
 def clauses(select: Sequence[Node]) -> list[list[Node]]:
     """Each piece but the first starts with the keyword of a clause."""
     pieces: list[list[Node]] = [[]]
-    words = tuple(it.word for it in select)
+    words = tuple(node.word for node in select)
     for index, node in enumerate(select):
         compares = words[max(index - 2, 0) : index] in (("is", "distinct"), ("not", "distinct"))
         if (node.word in _CLAUSES and not compares) or words[index : index + 2] in _CLAUSES_OF_TWO_WORDS:
@@ -127,16 +156,18 @@ def clauses(select: Sequence[Node]) -> list[list[Node]]:
     return pieces
 
 
-def select_list(sql: str) -> list[tuple[int, int]]:
+def select_item_spans(sql: str) -> list[tuple[int, int]]:
     """Where each entry of the first select list outside brackets starts and ends."""
     at, places = 0, []
-    for clause in clauses(split(outline(sql), SET_OPERATORS)[0]):
+    for clause in clauses(split(token_tree(sql), SET_OPERATORS)[0]):
         if clause and clause[0].word == "select":
             for item in split(clause, [","]):
-                words = [it.word for it in item]
+                words = [node.word for node in item]
                 skipped = 4 if words[1:3] == ["distinct", "on"] else 2 if words[1:2] in (["distinct"], ["all"]) else 1
                 end = at + len(text_of(item))
-                places += [(at + len(text_of(item[:skipped]) + it.gap), end) for it in item[skipped : skipped + 1]]
+                places += [
+                    (at + len(text_of(item[:skipped]) + first.gap), end) for first in item[skipped : skipped + 1]
+                ]
                 at = end
             break
         at += len(text_of(clause))
@@ -156,4 +187,4 @@ def conjuncts(condition: Sequence[Node]) -> list[list[Node]]:
         else:
             in_between += (node.word == "between") - (node.word == "and")
             pieces[-1].append(node)
-    return pieces if len(pieces) == 1 else [it for piece in pieces for it in conjuncts(piece)]
+    return pieces if len(pieces) == 1 else [conjunct for piece in pieces for conjunct in conjuncts(piece)]

@@ -1,4 +1,4 @@
-"""An operation of a web service, and its messages. zeep would turn a value that it cannot read into None."""
+"""A SOAP operation, and its request and reply. We read replies ourselves: zeep turns an unreadable value into None."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ SOAP_12 = Namespace("http://www.w3.org/2003/05/soap-envelope")
 
 @dataclass(frozen=True)
 class MessagePart:
+    """A parameter or the result of an operation."""
+
     tag: str
     # The local name of one of XML Schema's own types.
     type: str
@@ -26,6 +28,8 @@ class MessagePart:
 
 @dataclass(frozen=True)
 class UnusableOperation:
+    """An operation that cannot be a SQL function, with the reason."""
+
     service: str
     name: str
     reason: str
@@ -33,6 +37,8 @@ class UnusableOperation:
 
 @dataclass(frozen=True)
 class Operation:
+    """An operation with simple parameters and one simple result."""
+
     service: str
     name: str
     # The port's, as the WSDL gives it.
@@ -62,7 +68,7 @@ class Operation:
         content = envelope.findall(f"{self.soap('Body')}/*")
         if len(content) != 1 or (self.reply_tag and _name(content[0].tag) != _name(self.reply_tag)):
             raise BadMessage(f"Its reply is not one {_name(self.reply_tag or 'element')} in a SOAP envelope.")
-        found = [it for it in content[0] if it.tag != "{http://www.w3.org/2003/05/soap-rpc}result"]
+        found = [child for child in content[0] if child.tag != "{http://www.w3.org/2003/05/soap-rpc}result"]
         if not found and self.result.is_optional and not (content[0].text or "").strip():
             return None
         if len(found) != 1 or (self.reply_tag and _name(found[0].tag) != self.result.name):
@@ -73,7 +79,7 @@ class Operation:
 
 
 def fault_in(envelope: Element) -> str | None:
-    """What a fault of either version of SOAP says."""
+    """The reason of a fault, in either version of SOAP."""
     for soap, path in ((SOAP, "{*}faultstring"), (SOAP_12, "{*}Reason/{*}Text")):
         if (fault := envelope.find(f"{soap('Body')}/{soap('Fault')}")) is not None:
             return (fault.findtext(path) or "").strip() or "(no reason)"

@@ -1,4 +1,4 @@
-"""Values to and from XML Schema's simple types. What would change on the way raises ValueError, with the reason."""
+"""Converts values to and from XML Schema's simple types. A value that would change raises ValueError, with why."""
 
 import base64
 import math
@@ -9,8 +9,9 @@ from decimal import Decimal
 
 from gds import markup
 from gds.rows import INTEGERS, Kind, bytes_of
-from gds.services.federation.functions.base import PRECISION, SCALE
 
+# A result of the kind DECIMAL fits a type of this precision and scale.
+PRECISION, SCALE = 38, 18
 _RANGES: dict[str, tuple[float, float]] = {
     **{name: (-(2**n), 2**n - 1) for name, n in (("byte", 7), ("short", 15), ("int", 31), ("long", 63))},
     **{f"unsigned{name}": (0, 2**n - 1) for name, n in (("Byte", 8), ("Short", 16), ("Int", 32), ("Long", 64))},
@@ -35,12 +36,12 @@ KINDS = {
 # The blanks that a service drops or replaces as it reads a value of the type.
 _LOST_BLANKS = {"normalizedString": "[\t\r\n]", **dict.fromkeys(("token", "anyURI"), "[\t\r\n]|^ | $|  ")}
 _BLANKS = " \t\r\n"
-_TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+_BOOLEANS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)", re.IGNORECASE)
 _DAY, _CLOCK = r"(?P<day>\d{4}-\d\d-\d\d)", r"(?P<clock>\d\d:\d\d:\d\d)(?P<fraction>\.\d+)?"
 _ZONE = r"(?P<zone>Z|[-+]\d\d(:\d\d)?)?"
-_MOMENTS = {Kind.DATE: _DAY + _ZONE, Kind.TIME: _CLOCK + _ZONE, Kind.INSTANT: f"{_DAY}([T ]{_CLOCK}{_ZONE})?"}
+_DATETIME_PATTERNS = {Kind.DATE: _DAY + _ZONE, Kind.TIME: _CLOCK + _ZONE, Kind.INSTANT: f"{_DAY}([T ]{_CLOCK}{_ZONE})?"}
 
 
 def to_xml(name: str, text: str) -> str:
@@ -53,7 +54,7 @@ def to_xml(name: str, text: str) -> str:
             raise ValueError("the service would change its blanks")
         return text
     if kind is Kind.BOOLEAN:
-        return "true" if _truth(text) else "false"
+        return "true" if _boolean(text) else "false"
     if kind is Kind.BINARY:
         return base64.b64encode(bytes_of(text)).decode() if name == "base64Binary" else bytes_of(text).hex().upper()
     if kind is Kind.DOUBLE:
@@ -61,8 +62,8 @@ def to_xml(name: str, text: str) -> str:
     if kind is Kind.DECIMAL:
         return f"{_number(text):f}"
     if kind in INTEGERS:
-        return _whole(text, name)
-    day, clock, fraction, zone = _moment(kind, text)
+        return _integer(text, name)
+    day, clock, fraction, zone = _datetime_parts(kind, text)
     moment = f"{day}T{clock or '00:00:00'}" if kind is Kind.INSTANT else day + clock
     return moment + fraction + zone
 
@@ -74,7 +75,7 @@ def from_xml(name: str, text: str) -> str:
         return text
     text = text.strip(_BLANKS)
     if kind is Kind.BOOLEAN:
-        return "t" if _truth(text) else "f"
+        return "t" if _boolean(text) else "f"
     if name == "base64Binary":
         return "\\x" + base64.b64decode(re.sub(f"[{_BLANKS}]", "", text), validate=True).hex()
     if name == "hexBinary":
@@ -87,14 +88,14 @@ def from_xml(name: str, text: str) -> str:
             raise ValueError(f"it does not fit DECIMAL({PRECISION},{SCALE})")
         return plain
     if kind in INTEGERS:
-        return _whole(text, "long")
-    return _moment_from_xml(kind, text)
+        return _integer(text, "long")
+    return _datetime_from_xml(kind, text)
 
 
-def _truth(text: str) -> bool:
-    if text not in _TRUTHS:
+def _boolean(text: str) -> bool:
+    if text not in _BOOLEANS:
         raise ValueError("it is neither true nor false")
-    return _TRUTHS[text]
+    return _BOOLEANS[text]
 
 
 def _number(text: str) -> Decimal:
@@ -103,7 +104,7 @@ def _number(text: str) -> Decimal:
     return Decimal(text)
 
 
-def _whole(text: str, name: str) -> str:
+def _integer(text: str, name: str) -> str:
     number, (least, most) = _number(text), _RANGES[name]
     if number != (whole := number.to_integral_value()):
         raise ValueError("it is not a whole number")
@@ -134,17 +135,17 @@ def _float_to_xml(name: str, text: str) -> str:
     return repr(value)
 
 
-def _moment(kind: Kind, text: str) -> tuple[str, str, str, str]:
+def _datetime_parts(kind: Kind, text: str) -> tuple[str, str, str, str]:
     """Its day, clock, fraction of a second and zone, any of which may be empty."""
-    if not (found := re.fullmatch(_MOMENTS[kind], text, re.ASCII)):
+    if not (found := re.fullmatch(_DATETIME_PATTERNS[kind], text, re.ASCII)):
         raise ValueError("it is not in ISO form" + ("" if kind is Kind.TIME else ", in the years 1 to 9999"))
-    day, clock, fraction, zone = (found.groupdict().get(it) or "" for it in ("day", "clock", "fraction", "zone"))
+    day, clock, fraction, zone = (found.groupdict().get(group) or "" for group in ("day", "clock", "fraction", "zone"))
     datetime.combine(date.fromisoformat(day) if day else date.min, time.fromisoformat((clock or "00:00") + zone))
     return day, clock, fraction.rstrip("0").rstrip("."), f"{zone}:00" if len(zone) == len("+00") else zone
 
 
-def _moment_from_xml(kind: Kind, text: str) -> str:
-    day, clock, fraction, zone = _moment(kind, text)
+def _datetime_from_xml(kind: Kind, text: str) -> str:
+    day, clock, fraction, zone = _datetime_parts(kind, text)
     if len(fraction) > len(".123456"):
         raise ValueError("it is finer than a microsecond")
     if kind is not Kind.INSTANT:
