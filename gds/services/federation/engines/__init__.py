@@ -1,1 +1,1 @@
-"""What runs the part of a query that no source can."""
+"""The query engines, which run the part of a query that no source can."""

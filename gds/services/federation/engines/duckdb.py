@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 
 from gds.core.settings import MEGABYTE
@@ -19,6 +20,8 @@ from gds.services.federation.staging import stage
 
 @dataclass(frozen=True)
 class DuckDb:
+    """The query engine that fetches every scan into files, and then runs the query on this machine."""
+
     bounds: process.DuckDbLimits
     room: Room
     spare: process.SpareProcess | None = None
@@ -30,27 +33,25 @@ class DuckDb:
         # At the default cap, this keeps the server and the process together under a gigabyte.
         bounds = replace(self.bounds, working_share=1 / 4)
         query = sql.query_of(*plan.statement())
-        shown = {index: (it.scan.name, it.column, it.at) for index, it in plan.shown.items()}
+        shown = {index: (column.scan.name, column.column, column.at) for index, column in plan.shown.items()}
         with (
             self.room(cancellation) as folder,
             process.started(folder / "spill", bounds, cancellation, self.spare) as worker,
             serve_calls(evaluation, folder, bounds.scratch_megabytes) as macros,
         ):
-            staged = [_staged(*it) for it in stage(evaluation, folder, bounds.scratch_megabytes).items()]
-            with worker.answer(
-                FederatedQueryJob(staged, query, shown, bounds.scratch_megabytes * MEGABYTE, macros)
-            ) as rows:
+            staged = list(starmap(_staged, stage(evaluation, folder, bounds.scratch_megabytes).items()))
+            job = FederatedQueryJob(staged, query, shown, bounds.scratch_megabytes * MEGABYTE, macros)
+            with worker.answer(job) as rows:
                 copy(rows, to, cancellation.check)
 
 
 def new_spare() -> process.SpareProcess:
-    """For a federation to keep, and close."""
+    """A process that is started ahead of the next query. The federation keeps it, and closes it."""
     return process.SpareProcess(f"{__package__}.duckdb_job", "gds.resources.duckdb.results", "pyarrow.compute")
 
 
 def _staged(scan: Scan, files: Sequence[Path]) -> StagedFiles:
-    listed = {it.name: it for it in scan.relation.table.columns}
-    columns = dict(zip(listed, offered(list(listed)), strict=True))
-    declared = [declared_as(it.sql_type, it.scale, it.labels) for it in map(listed.__getitem__, scan.fetched)]
-    table, twins = ".".join(scan.relation.path), dict(scan.twins)
-    return StagedFiles(scan.name, table, columns, scan.fetched, scan.computed, twins, declared, files)
+    listed = {column.name: column for column in scan.relation.table.columns}
+    labels = dict(zip(listed, offered(list(listed)), strict=True))
+    declared = [declared_as(listed[name].sql_type, listed[name].scale, listed[name].labels) for name in scan.fetched]
+    return StagedFiles(scan.name, scan.relation.name, labels, scan.fetched, scan.computed, scan.twins, declared, files)

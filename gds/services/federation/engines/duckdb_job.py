@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class FederatedQueryJob:
+    """A job that loads the staged files into typed tables, and runs the query over them."""
+
     scans: Sequence[StagedFiles]
     query: DuckDbQuery
-    # As `Plan.shown`: the scan's name, the column, and the index of its twin.
+    # As `FederatedPlan.shown`: the scan's name, the column, and the index of its shadow.
     shown: Mapping[int, tuple[str, str, int]]
     # For the staged files and what DuckDB spills, together.
     disk_bytes: int
@@ -28,15 +30,15 @@ class FederatedQueryJob:
         # They load DuckDB, which the server does without.
         from gds.resources.duckdb import checks, results
 
-        loaded = {it.scan.name: it for it in self._loaded(connection)}
+        loaded = {table.scan.name: table for table in self._load_tables(connection)}
         self.macros.register(connection)
         checked = checks.checked(connection, self.query.checked(connection, loaded), list(loaded.values()))
         shown = {index: (loaded[scan], name, at) for index, (scan, name, at) in self.shown.items()}
-        likely_rows = BATCH_BYTES // (sum(it.row_bytes for it in loaded.values()) or 1)
+        likely_rows = BATCH_BYTES // (sum(table.row_bytes for table in loaded.values()) or 1)
         return results.answer(connection, checked, shown, likely_rows)
 
-    def _loaded(self, connection: "DuckDBPyConnection") -> Iterator[TypedTable]:
-        """A file is removed once it is loaded, and DuckDB may then use its room."""
+    def _load_tables(self, connection: "DuckDBPyConnection") -> Iterator[TypedTable]:
+        """A file is removed once it is loaded, and DuckDB may then use its disk space."""
         connection.execute(f"create schema {tables.SCHEMA}")
         staged = {file: file.stat().st_size for scan in self.scans for file in scan.files}
         for done in range(len(self.scans) + 1):

@@ -40,11 +40,12 @@ def parse_query(sql: str) -> ParsedQuery:
     dialect = Dialect.get_or_raise("duckdb")
     try:
         tokens = dialect.tokenize(plain := _without_comments(sql))
-        trees = dialect.parser(max_nodes=1000 + _NODES_PER_TOKEN * len(tokens)).parse(tokens, plain)
+        parser = dialect.parser(max_nodes=1000 + _NODES_PER_TOKEN * len(tokens))
+        trees = parser.parse(tokens, plain)
     except TokenError:
         raise SqlError("The SQL cannot be read: a quote is never closed, or a literal is malformed.") from None
     except ParseError as error:
-        if str(error).startswith(("Maximum number of AST nodes", "Maximum recursion depth")):
+        if isinstance(error.__cause__, RecursionError) or parser._node_count > parser.max_nodes:
             raise LimitExceeded(_TOO_DEEP, hint=_FLATTEN) from None
         fault = error.errors[0] if error.errors else {}
         near = f"{fault.get('start_context', '')[-30:]}{fault.get('highlight', '')[:40]}"

@@ -9,8 +9,8 @@ from typing import Any
 
 import grpc  # type: ignore[import-untyped]
 import pyarrow as pa
+from grpc_status import rpc_status  # type: ignore[import-untyped]
 from pyspark.errors import PySparkException
-from pyspark.errors.exceptions.connect import SparkConnectGrpcException
 from pyspark.sql.connect.client.retries import DefaultPolicy
 from pyspark.sql.connect.session import SparkSession
 
@@ -33,7 +33,7 @@ _SETTINGS = {
     "spark.sql.execution.arrow.useLargeVarTypes": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": str(BATCH_VALUES // 10),
 }
-_PARTING_SECONDS = 3
+_RELEASE_SECONDS = 3
 _LONGEST_MESSAGE = 600
 
 
@@ -44,21 +44,21 @@ def session(url: str, cancellation: Cancellation) -> Iterator[Any]:
     # By default it would try for ten minutes.
     spark.client.set_retry_policies([DefaultPolicy(max_retries=3)])
     ending = threading.Event()
-    ender = threading.Thread(target=_end, args=[spark, ending], name="spark", daemon=True)
-    ender.start()
+    closer = threading.Thread(target=_end_session, args=[spark, ending], name="spark", daemon=True)
+    closer.start()
     try:
         with cancellation.calling(ending.set):
             spark.conf._set_all(_SETTINGS, silent=False)
             yield spark
     except (PySparkException, grpc.RpcError, ValueError) as error:
         cancellation.check()
-        raise _explained(error) from None
+        raise _to_public_error(error) from None
     finally:
         ending.set()
-        ender.join()
+        closer.join()
 
 
-def _end(spark: Any, ending: threading.Event) -> None:
+def _end_session(spark: Any, ending: threading.Event) -> None:
     def release() -> None:
         with suppress(Exception):
             spark.client.interrupt_all()
@@ -66,34 +66,36 @@ def _end(spark: Any, ending: threading.Event) -> None:
 
     ending.wait()
     (releasing := threading.Thread(target=release, name="spark", daemon=True)).start()
-    releasing.join(_PARTING_SECONDS)
+    releasing.join(_RELEASE_SECONDS)
     # This ends every call that still waits for a silent cluster.
     spark.client._channel.close()
 
 
-def threads(spark: Any, count: int) -> ThreadPoolExecutor:
+def thread_pool(spark: Any, count: int) -> ThreadPoolExecutor:
     """In these it is Spark's "active" session, which a checkpoint needs. No other query's thread can find it."""
     return ThreadPoolExecutor(count, "spark", setattr, (SparkSession._active_session, "session", spark))
 
 
-def tables(frame: Any) -> Generator[pa.Table, None, None]:
+def stream_tables(frame: Any) -> Generator[pa.Table, None, None]:
     """The rows as they arrive. Spark's public methods give them all at once, or one by one."""
     client = frame.sparkSession.client
     with closing(client.to_table_as_iterator(frame._plan.to_proto(client), {})) as answers:
-        yield from (it for it in answers if isinstance(it, pa.Table))
+        yield from (answer for answer in answers if isinstance(answer, pa.Table))
 
 
-def _explained(error: Exception) -> GdsError:
+def _to_public_error(error: Exception) -> GdsError:
     if fault := faults.found_in(report := str(error)):
         return fault
     if isinstance(error, ValueError) and not isinstance(error, PySparkException):
         raise error
     hint = "Ask the site's owner to check the cluster that the federation's `spark` names."
+    # A worker without this package runs none of our code, so only its traceback can tell.
     if "No module named" in report:
         return ServiceUnreachable("The Spark cluster's Python lacks this service's package.", hint=hint)
-    is_of_the_way = isinstance(error, grpc.RpcError | SparkConnectGrpcException) and "StatusCode." in report
-    if is_of_the_way or "RETRIES_EXCEEDED" in report:
+    # Spark attaches a status to each of its own errors. A call that fails without one has not got through.
+    call = error if isinstance(error, grpc.RpcError) else error.__context__
+    if isinstance(call, grpc.RpcError) and not rpc_status.from_call(call):
         return ServiceUnreachable("The Spark cluster cannot be reached, or does not admit this site.", hint=hint)
     # What follows is advice on Spark's settings, the generated SQL and a stack.
-    said = re.split(r"\n|SQLSTATE| If necessary set| Use `try_| To return NULL", report.strip())[0]
-    return SqlError(f"Spark says: {said[:_LONGEST_MESSAGE].strip()}")
+    message = re.split(r"\n|SQLSTATE| If necessary set| Use `try_| To return NULL", report.strip())[0]
+    return SqlError(f"Spark says: {message[:_LONGEST_MESSAGE].strip()}")

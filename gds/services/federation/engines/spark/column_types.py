@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from gds.resources.duckdb import column_types, shadow_columns, text_types, values
+from gds.resources.duckdb import column_types, text_types, values
 from gds.resources.duckdb.column_types import DIGITS_OF_A_DOUBLE, NoExactType
 from gds.resources.duckdb.text_types import TextType, ViewColumn
 from gds.resources.duckdb.worker import Scannable
 from gds.rows import Column, text_and_strays
-from gds.services.federation.engines.spark import types
+from gds.services.federation.engines.spark.sql import types
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -21,6 +21,8 @@ _INTEGERS = {"SMALLINT", "INTEGER", "BIGINT"}
 
 @dataclass(frozen=True)
 class PartitionType:
+    """The DuckDB type that holds all of a column's values in one partition, or in all."""
+
     type: str = types.TEXT
     # The most that a number has.
     digits: int = 0
@@ -48,7 +50,7 @@ def of_file(
         return PartitionType(unheld=str(unheld)), "null"
     (column,) = (rows := Scannable(file, [index])).columns
     sql_type = types.TEXT if holding.text_type else holding.offered_type or holding.sql_type
-    if not types.is_held(sql_type) or sql_type == "INTERVAL":
+    if not types.is_supported(sql_type) or sql_type == "INTERVAL":
         return PartitionType(unheld=f"values of the type {sql_type}"), "null"
     kind = values.column_of("", connection.sqltype(sql_type)).kind
 
@@ -60,35 +62,36 @@ def of_file(
     if types.SparkValue("", sql_type).family in "dtz":
         connection.register("gds_dates", rows)
         asked = f"select min(v) from (select {text('c0')} as v from gds_dates) where not regexp_full_match(v, ?)"
-        ((misfit,),) = connection.execute(asked, [types.DATED]).fetchall()
-    has_values = any(text_and_strays(it[0])[0].null_count < len(it) for it in rows.batches())
+        ((misfit,),) = connection.execute(asked, [types.DATETIME_PATTERN]).fetchall()
+    has_values = any(text_and_strays(batch[0])[0].null_count < len(batch) for batch in rows.batches())
     why = f"the date '{misfit}'" if misfit else ""
     return PartitionType(sql_type, holding.digits, has_values, why, holding.text_type), text(f"c{index}")
 
 
 def of_all(parts: Sequence[PartitionType]) -> PartitionType:
-    """Raises Unheld."""
-    if unheld := next((it.unheld for it in parts if it.unheld), None):
+    """The type for all the partitions together. Raises NoExactType."""
+    if unheld := next((part.unheld for part in parts if part.unheld), None):
         raise NoExactType(unheld)
-    parts = [it for it in parts if it.has_values] or parts[:1]
-    names = {re.sub(r"\(.*", "", it.type) for it in parts}
-    whole, scale = max(max(it.digits - it.scale, 0) for it in parts), max(it.scale for it in parts)
-    if len({it.type for it in parts}) == 1:
-        return PartitionType(parts[0].type, whole + scale, text_type=text_types.common([it.text_type for it in parts]))
+    parts = [part for part in parts if part.has_values] or parts[:1]
+    names = {re.sub(r"\(.*", "", part.type) for part in parts}
+    whole, scale = max(max(part.digits - part.scale, 0) for part in parts), max(part.scale for part in parts)
+    if len({part.type for part in parts}) == 1:
+        text_type = text_types.common([part.text_type for part in parts])
+        return PartitionType(parts[0].type, whole + scale, text_type=text_type)
     if names <= _INTEGERS:
         return PartitionType("BIGINT", whole)
     if names <= {*_INTEGERS, "DECIMAL"}:
         if whole + scale > values.MOST_DIGITS:
             raise NoExactType(f"numbers of {whole} digits and of {scale} places")
         return PartitionType(f"DECIMAL({max(whole + scale, values.LEAST_DIGITS)},{scale})", whole + scale)
-    if names <= {*_INTEGERS, "DECIMAL", types.DOUBLE} and all(it.digits <= DIGITS_OF_A_DOUBLE for it in parts):
+    if names <= {*_INTEGERS, "DECIMAL", types.DOUBLE} and all(part.digits <= DIGITS_OF_A_DOUBLE for part in parts):
         return PartitionType(types.DOUBLE)
     if names == {"DATE", "TIMESTAMP"}:
         return PartitionType("TIMESTAMP")
     raise NoExactType(f"values of the types {' and '.join(sorted(names))}")
 
 
-def view_column(view: str, name: str, described: str, columns: Sequence[Column], held: PartitionType) -> ViewColumn:
+def view_column(view: str, name: str, described: str, column: Column, held: PartitionType) -> ViewColumn:
     """Spark has no enums, so there their order is as unknown as that of any other type that it takes as text."""
     text_type = held.text_type and replace(held.text_type, labels=())
-    return ViewColumn(view, name, described, shadow_columns.column_of(columns), text_type)
+    return ViewColumn(view, name, described, column, text_type)

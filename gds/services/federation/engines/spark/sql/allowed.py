@@ -4,13 +4,15 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from gds.services.federation.engines.spark.types import refusal, string
+from gds.services.federation.engines.spark.sql.types import string_literal, unsupported
 
 Node = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class FunctionSignature:
+    """One form of a DuckDB function, and its translation."""
+
     # A pattern of the arguments' families (see `types`). A + follows an integer constant above 0, and a = follows 0.
     takes: str
     # In Spark's SQL. It is then cast to the type that DuckDB gives the call. An aggregate's OVER goes at `{over}`.
@@ -21,7 +23,7 @@ class FunctionSignature:
 
 _INT, _COUNT = "i[+=]?", "i[+=]"
 _EXACT, _NUMBER, _ANY = "[in][+=]?", "[inf][+=]?", "[binfsxdtz][+=]?"
-_SPACES = string(" \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B))))
+_SPACES = string_literal(" \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B))))
 # Spark's own look at a letter's neighbours, may give several for one, and follow another version of Unicode.
 _UPPER, _LOWER = "translate({0}, {upper})", "translate({0}, {lower})"
 # DuckDB's has no escape character unless it is given one.
@@ -29,8 +31,8 @@ _LIKE = "{0} like replace({1}, chr(92), repeat(chr(92), 2))"
 _ILIKE = _LIKE.format(_LOWER, _LOWER.replace("{0}", "{1}"))
 _ROUND = "coalesce(nanvl(round({0} * 1e{n}d, 0) / 1e{n}d + 0 * ({0} * 1e{n}d), null), {0})"
 DATE_PARTS = {
-    **{it: f"{it}({{0}})" for it in ("year", "quarter", "month", "day", "dayofyear")},
-    **{it: f"{it}(cast({{0}} as timestamp_ntz))" for it in ("hour", "minute", "second")},
+    **{part: f"{part}({{0}})" for part in ("year", "quarter", "month", "day", "dayofyear")},
+    **{part: f"{part}(cast({{0}} as timestamp_ntz))" for part in ("hour", "minute", "second")},
     "week": "weekofyear({0})",
     "isodow": "weekday({0}) + 1",
 }
@@ -52,7 +54,7 @@ def _trim(side: str) -> list[FunctionSignature]:
     ]
 
 
-def _whole(name: str, step: str) -> list[FunctionSignature]:
+def _rounding(name: str, step: str) -> list[FunctionSignature]:
     return [FunctionSignature("n", f"{name}({{0}})"), FunctionSignature(_NUMBER, f"rint({{0}}) {step}", "own")]
 
 
@@ -84,8 +86,8 @@ _SCALARS: dict[str, list[FunctionSignature]] = {
         FunctionSignature(_EXACT + _COUNT, "round({0}, {n})"),
         FunctionSignature("f" + _COUNT, _ROUND, "DOUBLE"),
     ],
-    "floor": _whole("floor", "- if(rint({0}) > {0}, 1, 0)"),
-    "ceil ceiling": _whole("ceil", "+ if(rint({0}) < {0}, 1, 0)"),
+    "floor": _rounding("floor", "- if(rint({0}) > {0}, 1, 0)"),
+    "ceil ceiling": _rounding("ceil", "+ if(rint({0}) < {0}, 1, 0)"),
     "sqrt": [FunctionSignature(_NUMBER, "sqrt({0})", "DOUBLE")],
     "least": [FunctionSignature(f"({_ANY}|0){{2,}}", "least({all})", "common")],
     "greatest": [FunctionSignature(f"({_ANY}|0){{2,}}", "greatest({all})", "common")],
@@ -198,7 +200,7 @@ _PARTS = {
     "FUNCTION": f"{_CALL} schema is_operator filter order_bys",
     "WINDOW": f"{_CALL} partitions orders start_expr end_expr",
 }
-_OF_ALL = ("class", "type", "alias", "query_location", "query_location_length")
+_COMMON_PARTS = ("class", "type", "alias", "query_location", "query_location_length")
 _CHOICES: dict[str, Collection[str]] = {
     "aggregate_handling": ("STANDARD_HANDLING", "FORCE_AGGREGATES"),
     "setop_type": ("UNION", "INTERSECT", "EXCEPT"),
@@ -231,28 +233,28 @@ def check(node: Node, own_functions: Collection[str]) -> None:
     if not (kind := node.get("class") or node.get("type")):
         return
     if kind not in _PARTS:
-        raise refusal(_named(kind) + (f" {node['function']['function_name']}()" if "function" in node else ""))
+        raise unsupported(_describe(kind) + (f" {node['function']['function_name']}()" if "function" in node else ""))
     if name := node.get("function_name", "").lower():
         lists = (AGGREGATES, WINDOWS) if kind == "WINDOW" else (SCALARS, AGGREGATES, REWRITTEN, own_functions)
-        if not any(name in it for it in lists) or node.get("schema") not in (None, "", "main"):
-            raise refusal(called(".".join(node["qualified_name"]["path"])))
+        if not any(name in names for names in lists) or node.get("schema") not in (None, "", "main"):
+            raise unsupported(describe_call(".".join(node["qualified_name"]["path"])))
         if node.get("order_bys", {}).get("orders"):
-            raise refusal(f"ORDER BY inside {name}()")
+            raise unsupported(f"ORDER BY inside {name}()")
     if node["type"] not in _TYPES_OF_CLASS.get(kind, [node["type"]]):
-        raise refusal(_named(node["type"]))
+        raise unsupported(_describe(node["type"]))
     if node.get("group_sets", []) not in ([], [list(range(len(node.get("group_expressions", []))))]):
-        raise refusal("GROUPING SETS, ROLLUP or CUBE")
+        raise unsupported("GROUPING SETS, ROLLUP or CUBE")
     for part, value in node.items():
         if part in _CHOICES:
             if value not in _CHOICES[part]:
-                raise refusal(f"{_named(value)} as the {part.replace('_', ' ')}")
-        elif value and part not in _OF_ALL and part not in _PARTS[kind].split():
-            raise refusal(_named(part))
+                raise unsupported(f"{_describe(value)} as the {part.replace('_', ' ')}")
+        elif value and part not in _COMMON_PARTS and part not in _PARTS[kind].split():
+            raise unsupported(_describe(part))
 
 
-def called(name: str) -> str:
+def describe_call(name: str) -> str:
     return f"{name}()" if name[0].isalpha() else f"the operator {name}"
 
 
-def _named(word: str) -> str:
+def _describe(word: str) -> str:
     return _WORDS.get(word) or word.removeprefix("OPERATOR_").replace("_", " ").upper()

@@ -1,15 +1,17 @@
-"""What the names in one part of a query stand for."""
+"""Name resolution for the translation: what the names in one part of a query stand for."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gds.resources.duckdb.names import folded
-from gds.services.federation.engines.spark.allowed import Node
-from gds.services.federation.engines.spark.types import SparkValue
+from gds.services.federation.engines.spark.sql.allowed import Node
+from gds.services.federation.engines.spark.sql.types import SparkValue
 
 
 @dataclass(frozen=True)
 class SparkField:
+    """A column that is in scope, under the caller's name for it."""
+
     table: str
     name: str
     # Its SQL is a name of our own, which nothing else in the query has.
@@ -20,13 +22,15 @@ class SparkField:
 
 @dataclass(frozen=True)
 class SparkTable:
+    """A translated table or query, with its columns."""
+
     sql: str
     fields: Sequence[SparkField]
 
 
 @dataclass(frozen=True)
 class FunctionCall:
-    """Of a web service. It is made below the SELECT that holds it, which then reads `column`."""
+    """A call of a web service. It is made below the SELECT that holds it, which then reads `column`."""
 
     function: str
     arguments: Sequence[str]
@@ -35,7 +39,7 @@ class FunctionCall:
 
 @dataclass(frozen=True)
 class Grouping:
-    """What is worked out below a SELECT's GROUP BY, or by it."""
+    """The calls that are made below a SELECT's GROUP BY, and the aggregates that it computes."""
 
     calls: list[FunctionCall] = field(default_factory=list)
     # The name of each aggregate's column, by its SQL.
@@ -44,6 +48,8 @@ class Grouping:
 
 @dataclass(frozen=True)
 class SparkScope:
+    """The tables, columns and aliases that an expression can see."""
+
     tables: Mapping[str, SparkTable]
     fields: Sequence[SparkField] = ()
     outer: "SparkScope | None" = None
@@ -61,7 +67,7 @@ class SparkScope:
 
     def find(self, *path: str) -> SparkField | None:
         *table, name = map(folded, path)
-        for it in self.fields:
-            if folded(it.name) == name and (table == [folded(it.table)] if table else not it.needs_table):
-                return it
+        for column in self.fields:
+            if folded(column.name) == name and (table == [folded(column.table)] if table else not column.needs_table):
+                return column
         return None

@@ -1,4 +1,4 @@
-"""DuckDB's types, which every value of a query has on either engine, as Spark's."""
+"""Maps DuckDB's types to Spark's. Every value of a query has DuckDB's type, on either engine."""
 
 import re
 from collections.abc import Sequence
@@ -27,11 +27,13 @@ _TYPES = {
 }
 _DECIMAL = re.compile(r"DECIMAL\(\d+,(\d+)\)")
 # Spark reads more than these, but not as they are meant: it takes no notice of a BC.
-DATED = r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,6})?(\+00)?)?"
+DATETIME_PATTERN = r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,6})?(\+00)?)?"
 
 
 @dataclass(frozen=True)
 class SparkValue:
+    """A translated expression, with its DuckDB type."""
+
     # In Spark's SQL. A constant that only DuckDB can hold has none.
     sql: str
     type: str
@@ -48,7 +50,7 @@ class SparkValue:
 
     @property
     def family(self) -> str:
-        return _described(self.type)[0]
+        return _family_and_type(self.type)[0]
 
     @property
     def probe(self) -> str:
@@ -57,11 +59,11 @@ class SparkValue:
 
 
 def widest(alike: Sequence[SparkValue]) -> SparkValue:
-    """Of values that have one type, or are NULL."""
-    return max(alike, key=lambda it: (it.type != NULL, it.digits))
+    """The one with most digits, of values that have one type or are NULL."""
+    return max(alike, key=lambda value: (value.type != NULL, value.digits))
 
 
-def refusal(construct: str) -> SqlError:
+def unsupported(construct: str) -> SqlError:
     return SqlError(
         f"A query on Spark may not use {construct}.",
         hint="Only what means the same on both engines is sent there. Write it another way, or ask a federation "
@@ -70,24 +72,24 @@ def refusal(construct: str) -> SqlError:
 
 
 def cast(sql: str, sql_type: str) -> str:
-    return f"cast({sql} as {_described(sql_type)[1]})"
+    return f"cast({sql} as {_family_and_type(sql_type)[1]})"
 
 
-def string(text: str) -> str:
+def string_literal(text: str) -> str:
     """Whatever could be an escape or a variable to Spark goes in hexadecimal."""
     return (
         f"'{text}'" if re.fullmatch(r"[\w %#.,:+-]*", text, re.ASCII) else f"cast(x'{text.encode().hex()}' as string)"
     )
 
 
-def typed(text: str, sql_type: str) -> str:
+def from_text(text: str, sql_type: str) -> str:
     """`text` is SQL for a value as `gds.rows` spells it."""
     if sql_type == "BLOB":
         return f"unhex(substr({text}, 3))"
     return text if sql_type == TEXT else cast(text, sql_type)
 
 
-def spelled(value: SparkValue) -> str:
+def to_text(value: SparkValue) -> str:
     """SQL for its text, for a web service."""
     if value.type == "BLOB":
         return f"concat(chr(92), 'x', lower(hex({value.sql})))"
@@ -99,11 +101,11 @@ def scale_of(sql_type: str) -> int:
     return int(found[1]) if (found := _DECIMAL.fullmatch(sql_type)) else 0
 
 
-def is_held(sql_type: str) -> bool:
+def is_supported(sql_type: str) -> bool:
     return sql_type in _TYPES or bool(_DECIMAL.fullmatch(sql_type))
 
 
-def _described(sql_type: str) -> tuple[str, str]:
-    if not is_held(sql_type):
-        raise refusal(f"the type {sql_type}")
+def _family_and_type(sql_type: str) -> tuple[str, str]:
+    if not is_supported(sql_type):
+        raise unsupported(f"the type {sql_type}")
     return _TYPES.get(sql_type) or ("n", sql_type.lower())

@@ -1,0 +1,1 @@
+"""Translates DuckDB's SQL into Spark's, and refuses whatever would mean something else there."""
