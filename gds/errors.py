@@ -4,29 +4,59 @@ import difflib
 import errno
 import logging
 from collections.abc import Iterable, Iterator
-from typing import ClassVar, Self
+from enum import StrEnum
+from typing import Any, ClassVar, Self
+
+
+class Subcode(StrEnum):
+    """The cases of an error's code that some caller handles specially. A client may ignore them."""
+
+    # A deadlock, a serialisation failure or a lock that was not granted. The same writes may succeed later.
+    CONFLICT = "conflict"
+    FOREIGN_KEY = "foreign-key"
+    DUPLICATE_COLUMN = "duplicate-column"
+    # The address is under no remote that the caller may use.
+    NO_REMOTE = "no-remote"
+    # The federated source that is the error's `subject` needs a token for its own site.
+    SOURCE_TOKEN = "source-token"
 
 
 class GdsError(Exception):
-    """What was wrong, where, and what to do."""
+    """A failure that says what was wrong, where, and what to do.
+
+    The message and the hint are for people. Programs read the class, the `subcode`, and the `subject`, which is the
+    setting or address that the error is about.
+    """
 
     code: ClassVar[str] = "error"
     ogsi_fault: ClassVar[str] = "fault"
     soap_code: ClassVar[str] = "Server"
 
     def __init__(
-        self, message: str, *, hint: str | None = None, activity: str | None = None, line: int | None = None
+        self,
+        message: str,
+        *,
+        hint: str | None = None,
+        activity: str | None = None,
+        line: int | None = None,
+        subcode: str | None = None,
+        subject: str | None = None,
     ) -> None:
         # A message may quote the caller's input, which may be of any size.
         self.message = message if len(message) <= 4000 else f"{message[:2000]} ... {message[-1000:]}"
         super().__init__(self.message)
         self.hint = hint
-        self.activity = activity
-        self.line = line
+        self.activity, self.line = activity, line
+        self.subcode, self.subject = subcode, subject
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy of the same class, with other values for some of the constructor's arguments."""
+        fields = ("message", "hint", "activity", "line", "subcode", "subject")
+        return type(self)(**{name: getattr(self, name) for name in fields} | changes)
 
     def at(self, activity: str | None = None, line: int | None = None) -> Self:
         """A copy with its place filled in. A place that is already known is more exact, and stays."""
-        return type(self)(self.message, hint=self.hint, activity=self.activity or activity, line=self.line or line)
+        return self.replace(activity=self.activity or activity, line=self.line or line)
 
     def __str__(self) -> str:
         place = [f"activity '{self.activity}'"] if self.activity else []

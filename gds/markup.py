@@ -60,12 +60,17 @@ def parse(message: bytes, charset: str | None = None, depth: int | None = None) 
     except (LookupError, ValueError):
         raise BadMessage(f"The charset '{charset}' is unknown.", hint="Send UTF-8.") from None
     except etree.XMLSyntaxError as error:
-        if depth and error.msg.startswith("Excessive depth"):
+        if depth and _is_too_deep(error):
             raise LimitExceeded(too_deep) from None
         raise BadMessage(f"The XML is malformed: {error.msg}.", line=error.lineno) from None
     if root.getroottree().docinfo.doctype:  # type: ignore[attr-defined]
         raise BadMessage("SOAP allows no DOCTYPE.", hint="Remove it, and write out its entities.")
     return root
+
+
+def _is_too_deep(error: etree.XMLSyntaxError) -> bool:
+    """libxml2 has one code for all its limits, such as that on the growth of entities. Only the text says which."""
+    return error.msg.startswith("Excessive depth")
 
 
 def parse_strictly(data: bytes, parser: etree.XMLParser) -> Element:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from gds.client.http import Ca, Credentials
 from gds.client.session import Session
 from gds.client.stub import checked
-from gds.errors import BadMessage, NotPermitted
+from gds.errors import BadMessage, NotPermitted, Subcode
 from gds.soap import addresses
 from gds.soap.addresses import site_of
 
@@ -58,8 +58,8 @@ def connect(
             session.import_schema(sources, tokens=given, functions=functions)
     except BaseException as error:
         session.close()
-        if isinstance(error, NotPermitted) and "importSchema" in (error.hint or ""):
-            for name in (name for name, it in sources.items() if f"{it}:" in error.message):
+        if isinstance(error, NotPermitted) and error.subcode == Subcode.SOURCE_TOKEN:
+            for name in (name for name, address in sources.items() if address == error.subject):
                 error.hint = f"Give your token for that site in {_variable(name)}."
         raise
     return session

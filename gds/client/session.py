@@ -106,7 +106,7 @@ class Session(Channel):
                 self._upload(templates.SOURCE, chunks)
             except GdsError as error:
                 # A line of our document would be taken for a line of the user's file.
-                raise type(error)(error.message, hint=error.hint) from None
+                raise error.replace(activity=None, line=None) from None
         receipt = b"".join(self._stream(templates.STREAM, self._requests_sent))
         self._may_be_busy = False
         self.notes = [note.text or "" for note in markup.parse(receipt)]

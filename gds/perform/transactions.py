@@ -36,8 +36,7 @@ class RequestTransaction:
         self.abort()
         if not self.irreversible_change:
             return error
-        message = f"{error.message} {self.irreversible_change}"
-        return type(error)(message, hint=error.hint, activity=error.activity, line=error.line)
+        return error.replace(message=f"{error.message} {self.irreversible_change}")
 
     def commit(self, cancellation: Cancellation) -> None:
         if self._transaction:

@@ -5,9 +5,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 from gds.core.cancellation import Cancellation
+from gds.errors import GdsError
 from gds.resources.base import Resource, Transaction
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Purpose, Statement, TableName
@@ -173,11 +174,23 @@ class Writes(Transaction, Queries, Ledger, Protocol):
 class RowRefused(Exception):
     """The database refused one row of a load, or one run of an update. The first has the `index` 0."""
 
-    def __init__(self, index: int, column: str | None, reason: str) -> None:
+    def __init__(self, index: int, column: str | None, reason: str, subcode: str | None = None) -> None:
         super().__init__(reason)
-        self.index = index
-        self.column = column
-        self.reason = reason
+        self.index, self.column, self.reason, self.subcode = index, column, reason, subcode
+        # The text that was refused, if the reason is about one value.
+        self.value: str | None = None
+
+    @classmethod
+    def for_error(cls, index: int, column: str | None, error: GdsError) -> Self:
+        return cls(index, column, error.message, error.subcode)
+
+    @classmethod
+    def for_value(cls, index: int, column: str, value: str, predicate: str) -> Self:
+        """`predicate` completes the sentence "The value ..."."""
+        shown = value if len(value) <= 60 else f"{value[:57]}..."
+        refusal = cls(index, column, f"the value {shown!r} {predicate}")
+        refusal.value = value
+        return refusal
 
 
 class ValueTaken(RowRefused):

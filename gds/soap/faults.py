@@ -15,8 +15,8 @@ def to_xml(error: GdsError, originator: str, now: float) -> Element:
     fault.append(Locator((originator,)).to_xml(OGSI("originator")))
     add(fault, OGSI("timestamp"), lifetime.spell(now))
     add(fault, OGSI("faultcode"), error.code, attributes={OGSI("faultscheme"): _SCHEME})
-    place = {"activity": error.activity, "line": error.line}
-    cause = add(add(fault, OGSI("extension")), TYPES("cause"), attributes=place)
+    fields = {"activity": error.activity, "line": error.line, "subcode": error.subcode, "subject": error.subject}
+    cause = add(add(fault, OGSI("extension")), TYPES("cause"), attributes=fields)
     add(cause, TYPES("message"), error.message)
     if error.hint:
         add(cause, TYPES("hint"), error.hint)
@@ -34,4 +34,6 @@ def from_xml(fault: Element) -> GdsError:
         hint=cause.findtext(TYPES("hint")),
         activity=cause.get("activity"),
         line=int(line) if line.isdecimal() else None,
+        subcode=cause.get("subcode"),
+        subject=cause.get("subject"),
     )

@@ -145,7 +145,7 @@ class SqlUpdateStatement(_SqlStatement):
                 except RowRefused as refused:
                     context.cancellation.check()
                     place = f"Row {refused.index + 1}: " if runs.is_streamed else ""
-                    raise SqlError(place + refused.reason) from None
+                    raise SqlError(place + refused.reason, subcode=refused.subcode) from None
         context.write(self.outputs[0], update_count(count))
 
 

@@ -152,6 +152,7 @@ def _are_deletes(values: pa.Array, rows_before: int) -> pa.Array:
     changes = pc.utf8_lower(text)
     if (known := pc.is_in(changes, _CHANGES)).false_count:
         value = text[index := pc.index(known, False).as_py()].as_py()
-        shown = "NULL" if value is None else f"the value {value[:60]!r}"
-        raise RowRefused(rows_before + index, CHANGE, f"{shown} is not insert, update or delete")
+        if value is None:
+            raise RowRefused(rows_before + index, CHANGE, "NULL is not insert, update or delete")
+        raise RowRefused.for_value(rows_before + index, CHANGE, value, "is not insert, update or delete")
     return pc.equal(changes, "delete")

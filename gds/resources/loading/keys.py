@@ -61,7 +61,7 @@ def _check(column: Column, to: Column, values: pa.Array, rows_before: int) -> No
         # A value that does not fit at all gets a better message when it is fitted.
         with suppress(CoercionError):
             if text is not None and (reason := _objection(text, kind, column, to)):
-                raise RowRefused(index, to.name, f"the value {text[:60]!r} {reason}")
+                raise RowRefused.for_value(index, to.name, text, reason)
 
 
 def _are_plainly_distinct(column: Column, to: Column, values: pa.Array) -> bool:

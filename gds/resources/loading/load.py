@@ -18,7 +18,7 @@ from gds.rows import CHANGE_COLUMN, Column, Rows, column_names, folded, schema_o
 
 RowReader = Callable[[Sequence[Column] | None], Rows]
 
-_LOOKS_MISSING = re.compile(r"the value '(#?n/?a|null|none|\\\\N|[-.?])' is not", re.IGNORECASE)
+_LOOKS_MISSING = re.compile(r"#?n/?a|null|none|\\N|[-.?]", re.IGNORECASE)
 _FOR_MISSING = "If that stands for NULL in CSV or xlsx, set nullText to it (--null-text on the command line)."
 
 
@@ -142,8 +142,8 @@ def _naming_the_row(rows: Rows) -> Iterator[None]:
     except RowRefused as refused:
         place = rows.place(refused.index) + (f", column '{refused.column}'" if refused.column else "")
         error = ValueDoesNotFit if refused.column else SqlError
-        hint = _FOR_MISSING if _LOOKS_MISSING.match(refused.reason) else None
-        raise error(f"{place}: {refused.reason.removesuffix('.')}.", hint=hint) from None
+        hint = _FOR_MISSING if _LOOKS_MISSING.fullmatch(refused.value or "") else None
+        raise error(f"{place}: {refused.reason.removesuffix('.')}.", hint=hint, subcode=refused.subcode) from None
 
 
 @dataclass(frozen=True)

@@ -83,12 +83,9 @@ def _one(index: int, text: str, kind: Kind, column: Column, to: Column) -> tuple
 
 
 def _refusal(index: int, text: str, to: Column, reason: str) -> RowRefused:
-    shown = text if len(text) <= 60 else f"{text[:57]}..."
     size = ",".join(str(it) for it in (to.precision, to.scale) if it is not None)
     sql_type = f"{to.type_name}({size})" if size and "(" not in to.type_name else to.type_name
-    return RowRefused(
-        index, to.name, f"the value {shown!r} {reason}" + (f"; the type is {sql_type}" if sql_type else "")
-    )
+    return RowRefused.for_value(index, to.name, text, reason + (f"; the type is {sql_type}" if sql_type else ""))
 
 
 def _plainly_fit(to: Column, column: Column, text: pa.Array) -> pa.Array:

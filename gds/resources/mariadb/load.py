@@ -78,48 +78,53 @@ class _Inserts:
         ]
         by_key = mode in (LoadMode.UPSERT, LoadMode.CHANGES)
         self._end = f"){_on_duplicate(key, names, self._exact) if by_key else ''}".encode()
-        self._code = 0
         self._longest = int(wire.run("select @@max_allowed_packet")[0][0]) - 2
 
     def store(self, values: pa.Array, rows_before: int) -> None:
         """All at once. If that fails, by halves, which finds the row at fault."""
-        if not (reason := self._refusal(values)):
+        if not (refusal := self._try(values, rows_before)):
             return
         if len(values) == 1:
-            # The server numbers the rows of one statement, and knows a new table by its stage's name.
-            reason = reason.replace(" at row 1", "").replace(self._table.stored_as.name, self._table.target.table.name)
-            named = (
-                it for it in self._names if re.search(rf"(?i)column (\S+\.)?['`]{re.escape(it)}['`](?!\.)", reason)
-            )
-            refusal = ValueTaken if self._code in (_DUPLICATE, _MORE_THAN_ONE_ROW) else RowRefused
-            raise refusal(rows_before, next(named, None), reason)
+            # The server numbers the rows of one statement, and knows a new table by its staging name.
+            reason = refusal.reason.replace(" at row 1", "")
+            refusal.reason = reason.replace(self._table.stored_as.name, self._table.target.table.name)
+            refusal.column = _column_named(refusal.reason, self._names)
+            raise refusal
         half = len(values) // 2
         self.store(values[:half], rows_before)
         self.store(values[half:], rows_before + half)
 
-    def _refusal(self, values: pa.Array) -> str | None:
-        self._code = 0
+    def _try(self, values: pa.Array, index: int) -> RowRefused | None:
+        """Insert all the rows, or else none, and return why."""
         joined = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "),(")[0]
         if len(sql := self._start + joined.as_buffer().to_pybytes() + self._end) > self._longest:
-            return f"as SQL it takes {len(sql)} bytes, more than the server's max_allowed_packet"
+            reason = f"as SQL it takes {len(sql)} bytes, more than the server's max_allowed_packet"
+            return RowRefused(index, None, reason)
         self._wire.run("savepoint gds_load")
         try:
             self._wire.run(sql)
         except pymysql.Error as error:
-            if code_of(error) in _NOT_OF_A_ROW or not isinstance(said := self._pool.translated(error), SqlError):
+            code = code_of(error)
+            if code in _NOT_OF_A_ROW or not isinstance(said := self._pool.translated(error), SqlError):
                 raise
             try:
                 self._wire.run("rollback to gds_load")
             except pymysql.Error:
                 # The error has ended the whole transaction, so no smaller insert may follow.
                 raise error from None
-            self._code = code_of(error)
-            if self._code == _MORE_THAN_ONE_ROW and self._end != b")":
-                return f"{_OF_ANOTHER_ROW}, or {KEYS_ALIKE}" if self._exact else _OF_ANOTHER_ROW
-            return said.message
-        if warning := complaint(self._wire):
-            self._wire.run("rollback to gds_load")
-        return warning
+            if code == _MORE_THAN_ONE_ROW and self._end != b")":
+                return ValueTaken(index, None, _OF_ANOTHER_ROW + f", or {KEYS_ALIKE}" * bool(self._exact))
+            return (ValueTaken if code in (_DUPLICATE, _MORE_THAN_ONE_ROW) else RowRefused).for_error(index, None, said)
+        if not (warning := complaint(self._wire)):
+            return None
+        self._wire.run("rollback to gds_load")
+        return RowRefused(index, None, warning)
+
+
+def _column_named(message: str, names: Sequence[str]) -> str | None:
+    """The server names the column at fault only in the text of an error or warning."""
+    found = (name for name in names if re.search(rf"(?i)column (\S+\.)?['`]{re.escape(name)}['`](?!\.)", message))
+    return next(found, None)
 
 
 def _on_duplicate(key: Sequence[str], names: Sequence[str], exact: Sequence[str]) -> str:
@@ -138,7 +143,7 @@ def _check_demands(table: MariaDbTable, columns: Sequence[Column], batch: pa.Rec
             distinct = text.drop_null().unique().to_pylist()
             if (value := next((it for it in distinct if not demand.admits(it)), None)) is not None:
                 index = rows_before + pc.index(text, value).as_py()
-                refusals.append(RowRefused(index, column.name, f"the value {value[:60]!r} {demand.reason}"))
+                refusals.append(RowRefused.for_value(index, column.name, value, demand.reason))
     if refusals:
         raise min(refusals, key=lambda refused: refused.index)
 
@@ -162,7 +167,7 @@ def _check_stored_labels(
             for (stored,) in wire.run(f"select {name} from {quoted(table.stored_as)} where {has_it} limit 1"):
                 if label not in (stored.split(",") if is_set else [stored]):
                     index = rows_before + pc.index(text, value).as_py()
-                    raise RowRefused(index, column.name, f"the value {label[:60]!r} {NO_LABEL}")
+                    raise RowRefused.for_value(index, column.name, label, NO_LABEL)
                 known.add((column.name, label))
 
 

@@ -14,7 +14,7 @@ from pymysql.constants import CLIENT
 from sqlalchemy import URL
 
 from gds.core.cancellation import Cancellation
-from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, nearest
+from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, Subcode, nearest
 from gds.resources.mariadb import tls
 from gds.resources.mariadb.protocol import OUT_PARAMETERS, MariaDbConnection
 from gds.resources.mariadb.watchdog import Watchdog
@@ -43,6 +43,11 @@ _POWERS = {
 }
 # The server is going away, or has ended the connection.
 _GONE = (1053, 1927, 4031)
+_SUBCODES = {
+    **dict.fromkeys([1020, 1205, 1213], Subcode.CONFLICT),
+    **dict.fromkeys([1216, 1217, 1451, 1452], Subcode.FOREIGN_KEY),
+    1060: Subcode.DUPLICATE_COLUMN,
+}
 _MOST_IDLE = 5
 _SECONDS_OF_GRACE = 2
 
@@ -131,7 +136,8 @@ class MariaDbPool:
         code = code_of(error)
         if code in _GONE or code < 1000 or 2000 <= code < 3000:
             return self._unavailable(error)
-        return SqlError(f"{self.name} says: {error.args[1]} (error {code}).", hint=_HINTS.get(code))
+        message = f"{self.name} says: {error.args[1]} (error {code})."
+        return SqlError(message, hint=_HINTS.get(code), subcode=_SUBCODES.get(code))
 
     def close(self) -> None:
         while self._idle:

@@ -99,7 +99,7 @@ class MariaDbWrites:
                 except (pymysql.Error, SqlError) as error:
                     if not isinstance(said := self._explained(error), SqlError):
                         raise
-                    raise RowRefused(index, None, said.message) from None
+                    raise RowRefused.for_error(index, None, said) from None
             wire.forget(ready)
         return count
 
@@ -291,8 +291,10 @@ class MariaDbWrites:
             except (pymysql.Error, GdsError, RowRefused) as error:
                 with suppress(pymysql.Error):
                     if not self._wire.busy and self._engines.have_kept_a_change():
-                        cause = error.reason if isinstance(error, RowRefused) else self._explained(error).message
-                        raise SqlError(f"{LASTING_CHANGE} The request also failed: {cause}") from None
+                        cause = error if isinstance(error, RowRefused) else self._explained(error)
+                        text = cause.reason if isinstance(cause, RowRefused) else cause.message
+                        message = f"{LASTING_CHANGE} The request also failed: {text}"
+                        raise SqlError(message, subcode=cause.subcode) from None
                 if isinstance(error, pymysql.Error) and code_of(error) == _NO_SUCH_TABLE:
                     raise self._explained(error) from None
                 raise
@@ -302,8 +304,8 @@ class MariaDbWrites:
     def _explained(self, error: pymysql.Error | GdsError) -> GdsError:
         if isinstance(error, GdsError):
             return error
-        for table in self._stages if code_of(error) == _NO_SUCH_TABLE else ():
-            if f"{table.schema}.{table.name}" in error.args[1]:
+        for table in self._stages:
+            if _says_missing(error, table):
                 return SqlError(
                     f"The new table '{table.name}' gets its name at the commit. Until then it takes loads, but no SQL.",
                     hint="Commit first, and send this in a later request.",
@@ -312,6 +314,11 @@ class MariaDbWrites:
 
     def _described(self, table: TableName) -> mariadb_tables.MariaDbTable:
         return mariadb_tables.described(self._wire, table, self._stages.get(table, table))
+
+
+def _says_missing(error: pymysql.Error, table: TableName) -> bool:
+    """The server names the missing table only in its message."""
+    return code_of(error) == _NO_SUCH_TABLE and f"{table.schema}.{table.name}" in error.args[1]
 
 
 def _refuse_a_changed_value(wire: MariaDbConnection) -> None:

@@ -100,7 +100,7 @@ def _refuse_changed_values(cursor: Cursor, place: str, column: str, full_type: s
     differs = f"{place}::{full_type} <> {place}" if is_built_in else f"{place}::{full_type}::text <> {place}::text"
     cursor.execute(f"select n, {place}::text from {_STAGED} where {differs} order by n limit 1")
     if found := cursor.fetchone():
-        raise RowRefused(found[0] - 1, column, f"the value {found[1][:60]!r} would not be kept as {full_type}")
+        raise RowRefused.for_value(found[0] - 1, column, found[1], f"would not be kept as {full_type}")
 
 
 def _refuse_routed_rows(cursor: Cursor, table: PostgreSqlTable, rows: Rows, by_key: bool) -> None:
@@ -157,7 +157,7 @@ def _insert(cursor: Cursor, before: str, after: str, count: int) -> None:
                 raise
             if len(span) == 1:
                 refusal = ValueTaken if isinstance(error, UniqueViolation | ExclusionViolation) else RowRefused
-                raise refusal(span.start, error.diag.column_name, translated(error).message) from None
+                raise refusal.for_error(span.start, error.diag.column_name, translated(error)) from None
             cursor.execute("rollback to gds_load")
             if len(span) == count:
                 cursor.execute(f"create index on pg_temp.{_STAGED} (n); analyze pg_temp.{_STAGED}")
@@ -173,14 +173,20 @@ def _copy(cursor: Cursor, table: str, bare_name: str, names: Sequence[str], rows
         # The server may have refused an earlier row than the one that stopped us.
         if source.failure and (isinstance(error, QueryCanceled) or not error.pgcode):
             raise source.failure from None
-        # The words around the numbers are in the server's language.
-        found = re.search(rf"(?m)^COPY {re.escape(bare_name)}\D+(\d+)(, .*)?", error.diag.context or "")
-        if not found or isinstance(error, QueryCanceled):
+        line, position = _copy_position(error, bare_name, names)
+        if line is None or isinstance(error, QueryCanceled):
             raise
-        named = [index for index, name in enumerate(names) if re.match(rf", \S+ {re.escape(name)} ?:", found[2] or "")]
-        column = rows.columns[named[0]].name if named else error.diag.column_name
-        raise RowRefused(int(found[1]) - 1, column, translated(error).message) from None
+        column = error.diag.column_name if position is None else rows.columns[position].name
+        raise RowRefused.for_error(line - 1, column, translated(error)) from None
     return cursor.rowcount
+
+
+def _copy_position(error: psycopg2.Error, table: str, columns: Sequence[str]) -> tuple[int | None, int | None]:
+    """The line and the column's index at which COPY failed. The server gives them only as text, in its own language."""
+    if not (found := re.search(rf"(?m)^COPY {re.escape(table)}\D+(\d+)(, .*)?", error.diag.context or "")):
+        return None, None
+    named = (index for index, name in enumerate(columns) if re.match(rf", \S+ {re.escape(name)} ?:", found[2] or ""))
+    return int(found[1]), next(named, None)
 
 
 def _lines(rows: Rows) -> Iterator[bytes]:

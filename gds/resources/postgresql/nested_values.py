@@ -55,7 +55,8 @@ def checked(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> Rows:
                     if check:
                         check(values.to_pylist())
                 except RowRefused as refused:
-                    raise RowRefused(done + refused.index, column.name, refused.reason) from None
+                    refused.index, refused.column = done + refused.index, column.name
+                    raise
             yield batch
             done += batch.num_rows
 

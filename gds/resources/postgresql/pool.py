@@ -18,7 +18,7 @@ from sqlalchemy.pool import PoolProxiedConnection
 
 from gds.core import postgresql_options
 from gds.core.cancellation import Cancellation
-from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError
+from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, Subcode
 from gds.resources.postgresql.cancel import cancellable
 from gds.resources.postgresql.privileges import refuse_a_powerful_login
 
@@ -36,6 +36,10 @@ CLEAN = """
     unlisten *; select pg_catalog.pg_advisory_unlock_all(); discard temp; discard sequences; commit
 """
 _SECONDS_TO_CLEAN = 2
+_SUBCODES: dict[str | None, Subcode] = {
+    **dict.fromkeys(["40001", "40P01", "55P03"], Subcode.CONFLICT),
+    **dict.fromkeys(["23001", "23503"], Subcode.FOREIGN_KEY),
+}
 
 
 class PostgreSqlPool:
@@ -159,4 +163,5 @@ def translated(error: psycopg2.Error) -> GdsError:
         rest_of_line = said.internal_query[int(said.internal_position) - 1 :].partition("\n")[0]
         message += f", where the SQL says «{rest_of_line[:40]}»" if rest_of_line else ""
     message += f" (SQLSTATE {error.pgcode})."
-    return SqlError(" ".join(filter(None, [message, said.message_detail])), hint=said.message_hint or None)
+    message += f" {said.message_detail}" if said.message_detail else ""
+    return SqlError(message, hint=said.message_hint or None, subcode=_SUBCODES.get(error.pgcode))

@@ -80,7 +80,7 @@ def update(cursor: Cursor, statement: Statement, runs: Iterable[Sequence[Paramet
                 raise
             refusal = translated(error)
             reason = " ".join(filter(None, [refusal.message, refusal.hint]))
-            raise RowRefused(done + int(error.diag.table_name or 0), None, reason) from None
+            raise RowRefused(done + int(error.diag.table_name or 0), None, reason, refusal.subcode) from None
         count, done = count + int(cursor.fetchall()[0][0]), done + len(group)
         check_how_text_is_read(cursor)
     return count

@@ -87,7 +87,8 @@ def _parse(data: bytes) -> Any:
             _tree(data, collect_ids=False)
             tree = _tree(data, recover=True)
     except etree.XMLSyntaxError as error:
-        advice = " An external DTD is never fetched: declare it in the DOCTYPE." if "Entity '" in error.msg else ""
+        is_undeclared = error.code in (etree.ErrorTypes.ERR_UNDECLARED_ENTITY, etree.ErrorTypes.WAR_UNDECLARED_ENTITY)
+        advice = " An external DTD is never fetched: declare it in the DOCTYPE." if is_undeclared else ""
         raise BadInput(f"it is not well-formed XML: {error.msg}.{advice}") from error
     if tree.docinfo.internalDTD:
         # libxml2's XPath would find the DTD's own comments and instructions.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gds.core.cancellation import Cancellation
-from gds.errors import DatabaseUnavailable, GdsError, SqlError
+from gds.errors import DatabaseUnavailable, GdsError, SqlError, Subcode
 from gds.resources.sqlite import rows
 from gds.rows import too_large
 
@@ -111,6 +111,16 @@ def translated(error: sqlite3.Error) -> GdsError:
         return DatabaseUnavailable(f"SQLite cannot use the database: {error}.")
     if code == "TOOBIG":
         return too_large(rows.LARGEST_BYTES)
-    if str(error) == "parameters are not allowed in views":
+    if _is_named_parameter(error):
         return SqlError("The SQL has a named parameter.", hint="Write each parameter as ?.")
-    return SqlError(f"SQLite says: {error}")
+    return SqlError(f"SQLite says: {error}", subcode=Subcode.FOREIGN_KEY if _breaks_foreign_key(error) else None)
+
+
+def _is_named_parameter(error: sqlite3.Error) -> bool:
+    """A query is checked as a view, with its `?` marks filled. The refusal has only the general code SQLITE_ERROR."""
+    return str(error) == "parameters are not allowed in views"
+
+
+def _breaks_foreign_key(error: sqlite3.Error) -> bool:
+    """ON DELETE RESTRICT has the code of a trigger's failure, and only its text tells the two apart."""
+    return isinstance(error, sqlite3.IntegrityError) and str(error) == "FOREIGN KEY constraint failed"

@@ -13,6 +13,7 @@ from gds.resources.loading import sqlite_values
 from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, TargetTable, ValueTaken
 from gds.resources.sql.names import quote_name
 from gds.resources.sqlite import statements
+from gds.resources.sqlite.connection import translated
 from gds.rows import DATED, Column, Kind, Rows, each_value, text_and_strays
 
 _REFUSE = "gds_refuse_key"
@@ -81,7 +82,9 @@ def _run(connection: sqlite3.Connection, rows: Rows, sql: Callable[[list[str]], 
                 raise
             index = done + batch.num_rows - 1 - sum(1 for _ in waiting)
             refusal = ValueTaken if error.sqlite_errorcode == sqlite3.SQLITE_CONSTRAINT_UNIQUE else RowRefused
-            raise refusal(index, None, KEYS_ALIKE if keys_are_alike else f"SQLite says: {error}") from None
+            if keys_are_alike:
+                raise refusal(index, None, KEYS_ALIKE) from None
+            raise refusal.for_error(index, None, translated(error)) from None
         done += batch.num_rows
 
 

@@ -82,7 +82,7 @@ def update(connection: sqlite3.Connection, statement: Statement, runs: Iterable[
             error = translated(cause) if isinstance(cause, sqlite3.Error) else cause
             if not isinstance(error, SqlError) or getattr(cause, "sqlite_errorcode", 0) == sqlite3.SQLITE_INTERRUPT:
                 raise
-            raise RowRefused(index, None, error.message) from None
+            raise RowRefused.for_error(index, None, error) from None
     connection.set_authorizer(None)
     return count
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from gds.core.cancellation import Cancellation
-from gds.errors import NotPermitted, SqlError
+from gds.errors import NotPermitted, SqlError, Subcode
 from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, TargetTable
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Statement, TableName
@@ -108,7 +108,8 @@ class SqliteWrites:
             try:
                 when_unlocked(self._connection, "commit", cancellation)
             except sqlite3.IntegrityError:
-                raise SqlError(f"SQLite says: {tables.broken_reference(self._connection)}") from None
+                message = f"SQLite says: {tables.broken_reference(self._connection)}"
+                raise SqlError(message, subcode=Subcode.FOREIGN_KEY) from None
         self._connection.close()
 
     def abort(self) -> None:

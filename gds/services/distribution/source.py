@@ -6,15 +6,12 @@ from itertools import accumulate
 
 from gds.container.calls.data_service import DataService
 from gds.core.cancellation import Cancellation
-from gds.errors import BadMessage, NotFound, SqlError, nearest
+from gds.errors import BadMessage, NotFound, SqlError, Subcode, nearest
 from gds.resources.relational import Database
 from gds.resources.sql.statement import Purpose, Statement
 from gds.resources.sql.whole_table import select_table
 from gds.rows import CHANGE, Column, catalog
 from gds.soap.queries import by_names
-
-# The code that we add to MariaDB's words, which may be in any language.
-_DUPLICATE_NAME = "(error 1060)"
 
 _ONE_CONDITION = "Write one condition, as it would follow WHERE."
 
@@ -63,8 +60,8 @@ class SubscriptionSource:
                 return rows.columns
         except SqlError as error:
             # MariaDB lets only an outermost query repeat a name.
-            if _DUPLICATE_NAME not in error.message or self.key:
-                raise SqlError(error.message, hint=error.hint) from None
+            if error.subcode != Subcode.DUPLICATE_COLUMN or self.key:
+                raise error.replace(activity=None, line=None) from None
             return ()
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import pyarrow.compute as pc
 
 from gds.container.jobs.transient_errors import may_pass
-from gds.errors import BadInput, GdsError, NotFound, QueueFull, SqlError, TransferFailed, ValueDoesNotFit
+from gds.errors import BadInput, GdsError, NotFound, QueueFull, SqlError, Subcode, TransferFailed, ValueDoesNotFit
 from gds.resources.sql.whole_table import select_table
 from gds.rows import Rows, text_and_strays
 from gds.services.distribution.delivery import Delivery
@@ -17,7 +17,7 @@ from gds.services.replication.checkpoint import ChangeFeed
 from gds.services.replication.database import ReplicatedDatabase, TableDigest, name_of
 from gds.services.replication.extra_rows import surplus
 from gds.services.replication.pairs import TablePair
-from gds.services.replication.refresh import Refresh, breaks_a_reference, miscounted, settle
+from gds.services.replication.refresh import Refresh, miscounted, settle
 from gds.services.replication.run import ReplicationRun
 
 # How long a subscription lasts if we die before we have stored its handle.
@@ -151,7 +151,7 @@ class IncrementalCopy:
             if is_refusal and whole - replaced:
                 # A row that does not belong may hold another's unique value.
                 return [], sorted(whole - replaced)
-            if breaks_a_reference(error):
+            if error.subcode == Subcode.FOREIGN_KEY:
                 self._unsubscribe_related()
             elif isinstance(error, NotFound) and self._has_lost_a_table():
                 raise TransferFailed(error.message, hint="The next attempt sends all of its rows.") from None

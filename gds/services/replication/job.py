@@ -14,12 +14,11 @@ from gds.container.jobs.schedule import JobSchedule
 from gds.container.ogsi.service import operation
 from gds.container.ogsi.service_data import ServiceData
 from gds.core.cancellation import Cancellation
-from gds.errors import BadMessage, GdsError, LimitExceeded, TransferFailed
+from gds.errors import BadMessage, GdsError, LimitExceeded, Subcode, TransferFailed
 from gds.markup import GDS, Element
 from gds.services.distribution.pull_client import PullClient
 from gds.services.replication import copy_listing, files, tables
 from gds.services.replication.checkpoint import Checkpoint, ReplicationMode
-from gds.services.replication.refresh import breaks_a_reference
 from gds.services.replication.run import ReplicationRun
 from gds.services.transfer.copier import Copier, check_files, discard_parts, files_in
 
@@ -61,7 +60,7 @@ class Replication(Job):
 
     def may_pass(self, error: GdsError) -> bool:
         """A source that does not enforce the target's foreign key may yet get the row that another refers to."""
-        return super().may_pass(error) or breaks_a_reference(error)
+        return super().may_pass(error) or error.subcode == Subcode.FOREIGN_KEY
 
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {

@@ -1,6 +1,5 @@
 """One transaction at the target, in which all of a job's tables change together."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,12 +18,6 @@ from gds.services.replication.checkpoint import ChangeFeed, ItemStatistics, Pend
 from gds.services.replication.database import TableDigest, digest_request, digests_in, name_of
 from gds.services.replication.pairs import TablePair
 from gds.services.replication.run import ReplicationRun, mark_of
-
-# A fault from another site has only its message. These are the codes that we add to a server's words, which may be in
-# any language, and the words that we write for SQLite.
-_BROKEN_REFERENCE = re.compile(
-    r"\(SQLSTATE (23001|23503)\)|\(error (1216|1217|1451|1452)\)|FOREIGN KEY constraint failed"
-)
 
 
 @dataclass
@@ -150,10 +143,6 @@ def _conclude(run: ReplicationRun, *, has_committed: bool) -> None:
         run.attempt.moved(size=commit.bytes, rows=commit.rows)
         run.attempt.progress(commit.rows, commit.rows, "rows")
     run.save()
-
-
-def breaks_a_reference(error: GdsError) -> bool:
-    return isinstance(error, SqlError) and bool(_BROKEN_REFERENCE.search(error.message))
 
 
 def miscounted(pair: TablePair, found: int, sent: int) -> GdsError:

@@ -46,7 +46,7 @@ class DeferredReply:
                     return next(reply, None)
                 except GdsError as error:
                     # Its place is in a perform document that the caller never saw.
-                    raise type(error)(error.message, hint=error.hint) from None
+                    raise error.replace(activity=None, line=None) from None
 
         def close() -> None:
             with stepping:

@@ -13,7 +13,7 @@ from gds.container.calls.data_service import DataService
 from gds.container.calls.link import Link
 from gds.container.calls.sessions import Later, Sessions, on_a_timer
 from gds.core.cancellation import Cancellation
-from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted, SourceFailed, TargetInvalid
+from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted, SourceFailed, Subcode, TargetInvalid
 from gds.markup import GDS, Element
 from gds.rows import RowWriter, catalog
 from gds.services.federation.schema import Fragment, Relation, Replica, Selection
@@ -140,11 +140,14 @@ class ServiceSource:
             message, hint = _INSTANCE.sub("", error.message), error.hint and _INSTANCE.sub("", error.hint)
             if not isinstance(error, NotAuthenticated | NotPermitted | AddressRefused):
                 raise SourceFailed(f"The source {self.address} failed: {message}", hint=hint) from None
+            subcode, subject = error.subcode, error.subject
             if isinstance(error, NotAuthenticated):
                 # It is not the caller's token for this site that is wanted.
                 hint = "It needs a token for its own site: the remote's, or yours in importSchema."
+                subcode, subject = Subcode.SOURCE_TOKEN, self.address
             kind = AddressRefused if isinstance(error, AddressRefused) else NotPermitted
-            raise kind(f"You may not use the source {self.address}: {message}", hint=hint) from None
+            message = f"You may not use the source {self.address}: {message}"
+            raise kind(message, hint=hint, subcode=subcode, subject=subject) from None
 
 
 @dataclass(frozen=True)
