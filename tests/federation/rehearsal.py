@@ -4,7 +4,7 @@ from functools import partial
 
 from gds.core.cancellation import Cancellation
 from gds.resources.duckdb.sql import SYNTAX, query_of
-from gds.resources.relational import quoted
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Purpose
 from gds.rows.catalog import Table, TableColumn
 from gds.services.federation.planning.planner import plan_query
@@ -55,7 +55,7 @@ class Rehearsal:
             sql, values = dialects.statement("DuckDB", selection)
             self.local.execute(f"create or replace temp table {scan.name}_rows as {sql}", values)
             fetched.add(scan)
-            columns = [f"{quoted(it) if it in scan.computed else SPOILED} as {quoted(it)}" for it in names]
+            columns = [f"{quote_name(it) if it in scan.computed else SPOILED} as {quote_name(it)}" for it in names]
             columns += [f"#{names.index(it) + 1} as {twin}" for it, twin in scan.twins.items()]
             self.local.execute(
                 f"create or replace temp view {scan.name} as select {', '.join(columns)} from {scan.name}_rows"
@@ -69,6 +69,6 @@ class Rehearsal:
 
     def _keys(self, link):
         assert link.column in link.scan.computed
-        found = self.local.execute(f"select distinct {quoted(link.column)} from {link.scan.name}_rows").fetchall()
+        found = self.local.execute(f"select distinct {quote_name(link.column)} from {link.scan.name}_rows").fetchall()
         keys = tuple(it for (it,) in found if it is not None)
         return all_of([] if any(isinstance(it, float) for it in keys) else [In(link.to_column, keys)])

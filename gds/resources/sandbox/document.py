@@ -10,6 +10,9 @@ from lxml import etree
 
 from gds.errors import BadInput
 
+_UNDECLARED_ENTITY = (etree.ErrorTypes.ERR_UNDECLARED_ENTITY, etree.ErrorTypes.WAR_UNDECLARED_ENTITY)
+
+
 HEAD_BYTES = 14
 # What every external DTD and entity is taken to hold. It is valid in a DTD and in content.
 _UNREAD = "gds-unread"
@@ -87,7 +90,7 @@ def _parse(data: bytes) -> Any:
             _tree(data, collect_ids=False)
             tree = _tree(data, recover=True)
     except etree.XMLSyntaxError as error:
-        is_undeclared = error.code in (etree.ErrorTypes.ERR_UNDECLARED_ENTITY, etree.ErrorTypes.WAR_UNDECLARED_ENTITY)
+        is_undeclared = error.code in _UNDECLARED_ENTITY  # type: ignore[attr-defined]
         advice = " An external DTD is never fetched: declare it in the DOCTYPE." if is_undeclared else ""
         raise BadInput(f"it is not well-formed XML: {error.msg}.{advice}") from error
     if tree.docinfo.internalDTD:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from gds.resources.duckdb import values
+from gds.resources.sql.names import quote_name
 from gds.rows import BATCH_BYTES, Kind
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Macros:
             )
             call = f"{hidden_name}({index}, [{', '.join(texts)}])"
             result = f"unhex({call}[3:])" if is_binary else call
-            connection.execute(f"create macro {values.quoted(macro.name)}({', '.join(names)}) as {result}")
+            connection.execute(f"create macro {quote_name(macro.name)}({', '.join(names)}) as {result}")
 
 
 @contextmanager

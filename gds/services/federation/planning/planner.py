@@ -13,7 +13,8 @@ from sqlglot import exp
 
 from gds.core.settings import Limits
 from gds.resources.duckdb.names import folded
-from gds.resources.relational import Parameter, quoted
+from gds.resources.relational import Parameter
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Statement
 from gds.services.federation.plan import FederatedPlan, Function, KeyLink, Scan, ShownColumn
 from gds.services.federation.planning import select_forms
@@ -111,7 +112,7 @@ def _add_labels(parsed: ParsedQuery, functions: Collection[str], mark: str) -> s
         return parsed.sql
     parameter = re.compile(rf" ?{re.escape(mark)}\d+ ?")
     labels = [(end, parameter.sub("?", parsed.sql[start:end])) for start, end in (spans[index] for index in wanted)]
-    return apply_edits(parsed.sql, [Edit(at, at, f" as {quoted(label)} ") for at, label in labels])
+    return apply_edits(parsed.sql, [Edit(at, at, f" as {quote_name(label)} ") for at, label in labels])
 
 
 def _needs_label(item: exp.Expr) -> bool:

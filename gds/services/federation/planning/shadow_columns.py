@@ -11,7 +11,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from gds.errors import SqlError
 from gds.resources.duckdb.names import folded
-from gds.resources.relational import quoted
+from gds.resources.sql.names import quote_name
 from gds.services.federation.planning import select_forms
 from gds.services.federation.planning.analysis import Analysis, SelectItem
 from gds.services.federation.planning.parsing import Edit, ParsedQuery
@@ -92,7 +92,7 @@ def _match_exact_case(item: SelectItem, origin: FieldOrigin, shadows: ShadowColu
         return origin
     shadows.disambiguated.add(node.this.meta["start"])
     if node is item.node:
-        shadows.edits.append(Edit(at := node.this.meta["end"] + 1, at, f" as {quoted(meant.name)}"))
+        shadows.edits.append(Edit(at := node.this.meta["end"] + 1, at, f" as {quote_name(meant.name)}"))
     return FieldOrigin(origin.needs, meant.name, meant.sql_type)
 
 

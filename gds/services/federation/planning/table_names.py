@@ -9,7 +9,7 @@ from sqlglot import exp
 from gds.errors import LimitExceeded, SqlError
 from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.sql import SYNTAX
-from gds.resources.relational import quoted
+from gds.resources.sql.names import quote_name
 from gds.services.federation.planning.parsing import Edit, ParsedQuery, apply_edits, replace_span
 from gds.services.federation.schema import Relation
 
@@ -112,7 +112,7 @@ def replace_tables(parsed: ParsedQuery, find: Callable[[tuple[str, ...]], Relati
     scans: dict[str, Relation] = {}
     for table in sorted(references.tables, key=lambda table: int(table.parts[0].meta["start"])):
         scans[name := f"{prefix}scan_{len(scans)}"] = relations[id(table)]
-        alias = "" if table.alias else f" as {quoted(aliases[id(table)])}"
+        alias = "" if table.alias else f" as {quote_name(aliases[id(table)])}"
         edits.append(replace_span(table.parts[0], table.parts[-1], f" {name}{alias} "))
     return ScanQuery(apply_edits(parsed.sql, edits), scans, prefix)
 
@@ -159,7 +159,7 @@ def _aliases(references: TableReferences, relations: dict[int, Relation]) -> tup
         if any(key in in_full or other != name or select == select_of.get(key) for other, select in same_name):
             aliases[key] = f"{name}_{list(bare).index(key)}_of_{_path(bare[key])[0]}"
     edits = [
-        replace_span(column.parts[0], column.parts[length - 1], quoted(aliases[id(table)]))
+        replace_span(column.parts[0], column.parts[length - 1], quote_name(aliases[id(table)]))
         for column, table, length in owners
         if length > 1 or aliases[id(table)] != _path(table)[-1]
     ]
