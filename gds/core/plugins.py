@@ -1,10 +1,10 @@
-"""Finds services, pages, activities, resources, formats and transports, built-in or not, by entry point."""
+"""Finds services, routes, pages, activities, resources, formats and transports, built-in or not, by entry point."""
 
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Literal
 
-Group = Literal["services", "pages", "activities", "resources", "formats", "transports"]
+Group = Literal["services", "routes", "pages", "activities", "resources", "formats", "transports"]
 
 
 @cache

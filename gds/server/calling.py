@@ -1,16 +1,23 @@
 """Takes a SOAP call from the event loop to one of the site's threads, at a fraction of what anyio's way costs."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
 import anyio
+import anyio.to_thread
 
 from gds.core.threads import Threads
 
 T = TypeVar("T")
+
+
+async def on_a_thread(work: Callable[..., T], *arguments: object) -> T:
+    """With no pool to fill, long queries cannot hold up a destroy or a renewal. The engine bounds them."""
+    return await anyio.to_thread.run_sync(work, *arguments, limiter=anyio.CapacityLimiter(math.inf))
 
 
 async def call_on(threads: Threads, work: Callable[[], T]) -> T:

@@ -1,215 +1,153 @@
-"""The HTTP edge: the only asynchronous code. It reads a request, hands it to a thread, and sends the reply."""
+"""The HTTP edge: picks a request's route, applies the site's policy, calls the route on a thread, sends the reply."""
 
-import email.message
-from collections.abc import Sequence
-from functools import lru_cache, partial
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
 from urllib.parse import urlsplit
 
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
-from starlette.types import Receive, Scope, Send
+import starlette.requests
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gds import markup
-from gds.container.access.caller import Caller
-from gds.container.calls import peers
-from gds.container.calls.decompression import Decompressor
-from gds.container.ogsi.container import Container
-from gds.container.ogsi.service import StreamedBody, StreamedReply
+from gds.container.audit.record import AuditRecord, Outcome
+from gds.container.site import Site
 from gds.core.hosts import is_loopback
-from gds.core.settings import Server
-from gds.errors import (
-    BadMessage,
-    GdsError,
-    NoSuchService,
-    NoSuchStream,
-    NotAuthenticated,
-    NotPermitted,
-    explained,
-)
-from gds.markup import Element
-from gds.server import wsdl
+from gds.errors import CallerGone, NotPermitted, explained
+from gds.server import replies
+from gds.server.bodies import StreamedBodyReader, WholeBodyReader
 from gds.server.calling import call_on
-from gds.server.dispatch import Dispatcher
-from gds.server.identity import ConnectionFacts, identify
-from gds.server.messages import Message
-from gds.server.monitoring import CallFacts
+from gds.server.forwarding import Forwarder
 from gds.server.negotiation import coding_for
-from gds.server.pages import PageRequest, Pages, response_of
-from gds.server.streaming import Choose, StreamResponse, negotiated, on_a_thread
-from gds.server.uploads import EarlyFault, receive_body
-from gds.soap import addresses, envelope
+from gds.server.routes import Request, Response, Route
+from gds.soap import addresses
+
+# A call that fails is recorded if it is one of these, or was denied, or could not be read. Others only ask about
+# a request that has its own record.
+_REQUESTS = ("perform", "createService", "getRows")
+# Some stubs send their password only after this challenge.
+_CHALLENGE = ("WWW-Authenticate", 'Basic realm="grid-data-service", charset="UTF-8"')
+# No browser may run what is in a reply, unless that is a page with a policy of its own.
+_SANDBOX = (b"content-security-policy", b"sandbox; default-src 'none'")
+_FOREIGN = "The Host or Origin header names another site."
 
 
 class Edge:
-    """An ASGI application."""
+    """The site's ASGI application. `own_headers` are those that the HTTP server adds to every reply."""
 
-    def __init__(self, container: Container, server: Server, pages: Sequence[Pages]) -> None:
-        self._pages = pages
-        self._server = server
-        self._container = container
-        self._dispatcher = Dispatcher()
-        self._public_host = urlsplit(container.public_url).hostname
+    def __init__(self, site: Site, routes: Sequence[Route], own_headers: Collection[str]) -> None:
+        self._site, self._container = site, site.container
+        self._routes = sorted(routes, key=lambda route: -len(route.path))
+        self._no_route = _NoRoute(site)
+        self._forwarder = Forwarder(site.container, own_headers)
+        self._public_url = urlsplit(site.container.public_url)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        fault = partial(self._fault, request)
+        async def send_sandboxed(message: Message) -> None:
+            if message["type"] == "http.response.start" and _SANDBOX[0] not in dict(message["headers"]):
+                message["headers"] = [*message["headers"], _SANDBOX]
+            await send(message)
+
+        request = Request(self._site, starlette.requests.Request(scope, receive))
+        route = next((route for route in self._routes if route.matches(request)), self._no_route)
+        here, failure = partial(self._answer_here, route, request), partial(route.failure, request)
+        await self._forwarder.answer(route.service_path(request), here, failure, scope, receive, send_sandboxed)
+
+    async def _answer_here(self, route: Route, request: Request, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            reply = await self._answer(request)
-        except ClientDisconnect:
+            reply = await self._read_and_call(route, request)
+        except starlette.requests.ClientDisconnect:
             return
-        except Exception as error:
-            error = CallFacts.of(request).refusal = explained(error)
-            reply = EarlyFault(fault(error)) if request.method == "PUT" else fault(error)
-        response = StreamResponse(reply, fault, self._chooser(request)) if isinstance(reply, StreamedReply) else reply
-        await response(scope, receive, send)
+        finally:
+            # The message may be large, and a streamed reply keeps its request for long.
+            request.content, request.call.envelope, request.call.refusal = b"", None, None
+        await reply(scope, receive, send)
 
-    async def _answer(self, request: Request) -> Response | StreamedReply:
-        if self._is_from_a_web_page(request):
-            return PlainTextResponse(
-                "The Host or Origin header names another site. Behind a proxy, set server.public_url.\n", 403
-            )
-        path: str = request.scope["path"]
-        # A SOAP call to a page's address is owed a fault that says where the services are.
-        is_soap = request.method == "POST" and "xml" in request.headers.get("content-type", "")
-        pages = [it for it in self._pages if it.serves(path)]
-        if request.method in ("GET", "HEAD", "POST") and pages and not is_soap:
-            return await self._page(pages[0], request)
-        if request.method == "POST":
-            return await self._post(request)
-        if request.method == "GET":
-            return await on_a_thread(self._get, request)
-        if request.method == "PUT" and addresses.STREAMS in path:
-            return await self._put(path, request)
-        return PlainTextResponse(
-            "Use POST for SOAP, GET for WSDL, and GET or PUT for streams.\n", 405, {"Allow": "GET, POST"}
-        )
-
-    def _identify(self, request: Request, envelope: Element | None = None) -> Caller:
-        (call := CallFacts.of(request)).envelope = envelope
-        caller: Caller = request.scope.get(peers.CALLER) or identify(
-            self._container.access, ConnectionFacts.of(request, self._server), request.headers, envelope
-        )
-        call.caller = caller
-        return caller
-
-    async def _page(self, pages: Pages, request: Request) -> Response:
-        connection = ConnectionFacts.of(request, self._server)
-        message = Message(self._container.memory, "utf-8", lambda _: Caller(address=connection.address))
-        with message.held():
+    async def _read_and_call(self, route: Route, request: Request) -> ASGIApp:
+        call = partial(call_on, self._container.threads, partial(self._call, route, request))
+        if route.checks_origin and self._is_from_another_site(request):
+            return await call_on(self._container.threads, partial(self._refuse_other_site, route, request))
+        if route.streams_body:
+            with StreamedBodyReader(request, self._container.limits) as request.content:
+                return await call()
+        if request.method in ("GET", "HEAD"):
+            return await call()
+        with WholeBodyReader(request, self._container.memory) as reader:
             try:
-                body: bytes | GdsError = await message.receive(request)
-            except GdsError as refusal:
-                body = refusal
-            asked = PageRequest.of(request, body, connection, partial(self._identify, request))
-            return await on_a_thread(lambda: response_of(pages.answer(asked), self._chooser(request)))
+                request.content = await reader.read()
+            except starlette.requests.ClientDisconnect:
+                raise
+            except Exception as error:
+                request.content = explained(error)
+            return await call()
 
-    async def _post(self, request: Request) -> Response | StreamedReply:
-        message = Message(self._container.memory, _charset(request), partial(self._identify, request))
-        with message.held():
-            work = partial(self._call, request, await message.receive(request))
-            return await call_on(self._container.threads, work)
+    def _call(self, route: Route, request: Request) -> ASGIApp:
+        try:
+            if route.identifies_caller:
+                request.identify()
+            response = route.answer(request)
+            if response.status in (401, 403) and not request.call.refusal:
+                request.call.refusal = NotPermitted(f"The request was refused with status {response.status}.")
+            choose = partial(coding_for, request, self._site.settings.server)
+            reply = replies.reply_to(response, choose, partial(self._streaming_failure, route, request, response))
+        except Exception as cause:
+            if isinstance(cause, CallerGone) and route.streams_body:
+                raise starlette.requests.ClientDisconnect from None
+            request.call.refusal = explained(cause)
+            failure = _challenging(route.failure(request, request.call.refusal))
+            reply = replies.EarlyFailure(failure) if route.streams_body else replies.uncompressed(failure)
+        self._audit_refusal(route, request)
+        return reply
 
-    def _call(self, request: Request, message: bytes) -> Response | StreamedReply:
-        container, path = self._container, request.scope["path"].rstrip("/")
-        if self._conceals_absence(path):
-            # The message is judged step by step as a real resource's service would judge it.
-            envelope.body_of(root := markup.parse(message, _charset(request), container.limits.xml_depth))
-            container.check_may_learn_of_absence(path, self._identify(request, root))
-        service = container.find(path)
-        action = request.headers.get("SOAPAction", "").strip('"')
-        reply = self._dispatcher.call(service, message, _charset(request), action, partial(self._identify, request))
-        return reply if isinstance(reply, StreamedReply) else self._packed_xml(request, reply)
+    def _streaming_failure(self, route: Route, request: Request, response: Response, cause: Exception) -> ASGIApp:
+        error = explained(cause)
+        failure = response.failure(error) if response.failure else _challenging(route.failure(request, error))
+        # Other failures are those of a request that has its own record.
+        if failure.status == 403:
+            request.call.refusal = error
+        self._audit_refusal(route, request)
+        return replies.uncompressed(failure)
 
-    def _chooser(self, request: Request) -> Choose:
-        return partial(coding_for, request, self._server)
-
-    def _packed_xml(self, request: Request, document: bytes) -> Response:
-        return negotiated(document, envelope.CONTENT_TYPE, self._chooser(request))
-
-    def _get(self, request: Request) -> Response | StreamedReply:
-        """WSDL needs no credentials: it is the same for every service of a kind, and stub generators send none."""
-        path, query = request.scope["path"], request.scope["query_string"].lower()
-        if path.startswith(f"{addresses.SCHEMAS}/"):
-            name = path.removeprefix(f"{addresses.SCHEMAS}/")
-            return self._packed_xml(request, wsdl.document(name, self._container.public_url))
-        path, stream = addresses.split_stream(path)
-        if stream is not None:
-            service = self._container.admitted(path, caller := self._identify(request), "getFully")
-            return service.stream(stream, query == b"lossless=true", caller)
-        port, site = self._port_at(path), self._container.public_url
-        if query == b"wsdl":
-            return self._packed_xml(request, wsdl.wsdl_of(port, site + path, site))
-        return PlainTextResponse(f"This is a SOAP service, described at {site}{path}?wsdl\n")
-
-    def _port_at(self, path: str) -> str:
-        if self._conceals_absence(path):
-            # Every resource has the same services, so any one of them serves as the pattern.
-            path = f"{path.rpartition('/')[0]}/{self._container.access.resource_names[0]}"
-        return self._container.find(path).port
-
-    def _conceals_absence(self, path: str) -> bool:
-        return bool(self._container.absent_resource_at(path)) and self._container.access.hides_resources_from(Caller())
-
-    async def _put(self, path: str, request: Request) -> Response:
-        unpacker = Decompressor(request.headers)
-        if "Content-Range" in request.headers:
-            raise BadMessage("A stream takes its bytes whole, with no Content-Range.", hint="putBlock sends parts.")
-        if "Content-Length" not in request.headers and "Transfer-Encoding" not in request.headers:
-            # HTTP reads that as an empty body, whatever follows the headers.
-            raise BadMessage("A PUT needs a Content-Length, or the Transfer-Encoding chunked.")
-        upload = unpacker.before(await on_a_thread(self._upload, path, request))
-        await receive_body(request, upload)
-        return _xml(envelope.around(markup.serialise(await on_a_thread(upload.finish))))
-
-    def _upload(self, path: str, request: Request) -> StreamedBody:
-        path, stream = addresses.split_stream(path)
-        if stream is None:
-            raise NoSuchStream("Only a session has streams.")
-        return self._container.admitted(path, caller := self._identify(request), "putFully").upload(stream, caller)
-
-    def _is_from_a_web_page(self, request: Request) -> bool:
+    def _is_from_another_site(self, request: Request) -> bool:
         """Any page in the owner's browser can send to loopback, also under a name of its own that resolves there."""
         host, origin = request.headers.get("Host", "localhost"), request.headers.get("Origin")
         try:
             name = urlsplit(f"//{host}").hostname or ""
-            own_origins = (host, urlsplit(self._container.public_url).netloc)
-            foreign = origin is not None and urlsplit(origin).netloc not in own_origins
+            is_foreign = origin is not None and urlsplit(origin).netloc not in (host, self._public_url.netloc)
         except ValueError:
             return True
-        return foreign or not (is_loopback(name) or name == self._public_host)
+        return is_foreign or not (is_loopback(name) or name == self._public_url.hostname)
 
-    def _fault(self, request: Request, cause: Exception) -> Response:
-        error = explained(cause)
-        originator = self._container.public_url + request.scope["raw_path"].decode("latin-1")
-        service = self._container.deployed.get(request.scope["path"].rstrip("/"))
-        detail = service.fault_for(error) if service else None
-        response = _xml(
-            envelope.fault(error, originator, self._container.clock(), detail), _status(error, request.method)
+    def _refuse_other_site(self, route: Route, request: Request) -> ASGIApp:
+        request.call.refusal = NotPermitted(_FOREIGN)
+        self._audit_refusal(route, request)
+        return replies.uncompressed(Response(f"{_FOREIGN} Behind a proxy, set server.public_url.\n".encode(), 403))
+
+    def _audit_refusal(self, route: Route, request: Request) -> None:
+        if not (error := request.call.refusal):
+            return
+        body = None if request.call.envelope is None else request.call.envelope.find("{*}Body/*")
+        operation = request.method if body is None else markup.local_name(body)
+        if operation not in (*_REQUESTS, "POST") and Outcome.of_refusal(error) is not Outcome.DENIED:
+            return
+        path, caller = route.service_path(request), request.caller
+        name = path.removeprefix(addresses.factory("")).partition("/")[0]
+        resource = name if name in self._container.access.settings.resources else None
+        # No other part of a message is kept: its header holds credentials, and other operations carry data.
+        document = None if body is None else body.find(".//{*}gridDataServicePerform")
+        self._container.audit.refuse(
+            AuditRecord(caller.name, caller.address, resource, path, operation), error, document
         )
-        if isinstance(error, NotAuthenticated):
-            # Some stubs send their password only after this challenge.
-            response.headers["WWW-Authenticate"] = 'Basic realm="grid-data-service", charset="UTF-8"'
-        return response
 
 
-def _status(error: GdsError, method: str) -> int:
-    if isinstance(error, NotAuthenticated):
-        return 401
-    if method == "POST":
-        return 500
-    return 404 if isinstance(error, NoSuchService | NoSuchStream) else 403 if isinstance(error, NotPermitted) else 500
+class _NoRoute(Route):
+    # So that the body is not read.
+    streams_body = True
+    identifies_caller = False
+
+    def answer(self, request: Request) -> Response:
+        text = b"Use POST for SOAP, GET for WSDL, and GET or PUT for streams.\n"
+        return Response(text, 405, headers=[("Allow", "GET, POST")])
 
 
-def _xml(document: bytes, status: int = 200) -> Response:
-    return Response(document, status, media_type=envelope.CONTENT_TYPE)
-
-
-def _charset(request: Request) -> str | None:
-    return _charset_in(request.headers.get("Content-Type", ""))
-
-
-@lru_cache(32)
-def _charset_in(content_type: str) -> str | None:
-    headers = email.message.Message()
-    headers["Content-Type"] = content_type
-    return headers.get_content_charset()
+def _challenging(failure: Response) -> Response:
+    return replace(failure, headers=[*failure.headers, _CHALLENGE]) if failure.status == 401 else failure

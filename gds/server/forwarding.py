@@ -1,13 +1,13 @@
-"""The layer around the edge that takes each call to the server that holds its service."""
+"""Takes each call to the server of the cluster that holds its service."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import anyio
+import starlette.responses
 from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gds.container.access.caller import Caller
@@ -17,27 +17,36 @@ from gds.container.ogsi.instance import Instance
 from gds.container.ogsi.takeover import HeldByPeer
 from gds.container.state.lease import ClusterPeer
 from gds.errors import GdsError, ServerUnavailable
+from gds.server.calling import on_a_thread
 from gds.server.relay import BROKEN, Relay
-from gds.server.streaming import on_a_thread
-from gds.server.uploads import EarlyFault
-from gds.soap import addresses, envelope
+from gds.server.replies import EarlyFailure
+from gds.server.routes import Response
+from gds.soap import addresses
 
 _SECONDS_BETWEEN_TRIES = 0.25
 
 
 class Forwarder:
-    """An ASGI application. `own_headers` are those that the HTTP server adds to every reply."""
+    """The choice between this server and a peer. `own_headers` are those that the HTTP server adds to a reply."""
 
-    def __init__(self, edge: ASGIApp, container: Container, own_headers: Collection[str]) -> None:
-        self._edge = edge
+    def __init__(self, container: Container, own_headers: Collection[str]) -> None:
         self._container = container
         self._lease = container.lease
         self._own_headers = [name.lower().encode() for name in ("date", *own_headers)]
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, _ = addresses.split_stream(scope["path"].removeprefix(addresses.CONSOLE))
+    async def answer(
+        self,
+        path: str,
+        here: ASGIApp,
+        failure: Callable[[GdsError], Response],
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        """`here` answers the call, unless a peer holds the service at `path`."""
+        path, _ = addresses.split_stream(path)
         if (proof := Headers(scope=scope).get(peers.HEADER)) is not None:
-            await self._answer_sibling(proof, path, scope, receive, send)
+            await self._answer_peer(proof, path, here, scope, receive, send)
             return
         # By then the lease of a holder that is dead has lapsed.
         deadline = time.monotonic() + 2 * self._lease.seconds + 1
@@ -46,25 +55,27 @@ class Forwarder:
             try:
                 if await relay.open(self._lease.seconds / 3):
                     if not await self._carry(relay, sibling, receive, send):
-                        await self._fault(_LOST, scope)(scope, receive, send)
+                        await EarlyFailure(failure(_lost()))(scope, receive, send)
                     return
             finally:
                 await relay.close()
             if time.monotonic() > deadline:
-                await self._fault(_SILENT, scope)(scope, receive, send)
+                await EarlyFailure(failure(_silent()))(scope, receive, send)
                 return
             await anyio.sleep(_SECONDS_BETWEEN_TRIES)
         with self._calling(path):
-            await self._edge(scope, receive, send)
+            await here(scope, receive, send)
 
-    async def _answer_sibling(self, proof: str, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _answer_peer(
+        self, proof: str, path: str, here: ASGIApp, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         """Such a call is never forwarded again."""
         claim: dict[str, Any] | None = peers.claim_in(proof, self._lease.term.secret, scope["method"], scope["path"])
-        answer = self._edge
+        answer = here
         if claim is None:
-            answer = EarlyFault(PlainTextResponse("Only the site's own servers may send GDS-Sibling.\n", 403))
+            answer = EarlyFailure(Response(b"Only the site's own servers may send GDS-Sibling.\n", 403))
         elif "is_question" in claim:
-            answer = Response(status_code=421 if await self._holder_of(path) else 204)
+            answer = starlette.responses.Response(status_code=421 if await self._holder_of(path) else 204)
         elif "caller" in claim:
             scope[peers.CALLER] = Caller(**claim["caller"])
         else:
@@ -133,17 +144,16 @@ class Forwarder:
             service.last_called = time.monotonic()
             service.calls -= 1
 
-    def _fault(self, what: tuple[str, str], scope: Scope) -> Response:
-        originator = self._container.public_url + scope["raw_path"].decode("latin-1")
-        fault = envelope.fault(ServerUnavailable(what[0], hint=what[1]), originator, self._container.clock())
-        return EarlyFault(Response(fault, 500, media_type=envelope.CONTENT_TYPE))
+
+def _silent() -> GdsError:
+    return ServerUnavailable(
+        "The server that holds this service does not answer, so the call was not made.",
+        hint="Try again. If this lasts, the site's owner should check server.peer_url.",
+    )
 
 
-_SILENT = (
-    "The server that holds this service does not answer, so the call was not made.",
-    "Try again. If this lasts, the site's owner should check server.peer_url.",
-)
-_LOST = (
-    "The server that holds this service was lost during the call, which may or may not have taken effect.",
-    "Look at the data. A request with a requestId can simply be sent again.",
-)
+def _lost() -> GdsError:
+    return ServerUnavailable(
+        "The server that holds this service was lost during the call, which may or may not have taken effect.",
+        hint="Look at the data. A request with a requestId can simply be sent again.",
+    )

@@ -12,6 +12,7 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from gds.container.audit import logs
 from gds.container.ogsi.container import Container
 from gds.container.site import Site, open_site
 from gds.core import plugins
@@ -20,9 +21,6 @@ from gds.errors import BadSetting
 from gds.server import configuration
 from gds.server.connections import Connections
 from gds.server.edge import Edge
-from gds.server.forwarding import Forwarder
-from gds.server.monitoring import Monitoring
-from gds.server.pages import Sandboxed
 from gds.soap.lifetime import Clock
 
 # No browser may guess what a reply is, and no cache may keep it.
@@ -45,9 +43,8 @@ def serving(settings: Settings, folder: Path, clock: Clock = time.time) -> Itera
         http = stack.enter_context(ExitStack())
         site = stack.enter_context(open_site(settings, folder, address, clock))
         stack.enter_context(site.container.access.running(configuration.rereader(settings)))
-        pages = [make(site) for make in plugins.load_all("pages")]
-        edge = Monitoring(Edge(site.container, settings.server, pages), site.container, settings.server)
-        application = Sandboxed(Forwarder(edge, site.container, dict(_HEADERS)))
+        site.container.audit.listeners.append(logs.log_request)
+        application = Edge(site, [route(site) for route in plugins.load_all("routes")], dict(_HEADERS))
         http.enter_context(
             _answering(application, Connections(site.container.shares, settings.server), listener, tls, site.container)
         )

@@ -1,144 +1,125 @@
-"""The layer around the edge that a site is watched by: /health, /metrics, and the record of refused calls."""
+"""The routes that a site is watched by: /health for load balancers, and /metrics for Prometheus."""
 
+import json
 import math
 import secrets
 import shutil
 import threading
 import time
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-import anyio
-import anyio.to_thread
-from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+import prometheus_client as prometheus
 
-from gds import markup
-from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
-from gds.container.audit import logs
-from gds.container.audit.record import AuditRecord, Outcome
-from gds.container.ogsi.container import Container
+from gds.container.audit.record import AuditRecord
+from gds.container.ogsi.instance import Parent
+from gds.container.site import Site
 from gds.container.state.tables import audit_writers
 from gds.core.hosts import is_loopback
-from gds.core.settings import MEGABYTE, Server
-from gds.errors import DiskFull, GdsError, NotAuthenticated, NotPermitted, explained
-from gds.markup import Element
-from gds.server import metrics
-from gds.server.identity import ConnectionFacts, identify
-from gds.server.streaming import on_a_thread
+from gds.core.settings import MEGABYTE
+from gds.core.threads import Task
+from gds.errors import CallerError, DiskFull, GdsError, NotPermitted
+from gds.server.routes import Request, Response, Route, status_of
 from gds.soap import addresses
 
 _SECONDS_BETWEEN_PROBES = 1
 _PROBE_SECONDS = 2
 # With less room than this, a small write may still fit into space that a file already has, while others fail.
 _LEAST_FREE_BYTES = MEGABYTE
-# A call that fails is recorded if it is one of these, or was denied, or could not be read. Others only ask about
-# a request that has its own record.
-_REQUESTS = ("perform", "createService", "getRows")
+_HISTOGRAM_SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
 
 
-@dataclass
-class CallFacts:
-    """What the edge has learned of a call."""
+class HealthRoute(Route):
+    """The route that says whether this server can take work. A load balancer may call it under any name."""
 
-    caller: Caller | None = None
-    envelope: Element | None = None
-    refusal: GdsError | None = None
+    path = "/health"
+    methods = ("GET", "HEAD")
+    identifies_caller = checks_origin = False
 
-    @classmethod
-    def of(cls, request: Request) -> "CallFacts":
-        call: CallFacts = request.scope.get("gds.call") or cls()
-        return call
-
-
-class Monitoring:
-    """An ASGI application."""
-
-    def __init__(self, edge: ASGIApp, container: Container, server: Server) -> None:
-        self._edge, self._container, self._server = edge, container, server
-        self._metrics = metrics.Metrics(container)
-        container.audit.listeners += [self._metrics.count, logs.log_request]
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._lock = threading.Lock()
+        self._probe: Task | None = None
         self._status, self._probed = "ok", -math.inf
-        self._asking, self._probing = anyio.Lock(), threading.Lock()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope)
-        call = scope["gds.call"] = CallFacts()
+    def answer(self, request: Request) -> Response:
+        status = "draining" if self.container.is_draining else self._recent_status()
+        body = json.dumps({"status": status}, separators=(",", ":")).encode()
+        return Response(body, 200 if status == "ok" else 503, "application/json")
 
-        async def send_once_recorded(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                if message["status"] == 403 and not call.refusal:
-                    call.refusal = NotPermitted("The Host or Origin header names another site.")
-                if call.refusal:
-                    await on_a_thread(self._record, request, call, call.refusal)
-                # A connection holds on to its last call, whose message may be large.
-                call.envelope = call.refusal = None
-            await send(message)
-
-        answer = self._edge
-        if request.method in ("GET", "HEAD") and scope["path"] == "/health":
-            answer = await self._health()
-        elif request.method == "GET" and scope["path"] == "/metrics":
-            answer = await on_a_thread(self._figures, request, call)
-        await answer(scope, receive, send_once_recorded)
-
-    async def _health(self) -> Response:
-        if self._container.is_draining:
-            return JSONResponse({"status": "draining"}, 503)
-        async with self._asking:
+    def _recent_status(self) -> str:
+        with self._lock:
             if time.monotonic() - self._probed >= _SECONDS_BETWEEN_PROBES:
-                self._status = "no-state"
-                with anyio.move_on_after(_PROBE_SECONDS):
-                    self._status = await anyio.to_thread.run_sync(self._probe, abandon_on_cancel=True)
+                # If the last probe still hangs, no second one joins it.
+                if not self._probe or self._probe.wait(0):
+                    self._status = "no-state"
+                    self._probe = self.container.threads.start(self._write_state, "health")
+                    self._probe.wait(_PROBE_SECONDS)
                 self._probed = time.monotonic()
-        return JSONResponse({"status": self._status}, 200 if self._status == "ok" else 503)
+            return self._status
 
-    def _probe(self) -> str:
-        """It writes, because a full disk can still be read. If the last probe still hangs, no second one joins it."""
-        if not self._probing.acquire(blocking=False):
-            return "no-state"
+    def _write_state(self) -> None:
+        """It writes, because a full disk can still be read."""
         try:
-            with self._container.state.transaction() as state:
+            with self.container.state.transaction() as state:
                 state.execute(audit_writers.insert().values(name=(name := secrets.token_hex(16)), seen=time.time()))
                 state.execute(audit_writers.delete().where(audit_writers.c.name == name))
-            return "ok" if shutil.disk_usage(self._server.state_dir).free >= _LEAST_FREE_BYTES else "disk-full"
+            has_room = shutil.disk_usage(self.site.settings.server.state_dir).free >= _LEAST_FREE_BYTES
+            self._status = "ok" if has_room else "disk-full"
         except Exception as error:
-            return "disk-full" if isinstance(error, DiskFull) else "no-state"
-        finally:
-            self._probing.release()
+            self._status = "disk-full" if isinstance(error, DiskFull) else "no-state"
 
-    def _figures(self, request: Request, call: CallFacts) -> Response:
-        access = self._container.access
-        try:
-            caller = call.caller = identify(access, ConnectionFacts.of(request, self._server), request.headers)
-            if not access.is_owner(caller):
-                raise refusal(caller, "read the metrics", "owners in [server]")
-            # An owner's token holds under any name of the server. Without one, a web page could be the caller.
-            if not caller.name and not _is_meant_for_this_machine(request):
-                raise NotPermitted("The Host or Origin header names another site.")
-            return Response(self._metrics.page(), media_type=metrics.CONTENT_TYPE)
-        except Exception as cause:
-            error = call.refusal = explained(cause)
-        if isinstance(error, NotAuthenticated):
-            return PlainTextResponse(f"{error}\n", 401, {"WWW-Authenticate": 'Basic realm="grid-data-service"'})
-        return PlainTextResponse(f"{error}\n", 403 if isinstance(error, NotPermitted) else 503)
 
-    def _record(self, request: Request, call: CallFacts, error: GdsError) -> None:
-        body = None if call.envelope is None else call.envelope.find("{*}Body/*")
-        operation = request.method if body is None else markup.local_name(body)
-        if operation not in (*_REQUESTS, "POST") and Outcome.of_refusal(error) is not Outcome.DENIED:
-            return
-        path: str = request.scope["path"].removeprefix(addresses.CONSOLE)
-        name = path.removeprefix(addresses.factory("")).partition("/")[0]
-        resource = name if name in self._container.access.settings.resources else None
-        caller = call.caller or Caller(address=ConnectionFacts.of(request, self._server).address)
-        # No other part of a message is kept: its header holds credentials, and other operations carry data.
-        document = None if body is None else body.find(".//{*}gridDataServicePerform")
-        self._container.audit.refuse(
-            AuditRecord(caller.name, caller.address, resource, path, operation), error, document
+class MetricsRoute(Route):
+    """The route of the site's figures, for owners. Their labels come only from the settings and from fixed lists."""
+
+    path = "/metrics"
+    # An owner's token holds under any name of the server.
+    checks_origin = False
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+
+        def counter(name: str, what: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(name, what, ["resource", *labels], registry=registry)
+
+        self._requests = counter("gds_requests", "Requests that have ended, or were refused.", "outcome")
+        self._rows = counter("gds_rows", "Rows read from the resource.")
+        self._bytes = counter("gds_bytes", "Bytes of results and deliveries, and of inputs.", "direction")
+        self._seconds = prometheus.Histogram(
+            "gds_request_seconds", "How long requests ran.", ["resource"], registry=registry, buckets=_HISTOGRAM_SECONDS
         )
+        self._sessions = prometheus.Gauge("gds_sessions", "Live sessions.", ["resource"], registry=registry)
+        running = prometheus.Gauge("gds_running_requests", "Requests that are running.", registry=registry)
+        running.set_function(lambda: site.container.audit.running_requests)
+        site.container.audit.listeners.append(self._count)
+
+    def answer(self, request: Request) -> Response:
+        if not self.container.access.is_owner(request.caller):
+            raise refusal(request.caller, "read the metrics", "owners in [server]")
+        # Without a token, a web page could be the caller.
+        if not request.caller.name and not _is_meant_for_this_machine(request):
+            raise NotPermitted("The Host or Origin header names another site.")
+        for resource in self.container.access.settings.resources:
+            if isinstance(factory := self.container.deployed.get(addresses.factory(resource)), Parent):
+                # Also the sessions of its kept results.
+                self._sessions.labels(resource).set(factory.counts["session"] + factory.counts_below["session"])
+        page = prometheus.generate_latest(self._registry)
+        return Response(page, media_type=prometheus.CONTENT_TYPE_PLAIN_0_0_4, compress=False)
+
+    def failure(self, request: Request, error: GdsError) -> Response:
+        return Response(f"{error}\n".encode(), status_of(error) if isinstance(error, CallerError) else 503)
+
+    def _count(self, record: AuditRecord) -> None:
+        resource = record.resource or ""
+        self._requests.labels(resource, record.outcome.value).inc()
+        if not record.is_refusal and record.id:
+            self._rows.labels(resource).inc(record.rows)
+            self._bytes.labels(resource, "out").inc(record.bytes_out)
+            self._bytes.labels(resource, "in").inc(record.bytes_in)
+            self._seconds.labels(resource).observe(max((record.ended or 0) - record.started, 0))
 
 
 def _is_meant_for_this_machine(request: Request) -> bool:

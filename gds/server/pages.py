@@ -1,24 +1,24 @@
-"""Web pages at the edge: a plain request and a plain response, so that their makers need no asynchronous code."""
+"""What a `gds.pages` entry point implements, and the route that serves those pages."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol, Self
-
-from starlette.datastructures import MutableHeaders
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from typing import Protocol
 
 from gds.container.access.caller import Caller
 from gds.container.ogsi.service import StreamedReply
+from gds.container.site import Site
+from gds.core import plugins
 from gds.errors import GdsError
 from gds.server.identity import ConnectionFacts
-from gds.server.monitoring import CallFacts
-from gds.server.streaming import Choose, StreamResponse
+from gds.server.routes import CallFacts, Request, Response
+from gds.server.soap_routes import ServiceRoute
+from gds.soap import addresses
 
 
 @dataclass(frozen=True)
 class PageRequest:
+    """A browser's request for a page."""
+
     method: str
     path: str
     query: Mapping[str, str]
@@ -32,20 +32,14 @@ class PageRequest:
     # A refusal that is noted here goes into the audit record.
     call: CallFacts
 
-    @classmethod
-    def of(
-        cls, request: Request, body: bytes | GdsError, connection: ConnectionFacts, who: Callable[[], Caller]
-    ) -> Self:
-        said = (request.method, request.scope["path"], request.query_params, request.headers, request.cookies)
-        return cls(*said, body, connection, who, CallFacts.of(request))
-
 
 @dataclass(frozen=True)
-class Page:
+class Page(Response):
+    """A web page. It is not compressed, because it may hold both a secret and a stranger's text."""
+
     body: bytes
-    status: int = 200
     media_type: str = "text/html; charset=utf-8"
-    headers: Sequence[tuple[str, str]] = ()
+    compress: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,7 +53,7 @@ class Attachment:
 
 
 class Pages(Protocol):
-    """What a `gds.pages` entry point makes of a site."""
+    """A set of web pages. A `gds.pages` entry point is called with the site, and returns one."""
 
     def serves(self, path: str) -> bool: ...
 
@@ -67,27 +61,35 @@ class Pages(Protocol):
         """It is called on a thread, once the edge has checked the Host and Origin headers."""
 
 
-def response_of(answer: Page | Attachment, choose: Choose) -> Response:
-    if isinstance(answer, Attachment):
-        headers = {"Content-Disposition": f'attachment; filename="{answer.name}"'}
-        return StreamResponse(answer.stream, lambda error: response_of(answer.failure(error), choose), choose, headers)
-    # Never compressed: the size of a page that holds both a secret and a stranger's text would betray the secret.
-    response = Response(answer.body, answer.status, media_type=answer.media_type)
-    for name, value in answer.headers:
-        response.headers.append(name, value)
-    return response
+class PagesRoute(ServiceRoute):
+    """The route of all `gds.pages` entry points, such as the console."""
 
+    path = "/"
+    methods = ("GET", "HEAD", "POST")
+    # A page may know its visitor by a cookie instead.
+    identifies_caller = False
 
-class Sandboxed:
-    """An ASGI application. No browser may run what is in a reply, unless that is a page with a policy of its own."""
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._all: list[Pages] = [make(site) for make in plugins.load_all("pages")]
 
-    def __init__(self, application: ASGIApp) -> None:
-        self._application = application
+    def matches(self, request: Request) -> bool:
+        if request.method not in self.methods or not self._pages_at(request.path):
+            return False
+        # A SOAP call to a page's address is owed a fault that says where the services are.
+        return not (request.method == "POST" and "xml" in request.headers.get("Content-Type", ""))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_policy(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).setdefault("Content-Security-Policy", "sandbox; default-src 'none'")
-            await send(message)
+    def service_path(self, request: Request) -> str:
+        return request.path.removeprefix(addresses.CONSOLE)
 
-        await self._application(scope, receive, send_with_policy)
+    def answer(self, request: Request) -> Response:
+        body = request.content if isinstance(request.content, GdsError) else request.body
+        head = (request.method, request.path, request.query, request.headers, request.http.cookies)
+        asked = PageRequest(*head, body, request.connection, request.identify, request.call)
+        if isinstance(answer := self._pages_at(request.path)[0].answer(asked), Page):
+            return answer
+        disposition = ("Content-Disposition", f'attachment; filename="{answer.name}"')
+        return Response(answer.stream, headers=[disposition], failure=answer.failure)
+
+    def _pages_at(self, path: str) -> list[Pages]:
+        return [pages for pages in self._all if pages.serves(path)]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gds.errors import GdsError
-from gds.server.monitoring import CallFacts
+from gds.server.routes import CallFacts
 from gds.services.results.service import KeptResult
 from gds.soap import addresses
 from gds_registry.console.request import ConsoleRequest

@@ -14,7 +14,7 @@ from gds.container.ogsi.service import GridService, StreamedReply
 from gds.container.ogsi.takeover import HeldByPeer
 from gds.errors import GdsError
 from gds.markup import OGSI, SOAP, Element, element
-from gds.server.monitoring import CallFacts
+from gds.server.routes import CallFacts
 from gds.soap import lifetime
 from gds.soap.queries import by_names, finding
 

@@ -1,0 +1,194 @@
+"""Sends a route's response, so that it arrives whole or visibly failed."""
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import anyio
+import starlette.responses
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gds.container.ogsi.service import StreamedReply
+from gds.core.settings import MEGABYTE
+from gds.errors import CallerGone, explained
+from gds.server.calling import on_a_thread
+from gds.server.routes import Response
+from gds.soap.codings import SMALLEST_BYTES, Compressor
+
+# The content coding, if any, for a reply that starts with these bytes.
+ChooseCoding = Callable[[bytes], str | None]
+
+# While this much is held back, a failure can still be answered with an error response.
+_HELD_BACK = 4 * MEGABYTE
+_SMALLEST_WRITE = MEGABYTE // 4
+_POLL_SECONDS = 0.5
+_LINGER_SECONDS = 2
+
+
+def reply_to(response: Response, choose: ChooseCoding, on_failure: Callable[[Exception], ASGIApp]) -> ASGIApp:
+    """Compression takes time, so call this on a thread."""
+    # A length or a range that the route states is of the bytes that it gave.
+    is_measured = any(name.lower() in ("content-length", "content-range") for name, _ in response.headers)
+    chooser = choose if response.compress and not is_measured else None
+    if isinstance(body := response.body, bytes):
+        return _whole(response, body, chooser)
+    stream = body if isinstance(body, StreamedReply) else _abandonable(body, response.media_type)
+    return _Stream(response, stream, chooser, on_failure)
+
+
+def uncompressed(response: Response) -> starlette.responses.Response:
+    assert isinstance(response.body, bytes)
+    return _whole(response, response.body, None)
+
+
+def _whole(response: Response, body: bytes, choose: ChooseCoding | None) -> starlette.responses.Response:
+    headers = list(response.headers)
+    if choose and len(body) >= SMALLEST_BYTES:
+        headers += _coding_headers(coding := choose(body))
+        body = Compressor(coding).pack(body, is_last=True) if coding else body
+    reply = starlette.responses.Response(body, response.status, media_type=response.media_type)
+    if headers:
+        # The route's own replace the defaults. A length that it states stays, as for HEAD.
+        own = dict(encoded := _encoded(headers))
+        reply.raw_headers = [header for header in reply.raw_headers if header[0] not in own] + encoded
+    return reply
+
+
+def _coding_headers(coding: str | None) -> list[tuple[str, str]]:
+    return [("Vary", "Accept-Encoding"), *([("Content-Encoding", coding)] if coding else [])]
+
+
+def _encoded(headers: Sequence[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.lower().encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+
+
+def _abandonable(body: Iterable[bytes], media_type: str) -> StreamedReply:
+    has_gone = threading.Event()
+
+    def chunks() -> Iterator[bytes]:
+        try:
+            for chunk in body:
+                if has_gone.is_set():
+                    raise CallerGone("The caller went before the end of the reply.")
+                yield chunk
+        finally:
+            if isinstance(body, Generator):
+                body.close()
+
+    return StreamedReply(chunks(), media_type, has_gone.set, lambda: False)
+
+
+class EarlyFailure:
+    """An error response that may overtake its request's body.
+
+    Closing at once could reset the connection before the error is read. Never closing would leave a client that
+    reads only after sending to send it all. So we discard the body for a moment, and then close.
+    """
+
+    def __init__(self, failure: Response) -> None:
+        self._reply = uncompressed(replace(failure, headers=[*failure.headers, ("Connection", "close")]))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send(
+            {"type": "http.response.start", "status": self._reply.status_code, "headers": self._reply.raw_headers}
+        )
+        await send(_body(bytes(self._reply.body), more=True))
+        with anyio.move_on_after(_LINGER_SECONDS):
+            while (await receive()).get("more_body"):
+                pass
+        await send(_body(b"", more=False))
+
+
+class _Stream:
+    """A reply that is sent while it is produced. Its producer is told when the caller goes."""
+
+    def __init__(
+        self,
+        response: Response,
+        stream: StreamedReply,
+        choose: ChooseCoding | None,
+        on_failure: Callable[[Exception], ASGIApp],
+    ) -> None:
+        self._response = replace(response, media_type=stream.media_type)
+        self._stream = stream
+        self._choose = choose
+        self._on_failure = on_failure
+        self._compressor: Compressor | None = None
+        self._ended = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._watch_caller, receive)
+                await self._send(scope, receive, send)
+                tasks.cancel_scope.cancel()
+        finally:
+            self._abandon_unless_ended()
+
+    async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not isinstance(start := await on_a_thread(self._start), tuple):
+            await start(scope, receive, send)
+            return
+        (coding, chunks), response = start, self._response
+        headers = [("Content-Type", response.media_type), *response.headers, *_coding_headers(coding)]
+        await send({"type": "http.response.start", "status": response.status, "headers": _encoded(headers)})
+        # Leaving before the last chunk makes the server drop the connection, which is how we report a failure.
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._watch_producer, tasks.cancel_scope)
+            try:
+                while chunks or not self._ended:
+                    while chunks:
+                        await send(_body(chunks.pop(0), more=True))
+                    if not self._ended:
+                        chunks = [await on_a_thread(self._next)]
+                await send(_body(b"", more=False))
+            except Exception as error:
+                explained(error)
+            tasks.cancel_scope.cancel()
+
+    def _start(self) -> ASGIApp | tuple[str | None, list[bytes]]:
+        """The whole reply if it is short or has failed. Else its coding and its first chunks."""
+        try:
+            body = b"".join(self._take(_HELD_BACK))
+        except Exception as error:
+            return self._on_failure(error)
+        if self._ended:
+            # The size once decompressed. Unlike Content-Length, no proxy computes it anew over a body that was cut.
+            headers = [*self._response.headers, ("GDS-Length", str(len(body)))]
+            return _whole(replace(self._response, headers=headers), body, self._choose)
+        if coding := self._choose(body) if self._choose else None:
+            self._compressor = Compressor(coding)
+            body = self._compressor.pack(body, is_last=False)
+        return coding, [body[at : at + MEGABYTE] for at in range(0, len(body), MEGABYTE)]
+
+    def _next(self) -> bytes:
+        data = b"".join(self._take(_SMALLEST_WRITE))
+        return self._compressor.pack(data, is_last=self._ended) if self._compressor else data
+
+    def _take(self, size: int) -> list[bytes]:
+        taken = []
+        for chunk in self._stream.chunks:
+            taken.append(chunk)
+            if (size := size - len(chunk)) <= 0:
+                return taken
+        self._ended = True
+        return taken
+
+    async def _watch_caller(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self._abandon_unless_ended()
+
+    async def _watch_producer(self, sending: anyio.CancelScope) -> None:
+        """A caller that does not read would keep us waiting to send, long after the request has failed."""
+        while not self._stream.has_failed():
+            await anyio.sleep(_POLL_SECONDS)
+        sending.cancel()
+
+    def _abandon_unless_ended(self) -> None:
+        if not self._ended:
+            self._stream.abandon()
+
+
+def _body(chunk: bytes, more: bool) -> Message:
+    return {"type": "http.response.body", "body": chunk, "more_body": more}
