@@ -328,7 +328,7 @@ BOMBS = {
     "parquet dictionary": Bomb(lambda _: as_parquet(dictionary(4000 * MB)), published("parquet"), _TOO_MUCH),
     "xlsx shared string in a row": Bomb(lambda _: shared_strings(16_000, 1), published("xlsx"), _TOO_MUCH),
     "xlsx shared string in a column": Bomb(lambda size: shared_strings(1, size // 32_000), published("xlsx")),
-    "xlsx cells": Bomb(lambda size: book(b"<row>" + b"<c/>" * (size // 16) + b"</row>"), published("xlsx"), None),
+    "xlsx cells": Bomb(lambda size: book(b"<row>" + b"<c/>" * (size // 16) + b"</row>"), published("xlsx"), _TOO_MUCH),
     "xlsx styles": Bomb(lambda size: book(styles=b"<xf/>" * (size // 100)), published("xlsx")),
     "gzip": Bomb(lambda size: gzip.compress(long_lines(size)), published("csv")),
     "gzip members": Bomb(lambda size: packed((gzip.compress(b""), size // 20)), through(Document.decompression)),

@@ -134,7 +134,7 @@ def test_a_misfit_inside_an_array_is_named_by_its_own_row(publish):
 
 def test_a_long_run_of_digits_is_refused_without_a_search():
     with pytest.raises(CoercionError, match="not a number"):
-        respelled("1" * 1_000_000 + "x", Kind.TEXT, Column("c", Kind.BIGINT, ""))
+        respelled("1" * 199_999 + "x", Kind.TEXT, Column("c", Kind.BIGINT, ""))
 
 
 TARGETS = [
