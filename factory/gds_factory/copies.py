@@ -86,7 +86,7 @@ class Copies:
         tables = read_tables() if holds or listings else []
         claims, listed = self._claims(listings, tables), set()
         for fragment, name in holds.items():
-            replica = global_schema.holding(fragment, name, tables)
+            replica = global_schema.replica_to_xml(fragment, name, tables)
             for table in catalog.from_xml(replica):
                 listed |= {(table.schema, table.name, fragment), (table.schema, table.name, None)}
                 replica.attrib.update(claims.get((table.schema, table.name), ([], []))[0])
@@ -95,7 +95,7 @@ class Copies:
             if claim := claims.get((table.schema, table.name)):
                 for of in claim[1] or [None]:
                     if (table.schema, table.name, of) not in listed:
-                        (replica := global_schema.holding(of, table.name, [table])).attrib.update(claim[0])
+                        (replica := global_schema.replica_to_xml(of, table.name, [table])).attrib.update(claim[0])
                         yield replica
 
     def _claims(self, listings: Sequence[CopyListing], tables: Sequence[Table]) -> dict[tuple[str | None, str], _Claim]:

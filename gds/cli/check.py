@@ -65,7 +65,7 @@ class _Check:
         with self._noting():
             _check_tls(self._settings.server)
         with self._noting():
-            global_schema.check(self._settings.tables)
+            global_schema.check_tables(self._settings.tables)
         known = self._users()
         remotes = self._remotes()
         federations = [name for name, it in self._settings.resources.items() if it.federates is not None]

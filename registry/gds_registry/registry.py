@@ -79,7 +79,7 @@ class RegistryEntry(Instance):
     def replicas(self, caller: Caller) -> list[Element]:
         if not (self._has_replicas and self.admits(caller)):
             return []
-        return global_schema.catalogued(self.member.handles[0], self._parts(caller)[1])
+        return global_schema.replicas_in_entry(self.member.handles[0], self._parts(caller)[1])
 
     def _parts(self, caller: Caller) -> tuple[Element, Element]:
         (member, content), own = markup.parse(self._stored), self._content_for(caller)
@@ -115,7 +115,7 @@ class Registry(NotifyingGroup):
         self.remotes = site.remotes
         self._adding = threading.Lock()
         self._tables = site.settings.tables
-        global_schema.check(self._tables)
+        global_schema.check_tables(self._tables)
 
     def admit(self, caller: Caller, operation: str) -> None:
         if operation in ("add", "remove") and not self.host.access.may_register(caller):
@@ -133,7 +133,7 @@ class Registry(NotifyingGroup):
                 element(tag, *service_data.qnames(OGSI("memberInterface"), [OGSI("GridService")]))
             ],
             OGSI("entry"): lambda tag: [it.to_xml(tag, caller) for it in self._entries() if it.admits(caller)],
-            TYPES("globalSchema"): lambda tag: [element(tag, *global_schema.declared(self._tables))],
+            TYPES("globalSchema"): lambda tag: [element(tag, *global_schema.tables_to_xml(self._tables))],
             TYPES("replicaCatalogue"): lambda tag: [
                 element(tag, *(replica for it in self._entries() for replica in it.replicas(caller)))
             ],

@@ -13,7 +13,7 @@ from gds.resources.duckdb.sql import SYNTAX
 from gds.resources.sql.statement import Purpose
 from gds.rows.catalog import Table, TableColumn
 from gds.services.federation.planning.planner import plan_query
-from gds.services.federation.predicates import All, Compare, Either, In, IsNull
+from gds.services.federation.predicates import And, Compare, In, IsNull, Or
 from gds.services.federation.schema import Relation, Selection
 from gds.services.federation.sources.dialects import MOST_VALUES, statement
 
@@ -152,7 +152,7 @@ def test_long_lists_of_keys_and_awkward_texts_are_taken(source):
     assert 4 in ids(In(text, ("é", "a\0b", *map(str, range(2, 5000)))))
     assert ids(In(text, ("a\0b",))) <= {0, 1, 2}
     assert ids(In("id", ())) == set()
-    assert ids(Either(tuple(In("id", (it,)) for it in range(5000)))) == set(range(9))
+    assert ids(Or(tuple(In("id", (it,)) for it in range(5000)))) == set(range(9))
 
 
 def test_a_character_that_the_encoding_of_postgresql_lacks_matches_nothing(postgres, start_module_site):
@@ -187,7 +187,7 @@ TABLE = Table(
 )
 def test_each_kind_of_source_gets_what_it_can_be_trusted_with(dbms, expected):
     parts = Compare("n", "<=", 2), Compare("s", "<", "b"), Compare("d", ">", date(2020, 1, 1)), IsNull("s", True)
-    sql, values = statement(dbms, Selection(TABLE, ("n",), All(parts), 5))
+    sql, values = statement(dbms, Selection(TABLE, ("n",), And(parts), 5))
     assert (sql.removeprefix('select "n" from "t"'), values) == expected
 
 

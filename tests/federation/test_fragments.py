@@ -180,9 +180,9 @@ def test_one_table_can_hold_two_fragments_that_meet_at_a_float(world, make_sqlit
 )
 def test_conditions_that_exclude_each_other_are_taken(conditions):
     fragments = dict(zip("abc", conditions, strict=False))
-    global_schema.check({"t": GlobalTable(fragments=fragments)})
+    global_schema.check_tables({"t": GlobalTable(fragments=fragments)})
     with pytest.raises(errors.BadSetting, match="both 'a' and 'again'"):
-        global_schema.check({"t": GlobalTable(fragments=fragments | {"again": conditions[0]})})
+        global_schema.check_tables({"t": GlobalTable(fragments=fragments | {"again": conditions[0]})})
 
 
 def test_the_site_of_a_fragment_that_is_ruled_out_is_never_contacted(world, seen, monkeypatch):

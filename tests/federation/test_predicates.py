@@ -12,7 +12,7 @@ from gds.errors import SqlError
 from gds.rows.catalog import Table, TableColumn
 from gds.services.federation.overlap import can_both_hold
 from gds.services.federation.planning.conditions import parse_condition
-from gds.services.federation.predicates import All, Compare, Either, In, IsNull
+from gds.services.federation.predicates import And, Compare, In, IsNull, Or
 
 TYPES = {"n": "INTEGER", "x": "NUMERIC", "r": "REAL", "t": "TEXT", "d": "DATE", "other": "INET"}
 TABLE = Table(None, "t", False, tuple(TableColumn(name, it, True) for name, it in TYPES.items()))
@@ -21,11 +21,11 @@ TABLE = Table(None, "t", False, tuple(TableColumn(name, it, True) for name, it i
 @pytest.mark.parametrize(
     ("condition", "expected"),
     [
-        ("year < 2020 and region = 'north'", All((Compare("year", "<", 2020), In("region", ("north",))))),
+        ("year < 2020 and region = 'north'", And((Compare("year", "<", 2020), In("region", ("north",))))),
         ('-1.50 < "A b"', Compare("A b", ">", Decimal("-1.50"))),
-        ("not (a between 1 and 2)", Either((Compare("a", "<", 1), Compare("a", ">", 2)))),
-        ("a not in (1, 2)", All((Compare("a", "<>", 1), Compare("a", "<>", 2)))),
-        ("a is not null or not b is not null", Either((IsNull("a", True), IsNull("b")))),
+        ("not (a between 1 and 2)", Or((Compare("a", "<", 1), Compare("a", ">", 2)))),
+        ("a not in (1, 2)", And((Compare("a", "<>", 1), Compare("a", "<>", 2)))),
+        ("a is not null or not b is not null", Or((IsNull("a", True), IsNull("b")))),
         ("d >= date '2020-01-31' + interval 1 month", Compare("d", ">=", date(2020, 2, 29))),
     ],
 )

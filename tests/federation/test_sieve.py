@@ -9,8 +9,8 @@ import pytest
 
 from gds.errors import SourceFailed
 from gds.rows import Column, Kind, schema_of
-from gds.services.federation.fetching.residual_filter import meeting
-from gds.services.federation.predicates import All, Compare, Either, In, IsNull
+from gds.services.federation.fetching.residual_filter import matching_rows
+from gds.services.federation.predicates import And, Compare, In, IsNull, Or
 
 BIG = 2**53
 DAY = date(2020, 1, 1)
@@ -29,7 +29,7 @@ CASES = [
 def met(predicate, kind, texts, type_name=""):
     columns = [Column("v", kind, type_name)]
     batch = pa.record_batch([pa.array(texts, pa.string())], schema=schema_of(columns))
-    return batch.filter(meeting(predicate, columns, batch)).column(0).to_pylist()
+    return batch.filter(matching_rows(predicate, columns, batch)).column(0).to_pylist()
 
 
 @pytest.mark.parametrize(("kind", "sql_type", "values", "bounds"), CASES, ids=[it[1] for it in CASES])
@@ -45,8 +45,8 @@ def test_it_agrees_with_the_engine(kind, sql_type, values, bounds):
 
 def test_null_meets_only_a_test_for_it():
     low = Compare("v", "<", 2)
-    assert met(Either((low, IsNull("v"))), Kind.BIGINT, ["1", None, "3"]) == ["1", None]
-    assert met(All((low, IsNull("v", negated=True))), Kind.BIGINT, ["1", None, "3"]) == ["1"]
+    assert met(Or((low, IsNull("v"))), Kind.BIGINT, ["1", None, "3"]) == ["1", None]
+    assert met(And((low, IsNull("v", negated=True))), Kind.BIGINT, ["1", None, "3"]) == ["1"]
 
 
 def test_numbers_in_a_column_of_dates_are_compared_as_numbers():

@@ -9,7 +9,7 @@ from gds.core import settings
 from gds.resources.duckdb.process import DuckDbLimits, SpareProcess
 from gds.services.federation.engines.duckdb import DuckDb
 from gds.services.federation.engines.spark import loader as spark
-from gds.services.federation.evaluation import QueryEngine, Room
+from gds.services.federation.evaluation import QueryEngine, Workspace
 from gds.services.federation.functions.library import FunctionLibrary
 from gds.services.federation.schema import Member
 from gds.services.federation.sources.connections import SourceAccess
@@ -63,7 +63,9 @@ def library(wsdls: Sequence[str], reach: SourceAccess, lost: Sequence[str] = ())
     return FunctionLibrary(wsdls, scope.remotes, scope.limits, reach.services.wsdls, lost, place)
 
 
-def engine(resource: settings.Resource, limits: settings.Limits, room: Room, spare: SpareProcess | None) -> QueryEngine:
+def engine(
+    resource: settings.Resource, limits: settings.Limits, room: Workspace, spare: SpareProcess | None
+) -> QueryEngine:
     bounds = DuckDbLimits(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
     if resource.spark:
         return spark.engine(resource.spark.get_secret_value(), bounds, room, spare, in_ranges=resource.spark_ranges)

@@ -15,10 +15,10 @@ from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import Column, RowWriter
 from gds.rows.catalog import Table
-from gds.services.federation import explain, pass_through
+from gds.services.federation import explain
+from gds.services.federation.engines.pass_through import PassThrough
 from gds.services.federation.evaluation import Evaluation, QueryEngine
-from gds.services.federation.fetching.attempt import unreadable
-from gds.services.federation.fetching.requests import FragmentRequest
+from gds.services.federation.fetching.attempt import unreadable_fragment
 from gds.services.federation.plan import Function
 from gds.services.federation.planning.planner import MOST_SCANS, plan_query
 from gds.services.federation.schema import FederatedSchema, Relation
@@ -26,11 +26,13 @@ from gds.services.federation.schema import FederatedSchema, Relation
 
 @dataclass
 class Federation:
+    """A read-only `Database` whose tables are those of other services, as one request's caller sees them."""
+
     schema: FederatedSchema
     engine: QueryEngine
     # Held around each evaluation, to make it visible.
     showing: Callable[[Evaluation], AbstractContextManager[object]] = nullcontext
-    # Those that some SQL calls.
+    # Finds the web service functions that some SQL calls.
     functions: Callable[[str, Cancellation], Sequence[Function]] = lambda *_: ()
     push_down: bool = True
     most_scans: int = MOST_SCANS
@@ -50,10 +52,10 @@ class Federation:
         find = partial(self._find, cancellation=cancellation)
         functions = self.functions(" null ".join(statement.parts), cancellation)
         plan = plan_query(statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans)
-        is_explained, is_direct = explain.is_asked(statement), pass_through.is_direct(plan)
-        with self.showing(evaluation := Evaluation(plan, "none" if is_direct else self.engine.name, cancellation)):
-            run = pass_through.run if is_direct else self.engine.run
-            run(evaluation, _Counted(evaluation, None if is_explained else to))
+        engine: QueryEngine = PassThrough() if PassThrough.can_run(plan) else self.engine
+        is_explained = explain.is_requested(statement)
+        with self.showing(evaluation := Evaluation(plan, engine.name, cancellation)):
+            engine.run(evaluation, _CountingWriter(evaluation, None if is_explained else to))
         if is_explained:
             explain.write(evaluation, to)
 
@@ -61,19 +63,19 @@ class Federation:
         relation = self.schema.find(path, cancellation)
         if not any(fragment.replicas for fragment in relation.fragments):
             # Not even its columns are known.
-            faults = [unreadable(FragmentRequest(relation.path, it.name, it, ()), []) for it in relation.fragments]
-            raise SourceFailed(" ".join(it.message for it in faults), hint=faults[0].hint)
+            faults = [unreadable_fragment(relation.name, fragment) for fragment in relation.fragments]
+            raise SourceFailed(" ".join(fault.message for fault in faults), hint=faults[0].hint)
         return relation
 
     def begin(self, cancellation: Cancellation) -> Transaction:
         raise NotPermitted("A federation is read-only.", hint="Write through the factory of the source itself.")
 
     def close(self) -> None:
-        """Its sources are its session's."""
+        """Nothing to close: the session owns the sources."""
 
 
 @dataclass(frozen=True)
-class _Counted:
+class _CountingWriter:
     evaluation: Evaluation
     # Without one, the rows are dropped.
     to: RowWriter | None

@@ -12,11 +12,13 @@ from gds.core.cancellation import Cancellation
 from gds.rows import RowWriter
 from gds.services.federation.plan import FederatedPlan
 
-# Waits for the place of one query, and gives it an empty folder.
-Room = Callable[[Cancellation], AbstractContextManager[Path]]
+# Waits for a slot for one query, and gives it an empty folder.
+Workspace = Callable[[Cancellation], AbstractContextManager[Path]]
 
 
 class FetchState(StrEnum):
+    """The state of a fetch, or of a whole evaluation."""
+
     RUNNING = "running"
     COMPLETED = "completed"
     FAILED = "failed"
@@ -47,6 +49,8 @@ class Fetch:
 
 @dataclass
 class Evaluation:
+    """One run of a plan, with a record of its fetches and calls."""
+
     plan: FederatedPlan
     engine: str
     cancellation: Cancellation
@@ -58,6 +62,8 @@ class Evaluation:
 
 
 class QueryEngine(Protocol):
+    """Something that runs a plan."""
+
     name: str
 
     def run(self, evaluation: Evaluation, to: RowWriter) -> None:

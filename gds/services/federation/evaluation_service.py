@@ -19,13 +19,13 @@ from gds.soap.lifetime import TerminationWindow
 
 _PREFIX = "evaluation-"
 # Long enough for whoever is watching to see how it ended.
-_LINGERING_SECONDS = 2
+_LINGER_SECONDS = 2
 _MOST_LINGERING = 16
 _CLEAN_UP_SECONDS = 30
 
 
-class Evaluations:
-    """Those of one session."""
+class SessionEvaluations:
+    """The running and recently ended evaluations of one session."""
 
     def __init__(self, session: Instance) -> None:
         self._session = session
@@ -43,16 +43,18 @@ class Evaluations:
             service.finish(state)
 
     def live(self) -> list["EvaluationService"]:
-        return [it for it in self._latest.copy() if it.ends > time.monotonic()]
+        return [service for service in self._latest.copy() if service.ends > time.monotonic()]
 
-    def named(self, name: str) -> GridService | None:
-        found = next((it for it in self.live() if it.path.endswith(f"/{name}")), None)
+    def find(self, name: str) -> GridService | None:
+        found = next((service for service in self.live() if service.path.endswith(f"/{name}")), None)
         if not found and name.startswith(_PREFIX):
             raise ServiceHasTerminated("The evaluation has ended.", hint="Its session's requestStatus says how.")
         return found
 
 
 class EvaluationService(GridService):
+    """The grid service that shows a query's progress. Destroying it stops the query."""
+
     port = "Evaluation"
     interfaces = (*GridService.interfaces, GDS("GridQueryEvaluation"))
 
@@ -63,11 +65,11 @@ class EvaluationService(GridService):
         self.ends = math.inf
         self._evaluation = evaluation
         self._state = FetchState.RUNNING
-        self._over = threading.Event()
+        self._finished = threading.Event()
 
     def finish(self, state: FetchState) -> None:
-        self._state, self.ends = state, min(self.ends, time.monotonic() + _LINGERING_SECONDS)
-        self._over.set()
+        self._state, self.ends = state, min(self.ends, time.monotonic() + _LINGER_SECONDS)
+        self._finished.set()
 
     def admit(self, caller: Caller, operation: str) -> None:
         """Unlike its session, it has no guests."""
@@ -75,7 +77,7 @@ class EvaluationService(GridService):
 
     def termination_time(self, tag: str = OGSI("currentTerminationTime")) -> Element:
         end = min(self._session.window.after, (now := self.host.clock()) + self.ends - time.monotonic())
-        return TerminationWindow(end if self._over.is_set() else now, end).to_xml(tag, now)
+        return TerminationWindow(end if self._finished.is_set() else now, end).to_xml(tag, now)
 
     def service_data(self, caller: Caller) -> ServiceData:
         evaluation = self._evaluation
@@ -83,7 +85,7 @@ class EvaluationService(GridService):
             TYPES("engine"): lambda tag: [element(tag, evaluation.engine)],
             TYPES("evaluationState"): lambda tag: [element(tag, str(self._state))],
             TYPES("rowsSoFar"): lambda tag: [element(tag, str(evaluation.rows))],
-            TYPES("fetch"): lambda tag: [_describe(tag, it) for it in evaluation.fetches.copy()],
+            TYPES("fetch"): lambda tag: [_describe(tag, fetch) for fetch in evaluation.fetches.copy()],
             TYPES("calls"): lambda tag: [
                 element(tag, str(count), attributes={"function": name})
                 for name, count in evaluation.calls.copy().items()
@@ -97,12 +99,12 @@ class EvaluationService(GridService):
 
     def destroy(self, request: Element, caller: Caller) -> Element:
         self.ends = 0
-        if not self._over.is_set():
+        if not self._finished.is_set():
             self._evaluation.cancellation.cancel(Terminated("The query's evaluation was destroyed."))
-            self._over.wait(_CLEAN_UP_SECONDS)
+            self._finished.wait(_CLEAN_UP_SECONDS)
         return response(request)
 
 
 def _describe(tag: str, fetch: Fetch) -> Element:
-    place = {"table": fetch.table, "fragment": fetch.fragment or None, "source": fetch.source}
-    return element(tag, fetch.sql, attributes=place | {"state": fetch.state, "rows": fetch.rows, "bytes": fetch.bytes})
+    origin = {"table": fetch.table, "fragment": fetch.fragment or None, "source": fetch.source}
+    return element(tag, fetch.sql, attributes=origin | {"state": fetch.state, "rows": fetch.rows, "bytes": fetch.bytes})

@@ -1,6 +1,5 @@
-"""`explain` before a query: it is run, and the answer is what moved for it, in place of its rows."""
+"""`explain` before a query: the query is run, and the answer lists what was fetched, in place of its rows."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -32,22 +31,15 @@ def parse(sql: str, purpose: Purpose) -> Statement:
     return replace(statement, words=(_WORD, *statement.words)) if start else statement
 
 
-def is_asked(statement: Statement) -> bool:
+def is_requested(statement: Statement) -> bool:
     return statement.words[:1] == (_WORD,)
 
 
 def write(evaluation: Evaluation, to: RowWriter) -> None:
-    columns = zip(*_steps(evaluation), strict=True)
-    arrays = [pa.array([None if it in (None, "") else str(it) for it in values], pa.string()) for values in columns]
+    steps = [vars(fetch) | {"step": "count" if fetch.counted else "fetch"} for fetch in evaluation.fetches]
+    totals = [("calls", function.name, evaluation.calls[function.name]) for function in evaluation.plan.functions]
+    for step, source, rows in [*totals, ("result", evaluation.engine, evaluation.rows)]:
+        steps.append({"step": step, "source": source, "state": FetchState.COMPLETED, "rows": rows})
+    texts = [{name: str(value) for name, value in step.items() if value not in (None, "")} for step in steps]
     to.begin(_COLUMNS)
-    to.write(pa.RecordBatch.from_arrays(arrays, schema=schema_of(_COLUMNS)))
-
-
-def _steps(evaluation: Evaluation) -> Iterator[tuple[object, ...]]:
-    for it in evaluation.fetches:
-        step = "count" if it.counted else "fetch"
-        yield step, it.table, it.fragment, it.source, it.sql, it.parameters, it.state, it.rows, it.bytes, it.age
-    for function in evaluation.plan.functions:
-        calls = evaluation.calls[function.name]
-        yield "calls", None, None, function.name, None, None, FetchState.COMPLETED, calls, None, None
-    yield "result", None, None, evaluation.engine, None, None, FetchState.COMPLETED, evaluation.rows, None, None
+    to.write(pa.RecordBatch.from_pylist(texts, schema_of(_COLUMNS)))

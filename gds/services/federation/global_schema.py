@@ -18,7 +18,7 @@ from gds.soap import lifetime
 
 @dataclass(frozen=True)
 class ListedReplica:
-    """A replica in the catalogue."""
+    """A replica as the registry's catalogue lists it."""
 
     # TABLE.FRAGMENT, or empty for a copy that stands for none.
     of: str
@@ -32,7 +32,7 @@ class ListedReplica:
     job: str = ""
 
 
-def check(tables: Mapping[str, GlobalTable]) -> None:
+def check_tables(tables: Mapping[str, GlobalTable]) -> None:
     for name, table in tables.items():
         # Only a site that has global tables loads the SQL parser.
         from gds.services.federation.planning.conditions import parse_condition
@@ -62,36 +62,41 @@ def check_holds(name: str, resource: ResourceSettings, is_database: bool) -> Non
         setting = f"resources.{name}.{key}"
         if fragments and (resource.federates is not None or not is_database):
             raise BadSetting(f"{setting}: only a database with a url can hold a fragment.")
-        for it in fragments:
-            if not all(it.rpartition(".")):
-                raise BadSetting(f"{setting}: '{it}' names no fragment.", hint='Write "TABLE.FRAGMENT", in quotes.')
+        for fragment in fragments:
+            if not all(fragment.rpartition(".")):
+                hint = 'Write "TABLE.FRAGMENT", in quotes.'
+                raise BadSetting(f"{setting}: '{fragment}' names no fragment.", hint=hint)
 
 
-def declared(tables: Mapping[str, GlobalTable]) -> Iterator[Element]:
+def tables_to_xml(tables: Mapping[str, GlobalTable]) -> Iterator[Element]:
     for name, table in tables.items():
-        fragments = (element(TYPES("fragment"), text, attributes={"name": it}) for it, text in table.fragments.items())
+        fragments = (element(TYPES("fragment"), sql, attributes={"name": key}) for key, sql in table.fragments.items())
         yield element(TYPES("globalTable"), *fragments, attributes={"name": name})
 
 
-def conditions_in(schema: Element) -> dict[str, dict[str, str]]:
-    """By table and fragment."""
+def conditions_from_xml(schema: Element) -> dict[str, dict[str, str]]:
+    """Each fragment's condition, by table and fragment."""
     return {
-        table.get("name", ""): {it.get("name", ""): it.text or "" for it in markup.children(table, "fragment")}
+        table.get("name", ""): {node.get("name", ""): node.text or "" for node in markup.children(table, "fragment")}
         for table in markup.children(schema, "globalTable")
     }
 
 
-def holding(fragment: str | None, name: str, tables: Sequence[Table]) -> Element:
-    """For a factory's entry. It tells no more of the table than a query needs."""
-    found = [it for it in tables if f"{it.schema}.{it.name}" == name] or [it for it in tables if it.name == name]
+def replica_to_xml(fragment: str | None, name: str, tables: Sequence[Table]) -> Element:
+    """For a factory's registry entry. It tells no more of the table than a query needs."""
+    found = [table for table in tables if f"{table.schema}.{table.name}" == name]
+    found = found or [table for table in tables if table.name == name]
     if len(found) > 1:
-        found = [it for it in found if it.in_default_schema]
-    bare = [Table(it.schema, it.name, it.is_view, tuple(replace(c, comment=None) for c in it.columns)) for it in found]
+        found = [table for table in found if table.in_default_schema]
+    bare = [
+        Table(table.schema, table.name, table.is_view, tuple(replace(c, comment=None) for c in table.columns))
+        for table in found
+    ]
     return element(TYPES("replica"), *catalog.to_xml("", bare), attributes={"of": fragment, "heldIn": name})
 
 
-def catalogued(factory: str, content: Element) -> list[Element]:
-    """An entry speaks only for its own member."""
+def replicas_in_entry(factory: str, content: Element) -> list[Element]:
+    """An entry can list only its own factory's replicas."""
     replicas = []
     for resource in markup.children(content, "resourceDescription"):
         for replica in markup.children(resource, "replica"):
@@ -100,12 +105,12 @@ def catalogued(factory: str, content: Element) -> list[Element]:
     return replicas
 
 
-def replicas_in(catalogue: Element) -> Iterator[ListedReplica]:
+def replicas_from_xml(catalogue: Element) -> Iterator[ListedReplica]:
     for node in markup.children(catalogue, "replica"):
         table, as_of = None, None
         # Any registrar may have written it, and one bad entry must not spoil the others.
         with suppress(ValueError, BadMessage):
             as_of = lifetime.time_in(node, "asOf")
             (table,) = catalog.from_xml(node)
-        of, factory, dbms, held_in = (node.get(it, "") for it in ("of", "factory", "dbms", "heldIn"))
+        of, factory, dbms, held_in = (node.get(name, "") for name in ("of", "factory", "dbms", "heldIn"))
         yield ListedReplica(of, factory, dbms, held_in, table, as_of, node.get("job", ""))

@@ -26,33 +26,33 @@ _TOKEN = re.compile("[!-~]*")
 _LONGEST_ADDRESS = 2000
 
 
-def checked(
+def resolve_imports(
     request: Element,
-    reach: SourceAccess,
-    has_room: Callable[[Sequence[tuple[str, ImportKind]]], None],
+    access: SourceAccess,
+    check_room: Callable[[Sequence[tuple[str, ImportKind]]], None],
     cancellation: Cancellation,
 ) -> list[Import]:
-    """All that the request asks for, each of which has answered. `has_room` raises if it has not."""
+    """All the imports that the request asks for, each of which has answered. `check_room` raises if they do not fit."""
     if not len(request):
         raise BadMessage("importSchema asks for nothing.", hint=f"Give it some of: {', '.join(_FORMS)}.")
-    if len(request) > (most := reach.scope.limits.federated_sources):
+    if len(request) > (most := access.scope.limits.federated_sources):
         raise LimitExceeded(f"importSchema takes at most {most} parts (limits.federated_sources).")
-    asked = [(node, _address(node)) for node in request]
-    named = [_named(node, address) for node, address in asked if markup.local_name(node) != "search"]
-    has_room([(it.name, it.kind) for it in named])
+    asked = [(node, _checked_address(node)) for node in request]
+    named = [_named_import(node, address) for node, address in asked if markup.local_name(node) != "search"]
+    check_room([(imported.name, imported.kind) for imported in named])
     for imported in named:
         if imported.kind is ImportKind.WEB_SERVICE:
-            components.library([], reach).load(imported.address, cancellation)
+            components.library([], access).load(imported.address, cancellation)
         else:
-            components.member(imported, reach).relations(cancellation, fresh=True)
+            components.member(imported, access).relations(cancellation, fresh=True)
     for node, address in asked:
-        for found in _found(node, address, reach, cancellation) if markup.local_name(node) == "search" else ():
+        for found in _search(node, address, access, cancellation) if markup.local_name(node) == "search" else ():
             named.append(found)
-            has_room([(it.name, it.kind) for it in named])
+            check_room([(each.name, each.kind) for each in named])
     return named
 
 
-def _address(node: Element) -> str:
+def _checked_address(node: Element) -> str:
     """Its address, if the whole element is in order. No message quotes what may be a secret."""
     kind, line = markup.local_name(node), markup.line_of(node)
     if kind not in _FORMS:
@@ -69,10 +69,10 @@ def _address(node: Element) -> str:
     address = node.get(needed[-1], "").strip()
     try:
         url = urlsplit(address)
-        is_sound = url.scheme in ("http", "https") and url.hostname and "@" not in url.netloc
+        is_valid = url.scheme in ("http", "https") and url.hostname and "@" not in url.netloc
     except ValueError:
-        is_sound = False
-    if not is_sound or len(address) > _LONGEST_ADDRESS:
+        is_valid = False
+    if not is_valid or len(address) > _LONGEST_ADDRESS:
         raise BadMessage(f"The {needed[-1]} of {kind} must be an HTTP address, with no user name in it.", line=line)
     if kind == "webService":
         return address
@@ -85,26 +85,26 @@ def _token(node: Element) -> str:
     return node.get("token", "").strip()
 
 
-def _named(node: Element, address: str) -> Import:
+def _named_import(node: Element, address: str) -> Import:
     kind = ImportKind(markup.local_name(node))
     return Import(
-        kind, address if kind is ImportKind.WEB_SERVICE else _name(node.get("name", "")), address, _token(node)
+        kind, address if kind is ImportKind.WEB_SERVICE else _checked_name(node.get("name", "")), address, _token(node)
     )
 
 
-def _name(name: str) -> str:
+def _checked_name(name: str) -> str:
     if not _NAME.fullmatch(name):
         raise BadMessage(f"'{name[:60]}' cannot name a source.", hint="Use letters, digits, '_', '.' and '-'.")
     return name
 
 
-def _found(search: Element, registry: str, reach: SourceAccess, cancellation: Cancellation) -> Iterator[Import]:
+def _search(search: Element, registry: str, access: SourceAccess, cancellation: Cancellation) -> Iterator[Import]:
     words, token, has_found = search.get("words", ""), _token(search), False
-    own = reach.scope.container.public_url + addresses.factory(reach.scope.name)
+    own = access.scope.container.public_url + addresses.factory(access.scope.name)
     query = element(
         GDS("queryRegistry"), element(GDS("portType"), "GridDataServiceFactory"), element(GDS("keyword"), words)
     )
-    for entry in reach.service(registry, token).find(query, cancellation):
+    for entry in access.service(registry, token).find(query, cancellation):
         factory = (entry.findtext("{*}memberServiceLocator/{*}handle") or "").strip()
         described = entry.find("{*}content/{*}resourceDescription[@name]")
         if factory == own or described is None:
@@ -112,11 +112,11 @@ def _found(search: Element, registry: str, reach: SourceAccess, cancellation: Ca
         # Anyone may have registered it, so the token goes only to the registry's own site.
         its_token = token if addresses.registry_of(factory) == registry else ""
         try:
-            reach.service(factory, its_token).tables(cancellation)
+            access.service(factory, its_token).tables(cancellation)
         except NotRelational:
             continue
         has_found = True
-        yield Import(ImportKind.SOURCE, _name(described.get("name", "")), factory, its_token)
+        yield Import(ImportKind.SOURCE, _checked_name(described.get("name", "")), factory, its_token)
     if not has_found:
         raise NotFound(
             f"{registry} lists no relational database that you may see{f' for {words!r}' if words else ''}.",

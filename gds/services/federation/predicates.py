@@ -3,6 +3,7 @@
 `planning.conditions.parse_condition` reads one from SQL, and `overlap.can_both_hold` compares two.
 """
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -11,10 +12,13 @@ from typing import Literal, TypeAlias
 
 Value: TypeAlias = int | Decimal | str | date
 Operator: TypeAlias = Literal["<", "<=", ">", ">=", "<>"]
+OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "<>": operator.ne}
 
 
 @dataclass(frozen=True)
 class Compare:
+    """A column compared with a constant."""
+
     column: str
     operator: Operator
     value: Value
@@ -22,7 +26,7 @@ class Compare:
 
 @dataclass(frozen=True)
 class In:
-    """Also `=`. With no values, it holds of no row."""
+    """A column that equals one of some constants. With no values, it holds of no row."""
 
     column: str
     values: tuple[Value, ...]
@@ -30,39 +34,47 @@ class In:
 
 @dataclass(frozen=True)
 class IsNull:
+    """IS NULL, or IS NOT NULL."""
+
     column: str
     negated: bool = False
 
 
 @dataclass(frozen=True)
-class All:
-    """With no parts, it holds of every row."""
+class And:
+    """A conjunction. With no parts, it holds of every row."""
 
     parts: tuple["Predicate", ...] = ()
 
 
 @dataclass(frozen=True)
-class Either:
+class Or:
+    """A disjunction."""
+
     parts: tuple["Predicate", ...]
 
 
 Test: TypeAlias = Compare | In | IsNull
-Predicate: TypeAlias = Compare | In | IsNull | All | Either
-ALWAYS = All()
+Predicate: TypeAlias = Compare | In | IsNull | And | Or
+ALWAYS = And()
+
+
+def conjuncts(predicate: Predicate) -> tuple[Predicate, ...]:
+    return predicate.parts if isinstance(predicate, And) else (predicate,)
 
 
 def all_of(parts: Iterable[Predicate]) -> Predicate:
-    flat = tuple(dict.fromkeys(it for part in parts for it in (part.parts if isinstance(part, All) else [part])))
-    return flat[0] if len(flat) == 1 else All(flat)
+    flat = tuple(dict.fromkeys(inner for part in parts for inner in conjuncts(part)))
+    return flat[0] if len(flat) == 1 else And(flat)
 
 
-def either(parts: Iterable[Predicate]) -> Predicate:
-    flat = tuple(dict.fromkeys(it for part in parts for it in (part.parts if isinstance(part, Either) else [part])))
-    return ALWAYS if ALWAYS in flat else flat[0] if len(flat) == 1 else Either(flat)
+def any_of(parts: Iterable[Predicate]) -> Predicate:
+    flat = tuple(dict.fromkeys(inner for part in parts for inner in (part.parts if isinstance(part, Or) else [part])))
+    return ALWAYS if ALWAYS in flat else flat[0] if len(flat) == 1 else Or(flat)
 
 
 def tests_of(predicate: Predicate) -> Iterator[Test]:
-    if isinstance(predicate, All | Either):
+    if isinstance(predicate, And | Or):
         for part in predicate.parts:
             yield from tests_of(part)
     else:
@@ -77,9 +89,9 @@ def is_ordering(test: Test) -> bool:
     return isinstance(test, Compare) and test.operator != "<>"
 
 
-def rewritten(predicate: Predicate, change: Callable[[Test], Predicate]) -> Predicate:
-    """There is no NOT, so where `change` weakens a test, even to ALWAYS, it weakens the whole."""
-    if isinstance(predicate, All | Either):
-        join = all_of if isinstance(predicate, All) else either
-        return join(rewritten(part, change) for part in predicate.parts)
+def map_tests(predicate: Predicate, change: Callable[[Test], Predicate]) -> Predicate:
+    """Replace each test. There is no NOT, so where `change` weakens a test, even to ALWAYS, it weakens the whole."""
+    if isinstance(predicate, And | Or):
+        join = all_of if isinstance(predicate, And) else any_of
+        return join(map_tests(part, change) for part in predicate.parts)
     return change(predicate)

@@ -44,6 +44,8 @@ class FederatedSource(Protocol):
 
 @dataclass(frozen=True)
 class Replica:
+    """A table at one source that has all of a fragment's rows."""
+
     source: FederatedSource
     # As the source names it.
     table: Table
@@ -55,7 +57,7 @@ class Replica:
 
 @dataclass(frozen=True)
 class Fragment:
-    """Some of a table's rows, of which `predicate` holds. Any one of the replicas has them all."""
+    """The rows of a table that meet `predicate`. Any one of the replicas has them all."""
 
     replicas: Sequence[Replica]
     name: str = ""
@@ -83,7 +85,7 @@ class Relation:
 
 
 class Member(Protocol):
-    """What stands under one of a federation's names."""
+    """The tables under one of a federation's names: a service's, or a registry's global ones."""
 
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
         """Those that the caller may read. Unless `fresh`, they may be as they were a short while ago."""
@@ -91,6 +93,8 @@ class Member(Protocol):
 
 @dataclass(frozen=True)
 class FederatedSchema:
+    """All the tables that a query can name, each looked up only when it is needed."""
+
     members: Mapping[str, Member]
     # The caller's own tables, whose paths are one name.
     uploads: Sequence[Relation] = field(default_factory=tuple)
@@ -101,18 +105,18 @@ class FederatedSchema:
         """Only the member that is named is asked. A bare name is an upload's, or else that of just one member."""
         qualifier, known = ".".join(path[:-1]), self.uploads
         for name, is_upload in self.lost:
-            if (not qualifier and name.lower() == path[0].lower()) if is_upload else _starts(qualifier, name):
-                raise _lost(name)
-        names = [it for it in self.members if _starts(qualifier, it)]
-        member = max(names, key=lambda it: (len(it), qualifier.startswith(it)), default=None)
+            if (not qualifier and name.lower() == path[0].lower()) if is_upload else _is_under(qualifier, name):
+                raise _lost_in_restart(name)
+        names = [member for member in self.members if _is_under(qualifier, member)]
+        member = max(names, key=lambda name: (len(name), qualifier.startswith(name)), default=None)
         for fresh in (False, True):
             if member:
                 known = self.members[member].relations(cancellation, fresh=fresh)
-            if found := _named(known, qualifier, path[-1]):
+            if found := _find_among(known, qualifier, path[-1]):
                 return found
-            if not qualifier and (found := self._only_one_called(path[0], cancellation, fresh=fresh)):
+            if not qualifier and (found := self._find_unqualified(path[0], cancellation, fresh=fresh)):
                 return found
-        hint = nearest(".".join(path), [".".join(it.path) for it in known]) if member else None
+        hint = nearest(".".join(path), [relation.name for relation in known]) if member else None
         if hint and len(hint) > _LONGEST_HINT:
             hint = "The databaseSchema service data lists the tables, as does `gds schema`."
         raise SqlError(
@@ -120,11 +124,11 @@ class FederatedSchema:
             hint=hint or f"Write SOURCE.TABLE. The sources are: {', '.join(self.members) or '(none)'}.",
         )
 
-    def _only_one_called(self, name: str, cancellation: Cancellation, *, fresh: bool) -> Relation | None:
-        """In a member's default schema. One that cannot be asked might have it too, so then nothing is guessed."""
+    def _find_unqualified(self, name: str, cancellation: Cancellation, *, fresh: bool) -> Relation | None:
+        """Look in each member's default schema. One that cannot be asked might have it too, so nothing is guessed."""
         for lost, is_upload in self.lost:
             if not is_upload:
-                raise _lost(lost)
+                raise _lost_in_restart(lost)
         found: list[Relation] = []
         for source, member in self.members.items():
             try:
@@ -133,44 +137,47 @@ class FederatedSchema:
                 cancellation.check()
                 hint = f"The table '{name}' could be there. If it is elsewhere, write SOURCE.{name}."
                 raise type(error)(error.message, hint=hint) from None
-            found += filter(None, [_named(relations, source, name)])
+            found += filter(None, [_find_among(relations, source, name)])
         if len(found) > 1:
-            choices = " or ".join(".".join(it.path) for it in found)
+            choices = " or ".join(relation.name for relation in found)
             raise SqlError(f"The table '{name}' could be {choices}.", hint="Write its source before it.")
         return found[0] if found else None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
         """The merged schema, without the sources that the caller may not use."""
         if self.lost:
-            raise _lost(self.lost[0][0])
+            raise _lost_in_restart(self.lost[0][0])
         tables = []
         for member in self.members.values():
             with suppress(NotPermitted, AddressRefused):
-                tables += _merged(member.relations(cancellation, fresh=True))
+                tables += _federated_tables(member.relations(cancellation, fresh=True))
             # The request itself may have been stopped for such a reason.
             cancellation.check()
-        return tables + _merged(self.uploads)
+        return tables + _federated_tables(self.uploads)
 
 
-def _starts(qualifier: str, member: str) -> bool:
+def _is_under(qualifier: str, member: str) -> bool:
     return f"{qualifier}.".lower().startswith(f"{member}.".lower())
 
 
-def _named(relations: Sequence[Relation], qualifier: str, name: str) -> Relation | None:
-    """In any case, unless that leaves a choice. A default schema may be written out."""
+def _find_among(relations: Sequence[Relation], qualifier: str, name: str) -> Relation | None:
+    """Case is ignored, unless that leaves a choice. A default schema may be written out."""
     folded = name.lower()
     alike = [
-        (it, spelling)
-        for it in relations
-        if it.path[-1].lower() == folded
-        for spelling in {_qualifier(it), f"{it.path[0]}.{it.table.schema}" if it.table.schema else _qualifier(it)}
+        (relation, spelling)
+        for relation in relations
+        if relation.path[-1].lower() == folded
+        for spelling in {
+            _qualifier(relation),
+            f"{relation.path[0]}.{relation.table.schema}" if relation.table.schema else _qualifier(relation),
+        }
         if spelling.lower() == qualifier.lower()
     ]
     same_name = [pair for pair in alike if pair[0].path[-1] == name]
     exact = [pair for pair in same_name if pair[1].partition(".")[2] == qualifier.partition(".")[2]]
     found = exact or same_name or alike
     if len(found) > 1:
-        choices = " or ".join(".".join(it.path) for it, _ in found)
+        choices = " or ".join(relation.name for relation, _ in found)
         raise SqlError(f"The table '{name}' could be {choices}.", hint="Write its name in the exact case.")
     return found[0][0] if found else None
 
@@ -179,26 +186,26 @@ def _qualifier(relation: Relation) -> str:
     return ".".join(relation.path[:-1])
 
 
-def _merged(relations: Sequence[Relation]) -> list[Table]:
+def _federated_tables(relations: Sequence[Relation]) -> list[Table]:
     """One member's tables under the federation's names, with the foreign keys that stay among them."""
-    by_own_name = {(it.table.schema, it.table.name): it for it in relations}
+    by_own_name = {(relation.table.schema, relation.table.name): relation for relation in relations}
     return [
         replace(
-            it.table,
-            schema=_qualifier(it) or None,
-            name=it.path[-1],
+            relation.table,
+            schema=_qualifier(relation) or None,
+            name=relation.path[-1],
             foreign_keys=tuple(
                 replace(key, schema=_qualifier(target), table=target.path[-1])
-                for key in it.table.foreign_keys
+                for key in relation.table.foreign_keys
                 if (target := by_own_name.get((key.schema, key.table)))
             ),
             in_default_schema=False,
         )
-        for it in relations
+        for relation in relations
     ]
 
 
-def _lost(name: str) -> ServerRestarted:
+def _lost_in_restart(name: str) -> ServerRestarted:
     return ServerRestarted(
         f"The session lost '{name}' when its server stopped: tokens and uploaded tables are not stored.",
         hint="Import or load it again, or create a new session.",

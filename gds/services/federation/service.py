@@ -12,7 +12,7 @@ from gds.markup import GDS, TYPES, Element, element
 from gds.services.federation import import_schema
 from gds.services.federation.assembly import FederatedScope, FederatingEngine
 from gds.services.federation.components import Import, ImportKind
-from gds.services.federation.evaluation_service import Evaluations
+from gds.services.federation.evaluation_service import SessionEvaluations
 from gds.services.federation.session_imports import SessionImports
 from gds.services.session.service import Session
 
@@ -25,7 +25,7 @@ class QueryService(Session):
     def __init__(self, factory: Parent, path: str, engine: FederatingEngine) -> None:
         container = factory.container
         self._additions = SessionImports(container.lease.term, path, engine.listed, container.limits.federated_sources)
-        self._evaluations = Evaluations(self)
+        self._evaluations = SessionEvaluations(self)
         self._await_sources: Callable[[], object] = lambda: None
         super().__init__(factory, path, engine.of_session(self._additions, self._evaluations.showing))
 
@@ -41,7 +41,7 @@ class QueryService(Session):
         too_slow = TimeLimitExceeded(f"The import took more than {seconds:g} s (limits.query_seconds).")
         record = AuditRecord(caller.name, caller.address, scope.name, self.path, "importSchema")
         with self.container.audit.recording(record, request), self._ending.or_after(seconds, too_slow) as in_time:
-            imports = import_schema.checked(request, self._engine.trial(caller), self._additions.check, in_time)
+            imports = import_schema.resolve_imports(request, self._engine.trial(caller), self._additions.check, in_time)
             self._additions.add(imports)
         return element(GDS("importSchemaResponse"), *(_describe(GDS("imported"), it) for it in imports))
 
@@ -55,7 +55,7 @@ class QueryService(Session):
         }
 
     def part(self, name: str) -> GridService | None:
-        return self._evaluations.named(name)
+        return self._evaluations.find(name)
 
     def _members(self, tag: str) -> Iterator[Element]:
         members = self._additions.members()

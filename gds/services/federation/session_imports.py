@@ -20,7 +20,7 @@ _Key = tuple[bool, str]
 
 @dataclass(frozen=True)
 class Members:
-    """As they stand at one moment."""
+    """A snapshot of what a federation is made of."""
 
     imports: Sequence[Import]
     uploads: Sequence[UploadSource] = ()
@@ -29,19 +29,19 @@ class Members:
 
 
 class SessionImports:
-    """Only their names are stored, so after a restart it knows them as lost. Each replaces any of its name."""
+    """A session's imports and uploads. Only their names are stored, so after a restart they are known to be lost."""
 
     def __init__(self, term: FencingToken, path: str, listed: Sequence[Import], most: int) -> None:
         """`listed` are the owner's, which stay as they are."""
         self.path = path
         self._term = term
-        self._listed = {_key(it.name, it.kind): it for it in listed}
+        self._listed = {_key(imported.name, imported.kind): imported for imported in listed}
         self._all_listed = listed
         self._most = most
         self._added: dict[_Key, Addition] = {}
         self._services = SourceServices(keeps_sessions=True)
         self._closed: GdsError | None = None
-        self._changing = threading.Lock()
+        self._lock = threading.Lock()
         stored = sqlalchemy.select(additions.c.name, additions.c.kind).where(additions.c.path == path)
         with term.transaction() as state:
             self._lost = {
@@ -49,13 +49,13 @@ class SessionImports:
             }
 
     def members(self) -> Members:
-        with self._changing:
-            imports = [*self._all_listed, *(it for it in self._added.values() if isinstance(it, Import))]
-            uploads = [it for it in self._added.values() if isinstance(it, UploadSource)]
+        with self._lock:
+            imports = [*self._all_listed, *(added for added in self._added.values() if isinstance(added, Import))]
+            uploads = [added for added in self._added.values() if isinstance(added, UploadSource)]
             return Members(imports, uploads, list(self._lost.values()), self._services)
 
     def check(self, names: Sequence[tuple[str, ImportKind]]) -> None:
-        """That there is room for these, and that their names are to be had."""
+        """Raise unless there is room for these, and their names are free."""
         keys: set[_Key] = set()
         for name, kind in names:
             if (key := _key(name, kind)) in self._listed:
@@ -70,14 +70,14 @@ class SessionImports:
             )
 
     def add(self, new: Sequence[Addition]) -> None:
-        """All or none."""
+        """Add all or none. Each replaces any of the same name."""
         names = list(map(_name_of, new))
-        by_key = {_key(*name): it for name, it in zip(names, new, strict=True)}
-        with self._changing:
+        by_key = {_key(*name): addition for name, addition in zip(names, new, strict=True)}
+        with self._lock:
             if self._closed:
                 raise self._closed.at()
             self.check(names)
-            known = self._lost | {key: _name_of(it) for key, it in (self._added | by_key).items()}
+            known = self._lost | {key: _name_of(added) for key, added in (self._added | by_key).items()}
             rows = [{"path": self.path, "name": name, "kind": kind.value} for name, kind in known.values()]
             with self._term.transaction() as state:
                 state.execute(additions.delete().where(additions.c.path == self.path))
@@ -89,8 +89,8 @@ class SessionImports:
                 self._services.wsdls.pop(key[1], None)
 
     def close(self, reason: GdsError) -> Callable[[], object]:
-        """It does not wait for the sources, but what it returns does, briefly."""
-        with self._changing:
+        """It does not wait for the sources' sessions to end. The function that it returns does, briefly."""
+        with self._lock:
             self._closed = reason
             for addition in self._added.values():
                 if isinstance(addition, UploadSource):

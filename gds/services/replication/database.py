@@ -55,7 +55,7 @@ class ReplicatedDatabase:
         if schema.get("freeSql") == "false":
             raise NotPermitted(f"{service.address} runs only the requests that its owner has published.")
         dbms, held = data.findtext("{*}dataResourceManagementSystem") or "", data[-1]
-        replicas, takes = global_schema.replicas_in(held), markup.texts(held, "takes")
+        replicas, takes = global_schema.replicas_from_xml(held), markup.texts(held, "takes")
         return cls(service, cancellation, dbms, catalog.from_xml(schema), list(replicas), takes)
 
     def find(self, name: str) -> Table | None:

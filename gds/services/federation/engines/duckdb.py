@@ -12,7 +12,7 @@ from gds.resources.duckdb.names import offered
 from gds.resources.duckdb.tables import StagedFiles
 from gds.rows import RowWriter, copy
 from gds.services.federation.engines.duckdb_job import FederatedQueryJob
-from gds.services.federation.evaluation import Evaluation, Room
+from gds.services.federation.evaluation import Evaluation, Workspace
 from gds.services.federation.functions.call_server import serve_calls
 from gds.services.federation.plan import Scan
 from gds.services.federation.staging import stage
@@ -23,7 +23,7 @@ class DuckDb:
     """The query engine that fetches every scan into files, and then runs the query on this machine."""
 
     bounds: process.DuckDbLimits
-    room: Room
+    room: Workspace
     spare: process.SpareProcess | None = None
 
     name = "DuckDB"

@@ -13,7 +13,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, Terminated
 from gds.rows import RowWriter
 from gds.services.federation.evaluation import Evaluation
-from gds.services.federation.fetching.attempt import FetchAttempt, unreadable
+from gds.services.federation.fetching.attempt import FetchAttempt, unreadable_fragment
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.schema import Replica
 
@@ -23,44 +23,48 @@ SILENT_SECONDS = 5.0
 
 
 class RestartableWriter(RowWriter, Protocol):
+    """A writer whose rows can be thrown away, when another replica takes over."""
+
     def discard(self) -> None: ...
 
 
-AnyDraft = TypeVar("AnyDraft", bound=RestartableWriter)
+Writer = TypeVar("Writer", bound=RestartableWriter)
 
 
 class ReplicaReader:
-    """For one evaluation, which asks each site for its load at most once."""
+    """The chooser of replicas for one evaluation. It asks each site for its load at most once."""
 
     def __init__(self, evaluation: Evaluation) -> None:
         self._evaluation = evaluation
         self._loads: dict[str, tuple[Future[float], float]] = {}
-        self._troubled: set[str] = set()
-        self._asking = threading.Lock()
+        self._failed_sources: set[str] = set()
+        self._loads_lock = threading.Lock()
 
     def ranked(self, replicas: Sequence[Replica], cancellation: Cancellation) -> list[Replica]:
         """Originals first, and then copies by age. Of equals the least loaded, and last one that does not say.
 
-        Those that have let this query down go after all others.
+        Those that have failed or stalled in this query go after all others.
         """
-        if len(replicas) < 2 or not any(it.load for it in replicas):
+        if len(replicas) < 2 or not any(replica.load for replica in replicas):
             return list(replicas)
-        with self._asking:
-            asked = [self._load(it, cancellation) for it in replicas]
+        with self._loads_lock:
+            asked = [self._load(replica, cancellation) for replica in replicas]
         # Opening a connection cannot be interrupted, so the answers are not awaited past their time.
         wait([answer for answer, _ in asked], max(end for _, end in asked) - time.monotonic())
         loads = [answer.result() if answer.done() else math.inf for answer, _ in asked]
-        order = [
-            (it.source.address in self._troubled, -1 if it.age is None else it.age, load, random.random(), it)
-            for it, load in zip(replicas, loads, strict=True)
-        ]
-        return [it[-1] for it in sorted(order, key=lambda it: it[:-1])]
+
+        def order(pair: tuple[Replica, float]) -> tuple[bool, float, float, float]:
+            replica, load = pair
+            age = -1 if replica.age is None else replica.age
+            return replica.source.address in self._failed_sources, age, load, random.random()
+
+        return [replica for replica, _ in sorted(zip(replicas, loads, strict=True), key=order)]
 
     def _load(self, replica: Replica, cancellation: Cancellation) -> tuple[Future[float], float]:
         def ask() -> None:
             try:
-                with cancellation.or_after(LOAD_SECONDS, Terminated("No answer.")) as briefly:
-                    answer.set_result(replica.load(briefly) if replica.load else 0)
+                with cancellation.or_after(LOAD_SECONDS, Terminated("No answer.")) as in_time:
+                    answer.set_result(replica.load(in_time) if replica.load else 0)
             except GdsError:
                 answer.set_result(math.inf)
 
@@ -70,10 +74,10 @@ class ReplicaReader:
             threading.Thread(target=ask, name="load", daemon=True).start()
         return self._loads[address]
 
-    def read(self, request: FragmentRequest, new_draft: Callable[[], AnyDraft], cancellation: Cancellation) -> AnyDraft:
-        """Each replica starts a draft of its own, and only a whole one is kept, so no row is lost or doubled."""
+    def read(self, request: FragmentRequest, new_writer: Callable[[], Writer], cancellation: Cancellation) -> Writer:
+        """Each replica writes to a new writer, and only a complete one is returned, so no row is lost or doubled."""
         untried = deque(self.ranked(request.fragment.replicas, cancellation))
-        running: dict[Future[None], tuple[FetchAttempt, AnyDraft, Replica]] = {}
+        running: dict[Future[None], tuple[FetchAttempt, Writer, Replica]] = {}
         causes = []
         try:
             with (
@@ -84,22 +88,22 @@ class ReplicaReader:
                     heard = max((attempt.last_heard for attempt, *_ in running.values()), default=-math.inf)
                     patience = heard + SILENT_SECONDS - time.monotonic()
                     if untried and patience <= 0:
-                        attempt = FetchAttempt(self._evaluation, request, untried[0], draft := new_draft())
-                        running[threads.submit(attempt.run, racing)] = attempt, draft, untried.popleft()
+                        attempt = FetchAttempt(self._evaluation, request, untried[0], writer := new_writer())
+                        running[threads.submit(attempt.run, racing)] = attempt, writer, untried.popleft()
                         continue
                     for ended in wait(running, patience if untried else None, FIRST_COMPLETED).done:
-                        attempt, draft, replica = running.pop(ended)
+                        attempt, writer, replica = running.pop(ended)
                         if not (error := ended.exception()):
-                            self._troubled.update(it.source.address for *_, it in running.values())
-                            return draft
-                        draft.discard()
+                            self._failed_sources.update(slower.source.address for *_, slower in running.values())
+                            return writer
+                        writer.discard()
                         cancellation.check()
                         is_alone = not request.name and len(request.fragment.replicas) == 1
-                        if is_alone or attempt.refusal or not isinstance(error, GdsError):
+                        if is_alone or attempt.writer_error or not isinstance(error, GdsError):
                             raise error
-                        self._troubled.add(replica.source.address)
-                        causes.append(attempt.cause(error))
+                        self._failed_sources.add(replica.source.address)
+                        causes.append(error.message)
         finally:
-            for _, draft, _ in running.values():
-                draft.discard()
-        raise unreadable(request, causes)
+            for _, writer, _ in running.values():
+                writer.discard()
+        raise unreadable_fragment(request.table, request.fragment, causes)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 
 from gds.services.federation.overlap import can_both_hold
 from gds.services.federation.plan import Scan
-from gds.services.federation.predicates import ALWAYS, All, In, Predicate, all_of, tests_of
+from gds.services.federation.predicates import ALWAYS, In, Predicate, all_of, conjuncts, tests_of
 from gds.services.federation.schema import Fragment, Replica, Selection
 
 
 @dataclass(frozen=True)
 class FragmentRequest:
-    """Equal requests have the same answer."""
+    """A request for some rows of one fragment, from any of its replicas. Equal requests have the same answer."""
 
     path: tuple[str, ...]
     name: str
@@ -37,20 +37,19 @@ class FragmentRequest:
 
 
 def for_rows(scan: Scan, predicate: Predicate) -> list[FragmentRequest]:
-    """One for each fragment that the predicate does not rule out."""
-    parts = predicate.parts if isinstance(predicate, All) else [predicate]
-    if any(isinstance(it, In) and not it.values for it in parts):
+    """A request for each fragment that the predicate does not rule out."""
+    if any(isinstance(part, In) and not part.values for part in conjuncts(predicate)):
         return []
     return [
-        FragmentRequest(scan.relation.path, it.name, it, scan.fetched, predicate, scan.limit)
-        for it in scan.relation.fragments
-        if it.predicate == ALWAYS or can_both_hold(predicate, it.predicate, scan.relation.table)
+        FragmentRequest(scan.relation.path, fragment.name, fragment, scan.fetched, predicate, scan.limit)
+        for fragment in scan.relation.fragments
+        if fragment.predicate == ALWAYS or can_both_hold(predicate, fragment.predicate, scan.relation.table)
     ]
 
 
 def for_types(scan: Scan) -> FragmentRequest:
-    """Even a scan of no rows has columns, whose types any replica of any fragment can tell."""
-    replicas = [replace(it, load=None) for fragment in scan.relation.fragments for it in fragment.replicas]
+    """A request for no rows. An empty scan still needs its columns' types, which any replica can tell."""
+    replicas = [replace(replica, load=None) for fragment in scan.relation.fragments for replica in fragment.replicas]
     return FragmentRequest(scan.relation.path, "", Fragment(replicas), scan.fetched, limit=0)
 
 

@@ -20,6 +20,8 @@ COUNT_SECONDS = 1.0
 
 
 class Sizes:
+    """The row counts of one evaluation's scans. No request is counted twice."""
+
     def __init__(self, replicas: ReplicaReader, threads: Executor, cancellation: Cancellation) -> None:
         self._replicas, self._threads, self._cancellation = replicas, threads, cancellation
         self._known: dict[FragmentRequest, int | None] = {}
@@ -28,21 +30,22 @@ class Sizes:
         """The rows of each, as far as one past `keys.MOST_ROWS`. None is for a scan that cannot be counted soon."""
         asked = {
             scan: [
-                replace(it, columns=(), limit=keys.MOST_ROWS + 1, counted=True)
-                for it in requests.for_rows(scan, predicate)
+                replace(request, columns=(), limit=keys.MOST_ROWS + 1, counted=True)
+                for request in requests.for_rows(scan, predicate)
             ]
             for scan, predicate in scans.items()
         }
-        new = list(dict.fromkeys(it for parts in asked.values() for it in parts if it not in self._known))
+        new = list(dict.fromkeys(part for parts in asked.values() for part in parts if part not in self._known))
         self._known.update(zip(new, self._threads.map(self._count, new), strict=True))
-        return {scan: _total([self._known[it] for it in parts]) for scan, parts in asked.items()}
+        return {scan: _total([self._known[part] for part in parts]) for scan, parts in asked.items()}
 
     def _count(self, request: FragmentRequest) -> int | None:
         # The time of choosing a replica is not the count's.
         self._replicas.ranked(request.fragment.replicas, self._cancellation)
         try:
             with self._cancellation.or_after(COUNT_SECONDS, Terminated("The count takes too long.")) as soon:
-                return self._replicas.read(request, _Count, soon).rows
+                values = self._replicas.read(request, SingleRow, soon).values
+                return int(values[0]) if values else None
         except GdsError:
             # If the fragment is needed, its fetch will say what is wrong.
             self._cancellation.check()
@@ -54,15 +57,17 @@ def _total(counts: Sequence[int | None]) -> int | None:
     return None if None in counts and known <= keys.MOST_ROWS else known
 
 
-class _Count:
-    rows: int | None = None
+class SingleRow:
+    """A writer that keeps the values of a one-row answer."""
+
+    values: Sequence[str] = ()
 
     def begin(self, columns: Sequence[Column]) -> None:
         pass
 
     def write(self, batch: pa.RecordBatch) -> None:
-        for text in text_and_strays(batch.column(0))[0].to_pylist():
-            self.rows = int(text)
+        if len(batch):
+            self.values = [text_and_strays(column)[0][0].as_py() for column in batch.columns]
 
     def discard(self) -> None:
         pass

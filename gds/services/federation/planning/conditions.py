@@ -10,8 +10,8 @@ from gds.errors import SqlError
 from gds.resources.relational import Parameter, Untyped
 from gds.services.federation.planning.constants import Constant, ValueRange, constant, number
 from gds.services.federation.planning.parsing import has_only, operands, parse_query, without_brackets
-from gds.services.federation.predicates import ALWAYS, Compare, In, IsNull, Operator, Predicate, all_of, either
-from gds.services.federation.type_families import NUMBERS, TypeFamily, within
+from gds.services.federation.predicates import ALWAYS, Compare, In, IsNull, Operator, Predicate, all_of, any_of
+from gds.services.federation.type_families import NUMBERS, TypeFamily, widen_test
 
 _SIGNS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -47,7 +47,7 @@ class ConditionTranslator:
         while isinstance(node, exp.Paren | exp.Not):
             node, negated = node.this, negated != isinstance(node, exp.Not)
         if isinstance(node, exp.And | exp.Or):
-            join = all_of if isinstance(node, exp.And) != negated else either
+            join = all_of if isinstance(node, exp.And) != negated else any_of
             return join(self.predicate(operand, negated) for operand in operands(node, type(node)))
         left, right = node.args.get("this"), node.args.get("expression")
         if (sign := _SIGNS.get(type(node))) and left and right:
@@ -74,7 +74,7 @@ class ConditionTranslator:
         if is_inexact and any(isinstance(value, int | Decimal | str) for value in values):
             return self.inexact(node)
         ends = [("<", low), (">", high)] if negated else [(">=", low), ("<=", high)]
-        return (either if negated else all_of)(self._comparison(node, node.this, sign, [end]) for sign, end in ends)
+        return (any_of if negated else all_of)(self._comparison(node, node.this, sign, [end]) for sign, end in ends)
 
     def _comparison(self, node: exp.Expr, operand: exp.Expr, sign: str, others: Sequence[exp.Expr]) -> Predicate:
         if not (column := self._column(operand)):
@@ -91,8 +91,8 @@ class ConditionTranslator:
             if len(values) > 1:
                 return ALWAYS
         if sign == "=":
-            return within(In(name, ()), ranges)
-        return all_of(within(Compare(name, _OPERATORS[sign], bounds[0]), [bounds]) for bounds in ranges)
+            return widen_test(In(name, ()), ranges)
+        return all_of(widen_test(Compare(name, _OPERATORS[sign], bounds[0]), [bounds]) for bounds in ranges)
 
     def _value(self, node: exp.Expr, family: TypeFamily | None) -> Constant:
         value = constant(node, self.parameters)

@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from gds.resources.relational import Parameter, RowParameter
 from gds.services.federation.predicates import Value
-from gds.services.federation.type_families import TypeFamily, around, days_around
+from gds.services.federation.type_families import TypeFamily, day_bounds, float_bounds
 
 _MOST_DIGITS = 38
 _EXACT = Context(2 * _MOST_DIGITS + 2)
@@ -48,7 +48,7 @@ def constant(node: exp.Expr, parameters: Mapping[str, Parameter], depth: int = 0
             return _of_parameter(parameters.get(node.name))
         case exp.Neg():
             return _negate(inner(node.this))
-        case exp.Cast() if isinstance(text := inner(node.this), str) and (days := days_around(text)):
+        case exp.Cast() if isinstance(text := inner(node.this), str) and (days := day_bounds(text)):
             if node.to.is_type(exp.DType.DATE, *_TIMESTAMP_TYPES):
                 return days[0] if days[0] == days[1] else ValueRange(*days)
         case exp.Add() | exp.Sub():
@@ -74,7 +74,7 @@ def number(text: str) -> Constant:
 
 
 def _double(value: Decimal) -> Constant:
-    return ValueRange(*around(value, TypeFamily.DOUBLE)) if value.is_finite() and abs(value) < 10**30 else None
+    return ValueRange(*float_bounds(value, TypeFamily.DOUBLE)) if value.is_finite() and abs(value) < 10**30 else None
 
 
 def _of_parameter(parameter: Parameter) -> Constant:

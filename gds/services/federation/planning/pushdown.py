@@ -9,7 +9,7 @@ from gds.resources.relational import Parameter
 from gds.services.federation.planning.conditions import ConditionTranslator
 from gds.services.federation.planning.parsing import has_only, operands
 from gds.services.federation.planning.scopes import Columns, Field, FieldOrigin, FilterScope, NameScope, TableNeeds
-from gds.services.federation.predicates import ALWAYS, IsNull, Predicate, Test, all_of, rewritten
+from gds.services.federation.predicates import ALWAYS, IsNull, Predicate, Test, all_of, map_tests
 from gds.services.federation.type_families import TypeFamily
 
 _EXACT_NUMBERS = {TypeFamily.INTEGER, TypeFamily.DECIMAL}
@@ -78,7 +78,7 @@ class Pushdown:
         predicate = ConditionTranslator(column, self.parameters).predicate(conjunct)
         if all(field.filter_scope is FilterScope.ANY for field in fields.values()):
             return predicate
-        return rewritten(predicate, lambda test: ALWAYS if isinstance(test, IsNull) and not test.negated else test)
+        return map_tests(predicate, lambda test: ALWAYS if isinstance(test, IsNull) and not test.negated else test)
 
     def _subquery(self, conjunct: exp.Expr, scope: NameScope, removable: Collection[Field]) -> None:
         if isinstance(conjunct, exp.Exists):
@@ -116,4 +116,4 @@ def _move_to_column(predicate: Predicate, column: str, other: str) -> Predicate:
     def move(test: Test) -> Predicate:
         return replace(test, column=other) if test.column == column and not isinstance(test, IsNull) else ALWAYS
 
-    return rewritten(predicate, move)
+    return map_tests(predicate, move)

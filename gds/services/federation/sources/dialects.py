@@ -1,4 +1,4 @@
-"""A selection as SQL for one kind of database, with only those predicates that can lose no row there."""
+"""Writes a selection as SQL for one kind of database, with only those predicates that can lose no row there."""
 
 import re
 from dataclasses import dataclass, replace
@@ -11,22 +11,23 @@ from gds.rows import NUMBERS, Kind
 from gds.rows.catalog import Table
 from gds.services.federation.predicates import (
     ALWAYS,
-    All,
+    And,
     Compare,
-    Either,
     In,
     IsNull,
+    Or,
     Predicate,
     Test,
     Value,
     all_of,
-    either,
-    rewritten,
+    any_of,
+    conjuncts,
+    map_tests,
     tests_of,
     values_of,
 )
 from gds.services.federation.schema import Selection
-from gds.services.federation.type_families import TEXTS, TypeFamily, family_of, fitted
+from gds.services.federation.type_families import FLOATS, TEXTS, TypeFamily, coerce_to_family, family_of
 
 # Well within what each database takes. SQLite's limits are the lowest.
 MOST_VALUES = 20_000
@@ -49,32 +50,31 @@ def statement(dbms: str, selection: Selection) -> Sql:
     sql = f"select {', '.join(map(dialect.quoted, selection.columns)) or '1'} from {table}"
     if dbms not in _DIALECTS:
         return sql, []
-    predicate = _bounded(rewritten(selection.predicate, dialect.weakened))
+    predicate = _limit_size(map_tests(selection.predicate, dialect.weaken))
     condition, values = dialect.condition(predicate)
     sql += "" if predicate == ALWAYS else f" where {condition}"
     return sql + ("" if selection.limit is None else f" limit {selection.limit}"), values
 
 
-def _bounded(predicate: Predicate) -> Predicate:
+def _limit_size(predicate: Predicate) -> Predicate:
     """Without the conjuncts that would make the statement too large."""
     kept, count, size = [], 0, 0
-    shallow = _shallow(predicate, _DEEPEST)
-    for part in shallow.parts if isinstance(shallow, All) else [shallow]:
+    for part in conjuncts(_limit_depth(predicate, _DEEPEST)):
         values = [value for test in tests_of(part) for value in values_of(test)]
-        length = sum(len(str(it)) for it in values)
+        length = sum(len(str(value)) for value in values)
         if count + len(values) <= MOST_VALUES and size + length <= _MOST_CHARACTERS:
             kept.append(part)
             count, size = count + len(values), size + length
     return all_of(kept)
 
 
-def _shallow(predicate: Predicate, depth: int) -> Predicate:
-    if not isinstance(predicate, All | Either):
+def _limit_depth(predicate: Predicate, depth: int) -> Predicate:
+    if not isinstance(predicate, And | Or):
         return predicate
-    if not depth or (isinstance(predicate, Either) and len(predicate.parts) > _MOST_PARTS):
+    if not depth or (isinstance(predicate, Or) and len(predicate.parts) > _MOST_PARTS):
         return ALWAYS
-    join = all_of if isinstance(predicate, All) else either
-    return join(_shallow(part, depth - 1) for part in predicate.parts[:_MOST_PARTS])
+    join = all_of if isinstance(predicate, And) else any_of
+    return join(_limit_depth(part, depth - 1) for part in predicate.parts[:_MOST_PARTS])
 
 
 def _can_be_sent(value: Value) -> bool:
@@ -96,30 +96,31 @@ class _Dialect:
         return quote_name(name, mark=self.mark)
 
     def type_of(self, test: Test) -> str:
-        return next((it.sql_type.upper() for it in self.table.columns if it.name == test.column), "")
+        return next((column.sql_type.upper() for column in self.table.columns if column.name == test.column), "")
 
     def family(self, test: Test) -> TypeFamily | None:
         return family_of(self.type_of(test))
 
-    def weakened(self, test: Test) -> Predicate:
-        if all(it.name != test.column for it in self.table.columns):
+    def weaken(self, test: Test) -> Predicate:
+        if all(column.name != test.column for column in self.table.columns):
             return ALWAYS
         if isinstance(test, IsNull):
             return test
         family = self.family(test)
         if family in TEXTS and isinstance(test, Compare) and not self.orders_text:
             return ALWAYS
-        return rewritten(fitted(test, family), lambda it: it if all(map(_can_be_sent, values_of(it))) else ALWAYS)
+        coerced = coerce_to_family(test, family)
+        return map_tests(coerced, lambda part: part if all(map(_can_be_sent, values_of(part))) else ALWAYS)
 
     def condition(self, predicate: Predicate) -> Sql:
-        if predicate in (Either(()), ALWAYS) or (isinstance(predicate, In) and not predicate.values):
+        if predicate in (Or(()), ALWAYS) or (isinstance(predicate, In) and not predicate.values):
             return "1 = 1" if predicate == ALWAYS else "1 = 0", []
         if isinstance(predicate, IsNull):
             return self.null_test(predicate), []
         if isinstance(predicate, Compare | In):
             return self.comparison(predicate, self.quoted(predicate.column))
-        parts = [(self.condition(it), isinstance(it, All | Either)) for it in predicate.parts]
-        word = " and " if isinstance(predicate, All) else " or "
+        parts = [(self.condition(part), isinstance(part, And | Or)) for part in predicate.parts]
+        word = " and " if isinstance(predicate, And) else " or "
         sql = word.join(f"({text})" if nested else text for (text, _), nested in parts)
         return sql, [value for (_, values), _ in parts for value in values]
 
@@ -128,7 +129,7 @@ class _Dialect:
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:
         family = self.family(test)
-        values = [self.parameter(family, it) for it in values_of(test)]
+        values = [self.parameter(family, value) for value in values_of(test)]
         if isinstance(test, Compare):
             return f"{operand} {test.operator} ?", values
         return f"{operand} = ?" if len(values) == 1 else f"{operand} in ({', '.join('?' * len(values))})", values
@@ -136,17 +137,17 @@ class _Dialect:
     def parameter(self, family: TypeFamily | None, value: Value) -> object:
         if isinstance(value, str | date):
             return str(value)
-        return float(value) if family in (TypeFamily.FLOAT, TypeFamily.DOUBLE) else value
+        return float(value) if family in FLOATS else value
 
 
 class _PostgreSql(_Dialect):
-    def weakened(self, test: Test) -> Predicate:
+    def weaken(self, test: Test) -> Predicate:
         if isinstance(test, In) and self.family(test) is TypeFamily.TEXT:
             # It would refuse these values, and no row has one.
-            test = replace(test, values=tuple(it for it in test.values if "\0" not in str(it)))
-            if self.type_of(test) == "UUID" and not all(_UUID.fullmatch(str(it)) for it in test.values):
+            test = replace(test, values=tuple(value for value in test.values if "\0" not in str(value)))
+            if self.type_of(test) == "UUID" and not all(_UUID.fullmatch(str(value)) for value in test.values):
                 return ALWAYS
-        return super().weakened(test)
+        return super().weaken(test)
 
     def family(self, test: Test) -> TypeFamily | None:
         # Here these could only be the names of a user's own types.
@@ -160,11 +161,11 @@ class _PostgreSql(_Dialect):
         return super().null_test(test)
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:
-        if all(str(it).isascii() for it in values_of(test)):
+        if all(str(value).isascii() for value in values_of(test)):
             return super().comparison(test, operand)
         # A character that the database's encoding lacks would be an error.
         sql, values = super().comparison(test, f"pg_catalog.convert_to({operand}::text, 'UTF8')")
-        return sql, [str(it).encode() for it in values]
+        return sql, [str(value).encode() for value in values]
 
 
 class _MariaDb(_Dialect):
@@ -172,7 +173,7 @@ class _MariaDb(_Dialect):
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:
         # A character that the column's character set lacks would be an error, and so would a malformed UUID.
-        if self.type_of(test) in ("ENUM", "UUID") or not all(str(it).isascii() for it in values_of(test)):
+        if self.type_of(test) in ("ENUM", "UUID") or not all(str(value).isascii() for value in values_of(test)):
             operand = f"convert({operand} using utf8mb4)"
         return super().comparison(test, operand)
 
@@ -185,7 +186,7 @@ class _Sqlite(_Dialect):
         if kind not in NUMBERS:
             return TypeFamily.TEXT if kind is Kind.TEXT else None
         # These compare alike as integers and as doubles.
-        is_exact = all(isinstance(it, int) and abs(it) < 2**53 for it in values_of(test))
+        is_exact = all(isinstance(value, int) and abs(value) < 2**53 for value in values_of(test))
         return TypeFamily.DECIMAL if is_exact else TypeFamily.DOUBLE
 
     def comparison(self, test: Compare | In, operand: str) -> Sql:

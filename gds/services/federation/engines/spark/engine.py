@@ -26,7 +26,7 @@ from gds.services.federation.engines.spark.sql.duckdb_jobs import SparkCheckJob,
 from gds.services.federation.engines.spark.sql.expressions import WebSignature
 from gds.services.federation.engines.spark.sql.queries import CALLING_TASKS
 from gds.services.federation.engines.spark.sql.types import TEXT, SparkValue
-from gds.services.federation.evaluation import Evaluation, Room
+from gds.services.federation.evaluation import Evaluation, Workspace
 from gds.services.federation.plan import Function, Scan, ShownColumn
 
 _TEXT_MEGABYTES = 512
@@ -40,7 +40,7 @@ class Spark:
     # It may hold a token.
     url: str = field(repr=False)
     bounds: process.DuckDbLimits
-    room: Room
+    room: Workspace
     spare: process.SpareProcess | None = None
     # Whether a large table may be read in several queries, each at its own moment.
     in_ranges: bool = False

@@ -2,10 +2,12 @@
 
 from gds.errors import BadSetting
 from gds.resources.duckdb.process import DuckDbLimits, SpareProcess
-from gds.services.federation.evaluation import QueryEngine, Room
+from gds.services.federation.evaluation import QueryEngine, Workspace
 
 
-def engine(url: str, bounds: DuckDbLimits, room: Room, spare: SpareProcess | None, *, in_ranges: bool) -> QueryEngine:
+def engine(
+    url: str, bounds: DuckDbLimits, room: Workspace, spare: SpareProcess | None, *, in_ranges: bool
+) -> QueryEngine:
     if not url.startswith("sc://"):
         raise BadSetting("A federation's `spark` is not a Spark Connect address.", hint="Write sc://HOST:PORT.")
     try:

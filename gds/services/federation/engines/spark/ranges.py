@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import pyarrow as pa
-
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, Terminated
-from gds.rows import Column, text_and_strays
 from gds.rows.catalog import Table
+from gds.services.federation.fetching.sizes import SingleRow
 from gds.services.federation.predicates import ALWAYS, Compare, Predicate, all_of
 from gds.services.federation.schema import Replica, Selection
 from gds.services.federation.sources.service import ServiceSource
@@ -24,17 +22,17 @@ def key_of(tables: Sequence[Table]) -> str | None:
     keys = {table.primary_key for table in tables}
     if len(keys) != 1 or len(key := keys.pop()) != 1:
         return None
-    columns = [it for table in tables for it in table.columns if (it.name,) == key]
-    is_sound = all(it.sql_type.removesuffix(" UNSIGNED") in _INTEGERS and not it.nullable for it in columns)
+    columns = [column for table in tables for column in table.columns if (column.name,) == key]
+    is_sound = all(column.sql_type.removesuffix(" UNSIGNED") in _INTEGERS and not column.nullable for column in columns)
     return key[0] if is_sound else None
 
 
 def of(replica: Replica, key: str, cancellation: Cancellation) -> list[Predicate]:
     """One that holds of every row, unless the table is large and its source says so soon."""
-    source, every = replica.source, Selection(replica.table, (key,))
+    source, all_keys = replica.source, Selection(replica.table, (key,))
     assert isinstance(source, ServiceSource)
-    keys, some = source.statement(every)[0], source.statement(replace(every, limit=2 * ROWS_OF_A_RANGE))[0]
-    if source.statement(replace(every, predicate=Compare(key, "<", 0)))[0] == keys:
+    keys, some = source.statement(all_keys)[0], source.statement(replace(all_keys, limit=2 * ROWS_OF_A_RANGE))[0]
+    if source.statement(replace(all_keys, predicate=Compare(key, "<", 0)))[0] == keys:
         # Each range would fetch the whole table.
         return [ALWAYS]
     sql = (
@@ -43,8 +41,8 @@ def of(replica: Replica, key: str, cancellation: Cancellation) -> list[Predicate
     )
     try:
         with cancellation.or_after(_SECONDS, Terminated("It takes too long.")) as soon:
-            source.query(sql, (), answer := _Row(), soon)
-        low, high, rows = (int(it or 0) for it in answer.values)
+            source.query(sql, (), answer := SingleRow(), soon)
+        low, high, rows = (int(value or 0) for value in answer.values)
     except (GdsError, ValueError):
         # If the source has failed, its fetch will say so.
         cancellation.check()
@@ -53,16 +51,5 @@ def of(replica: Replica, key: str, cancellation: Cancellation) -> list[Predicate
         return [ALWAYS]
     count = min((high - low + 1) // ROWS_OF_A_RANGE, _MOST_RANGES)
     cuts = [low + (high - low + 1) * at // count for at in range(1, count)]
-    starts, ends = [Compare(key, ">=", it) for it in cuts], [Compare(key, "<", it) for it in cuts]
+    starts, ends = [Compare(key, ">=", cut) for cut in cuts], [Compare(key, "<", cut) for cut in cuts]
     return [ends[0], *map(all_of, zip(starts, ends[1:], strict=False)), starts[-1]] if cuts else [ALWAYS]
-
-
-class _Row:
-    values: Sequence[str | None] = ()
-
-    def begin(self, columns: Sequence[Column]) -> None:
-        pass
-
-    def write(self, batch: pa.RecordBatch) -> None:
-        if len(batch):
-            self.values = [text_and_strays(it)[0][0].as_py() for it in batch.columns]
