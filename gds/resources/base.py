@@ -1,4 +1,8 @@
-"""What every kind of resource offers, and how a URL opens one."""
+"""The interface of every kind of resource, and how a URL opens one.
+
+To add a kind, write a class that is a `Resource`, and list it in the entry point group `gds.resources` under its URL's
+scheme. Activities apply to it by the further interfaces that it has: for a database, see `gds.resources.relational`.
+"""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ from gds.core import plugins
 from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.core.settings import Limits
-from gds.errors import BadSetting
+from gds.errors import BadSetting, GdsError
 from gds.resources.logins import HasLogins
 from gds.resources.sandbox.evaluation import Sandbox
 
@@ -67,9 +71,10 @@ class PartlyIrreversible(Protocol):
 
 
 class Resource(Protocol):
-    """Made as `Resource(origin)`, which raises BadSetting or DatabaseUnavailable if it cannot be published.
+    """Something that a site publishes, such as a database or a folder. It is safe to share between threads.
 
-    A message about the other URL starts with `write_url`. A resource is safe to share between threads.
+    It is made as `Resource(origin)`, which raises BadSetting or DatabaseUnavailable if it cannot be published. An
+    error in the `write_url` goes through `about_write_url`.
     """
 
     product: Product
@@ -96,9 +101,14 @@ def parse_url(url: str) -> "URL":
 def open_resource(origin: Origin) -> Resource:
     kind = _kind(origin.url)
     if origin.write_url and _kind(origin.write_url) is not kind:
-        raise BadSetting("write_url names another kind of resource than url.")
+        raise BadSetting("write_url names another kind of resource than url.", subject="write_url")
     resource: Resource = kind(origin)
     return resource
+
+
+def about_write_url(error: GdsError) -> GdsError:
+    """The same error, marked as being about `write_url` and not `url`."""
+    return error.replace(message=f"write_url: {error.message}", subject="write_url")
 
 
 def has_logins(url: str) -> bool:

@@ -1,4 +1,15 @@
-"""What a relational database offers: queries, and transactions that write."""
+"""The interfaces of a relational database.
+
+A back end is a folder beside this file, whose `database.py` has a class that is a `Database`. That is enough for
+queries, as `generic` shows. Each further interface adds a feature:
+
+- `Writes`, from `begin`: updates, procedures and loads. `loading` has validated every value of a load by then.
+- `Snapshots`: read-only transactions, which replication needs.
+- `Estimates`: the activity sqlEstimate.
+- `logins.HasLogins`: the checks that one user's login cannot watch another's queries.
+
+`sqlite` is the shortest back end that writes. `sql` and `database_server` hold what back ends share.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -12,11 +23,19 @@ from gds.errors import GdsError
 from gds.resources.base import Resource, Transaction
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Purpose, Statement, TableName
-from gds.rows import Column, Rows, RowWriter
-from gds.rows.catalog import Table
+from gds.rows import FLOATS, INTEGERS, Column, Kind, Rows, RowWriter, bytes_of
+from gds.rows.catalog import Estimate, Table
 
 # Holds the ids of requests that have committed. It is left out of every schema that callers see.
 LEDGER = "gds_ledger"
+KEYS_ALIKE = (
+    "the table takes its key for that of another row, which is spelled differently. "
+    "Give the key a type or collation that tells them apart"
+)
+HIDDEN_ROWS = Estimate(
+    note="Rows, bytes and the plan are unknown: they would tell of rows that this login may not read, "
+    "behind a view or a row policy."
+)
 
 
 class Untyped(str):
@@ -29,6 +48,17 @@ class RowParameter:
 
     text: str
     column: Column
+
+    def as_python(self) -> bool | int | Decimal | float | str | bytes:
+        """The value as drivers take it. Dates and times stay text."""
+        kind = self.column.kind
+        if kind in (Kind.BINARY, Kind.UNDECODABLE):
+            return bytes_of(self.text)
+        if kind is Kind.BOOLEAN:
+            return self.text == "t"
+        if kind in INTEGERS:
+            return int(self.text)
+        return float(self.text) if kind in FLOATS else Decimal(self.text) if kind is Kind.DECIMAL else self.text
 
 
 Parameter = bool | int | Decimal | float | str | bytes | RowParameter | None
@@ -105,11 +135,22 @@ class Database(Resource, Queries, Protocol):
         """Find a statement's parameters, or raise SqlError. Takes no connection."""
 
 
+@runtime_checkable
+class Estimates(Protocol):
+    """A database, or a transaction, that can say what a query would cost."""
+
+    def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
+        """Plan the query. Planning can run parts of it, so it is contained as `query` is."""
+
+
 class Snapshot(Transaction, Queries, Protocol):
     """A read-only transaction of the read login, in which every query sees the data as of one moment.
 
     Its queries are contained as any others are. `commit` and `abort` both only end it.
     """
+
+    def commit(self, cancellation: Cancellation) -> None:
+        self.abort()
 
 
 @runtime_checkable
@@ -195,12 +236,6 @@ class RowRefused(Exception):
 
 class ValueTaken(RowRefused):
     """Another row has one of its unique values."""
-
-
-KEYS_ALIKE = (
-    "the table takes its key for that of another row, which is spelled differently. "
-    "Give the key a type or collation that tells them apart"
-)
 
 
 def quoted(name: str) -> str:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from gds.perform.activities.sql import SqlQueryStatement
 from gds.perform.activity import Context
-from gds.resources.estimate import Estimates
+from gds.resources.relational import Estimates
 from gds.rows import Column, Kind, schema_of
 
 # A planner's count for a large join outgrows 64 bits.

@@ -13,9 +13,10 @@ from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 from gds.core import plugins
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, NotPermitted, SqlError, nearest
-from gds.resources.base import Origin, Product, Transaction, parse_url
+from gds.resources.base import Origin, Product, Transaction, about_write_url, parse_url
+from gds.resources.database_server import catalog_time_limit
 from gds.resources.generic import catalog, rows
-from gds.resources.relational import Parameter
+from gds.resources.relational import Parameter, RowParameter, Snapshot
 from gds.resources.sql.statement import ONLY_QUERIES, Purpose, SqlSyntax, Statement
 from gds.rows import RowWriter
 from gds.rows.catalog import Table
@@ -35,7 +36,6 @@ _MARKS = {
     "pyformat": "%(p{})s",
 }
 _FIREBIRD_RAISE = 3
-_CATALOGUE_SECONDS = 60
 _SECONDS_BETWEEN_ATTEMPTS = 0.25
 _SECONDS_TO_CLOSE = 1
 
@@ -47,7 +47,7 @@ class GenericDatabase:
         self._engine = _engine(url)
         self._name = url.get_backend_name()
         if origin.write_url:
-            raise BadSetting(f"write_url: A {self._name} database can only be read.", hint="Remove the setting.")
+            raise about_write_url(BadSetting(f"A {self._name} database can only be read.", hint="Remove the setting."))
         # A query that its driver cannot interrupt keeps its place until the database ends it.
         self._places = threading.Semaphore(2 * origin.limits.running_requests)
         version = self._in_time(lambda connection: connection.dialect.server_version_info, Cancellation())
@@ -81,7 +81,7 @@ class GenericDatabase:
     def _querying(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> Callable[[Connection], None]:
-        mark, values = _MARKS[self._engine.dialect.paramstyle], tuple(map(rows.python_value, parameters))
+        mark, values = _MARKS[self._engine.dialect.paramstyle], tuple(map(_for_driver, parameters))
         if "%" in mark and values:
             statement = Statement(tuple(part.replace("%", "%%") for part in statement.parts))
         sql = statement.filled(mark.format(position) for position in range(1, len(values) + 1))
@@ -97,8 +97,7 @@ class GenericDatabase:
         return run
 
     def _in_time(self, work: Callable[[Connection], T], cancellation: Cancellation) -> T:
-        too_slow = DatabaseUnavailable(f"{self._name} did not answer within {_CATALOGUE_SECONDS} s.")
-        with cancellation.or_after(_CATALOGUE_SECONDS, too_slow) as in_time:
+        with catalog_time_limit(self._name, "answer", cancellation) as in_time:
             return self._connected(work, in_time)
 
     def _connected(self, work: Callable[[Connection], T], cancellation: Cancellation) -> T:
@@ -158,7 +157,7 @@ class GenericDatabase:
         return " ".join(text.split())
 
 
-class _Snapshot:
+class _Snapshot(Snapshot):
     """Its moment is that of its first query. A dialect that cannot promise one moment gets only one query."""
 
     def __init__(self, database: GenericDatabase) -> None:
@@ -189,9 +188,6 @@ class _Snapshot:
 
         database._on_a_thread(run, cancellation)
 
-    def commit(self, cancellation: Cancellation) -> None:
-        self.abort()
-
     def abort(self) -> None:
         def close() -> None:
             with self._in_use:
@@ -200,6 +196,13 @@ class _Snapshot:
 
         (closer := threading.Thread(target=close, name="close", daemon=True)).start()
         closer.join(_SECONDS_TO_CLOSE)
+
+
+def _for_driver(parameter: Parameter) -> object:
+    if isinstance(parameter, RowParameter):
+        return parameter.as_python()
+    # Some drivers refuse a subclass of str.
+    return str(parameter) if isinstance(parameter, str) else parameter
 
 
 def _isolate(connection: Connection) -> bool:

@@ -12,17 +12,13 @@ import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
 from gds.errors import ValueDoesNotFit
-from gds.resources.relational import Parameter, RowParameter
 from gds.rows import (
     BATCH_BYTES,
     BATCH_VALUES,
-    FLOATS,
-    INTEGERS,
     LARGEST_ROW_BYTES,
     Column,
     Kind,
     RowWriter,
-    bytes_of,
     loose,
     schema_of,
     too_large,
@@ -53,18 +49,6 @@ def copy(description: Sequence[Any], rows: Iterable[Sequence[Any]], to: RowWrite
     schema = schema_of(columns)
     for block in chain([first] if first else [], blocks):
         to.write(pa.RecordBatch.from_arrays(list(map(_array, columns, block)), schema=schema))
-
-
-def python_value(parameter: Parameter) -> object:
-    """As drivers take it. Some refuse a subclass of str."""
-    if not isinstance(parameter, RowParameter):
-        return str(parameter) if isinstance(parameter, str) else parameter
-    kind, text = parameter.column.kind, parameter.text
-    if kind in (Kind.BINARY, Kind.UNDECODABLE):
-        return bytes_of(text)
-    if kind is Kind.BOOLEAN:
-        return text == "t"
-    return (int if kind in INTEGERS else float if kind in FLOATS else Decimal if kind is Kind.DECIMAL else str)(text)
 
 
 def _blocks(

@@ -74,7 +74,7 @@ def check_is_free(side: MariaDbConnection, table: TableName) -> None:
 def lock(wire: MariaDbConnection, purpose: str, table: TableName) -> None:
     """Wait for other requests that do the same to the table, and keep them out until the connection closes."""
     name = hashlib.sha256(f"{purpose} {quoted(table)}".encode()).hexdigest()
-    if wire.run(f"select get_lock('{name}', 2000000)") != (("1",),):
+    if not _get_lock(wire, name, 2_000_000):
         raise SqlError(f"The wait for another request to {purpose} '{table.name}' was interrupted.")
 
 
@@ -98,12 +98,14 @@ def sweep(pool: MariaDbPool, cancellation: Cancellation, ours: Sequence[TableNam
         for stage in stages:
             try:
                 with pool.using(side, cancellation):
-                    if side.run(f"select get_lock('{stage.name}', {_SECONDS_TO_SETTLE * (stage in ours)})") == (
-                        ("1",),
-                    ):
+                    if _get_lock(side, stage.name, _SECONDS_TO_SETTLE if stage in ours else 0):
                         settle(side, stage)
             except SqlError as error:
                 logging.getLogger("gds").warning("The staging table %s is left for now: %s", quoted(stage), error)
+
+
+def _get_lock(wire: MariaDbConnection, name: str, seconds: int) -> bool:
+    return wire.run(f"select get_lock('{name}', {seconds})") == (("1",),)
 
 
 def _marker(stage: TableName) -> TableName:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from gds.core.cancellation import Cancellation
-from gds.errors import DatabaseUnavailable, GdsError
-from gds.resources.base import Origin, Product, parse_url
+from gds.errors import GdsError
+from gds.resources.base import Origin, Product, about_write_url, parse_url
+from gds.resources.database_server import catalog_time_limit
 from gds.resources.logins import Readable
 from gds.resources.mariadb import catalog, create, estimate, login, results
 from gds.resources.mariadb import sql as mariadb_sql
@@ -15,8 +16,6 @@ from gds.resources.relational import Parameter, Writes
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import RowWriter
 from gds.rows.catalog import Estimate, Table
-
-_CATALOGUE_SECONDS = 60
 
 
 class MariaDb:
@@ -35,11 +34,13 @@ class MariaDb:
                     self._write_pool.connect(Cancellation()).close()
             except GdsError as error:
                 self.close()
-                raise type(error)(f"write_url: {error.message}", hint=error.hint) from None
+                raise about_write_url(error) from None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
-        too_slow = DatabaseUnavailable(f"{self.product.name} did not list its tables within {_CATALOGUE_SECONDS} s.")
-        with cancellation.or_after(_CATALOGUE_SECONDS, too_slow) as in_time, self._pool.reading(in_time) as wire:
+        with (
+            catalog_time_limit(self.product.name, "list its tables", cancellation) as in_time,
+            self._pool.reading(in_time) as wire,
+        ):
             return catalog.read(wire, self._pool.database)
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pymysql
 
-from gds.resources.estimate import HIDDEN_ROWS
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb.pool import code_of
 from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import bound, marks_for, prepared, prepared_query
-from gds.resources.relational import Parameter
+from gds.resources.relational import HIDDEN_ROWS, Parameter
 from gds.resources.sql.statement import Statement
 from gds.rows import Column
 from gds.rows.catalog import Estimate

@@ -6,7 +6,7 @@ import pymysql
 
 from gds.resources.mariadb.pool import code_of
 from gds.resources.mariadb.protocol import MariaDbConnection
-from gds.resources.mariadb.sql import literal, quoted, unquoted, words_of
+from gds.resources.mariadb.sql import for_table, quoted, unquoted, words_of
 from gds.resources.sql.statement import TableName
 
 # referential_constraints has the rules too, but MariaDB shows it only to a login with a grant on the whole database.
@@ -45,9 +45,9 @@ def has_hidden_children(wire: MariaDbConnection, table: TableName) -> bool:
         # It opens those that a key or a trigger may change.
         if (opened := _opened_by_a_delete(wire, table)) == 1:
             return False
-        if wire.run(_about(table, _VIEW)):
+        if wire.run(for_table(_VIEW, table)):
             return opened > _opened_by(wire, f"select 1 from {quoted(table)} where false") - _opened_by(wire, "do 0")
-        has_trigger = wire.run(_about(table, _DELETE_TRIGGER))
+        has_trigger = wire.run(for_table(_DELETE_TRIGGER, table))
         return not has_trigger and opened > 1 + len(cascades(wire, table)[0])
     # From version 9.6, MySQL opens every child, unless keys are not checked.
     with_keys = _opened_by_a_delete(wire, table)
@@ -58,7 +58,7 @@ def has_hidden_children(wire: MariaDbConnection, table: TableName) -> bool:
 
 
 def _referring(wire: MariaDbConnection, table: TableName) -> list[tuple[TableName, str]]:
-    return [(TableName(schema, name), key) for schema, name, key in wire.run(_about(table, _KEYS))]
+    return [(TableName(schema, name), key) for schema, name, key in wire.run(for_table(_KEYS, table))]
 
 
 def _on_delete(wire: MariaDbConnection, child: TableName, key: str) -> str | None:
@@ -91,7 +91,3 @@ def _opened_by(wire: MariaDbConnection, sql: str) -> int:
 
 def _opened(wire: MariaDbConnection) -> int:
     return sum(int(count) for _, count in wire.run(_OPENED))
-
-
-def _about(table: TableName, sql: str) -> str:
-    return sql.format(schema=literal(table.schema or ""), name=literal(table.name))

@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from gds.core.cancellation import Cancellation
-from gds.errors import DatabaseUnavailable
+from gds.resources.database_server import catalog_time_limit
 from gds.resources.logins import PASSWORD, Finding, Readable
 from gds.resources.mariadb import catalog
 from gds.resources.mariadb.pool import MariaDbPool
 from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import quoted
 
-_SECONDS = 60
 _NAME = r"`(?:[^`]|``)*`"
 _ACCOUNT = rf"{_NAME}(?:@{_NAME})?"
 _PRIVILEGE = rf"[A-Z][A-Z_ ]*[A-Z](?: \((?:{_NAME}|[^)`])*\))?"
@@ -196,9 +195,8 @@ class PublicGrants:
 
 @contextmanager
 def _asking(pool: MariaDbPool) -> Iterator[MariaDbConnection]:
-    too_slow = DatabaseUnavailable(f"{pool.name} did not describe its login within {_SECONDS} s.")
     with (
-        Cancellation().or_after(_SECONDS, too_slow) as in_time,
+        catalog_time_limit(pool.name, "describe its login", Cancellation()) as in_time,
         closing(pool.connect(in_time)) as wire,
         pool.using(wire, in_time),
     ):

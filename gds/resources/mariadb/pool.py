@@ -67,16 +67,12 @@ class MariaDbPool:
     def reading(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
         """A connection in a read-only transaction that is never committed."""
         wire = self._working_connection(cancellation)
-        try:
-            with self.using(wire, cancellation):
-                # For the session too: otherwise TRUNCATE would first commit the transaction, and then run.
-                wire.run("set session transaction read only")
-                wire.run("start transaction read only")
-                yield wire
-                wire.reset()
-        except BaseException:
-            wire.close()
-            raise
+        with self.closing_on_failure(wire, cancellation):
+            # For the session too: otherwise TRUNCATE would first commit the transaction, and then run.
+            wire.run("set session transaction read only")
+            wire.run("start transaction read only")
+            yield wire
+            wire.reset()
         if len(self._idle) < _MOST_IDLE and not wire.guard:
             self._idle.append(wire)
         else:
@@ -98,16 +94,22 @@ class MariaDbPool:
             raise BadSetting("An ed25519 login needs the package PyNaCl.", hint="Run: pip install PyNaCl") from None
         # Either scheme may name either server.
         self.name = wire.product
+        with self.closing_on_failure(wire, cancellation):
+            pin(wire)
+            self._watchdog.prepare(wire)
+            if self._runs_callers_sql:
+                _refuse_a_powerful_login(wire)
+        return wire
+
+    @contextmanager
+    def closing_on_failure(self, wire: MariaDbConnection, cancellation: Cancellation) -> Iterator[None]:
+        """As `using`, for a connection that is of no use unless the block succeeds."""
         try:
             with self.using(wire, cancellation):
-                pin(wire)
-                self._watchdog.prepare(wire)
-                if self._runs_callers_sql:
-                    _refuse_a_powerful_login(wire)
+                yield
         except BaseException:
             wire.close()
             raise
-        return wire
 
     @contextmanager
     def using(self, wire: MariaDbConnection, cancellation: Cancellation) -> Iterator[None]:
@@ -152,13 +154,11 @@ class MariaDbPool:
                 wire = self._idle.pop()
             except IndexError:
                 return self.connect(cancellation)
-            try:
-                with self.using(wire, cancellation):
+            with suppress(GdsError):
+                with self.closing_on_failure(wire, cancellation):
                     pin(wire)
                 return wire
-            except GdsError:
-                wire.close()
-                cancellation.check()
+            cancellation.check()
 
     def _kill(self, connection: int) -> None:
         """A server does not notice a cut until it has a row to send. KILL QUERY could fall between two statements."""

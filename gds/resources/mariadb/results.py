@@ -10,7 +10,7 @@ from gds.errors import SqlError
 from gds.resources.mariadb import enums
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb.protocol import Field, MariaDbConnection
-from gds.resources.mariadb.sql import bound, complaint, literal, prepared_query, quoted, unquoted, words_of
+from gds.resources.mariadb.sql import bound, complaint, for_table, prepared_query, quoted, unquoted, words_of
 from gds.resources.mariadb.tables import is_table
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement, TableName
@@ -56,7 +56,7 @@ def _details(wire: MariaDbConnection, statement: Statement, fields: Sequence[Fie
             if facts := types.get((name := fields[position].org_name).lower()):
                 details[position] = _of_type(wire, table, name, *facts)
     for table in (table for table in texts if table.name.lower() not in own):
-        checks = wire.run(_CHECKS.format(schema=literal(table.schema or ""), name=literal(table.name)))
+        checks = wire.run(for_table(_CHECKS, table))
         for position in texts[table]:
             name = fields[position].org_name
             if {f"json_valid({quoted(name)})", f'json_valid("{name}")'} & {clause for (clause,) in checks}:
@@ -91,7 +91,7 @@ def _of_type(
 
 def _own_tables(statement: Statement) -> set[str]:
     """What may name a subquery. The server gives that as a column's table, though a real one may have the name too."""
-    words = ["", "", *(word.lower() for word in words_of("?".join(statement.parts))), "", ""]
+    words = ["", "", *(word.lower() for word in words_of(statement.text)), "", ""]
     return {
         unquoted(word)
         for earlier, before, word, after, later in zip(*(words[start:] for start in range(5)), strict=False)

@@ -9,7 +9,7 @@ from gds.errors import DatabaseUnavailable, GdsError, SqlError
 from gds.resources.mariadb import estimate, results, sql, storage_engines
 from gds.resources.mariadb.pool import MariaDbPool, code_of, pin
 from gds.resources.mariadb.tables import is_table
-from gds.resources.relational import Parameter
+from gds.resources.relational import Parameter, Snapshot
 from gds.resources.sql.statement import Statement
 from gds.rows import RowWriter
 from gds.rows.catalog import Estimate
@@ -19,7 +19,7 @@ _DEFINITION_CHANGED = 1412
 _ENGINES_WITH_A_TRUE_UPDATE_TIME = ("MyISAM", "MRG_MyISAM", "MRG_MYISAM")
 
 
-class MariaDbSnapshot:
+class MariaDbSnapshot(Snapshot):
     """Only a transactional engine keeps old rows. Any other table must be known not to have changed."""
 
     def __init__(self, pool: MariaDbPool, cancellation: Cancellation) -> None:
@@ -27,17 +27,13 @@ class MariaDbSnapshot:
         self._wire = pool.connect(cancellation)
         self._queries = 0
         self._inconsistency: GdsError | None = None
-        try:
-            with pool.using(self._wire, cancellation):
-                if self._wire.product == "MySQL":
-                    self._wire.run("set information_schema_stats_expiry = 0")
-                self._wire.run("set session transaction isolation level repeatable read, read only")
-                # A file's time is in whole seconds, by a clock that can lag a little.
-                ((self._began,),) = self._wire.run("select left(now(6) - interval 0.05 second, 19)")
-                self._wire.run("start transaction with consistent snapshot, read only")
-        except BaseException:
-            self.abort()
-            raise
+        with pool.closing_on_failure(self._wire, cancellation):
+            if self._wire.product == "MySQL":
+                self._wire.run("set information_schema_stats_expiry = 0")
+            self._wire.run("set session transaction isolation level repeatable read, read only")
+            # A file's time is in whole seconds, by a clock that can lag a little.
+            ((self._began,),) = self._wire.run("select left(now(6) - interval 0.05 second, 19)")
+            self._wire.run("start transaction with consistent snapshot, read only")
 
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
@@ -63,16 +59,11 @@ class MariaDbSnapshot:
             pin(self._wire)
         return found
 
-    def commit(self, cancellation: Cancellation) -> None:
-        self.abort()
-
     def abort(self) -> None:
         self._wire.close()
 
     def _inconsistency_of(self, statement: Statement) -> GdsError | None:
-        for table, engine in storage_engines.non_transactional(
-            self._wire, "?".join(statement.parts), self._pool.database
-        ):
+        for table, engine in storage_engines.non_transactional(self._wire, statement.text, self._pool.database):
             mend = storage_engines.MEND.format(table=sql.quoted(table))
             if engine not in _ENGINES_WITH_A_TRUE_UPDATE_TIME:
                 return SqlError(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
@@ -11,7 +11,7 @@ from gds.resources.mariadb.protocol import MariaDbConnection, Prepared, Value
 from gds.resources.relational import Parameter, RowParameter
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import ONLY_QUERIES, Purpose, SqlSyntax, Statement, TableName
-from gds.rows import FLOATS, INTEGERS, Kind, bytes_of
+from gds.rows import Kind
 
 _TOKEN = re.compile(
     r"""(?P<blank> \s+ | (?: \# | --(?=[\x00-\x20\x7f]|\Z) ) [^\n]* | /\*.*?\*/ )
@@ -28,14 +28,6 @@ _MOST_DIGITS = 65
 _HARMLESS = {1287, 1681, 3719, 3720, 1062, 1329, 1592, 1831, 3126, 3128}
 # As mere notes, these say that a value was rounded or cut.
 _CHANGED = {1264, 1265, 1292, 1366, 1406}
-_CELLS: dict[Kind, Callable[[str], Value]] = {
-    **dict.fromkeys(INTEGERS, int),
-    **dict.fromkeys(FLOATS, float),
-    **dict.fromkeys([Kind.BINARY, Kind.UNDECODABLE], bytes_of),
-    Kind.BOOLEAN: "t".__eq__,
-    Kind.DECIMAL: Decimal,
-    Kind.INSTANT: lambda text: text.removesuffix("+00"),
-}
 
 
 class _Syntax(SqlSyntax):
@@ -79,6 +71,11 @@ def literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
+def for_table(template: str, table: TableName) -> str:
+    """A query of information_schema, with the table's `{schema}` and `{name}` filled in."""
+    return template.format(schema=literal(table.schema or ""), name=literal(table.name))
+
+
 def prepared(wire: MariaDbConnection, statement: Statement, marks: Sequence[str] = (), prefix: str = "") -> Prepared:
     ready = wire.prepare(prefix + statement.filled(marks or "?" * statement.parameter_count))
     if ready.parameters != statement.parameter_count:
@@ -101,7 +98,7 @@ def prepared_query(wire: MariaDbConnection, statement: Statement, values: Sequen
 
 def bound(parameters: Sequence[Parameter]) -> list[Value]:
     """Text is sent as text: the server converts it to the type of what it meets."""
-    values = [_CELLS.get(it.column.kind, str)(it.text) if isinstance(it, RowParameter) else it for it in parameters]
+    values = list(map(_for_server, parameters))
     for position, value in enumerate(values, 1):
         if isinstance(value, int | float | Decimal) and not _is_a_number_there(value):
             raise SqlError(
@@ -109,6 +106,12 @@ def bound(parameters: Sequence[Parameter]) -> list[Value]:
                 "This database has no such number."
             )
     return values
+
+
+def _for_server(parameter: Parameter) -> Value:
+    if not isinstance(parameter, RowParameter):
+        return parameter
+    return parameter.text.removesuffix("+00") if parameter.column.kind is Kind.INSTANT else parameter.as_python()
 
 
 def _is_a_number_there(value: float | Decimal) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from gds.errors import SqlError
 from gds.resources.mariadb.protocol import MariaDbConnection
-from gds.resources.mariadb.sql import literal, quoted, unquoted, words_of
+from gds.resources.mariadb.sql import for_table, literal, quoted, unquoted, words_of
 from gds.resources.mariadb.tables import is_table
 from gds.resources.sql.statement import TableName
 
@@ -90,9 +90,7 @@ class StorageEngines:
                 self._is_blind |= not text
                 for *_, name in _names(text or "", table.schema):
                     self.check_table(name)
-            for (text,) in self._wire.run(
-                _TRIGGERS.format(schema=literal(table.schema or ""), name=literal(table.name))
-            ):
+            for (text,) in self._wire.run(for_table(_TRIGGERS, table)):
                 self.check_statement(text or "", table.schema)
 
     def have_kept_a_change(self) -> bool:

@@ -77,10 +77,7 @@ def _from_file(path: Path) -> dict[str, Any]:
     given: dict[str, Any] = {f"ssl_{name}": found[f"ssl-{name}"] for name in _FILE_OPTIONS if found.get(f"ssl-{name}")}
     if (mode := found.get("ssl-mode", "PREFERRED").upper()) not in _MODES:
         raise BadSetting(f"In {path}, ssl-mode cannot be '{mode}'.")
-    if given.keys() & {"ssl_ca", "ssl_capath"} or found.get("ssl-verify-server-cert", "0").lower() in (
-        "1",
-        "on",
-        "true",
-    ):
+    verifies = found.get("ssl-verify-server-cert", "0").lower() in ("1", "on", "true")
+    if verifies or given.keys() & {"ssl_ca", "ssl_capath"}:
         given["ssl_verify_identity"] = True
     return given | _MODES[mode]

@@ -14,6 +14,7 @@ import pymysql
 
 from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, NotPermitted, SqlError
+from gds.resources.database_server import committing, ledger_refusal
 from gds.resources.mariadb import create as staging
 from gds.resources.mariadb import estimate, foreign_keys, load, results
 from gds.resources.mariadb import rows as mariadb_rows
@@ -23,7 +24,6 @@ from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import bound, complaint, literal, prepared, quoted
 from gds.resources.mariadb.storage_engines import LASTING_CHANGE, MEND, POSSIBLE_CHANGE, StorageEngines
 from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, RowRefused, TargetTable
-from gds.resources.sql.commit_errors import committing
 from gds.resources.sql.statement import Statement, TableName
 from gds.rows import Column, Rows, RowWriter
 from gds.rows.catalog import Estimate
@@ -51,14 +51,10 @@ class MariaDbWrites:
         self._engines = StorageEngines(self._wire, pool.database)
         # Without this name, a procedure cannot end the transaction.
         self._id = literal(secrets.token_hex(16))
-        try:
-            with pool.using(self._wire, cancellation):
-                # A snapshot would not have the tables that are made after it.
-                self._wire.run("set session transaction isolation level read committed")
-                self._is_xa = self._begin()
-        except BaseException:
-            self._wire.close()
-            raise
+        with pool.closing_on_failure(self._wire, cancellation):
+            # A snapshot would not have the tables that are made after it.
+            self._wire.run("set session transaction isolation level read committed")
+            self._is_xa = self._begin()
 
     @property
     def irreversible_change(self) -> str | None:
@@ -67,19 +63,12 @@ class MariaDbWrites:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        with self._writing(cancellation) as wire:
-            self._engines.check_statement("?".join(statement.parts))
-            wire.run("savepoint gds_query")
+        with self._reading(statement, cancellation) as wire:
             results.query(wire, statement, parameters, to)
-            wire.run("rollback to gds_query")
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
-        with self._writing(cancellation) as wire:
-            self._engines.check_statement("?".join(statement.parts))
-            wire.run("savepoint gds_query")
-            found = estimate.estimate(wire, statement, parameters)
-            wire.run("rollback to gds_query")
-        return found
+        with self._reading(statement, cancellation) as wire:
+            return estimate.estimate(wire, statement, parameters)
 
     def update(self, statement: Statement, runs: Iterable[Sequence[Parameter]], cancellation: Cancellation) -> int:
         if statement.stands_alone:
@@ -89,7 +78,7 @@ class MariaDbWrites:
             return 0
         count = 0
         with self._writing(cancellation) as wire:
-            self._engines.check_statement("?".join(statement.parts))
+            self._engines.check_statement(statement.text)
             ready = prepared(wire, statement)
             for index, parameters in enumerate(runs):
                 try:
@@ -113,7 +102,7 @@ class MariaDbWrites:
                 hint="Send its statements as updates, or use a stored function, which cannot commit.",
             )
         with self._writing(cancellation) as wire:
-            self._engines.check_statement("?".join(statement.parts))
+            self._engines.check_statement(statement.text)
             ready = prepared(wire, statement, prefix="call ")
             for number, (fields, rows) in enumerate(wire.execute(ready, bound(parameters)), 1):
                 if to and number > 1:
@@ -282,6 +271,15 @@ class MariaDbWrites:
             yield self._side
 
     @contextmanager
+    def _reading(self, statement: Statement, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
+        """Whatever the query's functions write is rolled back."""
+        with self._writing(cancellation) as wire:
+            self._engines.check_statement(statement.text)
+            wire.run("savepoint gds_query")
+            yield wire
+            wire.run("rollback to gds_query")
+
+    @contextmanager
     def _writing(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
         """Whether the block fails or not, says so if it has left a change that no rollback will undo."""
         with self._pool.using(self._wire, cancellation):
@@ -342,7 +340,4 @@ def _needing_a_ledger() -> Iterator[None]:
     except pymysql.Error as error:
         if code_of(error) not in _NOT_ALLOWED:
             raise
-        raise NotPermitted(
-            f"A requestId needs the table {LEDGER}, which the write login can neither use nor create.",
-            hint=f"The owner can run: {_CREATE_LEDGER}; GRANT SELECT, INSERT, UPDATE ON {LEDGER} TO LOGIN;",
-        ) from None
+        raise ledger_refusal(_CREATE_LEDGER) from None

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from gds.core.cancellation import Cancellation
-from gds.errors import DatabaseUnavailable, GdsError
-from gds.resources.base import Origin, Product, parse_url
+from gds.errors import GdsError
+from gds.resources.base import Origin, Product, about_write_url, parse_url
+from gds.resources.database_server import catalog_time_limit
 from gds.resources.logins import Readable
 from gds.resources.postgresql import catalog, estimate, login, statements
 from gds.resources.postgresql.pool import PostgreSqlPool
@@ -14,8 +15,6 @@ from gds.resources.relational import Parameter, Snapshot, Writes
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import RowWriter
 from gds.rows.catalog import Estimate, Table
-
-_CATALOGUE_SECONDS = 60
 
 
 class PostgreSql:
@@ -31,11 +30,13 @@ class PostgreSql:
                 self.begin(Cancellation()).abort()
             except GdsError as error:
                 self.close()
-                raise type(error)(f"write_url: {error.message}", hint=error.hint) from None
+                raise about_write_url(error) from None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
-        too_slow = DatabaseUnavailable(f"PostgreSQL did not list its tables within {_CATALOGUE_SECONDS} s.")
-        with cancellation.or_after(_CATALOGUE_SECONDS, too_slow) as in_time, self._pool.cursor(in_time) as cursor:
+        with (
+            catalog_time_limit(self.product.name, "list its tables", cancellation) as in_time,
+            self._pool.cursor(in_time) as cursor,
+        ):
             return catalog.read(cursor)
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:

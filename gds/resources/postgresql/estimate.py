@@ -5,9 +5,8 @@ from typing import Any
 
 from psycopg2.extensions import cursor as Cursor
 
-from gds.resources.estimate import HIDDEN_ROWS
 from gds.resources.postgresql import statements
-from gds.resources.relational import Parameter
+from gds.resources.relational import HIDDEN_ROWS, Parameter
 from gds.resources.sql.statement import Statement
 from gds.rows.catalog import Estimate
 

@@ -1,20 +1,16 @@
 """What grants open to a PostgreSQL login, and the statements that make one for some tables."""
 
-from collections.abc import Callable
 from contextlib import closing
-from typing import Any
 
 from sqlalchemy import URL
 
 from gds.core.cancellation import Cancellation
 from gds.resources.grants import GrantableTable, NewLogin
-from gds.resources.logins import PASSWORD, Readable
+from gds.resources.logins import PASSWORD
 from gds.resources.postgresql.pool import PostgreSqlPool
-from gds.resources.postgresql.privileges import ROLES_AND_CALLS
-from gds.resources.relational import LEDGER
 from gds.resources.sql.names import quote_name
 
-_USERS_OWN = "nspname !~ '^pg_' and nspname <> 'information_schema'"
+USERS_OWN = "nspname !~ '^pg_' and nspname <> 'information_schema'"
 # Whose rows a grant on `relation` shows. A view with security_invoker shows only what its reader may see anyway.
 # A partition holds rows of its parent, and a parent shows those of its children, but no partition shows another's.
 _SHOWN = """
@@ -40,19 +36,9 @@ VIEWS_OF_CLOSED_TABLES = f"""
     select format('%I.%I, from %s', nspname, relname,
                   string_agg(format('%I.%I', source_schema, source_name), ', ' order by source_schema, source_name))
     from ({_SHOWN}) shown join pg_class c on c.oid = relation join pg_namespace n on n.oid = relnamespace
-    where relkind in ('v', 'm') and {_USERS_OWN} and has_schema_privilege(n.oid, 'usage')
+    where relkind in ('v', 'm') and {USERS_OWN} and has_schema_privilege(n.oid, 'usage')
       and has_any_column_privilege(relation, 'select') and not has_table_privilege(source, 'select')
     group by nspname, relname
-"""
-# A login that may create tables would be refused for its own ledger.
-_READABLE = f"""{ROLES_AND_CALLS}
-    select format('%I.%I', nspname, relname), attname::text,
-           case when row_security_active(c.oid) then session_user::text end
-    from pg_class c join pg_namespace n on n.oid = relnamespace
-    join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped
-    where relkind in ('r', 'p', 'v', 'm', 'f') and {_USERS_OWN} and relname <> '{LEDGER}' and exists (
-        select from mine where has_schema_privilege(mine.oid, n.oid, 'usage')
-        and has_column_privilege(mine.oid, c.oid, attnum, 'select'))
 """
 _TABLES = f"""
     select nspname, relname, pg_table_is_visible(c.oid),
@@ -66,14 +52,9 @@ _TABLES = f"""
     from pg_class c join pg_namespace n on n.oid = relnamespace left join (
         select relation, array_agg(array[source_schema, source_name]) as sources from ({_SHOWN}) shown group by 1
     ) shown on relation = c.oid
-    where relkind in ('r', 'p', 'v', 'm', 'f') and {_USERS_OWN}
+    where relkind in ('r', 'p', 'v', 'm', 'f') and {USERS_OWN}
     order by 1, 2
 """
-
-
-def readable(ask: Callable[[str], list[tuple[Any, ...]]]) -> set[Readable]:
-    """`ask` runs SQL as the login."""
-    return {Readable(*row) for row in ask(_READABLE)}
 
 
 class PostgreSqlGrantPlanner:

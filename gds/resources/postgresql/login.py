@@ -6,14 +6,14 @@ from datetime import datetime
 from typing import Any, Self
 
 from gds.core.cancellation import Cancellation
-from gds.errors import DatabaseUnavailable
+from gds.resources.database_server import catalog_time_limit
 from gds.resources.logins import PASSWORD, Finding, Readable
-from gds.resources.postgresql import grants
+from gds.resources.postgresql.grants import USERS_OWN, VIEWS_OF_CLOSED_TABLES
 from gds.resources.postgresql.pool import PostgreSqlPool
 from gds.resources.postgresql.privileges import ROLES_AND_CALLS
+from gds.resources.relational import LEDGER
 from gds.resources.sql.names import quote_name
 
-_SECONDS = 60
 # A server is known by the microsecond of its start, whatever name the URL calls it by.
 _LOGIN = f"""{ROLES_AND_CALLS}
     select pg_postmaster_start_time(), session_user::text, current_database()::text,
@@ -26,18 +26,27 @@ _LOGIN = f"""{ROLES_AND_CALLS}
            array(select mend from steps where pg_has_role(roleid, 'pg_read_all_stats', 'member')),
            array(select mend from steps where pg_has_role(roleid, 'pg_signal_backend', 'member'))
 """
-_USERS_OWN = "nspname !~ '^pg_' and nspname <> 'information_schema'"
 _RELATIONS = f"""
     {ROLES_AND_CALLS}, relations as (
-        select c.oid, relkind, relnamespace, {_USERS_OWN} as is_users, format('%I.%I', nspname, relname) as name,
+        select c.oid, relkind, relnamespace, {USERS_OWN} as is_users, format('%I.%I', nspname, relname) as name,
                array(select rolname from mine where has_schema_privilege(mine.oid, relnamespace, 'usage')
                      and has_any_column_privilege(mine.oid, c.oid, 'select')) as readers
         from pg_class c join pg_namespace n on n.oid = relnamespace where relkind in ('r', 'p', 'v', 'm', 'f', 'S')
     )
 """
+# A login that may create tables would be refused for its own ledger.
+_READABLE = f"""{ROLES_AND_CALLS}
+    select format('%I.%I', nspname, relname), attname::text,
+           case when row_security_active(c.oid) then session_user::text end
+    from pg_class c join pg_namespace n on n.oid = relnamespace
+    join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped
+    where relkind in ('r', 'p', 'v', 'm', 'f') and {USERS_OWN} and relname <> '{LEDGER}' and exists (
+        select from mine where has_schema_privilege(mine.oid, n.oid, 'usage')
+        and has_column_privilege(mine.oid, c.oid, attnum, 'select'))
+"""
 _READS = {
     "Sequences": f"{_RELATIONS} select name from relations where relkind = 'S' and readers <> '{{}}'",
-    "Views that show it what they select from tables that it cannot read": grants.VIEWS_OF_CLOSED_TABLES,
+    "Views that show it what they select from tables that it cannot read": VIEWS_OF_CLOSED_TABLES,
     "Tables and columns that it reads by switching role": f"""{_RELATIONS}
         select format('%s (%s)', name, string_agg(quote_ident(attname), ', ' order by attnum))
         from relations r join pg_attribute on attrelid = r.oid and attnum > 0 and not attisdropped
@@ -57,7 +66,7 @@ _READS = {
         {ROLES_AND_CALLS}
         select p.oid::regprocedure::text
         from pg_proc p join pg_namespace n on n.oid = pronamespace join pg_language l on l.oid = prolang
-        where {_USERS_OWN} and (prosecdef or (lanispl and not lanpltrusted)) and exists (
+        where {USERS_OWN} and (prosecdef or (lanispl and not lanpltrusted)) and exists (
             select from mine
             where has_function_privilege(mine.oid, p.oid, 'execute') and has_schema_privilege(mine.oid, n.oid, 'usage')
         )""",
@@ -70,8 +79,8 @@ _OPEN_TO_ALL = {
         select 'roles: ' || string_agg(rolname, ', ' order by rolname) from pg_roles where rolname !~ '^pg_' union all
         select format('the SQL of %s view(s) and the source of %s function(s)',
             (select count(*) from pg_class join pg_namespace n on n.oid = relnamespace
-             where relkind in ('v', 'm') and {_USERS_OWN}),
-            (select count(*) from pg_proc join pg_namespace n on n.oid = pronamespace where {_USERS_OWN})) union all
+             where relkind in ('v', 'm') and {USERS_OWN}),
+            (select count(*) from pg_proc join pg_namespace n on n.oid = pronamespace where {USERS_OWN})) union all
         select 'most settings, the names of hidden columns, who is connected, and which tables they have locked'""",
 }
 _WRITES = {
@@ -86,7 +95,7 @@ _WRITES = {
         group by name""",
     "Schemas in which it can create tables": f"""{ROLES_AND_CALLS}
         select quote_ident(nspname) from pg_namespace n
-        where {_USERS_OWN} and exists (select from mine where has_schema_privilege(mine.oid, n.oid, 'create'))""",
+        where {USERS_OWN} and exists (select from mine where has_schema_privilege(mine.oid, n.oid, 'create'))""",
 }
 
 
@@ -147,12 +156,14 @@ def reach(pool: PostgreSqlPool, *, writes: bool) -> dict[str, list[str]]:
 
 
 def readable(pool: PostgreSqlPool) -> set[Readable]:
-    return grants.readable(lambda sql: _ask(pool, sql))
+    return {Readable(*row) for row in _ask(pool, _READABLE)}
 
 
 def _ask(pool: PostgreSqlPool, sql: str) -> list[tuple[Any, ...]]:
-    too_slow = DatabaseUnavailable(f"PostgreSQL did not describe its login within {_SECONDS} s.")
-    with Cancellation().or_after(_SECONDS, too_slow) as in_time, pool.cursor(in_time) as cursor:
+    with (
+        catalog_time_limit("PostgreSQL", "describe its login", Cancellation()) as in_time,
+        pool.cursor(in_time) as cursor,
+    ):
         # A writer could have put a function or a table in front of the system's.
         cursor.execute("set local search_path = pg_catalog; set local jit = off")
         cursor.execute(sql)

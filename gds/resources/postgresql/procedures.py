@@ -7,7 +7,7 @@ from psycopg2 import extensions
 from psycopg2.extensions import cursor as Cursor
 
 from gds.errors import SqlError
-from gds.resources.postgresql import catalog, copy, statements
+from gds.resources.postgresql import catalog, statements
 from gds.resources.relational import Parameter
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Statement
@@ -40,7 +40,7 @@ def call(cursor: Cursor, statement: Statement, parameters: Sequence[Parameter], 
         elif _is_a_cursor(columns):
             _run_as_text(cursor, query, to)
         else:
-            copy.copy(cursor, f"(\n{query}\n)", columns, to)
+            statements.copy(cursor, f"(\n{query}\n)", columns, to)
     statements.check_how_text_is_read(cursor)
 
 

@@ -9,7 +9,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable
 from gds.resources.postgresql import estimate, statements
 from gds.resources.postgresql.pool import PostgreSqlPool, release, using
-from gds.resources.relational import Parameter
+from gds.resources.relational import Parameter, Snapshot
 from gds.resources.sql.statement import Statement
 from gds.rows import RowWriter
 from gds.rows.catalog import Estimate
@@ -54,7 +54,7 @@ class PostgreSqlReads:
             cursor.execute("rollback to gds_query; release gds_query")
 
 
-class PostgreSqlSnapshot(PostgreSqlReads):
+class PostgreSqlSnapshot(PostgreSqlReads, Snapshot):
     def __init__(self, pool: PostgreSqlPool, cancellation: Cancellation) -> None:
         super().__init__(pool, "isolation level repeatable read, read only", cancellation)
         with using(self._pooled, cancellation) as cursor:
@@ -72,6 +72,3 @@ class PostgreSqlSnapshot(PostgreSqlReads):
                     "A table of the query has been made, renamed, truncated or rewritten since the snapshot began.",
                     hint="Begin a new transaction, and read again.",
                 )
-
-    def commit(self, cancellation: Cancellation) -> None:
-        self.abort()

@@ -8,12 +8,11 @@ import psycopg2.errors
 from psycopg2.extensions import cursor as Cursor
 
 from gds.core.cancellation import Cancellation
-from gds.errors import NotPermitted
+from gds.resources.database_server import committing, ledger_refusal
 from gds.resources.postgresql import create, load, procedures, statements, tables
 from gds.resources.postgresql.pool import CLEAN, PIN_SETTINGS, PostgreSqlPool, using
 from gds.resources.postgresql.reads import PostgreSqlReads
 from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, TargetTable
-from gds.resources.sql.commit_errors import committing
 from gds.resources.sql.statement import Statement, TableName
 from gds.rows import Column, Rows, RowWriter
 
@@ -90,10 +89,7 @@ class PostgreSqlWrites(PostgreSqlReads):
                 cursor.execute(f"insert into {LEDGER} (id) values (%s) on conflict do nothing", [key])
                 cursor.execute(f"update {LEDGER} set outcome = outcome where id = %s returning outcome", [key])
             except (psycopg2.errors.InsufficientPrivilege, psycopg2.errors.InvalidSchemaName):
-                raise NotPermitted(
-                    f"A requestId needs the table {LEDGER}, which the write login can neither use nor create.",
-                    hint=f"The owner can run: {_CREATE_LEDGER}; GRANT SELECT, INSERT, UPDATE ON {LEDGER} TO LOGIN;",
-                ) from None
+                raise ledger_refusal(_CREATE_LEDGER) from None
             outcome: str | None = cursor.fetchall()[0][0]
         return outcome
 

@@ -70,6 +70,10 @@ class Statement:
     def parameter_count(self) -> int:
         return len(self.parts) - 1
 
+    @property
+    def text(self) -> str:
+        return "?".join(self.parts)
+
     def filled(self, values: Iterable[str]) -> str:
         return "".join(value + part for value, part in zip(["", *values], self.parts, strict=True))
 

@@ -10,11 +10,10 @@ from gds.errors import BadSetting, SqlError
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.relational import Parameter, Writes
 from gds.resources.sql.statement import Purpose, Statement
-from gds.resources.sqlite import catalog, estimate, statements
+from gds.resources.sqlite import catalog, statements
 from gds.resources.sqlite.connection import begin_reading, connect, interruptible, reporting
 from gds.resources.sqlite.pool import SqlitePool
-from gds.resources.sqlite.snapshot import SqliteSnapshot
-from gds.resources.sqlite.writes import SqliteWrites
+from gds.resources.sqlite.transactions import SqliteSnapshot, SqliteWrites
 from gds.rows import RowWriter
 from gds.rows.catalog import Estimate, Table
 
@@ -23,7 +22,7 @@ class Sqlite:
     def __init__(self, origin: Origin) -> None:
         self._path = _path(origin.url, origin.folder)
         if origin.write_url and _path(origin.write_url, origin.folder).resolve() != self._path.resolve():
-            raise BadSetting("write_url must name the same SQLite file as url.")
+            raise BadSetting("write_url must name the same SQLite file as url.", subject="write_url")
         if not self._path.is_file():
             raise BadSetting(
                 f"The SQLite file {self._path} does not exist.",
@@ -51,13 +50,13 @@ class Sqlite:
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
         with self._reading(cancellation) as connection:
-            return estimate.estimate(connection, statement, parameters)
+            return statements.estimate(connection, statement, parameters)
 
     def snapshot(self, cancellation: Cancellation) -> SqliteSnapshot:
-        return SqliteSnapshot(self._path, cancellation)
+        return SqliteSnapshot(self._path, "ro", cancellation)
 
     def begin(self, cancellation: Cancellation) -> Writes:
-        return SqliteWrites(self._path, cancellation)
+        return SqliteWrites(self._path, "rw", cancellation)
 
     def close(self) -> None:
         self._readers.close()

@@ -14,6 +14,7 @@ from gds.resources.sqlite import parameters as sqlite_parameters
 from gds.resources.sqlite import rows
 from gds.resources.sqlite.connection import authorize_query, translated
 from gds.rows import RowWriter
+from gds.rows.catalog import Estimate
 
 Authorizer = Callable[..., int]
 
@@ -46,7 +47,7 @@ class SqliteQuery:
         self, connection: sqlite3.Connection, statement: Statement, authorize: Authorizer = authorize_query
     ) -> None:
         self._connection = connection
-        self._declared = _declared_types(connection, statement.filled([" null "] * statement.parameter_count))
+        self._declared = _declared_types(connection, _with_nulls(statement))
         connection.execute("pragma query_only = on")
         self.bind = _binder(connection, statement, authorize)
         _refuse_unknown_names(connection, statement)
@@ -58,9 +59,24 @@ class SqliteQuery:
 
 
 def query(connection: sqlite3.Connection, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
-    """Leaves the connection unable to write, until `query_only` is turned off."""
     SqliteQuery(connection, statement).run(parameters, to)
+    _lift_restrictions(connection)
+
+
+def estimate(connection: sqlite3.Connection, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:
+    bound = SqliteQuery(connection, statement).bind(parameters)
+    depths, lines = {0: -1}, []
+    for step, parent, _, detail in connection.execute(f"explain query plan {bound.sql}", bound.values):
+        depths[step] = depths.get(parent, -1) + 1
+        lines.append("  " * depths[step] + detail.encode(errors="backslashreplace").decode())
+    _lift_restrictions(connection)
+    return Estimate(plan="\n".join(lines), note="Rows and bytes are unknown: SQLite does not estimate them.")
+
+
+def _lift_restrictions(connection: sqlite3.Connection) -> None:
+    """Even a next query needs to write, since it is checked by way of a temporary view."""
     connection.set_authorizer(None)
+    connection.execute("pragma query_only = off")
 
 
 def update(connection: sqlite3.Connection, statement: Statement, runs: Iterable[Sequence[Parameter]]) -> int:
@@ -95,7 +111,7 @@ def _refuse_unknown_names(connection: sqlite3.Connection, statement: Statement) 
     """
     if not any(word.startswith('"') for word in statement.words):
         return
-    sql = statement.filled([" null "] * statement.parameter_count)
+    sql = _with_nulls(statement)
     if [word.lower() for word in statement.words[:2]] == ["create", "view"]:
         # A view's names are not looked up until it is used.
         tokens = [token for token, _ in SYNTAX.tokens(sql)]
@@ -113,6 +129,10 @@ def _compile_error(connection: sqlite3.Connection, sql: str) -> sqlite3.Error | 
             raise
         return error
     return None
+
+
+def _with_nulls(statement: Statement) -> str:
+    return " null ".join(statement.parts)
 
 
 def _with_backticks(sql: str) -> str:
@@ -136,9 +156,8 @@ def _binder(
     connection: sqlite3.Connection, statement: Statement, authorize: Authorizer
 ) -> Callable[[Sequence[Parameter]], sqlite_parameters.BoundStatement]:
     connection.set_authorizer(authorize)
-    without_parameters = statement.filled([" null "] * statement.parameter_count)
-    typed = cache(lambda: _typed_columns(connection, without_parameters, authorize))
-    tokens = list(SYNTAX.tokens(statement.filled("?" * statement.parameter_count)))
+    typed = cache(lambda: _typed_columns(connection, _with_nulls(statement), authorize))
+    tokens = list(SYNTAX.tokens(statement.text))
     return lambda parameters: sqlite_parameters.bind(tokens, parameters, lambda name: name in typed())
 
 

@@ -1,4 +1,4 @@
-"""A transaction that writes to a SQLite file."""
+"""Transactions on a SQLite file: a snapshot that only reads, and one that writes."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,22 +8,27 @@ from pathlib import Path
 
 from gds.core.cancellation import Cancellation
 from gds.errors import NotPermitted, SqlError, Subcode
-from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, TargetTable
+from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, Snapshot, TargetTable
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Statement, TableName
-from gds.resources.sqlite import catalog, estimate, load, statements, tables
-from gds.resources.sqlite.connection import connect, interruptible, reporting, when_unlocked
+from gds.resources.sqlite import catalog, load, statements, tables
+from gds.resources.sqlite.connection import begin_reading, connect, interruptible, reporting, when_unlocked
 from gds.rows import Column, Rows, RowWriter
 from gds.rows.catalog import Estimate
 
 
-class SqliteWrites:
-    def __init__(self, path: Path, cancellation: Cancellation) -> None:
+class _Transaction:
+    """A transaction with a connection of its own."""
+
+    def __init__(self, path: Path, mode: str, cancellation: Cancellation) -> None:
         with reporting(cancellation):
-            self._connection = connect(path, "rw")
+            self._connection = connect(path, mode)
             try:
-                self._connection.execute("pragma foreign_keys = on")
-                when_unlocked(self._connection, "begin immediate", cancellation)
+                if mode == "ro":
+                    begin_reading(self._connection, cancellation)
+                else:
+                    self._connection.execute("pragma foreign_keys = on")
+                    when_unlocked(self._connection, "begin immediate", cancellation)
             except BaseException:
                 self.abort()
                 raise
@@ -33,13 +38,26 @@ class SqliteWrites:
     ) -> None:
         with self._using(cancellation) as connection:
             statements.query(connection, statement, parameters, to)
-            connection.execute("pragma query_only = off")
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
         with self._using(cancellation) as connection:
-            found = estimate.estimate(connection, statement, parameters)
-            connection.execute("pragma query_only = off")
-        return found
+            return statements.estimate(connection, statement, parameters)
+
+    def abort(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _using(self, cancellation: Cancellation) -> Iterator[sqlite3.Connection]:
+        with reporting(cancellation), interruptible(self._connection, cancellation):
+            yield self._connection
+
+
+class SqliteSnapshot(_Transaction, Snapshot):
+    """A read-only transaction. Unless the file is in WAL mode, no write can commit until it ends."""
+
+
+class SqliteWrites(_Transaction):
+    """A transaction that holds the file's write lock."""
 
     def update(self, statement: Statement, runs: Iterable[Sequence[Parameter]], cancellation: Cancellation) -> int:
         with self._using(cancellation) as connection:
@@ -111,11 +129,3 @@ class SqliteWrites:
                 message = f"SQLite says: {tables.broken_reference(self._connection)}"
                 raise SqlError(message, subcode=Subcode.FOREIGN_KEY) from None
         self._connection.close()
-
-    def abort(self) -> None:
-        self._connection.close()
-
-    @contextmanager
-    def _using(self, cancellation: Cancellation) -> Iterator[sqlite3.Connection]:
-        with reporting(cancellation), interruptible(self._connection, cancellation):
-            yield self._connection
