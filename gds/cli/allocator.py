@@ -6,8 +6,8 @@ By default glibc makes eight arenas for each core, and after one large block it 
 import ctypes
 import gc
 import platform
-import threading
-import time
+
+from gds.core.timer import Periodic, Timer
 
 # mallopt(3)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -31,10 +31,8 @@ def release_free_memory() -> None:
 
     def trim() -> None:
         """`free` by itself gives back only the top of an arena, and not the pages between blocks that are in use."""
-        while True:
-            time.sleep(_SECONDS_BETWEEN_TRIMS)
-            # An idle server allocates too little to start a collection, and an error in a cycle holds its message.
-            gc.collect()
-            libc.malloc_trim(ctypes.c_size_t(0))
+        # An idle server allocates too little to start a collection, and an error in a cycle holds its message.
+        gc.collect()
+        libc.malloc_trim(ctypes.c_size_t(0))
 
-    threading.Thread(target=trim, name="trim", daemon=True).start()
+    Periodic(Timer(), _SECONDS_BETWEEN_TRIMS, trim, "trim").start()

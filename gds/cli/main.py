@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import threading
 from importlib import metadata
 from typing import Annotated
 
@@ -11,6 +10,7 @@ import typer
 
 from gds.cli.commands import data, jobs, owner
 from gds.cli.terminal import printable
+from gds.core import threads
 from gds.errors import GdsError
 
 app = typer.Typer(
@@ -43,8 +43,7 @@ def _signal_again(ignored: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(ignored)
         return
     number = int(stop.code or 0) - 128 if isinstance(stop, SystemExit) else signal.SIGINT
-    (timer := threading.Timer(0.1, os.kill, [os.getpid(), number])).daemon = True
-    timer.start()
+    threads.start_after(0.1, lambda: os.kill(os.getpid(), number))
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import secrets
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
@@ -11,6 +10,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any, Self
 
 from gds import markup
+from gds.core import threads
 from gds.errors import BadMessage, BadSetting
 from gds.markup import Element
 from gds.soap import envelope
@@ -38,7 +38,7 @@ class Sink:
             ) from None
         own = f"http://{f'[{host}]' if ':' in host else host}:{self._server.server_address[1]}"
         self.url = f"{(public_url or own).rstrip('/')}/"
-        threading.Thread(target=self._server.serve_forever, args=[0.1], name="sink", daemon=True).start()
+        threads.start(lambda: self._server.serve_forever(0.1), "sink")
 
     def __enter__(self) -> Self:
         return self

@@ -10,7 +10,7 @@ from gds.container.access.control import AccessControl
 from gds.container.calls import outgoing, peers
 from gds.container.jobs import orphans
 from gds.container.jobs.context import JobContext
-from gds.container.jobs.schedule_index import ScheduleIndex
+from gds.container.jobs.scheduler import Scheduler
 from gds.container.jobs.service import AllJobs
 from gds.container.ogsi.audit_service import AuditService
 from gds.container.ogsi.container import Container
@@ -59,7 +59,7 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
         container = Container(public_url, state, lease, AccessControl(settings, state, clock), settings.limits, clock)
         staging, state_dir = Staging(remotes, state, lease), settings.server.state_dir
         spool = Spool(state_dir, settings.limits.spool_megabytes)
-        jobs = JobContext(container, remotes, staging, spool, ScheduleIndex(container), state_dir / "jobs")
+        jobs = JobContext(container, remotes, staging, spool, Scheduler(container), state_dir / "jobs")
         site = Site(settings, folder, container, remotes, staging, jobs, clean_up)
         clean_up.enter_context(container.audit.running())
         container.deploy(HandleResolver(container, peers.call))
@@ -68,5 +68,5 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
         container.stand_in = orphans.stand_in
         for deploy in plugins.load_all("services"):
             deploy(site)
-        with container.running(), container.timetable.running(), staging.sweeping(), jobs.agenda.running():
+        with container.running(), container.timer.running(), staging.sweeping(), jobs.scheduler.running():
             yield site

@@ -12,6 +12,7 @@ import sqlalchemy
 from gds.container.state.database import StateDatabase
 from gds.container.state.lease import Lease
 from gds.container.state.tables import instances, staged_files
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.errors import GdsError, Terminated, TransferFailed
@@ -165,14 +166,16 @@ class StagedDelivery:
 def _lagging(signal: Cancellation) -> Iterator[Cancellation]:
     """A signal for the block that is raised a while after this one."""
     later = Cancellation()
-    timer = threading.Timer(GRACE_SECONDS, lambda: later.cancel(_cut_short(signal)))
-    timer.daemon = True
-    with ExitStack() as stack:
-        stack.callback(timer.cancel)
+    delayed = ExitStack()
+
+    def start() -> None:
+        delayed.callback(threads.start_after(GRACE_SECONDS, lambda: later.cancel(_cut_short(signal))))
+
+    with delayed, ExitStack() as stack:
         try:
-            stack.enter_context(signal.calling(timer.start))
+            stack.enter_context(signal.calling(start))
         except GdsError:
-            timer.start()
+            start()
         yield later
 
 

@@ -4,11 +4,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from gds.core import threads
 from gds.errors import GdsError, Terminated
 
 
 class Cancellation:
-    """Raised at most once: the first reason stands."""
+    """A signal that tells work to stop, and why. It is raised at most once: the first reason stands."""
 
     def __init__(self) -> None:
         self.reason: GdsError | None = None
@@ -39,9 +40,13 @@ class Cancellation:
         With `ending`, it is also raised when the block ends, for that reason.
         """
         own, sources = Cancellation(), (self, *others)
+
+        def pass_on() -> None:
+            own.cancel(next(source.reason for source in sources if source.reason))
+
         with ExitStack() as stack:
             for source in sources:
-                stack.enter_context(source.calling(lambda: own.cancel(next(it.reason for it in sources if it.reason))))
+                stack.enter_context(source.calling(pass_on))
             if ending:
                 stack.callback(own.cancel, Terminated(ending))
             yield own
@@ -50,13 +55,11 @@ class Cancellation:
     def or_after(self, seconds: float, reason: GdsError) -> Iterator["Cancellation"]:
         """A signal for the block that is raised with this one, or when the time is up."""
         with self.branch() as sooner:
-            timer = threading.Timer(seconds, sooner.cancel, [reason])
-            timer.daemon = True
-            timer.start()
+            call_off = threads.start_after(seconds, lambda: sooner.cancel(reason))
             try:
                 yield sooner
             finally:
-                timer.cancel()
+                call_off()
 
     @contextmanager
     def calling(self, callback: Callable[[], object]) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Runs a site's short callbacks when they are due, on a bounded number of threads. One that waits has no thread."""
+"""The timer, which runs callbacks later or repeatedly. A callback that is waiting for its time has no thread."""
 
 import heapq
 import itertools
@@ -8,98 +8,129 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import ServerRestarted, explained
 
-Callback = Callable[[], None]
+Callback = Callable[[], object]
 
 # A name look-up cannot be cancelled, and must not keep the server from stopping.
 _SECONDS_TO_STOP = 2
+_SECONDS_WITHOUT_THREADS = 1
 
 
-@dataclass(frozen=True, order=True)
-class _Slot:
-    due: float
-    number: int
-    callback: Callback = field(compare=False)
-    is_slow: bool = field(compare=False)
-
-
-@dataclass
+@dataclass(eq=False)
 class _Lane:
+    """Callbacks that share a number of threads."""
+
+    name: str
     most_threads: int
+    is_open: bool
     threads: int = 0
     ready: deque[Callback] = field(default_factory=deque)
 
 
-class Timer:
-    """Times are those of `time.monotonic`. Callbacks that are known to be slow share a quarter of the threads."""
+@dataclass(frozen=True, order=True)
+class _Entry:
+    due: float
+    number: int
+    callback: Callback = field(compare=False)
+    lane: _Lane = field(compare=False)
 
-    def __init__(self, threads: int) -> None:
+
+class Timer:
+    """A queue of callbacks, ordered by `time.monotonic`. No callback ever runs twice at once.
+
+    One-off callbacks (`add`) run only inside the `running` block, on at most `most_threads` threads, of which those
+    known to be slow share a quarter. Each `Periodic` has a lane of its own, so that no other callback can delay it.
+    """
+
+    def __init__(self, most_threads: int = 4) -> None:
         self.stopping = Cancellation()
-        self._lanes = {True: _Lane(threads // 4), False: _Lane(threads - threads // 4)}
+        self._slow = _Lane("job", most_threads // 4, is_open=False)
+        self._quick = _Lane("job", most_threads - most_threads // 4, is_open=False)
+        self._pool = threads.ThreadPool()
         self._changed = threading.Condition()
         self._numbers = itertools.count()
-        self._slots: dict[Callback, _Slot] = {}
-        # It also holds slots that have been replaced or dropped.
-        self._heap: list[_Slot] = []
+        self._entries: dict[Callback, _Entry] = {}
+        # It also holds entries that have been replaced or dropped.
+        self._heap: list[_Entry] = []
         self._started: set[Callback] = set()
+        self._has_thread = False
 
     def add(self, callback: Callback, due: float = 0, *, is_slow: bool = False) -> None:
-        """Have the callback run once, unless it is already due sooner. It never runs beside itself."""
+        """Have the callback run once, unless it is already due sooner."""
         with self._changed:
-            if callback not in self._slots or due < self._slots[callback].due:
-                self._slots[callback] = _Slot(due, next(self._numbers), callback, is_slow)
-                self._queue(callback)
+            if not self.stopping.reason:
+                self._add(callback, due, self._slow if is_slow else self._quick)
 
     def drop(self, callback: Callback) -> None:
         with self._changed:
-            self._slots.pop(callback, None)
-            self._tidy()
+            self._entries.pop(callback, None)
+            self._compact()
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        starter = threading.Thread(target=self._start_those_due, name="timetable", daemon=True)
-        starter.start()
+        lanes = (self._slow, self._quick)
+        with self._changed:
+            self._slow.is_open = self._quick.is_open = True
+            for entry in self._entries.values():
+                if entry.lane in lanes:
+                    self._queue(entry.callback)
         try:
             yield
         finally:
             self.stopping.cancel(ServerRestarted("The server is stopping."))
             with self._changed:
-                self._changed.notify_all()
-                self._changed.wait_for(lambda: not any(it.threads for it in self._lanes.values()), _SECONDS_TO_STOP)
-            starter.join()
+                self._slow.is_open = self._quick.is_open = False
+                self._entries = {key: entry for key, entry in self._entries.items() if entry.lane.is_open}
+                self._compact()
+                self._changed.wait_for(lambda: not any(lane.threads for lane in lanes), _SECONDS_TO_STOP)
+
+    def _add(self, callback: Callback, due: float, lane: _Lane) -> None:
+        if callback not in self._entries or due < self._entries[callback].due:
+            self._entries[callback] = _Entry(due, next(self._numbers), callback, lane)
+            self._queue(callback)
 
     def _queue(self, callback: Callback) -> None:
-        if callback in self._slots and callback not in self._started:
-            heapq.heappush(self._heap, self._slots[callback])
-            self._tidy()
+        if (entry := self._entries.get(callback)) and entry.lane.is_open and callback not in self._started:
+            heapq.heappush(self._heap, entry)
+            self._compact()
+            if not self._has_thread:
+                threads.start(self._dispatch, "timer")
+                self._has_thread = True
+
+    def _compact(self) -> None:
+        if len(self._heap) > 2 * len(self._entries):
+            self._heap = sorted(entry for entry in self._heap if self._entries.get(entry.callback) is entry)
         self._changed.notify_all()
 
-    def _tidy(self) -> None:
-        if len(self._heap) > 2 * len(self._slots):
-            self._heap = sorted(it for it in self._heap if self._slots.get(it.callback) is it)
-
-    def _start_those_due(self) -> None:
+    def _dispatch(self) -> None:
         with self._changed:
-            while not self.stopping.reason:
-                if not self._heap:
-                    self._changed.wait()
-                elif (seconds := self._heap[0].due - time.monotonic()) > 0:
+            while self._heap:
+                if (seconds := self._heap[0].due - time.monotonic()) > 0:
                     self._changed.wait(min(seconds, threading.TIMEOUT_MAX))
-                else:
-                    self._start(heapq.heappop(self._heap))
+                    continue
+                try:
+                    self._start(self._heap[0])
+                    heapq.heappop(self._heap)
+                except (RuntimeError, MemoryError) as error:
+                    # The system has no thread to spare. Expiry and the withdrawal of access must outlast that.
+                    explained(error)
+                    self._changed.wait(_SECONDS_WITHOUT_THREADS)
+            self._has_thread = False
 
-    def _start(self, slot: _Slot) -> None:
-        if self._slots.get(slot.callback) is not slot:
+    def _start(self, entry: _Entry) -> None:
+        if self._entries.get(entry.callback) is not entry:
             return
-        del self._slots[slot.callback]
-        self._started.add(slot.callback)
-        (lane := self._lanes[slot.is_slow]).ready.append(slot.callback)
-        if lane.threads < lane.most_threads:
+        if (lane := entry.lane).threads < lane.most_threads:
+            self._pool.start(partial(self._work, lane), lane.name)
             lane.threads += 1
-            threading.Thread(target=self._work, args=[lane], name="job", daemon=True).start()
+        del self._entries[entry.callback]
+        self._started.add(entry.callback)
+        lane.ready.append(entry.callback)
 
     def _work(self, lane: _Lane) -> None:
         while callback := self._take(lane):
@@ -113,8 +144,53 @@ class Timer:
 
     def _take(self, lane: _Lane) -> Callback | None:
         with self._changed:
-            if lane.ready and not self.stopping.reason:
+            if lane.ready and lane.is_open:
                 return lane.ready.popleft()
             lane.threads -= 1
-            self._changed.notify_all()
+            if not lane.is_open:
+                self._started.difference_update(lane.ready)
+                lane.ready.clear()
+                self._changed.notify_all()
             return None
+
+
+class Periodic:
+    """A callback that a timer runs again `seconds` after each run ends, from `start` to `stop` or for a `with` block.
+
+    A run that fails is logged, and the next one still follows.
+    """
+
+    def __init__(self, timer: Timer, seconds: float, callback: Callback, name: str) -> None:
+        self.seconds = seconds
+        self._timer, self._callback = timer, callback
+        self._lane = _Lane(name, 1, is_open=False)
+
+    def __enter__(self) -> None:
+        self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self, delay: float | None = None) -> None:
+        """The first run comes after `delay`, or else after the usual pause."""
+        self._lane.is_open = True
+        self.wake(self.seconds if delay is None else delay)
+
+    def wake(self, delay: float = 0) -> None:
+        """If it has started, have the next run begin within `delay` seconds."""
+        with self._timer._changed:
+            if self._lane.is_open:
+                self._timer._add(self._run, time.monotonic() + delay, self._lane)
+
+    def stop(self, *, wait: bool = True) -> None:
+        """Begin no further run. With `wait`, it returns once a run that is under way has ended."""
+        with self._timer._changed:
+            self._lane.is_open = False
+            self._timer.drop(self._run)
+            self._timer._changed.wait_for(lambda: not (wait and self._lane.threads))
+
+    def _run(self) -> None:
+        try:
+            self._callback()
+        finally:
+            self.wake(self.seconds)

@@ -23,13 +23,13 @@ class Admission:
         self._processes += max((it.processes for it in plan.activities if it.needs), default=0)
         in_transaction = isinstance(work, SessionWork)
         self._may_wait = not (in_transaction or any(it.transfers for it in plan.activities))
-        shares, user = scope.container.shares, scope.caller.name
+        quotas, user = scope.container.quotas, scope.caller.name
         self.memory = scope.container.memory.reserve(user, plan.document, plan.holder)
         try:
             if self._may_wait:
-                self._ticket = shares.places("running_requests", scope.name).queue(user)
+                self._ticket = quotas.semaphore("running_requests", scope.name).queue(user)
             elif not in_transaction:
-                self._ticket = shares.places("running_transfers", scope.name).take(user)
+                self._ticket = quotas.semaphore("running_transfers", scope.name).take(user)
         except BaseException:
             self.memory.release()
             raise
@@ -48,8 +48,8 @@ class Admission:
     def hurry(self) -> None:
         """A transfer has come for one of the request's streams, and may hold up those ahead in the queue."""
         if self._ticket:
-            transfers = self._scope.container.shares.places("running_transfers", self._scope.name)
-            self._ticket.places.move(self._ticket, transfers)
+            transfers = self._scope.container.quotas.semaphore("running_transfers", self._scope.name)
+            self._ticket.semaphore.move(self._ticket, transfers)
 
     def release(self) -> None:
         self._held.close()

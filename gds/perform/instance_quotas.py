@@ -15,14 +15,14 @@ from gds.errors import SiteBusy
 @contextmanager
 def one_more(container: Container, caller: Caller, content: bytes, setting: str, what: str) -> Iterator[None]:
     """The block makes an instance whose content begins so. It counts against the user's share of `setting`."""
-    shares = container.shares
-    if (share := shares.share(setting)) == shares.total(setting):
+    quotas = container.quotas
+    if (share := quotas.share(setting)) == quotas.total(setting):
         yield
         return
     held = sqlalchemy.select(sqlalchemy.func.count()).where(
         instances.c.owner == caller.name, instances.c.mark == content[:MARK_BYTES]
     )
-    with shares.counting, container.state.exclusively(f"instances of {caller.name}"):
+    with quotas.counting, container.state.exclusively(f"instances of {caller.name}"):
         with container.state.transaction() as state:
             count = state.execute(held).scalar_one()
         if count >= share.most:

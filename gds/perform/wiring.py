@@ -37,7 +37,7 @@ class Wiring:
         self.scope = scope
         self.work = work
         self.quota = ReadQuota(scope.container, scope.caller.name)
-        self.decoder_places = DecoderSlots(scope.container.shares, scope.caller.name, cancellation)
+        self.decoder_places = DecoderSlots(scope.container.quotas, scope.caller.name, cancellation)
         self.manifold = PipeGroup(cancellation, scope.spool)
         self.receipts: dict[str, bytes] = {name: b"" for name, output in plan.outputs.items() if output.receipt}
         self.sinks: list[tuple[Activity, Sink]] = []

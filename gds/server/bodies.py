@@ -29,7 +29,7 @@ class WholeBodyReader:
     def __init__(self, request: Request, memory: MemoryBudget) -> None:
         self._request = request
         self._memory = memory
-        self._limits = memory.shares.limits
+        self._limits = memory.quotas.limits
         self._content = bytearray()
         self._weight = self._taken = 0
         self._sender: Caller | None = None

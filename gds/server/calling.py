@@ -10,7 +10,7 @@ from typing import TypeVar
 import anyio
 import anyio.to_thread
 
-from gds.core.threads import Threads
+from gds.core.threads import ThreadPool
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ async def on_a_thread(work: Callable[..., T], *arguments: object) -> T:
     return await anyio.to_thread.run_sync(work, *arguments, limiter=anyio.CapacityLimiter(math.inf))
 
 
-async def call_on(threads: Threads, work: Callable[[], T]) -> T:
+async def call_on(threads: ThreadPool, work: Callable[[], T]) -> T:
     """Like any work on a thread, it cannot be cancelled."""
     outcome = _started(threads, work)
     try:
@@ -31,7 +31,7 @@ async def call_on(threads: Threads, work: Callable[[], T]) -> T:
         del outcome
 
 
-def _started(threads: Threads, work: Callable[[], T]) -> asyncio.Future[T]:
+def _started(threads: ThreadPool, work: Callable[[], T]) -> asyncio.Future[T]:
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
     awaited = asyncio.wrap_future(outcome)

@@ -23,7 +23,7 @@ _HEADER_KILOBYTES = 64
 class Connections:
     """A site's connections, by the address that they come from."""
 
-    shares: UserQuotas
+    quotas: UserQuotas
     server: Server
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -33,8 +33,8 @@ class Connections:
     def add(self, address: str) -> str | None:
         """Why the connection is one too many, if it is."""
         self.counts[address] += 1
-        total = self.shares.total("connections")
-        share = total if is_a_proxy(address, self.server) else self.shares.share("connections")
+        total = self.quotas.total("connections")
+        share = total if is_a_proxy(address, self.server) else self.quotas.share("connections")
         for count, bound in ((self.counts.total(), total), (self.counts[address], share)):
             if count > bound.most:
                 return f"The limit of {bound.most} connections is reached ({bound.source})."
@@ -68,7 +68,7 @@ class _Connection(HttpToolsProtocol):
         # The head of a request that asked for an upgrade, to be parsed again without that.
         self._plain_head = b""
         self._is_in_body = False
-        self._limits = self.all.shares.limits
+        self._limits = self.all.quotas.limits
         self._address = plain_address(self.client[0]) if self.client else ""
         # Bytes since the last that belonged to a body, or ended a head.
         self._head_bytes = 0

@@ -42,11 +42,11 @@ def serving(settings: Settings, folder: Path, clock: Clock = time.time) -> Itera
         # The site stops first, which ends the requests that the HTTP server would wait for.
         http = stack.enter_context(ExitStack())
         site = stack.enter_context(open_site(settings, folder, address, clock))
-        stack.enter_context(site.container.access.running(configuration.rereader(settings)))
+        stack.enter_context(site.container.access.watching(site.container.timer, configuration.rereader(settings)))
         site.container.audit.listeners.append(logs.log_request)
         application = Edge(site, [route(site) for route in plugins.load_all("routes")], dict(_HEADERS))
         http.enter_context(
-            _answering(application, Connections(site.container.shares, settings.server), listener, tls, site.container)
+            _answering(application, Connections(site.container.quotas, settings.server), listener, tls, site.container)
         )
         yield site
 

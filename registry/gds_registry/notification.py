@@ -26,7 +26,7 @@ class NotifyingGroup(NotificationSource):
 
     def instance(self, path: str, content: bytes) -> Instance:
         subscription = super().instance(path, content)
-        self.container.timetable.add(self._look)
+        self.container.timer.add(self._look)
         return subscription
 
     def version(self, name: str, caller: Caller) -> Hashable:
@@ -41,7 +41,7 @@ class NotifyingGroup(NotificationSource):
         if not self.subscriptions:
             return
         now = time.monotonic()
-        self.container.timetable.add(self._look, now + _SECONDS_BETWEEN_LOOKS)
+        self.container.timer.add(self._look, now + _SECONDS_BETWEEN_LOOKS)
         paths = frozenset(entry.path for entry in self._entries())
         rights = self.host.access.settings, now // _SECONDS_BETWEEN_FULL_LOOKS
         if (paths, rights) != (self._paths, self._rights):

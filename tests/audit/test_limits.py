@@ -10,6 +10,7 @@ from gds.container.audit.writer import AuditWriter
 from gds.container.state.database import open_state
 from gds.container.state.tables import audit_records, audit_writers
 from gds.core.settings import MEGABYTE, Limits, Server
+from gds.core.timer import Timer
 
 DOCUMENT = markup.element("gridDataServicePerform", "x" * 20000)
 
@@ -26,7 +27,7 @@ def state(request, tmp_path):
 
 @pytest.fixture
 def trail(state, clock):
-    trail = AuditWriter(state, Limits(audit_megabytes=1, audit_days=2), clock)
+    trail = AuditWriter(state, Limits(audit_megabytes=1, audit_days=2), clock, Timer())
     trail.catch_up()
     return trail
 
@@ -98,7 +99,7 @@ def test_another_server_closes_the_records_of_one_that_has_fallen_silent(state, 
         record.outcome = Outcome.UNCOMMITTED
         trail.finish(record, None)
     trail.before_commit("committing")
-    other = AuditWriter(state, Limits(), clock)
+    other = AuditWriter(state, Limits(), clock, Timer())
     other.catch_up()
     assert column(state, "outcome") == ["running", "running", "uncommitted", "uncommitted"]
     with state.transaction() as connection:

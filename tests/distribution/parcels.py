@@ -34,12 +34,12 @@ def changes(*rows, whole=False, number=2, **more):
 
 
 def rules_of(noun, **terms):
-    return JobRules.given(noun, written.written(noun, terms))
+    return JobRules.parse(noun, written.written(noun, terms))
 
 
 def deliver(site, delivery, job="/job", **terms):
-    rules, means = rules_of("propagation", **terms), site.site.jobs.of(Caller())
-    recipient_for(rules, means).deliver(delivery, attempt := JobAttempt(job, 1, rules, means, lambda *_: None))
+    rules, context = rules_of("propagation", **terms), site.site.jobs.of(Caller())
+    recipient_for(rules, context).deliver(delivery, attempt := JobAttempt(job, 1, rules, context, lambda *_: None))
     return attempt
 
 

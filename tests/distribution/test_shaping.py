@@ -14,7 +14,7 @@ from tests.distribution.parcels import FROGS, changes, parcel, rules_of
 
 
 @pytest.fixture(scope="module")
-def means(site):
+def context(site):
     return site.site.jobs.of(Caller())
 
 
@@ -28,45 +28,45 @@ def shaping(**terms):
     return Transform.of(rules_of("consumption", **terms))
 
 
-def shaped(means, delivery, **terms):
-    with shaping(**terms).applied(delivery, means, Cancellation()) as result, result.rows() as rows:
+def shaped(context, delivery, **terms):
+    with shaping(**terms).applied(delivery, context, Cancellation()) as result, result.rows() as rows:
         values = [row for it in rows.batches for row in zip(*(part.to_pylist() for part in it.columns), strict=True)]
-    assert not list((means.folder / "shaping").iterdir())
+    assert not list((context.folder / "shaping").iterdir())
     return result, rows.columns, values
 
 
-def test_columns_that_are_only_shown_keep_their_text_and_type(means):
+def test_columns_that_are_only_shown_keep_their_text_and_type(context):
     columns = [*FROGS, Column("mass", Kind.DECIMAL, "numeric"), Column("tag", Kind.TEXT, "uuid")]
     rows = [("1", "x", "9", "a"), ("2", "7", "1.5", None), ("3", "8", "0.250", ""), ("10", "9", "1", "b")]
     terms = {"filter": "id < 10 -- small", "transformation": "select * replace (name::int + 1 as name), mass as m "}
     terms["transformation"] += "from delivery where id > 1;"
-    result, found, values = shaped(means, parcel(*rows, columns=columns, key=["id"]), **terms)
+    result, found, values = shaped(context, parcel(*rows, columns=columns, key=["id"]), **terms)
     assert values == [("2", "8", "1.5", None, "1.5"), ("3", "9", "0.250", "", "0.250")]
     assert [it.type_name for it in found] == ["bigint", "INTEGER", "numeric", "uuid", "numeric"]
     assert (result.key, result.inserts) == (("id",), 2)
 
 
-def test_an_enum_is_compared_in_its_declared_order(means):
+def test_an_enum_is_compared_in_its_declared_order(context):
     columns = [FROGS[0], Column("r", Kind.TEXT, "rating", labels=("G", "PG", "R", "NC-17"))]
     delivery = parcel(("1", "G"), ("2", "NC-17"), columns=columns, key=["id"])
-    _, found, values = shaped(means, delivery, filter="r <= 'PG'", transformation="*, greatest(r, 'PG')")
+    _, found, values = shaped(context, delivery, filter="r <= 'PG'", transformation="*, greatest(r, 'PG')")
     assert values == [("1", "G", "PG")]
     assert (found[2].name, found[2].labels) == ("greatest(r, 'PG')", columns[1].labels)
 
 
-def test_a_number_that_no_type_holds_is_not_compared_as_text(means):
+def test_a_number_that_no_type_holds_is_not_compared_as_text(context):
     delivery = parcel(("9",), ("NaN",), columns=[Column("mass", Kind.DECIMAL, "numeric")])
     with pytest.raises(ValueDoesNotFit, match="'mass' of the delivery holds the decimal value 'NaN'"):
-        shaped(means, delivery, filter="mass < '10'")
+        shaped(context, delivery, filter="mass < '10'")
 
 
-def test_a_transformation_may_sum_up_a_delivery_without_changes(means):
+def test_a_transformation_may_sum_up_a_delivery_without_changes(context):
     query = "select name, sum(id) as total from delivery group by name"
-    result, _, values = shaped(means, parcel(("1", "b"), ("2", "a"), ("3", "b"), key=["id"]), transformation=query)
+    result, _, values = shaped(context, parcel(("1", "b"), ("2", "a"), ("3", "b"), key=["id"]), transformation=query)
     assert (values, result.key, result.inserts) == ([("a", "2"), ("b", "4")], (), 2)
 
 
-def test_an_update_that_leaves_the_filter_becomes_a_delete(means):
+def test_an_update_that_leaves_the_filter_becomes_a_delete(context):
     def loose(text, stray=None):
         return {"text": text, "stray": stray}
 
@@ -74,7 +74,7 @@ def test_an_update_that_leaves_the_filter_becomes_a_delete(means):
     rows += [("update", "5", None), ("update", "6", "in")]
     columns = [*FROGS, Column("odd", Kind.BIGINT, "integer", loose=True)]
     delivery = changes(*((*row, loose("n/a", "text")) for row in rows), columns=columns)
-    result, _, values = shaped(means, delivery, filter="name = 'in'", transformation="upper(name), id as frog, odd")
+    result, _, values = shaped(context, delivery, filter="name = 'in'", transformation="upper(name), id as frog, odd")
     assert values == [
         ("delete", None, "2", loose(None)),
         ("delete", None, "3", loose(None)),
@@ -123,6 +123,6 @@ def test_ordinary_expressions_go_row_by_row(connection):
         ({"stylesheet": calls.stylesheet("<xsl:value-of/>")}, TransformError, "select"),
     ],
 )
-def test_wrong_rules_are_refused_before_any_delivery(means, terms, error, words):
+def test_wrong_rules_are_refused_before_any_delivery(context, terms, error, words):
     with pytest.raises(error, match=words):
-        shaping(**terms).check(means, FROGS, ["id"], has_changes=True)
+        shaping(**terms).check(context, FROGS, ["id"], has_changes=True)

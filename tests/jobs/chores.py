@@ -21,8 +21,8 @@ class Chore(Job):
     noun = "replication"
 
     @classmethod
-    def checked(cls, parent, rules, means):
-        parent.check(rules, means)
+    def validate(cls, parent, rules, context):
+        parent.check(rules, context)
         return rules
 
     def work(self, attempt):
@@ -40,25 +40,25 @@ class Chores(JobService):
     port = "Replication"
     kinds = (Chore, Errand)
 
-    def __init__(self, means, work):
-        super().__init__(means, PATH)
+    def __init__(self, context, work):
+        super().__init__(context, PATH)
         self.work, self.cleaned = work, []
 
-    def check(self, rules, means):
+    def check(self, rules, context):
         """A source is a factory, and a target is at a remote."""
         if (source := rules.text("source")).startswith("http"):
-            with means.data_service(source) as service:
+            with context.data_service(source) as service:
                 service.find(by_names("dataResource"), Cancellation())
         if target := rules.text("target"):
-            means.remotes.locate(target)
+            context.remotes.locate(target)
 
     @operation(CREATE)
     def create(self, request, caller):
-        return self.make(Chore, JobRules.given("replication", request), caller).reply(request)
+        return self.create_job(Chore, JobRules.parse("replication", request), caller).reply(request)
 
     @operation(CREATE_ERRAND)
     def create_errand(self, request, caller):
-        return self.make(Errand, JobRules.given("subscription", request), caller).reply(request)
+        return self.create_job(Errand, JobRules.parse("subscription", request), caller).reply(request)
 
     @operation("cancelReplicationJob")
     @relayed

@@ -38,8 +38,8 @@ class Desk:
         service = Job(self.site.container.public_url + addresses.JOBS, self.http(token))
         return [JobState.of(it) for it in service.service_data("job")]
 
-    def course(self, job):
-        return self.office.job(job.id, chores.Chore).course
+    def state_machine(self, job):
+        return self.office.job(job.id, chores.Chore).state_machine
 
 
 @pytest.fixture

@@ -28,11 +28,11 @@ def test_one_user_cannot_take_every_place(desk, gate, guarded):
 def test_jobs_that_hold_every_place_can_wait_for_a_job_of_another_kind(desk, start_site):
     def work(attempt):
         if attempt.rules.text("name") == "waiting":
-            run = errand.ask()
-            chores.until(lambda: errand.record.standing.runs >= run, attempt)
+            run = errand.request_run()
+            chores.until(lambda: errand.record.state.runs >= run, attempt)
 
     start_site(running_jobs=1)
-    desk.work, errand = work, desk.course(desk.job(operation=chores.CREATE_ERRAND))
+    desk.work, errand = work, desk.state_machine(desk.job(operation=chores.CREATE_ERRAND))
     for job in (jobs := [desk.job(name="waiting") for _ in range(3)]):
         job.run()
     assert [it.wait().runs for it in jobs] == [1] * 3

@@ -38,7 +38,7 @@ def test_revoking_a_user_fails_their_running_and_their_sleeping_jobs_but_a_new_t
 
 def test_a_name_that_is_given_out_again_inherits_no_job_until_it_starts_that(desk, gate, site):
     handle, users = desk.job(site.tokens["bob"], **YEARLY).id, site.site.container.access.users
-    with site.site.jobs.agenda._changing:
+    with site.site.jobs.scheduler._changing:
         users.revoke("bob")
         job = Job(handle, desk.http(users.add("bob")))
     assert "revoked" in reaches(job, "FAILED").last_error.message
@@ -84,10 +84,10 @@ def records(site):
 
 def test_the_audit_record_says_who_steers_a_job_and_what_it_moves(desk, site):
     def work(attempt):
-        with suppress(TransferFailed), attempt.moving("transfer", "ftp://a/x", "ftp://b/x") as movement:
+        with suppress(TransferFailed), attempt.audited_transfer("transfer", "ftp://a/x", "ftp://b/x") as movement:
             movement.size = 1
             raise TransferFailed("Cut.")
-        with attempt.moving("transfer", "ftp://a/x", "ftp://b/x") as movement:
+        with attempt.audited_transfer("transfer", "ftp://a/x", "ftp://b/x") as movement:
             list(movement.passing(iter([b"ab", b"c"])))
 
     desk.work = work
@@ -115,7 +115,7 @@ def test_a_jobs_looks_push_no_other_record_out(desk, guarded):
     site = guarded(limits={"audit_megabytes": 1})
 
     def work(attempt):
-        with attempt.means.data_service(site.factory) as service:
+        with attempt.context.data_service(site.factory) as service:
             for _ in range(20):
                 with service.rows(f"select n from t -- {'x' * 40_000}", (), attempt.cancellation) as rows:
                     list(rows.batches)

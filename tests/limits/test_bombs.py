@@ -80,7 +80,7 @@ def full_site(start_module_site, make_sqlite):
     """Its one place for a large input is taken."""
     url = f"sqlite:///{make_sqlite(bombs.TABLES)}"
     site = start_module_site(resources={"d": {"url": url, "write_url": url}}, large_inputs=1, queue_seconds=0.05)
-    with site.site.container.shares.places("large_inputs").held("another", Cancellation()):
+    with site.site.container.quotas.semaphore("large_inputs").held("another", Cancellation()):
         yield site
 
 
@@ -109,7 +109,7 @@ def test_published_data_waits_for_those_places_too(full_site):
     publication = gds.Distribution(full_site.factory).publication(name="p")
     with pytest.raises(SiteBusy, match="large_inputs"):
         publication.publish(io.BytesIO(bombs.wide_xz(b"v\nx\n")), format="csv")
-    places = full_site.site.container.shares.places("publish_requests")
+    places = full_site.site.container.quotas.semaphore("publish_requests")
     with places.held("another", Cancellation(), 16), pytest.raises(SiteBusy, match="publish_requests"):
         publication.publish(io.BytesIO(b"v\nx\n"), format="csv")
 

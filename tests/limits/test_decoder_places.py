@@ -27,7 +27,7 @@ def site(start_module_site, make_sqlite):
     ids=["arrow", "parquet", "xlsx"],
 )
 def test_a_decoding_process_waits_for_a_place_and_gives_it_back(site, row_format, data):
-    places = site.site.container.shares.places("decoder_processes")
+    places = site.site.container.quotas.semaphore("decoder_processes")
     with gds.connect(site.factory) as session:
         with places.held("another", Cancellation()):
             with pytest.raises(SiteBusy, match="decoder_processes"):
@@ -48,11 +48,11 @@ def test_unpacking_an_input_and_reading_its_rows_share_a_place(site):
     document.sql_bulk_load_row_set(unpacked, "t", format="csv")
     with gds.connect(site.factory) as session:
         assert list(session.perform(document).values()) == [b'<resultStream updateCount="1"/>']
-    assert site.site.container.shares.places("large_inputs").in_use() == (0, 0)
+    assert site.site.container.quotas.semaphore("large_inputs").in_use() == (0, 0)
 
 
 @pytest.mark.parametrize("unpacks", [False, True])
 def test_two_readers_of_one_kind_do_not(site, unpacks):
-    places = DecoderSlots(site.site.container.shares, None, Cancellation())
+    places = DecoderSlots(site.site.container.quotas, None, Cancellation())
     with places.memory(unpacks), pytest.raises(SiteBusy, match="large_inputs"), places.memory(unpacks):
         pass

@@ -143,7 +143,7 @@ def test_one_user_cannot_hold_every_process(users):
 def test_reading_the_schema_needs_a_place(start_site, url):
     site = start_site(resources=published(url), schema_readings=2, queue_seconds=0.1)
     alice, bob, _ = users_of(site)
-    site.site.container.shares.places("schema_readings", "data").take("alice")
+    site.site.container.quotas.semaphore("schema_readings", "data").take("alice")
     assert bob.data(site.factory, "databaseSchema").find(".//{*}table").get("name") == "t"
     with pytest.raises(Fault, match=r"limits\.schema_readings"):
         alice.data(site.factory, "databaseSchema")

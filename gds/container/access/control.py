@@ -1,7 +1,6 @@
 """Identifies callers, and answers what they may do now: the settings and the users can change while the site runs."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -11,6 +10,7 @@ from gds.container.access.rules import AccessRules
 from gds.container.access.users import Users, digest
 from gds.container.state.database import StateDatabase
 from gds.core.settings import Settings
+from gds.core.timer import Periodic, Timer
 from gds.errors import GdsError, NotAuthenticated, NotPermitted, explained
 
 Check = Callable[[], object]
@@ -131,28 +131,19 @@ class AccessControl:
         finally:
             self._enforced.pop(key, None)
 
-    @contextmanager
-    def running(self, reread: Callable[[], Settings | None]) -> Iterator[None]:
-        """`reread` gives the settings if their files have changed."""
-        stopping = threading.Event()
+    def watching(self, timer: Timer, reread: Callable[[], Settings | None]) -> Periodic:
+        """Reloads changed settings, and stops work that has lost its rights. `reread` gives None if nothing changed."""
 
         def watch() -> None:
-            while not stopping.wait(_SECONDS_BETWEEN_CHECKS):
-                try:
-                    if settings := reread():
-                        self.reload(settings)
-                        log.warning("The changed lists of users are in force. Other changes need a restart.")
-                except Exception as error:
-                    log.error("The changed settings are not in force: %s", explained(error))
-                self._enforce()
+            try:
+                if settings := reread():
+                    self.reload(settings)
+                    log.warning("The changed lists of users are in force. Other changes need a restart.")
+            except Exception as error:
+                log.error("The changed settings are not in force: %s", explained(error))
+            self._enforce()
 
-        watcher = threading.Thread(target=watch, name="access", daemon=True)
-        watcher.start()
-        try:
-            yield
-        finally:
-            stopping.set()
-            watcher.join()
+        return Periodic(timer, _SECONDS_BETWEEN_CHECKS, watch, "access")
 
     def _enforce(self) -> None:
         for key, (check, stop) in self._enforced.copy().items():

@@ -5,7 +5,6 @@ import json
 import logging
 import secrets
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from gds.container.state.database import StateDatabase
 from gds.container.state.direct import Statement
 from gds.container.state.tables import audit_records as records
 from gds.core.settings import MEGABYTE, Limits
+from gds.core.timer import Periodic, Timer
 from gds.errors import AuditUnavailable, DiskFull, GdsError, explained
 from gds.markup import Element
 
@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 
 
 class AuditWriter:
-    def __init__(self, state: StateDatabase, limits: Limits, clock: Callable[[], float]) -> None:
+    def __init__(self, state: StateDatabase, limits: Limits, clock: Callable[[], float], timer: Timer) -> None:
         # Each is told of every request that ends, and of every refusal. The latter has no id if it was only counted.
         self.listeners: list[Callable[[AuditRecord], None]] = []
         self._state, self._limits, self._clock = state, limits, clock
@@ -61,7 +61,9 @@ class AuditWriter:
         self._paying = threading.Lock()
         self._recorded_errors: weakref.WeakSet[GdsError] = weakref.WeakSet()
         self._bytes_since_trim = 0
-        self._wake = threading.Event()
+        # Each runs whether or not the other fails: on a full disk, trimming is what may let the rest succeed.
+        self._upkeep = Periodic(timer, _SECONDS_BETWEEN_ROUNDS, _logging_failure()(self.catch_up), "audit")
+        self._trimmer = Periodic(timer, _SECONDS_BETWEEN_TRIMS, _logging_failure()(self.trim), "audit")
 
     @property
     def running_requests(self) -> int:
@@ -135,35 +137,17 @@ class AuditWriter:
     def running(self) -> Iterator[None]:
         retention.take_over(self._state)
         self.catch_up()
-        stopping = threading.Event()
-        keeper = threading.Thread(target=self._keep_until, args=[stopping], name="audit", daemon=True)
-        keeper.start()
+        self._upkeep.start()
+        self._trimmer.start(0)
         try:
             yield
         finally:
-            stopping.set()
-            self._wake.set()
-            keeper.join()
+            self._upkeep.stop()
+            self._trimmer.stop()
             with _logging_failure():
                 self._pay()
                 self._summarise(self._refusals.left_out(None))
                 retention.sign_off(self._state, self._writer)
-
-    def _keep_until(self, stopping: threading.Event) -> None:
-        next_trim = 0.0
-        while not stopping.is_set():
-            # On a full disk, trimming is what may let the rest succeed.
-            if self._is_trim_due() or time.monotonic() >= next_trim:
-                next_trim = time.monotonic() + _SECONDS_BETWEEN_TRIMS
-                with _logging_failure():
-                    self.trim()
-            self._wake.wait(_SECONDS_BETWEEN_ROUNDS)
-            self._wake.clear()
-            with _logging_failure():
-                self.catch_up()
-
-    def _is_trim_due(self) -> bool:
-        return self._bytes_since_trim > self._limits.audit_megabytes * MEGABYTE / 50
 
     def _summarise(self, left_out: list[AuditRecord]) -> None:
         for record in left_out:
@@ -182,8 +166,8 @@ class AuditWriter:
         fixed = {"writer": self._writer, "shelf": retention.shelf_of(record), "document": stored}
         record.id = self._write_now(_INSERT, values | fixed)
         self._bytes_since_trim += values["size"]
-        if self._is_trim_due():
-            self._wake.set()
+        if self._bytes_since_trim > self._limits.audit_megabytes * MEGABYTE / 50:
+            self._trimmer.wake()
         return len(stored or b"")
 
     def _write_now(self, statement: Statement, values: dict[str, Any]) -> int | None:

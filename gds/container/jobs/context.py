@@ -1,60 +1,108 @@
-"""What jobs work with, as one user may use it."""
+"""What a job works with: the site's services, remotes and folders, with one user's rights."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from gds.container.access.caller import SITE, Caller
 from gds.container.audit import redaction
-from gds.container.audit.record import BY_A_JOB, AuditRecord
+from gds.container.audit.record import BY_A_JOB, AuditedStream, AuditRecord, StreamDigest
 from gds.container.calls.data_service import DataService
 from gds.container.calls.link import InProcess, Link, link_to
 from gds.container.calls.sessions import Sessions
-from gds.container.jobs.audit import AuditedTransfer, recorded
-from gds.container.jobs.schedule_index import ScheduleIndex
+from gds.container.jobs.scheduler import Scheduler
 from gds.container.ogsi.container import Container
 from gds.container.staging import Staging
 from gds.core.disk import Spool
+from gds.errors import GdsError, InternalError, Terminated
 from gds.transport.guard import Remotes
+
+
+@dataclass
+class AuditedTransfer:
+    """The audit figures of data that a job moves outside a session.
+
+    Send the bytes through `passing`. Of bytes that do not pass the site, set what is known.
+    """
+
+    size: int = 0
+    rows: int | None = None
+    # Of the whole file, as the recipient has it.
+    sha256: str | None = None
+    # Any other checksum, such as `md5:HEX`.
+    checksum: str | None = None
+
+    def passing(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        digest = StreamDigest()
+        for chunk in chunks:
+            digest.add(chunk)
+            self.size = digest.size
+            yield chunk
+        self.sha256 = digest.sha256
 
 
 @dataclass(frozen=True)
 class JobContext:
+    """The parts of the site that jobs use, limited to what `caller` may. It notes what has been used."""
+
     container: Container
     remotes: Remotes
     staging: Staging
     spool: Spool
-    agenda: ScheduleIndex
+    scheduler: Scheduler
     # For files that outlast the process. Each server has its own.
     folder: Path
     caller: Caller = SITE
     # The names of the site's resources that have admitted the caller.
     resources_used: set[str] = field(default_factory=set)
 
-    def of(self, caller: Caller) -> "JobContext":
+    def for_caller(self, caller: Caller) -> "JobContext":
         remotes = self.remotes.for_user(caller.name, partial(self.container.access.may_use, caller))
         return replace(self, caller=caller, remotes=remotes, resources_used=set())
 
-    def of_job(self, path: str, creator: Caller) -> "JobContext":
+    def for_job(self, path: str, creator: Caller) -> "JobContext":
         """The audit record has the job in the place of the caller's address."""
-        return self.of(replace(creator, address=BY_A_JOB + redaction.line(path)))
+        return self.for_caller(replace(creator, address=BY_A_JOB + redaction.line(path)))
 
-    def moving(
+    @contextmanager
+    def audited_transfer(
         self, operation: str, job: str, source: str, target: str, resource: str | None = None
-    ) -> AbstractContextManager[AuditedTransfer]:
-        """Records that the block moves data for the job at this path. It does not run if that cannot be recorded."""
+    ) -> Iterator[AuditedTransfer]:
+        """Record that the block moves data for the job at this path. It does not run if that cannot be recorded."""
         record = AuditRecord(self.caller.name, self.caller.address, resource, job, operation)
-        return recorded(self.container.audit, record, source, target)
+        transfer, ends = AuditedTransfer(), {"input": source, "delivery": target}
+
+        def finish(error: GdsError | None) -> None:
+            checksum, sha256 = ("", None) if error else (transfer.checksum or "", transfer.sha256)
+            record.parts = [
+                AuditedStream(kind, checksum, place, not error, transfer.rows, transfer.size, sha256)
+                for kind, place in ends.items()
+            ]
+            record.rows, record.bytes_out = transfer.rows or 0, transfer.size
+            self.container.audit.finish(record, error)
+
+        record.parts = [AuditedStream(kind, "", place) for kind, place in ends.items()]
+        self.container.audit.begin(record, None)
+        try:
+            yield transfer
+        except Exception as cause:
+            finish(cause if isinstance(cause, GdsError) else InternalError("It failed unexpectedly."))
+            raise
+        except BaseException:
+            # A generator that is closed early has not delivered the whole.
+            finish(Terminated("It was broken off."))
+            raise
+        finish(None)
 
     def link(self, address: str) -> Link:
-        """To a service of this site as the caller, or of another with its remote's token."""
+        """A link to a service of this site as the caller, or of another with its remote's token."""
         return link_to(address, InProcess(self.container, self.caller, self.resources_used), self.remotes)
 
     @contextmanager
     def data_service(self, factory: str) -> Iterator[DataService]:
-        """Its sessions end with the block."""
+        """The data service of a factory. Its sessions end with the block."""
         sessions = Sessions(address := factory.rstrip("/"))
         try:
             yield DataService(address, self.link(address), sessions)
@@ -62,9 +110,14 @@ class JobContext:
             sessions.close()()
 
     def check_rights(self) -> None:
-        """That the caller may still use all that has been used through these means."""
+        """Raise unless the caller may still use all that has been used through this context."""
         access = self.container.access
         access.check_is_current(self.caller)
         for resource in self.resources_used.copy():
             access.check_read(self.caller, resource)
         access.check_still_uses(self.caller, self.remotes.used.copy())
+
+    def revocations_of(self, user: Caller) -> int:
+        """How often that user's name has been revoked."""
+        known = self.container.access.users.named(user.name) if user.name else None
+        return known.revocations if known else 0

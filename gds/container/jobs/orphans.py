@@ -6,8 +6,7 @@ from typing import Any
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.audit.record import AuditRecord
-from gds.container.jobs.factory import MARK
-from gds.container.jobs.job import Job
+from gds.container.jobs.job import MARK, Job
 from gds.container.jobs.state import JobState, JobStatus
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
@@ -22,7 +21,7 @@ _ALLOWED = ("findServiceData", "destroy")
 
 
 class MissingJobFactory(Parent):
-    """It stands in for the service that made them, and takes no calls."""
+    """A stand-in for the service that created such jobs. It takes no calls."""
 
     port = "Job"
 
@@ -31,7 +30,7 @@ class MissingJobFactory(Parent):
 
 
 class OrphanedJob(Instance, MissingJobFactory):
-    """It can be looked at and dropped, and ends when its job would have."""
+    """A job whose service is missing. It can be read and dropped, and ends when the job would have."""
 
     noun = "job"
     container: Container
@@ -40,12 +39,12 @@ class OrphanedJob(Instance, MissingJobFactory):
         if not self.host.access.is_owner(caller):
             super().admit(caller, operation)
         if operation not in _ALLOWED:
-            raise _lack()
+            raise _unavailable()
 
     def service_data(self, caller: Caller) -> ServiceData:
         def view(tag: str) -> list[Element]:
-            standing = unserved(JobState.read(self._row().standing), self.handle, self.host.clock())
-            return [standing.to_xml(tag, self.handle, self.owner, self.window.after)]
+            state = as_orphaned(JobState.read(self._row().standing), self.handle, self.host.clock())
+            return [state.to_xml(tag, self.handle, self.owner, self.window.after)]
 
         return super().service_data(caller) | {
             GDS("job"): view,
@@ -71,16 +70,16 @@ def stand_in(container: Container, row: StoredInstance) -> Parent | None:
     return MissingJobFactory(container, row.parent) if row.content.startswith(MARK) else None
 
 
-def unserved(standing: JobState, handle: str, now: float) -> JobState:
+def as_orphaned(state: JobState, handle: str, now: float) -> JobState:
     """How such a job is shown. Its row stays as it was."""
-    if not standing.status.is_live:
-        return standing
+    if not state.status.is_live:
+        return state
     return replace(
-        standing, status=JobStatus.FAILED, fault=markup.serialise(faults.to_xml(_lack(), handle, now)).decode()
+        state, status=JobStatus.FAILED, fault=markup.serialise(faults.to_xml(_unavailable(), handle, now)).decode()
     )
 
 
-def _lack() -> ServerUnavailable:
+def _unavailable() -> ServerUnavailable:
     return ServerUnavailable(
         "No running server publishes the job's resource.", hint="The job goes on by itself when one does."
     )

@@ -1,10 +1,9 @@
-"""Holds jobs to their number and their rules to their size. Finished jobs make way, the oldest first."""
+"""The limits on the number of jobs and the size of their rules. Finished jobs are evicted, the oldest first."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import sqlalchemy
 
@@ -21,15 +20,12 @@ from gds.core.settings import MEGABYTE
 from gds.errors import GdsError, LimitExceeded, SiteBusy
 from gds.markup import OGSI, element
 
-if TYPE_CHECKING:
-    from gds.container.jobs.context import JobContext
-
 _HINT = "Drop the jobs that you no longer need."
 _LONGEST_NAME = 200
 
 
 def check_size(container: Container, rules: JobRules) -> int:
-    """The bytes that they take."""
+    """Return the bytes that the rules take."""
     if len(rules.text("name")) > _LONGEST_NAME:
         raise LimitExceeded(f"A job's name has at most {_LONGEST_NAME} characters.")
     megabytes = container.limits.job_rules_megabytes
@@ -39,25 +35,25 @@ def check_size(container: Container, rules: JobRules) -> int:
 
 
 @contextmanager
-def one_more(means: "JobContext", caller: Caller, rules: JobRules) -> Iterator[None]:
-    """The block makes a job."""
-    container, size = means.container, check_size(means.container, rules)
+def room_for_job(container: Container, caller: Caller, rules: JobRules) -> Iterator[None]:
+    """Make room for one more job, which the block creates."""
+    size = check_size(container, rules)
     while True:
-        with container.shares.counting, container.state.exclusively("jobs"):
-            if not (lack := _lack(container, caller, size, None)):
+        with container.quotas.counting, container.state.exclusively("jobs"):
+            if not (shortage := _shortage(container, caller, size, None)):
                 yield
                 return
-        _evict(container, caller, *lack, None)
+        _evict(container, caller, *shortage, None)
 
 
-def make_for_rules(means: "JobContext", caller: Caller, rules: JobRules, path: str) -> None:
-    """For new rules of the job at that path."""
-    container, size = means.container, check_size(means.container, rules)
-    while lack := _lack(container, caller, size, path):
-        _evict(container, caller, *lack, path)
+def make_room_for_rules(container: Container, caller: Caller, rules: JobRules, path: str) -> None:
+    """Make room for new rules of the job at that path."""
+    size = check_size(container, rules)
+    while shortage := _shortage(container, caller, size, path):
+        _evict(container, caller, *shortage, path)
 
 
-def _lack(container: Container, caller: Caller, size: int, path: str | None) -> tuple[GdsError, bool] | None:
+def _shortage(container: Container, caller: Caller, size: int, path: str | None) -> tuple[GdsError, bool] | None:
     """The refusal, and whether only the caller's own jobs can help."""
     count = sqlalchemy.func.count()
     theirs = sqlalchemy.select(count, sqlalchemy.func.sum(sqlalchemy.func.length(jobs.c.rules)))
@@ -65,7 +61,7 @@ def _lack(container: Container, caller: Caller, size: int, path: str | None) -> 
     with container.state.transaction() as state:
         own, own_size = state.execute(theirs).one()
         everyone = state.execute(sqlalchemy.select(count).select_from(jobs)).scalar_one()
-    share, total = container.shares.share("jobs"), container.shares.total("jobs")
+    share, total = container.quotas.share("jobs"), container.quotas.total("jobs")
     if (own_size or 0) + size > (megabytes := container.limits.job_rules_megabytes) * MEGABYTE:
         message = f"The rules of your jobs would take more than {megabytes} MB (limits.job_rules_megabytes)."
         return LimitExceeded(message, hint=_HINT), True
@@ -78,16 +74,16 @@ def _lack(container: Container, caller: Caller, size: int, path: str | None) -> 
 
 
 def _evict(container: Container, caller: Caller, refusal: GdsError, only_own: bool, spared: str | None) -> None:
-    """One job, of the user who has the most that are finished."""
+    """Drop one job, of the user who has the most that are finished."""
     query = sqlalchemy.select(jobs.c.path, jobs.c.standing, instances.c.owner).join(instances)
     query = query.where(instances.c.owner == caller.name) if only_own else query
     with container.state.transaction() as state:
         query = query.where(jobs.c.path.not_in(undecryptable(state)))
         rows = state.execute(query.order_by(instances.c.created)).all()
         parents = set(state.scalars(sqlalchemy.select(instances.c.parent).distinct()))
-    finished = [it for it in rows if it.path != spared and it.path not in parents and _is_finished(it.standing)]
-    counts = Counter(it.owner for it in finished)
-    for row in sorted(finished, key=lambda it: -counts[it.owner]):
+    finished = [row for row in rows if row.path != spared and row.path not in parents and _is_finished(row.standing)]
+    counts = Counter(row.owner for row in finished)
+    for row in sorted(finished, key=lambda row: -counts[row.owner]):
         # Another server drops a job only for its creator.
         actor = SITE if container.at_hand(row.path) else replace(caller, address="")
         if actor is SITE or row.owner == caller.name:
@@ -99,5 +95,5 @@ def _evict(container: Container, caller: Caller, refusal: GdsError, only_own: bo
 
 
 def _is_finished(written: str) -> bool:
-    standing = JobState.read(written)
-    return standing.status is JobStatus.CANCELLED or (standing.status is JobStatus.COMPLETED and standing.makes_way)
+    state = JobState.read(written)
+    return state.status is JobStatus.CANCELLED or (state.status is JobStatus.COMPLETED and state.makes_way)

@@ -13,20 +13,22 @@ from gds.markup import GDS, XSD, Element, element
 
 @dataclass(frozen=True)
 class JobRules:
+    """The XML element that says what a job is to do, with typed access to its children."""
+
     node: Element
 
     @classmethod
-    def given(cls, name: str, request: Element) -> "JobRules":
+    def parse(cls, name: str, request: Element) -> "JobRules":
         """The request's children, in any order and namespace, as the type that the schema has for that name."""
-        return cls(_tidied(name, request, f"{name.capitalize()}Type"))
+        return cls(_normalised(name, request, f"{name.capitalize()}Type"))
 
     def altered(self, change: "JobRules") -> "JobRules":
-        """Each rule that is named replaces all of its name, and an empty one removes them."""
-        named = {it.tag for it in change.node}
-        kept = [it for it in self.node if it.tag not in named]
-        kept += [it for it in change.node if len(it) or it.text]
+        """A new rule replaces every existing rule of the same name. An empty one removes them."""
+        named = {rule.tag for rule in change.node}
+        kept = [rule for rule in self.node if rule.tag not in named]
+        kept += [rule for rule in change.node if len(rule) or rule.text]
         name = markup.local_name(self.node)
-        return JobRules.given(name, element(self.node.tag, *kept))
+        return JobRules.parse(name, element(self.node.tag, *kept))
 
     def __contains__(self, name: str) -> bool:
         return markup.child(self.node, name) is not None
@@ -40,12 +42,12 @@ class JobRules:
             raise BadMessage(f"The {markup.local_name(self.node)} needs a {name}.")
         return text
 
-    def exact(self, name: str) -> list[str]:
-        """All of that name, with their blanks: a table or a column may have some in its name."""
-        return [it.text or "" for it in markup.children(self.node, name)]
+    def texts(self, name: str) -> list[str]:
+        """The texts of all rules of that name, with their blanks: a table or a column may have some in its name."""
+        return [rule.text or "" for rule in markup.children(self.node, name)]
 
     def choice(self, name: str, choices: Collection[str], default: str) -> str:
-        by_folded = {it.casefold(): it for it in choices}
+        by_folded = {choice.casefold(): choice for choice in choices}
         if (text := self.text(name) or default).casefold() not in by_folded:
             raise BadMessage(f"There is no {name} '{text}'.", hint=nearest(text, choices))
         return by_folded[text.casefold()]
@@ -63,15 +65,15 @@ class JobRules:
             pass
         raise BadMessage(f"{name} must be a number from {least:g} to {most:g}, not '{text[:60]}'.")
 
-    def parts(self, name: str) -> Iterator["JobRules"]:
+    def children(self, name: str) -> Iterator["JobRules"]:
         return map(JobRules, markup.children(self.node, name))
 
 
-def _tidied(name: str, given: Element, type_name: str) -> Element:
+def _normalised(name: str, given: Element, type_name: str) -> Element:
     if (terms := _types().get(type_name)) is None:
         if len(given):
             raise BadMessage(f"{name} holds text, not elements.", line=markup.line_of(given))
-        return element(GDS(name), given.text or "", attributes={str(it): given.get(it) for it in given.attrib})
+        return element(GDS(name), given.text or "", attributes={str(key): given.get(key) for key in given.attrib})
     for term, count in Counter(map(markup.local_name, given)).items():
         if term not in terms:
             raise BadMessage(f"There is no '{term}' in a {name}.", hint=nearest(term, terms))
@@ -80,7 +82,7 @@ def _tidied(name: str, given: Element, type_name: str) -> Element:
     if (given.text or "").strip():
         raise BadMessage(f"{name} holds elements, not text.", hint=f"Choose from: {', '.join(terms)}.")
     parts = (
-        _tidied(term, part, declared.get("type", "").removeprefix("gds:"))
+        _normalised(term, part, declared.get("type", "").removeprefix("gds:"))
         for term, declared in terms.items()
         for part in markup.children(given, term)
     )
@@ -91,7 +93,7 @@ def _tidied(name: str, given: Element, type_name: str) -> Element:
 def _types() -> dict[str, dict[str, Element]]:
     schema = markup.parse((files("gds_wsdl") / "jobs.xsd").read_bytes())
     return {
-        kind.get("name", ""): {it.get("name", ""): it for it in sequence}
+        kind.get("name", ""): {child.get("name", ""): child for child in sequence}
         for kind in schema.iterfind(XSD("complexType"))
         for sequence in kind.iterfind(XSD("sequence"))
     }

@@ -27,22 +27,23 @@ _SKEW_SECONDS = 60
 
 @dataclass(frozen=True)
 class JobSchedule:
-    """With none of `at`, `cron` and `on_change`, it is on demand."""
+    """The times at which a job runs. With none of `at`, `cron` and `on_change`, it runs on demand."""
 
     at: float | None = None
     cron: str = ""
     zone: tzinfo = UTC
     on_change: bool = False
-    # The pause between two looks for a change, if the caller chose one.
+    # The pause between two polls for a change, if the caller chose one.
     seconds: float | None = None
     since: float = -math.inf
     until: float = math.inf
 
     @classmethod
     def of(cls, rules: JobRules) -> Self | None:
-        if not (given := next(rules.parts("schedule"), None)):
+        if not (given := next(rules.children("schedule"), None)):
             return None
-        if len(ways := [it for it in _WAYS if (given.flag(it) if it.startswith("on") else it in given)]) != 1:
+        ways = [way for way in _WAYS if (given.flag(way) if way.startswith("on") else way in given)]
+        if len(ways) != 1:
             raise BadSchedule(f"A schedule has one of {', '.join(_WAYS)}, and this has {' and '.join(ways) or 'none'}.")
         if "seconds" in given and ways != ["onChange"]:
             raise BadSchedule("seconds is the pause between two looks for a change, so it needs onChange.")
@@ -62,7 +63,7 @@ class JobSchedule:
         return self.at is None and not self.cron and not self.on_change
 
     def check(self, now: float, ends: float) -> None:
-        """That it runs at all, for a job that `ends` then."""
+        """Raise unless it runs at all, for a job that `ends` then."""
         if self.at is not None and self.at < now - _SKEW_SECONDS:
             raise BadSchedule(
                 f"The time {lifetime.spell(self.at)} has passed: the site's clock says {lifetime.spell(int(now))}.",
@@ -87,8 +88,8 @@ class JobSchedule:
             return None
         start = datetime.fromtimestamp(max(time, self.since - 1), self.zone)
         # From the second of two like hours, cronsim first gives the times of the first.
-        times = (it.timestamp() for it in CronSim(self.cron, start))
-        due = next((it for it in times if it > time and it >= self.since), None)
+        times = (date.timestamp() for date in CronSim(self.cron, start))
+        due = next((due for due in times if due > time and due >= self.since), None)
         return None if due is None else self.within(due)
 
     def within(self, time: float) -> float | None:
@@ -104,8 +105,8 @@ def check_runs_before(due: float, ends: float) -> None:
 
 
 def check_times(rules: JobRules) -> None:
-    """That each time names one instant. It is not asked of stored rules, since a zone's law may change."""
-    for given in rules.parts("schedule"):
+    """Raise unless each time names one instant. Stored rules are not checked, since a zone's law may change."""
+    for given in rules.children("schedule"):
         zone = _zone(given.text("timeZone"))
         for text in filter(None, map(given.text, ("at", "from", "until"))):
             if not (time := datetime.fromisoformat(text)).tzinfo:

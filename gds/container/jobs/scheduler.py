@@ -1,150 +1,202 @@
-"""APScheduler, with job stores whose times are those in the jobs' rows of the state database.
+"""Starts the attempts of this server's jobs when they are due, and watches their creators' rights.
 
-A job is in two stores. One has the time at which its schedule next asks for a run. The other has the time of its next
-attempt, and keeps it until an attempt succeeds, so a server that dies in the middle leaves that attempt due.
+A job has two times, both in its row of the state database: when its schedule next asks for a run, and when its next
+attempt is due. They are dates by the site's clock, which need not keep pace with the timer's, so the scheduler polls.
 """
 
-import logging
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Literal, Protocol
 
-from apscheduler.executors.base import BaseExecutor
-from apscheduler.job import Job
-from apscheduler.jobstores.base import BaseJobStore
-from apscheduler.schedulers.background import BackgroundScheduler
-from apscheduler.triggers.base import BaseTrigger
-
-from gds.container.jobs.schedule_index import ScheduleIndex, Time
-from gds.container.jobs.slots import JobSlots
-from gds.container.jobs.state_machine import JobStateMachine
-from gds.core.threads import Threads
+from gds.container.jobs.state import JobState
+from gds.container.ogsi.container import Container
+from gds.core.timer import Periodic
 from gds.errors import explained
-from gds.soap.lifetime import Clock
 
-# The site's clock need not be the scheduler's, and a job may come from another server, so it looks this often.
-_LONGEST_SLEEP_SECONDS = 0.25
+Time = Literal["scheduled", "attempt"]
+
+_SECONDS_BETWEEN_POLLS = 0.25
+_SECONDS_BETWEEN_CHECKS = 0.4
+
+
+class ScheduledJob(Protocol):
+    """What the scheduler needs of a job. `JobStateMachine` documents each member."""
+
+    path: str
+    kind: str
+    owner: str | None
+
+    @property
+    def state(self) -> JobState: ...
+    def advance(self, time: Time, due: float) -> None: ...
+    def attempt(self) -> None: ...
+    def abandon_attempt(self) -> None: ...
+    def recheck_rights(self) -> None: ...
+    def close(self) -> None: ...
+    def release(self) -> None: ...
 
 
 class Scheduler:
-    def __init__(self, agenda: ScheduleIndex) -> None:
-        turns = JobSlots(agenda.container.shares)
+    """The jobs that this server holds, indexed by their times. It starts to poll with the first of them."""
 
-        def attempt(course: JobStateMachine) -> None:
-            try:
-                course.attempt()
-            finally:
-                turns.give_back(course)
-                self.wake()
-
-        self._scheduler = BackgroundScheduler(
-            timezone=UTC,
-            # It reads them in this order, so a run that the schedule asks for begins at once.
-            jobstores={
-                "scheduled": _Store("scheduled", agenda, list, lambda _: None),
-                "attempt": _Store("attempt", agenda, turns.take, attempt),
-            },
-            executors={"default": _Executor(agenda.container.threads)},
+    def __init__(self, container: Container) -> None:
+        self._container = container
+        self._jobs: dict[str, ScheduledJob] = {}
+        # Only of live jobs. They are read often, so an idle job must cost next to nothing.
+        self._times: dict[Time, dict[ScheduledJob, float]] = {"scheduled": {}, "attempt": {}}
+        self._attempting: dict[str, ScheduledJob] = {}
+        # The jobs whose creators' rights have not been checked since they last changed, and how they were then.
+        self._unchecked: set[ScheduledJob] = set()
+        self._rights: object = None
+        self._is_open = False
+        self._changing = threading.RLock()
+        self._dispatcher = Periodic(container.timer, _SECONDS_BETWEEN_POLLS, self._dispatch, "scheduler")
+        # Two callbacks, because the second waits for the state database just when the first matters.
+        self._watches = (
+            Periodic(container.timer, _SECONDS_BETWEEN_CHECKS, self._abandon_if_unsafe, "jobs"),
+            Periodic(container.timer, _SECONDS_BETWEEN_CHECKS, self._recheck_rights, "review"),
         )
-        logging.getLogger("apscheduler").setLevel(logging.WARNING)
-        self._scheduler.start()
+
+    def add(self, job: ScheduledJob) -> None:
+        with self._changing:
+            self._jobs[job.path] = job
+            self._unchecked.add(job)
+            self.update(job)
+            self._start()
+
+    def remove(self, job: ScheduledJob) -> None:
+        with self._changing:
+            if self._jobs.get(job.path) is job:
+                del self._jobs[job.path]
+            self._unchecked.discard(job)
+            self.update(job)
+
+    def update(self, job: ScheduledJob) -> None:
+        """The job's state has changed."""
+        with self._changing:
+            state = job.state
+            is_live = state.status.is_live and self._jobs.get(job.path) is job
+            for time, times in self._times.items():
+                if (due := getattr(state, time) if is_live else None) is None:
+                    times.pop(job, None)
+                elif times.get(job) != due:
+                    times[job] = due
+                    self.wake()
 
     def wake(self) -> None:
-        self._scheduler.wakeup()
+        """Something may be due."""
+        self._dispatcher.wake()
 
-    def stop(self) -> None:
-        self._scheduler.shutdown(wait=False)
-
-
-class _Executor(BaseExecutor):  # type: ignore[misc]
-    """`JobSlots` bounds its threads. The library's pool would hold up the process's exit for work that hangs."""
-
-    def __init__(self, threads: Threads) -> None:
-        super().__init__()
-        self._threads = threads
-
-    def submit_job(self, job: Job, run_times: list[datetime]) -> None:
-        self._do_submit_job(job, run_times)
-
-    def _do_submit_job(self, job: Job, run_times: list[datetime]) -> None:
-        self._threads.start(job.func, "job")
-
-
-@dataclass
-class _Next(BaseTrigger):  # type: ignore[misc]
-    following: Callable[[float], float | None]
-    clock: Clock
-
-    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None:
-        time = self.following(max(self.clock(), now.timestamp()))
-        return None if time is None else datetime.fromtimestamp(time, UTC)
-
-
-class _Store(BaseJobStore):  # type: ignore[misc]
-    def __init__(
-        self,
-        time: Time,
-        agenda: ScheduleIndex,
-        choose: Callable[[list[JobStateMachine]], list[JobStateMachine]],
-        work: Callable[[JobStateMachine], None],
-    ) -> None:
-        """`choose` picks from the jobs that are due, which it gets with the earliest first."""
-        self._time, self._agenda, self._choose, self._work = time, agenda, choose, work
-        self._clock = agenda.container.clock
-        # What was last given out as due, with the time that it had then.
-        self._given: dict[str, tuple[JobStateMachine, float]] = {}
-
-    def get_due_jobs(self, now: datetime) -> list[Job]:
-        times, time, at_hand = self._agenda.times(self._time), self._clock(), self._agenda.container.at_hand
-        due = sorted((it for it, due in times.items() if due <= time and at_hand(it.path)), key=times.__getitem__)
-        self._given = {it.path: (it, times[it]) for it in self._choose(due)}
-        return [self._entry(course, now) for course, _ in self._given.values()]
-
-    def get_next_run_time(self) -> datetime:
-        # One that is still due awaits its turn, or could not be written, and then the state database needs a rest.
-        now, times = self._clock(), self._agenda.times(self._time).values()
-        soonest = min((it for it in times if it > now), default=now + _LONGEST_SLEEP_SECONDS)
-        return datetime.now(UTC) + timedelta(seconds=min(soonest - now, _LONGEST_SLEEP_SECONDS))
-
-    def get_all_jobs(self) -> list[Job]:
-        return [self._entry(it, datetime.fromtimestamp(due, UTC)) for it, due in self._agenda.times(self._time).items()]
-
-    def lookup_job(self, job_id: str) -> Job | None:
-        return next((it for it in self.get_all_jobs() if it.id == job_id), None)
-
-    def update_job(self, job: Job) -> None:
-        self._move(job.id, job.next_run_time.timestamp())
-
-    add_job = update_job
-
-    def remove_job(self, job_id: str) -> None:
-        self._move(job_id, None)
-
-    def remove_all_jobs(self) -> None:
-        for path in self._given:
-            self.remove_job(path)
-
-    def _move(self, path: str, to: float | None) -> None:
-        course, due = self._given[path]
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Enter it once every service is in place."""
+        self._recheck_rights()
+        with self._changing:
+            self._is_open = True
+            self._start()
         try:
-            course.move(self._time, due, to)
-        except Exception as error:
-            # It would end the scheduler's thread. The time stays due instead.
-            explained(error)
+            yield
+        finally:
+            with self._changing:
+                self._is_open, jobs = False, list(self._jobs.values())
+            for watch in self._watches:
+                watch.stop(wait=False)
+            for job in jobs:
+                job.close()
+            self._dispatcher.stop()
+            for job in jobs:
+                job.release()
 
-    def _entry(self, course: JobStateMachine, due: datetime) -> Job:
-        following = course.schedule.following if self._time == "scheduled" else course.retry_after
-        return Job(
-            self._scheduler,
-            id=course.path,
-            name=self._time,
-            func=lambda: self._work(course),
-            args=(),
-            kwargs={},
-            trigger=_Next(following, self._clock),
-            executor="default",
-            next_run_time=due,
-            misfire_grace_time=None,
-            coalesce=True,
-            max_instances=1,
-        )
+    def _start(self) -> None:
+        if self._is_open and self._jobs:
+            self._dispatcher.start(0)
+            for watch in self._watches:
+                watch.start()
+
+    def _dispatch(self) -> None:
+        # In this order, a run that a schedule asks for begins at once.
+        for job, due in self._due("scheduled").items():
+            _advance(job, "scheduled", due)
+        # Read first, so that an attempt which ends meanwhile is not started again by its old time.
+        attempting = self._attempting.copy()
+        for job in self._choose(times := self._due("attempt"), attempting):
+            _advance(job, "attempt", times[job])
+            self._attempting[job.path] = job
+            try:
+                self._container.threads.start(partial(self._attempt, job), "job")
+            except BaseException:
+                del self._attempting[job.path]
+                raise
+        # One that is still due waits for a slot, or could not be written, and then the state database needs a rest.
+        now = self._container.clock()
+        if coming := [due for times in self._times.values() for due in times.copy().values() if due > now]:
+            self._dispatcher.wake(min(coming) - now)
+
+    def _due(self, time: Time) -> dict[ScheduledJob, float]:
+        """The jobs for which that time has come, the earliest first."""
+        container, now = self._container, self._container.clock()
+        times = {} if container.is_draining else self._times[time].copy()
+        due = (job for job in times if times[job] <= now and container.at_hand(job.path))
+        return {job: times[job] for job in sorted(due, key=times.__getitem__)}
+
+    def _choose(self, due: Iterable[ScheduledJob], attempting: dict[str, ScheduledJob]) -> Iterator[ScheduledJob]:
+        """A free slot goes to the user who holds the fewest, and among equals to the one who has waited longest.
+
+        Each kind of job has `running_jobs` slots of its own, because one kind waits for another: replications that had
+        taken every slot would starve their subscriptions, here or at a site in the same plight.
+        """
+        quotas = self._container.quotas
+        kinds: dict[str, dict[str | None, deque[ScheduledJob]]] = defaultdict(lambda: defaultdict(deque))
+        for job in due:
+            if job.path not in attempting:
+                kinds[job.kind][job.owner].append(job)
+        for kind, queues in kinds.items():
+            total, share = quotas.total("running_jobs").most, quotas.share("running_jobs").most
+            held = Counter(job.owner for job in attempting.values() if job.kind == kind)
+            while held.total() < total and (users := [user for user in queues if queues[user] and held[user] < share]):
+                held[user := min(users, key=held.__getitem__)] += 1
+                yield queues[user].popleft()
+
+    def _attempt(self, job: ScheduledJob) -> None:
+        try:
+            job.attempt()
+        finally:
+            del self._attempting[job.path]
+            self.wake()
+
+    def _abandon_if_unsafe(self) -> None:
+        if self._container.is_draining or not self._container.lease.term.is_fresh:
+            for job in self._jobs.copy().values():
+                job.abandon_attempt()
+
+    def _recheck_rights(self) -> None:
+        container = self._container
+        if not self._jobs or container.is_draining or not container.lease.term.is_fresh:
+            return
+        now = container.clock()
+        users = {(user.name, user.status(now), user.revocations) for user in container.access.users.all()}
+        with self._changing:
+            if self._rights != (rights := (container.access.version, users)):
+                self._rights, self._unchecked = rights, set(self._jobs.values())
+            jobs, self._unchecked = self._unchecked, set()
+        for job in jobs:
+            try:
+                if container.at_hand(job.path):
+                    job.recheck_rights()
+                    continue
+            except Exception as error:
+                explained(error)
+            with self._changing:
+                if self._jobs.get(job.path) is job:
+                    self._unchecked.add(job)
+
+
+def _advance(job: ScheduledJob, time: Time, due: float) -> None:
+    try:
+        job.advance(time, due)
+    except Exception as error:
+        # The time stays due, and the other jobs go on.
+        explained(error)

@@ -1,4 +1,4 @@
-"""A lasting service that makes jobs, and shows a caller theirs. The site's owners see everyone's."""
+"""The base class of deployed services that create and list jobs."""
 
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -11,9 +11,8 @@ from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
 from gds.container.calls import peers
 from gds.container.jobs.context import JobContext
-from gds.container.jobs.factory import JobFactory
-from gds.container.jobs.job import Job
-from gds.container.jobs.orphans import unserved
+from gds.container.jobs.job import Job, JobFactory
+from gds.container.jobs.orphans import as_orphaned
 from gds.container.jobs.state import JobState
 from gds.container.ogsi.service_data import ServiceData
 from gds.container.ogsi.takeover import HeldByPeer
@@ -31,12 +30,14 @@ _HOLDER = sqlalchemy.select(_ROOTS.c.holder).where(_ROOTS.c.path == instances.c.
 
 
 class JobService(JobFactory):
-    def __init__(self, means: JobContext, path: str) -> None:
-        super().__init__(means.container, path)
-        self.means = means
+    """A service that creates jobs, and shows a caller theirs. The site's owners see everyone's."""
+
+    def __init__(self, context: JobContext, path: str) -> None:
+        super().__init__(context.container, path)
+        self.context = context
 
     @property
-    def purview(self) -> str:
+    def listed_path(self) -> str:
         """It shows the jobs below this path."""
         return self.path
 
@@ -52,12 +53,12 @@ class JobService(JobFactory):
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
             GDS("job"): lambda tag: [
-                self._standing(it).to_xml(tag, handle, it.owner, it.after)
-                for handle, it in self._rows(caller, jobs.c.standing, instances.c.root, _HOLDER)
+                self._state_in(row).to_xml(tag, handle, row.owner, row.after)
+                for handle, row in self._rows(caller, jobs.c.standing, instances.c.root, _HOLDER)
             ],
             GDS("rules"): lambda tag: [
-                element(tag, element(GDS("id"), handle), markup.parse(it.rules))
-                for handle, it in self._rows(caller, jobs.c.rules)
+                element(tag, element(GDS("id"), handle), markup.parse(row.rules))
+                for handle, row in self._rows(caller, jobs.c.rules)
             ],
             GDS("privilege"): lambda tag: self._privileges(tag, caller),
         }
@@ -67,7 +68,7 @@ class JobService(JobFactory):
         query = sqlalchemy.select(jobs.c.path, instances.c.owner, instances.c.after, *columns).join_from(
             jobs, instances
         )
-        is_below = sqlalchemy.func.substr(jobs.c.path, 1, len(below := f"{self.purview}/")) == below
+        is_below = sqlalchemy.func.substr(jobs.c.path, 1, len(below := f"{self.listed_path}/")) == below
         query = query.where(is_below, instances.c.after > self.host.clock()).order_by(instances.c.created)
         if not self.host.access.is_owner(caller):
             if not caller.name:
@@ -76,19 +77,19 @@ class JobService(JobFactory):
             query = query.where(instances.c.owner == caller.name)
         with self.container.state.transaction() as state:
             rows = state.execute(query.where(jobs.c.path.not_in(undecryptable(state)))).all()
-        return ((self.host.public_url + it.path, it) for it in rows)
+        return ((self.host.public_url + row.path, row) for row in rows)
 
-    def _standing(self, row: Any) -> JobState:
-        standing = JobState.read(row.standing)
+    def _state_in(self, row: Any) -> JobState:
+        state = JobState.read(row.standing)
         if row.holder or row.root.rpartition("/")[0] in self.container.deployed:
-            return standing
-        return unserved(standing, self.host.public_url + row.path, self.host.clock())
+            return state
+        return as_orphaned(state, self.host.public_url + row.path, self.host.clock())
 
     def _privileges(self, tag: str, caller: Caller) -> list[Element]:
         access, url = self.host.access, self.host.public_url
-        readable = [it for it in access.settings.resources if access.may_read(caller, it)]
-        rights = [(url + addresses.factory(it), access.may_write(caller, it)) for it in readable]
-        rights += [(str(root), is_writable) for root, is_writable in self.means.of(caller).remotes.usable()]
+        readable = [name for name in access.settings.resources if access.may_read(caller, name)]
+        rights = [(url + addresses.factory(name), access.may_write(caller, name)) for name in readable]
+        rights += [(str(root), is_writable) for root, is_writable in self.context.for_caller(caller).remotes.usable()]
         return [element(tag, address, attributes={"write": is_writable}) for address, is_writable in rights]
 
 
@@ -106,8 +107,10 @@ def relayed(method: Callable[[Self, Element, Caller], Any]) -> Callable[[Self, E
 
 
 class AllJobs(JobService):
+    """The service that lists the jobs of the whole site."""
+
     port = "Jobs"
 
     @property
-    def purview(self) -> str:
+    def listed_path(self) -> str:
         return addresses.SERVICES

@@ -1,17 +1,23 @@
-"""How a job stands, as the state database keeps it and as callers see it."""
+"""A job's state, as the state database keeps it and as callers see it."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 from gds import markup
-from gds.errors import GdsError
+from gds.container.jobs.rules import JobRules
+from gds.container.state.lease import FencingToken
+from gds.container.state.tables import jobs
+from gds.errors import GdsError, ServerRestarted
 from gds.markup import GDS, Element, element
 from gds.soap import lifetime
 
 
 class JobStatus(StrEnum):
+    """A job's status, as it is named on the wire."""
+
     WAITING = "WAITING"
     RUNNING = "RUNNING"
     RETRYING = "RETRYING"
@@ -27,7 +33,10 @@ class JobStatus(StrEnum):
 
 @dataclass(frozen=True)
 class JobState:
-    """A run is one piece of work, such as one refresh. It takes as many attempts as it needs."""
+    """A job's status, counts and times. The fields' names are stored as JSON keys.
+
+    A run is one piece of work, such as one refresh. It takes as many attempts as it needs.
+    """
 
     # From its rules, which a list of jobs then need not read.
     kind: str = ""
@@ -66,7 +75,7 @@ class JobState:
         fields = json.loads(text)
         return cls(**fields | {"status": JobStatus(fields["status"])})
 
-    def written(self) -> str:
+    def to_json(self) -> str:
         return json.dumps(vars(self))
 
     def repeats_of(self, error: GdsError) -> int:
@@ -74,7 +83,7 @@ class JobState:
 
     def to_xml(self, tag: str, handle: str, owner: str | None, ends: float) -> Element:
         """As JobType."""
-        due = [it for it in (self.scheduled, self.attempt) if it is not None and self.status.is_live]
+        due = [time for time in (self.scheduled, self.attempt) if time is not None and self.status.is_live]
         facts = {
             "id": handle,
             "kind": self.kind,
@@ -93,7 +102,55 @@ class JobState:
             "nextRun": lifetime.spell(min(due)) if due and self.status is not JobStatus.RUNNING else None,
             "ends": lifetime.spell(ends),
         }
-        node = element(tag, *(element(GDS(name), str(it)) for name, it in facts.items() if it is not None))
+        node = element(tag, *(element(GDS(name), str(fact)) for name, fact in facts.items() if fact is not None))
         if self.fault:
             markup.add(node, GDS("lastError"), markup.parse(self.fault.encode()))
         return node
+
+
+class JobRecord:
+    """A job's row in the state database, held in memory and written through.
+
+    What cannot be written is not changed, so a server that has lost its lease changes nothing.
+    """
+
+    checkpoint: str
+
+    def __init__(self, term: FencingToken, path: str, rules: JobRules, first: Callable[[], JobState]) -> None:
+        """The rules and the first state are those of a job that has no row yet."""
+        self.term, self._path, self._is_closed = term, path, False
+        with term.transaction() as connection:
+            row = connection.execute(jobs.select().where(jobs.c.path == path)).first()
+        if row:
+            self.rules, self.state = JobRules(markup.parse(row.rules)), JobState.read(row.standing)
+            self.checkpoint = row.memo
+            if self.state.status is JobStatus.RUNNING:
+                # Its last server died during an attempt, which is still due.
+                self.change(status=JobStatus.WAITING)
+        else:
+            self.rules, self.state, self.checkpoint = rules, replace(first(), **_titles(rules)), ""
+            stored = {"rules": markup.serialise(rules.node), "standing": self.state.to_json(), "memo": ""}
+            with term.transaction() as connection:
+                connection.execute(jobs.insert().values(path=path, **stored))
+
+    def change(self, *, rules: JobRules | None = None, checkpoint: str | None = None, **fields: Any) -> None:
+        """All of it, or nothing. Call it with the job's lock held."""
+        if self._is_closed:
+            raise ServerRestarted("The server has let go of the job.", hint="Try again.")
+        changed = replace(self.state, **fields | (_titles(rules) if rules else {}))
+        if changed == self.state and not rules and checkpoint is None:
+            return
+        columns: dict[str, object] = {"standing": changed.to_json()}
+        columns |= {"rules": markup.serialise(rules.node)} if rules else {}
+        columns |= {"memo": checkpoint} if checkpoint is not None else {}
+        with self.term.transaction() as connection:
+            connection.execute(jobs.update().where(jobs.c.path == self._path).values(columns))
+        self.state, self.rules = changed, rules or self.rules
+        self.checkpoint = self.checkpoint if checkpoint is None else checkpoint
+
+    def close(self) -> None:
+        self._is_closed = True
+
+
+def _titles(rules: JobRules) -> dict[str, Any]:
+    return {"kind": markup.local_name(rules.node), "name": rules.text("name")}

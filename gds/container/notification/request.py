@@ -25,6 +25,8 @@ _LONGEST_ADDRESS = 2000
 
 @dataclass(frozen=True)
 class SubscribeRequest:
+    """The terms of a subscription. The fields' names are stored as JSON keys."""
+
     subscriber: Caller
     sink: str
     names: tuple[str, ...]
@@ -33,7 +35,7 @@ class SubscribeRequest:
     most: float
 
     @classmethod
-    def asked(cls, request: Element, caller: Caller, notifiable: Collection[str], shortest: float) -> Self:
+    def parse(cls, request: Element, caller: Caller, notifiable: Collection[str], shortest: float) -> Self:
         given, _ = expression(request, "subscriptionExpression", [BY_NAMES])
         least, most = _seconds(given, "minInterval", 0), _seconds(given, "maxInterval", math.inf)
         if least > most or least == math.inf:
@@ -43,9 +45,9 @@ class SubscribeRequest:
         return cls(caller, _address(argument(request, "sink")), _names(given, notifiable), max(least, shortest), most)
 
     @classmethod
-    def stored(cls, content: bytes) -> Self:
-        it = json.loads(content.removeprefix(MARK))
-        return cls(Caller(**it["subscriber"]), it["sink"], tuple(it["names"]), it["least"], it["most"])
+    def from_stored(cls, content: bytes) -> Self:
+        fields = json.loads(content.removeprefix(MARK))
+        return cls(**fields | {"subscriber": Caller(**fields["subscriber"]), "names": tuple(fields["names"])})
 
     def to_store(self) -> bytes:
         return MARK + json.dumps(asdict(self)).encode()
@@ -81,7 +83,7 @@ def _seconds(given: Element, attribute: str, default: float) -> float:
 def _address(sink: Element) -> str:
     """A handle in another scheme may come with a reference that says where to call."""
     addresses = (*Locator.from_xml(sink).handles, *reference_addresses(sink))
-    if not (url := next((it for it in addresses if it.lower().startswith(("http://", "https://"))), None)):
+    if not (url := next((url for url in addresses if url.lower().startswith(("http://", "https://"))), None)):
         raise BadMessage("The sink has no http or https address.", hint="Give its URL as the handle.")
     if len(url) > _LONGEST_ADDRESS:
         raise LimitExceeded(f"A sink's address has at most {_LONGEST_ADDRESS} characters.")

@@ -19,7 +19,7 @@ _SECONDS_TO_ANSWER = 10
 
 
 class NotificationSink:
-    """Making one raises AddressRefused unless the subscriber may write there now."""
+    """The address that gets a subscription's messages. Making one raises unless the subscriber may write there."""
 
     def __init__(self, url: str, subscriber: Caller, remotes: Remotes, access: AccessControl) -> None:
         remotes = remotes.for_user(subscriber.name, partial(access.may_use, subscriber))

@@ -1,5 +1,8 @@
-"""The NotificationSource port type. Subscriptions are instances below their source."""
+"""The NotificationSource port type, and its subscriptions, which are instances below their source."""
 
+import logging
+import math
+import time
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar
@@ -10,7 +13,6 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.notification.request import MARK, SubscribeRequest
 from gds.container.notification.sink import NotificationSink
-from gds.container.notification.subscription import NotificationSubscription
 from gds.container.ogsi import service_data
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
@@ -18,14 +20,35 @@ from gds.container.ogsi.service import argument, operation, response
 from gds.container.ogsi.service_data import ServiceData
 from gds.container.state.instances import MARK_BYTES
 from gds.container.state.tables import instances
-from gds.errors import BadMessage, LimitExceeded
-from gds.markup import OGSI, Element
-from gds.soap import lifetime
+from gds.core.cancellation import Cancellation
+from gds.errors import (
+    AddressRefused,
+    BadMessage,
+    GdsError,
+    LimitExceeded,
+    NotAuthenticated,
+    NotPermitted,
+    Terminated,
+    explained,
+)
+from gds.markup import OGSI, TYPES, Element, element
+from gds.soap import faults, lifetime
 from gds.soap.lifetime import TerminationWindow
+from gds.soap.locator import Locator
 from gds.soap.subscription_expression import BY_NAMES
 from gds.transport.guard import Remotes
 
 SOURCE = OGSI("NotificationSource")
+
+Versions = list[Hashable] | None
+
+_SECONDS_BETWEEN_POLLS = 0.5
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15
+_SLOW_SECONDS = 2
+# How long the last state of a source that has ended is still offered.
+_FINAL_MESSAGE_SECONDS = 30
+
+log = logging.getLogger(__name__)
 
 
 def is_subscription(content: bytes) -> bool:
@@ -34,7 +57,10 @@ def is_subscription(content: bytes) -> bool:
 
 
 class NotificationSource(Parent):
-    """A subclass sets `notifiable` and `remotes`. It then calls `changed`, or says while it `is_changing`."""
+    """A service whose service data can be subscribed to.
+
+    A subclass sets `notifiable` and `remotes`. It then calls `changed`, or says while it `is_changing`.
+    """
 
     notifiable: ClassVar[tuple[str, ...]]
     remotes: Remotes
@@ -44,12 +70,12 @@ class NotificationSource(Parent):
         self.subscriptions: set[NotificationSubscription] = set()
 
     def changed(self) -> None:
-        """Have each subscription look soon. It sends nothing unless a `version` differs. This never waits."""
+        """Have each subscription poll soon. It sends nothing unless a `version` differs. This never waits."""
         for subscription in self.subscriptions.copy():
-            subscription.look_soon()
+            subscription.poll_soon()
 
     def is_changing(self) -> bool:
-        """Whether values may change without a call of `changed`, so that subscriptions must keep looking."""
+        """Whether values may change without a call of `changed`, so that subscriptions must keep polling."""
         return False
 
     def version(self, name: str, caller: Caller) -> Hashable:
@@ -61,8 +87,10 @@ class NotificationSource(Parent):
         return nullcontext()
 
     def instance(self, path: str, content: bytes) -> Instance:
-        self.subscriptions.add(subscription := NotificationSubscription(self, path, SubscribeRequest.stored(content)))
-        subscription.look_soon()
+        self.subscriptions.add(
+            subscription := NotificationSubscription(self, path, SubscribeRequest.from_stored(content))
+        )
+        subscription.poll_soon()
         return subscription
 
     def service_data(self, caller: Caller) -> ServiceData:
@@ -73,12 +101,12 @@ class NotificationSource(Parent):
 
     @operation("subscribe")
     def subscribe(self, request: Element, caller: Caller) -> Element:
-        terms = SubscribeRequest.asked(request, caller, self.notifiable, self.host.limits.notification_seconds)
+        asked = SubscribeRequest.parse(request, caller, self.notifiable, self.host.limits.notification_seconds)
         window = self._window_until(lifetime.read(argument(request, "expirationTime").text or ""))
-        NotificationSink(terms.sink, caller, self.remotes, self.host.access)
+        NotificationSink(asked.sink, caller, self.remotes, self.host.access)
         with self.container.subscribing:
             self._check_room_for(caller)
-            created = self.container.create_within(self, caller, window, terms.to_store())
+            created = self.container.create_within(self, caller, window, asked.to_store())
         return response(
             request, created.locator.to_xml(OGSI("subscriptionInstanceLocator")), created.termination_time()
         )
@@ -105,3 +133,128 @@ class NotificationSource(Parent):
                 f"{caller} already has {most} subscriptions (limits.subscriptions).",
                 hint="Destroy those that you no longer use.",
             )
+
+
+class NotificationSubscription(Instance):
+    """A subscription that polls its source when there may be news, and sends its sink the state of that moment.
+
+    Nothing is queued. It remembers only what the sink last took, so a late message is never a stale one.
+    """
+
+    port = "NotificationSubscription"
+    interfaces = (*Instance.interfaces, OGSI("NotificationSubscription"))
+    noun = "subscription"
+
+    def __init__(self, source: NotificationSource, path: str, request: SubscribeRequest) -> None:
+        super().__init__(source, path)
+        self._source = source
+        self._request = request
+        self._timer = self.container.timer
+        self._cancellation = Cancellation()
+        self._fault: GdsError | None = None
+        self._is_slow = False
+        # The versions that the sink is known to hold.
+        self._sent_versions: Versions = None
+        self._pause = _FIRST_PAUSE
+        # These three are times of the monotonic clock.
+        self._not_before = 0.0
+        self._repeat_at = self._give_up_at = math.inf
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        fault, now = self._fault, self.host.clock()
+        return super().service_data(caller) | {
+            OGSI("subscriptionExpression"): lambda tag: [element(tag, self._request.expression())],
+            OGSI("sinkLocator"): lambda tag: [Locator((self._request.sink,)).to_xml(tag)],
+            TYPES("lastFault"): lambda tag: [element(tag, faults.to_xml(fault, self.handle, now))] if fault else [],
+        }
+
+    def poll_soon(self, due: float = 0) -> None:
+        if due < math.inf and not self._cancellation.reason:
+            self._timer.add(self._poll, max(due, self._not_before), is_slow=self._is_slow)
+
+    def destroy(self, request: Element, caller: Caller) -> Element:
+        self.stop()
+        return super().destroy(request, caller)
+
+    def end(self, how: str) -> None:
+        if self.window.after <= self.host.clock():
+            self.stop()
+        elif not self._cancellation.reason:
+            # It has neither expired nor been stopped, so it ends with its source.
+            self._give_up_at, self._not_before = time.monotonic() + _FINAL_MESSAGE_SECONDS, 0
+            self.poll_soon()
+
+    def stop(self) -> None:
+        self._cancellation.cancel(Terminated("The subscription has ended."))
+        self._timer.drop(self._poll)
+        self._source.subscriptions.discard(self)
+
+    @property
+    def _has_source_ended(self) -> bool:
+        return self._give_up_at < math.inf
+
+    def _poll(self) -> None:
+        started = time.monotonic()
+        if self._cancellation.reason or started > self._give_up_at:
+            return self.stop()
+        if started < self._not_before and not self._has_source_ended:
+            return self.poll_soon()
+        # Asked first, so that the last poll comes after the last change.
+        with self._source.steady():
+            is_changing = self._source.is_changing()
+        try:
+            if (news := self._news(started)) and (sink := self._sink()):
+                self._send(sink, *news)
+        except Exception as error:
+            self._note_failure(explained(error))
+            return self.poll_soon()
+        if is_changing or self._sent_versions is None:
+            return self.poll_soon(min(started + _SECONDS_BETWEEN_POLLS, self._repeat_at))
+        return None if self._has_source_ended else self.poll_soon(self._repeat_at)
+
+    def _news(self, now: float) -> tuple[Versions, Element] | None:
+        source, subscriber, names = self._source, self._request.subscriber, self._request.names
+        with source.steady():
+            versions = self._versions()
+            if versions == self._sent_versions and now < self._repeat_at:
+                return None
+            data = source.service_data(subscriber)
+            values = service_data.values(value for name in names for value in data[name](name))
+            # If the source changed meanwhile, we cannot say which versions these are.
+            return versions if versions == self._versions() else None, values
+
+    def _versions(self) -> Versions:
+        return [self._source.version(name, self._request.subscriber) for name in self._request.names]
+
+    def _sink(self) -> NotificationSink | None:
+        """None if the subscriber may no longer be told, which ends the subscription."""
+        subscriber, access = self._request.subscriber, self.host.access
+        try:
+            access.check_is_current(subscriber)
+            self._source.admit(subscriber, "subscribe")
+            return NotificationSink(self._request.sink, subscriber, self._source.remotes, access)
+        except (NotAuthenticated, NotPermitted, AddressRefused):
+            self.stop()
+            self.container.end(self, "ended because its subscriber's rights were withdrawn")
+            return None
+
+    def _send(self, sink: NotificationSink, versions: Versions, values: Element) -> None:
+        started = time.monotonic()
+        with self._timer.stopping.calling(self.stop):
+            sink.deliver(values, self._cancellation)
+        now = time.monotonic()
+        self._sent_versions, self._fault, self._pause = versions, None, _FIRST_PAUSE
+        self._is_slow = now - started > _SLOW_SECONDS
+        self._not_before, self._repeat_at = now + self._min_interval(), started + self._request.most
+
+    def _note_failure(self, error: GdsError) -> None:
+        if not (self._fault or self._cancellation.reason or self._timer.stopping.reason):
+            # The message would show the sink's address, which may be its only secret.
+            log.info("%s has a sink that takes no messages (%s).", self._request.subscriber, error.code)
+        # The sink may have taken the message and lost only its answer.
+        self._sent_versions, self._fault, self._is_slow = None, error.at(), True
+        self._not_before = time.monotonic() + max(self._pause, self._min_interval())
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+
+    def _min_interval(self) -> float:
+        return max(0 if self._has_source_ended else self._request.least, self.host.limits.notification_seconds)

@@ -21,8 +21,8 @@ from gds.container.state.lease import Lease
 from gds.core.limits.memory import MemoryBudget
 from gds.core.limits.quotas import UserQuotas
 from gds.core.settings import Limits
-from gds.core.threads import Threads
-from gds.core.timer import Timer
+from gds.core.threads import ThreadPool
+from gds.core.timer import Periodic, Timer
 from gds.errors import BadSetting, GdsError, NoSuchService, ServerUnavailable, ServiceHasTerminated, explained
 from gds.markup import Element
 from gds.resources.sandbox.evaluation import Sandbox
@@ -44,12 +44,14 @@ class Container:
         self.lease = lease
         self.limits = limits
         self.clock = clock
-        self.audit = AuditWriter(state, limits, clock)
-        self.timetable, self.subscribing = Timer(limits.notifications), threading.Lock()
-        self.threads = Threads()
-        self.shares = UserQuotas(limits, lambda: access.settings.is_open)
-        self.memory = MemoryBudget(self.shares)
-        self.sandbox = Sandbox(limits, self.shares)
+        self.timer = Timer(limits.notifications)
+        self.threads = ThreadPool()
+        self.audit = AuditWriter(state, limits, clock, self.timer)
+        # Held from counting a user's notification subscriptions to making one more.
+        self.subscribing = threading.Lock()
+        self.quotas = UserQuotas(limits, lambda: access.settings.is_open)
+        self.memory = MemoryBudget(self.quotas)
+        self.sandbox = Sandbox(limits, self.quotas)
         self.policy = LifetimePolicy(limits.session_seconds, limits.longest_session_seconds)
         self.kept_policy = LifetimePolicy(limits.kept_seconds, limits.longest_kept_seconds)
         self.job_policy = LifetimePolicy(limits.job_seconds, limits.longest_job_seconds)
@@ -74,17 +76,14 @@ class Container:
         with self.lease.kept(self._held.let_go_of_all):
             if not self.state.is_shared:
                 self._load_all()
-            stopping = threading.Event()
-            sweeper = threading.Thread(target=self._sweep_until, args=[stopping], name="sweeper", daemon=True)
-            sweeper.start()
+            (sweeper := Periodic(self.timer, _SECONDS_BETWEEN_SWEEPS, self._sweep, "sweeper")).start()
             try:
                 for service in self.deployed.values():
                     service.start()
                 yield
             finally:
                 self.drain()
-                stopping.set()
-                sweeper.join()
+                sweeper.stop()
                 self._held.let_go_of_all()
                 for service in self.deployed.values():
                     service.stop()
@@ -230,13 +229,12 @@ class Container:
                 self.end(instance, "expired")
             return is_due
 
-    def _sweep_until(self, stopping: threading.Event) -> None:
-        while not stopping.wait(_SECONDS_BETWEEN_SWEEPS):
-            for step in (self.state.catch_up, self._end_what_is_due, self.sharing.take_over_what_is_free):
-                try:
-                    step()
-                except Exception as error:
-                    explained(error)
+    def _sweep(self) -> None:
+        for step in (self.state.catch_up, self._end_what_is_due, self.sharing.take_over_what_is_free):
+            try:
+                step()
+            except Exception as error:
+                explained(error)
 
     def _end_what_is_due(self) -> None:
         for path in self._stored.due():

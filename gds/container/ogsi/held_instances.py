@@ -3,17 +3,15 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from weakref import WeakValueDictionary
 
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import GridService
 from gds.container.state.instances import StoredInstance
+from gds.core import threads
 from gds.core.settings import Limits
-from gds.errors import (
-    SiteBusy,
-)
+from gds.errors import SiteBusy
 from gds.soap.lifetime import TerminationWindow
 
 
@@ -90,8 +88,8 @@ class HeldInstances:
         """The busy ones all at once, so that none runs on while another cleans up."""
         held = self.all()
         busy = {it.root for it in held if it.is_busy}
-        with ThreadPoolExecutor(len(busy) + 1) as threads:
-            stopped = threads.map(self.let_go, busy)
+        with threads.executor(len(busy) + 1, "stop") as executor:
+            stopped = executor.map(self.let_go, busy)
             for root in {it.root for it in held} - busy:
                 self.let_go(root)
             list(stopped)

@@ -5,7 +5,6 @@ encrypted so that only that folder's private key opens it.
 """
 
 import secrets
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -23,6 +22,7 @@ from gds.container.state.credentials import has_secret
 from gds.container.state.encryption import SecretBinary, SecretText, keyring_of, prefix_for
 from gds.container.state.tables import data_keys, instances, metadata, stored_requests
 from gds.core import disk
+from gds.core.timer import Periodic, Timer
 from gds.errors import BadSetting, GdsError
 
 _SECONDS_BETWEEN_EXCHANGES = 0.5
@@ -51,7 +51,6 @@ class KeyExchange:
     @contextmanager
     def exchanging(self, transaction: Callable[[], AbstractContextManager[Connection]]) -> Iterator[None]:
         """While the block runs, and as it ends, give our keys to every other folder, and take those given to us."""
-        stopping = threading.Event()
 
         def exchange() -> None:
             with suppress(GdsError):
@@ -59,17 +58,12 @@ class KeyExchange:
                     rows = self._exchange(connection)
                 self._rows_seen = rows
 
-        def repeat() -> None:
-            while not stopping.wait(_SECONDS_BETWEEN_EXCHANGES):
-                exchange()
-
         exchange()
-        (thread := threading.Thread(target=repeat, name="keys", daemon=True)).start()
         try:
-            yield
+            # The state is opened before a site and its timer, and also without one.
+            with Periodic(Timer(), _SECONDS_BETWEEN_EXCHANGES, exchange, "keys"):
+                yield
         finally:
-            stopping.set()
-            thread.join()
             exchange()
 
     def _exchange(self, connection: Connection) -> int:

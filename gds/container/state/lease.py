@@ -14,6 +14,7 @@ import sqlalchemy
 from gds.container.state.database import StateDatabase
 from gds.container.state.direct import Statement, Values
 from gds.container.state.tables import servers
+from gds.core import threads
 from gds.core.settings import Server
 from gds.errors import BadSetting, GdsError, ServerRestarted, explained
 
@@ -115,13 +116,13 @@ class Lease:
             return
         self._join(self.term)
         stopping = threading.Event()
-        renewer = threading.Thread(target=self._renew_until, args=[stopping, on_loss], name="lease", daemon=True)
-        renewer.start()
+        # Not on the timer: nothing else in the process may come between a lease and its renewal.
+        renewer = threads.start(lambda: self._renew_until(stopping, on_loss), "lease")
         try:
             yield
         finally:
             stopping.set()
-            renewer.join()
+            renewer.wait()
             self.term.is_lost = True
             with suppress(GdsError), self._state.transaction() as state:
                 state.execute(servers.delete().where(servers.c.lease == self.term.id))

@@ -1,4 +1,4 @@
-"""The places that the decoders of one request take, as they find that they need them."""
+"""The slots that the decoders of one request take, as they find that they need them."""
 
 import threading
 from collections.abc import Iterator
@@ -10,21 +10,23 @@ from gds.core.limits.semaphore import Ticket, User
 
 
 class DecoderSlots:
-    def __init__(self, shares: UserQuotas, user: User, cancellation: Cancellation) -> None:
-        self._shares, self._user, self._cancellation = shares, user, cancellation
-        # For each place among `large_inputs`, the `unpacks` of those that use it.
+    """One request's slots for decoder processes and for inputs that need much memory."""
+
+    def __init__(self, quotas: UserQuotas, user: User, cancellation: Cancellation) -> None:
+        self._quotas, self._user, self._cancellation = quotas, user, cancellation
+        # For each slot among `large_inputs`, the `unpacks` of those that use it.
         self._uses: dict[Ticket, set[bool]] = {}
         self._changing = threading.Lock()
 
     def process(self) -> AbstractContextManager[object]:
-        return self._shares.places("decoder_processes").held(self._user, self._cancellation)
+        return self._quotas.semaphore("decoder_processes").held(self._user, self._cancellation)
 
     @contextmanager
     def memory(self, unpacks: bool = False) -> Iterator[None]:
-        """An activity that `unpacks` shares its place with one that reads rows, or each could wait for the other."""
+        """An activity that `unpacks` shares its slot with one that reads rows, or each could wait for the other."""
         with self._changing:
             shared = next((ticket for ticket, uses in self._uses.items() if unpacks not in uses), None)
-            ticket = shared or self._shares.places("large_inputs").queue(self._user)
+            ticket = shared or self._quotas.semaphore("large_inputs").queue(self._user)
             (uses := self._uses.setdefault(ticket, set())).add(unpacks)
         try:
             ticket.wait(self._cancellation)

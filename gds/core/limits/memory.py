@@ -19,16 +19,18 @@ FREE_BYTES = MEGABYTE // 4
 
 
 class MemoryBudget:
-    def __init__(self, shares: UserQuotas) -> None:
-        self.shares = shares
+    """A count of the bytes that each user's messages hold, which refuses more than the limits allow."""
+
+    def __init__(self, quotas: UserQuotas) -> None:
+        self.quotas = quotas
         self._held: Counter[User] = Counter()
         self._counting = threading.Lock()
 
     def take(self, user: User, size: int, *, is_checked: bool = True) -> None:
-        shares = self.shares
-        total, share = shares.total("message_memory_megabytes"), shares.share("message_memory_megabytes")
-        if not user and not shares.is_open():
-            share = min(share, shares.total("anonymous_memory_megabytes"), key=lambda it: it.most)
+        quotas = self.quotas
+        total, share = quotas.total("message_memory_megabytes"), quotas.share("message_memory_megabytes")
+        if not user and not quotas.is_open():
+            share = min(share, quotas.total("anonymous_memory_megabytes"), key=lambda limit: limit.most)
         with self._counting:
             for held, bound in ((self._held[user], share), (self._held.total(), total)):
                 if is_checked and held + size > bound.most * MEGABYTE:
@@ -47,7 +49,7 @@ class MemoryBudget:
 
         The message that was `sent` passed the check as it arrived, so only a `stored` request can be refused here.
         """
-        sent_root, stored_root = (it if it is None else it.getroottree().getroot() for it in (sent, stored))
+        sent_root, stored_root = (node if node is None else node.getroottree().getroot() for node in (sent, stored))
         sent_size, stored_size = _weight(sent_root), 0 if stored_root is sent_root else _weight(stored_root)
         if size := sent_size + stored_size:
             self.take(user, size, is_checked=bool(stored_size))
@@ -56,6 +58,8 @@ class MemoryBudget:
 
 @dataclass
 class Reservation:
+    """The part of a MemoryBudget that one request holds."""
+
     budget: MemoryBudget
     user: User
     size: int

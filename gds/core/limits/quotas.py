@@ -1,4 +1,4 @@
-"""How much of each limit one user may hold, and the site's places."""
+"""How much of each limit one user may hold, and the semaphores that enforce it."""
 
 import threading
 from collections.abc import Callable
@@ -32,12 +32,14 @@ _WHAT = {
 
 
 class UserQuotas:
+    """The site's limits, with each user's share of them."""
+
     def __init__(self, limits: Limits, is_open: Callable[[], bool]) -> None:
         self.limits = limits
         self.is_open = is_open
         # Held from counting a user's instances to making one more.
         self.counting = threading.Lock()
-        self._places: dict[tuple[str, str], FairSemaphore] = {}
+        self._semaphores: dict[tuple[str, str], FairSemaphore] = {}
 
     def total(self, setting: str) -> SlotLimit:
         return SlotLimit(getattr(self.limits, setting), f"limits.{setting}")
@@ -52,13 +54,13 @@ class UserQuotas:
         if not own:
             return half
         most = SlotLimit(max(total.most - 1, 1), f"all but one of {total.source}") if is_set else half
-        return min(self.total(own), most, key=lambda it: it.most)
+        return min(self.total(own), most, key=lambda limit: limit.most)
 
-    def places(self, setting: str, resource: str = "") -> FairSemaphore:
-        if known := self._places.get((setting, resource)):
+    def semaphore(self, setting: str, resource: str = "") -> FairSemaphore:
+        if known := self._semaphores.get((setting, resource)):
             return known
         new = FairSemaphore(self.limits, _WHAT[setting], self.total(setting), partial(self.share, setting))
-        return self._places.setdefault((setting, resource), new)
+        return self._semaphores.setdefault((setting, resource), new)
 
     def in_force(self) -> dict[str, float]:
         """Every limit that is set, by its name."""

@@ -1,4 +1,4 @@
-"""A number of places, and the queue for them."""
+"""A semaphore that shares its slots fairly between users."""
 
 import threading
 from collections import Counter, deque
@@ -16,38 +16,40 @@ User = str | None
 
 @dataclass(frozen=True)
 class SlotLimit:
+    """An upper bound, and the setting that it comes from."""
+
     most: int
-    # The setting behind it, as a fault names it.
+    # As a fault names it.
     source: str
 
 
 @dataclass(eq=False)
 class Ticket:
-    """Places that are held or awaited. Whoever has one must release it."""
+    """A claim on slots, held or awaited. Whoever has one must release it."""
 
-    places: "FairSemaphore"
+    semaphore: "FairSemaphore"
     user: User
     count: int
     is_granted: bool = False
-    # A place of another kind, which it was given so that it need not wait.
+    # A slot of another kind, which it was given so that it need not wait.
     instead: "Ticket | None" = None
     woken: threading.Event = field(default_factory=threading.Event)
 
     def wait(self, cancellation: Cancellation) -> None:
         if not self.is_granted:
             with cancellation.calling(self.woken.set):
-                self.woken.wait(self.places.limits.queue_seconds)
+                self.woken.wait(self.semaphore.limits.queue_seconds)
             cancellation.check()
-            self.places.check_granted(self)
+            self.semaphore.check_granted(self)
 
     def release(self) -> None:
-        self.places.release(self)
+        self.semaphore.release(self)
         if self.instead:
             self.instead.release()
 
 
 class FairSemaphore:
-    """A free place goes to the waiting user who holds the fewest, and among equals to each in turn."""
+    """A semaphore whose free slot goes to the waiting user who holds the fewest, and among equals to each in turn."""
 
     def __init__(self, limits: Limits, what: str, total: SlotLimit, share: Callable[[], SlotLimit]) -> None:
         """`what` is in the plural. `share` gives how many one user may hold."""
@@ -60,7 +62,7 @@ class FairSemaphore:
         self._changing = threading.Lock()
 
     def take(self, user: User, count: int = 1) -> Ticket:
-        """At once or not at all, for work that the holders of other places may be waiting for."""
+        """Take slots at once or not at all, for work that the holders of other slots may be waiting for."""
         ticket = self._ticket(user, count)
         with self._changing:
             if self._held.total() + count > self._total.most or not self._is_within_share(ticket):
@@ -69,7 +71,7 @@ class FairSemaphore:
         return ticket
 
     def queue(self, user: User, count: int = 1) -> Ticket:
-        """It never blocks. The places come all together, so nobody holds some while waiting for more."""
+        """Join the queue, without blocking. The slots come together, so nobody holds some while waiting for more."""
         ticket, most = self._ticket(user, count), self.limits.queue_length
         with self._changing:
             if len(self._waiting.get(user, ())) >= most:
@@ -90,7 +92,7 @@ class FairSemaphore:
             ticket.release()
 
     def move(self, ticket: Ticket, to: "FairSemaphore") -> None:
-        """If the ticket is still waiting, it takes one of those other places now."""
+        """If the ticket is still waiting, it takes one of those other slots now."""
         with self._changing:
             if ticket in self._waiting.get(ticket.user, ()):
                 ticket.instead = to.take(ticket.user, ticket.count)
@@ -98,7 +100,7 @@ class FairSemaphore:
                 ticket.woken.set()
 
     def in_use(self) -> tuple[int, int]:
-        """How many places are held, and how many tickets wait."""
+        """How many slots are held, and how many tickets wait."""
         with self._changing:
             return self._held.total(), sum(map(len, self._waiting.values()))
 
@@ -133,7 +135,7 @@ class FairSemaphore:
 
     def _serve(self) -> None:
         while firsts := [line[0] for line in self._waiting.values() if self._is_within_share(line[0])]:
-            ticket = min(firsts, key=lambda it: self._held[it.user])
+            ticket = min(firsts, key=lambda first: self._held[first.user])
             # Letting smaller tickets pass could starve a large one.
             if self._held.total() + ticket.count > self._total.most:
                 return

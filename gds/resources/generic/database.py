@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -10,7 +9,7 @@ import sqlalchemy
 from sqlalchemy import Connection
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
-from gds.core import plugins
+from gds.core import plugins, threads
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, NotPermitted, SqlError, nearest
 from gds.resources.base import Origin, Product, Transaction, about_write_url, parse_url
@@ -112,22 +111,18 @@ class GenericDatabase:
 
     def _on_a_thread(self, work: Callable[[], T], cancellation: Cancellation) -> T:
         """The work has its own thread, so a cancelled request ends at once, whatever the driver does."""
-        outcome: Future[T] = Future()
         woken = threading.Event()
-        outcome.add_done_callback(lambda _: woken.set())
 
-        def run() -> None:
+        def run() -> T:
             try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(error)
+                return work()
             finally:
                 self._places.release()
 
         with cancellation.calling(woken.set):
             if not self._places.acquire(blocking=False):
                 raise DatabaseUnavailable(f"{self._name} is still at work on too many cancelled queries.")
-            threading.Thread(target=run, name="query", daemon=True).start()
+            (outcome := threads.submit(run, "query")).add_done_callback(lambda _: woken.set())
             woken.wait()
         cancellation.check()
         return outcome.result()
@@ -194,8 +189,7 @@ class _Snapshot(Snapshot):
                 if self._connection:
                     _close(self._connection)
 
-        (closer := threading.Thread(target=close, name="close", daemon=True)).start()
-        closer.join(_SECONDS_TO_CLOSE)
+        threads.start(close, "close").wait(_SECONDS_TO_CLOSE)
 
 
 def _for_driver(parameter: Parameter) -> object:
@@ -240,7 +234,7 @@ class _Interrupter:
             self._done.set()
 
     def start(self) -> None:
-        threading.Thread(target=self._insist, name="cancel", daemon=True).start()
+        threads.start(self._insist, "cancel")
 
     def _insist(self) -> None:
         while True:

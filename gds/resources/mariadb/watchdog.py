@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pymysql
 
+from gds.core.timer import Periodic, Timer
 from gds.resources.mariadb.protocol import MariaDbConnection
 
 _SECONDS_OF_SILENCE = 1
@@ -26,6 +27,7 @@ class Watchdog:
         self._lock = threading.Lock()
         self._in_use: list[MariaDbConnection] = []
         self._is_running = False
+        self._checks = Periodic(Timer(), _SECONDS_BETWEEN_CHECKS, self._check, "watchdog")
 
     @staticmethod
     def prepare(wire: MariaDbConnection) -> None:
@@ -39,7 +41,7 @@ class Watchdog:
         with self._lock:
             self._in_use.append(wire)
             if not self._is_running:
-                threading.Thread(target=self._run, name="watchdog", daemon=True).start()
+                self._checks.start()
                 self._is_running = True
         try:
             yield
@@ -47,18 +49,16 @@ class Watchdog:
             with self._lock:
                 self._in_use.remove(wire)
 
-    def _run(self) -> None:
-        while True:
-            time.sleep(_SECONDS_BETWEEN_CHECKS)
-            with self._lock:
-                if not (wires := list(self._in_use)):
-                    self._is_running = False
-                    return
-            for wire in wires:
-                if wire.to_guard and time.monotonic() - wire.last_active > _SECONDS_OF_SILENCE:
-                    identity, wire.to_guard = wire.to_guard, None
-                    with suppress(pymysql.Error, OSError):
-                        self._guard(wire, *identity)
+    def _check(self) -> None:
+        with self._lock:
+            if not (wires := list(self._in_use)):
+                self._checks.stop(wait=False)
+                self._is_running = False
+        for wire in wires:
+            if wire.to_guard and time.monotonic() - wire.last_active > _SECONDS_OF_SILENCE:
+                identity, wire.to_guard = wire.to_guard, None
+                with suppress(pymysql.Error, OSError):
+                    self._guard(wire, *identity)
 
     def _guard(self, wire: MariaDbConnection, number: int, server: list[str]) -> None:
         with ExitStack() as unless_needed:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from psycopg2.extensions import TRANSACTION_STATUS_ACTIVE
 from psycopg2.extensions import connection as Connection
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.resources.postgresql.libpq import libpq
 
@@ -28,7 +29,7 @@ class _Canceller:
 
     def start(self) -> None:
         for work in (self._insist, self._cut_unless_done):
-            threading.Thread(target=work, name="cancel", daemon=True).start()
+            threads.start(work, "cancel")
 
     def close(self) -> None:
         with self._closing:

@@ -41,9 +41,9 @@ class Stylesheet:
 class Sandbox:
     """One for each site."""
 
-    def __init__(self, limits: Limits, shares: UserQuotas | None = None) -> None:
+    def __init__(self, limits: Limits, quotas: UserQuotas | None = None) -> None:
         self.limits = limits
-        self._shares = shares or UserQuotas(limits, lambda: True)
+        self._quotas = quotas or UserQuotas(limits, lambda: True)
         self._user: User = None
         # The places that each request has reserved and is not using, by its cancellation.
         self._spare: dict[Cancellation, threading.Semaphore] = {}
@@ -57,7 +57,7 @@ class Sandbox:
     @contextmanager
     def reserved(self, count: int, request: Cancellation, may_wait: bool) -> Iterator[None]:
         """Places for all of a request's processes. Waiting for them one by one could deadlock a chain."""
-        with self._shares.places("xslt_processes").held(self._user, request, count, may_wait=may_wait):
+        with self._quotas.semaphore("xslt_processes").held(self._user, request, count, may_wait=may_wait):
             self._spare[request] = threading.Semaphore(count)
             try:
                 yield
@@ -111,7 +111,7 @@ class Sandbox:
             finally:
                 spare.release()
         else:
-            places = self._shares.places("xpath_processes" if is_short else "xslt_processes")
+            places = self._quotas.semaphore("xpath_processes" if is_short else "xslt_processes")
             with places.held(self._user, request, may_wait=not spare):
                 yield
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement
@@ -29,7 +30,7 @@ class SqlitePool:
         self._path = path
         self._idle: list[_Reader] = []
         # Set while the connections that were opened under it may be kept.
-        self._timer: threading.Timer | None = None
+        self._timer: object = None
         self._changing = threading.Lock()
         # Held by the query whose turn it is, since this time.
         self._fetching, self._began = threading.Lock(), 0.0
@@ -83,9 +84,7 @@ class SqlitePool:
             if self._idle and self._idle[-1].file == file:
                 return self._idle.pop()
             if not self._timer:
-                self._timer = threading.Timer(_SECONDS_KEPT, self.close)
-                self._timer.daemon = True
-                self._timer.start()
+                self._timer = threads.start_after(_SECONDS_KEPT, self.close)
             stale, self._idle, timer = self._idle, [], self._timer
         for reader in stale:
             reader.connection.close()

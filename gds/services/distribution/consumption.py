@@ -14,12 +14,9 @@ from gds import markup
 from gds.builder.values import ROW_INPUTS
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
-from gds.container.jobs import rights
 from gds.container.jobs.attempt import JobAttempt
-from gds.container.jobs.audit import AuditedTransfer
-from gds.container.jobs.context import JobContext
-from gds.container.jobs.factory import JobFactory
-from gds.container.jobs.job import Job
+from gds.container.jobs.context import AuditedTransfer, JobContext
+from gds.container.jobs.job import Job, JobFactory
 from gds.container.jobs.rules import JobRules
 from gds.container.jobs.state import JobStatus
 from gds.container.ogsi.service import StreamedBody, argument
@@ -68,14 +65,14 @@ class Consumption(Job):
         super().__init__(parent, path, creator, rules)
 
     @classmethod
-    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
+    def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
         if "stylesheet" in rules:
             raise BadMessage("Only getData applies a stylesheet.", hint="Use a transformation, in SQL.")
         if "table" in rules:
             TableLoad.of(rules)
-            check_writable(_factory_of(parent), means)
+            check_writable(_factory_of(parent), context)
             rules.choice("format", ROW_INPUTS, "webrowset")
-            Transform.of(rules).check(means)
+            Transform.of(rules).check(context)
         elif given := [it for it in ("mode", "key", "filter", "transformation", "format") if it in rules]:
             raise BadMessage(f"A consumption with a {given[0]} needs a subscription to pull from, or a table to load.")
         return rules
@@ -86,7 +83,7 @@ class Consumption(Job):
     def check_rights(self) -> None:
         super().check_rights()
         if "table" in self.rules:
-            check_writable(_factory_of(self.factory), self.means.of(self.creator))
+            check_writable(_factory_of(self.factory), self.context.for_caller(self.creator))
 
     def admit(self, caller: Caller, operation: str) -> None:
         if operation not in _FOR_SENDERS:
@@ -160,25 +157,28 @@ class Consumption(Job):
     def _take(
         self, parcel: Delivery, form: PayloadFormat, caller: Caller, chunks: Iterator[bytes], cancellation: Cancellation
     ) -> Element:
-        means, sender = self.means.of_job(self.path, self.creator), self.means.of(caller)
+        context, sender = self.context.for_job(self.path, self.creator), self.context.for_caller(caller)
         route = (f"delivery {parcel.id}", f"table {self.rules.text('table')}", self.resource_served)
-        with self._receiving(caller, cancellation), sender.moving("deliverData", self.path, *route) as movement:
+        with (
+            self._receiving(caller, cancellation),
+            sender.audited_transfer("deliverData", self.path, *route) as movement,
+        ):
             # In a chain, the rest can still be read after a decoder has closed its input.
             chunks = chain(movement.passing(chunks))
             arrival = Ingest(parcel, form, chunks, f"{self.path} {caller.name}", cancellation)
             with self._altering:
                 rules = self.rules
-            moved = self._load(arrival, rules, means, movement)
+            moved = self._load(arrival, rules, context, movement)
             movement.rows = moved.rows
             if parcel.has_changes != bool(self._recall("has_changes")):
                 with self._changing:
                     self._remember(has_changes=parcel.has_changes)
         # The rows have committed, whether or not this can be written.
         with suppress(GdsError):
-            self.course.count(size=movement.size, rows=moved.rows, succeeded=self.container.clock())
+            self.state_machine.update(size=movement.size, rows=moved.rows, succeeded=self.container.clock())
         return _reply(parcel)
 
-    def _load(self, arrival: Ingest, rules: JobRules, means: JobContext, movement: AuditedTransfer) -> TransferCounts:
+    def _load(self, arrival: Ingest, rules: JobRules, context: JobContext, movement: AuditedTransfer) -> TransferCounts:
         """The ledger knows a retry by its load. One file can give another, if the rules change or read the clock."""
         parcel = arrival.parcel
 
@@ -188,7 +188,7 @@ class Consumption(Job):
             return arrival.form.digest_with(arrival.sender, parcel.id, parcel.is_whole, movement.sha256)
 
         try:
-            moved = arrival.load(rules, _factory_of(self.factory), means)
+            moved = arrival.load(rules, _factory_of(self.factory), context)
         except RequestIdTaken:
             if digest() in self._recall("arrived"):
                 return TransferCounts(movement.size, 0)
@@ -221,25 +221,25 @@ class Consumption(Job):
                 # If the creator has lost a right, that is not the sender's fault.
                 self._check(caller)
                 with suppress(GdsError):
-                    self.course.count(error=error)
+                    self.state_machine.update(error=error)
                 raise error.at() from None
         finally:
             self._arriving.discard(cancellation)
 
     def _check(self, caller: Caller) -> None:
         self.admit(caller, "deliverData")
-        self.course.check_is_live()
+        self.state_machine.check_is_live()
         try:
-            rights.check(self, self.course.record.standing)
+            self.check_creator_rights(self.state)
         except (NotAuthenticated, NotPermitted) as error:
-            self.course.halt(JobStatus.FAILED, error)
-            self.course.check_is_live()
+            self.state_machine.halt(JobStatus.FAILED, error)
+            self.state_machine.check_is_live()
 
     def _recall(self, name: str) -> Any:
-        return json.loads(self.memo or "{}").get(name, ())
+        return json.loads(self.checkpoint or "{}").get(name, ())
 
     def _remember(self, **facts: object) -> None:
-        self.course.count(memo=json.dumps(json.loads(self.memo or "{}") | facts))
+        self.state_machine.update(checkpoint=json.dumps(json.loads(self.checkpoint or "{}") | facts))
 
     def _interrupt(self, reason: GdsError) -> None:
         for cancellation in self._arriving.copy():
@@ -255,7 +255,7 @@ class Consumption(Job):
 
 
 def _route_in(rules: JobRules) -> object:
-    return rules.exact("table"), rules.text("filter"), rules.text("transformation")
+    return rules.texts("table"), rules.text("filter"), rules.text("transformation")
 
 
 def _no_rows() -> NoReturn:

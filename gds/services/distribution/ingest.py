@@ -28,28 +28,30 @@ class Ingest:
     sender: str
     cancellation: Cancellation
 
-    def load(self, rules: JobRules, factory: str, means: JobContext) -> TransferCounts:
-        parcel, loading, shaping, key = self.parcel, TableLoad.of(rules), Transform.of(rules), tuple(rules.exact("key"))
-        with means.data_service(factory) as service:
+    def load(self, rules: JobRules, factory: str, context: JobContext) -> TransferCounts:
+        parcel, loading, shaping, key = self.parcel, TableLoad.of(rules), Transform.of(rules), tuple(rules.texts("key"))
+        with context.data_service(factory) as service:
             if not shaping.queries and not (parcel.has_changes and parcel.is_whole):
                 # The load reads the file, because it knows the types of the table's columns.
                 parcel = _keyed(parcel, key)
                 return loading.load_file(parcel, self.chunks, self.form, service, self.sender, self.cancellation)
-            texts = self._texts(loading.table, shaping, service, means)
+            texts = self._texts(loading.table, shaping, service, context)
             given = replace(
-                parcel, key=parcel.key or key, rows=lambda: self.form.rows(self.chunks, means, self.cancellation, texts)
+                parcel,
+                key=parcel.key or key,
+                rows=lambda: self.form.rows(self.chunks, context, self.cancellation, texts),
             )
-            with shaping.applied(given, means, self.cancellation) as shaped:
+            with shaping.applied(given, context, self.cancellation) as shaped:
                 return loading.load(_keyed(shaped, key), service, self.sender, self.cancellation)
 
-    def _texts(self, table: str, shaping: Transform, service: DataService, means: JobContext) -> set[str]:
+    def _texts(self, table: str, shaping: Transform, service: DataService, context: JobContext) -> set[str]:
         """The file's columns that reach a text column of the table as they are. No type must respell those."""
         try:
             columns = table_at(service, table, self.cancellation).columns if self.form.infers_kinds else ()
         except NotFound:
             return set()
         texts = {folded(it.name) for it in columns if _TEXT_TYPE.search(it.sql_type)}
-        sources = shaping.sources(means, self.cancellation) if texts else {}
+        sources = shaping.sources(context, self.cancellation) if texts else {}
         return {source for it in texts if (source := sources.get(it, it))}
 
 

@@ -57,7 +57,7 @@ class PayloadFormat:
     def rows(
         self,
         chunks: Iterator[bytes],
-        means: JobContext,
+        context: JobContext,
         cancellation: Cancellation,
         texts: Collection[str] = (),
         *,
@@ -65,13 +65,13 @@ class PayloadFormat:
     ) -> Iterator[Rows]:
         """As a load reads them, and only once. `texts` and `keeps_spellings` are as in `ReadContext`."""
         name, implied = ("csv", {"delimiter": "\t"}) if self.format == "tsv" else (self.format, {})
-        options, limits = {**implied, **self.options}, means.container.limits
+        options, limits = {**implied, **self.options}, context.container.limits
         formats: dict[str, Format] = {it: plugins.load("formats", it) for it in (name, *ROW_OUTPUTS)}
-        places = DecoderSlots(means.container.shares, means.caller.name, cancellation)
+        places = DecoderSlots(context.container.quotas, context.caller.name, cancellation)
         with ExitStack() as held:
             reserve = cache(partial(held.enter_context, places.memory()))
             reading = ReadContext(
-                means.spool,
+                context.spool,
                 limits,
                 cancellation,
                 options,

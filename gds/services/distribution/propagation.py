@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from gds.container.access.caller import Caller
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.jobs.context import JobContext
-from gds.container.jobs.factory import JobFactory
+from gds.container.jobs.job import JobFactory
 from gds.container.jobs.rules import JobRules
 from gds.container.jobs.state import JobStatus
 from gds.errors import DiskFull, GdsError, ResultNotReady, StateUnavailable, TimeLimitExceeded
@@ -32,28 +32,28 @@ class Propagation(SubscriptionReader):
         super().__init__(parent, path, creator, rules)
 
     @classmethod
-    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
-        (subscription := cast("Subscription", parent)).check_is_open_to(means.caller)
-        rules.number("retentionSeconds", 1, means.container.limits.longest_job_seconds)
-        schedule = subscription.course.schedule
+    def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
+        (subscription := cast("Subscription", parent)).check_is_open_to(context.caller)
+        rules.number("retentionSeconds", 1, context.container.limits.longest_job_seconds)
+        schedule = subscription.state_machine.schedule
         recurs = bool(schedule.cron or schedule.on_change) and not subscription.upstream
-        recipient_for(rules, means, has_changes=subscription.rules.flag("changes"), recurs=recurs)
+        recipient_for(rules, context, has_changes=subscription.rules.flag("changes"), recurs=recurs)
         return rules
 
     @property
-    def gives_up(self) -> bool:
+    def has_attempt_limit(self) -> bool:
         return False
 
     def route_in(self, rules: JobRules) -> object:
         is_status = rules.text("information").lower() == "status"
-        return None if is_status else (rules.text("recipient"), rules.exact("table"))
+        return None if is_status else (rules.text("recipient"), rules.texts("table"))
 
     def wake(self, backlog: DeliveryQueue) -> None:
-        standing = self.course.record.standing
+        standing = self.state
         if "retentionSeconds" in self.rules:
-            self.container.timetable.add(self._watch_retention)
+            self.container.timer.add(self._watch_retention)
         if self._awaits_its_first and standing.asked > standing.runs and backlog.owed(self.path):
-            self.course.ask(at_once=True)
+            self.state_machine.request_run(at_once=True)
         super().wake(backlog)
 
     def resume(self, request: Element, caller: Caller) -> Element:
@@ -65,7 +65,7 @@ class Propagation(SubscriptionReader):
         return reply
 
     def work(self, attempt: JobAttempt) -> None:
-        recipient = recipient_for(attempt.rules, attempt.means, has_changes=self.factory.rules.flag("changes"))
+        recipient = recipient_for(attempt.rules, attempt.context, has_changes=self.factory.rules.flag("changes"))
         (backlog := self.backlog).come_back(self.path)
         self.take_aim()
         if not (owed := backlog.owed(self.path)) and self._awaits_its_first:
@@ -93,7 +93,7 @@ class Propagation(SubscriptionReader):
     def _awaits_its_first(self) -> bool:
         """One that runs only once must not complete empty-handed because its subscription is late."""
         place = self.backlog.contents.places.get(self.path)
-        return self.course.schedule.at is not None and bool(place and place.is_newcomer)
+        return self.state_machine.schedule.at is not None and bool(place and place.is_newcomer)
 
     def _watch_retention(self) -> None:
         """It goes on for as long as a delivery waits, whatever the propagation's status."""
@@ -103,7 +103,7 @@ class Propagation(SubscriptionReader):
         except GdsError as error:
             goes_on = isinstance(error, StateUnavailable | DiskFull)
         if goes_on:
-            self.container.timetable.add(self._watch_retention, time.monotonic() + _SECONDS_BETWEEN_LOOKS)
+            self.container.timer.add(self._watch_retention, time.monotonic() + _SECONDS_BETWEEN_LOOKS)
 
     def _enforce_retention(self) -> bool:
         """Whether a delivery still waits."""
@@ -120,6 +120,6 @@ class Propagation(SubscriptionReader):
             hint="Start it. It goes on with a delivery that has all the rows.",
         )
         # In this order, no crash can leave the loss unsaid.
-        self.course.halt(JobStatus.FAILED, error)
+        self.state_machine.halt(JobStatus.FAILED, error)
         self.backlog.release(self.path, has_lapsed=True)
         return False

@@ -10,7 +10,7 @@ from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.jobs.context import JobContext
-from gds.container.jobs.factory import JobFactory
+from gds.container.jobs.job import JobFactory
 from gds.container.jobs.rules import JobRules
 from gds.container.jobs.state import JobStatus
 from gds.core.cancellation import Cancellation
@@ -40,13 +40,13 @@ class Publication(QueueOwner):
             subscription.follow(self)
 
     @classmethod
-    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
+    def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
         office = cast("DistributionService", parent)
         office.database()
         if "://" in rules.required("name"):
             raise BadMessage("A publication's name cannot look like an id.", hint="Leave out the ://.")
         if has_sql(rules):
-            office.try_out(terms_of(rules), means)
+            office.try_out(terms_of(rules), context)
         return rules
 
     @property
@@ -68,7 +68,7 @@ class Publication(QueueOwner):
             self.check_creator()
         except (NotAuthenticated, NotPermitted):
             raise NotPermitted(f"The publisher of '{self.rules.text('name')}' may no longer read its rows.") from None
-        if not (status := self.course.record.standing.status).is_live:
+        if not (status := self.state.status).is_live:
             raise self._stopped(f"is {status}")
 
     def take(self, rows: Rows, request_id: str, content: str, cancellation: Cancellation) -> int:
@@ -76,7 +76,7 @@ class Publication(QueueOwner):
 
         `content` is a digest of the file that they came in. Another file under a used id is refused.
         """
-        check_columns(rows.columns, key := self.rules.exact("key"), has_changes=False)
+        check_columns(rows.columns, key := self.rules.texts("key"), has_changes=False)
         self.release_readers_that_are_done()
         with self.backlog.drafting() as draft:
             copy(rows, draft, cancellation.check)
@@ -98,7 +98,7 @@ class Publication(QueueOwner):
         self.container.state.eventually(self.wake_readers)
         if not is_new:
             return 0
-        self.container.state.eventually(lambda: self.course.count(size=entry.size, rows=entry.inserts))
+        self.container.state.eventually(lambda: self.state_machine.update(size=entry.size, rows=entry.inserts))
         return entry.inserts
 
     def work(self, attempt: JobAttempt) -> None:
@@ -107,7 +107,7 @@ class Publication(QueueOwner):
             if subscription.status.is_live:
                 # One may be outside its schedule's from and until.
                 with suppress(BadSchedule):
-                    subscription.course.ask()
+                    subscription.state_machine.request_run()
 
     def pause(self, request: Element, caller: Caller) -> Element:
         reply = super().pause(request, caller)
@@ -133,7 +133,7 @@ class Publication(QueueOwner):
         for subscription in self.factory.subscriptions_to(self.path):
             try:
                 if subscription.status.is_live:
-                    subscription.course.halt(JobStatus.FAILED, self._stopped(how))
+                    subscription.state_machine.halt(JobStatus.FAILED, self._stopped(how))
             except GdsError:
                 return
 
@@ -149,7 +149,7 @@ def has_sql(rules: JobRules) -> bool:
 
 
 def terms_of(rules: JobRules) -> SourceRules:
-    return SourceRules("".join(rules.exact("query")), "".join(rules.exact("table")), key=tuple(rules.exact("key")))
+    return SourceRules("".join(rules.texts("query")), "".join(rules.texts("table")), key=tuple(rules.texts("key")))
 
 
 def may_subscribe(rules: JobRules, publisher: str | None, caller: Caller) -> bool:

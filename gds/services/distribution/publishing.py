@@ -41,7 +41,7 @@ class DeliveryPublisher:
         with backlog.drafting() as changed, backlog.drafting() as whole, backlog.drafting() as baseline:
             if has_newcomers := bool(old) and backlog.has_newcomers:
                 rows = replace(rows, batches=_also_as_inserts(rows, whole))
-            counts = compare(rows, self.key, old, baseline.path, changed, attempt.means.spool, attempt.cancellation)
+            counts = compare(rows, self.key, old, baseline.path, changed, attempt.context.spool, attempt.cancellation)
             entries = [replace(changed.finish(), **vars(counts))] if counts else []
             if has_newcomers and not counts.is_whole:
                 entries.append(replace(whole.finish(), is_for_newcomers=True))
@@ -53,7 +53,7 @@ class DeliveryPublisher:
         self.attempt.cancellation.check()
         named = [replace(it, name=self.name, key=self.key) for it in entries]
         self.backlog.publish(named, baseline=baseline, fingerprint=fingerprint, **self.mark)
-        self.attempt.moved(size=sum(it.size for it in entries), rows=sum(it.starts[-1] for it in entries))
+        self.attempt.count(size=sum(it.size for it in entries), rows=sum(it.starts[-1] for it in entries))
 
     def _counted(self, rows: Rows) -> Rows:
         def batches() -> Iterator[pa.RecordBatch]:

@@ -14,7 +14,7 @@ from gds.builder.values import ROW_OUTPUTS
 from gds.container.access.caller import Caller
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.jobs.context import JobContext
-from gds.container.jobs.factory import JobFactory
+from gds.container.jobs.job import JobFactory
 from gds.container.jobs.rules import JobRules
 from gds.container.ogsi.service import StreamedReply
 from gds.core.cancellation import Cancellation
@@ -49,8 +49,8 @@ class PullingConsumption(SubscriptionReader):
         super().__init__(parent, path, creator, rules)
 
     @classmethod
-    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
-        (subscription := cast("Subscription", parent)).check_is_open_to(means.caller)
+    def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
+        (subscription := cast("Subscription", parent)).check_is_open_to(context.caller)
         for name in ("table", "mode", "key", "sender"):
             if name in rules:
                 raise BadMessage(
@@ -61,7 +61,7 @@ class PullingConsumption(SubscriptionReader):
             raise BadMessage("A stylesheet needs XML.", hint="Choose the format webrowset or rowset.")
         _format_in(rules)
         columns, key = subscription.outline() if (shaping := Transform.of(rules)).queries else ((), ())
-        shaping.check(means, columns, key, has_changes=subscription.rules.flag("changes"))
+        shaping.check(context, columns, key, has_changes=subscription.rules.flag("changes"))
         return rules
 
     @property
@@ -76,7 +76,7 @@ class PullingConsumption(SubscriptionReader):
 
     def take_aim(self) -> None:
         # A whole delivery that has been fetched in its old shape may yet be acknowledged.
-        skips = self.factory.rules.flag("changes") and self.course.record.standing.bytes > 0
+        skips = self.factory.rules.flag("changes") and self.state.bytes > 0
         self.backlog.take_aim(self.path, self.aim_of(self.rules), skips=skips)
 
     def end(self, how: str) -> None:
@@ -98,10 +98,10 @@ class PullingConsumption(SubscriptionReader):
         if offset > (total := entry.starts[-1]):
             raise BadMessage(f"offset is {offset}, but delivery {entry.number} has {total} rows.")
         if count := min(given.get("count", total or 1), total - offset or 1):
-            with self.means.of(caller).moving(*self._route("getData", parcel.id)) as movement:
+            with self.context.for_caller(caller).audited_transfer(*self._route("getData", parcel.id)) as movement:
                 data, movement.rows = self._page(self.backlog.file(entry), offset, count, caller)
                 markup.add(reply, GDS("data")).text = pybase64.b64encode_as_string(*movement.passing(iter([data])))
-                self.course.count(size=len(data), rows=movement.rows)
+                self.state_machine.update(size=len(data), rows=movement.rows)
             offset += movement.rows
         if offset < total:
             markup.add(reply, GDS("more"), str(offset))
@@ -121,19 +121,19 @@ class PullingConsumption(SubscriptionReader):
             return self.backlog.file(entry)
 
         def recorded(chunks: Iterator[bytes]) -> Iterator[bytes]:
-            with self.means.of(caller).moving(*route) as movement:
+            with self.context.for_caller(caller).audited_transfer(*route) as movement:
                 yield from movement.passing(chunks)
                 movement.rows = entry.starts[-1]
-                self.course.count(size=movement.size, rows=movement.rows)
+                self.state_machine.update(size=movement.size, rows=movement.rows)
 
-        place = partial(self.container.shares.places("kept_downloads").held, self.owner)
+        place = partial(self.container.quotas.semaphore("kept_downloads").held, self.owner)
         formats = {row_format.element: row_format, ARROW.element: ARROW}
         stream = fetch.download(file, place, formats, f"{row_format.element}/{options}", lossless)
         return replace(stream, chunks=recorded(stream.chunks))
 
     def _check(self, caller: Caller) -> None:
         self._ending.check()
-        self.course.check_is_live()
+        self.state_machine.check_is_live()
         self.host.access.check_is_current(caller)
         self.check_rights()
 
@@ -148,7 +148,9 @@ class PullingConsumption(SubscriptionReader):
         with self._shaping:
             if not self._shaped or self._shaped.file != name:
                 with (
-                    shaping.applied(self.backlog.parcel(entry), self.means.of(caller), self._ending) as parcel,
+                    shaping.applied(
+                        self.backlog.parcel(entry), self.context.for_caller(caller), self._ending
+                    ) as parcel,
                     parcel.rows() as rows,
                 ):
                     starts = self.backlog.keep_beside(name, rows, self._ending)
@@ -162,8 +164,10 @@ class PullingConsumption(SubscriptionReader):
 
         def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
             assert plain.encode
-            chunks = plain.encode(rows, replace(options, scratch=self.means.spool.file))
-            return shaping.styled(chunks, self.means.of(caller), self._ending) if shaping.stylesheet else chunks
+            chunks = plain.encode(rows, replace(options, scratch=self.context.spool.file))
+            return (
+                shaping.styled(chunks, self.context.for_caller(caller), self._ending) if shaping.stylesheet else chunks
+            )
 
         return replace(
             plain, encode=encode, media_type="application/octet-stream" if shaping.stylesheet else plain.media_type

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from gds.container.ogsi.service import StreamedBody
 from gds.core.cancellation import Cancellation
-from gds.core.threads import Threads
+from gds.core.threads import ThreadPool
 from gds.errors import CallerGone, GdsError, explained
 from gds.markup import Element
 
@@ -13,7 +13,7 @@ from gds.markup import Element
 Work = Callable[[Iterator[bytes], Cancellation], Element]
 
 
-def fed(work: Work, threads: Threads) -> StreamedBody:
+def fed(work: Work, threads: ThreadPool) -> StreamedBody:
     feed = _Feed(work)
     threads.start(feed.run, "upload")
     return StreamedBody(feed.write, feed.finish, feed.abandon, feed.check)

@@ -53,8 +53,8 @@ class DistributionService(JobService):
     interfaces = (*JobService.interfaces, GDS("GDDProducer"), GDS("GDDConsumer"))
     kinds = (Publication, Subscription, Consumption)
 
-    def __init__(self, means: JobContext, resource: str, disk: QueueDisk) -> None:
-        super().__init__(means, addresses.distribution(resource))
+    def __init__(self, context: JobContext, resource: str, disk: QueueDisk) -> None:
+        super().__init__(context, addresses.distribution(resource))
         self.resource, self.disk = resource, disk
         self.data_factory = self.host.public_url + addresses.factory(resource)
 
@@ -75,9 +75,9 @@ class DistributionService(JobService):
             )
         return resource
 
-    def try_out(self, terms: SourceRules, means: JobContext) -> tuple[Sequence[Column], Sequence[str]]:
+    def try_out(self, terms: SourceRules, context: JobContext) -> tuple[Sequence[Column], Sequence[str]]:
         """The columns and the key of the rows, or what is wrong with the terms."""
-        with means.data_service(self.data_factory) as service:
+        with context.data_service(self.data_factory) as service:
             source = SubscriptionSource.of(terms, self.database(), service, Cancellation())
             return source.try_out(service, terms.needs_key), source.key
 
@@ -113,11 +113,11 @@ class DistributionService(JobService):
 
     @operation("createPublication")
     def create_publication(self, request: Element, caller: Caller) -> Element:
-        name = (rules := JobRules.given("publication", request)).required("name")
+        name = (rules := JobRules.parse("publication", request)).required("name")
         taken = BadMessage(f"There is already a publication '{name[:200]}'.", hint="Choose another name.")
         if any(it.text("name") == name for it, _ in self._publications()):
             raise taken
-        publication = self.make(Publication, rules, caller)
+        publication = self.create_job(Publication, rules, caller)
         # Somebody may have been quicker while the database checked the SQL.
         if sum(it.text("name") == name for it, _ in self._publications()) > 1:
             self.container.end(publication, "was refused")
@@ -127,20 +127,20 @@ class DistributionService(JobService):
     @operation("createSubscription")
     @relayed
     def create_subscription(self, request: Element, caller: Caller) -> Element:
-        return self.make(Subscription, JobRules.given("subscription", request), caller).reply(request)
+        return self.create_job(Subscription, JobRules.parse("subscription", request), caller).reply(request)
 
     @operation("createPropagation")
     @relayed
     def create_propagation(self, request: Element, caller: Caller) -> Element:
-        rules = JobRules.given("propagation", request)
+        rules = JobRules.parse("propagation", request)
         return self.job(rules.required("subscription"), Subscription).add(Propagation, rules, caller).reply(request)
 
     @operation("createConsumption")
     @relayed
     def create_consumption(self, request: Element, caller: Caller) -> Element:
-        if not (rules := JobRules.given("consumption", request)).text("subscription"):
+        if not (rules := JobRules.parse("consumption", request)).text("subscription"):
             self.admit(caller, "findServiceData")
-            return self.make(Consumption, rules, caller).reply(request)
+            return self.create_job(Consumption, rules, caller).reply(request)
         subscription = self.job(rules.required("subscription"), Subscription)
         return subscription.add(PullingConsumption, rules, caller).reply(request)
 

@@ -10,8 +10,7 @@ from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.jobs.context import JobContext
-from gds.container.jobs.factory import JobFactory
-from gds.container.jobs.job import Job
+from gds.container.jobs.job import Job, JobFactory
 from gds.container.jobs.rules import JobRules
 from gds.container.jobs.schedule import JobSchedule
 from gds.container.jobs.state import JobStatus
@@ -42,20 +41,20 @@ class Subscription(QueueOwner, QueueReader):
             self.follow(publication)
 
     @classmethod
-    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
+    def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
         office = cast("DistributionService", parent)
         office.database()
         if has_sql(rules) == bool(rules.text("publication")):
             raise BadMessage("A subscription needs one of publication, query and table.")
-        publication = office.publication(named, means.caller) if (named := rules.text("publication")) else None
+        publication = office.publication(named, context.caller) if (named := rules.text("publication")) else None
         terms = _terms(rules, publication)
         if publication:
-            publication.check_is_open_to(means.caller)
+            publication.check_is_open_to(context.caller)
             rules = rules.altered(JobRules(element(rules.node.tag, element(GDS("publication"), publication.handle))))
         if not publication or not publication.takes_rows:
-            office.try_out(terms, means)
+            office.try_out(terms, context)
         else:
-            Transform.of(rules).check(means)
+            Transform.of(rules).check(context)
             if terms.needs_key:
                 require_key(terms.key, "The publication has no key")
         return rules
@@ -82,7 +81,7 @@ class Subscription(QueueOwner, QueueReader):
     def add(self, kind: type[Job], rules: JobRules, caller: Caller) -> Job:
         """A propagation or a consumption."""
         self.check_is_open_to(caller)
-        return self.make(kind, rules, caller)
+        return self.create_job(kind, rules, caller)
 
     def check_is_open_to(self, consumer: Caller) -> None:
         """That its rows may go to this user now. They go on the subscriber's rights."""
@@ -101,7 +100,7 @@ class Subscription(QueueOwner, QueueReader):
         terms = _terms(self.rules, publication := self._publication())
         if publication and publication.takes_rows:
             return (), terms.key
-        return self.factory.try_out(terms, self.means.of(self.creator))
+        return self.factory.try_out(terms, self.context.for_caller(self.creator))
 
     def check_rights(self) -> None:
         super().check_rights()
@@ -109,13 +108,13 @@ class Subscription(QueueOwner, QueueReader):
             if publication := self._publication():
                 publication.check_is_open_to(self.creator)
         except JobStopped as error:
-            self.course.halt(JobStatus.FAILED, error)
+            self.state_machine.halt(JobStatus.FAILED, error)
             raise
 
     def run_now(self, request: Element, caller: Caller) -> Element:
-        if self.memo:
+        if self.checkpoint:
             # A run that has failed in a session is now tried without it.
-            self.course.count(memo="")
+            self.state_machine.update(checkpoint="")
         return super().run_now(request, caller)
 
     def run_in(self, session: str, request: Element, caller: Caller) -> None:
@@ -123,8 +122,10 @@ class Subscription(QueueOwner, QueueReader):
 
         The session is stored with the run's number, so that no retry can read as of another moment.
         """
-        self.course.check_is_not_cancelled()
-        self.course.ask(at_once=True, memo=lambda run: json.dumps({"run": run, "session": session.rpartition("/")[2]}))
+        self.state_machine.check_is_not_cancelled()
+        self.state_machine.request_run(
+            at_once=True, checkpoint=lambda run: json.dumps({"run": run, "session": session.rpartition("/")[2]})
+        )
         if not self.status.is_live:
             self.resume(request, caller)
 
@@ -141,8 +142,8 @@ class Subscription(QueueOwner, QueueReader):
             self.wake_readers()
 
     def _read(self, terms: SourceRules, name: str, attempt: JobAttempt) -> None:
-        lent = json.loads(self.memo or "{}")
-        with attempt.means.data_service(self.factory.data_factory) as service:
+        lent = json.loads(self.checkpoint or "{}")
+        with attempt.context.data_service(self.factory.data_factory) as service:
             session = addresses.below(service.address, lent["session"]) if attempt.run <= lent.get("run", 0) else None
             source = SubscriptionSource.of(terms, self.factory.database(), service, attempt.cancellation)
             with service.rows(source.sql, (), attempt.cancellation, session=session or "") as rows:
@@ -157,7 +158,7 @@ class Subscription(QueueOwner, QueueReader):
         for entry in handed_in.owed(self.path):
             if entry.number > self.backlog.contents.head.source:
                 with (
-                    shaping.applied(handed_in.parcel(entry), attempt.means, attempt.cancellation) as parcel,
+                    shaping.applied(handed_in.parcel(entry), attempt.context, attempt.cancellation) as parcel,
                     parcel.rows() as rows,
                 ):
                     self._publish(
@@ -186,7 +187,7 @@ class Subscription(QueueOwner, QueueReader):
 
 def _terms(rules: JobRules, publication: Publication | None) -> SourceRules:
     terms = terms_of(publication.rules if publication else rules)
-    key = tuple(rules.exact("key")) or terms.key
+    key = tuple(rules.texts("key")) or terms.key
     return replace(
         terms, filter=rules.text("filter"), key=key, needs_key=rules.flag("changes"), only=rules.flag("only")
     )

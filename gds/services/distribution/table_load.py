@@ -50,7 +50,7 @@ class TableLoad:
     @classmethod
     def of(cls, rules: JobRules) -> "TableLoad":
         rules.required("table")
-        return cls(rules.exact("table")[0], rules.choice("mode", MODES, "") if rules.text("mode") else "")
+        return cls(rules.texts("table")[0], rules.choice("mode", MODES, "") if rules.text("mode") else "")
 
     def load(self, parcel: Delivery, service: DataService, sender: str, cancellation: Cancellation) -> TransferCounts:
         """`sender`, such as a job's path, is the same at every attempt. Another sender's ids are other ids."""

@@ -109,7 +109,7 @@ class FederatingEngine(Engine):
 
         @contextmanager
         def room(cancellation: Cancellation) -> Iterator[Path]:
-            place = scope.container.shares.places("federated_queries").held(caller.name, cancellation)
+            place = scope.container.quotas.semaphore("federated_queries").held(caller.name, cancellation)
             with place, self._store.scratch() as folder:
                 yield folder
 

@@ -59,7 +59,7 @@ def member(imported: Import, reach: SourceAccess) -> Member:
 def library(wsdls: Sequence[str], reach: SourceAccess, lost: Sequence[str] = ()) -> FunctionLibrary:
     """It contacts nobody until it is asked."""
     scope = reach.scope
-    place = partial(scope.container.shares.places("decoder_processes").held, scope.caller.name)
+    place = partial(scope.container.quotas.semaphore("decoder_processes").held, scope.caller.name)
     return FunctionLibrary(wsdls, scope.remotes, scope.limits, reach.services.wsdls, lost, place)
 
 

@@ -66,7 +66,7 @@ class QueryService(Session):
     def _functions(self, tag: str, caller: Caller) -> Iterator[Element]:
         scope = self._engine.scope_for(caller)
         assert isinstance(scope, FederatedScope)
-        with self.container.shares.places("schema_readings", scope.name).held(caller.name, self._ending):
+        with self.container.quotas.semaphore("schema_readings", scope.name).held(caller.name, self._ending):
             yield from scope.library.service_data(tag, self._ending)
 
     def _close(self, refusal: GdsError, reason: GdsError) -> None:

@@ -68,7 +68,7 @@ class UploadWrites:
     def write(self, rows: Rows) -> dict[str, rows_file.RowsFile]:
         def grow(_: int, size: int) -> None:
             try:
-                self.store.grow(key, size, self.scope.container.shares)
+                self.store.grow(key, size, self.scope.container.quotas)
             except LimitExceeded as error:
                 message = error.message.replace("kept results", "kept results and uploaded tables")
                 raise LimitExceeded(message, hint="Upload less, or discard what you no longer need.") from None

@@ -25,15 +25,15 @@ def publish(run: ReplicationRun, pairs: Sequence[TablePair], source: str, target
     run.save()
 
 
-def withdraw(means: JobContext, job: str, target: str, handle: str, cancellation: Cancellation) -> None:
-    link = means.link(target := target.rstrip("/"))
+def withdraw(context: JobContext, job: str, target: str, handle: str, cancellation: Cancellation) -> None:
+    link = context.link(target := target.rstrip("/"))
     with suppress(NoSuchService, ServiceHasTerminated):
         if handle:
             link.call(handle, element(OGSI("destroy")), cancellation)
             return
     # We may not have heard of the last listing. An empty one takes its place.
     nothing = element(TYPES("copies"), attributes={"job": mark_of(job), "copyOf": ""})
-    handle = _create(link, target, nothing, means.container.clock() + 60, cancellation)
+    handle = _create(link, target, nothing, context.container.clock() + 60, cancellation)
     link.call(handle, element(OGSI("destroy")), cancellation)
 
 

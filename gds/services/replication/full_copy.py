@@ -69,7 +69,7 @@ def _send(
 
 
 def _spooled(run: ReplicationRun, rows: Rows, files: ExitStack) -> Rows:
-    shelf = SpillFile(schema := schema_of(rows.columns), files.enter_context(run.attempt.means.spool.file()))
+    shelf = SpillFile(schema := schema_of(rows.columns), files.enter_context(run.attempt.context.spool.file()))
     for batch in rows.batches:
         shelf.put(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
     return Rows(rows.columns, iter(shelf))

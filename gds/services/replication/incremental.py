@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 
-from gds.container.jobs.transient_errors import may_pass
+from gds.container.jobs.attempt import is_transient
 from gds.errors import BadInput, GdsError, NotFound, QueueFull, SqlError, Subcode, TransferFailed, ValueDoesNotFit
 from gds.resources.sql.whole_table import select_table
 from gds.rows import Rows, text_and_strays
@@ -147,7 +147,7 @@ class IncrementalCopy:
                     refresh.roll_back()
                 return edited, unfit
         except GdsError as error:
-            is_refusal = isinstance(error, BadInput | SqlError | ValueDoesNotFit) and not may_pass(error, 0)
+            is_refusal = isinstance(error, BadInput | SqlError | ValueDoesNotFit) and not is_transient(error, 0)
             if is_refusal and whole - replaced:
                 # A row that does not belong may hold another's unique value.
                 return [], sorted(whole - replaced)
@@ -223,7 +223,7 @@ class IncrementalCopy:
             sql, begun = select_table(self.target.dbms, table, only=True), refresh.transaction
             with (
                 begun.rows(sql, begun.alive) as keys,
-                surplus(keys, rows, pair.key, self.run.attempt.means.spool) as deletes,
+                surplus(keys, rows, pair.key, self.run.attempt.context.spool) as deletes,
             ):
                 refresh.change(pair, deletes)
 
@@ -244,7 +244,7 @@ def unsubscribe(run: ReplicationRun, names: Sequence[str]) -> None:
 
 
 def _puller(run: ReplicationRun, feed: ChangeFeed) -> PullClient:
-    link = run.attempt.means.link(feed.subscription)
+    link = run.attempt.context.link(feed.subscription)
     return PullClient(link, feed.subscription, feed.consumption, run.attempt.cancellation)
 
 

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from gds.container.access.caller import Caller
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.jobs.context import JobContext
-from gds.container.jobs.factory import JobFactory
-from gds.container.jobs.job import Job
+from gds.container.jobs.job import Job, JobFactory
 from gds.container.jobs.rules import JobRules
 from gds.container.jobs.schedule import JobSchedule
 from gds.container.ogsi.service import operation
@@ -33,16 +32,16 @@ class Replication(Job):
     fixed = ("source", "target")
 
     @classmethod
-    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
-        mode, most = _mode(rules), means.container.limits.job_items
-        if not (count := len([*rules.parts("table"), *rules.parts("file")])):
+    def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
+        mode, most = _mode(rules), context.container.limits.job_items
+        if not (count := len([*rules.children("table"), *rules.children("file")])):
             raise BadMessage("A replication needs a table or a file.")
         if count > most:
             raise LimitExceeded(f"A job has at most {most} tables and files, not {count} (limits.job_items).")
-        check_files(means, files_in(rules))
+        check_files(context, files_in(rules))
         if "table" in rules:
             with _within(_SECONDS_TO_CHECK) as in_time:
-                tables.check(rules, mode, means, in_time)
+                tables.check(rules, mode, context, in_time)
         return rules
 
     @classmethod
@@ -53,18 +52,20 @@ class Replication(Job):
     def work(self, attempt: JobAttempt) -> None:
         rules, schedule = attempt.rules, JobSchedule.of(attempt.rules)
         on_change = bool(schedule and schedule.on_change)
-        (run := ReplicationRun(self.window.after, _mode(rules), on_change, attempt, Checkpoint.read(self.memo))).begin()
+        (
+            run := ReplicationRun(self.window.after, _mode(rules), on_change, attempt, Checkpoint.read(self.checkpoint))
+        ).begin()
         tables.replicate(run)
         with Copier.of(self, attempt) as copier:
             files.replicate(run, copier)
 
-    def may_pass(self, error: GdsError) -> bool:
+    def is_transient(self, error: GdsError) -> bool:
         """A source that does not enforce the target's foreign key may yet get the row that another refers to."""
-        return super().may_pass(error) or error.subcode == Subcode.FOREIGN_KEY
+        return super().is_transient(error) or error.subcode == Subcode.FOREIGN_KEY
 
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
-            GDS("item"): lambda tag: [it.to_xml(tag) for it in Checkpoint.read(self.memo).items.values()]
+            GDS("item"): lambda tag: [it.to_xml(tag) for it in Checkpoint.read(self.checkpoint).items.values()]
         }
 
     @operation("cancel")
@@ -76,13 +77,13 @@ class Replication(Job):
     def clean_up(self) -> None:
         """The copies stay. What cannot be removed now lapses when the job would have."""
         discard_parts(self)
-        memory, means = Checkpoint.read(self.memo), self.means.of(self.creator)
+        memory, context = Checkpoint.read(self.checkpoint), self.context.for_caller(self.creator)
         if memory.listing is not None:
             with _parting("list of copies") as in_time:
-                copy_listing.withdraw(means, self.path, self.rules.text("target"), memory.listing, in_time)
+                copy_listing.withdraw(context, self.path, self.rules.text("target"), memory.listing, in_time)
         with _parting("subscriptions") as in_time:
             for feed in memory.feeds.values():
-                PullClient(means.link(feed.subscription), feed.subscription, feed.consumption, in_time).drop()
+                PullClient(context.link(feed.subscription), feed.subscription, feed.consumption, in_time).drop()
 
 
 def _mode(rules: JobRules) -> ReplicationMode:

@@ -48,7 +48,7 @@ def paired(
     rules: JobRules, mode: ReplicationMode, suffix: str, source: ReplicatedDatabase, target: ReplicatedDatabase
 ) -> list[TablePair]:
     """Each comes after its parents."""
-    items = [(it, _source_table(it, source)) for it in rules.parts("table")]
+    items = [(it, _source_table(it, source)) for it in rules.children("table")]
     ancestors = {place for _, table in items for place in table.ancestors}
     pairs = [_pair(*it, ancestors, mode, suffix, source, target) for it in items]
     alike: dict[str, list[TablePair]] = {}
@@ -71,9 +71,9 @@ def paired(
 
 
 def _source_table(item: JobRules, source: ReplicatedDatabase) -> Table:
-    if not any(item.exact("name")):
+    if not any(item.texts("name")):
         raise BadMessage("A table needs a name.")
-    return source.require(item.exact("name")[0])
+    return source.require(item.texts("name")[0])
 
 
 def _pair(
@@ -86,9 +86,9 @@ def _pair(
     target: ReplicatedDatabase,
 ) -> TablePair:
     """`ancestors` has the schema and name of each table from which one of the job's inherits."""
-    copy_name = next(filter(None, item.exact("as")), table.name)
+    copy_name = next(filter(None, item.texts("as")), table.name)
     copy = target.place_for(copy_name + suffix)
-    key = tuple(dict.fromkeys(_column(table, it) for it in item.exact("key"))) or table.primary_key
+    key = tuple(dict.fromkeys(_column(table, it) for it in item.texts("key"))) or table.primary_key
     if mode is ReplicationMode.UPDATE and not key:
         raise BadMessage(
             f"The table '{name_of(table)}' has no primary key, which the mode update needs.",
@@ -108,7 +108,7 @@ def _pair(
 
 
 def check_consent(rules: JobRules, target: ReplicatedDatabase) -> None:
-    for item in rules.parts("table"):
+    for item in rules.children("table"):
         if (fragment := item.text("fragment")) and fragment not in target.takes:
             raise NotPermitted(
                 f"Your copies in {target.service.address} may not stand for the fragment '{fragment}'.",

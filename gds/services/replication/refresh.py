@@ -140,7 +140,7 @@ def _conclude(run: ReplicationRun, *, has_committed: bool) -> None:
         run.memory.items |= commit.items
         run.memory.feeds |= commit.feeds
         run.memory.in_doubt = None
-        run.attempt.moved(size=commit.bytes, rows=commit.rows)
+        run.attempt.count(size=commit.bytes, rows=commit.rows)
         run.attempt.progress(commit.rows, commit.rows, "rows")
     run.save()
 

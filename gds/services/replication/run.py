@@ -25,14 +25,14 @@ class ReplicationRun:
             self.save()
 
     def now(self) -> float:
-        return self.attempt.means.container.clock()
+        return self.attempt.context.container.clock()
 
     def save(self) -> None:
-        self.attempt.remember(self.memory.model_dump_json())
+        self.attempt.save_checkpoint(self.memory.model_dump_json())
 
     @property
     def limits(self) -> Limits:
-        return self.attempt.means.container.limits
+        return self.attempt.context.container.limits
 
     @property
     def suffix(self) -> str:

@@ -20,8 +20,8 @@ class ReplicationService(JobService):
     kinds = (Replication,)
 
     @operation("createReplicationJob")
-    def create_job(self, request: Element, caller: Caller) -> Element:
-        return self.make(Replication, JobRules.given(Replication.noun, request), caller).reply(request)
+    def create_replication(self, request: Element, caller: Caller) -> Element:
+        return self.create_job(Replication, JobRules.parse(Replication.noun, request), caller).reply(request)
 
     @operation("updateReplicationJob")
     @relayed

@@ -17,13 +17,13 @@ from gds.services.replication.refresh import recover
 from gds.services.replication.run import ReplicationRun, suffix_at
 
 
-def check(rules: JobRules, mode: ReplicationMode, means: JobContext, cancellation: Cancellation) -> None:
-    with _databases(rules, means, cancellation) as (source, target):
-        with transaction(target.service, means.container.limits, cancellation) as trial:
+def check(rules: JobRules, mode: ReplicationMode, context: JobContext, cancellation: Cancellation) -> None:
+    with _databases(rules, context, cancellation) as (source, target):
+        with transaction(target.service, context.container.limits, cancellation) as trial:
             trial.perform(templates.control("rollbackTransaction"))
         pairs = paired(rules, mode, suffix_at(0, mode), source, target)
         check_consent(rules, target)
-        with source.snapshot(len(pairs), means.container.limits):
+        with source.snapshot(len(pairs), context.container.limits):
             pass
 
 
@@ -33,11 +33,11 @@ def replicate(run: ReplicationRun) -> None:
         _forget(run)
         return
     if memory.commit:
-        with attempt.means.data_service(attempt.rules.required("target")) as service:
+        with attempt.context.data_service(attempt.rules.required("target")) as service:
             recover(run, service)
     is_current = False
     while not is_current:
-        with _databases(attempt.rules, attempt.means, attempt.cancellation) as (source, target):
+        with _databases(attempt.rules, attempt.context, attempt.cancellation) as (source, target):
             pairs = paired(attempt.rules, run.mode, run.suffix, source, target)
             memory.keep("table", {it.name: ItemStatistics(kind="table", source=name_of(it.source)) for it in pairs})
             unsubscribe(run, [it for it in memory.feeds if it not in memory.items])
@@ -58,14 +58,14 @@ def _forget(run: ReplicationRun) -> None:
     unsubscribe(run, list(run.memory.feeds))
     if (handle := run.memory.listing) is not None:
         attempt = run.attempt
-        copy_listing.withdraw(attempt.means, attempt.path, attempt.rules.text("target"), handle, attempt.cancellation)
+        copy_listing.withdraw(attempt.context, attempt.path, attempt.rules.text("target"), handle, attempt.cancellation)
         run.memory.listing = None
 
 
 @contextmanager
 def _databases(
-    rules: JobRules, means: JobContext, cancellation: Cancellation
+    rules: JobRules, context: JobContext, cancellation: Cancellation
 ) -> Iterator[tuple[ReplicatedDatabase, ReplicatedDatabase]]:
     source, target = rules.required("source"), rules.required("target")
-    with means.data_service(source) as reading, means.data_service(target) as writing:
+    with context.data_service(source) as reading, context.data_service(target) as writing:
         yield ReplicatedDatabase.of(reading, cancellation), ReplicatedDatabase.of(writing, cancellation)

@@ -11,6 +11,7 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.audit.record import AuditRecord, StreamDigest
 from gds.container.ogsi.service import StreamedReply
+from gds.core import threads
 from gds.errors import CallerGone, GdsError, explained
 from gds.markup import Element
 from gds.perform.activity import Scope
@@ -37,7 +38,7 @@ class RecordedRead:
         def abandon() -> None:
             stream.abandon()
             # The edge calls this, and must not wait for the state database.
-            threading.Thread(target=self._finish, args=[CallerGone("The read was cut short.")], daemon=True).start()
+            threads.start(lambda: self._finish(CallerGone("The read was cut short.")), "audit")
 
         return replace(stream, chunks=self._to_the_end(stream.chunks), abandon=abandon)
 

@@ -89,7 +89,7 @@ class KeptResult(Instance, NotificationSource):
 
     def fill(self, rows: Rows) -> None:
         def before_writing(count: int, size: int) -> None:
-            self._store.grow(self.path, size, self.container.shares)
+            self._store.grow(self.path, size, self.container.quotas)
             self._rows_so_far += count
 
         def batches() -> Iterator[pa.RecordBatch]:
@@ -192,7 +192,7 @@ class KeptResult(Instance, NotificationSource):
         return Engine(replace(source, resource=resource, settings=settings), {})
 
     def _place(self, setting: str) -> fetch.Place:
-        return partial(self.container.shares.places(setting).held, self.owner)
+        return partial(self.container.quotas.semaphore(setting).held, self.owner)
 
     def _read(self, caller: Caller, request: Element, read: Read) -> StreamedReply:
         return RecordedRead(self._source, caller, self.path, request).of(read)

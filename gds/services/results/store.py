@@ -47,14 +47,14 @@ class ResultStore:
             self.file(path).touch(mode=0o600)
             self._sizes[self.file(path)], self._owners[self.file(path)] = 0, owner
 
-    def grow(self, path: str, size: int, shares: UserQuotas) -> None:
+    def grow(self, path: str, size: int, quotas: UserQuotas) -> None:
         file = self.file(path)
         with self._counting:
             if file not in self._sizes:
                 raise ServiceHasTerminated("The kept result has ended.")
             for whose, used, bound in (
-                ("The site's", self._used.total(), shares.total("kept_megabytes")),
-                ("Your", self._used[self._owners[file]], shares.share("kept_megabytes")),
+                ("The site's", self._used.total(), quotas.total("kept_megabytes")),
+                ("Your", self._used[self._owners[file]], quotas.share("kept_megabytes")),
             ):
                 if used + size > bound.most * MEGABYTE:
                     raise LimitExceeded(

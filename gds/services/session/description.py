@@ -53,7 +53,7 @@ def resource_data(engine: Engine, caller: Caller) -> ServiceData:
 
 def _limits(scope: Scope) -> Iterator[Element]:
     """Each under the name of its setting. A quota also says how much of it the caller has used."""
-    limits, quota = scope.container.shares.in_force(), ReadQuota(scope.container, scope.caller.name)
+    limits, quota = scope.container.quotas.in_force(), ReadQuota(scope.container, scope.caller.name)
     rows, size = quota.used()
     used = {"quota_rows": rows, "quota_megabytes": f"{size / MEGABYTE:.6f}"}
     for name, value in limits.items():
@@ -62,7 +62,7 @@ def _limits(scope: Scope) -> Iterator[Element]:
 
 
 def _load(scope: Scope) -> dict[str, object]:
-    places = (scope.container.shares.places(it, scope.name) for it in ("running_requests", "running_transfers"))
+    places = (scope.container.quotas.semaphore(it, scope.name) for it in ("running_requests", "running_transfers"))
     running, queued = map(sum, zip(*(it.in_use() for it in places), strict=True))
     machine = f"{os.getloadavg()[0]:.2f}"
     return {"running": running, "queued": queued, "machine": machine, "processors": os.cpu_count() or 1}
@@ -72,7 +72,7 @@ def _load(scope: Scope) -> dict[str, object]:
 def _reading(scope: Scope, seconds: float, too_slow: TimeLimitExceeded) -> Iterator[Cancellation]:
     """Service data uses the resource without being a request, so it has places of its own."""
     with (
-        scope.container.shares.places("schema_readings", scope.name).held(scope.caller.name, Cancellation()),
+        scope.container.quotas.semaphore("schema_readings", scope.name).held(scope.caller.name, Cancellation()),
         Cancellation().or_after(seconds, too_slow) as in_time,
     ):
         yield in_time

@@ -13,6 +13,7 @@ from gds.container.notification.source import SOURCE, NotificationSource
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import StreamedReply, operation
 from gds.container.ogsi.service_data import ServiceData
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import (
     BadDocument,
@@ -157,7 +158,7 @@ class Session(TransportPort, NotificationSource):
                 self._run.cancellation.cancel(reason)
         self._ending.cancel(reason)
         if self._transaction.status is TransactionStatus.OPEN:
-            threading.Thread(target=self._let_go, name="rollback", daemon=True).start()
+            threads.start(self._let_go, "rollback")
 
     def _let_go(self, seconds: float | None = None) -> None:
         """Roll back the session's transaction, once no request or commit is using it."""
@@ -176,7 +177,7 @@ class Session(TransportPort, NotificationSource):
                 if self._transaction.status is TransactionStatus.OPEN and self._run is run:
                     self._transaction.lose(error)
 
-        threading.Thread(target=roll_back, name="rollback", daemon=True).start()
+        threads.start(roll_back, "rollback")
 
     def _restart_idle_time(self) -> None:
         self._idle_deadline = time.monotonic() + self.host.limits.transaction_idle_seconds
@@ -186,7 +187,7 @@ class Session(TransportPort, NotificationSource):
             if self._transaction.status is not TransactionStatus.OPEN or self._record.status is RunStatus.PROCESSING:
                 return
             if time.monotonic() < self._idle_deadline:
-                self.container.timetable.add(self._roll_back_if_idle, self._idle_deadline)
+                self.container.timer.add(self._roll_back_if_idle, self._idle_deadline)
                 return
             seconds = self.host.limits.transaction_idle_seconds
             reason = f"It had no request for {seconds:g} s (limits.transaction_idle_seconds)."
@@ -241,9 +242,9 @@ class Session(TransportPort, NotificationSource):
             self.changed()
             self._record.note(status, faults.to_xml(error, self.handle, self.host.clock()) if error else None)
         if self._transaction.status is TransactionStatus.OPEN:
-            self.container.timetable.add(self._roll_back_if_idle, self._idle_deadline)
+            self.container.timer.add(self._roll_back_if_idle, self._idle_deadline)
         else:
-            self.container.timetable.drop(self._roll_back_if_idle)
+            self.container.timer.drop(self._roll_back_if_idle)
 
     def _running_requests(self, tag: str) -> Element:
         """The running request or, until the next one starts, the last."""

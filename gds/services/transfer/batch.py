@@ -50,7 +50,7 @@ class TransferBatch:
                             self._errors[file] = error = explained(raised)
                             in_a_row[servers] += not isinstance(error, CallerError)
 
-        container = attempt.means.container
+        container = attempt.context.container
         count = min(len(files), container.limits.transfer_files)
         for thread in [container.threads.start(work, "transfer") for _ in range(count)]:
             thread.wait()

@@ -1,6 +1,6 @@
 """Copies files reliably, for any kind of job.
 
-    check_files(means, files_in(rules))       # in Job.checked
+    check_files(context, files_in(rules))       # in Job.validate
     with Copier.of(job, attempt) as copier:   # in Job.work
         if copier.has_changed(source, stamp):
             stamp = copier.copy(source, target).stamp
@@ -49,14 +49,14 @@ class Copier:
     """
 
     def __init__(self, ledger: FileStatusStore, streams: int | None = None) -> None:
-        self._ledger, self._attempt, self._remotes = ledger, ledger.attempt, ledger.attempt.means.remotes
-        self._streams = streams or min(STREAMS, self._attempt.means.container.limits.transfer_streams)
+        self._ledger, self._attempt, self._remotes = ledger, ledger.attempt, ledger.attempt.context.remotes
+        self._streams = streams or min(STREAMS, self._attempt.context.container.limits.transfer_streams)
         self._visited: list[str] = []
         self._visits: list[FileSession] = []
 
     @classmethod
     def of(cls, job: Job, attempt: JobAttempt) -> Self:
-        return cls(FileStatusStore(attempt, job.course.record.term))
+        return cls(FileStatusStore(attempt, job.state_machine.record.term))
 
     def __enter__(self) -> Self:
         return self
@@ -72,7 +72,10 @@ class Copier:
 
     def copy(self, source: str, target: str) -> CopiedFile:
         if self._ledger.entry(source, target).status is not FileStatus.FINISHED:
-            with self._trying(source, target) as ends, self._attempt.moving("transfer", source, target) as movement:
+            with (
+                self._trying(source, target) as ends,
+                self._attempt.audited_transfer("transfer", source, target) as movement,
+            ):
                 FileCopy(self._ledger, (source, target), *ends, movement).make(self._streams)
                 entry = self._ledger.entry(source, target)
                 movement.size, (algorithm, _, value) = entry.marker.size, entry.checksum.partition(":")
@@ -114,7 +117,7 @@ class Copier:
     def _trying(self, source: str, target: str) -> Iterator[tuple[Endpoint, Endpoint]]:
         ledger = self._ledger
         try:
-            with self._ends(*_located(self._attempt.means, source, target)) as (reading, writing):
+            with self._ends(*_located(self._attempt.context, source, target)) as (reading, writing):
                 yield reading, writing
         except GdsError as error:
             self._attempt.cancellation.check()
@@ -146,14 +149,14 @@ class Copier:
 
 def files_in(rules: JobRules) -> list[tuple[str, str]]:
     """The source and the target of each."""
-    return [(it.required("source"), it.required("target")) for it in rules.parts("file")]
+    return [(it.required("source"), it.required("target")) for it in rules.children("file")]
 
 
-def check_files(means: JobContext, files: Sequence[tuple[str, str]]) -> None:
+def check_files(context: JobContext, files: Sequence[tuple[str, str]]) -> None:
     """Refuse, without connecting, the sources and targets that no attempt could copy."""
-    if len(files) > (most := means.container.limits.job_items):
+    if len(files) > (most := context.container.limits.job_items):
         raise LimitExceeded(f"A job has at most {most} files (limits.job_items), and this has {len(files)}.")
-    located = [_located(means, *it) for it in files]
+    located = [_located(context, *it) for it in files]
     sources, targets = {_place(source) for source, _ in located}, set()
     for source, target in located:
         if (place := _place(target)) == _place(source):
@@ -167,7 +170,7 @@ def check_files(means: JobContext, files: Sequence[tuple[str, str]]) -> None:
 
 def discard_parts(job: Job) -> None:
     """Call it when no attempt is under way. What cannot be removed now is left to the site's sweep."""
-    staging = job.means.staging
+    staging = job.context.staging
 
     def remove() -> None:
         for url in parts:
@@ -177,8 +180,8 @@ def discard_parts(job: Job) -> None:
         job.container.threads.start(remove, "clean-up").wait(_CLEAN_UP_SECONDS)
 
 
-def _located(means: JobContext, source: str, target: str) -> tuple[Address, Address]:
-    remotes = means.remotes
+def _located(context: JobContext, source: str, target: str) -> tuple[Address, Address]:
+    remotes = context.remotes
     remotes.source(reading := remotes.locate(source))
     if not isinstance(remotes.target(writing := remotes.locate(target, write=True)), Source):
         raise AddressRefused(f"{writing.scheme} addresses hold no files, so {target} cannot be a copy's target.")

@@ -5,7 +5,7 @@ import posixpath
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from gds.container.jobs.audit import AuditedTransfer
+from gds.container.jobs.context import AuditedTransfer
 from gds.container.staging import StagedDelivery
 from gds.errors import CallerError, GdsError, NotFound, TransferFailed
 from gds.services.transfer.endpoints import Endpoint, compare
@@ -27,7 +27,7 @@ class FileCopy:
         movement: AuditedTransfer,
     ) -> None:
         self._attempt, self._source, self._target = ledger.attempt, source, target
-        self._staging = ledger.attempt.means.staging
+        self._staging = ledger.attempt.context.staging
         self._file = FileSender(ledger, names, source, movement)
         # The same at every attempt. It does not give away the job's handle.
         name = hashlib.sha256(f"{self._attempt.path} {self._attempt.run} {target.address}".encode()).hexdigest()[:24]
@@ -113,10 +113,10 @@ class FileCopy:
         """For a target that has no parts to resume. Its transport sends checksums along."""
         file, attempt, address, stamp = self._file, self._attempt, self._target.address, self._source.stamp()
         file.change(**_NOTHING, status=FileStatus.ACTIVE, stamp=stamp, route="relayed")
-        delivery = StagedDelivery(self._staging, attempt.means.spool, address, attempt.cancellation)
+        delivery = StagedDelivery(self._staging, attempt.context.spool, address, attempt.cancellation)
         try:
             with closing(file.passing()) as chunks:
-                delivery.stage(attempt.means.remotes.target(address), chunks)
+                delivery.stage(attempt.context.remotes.target(address), chunks)
             self._check_source(stamp, file.offset)
             if self._source.own_checksum("SHA256") not in (None, sha256 := file.sha256.hexdigest()):
                 raise self._start_over(f"What came from {self._source.address} did not have its SHA256 checksum")

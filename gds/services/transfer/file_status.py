@@ -99,5 +99,5 @@ class FileStatusStore:
         with self._lock:
             self._all_done += done - self.done.get(target, 0)
             self.done[target] = done
-            self.attempt.moved(size=moved)
+            self.attempt.count(size=moved)
             self.attempt.progress(self._all_done, max(self._total, self._all_done), "bytes")

@@ -9,7 +9,7 @@ from typing import Any
 
 from isal import isal_zlib
 
-from gds.container.jobs.audit import AuditedTransfer
+from gds.container.jobs.context import AuditedTransfer
 from gds.core.settings import MEGABYTE
 from gds.services.transfer.endpoints import Endpoint
 from gds.services.transfer.file_status import FileEntry, FileStatusStore
@@ -29,7 +29,7 @@ class FileSender:
         self, ledger: FileStatusStore, names: tuple[str, str], source: Endpoint, movement: AuditedTransfer
     ) -> None:
         self._ledger, self._names, self._source, self._movement = ledger, names, source, movement
-        self._stretch = ledger.attempt.means.container.limits.marker_megabytes * MEGABYTE
+        self._stretch = ledger.attempt.context.container.limits.marker_megabytes * MEGABYTE
         # Of what has been relayed.
         self.offset = 0
         self._adler: int | None = 1

@@ -30,12 +30,12 @@ class TransferFactory(JobService):
         given = request.findall("{*}creationParameters/*")
         if [markup.local_name(it) for it in given] not in ([], [Transfer.noun]):
             raise ExpressionNotSupported("This factory takes one transfer as its creation parameter, or none.")
-        if not (caller.name or self.host.access.settings.is_open or self.means.of(caller).remotes.usable()):
+        if not (caller.name or self.host.access.settings.is_open or self.context.for_caller(caller).remotes.usable()):
             raise refusal(caller, "transfer files")
         rules = job_in(given[0]) if given else JobRules(element(GDS(Transfer.noun)))
-        created = self.make(Transfer, rules, caller, markup.child(request, "terminationTime"))
+        created = self.create_job(Transfer, rules, caller, markup.child(request, "terminationTime"))
         if given:
-            created.course.ask(at_once=True)
+            created.state_machine.request_run(at_once=True)
         return response(request, created.locator.to_xml(OGSI("locator")), created.termination_time())
 
 

@@ -10,8 +10,7 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.jobs.context import JobContext
-from gds.container.jobs.factory import JobFactory
-from gds.container.jobs.job import Job
+from gds.container.jobs.job import Job, JobFactory
 from gds.container.jobs.rules import JobRules
 from gds.container.jobs.schedule import JobSchedule
 from gds.container.jobs.state import JobStatus
@@ -44,9 +43,9 @@ class Transfer(Job):
         super().__init__(parent, path, creator, rules)
 
     @classmethod
-    def checked(cls, parent: JobFactory, rules: JobRules, means: JobContext) -> JobRules:
-        check_files(means, files_in(rules))
-        if (rules.number("streams", 1, means.container.limits.transfer_streams) or 0) % 1:
+    def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
+        check_files(context, files_in(rules))
+        if (rules.number("streams", 1, context.container.limits.transfer_streams) or 0) % 1:
             raise BadMessage("streams must be a whole number.")
         return rules
 
@@ -55,7 +54,7 @@ class Transfer(Job):
         return _OnlyWhenStarted()
 
     def work(self, attempt: JobAttempt) -> None:
-        ledger = FileStatusStore(attempt, self.course.record.term)
+        ledger = FileStatusStore(attempt, self.state_machine.record.term)
         self._done = ledger.done
         try:
             streams = int(float(attempt.rules.text("streams") or 0))
@@ -74,7 +73,7 @@ class Transfer(Job):
 
     def resume(self, request: Element, caller: Caller) -> Element:
         with self._steering:
-            standing = self.course.record.standing
+            standing = self.state
             if (description := markup.child(request, "transfer")) is None:
                 if not standing.asked:
                     raise BadMessage("This transfer has no job to resume.", hint="Give start a transfer with files.")
@@ -86,18 +85,18 @@ class Transfer(Job):
                     f"This transfer's job {standing.asked} is {standing.status}, and it takes one job at a time.",
                     hint="Wait for it, cancel it, or create another transfer.",
                 )
-            rules = self.checked(self.factory, job_in(description), means := self.means.of(caller))
+            rules = self.validate(self.factory, job_in(description), context := self.context.for_caller(caller))
             with self.recording("startJob", request, caller):
                 discard_parts(self)
-                self.course.begin_anew(rules, means)
+                self.state_machine.restart(rules, context)
             return self.reply(request)
 
     def pause(self, request: Element, caller: Caller) -> Element:
-        return super().pause(request, caller) if self.course.record.standing.asked else self.reply(request)
+        return super().pause(request, caller) if self.state.asked else self.reply(request)
 
     def cancel(self, request: Element, caller: Caller) -> Element:
         with self._steering:
-            latest = self.course.record.standing.asked
+            latest = self.state.asked
             if (given := markup.texts(request, "jobId")) and (given != [str(latest)] or not latest):
                 raise NotFound(
                     f"'{given[0][:40]}' is not this transfer's latest job.", hint="A jobId is the runsAsked of start."
@@ -128,8 +127,8 @@ class Transfer(Job):
 
     def _entries(self) -> Iterator[tuple[str, FileEntry]]:
         """An entry says how its last attempt left it, and the job's status overrules that."""
-        record = self.course.record
-        standing, stored = record.standing, stored_entries(record.term, self.path, record.standing.asked)
+        record = self.state_machine.record
+        standing, stored = record.state, stored_entries(record.term, self.path, record.state.asked)
         for source, target in files_in(record.rules):
             entry = stored.get(target) or FileEntry(source)
             if entry.status not in (FileStatus.FINISHED, FileStatus.FAILED):
@@ -143,7 +142,7 @@ class Transfer(Job):
 
 
 def job_in(description: Element) -> JobRules:
-    if "file" not in (rules := JobRules.given(Transfer.noun, description)):
+    if "file" not in (rules := JobRules.parse(Transfer.noun, description)):
         raise BadMessage("A transfer needs a file, with its source and its target.")
     if "ends" in rules:
         raise BadMessage("A job lasts as long as its transfer service.", hint="Call requestTerminationAfter.")

@@ -154,7 +154,7 @@ def test_the_limits_on_calls(start, lab):
 
 def test_the_reading_of_a_wsdl_waits_for_a_place(start):
     site = start(decoder_processes=1, queue_seconds=0.2)
-    places = site.site.container.shares.places("decoder_processes")
+    places = site.site.container.quotas.semaphore("decoder_processes")
     with gds.connect(site.factory) as session:
         with places.held("another", Cancellation()), pytest.raises(SiteBusy, match="decoder_processes"):
             rows(session, "select twice(1)")

@@ -25,7 +25,7 @@ class DeliveryQueue:
 
     def __init__(self, job: Job, disk: QueueDisk) -> None:
         self._job, self._disk, self._container = job, disk, job.container
-        self._term = job.course.record.term
+        self._term = job.state_machine.record.term
         self.folder = disk.folder(job.path)
         self._changing = threading.RLock()
         self._known: QueueContents | None = None

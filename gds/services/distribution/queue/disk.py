@@ -21,7 +21,7 @@ class QueueDisk:
     """A queue's folder goes by its job's path. Making the disk removes the folders of jobs that are gone."""
 
     def __init__(self, root: Path, container: Container) -> None:
-        self._root, self._shares = root, container.shares
+        self._root, self._quotas = root, container.quotas
         self._counting = threading.Lock()
         self._sizes: dict[User, Counter[Path]] = {}
         with container.state.transaction() as state:
@@ -42,8 +42,8 @@ class QueueDisk:
         with self._counting:
             own = self._sizes.setdefault(owner, Counter())
             for whose, used, bound in (
-                ("The server's", sum(it.total() for it in self._sizes.values()), self._shares.total),
-                ("Your", own.total(), self._shares.share),
+                ("The server's", sum(it.total() for it in self._sizes.values()), self._quotas.total),
+                ("Your", own.total(), self._quotas.share),
             ):
                 if used + size > (most := bound("distribution_megabytes")).most * MEGABYTE:
                     raise QueueFull(f"{whose} subscriptions would take more than {most.most} MB ({most.source}).")

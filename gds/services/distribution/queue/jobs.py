@@ -5,7 +5,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gds.container.access.caller import Caller
-from gds.container.jobs import rights
 from gds.container.jobs.job import Job
 from gds.container.jobs.rules import JobRules
 from gds.container.jobs.state import JobStatus
@@ -34,7 +33,7 @@ class QueueOwner(Job):
         """That its creator may still read the resource, and is not another user with a revoked one's name."""
         self.host.access.check_is_current(self.creator)
         self.factory.admit(self.creator, "findServiceData")
-        if rights.revocations(self) != self.course.record.standing.revocations:
+        if self.context.revocations_of(self.creator) != self.state.revocations:
             raise NotPermitted(f"The user '{self.creator.name}' has been revoked since the {self.noun} was started.")
 
     def release_readers_that_are_done(self) -> None:
@@ -91,12 +90,12 @@ class QueueReader(Job):
 
     @property
     def status(self) -> JobStatus:
-        return self.course.record.standing.status
+        return self.state.status
 
     @property
     def is_prompt(self) -> bool:
         """Whether it runs as soon as a delivery waits."""
-        schedule = self.course.schedule
+        schedule = self.state_machine.schedule
         return "schedule" not in self.rules or (schedule.on_change and bool(schedule.within(self.container.clock())))
 
     def follow(self, upstream: QueueOwner) -> None:
@@ -107,7 +106,7 @@ class QueueReader(Job):
 
     def wake(self, backlog: DeliveryQueue) -> None:
         if self.is_prompt and self.status is not JobStatus.CANCELLED and backlog.owed(self.path):
-            self.course.ask()
+            self.state_machine.request_run()
 
     def change_rules(self, change: JobRules, caller: Caller) -> None:
         super().change_rules(change, caller)

@@ -31,18 +31,18 @@ class ConsumerRecipient:
     is_status: bool
 
     @classmethod
-    def at(cls, handle: str, is_status: bool, means: JobContext) -> "ConsumerRecipient":
-        if path := means.container.path_of(handle):
+    def at(cls, handle: str, is_status: bool, context: JobContext) -> "ConsumerRecipient":
+        if path := context.container.path_of(handle):
             with suppress(HeldByPeer):
-                consumption = means.container.admitted(path, means.caller, "putFully")
+                consumption = context.container.admitted(path, context.caller, "putFully")
                 if not hasattr(consumption, "deliver_data"):
                     raise AddressRefused("Of jobs, only a consumption without a subscription can be a recipient.")
         else:
-            means.remotes.locate(handle, write=True)
+            context.remotes.locate(handle, write=True)
         return cls(handle, is_status)
 
     def deliver(self, parcel: Delivery, attempt: JobAttempt) -> None:
-        with attempt.moving("propagate", f"delivery {parcel.id}", self.handle) as movement:
+        with attempt.audited_transfer("propagate", f"delivery {parcel.id}", self.handle) as movement:
             if self.is_status:
                 self._call("deliverEvents", attempt, event := delivery_xml.to_xml(parcel))
                 movement.size, movement.rows = len(markup.serialise(event)), 0
@@ -57,24 +57,24 @@ class ConsumerRecipient:
                     if self._put(stream, chunks, attempt).findtext("{*}deliveryId") != parcel.id:
                         raise TransferFailed("The consumption has not confirmed the delivery.")
                 movement.rows = parcel.inserts + parcel.updates + parcel.deletes
-        attempt.moved(size=movement.size, rows=movement.rows)
+        attempt.count(size=movement.size, rows=movement.rows)
 
     def _call(self, operation: str, attempt: JobAttempt, *content: Element) -> Element:
         service, request = self.handle.rpartition("/")[0], element(GDS(operation), element(GDS("id"), self.handle))
         request.extend(content)
-        return attempt.means.link(service).call(service, request, attempt.cancellation)
+        return attempt.context.link(service).call(service, request, attempt.cancellation)
 
     def _put(self, stream: str, chunks: Iterator[bytes], attempt: JobAttempt) -> Element:
-        means, below = attempt.means, addresses.STREAMS + stream
-        if not (path := means.container.path_of(self.handle)):
-            return _put_by(Route.to(self.handle + below, means.remotes), chunks, attempt.cancellation)
+        context, below = attempt.context, addresses.STREAMS + stream
+        if not (path := context.container.path_of(self.handle)):
+            return _put_by(Route.to(self.handle + below, context.remotes), chunks, attempt.cancellation)
         try:
-            consumption = means.container.find(path)
+            consumption = context.container.find(path)
         except HeldByPeer as elsewhere:
-            http = PeerHttp(elsewhere.sibling, means.caller)
+            http = PeerHttp(elsewhere.sibling, context.caller)
             return _put_by(Route(http, http.address(path + below)), chunks, attempt.cancellation)
-        consumption.admit(means.caller, "putFully")
-        return _put_here(consumption.upload(stream, means.caller), chunks, attempt.cancellation)
+        consumption.admit(context.caller, "putFully")
+        return _put_here(consumption.upload(stream, context.caller), chunks, attempt.cancellation)
 
 
 def _put_by(route: Route, chunks: Iterator[bytes], cancellation: Cancellation) -> Element:

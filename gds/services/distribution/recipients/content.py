@@ -63,8 +63,8 @@ class DeliveryFile:
         attempt: JobAttempt,
     ) -> None:
         """Whole or not at all. `place` is what the audit record calls the recipient."""
-        delivery = StagedDelivery(attempt.means.staging, attempt.means.spool, address, attempt.cancellation)
-        with attempt.moving("propagate", f"delivery {parcel.id}", place) as movement:
+        delivery = StagedDelivery(attempt.context.staging, attempt.context.spool, address, attempt.cancellation)
+        with attempt.audited_transfer("propagate", f"delivery {parcel.id}", place) as movement:
             movement.rows = 0 if self.is_status else parcel.inserts + parcel.updates + parcel.deletes
             try:
                 delivery.stage(target, movement.passing(_checked(chunks, attempt)))
@@ -75,7 +75,7 @@ class DeliveryFile:
                 if isinstance(error, TransferFailed) and _would_recur(error):
                     raise TransferRefused(error.message, hint=error.hint) from None
                 raise
-        attempt.moved(size=movement.size, rows=movement.rows)
+        attempt.count(size=movement.size, rows=movement.rows)
 
     @property
     def _format(self) -> Format:

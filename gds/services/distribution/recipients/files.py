@@ -18,23 +18,23 @@ class UrlRecipient:
     content: DeliveryFile
 
     @classmethod
-    def at(cls, url: str, content: DeliveryFile, means: JobContext, has_changes: bool) -> "UrlRecipient":
-        (files := cls(url, content))._locate("delivery", has_changes, means)
+    def at(cls, url: str, content: DeliveryFile, context: JobContext, has_changes: bool) -> "UrlRecipient":
+        (files := cls(url, content))._locate("delivery", has_changes, context)
         return files
 
     def deliver(self, parcel: Delivery, attempt: JobAttempt) -> None:
-        address, target = self._locate(self.content.file_name(parcel), parcel.has_changes, attempt.means)
+        address, target = self._locate(self.content.file_name(parcel), parcel.has_changes, attempt.context)
         if isinstance(target, Http):
             # A PUT would ask the server to forget the earlier changes.
             method = "POST" if self._would_overwrite(parcel.has_changes) else "PUT"
             target = target.sending(method, {"Content-Type": self.content.media_type, **_headers(parcel)})
-        with self.content.chunks(parcel, attempt.means.spool) as chunks:
+        with self.content.chunks(parcel, attempt.context.spool) as chunks:
             self.content.publish(parcel, chunks, target, address, str(address), attempt)
 
-    def _locate(self, name: str, has_changes: bool, means: JobContext) -> tuple[Address, Target]:
+    def _locate(self, name: str, has_changes: bool, context: JobContext) -> tuple[Address, Target]:
         url, mark, query = self.url.partition("?")
-        address = means.remotes.locate(url + name * self._is_folder + mark + query, write=True)
-        target = means.remotes.target(address)
+        address = context.remotes.locate(url + name * self._is_folder + mark + query, write=True)
+        target = context.remotes.target(address)
         if self._would_overwrite(has_changes) and not isinstance(target, Http):
             raise AddressRefused(
                 f"Each delivery would replace {address}, and the changes in it would be lost.",

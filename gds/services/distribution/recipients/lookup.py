@@ -28,7 +28,9 @@ _PROTOCOLS = {
 }
 
 
-def recipient_for(rules: JobRules, means: JobContext, *, has_changes: bool = False, recurs: bool = False) -> Recipient:
+def recipient_for(
+    rules: JobRules, context: JobContext, *, has_changes: bool = False, recurs: bool = False
+) -> Recipient:
     """It raises all the refusals that need no connection. The keywords say what is known of the subscription."""
     address = rules.required("recipient")
     scheme = _scheme_of(address)
@@ -45,16 +47,16 @@ def recipient_for(rules: JobRules, means: JobContext, *, has_changes: bool = Fal
                 "The subscription sends all of its rows again and again, so the table needs a mode.",
                 hint="Choose replace for a copy, upsert, or append for a history. Or subscribe to the changes.",
             )
-        return TableRecipient.at(address.rstrip("/"), rules, means, has_changes)
+        return TableRecipient.at(address.rstrip("/"), rules, context, has_changes)
     for name in ("table", "mode"):
         if name in rules:
             raise BadMessage(f"Only a propagation to a factory has a {name}.", hint="Leave it out.")
     if scheme == "mailto":
-        return MailRecipient.to(address, content, means)
+        return MailRecipient.to(address, content, context)
     if scheme != "service":
-        return UrlRecipient.at(address, content, means, has_changes)
+        return UrlRecipient.at(address, content, context, has_changes)
     if _names_below(addresses.distribution(""), address) == 2:
-        return ConsumerRecipient.at(address.rstrip("/"), content.is_status, means)
+        return ConsumerRecipient.at(address.rstrip("/"), content.is_status, context)
     raise AddressRefused("Of grid services, only a factory or a consumption can be a recipient.")
 
 

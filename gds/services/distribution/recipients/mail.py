@@ -23,18 +23,18 @@ class MailRecipient:
     content: DeliveryFile
 
     @classmethod
-    def to(cls, address: str, content: DeliveryFile, means: JobContext) -> "MailRecipient":
+    def to(cls, address: str, content: DeliveryFile, context: JobContext) -> "MailRecipient":
         mailbox = unquote(address[len("mailto:") :]) if address.lower().startswith("mailto:") else address
-        posting(MailMessage((mailbox,), None, "", "data"), means.remotes)
+        posting(MailMessage((mailbox,), None, "", "data"), context.remotes)
         return cls(mailbox, content)
 
     def deliver(self, parcel: Delivery, attempt: JobAttempt) -> None:
         name = re.sub(r"[^\w .,:()-]+", " ", parcel.name)[:_LONGEST_NAME].strip()
         subject = f"Delivery {parcel.number}{f' of {name}' if name else ''}"
         letter = MailMessage((self.mailbox,), None, subject, self.content.file_name(parcel), parcel.id)
-        address, target = posting(letter, attempt.means.remotes)
-        with self.content.chunks(parcel, attempt.means.spool) as chunks:
-            bounded = _at_most(chunks, attempt.means.container.limits.mail_megabytes)
+        address, target = posting(letter, attempt.context.remotes)
+        with self.content.chunks(parcel, attempt.context.spool) as chunks:
+            bounded = _at_most(chunks, attempt.context.container.limits.mail_megabytes)
             self.content.publish(parcel, bounded, target, address, f"mailto:{self.mailbox}", attempt)
 
 

@@ -18,8 +18,8 @@ class TableRecipient:
     loading: TableLoad
 
     @classmethod
-    def at(cls, factory: str, rules: JobRules, means: JobContext, has_changes: bool) -> "TableRecipient":
-        check_writable(factory, means)
+    def at(cls, factory: str, rules: JobRules, context: JobContext, has_changes: bool) -> "TableRecipient":
+        check_writable(factory, context)
         (loading := replace(TableLoad.of(rules), in_order=True)).check_takes(has_changes)
         return cls(factory, loading)
 
@@ -27,19 +27,19 @@ class TableRecipient:
         # Another table needs all the rows again, perhaps from a delivery that the last one has had.
         sender = f"{attempt.path} {self.loading.table}" if parcel.has_changes else attempt.path
         with (
-            attempt.moving("propagate", f"delivery {parcel.id}", self.factory) as movement,
-            attempt.means.data_service(self.factory) as service,
+            attempt.audited_transfer("propagate", f"delivery {parcel.id}", self.factory) as movement,
+            attempt.context.data_service(self.factory) as service,
         ):
             moved = self.loading.load(parcel, service, sender, attempt.cancellation)
             movement.size, movement.rows = moved.size, moved.rows
-        attempt.moved(size=moved.size, rows=moved.rows)
+        attempt.count(size=moved.size, rows=moved.rows)
 
 
-def check_writable(factory: str, means: JobContext) -> None:
+def check_writable(factory: str, context: JobContext) -> None:
     """As far as this site can tell."""
-    container, caller = means.container, means.caller
+    container, caller = context.container, context.caller
     if not (path := container.path_of(factory)):
-        means.remotes.locate(f"{factory}/session", write=True)
+        context.remotes.locate(f"{factory}/session", write=True)
         return
     container.admitted(path, caller, "createService")
     name = path.removeprefix(addresses.factory(""))

@@ -42,47 +42,47 @@ class Transform:
         return cls(queries, Stylesheet(text.encode()) if (text := rules.text("stylesheet")) else None)
 
     def check(
-        self, means: JobContext, columns: Sequence[Column] = (), key: Sequence[str] = (), *, has_changes: bool = False
+        self, context: JobContext, columns: Sequence[Column] = (), key: Sequence[str] = (), *, has_changes: bool = False
     ) -> None:
         """Refuse all that is wrong whatever the rows. `columns` are those of the deliveries, if they are known."""
         if self.stylesheet:
-            means.container.sandbox.for_user(means.caller.name).check_stylesheet(self.stylesheet)
+            context.container.sandbox.for_user(context.caller.name).check_stylesheet(self.stylesheet)
         if self.queries:
-            with _scratch(means) as folder:
+            with _scratch(context) as folder:
                 job = CheckJob(self.queries, folder, tuple(columns), tuple(key), has_changes)
-                _answer(job, folder, means, Cancellation())
+                _answer(job, folder, context, Cancellation())
 
-    def sources(self, means: JobContext, cancellation: Cancellation) -> dict[str, str]:
+    def sources(self, context: JobContext, cancellation: Cancellation) -> dict[str, str]:
         """See `Outline.sources`."""
         if not (sql := self.queries.get("transformation")):
             return {}
-        with _scratch(means) as folder:
-            return dict(_answer(SourceColumnsJob(sql), folder, means, cancellation))
+        with _scratch(context) as folder:
+            return dict(_answer(SourceColumnsJob(sql), folder, context, cancellation))
 
     @contextmanager
-    def applied(self, parcel: Delivery, means: JobContext, cancellation: Cancellation) -> Iterator[Delivery]:
+    def applied(self, parcel: Delivery, context: JobContext, cancellation: Cancellation) -> Iterator[Delivery]:
         """The delivery after the filter and the transformation, with its own key and counts, while the block lasts."""
         if not self.queries:
             yield parcel
             return
-        megabytes = means.container.limits.spool_megabytes
-        with _scratch(means) as folder:
+        megabytes = context.container.limits.spool_megabytes
+        with _scratch(context) as folder:
             with parcel.rows() as rows:
                 write(given := folder / "given", rows, megabytes, cancellation.check)
             job = TransformJob(self.queries, given, parcel.key, parcel.has_changes, megabytes)
-            facts = _answer(job, folder, means, cancellation)
+            facts = _answer(job, folder, context, cancellation)
             yield replace(parcel, **facts | {"key": tuple(facts["key"])}, rows=lambda: nullcontext(_rows_in(given)))
 
-    def styled(self, chunks: Iterator[bytes], means: JobContext, cancellation: Cancellation) -> Iterator[bytes]:
+    def styled(self, chunks: Iterator[bytes], context: JobContext, cancellation: Cancellation) -> Iterator[bytes]:
         """What the stylesheet makes of rows in an XML format. Without one, they pass."""
         if not self.stylesheet:
             return chunks
-        return means.container.sandbox.for_user(means.caller.name).transform(self.stylesheet, chunks, cancellation)
+        return context.container.sandbox.for_user(context.caller.name).transform(self.stylesheet, chunks, cancellation)
 
 
-def sweep(means: JobContext) -> None:
+def sweep(context: JobContext) -> None:
     """Remove what a crash has left. Call it before any delivery is shaped."""
-    shutil.rmtree(means.folder / "shaping", ignore_errors=True)
+    shutil.rmtree(context.folder / "shaping", ignore_errors=True)
 
 
 def _parsed(sql: str) -> str:
@@ -93,19 +93,19 @@ def _parsed(sql: str) -> str:
 
 
 @contextmanager
-def _scratch(means: JobContext) -> Iterator[Path]:
-    means.folder.mkdir(mode=0o700, exist_ok=True)
-    (parent := means.folder / "shaping").mkdir(mode=0o700, exist_ok=True)
+def _scratch(context: JobContext) -> Iterator[Path]:
+    context.folder.mkdir(mode=0o700, exist_ok=True)
+    (parent := context.folder / "shaping").mkdir(mode=0o700, exist_ok=True)
     with TemporaryDirectory(dir=parent) as folder:
         yield Path(folder).absolute()
 
 
-def _answer(job: worker.DuckDbJob, folder: Path, means: JobContext, cancellation: Cancellation) -> Any:
-    limits = means.container.limits
+def _answer(job: worker.DuckDbJob, folder: Path, context: JobContext, cancellation: Cancellation) -> Any:
+    limits = context.container.limits
     bounds = process.DuckDbLimits(limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes)
     too_slow = TimeLimitExceeded(f"The SQL took more than {limits.query_seconds:g} s (limits.query_seconds).")
     with (
-        means.container.shares.places("kept_queries").held(means.caller.name, cancellation),
+        context.container.quotas.semaphore("kept_queries").held(context.caller.name, cancellation),
         cancellation.or_after(limits.query_seconds, too_slow) as in_time,
         process.started(folder / "spill", bounds, in_time) as started,
         started.answer(job) as rows,

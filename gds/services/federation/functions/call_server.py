@@ -4,11 +4,11 @@ import hashlib
 import json
 import socket
 import sqlite3
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import LimitExceeded, Terminated, explained
@@ -78,12 +78,12 @@ def serve_calls(evaluation: Evaluation, folder: Path, disk_megabytes: int) -> It
         with short_address(path := folder / "calls") as address:
             listener.bind(address)
         listener.listen()
-        (server := threading.Thread(target=serve, name="functions", daemon=True)).start()
+        server = threads.start(serve, "functions")
         try:
             yield Macros(macros, path)
         finally:
             stop.cancel(ended)
-            server.join()
+            server.wait()
             if stop.reason is not ended:
                 stop.check()
 

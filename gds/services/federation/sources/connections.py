@@ -53,7 +53,7 @@ class SourceAccess:
         container = self.scope.container
 
         def later(job: Callable[[], None], seconds: float) -> None:
-            container.timetable.add(job, time.monotonic() + seconds)
+            container.timer.add(job, time.monotonic() + seconds)
 
         link = link_to(address, InProcess(container, self.scope.caller, self.used), self.scope.remotes, token)
         return self.services.at(address, token, lambda: ServiceSource(address, link, later)).through(link, self.via)

@@ -8,7 +8,7 @@ import pytest
 
 from gds import errors
 from gds.client.job import Job
-from gds.container.jobs import transient_errors
+from gds.container.jobs.attempt import is_transient
 from gds.errors import BadMessage, BadSchedule, JobStopped, NotFound, ServiceHasTerminated, TransferFailed
 from gds.soap import lifetime
 from tests.jobs import chores
@@ -34,7 +34,7 @@ def test_a_run_keeps_its_number_until_an_attempt_succeeds(desk, open_site):
         runs.append(attempt.run)
         if len(runs) < 3:
             raise TransferFailed("Not yet.")
-        attempt.moved(size=10, rows=2)
+        attempt.count(size=10, rows=2)
 
     desk.work = work
     (job := desk.job()).run()
@@ -77,11 +77,11 @@ def test_a_job_fails_when_no_retry_can_help_or_its_attempts_are_spent(desk, open
     ],
 )
 def test_only_some_errors_can_pass(error, expected):
-    assert transient_errors.may_pass(error, 0) is expected
+    assert is_transient(error, 0) is expected
 
 
 def test_a_fault_in_judging_an_error_fails_the_job(desk, open_site, monkeypatch):
-    monkeypatch.setattr(chores.Chore, "may_pass", lambda *_: 1 / 0)
+    monkeypatch.setattr(chores.Chore, "is_transient", lambda *_: 1 / 0)
     desk.work = raising(TransferFailed("No."))
     assert reaches(desk.job(schedule=now()), "FAILED").last_error.code == "internal-error"
 
@@ -98,10 +98,10 @@ def test_the_times_that_a_cron_job_has_missed_count_as_one(desk, open_site, cloc
 
 def test_ticks_during_a_long_run_ask_for_one_more_after_it(desk, gate, open_site, clock):
     job = desk.running(schedule={"cron": "@yearly"}, ends="infinity")
-    standing = lambda: desk.course(job).record.standing  # noqa: E731
+    state = lambda: desk.state_machine(job).record.state  # noqa: E731
     for _ in range(2):
-        clock.ahead += standing().scheduled - clock() + 1
-        eventually(lambda: standing().scheduled > clock())
+        clock.ahead += state().scheduled - clock() + 1
+        eventually(lambda: state().scheduled > clock())
     assert (len(gate.attempts), job.state().runs_asked) == (1, 2)
     gate.is_open = True
     assert (job.wait().runs, [it.run for it in gate.attempts]) == (2, [1, 2])
@@ -194,7 +194,7 @@ def test_an_outcome_is_written_once_the_state_database_has_room_and_the_work_is_
 
     # The outcome is made too long for the room that is left.
     gate.attempts[0].unit = "x" * 500_000
-    gate.attempts[0].moved(size=7)
+    gate.attempts[0].count(size=7)
     execute(f"pragma max_page_count = {execute('pragma page_count') + 20}")
     gate.is_open = True
     eventually(lambda: "full" in state._last_trouble)
@@ -218,7 +218,7 @@ def test_a_server_that_stops_ends_its_attempts_and_goes_on_after_its_restart(des
 def test_work_that_ignores_its_cancellation_holds_up_no_server_and_changes_nothing_afterwards(
     desk, start_site, monkeypatch
 ):
-    monkeypatch.setattr("gds.container.jobs.state_machine._PARTING_SECONDS", 0.05)
+    monkeypatch.setattr("gds.container.jobs.state_machine._RELEASE_SECONDS", 0.05)
     site, attempts, released = start_site(), [], threading.Event()
     desk.work = lambda attempt: (attempts.append(attempt), released.wait())
     desk.job().run()
@@ -226,7 +226,7 @@ def test_work_that_ignores_its_cancellation_holds_up_no_server_and_changes_nothi
         eventually(lambda: attempts)
         site.stop()
         with pytest.raises(errors.ServerRestarted):
-            attempts[0].remember("late")
+            attempts[0].save_checkpoint("late")
     finally:
         released.set()
 
