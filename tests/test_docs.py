@@ -1,10 +1,13 @@
 """The reference pages agree with the code, and every example runs."""
 
+import gzip
 import json
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
+import tomllib
 import typing
 from contextlib import closing
 
@@ -66,12 +69,17 @@ def test_every_activity_and_format_is_documented():
 
 
 def test_each_activitys_children_are_documented_in_their_order():
-    rows = {name.strip("`"): text for name, text in table("docs/reference/activities.md", "Activities")}
+    rows = {name.strip("`"): grammar for name, _, grammar in table("docs/reference/activities.md", "Activities")}
     for activity in plugins.load_all("activities"):
         schema = etree.fromstring(f'<s xmlns:xsd="xsd">{activity.schema}</s>')
         children = schema.xpath("//xsd:element[not(ancestor::xsd:element)]/@name", namespaces={"xsd": "xsd"})
-        grammar = rows[activity.element].partition(". ")[0]
-        assert re.findall(r"`(\w+)[^`]*`", grammar) == children, activity.element
+        assert re.findall(r"`(\w+)[^`]*`", rows[activity.element]) == children, activity.element
+
+
+def test_every_command_is_documented():
+    usage = subprocess.run([sys.executable, "-m", "gds", "--help"], capture_output=True, text=True, check=True).stdout
+    commands = re.findall(r"(?m)^  (\w+) ", usage.partition("Commands:")[2])
+    assert sorted(re.findall(r"(?m)^\| `gds (\w+)", page("docs/reference/commands.md"))) == sorted(commands)
 
 
 def test_every_activity_has_a_sample():
@@ -116,7 +124,7 @@ def test_an_example_runs(site, example):
 
 
 def test_the_manuals_examples_run(site, session, tmp_path, monkeypatch):
-    exec(blocks("docs/using/clients.md", "python")[0].replace(SITE, site.url), names := {})
+    exec(blocks("docs/using/python.md", "python")[0].replace(SITE, site.url), names := {})
     assert len(names["rows"]) == names["arrow_table"].num_rows == names["csv"].count(b"\n") - 1 > 0
 
     (xpath,), (search,) = blocks("docs/reference/service-data.md", "xml"), blocks("docs/reference/services.md", "xml")
@@ -132,6 +140,66 @@ def test_the_manuals_examples_run(site, session, tmp_path, monkeypatch):
         (tmp_path / name).touch()
     (tmp_path / "site.toml").write_text(blocks("docs/reference/settings.md", "toml")[0])
     assert configuration.load(str(tmp_path / "site.toml"), {}, tmp_path)[0].remotes["store"].write
+
+
+@pytest.fixture
+def terminal(start_site, sample, make_sqlite, tmp_path):
+    """A terminal beside a site that has the resources which the guides name."""
+    frogs = shutil.copy(sample["url"].removeprefix("sqlite:///"), tmp_path / "frogs.db")
+    (tmp_path / "papers").mkdir()
+    (tmp_path / "papers/calls.xml").write_text("<paper><title>Calls</title></paper>")
+    (tmp_path / "perform_docs").symlink_to(ROOT / "perform_docs")
+    urls = {"frogGenome": frogs, "copy": make_sqlite("create table other (n)")}
+    resources = {name: dict.fromkeys(("url", "write_url"), f"sqlite:///{file}") for name, file in urls.items()}
+    site = start_site(resources=resources | {"papers": {"url": f"xml:{tmp_path / 'papers'}"}})
+    return Reader(tmp_path, {SITE: site.url})
+
+
+def follow_commands(terminal, name):
+    return "".join(terminal.sh(script) for script in blocks(f"docs/{name}", "sh"))
+
+
+def test_the_guide_to_queries_runs(terminal):
+    assert "SQLite does not estimate" in terminal.follow("docs/using/queries.md")
+    assert (terminal.folder / "fragments.parquet").read_bytes().endswith(b"PAR1")
+    assert (terminal.folder / "chromosomes.csv").read_text().startswith("id,name,len\n1,chr1,")
+
+
+def test_the_guide_to_writing_runs(terminal):
+    first, second = follow_commands(terminal, "using/writing.md").split()
+    assert first == second != "0"
+
+
+def test_the_guide_to_loading_runs(terminal):
+    assert follow_commands(terminal, "using/loading.md") == "2\n3\n"
+    rows = terminal.sh("gds query $FACTORY 'select * from frogs order by id' --format csv")
+    assert rows == "id,name\n2,Rana temporaria\n3,Bufo bufo\n"
+
+
+def test_the_guides_to_perform_documents_run(terminal):
+    for name in ("perform", "transforms", "streams"):
+        follow_commands(terminal, f"using/{name}.md")
+    assert gzip.decompress((terminal.folder / "chromosomes.csv.gz").read_bytes()).startswith(b"name,len\nchr1,")
+    assert "<td>GCGTGGACCTCG</td>" in (terminal.folder / "short.html").read_text()
+    assert "GCGTGGACCTCG" in (terminal.folder / "short.csv").read_text()
+    assert "<title>Calls</title>" in follow_commands(terminal, "using/xml-and-files.md")
+
+
+def test_the_guide_to_monitoring_runs(terminal):
+    program("curl", "curl")
+    assert json.loads(follow_commands(terminal, "running/monitoring.md")) == {"status": "ok"}
+
+
+def test_the_guide_to_delivery_shows_a_sample():
+    parser = etree.XMLParser(remove_blank_text=True)
+    (shown,) = blocks("docs/using/delivery.md", "xml")
+    sample = etree.parse(ROOT / "perform_docs/delivery/query_to_url.xml", parser).getroot()
+    assert etree.tostring(etree.fromstring(shown, parser)) == etree.tostring(sample)
+
+
+def test_the_guide_to_limits_shows_valid_settings(start_site):
+    for shown in blocks("docs/running/limits.md", "toml"):
+        start_site(**tomllib.loads(shown)["limits"])
 
 
 def test_the_manuals_grants_make_a_login_that_can_be_published(start_site, postgres):

@@ -81,7 +81,7 @@ def test_the_manuals_remotes_are_accepted(tmp_path, monkeypatch):
     for name in ("WEB_TOKEN", "ACCESS_KEY", "SECRET_KEY", "MAIL_PASSWORD"):
         monkeypatch.setenv(name, "x")
     monkeypatch.setenv("CLUSTER_HOST_KEY", ssh_key(tmp_path / "id_ed25519"))
-    (shown,) = blocks("docs/using/delivery.md", "toml")
+    (shown,) = blocks("docs/running/remotes.md", "toml")
     settings = configuration.validate(tomllib.loads(shown.replace("/srv/exports", str(tmp_path))), tmp_path)
     assert {it.scheme for it in Remotes(settings.remotes).writable()} == {"https", "sftp", "s3", "file", "smtp"}
 

@@ -18,7 +18,7 @@ def manual(start_site, sample, make_sqlite, new_store, tmp_path):
     reader = Reader(tmp_path, {SITE: site.url, STORE: store.remote["url"]})
 
     def run(page, language):
-        (example,) = blocks(f"docs/using/{page}", language, "Commands and Python")
+        (example,) = blocks(f"docs/using/{page}", language)
         if language == "python":
             exec(reader.typed(example), names := {})
             return names
@@ -57,3 +57,9 @@ def test_recipients(manual):
     assert [it.split() for it in manual.store.files().values() if it != b"ACGT"] == [
         [b"pond,frogs", b"north,12", b"south,7"]
     ]
+
+
+def test_the_recipients_command(manual):
+    manual("recipients.md", "sh")
+    ((name, content),) = [(name, content) for name, content in manual.store.files().items() if content != b"ACGT"]
+    assert name.endswith(".whole.csv") and content.startswith(b"gds_change,id,name,len\ninsert,1,chr1,")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.manual import fenced
+from tests.manual import blocks
 from tests.servers.postgresql import PASSWORD
 from tests.writing.documents import count
 
@@ -30,7 +30,8 @@ def test_a_sample_runs(publish, postgres, request, path):
 
 
 def test_the_manuals_grants_and_transaction_work(publish, postgres, tmp_path, monkeypatch):
-    (_, grants), (_, program) = fenced("docs/using/writing.md")
+    (grants,) = blocks("docs/running/databases.md", "sql", "Allowing writes")
+    (program,) = blocks("docs/using/writing.md", "python")
     name = postgres.create_database(FRAGMENTS + grants.replace("writer", "scribe").replace("choose one", PASSWORD))
     db = publish("postgresql", settings={"url": postgres.url(name), "write_url": postgres.url(name, "scribe")})
     monkeypatch.chdir(tmp_path)
