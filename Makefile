@@ -4,15 +4,18 @@ BIN = $(VENV)/bin
 # The Spark tests run once `make spark` has installed it.
 export GDS_SPARK_PYTHON ?= $(if $(wildcard .tools/spark/installed),$(CURDIR)/.tools/spark/bin/python)
 
-.PHONY: demo test test-current-postgresql lint spark bench bench-sessions soak
+.PHONY: demo test test-all test-current-postgresql lint spark bench bench-sessions soak
 
 demo: $(VENV)/installed
 	$(BIN)/gds demo
 
+# The quick tier. `make test-all` adds the tests that are marked slow.
+test: TIER = -m 'not slow'
+
 # The service's child processes write no bytecode, so each would compile its modules again.
-test: $(VENV)/installed
+test test-all: $(VENV)/installed
 	$(BIN)/python -m compileall -q gds factory registry
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(TIER) $(ARGS)
 
 # The tests that depend most on PostgreSQL's version, on the server whose programs are in GDS_POSTGRES_CURRENT.
 test-current-postgresql: $(VENV)/installed

@@ -21,6 +21,7 @@ from gds.server.http_server import serving
 from tests.servers.basex import basex_server
 from tests.servers.mariadb import mariadb_server, mysql_server
 from tests.servers.postgresql import current_postgres, postgres_server  # noqa: F401
+from tests.servers.programs import lacking
 from tests.servers.web import web_server
 
 pytest.register_assert_rewrite("tests.calls")
@@ -28,6 +29,22 @@ pytest_plugins = ["tests.servers.gridftp", "tests.servers.stores", "tests.transp
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
+
+# As fixtures or as parameters. `make test` needs no server but PostgreSQL.
+OTHER_SERVERS = {"mariadb", "mysql", "basex", "anonymous_gridftp", "gsi_gridftp", "new_store", "current_postgres"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes long, or needs a server other than PostgreSQL")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks a test that needs another server as slow, which leaves it to `make test-all`."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if OTHER_SERVERS & {*item.fixturenames, *(value for value in parameters if isinstance(value, str))}:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -179,7 +196,7 @@ def web():
 def standards():
     """The published OGSI and WS-DAIR files, which are not ours to distribute."""
     if not os.environ.get("GDS_STANDARDS_DIR"):
-        pytest.skip("needs GDS_STANDARDS_DIR")
+        lacking("GDS_STANDARDS_DIR, the folder of the published OGSI and WS-DAIR files")
     return Path(os.environ["GDS_STANDARDS_DIR"])
 
 
