@@ -59,6 +59,7 @@ def test_every_fault_is_documented():
     expected = [[f"`{error.code}`", f"`{error.__name__}`", f"`{error.ogsi_fault}`"] for error in raised]
     assert sorted(row[:3] for row in table("docs/reference/faults.md", "Faults")) == sorted(expected)
     assert len({error.code for error in raised}) == len(raised)
+    assert listed("docs/reference/faults.md", "Subcodes") == sorted(errors.Subcode)
 
 
 def test_every_activity_and_format_is_documented():
