@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Self
 
 import anyio
@@ -13,8 +14,9 @@ from gds.container.access.caller import Caller
 from gds.container.calls.decompression import Decompressor
 from gds.core.limits.memory import COPIES, FREE_BYTES, NODE_BYTES, MemoryBudget
 from gds.core.settings import MEGABYTE, Limits
+from gds.core.threads import ThreadPool
 from gds.errors import BadMessage, CallerGone, LimitExceeded, TimeLimitExceeded
-from gds.server.calling import on_a_thread
+from gds.server.calling import call_on
 from gds.server.routes import Request
 
 # In other encodings, we cannot count tags, attributes and references by their bytes.
@@ -26,9 +28,9 @@ _POLL_SECONDS = 0.25
 class WholeBodyReader:
     """A reader of one message, whose estimated memory counts against its sender until the `with` block ends."""
 
-    def __init__(self, request: Request, memory: MemoryBudget) -> None:
+    def __init__(self, request: Request, memory: MemoryBudget, threads: ThreadPool) -> None:
         self._request = request
-        self._memory = memory
+        self._memory, self._threads = memory, threads
         self._limits = memory.quotas.limits
         self._content = bytearray()
         self._weight = self._taken = 0
@@ -54,7 +56,7 @@ class WholeBodyReader:
                     await self._add(chunk)
                     continue
                 parts = decompressor.feed(chunk)
-                while plain := await on_a_thread(next, parts, b""):
+                while plain := await call_on(self._threads, partial(next, parts, b"")):
                     await self._add(plain)
             decompressor.end()
         if in_time.cancelled_caught:
@@ -67,7 +69,7 @@ class WholeBodyReader:
         self._check_size(len(self._content))
         self._weight += COPIES * len(chunk) + NODE_BYTES * sum(map(chunk.count, b"<=&"))
         if self._weight > FREE_BYTES:
-            self._sender = self._sender or await on_a_thread(self._find_sender)
+            self._sender = self._sender or await call_on(self._threads, self._find_sender)
             weight = self._weight if self._has_plain_encoding else len(self._content) * NODE_BYTES // 4
             self._memory.take(self._sender.name, weight - self._taken)
             self._taken = weight

@@ -71,7 +71,7 @@ class Edge:
                 return await call()
         if request.method in ("GET", "HEAD"):
             return await call()
-        with WholeBodyReader(request, self._container.memory) as reader:
+        with WholeBodyReader(request, self._container.memory, self._container.threads) as reader:
             try:
                 request.content = await reader.read()
             except starlette.requests.ClientDisconnect:
@@ -88,7 +88,8 @@ class Edge:
             if response.status in (401, 403) and not request.call.refusal:
                 request.call.refusal = NotPermitted(f"The request was refused with status {response.status}.")
             choose = partial(coding_for, request, self._site.settings.server)
-            reply = replies.reply_to(response, choose, partial(self._streaming_failure, route, request, response))
+            on_failure = partial(self._streaming_failure, route, request, response)
+            reply = replies.reply_to(response, choose, on_failure, self._container.threads)
         except Exception as cause:
             if isinstance(cause, CallerGone) and route.streams_body:
                 raise starlette.requests.ClientDisconnect from None

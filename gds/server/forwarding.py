@@ -17,7 +17,7 @@ from gds.container.ogsi.instance import Instance
 from gds.container.ogsi.takeover import HeldByPeer
 from gds.container.state.lease import ClusterPeer
 from gds.errors import GdsError, ServerUnavailable
-from gds.server.calling import on_a_thread
+from gds.server.calling import call_on
 from gds.server.relay import BROKEN, Relay
 from gds.server.replies import EarlyFailure
 from gds.server.routes import Response
@@ -91,7 +91,7 @@ class Forwarder:
             return None
         if container.at_hand(path) and not container.is_draining:
             return None
-        return await on_a_thread(self._look_up, path)
+        return await call_on(container.threads, lambda: self._look_up(path))
 
     def _look_up(self, path: str) -> ClusterPeer | None:
         with suppress(GdsError):
@@ -118,7 +118,7 @@ class Forwarder:
             while True:
                 await anyio.sleep(self._lease.seconds / 3)
                 with suppress(GdsError):
-                    if not await on_a_thread(self._lease.sibling, sibling.lease):
+                    if not await call_on(self._container.threads, lambda: self._lease.sibling(sibling.lease)):
                         # One that has left in good order may still have the end of its reply on the way.
                         tasks.cancel_scope.deadline = anyio.current_time() + self._lease.seconds / 3
                         return

@@ -3,7 +3,6 @@
 import logging
 import socket
 import ssl
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +14,7 @@ from starlette.types import ASGIApp
 from gds.container.audit import logs
 from gds.container.ogsi.container import Container
 from gds.container.site import Site, open_site
-from gds.core import plugins
+from gds.core import plugins, threads
 from gds.core.settings import Server, Settings
 from gds.errors import BadSetting
 from gds.server import configuration
@@ -105,11 +104,10 @@ def _answering(
     config.load()
     config.ssl = tls
     server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
-    thread.start()
+    task = threads.start(lambda: server.run([listener]), "http")
     try:
         yield
     finally:
         config.timeout_graceful_shutdown = max(2, int(container.drains_until - time.monotonic()))
         server.should_exit = True
-        thread.join()
+        task.wait()

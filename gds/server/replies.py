@@ -10,8 +10,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gds.container.ogsi.service import StreamedReply
 from gds.core.settings import MEGABYTE
+from gds.core.threads import ThreadPool
 from gds.errors import CallerGone, explained
-from gds.server.calling import on_a_thread
+from gds.server.calling import call_on
 from gds.server.routes import Response
 from gds.soap.codings import SMALLEST_BYTES, Compressor
 
@@ -25,7 +26,9 @@ _POLL_SECONDS = 0.5
 _LINGER_SECONDS = 2
 
 
-def reply_to(response: Response, choose: ChooseCoding, on_failure: Callable[[Exception], ASGIApp]) -> ASGIApp:
+def reply_to(
+    response: Response, choose: ChooseCoding, on_failure: Callable[[Exception], ASGIApp], threads: ThreadPool
+) -> ASGIApp:
     """Compression takes time, so call this on a thread."""
     # A length or a range that the route states is of the bytes that it gave.
     is_measured = any(name.lower() in ("content-length", "content-range") for name, _ in response.headers)
@@ -33,7 +36,7 @@ def reply_to(response: Response, choose: ChooseCoding, on_failure: Callable[[Exc
     if isinstance(body := response.body, bytes):
         return _whole(response, body, chooser)
     stream = body if isinstance(body, StreamedReply) else _abandonable(body, response.media_type)
-    return _Stream(response, stream, chooser, on_failure)
+    return _Stream(response, stream, chooser, on_failure, threads)
 
 
 def uncompressed(response: Response) -> starlette.responses.Response:
@@ -108,11 +111,13 @@ class _Stream:
         stream: StreamedReply,
         choose: ChooseCoding | None,
         on_failure: Callable[[Exception], ASGIApp],
+        threads: ThreadPool,
     ) -> None:
         self._response = replace(response, media_type=stream.media_type)
         self._stream = stream
         self._choose = choose
         self._on_failure = on_failure
+        self._threads = threads
         self._compressor: Compressor | None = None
         self._ended = False
 
@@ -126,7 +131,7 @@ class _Stream:
             self._abandon_unless_ended()
 
     async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not isinstance(start := await on_a_thread(self._start), tuple):
+        if not isinstance(start := await call_on(self._threads, self._start), tuple):
             await start(scope, receive, send)
             return
         (coding, chunks), response = start, self._response
@@ -140,7 +145,7 @@ class _Stream:
                     while chunks:
                         await send(_body(chunks.pop(0), more=True))
                     if not self._ended:
-                        chunks = [await on_a_thread(self._next)]
+                        chunks = [await call_on(self._threads, self._next)]
                 await send(_body(b"", more=False))
             except Exception as error:
                 explained(error)

@@ -8,6 +8,7 @@ from gds.container.access.caller import Caller
 from gds.container.calls.link import InProcess
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.service import StreamedReply
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import CallerGone, GdsError
 from gds.soap.envelope import CONTENT_TYPE
@@ -55,7 +56,7 @@ class DeferredReply:
         def abandon() -> None:
             self.cancellation.cancel(CallerGone("The caller hung up."))
             # Nothing resumes the reply to clean up, and the edge must not wait for that.
-            threading.Thread(target=close, name="close", daemon=True).start()
+            threads.start(close, "close")
 
         return StreamedReply(
             iter(step, None), CONTENT_TYPE, abandon, lambda: any(it.has_failed() for it in self._sources)

@@ -6,11 +6,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Protocol, TypeVar
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import GdsError, Terminated
+from gds.errors import GdsError, Terminated, explained
 from gds.rows import RowWriter
 from gds.services.federation.evaluation import Evaluation
 from gds.services.federation.fetching.attempt import FetchAttempt, unreadable_fragment
@@ -61,17 +62,16 @@ class ReplicaReader:
         return [replica for replica, _ in sorted(zip(replicas, loads, strict=True), key=order)]
 
     def _load(self, replica: Replica, cancellation: Cancellation) -> tuple[Future[float], float]:
-        def ask() -> None:
+        def ask() -> float:
             try:
                 with cancellation.or_after(LOAD_SECONDS, Terminated("No answer.")) as in_time:
-                    answer.set_result(replica.load(in_time) if replica.load else 0)
-            except GdsError:
-                answer.set_result(math.inf)
+                    return replica.load(in_time) if replica.load else 0
+            except Exception as error:
+                explained(error)
+                return math.inf
 
         if (address := replica.source.address) not in self._loads:
-            answer: Future[float] = Future()
-            self._loads[address] = answer, time.monotonic() + LOAD_SECONDS
-            threading.Thread(target=ask, name="load", daemon=True).start()
+            self._loads[address] = threads.submit(ask, "load"), time.monotonic() + LOAD_SECONDS
         return self._loads[address]
 
     def read(self, request: FragmentRequest, new_writer: Callable[[], Writer], cancellation: Cancellation) -> Writer:
@@ -81,7 +81,7 @@ class ReplicaReader:
         causes = []
         try:
             with (
-                ThreadPoolExecutor(len(untried) or 1, "replica") as threads,
+                threads.executor(len(untried) or 1, "replica") as executor,
                 cancellation.branch(ending="The rows are no longer needed.") as racing,
             ):
                 while untried or running:
@@ -89,7 +89,7 @@ class ReplicaReader:
                     patience = heard + SILENT_SECONDS - time.monotonic()
                     if untried and patience <= 0:
                         attempt = FetchAttempt(self._evaluation, request, untried[0], writer := new_writer())
-                        running[threads.submit(attempt.run, racing)] = attempt, writer, untried.popleft()
+                        running[executor.submit(attempt.run, racing)] = attempt, writer, untried.popleft()
                         continue
                     for ended in wait(running, patience if untried else None, FIRST_COMPLETED).done:
                         attempt, writer, replica = running.pop(ended)
