@@ -37,7 +37,7 @@ class _LocalAudit:
 
 
 @contextmanager
-def _opened(source: str | Path) -> Iterator[_LocalAudit | RemoteAudit]:
+def _open_audit(source: str | Path) -> Iterator[_LocalAudit | RemoteAudit]:
     if isinstance(source, Path):
         with open_state(configuration.from_file(source, {}).server, to_serve=False) as state:
             retention.close_abandoned(state)
@@ -47,16 +47,16 @@ def _opened(source: str | Path) -> Iterator[_LocalAudit | RemoteAudit]:
             yield RemoteAudit(source, http)
 
 
-def criteria(
+def filter_for(
     user: str | None, resource: str | None, outcome: str | None, since: str | None, until: str | None
 ) -> AuditFilter:
     if outcome is not None and outcome not in list(Outcome):
         raise typer.BadParameter(f"there is no outcome '{outcome}'. {nearest(outcome, Outcome)}")
-    return AuditFilter(user, resource, Outcome(outcome) if outcome else None, _time(since), _time(until))
+    return AuditFilter(user, resource, Outcome(outcome) if outcome else None, _parse_time(since), _parse_time(until))
 
 
 def show(source: str | Path, wanted: AuditFilter, limit: int | None, as_json: bool) -> None:
-    with _opened(source) as audit:
+    with _open_audit(source) as audit:
         found = _records(audit, wanted)
         # A table is for a glance. JSON Lines are for a program, which must not be given a part in silence.
         shown = islice(found, (None if as_json else 50) if limit is None else limit or None)
@@ -67,7 +67,7 @@ def show(source: str | Path, wanted: AuditFilter, limit: int | None, as_json: bo
 
 
 def show_document(source: str | Path, record_id: int) -> None:
-    with _opened(source) as audit:
+    with _open_audit(source) as audit:
         text, size = audit.document(record_id)
     if sys.stdout.isatty():
         print(*map(terminal.printable, text.expandtabs().split("\n")), sep="\n")
@@ -95,7 +95,7 @@ def _row(record: Facts) -> list[str]:
     return [str(record["id"]), record["started"][:19].replace("T", " "), *words, *map(str, counts), "; ".join(detail)]
 
 
-def _time(text: str | None) -> float | None:
+def _parse_time(text: str | None) -> float | None:
     if text is None:
         return None
     try:

@@ -1,4 +1,4 @@
-"""The commands for kept results: query --detach, fetch, keep and discard."""
+"""The commands for kept results: query --detach, fetch and keep."""
 
 import sys
 from collections.abc import Iterator
@@ -17,9 +17,9 @@ from gds.client.kept_results import KeptResult, Progress, Watcher
 _CHUNK_BYTES = 1 << 20
 
 
-def detach(factory: str, sql: str, typed_in: list[str], duration: str | None) -> None:
+def detach(factory: str, sql: str, values: list[str], duration: str | None) -> None:
     seconds = None if duration is None else seconds_in(duration)
-    print(kept_results.detach(factory, sql, list(map(Untyped, typed_in)), keep=seconds).handle)
+    print(kept_results.detach(factory, sql, list(map(Untyped, values)), keep=seconds).handle)
 
 
 def keep(handle: str, duration: str) -> None:
@@ -28,7 +28,7 @@ def keep(handle: str, duration: str) -> None:
 
 def fetch(handle: str, row_format: str | None, output: Path | None, as_text: list[str]) -> None:
     row_format, result = format_for(row_format, output), KeptResult(handle)
-    with _watching(not output and sys.stdout.isatty()) as watcher:
+    with _progress_display(not output and sys.stdout.isatty()) as watcher:
         if row_format == "table":
             _fetch_table(result, output, watcher)
         elif output:
@@ -54,7 +54,7 @@ def _fetch_table(result: KeptResult, output: Path | None, watcher: Watcher) -> N
 
 
 @contextmanager
-def _watching(data_is_on_screen: bool) -> Iterator[Watcher]:
+def _progress_display(data_is_on_screen: bool) -> Iterator[Watcher]:
     with ExitStack() as display:
         show = display.enter_context(terminal.status())
 

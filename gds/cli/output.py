@@ -38,17 +38,17 @@ def output_file(path: Path | None) -> Iterator[BinaryIO]:
             yield stream
         return
     final = path.resolve()
-    draft = final.with_name(f".gds-{secrets.token_hex(8)}.part")
+    part = final.with_name(f".gds-{secrets.token_hex(8)}.part")
     try:
-        with draft.open("xb") as file:
+        with part.open("xb") as file:
             if final.exists():
-                shutil.copymode(final, draft)
+                shutil.copymode(final, part)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(final)
+        part.replace(final)
     except OSError as error:
         error.filename = str(path)
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        part.unlink(missing_ok=True)

@@ -15,14 +15,14 @@ from gds.soap import lifetime
 
 
 @contextmanager
-def _opened(config: Path) -> Iterator[tuple[Users, Settings]]:
+def _open_users(config: Path) -> Iterator[tuple[Users, Settings]]:
     settings = configuration.from_file(config, {})
     with open_state(settings.server, to_serve=False) as state:
         yield Users(state, time.time), settings
 
 
 def add(config: Path, name: str, seconds: float | None, replace: bool) -> None:
-    with _opened(config) as (users, settings):
+    with _open_users(config) as (users, settings):
         print(users.add(name, seconds, replace=replace))
     if name not in settings.named_users:
         terminal.say(f'Now add "{name}" to the readers or writers of a resource in {config}.')
@@ -37,8 +37,8 @@ def show(config: Path) -> None:
     def day(time: float | None) -> str:
         return lifetime.spell(time)[:16].replace("T", " ") if time else ""
 
-    with _opened(config) as (users, settings):
-        known = {it.name: (it.status(time.time()), day(it.created), day(it.expires)) for it in users.all()}
+    with _open_users(config) as (users, settings):
+        known = {user.name: (user.status(time.time()), day(user.created), day(user.expires)) for user in users.all()}
     certified = _with_certificates(settings.server)
     rows = [
         (name, *known.get(name, ("certificate" if name in certified else "no token", "", "")))

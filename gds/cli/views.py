@@ -19,7 +19,10 @@ def show_listings(listings: Sequence[Listing]) -> None:
         more = "" if os.environ.get("GDS_TOKEN") else " It may show more to a user with a token in GDS_TOKEN."
         terminal.say(f"Nothing in the registry matches.{more}")
         return
-    rows = [(it.resource, it.dbms, str(len(it.tables)), it.factory, it.description) for it in listings]
+    rows = [
+        (listing.resource, listing.dbms, str(len(listing.tables)), listing.factory, listing.description)
+        for listing in listings
+    ]
     print(*terminal.table(["resource", "dbms", "tables", "factory", "description"], rows, {2}), sep="\n")
 
 
@@ -61,7 +64,9 @@ def result_table(result: "Result") -> Iterator[str]:
         nonlocal count
         for batch in result.as_text().batches:
             count += batch.num_rows
-            yield from zip(*(map(_cell, text_and_strays(it)[0].to_pylist()) for it in batch.columns), strict=True)
+            yield from zip(
+                *(map(_cell, text_and_strays(column)[0].to_pylist()) for column in batch.columns), strict=True
+            )
 
     numeric = {index for index, column in enumerate(result.columns) if column.kind in NUMBERS}
     yield from terminal.table([column.name for column in result.columns], rows(), numeric)

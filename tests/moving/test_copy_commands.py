@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import gds
-from gds.cli import file_list
+from gds.cli import copy_jobs
 from gds.errors import AddressRefused, BadInput, CallerError
 from tests.moving.commands import line_with, run, started, succeed
 from tests.servers.programs import free_port
@@ -109,7 +109,7 @@ def test_a_terminal_gets_a_bar(pond):
 )
 def test_a_list_is_read_as_people_save_it(tmp_path, text):
     (file := tmp_path / "list").write_bytes(text.encode())
-    assert file_list.read(str(file)) == [("ftp://h/a,1", "ftp://h/b")]
+    assert copy_jobs.read_list(str(file)) == [("ftp://h/a,1", "ftp://h/b")]
 
 
 @pytest.mark.parametrize(
@@ -127,4 +127,4 @@ def test_a_list_is_read_as_people_save_it(tmp_path, text):
 def test_no_line_of_a_list_is_guessed_at_or_lost(tmp_path, content, message):
     (file := tmp_path / "list").write_bytes(content)
     with pytest.raises(BadInput, match=message):
-        file_list.read(str(file))
+        copy_jobs.read_list(str(file))

@@ -1,11 +1,15 @@
 """Arguments that commands of several kinds take."""
 
 import os
+import re
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+_OPTION = re.compile(r"(--?[a-z][\w-]*)(=.*)?", re.IGNORECASE)
 
 
 def _trust(ca: Path | None) -> None:
@@ -18,6 +22,8 @@ Site = Annotated[str, typer.Argument(help="The site's address, such as http://12
 
 
 class Format(StrEnum):
+    """A format that a command writes rows in."""
+
     TABLE = "table"
     CSV = "csv"
     WEBROWSET = "webrowset"
@@ -26,3 +32,9 @@ class Format(StrEnum):
     ARROW = "arrow"
     PARQUET = "parquet"
     XLSX = "xlsx"
+
+
+def refuse_unknown_options(words: Sequence[str]) -> None:
+    """The parser lets them pass where a command takes SQL, which may start with a `--` comment."""
+    for option in filter(None, map(_OPTION.fullmatch, words)):
+        raise typer.BadParameter(f"there is no option {option[1]}")

@@ -1,4 +1,4 @@
-"""For a collaborator who reads and writes now: find, schema, query, load, perform, and kept results."""
+"""The commands that read and write data: find, schema, query, load, perform, and kept results."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gds.cli.commands.arguments import Ca, Format, Site
+from gds.cli.commands.arguments import Ca, Format, Site, refuse_unknown_options
 
 app = typer.Typer()
 
@@ -27,6 +27,8 @@ Handle = Annotated[str, typer.Argument(help="A kept result's handle, as `gds que
 
 
 class FileFormat(StrEnum):
+    """A format that `gds load` reads."""
+
     CSV = "csv"
     TSV = "tsv"
     JSONL = "jsonl"
@@ -37,7 +39,9 @@ class FileFormat(StrEnum):
     XLSX = "xlsx"
 
 
-class Mode(StrEnum):
+class LoadMode(StrEnum):
+    """How a table takes a file's rows."""
+
     APPEND = "append"
     UPSERT = "upsert"
     REPLACE = "replace"
@@ -65,10 +69,9 @@ def find(
 @app.command()
 def schema(factories: Factories = None, via: Via = None, ca: Ca = None) -> None:
     """List the tables, columns and keys of one resource, or of several."""
-    from gds.cli import query as collaborator
-    from gds.cli.target import QueryTarget
+    from gds.cli import sessions
 
-    collaborator.schema(QueryTarget(factories or [], via=via))
+    sessions.schema(sessions.QueryTarget(factories or [], via=via))
 
 
 # SQL may start with a `--` comment.
@@ -96,13 +99,11 @@ def query(
     ca: Ca = None,
 ) -> None:
     """Run a query, and print or save its result. With several factories, their tables are NAME.TABLE."""
-    from gds.cli import estimate as estimating
-    from gds.cli import kept_results
-    from gds.cli import query as collaborator
-    from gds.cli.target import QueryTarget, check_words
+    from gds.cli import kept_results, sessions
 
-    check_words(factories := factories or [], sql)
-    target = QueryTarget(factories, table or [], function or [], via)
+    refuse_unknown_options([*(factories := factories or []), sql])
+    sessions.check_is_sql(sql)
+    target = sessions.QueryTarget(factories, table or [], function or [], via)
     if (estimate or detach) and not target.is_one_factory:
         raise typer.BadParameter("--estimate and --detach take one factory, and no --table, --function or --via")
     if estimate and (detach or format or output or as_text):
@@ -112,11 +113,11 @@ def query(
     if keep is not None and not detach:
         raise typer.BadParameter("--keep needs --detach")
     if estimate:
-        estimating.show(factories[0], sql, param or [])
+        sessions.estimate(factories[0], sql, param or [])
     elif detach:
         kept_results.detach(factories[0], sql, param or [], keep)
     else:
-        collaborator.query(target, sql, param or [], format and format.value, output, as_text or [])
+        sessions.query(target, sql, param or [], format and format.value, output, as_text or [])
 
 
 @app.command()
@@ -151,10 +152,10 @@ def watch(
     ca: Ca = None,
 ) -> None:
     """Print service data as a line of JSON, now and whenever it changes."""
-    from gds.cli import watch as watching
+    from gds.cli import watch
     from gds.client.sink import Sink
 
-    watching.watch(handle, names, Sink(port, host, public_url=public_url), min_interval, max_interval)
+    watch.watch(handle, names, Sink(port, host, public_url=public_url), min_interval, max_interval)
 
 
 @app.command()
@@ -187,7 +188,7 @@ def load(
     table: Annotated[str, typer.Argument(help="The table's name.")],
     file: Annotated[str, typer.Argument(help="The file; - for standard input.")],
     create: Annotated[bool, typer.Option("--create", help="Make the table from the file's columns.")] = False,
-    mode: Annotated[Mode | None, typer.Option(case_sensitive=False, help="The default is append.")] = None,
+    mode: Annotated[LoadMode | None, typer.Option(case_sensitive=False, help="The default is append.")] = None,
     key: Annotated[list[str] | None, typer.Option(help="A column of the new table's primary key.")] = None,
     format: Annotated[
         FileFormat | None, typer.Option(case_sensitive=False, help="By default from the file's suffix; csv for -.")
@@ -209,7 +210,7 @@ def load(
     ca: Ca = None,
 ) -> None:
     """Load a file into a table, all or nothing, and print its count of rows."""
-    from gds.cli import load as loading
+    from gds.cli import sessions
 
     options = {
         "create": create,
@@ -228,7 +229,7 @@ def load(
         "null_text": null_text,
         "as_text": as_text,
     }
-    loading.load(factory, table, file, format and format.value, options)
+    sessions.load(factory, table, file, format and format.value, options)
 
 
 @app.command()
@@ -245,8 +246,8 @@ def perform(
     ca: Ca = None,
 ) -> None:
     """Run a perform document to its end, and print or save its results."""
-    from gds.cli import query as collaborator
+    from gds.cli import sessions
 
     if output and output.endswith("/"):
         Path(output).mkdir(exist_ok=True)
-    collaborator.perform(factory, document, Path(output) if output else None, input or [])
+    sessions.perform(factory, document, Path(output) if output else None, input or [])

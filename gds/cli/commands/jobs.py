@@ -1,11 +1,11 @@
-"""For data that moves by itself: subscribe, replicate, transfer and jobs."""
+"""The commands for jobs that move data: subscribe, replicate, transfer and jobs."""
 
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from gds.cli.commands.arguments import Ca, Format, Site
+from gds.cli.commands.arguments import Ca, Format, Site, refuse_unknown_options
 
 app = typer.Typer()
 
@@ -23,12 +23,16 @@ Wait = Annotated[bool, typer.Option("--wait", help="Show its progress until the 
 
 
 class Refresh(StrEnum):
+    """How a replication brings a copy up to date."""
+
     REPLACE = "replace"
     UPDATE = "update"
     NEW_COPY = "new-copy"
 
 
-class Arrival(StrEnum):
+class TableMode(StrEnum):
+    """How a recipient's table takes a delivery of all the rows."""
+
     APPEND = "append"
     UPSERT = "upsert"
     REPLACE = "replace"
@@ -53,7 +57,7 @@ def subscribe(
         list[str] | None, typer.Option(metavar="RECIPIENT", help="A URL, a mail address, a factory or a consumption.")
     ] = None,
     into: Annotated[str | None, typer.Option(metavar="TABLE", help="The table of a factory in --to.")] = None,
-    mode: Annotated[Arrival | None, typer.Option(case_sensitive=False, help="How that table takes all rows.")] = None,
+    mode: Annotated[TableMode | None, typer.Option(case_sensitive=False, help="How that table takes all rows.")] = None,
     format: Annotated[Format | None, typer.Option(case_sensitive=False, help="Of files, mail or the output.")] = None,
     status_only: Annotated[bool, typer.Option("--status-only", help="Tell of deliveries, without rows.")] = False,
     name: Name = None,
@@ -62,21 +66,20 @@ def subscribe(
 ) -> None:
     """Have rows sent whenever they change, or on a schedule. Without --to, print them until interrupted."""
     from gds.cli import schedules
-    from gds.cli import subscribe as subscribing
-    from gds.cli.target import check_options
+    from gds.cli.subscribe import Recipients, SubscribedRows, follow, send
 
-    check_options([factory, sql or ""])
+    refuse_unknown_options([factory, sql or ""])
     if [sql, table, publication].count(None) != 2:
         raise typer.BadParameter("give one of SQL, --table and --publication")
     if not to and (into or mode or wait):
         raise typer.BadParameter("--into, --mode and --wait need a recipient: give --to")
-    interest = subscribing.SubscribedRows(factory, sql, table, publication, where, changes, key or [], name)
+    rows = SubscribedRows(factory, sql, table, publication, where, changes, key or [], name)
     schedule = schedules.schedule(at, cron, on_change, every, time_zone)
     if to:
-        recipients = subscribing.Recipients(to, into, mode and mode.value, format and format.value, status_only)
-        subscribing.send(interest, schedule, recipients, wait)
+        recipients = Recipients(to, into, mode and mode.value, format and format.value, status_only)
+        send(rows, schedule, recipients, wait)
     else:
-        subscribing.follow(interest, schedule, format and format.value, status_only)
+        follow(rows, schedule, format and format.value, status_only)
 
 
 @app.command()
@@ -115,10 +118,10 @@ def replicate(
         raise typer.BadParameter("--key needs --table")
     schedule = schedules.schedule(at, cron, on_change, every, time_zone)
     if not table:
-        files = copy_jobs.files(source, target, pairs, "To copy between databases, give --table.")
+        files = copy_jobs.file_pairs(source, target, pairs, "To copy between databases, give --table.")
         job = Jobs(site).replicate_files(files, mode=mode.value, schedule=schedule, name=name)
     elif source and target and not pairs:
-        tables = [TableCopy(it, into, key or (), fragment) for it in table]
+        tables = [TableCopy(original, into, key or (), fragment) for original in table]
         job = Jobs(site).replicate(source, target, tables, mode=mode.value, schedule=schedule, name=name)
     else:
         raise typer.BadParameter("with --table, give SOURCE and TARGET, and no --list")
@@ -140,11 +143,13 @@ def transfer(
     from gds.cli import copy_jobs
     from gds.client.jobs import Jobs
 
-    files = copy_jobs.files(source, target, pairs, "The site moves files between its remotes.")
+    files = copy_jobs.file_pairs(source, target, pairs, "The site moves files between its remotes.")
     copy_jobs.report(Jobs(site).transfer(files, streams=streams, name=name), None, wait)
 
 
 class Action(StrEnum):
+    """What `gds jobs` does with a job."""
+
     SHOW = "show"
     START = "start"
     STOP = "stop"

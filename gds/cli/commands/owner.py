@@ -1,4 +1,4 @@
-"""For a site's owner: demo, init, serve, check, audit and user."""
+"""The commands for a site's owner: demo, init, serve, check, audit and user."""
 
 import os
 import sys
@@ -18,9 +18,9 @@ UserName = Annotated[str, typer.Argument(help="The name that the configuration k
 @app.command()
 def demo() -> None:
     """Start a site on the sample database, walk through the main job, and stop."""
-    from gds.cli import demo as walk
+    from gds.cli import demo
 
-    walk.demo()
+    demo.demo()
 
 
 @app.command()
@@ -42,14 +42,14 @@ def init(
     ] = False,
 ) -> None:
     """Write a starting configuration, and print the least grants that it needs. It changes no database."""
-    from gds.cli import init as starting
+    from gds.cli import init
 
-    pairs = [it.rpartition("=") for it in private or []]
+    pairs = [word.rpartition("=") for word in private or []]
     if not all(map(all, pairs)):
         raise typer.BadParameter("write --private as TABLE=USER or TABLE=USER,USER")
     hidden = [(name, list(map(str.strip, users.split(",")))) for name, _, users in pairs]
-    choice = starting.TableChoice(table or [], hidden, user or [], writer or [], allow_view or [])
-    starting.init(source, config, name, choice, make_passwords)
+    choice = init.TableChoice(table or [], hidden, user or [], writer or [], allow_view or [])
+    init.init(source, config, name, choice, make_passwords)
 
 
 @app.command()
@@ -67,9 +67,9 @@ def serve(
     # Arrow reads this when it is imported. Its usual allocator keeps the memory of threads that have ended.
     if (sys.platform, os.uname().machine) == ("linux", "x86_64"):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
-    from gds.cli import serve as owner
+    from gds.cli import serve
 
-    owner.serve(source, host, port)
+    serve.serve(source, host, port)
 
 
 @app.command()
@@ -105,7 +105,7 @@ def audit(
     if document:
         audit.show_document(source, document)
     else:
-        audit.show(source, audit.criteria(user, resource, outcome, since, until), limit, jsonl)
+        audit.show(source, audit.filter_for(user, resource, outcome, since, until), limit, jsonl)
 
 
 user = typer.Typer(help="Give, list and revoke users' tokens.", no_args_is_help=True, rich_markup_mode=None)
