@@ -208,6 +208,10 @@ class FailedForGood(TransferFailed):
     """The server has said that it would answer the same again."""
 
 
+class FileMissing(TransferFailed):
+    """A file or folder that is not on its remote."""
+
+
 class TransferRefused(CallerError):
     code = "transfer-refused"
 

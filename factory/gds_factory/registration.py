@@ -31,7 +31,7 @@ def describe(scope: Scope, copies: Copies, cancellation: Cancellation) -> Elemen
         add(root, TYPES("keyword"), keyword)
     if isinstance(scope.resource, TreeResource):
         # It has no tables to list, but its entry too must lapse if it stops answering.
-        scope.resource.require((), True, cancellation)
+        scope.resource.stat((), cancellation)
     tables = scope.resource.tables(cancellation) if isinstance(scope.resource, Database) else []
     for table in tables:
         facts_of_table = {"name": table.name, "schema": table.schema, "comment": table.comment}

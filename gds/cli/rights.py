@@ -11,7 +11,7 @@ from gds.resources.base import Resource
 from gds.resources.login_checks import Opened, holders
 from gds.resources.logins import HasLogins
 from gds.resources.relational import Database
-from gds.resources.tree.base import spell
+from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource
 
 
@@ -56,7 +56,7 @@ def _contents(resource: Resource, writes: bool) -> Iterator[str]:
         yield from _section("Tables", tables)
     if isinstance(resource, TreeResource):
         entries = resource.walk((), True, Cancellation())
-        yield from _section("Contents", (spell(it.place) + "/" * it.is_folder for it in entries))
+        yield from _section("Contents", (format_path(entry.path) + "/" * entry.is_folder for entry in entries))
     if not isinstance(resource, HasLogins):
         yield from ["  Writes to all of it"] * writes
         return

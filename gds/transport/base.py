@@ -12,7 +12,7 @@ from gds.errors import AddressRefused, BadSetting
 from gds.transport.resolving import Networks
 
 CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_OF_SOME_SCHEMES = (
+_SCHEME_SETTINGS = (
     *("token", "proxy", "login", "password", "key", "host_key"),
     *("endpoint", "region", "access_key", "secret_key", "session_token", "sender", "recipients"),
 )
@@ -20,7 +20,7 @@ _OF_SOME_SCHEMES = (
 
 @dataclass(frozen=True)
 class Address:
-    """A place that the guard has allowed. `path` is absolute, decoded, and free of control characters."""
+    """A location that the guard has allowed. `path` is absolute, decoded, and free of control characters."""
 
     remote: str
     scheme: str
@@ -40,7 +40,7 @@ class Address:
 
 
 class Moved(Exception):
-    """Raised by a source, before any content, so that the guard can judge where a redirect leads."""
+    """A redirect, which a source raises before any content so that the guard can judge where it leads."""
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -48,6 +48,8 @@ class Moved(Exception):
 
 @dataclass(frozen=True)
 class Spooled:
+    """The whole content of a delivery, in a file on our own disk."""
+
     file: BinaryIO
     size: int
     sha256: bytes
@@ -80,9 +82,10 @@ Publish = Callable[[Cancellation], None]
 
 
 class Transport(Protocol):
-    """Made for one remote, as `Transport(settings.Remote)`, which raises BadSetting if it cannot serve it.
+    """A protocol's client for one remote. `Transport(settings.Remote)` raises BadSetting if it cannot serve it.
 
     Failures to reach the remote, and its refusals, raise TransferFailed. A cancelled call raises the reason.
+    It may also be a `gds.core.files.FileSystem`, so that folders can be listed and transfers resumed.
     """
 
     default_port: int
@@ -93,18 +96,24 @@ class Transport(Protocol):
 
 @runtime_checkable
 class Source(Transport, Protocol):
+    """A transport that can read a whole file."""
+
     def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
         """The whole content, or an error."""
 
 
 @runtime_checkable
 class Target(Protocol):
+    """A transport that can stage a delivery."""
+
     def stage(self, draft: Draft) -> Publish:
         """Take all the chunks, and do all that can be done without showing them."""
 
 
 @runtime_checkable
 class LeavesParts(Protocol):
+    """A transport that stages deliveries on the server, where a failure may leave a part."""
+
     def remove(self, address: Address, cancellation: Cancellation) -> None:
         """Delete a recorded part if it exists."""
 
@@ -112,7 +121,7 @@ class LeavesParts(Protocol):
 def check_settings(remote: Remote, *, needs: tuple[str, ...] = (), takes: tuple[str, ...] = ()) -> None:
     """Refuse a missing setting, and one that would be ignored."""
     scheme = urlsplit(remote.url).scheme
-    for name in _OF_SOME_SCHEMES:
+    for name in _SCHEME_SETTINGS:
         if name in needs and not getattr(remote, name):
             raise BadSetting(f"{scheme}:// needs {name}", hint=Remote.model_fields[name].description)
         if name not in needs + takes and getattr(remote, name):

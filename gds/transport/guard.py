@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from copy import copy
 from dataclasses import dataclass, replace
 from os.path import realpath
@@ -14,8 +15,11 @@ from pydantic import SecretStr
 
 from gds.core import plugins, settings
 from gds.core.cancellation import Cancellation
+from gds.core.files import FileInfo, FileSystem
 from gds.errors import AddressRefused, BadSetting, TransferFailed, nearest
 from gds.transport.base import Address, Moved, Source, Target, Transport
+from gds.transport.file_system import OpensFileSystems
+from gds.transport.renaming import STAGING_PREFIX
 
 # Servers disagree on what these mean, so a path that holds one could lead outside its remote: control
 # characters, backslashes, and dot segments, also with a `;parameter`.
@@ -36,6 +40,8 @@ class _Remote:
 
 
 class Remotes:
+    """A site's remotes, as one user may use them. Every outbound address is located here first."""
+
     def __init__(self, configured: Mapping[str, settings.Remote], private: Collection[Path] = ()) -> None:
         self._private = private
         self._remotes = {name: _open(name, remote) for name, remote in configured.items()}
@@ -52,7 +58,7 @@ class Remotes:
 
     def usable(self) -> list[tuple[Address, bool]]:
         """The root of each remote, and whether it can be written to."""
-        return [(it.root, it.writable) for name, it in self._remotes.items() if self._may_use(name)]
+        return [(remote.root, remote.writable) for name, remote in self._remotes.items() if self._may_use(name)]
 
     def locate(self, url: str, *, write: bool = False) -> Address:
         """The address of a URL, if it lies under a remote."""
@@ -69,12 +75,12 @@ class Remotes:
         if re.search("[\t\r\n]", url):
             raise AddressRefused(f"The URL {url!r} holds a tab or a line break.")
         on_server = [
-            it
-            for it in self._remotes.values()
-            if (parts.scheme, _host_in(parts), port or it.transport.default_port)
-            == (it.root.scheme, it.root.host, it.root.port)
+            remote
+            for remote in self._remotes.values()
+            if (parts.scheme, _host_in(parts), port or remote.transport.default_port)
+            == (remote.root.scheme, remote.root.host, remote.root.port)
         ]
-        if remote := self._deciding(on_server, path, write):
+        if remote := self._innermost(on_server, path, write):
             return self._admit(remote, replace(remote.root, path=path, query=parts.query), write)
         raise self._unlisted(url, write)
 
@@ -91,14 +97,14 @@ class Remotes:
         ]
         usable = [remote for remote in on_server if self._may_use(remote.root.remote)]
         if usable and not file.startswith("/"):
-            fitting = [it for it in usable if write and it.writable] or usable
-            folders = {(it.root.port, it.root.path.rstrip("/")) for it in fitting}
+            candidates = [remote for remote in usable if write and remote.writable] or usable
+            folders = {(remote.root.port, remote.root.path.rstrip("/")) for remote in candidates}
             if len(folders) > 1:
                 needed = "port and full path" if host else "full path"
                 raise AddressRefused(f"{host or 'This machine'} has several remotes, so '{file}' needs its {needed}.")
             port, folder = folders.pop()
-            file, on_server = f"{folder}/{file}", [it for it in on_server if it.root.port == port]
-        if remote := self._deciding(on_server, file, write):
+            file, on_server = f"{folder}/{file}", [remote for remote in on_server if remote.root.port == port]
+        if remote := self._innermost(on_server, file, write):
             return self._admit(remote, replace(remote.root, path=file), write)
         if usable:
             raise AddressRefused(
@@ -133,7 +139,36 @@ class Remotes:
         return transport
 
     def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
-        return self.following(address, lambda it: self.source(it).read(it, cancellation))
+        return self.following(address, lambda hop: self.source(hop).read(hop, cancellation))
+
+    def file_system(self, address: Address) -> FileSystem[Address] | None:
+        """The remote's files, unless its transport offers only whole deliveries. Give it only located addresses."""
+        if isinstance(transport := self.transport(address), OpensFileSystems):
+            return transport.file_system()
+        return transport if isinstance(transport, FileSystem) else None
+
+    def list_folder(self, url: str, cancellation: Cancellation) -> Iterator[FileInfo]:
+        """Stream a folder's entries, without our staged parts, the site's own files and other users' remotes."""
+        if not (files := self.file_system(folder := self.locate(url))):
+            raise AddressRefused(f"The service cannot list {folder.scheme} addresses.")
+        if folder.query or "//" in folder.path:
+            raise AddressRefused(f"{folder} is not the plain path of a folder.", hint="Write a '?' in a name as %3F.")
+        roots = [remote.root.path for remote in self._remotes.values()]
+        # Only an entry with one of these names can be refused although its folder is allowed.
+        guarded = {Path(path).name for root in (*roots, *map(str, self._private)) for path in (root, realpath(root))}
+        with closing(files):
+            for entry in files.list(folder, cancellation):
+                cancellation.check()
+                if (name := entry.path[-1]) in ("", ".", "..") or "/" in name:
+                    raise TransferFailed(f"{folder} lists {name!r}, which cannot be the name of a file in it.")
+                if not name.startswith(STAGING_PREFIX) and (name not in guarded or self._allows(folder, name)):
+                    yield entry
+
+    def _allows(self, folder: Address, name: str) -> bool:
+        try:
+            return bool(self.for_user(self._user, self._may_use).locate(f"{str(folder).rstrip('/')}/{quote(name)}"))
+        except AddressRefused:
+            return False
 
     def following(self, address: Address, read: Callable[[Address], Iterable[Piece]]) -> Generator[Piece, None, None]:
         """What is read at an address. A redirect passes the guard again, and must stay in the remote."""
@@ -151,16 +186,18 @@ class Remotes:
                 address = target
         raise TransferFailed(f"{address} redirects more than {_MOST_REDIRECTS} times.")
 
-    def _deciding(
-        self, remotes: Iterable[_Remote], path: str, write: bool, spell: Callable[[str], str] = str
+    def _innermost(
+        self, remotes: Iterable[_Remote], path: str, write: bool, normalise: Callable[[str], str] = str
     ) -> _Remote | None:
-        """The innermost that holds the path. Several may have one address, each with its own users and credentials."""
+        """The remote that holds the path. Several may have one address, each with its own users and credentials."""
 
-        def fitness(remote: _Remote) -> tuple[int, bool, bool]:
-            depth = len(spell(remote.root.path).rstrip("/"))
+        def rank(remote: _Remote) -> tuple[int, bool, bool]:
+            depth = len(normalise(remote.root.path).rstrip("/"))
             return depth, self._may_use(remote.root.remote), write and remote.writable
 
-        return max((it for it in remotes if _is_under(path, spell(it.root.path))), key=fitness, default=None)
+        return max(
+            (remote for remote in remotes if _is_under(path, normalise(remote.root.path))), key=rank, default=None
+        )
 
     def _admit(self, remote: _Remote, address: Address, write: bool) -> Address:
         self._check(remote, address, write)
@@ -170,8 +207,8 @@ class Remotes:
         real = realpath(address.path) + "/" * address.path.endswith("/")
         if any(_is_under(real, realpath(path)) for path in self._private):
             raise AddressRefused(f"{address} is one of the site's own files, such as its settings or its state_dir.")
-        folders = (it for it in self._remotes.values() if it.root.scheme == "file")
-        if not (holder := self._deciding(folders, real, write, realpath)):
+        folders = (other for other in self._remotes.values() if other.root.scheme == "file")
+        if not (holder := self._innermost(folders, real, write, realpath)):
             raise AddressRefused(f"{address} leads out of its remote, through a symbolic link.")
         path = holder.root.path.rstrip("/") + real.removeprefix(realpath(holder.root.path).rstrip("/"))
         address = replace(holder.root, path=path, query=address.query)

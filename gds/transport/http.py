@@ -3,8 +3,8 @@
 import hashlib
 import re
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -14,9 +14,10 @@ import httpx
 
 from gds.core import settings
 from gds.core.cancellation import Cancellation
-from gds.errors import BadSetting, FailedForGood, NotFound, TransferFailed, TransferRefused
+from gds.core.files import CannotResume, FileInfo, FileSystem
+from gds.errors import AddressRefused, BadSetting, FailedForGood, FileMissing, TransferFailed
 from gds.transport.base import Address, Draft, Moved, Publish, Spooled, Target, cause_of, check_settings
-from gds.transport.file_session import CannotResume, FileSession, FileStat
+from gds.transport.file_system import path_of
 from gds.transport.resolving import resolve
 from gds.transport.sockets import cut
 from gds.transport.tls import client_context
@@ -28,14 +29,17 @@ _LONG_CALL_SECONDS = 60
 _CONNECT_SECONDS = 10
 _LARGEST_REPLY = settings.MEGABYTE
 _LARGEST_LONG_REPLY = 32 * settings.MEGABYTE
-_FOR_GOOD = {404: NotFound, 410: NotFound, 401: TransferRefused, 403: TransferRefused, 405: TransferRefused}
+READ_FAILURES = {404: FileMissing, 410: FileMissing, 401: FailedForGood, 403: FailedForGood, 405: FailedForGood}
 # Of the statuses below 500, those after which the same request may succeed.
-_PASSING = (408, 409, 423, 425, 429)
+_TRANSIENT = (408, 409, 423, 425, 429)
 # RFC 9530
+_WANT_DIGEST = {"Want-Content-Digest": "sha-256=1"}
 _DIGEST = re.compile(r"\bsha-(256|512)=:([^:]*):")
 
 
-class Http:
+class Http(FileSystem[Address]):
+    """The `http:` and `https:` transport, which also carries SOAP calls to other sites."""
+
     def __init__(self, remote: settings.Remote) -> None:
         check_settings(remote, takes=("token",) if remote.token else ("login", "password"))
         self._remote = remote
@@ -66,28 +70,30 @@ class Http:
     def check(self, address: Address) -> None:
         pass
 
-    def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
-        headers = {"Want-Content-Digest": "sha-256=1"}
+    def stat(self, address: Address, cancellation: Cancellation) -> FileInfo:
+        with self.converse("HEAD", address, cancellation, None, _WANT_DIGEST, TRANSFER_SECONDS) as response:
+            if response.has_redirect_location:
+                raise Moved(response.headers["Location"])
+            return file_info(response, address)
+
+    def list(self, folder: Address, cancellation: Cancellation) -> Iterator[FileInfo]:
+        raise AddressRefused(f"The service cannot list {folder.scheme} addresses.")
+
+    def read(self, address: Address, cancellation: Cancellation, offset: int = 0) -> Iterator[bytes]:
+        headers = _WANT_DIGEST | ({"Range": f"bytes={offset}-"} if offset else {})
         with self.converse("GET", address, cancellation, None, headers, TRANSFER_SECONDS) as response:
             if response.has_redirect_location:
                 raise Moved(response.headers["Location"])
-            if response.status_code != httpx.codes.OK:
-                raise TransferFailed(answered(response, address))
-            _refuse_a_coding(response, address)
+            check_content(response, address, offset)
+            if (coding := response.headers.get("Content-Encoding", "identity")) != "identity":
+                raise TransferFailed(f"{address} sent its content as {coding}, which we did not ask for.")
             yield from whole_body(response, address)
-
-    def visit(self, cancellation: Cancellation) -> FileSession:
-        return HttpFileSession(
-            lambda method, address, headers: self.converse(
-                method, address, cancellation, None, {"Want-Content-Digest": "sha-256=1", **headers}, TRANSFER_SECONDS
-            )
-        )
 
     def stage(self, draft: Draft) -> Publish:
         return self.sending("PUT", {}).stage(draft)
 
     def sending(self, method: str, headers: Mapping[str, str]) -> Target:
-        return _Sending(self, method, headers)
+        return _HttpTarget(self, method, headers)
 
     def send(
         self, method: str, more: Mapping[str, str], address: Address, content: Spooled, cancellation: Cancellation
@@ -101,8 +107,8 @@ class Http:
         with self.converse(method, address, cancellation, content.blocks(), headers, TRANSFER_SECONDS) as response:
             if not response.is_success:
                 moved = " A delivery follows no redirect." if response.is_redirect else ""
-                stands = response.status_code not in _PASSING and response.status_code < 500
-                failure = FailedForGood if stands or response.status_code == 501 else TransferFailed
+                is_final = response.status_code not in _TRANSIENT and response.status_code < 500
+                failure = FailedForGood if is_final or response.status_code == 501 else TransferFailed
                 raise failure(answered(response, address) + moved)
 
     def call(self, address: Address, envelope: bytes, cancellation: Cancellation, *, is_short: bool = True) -> bytes:
@@ -151,50 +157,8 @@ class Http:
             cancellation.check()
 
 
-@dataclass
-class HttpFileSession(FileSession):
-    # It takes a method, an address and headers.
-    ask: Callable[[str, Address, dict[str, str]], AbstractContextManager[httpx.Response]]
-    # A store sends an object as it was put, whatever its Content-Encoding, and its redirects are not followed.
-    is_store: bool = False
-
-    def stamp(self, address: Address) -> FileStat:
-        with self.ask("HEAD", address, {}) as response:
-            headers = response.headers
-        if response.is_client_error or response.status_code == httpx.codes.NOT_IMPLEMENTED:
-            # Some servers answer only GET, so that has the last word.
-            return FileStat()
-        self._check(response, address)
-        size = int(length) if (length := headers.get("Content-Length", "")).isdecimal() else None
-        if (tag := headers.get("ETag", "")).startswith("W/"):
-            return FileStat(size)
-        with suppress(ValueError):
-            return FileStat.at(size, parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp(), tag)
-        return FileStat(size, tag)
-
-    def read(self, address: Address, offset: int) -> Iterator[bytes]:
-        with self.ask("GET", address, {"Range": f"bytes={offset}-"} if offset else {}) as response:
-            self._check(response, address)
-            if offset and not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
-                raise CannotResume
-            if not self.is_store:
-                _refuse_a_coding(response, address)
-            if offset:
-                # It is of the whole.
-                response.headers.pop("Repr-Digest", None)
-            yield from whole_body(response, address)
-
-    def _check(self, response: httpx.Response, address: Address) -> None:
-        if response.has_redirect_location and not self.is_store:
-            raise Moved(response.headers["Location"])
-        is_part = response.status_code == httpx.codes.PARTIAL_CONTENT and "Range" in response.request.headers
-        if response.status_code != httpx.codes.OK and not is_part:
-            kind = _FOR_GOOD.get(response.status_code, TransferFailed)
-            raise kind(answered(response, address))
-
-
 @dataclass(frozen=True)
-class _Sending:
+class _HttpTarget:
     http: Http
     method: str
     headers: Mapping[str, str]
@@ -222,9 +186,30 @@ def answered(response: httpx.Response, address: Address) -> str:
     return f"{address} answered {response.status_code} {response.reason_phrase}."
 
 
-def _refuse_a_coding(response: httpx.Response, address: Address) -> None:
-    if (coding := response.headers.get("Content-Encoding", "identity")) != "identity":
-        raise TransferFailed(f"{address} sent its content as {coding}, which we did not ask for.")
+def file_info(response: httpx.Response, address: Address) -> FileInfo:
+    """What the reply to HEAD says of a file."""
+    if response.is_client_error or response.status_code == httpx.codes.NOT_IMPLEMENTED:
+        # Some servers answer only GET, so that has the last word.
+        return FileInfo(path_of(address))
+    check_content(response, address)
+    size = int(length) if (length := response.headers.get("Content-Length", "")).isdecimal() else None
+    if (tag := response.headers.get("ETag", "")).startswith("W/"):
+        return FileInfo(path_of(address), size=size)
+    modified = None
+    with suppress(ValueError):
+        modified = parsedate_to_datetime(response.headers.get("Last-Modified", "")).timestamp()
+    return FileInfo(path_of(address), False, size, modified, tag)
+
+
+def check_content(response: httpx.Response, address: Address, offset: int = 0) -> None:
+    """Require a reply with the file's content from the offset on."""
+    if response.status_code != httpx.codes.OK and not (offset and response.status_code == httpx.codes.PARTIAL_CONTENT):
+        raise READ_FAILURES.get(response.status_code, TransferFailed)(answered(response, address))
+    if offset:
+        if not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
+            raise CannotResume
+        # It is of the whole.
+        response.headers.pop("Repr-Digest", None)
 
 
 def short_body(response: httpx.Response, address: Address, most: int = _LARGEST_REPLY) -> bytes:

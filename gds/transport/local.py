@@ -3,22 +3,23 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 
 from gds.core.cancellation import Cancellation
-from gds.core.settings import MEGABYTE, Remote
-from gds.errors import AddressRefused, BadSetting, TransferFailed
+from gds.core.files import READ_FLAGS, FileInfo, FilePath, WritableFileSystem, open_folder, read_file
+from gds.core.settings import Remote
+from gds.errors import AddressRefused, BadSetting
 from gds.transport.base import Address, cause_of, check_settings
-from gds.transport.file_session import FileSession, FileStat, WritableFileSession, checksum_of, judging_os_errors
+from gds.transport.file_system import checksum_of, failure_class, path_of
 from gds.transport.renaming import Renaming
 
 _LONGEST_NAME = 255
+_LISTED = (stat.S_IFREG, stat.S_IFDIR)
 
 
-class LocalFiles(Renaming):
-    """The guard has resolved every link in an address. One that appears later is not followed."""
+class LocalFiles(Renaming, WritableFileSystem[Address]):
+    """The `file:` transport. The guard has resolved every link in an address; a later one is not followed."""
 
     default_port = 0
 
@@ -37,29 +38,42 @@ class LocalFiles(Renaming):
                 raise AddressRefused(f"{address} is not a regular file.")
         return path
 
-    def read(self, address: Address, cancellation: Cancellation, offset: int = 0) -> Iterator[bytes]:
-        with _reporting("read", address), self.folder_of(address) as (folder, name), ExitStack() as stack:
-            # Opening a named pipe would otherwise wait for its writer.
-            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-            stack.callback(os.close, file)
-            if not stat.S_ISREG((before := os.fstat(file)).st_mode):
-                raise OSError("it is not a regular file")
-            os.lseek(file, offset, os.SEEK_SET)
-            while chunk := os.read(file, MEGABYTE):
+    def stat(self, address: Address, cancellation: Cancellation) -> FileInfo:
+        with _reporting("find", address), self._parent(address) as (folder, name):
+            return _file_info(path_of(address), os.lstat(name, dir_fd=folder))
+
+    def list(self, folder: Address, cancellation: Cancellation) -> Iterator[FileInfo]:
+        path = path_of(folder)
+        with _reporting("list", folder), self._open_folder(path) as descriptor, os.scandir(descriptor) as entries:
+            for entry in entries:
                 cancellation.check()
-                yield chunk
-            after = os.fstat(file)
-            if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
-                raise OSError("it changed while it was being read")
+                with suppress(FileNotFoundError):
+                    if stat.S_IFMT((status := entry.stat(follow_symlinks=False)).st_mode) in _LISTED:
+                        yield _file_info((*path, entry.name), status)
+
+    def read(self, address: Address, cancellation: Cancellation, offset: int = 0) -> Iterator[bytes]:
+        with _reporting("read", address), self._parent(address) as (folder, name):
+            file = os.open(name, READ_FLAGS, dir_fd=folder)
+            try:
+                yield from read_file(file, cancellation, offset)
+            finally:
+                os.close(file)
+
+    @property
+    def has_checksums(self) -> bool:
+        return True
+
+    def checksum(self, address: Address, algorithm: str, cancellation: Cancellation) -> str:
+        return checksum_of(self.read(address, cancellation), algorithm)
 
     def upload(self, address: Address, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-        self.write(address, 0, chunks)
+        self.write(address, chunks, cancellation)
 
-    def write(self, address: Address, offset: int, chunks: Iterator[bytes]) -> None:
+    def write(self, address: Address, chunks: Iterator[bytes], cancellation: Cancellation, offset: int = 0) -> None:
         flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK | (0 if offset else os.O_CREAT | os.O_EXCL)
         with (
             _reporting("write", address),
-            self.folder_of(address, make=True) as (folder, name),
+            self._parent(address, create=True) as (folder, name),
             os.fdopen(os.open(name, flags, 0o666, dir_fd=folder), "wb") as file,
         ):
             file.seek(offset)
@@ -68,73 +82,36 @@ class LocalFiles(Renaming):
             os.fsync(file)
 
     def rename(self, old: Address, new: Address, cancellation: Cancellation) -> None:
-        with _reporting("write", new), self.folder_of(old) as (source, part), self.folder_of(new) as (target, name):
+        with _reporting("write", new), self._parent(old) as (source, part), self._parent(new) as (target, name):
             # A file that was private stays so.
             with suppress(FileNotFoundError):
                 if stat.S_ISREG(mode := os.lstat(name, dir_fd=target).st_mode):
-                    file = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=source)
-                    with os.fdopen(file, "rb"):
+                    with os.fdopen(file := os.open(part, READ_FLAGS, dir_fd=source), "rb"):
                         os.fchmod(file, mode & 0o777)
             os.replace(part, name, src_dir_fd=source, dst_dir_fd=target)
             os.fsync(target)
 
     def remove(self, address: Address, cancellation: Cancellation) -> None:
         absent = suppress(FileNotFoundError, NotADirectoryError)
-        with _reporting("remove", address), absent, self.folder_of(address) as (folder, name):
+        with _reporting("remove", address), absent, self._parent(address) as (folder, name):
             os.unlink(name, dir_fd=folder)
 
-    def visit(self, cancellation: Cancellation) -> FileSession:
-        return _Visit(self, cancellation)
-
     @contextmanager
-    def folder_of(self, address: Address, *, make: bool = False) -> Iterator[tuple[int, str]]:
+    def _parent(self, address: Address, *, create: bool = False) -> Iterator[tuple[int, str]]:
         """The open folder that holds a file, and the file's name."""
-        folder = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            for below in self.folders_to(address.path):
-                if make:
-                    with suppress(FileExistsError):
-                        os.mkdir(below.name, dir_fd=folder)
-                flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-                above, folder = folder, os.open(below.name, flags, dir_fd=folder)
-                os.close(above)
-            yield folder, PurePosixPath(address.path).name
-        finally:
-            os.close(folder)
+        path = path_of(address)
+        with self._open_folder(path[:-1], create=create) as folder:
+            yield folder, path[-1]
+
+    def _open_folder(self, path: FilePath, *, create: bool = False) -> AbstractContextManager[int]:
+        # The final dot lets the remote's own folder be a link.
+        return open_folder(f"{self._root}/.", path[len(self._root.parts) - 1 :], create=create)
 
 
-@dataclass
-class _Visit(WritableFileSession):
-    files: LocalFiles
-    cancellation: Cancellation
-
-    def stamp(self, address: Address) -> FileStat:
-        with judging_os_errors(), _reporting("find", address), self.files.folder_of(address) as (folder, name):
-            found = os.lstat(name, dir_fd=folder)
-        return FileStat.at(found.st_size, found.st_mtime, f"{found.st_ino} {found.st_ctime_ns}")
-
-    def read(self, address: Address, offset: int) -> Iterator[bytes]:
-        with judging_os_errors():
-            yield from self.files.read(address, self.cancellation, offset)
-
-    @property
-    def has_checksums(self) -> bool:
-        return True
-
-    def checksum(self, address: Address, algorithm: str) -> str:
-        return checksum_of(self.read(address, 0), algorithm)
-
-    def write(self, address: Address, offset: int, chunks: Iterator[bytes]) -> None:
-        with judging_os_errors():
-            self.files.write(address, offset, chunks)
-
-    def rename(self, old: Address, new: Address) -> None:
-        with judging_os_errors():
-            self.files.rename(old, new, self.cancellation)
-
-    def remove(self, address: Address) -> None:
-        with judging_os_errors():
-            self.files.remove(address, self.cancellation)
+def _file_info(path: FilePath, status: os.stat_result) -> FileInfo:
+    if stat.S_ISDIR(status.st_mode):
+        return FileInfo(path, True, None, status.st_mtime)
+    return FileInfo(path, False, status.st_size, status.st_mtime, f"{status.st_ino} {status.st_ctime_ns}")
 
 
 @contextmanager
@@ -142,4 +119,4 @@ def _reporting(action: str, address: Address) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise TransferFailed(f"Could not {action} {address}: {cause_of(error)}.") from error
+        raise failure_class(error)(f"Could not {action} {address}: {cause_of(error)}.") from error

@@ -16,11 +16,13 @@ _LONGEST_WORDS = 255
 
 @dataclass(frozen=True)
 class MailMessage:
+    """The headers of a mail with one attachment."""
+
     recipients: tuple[str, ...]
     reply_to: str | None
     subject: str
     file_name: str
-    # Letters, digits and hyphens. A letter that has one keeps its Message-ID when it is sent again.
+    # Letters, digits and hyphens. A message that has one keeps its Message-ID when it is sent again.
     id: str = ""
 
     def __post_init__(self) -> None:

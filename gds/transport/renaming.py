@@ -1,4 +1,4 @@
-"""Staging wherever files can be renamed: under a temporary name, beside the target."""
+"""Staging wherever files can be renamed: a part is written under a temporary name, beside the target."""
 
 import posixpath
 import secrets
@@ -13,9 +13,15 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import Remote
 from gds.transport.base import Address, Draft, Publish, file_path
 
+# The names of our parts start with it, as does the workspace of a folder resource's commit.
+STAGING_PREFIX = ".gds-"
+
 
 class Renaming(ABC):
-    """Each call has a connection of its own, so that calls can run on any threads, and hours apart."""
+    """The base of a transport that publishes a delivery by renaming it.
+
+    Each call has a connection of its own, so that calls can run on any threads, and hours apart.
+    """
 
     def __init__(self, remote: Remote) -> None:
         self.remote = remote
@@ -25,9 +31,7 @@ class Renaming(ABC):
         return file_path(address)
 
     def stage(self, draft: Draft) -> Publish:
-        name = f".gds-{secrets.token_hex(12)}.part"
-        part = replace(draft.address, path=posixpath.join(posixpath.dirname(draft.address.path), name))
-        draft.record(part)
+        draft.record(part := part_beside(draft.address, secrets.token_hex(12)))
         self.upload(part, draft.chunks, draft.cancellation)
         return partial(self.rename, part, draft.address)
 
@@ -45,4 +49,9 @@ class Renaming(ABC):
 
     def folders_to(self, path: str) -> list[PurePosixPath]:
         """The folders between the remote's own and a file, outermost first."""
-        return [it for it in reversed(PurePosixPath("/", path.lstrip("/")).parents) if self._root in it.parents]
+        parents = reversed(PurePosixPath("/", path.lstrip("/")).parents)
+        return [folder for folder in parents if self._root in folder.parents]
+
+
+def part_beside(target: Address, token: str) -> Address:
+    return replace(target, path=posixpath.join(posixpath.dirname(target.path), f"{STAGING_PREFIX}{token}.part"))

@@ -15,7 +15,7 @@ _TRANSLATED = (ip_network("64:ff9b::/96"), ip_network("::ffff:0:0/96"))
 def resolve(host: str, port: int, networks: Networks) -> list[str]:
     """The IP addresses to try. Connect to these, and not to the name, which could resolve differently next time."""
     try:
-        found = list(dict.fromkeys(str(it[4][0]) for it in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)))
+        found = list(dict.fromkeys(str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)))
     except UnicodeError:
         raise socket.gaierror(socket.EAI_NONAME, "the host's name is malformed") from None
     if allowed := [address for address in found if may_stand_for(host, address, networks)]:

@@ -4,15 +4,18 @@ botocore only signs the requests. Its client would read ambient settings, and it
 """
 
 import hashlib
+import random
 import re
 import secrets
+import time
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from ipaddress import ip_address
-from urllib.parse import parse_qs, quote, urlencode, urlsplit
+from urllib.parse import parse_qs, quote, unquote, unquote_plus, urlencode, urlsplit
 
 import httpx
 from botocore.auth import S3SigV4Auth
@@ -21,23 +24,41 @@ from botocore.credentials import Credentials
 
 from gds import markup
 from gds.core.cancellation import Cancellation
+from gds.core.files import CannotResume, FileInfo, FileSystem
 from gds.core.settings import MEGABYTE, Remote
-from gds.errors import BadMessage, BadSetting, LimitExceeded, TransferFailed
+from gds.errors import BadMessage, BadSetting, FileMissing, LimitExceeded, TransferFailed
 from gds.markup import Element
 from gds.transport.base import Address, Draft, Publish, check_settings, file_path, in_blocks
-from gds.transport.file_session import FileSession
-from gds.transport.http import TRANSFER_SECONDS, Http, HttpFileSession, answered, short_body, whole_body
-from gds.transport.s3_retries import S3Retries, is_transient
+from gds.transport.file_system import path_of
+from gds.transport.http import (
+    READ_FAILURES,
+    TRANSFER_SECONDS,
+    Http,
+    answered,
+    check_content,
+    file_info,
+    short_body,
+    whole_body,
+)
 
 PART_BYTES = 16 * MEGABYTE
 MOST_PARTS = 10_000
+# A page of the longest keys, percent-encoded, still fits in a short reply.
+PAGE_KEYS = 250
 _AMAZON = re.compile(r"s3([.-][a-z0-9.-]+)?\.amazonaws\.com(\.cn)?")
 # A certificate for *.HOST does not cover a name with dots.
 _DNS_LABEL = re.compile("[a-z0-9][a-z0-9-]{1,61}[a-z0-9]")
 _WANTS_A_VIRTUAL_HOST = ("SecondLevelDomainForbidden", "PathStyleDomainForbidden", "PathStyleRequestNotAllowed")
+_ATTEMPTS = 5
+_TRANSIENT_STATUSES = (500, 502, 503, 504)
+# InternalError and ServiceUnavailable may also come with status 200, from a completion that had begun to answer.
+_TRANSIENT_CODES = ("RequestTimeout", "PriorRequestNotComplete", "InternalError", "ServiceUnavailable")
+_THROTTLING_CODES = ("SlowDown", "Throttling", "RequestThrottled", "RequestLimitExceeded", "BandwidthLimitExceeded")
 
 
-class S3:
+class S3(FileSystem[Address]):
+    """The `s3:` transport. A folder is the part of some keys before a slash."""
+
     default_port = 0
 
     def __init__(self, remote: Remote) -> None:
@@ -54,6 +75,7 @@ class S3:
         self._is_virtual = is_virtual_hosted(
             remote.addressing, self._endpoint.host, urlsplit(remote.url).hostname or ""
         )
+        self._root = unquote(urlsplit(remote.url).path).strip("/")
         self._signer = None
         if remote.access_key and remote.secret_key:
             access, secret = (key.get_secret_value().strip() for key in (remote.access_key, remote.secret_key))
@@ -66,42 +88,73 @@ class S3:
     def check(self, address: Address) -> str:
         return file_path(address)
 
-    def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
-        """A read that is cut goes on where it was, if the object is still the same."""
-        retries, offset, tag = S3Retries(cancellation), 0, ""
+    def stat(self, address: Address, cancellation: Cancellation) -> FileInfo:
+        with self._request("HEAD", address, cancellation) as response:
+            if response.status_code == httpx.codes.NOT_FOUND:
+                raise FileMissing(answered(response, address))
+            return file_info(response, address)
+
+    def list(self, folder: Address, cancellation: Cancellation) -> Iterator[FileInfo]:
+        prefix = "".join(f"{name}/" for name in path_of(folder))
+        query = {"list-type": "2", "prefix": prefix, "delimiter": "/", "encoding-type": "url", "max-keys": PAGE_KEYS}
+        exists = prefix[:-1] == self._root
         while True:
-            rest = {"Range": f"bytes={offset}-", "If-Match": tag} if offset else {}
+            page = _accepted(
+                "list", folder, self._ask("GET", _with_query(replace(folder, path="/"), **query), cancellation)
+            )
+            decode = partial(unquote_plus, errors="surrogateescape") if page.findtext("{*}EncodingType") else str
+            for found in page.iterchildren("{*}Contents", "{*}CommonPrefixes"):
+                exists = True
+                # An object with the folder's own name only marks it.
+                if name := decode(found.findtext("{*}Key") or found.findtext("{*}Prefix") or "").removeprefix(prefix):
+                    yield _listed(folder, name, found)
+            if page.findtext("{*}IsTruncated") == "false":
+                break
+            if not (token := page.findtext("{*}NextContinuationToken")) or token == query.get("continuation-token"):
+                raise TransferFailed(f"Could not list {folder}: the server neither ends the listing nor continues it.")
+            query["continuation-token"] = token
+        if not exists:
+            raise FileMissing(f"Could not list {folder}: no key starts with that.")
+
+    def read(self, address: Address, cancellation: Cancellation, offset: int = 0) -> Iterator[bytes]:
+        """A read that is cut goes on where it was, if the object is still the same."""
+        retries, tag = _Retries(cancellation), ""
+        while True:
+            rest = {"Range": f"bytes={offset}-", **({"If-Match": tag} if tag else {})} if offset else {}
             is_reading = False
             try:
                 with self._request("GET", address, cancellation, headers=rest) as response:
-                    _check_is_from(offset, response, address)
-                    is_reading, tag = True, tag if offset else response.headers.get("ETag", "")
+                    if not response.is_success:
+                        failure = READ_FAILURES.get(response.status_code, TransferFailed)
+                        _accepted("read", address, _answer_in(response, address), failure)
+                    check_content(response, address, offset)
+                    is_reading, tag = True, tag if "If-Match" in rest else response.headers.get("ETag", "")
+                    # An object is sent as it was put, whatever its Content-Encoding.
                     for chunk in whole_body(response, address):
                         offset += len(chunk)
                         yield chunk
                 return
+            except CannotResume:
+                if not tag:
+                    raise
+                raise TransferFailed(f"The read of {address} was cut, and the server does not send the rest.") from None
             except TransferFailed as error:
                 is_cut = is_reading and isinstance(error.__context__, httpx.TransportError)
                 if not (is_cut and tag and retries.after_no_answer()):
                     raise
 
-    def visit(self, cancellation: Cancellation) -> FileSession:
-        return HttpFileSession(
-            lambda method, it, headers: self._request(method, it, cancellation, b"", headers), is_store=True
-        )
-
     def stage(self, draft: Draft) -> Publish:
         address, cancellation = draft.address, draft.cancellation
         # The server names the upload, and a crash may come before we hear that name.
-        draft.record(_asking(address, unnamed=secrets.token_hex(12)))
-        begun = _accepted("write", address, self._ask("POST", _asking(address, uploads=""), cancellation))
+        draft.record(_with_query(address, unnamed=secrets.token_hex(12)))
+        begun = _accepted("write", address, self._ask("POST", _with_query(address, uploads=""), cancellation))
         upload_id = begun.findtext("{*}UploadId") or ""
-        draft.record(upload := _asking(address, uploadId=upload_id))
+        draft.record(upload := _with_query(address, uploadId=upload_id))
         parts, digests = [], hashlib.md5(usedforsecurity=False)
         for number, (block, _) in enumerate(in_blocks(draft.chunks, PART_BYTES), 1):
             if number > MOST_PARTS:
                 raise LimitExceeded(f"An S3 delivery holds at most {MOST_PARTS * PART_BYTES // MEGABYTE} MB.")
-            part = _asking(address, partNumber=str(number), uploadId=upload_id)
+            part = _with_query(address, partNumber=str(number), uploadId=upload_id)
             tag = _accepted("write", address, self._ask("PUT", part, cancellation, block)).findtext("ETag") or ""
             parts.append(f"<Part><PartNumber>{number}</PartNumber><ETag>{markup.escape(tag)}</ETag></Part>")
             with suppress(ValueError):
@@ -110,6 +163,7 @@ class S3:
         return partial(self._complete, upload, listed, f'"{digests.hexdigest()}-{len(parts)}"')
 
     def remove(self, address: Address, cancellation: Cancellation) -> None:
+        """Abort a recorded upload. It never deletes an object."""
         named = "uploadId" in parse_qs(address.query)
         for upload in [address] if named else self._empty_uploads(address, cancellation):
             if _code(answer := self._ask("DELETE", upload, cancellation)) != "NoSuchUpload":
@@ -129,14 +183,14 @@ class S3:
         """The uploads to this key that have no parts. If the server will not list them, none can be found."""
         key = address.path[1:]
         with self._request(
-            "GET", _asking(replace(address, path="/"), uploads="", prefix=key), cancellation
+            "GET", _with_query(replace(address, path="/"), uploads="", prefix=key), cancellation
         ) as response:
             listed = _answer_in(response, address)
-        if is_transient(response.status_code, _code(listed)):
+        if _is_transient(response.status_code, _code(listed)):
             _accepted("list the uploads to", address, listed)
         for found in listed.iterfind("{*}Upload"):
             if found.findtext("{*}Key") == key:
-                upload = _asking(address, uploadId=found.findtext("{*}UploadId") or "")
+                upload = _with_query(address, uploadId=found.findtext("{*}UploadId") or "")
                 parts = self._ask("GET", replace(upload, query=f"max-parts=1&{upload.query}"), cancellation)
                 if not _code(parts) and parts.find("{*}Part") is None:
                     yield upload
@@ -156,7 +210,7 @@ class S3:
         headers: dict[str, str] | None = None,
     ) -> Iterator[httpx.Response]:
         """The reply to the last attempt. Only an object's content is still on its way."""
-        retries = S3Retries(cancellation)
+        retries = _Retries(cancellation)
         while True:
             try:
                 with ExitStack() as attempt:
@@ -178,17 +232,48 @@ class S3:
     def _send(
         self, method: str, address: Address, cancellation: Cancellation, content: bytes, headers: dict[str, str] | None
     ) -> AbstractContextManager[httpx.Response]:
-        place = replace(self._endpoint, path=f"/{address.host}{address.path}", query=address.query)
+        url = replace(self._endpoint, path=f"/{address.host}{address.path}", query=address.query)
         if self._is_virtual:
-            place = replace(place, host=f"{address.host}.{place.host}", path=address.path)
-        request = AWSRequest(method, str(place), headers, data=content)
+            url = replace(url, host=f"{address.host}.{url.host}", path=address.path)
+        request = AWSRequest(method, str(url), headers, data=content)
         if content:
             request.headers["Content-MD5"] = b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
         if self._signer:
             self._signer.add_auth(request)
         headers = {**request.headers, "Content-Length": str(len(content))}
         # httpx keeps a request until the next garbage collection, but a spent iterator keeps no part.
-        return self._http.converse(method, place, cancellation, iter([content]), headers, TRANSFER_SECONDS)
+        return self._http.converse(method, url, cancellation, iter([content]), headers, TRANSFER_SECONDS)
+
+
+class _Retries:
+    """The attempts at one request. Each method says whether to make another, and has then waited for it.
+
+    The rules are botocore's, whose own classes for them are not public.
+    """
+
+    def __init__(self, cancellation: Cancellation) -> None:
+        self._cancellation = cancellation
+        self._failures = 0
+        self._first_failure = 0.0
+
+    def after_answer(self, status: int, code: str | None) -> bool:
+        return _is_transient(status, code) and self._back_off(1)
+
+    def after_no_answer(self) -> bool:
+        return self._back_off(0.05)
+
+    def _back_off(self, base_seconds: float) -> bool:
+        """Exponentially, with full jitter. A server that stays silent is not waited for five times."""
+        self._failures += 1
+        self._first_failure = self._first_failure or time.monotonic()
+        if self._failures >= _ATTEMPTS or time.monotonic() - self._first_failure >= TRANSFER_SECONDS:
+            return False
+        self._cancellation.pause(random.random() * base_seconds * 2 ** (self._failures - 1))
+        return True
+
+
+def _is_transient(status: int, code: str | None) -> bool:
+    return status in (429, *_TRANSIENT_STATUSES) or code in (*_TRANSIENT_CODES, *_THROTTLING_CODES)
 
 
 def is_virtual_hosted(addressing: str, host: str, bucket: str) -> bool:
@@ -212,19 +297,20 @@ def _replay(response: httpx.Response, body: bytes) -> httpx.Response:
     )
 
 
-def _check_is_from(offset: int, response: httpx.Response, address: Address) -> None:
-    if not response.is_success:
-        _accepted("read", address, _answer_in(response, address))
-    if offset:
-        if not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
-            raise TransferFailed(f"The read of {address} was cut, and the server does not send the rest.")
-        # It is of the whole.
-        response.headers.pop("Repr-Digest", None)
-    elif response.status_code != httpx.codes.OK:
-        raise TransferFailed(answered(response, address))
+def _listed(folder: Address, name: str, found: Element) -> FileInfo:
+    if name.endswith("/"):
+        return FileInfo((*path_of(folder), name[:-1]), is_folder=True)
+    try:
+        size, modified = (
+            int(found.findtext("{*}Size", "")),
+            datetime.fromisoformat(found.findtext("{*}LastModified", "")),
+        )
+    except ValueError:
+        raise TransferFailed(f"Could not list {folder}: the entry for {name!r} is malformed.") from None
+    return FileInfo((*path_of(folder), name), False, size, modified.timestamp(), found.findtext("{*}ETag", ""))
 
 
-def _asking(address: Address, **query: str) -> Address:
+def _with_query(address: Address, **query: object) -> Address:
     return replace(address, query=urlencode(query, quote_via=quote))
 
 
@@ -245,9 +331,11 @@ def _code(answer: Element) -> str | None:
     return answer.findtext("{*}Code") if markup.local_name(answer) == "Error" else None
 
 
-def _accepted(action: str, address: Address, answer: Element) -> Element:
+def _accepted(
+    action: str, address: Address, answer: Element, failure: type[TransferFailed] = TransferFailed
+) -> Element:
     if code := _code(answer):
-        raise TransferFailed(
+        raise failure(
             f"Could not {action} {replace(address, query='')}: {code}: {answer.findtext('{*}Message')}",
             hint='The site\'s owner can set addressing = "virtual".' if code in _WANTS_A_VIRTUAL_HOST else None,
         )

@@ -24,6 +24,8 @@ _BLOCK_BYTES = 57 << 12
 
 
 class Smtp:
+    """The `smtp:` and `smtps:` transport."""
+
     def __init__(self, remote: Remote) -> None:
         check_settings(remote, needs=("sender", "recipients"), takes=("login", "password"))
         self._is_implicit = remote.url.lower().startswith("smtps")
@@ -39,7 +41,7 @@ class Smtp:
             raise BadSetting("login and password must be ASCII")
         if not MAILBOX.fullmatch(self.sender):
             raise BadSetting("write sender as name@example.org")
-        if wrong := [it for it in remote.recipients if not MAILBOX.fullmatch(re.sub("^@", "anyone@", it))]:
+        if wrong := [entry for entry in remote.recipients if not MAILBOX.fullmatch(re.sub("^@", "anyone@", entry))]:
             raise BadSetting(f"recipients: write '{wrong[0]}' as name@example.org, or as @example.org for a domain")
 
     def check(self, address: Address) -> None:
@@ -48,20 +50,21 @@ class Smtp:
     def allows(self, mailbox: str) -> bool:
         return not self._allowed.isdisjoint([mailbox.lower(), f"@{mailbox.lower().partition('@')[2]}"])
 
-    def posting(self, letter: MailMessage) -> "_Posting":
-        """The target that sends its content with this letter."""
-        if refused := [mailbox for mailbox in letter.recipients if not self.allows(mailbox)]:
+    def posting(self, message: MailMessage) -> "_MailTarget":
+        """The target that sends its content with this message."""
+        if refused := [mailbox for mailbox in message.recipients if not self.allows(mailbox)]:
             raise AddressRefused(
                 f"This site sends no mail to {refused[0]}.",
                 hint="The site's owner can add the address to recipients under [remotes].",
             )
-        return _Posting(self, letter)
+        return _MailTarget(self, message)
 
     @contextmanager
     def envelope(
         self, address: Address, recipients: tuple[str, ...], size: int, cancellation: Cancellation
     ) -> Iterator[smtplib.SMTP]:
         """A session in which the server has accepted the sender, the size and every recipient."""
+        hint = None
         try:
             with ExitStack() as stack:
                 sock = Sockets(stack, cancellation, address.networks).lend(address.host, address.port, REPLY_SECONDS)
@@ -69,6 +72,9 @@ class Smtp:
                     sock = stack.enter_context(self._tls.wrap_socket(sock, server_hostname=address.host))
                 smtp = _Session(sock, stack, address, self.sender.partition("@")[2])
                 if self._encrypts and not self._is_implicit:
+                    smtp.ehlo_or_helo_if_needed()
+                    if not smtp.has_extn("starttls"):
+                        hint = "The site's owner can set encrypt = false."
                     smtp.starttls(context=self._tls)
                 smtp.ehlo_or_helo_if_needed()
                 if self._login:
@@ -88,27 +94,26 @@ class Smtp:
                 failure = FailedForGood if error.smtp_code >= 500 and error.smtp_code != 552 else failure
                 words = error.smtp_error if isinstance(error.smtp_error, str) else error.smtp_error.decode("latin-1")
                 error = OSError(words if isinstance(error, _Unexpected) else f"{error.smtp_code} {words}")
-            hint = "The site's owner can set encrypt = false." if "STARTTLS extension" in str(error) else None
             raise failure(f"Could not send mail through {address}: {cause_of(error)}.", hint=hint) from None
 
 
 @dataclass(frozen=True)
-class _Posting:
+class _MailTarget:
     smtp: Smtp
-    letter: MailMessage
+    message: MailMessage
 
     def stage(self, draft: Draft) -> Publish:
         content = draft.spool()
-        head, tail = self.letter.around(self.smtp.sender, content)
+        head, tail = self.message.around(self.smtp.sender, content)
         size = len(head) + -(-content.size // 57) * 78 + len(tail)
         # A rehearsal, so that a wrong login or recipient fails the request before its other writes commit.
-        with self.smtp.envelope(draft.address, self.letter.recipients, size, draft.cancellation):
+        with self.smtp.envelope(draft.address, self.message.recipients, size, draft.cancellation):
             return partial(self._send, draft.address, head, content, tail, size)
 
     def _send(
         self, address: Address, head: bytes, content: Spooled, tail: bytes, size: int, cancellation: Cancellation
     ) -> None:
-        with self.smtp.envelope(address, self.letter.recipients, size, cancellation) as smtp:
+        with self.smtp.envelope(address, self.message.recipients, size, cancellation) as smtp:
             _expect(354, smtp.docmd("DATA"))
             # No line starts with a dot: they are headers, our own words, and base64.
             smtp.send(head)

@@ -15,7 +15,7 @@ CONNECT_SECONDS = 30.0
 
 
 class Sockets:
-    """The sockets of one session. None of them blocks, so that `wait` is the only place that does."""
+    """The sockets of one connection to a remote. None of them blocks, so `wait` is the only place that does."""
 
     def __init__(self, stack: ExitStack, cancellation: Cancellation, networks: Networks) -> None:
         self._networks = networks

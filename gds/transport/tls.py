@@ -18,7 +18,7 @@ _PEM_CRL = re.compile(rb"-----BEGIN X509 CRL-----.*?-----END X509 CRL-----", re.
 
 
 class RevocationError(ssl.SSLError):
-    """A certificate is revoked, or may be."""
+    """The refusal of a certificate that is revoked, or may be."""
 
     def __init__(self, message: str) -> None:
         super().__init__(ssl.SSL_ERROR_SSL, message)
@@ -56,9 +56,9 @@ def _check_peer(connection: Any) -> None:
         return
     # The method is public from Python 3.13 on.
     verified = connection._sslobj.get_verified_chain()
-    chain = [x509.load_pem_x509_certificate(it.public_bytes().encode()) for it in verified]
+    chain = [x509.load_pem_x509_certificate(link.public_bytes().encode()) for link in verified]
     for certificate, issuer in pairwise(chain):
-        _check(certificate, issuer, [it for it in files if issuer.subject in _issuers_in(it)])
+        _check(certificate, issuer, [file for file in files if issuer.subject in _issuers_in(file)])
 
 
 def _check(certificate: x509.Certificate, issuer: x509.Certificate, files: list[Path]) -> None:
@@ -77,7 +77,7 @@ def _check(certificate: x509.Certificate, issuer: x509.Certificate, files: list[
     for file, crl in own:
         if crl.get_revoked_certificate_by_serial_number(certificate.serial_number) is not None:
             raise RevocationError(f"the certificate of {certificate.subject.rfc4514_string()} is revoked ({file.name})")
-    file, newest = max(own, key=lambda it: it[1].last_update_utc)
+    file, newest = max(own, key=lambda pair: pair[1].last_update_utc)
     if (end := newest.next_update_utc) and end < datetime.now(UTC):
         raise RevocationError(
             f"the revocation list {file.name} expired at {end:%Y-%m-%d %H:%M} UTC; the site's owner can renew it, "
@@ -103,7 +103,7 @@ def _issuers_in(file: Path) -> frozenset[x509.Name]:
         # Only its CA's certificate, which has the same hash, still says whose list it is.
         if not (certificates := list(file.parent.glob(f"{file.stem}.[0-9]"))):
             raise RevocationError(f"the revocation list {file.name} cannot be read") from None
-        return frozenset(x509.load_pem_x509_certificate(it.read_bytes()).subject for it in certificates)
+        return frozenset(x509.load_pem_x509_certificate(path.read_bytes()).subject for path in certificates)
 
 
 @lru_cache(1024)

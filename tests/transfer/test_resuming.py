@@ -15,7 +15,7 @@ from gds.services.transfer.copy import FileCopy
 from gds.services.transfer.file_status import FileStatus, FileStatusStore
 from gds.transport.gridftp import third_party
 from gds.transport.gridftp.channels import ControlChannel
-from gds.transport.restart_marker import RestartMarker
+from gds.transport.gridftp.third_party import RestartMarker
 from tests.servers.programs import eventually
 from tests.transfer.calls import Transfer, gate, parts_in
 

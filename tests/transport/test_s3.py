@@ -96,8 +96,8 @@ def test_every_request_is_sent_again_after_a_transient_failure(bucket, stager, n
         site.stage("aborted", [b"x"]).abort()
         assert b"".join(site.read()) == b"data"
         address = site.remotes.locate(bucket.url("file"))
-        visit = site.remotes.transport(address).visit(Cancellation())
-        assert (visit.stamp(address).size, b"".join(visit.read(address, 1))) == (4, b"ata")
+        files, going = site.remotes.file_system(address), Cancellation()
+        assert (files.stat(address, going).size, b"".join(files.read(address, going, 1))) == (4, b"ata")
     assert (bucket.names(), len(heads)) == (["file"], 18)
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import paramiko
 import pytest
 
-from gds.errors import BadSetting, Terminated, TransferFailed
+from gds.errors import BadSetting, FailedForGood, Terminated, TransferFailed
 from tests.servers.stores import PASSWORD, openssh, ssh_key
 
 
@@ -33,7 +33,7 @@ def test_the_accounts_own_keys_are_not_tried(store, stager, tmp_path, monkeypatc
     (tmp_path / ".ssh/id_ed25519").symlink_to(store.remote["key"])
     monkeypatch.setenv("HOME", str(tmp_path))
     ssh_key(tmp_path / "other")
-    with pytest.raises(TransferFailed, match="Authentication failed"):
+    with pytest.raises(FailedForGood, match="Authentication failed"):
         stager(store.remote, key=tmp_path / "other").deliver()
 
 

@@ -7,11 +7,12 @@ from itertools import islice
 import pyarrow as pa
 
 from gds import markup
+from gds.core.files import FileInfo, FilePath
 from gds.errors import BadDocument, BadInput, ValueDoesNotFit
 from gds.markup import Element
 from gds.perform.activities.text_argument import TextArgument, link_of, written_bytes
 from gds.perform.activity import Activity, Context, Output, Scope
-from gds.resources.tree.base import Place, TreeEntry, place_of, spell
+from gds.resources.tree.base import format_path, parse_path
 from gds.resources.tree.store import FileResource
 from gds.rows import Column, Kind, schema_of
 
@@ -33,13 +34,13 @@ class _FileActivity(Activity):
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        self._path = TextArgument(markup.child(node, "path"), lambda path: self._place_of(_LAYOUT.sub("", path)))
+        self._path = TextArgument(markup.child(node, "path"), lambda path: self._parse(_LAYOUT.sub("", path)))
         self.inputs = self._path.links
 
-    def _place_of(self, path: str) -> Place:
-        if not (place := place_of(path)):
+    def _parse(self, text: str) -> FilePath:
+        if not (path := parse_path(text)):
             raise BadDocument("The path names no file.")
-        return place
+        return path
 
 
 class ListDirectory(_FileActivity):
@@ -56,18 +57,18 @@ class ListDirectory(_FileActivity):
 
     def run(self, context: Context) -> None:
         with context.turn() as files:
-            folder = files.require(self._path.read(context), True, context.cancellation)
+            folder = files.stat(self._path.read(context), context.cancellation, is_folder=True)
             (rows := context.rows(self.outputs[0])).begin(_COLUMNS)
-            entries = files.walk(folder.place, self._is_deep, context.cancellation)
+            entries = files.walk(folder.path, self._is_deep, context.cancellation)
             while batch := list(map(_row, islice(entries, _BATCH_ROWS))):
                 rows.write(pa.record_batch(list(zip(*batch, strict=True)), schema=schema_of(_COLUMNS)))
 
-    def _place_of(self, path: str) -> Place:
-        return place_of(path)
+    def _parse(self, text: str) -> FilePath:
+        return parse_path(text)
 
 
-def _row(entry: TreeEntry) -> tuple[str | None, ...]:
-    path = spell(entry.place)
+def _row(entry: FileInfo) -> tuple[str | None, ...]:
+    path = format_path(entry.path)
     try:
         path.encode()
     except UnicodeEncodeError:
@@ -89,10 +90,9 @@ class ReadFile(_FileActivity):
 
     def run(self, context: Context) -> None:
         with context.turn() as files:
-            file = files.require(self._path.read(context), False, context.cancellation)
-            with files.read(file.place, context.cancellation) as chunks:
-                for chunk in chunks:
-                    context.write(self.outputs[0], chunk)
+            file = files.stat(self._path.read(context), context.cancellation, is_folder=False)
+            for chunk in files.read(file.path, context.cancellation):
+                context.write(self.outputs[0], chunk)
 
 
 class WriteFile(_FileActivity):
@@ -118,11 +118,11 @@ class WriteFile(_FileActivity):
 
     def run(self, context: Context) -> None:
         with context.turn() as files:
-            place = self._path.read(context)
-            files.make_folders_above(place, context.cancellation)
+            path = self._path.read(context)
+            files.make_folders_above(path, context.cancellation)
             chunks = context.read(self._link) if self._link else [self._written]
-            size = files.write(place, chunks, self._replaces, context.cancellation)
-        context.write(self.outputs[0], markup.empty_element("writtenFile", path=spell(place), bytes=str(size)))
+            size = files.write(path, chunks, self._replaces, context.cancellation)
+        context.write(self.outputs[0], markup.empty_element("writtenFile", path=format_path(path), bytes=str(size)))
 
 
 class RemoveFile(_FileActivity):
@@ -136,8 +136,10 @@ class RemoveFile(_FileActivity):
 
     def run(self, context: Context) -> None:
         with context.turn() as files:
-            entry = files.require(self._path.read(context), None, context.cancellation)
-            if entry.is_folder and next(files.walk(entry.place, False, context.cancellation), None):
-                raise BadInput(f"The directory '{spell(entry.place)}' is not empty.", hint="Remove its files first.")
+            entry = files.stat(self._path.read(context), context.cancellation)
+            if entry.is_folder and next(files.list(entry.path, context.cancellation), None):
+                raise BadInput(
+                    f"The directory '{format_path(entry.path)}' is not empty.", hint="Remove its files first."
+                )
             files.remove(entry, context.cancellation)
-        context.write(self.outputs[0], markup.empty_element("removedFile", path=spell(entry.place)))
+        context.write(self.outputs[0], markup.empty_element("removedFile", path=format_path(entry.path)))

@@ -4,7 +4,7 @@ from gds.markup import Element
 from gds.perform.activities.url import DeliverFrom, DeliverTo
 from gds.perform.activity import Scope
 from gds.transport.base import Address
-from gds.transport.gridftp.transport import check_globus_can_name
+from gds.transport.gridftp.file_system import check_globus_can_name
 
 _PLACE = """
     <xsd:complexType>

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gds import markup
+from gds.core.files import FilePath
 from gds.errors import BadDocument, BadInput
 from gds.markup import Element
 from gds.perform.activities.inline_xml import cut_out
@@ -10,10 +11,9 @@ from gds.perform.activities.text_argument import TextArgument, link_of
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.sandbox.document import is_document
 from gds.resources.sandbox.protocol import SandboxTask
-from gds.resources.tree.base import Place, place_of, spell
+from gds.resources.tree.base import TreeView, format_path, parse_path
 from gds.resources.tree.store import XmlResource
 from gds.resources.tree.transaction import TreeTransaction
-from gds.resources.tree.view import TreeView
 
 COLLECTION = '<xsd:element name="collection" type="dai:TextOrInputType" minOccurs="0"/>'
 RECEIPT = '<xsd:element name="outputStream" type="dai:OutputType" minOccurs="0"/>'
@@ -21,12 +21,12 @@ _NAME = '<xsd:attribute name="name" type="xsd:string" use="required"/>'
 _DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
 
 
-def xml_place(path: str) -> Place:
+def xml_path(text: str) -> FilePath:
     """Only names that a folder and BaseX can both hold, so that requests mean the same on either."""
-    place = place_of(path.strip())
-    if any("\\" in name or name.endswith(".") or markup.FORBIDDEN.search(name) for name in place):
-        raise BadDocument(f"The name '{markup.visible(path)}' has a backslash, a control character or a final dot.")
-    return place
+    path = parse_path(text.strip())
+    if any("\\" in name or name.endswith(".") or markup.FORBIDDEN.search(name) for name in path):
+        raise BadDocument(f"The name '{markup.visible(text)}' has a backslash, a control character or a final dot.")
+    return path
 
 
 def _named(element: str) -> str:
@@ -42,10 +42,10 @@ class _Management(Activity):
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
         collection = markup.child(node, "collection")
-        self._collection = TextArgument(collection, xml_place)
+        self._collection = TextArgument(collection, xml_path)
         self._order = node[0 if collection is None else 1]
         self._verb = markup.local_name(self._order).removesuffix("s").removesuffix(self._noun)
-        self._name = xml_place(self._order.get("name", ""))
+        self._name = xml_path(self._order.get("name", ""))
         if self._verb != "list" and not self._name:
             raise BadDocument(f"{markup.local_name(self._order)} needs a name.")
         self.writes = self._verb in ("create", "remove")
@@ -57,26 +57,25 @@ class _Management(Activity):
     def run(self, context: Context) -> None:
         cancellation, output = context.cancellation, self.outputs[0]
         with context.turn() as documents:
-            place = documents.require(self._collection.read(context), True, cancellation).place + self._name
+            path = documents.stat(self._collection.read(context), cancellation, is_folder=True).path + self._name
             if self._verb == "list":
-                self._list(documents, place, context)
+                self._list(documents, path, context)
             elif self._verb == "get":
-                with documents.read(documents.require(place, False, cancellation).place, cancellation) as chunks:
-                    for chunk in chunks:
-                        context.write(output, chunk)
+                for chunk in documents.read(documents.stat(path, cancellation, is_folder=False).path, cancellation):
+                    context.write(output, chunk)
             elif self._verb == "remove":
-                documents.remove(documents.require(place, self._of_folders, cancellation), cancellation)
+                documents.remove(documents.stat(path, cancellation, is_folder=self._of_folders), cancellation)
             else:
-                self._create(documents, place, context)
+                self._create(documents, path, context)
         if self.writes:
-            context.write(output, markup.empty_element(f"{self._verb}d{self._noun}", name=spell(self._name)))
+            context.write(output, markup.empty_element(f"{self._verb}d{self._noun}", name=format_path(self._name)))
 
-    def _create(self, documents: TreeTransaction, place: Place, context: Context) -> None:
-        documents.make_folder(place, context.cancellation)
+    def _create(self, documents: TreeTransaction, path: FilePath, context: Context) -> None:
+        documents.make_folder(path, context.cancellation)
 
-    def _list(self, documents: TreeView, place: Place, context: Context) -> None:
-        entries = documents.walk(place, False, context.cancellation)
-        names = [markup.visible(it.place[-1]) for it in entries if it.is_folder == self._of_folders]
+    def _list(self, documents: TreeView, path: FilePath, context: Context) -> None:
+        entries = documents.walk(path, False, context.cancellation)
+        names = [markup.visible(entry.path[-1]) for entry in entries if entry.is_folder == self._of_folders]
         root, listed = f"{self._noun.lower()}Names", "".join(f"<name>{markup.escape(name)}</name>" for name in names)
         context.write(self.outputs[0], f'<{root} count="{len(names)}">{listed}</{root}>'.encode())
 
@@ -119,21 +118,21 @@ class XmlResourceManagement(_Management):
         if self._verb == "create" and not (self._link or self._inline):
             raise BadDocument("createResource needs either a document or `from`.")
 
-    def _create(self, documents: TreeTransaction, place: Place, context: Context) -> None:
+    def _create(self, documents: TreeTransaction, path: FilePath, context: Context) -> None:
         documents.write(
-            place, self._checked(place, context), markup.is_true(self._order, "replace"), context.cancellation
+            path, self._checked(path, context), markup.is_true(self._order, "replace"), context.cancellation
         )
 
-    def _checked(self, place: Place, context: Context) -> Iterator[bytes]:
+    def _checked(self, path: FilePath, context: Context) -> Iterator[bytes]:
         chunks = (
             context.read_at_most(self._link, "xslt_input_megabytes") if self._link else [_DECLARATION, self._inline]
         )
         data = b"".join(chunks)
-        if not is_document(place[-1], lambda: data):
+        if not is_document(path[-1], lambda: data):
             raise BadInput(
-                f"'{spell(place)}' would not be known for an XML document.",
+                f"'{format_path(path)}' would not be known for an XML document.",
                 hint="End its name in .xml, or start it with an XML declaration.",
             )
         with self.scope.sandbox.each_document(SandboxTask.CHECK, context.cancellation) as check:
-            list(check(place, data))
+            list(check(path, data))
         yield data

@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, cast
 
 from gds import markup
+from gds.core.files import FileInfo, FilePath
 from gds.errors import BadDocument, TransactionError
 from gds.markup import Element
 from gds.perform.activities.inline_xml import cut_out, without_declaration
 from gds.perform.activities.text_argument import TextArgument
-from gds.perform.activities.xml_management import COLLECTION, RECEIPT, xml_place
+from gds.perform.activities.xml_management import COLLECTION, RECEIPT, xml_path
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.basex import xquery
 from gds.resources.basex.resource import BaseX
 from gds.resources.sandbox.protocol import SandboxTask
 from gds.resources.sandbox.xpath import XPathExpression
 from gds.resources.sandbox.xupdate import Modifications
-from gds.resources.tree.base import Place, TreeEntry
+from gds.resources.tree.base import TreeView
 from gds.resources.tree.store import XmlResource
 from gds.resources.tree.transaction import TreeTransaction
-from gds.resources.tree.view import TreeView
 
 _DOCUMENTS = f'{COLLECTION}<xsd:element name="resourceId" type="dai:TextOrInputType" minOccurs="0"/>'
 _VARIABLES = """
@@ -40,9 +40,9 @@ class _Statement(Activity):
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        self._collection = TextArgument(markup.child(node, "collection"), xml_place)
+        self._collection = TextArgument(markup.child(node, "collection"), xml_path)
         named = markup.child(node, "resourceId")
-        self._document = None if named is None else TextArgument(named, _document_place)
+        self._document = None if named is None else TextArgument(named, _document_path)
         self._variables = {
             it.get("name", "").strip(): TextArgument(it, _xml_text) for it in markup.children(node, "variable")
         }
@@ -51,11 +51,11 @@ class _Statement(Activity):
         texts: list[TextArgument[Any] | None] = [self._collection, self._document, *self._variables.values()]
         self.inputs = tuple(link for text in texts if text for link in text.links)
 
-    def _start(self, documents: TreeView, context: Context) -> TreeEntry:
-        collection = documents.require(self._collection.read(context), True, context.cancellation)
+    def _start(self, documents: TreeView, context: Context) -> FileInfo:
+        collection = documents.stat(self._collection.read(context), context.cancellation, is_folder=True)
         if not self._document:
             return collection
-        return documents.require(collection.place + self._document.read(context), False, context.cancellation)
+        return documents.stat(collection.path + self._document.read(context), context.cancellation, is_folder=False)
 
     def _values(self, context: Context) -> dict[str, str]:
         return {name: value.read(context) for name, value in self._variables.items()}
@@ -101,7 +101,7 @@ class XPathStatement(_Statement):
                 documents.scan(self._start(documents, context), context.cancellation) as found,
                 self.scope.sandbox.each_document(SandboxTask.XPATH, context.cancellation, program, **options) as ask,
             ):
-                self._send((resource for place, data in found for resource in ask(place, data)), context)
+                self._send((resource for path, data in found for resource in ask(path, data)), context)
 
 
 class XUpdateStatement(_Statement):
@@ -134,10 +134,10 @@ class XUpdateStatement(_Statement):
                     SandboxTask.XUPDATE, cancellation, program, variables=variables
                 ) as ask,
             ):
-                for place, old in found:
-                    if answer := list(ask(place, old)):
+                for path, old in found:
+                    if answer := list(ask(path, old)):
                         modified += int(answer[0])
-                        documents.update(place, old, answer[1])
+                        documents.update(path, old, answer[1])
         context.write(self.outputs[0], b"<modifiedNodes>%d</modifiedNodes>" % modified)
 
 
@@ -164,10 +164,10 @@ class XQueryStatement(_Statement):
                 self._send(found, context)
 
 
-def _document_place(path: str) -> Place:
-    if not (place := xml_place(path)):
+def _document_path(text: str) -> FilePath:
+    if not (path := xml_path(text)):
         raise BadDocument("The resourceId is empty.", hint="Leave it out to mean every document.")
-    return place
+    return path
 
 
 def _xml_text(text: str) -> str:

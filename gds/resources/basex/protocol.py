@@ -16,11 +16,31 @@ _QUERY, _CLOSE, _BIND, _RESULTS = b"\0", b"\2", b"\3", b"\4"
 
 
 class BaseXError(Exception):
-    """The server's answer to a command or query that failed."""
+    """The server's answer to a command or query that failed. It is only text, which is read here and nowhere else."""
+
+    @property
+    def reason(self) -> str:
+        """Without the position in the query before it, or the stack trace after it."""
+        message = str(self).partition("\n\nStack Trace:")[0]
+        return message.partition("\n")[2] if message.startswith("Stopped at") else message
+
+    @property
+    def line(self) -> str | None:
+        return found[1] if (found := re.match(r"Stopped at .*, (\d+)/\d+:", str(self))) else None
+
+    @property
+    def is_timeout(self) -> bool:
+        return str(self).endswith(("JobException: Interrupted.", "JobException: Timeout exceeded."))
+
+    def description_of(self, code: str) -> str | None:
+        """What our own query gave to `error()` with that code."""
+        return next(iter(str(self).partition(f"[{code}] ")[2].splitlines()), None)
 
 
 @dataclass(frozen=True)
 class BaseXLogin:
+    """A server's address, with an account on it."""
+
     host: str
     port: int
     name: str
@@ -28,10 +48,10 @@ class BaseXLogin:
 
 
 class BaseXConnection:
-    """It carries only text, in which BaseX escapes nothing."""
+    """A connection to BaseX. It carries only text, in which BaseX escapes nothing."""
 
-    def __init__(self, link: socket.socket, limits: Limits) -> None:
-        self._link = link
+    def __init__(self, sock: socket.socket, limits: Limits) -> None:
+        self._socket = sock
         self._limits = limits
         self._buffer = bytearray()
 
@@ -40,30 +60,30 @@ class BaseXConnection:
             return hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
 
         realm, _, nonce = self._string().partition(":")
-        self._link.sendall(f"{login.name}\0{md5(md5(f'{login.name}:{realm}:{login.password}') + nonce)}\0".encode())
+        self._socket.sendall(f"{login.name}\0{md5(md5(f'{login.name}:{realm}:{login.password}') + nonce)}\0".encode())
         if self._byte():
             raise DatabaseUnavailable(f"BaseX refused the login '{login.name}'.", hint="Check its name and password.")
 
     def command(self, text: str) -> str:
-        self._link.sendall(f"{text}\0".encode())
-        result, said = self._string(), self._string()
+        self._socket.sendall(f"{text}\0".encode())
+        result, message = self._string(), self._string()
         if self._byte():
-            raise BaseXError(said)
+            raise BaseXError(message)
         return result
 
     def query(self, text: str, variables: Mapping[str, str | Iterable[bytes]]) -> Iterator[tuple[int, str]]:
         """Each item of the result: the code of its type, and its serialised form."""
-        self._link.sendall(_QUERY + f"{text}\0".encode())
+        self._socket.sendall(_QUERY + f"{text}\0".encode())
         number = self._reply().encode() + b"\0"
         for name, value in variables.items():
-            self._link.sendall(_BIND + number + f"{name}\0".encode())
+            self._socket.sendall(_BIND + number + f"{name}\0".encode())
             for chunk in [value.encode()] if isinstance(value, str) else value:
                 # These would end the value, or split it into several.
                 assert not re.search(b"[\0\1\2]", chunk)
-                self._link.sendall(chunk)
-            self._link.sendall(b"\0xs:string\0")
+                self._socket.sendall(chunk)
+            self._socket.sendall(b"\0xs:string\0")
             self._reply()
-        self._link.sendall(_RESULTS + number)
+        self._socket.sendall(_RESULTS + number)
         # A failure within an item ends that item early, so each waits for the code that follows it.
         item = None
         while (code := self._byte()) > 1:
@@ -72,7 +92,7 @@ class BaseXConnection:
             item = code, self._string()
         if code or self._byte():
             raise BaseXError(self._string())
-        self._link.sendall(_CLOSE + number)
+        self._socket.sendall(_CLOSE + number)
         self._reply()
         if item:
             yield item
@@ -104,7 +124,7 @@ class BaseXConnection:
         return text
 
     def _receive(self) -> None:
-        if not (data := self._link.recv(MEGABYTE // 16)):
+        if not (data := self._socket.recv(MEGABYTE // 16)):
             raise ConnectionResetError("it closed the connection")
         self._buffer += data
 
@@ -113,16 +133,16 @@ class BaseXConnection:
 def connected(login: BaseXLogin, limits: Limits, cancellation: Cancellation) -> Iterator[BaseXConnection]:
     def interrupt() -> None:
         with suppress(OSError):
-            link.shutdown(socket.SHUT_RDWR)
+            sock.shutdown(socket.SHUT_RDWR)
 
     try:
         with (
-            socket.create_connection((login.host, login.port), _CONNECT_SECONDS) as link,
+            socket.create_connection((login.host, login.port), _CONNECT_SECONDS) as sock,
             cancellation.calling(interrupt),
         ):
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            (connection := BaseXConnection(link, limits)).log_in(login)
-            link.settimeout(limits.query_seconds + _CONNECT_SECONDS)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            (connection := BaseXConnection(sock, limits)).log_in(login)
+            sock.settimeout(limits.query_seconds + _CONNECT_SECONDS)
             yield connection
     except (OSError, UnicodeDecodeError) as error:
         cancellation.check()

@@ -17,7 +17,7 @@ from gds.errors import BadExpression, BadSetting, GdsError, TimeLimitExceeded, V
 from gds.resources.base import Origin, Product, parse_url
 from gds.resources.basex import xquery
 from gds.resources.basex.protocol import BaseXError, BaseXLogin, connected
-from gds.resources.basex.tree import BaseXTree, reason_of
+from gds.resources.basex.tree import BaseXTree
 from gds.resources.sandbox.xpath import resource
 from gds.resources.tree.store import XmlResource
 
@@ -38,6 +38,8 @@ _ATOMS = {7: "function", 30: "map", 31: "array", 77: "boolean"} | dict.fromkeys(
 
 
 class BaseX(XmlResource):
+    """The resource `basex://`, which also runs XQuery."""
+
     def __init__(self, origin: Origin) -> None:
         url, self._reader = _parse(origin.url)
         self._database = str(url.database)
@@ -72,11 +74,10 @@ class BaseX(XmlResource):
                 is_running = False
         except BaseXError as refusal:
             is_running = False
-            if str(refusal).endswith(("JobException: Interrupted.", "JobException: Timeout exceeded.")):
+            if refusal.is_timeout:
                 raise TimeLimitExceeded("BaseX stopped the query, as it does at its own TIMEOUT.") from None
-            line = re.match(r"Stopped at .*, (\d+)/\d+:", str(refusal))
-            where = f"Line {line[1]} of the XQuery" if line else "The XQuery failed"
-            raise BadExpression(f"{where}: {reason_of(refusal)}") from None
+            where = f"Line {refusal.line} of the XQuery" if refusal.line else "The XQuery failed"
+            raise BadExpression(f"{where}: {refusal.reason}") from None
         finally:
             if is_running and self._admin:
                 threading.Thread(target=self._stop, args=[self._admin, label], name="basex-stop").start()
@@ -87,15 +88,15 @@ class BaseX(XmlResource):
         try:
             with (
                 Cancellation().or_after(10, too_slow) as in_time,
-                connected(admin, self.origin.limits, in_time) as link,
+                connected(admin, self.origin.limits, in_time) as connection,
             ):
                 # The list of jobs changes while it is read, so neither a refusal nor one stop settles it.
                 for pause in (0, 0.1, 0.4):
                     time.sleep(pause)
                     with suppress(BaseXError):
-                        list(link.texts(_STOP, label=label))
+                        list(connection.texts(_STOP, label=label))
                 time.sleep(1)
-                list(link.texts(_STOP, label=label))
+                list(connection.texts(_STOP, label=label))
         except (GdsError, BaseXError) as error:
             log.warning("Cannot stop a cancelled query on BaseX: %s", error)
 
@@ -105,13 +106,16 @@ class BaseX(XmlResource):
         if not version.startswith("9.7"):
             raise BadSetting(f"The server is BaseX {version}, and only BaseX 9.7 is supported.")
         if permissions != ["none", wanted, self._database]:
-            others = [it for it in permissions[2::2] if it != self._database]
-            mends = [f"GRANT none TO {login.name}", *(f"DROP USER {login.name} ON {it}" for it in others)]
-            mends.append(f"GRANT {wanted} ON {self._database} TO {login.name}")
+            others = [database for database in permissions[2::2] if database != self._database]
+            commands = [
+                f"GRANT none TO {login.name}",
+                *(f"DROP USER {login.name} ON {database}" for database in others),
+            ]
+            commands.append(f"GRANT {wanted} ON {self._database} TO {login.name}")
             raise BadSetting(
                 f"The login '{login.name}' must have the permission '{wanted}' on {self._database} and no other. "
                 "With more, callers could reach other databases or the server's files.",
-                hint=f"On a login made for this, run: {'; '.join(mends)}",
+                hint=f"On a login made for this, run: {'; '.join(commands)}",
             )
         return version
 
@@ -144,7 +148,7 @@ def _account(origin: Origin, login: BaseXLogin) -> list[str]:
         with connected(login, origin.limits, Cancellation()) as connection:
             return list(connection.texts(_ACCOUNT))
     except BaseXError as refusal:
-        raise BadSetting(f"BaseX does not say what the login may do: {reason_of(refusal)}") from None
+        raise BadSetting(f"BaseX does not say what the login may do: {refusal.reason}") from None
 
 
 def _resource(code: int, item: str) -> bytes:

@@ -12,12 +12,13 @@ from functools import partial
 
 from gds import markup
 from gds.core.cancellation import Cancellation
+from gds.core.files import FileInfo, FilePath
 from gds.core.settings import MEGABYTE
 from gds.errors import BadInput, DatabaseUnavailable, GdsError, NotFound
 from gds.resources.base import Origin
 from gds.resources.basex.protocol import BaseXConnection, BaseXError, BaseXLogin, connected
 from gds.resources.sandbox.protocol import SandboxTask
-from gds.resources.tree.base import Opener, Place, TreeChange, TreeEntry, conflict, is_hidden, is_within, spell
+from gds.resources.tree.base import Opener, TreeChange, conflict, format_path, is_hidden, is_within
 
 _FUNCTIONS = """
 declare function local:raw($kind, $path) { '.gds/' || $kind || '/' || xs:hexBinary(hash:sha256($path)) };
@@ -72,6 +73,8 @@ return (
 
 
 class BaseXTree:
+    """A BaseX database as a `Tree`."""
+
     def __init__(self, origin: Origin, database: str, reader: BaseXLogin, writer: BaseXLogin | None) -> None:
         self._origin = origin
         self._database = database
@@ -79,20 +82,20 @@ class BaseXTree:
         self._writer = writer
         self._lock = threading.Lock()
 
-    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None:
+    def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None:
         with self._connected(self._reader, cancellation) as connection:
-            found = list(self._ask(connection, _FIND, place))
-        return TreeEntry(place, found == ["folder"]) if found else None
+            found = list(self._ask(connection, _FIND, path))
+        return FileInfo(path, found == ["folder"]) if found else None
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
-        found: set[tuple[Place, bool]] = set()
+    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
+        found: set[tuple[FilePath, bool]] = set()
         with self._connected(self._reader, cancellation) as connection:
-            for path in self._ask(connection, _WALK, folder):
-                place = tuple(path.split("/"))
-                found.update((place[:depth], depth < len(place)) for depth in range(1, len(place) + bool(place[-1])))
-        for place, is_folder in sorted(found):
-            if is_within(place, folder, deep) and not any(map(is_hidden, place)):
-                yield TreeEntry(place, is_folder)
+            for text in self._ask(connection, _WALK, folder):
+                path = tuple(text.split("/"))
+                found.update((path[:depth], depth < len(path)) for depth in range(1, len(path) + bool(path[-1])))
+        for path, is_folder in sorted(found):
+            if is_within(path, folder, deep) and not any(map(is_hidden, path)):
+                yield FileInfo(path, is_folder)
 
     @contextmanager
     def reading(self, cancellation: Cancellation) -> Iterator[Opener]:
@@ -112,7 +115,10 @@ class BaseXTree:
             self._lock.release()
 
     def apply(
-        self, changes: Mapping[Place, TreeChange], switching: AbstractContextManager[object], cancellation: Cancellation
+        self,
+        changes: Mapping[FilePath, TreeChange],
+        switching: AbstractContextManager[object],
+        cancellation: Cancellation,
     ) -> None:
         assert self._writer
         is_sent = False
@@ -129,39 +135,43 @@ class BaseXTree:
                     list(connection.texts(_FUNCTIONS + _APPLY, db=self._database, changes=chunks))
                 except BaseXError as refusal:
                     is_sent = False
-                    if path := str(refusal).partition("[conflict] ")[2]:
-                        raise conflict(path.splitlines()[0]) from None
+                    if conflicting := refusal.description_of("conflict"):
+                        raise conflict(conflicting) from None
                     raise
         except GdsError as error:
             if is_sent:
                 error.hint = "The writes have all been made, or none has. Look before you send them again."
             raise
 
-    def _described(self, changes: Mapping[Place, TreeChange], cancellation: Cancellation) -> Iterator[bytes]:
+    def _described(self, changes: Mapping[FilePath, TreeChange], cancellation: Cancellation) -> Iterator[bytes]:
         yield b"<changes>"
         with self._origin.sandbox.each_document(SandboxTask.FLATTEN, cancellation) as flatten:
-            for place, change in changes.items():
+            for path, change in changes.items():
                 facts = {"folder": change.entry.is_folder, "removes": change.removes, "new": change.is_new}
                 stated = {name: value for name, value in (facts | {"digest": change.digest}).items() if value}
-                paths = {"path": spell(place), "parent": spell(place[:-1])}
+                paths = {"path": format_path(path), "parent": format_path(path[:-1])}
                 yield f"<change{markup.written_attributes(paths | stated)}>".encode()
                 if change.content:
-                    data = b"".join(change.content())
-                    nodes = b"".join(flatten(place, data))
+                    data = b"".join(change.content(0))
+                    nodes = b"".join(flatten(path, data))
                     yield b"<bytes>%s</bytes><nodes>%s</nodes>" % (base64.b64encode(data), base64.b64encode(nodes))
                 yield b"</change>"
         yield b"</changes>"
 
-    def _open(self, connection: BaseXConnection, place: Place) -> AbstractContextManager[Iterator[bytes]]:
-        found = list(self._ask(connection, _READ, place))
+    def _open(
+        self, connection: BaseXConnection, path: FilePath, offset: int
+    ) -> AbstractContextManager[Iterator[bytes]]:
+        found = list(self._ask(connection, _READ, path))
         if not found:
-            raise NotFound(f"'{spell(place)}' has just been removed.")
+            raise NotFound(f"'{format_path(path)}' has just been removed.")
         if len(found) > 1:
-            raise BadInput(f"BaseX has {len(found)} documents called '{spell(place)}'.", hint="Its owner can keep one.")
-        return nullcontext(iter([base64.b64decode(found[0])]))
+            raise BadInput(
+                f"BaseX has {len(found)} documents called '{format_path(path)}'.", hint="Its owner can keep one."
+            )
+        return nullcontext(iter([base64.b64decode(found[0])[offset:]]))
 
-    def _ask(self, connection: BaseXConnection, query: str, place: Place) -> Iterator[str]:
-        return connection.texts(_FUNCTIONS + query, db=self._database, path=spell(place))
+    def _ask(self, connection: BaseXConnection, query: str, path: FilePath) -> Iterator[str]:
+        return connection.texts(_FUNCTIONS + query, db=self._database, path=format_path(path))
 
     @contextmanager
     def _connected(self, login: BaseXLogin, cancellation: Cancellation) -> Iterator[BaseXConnection]:
@@ -169,10 +179,4 @@ class BaseXTree:
             with connected(login, self._origin.limits, cancellation) as connection:
                 yield connection
         except BaseXError as refusal:
-            raise DatabaseUnavailable(f"BaseX refused: {reason_of(refusal)}") from None
-
-
-def reason_of(refusal: BaseXError) -> str:
-    """Without the place in the query before it, or the stack trace after it."""
-    said = str(refusal).partition("\n\nStack Trace:")[0]
-    return said.partition("\n")[2] if said.startswith("Stopped at") else said
+            raise DatabaseUnavailable(f"BaseX refused: {refusal.reason}") from None

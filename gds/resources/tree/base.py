@@ -1,48 +1,46 @@
 """Named contents in nested folders: what a folder of files, a folder of XML and a BaseX database have in common."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+import pickle
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 from gds.core.cancellation import Cancellation
-from gds.errors import BadDocument, TransactionError
+from gds.core.disk import Spool
+from gds.core.files import FileInfo, FilePath, FileSystem
+from gds.core.settings import MEGABYTE, Limits
+from gds.errors import BadDocument, LimitExceeded, NotFound, TransactionError
 
-# The names from the root down. In sorted order, a folder comes just before what it holds.
-Place: TypeAlias = tuple[str, ...]
-# Opens a file at once, and gives its chunks. It raises NotFound.
-Opener: TypeAlias = Callable[[Place], AbstractContextManager[Iterator[bytes]]]
+# Opens a file at once, and gives its chunks from an offset. It raises NotFound.
+Opener: TypeAlias = Callable[[FilePath, int], AbstractContextManager[Iterator[bytes]]]
+# Reads a pending file from an offset.
+Content: TypeAlias = Callable[[int], Iterator[bytes]]
+Item = TypeVar("Item")
 
 _LONGEST_NAME = 255
 _DEEPEST = 100
 
 
 @dataclass(frozen=True)
-class TreeEntry:
-    place: Place
-    is_folder: bool
-    size: int | None = None
-    modified: float | None = None
-
-
-@dataclass(frozen=True)
 class TreeChange:
-    """What a transaction makes of one place: it writes a file, makes a folder, or removes either."""
+    """A pending change to one path: a file to write, a folder to make, or either to remove."""
 
-    entry: TreeEntry
+    entry: FileInfo
     removes: bool = False
-    content: Callable[[], Iterator[bytes]] | None = None
+    content: Content | None = None
     # What must still hold at the commit: that nothing is there, or that the file has this SHA-256.
     is_new: bool = False
     digest: str | None = None
 
 
 class Tree(Protocol):
-    """Where the contents are kept. It shows only what is published."""
+    """The storage behind a resource: a folder or a BaseX database. It shows only what is published."""
 
-    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None: ...
+    def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None: ...
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
+    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
         """What the folder holds, in sorted order; nothing if it is not there."""
 
     def reading(self, cancellation: Cancellation) -> AbstractContextManager[Opener]: ...
@@ -51,34 +49,108 @@ class Tree(Protocol):
         """Keeps other writers out. Any thread may end it."""
 
     def apply(
-        self, changes: Mapping[Place, TreeChange], switching: AbstractContextManager[object], cancellation: Cancellation
+        self,
+        changes: Mapping[FilePath, TreeChange],
+        switching: AbstractContextManager[object],
+        cancellation: Cancellation,
     ) -> None:
         """Make every change or none. It is called under `locked`, and alters what readers see within `switching`."""
 
 
-def place_of(path: str) -> Place:
+@dataclass(frozen=True)
+class TreeNouns:
+    """The words that messages use for a folder and a file."""
+
+    folder: str
+    file: str
+
+    def of(self, is_folder: bool) -> str:
+        return self.folder if is_folder else self.file
+
+
+class TreeView(FileSystem[FilePath]):
+    """The files of a resource, as published or as one transaction sees them."""
+
+    nouns: TreeNouns
+
+    @abstractmethod
+    def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None: ...
+
+    @abstractmethod
+    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
+        """What the folder holds, in sorted order."""
+
+    @abstractmethod
+    def scan(
+        self, start: FileInfo, cancellation: Cancellation
+    ) -> AbstractContextManager[Iterator[tuple[FilePath, bytes]]]:
+        """The file, or each file below the folder, whole and as it was when the scan began."""
+
+    def list(self, folder: FilePath, cancellation: Cancellation) -> Iterator[FileInfo]:
+        return self.walk(self.stat(folder, cancellation, is_folder=True).path, False, cancellation)
+
+    def stat(self, path: FilePath, cancellation: Cancellation, *, is_folder: bool | None = None) -> FileInfo:
+        """With `is_folder`, an entry of the other kind is not found either."""
+        entry = self.find(path, cancellation)
+        if entry and is_folder in (None, entry.is_folder):
+            return entry
+        wanted = f"{self.nouns.file} or {self.nouns.folder}" if is_folder is None else self.nouns.of(is_folder)
+        hint = f"That is a {self.nouns.of(entry.is_folder)}." if entry else None
+        raise NotFound(f"There is no {wanted} '{format_path(path)}'.", hint=hint)
+
+
+def parse_path(text: str) -> FilePath:
     """A caller's path. It starts at the resource's root, with or without a slash."""
-    place = tuple(name for name in path.split("/") if name not in ("", "."))
-    if any(map(is_hidden, place)):
+    path = tuple(name for name in text.split("/") if name not in ("", "."))
+    if any(map(is_hidden, path)):
         raise BadDocument(
-            f"The path '{path}' has a name that starts with a dot.",
+            f"The path '{text}' has a name that starts with a dot.",
             hint="Hidden files and whatever is outside the resource are not published.",
         )
-    if "\0" in path or len(place) > _DEEPEST or any(len(name.encode()) > _LONGEST_NAME for name in place):
+    if "\0" in text or len(path) > _DEEPEST or any(len(name.encode()) > _LONGEST_NAME for name in path):
         raise BadDocument(f"A path has at most {_DEEPEST} names, each of at most {_LONGEST_NAME} bytes and no NUL.")
-    return place
+    return path
 
 
-def spell(place: Place) -> str:
-    return "/".join(place)
+def format_path(path: FilePath) -> str:
+    return "/".join(path)
 
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".")
 
 
-def is_within(place: Place, folder: Place, deep: bool) -> bool:
-    return place[:-1][: len(folder) if deep else None] == folder and bool(place)
+def is_within(path: FilePath, folder: FilePath, deep: bool) -> bool:
+    return path[:-1][: len(folder) if deep else None] == folder and bool(path)
+
+
+def read_document(path: FilePath, chunks: Iterable[bytes], limits: Limits) -> bytes:
+    """A document that is to be parsed."""
+    parts, size = [], 0
+    for chunk in chunks:
+        parts.append(chunk)
+        if (size := size + len(chunk)) > limits.xslt_input_megabytes * MEGABYTE:
+            raise LimitExceeded(
+                f"'{format_path(path)}' is larger than {limits.xslt_input_megabytes} MB (limits.xslt_input_megabytes)."
+            )
+    return b"".join(parts)
+
+
+@contextmanager
+def spooled(items: Iterable[Item], spool: Spool) -> Iterator[Iterator[Item]]:
+    """Take all the items before the block, and give them again from disk."""
+
+    def load(end: int) -> Iterator[Item]:
+        file.seek(0)
+        while file.tell() < end:
+            yield pickle.load(file)
+
+    with spool.file() as file:
+        for item in items:
+            pickle.dump(item, file)
+        # A list would otherwise stay in memory for the whole block.
+        del items
+        yield load(file.tell())
 
 
 def conflict(path: str) -> TransactionError:

@@ -2,37 +2,43 @@
 
 import fcntl
 import hashlib
+import heapq
 import os
 import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from lxml import etree
 
 from gds.core.cancellation import Cancellation
-from gds.core.settings import MEGABYTE
+from gds.core.files import READ_FLAGS, FileChanged, FileInfo, FilePath, open_folder, read_file
 from gds.errors import BadSetting, DatabaseUnavailable, NotFound, NotPermitted
 from gds.resources.base import Origin, Product
 from gds.resources.sandbox.document import HEAD_BYTES, is_document
 from gds.resources.tree import folder_commit
-from gds.resources.tree.base import Opener, Place, TreeChange, TreeEntry, conflict, is_hidden, spell
-from gds.resources.tree.folder_commit import CommitStep, opened_folder
+from gds.resources.tree.base import Opener, TreeChange, conflict, format_path, is_hidden, spooled
+from gds.resources.tree.folder_commit import CommitStep
 from gds.resources.tree.store import FileResource, XmlResource
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
-# Without O_NONBLOCK, a file that has just become a named pipe would never open.
-_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+# A larger folder is sorted in runs on disk.
+NAMES_IN_MEMORY = 100_000
 
 
 class FileFolder(FileResource):
+    """The resource `files:FOLDER`."""
+
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin, Folder(origin, lambda name, parent: True), Product("File folder", "1", "os"))
 
 
 class XmlFolder(XmlResource):
+    """The resource `xml:FOLDER`, which publishes only the folder's XML documents."""
+
     def __init__(self, origin: Origin) -> None:
         version = ".".join(map(str, etree.LIBXML_VERSION))
         super().__init__(origin, Folder(origin, _is_xml), Product("XML folder", version, "lxml"))
@@ -46,7 +52,7 @@ def root_of(url: str, start: Path) -> Path:
 
 def _is_xml(name: str, parent: int) -> bool:
     def head() -> bytes:
-        with suppress(OSError), os.fdopen(os.open(name, _READ, dir_fd=parent), "rb") as file:
+        with suppress(OSError), os.fdopen(os.open(name, READ_FLAGS, dir_fd=parent), "rb") as file:
             return file.read(HEAD_BYTES)
         return b""
 
@@ -54,11 +60,11 @@ def _is_xml(name: str, parent: int) -> bool:
 
 
 class Folder:
-    """Every name is opened from its parent's descriptor and no link is followed, so no race leads outside."""
+    """A local folder as a `Tree`. It follows no link, and hides the site's own files."""
 
     def __init__(self, origin: Origin, publishes: Callable[[str, int], bool]) -> None:
         self._root = root = root_of(origin.url, origin.folder)
-        self._publishes = publishes
+        self._publishes, self._spool = publishes, origin.spool
         self._private = {path.relative_to(root).parts for path in origin.private if path.is_relative_to(root)}
         self._state = origin.spool.folder.stat()
         if not root.is_dir():
@@ -70,25 +76,25 @@ class Folder:
         if origin.write_url and not os.access(root, os.W_OK):
             raise BadSetting(f"write_url: the server's account may not write in {root}.")
         # Whoever holds the lock is alive, and sees to its own commit.
-        with _explained(()), opened_folder(root, ()) as held:
+        with _reporting(()), open_folder(root, ()) as held:
             if origin.recovers and _try_lock(held):
                 folder_commit.recover(root)
 
-    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None:
-        with _explained(place), suppress(*_ABSENT), self._opened(place[:-1]) as parent:
-            return self._entry(place, parent) if place else TreeEntry((), True)
-        if not place:
+    def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None:
+        with _reporting(path), suppress(*_ABSENT), self._opened(path[:-1]) as parent:
+            return self._entry(path, parent) if path else FileInfo((), True)
+        if not path:
             raise DatabaseUnavailable("The resource's folder is gone.")
         return None
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
-        with _explained(folder), suppress(*_ABSENT), self._opened(folder) as parent:
-            for name in sorted(os.listdir(parent)):  # noqa: PTH208
+    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
+        with _reporting(folder), suppress(*_ABSENT), self._opened(folder) as parent:
+            for name in self._sorted_names(parent, cancellation):
                 cancellation.check()
                 if entry := self._entry((*folder, name), parent):
                     yield entry
                     if deep and entry.is_folder:
-                        yield from self.walk(entry.place, deep, cancellation)
+                        yield from self.walk(entry.path, deep, cancellation)
 
     def reading(self, cancellation: Cancellation) -> AbstractContextManager[Opener]:
         return nullcontext(partial(self._open, cancellation))
@@ -96,7 +102,7 @@ class Folder:
     @contextmanager
     def locked(self, cancellation: Cancellation) -> Iterator[None]:
         """The lock is on the folder itself, so it also holds between sites, and dies with its process."""
-        with _explained(()), opened_folder(self._root, ()) as held:
+        with _reporting(()), open_folder(self._root, ()) as held:
             while not _try_lock(held):
                 cancellation.check()
                 time.sleep(0.01)
@@ -104,9 +110,12 @@ class Folder:
             yield
 
     def apply(
-        self, changes: Mapping[Place, TreeChange], switching: AbstractContextManager[object], cancellation: Cancellation
+        self,
+        changes: Mapping[FilePath, TreeChange],
+        switching: AbstractContextManager[object],
+        cancellation: Cancellation,
     ) -> None:
-        with _explained(()), folder_commit.workspace(self._root) as workspace:
+        with _reporting(()), folder_commit.workspace(self._root) as workspace:
             for number, change in enumerate(ordered := _in_order(changes)):
                 if not change.removes:
                     workspace.prepare(number, change, cancellation)
@@ -115,79 +124,82 @@ class Folder:
                 workspace.switch([step for step in steps if step])
 
     def _step(
-        self, number: int, change: TreeChange, changes: Mapping[Place, TreeChange], cancellation: Cancellation
+        self, number: int, change: TreeChange, changes: Mapping[FilePath, TreeChange], cancellation: Cancellation
     ) -> CommitStep | None:
         """Check that the change still makes sense."""
-        place, is_folder = change.entry.place, change.entry.is_folder
-        now, held = self.find(place, cancellation), []
-        if not (change.removes or place[:-1] in changes or self.find(place[:-1], cancellation)):
-            raise conflict(spell(place[:-1]))
+        path, is_folder = change.entry.path, change.entry.is_folder
+        now, held = self.find(path, cancellation), []
+        if not (change.removes or path[:-1] in changes or self.find(path[:-1], cancellation)):
+            raise conflict(format_path(path[:-1]))
         if not now:
-            with suppress(*_ABSENT), self._opened(place[:-1]) as parent:
-                os.stat(place[-1], dir_fd=parent, follow_symlinks=False)
-                raise NotPermitted(f"The name '{spell(place)}' is taken by something that is not published.")
+            with suppress(*_ABSENT), self._opened(path[:-1]) as parent:
+                os.stat(path[-1], dir_fd=parent, follow_symlinks=False)
+                raise NotPermitted(f"The name '{format_path(path)}' is taken by something that is not published.")
         if now and (change.is_new or now.is_folder != is_folder):
-            raise conflict(spell(place))
-        if change.digest and not (now and self._digest(place, cancellation) == change.digest):
-            raise conflict(spell(place))
+            raise conflict(format_path(path))
+        if change.digest and not (now and self._digest(path, cancellation) == change.digest):
+            raise conflict(format_path(path))
         if now and is_folder and change.removes:
-            with self._opened(place) as folder:
-                held = [name for name in os.listdir(folder) if (*place, name) not in changes]  # noqa: PTH208
+            with self._opened(path) as folder:
+                held = [name for name in os.listdir(folder) if (*path, name) not in changes]  # noqa: PTH208
         if held:
             raise NotPermitted(
-                f"'{spell(place)}' holds files that are not published or have just come, so nothing was removed."
+                f"'{format_path(path)}' holds files that are not published or have just come, so nothing was removed."
             )
         is_needed = bool(now) if change.removes else not (now and is_folder)
-        return CommitStep(number, place, moves_out=bool(now), moves_in=not change.removes) if is_needed else None
+        return CommitStep(number, path, moves_out=bool(now), moves_in=not change.removes) if is_needed else None
 
-    def _digest(self, place: Place, cancellation: Cancellation) -> str:
+    def _digest(self, path: FilePath, cancellation: Cancellation) -> str:
         digest = hashlib.sha256()
-        with self._open(cancellation, place) as chunks:
+        with self._open(cancellation, path, 0) as chunks:
             for chunk in chunks:
                 digest.update(chunk)
         return digest.hexdigest()
 
-    def _opened(self, folder: Place) -> AbstractContextManager[int]:
-        return opened_folder(self._root, folder, self._state)
+    def _sorted_names(self, folder: int, cancellation: Cancellation) -> Iterator[str]:
+        with ExitStack() as stack:
+            runs = []
+            with os.scandir(folder) as entries:
+                while len(run := sorted(entry.name for entry in islice(entries, NAMES_IN_MEMORY))) == NAMES_IN_MEMORY:
+                    cancellation.check()
+                    runs.append(stack.enter_context(spooled(run, self._spool)))
+            yield from heapq.merge(run, *runs)
 
-    def _entry(self, place: Place, parent: int) -> TreeEntry | None:
-        if is_hidden(name := place[-1]) or place in self._private:
+    def _opened(self, folder: FilePath) -> AbstractContextManager[int]:
+        return open_folder(self._root, folder, barred=self._state)
+
+    def _entry(self, path: FilePath, parent: int) -> FileInfo | None:
+        if is_hidden(name := path[-1]) or path in self._private:
             return None
         with suppress(FileNotFoundError):
-            facts = os.stat(name, dir_fd=parent, follow_symlinks=False)
-            if stat.S_ISDIR(facts.st_mode) and not os.path.samestat(facts, self._state):
-                return TreeEntry(place, True, None, facts.st_mtime)
-            if stat.S_ISREG(facts.st_mode) and self._publishes(name, parent):
-                return TreeEntry(place, False, facts.st_size, facts.st_mtime)
+            status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+            if stat.S_ISDIR(status.st_mode) and not os.path.samestat(status, self._state):
+                return FileInfo(path, True, None, status.st_mtime)
+            if stat.S_ISREG(status.st_mode) and self._publishes(name, parent):
+                return FileInfo(path, False, status.st_size, status.st_mtime)
         return None
 
     @contextmanager
-    def _open(self, cancellation: Cancellation, place: Place) -> Iterator[Iterator[bytes]]:
+    def _open(self, cancellation: Cancellation, path: FilePath, offset: int) -> Iterator[Iterator[bytes]]:
         def chunks(descriptor: int) -> Iterator[bytes]:
-            with _explained(place):
-                before = os.fstat(descriptor)
-                while chunk := os.read(descriptor, MEGABYTE):
-                    cancellation.check()
-                    yield chunk
-                after = os.fstat(descriptor)
-            # Our own commits replace a file. Another program may write into it.
-            if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
-                raise DatabaseUnavailable(f"'{spell(place)}' changed while it was being read.", hint="Try again.")
+            with _reporting(path):
+                yield from read_file(descriptor, cancellation, offset)
 
         with ExitStack() as stack:
             descriptor = None
-            with _explained(place), suppress(*_ABSENT), self._opened(place[:-1]) as parent:
-                if (entry := self._entry(place, parent)) and not entry.is_folder:
-                    stack.callback(os.close, descriptor := os.open(place[-1], _READ, dir_fd=parent))
+            with _reporting(path), suppress(*_ABSENT), self._opened(path[:-1]) as parent:
+                if (entry := self._entry(path, parent)) and not entry.is_folder:
+                    stack.callback(os.close, descriptor := os.open(path[-1], READ_FLAGS, dir_fd=parent))
             if descriptor is None:
-                raise NotFound(f"'{spell(place)}' has just been removed.")
+                raise NotFound(f"'{format_path(path)}' has just been removed.")
             yield chunks(descriptor)
 
 
-def _in_order(changes: Mapping[Place, TreeChange]) -> list[TreeChange]:
+def _in_order(changes: Mapping[FilePath, TreeChange]) -> list[TreeChange]:
     """A folder is emptied before it goes, and made before it is filled."""
-    ordered = [changes[place] for place in sorted(changes)]
-    return [it for it in reversed(ordered) if it.removes] + [it for it in ordered if not it.removes]
+    ordered = [changes[path] for path in sorted(changes)]
+    removals = [change for change in reversed(ordered) if change.removes]
+    return removals + [change for change in ordered if not change.removes]
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -198,10 +210,15 @@ def _try_lock(descriptor: int) -> bool:
 
 
 @contextmanager
-def _explained(place: Place) -> Iterator[None]:
+def _reporting(path: FilePath) -> Iterator[None]:
     """The system's reason, without the server's own paths."""
     try:
         yield
+    except FileChanged:
+        # Our own commits replace a file. Another program may write into it.
+        raise DatabaseUnavailable(
+            f"'{format_path(path)}' changed while it was being read.", hint="Try again."
+        ) from None
     except OSError as error:
-        where = f"'{spell(place)}'" if place else "The resource's folder"
+        where = f"'{format_path(path)}'" if path else "The resource's folder"
         raise DatabaseUnavailable(f"{where} cannot be used: {error.strerror}.") from None

@@ -1,7 +1,7 @@
 """Changes many names in a folder as one, with a journal by which a crash is undone.
 
 New contents are first written to a hidden workspace. Each step then moves the old file in there, and the new one
-to its place. Removing the journal is the commit: while it exists, the steps are taken back.
+to its path. Removing the journal is the commit: while it exists, the steps are taken back.
 """
 
 import errno
@@ -17,34 +17,21 @@ from pathlib import Path
 
 from gds.core.cancellation import Cancellation
 from gds.core.disk import sync
-from gds.resources.tree.base import Place, TreeChange
+from gds.core.files import FilePath, open_folder
+from gds.resources.tree.base import TreeChange
 
 _WORKSPACE = ".gds-commit"
 _JOURNAL = "journal"
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 @dataclass(frozen=True)
 class CommitStep:
+    """One entry of the journal: the old file at a path moves out, a new one moves in, or both."""
+
     number: int
-    place: Place
+    path: FilePath
     moves_out: bool
     moves_in: bool
-
-
-@contextmanager
-def opened_folder(root: Path, place: Place, barred: os.stat_result | None = None) -> Iterator[int]:
-    """A folder's descriptor. A link on the way, or the barred folder, counts as not there."""
-    descriptor = os.open(root, _FOLDER)
-    try:
-        for name in place:
-            descriptor, parent = os.open(name, _FOLDER, dir_fd=descriptor), descriptor
-            os.close(parent)
-            if barred and os.path.samestat(os.fstat(descriptor), barred):
-                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager
@@ -68,6 +55,8 @@ def recover(root: Path) -> None:
 
 
 class Workspace:
+    """The hidden folder that holds a commit's journal, and its old and new files."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self._folder = root / _WORKSPACE
@@ -77,7 +66,7 @@ class Workspace:
             self._new(number).mkdir()
             return
         with self._new(number).open("xb") as file:
-            for chunk in change.content():
+            for chunk in change.content(0):
                 cancellation.check()
                 file.write(chunk)
         sync(self._new(number))
@@ -90,8 +79,8 @@ class Workspace:
         sync(self._root)
         try:
             for step in steps:
-                self._take(step)
-            self._settle(steps)
+                self._apply(step)
+            self._finish(steps)
         except OSError:
             self.undo()
             raise
@@ -99,22 +88,22 @@ class Workspace:
     def undo(self) -> None:
         if not (journal := self._folder / _JOURNAL).exists():
             return
-        steps = [CommitStep(number, tuple(place), *moves) for number, place, *moves in json.loads(journal.read_text())]
+        steps = [CommitStep(number, tuple(path), *moves) for number, path, *moves in json.loads(journal.read_text())]
         for step in reversed(steps):
             new, old = self._new(step.number), self._old(step.number)
             if step.moves_in and not new.exists():
-                with suppress(FileNotFoundError), opened_folder(self._root, step.place[:-1]) as parent:
-                    os.rename(step.place[-1], new, src_dir_fd=parent)
+                with suppress(FileNotFoundError), open_folder(self._root, step.path[:-1]) as parent:
+                    os.rename(step.path[-1], new, src_dir_fd=parent)
             if old.exists():
-                with opened_folder(self._root, step.place[:-1]) as parent:
-                    os.rename(old, step.place[-1], dst_dir_fd=parent)
-        self._settle(steps)
+                with open_folder(self._root, step.path[:-1]) as parent:
+                    os.rename(old, step.path[-1], dst_dir_fd=parent)
+        self._finish(steps)
 
-    def _take(self, step: CommitStep) -> None:
+    def _apply(self, step: CommitStep) -> None:
         new, old = self._new(step.number), self._old(step.number)
-        with opened_folder(self._root, step.place[:-1]) as parent:
+        with open_folder(self._root, step.path[:-1]) as parent:
             if step.moves_out:
-                os.rename(step.place[-1], old, src_dir_fd=parent)
+                os.rename(step.path[-1], old, src_dir_fd=parent)
                 if old.is_dir() and any(old.iterdir()):
                     raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
             if step.moves_out and step.moves_in:
@@ -123,12 +112,12 @@ class Workspace:
                     os.chown(new, facts.st_uid, facts.st_gid)
                 new.chmod(stat.S_IMODE(facts.st_mode) & 0o777)
             if step.moves_in:
-                os.rename(new, step.place[-1], dst_dir_fd=parent)
+                os.rename(new, step.path[-1], dst_dir_fd=parent)
 
-    def _settle(self, steps: list[CommitStep]) -> None:
+    def _finish(self, steps: list[CommitStep]) -> None:
         """Make the names as they are now durable, and then final."""
-        for folder in {step.place[:-1] for step in steps}:
-            with suppress(FileNotFoundError), opened_folder(self._root, folder) as descriptor:
+        for folder in {step.path[:-1] for step in steps}:
+            with suppress(FileNotFoundError), open_folder(self._root, folder) as descriptor:
                 os.fsync(descriptor)
         (self._folder / _JOURNAL).unlink()
         sync(self._folder)

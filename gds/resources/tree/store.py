@@ -1,117 +1,116 @@
 """A tree as a resource. A reader sees all of a commit or none of it, and a slow one holds up nobody."""
 
-import pickle
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from gds.core.cancellation import Cancellation
+from gds.core.files import FileInfo, FilePath
 from gds.errors import GdsError, NotFound
 from gds.resources.base import Origin, Product
-from gds.resources.tree.base import Opener, Place, Tree, TreeChange, TreeEntry
+from gds.resources.tree.base import Content, Opener, Tree, TreeChange, TreeNouns, TreeView, read_document, spooled
 from gds.resources.tree.transaction import PendingContents, TreeTransaction
-from gds.resources.tree.view import TreeNouns, TreeView, whole
 
 
 class TreeResource(TreeView):
+    """A resource whose data is a tree of files."""
+
     def __init__(self, origin: Origin, tree: Tree, product: Product) -> None:
         self.product = product
         self.origin = origin
         self._tree = tree
-        self._gate = _Gate()
+        self._lock = _ReadWriteLock()
         self._scans: set[_Scan] = set()
 
     def begin(self, cancellation: Cancellation) -> TreeTransaction:
         return TreeTransaction(self, self.origin, self._tree.locked, self._commit)
 
-    def close(self) -> None:
-        """Nothing stays open between requests."""
+    def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None:
+        with self._lock.shared(cancellation):
+            return self._tree.find(path, cancellation)
 
-    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None:
-        with self._gate.shared(cancellation):
-            return self._tree.find(place, cancellation)
+    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
+        with ExitStack() as stack:
+            with self._lock.shared(cancellation):
+                entries = stack.enter_context(spooled(self._tree.walk(folder, deep, cancellation), self.origin.spool))
+            for entry in entries:
+                cancellation.check()
+                yield entry
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
-        with self.origin.spool.file() as listing:
-            with self._gate.shared(cancellation):
-                for entry in self._tree.walk(folder, deep, cancellation):
-                    pickle.dump(entry, listing)
-            end = listing.tell()
-            listing.seek(0)
-            while listing.tell() < end:
-                yield pickle.load(listing)
+    def read(self, path: FilePath, cancellation: Cancellation, offset: int = 0) -> Iterator[bytes]:
+        with self._tree.reading(cancellation) as opener, ExitStack() as stack:
+            with self._lock.shared(cancellation):
+                chunks = stack.enter_context(opener(path, offset))
+            yield from chunks
 
     @contextmanager
-    def read(self, place: Place, cancellation: Cancellation) -> Iterator[Iterator[bytes]]:
+    def scan(self, start: FileInfo, cancellation: Cancellation) -> Iterator[Iterator[tuple[FilePath, bytes]]]:
         with self._tree.reading(cancellation) as opener, ExitStack() as stack:
-            with self._gate.shared(cancellation):
-                chunks = stack.enter_context(opener(place))
-            yield chunks
-
-    @contextmanager
-    def scan(self, start: TreeEntry, cancellation: Cancellation) -> Iterator[Iterator[tuple[Place, bytes]]]:
-        with self._tree.reading(cancellation) as opener, ExitStack() as stack:
-            with self._gate.shared(cancellation):
-                entries = self._tree.walk(start.place, True, cancellation) if start.is_folder else [start]
-                places = [entry.place for entry in entries if not entry.is_folder]
-                self._scans.add(scan := _Scan(places, self.origin))
+            with self._lock.shared(cancellation):
+                entries = self._tree.walk(start.path, True, cancellation) if start.is_folder else [start]
+                paths = [entry.path for entry in entries if not entry.is_folder]
+                self._scans.add(scan := _Scan(paths, self.origin))
                 stack.callback(scan.close)
                 stack.callback(self._scans.remove, scan)
-            yield ((place, scan.read(place, opener)) for place in places)
+            yield ((path, scan.read(path, opener)) for path in paths)
 
-    def _commit(self, changes: Mapping[Place, TreeChange], cancellation: Cancellation) -> None:
+    def _commit(self, changes: Mapping[FilePath, TreeChange], cancellation: Cancellation) -> None:
         self._tree.apply(changes, self._switching(changes, cancellation), cancellation)
 
     @contextmanager
-    def _switching(self, changes: Mapping[Place, TreeChange], cancellation: Cancellation) -> Iterator[None]:
-        with self._gate.alone(cancellation):
+    def _switching(self, changes: Mapping[FilePath, TreeChange], cancellation: Cancellation) -> Iterator[None]:
+        with self._lock.exclusive(cancellation):
             with self._tree.reading(cancellation) as opener:
                 for scan in self._scans.copy():
-                    for place in changes:
-                        scan.save(place, opener)
+                    for path in changes:
+                        scan.save(path, opener)
             cancellation.check()
             yield
 
 
 class FileResource(TreeResource):
-    words = TreeNouns("directory", "file")
+    """A resource of arbitrary files."""
+
+    nouns = TreeNouns("directory", "file")
 
 
 class XmlResource(TreeResource):
-    words = TreeNouns("collection", "document")
+    """A resource of XML documents."""
+
+    nouns = TreeNouns("collection", "document")
 
 
 class _Scan:
-    """A commit hands a scan the old content of each file that it has yet to read."""
+    """A snapshot of some files. A commit hands it the old content of each that it has yet to read."""
 
-    def __init__(self, places: list[Place], origin: Origin) -> None:
+    def __init__(self, paths: list[FilePath], origin: Origin) -> None:
         self._limits = origin.limits
-        self._unread = set(places)
-        self._scratch = PendingContents(origin.spool)
-        self._saved: dict[Place, Callable[[], Iterator[bytes]] | GdsError] = {}
+        self._unread = set(paths)
+        self._contents = PendingContents(origin.spool)
+        self._saved: dict[FilePath, Content | GdsError] = {}
         self._saving = threading.Lock()
 
-    def save(self, place: Place, opener: Opener) -> None:
+    def save(self, path: FilePath, opener: Opener) -> None:
         with self._saving:
-            if place in self._unread and place not in self._saved:
+            if path in self._unread and path not in self._saved:
                 try:
-                    with opener(place) as chunks:
-                        self._saved[place] = self._scratch.keep(chunks)[0]
+                    with opener(path, 0) as chunks:
+                        self._saved[path] = self._contents.keep(chunks)[0]
                 except GdsError as error:
-                    self._saved[place] = error
+                    self._saved[path] = error
 
-    def read(self, place: Place, opener: Opener) -> bytes:
+    def read(self, path: FilePath, opener: Opener) -> bytes:
         # A commit saves before it switches, so whatever was read stands unless there is a saved copy afterwards.
         found: bytes | GdsError
         try:
-            with opener(place) as chunks:
-                found = whole(place, chunks, self._limits)
+            with opener(path, 0) as chunks:
+                found = read_document(path, chunks, self._limits)
         except NotFound as error:
             found = error
         with self._saving:
-            self._unread.remove(place)
-            if saved := self._saved.pop(place, None):
-                found = saved if isinstance(saved, GdsError) else whole(place, saved(), self._limits)
+            self._unread.remove(path)
+            if saved := self._saved.pop(path, None):
+                found = saved if isinstance(saved, GdsError) else read_document(path, saved(0), self._limits)
         if isinstance(found, GdsError):
             raise found
         return found
@@ -119,20 +118,20 @@ class _Scan:
     def close(self) -> None:
         with self._saving:
             self._unread.clear()
-            self._scratch.close()
+            self._contents.close()
 
 
-class _Gate:
-    """Shared by readers while they list or open, and held alone by the one commit while it switches."""
+class _ReadWriteLock:
+    """A lock that readers share while they list or open, and that the one commit holds alone while it switches."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._readers = 0
-        self._is_shut = False
+        self._has_writer = False
 
     @contextmanager
     def shared(self, cancellation: Cancellation) -> Iterator[None]:
-        with self._when(lambda: not self._is_shut, cancellation):
+        with self._when(lambda: not self._has_writer, cancellation):
             self._readers += 1
         try:
             yield
@@ -142,14 +141,14 @@ class _Gate:
                 self._changed.notify_all()
 
     @contextmanager
-    def alone(self, cancellation: Cancellation) -> Iterator[None]:
-        self._is_shut = True
+    def exclusive(self, cancellation: Cancellation) -> Iterator[None]:
+        self._has_writer = True
         try:
             with self._when(lambda: not self._readers, cancellation):
                 pass
             yield
         finally:
-            self._is_shut = False
+            self._has_writer = False
             self._wake()
 
     @contextmanager

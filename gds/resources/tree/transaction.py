@@ -4,18 +4,18 @@ import hashlib
 import heapq
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from os import SEEK_END
 from typing import BinaryIO
 
 from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
+from gds.core.files import FileInfo, FilePath
 from gds.core.settings import MEGABYTE
 from gds.errors import BadInput, NotPermitted, TransactionError
 from gds.resources.base import Origin
-from gds.resources.tree.base import Place, TreeChange, TreeEntry, is_within, spell
-from gds.resources.tree.view import TreeView, whole
+from gds.resources.tree.base import Content, TreeChange, TreeView, format_path, is_within, read_document
 
 
 class PendingContents:
@@ -25,7 +25,7 @@ class PendingContents:
         self._spool = spool
         self._file: BinaryIO | None = None
 
-    def keep(self, chunks: Iterable[bytes]) -> tuple[Callable[[], Iterator[bytes]], int]:
+    def keep(self, chunks: Iterable[bytes]) -> tuple[Content, int]:
         """A way to read the chunks again, and their size."""
         file = self._file = self._file or self._spool.file()
         start = file.seek(0, SEEK_END)
@@ -33,8 +33,8 @@ class PendingContents:
             file.write(chunk)
         end = file.tell()
 
-        def again() -> Iterator[bytes]:
-            for position in range(start, end, MEGABYTE):
+        def again(offset: int) -> Iterator[bytes]:
+            for position in range(start + offset, end, MEGABYTE):
                 file.seek(position)
                 yield file.read(min(MEGABYTE, end - position))
 
@@ -46,41 +46,51 @@ class PendingContents:
 
 
 class TreeTransaction(TreeView):
+    """A transaction's view of a tree: the published files, with its own changes laid over them."""
+
     def __init__(
         self,
         base: TreeView,
         origin: Origin,
         locked: Callable[[Cancellation], AbstractContextManager[object]],
-        apply: Callable[[Mapping[Place, TreeChange], Cancellation], None],
+        apply: Callable[[Mapping[FilePath, TreeChange], Cancellation], None],
     ) -> None:
-        self.words = base.words
-        self.changes: dict[Place, TreeChange] = {}
+        self.nouns = base.nouns
+        self.changes: dict[FilePath, TreeChange] = {}
         self._base = base
         self._limits = origin.limits
         self._locked = locked
         self._apply = apply
-        self._scratch = PendingContents(origin.spool)
+        self._contents = PendingContents(origin.spool)
         self._lock: ExitStack | None = None
 
-    def find(self, place: Place, cancellation: Cancellation) -> TreeEntry | None:
-        if change := self.changes.get(place):
+    def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None:
+        if change := self.changes.get(path):
             return None if change.removes else change.entry
-        return self._base.find(place, cancellation)
+        return self._base.find(path, cancellation)
 
-    def walk(self, folder: Place, deep: bool, cancellation: Cancellation) -> Iterator[TreeEntry]:
-        kept = (entry for entry in self._base.walk(folder, deep, cancellation) if entry.place not in self.changes)
-        own = [it.entry for at, it in sorted(self.changes.items()) if is_within(at, folder, deep) and not it.removes]
-        return heapq.merge(kept, own, key=lambda entry: entry.place)
+    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
+        kept = (entry for entry in self._base.walk(folder, deep, cancellation) if entry.path not in self.changes)
+        own = [
+            change.entry
+            for path, change in sorted(self.changes.items())
+            if is_within(path, folder, deep) and not change.removes
+        ]
+        return heapq.merge(kept, own, key=lambda entry: entry.path)
 
-    def read(self, place: Place, cancellation: Cancellation) -> AbstractContextManager[Iterator[bytes]]:
-        if (change := self.changes.get(place)) and change.content:
-            return nullcontext(change.content())
-        return self._base.read(place, cancellation)
+    def read(self, path: FilePath, cancellation: Cancellation, offset: int = 0) -> Iterator[bytes]:
+        if (change := self.changes.get(path)) and change.content:
+            return change.content(offset)
+        return self._base.read(path, cancellation, offset)
 
     @contextmanager
-    def scan(self, start: TreeEntry, cancellation: Cancellation) -> Iterator[Iterator[tuple[Place, bytes]]]:
-        changes = {at: it for at, it in self.changes.items() if at[: len(start.place)] == start.place}
-        own = ((at, whole(at, it.content(), self._limits)) for at, it in sorted(changes.items()) if it.content)
+    def scan(self, start: FileInfo, cancellation: Cancellation) -> Iterator[Iterator[tuple[FilePath, bytes]]]:
+        changes = {path: change for path, change in self.changes.items() if path[: len(start.path)] == start.path}
+        own = (
+            (path, read_document(path, change.content(0), self._limits))
+            for path, change in sorted(changes.items())
+            if change.content
+        )
         if not start.is_folder and changes:
             yield own
             return
@@ -94,31 +104,31 @@ class TreeTransaction(TreeView):
             lock.enter_context(self._locked(cancellation))
             self._lock = lock
 
-    def make_folder(self, place: Place, cancellation: Cancellation) -> None:
-        self._check_free(place, cancellation, None)
-        self._change(TreeChange(TreeEntry(place, True, None, time.time()), is_new=True))
+    def make_folder(self, path: FilePath, cancellation: Cancellation) -> None:
+        self._check_free(path, cancellation, None)
+        self._change(TreeChange(FileInfo(path, True, None, time.time()), is_new=True))
 
-    def make_folders_above(self, place: Place, cancellation: Cancellation) -> None:
-        for depth in range(1, len(place)):
-            if not self.find(place[:depth], cancellation):
-                self._change(TreeChange(TreeEntry(place[:depth], True, None, time.time())))
+    def make_folders_above(self, path: FilePath, cancellation: Cancellation) -> None:
+        for depth in range(1, len(path)):
+            if not self.find(path[:depth], cancellation):
+                self._change(TreeChange(FileInfo(path[:depth], True, None, time.time())))
 
-    def write(self, place: Place, chunks: Iterable[bytes], replaces: bool, cancellation: Cancellation) -> int | None:
+    def write(self, path: FilePath, chunks: Iterable[bytes], replaces: bool, cancellation: Cancellation) -> int | None:
         """Returns the file's size."""
-        if not (replaces and (entry := self.find(place, cancellation)) and not entry.is_folder):
-            self._check_free(place, cancellation, f'To overwrite a {self.words.file}, set replace="true".')
-        self._change(change := replace(self._written(place, chunks), is_new=not replaces))
+        if not (replaces and (entry := self.find(path, cancellation)) and not entry.is_folder):
+            self._check_free(path, cancellation, f'To overwrite a {self.nouns.file}, set replace="true".')
+        self._change(change := replace(self._written(path, chunks), is_new=not replaces))
         return change.entry.size
 
-    def update(self, place: Place, old: bytes, new: bytes) -> None:
+    def update(self, path: FilePath, old: bytes, new: bytes) -> None:
         """Write what was made from the file's `old` content, which was read under the lock."""
-        self._change(replace(self._written(place, [new]), digest=hashlib.sha256(old).hexdigest()))
+        self._change(replace(self._written(path, [new]), digest=hashlib.sha256(old).hexdigest()))
 
-    def remove(self, entry: TreeEntry, cancellation: Cancellation) -> None:
+    def remove(self, entry: FileInfo, cancellation: Cancellation) -> None:
         """A folder goes with all that it holds."""
-        if not entry.place:
-            raise NotPermitted(f"The root {self.words.folder} cannot be removed.")
-        held = list(self.walk(entry.place, True, cancellation)) if entry.is_folder else []
+        if not entry.path:
+            raise NotPermitted(f"The root {self.nouns.folder} cannot be removed.")
+        held = list(self.walk(entry.path, True, cancellation)) if entry.is_folder else []
         for removed in (entry, *held):
             self._change(TreeChange(removed, removes=True))
 
@@ -130,29 +140,30 @@ class TreeTransaction(TreeView):
 
     def abort(self) -> None:
         with self._lock or ExitStack():
-            self._scratch.close()
+            self._contents.close()
 
-    def _written(self, place: Place, chunks: Iterable[bytes]) -> TreeChange:
-        content, size = self._scratch.keep(chunks)
-        return TreeChange(TreeEntry(place, False, size, time.time()), content=content)
+    def _written(self, path: FilePath, chunks: Iterable[bytes]) -> TreeChange:
+        content, size = self._contents.keep(chunks)
+        return TreeChange(FileInfo(path, False, size, time.time()), content=content)
 
-    def _check_free(self, place: Place, cancellation: Cancellation, hint: str | None) -> None:
-        self.require(place[:-1], True, cancellation)
-        if entry := self.find(place, cancellation):
-            message = f"There is already a {self.words.of(entry.is_folder)} '{spell(place)}'."
+    def _check_free(self, path: FilePath, cancellation: Cancellation, hint: str | None) -> None:
+        self.stat(path[:-1], cancellation, is_folder=True)
+        if entry := self.find(path, cancellation):
+            message = f"There is already a {self.nouns.of(entry.is_folder)} '{format_path(path)}'."
             raise BadInput(message, hint=None if entry.is_folder else hint)
 
     def _change(self, change: TreeChange) -> None:
-        place = change.entry.place
-        if not (first := self.changes.get(place)):
-            self.changes[place] = change
+        path = change.entry.path
+        if not (first := self.changes.get(path)):
+            self.changes[path] = change
         elif first.entry.is_folder != change.entry.is_folder:
             raise TransactionError(
-                f"'{spell(place)}' cannot be both a {self.words.file} and a {self.words.folder} in one transaction.",
+                f"'{format_path(path)}' cannot be both a {self.nouns.file} and a {self.nouns.folder} "
+                "in one transaction.",
                 hint="Commit the removal first.",
             )
         elif first.is_new and change.removes:
-            del self.changes[place]
+            del self.changes[path]
         else:
             # Only the first change saw what others see.
-            self.changes[place] = replace(change, is_new=first.is_new, digest=first.digest)
+            self.changes[path] = replace(change, is_new=first.is_new, digest=first.digest)

@@ -8,6 +8,7 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.ogsi.service_data import ServiceData
 from gds.core.cancellation import Cancellation
+from gds.core.files import FilePath
 from gds.core.settings import MEGABYTE
 from gds.errors import TimeLimitExceeded
 from gds.markup import TYPES, Element, element
@@ -15,7 +16,7 @@ from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.perform.read_quota import ReadQuota
 from gds.resources.relational import Database
-from gds.resources.tree.base import Place, spell
+from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource
 from gds.rows import catalog
 from gds.soap import lifetime
@@ -94,13 +95,13 @@ def _tables(scope: Scope) -> Element:
 
 def _collections(scope: Scope, store: TreeResource) -> Iterator[Element]:
     """Each collection or directory, with the number of documents or files directly in it."""
-    counts: dict[Place, int] = {(): 0}
+    counts: dict[FilePath, int] = {(): 0}
     too_slow = TimeLimitExceeded(f"The resource cannot be counted in {_COUNTING_SECONDS} s.", hint="List it in parts.")
     with _reading(scope, _COUNTING_SECONDS, too_slow) as in_time:
-        for entry in store.walk(store.require((), True, in_time).place, True, in_time):
+        for entry in store.walk(store.stat((), in_time).path, True, in_time):
             if entry.is_folder:
-                counts[entry.place] = 0
+                counts[entry.path] = 0
             else:
-                counts[entry.place[:-1]] += 1
-    for place, count in counts.items():
-        yield element(TYPES("collection"), attributes={"path": f"/{spell(place)}", "resourceCount": count})
+                counts[entry.path[:-1]] += 1
+    for path, count in counts.items():
+        yield element(TYPES("collection"), attributes={"path": f"/{format_path(path)}", "resourceCount": count})

@@ -16,27 +16,31 @@ _MOST_NAMED = 10
 
 
 class TransferBatch:
-    def __init__(self, ledger: FileStatusStore, files: list[File], streams: int | None) -> None:
-        self._ledger, self._files, self._streams = ledger, files, streams
+    """One attempt at all the files of a transfer."""
+
+    def __init__(self, statuses: FileStatusStore, files: list[File], streams: int | None) -> None:
+        self._statuses, self._files, self._streams = statuses, files, streams
         self._errors: dict[File, GdsError] = {}
 
     def run(self) -> None:
-        entries = {it: self._ledger.entry(*it) for it in self._files}
-        left = [file for file, it in entries.items() if it.status is not FileStatus.FINISHED]
+        entries = {file: self._statuses.entry(*file) for file in self._files}
+        left = [file for file, entry in entries.items() if entry.status is not FileStatus.FINISHED]
         # So that files which always fail cannot keep the others from their turn.
-        left.sort(key=lambda it: (_servers(it), entries[it].failures))
+        left.sort(key=lambda file: (_servers(file), entries[file].failures))
         self._for_each(left, Copier.measure)
-        self._for_each([it for it in left if it not in self._errors and self._ledger.entry(*it).stamp], Copier.copy)
-        self._ledger.attempt.cancellation.check()
+        self._for_each(
+            [file for file in left if file not in self._errors and self._statuses.entry(*file).stamp], Copier.copy
+        )
+        self._statuses.attempt.cancellation.check()
         if self._errors:
             raise self._failure()
 
     def _for_each(self, files: list[File], step: Callable[[Copier, str, str], object]) -> None:
-        attempt, waiting = self._ledger.attempt, deque(files)
+        attempt, waiting = self._statuses.attempt, deque(files)
         in_a_row: Counter[tuple[str, ...]] = Counter()
 
         def work() -> None:
-            with Copier(self._ledger, self._streams) as copier:
+            with Copier(self._statuses, self._streams) as copier:
                 while not attempt.cancellation.reason:
                     try:
                         file = waiting.popleft()
@@ -57,8 +61,8 @@ class TransferBatch:
 
     def _failure(self) -> GdsError:
         """Those that may yet pass come first."""
-        failed = sorted(self._errors.items(), key=lambda it: isinstance(it[1], CallerError))
-        left = sum(self._ledger.entry(*it).status is not FileStatus.FINISHED for it in self._files)
+        failed = sorted(self._errors.items(), key=lambda pair: isinstance(pair[1], CallerError))
+        left = sum(self._statuses.entry(*file).status is not FileStatus.FINISHED for file in self._files)
         lines = [f"{left} of {len(self._files)} files did not arrive."]
         lines += [f"{source} to {target}: {error.message}" for (source, target), error in failed[:_MOST_NAMED]]
         lines += ["The service data fileTransferStatus has the others."] * (len(failed) > _MOST_NAMED)
@@ -71,4 +75,4 @@ class TransferBatch:
 
 
 def _servers(file: File) -> tuple[str, ...]:
-    return tuple(urlsplit(it).netloc for it in file)
+    return tuple(urlsplit(url).netloc for url in file)

@@ -21,12 +21,12 @@ from gds.container.jobs.context import JobContext
 from gds.container.jobs.job import Job
 from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation
+from gds.core.files import FileSystem
 from gds.errors import AddressRefused, BadMessage, CallerError, GdsError, LimitExceeded, NotFound
 from gds.services.transfer.copy import FileCopy
-from gds.services.transfer.endpoints import Endpoint, visit_to
+from gds.services.transfer.endpoints import Endpoint, FileVersion
 from gds.services.transfer.file_status import FileStatus, FileStatusStore
 from gds.transport.base import Address, Source
-from gds.transport.file_session import FileSession, FileStat
 
 STREAMS = 4
 # How long a caller waits for parts to be removed.
@@ -35,6 +35,8 @@ _CLEAN_UP_SECONDS = 30
 
 @dataclass(frozen=True)
 class CopiedFile:
+    """A file that has arrived and been verified."""
+
     size: int
     # ALGORITHM:HEX
     checksum: str
@@ -43,16 +45,16 @@ class CopiedFile:
 
 
 class Copier:
-    """For one thread. It keeps its connections from one file to the next, and gives the attempt its progress.
+    """A copier of files, for one thread. It keeps its connections between files, and reports progress.
 
     A CallerError, such as NotFound or TransferRefused, will not pass. Another attempt may mend any other error.
     """
 
-    def __init__(self, ledger: FileStatusStore, streams: int | None = None) -> None:
-        self._ledger, self._attempt, self._remotes = ledger, ledger.attempt, ledger.attempt.context.remotes
+    def __init__(self, statuses: FileStatusStore, streams: int | None = None) -> None:
+        self._statuses, self._attempt, self._remotes = statuses, statuses.attempt, statuses.attempt.context.remotes
         self._streams = streams or min(STREAMS, self._attempt.context.container.limits.transfer_streams)
-        self._visited: list[str] = []
-        self._visits: list[FileSession] = []
+        self._connected_remotes: list[str] = []
+        self._file_systems: list[FileSystem[Address] | None] = []
 
     @classmethod
     def of(cls, job: Job, attempt: JobAttempt) -> Self:
@@ -62,29 +64,29 @@ class Copier:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._hang_up()
+        self._disconnect()
 
     def measure(self, source: str, target: str) -> None:
         """Count the file in the attempt's total before it is copied."""
-        if not self._ledger.entry(source, target).stamp:
-            with self._trying(source, target) as (reading, _):
-                self._ledger.change(source, target, stamp=reading.stamp())
+        if not self._statuses.entry(source, target).stamp:
+            with self._recording_failure(source, target) as (reading, _):
+                self._statuses.change(source, target, stamp=reading.version())
 
     def copy(self, source: str, target: str) -> CopiedFile:
-        if self._ledger.entry(source, target).status is not FileStatus.FINISHED:
+        if self._statuses.entry(source, target).status is not FileStatus.FINISHED:
             with (
-                self._trying(source, target) as ends,
-                self._attempt.audited_transfer("transfer", source, target) as movement,
+                self._recording_failure(source, target) as ends,
+                self._attempt.audited_transfer("transfer", source, target) as audited,
             ):
-                FileCopy(self._ledger, (source, target), *ends, movement).make(self._streams)
-                entry = self._ledger.entry(source, target)
-                movement.size, (algorithm, _, value) = entry.marker.size, entry.checksum.partition(":")
+                FileCopy(self._statuses, (source, target), *ends, audited).run(self._streams)
+                entry = self._statuses.entry(source, target)
+                audited.size, (algorithm, _, value) = entry.marker.size, entry.checksum.partition(":")
                 if algorithm == "SHA256":
-                    movement.sha256 = value
+                    audited.sha256 = value
                 else:
-                    movement.checksum = entry.checksum.lower()
+                    audited.checksum = entry.checksum.lower()
                 self._attempt.has_advanced = True
-        entry = self._ledger.entry(source, target)
+        entry = self._statuses.entry(source, target)
         return CopiedFile(entry.marker.size, entry.checksum, json.dumps([vars(entry.stamp), entry.checksum]))
 
     def has_changed(self, source: str, stamp: str) -> bool:
@@ -92,8 +94,8 @@ class Copier:
         if not stamp:
             return True
         fields, checksum = json.loads(stamp)
-        with self._ends(self._remotes.locate(source)) as [end]:
-            if end.stamp() != (then := FileStat(**fields)):
+        with self._endpoints(self._remotes.locate(source)) as [end]:
+            if end.version() != (then := FileVersion(**fields)):
                 return True
             if then.version and then.is_settled:
                 return False
@@ -106,66 +108,69 @@ class Copier:
         """
         _, checksum = json.loads(stamp)
         try:
-            with self._ends(self._remotes.locate(target)) as [end]:
-                now = end.stamp()
+            with self._endpoints(self._remotes.locate(target)) as [end]:
+                now = end.version()
                 version = json.dumps(vars(now)) if now.version and now.is_settled else ""
                 return version if (version and version == verified) or end.has(checksum) else None
         except NotFound:
             return None
 
     @contextmanager
-    def _trying(self, source: str, target: str) -> Iterator[tuple[Endpoint, Endpoint]]:
-        ledger = self._ledger
+    def _recording_failure(self, source: str, target: str) -> Iterator[tuple[Endpoint, Endpoint]]:
+        statuses = self._statuses
         try:
-            with self._ends(*_located(self._attempt.context, source, target)) as (reading, writing):
+            with self._endpoints(*_located(self._attempt.context, source, target)) as (reading, writing):
                 yield reading, writing
         except GdsError as error:
             self._attempt.cancellation.check()
-            entry = ledger.entry(source, target)
+            entry = statuses.entry(source, target)
             if entry.marker.size > entry.furthest:
                 self._attempt.has_advanced = True
             status = FileStatus.FAILED if isinstance(error, CallerError) else FileStatus.RETRYING
             counts = {"furthest": max(entry.furthest, entry.marker.size), "failures": entry.failures + 1}
-            ledger.change(source, target, status=status, error=error.message, **counts)
+            statuses.change(source, target, status=status, error=error.message, **counts)
             raise
 
     @contextmanager
-    def _ends(self, *addresses: Address) -> Iterator[list[Endpoint]]:
-        self._attempt.cancellation.check()
-        if (remotes := [it.remote for it in addresses]) != self._visited[: len(remotes)]:
-            self._hang_up()
-            self._visited = remotes
-            self._visits = [visit_to(self._remotes, it, self._attempt.cancellation) for it in addresses]
+    def _endpoints(self, *addresses: Address) -> Iterator[list[Endpoint]]:
+        (cancellation := self._attempt.cancellation).check()
+        if (remotes := [address.remote for address in addresses]) != self._connected_remotes[: len(remotes)]:
+            self._disconnect()
+            self._connected_remotes = remotes
+            self._file_systems = [self._remotes.file_system(address) for address in addresses]
         try:
-            yield [Endpoint(self._remotes, *it) for it in zip(self._visits, addresses, strict=False)]
+            yield [
+                Endpoint(self._remotes, files, address, cancellation)
+                for files, address in zip(self._file_systems, addresses, strict=False)
+            ]
         except BaseException:
-            self._hang_up()
+            self._disconnect()
             raise
 
-    def _hang_up(self) -> None:
-        for visit in self._visits:
-            visit.close()
+    def _disconnect(self) -> None:
+        for files in filter(None, self._file_systems):
+            files.close()
 
 
 def files_in(rules: JobRules) -> list[tuple[str, str]]:
     """The source and the target of each."""
-    return [(it.required("source"), it.required("target")) for it in rules.children("file")]
+    return [(file.required("source"), file.required("target")) for file in rules.children("file")]
 
 
 def check_files(context: JobContext, files: Sequence[tuple[str, str]]) -> None:
     """Refuse, without connecting, the sources and targets that no attempt could copy."""
     if len(files) > (most := context.container.limits.job_items):
         raise LimitExceeded(f"A job has at most {most} files (limits.job_items), and this has {len(files)}.")
-    located = [_located(context, *it) for it in files]
-    sources, targets = {_place(source) for source, _ in located}, set()
+    located = [_located(context, *file) for file in files]
+    sources, targets = {_identity(source) for source, _ in located}, set()
     for source, target in located:
-        if (place := _place(target)) == _place(source):
+        if (identity := _identity(target)) == _identity(source):
             raise BadMessage(f"{target} is both the source and the target of a file.")
-        if place in targets:
+        if identity in targets:
             raise BadMessage(f"Two files have the target {target}.")
-        if place in sources:
+        if identity in sources:
             raise BadMessage(f"{target} is one file's target and another's source.", hint="Use two jobs.")
-        targets.add(place)
+        targets.add(identity)
 
 
 def discard_parts(job: Job) -> None:
@@ -188,5 +193,5 @@ def _located(context: JobContext, source: str, target: str) -> tuple[Address, Ad
     return reading, writing
 
 
-def _place(address: Address) -> tuple[object, ...]:
+def _identity(address: Address) -> tuple[object, ...]:
     return address.scheme, address.host, address.port, posixpath.normpath(address.path).lstrip("/"), address.query

@@ -1,139 +1,235 @@
 """One attempt at one file: resume its part or begin it, compare it with the source, and put it in place."""
 
 import hashlib
-import posixpath
+import time
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from isal import isal_zlib
 
 from gds.container.jobs.context import AuditedTransfer
 from gds.container.staging import StagedDelivery
+from gds.core.files import CannotResume, WritableFileSystem
+from gds.core.settings import MEGABYTE
 from gds.errors import CallerError, GdsError, NotFound, TransferFailed
-from gds.services.transfer.endpoints import Endpoint, compare
-from gds.services.transfer.file_status import FileStatus, FileStatusStore
-from gds.services.transfer.sending import FileSender
-from gds.transport.file_session import CannotResume, FileStat, WritableFileSession
-from gds.transport.restart_marker import RestartMarker
+from gds.services.transfer.endpoints import Endpoint, FileVersion, as_caller_errors, compare
+from gds.services.transfer.file_status import FileEntry, FileStatus, FileStatusStore
+from gds.transport.base import Address
+from gds.transport.gridftp.file_system import FtpFileSystem
+from gds.transport.gridftp.third_party import NotDirect, RestartMarker, ThirdParty
+from gds.transport.renaming import part_beside
 
-_NOTHING = {"marker": RestartMarker(), "adler": 1, "checksum": "", "verified_by": ""}
+_SECONDS_BETWEEN_MARKERS = 10
+_NO_PROGRESS = {"marker": RestartMarker(), "adler": 1, "checksum": "", "verified_by": ""}
 
 
 class FileCopy:
+    """A copy that goes in segments. The target confirms each, and that is stored before the next begins."""
+
     def __init__(
         self,
-        ledger: FileStatusStore,
+        statuses: FileStatusStore,
         names: tuple[str, str],
         source: Endpoint,
         target: Endpoint,
-        movement: AuditedTransfer,
+        audited: AuditedTransfer,
     ) -> None:
-        self._attempt, self._source, self._target = ledger.attempt, source, target
-        self._staging = ledger.attempt.context.staging
-        self._file = FileSender(ledger, names, source, movement)
+        self._attempt, self._source, self._target = statuses.attempt, source, target
+        self._staging = statuses.attempt.context.staging
+        self._statuses, self._names, self._audited = statuses, names, audited
+        self._segment_bytes = statuses.attempt.context.container.limits.marker_megabytes * MEGABYTE
+        # Of what has been relayed.
+        self._offset, self._sha256 = 0, hashlib.sha256()
+        self._adler: int | None = 1
         # The same at every attempt. It does not give away the job's handle.
         name = hashlib.sha256(f"{self._attempt.path} {self._attempt.run} {target.address}".encode()).hexdigest()[:24]
-        path = posixpath.join(posixpath.dirname(target.address.path), f".gds-{name}.part")
-        self._part = replace(target, address=replace(target.address, path=path))
+        self._part = replace(target, address=part_beside(target.address, name))
 
-    def make(self, streams: int) -> None:
-        writer = self._target.visit
+    def run(self, streams: int) -> None:
         if not self._is_in_place():
-            if isinstance(writer, WritableFileSession):
+            if writer := self._target.writer:
                 self._through_part(writer, streams)
             else:
                 self._in_one_piece()
         self._staging.note(str(self._part.address), None)
-        self._file.change(status=FileStatus.FINISHED, error="")
+        self._change(status=FileStatus.FINISHED, error="")
+
+    @property
+    def _entry(self) -> FileEntry:
+        return self._statuses.entry(*self._names)
+
+    def _change(self, **changes: Any) -> None:
+        self._statuses.change(*self._names, **changes)
 
     def _is_in_place(self) -> bool:
         """Whether an earlier attempt did everything but say so."""
-        if not (checksum := self._file.entry.checksum):
+        if not (checksum := self._entry.checksum):
             return False
-        if isinstance(self._target.visit, WritableFileSession) and self._part.size() is not None:
+        if self._target.writer and self._part.size() is not None:
             return False
         try:
             return self._target.has(checksum)
         except CallerError:
-            self._target.visit.close()
+            self._target.disconnect()
             return False
 
-    def _through_part(self, writer: WritableFileSession, streams: int) -> None:
+    def _through_part(self, writer: WritableFileSystem[Address], streams: int) -> None:
         try:
-            stamp = self._begin(writer)
-            try:
-                passed = self._file.fill(writer, self._part.address, streams)
-            except CannotResume:
-                self._source.visit.close()
-                self._file.change(**_NOTHING, can_resume=False)
+            with as_caller_errors():
                 stamp = self._begin(writer)
-                passed = self._file.fill(writer, self._part.address, streams)
-            self._check_source(stamp, self._file.entry.marker.size)
-            self._verify(passed if stamp.is_settled else None)
-            writer.rename(self._part.address, self._target.address)
+                try:
+                    relayed = self._fill(writer, streams)
+                except CannotResume:
+                    self._source.disconnect()
+                    self._change(**_NO_PROGRESS, can_resume=False)
+                    stamp = self._begin(writer)
+                    relayed = self._fill(writer, streams)
+                self._check_source(stamp, self._entry.marker.size)
+                self._verify(relayed if stamp.is_settled else None)
+                writer.rename(self._part.address, self._target.address, self._target.cancellation)
         except CallerError as refusal:
             self._attempt.cancellation.check()
             writer.close()
-            if self._file.entry.marker.spans and isinstance(refusal, NotFound) and self._part.size() is None:
+            if self._entry.marker.spans and isinstance(refusal, NotFound) and self._part.size() is None:
                 raise self._start_over(f"The part of {self._target.address} has vanished") from refusal
             self._give_up(writer)
             raise
 
-    def _begin(self, writer: WritableFileSession) -> FileStat:
-        entry, stamp = self._file.entry, self._source.stamp()
+    def _begin(self, writer: WritableFileSystem[Address]) -> FileVersion:
+        entry, stamp = self._entry, self._source.version()
         is_same = stamp.version and stamp == entry.stamp and entry.can_resume
         if entry.stamp and is_same and entry.marker.spans and (self._part.size() or 0) >= entry.marker.end:
-            self._file.change(status=FileStatus.ACTIVE, checksum="")
+            self._change(status=FileStatus.ACTIVE, checksum="")
             return entry.stamp
         self._staging.keep(self._part.address, self._attempt.path)
-        self._file.change(**_NOTHING, status=FileStatus.ACTIVE, stamp=stamp)
+        self._change(**_NO_PROGRESS, status=FileStatus.ACTIVE, stamp=stamp)
         if entry.route:
-            writer.remove(self._part.address)
+            writer.remove(self._part.address, self._target.cancellation)
         return stamp
 
-    def _check_source(self, stamp: FileStat, size: int) -> None:
-        if self._source.stamp() != stamp:
+    def _check_source(self, stamp: FileVersion, size: int) -> None:
+        if self._source.version() != stamp:
             raise self._start_over(f"{self._source.address} changed while it was being read")
         if stamp.size is not None and size < stamp.size:
             raise TransferFailed(f"{self._source.address} has {stamp.size} bytes, but its server sent {size}.")
 
-    def _verify(self, passed: tuple[str, str] | None) -> None:
-        size = self._file.entry.marker.size
+    def _verify(self, relayed: tuple[str, str] | None) -> None:
+        size = self._entry.marker.size
         if (stored := self._part.size()) != size:
             # Some servers agree to a restart, and then ignore it.
-            self._file.change(can_resume=self._file.entry.route == "direct")
+            self._change(can_resume=self._entry.route == "direct")
             raise self._start_over(f"The part of {self._target.address} has {stored or 0} bytes, but {size} were sent")
-        found = compare(self._source, self._part, size, passed)
+        found = compare(self._source, self._part, size, relayed)
         if found.of_source != found.of_target:
             raise self._start_over(
                 f"The {found.algorithm} checksum of {self._source.address} is {found.of_source}, "
                 f"but that of its copy for {self._target.address} was {found.of_target}"
             )
-        self._file.change(checksum=f"{found.algorithm}:{found.of_source}", verified_by=found.means)
+        self._change(checksum=f"{found.algorithm}:{found.of_source}", verified_by=found.verified_by)
 
     def _in_one_piece(self) -> None:
         """For a target that has no parts to resume. Its transport sends checksums along."""
-        file, attempt, address, stamp = self._file, self._attempt, self._target.address, self._source.stamp()
-        file.change(**_NOTHING, status=FileStatus.ACTIVE, stamp=stamp, route="relayed")
+        attempt, address, stamp = self._attempt, self._target.address, self._source.version()
+        self._change(**_NO_PROGRESS, status=FileStatus.ACTIVE, stamp=stamp, route="relayed")
         delivery = StagedDelivery(self._staging, attempt.context.spool, address, attempt.cancellation)
         try:
-            with closing(file.passing()) as chunks:
+            with closing(self._read_source()) as chunks:
                 delivery.stage(attempt.context.remotes.target(address), chunks)
-            self._check_source(stamp, file.offset)
-            if self._source.own_checksum("SHA256") not in (None, sha256 := file.sha256.hexdigest()):
+            self._check_source(stamp, self._offset)
+            if self._source.own_checksum("SHA256") not in (None, sha256 := self._sha256.hexdigest()):
                 raise self._start_over(f"What came from {self._source.address} did not have its SHA256 checksum")
-            marker = RestartMarker().plus([(0, file.offset)])
-            file.change(marker=marker, checksum=f"SHA256:{sha256}", verified_by="a checksum sent with the content")
+            marker = RestartMarker().plus([(0, self._offset)])
+            self._change(marker=marker, checksum=f"SHA256:{sha256}", verified_by="a checksum sent with the content")
             delivery.commit()
         except BaseException:
             delivery.abort()
             raise
 
     def _start_over(self, reason: str) -> TransferFailed:
-        self._file.change(**_NOTHING)
+        self._change(**_NO_PROGRESS)
         return TransferFailed(f"{reason}, so the file starts over.")
 
-    def _give_up(self, writer: WritableFileSession) -> None:
+    def _give_up(self, writer: WritableFileSystem[Address]) -> None:
         """A part with something in it stays, for `start` to resume."""
-        if not (entry := self._file.entry).marker.spans and entry.route:
+        if not (entry := self._entry).marker.spans and entry.route:
             with suppress(GdsError):
-                writer.remove(self._part.address)
+                writer.remove(self._part.address, self._target.cancellation)
                 self._staging.note(str(self._part.address), None)
+
+    def _fill(self, writer: WritableFileSystem[Address], streams: int) -> tuple[str, str] | None:
+        """Bring what the marker lacks into the part. Give the algorithm and value of a checksum, if we relayed it."""
+        reader, size, route = self._source.files, self._entry.size, "relayed"
+        if size and isinstance(reader, FtpFileSystem) and isinstance(writer, FtpFileSystem):
+            try:
+                part, cancellation = self._part.address, self._attempt.cancellation
+                writer.make_folders(part, cancellation)
+                self._send_directly(ThirdParty(reader, self._source.address, writer, part, streams, cancellation), size)
+                return None
+            except NotDirect as reason:
+                route += f", because {reason}" if str(reason) else ""
+        if size and size == self._entry.marker.unbroken:
+            return self._adler_so_far()
+        is_resumed = self._entry.marker.unbroken > 0
+        self._change(route=route, marker=RestartMarker().plus([(0, self._entry.marker.unbroken)]))
+        self._relay(writer)
+        return self._adler_so_far() if is_resumed else ("SHA256", self._sha256.hexdigest())
+
+    def _read_source(self) -> Generator[bytes, None, None]:
+        """The source's content from the marker on."""
+        self._offset, self._adler = self._entry.marker.unbroken, self._entry.adler
+        with closing(self._source.read(self._offset)) as chunks:
+            for chunk in filter(None, chunks):
+                self._offset += len(chunk)
+                self._sha256.update(chunk)
+                self._adler = None if self._adler is None else isal_zlib.adler32(chunk, self._adler)
+                self._count(self._offset, len(chunk))
+                yield chunk
+
+    def _relay(self, writer: WritableFileSystem[Address]) -> None:
+        with closing(self._read_source()) as chunks:
+            # Even an empty file has one segment.
+            first: bytes | None = next(chunks, b"")
+            while first is not None:
+                segment = chain([first], self._rest_of_segment(chunks))
+                writer.write(self._part.address, segment, self._attempt.cancellation, self._entry.marker.unbroken)
+                self._change(marker=RestartMarker().plus([(0, self._offset)]), adler=self._adler)
+                first = next(chunks, None)
+
+    def _rest_of_segment(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        entry, deadline = self._entry, time.monotonic() + _SECONDS_BETWEEN_MARKERS
+        end = entry.marker.unbroken + self._segment_bytes
+        while not entry.can_resume or (self._offset < end and time.monotonic() < deadline):
+            if (chunk := next(chunks, None)) is None:
+                return
+            yield chunk
+
+    def _send_directly(self, servers: ThirdParty, size: int) -> None:
+        def arrived(more: RestartMarker) -> bool:
+            old = self._entry.marker
+            if (new := old.plus((start, min(end, size)) for start, end in more.spans)) != old:
+                self._change(marker=new, adler=None)
+                self._count(new.size, new.size - old.size)
+            return new != old
+
+        is_resumed = bool(self._entry.marker.spans)
+        self._change(route="direct")
+        while (marker := self._entry.marker).unbroken < size:
+            end = min(marker.unbroken + self._segment_bytes, size)
+            servers.send(marker.plus([(end, size)]), arrived)
+            if self._entry.marker == marker:
+                # A server that sends no marker is taken at its word.
+                arrived(RestartMarker(((0, end),)))
+        if is_resumed:
+            self._count(size, servers.repair_head(size))
+
+    def _adler_so_far(self) -> tuple[str, str] | None:
+        """Unlike SHA-256, it can be carried on from a stored value."""
+        adler = self._entry.adler
+        return None if adler is None or self._source.has_checksums else ("ADLER32", f"{adler:08x}")
+
+    def _count(self, done: int, moved: int) -> None:
+        self._audited.size += moved
+        self._statuses.report_progress(self._names[1], done, moved)

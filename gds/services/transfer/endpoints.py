@@ -1,97 +1,132 @@
 """A file at one end of a copy, and the comparison of two."""
 
+import time
 from collections.abc import Generator, Iterator
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 
 from gds.core.cancellation import Cancellation
-from gds.errors import NotFound, TransferRefused
+from gds.core.files import CannotResume, FileSystem, WritableFileSystem
+from gds.errors import FailedForGood, FileMissing, NotFound, TransferRefused
 from gds.transport.base import Address
-from gds.transport.file_session import CannotResume, FileSession, FileStat, HasFileSessions, checksum_of
+from gds.transport.file_system import checksum_of
 from gds.transport.guard import Remotes
 
 _ALGORITHMS = ("SHA256", "MD5", "ADLER32")
+# Many servers give a file's time in whole seconds.
+_SECONDS_TO_SETTLE = 2
 
 
-@dataclass
-class _WholeFiles(FileSession):
-    """For a transport that offers no visit."""
+@dataclass(frozen=True)
+class FileVersion:
+    """What tells one version of a file from another. Without `version`, nothing does. Its fields are stored."""
 
-    remotes: Remotes
-    cancellation: Cancellation
-
-    def stamp(self, address: Address) -> FileStat:
-        return FileStat()
-
-    def read(self, address: Address, offset: int) -> Iterator[bytes]:
-        return self.remotes.read(address, self.cancellation)
+    size: int | None = None
+    version: str = ""
+    # If not, the file was so new that a further change could have left its version the same.
+    is_settled: bool = field(default=True, compare=False)
 
 
-def visit_to(remotes: Remotes, address: Address, cancellation: Cancellation) -> FileSession:
-    transport = remotes.transport(address)
-    return (
-        transport.visit(cancellation) if isinstance(transport, HasFileSessions) else _WholeFiles(remotes, cancellation)
-    )
+@contextmanager
+def as_caller_errors() -> Iterator[None]:
+    """A job does not retry a CallerError, so that is what a missing file and a refusal become."""
+    try:
+        yield
+    except FileMissing as error:
+        raise NotFound(error.message) from error
+    except FailedForGood as error:
+        raise TransferRefused(error.message) from error
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    remotes: Remotes
-    visit: FileSession
-    address: Address
+    """A file on a remote, as the source, the part or the target of a copy."""
 
-    def stamp(self) -> FileStat:
-        [stamp] = self.remotes.following(self.address, lambda it: [self.visit.stamp(it)])
-        return stamp
+    remotes: Remotes
+    # None for a transport that offers only whole deliveries.
+    files: FileSystem[Address] | None
+    address: Address
+    cancellation: Cancellation
+
+    def version(self) -> FileVersion:
+        if not (files := self.files):
+            return FileVersion()
+        with as_caller_errors():
+            [info] = self.remotes.following(self.address, lambda hop: [files.stat(hop, self.cancellation)])
+        if info.modified is None:
+            return FileVersion(info.size, info.tag)
+        is_settled = time.time() - info.modified > _SECONDS_TO_SETTLE
+        return FileVersion(info.size, f"{info.modified} {info.tag}".strip(), is_settled)
 
     def size(self) -> int | None:
         """None if it is not there."""
         try:
-            return self.stamp().size
+            return self.version().size
         except NotFound:
             return None
 
     def read(self, offset: int = 0) -> Generator[bytes, None, None]:
+        if not (files := self.files):
+            # Without a version, its copy is never resumed.
+            yield from self.remotes.read(self.address, self.cancellation)
+            return
         try:
-            yield from self.remotes.following(self.address, lambda it: self.visit.read(it, offset))
+            with as_caller_errors():
+                yield from self.remotes.following(self.address, lambda hop: files.read(hop, self.cancellation, offset))
         except CannotResume:
             with closing(self.read()) as chunks:
                 for chunk in chunks:
                     yield chunk[offset:]
                     offset = max(offset - len(chunk), 0)
 
+    @property
+    def writer(self) -> WritableFileSystem[Address] | None:
+        """Its file system, if a part can be written and resumed there."""
+        return self.files if isinstance(self.files, WritableFileSystem) else None
+
+    @property
+    def has_checksums(self) -> bool:
+        return bool(self.files and self.files.has_checksums)
+
     def own_checksum(self, algorithm: str) -> str | None:
-        return self.visit.checksum(self.address, algorithm)
+        with as_caller_errors():
+            return self.files.checksum(self.address, algorithm, self.cancellation) if self.files else None
 
     def has(self, checksum: str) -> bool:
         """Whether its content has that ALGORITHM:HEX."""
         algorithm, _, value = checksum.partition(":")
         if algorithm == "SIZE":
-            return str(self.stamp().size) == value
+            return str(self.version().size) == value
         return value == (self.own_checksum(algorithm) or checksum_of(self.read(), algorithm))
+
+    def disconnect(self) -> None:
+        if self.files:
+            self.files.close()
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The checksums of a source and of its copy."""
+
     algorithm: str
     of_source: str
     of_target: str
     # Where the target's value came from.
-    means: str
+    verified_by: str
 
 
-def compare(source: Endpoint, target: Endpoint, size: int, passed: tuple[str, str] | None) -> Comparison:
-    """`passed` is an algorithm, and its value for what came from the source through us."""
-    if source.visit.has_checksums and target.visit.has_checksums:
+def compare(source: Endpoint, target: Endpoint, size: int, relayed: tuple[str, str] | None) -> Comparison:
+    """`relayed` is an algorithm, and its value for what came from the source through us."""
+    if source.has_checksums and target.has_checksums:
         for algorithm in _ALGORITHMS:
             if (of_source := source.own_checksum(algorithm)) and (of_target := target.own_checksum(algorithm)):
                 return Comparison(algorithm, of_source, of_target, "the target's checksum")
-    algorithm, of_source = passed or (_ALGORITHMS[0], None)
+    algorithm, of_source = relayed or (_ALGORITHMS[0], None)
     of_source = source.own_checksum(algorithm) or of_source or checksum_of(source.read(), algorithm)
     if of_target := target.own_checksum(algorithm):
         return Comparison(algorithm, of_source, of_target, "the target's checksum")
     try:
         return Comparison(algorithm, of_source, checksum_of(target.read(), algorithm), "reading the target back")
     except TransferRefused:
-        target.visit.close()
-        return Comparison("SIZE", str(size), str(target.stamp().size), "the size, as the target cannot be read")
+        target.disconnect()
+        return Comparison("SIZE", str(size), str(target.version().size), "the size, as the target cannot be read")

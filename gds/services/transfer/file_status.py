@@ -1,4 +1,4 @@
-"""How each file of a job's run stands. A file has a row of its own, so that a change costs the same in a long job."""
+"""The status of each file in a job's run. Each has its own row, so that a change costs the same in a long job."""
 
 import json
 import threading
@@ -9,11 +9,13 @@ from typing import Any, Self
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.state.lease import FencingToken
 from gds.container.state.tables import copies
-from gds.transport.file_session import FileStat
-from gds.transport.restart_marker import RestartMarker
+from gds.services.transfer.endpoints import FileVersion
+from gds.transport.gridftp.third_party import RestartMarker
 
 
 class FileStatus(StrEnum):
+    """A file's status, as fileTransferStatus shows it."""
+
     PENDING = "PENDING"
     ACTIVE = "ACTIVE"
     RETRYING = "RETRYING"
@@ -24,10 +26,12 @@ class FileStatus(StrEnum):
 
 @dataclass(frozen=True)
 class FileEntry:
+    """The stored progress of one file. The names of its fields are keys in the state database."""
+
     source: str
     status: FileStatus = FileStatus.PENDING
     # Of the source, when its part was begun.
-    stamp: FileStat | None = None
+    stamp: FileVersion | None = None
     # What the target has said that it holds, and the Adler-32 of that if all of it passed through us.
     marker: RestartMarker = RestartMarker()  # noqa: RUF009
     adler: int | None = 1
@@ -47,12 +51,12 @@ class FileEntry:
         return self.marker.size if self.status is FileStatus.FINISHED else self.stamp.size if self.stamp else None
 
     @classmethod
-    def read(cls, text: str) -> Self:
+    def from_json(cls, text: str) -> Self:
         fields = json.loads(text)
-        stamp, marker = fields["stamp"] and FileStat(**fields["stamp"]), RestartMarker.read(fields["marker"])
+        stamp, marker = fields["stamp"] and FileVersion(**fields["stamp"]), RestartMarker.read(fields["marker"])
         return cls(**fields | {"status": FileStatus(fields["status"]), "stamp": stamp, "marker": marker})
 
-    def written(self) -> str:
+    def to_json(self) -> str:
         return json.dumps(vars(self) | {"stamp": self.stamp and vars(self.stamp), "marker": str(self.marker)})
 
 
@@ -60,11 +64,11 @@ def stored_entries(term: FencingToken, path: str, run: int) -> dict[str, FileEnt
     """By target."""
     with term.state.transaction() as state:
         rows = state.execute(copies.select().where(copies.c.path == path, copies.c.run == run)).all()
-    return {it.target: FileEntry.read(it.entry) for it in rows}
+    return {row.target: FileEntry.from_json(row.entry) for row in rows}
 
 
 class FileStatusStore:
-    """It also gives the attempt its progress. Several threads may use it, each for its own file."""
+    """The entries of a run's files, and their total progress. Several threads may use it, each for its own file."""
 
     def __init__(self, attempt: JobAttempt, term: FencingToken) -> None:
         self.attempt, self._term = attempt, term
@@ -73,9 +77,9 @@ class FileStatusStore:
             state.execute(copies.delete().where(copies.c.path == attempt.path, copies.c.run != attempt.run))
         self._entries = stored_entries(term, attempt.path, attempt.run)
         # It is ahead of the markers by what a relay has sent since.
-        self.done = {target: it.marker.size for target, it in self._entries.items()}
+        self.done = {target: entry.marker.size for target, entry in self._entries.items()}
         self._all_done = sum(self.done.values())
-        self._total = sum(it.size or 0 for it in self._entries.values())
+        self._total = sum(entry.size or 0 for entry in self._entries.values())
         # With no file under way, a replication keeps the progress of its tables.
         if self._entries:
             attempt.progress(self._all_done, max(self._total, self._all_done), "bytes")
@@ -89,13 +93,13 @@ class FileStatusStore:
         key = {"path": self.attempt.path, "target": target}
         with self._term.transaction() as state:
             write = copies.update().filter_by(**key) if old else copies.insert().values(**key, run=self.attempt.run)
-            state.execute(write.values(entry=entry.written()))
+            state.execute(write.values(entry=entry.to_json()))
         with self._lock:
             self._entries[target] = entry
             self._total += (entry.size or 0) - ((old and old.size) or 0)
-        self.reach(target, entry.marker.size)
+        self.report_progress(target, entry.marker.size)
 
-    def reach(self, target: str, done: int, moved: int = 0) -> None:
+    def report_progress(self, target: str, done: int, moved: int = 0) -> None:
         with self._lock:
             self._all_done += done - self.done.get(target, 0)
             self.done[target] = done

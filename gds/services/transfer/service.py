@@ -15,6 +15,8 @@ from gds.soap import addresses
 
 
 class TransferFactory(JobService):
+    """The service that creates transfers."""
+
     port = "TransferFactory"
     interfaces = (*JobService.interfaces, OGSI("Factory"))
     kinds = (Transfer,)
@@ -28,7 +30,7 @@ class TransferFactory(JobService):
     @operation("createService")
     def create_service(self, request: Element, caller: Caller) -> Element:
         given = request.findall("{*}creationParameters/*")
-        if [markup.local_name(it) for it in given] not in ([], [Transfer.noun]):
+        if [markup.local_name(parameter) for parameter in given] not in ([], [Transfer.noun]):
             raise ExpressionNotSupported("This factory takes one transfer as its creation parameter, or none.")
         if not (caller.name or self.host.access.settings.is_open or self.context.for_caller(caller).remotes.usable()):
             raise refusal(caller, "transfer files")

@@ -23,7 +23,7 @@ from gds.services.transfer.file_status import FileEntry, FileStatus, FileStatusS
 
 
 class _OnlyWhenStarted(JobSchedule):
-    """It asks for no run, and leaves the job COMPLETED after each."""
+    """A schedule that asks for no run, and leaves the job COMPLETED after each."""
 
     @property
     def is_on_demand(self) -> bool:
@@ -34,10 +34,12 @@ class _OnlyWhenStarted(JobSchedule):
 
 
 class Transfer(Job):
+    """A Reliable File Transfer service instance."""
+
     noun = "transfer"
 
     def __init__(self, parent: JobFactory, path: str, creator: Caller, rules: JobRules) -> None:
-        self._steering = threading.Lock()
+        self._control_lock = threading.Lock()
         # How far each file of the attempt under way has come.
         self._done: dict[str, int] = {}
         super().__init__(parent, path, creator, rules)
@@ -54,11 +56,11 @@ class Transfer(Job):
         return _OnlyWhenStarted()
 
     def work(self, attempt: JobAttempt) -> None:
-        ledger = FileStatusStore(attempt, self.state_machine.record.term)
-        self._done = ledger.done
+        statuses = FileStatusStore(attempt, self.state_machine.record.term)
+        self._done = statuses.done
         try:
             streams = int(float(attempt.rules.text("streams") or 0))
-            TransferBatch(ledger, files_in(attempt.rules), min(streams, self.container.limits.transfer_streams)).run()
+            TransferBatch(statuses, files_in(attempt.rules), min(streams, self.container.limits.transfer_streams)).run()
         finally:
             self._done = {}
 
@@ -72,17 +74,17 @@ class Transfer(Job):
         raise BadMessage("A transfer has no schedule to run ahead of.", hint="Call start.")
 
     def resume(self, request: Element, caller: Caller) -> Element:
-        with self._steering:
-            standing = self.state
+        with self._control_lock:
+            state = self.state
             if (description := markup.child(request, "transfer")) is None:
-                if not standing.asked:
+                if not state.asked:
                     raise BadMessage("This transfer has no job to resume.", hint="Give start a transfer with files.")
-                if standing.status is JobStatus.CANCELLED:
+                if state.status is JobStatus.CANCELLED:
                     raise JobCancelled("The transfer's job is CANCELLED.", hint="Give start a transfer with files.")
                 return super().resume(request, caller)
-            if standing.asked > standing.runs and standing.status not in (JobStatus.FAILED, JobStatus.CANCELLED):
+            if state.asked > state.runs and state.status not in (JobStatus.FAILED, JobStatus.CANCELLED):
                 raise SessionBusy(
-                    f"This transfer's job {standing.asked} is {standing.status}, and it takes one job at a time.",
+                    f"This transfer's job {state.asked} is {state.status}, and it takes one job at a time.",
                     hint="Wait for it, cancel it, or create another transfer.",
                 )
             rules = self.validate(self.factory, job_in(description), context := self.context.for_caller(caller))
@@ -95,7 +97,7 @@ class Transfer(Job):
         return super().pause(request, caller) if self.state.asked else self.reply(request)
 
     def cancel(self, request: Element, caller: Caller) -> Element:
-        with self._steering:
+        with self._control_lock:
             latest = self.state.asked
             if (given := markup.texts(request, "jobId")) and (given != [str(latest)] or not latest):
                 raise NotFound(
@@ -113,12 +115,14 @@ class Transfer(Job):
         def each(tag: str, facts: Callable[[str, FileEntry], dict[str, object]]) -> Iterator[Element]:
             for target, entry in entries():
                 known = {"source": entry.source, "target": target, **facts(target, entry)}
-                yield element(tag, *(element(GDS(name), str(it)) for name, it in known.items() if it not in (None, "")))
+                yield element(
+                    tag, *(element(GDS(name), str(value)) for name, value in known.items() if value not in (None, ""))
+                )
 
         return super().service_data(caller) | {
             GDS("fileTransferStatus"): lambda tag: each(tag, _status),
             GDS("fileTransferProgress"): lambda tag: each(tag, self._progress),
-            GDS("fileTransferRestartMarker"): lambda tag: each(tag, lambda _, it: {"marker": str(it.marker)}),
+            GDS("fileTransferRestartMarker"): lambda tag: each(tag, lambda _, entry: {"marker": str(entry.marker)}),
             GDS("version"): version,
         }
 
@@ -128,15 +132,15 @@ class Transfer(Job):
     def _entries(self) -> Iterator[tuple[str, FileEntry]]:
         """An entry says how its last attempt left it, and the job's status overrules that."""
         record = self.state_machine.record
-        standing, stored = record.state, stored_entries(record.term, self.path, record.state.asked)
+        state, stored = record.state, stored_entries(record.term, self.path, record.state.asked)
         for source, target in files_in(record.rules):
             entry = stored.get(target) or FileEntry(source)
             if entry.status not in (FileStatus.FINISHED, FileStatus.FAILED):
-                if standing.status is JobStatus.CANCELLED:
+                if state.status is JobStatus.CANCELLED:
                     entry = FileEntry(source, FileStatus.CANCELLED, entry.stamp)
-                elif standing.status is JobStatus.FAILED:
+                elif state.status is JobStatus.FAILED:
                     entry = replace(entry, status=FileStatus.FAILED)
-                elif standing.status is not JobStatus.RUNNING and entry.status is FileStatus.ACTIVE:
+                elif state.status is not JobStatus.RUNNING and entry.status is FileStatus.ACTIVE:
                     entry = replace(entry, status=FileStatus.PENDING)
             yield target, entry
 

@@ -21,10 +21,12 @@ LONGEST_REPLY = 1 << 18
 # Small enough to stay in the processor's cache between encrypting and sending.
 SLICE = 1 << 18
 SETTLE_SECONDS = 2.0
+# The server reads the whole file again for a checksum. It gets as long as a very busy disk would need.
+_SLOWEST_BYTES_PER_SECOND = 5_000_000
 
 
 class ControlChannel(ftplib.FTP):
-    """ftplib's commands and replies, carried by our own sockets and, after `secure`, inside GSI."""
+    """An FTP control connection: ftplib's commands, on our own sockets and, after `secure`, inside GSI."""
 
     sock: socket.socket
 
@@ -66,6 +68,14 @@ class ControlChannel(ftplib.FTP):
         self.putcmd(command)
         return self.outcome(seconds or REPLY_SECONDS)
 
+    def size_of(self, path: str) -> int:
+        return int(self.ask(f"SIZE {path}"))
+
+    def checksum_of(self, path: str, algorithm: str, size: int, length: int = -1) -> str:
+        """Of the file's first `length` bytes, or of all."""
+        seconds = STALL_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+        return self.ask(f"CKSM {algorithm} 0 {length} {path}", seconds).lower().zfill(8)
+
     def agrees_to(self, command: str) -> bool:
         """Whether the server will do it. 202 looks like success, but means that it ignores the command."""
         try:
@@ -99,6 +109,10 @@ class ControlChannel(ftplib.FTP):
     @property
     def is_globus(self) -> bool:
         return "DCAU" in self.features
+
+    @property
+    def has_checksums(self) -> bool:
+        return "CKSM" in self.features
 
     @property
     def has_unread(self) -> bool:
@@ -174,8 +188,7 @@ class DataChannel:
         self._control = control
         self._security: SecurityContext | None = None
         # A server that sends may report success while its data is still on the way.
-        self._may_end_early, self._has_ended = command.startswith("RETR"), False
-        control.ask("TYPE I")
+        self._may_end_early, self._has_ended = command.startswith(("RETR", "MLSD")), False
         delegation = control.delegation if control.delegation and _agree_on_security(control, encrypt) else None
         # The address in the reply is ignored: it could point us at a host that the owner never allowed.
         _, port = control.makepasv()
@@ -217,7 +230,7 @@ class DataChannel:
             if chunk:
                 yield chunk
             self._wait(select.POLLIN, STALL_SECONDS)
-            with self._explained():
+            with self._with_servers_reason():
                 if not (chunk := self._sock.recv(SLICE)):
                     break
             chunk = self._security.unwrap(chunk) if self._security else chunk
@@ -227,7 +240,7 @@ class DataChannel:
 
     def finish(self) -> None:
         """Mark the end of the file, and wait until the server has stored it."""
-        with self._explained():
+        with self._with_servers_reason():
             self._sock.shutdown(socket.SHUT_WR)
         self._control.outcome(STALL_SECONDS)
         self._sock.close()
@@ -243,7 +256,7 @@ class DataChannel:
     def _exchange(self, records: bytes) -> bytes:
         self._send(records)
         self._wait(select.POLLIN, REPLY_SECONDS)
-        with self._explained():
+        with self._with_servers_reason():
             if not (answer := self._sock.recv(1 << 16)):
                 raise ConnectionError("the server closed the data connection")
         return answer
@@ -252,7 +265,7 @@ class DataChannel:
         view = memoryview(data)
         while view:
             self._wait(select.POLLOUT, STALL_SECONDS)
-            with self._explained():
+            with self._with_servers_reason():
                 view = view[self._sock.send(view) :]
 
     def _wait(self, event: int, seconds: float) -> None:
@@ -269,7 +282,7 @@ class DataChannel:
         control.sockets.wait({self._sock: event}, deadline)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _with_servers_reason(self) -> Iterator[None]:
         """Prefer the server's reason for a broken data connection, if it gives one soon."""
         try:
             yield

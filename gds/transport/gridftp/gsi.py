@@ -32,6 +32,8 @@ Exchange = Callable[[bytes], bytes]
 
 
 class GsiError(Exception):
+    """A failure of GSI's authentication or encryption."""
+
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message)
         self.hint = hint
@@ -108,7 +110,7 @@ class Credential:
         )
 
 
-def passing_credential() -> str:
+def ephemeral_credential() -> str:
     """A new self-signed certificate and its key, as DCSC takes them. They stand for nobody."""
     key, now = rsa.generate_private_key(65537, 2048), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"transfer {x509.random_serial_number()}")])

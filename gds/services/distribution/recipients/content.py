@@ -19,7 +19,7 @@ from gds.rows.formats.base import Format, WriteOptions
 from gds.services.distribution import delivery_xml
 from gds.services.distribution.delivery import Delivery
 from gds.transport.base import Address, Target
-from gds.transport.gridftp.file_session import is_for_good
+from gds.transport.gridftp.file_system import is_permanent
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class DeliveryFile:
 
 def _would_recur(error: TransferFailed) -> bool:
     if isinstance(cause := error.__cause__, ftplib.error_perm):
-        return is_for_good(str(cause))
+        return is_permanent(str(cause))
     return isinstance(error, FailedForGood) or isinstance(cause, PermissionError | NotADirectoryError)
 
 
