@@ -15,6 +15,7 @@ ELSEWHERE = {
     "python3 -m venv .venv": (".ci/run", "-m venv"),
     "pip install .": (".ci/run", "'.[dev]'"),
     "make demo": (".ci/run", "\nmake demo\n"),
+    "make test-all": (".ci/run", "\nmake test-all "),
     "make test": (".ci/run", "\nmake test\n"),
     "make -C examples/axis": ("tests/wsdl/test_clients.py", '"axis"'),
     "make -C examples/gsoap": ("tests/wsdl/test_clients.py", '"gsoap"'),
