@@ -1,6 +1,9 @@
-"""Scratch space on disk, and files that outlast a power cut."""
+"""Disk space: limits, the budget that files share, scratch files, and syncing."""
 
 import io
+import os
+import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -8,17 +11,14 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
 
-from gds.core.settings import MEGABYTE
-from gds.errors import LimitExceeded
+from gds.errors import GdsError, LimitExceeded
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-import os
-
 
 def sync(path: Path) -> None:
-    """A file's content, or a folder's names."""
+    """Make a file's content, or a folder's names, outlast a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -27,13 +27,69 @@ def sync(path: Path) -> None:
 
 
 @dataclass(frozen=True)
+class DiskLimit:
+    """A largest size, and the error for anything larger."""
+
+    megabytes: int
+    error: GdsError
+
+    def check(self, size: int) -> None:
+        if size > self.megabytes << 20:
+            raise self.error.at()
+
+
+class DiskBudget:
+    """A count of the bytes that some files or folders take, in total and for each owner."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._sizes: dict[Path, tuple[str | None, int]] = {}
+        self._used: Counter[str | None] = Counter()
+
+    def charge(
+        self, path: Path, size: int, total: DiskLimit, owner: str | None = None, share: DiskLimit | None = None
+    ) -> None:
+        """Count bytes that are about to be written, or refuse them. `share` limits all that the owner has."""
+        with self._lock:
+            total.check(self._used.total() + size)
+            if share:
+                share.check(self._used[owner] + size)
+            self._put(path, owner, self._pop(path) + size)
+
+    def record(self, path: Path, size: int, owner: str | None = None) -> None:
+        """Replace what is counted for the path, whatever the limits."""
+        with self._lock:
+            self._pop(path)
+            self._put(path, owner, size)
+
+    def release(self, path: Path) -> None:
+        self.record(path, 0)
+
+    def _pop(self, path: Path) -> int:
+        owner, size = self._sizes.pop(path, (None, 0))
+        self._used[owner] -= size
+        return size
+
+    def _put(self, path: Path, owner: str | None, size: int) -> None:
+        if size:
+            self._sizes[path] = owner, size
+            self._used[owner] += size
+
+
+@dataclass(frozen=True)
 class Spool:
+    """A folder for scratch files, and the largest size of each."""
+
     folder: Path
     megabytes: int
 
     def file(self) -> BinaryIO:
         """An empty file that cannot outgrow the limit. It has no name, so not even a crash leaves it behind."""
-        return _Bounded(TemporaryFile(dir=self.folder, buffering=0), self.megabytes)
+        too_large = LimitExceeded(
+            f"More than {self.megabytes} MB would have to wait on disk (limits.spool_megabytes).",
+            hint="Send or ask for the data in several requests.",
+        )
+        return _LimitedFile(TemporaryFile(dir=self.folder, buffering=0), DiskLimit(self.megabytes, too_large))
 
     @contextmanager
     def holding(self, chunks: Iterable[bytes]) -> Iterator[BinaryIO]:
@@ -45,17 +101,13 @@ class Spool:
             yield file
 
 
-class _Bounded(io.BufferedRandom):
-    def __init__(self, raw: io.RawIOBase, megabytes: int) -> None:
+class _LimitedFile(io.BufferedRandom):
+    def __init__(self, raw: io.RawIOBase, limit: DiskLimit) -> None:
         super().__init__(raw)
-        self._megabytes = megabytes
+        self._limit = limit
 
     def write(self, data: "ReadableBuffer") -> int:
-        if self.tell() + memoryview(data).nbytes > self._megabytes * MEGABYTE:
-            raise LimitExceeded(
-                f"More than {self._megabytes} MB would have to wait on disk (limits.spool_megabytes).",
-                hint="Send or ask for the data in several requests.",
-            )
+        self._limit.check(self.tell() + memoryview(data).nbytes)
         return super().write(data)
 
     def close(self) -> None:

@@ -3,21 +3,23 @@
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 import pyarrow as pa
 
-from gds.rows import Column, Rows, schema_of
+from gds.core.disk import DiskLimit
+from gds.rows import Column, schema_of
 
 # An Arrow file's bytes for a batch beyond its message: its entry in the footer.
 _FOOTER_ENTRY_BYTES = 24
 
 
 class SpillFile:
-    """They can be read any number of times after the last is put."""
+    """Batches that wait in a scratch file. They can be read any number of times after the last is put."""
 
     def __init__(self, schema: pa.Schema, scratch: BinaryIO) -> None:
         self._scratch = scratch
@@ -38,6 +40,8 @@ class SpillFile:
 
 @dataclass(frozen=True)
 class RowsFile:
+    """An Arrow file with an index of its batches, so that any range of rows can be read alone."""
+
     path: Path
     # The row at which each batch starts, and last the count of all rows.
     starts: Sequence[int]
@@ -62,16 +66,63 @@ class RowsFile:
                 yield batch
 
 
-def write(path: Path, rows: Rows, before_writing: Callable[[int, int], None]) -> RowsFile:
-    """Fill an existing file, so that it would survive a power cut. The callback gets each part's rows and bytes."""
-    schema, starts = schema_of(rows.columns), [0]
-    before_writing(0, 2 * schema.serialize().size)
-    with path.open("r+b") as file:
-        with pa.ipc.new_file(file, schema) as writer:
-            for batch in filter(len, rows.batches):
-                before_writing(batch.num_rows, pa.ipc.get_record_batch_size(batch) + _FOOTER_ENTRY_BYTES)
-                writer.write_batch(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
-                starts.append(starts[-1] + batch.num_rows)
-        file.flush()
-        os.fsync(file.fileno())
-    return RowsFile(path, starts)
+class RowsFileWriter:
+    """A RowWriter that fills a RowsFile. Until `finish`, the file has no footer, so it cannot be read as whole.
+
+    `limit` is for this file alone. `charge` is told the size of each batch before it is written, and can refuse it.
+    With `must_exist`, a file that has just been removed is not made again.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        limit: DiskLimit | None = None,
+        charge: Callable[[int], None] | None = None,
+        must_exist: bool = False,
+    ) -> None:
+        self.path, self._limit, self._charge = path, limit, charge
+        self._file = open(path, "r+b" if must_exist else "wb", opener=partial(os.open, mode=0o600))  # noqa: SIM115
+        self._starts = [0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # On a full disk the buffer cannot be flushed, but then the file was not finished.
+        with suppress(OSError):
+            self._file.close()
+
+    @property
+    def row_count(self) -> int:
+        return self._starts[-1]
+
+    def begin(self, columns: Sequence[Column] | pa.Schema) -> None:
+        self._schema = columns if isinstance(columns, pa.Schema) else schema_of(columns)
+        self._writer = pa.ipc.new_file(self._file, self._schema)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        if not len(batch):
+            return
+        size = pa.ipc.get_record_batch_size(batch) + _FOOTER_ENTRY_BYTES
+        if self._limit:
+            self._limit.check(self._file.tell() + size)
+        if self._charge:
+            self._charge(size)
+        if not batch.schema.equals(self._schema):
+            batch = pa.RecordBatch.from_arrays(batch.columns, schema=self._schema)
+        self._writer.write_batch(batch)
+        self._starts.append(self.row_count + len(batch))
+
+    def finish(self, *, durable: bool) -> RowsFile:
+        """Complete and close the file. If it is `durable`, its content now outlasts a power cut."""
+        with self._file:
+            self._writer.close()
+            if durable:
+                self._file.flush()
+                os.fsync(self._file)
+        return RowsFile(self.path, self._starts)
+
+    def discard(self) -> None:
+        self.__exit__()
+        self.path.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ import zeep
 import gds
 from gds.builder.values import ROW_OUTPUTS, Untyped
 from gds.errors import LimitExceeded, SqlError, ValueDoesNotFit
-from gds.rows import Column, Kind, Rows, files
+from gds.rows import Column, Kind, Rows, copy, files
 from tests import calls
 from tests.formats import awkward
 from tests.results.keeping import FORMATS, delivery, eventually, files_of, get_rows, kept, numbers
@@ -211,9 +211,10 @@ def test_any_range_is_right(many):
 
 
 def test_a_late_page_reads_no_earlier_batch(tmp_path):
-    (path := tmp_path / "rows").touch()
     batches = (pa.record_batch([[str(n)] * 1000], ["n"]) for n in range(100))
-    file = files.write(path, Rows([Column("n", Kind.TEXT, "")], batches), lambda *_: None)
+    writer = files.RowsFileWriter(path := tmp_path / "rows")
+    copy(Rows([Column("n", Kind.TEXT, "")], batches), writer, lambda: None)
+    file = writer.finish(durable=False)
     with path.open("r+b") as damaged:
         damaged.seek(1000, io.SEEK_SET)
         damaged.write(b"\xee" * (path.stat().st_size * 9 // 10))

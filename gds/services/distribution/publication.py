@@ -18,6 +18,7 @@ from gds.errors import BadMessage, BadSchedule, GdsError, JobStopped, NotAuthent
 from gds.markup import Element
 from gds.rows import Rows, copy
 from gds.services.distribution.payload import short_digest
+from gds.services.distribution.queue.entries import QueueEntry
 from gds.services.distribution.queue.jobs import QueueOwner
 from gds.services.distribution.source import SourceRules, check_columns
 
@@ -80,7 +81,7 @@ class Publication(QueueOwner):
         self.release_readers_that_are_done()
         with self.backlog.drafting() as draft:
             copy(rows, draft, cancellation.check)
-            entry = replace(draft.finish(), name=self.rules.text("name"), key=key)
+            entry = replace(QueueEntry.finishing(draft), name=self.rules.text("name"), key=key)
             name = short_digest(request_id)
             digests = [f"{name} {content}"] if request_id else []
             with self._taking:

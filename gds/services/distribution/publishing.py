@@ -24,14 +24,14 @@ class DeliveryPublisher:
     def all_rows(self, rows: Rows) -> None:
         with self.backlog.drafting() as draft:
             copy(self._counted(rows), draft, self.attempt.cancellation.check)
-            self._publish([draft.finish()])
+            self._publish([QueueEntry.finishing(draft)])
 
     def all_rows_if_changed(self, rows: Rows) -> None:
         with self.backlog.drafting() as draft:
             found = fingerprint(self._counted(rows), self.attempt.cancellation, draft)
             is_same = found == self.backlog.contents.head.fingerprint
             if not is_same or self.backlog.has_newcomers:
-                self._publish([replace(draft.finish(), is_for_newcomers=is_same)], fingerprint=found)
+                self._publish([replace(QueueEntry.finishing(draft), is_for_newcomers=is_same)], fingerprint=found)
 
     def changes(self, rows: Rows) -> None:
         """The same read gives newcomers all the rows, so the changes that follow are right for everybody."""
@@ -42,9 +42,9 @@ class DeliveryPublisher:
             if has_newcomers := bool(old) and backlog.has_newcomers:
                 rows = replace(rows, batches=_also_as_inserts(rows, whole))
             counts = compare(rows, self.key, old, baseline.path, changed, attempt.context.spool, attempt.cancellation)
-            entries = [replace(changed.finish(), **vars(counts))] if counts else []
+            entries = [replace(QueueEntry.finishing(changed), **vars(counts))] if counts else []
             if has_newcomers and not counts.is_whole:
-                entries.append(replace(whole.finish(), is_for_newcomers=True))
+                entries.append(replace(QueueEntry.finishing(whole), is_for_newcomers=True))
             if entries:
                 backlog.charge(baseline.path.stat().st_size)
                 self._publish([replace(it, has_changes=True) for it in entries], baseline=baseline.path.name)

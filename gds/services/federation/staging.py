@@ -12,7 +12,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import explained
 from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
 from gds.services.federation.fetching import keys, requests
-from gds.services.federation.fetching.files import StagingFile, StagingFolder
+from gds.services.federation.fetching.files import StagingFile, StagingFolder, spool_limit
 from gds.services.federation.fetching.replicas import ReplicaReader
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.sizes import Sizes
@@ -32,7 +32,9 @@ def stage(evaluation: Evaluation, folder: Path, megabytes: int) -> dict[Scan, li
         ThreadPoolExecutor(FETCHES_AT_ONCE, "count") as counting,
         evaluation.cancellation.branch(ending="The rows are no longer needed.") as cancellation,
     ):
-        return _Staging(evaluation, StagingFolder(folder, megabytes), fetching, counting, cancellation).run()
+        return _Staging(
+            evaluation, StagingFolder(folder, spool_limit(megabytes)), fetching, counting, cancellation
+        ).run()
 
 
 def note_skipped(evaluation: Evaluation, scan: Scan, asked: list[FragmentRequest]) -> None:
@@ -143,8 +145,8 @@ class _Staging:
         try:
             self._cancellation.check()
             file = self._replicas.read(request, lambda: StagingFile(self._folder, on_rows), self._cancellation)
-            file.close()
-            part.rows, part.path = file.rows, file.path
+            file.finish(durable=False)
+            part.rows, part.path = file.row_count, file.path
             self._changed.set()
         except Exception as error:
             self._cancellation.cancel(explained(error))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.core.cancellation import Cancellation
-from gds.errors import BadDocument, LimitExceeded, NotPermitted
+from gds.errors import BadDocument, NotPermitted
 from gds.perform.activities.sql_tables import SqlBulkLoadRowSet
 from gds.perform.activity import Scope
 from gds.perform.plan import Plan
@@ -18,7 +18,7 @@ from gds.resources.base import Transaction
 from gds.resources.relational import LoadMode, RowRefused, TargetColumn, TargetTable
 from gds.resources.sql.statement import TableName
 from gds.rows import DATED, INTEGERS, Column, Kind, Rows, schema_of, text_and_strays
-from gds.rows import files as rows_file
+from gds.rows.files import RowsFile
 from gds.services.federation import components
 from gds.services.federation.database import Federation
 from gds.services.federation.session_imports import SessionImports
@@ -65,17 +65,11 @@ class UploadWrites:
     # What the store calls the files that it has made.
     made: list[str] = field(default_factory=list)
 
-    def write(self, rows: Rows) -> dict[str, rows_file.RowsFile]:
-        def grow(_: int, size: int) -> None:
-            try:
-                self.store.grow(key, size, self.scope.container.quotas)
-            except LimitExceeded as error:
-                message = error.message.replace("kept results", "kept results and uploaded tables")
-                raise LimitExceeded(message, hint="Upload less, or discard what you no longer need.") from None
-
+    def write(self, rows: Rows) -> dict[str, RowsFile]:
         self.made.append(key := f"{self.additions.path}/{secrets.token_hex(8)}")
-        self.store.add(key, self.scope.caller.name)
-        return {key: rows_file.write(self.store.file(key), rows, grow)}
+        self.store.add(key)
+        contents, hint = "kept results and uploaded tables", "Upload less, or discard what you no longer need."
+        return {key: self.store.write(key, rows, self.scope.caller.name, self.scope.container.quotas, contents, hint)}
 
     def remove_all_but(self, kept: Sequence[UploadSource]) -> None:
         for key in set(self.made).difference(*(it.files for it in kept)):

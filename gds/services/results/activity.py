@@ -1,26 +1,31 @@
 """Delivery to a new resource."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from gds import markup
 from gds.container.ogsi.instance import Parent
 from gds.core.cancellation import Cancellation
-from gds.errors import LimitExceeded, SiteBusy
+from gds.errors import GdsError, LimitExceeded, SiteBusy
 from gds.markup import Element
-from gds.perform.activity import Activity, Context, Input, Output, Scope
+from gds.perform.activity import Context, Input, Output, Scope
+from gds.perform.engine import Engine
 from gds.perform.instance_quotas import one_more
+from gds.perform.plan import Plan
+from gds.perform.run import RunStatus
+from gds.perform.transactions import RequestTransaction
+from gds.services.results.creation import Detachable
+from gds.services.results.service import KeptResult
 from gds.soap import addresses
 from gds.soap.lifetime import TerminationWindow
-
-if TYPE_CHECKING:
-    from gds.services.results.service import KeptResult
 
 # The content by which a factory tells a kept result from a session.
 KEPT = b"kept result"
 
 
-class DeliverToResource(Activity):
+class DeliverToResource(Detachable):
+    """The activity that keeps rows at the site, as a new service."""
+
     element = "deliverToResource"
     destination = "kept result"
     schema = """
@@ -45,12 +50,24 @@ class DeliverToResource(Activity):
         self.outputs = (Output.receipt_of(node, "output"),)
         self._detached: KeptResult | None = None
 
-    def detach(self, asked: Element | None) -> "KeptResult":
-        """Make the resource before the request starts, to stand for it. `asked` is a terminationTime."""
-        container = self.scope.container
+    def start_detached(self, engine: Engine, plan: Plan, termination_time: Element | None) -> KeptResult:
+        container, window = self.scope.container, None
+        if termination_time is not None:
+            window = container.kept_policy.first(termination_time, container.clock())
         self.in_background = True
-        self._detached = self._create(None if asked is None else container.kept_policy.first(asked, container.clock()))
-        return self._detached
+        kept = self._detached = self._create(window)
+
+        def on_change(_: RunStatus, error: GdsError | None) -> None:
+            if error:
+                kept.fail(error)
+
+        try:
+            run = engine.start(plan, RequestTransaction(plan.scope.resource), on_change)
+        except BaseException:
+            container.end(kept, "was refused")
+            raise
+        kept.depend_on(run.cancellation, run.wait)
+        return kept
 
     def run(self, context: Context) -> None:
         kept = self._detached or self._create(None)
@@ -59,7 +76,7 @@ class DeliverToResource(Activity):
         kept.fill(context.read_rows(self.inputs[0]))
         context.write(self.outputs[0], kept.handle.encode())
 
-    def _create(self, window: TerminationWindow | None) -> "KeptResult":
+    def _create(self, window: TerminationWindow | None) -> KeptResult:
         container, limits = self.scope.container, self.scope.limits
         # Also one that is made from another kept result belongs to the factory, so it can outlive that.
         factory = cast(Parent, container.deployed[addresses.factory(self.scope.name)])
@@ -71,7 +88,7 @@ class DeliverToResource(Activity):
         latest = container.clock() + limits.query_seconds + self._seconds
         with one_more(container, caller := self.scope.caller, KEPT, "kept_results", "kept results"):
             kept = cast(
-                "KeptResult",
+                KeptResult,
                 container.create_within(factory, caller, window or TerminationWindow(latest, latest), KEPT),
             )
         self.destination = kept.handle
@@ -81,7 +98,7 @@ class DeliverToResource(Activity):
 
 @dataclass(frozen=True)
 class _Held:
-    kept: "KeptResult"
+    kept: KeptResult
     cancellation: Cancellation
     is_detached: bool
 

@@ -1,5 +1,7 @@
 """What a factory creates: a session or, given a perform document, the result that it keeps."""
 
+from abc import abstractmethod
+
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.notification.source import SOURCE
@@ -7,18 +9,25 @@ from gds.container.ogsi import service_data
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import response
 from gds.container.ogsi.service_data import ServiceData
-from gds.errors import BadDocument, ExpressionNotSupported, GdsError
+from gds.errors import BadDocument, ExpressionNotSupported
 from gds.markup import GDS, OGSI, Element, element
+from gds.perform.activity import Activity
 from gds.perform.engine import Engine
 from gds.perform.instance_quotas import one_more
-from gds.perform.run import RunStatus
-from gds.perform.transactions import RequestTransaction
-from gds.services.results.activity import DeliverToResource
+from gds.perform.plan import Plan
 from gds.services.session.description import resource_data
 from gds.services.session.service import Session
 
 FACTORY_INTERFACES = (*Parent.interfaces, OGSI("Factory"), GDS("GridDataServiceFactory"))
 KEPT_INTERFACES = (*FACTORY_INTERFACES, GDS("KeptResult"), SOURCE)
+
+
+class Detachable(Activity):
+    """An activity whose result can stand for a request that has no session."""
+
+    @abstractmethod
+    def start_detached(self, engine: Engine, plan: Plan, termination_time: Element | None) -> Instance:
+        """Make the result, and start the plan that fills it. Ending the result stops the request."""
 
 
 def factory_data(engine: Engine, caller: Caller, session: type[Session] = Session) -> ServiceData:
@@ -46,24 +55,12 @@ def create_service(factory: Parent, engine: Engine, request: Element, caller: Ca
 
 
 def _detach(engine: Engine, request: Element, caller: Caller, asked: Element | None, path: str) -> Instance:
-    """Start a request that has no session: its result stands for it, and stops it by ending."""
+    """Start a request that has no session, and give its result."""
     _, plan = engine.prepare(request, {}, caller, path)
-    keepers = [it for it in plan.activities if isinstance(it, DeliverToResource)] if plan else []
+    keepers = [it for it in plan.activities if isinstance(it, Detachable)] if plan else []
     if not plan or len(keepers) != 1:
         raise BadDocument(f"A document that creates a service must run one deliverToResource, not {len(keepers)}.")
     for result in plan.results:
         if not plan.outputs[result.input.source].receipt:
             raise BadDocument(f"Nobody could read the result '{result.name}'.", hint="Deliver it, or use a session.")
-    kept = keepers[0].detach(asked)
-
-    def on_change(_: RunStatus, error: GdsError | None) -> None:
-        if error:
-            kept.fail(error)
-
-    try:
-        run = engine.start(plan, RequestTransaction(plan.scope.resource), on_change)
-    except BaseException:
-        kept.container.end(kept, "was refused")
-        raise
-    kept.depend_on(run.cancellation, run.wait)
-    return kept
+    return keepers[0].start_detached(engine, plan, asked)

@@ -19,7 +19,7 @@ from gds.markup import TYPES, Element, element
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.perform.run import RunStatus
-from gds.rows import Column, Rows, files
+from gds.rows import Column, Rows
 from gds.rows.files import RowsFile
 from gds.services.results import creation, fetch
 from gds.services.results.database import KeptDatabase
@@ -80,7 +80,7 @@ class KeptResult(Instance, NotificationSource):
     def begin(self, seconds: float | None) -> None:
         """`seconds` are counted from the end of the request, unless a caller sets a time before then."""
         self._lifetime = None if seconds is None else (self.window, seconds)
-        self._store.add(self.path, self.owner)
+        self._store.add(self.path)
 
     def depend_on(self, request: Cancellation, await_end: Callable[[float], object] | None = None) -> None:
         self._request, self._await_request = request, await_end or self._await_request
@@ -88,17 +88,16 @@ class KeptResult(Instance, NotificationSource):
             request.cancel(self._closed)
 
     def fill(self, rows: Rows) -> None:
-        def before_writing(count: int, size: int) -> None:
-            self._store.grow(self.path, size, self.container.quotas)
-            self._rows_so_far += count
-
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in filter(len, rows.batches):
                 self._first = self._first or (rows.columns, batch)
                 yield batch
+                self._rows_so_far += len(batch)
 
         try:
-            self._file = files.write(self._store.file(self.path), replace(rows, batches=batches()), before_writing)
+            self._file = self._store.write(
+                self.path, replace(rows, batches=batches()), self.owner, self.container.quotas
+            )
         finally:
             self._first = None
 

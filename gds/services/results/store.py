@@ -2,8 +2,6 @@
 
 import hashlib
 import shutil
-import threading
-from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,61 +11,80 @@ import sqlalchemy
 
 from gds.container.state.database import StateDatabase
 from gds.container.state.tables import instances, kept_results
+from gds.core.disk import DiskBudget, DiskLimit
 from gds.core.limits.quotas import UserQuotas
-from gds.core.limits.semaphore import User
-from gds.core.settings import MEGABYTE
+from gds.core.limits.semaphore import SlotLimit, User
 from gds.errors import LimitExceeded, ServiceHasTerminated
+from gds.rows import Rows, schema_of
+from gds.rows.files import RowsFile, RowsFileWriter
 
 
 class ResultStore:
-    """A result's file goes by its service's path. Making the store removes all that a crash left behind."""
+    """The files of kept results and uploaded tables, each under a key. A result's key is its service's path.
+
+    Making the store removes all that a crash left behind.
+    """
 
     def __init__(self, folder: Path, state: StateDatabase, factories: Collection[str]) -> None:
-        self._folder = folder
-        self._counting = threading.Lock()
+        self._folder, self._budget = folder, DiskBudget()
         with state.transaction() as database:
             whole = sqlalchemy.select(instances.c.path, instances.c.owner).join(kept_results)
             rows = database.execute(whole.where(kept_results.c.starts.is_not(None)))
-            self._owners = {self.file(path): owner for path, owner in rows if path.rpartition("/")[0] in factories}
-        wanted = set(self._owners)
+            owners = {self.file(path): owner for path, owner in rows if path.rpartition("/")[0] in factories}
         folder.mkdir(mode=0o700, exist_ok=True)
-        self._sizes = {file: file.stat().st_size for file in folder.iterdir() if file in wanted}
-        self._used: Counter[User] = Counter()
-        for file, size in self._sizes.items():
-            self._used[self._owners[file]] += size
-        for entry in set(folder.iterdir()) - wanted:
-            shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink()
+        for entry in list(folder.iterdir()):
+            if entry in owners:
+                self._budget.record(entry, entry.stat().st_size, owners[entry])
+            elif entry.is_dir():
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                entry.unlink()
 
-    def file(self, path: str) -> Path:
+    def file(self, key: str) -> Path:
         # A handle is all that a caller needs, so it stays out of listings and messages.
-        return self._folder / f"{hashlib.sha256(path.encode()).hexdigest()[:32]}.arrow"
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.arrow"
 
-    def add(self, path: str, owner: User) -> None:
-        with self._counting:
-            self.file(path).touch(mode=0o600)
-            self._sizes[self.file(path)], self._owners[self.file(path)] = 0, owner
+    def add(self, key: str) -> None:
+        self.file(key).touch(mode=0o600)
 
-    def grow(self, path: str, size: int, quotas: UserQuotas) -> None:
-        file = self.file(path)
-        with self._counting:
-            if file not in self._sizes:
+    def write(
+        self,
+        key: str,
+        rows: Rows,
+        owner: User,
+        quotas: UserQuotas,
+        contents: str = "kept results",
+        hint: str = "Keep fewer rows or columns, or discard results that you no longer need.",
+    ) -> RowsFile:
+        """Durably fill a file that has been added. `contents` and `hint` are for the error at the limit."""
+        file = self.file(key)
+
+        def limit(whose: str, bound: SlotLimit) -> DiskLimit:
+            message = f"{whose} {contents} would take more than {bound.most} MB ({bound.source})."
+            return DiskLimit(bound.most, LimitExceeded(message, hint=hint))
+
+        def charge(size: int) -> None:
+            if not file.exists():
                 raise ServiceHasTerminated("The kept result has ended.")
-            for whose, used, bound in (
-                ("The site's", self._used.total(), quotas.total("kept_megabytes")),
-                ("Your", self._used[self._owners[file]], quotas.share("kept_megabytes")),
-            ):
-                if used + size > bound.most * MEGABYTE:
-                    raise LimitExceeded(
-                        f"{whose} kept results would take more than {bound.most} MB ({bound.source}).",
-                        hint="Keep fewer rows or columns, or discard results that you no longer need.",
-                    )
-            self._sizes[file] += size
-            self._used[self._owners[file]] += size
+            total, share = quotas.total("kept_megabytes"), quotas.share("kept_megabytes")
+            self._budget.charge(file, size, limit("The site's", total), owner, limit("Your", share))
 
-    def remove(self, path: str) -> None:
-        with self._counting:
-            self._used[self._owners.pop(self.file(path), None)] -= self._sizes.pop(self.file(path), 0)
-        self.file(path).unlink(missing_ok=True)
+        try:
+            # The schema is in both the header and the footer.
+            charge(2 * (schema := schema_of(rows.columns)).serialize().size)
+            with RowsFileWriter(file, charge=charge, must_exist=True) as writer:
+                writer.begin(schema)
+                for batch in rows.batches:
+                    writer.write(batch)
+                return writer.finish(durable=True)
+        finally:
+            # A charge may have raced with the file's removal.
+            if not file.exists():
+                self._budget.release(file)
+
+    def remove(self, key: str) -> None:
+        self.file(key).unlink(missing_ok=True)
+        self._budget.release(self.file(key))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

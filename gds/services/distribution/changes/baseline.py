@@ -1,7 +1,6 @@
 """The baseline: an Arrow file of each row's key and digest, in the order of the keys' bytes."""
 
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ import pyarrow as pa
 
 from gds.core.disk import sync
 from gds.rows import Column
+from gds.rows.files import RowsFileWriter
 from gds.rows.sort import SortedCursor
 from gds.services.distribution.changes.digests import DIGEST, shape
 
@@ -37,13 +37,12 @@ def reading(path: Path | None, schema: pa.Schema) -> Iterator[SortedCursor | Non
 @contextmanager
 def writing(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBatch], None]]:
     """After the block the file and its name are on disk. If the block fails, there is no file."""
+    writer = RowsFileWriter(path)
     try:
-        with path.open("wb") as file:
-            with pa.ipc.new_file(file, schema) as writer:
-                yield writer.write_batch
-            file.flush()
-            os.fsync(file)
+        writer.begin(schema)
+        yield writer.write
+        writer.finish(durable=True)
         sync(path.parent)
     except BaseException:
-        path.unlink(missing_ok=True)
+        writer.discard()
         raise

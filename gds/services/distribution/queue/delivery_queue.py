@@ -4,20 +4,19 @@ import secrets
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 from gds.container.jobs.job import Job
 from gds.core.cancellation import Cancellation
-from gds.core.disk import sync
+from gds.core.disk import DiskLimit, sync
 from gds.core.settings import MEGABYTE
 from gds.errors import GdsError, NotFound, QueueFull, ServerRestarted
 from gds.rows import Rows, copy
-from gds.rows.files import RowsFile
+from gds.rows.files import RowsFile, RowsFileWriter
 from gds.services.distribution.delivery import Delivery
 from gds.services.distribution.queue.disk import QueueDisk
 from gds.services.distribution.queue.entries import QueueContents, QueueEntry, QueueHead, ReaderPosition
-from gds.services.distribution.queue.pending_file import PendingFile
 
 
 class DeliveryQueue:
@@ -104,15 +103,20 @@ class DeliveryQueue:
                 self._place(reader, ReaderPosition(self._container.clock(), place.number, is_newcomer, aim=place.aim))
 
     @contextmanager
-    def drafting(self, *, is_charged: bool = True) -> Iterator[PendingFile]:
+    def drafting(self, *, is_charged: bool = True) -> Iterator[RowsFileWriter]:
         """A new, empty file. Unless the block has published it, it goes at the end."""
         with self._changing:
             self._check_is_open()
             self._disk.make(self.folder)
             self._drafts.add(name := secrets.token_hex(8))
-        megabytes, charge = self._container.limits.backlog_megabytes, self.charge if is_charged else lambda _: None
+        megabytes = self._container.limits.backlog_megabytes
+        too_large = QueueFull(
+            f"One delivery alone would take more than {megabytes} MB (limits.backlog_megabytes).",
+            hint="Ask for fewer rows or columns, or ask the site's owner to raise the limit.",
+        )
+        limit, charge = DiskLimit(megabytes, too_large), self.charge if is_charged else None
         try:
-            with closing(PendingFile(self.folder / name, megabytes, charge)) as draft:
+            with RowsFileWriter(self.folder / name, limit=limit, charge=charge) as draft:
                 yield draft
         finally:
             with self._changing:
@@ -128,14 +132,14 @@ class DeliveryQueue:
         # A full disk must not keep a reader from emptying it.
         with self.drafting(is_charged=False) as draft:
             copy(rows, draft, cancellation.check)
-            starts = draft.finish().starts
+            starts = draft.finish(durable=True).starts
             draft.path.replace(self.folder / name)
             return starts
 
     def charge(self, size: int) -> None:
         """Count bytes of a draft against the server's disk."""
         try:
-            self._disk.grow(self.folder, self._job.creator.name, size)
+            self._disk.charge(self.folder, self._job.creator.name, size)
         except QueueFull as error:
             raise self._full(error.message, self.contents) from None
 

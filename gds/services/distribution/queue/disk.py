@@ -2,8 +2,6 @@
 
 import hashlib
 import shutil
-import threading
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,9 +9,8 @@ import sqlalchemy
 
 from gds.container.ogsi.container import Container
 from gds.container.state.tables import jobs
-from gds.core.disk import sync
-from gds.core.limits.semaphore import User
-from gds.core.settings import MEGABYTE
+from gds.core.disk import DiskBudget, DiskLimit, sync
+from gds.core.limits.semaphore import SlotLimit, User
 from gds.errors import QueueFull
 
 
@@ -22,8 +19,7 @@ class QueueDisk:
 
     def __init__(self, root: Path, container: Container) -> None:
         self._root, self._quotas = root, container.quotas
-        self._counting = threading.Lock()
-        self._sizes: dict[User, Counter[Path]] = {}
+        self._budget = DiskBudget()
         with container.state.transaction() as state:
             wanted = set(map(self.folder, state.scalars(sqlalchemy.select(jobs.c.path))))
         for folder in set(root.glob("*")) - wanted:
@@ -38,21 +34,17 @@ class QueueDisk:
                 part.mkdir(mode=0o700, exist_ok=True)
                 sync(part.parent)
 
-    def grow(self, folder: Path, owner: User, size: int) -> None:
-        with self._counting:
-            own = self._sizes.setdefault(owner, Counter())
-            for whose, used, bound in (
-                ("The server's", sum(it.total() for it in self._sizes.values()), self._quotas.total),
-                ("Your", own.total(), self._quotas.share),
-            ):
-                if used + size > (most := bound("distribution_megabytes")).most * MEGABYTE:
-                    raise QueueFull(f"{whose} subscriptions would take more than {most.most} MB ({most.source}).")
-            own[folder] += size
+    def charge(self, folder: Path, owner: User, size: int) -> None:
+        def limit(whose: str, bound: SlotLimit) -> DiskLimit:
+            message = f"{whose} subscriptions would take more than {bound.most} MB ({bound.source})."
+            return DiskLimit(bound.most, QueueFull(message))
+
+        total, share = self._quotas.total("distribution_megabytes"), self._quotas.share("distribution_megabytes")
+        self._budget.charge(folder, size, limit("The server's", total), owner, limit("Your", share))
 
     def recount(self, folder: Path, owner: User) -> None:
         size = 0
         for file in folder.glob("*"):
             with suppress(FileNotFoundError):
                 size += file.stat().st_size
-        with self._counting:
-            self._sizes[owner] = +Counter({**self._sizes.get(owner, {}), folder: size})
+        self._budget.record(folder, size, owner)

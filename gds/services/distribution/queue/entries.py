@@ -9,6 +9,7 @@ from typing import Literal, Self
 import sqlalchemy
 
 from gds.container.state.tables import deliveries, queue_heads, queue_places
+from gds.rows.files import RowsFileWriter
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,12 @@ class QueueEntry:
     name: str = ""
     published: float = 0
     number: int = 0
+
+    @classmethod
+    def finishing(cls, writer: RowsFileWriter) -> Self:
+        """Finish the file durably, and give its entry, in which the rows are a full snapshot."""
+        file = writer.finish(durable=True)
+        return cls(file.path.name, file.path.stat().st_size, file.starts, file.row_count)
 
 
 @dataclass(frozen=True)

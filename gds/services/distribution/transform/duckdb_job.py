@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from gds.core.disk import DiskLimit
 from gds.errors import LimitExceeded
 from gds.resources.duckdb import values, worker
-from gds.rows import CHANGE, CHANGE_COLUMN, Column, Kind, Rows, schema_of, text_and_strays
+from gds.rows import CHANGE, CHANGE_COLUMN, Column, Kind, Rows, copy, text_and_strays
+from gds.rows.files import RowsFileWriter
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -75,13 +77,10 @@ class SourceColumnsJob:
 
 
 def write(path: Path, rows: Rows, megabytes: int, check: Callable[[], None] = lambda: None) -> None:
-    schema = schema_of(rows.columns)
-    with path.open("wb") as file, pa.ipc.new_file(file, schema) as writer:
-        for batch in filter(len, rows.batches):
-            check()
-            if file.tell() + batch.nbytes > megabytes << 20:
-                raise LimitExceeded(f"Shaping the delivery needs more than {megabytes} MB (limits.spool_megabytes).")
-            writer.write_batch(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
+    too_large = LimitExceeded(f"Shaping the delivery needs more than {megabytes} MB (limits.spool_megabytes).")
+    with RowsFileWriter(path, limit=DiskLimit(megabytes, too_large)) as writer:
+        copy(rows, writer, check)
+        writer.finish(durable=False)
 
 
 def _said(facts: object) -> worker.Answer:

@@ -16,7 +16,7 @@ from gds.rows import BATCH_BYTES, Column
 from gds.services.federation.engines.spark import column_types, faults
 from gds.services.federation.engines.spark.column_types import PartitionType
 from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
-from gds.services.federation.fetching.files import StagingFile, StagingFolder
+from gds.services.federation.fetching.files import StagingFile, StagingFolder, spool_limit
 from gds.services.federation.fetching.replicas import ReplicaReader
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.plan import FederatedPlan
@@ -98,10 +98,9 @@ class Partition:
         if isinstance(self.content, bytes):
             (path := folder / "carried.arrow").write_bytes(self.content)
             return path
-        room = StagingFolder(folder, self.spool_megabytes)
-        file = ReplicaReader(evaluation).read(self.content, lambda: StagingFile(room, id), evaluation.cancellation)
-        file.close()
-        return file.path
+        room = StagingFolder(folder, spool_limit(self.spool_megabytes))
+        file = ReplicaReader(evaluation).read(self.content, lambda: StagingFile(room), evaluation.cancellation)
+        return file.finish(durable=False).path
 
 
 def register(spark: Any, scans: Mapping[str, Sequence[Partition]]) -> Callable[[str], Any]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gds.core.disk import DiskLimit
 from gds.errors import AddressRefused, LimitExceeded
 from gds.resources.duckdb.column_types import declared_as
 from gds.services.federation.engines.spark import ranges, source_request
@@ -27,7 +28,7 @@ class Partitioner:
     def __init__(self, evaluation: Evaluation, folder: Path, spool_megabytes: int, *, in_ranges: bool) -> None:
         self._in_ranges = in_ranges
         self._evaluation, self._megabytes = evaluation, spool_megabytes
-        self._replicas, self._folder = ReplicaReader(evaluation), _Carried(folder, CARRIED_MEGABYTES)
+        self._replicas, self._folder = ReplicaReader(evaluation), StagingFolder(folder, _carried_limit())
         self._ranges: dict[tuple[tuple[str, ...], str], list[Predicate]] = {}
         self._awaited: dict[tuple[str, int], Fetch] = {}
 
@@ -66,9 +67,8 @@ class Partitioner:
         has_own = any(it.age is None and not source_request.is_remote(it.source) for it in request.fragment.replicas)
         if not usable or (has_own and usable[0].age is not None):
             # This also gives the right fault for a fragment that the caller can read nowhere.
-            file = self._replicas.read(request, lambda: StagingFile(self._folder, id), cancellation)
-            file.close()
-            return [file.path.read_bytes()]
+            file = self._replicas.read(request, lambda: StagingFile(self._folder), cancellation)
+            return [file.finish(durable=False).path.read_bytes()]
         pieces = [request]
         if self._in_ranges and request.limit is None and (key := ranges.key_of([it.table for it in usable])):
             if (request.path, request.name) not in self._ranges:
@@ -80,16 +80,13 @@ class Partitioner:
         return [_for_a_worker(it, usable) for it in pieces]
 
 
-class _Carried(StagingFolder):
-    def take(self, size: int) -> None:
-        try:
-            super().take(size)
-        except LimitExceeded:
-            raise LimitExceeded(
-                f"The query needs more than {CARRIED_MEGABYTES} MB from uploaded tables and this site's own resources, "
-                "which Spark's workers cannot read themselves.",
-                hint="Ask for fewer of their rows or columns, or publish them at another site.",
-            ) from None
+def _carried_limit() -> DiskLimit:
+    too_large = LimitExceeded(
+        f"The query needs more than {CARRIED_MEGABYTES} MB from uploaded tables and this site's own resources, "
+        "which Spark's workers cannot read themselves.",
+        hint="Ask for fewer of their rows or columns, or publish them at another site.",
+    )
+    return DiskLimit(CARRIED_MEGABYTES, too_large)
 
 
 def _shape(scan: Scan) -> ScanColumns:
