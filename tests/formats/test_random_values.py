@@ -16,7 +16,7 @@ from gds import markup
 from gds.errors import ValueDoesNotFit
 from gds.rows import Column, Kind, Rows, schema_of
 from gds.rows.batches import CsvBlock
-from gds.rows.formats import jsonl
+from gds.rows.formats import json_values
 from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
 from gds.rows.formats.vectorized import SpecialCharacters, concatenate, or_else
@@ -55,7 +55,8 @@ def test_the_fast_paths_write_the_same_bytes_as_the_plain_ones(kind, data):
     column, values = Column("v", kind, "any"), pa.array(["skipped", *texts], pa.string())[1:]
     cells = Cells("columnValue", "<emptyString/>")
     assert cells.lines([column], pa.record_batch([values], ["v"]), "", "") == cells.one_by_one(column, values)
-    assert or_else(jsonl.all_values(column, values), "null") == or_else(jsonl.one_by_one(column, values), "null")
+    vectorized = json_values.encode_column(column, values)
+    assert or_else(vectorized, "null") == or_else(json_values.one_by_one(column, values), "null")
 
 
 @given(

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from gds.errors import BadInput
 from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows, schema_of, too_large
-from gds.rows.formats import calendar, jsonl
+from gds.rows.formats import calendar, json_values
 from gds.rows.formats.vectorized import concatenate, mended, or_else, scalar, strings
 
 _KINDS = {
@@ -173,7 +173,7 @@ def _has(text: pa.Array, pattern: str) -> bool:
 def _json(values: pa.Array) -> pa.Array:
     values = _unwrapped(values)
     if not pa.types.is_nested(values.type):
-        return jsonl.all_values(column_of(pa.field("", values.type)), text_of(values))
+        return json_values.encode_column(column_of(pa.field("", values.type)), text_of(values))
     if pa.types.is_union(values.type):
         raise BadInput("A column has a union type, which no table can hold.", hint="Cast it to text first.")
     if pa.types.is_struct(values.type):
@@ -186,7 +186,7 @@ def _json(values: pa.Array) -> pa.Array:
     if pa.types.is_map(values.type):
         values = values.cast(pa.list_(values.type.field(0)))
         keys, items = values.flatten().flatten()
-        names = jsonl.all_values(Column("", Kind.TEXT, ""), text_of(keys))
+        names = json_values.encode_column(Column("", Kind.TEXT, ""), text_of(keys))
         return _joined(values, concatenate([names, ":", or_else(_json(items), "null")]), "{}")
     return _joined(values, or_else(_json(values.flatten()), "null"), "[]")
 
