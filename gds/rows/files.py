@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 import pyarrow as pa
 
-from gds.core.disk import DiskLimit
 from gds.rows import Column, schema_of
+
+if TYPE_CHECKING:
+    from gds.core.disk import DiskLimit
 
 # An Arrow file's bytes for a batch beyond its message: its entry in the footer.
 _FOOTER_ENTRY_BYTES = 24
@@ -77,7 +79,7 @@ class RowsFileWriter:
         self,
         path: Path,
         *,
-        limit: DiskLimit | None = None,
+        limit: "DiskLimit | None" = None,
         charge: Callable[[int], None] | None = None,
         must_exist: bool = False,
     ) -> None:

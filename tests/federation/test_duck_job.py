@@ -120,10 +120,10 @@ def test_a_spare_serves_one_query_and_is_replaced_even_if_it_has_died(tmp_path):
     with closing(new_spare()) as spare:
         for kill in (False, True, False):
             with process.started(tmp_path, process.DuckDbLimits(512, "memory", 1), Cancellation(), spare) as child:
-                seen.append(child.child)
+                seen.append(child.child.popen)
                 with child.answer(FederatedQueryJob([], DuckDbQuery(Statement(("select 7",)), [], {}), {}, 1)) as rows:
                     assert [it[0].to_pylist() for it in rows.batches] == [["7"]]
-            seen.append(waiting := spare._child)
+            seen.append(waiting := spare._child.popen)
             if kill:
                 waiting.kill()
                 waiting.wait()

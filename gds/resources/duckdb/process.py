@@ -1,20 +1,17 @@
-"""Runs a job in a DuckDB process that can be capped and killed."""
+"""The server's end of a DuckDB process. It takes only Arrow and JSON from the child, never a pickle."""
 
 import json
-import pickle
-import subprocess
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from gds import errors
-from gds.core import process
 from gds.core.cancellation import Cancellation
-from gds.core.process import Child
+from gds.core.process import FAILED, ChildProcess, Program, SpareProcess, supervised
 from gds.errors import LimitExceeded
 from gds.resources.duckdb import worker
 from gds.rows import Column, Rows
@@ -22,6 +19,8 @@ from gds.rows import Column, Rows
 
 @dataclass(frozen=True)
 class DuckDbLimits:
+    """The memory and disk that one DuckDB process may use."""
+
     memory_megabytes: int
     # What a message calls that limit.
     memory_setting: str
@@ -30,99 +29,57 @@ class DuckDbLimits:
     working_share: float = 1 / 3
 
 
-class SpareProcess:
-    """Keeps one process ready for the next query, from the end of the first. None serves two."""
-
-    def __init__(self, *ahead: str) -> None:
-        self._ahead, self._lock = ahead, threading.Lock()
-        self._child: Child | None = None
-        self._is_closed = False
-
-    def take(self) -> Child:
-        with self._lock:
-            child, self._child = self._child, None
-        if child and child.poll() is not None:
-            process.end(child)
-            child = None
-        return child or _start(self._ahead)
-
-    def replace(self) -> None:
-        # Without one, the next query starts its own, and reports why it cannot.
-        with self._lock, suppress(OSError):
-            if not self._child and not self._is_closed:
-                self._child = _start(self._ahead)
-
-    def close(self) -> None:
-        with self._lock:
-            child, self._child, self._is_closed = self._child, None, True
-        if child:
-            process.end(child)
+def spare_process(*modules: str) -> SpareProcess:
+    """A spare that imports these modules while it waits."""
+    return SpareProcess(Program(worker.__name__, modules))
 
 
 @contextmanager
 def started(
-    scratch: Path, bounds: DuckDbLimits, cancellation: Cancellation, spare: SpareProcess | None = None
+    scratch: Path, limits: DuckDbLimits, cancellation: Cancellation, spare: SpareProcess | None = None
 ) -> Iterator["DuckDbProcess"]:
-    """It gets ready while the block prepares its job. Its SQL can reach `scratch`, and nothing else."""
+    """A process that gets ready while the block prepares its job. Its SQL can reach `scratch`, and nothing else."""
     scratch.mkdir(exist_ok=True)
-    child = spare.take() if spare else _start(())
-    try:
-        with cancellation.calling(child.kill):
-            working = int(bounds.memory_megabytes * bounds.working_share)
-            _send(child, worker.WorkerLimits(str(scratch), bounds.memory_megabytes, working, bounds.scratch_megabytes))
-            yield DuckDbProcess(child, bounds, cancellation)
-    finally:
-        process.end(child)
-        # Any sooner, its start would compete with this query.
-        if spare:
-            spare.replace()
-
-
-def _start(ahead: Sequence[str]) -> Child:
-    return process.start(worker.__name__, ahead, stderr=subprocess.PIPE, cwd="/")
-
-
-def _send(child: Child, message: object) -> None:
-    assert child.stdin
-    # A worker that breaks off has failed, and its status says why.
-    with suppress(BrokenPipeError):
-        pickle.dump(message, child.stdin)
-        child.stdin.flush()
+    with supervised(spare or Program(worker.__name__), cancellation) as child:
+        working_megabytes = int(limits.memory_megabytes * limits.working_share)
+        child.send((str(scratch), limits.memory_megabytes, working_megabytes, limits.scratch_megabytes))
+        yield DuckDbProcess(child, limits, cancellation)
 
 
 @dataclass(frozen=True)
 class DuckDbProcess:
-    child: Child
-    bounds: DuckDbLimits
+    """A DuckDB process that waits for its one job."""
+
+    child: ChildProcess
+    limits: DuckDbLimits
     cancellation: Cancellation
 
     @contextmanager
     def answer(self, job: worker.DuckDbJob) -> Iterator[Rows]:
         """The rows are whole only if the block, having read them all, ends without an error."""
-        assert self.child.stdout
-        _send(self.child, job)
+        self.child.send(job)
         try:
             reader = pa.ipc.open_stream(self.child.stdout)
             yield Rows([Column.from_field(field) for field in reader.schema], iter(reader))
         except (pa.ArrowInvalid, OSError):
             self.child.stdout.close()
-            self._check_outcome()
+            self._check_exit()
             raise
-        self._check_outcome()
+        self._check_exit()
 
-    def _check_outcome(self) -> None:
-        assert self.child.stderr
-        said, status, bounds = self.child.stderr.read().decode(errors="replace"), self.child.wait(), self.bounds
-        self.cancellation.check()
-        if status == worker.FAILED:
-            code, message, hint = json.loads(said.splitlines()[-1])
+    def json_answer(self, job: worker.DuckDbJob) -> Any:
+        """The value of a job that answers with `worker.as_json`."""
+        with self.answer(job) as rows:
+            batches = list(rows.batches)
+        return json.loads(batches[0][0][0].as_py())
+
+    def _check_exit(self) -> None:
+        status, limits = self.child.wait(self.cancellation), self.limits
+        if status.code == FAILED:
+            code, message, hint = json.loads(status.stderr.splitlines()[-1])
             raise errors.class_of(code)(message, hint=hint)
-        if status == worker.OUT_OF_DISK:
-            megabytes = bounds.scratch_megabytes
+        if status.code == worker.OUT_OF_DISK:
+            megabytes = limits.scratch_megabytes
             raise LimitExceeded(f"The query needs more than {megabytes} MB of disk (limits.spool_megabytes).")
-        if status == worker.OUT_OF_MEMORY or status < 0:
-            needs = "needs" if status > 0 else "crashed, perhaps because it needs"
-            most = f"{bounds.memory_megabytes} MB of memory ({bounds.memory_setting})"
-            raise LimitExceeded(f"The query {needs} more than {most}.")
-        if status:
-            raise RuntimeError(f"The query's process ended with status {status}: {said}")
+        if status.code:
+            raise status.to_error("The query", f"{limits.memory_megabytes} MB of memory ({limits.memory_setting})")

@@ -1,6 +1,6 @@
 """The child process that runs one query in DuckDB, whose own memory limit misses what expressions build.
 
-Standard input is a pickled Room and then a Job, and stays open while the server lives.
+Standard input is its pickled limits and then a DuckDbJob, and stays open while the server lives.
 Standard output is a lossless Arrow stream.
 A failure is a message on standard error and the exit status FAILED, OUT_OF_MEMORY or OUT_OF_DISK.
 """
@@ -10,23 +10,21 @@ import json
 import os
 import pickle
 import sys
-import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import pyarrow as pa
 
-from gds.core import process
+from gds.core.process import FAILED, OUT_OF_MEMORY, cap_own_memory, exit_now, exit_with_server
 from gds.errors import GdsError
 from gds.resources.duckdb import values
-from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, schema_of, too_large
+from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, schema_of, too_large
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-FAILED, OUT_OF_MEMORY, OUT_OF_DISK = 3, 4, 5
+OUT_OF_DISK = 5
 _LONGEST_MESSAGE = 2000
 # Each thread needs memory of its own.
 _MEGABYTES_FOR_A_THREAD = 512
@@ -36,14 +34,6 @@ Answer = tuple[list[Column], Iterator[pa.RecordBatch]]
 
 class DuckDbJob(Protocol):
     def answer(self, connection: "DuckDBPyConnection") -> Answer: ...
-
-
-@dataclass(frozen=True)
-class WorkerLimits:
-    scratch: str
-    memory_megabytes: int
-    working_megabytes: int
-    scratch_megabytes: int
 
 
 class Scannable:
@@ -70,15 +60,15 @@ class Scannable:
         return pa.RecordBatchReader.from_batches(self.schema, self.batches()).__arrow_c_stream__(requested_schema)
 
 
-def main(ahead: Sequence[str]) -> None:
-    """`ahead` are the modules that its job will need."""
+def main(*modules: str) -> None:
+    """`modules` are those that its job will need."""
     from gds.resources.duckdb import restricted
 
-    for module in ahead:
+    for module in modules:
         importlib.import_module(module)
-    scratch, memory_megabytes, working_megabytes, scratch_megabytes = astuple(pickle.load(sys.stdin.buffer))
+    scratch, memory_megabytes, working_megabytes, scratch_megabytes = pickle.load(sys.stdin.buffer)
     os.chdir(scratch)
-    process.cap_own_memory(memory_megabytes)
+    cap_own_memory(memory_megabytes)
     try:
         connection = restricted.connect(
             Path(scratch),
@@ -87,7 +77,7 @@ def main(ahead: Sequence[str]) -> None:
             threads=max(min(os.cpu_count() or 1, memory_megabytes // _MEGABYTES_FOR_A_THREAD), 1),
         )
         job: DuckDbJob = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_end_with_the_server, daemon=True).start()
+        exit_with_server()
         columns, batches = job.answer(connection)
         schema = schema_of(columns)
         with pa.ipc.new_stream(sys.stdout.buffer, schema) as writer:
@@ -95,26 +85,20 @@ def main(ahead: Sequence[str]) -> None:
                 writer.write_batch(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
         sys.stdout.buffer.flush()
     except GdsError as error:
-        _end(FAILED, json.dumps([error.code, error.message[:_LONGEST_MESSAGE], error.hint]))
+        exit_now(FAILED, json.dumps([error.code, error.message[:_LONGEST_MESSAGE], error.hint]))
     except MemoryError:
-        _end(OUT_OF_MEMORY)
+        exit_now(OUT_OF_MEMORY)
     # Once rows have begun to flow, DuckDB's errors come through Arrow.
     except (restricted.Error, pa.ArrowException, OSError) as error:
         said = str(error).partition("\n\nLINE ")[0].replace(scratch, "")[:_LONGEST_MESSAGE]
         if "Out of Memory Error" in said or "bad_alloc" in said:
-            _end(OUT_OF_DISK if "max_temp_directory_size" in said else OUT_OF_MEMORY)
-        _end(FAILED, json.dumps(["sql-error", f"DuckDB says: {said}", None]))
-    _end(0)
+            exit_now(OUT_OF_DISK if "max_temp_directory_size" in said else OUT_OF_MEMORY)
+        exit_now(FAILED, json.dumps(["sql-error", f"DuckDB says: {said}", None]))
+    exit_now(0)
 
 
-def _end(status: int, message: str = "") -> NoReturn:
-    os.write(2, message.encode())
-    os._exit(status)
-
-
-def _end_with_the_server() -> None:
-    os.read(0, 1)
-    os._exit(1)
+def as_json(value: object) -> Answer:
+    return [Column("json", Kind.TEXT, values.TEXT)], iter([pa.record_batch([[json.dumps(value)]], ["json"])])
 
 
 def as_text(answer: "DuckDBPyRelation", likely_rows: int) -> Answer:

@@ -12,10 +12,9 @@ from typing import Any
 from lxml import etree
 
 from gds.errors import TransformError
-from gds.resources.sandbox.blocks_grammar import rows_in_a_block
+from gds.resources.sandbox.blocks_grammar import OUR_XSLT, rows_in_a_block
 from gds.resources.sandbox.blocks_probe import Functions, Probe
 from gds.resources.sandbox.rowset import Rowset
-from gds.resources.sandbox.worker import OUR_XSLT
 
 _BLOCK_BYTES = 1 << 20
 # The serialiser lays out an only child in another way, so two rows lead. Two more are checked against their past.

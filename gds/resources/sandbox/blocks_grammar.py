@@ -6,7 +6,8 @@ from typing import Any
 
 from lxml import etree
 
-from gds.resources.sandbox.worker import OUR_XSLT, XSLT
+XSLT = "{http://www.w3.org/1999/XSL/Transform}"
+OUR_XSLT = "{urn:gds:xslt}"
 
 _ROWS = r"(?<![\w.-])(?:currentRow|row)\s*"
 _PREDICATE = r"\[[^\[\]]*\]"

@@ -12,8 +12,7 @@ from typing import Any
 
 from lxml import etree
 
-from gds.resources.sandbox.blocks_grammar import ALONE, AT_AN_END
-from gds.resources.sandbox.worker import XSLT
+from gds.resources.sandbox.blocks_grammar import ALONE, AT_AN_END, XSLT
 
 _NAMESPACE = "urn:gds:xslt:probe"
 _EXPRESSIONS = {"select", "test", "match", "value", "count", "from"}

@@ -1,9 +1,7 @@
-"""Starts the worker for one evaluation, with capped time and memory and an empty environment."""
+"""The server's end of the sandbox. Each evaluation has an isolated process, from which it takes only bytes."""
 
 import json
 import signal
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,11 +17,11 @@ from gds import markup
 from gds.core.cancellation import Cancellation
 from gds.core.limits.quotas import UserQuotas
 from gds.core.limits.semaphore import User
+from gds.core.process import FAILED, Program, supervised
 from gds.core.settings import MEGABYTE, Limits
 from gds.errors import BadExpression, BadInput, LimitExceeded, TransformError
 from gds.markup import Element
 from gds.resources.sandbox import protocol, worker
-from gds.resources.sandbox.xslt_grammar import ATTRIBUTES
 
 _TRY_BLOCKS = (
     'A stylesheet that has <gds:blocks xmlns:gds="urn:gds:xslt"/> as a child of xsl:stylesheet takes a rowset of any '
@@ -65,13 +63,12 @@ class Sandbox:
                 del self._spare[request]
 
     def check_stylesheet(self, stylesheet: Stylesheet) -> None:
-        job = {"grammar": ATTRIBUTES, "lines": stylesheet.lines, "only_check": True}
-        b"".join(self._run("xslt", stylesheet.text, (), Cancellation(), **job))
+        b"".join(self._run("xslt", stylesheet.text, (), lines=stylesheet.lines, only_check=True))
 
     def transform(
         self, stylesheet: Stylesheet, document: Iterable[bytes], cancellation: Cancellation
     ) -> Iterator[bytes]:
-        job = {"grammar": ATTRIBUTES, "lines": stylesheet.lines, "only_check": False}
+        job = {"lines": stylesheet.lines, "only_check": False}
         with self._worker("xslt", stylesheet.text, cancellation, job) as (stdin, stdout):
             stdin.flush()
             match stdout.read(1):
@@ -92,7 +89,7 @@ class Sandbox:
     def select(self, xpath: str, namespaces: Mapping[str, str], values: Element) -> list[Element]:
         """The matches in each child of `values`. One that is no element comes as the text of a `value`."""
         document = [markup.serialise(values)]
-        found = self._run("xpath", xpath.encode(), document, Cancellation(), namespaces=dict(namespaces))
+        found = self._run("xpath", xpath.encode(), document, namespaces=dict(namespaces))
         return list(markup.parse(b"".join(found)))
 
     @contextmanager
@@ -115,10 +112,8 @@ class Sandbox:
             with places.held(self._user, request, may_wait=not spare):
                 yield
 
-    def _run(
-        self, language: str, program: bytes, document: Iterable[bytes], cancellation: Cancellation, **more: object
-    ) -> Iterator[bytes]:
-        with self._worker(language, program, cancellation, more) as pipes:
+    def _run(self, language: str, program: bytes, document: Iterable[bytes], **more: object) -> Iterator[bytes]:
+        with self._worker(language, program, Cancellation(), more) as pipes:
             yield from _answer(*pipes, document)
 
     @contextmanager
@@ -135,43 +130,27 @@ class Sandbox:
             "program_bytes": len(program),
             "libraries": [str(Path(lxml.__file__).parents[1]), str(Path(worker.__file__).parents[3])],
         }
-        command = [sys.executable, "-I", "-S", "-B", worker.__file__]
-        pipe = subprocess.PIPE
         with (
             self._place(language == "xpath" or bool(more.get("only_check")), cancellation),
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env={}, cwd="/") as process,
+            supervised(Program(worker.__name__, is_isolated=True), cancellation) as child,
         ):
-            assert process.stdin and process.stdout and process.stderr
-            try:
-                with cancellation.calling(process.kill):
-                    # A worker that stops reading or writing has failed, and its status says why.
-                    with suppress(BrokenPipeError):
-                        process.stdin.write(json.dumps(job).encode() + b"\n" + program)
-                    with suppress(BrokenPipeError, protocol.WorkerEnded), process.stdin:
-                        yield process.stdin, process.stdout
-                    said = process.stderr.read().decode(errors="replace")
-                    status = process.wait()
-            finally:
-                process.kill()
-                with suppress(BrokenPipeError):
-                    process.stdin.close()
-        cancellation.check()
-        if status == worker.FAILED:
-            raise failure(said)
-        if status == worker.BAD_DOCUMENT:
-            raise BadInput(said)
-        if status == -signal.SIGXCPU:
+            # A worker that stops reading or writing has failed, and its status says why.
+            with suppress(BrokenPipeError):
+                child.stdin.write(json.dumps(job).encode() + b"\n" + program)
+            with suppress(BrokenPipeError, protocol.WorkerEnded), child.stdin:
+                yield child.stdin, child.stdout
+            status = child.wait(cancellation)
+        if status.code == FAILED:
+            raise failure(status.stderr)
+        if status.code == worker.BAD_DOCUMENT:
+            raise BadInput(status.stderr)
+        if status.code == -signal.SIGXCPU:
             raise LimitExceeded(f"The evaluation took more than {seconds} s (limits.{setting}).")
-        if status == worker.OUT_OF_MEMORY:
-            megabytes = self.limits.xslt_memory_megabytes
-            raise LimitExceeded(
-                f"The evaluation needs more than {megabytes} MB (limits.xslt_memory_megabytes).",
-                hint=_TRY_BLOCKS if language == "xslt" else None,
-            )
-        if status < 0:
-            raise failure(f"The evaluation crashed ({signal.strsignal(-status)}), perhaps for lack of memory.")
-        if status:
-            raise RuntimeError(f"The sandbox ended with status {status}: {said}")
+        if status.code < 0:
+            raise failure(f"The evaluation crashed ({signal.strsignal(-status.code)}), perhaps for lack of memory.")
+        if status.code:
+            memory = f"{self.limits.xslt_memory_megabytes} MB (limits.xslt_memory_megabytes)"
+            raise status.to_error("The evaluation", memory, _TRY_BLOCKS if language == "xslt" else None)
 
 
 def _answer(stdin: IO[bytes], stdout: IO[bytes], document: Iterable[bytes]) -> Iterator[bytes]:

@@ -2,6 +2,9 @@
 
 Standard input is a line of JSON, then the program, then the document, or the documents of a `series`. A failure
 is a message on standard error and the exit status FAILED, BAD_DOCUMENT or OUT_OF_MEMORY.
+
+A plain transform imports nothing of ours, which keeps its start short. So this script sets its own limits, and repeats
+the exit statuses of `gds.core.process`.
 """
 
 import json
@@ -17,10 +20,49 @@ from typing import Any, NoReturn
 FAILED, OUT_OF_MEMORY, BAD_DOCUMENT = 3, 4, 5
 # A transform first answers with one of these, which says how it takes its document.
 WHOLE, IN_BLOCKS = b"w", b"b"
-XSLT = "{http://www.w3.org/1999/XSL/Transform}"
-OUR_XSLT = "{urn:gds:xslt}"
+_XSLT = "{http://www.w3.org/1999/XSL/Transform}"
 _LONGEST_MESSAGE = 2000
 _NO_MEMORY = "[Oo]ut of memory|alloc(ation)? failed|Failed to (copy|create|allocate)"
+# The elements of XSLT 1.0, each with its attributes.
+_GRAMMAR = """
+    apply-imports
+    apply-templates select mode
+    attribute name namespace
+    attribute-set name use-attribute-sets
+    call-template name
+    choose
+    comment
+    copy use-attribute-sets
+    copy-of select
+    decimal-format name decimal-separator grouping-separator infinity minus-sign NaN percent per-mille zero-digit \
+        digit pattern-separator
+    element name namespace use-attribute-sets
+    fallback
+    for-each select
+    if test
+    import href
+    include href
+    key name match use
+    message terminate
+    namespace-alias stylesheet-prefix result-prefix
+    number level count from value format lang letter-value grouping-separator grouping-size
+    otherwise
+    output method version encoding omit-xml-declaration standalone doctype-public doctype-system \
+        cdata-section-elements indent media-type
+    param name select
+    preserve-space elements
+    processing-instruction name
+    sort select lang data-type order case-order
+    strip-space elements
+    stylesheet id extension-element-prefixes exclude-result-prefixes version
+    template match name priority mode
+    text disable-output-escaping
+    transform id extension-element-prefixes exclude-result-prefixes version
+    value-of select disable-output-escaping
+    variable name select
+    when test
+    with-param name select
+"""
 
 
 def main() -> None:
@@ -42,7 +84,7 @@ def main() -> None:
     elif job["language"] == "xpath":
         _select(program.decode(), job["namespaces"])
     else:
-        _transform(program, job["grammar"], job["lines"], job["only_check"])
+        _transform(program, job["lines"], job["only_check"])
 
 
 def _die(kind: type[BaseException], error: BaseException | None, *_: object) -> NoReturn:
@@ -92,7 +134,7 @@ def _parser() -> Any:
     return parser
 
 
-def _transform(program: bytes, grammar: dict[str, list[str]], lines: list[int], only_check: bool) -> None:
+def _transform(program: bytes, lines: list[int], only_check: bool) -> None:
     from lxml import etree
 
     def compiled(stylesheet: Any, functions: Any = None) -> Callable[[Any], memoryview]:
@@ -112,8 +154,8 @@ def _transform(program: bytes, grammar: dict[str, list[str]], lines: list[int], 
         stylesheet = etree.fromstring(program, _parser())
         for node, line in zip(stylesheet.iter(), lines, strict=False):
             node.sourceline = line
-        _check_grammar(stylesheet, grammar)
-        if stylesheet.find(f".//{OUR_XSLT}*") is not None:
+        _check_grammar(stylesheet)
+        if stylesheet.find(".//{urn:gds:xslt}*") is not None:
             from gds.resources.sandbox.blocks import BlockTransform
             from gds.resources.sandbox.rowset import Rowset
 
@@ -137,16 +179,17 @@ def _transform(program: bytes, grammar: dict[str, list[str]], lines: list[int], 
         _fail("The input of the transform is not well-formed XML", error)
 
 
-def _check_grammar(stylesheet: Any, grammar: dict[str, list[str]]) -> None:
+def _check_grammar(stylesheet: Any) -> None:
     """libxslt passes over an element or attribute that it does not know, and the result silently lacks its part."""
-    for node in stylesheet.iter(f"{XSLT}*"):
-        name = node.tag.removeprefix(XSLT)
+    grammar = {element: attributes for element, *attributes in map(str.split, _GRAMMAR.strip().splitlines())}
+    for node in stylesheet.iter(f"{_XSLT}*"):
+        name = node.tag.removeprefix(_XSLT)
         if name in grammar:
             # A later version's `as` only declares a type.
             unknown = [it for it in node.attrib if it not in (*grammar[name], "as") and not it.startswith("{")]
             if unknown:
                 raise SyntaxError(f"line {node.sourceline}: xsl:{name} has no attribute '{unknown[0]}' in XSLT 1.0")
-        elif node.find(f"{XSLT}fallback") is None:
+        elif node.find(f"{_XSLT}fallback") is None:
             raise SyntaxError(f"line {node.sourceline}: XSLT 1.0 has no xsl:{name}")
 
 

@@ -12,7 +12,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import BadDocument, nearest
 from gds.rows import Column, Rows, Unbatched
 
-# They bring pydantic, which would add 15 MB to the process that decodes Arrow.
+# The settings bring pydantic, which would add 15 MB to the process that decodes Arrow.
 if TYPE_CHECKING:
     from gds.core.disk import Spool
     from gds.core.settings import Limits

@@ -6,7 +6,8 @@ from enum import StrEnum
 from functools import partial
 
 from gds.core import settings
-from gds.resources.duckdb.process import DuckDbLimits, SpareProcess
+from gds.core.process import SpareProcess
+from gds.resources.duckdb.process import DuckDbLimits
 from gds.services.federation.engines.duckdb import DuckDb
 from gds.services.federation.engines.spark import loader as spark
 from gds.services.federation.evaluation import QueryEngine, Workspace

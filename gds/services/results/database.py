@@ -1,6 +1,5 @@
 """A kept result as a database of one table. DuckDB answers each query, in a process that can be capped and killed."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -10,7 +9,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import Limits
 from gds.errors import NotPermitted
 from gds.resources.base import Product, Transaction
-from gds.resources.duckdb import process, worker
+from gds.resources.duckdb import process
 from gds.resources.duckdb.sql import SYNTAX, query_of
 from gds.resources.duckdb.tables import StagedFiles, TypedTable
 from gds.resources.relational import Parameter
@@ -52,7 +51,7 @@ class KeptDatabase:
             copy(Rows(file.columns, file.batches()), to, cancellation.check)
             return
         job = RunQuery(self._table(cancellation), file.row_count, query_of(statement, parameters))
-        with self._answer(job, cancellation) as rows:
+        with self._process(cancellation) as duckdb, duckdb.answer(job) as rows:
             copy(rows, to, cancellation.check)
 
     def begin(self, cancellation: Cancellation) -> Transaction:
@@ -65,13 +64,12 @@ class KeptDatabase:
         if self._surveyed is None:
             file = self._file()
             scan = StagedFiles.whole(TABLE, "the kept result", file.path, file.columns)
-            with self._answer(FindTypes(scan), cancellation) as rows:
-                (found,) = (text for batch in rows.batches for text in batch.column(0).to_pylist())
-            self._surveyed = TypedTable.from_dict(scan, json.loads(found))
+            with self._process(cancellation) as duckdb:
+                self._surveyed = TypedTable.from_dict(scan, duckdb.json_answer(FindTypes(scan)))
         return self._surveyed
 
     @contextmanager
-    def _answer(self, job: worker.DuckDbJob, cancellation: Cancellation) -> Iterator[Rows]:
+    def _process(self, cancellation: Cancellation) -> Iterator[process.DuckDbProcess]:
         limits = self._limits
         bounds = process.DuckDbLimits(
             limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes
@@ -80,9 +78,8 @@ class KeptDatabase:
             self._place(cancellation),
             self._store.scratch() as scratch,
             process.started(scratch, bounds, cancellation) as started,
-            started.answer(job) as rows,
         ):
-            yield rows
+            yield started
 
 
 def _described(table: TypedTable, name: str) -> TableColumn:

@@ -1,15 +1,12 @@
 """What DuckDB's child process does for a kept result."""
 
-import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from gds.resources.duckdb import tables, values, worker
+from gds.resources.duckdb import tables, worker
 from gds.resources.duckdb.query import DuckDbQuery
 from gds.resources.duckdb.tables import StagedFiles, TypedTable
-from gds.rows import BATCH_BYTES, Column, Kind
+from gds.rows import BATCH_BYTES
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -25,8 +22,7 @@ class FindTypes:
     scan: StagedFiles
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
-        found = json.dumps(tables.surveyed(connection, self.scan).to_dict())
-        return [Column("types", Kind.TEXT, values.TEXT)], iter([pa.record_batch([[found]], ["types"])])
+        return worker.as_json(tables.surveyed(connection, self.scan).to_dict())
 
 
 @dataclass(frozen=True)

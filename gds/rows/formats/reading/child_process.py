@@ -6,25 +6,28 @@ the library unpacks before we can measure it. The child has no input of its own:
 
 import atexit
 import io
-import mmap
-import os
 import pickle
-import queue
 import select
-import signal
 import sys
-from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
-from gds.core import process
 from gds.core.cancellation import Cancellation
-from gds.core.process import Child
-from gds.errors import BadInput, GdsError, LimitExceeded
+from gds.core.process import (
+    OUT_OF_MEMORY,
+    ChildProcess,
+    ExitStatus,
+    Program,
+    SpareProcess,
+    cap_own_memory,
+    exit_now,
+    supervised,
+)
+from gds.errors import BadInput, GdsError
 from gds.rows import schema_of
 from gds.rows.formats.base import ReadContext
 from gds.rows.formats.long_values import LONG_ROW_BYTES, unpacks_too_far
@@ -36,7 +39,6 @@ _LONG_READ_BYTES = 32 << 20
 _WATCH_MILLISECONDS = 20
 # A file that was not packed can be of any size, so only growth beyond this counts as unpacking.
 _USUAL_GROWTH = 100
-_OUT_OF_MEMORY = 4
 
 
 @dataclass(frozen=True)
@@ -47,22 +49,9 @@ class Decoded:
     size: int = 0
 
 
-# Starting takes far longer than a small load, so one child waits for the next.
-_idle: queue.Queue[Child] = queue.Queue(1)
-
-
-@atexit.register
-def _end_idle() -> None:
-    with suppress(queue.Empty):
-        process.end(_idle.get_nowait())
-
-
-def _take() -> Child:
-    with suppress(queue.Empty):
-        if (child := _idle.get_nowait()).poll() is None:
-            return child
-        process.end(child)
-    return process.start(__name__, start_new_session=True)
+# Starting takes far longer than a small load, so one child waits for the next. Sites and clients in a process share it.
+_SPARE = SpareProcess(Program(__name__, is_reusable=True))
+atexit.register(_SPARE.close)
 
 
 @dataclass(frozen=True)
@@ -84,51 +73,36 @@ class DecoderLimits:
 
 def decoded(decoder: Callable[[Any], Items], file: object, bounds: DecoderLimits) -> Generator[Any, None, None]:
     """The items of `decoder(file)`. They are columns and then batches, or else `Decoded` values."""
-    with bounds.process_place():
-        yield from _from_a_child(decoder, file, bounds)
-
-
-def _from_a_child(decoder: Callable[[Any], Items], file: object, bounds: DecoderLimits) -> Iterator[Any]:
-    child, cancellation, is_free = _take(), bounds.cancellation, False
-    assert child.stdin and child.stdout
-    memory, schema = _Memory(child, bounds.reserve_memory), None
-    allowed_bytes = bounds.decompressed_megabytes << 20
-    try:
-        with cancellation.calling(child.kill):
-            answer: object = (decoder, bounds.megabytes)
-            while True:
-                try:
-                    _send(answer, child.stdin)
-                    memory.watch_until_readable(child.stdout)
-                    kind, content, size = pickle.load(child.stdout)
-                except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-                    cancellation.check()
-                    raise _failure(child.wait(), bounds) from None
-                if kind == "end":
-                    break
-                answer = None
-                if size > (_LONG_READ_BYTES if kind == "read" else LONG_ROW_BYTES):
-                    memory.reserve()
-                if kind in ("read", "seek", "load"):
-                    answer = _called(file, kind, content, bounds)
-                    allowed_bytes += _USUAL_GROWTH * len(answer) if isinstance(answer, bytes) else 0
-                elif (allowed_bytes := allowed_bytes - size) < 0:
-                    raise unpacks_too_far(bounds.decompressed_megabytes)
-                elif kind == "batch":
-                    yield pa.ipc.read_record_batch(content, schema)
-                else:
-                    schema = schema_of(content) if kind == "columns" else None
-                    yield content
-        cancellation.check()
-        with suppress(queue.Full):
-            if not memory.is_reserved:
-                _idle.put_nowait(child)
-                is_free = True
-        if content:
-            raise content
-    finally:
-        if not is_free:
-            process.end(child)
+    with bounds.process_place(), supervised(_SPARE, bounds.cancellation) as child:
+        memory, schema = _MemoryWatch(child, bounds.reserve_memory), None
+        allowed_bytes = bounds.decompressed_megabytes << 20
+        answer: object = (decoder, bounds.megabytes)
+        while True:
+            child.send(answer)
+            memory.watch_until_readable()
+            try:
+                kind, content, size = pickle.load(child.stdout)
+            except (EOFError, pickle.UnpicklingError):
+                raise _failure(child.wait(bounds.cancellation), bounds) from None
+            if kind == "end":
+                break
+            answer = None
+            if size > (_LONG_READ_BYTES if kind == "read" else LONG_ROW_BYTES):
+                memory.reserve()
+            if kind in ("read", "seek", "load"):
+                answer = _called(file, kind, content, bounds)
+                allowed_bytes += _USUAL_GROWTH * len(answer) if isinstance(answer, bytes) else 0
+            elif (allowed_bytes := allowed_bytes - size) < 0:
+                raise unpacks_too_far(bounds.decompressed_megabytes)
+            elif kind == "batch":
+                yield pa.ipc.read_record_batch(content, schema)
+            else:
+                schema = schema_of(content) if kind == "columns" else None
+                yield content
+        child.is_idle = not memory.is_reserved
+    bounds.cancellation.check()
+    if content:
+        raise content
 
 
 def _called(file: Any, method: str, arguments: list[Any], bounds: DecoderLimits) -> object:
@@ -140,65 +114,47 @@ def _called(file: Any, method: str, arguments: list[Any], bounds: DecoderLimits)
         except (OSError, OverflowError, ValueError):
             return impossible
     if method == "read" and not 0 <= arguments[0] <= bounds.megabytes << 20:
-        return impossible if arguments[0] < 0 else _failure(_OUT_OF_MEMORY, bounds)
+        return impossible if arguments[0] < 0 else _failure(ExitStatus(OUT_OF_MEMORY), bounds)
     try:
         return getattr(file, method)(*arguments)
     except BadInput as error:
         return error
 
 
-class _Memory:
+class _MemoryWatch:
     """Each child may hold a usual amount of memory. One that grows past that waits for a place."""
 
-    def __init__(self, child: Child, reserve_memory: Callable[[], object]) -> None:
+    def __init__(self, child: ChildProcess, reserve_memory: Callable[[], object]) -> None:
         self.is_reserved = False
         self._child, self._reserve_memory = child, reserve_memory
 
-    def watch_until_readable(self, pipe: IO[bytes]) -> None:
-        (poll := select.poll()).register(pipe, select.POLLIN)
+    def watch_until_readable(self) -> None:
+        (poll := select.poll()).register(self._child.stdout, select.POLLIN)
         is_readable = False
         while not (self.is_reserved or is_readable):
             is_readable = bool(poll.poll(_WATCH_MILLISECONDS))
-            if self._resident_bytes() > _USUAL_MEGABYTES << 20:
+            if self._child.resident_bytes() > _USUAL_MEGABYTES << 20:
                 self.reserve()
 
     def reserve(self) -> None:
         if not self.is_reserved:
-            self._child.send_signal(signal.SIGSTOP)
-            self._reserve_memory()
-            self._child.send_signal(signal.SIGCONT)
+            with self._child.paused():
+                self._reserve_memory()
             self.is_reserved = True
 
-    def _resident_bytes(self) -> int:
-        try:
-            return int(Path(f"/proc/{self._child.pid}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
-        except OSError:
-            # It has ended, or this is not Linux.
-            return 0
 
-
-def _failure(status: int, bounds: DecoderLimits) -> Exception:
-    if status > 0 and status != _OUT_OF_MEMORY:
-        return RuntimeError(f"The decoder's process ended with status {status}.")
-    return LimitExceeded(
-        f"Reading the input {'needs' if status > 0 else 'crashed, perhaps because it needs'} "
-        f"more than the limit of {bounds.megabytes} MB of memory.",
-        hint=bounds.hint,
-    )
-
-
-def _send(message: object, pipe: IO[bytes]) -> None:
-    pickle.dump(message, pipe)
-    pipe.flush()
+def _failure(status: ExitStatus, bounds: DecoderLimits) -> Exception:
+    return status.to_error("Reading the input", f"the limit of {bounds.megabytes} MB of memory", bounds.hint)
 
 
 def _tell(kind: str, content: object, size: int = 0) -> Any:
     try:
-        _send((kind, content, size), sys.stdout.buffer)
+        pickle.dump((kind, content, size), sys.stdout.buffer)
+        sys.stdout.buffer.flush()
         answer = pickle.load(sys.stdin.buffer)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         # The server has gone.
-        os._exit(0)
+        exit_now(0)
     if isinstance(answer, Exception):
         raise answer
     return answer
@@ -222,7 +178,7 @@ class _ParentsFile(io.RawIOBase):
 def main() -> None:
     decoder, megabytes = pickle.load(sys.stdin.buffer)
     while True:
-        process.cap_own_memory(megabytes)
+        cap_own_memory(megabytes)
         failure = None
         try:
             for item in decoder(_ParentsFile()):
@@ -235,7 +191,7 @@ def main() -> None:
         except GdsError as error:
             failure = error.at()
         except MemoryError:
-            os._exit(_OUT_OF_MEMORY)
+            exit_now(OUT_OF_MEMORY)
         item, data = None, b""
         pa.default_memory_pool().release_unused()
         decoder, megabytes = _tell("end", failure)

@@ -1,18 +1,15 @@
 """What DuckDB's child process does to shape a delivery."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
 from gds.core.disk import DiskLimit
 from gds.errors import LimitExceeded
-from gds.resources.duckdb import values, worker
-from gds.rows import CHANGE, CHANGE_COLUMN, Column, Kind, Rows, copy, text_and_strays
+from gds.resources.duckdb import worker
+from gds.rows import CHANGE, CHANGE_COLUMN, Column, Rows, copy, text_and_strays
 from gds.rows.files import RowsFileWriter
 
 if TYPE_CHECKING:
@@ -42,7 +39,7 @@ class TransformJob:
         counts: Counter[str] = Counter()
         for batch in worker.Scannable(self.file, [0]).batches():
             counts.update(text_and_strays(batch[0])[0].to_pylist() if self.has_changes else {"insert": len(batch)})
-        return _said({"key": key, **{f"{it}s": counts[it] for it in ("insert", "update", "delete")}})
+        return worker.as_json({"key": key, **{f"{it}s": counts[it] for it in ("insert", "update", "delete")}})
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class CheckJob:
             columns = [*[CHANGE_COLUMN] * lacks_change, *self.columns]
             write(file := self.folder / "empty", Rows(columns, iter([])), _CHECK_MEGABYTES)
             return TransformJob(self.queries, file, self.key, self.has_changes, _CHECK_MEGABYTES).answer(connection)
-        return _said(None)
+        return worker.as_json(None)
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,7 @@ class SourceColumnsJob:
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
         from gds.services.distribution.transform.outline import QueryOutline
 
-        return _said(QueryOutline(connection, "transformation", self.transformation, False).sources())
+        return worker.as_json(QueryOutline(connection, "transformation", self.transformation, False).sources())
 
 
 def write(path: Path, rows: Rows, megabytes: int, check: Callable[[], None] = lambda: None) -> None:
@@ -81,7 +78,3 @@ def write(path: Path, rows: Rows, megabytes: int, check: Callable[[], None] = la
     with RowsFileWriter(path, limit=DiskLimit(megabytes, too_large)) as writer:
         copy(rows, writer, check)
         writer.finish(durable=False)
-
-
-def _said(facts: object) -> worker.Answer:
-    return [Column("facts", Kind.TEXT, values.TEXT)], iter([pa.record_batch([[json.dumps(facts)]], ["facts"])])

@@ -1,6 +1,5 @@
 """A consumption's rules for shaping, and the processes that apply them."""
 
-import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -108,10 +107,8 @@ def _answer(job: worker.DuckDbJob, folder: Path, context: JobContext, cancellati
         context.container.quotas.semaphore("kept_queries").held(context.caller.name, cancellation),
         cancellation.or_after(limits.query_seconds, too_slow) as in_time,
         process.started(folder / "spill", bounds, in_time) as started,
-        started.answer(job) as rows,
     ):
-        said = [text for batch in rows.batches for text in batch.column(0).to_pylist()]
-    return json.loads(said[0])
+        return started.json_answer(job)
 
 
 def _rows_in(path: Path) -> Rows:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
 
+from gds.core.process import SpareProcess
 from gds.core.settings import MEGABYTE
 from gds.resources.duckdb import process, sql
 from gds.resources.duckdb.column_types import declared_as
@@ -24,7 +25,7 @@ class DuckDb:
 
     bounds: process.DuckDbLimits
     room: Workspace
-    spare: process.SpareProcess | None = None
+    spare: SpareProcess | None = None
 
     name = "DuckDB"
 
@@ -45,9 +46,9 @@ class DuckDb:
                 copy(rows, to, cancellation.check)
 
 
-def new_spare() -> process.SpareProcess:
+def new_spare() -> SpareProcess:
     """A process that is started ahead of the next query. The federation keeps it, and closes it."""
-    return process.SpareProcess(f"{__package__}.duckdb_job", "gds.resources.duckdb.results", "pyarrow.compute")
+    return process.spare_process(f"{__package__}.duckdb_job", "gds.resources.duckdb.results", "pyarrow.compute")
 
 
 def _staged(scan: Scan, files: Sequence[Path]) -> StagedFiles:

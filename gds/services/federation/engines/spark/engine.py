@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gds.core.process import SpareProcess
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import process, restricted, sql, worker
 from gds.resources.duckdb.column_types import NoExactType
@@ -41,7 +42,7 @@ class Spark:
     url: str = field(repr=False)
     bounds: process.DuckDbLimits
     room: Workspace
-    spare: process.SpareProcess | None = None
+    spare: SpareProcess | None = None
     # Whether a large table may be read in several queries, each at its own moment.
     in_ranges: bool = False
 

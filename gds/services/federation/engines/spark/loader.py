@@ -1,7 +1,8 @@
 """Loads the engine, and with it the `spark` extra, only for a federation that names a cluster."""
 
+from gds.core.process import SpareProcess
 from gds.errors import BadSetting
-from gds.resources.duckdb.process import DuckDbLimits, SpareProcess
+from gds.resources.duckdb.process import DuckDbLimits
 from gds.services.federation.evaluation import QueryEngine, Workspace
 
 
