@@ -19,7 +19,7 @@ from gds.core.settings import ANYONE, Limits
 from gds.errors import BadSetting
 from gds.resources.base import Origin, open_resource, parse_url
 from gds.resources.grants import GrantableTable, GrantPlanner, NewLogin, named
-from gds.resources.login_checks import password_variable, twin_name, twin_url
+from gds.resources.login_checks import password_variable, personal_login_name, url_for_login
 from gds.resources.logins import PASSWORD
 from gds.resources.mariadb.grants import MariaDbGrantPlanner
 from gds.resources.postgresql.grants import PostgreSqlGrantPlanner
@@ -113,7 +113,7 @@ def _with_logins(text: str, config: Path, name: str, choice: TableChoice, make_p
     logins = {key: replace(it, read_only=allowed) for key, it in _logins(name, common, private, choice)}
     urls, lines = {}, []
     for key, login in logins.items():
-        urls[key], variable = twin_url(text, login.name), password_variable(login.name)
+        urls[key], variable = url_for_login(text, login.name), password_variable(login.name)
         creation, *grants = database.statements(login)
         if make_passwords:
             # The prefix has each kind of character that a server's password policy may ask for.
@@ -128,7 +128,7 @@ def _with_logins(text: str, config: Path, name: str, choice: TableChoice, make_p
     print(*(["BEGIN;", *lines, "COMMIT;"] if isinstance(database, PostgreSqlGrantPlanner) else lines), sep="\n")
     note = "and keep both private: they hold the passwords" if make_passwords else f"each {PASSWORD} a quoted one"
     say(f"Wrote {config}. Have an administrator run that SQL in '{url.database}', {note}.")
-    if still_open := [f"    {it.closing};" for it in database.tables if it.closing and it not in common]:
+    if still_open := [f"    {it.public_revoke};" for it in database.tables if it.public_revoke and it not in common]:
         say(
             "Warning: tables that you did not choose are open to every login, so callers can read them until:",
             *still_open,
@@ -151,9 +151,9 @@ def _chosen(
             raise BadSetting(
                 f"'{table}' is both private and for all.", hint="Give it to --table, or to --private with names."
             )
-        if table.closing:
+        if table.public_revoke:
             raise BadSetting(
-                f"'{table}' cannot be private: every login can read it.", hint=f"First run: {table.closing};"
+                f"'{table}' cannot be private: every login can read it.", hint=f"First run: {table.public_revoke};"
             )
     if not common:
         raise BadSetting(
@@ -174,8 +174,8 @@ def _check_views(
     for table, _ in private:
         trusted = {user for it, users in private if it == table for user in users}
         for view in (*common, *(it for it, users in private if not trusted.issuperset(users))):
-            if view not in allowed and (view.shows is None or (table.schema, table.name) in view.shows):
-                is_known = view.shows is not None
+            if view not in allowed and (view.exposes is None or (table.schema, table.name) in view.exposes):
+                is_known = view.exposes is not None
                 raise BadSetting(
                     f"'{view}' shows rows of the private table '{table}' to users who may not read it."
                     if is_known
@@ -195,14 +195,14 @@ def _logins(
     """By their settings. Users who shared one could watch each other, and the registry lists the tables of `url`."""
     # A variable's name cannot start with a digit, nor a PostgreSQL role's with pg_.
     name = name if re.match("(?!pg(?![a-z0-9]))[a-z]", name.lower()) else f"gds_{name}"
-    yield "url", NewLogin(twin_name(name, "read"), common)
+    yield "url", NewLogin(personal_login_name(name, "read"), common)
     for user in choice.users:
         tables = common + [table for table, users in private if user in users]
         if user != ANYONE and (private or len(choice.users) > 1):
-            yield f'logins."{user}"', NewLogin(twin_name(f"{name}_read", user), tables)
+            yield f'logins."{user}"', NewLogin(personal_login_name(f"{name}_read", user), tables)
         if user in choice.writers:
             key = "write_url" if user == ANYONE else f'write_logins."{user}"'
-            yield key, NewLogin(twin_name(f"{name}_write", user), tables, writes=True)
+            yield key, NewLogin(personal_login_name(f"{name}_write", user), tables, writes=True)
 
 
 def _write(config: Path, name: str, urls: Mapping[str, str], choice: TableChoice, is_secret: bool = False) -> None:

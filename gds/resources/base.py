@@ -26,7 +26,7 @@ _GENERAL = "sqlalchemy"
 
 @dataclass(frozen=True)
 class Origin:
-    """What a resource is made from. No message may repeat a URL, which can hold a password."""
+    """The settings and services from which a resource is made. No message may repeat a URL: it can hold a password."""
 
     url: str
     write_url: str | None
@@ -43,6 +43,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Product:
+    """The name and version of a resource's software, and of its driver."""
+
     name: str
     version: str
     driver: str

@@ -14,20 +14,22 @@ class GrantableTable:
     schema: str
     name: str
     # Whether SQL finds it without its schema.
-    is_at_hand: bool = True
+    in_search_path: bool = True
     # The statement that stops every login from reading it, if they can.
-    closing: str | None = None
+    public_revoke: str | None = None
     # Those that an insert draws on, as SQL names them.
     sequences: Sequence[str] = ()
     # By schema and name, the others whose rows a grant on this one shows. None for a view whose SQL is hidden.
-    shows: Collection[tuple[str, str]] | None = ()
+    exposes: Collection[tuple[str, str]] | None = ()
 
     def __str__(self) -> str:
-        return self.name if self.is_at_hand else f"{self.schema}.{self.name}"
+        return self.name if self.in_search_path else f"{self.schema}.{self.name}"
 
 
 @dataclass(frozen=True)
 class NewLogin:
+    """A login that `gds init` proposes, with the tables that it may use."""
+
     name: str
     tables: Sequence[GrantableTable]
     writes: bool = False
@@ -39,7 +41,7 @@ class NewLogin:
 
 
 class GrantPlanner(Protocol):
-    """Made from a URL, whose login only looks, and so may be an administrator's."""
+    """A writer of SQL that creates logins. It is made from a URL, whose login only reads, and may be an admin's."""
 
     @property
     def tables(self) -> Sequence[GrantableTable]: ...
@@ -65,10 +67,10 @@ def reachable(
 def named(name: str, tables: Sequence[GrantableTable]) -> GrantableTable:
     """By `NAME` or `SCHEMA.NAME`, without quotes. Case matters only where it tells two tables apart."""
     for fold in (str, str.casefold):
-        found = [it for it in tables if fold(name) in (fold(str(it)), fold(f"{it.schema}.{it.name}"))]
+        found = [table for table in tables if fold(name) in (fold(str(table)), fold(f"{table.schema}.{table.name}"))]
         if len(found) == 1:
             return found[0]
         if found:
-            choices = ", ".join(f"{it.schema}.{it.name}" for it in found)
+            choices = ", ".join(f"{table.schema}.{table.name}" for table in found)
             raise BadSetting(f"'{name}' could mean {len(found)} tables.", hint=f"Write one of: {choices}.")
     raise BadSetting(f"The URL's login sees no table '{name}'.", hint=nearest(name, map(str, tables)))

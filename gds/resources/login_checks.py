@@ -20,7 +20,7 @@ Opened = Mapping[str, Mapping[str | None, Resource]]
 _SECRET_OPTIONS = ("user", "password", "passfile", "read_default_file", "sslpassword")
 # MySQL's limit, the lowest.
 _LONGEST_LOGIN = 32
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class _Use:
     user: str
     writes: bool
     # The user whose own logins these are, or None.
-    holder: str | None
+    owner: str | None
     setting: str
     url: str
     sends_sql: bool
 
 
-def holders(resource: settings.Resource) -> list[str | None]:
+def login_owners(resource: settings.Resource) -> list[str | None]:
     return [None, *sorted({*resource.logins, *resource.write_logins})]
 
 
@@ -63,7 +63,7 @@ def refuse(problems: Sequence[GdsError]) -> None:
 
 
 class LoginChecker:
-    """Judges a site's logins by what their servers say now. `first` are the settings that they were opened by."""
+    """A judge of a site's logins, by what their servers say now. `first` are the settings that opened them."""
 
     def __init__(self, first: Settings, opened: Opened) -> None:
         self._first = first
@@ -90,7 +90,7 @@ class LoginChecker:
         """A change that only takes uses away needs no database, so it comes into force during an outage too."""
         uses = list(self._uses(changed))
         if not self._in_force.issuperset(uses):
-            refuse([*self._overlaps(uses, {}), *self._wider_reads([it for it in uses if it not in self._in_force])])
+            refuse([*self._overlaps(uses, {}), *self._wider_reads([use for use in uses if use not in self._in_force])])
         self._in_force = set(uses)
 
     def _uses(self, now: Settings) -> Iterator[_Use]:
@@ -100,13 +100,13 @@ class LoginChecker:
             first = self._first.resources[name]
             for writes in (False, True):
                 for user in _users(lists, writes):
-                    holder = user if user in holders(first) else None
+                    owner = user if user in login_owners(first) else None
                     url = first.urls_of(user)[writes]
                     # A user whose URLs have changed is shut out until a restart.
                     is_served = lists.urls_of(user) == first.urls_of(user)
-                    if url and is_served and isinstance(resources.get(holder), HasLogins):
+                    if url and is_served and isinstance(resources.get(owner), HasLogins):
                         setting = setting_of(name, first, user, writes=writes)
-                        yield _Use(name, user, writes, holder, setting, url, self._sends_sql[name])
+                        yield _Use(name, user, writes, owner, setting, url, self._sends_sql[name])
 
     def _wider_reads(self, uses: Sequence[_Use]) -> Iterator[GdsError]:
         """A query after a write runs under the write login, which would undo a narrow read login of the user's own."""
@@ -114,12 +114,12 @@ class LoginChecker:
             first = self._first.resources[use.resource]
             if not (use.writes and use.sends_sql and use.user in first.logins and use.user not in first.write_logins):
                 continue
-            resource = self._opened[use.resource][use.holder]
+            resource = self._opened[use.resource][use.owner]
             assert isinstance(resource, HasLogins)
             own = resource.readable(writes=False)
-            more = {it for it in resource.readable(writes=True) - own if replace(it, filtered_for=None) not in own}
-            if more:
-                yield _wider_read(use, resource.login(writes=True).name, sorted({it.table for it in more}))
+            more = resource.readable(writes=True) - own
+            if tables := {column.table for column in more if replace(column, filtered_for=None) not in own}:
+                yield _wider_read_error(use, resource.login(writes=True).name, sorted(tables))
 
     def _overlaps(self, uses: Sequence[_Use], known: dict[str, Login]) -> Iterator[GdsError]:
         if len({use.user for use in uses}) < 2:
@@ -128,17 +128,17 @@ class LoginChecker:
         for use in uses:
             by_setting[use.setting].append(use)
             if use.setting not in known:
-                resource = self._opened[use.resource][use.holder]
+                resource = self._opened[use.resource][use.owner]
                 assert isinstance(resource, HasLogins)
                 known[use.setting] = resource.login(writes=use.writes)
         overlaps: dict[tuple[str, bool], _Overlap] = defaultdict(_Overlap)
         for (ours, watchers), (theirs, watched) in product(by_setting.items(), repeat=2):
             one, other = known[ours], known[theirs]
-            if watchers[0].sends_sql and type(one) is type(other) and len({it.user for it in watchers + watched}) > 1:
-                for finding in one.power_over(other):
+            if watchers[0].sends_sql and type(one) is type(other) and len({use.user for use in watchers + watched}) > 1:
+                for finding in one.control_over(other):
                     overlaps[one.name, finding.of_sharing].add(finding, watchers, watched)
         for (login, of_sharing), overlap in overlaps.items():
-            yield overlap.as_sharing(login, known) if of_sharing else overlap.as_power(login)
+            yield overlap.as_sharing_error(login, known) if of_sharing else overlap.as_control_error(login)
 
 
 class _Overlap:
@@ -154,22 +154,22 @@ class _Overlap:
         self._watchers |= dict.fromkeys(watchers)
         self._watched |= dict.fromkeys(watched)
 
-    def as_power(self, login: str) -> BadSetting:
+    def as_control_error(self, login: str) -> BadSetting:
         return refusal(self._claim(login), self._findings)
 
-    def as_sharing(self, login: str, known: Mapping[str, Login]) -> BadSetting:
+    def as_sharing_error(self, login: str, known: Mapping[str, Login]) -> BadSetting:
         statements: dict[str, None] = {}
         sections = defaultdict(list)
         for use in self._watched:
-            twin = twin_name(known[use.setting].name, use.user)
-            statements |= dict.fromkeys(known[use.setting].twin(twin))
+            name = personal_login_name(known[use.setting].name, use.user)
+            statements |= dict.fromkeys(known[use.setting].clone(name))
             key = "write_" * use.writes + ("url" if use.user == ANYONE else f'logins."{use.user}"')
-            sections[use.resource].append(f'    {key} = "{twin_url(use.url, twin)}"')
+            sections[use.resource].append(f'    {key} = "{url_for_login(use.url, name)}"')
         lines = ["Give each user a login. That takes the right to create logins, and no superuser:"]
         lines += [f"    {statement};" for statement in statements]
         lines.append("Then set these, with each password in the environment:")
         lines += [line for name, keys in sections.items() for line in (f'    [resources."{name}"]', *keys)]
-        if all(it.mend for it in self._findings):
+        if all(finding.fix for finding in self._findings):
             lines += ["Or keep the login. For that, a superuser runs:", *as_sql(self._findings)]
         return BadSetting(f"{self._claim(login)}: {facts(self._findings)}.", hint="\n".join(lines))
 
@@ -180,14 +180,14 @@ class _Overlap:
         return f"{where}: Through the login '{login}', {', '.join(watchers)} could watch or end {whose}"
 
 
-def _wider_read(use: _Use, login: str, tables: Sequence[str]) -> BadSetting:
-    some = ", ".join(tables[:_MOST_NAMED]) + f" and {len(tables) - _MOST_NAMED} more" * (len(tables) > _MOST_NAMED)
+def _wider_read_error(use: _Use, login: str, tables: Sequence[str]) -> BadSetting:
+    some = ", ".join(tables[:_MAX_NAMED]) + f" and {len(tables) - _MAX_NAMED} more" * (len(tables) > _MAX_NAMED)
     return BadSetting(
         f"{use.setting}: Through the login '{login}', {use.user} could read columns or rows of {some} "
         "that their own login cannot.",
         hint=f"Make a login that reads no more than {use.user}'s own, and may write. Then set this, with its password "
         f'in the environment:\n    [resources."{use.resource}"]\n'
-        f'    write_logins."{use.user}" = "{twin_url(use.url, twin_name(login, use.user))}"\n'
+        f'    write_logins."{use.user}" = "{url_for_login(use.url, personal_login_name(login, use.user))}"\n'
         f"If {use.user} may read all that '{login}' can, give that entry the value of write_url.",
     )
 
@@ -213,7 +213,7 @@ def _takes_sql(resource: settings.Resource) -> bool:
         return True
 
 
-def twin_name(login: str, user: str) -> str:
+def personal_login_name(login: str, user: str) -> str:
     """One that needs no quotes in a URL or the name of an environment variable, and differs for each user."""
     name = f"{login}_{user}"
     if re.fullmatch(r"[a-z][a-z0-9_]*", name) and len(name) <= _LONGEST_LOGIN:
@@ -222,10 +222,10 @@ def twin_name(login: str, user: str) -> str:
     return f"{plain[: _LONGEST_LOGIN - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
-def twin_url(url: str, twin: str) -> str:
-    parts = parse_url(url).set(username=twin, password=PASSWORD).difference_update_query(_SECRET_OPTIONS)
-    return parts.render_as_string().replace(":***@", f":${{{password_variable(twin)}}}@", 1)
+def url_for_login(url: str, login: str) -> str:
+    parts = parse_url(url).set(username=login, password=PASSWORD).difference_update_query(_SECRET_OPTIONS)
+    return parts.render_as_string().replace(":***@", f":${{{password_variable(login)}}}@", 1)
 
 
-def password_variable(twin: str) -> str:
-    return f"{twin.upper()}_PASSWORD"
+def password_variable(login: str) -> str:
+    return f"{login.upper()}_PASSWORD"

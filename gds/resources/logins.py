@@ -15,7 +15,7 @@ class Finding:
     """A fact about a login, as a phrase that starts with `it`, and the statements that end it, if there are any."""
 
     fact: str
-    mend: tuple[str, ...] = ()
+    fix: tuple[str, ...] = ()
     # Whether it comes of two users having the same login, so that a login for each user ends it too.
     of_sharing: bool = False
 
@@ -31,6 +31,8 @@ class Readable:
 
 
 class Login(Protocol):
+    """A database login and its privileges, as the server reports them."""
+
     @property
     def name(self) -> str: ...
 
@@ -38,11 +40,11 @@ class Login(Protocol):
     def ways_to_write(self) -> tuple[Finding, ...]:
         """Those that a read-only transaction cannot be trusted to stop."""
 
-    def power_over(self, other: Self) -> Iterator[Finding]:
+    def control_over(self, other: Self) -> Iterator[Finding]:
         """How its queries could watch or end those of the other, which may be itself."""
 
-    def twin(self, name: str) -> list[str]:
-        """Statements that make a login with the same grants, which has no power over any other twin."""
+    def clone(self, name: str) -> list[str]:
+        """Statements that make a login with the same grants, which has no control over any other such clone."""
 
 
 @runtime_checkable
@@ -52,7 +54,7 @@ class HasLogins(Protocol):
     def login(self, *, writes: bool) -> Login:
         """As of now."""
 
-    def reach(self, *, writes: bool) -> dict[str, list[str]]:
+    def exposure(self, *, writes: bool) -> dict[str, list[str]]:
         """What the login can get at besides the schema's tables, as lines under headings."""
 
     def readable(self, *, writes: bool) -> set[Readable]:
@@ -60,11 +62,11 @@ class HasLogins(Protocol):
 
 
 def as_sql(findings: Sequence[Finding]) -> list[str]:
-    return list(dict.fromkeys(f"    {statement};" for it in findings for statement in it.mend))
+    return list(dict.fromkeys(f"    {statement};" for finding in findings for statement in finding.fix))
 
 
 def facts(findings: Sequence[Finding]) -> str:
-    return "; ".join(dict.fromkeys(it.fact for it in findings))
+    return "; ".join(dict.fromkeys(finding.fact for finding in findings))
 
 
 def refusal(claim: str, findings: Sequence[Finding], *more: str) -> BadSetting:

@@ -65,6 +65,8 @@ Parameter = bool | int | Decimal | float | str | bytes | RowParameter | None
 
 
 class LoadMode(StrEnum):
+    """What a load does with the rows that the table already has."""
+
     APPEND = "append"
     # Of rows with the same primary key, the last stands. Columns that the rows lack keep their values.
     UPSERT = "upsert"
@@ -94,11 +96,17 @@ class TargetColumn:
     # Whether an INSERT that lists no columns passes over it.
     invisible: bool = False
 
+    @property
+    def name(self) -> str:
+        return self.column.name
+
 
 @dataclass(frozen=True)
 class TargetTable:
+    """A table to load into."""
+
     table: TableName
-    slots: tuple[TargetColumn, ...]
+    columns: tuple[TargetColumn, ...]
     key: tuple[str, ...]
     # Other tables whose rows would be deleted or changed with this one's.
     cascades_to: tuple[str, ...] = ()
@@ -118,6 +126,8 @@ class ChangeWriter:
 
 
 class Queries(Protocol):
+    """A database or a transaction, as something that runs queries."""
+
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
@@ -126,7 +136,7 @@ class Queries(Protocol):
 
 @runtime_checkable
 class Database(Resource, Queries, Protocol):
-    """Its `begin` gives a `Writes`."""
+    """A relational database. Its `begin` gives a `Writes`."""
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
         """What the login may read, as of now."""
@@ -174,7 +184,7 @@ class Ledger(Protocol):
 
 
 class Writes(Transaction, Queries, Ledger, Protocol):
-    """No statement of a caller can commit it."""
+    """A transaction that writes to a database. No statement of a caller can commit it."""
 
     def update(self, statement: Statement, runs: Iterable[Sequence[Parameter]], cancellation: Cancellation) -> int:
         """Run the statement with each set of parameters, and count the rows that it matched.
@@ -204,7 +214,7 @@ class Writes(Transaction, Queries, Ledger, Protocol):
         """A new table whose types hold the columns' values. A column with no `type_name` gets a roomy type."""
 
     def load(self, target: TargetTable, rows: Rows, mode: LoadMode, cancellation: Cancellation) -> None:
-        """Store rows that have been fitted: their columns are those of some of the slots. See RowRefused."""
+        """Store validated rows, which have some of the target's columns. See RowRefused."""
 
     def changing(self, target: TargetTable, cancellation: Cancellation) -> AbstractContextManager[ChangeWriter]: ...
 
@@ -235,7 +245,7 @@ class RowRefused(Exception):
 
 
 class ValueTaken(RowRefused):
-    """Another row has one of its unique values."""
+    """A refusal because another row has one of this row's unique values."""
 
 
 def quoted(name: str) -> str:

@@ -21,7 +21,7 @@ from gds.errors import BadInput, GdsError
 from gds.perform.activities.inline_xml import cut_out
 from gds.resources.basex import xquery
 from gds.resources.duckdb import sql as duckdb_sql
-from gds.resources.loading.coercion import CoercionError, respelled
+from gds.resources.loading.coercion import CoercionError, coerce
 from gds.resources.mariadb import binary_rows
 from gds.resources.mariadb import sql as mariadb_sql
 from gds.resources.postgresql import nested_values
@@ -153,7 +153,7 @@ def column_values(data):
     for kind in set(Kind) - {Kind.UNDECODABLE}:
         for sizes in ((), (5, 2)):
             with suppress(CoercionError):
-                respelled(_text(data), Kind.TEXT, Column("a", kind, "", *sizes))
+                coerce(_text(data), Kind.TEXT, Column("a", kind, "", *sizes))
 
 
 @target(

@@ -197,7 +197,7 @@ def test_a_name_finds_one_table_or_is_refused():
     tables = [
         GrantableTable("public", "Ab"),
         GrantableTable("public", "aB"),
-        GrantableTable("lab", "frogs", is_at_hand=False),
+        GrantableTable("lab", "frogs", in_search_path=False),
     ]
     assert [named(it, tables) for it in ("Ab", "public.aB", "LAB.frogs")] == tables
     with pytest.raises(BadSetting, match="could mean 2"):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import gds
 from gds.errors import ValueDoesNotFit
-from gds.resources.loading.coercion import CoercionError, respelled
-from gds.resources.loading.validation import Validator, fitted
+from gds.resources.loading.coercion import CoercionError, coerce
+from gds.resources.loading.validation import Validator, validate_column
 from gds.resources.relational import RowRefused, TargetColumn
 from gds.rows import Column, Kind
 
@@ -134,7 +134,7 @@ def test_a_misfit_inside_an_array_is_named_by_its_own_row(publish):
 
 def test_a_long_run_of_digits_is_refused_without_a_search():
     with pytest.raises(CoercionError, match="not a number"):
-        respelled("1" * 199_999 + "x", Kind.TEXT, Column("c", Kind.BIGINT, ""))
+        coerce("1" * 199_999 + "x", Kind.TEXT, Column("c", Kind.BIGINT, ""))
 
 
 TARGETS = [
@@ -156,13 +156,13 @@ def test_the_vectorised_path_admits_only_what_the_plain_one_does(texts, kind):
     for to in TARGETS:
         for text in texts:
             try:
-                plain = respelled(text, kind, to)
+                plain = coerce(text, kind, to)
             except CoercionError:
                 with pytest.raises(RowRefused):
-                    fitted(TargetColumn(to), Column("c", kind, ""), pa.array([text]))
+                    validate_column(TargetColumn(to), Column("c", kind, ""), pa.array([text]))
             else:
-                (quick,) = fitted(TargetColumn(to), Column("c", kind, ""), pa.array([text])).to_pylist()
-                assert quick == plain or respelled(quick, to.kind, to) == respelled(plain, to.kind, to)
+                (quick,) = validate_column(TargetColumn(to), Column("c", kind, ""), pa.array([text])).to_pylist()
+                assert quick == plain or coerce(quick, to.kind, to) == coerce(plain, to.kind, to)
 
 
 def test_like_columns_are_fitted_as_each_would_be_alone():

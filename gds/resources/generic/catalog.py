@@ -43,29 +43,29 @@ def _table(inspector: Inspector, name: str, is_view: bool) -> Table:
 
     def stored(*names: str) -> tuple[str, ...]:
         """SQLAlchemy turns a name in capitals into small letters, which in quotes would not find it."""
-        return tuple(str(dialect.denormalize_name(it) if dialect.requires_name_normalize else it) for it in names)
+        return tuple(map(str, map(dialect.denormalize_name, names) if dialect.requires_name_normalize else names))
 
     columns = tuple(
         TableColumn(
-            stored(it["name"])[0],
-            _type_name(it["type"], inspector),
-            it["nullable"],
-            getattr(it["type"], "length", None) or getattr(it["type"], "precision", None),
-            getattr(it["type"], "scale", None),
-            it.get("comment"),
+            stored(column["name"])[0],
+            _type_name(column["type"], inspector),
+            column["nullable"],
+            getattr(column["type"], "length", None) or getattr(column["type"], "precision", None),
+            getattr(column["type"], "scale", None),
+            column.get("comment"),
         )
-        for it in inspector.get_columns(name)
+        for column in inspector.get_columns(name)
     )
     primary_key = (_if_reflected(inspector.get_pk_constraint, name) or {}).get("constrained_columns") or ()
     keys: Iterable[Any] = _if_reflected(inspector.get_foreign_keys, name) or ()
     foreign_keys = tuple(
         ForeignKey(
-            stored(*it["constrained_columns"]),
-            it["referred_schema"],
-            stored(it["referred_table"])[0],
-            stored(*it["referred_columns"]),
+            stored(*key["constrained_columns"]),
+            key["referred_schema"],
+            stored(key["referred_table"])[0],
+            stored(*key["referred_columns"]),
         )
-        for it in keys
+        for key in keys
     )
     comment = (_if_reflected(inspector.get_table_comment, name) or {}).get("text")
     return Table(None, stored(name)[0], is_view, columns, stored(*primary_key), foreign_keys, comment)

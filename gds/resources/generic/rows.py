@@ -42,7 +42,7 @@ _TYPE_NAMES = {Kind.TEXT: "VARCHAR", Kind.BINARY: "VARBINARY", Kind.INSTANT: "TI
 
 
 def copy(description: Sequence[Any], rows: Iterable[Sequence[Any]], to: RowWriter, cancellation: Cancellation) -> None:
-    blocks = _blocks([str(it[0]) for it in description], rows, cancellation)
+    blocks = _blocks([str(described[0]) for described in description], rows, cancellation)
     first = next(blocks, None)
     columns = list(map(_column, description, first or repeat(())))
     to.begin(columns)
@@ -59,7 +59,7 @@ def _blocks(
     size = 0
     for number, row in enumerate(rows, 1):
         cancellation.check()
-        block.append([_placed(value, number, name) for value, name in zip(row, names, strict=True)])
+        block.append([_text_of_value(value, number, name) for value, name in zip(row, names, strict=True)])
         size += (row_size := sum(len(text) for text, _ in block[-1] if text))
         if row_size > LARGEST_ROW_BYTES:
             raise too_large()
@@ -87,7 +87,7 @@ def _array(column: Column, values: Sequence[Spelled]) -> pa.Array:
     return loose(texts, strays)
 
 
-def _placed(value: Any, row: int, column: str) -> Spelled:
+def _text_of_value(value: Any, row: int, column: str) -> Spelled:
     # A large value may come as a file.
     if hasattr(value, "read"):
         value = value.read()
@@ -126,5 +126,5 @@ def _spelled(value: object) -> Spelled | None:
     return None
 
 
-def _trimmed(moment: datetime | time) -> str:
-    return str(moment).rstrip("0") if moment.microsecond else str(moment)
+def _trimmed(value: datetime | time) -> str:
+    return str(value).rstrip("0") if value.microsecond else str(value)

@@ -34,22 +34,22 @@ def columns_of(rows: Rows) -> Sequence[Column]:
 
 
 class Changes(ExitStack):
-    """`slots` are those of the rows' columns after the first."""
+    """The rows of a load in the mode `changes`. `columns` are those of its columns after the first."""
 
     def __init__(
-        self, target: TargetTable, slots: Sequence[TargetColumn], rows: Rows, spool: Spool, cancellation: Cancellation
+        self, target: TargetTable, columns: Sequence[TargetColumn], rows: Rows, spool: Spool, cancellation: Cancellation
     ) -> None:
         super().__init__()
-        self._target, self._slots, self._rows, self._cancellation = target, slots, rows, cancellation
-        self._key = [at for at, slot in enumerate(slots) if slot.column.name in target.key]
+        self._target, self._columns, self._rows, self._cancellation = target, columns, rows, cancellation
+        self._key = [at for at, column in enumerate(columns) if column.name in target.key]
         self._sorter = Sorter(_ENTRY, self.enter_context(spool.file()))
         self.deleted, self.stored = (
-            _Part([slots[at] for at in places], [rows.columns[at + 1] for at in places], self, spool, cancellation)
-            for places in (self._key, range(len(slots)))
+            _SpilledRows([columns[at] for at in part], [rows.columns[at + 1] for at in part], self, spool, cancellation)
+            for part in (self._key, range(len(columns)))
         )
 
     def read(self) -> int:
-        """Check and put by all the rows, and count them."""
+        """Check all the rows, spill them to disk, and count them."""
         count = 0
         for batch in filter(len, self._rows.batches):
             self._cancellation.check()
@@ -64,28 +64,29 @@ class Changes(ExitStack):
     def apply(self, table: ChangeWriter) -> None:
         if self._target.refers_to_itself:
             # A row may have left the parent that is deleted. It must not go with it, and take its own children along.
-            self.stored.give(table.store)
-            self.deleted.give(table.delete)
+            self.stored.send(table.store)
+            self.deleted.send(table.delete)
             return
-        self.deleted.give(table.delete)
+        self.deleted.send(table.delete)
         table.run("savepoint gds_changes")
         try:
-            self.stored.give(table.store)
+            self.stored.send(table.store)
         except ValueTaken:
             # The row that has the value may be about to give it up. If two swap, no order of updates would do.
-            if self._target.cascades_to or {it for it in self._target.slots if not it.generated} - {*self._slots}:
+            left_out = {column for column in self._target.columns if not column.generated} - {*self._columns}
+            if self._target.cascades_to or left_out:
                 raise
             table.run("rollback to savepoint gds_changes")
-            self.stored.give(table.delete, self._key)
-            self.stored.give(table.store)
+            self.stored.send(table.delete, self._key)
+            self.stored.send(table.store)
         table.run("release savepoint gds_changes")
 
-    def _note(self, fitted: pa.RecordBatch, *, deletes: bool) -> None:
-        columns = [self._slots[at].column for at in self._key]
-        keys = joined(columns, fitted.columns[:-1] if deletes else [fitted[at] for at in self._key])
-        indexes = fitted.columns[-1]
-        places = pc.utf8_lpad(indexes.cast(pa.string()), _INDEX_DIGITS, "0").cast(pa.binary())
-        self._sorter.add(pc.binary_join_element_wise(keys, places, BOUNDARY), indexes, pa.repeat(deletes, len(keys)))
+    def _note(self, validated: pa.RecordBatch, *, deletes: bool) -> None:
+        columns = [self._columns[at].column for at in self._key]
+        keys = joined(columns, validated.columns[:-1] if deletes else [validated[at] for at in self._key])
+        indexes = validated.columns[-1]
+        positions = pc.utf8_lpad(indexes.cast(pa.string()), _INDEX_DIGITS, "0").cast(pa.binary())
+        self._sorter.add(pc.binary_join_element_wise(keys, positions, BOUNDARY), indexes, pa.repeat(deletes, len(keys)))
 
     def _refuse_repeats(self) -> None:
         """Only a delete may come before another row of its key: that means the same in their order as in ours."""
@@ -103,48 +104,53 @@ class Changes(ExitStack):
                 raise RowRefused(second, None, reason)
 
 
-class _Part:
-    """Some of the rows, fitted, each with its index among all."""
+class _SpilledRows:
+    """Some of the rows, validated, each with its index among all."""
 
     def __init__(
-        self, slots: list[TargetColumn], given: list[Column], files: ExitStack, spool: Spool, cancellation: Cancellation
+        self,
+        columns: list[TargetColumn],
+        given: list[Column],
+        files: ExitStack,
+        spool: Spool,
+        cancellation: Cancellation,
     ) -> None:
-        self._columns, self._fitting = [slot.column for slot in slots], Validator(slots, given)
+        self._columns, self._validator = [column.column for column in columns], Validator(columns, given)
         self._schema, self._cancellation = schema_of(self._columns).append(_INDEX), cancellation
-        self._shelf = SpillFile(self._schema, files.enter_context(spool.file()))
+        self._spill_file = SpillFile(self._schema, files.enter_context(spool.file()))
 
     def __len__(self) -> int:
-        return self._shelf.rows
+        return self._spill_file.rows
 
     def add(self, values: Sequence[pa.Array], indexes: pa.Array, chosen: pa.Array) -> pa.RecordBatch:
         if not len(indexes := indexes.filter(chosen)):
             return pa.RecordBatch.from_pylist([], self._schema)
         try:
-            fitted = self._fitting.batch([it.filter(chosen) for it in values], 0)
+            validated = self._validator.batch([array.filter(chosen) for array in values], 0)
         except RowRefused as refused:
             refused.index = indexes[refused.index].as_py()
             raise
-        self._shelf.put(batch := pa.RecordBatch.from_arrays([*fitted, indexes], schema=self._schema))
+        self._spill_file.put(batch := pa.RecordBatch.from_arrays([*validated, indexes], schema=self._schema))
         return batch
 
-    def give(self, to: Callable[[Rows], None], places: Sequence[int] = ()) -> None:
-        """Only the columns at `places`, if there are any."""
-        places = places or range(len(self._columns))
+    def send(self, to: Callable[[Rows], None], positions: Sequence[int] = ()) -> None:
+        """Only the columns at `positions`, if there are any."""
+        positions = positions or range(len(self._columns))
         try:
             if self:
-                to(Rows([self._columns[at] for at in places], self._batches(places)))
+                to(Rows([self._columns[at] for at in positions], self._batches(positions)))
         except RowRefused as refused:
-            for batch in self._shelf:
+            for batch in self._spill_file:
                 if refused.index < len(batch):
                     refused.index = batch.columns[-1][refused.index].as_py()
                     break
                 refused.index -= len(batch)
             raise
 
-    def _batches(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        for batch in self._shelf:
+    def _batches(self, positions: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        for batch in self._spill_file:
             self._cancellation.check()
-            yield batch.select(places)
+            yield batch.select(positions)
 
 
 def _are_deletes(values: pa.Array, rows_before: int) -> pa.Array:

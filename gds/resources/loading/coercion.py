@@ -15,23 +15,23 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "infinity": "Infinity", "-inf": 
 _BOOLEANS = {"t": "t", "true": "t", "1": "t", "1.0": "t", "f": "f", "false": "f", "0": "f", "0.0": "f"}
 _CLOCK = r"(?P<minutes>{hour}:[0-5][0-9])(?::(?P<seconds>[0-5][0-9])(?:\.(?P<fraction>[0-9]+))?)?"
 TIME = re.compile(_CLOCK.format(hour="-?[0-9]{1,3}"))
-MOMENT = re.compile(
+DATETIME = re.compile(
     r"(?P<day>[0-9]{4,7}-[0-9]{2}-[0-9]{2})"
     rf"(?:[ T]{_CLOCK.format(hour='(?:[01][0-9]|2[0-3])')} ?(?P<zone>Z|[-+][0-9]{{2}}(?::?[0-9]{{2}}){{0,2}})?)?"
     r"(?P<era> BC)?"
 )
 MICROSECONDS = 6
 # No database holds a longer number, and an exponent must not make us write one.
-_MOST_DIGITS = 150_000
+_MAX_DIGITS = 150_000
 # Parsing a number takes many times its text in memory.
 _LONGEST_NUMBER = 200_000
 
 
 class CoercionError(Exception):
-    """Its text completes `The value ... `."""
+    """A value that a type cannot hold exactly. Its text completes the sentence "The value ..."."""
 
 
-def respelled(text: str, kind: Kind, to: Column) -> str:
+def coerce(text: str, kind: Kind, to: Column) -> str:
     if to.kind is Kind.BINARY or kind in (Kind.BINARY, Kind.UNDECODABLE):
         return _binary(text, kind, to)
     if to.kind is Kind.TEXT:
@@ -46,7 +46,7 @@ def respelled(text: str, kind: Kind, to: Column) -> str:
         if not (time := TIME.fullmatch(text)):
             raise CoercionError("is not a time such as 23:59:59")
         return _clock(time, to)
-    return text if text in ("infinity", "-infinity") else _moment(text, to)
+    return text if text in ("infinity", "-infinity") else _datetime(text, to)
 
 
 def _binary(text: str, kind: Kind, to: Column) -> str:
@@ -71,7 +71,7 @@ def _number(text: str, to: Column) -> str:
     if not NUMBER.fullmatch(text):
         raise CoercionError("is not a number")
     number = Decimal(text)
-    if abs(number.adjusted()) > _MOST_DIGITS:
+    if abs(number.adjusted()) > _MAX_DIGITS:
         raise CoercionError("is out of range")
     if to.kind in FLOATS:
         return _float(number, to.kind)
@@ -114,8 +114,8 @@ def _clock(found: re.Match[str], to: Column) -> str:
     return f"{found['minutes'] or '00:00':0>5}:{found['seconds'] or '00'}{f'.{fraction}' if fraction else ''}"
 
 
-def _moment(text: str, to: Column) -> str:
-    if not (found := MOMENT.fullmatch(text)):
+def _datetime(text: str, to: Column) -> str:
+    if not (found := DATETIME.fullmatch(text)):
         raise CoercionError("is not a date such as 2024-12-31" + ("" if to.kind is Kind.DATE else " 23:59:59"))
     day, clock, era = found["day"], _clock(found, to), found["era"] or ""
     if (found["zone"] or "").strip("Z+-:0"):

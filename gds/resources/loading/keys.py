@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.resources.loading.coercion import NUMBER, CoercionError, respelled
+from gds.resources.loading.coercion import NUMBER, CoercionError, coerce
 from gds.resources.loading.sqlite_values import declared_kind
 from gds.resources.relational import RowRefused, TargetTable
 from gds.rows import FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, Rows, each_value, folded, text_and_strays
@@ -40,13 +40,13 @@ _ADVICE = "or give the key a text column"
 
 def checked(rows: Rows, target: TargetTable) -> Rows:
     """The same rows. Reading them raises RowRefused at a key that the table could take for another of the source's."""
-    key = {folded(slot.column.name): slot.column for slot in target.slots if slot.column.name in target.key}
-    places = [(at, column, to) for at, column in enumerate(rows.columns) if (to := key.get(folded(column.name)))]
+    key = {folded(part.name): part.column for part in target.columns if part.name in target.key}
+    positions = [(at, column, to) for at, column in enumerate(rows.columns) if (to := key.get(folded(column.name)))]
 
     def batches() -> Iterator[pa.RecordBatch]:
         count = 0
         for batch in rows.batches:
-            for at, column, to in places:
+            for at, column, to in positions:
                 _check(column, to, batch[at], count)
             count += len(batch)
             yield batch
@@ -58,7 +58,7 @@ def _check(column: Column, to: Column, values: pa.Array, rows_before: int) -> No
     if _are_plainly_distinct(column, to, values):
         return
     for index, (text, kind) in enumerate(each_value(column, values), rows_before):
-        # A value that does not fit at all gets a better message when it is fitted.
+        # A value that does not fit at all gets a better message when it is validated.
         with suppress(CoercionError):
             if text is not None and (reason := _objection(text, kind, column, to)):
                 raise RowRefused.for_value(index, to.name, text, reason)
@@ -123,7 +123,7 @@ def _mixes_text_and_numbers(kind: Kind, column: Column) -> bool:
 
 def usual_spelling(text: str, kind: Kind, column: Column, to: Column) -> str:
     """The one spelling of the value that the column `to` takes."""
-    usual = respelled(text, kind, to)
+    usual = coerce(text, kind, to)
     if to.kind is Kind.BOOLEAN:
         return "true" if usual == "t" else "false"
     if to.kind is Kind.INSTANT and column.loose:

@@ -1,4 +1,4 @@
-"""A load, on any database: finds or makes the table, matches the columns, and fits every value."""
+"""A load, on any database: finds or makes the table, matches the columns, and validates every value."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +24,8 @@ _FOR_MISSING = "If that stands for NULL in CSV or xlsx, set nullText to it (--nu
 
 @dataclass(frozen=True)
 class Load:
+    """One load of rows into a table, within a transaction."""
+
     writes: Writes
     cancellation: Cancellation
     # The tables to which the mode replace may carry its delete.
@@ -47,10 +49,10 @@ class Load:
                     hint="To load into it, do not ask to create it, or also give a mode.",
                 )
             target = self.writes.target(found, self.cancellation)
-            if key and {folded(_name_in(target, it)) for it in key} != {*map(folded, target.key)}:
+            if key and {folded(_name_in(target, name)) for name in key} != {*map(folded, target.key)}:
                 raise BadDocument(f"The table's primary key is ({', '.join(target.key)}), not ({', '.join(key)}).")
-            given = (slot for slot in target.slots if self.skips_computed or not slot.generated)
-            expected = [replace(slot.column, refuses_null=not slot.nullable) for slot in given]
+            given = (column for column in target.columns if self.skips_computed or not column.generated)
+            expected = [replace(column.column, refuses_null=not column.nullable) for column in given]
             as_read = read([replace(CHANGE_COLUMN, refuses_null=True), *expected] if are_changes else expected)
             rows = _as_in_table(_with_usable_names(as_read, expected), target)
             renamings = _renamings(as_read, rows)
@@ -71,7 +73,7 @@ class Load:
         if are_changes:
             count = self._change(target, rows, spool)
         else:
-            count = self._store(target, _slots(target, _names(rows)), rows, mode or LoadMode.APPEND)
+            count = self._store(target, _target_columns(target, _names(rows)), rows, mode or LoadMode.APPEND)
         self.notes.extend([*as_read.notes, *renamings])
         return count
 
@@ -81,10 +83,11 @@ class Load:
         if not (found := _find(table, known)):
             raise _no_table(table, known)
         target = self.writes.target(found, self.cancellation)
-        slots = _slots(target, names or [it.column.name for it in target.slots if not (it.generated or it.invisible)])
-        if len(slots) != len(rows.columns):
-            raise BadInput(f"The rows have {len(rows.columns)} column(s), and the INSERT needs {len(slots)}.")
-        return self._store(target, slots, rows, LoadMode.APPEND)
+        listed = names or [column.name for column in target.columns if not (column.generated or column.invisible)]
+        target_columns = _target_columns(target, listed)
+        if len(target_columns) != len(rows.columns):
+            raise BadInput(f"The rows have {len(rows.columns)} column(s), and the INSERT needs {len(target_columns)}.")
+        return self._store(target, target_columns, rows, LoadMode.APPEND)
 
     def check_is_empty(self, table: TableName) -> None:
         """A table that is missing passes."""
@@ -105,18 +108,18 @@ class Load:
             raise NotPermitted(f"The name {LEDGER} is kept for the ids of requests.")
         return self.writes.create(table, columns, [names[folded(name)] for name in key], self.cancellation)
 
-    def _store(self, target: TargetTable, slots: list[TargetColumn], rows: Rows, mode: LoadMode) -> int:
-        _check_can_insert(target, slots)
-        unnamed = tuple(it for it in target.cascades_to if it not in self.cascade_to)
-        _check_mode(replace(target, cascades_to=unnamed), slots, mode)
-        columns, count = [slot.column for slot in slots], 0
+    def _store(self, target: TargetTable, target_columns: list[TargetColumn], rows: Rows, mode: LoadMode) -> int:
+        _check_can_insert(target, target_columns)
+        unnamed = tuple(name for name in target.cascades_to if name not in self.cascade_to)
+        _check_mode(replace(target, cascades_to=unnamed), target_columns, mode)
+        columns, count = [column.column for column in target_columns], 0
 
         def batches() -> Iterator[pa.RecordBatch]:
             nonlocal count
-            schema, fitting = schema_of(columns), Validator(slots, rows.columns)
+            schema, validator = schema_of(columns), Validator(target_columns, rows.columns)
             for batch in rows.batches:
                 self.cancellation.check()
-                yield pa.RecordBatch.from_arrays(fitting.batch(batch.columns, count), schema=schema)
+                yield pa.RecordBatch.from_arrays(validator.batch(batch.columns, count), schema=schema)
                 count += batch.num_rows
 
         with _naming_the_row(rows):
@@ -124,12 +127,12 @@ class Load:
         return count
 
     def _change(self, target: TargetTable, rows: Rows, spool: Spool) -> int:
-        slots = _slots(target, [column.name for column in changes.columns_of(rows)])
-        _check_mode(target, slots, LoadMode.CHANGES)
-        with _naming_the_row(rows), changes.Changes(target, slots, rows, spool, self.cancellation) as waiting:
+        target_columns = _target_columns(target, [column.name for column in changes.columns_of(rows)])
+        _check_mode(target, target_columns, LoadMode.CHANGES)
+        with _naming_the_row(rows), changes.Changes(target, target_columns, rows, spool, self.cancellation) as waiting:
             count = waiting.read()
             if waiting.stored:
-                _check_can_insert(target, slots)
+                _check_can_insert(target, target_columns)
             with self.writes.changing(target, self.cancellation) as table:
                 waiting.apply(table)
         return count
@@ -164,15 +167,16 @@ def _find(asked: TableName, known: dict[TableName, bool]) -> TableName | None:
     for same in (str, folded):
         name = same(asked.name)
         if asked.schema:
-            tries = [[it for it in tables if (same(it.schema or "main"), same(it.name)) == (same(asked.schema), name)]]
+            wanted = (same(asked.schema), name)
+            tries = [[table for table in tables if (same(table.schema or "main"), same(table.name)) == wanted]]
         else:
             tries = [
-                [it for it in tables if known[it] and same(it.name) == name],
-                [it for it in tables if it.schema and same(f"{it.schema}.{it.name}") == name],
+                [table for table in tables if known[table] and same(table.name) == name],
+                [table for table in tables if table.schema and same(f"{table.schema}.{table.name}") == name],
             ]
         for found in filter(None, tries):
             if len(found) > 1:
-                names = " and ".join(f"'{it.name}'" for it in found)
+                names = " and ".join(f"'{table.name}'" for table in found)
                 raise BadDocument(f"'{asked.name}' could mean {names}.", hint="Give the exact name and schema.")
             return found[0]
     return None
@@ -180,11 +184,13 @@ def _find(asked: TableName, known: dict[TableName, bool]) -> TableName | None:
 
 def _new_name(table: TableName, known: dict[TableName, bool]) -> TableName:
     schema, dot, name = table.name.partition(".")
-    return TableName(schema, name) if dot and not table.schema and any(it.schema == schema for it in known) else table
+    has_schema = dot and not table.schema and any(other.schema == schema for other in known)
+    return TableName(schema, name) if has_schema else table
 
 
 def _no_table(table: TableName, known: dict[TableName, bool], more: str = "") -> NotFound:
-    names = [it.name if is_bare else f"{it.schema}.{it.name}" for it, is_bare in known.items() if it.name != LEDGER]
+    tables = [other for other in known if other.name != LEDGER]
+    names = [other.name if known[other] else f"{other.schema}.{other.name}" for other in tables]
     hint = nearest(table.name, names)
     return NotFound(
         f"There is no table '{table.name}' to write to.", hint=f"{hint if len(hint) < 500 else ''} {more}".strip()
@@ -200,7 +206,9 @@ def _renamed(rows: Rows, names: Sequence[str]) -> Rows:
         return rows
     columns = [replace(column, name=name) for column, name in zip(rows.columns, names, strict=True)]
     schema = schema_of(columns)
-    return replace(rows, columns=columns, batches=(it.from_arrays(it.columns, schema=schema) for it in rows.batches))
+    return replace(
+        rows, columns=columns, batches=(batch.from_arrays(batch.columns, schema=schema) for batch in rows.batches)
+    )
 
 
 def _renamings(before: Rows, after: Rows) -> list[str]:
@@ -219,48 +227,48 @@ def _name_in(target: TargetTable, name: str) -> str:
     """The name, shortened if the table has it so."""
     if (short := column_names.shortened(name)) == name:
         return name
-    return short if any(folded(slot.column.name) == folded(short) for slot in target.slots) else name
+    return short if any(folded(column.name) == folded(short) for column in target.columns) else name
 
 
-def _slots(target: TargetTable, names: Sequence[str]) -> list[TargetColumn]:
-    exact = {slot.column.name: slot for slot in target.slots}
+def _target_columns(target: TargetTable, names: Sequence[str]) -> list[TargetColumn]:
+    exact = {column.name: column for column in target.columns}
     alike: dict[str, list[TargetColumn]] = {}
-    for slot in target.slots:
-        alike.setdefault(folded(slot.column.name), []).append(slot)
+    for column in target.columns:
+        alike.setdefault(folded(column.name), []).append(column)
     chosen: dict[str, TargetColumn] = {}
     for name in names:
         found = [exact[name]] if name in exact else alike.get(folded(name), [])
         if len(found) != 1:
             raise NotFound(f"The table '{target.table.name}' has no column '{name}'.", hint=nearest(name, exact))
-        if found[0].column.name in chosen:
+        if found[0].name in chosen:
             raise BadInput(f"Two columns are called '{name}'.", hint="Remove one.")
         if found[0].generated:
             raise BadInput(f"The database computes the column '{name}'.", hint="Leave it out.")
-        chosen[found[0].column.name] = found[0]
+        chosen[found[0].name] = found[0]
     return list(chosen.values())
 
 
 def _without_computed(rows: Rows, target: TargetTable) -> Rows:
-    plain = {it.column.name for it in target.slots if not it.generated}
-    computed = {folded(it.column.name) for it in target.slots if it.generated}
-    kept = [at for at, it in enumerate(rows.columns) if it.name in plain or folded(it.name) not in computed]
-    return replace(rows, columns=[rows.columns[at] for at in kept], batches=(it.select(kept) for it in rows.batches))
+    plain = {column.name for column in target.columns if not column.generated}
+    computed = {folded(column.name) for column in target.columns if column.generated}
+    kept = [at for at, column in enumerate(rows.columns) if column.name in plain or folded(column.name) not in computed]
+    return replace(
+        rows, columns=[rows.columns[at] for at in kept], batches=(batch.select(kept) for batch in rows.batches)
+    )
 
 
-def _check_can_insert(target: TargetTable, slots: list[TargetColumn]) -> None:
-    given = set(slots)
-    needed = [
-        it.column.name for it in target.slots if not (it in given or it.nullable or it.has_default or it.generated)
-    ]
-    if needed:
-        raise BadInput(f"The rows lack the column '{needed[0]}', which has no default and does not take NULL.")
+def _check_can_insert(target: TargetTable, target_columns: list[TargetColumn]) -> None:
+    given = set(target_columns)
+    for column in target.columns:
+        if not (column in given or column.nullable or column.has_default or column.generated):
+            raise BadInput(f"The rows lack the column '{column.name}', which has no default and does not take NULL.")
 
 
-def _check_mode(target: TargetTable, slots: list[TargetColumn], mode: LoadMode) -> None:
+def _check_mode(target: TargetTable, target_columns: list[TargetColumn], mode: LoadMode) -> None:
     by_key = {LoadMode.UPSERT: "an upsert", LoadMode.CHANGES: "the mode changes"}.get(mode)
     if by_key and not target.key:
         raise SqlError(f"The table '{target.table.name}' has no primary key, which {by_key} needs.")
-    if by_key and (lacking := {*target.key} - {slot.column.name for slot in slots}):
+    if by_key and (lacking := {*target.key} - {column.name for column in target_columns}):
         raise BadInput(f"The rows lack the column '{min(lacking)}', which is in the key that {by_key} needs.")
     if mode is LoadMode.REPLACE and target.cascades_to:
         raise SqlError(

@@ -10,7 +10,7 @@ from datetime import date
 from enum import Enum, auto
 from functools import lru_cache
 
-from gds.resources.loading.coercion import MOMENT, NUMBER, TIME, CoercionError, respelled
+from gds.resources.loading.coercion import DATETIME, NUMBER, TIME, CoercionError, coerce
 from gds.rows import FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, bytes_of
 
 Stored = int | float | str | bytes | None
@@ -63,7 +63,7 @@ def keeps_plain_values(column: Column, to: Column) -> bool:
 
 
 def stored(text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind]:
-    """The value that the column `to` would keep, and its storage class as a kind. Raises Misfit."""
+    """The value that the column `to` would keep, and its storage class as a kind. Raises CoercionError."""
     affinity, declared = _meaning(to.type_name)
     if kind is Kind.INSTANT:
         text = _with_sqlites_offset(text)
@@ -75,7 +75,7 @@ def stored(text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind
             raise CoercionError("would be turned into a number")
     if declared in TEMPORAL and kind not in (Kind.BINARY, Kind.UNDECODABLE):
         return _temporal(text, kind, column, to), Kind.TEXT
-    text = respelled(text, kind, to)
+    text = coerce(text, kind, to)
     if to.kind is Kind.DECIMAL:
         return _as_number(text)
     return in_its_own_class(text, to.kind)
@@ -83,9 +83,9 @@ def stored(text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind
 
 def in_its_own_class(text: str, kind: Kind) -> tuple[str, Kind]:
     if kind in (Kind.BINARY, Kind.UNDECODABLE):
-        return respelled(text, kind, Column("", Kind.BINARY, "")), kind
+        return coerce(text, kind, Column("", Kind.BINARY, "")), kind
     if kind is Kind.BOOLEAN or kind in INTEGERS:
-        return _integer(respelled(text, kind, _BIGINT)), Kind.BIGINT
+        return _integer(coerce(text, kind, _BIGINT)), Kind.BIGINT
     if kind in FLOATS:
         return _double(text), Kind.DOUBLE
     if kind is Kind.DECIMAL:
@@ -129,9 +129,9 @@ def _is_left_alone(text: str, kind: Kind, affinity: _Affinity) -> bool:
 
 def _temporal(text: str, kind: Kind, column: Column, to: Column) -> str:
     """Any ISO spelling that SQLite's functions read is kept as it is, with its zone and all its digits."""
-    found = (TIME if to.kind is Kind.TIME else MOMENT).fullmatch(text)
+    found = (TIME if to.kind is Kind.TIME else DATETIME).fullmatch(text)
     if not found:
-        return respelled(text, kind, to)
+        return coerce(text, kind, to)
     if to.kind is not Kind.TIME and not (kind in TEMPORAL and column.type_name) and len(found["day"]) == 10:
         try:
             date.fromisoformat(found["day"])
@@ -144,18 +144,18 @@ def _temporal(text: str, kind: Kind, column: Column, to: Column) -> str:
 
 def _with_sqlites_offset(text: str) -> str:
     """SQLite's functions read `Z` and `+05:30`. For `+05`, `+0530` or an offset with seconds they give NULL."""
-    found = MOMENT.fullmatch(text)
+    found = DATETIME.fullmatch(text)
     if not found or found["era"] or (zone := found["zone"]) in (None, "Z"):
         return text
     digits = zone[1:].replace(":", "").ljust(6, "0")
     if digits[4:] != "00":
-        return _with_sqlites_offset(respelled(text, Kind.INSTANT, _INSTANT))
+        return _with_sqlites_offset(coerce(text, Kind.INSTANT, _INSTANT))
     return f"{text.removesuffix(zone)}{zone[0]}{digits[:2]}:{digits[2:4]}"
 
 
 def _as_number(text: str) -> tuple[str, Kind]:
     with suppress(CoercionError):
-        return _integer(respelled(text, Kind.DECIMAL, _BIGINT)), Kind.BIGINT
+        return _integer(coerce(text, Kind.DECIMAL, _BIGINT)), Kind.BIGINT
     return _double(text), Kind.DOUBLE
 
 
@@ -166,6 +166,6 @@ def _integer(text: str) -> str:
 
 
 def _double(text: str) -> str:
-    if (text := respelled(text, Kind.DOUBLE, _DOUBLE)) == "NaN":
+    if (text := coerce(text, Kind.DOUBLE, _DOUBLE)) == "NaN":
         raise CoercionError("would be turned into NULL")
     return text

@@ -1,8 +1,8 @@
 """Checks values against the columns that they are loaded into, because databases round and cut in silence.
 
-A slot's `precision` bounds the characters of text and the digits of a decimal. Its `scale` bounds the digits after
+A column's `precision` bounds the characters of text and the digits of a decimal. Its `scale` bounds the digits after
 the point, of a decimal or of seconds. What databases refuse by themselves, such as 30 February, is left to them.
-A loose slot is SQLite's: see `sqlite_values`.
+A loose column is SQLite's: see `sqlite_values`.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.resources.loading import sqlite_values
-from gds.resources.loading.coercion import MICROSECONDS, CoercionError, respelled
+from gds.resources.loading.coercion import MICROSECONDS, CoercionError, coerce
 from gds.resources.relational import RowRefused, TargetColumn
 from gds.rows import FLOATS, INTEGERS, Column, Kind, each_value, loose, text_and_strays
 from gds.rows.batches import ColumnGroups
@@ -25,70 +25,70 @@ _FLOATS = {Kind.REAL: (pa.float32(), 6), Kind.DOUBLE: (pa.float64(), 15)}
 
 
 class Validator:
-    """Fits batches that have these columns to these slots."""
+    """A checker of batches with these columns against the table's columns that they go into."""
 
-    def __init__(self, slots: Sequence[TargetColumn], columns: Sequence[Column]) -> None:
-        self._pairs = list(zip(slots, columns, strict=True))
-        self._stacks = ColumnGroups(
-            (replace(slot, column=replace(slot.column, name="")), replace(column, name=""))
-            for slot, column in self._pairs
+    def __init__(self, target_columns: Sequence[TargetColumn], columns: Sequence[Column]) -> None:
+        self._pairs = list(zip(target_columns, columns, strict=True))
+        self._groups = ColumnGroups(
+            (replace(target_column, column=replace(target_column.column, name="")), replace(column, name=""))
+            for target_column, column in self._pairs
         )
 
     def batch(self, columns: Sequence[pa.Array], rows_before: int) -> list[pa.Array]:
         """Or RowRefused, for the first row that does not fit."""
         with suppress(RowRefused):
-            return self._stacks.map(lambda index, values: fitted(*self._pairs[index], values), columns)
+            return self._groups.map(lambda index, values: validate_column(*self._pairs[index], values), columns)
         refusals = []
         for pair, values in zip(self._pairs, columns, strict=True):
             try:
-                fitted(*pair, values)
+                validate_column(*pair, values)
             except RowRefused as refused:
                 refused.index += rows_before
                 refusals.append(refused)
         raise min(refusals, key=lambda refused: refused.index)
 
 
-def fitted(slot: TargetColumn, column: Column, values: pa.Array) -> pa.Array:
-    """One column of a batch as the slot's column holds it, or RowRefused with an index into the batch."""
-    to = slot.column
+def validate_column(target_column: TargetColumn, column: Column, values: pa.Array) -> pa.Array:
+    """One column of a batch as the table's column holds it, or RowRefused with an index into the batch."""
+    to = target_column.column
     text, strays = text_and_strays(values)
-    if text.null_count and not slot.nullable:
+    if text.null_count and not target_column.nullable:
         raise RowRefused(pc.index(text.is_null(), True).as_py(), to.name, "the column does not take NULL")
-    doubtful = pc.and_(text.is_valid(), pc.invert(_plainly_fit(to, column, text)).fill_null(True))
+    doubtful = pc.and_(text.is_valid(), pc.invert(_obviously_valid(to, column, text)).fill_null(True))
     if strays is not None:
         doubtful = pc.or_(doubtful, pc.and_(text.is_valid(), strays.is_valid()))
     kinds = pa.nulls(len(text), pa.string())
     if indexes := pc.indices_nonzero(doubtful).to_pylist():
         each = zip(indexes, each_value(column, values.filter(doubtful)), strict=True)
         texts, own_kinds = zip(
-            *(_one(index, str(value), kind, column, to) for index, (value, kind) in each), strict=True
+            *(_validate_value(index, str(value), kind, column, to) for index, (value, kind) in each), strict=True
         )
         text = pc.replace_with_mask(text, doubtful, pa.array(texts, pa.string()))
         kinds = pc.replace_with_mask(kinds, doubtful, pa.array(own_kinds, pa.string()))
-    for rule in slot.rules:
+    for rule in target_column.rules:
         if (broken := pc.match_substring_regex(text, rule.pattern)).true_count:
             index = pc.index(broken, True).as_py()
             raise _refusal(index, text[index].as_py(), to, rule.reason)
     return loose(text, kinds) if to.loose else text
 
 
-def _one(index: int, text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind | None]:
+def _validate_value(index: int, text: str, kind: Kind, column: Column, to: Column) -> tuple[str, Kind | None]:
     try:
         if not to.loose:
-            return respelled(text, kind, to), None
+            return coerce(text, kind, to), None
         text, kind = sqlite_values.stored(text, kind, column, to)
-    except CoercionError as misfit:
-        raise _refusal(index, text, to, str(misfit)) from None
+    except CoercionError as error:
+        raise _refusal(index, text, to, str(error)) from None
     return text, None if kind is to.kind else kind
 
 
 def _refusal(index: int, text: str, to: Column, reason: str) -> RowRefused:
-    size = ",".join(str(it) for it in (to.precision, to.scale) if it is not None)
+    size = ",".join(str(number) for number in (to.precision, to.scale) if number is not None)
     sql_type = f"{to.type_name}({size})" if size and "(" not in to.type_name else to.type_name
     return RowRefused.for_value(index, to.name, text, reason + (f"; the type is {sql_type}" if sql_type else ""))
 
 
-def _plainly_fit(to: Column, column: Column, text: pa.Array) -> pa.Array:
+def _obviously_valid(to: Column, column: Column, text: pa.Array) -> pa.Array:
     """True for values that are already spelled as the column holds them. The plain path judges the rest."""
     none = pa.nulls(len(text), pa.bool_())
     changes_kind = (to.kind is Kind.BINARY) != (column.kind is Kind.BINARY)

@@ -71,7 +71,7 @@ class _Block:
             found = self._bytes.take(pc.add(self.starts, _number(place)))
             self._maps[place] = found, found.unique().to_pylist()
         found, distinct = self._maps[place]
-        return pc.bit_wise_and(found, _number(mask)).cast(pa.bool_()) if any(it & mask for it in distinct) else None
+        return pc.bit_wise_and(found, _number(mask)).cast(pa.bool_()) if any(byte & mask for byte in distinct) else None
 
     def counted(self, at: pa.Array, nulls: pa.Array | None) -> tuple[pa.Array, pa.Array]:
         """The starts and the lengths of values that come after their lengths."""

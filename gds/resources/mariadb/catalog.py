@@ -44,19 +44,19 @@ _KEYS = f"""
 """
 
 
-def read(wire: MariaDbConnection, database: str | None) -> list[Table]:
+def read(connection: MariaDbConnection, database: str | None) -> list[Table]:
     """Of one database, else of all."""
 
     def listed(sql: str) -> Sequence[tuple[Any, ...]]:
-        return wire.run(sql.format(schema=f"table_schema = {literal(database)}" if database else "true"))
+        return connection.run(sql.format(schema=f"table_schema = {literal(database)}" if database else "true"))
 
     columns: dict[tuple[str, str], dict[str, TableColumn]] = defaultdict(dict)
     row_ends = set()
     for schema, table, name, data_type, full_type, nullable, comment, *size, charset, computed in listed(_COLUMNS):
         sql_type = data_type.upper() + " UNSIGNED" * full_type.endswith((" unsigned", " zerofill"))
-        length, scale = (it and int(it) for it in size)
+        length, scale = (number and int(number) for number in size)
         named = TableName(schema, table)
-        found = enums.of_column(wire, named, name, full_type, charset).exact if data_type == "enum" else ()
+        found = enums.of_column(connection, named, name, full_type, charset).exact if data_type == "enum" else ()
         column = TableColumn(name, sql_type, nullable == "YES", length, scale, comment or None, found)
         columns[schema, table][name] = column
         if computed == ROW_END:

@@ -1,4 +1,4 @@
-"""New tables. CREATE TABLE would commit the transaction, so another connection makes each under a passing name.
+"""New tables. CREATE TABLE would commit the transaction, so another connection makes each under a temporary name.
 
 Beside that stage stands a marker table, into which the transaction writes the true name. So the marker has a row
 exactly if the request committed, and whoever finds an abandoned stage can tell whether to rename it or drop it.
@@ -48,7 +48,7 @@ def make(
     side: MariaDbConnection, table: TableName, stage: TableName, columns: Sequence[Column], key: Sequence[str]
 ) -> None:
     """Whatever could stop the renaming is found now, before anything commits."""
-    if sum(1 if it in _PLAIN_IN_A_FILE_NAME else 5 for it in table.name) > _LONGEST_FILE_NAME:
+    if sum(1 if character in _PLAIN_IN_A_FILE_NAME else 5 for character in table.name) > _LONGEST_FILE_NAME:
         raise SqlError(f"The name '{table.name}' is too long for a table.", hint="Shorten it.")
     lock(side, "create", table)
     check_is_free(side, table)
@@ -62,8 +62,8 @@ def make(
     side.run(f"create table {quoted(stage)} {_definition(columns, key, side.product)}")
 
 
-def mark(wire: MariaDbConnection, table: TableName, stage: TableName) -> None:
-    wire.run(f"insert into {quoted(_marker(stage))} values ({literal(table.name)})")
+def mark(connection: MariaDbConnection, table: TableName, stage: TableName) -> None:
+    connection.run(f"insert into {quoted(_marker(stage))} values ({literal(table.name)})")
 
 
 def check_is_free(side: MariaDbConnection, table: TableName) -> None:
@@ -71,10 +71,10 @@ def check_is_free(side: MariaDbConnection, table: TableName) -> None:
         raise SqlError(f"The table '{table.name}' already exists.", hint="It was made while this request ran.")
 
 
-def lock(wire: MariaDbConnection, purpose: str, table: TableName) -> None:
+def lock(connection: MariaDbConnection, purpose: str, table: TableName) -> None:
     """Wait for other requests that do the same to the table, and keep them out until the connection closes."""
     name = hashlib.sha256(f"{purpose} {quoted(table)}".encode()).hexdigest()
-    if not _get_lock(wire, name, 2_000_000):
+    if not _get_lock(connection, name, 2_000_000):
         raise SqlError(f"The wait for another request to {purpose} '{table.name}' was interrupted.")
 
 
@@ -104,8 +104,8 @@ def sweep(pool: MariaDbPool, cancellation: Cancellation, ours: Sequence[TableNam
                 logging.getLogger("gds").warning("The staging table %s is left for now: %s", quoted(stage), error)
 
 
-def _get_lock(wire: MariaDbConnection, name: str, seconds: int) -> bool:
-    return wire.run(f"select get_lock('{name}', {seconds})") == (("1",),)
+def _get_lock(connection: MariaDbConnection, name: str, seconds: int) -> bool:
+    return connection.run(f"select get_lock('{name}', {seconds})") == (("1",),)
 
 
 def _marker(stage: TableName) -> TableName:

@@ -19,10 +19,12 @@ from gds.rows.catalog import Estimate, Table
 
 
 class MariaDb:
+    """A MariaDB or MySQL database."""
+
     def __init__(self, origin: Origin) -> None:
         self._pool = MariaDbPool(parse_url(origin.url))
-        with self._pool.reading(Cancellation()) as wire:
-            ((version,),) = wire.run("select version()")
+        with self._pool.reading(Cancellation()) as connection:
+            ((version,),) = connection.run("select version()")
         self.product = Product(self._pool.name, version.partition("-")[0], "PyMySQL")
         self._write_pool: MariaDbPool | None = None
         if origin.write_url:
@@ -39,9 +41,9 @@ class MariaDb:
     def tables(self, cancellation: Cancellation) -> list[Table]:
         with (
             catalog_time_limit(self.product.name, "list its tables", cancellation) as in_time,
-            self._pool.reading(in_time) as wire,
+            self._pool.reading(in_time) as connection,
         ):
-            return catalog.read(wire, self._pool.database)
+            return catalog.read(connection, self._pool.database)
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:
         return mariadb_sql.SYNTAX.parse(sql, purpose)
@@ -49,18 +51,18 @@ class MariaDb:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        with self._pool.reading(cancellation) as wire:
-            results.query(wire, statement, parameters, to)
+        with self._pool.reading(cancellation) as connection:
+            results.query(connection, statement, parameters, to)
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
-        with self._pool.reading(cancellation) as wire:
-            return estimate.estimate(wire, statement, parameters)
+        with self._pool.reading(cancellation) as connection:
+            return estimate.estimate(connection, statement, parameters)
 
     def login(self, *, writes: bool) -> login.MariaDbLogin:
         return login.read((writes and self._write_pool) or self._pool)
 
-    def reach(self, *, writes: bool) -> dict[str, list[str]]:
-        return login.reach((writes and self._write_pool) or self._pool, writes=writes)
+    def exposure(self, *, writes: bool) -> dict[str, list[str]]:
+        return login.exposure((writes and self._write_pool) or self._pool, writes=writes)
 
     def readable(self, *, writes: bool) -> set[Readable]:
         return login.readable((writes and self._write_pool) or self._pool)

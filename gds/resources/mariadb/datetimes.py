@@ -16,7 +16,7 @@ def date(value: bytes) -> str:
     return "%04d-%02d-%02d" % struct.unpack_from("<HBB", value or bytes(4))  # noqa: UP031
 
 
-def moment(value: bytes) -> str:
+def timestamp(value: bytes) -> str:
     text = "%04d-%02d-%02d %02d:%02d:%02d.%06d" % struct.unpack("<H5BI", value.ljust(11, b"\0"))  # noqa: UP031
     return text.rstrip("0").rstrip(".")
 
@@ -32,8 +32,8 @@ def dates(values: pa.Array) -> pa.Array:
     return _joined(*_date_pieces(_padded(values, 4)))
 
 
-def moments(values: pa.Array) -> pa.Array:
-    """`moment` of a whole column."""
+def timestamps(values: pa.Array) -> pa.Array:
+    """`timestamp` of a whole column."""
     whole = _padded(values, 11)
     clock = [_pairs(" ", ":").take(_field(whole, 4, pa.uint16())), _seconds().take(_field(whole, 6, pa.uint8()))]
     microseconds = _field(whole, 7, pa.uint32())

@@ -17,6 +17,8 @@ _NOT_ALLOWED = (1142, 1143, 1356)
 
 @dataclass(frozen=True)
 class Labels:
+    """The labels of one ENUM or SET column."""
+
     listed: tuple[str, ...]
     # If not, any `?` in them may stand for a character past U+FFFF, such as an emoji.
     are_exact: bool = True
@@ -41,18 +43,20 @@ def in_sql(base: str, labels: Sequence[str]) -> str:
     return f"{base}({','.join(map(literal, labels))})"
 
 
-def of_column(wire: MariaDbConnection, table: TableName, column: str, full_type: str, charset: str | None) -> Labels:
+def of_column(
+    connection: MariaDbConnection, table: TableName, column: str, full_type: str, charset: str | None
+) -> Labels:
     """information_schema shows an emoji as `?`. On MariaDB, a variable of the column's type tells the label."""
     labels = list(parsed(full_type))
     doubtful = [index for index, label in enumerate(labels) if "?" in label and charset in _WITH_EMOJI]
-    if doubtful and wire.product == "MariaDB":
+    if doubtful and connection.product == "MariaDB":
         names = ", ".join(f"v{index}" for index in doubtful)
         values = ", ".join(
             f"v{index} = {1 << index if full_type.startswith('set') else index + 1}" for index in doubtful
         )
         declaration = f"declare {names} type of {quoted(table)}.{quoted(column)}"
         try:
-            (found,) = wire.run(f"begin not atomic {declaration}; set {values}; select {names}; end")
+            (found,) = connection.run(f"begin not atomic {declaration}; set {values}; select {names}; end")
         except pymysql.Error as error:
             if error.args[0] not in _NOT_ALLOWED:
                 raise

@@ -37,15 +37,15 @@ class _Steps(list[dict[str, str | None]]):
         self.extend(batch.to_pylist())
 
 
-def estimate(wire: MariaDbConnection, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:
+def estimate(connection: MariaDbConnection, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:
     values = bound(parameters)
-    wire.forget(prepared_query(wire, statement, values))
+    connection.forget(prepared_query(connection, statement, values))
     steps = _Steps()
     try:
-        ready = prepared(wire, statement, marks_for(values), _EXPLAIN[wire.product])
-        for fields, rows in wire.execute(ready, values):
+        ready = prepared(connection, statement, marks_for(values), _EXPLAIN[connection.product])
+        for fields, rows in connection.execute(ready, values):
             mariadb_rows.copy(fields, rows, steps)
-        wire.forget(ready)
+        connection.forget(ready)
     except pymysql.Error as error:
         if code_of(error) != _BEHIND_A_VIEW:
             raise
@@ -59,7 +59,7 @@ def estimate(wire: MariaDbConnection, statement: Statement, parameters: Sequence
 
 
 def _rows(steps: _Steps, statement: Statement, values: Sequence[object]) -> int | None:
-    text, most = " ".join(it.lower() for it in statement.words if it[0] not in "'\"`"), math.inf
+    text, most = " ".join(word.lower() for word in statement.words if word[0] not in "'\"`"), math.inf
     if limit := _CLOSING_LIMIT.search(text):
         given = str(values[-1]) if limit[1] == "?" else limit[1]
         text, most = (text[: limit.start()], int(given)) if given.isdecimal() else (text, most)

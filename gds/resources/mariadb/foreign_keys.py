@@ -23,48 +23,48 @@ _OPENED = "show session status where variable_name in ('Table_open_cache_hits', 
 _NOT_ALLOWED = 1142
 
 
-def cascades(wire: MariaDbConnection, table: TableName) -> tuple[list[TableName], bool]:
+def cascades(connection: MariaDbConnection, table: TableName) -> tuple[list[TableName], bool]:
     """The tables that a delete changes, also through others, and whether the table refers to itself.
 
     Only the keys that the login can see count.
     """
     losing_rows, changed, refers_to_itself = [table], [], False
     for parent in losing_rows:
-        for child, key in _referring(wire, parent):
+        for child, key in _referring(connection, parent):
             refers_to_itself |= child == parent == table
-            if (action := _on_delete(wire, child, key)) and child not in changed:
+            if (action := _on_delete(connection, child, key)) and child not in changed:
                 changed.append(child)
             if action == "CASCADE" and child not in losing_rows:
                 losing_rows.append(child)
     return changed, refers_to_itself
 
 
-def has_hidden_children(wire: MariaDbConnection, table: TableName) -> bool:
+def has_hidden_children(connection: MariaDbConnection, table: TableName) -> bool:
     """Whether a delete would reach a table that `cascades` does not list, by the count of tables that it opens."""
-    if wire.product == "MariaDB":
+    if connection.product == "MariaDB":
         # It opens those that a key or a trigger may change.
-        if (opened := _opened_by_a_delete(wire, table)) == 1:
+        if (opened := _opened_by_a_delete(connection, table)) == 1:
             return False
-        if wire.run(for_table(_VIEW, table)):
-            return opened > _opened_by(wire, f"select 1 from {quoted(table)} where false") - _opened_by(wire, "do 0")
-        has_trigger = wire.run(for_table(_DELETE_TRIGGER, table))
-        return not has_trigger and opened > 1 + len(cascades(wire, table)[0])
+        if connection.run(for_table(_VIEW, table)):
+            return opened > _opened_by(connection, f"select 1 from {quoted(table)} where false")
+        has_trigger = connection.run(for_table(_DELETE_TRIGGER, table))
+        return not has_trigger and opened > 1 + len(cascades(connection, table)[0])
     # From version 9.6, MySQL opens every child, unless keys are not checked.
-    with_keys = _opened_by_a_delete(wire, table)
-    wire.run("set foreign_key_checks = 0")
-    without_keys = _opened_by_a_delete(wire, table)
-    wire.run("set foreign_key_checks = 1")
-    return with_keys > without_keys and all(child == table for child, _ in _referring(wire, table))
+    with_keys = _opened_by_a_delete(connection, table)
+    connection.run("set foreign_key_checks = 0")
+    without_keys = _opened_by_a_delete(connection, table)
+    connection.run("set foreign_key_checks = 1")
+    return with_keys > without_keys and all(child == table for child, _ in _referring(connection, table))
 
 
-def _referring(wire: MariaDbConnection, table: TableName) -> list[tuple[TableName, str]]:
-    return [(TableName(schema, name), key) for schema, name, key in wire.run(for_table(_KEYS, table))]
+def _referring(connection: MariaDbConnection, table: TableName) -> list[tuple[TableName, str]]:
+    return [(TableName(schema, name), key) for schema, name, key in connection.run(for_table(_KEYS, table))]
 
 
-def _on_delete(wire: MariaDbConnection, child: TableName, key: str) -> str | None:
+def _on_delete(connection: MariaDbConnection, child: TableName, key: str) -> str | None:
     """CASCADE or SET, if the key changes its table. One that the login may not read is taken to cascade."""
     try:
-        ((_, definition),) = wire.run(f"show create table {quoted(child)}")
+        ((_, definition),) = connection.run(f"show create table {quoted(child)}")
     except pymysql.Error as error:
         if code_of(error) != _NOT_ALLOWED:
             raise
@@ -75,19 +75,23 @@ def _on_delete(wire: MariaDbConnection, child: TableName, key: str) -> str | Non
     return next((action for action in ("CASCADE", "SET") if ("DELETE", action) in clause), None)
 
 
-def _opened_by_a_delete(wire: MariaDbConnection, table: TableName) -> int:
-    """Any statement opens the server's log, if that is a table."""
-    return _opened_by(wire, f"delete from {quoted(table)} where false") - _opened_by(wire, "do 0")
+def _opened_by_a_delete(connection: MariaDbConnection, table: TableName) -> int:
+    return _opened_by(connection, f"delete from {quoted(table)} where false")
 
 
-def _opened_by(wire: MariaDbConnection, sql: str) -> int:
+def _opened_by(connection: MariaDbConnection, sql: str) -> int:
+    """Without the server's log, which any statement opens if that is a table."""
+    return _fewest_opened(connection, sql) - _fewest_opened(connection, "do 0")
+
+
+def _fewest_opened(connection: MariaDbConnection, sql: str) -> int:
     """When a table is not in the server's cache, its definition and statistics are opened too."""
-    totals = [_opened(wire)]
+    totals = [_opened(connection)]
     for _ in range(3):
-        wire.run(sql)
-        totals.append(_opened(wire))
+        connection.run(sql)
+        totals.append(_opened(connection))
     return min(after - before for before, after in pairwise(totals))
 
 
-def _opened(wire: MariaDbConnection) -> int:
-    return sum(int(count) for _, count in wire.run(_OPENED))
+def _opened(connection: MariaDbConnection) -> int:
+    return sum(int(count) for _, count in connection.run(_OPENED))

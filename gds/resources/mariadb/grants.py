@@ -28,23 +28,29 @@ def _sources(sql: str) -> set[tuple[str, str]]:
 
 
 class MariaDbGrantPlanner:
+    """The `GrantPlanner` for MariaDB and MySQL."""
+
     def __init__(self, url: URL) -> None:
-        with closing(MariaDbPool(url, runs_callers_sql=False)) as pool, pool.reading(Cancellation()) as wire:
+        with closing(MariaDbPool(url, runs_callers_sql=False)) as pool, pool.reading(Cancellation()) as connection:
             # The new logins work only from this machine, by the name that the server knows it by.
-            self._host = wire.run("select user()")[0][0].rpartition("@")[2]
-            views = {(schema, name): _sources(sql) if sql else None for schema, name, sql in wire.run(_VIEWS)}
+            self._host = connection.run("select user()")[0][0].rpartition("@")[2]
+            views = {(schema, name): _sources(sql) if sql else None for schema, name, sql in connection.run(_VIEWS)}
             public = PublicGrants(pool)
             self.tables = [
                 GrantableTable(
-                    schema, name, closing=public.closing(schema, name), shows=reachable((schema, name), views)
+                    schema,
+                    name,
+                    public_revoke=public.public_revoke(schema, name),
+                    exposes=reachable((schema, name), views),
                 )
-                for schema, name in wire.run(_TABLES)
+                for schema, name in connection.run(_TABLES)
             ]
 
     def statements(self, login: NewLogin) -> list[str]:
         """Each grant is on one table, because in a grant on a database `%` and `_` would match other names."""
         account = f"{quoted(login.name)}@{quoted(self._host)}"
         grants = [
-            f"GRANT {login.privileges(it)} ON {quoted(it.schema)}.{quoted(it.name)} TO {account}" for it in login.tables
+            f"GRANT {login.privileges(table)} ON {quoted(table.schema)}.{quoted(table.name)} TO {account}"
+            for table in login.tables
         ]
         return [f"CREATE USER {account} IDENTIFIED BY {PASSWORD}", *grants]

@@ -10,7 +10,7 @@ import pymysql
 from gds.errors import SqlError
 from gds.resources.mariadb.pool import MariaDbPool, code_of
 from gds.resources.mariadb.protocol import MariaDbConnection
-from gds.resources.mariadb.sql import complaint, literal, quoted
+from gds.resources.mariadb.sql import harmful_warning, literal, quoted
 from gds.resources.mariadb.tables import FLAG_TYPE, NO_LABEL, MariaDbTable
 from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, ValueTaken
 from gds.rows import NUMBERS, Column, Kind, Rows
@@ -24,31 +24,31 @@ _COLLATED = re.compile(r"(var)?char|\w*text")
 _KEYS_IN_A_DELETE = 200
 
 
-def load(pool: MariaDbPool, wire: MariaDbConnection, table: MariaDbTable, rows: Rows, mode: LoadMode) -> None:
-    inserts = _Inserts(pool, wire, table, rows.columns, mode)
+def load(pool: MariaDbPool, connection: MariaDbConnection, table: MariaDbTable, rows: Rows, mode: LoadMode) -> None:
+    inserts = _Inserts(pool, connection, table, rows.columns, mode)
     done, known_labels = 0, set[tuple[str, str]]()
     for batch in filter(len, rows.batches):
-        _check_demands(table, rows.columns, batch, done)
+        _check_values(table, rows.columns, batch, done)
         values = pc.binary_join_element_wise(
             *map(_literals, rows.columns, batch.columns), ",", null_handling="replace", null_replacement="null"
         )
         inserts.store(values, done)
         for column, text in zip(rows.columns, batch.columns, strict=True):
             if column.name in table.with_unknown_labels:
-                _check_stored_labels(wire, table, column, text, done, known_labels)
+                _check_stored_labels(connection, table, column, text, done, known_labels)
         done += len(batch)
 
 
-def delete(wire: MariaDbConnection, table: MariaDbTable, keys: Rows) -> None:
+def delete(connection: MariaDbConnection, table: MariaDbTable, keys: Rows) -> None:
     done = 0
     for batch in keys.batches:
-        _check_demands(table, keys.columns, batch, done)
+        _check_values(table, keys.columns, batch, done)
         conditions = pc.binary_join_element_wise(*map(_matches, keys.columns, batch.columns), " and ")
         for start in range(0, len(batch), _KEYS_IN_A_DELETE):
             any_of = " or ".join(conditions[start : start + _KEYS_IN_A_DELETE].to_pylist())
-            wire.run(f"delete from {quoted(table.stored_as)} where {any_of}")
-            if warning := complaint(wire):
-                raise SqlError(f"{wire.product} cannot look for a key that is to be deleted: {warning}")
+            connection.run(f"delete from {quoted(table.stored_as)} where {any_of}")
+            if warning := harmful_warning(connection):
+                raise SqlError(f"{connection.product} cannot look for a key that is to be deleted: {warning}")
         done += len(batch)
 
 
@@ -68,17 +68,21 @@ def _matches(column: Column, text: pa.Array) -> pa.Array:
 
 class _Inserts:
     def __init__(
-        self, pool: MariaDbPool, wire: MariaDbConnection, table: MariaDbTable, columns: Sequence[Column], mode: LoadMode
+        self,
+        pool: MariaDbPool,
+        connection: MariaDbConnection,
+        table: MariaDbTable,
+        columns: Sequence[Column],
+        mode: LoadMode,
     ) -> None:
         names, key = [column.name for column in columns], table.target.key
-        self._pool, self._wire, self._table, self._names = pool, wire, table, names
+        self._pool, self._connection, self._table, self._names = pool, connection, table, names
         self._start = f"insert into {quoted(table.stored_as)} ({', '.join(map(quoted, names))}) values (".encode()
-        self._exact = [
-            it.name for it in columns if mode is LoadMode.CHANGES and it.name in key and _COLLATED.match(it.type_name)
-        ]
+        collated = [column.name for column in columns if column.name in key and _COLLATED.match(column.type_name)]
+        self._exact = collated if mode is LoadMode.CHANGES else []
         by_key = mode in (LoadMode.UPSERT, LoadMode.CHANGES)
         self._end = f"){_on_duplicate(key, names, self._exact) if by_key else ''}".encode()
-        self._longest = int(wire.run("select @@max_allowed_packet")[0][0]) - 2
+        self._longest = int(connection.run("select @@max_allowed_packet")[0][0]) - 2
 
     def store(self, values: pa.Array, rows_before: int) -> None:
         """All at once. If that fails, by halves, which finds the row at fault."""
@@ -100,24 +104,25 @@ class _Inserts:
         if len(sql := self._start + joined.as_buffer().to_pybytes() + self._end) > self._longest:
             reason = f"as SQL it takes {len(sql)} bytes, more than the server's max_allowed_packet"
             return RowRefused(index, None, reason)
-        self._wire.run("savepoint gds_load")
+        self._connection.run("savepoint gds_load")
         try:
-            self._wire.run(sql)
+            self._connection.run(sql)
         except pymysql.Error as error:
             code = code_of(error)
-            if code in _NOT_OF_A_ROW or not isinstance(said := self._pool.translated(error), SqlError):
+            if code in _NOT_OF_A_ROW or not isinstance(translated := self._pool.translated(error), SqlError):
                 raise
             try:
-                self._wire.run("rollback to gds_load")
+                self._connection.run("rollback to gds_load")
             except pymysql.Error:
                 # The error has ended the whole transaction, so no smaller insert may follow.
                 raise error from None
             if code == _MORE_THAN_ONE_ROW and self._end != b")":
                 return ValueTaken(index, None, _OF_ANOTHER_ROW + f", or {KEYS_ALIKE}" * bool(self._exact))
-            return (ValueTaken if code in (_DUPLICATE, _MORE_THAN_ONE_ROW) else RowRefused).for_error(index, None, said)
-        if not (warning := complaint(self._wire)):
+            refusal = ValueTaken if code in (_DUPLICATE, _MORE_THAN_ONE_ROW) else RowRefused
+            return refusal.for_error(index, None, translated)
+        if not (warning := harmful_warning(self._connection)):
             return None
-        self._wire.run("rollback to gds_load")
+        self._connection.run("rollback to gds_load")
         return RowRefused(index, None, warning)
 
 
@@ -130,26 +135,26 @@ def _column_named(message: str, names: Sequence[str]) -> str | None:
 def _on_duplicate(key: Sequence[str], names: Sequence[str], exact: Sequence[str]) -> str:
     """The clause answers to every unique key. Where the primary one differs, a subquery of two rows makes it fail."""
     first, *others = (quoted(name) for name in dict.fromkeys([*key, *names]))
-    same = " and ".join(f"{it} = values({it})" for it in map(quoted, key))
-    same += "".join(f" and cast({it} as binary) = cast(values({it}) as binary)" for it in map(quoted, exact))
+    same = " and ".join(f"{name} = values({name})" for name in map(quoted, key))
+    same += "".join(f" and cast({name} as binary) = cast(values({name}) as binary)" for name in map(quoted, exact))
     changes = [f"{first} = if(if({same}, 1, (select 1 union all select rand())), values({first}), {first})"]
-    return f" on duplicate key update {', '.join(changes + [f'{it} = values({it})' for it in others])}"
+    return f" on duplicate key update {', '.join(changes + [f'{name} = values({name})' for name in others])}"
 
 
-def _check_demands(table: MariaDbTable, columns: Sequence[Column], batch: pa.RecordBatch, rows_before: int) -> None:
+def _check_values(table: MariaDbTable, columns: Sequence[Column], batch: pa.RecordBatch, rows_before: int) -> None:
     refusals = []
     for column, text in zip(columns, batch.columns, strict=True):
-        if demand := table.demands.get(column.name):
+        if check := table.checks.get(column.name):
             distinct = text.drop_null().unique().to_pylist()
-            if (value := next((it for it in distinct if not demand.admits(it)), None)) is not None:
+            if (value := next((text for text in distinct if not check.admits(text)), None)) is not None:
                 index = rows_before + pc.index(text, value).as_py()
-                refusals.append(RowRefused.for_value(index, column.name, value, demand.reason))
+                refusals.append(RowRefused.for_value(index, column.name, value, check.reason))
     if refusals:
         raise min(refusals, key=lambda refused: refused.index)
 
 
 def _check_stored_labels(
-    wire: MariaDbConnection,
+    connection: MariaDbConnection,
     table: MariaDbTable,
     column: Column,
     text: pa.Array,
@@ -164,7 +169,7 @@ def _check_stored_labels(
                 continue
             # Given a bare SET, MySQL would look for the label by its bytes.
             has_it = f"find_in_set({literal(label)}, concat({name}))" if is_set else f"{name} = {literal(label)}"
-            for (stored,) in wire.run(f"select {name} from {quoted(table.stored_as)} where {has_it} limit 1"):
+            for (stored,) in connection.run(f"select {name} from {quoted(table.stored_as)} where {has_it} limit 1"):
                 if label not in (stored.split(",") if is_set else [stored]):
                     index = rows_before + pc.index(text, value).as_py()
                     raise RowRefused.for_value(index, column.name, label, NO_LABEL)

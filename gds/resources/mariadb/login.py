@@ -52,19 +52,21 @@ class _Grant:
         return f"{self.verb} {', '.join(self.privileges)} ON {self.scope} {word} {account}"
 
     def among(self, names: Collection[str]) -> list[str]:
-        return [it for it in self.privileges if it.partition(" (")[0] in names and self.verb == "GRANT"]
+        return [held for held in self.privileges if held.partition(" (")[0] in names and self.verb == "GRANT"]
 
     def covers(self, database: str, name: str | None = None) -> bool:
         """In a grant on a whole database, its name is a LIKE pattern."""
         if self.object != "*":
             return self.database == quoted(database) and (not name or self.object.lower() == quoted(name).lower())
         signs = {"%": ".*", "_": "."}
-        pattern = re.sub(r"\\?.", lambda it: signs.get(it[0], re.escape(it[0][-1])), self.database)
+        pattern = re.sub(r"\\?.", lambda match: signs.get(match[0], re.escape(match[0][-1])), self.database)
         return self.database == "*" or bool(re.fullmatch(pattern, quoted(database)))
 
 
 @dataclass(frozen=True)
 class MariaDbLogin:
+    """A MariaDB or MySQL `Login`."""
+
     server: tuple[str, ...]
     name: str
     host: str
@@ -83,7 +85,8 @@ class MariaDbLogin:
     @property
     def ways_to_write(self) -> tuple[Finding, ...]:
         def routines(grant: _Grant) -> list[str]:
-            names = [f"{it[0]}.{it[1]}" for it in self.routines if it[2] == "0" and grant.covers(*it[:2])]
+            writers = [(schema, name) for schema, name, only_reads in self.routines if only_reads == "0"]
+            names = [".".join(routine) for routine in writers if grant.covers(*routine)]
             return names if grant.among({"EXECUTE"}) else []
 
         def writing(grant: _Grant) -> list[str]:
@@ -95,24 +98,26 @@ class MariaDbLogin:
 
         return tuple(self._findings(writing, why))
 
-    def power_over(self, other: Self) -> Iterator[Finding]:
+    def control_over(self, other: Self) -> Iterator[Finding]:
         if self.server != other.server:
             return
         yield from self._findings(_watching, lambda _: "")
         if self.names & other.names:
             yield Finding("it sees its own statements in the process list, which no grant changes", of_sharing=True)
 
-    def twin(self, name: str) -> list[str]:
+    def clone(self, name: str) -> list[str]:
         account = f"{quoted(name)}@{quoted(self.host)}"
         own = [grant for grant in self.in_force if grant.holder != "PUBLIC"]
-        # A twin lacks what this login is refused for.
-        harmless = [replace(it, privileges=tuple(p for p in it.privileges if p not in _watching(it))) for it in own]
-        grants = [it.to(account) for it in harmless if it.privileges and it.privileges != ("USAGE",)]
+        # A clone lacks what this login is refused for.
+        harmless = [
+            replace(grant, privileges=tuple(p for p in grant.privileges if p not in _watching(grant))) for grant in own
+        ]
+        grants = [grant.to(account) for grant in harmless if grant.privileges and grant.privileges != ("USAGE",)]
         return [f"CREATE USER {account} IDENTIFIED BY {PASSWORD}", *grants]
 
     def _findings(self, unsafe: Callable[[_Grant], list[str]], why: Callable[[_Grant], str]) -> Iterator[Finding]:
         def without(grant: _Grant, found: Sequence[str], holder: str) -> list[str]:
-            kept = tuple(it for it in grant.privileges if it not in found and it != "USAGE")
+            kept = tuple(privilege for privilege in grant.privileges if privilege not in found and privilege != "USAGE")
             reads = "ALL PRIVILEGES" in found and grant.database != "*" and not _watching(grant)
             return [replace(grant, privileges=kept).to(holder)] if (kept := ("SELECT",) if reads else kept) else []
 
@@ -121,13 +126,13 @@ class MariaDbLogin:
             return f"it has {', '.join(unsafe(grant))} on {grant.scope}{source}{why(grant)}"
 
         for grant in filter(unsafe, self.grants):
-            mend = [f"REVOKE {', '.join(unsafe(grant))} ON {grant.scope} FROM {grant.holder}"]
-            mend += without(grant, unsafe(grant), grant.holder) if grant.among({"ALL PRIVILEGES"}) else []
-            yield Finding(fact(grant, "PUBLIC" if grant.holder == "PUBLIC" else None), tuple(mend))
+            fix = [f"REVOKE {', '.join(unsafe(grant))} ON {grant.scope} FROM {grant.holder}"]
+            fix += without(grant, unsafe(grant), grant.holder) if grant.among({"ALL PRIVILEGES"}) else []
+            yield Finding(fact(grant, "PUBLIC" if grant.holder == "PUBLIC" else None), tuple(fix))
         # Others may hold the role too, so it is left as it is. The login keeps the harmless part of what it had.
         for role, grants in self.roles.items():
-            had = [it for it in grants if it in self.in_force]
-            kept = [line for it in had for line in without(it, unsafe(it), self.account)]
+            had = [grant for grant in grants if grant in self.in_force]
+            kept = [line for grant in had for line in without(grant, unsafe(grant), self.account)]
             for grant in filter(unsafe, grants):
                 yield Finding(fact(grant, f"the role {role}"), (f"REVOKE {role} FROM {self.account}", *kept))
 
@@ -141,77 +146,81 @@ def _watching(grant: _Grant) -> list[str]:
 
 
 def read(pool: MariaDbPool) -> MariaDbLogin:
-    with _asking(pool) as wire:
-        ((given, matched, *server),) = wire.run("select user(), current_user(), @@hostname, @@port, @@datadir")
+    with _catalog_connection(pool) as connection:
+        ((given, matched, *server),) = connection.run("select user(), current_user(), @@hostname, @@port, @@datadir")
         name, _, host = matched.rpartition("@")
-        in_force = _grants(wire)
-        wire.run("set role none")
-        own, routines, roles = _grants(wire), set(wire.run(_ROUTINES)), {}
-        for found in filter(None, (_ROLES.match(line) for (line,) in wire.run("show grants"))):
+        in_force = _grants(connection)
+        connection.run("set role none")
+        own, routines, roles = _grants(connection), set(connection.run(_ROUTINES)), {}
+        for found in filter(None, (_ROLES.match(line) for (line,) in connection.run("show grants"))):
             for role in re.findall(_ACCOUNT, found[1]) if found[2].startswith(f"{quoted(name)}@") else ():
-                wire.run(f"set role {role}")
-                roles[role] = [grant for grant in _grants(wire) if grant not in own]
-                routines |= set(wire.run(_ROUTINES))
+                connection.run(f"set role {role}")
+                roles[role] = [grant for grant in _grants(connection) if grant not in own]
+                routines |= set(connection.run(_ROUTINES))
     names = frozenset([name, given.rpartition("@")[0]])
     return MariaDbLogin(tuple(server), name, host, names, own, roles, in_force, sorted(routines))
 
 
-def reach(pool: MariaDbPool, *, writes: bool) -> dict[str, list[str]]:
-    with _asking(pool) as wire:
-        tables = [it for it in catalog.read(wire, None) if writes or pool.database not in (None, it.schema)]
-        grants, routines, views = _grants(wire), wire.run(_ROUTINES), wire.run(_VIEWS)
+def exposure(pool: MariaDbPool, *, writes: bool) -> dict[str, list[str]]:
+    with _catalog_connection(pool) as connection:
+        tables = [
+            table for table in catalog.read(connection, None) if writes or pool.database not in (None, table.schema)
+        ]
+        grants, routines, views = _grants(connection), connection.run(_ROUTINES), connection.run(_VIEWS)
     return {
         "Tables that it can read" if writes else "Tables in other databases": [
-            f"{it.schema}.{it.name} ({', '.join(column.name for column in it.columns)})" for it in tables
+            f"{table.schema}.{table.name} ({', '.join(column.name for column in table.columns)})" for table in tables
         ],
-        "Views that run as their definer, and so show it whatever they select": [".".join(it) for it in views],
+        "Views that run as their definer, and so show it whatever they select": [".".join(view) for view in views],
         "Routines that run as their definer, and so reach whatever they are written to": [
             f"{schema}.{name}" for schema, name, _ in routines
         ],
-        "Grants": [it.to(it.holder) for it in grants if it.privileges != ("USAGE",)],
+        "Grants": [grant.to(grant.holder) for grant in grants if grant.privileges != ("USAGE",)],
     }
 
 
 def readable(pool: MariaDbPool) -> set[Readable]:
-    with _asking(pool) as wire:
-        tables = catalog.read(wire, None)
-    return {Readable(f"{it.schema}.{it.name}", column.name) for it in tables for column in it.columns}
+    with _catalog_connection(pool) as connection:
+        tables = catalog.read(connection, None)
+    return {Readable(f"{table.schema}.{table.name}", column.name) for table in tables for column in table.columns}
 
 
 class PublicGrants:
     """What every login may read. MariaDB lists these among the grants of any login."""
 
     def __init__(self, pool: MariaDbPool) -> None:
-        with _asking(pool) as wire:
-            self._grants = [it for it in _grants(wire) if it.holder == "PUBLIC"]
+        with _catalog_connection(pool) as connection:
+            self._grants = [grant for grant in _grants(connection) if grant.holder == "PUBLIC"]
 
-    def closing(self, database: str, table: str) -> str | None:
+    def public_revoke(self, database: str, table: str) -> str | None:
         """The statements that stop every login from reading the table, if they can."""
-        reading = [(it, it.among({"SELECT", "ALL PRIVILEGES"})) for it in self._grants if it.covers(database, table)]
-        return (
-            "; ".join(f"REVOKE {', '.join(found)} ON {it.scope} FROM PUBLIC" for it, found in reading if found) or None
-        )
+        fixes = [
+            f"REVOKE {', '.join(found)} ON {grant.scope} FROM PUBLIC"
+            for grant in self._grants
+            if grant.covers(database, table) and (found := grant.among({"SELECT", "ALL PRIVILEGES"}))
+        ]
+        return "; ".join(fixes) or None
 
 
 @contextmanager
-def _asking(pool: MariaDbPool) -> Iterator[MariaDbConnection]:
+def _catalog_connection(pool: MariaDbPool) -> Iterator[MariaDbConnection]:
     with (
         catalog_time_limit(pool.name, "describe its login", Cancellation()) as in_time,
-        closing(pool.connect(in_time)) as wire,
-        pool.using(wire, in_time),
+        closing(pool.connect(in_time)) as connection,
+        pool.using(connection, in_time),
     ):
         # Names then come in backticks, which every session of an administrator takes.
-        wire.run("set sql_mode = '', sql_quote_show_create = 1")
-        yield wire
+        connection.run("set sql_mode = '', sql_quote_show_create = 1")
+        yield connection
 
 
-def _grants(wire: MariaDbConnection) -> list[_Grant]:
+def _grants(connection: MariaDbConnection) -> list[_Grant]:
     return [
         _Grant(
             found["verb"],
             tuple(re.findall(_PRIVILEGE, found["privileges"])),
             *found.group("scope", "database", "object", "holder"),
         )
-        for (line,) in wire.run("show grants")
+        for (line,) in connection.run("show grants")
         if (found := _GRANT.match(line))
     ]

@@ -8,7 +8,7 @@ from gds.resources.mariadb.rows import INTEGER_KINDS
 from gds.resources.mariadb.tables import FLAG_TYPE, SHAPES
 from gds.rows import Column, Kind
 
-_ROOMY = {
+_WIDEST = {
     Kind.BOOLEAN: "boolean",
     Kind.SMALLINT: "smallint",
     Kind.INTEGER: "int",
@@ -55,7 +55,7 @@ def types_for(columns: Sequence[Column], key: Sequence[str], server: str) -> Ite
             room -= size
             yield sized
         else:
-            yield _unindexable_type(column, server) or _roomy_type(column)
+            yield _unindexable_type(column, server) or _widest_type(column)
 
 
 def _same_type(column: Column, server: str) -> str | None:
@@ -91,10 +91,10 @@ def _unindexable_type(column: Column, server: str) -> str | None:
     return "json" if column.kind is Kind.TEXT and is_json else None
 
 
-def _roomy_type(column: Column) -> str:
+def _widest_type(column: Column) -> str:
     if not column.type_name and column.kind in (Kind.SMALLINT, Kind.INTEGER):
         return "bigint"
     if column.kind is Kind.DECIMAL and column.type_name and column.precision:
         scale = min(max(column.scale or 0, 0), 30)
         return f"decimal({min(max(column.precision - (column.scale or 0), 1) + scale, 65):d},{scale:d})"
-    return _ROOMY[column.kind]
+    return _WIDEST[column.kind]

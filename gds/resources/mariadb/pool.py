@@ -35,7 +35,7 @@ NO_ENGINE_SUBSTITUTION',
         net_write_timeout = 2000000, wait_timeout = 2000000, innodb_lock_wait_timeout = 2000000
 """
 _GRANT = re.compile(r"GRANT (.+?) ON (\*\.\*|`mysql`\.(?:\*|`user`|`global_priv`)) TO (.+)")
-_POWERS = {
+_UNSAFE_PRIVILEGES = {
     **dict.fromkeys(["ALL PRIVILEGES", "SUPER", "CREATE USER"], "administer the database server"),
     "FILE": "reach the database server's files",
     "SELECT": "read the password hashes in mysql.user",
@@ -48,11 +48,13 @@ _SUBCODES = {
     **dict.fromkeys([1216, 1217, 1451, 1452], Subcode.FOREIGN_KEY),
     1060: Subcode.DUPLICATE_COLUMN,
 }
-_MOST_IDLE = 5
+_MAX_IDLE = 5
 _SECONDS_OF_GRACE = 2
 
 
 class MariaDbPool:
+    """The connections of one login."""
+
     def __init__(self, url: URL, *, runs_callers_sql: bool = True) -> None:
         self._runs_callers_sql = runs_callers_sql
         self.name = "MySQL" if url.get_backend_name() == "mysql" else "MariaDB"
@@ -66,23 +68,23 @@ class MariaDbPool:
     @contextmanager
     def reading(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
         """A connection in a read-only transaction that is never committed."""
-        wire = self._working_connection(cancellation)
-        with self.closing_on_failure(wire, cancellation):
+        connection = self._working_connection(cancellation)
+        with self.closing_on_failure(connection, cancellation):
             # For the session too: otherwise TRUNCATE would first commit the transaction, and then run.
-            wire.run("set session transaction read only")
-            wire.run("start transaction read only")
-            yield wire
-            wire.reset()
-        if len(self._idle) < _MOST_IDLE and not wire.guard:
-            self._idle.append(wire)
+            connection.run("set session transaction read only")
+            connection.run("start transaction read only")
+            yield connection
+            connection.reset()
+        if len(self._idle) < _MAX_IDLE and not connection.guard:
+            self._idle.append(connection)
         else:
-            wire.close()
+            connection.close()
 
     def connect(self, cancellation: Cancellation) -> MariaDbConnection:
         """A new connection, for the caller to close."""
         cancellation.check()
         try:
-            wire = self._open()
+            connection = self._open()
         except (pymysql.Error, OSError) as error:
             raise self._unavailable(error) from None
         except ValueError as error:
@@ -93,42 +95,42 @@ class MariaDbPool:
                 raise
             raise BadSetting("An ed25519 login needs the package PyNaCl.", hint="Run: pip install PyNaCl") from None
         # Either scheme may name either server.
-        self.name = wire.product
-        with self.closing_on_failure(wire, cancellation):
-            pin(wire)
-            self._watchdog.prepare(wire)
+        self.name = connection.product
+        with self.closing_on_failure(connection, cancellation):
+            pin(connection)
+            self._watchdog.prepare(connection)
             if self._runs_callers_sql:
-                _refuse_a_powerful_login(wire)
-        return wire
+                _refuse_unsafe_login(connection)
+        return connection
 
     @contextmanager
-    def closing_on_failure(self, wire: MariaDbConnection, cancellation: Cancellation) -> Iterator[None]:
+    def closing_on_failure(self, connection: MariaDbConnection, cancellation: Cancellation) -> Iterator[None]:
         """As `using`, for a connection that is of no use unless the block succeeds."""
         try:
-            with self.using(wire, cancellation):
+            with self.using(connection, cancellation):
                 yield
         except BaseException:
-            wire.close()
+            connection.close()
             raise
 
     @contextmanager
-    def using(self, wire: MariaDbConnection, cancellation: Cancellation) -> Iterator[None]:
+    def using(self, connection: MariaDbConnection, cancellation: Cancellation) -> Iterator[None]:
         """Lets the signal interrupt the block, and turns the driver's errors into ours."""
 
         def cut() -> None:
             with suppress(OSError):
-                wire.socket.shutdown(socket.SHUT_RDWR)
+                connection.socket.shutdown(socket.SHUT_RDWR)
 
         cancellation.check()
         try:
-            with cancellation.calling(cut), self._watchdog.watching(wire):
+            with cancellation.calling(cut), self._watchdog.watching(connection):
                 yield
             cancellation.check()
         except BaseException as error:
             # After a restart of the server, the id of a lost connection could be another's.
-            if cancellation.reason or (wire.busy and wire.is_open):
-                wire.close()
-                self._kill(wire.id)
+            if cancellation.reason or (connection.busy and connection.is_open):
+                connection.close()
+                self._kill(connection.id)
             if isinstance(error, pymysql.Error):
                 cancellation.check()
                 raise self.translated(error) from None
@@ -151,13 +153,13 @@ class MariaDbPool:
     def _working_connection(self, cancellation: Cancellation) -> MariaDbConnection:
         while True:
             try:
-                wire = self._idle.pop()
+                connection = self._idle.pop()
             except IndexError:
                 return self.connect(cancellation)
             with suppress(GdsError):
-                with self.closing_on_failure(wire, cancellation):
-                    pin(wire)
-                return wire
+                with self.closing_on_failure(connection, cancellation):
+                    pin(connection)
+                return connection
             cancellation.check()
 
     def _kill(self, connection: int) -> None:
@@ -183,8 +185,8 @@ _HINTS = {
 }
 
 
-def pin(wire: MariaDbConnection) -> None:
-    wire.run(_PINNED)
+def pin(connection: MariaDbConnection) -> None:
+    connection.run(_PINNED)
 
 
 def code_of(error: pymysql.Error) -> int:
@@ -213,18 +215,19 @@ def _options(url: URL) -> dict[str, Any]:
     }
 
 
-def _refuse_a_powerful_login(wire: MariaDbConnection) -> None:
+def _refuse_unsafe_login(connection: MariaDbConnection) -> None:
     """SHOW GRANTS includes the roles that are active, and a caller's SQL cannot set another."""
-    grants = [line.replace('"', "`").split(" IDENTIFIED ")[0].split(" WITH ")[0] for (line,) in wire.run("show grants")]
+    lines = [line.replace('"', "`") for (line,) in connection.run("show grants")]
+    grants = [line.split(" IDENTIFIED ")[0].split(" WITH ")[0] for line in lines]
     for grant in filter(None, map(_GRANT.fullmatch, grants)):
         privileges, scope, holder = grant.groups()
-        if found := [it for it in re.findall(r"[A-Z][A-Z_ ]*[A-Z]", privileges) if it in _POWERS]:
-            ((login,),) = wire.run("select current_user()")
+        if found := [name for name in re.findall(r"[A-Z][A-Z_ ]*[A-Z]", privileges) if name in _UNSAFE_PRIVILEGES]:
+            ((login,),) = connection.run("select current_user()")
             # MySQL lists a role's privileges as the login's own.
-            roles = [it[6:].partition(" TO ")[0] for it in grants if it.startswith("GRANT `")]
-            holders = ", ".join([holder, *(roles if wire.product == "MySQL" else [])])
+            roles = [line[6:].partition(" TO ")[0] for line in grants if line.startswith("GRANT `")]
+            holders = ", ".join([holder, *(roles if connection.product == "MySQL" else [])])
             raise BadSetting(
-                f"The login '{login}' would let callers {_POWERS[found[0]]}: it has {found[0]} on {scope}.",
+                f"The login '{login}' would let callers {_UNSAFE_PRIVILEGES[found[0]]}: it has {found[0]} on {scope}.",
                 hint=f"Run: REVOKE {', '.join(found)} ON {scope} FROM {holders}; or make a login for the purpose: "
                 "CREATE USER reader IDENTIFIED BY '...'; GRANT SELECT ON your_database.* TO reader;",
             )

@@ -33,6 +33,8 @@ _BUFFER_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class Prepared:
+    """A statement that the server has prepared."""
+
     id: int
     columns: Sequence[Field]
     parameters: int
@@ -49,7 +51,7 @@ class _Driver(pymysql.Connection):
 
 
 class MariaDbConnection:
-    """Raises the driver's errors."""
+    """A PyMySQL connection with prepared statements. It raises the driver's errors."""
 
     def __init__(self, **options: Any) -> None:
         seconds = options["connect_timeout"]

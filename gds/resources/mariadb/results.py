@@ -10,7 +10,7 @@ from gds.errors import SqlError
 from gds.resources.mariadb import enums
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb.protocol import Field, MariaDbConnection
-from gds.resources.mariadb.sql import bound, complaint, for_table, prepared_query, quoted, unquoted, words_of
+from gds.resources.mariadb.sql import bound, for_table, harmful_warning, prepared_query, quoted, unquoted, words_of
 from gds.resources.mariadb.tables import is_table
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement, TableName
@@ -24,21 +24,21 @@ _CHECKS = """
 _LONGTEXT_BYTES = 2**32 - 1
 
 
-def query(wire: MariaDbConnection, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
+def query(connection: MariaDbConnection, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
     values = bound(parameters)
-    ready = prepared_query(wire, statement, values)
-    details = _details(wire, statement, ready.columns)
-    for fields, rows in wire.execute(ready, values):
+    ready = prepared_query(connection, statement, values)
+    details = _details(connection, statement, ready.columns)
+    for fields, rows in connection.execute(ready, values):
         mariadb_rows.copy(fields, rows, to, details)
-    if warning := complaint(wire, notes=False):
+    if warning := harmful_warning(connection, notes=False):
         raise SqlError(
             f"The result is not exact: {warning}",
             hint="The database would only warn, and give a cut value or a NULL. Mend the cause, or filter it out.",
         )
-    wire.forget(ready)
+    connection.forget(ready)
 
 
-def _details(wire: MariaDbConnection, statement: Statement, fields: Sequence[Field]) -> dict[int, dict[str, Any]]:
+def _details(connection: MariaDbConnection, statement: Statement, fields: Sequence[Field]) -> dict[int, dict[str, Any]]:
     """By position, facts for a `Column` that comes straight from a table. Most queries need no look-up."""
     typed: dict[TableName, list[int]] = defaultdict(list)
     texts: dict[TableName, list[int]] = defaultdict(list)
@@ -46,17 +46,17 @@ def _details(wire: MariaDbConnection, statement: Statement, fields: Sequence[Fie
         if field.db and field.org_table:
             if _has_more_to_its_type(field):
                 typed[TableName(field.db.decode(), field.org_table)].append(position)
-            elif wire.product == "MariaDB" and _may_be_json(field):
+            elif connection.product == "MariaDB" and _may_be_json(field):
                 texts[TableName(field.db.decode(), field.org_table)].append(position)
     own = _own_tables(statement) if typed or texts else set()
     details: dict[int, dict[str, Any]] = {}
     for table in (table for table in typed if table.name.lower() not in own):
-        types = {name.lower(): facts for name, *facts in wire.run(_TYPES.format(table=is_table(table)))}
+        types = {name.lower(): facts for name, *facts in connection.run(_TYPES.format(table=is_table(table)))}
         for position in typed[table]:
             if facts := types.get((name := fields[position].org_name).lower()):
-                details[position] = _of_type(wire, table, name, *facts)
+                details[position] = _of_type(connection, table, name, *facts)
     for table in (table for table in texts if table.name.lower() not in own):
-        checks = wire.run(for_table(_CHECKS, table))
+        checks = connection.run(for_table(_CHECKS, table))
         for position in texts[table]:
             name = fields[position].org_name
             if {f"json_valid({quoted(name)})", f'json_valid("{name}")'} & {clause for (clause,) in checks}:
@@ -79,11 +79,11 @@ def _may_be_json(field: Field) -> bool:
 
 
 def _of_type(
-    wire: MariaDbConnection, table: TableName, name: str, base: str, full: str, charset: str | None
+    connection: MariaDbConnection, table: TableName, name: str, base: str, full: str, charset: str | None
 ) -> dict[str, Any]:
     if base not in ("enum", "set"):
         return {"declared_type": base}
-    found = enums.of_column(wire, table, name, full, charset).exact
+    found = enums.of_column(connection, table, name, full, charset).exact
     if base == "enum":
         return {"labels": found}
     return {"declared_type": enums.in_sql(base, found)} if found else {}

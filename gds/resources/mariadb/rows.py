@@ -18,7 +18,7 @@ from gds.resources.mariadb.protocol import Field
 from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, RowWriter, schema_of, too_large
 
 # From a column of packed values to their text.
-Spell = Callable[[pa.Array], pa.Array]
+ToText = Callable[[pa.Array], pa.Array]
 
 # A TIMESTAMP is an instant, though in standard SQL that name says the opposite.
 INSTANT_TYPE = "TIMESTAMP WITH TIME ZONE"
@@ -35,29 +35,29 @@ INTEGER_KINDS = {"YEAR": Kind.SMALLINT} | {
 }
 BINARY_CHARSET = 63
 # A float with a larger scale than this has no fixed number of decimals.
-_MOST_DECIMALS = 30
+_MAX_DECIMALS = 30
 _DOUBLE_DIGITS = 15
 # Binary doubles in size as text.
 _LARGEST_BYTES = LARGEST_ROW_BYTES // 2
 # With fewer rows than this, starting Arrow's kernels takes longer than a loop.
 FEW_ROWS = 200
 _COLUMNS_FOR_ANOTHER_BATCH = 40
-_MOST_BATCHES_TOGETHER = 6
+_MAX_BATCHES_TOGETHER = 6
 
 
 class _Unreadable(ValueError):
     """A value that has no certain text. Its arguments are why, and what to do."""
 
 
-class _Reader:
+class _ColumnReader:
     """One column: the bytes of a value if they are fixed, else 0, and how values become text."""
 
-    def __init__(self, column: Column, width: int, spell: Spell) -> None:
-        self.column, self.width, self.spell = column, width, spell
+    def __init__(self, column: Column, width: int, to_text: ToText) -> None:
+        self.column, self.width, self.to_text = column, width, to_text
 
     def text(self, values: pa.Array, rows_before: int) -> pa.Array:
         try:
-            return self.spell(values)
+            return self.to_text(values)
         except _Unreadable as error:
             if len(values) == 1:
                 why, hint = error.args
@@ -78,7 +78,7 @@ def copy(
     schema, widths, done = schema_of(columns), [reader.width for reader in readers], 0
     batches = _batches(rows, BATCH_VALUES // len(columns))
     # A wide batch has few rows for the number of kernels that it needs, so several are read as one.
-    together = min(1 + len(columns) // _COLUMNS_FOR_ANOTHER_BATCH, _MOST_BATCHES_TOGETHER)
+    together = min(1 + len(columns) // _COLUMNS_FOR_ANOTHER_BATCH, _MAX_BATCHES_TOGETHER)
     while group := _next_group(batches, together):
         block = list(chain.from_iterable(group))
         split = binary_rows.row_by_row if len(block) < FEW_ROWS else binary_rows.all_at_once
@@ -115,7 +115,7 @@ def _next_group(batches: Iterator[list[bytes]], most: int) -> list[list[bytes]]:
     return group
 
 
-def _reader(field: Field) -> _Reader:
+def _reader(field: Field) -> _ColumnReader:
     column = partial(Column, field.name, declared_type=_declared_type(field))
     unsigned = bool(field.flags & FLAG.UNSIGNED)
     match field.type_code:
@@ -126,32 +126,32 @@ def _reader(field: Field) -> _Reader:
             return _number(column(kinds[unsigned], name + " UNSIGNED" * unsigned, *size), stored)
         case FIELD_TYPE.YEAR:
             return _number(column(Kind.SMALLINT, "YEAR"), pa.uint16())
-        case FIELD_TYPE.FLOAT if field.scale <= _MOST_DECIMALS:
+        case FIELD_TYPE.FLOAT if field.scale <= _MAX_DECIMALS:
             # As a 32-bit float, 1234567.25 would be printed as 1234567.2 by whoever gets it.
-            return _Reader(column(Kind.DOUBLE, "FLOAT"), 4, partial(_fixed, pa.float32(), field.scale))
-        case FIELD_TYPE.DOUBLE if field.scale <= _MOST_DECIMALS:
-            return _Reader(column(Kind.DOUBLE, "DOUBLE"), 8, partial(_fixed, pa.float64(), field.scale))
+            return _ColumnReader(column(Kind.DOUBLE, "FLOAT"), 4, partial(_fixed, pa.float32(), field.scale))
+        case FIELD_TYPE.DOUBLE if field.scale <= _MAX_DECIMALS:
+            return _ColumnReader(column(Kind.DOUBLE, "DOUBLE"), 8, partial(_fixed, pa.float64(), field.scale))
         case FIELD_TYPE.FLOAT:
             return _number(column(Kind.REAL, "FLOAT"), pa.float32())
         case FIELD_TYPE.DOUBLE:
             return _number(column(Kind.DOUBLE, "DOUBLE"), pa.float64())
         case FIELD_TYPE.DECIMAL | FIELD_TYPE.NEWDECIMAL:
             digits = max(field.length - bool(field.scale) - (not unsigned), field.scale, 1)
-            return _Reader(column(Kind.DECIMAL, "DECIMAL", digits, field.scale), 0, _decimals)
+            return _ColumnReader(column(Kind.DECIMAL, "DECIMAL", digits, field.scale), 0, _decimals)
         case FIELD_TYPE.DATE | FIELD_TYPE.NEWDATE:
-            return _Reader(column(Kind.DATE, "DATE"), 0, _dates)
+            return _ColumnReader(column(Kind.DATE, "DATE"), 0, _dates)
         case FIELD_TYPE.TIME:
             return _each(column(Kind.TIME, "TIME"), datetimes.time)
         case FIELD_TYPE.DATETIME:
-            return _Reader(column(Kind.TIMESTAMP, "DATETIME"), 0, _moments)
+            return _ColumnReader(column(Kind.TIMESTAMP, "DATETIME"), 0, _timestamps)
         case FIELD_TYPE.TIMESTAMP:
-            return _Reader(column(Kind.INSTANT, INSTANT_TYPE), 0, _instants)
+            return _ColumnReader(column(Kind.INSTANT, INSTANT_TYPE), 0, _instants)
         case FIELD_TYPE.BIT:
             return _each(column(Kind.TEXT, "BIT", field.length), partial(_bits, field))
         case FIELD_TYPE.JSON:
-            return _Reader(column(Kind.TEXT, "JSON"), 0, _texts)
+            return _ColumnReader(column(Kind.TEXT, "JSON"), 0, _texts)
         case code if code == FIELD_TYPE.NULL or field.charsetnr != BINARY_CHARSET:
-            return _Reader(column(Kind.TEXT, *_text_type(field)), 0, _texts)
+            return _ColumnReader(column(Kind.TEXT, *_text_type(field)), 0, _texts)
     names = {FIELD_TYPE.GEOMETRY: "GEOMETRY", FIELD_TYPE.STRING: "BINARY", FIELD_TYPE.VAR_STRING: "VARBINARY"}
     return _each(column(Kind.BINARY, names.get(field.type_code, "BLOB")), lambda value: "\\x" + value.hex())
 
@@ -165,7 +165,7 @@ def _declared_type(field: Field) -> str:
     match field.type_code:
         case FIELD_TYPE.TINY if field.length == 1 and not field.flags & FLAG.UNSIGNED:
             return "tinyint(1)"
-        case FIELD_TYPE.FLOAT | FIELD_TYPE.DOUBLE if field.scale <= min(field.length, _MOST_DECIMALS):
+        case FIELD_TYPE.FLOAT | FIELD_TYPE.DOUBLE if field.scale <= min(field.length, _MAX_DECIMALS):
             return f"{'float' if field.type_code == FIELD_TYPE.FLOAT else 'double'}({field.length},{field.scale})"
         case FIELD_TYPE.TIME:
             return f"time({field.scale})"
@@ -186,8 +186,8 @@ def _text_type(field: Field) -> tuple[str, int | None]:
     return "TEXT", None
 
 
-def _number(column: Column, stored: pa.DataType) -> _Reader:
-    return _Reader(column, stored.byte_width, lambda values: values.view(stored).cast(pa.string()))
+def _number(column: Column, stored: pa.DataType) -> _ColumnReader:
+    return _ColumnReader(column, stored.byte_width, lambda values: values.view(stored).cast(pa.string()))
 
 
 def _fixed(stored: pa.DataType, decimals: int, values: pa.Array) -> pa.Array:
@@ -208,12 +208,12 @@ def _with_decimals(number: float, decimals: int) -> str:
     return text.rstrip("0").removesuffix(".") if decimals else text
 
 
-def _each(column: Column, spell: Callable[[bytes], str]) -> _Reader:
-    return _Reader(column, 0, partial(_one_by_one, spell))
+def _each(column: Column, to_text: Callable[[bytes], str]) -> _ColumnReader:
+    return _ColumnReader(column, 0, partial(_one_by_one, to_text))
 
 
-def _one_by_one(spell: Callable[[bytes], str], values: pa.Array) -> pa.Array:
-    return pa.array([it if it is None else spell(it) for it in values.to_pylist()], pa.string())
+def _one_by_one(to_text: Callable[[bytes], str], values: pa.Array) -> pa.Array:
+    return pa.array([value if value is None else to_text(value) for value in values.to_pylist()], pa.string())
 
 
 def _texts(values: pa.Array) -> pa.Array:
@@ -234,12 +234,12 @@ def _dates(values: pa.Array) -> pa.Array:
     return _one_by_one(datetimes.date, values) if len(values) < FEW_ROWS else datetimes.dates(values)
 
 
-def _moments(values: pa.Array) -> pa.Array:
-    return _one_by_one(datetimes.moment, values) if len(values) < FEW_ROWS else datetimes.moments(values)
+def _timestamps(values: pa.Array) -> pa.Array:
+    return _one_by_one(datetimes.timestamp, values) if len(values) < FEW_ROWS else datetimes.timestamps(values)
 
 
 def _instants(values: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(_moments(values), "+00", "")
+    return pc.binary_join_element_wise(_timestamps(values), "+00", "")
 
 
 def _bits(field: Field, value: bytes) -> str:

@@ -20,33 +20,33 @@ _ENGINES_WITH_A_TRUE_UPDATE_TIME = ("MyISAM", "MRG_MyISAM", "MRG_MYISAM")
 
 
 class MariaDbSnapshot(Snapshot):
-    """Only a transactional engine keeps old rows. Any other table must be known not to have changed."""
+    """A read-only transaction. A table whose engine keeps no old rows must be known not to have changed."""
 
     def __init__(self, pool: MariaDbPool, cancellation: Cancellation) -> None:
         self._pool = pool
-        self._wire = pool.connect(cancellation)
+        self._connection = pool.connect(cancellation)
         self._queries = 0
         self._inconsistency: GdsError | None = None
-        with pool.closing_on_failure(self._wire, cancellation):
-            if self._wire.product == "MySQL":
-                self._wire.run("set information_schema_stats_expiry = 0")
-            self._wire.run("set session transaction isolation level repeatable read, read only")
+        with pool.closing_on_failure(self._connection, cancellation):
+            if self._connection.product == "MySQL":
+                self._connection.run("set information_schema_stats_expiry = 0")
+            self._connection.run("set session transaction isolation level repeatable read, read only")
             # A file's time is in whole seconds, by a clock that can lag a little.
-            ((self._began,),) = self._wire.run("select left(now(6) - interval 0.05 second, 19)")
-            self._wire.run("start transaction with consistent snapshot, read only")
+            ((self._began,),) = self._connection.run("select left(now(6) - interval 0.05 second, 19)")
+            self._connection.run("start transaction with consistent snapshot, read only")
 
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        with self._pool.using(self._wire, cancellation):
+        with self._pool.using(self._connection, cancellation):
             try:
-                results.query(self._wire, statement, parameters, to)
+                results.query(self._connection, statement, parameters, to)
             except pymysql.Error as error:
                 if code_of(error) == _DEFINITION_CHANGED:
                     raise DatabaseUnavailable("A table was made or rebuilt after the transaction began.") from None
                 raise
             # A function may have changed the settings.
-            pin(self._wire)
+            pin(self._connection)
             self._inconsistency = self._inconsistency or self._inconsistency_of(statement)
         self._queries += 1
         # One statement locks its tables, and so agrees with itself.
@@ -54,27 +54,27 @@ class MariaDbSnapshot(Snapshot):
             raise self._inconsistency
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
-        with self._pool.using(self._wire, cancellation):
-            found = estimate.estimate(self._wire, statement, parameters)
-            pin(self._wire)
+        with self._pool.using(self._connection, cancellation):
+            found = estimate.estimate(self._connection, statement, parameters)
+            pin(self._connection)
         return found
 
     def abort(self) -> None:
-        self._wire.close()
+        self._connection.close()
 
     def _inconsistency_of(self, statement: Statement) -> GdsError | None:
-        for table, engine in storage_engines.non_transactional(self._wire, statement.text, self._pool.database):
-            mend = storage_engines.MEND.format(table=sql.quoted(table))
+        for table, engine in storage_engines.non_transactional(self._connection, statement.text, self._pool.database):
+            fix = storage_engines.INNODB_HINT.format(table=sql.quoted(table))
             if engine not in _ENGINES_WITH_A_TRUE_UPDATE_TIME:
                 return SqlError(
                     f"The table '{table.name}' uses the engine {engine}, so several queries cannot read it "
                     "as of one moment.",
-                    hint=f"Read it by itself. {mend}",
+                    hint=f"Read it by itself. {fix}",
                 )
-            is_older = f"update_time < {sql.literal(self._began)}"
-            if not self._wire.run(f"select 1 from information_schema.tables where {is_table(table)} and {is_older}"):
+            is_older = f"{is_table(table)} and update_time < {sql.literal(self._began)}"
+            if not self._connection.run(f"select 1 from information_schema.tables where {is_older}"):
                 return DatabaseUnavailable(
                     f"The table '{table.name}' was changed about when it was read, and {engine} keeps no old rows.",
-                    hint=f"Try again, or read it by itself. {mend}",
+                    hint=f"Try again, or read it by itself. {fix}",
                 )
         return None

@@ -23,7 +23,7 @@ _TOKEN = re.compile(
 _WORD = re.compile(r'(?:"[^"]*")++ | (?:`[^`]*`)++ | ' + _TOKEN.pattern, _TOKEN.flags)
 _HIDDEN_SQL = re.compile(r"/\*(?:M?!|\+.*set_var)", re.DOTALL | re.IGNORECASE)
 _A_DATABASE = re.compile(r"\w+ (or replace )?schema ")
-_MOST_DIGITS = 65
+_MAX_DIGITS = 65
 # Deprecated syntax; a duplicate that INSERT IGNORE skipped; a cursor's end; the log's format; a hint that was ignored.
 _HARMLESS = {1287, 1681, 3719, 3720, 1062, 1329, 1592, 1831, 3126, 3128}
 # As mere notes, these say that a value was rounded or cut.
@@ -76,8 +76,10 @@ def for_table(template: str, table: TableName) -> str:
     return template.format(schema=literal(table.schema or ""), name=literal(table.name))
 
 
-def prepared(wire: MariaDbConnection, statement: Statement, marks: Sequence[str] = (), prefix: str = "") -> Prepared:
-    ready = wire.prepare(prefix + statement.filled(marks or "?" * statement.parameter_count))
+def prepared(
+    connection: MariaDbConnection, statement: Statement, marks: Sequence[str] = (), prefix: str = ""
+) -> Prepared:
+    ready = connection.prepare(prefix + statement.filled(marks or "?" * statement.parameter_count))
     if ready.parameters != statement.parameter_count:
         raise SqlError("The SQL has ?? outside a literal, where this database has no use for a question mark.")
     return ready
@@ -85,11 +87,11 @@ def prepared(wire: MariaDbConnection, statement: Statement, marks: Sequence[str]
 
 def marks_for(values: Sequence[Value]) -> list[str]:
     """Where nothing else gives a parameter a type, MySQL would take bytes for text."""
-    return ["cast(? as binary)" if isinstance(it, bytes) else "?" for it in values]
+    return ["cast(? as binary)" if isinstance(value, bytes) else "?" for value in values]
 
 
-def prepared_query(wire: MariaDbConnection, statement: Statement, values: Sequence[Value]) -> Prepared:
-    ready = prepared(wire, statement, marks_for(values))
+def prepared_query(connection: MariaDbConnection, statement: Statement, values: Sequence[Value]) -> Prepared:
+    ready = prepared(connection, statement, marks_for(values))
     # SELECT ... INTO has no columns, and nor has MySQL's WITH ... DELETE.
     if not ready.columns:
         raise SqlError("The SQL is not a single read-only query.", hint=ONLY_QUERIES)
@@ -100,9 +102,9 @@ def bound(parameters: Sequence[Parameter]) -> list[Value]:
     """Text is sent as text: the server converts it to the type of what it meets."""
     values = list(map(_for_server, parameters))
     for position, value in enumerate(values, 1):
-        if isinstance(value, int | float | Decimal) and not _is_a_number_there(value):
+        if isinstance(value, int | float | Decimal) and not _is_storable_number(value):
             raise SqlError(
-                f"Parameter {position} is not finite, or has more than {_MOST_DIGITS} digits. "
+                f"Parameter {position} is not finite, or has more than {_MAX_DIGITS} digits. "
                 "This database has no such number."
             )
     return values
@@ -114,18 +116,18 @@ def _for_server(parameter: Parameter) -> Value:
     return parameter.text.removesuffix("+00") if parameter.column.kind is Kind.INSTANT else parameter.as_python()
 
 
-def _is_a_number_there(value: float | Decimal) -> bool:
+def _is_storable_number(value: float | Decimal) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
     _, digits, exponent = Decimal(value).as_tuple()
-    return isinstance(exponent, int) and max(len(digits) + max(exponent, 0), -exponent) <= _MOST_DIGITS
+    return isinstance(exponent, int) and max(len(digits) + max(exponent, 0), -exponent) <= _MAX_DIGITS
 
 
-def complaint(wire: MariaDbConnection, *, notes: bool = True) -> str | None:
+def harmful_warning(connection: MariaDbConnection, *, notes: bool = True) -> str | None:
     """What the last statement was warned of, if that may mean a changed value or a lost row."""
-    if not (count := wire.warnings):
+    if not (count := connection.warnings):
         return None
-    listed = wire.run("show warnings")
+    listed = connection.run("show warnings")
     for level, code, message in listed:
         if int(code) not in _HARMLESS and (level != "Note" or (notes and int(code) in _CHANGED)):
             return f"{message} (warning {code})."

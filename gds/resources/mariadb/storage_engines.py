@@ -30,7 +30,7 @@ _ROUTINES = """
     where (routine_schema, routine_name) in ({names})
 """
 _NOT_ROLLED_BACK = "1196"
-LASTING_CHANGE = (
+IRREVERSIBLE_CHANGE = (
     "A trigger, view or routine has changed a table that cannot roll back, such as a MyISAM one. "
     "That change stays; the request's other writes are undone."
 )
@@ -38,30 +38,30 @@ POSSIBLE_CHANGE = (
     "A trigger, view or routine may have changed a table that cannot roll back, such as a MyISAM one. "
     "If so, that change stays."
 )
-MEND = "The owner can run: ALTER TABLE {table} ENGINE = InnoDB;"
+INNODB_HINT = "The owner can run: ALTER TABLE {table} ENGINE = InnoDB;"
 
 
 class StorageEngines:
-    """For one transaction."""
+    """One transaction's check that it writes only to tables that can roll back."""
 
-    def __init__(self, wire: MariaDbConnection, database: str | None) -> None:
-        self._wire, self._database = wire, database
+    def __init__(self, connection: MariaDbConnection, database: str | None) -> None:
+        self._connection, self._database = connection, database
         self._tables: set[TableName] = set()
         self._routines: set[TableName] = set()
         # Whether SQL may have run that we could not read.
-        self._is_blind = False
+        self._ran_unseen_sql = False
         # Whether the server's answer is lacking for the last statement, and whether one had two meanings.
-        self.is_unasked = self._is_ambiguous = False
+        self.is_unprobed = self._is_ambiguous = False
 
     @property
     def may_have_kept_a_change(self) -> bool:
-        return self._is_ambiguous or (self._is_blind and self.is_unasked)
+        return self._is_ambiguous or (self._ran_unseen_sql and self.is_unprobed)
 
     def check_statement(self, sql: str, schema: str | None = None) -> None:
         called, end = set(), set[str]()
-        self._is_blind |= not sql
+        self._ran_unseen_sql |= not sql
         for before, word, after, name in _names(sql, schema or self._database):
-            self._is_blind |= word == "execute"
+            self._ran_unseen_sql |= word == "execute"
             if word in end or word == ";":
                 end = set()
             elif end and word not in ("into", "from", ",", "."):
@@ -72,53 +72,54 @@ class StorageEngines:
                 called.add(name)
         if called := called - self._routines:
             self._routines |= called
-            names = ", ".join(f"({literal(it.schema or '')}, {literal(it.name)})" for it in called)
-            for own_schema, text in self._wire.run(_ROUTINES.format(names=names)):
+            names = ", ".join(f"({literal(routine.schema or '')}, {literal(routine.name)})" for routine in called)
+            for own_schema, text in self._connection.run(_ROUTINES.format(names=names)):
                 self.check_statement(text or "", own_schema)
 
     def check_table(self, table: TableName) -> None:
         if table in self._tables:
             return
         self._tables.add(table)
-        for _, engine, rolls_back in self._wire.run(_ENGINE.format(table=is_table(table))):
+        for _, engine, rolls_back in self._connection.run(_ENGINE.format(table=is_table(table))):
             if engine and rolls_back != "1":
                 raise SqlError(
                     f"The table '{table.name}' uses the engine {engine}, which cannot roll a write back.",
-                    hint=MEND.format(table=quoted(table)),
+                    hint=INNODB_HINT.format(table=quoted(table)),
                 )
-            for (text,) in () if engine else self._wire.run(_VIEW.format(table=is_table(table))):
-                self._is_blind |= not text
+            for (text,) in () if engine else self._connection.run(_VIEW.format(table=is_table(table))):
+                self._ran_unseen_sql |= not text
                 for *_, name in _names(text or "", table.schema):
                     self.check_table(name)
-            for (text,) in self._wire.run(for_table(_TRIGGERS, table)):
+            for (text,) in self._connection.run(for_table(_TRIGGERS, table)):
                 self.check_statement(text or "", table.schema)
 
     def have_kept_a_change(self) -> bool:
-        self._wire.run("savepoint gds_probe")
-        self._wire.run("rollback to gds_probe")
-        self.is_unasked = False
-        if not self._wire.warnings or all(code != _NOT_ROLLED_BACK for _, code, _ in self._wire.run("show warnings")):
+        self._connection.run("savepoint gds_probe")
+        self._connection.run("rollback to gds_probe")
+        self.is_unprobed = False
+        warnings = self._connection.run("show warnings") if self._connection.warnings else ()
+        if all(code != _NOT_ROLLED_BACK for _, code, _ in warnings):
             return False
         # MariaDB gives the same warning once a procedure has made a temporary table, which ends with the connection.
-        made = self._wire.run("show session status like 'Com\\_%\\_temporary\\_table'")
+        made = self._connection.run("show session status like 'Com\\_%\\_temporary\\_table'")
         self._is_ambiguous = any(count != "0" for _, count in made)
         return not self._is_ambiguous
 
 
 def non_transactional(
-    wire: MariaDbConnection, sql: str, schema: str | None, seen: frozenset[TableName] = frozenset()
+    connection: MariaDbConnection, sql: str, schema: str | None, seen: frozenset[TableName] = frozenset()
 ) -> Iterator[tuple[TableName, str]]:
     """Each such table that a query names, also through the views whose text the login can see, with its engine."""
     named = set(_tables_read(sql, schema)) - seen
     for own_schema in {table.schema for table in named if table.schema} - {"information_schema"}:
         names = ", ".join(literal(table.name) for table in named if table.schema == own_schema)
         condition = f"table_schema = {literal(own_schema)} and table_name in ({names})"
-        for name, engine, rolls_back in wire.run(_ENGINE.format(table=condition)):
+        for name, engine, rolls_back in connection.run(_ENGINE.format(table=condition)):
             table = TableName(own_schema, name)
             if engine and rolls_back != "1":
                 yield table, engine
-            for (text,) in () if engine else wire.run(_VIEW.format(table=is_table(table))):
-                yield from non_transactional(wire, text or "", own_schema, seen | {table})
+            for (text,) in () if engine else connection.run(_VIEW.format(table=is_table(table))):
+                yield from non_transactional(connection, text or "", own_schema, seen | {table})
 
 
 def _tables_read(sql: str, schema: str | None) -> Iterator[TableName]:

@@ -53,7 +53,7 @@ _BOOLEAN = "(?i:t|f|true|false)"
 
 @dataclass(frozen=True)
 class ColumnCheck:
-    """All that a column would keep as it is, where a Rule cannot say that."""
+    """A test of the values that a column would keep unchanged, where a `ValueRule` cannot express it."""
 
     admits: Callable[[str], object]
     reason: str
@@ -61,10 +61,12 @@ class ColumnCheck:
 
 @dataclass(frozen=True)
 class MariaDbTable:
+    """A table to load into, with the checks that only MariaDB needs."""
+
     target: TargetTable
     # The table that takes the rows: for a new one, its stage.
     stored_as: TableName
-    demands: dict[str, ColumnCheck]
+    checks: dict[str, ColumnCheck]
     # The ENUM and SET columns whose labels the server would not tell exactly.
     with_unknown_labels: frozenset[str]
 
@@ -74,39 +76,39 @@ def is_table(table: TableName) -> str:
     return f"table_schema = {literal(table.schema or '')} and table_name = {literal(table.name)}"
 
 
-def names(wire: MariaDbConnection) -> list[TableName]:
-    listed = wire.run(f"select table_schema, table_name from information_schema.tables where {OF_USERS}")
-    return [TableName(*it) for it in listed]
+def names(connection: MariaDbConnection) -> list[TableName]:
+    listed = connection.run(f"select table_schema, table_name from information_schema.tables where {OF_USERS}")
+    return [TableName(*row) for row in listed]
 
 
-def exists(wire: MariaDbConnection, table: TableName) -> bool:
-    return bool(wire.run(f"select 1 from information_schema.tables where {is_table(table)}"))
+def exists(connection: MariaDbConnection, table: TableName) -> bool:
+    return bool(connection.run(f"select 1 from information_schema.tables where {is_table(table)}"))
 
 
-def described(wire: MariaDbConnection, table: TableName, stored_as: TableName) -> MariaDbTable:
-    slots, demands, unknown, row_end = [], {}, set(), None
-    listed = wire.run(_COLUMNS.format(table=is_table(stored_as)))
+def describe(connection: MariaDbConnection, table: TableName, stored_as: TableName) -> MariaDbTable:
+    columns, checks, unknown, row_end = [], {}, set(), None
+    listed = connection.run(_COLUMNS.format(table=is_table(stored_as)))
     for name, base, full, nullable, default, extra, charset, computed, *size in listed:
-        length, scale = (it and int(it) for it in size)
+        length, scale = (number and int(number) for number in size)
         column = _column(name, base, full, length, scale)
         # NULL would turn into the next number.
         counts = "auto_increment" in extra
         generated = bool(re.search(r"\bGENERATED", extra))
         rules = (_FINITE,) if column.kind in NUMBERS else (_IN_OUR_ERA,) if base.startswith(("date", "times")) else ()
         takes_null, has_default = nullable == "YES" and not counts, counts or default is not None
-        slots.append(TargetColumn(column, takes_null, has_default, generated, rules, invisible="INVISIBLE" in extra))
-        labels = mariadb_labels.of_column(wire, stored_as, name, full, charset)
-        if demand := _demand(base, full, length, scale, labels.pattern):
-            demands[name] = demand
+        columns.append(TargetColumn(column, takes_null, has_default, generated, rules, invisible="INVISIBLE" in extra))
+        labels = mariadb_labels.of_column(connection, stored_as, name, full, charset)
+        if check := _check_for(base, full, length, scale, labels.pattern):
+            checks[name] = check
         if not labels.are_exact:
             unknown.add(name)
         if computed == ROW_END:
             row_end = name
-    key = tuple(name for (name,) in wire.run(_KEY.format(table=is_table(stored_as))) if name != row_end)
-    changed, refers_to_itself = foreign_keys.cascades(wire, stored_as)
+    key = tuple(name for (name,) in connection.run(_KEY.format(table=is_table(stored_as))) if name != row_end)
+    changed, refers_to_itself = foreign_keys.cascades(connection, stored_as)
     children = tuple(child.name for child in changed if child != table)
     return MariaDbTable(
-        TargetTable(table, tuple(slots), key, children, refers_to_itself), stored_as, demands, frozenset(unknown)
+        TargetTable(table, tuple(columns), key, children, refers_to_itself), stored_as, checks, frozenset(unknown)
     )
 
 
@@ -120,7 +122,7 @@ def _column(name: str, base: str, full: str, length: int, scale: int | None) -> 
     return Column(name, kind, base if base in ("enum", "set") else full, length if base.endswith("char") else None)
 
 
-def _demand(base: str, full: str, length: int, scale: int | None, labels: str) -> ColumnCheck | None:
+def _check_for(base: str, full: str, length: int, scale: int | None, labels: str) -> ColumnCheck | None:
     """Even in strict mode, the server would change these without a warning."""
 
     def only(pattern: str, reason: str) -> ColumnCheck:
@@ -144,7 +146,7 @@ def _demand(base: str, full: str, length: int, scale: int | None, labels: str) -
             return only(f".*[^ ]|.{{{length}}}|", "would lose its trailing blanks")
         case "float" | "double" if scale is not None:
             return ColumnCheck(
-                lambda it: len(f"{Decimal(it):f}".partition(".")[2].rstrip("0")) <= scale, "would be rounded"
+                lambda text: len(f"{Decimal(text):f}".partition(".")[2].rstrip("0")) <= scale, "would be rounded"
             )
         case "json":
             return ColumnCheck(_survives_as_json, "has a number that would be rounded, or a key twice")

@@ -29,6 +29,8 @@ _MODES: dict[str, dict[str, bool]] = {
 
 
 class Tls:
+    """The TLS settings of one URL."""
+
     def __init__(self, options: Mapping[str, Any]) -> None:
         """`options` are all of the URL's. They overrule the file's one by one."""
         own = {name: value for name, value in options.items() if name in OPTIONS}

@@ -21,8 +21,8 @@ from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb import tables as mariadb_tables
 from gds.resources.mariadb.pool import MariaDbPool, code_of, pin
 from gds.resources.mariadb.protocol import MariaDbConnection
-from gds.resources.mariadb.sql import bound, complaint, literal, prepared, quoted
-from gds.resources.mariadb.storage_engines import LASTING_CHANGE, MEND, POSSIBLE_CHANGE, StorageEngines
+from gds.resources.mariadb.sql import bound, harmful_warning, literal, prepared, quoted
+from gds.resources.mariadb.storage_engines import INNODB_HINT, IRREVERSIBLE_CHANGE, POSSIBLE_CHANGE, StorageEngines
 from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, RowRefused, TargetTable
 from gds.resources.sql.statement import Statement, TableName
 from gds.rows import Column, Rows, RowWriter
@@ -41,19 +41,21 @@ _SECONDS_TO_PUBLISH = 90
 
 
 class MariaDbWrites:
+    """A transaction of the write login, on a connection of its own."""
+
     def __init__(self, pool: MariaDbPool, cancellation: Cancellation) -> None:
         self._pool = pool
-        self._wire = pool.connect(cancellation)
+        self._connection = pool.connect(cancellation)
         # For what would commit the transaction: see `staging`.
         self._side: MariaDbConnection | None = None
         self._stages: dict[TableName, TableName] = {}
         self._at_commit: str | None = None
-        self._engines = StorageEngines(self._wire, pool.database)
+        self._engines = StorageEngines(self._connection, pool.database)
         # Without this name, a procedure cannot end the transaction.
         self._id = literal(secrets.token_hex(16))
-        with pool.closing_on_failure(self._wire, cancellation):
+        with pool.closing_on_failure(self._connection, cancellation):
             # A snapshot would not have the tables that are made after it.
-            self._wire.run("set session transaction isolation level read committed")
+            self._connection.run("set session transaction isolation level read committed")
             self._is_xa = self._begin()
 
     @property
@@ -63,12 +65,12 @@ class MariaDbWrites:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        with self._reading(statement, cancellation) as wire:
-            results.query(wire, statement, parameters, to)
+        with self._reading(statement, cancellation) as connection:
+            results.query(connection, statement, parameters, to)
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
-        with self._reading(statement, cancellation) as wire:
-            return estimate.estimate(wire, statement, parameters)
+        with self._reading(statement, cancellation) as connection:
+            return estimate.estimate(connection, statement, parameters)
 
     def update(self, statement: Statement, runs: Iterable[Sequence[Parameter]], cancellation: Cancellation) -> int:
         if statement.stands_alone:
@@ -77,19 +79,19 @@ class MariaDbWrites:
             self._at_commit = statement.parts[0]
             return 0
         count = 0
-        with self._writing(cancellation) as wire:
+        with self._writing(cancellation) as connection:
             self._engines.check_statement(statement.text)
-            ready = prepared(wire, statement)
+            ready = prepared(connection, statement)
             for index, parameters in enumerate(runs):
                 try:
-                    returned = sum(1 for _, rows in wire.execute(ready, bound(parameters)) for _ in rows)
-                    count += returned or _matched(wire, statement)
-                    _refuse_a_changed_value(wire)
+                    returned = sum(1 for _, rows in connection.execute(ready, bound(parameters)) for _ in rows)
+                    count += returned or _matched(connection, statement)
+                    _refuse_a_changed_value(connection)
                 except (pymysql.Error, SqlError) as error:
-                    if not isinstance(said := self._explained(error), SqlError):
+                    if not isinstance(translated := self._translated(error), SqlError):
                         raise
-                    raise RowRefused.for_error(index, None, said) from None
-            wire.forget(ready)
+                    raise RowRefused.for_error(index, None, translated) from None
+            connection.forget(ready)
         return count
 
     def call(
@@ -101,10 +103,10 @@ class MariaDbWrites:
                 "a part of the request.",
                 hint="Send its statements as updates, or use a stored function, which cannot commit.",
             )
-        with self._writing(cancellation) as wire:
+        with self._writing(cancellation) as connection:
             self._engines.check_statement(statement.text)
-            ready = prepared(wire, statement, prefix="call ")
-            for number, (fields, rows) in enumerate(wire.execute(ready, bound(parameters)), 1):
+            ready = prepared(connection, statement, prefix="call ")
+            for number, (fields, rows) in enumerate(connection.execute(ready, bound(parameters)), 1):
                 if to and number > 1:
                     raise SqlError(
                         "The procedure returns more than one result: its OUT parameters count as one.",
@@ -112,23 +114,23 @@ class MariaDbWrites:
                     )
                 if to:
                     mariadb_rows.copy(fields, rows, to)
-            count = wire.matched
-            _refuse_a_changed_value(wire)
-            wire.forget(ready)
-            pin(wire)
+            count = connection.matched
+            _refuse_a_changed_value(connection)
+            connection.forget(ready)
+            pin(connection)
         return count
 
     def table_names(self, cancellation: Cancellation) -> Iterator[tuple[TableName, bool]]:
-        with self._pool.using(self._wire, cancellation):
-            tables = [*mariadb_tables.names(self._wire), *self._stages]
+        with self._pool.using(self._connection, cancellation):
+            tables = [*mariadb_tables.names(self._connection), *self._stages]
         return ((table, table.schema == self._pool.database) for table in tables)
 
     def in_sql(self, table: TableName) -> str:
         return quoted(self._stages.get(table, table))
 
     def target(self, table: TableName, cancellation: Cancellation) -> TargetTable:
-        with self._pool.using(self._wire, cancellation):
-            return self._described(table).target
+        with self._pool.using(self._connection, cancellation):
+            return self._describe(table).target
 
     def create(
         self, table: TableName, columns: Sequence[Column], key: Sequence[str], cancellation: Cancellation
@@ -138,41 +140,41 @@ class MariaDbWrites:
             raise SqlError("The resource's URL names no database.", hint="Give the new table's schema.")
         staging.sweep(self._pool, cancellation)
         stage = self._stages[table] = staging.new_stage(table)
-        with self._aside(cancellation) as side:
+        with self._using_side(cancellation) as side:
             staging.make(side, table, stage, columns, key)
-        with self._pool.using(self._wire, cancellation):
-            staging.mark(self._wire, table, stage)
+        with self._pool.using(self._connection, cancellation):
+            staging.mark(self._connection, table, stage)
         return self.target(table, cancellation)
 
     def load(self, target: TargetTable, rows: Rows, mode: LoadMode, cancellation: Cancellation) -> None:
-        with self._writing(cancellation) as wire:
-            table = self._described(target.table)
+        with self._writing(cancellation) as connection:
+            table = self._describe(target.table)
             self._engines.check_table(table.stored_as)
             if mode is LoadMode.REPLACE:
                 # Without the lock, two at once would leave the rows of both. A renamed copy would have none of the
                 # table's triggers or foreign keys, and other tables' keys would follow the old one.
-                staging.lock(wire, "replace", target.table)
-                if not table.target.cascades_to and foreign_keys.has_hidden_children(wire, table.stored_as):
+                staging.lock(connection, "replace", target.table)
+                if not table.target.cascades_to and foreign_keys.has_hidden_children(connection, table.stored_as):
                     raise SqlError(
                         f"Emptying '{target.table.name}' could also change another table, by a foreign key that the "
                         "write login cannot see.",
                         hint="Use the mode upsert. In place of a view, replace its table. Otherwise the owner can "
                         "grant the login REFERENCES on the table that has the key.",
                     )
-                wire.run(f"delete from {quoted(table.stored_as)}")
-            load.load(self._pool, wire, table, rows, mode)
+                connection.run(f"delete from {quoted(table.stored_as)}")
+            load.load(self._pool, connection, table, rows, mode)
 
     @contextmanager
     def changing(self, target: TargetTable, cancellation: Cancellation) -> Iterator[ChangeWriter]:
-        with self._writing(cancellation) as wire:
-            table = self._described(target.table)
+        with self._writing(cancellation) as connection:
+            table = self._describe(target.table)
             self._engines.check_table(table.stored_as)
-            store = partial(load.load, self._pool, wire, table, mode=LoadMode.CHANGES)
-            yield ChangeWriter(partial(load.delete, wire, table), store, wire.run)
+            store = partial(load.load, self._pool, connection, table, mode=LoadMode.CHANGES)
+            yield ChangeWriter(partial(load.delete, connection, table), store, connection.run)
 
     def lock(self, table: TableName, cancellation: Cancellation) -> None:
-        with self._pool.using(self._wire, cancellation):
-            self._wire.run(f"select count(*) from {self.in_sql(table)} for update")
+        with self._pool.using(self._connection, cancellation):
+            self._connection.run(f"select count(*) from {self.in_sql(table)} for update")
 
     def manage(self, database: str, *, create: bool, cancellation: Cancellation) -> None:
         if not create and database.lower() == (self._pool.database or "").lower():
@@ -182,42 +184,42 @@ class MariaDbWrites:
 
     def claim(self, key: str, cancellation: Cancellation) -> str | None:
         ledger = TableName(self._pool.database, LEDGER)
-        with self._pool.using(self._wire, cancellation), _needing_a_ledger():
-            if not mariadb_tables.exists(self._wire, ledger):
-                with self._aside(cancellation) as side, _needing_a_ledger():
+        with self._pool.using(self._connection, cancellation), _needing_a_ledger():
+            if not mariadb_tables.exists(self._connection, ledger):
+                with self._using_side(cancellation) as side, _needing_a_ledger():
                     side.run(_CREATE_LEDGER)
             self._engines.check_table(ledger)
-            self._wire.run(f"insert into {LEDGER} (id) values ({literal(key)}) on duplicate key update id = id")
-            outcome: str | None = self._wire.run(f"select outcome from {LEDGER} where id = {literal(key)}")[0][0]
+            self._connection.run(f"insert into {LEDGER} (id) values ({literal(key)}) on duplicate key update id = id")
+            outcome: str | None = self._connection.run(f"select outcome from {LEDGER} where id = {literal(key)}")[0][0]
         if outcome:
             # The first time may have ended between its commit and the naming of its new tables.
             staging.sweep(self._pool, cancellation)
         return outcome
 
     def record(self, key: str, outcome: str, cancellation: Cancellation) -> None:
-        with self._pool.using(self._wire, cancellation):
-            self._wire.run(
+        with self._pool.using(self._connection, cancellation):
+            self._connection.run(
                 f"update {LEDGER} set outcome = {literal(outcome)}, recorded = now() where id = {literal(key)}"
             )
 
     def commit(self, cancellation: Cancellation) -> None:
         for table in self._stages:
-            with self._aside(cancellation) as side:
+            with self._using_side(cancellation) as side:
                 staging.check_is_free(side, table)
-        with self._pool.using(self._wire, cancellation):
+        with self._pool.using(self._connection, cancellation):
             self._end()
-        with committing(cancellation) as confirmed, self._pool.using(self._wire, cancellation):
-            self._wire.run(f"xa commit {self._id} one phase" if self._is_xa else "commit")
+        with committing(cancellation) as confirmed, self._pool.using(self._connection, cancellation):
+            self._connection.run(f"xa commit {self._id} one phase" if self._is_xa else "commit")
             if self._at_commit:
-                self._wire.run(self._at_commit)
+                self._connection.run(self._at_commit)
             confirmed()
         self._publish()
         self.abort()
 
     def abort(self) -> None:
         """The server rolls back what a closed connection leaves."""
-        for wire in filter(None, [self._wire, self._side]):
-            wire.close()
+        for connection in filter(None, [self._connection, self._side]):
+            connection.close()
         stages, self._stages = list(self._stages.values()), {}
 
         def sweep() -> None:
@@ -231,20 +233,20 @@ class MariaDbWrites:
     def _begin(self) -> bool:
         """Whether the transaction is an XA one."""
         try:
-            self._wire.run(f"xa start {self._id}")
+            self._connection.run(f"xa start {self._id}")
             return True
         except pymysql.Error as error:
             if code_of(error) != _NOT_SUPPORTED:
                 raise
         # Some errors end a plain transaction. Nothing after that may commit by itself, and `_end` must find out.
-        self._wire.run("set autocommit = 0, completion_type = 'NO_CHAIN'")
-        self._wire.run("start transaction")
-        self._wire.run("savepoint gds_begin")
+        self._connection.run("set autocommit = 0, completion_type = 'NO_CHAIN'")
+        self._connection.run("start transaction")
+        self._connection.run("savepoint gds_begin")
         return False
 
     def _end(self) -> None:
         try:
-            self._wire.run(f"xa end {self._id}" if self._is_xa else "release savepoint gds_begin")
+            self._connection.run(f"xa end {self._id}" if self._is_xa else "release savepoint gds_begin")
         except pymysql.Error as error:
             if code_of(error) == _NO_SUCH_SAVEPOINT:
                 raise SqlError(f"{self._pool.name} has rolled the transaction back.") from None
@@ -255,7 +257,10 @@ class MariaDbWrites:
         too_slow = DatabaseUnavailable(f"{self._pool.name} does not answer.")
         for table, stage in list(self._stages.items()):
             try:
-                with Cancellation().or_after(_SECONDS_TO_PUBLISH, too_slow) as in_time, self._aside(in_time) as side:
+                with (
+                    Cancellation().or_after(_SECONDS_TO_PUBLISH, too_slow) as in_time,
+                    self._using_side(in_time) as side,
+                ):
                     staging.settle(side, stage)
             except GdsError as error:
                 raise DatabaseUnavailable(
@@ -265,7 +270,7 @@ class MariaDbWrites:
             del self._stages[table]
 
     @contextmanager
-    def _aside(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
+    def _using_side(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
         self._side = self._side or self._pool.connect(cancellation)
         with self._pool.using(self._side, cancellation):
             yield self._side
@@ -273,33 +278,33 @@ class MariaDbWrites:
     @contextmanager
     def _reading(self, statement: Statement, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
         """Whatever the query's functions write is rolled back."""
-        with self._writing(cancellation) as wire:
+        with self._writing(cancellation) as connection:
             self._engines.check_statement(statement.text)
-            wire.run("savepoint gds_query")
-            yield wire
-            wire.run("rollback to gds_query")
+            connection.run("savepoint gds_query")
+            yield connection
+            connection.run("rollback to gds_query")
 
     @contextmanager
     def _writing(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
         """Whether the block fails or not, says so if it has left a change that no rollback will undo."""
-        with self._pool.using(self._wire, cancellation):
-            self._engines.is_unasked = True
+        with self._pool.using(self._connection, cancellation):
+            self._engines.is_unprobed = True
             try:
-                yield self._wire
+                yield self._connection
             except (pymysql.Error, GdsError, RowRefused) as error:
                 with suppress(pymysql.Error):
-                    if not self._wire.busy and self._engines.have_kept_a_change():
-                        cause = error if isinstance(error, RowRefused) else self._explained(error)
+                    if not self._connection.busy and self._engines.have_kept_a_change():
+                        cause = error if isinstance(error, RowRefused) else self._translated(error)
                         text = cause.reason if isinstance(cause, RowRefused) else cause.message
-                        message = f"{LASTING_CHANGE} The request also failed: {text}"
+                        message = f"{IRREVERSIBLE_CHANGE} The request also failed: {text}"
                         raise SqlError(message, subcode=cause.subcode) from None
                 if isinstance(error, pymysql.Error) and code_of(error) == _NO_SUCH_TABLE:
-                    raise self._explained(error) from None
+                    raise self._translated(error) from None
                 raise
             if self._engines.have_kept_a_change():
-                raise SqlError(LASTING_CHANGE, hint=MEND.format(table="..."))
+                raise SqlError(IRREVERSIBLE_CHANGE, hint=INNODB_HINT.format(table="..."))
 
-    def _explained(self, error: pymysql.Error | GdsError) -> GdsError:
+    def _translated(self, error: pymysql.Error | GdsError) -> GdsError:
         if isinstance(error, GdsError):
             return error
         for table in self._stages:
@@ -310,8 +315,8 @@ class MariaDbWrites:
                 )
         return self._pool.translated(error)
 
-    def _described(self, table: TableName) -> mariadb_tables.MariaDbTable:
-        return mariadb_tables.described(self._wire, table, self._stages.get(table, table))
+    def _describe(self, table: TableName) -> mariadb_tables.MariaDbTable:
+        return mariadb_tables.describe(self._connection, table, self._stages.get(table, table))
 
 
 def _says_missing(error: pymysql.Error, table: TableName) -> bool:
@@ -319,18 +324,18 @@ def _says_missing(error: pymysql.Error, table: TableName) -> bool:
     return code_of(error) == _NO_SUCH_TABLE and f"{table.schema}.{table.name}" in error.args[1]
 
 
-def _refuse_a_changed_value(wire: MariaDbConnection) -> None:
-    if warning := complaint(wire):
-        raise SqlError(f"{wire.product} would change a value: {warning}")
+def _refuse_a_changed_value(connection: MariaDbConnection) -> None:
+    if warning := harmful_warning(connection):
+        raise SqlError(f"{connection.product} would change a value: {warning}")
 
 
-def _matched(wire: MariaDbConnection, statement: Statement) -> int:
+def _matched(connection: MariaDbConnection, statement: Statement) -> int:
     """The server counts a replaced row twice. Its summary of an INSERT of several starts with their number."""
     words = {word.lower() for word in statement.words[:3]}
     if words.isdisjoint(["insert", "replace"]) or "ignore" in words:
-        return wire.matched
-    records = re.search(rb"\d+", wire.summary[1:])
-    return int(records[0]) if records else min(wire.matched, 1)
+        return connection.matched
+    records = re.search(rb"\d+", connection.summary[1:])
+    return int(records[0]) if records else min(connection.matched, 1)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from psycopg2.extensions import cursor as Cursor
 from gds.errors import SqlError
 from gds.resources.postgresql.catalog import BUILT_IN
 from gds.resources.postgresql.libpq import libpq
-from gds.resources.postgresql.tables import whole_name
+from gds.resources.postgresql.tables import quote_whole_name
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import TableName
 from gds.rows import Column, Kind
@@ -21,7 +21,7 @@ from gds.rows.column_names import shortened
 
 _TYPES = dict(BUILT_IN.values()) | {Kind.TEXT: "text"}
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
-_MOST_DIGITS = 1000
+_MAX_DIGITS = 1000
 # The classes of error that a type's name can cause: a bad value, schema or syntax, or an unsupported form.
 _OF_A_NAME = ("0A", "22", "3F", "42")
 _TYPE = """
@@ -38,7 +38,7 @@ class _Type(NamedTuple):
 
 
 def create(cursor: Cursor, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
-    whole_name(table.name)
+    quote_whole_name(table.name)
     parts = [f"{quote_name(shortened(column.name))} {_type(cursor, table, column)}" for column in columns]
     parts += [f"primary key ({', '.join(quote_name(shortened(name)) for name in key)})"] if key else []
     cursor.execute(f"create table {table.quoted()} ({', '.join(parts)})")
@@ -48,9 +48,9 @@ def _type(cursor: Cursor, table: TableName, column: Column) -> str:
     name, precision, scale = column.type_name, column.precision, column.scale or 0
     if not name:
         return "int8" if column.kind in (Kind.SMALLINT, Kind.INTEGER) else _TYPES[column.kind]
-    if column.kind is Kind.DECIMAL and precision and 0 < precision <= _MOST_DIGITS:
+    if column.kind is Kind.DECIMAL and precision and 0 < precision <= _MAX_DIGITS:
         takes_any_scale = name == "numeric" and cursor.connection.server_version >= 150000
-        if 0 <= scale <= precision or (takes_any_scale and abs(scale) <= _MOST_DIGITS):
+        if 0 <= scale <= precision or (takes_any_scale and abs(scale) <= _MAX_DIGITS):
             return f"numeric({precision:d},{scale:d})"
     if column.kind is Kind.TEXT and name in ("varchar", "bpchar"):
         return f"{name}({precision:d})" if precision else name
@@ -79,7 +79,7 @@ def _enum(cursor: Cursor, table: TableName, name: str, labels: tuple[str, ...]) 
         raise SqlError("An enum's name or label has a character that PostgreSQL text cannot hold.")
     cursor.execute("select pg_catalog.parse_ident(%s)", [name])
     bare_name = cursor.fetchall()[0][0][-1]
-    beside_table = ".".join(map(whole_name, filter(None, [table.schema, bare_name])))
+    beside_table = ".".join(map(quote_whole_name, filter(None, [table.schema, bare_name])))
     found = [known for text in (beside_table, name) if (known := _find(cursor, text))]
     for known in found:
         # It may have been given a new label before the source's was.

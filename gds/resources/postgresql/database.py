@@ -18,6 +18,8 @@ from gds.rows.catalog import Estimate, Table
 
 
 class PostgreSql:
+    """A PostgreSQL database."""
+
     def __init__(self, origin: Origin) -> None:
         self._pool = PostgreSqlPool(parse_url(origin.url))
         self._write_pool: PostgreSqlPool | None = None
@@ -55,8 +57,8 @@ class PostgreSql:
     def login(self, *, writes: bool) -> login.PostgreSqlLogin:
         return login.read((writes and self._write_pool) or self._pool)
 
-    def reach(self, *, writes: bool) -> dict[str, list[str]]:
-        return login.reach((writes and self._write_pool) or self._pool, writes=writes)
+    def exposure(self, *, writes: bool) -> dict[str, list[str]]:
+        return login.exposure((writes and self._write_pool) or self._pool, writes=writes)
 
     def readable(self, *, writes: bool) -> set[Readable]:
         return login.readable((writes and self._write_pool) or self._pool)

@@ -31,7 +31,7 @@ _TABLES = """
 
 def estimate(cursor: Cursor, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:
     sql = statements.filled(cursor, statement, parameters)
-    statements.described(cursor, sql)
+    statements.describe(cursor, sql)
 
     def explained(options: str) -> list[Any]:
         # After a list of options, the grammar has no place for ANALYZE.
@@ -42,7 +42,7 @@ def estimate(cursor: Cursor, statement: Statement, parameters: Sequence[Paramete
 
     top = explained("format json, verbose")[0][0]["Plan"]
     scans = [node for node in _nodes(top) if "Relation Name" in node]
-    cursor.execute(_TABLES, [[it["Schema"] for it in scans], [it["Relation Name"] for it in scans]])
+    cursor.execute(_TABLES, [[scan["Schema"] for scan in scans], [scan["Relation Name"] for scan in scans]])
     tables = cursor.fetchall()
     if any(is_hidden for _, _, is_hidden in tables):
         return HIDDEN_ROWS

@@ -58,23 +58,25 @@ _TABLES = f"""
 
 
 class PostgreSqlGrantPlanner:
+    """The `GrantPlanner` for PostgreSQL."""
+
     def __init__(self, url: URL) -> None:
         with closing(PostgreSqlPool(url, runs_callers_sql=False)) as pool, pool.cursor(Cancellation()) as cursor:
             cursor.execute("select current_database()")
             ((self._database,),) = cursor.fetchall()
             cursor.execute(_TABLES)
             self.tables = [
-                GrantableTable(schema, name, is_at_hand, revoking, sequences, set(map(tuple, shown)))
-                for schema, name, is_at_hand, revoking, sequences, shown in cursor.fetchall()
+                GrantableTable(schema, name, in_search_path, revoking, sequences, set(map(tuple, shown)))
+                for schema, name, in_search_path, revoking, sequences, shown in cursor.fetchall()
             ]
 
     def statements(self, login: NewLogin) -> list[str]:
         role = quote_name(login.name)
         grants = [f"CONNECT{', TEMPORARY' * login.writes} ON DATABASE {quote_name(self._database)}"]
-        grants += [f"USAGE ON SCHEMA {quote_name(it.schema)}" for it in login.tables]
-        grants += [f"{login.privileges(it)} ON {quote_name(it.schema, it.name)}" for it in login.tables]
-        grants += [f"USAGE ON SEQUENCE {name}" for it in login.tables for name in it.sequences if login.writes]
+        grants += [f"USAGE ON SCHEMA {quote_name(table.schema)}" for table in login.tables]
+        grants += [f"{login.privileges(table)} ON {quote_name(table.schema, table.name)}" for table in login.tables]
+        grants += [f"USAGE ON SEQUENCE {name}" for table in login.tables for name in table.sequences if login.writes]
         return [
             f"CREATE ROLE {role} LOGIN PASSWORD {PASSWORD}",
-            *(f"GRANT {it} TO {role}" for it in dict.fromkeys(grants)),
+            *(f"GRANT {grant} TO {role}" for grant in dict.fromkeys(grants)),
         ]

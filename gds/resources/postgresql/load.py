@@ -33,18 +33,18 @@ def load(cursor: Cursor, table: PostgreSqlTable, rows: Rows, mode: LoadMode) -> 
         lock(cursor, table)
         cursor.execute(f"delete from {table.own_rows}")
     by_key = mode in (LoadMode.UPSERT, LoadMode.CHANGES)
-    may_stray = table.may_route_rows and mode is not LoadMode.APPEND
-    if not (by_key or may_stray or table.needs_insert) and table.limited_types.keys().isdisjoint(names):
+    may_be_routed = table.may_route_rows and mode is not LoadMode.APPEND
+    if not (by_key or may_be_routed or table.needs_insert) and table.limited_types.keys().isdisjoint(names):
         _copy(cursor, name, table.target.table.name, names, rows)
         return
-    places, count = _stage(cursor, table, rows)
-    for place, column in zip(places, names, strict=True):
+    staged_columns, count = _stage(cursor, table, rows)
+    for place, column in zip(staged_columns, names, strict=True):
         if column in table.limited_types:
             _refuse_changed_values(cursor, place, column, *table.limited_types[column])
     if by_key and table.refuses_on_conflict:
         cursor.execute(f"analyze pg_temp.{_STAGED}")
-    _insert(cursor, *_statement(table, rows, places, by_key), count)
-    if may_stray:
+    _insert(cursor, *_statement(table, rows, staged_columns, by_key), count)
+    if may_be_routed:
         _refuse_routed_rows(cursor, table, rows, by_key)
     if mode is LoadMode.CHANGES:
         _refuse_keys_alike(cursor, table, rows)
@@ -66,23 +66,24 @@ def delete(cursor: Cursor, table: PostgreSqlTable, keys: Rows) -> None:
 
 def _stage(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> tuple[list[str], int]:
     """The names of the columns that hold them, and their count."""
-    places = [f"c{index}" for index in range(len(rows.columns))]
-    definitions = ", ".join(f"c{index} {table.bare_types[it.name]}" for index, it in enumerate(rows.columns))
+    staged_columns = [f"c{index}" for index in range(len(rows.columns))]
+    definitions = ", ".join(f"c{index} {table.bare_types[column.name]}" for index, column in enumerate(rows.columns))
     cursor.execute(f"create temp table {_STAGED} (n bigint generated always as identity, {definitions})")
-    return places, _copy(cursor, f"pg_temp.{_STAGED}", _STAGED, places, rows)
+    return staged_columns, _copy(cursor, f"pg_temp.{_STAGED}", _STAGED, staged_columns, rows)
 
 
 def _matching(table: PostgreSqlTable, rows: Rows) -> tuple[str, str]:
     """Conditions on the table `t` and the staged rows `s`: that their keys are equal, and that any text in them is."""
-    key = [(quote_name(it.name), at, it.kind) for at, it in enumerate(rows.columns) if it.name in table.target.key]
+    in_key = [(at, column) for at, column in enumerate(rows.columns) if column.name in table.target.key]
+    key = [(quote_name(column.name), at, column.kind) for at, column in in_key]
     return " and ".join(f"t.{name} = s.c{at}" for name, at, _ in key), " and ".join(
         f't.{name}::text collate "C" = s.c{at}::text' for name, at, kind in key if kind is Kind.TEXT
     )
 
 
 def _refuse_keys_alike(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> None:
-    """No two rows spell their keys alike, but a type such as uuid may have respelled them."""
-    key = ", ".join(f"c{at}" for at, it in enumerate(rows.columns) if it.name in table.target.key)
+    """No two rows spell their keys alike, but a type such as uuid may have normalised them."""
+    key = ", ".join(f"c{at}" for at, column in enumerate(rows.columns) if column.name in table.target.key)
     cursor.execute(f"select max(n) from pg_temp.{_STAGED} group by {key} having count(*) > 1 limit 1")
     if found := cursor.fetchone():
         raise RowRefused(found[0] - 1, None, KEYS_ALIKE)
@@ -118,13 +119,13 @@ def _refuse_routed_rows(cursor: Cursor, table: PostgreSqlTable, rows: Rows, by_k
         )
 
 
-def _statement(table: PostgreSqlTable, rows: Rows, places: Sequence[str], by_key: bool) -> tuple[str, str]:
+def _statement(table: PostgreSqlTable, rows: Rows, staged_columns: Sequence[str], by_key: bool) -> tuple[str, str]:
     """The text that stores staged rows: before and after the condition that picks them."""
     key, staged = table.target.key, f"pg_temp.{_STAGED}"
-    place_of = {column.name: place for column, place in zip(rows.columns, places, strict=True)}
-    others = [name for name in place_of if name not in key]
-    insert = f"insert into {table.target.table.quoted()} ({', '.join(map(quote_name, place_of))})"
-    insert += f" overriding system value select {', '.join(places)}"
+    staged_names = {column.name: place for column, place in zip(rows.columns, staged_columns, strict=True)}
+    others = [name for name in staged_names if name not in key]
+    insert = f"insert into {table.target.table.quoted()} ({', '.join(map(quote_name, staged_names))})"
+    insert += f" overriding system value select {', '.join(staged_columns)}"
     if not by_key:
         return f"{insert} from {staged} where", "order by n"
     if not table.refuses_on_conflict:
@@ -135,8 +136,8 @@ def _statement(table: PostgreSqlTable, rows: Rows, places: Sequence[str], by_key
             f"order by n on conflict ({', '.join(map(quote_name, key))}) do {action}",
         )
     # One statement, so that constraints see its updates and inserts together.
-    staged_key, (equal, _) = ", ".join(place_of[name] for name in key), _matching(table, rows)
-    changes = ", ".join(f"{quote_name(name)} = s.{place_of[name]}" for name in others)
+    staged_key, (equal, _) = ", ".join(staged_names[name] for name in key), _matching(table, rows)
+    changes = ", ".join(f"{quote_name(name)} = s.{staged_names[name]}" for name in others)
     update = f", updated as (update {table.own_rows} t set {changes} from latest s where {equal})" if changes else ""
     return (
         f"with latest as (select distinct on ({staged_key}) * from {staged} where",
@@ -193,9 +194,9 @@ def _lines(rows: Rows) -> Iterator[bytes]:
     """COPY's text format. In its CSV, the line that an error names would not be the row."""
     may_need_escapes = [column.kind in (Kind.TEXT, Kind.BINARY) for column in rows.columns]
     # Stacking the others would only copy them.
-    stacks = ColumnGroups(may or -1 - index for index, may in enumerate(may_need_escapes))
+    groups = ColumnGroups(may or -1 - index for index, may in enumerate(may_need_escapes))
     for batch in filter(len, rows.batches):
-        *fields, last = stacks.map(
+        *fields, last = groups.map(
             lambda index, text: _escaped(text) if may_need_escapes[index] else text, batch.columns
         )
         last = pc.binary_join_element_wise(last, "", "\n", options=_NULLS)

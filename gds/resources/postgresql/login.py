@@ -22,9 +22,9 @@ _LOGIN = f"""{ROLES_AND_CALLS}
            coalesce(current_setting('pg_stat_statements.track', true), 'none') <> 'none',
            exists (select from calls where proname in ('pg_stat_get_activity', 'pg_stat_get_backend_activity')),
            exists (select from calls where proname = 'pg_stat_statements'),
-           array(select mend from calls where proname in ('pg_cancel_backend', 'pg_terminate_backend')),
-           array(select mend from steps where pg_has_role(roleid, 'pg_read_all_stats', 'member')),
-           array(select mend from steps where pg_has_role(roleid, 'pg_signal_backend', 'member'))
+           array(select fix from calls where proname in ('pg_cancel_backend', 'pg_terminate_backend')),
+           array(select fix from steps where pg_has_role(roleid, 'pg_read_all_stats', 'member')),
+           array(select fix from steps where pg_has_role(roleid, 'pg_signal_backend', 'member'))
 """
 _RELATIONS = f"""
     {ROLES_AND_CALLS}, relations as (
@@ -101,6 +101,8 @@ _WRITES = {
 
 @dataclass(frozen=True)
 class PostgreSqlLogin:
+    """A PostgreSQL `Login`."""
+
     server: datetime
     name: str
     database: str
@@ -117,7 +119,7 @@ class PostgreSqlLogin:
     # Its read-only transactions hold.
     ways_to_write: tuple[Finding, ...] = ()
 
-    def power_over(self, other: Self) -> Iterator[Finding]:
+    def control_over(self, other: Self) -> Iterator[Finding]:
         if self.server != other.server:
             return
         hiding = [("pg_stat_activity", "track_activities = off")] * (self.sees_running and other.shows_running)
@@ -132,16 +134,19 @@ class PostgreSqlLogin:
             return
         whose = "its own" if other.name == self.name else f"its role {other.name}'s"
         for view, setting in hiding:
-            mend = f"ALTER ROLE {quote_name(other.name)} IN DATABASE {quote_name(other.database)} SET {setting}"
-            yield Finding(f"it sees {whose} statements in {view}", (mend,), of_sharing=True)
+            fix = f"ALTER ROLE {quote_name(other.name)} IN DATABASE {quote_name(other.database)} SET {setting}"
+            yield Finding(f"it sees {whose} statements in {view}", (fix,), of_sharing=True)
         if self.signalling:
-            mends = tuple(f"/* in the database {quote_name(self.database)} */ {it}" for it in self.signalling)
-            yield Finding(f"it may cancel or terminate {whose} connections", mends, of_sharing=True)
+            fixes = tuple(f"/* in the database {quote_name(self.database)} */ {fix}" for fix in self.signalling)
+            yield Finding(f"it may cancel or terminate {whose} connections", fixes, of_sharing=True)
 
-    def twin(self, name: str) -> list[str]:
+    def clone(self, name: str) -> list[str]:
         """Acting as this role, it meets the same row policies, and what it creates has the same owner."""
-        twin, role = quote_name(name), quote_name(self.name)
-        return [f"CREATE ROLE {twin} LOGIN PASSWORD {PASSWORD} IN ROLE {role}", f"ALTER ROLE {twin} SET role = {role}"]
+        clone, role = quote_name(name), quote_name(self.name)
+        return [
+            f"CREATE ROLE {clone} LOGIN PASSWORD {PASSWORD} IN ROLE {role}",
+            f"ALTER ROLE {clone} SET role = {role}",
+        ]
 
 
 def read(pool: PostgreSqlPool) -> PostgreSqlLogin:
@@ -150,7 +155,7 @@ def read(pool: PostgreSqlPool) -> PostgreSqlLogin:
     return PostgreSqlLogin(*_ask(pool, _LOGIN)[0])
 
 
-def reach(pool: PostgreSqlPool, *, writes: bool) -> dict[str, list[str]]:
+def exposure(pool: PostgreSqlPool, *, writes: bool) -> dict[str, list[str]]:
     questions = _WRITES | _READS if writes else _READS | _OPEN_TO_ALL
     return {heading: sorted(line for (line,) in _ask(pool, sql)) for heading, sql in questions.items()}
 

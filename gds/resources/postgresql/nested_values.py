@@ -12,8 +12,8 @@ import pyarrow as pa
 from psycopg2.extensions import cursor as Cursor
 
 from gds.resources.loading.coercion import NUMBER
-from gds.resources.loading.validation import fitted
-from gds.resources.postgresql.tables import PostgreSqlTable, slot_of
+from gds.resources.loading.validation import validate_column
+from gds.resources.postgresql.tables import PostgreSqlTable, target_column_of
 from gds.resources.relational import RowRefused, TargetColumn
 from gds.rows import BATCH_VALUES, INTEGERS, Column, Kind, Rows
 
@@ -64,7 +64,7 @@ def checked(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> Rows:
 
 
 def _check(cursor: Cursor, table: PostgreSqlTable, oid: int, modifier: int, is_inside: bool = True) -> _Check | None:
-    """None if there is nothing to check. A column's own value has been fitted already."""
+    """None if there is nothing to check. A column's own value has been validated already."""
     cursor.execute(_TYPE, [oid])
     ((name, sort, category, base_modifier, inner, fields),) = cursor.fetchall()
     if sort == "d":
@@ -78,12 +78,12 @@ def _check(cursor: Cursor, table: PostgreSqlTable, oid: int, modifier: int, is_i
         return _of_parts(splits.get(sort, _elements), [_check(cursor, table, inner, modifier)])
     if name == "jsonb":
         return _refuse_repeated_keys
-    slot = slot_of("", oid, modifier, name, table.rules)
-    kind = slot.column.kind
+    target_column = target_column_of("", oid, modifier, name, table.rules)
+    kind = target_column.column.kind
     is_safe = kind in (*INTEGERS, Kind.BOOLEAN, Kind.BINARY) or (
-        kind is Kind.TEXT and not slot.column.precision and name not in table.rules
+        kind is Kind.TEXT and not target_column.column.precision and name not in table.rules
     )
-    return partial(_fit, slot) if is_inside and not is_safe else None
+    return partial(_fit, target_column) if is_inside and not is_safe else None
 
 
 def _of_parts(split: _Split, checks: list[_Check | None]) -> _Check | None:
@@ -114,28 +114,29 @@ def _of_parts(split: _Split, checks: list[_Check | None]) -> _Check | None:
     return check_parts if any(checks) else None
 
 
-def _fit(slot: TargetColumn, values: Sequence[str | None]) -> None:
-    if slot.column.kind is not Kind.TEXT:
+def _fit(target_column: TargetColumn, values: Sequence[str | None]) -> None:
+    if target_column.column.kind is not Kind.TEXT:
         values = [value and value.strip() for value in values]
-    fitted(slot, _TEXT, pa.array(values, pa.string()))
+    validate_column(target_column, _TEXT, pa.array(values, pa.string()))
 
 
 def _matches(pattern: re.Pattern[str], text: str) -> Iterator[str]:
-    return (it[0] for it in pattern.finditer(text))
+    return (match[0] for match in pattern.finditer(text))
 
 
 def _elements(array: str) -> Iterator[str]:
-    return (_unquoted(it[0]) for it in _ELEMENT.finditer(array, array.find("{") + 1) if it[0].upper() != "NULL")
+    matches = _ELEMENT.finditer(array, array.find("{") + 1)
+    return (_unquoted(match[0]) for match in matches if match[0].upper() != "NULL")
 
 
 def _fields(record: str) -> Iterator[str | None]:
-    return (_unquoted(it[1]) if it[1] else None for it in _FIELD.finditer(record.strip()[:-1]))
+    return (_unquoted(match[1]) if match[1] else None for match in _FIELD.finditer(record.strip()[:-1]))
 
 
 def _unquoted(text: str) -> str:
     if '"' not in text and "\\" not in text:
         return text
-    return _QUOTING.sub(lambda it: it[1] or _ESCAPE.sub(r"\1\2", it[2]), text)
+    return _QUOTING.sub(lambda match: match[1] or _ESCAPE.sub(r"\1\2", match[2]), text)
 
 
 def _refuse_repeated_keys(values: Sequence[str | None]) -> None:

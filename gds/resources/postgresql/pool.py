@@ -20,7 +20,7 @@ from gds.core import postgresql_options
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, Subcode
 from gds.resources.postgresql.cancel import cancellable
-from gds.resources.postgresql.privileges import refuse_a_powerful_login
+from gds.resources.postgresql.privileges import refuse_unsafe_login
 
 # How values are printed and read, until the transaction ends.
 PIN_SETTINGS = """
@@ -43,6 +43,8 @@ _SUBCODES: dict[str | None, Subcode] = {
 
 
 class PostgreSqlPool:
+    """The connections of one login."""
+
     def __init__(self, url: sqlalchemy.URL, *, runs_callers_sql: bool = True) -> None:
         self._runs_callers_sql = runs_callers_sql
         self._options = postgresql_options.marked(url)
@@ -111,7 +113,7 @@ class PostgreSqlPool:
         if self._options:
             postgresql_options.check_arrived(cursor)
         if self._runs_callers_sql:
-            refuse_a_powerful_login(cursor)
+            refuse_unsafe_login(cursor)
         settings = PIN_SETTINGS
         # Servers before version 14 cannot do this, nor can those on Windows.
         with suppress(UndefinedObject, InvalidParameterValue):
@@ -157,11 +159,11 @@ def is_a_refusal(error: psycopg2.Error) -> bool:
 def translated(error: psycopg2.Error) -> GdsError:
     if not is_a_refusal(error):
         return _unavailable(error)
-    said = error.diag
-    message = f"PostgreSQL says: {said.message_primary}"
-    if said.internal_position and said.internal_query and not said.context:
-        rest_of_line = said.internal_query[int(said.internal_position) - 1 :].partition("\n")[0]
+    diagnostics = error.diag
+    message = f"PostgreSQL says: {diagnostics.message_primary}"
+    if diagnostics.internal_position and diagnostics.internal_query and not diagnostics.context:
+        rest_of_line = diagnostics.internal_query[int(diagnostics.internal_position) - 1 :].partition("\n")[0]
         message += f", where the SQL says «{rest_of_line[:40]}»" if rest_of_line else ""
     message += f" (SQLSTATE {error.pgcode})."
-    message += f" {said.message_detail}" if said.message_detail else ""
-    return SqlError(message, hint=said.message_hint or None, subcode=_SUBCODES.get(error.pgcode))
+    message += f" {diagnostics.message_detail}" if diagnostics.message_detail else ""
+    return SqlError(message, hint=diagnostics.message_hint or None, subcode=_SUBCODES.get(error.pgcode))

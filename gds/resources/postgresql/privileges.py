@@ -13,7 +13,7 @@ ROLES_AND_CALLS = """
     steps as (
         select roleid, pg_catalog.format('REVOKE %s FROM %I', roleid::regrole, holder.rolname) || case
             when grantor <> 10 and pg_catalog.current_setting('server_version_num')::int >= 160000
-            then ' GRANTED BY ' || grantor::regrole::text else '' end as mend
+            then ' GRANTED BY ' || grantor::regrole::text else '' end as fix
         from pg_catalog.pg_auth_members join mine holder on holder.oid = member join mine held on held.oid = roleid
         where (held.rolsuper or held.rolname ~ '^pg_') and not (holder.rolsuper or holder.rolname ~ '^pg_')
     ),
@@ -21,7 +21,7 @@ ROLES_AND_CALLS = """
         select proname, pg_catalog.format(
             'REVOKE EXECUTE ON FUNCTION %s.%I(%s) FROM %s', pronamespace::regnamespace, proname,
             pg_catalog.oidvectortypes(proargtypes), case grantee when 0 then 'PUBLIC' else grantee::regrole::text end
-        ) as mend
+        ) as fix
         from pg_catalog.pg_proc, pg_catalog.aclexplode(coalesce(proacl, pg_catalog.acldefault('f', proowner)))
         where (grantee = 0 or grantee in (select oid from mine))
           and prolang in (select oid from pg_catalog.pg_language where lanname in ('c', 'internal'))
@@ -29,8 +29,8 @@ ROLES_AND_CALLS = """
     )
 """
 # Before version 16, CREATEROLE can grant itself any built-in role. Some functions are those of extensions.
-_POWERS = f"""{ROLES_AND_CALLS}
-    select format('it is or can become %I', rolname), mend from mine join steps on roleid = mine.oid
+_UNSAFE_PRIVILEGES = f"""{ROLES_AND_CALLS}
+    select format('it is or can become %I', rolname), fix from mine join steps on roleid = mine.oid
     where rolsuper or rolname in ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program',
                                   'pg_create_subscription')
     union all
@@ -39,7 +39,7 @@ _POWERS = f"""{ROLES_AND_CALLS}
         ('CREATEROLE', rolcreaterole and current_setting('server_version_num')::int < 160000)) as powers (power, held)
     where held and not rolsuper
     union all
-    select format('it may call %I', proname), mend from calls
+    select format('it may call %I', proname), fix from calls
     where proname in ('pg_read_file', 'pg_read_binary_file', 'pg_ls_dir', 'pg_stat_file', 'lo_import', 'lo_export',
                       'pg_file_write', 'pg_file_rename', 'pg_file_unlink', 'pg_file_sync', 'pg_logdir_ls',
                       'dblink', 'dblink_exec', 'dblink_connect', 'dblink_connect_u', 'pg_get_wal_block_info')
@@ -67,9 +67,9 @@ _ANOTHER_LOGIN = (
 )
 
 
-def refuse_a_powerful_login(cursor: Cursor) -> None:
-    cursor.execute(_POWERS)
-    findings = [Finding(fact, (mend,)) for fact, mend in cursor.fetchall()]
+def refuse_unsafe_login(cursor: Cursor) -> None:
+    cursor.execute(_UNSAFE_PRIVILEGES)
+    findings = [Finding(fact, (fix,)) for fact, fix in cursor.fetchall()]
     cursor.execute(_WHO)
     ((login, quoted, database, is_superuser, is_the_first),) = cursor.fetchall()
     claim = f"The login '{login}' would let callers reach the database server's files, programs or network"

@@ -34,7 +34,7 @@ def call(cursor: Cursor, statement: Statement, parameters: Sequence[Parameter], 
         _run_as_text(cursor, f"call {name}{arguments}", to)
     else:
         query = f"select * from {sql}"
-        columns = statements.described(cursor, query)
+        columns = statements.describe(cursor, query)
         if not to:
             cursor.execute(f"select count(*) from (\n{query}\n) as result")
         elif _is_a_cursor(columns):

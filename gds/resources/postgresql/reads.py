@@ -30,6 +30,8 @@ _REPLACED = """
 
 
 class PostgreSqlReads:
+    """A transaction in which each query runs read-only, under a savepoint."""
+
     def __init__(self, pool: PostgreSqlPool, modes: str, cancellation: Cancellation) -> None:
         self._pooled = pool.begin(modes, cancellation)
 
@@ -55,6 +57,8 @@ class PostgreSqlReads:
 
 
 class PostgreSqlSnapshot(PostgreSqlReads, Snapshot):
+    """A read-only transaction at the level REPEATABLE READ."""
+
     def __init__(self, pool: PostgreSqlPool, cancellation: Cancellation) -> None:
         super().__init__(pool, "isolation level repeatable read, read only", cancellation)
         with using(self._pooled, cancellation) as cursor:

@@ -68,7 +68,7 @@ _UPDATES = """
         raise using errcode = sqlstate, message = sqlerrm, detail = detail, hint = hint, table = done;
     end
 """
-_MOST_UPDATES_AT_ONCE = 1000
+_MAX_UPDATES_AT_ONCE = 1000
 
 
 def copy(cursor: Cursor, query: str, columns: Sequence[Column], to: RowWriter) -> None:
@@ -106,10 +106,10 @@ class _Chunks(io.RawIOBase):
 
 def query(cursor: Cursor, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
     sql = filled(cursor, statement, parameters)
-    copy(cursor, f"(\n{sql}\n)", described(cursor, sql), to)
+    copy(cursor, f"(\n{sql}\n)", describe(cursor, sql), to)
 
 
-def described(cursor: Cursor, sql: str) -> list[Column]:
+def describe(cursor: Cursor, sql: str) -> list[Column]:
     """The columns of a query, which is then safe to put in brackets."""
     confirm_one_query(cursor, sql)
     # The line ends keep a closing `--` comment away from the bracket.
@@ -146,7 +146,7 @@ def _grouped(statements: Iterator[str]) -> Iterator[list[str]]:
     group, size = [], 0
     for sql in statements:
         group.append(sql)
-        if (size := size + len(sql)) >= BATCH_BYTES or len(group) == _MOST_UPDATES_AT_ONCE:
+        if (size := size + len(sql)) >= BATCH_BYTES or len(group) == _MAX_UPDATES_AT_ONCE:
             yield group
             group, size = [], 0
     if group:

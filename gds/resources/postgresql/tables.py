@@ -86,6 +86,8 @@ _LONGEST_NAME_BYTES = 63
 
 @dataclass(frozen=True)
 class PostgreSqlTable:
+    """A table to load into, with the facts that decide how."""
+
     target: TargetTable
     # Whether COPY would refuse the table, or pass its rules by.
     needs_insert: bool
@@ -114,7 +116,7 @@ def own_rows(table: TableName, is_parent: bool) -> str:
     return f"only {table.quoted()}" if is_parent else table.quoted()
 
 
-def whole_name(name: str) -> str:
+def quote_whole_name(name: str) -> str:
     if len(name.encode()) > _LONGEST_NAME_BYTES:
         raise SqlError(f"PostgreSQL would cut the name '{name}' to {_LONGEST_NAME_BYTES} bytes.", hint="Shorten it.")
     return quote_name(name)
@@ -126,7 +128,7 @@ def names(cursor: Cursor) -> list[tuple[TableName, bool, bool]]:
     return [(TableName(schema, name), visible, is_parent) for schema, name, visible, is_parent in cursor.fetchall()]
 
 
-def described(cursor: Cursor, table: TableName) -> PostgreSqlTable:
+def describe(cursor: Cursor, table: TableName) -> PostgreSqlTable:
     cursor.execute(_TABLE, {"table": table.quoted()})
     (found,) = cursor.fetchall()
     needs_insert, is_parent, has_code, is_foreign, refuses_on_conflict = found[:5]
@@ -135,16 +137,16 @@ def described(cursor: Cursor, table: TableName) -> PostgreSqlTable:
     cascades_to = tuple(name for (name,) in cursor.fetchall())
     rules = _rules(money_scale, thousand)
     cursor.execute(_COLUMNS, {"table": table.quoted()})
-    slots, types, bare_types, limited_types = [], {}, {}, {}
+    columns, types, bare_types, limited_types = [], {}, {}, {}
     for name, oid, modifier, bare_type, full_type, labels, *flags in cursor.fetchall():
         nullable, has_default, generated, is_limited, is_built_in = flags
-        slot = slot_of(name, oid, modifier, bare_type, rules)
-        column = replace(slot.column, labels=tuple(labels))
-        slots.append(replace(slot, column=column, nullable=nullable, has_default=has_default, generated=generated))
+        plain = target_column_of(name, oid, modifier, bare_type, rules)
+        column = replace(plain.column, labels=tuple(labels))
+        columns.append(replace(plain, column=column, nullable=nullable, has_default=has_default, generated=generated))
         types[name], bare_types[name] = (oid, modifier), bare_type
         if oid not in BUILT_IN and is_limited:
             limited_types[name] = (full_type, is_built_in)
-    target = TargetTable(table, tuple(slots), tuple(key), cascades_to, refers_to_itself)
+    target = TargetTable(table, tuple(columns), tuple(key), cascades_to, refers_to_itself)
     return PostgreSqlTable(
         target=target,
         needs_insert=needs_insert,
@@ -159,7 +161,7 @@ def described(cursor: Cursor, table: TableName) -> PostgreSqlTable:
     )
 
 
-def slot_of(
+def target_column_of(
     name: str, oid: int, modifier: int, bare_type: str, rules: Mapping[str, Sequence[ValueRule]]
 ) -> TargetColumn:
     kind, type_name = BUILT_IN.get(oid, (Kind.TEXT, bare_type))

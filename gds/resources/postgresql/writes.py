@@ -22,6 +22,8 @@ _CREATE_LEDGER = (
 
 
 class PostgreSqlWrites(PostgreSqlReads):
+    """A transaction of the write login."""
+
     def __init__(self, pool: PostgreSqlPool, cancellation: Cancellation) -> None:
         super().__init__(pool, "read write", cancellation)
         self._at_commit: str | None = None
@@ -50,12 +52,12 @@ class PostgreSqlWrites(PostgreSqlReads):
     def lock(self, table: TableName, cancellation: Cancellation) -> None:
         with using(self._pooled, cancellation) as cursor:
             # PostgreSQL cannot lock a foreign table.
-            if not (described := tables.described(cursor, table)).is_foreign:
+            if not (described := tables.describe(cursor, table)).is_foreign:
                 load.lock(cursor, described)
 
     def target(self, table: TableName, cancellation: Cancellation) -> TargetTable:
         with using(self._pooled, cancellation) as cursor:
-            return tables.described(cursor, table).target
+            return tables.describe(cursor, table).target
 
     def create(
         self, table: TableName, columns: Sequence[Column], key: Sequence[str], cancellation: Cancellation
@@ -66,18 +68,18 @@ class PostgreSqlWrites(PostgreSqlReads):
 
     def load(self, target: TargetTable, rows: Rows, mode: LoadMode, cancellation: Cancellation) -> None:
         with using(self._pooled, cancellation) as cursor:
-            load.load(cursor, tables.described(cursor, target.table), rows, mode)
+            load.load(cursor, tables.describe(cursor, target.table), rows, mode)
 
     @contextmanager
     def changing(self, target: TargetTable, cancellation: Cancellation) -> Iterator[ChangeWriter]:
         with using(self._pooled, cancellation) as cursor:
-            table = tables.described(cursor, target.table)
+            table = tables.describe(cursor, target.table)
             cursor.execute("set constraints all deferred")
             store = partial(load.load, cursor, table, mode=LoadMode.CHANGES)
             yield ChangeWriter(partial(load.delete, cursor, table), store, cursor.execute)
 
     def manage(self, database: str, *, create: bool, cancellation: Cancellation) -> None:
-        self._at_commit = f"{'create' if create else 'drop'} database {tables.whole_name(database)}"
+        self._at_commit = f"{'create' if create else 'drop'} database {tables.quote_whole_name(database)}"
 
     def claim(self, key: str, cancellation: Cancellation) -> str | None:
         with using(self._pooled, cancellation) as cursor:

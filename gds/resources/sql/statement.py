@@ -9,7 +9,7 @@ from gds.errors import BadDocument, LimitExceeded, SqlError
 from gds.resources.sql.names import quote_name
 
 # Each becomes an object, so the text takes many times its size.
-_MOST_TOKENS = 4_000_000
+_MAX_TOKENS = 4_000_000
 _QUERY_STARTS = ("select", "with", "values", "table", "(")
 _CHANGE_STARTS = ("insert", "update", "delete", "merge", "replace", "with")
 # Not roles, functions or settings: any login may change its own password, and so lock the site out.
@@ -30,6 +30,8 @@ _ONLY_CALLS = "Write the procedure's name and its arguments, such as top_up(?, 5
 
 
 class Purpose(Enum):
+    """What a statement is sent as. Each value is the hint for SQL that is something else."""
+
     QUERY = ONLY_QUERIES
     UPDATE = ONLY_UPDATES
     CALL = _ONLY_CALLS
@@ -110,7 +112,7 @@ class Statement:
 
 
 class SqlSyntax:
-    """What one dialect takes for one token, such as a literal or a quoted name, and for a comment."""
+    """A tokenizer for one dialect. It is given the patterns of that dialect's literals and quoted names."""
 
     def __init__(self, *tokens: str, nested_comments: bool, line_ends: str, folds_names: bool = False) -> None:
         self._folds_names = folds_names
@@ -173,9 +175,9 @@ class SqlSyntax:
         """Each token, and whether it is only a blank or a comment."""
         position = count = 0
         while token := self._token.match(sql, position):
-            if (count := count + 1) > _MOST_TOKENS:
+            if (count := count + 1) > _MAX_TOKENS:
                 raise LimitExceeded(
-                    f"The SQL has more than {_MOST_TOKENS} words, signs and blanks.",
+                    f"The SQL has more than {_MAX_TOKENS} words, signs and blanks.",
                     hint="Send the values as a load, or as rows of parameters.",
                 )
             is_comment = token[0] == "/*"

@@ -19,6 +19,8 @@ from gds.rows.catalog import Estimate, Table
 
 
 class Sqlite:
+    """A SQLite file."""
+
     def __init__(self, origin: Origin) -> None:
         self._path = _path(origin.url, origin.folder)
         if origin.write_url and _path(origin.write_url, origin.folder).resolve() != self._path.resolve():

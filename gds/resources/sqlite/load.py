@@ -36,14 +36,14 @@ def delete(connection: sqlite3.Connection, target: TargetTable, keys: Rows) -> N
 
 
 def _matching_short_offsets(connection: sqlite3.Connection, target: TargetTable, rows: Rows) -> Rows:
-    """A stored key that ends in `+00`, as version 0.1.0 wrote it, is first respelled like the one that is given."""
-    places = [index for index, column in enumerate(rows.columns) if column.name in target.key]
-    key = [rows.columns[index] for index in places]
+    """A stored key that ends in `+00`, as version 0.1.0 wrote it, is first rewritten like the one that is given."""
+    positions = [index for index, column in enumerate(rows.columns) if column.name in target.key]
+    key = [rows.columns[index] for index in positions]
 
     def respell(batch: pa.RecordBatch) -> pa.RecordBatch:
-        texts = [text_and_strays(batch.column(index))[0] for index in places]
+        texts = [text_and_strays(batch.column(index))[0] for index in positions]
         if any(pc.any(pc.ends_with(text, _UTC)).as_py() for text in texts):
-            given = zip(*(_parameters(rows.columns[index], batch.column(index))[-1] for index in places), strict=True)
+            given = zip(*(_parameters(rows.columns[index], batch[index])[-1] for index in positions), strict=True)
             names = [f"{quote_name(column.name)} = ?" for column in key]
             connection.executemany(
                 f"update or abort {quote_name(target.table.name)} set {', '.join(names)} where {' and '.join(names)}",
@@ -72,9 +72,10 @@ def _run(connection: sqlite3.Connection, rows: Rows, sql: Callable[[list[str]], 
     for batch in rows.batches:
         values, at = list(map(_parameters, rows.columns, batch.columns)), count(1)
         marks = [
-            f"?{next(at)}" if len(it) == 1 else f"coalesce(cast(?{next(at)} as text), ?{next(at)})" for it in values
+            f"?{next(at)}" if len(parts) == 1 else f"coalesce(cast(?{next(at)} as text), ?{next(at)})"
+            for parts in values
         ]
-        waiting = zip(*(part for it in values for part in it), strict=True)
+        waiting = zip(*(part for parts in values for part in parts), strict=True)
         try:
             connection.executemany(sql(marks), waiting)
         except sqlite3.Error as error:
@@ -97,7 +98,7 @@ def _parameters(column: Column, values: pa.Array) -> list[list[sqlite_values.Sto
     bound = [sqlite_values.as_python(*value) for value in each]
     if strays is None or Kind.UNDECODABLE not in strays.to_pylist():
         return [bound]
-    return [[it if kind is Kind.UNDECODABLE else None for it, (_, kind) in zip(bound, each, strict=True)], bound]
+    return [[value if kind is Kind.UNDECODABLE else None for value, (_, kind) in zip(bound, each, strict=True)], bound]
 
 
 def _verb(connection: sqlite3.Connection, target: TargetTable) -> str:

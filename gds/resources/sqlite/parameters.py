@@ -26,13 +26,15 @@ _BOUNDS = _COMPARISONS | {
     *("returning", "select", "set", "then", "union", "when", "where"),
 }
 _CLOSERS = {"(": ")", "case": "end"}
-_MOST_TOKENS_COPIED = 2_000_000
+_MAX_TOKENS_COPIED = 2_000_000
 # SQLite prints this many digits of a float.
 _DIGITS = 15
 
 
 @dataclass(frozen=True)
 class BoundStatement:
+    """SQL and its values, ready for the driver."""
+
     sql: str
     values: list[Parameter]
     # What stands in place of a `?`, with inner ones first.
@@ -48,7 +50,7 @@ class BoundStatement:
 def bind(
     tokens: Iterable[tuple[str, bool]], parameters: Sequence[Parameter], is_typed_column: Callable[[str], bool]
 ) -> BoundStatement:
-    """`tokens` come from `Syntax.tokens`."""
+    """`tokens` come from `SqlSyntax.tokens`."""
     binder = _Binder(tokens, parameters, is_typed_column)
     return BoundStatement(binder.sql(range(len(binder.words))), binder.values, binder.insertions)
 
@@ -86,10 +88,10 @@ class _Binder:
                 clause = word
             elif clause == "set" and word == "?" and self._word(index - 3) in ("set", ","):
                 self._assigned.add(index)
-        self._parameters = dict(zip((n for n, it in enumerate(self.words) if it == "?"), parameters, strict=True))
-        self._aliases = {it.strip('"`[]') for n, it in enumerate(self.words) if self._word(n - 1) == "as"}
+        self._parameters = dict(zip((n for n, word in enumerate(self.words) if word == "?"), parameters, strict=True))
+        self._aliases = {word.strip('"`[]') for n, word in enumerate(self.words) if self._word(n - 1) == "as"}
         self._is_typed = is_typed
-        self._allowance = _MOST_TOKENS_COPIED
+        self._allowance = _MAX_TOKENS_COPIED
 
     def sql(self, span: range) -> str:
         spelled = ((*self._spellings[index], index) for index in span)
@@ -98,7 +100,7 @@ class _Binder:
     def _mark(self, index: int) -> str:
         value = self._parameters[index]
         if isinstance(value, RowParameter):
-            self.values.append(_of_cell(value))
+            self.values.append(_of_row_parameter(value))
             return "cast(? as text)" if value.column.kind is Kind.UNDECODABLE else "?"
         if not isinstance(value, Untyped) or not (found := _NUMBER.fullmatch(value)):
             self.values.append(_storable(value))
@@ -162,11 +164,11 @@ class _Binder:
         return self.words[index] if 0 <= index < len(self.words) else ","
 
 
-def _of_cell(cell: RowParameter) -> Parameter:
+def _of_row_parameter(cell: RowParameter) -> Parameter:
     try:
         return sqlite_values.as_python(*sqlite_values.in_its_own_class(cell.text, cell.column.kind))
-    except CoercionError as misfit:
-        raise SqlError(f"In SQLite, the value {cell.text[:60]!r} of '{cell.column.name}' {misfit}.") from None
+    except CoercionError as error:
+        raise SqlError(f"In SQLite, the value {cell.text[:60]!r} of '{cell.column.name}' {error}.") from None
 
 
 def _storable(parameter: Parameter) -> Parameter:

@@ -87,7 +87,7 @@ def _column(name: str, declared: str, sample: Values) -> Column:
     """A declared type is only a wish, so the first rows have the last word."""
     wished = _STORED_AS.get(sqlite_values.declared_kind(declared))
     seen = {_KINDS[python_type] for python_type in set(map(type, sample)) - {type(None)}}
-    whole_so_far = seen == {Kind.BIGINT} and wished is Kind.DOUBLE and max(abs(it or 0) for it in sample) <= 2**53
+    whole_so_far = seen == {Kind.BIGINT} and wished is Kind.DOUBLE and max(abs(value or 0) for value in sample) <= 2**53
     if seen == {Kind.BIGINT, Kind.DOUBLE} or whole_so_far:
         kind = Kind.DOUBLE
     elif len(seen) == 1:

@@ -41,7 +41,7 @@ _DEFINING = {
 
 
 class SqliteQuery:
-    """Making one confirms that it is a query, and sets the authorizer. It holds until the schema changes."""
+    """A statement that has been confirmed as a query, under an authorizer. It holds until the schema changes."""
 
     def __init__(
         self, connection: sqlite3.Connection, statement: Statement, authorize: Authorizer = authorize_query

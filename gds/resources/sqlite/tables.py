@@ -46,17 +46,19 @@ def target(connection: sqlite3.Connection, name: str) -> TargetTable:
         [name, HIDDEN],
     ).fetchall()
     key = tuple(row[0] for row in sorted(found, key=lambda row: row[3]) if row[3])
-    slots = []
+    columns = []
     for column, declared, not_null, in_key, default, hidden in found:
         # SQLite would make up a row id for a NULL, and would keep many NULLs in any other key.
         has_default = default is not None or (key == (column,) and declared.upper() == "INTEGER")
         described = sqlite_values.column_of(
             column, "" if declared.upper() == "ANY" and _is_strict(connection, name) else declared
         )
-        slots.append(TargetColumn(described, not (not_null or in_key), has_default, generated=bool(hidden)))
+        columns.append(TargetColumn(described, not (not_null or in_key), has_default, generated=bool(hidden)))
     children = connection.execute(_CASCADES, [name])
     own = connection.execute('select 1 from pragma_foreign_key_list(?1) where "table" = ?1 collate nocase', [name])
-    return TargetTable(TableName(None, name), tuple(slots), key, tuple(it for (it,) in children), bool(own.fetchall()))
+    return TargetTable(
+        TableName(None, name), tuple(columns), key, tuple(name for (name,) in children), bool(own.fetchall())
+    )
 
 
 def broken_reference(connection: sqlite3.Connection) -> str:
@@ -65,9 +67,8 @@ def broken_reference(connection: sqlite3.Connection) -> str:
     table, row_id, parent, link = connection.execute(broken).fetchone()
     if row_id is None:
         return f"FOREIGN KEY constraint failed: a row of '{table}' refers to no row of '{parent}'."
-    keys = [
-        it for (it,) in connection.execute('select "from" from pragma_foreign_key_list(?) where id = ?', [table, link])
-    ]
+    parts = connection.execute('select "from" from pragma_foreign_key_list(?) where id = ?', [table, link])
+    keys = [name for (name,) in parts]
     values = connection.execute(
         f"select {', '.join(map(quote_name, keys))} from {quote_name(table)} where _rowid_ = ?", [row_id]
     )
@@ -82,7 +83,9 @@ def _is_strict(connection: sqlite3.Connection, name: str) -> bool:
 def create(connection: sqlite3.Connection, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
     if table.schema not in (None, "main"):
         raise SqlError(f"SQLite has no schema '{table.schema}'.")
-    parts = [f"{quote_name(it.name)} {_type(it)}{' not null' if it.name in key else ''}" for it in columns]
+    parts = [
+        f"{quote_name(column.name)} {_type(column)}{' not null' if column.name in key else ''}" for column in columns
+    ]
     parts += [f"primary key ({', '.join(map(quote_name, key))})"] if key else []
     connection.execute(f"create table {quote_name(table.name)} ({', '.join(parts)})")
 
