@@ -1,6 +1,5 @@
 """One attempt at a job's run, and which failures deserve another."""
 
-import re
 import threading
 import time
 from collections.abc import Callable
@@ -18,8 +17,6 @@ _SECONDS_BETWEEN_REPORTS = 0.5
 # gone for good, and that gives the same again.
 _DOUBTFUL = (errors.NoSuchService, errors.ServiceHasTerminated, errors.NoSuchStream, errors.TransactionLost)
 _TRIES_IN_DOUBT = 4
-# By the codes that we add to a database's words, which may be in any language and may quote any name.
-_CLASH = re.compile(r"\(SQLSTATE (40001|40P01|55P03)\)|\(error (1020|1205|1213)\)")
 
 
 @dataclass
@@ -83,7 +80,7 @@ def is_transient(error: GdsError, repeats: int) -> bool:
         case errors.TimeLimitExceeded() | errors.SiteBusy() | errors.SessionBusy() | errors.JobStopped():
             return True
         case errors.SqlError():
-            return bool(_CLASH.search(error.message))
+            return error.subcode == errors.Subcode.CONFLICT
     if isinstance(error, _DOUBTFUL):
         return repeats + 1 < _TRIES_IN_DOUBT
     return not isinstance(error, errors.CallerError)

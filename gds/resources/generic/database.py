@@ -40,15 +40,17 @@ _SECONDS_TO_CLOSE = 1
 
 
 class GenericDatabase:
+    """A read-only database that is reached through a SQLAlchemy dialect."""
+
     def __init__(self, origin: Origin) -> None:
         url = parse_url(origin.url)
-        self._secrets = [it for it in (url.password, *url.normalized_query.get("password", ())) if it]
+        self._secrets = [secret for secret in (url.password, *url.normalized_query.get("password", ())) if secret]
         self._engine = _engine(url)
         self._name = url.get_backend_name()
         if origin.write_url:
             raise about_write_url(BadSetting(f"A {self._name} database can only be read.", hint="Remove the setting."))
         # A query that its driver cannot interrupt keeps its place until the database ends it.
-        self._places = threading.Semaphore(2 * origin.limits.running_requests)
+        self._slots = threading.Semaphore(2 * origin.limits.running_requests)
         version = self._in_time(lambda connection: connection.dialect.server_version_info, Cancellation())
         self.product = Product(self._name, ".".join(map(str, version or ())), self._engine.driver)
 
@@ -84,7 +86,7 @@ class GenericDatabase:
         if "%" in mark and values:
             statement = Statement(tuple(part.replace("%", "%%") for part in statement.parts))
         sql = statement.filled(mark.format(position) for position in range(1, len(values) + 1))
-        given = {f"p{position}": it for position, it in enumerate(values, 1)} if "p" in mark else values
+        given = {f"p{position}": value for position, value in enumerate(values, 1)} if "p" in mark else values
 
         def run(connection: Connection) -> None:
             options = {"stream_results": True, "no_parameters": not values}
@@ -117,10 +119,10 @@ class GenericDatabase:
             try:
                 return work()
             finally:
-                self._places.release()
+                self._slots.release()
 
         with cancellation.calling(woken.set):
-            if not self._places.acquire(blocking=False):
+            if not self._slots.acquire(blocking=False):
                 raise DatabaseUnavailable(f"{self._name} is still at work on too many cancelled queries.")
             (outcome := threads.submit(run, "query")).add_done_callback(lambda _: woken.set())
             woken.wait()
@@ -132,7 +134,7 @@ class GenericDatabase:
         try:
             return self._engine.connect()
         except Exception as error:
-            raise DatabaseUnavailable(f"{self._name} is unavailable: {self._said(error)}") from None
+            raise DatabaseUnavailable(f"{self._name} is unavailable: {self._message_of(error)}") from None
 
     def _interruptibly(self, work: Callable[[Connection], T], connection: Connection, cancellation: Cancellation) -> T:
         interrupter = _Interrupter(connection.connection.dbapi_connection)
@@ -143,9 +145,9 @@ class GenericDatabase:
             raise
         except Exception as error:
             kind = DatabaseUnavailable if getattr(error, "connection_invalidated", False) else SqlError
-            raise kind(f"{self._name} says: {self._said(error)}") from None
+            raise kind(f"{self._name} says: {self._message_of(error)}") from None
 
-    def _said(self, error: Exception) -> str:
+    def _message_of(self, error: Exception) -> str:
         text = str(getattr(error, "orig", None) or error)
         for secret in self._secrets:
             text = text.replace(secret, "***")
@@ -234,9 +236,9 @@ class _Interrupter:
             self._done.set()
 
     def start(self) -> None:
-        threads.start(self._insist, "cancel")
+        threads.start(self._cancel_until_done, "cancel")
 
-    def _insist(self) -> None:
+    def _cancel_until_done(self) -> None:
         while True:
             with self._asking, suppress(Exception):
                 if self._done.is_set():

@@ -22,6 +22,8 @@ _IDENTITY = "select connection_id(), @@max_user_connections, @@hostname, @@port"
 
 
 class Watchdog:
+    """A thread that gives each long-silent connection a guard."""
+
     def __init__(self, connect: Callable[[], MariaDbConnection]) -> None:
         self._connect = connect
         self._lock = threading.Lock()
@@ -30,16 +32,16 @@ class Watchdog:
         self._checks = Periodic(Timer(), _SECONDS_BETWEEN_CHECKS, self._check, "watchdog")
 
     @staticmethod
-    def prepare(wire: MariaDbConnection) -> None:
+    def prepare(connection: MariaDbConnection) -> None:
         """A login with a limit of connections gets no guards, since they could use it up."""
-        ((number, limit, *server),) = wire.run(_IDENTITY)
-        wire.to_guard = (int(number), server) if limit == "0" else None
+        ((number, limit, *server),) = connection.run(_IDENTITY)
+        connection.to_guard = (int(number), server) if limit == "0" else None
 
     @contextmanager
-    def watching(self, wire: MariaDbConnection) -> Iterator[None]:
+    def watching(self, connection: MariaDbConnection) -> Iterator[None]:
         """If the connection has a `guard` afterwards, that stays until it is closed."""
         with self._lock:
-            self._in_use.append(wire)
+            self._in_use.append(connection)
             if not self._is_running:
                 self._checks.start()
                 self._is_running = True
@@ -47,26 +49,26 @@ class Watchdog:
             yield
         finally:
             with self._lock:
-                self._in_use.remove(wire)
+                self._in_use.remove(connection)
 
     def _check(self) -> None:
         with self._lock:
-            if not (wires := list(self._in_use)):
+            if not (connections := list(self._in_use)):
                 self._checks.stop(wait=False)
                 self._is_running = False
-        for wire in wires:
-            if wire.to_guard and time.monotonic() - wire.last_active > _SECONDS_OF_SILENCE:
-                identity, wire.to_guard = wire.to_guard, None
+        for connection in connections:
+            if connection.to_guard and time.monotonic() - connection.last_active > _SECONDS_OF_SILENCE:
+                identity, connection.to_guard = connection.to_guard, None
                 with suppress(pymysql.Error, OSError):
-                    self._guard(wire, *identity)
+                    self._guard(connection, *identity)
 
-    def _guard(self, wire: MariaDbConnection, number: int, server: list[str]) -> None:
+    def _guard(self, connection: MariaDbConnection, number: int, server: list[str]) -> None:
         with ExitStack() as unless_needed:
             unless_needed.callback((guard := self._connect()).close)
             # Through a proxy it may have reached another server, where the number is somebody else's.
             ((_, _, *reached),) = guard.run(_IDENTITY)
             with self._lock:
-                if reached == server and wire in self._in_use and wire.is_open:
+                if reached == server and connection in self._in_use and connection.is_open:
                     guard.send(f"kill if(sleep({_SECONDS_OF_SLEEP}) = 0, {number}, null)")
-                    wire.guard = guard
+                    connection.guard = guard
                     unless_needed.pop_all()

@@ -23,20 +23,20 @@ class _Canceller:
     def __init__(self, connection: Connection) -> None:
         self._request = libpq.PQgetCancel(connection.pgconn_ptr)
         weakref.finalize(self, libpq.PQfreeCancel, self._request).atexit = False
-        self._wire = socket.socket(fileno=os.dup(connection.fileno()))
+        self._socket = socket.socket(fileno=os.dup(connection.fileno()))
         self._closing = threading.Lock()
         self._done = threading.Event()
 
     def start(self) -> None:
-        for work in (self._insist, self._cut_unless_done):
+        for work in (self._cancel_until_done, self._cut_unless_done):
             threads.start(work, "cancel")
 
     def close(self) -> None:
         with self._closing:
             self._done.set()
-            self._wire.close()
+            self._socket.close()
 
-    def _insist(self) -> None:
+    def _cancel_until_done(self) -> None:
         # The server ignores a cancel that arrives between two statements, so it is sent until it works.
         while True:
             libpq.PQcancel(self._request, error := ctypes.create_string_buffer(256), len(error))
@@ -46,7 +46,7 @@ class _Canceller:
     def _cut_unless_done(self) -> None:
         if not self._done.wait(_SECONDS_OF_GRACE):
             with self._closing, suppress(OSError):
-                self._wire.shutdown(socket.SHUT_RDWR)
+                self._socket.shutdown(socket.SHUT_RDWR)
 
 
 @contextmanager

@@ -20,12 +20,14 @@ from gds.resources.sqlite.connection import authorize_query, connect, interrupti
 from gds.rows import RowWriter
 
 _SECONDS_KEPT = 0.25
-_SECONDS_OF_A_TURN = 0.03
-_MOST_KEPT = 16
-_MOST_STATEMENTS = 16
+_SECONDS_TO_WAIT = 0.03
+_MAX_KEPT = 16
+_MAX_STATEMENTS = 16
 
 
 class SqlitePool:
+    """The idle read-only connections to one file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._idle: list[_Reader] = []
@@ -38,7 +40,7 @@ class SqlitePool:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        with reporting(cancellation), self._turn(cancellation):
+        with reporting(cancellation), self._one_at_a_time(cancellation):
             while True:
                 reader = self._take()
                 try:
@@ -61,13 +63,13 @@ class SqlitePool:
             reader.connection.close()
 
     @contextmanager
-    def _turn(self, cancellation: Cancellation) -> Iterator[None]:
+    def _one_at_a_time(self, cancellation: Cancellation) -> Iterator[None]:
         """Quick queries run one after another. Nobody waits for a slow one.
 
         The driver lets go of the interpreter at every value, and threads that fetch together spend their time on that.
         """
         is_ours = self._fetching.acquire(blocking=False)
-        while not is_ours and (seconds := self._began + _SECONDS_OF_A_TURN - time.monotonic()) > 0:
+        while not is_ours and (seconds := self._began + _SECONDS_TO_WAIT - time.monotonic()) > 0:
             cancellation.check()
             is_ours = self._fetching.acquire(timeout=seconds)
         if is_ours:
@@ -92,7 +94,7 @@ class SqlitePool:
 
     def _keep(self, reader: "_Reader") -> None:
         with self._changing:
-            if reader.timer is self._timer and len(self._idle) < _MOST_KEPT:
+            if reader.timer is self._timer and len(self._idle) < _MAX_KEPT:
                 self._idle.append(reader)
                 return
         reader.connection.close()
@@ -123,7 +125,7 @@ class _Reader:
 
     def query(self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
         if not (query := self._prepared.get(statement)):
-            if len(self._prepared) == _MOST_STATEMENTS:
+            if len(self._prepared) == _MAX_STATEMENTS:
                 self._prepared.clear()
             self.connection.execute("pragma query_only = off")
             query = self._prepared[statement] = statements.SqliteQuery(self.connection, statement, self._guard)

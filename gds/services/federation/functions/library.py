@@ -133,7 +133,7 @@ class FunctionLibrary:
         try:
             address, http = locate_http(operation.url, self.remotes)
         except AddressRefused as error:
-            raise AddressRefused(f"{name}() cannot be called: {error.message}", hint=error.hint) from None
+            raise error.replace(message=f"{name}() cannot be called: {error.message}") from None
         limits = self.limits
         return WebFunction(name, operation, address, http, limits.function_seconds, limits.function_calls, key != name)
 
