@@ -1,7 +1,6 @@
 """Keeps a factory's entry alive in one registry. When the site or its database dies, the entry lapses."""
 
 import logging
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,6 +8,7 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.site import Site
 from gds.core.cancellation import Cancellation
+from gds.core.timer import Periodic
 from gds.errors import GdsError, Terminated, TransferFailed, explained
 from gds.markup import OGSI, TYPES, Element, add, element
 from gds.perform.activity import Scope
@@ -65,23 +65,19 @@ class Registration:
         self._entry: str | None = None
         self._registered = b""
         self._failure: str | None = None
-        self._stopping, self._due = threading.Event(), threading.Event()
         self._cancellation = Cancellation()
-        self._thread = threading.Thread(target=self._keep_renewing, name="registration", daemon=True)
+        self._renewal = Periodic(site.container.timer, self._seconds / 3, self.refresh, "registration")
 
     def start(self) -> None:
-        self._thread.start()
+        self._renewal.start(None if self._entry else 0)
 
     def hurry(self) -> None:
         """The content has changed."""
-        self._due.set()
+        self._renewal.wake()
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._due.set()
         self._cancellation.cancel(Terminated("The server is stopping."))
-        if self._thread.is_alive():
-            self._thread.join()
+        self._renewal.stop()
         if self._entry and not self._failure:
             with suppress(GdsError):
                 if not self._site.container.lease.successor():
@@ -97,20 +93,11 @@ class Registration:
                 self._registered = current
         except Exception as cause:
             message = explained(cause).message
-            if message != self._failure and not self._stopping.is_set():
+            if message != self._failure and not self._cancellation.reason:
                 log.warning("Cannot register in %s, and will keep trying: %s", self._registry, message)
                 self._failure = message
         else:
             self._failure = None
-
-    def _keep_renewing(self) -> None:
-        if not self._entry:
-            self.refresh()
-        while not self._stopping.is_set():
-            self._due.wait(self._seconds / 3)
-            self._due.clear()
-            if not self._stopping.is_set():
-                self.refresh()
 
     def _renew(self) -> bool:
         assert self._entry

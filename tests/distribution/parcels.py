@@ -38,7 +38,7 @@ def rules_of(noun, **terms):
 
 
 def deliver(site, delivery, job="/job", **terms):
-    rules, context = rules_of("propagation", **terms), site.site.jobs.of(Caller())
+    rules, context = rules_of("propagation", **terms), site.site.jobs.for_caller(Caller())
     recipient_for(rules, context).deliver(delivery, attempt := JobAttempt(job, 1, rules, context, lambda *_: None))
     return attempt
 

@@ -135,7 +135,7 @@ def test_a_web_server_gets_the_id_and_may_refuse_for_now_or_for_good(site, web, 
 def test_a_wrong_recipient_is_refused_without_a_connection(site, far, terms, error):
     rules = rules_of("propagation", **terms | {"recipient": terms["recipient"].format(site=site, far=far)})
     with pytest.raises(error):
-        recipient_for(rules, site.site.jobs.of(Caller()))
+        recipient_for(rules, site.site.jobs.for_caller(Caller()))
 
 
 def test_a_table_takes_a_delivery_once_also_after_an_alter_and_never_doubles_rows_unasked(site, far, database):

@@ -15,7 +15,7 @@ from tests.distribution.parcels import FROGS, changes, parcel, rules_of
 
 @pytest.fixture(scope="module")
 def context(site):
-    return site.site.jobs.of(Caller())
+    return site.site.jobs.for_caller(Caller())
 
 
 @pytest.fixture(scope="module")

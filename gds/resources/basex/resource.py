@@ -3,15 +3,16 @@
 import logging
 import re
 import secrets
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import starmap
 
 from sqlalchemy import URL
 
 from gds import markup
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import BadExpression, BadSetting, GdsError, TimeLimitExceeded, ValueDoesNotFit
 from gds.resources.base import Origin, Product, parse_url
@@ -80,7 +81,7 @@ class BaseX(XmlResource):
             raise BadExpression(f"{where}: {refusal.reason}") from None
         finally:
             if is_running and self._admin:
-                threading.Thread(target=self._stop, args=[self._admin, label], name="basex-stop").start()
+                threads.start(partial(self._stop, self._admin, label), "basex-stop", daemon=False)
 
     def _stop(self, admin: BaseXLogin, label: str) -> None:
         """BaseX notices a closed connection only when it next writes. A query becomes a job once it is parsed."""

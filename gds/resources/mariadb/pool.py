@@ -2,7 +2,6 @@
 
 import re
 import socket
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -13,6 +12,7 @@ import pymysql
 from pymysql.constants import CLIENT
 from sqlalchemy import URL
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, Subcode, nearest
 from gds.resources.mariadb import tls
@@ -169,9 +169,7 @@ class MariaDbPool:
             with suppress(pymysql.Error, OSError), closing(self._open()) as other:
                 other.run(f"kill connection {connection}")
 
-        killer = threading.Thread(target=kill, name="cancel", daemon=True)
-        killer.start()
-        killer.join(_SECONDS_OF_GRACE)
+        threads.start(kill, "cancel").wait(_SECONDS_OF_GRACE)
 
     def _unavailable(self, error: Exception) -> GdsError:
         return DatabaseUnavailable(f"{self.name} is unavailable: {error.args[-1] or 'the connection is lost'}")

@@ -5,13 +5,13 @@ A Galera cluster has no XA. There the transaction is a plain one, and procedures
 
 import re
 import secrets
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
 import pymysql
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, NotPermitted, SqlError
 from gds.resources.database_server import committing, ledger_refusal
@@ -227,8 +227,7 @@ class MariaDbWrites:
                 staging.sweep(self._pool, Cancellation(), stages)
 
         if stages:
-            (sweeper := threading.Thread(target=sweep, name="sweep", daemon=True)).start()
-            sweeper.join(_SECONDS_TO_CLEAN)
+            threads.start(sweep, "sweep").wait(_SECONDS_TO_CLEAN)
 
     def _begin(self) -> bool:
         """Whether the transaction is an XA one."""

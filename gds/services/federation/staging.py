@@ -4,10 +4,11 @@ Scans are fetched at once, except that one waits for the join keys of another th
 """
 
 import threading
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import explained
 from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
@@ -28,8 +29,8 @@ def stage(evaluation: Evaluation, folder: Path, megabytes: int) -> dict[Scan, li
     Scans may share a file. If it fails, every fetch has stopped by then.
     """
     with (
-        ThreadPoolExecutor(FETCHES_AT_ONCE, "fetch") as fetching,
-        ThreadPoolExecutor(FETCHES_AT_ONCE, "count") as counting,
+        threads.executor(FETCHES_AT_ONCE, "fetch") as fetching,
+        threads.executor(FETCHES_AT_ONCE, "count") as counting,
         evaluation.cancellation.branch(ending="The rows are no longer needed.") as cancellation,
     ):
         return _Staging(

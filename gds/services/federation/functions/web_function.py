@@ -1,12 +1,12 @@
 """A SQL function that calls an operation of a web service."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import httpx
 
 from gds import markup
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import (
@@ -87,8 +87,8 @@ class WebFunction:
         def stop() -> None:
             shared.cancel(cancellation.reason or GdsError("The query has ended."))
 
-        with cancellation.calling(stop), ThreadPoolExecutor(_CONCURRENT_CALLS, "function") as threads:
-            results = list(threads.map(call, calls))
+        with cancellation.calling(stop), threads.executor(_CONCURRENT_CALLS, "function") as executor:
+            results = list(executor.map(call, calls))
         shared.check()
         return results
 

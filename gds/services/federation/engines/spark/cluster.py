@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql.connect.client.retries import DefaultPolicy
 from pyspark.sql.connect.session import SparkSession
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, ServiceUnreachable, SqlError
 from gds.rows import BATCH_VALUES
@@ -44,8 +45,7 @@ def session(url: str, cancellation: Cancellation) -> Iterator[Any]:
     # By default it would try for ten minutes.
     spark.client.set_retry_policies([DefaultPolicy(max_retries=3)])
     ending = threading.Event()
-    closer = threading.Thread(target=_end_session, args=[spark, ending], name="spark", daemon=True)
-    closer.start()
+    closer = threads.start(lambda: _end_session(spark, ending), "spark")
     try:
         with cancellation.calling(ending.set):
             spark.conf._set_all(_SETTINGS, silent=False)
@@ -55,7 +55,7 @@ def session(url: str, cancellation: Cancellation) -> Iterator[Any]:
         raise _to_public_error(error) from None
     finally:
         ending.set()
-        closer.join()
+        closer.wait()
 
 
 def _end_session(spark: Any, ending: threading.Event) -> None:
@@ -65,15 +65,14 @@ def _end_session(spark: Any, ending: threading.Event) -> None:
             spark.client.release_session()
 
     ending.wait()
-    (releasing := threading.Thread(target=release, name="spark", daemon=True)).start()
-    releasing.join(_RELEASE_SECONDS)
+    threads.start(release, "spark").wait(_RELEASE_SECONDS)
     # This ends every call that still waits for a silent cluster.
     spark.client._channel.close()
 
 
-def thread_pool(spark: Any, count: int) -> ThreadPoolExecutor:
+def thread_pool(spark: Any, count: int) -> Executor:
     """In these it is Spark's "active" session, which a checkpoint needs. No other query's thread can find it."""
-    return ThreadPoolExecutor(count, "spark", setattr, (SparkSession._active_session, "session", spark))
+    return threads.executor(count, "spark", lambda: setattr(SparkSession._active_session, "session", spark))
 
 
 def stream_tables(frame: Any) -> Generator[pa.Table, None, None]:
