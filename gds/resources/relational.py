@@ -21,7 +21,6 @@ from typing import Protocol, Self, runtime_checkable
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError
 from gds.resources.base import Resource, Transaction
-from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Purpose, Statement, TableName
 from gds.rows import FLOATS, INTEGERS, Column, Kind, Rows, RowWriter, bytes_of
 from gds.rows.catalog import Estimate, Table
@@ -246,7 +245,3 @@ class RowRefused(Exception):
 
 class ValueTaken(RowRefused):
     """A refusal because another row has one of this row's unique values."""
-
-
-def quoted(name: str) -> str:
-    return quote_name(name)

@@ -16,7 +16,7 @@ from pydantic import SecretStr
 from gds.core import plugins, settings
 from gds.core.cancellation import Cancellation
 from gds.core.files import FileInfo, FileSystem
-from gds.errors import AddressRefused, BadSetting, TransferFailed, nearest
+from gds.errors import AddressRefused, BadSetting, Subcode, TransferFailed, nearest
 from gds.transport.base import Address, Moved, Source, Target, Transport
 from gds.transport.file_system import OpensFileSystems
 from gds.transport.renaming import STAGING_PREFIX
@@ -237,6 +237,7 @@ class Remotes:
         return AddressRefused(
             f"{url} is not under any of this site's remotes{' that you may use' if self._user else ''}.",
             hint="\n".join(["Send these lines to the site's owner, who may add credentials:", *lines]),
+            subcode=Subcode.NO_REMOTE,
         )
 
 

@@ -15,7 +15,7 @@ from gds import markup
 from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import BadExpression, BadSetting, GdsError, TimeLimitExceeded, ValueDoesNotFit
-from gds.resources.base import Origin, Product, parse_url
+from gds.resources.base import Origin, Product, about_write_url, parse_url
 from gds.resources.basex import xquery
 from gds.resources.basex.protocol import BaseXError, BaseXLogin, connected
 from gds.resources.basex.tree import BaseXTree
@@ -54,7 +54,7 @@ class BaseX(XmlResource):
                     raise BadSetting("It names another database than url.")
                 self._check_login(origin, writer, "write")
             except GdsError as error:
-                raise type(error)(f"write_url: {error.message}", hint=error.hint) from None
+                raise about_write_url(error) from None
         tree = BaseXTree(origin, self._database, self._reader, writer)
         tree.find((), Cancellation())
         super().__init__(origin, tree, Product("BaseX", version, "BaseX client protocol"))

@@ -17,7 +17,7 @@ from lxml import etree
 from gds.core.cancellation import Cancellation
 from gds.core.files import READ_FLAGS, FileChanged, FileInfo, FilePath, open_folder, read_file
 from gds.errors import BadSetting, DatabaseUnavailable, NotFound, NotPermitted
-from gds.resources.base import Origin, Product
+from gds.resources.base import Origin, Product, about_write_url
 from gds.resources.sandbox.document import HEAD_BYTES, is_document
 from gds.resources.tree import folder_commit
 from gds.resources.tree.base import Opener, TreeChange, conflict, format_path, is_hidden, spooled
@@ -72,9 +72,10 @@ class Folder:
         if root.is_relative_to(origin.spool.folder.resolve()):
             raise BadSetting(f"{root} is in the site's state folder, which is never published.")
         if origin.write_url and root_of(origin.write_url, origin.folder) != root:
-            raise BadSetting("write_url names another folder than url.", hint="For a folder, they are the same.")
+            hint = "For a folder, they are the same."
+            raise BadSetting("write_url names another folder than url.", hint=hint, subject="write_url")
         if origin.write_url and not os.access(root, os.W_OK):
-            raise BadSetting(f"write_url: the server's account may not write in {root}.")
+            raise about_write_url(BadSetting(f"the server's account may not write in {root}."))
         # Whoever holds the lock is alive, and sees to its own commit.
         with _reporting(()), open_folder(root, ()) as held:
             if origin.recovers and _try_lock(held):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
-from gds.resources.relational import quoted
+from gds.resources.sql.names import quote_name
 from gds.rows import Column, RowWriter, schema_of
 from gds.rows.catalog import Table, TableColumn
 from gds.rows.files import RowsFile
@@ -33,7 +33,10 @@ class UploadSource:
         return Relation((self.name,), table, [Fragment([Replica(self, table)])])
 
     def statement(self, selection: Selection) -> tuple[str, Sequence[object]]:
-        return f"select {', '.join(quoted(it.name) for it in self._columns(selection))} from {quoted(self.name)}", []
+        return (
+            f"select {', '.join(quote_name(it.name) for it in self._columns(selection))} from {quote_name(self.name)}",
+            [],
+        )
 
     def read(self, selection: Selection, to: RowWriter, cancellation: Cancellation) -> None:
         columns = self._columns(selection)
