@@ -55,7 +55,7 @@ class GdsError(Exception):
         return type(self)(**{name: getattr(self, name) for name in fields} | changes)
 
     def at(self, activity: str | None = None, line: int | None = None) -> Self:
-        """A copy with its place filled in. A place that is already known is more exact, and stays."""
+        """A copy with its location filled in. A location that is already known is more exact, and stays."""
         return self.replace(activity=self.activity or activity, line=self.line or line)
 
     def __str__(self) -> str:
@@ -66,91 +66,131 @@ class GdsError(Exception):
 
 
 class CallerError(GdsError):
-    """The same call will fail again until the caller changes it."""
+    """An error that will recur until the caller changes the call."""
 
     code = "caller-error"
     soap_code = "Client"
 
 
 class InternalError(GdsError):
+    """A bug in the site, whose log has the cause."""
+
     code = "internal-error"
 
 
 class BadSetting(GdsError):
+    """A setting or a database login that the site's owner must change."""
+
     code = "bad-setting"
 
 
 class BadMessage(CallerError):
+    """A message whose XML, envelope or arguments are invalid."""
+
     code = "bad-message"
 
 
 class WrongSoapVersion(BadMessage):
+    """An envelope that is not SOAP 1.1."""
+
     code = "wrong-soap-version"
     soap_code = "VersionMismatch"
 
 
 class HeaderNotUnderstood(BadMessage):
+    """An unsupported SOAP header that has `mustUnderstand`."""
+
     code = "header-not-understood"
     soap_code = "MustUnderstand"
 
 
 class BadDocument(CallerError):
+    """An invalid perform document."""
+
     code = "bad-document"
 
 
 class RequestIdTaken(BadDocument):
+    """A `requestId` under which a different request has committed."""
+
     code = "request-id-taken"
 
 
 class SqlError(CallerError):
+    """SQL that the database, or our own check, refused."""
+
     code = "sql-error"
 
 
 class TableNotEmpty(CallerError):
+    """A table that has rows where an empty one was asked for."""
+
     code = "table-not-empty"
 
 
 class TransformError(CallerError):
+    """A stylesheet that is invalid or failed."""
+
     code = "transform-error"
 
 
 class ValueDoesNotFit(CallerError):
+    """A value that a format or a column cannot hold exactly."""
+
     code = "value-does-not-fit"
 
 
 class AddressRefused(CallerError):
+    """An address that the site may not or cannot contact."""
+
     code = "address-refused"
 
 
 class NotAuthenticated(CallerError):
+    """A missing or invalid token or certificate."""
+
     code = "not-authenticated"
 
 
 class NotPermitted(CallerError):
+    """An action that the site's settings or the database login do not allow."""
+
     code = "not-permitted"
 
 
 class BadInput(CallerError):
+    """A stream or file that is malformed, truncated or ambiguous."""
+
     code = "bad-input"
 
 
 class NotFound(CallerError):
+    """A table, column, collection, document or file that does not exist."""
+
     code = "not-found"
 
 
 class TransactionError(CallerError):
+    """A request that needs a transaction, or is not allowed inside one."""
+
     code = "transaction-error"
 
 
 class TransactionLost(TransactionError):
+    """A request in a session whose transaction has been rolled back."""
+
     code = "transaction-lost"
 
 
 class LimitExceeded(CallerError):
+    """A limit that was reached. The message names it."""
+
     code = "limit-exceeded"
 
 
 class TimeLimitExceeded(LimitExceeded):
+    """Work that took longer than its limit."""
+
     code = "time-limit-exceeded"
 
 
@@ -161,51 +201,73 @@ class SiteBusy(LimitExceeded):
 
 
 class SessionBusy(CallerError):
+    """A request to a session that is running another."""
+
     code = "session-busy"
 
 
 class BadSchedule(CallerError):
+    """An invalid time, cron expression or time zone of a job."""
+
     code = "bad-schedule"
 
 
 class JobStopped(CallerError):
+    """A call to a job that is stopped or has failed."""
+
     code = "job-stopped"
 
 
 class JobCancelled(JobStopped):
+    """A call to a job that has been cancelled, and so will never run again."""
+
     code = "job-cancelled"
 
 
 class QueueFull(LimitExceeded):
+    """A subscription's queue that has reached a limit."""
+
     code = "queue-full"
 
 
 class ResultNotReady(GdsError):
+    """A kept result whose request is still running."""
+
     code = "result-not-ready"
 
 
 class NoSuchStream(CallerError):
+    """A stream that does not exist, or has been read."""
+
     code = "no-such-stream"
 
 
 class DatabaseUnavailable(GdsError):
+    """A database that cannot be reached or read."""
+
     code = "database-unavailable"
 
 
 class SourceFailed(GdsError):
+    """A failure of a federated query's source, or of a web service that it calls."""
+
     code = "source-failed"
 
 
 class AuditUnavailable(GdsError):
+    """A request that was not run because its audit record cannot be written."""
+
     code = "audit-unavailable"
 
 
 class TransferFailed(GdsError):
+    """A failure of a remote, or a checksum that does not match."""
+
     code = "transfer-failed"
 
 
 class FailedForGood(TransferFailed):
-    """The server has said that it would answer the same again."""
+    """A failed transfer whose server has said that it would answer the same again."""
 
 
 class FileMissing(TransferFailed):
@@ -213,98 +275,140 @@ class FileMissing(TransferFailed):
 
 
 class TransferRefused(CallerError):
+    """A job's transfer that a retry would not fix, such as that of a missing file."""
+
     code = "transfer-refused"
 
 
 class Terminated(GdsError):
+    """A request that was terminated, or whose session ended."""
+
     code = "terminated"
 
 
 class CallerGone(Terminated):
+    """A request whose caller disconnected."""
+
     code = "caller-gone"
 
 
 class ServerRestarted(GdsError):
+    """A request whose server stopped while it ran."""
+
     code = "server-restarted"
 
 
 class ServerUnavailable(GdsError):
+    """A server that is stopping, or a cluster peer that cannot be reached."""
+
     code = "server-unavailable"
 
 
 class StateUnavailable(GdsError):
+    """A state database that the site cannot use."""
+
     code = "state-unavailable"
 
 
 class DiskFull(GdsError):
+    """A lack of disk space on the server."""
+
     code = "disk-full"
     advice = "Ask the site's owner to make room, and try again."
 
 
 class ServiceUnreachable(GdsError):
+    """An address at which nothing answered as a grid service."""
+
     code = "service-unreachable"
 
 
 class IncompleteResult(GdsError):
+    """A result that was cut off before its end."""
+
     code = "incomplete-result"
 
 
 class NoSuchService(CallerError):
+    """An address at which there is no service."""
+
     code = "no-such-service"
     ogsi_fault = "noSuchServiceFault"
 
 
 class ServiceHasTerminated(CallerError):
+    """A service that was destroyed, or has expired."""
+
     code = "service-has-terminated"
     ogsi_fault = "serviceHasTerminatedFault"
 
 
 class InvalidHandle(CallerError):
+    """A handle that does not belong to this site."""
+
     code = "invalid-handle"
     ogsi_fault = "invalidHandleFault"
 
 
 class NoAdditionalReferences(CallerError):
+    """A handle whose only reference the caller has excluded."""
+
     code = "no-additional-references"
     ogsi_fault = "noAdditionalReferencesAvailableFault"
 
 
 class TargetInvalid(CallerError):
+    """A name that no service data has."""
+
     code = "target-invalid"
     ogsi_fault = "targetInvalidFault"
 
 
 class ExpressionNotSupported(CallerError):
+    """A kind of expression that the service does not support."""
+
     code = "expression-not-supported"
     ogsi_fault = "extensibilityNotSupportedFault"
 
 
 class BadExpression(CallerError):
+    """An invalid XPath, XQuery or registry search."""
+
     code = "bad-expression"
     ogsi_fault = "extensibilityTypeFault"
 
 
 class NotModifiable(CallerError):
+    """Service data that callers cannot change."""
+
     code = "not-modifiable"
     ogsi_fault = "modifiabilityViolationFault"
 
 
 class TerminationTimeUnchanged(CallerError):
+    """A lifetime that cannot be changed."""
+
     code = "termination-time-unchanged"
     ogsi_fault = "terminationTimeUnchangedFault"
 
 
 class ServiceNotDestroyed(CallerError):
+    """A service that cannot be destroyed, because it lives as long as its site."""
+
     code = "service-not-destroyed"
     ogsi_fault = "serviceNotDestroyedFault"
 
 
 class AddRefused(CallerError):
+    """An entry that the registry will not add."""
+
     code = "add-refused"
     ogsi_fault = "addRefusedFault"
 
 
 class MatchFailed(CallerError):
+    """A request for registry entries that matches none."""
+
     code = "match-failed"
     ogsi_fault = "matchFailedFault"
 
@@ -336,6 +440,7 @@ def explained(error: Exception) -> GdsError:
 
 
 def halted(job: str, status: str | None) -> JobStopped:
+    """The error for a call to a job that has that status."""
     return (JobCancelled if status == "CANCELLED" else JobStopped)(f"The {job} is {status}.")
 
 

@@ -16,6 +16,8 @@ Element: TypeAlias = etree._Element
 
 
 class Namespace(str):
+    """An XML namespace. Calling it qualifies a local name."""
+
     def __call__(self, local_name: str) -> str:
         """The qualified name, as lxml writes it."""
         return f"{{{self}}}{local_name}"

@@ -8,7 +8,7 @@ from gds.builder.xml import DocumentXml, OutputOptions
 
 
 class StreamAddress(TypedDict, total=False):
-    """How to reach another session's stream."""
+    """The options for reaching another session's stream."""
 
     token: str
     mode: Literal["full", "block"]
@@ -16,6 +16,8 @@ class StreamAddress(TypedDict, total=False):
 
 
 class DeliveryActivities(DocumentXml):
+    """The methods of `Document` that bring data to a request, and take it away."""
+
     def deliver_from_url(
         self, url: str, *, block_size_in_bytes: int | None = None, **output: Unpack[OutputOptions]
     ) -> Bytes:

@@ -13,7 +13,7 @@ Control = Literal["terminate", "beginTransaction", "commitTransaction", "rollbac
 
 
 class Document(SqlActivities, FileActivities, TransformActivities, DeliveryActivities):
-    """Each call adds an activity, and returns its output for later calls to take. `str` gives the XML."""
+    """A builder of perform documents. Each call adds an activity and returns its output. `str` gives the XML."""
 
     def execute(self, request_name: str, parameters: Mapping[str, str | None] | None = None) -> None:
         """Run a request that the session has stored, or that the owner has published. None is NULL."""

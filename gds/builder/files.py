@@ -8,6 +8,8 @@ from gds.builder.xml import ChildElements, DocumentXml, OutputOptions, RowOption
 
 
 class FileActivities(DocumentXml):
+    """The methods of `Document` for XML collections and folders."""
+
     def xpath_statement(
         self,
         expression: Text,

@@ -10,7 +10,7 @@ from gds.builder.xml import ChildElements, DocumentXml, OutputOptions, RowOption
 
 
 class ReadOptions(TypedDict, total=False):
-    """What a file leaves open."""
+    """The options for reading a file of rows. What is left out is inferred."""
 
     charset: str
     delimiter: str
@@ -26,6 +26,8 @@ class ReadOptions(TypedDict, total=False):
 
 
 class SqlActivities(DocumentXml):
+    """The methods of `Document` for relational databases."""
+
     def sql_query_statement(
         self, sql: Text, params: Sequence[Parameter] = (), *, format: Format, **output: Unpack[RowOptions]
     ) -> Rows[Format]:
@@ -75,7 +77,7 @@ class SqlActivities(DocumentXml):
 
     def count_output(self, rows: Rows[RowFormat], **output: Unpack[OutputOptions]) -> Xml:
         """The second output of the procedure that gives those rows: its count."""
-        return self._maker_of(rows).output("resultStream", Xml, "count", output)
+        return self._producer_of(rows).output("resultStream", Xml, "count", output)
 
     def sql_bulk_load_row_set(
         self,

@@ -44,7 +44,9 @@ def load(
     """
     document = Document(request_id=request_id, request_number=request_number)
     given: dict[str, Any] = {
-        re.sub("([A-Z])", r"_\1", name).lower(): it for name, it in {**into, **options}.items() if it is not None
+        re.sub("([A-Z])", r"_\1", name).lower(): value
+        for name, value in {**into, **options}.items()
+        if value is not None
     }
     document.sql_bulk_load_row_set(
         document.input_stream(SOURCE),
@@ -65,8 +67,8 @@ def control(name: Control) -> bytes:
 
 def begin_read_only() -> bytes:
     """Begins a transaction whose requests all read the data as of one moment."""
-    begin = markup.element(markup.TYPES("beginTransaction"), attributes={"readOnly": True})
-    return markup.serialise(markup.element(markup.TYPES("gridDataServicePerform"), begin))
+    (document := Document()).control("beginTransaction", read_only=True)
+    return bytes(document)
 
 
 def keep_alive() -> bytes:

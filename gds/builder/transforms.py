@@ -8,11 +8,15 @@ from gds.builder.xml import DocumentXml, OutputOptions
 
 
 class CompressionOptions(TypedDict, total=False):
+    """The options of gzip and zip."""
+
     level: Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
     checksum: Literal["adler32", "crc32"]
 
 
 class TransformActivities(DocumentXml):
+    """The methods of `Document` that transform, compress, split and join data."""
+
     def xsl_transform(self, source: AnyXml, stylesheet: Text | Xml, **output: Unpack[OutputOptions]) -> Bytes:
         with self.activity("xslTransform", "transform") as parts:
             parts.add("inputXSLT", stylesheet)
@@ -20,10 +24,10 @@ class TransformActivities(DocumentXml):
             return parts.output("output", Bytes, "transformed", output)
 
     def gzip_compression(
-        self, source: Output, *, name: str | None = None, **packing: Unpack[CompressionOptions]
+        self, source: Output, *, name: str | None = None, **options: Unpack[CompressionOptions]
     ) -> Packed:
         with self.activity("gzipCompression", "gzip") as parts:
-            parts.add("settings", **packing)
+            parts.add("settings", **options)
             parts.input("input", source)
             return parts.output("compressedOutput", Packed, "packed", {"name": name})
 
@@ -33,18 +37,18 @@ class TransformActivities(DocumentXml):
         *,
         comment: str | None = None,
         name: str | None = None,
-        **packing: Unpack[CompressionOptions],
+        **options: Unpack[CompressionOptions],
     ) -> Packed:
         with self.activity("zipArchive", "zip") as parts:
             parts.optional("comment", comment)
-            parts.add("settings", **packing)
+            parts.add("settings", **options)
             for entry, content in entries.items():
                 parts.exact("zipEntry", content, name=entry)
             return parts.output("archivedOutput", Packed, "packed", {"name": name})
 
     def metadata_output(self, packed: Packed, **output: Unpack[OutputOptions]) -> Xml:
         """The second output of the activity that packs it: its checksum."""
-        return self._maker_of(packed).output("metadataOutput", Xml, "metadata", output)
+        return self._producer_of(packed).output("metadataOutput", Xml, "metadata", output)
 
     def decompression(self, source: Packed | Bytes, **output: Unpack[OutputOptions]) -> Bytes:
         with self.activity("decompression", "unpack") as parts:

@@ -1,4 +1,4 @@
-"""Python's values as a document spells them."""
+"""Python's values as a document writes them."""
 
 import base64
 import sys
@@ -43,6 +43,8 @@ class Typed:
 
 
 class NumPyScalar(Protocol):
+    """A NumPy value, named so that NumPy need not be imported."""
+
     def item(self) -> Any: ...
 
 

@@ -92,7 +92,7 @@ class Result:
 
 
 class Sink(Protocol):
-    """Something written but not yet visible. It is committed only when the whole request has succeeded."""
+    """A write that is not yet visible. It is committed only when the whole request has succeeded."""
 
     def commit(self) -> None: ...
 
@@ -207,7 +207,10 @@ class Context(Protocol):
 
 
 class Activity:
-    """Made from an element that is valid by `schema`. Making one checks all that needs no connection."""
+    """One step of a request, made from an element that is valid by `schema`.
+
+    Making one checks all that needs no connection.
+    """
 
     element: ClassVar[str]
     # The content of the element's xsd:sequence, with the prefixes `xsd` and `dai` (see wsdl/perform.xsd).

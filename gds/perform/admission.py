@@ -1,4 +1,4 @@
-"""The places that a request needs, from asking for them to giving them back."""
+"""The slots and memory that a request needs, from asking for them to giving them back."""
 
 from contextlib import ExitStack
 
@@ -8,10 +8,10 @@ from gds.perform.transactions import RequestTransaction, SessionWork
 
 
 class Admission:
-    """Making one refuses what cannot even queue, and never blocks. The request's own thread does the waiting.
+    """A request's claim on slots and memory. Making one refuses what cannot even queue, and never blocks.
 
-    Work that others may be waiting for never queues behind them. The other end of a transfer holds a place until
-    it is served, so transfers have places of their own. An open transaction holds locks, and has its place already.
+    Work that others may be waiting for never queues behind them. The other end of a transfer holds a slot until it is
+    served, so transfers have slots of their own. An open transaction holds locks, and has its slot already.
     """
 
     def __init__(self, plan: Plan, work: RequestTransaction) -> None:
@@ -19,10 +19,10 @@ class Admission:
         self._held = ExitStack()
         self._ticket = None
         # Those that need the resource take turns at it. The others all run at once.
-        self._processes = sum(it.processes for it in plan.activities if not it.needs)
-        self._processes += max((it.processes for it in plan.activities if it.needs), default=0)
+        self._processes = sum(activity.processes for activity in plan.activities if not activity.needs)
+        self._processes += max((activity.processes for activity in plan.activities if activity.needs), default=0)
         in_transaction = isinstance(work, SessionWork)
-        self._may_wait = not (in_transaction or any(it.transfers for it in plan.activities))
+        self._may_wait = not (in_transaction or any(activity.transfers for activity in plan.activities))
         quotas, user = scope.container.quotas, scope.caller.name
         self.memory = scope.container.memory.reserve(user, plan.document, plan.holder)
         try:

@@ -24,6 +24,8 @@ class Request:
 
 @dataclass(frozen=True)
 class PerformDocument:
+    """What one perform document asks for."""
+
     to_store: dict[str, Element]
     to_terminate: list[str]
     to_run: Request | None
@@ -53,24 +55,24 @@ def count_activities(root: Element) -> int:
 
 
 def read(root: Element, stored: Mapping[str, Element]) -> PerformDocument:
-    said = [markup.local_name(node) for node in root if markup.local_name(node) != "documentation"]
+    tags = [markup.local_name(node) for node in root if markup.local_name(node) != "documentation"]
     if "requestNumber" in root.attrib and "requestId" not in root.attrib:
         raise BadDocument("A requestNumber needs a requestId.", line=markup.line_of(root))
     numbered = partial(
         PerformDocument, request_id=root.get("requestId"), request_number=int(root.get("requestNumber", 0))
     )
-    if control := next((name for name in said if name in TRANSACTION_CONTROLS), None):
-        if len(said) > 1 or "requestId" in root.attrib:
+    if control := next((name for name in tags if name in TRANSACTION_CONTROLS), None):
+        if len(tags) > 1 or "requestId" in root.attrib:
             raise BadDocument(f"{control} must be alone in its document.", line=markup.line_of(root))
-        read_only = any(markup.is_true(it, "readOnly") for it in children(root, control))
+        read_only = any(markup.is_true(child, "readOnly") for child in children(root, control))
         return PerformDocument({}, [], None, control=control, read_only=read_only)
-    if len(root) and not said:
+    if len(root) and not tags:
         return PerformDocument({}, [], None, is_keep_alive=True)
     to_store = {request.get("name", ""): request for request in children(root, "request")}
     executes = list(children(root, "execute"))
     at_once = [] if executes else [request for request in to_store.values() if _runs_at_once(request)]
-    loose = _activities(root)
-    if (count := len(executes) + len(at_once) + bool(loose)) > 1:
+    inline = _activities(root)
+    if (count := len(executes) + len(at_once) + bool(inline)) > 1:
         raise BadDocument(
             f"The document would run {count} requests, and a session runs one at a time.",
             hint='Put the activities in one request, or store the others with run="false".',
@@ -79,7 +81,7 @@ def read(root: Element, stored: Mapping[str, Element]) -> PerformDocument:
     if not (count or to_store or to_terminate):
         raise BadDocument("The document asks for nothing.", line=markup.line_of(root))
     if not executes:
-        to_run = outline(at_once[0]) if at_once else Request((), loose) if loose else None
+        to_run = outline(at_once[0]) if at_once else Request((), inline) if inline else None
         return numbered(to_store, to_terminate, to_run)
     name = executes[0].get("requestName", "")
     if (request := to_store[name] if name in to_store else stored.get(name)) is None:

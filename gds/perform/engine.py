@@ -23,6 +23,8 @@ from gds.resources.base import Resource
 
 
 class Engine:
+    """The perform engine of one resource."""
+
     def __init__(self, scope: Scope, logins: Mapping[str, Resource]) -> None:
         """`scope` is the site's own. `logins` has the resource again for each user with a login of their own."""
         self.scope = scope
@@ -42,7 +44,8 @@ class Engine:
 
     def published(self) -> list[Element]:
         """As callers see them: without the owner's secrets."""
-        texts = (credentials.hide_attributes(markup.serialise(it).decode())[0] for it in self._published.values())
+        requests = map(markup.serialise, self._published.values())
+        texts = (credentials.hide_attributes(request.decode())[0] for request in requests)
         return [markup.parse(credentials.hide_in_text(text).encode()) for text in texts]
 
     def prepare(
@@ -110,8 +113,8 @@ class Engine:
 
     def _refuse_free_use(self, root: Element) -> None:
         # This also covers requests that a session stored before the owner turned free SQL off.
-        executed = [it for it in markup.children(root, "execute") if it.get("requestName") not in self._published]
-        if executed or document.count_activities(root):
+        executed = {child.get("requestName") for child in markup.children(root, "execute")}
+        if executed - self._published.keys() or document.count_activities(root):
             raise NotPermitted(
                 f"The resource '{self.scope.name}' runs only the requests that its owner has published.",
                 hint=f"Execute one of: {', '.join(self._published) or '(none)'}. definedRequests shows them.",

@@ -9,8 +9,10 @@ from gds.errors import TimeLimitExceeded
 
 
 class IdleWatchdog:
+    """The timer that fails a request whose caller has stopped reading and sending."""
+
     def __init__(self, seconds: float) -> None:
-        self.seconds_between_looks = min(seconds / 4, 5)
+        self.poll_seconds = min(seconds / 4, 5)
         self._seconds = seconds
         self._present = 0
         self._counting = threading.Lock()

@@ -8,7 +8,7 @@ from gds.perform.activity import Activity, Context, Scope
 
 
 class InputActivity(Activity):
-    """Its one output is written by a sender, on the sender's thread, so a full pipe slows the sender."""
+    """An activity whose output a sender writes, on the sender's thread, so that a full pipe slows the sender."""
 
     in_background = True
 

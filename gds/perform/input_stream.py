@@ -12,6 +12,8 @@ _DIGEST_BYTES = 8
 
 
 class InputStreamPort:
+    """The sender's end of an input stream."""
+
     def __init__(self, run: Run, inlet: InputActivity) -> None:
         self.blocks = 0
         self.size = 0
@@ -35,7 +37,7 @@ class InputStreamPort:
     def write(self, chunk: bytes) -> None:
         self._run.note_sender()
         try:
-            with self._run.attendance.present():
+            with self._run.watchdog.present():
                 self._inlet.write(chunk, self._run.cancellation)
         except Exception as error:
             self._fail(explained(error))
@@ -45,8 +47,8 @@ class InputStreamPort:
         """If the request now needs nothing more from any caller, wait for its outcome."""
         self._inlet.end()
         (run := self._run).note_sender()
-        inputs_remain = any(isinstance(it, InputActivity) and not it.has_ended for it in run.plan.activities)
-        results_remain = any(not it.finished and not run.output_of(it.name).receipt for it in run.results())
+        inputs_remain = not all(stream.has_ended for stream in run.plan.input_streams)
+        results_remain = any(not result.finished and not run.output_of(result.name).receipt for result in run.results())
         if not (inputs_remain or results_remain):
             run.wait()
 

@@ -31,15 +31,19 @@ _ROW_INPUTS = '\n  <xsd:group name="rowInput"><xsd:choice>{}\n  </xsd:choice></x
 
 
 class Language:
+    """The activities that one resource offers, and the schema of its documents."""
+
     def __init__(self, activities: Iterable[type[Activity]], scope: Scope) -> None:
         self._installed = {activity.element: activity for activity in activities}
         self._product = scope.resource.product.name
         self.activities = {
-            name: it for name, it in self._installed.items() if not it.needs or isinstance(scope.resource, it.needs)
+            name: activity
+            for name, activity in self._installed.items()
+            if not activity.needs or isinstance(scope.resource, activity.needs)
         }
-        parts = [_ACTIVITY.format(element=name, schema=it.schema) for name, it in self.activities.items()]
-        parts += [_ROW_OUTPUT.format(name) for name, it in scope.formats.items() if it.encode]
-        row_inputs = (_ROW_INPUT.format(name) for name, it in scope.formats.items() if it.decode)
+        parts = [_ACTIVITY.format(element=name, schema=activity.schema) for name, activity in self.activities.items()]
+        parts += [_ROW_OUTPUT.format(name) for name, row_format in scope.formats.items() if row_format.encode]
+        row_inputs = (_ROW_INPUT.format(name) for name, row_format in scope.formats.items() if row_format.decode)
         parts.append(_ROW_INPUTS.format("".join(row_inputs)))
         frame = (files("gds_wsdl") / "perform.xsd").read_text("utf-8")
         self.schema_text = frame.replace("</xsd:schema>", "".join(parts) + "\n</xsd:schema>").encode()

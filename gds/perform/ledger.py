@@ -35,7 +35,7 @@ class CommittedRequest:
 
 @dataclass(frozen=True)
 class LedgerEntry:
-    """Only digests are stored, because other callers may be able to read the ledger."""
+    """A request's key and fingerprint in the ledger. Both are digests, since other callers may read the ledger."""
 
     key: str
     # A request with a higher number takes over the entry, so a series of any length has only one.
@@ -45,8 +45,10 @@ class LedgerEntry:
     @classmethod
     def of(cls, user: str | None, request_id: str, number: int, request: Request, writers: set[str]) -> "LedgerEntry":
         nodes = [part for node in _with_feeders(request.activities, writers) for part in node.iter()]
-        said = [(etree.QName(it).localname, sorted(it.items()), "" if len(it) else it.text or "") for it in nodes]
-        return cls(_digest([user, request_id]), number, _digest([said, sorted(request.values.items())]))
+        content = [
+            (etree.QName(part).localname, sorted(part.items()), "" if len(part) else part.text or "") for part in nodes
+        ]
+        return cls(_digest([user, request_id]), number, _digest([content, sorted(request.values.items())]))
 
     def claim(self, ledger: Ledger, cancellation: Cancellation) -> CommittedRequest | None:
         if (outcome := ledger.claim(self.key, cancellation)) is None:

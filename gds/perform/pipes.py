@@ -35,7 +35,7 @@ class PipeGroup:
         self.cancellation = cancellation
         self.changed = threading.Condition()
         # The pipes whose readers are waiting.
-        self.hungry: list[Pipe] = []
+        self.starved: list[Pipe] = []
         self._new_file = spool.file
         self._spool: BinaryIO | None = None
         self._waiting = 0
@@ -59,9 +59,9 @@ class PipeGroup:
         self._waiting += 1
         return _Spooled(offset, len(data))
 
-    def unspool(self, place: _Spooled) -> Any:
+    def unspool(self, spooled: _Spooled) -> Any:
         assert self._spool
-        data = os.pread(self._spool.fileno(), place.length, place.offset)
+        data = os.pread(self._spool.fileno(), spooled.length, spooled.offset)
         self._waiting -= 1
         if not self._waiting:
             self._spool.truncate(self._spool.seek(0))
@@ -74,15 +74,15 @@ class PipeGroup:
 
 
 class Pipe:
-    """From one writer to one reader.
+    """A bounded queue from one writer to one reader.
 
-    A full pipe makes its writer wait, so a slow reader slows the query. But if its reader is not reading while
-    another reader of the request goes hungry, the two cannot run in step, and the pipe spools instead.
-    A reader in `downstream` only waits for this pipe's reader, so it counts only once that one is stuck.
+    A full pipe makes its writer wait, so a slow reader slows the query. But if its reader is not reading while another
+    reader of the request is starved, the two cannot run in step, and the pipe spools instead. A reader in `downstream`
+    only waits for this pipe's reader, so it counts only once that one is stuck.
     """
 
-    def __init__(self, manifold: PipeGroup) -> None:
-        self._manifold = manifold
+    def __init__(self, group: PipeGroup) -> None:
+        self._group = group
         self.downstream: set[Pipe] = set()
         # Oldest first: what has come back from disk, the pipefuls on disk, and what has come since.
         self._unspooled: deque[tuple[object, int]] = deque()
@@ -101,72 +101,72 @@ class Pipe:
         return self._ended or self._size >= _CAPACITY
 
     def put(self, item: object, size: int) -> None:
-        manifold, size = self._manifold, size + _ITEM_BYTES
-        with manifold.changed:
-            while self._size >= _CAPACITY and not manifold.cancellation.reason:
+        group, size = self._group, size + _ITEM_BYTES
+        with group.changed:
+            while self._size >= _CAPACITY and not group.cancellation.reason:
                 if self.postponed or self._starves_others:
-                    self._spooled.append(manifold.spool(self._items))
+                    self._spooled.append(group.spool(self._items))
                     self._items.clear()
                     self._size = 0
                 else:
-                    manifold.changed.wait(_PATIENCE_SECONDS)
-            manifold.cancellation.check()
+                    group.changed.wait(_PATIENCE_SECONDS)
+            group.cancellation.check()
             if not self._abandoned:
                 self._items.append((item, size))
                 self._size += size
-                manifold.changed.notify_all()
+                group.changed.notify_all()
 
     def end(self) -> None:
         """The writer has succeeded. Nothing else ends the reader's items without an error."""
-        with self._manifold.changed:
+        with self._group.changed:
             self._ended = True
-            self._manifold.changed.notify_all()
+            self._group.changed.notify_all()
 
     def abandon(self) -> None:
         """The reader is done; drop what is here and what is still to come."""
-        with self._manifold.changed:
+        with self._group.changed:
             self._abandoned = True
             for held in (self._unspooled, self._spooled, self._items):
                 held.clear()
             self._size = 0
-            self._manifold.changed.notify_all()
+            self._group.changed.notify_all()
 
     def wait(self) -> None:
         """Until there is an item, or the end."""
-        manifold = self._manifold
-        with manifold.changed:
+        group = self._group
+        with group.changed:
             if not (self._has_items or self._ended):
-                manifold.hungry.append(self)
-                manifold.changed.notify_all()
+                group.starved.append(self)
+                group.changed.notify_all()
                 try:
-                    manifold.wait_until(lambda: self._has_items or self._ended)
+                    group.wait_until(lambda: self._has_items or self._ended)
                 finally:
-                    manifold.hungry.remove(self)
-            manifold.cancellation.check()
+                    group.starved.remove(self)
+            group.cancellation.check()
 
     def __iter__(self) -> Iterator[Any]:
-        manifold = self._manifold
+        group = self._group
         while True:
-            with manifold.changed:
+            with group.changed:
                 self.wait()
                 if not self._has_items:
                     return
                 if self._spooled and not self._unspooled:
-                    self._unspooled = manifold.unspool(self._spooled.popleft())
+                    self._unspooled = group.unspool(self._spooled.popleft())
                 if self._unspooled:
                     item, _ = self._unspooled.popleft()
                 else:
                     item, size = self._items.popleft()
                     self._size -= size
                 self._last_read, self._has_begun = time.monotonic(), True
-                manifold.changed.notify_all()
+                group.changed.notify_all()
             yield item
 
     @property
     def _starves_others(self) -> bool:
         pause = time.monotonic() - self._last_read
         # A reader that has been served may not have woken yet.
-        starving = [it for it in self._manifold.hungry if not (it._has_items or it._ended)]
+        starving = [pipe for pipe in self._group.starved if not (pipe._has_items or pipe._ended)]
         if self.downstream.issuperset(starving):
             return bool(starving) and pause >= _STUCK_SECONDS
         return not self._has_begun or pause >= _PATIENCE_SECONDS

@@ -11,6 +11,7 @@ from gds.errors import BadDocument, GdsError, TransactionError, nearest
 from gds.markup import Element
 from gds.perform.activity import Activity, Input, Output, Result, Scope
 from gds.perform.document import Request
+from gds.perform.inlet import InputActivity
 from gds.perform.language import Language
 from gds.perform.ledger import LedgerEntry
 
@@ -19,6 +20,8 @@ Named = TypeVar("Named", Activity, Output)
 
 @dataclass
 class Plan:
+    """A request whose activities have been built, checked and put in order."""
+
     scope: Scope
     names: tuple[str, ...]
     # Producers come before their consumers; otherwise this is the document's order.
@@ -33,7 +36,7 @@ class Plan:
     service: str = ""
 
     def check_rights(self) -> None:
-        self.scope.check_rights(writes=any(activity.writes for activity in self.activities))
+        self.scope.check_rights(writes=bool(self.writers))
 
     def release_content(self) -> None:
         """Once the request is over, keep only its outline."""
@@ -42,13 +45,22 @@ class Plan:
             activity.release_content()
 
     @property
+    def writers(self) -> list[Activity]:
+        return [activity for activity in self.activities if activity.writes]
+
+    @property
+    def input_streams(self) -> list[InputActivity]:
+        return [activity for activity in self.activities if isinstance(activity, InputActivity)]
+
+    @property
     def outside_inputs(self) -> list[Output]:
         """The outputs that bring data from outside the document, and lead to a write."""
         feeding: set[str] = set()
         for activity in reversed(self.activities):
             if activity.writes or any(output.name in feeding for output in activity.outputs):
                 feeding.update(link.source for link in activity.inputs)
-        return [output for it in self.activities if it.origin for output in it.outputs if output.name in feeding]
+        from_outside = (output for activity in self.activities if activity.origin for output in activity.outputs)
+        return [output for output in from_outside if output.name in feeding]
 
     @property
     def streams(self) -> list[str]:
@@ -58,9 +70,10 @@ class Plan:
 
     @property
     def in_background(self) -> bool:
-        awaits_caller = any(it.pulled for it in self.results) or any(it.in_background for it in self.activities)
-        only_asides = all(self.outputs[it.input.source].aside for it in self.results)
-        return awaits_caller or (only_asides and not any(it.results for it in self.activities))
+        if any(result.pulled for result in self.results) or any(activity.in_background for activity in self.activities):
+            return True
+        only_asides = all(self.outputs[result.input.source].aside for result in self.results)
+        return only_asides and not any(activity.results for activity in self.activities)
 
 
 def plan(request: Request, language: Language, scope: Scope, request_id: str | None = None, number: int = 0) -> Plan:
@@ -77,12 +90,12 @@ def plan(request: Request, language: Language, scope: Scope, request_id: str | N
     consumed = {link.source for _, link in links}
     results: dict[str, Result] = {}
     for activity in activities:
-        unconsumed = [Result(it.name, Input(it.name)) for it in activity.outputs if it.name not in consumed]
-        for result in (*activity.results, *unconsumed):
+        unconsumed = [output.name for output in activity.outputs if output.name not in consumed]
+        for result in (*activity.results, *(Result(name, Input(name)) for name in unconsumed)):
             if results.setdefault(result.name, result) is not result:
                 raise BadDocument(f"Two results are called '{result.name}'.").at(activity.name, activity.line)
     entry = (
-        LedgerEntry.of(scope.caller.name, request_id, number, request, {it.name for it in writers})
+        LedgerEntry.of(scope.caller.name, request_id, number, request, {activity.name for activity in writers})
         if request_id and writers
         else None
     )
@@ -141,7 +154,7 @@ def _check_link(activity: Activity, link: Input, outputs: Mapping[str, Output]) 
 
 
 def _in_order(activities: list[Activity]) -> list[Activity]:
-    producers = {output.name: index for index, it in enumerate(activities) for output in it.outputs}
+    producers = {output.name: index for index, activity in enumerate(activities) for output in activity.outputs}
     sorter = TopologicalSorter(
         {
             index: [producers[link.source] for link in activity.links if link.source in producers]

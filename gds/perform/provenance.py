@@ -16,24 +16,26 @@ _UPDATE_COUNT = re.compile(rb'updateCount="(\d+)"')
 
 
 class Provenance:
+    """The builder of one request's audit record."""
+
     def __init__(self, wiring: Wiring) -> None:
         self._wiring, self._plan = wiring, wiring.plan
         scope = wiring.scope
-        self._trail = scope.container.audit
+        self._audit = scope.container.audit
         self._record = AuditRecord(scope.caller.name, scope.caller.address, scope.name, self._plan.service, "perform")
-        self._writers = [activity for activity in self._plan.activities if activity.writes]
+        self._writers = self._plan.writers
         self._record.transaction = wiring.work.name if isinstance(wiring.work, SessionWork) else None
         self.writes = WriteOutcome.PENDING
         self.published: set[Activity] = set()
         # Who has asked for each stream, to read it or to send it.
-        names = [it.name for it in self._plan.activities] + [it.name for it in self._plan.results]
+        names = [activity.name for activity in self._plan.activities] + [result.name for result in self._plan.results]
         self._other_ends: dict[str, dict[str, None]] = {name: {} for name in names}
 
     def begin(self) -> None:
         record = self._record
         record.writes = self.writes if self._writers else None
         record.parts = list(self._parts([result.name for result in self._plan.results], False))
-        self._trail.begin(record, self._document())
+        self._audit.begin(record, self._document())
 
     def note_commit(self, error: GdsError | None) -> None:
         if self.writes is WriteOutcome.PENDING:
@@ -46,19 +48,19 @@ class Provenance:
     def finish(self, error: GdsError | None, unread: Collection[str]) -> None:
         record, wiring = self._record, self._wiring
         if self._writers:
-            record.writes = self._fate_of_writes(error)
+            record.writes = self._write_outcome(error)
         if record.writes is WriteOutcome.PENDING:
             record.outcome = Outcome.UNCOMMITTED
         record.parts = list(self._parts(unread, not error))
         record.rows = sum(wiring.rows_written.values())
         if record.writes in (WriteOutcome.APPLIED, WriteOutcome.PENDING, WriteOutcome.UNKNOWN):
-            receipts = (wiring.receipts.get(output.name, b"") for it in self._writers for output in it.outputs)
-            record.rows_changed = sum(int(count) for it in receipts for count in _UPDATE_COUNT.findall(it))
+            receipts = (wiring.receipts.get(output.name, b"") for writer in self._writers for output in writer.outputs)
+            record.rows_changed = sum(int(count) for receipt in receipts for count in _UPDATE_COUNT.findall(receipt))
         record.bytes_in = sum(part.bytes or 0 for part in record.parts if part.kind == "input")
         record.bytes_out = sum(part.bytes or 0 for part in record.parts if part.kind != "input")
-        self._trail.finish(record, error)
+        self._audit.finish(record, error)
 
-    def _fate_of_writes(self, error: GdsError | None) -> WriteOutcome:
+    def _write_outcome(self, error: GdsError | None) -> WriteOutcome:
         if self._wiring.work.irreversible_change:
             return WriteOutcome.UNKNOWN
         if self.writes is not WriteOutcome.PENDING:
@@ -66,7 +68,8 @@ class Provenance:
         if not error:
             return WriteOutcome.PENDING if self._record.transaction else WriteOutcome.APPLIED
         # The database commits such a statement by itself, perhaps just before the request failed.
-        return WriteOutcome.UNKNOWN if any(it.stands_alone for it in self._writers) else WriteOutcome.NOT_APPLIED
+        stands_alone = any(writer.stands_alone for writer in self._writers)
+        return WriteOutcome.UNKNOWN if stands_alone else WriteOutcome.NOT_APPLIED
 
     def _document(self) -> Element | None:
         """As it was sent and, if it executes a request that was stored before, with that request."""
@@ -84,28 +87,28 @@ class Provenance:
                 rows = max(
                     (n for link, n in wiring.rows_read.copy().items() if link.source == output.name), default=None
                 )
-                place = self._place(activity.origin or "", activity.name)
-                yield wiring.tallies[output].part("input", activity.name, place, activity in wiring.finished, rows)
+                location = self._with_other_ends(activity.origin or "", activity.name)
+                yield wiring.tallies[output].part("input", activity.name, location, activity in wiring.finished, rows)
             if activity.destination or activity in holders:
                 whole = activity in self.published if activity in holders else has_succeeded
-                place = activity.destination or activity.element
+                location = activity.destination or activity.element
                 for link in activity.inputs:
                     if link in wiring.tallies:
-                        yield wiring.tallies[link].part("delivery", activity.name, place, whole, self._rows(link))
+                        yield wiring.tallies[link].part("delivery", activity.name, location, whole, self._rows(link))
                     else:
-                        yield AuditedStream("delivery", activity.name, place, whole, self._rows(link))
+                        yield AuditedStream("delivery", activity.name, location, whole, self._rows(link))
         for result in self._plan.results:
-            place = self._place("stream", result.name) if self._plan.in_background else "reply"
+            location = self._with_other_ends("stream", result.name) if self._plan.in_background else "reply"
             if (receipt := wiring.receipts.get(result.input.source)) is not None:
                 (tally := StreamDigest()).add(receipt if has_succeeded else b"")
-                yield tally.part("result", result.name, place, has_succeeded, None)
+                yield tally.part("result", result.name, location, has_succeeded, None)
             else:
                 tally, rows = wiring.tallies.get(result.input, StreamDigest()), self._rows(result.input)
-                yield tally.part("result", result.name, place, result.name not in unread, rows)
+                yield tally.part("result", result.name, location, result.name not in unread, rows)
 
-    def _place(self, place: str, stream: str) -> str:
+    def _with_other_ends(self, location: str, stream: str) -> str:
         ends = ", ".join(list(self._other_ends.get(stream, ())))
-        return f"{place}: {ends}" if ends else place
+        return f"{location}: {ends}" if ends else location
 
     def _rows(self, link: Input) -> int | None:
         output = self._plan.outputs[link.source]

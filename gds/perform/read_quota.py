@@ -12,6 +12,8 @@ from gds.soap import lifetime
 
 
 class ReadQuota:
+    """One user's quota of rows and bytes read."""
+
     def __init__(self, container: Container, user: str | None) -> None:
         self._container = container
         self._limits = container.limits

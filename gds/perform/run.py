@@ -17,7 +17,6 @@ from gds.errors import GdsError, NoSuchStream, NotPermitted, Terminated, TimeLim
 from gds.perform.activity import Activity, Output
 from gds.perform.admission import Admission
 from gds.perform.idle_watchdog import IdleWatchdog
-from gds.perform.inlet import InputActivity
 from gds.perform.ledger import CommittedRequest, LedgerEntry
 from gds.perform.plan import Plan
 from gds.perform.provenance import Provenance
@@ -25,15 +24,17 @@ from gds.perform.transactions import RequestTransaction
 from gds.perform.wiring import ActivityContext, Wiring
 from gds.resources.relational import Ledger
 
-Carriage = Callable[[Iterator[bytes], Output], Iterator[bytes]]
+Encoder = Callable[[Iterator[bytes], Output], Iterator[bytes]]
 OnChange = Callable[["RunStatus", GdsError | None], None]
 
-# How long the caller's thread waits for a brief request. It cannot notice a hang-up meanwhile.
-_BRIEF_SECONDS = 0.05
-_BRIEF_BYTES = 256 << 10
+# How long the caller's thread waits for a request that it supervises itself. It cannot notice a hang-up meanwhile.
+_INLINE_SECONDS = 0.05
+_INLINE_BYTES = 256 << 10
 
 
 class RunStatus(StrEnum):
+    """The status of a session's request, as `requestStatus` shows it."""
+
     IDLE = "IDLE"
     PROCESSING = "PROCESSING"
     COMPLETED = "COMPLETED"
@@ -43,6 +44,8 @@ class RunStatus(StrEnum):
 
 @dataclass(frozen=True)
 class ActivityProgress:
+    """How far one activity or result has come."""
+
     name: str
     finished: bool
     rows: int | None
@@ -50,14 +53,16 @@ class ActivityProgress:
 
 
 class Run:
+    """One running request."""
+
     def __init__(self, plan: Plan, work: RequestTransaction, admission: Admission, on_end: OnChange) -> None:
         self.plan, scope = plan, plan.scope
         self.cancellation = Cancellation()
         self.status = RunStatus.PROCESSING
         self.error: GdsError | None = None
         self.guests: set[Caller] = set()
-        self._term = scope.container.lease.term
-        self.attendance = IdleWatchdog(scope.limits.idle_seconds)
+        self._fencing_token = scope.container.lease.term
+        self.watchdog = IdleWatchdog(scope.limits.idle_seconds)
         self.admission = admission
         seconds = scope.limits.query_seconds
         self._deadline = time.monotonic() + seconds
@@ -76,32 +81,32 @@ class Run:
         # If the request is a retry, what its id has committed.
         self._first: CommittedRequest | None = None
         self._has_a_sender = False
-        self._is_left_to_caller = False
+        self._is_inline = False
         # A caller may send all its input before it asks for any result.
         for result in plan.results:
-            self._wiring.pipes[result.input].postponed = any(it.in_background for it in plan.activities)
+            self._wiring.pipes[result.input].postponed = any(activity.in_background for activity in plan.activities)
 
     def start(self, *, is_attended: bool) -> None:
         """It never blocks. If the request `is_attended`, then `attend` must follow."""
-        self._is_left_to_caller = is_attended and self._may_be_brief()
-        if not self._is_left_to_caller:
+        self._is_inline = is_attended and self._may_run_inline()
+        if not self._is_inline:
             self._threads.start(self._supervise, "request")
 
     def attend(self, reply: Iterator[bytes]) -> bytes | Iterator[bytes]:
         """The whole reply if it is small and soon there, with this thread as the supervisor. Else its chunks."""
-        if not self._is_left_to_caller:
+        if not self._is_inline:
             return reply
         self._launch()
         taken: list[bytes] = []
         size = 0
         try:
-            if all(task.wait(_BRIEF_SECONDS) for task in self._tasks):
-                while size < _BRIEF_BYTES:
+            if all(task.wait(_INLINE_SECONDS) for task in self._tasks):
+                while size < _INLINE_BYTES:
                     if (chunk := next(reply, None)) is None:
                         return b"".join(taken)
                     taken.append(chunk)
                     size += len(chunk)
-            self._is_left_to_caller = False
+            self._is_inline = False
             if not self._over.is_set():
                 self._threads.start(self._conclude, "request")
             return chain(taken, reply)
@@ -115,27 +120,27 @@ class Run:
         """Whether the request is over, with its sinks committed or cleaned up."""
         return self._over.wait(seconds)
 
-    def read(self, name: str, carriage: Carriage | None = None, output: Output | None = None) -> Iterator[bytes]:
+    def read(self, name: str, encode: Encoder | None = None, output: Output | None = None) -> Iterator[bytes]:
         """Claim a result, which has one reader. The last one to be read ends only if the whole request does.
 
         `output` stands in for the result's own, to have its rows in another format.
         """
         if name in self._receipts:
             return self._receipt(name)
-        with self._wiring.manifold.changed:
+        with self._wiring.pipe_group.changed:
             if name not in self._results:
                 raise NoSuchStream(f"The request has no stream '{name}'.", hint=nearest(name, self._results))
             if name not in self._unclaimed:
                 raise NoSuchStream(f"The stream '{name}' has been read.", hint="Run the request again.")
             self._unclaimed.remove(name)
             self._wiring.pipes[self._results[name].input].postponed = False
-        return self.attendance.reading(self._chunks(name, carriage, output or self.output_of(name)))
+        return self.watchdog.reading(self._chunks(name, encode, output or self.output_of(name)))
 
     def note_sender(self) -> None:
         """An input stream has begun."""
         if not self._has_a_sender:
             self._has_a_sender = True
-            self._wiring.manifold.wake()
+            self._wiring.pipe_group.wake()
 
     def output_of(self, name: str) -> Output:
         return self.plan.outputs[self._results[name].input.source]
@@ -149,7 +154,8 @@ class Run:
             if all(output.receipt for output in activity.outputs):
                 rows = [wiring.rows_read[link] for link in activity.inputs if link in wiring.rows_read]
                 sizes = [0, *(wiring.bytes_read[link] for link in activity.links)]
-            finished = activity in wiring.finished and not any(it.name in self._unread for it in activity.results)
+            is_read = self._unread.isdisjoint(result.name for result in activity.results)
+            finished = activity in wiring.finished and is_read
             progress.append(ActivityProgress(activity.name, finished, _total(rows), _total(sizes)))
         return progress
 
@@ -171,35 +177,36 @@ class Run:
             self._await_outcome()
         yield self._wiring.receipts[self.output_of(name).name]
 
-    def _chunks(self, name: str, carriage: Carriage | None, output: Output) -> Iterator[bytes]:
+    def _chunks(self, name: str, encode: Encoder | None, output: Output) -> Iterator[bytes]:
         chunks = self._wiring.read(self._results[name].input, output)
         try:
-            yield from carriage(chunks, output) if carriage else chunks
+            yield from encode(chunks, output) if encode else chunks
         except Exception as error:
             producer = self._wiring.producers.get(output.name)
             self.cancellation.cancel(explained(error).at(producer.name if producer else None, output.line))
         else:
-            with self._wiring.manifold.changed:
+            with self._wiring.pipe_group.changed:
                 self._unread.remove(name)
-                self._wiring.manifold.wake()
+                self._wiring.pipe_group.wake()
                 others_remain = bool(self._unread)
             if others_remain:
                 return
         self._await_outcome()
 
     def _await_outcome(self) -> None:
-        if self._is_left_to_caller and not self._over.is_set():
+        if self._is_inline and not self._over.is_set():
             self._conclude()
         self.wait()
         if self.error:
             raise self.error.at()
 
-    def _may_be_brief(self) -> bool:
+    def _may_run_inline(self) -> bool:
         """Whether its supervisor would have nothing to wait for but one activity that only gives results."""
         plan = self.plan
         if len(plan.activities) != 1 or plan.in_background or not plan.results:
             return False
-        return self.admission.is_immediate and not any(it.writes or it.destination for it in plan.activities)
+        (activity,) = plan.activities
+        return self.admission.is_immediate and not (activity.writes or activity.destination)
 
     def _supervise(self) -> None:
         self._launch()
@@ -210,10 +217,10 @@ class Run:
             self.provenance.begin()
             access = self.plan.scope.container.access
             self._watched.enter_context(access.enforcing(self._check_rights, self.cancellation.cancel))
-            self._watched.enter_context(self.cancellation.calling(self._wiring.manifold.wake))
+            self._watched.enter_context(self.cancellation.calling(self._wiring.pipe_group.wake))
             self.admission.wait(self.cancellation)
             self._deadline = time.monotonic() + self.plan.scope.limits.query_seconds
-            self.attendance.note()
+            self.watchdog.note()
             self._replay()
             for activity in self.plan.activities:
                 if activity not in self._wiring.finished:
@@ -223,7 +230,7 @@ class Run:
 
     def _fail(self, error: Exception) -> None:
         self.cancellation.cancel(explained(error))
-        self._wiring.manifold.wake()
+        self._wiring.pipe_group.wake()
 
     def _conclude(self) -> None:
         try:
@@ -281,9 +288,8 @@ class Run:
         """
         if not self.plan.entry:
             return
-        activities = self.plan.activities
-        gives_nothing = not self._unread and all(it.outputs for it in activities)
-        if gives_nothing and any(isinstance(it, InputActivity) for it in activities):
+        gives_nothing = not self._unread and all(activity.outputs for activity in self.plan.activities)
+        if gives_nothing and self.plan.input_streams:
             # A sender that died before it began would leave its id locked, against its own retry.
             self._await(lambda: self._has_a_sender)
         with self._in_time() as in_time:
@@ -291,7 +297,8 @@ class Run:
         if not first:
             return
         self.provenance.writes = WriteOutcome.SKIPPED
-        wanted = {result.input.source for result in self.plan.results} | {it.name for it in self.plan.outside_inputs}
+        wanted = {result.input.source for result in self.plan.results}
+        wanted.update(output.name for output in self.plan.outside_inputs)
         for activity in reversed(self.plan.activities):
             is_wanted = not activity.outputs or any(output.name in wanted for output in activity.outputs)
             if not activity.writes and (is_wanted or activity.in_background):
@@ -303,17 +310,17 @@ class Run:
 
     def _await(self, condition: Callable[[], bool]) -> None:
         wiring = self._wiring
-        with wiring.manifold.changed:
-            while not wiring.manifold.changed.wait_for(
+        with wiring.pipe_group.changed:
+            while not wiring.pipe_group.changed.wait_for(
                 lambda: self.cancellation.reason or condition(),
-                min(self._deadline - time.monotonic(), self.attendance.seconds_between_looks),
+                min(self._deadline - time.monotonic(), self.watchdog.poll_seconds),
             ):
                 if time.monotonic() >= self._deadline:
                     raise self._too_slow
-                inputs = [it.name for it in self.plan.activities if isinstance(it, InputActivity) and not it.has_ended]
-                ready = {name for name, it in self._results.items() if wiring.pipes[it.input].awaits_reader}
+                inputs = [stream.name for stream in self.plan.input_streams if not stream.has_ended]
+                ready = {name for name, result in self._results.items() if wiring.pipes[result.input].awaits_reader}
                 results = sorted(self._unread - (self._unclaimed - ready))
-                self.attendance.check(inputs + results)
+                self.watchdog.check(inputs + results)
         self.cancellation.check()
 
     def _perform(self, activity: Activity) -> None:
@@ -331,10 +338,10 @@ class Run:
     def _settle_sinks(self, failure: GdsError | None) -> GdsError | None:
         """Commit all or abort all, the resource first. Once that is done, only a sink's failure stops the rest."""
         work = self._wiring.work
-        committed = [it.name for it in self.plan.activities if it.writes and work.is_final]
+        committed = [writer.name for writer in self.plan.writers] if work.is_final else []
         if not failure and work.is_final:
             try:
-                self._term.check()
+                self._fencing_token.check()
                 with self._in_time() as in_time:
                     work.commit(in_time)
                 self.provenance.note_commit(None)
@@ -343,7 +350,7 @@ class Run:
         for activity, sink in sorted(self._wiring.sinks, key=lambda held: self.plan.activities.index(held[0])):
             if not failure:
                 try:
-                    self._term.check()
+                    self._fencing_token.check()
                     sink.commit()
                     committed.append(activity.name)
                     self.provenance.published.add(activity)

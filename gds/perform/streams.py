@@ -1,13 +1,12 @@
 """The streams of one request, in both directions, under the ids that callers give them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
 from gds.container.access.rules import is_among
 from gds.errors import CallerGone, NoSuchStream, nearest
-from gds.perform.inlet import InputActivity
 from gds.perform.input_stream import InputStreamPort
 from gds.perform.run import Run
 from gds.rows.formats.arrow import ARROW
@@ -15,11 +14,11 @@ from gds.rows.formats.base import WriteOptions
 
 
 class Streams:
+    """The input and output streams of one running request."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._intakes = {
-            it.name: InputStreamPort(run, it) for it in run.plan.activities if isinstance(it, InputActivity)
-        }
+        self._ports = {stream.name: InputStreamPort(run, stream) for stream in run.plan.input_streams}
         self._outputs = {result.name for result in run.plan.results}
 
     def welcomes(self, caller: Caller) -> bool:
@@ -36,7 +35,7 @@ class Streams:
 
     def _is_guest(self, caller: Caller, name: str) -> bool:
         """What a caller without a token has made, anyone could have."""
-        named = (it.guests for it in self.run.plan.activities if it.name == name)
+        named = (activity.guests for activity in self.run.plan.activities if activity.name == name)
         return self.run.plan.scope.caller.name is None or is_among(caller, next(named, ()))
 
     def name_of(self, stream_id: str) -> str:
@@ -44,28 +43,28 @@ class Streams:
         if not self.run.plan.in_background:
             raise NoSuchStream("The session's last request has no streams.", hint="End it in an outputStream.")
         request, _, name = stream_id.partition("/")
-        is_bare = stream_id in self._outputs or stream_id in self._intakes
+        is_bare = stream_id in self._outputs or stream_id in self._ports
         return name if request in self.run.plan.names and not is_bare else stream_id
 
     def read(self, stream_id: str, lossless: bool) -> tuple[Iterator[bytes], str]:
         """The chunks and their media type. With `lossless`, rows come as lossless Arrow whatever their format."""
-        name = self.name_of(stream_id)
-        if name not in self._outputs:
-            raise NoSuchStream(f"The request has no stream '{name}'.", hint=nearest(name, self._outputs))
+        name = self._find(stream_id, self._outputs)
         output = self.run.output_of(name)
         if lossless and output.format:
             output = replace(output, format=ARROW, options=WriteOptions(lossless=True))
         return self.run.read(name, output=output), output.media_type
 
     def intake(self, stream_id: str) -> InputStreamPort:
-        if (name := self.name_of(stream_id)) not in self._intakes:
-            raise NoSuchStream(f"The request has no inputStream '{name}'.", hint=nearest(name, self._intakes))
+        name = self._find(stream_id, self._ports, "inputStream")
         # A sender that has nothing to send yet keeps the request alive by asking after it.
-        self.run.attendance.note()
-        return self._intakes[name]
+        self.run.watchdog.note()
+        return self._ports[name]
 
     def abort(self, stream_id: str, reason: str) -> None:
-        name = self.name_of(stream_id)
-        if name not in (known := {*self._outputs, *self._intakes}):
-            raise NoSuchStream(f"The request has no stream '{name}'.", hint=nearest(name, known))
+        name = self._find(stream_id, {*self._outputs, *self._ports})
         self.run.cancellation.cancel(CallerGone(f"The other end of the stream '{name}' gave up: {reason}"))
+
+    def _find(self, stream_id: str, known: Collection[str], kind: str = "stream") -> str:
+        if (name := self.name_of(stream_id)) not in known:
+            raise NoSuchStream(f"The request has no {kind} '{name}'.", hint=nearest(name, known))
+        return name

@@ -21,7 +21,7 @@ from gds.perform.plan import Plan
 from gds.perform.read_quota import ReadQuota
 from gds.perform.transactions import RequestTransaction
 from gds.rows import Column, Rows, Unbatched, batched, write_batches
-from gds.rows import batches as handful
+from gds.rows import batches as row_batches
 from gds.rows.batches import CsvBlock
 from gds.rows.formats import compression
 from gds.rows.formats.base import ReadContext, recognised
@@ -32,13 +32,15 @@ _CHUNK_OVERHEAD = 100
 
 
 class Wiring:
+    """The pipes, counters and sinks of one running request."""
+
     def __init__(self, plan: Plan, scope: Scope, work: RequestTransaction, cancellation: Cancellation) -> None:
         self.plan = plan
         self.scope = scope
         self.work = work
         self.quota = ReadQuota(scope.container, scope.caller.name)
-        self.decoder_places = DecoderSlots(scope.container.quotas, scope.caller.name, cancellation)
-        self.manifold = PipeGroup(cancellation, scope.spool)
+        self.decoder_slots = DecoderSlots(scope.container.quotas, scope.caller.name, cancellation)
+        self.pipe_group = PipeGroup(cancellation, scope.spool)
         self.receipts: dict[str, bytes] = {name: b"" for name, output in plan.outputs.items() if output.receipt}
         self.sinks: list[tuple[Activity, Sink]] = []
         self.finished: set[Activity] = set()
@@ -48,12 +50,12 @@ class Wiring:
         self.bytes_read: Counter[Input] = Counter()
         # Only what enters or leaves the request is worth a checksum.
         self.tallies: defaultdict[Input | Output, StreamDigest] = defaultdict(StreamDigest)
-        self._leaving = {link for it in plan.activities if it.destination for link in it.inputs}
+        self._leaving = {link for activity in plan.activities if activity.destination for link in activity.inputs}
         self._leaving |= {result.input for result in plan.results}
         self.producers = {output.name: activity for activity in plan.activities for output in activity.outputs}
         links = [link for activity in plan.activities for link in activity.inputs]
         links += [result.input for result in plan.results]
-        self.pipes = {link: Pipe(self.manifold) for link in links}
+        self.pipes = {link: Pipe(self.pipe_group) for link in links}
         self._readers: dict[str, list[Pipe]] = {name: [] for name in plan.outputs}
         for link, pipe in self.pipes.items():
             self._readers[link.source].append(pipe)
@@ -78,24 +80,24 @@ class Wiring:
                 self.bytes_read[link] += len(chunk)
                 yield chunk
         except GdsError as error:
-            if self.manifold.cancellation.reason:
+            if self.pipe_group.cancellation.reason:
                 raise
             raise error.at(self.producers[output.name].name, output.line) from None
 
     def finish(self, activity: Activity) -> None:
         """The activity has succeeded."""
-        with self.manifold.changed:
+        with self.pipe_group.changed:
             for link in activity.inputs:
                 self.pipes[link].abandon()
             for output in activity.outputs:
                 self._end(output.name)
             self.finished.add(activity)
-            self.manifold.wake()
+            self.pipe_group.wake()
 
     def close(self) -> None:
         for pipe in self.pipes.values():
             pipe.abandon()
-        self.manifold.close()
+        self.pipe_group.close()
 
     def _mark_downstream(self) -> None:
         """An activity holds up what reads its outputs and, if it takes a turn at the resource, the later turns."""
@@ -115,14 +117,16 @@ class Wiring:
 
 @dataclass(frozen=True)
 class ActivityContext:
+    """The `Context` that a running activity gets."""
+
     wiring: Wiring
     activity: Activity
-    # What its inputs take until it ends: memory, places, and the process or spool file of one that is left half read.
+    # What its inputs take until it ends: memory, slots, and the process or spool file of one that is left half read.
     held: ExitStack = field(default_factory=ExitStack)
 
     @property
     def cancellation(self) -> Cancellation:
-        return self.wiring.manifold.cancellation
+        return self.wiring.pipe_group.cancellation
 
     def read(self, link: Input) -> Iterator[bytes]:
         return self.wiring.read(link)
@@ -183,10 +187,10 @@ class ActivityContext:
     @contextmanager
     def turn(self) -> Iterator[Any]:
         wiring, activities = self.wiring, self.wiring.plan.activities
-        earlier = {it for it in activities[: activities.index(self.activity)] if it.needs}
-        with wiring.manifold.changed:
+        earlier = {activity for activity in activities[: activities.index(self.activity)] if activity.needs}
+        with wiring.pipe_group.changed:
             self._postpone(True)
-            wiring.manifold.wait_until(lambda: earlier <= wiring.finished)
+            wiring.pipe_group.wait_until(lambda: earlier <= wiring.finished)
             self._postpone(False)
         yield wiring.work.view(self.activity.writes, self.cancellation)
 
@@ -196,7 +200,7 @@ class ActivityContext:
     def _postpone(self, postponed: bool) -> None:
         for link in self.activity.inputs:
             self.wiring.pipes[link].postponed = postponed
-        self.wiring.manifold.wake()
+        self.wiring.pipe_group.wake()
 
     def _whole(self, link: Input, chunks: Iterator[bytes]) -> bytes:
         reservation, parts, size = self.reservation(), [], 0
@@ -213,15 +217,15 @@ class ActivityContext:
             yield chunk
 
     def _reading(self, options: Mapping[str, str], expected: Sequence[Column] | None, *, unpacks: bool) -> ReadContext:
-        scope, places = self.wiring.scope, self.wiring.decoder_places
+        scope, slots = self.wiring.scope, self.wiring.decoder_slots
         return ReadContext(
             scope.spool,
             scope.limits,
             self.cancellation,
             options,
             expected,
-            reserve_memory=cache(partial(self.held.enter_context, places.memory(unpacks))),
-            process_place=places.process,
+            reserve_memory=cache(partial(self.held.enter_context, slots.memory(unpacks))),
+            process_place=slots.process,
         )
 
     def _rows_or_chunks(self, link: Input, expected: Sequence[Column] | None) -> Rows | Iterator[bytes]:
@@ -262,10 +266,10 @@ class _RowWriter:
 
     def write_unbatched(self, rows: Unbatched) -> int:
         if isinstance(rows, CsvBlock) and not (self.output.format and CsvBlock in self.output.format.takes):
-            if not handful.is_few(rows):
+            if not row_batches.is_few(rows):
                 # Parsed here, while the reader's thread encodes.
                 return write_batches(self, rows)
-            rows = handful.SmallBatch.of(self.columns, rows)
+            rows = row_batches.SmallBatch.of(self.columns, rows)
         self.write(rows)
         return rows.num_rows
 

@@ -46,10 +46,10 @@ def open_for(name: str, resource: settings.Resource, user: str | None, origin: O
     try:
         return open_resource(origin)
     except GdsError as error:
-        setting = setting_of(name, resource, user, writes=error.subject == "write_url")
+        writes = error.subject == "write_url"
         # The full name of the setting takes the place of the short one.
-        rest = error.message.removeprefix(error.subject) if error.subject else f": {error.message}"
-        raise error.replace(message=setting + rest, subject=setting) from None
+        rest = error.message.removeprefix("write_url") if writes else f": {error.message}"
+        raise error.replace(message=setting_of(name, resource, user, writes=writes) + rest) from None
 
 
 def setting_of(name: str, resource: settings.Resource, user: str | None, *, writes: bool) -> str:

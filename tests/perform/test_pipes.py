@@ -17,15 +17,15 @@ from tests.servers.programs import eventually
 
 
 @pytest.fixture
-def manifold(tmp_path):
-    yield (manifold := PipeGroup(Cancellation(), Spool(tmp_path, 100)))
-    manifold.cancellation.cancel(Terminated("The test is over."))
-    manifold.wake()
-    manifold.close()
+def group(tmp_path):
+    yield (group := PipeGroup(Cancellation(), Spool(tmp_path, 100)))
+    group.cancellation.cancel(Terminated("The test is over."))
+    group.wake()
+    group.close()
 
 
-def test_small_items_wait_on_disk_and_come_back_in_order(manifold):
-    pipe = Pipe(manifold)
+def test_small_items_wait_on_disk_and_come_back_in_order(group):
+    pipe = Pipe(group)
     pipe.postponed = True
     tracemalloc.start()
     for number in range(30_000):
@@ -41,12 +41,12 @@ def test_small_items_wait_on_disk_and_come_back_in_order(manifold):
     assert list(items) == list(range(10, 33_000))
 
 
-def test_a_reader_downstream_has_a_pipe_spool_only_when_that_is_stuck(manifold, monkeypatch):
+def test_a_reader_downstream_has_a_pipe_spool_only_when_that_is_stuck(group, monkeypatch):
     monkeypatch.setattr(pipes, "_PATIENCE_SECONDS", 0.01)
-    first, second = Pipe(manifold), Pipe(manifold)
+    first, second = Pipe(group), Pipe(group)
     first.downstream = {second}
     threading.Thread(target=second.wait, daemon=True).start()
-    eventually(lambda: manifold.hungry)
+    eventually(lambda: group.starved)
     first.put("a", 4 * MEGABYTE)
     with ThreadPoolExecutor(1) as pool:
         writing = pool.submit(first.put, "b", 1)
@@ -56,7 +56,7 @@ def test_a_reader_downstream_has_a_pipe_spool_only_when_that_is_stuck(manifold, 
     second.end()
     first.end()
     assert list(first) == ["a", "b"]
-    eventually(lambda: not manifold.hungry)
+    eventually(lambda: not group.starved)
 
 
 def test_a_pipe_of_tiny_items_is_full_long_before_their_data_would_fill_it():
@@ -69,16 +69,16 @@ def test_a_pipe_of_tiny_items_is_full_long_before_their_data_would_fill_it():
 
 
 @pytest.mark.parametrize("is_its_own", [True, False])
-def test_a_reader_that_has_items_and_has_yet_to_wake_makes_no_pipe_spool(manifold, monkeypatch, is_its_own):
+def test_a_reader_that_has_items_and_has_yet_to_wake_makes_no_pipe_spool(group, monkeypatch, is_its_own):
     spooled = []
-    monkeypatch.setattr(manifold, "spool", spooled.append)
-    full = Pipe(manifold)
-    other = full if is_its_own else Pipe(manifold)
+    monkeypatch.setattr(group, "spool", spooled.append)
+    full = Pipe(group)
+    other = full if is_its_own else Pipe(group)
     with ThreadPoolExecutor() as threads:
         threads.submit(other.wait)
-        eventually(lambda: manifold.hungry)
+        eventually(lambda: group.starved)
         # Until `put` waits, and so lets go of the lock, neither reader can run.
-        with manifold.changed:
+        with group.changed:
             read = threads.submit(list, full)
             other.put("a", 0)
             full.put("b", 4 * MEGABYTE)

@@ -39,13 +39,14 @@ _UNSAFE = re.compile(r'^$|[\x00-\x1f\x7f\\:*?"<>|]|[. ]$|^(con|prn|aux|nul|com\d
 _LONGEST_COMMENT = 65535
 
 
-class _Packer(Activity):
+class _Compressor(Activity):
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        settings = {name: value for it in markup.children(node, "settings") for name, value in it.items()}
+        settings = {name: value for child in markup.children(node, "settings") for name, value in child.items()}
         self._checksum = str(settings.get("checksum", "adler32"))
         self._level = int(settings.get("level", 6))
-        metadata = [replace(Output.of(it), receipt=True, aside=True) for it in markup.children(node, "metadataOutput")]
+        outputs = map(Output.of, markup.children(node, "metadataOutput"))
+        metadata = [replace(output, receipt=True, aside=True) for output in outputs]
         self.outputs = (replace(Output.of(node[-1 - len(metadata)]), base64=True), *metadata)
 
     def _write(self, context: Context, chunks: Iterable[bytes]) -> None:
@@ -59,7 +60,9 @@ class _Packer(Activity):
             context.write(output, f'<{root}><checksum type="{self._checksum}" value="{value}"/></{root}>'.encode())
 
 
-class GzipCompression(_Packer):
+class GzipCompression(_Compressor):
+    """The activity that compresses one input with gzip."""
+
     element = "gzipCompression"
     schema = _SETTINGS + '<xsd:element name="input" type="dai:InputType"/>' + _OUTPUTS.format("compressedOutput")
 
@@ -68,15 +71,17 @@ class GzipCompression(_Packer):
         self.inputs = tuple(map(Input.of, markup.children(node, "input")))
 
     def run(self, context: Context) -> None:
-        self._write(context, self._packed(context.read(self.inputs[0])))
+        self._write(context, self._compressed(context.read(self.inputs[0])))
 
-    def _packed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        packer = zlib.compressobj(self._level, wbits=31)
-        yield from map(packer.compress, chunks)
-        yield packer.flush()
+    def _compressed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        compressor = zlib.compressobj(self._level, wbits=31)
+        yield from map(compressor.compress, chunks)
+        yield compressor.flush()
 
 
-class ZipArchive(_Packer):
+class ZipArchive(_Compressor):
+    """The activity that puts inputs and inline texts in a zip archive."""
+
     element = "zipArchive"
     schema = f"""
         <xsd:element name="comment" type="xsd:string" minOccurs="0"/>{_SETTINGS}
@@ -99,21 +104,21 @@ class ZipArchive(_Packer):
             if "from" in entry.attrib and ((entry.text or "").strip() or "encoding" in entry.attrib):
                 raise BadDocument("A zipEntry has either its own content or `from`.", line=markup.line_of(entry))
             self._entries[name] = Input.of(entry) if "from" in entry.attrib else written_bytes(entry)
-        self.inputs = tuple(it for it in self._entries.values() if isinstance(it, Input))
+        self.inputs = tuple(content for content in self._entries.values() if isinstance(content, Input))
 
     def run(self, context: Context) -> None:
-        self._write(context, self._packed(context))
+        self._write(context, self._compressed(context))
 
-    def _packed(self, context: Context) -> Iterator[bytes]:
-        tray = WriteBuffer()
-        with zipfile.ZipFile(tray, "w", zipfile.ZIP_DEFLATED, compresslevel=self._level) as archive:
+    def _compressed(self, context: Context) -> Iterator[bytes]:
+        buffer = WriteBuffer()
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=self._level) as archive:
             archive.comment = self._comment
             for name, content in self._entries.items():
                 with archive.open(name, "w", force_zip64=isinstance(content, Input)) as entry:
                     for chunk in context.read(content) if isinstance(content, Input) else [content]:
                         entry.write(chunk)
-                        yield tray.take()
-        yield tray.take()
+                        yield buffer.take()
+        yield buffer.take()
 
 
 def _reserve(name: str, is_file: dict[str, bool], line: int | None) -> None:
@@ -132,6 +137,8 @@ def _reserve(name: str, is_file: dict[str, bool], line: int | None) -> None:
 
 
 class Decompression(Activity):
+    """The activity that decompresses one input."""
+
     element = "decompression"
     schema = '<xsd:element name="input" type="dai:InputType"/><xsd:element name="output" type="dai:OutputType"/>'
 

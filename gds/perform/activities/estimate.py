@@ -19,7 +19,7 @@ _COLUMNS = (
 
 
 class SqlEstimate(SqlQueryStatement):
-    """Written as the query would be. It gives one row for each set of parameters."""
+    """The activity that estimates a query without running it. It gives a row for each set of parameters."""
 
     element = "sqlEstimate"
     needs = Estimates  # type: ignore[assignment]

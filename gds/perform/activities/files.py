@@ -44,6 +44,8 @@ class _FileActivity(Activity):
 
 
 class ListDirectory(_FileActivity):
+    """The activity that lists a folder's files as rows."""
+
     element = "listDirectory"
     schema = """
         <xsd:element name="path" type="dai:TextOrInputType" minOccurs="0"/>
@@ -75,12 +77,14 @@ def _row(entry: FileInfo) -> tuple[str | None, ...]:
         raise ValueDoesNotFit(
             f"The name '{markup.visible(path)}' is not UTF-8.", hint="The resource's owner can rename it."
         ) from None
-    moment = datetime.fromtimestamp(entry.modified or 0, UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
-    modified = f"{moment.rstrip('0').rstrip('.')}+00"
+    timestamp = datetime.fromtimestamp(entry.modified or 0, UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
+    modified = f"{timestamp.rstrip('0').rstrip('.')}+00"
     return (path, "directory", None, modified) if entry.is_folder else (path, "file", str(entry.size), modified)
 
 
 class ReadFile(_FileActivity):
+    """The activity that reads one file of a folder."""
+
     element = "readFile"
     schema = _PATH + '<xsd:element name="output" type="dai:OutputType"/>'
 
@@ -96,6 +100,8 @@ class ReadFile(_FileActivity):
 
 
 class WriteFile(_FileActivity):
+    """The activity that writes one file of a folder."""
+
     element = "writeFile"
     schema = f"""{_PATH}
         <xsd:element name="content">
@@ -126,6 +132,8 @@ class WriteFile(_FileActivity):
 
 
 class RemoveFile(_FileActivity):
+    """The activity that removes one file of a folder."""
+
     element = "removeFile"
     schema = _PATH + _RECEIPT
     writes = True

@@ -12,6 +12,8 @@ from gds.transport.smtp import Smtp
 
 
 class DeliverToSmtp(Activity):
+    """The activity that mails its input as an attachment."""
+
     element = "deliverToSMTP"
     schema = """
         <xsd:element name="fromLocal" type="dai:InputType"/>
@@ -24,10 +26,10 @@ class DeliverToSmtp(Activity):
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
         self.inputs = (Input.of(node[0]),)
-        words = {markup.local_name(child): (child.text or "").strip() for child in node}
+        texts = {markup.local_name(child): (child.text or "").strip() for child in node}
         recipients = tuple(dict.fromkeys(markup.texts(node, "to")))
-        letter = MailMessage(recipients, words.get("from"), words["subject"], words.get("attachment", "data"))
-        self._address, self._target = posting(letter, scope.remotes, words.get("server", "").lower())
+        message = MailMessage(recipients, texts.get("from"), texts["subject"], texts.get("attachment", "data"))
+        self._address, self._target = posting(message, scope.remotes, texts.get("server", "").lower())
         self.destination = f"mailto:{','.join(recipients)}"
 
     def run(self, context: Context) -> None:
@@ -35,8 +37,8 @@ class DeliverToSmtp(Activity):
         deliver(chunks, self._target, self._address, self.scope, context)
 
 
-def posting(letter: MailMessage, remotes: Remotes, host: str = "") -> tuple[Address, Target]:
-    """The server that may send the letter, and the target that sends it there."""
+def posting(message: MailMessage, remotes: Remotes, host: str = "") -> tuple[Address, Target]:
+    """The server that may send the message, and the target that sends it there."""
     servers = [
         (address, smtp)
         for address in remotes.writable()
@@ -47,6 +49,6 @@ def posting(letter: MailMessage, remotes: Remotes, host: str = "") -> tuple[Addr
             f"This site sends no mail{f' through {host}' if host else ''}.",
             hint="The site's owner can list an smtp:// server under [remotes], with write = true.",
         )
-    willing = (server for server in servers if all(map(server[1].allows, letter.recipients)))
+    willing = (server for server in servers if all(map(server[1].allows, message.recipients)))
     address, chosen = next(willing, servers[0])
-    return address, chosen.posting(letter)
+    return address, chosen.posting(message)

@@ -7,6 +7,8 @@ from gds.perform.inlet import InputActivity
 
 
 class DeliverToResponse(Activity):
+    """The activity that puts its input in the reply."""
+
     element = "deliverToResponse"
     schema = '<xsd:element name="fromLocal" type="dai:InputType"/>'
 
@@ -17,6 +19,8 @@ class DeliverToResponse(Activity):
 
 
 class OutputStream(Activity):
+    """The activity that offers its input as a stream, for a caller to pull."""
+
     element = "outputStream"
     schema = """
         <xsd:element name="fromLocal" type="dai:InputType"/>
@@ -29,6 +33,8 @@ class OutputStream(Activity):
 
 
 class InputStream(InputActivity):
+    """The activity whose output is a stream that a caller sends."""
+
     element = "inputStream"
     origin = "stream"
     schema = """

@@ -26,15 +26,15 @@ _PARAMETERS = """
           <xsd:element name="dataResource" type="xsd:token"/>
         </xsd:choice>"""
 # A receipt is stored with its request's id, so it stays small.
-_MOST_NOTES, _LONGEST_NOTE = 40, 250
+_MAX_NOTES, _LONGEST_NOTE = 40, 250
 
 
 def update_count(count: int, notes: Sequence[str] = ()) -> bytes:
     if not notes:
         return b'<resultStream updateCount="%d"/>' % count
-    shown = [markup.visible(note)[:_LONGEST_NOTE] for note in notes[:_MOST_NOTES]]
-    if len(notes) > _MOST_NOTES:
-        shown.append(f"{len(notes) - _MOST_NOTES} more notes are not shown.")
+    shown = [markup.visible(note)[:_LONGEST_NOTE] for note in notes[:_MAX_NOTES]]
+    if len(notes) > _MAX_NOTES:
+        shown.append(f"{len(notes) - _MAX_NOTES} more notes are not shown.")
     # With its quotes escaped, no heading can pass for the count.
     children = "".join(f"<note>{markup.escape(note, attribute=True)}</note>" for note in shown)
     return f'<resultStream updateCount="{count}">{children}</resultStream>'.encode()
@@ -54,7 +54,7 @@ class _SqlStatement(Activity):
         super().__init__(node, scope)
         check_resource_name(node, scope)
         self._parameters = Parameters(node)
-        (self._text,) = (it for it in node if markup.local_name(it) in ("expression", "storedProcedure"))
+        (self._text,) = (child for child in node if markup.local_name(child) in ("expression", "storedProcedure"))
         self._link = link_of(self._text)
         self._statement = None if self._link else self._parse(written(self._text))
         self.inputs = (*filter(None, [self._link]), *self._parameters.inputs)
@@ -76,6 +76,8 @@ class _SqlStatement(Activity):
 
 
 class SqlQueryStatement(_SqlStatement):
+    """The activity that runs a query, once for each set of parameters."""
+
     element = "sqlQueryStatement"
     schema = f"""{_PARAMETERS}
         <xsd:element name="expression" type="dai:TextOrInputType"/>
@@ -103,7 +105,7 @@ class SqlQueryStatement(_SqlStatement):
 
 
 class SqlResultsToXml(Activity):
-    """How OGSA-DAI 2 asks for a query's `resultStream` as a WebRowSet."""
+    """The activity by which OGSA-DAI 2 asks for a query's `resultStream` as a WebRowSet."""
 
     element = "sqlResultsToXML"
     schema = """
@@ -119,6 +121,8 @@ class SqlResultsToXml(Activity):
 
 
 class SqlUpdateStatement(_SqlStatement):
+    """The activity that runs an update, once for each set of parameters."""
+
     element = "sqlUpdateStatement"
     schema = f"""{_PARAMETERS}
         <xsd:element name="expression" type="dai:TextOrInputType"/>
@@ -150,6 +154,8 @@ class SqlUpdateStatement(_SqlStatement):
 
 
 class SqlStoredProcedure(_SqlStatement):
+    """The activity that calls a procedure, once for each set of parameters."""
+
     element = "sqlStoredProcedure"
     schema = f"""{_PARAMETERS}
         <xsd:choice>
@@ -163,8 +169,8 @@ class SqlStoredProcedure(_SqlStatement):
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        formats = ((it, scope.formats.get(markup.local_name(it))) for it in node)
-        self._rows = next((Output.of(it, row_format) for it, row_format in formats if row_format), None)
+        formats = ((child, scope.formats.get(markup.local_name(child))) for child in node)
+        self._rows = next((Output.of(child, row_format) for child, row_format in formats if row_format), None)
         gives_count = not self._rows or markup.child(node, "resultStream") is not None
         self._count = Output.receipt_of(node, "resultStream") if gives_count else None
         self.outputs = tuple(filter(None, [self._rows, self._count]))
@@ -202,12 +208,12 @@ class _Concatenation:
         if self.columns is None:
             self.columns = columns
             self._to.begin(columns)
-        elif list(map(_essence, columns)) != list(map(_essence, self.columns)):
+        elif list(map(_comparable, columns)) != list(map(_comparable, self.columns)):
             raise SqlError("The result's columns differ from one row of parameters to the next.", hint="Cast them.")
 
     def write(self, batch: pa.RecordBatch) -> None:
         if self.columns and self._latest != self.columns:
-            arrays = list(map(_under, self.columns, self._latest, batch.columns))
+            arrays = list(map(_as_first_column, self.columns, self._latest, batch.columns))
             batch = pa.RecordBatch.from_arrays(arrays, schema=schema_of(self.columns))
         if self.takes_rows:
             self._to.write(batch)
@@ -221,12 +227,12 @@ class _Concatenation:
         return write_unbatched(self._to, rows) if self._latest == self.columns else write_batches(self, rows)
 
 
-def _essence(column: Column) -> Column | None:
+def _comparable(column: Column) -> Column | None:
     """SQLite names a type for each result anew, and its values can say where they differ."""
     return None if column.loose else replace(column, name="")
 
 
-def _under(first: Column, latest: Column, values: pa.Array) -> pa.Array:
+def _as_first_column(first: Column, latest: Column, values: pa.Array) -> pa.Array:
     if first.kind is latest.kind:
         return values
     text, kinds = values.field("text"), values.field("stray").fill_null(latest.kind.value)

@@ -23,7 +23,7 @@ _TYPES: dict[str | None, Callable[[str], Parameter]] = {
     "boolean": lambda text: _BOOLEANS[text.strip()],
 }
 # What one source gives one run: the values of each `?` that it feeds.
-_Share = Sequence[Sequence[Parameter]]
+_SourceValues = Sequence[Sequence[Parameter]]
 
 
 def link_of(node: Element) -> Input | None:
@@ -65,6 +65,8 @@ class ParameterSets:
 
 
 class Parameters:
+    """A statement's parameter elements: inline values, and links to streams."""
+
     def __init__(self, statement: Element) -> None:
         nodes = [node for node in statement if markup.local_name(node) in ("sqlParameter", "sqlParameterList")]
         for expected, node in enumerate(sorted(nodes, key=_index)):
@@ -93,7 +95,7 @@ class Parameters:
     def read(self, context: Context) -> ParameterSets:
         """Parameters that share a stream take its columns, or its items, in the order of the document."""
         fixed, widths = dict(self._written), dict.fromkeys(range(self.count), 0) | self.list_sizes
-        streams: list[tuple[list[int], Iterator[_Share]]] = []
+        streams: list[tuple[list[int], Iterator[_SourceValues]]] = []
         rows = None
         for link in self.inputs:
             nodes, values = self._fed[link.source], context.read_values(link)
@@ -110,14 +112,14 @@ class Parameters:
                 streams.append((indexes, _items(link, nodes, chain(first, values))))
         # An empty list leaves no `?` in the statement.
         left = [width or None for index, width in widths.items() if self.list_sizes.get(index) != 0]
-        return ParameterSets(_in_step(fixed, streams), left, bool(streams), rows)
+        return ParameterSets(_zip_streams(fixed, streams), left, bool(streams), rows)
 
 
 def _index(node: Element) -> int:
     return int(node.get("position", "")) - 1
 
 
-def _cells(rows: Rows, whole: bool) -> Iterator[_Share]:
+def _cells(rows: Rows, whole: bool) -> Iterator[_SourceValues]:
     for batch in rows.batches:
         columns = [
             [
@@ -132,25 +134,25 @@ def _cells(rows: Rows, whole: bool) -> Iterator[_Share]:
             yield [row] if whole else [[cell] for cell in row]
 
 
-def _items(link: Input, nodes: list[Element], items: Iterator[bytes]) -> Iterator[_Share]:
+def _items(link: Input, nodes: list[Element], items: Iterator[bytes]) -> Iterator[_SourceValues]:
     while group := list(islice(items, len(nodes))):
         if len(group) < len(nodes):
             raise BadInput(f"{len(nodes)} parameters read '{link.source}', which ends with {len(group)} item(s) over.")
         yield [[decoded(node, item)] for node, item in zip(nodes, group, strict=True)]
 
 
-def _in_step(
-    fixed: dict[int, list[Parameter]], streams: list[tuple[list[int], Iterator[_Share]]]
+def _zip_streams(
+    fixed: dict[int, list[Parameter]], streams: list[tuple[list[int], Iterator[_SourceValues]]]
 ) -> Iterator[list[Parameter]]:
     values: dict[int, Sequence[Parameter]] = dict(fixed)
     while True:
-        shares = [next(stream, None) for _, stream in streams]
-        if streams and not any(shares):
+        parts = [next(stream, None) for _, stream in streams]
+        if streams and not any(parts):
             return
-        for (indexes, _), share in zip(streams, shares, strict=True):
-            if share is None:
+        for (indexes, _), part in zip(streams, parts, strict=True):
+            if part is None:
                 raise BadInput("The streams that feed the parameters differ in length.")
-            values.update(zip(indexes, share, strict=True))
+            values.update(zip(indexes, part, strict=True))
         yield [value for index in range(len(values)) for value in values[index]]
         if not streams:
             return

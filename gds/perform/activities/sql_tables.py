@@ -13,6 +13,8 @@ from gds.resources.sql.statement import TableName
 
 
 class SqlBulkLoadRowSet(Activity):
+    """The activity that loads rows into a table."""
+
     element = "sqlBulkLoadRowSet"
     schema = """
         <xsd:element name="dataResource" type="xsd:token" minOccurs="0"/>
@@ -47,7 +49,7 @@ class SqlBulkLoadRowSet(Activity):
         check_resource_name(node, scope)
         into = markup.child(node, "loadIntoTable")
         self._into = markup.element("loadIntoTable") if into is None else into
-        self.inputs = tuple(scope.row_input(it) for it in node if "from" in it.attrib)
+        self.inputs = tuple(scope.row_input(child) for child in node if "from" in child.attrib)
         self.outputs = (Output.receipt_of(node, "resultStream"),)
 
     def run(self, context: Context) -> None:
@@ -61,7 +63,7 @@ class SqlBulkLoadRowSet(Activity):
         if not name:
             raise BadDocument("The rows name no table.", hint='Add <loadIntoTable tableName="..."/>.')
         mode = LoadMode(into.get("mode", "")) if "mode" in into.attrib else None
-        key, cascade_to = ([it.text or "" for it in markup.children(into, name)] for name in ("key", "cascadeTo"))
+        key, cascade_to = ([child.text or "" for child in markup.children(into, name)] for name in ("key", "cascadeTo"))
         exact_keys = markup.is_true(into, "exactKeys") if "exactKeys" in into.attrib else mode is LoadMode.CHANGES
         writes: Writes
         with context.turn() as writes:
@@ -74,6 +76,8 @@ class SqlBulkLoadRowSet(Activity):
 
 
 class RelationalResourceManagement(Activity):
+    """The activity that creates or drops a database."""
+
     element = "relationalResourceManagement"
     schema = """
         <xsd:choice>

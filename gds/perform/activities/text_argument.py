@@ -35,7 +35,7 @@ def _decoded(node: Element, data: bytes) -> bytes:
 
 
 class TextArgument(Generic[Meaning]):
-    """A written one is interpreted at once, so that a wrong one is refused before anything runs."""
+    """An activity's text argument. An inline one is interpreted at once, and so refused before anything runs."""
 
     def __init__(self, node: Element | None, interpret: Callable[[str], Meaning], written: bytes | None = None) -> None:
         self._node = node = markup.element("absent") if node is None else node

@@ -9,17 +9,17 @@ from gds.transport.base import Address, Target
 
 
 class DeliverFrom(Activity):
-    """Its children are the place and `toLocal`."""
+    """Its children are the location and `toLocal`."""
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        place, to_local = node
-        self._address = self.locate(place)
+        location, to_local = node
+        self._address = self.locate(location)
         scope.remotes.source(self._address)
         self.origin = str(self._address)
         self.outputs = (Output.of(to_local),)
 
-    def locate(self, place: Element) -> Address:
+    def locate(self, location: Element) -> Address:
         raise NotImplementedError
 
     def run(self, context: Context) -> None:
@@ -28,17 +28,17 @@ class DeliverFrom(Activity):
 
 
 class DeliverTo(Activity):
-    """Its children are `fromLocal` and the place."""
+    """Its children are `fromLocal` and the location."""
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        from_local, place = node
-        self._address = self.locate(place)
+        from_local, location = node
+        self._address = self.locate(location)
         self._target = scope.remotes.target(self._address)
         self.replaces = self.destination = str(self._address)
         self.inputs = (Input.of(from_local),)
 
-    def locate(self, place: Element) -> Address:
+    def locate(self, location: Element) -> Address:
         raise NotImplementedError
 
     def run(self, context: Context) -> None:
@@ -53,6 +53,8 @@ def deliver(chunks: Iterator[bytes], target: Target, address: Address, scope: Sc
 
 
 class DeliverFromUrl(DeliverFrom):
+    """The activity that fetches a URL."""
+
     element = "deliverFromURL"
     schema = """
         <xsd:element name="fromURL">
@@ -62,27 +64,31 @@ class DeliverFromUrl(DeliverFrom):
         </xsd:element>
         <xsd:element name="toLocal" type="dai:OutputType"/>"""
 
-    def locate(self, place: Element) -> Address:
-        return self.scope.remotes.locate((place.text or "").strip())
+    def locate(self, location: Element) -> Address:
+        return self.scope.remotes.locate((location.text or "").strip())
 
 
 class DeliverToUrl(DeliverTo):
+    """The activity that stores its input at a URL."""
+
     element = "deliverToURL"
     schema = """
         <xsd:element name="fromLocal" type="dai:InputType"/>
         <xsd:element name="toURL" type="xsd:string"/>"""
 
-    def locate(self, place: Element) -> Address:
-        return self.scope.remotes.locate((place.text or "").strip(), write=True)
+    def locate(self, location: Element) -> Address:
+        return self.scope.remotes.locate((location.text or "").strip(), write=True)
 
 
 class DeliverToFile(DeliverTo):
+    """The activity that stores its input in a file on the server."""
+
     element = "deliverToFile"
     schema = """
         <xsd:element name="fromLocal" type="dai:InputType"/>
         <xsd:element name="toFile" type="xsd:string"/>"""
 
-    def locate(self, place: Element) -> Address:
-        if (file := (place.text or "").strip()).startswith("file:/"):
+    def locate(self, location: Element) -> Address:
+        if (file := (location.text or "").strip()).startswith("file:/"):
             return self.scope.remotes.locate(file, write=True)
         return self.scope.remotes.locate_file(("file",), "", None, file)

@@ -39,6 +39,8 @@ class _Value:
 
 
 class DataStore(Activity):
+    """The activity that gives a list of items, written inline or taken from an input."""
+
     element = "dataStore"
     schema = f"""
         <xsd:choice>
@@ -62,6 +64,8 @@ class DataStore(Activity):
 
 
 class StringTokenizer(Activity):
+    """The activity that splits text into items."""
+
     element = "stringTokenizer"
     schema = f"""{_INPUT}
         <xsd:element name="delimiters" minOccurs="0">
@@ -106,6 +110,8 @@ class StringTokenizer(Activity):
 
 
 class BlockAggregator(Activity):
+    """The activity that joins items into larger ones."""
+
     element = "blockAggregator"
     schema = f"""{_INPUT}
         <xsd:element name="numberOfBlocks" minOccurs="0">

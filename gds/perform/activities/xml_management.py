@@ -43,14 +43,14 @@ class _Management(Activity):
         super().__init__(node, scope)
         collection = markup.child(node, "collection")
         self._collection = TextArgument(collection, xml_path)
-        self._order = node[0 if collection is None else 1]
-        self._verb = markup.local_name(self._order).removesuffix("s").removesuffix(self._noun)
-        self._name = xml_path(self._order.get("name", ""))
+        self._command = node[0 if collection is None else 1]
+        self._verb = markup.local_name(self._command).removesuffix("s").removesuffix(self._noun)
+        self._name = xml_path(self._command.get("name", ""))
         if self._verb != "list" and not self._name:
-            raise BadDocument(f"{markup.local_name(self._order)} needs a name.")
+            raise BadDocument(f"{markup.local_name(self._command)} needs a name.")
         self.writes = self._verb in ("create", "remove")
-        if not self.writes and node[-1] is self._order:
-            raise BadDocument(f"{markup.local_name(self._order)} needs an outputStream.")
+        if not self.writes and node[-1] is self._command:
+            raise BadDocument(f"{markup.local_name(self._command)} needs an outputStream.")
         self.inputs = self._collection.links
         self.outputs = (Output.receipt_of(node, "outputStream") if self.writes else Output.of(node[-1]),)
 
@@ -81,6 +81,8 @@ class _Management(Activity):
 
 
 class XmlCollectionManagement(_Management):
+    """The activity that lists, creates and removes collections."""
+
     element = "xmlCollectionManagement"
     schema = f"""{COLLECTION}
         <xsd:choice>
@@ -92,6 +94,8 @@ class XmlCollectionManagement(_Management):
 
 
 class XmlResourceManagement(_Management):
+    """The activity that lists, reads, stores and removes documents."""
+
     element = "xmlResourceManagement"
     processes = 1
     schema = f"""{COLLECTION}
@@ -112,15 +116,15 @@ class XmlResourceManagement(_Management):
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
-        self._link = link_of(self._order)
-        self._inline = cut_out(self._order)
+        self._link = link_of(self._command)
+        self._inline = cut_out(self._command)
         self.inputs += (self._link,) if self._link else ()
         if self._verb == "create" and not (self._link or self._inline):
             raise BadDocument("createResource needs either a document or `from`.")
 
     def _create(self, documents: TreeTransaction, path: FilePath, context: Context) -> None:
         documents.write(
-            path, self._checked(path, context), markup.is_true(self._order, "replace"), context.cancellation
+            path, self._checked(path, context), markup.is_true(self._command, "replace"), context.cancellation
         )
 
     def _checked(self, path: FilePath, context: Context) -> Iterator[bytes]:

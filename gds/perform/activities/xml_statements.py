@@ -44,7 +44,7 @@ class _Statement(Activity):
         named = markup.child(node, "resourceId")
         self._document = None if named is None else TextArgument(named, _document_path)
         self._variables = {
-            it.get("name", "").strip(): TextArgument(it, _xml_text) for it in markup.children(node, "variable")
+            child.get("name", "").strip(): TextArgument(child, _xml_text) for child in markup.children(node, "variable")
         }
         if len(self._variables) < len(list(markup.children(node, "variable"))):
             raise BadDocument("Two variables have the same name.")
@@ -71,6 +71,8 @@ class _Statement(Activity):
 
 
 class XPathStatement(_Statement):
+    """The activity that evaluates an XPath on each document of a collection."""
+
     element = "xPathStatement"
     processes = 1
     schema = f"""{_DOCUMENTS}
@@ -83,7 +85,7 @@ class XPathStatement(_Statement):
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
         declared = markup.children(node, "namespace")
-        self._namespaces = {it.get("prefix", "").strip(): (it.text or "").strip() for it in declared}
+        self._namespaces = {child.get("prefix", "").strip(): (child.text or "").strip() for child in declared}
         self._expression = TextArgument(node[-2], self._xpath)
         self.inputs += self._expression.links
         self.outputs = (Output.of(node[-1]),)
@@ -105,6 +107,8 @@ class XPathStatement(_Statement):
 
 
 class XUpdateStatement(_Statement):
+    """The activity that applies an XUpdate to each document of a collection."""
+
     element = "xUpdateStatement"
     processes = 1
     schema = f"""{_DOCUMENTS}{_VARIABLES}
@@ -142,6 +146,8 @@ class XUpdateStatement(_Statement):
 
 
 class XQueryStatement(_Statement):
+    """The activity that has BaseX run an XQuery."""
+
     element = "xQueryStatement"
     schema = _QUERY
     needs = BaseX

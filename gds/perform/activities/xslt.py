@@ -9,6 +9,8 @@ from gds.resources.sandbox.evaluation import Stylesheet
 
 
 class XslTransform(Activity):
+    """The activity that applies an XSLT stylesheet."""
+
     element = "xslTransform"
     processes = 1
     schema = """
