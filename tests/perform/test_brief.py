@@ -12,8 +12,8 @@ WAYS = {"whole": (20, 1 << 20), "too slow": (0, 1 << 20), "too large": (20, 300)
 
 @pytest.fixture(params=WAYS.values(), ids=WAYS)
 def watched(request, monkeypatch, start_site):
-    monkeypatch.setattr(run, "_BRIEF_SECONDS", request.param[0])
-    monkeypatch.setattr(run, "_BRIEF_BYTES", request.param[1])
+    monkeypatch.setattr(run, "_INLINE_SECONDS", request.param[0])
+    monkeypatch.setattr(run, "_INLINE_BYTES", request.param[1])
     site, records = start_site(running_requests=1), []
     site.site.container.audit.listeners.append(records.append)
     return calls.create(site.factory), records
