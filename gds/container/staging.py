@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Staging:
-    """Records each part before it is made, so that a crash leaves nothing that is not swept."""
+    """The register of staged parts. Each is recorded before it is made, so that a crash leaves none unswept."""
 
     def __init__(self, remotes: Remotes, state: StateDatabase, lease: Lease) -> None:
         self._remotes = remotes
@@ -93,22 +93,22 @@ class Staging:
         except GdsError as error:
             log.warning("%s may be left over; the next start will look again. %s", url, error.message)
         else:
-            self.note(url, None)
+            self.forget(url)
 
-    def note(self, gone: str | None, coming: str | None) -> None:
-        def forget() -> None:
+    def record(self, url: str) -> None:
+        with (term := self._lease.term).transaction() as state:
+            state.execute(staged_files.insert().values(url=url, holder=term.id))
+
+    def forget(self, url: str) -> None:
+        def delete() -> None:
             with self._state.transaction() as state:
-                state.execute(staged_files.delete().where(staged_files.c.url == gone))
+                state.execute(staged_files.delete().where(staged_files.c.url == url))
 
-        if coming and coming != gone:
-            with (term := self._lease.term).transaction() as state:
-                state.execute(staged_files.insert().values(url=coming, holder=term.id))
-        if gone and coming != gone:
-            self._state.eventually(forget)
+        self._state.eventually(delete)
 
 
 class StagedDelivery:
-    """A sink to its request, and a `Draft` to its transport."""
+    """One delivery to a remote: a sink to its request, and a `Draft` to its transport."""
 
     chunks: Iterator[bytes]
     _publish: Publish
@@ -130,8 +130,11 @@ class StagedDelivery:
         self._publish = target.stage(self)
 
     def record(self, part: Address) -> None:
-        self._staging.note(self._part, str(part))
-        self._part = str(part)
+        if (url := str(part)) != self._part:
+            self._staging.record(url)
+            if self._part:
+                self._staging.forget(self._part)
+            self._part = url
 
     def spool(self) -> Spooled:
         digest = hashlib.sha256()
@@ -147,9 +150,10 @@ class StagedDelivery:
         too_slow = TransferFailed(
             f"{self.address} did not confirm the delivery within {seconds:.0f} s. It may yet have taken it."
         )
-        with self._files, _lagging(self.cancellation) as later, later.or_after(seconds, too_slow) as in_time:
+        with self._files, _after_grace(self.cancellation) as later, later.or_after(seconds, too_slow) as in_time:
             self._publish(in_time)
-        self._staging.note(self._part, None)
+        if self._part:
+            self._staging.forget(self._part)
 
     def abort(self) -> None:
         self._files.close()
@@ -163,7 +167,7 @@ class StagedDelivery:
 
 
 @contextmanager
-def _lagging(signal: Cancellation) -> Iterator[Cancellation]:
+def _after_grace(signal: Cancellation) -> Iterator[Cancellation]:
     """A signal for the block that is raised a while after this one."""
     later = Cancellation()
     delayed = ExitStack()

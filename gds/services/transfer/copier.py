@@ -1,6 +1,6 @@
 """Copies files reliably, for any kind of job.
 
-    check_files(context, files_in(rules))       # in Job.validate
+    check_files(context, files_in(rules))     # in Job.validate
     with Copier.of(job, attempt) as copier:   # in Job.work
         if copier.has_changed(source, stamp):
             stamp = copier.copy(source, target).stamp

@@ -54,7 +54,7 @@ class FileCopy:
                 self._through_part(writer, streams)
             else:
                 self._in_one_piece()
-        self._staging.note(str(self._part.address), None)
+        self._staging.forget(str(self._part.address))
         self._change(status=FileStatus.FINISHED, error="")
 
     @property
@@ -157,7 +157,7 @@ class FileCopy:
         if not (entry := self._entry).marker.spans and entry.route:
             with suppress(GdsError):
                 writer.remove(self._part.address, self._target.cancellation)
-                self._staging.note(str(self._part.address), None)
+                self._staging.forget(str(self._part.address))
 
     def _fill(self, writer: WritableFileSystem[Address], streams: int) -> tuple[str, str] | None:
         """Bring what the marker lacks into the part. Give the algorithm and value of a checksum, if we relayed it."""
