@@ -218,8 +218,27 @@ class Remotes:
     def _check(self, remote: _Remote, address: Address, write: bool) -> None:
         if not self._may_use(address.remote):
             raise self._unlisted(str(address), write)
-        _check(remote, address, write)
+        path = address.path
+        # A server may read `//` as `/`, which could lead into a nested remote that is read-only or has other users.
+        doubled = "//" in path and (write or self._collapses_into_another(address))
+        if doubled or _AMBIGUOUS.search(path) or ("http" in address.scheme and _ENCODED_TWICE.search(path)):
+            raise AddressRefused(
+                f"The path {path!r} could lead outside its remote.",
+                hint="Write it without empty, '.' and '..' segments, backslashes, control characters "
+                "or double encoding.",
+            )
+        if write:
+            _check_writable(remote, address)
         self.used.add(address.remote)
+
+    def _collapses_into_another(self, address: Address) -> bool:
+        collapsed = re.sub("/+", "/", address.path)
+        return any(
+            (root.scheme, root.host, root.port) == (address.scheme, address.host, address.port)
+            and _is_under(collapsed, root.path)
+            and not _is_under(address.path, root.path)
+            for root in (remote.root for remote in self._remotes.values())
+        )
 
     def _unlisted(self, url: str, write: bool) -> AddressRefused:
         try:
@@ -270,18 +289,11 @@ def _open(name: str, remote: settings.Remote) -> _Remote:
     return _Remote(root, remote.write, transport, remote)
 
 
-def _check(remote: _Remote, address: Address, write: bool) -> None:
-    # A file server reads `//` as `/`, which could lead into a read-only remote inside this one.
-    doubled = write and "//" in address.path
-    if doubled or _AMBIGUOUS.search(address.path) or ("http" in address.scheme and _ENCODED_TWICE.search(address.path)):
-        raise AddressRefused(
-            f"The path {address.path!r} could lead outside its remote.",
-            hint="Write it without empty, '.' and '..' segments, backslashes, control characters or double encoding.",
-        )
-    if write and not remote.writable:
+def _check_writable(remote: _Remote, address: Address) -> None:
+    if not remote.writable:
         raise AddressRefused(
             f"The remote that holds {address} is read-only.",
             hint=f"The site's owner can set write = true in [remotes.{address.remote}].",
         )
-    if write and (address.path.endswith("/") or address.path == remote.root.path.rstrip("/")):
+    if address.path.endswith("/") or address.path == remote.root.path.rstrip("/"):
         raise AddressRefused(f"{address} is a folder.", hint="Add the file's name.")

@@ -87,3 +87,12 @@ def test_a_file_elsewhere_is_refused(port, file, cause):
 def test_a_remote_that_cannot_work_is_named(url, cause):
     with pytest.raises(BadSetting, match=f"(?s)remotes.store.*{cause}"):
         Remotes({"store": Remote(url=url)})
+
+
+def test_a_doubled_slash_does_not_read_from_a_nested_remote_of_other_users():
+    remotes = REMOTES.for_user("bob", "store".__eq__)
+    with pytest.raises(AddressRefused):
+        remotes.locate("ftp://localhost:2811/in//kept/a")
+    with pytest.raises(AddressRefused):
+        remotes.locate_file(("ftp",), "localhost", 2811, "/in//kept/a", write=False)
+    assert remotes.locate("ftp://localhost:2811/in//other/a").path == "/in//other/a"
