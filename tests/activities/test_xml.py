@@ -197,7 +197,7 @@ def test_what_only_an_outside_file_could_supply_fails(session, upload, tmp_path)
     (tmp_path / "secret").write_text("secret")
     with pytest.raises(errors.BadInput, match="external entity"):
         upload("a.xml", f'<!DOCTYPE a [<!ENTITY e SYSTEM "{tmp_path}/secret">]><a>&e;</a>'.encode())
-    with pytest.raises(errors.BadInput, match="'nbsp' not defined"):
+    with pytest.raises(errors.BadInput, match=r"'nbsp' not defined.*external DTD is never fetched"):
         upload("a.xml", b'<!DOCTYPE a SYSTEM "a.dtd"><a>&nbsp;</a>')
     with pytest.raises(errors.BadInput, match="End its name in"):
         upload("a", b"<a/>")
