@@ -270,3 +270,9 @@ def test_our_client_unpacks_a_bomb_in_bounded_memory(web, coding):
             assert tracemalloc.get_traced_memory()[1] < 200 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_reply_that_is_left_unfinished_on_purpose_is_not_logged_as_an_error(eager, caplog):
+    with pytest.raises(http.client.IncompleteRead):
+        fetch(offer(eager, FAILING), "gzip")
+    assert [record.message for record in caplog.records if record.name == "uvicorn.error"] == []
