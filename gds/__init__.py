@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from gds.client.connect import connect
     from gds.client.distribution import Distribution, Intake, Publication, Subscription
     from gds.client.job import Job
-    from gds.client.job_state import JobState
     from gds.client.jobs import Jobs, TableCopy
     from gds.client.kept_results import KeptResult, detach, fetch
     from gds.client.pull import Delivery, Pull
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from gds.client.schedule import Schedule
     from gds.client.sink import Sink
     from gds.client.subscription import subscribe
+    from gds.soap.job_proxy import JobState
 
 __all__ = [
     "Delivery",
@@ -54,7 +54,7 @@ _MODULES = {
     **dict.fromkeys(("find", "watch_registry"), "gds.client.registry"),
     **dict.fromkeys(("KeptResult", "detach", "fetch"), "gds.client.kept_results"),
     "Job": "gds.client.job",
-    "JobState": "gds.client.job_state",
+    "JobState": "gds.soap.job_proxy",
     "Schedule": "gds.client.schedule",
     **dict.fromkeys(("Jobs", "TableCopy"), "gds.client.jobs"),
     **dict.fromkeys(("Delivery", "Pull"), "gds.client.pull"),

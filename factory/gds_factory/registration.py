@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from gds import markup
-from gds.container.access.caller import Caller
+from gds.container.access.caller import SITE, Caller
+from gds.container.calls.link import Link
 from gds.container.site import Site
 from gds.core.cancellation import Cancellation
 from gds.core.timer import Periodic
@@ -14,9 +15,9 @@ from gds.markup import OGSI, TYPES, Element, add, element
 from gds.perform.activity import Scope
 from gds.resources.relational import Database
 from gds.resources.tree.store import TreeResource
-from gds.soap import lifetime
+from gds.soap import addresses, lifetime
 from gds.soap.locator import Locator
-from gds.soap.queries import by_names
+from gds.soap.proxies import ServiceProxy
 from gds_factory.copies import Copies
 
 log = logging.getLogger(__name__)
@@ -81,7 +82,7 @@ class Registration:
         if self._entry and not self._failure:
             with suppress(GdsError):
                 if not self._site.container.lease.successor():
-                    self._site.call(self._entry, element(OGSI("destroy")), Cancellation())
+                    self._service(self._entry, None).destroy()
 
     def refresh(self) -> None:
         """Renew the entry, or add a new one if it is gone or no longer true."""
@@ -102,30 +103,22 @@ class Registration:
     def _renew(self) -> bool:
         assert self._entry
         try:
-            # The registry's clock may differ from ours, so the time is counted from what its own says.
-            end = lifetime.spell(self._clock_of(self._entry) + self._seconds)
-            self._call(self._entry, "requestTerminationAfter", element(OGSI("terminationTime"), end))
+            entry = self._service(self._entry, self._cancellation)
+            entry.renew(entry.now() + self._seconds)
         except GdsError:
             return False
         return True
 
     def _add(self, content: Element) -> None:
-        end = lifetime.spell(self._clock_of(self._registry) + self._seconds)
-        reply = self._call(
-            self._registry,
-            "add",
-            self._factory.to_xml(OGSI("serviceLocator")),
-            element(OGSI("content"), content),
-            element(OGSI("terminationTime"), attributes={OGSI("after"): end, OGSI("before"): end}),
-        )
-        if not (entry := reply.findtext("{*}serviceLocator/{*}handle")):
+        registry = self._service(self._registry, self._cancellation)
+        end = lifetime.spell(registry.now() + self._seconds)
+        request = element(OGSI("add"), self._factory.to_xml(OGSI("serviceLocator")), element(OGSI("content"), content))
+        add(request, OGSI("terminationTime"), attributes={OGSI("after"): end, OGSI("before"): end})
+        if not (
+            entry := addresses.below(self._registry, registry.call(request).findtext("{*}serviceLocator/{*}handle"))
+        ):
             raise TransferFailed(f"{self._registry} did not name the new entry.")
-        self._entry = entry.strip()
+        self._entry = entry
 
-    def _clock_of(self, handle: str) -> float:
-        query = by_names("ogsi:terminationTime")
-        reply = self._call(handle, "findServiceData", element(OGSI("queryExpression"), query))
-        return lifetime.time_in(reply.find(".//{*}terminationTime"), "timestamp") or self._site.container.clock()
-
-    def _call(self, handle: str, operation: str, *arguments: Element) -> Element:
-        return self._site.call(handle, element(OGSI(operation), *arguments), self._cancellation)
+    def _service(self, handle: str, cancellation: Cancellation | None) -> ServiceProxy:
+        return ServiceProxy(Link(self._site.container, SITE, self._site.remotes, is_short=True), handle, cancellation)

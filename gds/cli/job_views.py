@@ -13,10 +13,10 @@ from gds.cli import terminal
 from gds.cli.progress import progress_of, short_id
 from gds.cli.schedules import local
 from gds.client.job import Job
-from gds.client.job_state import JobState
 from gds.client.jobs import Privilege
 from gds.errors import GdsError
 from gds.markup import GDS, Element
+from gds.soap.job_proxy import JobState
 
 _HEADINGS = ("id", "kind", "name", "owner", "status", "progress", "moved", "next run", "last error")
 _MOST_ALIKE = 5

@@ -11,9 +11,9 @@ from rich.filesize import decimal
 from gds.cli import schedules
 from gds.cli.terminal import say
 from gds.client.job import Job, Watcher, check_is_live
-from gds.client.job_state import JobState
 from gds.errors import GdsError, ServiceUnreachable
 from gds.soap import addresses
+from gds.soap.job_proxy import JobState
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import typer
 
 from gds.cli.durations import seconds_in
-from gds.client.job_state import JobState
 from gds.client.schedule import Schedule
+from gds.soap.job_proxy import JobState
 
 
 def schedule(

@@ -14,13 +14,13 @@ from gds.cli.terminal import say
 from gds.cli.views import result_table
 from gds.client.distribution import Distribution, Subscription
 from gds.client.job import Job
-from gds.client.job_state import JobState
-from gds.client.lease import Lease
+from gds.client.link import HttpLink
 from gds.client.pull import Delivery
 from gds.client.schedule import Schedule
-from gds.client.stub import Stub
 from gds.errors import GdsError
 from gds.soap import addresses
+from gds.soap.job_proxy import JobState
+from gds.soap.proxies import Lease, ServiceProxy
 
 # How long the site keeps the subscription of a command that was killed.
 _LEASE_SECONDS = 900
@@ -102,8 +102,7 @@ def follow(interest: SubscribedRows, schedule: Schedule | None, row_format: str 
         raise typer.BadParameter(f"without --to, the format is one of {', '.join(_FOR_A_TERMINAL)}")
     subscription = interest.subscribe()
     try:
-        stub = Stub("Job", subscription.id, subscription.http)
-        lease = Lease(stub, _LEASE_SECONDS, stub.call("requestTerminationAfter", terminationTime="infinity"))
+        lease = Lease(ServiceProxy(HttpLink(subscription.http), subscription.id), _LEASE_SECONDS).keep()
         try:
             pull = subscription.pull()
             say(f"{schedules.plan(*interest.begin(subscription, schedule))} Ctrl-C ends it.")

@@ -5,15 +5,15 @@ import math
 from urllib.parse import urlsplit
 
 from gds import markup
+from gds.client.link import service_address
 from gds.client.sink import Sink
-from gds.client.stub import checked
 from gds.client.subscription import subscribe
 from gds.markup import Element
 from gds.soap import addresses
 
 
 def watch(handle: str, names: list[str], sink: Sink, least: float, most: float | None) -> None:
-    if addresses.SERVICES not in urlsplit(handle := checked(handle)).path:
+    if addresses.SERVICES not in urlsplit(handle := service_address(handle)).path:
         handle = addresses.registry_of(handle)
     with sink, subscribe(handle, *names, min_interval=least, max_interval=most or math.inf, sink=sink) as messages:
         for values in messages:

@@ -5,16 +5,18 @@ from typing import Any
 
 import requests
 
-from gds.client.stub import Stub, checked
+from gds.client.link import HttpLink, service_address
 from gds.container.audit.search import AuditFilter, Facts
 from gds.markup import GDS, Element, element
 from gds.soap import addresses, lifetime
 
 
 class RemoteAudit:
+    """The audit record of a running site."""
+
     def __init__(self, site: str, http: requests.Session) -> None:
         """`site` is the site's address, or that of any of its services."""
-        self._stub = Stub("Audit", addresses.site_of(checked(site)) + addresses.AUDIT, http)
+        self._link, self._handle = HttpLink(http), addresses.site_of(service_address(site)) + addresses.AUDIT
 
     def page(self, wanted: AuditFilter) -> list[Facts]:
         given = {name: value for name, value in vars(wanted).items() if value is not None}
@@ -27,4 +29,4 @@ class RemoteAudit:
         return found._value_1, found.bytes
 
     def _ask(self, query: Element) -> Any:
-        return self._stub.call("findServiceData", queryExpression={"_value_1": query})
+        return self._link.call_typed("Audit", self._handle, "findServiceData", queryExpression={"_value_1": query})

@@ -11,13 +11,13 @@ import requests
 
 from gds import markup
 from gds.builder import templates
-from gds.client.http import Credentials, content_of, packs_for
-from gds.client.lease import Lease
+from gds.client.http import Credentials, content_of
+from gds.client.link import HttpLink, service_address, soap_headers
 from gds.client.reply import Reply
-from gds.client.stub import RESULT_TIMEOUT, Stub, not_a_service, reaching
-from gds.errors import BadMessage, CallerGone, GdsError, IncompleteResult, ServiceHasTerminated, ServiceUnreachable
+from gds.errors import CallerGone, GdsError, IncompleteResult, ServiceHasTerminated, ServiceUnreachable
 from gds.markup import GDS, Element
-from gds.soap import addresses, codings, envelope, faults
+from gds.soap import addresses, envelope, faults
+from gds.soap.proxies import Lease, ServiceProxy
 
 _CHUNK_BYTES = 1 << 20
 _PERFORM = f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"
@@ -26,14 +26,13 @@ _PERFORM = f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"
 class Channel:
     def __init__(self, factory: str, lifetime: float, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._http = credentials.http()
+        self._link = HttpLink(credentials.http(), keeps_connections=True)
         try:
-            created = Stub("GDSFactory", factory, self._http).call("createService")
-            self.handle: str = created.locator.handle[0]
-            self._stub = Stub("GDS", self.handle, self._http)
-            self._lease = Lease(self._stub, lifetime, created.currentTerminationTime)
+            self._service = ServiceProxy(self._link, service_address(factory)).create(trusts_handle=True)
+            self.handle = service_address(self._service.handle)
+            self._lease = Lease(self._service, lifetime).keep()
         except BaseException:
-            self._http.close()
+            self._link.http.close()
             raise
         self._requests_sent = 0
         self._may_be_busy = self._closed = False
@@ -52,15 +51,15 @@ class Channel:
             return
         self._closed = True
         self._lease.release()
-        with self.ending, self._http:
+        with self.ending, self._link.http:
             # A session that we cannot reach, or that has ended, needs nothing more from us.
             with suppress(GdsError):
-                self._stub.call("destroy")
+                self._service.destroy()
             for response in list(self._open):
                 response.close()
 
     def service_data(self, *names: str) -> list[Element]:
-        return self._stub.service_data(*names)
+        return self._service.service_data(*names)
 
     def _download(self, document: bytes) -> Iterator[bytes]:
         list(self._start(document, Reply()))
@@ -80,30 +79,24 @@ class Channel:
             list(self._start(templates.control("terminate"), Reply()))
         self._requests_sent += 1
         self._may_be_busy = True
-        message = envelope.around(document.join(_PERFORM))
-        headers = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": f'"{GDS}#perform"'}
-        with self._exchange("POST", self.handle, self._requests_sent, message, headers) as response:
+        with self._exchange(self.handle, self._requests_sent, document.join(_PERFORM), GDS("perform")) as response:
             yield from reply.read(self._body(response))
 
     def _call(self, request: Element) -> None:
         """An operation that may take as long as a request."""
-        message, headers = envelope.around(markup.serialise(request)), {"Content-Type": envelope.CONTENT_TYPE}
-        with self._exchange("POST", self.handle, self._requests_sent, message, headers):
+        with self._exchange(self.handle, self._requests_sent, markup.serialise(request), str(request.tag)):
             pass
 
     def _upload(self, name: str, chunks: Iterator[bytes]) -> None:
-        url = self.handle + addresses.STREAMS + quote(name, safe="")
-        body, headers = codings.upload(filter(None, chunks), packs=packs_for(url))
         try:
-            with self._exchange("PUT", url, self._requests_sent, body, headers):
-                pass
+            self._link.put(self.handle, name, chunks)
         except ServiceUnreachable as error:
             raise self._cause_of_break(error) from None
 
     def _stream(self, name: str, request: int) -> Iterator[bytes]:
         self._check_is_latest(request)
         received = 0
-        with self._exchange("GET", self.handle + addresses.STREAMS + quote(name, safe=""), request) as response:
+        with self._exchange(self.handle + addresses.STREAMS + quote(name, safe=""), request) as response:
             for chunk in self._body(response):
                 received += len(chunk)
                 yield chunk
@@ -133,27 +126,12 @@ class Channel:
             )
 
     @contextmanager
-    def _exchange(
-        self,
-        method: str,
-        url: str,
-        request: int,
-        data: bytes | Iterator[bytes] | None = None,
-        headers: dict[str, str] | None = None,
-    ) -> Iterator[requests.Response]:
-        with reaching(url):
-            response = self._http.request(
-                method,
-                url,
-                data=data,
-                headers=headers,
-                stream=True,
-                timeout=RESULT_TIMEOUT,
-                allow_redirects=False,
-            )
-            if response.status_code != requests.codes.ok:
-                with response:
-                    raise refusal(url, response)
+    def _exchange(self, url: str, request: int, body: bytes = b"", tag: str = "") -> Iterator[requests.Response]:
+        """A SOAP call with that body, whose element has that tag, or else a GET. It may take as long as a request."""
+        if body:
+            response = self._link.open("POST", url, envelope.around(body), soap_headers(tag))
+        else:
+            response = self._link.open("GET", url)
         self._open.add(response)
         try:
             with response:
@@ -182,12 +160,3 @@ class Channel:
                 return faults.from_xml(last_fault[0][0]) if status.text in ("ERROR", "TERMINATED") else None
             time.sleep(pause := min(pause * 1.5, 1))
         return None
-
-
-def refusal(url: str, response: requests.Response) -> GdsError:
-    content = content_of(response)
-    try:
-        body = envelope.body_of(markup.parse(content))
-    except BadMessage:
-        return not_a_service(url, f"HTTP status {response.status_code}", content)
-    return envelope.error_in(body.find("detail"), body.findtext("faultstring"))

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import urlsplit
 
 from gds.client.http import Ca, Credentials
+from gds.client.link import service_address
 from gds.client.session import Session
-from gds.client.stub import checked
 from gds.errors import BadMessage, NotPermitted, Subcode
 from gds.soap import addresses
 from gds.soap.addresses import site_of
@@ -69,7 +69,7 @@ def by_name(factories: Iterable[tuple[str | None, str]]) -> dict[str, str]:
     """One that has no name gets its resource's."""
     sources: dict[str, str] = {}
     for name, factory in factories:
-        address = checked(factory).rstrip("/")
+        address = service_address(factory).rstrip("/")
         if addresses.SERVICES not in address:
             raise BadMessage(f"{address} is not a factory's address.", hint="`gds find SITE` lists a site's factories.")
         if (name := name or address.rpartition("/")[2]).lower() in map(str.lower, sources):
@@ -98,6 +98,6 @@ def _variable(name: str) -> str:
 
 def _origin(address: str) -> str:
     try:
-        return urlsplit(checked(address))._replace(path="/").geturl()
+        return urlsplit(service_address(address))._replace(path="/").geturl()
     except BadMessage:
         raise BadMessage("That is not the address of a WSDL.", hint="Write it like https://HOST/PATH?wsdl.") from None

@@ -4,19 +4,17 @@ import base64
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, Literal
-from urllib.parse import quote
 
 from gds.builder.values import as_text_option
 from gds.client import rules, sources
-from gds.client.calls import call, put
 from gds.client.http import Ca, Credentials
 from gds.client.job import Job
-from gds.client.job_state import JobState
+from gds.client.link import service_address
 from gds.client.pull import Pull
 from gds.client.schedule import Schedule
-from gds.client.stub import checked
 from gds.errors import BadMessage
 from gds.soap import addresses
+from gds.soap.job_proxy import JobState
 
 
 class Publication(Job):
@@ -36,7 +34,7 @@ class Publication(Job):
         if source is not None:
             with sources.opened(source, format) as (chunks, row_format):
                 terms |= {"format": row_format, "data": base64.b64encode(b"".join(chunks)).decode()}
-        return JobState.of(call(self.http, self.maker, rules.written("publishData", terms))[0])
+        return self._factory.state_after(rules.written("publishData", terms))
 
 
 class Subscription(Job):
@@ -55,7 +53,7 @@ class Subscription(Job):
         """Have the site send each delivery to a URL, a mail address, a factory's `table`, or an `Intake`'s id."""
         return Job.create(
             self.http,
-            self.maker,
+            self._factory.handle,
             "createPropagation",
             name=name,
             subscription=self.id,
@@ -79,7 +77,9 @@ class Subscription(Job):
     ) -> Pull:
         """A consumption in which deliveries wait until we fetch them."""
         shape = {"filter": where, "transformation": transformation, "stylesheet": stylesheet, "format": format}
-        return Pull.create(self.http, self.maker, "createConsumption", name=name, subscription=self.id, **shape)
+        return Pull.create(
+            self.http, self._factory.handle, "createConsumption", name=name, subscription=self.id, **shape
+        )
 
 
 class Intake(Job):
@@ -96,15 +96,15 @@ class Intake(Job):
                 "format": row_format,
                 "reading": _options(reading),
             }
-            stream = call(self.http, self.maker, rules.written("deliverData", terms)).findtext("{*}stream") or ""
-            put(self.http, self.id + addresses.STREAMS + quote(stream, safe=""), chunks)
+            stream = self._factory.call(rules.written("deliverData", terms)).findtext("{*}stream") or ""
+            self._link.put(self.id, stream, chunks)
 
 
 class Distribution:
     """The GDDProducer and GDDConsumer of a factory's resource. It holds no connection."""
 
     def __init__(self, factory: str, *, token: str | None = None, ca: Ca = None) -> None:
-        self.address = addresses.distribution_of(checked(factory))
+        self.address = addresses.distribution_of(service_address(factory))
         if addresses.distribution("") not in self.address:
             raise BadMessage(f"{self.address} is no factory's address.", hint="`gds find SITE` lists the factories.")
         self._http = Credentials(token, ca).http()

@@ -14,8 +14,7 @@ from urllib.parse import quote
 
 import requests
 
-from gds.client.channel import refusal
-from gds.client.stub import reaching
+from gds.client.link import HttpLink, raising_unreachable
 from gds.errors import (
     CallerError,
     GdsError,
@@ -139,10 +138,8 @@ class DownloadSource:
     def _attempt(self, size: int) -> Iterator[bytes]:
         url = self.handle + addresses.STREAMS + quote(replace(self.download, from_byte=size).name, safe="/=&")
         url += "?lossless=true" if self.lossless else ""
-        timeout = (10, _SILENT_SECONDS + size / _SKIPPED_BYTES_A_SECOND)
-        with reaching(self.handle), self.http, self.http.get(url, stream=True, timeout=timeout) as response:
-            if response.status_code != requests.codes.ok:
-                raise refusal(self.handle, response)
+        seconds = _SILENT_SECONDS + size / _SKIPPED_BYTES_A_SECOND
+        with raising_unreachable(self.handle), HttpLink(self.http).open("GET", url, seconds=seconds) as response:
             yield from response.iter_content(_CHUNK_BYTES)
 
     def _damaged(self) -> GdsError:

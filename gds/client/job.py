@@ -4,20 +4,19 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Self, TypeVar
 
 import requests
 
 from gds.client import rules
-from gds.client.calls import call, service_data
 from gds.client.download import DownloadRetries
 from gds.client.http import Ca, Credentials
-from gds.client.job_state import JobState
-from gds.client.stub import checked
+from gds.client.link import HttpLink, service_address
 from gds.errors import BadMessage, GdsError, halted
-from gds.markup import GDS, OGSI, Element, element
-from gds.soap import addresses, lifetime
+from gds.markup import Element
+from gds.soap import addresses
+from gds.soap.job_proxy import JobProxy, JobState
 
 # How long a site may be out of reach, as in a restart, before one who waits gives up.
 RETRY_SECONDS = 600
@@ -34,9 +33,13 @@ class Job:
     def __init__(
         self, id: str, http: requests.Session | None = None, *, token: str | None = None, ca: Ca = None
     ) -> None:
-        self.id = checked(id).rstrip("/")
+        self.id = service_address(id).rstrip("/")
         self.http = http or Credentials(token, ca).http()
-        self.has_answered = False
+        self._link = HttpLink(self.http)
+        self._proxy = JobProxy(self._link, self.id)
+        site, services, path = self.id.partition(addresses.SERVICES)
+        # The service that made it.
+        self._factory = JobProxy(self._link, site + services + "/".join(path.split("/")[:3]))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.id!r})"
@@ -44,45 +47,41 @@ class Job:
     @classmethod
     def create(cls, http: requests.Session, service: str, operation: str, **terms: object) -> Self:
         """`terms` are the rules of wsdl/jobs.xsd, as `rules.written` takes them."""
-        job = cls(JobState.of(call(http, service, rules.written(operation, terms))[0]).id, http)
-        job.has_answered = True
+        return cls.just_created(JobProxy(HttpLink(http), service).state_after(rules.written(operation, terms)).id, http)
+
+    @classmethod
+    def just_created(cls, id: str, http: requests.Session) -> Self:
+        """Its site has answered, and so is worth waiting for."""
+        (job := cls(id, http))._link.has_answered = True
         return job
 
-    @property
-    def maker(self) -> str:
-        """The address of the service that made it."""
-        site, services, path = self.id.partition(addresses.SERVICES)
-        return site + services + "/".join(path.split("/")[:3])
-
     def service_data(self, *names: str) -> list[Element]:
-        found = service_data(self.http, self.id, *names)
-        self.has_answered = True
-        return found
+        return self._proxy.service_data(*names)
 
     def state(self) -> JobState:
-        return JobState.of(self.service_data("job")[0])
+        return self._proxy.state()
 
     def alter(self, **terms: object) -> JobState:
         """Each rule that is given replaces all of its name, and `""` removes them."""
-        return self._steer("alter", rules.written(self.state().kind, terms))
+        return self._proxy.steer("alter", rules.written(self.state().kind, terms))
 
     def start(self) -> JobState:
         """Go on after a stop or a failure."""
-        return self._steer("start")
+        return self._proxy.steer("start")
 
     def stop(self) -> JobState:
-        return self._steer("stop")
+        return self._proxy.steer("stop")
 
     def run(self) -> JobState:
         """Ask for a run now. `wait` waits for it."""
-        return self._steer("run")
+        return self._proxy.steer("run")
 
     def cancel(self) -> JobState:
         """End its work for good. It can still be looked at."""
-        return self._steer("cancel")
+        return self._proxy.steer("cancel")
 
     def drop(self) -> None:
-        call(self.http, self.id, element(OGSI("destroy")))
+        self._proxy.destroy()
 
     def renew(self, duration: float | timedelta | None = None) -> datetime:
         """Have it end that many seconds from now, or as late as the site allows. Returns when it will."""
@@ -91,10 +90,8 @@ class Job:
             seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
             if not seconds > 0:
                 raise BadMessage("A job's lifetime must be more than 0 s.", hint="To end it now, drop it.")
-            now = lifetime.time_in(self.service_data("terminationTime")[0], "timestamp") or time.time()
-            end = now + min(seconds, _LONGEST_SECONDS)
-        asked = element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), lifetime.spell(end)))
-        return datetime.fromisoformat(call(self.http, self.id, asked)[0].get(OGSI("after"), ""))
+            end = self._proxy.now() + min(seconds, _LONGEST_SECONDS)
+        return datetime.fromtimestamp(self._proxy.renew(end)[1], UTC)
 
     def wait(
         self, watcher: Watcher | None = None, *, seconds: float = math.inf, retry_seconds: float = RETRY_SECONDS
@@ -118,7 +115,7 @@ class Job:
 
     def patiently(self, ask: Callable[[], Answer], watcher: Watcher | None, seconds: float = RETRY_SECONDS) -> Answer:
         """Ask until the site answers. An address at which nothing has ever answered is not worth waiting for."""
-        retries = DownloadRetries(seconds if self.has_answered else 0)
+        retries = DownloadRetries(seconds if self._link.has_answered else 0)
         while True:
             try:
                 return ask()
@@ -136,11 +133,6 @@ class Job:
             with suppress(GdsError):
                 self.drop()
             raise
-
-    def _steer(self, operation: str, *content: Element) -> JobState:
-        state = JobState.of(call(self.http, self.id, element(GDS(operation), *content))[0])
-        self.has_answered = True
-        return state
 
 
 def check_is_live(state: JobState) -> None:

@@ -6,15 +6,14 @@ from typing import Literal
 
 from gds import markup
 from gds.client import rules
-from gds.client.calls import call, service_data
 from gds.client.http import Ca, Credentials
 from gds.client.job import Job
-from gds.client.job_state import JobState
+from gds.client.link import HttpLink, service_address
 from gds.client.schedule import Schedule
-from gds.client.stub import checked
 from gds.errors import BadMessage, NotFound, nearest
-from gds.markup import OGSI, element
 from gds.soap import addresses
+from gds.soap.job_proxy import JobState
+from gds.soap.proxies import ServiceProxy
 
 # Each source URL, with its target URL.
 Files = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -43,17 +42,15 @@ class Jobs:
     """`site` is the site's address, or that of any of its services. It holds no connection."""
 
     def __init__(self, site: str, *, token: str | None = None, ca: Ca = None) -> None:
-        self.site = addresses.site_of(checked(site))
+        self.site = addresses.site_of(service_address(site))
         self._http = Credentials(token, ca).http()
+        self._service = ServiceProxy(HttpLink(self._http), self.site + addresses.JOBS)
 
     def transfer(self, files: Files, *, streams: int | None = None, name: str | None = None) -> Job:
         """Have the site move files between its remotes."""
         terms = rules.written("transfer", {"name": name, "file": _files(files), "streams": streams})
-        request = element(OGSI("createService"), element(OGSI("creationParameters"), terms))
-        created = call(self._http, self.site + addresses.TRANSFER, request)
-        job = Job(created.findtext("{*}locator/{*}handle") or "", self._http)
-        job.has_answered = True
-        return job
+        created = ServiceProxy(HttpLink(self._http), self.site + addresses.TRANSFER).create(terms, trusts_handle=True)
+        return Job.just_created(created.handle, self._http)
 
     def replicate(
         self,
@@ -79,21 +76,21 @@ class Jobs:
 
     def states(self) -> list[JobState]:
         """Of the caller's jobs of every kind, the oldest first. The site's owners see everyone's."""
-        return list(map(JobState.of, service_data(self._http, self.site + addresses.JOBS, "job")))
+        return list(map(JobState.of, self._service.service_data("job")))
 
     def find(self, job: str) -> Job:
         """By its id, its name, or the start of its id's last part."""
         if addresses.SERVICES in job:
             # The token is for this site alone, so the id says only where the job is within it.
-            return Job(self.site + "".join(checked(job).partition(addresses.SERVICES)[1:]), self._http)
+            return Job(self.site + "".join(service_address(job).partition(addresses.SERVICES)[1:]), self._http)
         return Job(_chosen(job, self.states()).id, self._http)
 
     def privileges(self) -> list[Privilege]:
-        found = service_data(self._http, self.site + addresses.JOBS, "privilege")
+        found = self._service.service_data("privilege")
         return [Privilege(it.text or "", markup.is_true(it, "write")) for it in found]
 
     def _factory(self, given: str) -> str:
-        return checked(given) if "/" in given else self.site + addresses.factory(given)
+        return service_address(given) if "/" in given else self.site + addresses.factory(given)
 
     def _replication(self, **terms: object) -> Job:
         return Job.create(self._http, self.site + addresses.REPLICATION, "createReplicationJob", **terms)

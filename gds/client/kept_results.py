@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +15,11 @@ from gds.builder.document import Document
 from gds.builder.values import ROW_OUTPUTS, AsText, Parameter, as_text_option, element_of
 from gds.client.download import DownloadRetries, DownloadSource
 from gds.client.http import Ca, Credentials
-from gds.client.stub import Stub, checked
+from gds.client.link import HttpLink, service_address
 from gds.errors import BadMessage, GdsError, IncompleteResult, ServiceUnreachable, TargetInvalid
-from gds.markup import Element
-from gds.soap import faults, lifetime
+from gds.soap import faults
 from gds.soap.downloads import Download
+from gds.soap.proxies import ServiceProxy
 
 if TYPE_CHECKING:
     from gds.client.result import Result
@@ -53,10 +53,10 @@ def detach(
     """Start a query that runs on without us. Its result is kept for `keep` seconds from when it ends."""
     rows = (document := Document()).sql_query_statement(sql, params, format="arrow")
     document.deliver_to_resource(rows, keep_seconds=None if keep is None else _seconds(keep))
-    parameters = {"_value_1": markup.parse(bytes(document))}
     with Credentials(token, ca).http() as http:
-        created = Stub("GDSFactory", factory, http).call("createService", creationParameters=parameters)
-    kept = KeptResult(created.locator.handle[0], token=token, ca=ca)
+        service = ServiceProxy(HttpLink(http), service_address(factory))
+        created = service.create(markup.parse(bytes(document)), trusts_handle=True)
+    kept = KeptResult(created.handle, token=token, ca=ca)
     deadline = time.monotonic() + _SECONDS_FOR_A_REFUSAL
     try:
         while not (now := kept.progress()).is_complete and not now.rows and time.monotonic() < deadline:
@@ -82,14 +82,14 @@ class KeptResult:
     """It holds no connection, and nothing renews it. For SQL, use `gds.connect(kept.handle)`."""
 
     def __init__(self, handle: str, *, retry_seconds: float = 120, token: str | None = None, ca: Ca = None) -> None:
-        self.handle = checked(handle).rstrip("/")
+        self.handle = service_address(handle).rstrip("/")
         self._retry_seconds = retry_seconds
-        self._http = Credentials(token, ca).http()
-        self._stub = Stub("KeptResult", self.handle, self._http)
+        self._link = HttpLink(Credentials(token, ca).http())
+        self._proxy = ServiceProxy(self._link, self.handle)
 
     def progress(self) -> Progress:
         """How far the request is. If it has failed, this raises its error."""
-        progress, error = self._look()
+        progress, error = self._poll()
         if error:
             raise error
         return progress
@@ -98,7 +98,7 @@ class KeptResult:
         """The count of rows, once the request has committed."""
         retries, pause = DownloadRetries(self._retry_seconds), 0.01
         # An address at which nothing has ever answered is not worth waiting for.
-        progress, failure = self._look()
+        progress, failure = self._poll()
         while not failure:
             if watcher:
                 watcher(progress)
@@ -106,7 +106,7 @@ class KeptResult:
                 return progress.rows
             time.sleep(pause := min(pause * 1.5, 1))
             try:
-                progress, failure = self._look()
+                progress, failure = self._poll()
                 retries.note_progress()
             except GdsError as error:
                 retries.pause_after(error)
@@ -117,7 +117,7 @@ class KeptResult:
         from gds.client.result import Result
 
         self.wait()
-        reply = self._call("getRows", offset=offset, count=count, lossless=True)
+        reply = self._link.call_typed("KeptResult", self.handle, "getRows", offset=offset, count=count, lossless=True)
         chunks = [block._value_1 for block in reply.block]
         if reply.end is None or reply.end.bytes != sum(map(len, chunks)):
             raise IncompleteResult("The page broke off.")
@@ -150,16 +150,13 @@ class KeptResult:
 
     def keep(self, seconds: float | timedelta) -> datetime:
         """Have it end that long from now, or as near to that as the site allows. Returns when it will."""
-        self._look()
-        (window,) = self._service_data("terminationTime")
-        now = lifetime.time_in(window, "timestamp") or time.time()
-        granted = self._call("requestTerminationAfter", terminationTime=lifetime.spell(now + _seconds(seconds)))
-        return datetime.fromisoformat(granted.after)
+        self._poll()
+        return datetime.fromtimestamp(self._proxy.renew(self._proxy.now() + _seconds(seconds))[1], UTC)
 
     def destroy(self) -> None:
         """Remove it now, and stop its request if that is still running."""
-        self._look()
-        self._call("destroy")
+        self._poll()
+        self._proxy.destroy()
 
     def source(
         self, format: str, *, as_text: AsText = False, lossless: bool = False, watcher: Watcher | None = None
@@ -168,7 +165,7 @@ class KeptResult:
         download = Download(element_of(format, ROW_OUTPUTS), as_text_option(as_text))
         rows = self.wait(watcher)
         return DownloadSource(
-            self._http,
+            self._link.http,
             self.handle,
             download,
             lossless,
@@ -176,25 +173,16 @@ class KeptResult:
             lambda size: watcher(Progress(rows, True, size)) if watcher else None,
         )
 
-    def _look(self) -> tuple[Progress, GdsError | None]:
+    def _poll(self) -> tuple[Progress, GdsError | None]:
         try:
-            status, rows, *fault = self._service_data("requestStatus", "rowsSoFar", "lastFault")
+            status, rows, *fault = self._proxy.service_data("requestStatus", "rowsSoFar", "lastFault")
         except TargetInvalid:
             raise BadMessage(
                 f"{self.handle} is not a kept result.",
                 hint="`gds query FACTORY SQL --detach` prints the handle of one.",
             ) from None
-        return Progress(int(rows.text or 0), status.text == "COMPLETED"), faults.from_xml(
-            fault[0][0]
-        ) if fault else None
-
-    def _service_data(self, *names: str) -> list[Element]:
-        with self._http:
-            return self._stub.service_data(*names)
-
-    def _call(self, operation: str, **arguments: object) -> Any:
-        with self._http:
-            return self._stub.call(operation, **arguments)
+        progress = Progress(int(rows.text or 0), status.text == "COMPLETED")
+        return progress, faults.from_xml(fault[0][0]) if fault else None
 
 
 def _seconds(duration: float | timedelta) -> float:

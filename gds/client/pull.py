@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from gds import markup
 from gds.builder.values import AsText, as_text_option
 from gds.client import rules
-from gds.client.calls import call
 from gds.client.download import DownloadSource
 from gds.client.job import RETRY_SECONDS, Job, Watcher, check_is_live
 from gds.soap.downloads import Download
@@ -92,8 +91,7 @@ class Pull(Job):
 
     def oldest(self, *, after: int | None = None) -> Delivery | None:
         """The oldest delivery that waits, once those up to the number `after` are acknowledged."""
-        reply = call(self.http, self.maker, rules.written("getData", {"id": self.id, "after": after, "count": 0}))
-        self.has_answered = True
+        reply = self._factory.call(rules.written("getData", {"id": self.id, "after": after, "count": 0}))
         if (node := markup.child(reply, "delivery")) is None:
             return None
         text = {markup.local_name(it): it.text or "" for it in node}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from gds import markup
 from gds.client.http import Ca, Credentials
+from gds.client.link import HttpLink, service_address
 from gds.client.sink import Sink
-from gds.client.stub import Stub, checked
 from gds.client.subscription import Messages, asking, subscribed
 from gds.markup import GDS, TYPES, Element, element
 from gds.soap import addresses
@@ -38,8 +38,11 @@ def find(
     criteria += [*(("keyword", keyword) for keyword in keywords), ("table", table), ("column", column)]
     query = element(GDS("queryRegistry"), *(element(GDS(kind), value) for kind, value in criteria if value))
     with Credentials(token, ca).http() as http:
-        entries = Stub("DAIServiceGroupRegistry", addresses.registry_of(checked(site)), http).query(query)
-    return _listings(entries)
+        registry, expression = addresses.registry_of(service_address(site)), {"_value_1": query}
+        found = HttpLink(http).call_typed(
+            "DAIServiceGroupRegistry", registry, "findServiceData", queryExpression=expression
+        )
+    return _listings(list(found))
 
 
 def watch_registry(
@@ -53,7 +56,7 @@ def watch_registry(
     ca: Ca = None,
 ) -> AbstractContextManager[Messages[list[Listing]]]:
     """As `gds.subscribe`, with messages that list every service in the registry that we may see."""
-    registry, expression = addresses.registry_of(checked(site)), asking(["entry"], min_interval, max_interval)
+    registry, expression = addresses.registry_of(service_address(site)), asking(["entry"], min_interval, max_interval)
     return subscribed(registry, expression, sink, lifetime, Credentials(token, ca), _listings)
 
 

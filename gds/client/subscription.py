@@ -9,12 +9,12 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import Generic, Self, TypeVar
 
 from gds.client.http import Ca, Credentials
-from gds.client.lease import Lease
+from gds.client.link import HttpLink, service_address
 from gds.client.sink import Sink
-from gds.client.stub import Stub
 from gds.errors import CallerError, GdsError
 from gds.markup import OGSI, Element, element
 from gds.soap import faults, lifetime
+from gds.soap.proxies import Lease, ServiceProxy
 from gds.soap.subscription_expression import by_names
 
 Message = TypeVar("Message")
@@ -57,28 +57,30 @@ def subscribed(
     with ExitStack() as stack:
         http, inbox = stack.enter_context(credentials.http()), _Inbox()
         address = stack.enter_context((sink or stack.enter_context(Sink())).address_for(inbox.put))
+        link, handle = HttpLink(http, keeps_connections=True), service_address(handle)
         # Every source has the same subscribe operation.
-        source = Stub("GDS", handle, http)
-        now = lifetime.time_in(source.service_data("terminationTime")[0], "timestamp") or time.time()
-        created = source.call(
+        created = link.call_typed(
+            "GDS",
+            handle,
             "subscribe",
             subscriptionExpression={"_value_1": expression},
             sink={"handle": [address]},
-            expirationTime=lifetime.spell(now + seconds),
+            expirationTime=lifetime.spell(ServiceProxy(link, handle).now() + seconds),
         )
-        stub = Stub("NotificationSubscription", created.subscriptionInstanceLocator.handle[0], http)
-        stack.callback(_destroy, stub)
-        stack.callback(Lease(stub, seconds, created.currentTerminationTime).release)
+        handle, now = created.subscriptionInstanceLocator.handle[0], created.currentTerminationTime.timestamp
+        subscription = ServiceProxy(link, service_address(handle), created=now.timestamp())
+        stack.callback(_destroy, subscription)
+        stack.callback(Lease(subscription, seconds).keep().release)
         stack.callback(inbox.close)
-        messages = Messages(stub, inbox, convert)
+        messages = Messages(subscription, inbox, convert)
         messages.wait(patience=0)
         yield messages
 
 
-def _destroy(subscription: Stub) -> None:
+def _destroy(subscription: ServiceProxy) -> None:
     # One that we cannot reach lapses by itself.
     with suppress(GdsError):
-        subscription.call("destroy")
+        subscription.destroy()
 
 
 def _undelivered(fault: Element) -> GdsError:
@@ -113,8 +115,8 @@ class _Inbox:
 class Messages(Generic[Message]):
     """Silence means that nothing has changed: a subscription that has ended, or cannot reach us, raises."""
 
-    def __init__(self, subscription: Stub, inbox: _Inbox, convert: Callable[[list[Element]], Message]) -> None:
-        self.handle = subscription.address
+    def __init__(self, subscription: ServiceProxy, inbox: _Inbox, convert: Callable[[list[Element]], Message]) -> None:
+        self.handle = subscription.handle
         self._subscription = subscription
         self._inbox = inbox
         self._convert = convert

@@ -5,9 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from gds.container.access.caller import SITE
 from gds.container.access.control import AccessControl
-from gds.container.calls import outgoing, peers
 from gds.container.jobs import orphans
 from gds.container.jobs.context import JobContext
 from gds.container.jobs.scheduler import Scheduler
@@ -19,10 +17,8 @@ from gds.container.staging import Staging
 from gds.container.state.database import open_state
 from gds.container.state.lease import Lease
 from gds.core import plugins
-from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.core.settings import Settings
-from gds.markup import Element
 from gds.soap import addresses
 from gds.soap.lifetime import Clock
 from gds.transport.guard import Remotes
@@ -42,12 +38,6 @@ class Site:
     # Runs after the services have stopped.
     clean_up: ExitStack
 
-    def call(self, handle: str, request: Element, cancellation: Cancellation) -> Element:
-        """Call a short operation as the site: in the process if the service is ours, else through the guard."""
-        if path := self.container.path_of(handle):
-            return outgoing.call_here(self.container.find(path), request, SITE)
-        return outgoing.Route.to(handle, self.remotes).call(request, cancellation)
-
 
 @contextmanager
 def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> Iterator[Site]:
@@ -62,7 +52,7 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
         jobs = JobContext(container, remotes, staging, spool, Scheduler(container), state_dir / "jobs")
         site = Site(settings, folder, container, remotes, staging, jobs, clean_up)
         clean_up.enter_context(container.audit.running())
-        container.deploy(HandleResolver(container, peers.call))
+        container.deploy(HandleResolver(container))
         container.deploy(AuditService(container))
         container.deploy(AllJobs(jobs, addresses.JOBS))
         container.stand_in = orphans.stand_in

@@ -12,6 +12,7 @@ from typing import Any
 
 from gds import markup
 from gds.container.access.caller import Caller
+from gds.container.calls.link import invoke
 from gds.container.ogsi.service import GridService, StreamedReply
 from gds.errors import BadMessage, GdsError, explained, nearest
 from gds.markup import GDS, Element
@@ -119,8 +120,7 @@ def _handler(method: str) -> Callable[[Any], None]:
     def handle(context: Any) -> None:
         with _as_faults():
             service, _, identify = context.udc
-            service.admit_request(caller := identify(context.in_document), context.in_body_doc)
-            reply = getattr(service, method)(context.in_body_doc, caller)
+            reply = invoke(service, method, context.in_body_doc, identify(context.in_document))
         if isinstance(reply, StreamedReply):
             context.out_string = replace(reply, chunks=_enveloped(reply.chunks))
         else:

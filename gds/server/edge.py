@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 import starlette.requests
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gds import markup
-from gds.container.audit.record import AuditRecord, Outcome
+from gds.container.calls.link import record_refusal
 from gds.container.site import Site
 from gds.core.hosts import is_loopback
 from gds.errors import CallerGone, NotPermitted, explained
@@ -19,11 +18,7 @@ from gds.server.calling import call_on
 from gds.server.forwarding import Forwarder
 from gds.server.negotiation import coding_for
 from gds.server.routes import Request, Response, Route
-from gds.soap import addresses
 
-# A call that fails is recorded if it is one of these, or was denied, or could not be read. Others only ask about
-# a request that has its own record.
-_REQUESTS = ("perform", "createService", "getRows")
 # Some stubs send their password only after this challenge.
 _CHALLENGE = ("WWW-Authenticate", 'Basic realm="grid-data-service", charset="UTF-8"')
 # No browser may run what is in a reply, unless that is a page with a policy of its own.
@@ -124,20 +119,10 @@ class Edge:
         return replies.uncompressed(Response(f"{_FOREIGN} Behind a proxy, set server.public_url.\n".encode(), 403))
 
     def _audit_refusal(self, route: Route, request: Request) -> None:
-        if not (error := request.call.refusal):
-            return
-        body = None if request.call.envelope is None else request.call.envelope.find("{*}Body/*")
-        operation = request.method if body is None else markup.local_name(body)
-        if operation not in (*_REQUESTS, "POST") and Outcome.of_refusal(error) is not Outcome.DENIED:
-            return
-        path, caller = route.service_path(request), request.caller
-        name = path.removeprefix(addresses.factory("")).partition("/")[0]
-        resource = name if name in self._container.access.settings.resources else None
-        # No other part of a message is kept: its header holds credentials, and other operations carry data.
-        document = None if body is None else body.find(".//{*}gridDataServicePerform")
-        self._container.audit.refuse(
-            AuditRecord(caller.name, caller.address, resource, path, operation), error, document
-        )
+        if error := request.call.refusal:
+            body = None if request.call.envelope is None else request.call.envelope.find("{*}Body/*")
+            called = request.method if body is None else body
+            record_refusal(self._container, request.caller, route.service_path(request), called, error)
 
 
 class _NoRoute(Route):

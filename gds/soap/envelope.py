@@ -54,12 +54,15 @@ def _is_a_token(header: Element) -> bool:
 def reply_in(message: bytes) -> Element:
     """The reply element of a message, or its fault raised as an error."""
     body = body_of(markup.parse(message))
-    if body.tag == SOAP("Fault"):
-        raise error_in(body.find("detail"), body.findtext("faultstring"))
+    if error := error_in(body):
+        raise error
     return body
 
 
-def error_in(detail: Element | None, fault_string: str | None) -> GdsError:
-    if detail is not None and len(detail):
-        return faults.from_xml(detail[0])
-    return GdsError(fault_string or "The service answered with an empty fault.")
+def error_in(body: Element) -> GdsError | None:
+    """The error that a reply stands for, if it is a fault."""
+    if body.tag != SOAP("Fault"):
+        return None
+    if (detail := body.find("detail/*")) is not None:
+        return faults.from_xml(detail)
+    return GdsError(body.findtext("faultstring") or "The service answered with an empty fault.")

@@ -11,7 +11,8 @@ import requests
 
 from gds import markup
 from gds.client import rules
-from gds.client.job import Job, call
+from gds.client.job import Job
+from gds.client.link import HttpLink
 from gds.soap import addresses
 from tests.servers.programs import eventually
 
@@ -75,10 +76,12 @@ class Producer:
 
     def publish(self, job, text=None, **terms):
         data = text and {"format": "csv", "data": base64.b64encode(text.encode()).decode()}
-        return call(self.http, self.address, rules.written("publishData", {"id": job.id, **(data or {}), **terms}))
+        return HttpLink(self.http).call(
+            self.address, rules.written("publishData", {"id": job.id, **(data or {}), **terms})
+        )
 
     def get(self, consumption, **terms):
-        reply = call(self.http, self.address, rules.written("getData", {"id": consumption.id, **terms}))
+        reply = HttpLink(self.http).call(self.address, rules.written("getData", {"id": consumption.id, **terms}))
         if not len(reply):
             return None
         data, more = reply.findtext("{*}data"), reply.findtext("{*}more")

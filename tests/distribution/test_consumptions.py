@@ -8,7 +8,8 @@ import pytest
 import requests
 
 from gds.client import rules
-from gds.client.job import Job, call
+from gds.client.job import Job
+from gds.client.link import HttpLink
 from gds.errors import BadMessage, JobStopped, NotPermitted, RequestIdTaken, SqlError, ValueDoesNotFit
 from gds.soap import addresses
 from tests import calls
@@ -25,7 +26,7 @@ class User:
         return Job.create(self.http, self.service, f"create{noun}", **terms)
 
     def call(self, operation, **terms):
-        return call(self.http, self.service, rules.written(operation, terms))
+        return HttpLink(self.http).call(self.service, rules.written(operation, terms))
 
     def deliver(self, to, delivery_id, csv, **more):
         data = base64.b64encode(csv.encode()).decode()

@@ -136,7 +136,7 @@ def subscribe(link, site, table, key=()):
 @pytest.mark.parametrize("place", ["this site", "another site"])
 def test_the_puller_gets_a_table_and_then_its_changes(site, start_site, database, place):
     home = site if place == "this site" else start_site(remotes={"source": {"url": f"{site.url}/"}})
-    puller = subscribe(link := home.site.jobs.for_caller(Caller()).link(site.factory), site, "large")
+    puller = subscribe(link := home.site.jobs.for_caller(Caller()).link(), site, "large")
     assert puller.next() is None
     puller.look()
     first = puller.next()
@@ -161,7 +161,7 @@ def test_a_sibling_server_subscribes_and_pulls_at_the_server_that_has_the_queue(
     resources = {"data": {"url": f"sqlite:///{database}", "readers": ["anyone"]}}
     maker, sibling = (start_site(resources=resources, server=shared | {"port": it}) for it in (port, 0))
     Producer(maker).create("Publication", name="news", table="large")
-    link, office = sibling.site.jobs.for_caller(Caller()).link(maker.factory), addresses.distribution_of(maker.factory)
+    link, office = sibling.site.jobs.for_caller(Caller()).link(), addresses.distribution_of(maker.factory)
 
     def create(kind, **terms):
         return link.call(office, rules.written(f"create{kind}", terms), Cancellation()).findtext("{*}job/{*}id")
@@ -186,7 +186,7 @@ class Cutting:
 
 @pytest.mark.parametrize("cut", [1, 40, 48, 100])
 def test_the_puller_takes_no_stream_that_is_cut(site, cut):
-    (puller := subscribe(Cutting(site.site.jobs.for_caller(Caller()).link(site.factory), cut), site, "frogs")).look()
+    (puller := subscribe(Cutting(site.site.jobs.for_caller(Caller()).link(), cut), site, "frogs")).look()
     with pytest.raises(TransferFailed):
         pull(puller.next())
 

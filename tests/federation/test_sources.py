@@ -10,7 +10,7 @@ import pytest
 
 import gds
 from gds.container.calls import sessions
-from gds.container.calls.link import Guarded
+from gds.container.calls.link import Link
 from gds.core.cancellation import Cancellation
 from gds.core.settings import Remote
 from gds.errors import AddressRefused, LimitExceeded, NotAuthenticated, NotPermitted, SourceFailed
@@ -80,7 +80,7 @@ def test_sessions_are_renewed_by_the_sources_own_clock(start_site, federation_of
 
 
 def test_a_source_that_falls_silent_fails_when_its_session_lapses(start_site, postgres, monkeypatch):
-    monkeypatch.setattr(sessions, "_RENEWAL_SECONDS", 0.3)
+    monkeypatch.setattr("gds.soap.proxies._REPLY_SECONDS", 0.3)
     far = start_site(postgres.url(postgres.create_database(SLOW)), longest_session_seconds=2)
     with pausing_relay(urlsplit(far.url).port) as relay, ThreadPoolExecutor() as threads:
         url = f"http://127.0.0.1:{relay.port}"
@@ -97,7 +97,7 @@ def test_a_source_that_falls_silent_fails_when_its_session_lapses(start_site, po
 
 def test_a_service_needs_only_a_link_and_reads_in_parallel(start_site, frogs):
     far = start_site(frogs)
-    service = ServiceSource(far.factory, Guarded(Remotes({"far": Remote(url=far.url)})))
+    service = ServiceSource(far.factory, Link(None, remotes=Remotes({"far": Remote(url=far.url)})))
     selection = Selection(service.tables(Cancellation())[0], ("id",))
     with ThreadPoolExecutor(3) as threads:
         counters = [Counter(lambda: eventually(lambda: len(sessions_on(far)) == 3)) for _ in range(3)]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gds.container.jobs.job import Job
 from gds.container.jobs.rules import JobRules
-from gds.container.jobs.service import JobService, relayed
-from gds.container.ogsi.service import argument, operation
+from gds.container.jobs.service import JobService
+from gds.container.ogsi.service import argument, operation, relayed
 from gds.core.cancellation import Cancellation
 from gds.soap.queries import by_names
 from tests.servers.programs import eventually

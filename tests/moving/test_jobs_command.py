@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 import gds
-from gds.client.calls import call
+from gds.client.link import HttpLink
 from gds.errors import BadMessage, JobStopped, NotFound, ServiceUnreachable, TransferRefused
 from tests.moving.commands import run, succeed
 from tests.servers.programs import free_port
@@ -71,12 +71,14 @@ def test_of_many_files_a_few_are_shown_and_those_that_failed_come_first(pond):
 
 
 def test_a_client_that_dies_after_its_first_call_leaves_no_idle_transfer(pond, monkeypatch):
+    call = HttpLink.call
+
     def call_and_die(*arguments):
         call(*arguments)
         raise SystemExit
 
     pond.store.put("one", b"x")
-    monkeypatch.setattr("gds.client.jobs.call", call_and_die)
+    monkeypatch.setattr(HttpLink, "call", call_and_die)
     with pytest.raises(SystemExit):
         gds.Jobs(pond.site.url).transfer({pond.store.url("one"): pond.store.url("two")})
     [state] = pond.jobs()

@@ -11,7 +11,8 @@ import requests
 
 from gds import markup
 from gds.client import rules
-from gds.client.job import Job, JobState, call
+from gds.client.job import Job, JobState
+from gds.client.link import HttpLink
 from gds.markup import GDS, OGSI, element
 from gds.soap import addresses
 from tests.servers.web import running
@@ -26,11 +27,11 @@ class Transfer:
         """`at` gives the address at which to call a handle."""
         http = requests.Session()
         http.headers.update({"Connection": "close"} | ({"Authorization": f"Bearer {token}"} if token else {}))
-        reply = call(http, site.rstrip("/") + addresses.TRANSFER, element(OGSI("createService")))
+        reply = HttpLink(http).call(site.rstrip("/") + addresses.TRANSFER, element(OGSI("createService")))
         return cls(Job(at(reply.findtext("{*}locator/{*}handle")), http))
 
     def call(self, operation, **terms):
-        return JobState.of(call(self.job.http, self.job.id, rules.written(operation, terms))[0])
+        return JobState.of(HttpLink(self.job.http).call(self.job.id, rules.written(operation, terms))[0])
 
     def start(self, *files, **terms):
         return self.call("start", transfer={"file": [{"source": a, "target": b} for a, b in files], **terms})

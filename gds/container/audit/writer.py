@@ -104,8 +104,10 @@ class AuditWriter:
         self.finish(record, None)
 
     def refuse(self, record: AuditRecord, error: GdsError, document: Element | None) -> None:
+        """An error gets one record, however many doors it passes on its way out."""
         if error in self._recorded_errors:
             return
+        self._recorded_errors.add(error)
         record.outcome, record.fault, record.message = Outcome.of_refusal(error), error.code, error.message
         record.started = record.ended = self._clock()
         if self._refusals.admit(record):

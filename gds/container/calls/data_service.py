@@ -1,34 +1,51 @@
-"""A factory as one caller uses it: its service data, and requests on sessions of it."""
+"""A factory as one caller uses it: its service data, and requests and transactions on sessions of it."""
 
+import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
 from gds import markup
 from gds.builder import templates
 from gds.container.calls.link import Link
-from gds.container.calls.sessions import Sessions
+from gds.container.calls.sessions import SessionPool
+from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import TransferFailed
-from gds.markup import GDS, Element, element
+from gds.core.settings import Limits
+from gds.errors import GdsError, TransferFailed
+from gds.markup import Element
 from gds.rows import Rows
 from gds.rows.formats.arrow import decode_lossless
-from gds.soap.queries import finding
+from gds.soap.proxies import ServiceProxy
+
+# Another site's limit on idle transactions may be shorter than ours.
+_MAX_SECONDS_BETWEEN_KEEP_ALIVES = 5
 
 
 @dataclass(frozen=True)
 class DataService:
+    """A factory, with the link to it and the sessions that we keep on it."""
+
     address: str
     link: Link
-    sessions: Sessions
+    sessions: SessionPool
+
+    @classmethod
+    @contextmanager
+    def opened(cls, factory: str, link: Link) -> Iterator[Self]:
+        """Its sessions end with the block."""
+        sessions = SessionPool(address := factory.rstrip("/"))
+        try:
+            yield cls(address, link, sessions)
+        finally:
+            sessions.close()()
 
     def find(self, query: Element, cancellation: Cancellation) -> list[Element]:
         """What it answers to a query of service data."""
-        return self.link.call(self.address, finding(query), cancellation).findall("{*}result/*/*")
+        return ServiceProxy(self.link, self.address, cancellation).query(query)
 
     @contextmanager
     def rows(
@@ -43,16 +60,73 @@ class DataService:
         with closing(self._fetch(document, session, cancellation)) as parts:
             yield Rows(next(parts), parts)
 
+    def receipt(self, document: bytes, cancellation: Cancellation, chunks: Iterator[bytes] | None = None) -> bytes:
+        """Run a request, send it any input, and return its short result."""
+        with self.sessions.performing(document, self.link, cancellation) as (session, alive):
+            if chunks is not None:
+                self.link.put(session, templates.SOURCE, chunks, alive)
+            return b"".join(self.link.rows(session, templates.STREAM, alive))
+
     def _fetch(self, document: bytes, session: str, cancellation: Cancellation) -> Generator[Any, None, None]:
         """The columns, and then each batch."""
         if session:
-            self.link.call(session, element(GDS("perform"), markup.parse(document)), cancellation)
-        own = self.sessions.performing(partial(markup.parse, document), self.link, cancellation)
+            ServiceProxy(self.link, session, cancellation).perform(document)
+        own = self.sessions.performing(document, self.link, cancellation)
         with (
             nullcontext((session, cancellation)) if session else own as (handle, alive),
             closing(self.link.rows(handle, templates.STREAM, alive)) as chunks,
         ):
             yield from decoded(chunks)
+
+
+@dataclass(frozen=True)
+class Transaction:
+    """An open transaction on a data service. It keeps to one session: on another, a load would commit by itself."""
+
+    service: DataService
+    session: str
+    alive: Cancellation
+
+    def perform(self, document: bytes) -> None:
+        ServiceProxy(self.service.link, self.session, self.alive).perform(document)
+
+    def send(self, document: bytes, chunks: Iterator[bytes]) -> None:
+        self.perform(document)
+        self.service.link.put(self.session, templates.SOURCE, chunks, self.alive)
+
+    def receipt(self, document: bytes) -> Element:
+        self.perform(document)
+        return markup.parse(b"".join(self.service.link.rows(self.session, templates.STREAM, self.alive)))
+
+    def rows(self, sql: str, cancellation: Cancellation) -> AbstractContextManager[Rows]:
+        return self.service.rows(sql, (), cancellation, session=self.session)
+
+
+@contextmanager
+def transaction(
+    service: DataService, limits: Limits, cancellation: Cancellation, *, read_only: bool = False
+) -> Iterator[Transaction]:
+    """The block ends one that writes, or fails and so rolls it back. A read-only one ends with the block.
+
+    It stays open while the block is busy elsewhere, however long that takes.
+    """
+    begin = templates.begin_read_only() if read_only else templates.control("beginTransaction")
+    with service.sessions.performing(begin, service.link, cancellation) as (session, alive):
+        begun, is_over = Transaction(service, session, alive), threading.Event()
+
+        def keep_alive() -> None:
+            while not is_over.wait(min(limits.transaction_idle_seconds / 4, _MAX_SECONDS_BETWEEN_KEEP_ALIVES)):
+                # If the transaction is lost, the block's next request says so.
+                with suppress(GdsError):
+                    begun.perform(templates.keep_alive())
+
+        threads.start(keep_alive, "keep-alive")
+        try:
+            yield begun
+        finally:
+            is_over.set()
+        if read_only:
+            begun.perform(templates.control("rollbackTransaction"))
 
 
 def decoded(chunks: Iterator[bytes]) -> Iterator[Any]:

@@ -1,11 +1,8 @@
 """Unpacks an HTTP body by its Content-Encoding, a megabyte at a time."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
-from gds.container.ogsi.service import StreamedBody
 from gds.errors import BadInput, BadMessage
-from gds.markup import Element
 from gds.rows.formats.compression import ON_THE_WIRE, CompressedMembers
 
 
@@ -34,23 +31,6 @@ class Decompressor:
         for chunk in chunks:
             yield from self.feed(chunk)
         self.end()
-
-    def before(self, upload: StreamedBody) -> StreamedBody:
-        """The consumer sees, counts and limits the unpacked bytes, as if they had been sent so."""
-
-        def write(chunk: bytes) -> None:
-            for part in self.feed(chunk):
-                upload.write(part)
-
-        def finish() -> Element:
-            try:
-                self.end()
-            except BadMessage:
-                upload.abandon()
-                raise
-            return upload.finish()
-
-        return upload if self.is_plain else replace(upload, write=write, finish=finish)
 
 
 def _mislabelled(error: BadInput) -> BadMessage:

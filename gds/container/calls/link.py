@@ -1,161 +1,281 @@
-"""How one caller reaches a service: in the process if it is this site's, else through the outbound guard."""
+"""The one way in which the server calls a service: in this process, at a cluster peer, or at a remote site.
+
+The SOAP edge shares `invoke` and `record_refusal` with the `Link`, so every door admits and audits alike.
+"""
 
 import threading
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Protocol, cast
+from functools import partial
 
 from gds import markup
-from gds.container.access.caller import Caller
-from gds.container.calls import peers
-from gds.container.calls.local_stream import LocalStream, SessionStream
-from gds.container.calls.outgoing import Route, call_here
-from gds.container.calls.peers import PeerHttp
+from gds.container.access.caller import SITE, Caller
+from gds.container.audit.record import AuditRecord, Outcome
+from gds.container.calls.peers import PeerService
+from gds.container.calls.remote_service import RemoteService
 from gds.container.calls.remote_stream import RemoteStream
 from gds.container.ogsi.container import Container
-from gds.container.ogsi.service import GridService, StreamedReply
+from gds.container.ogsi.instance import Instance
+from gds.container.ogsi.service import GridService, StreamedBody, StreamedReply
 from gds.container.ogsi.takeover import HeldByPeer
+from gds.container.state.lease import ClusterPeer
+from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import TransferFailed
-from gds.markup import Element
-from gds.perform.streams import Streams
-from gds.services.session.transport import TransportPort
-from gds.soap import addresses
+from gds.errors import BadMessage, GdsError, NoSuchService, ServiceHasTerminated
+from gds.markup import OGSI, Element, element
+from gds.soap import addresses, envelope
 from gds.transport.guard import Remotes
 
+Reply = Element | bytes | StreamedReply
 
-class Link(Protocol):
-    """Several threads may use it at once."""
-
-    def call(self, handle: str, request: Element, cancellation: Cancellation) -> Element:
-        """The reply to an operation. A fault is raised."""
-
-    def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
-        """A session's or a consumption's stream as lossless Arrow: the whole of it, or an error."""
-
-    def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-        """Feed a session's inputStream, and await its request's outcome."""
+# A call that fails is recorded if it was denied, or is one of these. `POST` stands for a message that could not be
+# read. Other operations only ask about a request that has its own record.
+_ALWAYS_RECORDED = ("perform", "createService", "getRows", "POST")
 
 
 @dataclass(frozen=True)
-class InProcess:
-    container: Container
-    caller: Caller
-    # The names of the resources that have admitted the caller.
-    used: set[str] = field(default_factory=set)
+class Link:
+    """One caller's way to services. Several threads may use it at once."""
 
-    def call(self, handle: str, request: Element, cancellation: Cancellation) -> Element:
-        path, name = self._path(handle), markup.local_name(request)
-        try:
-            # We clean up also after a caller who is no longer welcome.
-            service = self.container.find(path) if name == "destroy" else self._admitted(path, name)
-        except HeldByPeer as elsewhere:
-            reply = peers.call(elsewhere.sibling, path, request, self.caller, cancellation, is_short=False)
-            self._note(path)
+    # None in a process that has no site, such as a Spark worker.
+    container: Container | None
+    caller: Caller = SITE
+    # The other sites that the caller may use. Without them, only this site's services are in reach.
+    remotes: Remotes | None = None
+    # The caller's own token for another site. Without one, the remote's is sent.
+    token: str = field(default="", repr=False)
+    # It collects the names of this site's resources that have admitted the caller.
+    resources_used: set[str] = field(default_factory=set)
+    # Whether other servers must answer soon and briefly.
+    is_short: bool = False
+    # The path at which the caller came in, if refusals are to be recorded under that.
+    door: str = ""
+    # False for housekeeping that the caller has not asked for.
+    audits: bool = True
+    # The remote services that it has called, for `clean_up`.
+    _called: dict[str, RemoteService] = field(default_factory=dict, repr=False)
+
+    def is_remote(self, handle: str) -> bool:
+        return not (self.container and self.container.path_of(handle))
+
+    def call(self, handle: str, request: Element, cancellation: Cancellation | None = None) -> Element:
+        """The reply to an operation. A fault is raised."""
+        service = self._find(handle, request)
+        if isinstance(service, RemoteService):
+            reply = service.call(request, cancellation or Cancellation(), is_short=self.is_short)
+        elif cancellation and markup.local_name(request) == "findServiceData":
+            reply = _parsed(self._invoke_aside(service, request, cancellation))
+        else:
+            reply = _parsed(self._invoke(service, request))
+        self._note_use(handle)
+        return reply
+
+    def call_streaming(self, handle: str, request: Element) -> StreamedReply:
+        """For an operation whose reply may be long. Another server's reply comes in its envelope."""
+        service = self._find(handle, request)
+        reply = (
+            service.call_streaming(request) if isinstance(service, RemoteService) else self._invoke(service, request)
+        )
+        self._note_use(handle)
+        if isinstance(reply, StreamedReply):
             return reply
-        if name == "findServiceData":
-            return self._call_aside(service, request, cancellation)
-        return call_here(service, request, self.caller)
+        whole = reply if isinstance(reply, bytes) else markup.serialise(reply)
+        return StreamedReply(iter([whole]), envelope.CONTENT_TYPE, lambda: None, lambda: False)
 
-    def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
-        peer = self._peer(handle, stream, "getFully")
-        if isinstance(peer, LocalStream) and self._path(handle).startswith(addresses.distribution("")):
-            return _drain(
-                self._admitted(self._path(handle), "getFully").stream(stream, True, self.caller), cancellation
-            )
-        return _read(peer, cancellation)
+    def clean_up(self, handle: str, cancellation: Cancellation | None = None) -> None:
+        """Destroy what the caller has made, even if they have since lost the right to use it."""
+        request, service = element(OGSI("destroy")), self._called.pop(handle, None) or self._locate(handle)
+        if isinstance(service, RemoteService):
+            service.call(request, cancellation or Cancellation(), is_short=self.is_short)
+        elif self.caller is SITE or (isinstance(service, Instance) and service.owner == self.caller.name):
+            service.destroy(request, self.caller)
+        else:
+            self.call(handle, request, cancellation)
 
-    def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-        _write(self._peer(handle, stream, "putFully"), chunks, cancellation)
+    def admitted(self, handle: str, operation: str) -> GridService:
+        """A service in this process, if the caller may call that operation. Use it inside `auditing`."""
+        self._site.access.check_is_current(self.caller)
+        return self._site.admitted(self._path(handle), self.caller, operation)
 
-    def _peer(self, handle: str, stream: str, operation: str) -> SessionStream:
-        def streams() -> Streams:
-            return cast(TransportPort, self._admitted(path, operation)).streams_for(self.caller, stream)
-
-        try:
-            self.container.check_may_learn_of_absence(path := self._path(handle), self.caller)
-            self.container.find(path)
-        except HeldByPeer as elsewhere:
-            return RemoteStream.at_sibling(handle, stream, PeerHttp(elsewhere.sibling, self.caller), path)
-        return LocalStream(handle, stream, streams)
-
-    def _path(self, handle: str) -> str:
-        return self.container.path_of(handle) or ""
-
-    def _admitted(self, path: str, operation: str) -> GridService:
-        self.container.access.check_is_current(self.caller)
-        service = self.container.admitted(path, self.caller, operation)
-        self._note(path)
+    def check_admits(self, handle: str, operation: str) -> GridService | None:
+        """For work that will call later. Only a service in this process is asked, and returned."""
+        if isinstance(service := self._find(handle, operation), RemoteService):
+            return None
+        with self.auditing(handle, operation):
+            service.admit(self.caller, operation)
         return service
 
-    def _note(self, path: str) -> None:
-        if path.startswith(addresses.factory("")) and not path.startswith(addresses.REGISTRY):
-            self.used.add(path.removeprefix(addresses.factory("")).partition("/")[0])
+    def download(self, handle: str, stream: str, *, lossless: bool = False) -> StreamedReply:
+        """A stream of a service in this process."""
+        with self.auditing(handle, "getFully"):
+            return self.admitted(handle, "getFully").stream(stream, lossless, self.caller)
 
-    def _call_aside(self, service: GridService, request: Element, cancellation: Cancellation) -> Element:
+    def remote_stream(self, handle: str, stream: str, *, write: bool, in_blocks: bool = False) -> RemoteStream | None:
+        """A session's stream at another server, or None if the session is in this process."""
+        if isinstance(service := self._find(handle, "putFully" if write else "getFully"), RemoteService):
+            return RemoteStream(handle, stream, service, write=write, in_blocks=in_blocks and self.is_remote(handle))
+        return None
+
+    def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
+        """A session's or a consumption's stream as lossless Arrow: the whole of it, or an error."""
+        service = self._find(handle, "getFully")
+        if isinstance(service, RemoteService):
+            with (remote := RemoteStream(handle, stream, service, write=False)).raising_faults():
+                yield from remote.read(True, cancellation)
+            return
+        with self.auditing(handle, "getFully"):
+            service.admit(self.caller, "getFully")
+            reply = service.stream(stream, True, self.caller)
+        self._note_use(handle)
+        with _abandoning(reply, cancellation):
+            yield from reply.chunks
+
+    def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        """Feed a session's inputStream, and await its request's outcome."""
+        if isinstance(service := self._find(handle, "putFully"), RemoteService):
+            with (remote := RemoteStream(handle, stream, service, write=True)).raising_faults():
+                remote.write(chunks, cancellation)
+        else:
+            self._upload_here(service, stream, chunks, cancellation)
+
+    def upload(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> Element:
+        """Send a stream to any service that takes one. Unlike `put`, it cannot recover a reply that is lost."""
+        if isinstance(service := self._find(handle, "putFully"), RemoteService):
+            return service.upload(stream, chunks, cancellation)
+        return self._upload_here(service, stream, chunks, cancellation)
+
+    @contextmanager
+    def auditing(self, handle: str, request: Element | str) -> Iterator[None]:
+        """Record it if the block refuses that request or operation. Another server records its own refusals."""
+        try:
+            yield
+        except GdsError as error:
+            if self.audits and not self.is_remote(handle):
+                record_refusal(self._site, self.caller, self._path(handle), request, error, self.door)
+            raise
+
+    @property
+    def _site(self) -> Container:
+        assert self.container
+        return self.container
+
+    def _path(self, handle: str) -> str:
+        return self._site.path_of(handle) or ""
+
+    def _find(self, handle: str, request: Element | str) -> GridService | RemoteService:
+        """A peer takes our word for who is calling, so the credentials are checked before a call goes there."""
+        if self.is_remote(handle):
+            return self._locate(handle)
+        with self.auditing(handle, request):
+            self._site.access.check_is_current(self.caller)
+            self._site.check_may_learn_of_absence(self._path(handle), self.caller)
+            return self._locate(handle)
+
+    def _locate(self, handle: str) -> GridService | RemoteService:
+        if self.remotes and self.is_remote(handle):
+            service = self._called[handle] = RemoteService.at(handle, self.remotes, self.token)
+            return service
+        holder = find_holder(self._site, path := self._path(handle))
+        return PeerService.on(holder, path, self.caller) if isinstance(holder, ClusterPeer) else holder
+
+    def _invoke(self, service: GridService, request: Element) -> Reply:
+        with self.auditing(service.handle, request):
+            if method := service.operations().get(name := service.operation_for(request, "")):
+                return invoke(service, method, request, self.caller)
+            service.admit(self.caller, name)
+            raise BadMessage(f"This service has no operation '{name}'.")
+
+    def _invoke_aside(self, service: GridService, request: Element, cancellation: Cancellation) -> Reply:
         """Service data cannot be cancelled, but our wait for it can."""
-        reply: Future[Element] = Future()
-
-        def call() -> None:
-            try:
-                reply.set_result(call_here(service, request, self.caller))
-            except Exception as error:
-                reply.set_exception(error)
-            woken.set()
-
         with cancellation.calling((woken := threading.Event()).set):
-            self.container.threads.start(call, "call")
+            reply = threads.submit(partial(self._invoke, service, request), "call", self._site.threads)
+            reply.add_done_callback(lambda _: woken.set())
             woken.wait()
         cancellation.check()
         return reply.result()
 
+    def _upload_here(
+        self, service: GridService, stream: str, chunks: Iterator[bytes], cancellation: Cancellation
+    ) -> Element:
+        with self.auditing(service.handle, "putFully"):
+            service.admit(self.caller, "putFully")
+            body = service.upload(stream, self.caller)
+        self._note_use(service.handle)
+        with _abandoning(body, cancellation):
+            for chunk in chunks:
+                body.write(chunk)
+            return body.finish()
 
-@dataclass(frozen=True)
-class Guarded:
-    remotes: Remotes
-    # The caller's own for that site. Without one, the remote's is sent.
-    token: str = field(default="", repr=False)
-    _routes: dict[str, Route] = field(default_factory=dict, repr=False)
-
-    def call(self, handle: str, request: Element, cancellation: Cancellation) -> Element:
-        # We clean up also after a caller who may no longer use the remote.
-        route = self._routes.pop(handle, None) if markup.local_name(request) == "destroy" else None
-        if not route:
-            route = self._routes[handle] = Route.to(handle, self.remotes, self.token)
-        return route.call(request, cancellation, is_short=False)
-
-    def rows(self, handle: str, stream: str, cancellation: Cancellation) -> Generator[bytes, None, None]:
-        peer = RemoteStream.at_remote(handle, stream, self.remotes, self.token, in_blocks=False, write=False)
-        return _read(peer, cancellation)
-
-    def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-        peer = RemoteStream.at_remote(handle, stream, self.remotes, self.token, in_blocks=False, write=True)
-        _write(peer, chunks, cancellation)
+    def _note_use(self, handle: str) -> None:
+        path = self.container and self.container.path_of(handle)
+        if path and path.startswith(addresses.factory("")) and not path.startswith(addresses.REGISTRY):
+            self.resources_used.add(_resource_in(path))
 
 
-def link_to(address: str, here: InProcess, remotes: Remotes, token: str = "") -> Link:
-    """`token` is the caller's own for another site. This site knows the caller, and needs none."""
-    return here if here.container.path_of(address) else Guarded(remotes, token)
-
-
-def _read(peer: SessionStream, cancellation: Cancellation) -> Generator[bytes, None, None]:
+def invoke(service: GridService, method: str, request: Element, caller: Caller) -> Reply:
+    """Admit the caller, and run the method behind an operation."""
+    service.admit_request(caller, request)
+    answer = getattr(service, method)
     try:
-        yield from peer.read(True, cancellation)
-    except TransferFailed as error:
-        raise peer.fault or error from None
+        reply: Reply = answer(request, caller)
+    except HeldByPeer as held:
+        if not hasattr(answer, "is_relayed"):
+            raise
+        return PeerService.on(held.sibling, service.path, caller).call(request, Cancellation(), is_short=False)
+    return reply
 
 
-def _drain(stream: StreamedReply, cancellation: Cancellation) -> Generator[bytes, None, None]:
+def record_refusal(
+    container: Container, caller: Caller, path: str, request: Element | str, error: GdsError, door: str = ""
+) -> None:
+    """`request` is the SOAP body, or else names the operation. `door` is recorded in the place of `path`."""
+    operation = request if isinstance(request, str) else markup.local_name(request)
+    if operation in _ALWAYS_RECORDED or Outcome.of_refusal(error) is Outcome.DENIED:
+        resource = name if (name := _resource_in(path)) in container.access.settings.resources else None
+        # No other part of a message is kept: its header holds credentials, and other operations carry data.
+        document = None if isinstance(request, str) else request.find(".//{*}gridDataServicePerform")
+        record = AuditRecord(caller.name, caller.address, resource, door or path, operation)
+        container.audit.refuse(record, error, document)
+
+
+def find_holder(container: Container, path: str) -> GridService | ClusterPeer:
+    """The service if it is in this process, or else the peer that holds it. Nobody is admitted."""
+    try:
+        return container.find(path)
+    except HeldByPeer as held:
+        return held.sibling
+
+
+def is_known(container: Container, path: str) -> bool:
+    """Whether any server of the site has a service there, or lately had."""
+    try:
+        with suppress(ServiceHasTerminated):
+            find_holder(container, path)
+    except NoSuchService:
+        return False
+    return True
+
+
+def _resource_in(path: str) -> str:
+    return path.removeprefix(addresses.factory("")).partition("/")[0]
+
+
+def _parsed(reply: Reply) -> Element:
+    if isinstance(reply, StreamedReply):
+        with _abandoning(reply, Cancellation()):
+            reply = b"".join(reply.chunks)
+    return markup.parse(reply) if isinstance(reply, bytes) else reply
+
+
+@contextmanager
+def _abandoning(stream: StreamedReply | StreamedBody, cancellation: Cancellation) -> Iterator[None]:
+    """Hang up on the stream if the block is cancelled or fails, as a caller over HTTP would."""
     try:
         with cancellation.calling(stream.abandon):
-            yield from stream.chunks
-    finally:
+            yield
+    except BaseException as error:
         stream.abandon()
-
-
-def _write(peer: SessionStream, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-    try:
-        peer.write(chunks, cancellation)
-    except TransferFailed as error:
-        raise peer.fault or error from None
+        if isinstance(error, GdsError):
+            cancellation.check()
+        raise

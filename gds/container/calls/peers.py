@@ -9,18 +9,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from ipaddress import ip_network
+from typing import Self
 from urllib.parse import urlsplit
 
 import httpx
 
-from gds import markup
 from gds.container.access.caller import Caller
+from gds.container.calls.remote_service import RemoteService
 from gds.container.state.lease import ClusterPeer
 from gds.core.cancellation import Cancellation
 from gds.core.settings import Remote
-from gds.errors import ServerUnavailable, TransferFailed
-from gds.markup import Element
-from gds.soap import envelope
+from gds.errors import GdsError, ServerUnavailable, TransferFailed
 from gds.transport.base import Address
 from gds.transport.http import Http
 
@@ -61,7 +60,7 @@ def trusting(certificate: str | None) -> ssl.SSLContext:
     return context
 
 
-class PeerHttp(Http):
+class _PeerHttp(Http):
     """Calls in the name of a caller whose token we do not keep."""
 
     def __init__(self, sibling: ClusterPeer, caller: Caller) -> None:
@@ -90,20 +89,12 @@ class PeerHttp(Http):
             yield response
 
 
-def call(
-    sibling: ClusterPeer,
-    path: str,
-    request: Element,
-    caller: Caller,
-    cancellation: Cancellation | None = None,
-    *,
-    is_short: bool = True,
-) -> Element:
-    """A fault is raised as the sibling gave it."""
-    http = PeerHttp(sibling, caller)
-    message = envelope.around(markup.serialise(request))
-    try:
-        reply = http.call(http.address(path), message, cancellation or Cancellation(), is_short=is_short)
-    except TransferFailed:
-        raise ServerUnavailable("The server that holds the service does not answer.", hint="Try again.") from None
-    return envelope.reply_in(reply)
+class PeerService(RemoteService):
+    """A service that another of the site's servers holds."""
+
+    @classmethod
+    def on(cls, peer: ClusterPeer, path: str, caller: Caller) -> Self:
+        return cls(http := _PeerHttp(peer, caller), http.address(path))
+
+    def _unreachable(self, error: TransferFailed) -> GdsError:
+        return ServerUnavailable("The server that holds the service does not answer.", hint="Try again.")

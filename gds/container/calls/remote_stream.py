@@ -1,26 +1,23 @@
-"""A stream of a session at another site: as one HTTP body, or as numbered blocks over SOAP."""
+"""Another session's stream, and how it travels between servers: as one HTTP body, or as numbered blocks over SOAP."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Self
 
 import httpx
 import pybase64
 
 from gds import markup
 from gds.container.calls.decompression import Decompressor
-from gds.container.calls.local_stream import SessionStream
-from gds.container.calls.peers import PeerHttp
+from gds.container.calls.remote_service import RemoteService
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
-from gds.errors import AddressRefused, BadMessage, TransferFailed
+from gds.errors import BadMessage, GdsError, TransferFailed
 from gds.markup import GDS, Element, element
-from gds.soap import addresses, codings, envelope, faults
+from gds.soap import codings, envelope, faults
 from gds.soap.queries import by_names, finding
-from gds.transport.base import Address
-from gds.transport.guard import Remotes
-from gds.transport.http import Http
 
 # In base64 a block fits the smallest limits.message_megabytes.
 _BLOCK_BYTES = 700_000
@@ -32,30 +29,61 @@ _REPLY_SECONDS = 60
 _ABORT_SECONDS = 2
 
 
+class SessionStream(ABC):
+    """A stream of another session, wherever that is."""
+
+    def __init__(self, handle: str, stream_id: str) -> None:
+        self._stream_id = stream_id
+        self._name = f"The stream '{stream_id}' of {handle}"
+        # What the other end has answered, if that was a fault.
+        self.fault: GdsError | None = None
+
+    @abstractmethod
+    def read(self, lossless: bool, cancellation: Cancellation) -> Generator[bytes, None, None]:
+        """The whole of an output stream, or an error."""
+
+    @abstractmethod
+    def wants_rows(self, cancellation: Cancellation) -> bool:
+        """Whether an input stream takes lossless Arrow. It raises once the stream's request has failed."""
+
+    @abstractmethod
+    def write(self, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        """Feed an input stream. Only if the chunks end without an error, end it and await the outcome."""
+
+    def abort(self, reason: GdsError) -> None:
+        """Fail the other request, unless it refused us: then it has failed, or the stream is somebody else's."""
+        if not self.fault:
+            with suppress(GdsError):
+                self._abort(str(reason))
+
+    @abstractmethod
+    def _abort(self, reason: str) -> None: ...
+
+    def _refusal(self, fault: GdsError) -> TransferFailed:
+        self.fault = fault
+        place = f" in its activity '{fault.activity}'" if fault.activity else ""
+        return TransferFailed(f"{self._name} failed{place} ({fault.code}): {fault.message}", hint=fault.hint)
+
+
 class RemoteStream(SessionStream):
+    """A stream of a session at another server."""
+
     def __init__(
-        self, handle: str, stream_id: str, http: Http, session: Address, stream: Address, *, in_blocks: bool
+        self, handle: str, stream_id: str, session: RemoteService, *, write: bool, in_blocks: bool = False
     ) -> None:
         super().__init__(handle, stream_id)
-        self._http, self._session, self._stream, self._in_blocks = http, session, stream, in_blocks
-        self._packs = codings.is_far(session.host)
+        self._http, self._session, self._in_blocks = session.http, session.address, in_blocks
+        self._stream = session.stream_address(stream_id, write=write)
+        self._packs = codings.is_far(self._session.host)
         self._accepting = {"Accept-Encoding": "zstd"} if self._packs else {}
 
-    @classmethod
-    def at_remote(
-        cls, handle: str, stream_id: str, remotes: Remotes, token: str, *, in_blocks: bool, write: bool
-    ) -> Self:
-        session = remotes.locate(handle)
-        if not isinstance(http := remotes.transport(session), Http):
-            raise AddressRefused(f"{session} is not an HTTP address, so it is no session's handle.")
-        stream = replace(session, path=session.path + addresses.STREAMS + stream_id, query="")
-        http = http.with_token(token) if token else http
-        return cls(handle, stream_id, http, session, remotes.locate(str(stream), write=write), in_blocks=in_blocks)
-
-    @classmethod
-    def at_sibling(cls, handle: str, stream_id: str, http: PeerHttp, path: str) -> Self:
-        stream = http.address(path + addresses.STREAMS + stream_id)
-        return cls(handle, stream_id, http, http.address(path), stream, in_blocks=False)
+    @contextmanager
+    def raising_faults(self) -> Iterator[None]:
+        """Raise the other end's own fault, instead of the failed transfer that quotes it."""
+        try:
+            yield
+        except TransferFailed as error:
+            raise self.fault or error from None
 
     def read(self, lossless: bool, cancellation: Cancellation) -> Generator[bytes, None, None]:
         yield from (self._get_blocks if self._in_blocks else self._get)(lossless, cancellation)
@@ -208,8 +236,8 @@ class RemoteStream(SessionStream):
             body = envelope.body_of(markup.parse(bytes(content)))
         except BadMessage:
             raise self._no_service(response) from None
-        if body.tag == markup.SOAP("Fault"):
-            raise self._refusal(envelope.error_in(body.find("detail"), body.findtext("faultstring")))
+        if fault := envelope.error_in(body):
+            raise self._refusal(fault)
         return body
 
     def _no_service(self, response: httpx.Response) -> TransferFailed:

@@ -1,169 +1,113 @@
-"""The sessions that one piece of work keeps on one factory."""
+"""The pool of sessions that one piece of work keeps on one factory."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 
 from gds.container.calls.link import Link
+from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import CallerError, GdsError, ServerRestarted, Terminated, TransferFailed
-from gds.markup import GDS, OGSI, Element, element
-from gds.soap import addresses, lifetime
-
-# Runs a job after so many seconds.
-Later = Callable[[Callable[[], None], float], object]
+from gds.errors import CallerError, GdsError, ServerRestarted
+from gds.soap.proxies import Lease, ServiceProxy, reply_deadline
 
 # How long a session outlives our crash.
 LIFETIME_SECONDS = 60
-_RENEWAL_SECONDS = 5
 # How long we wait to hear that a session is destroyed.
-_PARTING_SECONDS = 1
-_MOST_IDLE = 8
+_DESTROY_SECONDS = 1
+_MAX_IDLE = 8
 
 
-def on_a_timer(job: Callable[[], None], seconds: float) -> None:
-    (timer := threading.Timer(seconds, job)).daemon = True
-    timer.start()
-
-
-@dataclass(eq=False)
-class _Lease:
-    handle: str
+class _PooledSession(Lease):
     # The one that last reached it.
     link: Link
-    # How far the source's clock is ahead of our monotonic one.
-    offset: float = 0
-    granted: float = 0
-    # By our monotonic clock.
-    lapses: float = 0
-    ending: Cancellation = field(default_factory=Cancellation)
 
-    def note(self, reply: Element) -> None:
-        window = reply.find("{*}currentTerminationTime")
-        now, end = lifetime.time_in(window, "timestamp"), lifetime.time_in(window, "after")
-        if now is None or end is None or now == math.inf:
-            raise TransferFailed("It did not say when its session ends.")
-        self.offset, self.granted = now - time.monotonic(), min(end - now, LIFETIME_SECONDS)
-        self.lapses = time.monotonic() + self.granted
-
-    def renew(self, cancellation: Cancellation) -> None:
-        end = element(OGSI("terminationTime"), lifetime.spell(time.monotonic() + self.offset + LIFETIME_SECONDS))
-        self.note(self.link.call(self.handle, element(OGSI("requestTerminationAfter"), end), cancellation))
+    def schedule_renewal(self) -> None:
+        if container := self.link.container:
+            container.timer.add(self._renew_on_time, time.monotonic() + self.seconds_between_renewals)
+        else:
+            threads.start_after(self.seconds_between_renewals, self._renew_on_time)
 
     def destroy(self) -> None:
-        with suppress(GdsError), _briefly() as in_time:
-            self.link.call(self.handle, element(OGSI("destroy")), in_time)
+        with suppress(GdsError), reply_deadline() as in_time:
+            self.link.clean_up(self.handle, in_time)
+
+    def _renew_on_time(self) -> None:
+        if not self.ended.reason:
+            self.try_to_renew()
+            if isinstance(self.ended.reason, CallerError):
+                self.destroy()
+            self.schedule_renewal()
 
 
-class Sessions:
-    """Each runs one request at a time, so there are as many as have been needed at once."""
+class SessionPool:
+    """Sessions that are reused. Each runs one request at a time, so there are as many as have been needed at once."""
 
-    def __init__(self, factory: str, later: Later = on_a_timer) -> None:
+    def __init__(self, factory: str) -> None:
         self._factory = factory
-        self._later = later
-        self._idle: list[_Lease] = []
-        self._most_idle = _MOST_IDLE
-        self._changing = threading.Lock()
+        self._idle: list[_PooledSession] = []
+        self._max_idle = _MAX_IDLE
+        self._lock = threading.Lock()
 
     @contextmanager
-    def performing(
-        self, document: Callable[[], Element], link: Link, cancellation: Cancellation
-    ) -> Iterator[tuple[str, Cancellation]]:
+    def performing(self, document: bytes, link: Link, cancellation: Cancellation) -> Iterator[tuple[str, Cancellation]]:
         """The handle of a session that has begun the document, and a signal that is also raised if that lapses.
 
         If the block fails, the session is destroyed, which stops its request.
         """
-        lease, is_reusable = self._take(), False
+        session, is_reusable = self._take(), False
         try:
-            if lease:
+            if session:
                 try:
-                    link.call(lease.handle, element(GDS("perform"), document()), cancellation)
-                    lease.link = link
+                    ServiceProxy(link, session.handle, cancellation).perform(document)
+                    session.link = link
                 except (CallerError, ServerRestarted):
                     # It has died since its last use. Any other fault will come again.
-                    _end([lease])
-                    lease = None
-            if not lease:
-                lease = self._create(link, cancellation)
-                lease.renew(cancellation)
-                self._keep(lease)
-                link.call(lease.handle, element(GDS("perform"), document()), cancellation)
-            with cancellation.branch(lease.ending) as while_alive:
-                yield lease.handle, while_alive
+                    _destroy([session])()
+                    session = None
+            if not session:
+                # By our own clock, which will do if we are stopped before we have heard the source's.
+                created = ServiceProxy(link, self._factory, cancellation).create(
+                    ends=time.time() + 2 * LIFETIME_SECONDS
+                )
+                session = _PooledSession(created, LIFETIME_SECONDS)
+                session.renew(cancellation)
+                session.schedule_renewal()
+                created.perform(document)
+            with cancellation.branch(session.ended) as while_alive:
+                yield session.handle, while_alive
             is_reusable = True
         finally:
-            if lease and not (is_reusable and self._put_back(lease)):
-                _end([lease])
+            if session and not (is_reusable and self._put_back(session)):
+                _destroy([session])()
 
     def close(self) -> Callable[[], None]:
         """From now on a session ends with its request. It does not wait, but what it returns does, briefly."""
-        with self._changing:
-            idle, self._idle, self._most_idle = self._idle, [], 0
-        return _begin_ending(idle)
+        with self._lock:
+            idle, self._idle, self._max_idle = self._idle, [], 0
+        return _destroy(idle)
 
-    def _take(self) -> _Lease | None:
-        with self._changing:
-            self._idle = [it for it in self._idle if not it.ending.reason]
+    def _take(self) -> _PooledSession | None:
+        with self._lock:
+            self._idle = [session for session in self._idle if not session.ended.reason]
             return self._idle.pop() if self._idle else None
 
-    def _put_back(self, lease: _Lease) -> bool:
-        with self._changing:
-            if has_room := len(self._idle) < self._most_idle:
-                self._idle.append(lease)
+    def _put_back(self, session: _PooledSession) -> bool:
+        with self._lock:
+            if has_room := len(self._idle) < self._max_idle:
+                self._idle.append(session)
             return has_room
 
-    def _create(self, link: Link, cancellation: Cancellation) -> _Lease:
-        # By our own clock, which will do if we are stopped before we have heard the source's.
-        soon = {OGSI("after"): lifetime.spell(time.time() + 2 * LIFETIME_SECONDS)}
-        request = element(OGSI("createService"), element(OGSI("terminationTime"), attributes=soon))
-        created = link.call(self._factory, request, cancellation)
-        if not (handle := addresses.below(self._factory, created.findtext("{*}locator/{*}handle"))):
-            raise TransferFailed("It did not name the new session.")
-        (lease := _Lease(handle, link)).note(created)
-        return lease
 
-    def _keep(self, lease: _Lease) -> None:
-        def renew() -> None:
-            if lease.ending.reason:
-                return
-            try:
-                with _briefly() as in_time:
-                    lease.renew(in_time)
-            except CallerError as refusal:
-                lease.ending.cancel(refusal)
-                lease.destroy()
-            except GdsError as error:
-                # A machine that is frozen, or cut off, closes no connection, so only this ends a read from it.
-                if time.monotonic() > lease.lapses:
-                    lease.ending.cancel(error)
-            self._keep(lease)
-
-        self._later(renew, max(lease.granted / 4, 0.1))
-
-
-@contextmanager
-def _briefly() -> Iterator[Cancellation]:
-    with Cancellation().or_after(_RENEWAL_SECONDS, TransferFailed("It does not answer.")) as in_time:
-        yield in_time
-
-
-def _end(leases: Iterable[_Lease]) -> None:
-    _begin_ending(leases)()
-
-
-def _begin_ending(leases: Iterable[_Lease]) -> Callable[[], None]:
+def _destroy(sessions: Iterable[_PooledSession]) -> Callable[[], None]:
     """On threads, because a source that does not answer must hold up neither a fault nor a server that stops."""
-    threads, deadline = [], time.monotonic() + _PARTING_SECONDS
-    for lease in leases:
-        lease.ending.cancel(Terminated("We have ended the session."))
-        threads.append(threading.Thread(target=lease.destroy, name="destroy", daemon=True))
-        threads[-1].start()
+    tasks, deadline = [], time.monotonic() + _DESTROY_SECONDS
+    for session in sessions:
+        session.release()
+        tasks.append(threads.start(session.destroy, "destroy"))
 
     def wait() -> None:
-        for thread in threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        for task in tasks:
+            task.wait(max(deadline - time.monotonic(), 0))
 
     return wait

@@ -1,7 +1,7 @@
 """What a job works with: the site's services, remotes and folders, with one user's rights."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +10,7 @@ from gds.container.access.caller import SITE, Caller
 from gds.container.audit import redaction
 from gds.container.audit.record import BY_A_JOB, AuditedStream, AuditRecord, StreamDigest
 from gds.container.calls.data_service import DataService
-from gds.container.calls.link import InProcess, Link, link_to
-from gds.container.calls.sessions import Sessions
+from gds.container.calls.link import Link
 from gds.container.jobs.scheduler import Scheduler
 from gds.container.ogsi.container import Container
 from gds.container.staging import Staging
@@ -96,18 +95,13 @@ class JobContext:
             raise
         finish(None)
 
-    def link(self, address: str) -> Link:
-        """A link to a service of this site as the caller, or of another with its remote's token."""
-        return link_to(address, InProcess(self.container, self.caller, self.resources_used), self.remotes)
+    def link(self) -> Link:
+        """A link to the services of this site as the caller, or of another with its remote's token."""
+        return Link(self.container, self.caller, self.remotes, resources_used=self.resources_used)
 
-    @contextmanager
-    def data_service(self, factory: str) -> Iterator[DataService]:
+    def data_service(self, factory: str) -> AbstractContextManager[DataService]:
         """The data service of a factory. Its sessions end with the block."""
-        sessions = Sessions(address := factory.rstrip("/"))
-        try:
-            yield DataService(address, self.link(address), sessions)
-        finally:
-            sessions.close()()
+        return DataService.opened(factory, self.link())
 
     def check_rights(self) -> None:
         """Raise unless the caller may still use all that has been used through this context."""

@@ -9,16 +9,14 @@ import sqlalchemy
 
 from gds import markup
 from gds.container.access.caller import SITE, Caller
-from gds.container.calls.link import InProcess
+from gds.container.calls.link import Link
 from gds.container.jobs.rules import JobRules
 from gds.container.jobs.state import JobState, JobStatus
 from gds.container.ogsi.container import Container
 from gds.container.state.keys import undecryptable
 from gds.container.state.tables import instances, jobs
-from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import GdsError, LimitExceeded, SiteBusy
-from gds.markup import OGSI, element
 
 _HINT = "Drop the jobs that you no longer need."
 _LONGEST_NAME = 200
@@ -88,8 +86,7 @@ def _evict(container: Container, caller: Caller, refusal: GdsError, only_own: bo
         actor = SITE if container.at_hand(row.path) else replace(caller, address="")
         if actor is SITE or row.owner == caller.name:
             with suppress(GdsError):
-                handle = container.public_url + row.path
-                InProcess(container, actor).call(handle, element(OGSI("destroy")), Cancellation())
+                Link(container, actor).clean_up(container.public_url + row.path)
                 return
     raise refusal
 

@@ -1,7 +1,6 @@
 """The base class of deployed services that create and list jobs."""
 
-from collections.abc import Callable, Iterator
-from functools import wraps
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import sqlalchemy
@@ -9,13 +8,11 @@ import sqlalchemy
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
-from gds.container.calls import peers
 from gds.container.jobs.context import JobContext
 from gds.container.jobs.job import Job, JobFactory
 from gds.container.jobs.orphans import as_orphaned
 from gds.container.jobs.state import JobState
 from gds.container.ogsi.service_data import ServiceData
-from gds.container.ogsi.takeover import HeldByPeer
 from gds.container.state.keys import undecryptable
 from gds.container.state.tables import instances, jobs
 from gds.errors import NotFound
@@ -23,7 +20,6 @@ from gds.markup import GDS, Element, element
 from gds.soap import addresses
 
 Kind = TypeVar("Kind", bound=Job)
-Self = TypeVar("Self", bound="JobService")
 
 _ROOTS = instances.alias()
 _HOLDER = sqlalchemy.select(_ROOTS.c.holder).where(_ROOTS.c.path == instances.c.root).scalar_subquery().label("holder")
@@ -91,19 +87,6 @@ class JobService(JobFactory):
         rights = [(url + addresses.factory(name), access.may_write(caller, name)) for name in readable]
         rights += [(str(root), is_writable) for root, is_writable in self.context.for_caller(caller).remotes.usable()]
         return [element(tag, address, attributes={"write": is_writable}) for address, is_writable in rights]
-
-
-def relayed(method: Callable[[Self, Element, Caller], Any]) -> Callable[[Self, Element, Caller], Any]:
-    """For an operation that names a job: the server that holds the job answers it."""
-
-    @wraps(method)
-    def answer(office: Self, request: Element, caller: Caller) -> Any:
-        try:
-            return method(office, request, caller)
-        except HeldByPeer as elsewhere:
-            return peers.call(elsewhere.sibling, office.path, request, caller, is_short=False)
-
-    return answer
 
 
 class AllJobs(JobService):

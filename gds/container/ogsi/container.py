@@ -12,7 +12,7 @@ from gds.container.audit.writer import AuditWriter
 from gds.container.ogsi.held_instances import HeldInstances
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import GridService
-from gds.container.ogsi.takeover import MOVING, HeldByPeer, Takeover
+from gds.container.ogsi.takeover import MOVING, Takeover
 from gds.container.state.database import StateDatabase
 from gds.container.state.encryption import missing_key
 from gds.container.state.instances import ANY_SERVER, EVERY_SERVER, InstanceStore, StoredInstance
@@ -139,15 +139,6 @@ class Container:
         """A resource that does not exist is refused like one that the caller may not read."""
         if name := self.absent_resource_at(path):
             self.access.check_may_learn_of_absence(caller, name)
-
-    def knows(self, path: str) -> bool:
-        """Whether any server of the site has a service there, or lately had."""
-        try:
-            with suppress(HeldByPeer, ServiceHasTerminated):
-                self.find(path)
-        except NoSuchService:
-            return False
-        return True
 
     def path_of(self, handle: str) -> str | None:
         """None for a handle of another site."""

@@ -73,6 +73,12 @@ def operation(name: str) -> Callable[[Method], Method]:
     return mark
 
 
+def relayed(method: Method) -> Method:
+    """Mark an operation that names an instance. If another server holds that, the whole call is passed on to it."""
+    method.is_relayed = True  # type: ignore[attr-defined]
+    return method
+
+
 class GridService:
     """By itself, a service that lives as long as its site."""
 

@@ -1,15 +1,17 @@
 """Delivery straight from one grid data service to another."""
 
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial
 from typing import Protocol, runtime_checkable
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.calls.local_stream import LocalStream, SessionStream
-from gds.container.calls.peers import PeerHttp
-from gds.container.calls.remote_stream import RemoteStream
-from gds.container.ogsi.takeover import HeldByPeer
+from gds.container.calls.link import Link
+from gds.container.calls.remote_stream import SessionStream
+from gds.core import threads
+from gds.core.cancellation import Cancellation
 from gds.errors import BadDocument, GdsError, NoSuchStream
 from gds.markup import Element
 from gds.perform.activities.gdt_push import Push
@@ -41,11 +43,55 @@ _OTHER_END = """
 
 @runtime_checkable
 class _Session(Protocol):
-    def admit(self, caller: Caller, operation: str) -> None: ...
-
     def streams(self) -> Streams: ...
 
     def streams_for(self, caller: Caller, stream_id: str) -> Streams: ...
+
+
+class _LocalStream(SessionStream):
+    """A stream of a session in this process."""
+
+    def __init__(self, handle: str, stream_id: str, find: Callable[[], Streams]) -> None:
+        super().__init__(handle, stream_id)
+        self._streams = cache(find)
+
+    def read(self, lossless: bool, cancellation: Cancellation) -> Generator[bytes, None, None]:
+        with self._using(cancellation) as streams:
+            yield from streams.read(self._stream_id, lossless)[0]
+
+    def wants_rows(self, cancellation: Cancellation) -> bool:
+        with self._using(cancellation) as streams:
+            intake = streams.intake(self._stream_id)
+            intake.check()
+            return intake.wants_rows
+
+    def write(self, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
+        with self._using(cancellation) as streams:
+            intake = streams.intake(self._stream_id)
+            intake.claim()
+            for chunk in chunks:
+                intake.write(chunk)
+            intake.end()
+            intake.check()
+
+    def _abort(self, reason: str) -> None:
+        self._streams().abort(self._stream_id, reason)
+
+    @contextmanager
+    def _using(self, cancellation: Cancellation) -> Iterator[Streams]:
+        """We wait in the other request's pipes, which only its own cancellation interrupts."""
+
+        def leave() -> None:
+            # On a thread, or two requests that cancel each other could each hold the lock that the other needs.
+            if reason := cancellation.reason:
+                threads.start(partial(self.abort, reason), "abort")
+
+        with cancellation.calling(leave):
+            try:
+                yield self._streams()
+            except GdsError as fault:
+                cancellation.check()
+                raise self._refusal(fault) from None
 
 
 class _Transfer(Activity):
@@ -57,32 +103,31 @@ class _Transfer(Activity):
         self._stream_id = other_end.get("streamId", "")
         if not self._handle:
             raise BadDocument("The other session's handle is missing.", line=markup.line_of(other_end))
-        self._peer: SessionStream
-        if path := scope.container.path_of(self._handle):
-            self._peer = LocalStream(self._handle, self._stream_id, lambda: self._visit(path))
-        else:
-            in_blocks = other_end.get("mode", "").strip() == "block"
-            token = other_end.get("token", "").strip()
-            self._peer = RemoteStream.at_remote(
-                self._handle, self._stream_id, scope.remotes, token, in_blocks=in_blocks, write=write
-            )
+        self._link = Link(scope.container, scope.caller, scope.remotes, other_end.get("token", "").strip())
+        self._write, self._in_blocks = write, other_end.get("mode", "").strip() == "block"
+        # The guard judges another site's address now. Which of our own servers holds a session may still change.
+        self._remote = self._remote_stream() if self._link.is_remote(self._handle) else None
 
-    def _follow_to_holder(self) -> None:
-        """Another of the site's servers may hold the session. It is called as our caller, and needs no remote."""
-        if path := self.scope.container.path_of(self._handle):
-            with suppress(GdsError):
-                try:
-                    self.scope.container.find(path)
-                except HeldByPeer as elsewhere:
-                    http = PeerHttp(elsewhere.sibling, self.scope.caller)
-                    self._peer = RemoteStream.at_sibling(self._handle, self._stream_id, http, path)
+    def _open(self, context: Context) -> SessionStream:
+        self._refuse_own_session(context)
+        # A refusal comes again from the local stream, which reports it as the other end's.
+        with suppress(GdsError):
+            if remote := self._remote or self._remote_stream():
+                return remote
+        return _LocalStream(self._handle, self._stream_id, self._local_streams)
 
-    def _visit(self, path: str) -> Streams:
-        (streams := self._session_at(path).streams_for(self.scope.caller, self._stream_id)).run.admission.hurry()
+    def _remote_stream(self) -> SessionStream | None:
+        link = replace(self._link, audits=False)
+        return link.remote_stream(self._handle, self._stream_id, write=self._write, in_blocks=self._in_blocks)
+
+    def _local_streams(self) -> Streams:
+        with self._link.auditing(self._handle, "putFully" if self._write else "getFully"):
+            streams = self._session(self._handle).streams_for(self.scope.caller, self._stream_id)
+        streams.run.admission.hurry()
         return streams
 
-    def _session_at(self, path: str) -> _Session:
-        if not isinstance(service := self.scope.container.admitted(path, self.scope.caller, "getFully"), _Session):
+    def _session(self, handle: str) -> _Session:
+        if not isinstance(service := self._link.admitted(handle, "putFully" if self._write else "getFully"), _Session):
             raise NoSuchStream("Only a session has streams.")
         return service
 
@@ -90,7 +135,8 @@ class _Transfer(Activity):
         """The request would wait for itself. A session's name is unique, under whatever address it is reached."""
         run = None
         with suppress(GdsError):
-            run = self._session_at("".join(self._handle.rpartition(addresses.factory(""))[1:])).streams().run
+            path = "".join(self._handle.rpartition(addresses.factory(""))[1:])
+            run = self._session(self.scope.container.public_url + path).streams().run
         if run and run.cancellation is context.cancellation:
             raise BadDocument(
                 "The handle is this request's own session.",
@@ -108,16 +154,15 @@ class DeliverFromGdt(_Transfer):
         self.origin = self._handle + addresses.STREAMS + self._stream_id
 
     def run(self, context: Context) -> None:
-        self._refuse_own_session(context)
-        self._follow_to_holder()
+        other_end = self._open(context)
         output = self.outputs[0]
-        chunks = self._peer.read(context.wants_rows(output), context.cancellation)
+        chunks = other_end.read(context.wants_rows(output), context.cancellation)
         with closing(chunks):
             try:
                 for chunk in chunks:
                     context.write(output, chunk)
             except GdsError as error:
-                self._peer.abort(context.cancellation.reason or error)
+                other_end.abort(context.cancellation.reason or error)
                 raise
 
 
@@ -131,11 +176,10 @@ class DeliverToGdt(_Transfer):
         self.replaces = self.destination = self._handle + addresses.STREAMS + self._stream_id
 
     def run(self, context: Context) -> None:
-        self._refuse_own_session(context)
-        self._follow_to_holder()
-        push = Push(self._peer, self, context.cancellation)
+        other_end = self._open(context)
+        push = Push(other_end, self, context.cancellation)
         context.hold(push)
-        push.send(self._chunks(context, self._peer.wants_rows(context.cancellation)))
+        push.send(self._chunks(context, other_end.wants_rows(context.cancellation)))
 
     def _chunks(self, context: Context, as_rows: bool) -> Iterator[bytes]:
         link = self.inputs[0]

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 
-from gds.container.calls.local_stream import SessionStream
+from gds.container.calls.remote_stream import SessionStream
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, TimeLimitExceeded, TransferFailed, explained
 from gds.perform.activity import Activity

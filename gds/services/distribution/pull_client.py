@@ -1,6 +1,7 @@
 """A client of a GDDProducer, at this site or another: it has a table's changes found at the source, and pulls them."""
 
 import hashlib
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -12,13 +13,13 @@ from gds.container.calls.data_service import decoded
 from gds.container.calls.link import Link
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, NoSuchService, ServiceHasTerminated, TransferFailed, halted
-from gds.markup import GDS, OGSI, Element, element
+from gds.markup import GDS, Element, element
 from gds.rows import Rows
 from gds.services.distribution import delivery_xml
 from gds.services.distribution.delivery import Delivery
-from gds.soap import addresses, faults, lifetime
+from gds.soap import addresses, lifetime
 from gds.soap.downloads import END_BYTES, END_MARK
-from gds.soap.queries import by_names, finding
+from gds.soap.job_proxy import JobProxy, JobState
 
 # What a call raises once the subscription has lapsed or been dropped. A new one begins with a whole delivery.
 GONE = (NoSuchService, ServiceHasTerminated)
@@ -48,7 +49,7 @@ class PullClient:
         only: bool = False,
     ) -> Self:
         """`table` is NAME or SCHEMA.NAME. Without a `key`, it is the primary key. Nothing is read until `look`."""
-        office, until = addresses.distribution_of(factory), _term("ends", lifetime.spell(ends))
+        service = JobProxy(link, addresses.distribution_of(factory), cancellation)
         rules = [
             _term("name", name),
             _term("table", table),
@@ -56,11 +57,16 @@ class PullClient:
             _term("changes", "true"),
             *(_term("key", it) for it in key),
         ]
-        request = _term("createSubscription", *rules, _term("schedule", _term("onDemand", "true")), until)
-        subscription = _below(office, link.call(office, request, cancellation))
+        request = _term(
+            "createSubscription",
+            *rules,
+            _term("schedule", _term("onDemand", "true")),
+            _term("ends", lifetime.spell(ends)),
+        )
+        subscription = _below(service.handle, service.state_after(request))
         try:
             request = _term("createConsumption", _term("subscription", subscription), _term("ends", "infinity"))
-            return cls(link, subscription, _below(subscription, link.call(office, request, cancellation)), cancellation)
+            return cls(link, subscription, _below(subscription, service.state_after(request)), cancellation)
         except GdsError:
             with suppress(GdsError):
                 cls(link, subscription, "", cancellation).drop()
@@ -71,23 +77,21 @@ class PullClient:
 
         With a `session` of the source, it reads in that session's transaction.
         """
+        subscription = self._proxy(self.subscription)
         if session:
-            request = _term("publishData", _term("id", self.subscription), _term("session", session))
-            job = self._call(self._service, request)[0]
+            job = self._service.steer("publishData", _term("id", self.subscription), _term("session", session))
         else:
-            self._call(self.subscription, _term("start"))
-            job = self._call(self.subscription, _term("run"))[0]
-        asked, failures, pause = _count(job, "runsAsked"), _count(job, "failures"), _FIRST_PAUSE_SECONDS
-        query = finding(by_names("job"))
-        while _count(job, "runs") < asked:
-            status, fault = job.findtext("{*}status"), job.find("{*}lastError/*")
-            if fault is not None and (status == "FAILED" or _count(job, "failures") > failures):
-                raise faults.from_xml(fault)
-            if status not in ("WAITING", "RUNNING", "RETRYING"):
-                raise halted(f"subscription {self.subscription}", status)
+            subscription.steer("start")
+            job = subscription.steer("run")
+        asked, failures, pause = job.runs_asked, job.failures, _FIRST_PAUSE_SECONDS
+        while job.runs < asked:
+            if job.last_error and (job.status == "FAILED" or job.failures > failures):
+                raise job.last_error
+            if job.status not in ("WAITING", "RUNNING", "RETRYING"):
+                raise halted(f"subscription {self.subscription}", job.status)
             self.cancellation.pause(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
-            job = next(self._call(self.subscription, query).iterfind("{*}result/*/*"), element("none"))
+            job = subscription.state()
 
     def next(self, after: int = 0) -> Delivery | None:
         """Acknowledge the deliveries up to that number, and describe the oldest that is left."""
@@ -102,20 +106,20 @@ class PullClient:
         return parcels
 
     def renew(self, ends: float) -> None:
-        for handle, end in ((self.subscription, lifetime.spell(ends)), (self.consumption, "infinity")):
-            self._call(handle, element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), end)))
+        self._proxy(self.subscription).renew(ends)
+        self._proxy(self.consumption).renew(math.inf)
 
     def drop(self) -> None:
         with suppress(*GONE):
-            self._call(self.subscription, element(OGSI("destroy")))
+            self.link.clean_up(self.subscription, self.cancellation)
 
     @property
-    def _service(self) -> str:
-        return self.subscription.rpartition("/")[0]
+    def _service(self) -> JobProxy:
+        return self._proxy(self.subscription.rpartition("/")[0])
 
     def _describe(self, which: Element) -> Delivery | None:
         request = _term("getData", _term("id", self.consumption), which, _term("count", "0"))
-        if (delivery := self._call(self._service, request).find("{*}delivery")) is None:
+        if (delivery := self._service.call(request).find("{*}delivery")) is None:
             return None
         return delivery_xml.from_xml(delivery, time.time(), partial(self._rows, _count(delivery, "number")))
 
@@ -125,8 +129,8 @@ class PullClient:
             parts = decoded(_verified(marked))
             yield Rows(next(parts), parts)
 
-    def _call(self, handle: str, request: Element) -> Element:
-        return self.link.call(handle, request, self.cancellation)
+    def _proxy(self, handle: str) -> JobProxy:
+        return JobProxy(self.link, handle, self.cancellation)
 
 
 def _verified(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -144,8 +148,8 @@ def _term(name: str, *content: Element | str) -> Element:
     return element(GDS(name), *content)
 
 
-def _below(parent: str, created: Element) -> str:
-    if not (handle := addresses.below(parent, created.findtext("{*}job/{*}id"))):
+def _below(parent: str, created: JobState) -> str:
+    if not (handle := addresses.below(parent, created.id)):
         raise TransferFailed(f"{parent} did not name the new job.")
     return handle
 

@@ -7,12 +7,13 @@ import sqlalchemy
 
 from gds import markup
 from gds.container.access.caller import Caller
+from gds.container.calls.link import is_known
 from gds.container.jobs.context import JobContext
 from gds.container.jobs.job import Job
 from gds.container.jobs.rules import JobRules
-from gds.container.jobs.service import JobService, relayed
+from gds.container.jobs.service import JobService
 from gds.container.jobs.state import JobState
-from gds.container.ogsi.service import argument, operation
+from gds.container.ogsi.service import argument, operation, relayed
 from gds.container.ogsi.service_data import ServiceData
 from gds.container.site import Site
 from gds.container.state.keys import undecryptable
@@ -105,7 +106,7 @@ class DistributionService(JobService):
         if not self.host.access.may_read(caller, self.resource):
             named = request.findtext(".//{*}id") or request.findtext(".//{*}subscription") or ""
             path = self.container.path_of(named.strip()) or ""
-            if not (path.startswith(f"{self.path}/") and self.container.knows(path)):
+            if not (path.startswith(f"{self.path}/") and is_known(self.container, path)):
                 self.host.access.check_read(caller, self.resource)
 
     def service_data(self, caller: Caller) -> ServiceData:

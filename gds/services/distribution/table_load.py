@@ -2,13 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 
 import pyarrow.compute as pc
 
-from gds import markup
 from gds.builder import templates
 from gds.container.calls.data_service import DataService
 from gds.container.jobs.rules import JobRules
@@ -69,7 +66,7 @@ class TableLoad:
         cancellation: Cancellation,
     ) -> TransferCounts:
         """The chunks stand for the parcel's rows. Those of a whole delivery do not have the column CHANGE."""
-        size, link = 0, service.link
+        size = 0
 
         def counted() -> Iterator[bytes]:
             nonlocal size
@@ -82,12 +79,8 @@ class TableLoad:
         )
         request_id = f"{series}@{short_digest(sender)}"
         load = templates.load(self._into(parcel), parcel.key, form.format, form.options, request_id, number)
-        document = partial(markup.parse, load)
         try:
-            with service.sessions.performing(document, link, cancellation) as (handle, alive):
-                link.put(handle, templates.SOURCE, counted(), alive)
-                with closing(link.rows(handle, templates.STREAM, alive)) as receipt:
-                    count = re.search(rb'updateCount="(\d+)"', b"".join(receipt))
+            count = re.search(rb'updateCount="(\d+)"', service.receipt(load, cancellation, counted()))
         except RequestIdTaken:
             if not self.in_order:
                 raise

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 from gds import markup
 from gds.builder import templates
 from gds.builder.document import Document
-from gds.container.calls.data_service import DataService
-from gds.container.calls.transactions import Transaction, receipt_in, transaction
+from gds.container.calls.data_service import DataService, Transaction, transaction
 from gds.core.cancellation import Cancellation
 from gds.core.settings import Limits
 from gds.errors import BadDocument, BadMessage, NotFound, NotPermitted, TargetInvalid, TransactionError, nearest
@@ -114,9 +112,7 @@ class ReplicatedDatabase:
 
     def digests(self, tables: Sequence[Table]) -> list[TableDigest]:
         """As the read login sees the tables. Their rows stay where they are."""
-        request = partial(markup.parse, digest_request(tables))
-        with self.service.sessions.performing(request, self.service.link, self.cancellation) as (session, alive):
-            return digests_in(receipt_in(self.service, session, alive))
+        return digests_in(markup.parse(self.service.receipt(digest_request(tables), self.cancellation)))
 
     def _has_schema(self, name: str) -> bool:
         if self.dbms != "PostgreSQL":

@@ -244,7 +244,7 @@ def unsubscribe(run: ReplicationRun, names: Sequence[str]) -> None:
 
 
 def _puller(run: ReplicationRun, feed: ChangeFeed) -> PullClient:
-    link = run.attempt.context.link(feed.subscription)
+    link = run.attempt.context.link()
     return PullClient(link, feed.subscription, feed.consumption, run.attempt.cancellation)
 
 

@@ -83,7 +83,7 @@ class Replication(Job):
                 copy_listing.withdraw(context, self.path, self.rules.text("target"), memory.listing, in_time)
         with _parting("subscriptions") as in_time:
             for feed in memory.feeds.values():
-                PullClient(context.link(feed.subscription), feed.subscription, feed.consumption, in_time).drop()
+                PullClient(context.link(), feed.subscription, feed.consumption, in_time).drop()
 
 
 def _mode(rules: JobRules) -> ReplicationMode:

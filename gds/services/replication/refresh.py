@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from gds.builder import templates
-from gds.container.calls.data_service import DataService
-from gds.container.calls.transactions import Transaction, transaction
+from gds.container.calls.data_service import DataService, Transaction, transaction
 from gds.errors import GdsError, RequestIdTaken, SqlError, TransferFailed
 from gds.rows import Column, Kind, Rows
 from gds.rows.formats.arrow import encode

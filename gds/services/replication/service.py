@@ -2,8 +2,8 @@
 
 from gds.container.access.caller import Caller
 from gds.container.jobs.rules import JobRules
-from gds.container.jobs.service import JobService, relayed
-from gds.container.ogsi.service import argument, operation
+from gds.container.jobs.service import JobService
+from gds.container.ogsi.service import argument, operation, relayed
 from gds.container.site import Site
 from gds.markup import GDS, Element
 from gds.services.replication.job import Replication

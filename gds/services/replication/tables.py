@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gds.builder import templates
-from gds.container.calls.transactions import transaction
+from gds.container.calls.data_service import transaction
 from gds.container.jobs.context import JobContext
 from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation

@@ -5,12 +5,13 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 
 from gds.container.access.caller import Caller
-from gds.container.calls.link import InProcess
+from gds.container.calls.link import Link
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.service import StreamedReply
 from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import CallerGone, GdsError
+from gds.soap import addresses
 from gds.soap.envelope import CONTENT_TYPE
 
 Reply = Generator[bytes, None, None]
@@ -21,7 +22,7 @@ class DeferredReply:
         self.container = container
         self.caller = caller
         self.cancellation = Cancellation()
-        self.link = InProcess(container, caller)
+        self.link = Link(container, caller, door=addresses.WS_DAIR)
         self._sources: list[StreamedReply] = []
 
     @contextmanager

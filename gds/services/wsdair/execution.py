@@ -7,15 +7,14 @@ from typing import cast
 from gds import markup
 from gds.builder.document import Document
 from gds.builder.links import Output, RowFormat
-from gds.container.audit.record import AuditRecord
 from gds.errors import GdsError
-from gds.markup import GDS, OGSI, Element, element
 from gds.resources.sql.statement import Purpose
 from gds.services.results.service import KeptResult
 from gds.services.wsdair.deferred_reply import DeferredReply
 from gds.services.wsdair.expression import SqlExpression
 from gds.services.wsdair.outcome import StatementOutcome
-from gds.soap import addresses, lifetime
+from gds.soap import addresses
+from gds.soap.proxies import ServiceProxy
 
 # Opens the stream of that name.
 _Open = Callable[[str], AbstractContextManager[Iterator[bytes]]]
@@ -56,7 +55,7 @@ def outcome(work: DeferredReply, resource: str, expression: SqlExpression) -> St
 def discard(work: DeferredReply, path: str) -> None:
     """Destroy a session or a kept result. One that cannot be reached still ends when its time is up."""
     with suppress(GdsError):
-        work.link.call(work.container.public_url + path, element(OGSI("destroy")), work.cancellation)
+        work.link.clean_up(work.container.public_url + path, work.cancellation)
 
 
 def _receipts_of(expression: SqlExpression, document: Document) -> dict[str, Output]:
@@ -71,30 +70,12 @@ def _receipts_of(expression: SqlExpression, document: Document) -> dict[str, Out
 
 
 @contextmanager
-def _performing(work: DeferredReply, resource: str, built: Document) -> Iterator[_Open]:
-    document = markup.parse(bytes(built))
-    container, caller, factory = work.container, work.caller, addresses.factory(resource)
-    end = {OGSI("after"): lifetime.spell(container.clock() + container.limits.query_seconds + _SPARE_SECONDS)}
-    creation = element(OGSI("createService"), element(OGSI("terminationTime"), attributes=end))
-    with recording_refusal(work, resource, "createService"):
-        created = work.link.call(container.public_url + factory, creation, work.cancellation)
-    session = container.find(container.path_of(created.findtext("{*}locator/{*}handle") or "") or "")
+def _performing(work: DeferredReply, resource: str, document: Document) -> Iterator[_Open]:
+    container = work.container
+    factory = ServiceProxy(work.link, container.public_url + addresses.factory(resource), work.cancellation)
+    session = factory.create(ends=container.clock() + container.limits.query_seconds + _SPARE_SECONDS)
     try:
-        with recording_refusal(work, resource, "perform", document):
-            work.link.call(session.handle, element(GDS("perform"), document), work.cancellation)
-        yield lambda name: work.reading(session.stream(name, False, caller))
+        session.perform(bytes(document))
+        yield lambda name: work.reading(work.link.download(session.handle, name))
     finally:
-        discard(work, session.path)
-
-
-@contextmanager
-def recording_refusal(
-    work: DeferredReply, resource: str | None, operation: str, document: Element | None = None
-) -> Iterator[None]:
-    """The audit record that the edge would have made, had the call to the session come through it."""
-    try:
-        yield
-    except GdsError as error:
-        record = AuditRecord(work.caller.name, work.caller.address, resource, addresses.WS_DAIR, operation)
-        work.container.audit.refuse(record, error, document)
-        raise
+        discard(work, session.handle.removeprefix(container.public_url))

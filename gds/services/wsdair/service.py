@@ -1,13 +1,15 @@
 """The WS-DAIR service: all the standard's port types at one address."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import wraps
 from typing import cast
 
 from gds import markup
 from gds.container.access.caller import Caller
+from gds.container.audit.record import AuditRecord
+from gds.container.calls.link import Link
 from gds.container.ogsi.service import GridService, StreamedReply, argument
 from gds.container.site import Site
 from gds.errors import GdsError, NotPermitted
@@ -26,7 +28,7 @@ from gds.services.wsdair.names import DAI, DAIR, SCHEME, add_address, root
 from gds.services.wsdair.outcome import StatementOutcome
 from gds.services.wsdair.resources import DataResources, name_in
 from gds.soap import addresses
-from gds.soap.queries import by_names, finding
+from gds.soap.proxies import ServiceProxy
 
 _SQL_DATASET = "wsdair:SQLDataset"
 _DATASET = "wsdai:Dataset"
@@ -98,11 +100,10 @@ class WsDair(DataResources):
 
     @bound("GetSQLPropertyDocument")
     def get_sql_property_document(self, request: Element, caller: Caller) -> Element:
-        scope, work = self.database(request, caller), DeferredReply(self.container, caller)
-        query = finding(by_names("databaseSchema"))
-        found = work.link.call(self.host.public_url + addresses.factory(scope.name), query, work.cancellation)
+        scope = self.database(request, caller)
+        factory = ServiceProxy(Link(self.container, caller), self.host.public_url + addresses.factory(scope.name))
         document = self._properties(DAIR("SQLPropertyDocument"), scope, caller)
-        add(document, DAIR("SchemaDescription"), *found.findall("{*}result/*/*"))
+        add(document, DAIR("SchemaDescription"), *factory.service_data("databaseSchema"))
         return document
 
     @bound("SQLExecute")
@@ -233,9 +234,18 @@ class WsDair(DataResources):
         chosen, dataset = items.chosen(request, items.of(work, outcome), name), Dataset(request)
         return work.streamed(lambda work: _dataset_of(work, outcome, chosen, dataset, tag))
 
-    def _recording_refusal(self, request: Element, work: DeferredReply) -> AbstractContextManager[None]:
-        scope = self.published.get(name_in(request))
-        return execution.recording_refusal(work, scope.name if scope else None, self.operation_for(request, ""))
+    @contextmanager
+    def _recording_refusal(self, request: Element, work: DeferredReply) -> Iterator[None]:
+        """For the checks before a statement runs. The edge does not see what a streamed reply raises."""
+        try:
+            yield
+        except GdsError as error:
+            resource = scope.name if (scope := self.published.get(name_in(request))) else None
+            record = AuditRecord(
+                work.caller.name, work.caller.address, resource, self.path, self.operation_for(request, "")
+            )
+            self.container.audit.refuse(record, error, None)
+            raise
 
 
 def _dataset_of(

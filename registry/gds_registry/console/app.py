@@ -69,7 +69,7 @@ class Console:
         if not (page := _PAGES.get(visit.path)):
             if not visit.path.startswith(f"{addresses.SERVICES}/"):
                 raise NotFound("The console has no such page.")
-            service = visit.services.admitted(visit.path, "findServiceData")
+            service = visit.calls.admitted(visit.handle(), "findServiceData")
             if isinstance(service, Job):
                 return partial(jobs.steer if is_post else jobs.show_one, kind=service.noun)
             if service.path == addresses.factory(visit.resource) and visit.resource in self._site.settings.resources:

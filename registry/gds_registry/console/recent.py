@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gds.errors import GdsError
-from gds.server.routes import CallFacts
 from gds.services.results.service import KeptResult
 from gds.soap import addresses
+from gds.soap.proxies import ServiceProxy
 from gds_registry.console.request import ConsoleRequest
 
 _MOST = 5
@@ -28,11 +28,11 @@ def add(visit: ConsoleRequest, path: str, replaced: str | None = None) -> None:
 def retire(visit: ConsoleRequest, path: str) -> None:
     """Discard it, unless that would cut off work or a download. Then it ends when its time is up."""
     with suppress(GdsError):
-        services, is_this_page = replace(visit.services, watched=CallFacts()), path == visit.path
-        if services.has(path, "transactionStatus"):
-            states = services.data(path, "requestStatus", "transactionStatus").values()
-            is_in_use = any(it.text in ("PROCESSING", "OPEN") for it in states)
-        elif services.is_running(path):
+        service, is_this_page = _unaudited(visit, path), path == visit.path
+        if service.has_service_data("transactionStatus"):
+            states = service.service_data("requestStatus", "transactionStatus")
+            is_in_use = any(state.text in ("PROCESSING", "OPEN") for state in states)
+        elif service.service_data("requestStatus")[0].text == "PROCESSING":
             is_in_use = not is_this_page
         else:
             kept = visit.container.at_hand(path)
@@ -42,9 +42,8 @@ def retire(visit: ConsoleRequest, path: str) -> None:
 
 
 def discard(visit: ConsoleRequest, path: str) -> None:
-    """It may have ended already, or belong to whoever used the browser before. Neither is a refusal of this visit."""
     with suppress(GdsError):
-        replace(visit.services, watched=CallFacts()).destroy(path)
+        _unaudited(visit, path).destroy()
         visit.notes.forget(path)
 
 
@@ -52,3 +51,8 @@ def release(visit: ConsoleRequest, path: str) -> None:
     """Its owner wants it, so it is no longer ours to discard."""
     others = (it.removeprefix(addresses.factory("")) for it in paths(visit) if it != path)
     visit.cookies.set("recent", " ".join(others))
+
+
+def _unaudited(visit: ConsoleRequest, path: str) -> ServiceProxy:
+    """It may have ended already, or belong to whoever used the browser before. Neither is a refusal of this visitor."""
+    return ServiceProxy(replace(visit.calls, audits=False), visit.handle(path))

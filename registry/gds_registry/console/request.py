@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from gds.container.access.caller import Caller
+from gds.container.calls.link import Link
 from gds.container.site import Site
 from gds.errors import (
     BadMessage,
@@ -16,13 +17,14 @@ from gds.errors import (
     ServiceHasTerminated,
     nearest,
 )
+from gds.markup import Element
 from gds.server.pages import Page, PageRequest
 from gds.services.session.blocks import whole_number
-from gds.soap import addresses
+from gds.soap import addresses, lifetime
+from gds.soap.proxies import ServiceProxy
 from gds_registry.console.cookies import Cookies
 from gds_registry.console.history import History
 from gds_registry.console.rendering import HEADERS, Renderer
-from gds_registry.console.services import Services
 from gds_registry.console.sign_ins import SignIns
 
 _STATUSES = {
@@ -54,8 +56,25 @@ class ConsoleRequest:
         self.caller = self.request.call.caller = signed_in or self.request.identify()
 
     @cached_property
-    def services(self) -> Services:
-        return Services(self.container, self.caller, self.request.call)
+    def calls(self) -> Link:
+        """The visitor's link to the site's services."""
+        return Link(self.container, self.caller, is_short=True, door=self.path)
+
+    def handle(self, path: str = "") -> str:
+        """The handle of the service at that path, or else of the one that the page is about."""
+        return self.container.public_url + (path or self.path)
+
+    def service(self, path: str = "") -> ServiceProxy:
+        return ServiceProxy(self.calls, self.handle(path))
+
+    def create(self, *parameters: Element) -> str:
+        """Have the resource's factory make a service, and return its path."""
+        return self.service(self.factory).create(*parameters).handle.removeprefix(self.container.public_url)
+
+    def renew(self, seconds: float, path: str = "") -> None:
+        """Have the service live at least that long from now, as far as the site allows."""
+        service, now = self.service(path), self.container.clock()
+        service.renew(max(now + seconds, lifetime.time_in(service.service_data("terminationTime")[0], "after") or now))
 
     @property
     def resource(self) -> str:
@@ -74,7 +93,7 @@ class ConsoleRequest:
     def has_sql(self) -> bool:
         """Whether the visitor may write their own SQL for the resource."""
         may_read = self.container.access.may_read(self.caller, self.resource)
-        return may_read and self.has_free_sql and self.services.has(self.factory, "databaseSchema")
+        return may_read and self.has_free_sql and self.service(self.factory).has_service_data("databaseSchema")
 
     def number(self, name: str, default: int, least: int = 1) -> int:
         return whole_number(name, text, least) if (text := self.query.get(name)) else default

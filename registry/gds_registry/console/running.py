@@ -36,13 +36,13 @@ def query(visit: ConsoleRequest) -> Page:
     try:
         if not asked.sql.strip():
             raise BadMessage("There is no query to run.")
-        path = visit.services.create(visit.factory, markup.parse(bytes(document)))
+        path = visit.create(markup.parse(bytes(document)))
     except GdsError as error:
         return visit.page("query", refusal=error, query=asked)
     visit.notes.put(path, asked)
     recent.add(visit, path, replaced)
     deadline = time.monotonic() + _BRIEF_SECONDS
-    while visit.services.is_running(path) and time.monotonic() < deadline:
+    while visit.service(path).service_data("requestStatus")[0].text == "PROCESSING" and time.monotonic() < deadline:
         time.sleep(0.02)
     return visit.redirect(visit.link(path))
 
@@ -55,7 +55,7 @@ def update(visit: ConsoleRequest) -> Page:
 
 def perform(visit: ConsoleRequest, document: str | None = None, session: str | None = None) -> Page:
     """In a new session, unless one is given."""
-    text, services, path = visit.form.get("document", "") if document is None else document, visit.services, session
+    text, path = visit.form.get("document", "") if document is None else document, session
     try:
         # On one line with its start, so that a fault's line is the editor's.
         message = templates.as_written(text).join([f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"])
@@ -63,9 +63,9 @@ def perform(visit: ConsoleRequest, document: str | None = None, session: str | N
     except GdsError as error:
         return visit.page("perform", refusal=error, document=text, target=session or visit.factory)
     try:
-        path = path or services.create(visit.factory)
-        services.renew(path, visit.container.limits.session_seconds)
-        answer = services.stream(path, request)
+        path = path or visit.create()
+        visit.renew(visit.container.limits.session_seconds, path)
+        answer = visit.calls.call_streaming(visit.handle(path), request)
     except GdsError as error:
         if path and not session:
             recent.discard(visit, path)
@@ -74,8 +74,7 @@ def perform(visit: ConsoleRequest, document: str | None = None, session: str | N
             (nothing := OutputReader()).over.set()
             visit.notes.put(session, PerformNote(text, nothing))
         return visit.page("perform", refusal=error, document=text, target=session or visit.factory)
-    outputs, service, caller = OutputReader(), visit.container.find(path), visit.caller
-    collect = partial(outputs.collect, answer, lambda name: service.stream(name, False, caller))
+    collect = partial((outputs := OutputReader()).collect, answer, partial(visit.calls.download, visit.handle(path)))
     visit.container.threads.start(collect, "console")
     if not session:
         recent.add(visit, path)

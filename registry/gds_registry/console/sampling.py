@@ -1,10 +1,6 @@
 """A table's first rows, by a query that the console writes."""
 
-from contextlib import ExitStack
-
 from gds.container.calls.data_service import DataService
-from gds.container.calls.link import InProcess
-from gds.container.calls.sessions import Sessions
 from gds.core.cancellation import Cancellation
 from gds.errors import TimeLimitExceeded
 from gds.resources.sql.names import quote_mark, quote_name
@@ -26,11 +22,10 @@ def select_from(table: Table, product: str, count: int) -> str:
 
 
 def sample(visit: ConsoleRequest, sql: str) -> Grid:
-    handle = visit.container.public_url + visit.factory
     too_slow = TimeLimitExceeded(f"The first rows took more than {_SECONDS} s.", hint="A query may take longer.")
-    with ExitStack() as stack:
-        sessions = Sessions(handle)
-        stack.callback(lambda: sessions.close()())
-        in_time = stack.enter_context(Cancellation().or_after(_SECONDS, too_slow))
-        service = DataService(handle, InProcess(visit.container, visit.caller), sessions)
-        return Grid.of(stack.enter_context(service.rows(sql, (), in_time)), ROWS)
+    with (
+        DataService.opened(visit.handle(visit.factory), visit.calls) as service,
+        Cancellation().or_after(_SECONDS, too_slow) as in_time,
+        service.rows(sql, (), in_time) as rows,
+    ):
+        return Grid.of(rows, ROWS)

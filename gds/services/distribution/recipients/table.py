@@ -41,7 +41,7 @@ def check_writable(factory: str, context: JobContext) -> None:
     if not (path := container.path_of(factory)):
         context.remotes.locate(f"{factory}/session", write=True)
         return
-    container.admitted(path, caller, "createService")
+    context.link().check_admits(factory, "createService")
     name = path.removeprefix(addresses.factory(""))
     if not container.access.settings.resources[name].urls_of(caller.name)[1]:
         raise NotPermitted(

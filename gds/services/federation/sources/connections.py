@@ -1,11 +1,10 @@
 """The services that a session's federation keeps, and how one request reaches them."""
 
 import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from gds.container.calls.link import InProcess, link_to
+from gds.container.calls.link import Link
 from gds.perform.activity import Scope
 from gds.services.federation.functions.library import ListedOperation
 from gds.services.federation.sources.service import ServiceSource
@@ -50,13 +49,8 @@ class SourceAccess:
     used: set[str] = field(default_factory=set)
 
     def service(self, address: str, token: str = "") -> ServiceSource:
-        container = self.scope.container
-
-        def later(job: Callable[[], None], seconds: float) -> None:
-            container.timer.add(job, time.monotonic() + seconds)
-
-        link = link_to(address, InProcess(container, self.scope.caller, self.used), self.scope.remotes, token)
-        return self.services.at(address, token, lambda: ServiceSource(address, link, later)).through(link, self.via)
+        link = Link(self.scope.container, self.scope.caller, self.scope.remotes, token, self.used)
+        return self.services.at(address, token, lambda: ServiceSource(address, link)).through(link, self.via)
 
     def listed_by(self, registry: str, token: str) -> Callable[[str], ServiceSource]:
         """Gives a registry and the services that it lists. The token goes only to the registry's own site."""

@@ -11,7 +11,7 @@ from typing import Any, Self
 from gds import markup
 from gds.container.calls.data_service import DataService
 from gds.container.calls.link import Link
-from gds.container.calls.sessions import Later, Sessions, on_a_timer
+from gds.container.calls.sessions import SessionPool
 from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted, SourceFailed, Subcode, TargetInvalid
 from gds.markup import GDS, Element
@@ -44,11 +44,11 @@ class _Known:
 class ServiceSource:
     """It raises NotPermitted or AddressRefused if the caller may not use it, and SourceFailed for any other fault."""
 
-    def __init__(self, address: str, link: Link, later: Later = on_a_timer) -> None:
+    def __init__(self, address: str, link: Link) -> None:
         self.address = address.rstrip("/")
         self.link = link
         self._via = ""
-        self.sessions = Sessions(self.address, later)
+        self.sessions = SessionPool(self.address)
         self._known = _Known()
 
     def through(self, link: Link, via: Sequence[str] = ()) -> Self:

@@ -29,14 +29,14 @@ def show(visit: ConsoleRequest) -> Page:
 
 def _records(visit: ConsoleRequest, **criteria: str) -> list[Facts]:
     query = element(GDS("queryAudit"), *(element(GDS(name), value) for name, value in criteria.items() if value))
-    return [json.loads(it.text or "") for it in visit.services.ask(addresses.AUDIT, query)]
+    return [json.loads(it.text or "") for it in visit.service(addresses.AUDIT).query(query)]
 
 
 def _one(visit: ConsoleRequest, number: int) -> Page:
     if not (found := [it for it in _records(visit, before=str(number + 1)) if it["id"] == number]):
         raise NotFound(f"There is no record {number}.")
     try:
-        document = visit.services.ask(addresses.AUDIT, element(GDS("queryAuditDocument"), str(number)))[0].text
+        document = visit.service(addresses.AUDIT).query(element(GDS("queryAuditDocument"), str(number)))[0].text
     except NotFound:
         document = None
     return visit.page("record", record=found[0], document=document)

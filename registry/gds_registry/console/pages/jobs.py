@@ -4,21 +4,20 @@ from copy import deepcopy
 from functools import partial
 
 from gds import markup
-from gds.client.job_state import JobState
 from gds.errors import GdsError
 from gds.markup import GDS, Element, element
 from gds.server.pages import Page
 from gds.soap import addresses
-from gds.soap.queries import by_names
+from gds.soap.job_proxy import JobState
 from gds_registry.console.request import ConsoleRequest
 
 
 def show(visit: ConsoleRequest) -> Page:
-    return visit.page("jobs", jobs=list(map(JobState.of, visit.services.ask(addresses.JOBS, by_names("job"))))[::-1])
+    return visit.page("jobs", jobs=list(map(JobState.of, visit.service(addresses.JOBS).service_data("job")))[::-1])
 
 
 def show_one(visit: ConsoleRequest, kind: str, refusal: GdsError | None = None) -> Page:
-    data = visit.services.data(visit.path, "job", "rules")
+    data = visit.service().values("job", "rules")
     job, rules = JobState.of(data["job"]), data["rules"][-1]
     return visit.page(
         "job",
@@ -41,7 +40,7 @@ def steer(visit: ConsoleRequest, kind: str) -> Page:
 
 
 def _order(request: Element, visit: ConsoleRequest) -> Page:
-    visit.services.call(visit.path, request)
+    visit.service().call(request)
     return visit.redirect(visit.link(visit.path))
 
 
@@ -49,18 +48,18 @@ def _reschedule(kind: str, visit: ConsoleRequest) -> Page:
     terms = {"cron": visit.form.get("cron", ""), "timeZone": visit.form.get("zone") or "UTC"}
     schedule = element(GDS("schedule"), *(element(GDS(name), value.strip()) for name, value in terms.items()))
     # The new schedule replaces the old one whole, and the form says nothing of its bounds.
-    rules = visit.services.data(visit.path, "rules")["rules"][-1]
+    rules = visit.service().values("rules")["rules"][-1]
     schedule.extend(deepcopy(it) for name in ("from", "until") for it in rules.iterfind(f"{{*}}schedule/{{*}}{name}"))
     return _order(element(GDS("alter"), element(GDS(kind), schedule)), visit)
 
 
 def _renew(visit: ConsoleRequest) -> Page:
-    visit.services.renew(visit.path, visit.container.limits.job_seconds)
+    visit.renew(visit.container.limits.job_seconds)
     return visit.redirect(visit.link(visit.path))
 
 
 def _drop(visit: ConsoleRequest) -> Page:
-    visit.services.destroy(visit.path)
+    visit.service().destroy()
     return visit.redirect(visit.link("/jobs"))
 
 

@@ -26,7 +26,7 @@ def show(visit: ConsoleRequest) -> Page:
     criteria = element(GDS("portType"), "GridDataServiceFactory"), element(GDS("keyword"), words)
     services = [it.handle for it in visit.container.deployed.values() if it.admits(visit.caller)]
     try:
-        entries = visit.services.ask(addresses.REGISTRY, element(GDS("queryRegistry"), *criteria))
+        entries = visit.service(addresses.REGISTRY).query(element(GDS("queryRegistry"), *criteria))
     except GdsError as error:
         return visit.page("registry", refusal=error, words=words, found=[], services=services)
     found = sorted((_found(visit, it, words) for it in entries), key=lambda it: (not it.is_ours, it.name.casefold()))

@@ -8,7 +8,6 @@ from gds.rows import catalog
 from gds.server.pages import Page
 from gds.services.wsdair.names import SCHEME
 from gds.soap import addresses
-from gds.soap.queries import by_names
 from gds_registry.console import recent, running, sampling
 from gds_registry.console.history import QueryNote
 from gds_registry.console.request import ConsoleRequest
@@ -54,17 +53,17 @@ def _overview(visit: ConsoleRequest) -> Page:
 
 
 def _description(visit: ConsoleRequest) -> dict[str, Element]:
-    schemas = [it for it in ("databaseSchema", "collectionSchema") if visit.services.has(visit.path, it)]
-    return visit.services.data(visit.path, "dataResourceManagementSystem", *schemas)
+    schemas = [it for it in ("databaseSchema", "collectionSchema") if visit.service().has_service_data(it)]
+    return visit.service().values("dataResourceManagementSystem", *schemas)
 
 
 def _published(visit: ConsoleRequest) -> list[tuple[str, str, dict[str, str]]]:
     """The owner's requests, which only a session lists: each with its documentation and its parameters' defaults."""
     if not visit.site.settings.resources[visit.resource].requests:
         return []
-    session = visit.services.create(visit.path)
+    session = visit.create()
     try:
-        requests = visit.services.data(session, "definedRequests")["definedRequests"]
+        requests = visit.service(session).values("definedRequests")["definedRequests"]
     finally:
         recent.discard(visit, session)
     return [
@@ -113,7 +112,7 @@ def _starter(visit: ConsoleRequest) -> str:
     if not visit.has_free_sql:
         name, _, defaults = next(iter(_published(visit)), ("NAME", "", {}))
         document.execute(name, defaults)
-    elif any(it.text == "xPathStatement" for it in visit.services.ask(visit.path, by_names("activitiesSupported"))):
+    elif any(it.text == "xPathStatement" for it in visit.service().service_data("activitiesSupported")):
         document.xpath_statement("/*", collection=place)
     else:
         document.list_directory(place, format="csv")

@@ -29,7 +29,7 @@ _ROWS = 100
 def show(visit: ConsoleRequest) -> Page | Attachment:
     if "download" in visit.query:
         return _download(visit)
-    data = visit.services.data(visit.path, "requestStatus", "rowsSoFar", "lastFault", "terminationTime")
+    data = visit.service().values("requestStatus", "rowsSoFar", "lastFault", "terminationTime")
     status, count = data["requestStatus"].text, int(data["rowsSoFar"].text or 0)
     if "row" in visit.query:
         return _row(visit, visit.number("row", 1), count)
@@ -41,7 +41,7 @@ def show(visit: ConsoleRequest) -> Page | Attachment:
     else:
         query.first = None
         grid = _rows(visit, (number - 1) * _ROWS, _ROWS, cells.SHORT) if status == "COMPLETED" else None
-    factory = visit.container.public_url + visit.factory
+    factory = visit.handle(visit.factory)
     return visit.page(
         "result",
         query=query,
@@ -84,7 +84,7 @@ def _row(visit: ConsoleRequest, number: int, count: int) -> Page:
 def _rows(visit: ConsoleRequest, offset: int, count: int, width: int) -> Grid:
     asked = {"offset": offset, "count": count, "lossless": "true"}
     request = element(GDS("getRows"), *(element(GDS(name), str(value)) for name, value in asked.items()))
-    stream = visit.services.stream(visit.path, request)
+    stream = visit.calls.call_streaming(visit.handle(), request)
     try:
         return Grid.of(decode_lossless(_blocks(stream.chunks)), count, width)
     except BaseException:
@@ -103,7 +103,7 @@ def _blocks(reply: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _first_rows(visit: ConsoleRequest) -> Grid | None:
-    stream = cast(KeptResult, visit.services.admitted(visit.path, "getRows")).first_rows(_ROWS, visit.caller)
+    stream = cast(KeptResult, visit.calls.admitted(visit.handle(), "getRows")).first_rows(_ROWS, visit.caller)
     return Grid.of(decode_lossless(stream.chunks), _ROWS) if stream else None
 
 
@@ -117,5 +117,5 @@ def _download(visit: ConsoleRequest) -> Attachment:
     if (name := visit.query["download"]) not in (formats := _formats()):
         raise BadMessage(f"There is no format '{name}'.", hint=nearest(name, formats))
     download = Download(formats[name].element, "true" if "as_text" in visit.query else "false")
-    stream = visit.services.admitted(visit.path, "getFully").stream(download.name, False, visit.caller)
+    stream = visit.calls.download(visit.handle(), download.name)
     return Attachment(stream, visit.resource + suffixes.for_format(name), lambda error: visit.failure(explained(error)))

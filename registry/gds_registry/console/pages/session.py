@@ -7,7 +7,7 @@ from gds import markup
 from gds.builder import templates
 from gds.container.ogsi.service import StreamedReply
 from gds.errors import NotFound, explained
-from gds.markup import GDS, Element, element
+from gds.markup import Element
 from gds.server.pages import Attachment, Page
 from gds.soap import faults, lifetime
 from gds_registry.console import outputs, pipeline_layout, running
@@ -21,7 +21,7 @@ _SHOWN = ("requestStatus", "runningRequests", "lastFault", "transactionStatus", 
 def show(visit: ConsoleRequest) -> Page | Attachment:
     note = visit.notes.of(visit.path, PerformNote)
     is_reading = bool(note and not note.outputs.over.is_set())
-    data = visit.services.data(visit.path, *_SHOWN)
+    data = visit.service().values(*_SHOWN)
     status = "PROCESSING" if is_reading else data["requestStatus"].text
     is_whole = bool(note and status in ("COMPLETED", "IDLE") and note.outputs.are_whole)
     if "download" in visit.query:
@@ -46,7 +46,7 @@ def show(visit: ConsoleRequest) -> Page | Attachment:
         # What a request gave before it failed is no result.
         outputs=list(note.outputs.by_name.values()) if note and is_whole else [],
         kept_megabytes=outputs.KEPT_MEGABYTES,
-        handle_pattern=re.compile(rf"{re.escape(visit.container.public_url + visit.factory)}/[0-9a-f]{{32}}"),
+        handle_pattern=re.compile(rf"{re.escape(visit.handle(visit.factory))}/[0-9a-f]{{32}}"),
         error=faults.from_xml(data["lastFault"][0]) if has_failed else None,
         transaction=data["transactionStatus"].text,
         ends=lifetime.time_in(data["terminationTime"], "after"),
@@ -63,7 +63,7 @@ def act(visit: ConsoleRequest) -> Page:
 
 
 def _cancel(visit: ConsoleRequest) -> Page:
-    visit.services.call(visit.path, element(GDS("perform"), markup.parse(templates.control("terminate"))))
+    visit.service().perform(templates.control("terminate"))
     if note := visit.notes.of(visit.path, PerformNote):
         note.outputs.over.wait(1)
     return visit.redirect(visit.link(visit.path))

@@ -47,7 +47,7 @@ def show(visit: ConsoleRequest) -> Page:
 
 
 def renew(visit: ConsoleRequest, seconds: float) -> Page:
-    visit.services.renew(visit.path, seconds)
+    visit.renew(seconds)
     # A stranger finds it again only by the browser's list.
     if visit.caller.name or visit.container.access.settings.is_open:
         recent.release(visit, visit.path)
@@ -55,7 +55,7 @@ def renew(visit: ConsoleRequest, seconds: float) -> Page:
 
 
 def destroy(visit: ConsoleRequest) -> Page:
-    visit.services.destroy(visit.path)
+    visit.service().destroy()
     visit.notes.forget(visit.path)
     recent.release(visit, visit.path)
     return visit.redirect(visit.link("/sessions"))

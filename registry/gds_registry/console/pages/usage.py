@@ -10,7 +10,7 @@ _PERIODS = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400, 
 
 
 def show(visit: ConsoleRequest) -> Page:
-    visit.services.admitted(addresses.AUDIT, "findServiceData")
+    visit.calls.admitted(visit.handle(addresses.AUDIT), "findServiceData")
     if (period := visit.query.get("period", "week")) not in _PERIODS:
         raise BadMessage(f"There is no period '{period}'.", hint=nearest(period, _PERIODS))
     since = max(visit.container.clock() - _PERIODS[period], 0)

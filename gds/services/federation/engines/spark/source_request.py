@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gds.container.calls.link import Guarded
+from gds.container.calls.link import Link
 from gds.core import settings
 from gds.core.cancellation import Cancellation
 from gds.rows import RowWriter
@@ -26,7 +26,7 @@ class SourceRequest:
         return self.sql, self.parameters
 
     def read(self, selection: Selection, to: RowWriter, cancellation: Cancellation) -> None:
-        service = ServiceSource(self.address, Guarded(Remotes(self.remotes)))
+        service = ServiceSource(self.address, Link(None, remotes=Remotes(self.remotes)))
         try:
             service.query(self.sql, self.parameters, to, cancellation)
         finally:
@@ -35,13 +35,12 @@ class SourceRequest:
 
 def is_remote(source: FederatedSource) -> bool:
     """Any other knows the caller by their own token, which never leaves this site."""
-    return isinstance(source, ServiceSource) and isinstance(source.link, Guarded)
+    return isinstance(source, ServiceSource) and source.link.is_remote(source.address)
 
 
 def errand(source: FederatedSource, selection: Selection) -> SourceRequest:
     """It raises AddressRefused if the caller may not use the source's remote."""
-    assert isinstance(source, ServiceSource) and isinstance(source.link, Guarded)
-    link = source.link
+    assert isinstance(source, ServiceSource) and source.link.remotes
     return SourceRequest(
-        source.address, *source.statement(selection), link.remotes.narrowed(source.address, link.token)
+        source.address, *source.statement(selection), source.link.remotes.narrowed(source.address, source.link.token)
     )

@@ -1,17 +1,20 @@
-"""How a job stands, as its site reports it."""
+"""The proxy for a job, and the job's state as its site reports it."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
 from gds import markup
-from gds.errors import GdsError
-from gds.markup import Element
+from gds.errors import GdsError, TransferFailed
+from gds.markup import GDS, Element, element
 from gds.soap import faults
+from gds.soap.proxies import ServiceProxy
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobState:
+    """A job's status and progress at one moment."""
+
     id: str
     # publication, subscription, propagation, consumption, replication or transfer.
     kind: str
@@ -37,7 +40,7 @@ class JobState:
 
     @classmethod
     def of(cls, node: Element) -> Self:
-        text = {markup.local_name(it): it.text or "" for it in node}
+        text = {markup.local_name(child): child.text or "" for child in node}
 
         def time(name: str) -> datetime | None:
             return None if text.get(name, "infinity") == "infinity" else datetime.fromisoformat(text[name])
@@ -65,3 +68,22 @@ class JobState:
     @property
     def is_halted(self) -> bool:
         return self.status in ("STOPPED", "FAILED", "CANCELLED")
+
+
+class JobProxy(ServiceProxy):
+    """The operations of a job, and those of its service that answer with the job's state."""
+
+    def state(self) -> JobState:
+        return self._state_in(self.service_data("job"))
+
+    def steer(self, operation: str, *content: Element) -> JobState:
+        return self.state_after(element(GDS(operation), *content))
+
+    def state_after(self, request: Element) -> JobState:
+        return self._state_in(list(self.call(request)))
+
+    def _state_in(self, reply: list[Element]) -> JobState:
+        try:
+            return JobState.of(reply[0])
+        except (LookupError, ValueError):
+            raise TransferFailed(f"{self.handle} did not answer with the state of a job.") from None

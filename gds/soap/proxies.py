@@ -1,0 +1,135 @@
+"""Proxies for grid services, shared by the server, the console and the client. Each end brings its own link."""
+
+import math
+import threading
+import time
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from gds import markup
+from gds.core.cancellation import Cancellation
+from gds.errors import CallerError, GdsError, Terminated, TransferFailed
+from gds.markup import GDS, OGSI, Element, element
+from gds.soap import addresses, lifetime
+from gds.soap.queries import by_names, finding
+
+# How long the service has to answer a renewal.
+_REPLY_SECONDS = 5
+
+
+class ServiceLink(Protocol):
+    """A way to call services. Several threads may use it at once."""
+
+    def call(self, handle: str, request: Element, cancellation: Cancellation | None = None) -> Element:
+        """The reply to an operation. A fault is raised."""
+
+
+@dataclass(frozen=True)
+class ServiceProxy:
+    """The operations that every grid service has, and those of factories and sessions."""
+
+    link: ServiceLink
+    handle: str
+    cancellation: Cancellation | None = None
+    # The time on the service's clock when `create` made it.
+    created: float | None = None
+
+    def call(self, request: Element) -> Element:
+        return self.link.call(self.handle, request, self.cancellation)
+
+    def query(self, expression: Element) -> list[Element]:
+        return self.call(finding(expression)).findall("{*}result/*/*")
+
+    def service_data(self, *names: str) -> list[Element]:
+        return self.query(by_names(*names))
+
+    def values(self, *names: str) -> dict[str, Element]:
+        """Service data by name, for elements that have at most one value."""
+        return {markup.local_name(value): value for value in self.service_data(*names)}
+
+    def has_service_data(self, name: str) -> bool:
+        return any((value.text or "").endswith(f":{name}") for value in self.service_data("serviceDataName"))
+
+    def now(self) -> float:
+        """The time on the service's clock, which may differ from ours."""
+        return lifetime.time_in(self.values("terminationTime").get("terminationTime"), "timestamp") or time.time()
+
+    def create(self, *parameters: Element, ends: float | None = None, trusts_handle: bool = False) -> Self:
+        """Have a factory make a service. Unless we trust the handle in its reply, only the last part is taken."""
+        request = element(OGSI("createService"))
+        if ends is not None:
+            markup.add(request, OGSI("terminationTime"), attributes={OGSI("after"): lifetime.spell(ends)})
+        request.extend(element(OGSI("creationParameters"), parameter) for parameter in parameters)
+        reply = self.call(request)
+        reported = reply.findtext("{*}locator/{*}handle")
+        if not (handle := (reported or "").strip() if trusts_handle else addresses.below(self.handle, reported)):
+            raise TransferFailed(f"{self.handle} did not name the service that it made.")
+        created = lifetime.time_in(reply.find("{*}currentTerminationTime"), "timestamp")
+        return type(self)(self.link, handle, self.cancellation, created)
+
+    def renew(self, ends: float) -> tuple[float, float]:
+        """Ask it to live until then. Returns the time on its clock, and the end that it has granted."""
+        request = element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), lifetime.spell(ends)))
+        window = self.call(request).find("{*}currentTerminationTime")
+        now, granted = lifetime.time_in(window, "timestamp"), lifetime.time_in(window, "after")
+        if now is None or granted is None or now == math.inf:
+            raise TransferFailed("The service did not say when it ends.")
+        return now, granted
+
+    def destroy(self) -> None:
+        self.call(element(OGSI("destroy")))
+
+    def perform(self, document: bytes) -> None:
+        """Start a request on a session, or run one that has no results."""
+        self.call(element(GDS("perform"), markup.parse(document)))
+
+
+class Lease:
+    """Keeps a service alive while we live, and for at most `seconds` after that."""
+
+    def __init__(self, service: ServiceProxy, seconds: float) -> None:
+        self.link, self.handle = service.link, service.handle
+        # Raised when the lease is released or lost.
+        self.ended = Cancellation()
+        self._seconds = seconds
+        # How far the service's clock is ahead of our monotonic one.
+        self._offset = (service.created or service.now()) - time.monotonic()
+        self._expires = 0.0
+        self.seconds_between_renewals = 0.0
+
+    def renew(self, cancellation: Cancellation | None = None) -> None:
+        service = ServiceProxy(self.link, self.handle, cancellation)
+        now, ends = service.renew(time.monotonic() + self._offset + self._seconds)
+        granted = min(ends - now, self._seconds)
+        self._offset, self._expires = now - time.monotonic(), time.monotonic() + granted
+        self.seconds_between_renewals = max(granted / 4, 0.1)
+
+    def try_to_renew(self) -> None:
+        """End the lease if the service refuses, or has been out of reach for as long as it was to live."""
+        try:
+            with reply_deadline() as in_time:
+                self.renew(in_time)
+        except GdsError as error:
+            # A machine that is frozen, or cut off, closes no connection, so only this ends a read from it.
+            if isinstance(error, CallerError) or time.monotonic() > self._expires:
+                self.ended.cancel(error)
+
+    def keep(self) -> Self:
+        """Renew it now, and from then on in a thread of its own."""
+        self.renew()
+        threading.Thread(target=self._renew_until_ended, name="lease", daemon=True).start()
+        return self
+
+    def release(self) -> None:
+        self.ended.cancel(Terminated("We have ended the session."))
+
+    def _renew_until_ended(self) -> None:
+        with suppress(GdsError):
+            while True:
+                self.ended.pause(self.seconds_between_renewals)
+                self.try_to_renew()
+
+
+def reply_deadline() -> AbstractContextManager[Cancellation]:
+    return Cancellation().or_after(_REPLY_SECONDS, TransferFailed("It does not answer."))
