@@ -58,5 +58,10 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
         container.stand_in = orphans.stand_in
         for deploy in plugins.load_all("services"):
             deploy(site)
-        with container.running(), container.timer.running(), staging.sweeping(), jobs.scheduler.running():
+        with (
+            container.running(),
+            container.timer.running(),
+            staging.sweeping(container.timer),
+            jobs.scheduler.running(),
+        ):
             yield site

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-import threading
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
@@ -15,6 +15,7 @@ from gds.container.state.tables import instances, staged_files
 from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
+from gds.core.timer import Periodic, Timer
 from gds.errors import GdsError, Terminated, TransferFailed
 from gds.transport.base import Address, LeavesParts, Publish, Spooled, Target
 from gds.transport.guard import Remotes
@@ -38,28 +39,26 @@ class Staging:
         self._lease = lease
 
     @contextmanager
-    def sweeping(self) -> Iterator[None]:
+    def sweeping(self, timer: Timer) -> Iterator[None]:
         """Remove what a server that is gone has left, in the background: a remote may be slow to answer."""
-        stopping, stopped = Cancellation(), threading.Event()
+        stopping, is_shared = Cancellation(), self._state.is_shared
+        # A lone server finds leftovers only at its start, and must claim them before it stages parts of its own.
+        first = [] if is_shared else self._claim_leftovers()
 
-        def sweep(leftovers: list[str]) -> None:
-            while not stopped.is_set():
-                with suppress(GdsError):
-                    if leftovers:
-                        self.remove(leftovers.pop(), stopping)
-                    elif not self._state.is_shared or stopped.wait(self._lease.seconds / 5):
-                        return
-                    else:
-                        leftovers = self._claim_leftovers()
+        def sweep() -> None:
+            with suppress(GdsError):
+                for part in self._claim_leftovers() if is_shared else first:
+                    stopping.check()
+                    with suppress(GdsError):
+                        self.remove(part, stopping)
 
-        first = [] if self._state.is_shared else self._claim_leftovers()
-        (sweeper := threading.Thread(target=sweep, args=[first], name="staging", daemon=True)).start()
+        sweeper = Periodic(timer, self._lease.seconds / 5 if is_shared else math.inf, sweep, "staging")
+        sweeper.start(None if is_shared else 0)
         try:
             yield
         finally:
-            stopped.set()
             stopping.cancel(Terminated("The server is stopping."))
-            sweeper.join()
+            sweeper.stop()
 
     def _claim_leftovers(self) -> list[str]:
         is_unkept = ~sqlalchemy.exists().where(instances.c.path == staged_files.c.keeper)

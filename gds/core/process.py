@@ -17,6 +17,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from gds.core import threads
 from gds.errors import LimitExceeded
 
 if TYPE_CHECKING:
@@ -185,7 +186,7 @@ def exit_with_server() -> None:
         os.read(0, 1)
         exit_now(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threads.start(watch, "server-watch")
 
 
 def exit_now(code: int, message: str = "") -> NoReturn:

@@ -1,13 +1,13 @@
 """Proxies for grid services, shared by the server, the console and the client. Each end brings its own link."""
 
 import math
-import threading
 import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 from gds import markup
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import CallerError, GdsError, Terminated, TransferFailed
 from gds.markup import GDS, OGSI, Element, element
@@ -118,7 +118,7 @@ class Lease:
     def keep(self) -> Self:
         """Renew it now, and from then on in a thread of its own."""
         self.renew()
-        threading.Thread(target=self._renew_until_ended, name="lease", daemon=True).start()
+        threads.start(self._renew_until_ended, "lease")
         return self
 
     def release(self) -> None:

@@ -7,7 +7,7 @@ from gds.errors import SiteBusy
 
 
 def places(is_open=False, **limits):
-    return UserQuotas(Limits(**limits), lambda: is_open).places("running_requests")
+    return UserQuotas(Limits(**limits), lambda: is_open).semaphore("running_requests")
 
 
 def test_users_are_served_in_turn_however_many_each_has_queued():

@@ -11,6 +11,7 @@ import pytest
 
 from gds.container import staging
 from gds.core.settings import Remote
+from gds.core.timer import Timer
 from gds.errors import BadSetting, SqlError, Terminated, TransferFailed
 from gds.transport import s3
 from gds.transport.guard import Remotes
@@ -119,7 +120,7 @@ def test_a_commit_and_an_abort_give_up_on_a_silent_server_and_the_next_start_swe
             patch.setattr(staging, "ABORT_SECONDS", 0.2)
             site.commit(delivery)
         relay.flowing.set()
-        with site.staging.sweeping():
+        with site.staging.sweeping(Timer()):
             eventually(lambda: not site.recorded())
     # S3 hears the commit once the relay flows again.
     assert store.files() in ({}, {"file": b"data"})

@@ -1,8 +1,7 @@
 """A factory as one caller uses it: its service data, and requests and transactions on sessions of it."""
 
-import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,10 +11,10 @@ from gds import markup
 from gds.builder import templates
 from gds.container.calls.link import Link
 from gds.container.calls.sessions import SessionPool
-from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.core.settings import Limits
-from gds.errors import GdsError, TransferFailed
+from gds.core.timer import Periodic, Timer
+from gds.errors import TransferFailed
 from gds.markup import Element
 from gds.rows import Rows
 from gds.rows.formats.arrow import decode_lossless
@@ -112,19 +111,15 @@ def transaction(
     """
     begin = templates.begin_read_only() if read_only else templates.control("beginTransaction")
     with service.sessions.performing(begin, service.link, cancellation) as (session, alive):
-        begun, is_over = Transaction(service, session, alive), threading.Event()
-
-        def keep_alive() -> None:
-            while not is_over.wait(min(limits.transaction_idle_seconds / 4, _MAX_SECONDS_BETWEEN_KEEP_ALIVES)):
-                # If the transaction is lost, the block's next request says so.
-                with suppress(GdsError):
-                    begun.perform(templates.keep_alive())
-
-        threads.start(keep_alive, "keep-alive")
+        begun = Transaction(service, session, alive)
+        timer = container.timer if (container := service.link.container) else Timer()
+        seconds = min(limits.transaction_idle_seconds / 4, _MAX_SECONDS_BETWEEN_KEEP_ALIVES)
+        # If the transaction is lost, this fails quietly, and the block's next request says so.
+        (keep_alive := Periodic(timer, seconds, lambda: begun.perform(templates.keep_alive()), "keep-alive")).start()
         try:
             yield begun
         finally:
-            is_over.set()
+            keep_alive.stop(wait=False)
         if read_only:
             begun.perform(templates.control("rollbackTransaction"))
 

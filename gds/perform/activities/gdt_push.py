@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 
 from gds.container.calls.remote_stream import SessionStream
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, TimeLimitExceeded, TransferFailed, explained
 from gds.perform.activity import Activity
@@ -23,16 +24,13 @@ class Push:
         self._line = Cancellation()
         self._sent = threading.Event()
         self._decided = threading.Event()
-        self._threads: list[threading.Thread] = []
+        self._tasks: list[threads.Task] = []
         self._error: GdsError | None = None
 
     def send(self, chunks: Iterator[bytes]) -> None:
         """Returns when all but the end has been sent."""
-        carrier = threading.Thread(target=self._carry, args=[chunks], name="push", daemon=True)
-        watcher = threading.Thread(target=self._watch, name="push-watch", daemon=True)
-        for thread in (carrier, watcher):
-            thread.start()
-            self._threads.append(thread)
+        self._tasks.append(threads.start(lambda: self._carry(chunks), "push"))
+        self._tasks.append(threads.start(self._watch, "push-watch"))
         await_event(self._sent, self._request)
 
     def commit(self) -> None:
@@ -43,7 +41,7 @@ class Push:
             in_time.calling(lambda: self._line.cancel(in_time.reason or too_slow)),
         ):
             self._decided.set()
-            self._threads[0].join()
+            self._tasks[0].wait()
         if self._error:
             raise self._error.at()
         self._close(TransferFailed("The transfer is over."))
@@ -56,8 +54,8 @@ class Push:
     def _close(self, reason: GdsError) -> None:
         self._line.cancel(reason)
         self._decided.set()
-        for thread in self._threads:
-            thread.join()
+        for task in self._tasks:
+            task.wait()
 
     def _carry(self, chunks: Iterator[bytes]) -> None:
         try:
