@@ -1,8 +1,17 @@
+import pickle
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 import gds
+from gds.core import plugins
+from gds.core.settings import Limits, _extended
 from gds.errors import AddressRefused, BadSetting, NotFound, NotPermitted
 from gds.server import configuration
+from gds_factory.settings import FactoryRemote
 from tests import calls
 from tests.servers.process import gds_serve
 
@@ -90,3 +99,25 @@ def test_the_sites_own_files_are_not_published_with_their_folder(tmp_path):
             with pytest.raises((AddressRefused, NotFound, NotPermitted)):
                 session.perform(calls.document(activity))
     assert (tmp_path / "site.toml").read_text() == before
+
+
+def test_reading_settings_loads_no_features_code():
+    script = "import sys; from gds.core import settings as s; s.extended(s.Settings); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"sqlalchemy", "lxml", "pyarrow", "sqlglot"} & set(loaded)
+    assert {name.split(".")[3] for name in loaded if re.match(r"gds\.services\.\w+\.", name)} == {"settings"}
+
+
+def test_two_features_cannot_declare_one_setting(monkeypatch):
+    class Rival(Limits):
+        transfer_files: int = 1
+
+    modules = [*plugins.load_all("settings"), SimpleNamespace(Rival=Rival)]
+    monkeypatch.setattr(plugins, "load_all", lambda _: modules)
+    with pytest.raises(BadSetting, match=r"gds\.services\.transfer\.settings and .* 'transfer_files'"):
+        _extended.__wrapped__(Limits)
+
+
+def test_a_remote_can_be_sent_to_another_process_with_its_features_keys(load):
+    remote = load('remotes.a = { url = "https://localhost/", registry = true }').remotes["a"]
+    assert FactoryRemote.of(pickle.loads(pickle.dumps(remote))).registry

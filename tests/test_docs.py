@@ -32,9 +32,9 @@ def listed(name, heading):
     return sorted(row[0].strip("`") for row in table(name, heading))
 
 
-@pytest.mark.parametrize("name", settings.Settings.model_fields)
+@pytest.mark.parametrize("name", settings.extended(settings.Settings).model_fields)
 def test_every_setting_is_documented_with_its_default_and_help(name):
-    kind = settings.Settings.model_fields[name].annotation
+    kind = settings.extended(settings.Settings).model_fields[name].annotation
     section = (typing.get_args(kind) or [kind])[-1]
 
     def default(field):
@@ -45,12 +45,12 @@ def test_every_setting_is_documented_with_its_default_and_help(name):
         )
 
     expected = [[f"`{key}`", default(field), field.description] for key, field in section.model_fields.items()]
-    assert table("docs/reference/settings.md", name.title()) == expected
+    assert sorted(table("docs/reference/settings.md", name.title())) == sorted(expected)
 
 
 def test_every_setting_that_a_page_names_exists():
     named = {it for path in PAGES for it in re.findall(r"`(limits|server)\.(\w+)`", path.read_text())}
-    sections = {"limits": settings.Limits, "server": settings.Server}
+    sections = {"limits": settings.extended(settings.Limits), "server": settings.extended(settings.Server)}
     assert named and [key for section, key in named if key not in sections[section].model_fields] == []
 
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ from gds.errors import BadDocument
 from gds.server import configuration
 from tests import calls
 from tests.formats import readers
-from tests.servers.process import gds_serve
+from tests.servers.process import GDS, gds_serve
 from tests.servers.programs import eventually
 from tests.state.sites import Server
 
@@ -152,3 +153,36 @@ def test_a_route_is_answered_by_the_server_that_holds_its_service(probe, sample,
         path = calls.create(first.factory).removeprefix("http://localhost")
         assert int(requests.get(f"{second.url}/holder{path}").text) == first.process.pid
         assert int(requests.get(f"{second.url}/holder/elsewhere").text) == second.process.pid
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_a_plug_in_has_a_setting_a_limit_and_a_table_that_outlasts_it(probe, sample, tmp_path, request, database):
+    state = {"lease_seconds": 1}
+    if database == "postgresql":
+        postgres = request.getfixturevalue("postgres")
+        state["state_url"] = postgres.url(postgres.create_database(), "postgres")
+    settings = {"resources": {"data": {"url": sample["url"], "readers": ["alice"]}}}
+
+    def run(*words):
+        return subprocess.run([*GDS, *words], env=probe, capture_output=True, text=True, check=False)
+
+    with Server(tmp_path) as server:
+        own = (settings | {"limits": {"note_bytes": 3}}, state | {"note_takers": ["bob"]})
+        server.configure(own[0], **own[1]).start(env=probe)
+        added = run("user", "add", "bob", "--config", server.config)
+        assert not added.stderr
+        post = partial(requests.post, f"{server.url}/notes", auth=("", added.stdout.strip()))
+        assert post(b"one").text == "one"
+        assert "limits.note_bytes" in post(b"four").text
+        assert requests.post(f"{server.url}/notes", b"two").status_code == 401
+        assert "Site: may add notes" in run("check", server.config, "--as", "bob").stdout
+
+        server.kill()
+        server.configure(settings, **state).start()
+        assert requests.get(f"{server.url}/health").ok
+        server.kill()
+        server.configure(own[0], **own[1]).start(env=probe)
+        assert post(b"two").text == "one,two"
+
+        server.configure(settings | {"limits": {"note_byte": 3}})
+        assert "Did you mean 'note_bytes'?" in run("check", server.config).stderr

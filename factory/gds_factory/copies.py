@@ -16,6 +16,7 @@ from gds.resources.relational import Database
 from gds.rows import catalog
 from gds.rows.catalog import Table
 from gds.services.federation import global_schema
+from gds.services.federation.settings import FederationResource
 from gds.soap import lifetime
 
 MARK = b"(copies) "
@@ -53,7 +54,7 @@ class Copies:
     def add(self, given: Element, asked: Element | None, scope: Scope) -> Instance:
         """Any writer may say what a table is a copy of. Only the owner can let it stand for a fragment."""
         scope.check_writable()
-        if not isinstance(scope.resource, Database) or scope.settings.federates is not None:
+        if not isinstance(scope.resource, Database) or FederationResource.of(scope.settings).federates is not None:
             raise BadMessage("Only a database with a url has copies of tables.")
         container, caller, now = self._container, scope.caller, self._container.clock()
         if len(given) > container.limits.job_items:
@@ -78,7 +79,8 @@ class Copies:
         now = self._container.access.settings.resources.get(self._resource)
         if not now or not self._container.access.may_write(caller, self._resource):
             return []
-        return [fragment for fragment, users in now.replicators.items() if is_among(caller, users)]
+        replicators = FederationResource.of(now).replicators
+        return [fragment for fragment, users in replicators.items() if is_among(caller, users)]
 
     def replicas(self, holds: Mapping[str, str], read_tables: Callable[[], Sequence[Table]]) -> Iterator[Element]:
         """The tables that the owner says are fragments, and the copies. A table that is both has the copy's age."""

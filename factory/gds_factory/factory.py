@@ -18,6 +18,7 @@ from gds.resources import login_checks
 from gds.resources.base import Origin, Resource
 from gds.resources.relational import Database
 from gds.services.federation import global_schema
+from gds.services.federation.settings import FederationResource, FederationSettings
 from gds.services.results import creation
 from gds.services.results.activity import KEPT
 from gds.services.results.service import KeptResult
@@ -27,6 +28,7 @@ from gds.services.session.service import Session
 from gds.soap import addresses
 from gds_factory.copies import MARK, Copies, CopyListing
 from gds_factory.registration import Registration, describe, describe_abroad
+from gds_factory.settings import FactoryRemote
 
 
 def deploy(site: Site) -> None:
@@ -35,7 +37,8 @@ def deploy(site: Site) -> None:
     spool = Spool(site.settings.server.state_dir, limits.spool_megabytes)
     factories = set(map(addresses.factory, site.settings.resources))
     store = ResultStore(site.settings.server.state_dir / "kept", container.state, factories)
-    opened = {name: _open(site, spool, name) for name, it in site.settings.resources.items() if it.federates is None}
+    federations = FederationSettings.of(site.settings).federations
+    opened = {name: _open(site, spool, name) for name in site.settings.resources if name not in federations}
     logins = login_checks.LoginChecker(site.settings, opened)
     login_checks.refuse(logins.problems())
     container.access.vetoes.append(logins.veto)
@@ -77,7 +80,8 @@ class Factory(Parent):
         self.scope = engine.scope
         self._copies = Copies(self, engine.scope.name)
         global_schema.check_holds(engine.scope.name, engine.scope.settings, isinstance(engine.scope.resource, Database))
-        sites = [site.container.public_url, *(it.url for it in site.settings.remotes.values() if it.registry)]
+        remotes = map(FactoryRemote.of, site.settings.remotes.values())
+        sites = [site.container.public_url, *(remote.url for remote in remotes if remote.registry)]
         own, abroad = (partial(it, engine.scope, self._copies) for it in (describe, describe_abroad))
         self._registrations = [
             Registration(site, registry, self.locator, abroad if index else own)
@@ -120,7 +124,7 @@ class Factory(Parent):
             data[TYPES("replicas")] = lambda tag: [
                 element(
                     tag,
-                    *self._copies.replicas(scope.settings.holds, partial(tables_of, scope)),
+                    *self._copies.replicas(FederationResource.of(scope.settings).holds, partial(tables_of, scope)),
                     *(element(TYPES("takes"), it) for it in self._copies.taken_from(caller)),
                 )
             ]

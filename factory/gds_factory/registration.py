@@ -15,10 +15,12 @@ from gds.markup import OGSI, TYPES, Element, add, element
 from gds.perform.activity import Scope
 from gds.resources.relational import Database
 from gds.resources.tree.store import TreeResource
+from gds.services.federation.settings import FederationResource
 from gds.soap import addresses, lifetime
 from gds.soap.locator import Locator
 from gds.soap.proxies import ServiceProxy
 from gds_factory.copies import Copies
+from gds_factory.settings import FactoryLimits
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ def describe(scope: Scope, copies: Copies, cancellation: Cancellation) -> Elemen
         node = add(root, TYPES("table"), attributes=facts_of_table)
         for column in table.columns:
             add(node, TYPES("column"), attributes={"name": column.name, "comment": column.comment})
-    root.extend(copies.replicas(scope.settings.holds, lambda: tables))
+    root.extend(copies.replicas(FederationResource.of(scope.settings).holds, lambda: tables))
     return root
 
 
@@ -62,7 +64,9 @@ class Registration:
         self._registry = registry
         self._factory = factory
         self._content = content
-        self._seconds = min(site.settings.limits.registration_seconds, site.settings.limits.longest_session_seconds)
+        self._seconds = min(
+            FactoryLimits.of(site.settings.limits).registration_seconds, site.settings.limits.longest_session_seconds
+        )
         self._entry: str | None = None
         self._registered = b""
         self._failure: str | None = None

@@ -33,6 +33,7 @@ from gds.resources.base import Origin, Resource, has_logins, open_resource
 from gds.resources.relational import Database
 from gds.server import configuration, http_server
 from gds.services.federation import global_schema
+from gds.services.federation.settings import FederationSettings
 from gds.transport.guard import Remotes
 
 
@@ -65,10 +66,10 @@ class _Check:
         with self._noting():
             _check_tls(self._settings.server)
         with self._noting():
-            global_schema.check_tables(self._settings.tables)
+            global_schema.check_tables(FederationSettings.of(self._settings).tables)
         known = self._users()
         remotes = self._remotes()
-        federations = [name for name, it in self._settings.resources.items() if it.federates is not None]
+        federations = FederationSettings.of(self._settings).federations
         opened = {name: self._open(name) for name in self._settings.resources if name not in federations}
         engines = {}
         for name, resources in opened.items():

@@ -13,6 +13,7 @@ from gds.resources.logins import HasLogins
 from gds.resources.relational import Database
 from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource
+from gds.services.federation.settings import FederationResource
 
 
 def of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engine]) -> Iterator[str]:
@@ -27,8 +28,8 @@ def of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engi
             yield "  Only through its published requests, though its schema is shown"
         if name in engines:
             yield from _section("Published requests", (it.get("name", "") for it in engines[name].published()))
-        if published.federates is not None:
-            sources = (f"{source}: {address}" for source, address in published.federates.items())
+        if (federates := FederationResource.of(published).federates) is not None:
+            sources = (f"{source}: {address}" for source, address in federates.items())
             yield from _section("Sources, each as far as its own lists or its remote allow", sources)
         elif resource := opened[name].get(user if user in holders(published) else None):
             yield from _contents(resource, writes)
@@ -41,8 +42,8 @@ def of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engi
         yield f"Remote {name}: {use if rules.may_use(caller, name) else 'no access'}"
     if rules.is_owner(caller):
         yield "Site: an owner, who reads the audit record and manages the registry"
-    elif rules.may_register(caller):
-        yield "Site: may add entries to the registry"
+    else:
+        yield from (f"Site: may {action}" for action in settings.server.permissions if rules.may(caller, action))
 
 
 def _contents(resource: Resource, writes: bool) -> Iterator[str]:

@@ -1,10 +1,10 @@
-"""Finds services, routes, pages, activities, resources, formats and transports, built-in or not, by entry point."""
+"""Finds the parts of a site, built-in or not, by their entry points."""
 
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Literal
 
-Group = Literal["services", "routes", "pages", "activities", "resources", "formats", "transports"]
+Group = Literal["services", "routes", "pages", "activities", "resources", "formats", "transports", "settings", "state"]
 
 
 @cache
@@ -22,4 +22,4 @@ def load(group: Group, name: str) -> Any:
 
 
 def load_all(group: Group) -> list[Any]:
-    return [point.load() for point in sorted(_installed(group), key=lambda p: p.name)]
+    return [point.load() for point in sorted(_installed(group), key=lambda point: point.name)]

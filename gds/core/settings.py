@@ -1,10 +1,18 @@
-"""Every setting, declared once with its default and its help."""
+"""The settings that the whole site shares, each declared once with its default and its help.
 
+A feature adds its own keys by subclassing a section, in a module that a `gds.settings` entry point names. It reads
+them through that subclass, as in `TransferLimits.of(limits).transfer_files`. Every command that reads a configuration
+file loads those modules, so they import nothing heavy.
+"""
+
+import inspect
 import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from types import GenericAlias
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
 from pydantic import (
@@ -16,10 +24,13 @@ from pydantic import (
     IPvAnyNetwork,
     SecretStr,
     ValidationInfo,
+    create_model,
     model_validator,
 )
 
+from gds.core import plugins
 from gds.core.hosts import is_loopback
+from gds.errors import BadSetting
 
 MEGABYTE = 1 << 20
 ANYONE = "anyone"
@@ -34,7 +45,7 @@ def _from_environment(value: object) -> object:
     return re.sub(r"\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_file(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "").absolute() / path.expanduser()
 
 
@@ -78,19 +89,33 @@ Secret = Annotated[SecretStr, BeforeValidator(_from_environment)]
 Text = Annotated[str, BeforeValidator(_from_environment)]
 Url = Annotated[str, BeforeValidator(_from_environment), AfterValidator(_plain_url)]
 RemoteUrl = Annotated[str, BeforeValidator(_from_environment), AfterValidator(_remote_url)]
-LocalPath = Annotated[Path, BeforeValidator(_from_environment), AfterValidator(_beside_the_file)]
+LocalPath = Annotated[Path, BeforeValidator(_from_environment), AfterValidator(_relative_to_file)]
 ExistingPath = Annotated[LocalPath, AfterValidator(_existing)]
 Seconds = Annotated[float, Field(gt=0, le=10**9, strict=True)]
 Count = Annotated[int, Field(gt=0, strict=True)]
+ResourceName = Annotated[str, AfterValidator(_resource_name)]
 UserName = Annotated[str, AfterValidator(check_user_name)]
 Callers = tuple[Annotated[str, AfterValidator(lambda name: name if name == ANYONE else check_user_name(name))], ...]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    """A table of the configuration file."""
+
+    # Most subclasses only declare keys for `extended`, and never validate anything themselves.
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    @classmethod
+    def of(cls, section: "Section") -> Self:
+        """The section with this class's keys. One that was not read from a file has their defaults."""
+        return section if isinstance(section, cls) else cls.model_construct(section.model_fields_set, **vars(section))
+
+
+S = TypeVar("S", bound=Section)
 
 
 class Server(Section):
+    """The `[server]` section."""
+
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8080, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
     state_dir: LocalPath = Field(
@@ -116,7 +141,6 @@ class Server(Section):
     )
     grid_mapfile: ExistingPath | None = Field(None, description="Users by the subjects of their certificates.")
     owners: tuple[UserName, ...] = Field((), description="Users who see the audit record, and manage the registry.")
-    registrars: Callers = Field((), description="Users who may add entries to the registry, and remove their own.")
     compression: Literal["auto", "always", "never"] = Field(
         "auto", description="When replies use gzip or zstd, if the caller accepts it. `auto` is not on loopback."
     )
@@ -129,8 +153,13 @@ class Server(Section):
         """Whether other machines can call."""
         return bool(self.public_url or self.trusted_proxies or not is_loopback(self.host))
 
+    @property
+    def permissions(self) -> dict[str, Callers]:
+        """Who besides the owners may do something on the site, by words that complete `may ...`. Features add these."""
+        return {}
+
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls_key needs tls_cert")
         if self.grid_mapfile and not self.trusted_proxies:
@@ -143,30 +172,9 @@ class Server(Section):
 
 
 class Resource(Section):
+    """A `[resources.NAME]` section: something that the site publishes."""
+
     url: Secret = Field(SecretStr(""), description="A database such as `postgresql://LOGIN@HOST/NAME`, or a folder.")
-    federates: dict[str, Url] | None = Field(
-        None, description="Instead of `url`: the factories that it joins into one database, each under a name."
-    )
-    functions: tuple[Text, ...] = Field(
-        (), description="With `federates`: addresses of WSDL whose operations become SQL functions."
-    )
-    push_down: bool = Field(True, description="With `federates`: whether sources are sent predicates and join keys.")
-    spark: Secret | None = Field(
-        None, description="With `federates`: a Spark Connect cluster that runs the queries, as `sc://HOST:PORT`."
-    )
-    spark_ranges: bool = Field(
-        False,
-        description="With `spark`: whether several key ranges of a table are read at once. Only for fixed tables.",
-    )
-    holds: dict[str, str] = Field(
-        {}, description="For `TABLE.FRAGMENT` of a registry's global schema, its own table that is a replica of that."
-    )
-    replicators: dict[str, Callers] = Field(
-        {}, description="For `TABLE.FRAGMENT`, the writers whose replication jobs may keep a replica of that here."
-    )
-    replica_seconds: Seconds | None = Field(
-        None, description="With `federates`: the age past which a replication job's copy of a fragment is not read."
-    )
     write_url: Secret | None = Field(None, description="The same resource through a login that may write.")
     description: str = Field("", description="What the data is, for people who search the registry.")
     keywords: tuple[str, ...] = Field((), description="More words to find it by.")
@@ -180,20 +188,13 @@ class Resource(Section):
     free_sql: bool = Field(True, description="Whether callers may use the resource other than through `requests`.")
     manage_databases: bool = Field(False, description="Whether writers may create and drop databases.")
 
-    @model_validator(mode="after")
-    def _has_one_origin(self) -> Self:
-        if (self.federates is None) == ("url" not in self.model_fields_set):
-            raise ValueError("set either url or federates")
-        if self.federates is not None and (self.write_url or self.logins or self.write_logins):
-            raise ValueError("a federation has no write_url and no logins: its sources have")
-        of_federations = {"functions", "push_down", "spark", "spark_ranges", "replica_seconds"}
-        if self.federates is None and (stray := self.model_fields_set & of_federations):
-            raise ValueError(f"{min(stray)} needs federates")
-        return self
-
     @property
     def has_lists(self) -> bool:
         return self.readers is not None or self.writers is not None
+
+    @property
+    def named_users(self) -> set[str]:
+        return {*(self.readers or ()), *(self.writers or ()), *self.logins}
 
     def urls_of(self, user: str | None) -> tuple[str, str | None]:
         """The URLs that the user reads and writes by."""
@@ -203,16 +204,14 @@ class Resource(Section):
         ) or None
 
 
-class GlobalTable(Section):
-    fragments: dict[str, str] = Field(
-        description='By name, the condition that holds of each fragment\'s rows, such as `year < 2020`, or `""`.'
-    )
-
-
 class Remote(Section):
+    """A `[remotes.NAME]` section: an address that the server may contact."""
+
+    # Calls make these on several threads at once, and a deferred build is not safe for that.
+    model_config = ConfigDict(defer_build=False)
+
     url: RemoteUrl = Field(description="The server may contact this address and those below it.")
     write: bool = Field(False, description="Whether requests may deliver there.")
-    registry: bool = Field(False, description="Whether it is a site in whose registry our factories register.")
     users: Callers | None = Field(None, description='Users who may use it. `"anyone"` needs no token.')
     networks: tuple[IPvAnyNetwork, ...] = Field(
         (), description="Where the host's name may lead, such as `10.0.0.0/8`. By default, to any public address."
@@ -244,14 +243,21 @@ class Remote(Section):
         (), description="Who may get mail: addresses, and whole domains as `@example.org`."
     )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Transports are pickled for other processes, which cannot import the class that `extended` makes."""
+        return object.__new__, (Remote,), self.__getstate__()
+
 
 class Limits(Section):
+    """The `[limits]` section.
+
+    If a limit counts slots, a refusal calls them by its `title`, or else by its name. A limit `user_NAME` is one
+    user's part of the limit `NAME`.
+    """
+
     session_seconds: Seconds = Field(3600, description="A session's lifetime when its client asks for none.")
     longest_session_seconds: Seconds = Field(
         86400, description="How far ahead a session's or a registry entry's end can be set."
-    )
-    registration_seconds: Seconds = Field(
-        90, description="The lifetime of our factories' registry entries, renewed at every third of it."
     )
     instances: Count = Field(10000, description="Live sessions of one factory, or entries of the registry.")
     running_requests: Count = Field(64, description="Requests running at once on one resource.")
@@ -260,7 +266,9 @@ class Limits(Section):
     transaction_idle_seconds: Seconds = Field(
         300, description="How long an open transaction may go without a request before it is rolled back."
     )
-    schema_readings: Count = Field(8, description="Readings of one resource's schema at once, for service data.")
+    schema_readings: Count = Field(
+        8, title="readings of the schema", description="Readings of one resource's schema at once, for service data."
+    )
     stored_requests: Count = Field(1000, description="Requests that one session stores.")
     message_megabytes: Count = Field(
         32, description="A SOAP request after decompression, and a stylesheet or parameter from a stream."
@@ -280,19 +288,8 @@ class Limits(Section):
     notification_seconds: Seconds = Field(0.1, description="The shortest time between two messages to a subscriber.")
     notifications: Count = Field(200, ge=4, description="Messages to subscribers on their way at once.")
     mail_megabytes: Count = Field(10, description="The content of one mail, which grows by a third on its way.")
-    kept_seconds: Seconds = Field(86400, description="A kept result's lifetime when its request asks for none.")
+    # It also bounds the jobs of callers without a token.
     longest_kept_seconds: Seconds = Field(2592000, description="How far ahead a kept result's end can be set.")
-    kept_results: Count = Field(1000, description="Kept results of one resource.")
-    kept_megabytes: Count = Field(20480, description="Disk for all the site's kept results together.")
-    kept_queries: Count = Field(16, description="Queries of kept results running at once on the site.")
-    kept_downloads: Count = Field(64, description="Downloads and pages of kept results being sent at once.")
-    kept_query_megabytes: Count = Field(2048, ge=512, description="Memory of one query of a kept result.")
-    federated_queries: Count = Field(16, description="Federated queries running at once on the site.")
-    federated_query_megabytes: Count = Field(2048, ge=512, description="Memory of the engine of one federated query.")
-    federated_sources: Count = Field(64, description="Sources, services and uploaded tables of one session.")
-    federated_scans: Count = Field(200, description="Occurrences of tables in one federated query.")
-    function_calls: Count = Field(1_000_000, description="Distinct calls of web services in one federated query.")
-    function_seconds: Seconds = Field(120, description="The time of one of those calls.")
     jobs: Count = Field(2000, description="Jobs on the site: subscriptions and their parts, replications, transfers.")
     running_jobs: Count = Field(32, description="Jobs of one kind at work on one server. Others wait their turn.")
     job_rules_megabytes: Count = Field(32, description="The rules of all the jobs of one user.")
@@ -303,30 +300,34 @@ class Limits(Section):
     longest_retry_seconds: Seconds = Field(300, description="The longest such pause.")
     change_seconds: Seconds = Field(10, description="The pause between two looks for a change, unless a job says.")
     shortest_change_seconds: Seconds = Field(1, description="The shortest such pause that a job may ask for.")
-    backlog_deliveries: Count = Field(1000, description="Deliveries that wait in one subscription's queue.")
-    backlog_megabytes: Count = Field(2048, description="Disk for those.")
-    distribution_megabytes: Count = Field(20480, description="Disk for all the subscriptions of one server together.")
     job_items: Count = Field(10000, description="Files or tables of one job.")
-    transfer_streams: Count = Field(16, description="Parallel streams of one transfer between GridFTP servers.")
-    transfer_files: Count = Field(4, description="Files of one transfer that are on their way at once.")
-    marker_megabytes: Count = Field(1024, description="The most of a file that is sent between two restart markers.")
     decompressed_megabytes: Count = Field(10240, description="What one compressed input unpacks to.")
-    decoder_processes: Count = Field(64, description="Arrow, Parquet and xlsx inputs, and WSDLs, being read at once.")
-    large_inputs: Count = Field(4, description="Inputs being read at once that need much memory, as for a huge row.")
-    publish_requests: Count = Field(16, description="Calls of `publishData` whose data is being read at once.")
+    decoder_processes: Count = Field(
+        64,
+        title="processes that read inputs",
+        description="Arrow, Parquet and xlsx inputs, and WSDLs, being read at once.",
+    )
+    large_inputs: Count = Field(
+        4,
+        title="inputs that need much memory",
+        description="Inputs being read at once that need much memory, as for a huge row.",
+    )
     workbook_megabytes: Count = Field(256, description="An xlsx workbook that is loaded, once unpacked.")
     xslt_input_megabytes: Count = Field(256, description="One document that XSLT, XPath or XUpdate holds whole.")
     xslt_memory_megabytes: Count = Field(4096, description="Memory of one XSLT or XPath evaluation.")
     xslt_seconds: Count = Field(600, description="Processor time of one XSLT transform, XPath statement or XUpdate.")
-    xslt_processes: Count = Field(32, description="XSLT and XPath evaluations running at once on the site.")
+    xslt_processes: Count = Field(
+        32, title="XSLT and XPath processes", description="XSLT and XPath evaluations running at once on the site."
+    )
     xpath_seconds: Count = Field(10, description="Processor time of one XPath query of service data.")
-    xpath_processes: Count = Field(8, description="Those queries, and checks of stylesheets, running at once.")
+    xpath_processes: Count = Field(
+        8, title="short evaluations", description="Those queries, and checks of stylesheets, running at once."
+    )
     queue_seconds: Seconds = Field(60, description="How long work waits for a place.")
     queue_length: Count = Field(256, description="One user's requests waiting in one queue.")
     user_sessions: Count = Field(1000, description="One user's live sessions on the site.")
     user_requests: Count = Field(32, description="One user's requests running at once on one resource.")
     user_transactions: Count = Field(16, description="One user's open transactions on one resource.")
-    user_kept_results: Count = Field(250, description="One user's kept results on the site.")
     user_jobs: Count = Field(500, description="One user's jobs on the site.")
     quota_rows: Count | None = Field(None, description="Rows that one user may read in a period.")
     quota_megabytes: Count | None = Field(None, description="Data that one user may read in a period.")
@@ -337,10 +338,11 @@ class Limits(Section):
 
 
 class Settings(Section):
+    """A whole configuration file."""
+
     server: Server = Field(default_factory=dict, validate_default=True)
-    resources: dict[Annotated[str, AfterValidator(_resource_name)], Resource] = {}
+    resources: dict[ResourceName, Resource] = {}
     remotes: dict[str, Remote] = {}
-    tables: dict[str, GlobalTable] = {}
     limits: Limits = Field(default_factory=dict, validate_default=True)
     _file: Path | None = None
 
@@ -372,28 +374,57 @@ class Settings(Section):
 
     @property
     def named_users(self) -> set[str]:
-        lists = [names for it in self.resources.values() for names in (it.readers, it.writers, it.logins)]
-        lists += [names for it in self.resources.values() for names in it.replicators.values()]
-        lists += [self.server.owners, self.server.registrars, *(it.users for it in self.remotes.values())]
-        return {name for names in lists for name in names or ()} - {ANYONE}
+        names = set(self.server.owners).union(
+            *self.server.permissions.values(),
+            *(resource.named_users for resource in self.resources.values()),
+            *(remote.users or () for remote in self.remotes.values()),
+        )
+        return names - {ANYONE}
 
     @property
     def is_open(self) -> bool:
         """Whether only this machine can call, and nothing tells its callers apart. Each is then an owner."""
-        has_lists = any(it.has_lists for it in self.resources.values())
+        has_lists = any(resource.has_lists for resource in self.resources.values())
         return not (self.server.is_public or self.named_users or has_lists)
 
     @model_validator(mode="after")
     def _publishes_nothing_by_accident(self) -> Self:
         server = self.server
-        unsaid = [f"resources.{name}.readers" for name, it in self.resources.items() if not it.has_lists]
-        unsaid += [f"remotes.{name}.users" for name, it in self.remotes.items() if it.users is None]
-        if server.is_public and unsaid:
+        missing = [f"resources.{name}.readers" for name, resource in self.resources.items() if not resource.has_lists]
+        missing += [f"remotes.{name}.users" for name, remote in self.remotes.items() if remote.users is None]
+        if server.is_public and missing:
             raise ValueError(
-                f"other machines can reach the site, so set {' and '.join(unsaid)} in a configuration file: "
+                f"other machines can reach the site, so set {' and '.join(missing)} in a configuration file: "
                 'to the names of users, or to ["anyone"]'
             )
         is_direct = not (is_loopback(server.host) or server.tls_cert or server.trusted_proxies)
         if self.named_users and is_direct:
             raise ValueError("users' tokens would travel in the clear: set server.tls_cert or server.trusted_proxies")
         return self
+
+
+def extended(section: type[S]) -> type[S]:
+    """The class that validates a section: it has the keys that all installed features add."""
+    return cast(type[S], _extended(section))
+
+
+@cache
+def _extended(section: type[Section]) -> type[Section]:
+    declared = (value for module in plugins.load_all("settings") for value in vars(module).values())
+    classes = dict.fromkeys(value for value in declared if isinstance(value, type) and issubclass(value, Section))
+    subclasses = [subclass for subclass in classes if section in subclass.__bases__]
+    owners: dict[str, type] = {}
+    for subclass in subclasses:
+        for key in inspect.get_annotations(subclass).keys() & subclass.model_fields.keys():
+            if (other := section if key in section.model_fields else owners.setdefault(key, subclass)) is not subclass:
+                raise BadSetting(f"Both {other.__module__} and {subclass.__module__} declare the setting '{key}'.")
+    parts: dict[str, Any] = {}
+    if section is Settings:
+        parts = {
+            "server": (extended(Server), Settings.model_fields["server"]),
+            "resources": (GenericAlias(dict, (ResourceName, extended(Resource))), {}),
+            "remotes": (GenericAlias(dict, (str, extended(Remote))), {}),
+            "limits": (extended(Limits), Settings.model_fields["limits"]),
+        }
+    config = ConfigDict(defer_build=False)
+    return create_model(section.__name__, __base__=(*subclasses, section), __config__=config, **parts)

@@ -11,11 +11,9 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import URL
 
-from gds.core.settings import Server, Settings
+from gds.core.settings import Server, Settings, extended
 from gds.errors import BadSetting, nearest
 from gds.resources import sample
-from gds.resources.base import parse_url
-from gds.resources.tree.folder import root_of
 
 Table = dict[str, Any]
 _FOLDERS = ("xml:", "files:")
@@ -81,7 +79,7 @@ def sample_resource(folder: Path) -> Table:
 
 def validate(table: Table, folder: Path, place: str = "") -> Settings:
     try:
-        return Settings.model_validate(table, context=folder)
+        return extended(Settings).model_validate(table, context=folder)
     except ValidationError as error:
         problems = _problems(error, place)
     raise problems[0]
@@ -90,7 +88,7 @@ def validate(table: Table, folder: Path, place: str = "") -> Settings:
 def problems_in(path: Path) -> list[BadSetting]:
     """All that is wrong with the file's settings themselves."""
     try:
-        Settings.model_validate(_read(path), context=path.absolute().parent)
+        extended(Settings).model_validate(_read(path), context=path.absolute().parent)
     except ValidationError as error:
         return _problems(error, f"{path}: ")
     return []
@@ -120,7 +118,7 @@ _PLAINER = {
 
 
 def _keys_at(keys: list[str]) -> list[str]:
-    section: Any = Settings
+    section: Any = extended(Settings)
     for key in keys:
         is_model = isinstance(section, type) and issubclass(section, BaseModel)
         section = section.model_fields[key].annotation if is_model else typing.get_args(section)[1]
@@ -139,6 +137,11 @@ def _read(path: Path) -> Table:
 
 
 def lone_resource(source: str) -> tuple[str, Table]:
+    """The name and the settings of a resource that is published without a configuration file."""
+    # A command that only reads a file loads no resource.
+    from gds.resources.base import parse_url
+    from gds.resources.tree.folder import root_of
+
     if source.startswith(_FOLDERS):
         return _as_name(root_of(source, Path.cwd()).name), {"url": source}
     if source and "://" not in source and Path(source).is_dir():

@@ -18,10 +18,12 @@ from gds.container.site import Site
 from gds.errors import AddRefused, DatabaseUnavailable, MatchFailed
 from gds.markup import GDS, OGSI, TYPES, Element, element
 from gds.services.federation import global_schema
+from gds.services.federation.settings import FederationSettings
 from gds.soap import addresses
 from gds.soap.locator import Locator
 from gds_registry.notification import NotifyingGroup
 from gds_registry.search import Search, SearchTerms
+from gds_registry.settings import REGISTER
 
 _MATCH = OGSI("matchByLocatorEquivalence")
 
@@ -67,7 +69,7 @@ class RegistryEntry(Instance):
 
     def may_be_changed_by(self, caller: Caller) -> bool:
         access = self.host.access
-        return access.is_owner(caller) or (caller.name == self.owner and access.may_register(caller))
+        return access.is_owner(caller) or (caller.name == self.owner and access.may(caller, REGISTER))
 
     def matches(self, search: Search, caller: Caller) -> bool:
         own = self._content_for(caller)
@@ -114,11 +116,11 @@ class Registry(NotifyingGroup):
         super().__init__(site.container, addresses.REGISTRY)
         self.remotes = site.remotes
         self._adding = threading.Lock()
-        self._tables = site.settings.tables
+        self._tables = FederationSettings.of(site.settings).tables
         global_schema.check_tables(self._tables)
 
     def admit(self, caller: Caller, operation: str) -> None:
-        if operation in ("add", "remove") and not self.host.access.may_register(caller):
+        if operation in ("add", "remove") and not self.host.access.may(caller, REGISTER):
             raise refusal(caller, f"{operation} entries", "registrars in [server]")
 
     def kind_of(self, content: bytes) -> type[Instance]:

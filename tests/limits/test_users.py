@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 import requests
 
-from gds.core.settings import Limits
+from gds.core.settings import Limits, extended
 from tests import calls
 from tests.calls import Fault, query, stream, stylesheet, transform
 from tests.limits.users import HOLDING, ONE, User, published, users_of
@@ -26,7 +26,7 @@ def test_the_limits_in_force_are_service_data(users, site):
     for handle in (alice.factory, alice.session()):
         calls.our_schemas().assertValid(alice.data(handle, "limits"))
         limits = {name: it.text for name, it in alice.limits(handle).items()}
-        assert Limits.model_fields.keys() - limits.keys() == {"query_rows", "quota_megabytes"}
+        assert extended(Limits).model_fields.keys() - limits.keys() == {"query_rows", "quota_megabytes"}
         assert (limits["query_seconds"], limits["user_requests"], limits["quota_rows"]) == ("2.5", "5", str(10**14))
     assert User(site.factory).limits()["user_sessions"].text == "10000"
 

@@ -10,7 +10,7 @@ from alembic.migration import MigrationContext
 
 import gds
 from gds.container.state.database import open_state
-from gds.container.state.tables import metadata
+from gds.container.state.tables import all_metadata
 from gds.core.settings import Server
 from gds.errors import BadSetting
 from tests import calls
@@ -32,9 +32,12 @@ def restart(start_site, tmp_path, clock):
     return start
 
 
+NO_VERSION_TABLES = {"include_name": lambda name, *_: not (name or "").startswith("alembic_version")}
+
+
 def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):
     with open_state(Server(state_dir=tmp_path)) as state, state.transaction() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection, opts=NO_VERSION_TABLES), all_metadata()) == []
 
 
 def test_servers_that_start_at_once_build_the_tables_in_postgresql_once(postgres, tmp_path):
@@ -55,7 +58,7 @@ def test_servers_that_start_at_once_build_the_tables_in_postgresql_once(postgres
             it.stdin.write(b"\n")
         assert [it.wait() for it in starts] == [0, 0, 0]
     with open_state(Server(state_dir=tmp_path, state_url=url)) as state, state.transaction() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection, opts=NO_VERSION_TABLES), all_metadata()) == []
         # One transaction does not hold up the next.
         with state.transaction() as second:
             assert second is not connection
@@ -121,7 +124,7 @@ def test_an_ended_session_leaves_only_a_note_and_that_not_for_ever(restart, cloc
         calls.call(handle, "<o:destroy/>")
     site.stop()
     with closing(sqlite3.connect(tmp_path / "state/state.db")) as state:
-        rows = {name: state.execute(f"select * from {name}").fetchall() for name in metadata.tables}
+        rows = {name: state.execute(f"select * from {name}").fetchall() for it in all_metadata() for name in it.tables}
     del rows["audit_records"], rows["data_keys"]
     notes = [row[0] for row in rows.pop("ended_instances") if "frogGenome" in row[0]]
     assert (notes, any(rows.values())) == ([handle.removeprefix(site.url)], False)

@@ -89,8 +89,9 @@ class AccessControl:
     def may_use(self, caller: Caller, remote: str) -> bool:
         return self._allows(caller, lambda rules: rules.may_use(caller, remote))
 
-    def may_register(self, caller: Caller) -> bool:
-        return self._allows(caller, lambda rules: rules.may_register(caller))
+    def may(self, caller: Caller, permission: str) -> bool:
+        """`permission` is one of `Server.permissions`."""
+        return self._allows(caller, lambda rules: rules.may(caller, permission))
 
     def is_owner(self, caller: Caller) -> bool:
         return self._allows(caller, lambda rules: rules.is_owner(caller))

@@ -52,8 +52,8 @@ class AccessRules:
     def is_owner(self, caller: Caller) -> bool:
         return self.is_open or caller.name in self.settings.server.owners
 
-    def may_register(self, caller: Caller) -> bool:
-        return self.is_owner(caller) or is_among(caller, self.settings.server.registrars)
+    def may(self, caller: Caller, permission: str) -> bool:
+        return self.is_owner(caller) or is_among(caller, self.settings.server.permissions[permission])
 
 
 def is_among(caller: Caller, names: Collection[str]) -> bool:

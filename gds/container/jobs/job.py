@@ -75,7 +75,7 @@ class JobFactory(Parent):
 
     def policy_for(self, creator: Caller) -> LifetimePolicy:
         """Where strangers can call, nobody answers for a job without a token, so it lasts as a kept result may."""
-        policy, most = self.container.job_policy, self.container.kept_policy.longest_seconds
+        policy, most = self.container.job_policy, self.container.limits.longest_kept_seconds
         if creator.name or self.container.access.settings.is_open:
             return policy
         return LifetimePolicy(min(policy.default_seconds, most), min(policy.longest_seconds, most))

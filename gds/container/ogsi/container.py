@@ -53,7 +53,6 @@ class Container:
         self.memory = MemoryBudget(self.quotas)
         self.sandbox = Sandbox(limits, self.quotas)
         self.policy = LifetimePolicy(limits.session_seconds, limits.longest_session_seconds)
-        self.kept_policy = LifetimePolicy(limits.kept_seconds, limits.longest_kept_seconds)
         self.job_policy = LifetimePolicy(limits.job_seconds, limits.longest_job_seconds)
         self.deployed: dict[str, GridService] = {}
         # For a stored instance that is to outlast the service that made it.

@@ -14,7 +14,7 @@ import sqlalchemy
 
 from gds.container.state.direct import DirectSqlite, Statement, Values
 from gds.container.state.keys import KeyExchange
-from gds.core import postgresql_options
+from gds.core import plugins, postgresql_options
 from gds.core.settings import Server
 from gds.errors import BadSetting, DiskFull, GdsError, StateUnavailable
 
@@ -208,19 +208,30 @@ def _lock(connection: sqlalchemy.Connection, name: str) -> None:
 
 
 def _migrate(engine: sqlalchemy.Engine, keys: KeyExchange | None) -> None:
-    import alembic.command
-    import alembic.config
-
+    """Only a server has `keys`. A command uses none of the features' tables, so it does not load them."""
     with _MIGRATING, engine.begin() as connection:
         if engine.dialect.name == "postgresql":
             connection.exec_driver_sql("set local statement_timeout = 0")
             connection.exec_driver_sql("set local idle_in_transaction_session_timeout = '2min'")
             _lock(connection, "migration")
-        config = alembic.config.Config(attributes={"connection": connection})
-        config.set_main_option("script_location", "gds.container.state:migrations")
-        alembic.command.upgrade(config, "head")
+        _upgrade(connection, "alembic_version", Path(__file__).parent / "migrations/versions")
         if keys:
+            for name in plugins.names("state"):
+                if (folder := Path(plugins.load("state", name).__file__).with_name("migrations")).is_dir():
+                    _upgrade(connection, f"alembic_version_{name}", folder)
             keys.load(connection)
+
+
+def _upgrade(connection: sqlalchemy.Connection, version_table: str, revisions: Path) -> None:
+    """Each folder of revisions has its own version table, so a plug-in can be removed and its tables left."""
+    import alembic.command
+    import alembic.config
+
+    config = alembic.config.Config(attributes={"connection": connection, "version_table": version_table})
+    config.set_main_option("script_location", "gds.container.state:migrations")
+    config.set_main_option("path_separator", "newline")
+    config.set_main_option("version_locations", str(revisions).replace("%", "%%"))
+    alembic.command.upgrade(config, "head")
 
 
 def _erase_free_pages(engine: sqlalchemy.Engine) -> None:

@@ -20,7 +20,7 @@ from sqlalchemy.dialects import postgresql
 
 from gds.container.state.credentials import has_secret
 from gds.container.state.encryption import SecretBinary, SecretText, keyring_of, prefix_for
-from gds.container.state.tables import data_keys, instances, metadata, stored_requests
+from gds.container.state.tables import all_metadata, data_keys, instances
 from gds.core import disk
 from gds.core.timer import Periodic, Timer
 from gds.errors import BadSetting, GdsError
@@ -95,14 +95,11 @@ class KeyExchange:
 
 
 def undecryptable(connection: Connection) -> set[str]:
-    """The paths of the instances that need a key that this server lacks, with all that share a root with them.
-
-    A session does without a stored request until that is executed.
-    """
+    """The paths of the instances that need a key that this server lacks, with all that share a root with them."""
     roots: set[str] = set()
     for name in set(connection.scalars(select(data_keys.c.name))) - keyring_of(connection.dialect).keys.keys():
         for table, column in _secret_columns():
-            if table is not stored_requests:
+            if "path" in table.c and not table.info.get("read_on_demand"):
                 prefix = prefix_for(name) if isinstance(column.type, SecretBinary) else prefix_for(name).decode()
                 paths = select(table.c.path).where(func.substr(column, 1, len(prefix)) == prefix).correlate(None)
                 roots.update(connection.scalars(select(instances.c.root).where(instances.c.path.in_(paths))))
@@ -110,8 +107,8 @@ def undecryptable(connection: Connection) -> set[str]:
 
 
 def _secret_columns() -> Iterator[tuple[Table, Column[Any]]]:
-    for table in metadata.sorted_tables:
-        yield from ((table, it) for it in table.columns if isinstance(it.type, SecretBinary | SecretText))
+    for table in (table for metadata in all_metadata() for table in metadata.tables.values()):
+        yield from ((table, column) for column in table.columns if isinstance(column.type, SecretBinary | SecretText))
 
 
 def _private_key(folder: Path) -> X25519PrivateKey:

@@ -1,4 +1,9 @@
-"""The tables of the state database. A change here needs a migration beside it."""
+"""The container's own tables in the state database. A change here needs a migration beside it.
+
+A feature's tables are in a module with a `metadata` of its own, which a `gds.state` entry point names. Its Alembic
+revisions go in a folder `migrations` beside that module, and have their own version table. The built-in features'
+first tables were made by the container's revisions 0001 and 0002.
+"""
 
 from sqlalchemy import (
     BigInteger,
@@ -15,12 +20,18 @@ from sqlalchemy import (
 )
 
 from gds.container.state.encryption import SecretBinary, SecretText
+from gds.core import plugins
 
 metadata = MetaData()
 
 
-def _of_an_instance() -> Column[str]:
-    return Column("path", Text, ForeignKey("instances.path", ondelete="CASCADE"), primary_key=True)
+def all_metadata() -> list[MetaData]:
+    return [metadata, *(module.metadata for module in plugins.load_all("state"))]
+
+
+def instance_key() -> Column[str]:
+    """The key of a row that belongs to a service instance, and is deleted with it."""
+    return Column("path", Text, ForeignKey(instances.c.path, ondelete="CASCADE"), primary_key=True)
 
 
 def _holder() -> Column[str]:
@@ -80,35 +91,6 @@ ended_instances = Table(
     Column("how", Text, nullable=False),
 )
 
-session_status = Table(
-    "session_status",
-    metadata,
-    _of_an_instance(),
-    Column("status", Text, nullable=False),
-    Column("last_fault", SecretBinary),
-    Column("in_transaction", Boolean, nullable=False),
-)
-
-stored_requests = Table(
-    "stored_requests",
-    metadata,
-    _of_an_instance(),
-    Column("name", Text, primary_key=True),
-    Column("definition", SecretBinary, nullable=False),
-)
-
-# Only the names of what a federation's session has imported or been sent, so that it can say what a restart lost.
-additions = Table(
-    "additions",
-    metadata,
-    _of_an_instance(),
-    Column("name", Text, primary_key=True),
-    Column("kind", Text, primary_key=True),
-)
-
-# A result is whole once it has `starts`: a JSON list of the row at which each batch of its file starts.
-kept_results = Table("kept_results", metadata, _of_an_instance(), Column("starts", Text), Column("fault", SecretBinary))
-
 users = Table(
     "users",
     metadata,
@@ -118,27 +100,6 @@ users = Table(
     Column("expires", Double),
     Column("revoked", Double),
     Column("revocations", Integer, nullable=False),
-)
-
-# A browser that has shown a user's token to the console. `digest` is that of its cookie.
-sign_ins = Table(
-    "sign_ins",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    Column("name", Text, nullable=False),
-    Column("token_digest", Text, nullable=False),
-    Column("expires", Double, nullable=False),
-)
-
-# A form that a user has sent to the console. `redirect` is the answer's headers as JSON, once there is one.
-form_submissions = Table(
-    "form_submissions",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    Column("name", Text, nullable=False),
-    Column("received", Double, nullable=False),
-    Column("redirect", Text),
-    Index("ix_form_submissions_name", "name", "received"),
 )
 
 # An audit record. `writer` is a server's name in `audit_writers`, where it shows that it lives.
@@ -184,42 +145,12 @@ staged_files = Table(
     "staged_files", metadata, Column("url", Text, primary_key=True), _holder(), Column("keeper", Text, index=True)
 )
 
-# The files of a job's latest run. `entry` is gds.services.transfer.file_status.FileEntry as JSON.
-copies = Table(
-    "copies",
-    metadata,
-    _of_an_instance(),
-    Column("target", SecretText, primary_key=True),
-    Column("run", BigInteger, nullable=False),
-    Column("entry", SecretText, nullable=False),
-)
-
 # `rules` is XML, `standing` is the job's state as JSON, and `memo` is what the kind of job makes of it.
 jobs = Table(
     "jobs",
     metadata,
-    _of_an_instance(),
+    instance_key(),
     Column("rules", SecretBinary, nullable=False),
     Column("standing", SecretText, nullable=False),
     Column("memo", SecretText, nullable=False),
-)
-
-# The queue of a subscription or a publication. `facts` is JSON: see gds.services.distribution.queue.entries.
-queue_heads = Table("queue_heads", metadata, _of_an_instance(), Column("facts", Text, nullable=False))
-
-deliveries = Table(
-    "deliveries",
-    metadata,
-    _of_an_instance(),
-    Column("number", BigInteger, primary_key=True),
-    Column("facts", Text, nullable=False),
-)
-
-# `path` is the reader's.
-queue_places = Table(
-    "queue_places",
-    metadata,
-    _of_an_instance(),
-    Column("queue", Text, ForeignKey("instances.path", ondelete="CASCADE"), nullable=False, index=True),
-    Column("facts", Text, nullable=False),
 )

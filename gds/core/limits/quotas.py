@@ -7,27 +7,11 @@ from functools import partial
 from gds.core.limits.semaphore import FairSemaphore, SlotLimit
 from gds.core.settings import Limits
 
-# The limits whose share has a setting. Of any other, a user may hold half.
+# The setting for one user's share of a limit, where it is not `user_` and the limit's name. Without one, it is half.
 _FOR_ONE_USER = {
     "instances": "user_sessions",
-    "kept_results": "user_kept_results",
-    "jobs": "user_jobs",
     "running_requests": "user_requests",
     "open_transactions": "user_transactions",
-}
-_WHAT = {
-    "running_requests": "running requests",
-    "running_transfers": "running transfers",
-    "open_transactions": "open transactions",
-    "kept_queries": "queries of kept results",
-    "federated_queries": "federated queries",
-    "kept_downloads": "downloads of kept results",
-    "decoder_processes": "processes that read inputs",
-    "large_inputs": "inputs that need much memory",
-    "publish_requests": "calls of publishData",
-    "schema_readings": "readings of the schema",
-    "xslt_processes": "XSLT and XPath processes",
-    "xpath_processes": "short evaluations",
 }
 
 
@@ -37,6 +21,8 @@ class UserQuotas:
     def __init__(self, limits: Limits, is_open: Callable[[], bool]) -> None:
         self.limits = limits
         self.is_open = is_open
+        self._fields = fields = type(limits).model_fields
+        self._for_one_user = _FOR_ONE_USER | {name: f"user_{name}" for name in fields if f"user_{name}" in fields}
         # Held from counting a user's instances to making one more.
         self.counting = threading.Lock()
         self._semaphores: dict[tuple[str, str], FairSemaphore] = {}
@@ -46,7 +32,7 @@ class UserQuotas:
 
     def share(self, setting: str) -> SlotLimit:
         """Never all of a limit above one, except on an open site, whose only user has nobody to leave room for."""
-        total, own = self.total(setting), _FOR_ONE_USER.get(setting, "")
+        total, own = self.total(setting), self._for_one_user.get(setting, "")
         is_set = own in self.limits.model_fields_set
         if self.is_open():
             return self.total(own) if is_set and self.total(own).most < total.most else total
@@ -59,10 +45,11 @@ class UserQuotas:
     def semaphore(self, setting: str, resource: str = "") -> FairSemaphore:
         if known := self._semaphores.get((setting, resource)):
             return known
-        new = FairSemaphore(self.limits, _WHAT[setting], self.total(setting), partial(self.share, setting))
+        what = self._fields[setting].title or setting.replace("_", " ")
+        new = FairSemaphore(self.limits, what, self.total(setting), partial(self.share, setting))
         return self._semaphores.setdefault((setting, resource), new)
 
     def in_force(self) -> dict[str, float]:
         """Every limit that is set, by its name."""
-        shares = {own: self.share(setting).most for setting, own in _FOR_ONE_USER.items()}
+        shares = {own: self.share(setting).most for setting, own in self._for_one_user.items()}
         return self.limits.model_dump(exclude_none=True) | shares

@@ -26,6 +26,7 @@ from gds.services.federation.evaluation import Evaluation, FetchState
 from gds.services.federation.functions.library import FunctionLibrary
 from gds.services.federation.schema import FederatedSchema
 from gds.services.federation.session_imports import Members, SessionImports
+from gds.services.federation.settings import FederationLimits, FederationResource
 from gds.services.federation.sources.connections import SourceAccess
 from gds.services.results.store import ResultStore
 
@@ -130,8 +131,8 @@ class FederatingEngine(Engine):
             components.engine(scope.settings, scope.limits, room, self.spare),
             showing=showing,
             functions=library.called_by,
-            push_down=scope.settings.push_down,
-            most_scans=scope.limits.federated_scans,
+            push_down=FederationResource.of(scope.settings).push_down,
+            most_scans=FederationLimits.of(scope.limits).federated_scans,
         )
         if self._additions and isinstance(federation, uploads.UploadDatabase):
             tables = {it.name: it for it in members.uploads}

@@ -13,6 +13,7 @@ from gds.services.federation.engines.spark import loader as spark
 from gds.services.federation.evaluation import QueryEngine, Workspace
 from gds.services.federation.functions.library import FunctionLibrary
 from gds.services.federation.schema import Member
+from gds.services.federation.settings import FederationLimits, FederationResource
 from gds.services.federation.sources.connections import SourceAccess
 from gds.services.federation.sources.registry import GlobalTables
 from gds.services.federation.sources.service import ServiceTables
@@ -36,7 +37,8 @@ class Import:
     token: str = field(default="", repr=False)
 
 
-def listed_in(resource: settings.Resource) -> list[Import]:
+def listed_in(section: settings.Resource) -> list[Import]:
+    resource = FederationResource.of(section)
     listed = ((name, address.rstrip("/")) for name, address in (resource.federates or {}).items())
     return [
         *(
@@ -52,7 +54,11 @@ def member(imported: Import, reach: SourceAccess) -> Member:
     if imported.kind is ImportKind.GLOBAL_SCHEMA:
         services, scope = reach.listed_by(imported.address, imported.token), reach.scope
         return GlobalTables(
-            imported.name, imported.address, services, scope.container.clock, scope.settings.replica_seconds
+            imported.name,
+            imported.address,
+            services,
+            scope.container.clock,
+            FederationResource.of(scope.settings).replica_seconds,
         )
     return ServiceTables(imported.name, reach.service(imported.address, imported.token))
 
@@ -65,8 +71,9 @@ def library(wsdls: Sequence[str], reach: SourceAccess, lost: Sequence[str] = ())
 
 
 def engine(
-    resource: settings.Resource, limits: settings.Limits, room: Workspace, spare: SpareProcess | None
+    section: settings.Resource, all_limits: settings.Limits, room: Workspace, spare: SpareProcess | None
 ) -> QueryEngine:
+    resource, limits = FederationResource.of(section), FederationLimits.of(all_limits)
     bounds = DuckDbLimits(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
     if resource.spark:
         return spark.engine(resource.spark.get_secret_value(), bounds, room, spare, in_ranges=resource.spark_ranges)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from gds import markup
-from gds.core.settings import GlobalTable
 from gds.core.settings import Resource as ResourceSettings
 from gds.errors import BadMessage, BadSetting, SqlError
 from gds.markup import TYPES, Element, element
 from gds.rows import catalog
 from gds.rows.catalog import Table
 from gds.services.federation.overlap import overlap_as_written
+from gds.services.federation.settings import FederationResource, GlobalTable
 from gds.soap import lifetime
 
 
@@ -57,7 +57,8 @@ def check_tables(tables: Mapping[str, GlobalTable]) -> None:
                 )
 
 
-def check_holds(name: str, resource: ResourceSettings, is_database: bool) -> None:
+def check_holds(name: str, section: ResourceSettings, is_database: bool) -> None:
+    resource = FederationResource.of(section)
     for key, fragments in (("holds", list(resource.holds)), ("replicators", list(resource.replicators))):
         setting = f"resources.{name}.{key}"
         if fragments and (resource.federates is not None or not is_database):

@@ -10,6 +10,7 @@ from gds.errors import BadMessage, LimitExceeded, NotFound, nearest
 from gds.markup import GDS, Element, element
 from gds.services.federation import components
 from gds.services.federation.components import Import, ImportKind
+from gds.services.federation.settings import FederationLimits
 from gds.services.federation.sources.connections import SourceAccess
 from gds.services.federation.sources.service import NotRelational
 from gds.soap import addresses
@@ -35,7 +36,7 @@ def resolve_imports(
     """All the imports that the request asks for, each of which has answered. `check_room` raises if they do not fit."""
     if not len(request):
         raise BadMessage("importSchema asks for nothing.", hint=f"Give it some of: {', '.join(_FORMS)}.")
-    if len(request) > (most := access.scope.limits.federated_sources):
+    if len(request) > (most := FederationLimits.of(access.scope.limits).federated_sources):
         raise LimitExceeded(f"importSchema takes at most {most} parts (limits.federated_sources).")
     asked = [(node, _checked_address(node)) for node in request]
     named = [_named_import(node, address) for node, address in asked if markup.local_name(node) != "search"]

@@ -14,6 +14,7 @@ from gds.services.federation.assembly import FederatedScope, FederatingEngine
 from gds.services.federation.components import Import, ImportKind
 from gds.services.federation.evaluation_service import SessionEvaluations
 from gds.services.federation.session_imports import SessionImports
+from gds.services.federation.settings import FederationLimits
 from gds.services.session.service import Session
 
 
@@ -24,7 +25,9 @@ class QueryService(Session):
 
     def __init__(self, factory: Parent, path: str, engine: FederatingEngine) -> None:
         container = factory.container
-        self._additions = SessionImports(container.lease.term, path, engine.listed, container.limits.federated_sources)
+        self._additions = SessionImports(
+            container.lease.term, path, engine.listed, FederationLimits.of(container.limits).federated_sources
+        )
         self._evaluations = SessionEvaluations(self)
         self._await_sources: Callable[[], object] = lambda: None
         super().__init__(factory, path, engine.of_session(self._additions, self._evaluations.showing))

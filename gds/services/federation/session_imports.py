@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import sqlalchemy
 
 from gds.container.state.lease import FencingToken
-from gds.container.state.tables import additions
 from gds.errors import BadMessage, GdsError, LimitExceeded
 from gds.services.federation.components import Import, ImportKind
 from gds.services.federation.sources.connections import SourceServices
 from gds.services.federation.sources.upload import UploadSource
+from gds.services.federation.state_tables import additions
 
 Addition = Import | UploadSource
 # What no two members may have in common: whether it is a table, and its name in lower case.

@@ -16,6 +16,8 @@ from gds.perform.run import RunStatus
 from gds.perform.transactions import RequestTransaction
 from gds.services.results.creation import Detachable
 from gds.services.results.service import KeptResult
+from gds.services.results.settings import ResultLimits
+from gds.services.results.store import kept_policy
 from gds.soap import addresses
 from gds.soap.lifetime import TerminationWindow
 
@@ -40,7 +42,7 @@ class DeliverToResource(Detachable):
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
         longest, asked = scope.limits.longest_kept_seconds, markup.texts(node, "keepSeconds")
-        self._seconds = float(asked[0]) if asked else min(scope.limits.kept_seconds, longest)
+        self._seconds = float(asked[0]) if asked else min(ResultLimits.of(scope.limits).kept_seconds, longest)
         if self._seconds > longest:
             raise LimitExceeded(
                 f"A result is kept for at most {longest:.0f} s at a time (limits.longest_kept_seconds).",
@@ -53,7 +55,7 @@ class DeliverToResource(Detachable):
     def start_detached(self, engine: Engine, plan: Plan, termination_time: Element | None) -> KeptResult:
         container, window = self.scope.container, None
         if termination_time is not None:
-            window = container.kept_policy.first(termination_time, container.clock())
+            window = kept_policy(container.limits).first(termination_time, container.clock())
         self.in_background = True
         kept = self._detached = self._create(window)
 
@@ -77,7 +79,7 @@ class DeliverToResource(Detachable):
         context.write(self.outputs[0], kept.handle.encode())
 
     def _create(self, window: TerminationWindow | None) -> KeptResult:
-        container, limits = self.scope.container, self.scope.limits
+        container, limits = self.scope.container, ResultLimits.of(self.scope.limits)
         # Also one that is made from another kept result belongs to the factory, so it can outlive that.
         factory = cast(Parent, container.deployed[addresses.factory(self.scope.name)])
         if factory.counts["kept result"] >= limits.kept_results:

@@ -18,6 +18,7 @@ from gds.rows import Rows, RowWriter, copy
 from gds.rows.catalog import Table, TableColumn
 from gds.rows.files import RowsFile
 from gds.services.results.duckdb_job import TABLE, FindTypes, RunQuery
+from gds.services.results.settings import ResultLimits
 from gds.services.results.store import ResultStore
 
 _EVERYTHING = re.compile(r'(select \* from|table) (result|"result")', re.IGNORECASE)
@@ -32,7 +33,7 @@ class KeptDatabase:
         self.product = Product("DuckDB", metadata.version("duckdb"), "duckdb")
         self._file = file
         self._store = store
-        self._limits = limits
+        self._limits = ResultLimits.of(limits)
         self._surveyed: TypedTable | None = None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:

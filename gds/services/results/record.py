@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from gds import markup
 from gds.container.state.database import StateDatabase
-from gds.container.state.tables import kept_results
 from gds.markup import Element
+from gds.services.results.state_tables import kept_results
 
 
 class ResultRecord:

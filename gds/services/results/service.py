@@ -25,7 +25,7 @@ from gds.services.results import creation, fetch
 from gds.services.results.database import KeptDatabase
 from gds.services.results.read_audit import Read, RecordedRead
 from gds.services.results.record import ResultRecord
-from gds.services.results.store import ResultStore
+from gds.services.results.store import ResultStore, kept_policy
 from gds.services.session.service import Session
 from gds.soap import faults
 from gds.soap.lifetime import LifetimePolicy, TerminationWindow
@@ -61,7 +61,7 @@ class KeptResult(Instance, NotificationSource):
 
     @property
     def policy(self) -> LifetimePolicy:
-        return self.container.kept_policy
+        return kept_policy(self.container.limits)
 
     @property
     def is_busy(self) -> bool:

@@ -10,13 +10,17 @@ from tempfile import TemporaryDirectory
 import sqlalchemy
 
 from gds.container.state.database import StateDatabase
-from gds.container.state.tables import instances, kept_results
+from gds.container.state.tables import instances
 from gds.core.disk import DiskBudget, DiskLimit
 from gds.core.limits.quotas import UserQuotas
 from gds.core.limits.semaphore import SlotLimit, User
+from gds.core.settings import Limits
 from gds.errors import LimitExceeded, ServiceHasTerminated
 from gds.rows import Rows, schema_of
 from gds.rows.files import RowsFile, RowsFileWriter
+from gds.services.results.settings import ResultLimits
+from gds.services.results.state_tables import kept_results
+from gds.soap.lifetime import LifetimePolicy
 
 
 class ResultStore:
@@ -91,3 +95,7 @@ class ResultStore:
         """An empty folder for one query of a kept result or a federation."""
         with TemporaryDirectory(dir=self._folder) as folder:
             yield Path(folder)
+
+
+def kept_policy(limits: Limits) -> LifetimePolicy:
+    return LifetimePolicy(ResultLimits.of(limits).kept_seconds, limits.longest_kept_seconds)

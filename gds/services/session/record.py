@@ -8,12 +8,12 @@ import sqlalchemy
 
 from gds import markup
 from gds.container.state.lease import FencingToken
-from gds.container.state.tables import session_status, stored_requests
 from gds.core.settings import MEGABYTE, Limits
 from gds.errors import LimitExceeded, ServerRestarted
 from gds.markup import Element
 from gds.perform.document import without_lines
 from gds.perform.run import RunStatus
+from gds.services.session.state_tables import session_status, stored_requests
 
 _UPDATE = session_status.update().where(session_status.c.path == sqlalchemy.bindparam("which"))
 

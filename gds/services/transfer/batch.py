@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from gds.errors import CallerError, GdsError, TransferFailed, TransferRefused, explained
 from gds.services.transfer.copier import Copier
 from gds.services.transfer.file_status import FileStatus, FileStatusStore
+from gds.services.transfer.settings import TransferLimits
 
 File = tuple[str, str]
 
@@ -55,7 +56,7 @@ class TransferBatch:
                             in_a_row[servers] += not isinstance(error, CallerError)
 
         container = attempt.context.container
-        count = min(len(files), container.limits.transfer_files)
+        count = min(len(files), TransferLimits.of(container.limits).transfer_files)
         for thread in [container.threads.start(work, "transfer") for _ in range(count)]:
             thread.wait()
 

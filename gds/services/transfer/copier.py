@@ -26,6 +26,7 @@ from gds.errors import AddressRefused, BadMessage, CallerError, GdsError, LimitE
 from gds.services.transfer.copy import FileCopy
 from gds.services.transfer.endpoints import Endpoint, FileVersion
 from gds.services.transfer.file_status import FileStatus, FileStatusStore
+from gds.services.transfer.settings import TransferLimits
 from gds.transport.base import Address, Source
 
 STREAMS = 4
@@ -52,7 +53,8 @@ class Copier:
 
     def __init__(self, statuses: FileStatusStore, streams: int | None = None) -> None:
         self._statuses, self._attempt, self._remotes = statuses, statuses.attempt, statuses.attempt.context.remotes
-        self._streams = streams or min(STREAMS, self._attempt.context.container.limits.transfer_streams)
+        limits = TransferLimits.of(self._attempt.context.container.limits)
+        self._streams = streams or min(STREAMS, limits.transfer_streams)
         self._connected_remotes: list[str] = []
         self._file_systems: list[FileSystem[Address] | None] = []
 

@@ -17,6 +17,7 @@ from gds.core.settings import MEGABYTE
 from gds.errors import CallerError, GdsError, NotFound, TransferFailed
 from gds.services.transfer.endpoints import Endpoint, FileVersion, as_caller_errors, compare
 from gds.services.transfer.file_status import FileEntry, FileStatus, FileStatusStore
+from gds.services.transfer.settings import TransferLimits
 from gds.transport.base import Address
 from gds.transport.gridftp.file_system import FtpFileSystem
 from gds.transport.gridftp.third_party import NotDirect, RestartMarker, ThirdParty
@@ -40,7 +41,7 @@ class FileCopy:
         self._attempt, self._source, self._target = statuses.attempt, source, target
         self._staging = statuses.attempt.context.staging
         self._statuses, self._names, self._audited = statuses, names, audited
-        self._segment_bytes = statuses.attempt.context.container.limits.marker_megabytes * MEGABYTE
+        self._segment_bytes = TransferLimits.of(statuses.attempt.context.container.limits).marker_megabytes * MEGABYTE
         # Of what has been relayed.
         self._offset, self._sha256 = 0, hashlib.sha256()
         self._adler: int | None = 1

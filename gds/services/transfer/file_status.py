@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.state.lease import FencingToken
-from gds.container.state.tables import copies
 from gds.services.transfer.endpoints import FileVersion
+from gds.services.transfer.state_tables import copies
 from gds.transport.gridftp.third_party import RestartMarker
 
 

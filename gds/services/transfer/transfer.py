@@ -20,6 +20,7 @@ from gds.markup import GDS, Element, element
 from gds.services.transfer.batch import TransferBatch
 from gds.services.transfer.copier import check_files, discard_parts, files_in
 from gds.services.transfer.file_status import FileEntry, FileStatus, FileStatusStore, stored_entries
+from gds.services.transfer.settings import TransferLimits
 
 
 class _OnlyWhenStarted(JobSchedule):
@@ -47,7 +48,7 @@ class Transfer(Job):
     @classmethod
     def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
         check_files(context, files_in(rules))
-        if (rules.number("streams", 1, context.container.limits.transfer_streams) or 0) % 1:
+        if (rules.number("streams", 1, TransferLimits.of(context.container.limits).transfer_streams) or 0) % 1:
             raise BadMessage("streams must be a whole number.")
         return rules
 
@@ -60,7 +61,8 @@ class Transfer(Job):
         self._done = statuses.done
         try:
             streams = int(float(attempt.rules.text("streams") or 0))
-            TransferBatch(statuses, files_in(attempt.rules), min(streams, self.container.limits.transfer_streams)).run()
+            most = TransferLimits.of(self.container.limits).transfer_streams
+            TransferBatch(statuses, files_in(attempt.rules), min(streams, most)).run()
         finally:
             self._done = {}
 

@@ -18,6 +18,7 @@ from gds.perform.activity import Scope
 from gds.resources.relational import Database
 from gds.resources.sql.statement import Purpose
 from gds.rows.formats.webrowset import WEB_ROW_SET
+from gds.services.results.store import kept_policy
 from gds.services.wsdair import binding, configuration, execution, expression, faults, items, pages, properties
 from gds.services.wsdair.binding import bound
 from gds.services.wsdair.datasets import Dataset
@@ -133,7 +134,7 @@ class WsDair(DataResources):
             # An update should not commit if its count can have no resource.
             self.check_room(work.caller)
         outcome, container = execution.outcome(work, scope.name, asked), self.container
-        window = container.kept_policy.first(None, container.clock())
+        window = kept_policy(container.limits).first(None, container.clock())
         facts = DerivedFacts("SQLResponse", scope.name, name_in(request), description, outcome)
         try:
             made = self.make(work.caller, facts, container.find(outcome.kept).window if outcome.kept else window)

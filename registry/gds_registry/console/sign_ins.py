@@ -7,8 +7,8 @@ from sqlalchemy import select
 from gds.container.access.caller import Caller
 from gds.container.access.users import digest
 from gds.container.ogsi.container import Container
-from gds.container.state.tables import sign_ins
 from gds.errors import NotAuthenticated
+from gds_registry.console.state_tables import sign_ins
 
 _SECONDS = 12 * 3600
 _MOST_FOR_A_USER = 20

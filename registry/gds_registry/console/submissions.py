@@ -13,10 +13,10 @@ from contextlib import suppress
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
-from gds.container.state.tables import form_submissions as submissions
 from gds.errors import DiskFull, ResultNotReady, StateUnavailable
 from gds.server.pages import Attachment, Page
 from gds_registry.console.request import ConsoleRequest
+from gds_registry.console.state_tables import form_submissions as submissions
 
 # They write to no resource and steer no work.
 _REPEATABLE = ("query", "edit", "sign_in", "sign_out")

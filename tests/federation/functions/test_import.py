@@ -8,12 +8,13 @@ import pytest
 from spyne.protocol.soap import Soap12
 
 from gds.core.cancellation import Cancellation
-from gds.core.settings import Limits, Remote, Settings
+from gds.core.settings import Remote, Settings
 from gds.errors import AddressRefused, LimitExceeded, SourceFailed, SqlError, TimeLimitExceeded, ValueDoesNotFit
 from gds.services.federation import reachability
 from gds.services.federation.components import Import, ImportKind
 from gds.services.federation.functions.library import FunctionLibrary
 from gds.services.federation.functions.xsd_values import from_xml, to_xml
+from gds.services.federation.settings import FederationLimits
 from gds.transport.guard import Remotes
 from tests.federation.functions.services import Lab, Rival, envelope, rpc_wsdl, scripted_server, spyne_server
 from tests.servers.web import web_server
@@ -21,7 +22,7 @@ from tests.servers.web import web_server
 
 def library(wsdls, *urls, **remote):
     remotes = Remotes({f"r{n}": Remote(url=url, **remote) for n, url in enumerate(urls)})
-    return FunctionLibrary(wsdls, remotes, Limits(), {})
+    return FunctionLibrary(wsdls, remotes, FederationLimits(), {})
 
 
 def function(library, name):
@@ -150,7 +151,7 @@ def test_groups_that_double_each_other_end_at_the_time_limit(web):
     groups += '<xsd:complexType name="big"><xsd:attributeGroup ref="t:g40"/></xsd:complexType>'
     url = web.publish("/wsdl", rpc_wsdl(web.url, "t:big", groups))
     with pytest.raises(TimeLimitExceeded, match="function_seconds"):
-        FunctionLibrary([url], Remotes({"r": Remote(url=web.url)}), Limits(function_seconds=1), {}).load(
+        FunctionLibrary([url], Remotes({"r": Remote(url=web.url)}), FederationLimits(function_seconds=1), {}).load(
             url, Cancellation()
         )
 

@@ -17,6 +17,7 @@ from gds.rows.files import RowsFile, RowsFileWriter
 from gds.services.distribution.delivery import Delivery
 from gds.services.distribution.queue.disk import QueueDisk
 from gds.services.distribution.queue.entries import QueueContents, QueueEntry, QueueHead, ReaderPosition
+from gds.services.distribution.settings import DistributionLimits
 
 
 class DeliveryQueue:
@@ -109,7 +110,7 @@ class DeliveryQueue:
             self._check_is_open()
             self._disk.make(self.folder)
             self._drafts.add(name := secrets.token_hex(8))
-        megabytes = self._container.limits.backlog_megabytes
+        megabytes = DistributionLimits.of(self._container.limits).backlog_megabytes
         too_large = QueueFull(
             f"One delivery alone would take more than {megabytes} MB (limits.backlog_megabytes).",
             hint="Ask for fewer rows or columns, or ask the site's owner to raise the limit.",
@@ -146,7 +147,7 @@ class DeliveryQueue:
     def publish(self, entries: Sequence[QueueEntry], **head: object) -> None:
         """Number the entries, and commit them together with these facts of the head. Their files are finished."""
         sync(self.folder)
-        limits, now = self._container.limits, self._container.clock()
+        limits, now = DistributionLimits.of(self._container.limits), self._container.clock()
         with self._changing:
             old = self.contents
             new = [replace(it, number=at, published=now) for at, it in enumerate(entries, old.head.number + 1)]

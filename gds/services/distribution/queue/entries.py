@@ -8,8 +8,8 @@ from typing import Literal, Self
 
 import sqlalchemy
 
-from gds.container.state.tables import deliveries, queue_heads, queue_places
 from gds.rows.files import RowsFileWriter
+from gds.services.distribution.state_tables import deliveries, queue_heads, queue_places
 
 
 @dataclass(frozen=True)

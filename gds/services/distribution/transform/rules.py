@@ -21,6 +21,7 @@ from gds.resources.sql.statement import Purpose
 from gds.rows import Column, Rows
 from gds.services.distribution.delivery import Delivery
 from gds.services.distribution.transform.duckdb_job import CheckJob, SourceColumnsJob, TransformJob, write
+from gds.services.results.settings import ResultLimits
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _scratch(context: JobContext) -> Iterator[Path]:
 
 
 def _answer(job: worker.DuckDbJob, folder: Path, context: JobContext, cancellation: Cancellation) -> Any:
-    limits = context.container.limits
+    limits = ResultLimits.of(context.container.limits)
     bounds = process.DuckDbLimits(limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes)
     too_slow = TimeLimitExceeded(f"The SQL took more than {limits.query_seconds:g} s (limits.query_seconds).")
     with (

@@ -21,6 +21,7 @@ from gds.services.federation.functions.soap_operation import Operation, Unusable
 from gds.services.federation.functions.web_function import AS_TEXT, WebFunction, locate_http
 from gds.services.federation.functions.xsd_values import KINDS
 from gds.services.federation.planning.token_tree import builtin_names, function_calls, token_tree
+from gds.services.federation.settings import FederationLimits
 from gds.transport.guard import Remotes
 
 ListedOperation = Operation | UnusableOperation
@@ -59,7 +60,7 @@ class FunctionLibrary:
     def load(self, wsdl: str, cancellation: Cancellation) -> Sequence[ListedOperation]:
         from gds.services.federation.functions.wsdl import read_operations
 
-        seconds = self.limits.function_seconds
+        seconds = FederationLimits.of(self.limits).function_seconds
         too_slow = TimeLimitExceeded(f"It took more than {seconds:g} s (limits.function_seconds).")
         locate_http(wsdl, self.remotes)
         if (found := self.cache.get(wsdl)) is None:
@@ -134,7 +135,7 @@ class FunctionLibrary:
             address, http = locate_http(operation.url, self.remotes)
         except AddressRefused as error:
             raise error.replace(message=f"{name}() cannot be called: {error.message}") from None
-        limits = self.limits
+        limits = FederationLimits.of(self.limits)
         return WebFunction(name, operation, address, http, limits.function_seconds, limits.function_calls, key != name)
 
     def _may_use(self, wsdl: str) -> bool:

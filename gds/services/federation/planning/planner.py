@@ -11,7 +11,6 @@ from functools import cache
 
 from sqlglot import exp
 
-from gds.core.settings import Limits
 from gds.resources.duckdb.names import folded
 from gds.resources.relational import Parameter
 from gds.resources.sql.names import quote_name
@@ -27,8 +26,9 @@ from gds.services.federation.planning.table_names import expand_table_shorthand,
 from gds.services.federation.planning.token_tree import select_item_spans
 from gds.services.federation.predicates import ALWAYS, all_of
 from gds.services.federation.schema import Relation
+from gds.services.federation.settings import FederationLimits
 
-MOST_SCANS: int = Limits.model_fields["federated_scans"].default
+MOST_SCANS: int = FederationLimits.model_fields["federated_scans"].default
 
 
 def plan_query(

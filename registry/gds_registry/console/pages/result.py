@@ -14,6 +14,7 @@ from gds.rows.formats.arrow import decode_lossless
 from gds.rows.formats.base import Format
 from gds.server.pages import Attachment, Page
 from gds.services.results.service import KeptResult
+from gds.services.results.settings import ResultLimits
 from gds.soap import faults, lifetime
 from gds.soap.downloads import Download
 from gds_registry.console import cells, recent, running
@@ -64,7 +65,7 @@ def act(visit: ConsoleRequest) -> Page:
         update=running.update,
         edit=resource.edit,
         stop=_stop,
-        renew=lambda _: sessions.renew(visit, visit.container.limits.kept_seconds),
+        renew=lambda _: sessions.renew(visit, ResultLimits.of(visit.container.limits).kept_seconds),
         destroy=sessions.destroy,
     )
 

@@ -3,9 +3,11 @@
 from sqlalchemy import case, func, select
 
 from gds.container.state.instances import MARK_BYTES
-from gds.container.state.tables import instances, kept_results, session_status
+from gds.container.state.tables import instances
 from gds.server.pages import Page
 from gds.services.results.activity import KEPT
+from gds.services.results.state_tables import kept_results
+from gds.services.session.state_tables import session_status
 from gds.soap import addresses
 from gds_registry.console import recent
 from gds_registry.console.history import QueryNote
