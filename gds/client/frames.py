@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gds.rows import Kind, Rows
 from gds.rows.formats.base import WriteOptions
-from gds.rows.formats.decimals import DECIMAL128_DIGITS, sized
+from gds.rows.formats.decimals import DECIMAL128_DIGITS, with_decimal_sizes
 from gds.rows.formats.to_arrow import distinctly_typed
 
 if TYPE_CHECKING:
@@ -57,7 +57,9 @@ def pandas_frame(rows: Rows, options: WriteOptions, decimals: Decimals) -> Any:
 
 
 def polars_frame(rows: Rows, options: WriteOptions) -> "polars.DataFrame":
-    frame: polars.DataFrame = library("polars").from_arrow(_table(sized(rows, options, DECIMAL128_DIGITS), options))
+    frame: polars.DataFrame = library("polars").from_arrow(
+        _table(with_decimal_sizes(rows, options, DECIMAL128_DIGITS), options)
+    )
     return frame
 
 

@@ -10,7 +10,7 @@ from gds.client import frames
 from gds.rows import Column, Rows
 from gds.rows.formats import arrow, python
 from gds.rows.formats.base import WriteOptions
-from gds.rows.formats.decimals import sized
+from gds.rows.formats.decimals import with_decimal_sizes
 from gds.rows.formats.to_arrow import distinctly_typed, typed
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Result:
         def batches() -> Iterator[pa.RecordBatch]:
             yield from self.as_text().batches
 
-        self._rows = rows = sized(self.as_text(), self._options)
+        self._rows = rows = with_decimal_sizes(self.as_text(), self._options)
         reader = pa.RecordBatchReader.from_batches(*distinctly_typed(Rows(rows.columns, batches()), self._options))
         return reader.__arrow_c_stream__(requested_schema)
 

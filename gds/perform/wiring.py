@@ -24,8 +24,8 @@ from gds.rows import Column, Rows, Unbatched, batched, write_batches
 from gds.rows import batches as row_batches
 from gds.rows.batches import CsvBlock
 from gds.rows.formats import compression
-from gds.rows.formats.base import ReadContext, recognised
-from gds.rows.formats.reading.inputs import decoded
+from gds.rows.formats.base import ReadContext, detect_format
+from gds.rows.formats.reading.inputs import decode_input
 
 # Counted against a pipe for each chunk, so that it also fills with empty ones.
 _CHUNK_OVERHEAD = 100
@@ -235,12 +235,12 @@ class ActivityContext:
             return self._counted(link, Rows(next(items), batched(items)))
         reading = self._reading(link.options, expected, unpacks=False)
         # Only bytes that must be rows are unpacked. A parameter's value may well be a gzip file.
-        chunks = compression.plain(self.read(link), reading) if link.format else self.read(link)
-        found, chunks = recognised(chunks, scope.formats.values())
+        chunks = compression.decompress_if_needed(self.read(link), reading) if link.format else self.read(link)
+        found, chunks = detect_format(chunks, scope.formats.values())
         row_format = found or link.format
         if not row_format or not row_format.decode:
             return chunks
-        return self._counted(link, decoded(row_format, chunks, reading))
+        return self._counted(link, decode_input(row_format, chunks, reading))
 
     def _counted(self, link: Input, rows: Rows) -> Rows:
         def batches() -> Iterator[pa.RecordBatch]:
@@ -266,7 +266,7 @@ class _RowWriter:
 
     def write_unbatched(self, rows: Unbatched) -> int:
         if isinstance(rows, CsvBlock) and not (self.output.format and CsvBlock in self.output.format.takes):
-            if not row_batches.is_few(rows):
+            if not row_batches.is_small(rows):
                 # Parsed here, while the reader's thread encodes.
                 return write_batches(self, rows)
             rows = row_batches.SmallBatch.of(self.columns, rows)

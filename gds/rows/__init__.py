@@ -3,8 +3,8 @@
 Text holds what no Arrow type can (an infinite date, a 200-digit number), so nothing is lost before a format
 asks for a type. It is spelled as PostgreSQL spells it: `t` and `f`, `\\x00ff`, ISO dates, instants in UTC.
 
-In SQLite any value may differ in kind from its column. Such a column is *loose*: each value comes with the
-name of its own kind where it differs, and is then called a *stray*.
+In SQLite any value may differ in kind from its column. Such a variant column is called *loose*, and a value
+whose kind is not its column's is a *stray*. Plug-ins and stored files know both words, so they stay.
 """
 
 import json
@@ -27,6 +27,7 @@ LARGEST_ROW_BYTES = 256 << 20
 # The first column of rows that are changes: `insert`, `update` or `delete`. A delete has only its key, and NULLs.
 CHANGE = "gds_change"
 
+# The Arrow type of a loose column: each value's text and, only for a stray, the name of its own kind.
 LOOSE = pa.struct([("text", pa.string()), ("stray", pa.string())])
 
 # These go in a field's `gds.type` metadata, since clients of version 0.1.0 refuse an unknown key in `gds.column`.
@@ -34,6 +35,8 @@ _DETAILS = ("labels", "element_labels", "declared_type")
 
 
 class Kind(StrEnum):
+    """The type of a value, which says how its text is spelled."""
+
     BOOLEAN = "boolean"
     SMALLINT = "smallint"
     INTEGER = "integer"
@@ -60,12 +63,15 @@ TEMPORAL = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT)
 
 @dataclass(frozen=True)
 class Column:
+    """A column's name and type."""
+
     name: str
     kind: Kind
     # Empty where no database has named the type, as in a CSV file.
     type_name: str
     precision: int | None = None
     scale: int | None = None
+    # Whether it is a variant column, in which each value may have a kind of its own.
     loose: bool = False
     # Known only of a table that is being loaded.
     refuses_null: bool = False
@@ -78,9 +84,9 @@ class Column:
 
     def field(self) -> pa.Field:
         """The field of this column's text, which `from_field` turns back into the column."""
-        facts = vars(self).copy()
-        details = {key: value for key in _DETAILS if (value := facts.pop(key))}
-        description = {"gds.column": json.dumps(facts)} | ({"gds.type": json.dumps(details)} if details else {})
+        fields = vars(self).copy()
+        details = {key: value for key in _DETAILS if (value := fields.pop(key))}
+        description = {"gds.column": json.dumps(fields)} | ({"gds.type": json.dumps(details)} if details else {})
         return pa.field(self.name, LOOSE if self.loose else pa.string(), metadata=description)
 
     @classmethod
@@ -90,10 +96,10 @@ class Column:
         return cls.from_dict(json.loads(field.metadata[b"gds.column"]) | known)
 
     @classmethod
-    def from_dict(cls, facts: dict[str, Any]) -> Self:
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
         """The column whose `vars` have been through JSON."""
-        lists: dict[str, Any] = {key: tuple(facts.get(key, ())) for key in ("labels", "element_labels")}
-        column = cls(**{**facts, **lists, "kind": Kind(facts["kind"])})
+        lists: dict[str, Any] = {key: tuple(fields.get(key, ())) for key in ("labels", "element_labels")}
+        column = cls(**{**fields, **lists, "kind": Kind(fields["kind"])})
         if not all(isinstance(text, str) for text in (column.declared_type, *column.labels, *column.element_labels)):
             raise TypeError("A column's type and labels must be text.")
         return column
@@ -104,6 +110,8 @@ CHANGE_COLUMN = Column(CHANGE, Kind.TEXT, "text")
 
 @dataclass(frozen=True)
 class Rows:
+    """A stream of batches with their columns. It can be read once."""
+
     columns: Sequence[Column]
     batches: Iterator[pa.RecordBatch]
     # What a message calls the row of an index that has been read. A file can add the line that its owner sees.
@@ -115,13 +123,15 @@ class Rows:
 
 
 class RowWriter(Protocol):
+    """A destination for rows: `begin` is called once, and then `write` for each batch."""
+
     def begin(self, columns: Sequence[Column]) -> None: ...
 
     def write(self, batch: pa.RecordBatch) -> None: ...
 
 
 def copy(rows: Rows, to: RowWriter, check: Callable[[], None]) -> None:
-    """`check` can raise, to stop it between batches."""
+    """Write all the rows. `check` can raise, to stop between batches."""
     to.begin(rows.columns)
     for batch in rows.batches:
         check()
@@ -141,9 +151,9 @@ class Unbatched(Protocol):
 
 
 def write_unbatched(to: RowWriter, rows: Unbatched) -> int:
-    """Returns the count of rows. A writer that may take them as they are has a method like this."""
-    as_they_are = getattr(to, "write_unbatched", None)
-    return as_they_are(rows) if as_they_are else write_batches(to, rows)
+    """Write the rows, and count them. A writer that can take them unconverted has a method of this name."""
+    write_directly = getattr(to, "write_unbatched", None)
+    return write_directly(rows) if write_directly else write_batches(to, rows)
 
 
 def write_batches(to: RowWriter, rows: Unbatched) -> int:
@@ -162,7 +172,10 @@ def schema_of(columns: Sequence[Column]) -> pa.Schema:
 
 
 def text_and_strays(values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-    """One column of a batch as its text and, only if it has strays, their kinds."""
+    """Split one column of a batch into its text and the kinds of its strays, or None if it has no stray.
+
+    A stray is a value whose kind is not its column's. The other values have NULL among the kinds.
+    """
     if values.type != LOOSE:
         return values, None
     strays = values.field("stray")
@@ -170,7 +183,7 @@ def text_and_strays(values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
 
 
 def loose(text: pa.Array, strays: pa.Array | None = None) -> pa.Array:
-    """A loose column of a batch. It undoes `text_and_strays`."""
+    """Build the array of a loose (variant) column from its text and per-value kinds. It undoes `text_and_strays`."""
     strays = pa.nulls(len(text), pa.string()) if strays is None else strays
     return pa.StructArray.from_arrays([text, strays], fields=list(LOOSE))
 

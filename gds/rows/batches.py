@@ -23,7 +23,7 @@ Value = tuple[str | None, Any]
 
 @dataclass(frozen=True)
 class CsvBlock:
-    """Whole rows, in UTF-8."""
+    """Whole rows as PostgreSQL's COPY writes them in CSV, in UTF-8."""
 
     data: bytes
     schema: pa.Schema
@@ -48,48 +48,54 @@ class CsvBlock:
         )
         # Arrow would drop a U+FEFF that starts its input, so a skipped line comes first.
         data = b"\n" + self.data
-        reading = pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, block_size=len(data) + 1, use_threads=False)
-        table = pyarrow.csv.read_csv(pa.BufferReader(data), reading, _PARSING, conversion)
+        read_options = pyarrow.csv.ReadOptions(
+            column_names=names, skip_rows=1, block_size=len(data) + 1, use_threads=False
+        )
+        table = pyarrow.csv.read_csv(pa.BufferReader(data), read_options, _PARSING, conversion)
         batches = table.to_batches(max_chunksize=BATCH_VALUES // len(names))
         return [pa.RecordBatch.from_arrays(batch.columns, schema=self.schema) for batch in batches]
 
 
 class ColumnGroups:
+    """Columns grouped by a key, so that one Arrow call can handle each group as one array."""
+
     def __init__(self, keys: Iterable[Hashable]) -> None:
-        """There is a key for each column. Those with equal keys make a stack."""
+        """There is a key for each column."""
         groups: dict[Hashable, list[int]] = {}
         for index, key in enumerate(keys):
             groups.setdefault(key, []).append(index)
         self.groups = list(groups.values())
 
     def map(self, work: Callable[[int, pa.Array], pa.Array], columns: Sequence[pa.Array]) -> list[pa.Array]:
-        """The columns after `work`, which gets each stack with the index of its first column."""
+        """The columns after `work`, which gets the index of each group's first column, and the group's array."""
         results = dict(enumerate(columns))
         for group in self.groups:
-            given = stacked(columns, group)
+            given = concat_group(columns, group)
             if (done := work(group[0], given)) is not given:
-                results |= unstacked(done, group)
+                results |= split_group(done, group)
         return list(results.values())
 
 
-def stacked(columns: Sequence[pa.Array], group: Sequence[int]) -> pa.Array:
+def concat_group(columns: Sequence[pa.Array], group: Sequence[int]) -> pa.Array:
     return pa.concat_arrays([columns[index] for index in group]) if len(group) > 1 else columns[group[0]]
 
 
-def unstacked(stack: pa.Array, group: Sequence[int]) -> dict[int, pa.Array]:
-    rows = len(stack) // len(group)
-    return {index: stack.slice(place * rows, rows) for place, index in enumerate(group)}
+def split_group(combined: pa.Array, group: Sequence[int]) -> dict[int, pa.Array]:
+    rows = len(combined) // len(group)
+    return {index: combined.slice(offset * rows, rows) for offset, index in enumerate(group)}
 
 
 @dataclass(frozen=True)
 class SmallBatch:
+    """A few rows as Python values, which are quicker to encode than a batch is to build."""
+
     columns: Sequence[Column]
     rows: Sequence[Sequence[Value]]
 
     @classmethod
-    def of(cls, columns: Sequence[Column], copied: CsvBlock) -> "SmallBatch":
-        fields = _FIELD.finditer(copied.data.decode())
-        texts = [it[2] or None if it[1] is None else it[1].replace('""', '"') for it in fields]
+    def of(cls, columns: Sequence[Column], block: CsvBlock) -> "SmallBatch":
+        fields = _FIELD.finditer(block.data.decode())
+        texts = [field[2] or None if field[1] is None else field[1].replace('""', '"') for field in fields]
         kinds, width = [column.kind for column in columns], len(columns)
         rows = [list(zip(texts[at : at + width], kinds, strict=True)) for at in range(0, len(texts), width)]
         return cls(columns, rows)
@@ -109,8 +115,8 @@ class SmallBatch:
         return [pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema_of(self.columns))))]
 
 
-def is_few(copied: CsvBlock) -> bool:
-    return copied.nbytes <= MOST_BYTES and copied.num_rows <= MOST_ROWS
+def is_small(block: CsvBlock) -> bool:
+    return block.nbytes <= MOST_BYTES and block.num_rows <= MOST_ROWS
 
 
 def _in_arrow(column: Column, value: Value) -> object:

@@ -11,7 +11,7 @@ _FLAGS = {"has_children": "hasChildren", "is_partitioned": "partitioned", "is_pa
 
 @dataclass(frozen=True)
 class Estimate:
-    """What is unknown is None, and `note` says why, or how far a number can be trusted."""
+    """A query's likely size. What is unknown is None, and `note` says why, or how far a number can be trusted."""
 
     rows: int | None = None
     # Of the values as the database holds them, before any format's markup.
@@ -22,6 +22,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class TableColumn:
+    """A column as its table declares it."""
+
     name: str
     sql_type: str
     nullable: bool
@@ -34,6 +36,8 @@ class TableColumn:
 
 @dataclass(frozen=True)
 class ForeignKey:
+    """A reference from some columns of a table to those of another."""
+
     columns: tuple[str, ...]
     schema: str | None
     table: str
@@ -42,6 +46,8 @@ class ForeignKey:
 
 @dataclass(frozen=True)
 class Table:
+    """A table or view, as a database's schema describes it."""
+
     schema: str | None
     name: str
     is_view: bool
@@ -95,7 +101,7 @@ def to_xml(resource: str, tables: list[Table]) -> Element:
 
 
 def _names(**names: str | None) -> dict[str, object]:
-    """Names as attributes, each with a twin in base64 if XML cannot carry it."""
+    """Names as attributes, each with a copy in base64 if XML cannot carry it."""
     return {**names, **{f"{key}Base64": markup.exact_form(name) for key, name in names.items() if name}}
 
 

@@ -16,12 +16,12 @@ _DIGEST_DIGITS = 6
 _SHOWN_CHARACTERS = 100
 
 
-def numbered(index: int) -> str:
+def default_name(index: int) -> str:
     return f"column_{index + 1}"
 
 
 def position_of(name: str) -> int:
-    """The number in a name that `numbered` made, or 0."""
+    """The number in a name that `default_name` made, or 0."""
     return int(found[1]) if (found := re.fullmatch(r"column_(\d{1,4})", name)) else 0
 
 
@@ -33,10 +33,10 @@ def shortened(name: str) -> str:
     return f"{start}_{hashlib.sha256(folded(name).encode()).hexdigest()[:_DIGEST_DIGITS]}"
 
 
-def usable(headings: Sequence[str]) -> list[str]:
+def unique_names(headings: Sequence[str]) -> list[str]:
     """A blank first heading becomes `column_1`, and `ID` after `id` becomes `ID_2`."""
     blank = Column("", Kind.TEXT, "")
-    names = [heading if heading.strip() else numbered(index) for index, heading in enumerate(headings)]
+    names = [heading if heading.strip() else default_name(index) for index, heading in enumerate(headings)]
     # A heading that the file has keeps its name before one that we made up.
     order = sorted(range(len(names)), key=lambda index: not headings[index].strip())
     distinct = distinct_names([replace(blank, name=folded(names[index])) for index in order])
@@ -48,7 +48,7 @@ def usable(headings: Sequence[str]) -> list[str]:
 
 def for_table(headings: Sequence[str], columns: Sequence[Column] | None) -> list[str]:
     """The usable names for a new table. For one that has `columns`, only those that it has replace a heading."""
-    names = usable(headings)
+    names = unique_names(headings)
     if columns is None or names == list(headings):
         return names
     exact, alike = {column.name for column in columns}, {folded(column.name) for column in columns}

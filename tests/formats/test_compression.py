@@ -50,7 +50,7 @@ def reading(tmp_path_factory):
     return ReadContext(Spool(tmp_path_factory.mktemp("spool"), 100), Limits(decompressed_megabytes=40), Cancellation())
 
 
-def unpack(data, reading, size=1 << 20, function=compression.unpacked):
+def unpack(data, reading, size=1 << 20, function=compression.decompress):
     return b"".join(function((data[at : at + size] for at in range(0, len(data), size)), reading))
 
 
@@ -85,7 +85,7 @@ def test_a_damaged_later_member_is_not_dropped(reading, pack):
 
 @each_codec_and_zip
 def test_a_bomb_meets_the_limit_in_flat_memory(reading, pack):
-    chunks = compression.unpacked(iter([pack(bytes(41 << 20))]), reading)
+    chunks = compression.decompress(iter([pack(bytes(41 << 20))]), reading)
     tracemalloc.start()
     try:
         with pytest.raises(LimitExceeded, match="decompressed_megabytes"):
@@ -101,7 +101,7 @@ def test_zstd_may_begin_with_a_frame_to_skip(reading):
 
 @pytest.mark.parametrize("data", [b"", b"a", b"BZh9,b\n1,2\n", zipped(("[Content_Types].xml", ""))], ids=range(4))
 def test_plain_bytes_and_workbooks_are_left_alone_for_a_row_input(reading, data):
-    assert unpack(data, reading, 3, compression.plain) == data
+    assert unpack(data, reading, 3, compression.decompress_if_needed) == data
 
 
 def test_the_folders_around_a_zips_one_file_are_passed_over(reading):

@@ -19,7 +19,7 @@ from gds.rows.batches import CsvBlock
 from gds.rows.formats import json_values
 from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
-from gds.rows.formats.vectorized import SpecialCharacters, concatenate, or_else
+from gds.rows.formats.vectorized import SpecialCharacters, concatenate, fill_null
 from gds.rows.formats.webrowset_cells import Cells
 from gds.services.session import cdata
 from tests.formats import readers
@@ -56,7 +56,7 @@ def test_the_fast_paths_write_the_same_bytes_as_the_plain_ones(kind, data):
     cells = Cells("columnValue", "<emptyString/>")
     assert cells.lines([column], pa.record_batch([values], ["v"]), "", "") == cells.one_by_one(column, values)
     vectorized = json_values.encode_column(column, values)
-    assert or_else(vectorized, "null") == or_else(json_values.one_by_one(column, values), "null")
+    assert fill_null(vectorized, "null") == fill_null(json_values.one_by_one(column, values), "null")
 
 
 @given(

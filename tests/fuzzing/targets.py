@@ -131,7 +131,7 @@ def _zipped(data):
 
 @target(gzip.compress(b"a\n1\n") * 2, lzma.compress(b"a"), compression.zstd.compress(b"a"), _zipped("a\n1\n"))
 def archives(data):
-    list(compression.plain(iter([data[:20], data[20:]]), reading()))
+    list(compression.decompress_if_needed(iter([data[:20], data[20:]]), reading()))
 
 
 @target(

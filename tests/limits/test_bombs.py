@@ -16,7 +16,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import Limits
 from gds.errors import BadInput, LimitExceeded, SiteBusy
 from gds.rows.formats.arrow import ARROW
-from gds.rows.formats.reading import child_process
+from gds.rows.formats.reading import decoder_process
 from tests.formats.decoding import decode
 from tests.limits import bombs
 from tests.limits.bombs import BOMBS, MB
@@ -121,7 +121,7 @@ def test_many_large_inputs_take_turns(capped_site):
 
 
 def test_a_process_that_waited_for_its_place_goes_on(monkeypatch):
-    monkeypatch.setattr(child_process, "_USUAL_MEGABYTES", 1)
+    monkeypatch.setattr(decoder_process, "_USUAL_MEGABYTES", 1)
     assert sum(map(len, decode(ARROW, bombs.as_arrow(["x"])).batches)) == 1
 
 
@@ -129,8 +129,8 @@ def test_a_process_that_waited_for_its_place_goes_on(monkeypatch):
 def test_an_impossible_offset_or_size_is_refused(tmp_path, method, argument):
     with (tmp_path / "f").open("w+b") as file, pytest.raises((BadInput, LimitExceeded)):
         list(
-            child_process.decoded(
-                methodcaller(method, argument), file, child_process.DecoderLimits(Cancellation(), 2048)
+            decoder_process.decode(
+                methodcaller(method, argument), file, decoder_process.DecoderLimits(Cancellation(), 2048)
             )
         )
 

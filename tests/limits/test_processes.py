@@ -14,7 +14,7 @@ PAUSING_SERVER = """
 import sys
 from gds.core.process import ChildProcess, Program
 
-child = ChildProcess(Program("gds.rows.formats.reading.child_process", is_reusable=True))
+child = ChildProcess(Program("gds.rows.formats.reading.decoder_process", is_reusable=True))
 with child.paused():
     print(child.popen.pid, flush=True)
     sys.stdin.read()

@@ -50,7 +50,7 @@ def keep(source, tmp_path_factory):
             for batch in rows.batches:
                 writer.write_batch(pa.record_batch(batch.columns, schema=schema))
         connection = restricted.connect(folder, memory_megabytes=200, scratch_megabytes=1, threads=1)
-        table = tables.surveyed(connection, tables.StagedFiles.whole(TABLE, "the rows", file, columns))
+        table = tables.infer_types(connection, tables.StagedFiles.whole(TABLE, "the rows", file, columns))
 
         def run(sql):
             columns, batches = RunQuery(table, 4, query_of(Statement((sql,)), [])).answer(connection)

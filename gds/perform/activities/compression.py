@@ -147,5 +147,5 @@ class Decompression(Activity):
         self.inputs, self.outputs = (Input.of(node[0]),), (Output.of(node[1]),)
 
     def run(self, context: Context) -> None:
-        for chunk in compression.unpacked(context.read(self.inputs[0]), context.unpacking()):
+        for chunk in compression.decompress(context.read(self.inputs[0]), context.unpacking()):
             context.write(self.outputs[0], chunk)

@@ -17,26 +17,30 @@ from gds.rows import Column, Kind
 
 @dataclass(frozen=True)
 class CheckedQuery:
+    """A query that has passed the checks, and the columns of its result."""
+
     # To run in the place of the caller's. Its columns may have other names than these.
     sql: str
     columns: list[Column]
 
 
-def checked(connection: DuckDBPyConnection, sql: str, tables: Sequence[TypedTable]) -> CheckedQuery:
-    """`sql` has passed `contained.check`. The connection is then set up to run it."""
+def check_query(connection: DuckDBPyConnection, sql: str, tables: Sequence[TypedTable]) -> CheckedQuery:
+    """`sql` has passed `restricted.check`. The connection is then set up to run it."""
     columns = [
-        ViewColumn(it.scan.name, it.scan.columns[name], it.describe(name), it.sources[name], held.text_type)
-        for it in tables
-        for name, held in it.held.items()
+        ViewColumn(
+            table.scan.name, table.scan.columns[name], table.describe(name), table.sources[name], exact.text_type
+        )
+        for table in tables
+        for name, exact in table.types.items()
     ]
-    plan, result = compared(connection, sql, [it.scan.name for it in tables], columns, tables)
+    plan, result = check_comparisons(connection, sql, [table.scan.name for table in tables], columns, tables)
     rounding.check(connection, plan, tables)
     equal_values.check_correlations(connection, plan, tables)
     equal_values.restrain_optimiser(connection, plan)
     return result
 
 
-def compared(
+def check_comparisons(
     connection: DuckDBPyConnection,
     sql: str,
     views: Collection[str],
@@ -45,11 +49,11 @@ def compared(
 ) -> tuple[BoundPlan, CheckedQuery]:
     """Only the checks in `comparisons`, which need no rows."""
     comparisons = Comparisons(columns)
-    with plans.stand_ins(connection, views, comparisons.types):
+    with plans.placeholder_views(connection, views, comparisons.types):
         typed_sql, plan = comparisons.with_typed_constants(connection, sql)
         types = [] if plan.error else connection.sql(typed_sql).types
     if plan.error:
-        rounding.refuse_unheld(plan.error, tables)
+        rounding.refuse_inexact(plan.error, tables)
     # It says best what is wrong with the SQL.
     names = connection.sql(sql).columns
     if plan.error:
@@ -57,17 +61,21 @@ def compared(
         raise SqlError(f"The query cannot be checked for rounding: {plan.error}")
     check_spellings(connection, sql, plan, views, columns)
     comparisons.check(plan)
-    return plan, CheckedQuery(typed_sql, [_column(*it, comparisons, tables) for it in zip(names, types, strict=True)])
+    result = [_column(name, sql_type, comparisons, tables) for name, sql_type in zip(names, types, strict=True)]
+    return plan, CheckedQuery(typed_sql, result)
 
 
 def _column(name: str, sql_type: DuckDBPyType, comparisons: Comparisons, tables: Sequence[TypedTable]) -> Column:
     """A type that the engine lacks keeps its name, so that a later query of these rows does not take it for text."""
     spelled = str(sql_type)
-    unheld = [
-        (it, column) for it in tables for column in it.unheld if sql_type.id != "enum" and it.mark(column) in spelled
+    inexact = [
+        (table, column)
+        for table in tables
+        for column in table.inexact
+        if sql_type.id != "enum" and table.inexact_marker(column) in spelled
     ]
-    if unheld:
-        (table, column), *others = unheld
+    if inexact:
+        (table, column), *others = inexact
         source = table.sources[column]
         is_alone = sql_type.id == "union" and not others and not source.loose
         return replace(source, name=name) if is_alone else Column(name, Kind.TEXT, values.TEXT)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from gds.resources.duckdb import text_types, values
 from gds.resources.duckdb.text_types import TextType
-from gds.resources.duckdb.worker import Scannable
+from gds.resources.duckdb.worker import FileScan
 from gds.resources.loading import sqlite_values
 from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, text_and_strays
 
@@ -27,7 +27,7 @@ _UNLIKE_TEXT = re.compile(
     r"money|inet|cidr|oid|pg_lsn|time with time zone|(int[48]|num|ts|tstz|date)(multi)?range|.*\[\d*\]", re.IGNORECASE
 )
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?"
-# What SQLite's own functions take as a moment.
+# What SQLite's own functions take as a date or time.
 _SPELLINGS = {
     Kind.DATE: _DAY,
     Kind.TIME: _CLOCK,
@@ -46,14 +46,16 @@ _SENT_AS_CHAR = ("UUID", "INET4", "INET6")
 
 
 class NoExactType(Exception):
-    """Its message shows the value that no type holds, or two that no one type does."""
+    """The lack of an exact type. Its message shows the value that no type holds, or two that no one type does."""
 
 
 @dataclass(frozen=True)
 class ExactType:
+    """A DuckDB type that holds every value of a column exactly."""
+
     sql_type: str
     # As queries see it. None for a column with no values and no declared type, which can then meet any other.
-    offered_type: str | None
+    view_type: str | None
     # The most that a number has.
     digits: int = 0
     # By file, a type that its values are read as first.
@@ -65,20 +67,20 @@ class ExactType:
     def from_dict(cls, facts: dict[str, Any]) -> Self:
         return cls(**{**facts, "text_type": facts["text_type"] and TextType.from_dict(facts["text_type"])})
 
-    def offered(self, stored: str) -> str:
-        return f"cast({stored} as {self.offered_type})" if self.offered_type else "null"
+    def in_view(self, stored: str) -> str:
+        return f"cast({stored} as {self.view_type})" if self.view_type else "null"
 
     def value(self, file: Path, column: Column, text: str) -> str:
         if self.sql_type == _INTERVAL:
             return f"cast({_unsigned(text)} as interval)"
         if column.type_name == "bpchar" and not column.loose:
             text = f"rtrim({text}, ' ')"
-        return f"cast({values.typed(text, self.first.get(str(file), self.sql_type))} as {self.sql_type})"
+        return f"cast({values.from_text(text, self.first.get(str(file), self.sql_type))} as {self.sql_type})"
 
 
 @dataclass(frozen=True)
 class _Part:
-    rows: Scannable
+    rows: FileScan
     file: Path
     # As its source has it.
     own: Kind
@@ -117,28 +119,32 @@ def with_declared_type(column: Column, declared: Column | None) -> Column:
     return replace(column, type_name=declared.type_name) if declared and is_hidden else column
 
 
-def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int, declared: Column | None) -> ExactType:
-    """Raises Unheld. `declared` is from `declared_as`."""
-    sources = {file: Scannable(file, [index]) for file in files}
-    found = [_Part(rows, file, *it, it[0]) for file, rows in sources.items() for it in _samples(rows).items()]
+def find_exact_type(
+    connection: "DuckDBPyConnection", files: Sequence[Path], index: int, declared: Column | None
+) -> ExactType:
+    """Raises NoExactType. `declared` is from `declared_as`."""
+    sources = {file: FileScan(file, [index]) for file in files}
+    found = [
+        _Part(rows, file, kind, text, kind) for file, rows in sources.items() for kind, text in _samples(rows).items()
+    ]
     if not found:
         column = sources[files[0]].columns[0]
-        held = _of_no_values(column, declared)
+        exact = _of_no_values(column, declared)
         return (
-            _as_text(connection, [], column if column.labels else declared)
-            if held.offered_type == values.TEXT
-            else held
+            _as_text(connection, [], column if column.labels else declared) if exact.view_type == values.TEXT else exact
         )
-    if all(_is_interval(it.column) for it in found):
+    if all(_is_interval(part.column) for part in found):
         for part in found:
             _require(connection, part, f"try_cast({_unsigned('v')} as interval) is not null")
         return ExactType(_INTERVAL, _INTERVAL)
-    parts = [_surveyed(connection, it, declared.kind if declared and it.column.loose else None) for it in found]
+    parts = [
+        _inspect_part(connection, part, declared.kind if declared and part.column.loose else None) for part in found
+    ]
     # So that the result's scale does not depend on which rows were fetched.
-    declared_scale = max(_described(it.column, declared).scale or 0 for it in parts)
-    kinds = {it.kind for it in parts}
-    whole, scale = max(it.whole_digits for it in parts), max(it.scale for it in parts)
-    first = {str(it.file): _TYPES[it.kind] for it in parts if it.kind in (Kind.REAL, Kind.BOOLEAN)}
+    declared_scale = max(_described(part.column, declared).scale or 0 for part in parts)
+    kinds = {part.kind for part in parts}
+    whole, scale = max(part.whole_digits for part in parts), max(part.scale for part in parts)
+    first = {str(part.file): _TYPES[part.kind] for part in parts if part.kind in (Kind.REAL, Kind.BOOLEAN)}
     if declared_scale and kinds <= set(INTEGERS):
         kinds.add(Kind.DECIMAL)
     if kinds == {Kind.TEXT}:
@@ -149,46 +155,48 @@ def holding(connection: "DuckDBPyConnection", files: Sequence[Path], index: int,
         sql_type = _TYPES[Kind.BIGINT]
     elif kinds <= {Kind.DECIMAL, *INTEGERS}:
         if whole + scale > values.MOST_DIGITS:
-            raise NoExactType(f"numbers of {whole} digits and of {scale} places, such as {shown(parts[0].sample)}")
+            raise NoExactType(f"numbers of {whole} digits and of {scale} places, such as {abbreviate(parts[0].sample)}")
         return decimal(whole, max(scale, min(declared_scale, values.MOST_DIGITS - whole)))
     elif kinds <= set(NUMBERS):
         sql_type = _TYPES[Kind.DOUBLE]
         for part in parts:
             if part.whole_digits + part.scale > DIGITS_OF_A_DOUBLE:
-                exact = f"cast(v as decimal({values.MOST_DIGITS}, {part.scale}))"
-                _require(connection, part, survives(exact, sql_type), " among floating-point numbers")
+                as_decimal = f"cast(v as decimal({values.MOST_DIGITS}, {part.scale}))"
+                _require(connection, part, round_trips(as_decimal, sql_type), " among floating-point numbers")
     elif kinds == {Kind.DATE, Kind.TIMESTAMP}:
         sql_type = _TYPES[Kind.TIMESTAMP]
     else:
-        one, other = parts[0], next(it for it in parts if it.kind is not parts[0].kind)
-        raise NoExactType(f"the {other.own} value {shown(other.sample)} beside the {one.own} value {shown(one.sample)}")
+        one, other = parts[0], next(part for part in parts if part.kind is not parts[0].kind)
+        raise NoExactType(
+            f"the {other.own} value {abbreviate(other.sample)} beside the {one.own} value {abbreviate(one.sample)}"
+        )
     return ExactType(sql_type, sql_type, whole + scale, first)
 
 
 def _as_text(connection: "DuckDBPyConnection", parts: Sequence[_Part], declared: Column | None) -> ExactType:
     """An enum with a value that is not among its labels, such as MariaDB's '', has no known order."""
-    found = [text_types.of(with_declared_type(it.column, declared), it.sample) for it in parts]
+    found = [text_types.of(with_declared_type(part.column, declared), part.sample) for part in parts]
     text_type = text_types.common([*found, text_types.of(declared) if declared and declared.labels else None])
     if not text_type or not text_type.labels:
         return ExactType(values.TEXT, values.TEXT, text_type=text_type)
     enum = values.enum_of(text_type.labels)
     is_sound = "\0" not in enum and len(set(text_type.labels)) == len(text_type.labels)
-    if is_sound and all(it.ask(connection, f"try_cast(v as {enum}) is not null")[0] is None for it in parts):
+    if is_sound and all(part.ask(connection, f"try_cast(v as {enum}) is not null")[0] is None for part in parts):
         return ExactType(enum, enum, text_type=text_type)
     return ExactType(values.TEXT, values.TEXT, text_type=replace(text_type, labels=()))
 
 
-def survives(number: str, float_type: str) -> str:
+def round_trips(number: str, float_type: str) -> str:
     """Whether an exact number reads the same as a float."""
     as_float = f"cast(cast(cast({number} as varchar) as {float_type}) as varchar)"
     return f"try(cast_to_type({as_float}, {number})) is not distinct from {number}"
 
 
-def shown(text: str) -> str:
+def abbreviate(text: str) -> str:
     return repr(text if len(text) <= 80 else f"{text[:80]}...")
 
 
-def _samples(rows: Scannable) -> dict[Kind, str]:
+def _samples(rows: FileScan) -> dict[Kind, str]:
     """A value of each kind that the column has."""
     (column,), samples = rows.columns, dict[Kind, str]()
     for batch in rows.batches():
@@ -198,19 +206,19 @@ def _samples(rows: Scannable) -> dict[Kind, str]:
             found = {kind: value for kind, value in zip(kinds, text.to_pylist(), strict=True) if value is not None}
             samples = {Kind(kind): value for kind, value in found.items()} | samples
         elif column.kind not in samples and text.null_count < len(text):
-            samples[column.kind] = next(it.as_py() for it in text if it.is_valid)
+            samples[column.kind] = next(value.as_py() for value in text if value.is_valid)
         if samples and not column.loose:
             break
     return samples
 
 
-def _surveyed(connection: "DuckDBPyConnection", part: _Part, declared: Kind | None) -> _Part:
+def _inspect_part(connection: "DuckDBPyConnection", part: _Part, declared: Kind | None) -> _Part:
     if part.own is Kind.UNDECODABLE:
-        raise NoExactType(f"the text {shown(part.sample)}, which is not UTF-8")
+        raise NoExactType(f"the text {abbreviate(part.sample)}, which is not UTF-8")
     if part.own is Kind.TEXT and declared in _MEANT:
-        return _as_moments(connection, part, _MEANT[declared])
+        return _as_datetimes(connection, part, _MEANT[declared])
     if part.own is Kind.TEXT and not part.column.loose and _UNLIKE_TEXT.fullmatch(part.column.type_name):
-        raise NoExactType(f"the {part.column.type_name} value {shown(part.sample)}")
+        raise NoExactType(f"the {part.column.type_name} value {abbreviate(part.sample)}")
     if part.own is Kind.DECIMAL:
         return _as_decimals(connection, part)
     if part.own is Kind.DOUBLE and declared is Kind.DECIMAL:
@@ -238,21 +246,23 @@ def _as_decimals(connection: "DuckDBPyConnection", part: _Part) -> _Part:
         if digits + scale <= values.MOST_DIGITS:
             return replace(part, kind=Kind.DECIMAL, whole_digits=digits, scale=scale)
     _, longest, finest = part.ask(connection, "true", f"arg_max(v, {whole})", f"arg_max(v, {places})")
-    raise NoExactType(" beside ".join(dict.fromkeys(f"the number {shown(it)}" for it in (longest, finest))))
+    raise NoExactType(
+        " beside ".join(dict.fromkeys(f"the number {abbreviate(number)}" for number in (longest, finest)))
+    )
 
 
-def _as_moments(connection: "DuckDBPyConnection", part: _Part, kinds: Sequence[Kind]) -> _Part:
+def _as_datetimes(connection: "DuckDBPyConnection", part: _Part, kinds: Sequence[Kind]) -> _Part:
     for kind in kinds:
         fits = f"regexp_full_match(v, '{_SPELLINGS[kind]}') and try_cast(v as {_TYPES[kind]}) is not null"
-        if (misfit := part.ask(connection, fits)[0]) is None:
+        if (invalid := part.ask(connection, fits)[0]) is None:
             return replace(part, kind=kind)
-    raise NoExactType(f"the text {shown(misfit)}, though it is declared {part.column.type_name}")
+    raise NoExactType(f"the text {abbreviate(invalid)}, though it is declared {part.column.type_name}")
 
 
 def _require(connection: "DuckDBPyConnection", part: _Part, fits: str, where: str = "", *more: str) -> Any:
-    misfit, *answers = part.ask(connection, fits, *more)
-    if misfit is not None:
-        raise NoExactType(f"the {part.own} value {shown(misfit)}{where}")
+    invalid, *answers = part.ask(connection, fits, *more)
+    if invalid is not None:
+        raise NoExactType(f"the {part.own} value {abbreviate(invalid)}{where}")
     return answers
 
 

@@ -13,10 +13,10 @@ from duckdb import DuckDBPyConnection
 
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import plans, values
-from gds.resources.duckdb.column_types import shown
+from gds.resources.duckdb.column_types import abbreviate
+from gds.resources.duckdb.parse_tree import without_locations
 from gds.resources.duckdb.plans import BoundPlan, Node, function_name, keyed_operands, type_of
 from gds.resources.duckdb.restricted import nodes
-from gds.resources.duckdb.syntax import without_places
 from gds.resources.duckdb.text_types import TextType, ViewColumn, right_spelling
 from gds.resources.sql.names import quote_name
 
@@ -29,7 +29,9 @@ class _Use(Enum):
     ORDER = auto()
 
 
-_EQUALITIES = {f"COMPARE_{it}" for it in ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")}
+_EQUALITIES = {
+    f"COMPARE_{name}" for name in ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")
+}
 _NAMES = {
     _Use.CARRY: """any_value arbitrary array_agg array_extract array_value constant_or_null first first_value lag last
         last_value lead list list_extract list_value nth_value row struct_extract struct_pack unnest""",
@@ -55,9 +57,11 @@ class _Marked:
 
 
 class Comparisons:
+    """The check of how one query uses its columns that have a `TextType`."""
+
     def __init__(self, columns: Sequence[ViewColumn]) -> None:
         self._marked: dict[tuple[str, ...], _Marked] = {}
-        # For `plans.stand_ins`.
+        # For `plans.placeholder_views`.
         self.types: dict[tuple[str, str], str] = {}
         for index, column in enumerate(columns):
             if column.type:
@@ -66,11 +70,11 @@ class Comparisons:
                 self.types[column.view, column.name] = values.enum_of(mark)
 
     def text_type(self, labels: Sequence[str]) -> TextType | None:
-        """That of a result's column, by the labels that it has among the stand-ins."""
+        """That of a result's column, by the labels that it has in the placeholder views."""
         return marked.type if (marked := self._marked.get(tuple(labels))) else None
 
     def as_text(self, sql_type: str) -> str:
-        """A nested type of the plan, with the stand-ins in it as the text that they are."""
+        """A nested type of the plan, with the placeholder enums in it as the text that they are."""
         for mark, marked in self._marked.items():
             sql_type = sql_type if marked.type.labels else sql_type.replace(values.enum_of(mark), values.TEXT)
         return sql_type
@@ -78,7 +82,7 @@ class Comparisons:
     def with_typed_constants(self, connection: DuckDBPyConnection, sql: str) -> tuple[str, BoundPlan]:
         """DuckDB takes `r <= 'PG'` to compare texts, so a label beside its enum gets a cast to that enum."""
         plan = BoundPlan.of(connection, sql)
-        for _ in range(_DEEPEST_NEST if any(it.type.labels for it in self._marked.values()) else 0):
+        for _ in range(_DEEPEST_NEST if any(marked.type.labels for marked in self._marked.values()) else 0):
             if not (casts := _in_every_copy(dict(self._labels(plan)), plan.parsed)):
                 break
             text = sql.encode()
@@ -90,19 +94,19 @@ class Comparisons:
 
     def refuse_unbound(self, error: str) -> None:
         """For a query that would be right if those columns were plain text."""
-        if untyped := [it.column for it in self._marked.values() if not it.type.labels]:
-            described = " or ".join(_in_lower_case(it.described) for it in untyped)
+        if untyped := [marked.column for marked in self._marked.values() if not marked.type.labels]:
+            described = " or ".join(_in_lower_case(column.described) for column in untyped)
             hint = "Cast the column to varchar to work with its text."
             raise ValueDoesNotFit(f"The query takes {described} for plain text: {error}", hint=hint)
 
     def check(self, plan: BoundPlan) -> None:
         uses = list(_uses(plan)) if self._marked else []
-        of_text = {use for _, operand, use in uses if any(it.get("id") == "VARCHAR" for it in nodes(type_of(operand)))}
+        of_text = {use for _, operand, use in uses if _has_text(operand)}
         for parent, operand, use in uses:
             if not (marked := self._mark(value := plan.uncast(operand))):
                 continue
             is_text = self._mark(operand) is not marked
-            if is_text and not any(it.get("id") == "VARCHAR" for it in nodes(type_of(operand))):
+            if is_text and not _has_text(operand):
                 _refuse(marked, f"compare with a {type_of(operand)['id']}")
             if not is_text and marked.type.labels:
                 continue
@@ -119,21 +123,21 @@ class Comparisons:
                 _refuse(marked, "search")
 
     def _mark(self, node: Node) -> _Marked | None:
-        labels = (tuple(it["values"]) for it in nodes(type_of(node)) if it.get("type") == "ENUM_TYPE_INFO")
-        return next((self._marked[it] for it in labels if it in self._marked), None)
+        labels = (tuple(info["values"]) for info in nodes(type_of(node)) if info.get("type") == "ENUM_TYPE_INFO")
+        return next((self._marked[mark] for mark in labels if mark in self._marked), None)
 
-    def _labels(self, plan: BoundPlan) -> Iterator[tuple[plans.Place, str]]:
-        """The place of each constant that meets only one enum and others of its labels, and that enum."""
+    def _labels(self, plan: BoundPlan) -> Iterator[tuple[plans.Location, str]]:
+        """The location of each constant that meets only one enum and others of its labels, and that enum."""
         for parent in nodes(plan.tree):
             if "expression_class" not in parent or _use(parent, "children", 1) not in (_Use.ORDER, _Use.CARRY):
                 continue
-            alike = [plan.uncast(it) for it in _alike(parent)]
-            constants = [it for it in alike if plans.text_constant(it) is not None]
-            others = [it for it in alike if it["type"] != "VALUE_CONSTANT"]
-            marks = {self._mark(it) if type_of(it)["id"] == "ENUM" else None for it in others}
+            alike = [plan.uncast(operand) for operand in _alike(parent)]
+            constants = [operand for operand in alike if plans.text_constant(operand) is not None]
+            others = [operand for operand in alike if operand["type"] != "VALUE_CONSTANT"]
+            marks = {self._mark(other) if type_of(other)["id"] == "ENUM" else None for other in others}
             labels = marked.type.labels if len(marks) == 1 and (marked := marks.pop()) else ()
-            if all(plans.text_constant(it) in labels for it in constants):
-                yield from ((plans.place(it), values.enum_of(labels)) for it in constants)
+            if all(plans.text_constant(constant) in labels for constant in constants):
+                yield from ((plans.location(constant), values.enum_of(labels)) for constant in constants)
 
 
 def check_spellings(
@@ -141,19 +145,22 @@ def check_spellings(
 ) -> None:
     """A UUID in capitals is the same UUID to its database, and another text to the engine.
 
-    If the query has such a constant, a second plan with stand-ins for the columns shows what it is compared with.
+    If the query has such a constant, a second plan with placeholders for the columns shows what it is compared with.
     """
-    constants = {plans.text_constant(it) for it in nodes(plan.tree) if it.get("type") == "VALUE_CONSTANT"}
-    suspects = [it for it in columns if any(right_spelling(it.source, text) for text in filter(None, constants))]
-    for type_name in {it.source.type_name for it in suspects}:
-        alike = [it for it in suspects if it.source.type_name == type_name]
-        with plans.stand_ins(connection, views, {(it.view, it.name): values.enum_of([_SUSPECT]) for it in alike}):
+    constants = {plans.text_constant(node) for node in nodes(plan.tree) if node.get("type") == "VALUE_CONSTANT"}
+    suspects = [
+        column for column in columns if any(right_spelling(column.source, text) for text in filter(None, constants))
+    ]
+    for type_name in {column.source.type_name for column in suspects}:
+        alike = [column for column in suspects if column.source.type_name == type_name]
+        types = {(column.view, column.name): values.enum_of([_SUSPECT]) for column in alike}
+        with plans.placeholder_views(connection, views, types):
             marked = BoundPlan.of(connection, sql)
         for text in filter(None, constants if marked.error else _constants_beside_suspects(marked)):
             if right := right_spelling(alike[0].source, text):
-                described = " or ".join([alike[0].described, *(_in_lower_case(it.described) for it in alike[1:])])
+                described = " or ".join([alike[0].described, *(_in_lower_case(other.described) for other in alike[1:])])
                 raise ValueDoesNotFit(
-                    f"{described} is compared as text, so {shown(text)} would miss its value.",
+                    f"{described} is compared as text, so {abbreviate(text)} would miss its value.",
                     hint=f"Write the value {right}.",
                 )
 
@@ -161,9 +168,9 @@ def check_spellings(
 def _constants_beside_suspects(plan: BoundPlan) -> Iterator[str | None]:
     for node in nodes(plan.tree):
         if str(node.get("comparison") or node.get("type")).startswith("COMPARE_"):
-            sides = [list(_sources_of_value(plan, it)) for it in plans.operands(node)]
+            sides = [list(_sources_of_value(plan, operand)) for operand in plans.operands(node)]
             for side in sides:
-                if any(it.get("values") == [_SUSPECT] for source in side for it in nodes(type_of(source))):
+                if any(info.get("values") == [_SUSPECT] for source in side for info in nodes(type_of(source))):
                     # In `coalesce(bits, 'none') = 'none'`, the constant stands for no value of the column.
                     own = set(map(plans.text_constant, side))
                     yield from (text for each in sides for text in map(plans.text_constant, each) if text not in own)
@@ -177,6 +184,10 @@ def _sources_of_value(plan: BoundPlan, node: Node) -> Iterator[Node]:
             yield from _sources_of_value(plan, part)
     else:
         yield node
+
+
+def _has_text(expression: Node) -> bool:
+    return any(part.get("id") == "VARCHAR" for part in nodes(type_of(expression)))
 
 
 def _in_lower_case(described: str) -> str:
@@ -194,8 +205,7 @@ def _uses(plan: BoundPlan) -> Iterator[tuple[Node, Node, _Use | None]]:
         if condition.get("comparison") == "COMPARE_NOT_DISTINCT_FROM"
     }
     for parent in nodes(plan.tree):
-        if parent.get("type") in ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT"):
-            yield from ((parent, it, _Use.EQUALITY) for side in parent["children"] for it in plans.outputs(side))
+        yield from ((parent, output, _Use.EQUALITY) for output in plans.compared_outputs(parent))
         is_added_cast = parent.get("type") == "OPERATOR_CAST" and not plan.is_written(parent)
         if id(parent) not in rejoined and not is_added_cast:
             for index, (key, operand) in enumerate(keyed_operands(parent)):
@@ -218,48 +228,51 @@ def _use(parent: Node, key: str, index: int) -> _Use | None:
 def _alike(parent: Node) -> list[Node]:
     """The operands that DuckDB gives one type."""
     if parent["type"] == "CASE_EXPR":
-        return [*(it["then_expr"] for it in parent["case_checks"]), parent["else_expr"]]
+        return [*(case_check["then_expr"] for case_check in parent["case_checks"]), parent["else_expr"]]
     return [] if function_name(parent) in (*_PICKERS, "row", "struct_pack") else list(parent.get("children", ()))
 
 
 def _has_other_word(plan: BoundPlan, parent: Node, marked: _Marked) -> bool:
     if "then_expr" in parent:
-        parent = next(it for it in nodes(plan.tree) if any(check is parent for check in it.get("case_checks", ())))
-    words = (plans.text_constant(plan.uncast(it)) for it in (_alike(parent) if "expression_class" in parent else ()))
-    return any(it is not None and it not in marked.type.labels for it in words)
+        parent = next(
+            node for node in nodes(plan.tree) if any(check is parent for check in node.get("case_checks", ()))
+        )
+    operands = _alike(parent) if "expression_class" in parent else []
+    words = map(plans.text_constant, map(plan.uncast, operands))
+    return any(word is not None and word not in marked.type.labels for word in words)
 
 
-def _in_every_copy(casts: Mapping[plans.Place, str], parsed: Node) -> dict[plans.Place, str]:
+def _in_every_copy(casts: Mapping[plans.Location, str], parsed: Node) -> dict[plans.Location, str]:
     """An expression that is both selected and grouped by is in the plan once, and must stay the same in the SQL."""
 
-    def constants(expression: Node) -> list[plans.Place]:
-        return [plans.place(it) for it in nodes(expression) if it.get("class") == "CONSTANT"]
+    def constants(expression: Node) -> list[plans.Location]:
+        return [plans.location(node) for node in nodes(expression) if node.get("class") == "CONSTANT"]
 
-    copies: dict[str, list[list[plans.Place]]] = {}
+    copies: dict[str, list[list[plans.Location]]] = {}
     for expression in nodes(parsed) if casts else ():
         if expression.get("class") not in (None, "CONSTANT") and casts.keys() & set(_own_constants(expression)):
-            copies[without_places(expression | {"alias": ""})] = []
+            copies[without_locations(expression | {"alias": ""})] = []
     for expression in nodes(parsed) if copies else ():
-        if "class" in expression and (key := without_places(expression | {"alias": ""})) in copies:
+        if "class" in expression and (key := without_locations(expression | {"alias": ""})) in copies:
             copies[key].append(constants(expression))
-    found: dict[plans.Place, str] = {}
-    for places in (it for each in copies.values() for it in zip(*each, strict=True)):
-        if sql_type := next((casts[it] for it in places if it in casts), None):
-            found |= dict.fromkeys(places, sql_type)
+    found: dict[plans.Location, str] = {}
+    for locations in (same for each in copies.values() for same in zip(*each, strict=True)):
+        if sql_type := next((casts[location] for location in locations if location in casts), None):
+            found |= dict.fromkeys(locations, sql_type)
     return found
 
 
-def _own_constants(tree: Node | list[Node]) -> Iterator[plans.Place]:
-    """The places of those that are in no deeper expression."""
-    for it in tree.values() if isinstance(tree, dict) else tree:
-        if isinstance(it, dict) and it.get("class") == "CONSTANT":
-            yield plans.place(it)
-        elif isinstance(it, list) or (isinstance(it, dict) and "class" not in it):
-            yield from _own_constants(it)
+def _own_constants(tree: Node | list[Node]) -> Iterator[plans.Location]:
+    """The locations of those that are in no deeper expression."""
+    for child in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(child, dict) and child.get("class") == "CONSTANT":
+            yield plans.location(child)
+        elif isinstance(child, list) or (isinstance(child, dict) and "class" not in child):
+            yield from _own_constants(child)
 
 
 def _refuse(marked: _Marked, verb: str) -> NoReturn:
-    labels = ", ".join(map(shown, marked.type.labels[:10]))
+    labels = ", ".join(map(abbreviate, marked.type.labels[:10]))
     as_text = f"cast({quote_name(marked.column.name)} as varchar) to work with its text."
     kind = f"{marked.column.described} is of the type {marked.type.name}"
     instead = f"Use it only with its own type or its labels, such as {labels}. Or write" if labels else "Write"

@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection
 
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import plans
-from gds.resources.duckdb.column_types import shown
+from gds.resources.duckdb.column_types import abbreviate
 from gds.resources.duckdb.plans import BoundPlan, Node
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import TypedTable
@@ -19,12 +19,11 @@ from gds.resources.sql.names import quote_name
 _FILTER_MOVERS = "filter_pushdown,filter_pullup,cte_filter_pusher"
 _TYPES = frozenset({"FLOAT", "DOUBLE", "INTERVAL"})
 _EQUALITIES = ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM")
-_SET_OPERATIONS = ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT")
 
 
 def restrain_optimiser(connection: DuckDBPyConnection, plan: BoundPlan) -> None:
     """Filters stay where they are written, if the query both equates such values and computes with them."""
-    has_collation = any(it.get("class") == "COLLATE" for it in nodes(plan.parsed))
+    has_collation = any(node.get("class") == "COLLATE" for node in nodes(plan.parsed))
     at_risk = (_TYPES & _computed_with(plan)) | ({"VARCHAR"} if has_collation else set())
     is_unsafe = at_risk and at_risk & _type_ids(_keys_near_filters(plan.tree))
     connection.execute(f"set disabled_optimizers = '{_FILTER_MOVERS if is_unsafe else ''}'")
@@ -32,16 +31,16 @@ def restrain_optimiser(connection: DuckDBPyConnection, plan: BoundPlan) -> None:
 
 def check_correlations(connection: DuckDBPyConnection, plan: BoundPlan, tables: Sequence[TypedTable]) -> None:
     """With or without its optimiser, DuckDB runs a correlated subquery once for all outer values that are equal."""
-    outer = (it for node in nodes(plan.tree) for it in node.get("duplicate_eliminated_columns", ()))
+    outer = (column for node in nodes(plan.tree) for column in node.get("duplicate_eliminated_columns", ()))
     at_risk = _TYPES & _type_ids(outer)
     for table in tables if at_risk & _computed_with(plan) else ():
-        for name in (name for name, held in table.held.items() if held.sql_type in at_risk):
+        for name in (name for name, exact in table.types.items() if exact.sql_type in at_risk):
             column = quote_name(table.scan.columns[name])
-            one, other = (f"{it}(cast({column} as varchar))" for it in ("min", "max"))
+            one, other = (f"{aggregate}(cast({column} as varchar))" for aggregate in ("min", "max"))
             asked = f"select {one}, {other} from {table.scan.name} group by {column} having {one} <> {other} limit 1"
             for pair in connection.execute(asked).fetchall():
                 raise ValueDoesNotFit(
-                    f"{table.describe(name)} holds {' and '.join(map(shown, pair))}, "
+                    f"{table.describe(name)} holds {' and '.join(map(abbreviate, pair))}, "
                     "which DuckDB would take for one value in a correlated subquery.",
                     hint="Write the subquery as a join.",
                 )
@@ -49,7 +48,7 @@ def check_correlations(connection: DuckDBPyConnection, plan: BoundPlan, tables: 
 
 def _computed_with(plan: BoundPlan) -> set[str]:
     """The types that go to a function or a cast. A comparison gives the same for equal values."""
-    calls = (it for it in nodes(plan.tree) if it.get("type") in ("BOUND_FUNCTION", "OPERATOR_CAST"))
+    calls = (node for node in nodes(plan.tree) if node.get("type") in ("BOUND_FUNCTION", "OPERATOR_CAST"))
     return _type_ids(operand for call in calls for operand in plans.operands(call))
 
 
@@ -59,22 +58,21 @@ def _keys_near_filters(tree: Node) -> Iterator[Node]:
     while waiting:
         operator, is_filtered = waiting.pop()
         kind = operator["type"]
-        if kind in _SET_OPERATIONS:
-            yield from (it for side in operator["children"] for it in plans.outputs(side))
+        yield from plans.compared_outputs(operator)
         own = list(nodes({key: value for key, value in operator.items() if key != "children"}))
         for node in own:
             if str(node.get("comparison") or node.get("type")) in _EQUALITIES and _compares_columns(node):
                 yield from plans.operands(node)
             if is_filtered:
-                yield from (it for key in ("groups", "distinct_targets", "partitions") for it in node.get(key, ()))
+                yield from (key for kind in ("groups", "distinct_targets", "partitions") for key in node.get(kind, ()))
         is_filtered = is_filtered or kind == "LOGICAL_FILTER" or kind.endswith(("_JOIN", "_CTE"))
         waiting += ((child, is_filtered) for child in operator["children"])
 
 
 def _compares_columns(comparison: Node) -> bool:
-    return all(any(it.get("type") == "BOUND_REF" for it in nodes(side)) for side in plans.operands(comparison))
+    return all(any(node.get("type") == "BOUND_REF" for node in nodes(side)) for side in plans.operands(comparison))
 
 
 def _type_ids(expressions: Iterable[Node]) -> set[str]:
     """Also of the members of lists and structs."""
-    return {it["id"] for node in expressions for it in nodes(plans.type_of(node)) if "id" in it}
+    return {type_node["id"] for node in expressions for type_node in nodes(plans.type_of(node)) if "id" in type_node}

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gds.resources.duckdb import column_types, values
 from gds.resources.duckdb.column_types import ExactType
-from gds.resources.duckdb.worker import Scannable
+from gds.resources.duckdb.worker import FileScan
 from gds.rows import Column, Kind
 
 # With the most digits of each.
@@ -23,9 +23,10 @@ _TYPES = {
 }
 
 
-def holding(columns: Sequence[Column]) -> tuple[ExactType, pa.DataType] | None:
+def declared_type(columns: Sequence[Column]) -> tuple[ExactType, pa.DataType] | None:
     """By what the files say of a column, if they agree."""
-    if any(it.loose for it in columns) or len({(it.kind, it.precision, it.scale) for it in columns}) > 1:
+    types = {(column.kind, column.precision, column.scale) for column in columns}
+    if len(types) > 1 or any(column.loose for column in columns):
         return None
     kind, digits, scale = columns[0].kind, columns[0].precision or 0, columns[0].scale or 0
     if kind in _TYPES:
@@ -35,11 +36,11 @@ def holding(columns: Sequence[Column]) -> tuple[ExactType, pa.DataType] | None:
     return None
 
 
-def fitting(file: Path, types: Mapping[int, pa.DataType]) -> set[int]:
+def columns_that_fit(file: Path, types: Mapping[int, pa.DataType]) -> set[int]:
     """The indexes of those columns whose every value fits its type."""
     indexes = sorted(types)
     fit = set(indexes)
-    for batch in Scannable(file, indexes).batches() if types else ():
+    for batch in FileScan(file, indexes).batches() if types else ():
         for index, text in zip(indexes, batch.columns, strict=True):
             try:
                 text.cast(types[index])
@@ -48,14 +49,14 @@ def fitting(file: Path, types: Mapping[int, pa.DataType]) -> set[int]:
     return fit
 
 
-class TypedColumns(Scannable):
-    """Beside the text of each column at an index of `types`, as c3, it has the values, as typed3."""
+class TypedColumns(FileScan):
+    """A scan that has, beside the text of each column at an index of `types`, as c3, its values, as typed3."""
 
     def __init__(self, file: Path, types: Mapping[int, pa.DataType]) -> None:
         super().__init__(file)
         self._types = types
-        self.schema = pa.schema([*self.schema, *(pa.field(f"typed{index}", it) for index, it in types.items())])
-        self.has_misfit = False
+        self.schema = pa.schema([*self.schema, *(pa.field(f"typed{index}", types[index]) for index in types)])
+        self.has_invalid_value = False
 
     def arrays(self, batch: pa.RecordBatch) -> Iterator[pa.Array]:
         yield from batch.columns
@@ -63,5 +64,5 @@ class TypedColumns(Scannable):
             try:
                 yield batch.column(index).cast(arrow_type)
             except pa.ArrowInvalid:
-                self.has_misfit = True
+                self.has_invalid_value = True
                 raise

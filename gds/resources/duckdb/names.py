@@ -10,7 +10,7 @@ def folded(name: str) -> str:
     return name.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
 
 
-def offered(given: Sequence[str]) -> list[str]:
+def view_column_names(given: Sequence[str]) -> list[str]:
     """DuckDB takes no empty name, none with a NUL, and no two that differ only in the case of ASCII letters."""
     names = [name.replace("\0", "\ufffd") or f"column{position}" for position, name in enumerate(given, 1)]
     lower = distinct_names([Column(folded(name), Kind.TEXT, "") for name in names])

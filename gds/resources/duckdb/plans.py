@@ -15,11 +15,11 @@ from gds.resources.duckdb.restricted import nodes
 from gds.resources.sql.names import quote_name
 
 Node = dict[str, Any]
-Place = tuple[Any, Any]
+Location = tuple[Any, Any]
 
 
 @contextmanager
-def stand_ins(
+def placeholder_views(
     connection: DuckDBPyConnection, views: Collection[str], types: Mapping[tuple[str, str], str] | None = None
 ) -> Iterator[None]:
     """DuckDB cannot write down a plan that reads from Arrow, so views of NULLs hide those views meanwhile.
@@ -41,6 +41,8 @@ def stand_ins(
 
 @dataclass(frozen=True)
 class BoundPlan:
+    """A query's bound plan and parse tree, as DuckDB writes them in JSON."""
+
     tree: Node
     # The statement as DuckDB's parser read it.
     parsed: Node
@@ -58,9 +60,9 @@ class BoundPlan:
         return str(self.tree["error_message"]) if self.tree["error"] else None
 
     def is_written(self, cast: Node) -> bool:
-        """A cast that DuckDB adds has the place in the SQL of what it casts, though a column then loses its own."""
+        """A cast that DuckDB adds has the location in the SQL of what it casts, though a column then loses its own."""
         (child,) = cast["children"]
-        return place(cast) in self._casts if child["type"] == "BOUND_REF" else place(cast) != place(child)
+        return location(cast) in self._casts if child["type"] == "BOUND_REF" else location(cast) != location(child)
 
     def uncast(self, node: Node) -> Node:
         """An expression without the casts that DuckDB has added to it."""
@@ -79,8 +81,8 @@ class BoundPlan:
         return set(map(folded, names))
 
     @cached_property
-    def _casts(self) -> set[Place]:
-        return {place(it) for it in nodes(self.parsed) if it.get("class") == "CAST"}
+    def _casts(self) -> set[Location]:
+        return {location(node) for node in nodes(self.parsed) if node.get("class") == "CAST"}
 
 
 def operands(parent: Node) -> Iterator[Node]:
@@ -90,9 +92,9 @@ def operands(parent: Node) -> Iterator[Node]:
 def keyed_operands(parent: Node) -> Iterator[tuple[str, Node]]:
     """The expressions straight below a node, each with the key that it is under."""
     for key, value in parent.items():
-        for it in value if isinstance(value, list) else [value]:
-            if isinstance(it, dict) and "expression_class" in it:
-                yield key, it
+        for child in value if isinstance(value, list) else [value]:
+            if isinstance(child, dict) and "expression_class" in child:
+                yield key, child
 
 
 def type_of(node: Node) -> Node:
@@ -104,10 +106,15 @@ def type_of(node: Node) -> Node:
 def outputs(operator: Node) -> list[Node]:
     if operator["type"] == "LOGICAL_PROJECTION":
         return list(operands(operator))
-    return [it for child in operator["children"] for it in outputs(child)]
+    return [output for child in operator["children"] for output in outputs(child)]
 
 
-def place(node: Node) -> Place:
+def compared_outputs(operator: Node) -> list[Node]:
+    """The columns whose values an EXCEPT or an INTERSECT compares. Any other node has none."""
+    return outputs(operator) if operator.get("type") in ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT") else []
+
+
+def location(node: Node) -> Location:
     return node.get("query_location"), node.get("query_location_length")
 
 

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DuckDbQuery:
+    """A caller's statement, with its parameters as SQL literals."""
+
     statement: Statement
     literals: Sequence[str]
     # By index, each untyped parameter that looks like a fraction, as a number.
     fractions: Mapping[int, str]
 
-    def checked(self, connection: "DuckDBPyConnection", views: Collection[str]) -> str:
+    def checked_sql(self, connection: "DuckDBPyConnection", views: Collection[str]) -> str:
         """The SQL to run, if it only reads those views."""
         from gds.resources.duckdb import restricted
 
@@ -31,8 +33,10 @@ class DuckDbQuery:
         from gds.resources.duckdb.restricted import nodes
 
         marks = {index: f"gds-parameter-{index}" for index in self.fractions}
-        marked = (values.literal(marks[index]) if index in marks else it for index, it in enumerate(self.literals))
-        with plans.stand_ins(connection, views):
+        marked = (
+            values.literal(marks[index]) if index in marks else literal for index, literal in enumerate(self.literals)
+        )
+        with plans.placeholder_views(connection, views):
             tree = plans.BoundPlan.of(connection, self.statement.filled(marked)).tree
         numbers = set(marks.values()) if tree["error"] else set()
         for node in nodes(tree):
@@ -43,4 +47,7 @@ class DuckDbQuery:
                     "children": [{"value": {"value": str(mark)}}],
                 }:
                     numbers |= {mark} if to.endswith(("INT", "INTEGER", "DECIMAL")) else set()
-        return [self.fractions[index] if marks.get(index) in numbers else it for index, it in enumerate(self.literals)]
+        return [
+            self.fractions[index] if marks.get(index) in numbers else literal
+            for index, literal in enumerate(self.literals)
+        ]

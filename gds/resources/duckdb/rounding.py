@@ -9,9 +9,9 @@ from duckdb import DuckDBPyConnection
 
 from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.duckdb import values
-from gds.resources.duckdb.column_types import FLOAT_DIGITS, shown, survives
+from gds.resources.duckdb.column_types import FLOAT_DIGITS, abbreviate, round_trips
 from gds.resources.duckdb.names import folded
-from gds.resources.duckdb.plans import BoundPlan, Node, operands, outputs, type_of
+from gds.resources.duckdb.plans import BoundPlan, Node, compared_outputs, operands, type_of
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import TypedTable
 from gds.resources.sql.names import quote_name
@@ -21,14 +21,14 @@ _ARITHMETIC = ("BOUND_FUNCTION", "BOUND_AGGREGATE", "WINDOW_AGGREGATE")
 
 
 def check(connection: DuckDBPyConnection, plan: BoundPlan, tables: Sequence[TypedTable]) -> None:
-    any_unheld, checked = any(it.unheld for it in tables), set[tuple[str, str, str]]()
+    any_inexact, checked = any(table.inexact for table in tables), set[tuple[str, str, str]]()
     for parent in nodes(plan.tree):
-        if any_unheld and parent.get("type") in ("LOGICAL_EXCEPT", "LOGICAL_INTERSECT"):
-            refuse_unheld(str([type_of(it) for side in parent["children"] for it in outputs(side)]), tables)
+        if any_inexact and (compared := compared_outputs(parent)):
+            refuse_inexact(str(list(map(type_of, compared))), tables)
         _check_interpolation(parent, plan)
         for node in operands(parent):
-            if any_unheld and not _may_take_unheld(parent, plan):
-                refuse_unheld(str(type_of(node)), tables)
+            if any_inexact and not _may_take_inexact(parent, plan):
+                refuse_inexact(str(type_of(node)), tables)
             if node["type"] != "OPERATOR_CAST" or plan.is_written(node):
                 continue
             if (to := type_of(node)["id"]) not in FLOAT_DIGITS:
@@ -36,14 +36,14 @@ def check(connection: DuckDBPyConnection, plan: BoundPlan, tables: Sequence[Type
             elif parent.get("type") not in _ARITHMETIC:
                 for table, name in _sources(node["children"][0], plan, tables):
                     if (
-                        table.held[name].digits > FLOAT_DIGITS[to]
+                        table.types[name].digits > FLOAT_DIGITS[to]
                         and (key := (table.scan.name, name, to)) not in checked
                     ):
                         checked.add(key)
                         _check_floats(connection, table, name, to)
 
 
-def _may_take_unheld(parent: Node, plan: BoundPlan) -> bool:
+def _may_take_inexact(parent: Node, plan: BoundPlan) -> bool:
     match parent:
         case {"type": "LOGICAL_PROJECTION" | "OPERATOR_IS_NULL" | "OPERATOR_IS_NOT_NULL"}:
             return True
@@ -66,10 +66,10 @@ def _check_interpolation(node: Node, plan: BoundPlan) -> None:
             )
 
 
-def refuse_unheld(types: str, tables: Sequence[TypedTable]) -> None:
+def refuse_inexact(types: str, tables: Sequence[TypedTable]) -> None:
     for table in tables:
-        for name, why in table.unheld.items():
-            if table.mark(name) in types:
+        for name, why in table.inexact.items():
+            if table.inexact_marker(name) in types:
                 as_text = f"cast({quote_name(table.scan.columns[name])} as varchar)"
                 raise ValueDoesNotFit(
                     f"{table.describe(name)} holds {why}, so the engine cannot compute with it exactly.",
@@ -103,11 +103,11 @@ def _check_places(node: Node, to: Node) -> None:
                 hint="Cast one side: the text to a number type, or the number to varchar.",
             )
         if _places_of(value["value"]) > kept:
-            raise ValueDoesNotFit(f"DuckDB would round {shown(value['value'])}.", hint="Write it without quotes.")
-    elif (
-        places and places > kept and not (isinstance(it := value.get("value"), int) and it % 10 ** (places - kept) == 0)
-    ):
-        _refuse_rounding(node, to)
+            raise ValueDoesNotFit(f"DuckDB would round {abbreviate(value['value'])}.", hint="Write it without quotes.")
+    elif places and places > kept:
+        digits = value.get("value")
+        if not isinstance(digits, int) or digits % 10 ** (places - kept):
+            _refuse_rounding(node, to)
 
 
 def _places_of(text: str) -> int:
@@ -126,31 +126,33 @@ def _refuse_rounding(node: Node, to: Node) -> NoReturn:
 
 
 def _named(node: Node, otherwise: str) -> str:
-    return next((f"'{it['alias']}'" for it in nodes(node) if it.get("alias")), otherwise)
+    return next((f"'{child['alias']}'" for child in nodes(node) if child.get("alias")), otherwise)
 
 
 def _sources(node: Node, plan: BoundPlan, tables: Sequence[TypedTable]) -> list[tuple[TypedTable, str]]:
     """The columns that an exact number may come from: those it names or, under another name, all of its type."""
     if _places(type_of(node)) is None:
         return []
-    columns = [(it, name) for it in tables for name in it.held]
-    said = " ".join(it.get("alias", "") for it in nodes(node) if it.get("type") == "BOUND_REF")
-    named = [(it, name) for it, name in columns if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", said, re.IGNORECASE)]
+    columns = [(table, name) for table in tables for name in table.types]
+    said = " ".join(child.get("alias", "") for child in nodes(node) if child.get("type") == "BOUND_REF")
+    named = [
+        (table, name) for table, name in columns if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", said, re.IGNORECASE)
+    ]
     if (named and folded(said) not in plan.aliases) or node["type"] != "BOUND_REF" or "(" in said:
         return named
-    return [(it, name) for it, name in columns if it.held[name].offered_type == _spelled(type_of(node))]
+    return [(table, name) for table, name in columns if table.types[name].view_type == _spelled(type_of(node))]
 
 
 def _check_floats(connection: DuckDBPyConnection, table: TypedTable, name: str, to: str) -> None:
-    if table.held[name].sql_type in FLOAT_DIGITS:
+    if table.types[name].sql_type in FLOAT_DIGITS:
         return
     column = quote_name(table.scan.columns[name])
-    is_kept, most = survives(column, to), 10 ** FLOAT_DIGITS[to]
-    if not table.held[name].sql_type.startswith("DECIMAL"):
+    is_kept, most = round_trips(column, to), 10 ** FLOAT_DIGITS[to]
+    if not table.types[name].sql_type.startswith("DECIMAL"):
         is_kept = f"if({column} between -{most} and {most}, true, {is_kept})"
     asked = f"select cast({column} as varchar) from {table.scan.name} where not ({is_kept}) limit 1"
     for (value,) in connection.execute(asked).fetchall():
         raise ValueDoesNotFit(
-            f"{table.describe(name)} holds {shown(value)}, which DuckDB would round to set it beside a {to}.",
+            f"{table.describe(name)} holds {abbreviate(value)}, which DuckDB would round to set it beside a {to}.",
             hint=f"Cast the {to} to an exact type, or write cast({column} as double) if that is near enough.",
         )

@@ -1,4 +1,4 @@
-"""A twin holds a column as its sources gave it: as text, with each value's kind if those can differ."""
+"""A shadow column keeps a column as its sources gave it: as text, with each value's kind if those can differ."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,25 +9,27 @@ from gds.rows import INTEGERS, Column, Kind
 
 def column_of(columns: Sequence[Column]) -> Column:
     """The column that describes the values of all these, one from each file."""
-    kinds = {it.kind for it in columns}
+    kinds = {other.kind for other in columns}
     widest = next((kind for kind in (Kind.DECIMAL, *reversed(INTEGERS)) if kind in kinds), None)
     if widest and kinds <= {Kind.DECIMAL, *INTEGERS}:
-        column, loose = next(it for it in columns if it.kind is widest), False
+        column, loose = next(other for other in columns if other.kind is widest), False
     else:
         column, loose = columns[0], len(kinds) > 1
-    if any((it.kind, it.precision, it.scale) != (column.kind, column.precision, column.scale) for it in columns):
+    if any(
+        (other.kind, other.precision, other.scale) != (column.kind, column.precision, column.scale) for other in columns
+    ):
         column = replace(column, precision=None, scale=None)
     if text_type := text_types.common(list(map(text_types.of, columns))):
         column = replace(column, type_name=text_type.name, labels=text_type.labels)
-    return replace(column, loose=loose or any(it.loose for it in columns))
+    return replace(column, loose=loose or any(other.loose for other in columns))
 
 
-def value(twin: Column, column: Column, batch_column: str) -> str:
-    """The SQL for the twin, from one file's column."""
+def value(shadow: Column, column: Column, batch_column: str) -> str:
+    """The SQL for the shadow column, from one file's column."""
     text = values.text_of(column, batch_column)
-    if not twin.loose:
+    if not shadow.loose:
         return text
     # The formats know a stray integer only by SQLite's kind for it.
-    own = Kind.BIGINT if column.kind in INTEGERS and column.kind is not twin.kind else column.kind
+    own = Kind.BIGINT if column.kind in INTEGERS and column.kind is not shadow.kind else column.kind
     kind = f"coalesce({batch_column}.stray, '{own}')" if column.loose else f"'{own}'"
-    return f"{{'text': {text}, 'stray': if({text} is null, null, nullif({kind}, '{twin.kind}'))}}"
+    return f"{{'text': {text}, 'stray': if({text} is null, null, nullif({kind}, '{shadow.kind}'))}}"

@@ -22,8 +22,8 @@ _FRACTION = re.compile(r"\s*[-+]?(?=[0-9]*[.eE])([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([
 
 
 def query_of(statement: Statement, parameters: Sequence[Parameter]) -> DuckDbQuery:
-    untyped = {index: it for index, it in enumerate(parameters) if isinstance(it, Untyped)}
-    fractions = {index: _number(it) for index, it in untyped.items() if _FRACTION.fullmatch(it)}
+    untyped = {index: parameter for index, parameter in enumerate(parameters) if isinstance(parameter, Untyped)}
+    fractions = {index: _number(parameter) for index, parameter in untyped.items() if _FRACTION.fullmatch(parameter)}
     return DuckDbQuery(statement, list(map(_literal, parameters)), fractions)
 
 

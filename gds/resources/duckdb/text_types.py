@@ -28,7 +28,7 @@ _MISSPELLINGS = {
 
 @dataclass(frozen=True)
 class TextType:
-    """An enum is ordered by its labels. Of any other such type, the engine does not know the order."""
+    """A type that DuckDB holds as text. An enum is ordered by its labels; of any other, the order is unknown."""
 
     name: str
     labels: tuple[str, ...] = ()
@@ -77,11 +77,11 @@ def of(column: Column, sample: str = "") -> TextType | None:
 
 def common(types: Sequence[TextType | None]) -> TextType | None:
     """Of one column's parts. They keep an order only if all that declare one agree."""
-    if not (known := [it for it in types if it]):
+    if not (known := [text_type for text_type in types if text_type]):
         return None
-    if unlike := next((it for it in known if not it.has_equality), None):
+    if unlike := next((text_type for text_type in known if not text_type.has_equality), None):
         return unlike
-    orders = {it.labels for it in known if it.labels}
+    orders = {text_type.labels for text_type in known if text_type.labels}
     return TextType(known[0].name, orders.pop() if len(orders) == 1 else ())
 
 

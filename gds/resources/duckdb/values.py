@@ -42,7 +42,7 @@ def literal(text: str) -> str:
 
 def enum_of(labels: Sequence[str]) -> str:
     """No label may have a NUL."""
-    return "ENUM(" + ", ".join("'" + it.replace("'", "''") + "'" for it in labels) + ")"
+    return "ENUM(" + ", ".join("'" + label.replace("'", "''") + "'" for label in labels) + ")"
 
 
 def text_of(column: Column, values: str) -> str:
@@ -50,7 +50,7 @@ def text_of(column: Column, values: str) -> str:
     return f"{values}.text" if column.loose else values
 
 
-def typed(text: str, sql_type: str, cast: str = "cast") -> str:
+def from_text(text: str, sql_type: str, cast: str = "cast") -> str:
     if sql_type == TYPES[Kind.BINARY]:
         return f"unhex({text}[3:])"
     if _KINDS.get(sql_type) in DATED:
@@ -58,7 +58,7 @@ def typed(text: str, sql_type: str, cast: str = "cast") -> str:
     return f"{cast}({text} as {sql_type})"
 
 
-def spelled(value: str, kind: Kind) -> str:
+def to_text(value: str, kind: Kind) -> str:
     text = f"cast({value} as varchar)"
     if kind is Kind.BOOLEAN:
         return f"{text}[1]"
@@ -76,14 +76,14 @@ def spelled(value: str, kind: Kind) -> str:
 
 def fits(text: str, kind: Kind) -> str:
     """Whether the type of a kind with one spelling holds a value. The first test is quick, and settles most."""
-    value = typed(text, TYPES[kind], "try_cast")
+    value = from_text(text, TYPES[kind], "try_cast")
     if kind in FLOATS:
         return f"({text} is null or {value} is not null)"
     if kind is Kind.BOOLEAN:
         return f"coalesce({text} in ('t', 'f'), true)"
     plain = rf"regexp_replace({text}, '(\.\d*[1-9])0+\b|\.0+\b', '\1')"
     return f"""if(cast(try_cast({text} as {TYPES[kind]}) as varchar) is not distinct from {text}, true,
-                  {spelled(value, kind)} is not distinct from {plain})"""
+                  {to_text(value, kind)} is not distinct from {plain})"""
 
 
 def column_of(name: str, sql_type: "DuckDBPyType") -> Column:

@@ -33,11 +33,16 @@ Answer = tuple[list[Column], Iterator[pa.RecordBatch]]
 
 
 class DuckDbJob(Protocol):
+    """A piece of work that is pickled to DuckDB's process, and answers with rows."""
+
     def answer(self, connection: "DuckDBPyConnection") -> Answer: ...
 
 
-class Scannable:
-    """A file's columns, or those at `only`, as c0, c1 and so on. A mapped file would count as the process's memory."""
+class FileScan:
+    """A file of rows that DuckDB can scan: its columns, or those at `only`, as c0, c1 and so on.
+
+    It is read in batches, since a mapped file would count as the process's memory.
+    """
 
     def __init__(self, file: Path, only: Sequence[int] = ()) -> None:
         self._file, self._options = str(file), pa.ipc.IpcReadOptions(included_fields=list(only), use_threads=False)
@@ -91,10 +96,17 @@ def main(*modules: str) -> None:
     # Once rows have begun to flow, DuckDB's errors come through Arrow.
     except (restricted.Error, pa.ArrowException, OSError) as error:
         said = str(error).partition("\n\nLINE ")[0].replace(scratch, "")[:_LONGEST_MESSAGE]
-        if "Out of Memory Error" in said or "bad_alloc" in said:
-            exit_now(OUT_OF_DISK if "max_temp_directory_size" in said else OUT_OF_MEMORY)
+        if status := _exhaustion_status(said):
+            exit_now(status)
         exit_now(FAILED, json.dumps(["sql-error", f"DuckDB says: {said}", None]))
     exit_now(0)
+
+
+def _exhaustion_status(message: str) -> int | None:
+    """The exit status if memory or disk ran out. An error that has come through Arrow has only its text left."""
+    if "Out of Memory Error" in message or "bad_alloc" in message:
+        return OUT_OF_DISK if "max_temp_directory_size" in message else OUT_OF_MEMORY
+    return None
 
 
 def as_json(value: object) -> Answer:
@@ -103,7 +115,7 @@ def as_json(value: object) -> Answer:
 
 def as_text(answer: "DuckDBPyRelation", likely_rows: int) -> Answer:
     columns = list(map(values.column_of, answer.columns, answer.types))
-    spelled = [values.spelled(f"#{n}", it.kind) for n, it in enumerate(columns, 1)]
+    spelled = [values.to_text(f"#{n}", column.kind) for n, column in enumerate(columns, 1)]
     return columns, batches_of(answer, spelled, likely_rows)
 
 

@@ -14,7 +14,7 @@ from gds.resources.loading.validation import Validator
 from gds.resources.relational import ChangeWriter, RowRefused, TargetColumn, TargetTable, ValueTaken
 from gds.rows import CHANGE, Column, Rows, folded, schema_of, text_and_strays
 from gds.rows.files import SpillFile
-from gds.rows.sort import BOUNDARY, Sorter, joined
+from gds.rows.sort import BOUNDARY, Sorter, encode_keys
 
 _CHANGES = pa.array(["insert", "update", "delete"])
 _INDEX = pa.field("index", pa.int64())
@@ -83,7 +83,7 @@ class Changes(ExitStack):
 
     def _note(self, validated: pa.RecordBatch, *, deletes: bool) -> None:
         columns = [self._columns[at].column for at in self._key]
-        keys = joined(columns, validated.columns[:-1] if deletes else [validated[at] for at in self._key])
+        keys = encode_keys(columns, validated.columns[:-1] if deletes else [validated[at] for at in self._key])
         indexes = validated.columns[-1]
         positions = pc.utf8_lpad(indexes.cast(pa.string()), _INDEX_DIGITS, "0").cast(pa.binary())
         self._sorter.add(pc.binary_join_element_wise(keys, positions, BOUNDARY), indexes, pa.repeat(deletes, len(keys)))

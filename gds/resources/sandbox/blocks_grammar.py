@@ -37,18 +37,18 @@ def rows_in_a_block(stylesheet: Any) -> int:
     ours = list(stylesheet.iter(f"{OUR_XSLT}*"))
     for node in ours:
         if node.tag != f"{OUR_XSLT}blocks" or node.getparent() is not stylesheet or node is not ours[0]:
-            raise _wrong(node, f"{OUR_XSLT[1:-1]} has only one `blocks`, a child of xsl:stylesheet")
+            raise _error(node, f"{OUR_XSLT[1:-1]} has only one `blocks`, a child of xsl:stylesheet")
     rows = ours[0].get("rows")
     if set(ours[0].attrib) - {"rows"} or (rows is not None and not re.fullmatch(r"\s*[1-9][0-9]{0,17}\s*", rows)):
-        raise _wrong(ours[0], "gds:blocks takes only `rows`, a whole number from 1")
+        raise _error(ours[0], "gds:blocks takes only `rows`, a whole number from 1")
     for node in stylesheet.iter("*"):
         if node.tag in (f"{XSLT}sort", f"{XSLT}key"):
             name = etree.QName(node).localname
-            raise _wrong(node, f"with gds:blocks, xsl:{name} would see one block only. Sort and group in the query")
+            raise _error(node, f"with gds:blocks, xsl:{name} would see one block only. Sort and group in the query")
         if any(map(_READS_OTHER_ROWS.search, node.attrib.values())):
-            raise _wrong(node, "with gds:blocks, a row sees only its own block. Compare rows in the query")
+            raise _error(node, "with gds:blocks, a row sees only its own block. Compare rows in the query")
         if _counts_rows(node):
-            raise _wrong(node, "with gds:blocks, a row's position counts within its block. Use gds:row-number()")
+            raise _error(node, "with gds:blocks, a row's position counts within its block. Use gds:row-number()")
     return int(rows or sys.maxsize)
 
 
@@ -61,5 +61,5 @@ def _counts_rows(node: Any) -> bool:
     return bool(_PICKS_ROWS.search(expressions) or (is_on_a_row and re.search(_POSITION, outside_predicates)))
 
 
-def _wrong(node: Any, why: str) -> SyntaxError:
+def _error(node: Any, why: str) -> SyntaxError:
     return SyntaxError(f"line {node.sourceline}: {why}")

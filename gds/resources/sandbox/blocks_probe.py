@@ -29,12 +29,14 @@ Functions = Mapping[tuple[str, str], Callable[..., object]]
 
 
 class Probe:
+    """An instrumented copy of a stylesheet, which records what its positions and counts cover."""
+
     def __init__(self, stylesheet: Any) -> None:
         self.functions: Functions = {(_NAMESPACE, "note"): self._note, (_NAMESPACE, "pick"): self._pick}
         self.stylesheet = deepcopy(stylesheet)
         # The only way in which lxml declares a prefix on an element that exists.
         self.stylesheet.set(f"{{{_NAMESPACE}}}probe", "")
-        self._prefix = next(prefix for prefix, it in self.stylesheet.nsmap.items() if it == _NAMESPACE)
+        self._prefix = next(prefix for prefix, uri in self.stylesheet.nsmap.items() if uri == _NAMESPACE)
         self._ids = count()
         self._noted: set[tuple[object, object]] = set()
         for node in list(self.stylesheet.iter("*")):

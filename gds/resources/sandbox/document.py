@@ -21,7 +21,7 @@ _QUOTED = "\"[^\"]*\"|'[^']*'"
 _DOCTYPE = re.compile(
     rf"""(?:[^<]|{_ASIDE})*+(<!DOCTYPE(?:{_QUOTED}|[^\["'>])*+(?:\[(?:{_ASIDE}|{_QUOTED}|[^\]"'])*+\]\s*)?>)""", re.S
 )
-_DECLARATIONS = tuple("\ufeff<?xml ".encode(it) for it in ("utf-8", "utf-16-le", "utf-16-be"))
+_DECLARATIONS = tuple("\ufeff<?xml ".encode(encoding) for encoding in ("utf-8", "utf-16-le", "utf-16-be"))
 
 
 def is_document(name: str, head: Callable[[], bytes]) -> bool:
@@ -37,11 +37,13 @@ class _NothingExternal(etree.Resolver):
 
 
 class StoredDocument:
+    """A parsed document that can be written back with its DOCTYPE unchanged."""
+
     def __init__(self, data: bytes) -> None:
         self._data = data
         self.tree: Any = _parse(data)
-        self._facts = self.tree.docinfo
-        if subset := self._facts.internalDTD:
+        self._info = self.tree.docinfo
+        if subset := self._info.internalDTD:
             if self.tree.xpath(f"//processing-instruction('{_UNREAD}')"):
                 raise BadInput("it uses an external entity, which is never fetched. Write its text into the document.")
             # libxml2 leaves an entity's elements outside the default namespace of the place where it is used.
@@ -53,9 +55,9 @@ class StoredDocument:
 
     def written(self) -> str:
         """The whole document, to be stored in UTF-8. The DOCTYPE stays as it was typed."""
-        standalone = ' standalone="yes"' if self._facts.standalone else ""
+        standalone = ' standalone="yes"' if self._info.standalone else ""
         body = etree.tostring(self.tree, encoding="unicode", doctype=self._doctype)
-        return f'<?xml version="{self._facts.xml_version}" encoding="UTF-8"{standalone}?>\n{body}\n'
+        return f'<?xml version="{self._info.xml_version}" encoding="UTF-8"{standalone}?>\n{body}\n'
 
     def flattened(self) -> str:
         return "".join(etree.tostring(node, encoding="unicode") for node in self.tree.xpath("/node()"))
@@ -63,9 +65,9 @@ class StoredDocument:
     @cached_property
     def _doctype(self) -> Any:
         # lxml would write the internal subset without its references to parameter entities.
-        if not self._facts.internalDTD:
+        if not self._info.internalDTD:
             return None
-        encoding = "utf-16" if self._data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else self._facts.encoding
+        encoding = "utf-16" if self._data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else self._info.encoding
         try:
             found = _DOCTYPE.match(self._data.decode(encoding))
         except (LookupError, UnicodeError):

@@ -31,20 +31,22 @@ _TRY_BLOCKS = (
 
 @dataclass(frozen=True)
 class Stylesheet:
+    """A caller's XSLT stylesheet."""
+
     text: bytes
     # For one cut out of a perform document, the line there of each of its elements.
     lines: tuple[int, ...] = ()
 
 
 class Sandbox:
-    """One for each site."""
+    """A site's runner of callers' XSLT, XPath and XUpdate, each in a process with capped time and memory."""
 
     def __init__(self, limits: Limits, quotas: UserQuotas | None = None) -> None:
         self.limits = limits
         self._quotas = quotas or UserQuotas(limits, lambda: True)
         self._user: User = None
-        # The places that each request has reserved and is not using, by its cancellation.
-        self._spare: dict[Cancellation, threading.Semaphore] = {}
+        # The slots that each request has reserved and is not using, by its cancellation.
+        self._reserved: dict[Cancellation, threading.Semaphore] = {}
 
     def for_user(self, user: User) -> "Sandbox":
         """The same sandbox, whose processes count as that user's."""
@@ -54,13 +56,13 @@ class Sandbox:
 
     @contextmanager
     def reserved(self, count: int, request: Cancellation, may_wait: bool) -> Iterator[None]:
-        """Places for all of a request's processes. Waiting for them one by one could deadlock a chain."""
+        """Slots for all of a request's processes. Waiting for them one by one could deadlock a chain."""
         with self._quotas.semaphore("xslt_processes").held(self._user, request, count, may_wait=may_wait):
-            self._spare[request] = threading.Semaphore(count)
+            self._reserved[request] = threading.Semaphore(count)
             try:
                 yield
             finally:
-                del self._spare[request]
+                del self._reserved[request]
 
     def check_stylesheet(self, stylesheet: Stylesheet) -> None:
         b"".join(self._run("xslt", stylesheet.text, (), lines=stylesheet.lines, only_check=True))
@@ -75,9 +77,9 @@ class Sandbox:
                 case worker.IN_BLOCKS:
                     yield from protocol.ask_in_pieces(stdin, stdout, document)
                 case worker.WHOLE:
-                    yield from _answer(stdin, stdout, self._to_be_held(document))
+                    yield from _answer(stdin, stdout, self._size_limited(document))
 
-    def _to_be_held(self, document: Iterable[bytes]) -> Iterator[bytes]:
+    def _size_limited(self, document: Iterable[bytes]) -> Iterator[bytes]:
         megabytes, size = self.limits.xslt_input_megabytes, 0
         for chunk in document:
             if (size := size + len(chunk)) > megabytes * MEGABYTE:
@@ -101,15 +103,15 @@ class Sandbox:
             yield partial(protocol.ask, *pipes)
 
     @contextmanager
-    def _place(self, is_short: bool, request: Cancellation) -> Iterator[None]:
-        if (spare := self._spare.get(request)) and spare.acquire(blocking=False):
+    def _slot(self, is_short: bool, request: Cancellation) -> Iterator[None]:
+        if (reserved := self._reserved.get(request)) and reserved.acquire(blocking=False):
             try:
                 yield
             finally:
-                spare.release()
+                reserved.release()
         else:
-            places = self._quotas.semaphore("xpath_processes" if is_short else "xslt_processes")
-            with places.held(self._user, request, may_wait=not spare):
+            semaphore = self._quotas.semaphore("xpath_processes" if is_short else "xslt_processes")
+            with semaphore.held(self._user, request, may_wait=not reserved):
                 yield
 
     def _run(self, language: str, program: bytes, document: Iterable[bytes], **more: object) -> Iterator[bytes]:
@@ -131,7 +133,7 @@ class Sandbox:
             "libraries": [str(Path(lxml.__file__).parents[1]), str(Path(worker.__file__).parents[3])],
         }
         with (
-            self._place(language == "xpath" or bool(more.get("only_check")), cancellation),
+            self._slot(language == "xpath" or bool(more.get("only_check")), cancellation),
             supervised(Program(worker.__name__, is_isolated=True), cancellation) as child,
         ):
             # A worker that stops reading or writing has failed, and its status says why.

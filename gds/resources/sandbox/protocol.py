@@ -1,4 +1,4 @@
-"""Both ends of the talk with a worker that takes one document after another, or one in pieces.
+"""Both ends of the protocol with a worker that takes one document after another, or one in pieces.
 
 A document is a line of JSON and its bytes. Its answer is any number of parts, each after its length, and then a zero.
 A piece is its length and its bytes, and is answered in the same way. An empty piece ends the document.
@@ -20,6 +20,8 @@ _PIECE_BYTES = 1 << 20
 
 
 class SandboxTask(StrEnum):
+    """The task that a worker does with each document, and so what its answer holds."""
+
     # No parts: the document can be read.
     CHECK = "check"
     # The document in UTF-8, with its DOCTYPE applied and left out.
@@ -31,11 +33,11 @@ class SandboxTask(StrEnum):
 
 
 class WorkerEnded(Exception):
-    """The worker has ended. Its exit status says why."""
+    """A sign that the worker ended in mid-answer. Its exit status says why."""
 
 
-def ask(stdin: IO[bytes], stdout: IO[bytes], place: tuple[str, ...], data: bytes) -> Iterator[bytes]:
-    stdin.write(json.dumps([place, len(data)]).encode() + b"\n")
+def ask(stdin: IO[bytes], stdout: IO[bytes], path: tuple[str, ...], data: bytes) -> Iterator[bytes]:
+    stdin.write(json.dumps([path, len(data)]).encode() + b"\n")
     stdin.write(data)
     stdin.flush()
     while part := _read_part(stdout):
@@ -81,12 +83,12 @@ def _read_part(pipe: IO[bytes]) -> bytes:
 def serve(program: bytes, job: dict[str, Any], stdin: IO[bytes], stdout: IO[bytes]) -> None:
     answer = _answerer(SandboxTask(job["task"]), program, job["options"])
     while line := stdin.readline():
-        place, size = json.loads(line)
+        path, size = json.loads(line)
         try:
-            for part in answer(place, StoredDocument(stdin.read(size))):
+            for part in answer(path, StoredDocument(stdin.read(size))):
                 _write_part(stdout, part)
         except GdsError as error:
-            raise type(error)(f"In '{'/'.join(place)}': {error.message}") from error.__cause__
+            raise type(error)(f"In '{'/'.join(path)}': {error.message}") from error.__cause__
         _write_part(stdout, b"")
         stdout.flush()
 
@@ -96,9 +98,9 @@ def _answerer(
 ) -> Callable[[list[str], StoredDocument], Iterable[bytes]]:
     match task:
         case SandboxTask.CHECK:
-            return lambda place, document: ()
+            return lambda path, document: ()
         case SandboxTask.FLATTEN:
-            return lambda place, document: [document.flattened().encode()]
+            return lambda path, document: [document.flattened().encode()]
         case SandboxTask.XPATH:
             return xpath.XPathQuery(program.decode(), **options).answer
         case SandboxTask.XUPDATE:

@@ -22,7 +22,6 @@ FAILED, OUT_OF_MEMORY, BAD_DOCUMENT = 3, 4, 5
 WHOLE, IN_BLOCKS = b"w", b"b"
 _XSLT = "{http://www.w3.org/1999/XSL/Transform}"
 _LONGEST_MESSAGE = 2000
-_NO_MEMORY = "[Oo]ut of memory|alloc(ation)? failed|Failed to (copy|create|allocate)"
 # The elements of XSLT 1.0, each with its attributes.
 _GRAMMAR = """
     apply-imports
@@ -109,7 +108,7 @@ def _reporting() -> Iterator[None]:
     try:
         yield
     except GdsError as error:
-        if re.search(_NO_MEMORY, error.message) or "ERR_NO_MEMORY" in str(getattr(error.__cause__, "error_log", "")):
+        if _means_no_memory(error.message) or "ERR_NO_MEMORY" in str(getattr(error.__cause__, "error_log", "")):
             raise MemoryError from None
         sys.stderr.buffer.write(error.message[:_LONGEST_MESSAGE].encode(errors="replace"))
         sys.exit(BAD_DOCUMENT if isinstance(error, BadInput) else FAILED)
@@ -156,8 +155,7 @@ def _transform(program: bytes, lines: list[int], only_check: bool) -> None:
             node.sourceline = line
         _check_grammar(stylesheet)
         if stylesheet.find(".//{urn:gds:xslt}*") is not None:
-            from gds.resources.sandbox.blocks import BlockTransform
-            from gds.resources.sandbox.rowset import Rowset
+            from gds.resources.sandbox.blocks import BlockTransform, Rowset
 
             blocks = BlockTransform(Rowset(_resolver()), stylesheet, compiled)
         else:
@@ -186,7 +184,7 @@ def _check_grammar(stylesheet: Any) -> None:
         name = node.tag.removeprefix(_XSLT)
         if name in grammar:
             # A later version's `as` only declares a type.
-            unknown = [it for it in node.attrib if it not in (*grammar[name], "as") and not it.startswith("{")]
+            unknown = [key for key in node.attrib if key not in (*grammar[name], "as") and not key.startswith("{")]
             if unknown:
                 raise SyntaxError(f"line {node.sourceline}: xsl:{name} has no attribute '{unknown[0]}' in XSLT 1.0")
         elif node.find(f"{_XSLT}fallback") is None:
@@ -214,9 +212,14 @@ def _select(expression: str, namespaces: dict[str, str]) -> None:
     sys.stdout.buffer.write(etree.tostring(results))
 
 
+def _means_no_memory(message: str) -> bool:
+    """libxslt reports a failed allocation only as text, with no code."""
+    return bool(re.search("[Oo]ut of memory|alloc(ation)? failed|Failed to (copy|create|allocate)", message))
+
+
 def _check_memory(log: Any) -> None:
     """libxslt can carry on after an allocation fails, and leave a result with parts missing."""
-    if any(entry.type_name == "ERR_NO_MEMORY" or re.search(_NO_MEMORY, entry.message) for entry in log):
+    if any(entry.type_name == "ERR_NO_MEMORY" or _means_no_memory(entry.message) for entry in log):
         raise MemoryError
 
 

@@ -16,12 +16,15 @@ _KINDS: dict[object, str] = {etree.Comment: "comment", etree.PI: "processing-ins
 
 
 class XPathExpression:
-    """Evaluated at the document node. lxml would start at the root element, and never return the document itself."""
+    """A compiled XPath that starts at the document node.
+
+    lxml would start at the root element, and never return the document itself.
+    """
 
     def __init__(self, text: str, namespaces: Mapping[Any, str]) -> None:
         self.text = text
         self._found: Any = None
-        options: Any = {"namespaces": {it: uri for it, uri in namespaces.items() if it}, "regexp": False}
+        options: Any = {"namespaces": {prefix: uri for prefix, uri in namespaces.items() if prefix}, "regexp": False}
         try:
             # Whole by itself, it cannot break out of the brackets below.
             etree.XPath(text, **options)
@@ -29,7 +32,7 @@ class XPathExpression:
             self._evaluate = etree.XPath(f"/self::node()[gds-keep(({text}))]", extensions=keep, **options)
             self._has_document = etree.XPath(f"boolean(/self::node()[({text})[1][not(..)]])", **options)
         except (etree.LxmlError, ValueError) as error:
-            raise self._wrong(error) from error
+            raise self._error(error) from error
 
     def __call__(self, tree: Any, variables: Mapping[str, Any]) -> Any:
         """A string, number or boolean, or a list of nodes, in which the tree stands for the document node."""
@@ -38,26 +41,28 @@ class XPathExpression:
             found, self._found = self._found, None
             return [tree, *found] if isinstance(found, list) and self._has_document(tree, **variables) else found
         except etree.LxmlError as error:
-            raise self._wrong(error) from error
+            raise self._error(error) from error
 
     def _keep(self, _: object, found: object) -> bool:
         self._found = found
         return False
 
-    def _wrong(self, error: Exception) -> BadExpression:
+    def _error(self, error: Exception) -> BadExpression:
         return BadExpression(f"The XPath 1.0 expression '{self.text.strip()[:300]}' is wrong: {error}.")
 
 
 class XPathQuery:
+    """An XPath expression with its variables, which answers each document with `resource` elements."""
+
     def __init__(self, text: str, namespaces: Mapping[str, str], variables: Mapping[str, str]) -> None:
         self._expression = XPathExpression(text, namespaces)
         self._variables = variables
         # Most unknown names show here, and so also where there is no document.
         self._expression(StoredDocument(b"<empty/>").tree, variables)
 
-    def answer(self, place: list[str], document: StoredDocument) -> Iterator[bytes]:
+    def answer(self, path: list[str], document: StoredDocument) -> Iterator[bytes]:
         found = self._expression(document.tree, self._variables)
-        source = {"collection": "/".join(place[:-1]), "resourceId": place[-1]}
+        source = {"collection": "/".join(path[:-1]), "resourceId": path[-1]}
         for match in found if isinstance(found, list) else [found]:
             kind, name = kind_of(match), None
             if kind == "document":
@@ -108,4 +113,4 @@ def prefixed(name: str, bindings: Mapping[str | None, str]) -> str:
     if not name.startswith("{"):
         return name
     uri, _, local = name[1:].rpartition("}")
-    return next((f"{prefix}:{local}" for prefix, it in bindings.items() if prefix and it == uri), f"xml:{local}")
+    return next((f"{prefix}:{local}" for prefix, bound in bindings.items() if prefix and bound == uri), f"xml:{local}")

@@ -40,7 +40,7 @@ _EXPRESSIONS = {"select": "{}", "test": "boolean({})", "child": "$gds-parent/*[{
 
 
 class Modifications:
-    """Making one checks its grammar and evaluates nothing, so it is safe outside the sandbox too."""
+    """A parsed XUpdate. Making one checks its grammar and evaluates nothing, so it is safe outside the sandbox."""
 
     def __init__(self, text: bytes, variables: Mapping[str, str], *, only_check: bool = False) -> None:
         """A compiled expression takes a thousand times its text, so `only_check` keeps none."""
@@ -75,7 +75,8 @@ class Modifications:
 
     def _check_attributes(self, node: Any, listed: list[str]) -> None:
         given = {name for name in node.attrib if not name.startswith("{")}
-        if not {it for it in listed if not it.endswith("?")} <= given <= {it.rstrip("?") for it in listed}:
+        required = {entry for entry in listed if not entry.endswith("?")}
+        if not required <= given <= {entry.rstrip("?") for entry in listed}:
             wanted = ", ".join(listed).replace("?", " (optional)") or "none"
             raise BadExpression(f"xupdate:{instruction_of(node)} takes these attributes: {wanted}.")
         for name in given & _EXPRESSIONS.keys():
@@ -113,7 +114,7 @@ class _Edit:
         self._copies[name] = content.copies(value)
         if isinstance(value, list) and value:
             # The variable keeps this tree as it is, and the changes go on in another.
-            value = [node if etree.iselement(node) else _holding(string_of(node)) for node in value]
+            value = [node if etree.iselement(node) else _text_element(string_of(node)) for node in value]
             self._document.reread(self._document.written())
         self._variables[name] = value
 
@@ -148,7 +149,7 @@ class _Edit:
             elif name == "update" and kind != "element":
                 _set_value(target, content.text_of(items))
             else:
-                parent, mark = self._make_room(name, command, target)
+                parent, mark = self._insert_mark(name, command, target)
                 if attributes and (name != "append" or parent is None):
                     raise BadExpression(f"xupdate:{name} cannot add an attribute. Use xupdate:append.")
                 for attribute in attributes:
@@ -158,7 +159,7 @@ class _Edit:
         self._fill_marks()
         return len(targets)
 
-    def _make_room(self, name: str, command: Any, target: Any) -> tuple[Any, Any]:
+    def _insert_mark(self, name: str, command: Any, target: Any) -> tuple[Any, Any]:
         """Put a mark where the content goes. Returns its parent and the mark."""
         mark, kind = etree.PI(self._mark), kind_of(target)
         if kind == "attribute" or (name in ("append", "update") and kind != "element"):
@@ -195,7 +196,7 @@ class _Edit:
 
     def _fill_marks(self) -> None:
         if self._marked:
-            text = re.sub(rf"<\?{self._mark} (\d+)\?>", lambda it: self._marked[int(it[1])], self._document.written())
+            text = re.sub(rf"<\?{self._mark} (\d+)\?>", lambda pi: self._marked[int(pi[1])], self._document.written())
             self._marked.clear()
             try:
                 self._document.reread(text)
@@ -209,7 +210,7 @@ def _top_of(node: Any) -> Any:
     return [node, *node.iterancestors()][-1] if etree.iselement(node) else None
 
 
-def _holding(text: str) -> Any:
+def _text_element(text: str) -> Any:
     """lxml takes only elements in a variable's node set, so one stands in for an attribute or a text."""
     (node := etree.Element("value")).text = text
     return node
@@ -235,7 +236,8 @@ def _set_value(node: Any, text: str) -> None:
         case "text":
             setattr(node.getparent(), "text" if node.is_text else "tail", text or None)
         case kind:
-            content.aside(etree.Comment, text) if kind == "comment" else content.aside(etree.PI, node.target, text)
+            parts = (etree.Comment, text) if kind == "comment" else (etree.PI, node.target, text)
+            content.comment_or_instruction(*parts)
             node.text = text
 
 

@@ -19,6 +19,8 @@ Bindings: TypeAlias = Mapping[str | None, str]
 
 @dataclass(frozen=True)
 class Name:
+    """A qualified name, with its namespace."""
+
     prefix: str | None
     local: str
     uri: str
@@ -33,6 +35,8 @@ class Name:
 
 @dataclass(frozen=True)
 class Attribute:
+    """An attribute to be inserted."""
+
     name: Name
     value: str
 
@@ -46,6 +50,8 @@ class CommentOrInstruction:
 
 @dataclass(frozen=True)
 class NewElement:
+    """An element to be inserted, with the namespaces that it declares."""
+
     name: Name
     content: list["Item"]
     bindings: Bindings = field(default_factory=dict)
@@ -77,10 +83,10 @@ def name_in(node: Any, text: str, default: str = "") -> Name:
     return Name(prefix or None, local, uri)
 
 
-def build(holder: Any, evaluate: Callable[[Any], Any]) -> Iterator[Item]:
+def build(parent: Any, evaluate: Callable[[Any], Any]) -> Iterator[Item]:
     """The holder's content. Blank text that only lays out instructions is none of it."""
-    is_layout = len(holder) and any(map(instruction_of, (holder, *holder)))
-    for node in holder.xpath("node()"):
+    is_layout = len(parent) and any(map(instruction_of, (parent, *parent)))
+    for node in parent.xpath("node()"):
         if not isinstance(node, str):
             yield from _constructed(node, evaluate)
         elif not is_layout or node.strip(" \t\r\n"):
@@ -103,14 +109,14 @@ def _constructed(node: Any, evaluate: Callable[[Any], Any]) -> Iterator[Item]:
         case "text" | "cdata":
             yield text_of(content)
         case "comment":
-            yield aside(etree.Comment, text_of(content))
+            yield comment_or_instruction(etree.Comment, text_of(content))
         case "processing-instruction":
-            yield aside(etree.PI, node.get("name"), text_of(content))
+            yield comment_or_instruction(etree.PI, node.get("name"), text_of(content))
         case "value-of":
             yield from evaluate(node)
 
 
-def aside(kind: Callable[..., Any], *parts: str) -> CommentOrInstruction:
+def comment_or_instruction(kind: Callable[..., Any], *parts: str) -> CommentOrInstruction:
     try:
         if "\r" in parts[-1]:
             raise ValueError("it cannot hold a carriage return")
@@ -154,7 +160,7 @@ def _attribute(written: str, tag: str, value: str) -> Attribute:
 def text_of(content: list[Item]) -> str:
     def text(item: Item) -> str:
         if isinstance(item, NewElement):
-            return text_of([it for it in item.content if not isinstance(it, Attribute)])
+            return text_of([child for child in item.content if not isinstance(child, Attribute)])
         return item if isinstance(item, str) else item.value if isinstance(item, Attribute) else ""
 
     return "".join(map(text, content))
@@ -176,7 +182,7 @@ def write(content: list[Item], scope: Bindings) -> str:
 def _tags(element: NewElement, scope: Bindings) -> str:
     bindings = {**element.bindings, element.name.prefix: element.name.uri}
     attributes = ""
-    for attribute in {it.name.tag: it for it in element.content if isinstance(it, Attribute)}.values():
+    for attribute in {item.name.tag: item for item in element.content if isinstance(item, Attribute)}.values():
         name = attribute.name
         if name.uri and name.uri != XML:
             prefix = name.prefix or "ns"

@@ -1,1 +1,1 @@
-"""Rows as bytes."""
+"""Row formats: the encoders, and in `reading` the decoders."""

@@ -1,4 +1,4 @@
-"""What a row format is."""
+"""The interface of a row format."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -21,7 +21,7 @@ _HEAD_BYTES = 1024
 
 
 class Content(Enum):
-    """What a stream's bytes are, which decides how a SOAP reply carries them."""
+    """The nature of a stream's bytes, which decides how a SOAP reply carries them."""
 
     # UTF-8 that holds no `]]>`, no carriage return and no character that XML forbids.
     SAFE_XML = auto()
@@ -31,7 +31,7 @@ class Content(Enum):
 
 @dataclass(frozen=True)
 class WriteOptions:
-    """What a row output's attributes ask of a typed format."""
+    """The options of a row output, for a typed format."""
 
     as_text: str = "false"
     lossless: bool = False
@@ -57,7 +57,7 @@ class WriteOptions:
 
 @dataclass(frozen=True)
 class ReadContext:
-    """What a format is told when it reads bytes as rows."""
+    """The options, limits and scratch space with which a format reads bytes as rows."""
 
     spool: "Spool"
     limits: "Limits"
@@ -70,9 +70,9 @@ class ReadContext:
     texts: Collection[str] = ()
     # For rows whose table is not known yet: a column stays text if its inferred kind would respell any of its text.
     keeps_spellings: bool = False
-    # Called before a decoder holds much memory. It waits for a place among `limits.large_inputs`, and keeps it.
+    # Called before a decoder holds much memory. It waits for a slot of `limits.large_inputs`, and keeps it.
     reserve_memory: Callable[[], object] = lambda: None
-    # A place among `limits.decoder_processes`, for a decoder to hold while it has a process.
+    # A slot of `limits.decoder_processes`, for a decoder to hold while it has a process.
     process_place: Callable[[], AbstractContextManager[object]] = nullcontext
     # The decoder adds a sentence for each thing that it has decided about the file, such as rows that it skipped.
     notes: list[str] = field(default_factory=list)
@@ -80,6 +80,8 @@ class ReadContext:
 
 @dataclass(frozen=True)
 class Format:
+    """A row format: the element that names it, its media type, and its encoder and decoder."""
+
     element: str
     media_type: str
     content: Content
@@ -93,10 +95,10 @@ class Format:
     takes: tuple[type[Unbatched], ...] = ()
 
 
-def recognised(chunks: Iterator[bytes], formats: Iterable[Format]) -> tuple[Format | None, Iterator[bytes]]:
+def detect_format(chunks: Iterator[bytes], formats: Iterable[Format]) -> tuple[Format | None, Iterator[bytes]]:
     """The first of the formats that the stream can only be in, and all of the stream's chunks."""
     head, chunks = peek(chunks, _HEAD_BYTES)
-    return next((it for it in formats if it.recognises(head)), None), chunks
+    return next((candidate for candidate in formats if candidate.recognises(head)), None), chunks
 
 
 def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:

@@ -51,12 +51,12 @@ class _Gunzip:
         self.eof, self.unused_data = False, b""
 
     def decompress(self, data: bytes, max_length: int, /) -> bytes:
-        plain = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
+        decompress_if_needed = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
         self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
-        return plain
+        return decompress_if_needed
 
 
-class _Widening:
+class _GrowingWindow:
     """Starts with a usual window, and again with a wide one if the first bytes cannot be read with that."""
 
     def __init__(self, usual: _Decompressor, widened: Callable[[], _Decompressor]) -> None:
@@ -67,15 +67,15 @@ class _Widening:
     def decompress(self, data: bytes, max_length: int, /) -> bytes:
         start = None if self._start is None else self._start + data
         try:
-            plain = self._inner.decompress(data, max_length)
+            decompress_if_needed = self._inner.decompress(data, max_length)
         except _FAILURES:
             if start is None:
                 raise
             self._inner = self._widened()
-            plain, start = self._inner.decompress(start, max_length), None
-        self._start = None if plain or start is None or len(start) > _PIECE_BYTES else start
+            decompress_if_needed, start = self._inner.decompress(start, max_length), None
+        self._start = None if decompress_if_needed or start is None or len(start) > _PIECE_BYTES else start
         self.eof, self.unused_data = self._inner.eof, self._inner.unused_data
-        return plain
+        return decompress_if_needed
 
 
 @dataclass(frozen=True)
@@ -108,29 +108,29 @@ _CODECS = (
 ON_THE_WIRE = {"gzip": _CODECS[0], "zstd": _CODECS[-1]}
 
 
-def plain(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[bytes]:
+def decompress_if_needed(chunks: Iterator[bytes], context: ReadContext) -> Iterator[bytes]:
     """Unpacked if their first bytes say that they are compressed. A workbook is a zip, but is left alone."""
     head, chunks = peek(chunks, _HEAD_BYTES)
     if head.startswith(_ZIP):
-        return _bounded(_only_file(chunks, reading, keeps_workbook=True), reading)
-    codec = next((it for it in _CODECS if re.match(it.start, head)), None)
-    return _bounded(_members(chunks, codec, reading), reading) if codec else chunks
+        return _bounded(_only_file(chunks, context, keeps_workbook=True), context)
+    codec = next((codec for codec in _CODECS if re.match(codec.start, head)), None)
+    return _bounded(_members(chunks, codec, context), context) if codec else chunks
 
 
-def unpacked(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[bytes]:
+def decompress(chunks: Iterator[bytes], context: ReadContext) -> Iterator[bytes]:
     """The content of bytes that must be compressed, or a zip archive of one file."""
     head, chunks = peek(chunks, _HEAD_BYTES)
     if head.startswith(_ZIP):
-        return _bounded(_only_file(chunks, reading), reading)
-    if not any(re.match(it.start, head) for it in _CODECS):
+        return _bounded(_only_file(chunks, context), context)
+    if not any(re.match(codec.start, head) for codec in _CODECS):
         raise BadInput("The input is not gzip, bzip2, xz, zstd or zip.", hint="Plain bytes need no decompression.")
-    return plain(chunks, reading)
+    return decompress_if_needed(chunks, context)
 
 
-def _bounded(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[bytes]:
-    megabytes, size = reading.limits.decompressed_megabytes, 0
+def _bounded(chunks: Iterator[bytes], context: ReadContext) -> Iterator[bytes]:
+    megabytes, size = context.limits.decompressed_megabytes, 0
     for chunk in chunks:
-        reading.cancellation.check()
+        context.cancellation.check()
         if (size := size + len(chunk)) > megabytes * MEGABYTE:
             raise unpacks_too_far(megabytes)
         if chunk:
@@ -138,7 +138,10 @@ def _bounded(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[bytes]:
 
 
 class CompressedMembers:
-    """The library's file classes would take a damaged later member for trailing rubbish, and drop it silently."""
+    """A streaming decompressor of concatenated members.
+
+    The library's file classes would take a damaged later member for trailing rubbish, and drop it silently.
+    """
 
     def __init__(self, codec: _Codec) -> None:
         self._codec = codec
@@ -168,13 +171,13 @@ class CompressedMembers:
             raise BadInput(f"The {self._codec.name} input is cut short.", hint="Send the whole file.")
 
 
-def _members(chunks: Iterator[bytes], codec: _Codec, reading: ReadContext) -> Iterator[bytes]:
+def _members(chunks: Iterator[bytes], codec: _Codec, context: ReadContext) -> Iterator[bytes]:
     def widened() -> _Decompressor:
         assert codec.wide_decompressor
-        reading.reserve_memory()
+        context.reserve_memory()
         return codec.wide_decompressor()
 
-    widening = replace(codec, decompressor=lambda: _Widening(codec.decompressor(), widened))
+    widening = replace(codec, decompressor=lambda: _GrowingWindow(codec.decompressor(), widened))
     members = CompressedMembers(widening if codec.wide_decompressor else codec)
     for chunk in chunks:
         yield from members.feed(chunk)
@@ -190,8 +193,8 @@ class _Archive(io.BufferedReader):
         return super().read(size)
 
 
-def _only_file(chunks: Iterator[bytes], reading: ReadContext, *, keeps_workbook: bool = False) -> Iterator[bytes]:
-    with reading.spool.holding(chunks) as spooled, _Archive(spooled) as file:  # type: ignore[arg-type]
+def _only_file(chunks: Iterator[bytes], context: ReadContext, *, keeps_workbook: bool = False) -> Iterator[bytes]:
+    with context.spool.holding(chunks) as spooled, _Archive(spooled) as file:  # type: ignore[arg-type]
         try:
             with zipfile.ZipFile(file) as archive:
                 if keeps_workbook and _WORKBOOK_PARTS.intersection(archive.namelist()):
@@ -205,7 +208,7 @@ def _only_file(chunks: Iterator[bytes], reading: ReadContext, *, keeps_workbook:
 
 
 def _only_entry(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
-    files = [it for it in archive.infolist() if not _NO_CONTENT.search(it.filename)]
+    files = [entry for entry in archive.infolist() if not _NO_CONTENT.search(entry.filename)]
     if len(files) != 1:
         raise BadInput(f"The zip archive holds {len(files)} files, not one.", hint="Send each file by itself.")
     # zipfile unpacks the other methods with no bound on memory.

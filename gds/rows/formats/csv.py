@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from gds.rows import Column, Kind, Rows, each_value, text_and_strays, utf8
 from gds.rows.batches import CsvBlock, SmallBatch, Value
 from gds.rows.formats.base import Content, Format, ReadContext, WriteOptions, peek
-from gds.rows.formats.long_values import LongRow, gathered, long_rows_apart, pieces
+from gds.rows.formats.long_values import LongRow, pieces, rechunk, split_long_rows
 from gds.rows.formats.reading import csv, jsonl
-from gds.rows.formats.vectorized import SpecialCharacters, concatenate, joined, or_else, scalar, strings
+from gds.rows.formats.vectorized import SpecialCharacters, concatenate, fill_null, joined, scalar, strings
 
 _SPECIALS = SpecialCharacters('",\r\n\\')
 _NEEDS_QUOTES = r'^$|[",\r\n]'
@@ -33,12 +33,12 @@ def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
             lines = zip(*(_few_fields(column, values, pattern) for column, values in each), strict=True)
             yield "".join(",".join(line) + "\n" for line in lines).encode()
             continue
-        for part in long_rows_apart(batch):
+        for part in split_long_rows(batch):
             if isinstance(part, list):
-                yield from gathered(_in_pieces(rows.columns, part, pattern))
+                yield from rechunk(_in_pieces(rows.columns, part, pattern))
                 continue
             columns = zip(rows.columns, part.columns, strict=True)
-            yield utf8(joined([or_else(_fields(*column, pattern), "") for column in columns], ",", "", "\n"))
+            yield utf8(joined([fill_null(_fields(*column, pattern), "") for column in columns], ",", "", "\n"))
 
 
 def _in_pieces(columns: Sequence[Column], row: LongRow, pattern: str) -> Iterator[bytes]:
@@ -50,10 +50,10 @@ def _in_pieces(columns: Sequence[Column], row: LongRow, pattern: str) -> Iterato
         needs_quotes = kind is Kind.TEXT and (
             stray is not None
             or re.search(pattern + (_LIKE_BINARY if column.loose else ""), head) is not None
-            or any(_SPECIALS.within(it) - {"\\"} for it in pieces(data))
+            or any(_SPECIALS.within(piece) - {"\\"} for piece in pieces(data))
         )
         yield b'"' * needs_quotes
-        yield from (it.replace(b'"', b'""') for it in pieces(data))
+        yield from (piece.replace(b'"', b'""') for piece in pieces(data))
         yield b'"' * needs_quotes
     yield b"\n"
 
@@ -88,13 +88,13 @@ def _quoted(text: pa.Array, pattern: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(text, pattern), quoted, text)
 
 
-def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
+def decode(chunks: Iterator[bytes], context: ReadContext) -> Rows:
     """CSV is what a stream of no known format is called, so it may be JSON.
 
     That is no task for `Format.recognises`, by which a parameter's value that is JSON would become rows.
     """
     head, chunks = peek(chunks, 1024)
-    return (jsonl.decode if jsonl.is_json(head) else csv.decode)(chunks, reading)
+    return (jsonl.decode if jsonl.is_json(head) else csv.decode)(chunks, context)
 
 
 CSV = Format("csvStream", "text/csv; charset=utf-8", Content.TEXT, encode, decode, takes=(CsvBlock, SmallBatch))

@@ -17,7 +17,7 @@ DECIMAL128_DIGITS = 38
 DECIMAL256_DIGITS = 76
 
 
-def sized(rows: Rows, options: WriteOptions, most_digits: int = DECIMAL256_DIGITS) -> Rows:
+def with_decimal_sizes(rows: Rows, options: WriteOptions, most_digits: int = DECIMAL256_DIGITS) -> Rows:
     """The same rows, in which each decimal column that is not carried as text has at most `most_digits`.
 
     If a column does not declare so few, all the rows are read now, and more than one batch waits in a scratch file.
@@ -94,8 +94,8 @@ def _measured(rows: Rows, sizes: dict[int, _Size], options: WriteOptions) -> Ite
         yield from [columns(), *first]
         return
     with options.scratch() as file:
-        shelf = SpillFile(schema := schema_of(rows.columns), file)
+        spill = SpillFile(schema := schema_of(rows.columns), file)
         for batch in chain(first, batches):
-            shelf.put(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
+            spill.put(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
         yield columns()
-        yield from shelf
+        yield from spill

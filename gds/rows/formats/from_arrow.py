@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from gds.errors import BadInput
 from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows, schema_of, too_large
 from gds.rows.formats import calendar, json_values
-from gds.rows.formats.vectorized import concatenate, mended, or_else, scalar, strings
+from gds.rows.formats.vectorized import concatenate, fill_null, replace_where, scalar, strings
 
 _KINDS = {
     pa.bool_(): Kind.BOOLEAN,
@@ -122,14 +122,16 @@ def text_of(values: pa.Array) -> pa.Array:
         return _each(values, lambda data: "\\x" + data.hex())
     if kind in FLOATS:
         text = (values.cast(pa.float32()) if kind is Kind.REAL else values).cast(pa.string())
-        return mended(text, pc.match_substring_regex(text, _ODD_FLOAT[kind]), partial(float_text, kind=kind))
+        return replace_where(text, pc.match_substring_regex(text, _ODD_FLOAT[kind]), partial(float_text, kind=kind))
     if kind is Kind.DECIMAL:
         text = values.cast(pa.string())
-        return mended(text, pc.match_substring(text, "E"), lambda odd: f"{Decimal(odd):f}")
+        return replace_where(text, pc.match_substring(text, "E"), lambda odd: f"{Decimal(odd):f}")
     if values.type == pa.uuid():
         return _each(values.storage, lambda data: str(uuid.UUID(bytes=data)))
     if values.type == pa.month_day_nano_interval():
-        return _each(values, lambda it: f"{it.months} mons {it.days} days {calendar.clock_text(it.nanoseconds, 9)}")
+        return _each(
+            values, lambda span: f"{span.months} mons {span.days} days {calendar.time_text(span.nanoseconds, 9)}"
+        )
     if pa.types.is_temporal(values.type):
         return _temporal(values, kind)
     return _json(values) if pa.types.is_nested(values.type) else values.cast(pa.string())
@@ -155,14 +157,14 @@ def _temporal(values: pa.Array, kind: Kind) -> pa.Array:
     counts = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
     if kind is Kind.DATE:
         text = values.cast(pa.string())
-        return _each(counts, calendar.day_text) if _has(text, _ODD_YEAR) else text
+        return _each(counts, calendar.date_text) if _has(text, _ODD_YEAR) else text
     digits = _DIGITS[values.type.unit]
     if kind not in (Kind.TIMESTAMP, Kind.INSTANT):
-        return _each(counts, partial(calendar.clock_text, digits=digits))
+        return _each(counts, partial(calendar.time_text, digits=digits))
     zone = "+00" if kind is Kind.INSTANT else ""
     text = counts.view(pa.timestamp(values.type.unit)).cast(pa.string())
     if _has(text, _ODD_YEAR):
-        return _each(counts, partial(calendar.moment_text, digits=digits, zone=zone))
+        return _each(counts, partial(calendar.timestamp_text, digits=digits, zone=zone))
     return concatenate([pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".") if digits else text, zone])
 
 
@@ -178,7 +180,7 @@ def _json(values: pa.Array) -> pa.Array:
         raise BadInput("A column has a union type, which no table can hold.", hint="Cast it to text first.")
     if pa.types.is_struct(values.type):
         members = [
-            concatenate([json.dumps(field.name, ensure_ascii=False) + ":", or_else(_json(member), "null")])
+            concatenate([json.dumps(field.name, ensure_ascii=False) + ":", fill_null(_json(member), "null")])
             for field, member in zip(values.type, values.flatten(), strict=True)
         ]
         inside = pc.binary_join_element_wise(*members, scalar(",")) if members else strings([""] * len(values))
@@ -187,8 +189,8 @@ def _json(values: pa.Array) -> pa.Array:
         values = values.cast(pa.list_(values.type.field(0)))
         keys, items = values.flatten().flatten()
         names = json_values.encode_column(Column("", Kind.TEXT, ""), text_of(keys))
-        return _joined(values, concatenate([names, ":", or_else(_json(items), "null")]), "{}")
-    return _joined(values, or_else(_json(values.flatten()), "null"), "[]")
+        return _joined(values, concatenate([names, ":", fill_null(_json(items), "null")]), "{}")
+    return _joined(values, fill_null(_json(values.flatten()), "null"), "[]")
 
 
 def _joined(lists: pa.Array, items: pa.Array, brackets: str) -> pa.Array:

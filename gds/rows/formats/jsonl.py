@@ -11,13 +11,13 @@ from gds.rows.formats.long_values import (
     LongRow,
     as_base64,
     byte_pieces,
-    gathered,
-    long_rows_apart,
     pieces,
+    rechunk,
     replace_each,
+    split_long_rows,
 )
 from gds.rows.formats.reading.jsonl import decode
-from gds.rows.formats.vectorized import Piece, concatenate, or_else
+from gds.rows.formats.vectorized import Piece, concatenate, fill_null
 
 
 def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
@@ -28,13 +28,14 @@ def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
         if isinstance(whole, SmallBatch):
             yield from (_line(keys, row) for row in whole.rows)
             continue
-        for batch in (it for start in range(0, len(whole), step) for it in long_rows_apart(whole.slice(start, step))):
+        slices = (whole.slice(start, step) for start in range(0, len(whole), step))
+        for batch in chain.from_iterable(map(split_long_rows, slices)):
             if isinstance(batch, list):
-                yield from gathered(_in_pieces(keys, rows.columns, batch))
+                yield from rechunk(_in_pieces(keys, rows.columns, batch))
                 continue
             parts: list[Piece] = ["{"]
             for key, column, values in zip(keys, rows.columns, batch.columns, strict=True):
-                parts += [f"{key}:", or_else(encode_column(column, values), "null"), ","]
+                parts += [f"{key}:", fill_null(encode_column(column, values), "null"), ","]
             parts[-1] = "}\n"
             yield utf8(concatenate(parts))
 
@@ -52,7 +53,7 @@ def _in_pieces(keys: list[str], columns: Sequence[Column], row: LongRow) -> Iter
         if data is None:
             yield b"null"
         elif kind is Kind.TEXT:
-            yield from chain([b'"'], (replace_each(it, ESCAPES) for it in pieces(data)), [b'"'])
+            yield from chain([b'"'], (replace_each(piece, ESCAPES) for piece in pieces(data)), [b'"'])
         elif kind in (Kind.BINARY, Kind.UNDECODABLE):
             before, _, after = encode_value("\\x", kind).encode().partition(b'""')
             yield from chain([before, b'"'], as_base64(byte_pieces(data)), [b'"', after])

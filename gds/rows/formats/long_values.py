@@ -33,25 +33,25 @@ def end_of(pattern: re.Pattern[bytes], data: bytes | bytearray, start: int, stop
     return found.end() if (found := pattern.match(data, start, stop)) else start
 
 
-def check_row_size(size: int, reading: ReadContext) -> None:
+def check_row_size(size: int, context: ReadContext) -> None:
     """For a decoder that holds so much of one row."""
     if size > LARGEST_ROW_BYTES:
         raise too_large()
     if size > LONG_ROW_BYTES:
-        reading.reserve_memory()
+        context.reserve_memory()
 
 
 def unpacks_too_far(megabytes: int) -> LimitExceeded:
     return LimitExceeded(f"The input unpacks to more than {megabytes} MB (limits.decompressed_megabytes).")
 
 
-def long_rows_apart(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch | LongRow]:
+def split_long_rows(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch | LongRow]:
     """The rows in their order, with each long one by itself, for an encoder to write in pieces."""
     if batch.get_total_buffer_size() <= LONG_ROW_BYTES or batch.nbytes <= LONG_ROW_BYTES:
         yield batch
     elif len(batch) > 1:
-        yield from long_rows_apart(batch.slice(0, len(batch) // 2))
-        yield from long_rows_apart(batch.slice(len(batch) // 2))
+        yield from split_long_rows(batch.slice(0, len(batch) // 2))
+        yield from split_long_rows(batch.slice(len(batch) // 2))
     else:
         values = map(text_and_strays, batch.columns)
         yield [(_only_value(text), None if strays is None else Kind(strays[0].as_py())) for text, strays in values]
@@ -90,7 +90,7 @@ def replace_each(data: bytes, escapes: Mapping[str, str]) -> bytes:
     return data
 
 
-def gathered(parts: Iterable[bytes]) -> Iterator[bytes]:
+def rechunk(parts: Iterable[bytes]) -> Iterator[bytes]:
     """The same bytes in chunks of about a batch."""
     chunk = bytearray()
     for part in parts:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from gds.errors import ValueDoesNotFit
 from gds.rows import Column, Kind, Rows, bytes_of, distinct_names, each_value, text_and_strays
 from gds.rows.formats.base import WriteOptions
-from gds.rows.formats.decimals import DECIMAL128_DIGITS, as_text_hint, sized
+from gds.rows.formats.decimals import DECIMAL128_DIGITS, as_text_hint, with_decimal_sizes
 from gds.rows.formats.vectorized import concatenate
 
 _TYPES = {
@@ -43,7 +43,7 @@ def temporal(text: pa.Array, kind: Kind) -> pa.Array:
 
 
 def typed(rows: Rows, options: WriteOptions) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    rows, as_text = sized(rows, options), options.text_columns(rows.columns)
+    rows, as_text = with_decimal_sizes(rows, options), options.text_columns(rows.columns)
     schema = pa.schema(
         pa.field(
             column.name,
@@ -57,7 +57,7 @@ def typed(rows: Rows, options: WriteOptions) -> tuple[pa.Schema, Iterator[pa.Rec
         done = 0
         for batch in rows.batches:
             arrays = [
-                text_and_strays(values)[0] if index in as_text else _fitted(column, index + 1, values, done)
+                text_and_strays(values)[0] if index in as_text else _convert_or_fail(column, index + 1, values, done)
                 for index, (column, values) in enumerate(zip(rows.columns, batch.columns, strict=True))
             ]
             yield pa.RecordBatch.from_arrays(arrays, schema=schema)
@@ -73,7 +73,7 @@ def distinctly_typed(rows: Rows, options: WriteOptions) -> tuple[pa.Schema, Iter
     return schema, (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in batches)
 
 
-def _fitted(column: Column, position: int, values: pa.Array, rows_before: int) -> pa.Array:
+def _convert_or_fail(column: Column, position: int, values: pa.Array, rows_before: int) -> pa.Array:
     convert = partial(_converted, column)
     if (array := convert(values)) is not None:
         return array

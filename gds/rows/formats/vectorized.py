@@ -26,7 +26,7 @@ def scalar(text: str) -> pa.Scalar:
 
 
 class SpecialCharacters:
-    """Finds which of some bytes, given as characters, a column holds, so that most columns need no escaping at all."""
+    """A quick search for which of some bytes a column holds, so that most columns need no escaping at all."""
 
     def __init__(self, characters: Iterable[str]) -> None:
         self._all = set(map(ord, characters))
@@ -42,7 +42,7 @@ class SpecialCharacters:
 
 
 class XmlSpecialCharacters:
-    """As `SpecialCharacters`, for UTF-8 that is to go into XML."""
+    """A search like `SpecialCharacters`, for UTF-8 that is to go into XML."""
 
     def __init__(self, characters: Iterable[str]) -> None:
         self._sought = set(characters)
@@ -86,16 +86,16 @@ def joined(arrays: Sequence[pa.Array], separator: str, before: str, after: str) 
     return pc.binary_join_element_wise(*arrays, scalar(separator))
 
 
-def replaced(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
+def replace_characters(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
     """Each character replaced in turn, in text that holds no NUL. Python searches faster than Arrow."""
     if len(escapes) < 2:
         return pc.replace_substring(text, *next(iter(escapes.items()))) if escapes else text
-    data = replace_each(utf8(concatenate([or_else(text, ""), "\0"])), escapes)
+    data = replace_each(utf8(concatenate([fill_null(text, ""), "\0"])), escapes)
     values = pc.split_pattern(pa.array([data], pa.binary()), "\0").values[:-1].view(pa.string())
     return pc.if_else(text.is_valid(), values, text) if text.null_count else values
 
 
-def or_else(text: pa.Array, null: str) -> pa.Array:
+def fill_null(text: pa.Array, null: str) -> pa.Array:
     return pc.coalesce(text, scalar(null)) if text.null_count else text
 
 
@@ -103,10 +103,11 @@ def strings(values: Iterable[str | None]) -> pa.Array:
     return pa.array(values, pa.string())
 
 
-def mended(text: pa.Array, odd: pa.Array, mend: Callable[[str], str | None]) -> pa.Array:
-    """The text, with each value that `odd` marks put through `mend`, which sees equal ones once."""
-    if not pc.any(odd).as_py():
+def replace_where(text: pa.Array, mask: pa.Array, replacement: Callable[[str], str | None]) -> pa.Array:
+    """The text, with each value that `mask` marks put through `replacement`, which sees equal ones once."""
+    if not pc.any(mask).as_py():
         return text
-    odd = odd.fill_null(False)
-    distinct = text.filter(odd).dictionary_encode()
-    return pc.replace_with_mask(text, odd, strings(map(mend, distinct.dictionary.to_pylist())).take(distinct.indices))
+    mask = mask.fill_null(False)
+    distinct = text.filter(mask).dictionary_encode()
+    replacements = strings(map(replacement, distinct.dictionary.to_pylist()))
+    return pc.replace_with_mask(text, mask, replacements.take(distinct.indices))

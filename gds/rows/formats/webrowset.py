@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from gds.rows import NUMBERS, Column, Kind, Rows, utf8
 from gds.rows.batches import SmallBatch
 from gds.rows.formats.base import Content, Format, WriteOptions
-from gds.rows.formats.long_values import gathered, long_rows_apart
+from gds.rows.formats.long_values import rechunk, split_long_rows
 from gds.rows.formats.reading.rowset import decode, is_rowset
-from gds.rows.formats.webrowset_cells import Cells, carried
+from gds.rows.formats.webrowset_cells import Cells, encode_text
 
 # Only codes that the JDK reads without loss: it fails on OTHER and ARRAY, and reads FLOAT as 32 bits.
 _JDBC_TYPES = {
@@ -50,9 +50,9 @@ class _Form:
                 lines = (before + self.cells.of_row(rows.columns, row) + after for row in batch.rows)
                 yield "".join(lines).encode()
                 continue
-            for part in long_rows_apart(batch):
+            for part in split_long_rows(batch):
                 if isinstance(part, list):
-                    yield from gathered(self.cells.in_pieces(rows.columns, part, before, after))
+                    yield from rechunk(self.cells.in_pieces(rows.columns, part, before, after))
                 else:
                     yield utf8(self.cells.lines(rows.columns, part, before, after))
         yield f"</data>\n</{self.root}>\n".encode()
@@ -96,7 +96,7 @@ def _definition(index: int, column: Column) -> str:
         "column-type": _JDBC_TYPES[column.kind],
         "column-type-name": column.type_name,
     }
-    written = ((tag, *(carried(str(value)) if tag in _FREE_TEXT else ("", value))) for tag, value in facts.items())
+    written = ((tag, *(encode_text(str(value)) if tag in _FREE_TEXT else ("", value))) for tag, value in facts.items())
     elements = "".join(f"<{tag}{attributes}>{text}</{tag}>" for tag, attributes, text in written)
     return f"<column-definition>{elements}</column-definition>\n"
 

@@ -11,16 +11,16 @@ import pyarrow.compute as pc
 
 from gds import markup
 from gds.rows import FLOATS, INTEGERS, TEMPORAL, Column, Kind, bytes_of, each_value, text_and_strays, utf8
-from gds.rows.batches import ColumnGroups, Value, stacked, unstacked
+from gds.rows.batches import ColumnGroups, Value, concat_group, split_group
 from gds.rows.formats import epoch
 from gds.rows.formats.long_values import LongRow, as_base64, byte_pieces, pieces, replace_each
 from gds.rows.formats.vectorized import (
     Piece,
     XmlSpecialCharacters,
     concatenate,
+    fill_null,
     joined,
-    or_else,
-    replaced,
+    replace_characters,
     scalar,
     strings,
 )
@@ -32,6 +32,8 @@ _SPECIALS = XmlSpecialCharacters(markup.ESCAPES)
 
 @dataclass(frozen=True)
 class Cells:
+    """The encoder of a rowset's values, as elements with this tag."""
+
     tag: str
     empty_string: str
 
@@ -53,12 +55,13 @@ class Cells:
         return concatenate([*parts, after])
 
     def _together(self, kind: Kind, texts: Sequence[pa.Array], group: list[int]) -> dict[int, tuple[Piece, pa.Array]]:
-        """The attributes and contents of those columns of a stack that need no `one_by_one`."""
+        """The attributes and contents of those columns of a group that need no `one_by_one`."""
         if kind in INTEGERS or kind in FLOATS:
-            return {index: ("", or_else(texts[index], _NULL)) for index in group}
-        if quick := self._all_at_once(kind, stacked(texts, group)):
-            attributes = dict.fromkeys(group, quick[0]) if isinstance(quick[0], str) else unstacked(quick[0], group)
-            return {index: (attributes[index], it) for index, it in unstacked(or_else(quick[1], _NULL), group).items()}
+            return {index: ("", fill_null(texts[index], _NULL)) for index in group}
+        if quick := self._all_at_once(kind, concat_group(texts, group)):
+            attributes = dict.fromkeys(group, quick[0]) if isinstance(quick[0], str) else split_group(quick[0], group)
+            contents = split_group(fill_null(quick[1], _NULL), group)
+            return {index: (attributes[index], contents[index]) for index in group}
         apart = (self._together(kind, texts, [index]) for index in group if len(group) > 1)
         return {index: cell for cells in apart for index, cell in cells.items()}
 
@@ -80,7 +83,9 @@ class Cells:
     def _escaped(self, text: pa.Array) -> tuple[Piece, pa.Array] | None:
         if (present := _SPECIALS.within(utf8(text))) is None:
             return None
-        text = replaced(text, {it: escape for it, escape in markup.ESCAPES.items() if it in present})
+        text = replace_characters(
+            text, {character: escape for character, escape in markup.ESCAPES.items() if character in present}
+        )
         if pc.any(empty := pc.equal(text, scalar(""))).as_py():
             text = pc.if_else(empty, scalar(self.empty_string), text)
         return "", text
@@ -125,7 +130,7 @@ class Cells:
 
     def _value(self, text: str, kind: Kind) -> tuple[str, str]:
         if kind is Kind.TEXT:
-            return carried(text) if text else ("", self.empty_string)
+            return encode_text(text) if text else ("", self.empty_string)
         if kind is Kind.BINARY:
             return ' encoding="base64"', base64.b64encode(bytes_of(text)).decode()
         if kind is Kind.BOOLEAN:
@@ -159,13 +164,13 @@ def _long_cell(data: memoryview, kind: Kind, declared: Kind) -> Iterator[bytes]:
     if needs_base64 := own is Kind.BINARY or any(map(markup.FORBIDDEN.search, texts())):
         yield from chain([b' base64="'], as_base64(exact()), [b'"'])
     elif not has_content:
-        yield from chain([b' exact="'], (markup.escape(it, attribute=True).encode() for it in texts()), [b'"'])
+        yield from chain([b' exact="'], (markup.escape(text, attribute=True).encode() for text in texts()), [b'"'])
     yield b">" if has_content else f">{_NULL}".encode()
     for text in texts() if has_content else ():
         yield replace_each((markup.FORBIDDEN.sub("\ufffd", text) if needs_base64 else text).encode(), markup.ESCAPES)
 
 
-def carried(text: str) -> tuple[str, str]:
+def encode_text(text: str) -> tuple[str, str]:
     """Any text as the attributes and the content of an element."""
     if exact := markup.exact_form(text):
         return f' base64="{exact}"', markup.escape(markup.FORBIDDEN.sub("\ufffd", text))

@@ -4,7 +4,7 @@ import io
 
 
 class WriteBuffer(io.BytesIO):
-    """It cannot seek, so zipfile puts each entry's sizes after its content.
+    """A buffer that cannot seek, so zipfile puts each entry's sizes after its content.
 
     After a failure zipfile still writes its directory, but that is never taken.
     """

@@ -28,7 +28,9 @@ _WIDTHS = {Kind.TIMESTAMP: 24, Kind.INSTANT: 30}
 
 
 def _relations(**targets: str) -> str:
-    each = (f'<Relationship Id="{kind}" Type="{_RELATIONS}/{kind}" Target="{it}"/>' for kind, it in targets.items())
+    each = (
+        f'<Relationship Id="{kind}" Type="{_RELATIONS}/{kind}" Target="{target}"/>' for kind, target in targets.items()
+    )
     return f'<Relationships xmlns="{_SCHEMAS}/package/2006/relationships">{"".join(each)}</Relationships>'
 
 
@@ -57,16 +59,16 @@ def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
             f"Column {MOST_COLUMNS + 1}, '{rows.columns[MOST_COLUMNS].name}': a sheet has only {MOST_COLUMNS} columns.",
             hint=_OTHER_FORMAT,
         )
-    sheet, tray = _Sheet(rows.columns, options), WriteBuffer()
+    sheet, buffer = _Sheet(rows.columns, options), WriteBuffer()
     parts = {name: [(_DECLARATION + text).encode()] for name, text in _PARTS.items()}
-    with zipfile.ZipFile(tray, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, chunks in [*parts.items(), (f"xl/{_SHEET}", sheet.chunks(rows))]:
             # Opened by name, a part has no date, so a download that resumes gets the same bytes.
             with archive.open(name, "w") as part:
                 for chunk in chunks:
                     part.write(chunk)
-                    yield from filter(None, [tray.take()])
-    yield tray.take()
+                    yield from filter(None, [buffer.take()])
+    yield buffer.take()
 
 
 class _Sheet:
@@ -74,7 +76,7 @@ class _Sheet:
         self._columns = columns
         as_text = options.text_columns(columns)
         letters = chain.from_iterable(product(ascii_uppercase, repeat=count) for count in (1, 2, 3))
-        self._places = [("".join(it), index in as_text) for index, it in enumerate(islice(letters, len(columns)))]
+        self._layout = [("".join(name), index in as_text) for index, name in enumerate(islice(letters, len(columns)))]
         self._rows = self._bytes = 0
 
     def chunks(self, rows: Rows) -> Iterator[bytes]:
@@ -97,7 +99,7 @@ class _Sheet:
         if self._rows > MOST_ROWS:
             raise self._refusal(f": a sheet has only {MOST_ROWS - 1} rows below its header.")
         cells = []
-        for (text, kind), column, (letters, as_text) in zip(values, self._columns, self._places, strict=True):
+        for (text, kind), column, (letters, as_text) in zip(values, self._columns, self._layout, strict=True):
             if text is None:
                 continue
             if 2 * len(text) > MOST_CHARACTERS and (length := xlsx_cells.length(text)) > MOST_CHARACTERS:
@@ -119,10 +121,10 @@ def _width(column: Column) -> int:
     return min(max(_WIDTHS.get(column.kind, _NARROWEST), len(column.name) + 2, (column.scale or 0) + 8), _WIDEST)
 
 
-def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
+def decode(chunks: Iterator[bytes], context: ReadContext) -> Rows:
     from gds.rows.formats.reading import xlsx
 
-    return xlsx.decode(chunks, reading)
+    return xlsx.decode(chunks, context)
 
 
 XLSX = Format("xlsxStream", f"{_MEDIA}.sheet", Content.BINARY, encode, decode)

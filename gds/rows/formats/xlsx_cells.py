@@ -21,12 +21,14 @@ _TEXT, _DATE, _TIME, _TIMESTAMP, _WHOLE = map(_FORMATS.index, ["@", "yyyy-mm-dd"
 _FIRST_ID = 164
 STYLES = (
     f'<numFmts count="{len(_FORMATS)}">'
-    + "".join(f'<numFmt numFmtId="{number}" formatCode="{it}"/>' for number, it in enumerate(_FORMATS, _FIRST_ID))
+    + "".join(f'<numFmt numFmtId="{number}" formatCode="{code}"/>' for number, code in enumerate(_FORMATS, _FIRST_ID))
     + '</numFmts><fonts count="1"><font><sz val="11"/><name val="Calibri"/></font></fonts>'
     '<fills count="2"><fill><patternFill patternType="none"/></fill><fill><patternFill patternType="gray125"/></fill>'
     '</fills><borders count="1"><border/></borders><cellStyleXfs count="1"><xf numFmtId="0"/></cellStyleXfs>'
     f'<cellXfs count="{len(_FORMATS)}"><xf numFmtId="0" xfId="0"/>'
-    + "".join(f'<xf numFmtId="{_FIRST_ID + it}" xfId="0" applyNumberFormat="1"/>' for it in range(1, len(_FORMATS)))
+    + "".join(
+        f'<xf numFmtId="{_FIRST_ID + style}" xfId="0" applyNumberFormat="1"/>' for style in range(1, len(_FORMATS))
+    )
     + '</cellXfs><cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles>'
 )
 
@@ -35,7 +37,7 @@ _DAY_ZERO = datetime.fromisoformat("1899-12-30")
 _FIRST_DAY = datetime.fromisoformat("1900-03-01")
 _CLOCK = r"([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,3}0*)?"
 # Spreadsheets keep milliseconds, and no zone.
-_MOMENTS = {
+_DATETIMES = {
     Kind.DATE: (re.compile(r"\d{4}-\d\d-\d\d"), _DATE),
     Kind.TIME: (re.compile(_CLOCK), _TIME),
     Kind.TIMESTAMP: (re.compile(rf"\d{{4}}-\d\d-\d\d {_CLOCK}"), _TIMESTAMP),
@@ -51,13 +53,13 @@ def length(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
 
 
-def cell(place: str, text: str, kind: Kind, column: Column) -> str:
+def cell(reference: str, text: str, kind: Kind, column: Column) -> str:
     if kind is Kind.BOOLEAN:
-        return f'<c r="{place}" t="b"><v>{int(text == "t")}</v></c>'
-    if held := _number(text, kind, column) if kind in NUMBERS else _moment(text, kind):
-        return f'<c r="{place}" s="{held[1]}"><v>{held[0]}</v></c>'
+        return f'<c r="{reference}" t="b"><v>{int(text == "t")}</v></c>'
+    if held := _number(text, kind, column) if kind in NUMBERS else _datetime(text, kind):
+        return f'<c r="{reference}" s="{held[1]}"><v>{held[0]}</v></c>'
     escaped = _ESCAPED.sub(_escape, text)
-    return f'<c r="{place}" s="{_TEXT}" t="inlineStr"><is><t xml:space="preserve">{escaped}</t></is></c>'
+    return f'<c r="{reference}" s="{_TEXT}" t="inlineStr"><is><t xml:space="preserve">{escaped}</t></is></c>'
 
 
 def _number(text: str, kind: Kind, column: Column) -> tuple[str, int] | None:
@@ -76,9 +78,9 @@ def _number(text: str, kind: Kind, column: Column) -> tuple[str, int] | None:
     return text, _WHOLE + places if places <= _MOST_PLACES and "e" not in text.lower() else 0
 
 
-def _moment(text: str, kind: Kind) -> tuple[str, int] | None:
+def _datetime(text: str, kind: Kind) -> tuple[str, int] | None:
     """Its count of days, and its style."""
-    if kind not in _MOMENTS or not _MOMENTS[kind][0].fullmatch(text):
+    if kind not in _DATETIMES or not _DATETIMES[kind][0].fullmatch(text):
         return None
     try:
         moment = datetime.fromisoformat(f"{_DAY_ZERO.date()} {text}" if kind is Kind.TIME else text)
@@ -86,7 +88,7 @@ def _moment(text: str, kind: Kind) -> tuple[str, int] | None:
         return None
     if kind is not Kind.TIME and moment < _FIRST_DAY:
         return None
-    return repr((moment - _DAY_ZERO) / timedelta(days=1)), _MOMENTS[kind][1] + bool(moment.microsecond)
+    return repr((moment - _DAY_ZERO) / timedelta(days=1)), _DATETIMES[kind][1] + bool(moment.microsecond)
 
 
 def _escape(found: re.Match[str]) -> str:

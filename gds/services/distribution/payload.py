@@ -17,8 +17,8 @@ from gds.errors import BadMessage, nearest
 from gds.markup import Element
 from gds.rows import Rows
 from gds.rows.formats import compression
-from gds.rows.formats.base import Format, ReadContext, recognised
-from gds.rows.formats.reading.inputs import decoded
+from gds.rows.formats.base import Format, ReadContext, detect_format
+from gds.rows.formats.reading.inputs import decode_input
 from gds.rows.formats.reading.options import NAMES
 
 
@@ -80,8 +80,8 @@ class PayloadFormat:
                 reserve_memory=reserve,
                 process_place=places.process,
             )
-            found, chunks = recognised(compression.plain(chunks, reading), formats.values())
-            rows = decoded(found or formats[name], chunks, reading)
+            found, chunks = detect_format(compression.decompress_if_needed(chunks, reading), formats.values())
+            rows = decode_input(found or formats[name], chunks, reading)
             if isinstance(rows.batches, Generator):
                 held.callback(rows.batches.close)
             yield rows

@@ -11,7 +11,7 @@ from gds.resources.loading.coercion import CoercionError
 from gds.resources.loading.keys import usual_spelling
 from gds.rows import BATCH_BYTES, CHANGE_COLUMN, INTEGERS, Column, Kind, Rows, each_value, schema_of, text_and_strays
 from gds.rows.files import SpillFile
-from gds.rows.sort import SortedCursor, Sorter, joined, parted
+from gds.rows.sort import SortedCursor, Sorter, decode_keys, encode_keys
 
 # A key's text, by which the two sides are matched, and the key with its kinds, by which its row is deleted.
 _ENTRY = pa.schema([("text", pa.binary()), ("key", pa.binary())])
@@ -31,20 +31,22 @@ def surplus(target_keys: Rows, source: Rows, key: Sequence[str], spool: Spool) -
         excess = 0
         for batch in target_keys.batches:
             excess += len(batch)
-            held.add(_texts(target_keys.columns, batch.columns, source_key), joined(target_keys.columns, batch.columns))
+            held.add(
+                _texts(target_keys.columns, batch.columns, source_key), encode_keys(target_keys.columns, batch.columns)
+            )
         for batch in source.batches:
             excess -= len(batch)
             wanted.add(_texts(source_key, [batch[at] for at in places], source_key))
         deletes = SpillFile(schema := schema_of(columns), for_deletes)
         for some_wanted, some_held in wanted.beside(SortedCursor(_ENTRY, held.steps(), BATCH_BYTES)) if excess else ():
             if len(keys := some_held["key"].filter(pc.invert(pc.is_in(some_held["text"], some_wanted["text"])))):
-                values = [pa.repeat("delete", len(keys)), *parted(target_keys.columns, keys)]
+                values = [pa.repeat("delete", len(keys)), *decode_keys(target_keys.columns, keys)]
                 deletes.put(pa.RecordBatch.from_arrays(values, schema=schema))
         yield Rows(columns, iter(deletes))
 
 
 def _texts(columns: Sequence[Column], values: Sequence[pa.Array], like: Sequence[Column]) -> pa.Array:
-    return joined([Column("", Kind.TEXT, "")] * len(values), list(map(_spelled, columns, values, like)))
+    return encode_keys([Column("", Kind.TEXT, "")] * len(values), list(map(_spelled, columns, values, like)))
 
 
 def _spelled(column: Column, values: pa.Array, like: Column) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Delivery to a new resource."""
+"""The `deliverToResource` activity."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -73,7 +73,7 @@ class DeliverToResource(Detachable):
 
     def run(self, context: Context) -> None:
         kept = self._detached or self._create(None)
-        context.hold(_Held(kept, context.cancellation, is_detached=bool(self._detached)))
+        context.hold(_ResultSink(kept, context.cancellation, is_detached=bool(self._detached)))
         kept.depend_on(context.cancellation)
         kept.fill(context.read_rows(self.inputs[0]))
         context.write(self.outputs[0], kept.handle.encode())
@@ -99,7 +99,7 @@ class DeliverToResource(Detachable):
 
 
 @dataclass(frozen=True)
-class _Held:
+class _ResultSink:
     kept: KeptResult
     cancellation: Cancellation
     is_detached: bool

@@ -57,7 +57,7 @@ def create_service(factory: Parent, engine: Engine, request: Element, caller: Ca
 def _detach(engine: Engine, request: Element, caller: Caller, asked: Element | None, path: str) -> Instance:
     """Start a request that has no session, and give its result."""
     _, plan = engine.prepare(request, {}, caller, path)
-    keepers = [it for it in plan.activities if isinstance(it, Detachable)] if plan else []
+    keepers = [activity for activity in plan.activities if isinstance(activity, Detachable)] if plan else []
     if not plan or len(keepers) != 1:
         raise BadDocument(f"A document that creates a service must run one deliverToResource, not {len(keepers)}.")
     for result in plan.results:

@@ -1,4 +1,4 @@
-"""A kept result as a database of one table. DuckDB answers each query, in a process that can be capped and killed."""
+"""SQL over a kept result."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -23,18 +23,20 @@ from gds.services.results.store import ResultStore
 
 _EVERYTHING = re.compile(r'(select \* from|table) (result|"result")', re.IGNORECASE)
 
-# Waits for, and then holds, the place of one query.
-Place = Callable[[Cancellation], AbstractContextManager[object]]
+# Waits for, and then holds, the slot of one query.
+Slot = Callable[[Cancellation], AbstractContextManager[object]]
 
 
 class KeptDatabase:
-    def __init__(self, file: Callable[[], RowsFile], store: ResultStore, limits: Limits, place: Place) -> None:
-        self._place = place
+    """A kept result as a database of one table. DuckDB answers each query, in a child process."""
+
+    def __init__(self, file: Callable[[], RowsFile], store: ResultStore, limits: Limits, slot: Slot) -> None:
+        self._slot = slot
         self.product = Product("DuckDB", metadata.version("duckdb"), "duckdb")
         self._file = file
         self._store = store
         self._limits = ResultLimits.of(limits)
-        self._surveyed: TypedTable | None = None
+        self._typed_table: TypedTable | None = None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
         table = self._table(cancellation)
@@ -62,33 +64,33 @@ class KeptDatabase:
         """No process outlasts its query."""
 
     def _table(self, cancellation: Cancellation) -> TypedTable:
-        if self._surveyed is None:
+        if self._typed_table is None:
             file = self._file()
             scan = StagedFiles.whole(TABLE, "the kept result", file.path, file.columns)
             with self._process(cancellation) as duckdb:
-                self._surveyed = TypedTable.from_dict(scan, duckdb.json_answer(FindTypes(scan)))
-        return self._surveyed
+                self._typed_table = TypedTable.from_dict(scan, duckdb.json_answer(FindTypes(scan)))
+        return self._typed_table
 
     @contextmanager
     def _process(self, cancellation: Cancellation) -> Iterator[process.DuckDbProcess]:
         limits = self._limits
-        bounds = process.DuckDbLimits(
+        duckdb_limits = process.DuckDbLimits(
             limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes
         )
         with (
-            self._place(cancellation),
+            self._slot(cancellation),
             self._store.scratch() as scratch,
-            process.started(scratch, bounds, cancellation) as started,
+            process.started(scratch, duckdb_limits, cancellation) as started,
         ):
             yield started
 
 
 def _described(table: TypedTable, name: str) -> TableColumn:
     """A type that the engine lacks keeps its own name, so that a federation does not take it for text."""
-    source, held = table.sources[name], table.held.get(name)
-    if not held:
-        comment = f"It holds {table.unheld[name]}, so a query can only show it or cast it to varchar."
+    source, exact = table.sources[name], table.types.get(name)
+    if not exact:
+        comment = f"It holds {table.inexact[name]}, so a query can only show it or cast it to varchar."
         return TableColumn(name, source.type_name or source.kind, True, scale=source.scale, comment=comment)
-    if held.text_type:
-        return TableColumn(name, held.text_type.name, True, labels=held.text_type.labels)
-    return TableColumn(name, held.offered_type or held.sql_type, True)
+    if exact.text_type:
+        return TableColumn(name, exact.text_type.name, True, labels=exact.text_type.labels)
+    return TableColumn(name, exact.view_type or exact.sql_type, True)

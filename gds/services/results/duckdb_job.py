@@ -17,16 +17,18 @@ _TEXT_TABLE = "kept_text"
 
 @dataclass(frozen=True)
 class FindTypes:
-    """The answer is one value: JSON for `TypedTable.from_dict`."""
+    """A job that finds the columns' exact types. Its answer is JSON for `TypedTable.from_dict`."""
 
     scan: StagedFiles
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
-        return worker.as_json(tables.surveyed(connection, self.scan).to_dict())
+        return worker.as_json(tables.infer_types(connection, self.scan).to_dict())
 
 
 @dataclass(frozen=True)
 class RunQuery:
+    """A job that checks and runs a caller's query."""
+
     table: TypedTable
     row_count: int
     query: DuckDbQuery
@@ -36,10 +38,10 @@ class RunQuery:
         from gds.resources.duckdb import checks, one_table, results
 
         (file,) = self.table.scan.files
-        connection.register(_TEXT_TABLE, worker.Scannable(file))
-        tables.offer(connection, self.table, _TEXT_TABLE)
-        checked = checks.checked(connection, self.query.checked(connection, [TABLE]), [self.table])
+        connection.register(_TEXT_TABLE, worker.FileScan(file))
+        tables.create_view(connection, self.table, _TEXT_TABLE)
+        checked = checks.check_query(connection, self.query.checked_sql(connection, [TABLE]), [self.table])
         likely_rows = BATCH_BYTES * (self.row_count + 1) // file.stat().st_size
         return results.answer(
-            connection, *one_table.with_twins(connection, checked, self.table, _TEXT_TABLE), likely_rows
+            connection, *one_table.with_shadow_columns(connection, checked, self.table, _TEXT_TABLE), likely_rows
         )

@@ -23,8 +23,8 @@ from gds.soap.envelope import CONTENT_TYPE
 
 # Gives the file, and raises once the result has ended.
 Source = Callable[[], RowsFile]
-# Waits for, and then holds, the place of one download.
-Place = Callable[[Cancellation], AbstractContextManager[Ticket]]
+# Waits for, and then holds, the slot of one download.
+Slot = Callable[[Cancellation], AbstractContextManager[Ticket]]
 
 
 def describe(tag: str, column: Column) -> Element:
@@ -39,21 +39,21 @@ def describe(tag: str, column: Column) -> Element:
     return markup.element(tag, attributes=facts)
 
 
-def page(source: Source, place: Place, formats: Mapping[str, Format], request: Element) -> StreamedReply:
+def page(source: Source, slot: Slot, formats: Mapping[str, Format], request: Element) -> StreamedReply:
     given = {markup.local_name(node): (node.text or "").strip() for node in request if (node.text or "").strip()}
     options = WriteOptions(given.get("asText", "false"), given.get("lossless") in ("true", "1"))
     offset, count = (blocks.whole_number(name, argument(request, name).text) for name in ("offset", "count"))
-    stream = _encoded(source, place, formats, given.get("format", "webRowSetStream"), options, offset, count)
+    stream = _encoded(source, slot, formats, given.get("format", "webRowSetStream"), options, offset, count)
     return replace(stream, chunks=blocks.reply("getRows", blocks.elements(stream.chunks)), media_type=CONTENT_TYPE)
 
 
-def download(source: Source, place: Place, formats: Mapping[str, Format], name: str, lossless: bool) -> StreamedReply:
+def download(source: Source, slot: Slot, formats: Mapping[str, Format], name: str, lossless: bool) -> StreamedReply:
     asked = Download.named(name)
-    stream = _encoded(source, place, formats, asked.element, WriteOptions(asked.as_text, lossless), 0, None)
+    stream = _encoded(source, slot, formats, asked.element, WriteOptions(asked.as_text, lossless), 0, None)
     return stream if asked.from_byte is None else replace(stream, chunks=_resumed(stream.chunks, asked.from_byte))
 
 
-def glimpse(rows: Rows, formats: Mapping[str, Format]) -> StreamedReply:
+def preview(rows: Rows, formats: Mapping[str, Format]) -> StreamedReply:
     encode = formats[ARROW.element].encode
     assert encode
     return StreamedReply(encode(rows, WriteOptions(lossless=True)), ARROW.media_type, lambda: None, lambda: False)
@@ -72,7 +72,7 @@ def _resumed(chunks: Iterator[bytes], start: int) -> Iterator[bytes]:
 
 def _encoded(
     source: Source,
-    place: Place,
+    slot: Slot,
     formats: Mapping[str, Format],
     element: str,
     options: WriteOptions,
@@ -80,7 +80,7 @@ def _encoded(
     count: int | None,
 ) -> StreamedReply:
     element = ARROW.element if options.lossless else element
-    encoders = {name: it.encode for name, it in formats.items() if it.encode}
+    encoders = {name: row_format.encode for name, row_format in formats.items() if row_format.encode}
     if element not in encoders:
         raise BadMessage(f"There is no row format '{element}'.", hint=nearest(element, encoders))
     file, caller = source(), Cancellation()
@@ -97,7 +97,7 @@ def _encoded(
     def chunks() -> Iterator[bytes]:
         try:
             # Once the caller has gone, nothing resumes us to leave the block.
-            with place(caller) as ticket, caller.calling(ticket.release):
+            with slot(caller) as ticket, caller.calling(ticket.release):
                 yield from encoders[element](Rows(file.columns, batches()), options)
         except FileNotFoundError:
             check()

@@ -1,4 +1,4 @@
-"""Gives each read of a kept result its audit record."""
+"""The audit record of each read of a kept result."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -21,19 +21,21 @@ from gds.rows.formats.base import Format, WriteOptions
 Read = Callable[[Mapping[str, Format]], StreamedReply]
 
 
-class RecordedRead:
+class AuditedRead:
+    """One read of a kept result, which counts its rows and bytes into an audit record."""
+
     def __init__(self, scope: Scope, caller: Caller, path: str, request: Element) -> None:
-        self._trail, self._formats, self._request = scope.container.audit, scope.formats, request
+        self._audit, self._formats, self._request = scope.container.audit, scope.formats, request
         self._record = AuditRecord(caller.name, caller.address, scope.name, path, markup.local_name(request))
         self._scratch = scope.spool.file
-        self._tally, self._format = StreamDigest(), ""
+        self._digest, self._format = StreamDigest(), ""
         self._ending = threading.Lock()
 
-    def of(self, read: Read) -> StreamedReply:
+    def run(self, read: Read) -> StreamedReply:
         """The stream that `read` makes. What is measured is the file in its format, whatever carries it."""
-        formats = self._formats.items()
-        stream = read({name: replace(it, encode=partial(self._encode, it)) for name, it in formats if it.encode})
-        self._trail.begin(self._record, self._request)
+        writable = {name: plain for name, plain in self._formats.items() if plain.encode}
+        stream = read({name: replace(plain, encode=partial(self._encode, plain)) for name, plain in writable.items()})
+        self._audit.begin(self._record, self._request)
 
         def abandon() -> None:
             stream.abandon()
@@ -50,7 +52,7 @@ class RecordedRead:
 
         assert row_format.encode
         self._format = row_format.element
-        return self._tally.passing(
+        return self._digest.passing(
             row_format.encode(replace(rows, batches=counted()), replace(options, scratch=self._scratch))
         )
 
@@ -65,6 +67,6 @@ class RecordedRead:
     def _finish(self, error: GdsError | None) -> None:
         if self._ending.acquire(blocking=False):
             record = self._record
-            record.parts = [self._tally.part("result", self._format, "reply", not error, record.rows)]
-            record.bytes_out = self._tally.size
-            self._trail.finish(record, error)
+            record.parts = [self._digest.part("result", self._format, "reply", not error, record.rows)]
+            record.bytes_out = self._digest.size
+            self._audit.finish(record, error)

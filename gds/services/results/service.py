@@ -1,5 +1,6 @@
-"""A kept result: waits for its request, and is then rows to page and a factory of sessions that query them."""
+"""The service of a kept result."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ from gds.container.notification.source import NotificationSource, is_subscriptio
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import StreamedReply, operation
 from gds.container.ogsi.service_data import ServiceData
+from gds.container.state.database import StateDatabase
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, ResultNotReady, ServerRestarted, ServiceHasTerminated, Terminated
 from gds.markup import TYPES, Element, element
@@ -23,8 +25,8 @@ from gds.rows import Column, Rows
 from gds.rows.files import RowsFile
 from gds.services.results import creation, fetch
 from gds.services.results.database import KeptDatabase
-from gds.services.results.read_audit import Read, RecordedRead
-from gds.services.results.record import ResultRecord
+from gds.services.results.read_audit import AuditedRead, Read
+from gds.services.results.state_tables import kept_results
 from gds.services.results.store import ResultStore, kept_policy
 from gds.services.session.service import Session
 from gds.soap import faults
@@ -34,7 +36,35 @@ from gds.soap.lifetime import LifetimePolicy, TerminationWindow
 _CLEAN_UP_SECONDS = 30
 
 
+class _ResultRecord:
+    """A result's row in the state database. Its outcome is either the `starts` of its file's batches or a `fault`."""
+
+    def __init__(self, state: StateDatabase, path: str) -> None:
+        self._state = state
+        self._mine = kept_results.c.path == path
+        with state.transaction() as database:
+            if not (row := database.execute(kept_results.select().where(self._mine)).first()):
+                database.execute(kept_results.insert().values(path=path))
+        self.is_new = not row
+        self.starts: Sequence[int] | None = json.loads(row.starts) if row and row.starts else None
+        self.fault: bytes | None = row.fault if row else None
+
+    def set_rows(self, starts: Sequence[int]) -> None:
+        self._write(starts=json.dumps(starts))
+        self.starts = starts
+
+    def set_fault(self, fault: Element) -> None:
+        self.starts, self.fault = None, markup.serialise(fault)
+        self._state.eventually(lambda: self._write(starts=None, fault=self.fault))
+
+    def _write(self, **changes: object) -> None:
+        with self._state.transaction() as database:
+            database.execute(kept_results.update().where(self._mine).values(changes))
+
+
 class KeptResult(Instance, NotificationSource):
+    """A kept result. It waits for its request, and is then rows to page and a factory of sessions that query them."""
+
     port = "KeptResult"
     interfaces = creation.KEPT_INTERFACES
     noun = "kept result"
@@ -46,7 +76,7 @@ class KeptResult(Instance, NotificationSource):
         self.remotes = source.remotes
         self._source = source
         self._store = store
-        self._record = ResultRecord(self.container.state, path)
+        self._record = _ResultRecord(self.container.state, path)
         self._file = RowsFile(store.file(path), self._record.starts) if self._record.starts else None
         self._rows_so_far = self._file.row_count if self._file else 0
         self._first: tuple[Sequence[Column], pa.RecordBatch] | None = None
@@ -55,9 +85,9 @@ class KeptResult(Instance, NotificationSource):
         self._await_request: Callable[[float], object] | None = None
         self._lifetime: tuple[TerminationWindow, float] | None = None
         if self._file and not self._file.path.exists():
-            self._note_fault(ServerRestarted("The result's file was removed while the server was stopped."))
+            self._record_fault(ServerRestarted("The result's file was removed while the server was stopped."))
         elif self.status is RunStatus.PROCESSING and not self._record.is_new:
-            self._note_fault(ServerRestarted("The server stopped while the request was running."))
+            self._record_fault(ServerRestarted("The server stopped while the request was running."))
 
     @property
     def policy(self) -> LifetimePolicy:
@@ -107,12 +137,12 @@ class KeptResult(Instance, NotificationSource):
             return None
         rows = Rows(first[0], iter([first[1].slice(0, count)]))
         request = element("download", attributes={"stream": "firstRows", "lossless": True})
-        return self._read(caller, request, lambda formats: fetch.glimpse(rows, formats))
+        return self._read(caller, request, lambda formats: fetch.preview(rows, formats))
 
     def complete(self) -> None:
         assert self._file
         self._start_lifetime()
-        self._record.note_rows(self._file.starts)
+        self._record.set_rows(self._file.starts)
 
     def fail(self, error: GdsError) -> None:
         """Once it is complete it stands, like any delivery that took effect before another failed."""
@@ -120,7 +150,7 @@ class KeptResult(Instance, NotificationSource):
             self._store.remove(self.path)
             with suppress(GdsError):
                 self._start_lifetime()
-            self._note_fault(error)
+            self._record_fault(error)
 
     def file(self) -> RowsFile:
         """The rows, or why they are not to be had."""
@@ -148,22 +178,24 @@ class KeptResult(Instance, NotificationSource):
 
     @operation("getRows")
     def get_rows(self, request: Element, caller: Caller) -> StreamedReply:
-        file, place = self._file_for(caller), self._place("kept_downloads")
-        return self._read(caller, request, lambda formats: fetch.page(file, place, formats, request))
+        file, slot = self._file_for(caller), self._slot("kept_downloads")
+        return self._read(caller, request, lambda formats: fetch.page(file, slot, formats, request))
 
     def stream(self, name: str, lossless: bool, caller: Caller) -> StreamedReply:
         request = element("download", attributes={"stream": name, "lossless": lossless})
-        file, place = self._file_for(caller), self._place("kept_downloads")
-        return self._read(caller, request, lambda formats: fetch.download(file, place, formats, name, lossless))
+        file, slot = self._file_for(caller), self._slot("kept_downloads")
+        return self._read(caller, request, lambda formats: fetch.download(file, slot, formats, name, lossless))
 
     def service_data(self, caller: Caller) -> ServiceData:
         file = self._file if (status := self.status) is RunStatus.COMPLETED else None
         own: ServiceData = {
             TYPES("requestStatus"): lambda tag: [element(tag, str(status))],
-            TYPES("lastFault"): lambda tag: [element(tag, markup.parse(it)) for it in [self._record.fault] if it],
+            TYPES("lastFault"): lambda tag: (
+                [element(tag, markup.parse(fault))] if (fault := self._record.fault) else []
+            ),
             TYPES("rowsSoFar"): lambda tag: [element(tag, str(self._rows_so_far))],
             TYPES("rowCount"): lambda tag: [element(tag, str(file.row_count))] if file else [],
-            TYPES("resultColumn"): lambda tag: [fetch.describe(tag, it) for it in file.columns] if file else [],
+            TYPES("resultColumn"): lambda tag: [fetch.describe(tag, column) for column in file.columns] if file else [],
         }
         return super().service_data(caller) | creation.factory_data(self._engine, caller) | own
 
@@ -187,14 +219,14 @@ class KeptResult(Instance, NotificationSource):
     def _engine(self) -> Engine:
         source = self._source
         settings = source.settings.model_copy(update={"write_url": None, "write_logins": {}, "requests": ()})
-        resource = KeptDatabase(self.file, self._store, source.limits, self._place("kept_queries"))
+        resource = KeptDatabase(self.file, self._store, source.limits, self._slot("kept_queries"))
         return Engine(replace(source, resource=resource, settings=settings), {})
 
-    def _place(self, setting: str) -> fetch.Place:
+    def _slot(self, setting: str) -> fetch.Slot:
         return partial(self.container.quotas.semaphore(setting).held, self.owner)
 
     def _read(self, caller: Caller, request: Element, read: Read) -> StreamedReply:
-        return RecordedRead(self._source, caller, self.path, request).of(read)
+        return AuditedRead(self._source, caller, self.path, request).run(read)
 
     def _file_for(self, caller: Caller) -> Callable[[], RowsFile]:
         """A download asks for the file as it goes, and so ends when its caller's rights do."""
@@ -218,5 +250,5 @@ class KeptResult(Instance, NotificationSource):
 
         self.container.move_window(self, moved)
 
-    def _note_fault(self, error: GdsError) -> None:
-        self._record.note_fault(faults.to_xml(error, self.handle, self.host.clock()))
+    def _record_fault(self, error: GdsError) -> None:
+        self._record.set_fault(faults.to_xml(error, self.handle, self.host.clock()))

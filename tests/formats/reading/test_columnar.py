@@ -18,8 +18,8 @@ from gds.rows.formats.arrow import ARROW
 from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.from_arrow import from_arrow, text_of
 from gds.rows.formats.parquet import PARQUET
-from gds.rows.formats.reading import child_process
-from gds.rows.formats.reading.batches import of_cells
+from gds.rows.formats.reading import decoder_process
+from gds.rows.formats.reading.batches import cells_to_array
 from tests.formats.decoding import cells, decode, read
 
 
@@ -125,7 +125,7 @@ def repeated(count):
     ids=["compressed", "nested", "dictionary"],
 )
 def test_a_small_file_cannot_take_any_amount_of_memory(row_format, write, monkeypatch):
-    monkeypatch.setattr(child_process, "MEGABYTES", 300)
+    monkeypatch.setattr(decoder_process, "MEGABYTES", 300)
     assert read(PARQUET, as_parquet(pa.table({"v": [1]}))) == [("1",)]
     data = write()
     assert len(data) < 2 << 20
@@ -165,8 +165,8 @@ def described(**changes):
         (described(), pa.array([1]), "metadata"),
         (described(), pa.array(["1", "</x>"]), "Row 2, column 'v'"),
         (described(kind="text"), pa.array([b"\xff"]).view(pa.string()), "UTF8"),
-        (described(loose=True), of_cells([("1", "x")]), "unknown kind"),
-        (described(loose=True), of_cells([("a", "text"), ("a", "binary")]), "Row 2"),
+        (described(loose=True), cells_to_array([("1", "x")]), "unknown kind"),
+        (described(loose=True), cells_to_array([("a", "text"), ("a", "binary")]), "Row 2"),
     ],
     ids=range(8),
 )

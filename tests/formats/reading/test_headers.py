@@ -4,7 +4,7 @@ import pytest
 
 from gds.errors import BadDocument, BadInput
 from gds.rows import Kind
-from gds.rows.column_names import for_table, shortened, usable
+from gds.rows.column_names import for_table, shortened, unique_names
 from gds.rows.formats.csv import CSV
 from gds.rows.formats.xlsx import XLSX
 from tests.formats.decoding import decode, read, table, texts
@@ -84,7 +84,7 @@ def test_empty_rows_of_a_workbook_can_be_kept():
 
 
 def test_chosen_names_never_take_a_heading_of_the_file():
-    assert usable(["", "column_1", "a", "A", "a_2"]) == ["column_1_2", "column_1", "a", "A_3", "a_2"]
+    assert unique_names(["", "column_1", "a", "A", "a_2"]) == ["column_1_2", "column_1", "a", "A_3", "a_2"]
     assert for_table(["id", "ID"], table(id="text", ID="text", ID_2="text")) == ["id", "ID"]
     assert for_table(["id", "id"], table(id="text")) == ["id", "id"]
     assert [len(shortened(it).encode()) for it in ("a" * 63, "a" * 64, "€" * 22)] == [63, 63, 61]

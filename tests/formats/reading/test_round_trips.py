@@ -15,7 +15,7 @@ from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
 from gds.rows.formats.jsonl import JSON_LINES
 from gds.rows.formats.parquet import PARQUET
-from gds.rows.formats.reading.batches import of_cells
+from gds.rows.formats.reading.batches import cells_to_array
 from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
 from tests.formats import awkward
 from tests.formats.decoding import cells, decode, read, table, texts
@@ -81,7 +81,7 @@ def test_any_text_comes_back(form, data, width, chunk):
 @pytest.mark.parametrize("kind", [Kind.BIGINT, Kind.DOUBLE, Kind.TEXT, Kind.BINARY])
 def test_values_keep_kinds_of_their_own(form, kind):
     mixed = [("7", "bigint"), ("2.5", "double"), ("7", "text"), ("\\x00", "binary"), ("\\xff", "undecodable")]
-    values = of_cells([(text, None if own == kind else own) for text, own in mixed])
+    values = cells_to_array([(text, None if own == kind else own) for text, own in mixed])
     encoded = written(form, [Column("v", kind, "ANY", loose=True)], values)
     assert [row[0] for row in cells(decode(FORMS[form][0], encoded, table(v=None)))] == mixed
 

@@ -113,8 +113,8 @@ def test_a_negative_scale_leaves_room_for_its_zeros():
 
 @given(st.integers(-3_000_000, 4_000_000))
 def test_days_are_spelled_as_the_writer_counts_them(days):
-    assert epoch.milliseconds(calendar.day_text(days, julian=True))[0] == days * 86_400_000
-    assert calendar.day_text(days % 1000 * 999 - 719_162) == str(date.fromordinal(days % 1000 * 999 + 1))
+    assert epoch.milliseconds(calendar.date_text(days, julian=True))[0] == days * 86_400_000
+    assert calendar.date_text(days % 1000 * 999 - 719_162) == str(date.fromordinal(days % 1000 * 999 + 1))
 
 
 @pytest.fixture

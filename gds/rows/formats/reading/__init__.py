@@ -1,1 +1,1 @@
-"""Bytes as rows."""
+"""The decoders of row formats, and the inference of their columns' types."""

@@ -1,4 +1,4 @@
-"""What the decoders share: their limits, and batches that are gathered or put aside."""
+"""What the decoders share: their limits, and blocks of columns in memory or spilled to disk."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, TypeAlias
@@ -37,16 +37,16 @@ def empty_input() -> BadInput:
     )
 
 
-def counted(count: int, noun: str) -> str:
+def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def note_empty_rows(count: int, reading: ReadContext) -> None:
-    if count and "emptyRows" not in reading.options:
-        reading.notes.append(f"Skipped {counted(count, 'empty row')}.")
+def note_empty_rows(count: int, context: ReadContext) -> None:
+    if count and "emptyRows" not in context.options:
+        context.notes.append(f"Skipped {plural(count, 'empty row')}.")
 
 
-def of_cells(cells: Sequence[Cell]) -> pa.Array:
+def cells_to_array(cells: Sequence[Cell]) -> pa.Array:
     return loose(strings([text for text, _ in cells]), strings([kind for _, kind in cells]))
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 from gds.errors import BadDocument, BadInput
 from gds.rows import BATCH_BYTES
 from gds.rows.formats.base import ReadContext, peek
-from gds.rows.formats.reading.options import setting
+from gds.rows.formats.reading.options import option_hint
 
 # UTF-32's little-endian mark starts with UTF-16's.
 _MARKS = {
@@ -20,27 +20,27 @@ _MARKS = {
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def as_utf8(chunks: Iterator[bytes], reading: ReadContext) -> tuple[Iterator[bytes], bool]:
+def as_utf8(chunks: Iterator[bytes], context: ReadContext) -> tuple[Iterator[bytes], bool]:
     """The text in chunks of at most a few megabytes, and whether it had a byte-order mark, which names its charset."""
     head, chunks = peek(chunks, 4)
     if head.startswith(_WORKBOOKS):
         raise BadInput("The input is a workbook or an archive, not text.", hint="For a workbook, name the format xlsx.")
     marked = next((charset for mark, charset in _MARKS.items() if head.startswith(mark)), None)
-    charset = marked or reading.options.get("charset", "utf-8")
+    charset = marked or context.options.get("charset", "utf-8")
     try:
         "a".encode(charset)
     except (LookupError, ValueError):
         raise BadDocument(
-            f"The charset '{charset}' is unknown.", hint=f"Set {setting('charset', 'windows-1252')}, or the like."
+            f"The charset '{charset}' is unknown.", hint=f"Set {option_hint('charset', 'windows-1252')}, or the like."
         ) from None
-    return _transcoded(chunks, charset, reading), bool(marked)
+    return _transcoded(chunks, charset, context), bool(marked)
 
 
-def _transcoded(chunks: Iterator[bytes], charset: str, reading: ReadContext) -> Iterator[bytes]:
+def _transcoded(chunks: Iterator[bytes], charset: str, context: ReadContext) -> Iterator[bytes]:
     decoder, line_feeds = codecs.getincrementaldecoder(charset)(), 0
     pieces = (chunk[start : start + BATCH_BYTES] for chunk in chunks for start in range(0, len(chunk), BATCH_BYTES))
     for piece in chain(pieces, [b""]):
-        reading.cancellation.check()
+        context.cancellation.check()
         try:
             text = decoder.decode(piece, not piece)
             data = piece if charset == "utf-8" else text.encode()
@@ -52,7 +52,7 @@ def _transcoded(chunks: Iterator[bytes], charset: str, reading: ReadContext) -> 
             raise BadInput(
                 f"Line {line_feeds + 1} is not in the encoding {charset.removesuffix('-sig').upper()}: "
                 f"{wrong} cannot be read.",
-                hint=f"Save the file as UTF-8, or name its encoding: {setting('charset', 'windows-1252')} "
+                hint=f"Save the file as UTF-8, or name its encoding: {option_hint('charset', 'windows-1252')} "
                 "is what Windows uses in Western Europe and the Americas.",
             ) from None
         line_feeds += data.count(b"\n")

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from gds.errors import BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows, schema_of, text_and_strays
-from gds.rows.batches import ColumnGroups, stacked
+from gds.rows.batches import ColumnGroups, concat_group
 from gds.rows.formats.base import ReadContext, peek
 from gds.rows.formats.from_arrow import from_arrow, in_parts
-from gds.rows.formats.reading import child_process
+from gds.rows.formats.reading import decoder_process
 from gds.rows.formats.reading.batches import Items, check_width
-from gds.rows.formats.reading.patterns import SHAPES, unlike
+from gds.rows.formats.reading.patterns import PATTERNS, mismatches
 from gds.rows.formats.vectorized import scalar
 
 if TYPE_CHECKING:
@@ -37,18 +37,18 @@ def is_parquet(head: bytes) -> bool:
     return head.startswith(b"PAR1\x15") or (head.startswith(b"PAR1") and b"\0" in head)
 
 
-def decode_arrow(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
-    items = _arrow(chunks, reading)
+def decode_arrow(chunks: Iterator[bytes], context: ReadContext) -> Rows:
+    items = _arrow(chunks, context)
     return Rows(next(items), items)
 
 
-def decode_parquet(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
-    items = _spooled(_parquet, chunks, reading)
+def decode_parquet(chunks: Iterator[bytes], context: ReadContext) -> Rows:
+    items = _spooled(_parquet, chunks, context)
     return Rows(next(items), items)
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _reporting_damage(name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, UnicodeDecodeError, OSError) as error:
@@ -57,32 +57,32 @@ def _reading(name: str) -> Iterator[None]:
         raise BadInput(f"The input is not whole, valid {name}: {error}") from None
 
 
-def _arrow(chunks: Iterator[bytes], reading: ReadContext) -> Items:
+def _arrow(chunks: Iterator[bytes], context: ReadContext) -> Items:
     head, chunks = peek(chunks, len(_ARROW_FILE))
     if head.startswith(_ARROW_FILE):
-        yield from _spooled(_arrow_file, chunks, reading)
+        yield from _spooled(_arrow_file, chunks, context)
     elif is_arrow(head + b"\0" * 8):
-        yield from child_process.decoded(
-            _arrow_stream, stream := _Stream(chunks), child_process.DecoderLimits.of(reading, _SMALLER)
+        yield from decoder_process.decode(
+            _arrow_stream, stream := _Stream(chunks), decoder_process.DecoderLimits.of(context, _SMALLER)
         )
         stream.check_end()
     else:
         raise BadInput("The input does not start as Arrow does.", hint="Name the format that it has.")
 
 
-def _spooled(decoder: Callable[[BinaryIO], Items], chunks: Iterator[bytes], reading: ReadContext) -> Items:
-    with reading.spool.holding(chunks) as file:
-        yield from child_process.decoded(decoder, file, child_process.DecoderLimits.of(reading, _SMALLER))
+def _spooled(decoder: Callable[[BinaryIO], Items], chunks: Iterator[bytes], context: ReadContext) -> Items:
+    with context.spool.holding(chunks) as file:
+        yield from decoder_process.decode(decoder, file, decoder_process.DecoderLimits.of(context, _SMALLER))
 
 
 def _arrow_file(file: BinaryIO) -> Items:
-    with _reading("Arrow"):
+    with _reporting_damage("Arrow"):
         stored = pa.ipc.open_file(file, options=_ONE_THREAD)
         yield from _items(stored.schema, map(stored.get_batch, range(stored.num_record_batches)))
 
 
 def _arrow_stream(file: BinaryIO) -> Items:
-    with _reading("Arrow"):
+    with _reporting_damage("Arrow"):
         reader = pa.ipc.open_stream(file, options=_ONE_THREAD)
         yield from _items(reader.schema, iter(reader))
 
@@ -119,7 +119,7 @@ def _parquet(file: BinaryIO) -> Items:
     # It brings the libraries of three cloud stores, which take 15 MB.
     import pyarrow.parquet as pq
 
-    with _reading("Parquet"):
+    with _reporting_damage("Parquet"):
         stored = pq.ParquetFile(
             file,
             buffer_size=BATCH_BYTES,
@@ -156,12 +156,13 @@ def _lossless(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Rows:
     columns = list(map(_described, schema))
 
     def checked() -> Iterator[pa.RecordBatch]:
-        done, ours, stacks = 0, schema_of(columns), ColumnGroups((column.kind, column.loose) for column in columns)
+        done, ours = 0, schema_of(columns)
+        column_groups = ColumnGroups((column.kind, column.loose) for column in columns)
         for batch in (part for whole in batches for part in in_parts(whole)):
             arrays = batch.columns
             try:
-                for group in stacks.groups:
-                    _check_values(columns[group[0]], stacked(arrays, group), done)
+                for group in column_groups.groups:
+                    _check_values(columns[group[0]], concat_group(arrays, group), done)
             except BadInput:
                 # Only a column by itself tells where the value is.
                 for column, values in zip(columns, arrays, strict=True):
@@ -199,9 +200,9 @@ def _check_values(column: Column, values: pa.Array, rows_before: int) -> None:
     for kind in [column.kind] if kinds is None else kinds.unique().to_pylist():
         if kind == Kind.TEXT:
             continue
-        if kind not in SHAPES:
+        if kind not in PATTERNS:
             raise BadInput(f"Column '{column.name}' has a value of the unknown kind {kind[:60]!r}.")
-        wrong = unlike(text, SHAPES[kind])
+        wrong = mismatches(text, PATTERNS[kind])
         if kinds is not None:
             wrong = pc.and_(wrong, pc.equal(kinds, scalar(kind)))
         if wrong.true_count:

@@ -20,7 +20,10 @@ def count_lines(data: bytes) -> int:
 
 
 class CsvSyntax:
-    """A quote that starts a field must also end it. Anywhere else it is a character, as in `5" nail`."""
+    """A splitter of CSV into records and fields.
+
+    A quote that starts a field must also end it. Anywhere else it is a character, as in `5" nail`.
+    """
 
     def __init__(self, delimiter: str, null_text: str | None = None, *, is_padded: bool = False) -> None:
         """`is_padded` is for files with a blank after each delimiter."""
@@ -31,14 +34,14 @@ class CsvSyntax:
         ends = rb"%b\r\n" % gap
         at_start = rb"(?:(?<![%b])|(?<=%b ))" % (b"^" + ends, gap) if is_padded else rb"(?<![^%b])" % ends
         quote = rb'(?:%b"%b"(?=[%b])|(?!%b)")' % (at_start, _INSIDE, ends, at_start)
-        self._sound = re.compile(rb'[^"]*+(?:%b[^"]*+)*+' % quote)
+        self._well_formed = re.compile(rb'[^"]*+(?:%b[^"]*+)*+' % quote)
         self._records = re.compile(rb'(?:(?:[^"\r\n]++|%b)*+(?:\r\n?|\n))*+' % quote)
         self._unquoted = re.compile(rb'(?:[^"\r\n]++|(?!%b)")*+' % at_start)
         self._closed = re.compile(rb'"%b"' % _INSIDE)
         after = gap + (b" ?+" if is_padded else b"")
         self._field = re.compile(rb'(?:"(%b)"|(?!")([^%b]*+))(?:(%b)|\r\n?|\n)' % (_INSIDE, ends, after))
 
-    def blocks(self, chunks: Iterator[bytes], line: int, reading: ReadContext) -> Iterator[tuple[bytes, range]]:
+    def blocks(self, chunks: Iterator[bytes], line: int, context: ReadContext) -> Iterator[tuple[bytes, range]]:
         """About a batch of whole records at a time, with their lines. A longer record comes alone."""
         pending, ended = bytearray(), False
         while pending or not ended:
@@ -49,14 +52,14 @@ class CsvSyntax:
             end = len(pending) if ended else max(pending.rfind(b"\n"), pending.rfind(b"\r", 0, -1)) + 1
             data = self._whole(bytes(memoryview(pending)[:end]), line, is_last=ended)
             if pending and not data:
-                end = self._end_of_long_record(pending, chunks, line, reading)
+                end = self._end_of_long_record(pending, chunks, line, context)
                 data = bytes(memoryview(pending)[:end])
             pending = pending[len(data) :]
             if data:
                 yield data, (lines := range(line, line + count_lines(data)))
                 line = lines.stop
 
-    def _end_of_long_record(self, pending: bytearray, chunks: Iterator[bytes], line: int, reading: ReadContext) -> int:
+    def _end_of_long_record(self, pending: bytearray, chunks: Iterator[bytes], line: int, context: ReadContext) -> int:
         """It reads on into `pending`. Each search covers one chunk, because no other thread runs during it."""
         at, opened, ended = 0, None, False
         while True:
@@ -64,7 +67,7 @@ class CsvSyntax:
             if at + 1 >= len(pending) and not ended:
                 if at > LARGEST_ROW_BYTES:
                     raise LimitExceeded(f"Line {line}: {too_large().message}", hint="A quote may not be closed.")
-                check_row_size(at, reading)
+                check_row_size(at, context)
                 if ended := not _fill(pending, chunks, len(pending) + 1):
                     pending += b"" if pending.endswith((b"\n", b"\r")) else b"\n"
             elif opened is None and pending[at] != ord('"'):
@@ -79,7 +82,7 @@ class CsvSyntax:
                 raise _goes_on(line + count_lines(bytes(pending[:opened])))
 
     def _whole(self, data: bytes, line: int, is_last: bool) -> bytes:
-        stop = end_of(self._sound, data, 0, len(data)) if b'"' in data else len(data)
+        stop = end_of(self._well_formed, data, 0, len(data)) if b'"' in data else len(data)
         if stop == len(data):
             return data
         line += count_lines(data[:stop])

@@ -30,7 +30,7 @@ _TIME = re.compile(
 
 
 class ClocksChanged(Exception):
-    """The zone did not have that time of day exactly once."""
+    """A local time that its zone skipped or repeated."""
 
 
 def temporal(text: str, kind: Kind, order: str, zone: ZoneInfo | None) -> str | None:

@@ -9,47 +9,47 @@ from gds.rows.formats.reading.batches import Items, SpilledBlocks
 from gds.rows.formats.reading.column_types import RawTable, with_kinds
 
 
-def names_by_position(headings: Sequence[str | None], reading: ReadContext) -> dict[int, str]:
+def names_by_position(headings: Sequence[str | None], context: ReadContext) -> dict[int, str]:
     """The columns to read. For a new table, one with no heading has an empty name until its values are known."""
-    if reading.expected is None:
+    if context.expected is None:
         # Nobody sees the blanks around a heading, so they do not go into a new table.
         return {position: (heading or "").strip() for position, heading in enumerate(headings)}
     given = [heading or "" for heading in headings]
-    names = column_names.for_table(given, reading.expected)
-    reading.notes.extend(column_names.renaming_notes(given, names))
+    names = column_names.for_table(given, context.expected)
+    context.notes.extend(column_names.renaming_notes(given, names))
     return {position: name for position, name in enumerate(names) if name.strip()}
 
 
-def with_names(table: RawTable, names: Mapping[int, str], reading: ReadContext, *, may_widen: bool = False) -> Items:
+def with_names(table: RawTable, names: Mapping[int, str], context: ReadContext, *, may_widen: bool = False) -> Items:
     """As `with_kinds`. The blocks have a column for each of `names`, which grows with them if it `may_widen`."""
-    if reading.expected is not None:
-        yield from with_kinds(table, reading)
+    if context.expected is not None:
+        yield from with_kinds(table, context)
     elif all(names.values()) and not may_widen:
-        yield from with_kinds(replace(table, names=_usable(names, list(names), reading)), reading)
+        yield from with_kinds(replace(table, names=_usable(names, list(names), context)), context)
     else:
-        with reading.spool.file() as file:
-            held, filled = SpilledBlocks(file, reading.cancellation), set()
+        with context.spool.file() as file:
+            spilled, filled = SpilledBlocks(file, context.cancellation), set()
             for block in table.blocks:
-                held.add([block])
+                spilled.add([block])
                 for (position, name), values in zip(names.items(), block, strict=False):
                     if not name and utf8(text_and_strays(values)[0]).strip():
                         filled.add(position)
             positions = sorted(position for position, name in names.items() if name or position in filled)
             indexes = {position: index for index, position in enumerate(names)}
             selected = [indexes[position] for position in positions]
-            held.width, held.selected = len(names), selected
+            spilled.width, spilled.selected = len(names), selected
             named = replace(
                 table,
-                names=_usable(names, positions, reading),
-                blocks=held,
-                marks_missing=lambda index: table.marks_missing(selected[index]),
+                names=_usable(names, positions, context),
+                blocks=spilled,
+                allows_null_words=lambda index: table.allows_null_words(selected[index]),
             )
-            yield from with_kinds(named, reading)
+            yield from with_kinds(named, context)
 
 
-def _usable(names: Mapping[int, str], positions: Sequence[int], reading: ReadContext) -> list[str]:
+def _usable(names: Mapping[int, str], positions: Sequence[int], context: ReadContext) -> list[str]:
     headings = [names.get(position, "") for position in range(max(positions, default=0) + 1)]
-    usable, kept = column_names.usable(headings), set(positions)
+    usable, kept = column_names.unique_names(headings), set(positions)
     chosen = [name if position in kept else "" for position, name in enumerate(usable)]
-    reading.notes.extend(column_names.renaming_notes(headings, chosen))
+    context.notes.extend(column_names.renaming_notes(headings, chosen))
     return [chosen[position] for position in positions]

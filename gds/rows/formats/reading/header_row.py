@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from gds.errors import BadDocument, BadInput
 from gds.rows import Kind
-from gds.rows.column_names import numbered
+from gds.rows.column_names import default_name
 from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import dates, numbers
-from gds.rows.formats.reading.batches import counted, empty_input
+from gds.rows.formats.reading.batches import empty_input, plural
 from gds.rows.formats.reading.null_words import MARKERS
-from gds.rows.formats.reading.options import TargetColumns, choice, setting
+from gds.rows.formats.reading.options import TargetColumns, choice, option_hint
 
 ROWS_SEARCHED = 50
 _MOST_DETAILS = 10
@@ -22,6 +22,8 @@ _LONGEST_VALUE = 60
 
 @dataclass(frozen=True)
 class LeadingRow:
+    """A row near the top of a file, which may be its header."""
+
     line: int
     fields: Sequence[str | None]
 
@@ -30,26 +32,26 @@ class LeadingRow:
         return [field.strip() for field in self.fields if field and field.strip()]
 
 
-def named_row(reading: ReadContext) -> int | None:
-    given = reading.options.get("headerRow")
+def named_row(context: ReadContext) -> int | None:
+    given = context.options.get("headerRow")
     if given is not None and not (re.fullmatch(r"\s*\+?\d{1,9}\s*", given) and int(given)):
         raise BadDocument(f"headerRow cannot be '{given}'.", hint="The first row is 1.")
     return None if given is None else int(given)
 
 
-def is_absent(reading: ReadContext) -> bool:
-    absent = choice(reading, "header", ("true", "false", "1", "0")) in ("false", "0")
-    if absent and "headerRow" in reading.options:
+def is_absent(context: ReadContext) -> bool:
+    absent = choice(context, "header", ("true", "false", "1", "0")) in ("false", "0")
+    if absent and "headerRow" in context.options:
         raise BadDocument("A file with no header has no headerRow.", hint="Leave one of the two options out.")
     return absent
 
 
-def by_position(width: int, reading: ReadContext) -> list[str]:
+def by_position(width: int, context: ReadContext) -> list[str]:
     """The names for a file with no header: the table's own, in their order."""
-    if reading.expected is not None:
-        return [column.name for column in reading.expected]
-    names = list(map(numbered, range(width)))
-    reading.notes.append(f"There is no header, so the columns are named {' to '.join(names[:1] + names[1:][-1:])}.")
+    if context.expected is not None:
+        return [column.name for column in context.expected]
+    names = list(map(default_name, range(width)))
+    context.notes.append(f"There is no header, so the columns are named {' to '.join(names[:1] + names[1:][-1:])}.")
     return names
 
 
@@ -57,27 +59,27 @@ def matches(record: LeadingRow, targets: TargetColumns) -> int:
     return len({column.name for column in map(targets.get, record.filled) if column})
 
 
-def find(records: Sequence[LeadingRow], reading: ReadContext, unit: str) -> LeadingRow:
+def find(records: Sequence[LeadingRow], context: ReadContext, unit: str) -> LeadingRow:
     """The header among a file's first records, which start with it if `headerRow` is given."""
     filled = [record for record in records if record.filled]
-    if (row := named_row(reading)) and not (filled and filled[0].line == row):
+    if (row := named_row(context)) and not (filled and filled[0].line == row):
         raise BadInput(f"headerRow is {row}, but that {unit} has no names.")
     if not filled:
         raise empty_input()
-    if row or is_absent(reading):
+    if row or is_absent(context):
         return filled[0]
-    targets = TargetColumns(reading)
+    targets = TargetColumns(context)
     found = _likeliest(filled, targets, unit)
     above = filled.index(found)
-    is_said = "header" in reading.options
+    is_said = "header" in context.options
     if not (is_said or matches(found, targets)) and (value := _sign_of_data(found, filled[above + 1 :])):
         raise BadInput(
             f"{unit.capitalize()} {found.line} has {value!r}, so it may be a row of values and not a header.",
-            hint=f"If there is no header, set {setting('header', 'false')}. "
-            f"If that is the header, set {setting('headerRow', found.line)}.",
+            hint=f"If there is no header, set {option_hint('header', 'false')}. "
+            f"If that is the header, set {option_hint('headerRow', found.line)}.",
         )
     if above:
-        reading.notes.append(f"Skipped {counted(above, unit)} above the header.")
+        context.notes.append(f"Skipped {plural(above, unit)} above the header.")
     return found
 
 
@@ -90,12 +92,12 @@ def _likeliest(filled: Sequence[LeadingRow], targets: TargetColumns, unit: str) 
     is_narrower = all(len(record.filled) < len(best.filled) for record in above)
     if is_known:
         # Not merely a value that happens to be a column's name.
-        is_header, *above_are_headers = (2 * matches(it, targets) > len(it.filled) for it in (best, *above))
+        is_header, *above_are_headers = (2 * matches(record, targets) > len(record.filled) for record in (best, *above))
         is_certain = is_header and is_narrower and not any(above_are_headers)
     else:
         is_header = not _has_data(best)
         # Such as "Exported", "2024-03-04", and then an empty row.
-        are_details = all(len(it.filled) <= 2 and not _LIKE_DATA.fullmatch(it.filled[0]) for it in above)
+        are_details = all(len(record.filled) <= 2 and not _LIKE_DATA.fullmatch(record.filled[0]) for record in above)
         is_apart = are_details and len(above) <= _MOST_DETAILS and best.line > above[-1].line + 1
         is_title = all(len(record.filled) == 1 and record.fields[0] for record in above)
         is_certain = is_header and (is_apart or (is_title and any(map(_has_data, below))))
@@ -107,7 +109,7 @@ def _likeliest(filled: Sequence[LeadingRow], targets: TargetColumns, unit: str) 
         return filled[0]
     raise BadInput(
         f"The header may be {unit} {best.line}, but {unit} {above[0].line} is not clearly a title.",
-        hint=f"Name the header's {unit}: {setting('headerRow', best.line, above[0].line)}.",
+        hint=f"Name the header's {unit}: {option_hint('headerRow', best.line, above[0].line)}.",
     )
 
 
@@ -147,7 +149,7 @@ def _is_value(text: str) -> bool:
 
 
 def _is_period(text: str) -> bool:
-    return bool(_YEAR.fullmatch(text)) or any(dates.temporal(text, Kind.INSTANT, it, None) for it in dates.ORDERS)
+    return bool(_YEAR.fullmatch(text)) or any(dates.temporal(text, Kind.INSTANT, order, None) for order in dates.ORDERS)
 
 
 def _has_data(record: LeadingRow) -> bool:
@@ -161,5 +163,5 @@ def unnamed(place: str, position: int | str, value: str, header: LeadingRow | No
     return BadInput(
         f"{place} has {value[:60]!r} in column {position}, to which the header gives no name.",
         hint=f"Name the column or remove it.{labels} If the header is lower down, "
-        f"set {setting('headerRow', header.line + 1)} or wherever it is.",
+        f"set {option_hint('headerRow', header.line + 1)} or wherever it is.",
     )

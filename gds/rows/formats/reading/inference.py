@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.rows import NUMBERS, TEMPORAL, Column, Kind, text_and_strays
-from gds.rows.formats.reading.patterns import are_all, unlike
+from gds.rows.formats.reading.patterns import all_match, mismatches
 from gds.rows.formats.to_arrow import temporal
 
 _MINUS = r"[-\x{2212}]?"
@@ -23,7 +23,7 @@ _DAY = (
 )
 _CLOCK = r"\d\d?:\d\d(:\d\d(\.\d{1,6})?)?( [AaPp][Mm])?"
 # In the order of preference.
-_SHAPES = {
+_PATTERNS = {
     Kind.BIGINT: rf"0|{_MINUS}[1-9]\d*",
     Kind.DECIMAL: f"{_POINT}|{_COMMA}",
     Kind.DOUBLE: _FLOAT,
@@ -35,24 +35,24 @@ _SHAPES = {
 }
 # What every database holds: MariaDB's widest decimal, and its longest fraction.
 _MOST_DIGITS, _LONGEST_FRACTION = 65, 30
-_NUMBER_OR_DATE = "|".join(_SHAPES[kind] for kind in (Kind.DOUBLE, Kind.TIMESTAMP, Kind.INSTANT))
+_NUMBER_OR_DATE = "|".join(_PATTERNS[kind] for kind in (Kind.DOUBLE, Kind.TIMESTAMP, Kind.INSTANT))
 _FEW, _SAMPLE = 2, 100
 
 
 class Outliers:
-    """Finds a value, such as a unit or `Total`, that is nearly alone among a column's numbers or dates."""
+    """A search for a value, such as a unit or `Total`, that is nearly alone among a column's numbers or dates."""
 
     def __init__(self) -> None:
         self._found: list[tuple[int, str]] = []
         self._rows = self._values = 0
 
-    def see(self, values: pa.Array) -> None:
+    def observe(self, values: pa.Array) -> None:
         whole, _ = text_and_strays(values)
         # A column of ordinary text shows that within its first values.
         for text in (whole[:_SAMPLE], whole[_SAMPLE:]):
             if len(self._found) > _FEW or not len(text):
                 return
-            indexes = pc.indices_nonzero(unlike(text, _NUMBER_OR_DATE).fill_null(False))[: _FEW + 1].to_pylist()
+            indexes = pc.indices_nonzero(mismatches(text, _NUMBER_OR_DATE).fill_null(False))[: _FEW + 1].to_pylist()
             self._found += [(self._rows + index, text[index].as_py()[:60]) for index in indexes]
             self._rows, self._values = self._rows + len(text), self._values + len(text) - text.null_count
 
@@ -63,19 +63,19 @@ class Outliers:
 
 
 class TypeGuess:
-    """Sees a column twice: first as the file has it, and then respelled as the kind that it seemed to be."""
+    """The inferred type of one column. It observes the values as written, and then measures them normalized."""
 
-    def __init__(self, name: str, kinds: tuple[Kind, ...] = tuple(_SHAPES)) -> None:
+    def __init__(self, name: str, kinds: tuple[Kind, ...] = tuple(_PATTERNS)) -> None:
         """`kinds` are those that text may turn out to be."""
         self._name = name
         self._kinds = list(kinds)
         self._own: set[Kind] = set()
         self._has_text = self._has_digit = self._has_fraction = self._has_two_groups = False
         self._words: set[str] = set()
-        self._holds = True
+        self._fits = True
         self._whole_digits, self._scale = 1, 0
 
-    def see(self, values: pa.Array) -> None:
+    def observe(self, values: pa.Array) -> None:
         text, strays = text_and_strays(values)
         if strays is not None:
             self._own |= set(map(Kind, strays.drop_null().unique().to_pylist()))
@@ -83,17 +83,17 @@ class TypeGuess:
         if text.null_count == len(text):
             return
         self._has_text = True
-        fitting = next((kind for kind in self._kinds if are_all(text, _SHAPES[kind])), None)
-        self._kinds = [kind for kind in self._kinds if kind in _also(fitting)]
+        fitting = next((kind for kind in self._kinds if all_match(text, _PATTERNS[kind])), None)
+        self._kinds = [kind for kind in self._kinds if kind in _wider_kinds(fitting)]
         if fitting in NUMBERS:
-            self._has_digit = self._has_digit or not are_all(text, r"\D*")
+            self._has_digit = self._has_digit or not all_match(text, r"\D*")
             if fitting is not Kind.BIGINT:
-                self._has_fraction = self._has_fraction or not are_all(text, _NO_CLEAR_FRACTION)
-                self._has_two_groups |= not are_all(text, r"[^.,]*[.,]?[^.,]*")
+                self._has_fraction = self._has_fraction or not all_match(text, _NO_CLEAR_FRACTION)
+                self._has_two_groups |= not all_match(text, r"[^.,]*[.,]?[^.,]*")
         elif fitting is Kind.BOOLEAN:
             self._words |= set(text.drop_null().unique().to_pylist())
 
-    def seeming(self) -> Column:
+    def candidate(self) -> Column:
         return Column(self._name, self._kind(), "")
 
     def _kind(self) -> Kind:
@@ -103,8 +103,8 @@ class TypeGuess:
         if (kind in NUMBERS and (is_code or not self._has_digit)) or self._words in ({"f"}, {"t"}):
             kind = Kind.TEXT
         kinds = self._own | ({kind} if self._has_text else set())
-        widest = next((it for it in (Kind.DOUBLE, Kind.DECIMAL, Kind.TIMESTAMP) if it in kinds), None)
-        if widest and all(widest in _also(it) for it in kinds):
+        widest = next((wide for wide in (Kind.DOUBLE, Kind.DECIMAL, Kind.TIMESTAMP) if wide in kinds), None)
+        if widest and all(widest in _wider_kinds(narrow) for narrow in kinds):
             return widest
         return kinds.pop() if len(kinds) == 1 and Kind.UNDECODABLE not in kinds else Kind.TEXT
 
@@ -115,22 +115,22 @@ class TypeGuess:
             elif kind in TEMPORAL:
                 temporal(text, kind)
         except pa.ArrowInvalid:
-            self._holds = False
+            self._fits = False
         if kind is Kind.DECIMAL:
             self._whole_digits = max(self._whole_digits, _longest(text, r"^-|\..*"))
             self._scale = max(self._scale, _longest(text, r"^[^.]*\.?"))
-            self._holds = self._whole_digits + self._scale <= _MOST_DIGITS and self._scale <= _LONGEST_FRACTION
+            self._fits = self._whole_digits + self._scale <= _MOST_DIGITS and self._scale <= _LONGEST_FRACTION
         elif kind is Kind.DOUBLE:
-            self._holds &= _longest(pc.replace_substring_regex(text, r"e.*|\D", ""), "^0+|0+$") <= 17
+            self._fits &= _longest(pc.replace_substring_regex(text, r"e.*|\D", ""), "^0+|0+$") <= 17
 
     def column(self) -> Column:
-        kind = self._kind() if self._holds else Kind.TEXT
+        kind = self._kind() if self._fits else Kind.TEXT
         if kind is Kind.DECIMAL:
             return Column(self._name, kind, "", self._whole_digits + self._scale, self._scale)
         return Column(self._name, kind, "")
 
 
-def _also(kind: Kind | None) -> tuple[Kind | None, ...]:
+def _wider_kinds(kind: Kind | None) -> tuple[Kind | None, ...]:
     """The kinds that hold every value of this one."""
     wider = {
         Kind.BIGINT: (Kind.DECIMAL, Kind.DOUBLE),

@@ -11,7 +11,7 @@ from gds.errors import BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows
 from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import jsonl_fast_path, jsonl_split, jsonl_values, numbers
-from gds.rows.formats.reading.batches import Block, Cell, Items, SpilledBlocks, check_width, empty_input, of_cells
+from gds.rows.formats.reading.batches import Block, Cell, Items, SpilledBlocks, cells_to_array, check_width, empty_input
 from gds.rows.formats.reading.charsets import as_utf8
 from gds.rows.formats.reading.column_types import RawTable, with_kinds
 from gds.rows.formats.reading.jsonl_values import PIECE_BYTES, Nested, Number
@@ -33,44 +33,44 @@ def is_json(head: bytes) -> bool:
     return bool(_START.match(head.decode(json.detect_encoding(head), errors="replace")))
 
 
-def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
-    places = RowPositions()
-    items = _items(chunks, reading, places)
-    return Rows(next(items), items, places)
+def decode(chunks: Iterator[bytes], context: ReadContext) -> Rows:
+    positions = RowPositions()
+    items = _items(chunks, context, positions)
+    return Rows(next(items), items, positions)
 
 
-def _items(chunks: Iterator[bytes], reading: ReadContext, places: RowPositions) -> Items:
-    lines = _Lines(reading, places)
-    with reading.spool.file() as file:
-        held = SpilledBlocks(file, reading.cancellation)
-        held.add(lines.blocks(as_utf8(chunks, reading)[0]))
-        if not places.rows and not lines.is_array:
+def _items(chunks: Iterator[bytes], context: ReadContext, positions: RowPositions) -> Items:
+    lines = _Lines(context, positions)
+    with context.spool.file() as file:
+        spilled = SpilledBlocks(file, context.cancellation)
+        spilled.add(lines.blocks(as_utf8(chunks, context)[0]))
+        if not positions.rows and not lines.is_array:
             raise empty_input()
-        if not places.rows and reading.expected:
-            yield [Column(column.name, column.kind, "") for column in reading.expected]
+        if not positions.rows and context.expected:
+            yield [Column(column.name, column.kind, "") for column in context.expected]
             return
-        held.width = len(lines.keys)
-        yield from with_kinds(RawTable(list(lines.keys), held, places, has_types=True), reading)
+        spilled.width = len(lines.keys)
+        yield from with_kinds(RawTable(list(lines.keys), spilled, positions, has_types=True), context)
 
 
 class _Lines:
-    def __init__(self, reading: ReadContext, places: RowPositions) -> None:
+    def __init__(self, context: ReadContext, positions: RowPositions) -> None:
         self.keys: dict[str, None] = {}
         self.is_array = False
-        self._reading = reading
-        self._places = places
-        self._targets = TargetColumns(reading)
-        self._null_text = reading.options.get("nullText")
+        self._context = context
+        self._positions = positions
+        self._targets = TargetColumns(context)
+        self._null_text = context.options.get("nullText")
 
     def blocks(self, chunks: Iterator[bytes]) -> Iterator[Block]:
         head = b""
         while not head.strip() and len(head) < BATCH_BYTES and (chunk := next(chunks, None)) is not None:
             head += chunk
         self.is_array, chunks = head.lstrip().startswith(b"["), chain([head], chunks)
-        array = jsonl_split.ArraySplitter(chunks, self._reading)
-        for starts, lines in array.objects() if self.is_array else jsonl_split.lines(chunks, self._reading):
+        array = jsonl_split.ArraySplitter(chunks, self._context)
+        for starts, lines in array.objects() if self.is_array else jsonl_split.lines(chunks, self._context):
             if block := self.all_at_once(lines, starts[0]):
-                self._places.add(starts)
+                self._positions.add(starts)
                 yield block
             elif any(lines):
                 yield from self._one_by_one(lines, starts)
@@ -101,9 +101,9 @@ class _Lines:
 
     def _block(self, rows: list[dict[str, Cell]], lines: list[int]) -> Block:
         """It empties both lists."""
-        self._reading.cancellation.check()
-        self._places.add(lines)
-        block = [of_cells([row.get(key, _NULL) for row in rows]) for key in self.keys or [""]]
+        self._context.cancellation.check()
+        self._positions.add(lines)
+        block = [cells_to_array([row.get(key, _NULL) for row in rows]) for key in self.keys or [""]]
         rows.clear()
         lines.clear()
         return block

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from gds.rows import Kind, loose
 from gds.rows.batches import ColumnGroups
 from gds.rows.formats.reading.batches import Block, Cell
-from gds.rows.formats.reading.patterns import are_all, unlike
-from gds.rows.formats.vectorized import mended, scalar, strings
+from gds.rows.formats.reading.patterns import all_match, mismatches
+from gds.rows.formats.vectorized import replace_where, scalar, strings
 
 _NULL = pa.scalar(None, pa.string())
 _VALUE = r'null|true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|"([^"\\\x00-\x1f]|\\.)*"'
@@ -40,16 +40,16 @@ def read(
         if pc.starts_with(column, opening).false_count:
             return None
         columns.append(pc.binary_replace_slice(column, 0, len(opening.encode()), ""))
-    # Any value may be of any type, but a stack of one type takes the least work.
-    stacks = ColumnGroups(column[0].as_py().startswith('"') for column in columns)
+    # Any value may be of any type, but a group of one type takes the least work.
+    column_groups = ColumnGroups(column[0].as_py().startswith('"') for column in columns)
     try:
-        return stacks.map(lambda _, values: _cells(values, null_text, number), columns)
+        return column_groups.map(lambda _, values: _cells(values, null_text, number), columns)
     except ValueError:
         return None
 
 
 def _cells(values: pa.Array, null_text: str | None, number: Callable[[str], Cell]) -> pa.Array:
-    if not are_all(values, _VALUE):
+    if not all_match(values, _VALUE):
         raise ValueError
     text = kinds = pa.nulls(len(values), pa.string())
     if (is_string := pc.starts_with(values, '"')).true_count:
@@ -68,12 +68,12 @@ def _cells(values: pa.Array, null_text: str | None, number: Callable[[str], Cell
 
 def _unquoted(quoted: pa.Array) -> pa.Array:
     text = pc.binary_slice(quoted.view(pa.binary()), 1, -1).view(pa.string())
-    return mended(text, pc.match_substring_regex(text, r"\\"), lambda it: json.loads(f'"{it}"'))
+    return replace_where(text, pc.match_substring_regex(text, r"\\"), lambda escaped: json.loads(f'"{escaped}"'))
 
 
 def _numbers(text: pa.Array, number: Callable[[str], Cell]) -> tuple[pa.Array, pa.Array]:
     kinds = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), scalar(Kind.BIGINT), scalar(Kind.DECIMAL))
-    if not (is_odd := unlike(text, _PLAIN_NUMBER).fill_null(False)).true_count:
+    if not (is_odd := mismatches(text, _PLAIN_NUMBER).fill_null(False)).true_count:
         return text, kinds
     odd_text, odd_kinds = map(strings, zip(*map(number, text.filter(is_odd).to_pylist()), strict=True))
     return pc.replace_with_mask(text, is_odd, odd_text), pc.replace_with_mask(kinds, is_odd, odd_kinds)

@@ -20,7 +20,7 @@ _REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _QUOTE, _OPENINGS = ord('"'), b"[{"
 
 
-def lines(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[Texts]:
+def lines(chunks: Iterator[bytes], context: ReadContext) -> Iterator[Texts]:
     pending, first = bytearray(), 1
     for chunk in chunks:
         pending += chunk
@@ -33,17 +33,17 @@ def lines(chunks: Iterator[bytes], reading: ReadContext) -> Iterator[Texts]:
             found = whole.splitlines()
             del whole
             yield range(first, first := first + len(found)), found
-        check_row_size(len(pending), reading)
+        check_row_size(len(pending), context)
     if found := bytes(pending).splitlines():
         del pending
         yield range(first, first + len(found)), found
 
 
 class ArraySplitter:
-    """Finds only where each object ends. The parser judges what it holds."""
+    """A splitter of a JSON array into its objects. It finds only their ends; the parser checks the rest."""
 
-    def __init__(self, chunks: Iterator[bytes], reading: ReadContext) -> None:
-        self._chunks, self._reading = chunks, reading
+    def __init__(self, chunks: Iterator[bytes], context: ReadContext) -> None:
+        self._chunks, self._context = chunks, context
         self._data, self._at = bytearray(), 0
         # The line that the byte at `_counted` is on.
         self._line, self._counted = 1, 0
@@ -56,7 +56,7 @@ class ArraySplitter:
         is_last = self._next() == b"]" and bool(self._take(b"]", "']'"))
         while not is_last:
             if self._next() != b"{":
-                raise self._wrong("an object")
+                raise self._error("an object")
             numbers.append(self._line_here())
             texts.append(self._object())
             is_last = self._take(b",]", "',' or ']'") == b"]"
@@ -64,14 +64,14 @@ class ArraySplitter:
                 yield numbers, texts
                 numbers, texts, size = [], [], 0
         if self._next():
-            raise self._wrong("nothing after the array's end")
+            raise self._error("nothing after the array's end")
 
     def _object(self) -> bytes:
         data, at, depth, in_string = self._data, self._at, 0, False
         while True:
             at = end_of(_REST_OF_STRING if in_string else _UP_TO_A_BRACKET, data, at, len(data))
             if at == len(data) or (in_string and data[at] != _QUOTE):
-                check_row_size(at := at - self._at, self._reading)
+                check_row_size(at := at - self._at, self._context)
                 if not self._read():
                     raise self._cut_short()
                 at += self._at
@@ -92,7 +92,7 @@ class ArraySplitter:
 
     def _take(self, marks: bytes, wanted: str) -> bytes:
         if not (mark := self._next()) or mark not in marks:
-            raise self._wrong(wanted)
+            raise self._error(wanted)
         self._at += 1
         return mark
 
@@ -111,7 +111,7 @@ class ArraySplitter:
         self._counted = self._at
         return self._line
 
-    def _wrong(self, wanted: str) -> BadInput:
+    def _error(self, wanted: str) -> BadInput:
         if not self._next():
             return self._cut_short()
         return BadInput(f"Line {self._line_here()} of the JSON array must have {wanted}.", hint=HINT)

@@ -18,7 +18,7 @@ PIECE_BYTES = 1 << 18
 
 
 class Number(str):
-    """As the file spells it."""
+    """A JSON number, as the file spells it."""
 
 
 class Nested(bytearray):
@@ -55,7 +55,10 @@ def members(line: bytes) -> list[tuple[str, Any]]:
         raise ValueError("it is not an object")
     if b"\\u" in line:
         _written(found).encode()
-    return [(key, Nested(_written(it), "utf-8") if type(it) in (list, _Object) else it) for key, it in found.members]
+    return [
+        (key, Nested(_written(value), "utf-8") if type(value) in (list, _Object) else value)
+        for key, value in found.members
+    ]
 
 
 class _LongObject:
@@ -77,7 +80,7 @@ class _LongObject:
                 # Enough for the caller to refuse.
                 return found
         if self._next():
-            raise self._wrong("Extra data")
+            raise self._error("Extra data")
         return found
 
     def _value(self) -> Any:
@@ -99,14 +102,14 @@ class _LongObject:
         while not self._data.startswith(b'"', self._at):
             most = character_start(self._data, self._at + PIECE_BYTES)
             if (end := end_of(_CHARACTERS, self._data, self._at, most)) == self._at:
-                raise self._wrong("Invalid escape or half a surrogate pair" if end < most else "Unterminated string")
+                raise self._error("Invalid escape or half a surrogate pair" if end < most else "Unterminated string")
             yield self._parsed(b'"%b"' % self._data[self._at : end])
             self._at = end
         self._at += 1
 
     def _word(self) -> Any:
         if (end := end_of(_WORD, self._data, self._at, self._at + PIECE_BYTES)) == self._at + PIECE_BYTES:
-            raise self._wrong("Too long a number")
+            raise self._error("Too long a number")
         value, self._at = self._parsed(self._data[self._at : end]), end
         return value
 
@@ -156,7 +159,7 @@ class _LongObject:
         try:
             return decoder.decode(piece.decode())
         except json.JSONDecodeError as error:
-            raise self._wrong(error.msg.removesuffix(" at")) from None
+            raise self._error(error.msg.removesuffix(" at")) from None
 
     def _next(self) -> bytes:
         """The next byte that is no blank."""
@@ -170,10 +173,10 @@ class _LongObject:
 
     def _expect(self, mark: bytes) -> bytes:
         if not self._takes(mark):
-            raise self._wrong(f"Expecting {mark.decode()!r}")
+            raise self._error(f"Expecting {mark.decode()!r}")
         return mark
 
-    def _wrong(self, what: str) -> ValueError:
+    def _error(self, what: str) -> ValueError:
         return ValueError(f"{what} at or after byte {self._at + 1}")
 
 

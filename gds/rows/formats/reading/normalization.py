@@ -10,16 +10,16 @@ from gds.errors import BadInput
 from gds.rows import DATED, FLOATS, INTEGERS, NUMBERS, Column, Kind
 from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import dates, numbers, options
-from gds.rows.formats.reading.options import setting
-from gds.rows.formats.reading.patterns import SHAPES, unlike
+from gds.rows.formats.reading.options import option_hint
+from gds.rows.formats.reading.patterns import PATTERNS, mismatches
 from gds.rows.formats.reading.positions import RowPositions
-from gds.rows.formats.vectorized import mended, scalar
+from gds.rows.formats.vectorized import replace_where, scalar
 
 WHOLE = r"0|-?[1-9]\d*"
 DECIMAL = r"(0|-?[1-9]\d*)(\.\d+)?|-0\.0*[1-9]\d*"
 _DAY, _CLOCK = r"\d{4,}-\d\d-\d\d", r"\d{2,}:\d\d:\d\d(\.\d*[1-9])?"
 # What needs no change where the decimal mark is a point.
-_OURS = {
+_CANONICAL = {
     Kind.BOOLEAN: "[tf]",
     **dict.fromkeys(INTEGERS, WHOLE),
     **dict.fromkeys(FLOATS, r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d{2,3})?"),
@@ -35,111 +35,119 @@ _MEANINGS = {".": "a decimal point", ",": "a decimal comma", "dmy": "the day fir
 
 
 @dataclass
-class _Question:
+class _Convention:
     """A convention that holds for a whole file."""
 
     option: str
     answers: Sequence[str]
     answer: str | None
     # The value that gave the answer, unless the option did.
-    witness: str | None = None
+    evidence: str | None = None
     # What to say if no answer is found, once some value needs one.
-    doubt: str | None = None
+    ambiguity: str | None = None
 
 
-def telling(kind: Kind, text: pa.Array) -> pa.Array:
+def informative_values(kind: Kind, text: pa.Array) -> pa.Array:
     """The numbers or dates that may show a convention. A whole number cannot, nor a date that starts with its year."""
     part = pc.ascii_ltrim(text, "-") if kind in NUMBERS else pc.utf8_slice_codeunits(text, 0, 4)
     return text.filter(pc.invert(pc.ascii_is_decimal(part)))
 
 
 class Normalizer:
-    def __init__(self, reading: ReadContext, places: RowPositions, presumes_point: bool) -> None:
+    """A converter of one file's numbers and dates, which learns its decimal mark and date order from its values."""
+
+    def __init__(self, context: ReadContext, positions: RowPositions, presumes_point: bool) -> None:
         """`presumes_point` is for files like our own, in which 1.234 needs no other evidence."""
-        self._places = places
+        self._positions = positions
         self._presumes_point = presumes_point
         self._point_presumed: str | None = None
-        self._zone = options.time_zone(reading)
-        self._targets = options.TargetColumns(reading)
+        self._zone = options.time_zone(context)
+        self._targets = options.TargetColumns(context)
         self._mark, self._order = (
-            _Question(option, answers, options.choice(reading, option, answers))
+            _Convention(option, answers, options.choice(context, option, answers))
             for option, answers in (("decimalMark", numbers.MARKS), ("dateOrder", dates.ORDERS))
         )
 
-    def is_open(self, kind: Kind) -> bool:
+    def is_undecided(self, kind: Kind) -> bool:
         """Whether values of this kind are still worth observing."""
-        return (question := self._question(kind)) is not None and not question.answer
+        return (convention := self._convention(kind)) is not None and not convention.answer
 
     def observe(self, column: Column, text: pa.Array, rows_before: int) -> None:
         """Look for a value that only one convention can have written."""
-        question = self._question(column.kind)
-        if not question or question.answer:
+        convention = self._convention(column.kind)
+        if not convention or convention.answer:
             return
-        for value in telling(column.kind, text).unique().to_pylist():
+        for value in informative_values(column.kind, text).unique().to_pylist():
             meanings = self._meanings(column, value, text, rows_before)
             if len(meanings) == 1:
-                (question.answer,) = meanings
-                question.witness = self._cite(column, value, text, rows_before)
+                (convention.answer,) = meanings
+                convention.evidence = self._cite(column, value, text, rows_before)
                 return
             if len(set(meanings.values())) < 2:
                 continue
-            if self._presumes_point and question is self._mark and "." in value:
+            if self._presumes_point and convention is self._mark and "." in value:
                 self._point_presumed = self._point_presumed or self._cite(column, value, text, rows_before)
-            elif not question.doubt:
+            elif not convention.ambiguity:
                 cited = self._cite(column, value, text, rows_before)
-                question.doubt = f"{cited} may be {' or '.join(meanings.values())}, and no other value tells which."
+                convention.ambiguity = (
+                    f"{cited} may be {' or '.join(meanings.values())}, and no other value tells which."
+                )
 
     def is_settled(self) -> bool:
         """Whether all that was observed can be respelled. Later values must agree with what is presumed here."""
         if self._point_presumed and not self._mark.answer:
-            if self._mark.doubt:
+            if self._mark.ambiguity:
                 return False
-            self._mark.answer, self._mark.witness = ".", self._point_presumed
-        return all(it.answer or not it.doubt for it in (self._mark, self._order))
+            self._mark.answer, self._mark.evidence = ".", self._point_presumed
+        return all(convention.answer or not convention.ambiguity for convention in (self._mark, self._order))
 
-    def insist(self) -> None:
+    def require_settled(self) -> None:
         """The whole file has been observed."""
         self.is_settled()
-        for question in (self._mark, self._order):
-            if question.doubt and not question.answer:
-                raise BadInput(question.doubt, hint=f"Set {setting(question.option, *question.answers)}.")
+        for convention in (self._mark, self._order):
+            if convention.ambiguity and not convention.answer:
+                raise BadInput(convention.ambiguity, hint=f"Set {option_hint(convention.option, *convention.answers)}.")
 
     def refuse_guessed_commas(self) -> None:
         """Where commas also separate fields, and no table says that it is a number, 1,5 may be a list."""
-        if self._presumes_point and self._mark.answer == "," and self._mark.witness:
+        if self._presumes_point and self._mark.answer == "," and self._mark.evidence:
             raise BadInput(
-                f"{self._mark.witness} may be a number with a decimal comma, or text.",
-                hint=f"Set {setting('decimalMark', ',')}, or {setting('asText', 'COLUMN')}.",
+                f"{self._mark.evidence} may be a number with a decimal comma, or text.",
+                hint=f"Set {option_hint('decimalMark', ',')}, or {option_hint('asText', 'COLUMN')}.",
             )
 
-    def respelled(self, column: Column, text: pa.Array, rows_before: int) -> pa.Array:
+    def normalize(self, column: Column, text: pa.Array, rows_before: int) -> pa.Array:
         """What is not recognised stays as it is."""
-        if column.kind not in _OURS:
+        if column.kind not in _CANONICAL:
             return text
-        question = self._question(column.kind)
-        answer = (question.answer or question.answers[0]) if question else ""
+        convention = self._convention(column.kind)
+        answer = (convention.answer or convention.answers[0]) if convention else ""
 
-        def mend(value: str) -> str:
-            if (spelled := self._one(column, value, answer, text, rows_before)) is not None:
+        def normalize_value(value: str) -> str:
+            if (spelled := self._normalize_value(column, value, answer, text, rows_before)) is not None:
                 return spelled
-            if question and (others := self._meanings(column, value, text, rows_before)):
-                raise self._contradiction(question, next(iter(others)), self._cite(column, value, text, rows_before))
+            if convention and (others := self._meanings(column, value, text, rows_before)):
+                raise self._contradiction(convention, next(iter(others)), self._cite(column, value, text, rows_before))
             return value
 
-        return mended(text, unlike(text, WHOLE if answer == "," else self._ours(column)), mend)
+        return replace_where(
+            text, mismatches(text, WHOLE if answer == "," else self._canonical_pattern(column)), normalize_value
+        )
 
     def unrecognised(self, column: Column, respelled: pa.Array) -> pa.Array:
         """Which values of a typed file are still text."""
         if column.kind is Kind.BINARY:
             return respelled.is_valid()
-        return unlike(respelled, f"{self._ours(column)}|{SHAPES[column.kind]}")
+        return mismatches(respelled, f"{self._canonical_pattern(column)}|{PATTERNS[column.kind]}")
 
-    def _ours(self, column: Column) -> str:
+    def _canonical_pattern(self, column: Column) -> str:
         """SQLite keeps a date as text, so there any ISO spelling is a value of its own."""
         is_kept_as_text = column.kind in DATED and (target := self._targets.get(column.name)) and target.loose
-        return _OURS[column.kind] + (f"|{_ISO}" if is_kept_as_text else "")
+        return _CANONICAL[column.kind] + (f"|{_ISO}" if is_kept_as_text else "")
 
-    def _one(self, column: Column, value: str, answer: str, among: pa.Array, rows_before: int) -> str | None:
+    def _normalize_value(
+        self, column: Column, value: str, answer: str, among: pa.Array, rows_before: int
+    ) -> str | None:
         if column.kind in NUMBERS:
             return numbers.number(value, column.kind, answer)
         if column.kind is Kind.BOOLEAN:
@@ -155,24 +163,24 @@ class Normalizer:
                 hint="Write its offset from UTC.",
             ) from None
 
-    def _question(self, kind: Kind) -> _Question | None:
+    def _convention(self, kind: Kind) -> _Convention | None:
         return self._mark if kind in NUMBERS else self._order if kind in DATED else None
 
     def _meanings(self, column: Column, value: str, among: pa.Array, rows_before: int) -> dict[str, str]:
         answers = numbers.MARKS if column.kind in NUMBERS else dates.ORDERS
-        found = {answer: self._one(column, value, answer, among, rows_before) for answer in answers}
+        found = {answer: self._normalize_value(column, value, answer, among, rows_before) for answer in answers}
         return {answer: meaning for answer, meaning in found.items() if meaning is not None}
 
     def _cite(self, column: Column, value: str, among: pa.Array, rows_before: int) -> str:
-        place = self._places(rows_before + pc.index(among, scalar(value)).as_py())
+        place = self._positions(rows_before + pc.index(among, scalar(value)).as_py())
         return f"{place}, column '{column.name}': {value[:60]!r}"
 
-    def _contradiction(self, question: _Question, other: str, cited: str) -> BadInput:
+    def _contradiction(self, convention: _Convention, other: str, cited: str) -> BadInput:
         said = f"{cited} has {_MEANINGS[other]}, but "
-        hint = f"Write all values one way, or keep a column's text with {setting('asText', 'COLUMN')}."
-        if not question.witness:
-            return BadInput(f'{said}{question.option} is "{question.answer}".', hint=hint)
+        hint = f"Write all values one way, or keep a column's text with {option_hint('asText', 'COLUMN')}."
+        if not convention.evidence:
+            return BadInput(f'{said}{convention.option} is "{convention.answer}".', hint=hint)
         return BadInput(
-            f"{said}another value has {_MEANINGS[question.answer or '']}. {question.witness}.",
-            hint=f"{hint} If both have {_MEANINGS[other]}, set {setting(question.option, other)}.",
+            f"{said}another value has {_MEANINGS[convention.answer or '']}. {convention.evidence}.",
+            hint=f"{hint} If both have {_MEANINGS[other]}, set {option_hint(convention.option, other)}.",
         )

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.rows import Column, Kind, loose, text_and_strays, utf8
-from gds.rows.formats.reading.batches import Block, counted
+from gds.rows.formats.reading.batches import Block, plural
 
 # As R, pandas, spreadsheets and databases write a missing value. Each has an N, which numbers and dates seldom have.
 MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaT", "NULL", "null", "\\N")
@@ -16,13 +16,15 @@ _NULL = pa.scalar(None, pa.string())
 
 
 class MissingValues:
+    """A converter of words such as NA to NULL, which counts them for the load's notes."""
+
     def __init__(self, applies_to: Callable[[int], bool]) -> None:
         """`applies_to` takes a column's index."""
         self._applies_to = applies_to
         self._counts: Counter[tuple[int, str]] = Counter()
 
     def as_nulls(self, block: Block, columns: Sequence[Column]) -> Block:
-        return [it if columns[at].kind is Kind.TEXT else self.in_column(at, it) for at, it in enumerate(block)]
+        return [array if columns[at].kind is Kind.TEXT else self.in_column(at, array) for at, array in enumerate(block)]
 
     def in_column(self, index: int, values: pa.Array) -> pa.Array:
         if not self._applies_to(index):
@@ -38,6 +40,6 @@ class MissingValues:
 
     def notes(self, columns: Sequence[Column]) -> list[str]:
         return [
-            f"Column '{columns[index].name}': read '{marker}' as NULL in {counted(count, 'row')}."
+            f"Column '{columns[index].name}': read '{marker}' as NULL in {plural(count, 'row')}."
             for (index, marker), count in sorted(self._counts.items())
         ]

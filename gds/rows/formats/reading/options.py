@@ -24,35 +24,35 @@ _FLAGS = {
 NAMES = _FLAGS.keys()
 
 
-def setting(option: str, *values: object) -> str:
+def option_hint(option: str, *values: object) -> str:
     """For a hint: the option with one of the values, as an attribute and as a flag."""
     quoted = " or ".join(f'"{value}"' for value in values)
     return f"{option}={quoted} ({_FLAGS[option]} on the command line)"
 
 
-def choice(reading: ReadContext, option: str, allowed: Collection[str]) -> str | None:
-    value = reading.options.get(option)
+def choice(context: ReadContext, option: str, allowed: Collection[str]) -> str | None:
+    value = context.options.get(option)
     if value is not None and value not in allowed:
-        raise BadDocument(f"{option} cannot be '{value}'.", hint=f"Set {setting(option, *allowed)}.")
+        raise BadDocument(f"{option} cannot be '{value}'.", hint=f"Set {option_hint(option, *allowed)}.")
     return value
 
 
-def time_zone(reading: ReadContext) -> ZoneInfo | None:
-    name = reading.options.get("timeZone")
+def time_zone(context: ReadContext) -> ZoneInfo | None:
+    name = context.options.get("timeZone")
     try:
         return None if name is None else ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise BadDocument(
             f"The time zone '{name}' is unknown.",
-            hint=f"Set {setting('timeZone', 'UTC', 'Europe/Paris')}, or the like.",
+            hint=f"Set {option_hint('timeZone', 'UTC', 'Europe/Paris')}, or the like.",
         ) from None
 
 
 class TargetColumns:
-    """Finds the table's column for a name in a file."""
+    """The columns of the table being loaded, looked up by a name in the file."""
 
-    def __init__(self, reading: ReadContext) -> None:
-        self._exact = {column.name: column for column in reading.expected or ()}
+    def __init__(self, context: ReadContext) -> None:
+        self._exact = {column.name: column for column in context.expected or ()}
         self._folded = {folded(name): column for name, column in self._exact.items()}
 
     def get(self, name: str) -> Column | None:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from gds.rows import FLOATS, INTEGERS, Kind
 
 _DAY, _CLOCK = r"\d{4,}-\d\d-\d\d", r"\d{2,}:\d\d:\d\d(\.\d+)?"
-SHAPES = {
+PATTERNS = {
     Kind.BOOLEAN: "[tf]",
     **dict.fromkeys(INTEGERS, r"-?\d+"),
     **dict.fromkeys(FLOATS, r"-?(\d+(\.\d+)?(e[-+]?\d+)?|Infinity)|NaN"),
@@ -19,9 +19,9 @@ SHAPES = {
 }
 
 
-def unlike(text: pa.Array, pattern: str) -> pa.Array:
+def mismatches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.invert(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
-def are_all(text: pa.Array, pattern: str) -> bool:
-    return not pc.any(unlike(text, pattern)).as_py()
+def all_match(text: pa.Array, pattern: str) -> bool:
+    return not pc.any(mismatches(text, pattern)).as_py()

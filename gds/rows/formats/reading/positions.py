@@ -16,9 +16,9 @@ from gds.rows import utf8
 def line_starts(texts: Sequence[pa.Array], rows: int, line: int) -> Sequence[int]:
     """The lines that rows start on from `line`, and then the line after them, given their values with line feeds."""
     feeds = [
-        pc.subtract(pc.binary_length(it), pc.binary_length(pc.replace_substring(it, "\n", ""))).fill_null(0)
-        for it in texts
-        if b"\n" in utf8(it)
+        pc.subtract(pc.binary_length(text), pc.binary_length(pc.replace_substring(text, "\n", ""))).fill_null(0)
+        for text in texts
+        if b"\n" in utf8(text)
     ]
     if not feeds:
         return range(line, line + rows + 1)
@@ -26,6 +26,8 @@ def line_starts(texts: Sequence[pa.Array], rows: int, line: int) -> Sequence[int
 
 
 class RowPositions:
+    """The line on which each row of a file starts. Called with a row's index, it names the row for a message."""
+
     def __init__(self, name: Callable[[int, int], str] = "Row {} (line {})".format) -> None:
         """`name` takes the numbers of a row and of its line."""
         self.rows = 0

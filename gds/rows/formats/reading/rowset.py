@@ -13,7 +13,7 @@ from gds.rows import BATCH_BYTES, Rows, schema_of
 from gds.rows.formats.base import ReadContext
 from gds.rows.formats.long_values import check_row_size
 from gds.rows.formats.reading import options
-from gds.rows.formats.reading.batches import Block, Cell, Items, check_width, of_cells
+from gds.rows.formats.reading.batches import Block, Cell, Items, cells_to_array, check_width
 from gds.rows.formats.reading.positions import RowPositions
 from gds.rows.formats.reading.rowset_fast_path import RowsetFastPath
 from gds.rows.formats.reading.rowset_values import ColumnValues
@@ -41,18 +41,18 @@ def is_rowset(head: bytes) -> bool:
     return bool(_START.match(head.decode(charset, errors="replace")))
 
 
-def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
-    document = _Document(reading)
+def decode(chunks: Iterator[bytes], context: ReadContext) -> Rows:
+    document = _Document(context)
     items = document.items(chunks)
-    return Rows(next(items), items, document.places, document.table)
+    return Rows(next(items), items, document.positions, document.table)
 
 
 class _Document:
-    def __init__(self, reading: ReadContext) -> None:
-        self.places = RowPositions()
+    def __init__(self, context: ReadContext) -> None:
+        self.positions = RowPositions()
         self.table: str | None = None
-        self._reading = reading
-        self._zone = options.time_zone(reading)
+        self._context = context
+        self._zone = options.time_zone(context)
         self._names: dict[str, str] = {}
         # With namespaces, the parser would copy one of any length into each name of a tag.
         self._parser = expat.ParserCreate(intern=self._names)
@@ -78,14 +78,14 @@ class _Document:
         self._row_line = self._row_end_line = self._unfinished_bytes = 0
         self._last_piece, self._quotes_in_tag = b"", 0
         self._is_utf8 = True
-        self._regular: RowsetFastPath | None = None
+        self._fast_path: RowsetFastPath | None = None
         self._bytes_parsed = self._last_row_end = self._lines_not_parsed = 0
 
     def items(self, chunks: Iterator[bytes]) -> Items:
         schema = None
         for block in self._blocks(chunks):
             if schema is None and self._has_data:
-                columns = [it.column for it in self._values]
+                columns = [values.column for values in self._values]
                 schema = schema_of(columns)
                 yield columns
             if block:
@@ -95,7 +95,7 @@ class _Document:
 
     def _blocks(self, chunks: Iterator[bytes]) -> Iterator[Block]:
         for piece in _pieces(chunks, self._piece_bytes):
-            self._reading.cancellation.check()
+            self._context.cancellation.check()
             yield self._split(piece) or self._parsed(piece)
         yield self._parsed(b"")
 
@@ -105,12 +105,12 @@ class _Document:
 
     def _split(self, piece: bytes) -> Block | None:
         """The parser need not see whole, regular rows that follow the last that it has ended."""
-        if not (self._regular and self._last_row_end + len(self._regular.row_end) == self._bytes_parsed):
+        if not (self._fast_path and self._last_row_end + len(self._fast_path.row_end) == self._bytes_parsed):
             return None
-        if not (self._ends_with_row and (found := self._regular.read(piece, self._row_end_line + 1))):
+        if not (self._ends_with_row and (found := self._fast_path.read(piece, self._row_end_line + 1))):
             return None
         block, lines = found
-        self.places.add(lines[:-1])
+        self.positions.add(lines[:-1])
         self._lines_not_parsed += (count := lines[-1] - lines[0])
         self._row_end_line += count
         return block
@@ -120,18 +120,18 @@ class _Document:
         self._unfinished_bytes += len(piece)
         self._bytes_parsed += len(piece)
         self._ends_with_row = piece.endswith(_ROW_ENDS)
-        check_row_size(self._unfinished_bytes, self._reading)
+        check_row_size(self._unfinished_bytes, self._context)
         self._check_markup(piece)
         try:
             self._parser.Parse(piece, not piece)
         except expat.ExpatError as error:
             if not piece and self._path:
                 raise BadInput(f"The rowset is cut short: it ends inside <{self._path[-1]}>.") from None
-            raise self._wrong(f"the XML is malformed: {expat.ErrorString(error.code)}") from None
+            raise self._error(f"the XML is malformed: {expat.ErrorString(error.code)}") from None
         except (LookupError, ValueError) as error:
-            raise self._wrong(f"its encoding cannot be read ({error}); save it as UTF-8") from None
-        self.places.add(self._lines)
-        block = [of_cells(cells) for cells in zip(*self._rows, strict=True)]
+            raise self._error(f"its encoding cannot be read ({error}); save it as UTF-8") from None
+        self.positions.add(self._lines)
+        block = [cells_to_array(cells) for cells in zip(*self._rows, strict=True)]
         self._rows, self._lines = [], []
         return block
 
@@ -158,11 +158,11 @@ class _Document:
     def _declaration(self, _version: str, charset: str | None, _standalone: int) -> None:
         self._is_utf8 = (charset or "utf-8").lower() == "utf-8"
 
-    def _wrong(self, what: str) -> BadInput:
+    def _error(self, what: str) -> BadInput:
         return BadInput(f"Line {self._line()} of the rowset: {what}.")
 
     def _entity(self, name: str, *_: object) -> None:
-        raise self._wrong(f"the entity '{name}' must be written out")
+        raise self._error(f"the entity '{name}' must be written out")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         name = tag.rpartition(":")[2]
@@ -180,23 +180,23 @@ class _Document:
             self._marker = name
             return
         else:
-            raise self._wrong(f"<{name}> cannot be here in <{self._path[-2]}>")
+            raise self._error(f"<{name}> cannot be here in <{self._path[-2]}>")
         self._text.clear()
 
     def _start_outside_data(self, name: str, depth: int) -> None:
         if depth == 1 and name not in ("webRowSet", "RowSet"):
             raise BadInput(f"The input is no rowset: its root is <{name}>, not <webRowSet> or <RowSet>.")
         if depth > _DEEPEST or name in _KEPT_ROWS or (self._has_data and name in ("data", "metadata")):
-            raise self._wrong(f"<{name}> cannot be here in <{self._path[-2]}>")
+            raise self._error(f"<{name}> cannot be here in <{self._path[-2]}>")
         if (depth, name) == (2, "data"):
             check_width(len(self._values))
             if self._count not in (None, str(len(self._values))):
-                raise self._wrong(f"column-count is {self._count}, but {len(self._values)} columns are defined")
+                raise self._error(f"column-count is {self._count}, but {len(self._values)} columns are defined")
             self.table = self.table or (self._tables.pop() or None if len(self._tables) == 1 else None)
             self._has_data = self._in_data = True
             if self._is_utf8:
                 names = ("row", "col") if self._path[0] == "RowSet" else ("currentRow", "columnValue")
-                self._regular = RowsetFastPath(*names, self._values)
+                self._fast_path = RowsetFastPath(*names, self._values)
 
     def _end(self, _: str) -> None:
         depth = len(self._path)
@@ -209,7 +209,7 @@ class _Document:
             self._row.append(self._value())
         elif depth == 3:
             if len(self._row) < len(self._values):
-                raise self._wrong(f"the row has {len(self._row)} values for {len(self._values)} columns")
+                raise self._error(f"the row has {len(self._row)} values for {len(self._values)} columns")
             if self._is_kept:
                 self._rows.append(self._row)
                 self._lines.append(self._row_line)
@@ -220,7 +220,7 @@ class _Document:
 
     def _value(self) -> Cell:
         if len(self._row) == len(self._values):
-            raise self._wrong(f"the row has more values than the {len(self._values)} columns")
+            raise self._error(f"the row has more values than the {len(self._values)} columns")
         values, text = self._values[len(self._row)], "".join(self._text)
         try:
             if self._marker and text.strip():
@@ -228,7 +228,7 @@ class _Document:
             content = text if not self._marker else None if self._marker == "null" else ""
             return values.read(content, self._attributes, bool(self._marker))
         except ValueError as error:
-            row = self.places.rows + len(self._rows) + 1
+            row = self.positions.rows + len(self._rows) + 1
             raise BadInput(f"Row {row} (line {self._line()}), column '{values.column.name}': {error}") from None
 
     def _end_outside_data(self, name: str) -> None:
@@ -252,7 +252,7 @@ class _Document:
         try:
             return base64.b64decode(self._attributes["base64"]).decode() if "base64" in self._attributes else text
         except ValueError:
-            raise self._wrong("a name is not UTF-8 in base64") from None
+            raise self._error("a name is not UTF-8 in base64") from None
 
 
 def _pieces(chunks: Iterator[bytes], most: Callable[[], int]) -> Iterator[bytes]:

@@ -10,10 +10,10 @@ from gds.rows.batches import ColumnGroups
 from gds.rows.formats.epoch import DAY, FIRST_GREGORIAN
 from gds.rows.formats.from_arrow import text_of
 from gds.rows.formats.reading.batches import Block
-from gds.rows.formats.reading.patterns import SHAPES, are_all
+from gds.rows.formats.reading.patterns import PATTERNS, all_match
 from gds.rows.formats.reading.positions import line_starts
 from gds.rows.formats.reading.rowset_values import ColumnValues
-from gds.rows.formats.vectorized import mended, scalar
+from gds.rows.formats.vectorized import replace_where, scalar
 
 _NULL = pa.scalar(None, pa.string())
 _CONTENT = r"(?:[^<>&\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}]|&(?:lt|gt|amp|#13);)*|<emptyString/>"
@@ -26,14 +26,17 @@ class _Irregular(Exception):
 
 
 class RowsetFastPath:
+    """A reader of whole rows in our own layout. It declines any others, which the parser then reads."""
+
     def __init__(self, row: str, cell: str, values: Sequence[ColumnValues]) -> None:
         self.row_end = f"</{row}>\n".encode()
         self._values = values
         self._cell_end = f"</{cell}>"
         # What stands between the end of one value's element and the attributes of the next.
         self._openings = [f"</{row}>\n<{row}><{cell}", *[f"<{cell}"] * (len(values) - 1)]
-        self._stacks = ColumnGroups(
-            (opening, it.column.kind, it.may_be_empty) for opening, it in zip(self._openings, values, strict=True)
+        self._column_groups = ColumnGroups(
+            (opening, reader.column.kind, reader.may_be_empty)
+            for opening, reader in zip(self._openings, values, strict=True)
         )
 
     def read(self, piece: bytes, line: int) -> tuple[Block, Sequence[int]] | None:
@@ -47,10 +50,14 @@ class RowsetFastPath:
             if len(cells) % (width := len(self._values)):
                 return None
             firsts = pa.array(range(0, len(cells), width), pa.int32())
-            block = self._stacks.map(self._column, [pc.array_take(cells[index:], firsts) for index in range(width)])
+            block = self._column_groups.map(
+                self._column, [pc.array_take(cells[index:], firsts) for index in range(width)]
+            )
         except (_Irregular, ValueError):
             return None
-        texts = [it.field("text") for it, of in zip(block, self._values, strict=True) if of.column.kind is Kind.TEXT]
+        texts = [
+            array.field("text") for array, of in zip(block, self._values, strict=True) if of.column.kind is Kind.TEXT
+        ]
         return block, line_starts(texts, len(firsts), line)
 
     def _column(self, index: int, cells: pa.Array) -> pa.Array:
@@ -58,7 +65,7 @@ class RowsetFastPath:
         values, opening = self._values[index], self._openings[index]
         rest, is_bare = _from(cells, len(opening) + 1), pc.starts_with(cells, f"{opening}>")
         has_content = pc.and_not(is_bare, pc.equal(rest, scalar("<null/>")))
-        text = _spelled(pc.if_else(has_content, rest, _NULL) if has_content.false_count else rest, values)
+        text = _to_text(pc.if_else(has_content, rest, _NULL) if has_content.false_count else rest, values)
         if is_bare.false_count:
             if pc.or_(is_bare, pc.starts_with(cells, f"{opening} ")).false_count:
                 raise _Irregular
@@ -71,7 +78,7 @@ def _from(text: pa.Array, start: int) -> pa.Array:
 
 
 def _like(pattern: str, text: pa.Array) -> pa.Array:
-    if not are_all(text, pattern):
+    if not all_match(text, pattern):
         raise _Irregular
     return text
 
@@ -80,12 +87,14 @@ def _with_attribute(rest: pa.Array, values: ColumnValues) -> pa.Array:
     if (kind := values.column.kind) is Kind.BINARY:
         _like('encoding="base64">[A-Za-z0-9+/=]*', rest)
         attributes = {"encoding": "base64"}
-        return mended(rest, rest.is_valid(), lambda it: values.read(it.partition(">")[2], attributes, False)[0])
+        return replace_where(
+            rest, rest.is_valid(), lambda cell: values.read(cell.partition(">")[2], attributes, False)[0]
+        )
     exact = pc.list_element(pc.split_pattern(_like(r'exact="[-+0-9 :.]+">-?\d*', rest), '"'), 1)
-    return exact if kind is Kind.TEXT else _like(SHAPES[kind], exact)
+    return exact if kind is Kind.TEXT else _like(PATTERNS[kind], exact)
 
 
-def _spelled(content: pa.Array, values: ColumnValues) -> pa.Array:
+def _to_text(content: pa.Array, values: ColumnValues) -> pa.Array:
     kind = values.column.kind
     if content.null_count == len(content):
         return content
@@ -95,10 +104,10 @@ def _spelled(content: pa.Array, values: ColumnValues) -> pa.Array:
             content = pc.replace_substring(content, escape, character)
         return content
     if kind in NUMBERS:
-        return _like(SHAPES[kind], content)
-    if kind is Kind.BOOLEAN and are_all(content, "true|false"):
+        return _like(PATTERNS[kind], content)
+    if kind is Kind.BOOLEAN and all_match(content, "true|false"):
         return pc.utf8_slice_codeunits(content, 0, 1)
-    if kind in (Kind.TEXT, Kind.BOOLEAN, Kind.BINARY) or values.zone or not are_all(content, r"-?\d{1,15}"):
+    if kind in (Kind.TEXT, Kind.BOOLEAN, Kind.BINARY) or values.zone or not all_match(content, r"-?\d{1,15}"):
         raise _Irregular
     counts = content.cast(pa.int64())
     least, most = pc.min_max(counts).as_py().values()

@@ -12,8 +12,8 @@ from gds.rows.formats import calendar
 from gds.rows.formats.epoch import DAY
 from gds.rows.formats.reading import numbers
 from gds.rows.formats.reading.batches import Cell
-from gds.rows.formats.reading.options import setting
-from gds.rows.formats.reading.patterns import SHAPES
+from gds.rows.formats.reading.options import option_hint
+from gds.rows.formats.reading.patterns import PATTERNS
 
 _KINDS = {
     **dict.fromkeys([-7, 16], Kind.BOOLEAN),
@@ -43,14 +43,14 @@ _YEARS_1_TO_9999 = range(-62_135_500_000_000, 253_402_200_000_000)
 
 
 class ColumnValues:
-    """Reads the values of one column."""
+    """The reader of the values of one column of a rowset."""
 
     def __init__(self, facts: Mapping[str, str], zone: ZoneInfo | None) -> None:
         """`facts` are the children of its column-definition."""
         name = facts.get("column-label") or facts.get("column-name", "")
         try:
             self._code = int(facts["column-type"])
-            precision, scale = (int(facts.get(it, "").strip() or 0) for it in ("column-precision", "column-scale"))
+            precision, scale = (int(facts.get(tag, "").strip() or 0) for tag in ("column-precision", "column-scale"))
         except (KeyError, ValueError):
             raise BadInput(f"The rowset's column '{name}' needs numbers as its type, precision and scale.") from None
         type_name = facts.get("column-type-name", "")
@@ -73,7 +73,7 @@ class ColumnValues:
             text, kind = _of_bytes(attributes["base64"], kind)
         elif "exact" in attributes:
             text = attributes["exact"]
-            if kind is not Kind.TEXT and not re.fullmatch(SHAPES[kind], text, re.ASCII):
+            if kind is not Kind.TEXT and not re.fullmatch(PATTERNS[kind], text, re.ASCII):
                 raise ValueError(f"exact={text[:60]!r} is not the text of a {kind} value.")
         elif content is None:
             return None, None
@@ -85,16 +85,16 @@ class ColumnValues:
                 "Select the column as text."
             )
         else:
-            text = content if kind is Kind.TEXT else self._spelled(content, kind)
+            text = content if kind is Kind.TEXT else self._to_text(content, kind)
         return text, None if kind is self.column.kind else kind
 
-    def _spelled(self, content: str, kind: Kind) -> str:
+    def _to_text(self, content: str, kind: Kind) -> str:
         text: str | None
         if kind is Kind.BOOLEAN:
             text = numbers.boolean(content)
         elif kind in NUMBERS:
             text = None if "," in content else numbers.number(content, kind, ".")
-            text = text if text and re.fullmatch(SHAPES[kind], text) else None
+            text = text if text and re.fullmatch(PATTERNS[kind], text) else None
         else:
             is_count = content.isascii() and content.strip().removeprefix("-").isdigit() and len(content) < 40
             text = self._temporal(int(content), kind) if is_count else None
@@ -111,13 +111,13 @@ class ColumnValues:
         if (kind is Kind.DATE and count % DAY) or (kind is Kind.TIME and not 0 <= count < DAY):
             raise ValueError(
                 f"the {kind} was written in a time zone other than {self.zone or 'UTC'}. "
-                f"Name its writer's zone, as in {setting('timeZone', 'Europe/Paris')}."
+                f"Name its writer's zone, as in {option_hint('timeZone', 'Europe/Paris')}."
             )
         if kind is Kind.DATE:
-            return calendar.day_text(count // DAY, julian=True)
+            return calendar.date_text(count // DAY, julian=True)
         if kind is Kind.TIME:
-            return calendar.clock_text(count, 3)
-        return calendar.moment_text(count, 3, "+00" if kind is Kind.INSTANT else "", julian=True)
+            return calendar.time_text(count, 3)
+        return calendar.timestamp_text(count, 3, "+00" if kind is Kind.INSTANT else "", julian=True)
 
 
 def _of_bytes(encoded: str, kind: Kind) -> tuple[str, Kind]:

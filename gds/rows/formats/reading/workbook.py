@@ -19,11 +19,11 @@ import openpyxl
 from gds.errors import BadInput, GdsError, LimitExceeded, nearest
 from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, folded, too_large
 from gds.rows.formats.base import ReadContext
-from gds.rows.formats.reading import child_process
+from gds.rows.formats.reading import decoder_process
 from gds.rows.formats.reading.batches import MOST_COLUMNS
-from gds.rows.formats.reading.child_process import Decoded
+from gds.rows.formats.reading.decoder_process import Decoded
 from gds.rows.formats.reading.header_row import ROWS_SEARCHED
-from gds.rows.formats.reading.options import TargetColumns, setting
+from gds.rows.formats.reading.options import TargetColumns, option_hint
 
 _MOST_ROWS = 1 << 20
 # Real workbooks unpack to 5 to 30 times their size.
@@ -35,7 +35,7 @@ _DOCTYPE = re.compile(rb"<\0*!\0*D\0*O\0*C")
 
 
 class SheetCell(NamedTuple):
-    """Those attributes of openpyxl's cell."""
+    """The attributes that we need of an openpyxl cell."""
 
     value: Any
     data_type: str
@@ -47,6 +47,8 @@ _EMPTY = SheetCell(None, "n", "General")
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a sheet."""
+
     number: int
     cells: Sequence[Any]
     # The index of its first formula that has no saved result.
@@ -55,16 +57,18 @@ class Row:
 
 @dataclass(frozen=True)
 class Sheet:
+    """A sheet's name, and a stream of its rows."""
+
     name: str
     # Those that are not empty, and the last even if it is.
     rows: Iterator[Row]
 
 
 @contextmanager
-def sheet_of(file: BinaryIO, reading: ReadContext) -> Iterator[Sheet]:
-    decoder = partial(_sheet, reading.options.get("sheet"), TargetColumns(reading), reading.limits.workbook_megabytes)
+def sheet_of(file: BinaryIO, context: ReadContext) -> Iterator[Sheet]:
+    decoder = partial(_sheet, context.options.get("sheet"), TargetColumns(context), context.limits.workbook_megabytes)
     with closing(
-        child_process.decoded(decoder, file, child_process.DecoderLimits.of(reading, "Save the sheet as CSV."))
+        decoder_process.decode(decoder, file, decoder_process.DecoderLimits.of(context, "Save the sheet as CSV."))
     ) as items:
         yield Sheet(next(items), (row for rows in items for row in rows))
 
@@ -91,7 +95,7 @@ def _sheet(wanted: str | None, targets: TargetColumns, megabytes: int, file: Bin
     rows, size = [], 0
     for row in _rows(results[name], formulas):
         rows.append(row)
-        row_size = _CELL_BYTES * len(row.cells) + sum(len(it.value) for it in row.cells if type(it.value) is str)
+        row_size = _CELL_BYTES * len(row.cells) + sum(len(cell.value) for cell in row.cells if type(cell.value) is str)
         if row_size > LARGEST_ROW_BYTES:
             raise too_large()
         if (size := size + row_size) >= BATCH_BYTES:
@@ -175,15 +179,17 @@ def _inspect(file: BinaryIO, megabytes: int) -> bool:
 def _chosen(sheets: dict[str, Any], wanted: str | None, targets: TargetColumns) -> str:
     if wanted is not None:
         by_position = {str(position): name for position, name in enumerate(sheets, 1)}
-        if name := next((it for it in sheets if folded(it) == folded(wanted)), by_position.get(wanted)):
+        if name := next((title for title in sheets if folded(title) == folded(wanted)), by_position.get(wanted)):
             return name
         raise BadInput(f"The workbook has no sheet '{wanted}'.", hint=nearest(wanted, sheets))
     visible = (name for name, sheet in sheets.items() if sheet.sheet_state == "visible")
     filled = [name for name in visible if any(row.cells for row in _rows(sheets[name], None))]
-    if len(filled) > 1 and len(fitting := [it for it in filled if _names_a_column(sheets[it], targets)]) == 1:
+    if len(filled) > 1 and len(fitting := [title for title in filled if _names_a_column(sheets[title], targets)]) == 1:
         return fitting[0]
     if len(filled) > 1:
-        raise BadInput(f"The workbook has {len(filled)} sheets with data.", hint=f"Set {setting('sheet', *filled)}.")
+        raise BadInput(
+            f"The workbook has {len(filled)} sheets with data.", hint=f"Set {option_hint('sheet', *filled)}."
+        )
     if not filled:
         raise BadInput("The workbook has no visible sheet with data.")
     return filled[0]
@@ -208,7 +214,10 @@ def _rows(results: Any, formulas: Any) -> Iterator[Row]:
                 if source.data_type == "f" and cell.value is None and cell.data_type != "str"
             )
             uncomputed = next(lacking, None)
-            kept = [_EMPTY if it.value is None else SheetCell(it.value, it.data_type, it.number_format) for it in cells]
+            kept = [
+                _EMPTY if cell.value is None else SheetCell(cell.value, cell.data_type, cell.number_format)
+                for cell in cells
+            ]
             while kept and kept[-1] is _EMPTY:
                 kept.pop()
             if len(kept) > MOST_COLUMNS:

@@ -17,9 +17,9 @@ from gds.rows.formats import calendar
 from gds.rows.formats.base import ReadContext
 from gds.rows.formats.from_arrow import float_text
 from gds.rows.formats.reading import header_names, header_row, workbook
-from gds.rows.formats.reading.batches import Block, Cell, Items, note_empty_rows, of_cells
+from gds.rows.formats.reading.batches import Block, Cell, Items, cells_to_array, note_empty_rows
 from gds.rows.formats.reading.column_types import RawTable
-from gds.rows.formats.reading.options import TargetColumns, choice, setting
+from gds.rows.formats.reading.options import TargetColumns, choice, option_hint
 from gds.rows.formats.reading.positions import RowPositions
 from gds.rows.formats.reading.workbook import Row, Sheet
 from gds.rows.formats.xlsx_cells import APPLICATION, PROPERTIES_PART
@@ -31,38 +31,40 @@ _PROPERTIES_BYTES = 1024
 _SHOWS_TIME = re.compile(r'(?:"[^"]*"|\[[^\]]*\]|\\.|[^hs])*+[hs]', re.IGNORECASE)
 
 
-def decode(chunks: Iterator[bytes], reading: ReadContext) -> Rows:
-    items = _items(chunks, reading)
-    places = next(items)
-    return Rows(next(items), items, places)
+def decode(chunks: Iterator[bytes], context: ReadContext) -> Rows:
+    items = _items(chunks, context)
+    positions = next(items)
+    return Rows(next(items), items, positions)
 
 
-def _items(chunks: Iterator[bytes], reading: ReadContext) -> Items:
-    with reading.spool.holding(chunks) as file, workbook.sheet_of(file, reading) as sheet:
-        is_ours, has_header = _is_our_export(file), not header_row.is_absent(reading)
-        first = header_row.named_row(reading) or 1
+def _items(chunks: Iterator[bytes], context: ReadContext) -> Items:
+    with context.spool.holding(chunks) as file, workbook.sheet_of(file, context) as sheet:
+        is_ours, has_header = _is_our_export(file), not header_row.is_absent(context)
+        first = header_row.named_row(context) or 1
         rows = dropwhile(lambda row: row.number < first, sheet.rows)
         top = list(islice(rows, header_row.ROWS_SEARCHED))
         records = [header_row.LeadingRow(row.number, list(map(_label, row.cells))) for row in top]
-        found = records[0] if is_ours and records else header_row.find(records, reading, "row")
+        found = records[0] if is_ours and records else header_row.find(records, context, "row")
         if has_header:
             # A row ends at its last value, and the table may have a column for one beyond the last heading.
-            width = max(len(found.fields), *(column_names.position_of(it.name) for it in reading.expected or ()), 0)
-            body = _Body(sheet, found, [*found.fields, *[None] * (width - len(found.fields))], is_ours, reading)
+            width = max(
+                len(found.fields), *(column_names.position_of(column.name) for column in context.expected or ()), 0
+            )
+            body = _Body(sheet, found, [*found.fields, *[None] * (width - len(found.fields))], is_ours, context)
         else:
-            width = max((at + 1 for it in records for at, field in enumerate(it.fields) if field), default=0)
-            body = _Body(sheet, None, header_row.by_position(width, reading), is_ours, reading)
-        yield body.places
+            width = max((at + 1 for record in records for at, field in enumerate(record.fields) if field), default=0)
+            body = _Body(sheet, None, header_row.by_position(width, context), is_ours, context)
+        yield body.positions
         blocks = body.blocks(chain(top, rows), after=found.line - (not has_header))
         table = RawTable(
             list(body.names.values()),
             blocks,
-            body.places,
+            body.positions,
             has_types=True,
             presumes_point=False,
-            marks_missing=lambda _: not is_ours,
+            allows_null_words=lambda _: not is_ours,
         )
-        yield from header_names.with_names(table, body.names, reading, may_widen=True)
+        yield from header_names.with_names(table, body.names, context, may_widen=True)
 
 
 def _is_our_export(file: BinaryIO) -> bool:
@@ -84,15 +86,15 @@ class _Body:
         found: header_row.LeadingRow | None,
         fields: Sequence[str | None],
         is_ours: bool,
-        reading: ReadContext,
+        context: ReadContext,
     ) -> None:
-        self.places = RowPositions(lambda _, row: f"Row {row} of sheet '{sheet.name}'")
+        self.positions = RowPositions(lambda _, row: f"Row {row} of sheet '{sheet.name}'")
         # For a new table, a column with no heading is added at its first value.
-        self.names = {at: name for at, name in header_names.names_by_position(fields, reading).items() if name}
-        self._sheet, self._header, self._is_ours, self._reading = sheet, found, is_ours, reading
-        self._null_text = reading.options.get("nullText")
-        self._targets = dict(zip(self.names, map(TargetColumns(reading).get, self.names.values()), strict=True))
-        empty_rows = choice(reading, "emptyRows", ("skip", "keep"))
+        self.names = {at: name for at, name in header_names.names_by_position(fields, context).items() if name}
+        self._sheet, self._header, self._is_ours, self._context = sheet, found, is_ours, context
+        self._null_text = context.options.get("nullText")
+        self._targets = dict(zip(self.names, map(TargetColumns(context).get, self.names.values()), strict=True))
+        empty_rows = choice(context, "emptyRows", ("skip", "keep"))
         self._keeps_empty_rows = empty_rows == "keep" if empty_rows else is_ours
 
     def blocks(self, rows: Iterator[Row], after: int) -> Iterator[Block]:
@@ -125,11 +127,11 @@ class _Body:
             if cells:
                 yield row.number, cells
             after = row.number
-        note_empty_rows(skipped, self._reading)
+        note_empty_rows(skipped, self._context)
 
     def _block(self, rows: list[Sequence[Cell]], numbers: list[int]) -> Block:
-        self.places.add(numbers)
-        return [of_cells(cells) for cells in zip_longest(*rows, fillvalue=_NULL)]
+        self.positions.add(numbers)
+        return [cells_to_array(cells) for cells in zip_longest(*rows, fillvalue=_NULL)]
 
     def _cells(self, row: Row) -> list[Cell]:
         """None at all, if the row is empty."""
@@ -145,7 +147,7 @@ class _Body:
             if index not in cells:
                 if not (value := str(cell.value).strip()):
                     continue
-                if self._reading.expected is not None:
+                if self._context.expected is not None:
                     place = f"Row {row.number} of sheet '{self._sheet.name}'"
                     raise header_row.unnamed(place, get_column_letter(index + 1), value, self._header)
                 self.names[index], self._targets[index], cells[index] = "", None, _NULL
@@ -155,7 +157,7 @@ class _Body:
             if cell.data_type == "e":
                 raise BadInput(
                     f"{self._name(row, index)} holds the error {cell.value}.",
-                    hint=f"Mend the cell, or load such cells as NULL with {setting('nullText', cell.value)}.",
+                    hint=f"Mend the cell, or load such cells as NULL with {option_hint('nullText', cell.value)}.",
                 )
             cells[index] = _value(cell, self._targets[index])
         return [] if is_empty else list(cells.values())
@@ -182,7 +184,7 @@ def _value(cell: Any, target: Column | None) -> Cell:
         case time() as value:
             return _trimmed(str(value)), Kind.TIME
         case timedelta() as value:
-            text = calendar.clock_text(value // timedelta(microseconds=1), 6)
+            text = calendar.time_text(value // timedelta(microseconds=1), 6)
             return text, Kind.TIME if value.days == 0 else None
     # A character beyond 16 bits may be escaped as its two halves.
     return unescape(cell.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace"), None

@@ -24,7 +24,7 @@ from gds.rows import (
     text_and_strays,
 )
 from gds.rows.files import SpillFile
-from gds.rows.sort import SortedCursor, Sorter, joined, parted, shown
+from gds.rows.sort import SortedCursor, Sorter, decode_keys, describe_key, encode_keys
 from gds.services.distribution.changes import baseline
 from gds.services.distribution.changes.digests import DIGEST, digests
 
@@ -87,7 +87,9 @@ def _distinct(
     for now, then in steps:
         keys = pa.concat_arrays([last, now["key"]])
         if (repeats := pc.equal(keys[1:], keys[:-1])).true_count:
-            raise BadInput(f"Two rows have the key {shown(key, keys[1:].filter(repeats)[0].as_py())}.", hint=_OTHER_KEY)
+            raise BadInput(
+                f"Two rows have the key {describe_key(key, keys[1:].filter(repeats)[0].as_py())}.", hint=_OTHER_KEY
+            )
         last = keys[-1:]
         yield now, then
 
@@ -119,7 +121,7 @@ class _Changes:
             if text.null_count:
                 number = rows_before + pc.index(text.is_null(), True).as_py() + 1
                 raise BadInput(f"Row {number} has NULL in the key's column '{column.name}'.", hint=_OTHER_KEY)
-        return joined(self.key, values)
+        return encode_keys(self.key, values)
 
     def write(self, change: str | pa.Array, values: Sequence[pa.Array]) -> None:
         first = pa.repeat(change, len(values[0])) if isinstance(change, str) else change
@@ -128,7 +130,7 @@ class _Changes:
     def delete(self, keys: pa.Array) -> int:
         for start in range(0, len(keys), most := BATCH_VALUES // len(self._columns) + 1):
             some = keys[start : start + most]
-            known = dict(zip(self._places, parted(self.key, some), strict=True))
+            known = dict(zip(self._places, decode_keys(self.key, some), strict=True))
             nulls = pa.nulls(len(some), pa.string())
             absent = (loose(nulls) if it.loose else nulls for it in self._columns)
             self.write("delete", [known.get(at, values) for at, values in enumerate(absent)])

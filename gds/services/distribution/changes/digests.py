@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
 from gds.rows import Column, Rows, RowWriter
-from gds.rows.sort import joined
+from gds.rows.sort import encode_keys
 
 DIGEST = pa.binary(16)
 
 
 def digests(columns: Sequence[Column], batch: pa.RecordBatch) -> pa.Array:
-    rows = joined(columns, batch.columns).to_pylist()
+    rows = encode_keys(columns, batch.columns).to_pylist()
     data = b"".join([blake2b(row, digest_size=16).digest() for row in rows])
     return pa.Array.from_buffers(DIGEST, len(rows), [None, pa.py_buffer(data)])
 
@@ -33,7 +33,7 @@ class Fingerprint:
         self._columns, self._total = columns, 0
 
     def add(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        rows = joined(self._columns, batch.columns).to_pylist()
+        rows = encode_keys(self._columns, batch.columns).to_pylist()
         # In a sum, unlike an exclusive or, equal rows do not cancel out.
         self._total += sum(int.from_bytes(blake2b(row).digest()) for row in rows)
         return batch

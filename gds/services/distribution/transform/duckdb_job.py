@@ -37,7 +37,7 @@ class TransformJob:
             write(draft, rows, self.megabytes)
             draft.replace(self.file)
         counts: Counter[str] = Counter()
-        for batch in worker.Scannable(self.file, [0]).batches():
+        for batch in worker.FileScan(self.file, [0]).batches():
             counts.update(text_and_strays(batch[0])[0].to_pylist() if self.has_changes else {"insert": len(batch)})
         return worker.as_json({"key": key, **{f"{it}s": counts[it] for it in ("insert", "update", "delete")}})
 

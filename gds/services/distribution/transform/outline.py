@@ -7,7 +7,7 @@ from duckdb import DuckDBPyConnection
 
 from gds.errors import SqlError
 from gds.resources.duckdb import restricted
-from gds.resources.duckdb.syntax import Select
+from gds.resources.duckdb.parse_tree import Select
 from gds.rows import folded
 
 TABLE = "delivery"

@@ -118,4 +118,4 @@ def _rows_in(path: Path) -> Rows:
             reader = pa.ipc.open_file(file)
             yield from map(reader.get_batch, range(reader.num_record_batches))
 
-    return Rows(worker.Scannable(path).columns, batches())
+    return Rows(worker.FileScan(path).columns, batches())

@@ -24,16 +24,16 @@ class TransformStep:
     def __init__(self, connection: DuckDBPyConnection, rule: str, sql: str, file: Path, has_changes: bool) -> None:
         self._connection, self._rule, self._has_changes = connection, rule, has_changes
         restricted.check(connection, sql, [TABLE])
-        self._given = worker.Scannable(file)
+        self._given = worker.FileScan(file)
         given = self._given.columns
         if has_changes and (len(given) < 2 or given[0].name != CHANGE):
             raise BadInput(f"The first column of a delivery with changes must be {CHANGE}.")
         connection.register(_TEXT, self._given)
         # The query does not see CHANGE.
-        self._table = tables.surveyed(connection, StagedFiles.whole(TABLE, "the delivery", file, given, has_changes))
+        self._table = tables.infer_types(connection, StagedFiles.whole(TABLE, "the delivery", file, given, has_changes))
         self._shown, self._names = range(has_changes, len(given)), list(self._table.scan.columns)
         self._offer()
-        self._query = checks.checked(connection, sql, [self._table])
+        self._query = checks.check_query(connection, sql, [self._table])
         self._outline = QueryOutline(connection, rule, self._query.sql, has_changes)
 
     def applied(self, key: Sequence[str]) -> tuple[Rows, tuple[str, ...]]:
@@ -56,7 +56,7 @@ class TransformStep:
 
     def _sources(self) -> list[int | None]:
         """For each column of the result, the column of the file that it only shows."""
-        return [None if at is None else self._shown[at] for at in self._outline.shown(TABLE, self._names)]
+        return [None if at is None else self._shown[at] for at in self._outline.selected_columns(TABLE, self._names)]
 
     def _keys(self, key: Sequence[str], sources: list[int | None]) -> list[int]:
         names = [None if at is None else self._given.columns[at].name for at in sources]
@@ -105,7 +105,7 @@ class TransformStep:
             yield pa.record_batch(head + arrays, [f"c{n}" for n in range(len(head + arrays))])
 
     def _offer(self, *more: str) -> None:
-        tables.offer(self._connection, self._table, _TEXT, *more)
+        tables.create_view(self._connection, self._table, _TEXT, *more)
 
 
 def _only(column: pa.Array, where: pa.Array) -> pa.Array:

@@ -9,7 +9,7 @@ from gds.core.process import SpareProcess
 from gds.core.settings import MEGABYTE
 from gds.resources.duckdb import process, sql
 from gds.resources.duckdb.column_types import declared_as
-from gds.resources.duckdb.names import offered
+from gds.resources.duckdb.names import view_column_names
 from gds.resources.duckdb.tables import StagedFiles
 from gds.rows import RowWriter, copy
 from gds.services.federation.engines.duckdb_job import FederatedQueryJob
@@ -53,6 +53,6 @@ def new_spare() -> SpareProcess:
 
 def _staged(scan: Scan, files: Sequence[Path]) -> StagedFiles:
     listed = {column.name: column for column in scan.relation.table.columns}
-    labels = dict(zip(listed, offered(list(listed)), strict=True))
+    labels = dict(zip(listed, view_column_names(list(listed)), strict=True))
     declared = [declared_as(listed[name].sql_type, listed[name].scale, listed[name].labels) for name in scan.fetched]
     return StagedFiles(scan.name, scan.relation.name, labels, scan.fetched, scan.computed, scan.twins, declared, files)

@@ -32,7 +32,7 @@ class FederatedQueryJob:
 
         loaded = {table.scan.name: table for table in self._load_tables(connection)}
         self.macros.register(connection)
-        checked = checks.checked(connection, self.query.checked(connection, loaded), list(loaded.values()))
+        checked = checks.check_query(connection, self.query.checked_sql(connection, loaded), list(loaded.values()))
         shown = {index: (loaded[scan], name, at) for index, (scan, name, at) in self.shown.items()}
         likely_rows = BATCH_BYTES // (sum(table.row_bytes for table in loaded.values()) or 1)
         return results.answer(connection, checked, shown, likely_rows)

@@ -61,7 +61,7 @@ class Macros:
             connection.create_function(hidden_name, client.results, ["INTEGER", "VARCHAR[]"], returns, **options)
             names = [f"argument_{n}" for n, _ in enumerate(macro.parameters, 1)]
             texts = (
-                values.spelled(f"cast({name} as blob)", kind) if kind is Kind.BINARY else f"cast({name} as varchar)"
+                values.to_text(f"cast({name} as blob)", kind) if kind is Kind.BINARY else f"cast({name} as varchar)"
                 for name, kind in zip(names, macro.parameters, strict=True)
             )
             call = f"{hidden_name}({index}, [{', '.join(texts)}])"

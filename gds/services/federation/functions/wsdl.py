@@ -15,7 +15,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import GdsError, LimitExceeded, SourceFailed
 from gds.markup import SOAP
-from gds.rows.formats.reading import child_process
+from gds.rows.formats.reading import decoder_process
 from gds.services.federation.functions.soap_operation import SOAP_12, MessagePart, Operation, UnusableOperation
 from gds.services.federation.functions.web_function import locate_http
 from gds.services.federation.functions.xsd_values import KINDS
@@ -30,12 +30,12 @@ _VAGUE = (None, "anyType", "anySimpleType")
 
 def read_operations(url: str, remotes: Remotes, cancellation: Cancellation) -> list[Operation | UnusableOperation]:
     """Where several ports of a service offer an operation, the first that can be called is taken."""
-    bounds = child_process.DecoderLimits(cancellation, _MOST_MEMORY_MEGABYTES)
-    (found,) = child_process.decoded(partial(_parse, url), _Loader(remotes, cancellation), bounds)
+    bounds = decoder_process.DecoderLimits(cancellation, _MOST_MEMORY_MEGABYTES)
+    (found,) = decoder_process.decode(partial(_parse, url), _Loader(remotes, cancellation), bounds)
     return list(found)
 
 
-def _parse(url: str, loader: Any) -> Iterator[child_process.Decoded]:
+def _parse(url: str, loader: Any) -> Iterator[decoder_process.Decoded]:
     """In the capped process: zeep expands groups that refer to groups, so a few kilobytes can take any memory."""
     found: dict[tuple[str, str], Operation | UnusableOperation] = {}
     try:
@@ -51,7 +51,7 @@ def _parse(url: str, loader: Any) -> Iterator[child_process.Decoded]:
         raise SourceFailed(f"It is no WSDL that can be read ({type(error).__name__}: {str(error)[:300]}).") from None
     if not found:
         raise SourceFailed("It describes no operation of a SOAP service.")
-    yield child_process.Decoded(list(found.values()))
+    yield decoder_process.Decoded(list(found.values()))
 
 
 class _Loader:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from gds.resources.duckdb import column_types, text_types, values
 from gds.resources.duckdb.column_types import DIGITS_OF_A_DOUBLE, NoExactType
 from gds.resources.duckdb.text_types import TextType, ViewColumn
-from gds.resources.duckdb.worker import Scannable
+from gds.resources.duckdb.worker import FileScan
 from gds.rows import Column, text_and_strays
 from gds.services.federation.engines.spark.sql import types
 
@@ -45,18 +45,18 @@ def of_file(
 ) -> tuple[PartitionType, str]:
     """By the other engine's rules. Also gives DuckDB's SQL for each value, as text that Spark reads exactly."""
     try:
-        holding = column_types.holding(connection, [file], index, declared)
+        holding = column_types.find_exact_type(connection, [file], index, declared)
     except NoExactType as unheld:
         return PartitionType(unheld=str(unheld)), "null"
-    (column,) = (rows := Scannable(file, [index])).columns
-    sql_type = types.TEXT if holding.text_type else holding.offered_type or holding.sql_type
+    (column,) = (rows := FileScan(file, [index])).columns
+    sql_type = types.TEXT if holding.text_type else holding.view_type or holding.sql_type
     if not types.is_supported(sql_type) or sql_type == "INTERVAL":
         return PartitionType(unheld=f"values of the type {sql_type}"), "null"
     kind = values.column_of("", connection.sqltype(sql_type)).kind
 
     def text(name: str) -> str:
         value = holding.value(file, column, values.text_of(column, name))
-        return values.spelled(f"cast({value} as {sql_type})", kind)
+        return values.to_text(f"cast({value} as {sql_type})", kind)
 
     misfit = None
     if types.SparkValue("", sql_type).family in "dtz":

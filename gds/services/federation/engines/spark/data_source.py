@@ -77,7 +77,7 @@ class Partition:
                 Path(folder, "spill"), memory_megabytes=_MEGABYTES, scratch_megabytes=1, threads=1
             ) as duck,
         ):
-            rows = worker.Scannable(file := self._fetch(Path(folder), evaluation))
+            rows = worker.FileScan(file := self._fetch(Path(folder), evaluation))
             held, texts = [PartitionType()] * len(rows.columns), []
             for at, declared in self.shape.computed.items():
                 held[at], text = column_types.of_file(duck, file, at, declared)

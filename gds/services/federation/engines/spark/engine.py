@@ -15,7 +15,7 @@ from gds.core.process import SpareProcess
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import process, restricted, sql, worker
 from gds.resources.duckdb.column_types import NoExactType
-from gds.resources.duckdb.names import offered
+from gds.resources.duckdb.names import view_column_names
 from gds.resources.duckdb.shadow_columns import column_of
 from gds.resources.duckdb.text_types import ViewColumn
 from gds.rows import Column, Rows, RowWriter, copy, loose, schema_of
@@ -82,7 +82,7 @@ class _LoadedScan:
         self.reports: list[PartitionReport] = []
         names = scan.relation.column_names or [""]
         # What the query calls each column.
-        self._labels = dict(zip(names, offered(names), strict=True))
+        self._labels = dict(zip(names, view_column_names(names), strict=True))
 
     def create_view(self) -> list[tuple[str, SparkValue]]:
         """Returns the name of each of the view's columns in the query, and its value in Spark."""

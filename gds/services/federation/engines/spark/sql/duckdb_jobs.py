@@ -60,7 +60,7 @@ class TranslationJob:
             parameters = [f"p{index}" for index in range(signature.parameter_count)]
             body = f"cast(concat('', {', '.join([*parameters, 'random()'])}) as {signature.result})"
             connection.execute(f"create macro {quote_name(name)}({', '.join(parameters)}) as {body}")
-        sql = self.query.checked(connection, self.scans)
+        sql = self.query.checked_sql(connection, self.scans)
         tree, bound = _checked_tree(connection, sql, self.functions), connection.sql(sql)
         queries = QueryTranslator(Operations(connection), self.functions)
         try:
@@ -70,7 +70,9 @@ class TranslationJob:
         for field, name, sql_type in zip(table.fields, bound.columns, map(str, bound.types), strict=True):
             if field.value.type not in (sql_type, types.NULL) or field.value.family == "v":
                 raise types.unsupported(f"the column {name}, whose type is {sql_type}")
-        columns = [vars(column) for column in checks.compared(connection, sql, self.scans, self.computed)[1].columns]
+        columns = [
+            vars(column) for column in checks.check_comparisons(connection, sql, self.scans, self.computed)[1].columns
+        ]
         kept = ("true" if at in self.shown else field.value.sql for at, field in enumerate(table.fields))
         text = f"select {', '.join(f'{sql} as r{at}' for at, sql in enumerate(kept))} from ({table.sql})"
         return worker.as_text(connection.sql(f"select {values.literal(json.dumps([text, columns]))}"), 1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gds.resources.duckdb import values
-from gds.resources.duckdb.column_types import FLOAT_DIGITS, survives
+from gds.resources.duckdb.column_types import FLOAT_DIGITS, round_trips
 from gds.resources.sql.names import quote_name
 from gds.services.federation.engines.spark.sql import allowed, types
 from gds.services.federation.engines.spark.sql.allowed import FunctionSignature
@@ -39,7 +39,7 @@ class Operations:
             return SparkValue("" if micros is None else text, name, sql)
         if not types.is_supported(name):
             raise unsupported(f"the type {name}")
-        ((text,),) = answer.project(values.spelled("#1", kind)).fetchall()
+        ((text,),) = answer.project(values.to_text("#1", kind)).fetchall()
         value = SparkValue(types.from_text("null" if text is None else types.string_literal(text), name), name, sql)
         if text and value.family in "dtz" and not re.fullmatch(types.DATETIME_PATTERN, text):
             raise unsupported(f"the date {text}, which is not in the years 1 to 9999")
@@ -84,7 +84,7 @@ class Operations:
         if to not in FLOAT_DIGITS:
             return types.scale_of(to) < types.scale_of(value.type)
         if value.constant:
-            return not self._connection.sql(f"select {survives(value.constant, to)}").fetchall()[0][0]
+            return not self._connection.sql(f"select {round_trips(value.constant, to)}").fetchall()[0][0]
         return value.digits > FLOAT_DIGITS[to]
 
     def scalar(self, name: str, arguments: Sequence[SparkValue]) -> SparkValue:

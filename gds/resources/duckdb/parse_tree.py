@@ -12,6 +12,8 @@ from gds.resources.sql.names import quote_name
 
 
 class Select:
+    """The parse tree of one SELECT."""
+
     def __init__(self, connection: DuckDBPyConnection, sql: str) -> None:
         self._connection = connection
         self._tree = self.parsed(sql)
@@ -31,7 +33,7 @@ class Select:
     def items(self, sql: Sequence[str]) -> list[Node]:
         return list(self.parsed(f"select {', '.join(sql)}")["statements"][0]["node"]["select_list"])
 
-    def shown(self, table: str, names: Sequence[str]) -> list[int | None]:
+    def selected_columns(self, table: str, names: Sequence[str]) -> list[int | None]:
         """For each column of the result, the index in `names` of the column that it only shows.
 
         The query reads that one table. It is run on a row of the indexes, with NULL for all that it computes.
@@ -39,17 +41,17 @@ class Select:
         null, items = self.item("null"), []
         for item in self.node["select_list"]:
             if item["class"] == "STAR":
-                item = item | {"replace_list": [it | {"value": null} for it in item["replace_list"]]}
+                item = item | {"replace_list": [entry | {"value": null} for entry in item["replace_list"]]}
             items.append(item if item["class"] in ("STAR", "COLUMN_REF") else null | {"alias": item.get("alias", "")})
         clauses: Node = dict.fromkeys(("where_clause", "having", "qualify", "sample"))
         clauses |= {"modifiers": [], "group_expressions": [], "group_sets": []}
         sql = self.sql_with(select_list=items, aggregate_handling="STANDARD_HANDLING", **clauses)
         indexes = ", ".join(f"{index} as {quote_name(name)}" for index, name in enumerate(names))
         rows = self._connection.execute(f"with {table} as (select {indexes}) {sql}").fetchall()
-        return [it if isinstance(it, int) else None for it in rows[0]] if rows else []
+        return [value if isinstance(value, int) else None for value in rows[0]] if rows else []
 
 
-def without_places(tree: Node) -> str:
+def without_locations(tree: Node) -> str:
     """What two spellings of one expression or query have in common."""
     copy = json.loads(json.dumps(tree))
     for node in nodes(copy):

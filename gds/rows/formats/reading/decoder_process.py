@@ -43,7 +43,7 @@ _USUAL_GROWTH = 100
 
 @dataclass(frozen=True)
 class Decoded:
-    """Anything that can be pickled, and the bytes that it stands for."""
+    """A decoder's value other than a batch: anything that can be pickled, and the bytes that it stands for."""
 
     value: object
     size: int = 0
@@ -56,6 +56,8 @@ atexit.register(_SPARE.close)
 
 @dataclass(frozen=True)
 class DecoderLimits:
+    """The limits on one decoder's process, and how it waits for its slots."""
+
     cancellation: Cancellation
     megabytes: int
     # What to do about an input that needs more.
@@ -63,49 +65,49 @@ class DecoderLimits:
     # As in `ReadContext` and its limits.
     reserve_memory: Callable[[], object] = lambda: None
     decompressed_megabytes: int = 1024
-    process_place: Callable[[], AbstractContextManager[object]] = nullcontext
+    process_slot: Callable[[], AbstractContextManager[object]] = nullcontext
 
     @classmethod
-    def of(cls, reading: ReadContext, hint: str) -> "DecoderLimits":
-        unpacked = reading.limits.decompressed_megabytes
-        return cls(reading.cancellation, MEGABYTES, hint, reading.reserve_memory, unpacked, reading.process_place)
+    def of(cls, context: ReadContext, hint: str) -> "DecoderLimits":
+        unpacked = context.limits.decompressed_megabytes
+        return cls(context.cancellation, MEGABYTES, hint, context.reserve_memory, unpacked, context.process_place)
 
 
-def decoded(decoder: Callable[[Any], Items], file: object, bounds: DecoderLimits) -> Generator[Any, None, None]:
+def decode(decoder: Callable[[Any], Items], file: object, limits: DecoderLimits) -> Generator[Any, None, None]:
     """The items of `decoder(file)`. They are columns and then batches, or else `Decoded` values."""
-    with bounds.process_place(), supervised(_SPARE, bounds.cancellation) as child:
-        memory, schema = _MemoryWatch(child, bounds.reserve_memory), None
-        allowed_bytes = bounds.decompressed_megabytes << 20
-        answer: object = (decoder, bounds.megabytes)
+    with limits.process_slot(), supervised(_SPARE, limits.cancellation) as child:
+        memory, schema = _MemoryWatch(child, limits.reserve_memory), None
+        allowed_bytes = limits.decompressed_megabytes << 20
+        answer: object = (decoder, limits.megabytes)
         while True:
             child.send(answer)
             memory.watch_until_readable()
             try:
                 kind, content, size = pickle.load(child.stdout)
             except (EOFError, pickle.UnpicklingError):
-                raise _failure(child.wait(bounds.cancellation), bounds) from None
+                raise _failure(child.wait(limits.cancellation), limits) from None
             if kind == "end":
                 break
             answer = None
             if size > (_LONG_READ_BYTES if kind == "read" else LONG_ROW_BYTES):
                 memory.reserve()
             if kind in ("read", "seek", "load"):
-                answer = _called(file, kind, content, bounds)
+                answer = _call_for_child(file, kind, content, limits)
                 allowed_bytes += _USUAL_GROWTH * len(answer) if isinstance(answer, bytes) else 0
             elif (allowed_bytes := allowed_bytes - size) < 0:
-                raise unpacks_too_far(bounds.decompressed_megabytes)
+                raise unpacks_too_far(limits.decompressed_megabytes)
             elif kind == "batch":
                 yield pa.ipc.read_record_batch(content, schema)
             else:
                 schema = schema_of(content) if kind == "columns" else None
                 yield content
         child.is_idle = not memory.is_reserved
-    bounds.cancellation.check()
+    limits.cancellation.check()
     if content:
         raise content
 
 
-def _called(file: Any, method: str, arguments: list[Any], bounds: DecoderLimits) -> object:
+def _call_for_child(file: Any, method: str, arguments: list[Any], limits: DecoderLimits) -> object:
     """The result, or an error for the child to raise. Offsets and sizes are whatever the input says."""
     impossible = BadInput("The input is damaged: it refers to bytes that it cannot have.")
     if method == "seek":
@@ -113,8 +115,8 @@ def _called(file: Any, method: str, arguments: list[Any], bounds: DecoderLimits)
             return file.seek(*arguments)
         except (OSError, OverflowError, ValueError):
             return impossible
-    if method == "read" and not 0 <= arguments[0] <= bounds.megabytes << 20:
-        return impossible if arguments[0] < 0 else _failure(ExitStatus(OUT_OF_MEMORY), bounds)
+    if method == "read" and not 0 <= arguments[0] <= limits.megabytes << 20:
+        return impossible if arguments[0] < 0 else _failure(ExitStatus(OUT_OF_MEMORY), limits)
     try:
         return getattr(file, method)(*arguments)
     except BadInput as error:
@@ -122,7 +124,7 @@ def _called(file: Any, method: str, arguments: list[Any], bounds: DecoderLimits)
 
 
 class _MemoryWatch:
-    """Each child may hold a usual amount of memory. One that grows past that waits for a place."""
+    """Each child may hold a usual amount of memory. One that grows past that waits for a slot."""
 
     def __init__(self, child: ChildProcess, reserve_memory: Callable[[], object]) -> None:
         self.is_reserved = False
@@ -143,11 +145,11 @@ class _MemoryWatch:
             self.is_reserved = True
 
 
-def _failure(status: ExitStatus, bounds: DecoderLimits) -> Exception:
-    return status.to_error("Reading the input", f"the limit of {bounds.megabytes} MB of memory", bounds.hint)
+def _failure(status: ExitStatus, limits: DecoderLimits) -> Exception:
+    return status.to_error("Reading the input", f"the limit of {limits.megabytes} MB of memory", limits.hint)
 
 
-def _tell(kind: str, content: object, size: int = 0) -> Any:
+def _ask_parent(kind: str, content: object, size: int = 0) -> Any:
     try:
         pickle.dump((kind, content, size), sys.stdout.buffer)
         sys.stdout.buffer.flush()
@@ -160,19 +162,19 @@ def _tell(kind: str, content: object, size: int = 0) -> Any:
     return answer
 
 
-class _ParentsFile(io.RawIOBase):
+class _ParentFile(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1) -> Any:
-        return _tell("read", [size], size)
+        return _ask_parent("read", [size], size)
 
     def seek(self, offset: int, whence: int = 0) -> Any:
-        return _tell("seek", [offset, whence])
+        return _ask_parent("seek", [offset, whence])
 
     def load(self, name: str) -> Any:
         """For an input of several documents."""
-        return _tell("load", [name])
+        return _ask_parent("load", [name])
 
 
 def main() -> None:
@@ -181,17 +183,17 @@ def main() -> None:
         cap_own_memory(megabytes)
         failure = None
         try:
-            for item in decoder(_ParentsFile()):
+            for item in decoder(_ParentFile()):
                 if isinstance(item, pa.RecordBatch):
-                    _tell("batch", data := item.serialize().to_pybytes(), len(data))
+                    _ask_parent("batch", data := item.serialize().to_pybytes(), len(data))
                 elif isinstance(item, Decoded):
-                    _tell("value", item.value, item.size)
+                    _ask_parent("value", item.value, item.size)
                 else:
-                    _tell("columns", item)
+                    _ask_parent("columns", item)
         except GdsError as error:
             failure = error.at()
         except MemoryError:
             exit_now(OUT_OF_MEMORY)
         item, data = None, b""
         pa.default_memory_pool().release_unused()
-        decoder, megabytes = _tell("end", failure)
+        decoder, megabytes = _ask_parent("end", failure)
