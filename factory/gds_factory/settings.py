@@ -8,12 +8,12 @@ from gds.core.settings import Limits, Remote, Seconds
 class FactoryRemote(Remote):
     """A remote as a site to register in."""
 
-    registry: bool = Field(False, description="Whether it is a site in whose registry our factories register.")
+    registry: bool = Field(False, description="Whether it is another site, with whose registry this site registers.")
 
 
 class FactoryLimits(Limits):
     """The limits on registration."""
 
     registration_seconds: Seconds = Field(
-        90, description="The lifetime of our factories' registry entries, renewed at every third of it."
+        90, description="The lifetime of this site's registry entries, which it renews after a third of that time."
     )

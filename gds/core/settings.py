@@ -119,33 +119,33 @@ class Server(Section):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8080, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
     state_dir: LocalPath = Field(
-        Path("state"), validate_default=True, description="The folder of the state database and spool files."
+        Path("state"), validate_default=True, description="The folder for the state database and files."
     )
     state_url: Secret | None = Field(
-        None, description="A PostgreSQL database that holds the state instead, so that several servers can share it."
+        None, description="A PostgreSQL database to use as the state database, so that several servers can share it."
     )
     peer_url: Url | None = Field(
-        None, description="Where the site's other servers reach this one, if not at its `host` and `port`."
+        None, description="The address at which the other servers reach this one, if not its `host` and `port`."
     )
     lease_seconds: Seconds = Field(
-        15, ge=1, description="How long a server may be out of touch before the others take over its sessions."
+        15, ge=1, description="How long a server may be unreachable before the others take over its work."
     )
     drain_seconds: Seconds = Field(30, description="How long running requests get to finish after SIGTERM.")
     public_url: Url | None = Field(
-        None, description="The site's address as callers see it through a proxy. Every handle starts with it."
+        None, description="The site's address as callers see it. Every handle starts with it."
     )
     tls_cert: ExistingPath | None = Field(None, description="The site's certificate chain, in PEM. It turns TLS on.")
-    tls_key: ExistingPath | None = Field(None, description="Its private key, unless that is in `tls_cert`.")
+    tls_key: ExistingPath | None = Field(None, description="The private key, unless that is in `tls_cert`.")
     trusted_proxies: tuple[IPvAnyNetwork, ...] = Field(
-        (), description="The addresses or networks of proxies that end TLS, and may say whom a call is from."
+        (), description="Addresses or networks of proxies that terminate TLS, and are trusted to identify callers."
     )
-    grid_mapfile: ExistingPath | None = Field(None, description="Users by the subjects of their certificates.")
-    owners: tuple[UserName, ...] = Field((), description="Users who see the audit record, and manage the registry.")
+    grid_mapfile: ExistingPath | None = Field(None, description="A file that maps certificate subjects to users.")
+    owners: tuple[UserName, ...] = Field((), description="Users who may read the audit trail and manage the registry.")
     compression: Literal["auto", "always", "never"] = Field(
-        "auto", description="When replies use gzip or zstd, if the caller accepts it. `auto` is not on loopback."
+        "auto", description="Whether to compress replies: `always`, `never`, or `auto` for other machines only."
     )
     log: Literal["auto", "json", "text"] = Field(
-        "auto", description="`json` logs every request, and `text` only warnings. `auto` is `text` on a terminal."
+        "auto", description="`json` logs every request, and `text` only warnings. `auto` chooses `text` on a terminal."
     )
 
     @property
@@ -174,18 +174,18 @@ class Server(Section):
 class Resource(Section):
     """A `[resources.NAME]` section: something that the site publishes."""
 
-    url: Secret = Field(SecretStr(""), description="A database such as `postgresql://LOGIN@HOST/NAME`, or a folder.")
+    url: Secret = Field(SecretStr(""), description="The database or folder, such as `postgresql://LOGIN@HOST/NAME`.")
     write_url: Secret | None = Field(None, description="The same resource through a login that may write.")
-    description: str = Field("", description="What the data is, for people who search the registry.")
-    keywords: tuple[str, ...] = Field((), description="More words to find it by.")
-    readers: Callers | None = Field(None, description='Users who may read it. `"anyone"` needs no token.')
-    writers: Callers | None = Field(None, description="Users who may read it and write to it.")
-    logins: dict[UserName, Secret] = Field({}, description="For a user, a `url` with a database login of their own.")
-    write_logins: dict[UserName, Secret] = Field({}, description="The same for `write_url`.")
+    description: str = Field("", description="A description of the data, for people who search the registry.")
+    keywords: tuple[str, ...] = Field((), description="Extra words that registry searches match.")
+    readers: Callers | None = Field(None, description='Users who may read the resource. `"anyone"` needs no token.')
+    writers: Callers | None = Field(None, description="Users who may read and write the resource.")
+    logins: dict[UserName, Secret] = Field({}, description="Maps a user to a `url` with their own database login.")
+    write_logins: dict[UserName, Secret] = Field({}, description="Maps a user to their own `write_url`.")
     requests: tuple[ExistingPath, ...] = Field(
-        (), description="Perform documents whose named requests every session can execute."
+        (), description="Perform documents whose named requests are published to every session."
     )
-    free_sql: bool = Field(True, description="Whether callers may use the resource other than through `requests`.")
+    free_sql: bool = Field(True, description="Whether callers may send their own activities, not only run `requests`.")
     manage_databases: bool = Field(False, description="Whether writers may create and drop databases.")
 
     @property
@@ -210,33 +210,33 @@ class Remote(Section):
     # Calls make these on several threads at once, and a deferred build is not safe for that.
     model_config = ConfigDict(defer_build=False)
 
-    url: RemoteUrl = Field(description="The server may contact this address and those below it.")
-    write: bool = Field(False, description="Whether requests may deliver there.")
-    users: Callers | None = Field(None, description='Users who may use it. `"anyone"` needs no token.')
+    url: RemoteUrl = Field(description="The address that the site may contact, along with all addresses below it.")
+    write: bool = Field(False, description="Whether the site may also send data there.")
+    users: Callers | None = Field(None, description='Users who may use the remote. `"anyone"` needs no token.')
     networks: tuple[IPvAnyNetwork, ...] = Field(
-        (), description="Where the host's name may lead, such as `10.0.0.0/8`. By default, to any public address."
+        (), description="Networks that the host may resolve to, such as `10.0.0.0/8`. By default, public ones."
     )
     token: Secret | None = Field(None, description="A bearer token, for `http` and `https`.")
-    proxy: ExistingPath | None = Field(None, description="The X.509 proxy credential, for `gsiftp`.")
+    proxy: ExistingPath | None = Field(None, description="The X.509 proxy credential file, for `gsiftp`.")
     ca_dir: ExistingPath | None = Field(
         None,
-        description="A folder of CA certificates and revocation lists named by hash, for `gsiftp`, `https`, `s3` "
-        "and mail. Except for `gsiftp`, it may be one file.",
+        description="A folder of CA certificates and revocation lists named by hash, for `gsiftp`, `https`, `s3` and "
+        "mail. Except for `gsiftp`, it may be a single file.",
     )
     encrypt: bool = Field(
-        True, description="Whether `gsiftp` encrypts the data as well as the commands, and `smtp` demands STARTTLS."
+        True, description="Whether `gsiftp` encrypts the data as well as the commands, and `smtp` requires STARTTLS."
     )
     login: Text | None = Field(None, description="A user name, for `ftp`, `sftp`, mail, and `http` without `token`.")
     password: Secret | None = Field(None, description="The password of `login`.")
     key: ExistingPath | None = Field(None, description="A private key file without a passphrase, for `sftp`.")
     host_key: Text | None = Field(None, description="The `sftp` server's public key, as `ssh-ed25519 AAAA...`.")
     endpoint: Url | None = Field(None, description="The `s3` server, such as `https://s3.eu-west-2.amazonaws.com`.")
-    region: Text | None = Field(None, description="The `s3` region, where it is not `us-east-1`.")
-    access_key: Secret | None = Field(None, description="The `s3` access key ID. A public bucket is read without.")
+    region: Text | None = Field(None, description="The `s3` region, if it is not `us-east-1`.")
+    access_key: Secret | None = Field(None, description="The `s3` access key ID. Reading a public bucket needs none.")
     secret_key: Secret | None = Field(None, description="The secret of `access_key`.")
     session_token: Secret | None = Field(None, description="The token that comes with a temporary `access_key`.")
     addressing: Literal["auto", "path", "virtual"] = Field(
-        "auto", description="Whether the `s3` bucket is named in the path or in the host's name."
+        "auto", description="Where the `s3` bucket is named: in the `path`, or in the host's name (`virtual`)."
     )
     sender: Text | None = Field(None, description="The address that mail comes from.")
     recipients: tuple[str, ...] = Field(
@@ -255,53 +255,53 @@ class Limits(Section):
     user's part of the limit `NAME`.
     """
 
-    session_seconds: Seconds = Field(3600, description="A session's lifetime when its client asks for none.")
+    session_seconds: Seconds = Field(3600, description="A session's default lifetime.")
     longest_session_seconds: Seconds = Field(
-        86400, description="How far ahead a session's or a registry entry's end can be set."
+        86400, description="The longest remaining lifetime of a session or a registry entry."
     )
-    instances: Count = Field(10000, description="Live sessions of one factory, or entries of the registry.")
+    instances: Count = Field(10000, description="The number of sessions of one factory, or of entries in the registry.")
     running_requests: Count = Field(64, description="Requests running at once on one resource.")
-    running_transfers: Count = Field(64, description="Requests besides those, that pull from or push to a session.")
-    open_transactions: Count = Field(32, description="Sessions of one resource that keep a transaction open.")
+    running_transfers: Count = Field(64, description="Additional requests that use `deliverFromGDT` or `deliverToGDT`.")
+    open_transactions: Count = Field(32, description="Session transactions open at once on one resource.")
     transaction_idle_seconds: Seconds = Field(
         300, description="How long an open transaction may go without a request before it is rolled back."
     )
     schema_readings: Count = Field(
-        8, title="readings of the schema", description="Readings of one resource's schema at once, for service data."
+        8, title="readings of the schema", description="Calls reading one resource's schema at once."
     )
-    stored_requests: Count = Field(1000, description="Requests that one session stores.")
+    stored_requests: Count = Field(1000, description="Stored requests in one session.")
     message_megabytes: Count = Field(
-        32, description="A SOAP request after decompression, and a stylesheet or parameter from a stream."
+        32, description="The size of a decompressed SOAP message, or of a stylesheet or parameter read from a stream."
     )
-    message_seconds: Seconds = Field(600, description="The time that a SOAP request may take to arrive.")
-    message_memory_megabytes: Count = Field(2048, description="Memory of all the SOAP requests in hand, once parsed.")
-    anonymous_memory_megabytes: Count = Field(128, description="The part of that for all callers without a token.")
-    xml_depth: Count = Field(256, le=1000, description="How deep the elements of a SOAP request may nest.")
+    message_seconds: Seconds = Field(600, description="The time that a SOAP message may take to arrive.")
+    message_memory_megabytes: Count = Field(2048, description="Memory for all the SOAP messages being handled.")
+    anonymous_memory_megabytes: Count = Field(128, description="The part of that memory for all anonymous callers.")
+    xml_depth: Count = Field(256, le=1000, description="How deep the elements of a SOAP message may nest.")
     connections: Count = Field(2000, description="Open connections to the site.")
     header_seconds: Seconds = Field(30, description="The time that a call's HTTP headers may take to arrive.")
     idle_seconds: Seconds = Field(900, description="How long the site waits for a caller to read or send more.")
     activities: Count = Field(200, description="Activities in one perform document.")
-    query_seconds: Seconds = Field(3600, description="A request's time, from its start to its last byte.")
-    query_rows: Count | None = Field(None, description="Rows of one query. One more fails the request.")
-    spool_megabytes: Count = Field(10240, description="Disk for a request's unread results, or for one input.")
-    subscriptions: Count = Field(100, description="Subscriptions of one user, or of all callers without a token.")
-    notification_seconds: Seconds = Field(0.1, description="The shortest time between two messages to a subscriber.")
-    notifications: Count = Field(200, ge=4, description="Messages to subscribers on their way at once.")
-    mail_megabytes: Count = Field(10, description="The content of one mail, which grows by a third on its way.")
+    query_seconds: Seconds = Field(3600, description="A request's time limit, from its start to its last byte.")
+    query_rows: Count | None = Field(None, description="Rows that one query may return. A query with more fails.")
+    spool_megabytes: Count = Field(10240, description="Disk space for a request's unread results, or for one input.")
+    subscriptions: Count = Field(100, description="Notification subscriptions of one user, or all anonymous callers.")
+    notification_seconds: Seconds = Field(0.1, description="The shortest time between two notifications to a sink.")
+    notifications: Count = Field(200, ge=4, description="Notification messages being sent at once.")
+    mail_megabytes: Count = Field(10, description="The size of a mail's attachment, before encoding adds a third.")
     # It also bounds the jobs of callers without a token.
-    longest_kept_seconds: Seconds = Field(2592000, description="How far ahead a kept result's end can be set.")
-    jobs: Count = Field(2000, description="Jobs on the site: subscriptions and their parts, replications, transfers.")
-    running_jobs: Count = Field(32, description="Jobs of one kind at work on one server. Others wait their turn.")
-    job_rules_megabytes: Count = Field(32, description="The rules of all the jobs of one user.")
-    job_seconds: Seconds = Field(31622400, description="A job's lifetime when its creator asks for none.")
-    longest_job_seconds: Seconds = Field(316224000, description="How far ahead a job's end can be set.")
-    job_attempts: Count = Field(20, description="Failures in a row after which a job that does not recur gives up.")
-    retry_seconds: Seconds = Field(1, description="The pause after a job's first failure. Each further one doubles it.")
-    longest_retry_seconds: Seconds = Field(300, description="The longest such pause.")
-    change_seconds: Seconds = Field(10, description="The pause between two looks for a change, unless a job says.")
-    shortest_change_seconds: Seconds = Field(1, description="The shortest such pause that a job may ask for.")
-    job_items: Count = Field(10000, description="Files or tables of one job.")
-    decompressed_megabytes: Count = Field(10240, description="What one compressed input unpacks to.")
+    longest_kept_seconds: Seconds = Field(2592000, description="The longest remaining lifetime of a kept result.")
+    jobs: Count = Field(2000, description="Jobs of all kinds on the site.")
+    running_jobs: Count = Field(32, description="Jobs of one kind running at once on one server. Others wait.")
+    job_rules_megabytes: Count = Field(32, description="The total size of the rules of one user's jobs.")
+    job_seconds: Seconds = Field(31622400, description="A job's default lifetime.")
+    longest_job_seconds: Seconds = Field(316224000, description="The longest remaining lifetime of a job.")
+    job_attempts: Count = Field(20, description="Consecutive failures after which a job that does not recur gives up.")
+    retry_seconds: Seconds = Field(1, description="The pause after a job's first failure. It doubles after each one.")
+    longest_retry_seconds: Seconds = Field(300, description="The longest pause between a job's attempts.")
+    change_seconds: Seconds = Field(10, description="The default pause between two polls for changes.")
+    shortest_change_seconds: Seconds = Field(1, description="The shortest pause between polls that a job may ask for.")
+    job_items: Count = Field(10000, description="Files or tables in one job.")
+    decompressed_megabytes: Count = Field(10240, description="The size of one compressed input, once decompressed.")
     decoder_processes: Count = Field(
         64,
         title="processes that read inputs",
@@ -310,31 +310,31 @@ class Limits(Section):
     large_inputs: Count = Field(
         4,
         title="inputs that need much memory",
-        description="Inputs being read at once that need much memory, as for a huge row.",
+        description="Inputs being read at once that need much memory, such as those with a huge row.",
     )
-    workbook_megabytes: Count = Field(256, description="An xlsx workbook that is loaded, once unpacked.")
-    xslt_input_megabytes: Count = Field(256, description="One document that XSLT, XPath or XUpdate holds whole.")
-    xslt_memory_megabytes: Count = Field(4096, description="Memory of one XSLT or XPath evaluation.")
-    xslt_seconds: Count = Field(600, description="Processor time of one XSLT transform, XPath statement or XUpdate.")
+    workbook_megabytes: Count = Field(256, description="The size of a loaded xlsx workbook, once decompressed.")
+    xslt_input_megabytes: Count = Field(256, description="The size of a document that XSLT, XPath or XUpdate loads.")
+    xslt_memory_megabytes: Count = Field(4096, description="Memory for one XSLT or XPath evaluation.")
+    xslt_seconds: Count = Field(600, description="Processor time for one XSLT transform, XPath statement or XUpdate.")
     xslt_processes: Count = Field(
         32, title="XSLT and XPath processes", description="XSLT and XPath evaluations running at once on the site."
     )
-    xpath_seconds: Count = Field(10, description="Processor time of one XPath query of service data.")
+    xpath_seconds: Count = Field(10, description="Processor time for one XPath query of service data.")
     xpath_processes: Count = Field(
-        8, title="short evaluations", description="Those queries, and checks of stylesheets, running at once."
+        8, title="short evaluations", description="Service data queries and stylesheet checks running at once."
     )
-    queue_seconds: Seconds = Field(60, description="How long work waits for a place.")
-    queue_length: Count = Field(256, description="One user's requests waiting in one queue.")
+    queue_seconds: Seconds = Field(60, description="How long work may wait for a slot.")
+    queue_length: Count = Field(256, description="One user's requests waiting for a slot of the same limit.")
     user_sessions: Count = Field(1000, description="One user's live sessions on the site.")
     user_requests: Count = Field(32, description="One user's requests running at once on one resource.")
     user_transactions: Count = Field(16, description="One user's open transactions on one resource.")
     user_jobs: Count = Field(500, description="One user's jobs on the site.")
-    quota_rows: Count | None = Field(None, description="Rows that one user may read in a period.")
-    quota_megabytes: Count | None = Field(None, description="Data that one user may read in a period.")
-    quota_seconds: Seconds = Field(86400, description="The period of the quotas.")
+    quota_rows: Count | None = Field(None, description="Rows that one user may read in each quota period.")
+    quota_megabytes: Count | None = Field(None, description="Data that one user may read in each quota period.")
+    quota_seconds: Seconds = Field(86400, description="The length of a quota period.")
     audit_days: Count = Field(400, le=10**5, description="How long an audit record is kept.")
-    audit_megabytes: Count = Field(2048, description="The audit record's size. Past it, the oldest records go.")
-    audit_document_kilobytes: Count = Field(64, description="How much of one perform document the audit record keeps.")
+    audit_megabytes: Count = Field(2048, description="The audit trail's size, beyond which old records are deleted.")
+    audit_document_kilobytes: Count = Field(64, description="How much of a perform document its audit record stores.")
 
 
 class Settings(Section):

@@ -11,27 +11,27 @@ class FederationResource(Resource):
     """A resource as a federation, or as the holder of fragments."""
 
     federates: dict[str, Url] | None = Field(
-        None, description="Instead of `url`: the factories that it joins into one database, each under a name."
+        None, description="Instead of `url`: the factories to join into one database, each under a name."
     )
     functions: tuple[Text, ...] = Field(
-        (), description="With `federates`: addresses of WSDL whose operations become SQL functions."
+        (), description="With `federates`: the addresses of WSDLs whose operations become SQL functions."
     )
-    push_down: bool = Field(True, description="With `federates`: whether sources are sent predicates and join keys.")
+    push_down: bool = Field(True, description="With `federates`: whether sources are sent conditions and join keys.")
     spark: Secret | None = Field(
         None, description="With `federates`: a Spark Connect cluster that runs the queries, as `sc://HOST:PORT`."
     )
     spark_ranges: bool = Field(
         False,
-        description="With `spark`: whether several key ranges of a table are read at once. Only for fixed tables.",
+        description="With `spark`: read large tables as parallel key ranges. Only for tables that do not change.",
     )
     holds: dict[str, str] = Field(
-        {}, description="For `TABLE.FRAGMENT` of a registry's global schema, its own table that is a replica of that."
+        {}, description="Maps a global table's `TABLE.FRAGMENT` to the table of this resource that stores it."
     )
     replicators: dict[str, Callers] = Field(
-        {}, description="For `TABLE.FRAGMENT`, the writers whose replication jobs may keep a replica of that here."
+        {}, description="Maps `TABLE.FRAGMENT` to the writers whose replications may keep a replica of it here."
     )
     replica_seconds: Seconds | None = Field(
-        None, description="With `federates`: the age past which a replication job's copy of a fragment is not read."
+        None, description="With `federates`: the greatest age at which a copy of a fragment is still read."
     )
 
     @model_validator(mode="after")
@@ -54,18 +54,18 @@ class FederationLimits(Limits):
     """The limits on federated queries."""
 
     federated_queries: Count = Field(16, description="Federated queries running at once on the site.")
-    federated_query_megabytes: Count = Field(2048, ge=512, description="Memory of the engine of one federated query.")
-    federated_sources: Count = Field(64, description="Sources, services and uploaded tables of one session.")
-    federated_scans: Count = Field(200, description="Occurrences of tables in one federated query.")
+    federated_query_megabytes: Count = Field(2048, ge=512, description="Memory for the engine of one federated query.")
+    federated_sources: Count = Field(64, description="Sources, web services and uploaded tables in one session.")
+    federated_scans: Count = Field(200, description="References to tables in one federated query.")
     function_calls: Count = Field(1_000_000, description="Distinct calls of web services in one federated query.")
-    function_seconds: Seconds = Field(120, description="The time of one of those calls.")
+    function_seconds: Seconds = Field(120, description="The time that one web service call may take.")
 
 
 class GlobalTable(Section):
     """A table of the registry's global schema."""
 
     fragments: dict[str, str] = Field(
-        description='By name, the condition that holds of each fragment\'s rows, such as `year < 2020`, or `""`.'
+        description='Maps each fragment\'s name to the condition that its rows meet, such as `year < 2020`, or `""`.'
     )
 
 
