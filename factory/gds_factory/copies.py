@@ -47,8 +47,8 @@ class CopyListing(Instance):
 
 
 class Copies:
-    def __init__(self, factory: Parent, resource: str) -> None:
-        self._factory, self._resource, self._container = factory, resource, factory.container
+    def __init__(self, factory: Parent, scope: Scope) -> None:
+        self._factory, self._resource, self._container = factory, scope.name, scope.container
         self._adding = threading.Lock()
 
     def add(self, given: Element, asked: Element | None, scope: Scope) -> Instance:
@@ -115,11 +115,11 @@ class Copies:
         return claims
 
     def _taken_from_user(self, name: str | None) -> list[str]:
-        user = self._container.access.users.named(name) if name else None
+        user = self._container.access.users.by_name(name) if name else None
         return [] if user and user.revoked else self.taken_from(Caller(name))
 
     def _listings(self) -> list[CopyListing]:
-        self._container.sharing.refresh(self._factory)
+        self._container.takeover.refresh(self._factory)
         held = (it for it in self._factory.instances.copy().values() if isinstance(it, CopyListing))
         return sorted((it for it in held if it.window.after > self._container.clock()), key=lambda it: it.created)
 

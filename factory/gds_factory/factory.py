@@ -41,7 +41,7 @@ def deploy(site: Site) -> None:
     opened = {name: _open(site, spool, name) for name in site.settings.resources if name not in federations}
     logins = login_checks.LoginChecker(site.settings, opened)
     login_checks.refuse(logins.problems())
-    container.access.vetoes.append(logins.veto)
+    container.access.validators.append(logins.veto)
     for name, settings in site.settings.resources.items():
         common = (settings, container, site.remotes, site.staging, spool, formats, SITE)
         if name in opened:
@@ -78,7 +78,7 @@ class Factory(Parent):
         self._store = store
         # The resource's distribution service asks what it is.
         self.scope = engine.scope
-        self._copies = Copies(self, engine.scope.name)
+        self._copies = Copies(self, engine.scope)
         global_schema.check_holds(engine.scope.name, engine.scope.settings, isinstance(engine.scope.resource, Database))
         remotes = map(FactoryRemote.of, site.settings.remotes.values())
         sites = [site.container.public_url, *(remote.url for remote in remotes if remote.registry)]

@@ -42,7 +42,7 @@ def serve(source: str | None, host: str | None, port: int | None) -> None:
         while not _is_signalled(signals, 0.2):
             pass
         seconds = settings.server.drain_seconds
-        if any(it.is_busy for it in site.container.held()):
+        if any(it.is_busy for it in site.container.held_instances()):
             logging.warning("Running requests have %g s to finish. A second signal stops them at once.", seconds)
         drain(site.container, seconds, partial(_is_signalled, signals))
         # What remains is to cancel and clean up. One more signal cuts that short too.

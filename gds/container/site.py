@@ -55,7 +55,7 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
         container.deploy(HandleResolver(container))
         container.deploy(AuditService(container))
         container.deploy(AllJobs(jobs, addresses.JOBS))
-        container.stand_in = orphans.stand_in
+        container.substitute_parent = orphans.substitute_parent
         for deploy in plugins.load_all("services"):
             deploy(site)
         with (

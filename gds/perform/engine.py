@@ -74,7 +74,7 @@ class Engine:
     def start(self, checked: Plan, work: RequestTransaction, on_change: OnChange, *, is_attended: bool = False) -> Run:
         """It never blocks: a request that must queue is PROCESSING, and can be stopped like any other."""
         if not isinstance(work, SessionWork):
-            self.scope.container.check_takes_work()
+            self.scope.container.check_accepts_work()
         admission = Admission(checked, work)
 
         def on_end(status: RunStatus, error: GdsError | None) -> None:

@@ -75,16 +75,16 @@ class SessionWork(RequestTransaction):
         try:
             super().commit(cancellation)
         except Exception as error:
-            self._audit.settle(self.name, WriteOutcome.after_failed_commit(error))
+            self._audit.finish_transaction(self.name, WriteOutcome.after_failed_commit(error))
             raise
-        self._audit.settle(self.name, WriteOutcome.APPLIED)
+        self._audit.finish_transaction(self.name, WriteOutcome.APPLIED)
 
     def abort(self) -> None:
         if self._transaction:
             try:
                 super().abort()
             finally:
-                self._audit.settle(
+                self._audit.finish_transaction(
                     self.name, WriteOutcome.UNKNOWN if self.irreversible_change else WriteOutcome.NOT_APPLIED
                 )
 

@@ -42,7 +42,7 @@ class WholeBodyReader:
 
     def __exit__(self, *_: object) -> None:
         if self._sender:
-            self._memory.give_back(self._sender.name, self._taken)
+            self._memory.release(self._sender.name, self._taken)
 
     async def read(self) -> bytes:
         request = self._request

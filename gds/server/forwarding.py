@@ -89,7 +89,7 @@ class Forwarder:
         container = self._container
         if not (container.state.is_shared and path.startswith(addresses.SERVICES)):
             return None
-        if container.at_hand(path) and not container.is_draining:
+        if container.find_local(path) and not container.is_draining:
             return None
         return await call_on(container.threads, lambda: self._look_up(path))
 
@@ -134,7 +134,7 @@ class Forwarder:
     @contextmanager
     def _calling(self, path: str) -> Iterator[None]:
         """So that a drain waits for the call."""
-        if not isinstance(service := self._container.at_hand(path), Instance):
+        if not isinstance(service := self._container.find_local(path), Instance):
             yield
             return
         service.calls += 1

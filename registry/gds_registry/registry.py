@@ -11,6 +11,7 @@ from gds.container.access.control import refusal
 from gds.container.access.rules import is_among
 from gds.container.notification.source import SOURCE, is_subscription
 from gds.container.ogsi import service_data
+from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import GridService, Query, argument, expression, operation, response
 from gds.container.ogsi.service_data import ServiceData
@@ -38,6 +39,7 @@ class _Describing(Protocol):
 
 
 class RegistryEntry(Instance):
+    container: Container
     port = "ServiceGroupEntry"
     interfaces = (*Instance.interfaces, OGSI("ServiceGroupEntry"))
     noun = "registry entry"
@@ -197,7 +199,7 @@ class Registry(NotifyingGroup):
         return [entry for entry in self._entries() if not handles.isdisjoint(entry.member.handles)]
 
     def _entries(self) -> Iterator[RegistryEntry]:
-        self.container.sharing.refresh(self)
+        self.container.takeover.refresh(self)
         now = self.container.clock()
         live = (it for it in self.instances.copy().values() if isinstance(it, RegistryEntry) and it.window.after > now)
         return iter(sorted(live, key=lambda it: (it.created, it.path)))

@@ -162,8 +162,8 @@ def test_a_certificates_name_counts_only_from_a_trusted_proxy_and_through_the_ma
     ],
 )
 def test_both_spellings_of_a_subject_are_one_name(openssl, rfc_4514):
-    assert mapfile.subject(openssl) == mapfile.subject(rfc_4514)
-    assert mapfile.subject(openssl) != mapfile.subject(f"{openssl}/CN=more")
+    assert mapfile.normalise_subject(openssl) == mapfile.normalise_subject(rfc_4514)
+    assert mapfile.normalise_subject(openssl) != mapfile.normalise_subject(f"{openssl}/CN=more")
 
 
 def test_a_wrong_line_of_the_mapfile_is_named(tmp_path):

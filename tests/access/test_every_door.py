@@ -16,7 +16,7 @@ from lxml import etree
 
 import gds
 from gds.container.access.caller import Caller
-from gds.container.audit.refusals import RefusalLimiter
+from gds.container.audit.writer import RefusalLimiter
 from gds.container.calls.link import Link
 from gds.container.jobs.job import Job
 from gds.container.ogsi.instance import Instance
@@ -107,7 +107,7 @@ def grid(start_module_site, tmp_path_factory, postgres):
 def make_one_of_each(site, token, data, sink):
     """A user's instances, by the name of their class."""
     container, outbox = site.site.container, data.outbox.as_uri()
-    before, call = set(container.held()), partial(calls.call, token=token)
+    before, call = set(container.held_instances()), partial(calls.call, token=token)
 
     session = calls.create(site.factory, token=token)
     calls.perform(session, INPUT, load("t", element="csvStream"), token=token)
@@ -140,7 +140,7 @@ def make_one_of_each(site, token, data, sink):
         f"<g:SQLExecuteFactoryRequest>{about('urn:gds:data')}</g:SQLExecuteFactoryRequest>",
     )
 
-    made = {type(instance).__name__: instance for instance in container.held() if instance not in before}
+    made = {type(instance).__name__: instance for instance in container.held_instances() if instance not in before}
     made["Session"] = container.find(container.path_of(session))
     query = "<o:queryByServiceDataNames><o:name>evaluation</o:name></o:queryByServiceDataNames>"
     found = call(federated, f"<o:findServiceData><o:queryExpression>{query}</o:queryExpression></o:findServiceData>")

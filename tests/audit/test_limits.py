@@ -109,7 +109,7 @@ def test_another_server_closes_the_records_of_one_that_has_fallen_silent(state, 
     assert column(state, "writes") == [None, "unknown", "not-applied", "unknown"]
 
     # It was alive after all.
-    trail.settle("open", WriteOutcome.APPLIED)
+    trail.finish_transaction("open", WriteOutcome.APPLIED)
     retention.close_abandoned(state)
     assert (column(state, "outcome")[2], column(state, "writes")[2]) == ("completed", "applied")
     assert search.document(state, record.id)[0] == markup.serialise(DOCUMENT).decode()

@@ -10,7 +10,7 @@ import requests
 import gds
 from gds import errors
 from gds.client.kept_results import detach
-from gds.container.audit import usage
+from gds.container.audit import search
 from tests import calls
 from tests.audit import records
 from tests.audit.records import has, last, measures
@@ -268,7 +268,7 @@ def test_rows_count_as_changed_only_once_and_only_when_they_are_committed(start_
     site = start_site(resources={"data": {"url": url, "write_url": url}})
 
     def changed():
-        total = usage.since(site.site.container.state, 0).by_resource["data"]["rows_changed"]
+        total = search.usage_since(site.site.container.state, 0).by_resource["data"]["rows_changed"]
         assert total == sum(it["rows_changed"] for it in records.of(site) if it["writes"] != "pending")
         return total
 

@@ -21,7 +21,7 @@ def guest(site):
 
 
 def held(site):
-    return [it.noun for it in site.site.container.held() if it.noun in ("session", "kept result")]
+    return [it.noun for it in site.site.container.held_instances() if it.noun in ("session", "kept result")]
 
 
 def test_a_newcomer_gets_from_the_first_page_to_rows(start_site):

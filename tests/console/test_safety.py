@@ -136,7 +136,7 @@ def test_behind_a_proxy_links_and_cookies_follow_the_public_url(start_site, samp
 )
 def test_no_other_page_can_run_sql_even_on_an_open_site(site, headers):
     assert Visitor(site.url).post(page_of("frogGenome"), headers, action="query", sql="select 1").status == 403
-    assert not [it for it in site.site.container.held() if it.noun == "kept result"]
+    assert not [it for it in site.site.container.held_instances() if it.noun == "kept result"]
 
 
 def test_a_rebound_name_gets_no_page(site):

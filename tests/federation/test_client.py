@@ -57,7 +57,7 @@ def test_factories_are_joined_on_this_machine_which_keeps_nothing_afterwards(sit
             calls.create(own_factory)
     with pytest.raises(requests.ConnectionError):
         calls.create(own_factory)
-    assert [it for site in sites.values() for it in site.site.container.held() if it.noun == "session"] == []
+    assert [it for site in sites.values() for it in site.site.container.held_instances() if it.noun == "session"] == []
 
 
 def test_the_token_goes_only_to_the_site_of_the_first_factory(sites, tokens):
@@ -95,7 +95,7 @@ next(rows)
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment, timeout=60)
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (0, b"", [])
-    assert [it for it in sites["zoo"].site.container.held() if it.noun == "session"] == []
+    assert [it for it in sites["zoo"].site.container.held_instances() if it.noun == "session"] == []
 
 
 def test_a_closed_terminal_leaves_no_rows_on_disk(sites, tokens, tmp_path):

@@ -267,6 +267,6 @@ def schema_values(data):
 @target(*((SAMPLES / name).read_bytes() for name in ("query_to_html.xml", "xml/resources.xml", "streams/push.xml")))
 def perform_xml(data):
     root = markup.parse(data, depth=256)
-    redaction.serialised(root)
+    redaction.redact_document(root)
     for node in root.iter("*"):
         cut_out(node)

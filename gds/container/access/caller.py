@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Caller:
+    """The identity behind a call, and the address that it came from."""
+
     # None if the call brought no credentials.
     name: str | None = None
     # What proved the name: a token's digest or a certificate's subject. Work stops when it no longer does.

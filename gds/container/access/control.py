@@ -26,14 +26,16 @@ log = logging.getLogger(__name__)
 
 
 class AccessControl:
+    """The site's one judge of who a caller is and what they may do."""
+
     def __init__(self, settings: Settings, state: StateDatabase, clock: Callable[[], float]) -> None:
         self.users = Users(state, clock)
         # Each raises a GdsError if new settings would be unsafe. Then they only take rights away.
-        self.vetoes: list[Callable[[Settings], object]] = []
+        self.validators: list[Callable[[Settings], object]] = []
         # It rises whenever the lists may have changed.
         self.version = 0
         self._clock = clock
-        self._first = settings
+        self._initial = settings
         # Those that the site started with, and so serves.
         self.resource_names = list(settings.resources)
         self._in_force = [AccessRules.of(settings, settings)]
@@ -45,7 +47,7 @@ class AccessControl:
         return self._in_force[-1].settings
 
     def by_token(self, token: str, address: str) -> Caller:
-        if not (user := self.users.holding(digest(token.strip()))):
+        if not (user := self.users.by_token_digest(digest(token.strip()))):
             # A client may send the token of another site, which is no reason to turn it away where all are welcome.
             if all(rules.is_open for rules in self._in_force):
                 return Caller(address=address)
@@ -56,7 +58,7 @@ class AccessControl:
 
     def by_certificate(self, subject: str, address: str) -> Caller:
         try:
-            subject = mapfile.subject(subject)
+            subject = mapfile.normalise_subject(subject)
         except ValueError:
             raise NotAuthenticated("The subject of the client's certificate is malformed.") from None
         if not (name := self._in_force[-1].subjects.get(subject)):
@@ -68,10 +70,10 @@ class AccessControl:
         return caller
 
     def check_is_current(self, caller: Caller) -> None:
-        """That what identified the caller still does."""
+        """Raise unless what identified the caller still does."""
         if not caller.name or caller is SITE:
             return
-        user = self.users.named(caller.name)
+        user = self.users.by_name(caller.name)
         if caller.subject:
             holds = self._in_force[-1].subjects.get(caller.subject) == caller.name and not (user and user.revoked)
         else:
@@ -103,7 +105,7 @@ class AccessControl:
             raise error
 
     def hides_resources_from(self, caller: Caller) -> bool:
-        return not (self.is_owner(caller) or all(self.may_read(caller, it) for it in self.resource_names))
+        return not (self.is_owner(caller) or all(self.may_read(caller, name) for name in self.resource_names))
 
     def check_may_learn_of_absence(self, caller: Caller, resource: str) -> None:
         """Call it before saying that there is no such resource, which would show that other names do exist."""
@@ -116,11 +118,11 @@ class AccessControl:
                 raise refusal(caller, f"use the remote '{remote}' any longer")
 
     def reload(self, settings: Settings) -> None:
-        rules = AccessRules.of(settings, self._first)
+        rules = AccessRules.of(settings, self._initial)
         self._in_force = [self._in_force[0], rules]
         self.version += 1
-        for veto in self.vetoes:
-            veto(settings)
+        for validate in self.validators:
+            validate(settings)
         self._in_force = [rules]
 
     @contextmanager

@@ -28,16 +28,16 @@ def read(path: Path) -> dict[str, str]:
             if not (parts := _LINE.fullmatch(line)):
                 raise ValueError('write it as "/O=Grid/CN=Full Name" user')
             written = (parts["quoted"] or parts["bare"]).replace('\\"', '"')
-            found.setdefault(subject(written), check_user_name(parts["name"]))
+            found.setdefault(normalise_subject(written), check_user_name(parts["name"]))
         except ValueError as error:
             raise BadSetting(f"server.grid_mapfile: {path}, line {number}: {error or 'no subject'}.") from None
     return found
 
 
-def subject(text: str) -> str:
+def normalise_subject(text: str) -> str:
     """One spelling for a name in OpenSSL's form, `/O=Grid/CN=Ann`, or in RFC 4514's, `CN=Ann,O=Grid`."""
     if text.startswith("/"):
-        spelled = re.sub(rb"\\x([0-9A-Fa-f]{2})", lambda it: bytes.fromhex(it[1].decode()), text.encode()).decode()
+        spelled = re.sub(rb"\\x([0-9A-Fa-f]{2})", lambda hex_: bytes.fromhex(hex_[1].decode()), text.encode()).decode()
         pairs = (part.partition("=") for part in reversed(re.split(r"/(?=\w+=)", spelled)[1:]))
         text = ",".join(f"{key}=" + "".join(f"\\{byte:02x}" for byte in value.encode()) for key, _, value in pairs)
     if not text:

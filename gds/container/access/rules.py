@@ -10,44 +10,47 @@ from gds.core.settings import ANYONE, Settings
 
 @dataclass(frozen=True)
 class AccessRules:
-    """The settings refuse a missing list wherever other machines can call, so here it admits everyone.
+    """The rights that one reading of the settings gives.
 
-    A list that is deleted while the site runs admits nobody: whoever deletes it may mean to withdraw its last user.
+    The settings refuse a missing list wherever other machines can call, so here it admits everyone. A list that is
+    deleted while the site runs admits nobody: whoever deletes it may mean to withdraw its last user.
     """
 
     settings: Settings
     # The settings that the site started with, which are still the ones that it connects by.
-    first: Settings
+    initial: Settings
     subjects: dict[str, str]
 
     @classmethod
-    def of(cls, settings: Settings, first: Settings) -> "AccessRules":
+    def of(cls, settings: Settings, initial: Settings) -> "AccessRules":
         path = settings.server.grid_mapfile
-        return cls(settings, first, mapfile.read(path) if path else {})
+        return cls(settings, initial, mapfile.read(path) if path else {})
 
     @property
     def is_open(self) -> bool:
-        return self.settings.is_open and self.first.is_open
+        return self.settings.is_open and self.initial.is_open
 
     def may_read(self, caller: Caller, resource: str) -> bool:
-        now, first = self.settings.resources.get(resource), self.first.resources.get(resource)
+        current, initial = self.settings.resources.get(resource), self.initial.resources.get(resource)
         # A login that was meant to narrow what a user sees must not wait for a restart.
-        if not now or not first or now.urls_of(caller.name) != first.urls_of(caller.name):
+        if not current or not initial or current.urls_of(caller.name) != initial.urls_of(caller.name):
             return False
-        return not (now.has_lists or first.has_lists) or is_among(caller, (*(now.readers or ()), *(now.writers or ())))
+        listed = (*(current.readers or ()), *(current.writers or ()))
+        return not (current.has_lists or initial.has_lists) or is_among(caller, listed)
 
     def may_write(self, caller: Caller, resource: str) -> bool:
         if not self.may_read(caller, resource):
             return False
-        now = self.settings.resources[resource]
-        return bool(now.urls_of(caller.name)[1]) and (not now.has_lists or is_among(caller, now.writers or ()))
+        current = self.settings.resources[resource]
+        _, write_url = current.urls_of(caller.name)
+        return bool(write_url) and (not current.has_lists or is_among(caller, current.writers or ()))
 
     def may_use(self, caller: Caller, remote: str) -> bool:
-        now = self.settings.remotes.get(remote)
-        first = self.first.remotes.get(remote)
-        if not now or not first or now.url != first.url or (first.write and not now.write):
+        current = self.settings.remotes.get(remote)
+        initial = self.initial.remotes.get(remote)
+        if not current or not initial or current.url != initial.url or (initial.write and not current.write):
             return False
-        return (now.users is None and first.users is None) or is_among(caller, now.users or ())
+        return (current.users is None and initial.users is None) or is_among(caller, current.users or ())
 
     def is_owner(self, caller: Caller) -> bool:
         return self.is_open or caller.name in self.settings.server.owners

@@ -20,7 +20,7 @@ _HOLDING = users.select().where(users.c.token_digest == bindparam("key"))
 
 @dataclasses.dataclass(frozen=True)
 class User:
-    """Times are seconds since 1970."""
+    """A row of the table of users. Times are seconds since 1970."""
 
     name: str
     token_digest: str | None
@@ -39,18 +39,20 @@ def digest(token: str) -> str:
 
 
 class Users:
+    """The site's users, read from the state database at each call."""
+
     def __init__(self, state: StateDatabase, clock: Callable[[], float]) -> None:
         self._state = state
         self._clock = clock
 
     def add(self, name: str, seconds: float | None = None, *, replace: bool = False) -> str:
-        """A new token, which ends any earlier one. It is not stored, and cannot be shown again."""
+        """Make a new token, which ends any earlier one. It is not stored, and cannot be shown again."""
         try:
             check_user_name(name)
         except ValueError as error:
             raise BadSetting(f"'{name}': {error}.") from None
         now, token = self._clock(), f"gds_{secrets.token_hex(24)}"
-        known = self.named(name)
+        known = self.by_name(name)
         if not replace and known and known.status(now) == "active":
             raise BadSetting(f"The user '{name}' already has a token.", hint="--replace ends it, and makes a new one.")
         expires = None if seconds is None else now + seconds
@@ -58,19 +60,19 @@ class Users:
         return token
 
     def revoke(self, name: str, *, has_a_certificate: bool = False) -> None:
-        now, known = self._clock(), self.named(name)
+        now, known = self._clock(), self.by_name(name)
         if not (known or has_a_certificate):
-            raise NotFound(f"There is no user '{name}'.", hint=nearest(name, [it.name for it in self.all()]))
+            raise NotFound(f"There is no user '{name}'.", hint=nearest(name, [user.name for user in self.all()]))
         user = known or User(name, None, now, None, None)
         self._store(dataclasses.replace(user, revoked=now, revocations=user.revocations + 1))
 
     def all(self) -> list[User]:
         return self._read(_ALL)
 
-    def named(self, name: str) -> User | None:
+    def by_name(self, name: str) -> User | None:
         return next(iter(self._read(_NAMED, key=name)), None)
 
-    def holding(self, token_digest: str) -> User | None:
+    def by_token_digest(self, token_digest: str) -> User | None:
         return next(iter(self._read(_HOLDING, key=token_digest)), None)
 
     def _read(self, query: Statement, **values: str) -> list[User]:

@@ -6,7 +6,7 @@ import sys
 
 from gds.container.audit import redaction
 from gds.container.audit.record import AuditRecord
-from gds.container.audit.search import spell
+from gds.container.audit.search import format_time
 
 # A fault's message and a delivery's address can quote a caller's values, so only the audit record has them.
 _LOGGED = (
@@ -35,10 +35,10 @@ def to_standard_error(form: str) -> None:
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return redaction.scrubbed(super().format(record))
+        return redaction.redact(super().format(record))
 
 
 class _Json(_Text):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": spell(record.created), "level": record.levelname.lower(), "event": super().format(record)}
+        line = {"time": format_time(record.created), "level": record.levelname.lower(), "event": super().format(record)}
         return json.dumps(line | getattr(record, "facts", {}))

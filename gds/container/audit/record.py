@@ -12,6 +12,8 @@ BY_A_JOB = "job "
 
 
 class Outcome(StrEnum):
+    """How a request ended, or that it has not yet."""
+
     RUNNING = "running"
     COMPLETED = "completed"
     UNCOMMITTED = "uncommitted"
@@ -61,6 +63,8 @@ class AuditedStream:
 
 @dataclass
 class AuditRecord:
+    """One row of the audit record: a request, its caller, and what came of it."""
+
     user: str | None
     address: str
     resource: str | None
@@ -90,9 +94,9 @@ class AuditRecord:
         return self.outcome in (Outcome.REFUSED, Outcome.DENIED)
 
     @property
-    def is_a_look(self) -> bool:
+    def is_poll(self) -> bool:
         """Whether a job only read. What it then does with the rows has a record of its own."""
-        changes_nothing = not self.writes and all(it.kind != "delivery" for it in self.parts)
+        changes_nothing = not self.writes and all(part.kind != "delivery" for part in self.parts)
         return self.address.startswith(BY_A_JOB) and self.operation == "perform" and changes_nothing
 
 

@@ -10,21 +10,21 @@ from gds.markup import Element
 _INSTANCE = re.compile(r"(?<=/)[0-9a-f]{32}(?![0-9a-f])")
 
 
-def scrubbed(text: str) -> str:
-    """An instance's name becomes a short digest of it, which still tells one session from another."""
+def redact(text: str) -> str:
+    """Hide tokens, and replace an instance's name with a short digest, which still tells sessions apart."""
     return credentials.ADDRESS.sub(_without_instances, credentials.hide_in_text(text))
 
 
-def line(text: str, most: int = 1000) -> str:
-    """A caller's text, as any database and XML can hold it."""
-    text = scrubbed(text)
+def redact_line(text: str, most: int = 1000) -> str:
+    """A caller's text, redacted and cut to length, in characters that any database and XML can hold."""
+    text = redact(text)
     return markup.visible(text if len(text) <= most else f"{text[:most]}...")
 
 
-def serialised(document: Element) -> tuple[bytes, list[str]]:
-    """Also the words of its secret attributes, which a fault may quote."""
+def redact_document(document: Element) -> tuple[bytes, list[str]]:
+    """The redacted document, and the words of its secret attributes, which a fault may quote."""
     text, words = credentials.hide_attributes(markup.serialise(document).decode())
-    return scrubbed(text).encode(), words
+    return redact(text).encode(), words
 
 
 def _without_instances(address: re.Match[str]) -> str:

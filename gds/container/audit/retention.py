@@ -19,22 +19,22 @@ _REMOVED_AT_ONCE = 500
 _OPEN = (Outcome.RUNNING.value, Outcome.UNCOMMITTED.value)
 
 
-def shelf_of(record: AuditRecord) -> str:
-    if record.is_a_look:
+def category_of(record: AuditRecord) -> str:
+    if record.is_poll:
         return "looks"
     return f"{'' if record.user else 'anonymous '}{'refusals' if record.is_refusal else 'requests'}"
 
 
 @contextmanager
-def giving_way(state: StateDatabase) -> Iterator[Connection]:
-    """One step of a long job. Requests wait for SQLite meanwhile, so they then get as long a turn."""
+def throttled_transaction(state: StateDatabase) -> Iterator[Connection]:
+    """A transaction for one step of long work. Requests wait for SQLite meanwhile, so it then pauses for as long."""
     with state.transaction() as connection:
         began = time.monotonic()
         yield connection
     time.sleep(time.monotonic() - began)
 
 
-def take_over(state: StateDatabase) -> None:
+def forget_other_writers(state: StateDatabase) -> None:
     """A SQLite file has one server, so any other has died."""
     with state.transaction() as connection:
         if connection.dialect.name == "sqlite":
@@ -71,9 +71,9 @@ def close_abandoned(state: StateDatabase) -> None:
 def trim(state: StateDatabase, limits: Limits, now: float) -> None:
     while _remove_oldest(state, records.c.started < now - limits.audit_days * 86400, records.c.started):
         pass
-    for shelf, share in _SHARES.items():
-        is_there = records.c.shelf == shelf
-        with giving_way(state) as connection:
+    for category, share in _SHARES.items():
+        is_there = records.c.shelf == category
+        with throttled_transaction(state) as connection:
             by_user = select(records.c.user, func.sum(records.c.size)).where(is_there).group_by(records.c.user)
             sizes = {user: int(size) for user, size in connection.execute(by_user)}
         most = _fair_share(list(sizes.values()), share * limits.audit_megabytes * MEGABYTE)
@@ -98,7 +98,7 @@ def _remove_oldest(
     """Returns the bytes freed."""
     closed = select(records.c.id, records.c.size).where(which, records.c.outcome.not_in(_OPEN))
     doomed, freed = [], 0
-    with giving_way(state) as connection:
+    with throttled_transaction(state) as connection:
         for row in connection.execute(closed.order_by(age).limit(_REMOVED_AT_ONCE)).all():
             if freed < enough:
                 doomed.append(row.id)

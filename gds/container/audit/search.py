@@ -1,7 +1,8 @@
-"""Reads the record, a page at a time."""
+"""Reads the audit record: a page of it, one document, or its sums by user and resource."""
 
 import json
-from dataclasses import dataclass, fields
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,7 +20,7 @@ Facts = dict[str, Any]
 PAGE = 200
 _SEARCHED_AT_ONCE = 10000
 _NAMES = ["id", "started", "ended"]
-_NAMES += [it.name for it in fields(AuditRecord) if it.name not in _NAMES]
+_NAMES += [field.name for field in fields(AuditRecord) if field.name not in _NAMES]
 # A count is stored when its request ends, which may be before its session's transaction is rolled back.
 ROWS_CHANGED = case((records.c.writes == WriteOutcome.NOT_APPLIED.value, 0), else_=records.c.rows_changed)
 _COLUMNS = [ROWS_CHANGED if name == "rows_changed" else records.c[name] for name in _NAMES]
@@ -27,6 +28,8 @@ _COLUMNS = [ROWS_CHANGED if name == "rows_changed" else records.c[name] for name
 
 @dataclass(frozen=True)
 class AuditFilter:
+    """The criteria of a search. None matches every record."""
+
     user: str | None = None
     resource: str | None = None
     outcome: Outcome | None = None
@@ -37,7 +40,7 @@ class AuditFilter:
 
 
 def page(state: StateDatabase, wanted: AuditFilter) -> list[Facts]:
-    """The latest first."""
+    """One page of the matching records, the latest first."""
     conditions = [
         records.c[name] == str(value) for name in ("user", "resource", "outcome") if (value := getattr(wanted, name))
     ]
@@ -47,7 +50,7 @@ def page(state: StateDatabase, wanted: AuditFilter) -> list[Facts]:
     rows: list[Row[Any]] = []
     end = wanted.before
     while len(rows) < PAGE:
-        with retention.giving_way(state) as connection:
+        with retention.throttled_transaction(state) as connection:
             latest = connection.scalar(
                 select(func.max(records.c.id)).where(true() if end is None else records.c.id < end)
             )
@@ -57,13 +60,17 @@ def page(state: StateDatabase, wanted: AuditFilter) -> list[Facts]:
             rows += connection.execute(query.where(records.c.id.between(end, latest)).limit(PAGE - len(rows)))
     return [
         dict(zip(_NAMES, row, strict=True))
-        | {"started": spell(row.started), "ended": row.ended and spell(row.ended), "parts": json.loads(row.parts)}
+        | {
+            "started": format_time(row.started),
+            "ended": row.ended and format_time(row.ended),
+            "parts": json.loads(row.parts),
+        }
         for row in rows
     ]
 
 
 def document(state: StateDatabase, record_id: int) -> tuple[str, int]:
-    """As much as was kept of it, and the size of the whole."""
+    """As much as was kept of a record's document, and the size of the whole."""
     with state.transaction() as connection:
         query = select(records.c.document, records.c.document_bytes).where(records.c.id == record_id)
         row = connection.execute(query).first()
@@ -72,5 +79,38 @@ def document(state: StateDatabase, record_id: int) -> tuple[str, int]:
     return row.document.decode(), row.document_bytes
 
 
-def spell(time: float) -> str:
+def format_time(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+_SUMMED_AT_ONCE = 10000
+_UNSUCCESSFUL = [str(outcome) for outcome in (Outcome.FAILED, Outcome.CUT_OFF, Outcome.REFUSED, Outcome.DENIED)]
+_FIGURES = {
+    "requests": records.c.calls,
+    "failed": case((records.c.outcome.in_(_UNSUCCESSFUL), records.c.calls), else_=0),
+    **{name: records.c[name] for name in ("rows", "bytes_out", "bytes_in")},
+    "rows_changed": case((records.c.writes == WriteOutcome.PENDING.value, 0), else_=ROWS_CHANGED),
+}
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The sums of `_FIGURES`, by user and by resource. None stands for callers without a token, or for no resource."""
+
+    by_user: dict[str | None, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    by_resource: dict[str | None, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+
+def usage_since(state: StateDatabase, start: float) -> Usage:
+    usage, is_recent, keys = Usage(), records.c.started >= start, (records.c.user, records.c.resource)
+    query = select(*keys, *map(func.sum, _FIGURES.values())).where(is_recent).group_by(*keys)
+    with state.transaction() as connection:
+        first, last = connection.execute(select(func.min(records.c.id), func.max(records.c.id)).where(is_recent)).one()
+    for at in range(first, last + 1, _SUMMED_AT_ONCE) if first else ():
+        with retention.throttled_transaction(state) as connection:
+            rows = connection.execute(query.where(records.c.id.between(at, at + _SUMMED_AT_ONCE - 1))).all()
+        for user, resource, *sums in rows:
+            figures = {name: int(value or 0) for name, value in zip(_FIGURES, sums, strict=True)}
+            usage.by_user[user].update(figures)
+            usage.by_resource[resource].update(figures)
+    return usage

@@ -6,7 +6,7 @@ import logging
 import secrets
 import threading
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
@@ -16,7 +16,6 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from gds.container.audit import redaction, retention
 from gds.container.audit.record import AuditRecord, Outcome, WriteOutcome
-from gds.container.audit.refusals import RefusalLimiter
 from gds.container.state import credentials
 from gds.container.state.database import StateDatabase
 from gds.container.state.direct import Statement
@@ -26,13 +25,19 @@ from gds.core.timer import Periodic, Timer
 from gds.errors import AuditUnavailable, DiskFull, GdsError, explained
 from gds.markup import Element
 
+_REFUSAL_WINDOW_SECONDS = 60
+# In that time: from one user or one stranger's address, and from all strangers together.
+_REFUSALS_FROM_ONE = 60
+_REFUSALS_FROM_STRANGERS = 600
 _INSERT = records.insert()
 _UPDATE = records.update().where(records.c.id == bindparam("which"))
 # Also those that another server has closed, because it took this one for dead.
 _UPDATE_WRITERS = records.update().where(
     records.c.transaction == bindparam("which"),
     records.c.writes.is_not(None),
-    or_(*(records.c.outcome == it.value for it in (Outcome.UNCOMMITTED, Outcome.ROLLED_BACK, Outcome.CUT_OFF))),
+    or_(
+        *(records.c.outcome == outcome.value for outcome in (Outcome.UNCOMMITTED, Outcome.ROLLED_BACK, Outcome.CUT_OFF))
+    ),
 )
 _KNOWN_AT_THE_END = (
     *("ended", "outcome", "fault", "message", "writes", "transaction", "parts", "size"),
@@ -47,7 +52,47 @@ _SECONDS_BETWEEN_TRIMS = 600
 log = logging.getLogger(__name__)
 
 
+class RefusalLimiter:
+    """A bound on how many refusals get a record of their own. The rest are only counted."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._since: float | None = None
+        self._admitted: Counter[tuple[str | None, str]] = Counter()
+        self._strangers = 0
+        self._summaries: dict[tuple[str | None, str, Outcome], AuditRecord] = {}
+
+    def admit(self, record: AuditRecord) -> bool:
+        user, address = source = (record.user, "" if record.user else record.address)
+        with self._lock:
+            self._since = self._since or record.started
+            if self._admitted[source] < _REFUSALS_FROM_ONE and (user or self._strangers < _REFUSALS_FROM_STRANGERS):
+                self._admitted[source] += 1
+                self._strangers += not user
+                return True
+            address = address if source in self._admitted else ""
+            message = "So many calls were refused that these were only counted."
+            first = AuditRecord(
+                user, address, None, "", "", record.outcome, None, record.started, message=message, calls=0
+            )
+            summary = self._summaries.setdefault((user, address, record.outcome), first)
+            summary.calls += 1
+            summary.ended = record.ended
+            return False
+
+    def take_summaries(self, now: float | None) -> list[AuditRecord]:
+        """Once the time is up, or at once without `now`: the counts, which then start again."""
+        with self._lock:
+            if self._since is None or (now and self._since <= now < self._since + _REFUSAL_WINDOW_SECONDS):
+                return []
+            summaries = list(self._summaries.values())
+            self._since, self._admitted, self._strangers, self._summaries = None, Counter(), 0, {}
+            return summaries
+
+
 class AuditWriter:
+    """The writer of one server's audit records. A request that it cannot record does not run."""
+
     def __init__(self, state: StateDatabase, limits: Limits, clock: Callable[[], float], timer: Timer) -> None:
         # Each is told of every request that ends, and of every refusal. The latter has no id if it was only counted.
         self.listeners: list[Callable[[AuditRecord], None]] = []
@@ -57,8 +102,8 @@ class AuditWriter:
         # The requests that are running, each with the size of its stored document.
         self._open: dict[int | None, int] = {}
         # Outcomes that could not be written yet, in order. No request starts meanwhile, so they are few.
-        self._owed: deque[tuple[Statement, dict[str, Any]]] = deque()
-        self._paying = threading.Lock()
+        self._unwritten: deque[tuple[Statement, dict[str, Any]]] = deque()
+        self._flushing = threading.Lock()
         self._recorded_errors: weakref.WeakSet[GdsError] = weakref.WeakSet()
         self._bytes_since_trim = 0
         # Each runs whether or not the other fails: on a full disk, trimming is what may let the rest succeed.
@@ -84,7 +129,7 @@ class AuditWriter:
         if (size := self._open.pop(record.id, None)) is not None:
             columns = _columns(record, size)
             self._write_soon(_UPDATE, {name: columns[name] for name in _KNOWN_AT_THE_END} | {"which": record.id})
-        self._tell(record)
+        self._notify(record)
 
     @contextmanager
     def recording(self, record: AuditRecord, document: Element, *, only_stops: bool = False) -> Iterator[None]:
@@ -113,23 +158,23 @@ class AuditWriter:
         if self._refusals.admit(record):
             with suppress(AuditUnavailable):
                 self._insert(record, document, _REFUSED_DOCUMENT_BYTES)
-        self._tell(record)
+        self._notify(record)
 
     def before_commit(self, transaction: str) -> None:
         """If the server dies from here on, nobody knows what became of the transaction's writes."""
         self._write_now(_UPDATE_WRITERS, {"writes": WriteOutcome.UNKNOWN.value, "which": transaction})
 
-    def settle(self, transaction: str, writes: WriteOutcome) -> None:
+    def finish_transaction(self, transaction: str, writes: WriteOutcome) -> None:
         outcome = {WriteOutcome.APPLIED: Outcome.COMPLETED, WriteOutcome.NOT_APPLIED: Outcome.ROLLED_BACK}.get(writes)
         values = {"outcome": (outcome or Outcome.FAILED).value, "writes": writes.value}
         self._write_soon(_UPDATE_WRITERS, values | {"which": transaction})
 
     def catch_up(self) -> None:
         """One round of upkeep."""
-        self._pay()
+        self._flush()
         retention.report_alive(self._state, self._writer)
         retention.close_abandoned(self._state)
-        self._summarise(self._refusals.left_out(self._clock()))
+        self._insert_summaries(self._refusals.take_summaries(self._clock()))
 
     def trim(self) -> None:
         self._bytes_since_trim = 0
@@ -137,7 +182,7 @@ class AuditWriter:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        retention.take_over(self._state)
+        retention.forget_other_writers(self._state)
         self.catch_up()
         self._upkeep.start()
         self._trimmer.start(0)
@@ -147,25 +192,28 @@ class AuditWriter:
             self._upkeep.stop()
             self._trimmer.stop()
             with _logging_failure():
-                self._pay()
-                self._summarise(self._refusals.left_out(None))
+                self._flush()
+                self._insert_summaries(self._refusals.take_summaries(None))
                 retention.sign_off(self._state, self._writer)
 
-    def _summarise(self, left_out: list[AuditRecord]) -> None:
-        for record in left_out:
+    def _insert_summaries(self, summaries: list[AuditRecord]) -> None:
+        for record in summaries:
             self._insert(record, None, 0)
 
     def _insert(self, record: AuditRecord, document: Element | None, most_bytes: int) -> int:
         record.started = record.started or self._clock()
         stored = None
         if document is not None:
-            whole, hidden = redaction.serialised(document)
+            whole, hidden = redaction.redact_document(document)
             record.document_bytes, record.document_sha256 = len(whole), hashlib.sha256(whole).hexdigest()
             stored = whole[:most_bytes].decode(errors="ignore").encode()
             record.message = record.message and credentials.hide_words(record.message, hidden)
-        record.service, record.operation = redaction.line(record.service, 300), redaction.line(record.operation, 60)
+        record.service, record.operation = (
+            redaction.redact_line(record.service, 300),
+            redaction.redact_line(record.operation, 60),
+        )
         values = _columns(record, len(stored or b""))
-        fixed = {"writer": self._writer, "shelf": retention.shelf_of(record), "document": stored}
+        fixed = {"writer": self._writer, "shelf": retention.category_of(record), "document": stored}
         record.id = self._write_now(_INSERT, values | fixed)
         self._bytes_since_trim += values["size"]
         if self._bytes_since_trim > self._limits.audit_megabytes * MEGABYTE / 50:
@@ -174,7 +222,7 @@ class AuditWriter:
 
     def _write_now(self, statement: Statement, values: dict[str, Any]) -> int | None:
         try:
-            self._pay()
+            self._flush()
             return self._state.write(statement, values)
         except (SQLAlchemyError, GdsError) as error:
             _log_failure(error)
@@ -188,25 +236,26 @@ class AuditWriter:
         try:
             self._write_now(statement, values)
         except AuditUnavailable:
-            self._owed.append((statement, values))
+            self._unwritten.append((statement, values))
 
-    def _pay(self) -> None:
-        if self._owed:
-            with self._paying:
-                while self._owed:
-                    self._state.write(*self._owed[0])
-                    self._owed.popleft()
+    def _flush(self) -> None:
+        if self._unwritten:
+            with self._flushing:
+                while self._unwritten:
+                    self._state.write(*self._unwritten[0])
+                    self._unwritten.popleft()
 
-    def _tell(self, record: AuditRecord) -> None:
+    def _notify(self, record: AuditRecord) -> None:
         for listener in self.listeners:
             listener(record)
 
 
 def _columns(record: AuditRecord, document_bytes: int) -> dict[str, Any]:
     clean = [
-        vars(it) | {"name": redaction.line(it.name, 100), "place": redaction.line(it.place)} for it in record.parts
+        vars(part) | {"name": redaction.redact_line(part.name, 100), "place": redaction.redact_line(part.place)}
+        for part in record.parts
     ]
-    parts, message = json.dumps(clean), record.message and redaction.line(record.message, 500)
+    parts, message = json.dumps(clean), record.message and redaction.redact_line(record.message, 500)
     size = _OVERHEAD_BYTES + document_bytes + len(parts) + len(f"{message}{record.service}{record.operation}".encode())
     words = {"outcome": record.outcome.value, "writes": record.writes and record.writes.value}
     columns = vars(record) | words | {"parts": parts, "message": message, "size": size}

@@ -63,7 +63,7 @@ class JobContext:
 
     def for_job(self, path: str, creator: Caller) -> "JobContext":
         """The audit record has the job in the place of the caller's address."""
-        return self.for_caller(replace(creator, address=BY_A_JOB + redaction.line(path)))
+        return self.for_caller(replace(creator, address=BY_A_JOB + redaction.redact_line(path)))
 
     @contextmanager
     def audited_transfer(
@@ -113,5 +113,5 @@ class JobContext:
 
     def revocations_of(self, user: Caller) -> int:
         """How often that user's name has been revoked."""
-        known = self.container.access.users.named(user.name) if user.name else None
+        known = self.container.access.users.by_name(user.name) if user.name else None
         return known.revocations if known else 0

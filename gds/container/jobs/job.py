@@ -35,6 +35,7 @@ _ONLY_STOP = ("stopJob", "cancelJob", "dropJob")
 class JobFactory(Parent):
     """A service that creates jobs, at addresses below its own. A job can be one too."""
 
+    container: Container
     # The kinds of job that it creates.
     kinds: ClassVar[tuple[type["Job"], ...]] = ()
     context: JobContext

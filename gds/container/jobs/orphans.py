@@ -66,7 +66,7 @@ class OrphanedJob(Instance, MissingJobFactory):
             return state.execute(jobs.select().where(jobs.c.path == self.path)).one()
 
 
-def stand_in(container: Container, row: StoredInstance) -> Parent | None:
+def substitute_parent(container: Container, row: StoredInstance) -> Parent | None:
     return MissingJobFactory(container, row.parent) if row.content.startswith(MARK) else None
 
 

@@ -83,7 +83,7 @@ def _evict(container: Container, caller: Caller, refusal: GdsError, only_own: bo
     counts = Counter(row.owner for row in finished)
     for row in sorted(finished, key=lambda row: -counts[row.owner]):
         # Another server drops a job only for its creator.
-        actor = SITE if container.at_hand(row.path) else replace(caller, address="")
+        actor = SITE if container.find_local(row.path) else replace(caller, address="")
         if actor is SITE or row.owner == caller.name:
             with suppress(GdsError):
                 Link(container, actor).clean_up(container.public_url + row.path)

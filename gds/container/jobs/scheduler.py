@@ -139,7 +139,7 @@ class Scheduler:
         """The jobs for which that time has come, the earliest first."""
         container, now = self._container, self._container.clock()
         times = {} if container.is_draining else self._times[time].copy()
-        due = (job for job in times if times[job] <= now and container.at_hand(job.path))
+        due = (job for job in times if times[job] <= now and container.find_local(job.path))
         return {job: times[job] for job in sorted(due, key=times.__getitem__)}
 
     def _choose(self, due: Iterable[ScheduledJob], attempting: dict[str, ScheduledJob]) -> Iterator[ScheduledJob]:
@@ -184,7 +184,7 @@ class Scheduler:
             jobs, self._unchecked = self._unchecked, set()
         for job in jobs:
             try:
-                if container.at_hand(job.path):
+                if container.find_local(job.path):
                     job.recheck_rights()
                     continue
             except Exception as error:

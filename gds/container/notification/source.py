@@ -62,6 +62,7 @@ class NotificationSource(Parent):
     A subclass sets `notifiable` and `remotes`. It then calls `changed`, or says while it `is_changing`.
     """
 
+    container: Container
     notifiable: ClassVar[tuple[str, ...]]
     remotes: Remotes
 
@@ -82,7 +83,7 @@ class NotificationSource(Parent):
         """Something that differs whenever that caller should hear of the element again, and only then."""
         return tuple(map(markup.serialise, self.service_data(caller)[name](name)))
 
-    def steady(self) -> AbstractContextManager[object]:
+    def frozen(self) -> AbstractContextManager[object]:
         """Held while versions and values are read."""
         return nullcontext()
 
@@ -141,6 +142,7 @@ class NotificationSubscription(Instance):
     Nothing is queued. It remembers only what the sink last took, so a late message is never a stale one.
     """
 
+    container: Container
     port = "NotificationSubscription"
     interfaces = (*Instance.interfaces, OGSI("NotificationSubscription"))
     noun = "subscription"
@@ -200,7 +202,7 @@ class NotificationSubscription(Instance):
         if started < self._not_before and not self._has_source_ended:
             return self.poll_soon()
         # Asked first, so that the last poll comes after the last change.
-        with self._source.steady():
+        with self._source.frozen():
             is_changing = self._source.is_changing()
         try:
             if (news := self._news(started)) and (sink := self._sink()):
@@ -214,7 +216,7 @@ class NotificationSubscription(Instance):
 
     def _news(self, now: float) -> tuple[Versions, Element] | None:
         source, subscriber, names = self._source, self._request.subscriber, self._request.names
-        with source.steady():
+        with source.frozen():
             versions = self._versions()
             if versions == self._sent_versions and now < self._repeat_at:
                 return None

@@ -19,6 +19,8 @@ _CRITERIA = ("user", "resource", "outcome", "since", "until", "before")
 
 
 class AuditService(GridService):
+    """The service that answers queries of the audit record, for owners only."""
+
     port = "Audit"
 
     def __init__(self, container: Container) -> None:
@@ -47,7 +49,7 @@ class AuditService(GridService):
             _record_id(given["before"]) if "before" in given else None,
         )
         found = search.page(self._state, wanted)
-        return element(GDS("auditRecords"), *(element(GDS("auditRecord"), json.dumps(it)) for it in found))
+        return element(GDS("auditRecords"), *(element(GDS("auditRecord"), json.dumps(facts)) for facts in found))
 
     def _document(self, query: Element) -> Element:
         text, size = search.document(self._state, _record_id((query.text or "").strip()))

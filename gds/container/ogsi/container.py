@@ -35,6 +35,8 @@ _SECONDS_BETWEEN_SWEEPS = 0.2
 
 
 class Container:
+    """The home of a site's services, and of what they share: state, access, audit, limits, threads and the timer."""
+
     def __init__(
         self, public_url: str, state: StateDatabase, lease: Lease, access: AccessControl, limits: Limits, clock: Clock
     ) -> None:
@@ -56,7 +58,7 @@ class Container:
         self.job_policy = LifetimePolicy(limits.job_seconds, limits.longest_job_seconds)
         self.deployed: dict[str, GridService] = {}
         # For a stored instance that is to outlast the service that made it.
-        self.stand_in: Callable[[Container, StoredInstance], Parent | None] = lambda *_: None
+        self.substitute_parent: Callable[[Container, StoredInstance], Parent | None] = lambda *_: None
         self.is_draining = False
         # By the monotonic clock: how long a drain lets the calls that we are forwarding run on.
         self.drains_until = 0.0
@@ -64,7 +66,7 @@ class Container:
         # Their rows stay until they expire, in case the owner finds the key.
         self._undecryptable: set[str] = set()
         self._held = HeldInstances(limits, is_shared=state.is_shared)
-        self.sharing = Takeover(self, self._held, self._stored, self._load)
+        self.takeover = Takeover(self, self._held, self._stored, self._load)
 
     def deploy(self, service: GridService) -> None:
         if self.deployed.setdefault(service.path, service) is not service:
@@ -72,7 +74,7 @@ class Container:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with self.lease.kept(self._held.let_go_of_all):
+        with self.lease.kept(self._held.release_all):
             if not self.state.is_shared:
                 self._load_all()
             (sweeper := Periodic(self.timer, _SECONDS_BETWEEN_SWEEPS, self._sweep, "sweeper")).start()
@@ -83,7 +85,7 @@ class Container:
             finally:
                 self.drain()
                 sweeper.stop()
-                self._held.let_go_of_all()
+                self._held.release_all()
                 for service in self.deployed.values():
                     service.stop()
                 self.state.catch_up()
@@ -93,23 +95,23 @@ class Container:
         self.is_draining = True
         self.lease.drain()
 
-    def check_takes_work(self) -> None:
+    def check_accepts_work(self) -> None:
         if self.is_draining:
             raise ServerUnavailable("The server is stopping, and starts no new request.", hint="Send it again shortly.")
 
-    def held(self) -> list[Instance]:
+    def held_instances(self) -> list[Instance]:
         return self._held.all()
 
-    def at_hand(self, path: str) -> GridService | None:
+    def find_local(self, path: str) -> GridService | None:
         """The service, if it is sure to be this server's without asking the state database."""
         if service := self.deployed.get(path):
             return service
-        instance = self._held.at(path)
+        instance = self._held.get(path)
         return instance if instance and self.lease.term.is_fresh and not self._held.is_copy(instance) else None
 
     def find(self, path: str) -> GridService:
         """It takes over an instance that no server holds, and raises `HeldByPeer` for one that another does."""
-        service = self.at_hand(path) or self.sharing.fetch(path)
+        service = self.find_local(path) or self.takeover.fetch(path)
         if service and not (isinstance(service, Instance) and self._expire(service)):
             return service
         if ended := self._stored.ending_of(path):
@@ -117,7 +119,7 @@ class Container:
         if path in self._undecryptable:
             raise missing_key()
         above, _, name = path.rpartition("/")
-        whole = self.at_hand(above) or self.sharing.fetch(above)
+        whole = self.find_local(above) or self.takeover.fetch(above)
         if isinstance(whole, Instance) and (part := whole.part(name)):
             return part
         raise NoSuchService(
@@ -151,20 +153,20 @@ class Container:
         homes = {"any server": ANY_SERVER, "its maker": self.lease.name, "every server": EVERY_SERVER}
         root = parent.root.path if isinstance(parent, Instance) else path
         home = homes[parent.kind_of(content).held_by] if root == path else None
-        with self._held.family(root), self._held.place_in(parent):
+        with self._held.family_lock(root), self._held.reserve_in(parent):
             self._check_is_here(parent)
             row = StoredInstance(
                 path, parent.path, root, home, window.after, window.before, self.clock(), content, caller.name
             )
             self._stored.add(row)
             try:
-                return self._held.admit(parent, row)
+                return self._held.add(parent, row)
             except GdsError:
                 self._stored.bury(path, "The service could not be made")
                 raise
 
     def move_window(self, instance: Instance, moved: Callable[[float], TerminationWindow]) -> None:
-        with self._held.family(instance.root.path):
+        with self._held.family_lock(instance.root.path):
             self._check_is_here(instance)
             window = moved(self.clock())
             self._stored.move(instance.path, window.after, window.before)
@@ -172,7 +174,7 @@ class Container:
             self._expire(instance)
 
     def end(self, instance: Instance, how: str) -> None:
-        with self._held.family(instance.root.path):
+        with self._held.family_lock(instance.root.path):
             if not self._held.holds(instance):
                 return
             if is_copy := self._held.is_copy(instance):
@@ -180,7 +182,7 @@ class Container:
                 self._stored.bury_now(instance.path, f"The {instance.noun} {how}")
             for child in list(instance.instances.copy().values()) if isinstance(instance, Parent) else ():
                 self.end(child, f"ended because its {instance.noun} {how}")
-            self._held.forget(instance)
+            self._held.remove(instance)
             instance.end(how)
             if not is_copy:
                 self._stored.bury(instance.path, f"The {instance.noun} {how}")
@@ -202,25 +204,25 @@ class Container:
 
     def _load(self, rows: list[StoredInstance]) -> None:
         for row in rows:
-            parent = self.deployed.get(row.parent) or self._held.at(row.parent) or self.stand_in(self, row)
+            parent = self.deployed.get(row.parent) or self._held.get(row.parent) or self.substitute_parent(self, row)
             if not isinstance(parent, Parent):
                 self._stored.bury(row.path, "The service's resource was withdrawn")
                 continue
             try:
-                self._expire(self._held.admit(parent, row))
+                self._expire(self._held.add(parent, row))
             except NoSuchService:
                 self._stored.bury(row.path, "The service's kind was withdrawn")
 
     def _expire(self, instance: Instance) -> bool:
         if instance.window.after > self.clock():
             return False
-        with self._held.family(instance.root.path):
+        with self._held.family_lock(instance.root.path):
             if is_due := instance.window.after <= self.clock():
                 self.end(instance, "expired")
             return is_due
 
     def _sweep(self) -> None:
-        for step in (self.state.catch_up, self._end_what_is_due, self.sharing.take_over_what_is_free):
+        for step in (self.state.catch_up, self._end_what_is_due, self.takeover.take_over_what_is_free):
             try:
                 step()
             except Exception as error:

@@ -16,6 +16,8 @@ from gds.soap.lifetime import TerminationWindow
 
 
 class HeldInstances:
+    """The instances in this server's memory, by path. A family is a root instance with all those below it."""
+
     def __init__(self, limits: Limits, *, is_shared: bool) -> None:
         """`is_shared` says whether there may be other servers."""
         self._limits = limits
@@ -29,19 +31,19 @@ class HeldInstances:
     def all(self) -> list[Instance]:
         return list(self._instances.copy().values())
 
-    def at(self, path: str) -> Instance | None:
+    def get(self, path: str) -> Instance | None:
         return self._instances.get(path)
 
     def holds(self, instance: Instance) -> bool:
-        return self.at(instance.path) is instance
+        return self.get(instance.path) is instance
 
-    def family(self, root: str) -> AbstractContextManager[object]:
+    def family_lock(self, root: str) -> AbstractContextManager[object]:
         """The lock of an instance and all below it."""
         with self._counting:
             return self._families.setdefault(root, threading.RLock())
 
     @contextmanager
-    def place_in(self, parent: Parent) -> Iterator[None]:
+    def reserve_in(self, parent: Parent) -> Iterator[None]:
         with self._counting:
             if len(parent.instances) + self._being_made[parent.path] >= self._limits.instances:
                 raise SiteBusy(
@@ -58,7 +60,7 @@ class HeldInstances:
     def is_copy(self, instance: Instance) -> bool:
         return self._is_shared and instance.held_by == "every server"
 
-    def admit(self, parent: Parent, row: StoredInstance) -> Instance:
+    def add(self, parent: Parent, row: StoredInstance) -> Instance:
         instance = parent.instance(row.path, row.content)
         instance.window, instance.owner, instance.created = (
             TerminationWindow(row.after, row.before),
@@ -70,28 +72,28 @@ class HeldInstances:
             _count(instance, 1)
         return instance
 
-    def forget(self, instance: Instance) -> None:
+    def remove(self, instance: Instance) -> None:
         with self._counting:
             del self._instances[instance.path], instance.factory.instances[instance.path]
             _count(instance, -1)
 
-    def let_go(self, instance: Instance) -> None:
+    def release(self, instance: Instance) -> None:
         """Stop it here, and leave its row. Stopping waits for its request, which may itself need the family's lock."""
         for child in instance.instances.copy().values() if isinstance(instance, Parent) else ():
-            self.let_go(child)
+            self.release(child)
         instance.stop()
-        with self.family(instance.root.path):
+        with self.family_lock(instance.root.path):
             if self._is_shared and self.holds(instance):
-                self.forget(instance)
+                self.remove(instance)
 
-    def let_go_of_all(self) -> None:
-        """The busy ones all at once, so that none runs on while another cleans up."""
+    def release_all(self) -> None:
+        """Release the busy ones all at once, so that none runs on while another cleans up."""
         held = self.all()
-        busy = {it.root for it in held if it.is_busy}
+        busy = {instance.root for instance in held if instance.is_busy}
         with threads.executor(len(busy) + 1, "stop") as executor:
-            stopped = executor.map(self.let_go, busy)
-            for root in {it.root for it in held} - busy:
-                self.let_go(root)
+            stopped = executor.map(self.release, busy)
+            for root in {instance.root for instance in held} - busy:
+                self.release(root)
             list(stopped)
 
 

@@ -3,23 +3,29 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
-from gds.container.ogsi.service import GridService, argument, operation, response
+from gds.container.ogsi.service import GridService, Host, argument, operation, response
 from gds.markup import Element
 from gds.soap import lifetime
 from gds.soap.lifetime import LifetimePolicy, TerminationWindow
 
-if TYPE_CHECKING:
-    from gds.container.ogsi.container import Container
+
+class InstanceHost(Host, Protocol):
+    """What every instance needs of its container. A subclass that needs more declares `container: Container`."""
+
+    policy: LifetimePolicy
+
+    def move_window(self, instance: "Instance", moved: Callable[[float], TerminationWindow]) -> None: ...
+    def end(self, instance: "Instance", how: str) -> None: ...
 
 
 class Parent(GridService, ABC):
     """A service that makes instances, at addresses below its own."""
 
-    def __init__(self, container: "Container", path: str) -> None:
+    def __init__(self, container: InstanceHost, path: str) -> None:
         super().__init__(container, path)
         self.container = container
         # Those that this server holds, and how many of them go by each noun.

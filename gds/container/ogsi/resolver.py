@@ -14,6 +14,8 @@ from gds.soap.locator import Locator, reference_addresses
 
 
 class HandleResolver(GridService):
+    """The service that turns a handle of this site into a reference."""
+
     port = "HandleResolver"
     interfaces = (*GridService.interfaces, OGSI("HandleResolver"))
 

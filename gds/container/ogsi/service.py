@@ -80,7 +80,7 @@ def relayed(method: Method) -> Method:
 
 
 class GridService:
-    """By itself, a service that lives as long as its site."""
+    """The base class of every service. By itself, one that lives as long as its site."""
 
     # Names the service's WSDL file, and the port type, binding and port in it.
     port: ClassVar[str]

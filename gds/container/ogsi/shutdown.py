@@ -7,7 +7,7 @@ from contextlib import suppress
 from gds.container.ogsi.container import Container
 from gds.errors import GdsError
 
-_SECONDS_BETWEEN_LOOKS = 0.05
+_SECONDS_BETWEEN_POLLS = 0.05
 # After its last byte a client asks how the request ended, and only this server knows the details.
 _LINGERING_SECONDS = 1.0
 
@@ -19,19 +19,22 @@ def drain(container: Container, seconds: float, is_interrupted: Callable[[float]
     """
     container.drain()
     deadline = time.monotonic() + seconds
-    in_use = {it.root: it.last_called for it in sorted(container.held(), key=lambda it: it.last_called)}
+    by_last_call = sorted(container.held_instances(), key=lambda instance: instance.last_called)
+    in_use = {instance.root: instance.last_called for instance in by_last_call}
     while (now := time.monotonic()) < deadline:
-        held = container.held()
-        in_use |= {it.root: now for it in held if it.is_busy}
+        held = container.held_instances()
+        roots = {instance.root for instance in held}
+        in_use |= {instance.root: now for instance in held if instance.is_busy}
         # Calls alone do not prolong the lingering, or a client that polls would keep the server up.
-        staying = {it.root for it in held if it.calls or in_use.get(it.root, 0) > now - _LINGERING_SECONDS}
+        staying = {root for root in roots if in_use.get(root, 0) > now - _LINGERING_SECONDS}
+        staying |= {instance.root for instance in held if instance.calls}
         if not staying:
             container.drains_until = deadline if container.state.is_shared else 0
             return
         with suppress(GdsError):
-            for root in {it for it in held if it.root is it and it.held_by == "any server"} - staying:
+            for root in {root for root in roots - staying if root.held_by == "any server"}:
                 if not container.state.is_shared or time.monotonic() > now + _LINGERING_SECONDS:
                     break
-                container.sharing.hand_over(root)
-        if is_interrupted(_SECONDS_BETWEEN_LOOKS):
+                container.takeover.hand_over(root)
+        if is_interrupted(_SECONDS_BETWEEN_POLLS):
             return

@@ -4,24 +4,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from gds.container.ogsi.held_instances import HeldInstances
 from gds.container.ogsi.instance import Instance, Parent
+from gds.container.ogsi.service import GridService
+from gds.container.state.database import StateDatabase
 from gds.container.state.instances import ANY_SERVER, EVERY_SERVER, InstanceStore, StoredInstance
-from gds.container.state.lease import ClusterPeer
+from gds.container.state.lease import ClusterPeer, Lease
 from gds.errors import GdsError, ServerUnavailable, ServiceHasTerminated
 from gds.soap import lifetime
-from gds.soap.lifetime import TerminationWindow
-
-if TYPE_CHECKING:
-    from gds.container.ogsi.container import Container
+from gds.soap.lifetime import Clock, TerminationWindow
 
 MOVING = "The service is moving to another of the site's servers."
 
 
 class HeldByPeer(ServerUnavailable):
-    """Another server must answer. A caller meets this only if the service moves just as the call arrives."""
+    """The error that another server must answer. A caller meets it only if the service moves as the call arrives."""
 
     sibling: ClusterPeer
 
@@ -31,10 +30,20 @@ class HeldByPeer(ServerUnavailable):
         return error
 
 
+class _Container(Protocol):
+    state: StateDatabase
+    lease: Lease
+    clock: Clock
+    deployed: dict[str, GridService]
+    is_draining: bool
+
+
 class Takeover:
+    """One server's part in claiming instances that no server holds, and in handing over its own."""
+
     def __init__(
         self,
-        container: "Container",
+        container: _Container,
         held: HeldInstances,
         stored: InstanceStore,
         load: Callable[[list[StoredInstance]], None],
@@ -45,21 +54,21 @@ class Takeover:
         self._load = load
 
     def fetch(self, path: str) -> Instance | None:
-        """It takes over an instance that no server holds, and raises `HeldByPeer` for one that another does."""
+        """Take over an instance that no server holds. Raise `HeldByPeer` for one that another does."""
         if not self._container.state.is_shared or not (root := self._stored.root_of(path)):
             return None
         if root.home == EVERY_SERVER:
             return self._copy(path)
         if not root.holder and root.parent in self._container.deployed and not self._container.is_draining:
             self._take_over(root.path)
-        with self._held.family(root.path):
+        with self._held.family_lock(root.path):
             if not (root := self._stored.root_of(path)):
                 return None
             if root.holder == self._container.lease.term.id:
                 self._container.lease.term.check()
-                if self._held.at(root.path) or not self._container.is_draining:
+                if self._held.get(root.path) or not self._container.is_draining:
                     self._take_over(root.path)
-                    return self._held.at(path)
+                    return self._held.get(path)
                 self._stored.release(root.path)
                 root = replace(root, holder=None)
         if root.holder:
@@ -79,7 +88,7 @@ class Takeover:
         """Bring those of its instances that every server serves up to date with the other servers' changes."""
         if not self._container.state.is_shared:
             return
-        known = {path: it for path, it in parent.instances.copy().items() if self._held.is_copy(it)}
+        known = {path: child for path, child in parent.instances.copy().items() if self._held.is_copy(child)}
         windows = {
             path: TerminationWindow(*times) for path, times in self._stored.windows_of_copies(parent.path).items()
         }
@@ -89,9 +98,9 @@ class Takeover:
 
     def hand_over(self, root: Instance) -> None:
         """Let another server have an instance, and those below it."""
-        with self._held.family(root.path):
+        with self._held.family_lock(root.path):
             if self._held.holds(root) and self._stored.release(root.path):
-                self._held.let_go(root)
+                self._held.release(root)
 
     def take_over_what_is_free(self) -> None:
         """Without waiting for a call, because some instances act by themselves."""
@@ -103,31 +112,31 @@ class Takeover:
             self._stored.bury_the_forgotten()
 
     def _take_over(self, root: str) -> None:
-        with self._held.family(root):
-            if self._held.at(root):
+        with self._held.family_lock(root):
+            if self._held.get(root):
                 return
             try:
                 self._load(self._stored.claim(root))
             except GdsError:
                 # Half a family is no use. The next call, or the next sweep after its release, starts again.
-                if instance := self._held.at(root):
-                    self._held.let_go(instance)
+                if instance := self._held.get(root):
+                    self._held.release(instance)
                 self._container.state.eventually(partial(self._release_unless_held, root))
                 raise
 
     def _release_unless_held(self, root: str) -> None:
-        with self._held.family(root):
-            if not self._held.at(root):
+        with self._held.family_lock(root):
+            if not self._held.get(root):
                 self._stored.release(root)
 
     def _copy(self, path: str) -> Instance | None:
-        with self._held.family(path):
-            row, known = self._stored.one(path), self._held.at(path)
+        with self._held.family_lock(path):
+            row, known = self._stored.one(path), self._held.get(path)
             if row and known:
                 known.window = TerminationWindow(row.after, row.before)
             elif row and isinstance(parent := self._container.deployed.get(row.parent), Parent):
-                self._held.admit(parent, row)
+                self._held.add(parent, row)
             elif known:
-                self._held.forget(known)
+                self._held.remove(known)
                 known.end("has ended")
-            return self._held.at(path)
+            return self._held.get(path)

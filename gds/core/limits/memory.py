@@ -40,7 +40,7 @@ class MemoryBudget:
                     )
             self._held[user] += size
 
-    def give_back(self, user: User, size: int) -> None:
+    def release(self, user: User, size: int) -> None:
         with self._counting:
             self._held -= Counter({user: size})
 
@@ -73,7 +73,7 @@ class Reservation:
     def release(self) -> None:
         size, self.size = self.size, 0
         if size:
-            self.budget.give_back(self.user, size)
+            self.budget.release(self.user, size)
 
 
 def _weight(root: Element | None) -> int:

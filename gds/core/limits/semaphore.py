@@ -32,7 +32,7 @@ class Ticket:
     count: int
     is_granted: bool = False
     # A slot of another kind, which it was given so that it need not wait.
-    instead: "Ticket | None" = None
+    substitute: "Ticket | None" = None
     woken: threading.Event = field(default_factory=threading.Event)
 
     def wait(self, cancellation: Cancellation) -> None:
@@ -44,8 +44,8 @@ class Ticket:
 
     def release(self) -> None:
         self.semaphore.release(self)
-        if self.instead:
-            self.instead.release()
+        if self.substitute:
+            self.substitute.release()
 
 
 class FairSemaphore:
@@ -95,7 +95,7 @@ class FairSemaphore:
         """If the ticket is still waiting, it takes one of those other slots now."""
         with self._changing:
             if ticket in self._waiting.get(ticket.user, ()):
-                ticket.instead = to.take(ticket.user, ticket.count)
+                ticket.substitute = to.take(ticket.user, ticket.count)
                 self._leave_queue(ticket)
                 ticket.woken.set()
 
@@ -106,7 +106,7 @@ class FairSemaphore:
 
     def check_granted(self, ticket: Ticket) -> None:
         with self._changing:
-            if not (ticket.is_granted or ticket.instead):
+            if not (ticket.is_granted or ticket.substitute):
                 seconds = self.limits.queue_seconds
                 raise self._refusal(ticket, f" No place came free in {seconds:g} s (limits.queue_seconds).")
 

@@ -24,7 +24,7 @@ class QueryService(Session):
     _engine: FederatingEngine
 
     def __init__(self, factory: Parent, path: str, engine: FederatingEngine) -> None:
-        container = factory.container
+        container = engine.scope.container
         self._additions = SessionImports(
             container.lease.term, path, engine.listed, FederationLimits.of(container.limits).federated_sources
         )

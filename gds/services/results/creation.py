@@ -42,8 +42,8 @@ def factory_data(engine: Engine, caller: Caller, session: type[Session] = Sessio
 def create_service(factory: Parent, engine: Engine, request: Element, caller: Caller) -> Element:
     asked, parameters = markup.child(request, "terminationTime"), request.find("{*}creationParameters/*")
     if parameters is None:
-        with one_more(factory.container, caller, b"", "instances", "sessions"):
-            created = factory.container.create(factory, caller, asked)
+        with one_more(engine.scope.container, caller, b"", "instances", "sessions"):
+            created = engine.scope.container.create(factory, caller, asked)
     elif markup.local_name(parameters) == "gridDataServicePerform":
         created = _detach(engine, request, caller, asked, factory.path)
     else:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.notification.source import NotificationSource, is_subscription
+from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import StreamedReply, operation
 from gds.container.ogsi.service_data import ServiceData
@@ -65,6 +66,7 @@ class _ResultRecord:
 class KeptResult(Instance, NotificationSource):
     """A kept result. It waits for its request, and is then rows to page and a factory of sessions that query them."""
 
+    container: Container
     port = "KeptResult"
     interfaces = creation.KEPT_INTERFACES
     noun = "kept result"

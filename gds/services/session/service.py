@@ -10,6 +10,7 @@ from lxml import etree
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.notification.source import SOURCE, NotificationSource
+from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import StreamedReply, operation
 from gds.container.ogsi.service_data import ServiceData
@@ -42,6 +43,7 @@ _CLEAN_UP_SECONDS = 30
 
 
 class Session(TransportPort, NotificationSource):
+    container: Container
     port = "GDS"
     interfaces = (*Instance.interfaces, GDS("GridDataService"), GDS("GridDataTransport"), SOURCE)
     noun = "session"
@@ -135,7 +137,7 @@ class Session(TransportPort, NotificationSource):
         counts = name in (TYPES("requestStatus"), TYPES("runningRequests"))
         return super().version(name, caller), self._notes if counts else 0
 
-    def steady(self) -> AbstractContextManager[object]:
+    def frozen(self) -> AbstractContextManager[object]:
         return self._noting
 
     def destroy(self, request: Element, caller: Caller) -> Element:

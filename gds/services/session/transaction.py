@@ -83,7 +83,7 @@ class SessionTransaction:
             )
         if self._work:
             raise TransactionError("The session already has a transaction.", hint="Commit it, or roll it back.")
-        scope.container.check_takes_work()
+        scope.container.check_accepts_work()
         self._place = scope.container.quotas.semaphore("open_transactions", scope.name).take(caller.name)
         self._work = (ReadOnlySessionWork if read_only else SessionWork)(
             scope.resource, self.lose, scope.container.audit

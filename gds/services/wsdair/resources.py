@@ -26,6 +26,8 @@ class _Factory(Protocol):
 
 
 class DataResources(Parent):
+    container: Container
+
     def __init__(self, container: Container, names: list[str]) -> None:
         super().__init__(container, addresses.WS_DAIR)
         scopes = (cast(_Factory, container.deployed[addresses.factory(name)]).scope for name in names)
@@ -41,7 +43,7 @@ class DataResources(Parent):
         return [name for name, it in self.published.items() if self.host.access.may_read(caller, it.name)]
 
     def all_made(self) -> list[DerivedResource]:
-        self.container.sharing.refresh(self)
+        self.container.takeover.refresh(self)
         now = self.host.clock()
         return [cast(DerivedResource, it) for it in self.instances.copy().values() if it.window.after > now]
 
@@ -74,7 +76,7 @@ class DataResources(Parent):
 
     def check_room(self, caller: Caller) -> None:
         with one_more(self.container, caller, MARK, "kept_results", "responses and rowsets"):
-            self.container.check_takes_work()
+            self.container.check_accepts_work()
 
     def make(self, caller: Caller, facts: DerivedFacts, window: TerminationWindow) -> DerivedResource:
         with one_more(self.container, caller, MARK, "kept_results", "responses and rowsets"):

@@ -35,7 +35,7 @@ def retire(visit: ConsoleRequest, path: str) -> None:
         elif service.service_data("requestStatus")[0].text == "PROCESSING":
             is_in_use = not is_this_page
         else:
-            kept = visit.container.at_hand(path)
+            kept = visit.container.find_local(path)
             is_in_use = isinstance(kept, KeptResult) and (kept.calls > is_this_page or bool(kept.instances))
         if not is_in_use:
             discard(visit, path)

@@ -1,6 +1,6 @@
 """Usage by user and by resource, for the site's owners."""
 
-from gds.container.audit import usage
+from gds.container.audit import search
 from gds.errors import BadMessage, nearest
 from gds.server.pages import Page
 from gds.soap import addresses
@@ -15,5 +15,5 @@ def show(visit: ConsoleRequest) -> Page:
         raise BadMessage(f"There is no period '{period}'.", hint=nearest(period, _PERIODS))
     since = max(visit.container.clock() - _PERIODS[period], 0)
     return visit.page(
-        "usage", periods=_PERIODS, period=period, since=since, usage=usage.since(visit.container.state, since)
+        "usage", periods=_PERIODS, period=period, since=since, usage=search.usage_since(visit.container.state, since)
     )
