@@ -98,7 +98,7 @@ class Forwarder:
             try:
                 service = self._container.find(path)
             except HeldByPeer as elsewhere:
-                return elsewhere.sibling
+                return elsewhere.peer
             if self._container.is_draining and not isinstance(service, Instance):
                 return self._lease.successor()
         return None

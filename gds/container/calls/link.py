@@ -222,7 +222,7 @@ def invoke(service: GridService, method: str, request: Element, caller: Caller) 
     except HeldByPeer as held:
         if not hasattr(answer, "is_relayed"):
             raise
-        return PeerService.on(held.sibling, service.path, caller).call(request, Cancellation(), is_short=False)
+        return PeerService.on(held.peer, service.path, caller).call(request, Cancellation(), is_short=False)
     return reply
 
 
@@ -244,7 +244,7 @@ def find_holder(container: Container, path: str) -> GridService | ClusterPeer:
     try:
         return container.find(path)
     except HeldByPeer as held:
-        return held.sibling
+        return held.peer
 
 
 def is_known(container: Container, path: str) -> bool:

@@ -22,11 +22,11 @@ MOVING = "The service is moving to another of the site's servers."
 class HeldByPeer(ServerUnavailable):
     """The error that another server must answer. A caller meets it only if the service moves as the call arrives."""
 
-    sibling: ClusterPeer
+    peer: ClusterPeer
 
     @classmethod
-    def on(cls, sibling: ClusterPeer) -> "HeldByPeer":
-        (error := cls(MOVING, hint="Try again.")).sibling = sibling
+    def on(cls, peer: ClusterPeer) -> "HeldByPeer":
+        (error := cls(MOVING, hint="Try again.")).peer = peer
         return error
 
 
@@ -72,16 +72,16 @@ class Takeover:
                 self._stored.release(root.path)
                 root = replace(root, holder=None)
         if root.holder:
-            if sibling := self._container.lease.sibling(root.holder):
-                raise HeldByPeer.on(sibling)
+            if peer := self._container.lease.sibling(root.holder):
+                raise HeldByPeer.on(peer)
             # Its lease has just lapsed, which has freed the instance.
             return self.fetch(path)
         if root.after <= self._container.clock():
             raise ServiceHasTerminated(f"The service expired at {lifetime.spell(root.after)}.")
         if root.parent not in self._container.deployed:
             raise ServerUnavailable("This server does not publish the service's resource.")
-        if sibling := self._container.lease.successor(None if root.home == ANY_SERVER else root.home):
-            raise HeldByPeer.on(sibling)
+        if peer := self._container.lease.successor(None if root.home == ANY_SERVER else root.home):
+            raise HeldByPeer.on(peer)
         raise ServerUnavailable("No server that can hold this service is running.", hint="Try again when one is back.")
 
     def refresh(self, parent: Parent) -> None:
