@@ -49,7 +49,7 @@ def deploy(site: Site) -> None:
             container.deploy(Factory(site, Engine(Scope(name, opened[name][None], *common), own), store))
         else:
             # Only a site that federates loads the SQL parser.
-            from gds.services.federation.assembly import FederatingEngine, unbound
+            from gds.services.federation.perform_engine import FederatingEngine, unbound
             from gds_factory.federation import FederatingFactory
 
             engine = FederatingEngine(Scope(name, unbound(settings, limits), *common), store)

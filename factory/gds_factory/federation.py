@@ -7,9 +7,9 @@ from gds.container.ogsi.instance import Instance
 from gds.container.ogsi.service import argument
 from gds.container.ogsi.service_data import ServiceData
 from gds.markup import GDS, Element
-from gds.services.federation.assembly import FederatingEngine
+from gds.services.federation.perform_engine import FederatingEngine
 from gds.services.federation.service import QueryService
-from gds.services.federation.sources.service import VIA
+from gds.services.federation.sources.data_service import VIA
 from gds.services.results import creation
 from gds.services.results.activity import KEPT
 from gds_factory.factory import Factory

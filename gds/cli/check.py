@@ -150,13 +150,15 @@ class _Check:
 
     def _federation(self, name: str, opened: login_checks.Opened, remotes: Remotes) -> Engine:
         # Only a site that federates loads the SQL parser.
-        from gds.services.federation import assembly, components, reachability
+        from gds.services.federation import perform_engine
+        from gds.services.federation.sources import reachability
+        from gds.services.federation.sources.access import listed_in
 
         resource = self._settings.resources[name]
-        for listed in components.listed_in(resource):
+        for listed in listed_in(resource):
             with self._noting():
                 print(printable(reachability.report(name, listed, self._settings, opened, remotes)), file=sys.stderr)
-        return self._engine(name, assembly.unbound(resource, self._settings.limits), remotes)
+        return self._engine(name, perform_engine.unbound(resource, self._settings.limits), remotes)
 
     def _engine(self, name: str, resource: Resource, remotes: Remotes) -> Engine:
         """Making it checks the published requests."""

@@ -23,7 +23,7 @@ from gds.container.ogsi.instance import Instance
 from gds.container.ogsi.service import GridService
 from gds.core.cancellation import Cancellation
 from gds.errors import NotAuthenticated, NotPermitted
-from gds.services.federation import evaluation_service
+from gds.services.federation.session import evaluations
 from gds.soap import addresses
 from tests import calls
 from tests.notification.sinks import sink_server
@@ -78,7 +78,7 @@ def grid(start_module_site, tmp_path_factory, postgres):
     url, members = f"http://127.0.0.1:{ports[0]}", ["alice", "bob", "dave"]
     with sink_server() as sink, pytest.MonkeyPatch.context() as patch:
         patch.setattr(RefusalLimiter, "admit", lambda *_: True)
-        patch.setattr(evaluation_service, "_LINGER_SECONDS", 3600)
+        patch.setattr(evaluations, "_LINGER_SECONDS", 3600)
         server = {"public_url": url, "state_url": postgres.url(postgres.create_database(), "postgres")}
         server |= {"owners": ["dave"], "registrars": members}
         resources = {

@@ -12,12 +12,12 @@ from gds.container.jobs.attempt import JobAttempt
 from gds.container.jobs.rules import JobRules
 from gds.rows import CHANGE, Column, Kind, Rows, schema_of
 from gds.services.distribution.delivery import Delivery
-from gds.services.distribution.recipients import recipient_for
+from gds.services.distribution.recipients.lookup import recipient_for
 
 FROGS = (Column("id", Kind.BIGINT, "bigint"), Column("name", Kind.TEXT, "text"))
 
 
-def parcel(*rows, columns=FROGS, number=1, key=(), whole=True, changes=False):
+def make_delivery(*rows, columns=FROGS, number=1, key=(), whole=True, changes=False):
     """Each value is its text. Every two rows make a batch."""
     columns = [Column(CHANGE, Kind.TEXT, "text")] * changes + list(columns)
     dicts = [dict(zip((it.name for it in columns), row, strict=True)) for row in rows]
@@ -30,7 +30,7 @@ def parcel(*rows, columns=FROGS, number=1, key=(), whole=True, changes=False):
 
 
 def changes(*rows, whole=False, number=2, **more):
-    return parcel(*rows, changes=True, whole=whole, number=number, **{"key": ["id"]} | more)
+    return make_delivery(*rows, changes=True, whole=whole, number=number, **{"key": ["id"]} | more)
 
 
 def rules_of(noun, **terms):

@@ -8,7 +8,8 @@ from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.errors import BadInput, LimitExceeded, NotFound, Terminated
 from gds.rows import CHANGE, Column, Kind, Rows, each_value, schema_of, sort
-from gds.services.distribution.changes import ChangeCounts, compare, fingerprint
+from gds.services.distribution.changes.comparison import ChangeCounts, compare
+from gds.services.distribution.changes.digests import fingerprint
 
 TEXTS = ["", " ", "a", "A", "a ", "ab", "b", "\0", "ÿ", "þ", "\\N", "1", "🐸"]
 
@@ -65,7 +66,7 @@ def test_the_changes_are_those_between_two_dictionaries(watcher, monkeypatch, se
     if seed > 1:
         monkeypatch.setattr(sort, "_RUN_BYTES", 2000)
         monkeypatch.setattr(sort, "_PIECES_IN_A_RUN", 4)
-        monkeypatch.setattr("gds.services.distribution.changes.baseline._HELD_BYTES", 500)
+        monkeypatch.setattr("gds.services.distribution.changes.comparison._HELD_BYTES", 500)
     kinds = [Kind.TEXT, Kind.BIGINT] if loose else [Kind.TEXT]
 
     def value(may_be_null=True):

@@ -4,8 +4,8 @@ import pytest
 
 from gds.container.state.database import StateDatabase
 from gds.errors import QueueFull, StateUnavailable
+from gds.services.distribution.jobs.subscription import Subscription
 from gds.services.distribution.queue.delivery_queue import DeliveryQueue
-from gds.services.distribution.subscription import Subscription
 from tests.distribution.producing import FROGS, Producer, backlog, change, failure, run
 from tests.servers.programs import eventually
 

@@ -17,8 +17,8 @@ from gds.errors import (
     TransferFailed,
     TransferRefused,
 )
-from gds.services.distribution.recipients import recipient_for
-from tests.distribution.parcels import changes, deliver, parcel, rules_of, sql, writable
+from gds.services.distribution.recipients.lookup import recipient_for
+from tests.distribution.parcels import changes, deliver, make_delivery, rules_of, sql, writable
 from tests.servers.mail import mail_server
 from tests.servers.web import web_server
 
@@ -72,31 +72,31 @@ def test_a_folder_has_each_delivery_once_in_order(site, folder):
 
 def test_a_file_is_replaced_in_the_format_of_its_suffix_but_never_by_changes(site, folder):
     for row in ONE, TWO:
-        deliver(site, parcel(row), recipient=(url := f"{folder.as_uri()}/frogs.jsonl"))
+        deliver(site, make_delivery(row), recipient=(url := f"{folder.as_uri()}/frogs.jsonl"))
     with pytest.raises(AddressRefused, match="would be lost"):
         deliver(site, changes(("insert", *ONE)), recipient=url)
     assert json.loads((folder / "frogs.jsonl").read_text()) == {"id": 2, "name": "Robin"}
 
 
 def test_a_file_called_xlsx_is_a_workbook(site, folder):
-    deliver(site, parcel(TWO), recipient=(folder / "frogs.XLSX").as_uri())
+    deliver(site, make_delivery(TWO), recipient=(folder / "frogs.XLSX").as_uri())
     assert list(openpyxl.load_workbook(folder / "frogs.XLSX").active.values) == [("id", "name"), (2, "Robin")]
 
 
 def test_a_path_that_an_ftp_server_refuses_is_refused_for_good(start_site, new_store):
     (store := new_store("ftp")).put("file", b"")
     with pytest.raises(TransferRefused, match="550"):
-        deliver(start_site(remotes={"ftp": store.remote}), parcel(ONE), recipient=store.url("file/"))
+        deliver(start_site(remotes={"ftp": store.remote}), make_delivery(ONE), recipient=store.url("file/"))
 
 
 def test_a_status_has_no_rows(site, folder):
-    deliver(site, delivery := parcel(ONE), recipient=f"{folder.as_uri()}/status.json", information="status")
+    deliver(site, delivery := make_delivery(ONE), recipient=f"{folder.as_uri()}/status.json", information="status")
     status = json.loads(text := (folder / "status.json").read_text())
     assert (status["deliveryId"], status["inserts"], "Kermit" in text) == (delivery.id, 1, False)
 
 
 def test_mail_that_is_sent_again_keeps_its_id_and_is_audited(site, mailbox):
-    delivery, records = parcel(ONE), []
+    delivery, records = make_delivery(ONE), []
     site.site.container.audit.listeners.append(records.append)
     for address in "alice@partner.test", "mailto:alice@partner.test":
         deliver(site, delivery, recipient=address, protocol="smtp", format="WebRowSet")
@@ -112,7 +112,7 @@ def test_mail_that_is_sent_again_keeps_its_id_and_is_audited(site, mailbox):
 @pytest.mark.parametrize(("status", "error"), [(503, TransferFailed), (429, TransferFailed), (403, TransferRefused)])
 def test_a_web_server_gets_the_id_and_may_refuse_for_now_or_for_good(site, web, status, error):
     with pytest.raises(error, match=f"{status} No") as raised:
-        deliver(site, delivery := parcel(ONE), recipient=web.publish("/hook", b"", f"{status} No"))
+        deliver(site, delivery := make_delivery(ONE), recipient=web.publish("/hook", b"", f"{status} No"))
     assert (raised.type, web.seen[-1][1]["Idempotency-Key"]) == (error, delivery.id)
 
 
@@ -139,23 +139,23 @@ def test_a_wrong_recipient_is_refused_without_a_connection(site, far, terms, err
 
 
 def test_a_table_takes_a_delivery_once_also_after_an_alter_and_never_doubles_rows_unasked(site, far, database):
-    first, to = parcel(ONE), {"recipient": far.factory, "table": "plain"}
+    first, to = make_delivery(ONE), {"recipient": far.factory, "table": "plain"}
     for more in {}, {}, {"mode": "append"}:
         deliver(site, first, **to, **more)
     with pytest.raises(TableNotEmpty, match="could double"):
-        deliver(site, second := parcel(ONE, TWO), **to)
+        deliver(site, second := make_delivery(ONE, TWO), **to)
     assert sql(database, "select * from plain") == [(1, "Kermit")]
     deliver(site, second, **to, mode="replace")
     assert sql(database, "select * from plain") == [(1, "Kermit"), (2, "Robin")]
 
 
 def test_two_propagations_of_one_delivery_do_not_suppress_each_other(site, far, database):
-    delivery = parcel(ONE, key=["id"])
+    delivery = make_delivery(ONE, key=["id"])
     for name in "left_one", "right_one":
         deliver(site, delivery, f"/{name}", recipient=far.factory, table=name)
         assert sql(database, f"select * from {name}") == [(1, "Kermit")]
     with pytest.raises(SqlError, match="replace"):
-        deliver(site, parcel(("1", "Piggy"), key=["id"]), recipient=far.factory, table="left_one")
+        deliver(site, make_delivery(("1", "Piggy"), key=["id"]), recipient=far.factory, table="left_one")
 
 
 def test_changes_spare_other_rows_and_a_second_whole_leaves_no_stale_ones(site, far, database):
@@ -180,10 +180,10 @@ def test_other_databases_tell_an_empty_table_from_one_with_rows(request, start_s
     name = running.create_database("grant all on schema public to writer" if server == "postgres" else "select 1")
     site = start_site(resources={"data": {"url": running.url(name), "write_url": running.url(name, "writer")}})
     to = {"recipient": site.factory, "table": 'A "b` c'}
-    for delivery in parcel(), parcel(ONE):
+    for delivery in make_delivery(), make_delivery(ONE):
         deliver(site, delivery, **to)
     with pytest.raises(TableNotEmpty):
-        deliver(site, parcel(ONE), **to)
+        deliver(site, make_delivery(ONE), **to)
 
 
 def test_another_table_takes_the_changes_that_the_first_has_had(site, far, database):
@@ -195,7 +195,7 @@ def test_another_table_takes_the_changes_that_the_first_has_had(site, far, datab
 
 @pytest.mark.parametrize("kind", ["gsiftp", "sftp", "s3"])
 def test_a_remote_folder_has_a_repeated_delivery_once(start_site, new_store, kind):
-    site, delivery = start_site(remotes={"far": (store := new_store(kind)).remote}), parcel(ONE)
+    site, delivery = start_site(remotes={"far": (store := new_store(kind)).remote}), make_delivery(ONE)
     for _ in range(2):
         deliver(site, delivery, recipient=store.url("in/"), format="csv")
     files = {name: data.split() for name, data in store.files().items()}

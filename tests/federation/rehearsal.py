@@ -56,7 +56,7 @@ class Rehearsal:
             self.local.execute(f"create or replace temp table {scan.name}_rows as {sql}", values)
             fetched.add(scan)
             columns = [f"{quote_name(it) if it in scan.computed else SPOILED} as {quote_name(it)}" for it in names]
-            columns += [f"#{names.index(it) + 1} as {twin}" for it, twin in scan.twins.items()]
+            columns += [f"#{names.index(it) + 1} as {shadow}" for it, shadow in scan.shadows.items()]
             self.local.execute(
                 f"create or replace temp view {scan.name} as select {', '.join(columns)} from {scan.name}_rows"
             )

@@ -12,7 +12,7 @@ import gds
 from gds import errors
 from gds.core.settings import GlobalTable
 from gds.services.federation import global_schema
-from gds.services.federation.fetching import attempt, replicas, sizes
+from gds.services.federation.fetching import attempt, replicas, row_counts
 from tests import calls
 from tests.federation.explaining import explained, fetches, rows
 from tests.manual import blocks
@@ -186,7 +186,7 @@ def test_conditions_that_exclude_each_other_are_taken(conditions):
 
 
 def test_the_site_of_a_fragment_that_is_ruled_out_is_never_contacted(world, seen, monkeypatch):
-    monkeypatch.setattr(sizes, "COUNT_SECONDS", 30)
+    monkeypatch.setattr(row_counts, "COUNT_SECONDS", 30)
     oslo = world.holder(seen, NORTH)
     with behind_a_relay(world, seen, SOUTH) as south:
         site = world.federation(oslo=oslo.factory)

@@ -77,7 +77,7 @@ def test_every_occurrence_of_a_table_becomes_a_scan(stage, sql, tables):
 
 
 @pytest.mark.parametrize(
-    ("sql", "computed", "twins"),
+    ("sql", "computed", "shadows"),
     [
         ("select count(*) from a.p", "", ""),
         ("select name, id + 1 from a.p where k > 1", "id k", "name"),
@@ -106,9 +106,9 @@ def test_every_occurrence_of_a_table_becomes_a_scan(stage, sql, tables):
         ("select name, id + 1from a.p", "id", "name"),
     ],
 )
-def test_only_the_columns_that_are_needed_are_fetched(stage, sql, computed, twins):
+def test_only_the_columns_that_are_needed_are_fetched(stage, sql, computed, shadows):
     scan = next(it for it in checked(stage, sql).scans if it.relation.path == ("a", "p"))
-    assert (sorted(scan.computed), sorted(scan.twins)) == (computed.split(), twins.split())
+    assert (sorted(scan.computed), sorted(scan.shadows)) == (computed.split(), shadows.split())
 
 
 JOIN = "select 1 from a.p {} join b.q on p.k = q.k and id > 1 and qid < 6"
@@ -186,7 +186,7 @@ def test_keys_go_only_where_a_row_without_a_match_cannot_matter(stage, rest, lin
 
 
 @pytest.mark.parametrize(
-    ("sql", "limit", "verbatim"),
+    ("sql", "limit", "pass_through"),
     [
         ("select NAME, id as z from a.p", None, [("name", "name"), ("z", "id")]),
         ("table b.p", None, [("id", "id"), ("other", "other")]),
@@ -205,9 +205,9 @@ def test_keys_go_only_where_a_row_without_a_match_cannot_matter(stage, rest, lin
         ("select id from (a.p cross join range(2))", None, None),
     ],
 )
-def test_a_plain_projection_needs_no_engine_and_only_its_limit_of_rows(stage, sql, limit, verbatim):
+def test_a_plain_projection_needs_no_engine_and_only_its_limit_of_rows(stage, sql, limit, pass_through):
     plan = checked(stage, sql)
-    assert (plan.scans[0].limit, plan.verbatim) == (limit, verbatim)
+    assert (plan.scans[0].limit, plan.pass_through) == (limit, pass_through)
 
 
 AS_WRITTEN = ["F( id )", "f(id)*2.5", "f(id) + p.k", 'f("id")::text', "f(id) is null", "-f(id)", "f(id) + 1. * k"]
@@ -245,7 +245,7 @@ def test_holding_a_call_back_makes_no_name_ambiguous(stage, sql):
 def test_names_that_differ_only_in_case_are_never_confused(stage):
     stage.add(("c", "t"), [("v", "INT"), ("V", "INT")])
     stage.add(("c", "T"), [("id", "INT")])
-    assert stage.plan('select "V", v from c.t').verbatim == [("V", "V"), ("v", "v")]
+    assert stage.plan('select "V", v from c.t').pass_through == [("V", "V"), ("v", "v")]
     with pytest.raises(SqlError, match=r"'v' and 'V' of c\.t differ only in case"):
         stage.plan('select v from c.t where "V" = 1')
     assert stage.plan("select 1 from c.t x(v, w) where w = 1").scans[0].predicate == parse_condition('"V" = 1')

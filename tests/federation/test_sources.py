@@ -16,7 +16,7 @@ from gds.core.settings import Remote
 from gds.errors import AddressRefused, LimitExceeded, NotAuthenticated, NotPermitted, SourceFailed
 from gds.server import configuration
 from gds.services.federation.schema import Selection
-from gds.services.federation.sources.service import ServiceSource
+from gds.services.federation.sources.data_service import ServiceSource
 from gds.transport.guard import Remotes
 from tests import calls
 from tests.access.conftest import as_toml

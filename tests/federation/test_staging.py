@@ -6,8 +6,7 @@ import pytest
 
 import gds
 from gds import errors
-from gds.services.federation import staging
-from gds.services.federation.fetching import keys, sizes
+from gds.services.federation.fetching import join_keys, row_counts, staging
 from tests import calls
 from tests.federation.explaining import explained, fetches, rows
 from tests.servers.programs import eventually
@@ -48,7 +47,7 @@ def site(federate, sources):
 
 @pytest.fixture(autouse=True)
 def patient_counts(monkeypatch):
-    monkeypatch.setattr(sizes, "COUNT_SECONDS", 30)
+    monkeypatch.setattr(row_counts, "COUNT_SECONDS", 30)
 
 
 @pytest.fixture
@@ -138,11 +137,11 @@ def test_a_side_that_keys_make_small_gives_keys_in_turn(site):
 def test_two_large_sides_are_each_fetched_once_after_a_bounded_count(site):
     steps = explained(site, "select count(*) from big.reading a join big.reading b on a.id = b.probe")
     assert [(it["step"], it["rows"]) for it in steps] == [("count", 1), *[("fetch", 60000)] * 2, ("result", 1)]
-    assert f"limit {keys.MOST_ROWS + 1}" in steps[0]["sql"]
+    assert f"limit {join_keys.MOST_ROWS + 1}" in steps[0]["sql"]
 
 
 def test_a_side_that_is_slow_to_count_is_fetched_and_can_still_give_keys(site, monkeypatch):
-    monkeypatch.setattr(sizes, "COUNT_SECONDS", 0.8)
+    monkeypatch.setattr(row_counts, "COUNT_SECONDS", 0.8)
     steps = explained(site, "select count(*) from big.slow s join big.reading r on r.probe = s.n")
     assert ("count", "big.slow", "stopped") in [(it["step"], it["table"], it["state"]) for it in steps]
     assert [(it["table"], it["rows"]) for it in steps[2:-1]] == [("big.slow", 1), ("big.reading", 60)]

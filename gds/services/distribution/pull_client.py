@@ -1,4 +1,4 @@
-"""A client of a GDDProducer, at this site or another: it has a table's changes found at the source, and pulls them."""
+"""The client with which replication has a table's changes found at its source, and pulls them."""
 
 import hashlib
 import math
@@ -15,8 +15,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, NoSuchService, ServiceHasTerminated, TransferFailed, halted
 from gds.markup import GDS, Element, element
 from gds.rows import Rows
-from gds.services.distribution import delivery_xml
-from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.delivery import Delivery, delivery_from_xml
 from gds.soap import addresses, lifetime
 from gds.soap.downloads import END_BYTES, END_MARK
 from gds.soap.job_proxy import JobProxy, JobState
@@ -28,7 +27,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
 
 @dataclass(frozen=True)
 class PullClient:
-    """Store the two handles, and make it anew for each attempt."""
+    """A subscription with its consumption, at any site. Store the two handles, and make one for each attempt."""
 
     link: Link
     subscription: str
@@ -51,21 +50,18 @@ class PullClient:
         """`table` is NAME or SCHEMA.NAME. Without a `key`, it is the primary key. Nothing is read until `look`."""
         service = JobProxy(link, addresses.distribution_of(factory), cancellation)
         rules = [
-            _term("name", name),
-            _term("table", table),
-            *([_term("only", "true")] if only else []),
-            _term("changes", "true"),
-            *(_term("key", it) for it in key),
+            _node("name", name),
+            _node("table", table),
+            *([_node("only", "true")] if only else []),
+            _node("changes", "true"),
+            *(_node("key", column) for column in key),
+            _node("schedule", _node("onDemand", "true")),
+            _node("ends", lifetime.spell(ends)),
         ]
-        request = _term(
-            "createSubscription",
-            *rules,
-            _term("schedule", _term("onDemand", "true")),
-            _term("ends", lifetime.spell(ends)),
-        )
+        request = _node("createSubscription", *rules)
         subscription = _below(service.handle, service.state_after(request))
         try:
-            request = _term("createConsumption", _term("subscription", subscription), _term("ends", "infinity"))
+            request = _node("createConsumption", _node("subscription", subscription), _node("ends", "infinity"))
             return cls(link, subscription, _below(subscription, service.state_after(request)), cancellation)
         except GdsError:
             with suppress(GdsError):
@@ -79,7 +75,7 @@ class PullClient:
         """
         subscription = self._proxy(self.subscription)
         if session:
-            job = self._service.steer("publishData", _term("id", self.subscription), _term("session", session))
+            job = self._service.steer("publishData", _node("id", self.subscription), _node("session", session))
         else:
             subscription.steer("start")
             job = subscription.steer("run")
@@ -95,15 +91,15 @@ class PullClient:
 
     def next(self, after: int = 0) -> Delivery | None:
         """Acknowledge the deliveries up to that number, and describe the oldest that is left."""
-        return self._describe(_term("after", str(after)))
+        return self._describe(_node("after", str(after)))
 
-    def waiting(self, after: int) -> list[Delivery]:
+    def pending(self, after: int) -> list[Delivery]:
         """Describe all the deliveries after that number, and acknowledge none."""
-        parcels = []
-        while (parcel := self._describe(_term("beyond", str(after)))) and parcel.number > after:
-            parcels.append(parcel)
-            after = parcel.number
-        return parcels
+        deliveries = []
+        while (delivery := self._describe(_node("beyond", str(after)))) and delivery.number > after:
+            deliveries.append(delivery)
+            after = delivery.number
+        return deliveries
 
     def renew(self, ends: float) -> None:
         self._proxy(self.subscription).renew(ends)
@@ -118,10 +114,10 @@ class PullClient:
         return self._proxy(self.subscription.rpartition("/")[0])
 
     def _describe(self, which: Element) -> Delivery | None:
-        request = _term("getData", _term("id", self.consumption), which, _term("count", "0"))
-        if (delivery := self._service.call(request).find("{*}delivery")) is None:
+        request = _node("getData", _node("id", self.consumption), which, _node("count", "0"))
+        if (node := self._service.call(request).find("{*}delivery")) is None:
             return None
-        return delivery_xml.from_xml(delivery, time.time(), partial(self._rows, _count(delivery, "number")))
+        return delivery_from_xml(node, time.time(), partial(self._rows, _count(node, "number")))
 
     @contextmanager
     def _rows(self, number: int) -> Iterator[Rows]:
@@ -144,7 +140,7 @@ def _verified(chunks: Iterator[bytes]) -> Iterator[bytes]:
         raise TransferFailed("A delivery broke off, or was changed, on its way.")
 
 
-def _term(name: str, *content: Element | str) -> Element:
+def _node(name: str, *content: Element | str) -> Element:
     return element(GDS(name), *content)
 
 

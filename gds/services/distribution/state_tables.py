@@ -6,7 +6,7 @@ from gds.container.state.tables import instance_key, instances
 
 metadata = MetaData()
 
-# The queue of a subscription or a publication. `facts` is JSON: see gds.services.distribution.queue.entries.
+# The queue of a subscription or a publication. `facts` is JSON: see gds.services.distribution.queue.records.
 queue_heads = Table("queue_heads", metadata, instance_key(), Column("facts", Text, nullable=False))
 
 deliveries = Table(

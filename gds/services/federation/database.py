@@ -31,7 +31,7 @@ class Federation:
     schema: FederatedSchema
     engine: QueryEngine
     # Held around each evaluation, to make it visible.
-    showing: Callable[[Evaluation], AbstractContextManager[object]] = nullcontext
+    observe: Callable[[Evaluation], AbstractContextManager[object]] = nullcontext
     # Finds the web service functions that some SQL calls.
     functions: Callable[[str, Cancellation], Sequence[Function]] = lambda *_: ()
     push_down: bool = True
@@ -54,7 +54,7 @@ class Federation:
         plan = plan_query(statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans)
         engine: QueryEngine = PassThrough() if PassThrough.can_run(plan) else self.engine
         is_explained = explain.is_requested(statement)
-        with self.showing(evaluation := Evaluation(plan, engine.name, cancellation)):
+        with self.observe(evaluation := Evaluation(plan, engine.name, cancellation)):
             engine.run(evaluation, _CountingWriter(evaluation, None if is_explained else to))
         if is_explained:
             explain.write(evaluation, to)

@@ -11,7 +11,7 @@ from gds.errors import BadMessage, BadSetting, SqlError
 from gds.markup import TYPES, Element, element
 from gds.rows import catalog
 from gds.rows.catalog import Table
-from gds.services.federation.overlap import overlap_as_written
+from gds.services.federation.predicates.overlap import overlap_as_written
 from gds.services.federation.settings import FederationResource, GlobalTable
 from gds.soap import lifetime
 

@@ -58,7 +58,7 @@ class Scan:
     # The columns that the engine works with, and so must hold exactly. To use any other is an error.
     computed: frozenset[str]
     # For each column that reaches the result untouched, the name of its shadow: the value as the source gave it.
-    twins: Mapping[str, str] = field(default_factory=dict)
+    shadows: Mapping[str, str] = field(default_factory=dict)
     # Rows that fail it cannot affect the result.
     predicate: Predicate = ALWAYS
     # If set, any this many rows will do.
@@ -66,7 +66,7 @@ class Scan:
 
     @property
     def fetched(self) -> tuple[str, ...]:
-        return tuple(name for name in self.relation.column_names if name in self.computed or name in self.twins)
+        return tuple(name for name in self.relation.column_names if name in self.computed or name in self.shadows)
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class FederatedPlan:
     shown: Mapping[int, ShownColumn] = field(default_factory=dict)
     functions: Sequence[Function] = ()
     # If set, the result is just these columns of the only scan's rows, each as its label and its name at the source.
-    verbatim: Sequence[tuple[str, str]] | None = None
+    pass_through: Sequence[tuple[str, str]] | None = None
 
     def statement(self) -> tuple[Statement, list[Parameter]]:
         """The SQL cut at its parameters, and the value for each cut."""

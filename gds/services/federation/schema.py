@@ -63,7 +63,7 @@ class Fragment:
     name: str = ""
     predicate: Predicate = ALWAYS
     # Why each of its other replicas cannot be used.
-    unfit: Sequence[str] = ()
+    unusable: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

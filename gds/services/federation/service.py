@@ -9,28 +9,29 @@ from gds.container.ogsi.service import GridService, operation
 from gds.container.ogsi.service_data import ServiceData
 from gds.errors import GdsError, NotPermitted, TimeLimitExceeded
 from gds.markup import GDS, TYPES, Element, element
-from gds.services.federation import import_schema
-from gds.services.federation.assembly import FederatedScope, FederatingEngine
-from gds.services.federation.components import Import, ImportKind
-from gds.services.federation.evaluation_service import SessionEvaluations
-from gds.services.federation.session_imports import SessionImports
+from gds.services.federation.perform_engine import FederatedScope, FederatingEngine
+from gds.services.federation.session import import_schema
+from gds.services.federation.session.evaluations import SessionEvaluations
+from gds.services.federation.session.imports import SessionImports
 from gds.services.federation.settings import FederationLimits
+from gds.services.federation.sources.access import Import, ImportKind
 from gds.services.session.service import Session
 
 
 class QueryService(Session):
+    """A session of a federation, which can also import sources and shows its running queries."""
+
     port = "GDQS"
     interfaces = (*Session.interfaces, GDS("GridDistributedQueryService"))
     _engine: FederatingEngine
 
     def __init__(self, factory: Parent, path: str, engine: FederatingEngine) -> None:
         container = engine.scope.container
-        self._additions = SessionImports(
-            container.lease.term, path, engine.listed, FederationLimits.of(container.limits).federated_sources
-        )
+        most = FederationLimits.of(container.limits).federated_sources
+        self._imports = SessionImports(container.lease.term, path, engine.listed, most)
         self._evaluations = SessionEvaluations(self)
         self._await_sources: Callable[[], object] = lambda: None
-        super().__init__(factory, path, engine.of_session(self._additions, self._evaluations.showing))
+        super().__init__(factory, path, engine.for_session(self._imports, self._evaluations.observe))
 
     @operation("importSchema")
     def import_schema(self, request: Element, caller: Caller) -> Element:
@@ -44,9 +45,10 @@ class QueryService(Session):
         too_slow = TimeLimitExceeded(f"The import took more than {seconds:g} s (limits.query_seconds).")
         record = AuditRecord(caller.name, caller.address, scope.name, self.path, "importSchema")
         with self.container.audit.recording(record, request), self._ending.or_after(seconds, too_slow) as in_time:
-            imports = import_schema.resolve_imports(request, self._engine.trial(caller), self._additions.check, in_time)
-            self._additions.add(imports)
-        return element(GDS("importSchemaResponse"), *(_describe(GDS("imported"), it) for it in imports))
+            access = self._engine.trial_access(caller)
+            imports = import_schema.resolve_imports(request, access, self._imports.check, in_time)
+            self._imports.add(imports)
+        return element(GDS("importSchemaResponse"), *(_describe(GDS("imported"), imported) for imported in imports))
 
     def service_data(self, caller: Caller) -> ServiceData:
         if caller.name != self.owner:
@@ -54,16 +56,17 @@ class QueryService(Session):
         return super().service_data(caller) | {
             TYPES("federationMember"): self._members,
             TYPES("functions"): lambda tag: self._functions(tag, caller),
-            TYPES("evaluation"): lambda tag: [element(tag, it.handle) for it in self._evaluations.live()],
+            TYPES("evaluation"): lambda tag: [element(tag, service.handle) for service in self._evaluations.live()],
         }
 
     def part(self, name: str) -> GridService | None:
         return self._evaluations.find(name)
 
     def _members(self, tag: str) -> Iterator[Element]:
-        members = self._additions.members()
-        yield from (_describe(tag, it) for it in members.imports)
-        yield from (element(tag, attributes={"name": it.name, "kind": ImportKind.TABLE}) for it in members.uploads)
+        members = self._imports.members()
+        yield from (_describe(tag, imported) for imported in members.imports)
+        for upload in members.uploads:
+            yield element(tag, attributes={"name": upload.name, "kind": ImportKind.TABLE})
         yield from (element(tag, attributes={"name": name, "kind": kind, "lost": True}) for name, kind in members.lost)
 
     def _functions(self, tag: str, caller: Caller) -> Iterator[Element]:
@@ -74,7 +77,7 @@ class QueryService(Session):
 
     def _close(self, refusal: GdsError, reason: GdsError) -> None:
         super()._close(refusal, reason)
-        self._await_sources = self._additions.close(refusal)
+        self._await_sources = self._imports.close(refusal)
 
     def _let_go(self, seconds: float | None = None) -> None:
         super()._let_go(seconds)

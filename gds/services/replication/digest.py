@@ -13,7 +13,7 @@ from gds.resources.sql.names import quote_mark
 from gds.resources.sql.statement import Purpose, TableName
 from gds.resources.sql.whole_table import select_columns
 from gds.rows import Column
-from gds.services.distribution.changes import Fingerprint
+from gds.services.distribution.changes.digests import Fingerprint
 
 
 class DigestTables(Activity):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gds.rows import Rows, schema_of
 from gds.rows.files import SpillFile
-from gds.services.distribution.changes import Fingerprint, fingerprint
+from gds.services.distribution.changes.digests import Fingerprint, fingerprint
 from gds.services.replication.checkpoint import ReplicationMode
 from gds.services.replication.database import ReplicatedDatabase, name_of
 from gds.services.replication.pairs import TablePair

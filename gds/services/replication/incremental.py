@@ -11,8 +11,8 @@ from gds.errors import BadInput, GdsError, NotFound, QueueFull, SqlError, Subcod
 from gds.resources.sql.whole_table import select_table
 from gds.rows import Rows, text_and_strays
 from gds.services.distribution.delivery import Delivery
+from gds.services.distribution.loading.table_load import without_changes
 from gds.services.distribution.pull_client import GONE, PullClient
-from gds.services.distribution.table_load import without_changes
 from gds.services.replication.checkpoint import ChangeFeed
 from gds.services.replication.database import ReplicatedDatabase, TableDigest, name_of
 from gds.services.replication.extra_rows import surplus
@@ -113,7 +113,7 @@ class IncrementalCopy:
         puller.renew(run.ends)
 
     def _waiting(self, name: str) -> list[Delivery]:
-        return self._puller(name).waiting(self.run.memory.feeds[name].applied)
+        return self._puller(name).pending(self.run.memory.feeds[name].applied)
 
     def _look(self, earlier: Deliveries) -> bool:
         """Have the source read every table as of one moment. It is False if that has to be done again."""

@@ -10,7 +10,7 @@ import gds.soap.spyne_import  # noqa: F401
 # isort: split
 import spyne
 from spyne import rpc
-from spyne.protocol.soap import Soap11
+from spyne.protocol import soap
 from spyne.server.wsgi import WsgiApplication
 
 from tests.servers.web import running
@@ -117,7 +117,7 @@ def wsgi_server(application):
             server.over.set()
 
 
-def spyne_server(*services, protocol=Soap11):
+def spyne_server(*services, protocol=soap.Soap11):
     application = spyne.Application(
         services, "urn:lab", in_protocol=protocol(validator="lxml"), out_protocol=protocol()
     )

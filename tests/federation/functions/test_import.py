@@ -5,18 +5,17 @@ import subprocess
 import sys
 
 import pytest
-from spyne.protocol.soap import Soap12
 
 from gds.core.cancellation import Cancellation
 from gds.core.settings import Remote, Settings
 from gds.errors import AddressRefused, LimitExceeded, SourceFailed, SqlError, TimeLimitExceeded, ValueDoesNotFit
-from gds.services.federation import reachability
-from gds.services.federation.components import Import, ImportKind
 from gds.services.federation.functions.library import FunctionLibrary
 from gds.services.federation.functions.xsd_values import from_xml, to_xml
 from gds.services.federation.settings import FederationLimits
+from gds.services.federation.sources import reachability
+from gds.services.federation.sources.access import Import, ImportKind
 from gds.transport.guard import Remotes
-from tests.federation.functions.services import Lab, Rival, envelope, rpc_wsdl, scripted_server, spyne_server
+from tests.federation.functions.services import Lab, Rival, envelope, rpc_wsdl, scripted_server, soap, spyne_server
 from tests.servers.web import web_server
 
 
@@ -164,7 +163,7 @@ def test_the_rpc_style(old, scripted):
 
 
 def test_soap_12():
-    with spyne_server(Rival, protocol=Soap12) as server:
+    with spyne_server(Rival, protocol=soap.Soap12) as server:
         assert call(library([server.wsdl], server.url), "twice", "3") == "-3"
 
 

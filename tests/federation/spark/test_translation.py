@@ -14,10 +14,10 @@ from gds.rows import Column, Kind, schema_of
 from gds.server import configuration
 from gds.server.http_server import serving
 from gds.services.federation.engines.spark import column_types
-from gds.services.federation.engines.spark.data_source import Partition, PartitionReport, ScanColumns
 from gds.services.federation.engines.spark.sql import allowed
 from gds.services.federation.engines.spark.sql.duckdb_jobs import SparkCheckJob, TranslationJob
 from gds.services.federation.engines.spark.sql.types import SparkValue
+from gds.services.federation.engines.spark.workers import Partition, PartitionReport, ScanColumns
 from tests.federation.spark import samples
 
 COLUMNS = {"i": "INTEGER", "f": "DOUBLE", "s": "VARCHAR", "d": "DATE", "odd`name": "DECIMAL(19,2)"}
@@ -128,7 +128,7 @@ def test_an_enum_is_matched_as_text_but_never_ordered_as_text(duck, tmp_path):
         writer.write_batch(pa.record_batch([["NC-17"]], schema=schema))
     part = Partition("t", 0, ScanColumns({0: None}, []), file.read_bytes(), 1)
     rows, report = (batch.to_pylist()[0] for batch in part.batches())
-    held = column_types.of_all(PartitionReport.from_json(report["report"]).held)
+    held = column_types.of_all(PartitionReport.from_json(report["report"]).types)
     assert (rows["value0"], held.type, held.text_type.labels) == ("NC-17", "VARCHAR", column.labels)
     computed = [column_types.view_column("t", "s", "The column 's'", column, held)]
     for text in ("select 1 from t where s <= 'PG'", "select max(s) from t", "select s from t order by 1"):

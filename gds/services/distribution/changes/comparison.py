@@ -1,6 +1,11 @@
-"""Compares rows with a baseline. We sort the keys ourselves, so no database's order or collation matters."""
+"""Finds changes by comparing rows with a baseline: an Arrow file of each row's key and digest, sorted by key.
 
-from collections.abc import Iterator, Sequence
+We sort the keys ourselves, so no database's order or collation matters.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.core.cancellation import Cancellation
-from gds.core.disk import Spool
+from gds.core.disk import Spool, sync
 from gds.errors import BadInput, NotFound, nearest
 from gds.rows import (
     BATCH_VALUES,
@@ -23,11 +28,12 @@ from gds.rows import (
     schema_of,
     text_and_strays,
 )
-from gds.rows.files import SpillFile
+from gds.rows.files import RowsFileWriter, SpillFile
 from gds.rows.sort import SortedCursor, Sorter, decode_keys, describe_key, encode_keys
-from gds.services.distribution.changes import baseline
-from gds.services.distribution.changes.digests import DIGEST, digests
+from gds.services.distribution.changes.digests import DIGEST, column_signature, row_digests
 
+_BASELINE_VERSION = "1"
+_HELD_BYTES = 2 << 20
 _ENTRY = pa.schema([("key", pa.binary()), ("digest", DIGEST), ("row", pa.int64())])
 # A row's mark is an index into these.
 _MARKS = (None, "insert", "update")
@@ -37,6 +43,8 @@ _OTHER_KEY = "Choose a key that every row has, and no two share."
 
 @dataclass(frozen=True)
 class ChangeCounts:
+    """How many changes of each kind were found."""
+
     inserts: int
     updates: int
     deletes: int
@@ -56,27 +64,27 @@ def compare(
     If it raises, there is no `new`, and what `to` has got is void. Memory grows by one byte a row.
     """
     changes = _Changes(rows.columns, key, to)
-    schema = baseline.schema_for(rows.columns, changes.key)
-    with baseline.reading(old, schema) as before, spool.file() as for_keys, spool.file() as for_rows:
-        sorter, shelf, count = Sorter(_ENTRY, for_keys), SpillFile(schema_of(rows.columns), for_rows), 0
+    schema = _baseline_schema(rows.columns, changes.key)
+    with _read_baseline(old, schema) as before, spool.file() as for_keys, spool.file() as for_rows:
+        sorter, spill, count = Sorter(_ENTRY, for_keys), SpillFile(schema_of(rows.columns), for_rows), 0
         for batch in filter(len, rows.batches):
             cancellation.check()
             numbers = pa.array(np.arange(count, count + len(batch)))
-            sorter.add(changes.keys_of(batch, count), digests(rows.columns, batch), numbers)
+            sorter.add(changes.keys_of(batch, count), row_digests(rows.columns, batch), numbers)
             count += len(batch)
             if before:
-                shelf.put(pa.RecordBatch.from_arrays(batch.columns, schema=changes.of_rows))
+                spill.put(pa.RecordBatch.from_arrays(batch.columns, schema=changes.of_rows))
             else:
                 changes.write("insert", batch.columns)
         marks, deletes = np.zeros(count, np.uint8), 0
-        with baseline.writing(new, schema) as keep:
+        with _write_baseline(new, schema) as keep:
             for now, then in _distinct(sorter.beside(before or SortedCursor(schema, iter(()), 1)), changes.key):
                 cancellation.check()
                 keep(kept := pa.RecordBatch.from_arrays(now.columns[:2], schema=schema))
                 if before and not kept.equals(then):
                     marks[now["row"].to_numpy()] = _marks(now, then)
                     deletes += changes.delete(then["key"].filter(pc.invert(pc.is_in(then["key"], now["key"]))))
-            inserts, updates = changes.write_marked(shelf, marks, cancellation) if marks.any() else (0, 0)
+            inserts, updates = changes.write_marked(spill, marks, cancellation) if marks.any() else (0, 0)
     return ChangeCounts(inserts if before else count, updates, deletes, is_whole=not before)
 
 
@@ -109,14 +117,14 @@ class _Changes:
         if not key:
             raise BadInput("Changes can only be found in rows that have a key.", hint=_OTHER_KEY)
         self._columns, self._to = columns, to
-        self._places = [_place(name, [column.name for column in columns]) for name in key]
-        self.key = [columns[place] for place in self._places]
+        self._key_indexes = [_index_of(name, [column.name for column in columns]) for name in key]
+        self.key = [columns[index] for index in self._key_indexes]
         self.of_rows = schema_of(columns)
         self._schema = schema_of(with_change := [CHANGE_COLUMN, *columns])
         to.begin(with_change)
 
     def keys_of(self, batch: pa.RecordBatch, rows_before: int) -> pa.Array:
-        values = [batch[place] for place in self._places]
+        values = [batch[index] for index in self._key_indexes]
         for column, (text, _) in zip(self.key, map(text_and_strays, values), strict=True):
             if text.null_count:
                 number = rows_before + pc.index(text.is_null(), True).as_py() + 1
@@ -130,16 +138,16 @@ class _Changes:
     def delete(self, keys: pa.Array) -> int:
         for start in range(0, len(keys), most := BATCH_VALUES // len(self._columns) + 1):
             some = keys[start : start + most]
-            known = dict(zip(self._places, decode_keys(self.key, some), strict=True))
+            known = dict(zip(self._key_indexes, decode_keys(self.key, some), strict=True))
             nulls = pa.nulls(len(some), pa.string())
-            absent = (loose(nulls) if it.loose else nulls for it in self._columns)
+            absent = (loose(nulls) if column.loose else nulls for column in self._columns)
             self.write("delete", [known.get(at, values) for at, values in enumerate(absent)])
         return len(keys)
 
-    def write_marked(self, shelf: SpillFile, marks: np.ndarray, cancellation: Cancellation) -> tuple[int, int]:
+    def write_marked(self, spill: SpillFile, marks: np.ndarray, cancellation: Cancellation) -> tuple[int, int]:
         """The counts of inserts and updates."""
         counts, names = np.zeros(len(_MARKS), np.int64), pa.array(_MARKS)
-        for batch in shelf:
+        for batch in spill:
             cancellation.check()
             own, marks = marks[: len(batch)], marks[len(batch) :]
             counts += np.bincount(own, minlength=len(_MARKS))
@@ -148,11 +156,43 @@ class _Changes:
         return int(counts[_INSERT]), int(counts[_UPDATE])
 
 
-def _place(name: str, names: Sequence[str]) -> int:
+def _index_of(name: str, names: Sequence[str]) -> int:
     for same in (str, folded):
-        found = [index for index, it in enumerate(names) if same(it) == same(name)]
+        found = [index for index, candidate in enumerate(names) if same(candidate) == same(name)]
         if len(found) > 1:
             raise BadInput(f"Two columns are called '{name}', which is in the key.", hint="Rename one with AS.")
         if found:
             return found[0]
     raise NotFound(f"The key '{name}' is no column of the rows.", hint=nearest(name, names))
+
+
+def _baseline_schema(columns: Sequence[Column], key: Sequence[Column]) -> pa.Schema:
+    names = json.dumps([column.name for column in key])
+    metadata = {"gds.baseline": _BASELINE_VERSION, "columns": column_signature(columns), "key": names}
+    return pa.schema([("key", pa.binary()), ("digest", DIGEST)], metadata)
+
+
+@contextmanager
+def _read_baseline(path: Path | None, schema: pa.Schema) -> Iterator[SortedCursor | None]:
+    """None if there is no baseline, or it is of other columns, another key or another version."""
+    if not path:
+        yield None
+        return
+    with path.open("rb") as file:
+        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+        pieces = map(reader.get_batch, range(reader.num_record_batches))
+        yield SortedCursor(schema, pieces, _HELD_BYTES) if reader.schema.equals(schema, check_metadata=True) else None
+
+
+@contextmanager
+def _write_baseline(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.RecordBatch], None]]:
+    """After the block the file and its name are on disk. If the block fails, there is no file."""
+    writer = RowsFileWriter(path)
+    try:
+        writer.begin(schema)
+        yield writer.write
+        writer.finish(durable=True)
+        sync(path.parent)
+    except BaseException:
+        writer.discard()
+        raise

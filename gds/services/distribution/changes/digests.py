@@ -13,21 +13,26 @@ from gds.rows.sort import encode_keys
 DIGEST = pa.binary(16)
 
 
-def digests(columns: Sequence[Column], batch: pa.RecordBatch) -> pa.Array:
+def row_digests(columns: Sequence[Column], batch: pa.RecordBatch) -> pa.Array:
     rows = encode_keys(columns, batch.columns).to_pylist()
     data = b"".join([blake2b(row, digest_size=16).digest() for row in rows])
     return pa.Array.from_buffers(DIGEST, len(rows), [None, pa.py_buffer(data)])
 
 
-def shape(columns: Sequence[Column]) -> str:
-    """A loose column's type is a guess from its first rows, so there each value's own kind counts instead."""
+def column_signature(columns: Sequence[Column]) -> str:
+    """A variant column's type is a guess from its first rows, so there each value's own kind counts instead."""
     return json.dumps(
-        [[it.name] if it.loose else [it.name, it.kind, it.type_name, it.precision, it.scale] for it in columns]
+        [
+            [column.name]
+            if column.loose
+            else [column.name, column.kind, column.type_name, column.precision, column.scale]
+            for column in columns
+        ]
     )
 
 
 class Fingerprint:
-    """Its text is the same for the same columns and rows in any order. The rows need no key."""
+    """A digest of a whole result: the same for the same columns and rows in any order. The rows need no key."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns, self._total = columns, 0
@@ -39,7 +44,7 @@ class Fingerprint:
         return batch
 
     def __str__(self) -> str:
-        return sha256(f"{shape(self._columns)} {self._total:x}".encode()).hexdigest()
+        return sha256(f"{column_signature(self._columns)} {self._total:x}".encode()).hexdigest()
 
 
 def fingerprint(rows: Rows, cancellation: Cancellation, to: RowWriter | None = None) -> str:

@@ -1,115 +1,157 @@
 """One job's queue. Every change is one transaction, and is on the disk before anybody acts on it."""
 
+import hashlib
 import secrets
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
+
+import sqlalchemy
 
 from gds.container.jobs.job import Job
+from gds.container.ogsi.container import Container
+from gds.container.state.tables import jobs
 from gds.core.cancellation import Cancellation
-from gds.core.disk import DiskLimit, sync
+from gds.core.disk import DiskBudget, DiskLimit, sync
+from gds.core.limits.semaphore import SlotLimit, User
 from gds.core.settings import MEGABYTE
 from gds.errors import GdsError, NotFound, QueueFull, ServerRestarted
 from gds.rows import Rows, copy
 from gds.rows.files import RowsFile, RowsFileWriter
 from gds.services.distribution.delivery import Delivery
-from gds.services.distribution.queue.disk import QueueDisk
-from gds.services.distribution.queue.entries import QueueContents, QueueEntry, QueueHead, ReaderPosition
+from gds.services.distribution.queue.records import QueueContents, QueueEntry, QueueHead, ReaderPosition
 from gds.services.distribution.settings import DistributionLimits
 
 
+class QueueDisk:
+    """The disk budget of one server's queues, each in a folder. It first removes those of ended jobs."""
+
+    def __init__(self, root: Path, container: Container) -> None:
+        self._root, self._quotas = root, container.quotas
+        self._budget = DiskBudget()
+        with container.state.transaction() as state:
+            wanted = set(map(self.folder, state.scalars(sqlalchemy.select(jobs.c.path))))
+        for folder in set(root.glob("*")) - wanted:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def folder(self, path: str) -> Path:
+        return self._root / hashlib.sha256(path.encode()).hexdigest()[:32]
+
+    def make(self, folder: Path) -> None:
+        for part in (self._root.parent, self._root, folder):
+            if not part.exists():
+                part.mkdir(mode=0o700, exist_ok=True)
+                sync(part.parent)
+
+    def charge(self, folder: Path, owner: User, size: int) -> None:
+        def limit(whose: str, bound: SlotLimit) -> DiskLimit:
+            message = f"{whose} subscriptions would take more than {bound.most} MB ({bound.source})."
+            return DiskLimit(bound.most, QueueFull(message))
+
+        total, share = self._quotas.total("distribution_megabytes"), self._quotas.share("distribution_megabytes")
+        self._budget.charge(folder, size, limit("The server's", total), owner, limit("Your", share))
+
+    def recount(self, folder: Path, owner: User) -> None:
+        size = 0
+        for file in folder.glob("*"):
+            with suppress(FileNotFoundError):
+                size += file.stat().st_size
+        self._budget.record(folder, size, owner)
+
+
 class DeliveryQueue:
-    """A reader goes by the path of its job."""
+    """The deliveries of one job, and each reader's position among them. A reader is named by its job's path."""
 
     def __init__(self, job: Job, disk: QueueDisk) -> None:
         self._job, self._disk, self._container = job, disk, job.container
         self._term = job.state_machine.record.term
         self.folder = disk.folder(job.path)
-        self._changing = threading.RLock()
-        self._known: QueueContents | None = None
-        self._drafts: set[str] = set()
+        self._lock = threading.RLock()
+        self._cached: QueueContents | None = None
+        self._new_files: set[str] = set()
         self._closed: GdsError | None = None
 
     @property
     def contents(self) -> QueueContents:
-        with self._changing:
+        with self._lock:
             self._check_is_open()
-            if not self._known:
+            if not self._cached:
                 with self._term.transaction() as state:
                     contents = QueueContents.read(state, self._job.path)
-                self._settle(contents)
-            assert self._known
-            return self._known
+                self._adopt(contents)
+            assert self._cached
+            return self._cached
 
     def recover(self) -> None:
         """Remove what a crash has left half written, and count the rest."""
         if self.folder.exists():
             self._sweep(self.contents)
 
-    def owed(self, reader: str) -> list[QueueEntry]:
-        place = (contents := self.contents).places.get(reader)
-        return place.owed(contents.entries) if place else []
+    def pending(self, reader: str) -> list[QueueEntry]:
+        """The deliveries that the reader has yet to acknowledge."""
+        position = (contents := self.contents).positions.get(reader)
+        return position.pending(contents.entries) if position else []
 
     @property
     def has_newcomers(self) -> bool:
         """Whether a reader has yet to get all the rows, and no waiting delivery has them."""
         contents = self.contents
-        reading = (it for it in contents.places.values() if it.role == "reading")
-        return any(it.is_newcomer and not it.owed(contents.entries) for it in reading)
+        reading = (position for position in contents.positions.values() if position.role == "reading")
+        return any(position.is_newcomer and not position.pending(contents.entries) for position in reading)
 
-    def join(self, reader: str, aim: str = "") -> None:
-        """It changes nothing for a reader that has a place."""
-        with self._changing:
-            if reader not in self.contents.places:
-                self._place(reader, ReaderPosition(self._container.clock(), aim=aim))
+    def join(self, reader: str, route: str = "") -> None:
+        """Add a reader, unless it has a position already."""
+        with self._lock:
+            if reader not in self.contents.positions:
+                self._set_position(reader, ReaderPosition(self._container.clock(), aim=route))
 
     def leave(self, reader: str) -> None:
-        with self._changing:
+        with self._lock:
             if not self._closed:
-                self._place(reader, None)
+                self._set_position(reader, None)
 
-    def advance(self, reader: str, number: int, aim: str = "") -> None:
-        """The reader has had what it is owed up to that number. What went to an earlier aim does not count."""
-        with self._changing:
-            passed = [it.number for it in self.owed(reader) if it.number <= number]
-            if passed and self.contents.places[reader].aim == aim:
-                self._place(reader, replace(self.contents.places[reader], number=passed[-1], is_newcomer=False))
+    def advance(self, reader: str, number: int, route: str = "") -> None:
+        """Acknowledge the reader's deliveries up to that number, unless they went by an earlier route."""
+        with self._lock:
+            passed = [entry.number for entry in self.pending(reader) if entry.number <= number]
+            if passed and (position := self.contents.positions[reader]).aim == route:
+                self._set_position(reader, replace(position, number=passed[-1], is_newcomer=False))
 
-    def take_aim(self, reader: str, aim: str, *, skips: bool = False) -> None:
-        """With another aim, the reader goes on from a whole delivery. If it `skips`, that is a new one."""
-        with self._changing:
-            if (place := self.contents.places.get(reader)) and place.aim != aim:
-                number = self.contents.head.number if skips else place.number
-                self._place(reader, replace(place, number=number, is_newcomer=True, aim=aim))
+    def update_route(self, reader: str, route: str, *, skips: bool = False) -> None:
+        """With another route, the reader goes on from a full snapshot. If it `skips`, that is a new one."""
+        with self._lock:
+            if (position := self.contents.positions.get(reader)) and position.aim != route:
+                number = self.contents.head.number if skips else position.number
+                self._set_position(reader, replace(position, number=number, is_newcomer=True, aim=route))
 
     def release(self, reader: str, *, has_lapsed: bool) -> None:
-        """Keep nothing for the reader until it comes back. One that has lapsed gives up what it is owed."""
-        with self._changing:
+        """Keep nothing for the reader until it rejoins. One that has lapsed also gives up its pending deliveries."""
+        with self._lock:
             contents = self.contents
-            if (place := contents.places.get(reader)) and place.role == "reading":
-                lapsed = replace(place, number=contents.head.number, is_newcomer=True, role="lapsed")
-                self._place(reader, lapsed if has_lapsed else replace(place, role="resting"))
+            if (position := contents.positions.get(reader)) and position.role == "reading":
+                lapsed = replace(position, number=contents.head.number, is_newcomer=True, role="lapsed")
+                self._set_position(reader, lapsed if has_lapsed else replace(position, role="resting"))
 
-    def come_back(self, reader: str) -> None:
-        """If it has missed any delivery, it goes on from a whole one."""
-        with self._changing:
+    def rejoin(self, reader: str) -> None:
+        """If the reader has missed any delivery, it goes on from a full snapshot."""
+        with self._lock:
             contents = self.contents
-            if (place := contents.places.get(reader)) and place.role != "reading":
-                has_missed = (
-                    sum(it.number > place.number for it in contents.entries) < contents.head.number - place.number
-                )
-                is_newcomer = place.is_newcomer or has_missed
-                self._place(reader, ReaderPosition(self._container.clock(), place.number, is_newcomer, aim=place.aim))
+            if (position := contents.positions.get(reader)) and position.role != "reading":
+                published = contents.head.number - position.number
+                has_missed = sum(entry.number > position.number for entry in contents.entries) < published
+                now, is_newcomer = self._container.clock(), position.is_newcomer or has_missed
+                self._set_position(reader, replace(position, since=now, is_newcomer=is_newcomer, role="reading"))
 
     @contextmanager
-    def drafting(self, *, is_charged: bool = True) -> Iterator[RowsFileWriter]:
-        """A new, empty file. Unless the block has published it, it goes at the end."""
-        with self._changing:
+    def new_file(self, *, is_charged: bool = True) -> Iterator[RowsFileWriter]:
+        """A new, empty file, which is deleted at the end of the block unless it has been published."""
+        with self._lock:
             self._check_is_open()
             self._disk.make(self.folder)
-            self._drafts.add(name := secrets.token_hex(8))
+            self._new_files.add(name := secrets.token_hex(8))
         megabytes = DistributionLimits.of(self._container.limits).backlog_megabytes
         too_large = QueueFull(
             f"One delivery alone would take more than {megabytes} MB (limits.backlog_megabytes).",
@@ -117,28 +159,28 @@ class DeliveryQueue:
         )
         limit, charge = DiskLimit(megabytes, too_large), self.charge if is_charged else None
         try:
-            with RowsFileWriter(self.folder / name, limit=limit, charge=charge) as draft:
-                yield draft
+            with RowsFileWriter(self.folder / name, limit=limit, charge=charge) as writer:
+                yield writer
         finally:
-            with self._changing:
-                self._drafts.discard(name)
+            with self._lock:
+                self._new_files.discard(name)
                 try:
                     self._sweep(self.contents)
                 except GdsError:
                     # Only the database knows whether it is published, so it stays until a later sweep.
                     self._disk.recount(self.folder, self._job.creator.name)
 
-    def keep_beside(self, name: str, rows: Rows, cancellation: Cancellation) -> Sequence[int]:
+    def store_derived(self, name: str, rows: Rows, cancellation: Cancellation) -> Sequence[int]:
         """Store rows that are made from a delivery, and give the `starts` of their file. See `_sweep` for its name."""
         # A full disk must not keep a reader from emptying it.
-        with self.drafting(is_charged=False) as draft:
-            copy(rows, draft, cancellation.check)
-            starts = draft.finish(durable=True).starts
-            draft.path.replace(self.folder / name)
+        with self.new_file(is_charged=False) as writer:
+            copy(rows, writer, cancellation.check)
+            starts = writer.finish(durable=True).starts
+            writer.path.replace(self.folder / name)
             return starts
 
     def charge(self, size: int) -> None:
-        """Count bytes of a draft against the server's disk."""
+        """Count bytes of a new file against the server's disk."""
         try:
             self._disk.charge(self.folder, self._job.creator.name, size)
         except QueueFull as error:
@@ -148,16 +190,16 @@ class DeliveryQueue:
         """Number the entries, and commit them together with these facts of the head. Their files are finished."""
         sync(self.folder)
         limits, now = DistributionLimits.of(self._container.limits), self._container.clock()
-        with self._changing:
+        with self._lock:
             old = self.contents
-            new = [replace(it, number=at, published=now) for at, it in enumerate(entries, old.head.number + 1)]
-            moved: QueueHead = replace(old.head, number=old.head.number + len(new), **head)  # type: ignore[arg-type]
-            contents = QueueContents(moved, [*old.entries, *new], old.places).trimmed()
+            new = [replace(entry, number=at, published=now) for at, entry in enumerate(entries, old.head.number + 1)]
+            new_head: QueueHead = replace(old.head, number=old.head.number + len(new), **head)  # type: ignore[arg-type]
+            contents = QueueContents(new_head, [*old.entries, *new], old.positions).trimmed()
             # What one run publishes always fits an empty queue, or nothing could mend a full one.
-            if new and any(it.number <= old.head.number for it in contents.entries):
+            if new and any(entry.number <= old.head.number for entry in contents.entries):
                 if len(contents.entries) > (most := limits.backlog_deliveries):
                     raise self._full(f"More than {most} deliveries would wait (limits.backlog_deliveries).", old)
-                if sum(it.size for it in contents.entries) > (most := limits.backlog_megabytes) * MEGABYTE:
+                if sum(entry.size for entry in contents.entries) > (most := limits.backlog_megabytes) * MEGABYTE:
                     raise self._full(f"More than {most} MB of deliveries would wait (limits.backlog_megabytes).", old)
             self._commit(contents)
 
@@ -170,7 +212,7 @@ class DeliveryQueue:
             )
         return RowsFile(path, entry.starts)
 
-    def parcel(self, entry: QueueEntry) -> Delivery:
+    def delivery(self, entry: QueueEntry) -> Delivery:
         @contextmanager
         def rows() -> Iterator[Rows]:
             file = self.file(entry)
@@ -181,7 +223,7 @@ class DeliveryQueue:
         return Delivery(f"{self.contents.head.identity}-{entry.number}", *facts, *counts, rows)
 
     def close(self, reason: GdsError | None = None) -> None:
-        with self._changing:
+        with self._lock:
             self._closed = self._closed or reason or ServerRestarted("The server is stopping.")
 
     def remove(self) -> None:
@@ -193,35 +235,35 @@ class DeliveryQueue:
         if self._closed:
             raise self._closed.at()
 
-    def _place(self, reader: str, place: ReaderPosition | None) -> None:
+    def _set_position(self, reader: str, position: ReaderPosition | None) -> None:
         contents = self.contents
-        places = {path: it for path, it in (contents.places | {reader: place}).items() if it}
-        self._commit(replace(contents, places=places).trimmed())
+        positions = {path: kept for path, kept in (contents.positions | {reader: position}).items() if kept}
+        self._commit(replace(contents, positions=positions).trimmed())
 
     def _commit(self, contents: QueueContents) -> None:
         # A commit that raises may yet have happened, and then only the database knows.
-        old, self._known = self.contents, None
+        old, self._cached = self.contents, None
         with self._term.transaction() as state:
             contents.write(state, self._job.path, old)
-        self._settle(contents)
+        self._adopt(contents)
 
-    def _settle(self, contents: QueueContents) -> None:
+    def _adopt(self, contents: QueueContents) -> None:
         """Until this, a power cut could take back a delivery, or bring back one whose file we had removed."""
         if contents.head.number:
             self._container.state.sync()
-        self._known = contents
+        self._cached = contents
         self._sweep(contents)
 
     def _sweep(self, contents: QueueContents) -> None:
         """A file that is made from a delivery has that one's name before its dot, and goes with it."""
-        wanted = {contents.head.baseline, *self._drafts, *(it.file for it in contents.entries)}
+        wanted = {contents.head.baseline, *self._new_files, *(entry.file for entry in contents.entries)}
         for path in self.folder.glob("*"):
             if path.name.partition(".")[0] not in wanted:
                 path.unlink(missing_ok=True)
         self._disk.recount(self.folder, self._job.creator.name)
 
     def _full(self, message: str, contents: QueueContents) -> QueueFull:
-        behind = {reader: len(place.owed(contents.entries)) for reader, place in contents.places.items()}
+        behind = {reader: len(position.pending(contents.entries)) for reader, position in contents.positions.items()}
         again = "start the subscription" if self._job.noun == "subscription" else "publish them again"
         if not contents.entries:
             return QueueFull(message, hint=f"Drop or empty other subscriptions, and {again}.")

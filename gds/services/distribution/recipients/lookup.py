@@ -6,10 +6,8 @@ from gds.container.jobs.context import JobContext
 from gds.container.jobs.rules import JobRules
 from gds.errors import AddressRefused, BadMessage
 from gds.services.distribution.delivery import Recipient
-from gds.services.distribution.recipients.consumer import ConsumerRecipient
-from gds.services.distribution.recipients.content import DeliveryFile
-from gds.services.distribution.recipients.files import UrlRecipient
-from gds.services.distribution.recipients.mail import MailRecipient
+from gds.services.distribution.recipients.consumption import ConsumptionRecipient
+from gds.services.distribution.recipients.files import DeliveryFile, MailRecipient, UrlRecipient
 from gds.services.distribution.recipients.table import TableRecipient
 from gds.soap import addresses
 
@@ -56,7 +54,7 @@ def recipient_for(
     if scheme != "service":
         return UrlRecipient.at(address, content, context, has_changes)
     if _names_below(addresses.distribution(""), address) == 2:
-        return ConsumerRecipient.at(address.rstrip("/"), content.is_status, context)
+        return ConsumptionRecipient.at(address.rstrip("/"), content.is_status, context)
     raise AddressRefused("Of grid services, only a factory or a consumption can be a recipient.")
 
 

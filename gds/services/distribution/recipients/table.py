@@ -8,30 +8,32 @@ from gds.container.jobs.context import JobContext
 from gds.container.jobs.rules import JobRules
 from gds.errors import NotPermitted
 from gds.services.distribution.delivery import Delivery
-from gds.services.distribution.table_load import TableLoad
+from gds.services.distribution.loading.table_load import TableLoad
 from gds.soap import addresses
 
 
 @dataclass(frozen=True)
 class TableRecipient:
+    """A recipient that loads each delivery through a factory's session."""
+
     factory: str
-    loading: TableLoad
+    table_load: TableLoad
 
     @classmethod
     def at(cls, factory: str, rules: JobRules, context: JobContext, has_changes: bool) -> "TableRecipient":
         check_writable(factory, context)
-        (loading := replace(TableLoad.of(rules), in_order=True)).check_takes(has_changes)
-        return cls(factory, loading)
+        (table_load := replace(TableLoad.of(rules), in_order=True)).check_mode(has_changes)
+        return cls(factory, table_load)
 
-    def deliver(self, parcel: Delivery, attempt: JobAttempt) -> None:
+    def deliver(self, delivery: Delivery, attempt: JobAttempt) -> None:
         # Another table needs all the rows again, perhaps from a delivery that the last one has had.
-        sender = f"{attempt.path} {self.loading.table}" if parcel.has_changes else attempt.path
+        sender = f"{attempt.path} {self.table_load.table}" if delivery.has_changes else attempt.path
         with (
-            attempt.audited_transfer("propagate", f"delivery {parcel.id}", self.factory) as movement,
+            attempt.audited_transfer("propagate", f"delivery {delivery.id}", self.factory) as transfer,
             attempt.context.data_service(self.factory) as service,
         ):
-            moved = self.loading.load(parcel, service, sender, attempt.cancellation)
-            movement.size, movement.rows = moved.size, moved.rows
+            moved = self.table_load.load(delivery, service, sender, attempt.cancellation)
+            transfer.size, transfer.rows = moved.size, moved.rows
         attempt.count(size=moved.size, rows=moved.rows)
 
 

@@ -1,4 +1,4 @@
-"""What DuckDB's child process does to shape a delivery."""
+"""What DuckDB's child process does to transform a delivery."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,7 @@ _CHECK_MEGABYTES = 16
 
 @dataclass(frozen=True)
 class TransformJob:
-    """It replaces the file with the shaped rows. The answer is their key and counts, as JSON."""
+    """A job that replaces the file with the transformed rows. Its answer is their key and counts, as JSON."""
 
     queries: Mapping[str, str]
     file: Path
@@ -33,17 +33,21 @@ class TransformJob:
 
         key, draft = self.key, self.file.with_suffix(".next")
         for rule, sql in self.queries.items():
-            rows, key = TransformStep(connection, rule, sql, self.file, self.has_changes).applied(key)
-            write(draft, rows, self.megabytes)
+            rows, key = TransformStep(connection, rule, sql, self.file, self.has_changes).apply(key)
+            write_rows(draft, rows, self.megabytes)
             draft.replace(self.file)
         counts: Counter[str] = Counter()
         for batch in worker.FileScan(self.file, [0]).batches():
             counts.update(text_and_strays(batch[0])[0].to_pylist() if self.has_changes else {"insert": len(batch)})
-        return worker.as_json({"key": key, **{f"{it}s": counts[it] for it in ("insert", "update", "delete")}})
+        return worker.as_json(
+            {"key": key, **{f"{change}s": counts[change] for change in ("insert", "update", "delete")}}
+        )
 
 
 @dataclass(frozen=True)
 class CheckJob:
+    """A job that checks the queries, on an empty file if the columns are known."""
+
     queries: Mapping[str, str]
     folder: Path
     columns: Sequence[Column]
@@ -51,29 +55,31 @@ class CheckJob:
     has_changes: bool
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
-        from gds.services.distribution.transform.outline import QueryOutline
+        from gds.services.distribution.transform.query import TransformQuery
 
         for rule, sql in self.queries.items():
-            QueryOutline(connection, rule, sql, self.has_changes)
+            TransformQuery(connection, rule, sql, self.has_changes)
         if self.columns:
             lacks_change = self.has_changes and self.columns[0].name != CHANGE
             columns = [*[CHANGE_COLUMN] * lacks_change, *self.columns]
-            write(file := self.folder / "empty", Rows(columns, iter([])), _CHECK_MEGABYTES)
+            write_rows(file := self.folder / "empty", Rows(columns, iter([])), _CHECK_MEGABYTES)
             return TransformJob(self.queries, file, self.key, self.has_changes, _CHECK_MEGABYTES).answer(connection)
         return worker.as_json(None)
 
 
 @dataclass(frozen=True)
 class SourceColumnsJob:
+    """A job that tells which columns a transformation only renames or shows."""
+
     transformation: str
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
-        from gds.services.distribution.transform.outline import QueryOutline
+        from gds.services.distribution.transform.query import TransformQuery
 
-        return worker.as_json(QueryOutline(connection, "transformation", self.transformation, False).sources())
+        return worker.as_json(TransformQuery(connection, "transformation", self.transformation, False).sources())
 
 
-def write(path: Path, rows: Rows, megabytes: int, check: Callable[[], None] = lambda: None) -> None:
+def write_rows(path: Path, rows: Rows, megabytes: int, check: Callable[[], None] = lambda: None) -> None:
     too_large = LimitExceeded(f"Shaping the delivery needs more than {megabytes} MB (limits.spool_megabytes).")
     with RowsFileWriter(path, limit=DiskLimit(megabytes, too_large)) as writer:
         copy(rows, writer, check)

@@ -1,4 +1,4 @@
-"""A consumption's rules for shaping, and the processes that apply them."""
+"""A consumption's filter, transformation and stylesheet, and the processes that apply them."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -20,12 +20,14 @@ from gds.resources.sandbox.evaluation import Stylesheet
 from gds.resources.sql.statement import Purpose
 from gds.rows import Column, Rows
 from gds.services.distribution.delivery import Delivery
-from gds.services.distribution.transform.duckdb_job import CheckJob, SourceColumnsJob, TransformJob, write
+from gds.services.distribution.transform.duckdb_job import CheckJob, SourceColumnsJob, TransformJob, write_rows
 from gds.services.results.settings import ResultLimits
 
 
 @dataclass(frozen=True)
 class Transform:
+    """The rules that change a delivery's rows on their way to a consumer."""
+
     # The filter and then the transformation, each as a query of the table `delivery`, by the rule's name.
     queries: dict[str, str]
     stylesheet: Stylesheet | None
@@ -53,35 +55,37 @@ class Transform:
                 _answer(job, folder, context, Cancellation())
 
     def sources(self, context: JobContext, cancellation: Cancellation) -> dict[str, str]:
-        """See `Outline.sources`."""
+        """See `TransformQuery.sources`."""
         if not (sql := self.queries.get("transformation")):
             return {}
         with _scratch(context) as folder:
             return dict(_answer(SourceColumnsJob(sql), folder, context, cancellation))
 
     @contextmanager
-    def applied(self, parcel: Delivery, context: JobContext, cancellation: Cancellation) -> Iterator[Delivery]:
+    def apply(self, delivery: Delivery, context: JobContext, cancellation: Cancellation) -> Iterator[Delivery]:
         """The delivery after the filter and the transformation, with its own key and counts, while the block lasts."""
         if not self.queries:
-            yield parcel
+            yield delivery
             return
         megabytes = context.container.limits.spool_megabytes
         with _scratch(context) as folder:
-            with parcel.rows() as rows:
-                write(given := folder / "given", rows, megabytes, cancellation.check)
-            job = TransformJob(self.queries, given, parcel.key, parcel.has_changes, megabytes)
+            with delivery.rows() as rows:
+                write_rows(given := folder / "given", rows, megabytes, cancellation.check)
+            job = TransformJob(self.queries, given, delivery.key, delivery.has_changes, megabytes)
             facts = _answer(job, folder, context, cancellation)
-            yield replace(parcel, **facts | {"key": tuple(facts["key"])}, rows=lambda: nullcontext(_rows_in(given)))
+            yield replace(delivery, **facts | {"key": tuple(facts["key"])}, rows=lambda: nullcontext(_rows_in(given)))
 
-    def styled(self, chunks: Iterator[bytes], context: JobContext, cancellation: Cancellation) -> Iterator[bytes]:
+    def apply_stylesheet(
+        self, chunks: Iterator[bytes], context: JobContext, cancellation: Cancellation
+    ) -> Iterator[bytes]:
         """What the stylesheet makes of rows in an XML format. Without one, they pass."""
         if not self.stylesheet:
             return chunks
         return context.container.sandbox.for_user(context.caller.name).transform(self.stylesheet, chunks, cancellation)
 
 
-def sweep(context: JobContext) -> None:
-    """Remove what a crash has left. Call it before any delivery is shaped."""
+def remove_scratch(context: JobContext) -> None:
+    """Remove what a crash has left. Call it before any delivery is transformed."""
     shutil.rmtree(context.folder / "shaping", ignore_errors=True)
 
 

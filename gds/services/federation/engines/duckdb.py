@@ -11,12 +11,12 @@ from gds.resources.duckdb import process, sql
 from gds.resources.duckdb.column_types import declared_as
 from gds.resources.duckdb.names import view_column_names
 from gds.resources.duckdb.tables import StagedFiles
-from gds.rows import RowWriter, copy
+from gds.rows import Column, RowWriter, copy
 from gds.services.federation.engines.duckdb_job import FederatedQueryJob
 from gds.services.federation.evaluation import Evaluation, Workspace
+from gds.services.federation.fetching.staging import stage
 from gds.services.federation.functions.call_server import serve_calls
 from gds.services.federation.plan import Scan
-from gds.services.federation.staging import stage
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class DuckDb:
     """The query engine that fetches every scan into files, and then runs the query on this machine."""
 
     bounds: process.DuckDbLimits
-    room: Workspace
+    workspace: Workspace
     spare: SpareProcess | None = None
 
     name = "DuckDB"
@@ -36,7 +36,7 @@ class DuckDb:
         query = sql.query_of(*plan.statement())
         shown = {index: (column.scan.name, column.column, column.at) for index, column in plan.shown.items()}
         with (
-            self.room(cancellation) as folder,
+            self.workspace(cancellation) as folder,
             process.started(folder / "spill", bounds, cancellation, self.spare) as worker,
             serve_calls(evaluation, folder, bounds.scratch_megabytes) as macros,
         ):
@@ -51,8 +51,13 @@ def new_spare() -> SpareProcess:
     return process.spare_process(f"{__package__}.duckdb_job", "gds.resources.duckdb.results", "pyarrow.compute")
 
 
-def _staged(scan: Scan, files: Sequence[Path]) -> StagedFiles:
+def declared_types(scan: Scan) -> list[Column | None]:
+    """Of its fetched columns, from the source's schema."""
     listed = {column.name: column for column in scan.relation.table.columns}
-    labels = dict(zip(listed, view_column_names(list(listed)), strict=True))
-    declared = [declared_as(listed[name].sql_type, listed[name].scale, listed[name].labels) for name in scan.fetched]
-    return StagedFiles(scan.name, scan.relation.name, labels, scan.fetched, scan.computed, scan.twins, declared, files)
+    return [declared_as(listed[name].sql_type, listed[name].scale, listed[name].labels) for name in scan.fetched]
+
+
+def _staged(scan: Scan, files: Sequence[Path]) -> StagedFiles:
+    table, names, types = scan.relation.name, scan.relation.column_names, declared_types(scan)
+    labels = dict(zip(names, view_column_names(names), strict=True))
+    return StagedFiles(scan.name, table, labels, scan.fetched, scan.computed, scan.shadows, types, files)

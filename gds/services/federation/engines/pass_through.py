@@ -22,13 +22,13 @@ class PassThrough:
     @staticmethod
     def can_run(plan: FederatedPlan) -> bool:
         """Rows that have been sent cannot be taken back for another replica's, nor get another fragment's types."""
-        if plan.verbatim is None:
+        if plan.pass_through is None:
             return False
         (scan,) = plan.scans
         return scan.predicate == ALWAYS and [len(fragment.replicas) for fragment in scan.relation.fragments] == [1]
 
     def run(self, evaluation: Evaluation, to: RowWriter) -> None:
-        (scan,), shown = evaluation.plan.scans, evaluation.plan.verbatim or ()
+        (scan,), shown = evaluation.plan.scans, evaluation.plan.pass_through or ()
         (fragment,) = scan.relation.fragments
         names = tuple(dict.fromkeys(name for _, name in shown))
         request = FragmentRequest(scan.relation.path, fragment.name, fragment, names, limit=scan.limit)

@@ -1,1 +1,1 @@
-"""Which fragments a scan needs, which replica is asked, and what is done if it fails."""
+"""Fetches a scan's rows: which fragments it needs, which replica is asked, and what is done if that fails."""

@@ -92,7 +92,7 @@ class FetchAttempt:
 
 def unreadable_fragment(table: str, fragment: Fragment, causes: Sequence[str] = ()) -> SourceFailed:
     what = f"fragment '{fragment.name}' of {table}" if fragment.name else f"table {table}"
-    if causes := [*causes, *fragment.unfit]:
+    if causes := [*causes, *fragment.unusable]:
         return SourceFailed(f"No replica of the {what} can be read. {' '.join(causes)}")
     return SourceFailed(
         f"No site that you can see in the registry holds the {what}.",

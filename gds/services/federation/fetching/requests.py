@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from gds.services.federation.overlap import can_both_hold
 from gds.services.federation.plan import Scan
 from gds.services.federation.predicates import ALWAYS, In, Predicate, all_of, conjuncts, tests_of
+from gds.services.federation.predicates.overlap import can_both_hold
 from gds.services.federation.schema import Fragment, Replica, Selection
 
 

@@ -25,7 +25,7 @@ from gds.services.federation.predicates import (
     is_ordering,
     values_of,
 )
-from gds.services.federation.type_families import DATED, family_of
+from gds.services.federation.predicates.type_families import DATED, family_of
 
 _ARROW_FUNCTIONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal", "<>": "not_equal"}
 _BOOLEANS = {"t": "1", "true": "1", "f": "0", "false": "0"}

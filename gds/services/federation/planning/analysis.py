@@ -153,9 +153,8 @@ class Analysis:
         ]
         pairs = [(a, b) for pair in equal for a, b in (pair, pair[::-1]) if a in side.fields and b not in side.fields]
         columns = Columns(fields, all(item.columns.is_complete for item in items))
-        return ResultFacts(
-            columns, pairs if select_forms.is_projection(select, "joins", "where", "limit", "distinct") else ()
-        )
+        is_row_for_row = select_forms.is_projection(select, "joins", "where", "limit", "distinct")
+        return ResultFacts(columns, pairs if is_row_for_row else ())
 
     def _item(self, node: exp.Expr, scope: NameScope) -> SelectItem:
         if isinstance(node, exp.Star | exp.Column) and node.is_star:

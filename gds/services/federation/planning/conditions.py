@@ -11,7 +11,7 @@ from gds.resources.relational import Parameter, Untyped
 from gds.services.federation.planning.constants import Constant, ValueRange, constant, number
 from gds.services.federation.planning.parsing import has_only, operands, parse_query, without_brackets
 from gds.services.federation.predicates import ALWAYS, Compare, In, IsNull, Operator, Predicate, all_of, any_of
-from gds.services.federation.type_families import NUMBERS, TypeFamily, widen_test
+from gds.services.federation.predicates.type_families import NUMBERS, TypeFamily, widen_test
 
 _SIGNS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}

@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from gds.resources.relational import Parameter, RowParameter
 from gds.services.federation.predicates import Value
-from gds.services.federation.type_families import TypeFamily, day_bounds, float_bounds
+from gds.services.federation.predicates.type_families import TypeFamily, day_bounds, float_bounds
 
 _MOST_DIGITS = 38
 _EXACT = Context(2 * _MOST_DIGITS + 2)

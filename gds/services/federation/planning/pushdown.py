@@ -10,7 +10,7 @@ from gds.services.federation.planning.conditions import ConditionTranslator
 from gds.services.federation.planning.parsing import has_only, operands
 from gds.services.federation.planning.scopes import Columns, Field, FieldOrigin, FilterScope, NameScope, TableNeeds
 from gds.services.federation.predicates import ALWAYS, IsNull, Predicate, Test, all_of, map_tests
-from gds.services.federation.type_families import TypeFamily
+from gds.services.federation.predicates.type_families import TypeFamily
 
 _EXACT_NUMBERS = {TypeFamily.INTEGER, TypeFamily.DECIMAL}
 # How many joins a predicate is copied across.

@@ -10,8 +10,8 @@ from sqlglot import exp
 
 from gds.resources.duckdb.names import folded
 from gds.services.federation.predicates import Predicate
+from gds.services.federation.predicates.type_families import TypeFamily, family_of
 from gds.services.federation.schema import Relation
-from gds.services.federation.type_families import TypeFamily, family_of
 
 _MOST_FIELDS = 20_000
 

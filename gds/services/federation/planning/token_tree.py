@@ -158,20 +158,18 @@ def clauses(select: Sequence[Node]) -> list[list[Node]]:
 
 def select_item_spans(sql: str) -> list[tuple[int, int]]:
     """Where each entry of the first select list outside brackets starts and ends."""
-    at, places = 0, []
+    at, spans = 0, []
     for clause in clauses(split(token_tree(sql), SET_OPERATORS)[0]):
         if clause and clause[0].word == "select":
             for item in split(clause, [","]):
                 words = [node.word for node in item]
                 skipped = 4 if words[1:3] == ["distinct", "on"] else 2 if words[1:2] in (["distinct"], ["all"]) else 1
                 end = at + len(text_of(item))
-                places += [
-                    (at + len(text_of(item[:skipped]) + first.gap), end) for first in item[skipped : skipped + 1]
-                ]
+                spans += [(at + len(text_of(item[:skipped]) + first.gap), end) for first in item[skipped : skipped + 1]]
                 at = end
             break
         at += len(text_of(clause))
-    return places
+    return spans
 
 
 def conjuncts(condition: Sequence[Node]) -> list[list[Node]]:

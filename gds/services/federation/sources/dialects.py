@@ -26,8 +26,8 @@ from gds.services.federation.predicates import (
     tests_of,
     values_of,
 )
+from gds.services.federation.predicates.type_families import FLOATS, TEXTS, TypeFamily, coerce_to_family, family_of
 from gds.services.federation.schema import Selection
-from gds.services.federation.type_families import FLOATS, TEXTS, TypeFamily, coerce_to_family, family_of
 
 # Well within what each database takes. SQLite's limits are the lowest.
 MOST_VALUES = 20_000

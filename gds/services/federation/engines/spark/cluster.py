@@ -18,7 +18,7 @@ from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, ServiceUnreachable, SqlError
 from gds.rows import BATCH_VALUES
-from gds.services.federation.engines.spark import faults
+from gds.services.federation.engines.spark import workers
 
 # What the SQL means must not depend on how the cluster is set up.
 _SETTINGS = {
@@ -83,7 +83,7 @@ def stream_tables(frame: Any) -> Generator[pa.Table, None, None]:
 
 
 def _to_public_error(error: Exception) -> GdsError:
-    if fault := faults.found_in(report := str(error)):
+    if fault := workers.decode_fault(report := str(error)):
         return fault
     if isinstance(error, ValueError) and not isinstance(error, PySparkException):
         raise error

@@ -28,7 +28,7 @@ class PartitionType:
     digits: int = 0
     has_values: bool = False
     # If no type will do, a value that shows why.
-    unheld: str = ""
+    why_not: str = ""
     text_type: TextType | None = None
 
     @classmethod
@@ -46,12 +46,12 @@ def of_file(
     """By the other engine's rules. Also gives DuckDB's SQL for each value, as text that Spark reads exactly."""
     try:
         holding = column_types.find_exact_type(connection, [file], index, declared)
-    except NoExactType as unheld:
-        return PartitionType(unheld=str(unheld)), "null"
+    except NoExactType as why_not:
+        return PartitionType(why_not=str(why_not)), "null"
     (column,) = (rows := FileScan(file, [index])).columns
     sql_type = types.TEXT if holding.text_type else holding.view_type or holding.sql_type
     if not types.is_supported(sql_type) or sql_type == "INTERVAL":
-        return PartitionType(unheld=f"values of the type {sql_type}"), "null"
+        return PartitionType(why_not=f"values of the type {sql_type}"), "null"
     kind = values.column_of("", connection.sqltype(sql_type)).kind
 
     def text(name: str) -> str:
@@ -70,8 +70,8 @@ def of_file(
 
 def of_all(parts: Sequence[PartitionType]) -> PartitionType:
     """The type for all the partitions together. Raises NoExactType."""
-    if unheld := next((part.unheld for part in parts if part.unheld), None):
-        raise NoExactType(unheld)
+    if why_not := next((part.why_not for part in parts if part.why_not), None):
+        raise NoExactType(why_not)
     parts = [part for part in parts if part.has_values] or parts[:1]
     names = {re.sub(r"\(.*", "", part.type) for part in parts}
     whole, scale = max(max(part.digits - part.scale, 0) for part in parts), max(part.scale for part in parts)

@@ -19,14 +19,14 @@ from gds.resources.duckdb.names import view_column_names
 from gds.resources.duckdb.shadow_columns import column_of
 from gds.resources.duckdb.text_types import ViewColumn
 from gds.rows import Column, Rows, RowWriter, copy, loose, schema_of
-from gds.services.federation.engines.spark import cluster, column_types, data_source, function_calls
-from gds.services.federation.engines.spark.data_source import REPORT, PartitionReport
+from gds.services.federation.engines.spark import cluster, column_types, workers
 from gds.services.federation.engines.spark.partitions import Partitioner
 from gds.services.federation.engines.spark.sql import types
 from gds.services.federation.engines.spark.sql.duckdb_jobs import SparkCheckJob, TranslationJob
 from gds.services.federation.engines.spark.sql.expressions import WebSignature
 from gds.services.federation.engines.spark.sql.queries import CALLING_TASKS
 from gds.services.federation.engines.spark.sql.types import TEXT, SparkValue
+from gds.services.federation.engines.spark.workers import REPORT, PartitionReport
 from gds.services.federation.evaluation import Evaluation, Workspace
 from gds.services.federation.plan import Function, Scan, ShownColumn
 
@@ -41,7 +41,7 @@ class Spark:
     # It may hold a token.
     url: str = field(repr=False)
     bounds: process.DuckDbLimits
-    room: Workspace
+    workspace: Workspace
     spare: SpareProcess | None = None
     # Whether a large table may be read in several queries, each at its own moment.
     in_ranges: bool = False
@@ -52,7 +52,7 @@ class Spark:
         plan, cancellation = evaluation.plan, evaluation.cancellation
         query = sql.query_of(*plan.statement())
         check = SparkCheckJob(query, [scan.name for scan in plan.scans], [function.name for function in plan.functions])
-        with self.room(cancellation) as folder:
+        with self.workspace(cancellation) as folder:
             start_duckdb = partial(process.started, folder / "spill", self.bounds, cancellation)
             with start_duckdb(self.spare) as checker, checker.answer(check) as answer:
                 list(answer.batches)
@@ -87,7 +87,7 @@ class _LoadedScan:
     def create_view(self) -> list[tuple[str, SparkValue]]:
         """Returns the name of each of the view's columns in the query, and its value in Spark."""
         typed = [(label, self._typed_value(name)) for name, label in self._labels.items()]
-        typed += [(shadow, self._shadow_value(name)) for name, shadow in self._scan.twins.items()]
+        typed += [(shadow, self._shadow_value(name)) for name, shadow in self._scan.shadows.items()]
         listed = (f"{value.sql} as v{at}" for at, (_, value) in enumerate(typed))
         self.frame.where(f"{REPORT} is null").selectExpr(*listed).createTempView(self._scan.name)
         return [(name, value.named(f"v{at}")) for at, (name, value) in enumerate(typed)]
@@ -118,7 +118,7 @@ class _LoadedScan:
 
     def _type(self, name: str) -> column_types.PartitionType:
         try:
-            return column_types.of_all([report.held[self._scan.fetched.index(name)] for report in self.reports])
+            return column_types.of_all([report.types[self._scan.fetched.index(name)] for report in self.reports])
         except NoExactType as reason:
             raise ValueDoesNotFit(
                 f"{self._describe(name)} holds {reason}, which Spark cannot compute with exactly.",
@@ -132,9 +132,9 @@ class _LoadedScan:
 
 def _load_scans(spark: Any, scans: Sequence[Scan], partitioner: Partitioner) -> dict[Scan, _LoadedScan]:
     """Each scan's rows stay on the workers. Spark may not fetch them again, as they could then be of other types."""
-    if not (partitions := partitioner.of_scans()):
+    if not (partitions := partitioner.partition_scans()):
         return {}
-    load = data_source.register(spark, partitions)
+    load = workers.register_scans(spark, partitions)
     with cluster.thread_pool(spark, _LOADS_AT_ONCE) as threads:
         frames = threads.map(lambda scan: load(scan.name).localCheckpoint(eager=False), scans)
         loaded = {scan.name: _LoadedScan(scan, frame) for scan, frame in zip(scans, frames, strict=True)}
@@ -142,7 +142,7 @@ def _load_scans(spark: Any, scans: Sequence[Scan], partitioner: Partitioner) -> 
     for table in cluster.stream_tables(reduce(lambda first, second: first.union(second), reports)):
         for report in map(PartitionReport.from_json, table[0].to_pylist()):
             loaded[report.scan].reports.append(report)
-            partitioner.note(report)
+            partitioner.record(report)
     if any(len(loaded[name].reports) != len(parts) for name, parts in partitions.items()):
         raise RuntimeError("Spark has not read each partition once.")
     return {scan: loaded[scan.name] for scan in scans}
@@ -152,8 +152,8 @@ def _register_functions(spark: Any, functions: Sequence[Function]) -> Iterator[t
     for index, function in enumerate(functions):
         if not types.is_supported(function.result_type):
             raise types.unsupported(f"{function.name}(), whose result is a {function.result}")
-        caller = function_calls.FunctionCaller(function, max(function.most_calls // CALLING_TASKS, 1))
-        function_calls.register(spark, name := f"gds_function_{index}", caller)
+        caller = workers.FunctionCaller(function, max(function.most_calls // CALLING_TASKS, 1))
+        workers.register_function(spark, name := f"gds_function_{index}", caller)
         yield function.name, WebSignature(name, function.result_type, len(function.parameters))
 
 

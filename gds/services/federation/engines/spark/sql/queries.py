@@ -158,10 +158,8 @@ class QueryTranslator:
             return [value.sql for value in plain if not value.constant]
         keys = (items[at - 1] if (at := _position(key)) else _Item("", key) for key in node["group_expressions"])
         # A constant must look like nothing else, because each key is then replaced by its name.
-        return [
-            f"coalesce({value.sql}, null, null)" if value.constant else value.sql
-            for value in (self._value(key, scope) for key in keys)
-        ]
+        values = (self._value(key, scope) for key in keys)
+        return [f"coalesce({value.sql}, null, null)" if value.constant else value.sql for value in values]
 
     def _set_operation(self, node: Node, scope: SparkScope) -> SparkTable:
         parts = [self.query(child, scope) for child in node["children"]]
@@ -173,12 +171,9 @@ class QueryTranslator:
     def _align(self, rows: Sequence[Sequence[SparkValue]]) -> tuple[list[str], list[SparkField]]:
         """A select list for each row, with one type and one name in each column."""
         columns = [self._operations.unify(column) for column in zip(*rows, strict=True)]
-        fields = [
-            SparkField("", f"col{at}", widest(column).named(self._new_name())) for at, column in enumerate(columns)
-        ]
-        named = (
-            [f"{value.sql} as {to.value.sql}" for value in column] for column, to in zip(columns, fields, strict=True)
-        )
+        names = [self._new_name() for _ in columns]
+        fields = [SparkField("", f"col{at}", widest(column).named(names[at])) for at, column in enumerate(columns)]
+        named = ([f"{value.sql} as {names[at]}" for value in column] for at, column in enumerate(columns))
         return [f"select {', '.join(row)}" for row in zip(*named, strict=True)], fields
 
     def _source(self, node: Node, scope: SparkScope) -> SparkTable:
@@ -198,9 +193,8 @@ class QueryTranslator:
                 selects, fields = self._align(rows)
                 table, name = SparkTable(f"({' union all '.join(selects)})", fields), node["alias"]
         fields = [SparkField(name, field.name, field.value.named(self._new_name())) for field in table.fields]
-        columns = ", ".join(
-            f"{old.value.sql} as {new.value.sql}" for old, new in zip(table.fields, fields, strict=True)
-        )
+        pairs = zip(table.fields, fields, strict=True)
+        columns = ", ".join(f"{old.value.sql} as {new.value.sql}" for old, new in pairs)
         return SparkTable(f"(select {columns} from {table.sql})", _renamed(fields, node.get("column_name_alias", [])))
 
     def _join(self, node: Node, scope: SparkScope) -> SparkTable:

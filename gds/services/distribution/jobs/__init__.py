@@ -1,0 +1,1 @@
+"""The kinds of job: a publication feeds subscriptions, whose queues are read by propagations and consumptions."""

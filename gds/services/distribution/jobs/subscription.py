@@ -1,0 +1,192 @@
+"""A subscription: reads its rows when its schedule says, and queues all of them, or their changes."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+from gds import markup
+from gds.container.access.caller import Caller
+from gds.container.access.control import refusal
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.job import Job, JobFactory
+from gds.container.jobs.rules import JobRules
+from gds.container.jobs.schedule import JobSchedule
+from gds.container.jobs.state import JobStatus
+from gds.errors import BadMessage, JobStopped, NoSuchService, NotAuthenticated, NotPermitted, ServiceHasTerminated
+from gds.markup import GDS, Element, element
+from gds.rows import Column, Rows
+from gds.services.distribution.jobs.base import ReadableSubscription, ResourceService
+from gds.services.distribution.jobs.propagation import Propagation
+from gds.services.distribution.jobs.publication import Publication, find_publication, has_sql, source_rules_in
+from gds.services.distribution.jobs.pull_consumption import PullingConsumption
+from gds.services.distribution.queue.publisher import DeliveryPublisher
+from gds.services.distribution.source_query import SourceRules, SubscriptionSource, require_key
+from gds.services.distribution.transform.rules import Transform
+from gds.soap import addresses
+
+
+class Subscription(ReadableSubscription):
+    """A job that turns a query, a table or a publication into a queue of deliveries."""
+
+    noun = "subscription"
+    kinds = (Propagation, PullingConsumption)
+    fixed = ("publication",)
+
+    def __init__(self, parent: ResourceService, path: str, creator: Caller, rules: JobRules) -> None:
+        super().__init__(parent, path, creator, rules)
+        if publication := self.upstream:
+            self.follow(publication)
+
+    @classmethod
+    def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
+        service = cast(ResourceService, parent)
+        service.database()
+        if has_sql(rules) == bool(rules.text("publication")):
+            raise BadMessage("A subscription needs one of publication, query and table.")
+        publication = find_publication(service, named, context.caller) if (named := rules.text("publication")) else None
+        selected = _source_rules(rules, publication)
+        if publication:
+            publication.check_is_open_to(context.caller)
+            rules = rules.altered(JobRules(element(rules.node.tag, element(GDS("publication"), publication.handle))))
+        if not publication or not publication.takes_rows:
+            service.dry_run(selected, context)
+        else:
+            Transform.of(rules).check(context)
+            if selected.needs_key:
+                require_key(selected.key, "The publication has no key")
+        return rules
+
+    @classmethod
+    def schedule_in(cls, rules: JobRules, now: float) -> JobSchedule:
+        return JobSchedule.of(rules) or JobSchedule(on_change=rules.flag("changes"))
+
+    @property
+    def upstream_path(self) -> str | None:
+        """By the last part of its handle, because the site's address may have changed."""
+        handle = self.rules.text("publication")
+        return f"{self.factory.path}/{handle.rpartition('/')[2]}" if handle else None
+
+    @property
+    def upstream(self) -> Publication | None:
+        publication = self.factory.instances.get(self.upstream_path or "")
+        return publication if isinstance(publication, Publication) and publication.takes_rows else None
+
+    def admit(self, caller: Caller, operation: str) -> None:
+        if operation != "findServiceData" or not self._lists_consumer(caller):
+            super().admit(caller, operation)
+
+    def add(self, kind: type[Job], rules: JobRules, caller: Caller) -> Job:
+        """Create a propagation or a consumption of it."""
+        self.check_is_open_to(caller)
+        return self.create_job(kind, rules, caller)
+
+    def check_is_open_to(self, consumer: Caller) -> None:
+        """The rows are read with the subscriber's rights, so those must still hold too."""
+        if consumer.name != self.owner and not self._lists_consumer(consumer):
+            raise refusal(consumer, "read this subscription, which does not list them as a consumer")
+        self.factory.database()
+        try:
+            self.check_creator()
+            if isinstance(publication := self.factory.instances.get(self.upstream_path or ""), Publication):
+                publication.check_subscriber(self.creator)
+        except (NotAuthenticated, NotPermitted) as error:
+            raise NotPermitted(f"The subscriber's rights have ended: {error.message}") from None
+
+    def columns_and_key(self) -> tuple[Sequence[Column], Sequence[str]]:
+        selected = _source_rules(self.rules, publication := self._publication())
+        if publication and publication.takes_rows:
+            return (), selected.key
+        return self.factory.dry_run(selected, self.context.for_caller(self.creator))
+
+    def check_rights(self) -> None:
+        super().check_rights()
+        try:
+            if publication := self._publication():
+                publication.check_is_open_to(self.creator)
+        except JobStopped as error:
+            self.state_machine.halt(JobStatus.FAILED, error)
+            raise
+
+    def run_now(self, request: Element, caller: Caller) -> Element:
+        if self.checkpoint:
+            # A run that has failed in a session is now tried without it.
+            self.state_machine.update(checkpoint="")
+        return super().run_now(request, caller)
+
+    def run_in(self, session: str, request: Element, caller: Caller) -> None:
+        """Ask for a run that reads in the session's transaction. It also starts a subscription that has halted.
+
+        The session is stored with the run's number, so that no retry can read as of another moment.
+        """
+        self.state_machine.check_is_not_cancelled()
+        self.state_machine.request_run(
+            at_once=True, checkpoint=lambda run: json.dumps({"run": run, "session": session.rpartition("/")[2]})
+        )
+        if not self.status.is_live:
+            self.resume(request, caller)
+
+    def work(self, attempt: JobAttempt) -> None:
+        selected = _source_rules(attempt.rules, publication := self._publication())
+        name = attempt.rules.text("name") or (publication.rules.text("name") if publication else selected.table)
+        self.release_finished_readers()
+        try:
+            if publication and publication.takes_rows:
+                self._forward(publication, selected, name, attempt)
+            elif self.queue.contents.head.run < attempt.run:
+                self._read(selected, name, attempt)
+        finally:
+            self.wake_readers()
+
+    def _read(self, selected: SourceRules, name: str, attempt: JobAttempt) -> None:
+        checkpoint = json.loads(self.checkpoint or "{}")
+        is_in_session = attempt.run <= checkpoint.get("run", 0)
+        with attempt.context.data_service(self.factory.data_factory) as service:
+            session = addresses.below(service.address, checkpoint["session"]) if is_in_session else None
+            source = SubscriptionSource.of(selected, self.factory.database(), service, attempt.cancellation)
+            with service.rows(source.sql, (), attempt.cancellation, session=session or "") as rows:
+                self._publish(rows, DeliveryPublisher(self.queue, attempt, name, source.key, {"run": attempt.run}))
+
+    def _forward(self, publication: Publication, selected: SourceRules, name: str, attempt: JobAttempt) -> None:
+        self.factory.database()
+        (published := publication.queue).join(self.path)
+        published.rejoin(self.path)
+        publication.readers[self.path] = self
+        transform = Transform.of(attempt.rules)
+        for entry in published.pending(self.path):
+            if entry.number > self.queue.contents.head.source:
+                with (
+                    transform.apply(published.delivery(entry), attempt.context, attempt.cancellation) as delivery,
+                    delivery.rows() as rows,
+                ):
+                    self._publish(
+                        rows, DeliveryPublisher(self.queue, attempt, name, selected.key, {"source": entry.number})
+                    )
+                self.wake_readers()
+            published.advance(self.path, entry.number)
+
+    def _publish(self, rows: Rows, publisher: DeliveryPublisher) -> None:
+        if (rules := publisher.attempt.rules).flag("changes"):
+            publisher.changes(rows)
+        elif self.schedule_in(rules, self.container.clock()).on_change:
+            publisher.all_rows_if_changed(rows)
+        else:
+            publisher.all_rows(rows)
+
+    def _publication(self) -> Publication | None:
+        try:
+            return cast(Publication, self.container.find(path)) if (path := self.upstream_path) else None
+        except (NoSuchService, ServiceHasTerminated):
+            raise JobStopped("The subscription's publication has ended.", hint="Subscribe to another.") from None
+
+    def _lists_consumer(self, caller: Caller) -> bool:
+        return caller.name != self.owner and caller.name in markup.texts(self.rules.node, "consumer")
+
+
+def _source_rules(rules: JobRules, publication: Publication | None) -> SourceRules:
+    selected = source_rules_in(publication.rules if publication else rules)
+    key = tuple(rules.texts("key")) or selected.key
+    return replace(
+        selected, filter=rules.text("filter"), key=key, needs_key=rules.flag("changes"), only=rules.flag("only")
+    )
