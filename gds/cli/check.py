@@ -51,6 +51,8 @@ def check(config: Path, user: str | None) -> None:
 
 
 class _Check:
+    """One run of all the checks, which collects their problems."""
+
     def __init__(self, settings: Settings, folder: Path, stack: ExitStack) -> None:
         self.problems: list[GdsError] = []
         self._settings, self._folder, self._stack = settings, folder, stack
@@ -63,9 +65,9 @@ class _Check:
         self._container = Container("http://localhost", state, lease, access, settings.limits, time.time)
 
     def run(self, user: str | None) -> None:
-        with self._noting():
+        with self._collecting_problems():
             _check_tls(self._settings.server)
-        with self._noting():
+        with self._collecting_problems():
             global_schema.check_tables(FederationSettings.of(self._settings).tables)
         known = self._users()
         remotes = self._remotes()
@@ -73,24 +75,24 @@ class _Check:
         opened = {name: self._open(name) for name in self._settings.resources if name not in federations}
         engines = {}
         for name, resources in opened.items():
-            with self._noting():
+            with self._collecting_problems():
                 if resources:
                     engines[name] = self._engine(name, next(iter(resources.values())), remotes)
         for name in federations:
-            with self._noting():
+            with self._collecting_problems():
                 engines[name] = self._federation(name, opened, remotes)
-        with self._noting():
+        with self._collecting_problems():
             self.problems += login_checks.LoginChecker(self._settings, opened).problems()
         if user is None:
             return
-        with self._noting():
+        with self._collecting_problems():
             if user not in (names := {ANYONE, *known, *self._settings.named_users}):
                 raise NotFound(f"There is no user '{user}'.", hint=nearest(user, names))
             for line in rights.of(user, self._settings, opened, engines):
                 print(printable(line))
 
     @contextmanager
-    def _noting(self) -> Iterator[None]:
+    def _collecting_problems(self) -> Iterator[None]:
         try:
             yield
         except GdsError as error:
@@ -99,30 +101,32 @@ class _Check:
     def _users(self) -> set[str]:
         """Those who have, or had, a token or a certificate."""
         site, statuses = self._settings.server, {}
-        with self._noting():
+        with self._collecting_problems():
             if site.grid_mapfile:
                 statuses = dict.fromkeys(mapfile.read(site.grid_mapfile).values(), "active")
-        with self._noting():
+        with self._collecting_problems():
             if site.state_dir.exists() and not site.state_dir.is_dir():
                 raise BadSetting(f"server.state_dir: {site.state_dir} is not a folder.")
             if site.state_url or (site.state_dir / "state.db").exists():
                 with open_state(site, to_serve=False) as state:
                     users = Users(state, time.time).all()
-                statuses |= {it.name: it.status(time.time()) for it in users if it.revoked or it.name not in statuses}
+                statuses |= {
+                    user.name: user.status(time.time()) for user in users if user.revoked or user.name not in statuses
+                }
         for name in sorted(self._settings.named_users):
             if (status := statuses.get(name)) != "active":
-                lack = f"the token is {status}" if status else "has no token"
+                reason = f"the token is {status}" if status else "has no token"
                 command = f"gds user add {name} --config {self._settings.file}"
-                print(printable(f"Note: {name} is listed, but {lack}. Run: {command}"), file=sys.stderr)
+                print(printable(f"Note: {name} is listed, but {reason}. Run: {command}"), file=sys.stderr)
         return set(statuses)
 
     def _remotes(self) -> Remotes:
-        sound = {}
+        valid = {}
         for name, remote in self._settings.remotes.items():
-            with self._noting():
+            with self._collecting_problems():
                 Remotes({name: remote})
-                sound[name] = remote
-        return Remotes(sound, self._settings.private_paths)
+                valid[name] = remote
+        return Remotes(valid, self._settings.private_paths)
 
     def _open(self, name: str) -> dict[str | None, Resource]:
         resource, limits = self._settings.resources[name], self._settings.limits
@@ -133,7 +137,7 @@ class _Check:
             url, write_url = resource.urls_of(user)
             private, sandbox = self._settings.private_paths, self._container.sandbox
             origin = Origin(url, write_url, self._folder, limits, spool, sandbox, private, recovers=False)
-            with self._noting():
+            with self._collecting_problems():
                 opened[user] = self._stack.enter_context(closing(login_checks.open_for(name, resource, user, origin)))
             if user not in opened and write_url:
                 self._open_to_write(replace(origin, url=write_url, write_url=None), name, user)
@@ -156,18 +160,18 @@ class _Check:
 
         resource = self._settings.resources[name]
         for listed in listed_in(resource):
-            with self._noting():
+            with self._collecting_problems():
                 print(printable(reachability.report(name, listed, self._settings, opened, remotes)), file=sys.stderr)
         return self._engine(name, perform_engine.unbound(resource, self._settings.limits), remotes)
 
     def _engine(self, name: str, resource: Resource, remotes: Remotes) -> Engine:
         """Making it checks the published requests."""
-        formats = {it.element: it for it in plugins.load_all("formats")}
+        formats = {row_format.element: row_format for row_format in plugins.load_all("formats")}
         container = self._container
         staging = Staging(remotes, container.state, container.lease)
         spool = Spool(self._scratch, container.limits.spool_megabytes)
         settings = self._settings.resources[name]
-        with self._noting():
+        with self._collecting_problems():
             global_schema.check_holds(name, settings, isinstance(resource, Database))
         return Engine(Scope(name, resource, settings, container, remotes, staging, spool, formats, SITE), {})
 

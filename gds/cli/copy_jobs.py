@@ -35,7 +35,7 @@ def file_pairs(source: str | None, target: str | None, listed: str | None, advic
 def report(job: Job, schedule: Schedule | None, wait: bool) -> None:
     print(job.id, flush=True)
     if schedule:
-        say(schedules.outlook(job.state(), schedule))
+        say(schedules.describe_with_end(job.state(), schedule))
     if wait:
         progress.wait(job)
 

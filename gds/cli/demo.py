@@ -1,4 +1,4 @@
-"""`gds demo`: the main job on the sample database, through the same client that a collaborator uses."""
+"""`gds demo`: a tour of the sample database, through the same client that a collaborator uses."""
 
 import textwrap
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Lengths of time, as people type them."""
+"""Parses a duration such as 1h30m."""
 
 import re
 

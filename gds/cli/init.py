@@ -26,7 +26,7 @@ from gds.resources.postgresql.grants import PostgreSqlGrantPlanner
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.server import configuration
 
-_GRANTING: Mapping[str, Callable[[URL], GrantPlanner]] = {
+_GRANT_PLANNERS: Mapping[str, Callable[[URL], GrantPlanner]] = {
     **dict.fromkeys(("postgresql", "postgres"), PostgreSqlGrantPlanner),
     **dict.fromkeys(("mariadb", "mysql"), MariaDbGrantPlanner),
 }
@@ -49,6 +49,8 @@ state_dir = "state"
 
 @dataclass(frozen=True)
 class TableChoice:
+    """Which tables to publish, and to whom."""
+
     tables: Sequence[str]
     # For a table that only some may see, those users.
     private: Sequence[tuple[str, Sequence[str]]]
@@ -71,8 +73,8 @@ def init(source: str, config: Path, name: str | None, choice: TableChoice, make_
         raise BadSetting(f"{config} exists, and is left as it is.", hint="Name a new file with --config.")
     if config.suffix.lower() != ".toml":
         raise BadSetting(f"{config} would be taken for a database by `gds serve`.", hint="End its name in .toml.")
-    usual_name, resource = configuration.lone_resource(source)
-    name = name or usual_name
+    default_name, resource = configuration.lone_resource(source)
+    name = name or default_name
     configuration.validate({"resources": {name: {"url": "", **choice.lists}}}, Path.cwd())
     url = parse_url(resource["url"])
     if url.get_backend_name() == "sqlite":
@@ -82,16 +84,14 @@ def init(source: str, config: Path, name: str | None, choice: TableChoice, make_
         _with_logins(resource["url"], config, name, choice, make_passwords)
     file = shlex.quote(str(config))
     tokens = [f"gds user add {user} --config {file}" for user in choice.users if user != ANYONE]
-    say("Then run:", *(f"    {it}" for it in [*tokens, f"gds check {file}", f"gds serve {file}"]))
+    say("Then run:", *(f"    {command}" for command in [*tokens, f"gds check {file}", f"gds serve {file}"]))
 
 
 def _sqlite_urls(url: URL, choice: TableChoice) -> dict[str, str]:
     if choice.tables or choice.private:
         raise BadSetting(_ALL_OR_NOTHING, hint=_TO_HIDE_TABLES)
-    text, limits = (
-        url.set(database=str(Path(url.database or "").absolute())).render_as_string(),
-        Limits.model_validate({}),
-    )
+    text = url.set(database=str(Path(url.database or "").absolute())).render_as_string()
+    limits = Limits.model_validate({})
     with TemporaryDirectory(prefix="gds-") as scratch:
         origin = Origin(text, None, Path.cwd(), limits, Spool(Path(scratch), 1), Sandbox(limits), recovers=False)
         open_resource(origin).close()
@@ -100,17 +100,17 @@ def _sqlite_urls(url: URL, choice: TableChoice) -> dict[str, str]:
 
 def _with_logins(text: str, config: Path, name: str, choice: TableChoice, make_passwords: bool) -> None:
     url = parse_url(text)
-    if url.get_backend_name() not in _GRANTING:
+    if url.get_backend_name() not in _GRANT_PLANNERS:
         raise BadSetting(
             "`gds init` knows PostgreSQL, MariaDB, MySQL and SQLite.", hint="For others, write the file by hand."
         )
     if not url.database:
         raise BadSetting("The URL names no database.", hint=f"Write {url.drivername}://LOGIN@HOST/NAME.")
-    database = _GRANTING[url.get_backend_name()](url)
-    common, private = _chosen(database.tables, choice)
-    _check_views(common, private, allowed := [named(it, database.tables) for it in choice.allowed_views])
+    database = _GRANT_PLANNERS[url.get_backend_name()](url)
+    common, private = _split_tables(database.tables, choice)
+    _check_views(common, private, allowed := [named(view, database.tables) for view in choice.allowed_views])
     # A write to such a view would change the private table.
-    logins = {key: replace(it, read_only=allowed) for key, it in _logins(name, common, private, choice)}
+    logins = {key: replace(login, read_only=allowed) for key, login in _logins(name, common, private, choice)}
     urls, lines = {}, []
     for key, login in logins.items():
         urls[key], variable = url_for_login(text, login.name), password_variable(login.name)
@@ -122,23 +122,25 @@ def _with_logins(text: str, config: Path, name: str, choice: TableChoice, make_p
             creation = creation.replace(PASSWORD, f"'{password}'")
         else:
             lines.append(f"-- Its password goes in {variable}.")
-        lines += [f"{it};" for it in (creation, *grants)]
+        lines += [f"{statement};" for statement in (creation, *grants)]
     _write(config, name, urls, choice, is_secret=make_passwords)
     # Otherwise psql would go on after an error, and grant to a login of that name that is someone else's.
     print(*(["BEGIN;", *lines, "COMMIT;"] if isinstance(database, PostgreSqlGrantPlanner) else lines), sep="\n")
     note = "and keep both private: they hold the passwords" if make_passwords else f"each {PASSWORD} a quoted one"
     say(f"Wrote {config}. Have an administrator run that SQL in '{url.database}', {note}.")
-    if still_open := [f"    {it.public_revoke};" for it in database.tables if it.public_revoke and it not in common]:
+    if still_open := [
+        f"    {table.public_revoke};" for table in database.tables if table.public_revoke and table not in common
+    ]:
         say(
             "Warning: tables that you did not choose are open to every login, so callers can read them until:",
             *still_open,
         )
     if not make_passwords:
         say("Put the passwords in the environment, as a URL spells them (%40 for @):")
-        say(*(f"    export {password_variable(it.name)}=..." for it in logins.values()))
+        say(*(f"    export {password_variable(login.name)}=..." for login in logins.values()))
 
 
-def _chosen(
+def _split_tables(
     tables: Sequence[GrantableTable], choice: TableChoice
 ) -> tuple[list[GrantableTable], list[tuple[GrantableTable, Sequence[str]]]]:
     """The tables that every user sees, and those that only some do."""
@@ -172,8 +174,8 @@ def _check_views(
 ) -> None:
     """A view reads with its owner's rights, so a grant on it opens what it selects. So do parents and partitions."""
     for table, _ in private:
-        trusted = {user for it, users in private if it == table for user in users}
-        for view in (*common, *(it for it, users in private if not trusted.issuperset(users))):
+        trusted = {user for other, users in private if other == table for user in users}
+        for view in (*common, *(other for other, users in private if not trusted.issuperset(users))):
             if view not in allowed and (view.exposes is None or (table.schema, table.name) in view.exposes):
                 is_known = view.exposes is not None
                 raise BadSetting(

@@ -18,12 +18,12 @@ from gds.soap.job_proxy import JobState
 _SECONDS_BETWEEN_LINES = 10
 
 
-def wait(job: Job, steered: Job | None = None) -> JobState:
-    """`steered` is the job that the user knows, if this one is a part of it."""
-    again = f"gds jobs {addresses.site_of(job.id)} {short_id((steered or job).id)}"
+def wait(job: Job, parent: Job | None = None) -> JobState:
+    """`parent` is the job that the user knows, if this one is a part of it."""
+    again = f"gds jobs {addresses.site_of(job.id)} {short_id((parent or job).id)}"
     try:
         with _bar() if sys.stderr.isatty() else _lines() as show:
-            state = job.wait(_both(troubles(), show))
+            state = job.wait(failure_reporter(show))
     except KeyboardInterrupt:
         say(f"The job goes on at the site. `{again}` shows it; add wait or cancel.")
         raise typer.Exit(130) from None
@@ -36,25 +36,26 @@ def wait(job: Job, steered: Job | None = None) -> JobState:
     return state
 
 
-def troubles() -> Watcher:
-    """Tells of each failed attempt, and of a site that has gone and come back."""
+def failure_reporter(show: Callable[[JobState], None] = lambda _: None) -> Watcher:
+    """A watcher that reports each failed attempt, and a site that has gone and come back. It passes states on."""
     failures, is_away = 0, False
 
-    def tell(news: JobState | GdsError) -> None:
+    def report(update: JobState | GdsError) -> None:
         nonlocal failures, is_away
-        if isinstance(news, GdsError):
+        if isinstance(update, GdsError):
             if not is_away:
-                say(f"{news.message} Waiting for the site.")
+                say(f"{update.message} Waiting for the site.")
         else:
             if is_away:
                 say("The site is back.")
-            if news.failures not in (0, failures) and news.last_error and not news.is_halted:
-                when = f"at {schedules.local(news.next_run)}" if news.next_run else "now"
-                say(f"Attempt {news.failures} failed: {news.last_error.message} Trying again {when}.")
-            failures = news.failures
-        is_away = isinstance(news, GdsError)
+            if update.failures not in (0, failures) and update.last_error and not update.is_halted:
+                when = f"at {schedules.local_time(update.next_run)}" if update.next_run else "now"
+                say(f"Attempt {update.failures} failed: {update.last_error.message} Trying again {when}.")
+            failures = update.failures
+            show(update)
+        is_away = isinstance(update, GdsError)
 
-    return tell
+    return report
 
 
 def short_id(job_id: str) -> str:
@@ -64,7 +65,9 @@ def short_id(job_id: str) -> str:
 def progress_of(state: JobState) -> str:
     if not (state.done or state.total):
         return ""
-    done, total = (decimal(it) if state.unit == "bytes" else f"{it:,}" for it in (state.done, state.total or 0))
+    done, total = (
+        decimal(amount) if state.unit == "bytes" else f"{amount:,}" for amount in (state.done, state.total or 0)
+    )
     unit = "" if state.unit == "bytes" else f" {state.unit}"
     return f"{100 * state.done // state.total}% of {total}{unit}" if state.total else f"{done}{unit}"
 
@@ -73,15 +76,6 @@ def _moved(state: JobState) -> str:
     amounts = [f"{state.rows_moved:,} row{'s' * (state.rows_moved != 1)}"] if state.rows_moved else []
     amounts += [decimal(state.bytes_moved)] if state.bytes_moved else []
     return f": {', '.join(amounts)} moved{' in all' * (state.runs > 1)}" if amounts else ""
-
-
-def _both(tell: Watcher, show: Callable[[JobState], None]) -> Watcher:
-    def watch(news: JobState | GdsError) -> None:
-        tell(news)
-        if isinstance(news, JobState):
-            show(news)
-
-    return watch
 
 
 @contextmanager

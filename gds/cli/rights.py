@@ -13,6 +13,7 @@ from gds.resources.logins import HasLogins
 from gds.resources.relational import Database
 from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource
+from gds.rows.catalog import Table
 from gds.services.federation.settings import FederationResource
 
 
@@ -27,7 +28,9 @@ def of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engi
         if not published.free_sql:
             yield "  Only through its published requests, though its schema is shown"
         if name in engines:
-            yield from _section("Published requests", (it.get("name", "") for it in engines[name].published()))
+            yield from _section(
+                "Published requests", (request.get("name", "") for request in engines[name].published())
+            )
         if (federates := FederationResource.of(published).federates) is not None:
             sources = (f"{source}: {address}" for source, address in federates.items())
             yield from _section("Sources, each as far as its own lists or its remote allow", sources)
@@ -50,11 +53,7 @@ def _contents(resource: Resource, writes: bool) -> Iterator[str]:
     if isinstance(resource, HasLogins):
         yield f"  Reads as the login '{resource.login(writes=False).name}'"
     if isinstance(resource, Database):
-        tables = (
-            f"{'.'.join(filter(None, [it.schema, it.name]))} ({', '.join(column.name for column in it.columns)})"
-            for it in resource.tables(Cancellation())
-        )
-        yield from _section("Tables", tables)
+        yield from _section("Tables", map(_table_line, resource.tables(Cancellation())))
     if isinstance(resource, TreeResource):
         entries = resource.walk((), True, Cancellation())
         yield from _section("Contents", (format_path(entry.path) + "/" * entry.is_folder for entry in entries))
@@ -67,6 +66,11 @@ def _contents(resource: Resource, writes: bool) -> Iterator[str]:
         yield f"  Writes, and reads after a write, as the login '{resource.login(writes=True).name}'"
         for heading, lines in resource.reach(writes=True).items():
             yield from _section(heading, lines)
+
+
+def _table_line(table: Table) -> str:
+    name = ".".join(filter(None, [table.schema, table.name]))
+    return f"{name} ({', '.join(column.name for column in table.columns)})"
 
 
 def _section(heading: str, lines: Iterable[str]) -> Iterator[str]:

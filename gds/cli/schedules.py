@@ -1,4 +1,4 @@
-"""Schedules and times, as people type and read them."""
+"""Parses the options of a schedule, and describes one."""
 
 import re
 from datetime import datetime, time, timedelta
@@ -48,20 +48,21 @@ def _time(text: str, zone: str | None) -> datetime:
     return today if today > now else today + timedelta(days=1)
 
 
-def local(moment: datetime | None) -> str:
+def local_time(moment: datetime | None) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}" if moment else "-"
 
 
-def plan(state: JobState, schedule: Schedule) -> str:
+def describe(state: JobState, schedule: Schedule) -> str:
     """When a job that has just been given this schedule will run."""
     if schedule.cron:
-        when = f"by '{schedule.cron}' in the zone {schedule.zone}, next at {local(state.next_run)}"
+        when = f"by '{schedule.cron}' in the zone {schedule.zone}, next at {local_time(state.next_run)}"
     elif schedule.at:
-        when = f"once, at {local(state.next_run)}" if state.next_run else "once"
+        when = f"once, at {local_time(state.next_run)}" if state.next_run else "once"
     else:
         when = "whenever its source changes" if schedule.on_change else "when it is asked to"
     return f"The {state.kind} runs {when}."
 
 
-def outlook(state: JobState, schedule: Schedule) -> str:
-    return plan(state, schedule) + ("" if schedule.at else f" It ends at {local(state.ends)} unless it is renewed.")
+def describe_with_end(state: JobState, schedule: Schedule) -> str:
+    end = "" if schedule.at else f" It ends at {local_time(state.ends)} unless it is renewed."
+    return describe(state, schedule) + end

@@ -29,6 +29,8 @@ _FOR_A_TERMINAL = ("table", "csv", "jsonl")
 
 @dataclass(frozen=True)
 class SubscribedRows:
+    """The rows that `gds subscribe` asks for."""
+
     factory: str
     sql: str | None
     table: str | None
@@ -40,12 +42,12 @@ class SubscribedRows:
 
     def subscribe(self) -> Subscription:
         """On demand, so that it publishes nothing before its readers are there."""
-        terms = vars(self).copy()
-        return Distribution(terms.pop("factory")).subscribe(**terms, schedule=Schedule())
+        arguments = vars(self).copy()
+        return Distribution(arguments.pop("factory")).subscribe(**arguments, schedule=Schedule())
 
     def begin(self, subscription: Subscription, schedule: Schedule | None) -> tuple[JobState, Schedule]:
         if self.publication and not (schedule or self.changes):
-            # Its publisher says when there is news, even if the rows are the same.
+            # Its publisher says when there is something new, even if the rows are the same.
             return subscription.run(), Schedule()
         schedule = schedule or Schedule(on_change=True)
         return subscription.alter(schedule=schedule), schedule
@@ -53,22 +55,24 @@ class SubscribedRows:
 
 @dataclass(frozen=True)
 class Recipients:
+    """Where `gds subscribe --to` sends deliveries, and in what form."""
+
     addresses: Sequence[str]
     into: str | None
     mode: str | None
     format: str | None
     status_only: bool
 
-    def check(self, interest: SubscribedRows, schedule: Schedule | None) -> None:
+    def check(self, rows: SubscribedRows, schedule: Schedule | None) -> None:
         if self.format == "table":
             raise typer.BadParameter("the format table is for the terminal, not for --to")
         if not any(map(_is_factory, self.addresses)):
             if self.into or self.mode:
                 raise typer.BadParameter("--into and --mode are for a factory, and --to names none")
-        elif not (self.into or interest.table):
+        elif not (self.into or rows.table):
             raise typer.BadParameter("give --into TABLE for the factory in --to")
         # The second delivery would fail, long after the command has ended.
-        elif not (self.mode or self.status_only or interest.changes or (schedule and schedule.at)):
+        elif not (self.mode or self.status_only or rows.changes or (schedule and schedule.at)):
             raise typer.BadParameter(
                 "all the rows will come again: give --changes, or --mode replace, upsert or append"
             )
@@ -85,28 +89,28 @@ def _is_factory(address: str) -> bool:
     return addresses.factory("") in address
 
 
-def send(interest: SubscribedRows, schedule: Schedule | None, recipients: Recipients, wait: bool) -> None:
-    recipients.check(interest, schedule)
-    with interest.subscribe().dropped_on_error() as subscription:
-        propagations = list(recipients.attach(subscription, interest.table))
-        outlook = schedules.outlook(*interest.begin(subscription, schedule))
+def send(rows: SubscribedRows, schedule: Schedule | None, recipients: Recipients, wait: bool) -> None:
+    recipients.check(rows, schedule)
+    with rows.subscribe().dropped_on_error() as subscription:
+        propagations = list(recipients.attach(subscription, rows.table))
+        description = schedules.describe_with_end(*rows.begin(subscription, schedule))
         print(subscription.id, flush=True)
-    say(outlook)
+    say(description)
     if wait:
         for job in (subscription, *propagations):
             progress.wait(job, subscription)
 
 
-def follow(interest: SubscribedRows, schedule: Schedule | None, row_format: str | None, status_only: bool) -> None:
+def follow(rows: SubscribedRows, schedule: Schedule | None, row_format: str | None, status_only: bool) -> None:
     if (row_format := row_format or "table") not in _FOR_A_TERMINAL:
         raise typer.BadParameter(f"without --to, the format is one of {', '.join(_FOR_A_TERMINAL)}")
-    subscription = interest.subscribe()
+    subscription = rows.subscribe()
     try:
         lease = Lease(ServiceProxy(HttpLink(subscription.http), subscription.id), _LEASE_SECONDS).keep()
         try:
             pull = subscription.pull()
-            say(f"{schedules.plan(*interest.begin(subscription, schedule))} Ctrl-C ends it.")
-            for delivery in pull.deliveries(progress.troubles()):
+            say(f"{schedules.describe(*rows.begin(subscription, schedule))} Ctrl-C ends it.")
+            for delivery in pull.deliveries(progress.failure_reporter()):
                 _print(delivery, row_format, status_only)
         finally:
             lease.release()
@@ -119,13 +123,13 @@ def follow(interest: SubscribedRows, schedule: Schedule | None, row_format: str 
 def _print(delivery: Delivery, row_format: str, status_only: bool) -> None:
     """The next delivery is asked for, and so this one acknowledged, only after the return."""
     counts = f"{delivery.inserts:,} inserted, {delivery.updates:,} updated, {delivery.deletes:,} deleted"
-    news = f"Delivery {delivery.number}, {schedules.local(delivery.published)}: "
-    news += counts if delivery.has_changes else f"{delivery.inserts:,} rows"
+    summary = f"Delivery {delivery.number}, {schedules.local_time(delivery.published)}: "
+    summary += counts if delivery.has_changes else f"{delivery.inserts:,} rows"
     if status_only:
-        facts = {name: it for name, it in vars(delivery).items() if name != "pull"}
-        print(json.dumps(facts, default=datetime.isoformat) if row_format == "jsonl" else news, flush=True)
+        facts = {name: value for name, value in vars(delivery).items() if name != "pull"}
+        print(json.dumps(facts, default=datetime.isoformat) if row_format == "jsonl" else summary, flush=True)
         return
-    say(news)
+    say(summary)
     with output_file(None) as file:
         file.writelines(_encoded(delivery, row_format))
 

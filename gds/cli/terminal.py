@@ -1,4 +1,4 @@
-"""Tables and progress, for people."""
+"""Writes messages, tables and progress to a terminal."""
 
 import re
 import sys

@@ -1,4 +1,4 @@
-"""Listings, tables and rows, as people read them."""
+"""Formats registry listings, schemas and rows for a terminal."""
 
 import os
 import re

@@ -12,10 +12,11 @@ from gds.markup import Element
 from gds.soap import addresses
 
 
-def watch(handle: str, names: list[str], sink: Sink, least: float, most: float | None) -> None:
+def watch(handle: str, names: list[str], sink: Sink, min_interval: float, max_interval: float | None) -> None:
     if addresses.SERVICES not in urlsplit(handle := service_address(handle)).path:
         handle = addresses.registry_of(handle)
-    with sink, subscribe(handle, *names, min_interval=least, max_interval=most or math.inf, sink=sink) as messages:
+    longest = max_interval or math.inf
+    with sink, subscribe(handle, *names, min_interval=min_interval, max_interval=longest, sink=sink) as messages:
         for values in messages:
             found: dict[str, list[str]] = {name.rpartition(":")[2]: [] for name in names}
             for value in values:

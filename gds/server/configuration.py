@@ -77,11 +77,11 @@ def sample_resource(folder: Path) -> Table:
     return {"url": _sqlite_url(path), "description": sample.DESCRIPTION, "keywords": sample.KEYWORDS}
 
 
-def validate(table: Table, folder: Path, place: str = "") -> Settings:
+def validate(table: Table, folder: Path, prefix: str = "") -> Settings:
     try:
         return extended(Settings).model_validate(table, context=folder)
     except ValidationError as error:
-        problems = _problems(error, place)
+        problems = _problems(error, prefix)
     raise problems[0]
 
 
@@ -104,12 +104,12 @@ def _problems(error: ValidationError, file: str) -> list[BadSetting]:
             hint = nearest(keys[-1], _keys_at(keys[:-1]))
             problems.append(BadSetting(f"{place}there is no such setting.", hint=hint))
         else:
-            message = _PLAINER.get(found["type"], found["msg"].removeprefix("Value error, "))
+            message = _MESSAGES.get(found["type"], found["msg"].removeprefix("Value error, "))
             problems.append(BadSetting(f"{place}{message}."))
     return problems
 
 
-_PLAINER = {
+_MESSAGES = {
     "missing": "this setting is required",
     "tuple_type": 'write a list, such as ["a", "b"]',
     "model_type": "write this as a [section] with keys",

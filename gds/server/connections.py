@@ -28,7 +28,7 @@ class Connections:
     counts: Counter[str] = field(default_factory=Counter)
 
     def protocol(self) -> type[asyncio.Protocol]:
-        return type("Connection", (_Connection,), {"all": self})
+        return type("Connection", (_Connection,), {"site_connections": self})
 
     def add(self, address: str) -> str | None:
         """Why the connection is one too many, if it is."""
@@ -59,7 +59,7 @@ class _Parser(httptools.HttpRequestParser):
 
 
 class _Connection(HttpToolsProtocol):
-    all: Connections
+    site_connections: Connections
     parser: _Parser
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -68,19 +68,19 @@ class _Connection(HttpToolsProtocol):
         # The head of a request that asked for an upgrade, to be parsed again without that.
         self._plain_head = b""
         self._is_in_body = False
-        self._limits = self.all.quotas.limits
+        self._limits = self.site_connections.quotas.limits
         self._address = plain_address(self.client[0]) if self.client else ""
         # Bytes since the last that belonged to a body, or ended a head.
         self._head_bytes = 0
         self._head_began: float | None = self.loop.time()
         self._unsent, self._last_sent = 0, self.loop.time()
-        self._look_later()
-        if refusal := self.all.add(self._address):
+        self._schedule_check()
+        if refusal := self.site_connections.add(self._address):
             self._refuse(503, refusal)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
-        self.all.remove(self._address)
+        self.site_connections.remove(self._address)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -146,12 +146,12 @@ class _Connection(HttpToolsProtocol):
         cycle: Any = self.cycle
         return cycle is None or bool(cycle.response_complete)
 
-    def _look_later(self) -> None:
+    def _schedule_check(self) -> None:
         seconds = min(self._limits.header_seconds, self._limits.idle_seconds, 20) / 4
-        self._timer = self.loop.call_later(seconds, self._look)
+        self._timer = self.loop.call_later(seconds, self._check_timeouts)
 
-    def _look(self) -> None:
-        self._look_later()
+    def _check_timeouts(self) -> None:
+        self._schedule_check()
         now, unsent, limits = self.loop.time(), self.transport.get_write_buffer_size(), self._limits
         if not unsent or unsent != self._unsent:
             self._unsent, self._last_sent = unsent, now

@@ -21,13 +21,15 @@ from gds.soap import spyne_import as spyne
 
 Identify = Callable[[Element], Caller]
 
-_SENT_ELSEWHERE = {
+_WRONG_SERVICE_HINTS = {
     "perform": "Call createService on a factory, and send perform to the session that it returns.",
     "createService": "This is not a factory. The site's registry lists those, as does `gds find SITE`.",
 }
 
 
 class Dispatcher:
+    """The spyne servers of a site, one for each kind of service."""
+
     def __init__(self) -> None:
         self._servers: dict[type[GridService], Any] = {}
         self._building = threading.Lock()
@@ -109,7 +111,7 @@ class _RawSoap11(spyne.Soap11):  # type: ignore[misc]
             # The list of operations would show that the resource exists.
             with _as_faults():
                 service.admit(identify(context.in_document), name)
-        hint = _SENT_ELSEWHERE.get(name) or nearest(name, service.operations())
+        hint = _WRONG_SERVICE_HINTS.get(name) or nearest(name, service.operations())
         raise _Fault(BadMessage(f"This service has no operation '{name}'.", hint=hint))
 
     def deserialize(self, context: Any, message: object) -> None:

@@ -26,7 +26,7 @@ from gds.soap.lifetime import Clock
 _HEADERS = [("X-Content-Type-Options", "nosniff"), ("Cache-Control", "no-store")]
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_unexpected(record: logging.LogRecord) -> bool:
     """We leave a reply unfinished on purpose when its request fails."""
     return "without completing response" not in str(record.msg)
 
@@ -45,7 +45,9 @@ def serving(settings: Settings, folder: Path, clock: Clock = time.time) -> Itera
         site.container.audit.listeners.append(logs.log_request)
         application = Edge(site, [route(site) for route in plugins.load_all("routes")], dict(_HEADERS))
         http.enter_context(
-            _answering(application, Connections(site.container.quotas, settings.server), listener, tls, site.container)
+            _running_uvicorn(
+                application, Connections(site.container.quotas, settings.server), listener, tls, site.container
+            )
         )
         yield site
 
@@ -78,14 +80,14 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def _answering(
+def _running_uvicorn(
     application: ASGIApp,
     connections: Connections,
     listener: socket.socket,
     tls: ssl.SSLContext | None,
     container: Container,
 ) -> Iterator[None]:
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
     config = uvicorn.Config(
         application,
         interface="asgi3",

@@ -18,11 +18,12 @@ from gds.markup import SOAP, Element
 
 @dataclass(frozen=True)
 class ConnectionFacts:
-    """What the way that a call came says about it."""
+    """What a call's connection, or the trusted proxy in front of it, says about the caller."""
 
     address: str
     # Whether no stranger could have read it.
     is_private: bool
+    # Of a client certificate that the proxy has verified.
     subject: str | None
 
     @classmethod
@@ -41,7 +42,10 @@ class ConnectionFacts:
 def identify(
     access: AccessControl, connection: ConnectionFacts, headers: Headers, envelope: Element | None = None
 ) -> Caller:
-    tokens = {*map(_in_http, headers.getlist("Authorization")), *(() if envelope is None else _in_soap(envelope))}
+    tokens = {
+        *map(_token_in_header, headers.getlist("Authorization")),
+        *(() if envelope is None else _tokens_in_envelope(envelope)),
+    }
     if tokens and not connection.is_private:
         raise NotAuthenticated(
             "A token is not accepted without TLS.",
@@ -56,7 +60,7 @@ def identify(
     return Caller(address=connection.address)
 
 
-def _in_http(header: str) -> str:
+def _token_in_header(header: str) -> str:
     scheme, _, value = header.strip().partition(" ")
     try:
         if scheme.lower() == "basic":
@@ -68,7 +72,7 @@ def _in_http(header: str) -> str:
     return value.strip()
 
 
-def _in_soap(envelope: Element) -> list[str]:
+def _tokens_in_envelope(envelope: Element) -> list[str]:
     passwords = envelope.findall(f"{SOAP('Header')}/{{*}}Security/{{*}}UsernameToken/{{*}}Password")
     if any("digest" in password.get("Type", "").lower() for password in passwords):
         raise NotAuthenticated(

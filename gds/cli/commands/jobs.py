@@ -12,7 +12,7 @@ app = typer.Typer()
 At = Annotated[str | None, typer.Option(help="Run once: now, 15:00 or 2030-01-31T15:00.")]
 Cron = Annotated[str | None, typer.Option(help="Run on a schedule, such as '30 2 * * 1-5' or @daily.")]
 OnChange = Annotated[bool, typer.Option("--on-change", help="Run now, and whenever the source has changed.")]
-Every = Annotated[str | None, typer.Option(help="The pause between two looks for a change, such as 30s.")]
+Every = Annotated[str | None, typer.Option(help="The pause between two polls for a change, such as 30s.")]
 TimeZone = Annotated[str | None, typer.Option(help="Of --at and --cron, such as Europe/London. By default, yours.")]
 Name = Annotated[str | None, typer.Option(help="A name by which `gds jobs` knows the job.")]
 Pairs = Annotated[
@@ -182,7 +182,7 @@ def jobs(
     ca: Ca = None,
 ) -> None:
     """List your jobs at a site, or show or steer one. alter sets its schedule."""
-    from gds.cli import job_actions, job_views, schedules
+    from gds.cli import jobs, schedules
     from gds.client.jobs import Jobs, is_id
 
     if is_id(site) and action is Action.SHOW and job in (None, *Action):
@@ -201,10 +201,10 @@ def jobs(
     if in_full and (job is None or jsonl or action is not Action.SHOW):
         raise typer.BadParameter("--all goes with JOB alone")
     if privileges:
-        job_views.show_privileges(Jobs(site).privileges())
+        jobs.show_privileges(Jobs(site).privileges())
     elif job is None:
-        job_views.show_all(Jobs(site).states(), jsonl)
+        jobs.show_all(Jobs(site).states(), jsonl)
     elif action is Action.SHOW:
-        job_views.show_one(Jobs(site).find(job), jsonl, in_full)
+        jobs.show_one(Jobs(site).find(job), jsonl, in_full)
     else:
-        job_actions.steer(Jobs(site).find(job), action.value, schedule, duration, wait)
+        jobs.act(Jobs(site).find(job), action.value, schedule, duration, wait)

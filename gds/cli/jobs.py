@@ -1,4 +1,4 @@
-"""What `gds jobs` shows: all jobs, one job, and privileges."""
+"""`gds jobs`: shows all jobs, one job or privileges, and acts on a job."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,17 +9,19 @@ from textwrap import shorten
 from rich.filesize import decimal
 
 from gds import markup
-from gds.cli import terminal
+from gds.cli import progress, schedules, terminal
+from gds.cli.durations import seconds_in
 from gds.cli.progress import progress_of, short_id
-from gds.cli.schedules import local
+from gds.cli.schedules import local_time
 from gds.client.job import Job
 from gds.client.jobs import Privilege
+from gds.client.schedule import Schedule
 from gds.errors import GdsError
 from gds.markup import GDS, Element
 from gds.soap.job_proxy import JobState
 
 _HEADINGS = ("id", "kind", "name", "owner", "status", "progress", "moved", "next run", "last error")
-_MOST_ALIKE = 5
+_MOST_WITH_ONE_NAME = 5
 
 
 def show_all(states: Sequence[JobState], as_json: bool) -> None:
@@ -37,26 +39,26 @@ def show_one(job: Job, as_json: bool, in_full: bool) -> None:
 
 
 def show_privileges(privileges: Sequence[Privilege]) -> None:
-    rows = [(it.address, "read, write" if it.may_write else "read") for it in privileges]
+    rows = [(privilege.address, "read, write" if privilege.may_write else "read") for privilege in privileges]
     print(*terminal.table(("address", "rights"), rows), sep="\n")
 
 
 def _rows(states: Sequence[JobState]) -> Iterator[list[str]]:
     """A subscription's propagations and consumptions stand indented below it."""
-    places = {it.id: place for place, it in enumerate(states)}
-    makers = {it.id: places.get(it.id.rpartition("/")[0]) for it in states}
-    families = {job: places[job] if maker is None else maker for job, maker in makers.items()}
-    for state in sorted(states, key=lambda it: families[it.id]):
-        yield _row(state, "" if makers[state.id] is None else "  ")
+    positions = {state.id: position for position, state in enumerate(states)}
+    parents = {state.id: positions.get(state.id.rpartition("/")[0]) for state in states}
+    families = {job: positions[job] if parent is None else parent for job, parent in parents.items()}
+    for state in sorted(states, key=lambda state: families[state.id]):
+        yield _row(state, "" if parents[state.id] is None else "  ")
 
 
 def _row(state: JobState, indent: str) -> list[str]:
-    error = f"{_is_past(state)}{shorten(state.last_error.message, 120)}" if state.last_error else ""
+    error = f"{_age_mark(state)}{shorten(state.last_error.message, 120)}" if state.last_error else ""
     cells = [short_id(state.id), indent + state.kind, state.name, state.owner, state.status, progress_of(state)]
-    return [it or "-" for it in (*cells, decimal(state.bytes_moved), local(state.next_run), error)]
+    return [cell or "-" for cell in (*cells, decimal(state.bytes_moved), local_time(state.next_run), error)]
 
 
-def _is_past(state: JobState) -> str:
+def _age_mark(state: JobState) -> str:
     return "" if state.failures or state.is_halted else "(earlier) "
 
 
@@ -70,10 +72,10 @@ def _details(job: Job, state: JobState, in_full: bool) -> Iterator[str]:
         "runs": f"{state.runs} of {state.runs_asked} asked for",
         "failures in a row": state.failures,
         "moved": f"{state.bytes_moved:,} bytes, {state.rows_moved:,} rows",
-        "last success": local(state.last_success),
-        "next run": local(state.next_run),
-        "ends": local(state.ends),
-        "last error": state.last_error and f"{_is_past(state)}{state.last_error.message}",
+        "last success": local_time(state.last_success),
+        "next run": local_time(state.next_run),
+        "ends": local_time(state.ends),
+        "last error": state.last_error and f"{_age_mark(state)}{state.last_error.message}",
         "hint": state.last_error and state.last_error.hint,
     }
     for name, value in facts.items():
@@ -81,22 +83,22 @@ def _details(job: Job, state: JobState, in_full: bool) -> Iterator[str]:
             yield from f"{name}: {value}".replace("\n", "\n  ").split("\n")
     yield "rules:"
     yield from _outlines(job.service_data("rules")[0][-1], "  ", in_full)
-    if others := [it for it in _own_names(job) if it not in ("job", "rules")]:
+    if others := [name for name in _service_data_names(job) if name not in ("job", "rules")]:
         yield from _outlines(job.service_data(*others), "", in_full)
 
 
 def _outlines(nodes: Iterable[Element], indent: str, in_full: bool) -> Iterator[str]:
     """Of many with one name, such as a transfer's files, the first few. Those with an error come first."""
     for name, group in groupby(nodes, markup.local_name):
-        alike = sorted(group, key=lambda it: markup.child(it, "error") is None)
-        for node in (shown := alike if in_full else alike[:_MOST_ALIKE]):
+        alike = sorted(group, key=lambda node: markup.child(node, "error") is None)
+        for node in (shown := alike if in_full else alike[:_MOST_WITH_ONE_NAME]):
             yield from _outline(node, indent)
         if left := len(alike) - len(shown):
             yield f"{indent}{name}: and {left:,} more, which --all shows"
 
 
-def _own_names(job: Job) -> Iterator[str]:
-    """Those of the service data that the job has for its kind."""
+def _service_data_names(job: Job) -> Iterator[str]:
+    """The service data that is particular to the job's kind."""
     for node in job.service_data("serviceDataName"):
         prefix, _, name = (node.text or "").rpartition(":")
         if node.nsmap.get(prefix) == str(GDS):
@@ -117,3 +119,22 @@ def _json(state: JobState) -> str:
         return {"code": value.code, "message": value.message, "hint": value.hint}
 
     return json.dumps(vars(state), default=plain)
+
+
+def act(job: Job, action: str, schedule: Schedule | None, duration: str | None, wait: bool) -> None:
+    match action:
+        case "drop":
+            kind = job.state().kind
+            job.drop()
+            terminal.say(f"The {kind} is dropped.")
+        case "renew":
+            terminal.say(f"It ends at {local_time(job.renew(None if duration is None else seconds_in(duration)))}.")
+        case "alter" if schedule:
+            terminal.say(schedules.describe_with_end(job.alter(schedule=schedule), schedule))
+        case "start" | "stop" | "run" | "cancel":
+            state = getattr(job, action)()
+            terminal.say(
+                f"The {state.kind} is {state.status}{f', with run {state.runs_asked} asked for' * (action == 'run')}."
+            )
+    if wait or action == "wait":
+        progress.wait(job)
