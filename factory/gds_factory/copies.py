@@ -27,7 +27,7 @@ _Claim = tuple[list[tuple[str, str]], Sequence[str | None]]
 
 
 class CopyListing(Instance):
-    """What one job says of its copies. It never changes: the next refresh makes another."""
+    """One job's list of its copies. It never changes: the next refresh makes another."""
 
     port = "ServiceGroupEntry"
     noun = "list of copies"
@@ -47,6 +47,8 @@ class CopyListing(Instance):
 
 
 class Copies:
+    """The copies that replication jobs have listed in one resource."""
+
     def __init__(self, factory: Parent, scope: Scope) -> None:
         self._factory, self._resource, self._container = factory, scope.name, scope.container
         self._adding = threading.Lock()
@@ -59,22 +61,28 @@ class Copies:
         container, caller, now = self._container, scope.caller, self._container.clock()
         if len(given) > container.limits.job_items:
             raise BadMessage(f"A job has at most {container.limits.job_items} copies (limits.job_items).")
-        copies = element(TYPES("copies"), attributes=_facts(given, "job", "copyOf"))
+        copies = element(TYPES("copies"), attributes=_attributes(given, "job", "copyOf"))
         for copy in markup.children(given, "copy"):
             # A clock that is ahead must not keep a copy young.
             as_of = lifetime.spell(min(lifetime.read(copy.get("asOf", "")), now))
-            node = add(copies, TYPES("copy"), attributes=_facts(copy, "heldIn", "original") | {"asOf": as_of})
-            node.extend(element(TYPES("of"), it[:_MOST_CHARACTERS]) for it in dict.fromkeys(markup.texts(copy, "of")))
+            node = add(copies, TYPES("copy"), attributes=_attributes(copy, "heldIn", "original") | {"asOf": as_of})
+            node.extend(
+                element(TYPES("of"), name[:_MOST_CHARACTERS]) for name in dict.fromkeys(markup.texts(copy, "of"))
+            )
         window = container.job_policy.first(asked, now)
         with self._adding:
-            replaced = [it for it in self._listings() if (it.owner, it.job) == (caller.name, copies.get("job"))]
+            replaced = [
+                listing
+                for listing in self._listings()
+                if (listing.owner, listing.job) == (caller.name, copies.get("job"))
+            ]
             with nullcontext() if replaced else one_more(container, caller, MARK, "jobs", "lists of copies"):
                 listing = container.create_within(self._factory, caller, window, MARK + markup.serialise(copies))
             for old in replaced:
                 container.end(old, "was replaced")
         return listing
 
-    def taken_from(self, caller: Caller) -> list[str]:
+    def allowed_fragments(self, caller: Caller) -> list[str]:
         """The fragments that the caller's copies may stand for, as the settings are now."""
         now = self._container.access.settings.resources.get(self._resource)
         if not now or not self._container.access.may_write(caller, self._resource):
@@ -102,27 +110,30 @@ class Copies:
 
     def _claims(self, listings: Sequence[CopyListing], tables: Sequence[Table]) -> dict[tuple[str | None, str], _Claim]:
         """Of several jobs that copy into one table, the last to do so speaks for it."""
-        named = {f"{it.schema}.{it.name}": it for it in tables if it.schema}
-        named |= {it.name: it for it in tables if it.in_default_schema or not it.schema}
+        named = {f"{table.schema}.{table.name}": table for table in tables if table.schema}
+        named |= {table.name: table for table in tables if table.in_default_schema or not table.schema}
         claims: dict[tuple[str | None, str], _Claim] = {}
         for listing in listings:
-            copies, taken = listing.copies, self._taken_from_user(listing.owner)
+            copies, allowed = listing.copies, self._allowed_fragments_of(listing.owner)
             for copy in copies:
                 if table := named.get(copy.get("heldIn", "")):
-                    facts = _facts(copies, "copyOf", "job") | _facts(copy, "heldIn", "original", "asOf")
-                    fragments = [it for it in markup.texts(copy, "of") if it in taken]
-                    claims[table.schema, table.name] = [*facts.items()], fragments
+                    attributes = _attributes(copies, "copyOf", "job") | _attributes(copy, "heldIn", "original", "asOf")
+                    fragments = [name for name in markup.texts(copy, "of") if name in allowed]
+                    claims[table.schema, table.name] = [*attributes.items()], fragments
         return claims
 
-    def _taken_from_user(self, name: str | None) -> list[str]:
+    def _allowed_fragments_of(self, name: str | None) -> list[str]:
         user = self._container.access.users.by_name(name) if name else None
-        return [] if user and user.revoked else self.taken_from(Caller(name))
+        return [] if user and user.revoked else self.allowed_fragments(Caller(name))
 
     def _listings(self) -> list[CopyListing]:
         self._container.takeover.refresh(self._factory)
-        held = (it for it in self._factory.instances.copy().values() if isinstance(it, CopyListing))
-        return sorted((it for it in held if it.window.after > self._container.clock()), key=lambda it: it.created)
+        held = (instance for instance in self._factory.instances.copy().values() if isinstance(instance, CopyListing))
+        return sorted(
+            (listing for listing in held if listing.window.after > self._container.clock()),
+            key=lambda listing: listing.created,
+        )
 
 
-def _facts(node: Element, *names: str) -> dict[str, str]:
+def _attributes(node: Element, *names: str) -> dict[str, str]:
     return {name: node.get(name, "")[:_MOST_CHARACTERS] for name in names}

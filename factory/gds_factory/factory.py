@@ -3,22 +3,17 @@
 from functools import partial
 
 from gds import markup
-from gds.container.access.caller import SITE, Caller
+from gds.container.access.caller import Caller
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import operation, response
 from gds.container.ogsi.service_data import ServiceData
 from gds.container.site import Site
-from gds.core import plugins
 from gds.core.cancellation import Cancellation
-from gds.core.disk import Spool
 from gds.markup import OGSI, TYPES, Element, element
-from gds.perform.activity import Scope
 from gds.perform.engine import Engine
-from gds.resources import login_checks
-from gds.resources.base import Origin, Resource
 from gds.resources.relational import Database
 from gds.services.federation import global_schema
-from gds.services.federation.settings import FederationResource, FederationSettings
+from gds.services.federation.settings import FederationResource
 from gds.services.results import creation
 from gds.services.results.activity import KEPT
 from gds.services.results.service import KeptResult
@@ -27,48 +22,13 @@ from gds.services.session.description import tables_of
 from gds.services.session.service import Session
 from gds.soap import addresses
 from gds_factory.copies import MARK, Copies, CopyListing
-from gds_factory.registration import Registration, describe, describe_abroad
+from gds_factory.registration import Registration, describe, describe_for_other_site
 from gds_factory.settings import FactoryRemote
 
 
-def deploy(site: Site) -> None:
-    formats = {row_format.element: row_format for row_format in plugins.load_all("formats")}
-    limits, container = site.settings.limits, site.container
-    spool = Spool(site.settings.server.state_dir, limits.spool_megabytes)
-    factories = set(map(addresses.factory, site.settings.resources))
-    store = ResultStore(site.settings.server.state_dir / "kept", container.state, factories)
-    federations = FederationSettings.of(site.settings).federations
-    opened = {name: _open(site, spool, name) for name in site.settings.resources if name not in federations}
-    logins = login_checks.LoginChecker(site.settings, opened)
-    login_checks.refuse(logins.problems())
-    container.access.validators.append(logins.veto)
-    for name, settings in site.settings.resources.items():
-        common = (settings, container, site.remotes, site.staging, spool, formats, SITE)
-        if name in opened:
-            own = {user: resource for user, resource in opened[name].items() if user}
-            container.deploy(Factory(site, Engine(Scope(name, opened[name][None], *common), own), store))
-        else:
-            # Only a site that federates loads the SQL parser.
-            from gds.services.federation.perform_engine import FederatingEngine, unbound
-            from gds_factory.federation import FederatingFactory
-
-            engine = FederatingEngine(Scope(name, unbound(settings, limits), *common), store)
-            site.clean_up.callback(engine.spare.close)
-            container.deploy(FederatingFactory(site, engine, store))
-
-
-def _open(site: Site, spool: Spool, name: str) -> dict[str | None, Resource]:
-    """The resource through its own logins, and again for each user who has others."""
-    settings, limits, private = site.settings.resources[name], site.settings.limits, site.settings.private_paths
-    opened = {}
-    for user in login_checks.holders(settings):
-        origin = Origin(*settings.urls_of(user), site.folder, limits, spool, site.container.sandbox, private)
-        opened[user] = login_checks.open_for(name, settings, user, origin)
-        site.clean_up.callback(opened[user].close)
-    return opened
-
-
 class Factory(Parent):
+    """One resource's factory."""
+
     port = "GDSFactory"
     interfaces = creation.FACTORY_INTERFACES
 
@@ -82,9 +42,9 @@ class Factory(Parent):
         global_schema.check_holds(engine.scope.name, engine.scope.settings, isinstance(engine.scope.resource, Database))
         remotes = map(FactoryRemote.of, site.settings.remotes.values())
         sites = [site.container.public_url, *(remote.url for remote in remotes if remote.registry)]
-        own, abroad = (partial(it, engine.scope, self._copies) for it in (describe, describe_abroad))
+        own, other = (partial(content, engine.scope, self._copies) for content in (describe, describe_for_other_site))
         self._registrations = [
-            Registration(site, registry, self.locator, abroad if index else own)
+            Registration(site, registry, self.locator, other if index else own)
             for index, registry in enumerate(dict.fromkeys(map(addresses.registry_of, sites)))
         ]
 
@@ -125,7 +85,7 @@ class Factory(Parent):
                 element(
                     tag,
                     *self._copies.replicas(FederationResource.of(scope.settings).holds, partial(tables_of, scope)),
-                    *(element(TYPES("takes"), it) for it in self._copies.taken_from(caller)),
+                    *(element(TYPES("takes"), fragment) for fragment in self._copies.allowed_fragments(caller)),
                 )
             ]
         return data
@@ -140,4 +100,4 @@ class Factory(Parent):
 
     def _register_soon(self) -> None:
         for registration in self._registrations:
-            registration.hurry()
+            registration.refresh_soon()

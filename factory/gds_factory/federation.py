@@ -16,6 +16,8 @@ from gds_factory.factory import Factory
 
 
 class FederatingFactory(Factory):
+    """A factory whose sessions are federated query services."""
+
     interfaces = (*Factory.interfaces, GDS("GridDistributedQueryServiceFactory"))
     _engine: FederatingEngine
 

@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 
 def describe(scope: Scope, copies: Copies, cancellation: Cancellation) -> Element:
     """The content of an entry: what a search can match."""
-    facts = {"name": scope.name, "dbms": scope.resource.product.name}
-    root = element(TYPES("resourceDescription"), attributes=facts)
+    attributes = {"name": scope.name, "dbms": scope.resource.product.name}
+    root = element(TYPES("resourceDescription"), attributes=attributes)
     add(root, TYPES("description"), scope.settings.description)
     for keyword in scope.settings.keywords:
         add(root, TYPES("keyword"), keyword)
@@ -37,15 +37,15 @@ def describe(scope: Scope, copies: Copies, cancellation: Cancellation) -> Elemen
         scope.resource.stat((), cancellation)
     tables = scope.resource.tables(cancellation) if isinstance(scope.resource, Database) else []
     for table in tables:
-        facts_of_table = {"name": table.name, "schema": table.schema, "comment": table.comment}
-        node = add(root, TYPES("table"), attributes=facts_of_table)
+        table_attributes = {"name": table.name, "schema": table.schema, "comment": table.comment}
+        node = add(root, TYPES("table"), attributes=table_attributes)
         for column in table.columns:
             add(node, TYPES("column"), attributes={"name": column.name, "comment": column.comment})
     root.extend(copies.replicas(FederationResource.of(scope.settings).holds, lambda: tables))
     return root
 
 
-def describe_abroad(scope: Scope, copies: Copies, cancellation: Cancellation) -> Element:
+def describe_for_other_site(scope: Scope, copies: Copies, cancellation: Cancellation) -> Element:
     """For another site's registry. Unless anyone may read the resource, it names the readers, and no tables.
 
     Its replicas of fragments stay: their owner has asked to share them, and their columns are the global table's.
@@ -53,20 +53,21 @@ def describe_abroad(scope: Scope, copies: Copies, cancellation: Cancellation) ->
     root = describe(scope, copies, cancellation)
     access, now = scope.container.access, scope.container.access.settings.resources.get(scope.name)
     if not access.may_read(Caller(), scope.name):
-        root[:] = [it for it in root if markup.local_name(it) in ("description", "keyword") or it.get("of")]
+        root[:] = [node for node in root if markup.local_name(node) in ("description", "keyword") or node.get("of")]
         root.set("readers", " ".join(sorted({*(now.readers or ()), *(now.writers or ())}) if now else ()))
     return root
 
 
 class Registration:
+    """One factory's entry in one registry, and its renewal."""
+
     def __init__(self, site: Site, registry: str, factory: Locator, content: Callable[[Cancellation], Element]) -> None:
         self._site = site
         self._registry = registry
         self._factory = factory
         self._content = content
-        self._seconds = min(
-            FactoryLimits.of(site.settings.limits).registration_seconds, site.settings.limits.longest_session_seconds
-        )
+        limits = FactoryLimits.of(site.settings.limits)
+        self._seconds = min(limits.registration_seconds, limits.longest_session_seconds)
         self._entry: str | None = None
         self._registered = b""
         self._failure: str | None = None
@@ -76,7 +77,7 @@ class Registration:
     def start(self) -> None:
         self._renewal.start(None if self._entry else 0)
 
-    def hurry(self) -> None:
+    def refresh_soon(self) -> None:
         """The content has changed."""
         self._renewal.wake()
 

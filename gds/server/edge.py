@@ -16,7 +16,6 @@ from gds.server import replies
 from gds.server.bodies import StreamedBodyReader, WholeBodyReader
 from gds.server.calling import call_on
 from gds.server.forwarding import Forwarder
-from gds.server.negotiation import coding_for
 from gds.server.routes import Request, Response, Route
 
 # Some stubs send their password only after this challenge.
@@ -82,7 +81,7 @@ class Edge:
             response = route.answer(request)
             if response.status in (401, 403) and not request.call.refusal:
                 request.call.refusal = NotPermitted(f"The request was refused with status {response.status}.")
-            choose = partial(coding_for, request, self._site.settings.server)
+            choose = partial(replies.coding_for, request, self._site.settings.server)
             on_failure = partial(self._streaming_failure, route, request, response)
             reply = replies.reply_to(response, choose, on_failure, self._container.threads)
         except Exception as cause:

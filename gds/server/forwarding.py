@@ -50,11 +50,11 @@ class Forwarder:
             return
         # By then the lease of a holder that is dead has lapsed.
         deadline = time.monotonic() + 2 * self._lease.seconds + 1
-        while sibling := await self._holder_of(path):
-            relay = Relay(sibling, scope)
+        while peer := await self._holder_of(path):
+            relay = Relay(peer, scope)
             try:
                 if await relay.open(self._lease.seconds / 3):
-                    if not await self._carry(relay, sibling, receive, send):
+                    if not await self._carry(relay, peer, receive, send):
                         await EarlyFailure(failure(_lost()))(scope, receive, send)
                     return
             finally:
@@ -63,7 +63,7 @@ class Forwarder:
                 await EarlyFailure(failure(_silent()))(scope, receive, send)
                 return
             await anyio.sleep(_SECONDS_BETWEEN_TRIES)
-        with self._calling(path):
+        with self._counting_call(path):
             await here(scope, receive, send)
 
     async def _answer_peer(
@@ -81,7 +81,7 @@ class Forwarder:
         else:
             # The edge judges the call's credentials, and its proxy's headers, as if it had come straight here.
             scope.update(client=claim["client"] and tuple(claim["client"]), scheme=claim["scheme"])
-        with self._calling(path if claim else ""):
+        with self._counting_call(path if claim else ""):
             await answer(scope, receive, send)
 
     async def _holder_of(self, path: str) -> ClusterPeer | None:
@@ -97,13 +97,13 @@ class Forwarder:
         with suppress(GdsError):
             try:
                 service = self._container.find(path)
-            except HeldByPeer as elsewhere:
-                return elsewhere.peer
+            except HeldByPeer as held:
+                return held.peer
             if self._container.is_draining and not isinstance(service, Instance):
                 return self._lease.successor()
         return None
 
-    async def _carry(self, relay: Relay, sibling: ClusterPeer, receive: Receive, send: Send) -> bool:
+    async def _carry(self, relay: Relay, peer: ClusterPeer, receive: Receive, send: Send) -> bool:
         """False if the caller still needs a reply. One that is left unfinished drops the connection, as it should."""
         has_gone = False
 
@@ -118,7 +118,7 @@ class Forwarder:
             while True:
                 await anyio.sleep(self._lease.seconds / 3)
                 with suppress(GdsError):
-                    if not await call_on(self._container.threads, lambda: self._lease.sibling(sibling.lease)):
+                    if not await call_on(self._container.threads, lambda: self._lease.sibling(peer.lease)):
                         # One that has left in good order may still have the end of its reply on the way.
                         tasks.cancel_scope.deadline = anyio.current_time() + self._lease.seconds / 3
                         return
@@ -132,7 +132,7 @@ class Forwarder:
         return relay.has_replied or has_gone
 
     @contextmanager
-    def _calling(self, path: str) -> Iterator[None]:
+    def _counting_call(self, path: str) -> Iterator[None]:
         """So that a drain waits for the call."""
         if not isinstance(service := self._container.find_local(path), Instance):
             yield

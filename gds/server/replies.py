@@ -1,5 +1,6 @@
-"""Sends a route's response, so that it arrives whole or visibly failed."""
+"""Sends a route's response, compressed if that is worthwhile, so that it arrives whole or visibly failed."""
 
+import re
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -9,12 +10,12 @@ import starlette.responses
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gds.container.ogsi.service import StreamedReply
-from gds.core.settings import MEGABYTE
+from gds.core.settings import MEGABYTE, Server
 from gds.core.threads import ThreadPool
 from gds.errors import CallerGone, explained
 from gds.server.calling import call_on
-from gds.server.routes import Response
-from gds.soap.codings import SMALLEST_BYTES, Compressor
+from gds.server.routes import Request, Response
+from gds.soap import addresses, codings
 
 # The content coding, if any, for a reply that starts with these bytes.
 ChooseCoding = Callable[[bytes], str | None]
@@ -24,6 +25,8 @@ _HELD_BACK = 4 * MEGABYTE
 _SMALLEST_WRITE = MEGABYTE // 4
 _POLL_SECONDS = 0.5
 _LINGER_SECONDS = 2
+_CHOICE = re.compile(r"\s*([\w*-]+)\s*(?:;\s*q\s*=\s*(0(?:\.\d*)?|1(?:\.0*)?)\s*)?", re.ASCII)
+_HANDLE = re.compile(addresses.SERVICES.encode() + rb"/[\w./-]{1,200}/[0-9a-f]{32}")
 
 
 def reply_to(
@@ -46,9 +49,9 @@ def uncompressed(response: Response) -> starlette.responses.Response:
 
 def _whole(response: Response, body: bytes, choose: ChooseCoding | None) -> starlette.responses.Response:
     headers = list(response.headers)
-    if choose and len(body) >= SMALLEST_BYTES:
+    if choose and len(body) >= codings.SMALLEST_BYTES:
         headers += _coding_headers(coding := choose(body))
-        body = Compressor(coding).pack(body, is_last=True) if coding else body
+        body = codings.Compressor(coding).pack(body, is_last=True) if coding else body
     reply = starlette.responses.Response(body, response.status, media_type=response.media_type)
     if headers:
         # The route's own replace the defaults. A length that it states stays, as for HEAD.
@@ -118,7 +121,7 @@ class _Stream:
         self._choose = choose
         self._on_failure = on_failure
         self._threads = threads
-        self._compressor: Compressor | None = None
+        self._compressor: codings.Compressor | None = None
         self._ended = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -162,7 +165,7 @@ class _Stream:
             headers = [*self._response.headers, ("GDS-Length", str(len(body)))]
             return _whole(replace(self._response, headers=headers), body, self._choose)
         if coding := self._choose(body) if self._choose else None:
-            self._compressor = Compressor(coding)
+            self._compressor = codings.Compressor(coding)
             body = self._compressor.pack(body, is_last=False)
         return coding, [body[at : at + MEGABYTE] for at in range(0, len(body), MEGABYTE)]
 
@@ -197,3 +200,26 @@ class _Stream:
 
 def _body(chunk: bytes, more: bool) -> Message:
     return {"type": "http.response.body", "body": chunk, "more_body": more}
+
+
+def coding_for(request: Request, server: Server, body: bytes) -> str | None:
+    """`body` is the reply, or the first megabytes of it."""
+    if len(body) < codings.SMALLEST_BYTES or server.compression == "never":
+        return None
+    choices = map(_CHOICE.fullmatch, ",".join(request.headers.getlist("Accept-Encoding")).lower().split(","))
+    weights = {choice[1].removeprefix("x-"): float(choice[2] or 1) for choice in choices if choice}
+
+    def weight(coding: str) -> float:
+        return weights.get(coding, weights.get("*", 0))
+
+    best = max(codings.CODINGS, key=weight)
+    if not weight(best) or weight(best) < weight("identity"):
+        return None
+    insists = server.compression == "always" or weights.get("identity", weights.get("*")) == 0
+    # With a public_url, a call from loopback is a proxy's.
+    is_far = server.public_url or codings.is_far(request.connection.address)
+    if not (insists or is_far):
+        return None
+    # A handle is a secret. Beside text that another caller chose, the size of the compressed reply could give it away.
+    has_secret = request.method == "POST" and _HANDLE.search(body)
+    return best if not has_secret and codings.would_shrink(body) else None

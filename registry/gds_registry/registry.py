@@ -1,7 +1,8 @@
 """The ServiceGroupRegistration port type. Each entry is an instance, and lapses unless it is renewed."""
 
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
 from typing import Protocol, runtime_checkable
 
@@ -9,7 +10,7 @@ from gds import markup
 from gds.container.access.caller import SITE, Caller
 from gds.container.access.control import refusal
 from gds.container.access.rules import is_among
-from gds.container.notification.source import SOURCE, is_subscription
+from gds.container.notification.source import SOURCE, NotificationSource, is_subscription
 from gds.container.ogsi import service_data
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
@@ -22,11 +23,13 @@ from gds.services.federation import global_schema
 from gds.services.federation.settings import FederationSettings
 from gds.soap import addresses
 from gds.soap.locator import Locator
-from gds_registry.notification import NotifyingGroup
 from gds_registry.search import Search, SearchTerms
 from gds_registry.settings import REGISTER
 
 _MATCH = OGSI("matchByLocatorEquivalence")
+_POLL_SECONDS = 0.5
+# New rights come into force a while after their settings are read, and nothing says when.
+_RIGHTS_POLL_SECONDS = 15
 
 
 def deploy(site: Site) -> None:
@@ -34,11 +37,13 @@ def deploy(site: Site) -> None:
 
 
 @runtime_checkable
-class _Describing(Protocol):
+class _DescribedPerCaller(Protocol):
     def description_for(self, caller: Caller) -> Element | None: ...
 
 
 class RegistryEntry(Instance):
+    """One service's entry in the registry."""
+
     container: Container
     port = "ServiceGroupEntry"
     interfaces = (*Instance.interfaces, OGSI("ServiceGroupEntry"))
@@ -66,7 +71,7 @@ class RegistryEntry(Instance):
         elif not (self._readers is None or is_among(caller, self._readers) or self.may_be_changed_by(caller)):
             raise refusal(caller, "see this entry")
 
-    def is_sites(self, stored: bytes) -> bool:
+    def is_sites_own(self, stored: bytes) -> bool:
         return self.owner == SITE.name and self._stored == stored
 
     def may_be_changed_by(self, caller: Caller) -> bool:
@@ -92,7 +97,7 @@ class RegistryEntry(Instance):
         return member, content if own is None else own
 
     def _content_for(self, caller: Caller) -> Element | None:
-        if not isinstance(service := self._local_member(), _Describing):
+        if not isinstance(service := self._local_member(), _DescribedPerCaller):
             return None
         try:
             description = service.description_for(caller)
@@ -110,14 +115,20 @@ class RegistryEntry(Instance):
         }
 
 
-class Registry(NotifyingGroup):
+class Registry(NotificationSource):
+    """A site's registry of factories."""
+
     port = "DAIServiceGroupRegistry"
     interfaces = (*Parent.interfaces, OGSI("ServiceGroup"), OGSI("ServiceGroupRegistration"), SOURCE)
+    notifiable = (OGSI("entry"),)
 
     def __init__(self, site: Site) -> None:
         super().__init__(site.container, addresses.REGISTRY)
         self.remotes = site.remotes
         self._adding = threading.Lock()
+        # What subscribers were last told of.
+        self._paths: frozenset[str] | None = None
+        self._rights: object = None
         self._tables = FederationSettings.of(site.settings).tables
         global_schema.check_tables(self._tables)
 
@@ -129,17 +140,29 @@ class Registry(NotifyingGroup):
         return Instance if is_subscription(content) else RegistryEntry
 
     def instance(self, path: str, content: bytes) -> Instance:
-        return super().instance(path, content) if is_subscription(content) else RegistryEntry(self, path, content)
+        if not is_subscription(content):
+            return RegistryEntry(self, path, content)
+        subscription = super().instance(path, content)
+        self.container.timer.add(self._poll)
+        return subscription
+
+    def version(self, name: str, caller: Caller) -> Hashable:
+        """An entry never changes: a new one replaces it."""
+        entries = list(self._entries())
+        if frozenset(entry.path for entry in entries) != self._paths:
+            # This subscriber may learn of an entry that comes and goes between two of our polls.
+            self._paths = None
+        return frozenset(entry.path for entry in entries if entry.admits(caller))
 
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
             OGSI("membershipContentRule"): lambda tag: [
                 element(tag, *service_data.qnames(OGSI("memberInterface"), [OGSI("GridService")]))
             ],
-            OGSI("entry"): lambda tag: [it.to_xml(tag, caller) for it in self._entries() if it.admits(caller)],
+            OGSI("entry"): lambda tag: [entry.to_xml(tag, caller) for entry in self._entries() if entry.admits(caller)],
             TYPES("globalSchema"): lambda tag: [element(tag, *global_schema.tables_to_xml(self._tables))],
             TYPES("replicaCatalogue"): lambda tag: [
-                element(tag, *(replica for it in self._entries() for replica in it.replicas(caller)))
+                element(tag, *(replica for entry in self._entries() for replica in entry.replicas(caller)))
             ],
             OGSI("addExtensibility"): lambda tag: service_data.inputs(tag, [TYPES("resourceDescription")]),
             OGSI("removeExtensibility"): lambda tag: service_data.inputs(tag, [_MATCH]),
@@ -165,11 +188,13 @@ class Registry(NotifyingGroup):
             replaced = self._entries_of([member])
             is_ours = any(self.container.path_of(handle) for handle in member.handles)
             if (is_ours and not self.host.access.is_owner(caller)) or not all(
-                it.may_be_changed_by(caller) for it in replaced
+                old.may_be_changed_by(caller) for old in replaced
             ):
                 raise AddRefused("The service is this site's own, or has an entry that another user added.")
             # Each of the site's servers registers the same factories, and they all renew the one entry.
-            entry: Instance | None = next((it for it in replaced if caller is SITE and it.is_sites(stored)), None)
+            entry: Instance | None = next(
+                (old for old in replaced if caller is SITE and old.is_sites_own(stored)), None
+            )
             if entry:
                 self.container.move_window(entry, lambda now: self.container.policy.first(asked, now))
             else:
@@ -191,8 +216,20 @@ class Registry(NotifyingGroup):
 
     def _search(self, caller: Caller, query: Element) -> Element:
         search = Search(query)
-        found = (it for it in self._entries() if it.admits(caller) and it.matches(search, caller))
-        return service_data.values(it.to_xml(OGSI("entry"), caller) for it in found)
+        found = (entry for entry in self._entries() if entry.admits(caller) and entry.matches(search, caller))
+        return service_data.values(entry.to_xml(OGSI("entry"), caller) for entry in found)
+
+    def _poll(self) -> None:
+        """Entries also lapse, and come through other servers, so one poll serves all subscriptions."""
+        if not self.subscriptions:
+            return
+        now = time.monotonic()
+        self.container.timer.add(self._poll, now + _POLL_SECONDS)
+        paths = frozenset(entry.path for entry in self._entries())
+        rights = self.host.access.settings, now // _RIGHTS_POLL_SECONDS
+        if (paths, rights) != (self._paths, self._rights):
+            self._paths, self._rights = paths, rights
+            self.changed()
 
     def _entries_of(self, members: list[Locator]) -> list[RegistryEntry]:
         handles = {handle for member in members for handle in member.handles}
@@ -201,5 +238,9 @@ class Registry(NotifyingGroup):
     def _entries(self) -> Iterator[RegistryEntry]:
         self.container.takeover.refresh(self)
         now = self.container.clock()
-        live = (it for it in self.instances.copy().values() if isinstance(it, RegistryEntry) and it.window.after > now)
-        return iter(sorted(live, key=lambda it: (it.created, it.path)))
+        live = (
+            entry
+            for entry in self.instances.copy().values()
+            if isinstance(entry, RegistryEntry) and entry.window.after > now
+        )
+        return iter(sorted(live, key=lambda entry: (entry.created, entry.path)))

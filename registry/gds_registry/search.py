@@ -15,7 +15,7 @@ _MOST_CRITERIA = 100
 
 @dataclass(frozen=True)
 class SearchTerms:
-    """What one entry can be found by."""
+    """The names and text that one entry can be found by."""
 
     # Pairs of a criterion and a whole value.
     names: frozenset[tuple[str, str]]
@@ -30,7 +30,7 @@ class SearchTerms:
             for table in markup.children(resource, "table"):
                 names += [("table", name) for name in _qualified(table.get("schema"), table.get("name", ""))]
                 for column in markup.children(table, "column"):
-                    names += [("column", it) for it in _qualified(table.get("name"), column.get("name", ""))]
+                    names += [("column", name) for name in _qualified(table.get("name"), column.get("name", ""))]
         said = (str(part) for node in content.iter() for part in (node.text or "", *node.attrib.values()))
         return cls(frozenset((kind, name.casefold()) for kind, name in names), "\n".join(said).casefold())
 
@@ -40,6 +40,8 @@ def _qualified(owner: str | None, name: str) -> Iterable[str]:
 
 
 class Search:
+    """The criteria of one queryRegistry expression."""
+
     def __init__(self, query: Element) -> None:
         self._names: set[tuple[str, str]] = set()
         self._keywords: set[str] = set()

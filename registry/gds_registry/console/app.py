@@ -1,4 +1,4 @@
-"""The way of a request for a page: refuse other sites, identify, route, and turn an error into a page."""
+"""The console's entry point: refuses other sites' forms, identifies the visitor, and picks a page."""
 
 from collections.abc import Callable
 from functools import partial
@@ -36,47 +36,49 @@ _MOST_FIELDS = 500
 
 
 class Console:
+    """The web console, as a `gds.pages` entry point."""
+
     def __init__(self, site: Site) -> None:
         self._site = site
         self._renderer = Renderer(site.container.public_url)
-        self._notes = History()
+        self._history = History()
 
     def serves(self, path: str) -> bool:
         return path in ("/", addresses.CONSOLE) or path.startswith(f"{addresses.CONSOLE}/")
 
-    def answer(self, request: PageRequest) -> Page | Attachment:
-        path = request.path.removeprefix(addresses.CONSOLE).rstrip("/") or "/"
+    def answer(self, http: PageRequest) -> Page | Attachment:
+        path = http.path.removeprefix(addresses.CONSOLE).rstrip("/") or "/"
         if (name := path.removeprefix("/static/")) in _STATIC:
             return Page((files(__package__) / "static" / name).read_bytes(), media_type=_STATIC[name])
-        visit = ConsoleRequest(self._site, request, path, self._renderer, self._notes)
+        request = ConsoleRequest(self._site, http, path, self._renderer, self._history)
         try:
-            if is_post := request.method == "POST":
-                self._check_is_from_our_page(request)
-                visit.form = _fields(request.body)
-            visit.identify()
-            respond = partial(self._respond, visit, is_post)
-            return submissions.once(visit, respond) if is_post else respond()
+            if is_post := http.method == "POST":
+                self._check_is_from_our_page(http)
+                request.form = _fields(http.body)
+            request.identify()
+            respond = partial(self._respond, request, is_post)
+            return submissions.once(request, respond) if is_post else respond()
         except Exception as error:
-            return visit.failure(explained(error))
+            return request.failure(explained(error))
 
-    def _respond(self, visit: ConsoleRequest, is_post: bool) -> Page | Attachment:
+    def _respond(self, request: ConsoleRequest, is_post: bool) -> Page | Attachment:
         try:
-            return self._handler(visit, is_post)(visit)
+            return self._handler(request, is_post)(request)
         except Exception as error:
-            return visit.failure(explained(error))
+            return request.failure(explained(error))
 
-    def _handler(self, visit: ConsoleRequest, is_post: bool) -> Handler:
-        if not (page := _PAGES.get(visit.path)):
-            if not visit.path.startswith(f"{addresses.SERVICES}/"):
+    def _handler(self, request: ConsoleRequest, is_post: bool) -> Handler:
+        if not (page := _PAGES.get(request.path)):
+            if not request.path.startswith(f"{addresses.SERVICES}/"):
                 raise NotFound("The console has no such page.")
-            service = visit.calls.admitted(visit.handle(), "findServiceData")
+            service = request.calls.admitted(request.handle(), "findServiceData")
             if isinstance(service, Job):
-                return partial(jobs.steer if is_post else jobs.show_one, kind=service.noun)
-            if service.path == addresses.factory(visit.resource) and visit.resource in self._site.settings.resources:
+                return partial(jobs.act_on_one if is_post else jobs.show_one, kind=service.noun)
+            if service.path == request.factory and request.resource in self._site.settings.resources:
                 page = resource
             elif isinstance(service, KeptResult | Session):
                 # The guests of a stream may ask a session for its progress, but the page holds its owner's text.
-                service.admit(visit.caller, "destroy")
+                service.admit(request.caller, "destroy")
                 page = result if isinstance(service, KeptResult) else session
             else:
                 raise NotFound("The console has no page about this service.", hint=f"See {service.handle}?wsdl")
@@ -84,11 +86,11 @@ class Console:
             raise BadMessage("This page takes no form.")
         return handler  # type: ignore[no-any-return]
 
-    def _check_is_from_our_page(self, request: PageRequest) -> None:
+    def _check_is_from_our_page(self, http: PageRequest) -> None:
         """A browser names the sender of every POST, and no page can change that. The edge has vouched for Host."""
         public = urlsplit(self._site.container.public_url)
-        ours = [f"{public.scheme}://{host}" for host in (public.netloc, request.headers.get("Host"))]
-        headers = request.headers
+        ours = [f"{public.scheme}://{host}" for host in (public.netloc, http.headers.get("Host"))]
+        headers = http.headers
         if headers.get("Origin") not in ours or headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
             raise NotPermitted("The form was not sent from a page of this site.", hint="Programs call the services.")
 

@@ -1,4 +1,4 @@
-"""Rows as a person should see them: NULL, nothing and blanks apart, and nothing invisible or endless."""
+"""Prepares rows for display: NULL, empty and blank values look different, and long ones are cut."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ Part = tuple[str, str]
 
 @dataclass(frozen=True)
 class Cell:
+    """One value, as runs of styled text."""
+
     parts: list[Part]
     is_number: bool = False
 
@@ -29,6 +31,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Grid:
+    """A page of rows, as cells."""
+
     columns: Sequence[Column]
     rows: list[tuple[Cell, ...]]
 
@@ -39,13 +43,13 @@ class Grid:
         def each_row() -> Iterator[tuple[Cell, ...]]:
             for batch in rows.batches:
                 values = map(each_value, rows.columns, batch.slice(0, count + 1).columns)
-                yield from zip(*([cell(*it, width) for it in column] for column in values), strict=True)
+                yield from zip(*([to_cell(*value, width) for value in column] for column in values), strict=True)
 
         return cls(rows.columns, list(islice(each_row(), count + 1))[:count])
 
     @cached_property
     def size(self) -> int:
-        return sum(200 + len(text) for row in self.rows for it in row for _, text in it.parts)
+        return sum(200 + len(text) for row in self.rows for cell in row for _, text in cell.parts)
 
     @property
     def numeric(self) -> list[bool]:
@@ -54,10 +58,10 @@ class Grid:
     @property
     def fractions(self) -> list[int]:
         """The longest in each column. Shorter ones are padded, so that the points align."""
-        return [max(it.fraction for it in column) for column in zip(*self.rows, strict=True)]
+        return [max(cell.fraction for cell in column) for column in zip(*self.rows, strict=True)]
 
 
-def cell(text: str | None, kind: Kind, width: int = SHORT) -> Cell:
+def to_cell(text: str | None, kind: Kind, width: int = SHORT) -> Cell:
     is_number = kind in NUMBERS
     if text is None:
         return Cell([("null", "NULL")], is_number)
@@ -77,7 +81,9 @@ def _parts(text: str, is_whole: bool, in_lines: bool) -> Iterator[Part]:
     start = len(text) - len(text.lstrip(" "))
     end = max(len(text.rstrip(" ")), start) if is_whole else len(text)
     yield from [("blank", text[:start])] if start else []
-    for is_plain, run in groupby(text[start:end], lambda it: it.isprintable() or (in_lines and it in "\n\t")):
+    for is_plain, run in groupby(
+        text[start:end], lambda character: character.isprintable() or (in_lines and character in "\n\t")
+    ):
         joined = "".join(run)
         yield ("", joined) if is_plain else ("escape", ascii(joined)[1:-1])
     yield from [("blank", text[end:])] if end < len(text) else []

@@ -17,6 +17,8 @@ _SHOWN_BYTES = 16 << 10
 
 @dataclass
 class OutputPreview:
+    """The start of one result, and its full size."""
+
     name: str
     start: bytearray = field(default_factory=bytearray)
     size: int = 0
@@ -40,24 +42,26 @@ class OutputPreview:
 
 
 class OutputReader:
+    """The reader of all the results of one request."""
+
     def __init__(self) -> None:
         self.by_name: dict[str, OutputPreview] = {}
         self.size = 0
         # Whether every result came to its end.
         self.are_whole = False
-        self.over = threading.Event()
+        self.done = threading.Event()
 
-    def collect(self, answer: StreamedReply, stream_called: Callable[[str], StreamedReply]) -> None:
+    def collect(self, answer: StreamedReply, open_stream: Callable[[str], StreamedReply]) -> None:
         """`answer` is the reply to perform. A failure is left to the session's `lastFault`."""
         try:
             with suppress(GdsError):
                 self._take(answer, (reply := Reply()).read(answer.chunks))
                 for name in reply.streams:
                     self._add(name, b"")
-                    self._take(stream := stream_called(name), ((name, chunk) for chunk in stream.chunks))
+                    self._take(stream := open_stream(name), ((name, chunk) for chunk in stream.chunks))
                 self.are_whole = True
         finally:
-            self.over.set()
+            self.done.set()
 
     def _take(self, stream: StreamedReply, parts: Iterator[tuple[str, bytes]]) -> None:
         try:

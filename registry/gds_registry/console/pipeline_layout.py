@@ -15,6 +15,8 @@ _DETOUR = 18
 
 @dataclass
 class Box:
+    """An activity or a result in the drawing."""
+
     name: str
     # An activity's element, or `result`.
     kind: str
@@ -28,6 +30,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Drawing:
+    """A request's pipeline, as boxes and arrows."""
+
     boxes: list[Box]
     # As SVG paths.
     arrows: list[str]
@@ -35,12 +39,15 @@ class Drawing:
     height: int
 
 
-def draw(running: Element, holders: Iterable[Element]) -> Drawing:
-    """`running` is a request of runningRequests. Its activities are the children of one of `holders`, if any."""
-    reported = {it.get("name", ""): it for it in markup.children(running, "activity")}
-    choices = ({it.get("name", ""): it for it in holder} for holder in holders)
-    nodes = next((it for it in choices if it.keys() >= reported.keys()), {})
-    boxes = {name: _box(it, markup.local_name(nodes[name]) if nodes else "activity") for name, it in reported.items()}
+def draw(running: Element, definitions: Iterable[Element]) -> Drawing:
+    """`running` is a request of runningRequests. Its activities are the children of one of `definitions`, if any."""
+    reported = {activity.get("name", ""): activity for activity in markup.children(running, "activity")}
+    choices = ({node.get("name", ""): node for node in definition} for definition in definitions)
+    nodes = next((choice for choice in choices if choice.keys() >= reported.keys()), {})
+    boxes = {
+        name: _box(activity, markup.local_name(nodes[name]) if nodes else "activity")
+        for name, activity in reported.items()
+    }
     parts = [(name, part) for name in boxes if nodes for part in nodes[name].iterdescendants()]
     sources = [(name, part.get("from")) for name, part in parts if "from" in part.attrib]
     producers = {name: name for name in boxes} | {
@@ -48,21 +55,21 @@ def draw(running: Element, holders: Iterable[Element]) -> Drawing:
     }
     # Activities are reported with producers before their consumers.
     links = [(boxes[producers[source]], boxes[name]) for name, source in sources if source in producers]
-    results = [_box(it, "result") for it in markup.children(running, "result")]
+    results = [_box(result, "result") for result in markup.children(running, "result")]
     repliers = {source: name for name, source in sources if boxes[name].kind == "deliverToResponse"}
     repliers |= {name: name for name, box in boxes.items() if box.kind == "outputStream"}
     for result in results:
-        if maker := repliers.get(result.name) or producers.get(result.name):
-            links.append((boxes[maker], result))
-    return _laid_out([*boxes.values(), *results], links)
+        if producer := repliers.get(result.name) or producers.get(result.name):
+            links.append((boxes[producer], result))
+    return _layout([*boxes.values(), *results], links)
 
 
 def _box(node: Element, kind: str) -> Box:
-    rows, size = (int(text) if (text := node.get(it)) else None for it in ("rows", "bytes"))
+    rows, size = (int(text) if (text := node.get(name)) else None for name in ("rows", "bytes"))
     return Box(node.get("name", ""), kind, node.get("status", ""), rows, size)
 
 
-def _laid_out(boxes: list[Box], links: list[tuple[Box, Box]]) -> Drawing:
+def _layout(boxes: list[Box], links: list[tuple[Box, Box]]) -> Drawing:
     for source, target in links:
         target.level = max(target.level, source.level + 1)
     levels: dict[int, list[Box]] = defaultdict(list)
@@ -70,8 +77,8 @@ def _laid_out(boxes: list[Box], links: list[tuple[Box, Box]]) -> Drawing:
         levels[box.level].append(box)
     widest = max(map(len, levels.values()), default=1)
     for level, side_by_side in levels.items():
-        for place, box in enumerate(side_by_side):
-            box.x = _MARGIN + (widest - len(side_by_side) + 2 * place) * _ACROSS // 2
+        for position, box in enumerate(side_by_side):
+            box.x = _MARGIN + (widest - len(side_by_side) + 2 * position) * _ACROSS // 2
             box.y = _MARGIN + level * _DOWN
     edge = _MARGIN + (widest - 1) * _ACROSS + WIDTH
     arrows = [_arrow(source, target, edge + _DETOUR) for source, target in links]

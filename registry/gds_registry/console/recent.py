@@ -1,4 +1,4 @@
-"""The sessions and results that one browser has made. Only the latest few stay, so that they do not pile up."""
+"""Tracks the sessions and results that one browser has made, and discards all but the latest few."""
 
 import re
 from contextlib import suppress
@@ -13,46 +13,46 @@ from gds_registry.console.request import ConsoleRequest
 _MOST = 5
 
 
-def paths(visit: ConsoleRequest) -> list[str]:
-    found = re.findall(r"[\w.-]+(?:/[0-9a-f]{32})+", visit.cookies.get("recent"), re.ASCII)
-    return [addresses.factory(it) for it in found[-_MOST:]]
+def paths(request: ConsoleRequest) -> list[str]:
+    found = re.findall(r"[\w.-]+(?:/[0-9a-f]{32})+", request.cookies.get("recent"), re.ASCII)
+    return [addresses.factory(tail) for tail in found[-_MOST:]]
 
 
-def add(visit: ConsoleRequest, path: str, replaced: str | None = None) -> None:
-    listed = [*(it for it in paths(visit) if it != replaced), path]
+def add(request: ConsoleRequest, path: str, replaced: str | None = None) -> None:
+    listed = [*(other for other in paths(request) if other != replaced), path]
     for old in listed[:-_MOST]:
-        retire(visit, old)
-    visit.cookies.set("recent", " ".join(it.removeprefix(addresses.factory("")) for it in listed[-_MOST:]))
+        discard_if_idle(request, old)
+    request.cookies.set("recent", " ".join(kept.removeprefix(addresses.factory("")) for kept in listed[-_MOST:]))
 
 
-def retire(visit: ConsoleRequest, path: str) -> None:
+def discard_if_idle(request: ConsoleRequest, path: str) -> None:
     """Discard it, unless that would cut off work or a download. Then it ends when its time is up."""
     with suppress(GdsError):
-        service, is_this_page = _unaudited(visit, path), path == visit.path
+        service, is_this_page = _unaudited(request, path), path == request.path
         if service.has_service_data("transactionStatus"):
             states = service.service_data("requestStatus", "transactionStatus")
             is_in_use = any(state.text in ("PROCESSING", "OPEN") for state in states)
         elif service.service_data("requestStatus")[0].text == "PROCESSING":
             is_in_use = not is_this_page
         else:
-            kept = visit.container.find_local(path)
+            kept = request.container.find_local(path)
             is_in_use = isinstance(kept, KeptResult) and (kept.calls > is_this_page or bool(kept.instances))
         if not is_in_use:
-            discard(visit, path)
+            discard(request, path)
 
 
-def discard(visit: ConsoleRequest, path: str) -> None:
+def discard(request: ConsoleRequest, path: str) -> None:
     with suppress(GdsError):
-        _unaudited(visit, path).destroy()
-        visit.notes.forget(path)
+        _unaudited(request, path).destroy()
+        request.history.forget(path)
 
 
-def release(visit: ConsoleRequest, path: str) -> None:
+def remove(request: ConsoleRequest, path: str) -> None:
     """Its owner wants it, so it is no longer ours to discard."""
-    others = (it.removeprefix(addresses.factory("")) for it in paths(visit) if it != path)
-    visit.cookies.set("recent", " ".join(others))
+    others = (other.removeprefix(addresses.factory("")) for other in paths(request) if other != path)
+    request.cookies.set("recent", " ".join(others))
 
 
-def _unaudited(visit: ConsoleRequest, path: str) -> ServiceProxy:
+def _unaudited(request: ConsoleRequest, path: str) -> ServiceProxy:
     """It may have ended already, or belong to whoever used the browser before. Neither is a refusal of this visitor."""
-    return ServiceProxy(replace(visit.calls, audits=False), visit.handle(path))
+    return ServiceProxy(replace(request.calls, audits=False), request.handle(path))

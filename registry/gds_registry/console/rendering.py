@@ -28,6 +28,8 @@ HEADERS = (
 
 
 class Renderer:
+    """The console's templates and links."""
+
     def __init__(self, public_url: str) -> None:
         self._public_url = public_url
         self._prefix = urlsplit(public_url).path

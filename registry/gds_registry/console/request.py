@@ -6,54 +6,37 @@ from functools import cached_property
 from gds.container.access.caller import Caller
 from gds.container.calls.link import Link
 from gds.container.site import Site
-from gds.errors import (
-    BadMessage,
-    CallerError,
-    GdsError,
-    NoSuchService,
-    NotAuthenticated,
-    NotFound,
-    NotPermitted,
-    ServiceHasTerminated,
-    nearest,
-)
+from gds.errors import BadMessage, GdsError, NotAuthenticated, nearest
 from gds.markup import Element
 from gds.server.pages import Page, PageRequest
+from gds.server.routes import status_of
 from gds.services.session.blocks import whole_number
 from gds.soap import addresses, lifetime
 from gds.soap.proxies import ServiceProxy
-from gds_registry.console.cookies import Cookies
+from gds_registry.console.cookies import Cookies, SignIns
 from gds_registry.console.history import History
 from gds_registry.console.rendering import HEADERS, Renderer
-from gds_registry.console.sign_ins import SignIns
-
-_STATUSES = {
-    NotAuthenticated: 401,
-    NotPermitted: 403,
-    NotFound: 404,
-    NoSuchService: 404,
-    ServiceHasTerminated: 410,
-    CallerError: 400,
-}
 
 
 class ConsoleRequest:
-    def __init__(self, site: Site, request: PageRequest, path: str, renderer: Renderer, notes: History) -> None:
+    """A request for a console page, with its visitor and the ways to answer it."""
+
+    def __init__(self, site: Site, http: PageRequest, path: str, renderer: Renderer, history: History) -> None:
         """`path` is without the console's own part, so it is a service's where the page is about one."""
         self.site, self.container = site, site.container
-        self.request, self.path, self.query = request, path, request.query
-        self.notes = notes
+        self.http, self.path, self.query = http, path, http.query
+        self.history = history
         self.form: dict[str, str] = {}
-        self.caller = Caller(address=request.connection.address)
-        self.cookies = Cookies(self.container.public_url, request.cookies)
+        self.caller = Caller(address=http.connection.address)
+        self.cookies = Cookies(self.container.public_url, http.cookies)
         self.sign_ins = SignIns(self.container)
         self.link = renderer.link
         self._renderer = renderer
 
     def identify(self) -> None:
-        cookie, connection = self.cookies.get("sign-in"), self.request.connection
+        cookie, connection = self.cookies.get("sign-in"), self.http.connection
         signed_in = cookie and connection.is_private and self.sign_ins.caller(cookie, connection.address)
-        self.caller = self.request.call.caller = signed_in or self.request.identify()
+        self.caller = self.http.call.caller = signed_in or self.http.identify()
 
     @cached_property
     def calls(self) -> Link:
@@ -98,8 +81,8 @@ class ConsoleRequest:
     def number(self, name: str, default: int, least: int = 1) -> int:
         return whole_number(name, text, least) if (text := self.query.get(name)) else default
 
-    def do(self, **actions: Callable[["ConsoleRequest"], Page]) -> Page:
-        """The one that the form's button names."""
+    def dispatch(self, **actions: Callable[["ConsoleRequest"], Page]) -> Page:
+        """Call the action that the form's button names."""
         if (name := self.form.get("action", "")) not in actions:
             raise BadMessage(f"This page has no action '{name}'.", hint=nearest(name, actions))
         return actions[name](self)
@@ -107,12 +90,10 @@ class ConsoleRequest:
     def page(self, template: str, *, refusal: GdsError | None = None, **values: object) -> Page:
         """`refusal` is why this very request was not done."""
         access, headers = self.container.access, [*HEADERS, *self.cookies.headers]
-        common = {"visit": self, "is_owner": access.is_owner(self.caller), "is_open": access.settings.is_open}
-        status = 200
-        if refusal:
-            status = next((code for kind, code in _STATUSES.items() if isinstance(refusal, kind)), 500)
+        common = {"request": self, "is_owner": access.is_owner(self.caller), "is_open": access.settings.is_open}
+        status = status_of(refusal) if refusal else 200
         if status in (401, 403):
-            self.request.call.refusal = refusal
+            self.http.call.refusal = refusal
             headers += [("WWW-Authenticate", "Bearer")] if status == 401 else []
         return Page(self._renderer.render(template, {"error": refusal} | common | values), status, headers=headers)
 

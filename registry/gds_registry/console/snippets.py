@@ -11,15 +11,17 @@ from gds.builder.values import Untyped
 
 @dataclass(frozen=True)
 class Snippets:
+    """One query, written for each kind of client."""
+
     document: str
     command: str
     python: str
 
     @classmethod
     def of(cls, factory: str, sql: str, parameters: Sequence[str]) -> Self:
-        words = [f"--param={it}" for it in parameters]
+        words = [f"--param={value}" for value in parameters]
         words = [*words, "--", factory, sql] if sql.startswith("-") else [factory, sql, *words]
-        given = f", [{', '.join(f'Untyped({it!r})' for it in parameters)}]" if parameters else ""
+        given = f", [{', '.join(f'Untyped({value!r})' for value in parameters)}]" if parameters else ""
         python = [
             "import gds",
             *(["from gds.builder.values import Untyped"] if parameters else []),

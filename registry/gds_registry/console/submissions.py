@@ -27,16 +27,16 @@ _MOST_FOR_A_USER = 1000
 _SECONDS_TO_WAIT = 15
 
 
-def once(visit: ConsoleRequest, act: Callable[[], Page | Attachment]) -> Page | Attachment:
+def once(request: ConsoleRequest, act: Callable[[], Page | Attachment]) -> Page | Attachment:
     """`act` answers with a redirect if it has done what the form asks, and with a 4xx status if it has refused."""
-    action, state = visit.form.get("action"), visit.container.state
-    if "submission" not in visit.form or action in _REPEATABLE:
+    action, state = request.form.get("action"), request.container.state
+    if "submission" not in request.form or action in _REPEATABLE:
         return act()
     digest = hashlib.sha256(
-        json.dumps([visit.caller.name, visit.path, sorted(visit.form.items())]).encode()
+        json.dumps([request.caller.name, request.path, sorted(request.form.items())]).encode()
     ).hexdigest()
     try:
-        if earlier := _claim_or_await(visit, digest):
+        if earlier := _claim_or_await(request, digest):
             return earlier
     except (DiskFull, StateUnavailable):
         if action not in _STOPPING:
@@ -55,14 +55,14 @@ def once(visit: ConsoleRequest, act: Callable[[], Page | Attachment]) -> Page | 
     return answer
 
 
-def _claim_or_await(visit: ConsoleRequest, digest: str) -> Page | None:
+def _claim_or_await(request: ConsoleRequest, digest: str) -> Page | None:
     """None if this request is the one to act."""
     deadline = time.monotonic() + _SECONDS_TO_WAIT
     while time.monotonic() < deadline:
-        with suppress(IntegrityError), visit.container.state.transaction() as database:
+        with suppress(IntegrityError), request.container.state.transaction() as database:
             first = database.execute(submissions.select().where(submissions.c.digest == digest)).first()
             if not first:
-                name, now = visit.caller.name or "", visit.container.clock()
+                name, now = request.caller.name or "", request.container.clock()
                 theirs, received = submissions.c.name == name, submissions.c.received
                 oldest = select(received).where(theirs).order_by(received.desc()).offset(_MOST_FOR_A_USER).limit(1)
                 is_old = (received < now - _SECONDS_REMEMBERED) | (received <= oldest.scalar_subquery())
@@ -71,7 +71,8 @@ def _claim_or_await(visit: ConsoleRequest, digest: str) -> Page | None:
                 return None
             if first.redirect:
                 headers = [
-                    (name, f"{it}?repeated" if name == "Location" else it) for name, it in json.loads(first.redirect)
+                    (name, f"{value}?repeated" if name == "Location" else value)
+                    for name, value in json.loads(first.redirect)
                 ]
                 return Page(b"", 303, headers=headers)
         time.sleep(0.05)

@@ -14,29 +14,31 @@ _FILTERS = ("user", "resource", "outcome", "since", "until")
 _RECORDS = 50
 
 
-def show(visit: ConsoleRequest) -> Page:
-    if "id" in visit.query:
-        return _one(visit, visit.number("id", 1))
-    wanted = {name: visit.query.get(name, "").strip() for name in _FILTERS}
+def show(request: ConsoleRequest) -> Page:
+    if "id" in request.query:
+        return _one(request, request.number("id", 1))
+    wanted = {name: request.query.get(name, "").strip() for name in _FILTERS}
     found, refusal = [], None
     try:
-        found = _records(visit, **wanted, before=visit.query.get("before", ""))
+        found = _records(request, **wanted, before=request.query.get("before", ""))
     except (BadExpression, BadMessage) as error:
         refusal = error
     older = found[_RECORDS - 1]["id"] if len(found) > _RECORDS else None
-    return visit.page("audit", refusal=refusal, records=found[:_RECORDS], older=older, wanted=wanted, outcomes=Outcome)
+    return request.page(
+        "audit", refusal=refusal, records=found[:_RECORDS], older=older, wanted=wanted, outcomes=Outcome
+    )
 
 
-def _records(visit: ConsoleRequest, **criteria: str) -> list[Facts]:
+def _records(request: ConsoleRequest, **criteria: str) -> list[Facts]:
     query = element(GDS("queryAudit"), *(element(GDS(name), value) for name, value in criteria.items() if value))
-    return [json.loads(it.text or "") for it in visit.service(addresses.AUDIT).query(query)]
+    return [json.loads(node.text or "") for node in request.service(addresses.AUDIT).query(query)]
 
 
-def _one(visit: ConsoleRequest, number: int) -> Page:
-    if not (found := [it for it in _records(visit, before=str(number + 1)) if it["id"] == number]):
+def _one(request: ConsoleRequest, number: int) -> Page:
+    if not (found := [record for record in _records(request, before=str(number + 1)) if record["id"] == number]):
         raise NotFound(f"There is no record {number}.")
     try:
-        document = visit.service(addresses.AUDIT).query(element(GDS("queryAuditDocument"), str(number)))[0].text
+        document = request.service(addresses.AUDIT).query(element(GDS("queryAuditDocument"), str(number)))[0].text
     except NotFound:
         document = None
-    return visit.page("record", record=found[0], document=document)
+    return request.page("record", record=found[0], document=document)

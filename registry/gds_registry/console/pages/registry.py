@@ -11,7 +11,7 @@ from gds_registry.console.request import ConsoleRequest
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Listing:
     handle: str
     is_ours: bool
     name: str
@@ -21,31 +21,34 @@ class _Found:
     tables: list[tuple[str, str | None]]
 
 
-def show(visit: ConsoleRequest) -> Page:
-    words = visit.query.get("q", "")
+def show(request: ConsoleRequest) -> Page:
+    words = request.query.get("q", "")
     criteria = element(GDS("portType"), "GridDataServiceFactory"), element(GDS("keyword"), words)
-    services = [it.handle for it in visit.container.deployed.values() if it.admits(visit.caller)]
+    services = [service.handle for service in request.container.deployed.values() if service.admits(request.caller)]
     try:
-        entries = visit.service(addresses.REGISTRY).query(element(GDS("queryRegistry"), *criteria))
+        entries = request.service(addresses.REGISTRY).query(element(GDS("queryRegistry"), *criteria))
     except GdsError as error:
-        return visit.page("registry", refusal=error, words=words, found=[], services=services)
-    found = sorted((_found(visit, it, words) for it in entries), key=lambda it: (not it.is_ours, it.name.casefold()))
-    return visit.page("registry", words=words, found=found, services=services)
+        return request.page("registry", refusal=error, words=words, found=[], services=services)
+    found = sorted(
+        (_listing(request, entry, words) for entry in entries),
+        key=lambda listing: (not listing.is_ours, listing.name.casefold()),
+    )
+    return request.page("registry", words=words, found=found, services=services)
 
 
-def _found(visit: ConsoleRequest, entry: Element, words: str) -> _Found:
-    def is_met(table: Element) -> bool:
+def _listing(request: ConsoleRequest, entry: Element, words: str) -> _Listing:
+    def is_match(table: Element) -> bool:
         said = " ".join(str(value) for node in table.iter() for value in node.attrib.values()).casefold()
         return any(word in said for word in words.casefold().split())
 
     handle = entry.findtext("{*}memberServiceLocator/{*}handle") or ""
     described = next(entry.iterfind("{*}content/{*}resourceDescription"), element("none"))
-    tables = sorted(markup.children(described, "table"), key=is_met, reverse=True)
-    return _Found(
+    tables = sorted(markup.children(described, "table"), key=is_match, reverse=True)
+    return _Listing(
         handle,
-        bool(visit.container.path_of(handle)),
+        bool(request.container.path_of(handle)),
         described.get("name") or handle.rpartition("/")[2],
         described.get("dbms", ""),
         described.findtext("{*}description") or "",
-        [(it.get("name", ""), it.get("schema")) for it in tables],
+        [(table.get("name", ""), table.get("schema")) for table in tables],
     )

@@ -2,118 +2,158 @@
 
 from gds import markup
 from gds.builder.document import Document
-from gds.errors import GdsError, NotFound, nearest
+from gds.container.calls.data_service import DataService
+from gds.core.cancellation import Cancellation
+from gds.errors import GdsError, NotFound, TimeLimitExceeded, nearest
 from gds.markup import Element
+from gds.resources.sql.names import quote_mark, quote_name
 from gds.rows import catalog
+from gds.rows.catalog import Table
 from gds.server.pages import Page
 from gds.services.wsdair.names import SCHEME
 from gds.soap import addresses
-from gds_registry.console import recent, running, sampling
-from gds_registry.console.history import QueryNote
+from gds_registry.console import recent, running
+from gds_registry.console.cells import Grid
+from gds_registry.console.history import SavedQuery
 from gds_registry.console.request import ConsoleRequest
 from gds_registry.console.snippets import as_document
 
+_SAMPLE_ROWS = 20
+_SAMPLE_SECONDS = 10
+_WITH_LIMIT = ("SQLite", "PostgreSQL", "Federation", "MariaDB", "MySQL")
 
-def show(visit: ConsoleRequest) -> Page:
-    if "table" in visit.query:
-        return _table(visit)
-    match visit.query.get("view"):
+
+def show(request: ConsoleRequest) -> Page:
+    if "table" in request.query:
+        return _table(request)
+    match request.query.get("view"):
         case "sql":
-            return visit.page("query", query=QueryNote(visit.query.get("sql", "")))
+            return request.page("query", query=SavedQuery(request.query.get("sql", "")))
         case "perform":
-            return visit.page("perform", document=_starter(visit), target=visit.path)
+            return request.page("perform", document=_example_document(request), target=request.path)
     try:
-        return _overview(visit)
+        return _overview(request)
     except GdsError as error:
-        return visit.page("resource", refusal=error, product=None, tables=None, collections=None, published=[])
+        return request.page("resource", refusal=error, product=None, tables=None, collections=None, published=[])
 
 
-def act(visit: ConsoleRequest) -> Page:
-    return visit.do(query=running.query, update=running.update, perform=running.perform, execute=_execute, edit=edit)
+def act(request: ConsoleRequest) -> Page:
+    return request.dispatch(
+        query=running.query, update=running.update, perform=running.perform, execute=_execute, edit=edit
+    )
 
 
-def edit(visit: ConsoleRequest) -> Page:
+def edit(request: ConsoleRequest) -> Page:
     """A query as a document."""
-    asked = running.query_in(visit)
-    return visit.page("perform", document=as_document(asked.sql, asked.parameters), target=visit.factory)
+    asked = running.query_in(request)
+    return request.page("perform", document=as_document(asked.sql, asked.parameters), target=request.factory)
 
 
-def _overview(visit: ConsoleRequest) -> Page:
-    data = _description(visit)
+def _overview(request: ConsoleRequest) -> Page:
+    data = _description(request)
     schema, collections = data.get("databaseSchema"), data.get("collectionSchema")
-    return visit.page(
+    return request.page(
         "resource",
         product=data["dataResourceManagementSystem"],
         tables=None if schema is None else catalog.from_xml(schema),
         collections=None if collections is None else list(collections),
-        published=_published(visit),
+        published=_published(request),
         ws_dair=addresses.WS_DAIR,
-        abstract_name=SCHEME + visit.resource,
+        abstract_name=SCHEME + request.resource,
     )
 
 
-def _description(visit: ConsoleRequest) -> dict[str, Element]:
-    schemas = [it for it in ("databaseSchema", "collectionSchema") if visit.service().has_service_data(it)]
-    return visit.service().values("dataResourceManagementSystem", *schemas)
+def _description(request: ConsoleRequest) -> dict[str, Element]:
+    schemas = [name for name in ("databaseSchema", "collectionSchema") if request.service().has_service_data(name)]
+    return request.service().values("dataResourceManagementSystem", *schemas)
 
 
-def _published(visit: ConsoleRequest) -> list[tuple[str, str, dict[str, str]]]:
+def _published(request: ConsoleRequest) -> list[tuple[str, str, dict[str, str]]]:
     """The owner's requests, which only a session lists: each with its documentation and its parameters' defaults."""
-    if not visit.site.settings.resources[visit.resource].requests:
+    if not request.site.settings.resources[request.resource].requests:
         return []
-    session = visit.create()
+    session = request.create()
     try:
-        requests = visit.service(session).values("definedRequests")["definedRequests"]
+        requests = request.service(session).values("definedRequests")["definedRequests"]
     finally:
-        recent.discard(visit, session)
+        recent.discard(request, session)
     return [
         (
-            request.get("name", ""),
-            request.findtext("{*}documentation") or "",
-            {it.get("name", ""): it.findtext("{*}value") or "" for it in markup.children(request, "parameter")},
+            definition.get("name", ""),
+            definition.findtext("{*}documentation") or "",
+            {
+                parameter.get("name", ""): parameter.findtext("{*}value") or ""
+                for parameter in markup.children(definition, "parameter")
+            },
         )
-        for request in requests
+        for definition in requests
     ]
 
 
-def _execute(visit: ConsoleRequest) -> Page:
+def _execute(request: ConsoleRequest) -> Page:
     """An empty field gives no value, so that the request's own default holds."""
-    values = {name.removeprefix("with-"): it for name, it in visit.form.items() if it and name.startswith("with-")}
-    (document := Document()).execute(visit.form.get("request", ""), values)
-    return running.perform(visit, str(document))
+    values = {
+        name.removeprefix("with-"): value for name, value in request.form.items() if value and name.startswith("with-")
+    }
+    (document := Document()).execute(request.form.get("request", ""), values)
+    return running.perform(request, str(document))
 
 
-def _table(visit: ConsoleRequest) -> Page:
-    data, name, schema = _description(visit), visit.query["table"], visit.query.get("schema")
+def _table(request: ConsoleRequest) -> Page:
+    data, name, schema = _description(request), request.query["table"], request.query.get("schema")
     tables = catalog.from_xml(data["databaseSchema"]) if "databaseSchema" in data else []
-    named = [it for it in tables if name in (it.name, markup.visible(it.name))]
-    if not (table := next((it for it in named if it.schema == schema or (not schema and it.in_default_schema)), None)):
-        raise NotFound(f"'{visit.resource}' has no table '{name}'.", hint=nearest(name, [it.name for it in tables]))
+    named = [table for table in tables if name in (table.name, markup.visible(table.name))]
+    if not (
+        table := next(
+            (match for match in named if match.schema == schema or (not schema and match.in_default_schema)), None
+        )
+    ):
+        raise NotFound(
+            f"'{request.resource}' has no table '{name}'.", hint=nearest(name, [table.name for table in tables])
+        )
     product = data["dataResourceManagementSystem"].text or ""
-    sql, grid, error = sampling.select_from(table, product, sampling.ROWS), None, None
+    sql, grid, error = _select_from(table, product, _SAMPLE_ROWS), None, None
     # Another site's page can make the browser ask for this one, and must not spend the visitor's quota so.
-    is_asked_for = visit.request.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
-    if is_asked_for and visit.request.method == "GET" and visit.has_free_sql:
+    is_asked_for = request.http.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
+    if is_asked_for and request.http.method == "GET" and request.has_free_sql:
         try:
-            grid = sampling.sample(visit, sql)
+            grid = _sample(request, sql)
         except GdsError as failure:
             error = failure
-    whole = sampling.select_from(table, product, 1000)
-    return visit.page("table", table=table, grid=grid, error=error, sql=whole)
+    whole = _select_from(table, product, 1000)
+    return request.page("table", table=table, grid=grid, error=error, sql=whole)
 
 
-def _starter(visit: ConsoleRequest) -> str:
+def _example_document(request: ConsoleRequest) -> str:
     """A document that runs on this resource as it stands."""
-    if visit.has_sql:
-        data = _description(visit)
+    if request.has_sql:
+        data = _description(request)
         product, tables = data["dataResourceManagementSystem"].text or "", catalog.from_xml(data["databaseSchema"])
-        return as_document(sampling.select_from(tables[0], product, 10) if tables else "select 1")
-    document, place = Document(), visit.query.get("in", "/")
-    if not visit.has_free_sql:
-        name, _, defaults = next(iter(_published(visit)), ("NAME", "", {}))
+        return as_document(_select_from(tables[0], product, 10) if tables else "select 1")
+    document, place = Document(), request.query.get("in", "/")
+    if not request.has_free_sql:
+        name, _, defaults = next(iter(_published(request)), ("NAME", "", {}))
         document.execute(name, defaults)
-    elif any(it.text == "xPathStatement" for it in visit.service().service_data("activitiesSupported")):
+    elif any(activity.text == "xPathStatement" for activity in request.service().service_data("activitiesSupported")):
         document.xpath_statement("/*", collection=place)
     else:
         document.list_directory(place, format="csv")
     return str(document)
+
+
+def _select_from(table: Table, product: str, count: int) -> str:
+    schema = [] if table.in_default_schema or not table.schema else [table.schema]
+    if product == "Federation":
+        schema = [part for name in schema for part in name.split(".", 1)]
+    end = f"limit {count}" if product in _WITH_LIMIT else f"fetch first {count} rows only"
+    return f"select * from {quote_name(*schema, table.name, mark=quote_mark(product))} {end}"
+
+
+def _sample(request: ConsoleRequest, sql: str) -> Grid:
+    too_slow = TimeLimitExceeded(f"The first rows took more than {_SAMPLE_SECONDS} s.", hint="A query may take longer.")
+    with (
+        DataService.opened(request.handle(request.factory), request.calls) as service,
+        Cancellation().or_after(_SAMPLE_SECONDS, too_slow) as in_time,
+        service.rows(sql, (), in_time) as rows,
+    ):
+        return Grid.of(rows, _SAMPLE_ROWS)

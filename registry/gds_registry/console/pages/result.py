@@ -19,7 +19,7 @@ from gds.soap import faults, lifetime
 from gds.soap.downloads import Download
 from gds_registry.console import cells, recent, running
 from gds_registry.console.cells import Grid
-from gds_registry.console.history import QueryNote
+from gds_registry.console.history import SavedQuery
 from gds_registry.console.pages import resource, sessions
 from gds_registry.console.request import ConsoleRequest
 from gds_registry.console.snippets import Snippets
@@ -27,23 +27,23 @@ from gds_registry.console.snippets import Snippets
 _ROWS = 100
 
 
-def show(visit: ConsoleRequest) -> Page | Attachment:
-    if "download" in visit.query:
-        return _download(visit)
-    data = visit.service().values("requestStatus", "rowsSoFar", "lastFault", "terminationTime")
+def show(request: ConsoleRequest) -> Page | Attachment:
+    if "download" in request.query:
+        return _download(request)
+    data = request.service().values("requestStatus", "rowsSoFar", "lastFault", "terminationTime")
     status, count = data["requestStatus"].text, int(data["rowsSoFar"].text or 0)
-    if "row" in visit.query:
-        return _row(visit, visit.number("row", 1), count)
-    query = visit.notes.of(visit.path, QueryNote) or QueryNote()
+    if "row" in request.query:
+        return _row(request, request.number("row", 1), count)
+    query = request.history.of(request.path, SavedQuery) or SavedQuery()
     last = max(-(-count // _ROWS), 1)
-    number, grid = min(visit.number("page", 1), last), None
+    number, grid = min(request.number("page", 1), last), None
     if status == "PROCESSING":
-        grid = query.first = query.first or _first_rows(visit)
+        grid = query.first = query.first or _first_rows(request)
     else:
         query.first = None
-        grid = _rows(visit, (number - 1) * _ROWS, _ROWS, cells.SHORT) if status == "COMPLETED" else None
-    factory = visit.handle(visit.factory)
-    return visit.page(
+        grid = _rows(request, (number - 1) * _ROWS, _ROWS, cells.SHORT) if status == "COMPLETED" else None
+    factory = request.handle(request.factory)
+    return request.page(
         "result",
         query=query,
         status=status,
@@ -59,33 +59,33 @@ def show(visit: ConsoleRequest) -> Page | Attachment:
     )
 
 
-def act(visit: ConsoleRequest) -> Page:
-    return visit.do(
+def act(request: ConsoleRequest) -> Page:
+    return request.dispatch(
         query=running.query,
         update=running.update,
         edit=resource.edit,
         stop=_stop,
-        renew=lambda _: sessions.renew(visit, ResultLimits.of(visit.container.limits).kept_seconds),
+        renew=lambda _: sessions.renew(request, ResultLimits.of(request.container.limits).kept_seconds),
         destroy=sessions.destroy,
     )
 
 
-def _stop(visit: ConsoleRequest) -> Page:
-    query = visit.notes.of(visit.path, QueryNote) or QueryNote()
-    recent.discard(visit, visit.path)
-    return visit.page("query", query=query, notice="The query was stopped, and nothing of it is kept.")
+def _stop(request: ConsoleRequest) -> Page:
+    query = request.history.of(request.path, SavedQuery) or SavedQuery()
+    recent.discard(request, request.path)
+    return request.page("query", query=query, notice="The query was stopped, and nothing of it is kept.")
 
 
-def _row(visit: ConsoleRequest, number: int, count: int) -> Page:
-    if not (grid := _rows(visit, number - 1, 1, cells.LONG)).rows:
+def _row(request: ConsoleRequest, number: int, count: int) -> Page:
+    if not (grid := _rows(request, number - 1, 1, cells.LONG)).rows:
         raise NotFound(f"The result has no row {number}, but only {count}.")
-    return visit.page("row", grid=grid, number=number, count=count, page=(number - 1) // _ROWS + 1)
+    return request.page("row", grid=grid, number=number, count=count, page=(number - 1) // _ROWS + 1)
 
 
-def _rows(visit: ConsoleRequest, offset: int, count: int, width: int) -> Grid:
+def _rows(request: ConsoleRequest, offset: int, count: int, width: int) -> Grid:
     asked = {"offset": offset, "count": count, "lossless": "true"}
-    request = element(GDS("getRows"), *(element(GDS(name), str(value)) for name, value in asked.items()))
-    stream = visit.calls.call_streaming(visit.handle(), request)
+    operation = element(GDS("getRows"), *(element(GDS(name), str(value)) for name, value in asked.items()))
+    stream = request.calls.call_streaming(request.handle(), operation)
     try:
         return Grid.of(decode_lossless(_blocks(stream.chunks)), count, width)
     except BaseException:
@@ -103,20 +103,22 @@ def _blocks(reply: Iterator[bytes]) -> Iterator[bytes]:
             block.clear()
 
 
-def _first_rows(visit: ConsoleRequest) -> Grid | None:
-    stream = cast(KeptResult, visit.calls.admitted(visit.handle(), "getRows")).first_rows(_ROWS, visit.caller)
+def _first_rows(request: ConsoleRequest) -> Grid | None:
+    stream = cast(KeptResult, request.calls.admitted(request.handle(), "getRows")).first_rows(_ROWS, request.caller)
     return Grid.of(decode_lossless(stream.chunks), _ROWS) if stream else None
 
 
 def _formats() -> dict[str, Format]:
     found = {name: plugins.load("formats", name) for name in plugins.names("formats")}
     usual = {"csv": 0, "xlsx": 1}
-    return {name: found[name] for name in sorted(found, key=lambda it: usual.get(it, 2)) if found[name].encode}
+    return {name: found[name] for name in sorted(found, key=lambda name: usual.get(name, 2)) if found[name].encode}
 
 
-def _download(visit: ConsoleRequest) -> Attachment:
-    if (name := visit.query["download"]) not in (formats := _formats()):
+def _download(request: ConsoleRequest) -> Attachment:
+    if (name := request.query["download"]) not in (formats := _formats()):
         raise BadMessage(f"There is no format '{name}'.", hint=nearest(name, formats))
-    download = Download(formats[name].element, "true" if "as_text" in visit.query else "false")
-    stream = visit.calls.download(visit.handle(), download.name)
-    return Attachment(stream, visit.resource + suffixes.for_format(name), lambda error: visit.failure(explained(error)))
+    download = Download(formats[name].element, "true" if "as_text" in request.query else "false")
+    stream = request.calls.download(request.handle(), download.name)
+    return Attachment(
+        stream, request.resource + suffixes.for_format(name), lambda error: request.failure(explained(error))
+    )

@@ -10,14 +10,14 @@ from gds.services.results.state_tables import kept_results
 from gds.services.session.state_tables import session_status
 from gds.soap import addresses
 from gds_registry.console import recent
-from gds_registry.console.history import QueryNote
+from gds_registry.console.history import SavedQuery
 from gds_registry.console.request import ConsoleRequest
 
 _MOST = 500
 
 
-def show(visit: ConsoleRequest) -> Page:
-    access, caller = visit.container.access, visit.caller
+def show(request: ConsoleRequest) -> Page:
+    access, caller = request.container.access, request.caller
     kept_status = case(
         (kept_results.c.fault.is_not(None), "ERROR"),
         (kept_results.c.starts.is_not(None), "COMPLETED"),
@@ -28,36 +28,38 @@ def show(visit: ConsoleRequest) -> Page:
         select(instances.c.path, instances.c.mark, instances.c.created, instances.c.after, status)
         .select_from(instances.outerjoin(session_status).outerjoin(kept_results))
         .where(instances.c.owner == caller.name, instances.c.mark.in_([b"", KEPT[:MARK_BYTES]]))
-        .where(instances.c.after > visit.container.clock())
+        .where(instances.c.after > request.container.clock())
         .order_by(instances.c.created.desc())
         .limit(_MOST)
     )
-    if is_a_stranger := not (caller.name or access.settings.is_open):
+    if is_anonymous := not (caller.name or access.settings.is_open):
         # All callers without a token count as one user, so only a handle tells whose a session is.
-        query = query.where(instances.c.path.in_(recent.paths(visit)))
-    with visit.container.state.transaction() as state:
+        query = query.where(instances.c.path.in_(recent.paths(request)))
+    with request.container.state.transaction() as state:
         rows = state.execute(query).all()
-    named = [(it.path.removeprefix(addresses.factory("")).partition("/")[0], it) for it in rows]
-    mine = [(name, it, visit.notes.of(it.path, QueryNote)) for name, it in named if access.may_read(caller, name)]
-    return visit.page(
-        "holdings",
-        sessions=[it for it in mine if not it[1].mark],
-        results=[it for it in mine if it[1].mark],
-        is_a_stranger=is_a_stranger,
+    named = [(row.path.removeprefix(addresses.factory("")).partition("/")[0], row) for row in rows]
+    mine = [
+        (name, row, request.history.of(row.path, SavedQuery)) for name, row in named if access.may_read(caller, name)
+    ]
+    return request.page(
+        "sessions",
+        sessions=[entry for entry in mine if not entry[1].mark],
+        results=[entry for entry in mine if entry[1].mark],
+        is_anonymous=is_anonymous,
         is_cut=len(rows) == _MOST,
     )
 
 
-def renew(visit: ConsoleRequest, seconds: float) -> Page:
-    visit.renew(seconds)
+def renew(request: ConsoleRequest, seconds: float) -> Page:
+    request.renew(seconds)
     # A stranger finds it again only by the browser's list.
-    if visit.caller.name or visit.container.access.settings.is_open:
-        recent.release(visit, visit.path)
-    return visit.redirect(visit.link("/sessions" if "listed" in visit.form else visit.path))
+    if request.caller.name or request.container.access.settings.is_open:
+        recent.remove(request, request.path)
+    return request.redirect(request.link("/sessions" if "listed" in request.form else request.path))
 
 
-def destroy(visit: ConsoleRequest) -> Page:
-    visit.service().destroy()
-    visit.notes.forget(visit.path)
-    recent.release(visit, visit.path)
-    return visit.redirect(visit.link("/sessions"))
+def destroy(request: ConsoleRequest) -> Page:
+    request.service().destroy()
+    request.history.forget(request.path)
+    recent.remove(request, request.path)
+    return request.redirect(request.link("/sessions"))

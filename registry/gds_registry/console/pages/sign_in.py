@@ -7,16 +7,16 @@ from gds.server.pages import Page
 from gds_registry.console.request import ConsoleRequest
 
 
-def show(visit: ConsoleRequest) -> Page:
-    return visit.page("sign_in", back=visit.link())
+def show(request: ConsoleRequest) -> Page:
+    return request.page("sign_in", back=request.link())
 
 
-def act(visit: ConsoleRequest) -> Page:
-    return visit.do(sign_in=_sign_in, sign_out=_sign_out)
+def act(request: ConsoleRequest) -> Page:
+    return request.dispatch(sign_in=_sign_in, sign_out=_sign_out)
 
 
-def _sign_in(visit: ConsoleRequest) -> Page:
-    home, back, connection = visit.link(), visit.form.get("back", ""), visit.request.connection
+def _sign_in(request: ConsoleRequest) -> Page:
+    home, back, connection = request.link(), request.form.get("back", ""), request.http.connection
     if not re.fullmatch(rf"{re.escape(home)}(console/|\?)[\w/?&=%+.~-]*", back, re.ASCII):
         back = home
     try:
@@ -24,17 +24,17 @@ def _sign_in(visit: ConsoleRequest) -> Page:
             raise NotAuthenticated(
                 "A token is not accepted without TLS.", hint="Others may have read it, so ask the owner to replace it."
             )
-        caller = visit.container.access.by_token(visit.form.get("token", ""), connection.address)
+        caller = request.container.access.by_token(request.form.get("token", ""), connection.address)
         if not caller.name:
             raise NotAuthenticated("The token is not one of this site's, which needs none.")
     except NotAuthenticated as error:
-        return visit.page("sign_in", refusal=error, back=back)
-    visit.sign_ins.remove(visit.cookies.get("sign-in"))
-    visit.cookies.set("sign-in", visit.sign_ins.add(caller))
-    return visit.redirect(back)
+        return request.page("sign_in", refusal=error, back=back)
+    request.sign_ins.remove(request.cookies.get("sign-in"))
+    request.cookies.set("sign-in", request.sign_ins.add(caller))
+    return request.redirect(back)
 
 
-def _sign_out(visit: ConsoleRequest) -> Page:
-    visit.sign_ins.remove(visit.cookies.get("sign-in"))
-    visit.cookies.set("sign-in", "")
-    return visit.redirect(visit.link())
+def _sign_out(request: ConsoleRequest) -> Page:
+    request.sign_ins.remove(request.cookies.get("sign-in"))
+    request.cookies.set("sign-in", "")
+    return request.redirect(request.link())
