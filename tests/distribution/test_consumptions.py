@@ -13,7 +13,7 @@ from gds.client.link import HttpLink
 from gds.errors import BadMessage, JobStopped, NotPermitted, RequestIdTaken, SqlError, ValueDoesNotFit
 from gds.soap import addresses
 from tests import calls
-from tests.distribution.parcels import sql, writable
+from tests.distribution.deliveries import sql, writable
 from tests.servers.programs import eventually
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from gds.client.job import Job
 from gds.errors import BadInput, BadMessage, JobStopped, NotPermitted, QueueFull, RequestIdTaken
-from tests.distribution.parcels import sql, writable
+from tests.distribution.deliveries import sql, writable
 from tests.distribution.producing import FROGS, Producer, backlog, failure, run
 from tests.servers.programs import eventually
 

@@ -138,11 +138,11 @@ def test_the_puller_gets_a_table_and_then_its_changes(site, start_site, database
     home = site if place == "this site" else start_site(remotes={"source": {"url": f"{site.url}/"}})
     puller = subscribe(link := home.site.jobs.for_caller(Caller()).link(), site, "large")
     assert puller.next() is None
-    puller.look()
+    puller.poll()
     first = puller.next()
     assert (first.is_whole, first.key, pull(first)) == (True, ("id",), ["insert"] * MANY)
     change(database, "update large set body = hex(randomblob(500)) where id = 5")
-    puller.look()
+    puller.poll()
     puller.renew(time.time() + 10**10)
     second = puller.next(first.number)
     assert (second.updates, pull(second)) == (1, ["update"])
@@ -150,9 +150,9 @@ def test_the_puller_gets_a_table_and_then_its_changes(site, start_site, database
     assert puller.next() is None
     puller.drop()
     with pytest.raises(GONE):
-        puller.look()
+        puller.poll()
     with pytest.raises(BadInput, match="Two rows have the key"):
-        subscribe(link, site, "twins", ["id"]).look()
+        subscribe(link, site, "twins", ["id"]).poll()
 
 
 def test_a_sibling_server_subscribes_and_pulls_at_the_server_that_has_the_queue(start_site, database, postgres):
@@ -161,13 +161,13 @@ def test_a_sibling_server_subscribes_and_pulls_at_the_server_that_has_the_queue(
     resources = {"data": {"url": f"sqlite:///{database}", "readers": ["anyone"]}}
     maker, sibling = (start_site(resources=resources, server=shared | {"port": it}) for it in (port, 0))
     Producer(maker).create("Publication", name="news", table="large")
-    link, office = sibling.site.jobs.for_caller(Caller()).link(), addresses.distribution_of(maker.factory)
+    link, service = sibling.site.jobs.for_caller(Caller()).link(), addresses.distribution_of(maker.factory)
 
     def create(kind, **terms):
-        return link.call(office, rules.written(f"create{kind}", terms), Cancellation()).findtext("{*}job/{*}id")
+        return link.call(service, rules.written(f"create{kind}", terms), Cancellation()).findtext("{*}job/{*}id")
 
     subscription = create("Subscription", publication="news", changes=True, schedule=ON_DEMAND)
-    (puller := PullClient(link, subscription, create("Consumption", subscription=subscription), Cancellation())).look()
+    (puller := PullClient(link, subscription, create("Consumption", subscription=subscription), Cancellation())).poll()
     assert pull(puller.next()) == ["insert"] * MANY
     assert [len(list(it.site.jobs.folder.glob("queues/*/*"))) for it in (maker, sibling)] == [2, 0]
 
@@ -186,7 +186,7 @@ class Cutting:
 
 @pytest.mark.parametrize("cut", [1, 40, 48, 100])
 def test_the_puller_takes_no_stream_that_is_cut(site, cut):
-    (puller := subscribe(Cutting(site.site.jobs.for_caller(Caller()).link(), cut), site, "frogs")).look()
+    (puller := subscribe(Cutting(site.site.jobs.for_caller(Caller()).link(), cut), site, "frogs")).poll()
     with pytest.raises(TransferFailed):
         pull(puller.next())
 

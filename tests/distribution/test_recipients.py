@@ -18,7 +18,7 @@ from gds.errors import (
     TransferRefused,
 )
 from gds.services.distribution.recipients.lookup import recipient_for
-from tests.distribution.parcels import changes, deliver, make_delivery, rules_of, sql, writable
+from tests.distribution.deliveries import changes, deliver, make_delivery, rules_of, sql, writable
 from tests.servers.mail import mail_server
 from tests.servers.web import web_server
 

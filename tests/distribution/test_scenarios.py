@@ -9,7 +9,7 @@ import zeep
 from lxml import etree
 
 from tests import calls
-from tests.distribution.parcels import sql, writable
+from tests.distribution.deliveries import sql, writable
 from tests.servers.mail import mail_server
 from tests.servers.programs import eventually
 

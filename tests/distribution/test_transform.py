@@ -10,7 +10,7 @@ from gds.rows import Column, Kind
 from gds.services.distribution.transform.query import TransformQuery
 from gds.services.distribution.transform.rules import Transform
 from tests import calls
-from tests.distribution.parcels import FROGS, changes, make_delivery, rules_of
+from tests.distribution.deliveries import FROGS, changes, make_delivery, rules_of
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from gds.container.jobs.orphans import MissingJobFactory
 from gds.container.ogsi.service import GridService
 from gds.soap import addresses
 from tests import calls, manual
-from tests.distribution.parcels import writable
+from tests.distribution.deliveries import writable
 from tests.notification.sinks import sink_server
 from tests.servers.programs import eventually
 from tests.wsdl import contract

@@ -47,7 +47,7 @@ class PullClient:
         *,
         only: bool = False,
     ) -> Self:
-        """`table` is NAME or SCHEMA.NAME. Without a `key`, it is the primary key. Nothing is read until `look`."""
+        """`table` is NAME or SCHEMA.NAME. Without a `key`, it is the primary key. Nothing is read until `poll`."""
         service = JobProxy(link, addresses.distribution_of(factory), cancellation)
         rules = [
             _node("name", name),
@@ -68,7 +68,7 @@ class PullClient:
                 cls(link, subscription, "", cancellation).drop()
             raise
 
-    def look(self, session: str | None = None) -> None:
+    def poll(self, session: str | None = None) -> None:
         """Have the source read its table now, and wait until any changes are queued. It raises a failure there.
 
         With a `session` of the source, it reads in that session's transaction.

@@ -121,7 +121,7 @@ class IncrementalCopy:
         try:
             with self.source.snapshot(len(self.pairs), self.run.limits) as snapshot:
                 for name in earlier:
-                    self._puller(name).look(snapshot.session if snapshot else None)
+                    self._puller(name).poll(snapshot.session if snapshot else None)
         except QueueFull:
             # Attempts that could not commit have filled the queue.
             if not earlier.get(name):
