@@ -208,6 +208,17 @@ def too_large(most_bytes: int = LARGEST_ROW_BYTES) -> LimitExceeded:
     return LimitExceeded(f"A row is larger than the limit of {most_bytes >> 20} MB.")
 
 
+def split_large(batch: pa.RecordBatch, size_of: Callable[[pa.RecordBatch], int]) -> Iterator[pa.RecordBatch]:
+    """Halve a batch until each part has about the usual size. A single row that is too large is refused."""
+    if (size := size_of(batch)) > 2 * BATCH_BYTES and len(batch) > 1:
+        yield from split_large(batch[: len(batch) // 2], size_of)
+        yield from split_large(batch[len(batch) // 2 :], size_of)
+    elif size > LARGEST_ROW_BYTES:
+        raise too_large()
+    else:
+        yield batch
+
+
 def folded(name: str) -> str:
     """What names have in common if they differ only in case or in the blanks around them."""
     return unicodedata.normalize("NFKC", name).strip().casefold()

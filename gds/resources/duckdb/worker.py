@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -19,7 +20,7 @@ import pyarrow as pa
 from gds.core.process import FAILED, OUT_OF_MEMORY, cap_own_memory, exit_now, exit_with_server
 from gds.errors import GdsError
 from gds.resources.duckdb import values
-from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, schema_of, too_large
+from gds.rows import BATCH_VALUES, Column, Kind, schema_of, split_large
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -123,14 +124,4 @@ def batches_of(answer: "DuckDBPyRelation", texts: Sequence[str], likely_rows: in
     """`texts` are SQL over the answer's columns. `likely_rows` would make a batch of the usual size."""
     rows = max(min(likely_rows, BATCH_VALUES // len(texts)), 1)
     reader = answer.project(", ".join(f"{text} as c{n}" for n, text in enumerate(texts))).to_arrow_reader(rows)
-    return (part for batch in reader for part in _small(batch))
-
-
-def _small(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    if batch.nbytes > 2 * BATCH_BYTES and len(batch) > 1:
-        yield from _small(batch[: len(batch) // 2])
-        yield from _small(batch[len(batch) // 2 :])
-    elif batch.nbytes > LARGEST_ROW_BYTES:
-        raise too_large()
-    else:
-        yield batch
+    return (part for batch in reader for part in split_large(batch, attrgetter("nbytes")))

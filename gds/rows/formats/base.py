@@ -39,20 +39,22 @@ class WriteOptions:
     scratch: Callable[[], BinaryIO] = field(default=TemporaryFile, compare=False)
 
     def text_columns(self, columns: Sequence[Column]) -> set[int]:
-        """The indexes of the columns that `asText` names: all, none, or a list of names and positions."""
-        if self.as_text in ("true", "false"):
-            return set(range(len(columns) if self.as_text == "true" else 0))
-        chosen = set()
-        for name in map(str.strip, self.as_text.split(",")):
-            named = {index for index, column in enumerate(columns) if column.name == name}
-            named = named or {index for index in range(len(columns)) if str(index + 1) == name}
-            if not named:
-                raise BadDocument(
-                    f"asText names '{name}', which is no column of the result.",
-                    hint=nearest(name, [column.name for column in columns]),
-                )
-            chosen |= named
-        return chosen
+        return as_text_indexes(self.as_text, [column.name for column in columns], "result")
+
+
+def as_text_indexes(option: str, names: Sequence[str], whole: str, key: Callable[[str], str] = str) -> set[int]:
+    """The columns that `asText` names: all, none, or a list of names and positions. Names are compared by `key`."""
+    if option in ("true", "false"):
+        return set(range(len(names) if option == "true" else 0))
+    chosen: set[int] = set()
+    for wanted in map(str.strip, option.split(",")):
+        found = {index for index, name in enumerate(names) if key(name) == key(wanted)}
+        found = found or {index for index in range(len(names)) if str(index + 1) == wanted}
+        if not found:
+            hint = nearest(wanted, names)
+            raise BadDocument(f"asText names '{wanted}', which is no column of the {whole}.", hint=hint)
+        chosen |= found
+    return chosen
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.errors import BadInput
-from gds.rows import BATCH_BYTES, BATCH_VALUES, FLOATS, LARGEST_ROW_BYTES, Column, Kind, Rows, schema_of, too_large
+from gds.rows import BATCH_VALUES, FLOATS, Column, Kind, Rows, schema_of, split_large
 from gds.rows.formats import calendar, json_values
 from gds.rows.formats.vectorized import concatenate, fill_null, replace_where, scalar, strings
 
@@ -66,18 +66,7 @@ def in_parts(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The batch in slices of the size that flows between activities."""
     most = max(1, BATCH_VALUES // batch.num_columns)
     for start in range(0, len(batch), most):
-        yield from _halved(batch.slice(start, most))
-
-
-def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    size = sum(map(_size, batch.columns))
-    if size > 2 * BATCH_BYTES and len(batch) > 1:
-        yield from _halved(batch.slice(0, len(batch) // 2))
-        yield from _halved(batch.slice(len(batch) // 2))
-    elif size > LARGEST_ROW_BYTES:
-        raise too_large()
-    else:
-        yield batch
+        yield from split_large(batch.slice(start, most), lambda part: sum(map(_size, part.columns)))
 
 
 def _size(values: pa.Array) -> int:

@@ -8,10 +8,10 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.errors import BadDocument, BadInput, nearest
+from gds.errors import BadInput
 from gds.rows import DATED, FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, folded, loose, schema_of, text_and_strays
 from gds.rows.batches import ColumnGroups, concat_group
-from gds.rows.formats.base import ReadContext
+from gds.rows.formats.base import ReadContext, as_text_indexes
 from gds.rows.formats.reading import numbers
 from gds.rows.formats.reading.batches import Block, Items, SpilledBlocks, check_width
 from gds.rows.formats.reading.inference import Outliers, TypeGuess
@@ -108,10 +108,8 @@ class _BlockNormalizer:
 
 def _known_columns(table: RawTable, context: ReadContext) -> tuple[list[Column], dict[int, TypeGuess]]:
     """The columns, and a guess for each that is not yet known."""
-    targets, as_text = (
-        TargetColumns(context),
-        _text_columns(table.names, context.options.get("asText", "false").strip()),
-    )
+    targets = TargetColumns(context)
+    as_text = as_text_indexes(context.options.get("asText", "false").strip(), table.names, "input", folded)
     as_text |= {index for index, name in enumerate(table.names) if folded(name) in context.texts}
     columns, guesses = [], {}
     for index, name in enumerate(table.names):
@@ -124,19 +122,6 @@ def _known_columns(table: RawTable, context: ReadContext) -> tuple[list[Column],
         elif context.expected is None:
             guesses[index] = TypeGuess(name, TEMPORAL) if table.has_types else TypeGuess(name)
     return columns, guesses
-
-
-def _text_columns(names: Sequence[str], option: str) -> set[int]:
-    if option in ("true", "false"):
-        return set(range(len(names) if option == "true" else 0))
-    chosen: set[int] = set()
-    for wanted in option.split(","):
-        found = {index for index, name in enumerate(names) if folded(name) == folded(wanted)}
-        found = found or {index for index in range(len(names)) if str(index + 1) == wanted.strip()}
-        if not found:
-            raise BadDocument(f"asText names '{wanted}', which is no column of the input.", hint=nearest(wanted, names))
-        chosen |= found
-    return chosen
 
 
 def _infer(
