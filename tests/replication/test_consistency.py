@@ -77,7 +77,7 @@ def test_what_a_broken_attempt_found_commits_only_together_with_the_next_look(pa
     (job := both.job("orders", "items", mode="update")).wait()
     both.source.direct("update orders set total = 5")
     both.source.direct("insert into items values (1, 5)")
-    look, perform, looks, committed = PullClient.look, Transaction.perform, [], []
+    look, perform, looks, committed = PullClient.poll, Transaction.perform, [], []
 
     def break_the_second(puller, *session):
         looks.append(puller)
@@ -94,7 +94,7 @@ def test_what_a_broken_attempt_found_commits_only_together_with_the_next_look(pa
             committed.extend(both.target.rows(BALANCE))
 
     both.source.direct("pragma journal_mode = wal")
-    monkeypatch.setattr(PullClient, "look", break_the_second)
+    monkeypatch.setattr(PullClient, "poll", break_the_second)
     monkeypatch.setattr(Transaction, "perform", watch)
     refreshed(job)
     assert committed == [(7, 7)]
@@ -112,7 +112,7 @@ def test_several_tables_of_a_source_that_has_no_moment_are_refused(pair, start_s
     assert both.target.rows("select * from orders") == [(1, 0)]
 
 
-@pytest.mark.parametrize(("mode", "slow"), [("replace", (Refresh, "replace")), ("update", (PullClient, "look"))])
+@pytest.mark.parametrize(("mode", "slow"), [("replace", (Refresh, "replace")), ("update", (PullClient, "poll"))])
 def test_a_slow_run_outlasts_the_limit_on_idle_transactions(pair, monkeypatch, mode, slow):
     step = getattr(*slow)
 

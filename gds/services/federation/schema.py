@@ -162,19 +162,14 @@ def _is_under(qualifier: str, member: str) -> bool:
 
 def _find_among(relations: Sequence[Relation], qualifier: str, name: str) -> Relation | None:
     """Case is ignored, unless that leaves a choice. A default schema may be written out."""
-    folded = name.lower()
-    alike = [
-        (relation, spelling)
-        for relation in relations
-        if relation.path[-1].lower() == folded
-        for spelling in {
-            _qualifier(relation),
-            f"{relation.path[0]}.{relation.table.schema}" if relation.table.schema else _qualifier(relation),
-        }
-        if spelling.lower() == qualifier.lower()
-    ]
-    same_name = [pair for pair in alike if pair[0].path[-1] == name]
-    exact = [pair for pair in same_name if pair[1].partition(".")[2] == qualifier.partition(".")[2]]
+    folded, alike = name.lower(), []
+    for relation in relations:
+        if relation.path[-1].lower() == folded:
+            usual, schema = _qualifier(relation), relation.table.schema
+            forms = {usual, f"{relation.path[0]}.{schema}" if schema else usual}
+            alike += [(relation, form) for form in forms if form.lower() == qualifier.lower()]
+    same_name = [(relation, form) for relation, form in alike if relation.path[-1] == name]
+    exact = [(relation, form) for relation, form in same_name if form.partition(".")[2] == qualifier.partition(".")[2]]
     found = exact or same_name or alike
     if len(found) > 1:
         choices = " or ".join(relation.name for relation, _ in found)

@@ -112,9 +112,9 @@ class Publication(QueueOwner):
         """
         check_columns(rows.columns, key := self.rules.texts("key"), has_changes=False)
         self.release_finished_readers()
-        with self.queue.new_file() as draft:
-            copy(rows, draft, cancellation.check)
-            entry = replace(QueueEntry.from_file(draft), name=self.rules.text("name"), key=key)
+        with self.queue.new_file() as writer:
+            copy(rows, writer, cancellation.check)
+            entry = replace(QueueEntry.from_file(writer), name=self.rules.text("name"), key=key)
             name = short_digest(request_id)
             digests = [f"{name} {content}"] if request_id else []
             with self._request_lock:

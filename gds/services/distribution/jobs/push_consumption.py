@@ -280,11 +280,11 @@ def _reply(delivery: Delivery, *more: Element) -> Element:
     return element(GDS("deliverDataResponse"), element(GDS("deliveryId"), delivery.id), *more)
 
 
-def _with_events(told: _Events, deliveries: Sequence[Delivery], sender: str | None, now: float) -> _Events:
+def _with_events(stored: _Events, deliveries: Sequence[Delivery], sender: str | None, now: float) -> _Events:
     """Add the deliveries as events. One that its sender has reported before keeps its position."""
     if len(deliveries) > _MOST_EVENTS:
         raise LimitExceeded(f"A consumption keeps its latest {_MOST_EVENTS} events.", hint="Send fewer at once.")
-    kept = {(who, delivery_id): text for who, delivery_id, text in told}
+    kept = {(who, delivery_id): text for who, delivery_id, text in stored}
     for delivery in deliveries:
         event = markup.element("event", delivery_to_xml(delivery), attributes={"sender": sender})
         event.set("received", lifetime.spell(now))
@@ -292,8 +292,8 @@ def _with_events(told: _Events, deliveries: Sequence[Delivery], sender: str | No
     return [(*key, text) for key, text in kept.items()][-_MOST_EVENTS:]
 
 
-def _events_to_xml(tag: str, told: _Events) -> list[Element]:
-    events = [markup.parse(text.encode()) for *_, text in told]
+def _events_to_xml(tag: str, stored: _Events) -> list[Element]:
+    events = [markup.parse(text.encode()) for *_, text in stored]
     for event in events:
         event.tag = tag
     return events

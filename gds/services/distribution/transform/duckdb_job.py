@@ -31,11 +31,11 @@ class TransformJob:
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
         from gds.services.distribution.transform.step import TransformStep
 
-        key, draft = self.key, self.file.with_suffix(".next")
+        key, output = self.key, self.file.with_suffix(".next")
         for rule, sql in self.queries.items():
             rows, key = TransformStep(connection, rule, sql, self.file, self.has_changes).apply(key)
-            write_rows(draft, rows, self.megabytes)
-            draft.replace(self.file)
+            write_rows(output, rows, self.megabytes)
+            output.replace(self.file)
         counts: Counter[str] = Counter()
         for batch in worker.FileScan(self.file, [0]).batches():
             counts.update(text_and_strays(batch[0])[0].to_pylist() if self.has_changes else {"insert": len(batch)})

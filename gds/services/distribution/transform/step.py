@@ -41,11 +41,11 @@ class TransformStep:
     def apply(self, key: Sequence[str]) -> tuple[Rows, tuple[str, ...]]:
         """The rows, and what has become of the key."""
         computed, answer = self._query.columns, self._connection.sql(self._query.sql)
-        spelled = results.texts(self._query, answer)
+        as_text = results.texts(self._query, answer)
         if self._parsed.obstacle:
             # Pages of the result, and attempts at it, must agree.
             is_sorted = any(modifier["type"] == "ORDER_MODIFIER" for modifier in self._parsed.node["modifiers"])
-            return Rows(computed, worker.batches_of(answer if is_sorted else answer.order("all"), spelled, 1000)), ()
+            return Rows(computed, worker.batches_of(answer if is_sorted else answer.order("all"), as_text, 1000)), ()
         sources, given = self._sources(), self._given.columns
         own_names = dict(zip(self._shown, self._names, strict=True))
         columns = [
@@ -58,7 +58,7 @@ class TransformStep:
         ]
         keys = self._keys(key, sources)
         head = [Column(CHANGE, Kind.TEXT, given[0].type_name)] if self._has_changes else []
-        return Rows(head + columns, self._batches(spelled, sources, keys)), tuple(columns[key].name for key in keys)
+        return Rows(head + columns, self._batches(as_text, sources, keys)), tuple(columns[key].name for key in keys)
 
     def _sources(self) -> list[int | None]:
         """For each column of the result, the column of the file that it only shows."""
@@ -78,10 +78,10 @@ class TransformStep:
             )
         return [] if lost else [names.index(name) for name in key]
 
-    def _batches(self, spelled: list[str], sources: list[int | None], keys: list[int]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, as_text: list[str], sources: list[int | None], keys: list[int]) -> Iterator[pa.RecordBatch]:
         parsed = self._parsed
         numbered = parsed.sql_with(select_list=[*parsed.node["select_list"], parsed.item(f"{_ROW} as gds_passed")])
-        texts = [text for text, at in zip(spelled, sources, strict=True) if at is None]
+        texts = [text for text, at in zip(as_text, sources, strict=True) if at is None]
         for batch in self._given.batches():
             numbers = pa.array(range(len(batch)), pa.int32())
             change = text_and_strays(batch[0])[0] if self._has_changes else pa.repeat("insert", len(batch))

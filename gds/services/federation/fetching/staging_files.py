@@ -15,7 +15,7 @@ from gds.services.federation.evaluation import Evaluation
 from gds.services.federation.fetching.replicas import ReplicaReader
 from gds.services.federation.fetching.requests import FragmentRequest
 
-# Is told how many rows a file has so far.
+# Called with the number of rows that a file has so far.
 OnRows = Callable[[int], object]
 
 

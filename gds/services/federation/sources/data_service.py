@@ -28,7 +28,7 @@ _INSTANCE = re.compile(r"/[0-9a-f]{32}(?![0-9a-f])")
 
 
 class NotRelational(SourceFailed):
-    pass
+    """The failure of a source that turns out to have no tables."""
 
 
 @dataclass

@@ -24,7 +24,7 @@ class FunctionSignature:
 _INT, _COUNT = "i[+=]?", "i[+=]"
 _EXACT, _NUMBER, _ANY = "[in][+=]?", "[inf][+=]?", "[binfsxdtz][+=]?"
 _SPACES = string_literal(" \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B))))
-# Spark's own look at a letter's neighbours, may give several for one, and follow another version of Unicode.
+# Spark's upper and lower depend on a letter's neighbours, may give several for one, and use another Unicode version.
 _UPPER, _LOWER = "translate({0}, {upper})", "translate({0}, {lower})"
 # DuckDB's has no escape character unless it is given one.
 _LIKE = "{0} like replace({1}, chr(92), repeat(chr(92), 2))"
