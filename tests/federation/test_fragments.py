@@ -10,9 +10,9 @@ import pytest
 
 import gds
 from gds import errors
-from gds.core.settings import GlobalTable
 from gds.services.federation import global_schema
 from gds.services.federation.fetching import attempt, replicas, row_counts
+from gds.services.federation.settings import GlobalTable
 from tests import calls
 from tests.federation.explaining import explained, fetches, rows
 from tests.manual import blocks
