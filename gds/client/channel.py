@@ -24,6 +24,8 @@ _PERFORM = f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"
 
 
 class Channel:
+    """The wire side of a session, which `Session` builds on."""
+
     def __init__(self, factory: str, lifetime: float, credentials: Credentials) -> None:
         self._credentials = credentials
         self._link = HttpLink(credentials.http(), keeps_connections=True)

@@ -1,4 +1,4 @@
-"""`gds.connect`."""
+"""`gds.connect`, which opens a session on one factory or on several that it joins."""
 
 import os
 import re
@@ -44,11 +44,13 @@ def connect(
         session = Session(via, lifetime, credentials)
     else:
         # Only here does a client need the server.
-        from gds.client.embedded_server import own_session
+        from gds.client.embedded_server import embedded_session
 
         home = site_of(next(iter(sources.values())))
-        given |= {name: given[name] or credentials.bearer for name, it in sources.items() if site_of(it) == home}
-        session = own_session(
+        given |= {
+            name: given[name] or credentials.bearer for name, address in sources.items() if site_of(address) == home
+        }
+        session = embedded_session(
             [*map(site_of, sources.values()), *map(_origin, functions)], lifetime, credentials.trusted
         )
     try:
@@ -80,12 +82,13 @@ def by_name(factories: Iterable[tuple[str | None, str]]) -> dict[str, str]:
 
 def _is_federated(session: Session) -> bool:
     return any(
-        (it.text or "").endswith(":GridDistributedQueryService") for it in session.service_data("ogsi:interface")
+        (interface.text or "").endswith(":GridDistributedQueryService")
+        for interface in session.service_data("ogsi:interface")
     )
 
 
 def _named(factories: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
-    return by_name(factories.items() if isinstance(factories, Mapping) else ((None, it) for it in factories))
+    return by_name(factories.items() if isinstance(factories, Mapping) else ((None, factory) for factory in factories))
 
 
 def _token_of(name: str, tokens: Mapping[str, str]) -> str:

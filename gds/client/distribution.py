@@ -18,6 +18,8 @@ from gds.soap.job_proxy import JobState
 
 
 class Publication(Job):
+    """A job that offers rows to subscribers."""
+
     def publish(
         self,
         source: sources.Source | None = None,
@@ -34,10 +36,12 @@ class Publication(Job):
         if source is not None:
             with sources.opened(source, format) as (chunks, row_format):
                 terms |= {"format": row_format, "data": base64.b64encode(b"".join(chunks)).decode()}
-        return self._factory.state_after(rules.written("publishData", terms))
+        return self._factory.state_after(rules.to_xml("publishData", terms))
 
 
 class Subscription(Job):
+    """A job that reads a query, a table or a publication, and queues its rows or their changes."""
+
     def propagate(
         self,
         recipient: str,
@@ -88,7 +92,7 @@ class Intake(Job):
     def deliver(
         self, source: sources.Source, delivery_id: str, *, format: str | None = None, **reading: object
     ) -> None:
-        """Under one id, the rows are loaded once. `reading` is as for `Session.load`."""
+        """Send rows. Under one id, they are loaded once. `reading` is as for `Session.load`."""
         with sources.opened(source, format) as (chunks, row_format):
             terms = {
                 "id": self.id,
@@ -96,7 +100,7 @@ class Intake(Job):
                 "format": row_format,
                 "reading": _options(reading),
             }
-            stream = self._factory.call(rules.written("deliverData", terms)).findtext("{*}stream") or ""
+            stream = self._factory.call(rules.to_xml("deliverData", terms)).findtext("{*}stream") or ""
             self._link.put(self.id, stream, chunks)
 
 

@@ -32,11 +32,11 @@ _CHUNK_BYTES = 1 << 16
 _SILENT_SECONDS = 60
 # The service encodes again all that we already have, and is silent meanwhile. It is never this slow.
 _SKIPPED_BYTES_A_SECOND = 2 << 20
-_PASSING = (ServiceUnreachable, ServerRestarted, ServerUnavailable, StateUnavailable)
+_TRANSIENT = (ServiceUnreachable, ServerRestarted, ServerUnavailable, StateUnavailable)
 
 
-class DownloadRetries:
-    """Pauses between attempts, and gives up when `seconds` of them have brought nothing."""
+class Backoff:
+    """The pauses between attempts to reach a site. It gives up when `seconds` of them have brought nothing."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -48,13 +48,15 @@ class DownloadRetries:
     def pause_after(self, error: GdsError) -> None:
         self._failing_since = self._failing_since or time.monotonic()
         spent = time.monotonic() - self._failing_since
-        if spent >= self._seconds or not isinstance(error, _PASSING):
+        if spent >= self._seconds or not isinstance(error, _TRANSIENT):
             raise error
         time.sleep(min(0.02 + spent / 2, 5))
 
 
 @dataclass(frozen=True)
 class DownloadSource:
+    """A file at a service, which can be downloaded from any byte on and checked against its digest."""
+
     http: requests.Session
     handle: str
     download: Download
@@ -65,7 +67,7 @@ class DownloadSource:
 
     def chunks(self) -> Iterator[bytes]:
         """They end without an error only if they are the whole file."""
-        if not (yield from self._rest(0, hashlib.sha256())):
+        if not (yield from self._remaining(0, hashlib.sha256())):
             raise self._damaged()
 
     @contextmanager
@@ -73,7 +75,7 @@ class DownloadSource:
         """The whole file, under a hidden name beside `final`. What a failure leaves is taken up by the next call."""
         prefix = f".gds-{_short_digest(final.name)}-"
         path = final.with_name(f"{prefix}{_short_digest(f'{self.handle} {self.download.name} {self.lossless}')}.part")
-        with _locked(path, final) as file:
+        with _open_locked(path, final) as file:
             try:
                 # What was there may have been damaged, or come from another version of the service.
                 for _ in range(2):
@@ -90,7 +92,7 @@ class DownloadSource:
             yield path
             path.unlink(missing_ok=True)
         for stale in final.parent.glob(f"{prefix}*.part"):
-            with suppress(OSError), _locked(stale, final):
+            with suppress(OSError), _open_locked(stale, final):
                 stale.unlink()
 
     def save(self, final: Path) -> None:
@@ -105,7 +107,7 @@ class DownloadSource:
     def _complete(self, file: BufferedRandom) -> bool:
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256")
-        rest = self._rest(file.tell(), digest)
+        rest = self._remaining(file.tell(), digest)
         while True:
             try:
                 file.write(next(rest))
@@ -113,9 +115,9 @@ class DownloadSource:
                 return bool(end.value)
             file.flush()
 
-    def _rest(self, size: int, digest: "hashlib._Hash") -> Generator[bytes, None, bool]:
+    def _remaining(self, size: int, digest: "hashlib._Hash") -> Generator[bytes, None, bool]:
         """The bytes after the first `size`. It returns whether, with those, they are the service's file."""
-        retries = DownloadRetries(self.retry_seconds)
+        retries = Backoff(self.retry_seconds)
         while True:
             # The last bytes wait, because they may be the end mark.
             held = b""
@@ -147,7 +149,7 @@ class DownloadSource:
 
 
 @contextmanager
-def _locked(path: Path, final: Path) -> Iterator[BufferedRandom]:
+def _open_locked(path: Path, final: Path) -> Iterator[BufferedRandom]:
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o666)
     except OSError as error:

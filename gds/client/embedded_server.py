@@ -21,7 +21,7 @@ from gds.soap import addresses
 _USER, _RESOURCE = "me", "federation"
 
 
-class _OwnSession(Session):
+class _EmbeddedSession(Session):
     @contextmanager
     def _exchange(self, *arguments: Any, **options: Any) -> Iterator[requests.Response]:
         try:
@@ -49,7 +49,7 @@ os.register_at_fork(after_in_child=_open.clear)
 threading._register_atexit(_close_all)  # type: ignore[attr-defined]
 
 
-def own_session(sites: Iterable[str], lifetime: float, ca: Ca) -> Session:
+def embedded_session(sites: Iterable[str], lifetime: float, ca: Ca) -> Session:
     """On an empty federation that may reach those sites, admits nobody else, and ends with the session."""
     # The user chose these addresses, and may reach them anyway.
     remote = {"users": [_USER], "networks": ["0.0.0.0/0", "::/0"]}
@@ -66,7 +66,7 @@ def own_session(sites: Iterable[str], lifetime: float, ca: Ca) -> Session:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="gds-")))
         container = stack.enter_context(serving(configuration.validate(table, folder), folder)).container
         token = container.access.users.add(_USER, None)
-        session = _OwnSession(container.public_url + addresses.factory(_RESOURCE), lifetime, Credentials(token))
+        session = _EmbeddedSession(container.public_url + addresses.factory(_RESOURCE), lifetime, Credentials(token))
         session.ending.push(stack.pop_all())
     _open.add(session)
     return session

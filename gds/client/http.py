@@ -17,7 +17,7 @@ Ca = str | os.PathLike[str] | None
 _HELD_MEGABYTES = 128
 
 
-def packs_for(url: str) -> bool:
+def is_compressed(url: str) -> bool:
     """Whether bodies travel to and from this address as zstd."""
     if (choice := os.environ.get("GDS_COMPRESSION") or "auto") not in ("auto", "always", "never"):
         raise BadSetting(f"GDS_COMPRESSION is '{choice}'.", hint="Set it to auto, always or never.")
@@ -42,7 +42,7 @@ def content_of(response: requests.Response) -> bytes:
 
 @dataclass(frozen=True)
 class Credentials:
-    """What is not given comes from GDS_TOKEN and GDS_CA."""
+    """A token and the certificates to trust. What is not given comes from GDS_TOKEN and GDS_CA."""
 
     token: str | None = field(default=None, repr=False)
     ca: Ca = None
@@ -91,7 +91,7 @@ class _Http(requests.Session):
             options["proxies"] = {}
         # A service packs nothing for a caller on its own machine, such as the end of a tunnel, unless that insists.
         packed = "zstd" if codings.is_far(urlsplit(url).hostname or "") else "zstd, identity;q=0"
-        request.headers["Accept-Encoding"] = packed if packs_for(url) else "identity"
+        request.headers["Accept-Encoding"] = packed if is_compressed(url) else "identity"
         is_held, options["stream"] = not options.get("stream"), True
         response = super().send(request, **options)
         if is_held:

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 import requests
 
 from gds.client import rules
-from gds.client.download import DownloadRetries
+from gds.client.download import Backoff
 from gds.client.http import Ca, Credentials
 from gds.client.link import HttpLink, service_address
 from gds.errors import BadMessage, GdsError, halted
@@ -20,15 +20,15 @@ from gds.soap.job_proxy import JobProxy, JobState
 
 # How long a site may be out of reach, as in a restart, before one who waits gives up.
 RETRY_SECONDS = 600
-_LONGEST_SECONDS = 100 * 365 * 86400
+_MAX_SECONDS = 100 * 365 * 86400
 
-# It is told the job's state at each look, or why the site did not answer.
+# It is told the job's state at each poll, or why the site did not answer.
 Watcher = Callable[[JobState | GdsError], None]
 Answer = TypeVar("Answer")
 
 
 class Job:
-    """It holds no connection. The job goes on at its site without us, until it is dropped or its lifetime ends."""
+    """A job at a site. It goes on there without us, until it is dropped or its lifetime ends."""
 
     def __init__(
         self, id: str, http: requests.Session | None = None, *, token: str | None = None, ca: Ca = None
@@ -46,8 +46,8 @@ class Job:
 
     @classmethod
     def create(cls, http: requests.Session, service: str, operation: str, **terms: object) -> Self:
-        """`terms` are the rules of wsdl/jobs.xsd, as `rules.written` takes them."""
-        return cls.just_created(JobProxy(HttpLink(http), service).state_after(rules.written(operation, terms)).id, http)
+        """`terms` are the rules of wsdl/jobs.xsd, as `rules.to_xml` takes them."""
+        return cls.just_created(JobProxy(HttpLink(http), service).state_after(rules.to_xml(operation, terms)).id, http)
 
     @classmethod
     def just_created(cls, id: str, http: requests.Session) -> Self:
@@ -62,8 +62,8 @@ class Job:
         return self._proxy.state()
 
     def alter(self, **terms: object) -> JobState:
-        """Each rule that is given replaces all of its name, and `""` removes them."""
-        return self._proxy.steer("alter", rules.written(self.state().kind, terms))
+        """A new rule replaces every existing rule of the same name, and `""` removes them."""
+        return self._proxy.steer("alter", rules.to_xml(self.state().kind, terms))
 
     def start(self) -> JobState:
         """Go on after a stop or a failure."""
@@ -77,7 +77,7 @@ class Job:
         return self._proxy.steer("run")
 
     def cancel(self) -> JobState:
-        """End its work for good. It can still be looked at."""
+        """End its work for good. Its state can still be read."""
         return self._proxy.steer("cancel")
 
     def drop(self) -> None:
@@ -90,7 +90,7 @@ class Job:
             seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
             if not seconds > 0:
                 raise BadMessage("A job's lifetime must be more than 0 s.", hint="To end it now, drop it.")
-            end = self._proxy.now() + min(seconds, _LONGEST_SECONDS)
+            end = self._proxy.now() + min(seconds, _MAX_SECONDS)
         return datetime.fromtimestamp(self._proxy.renew(end)[1], UTC)
 
     def wait(
@@ -102,7 +102,7 @@ class Job:
         """
         runs, pause, deadline = 0, 0.02, time.monotonic() + seconds
         while True:
-            state = self.patiently(self.state, watcher, min(retry_seconds, deadline - time.monotonic()))
+            state = self._retrying(self.state, watcher, min(retry_seconds, deadline - time.monotonic()))
             if watcher:
                 watcher(state)
             runs = runs or max(state.runs_asked, 1)
@@ -113,12 +113,12 @@ class Job:
                 raise TimeoutError(f"The {state.kind} is still {state.status} after {seconds:g} s.")
             time.sleep(pause := min(pause * 1.2, 0.5))
 
-    def patiently(self, ask: Callable[[], Answer], watcher: Watcher | None, seconds: float = RETRY_SECONDS) -> Answer:
+    def _retrying(self, call: Callable[[], Answer], watcher: Watcher | None, seconds: float = RETRY_SECONDS) -> Answer:
         """Ask until the site answers. An address at which nothing has ever answered is not worth waiting for."""
-        retries = DownloadRetries(seconds if self._link.has_answered else 0)
+        retries = Backoff(seconds if self._link.has_answered else 0)
         while True:
             try:
-                return ask()
+                return call()
             except GdsError as error:
                 retries.pause_after(error)
                 if watcher:

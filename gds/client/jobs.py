@@ -22,6 +22,8 @@ Refresh = Literal["replace", "update", "new-copy"]
 
 @dataclass(frozen=True)
 class TableCopy:
+    """A table to replicate, with its options."""
+
     name: str
     # Its name at the target.
     into: str | None = None
@@ -39,7 +41,7 @@ class Privilege:
 
 
 class Jobs:
-    """`site` is the site's address, or that of any of its services. It holds no connection."""
+    """The jobs of one site. `site` is its address, or that of any of its services. It holds no connection."""
 
     def __init__(self, site: str, *, token: str | None = None, ca: Ca = None) -> None:
         self.site = addresses.site_of(service_address(site))
@@ -48,7 +50,7 @@ class Jobs:
 
     def transfer(self, files: Files, *, streams: int | None = None, name: str | None = None) -> Job:
         """Have the site move files between its remotes."""
-        terms = rules.written("transfer", {"name": name, "file": _files(files), "streams": streams})
+        terms = rules.to_xml("transfer", {"name": name, "file": _files(files), "streams": streams})
         created = ServiceProxy(HttpLink(self._http), self.site + addresses.TRANSFER).create(terms, trusts_handle=True)
         return Job.just_created(created.handle, self._http)
 
@@ -64,8 +66,8 @@ class Jobs:
     ) -> Job:
         """Copy tables between two factories, each an address or a resource of this site. By default, once and now."""
         named = [tables] if isinstance(tables, str) else tables
-        copies = (TableCopy(it) if isinstance(it, str) else it for it in named)
-        table = [{"name": it.name, "as": it.into, "key": it.key, "fragment": it.fragment} for it in copies]
+        copies = (TableCopy(table) if isinstance(table, str) else table for table in named)
+        table = [{"name": copy.name, "as": copy.into, "key": copy.key, "fragment": copy.fragment} for copy in copies]
         source, target = map(self._factory, (source, target))
         return self._replication(name=name, source=source, target=target, table=table, mode=mode, schedule=schedule)
 
@@ -83,11 +85,11 @@ class Jobs:
         if addresses.SERVICES in job:
             # The token is for this site alone, so the id says only where the job is within it.
             return Job(self.site + "".join(service_address(job).partition(addresses.SERVICES)[1:]), self._http)
-        return Job(_chosen(job, self.states()).id, self._http)
+        return Job(_match_job(job, self.states()).id, self._http)
 
     def privileges(self) -> list[Privilege]:
         found = self._service.service_data("privilege")
-        return [Privilege(it.text or "", markup.is_true(it, "write")) for it in found]
+        return [Privilege(node.text or "", markup.is_true(node, "write")) for node in found]
 
     def _factory(self, given: str) -> str:
         return service_address(given) if "/" in given else self.site + addresses.factory(given)
@@ -101,16 +103,16 @@ def is_id(address: str) -> bool:
     return address.rstrip("/").partition(addresses.SERVICES)[2].count("/") > 2 and addresses.factory("") not in address
 
 
-def _chosen(wanted: str, states: Sequence[JobState]) -> JobState:
+def _match_job(wanted: str, states: Sequence[JobState]) -> JobState:
     """The one that has this name or, if none has, an id whose last part starts so."""
-    found = [it for it in states if it.name == wanted]
-    found = found or [it for it in states if it.id.rpartition("/")[2].startswith(wanted.lower())]
+    found = [state for state in states if state.name == wanted]
+    found = found or [state for state in states if state.id.rpartition("/")[2].startswith(wanted.lower())]
     if not (wanted and found):
-        names = {it.name for it in states} - {""}
+        names = {state.name for state in states} - {""}
         hint = nearest(wanted, names) if names else "`gds jobs SITE` lists your jobs."
         raise NotFound(f"There is no job '{wanted}' for you here.", hint=hint)
     if len(found) > 1:
-        choices = ", ".join(f"{it.id.rpartition('/')[2]} ({it.kind})" for it in found[:10])
+        choices = ", ".join(f"{state.id.rpartition('/')[2]} ({state.kind})" for state in found[:10])
         raise BadMessage(f"'{wanted}' fits {len(found)} jobs.", hint=f"Give the start of one id: {choices}.")
     return found[0]
 

@@ -13,7 +13,7 @@ from gds import markup
 from gds.builder import suffixes
 from gds.builder.document import Document
 from gds.builder.values import ROW_OUTPUTS, AsText, Parameter, as_text_option, element_of
-from gds.client.download import DownloadRetries, DownloadSource
+from gds.client.download import Backoff, DownloadSource
 from gds.client.http import Ca, Credentials
 from gds.client.link import HttpLink, service_address
 from gds.errors import BadMessage, GdsError, IncompleteResult, ServiceUnreachable, TargetInvalid
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # A database refuses bad SQL well within this time.
 _SECONDS_FOR_A_REFUSAL = 1
-_LONGEST_SECONDS = 30 * 365 * 86400
+_MAX_SECONDS = 30 * 365 * 86400
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def fetch(
 
 
 class KeptResult:
-    """It holds no connection, and nothing renews it. For SQL, use `gds.connect(kept.handle)`."""
+    """A result that a service keeps. Nothing renews it. For SQL, use `gds.connect(kept.handle)`."""
 
     def __init__(self, handle: str, *, retry_seconds: float = 120, token: str | None = None, ca: Ca = None) -> None:
         self.handle = service_address(handle).rstrip("/")
@@ -96,7 +96,7 @@ class KeptResult:
 
     def wait(self, watcher: Watcher | None = None) -> int:
         """The count of rows, once the request has committed."""
-        retries, pause = DownloadRetries(self._retry_seconds), 0.01
+        retries, pause = Backoff(self._retry_seconds), 0.01
         # An address at which nothing has ever answered is not worth waiting for.
         progress, failure = self._poll()
         while not failure:
@@ -187,6 +187,6 @@ class KeptResult:
 
 def _seconds(duration: float | timedelta) -> float:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if not 0 < seconds <= _LONGEST_SECONDS:
+    if not 0 < seconds <= _MAX_SECONDS:
         raise BadMessage("The time to keep a result must be more than 0 s, and at most 30 years.")
     return seconds

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import requests
 
 from gds import markup
-from gds.client.http import content_of, packs_for
+from gds.client.http import content_of, is_compressed
 from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, GdsError, ServiceUnreachable
 from gds.markup import GDS, Element
@@ -22,7 +22,7 @@ _REPLY_SECONDS = 120
 
 
 class HttpLink:
-    """Calls services over one HTTP session. Unless it `keeps_connections`, none stays open between calls."""
+    """A link over one HTTP session. Unless it `keeps_connections`, none stays open between calls."""
 
     def __init__(self, http: requests.Session, *, keeps_connections: bool = False) -> None:
         self.http = http
@@ -50,7 +50,7 @@ class HttpLink:
 
     def put(self, handle: str, stream: str, chunks: Iterator[bytes]) -> None:
         url = handle + addresses.STREAMS + quote(stream, safe="")
-        body, headers = codings.upload(filter(None, chunks), packs=packs_for(url))
+        body, headers = codings.upload(filter(None, chunks), compresses=is_compressed(url))
         self._reply_in(url, self.open("PUT", url, body, headers))
 
     def open(

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Delivery:
-    """Its rows can be fetched any number of times until it is acknowledged. A download that breaks resumes."""
+    """One delivery of a subscription. Its rows can be fetched any number of times until it is acknowledged."""
 
     id: str
     number: int
@@ -76,12 +76,12 @@ class Pull(Job):
         pause, idle_since = 0.02, time.monotonic()
         while True:
             # First, so that all it published before this state is in the queue.
-            state = self.patiently(subscription.state, watcher)
+            state = self._retrying(subscription.state, watcher)
             if watcher:
                 watcher(state)
-            if delivery := self.patiently(self.oldest, watcher):
+            if delivery := self._retrying(self.oldest, watcher):
                 yield delivery
-                self.patiently(delivery.acknowledge, watcher)
+                self._retrying(delivery.acknowledge, watcher)
                 pause, idle_since = 0.02, time.monotonic()
                 continue
             check_is_live(state)
@@ -91,10 +91,10 @@ class Pull(Job):
 
     def oldest(self, *, after: int | None = None) -> Delivery | None:
         """The oldest delivery that waits, once those up to the number `after` are acknowledged."""
-        reply = self._factory.call(rules.written("getData", {"id": self.id, "after": after, "count": 0}))
+        reply = self._factory.call(rules.to_xml("getData", {"id": self.id, "after": after, "count": 0}))
         if (node := markup.child(reply, "delivery")) is None:
             return None
-        text = {markup.local_name(it): it.text or "" for it in node}
+        text = {markup.local_name(child): child.text or "" for child in node}
         return Delivery(
             id=text["deliveryId"],
             number=int(text["number"]),
@@ -102,7 +102,7 @@ class Pull(Job):
             published=datetime.fromisoformat(text["published"]),
             has_changes=text.get("hasChanges") == "true",
             is_whole=text.get("isWhole") == "true",
-            key=tuple(it.text or "" for it in markup.children(node, "key")),
+            key=tuple(key.text or "" for key in markup.children(node, "key")),
             inserts=int(text.get("inserts", 0)),
             updates=int(text.get("updates", 0)),
             deletes=int(text.get("deletes", 0)),

@@ -8,13 +8,15 @@ from gds import markup
 from gds.client.http import Ca, Credentials
 from gds.client.link import HttpLink, service_address
 from gds.client.sink import Sink
-from gds.client.subscription import Messages, asking, subscribed
+from gds.client.subscription import Messages, expression_for, subscribed
 from gds.markup import GDS, TYPES, Element, element
 from gds.soap import addresses
 
 
 @dataclass(frozen=True)
 class Listing:
+    """A factory's entry in a registry."""
+
     factory: str
     resource: str
     dbms: str
@@ -56,7 +58,10 @@ def watch_registry(
     ca: Ca = None,
 ) -> AbstractContextManager[Messages[list[Listing]]]:
     """As `gds.subscribe`, with messages that list every service in the registry that we may see."""
-    registry, expression = addresses.registry_of(service_address(site)), asking(["entry"], min_interval, max_interval)
+    registry, expression = (
+        addresses.registry_of(service_address(site)),
+        expression_for(["entry"], min_interval, max_interval),
+    )
     return subscribed(registry, expression, sink, lifetime, Credentials(token, ca), _listings)
 
 

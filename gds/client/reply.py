@@ -8,6 +8,8 @@ from gds.errors import IncompleteResult
 
 
 class Reply:
+    """An incremental parser of the reply to `perform`."""
+
     def __init__(self) -> None:
         self.status: str | None = None
         self.streams: list[str] = []

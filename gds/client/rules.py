@@ -10,25 +10,25 @@ from gds.errors import BadMessage
 from gds.markup import GDS, Element, add, element
 
 
-def written(name: str, rules: Mapping[str, object]) -> Element:
+def to_xml(name: str, rules: Mapping[str, object]) -> Element:
     """`time_zone` becomes timeZone, a list repeats its element, a mapping nests, and None is left out."""
     node = element(GDS(name))
     for key, given in rules.items():
-        term = re.sub("_(.?)", lambda it: it[1].upper(), key)
+        tag = re.sub("_(.?)", lambda match: match[1].upper(), key)
         for value in given if isinstance(given, list | tuple) else [given]:
             if isinstance(value, Schedule):
-                node.append(written(term, value.terms()))
+                node.append(to_xml(tag, value.rules()))
             elif isinstance(value, Mapping):
-                node.append(written(term, value))
+                node.append(to_xml(tag, value))
             elif value is not None:
-                add(node, GDS(term), _text(term, value))
+                add(node, GDS(tag), _text(tag, value))
     return node
 
 
-def _text(term: str, value: object) -> str:
+def _text(tag: str, value: object) -> str:
     if isinstance(value, datetime):
         return (value if value.tzinfo else value.astimezone()).isoformat()
     text = markup.spelled(value)
     if markup.FORBIDDEN.search(text):
-        raise BadMessage(f"The {term} holds a character that XML cannot carry: {text[:100]!a}.")
+        raise BadMessage(f"The {tag} holds a character that XML cannot carry: {text[:100]!a}.")
     return text

@@ -9,7 +9,7 @@ from gds.errors import BadSchedule
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """One of `at`, `cron` and `on_change`; with none, the job runs on demand.
+    """A job's schedule: one of `at`, `cron` and `on_change`. With none, the job runs on demand.
 
     Cron, and times without an offset, are in `time_zone`, or else in this machine's zone.
     """
@@ -17,7 +17,7 @@ class Schedule:
     at: datetime | None = None
     cron: str | None = None
     on_change: bool = False
-    # The pause between two looks for a change.
+    # The pause between two polls for a change.
     seconds: float | None = None
     time_zone: str | None = None
     since: datetime | None = None
@@ -28,11 +28,11 @@ class Schedule:
         """The zone that the site is told."""
         return self.time_zone or (None if self.cron is None else _local_zone())
 
-    def terms(self) -> dict[str, object]:
+    def rules(self) -> dict[str, object]:
         times = {"at": self.at, "from": self.since, "until": self.until}
         return {
             # The site reads a bare time in the zone. Any other datetime is written with our offset.
-            **{name: it.isoformat() if it and self.time_zone else it for name, it in times.items()},
+            **{name: time.isoformat() if time and self.time_zone else time for name, time in times.items()},
             "cron": self.cron,
             "on_change": self.on_change or None,
             "seconds": self.seconds,

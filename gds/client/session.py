@@ -16,7 +16,7 @@ from gds.client.channel import Channel
 from gds.client.http import check_may_carry_a_token
 from gds.client.reply import Reply
 from gds.client.sink import Sink
-from gds.client.subscription import Messages, asking, subscribed
+from gds.client.subscription import Messages, expression_for, subscribed
 from gds.errors import BadDocument, GdsError, TransactionError
 from gds.markup import GDS, add, element
 from gds.rows import catalog
@@ -32,7 +32,7 @@ Inputs = _Contents | Callable[[Sequence[str]], _Contents]
 
 
 class Session(Channel):
-    """Runs one request at a time: a new one terminates any whose results are still unread."""
+    """A session with one resource. A new request terminates any whose results are still unread."""
 
     # What the last load decided about its file: names that it chose, rows that it skipped, words that it read as NULL.
     notes: Sequence[str] = ()
@@ -138,7 +138,7 @@ class Session(Channel):
         lifetime: float = 600,
     ) -> AbstractContextManager[Messages[list[markup.Element]]]:
         """As `gds.subscribe`, for this session."""
-        expression = asking(names, min_interval, max_interval)
+        expression = expression_for(names, min_interval, max_interval)
         return subscribed(self.handle, expression, sink, lifetime, self._credentials, list)
 
     def perform(self, document: Document | bytes | str, inputs: Inputs | None = None) -> dict[str, bytes]:

@@ -20,11 +20,14 @@ PORT = 8090
 
 Receive = Callable[[list[Element]], None]
 
-_LARGEST_MESSAGE = 256 << 20
+_MAX_MESSAGE_BYTES = 256 << 20
 
 
 class Sink:
-    """It listens until it is closed. `public_url` is its address as the site sees it, through a proxy or tunnel."""
+    """A web server that receives notifications, until it is closed.
+
+    `public_url` is its address as the site sees it, through a proxy or tunnel.
+    """
 
     def __init__(self, port: int = PORT, host: str = "127.0.0.1", *, public_url: str | None = None) -> None:
         if host in ("0.0.0.0", "::", "") and not public_url:
@@ -93,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
             return HTTPStatus.NOT_FOUND
         if not (length := self.headers.get("Content-Length", "")).isdecimal():
             return HTTPStatus.LENGTH_REQUIRED
-        if float(length) > _LARGEST_MESSAGE:
+        if float(length) > _MAX_MESSAGE_BYTES:
             return HTTPStatus.REQUEST_ENTITY_TOO_LARGE
         try:
             values = envelope.body_of(markup.parse(self.rfile.read(int(length)))).find("{*}message/*")

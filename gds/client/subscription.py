@@ -15,12 +15,12 @@ from gds.errors import CallerError, GdsError
 from gds.markup import OGSI, Element, element
 from gds.soap import faults, lifetime
 from gds.soap.proxies import Lease, ServiceProxy
-from gds.soap.subscription_expression import by_names
+from gds.soap.queries import subscribe_by_names
 
 Message = TypeVar("Message")
 
 # Each message holds the whole state, so a reader that falls further behind loses only the oldest.
-_MOST_UNREAD = 100
+_MAX_UNREAD = 100
 _SECONDS_BETWEEN_CHECKS = 2
 # How long the service may be unable to reach us, or we to reach it, before the reader is told.
 _PATIENCE_SECONDS = 60
@@ -37,11 +37,13 @@ def subscribe(
     ca: Ca = None,
 ) -> AbstractContextManager["Messages[list[Element]]"]:
     """Messages with the values of that service data: at once, and then after each change. Intervals are seconds."""
-    return subscribed(handle, asking(names, min_interval, max_interval), sink, lifetime, Credentials(token, ca), list)
+    return subscribed(
+        handle, expression_for(names, min_interval, max_interval), sink, lifetime, Credentials(token, ca), list
+    )
 
 
-def asking(names: Sequence[str], min_interval: float, max_interval: float) -> Element:
-    return by_names([element(OGSI("name"), name) for name in names], min_interval, max_interval)
+def expression_for(names: Sequence[str], min_interval: float, max_interval: float) -> Element:
+    return subscribe_by_names([element(OGSI("name"), name) for name in names], min_interval, max_interval)
 
 
 @contextmanager
@@ -83,7 +85,7 @@ def _destroy(subscription: ServiceProxy) -> None:
         subscription.destroy()
 
 
-def _undelivered(fault: Element) -> GdsError:
+def _delivery_error(fault: Element) -> GdsError:
     error = faults.from_xml(fault)
     return type(error)(
         f"The site cannot send its messages. {error.message}",
@@ -93,7 +95,7 @@ def _undelivered(fault: Element) -> GdsError:
 
 class _Inbox:
     def __init__(self) -> None:
-        self.unread: deque[list[Element]] = deque(maxlen=_MOST_UNREAD)
+        self.unread: deque[list[Element]] = deque(maxlen=_MAX_UNREAD)
         self.is_closed = False
         self._changed = threading.Condition()
 
@@ -113,7 +115,7 @@ class _Inbox:
 
 
 class Messages(Generic[Message]):
-    """Silence means that nothing has changed: a subscription that has ended, or cannot reach us, raises."""
+    """An iterator over a subscription's messages. It raises if the subscription has ended or cannot reach us."""
 
     def __init__(self, subscription: ServiceProxy, inbox: _Inbox, convert: Callable[[list[Element]], Message]) -> None:
         self.handle = subscription.handle
@@ -148,7 +150,7 @@ class Messages(Generic[Message]):
 
     def _check(self, patience: float) -> None:
         try:
-            failures = [_undelivered(it[0]) for it in self._subscription.service_data("lastFault")]
+            failures = [_delivery_error(fault[0]) for fault in self._subscription.service_data("lastFault")]
         except CallerError:
             raise
         except GdsError as error:

@@ -26,7 +26,7 @@ from gds.transport.guard import Remotes
 
 @dataclass(frozen=True)
 class Site:
-    """What a `gds.services` entry point is called with. It deploys its services in `container`."""
+    """A running site, as a `gds.services` entry point gets it. That deploys its services in `container`."""
 
     settings: Settings
     # Where relative paths in the settings start.

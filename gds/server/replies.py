@@ -51,7 +51,7 @@ def _whole(response: Response, body: bytes, choose: ChooseCoding | None) -> star
     headers = list(response.headers)
     if choose and len(body) >= codings.SMALLEST_BYTES:
         headers += _coding_headers(coding := choose(body))
-        body = codings.Compressor(coding).pack(body, is_last=True) if coding else body
+        body = codings.Compressor(coding).compress(body, is_last=True) if coding else body
     reply = starlette.responses.Response(body, response.status, media_type=response.media_type)
     if headers:
         # The route's own replace the defaults. A length that it states stays, as for HEAD.
@@ -166,12 +166,12 @@ class _Stream:
             return _whole(replace(self._response, headers=headers), body, self._choose)
         if coding := self._choose(body) if self._choose else None:
             self._compressor = codings.Compressor(coding)
-            body = self._compressor.pack(body, is_last=False)
+            body = self._compressor.compress(body, is_last=False)
         return coding, [body[at : at + MEGABYTE] for at in range(0, len(body), MEGABYTE)]
 
     def _next(self) -> bytes:
         data = b"".join(self._take(_SMALLEST_WRITE))
-        return self._compressor.pack(data, is_last=self._ended) if self._compressor else data
+        return self._compressor.compress(data, is_last=self._ended) if self._compressor else data
 
     def _take(self, size: int) -> list[bytes]:
         taken = []

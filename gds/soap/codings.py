@@ -1,4 +1,4 @@
-"""gzip and zstd as HTTP content codings: packing a body, and judging whether that is worth the time."""
+"""gzip and zstd as HTTP content codings: compressing a body, and judging whether that is worth the time."""
 
 import re
 import sys
@@ -18,59 +18,61 @@ CODINGS = ("zstd", "gzip")
 # Less fits in one packet as it is.
 SMALLEST_BYTES = 1400
 _SAMPLE_BYTES = 1 << 16
-# base64 of packed bytes shrinks to three quarters.
+# base64 of compressed bytes shrinks to three quarters.
 _WORST_RATIO = 0.72
 # gzip, zstd, xz, bzip2, zip and Parquet; and gzip, zip and Parquet as the first result of a SOAP reply.
-_PACKED = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]1AY|PK\x03\x04|PAR1")
-_PACKED_RESULT = re.compile(rb'<result [^>]*encoding="base64"[^>]*>(H4sI|UEsD|UEFS)')
+_COMPRESSED = re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]1AY|PK\x03\x04|PAR1")
+_COMPRESSED_RESULT = re.compile(rb'<result [^>]*encoding="base64"[^>]*>(H4sI|UEsD|UEFS)')
 
 
 class Compressor:
-    """One frame. It gets its end only from a call that says `is_last`, so a body that fails never has one."""
+    """The compressor of one body. Only a call that says `is_last` ends the frame, so a body that fails has no end."""
 
     def __init__(self, coding: str) -> None:
-        self._packer: Any
+        self._compressor: Any
         if coding == "zstd":
             options = zstd.CompressionParameter
-            self._packer = zstd.ZstdCompressor(options={options.compression_level: 1, options.checksum_flag: 1})
-            self._pause, self._end = self._packer.FLUSH_BLOCK, self._packer.FLUSH_FRAME
+            self._compressor = zstd.ZstdCompressor(options={options.compression_level: 1, options.checksum_flag: 1})
+            self._pause, self._end = self._compressor.FLUSH_BLOCK, self._compressor.FLUSH_FRAME
         else:
             # Several times as fast as zlib, which could not keep up with an export.
             from isal import isal_zlib
 
-            self._packer = isal_zlib.compressobj(1, wbits=31)
+            self._compressor = isal_zlib.compressobj(1, wbits=31)
             self._pause, self._end = isal_zlib.Z_SYNC_FLUSH, isal_zlib.Z_FINISH
 
-    def pack(self, data: bytes, *, is_last: bool) -> bytes:
-        """Nothing is held back: the other end can unpack all that it has been given."""
-        packed: bytes = self._packer.compress(data) + self._packer.flush(self._end if is_last else self._pause)
-        return packed
+    def compress(self, data: bytes, *, is_last: bool) -> bytes:
+        """Nothing is held back: the other end can decompress all that it has been given."""
+        compressed: bytes = self._compressor.compress(data) + self._compressor.flush(
+            self._end if is_last else self._pause
+        )
+        return compressed
 
 
 def would_shrink(start: bytes) -> bool:
     """Whether a body that starts like this is not compressed already."""
-    if _PACKED.match(start) or _PACKED_RESULT.search(start, 0, SMALLEST_BYTES):
+    if _COMPRESSED.match(start) or _COMPRESSED_RESULT.search(start, 0, SMALLEST_BYTES):
         return False
     sample = start[-_SAMPLE_BYTES:]
     return len(sample) < SMALLEST_BYTES or len(zstd.compress(sample, 1)) < _WORST_RATIO * len(sample)
 
 
 def is_far(host: str) -> bool:
-    """On loopback, bytes travel faster than they can be packed."""
+    """On loopback, bytes travel faster than they can be compressed."""
     return not is_loopback(host)
 
 
-def upload(chunks: Iterator[bytes], *, packs: bool) -> tuple[Iterator[bytes], dict[str, str]]:
-    """A request's body and headers. The body is zstd if it `packs` and is not compressed already."""
-    if not packs:
+def upload(chunks: Iterator[bytes], *, compresses: bool) -> tuple[Iterator[bytes], dict[str, str]]:
+    """A request's body and headers. The body is zstd if it `compresses` and is not compressed already."""
+    if not compresses:
         return chunks, {}
     first = next(chunks, b"")
     chunks = chain([first], chunks)
-    return (_packed(chunks), {"Content-Encoding": "zstd"}) if would_shrink(first) else (chunks, {})
+    return (_compressed(chunks), {"Content-Encoding": "zstd"}) if would_shrink(first) else (chunks, {})
 
 
-def _packed(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    packer = Compressor("zstd")
+def _compressed(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    compressor = Compressor("zstd")
     for chunk in filter(None, chunks):
-        yield packer.pack(chunk, is_last=False)
-    yield packer.pack(b"", is_last=True)
+        yield compressor.compress(chunk, is_last=False)
+    yield compressor.compress(b"", is_last=True)

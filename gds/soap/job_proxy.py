@@ -71,7 +71,7 @@ class JobState:
 
 
 class JobProxy(ServiceProxy):
-    """The operations of a job, and those of its service that answer with the job's state."""
+    """A proxy for a job, or for a service whose operations answer with a job's state."""
 
     def state(self) -> JobState:
         return self._state_in(self.service_data("job"))

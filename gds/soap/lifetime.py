@@ -14,7 +14,7 @@ Clock = Callable[[], float]
 
 @dataclass(frozen=True)
 class TerminationWindow:
-    """An instance lives as long as was claimed and no longer: it ends at `after`."""
+    """The earliest and the latest end that callers have asked for. The instance ends at `after`."""
 
     after: float = math.inf
     before: float = math.inf
@@ -26,6 +26,8 @@ class TerminationWindow:
 
 @dataclass(frozen=True)
 class LifetimePolicy:
+    """The default and the longest lifetime of a kind of instance, and how requests move its end within those."""
+
     default_seconds: float
     longest_seconds: float
 

@@ -11,6 +11,8 @@ from gds.markup import GDS, OGSI, WSDL, WSDL_SOAP, XSI, Element, add
 
 @dataclass(frozen=True)
 class Locator:
+    """An OGSI locator."""
+
     handles: tuple[str, ...]
     interfaces: tuple[str, ...] = ()
     # The name of the service's WSDL, if it is one of ours.

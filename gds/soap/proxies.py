@@ -12,7 +12,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import CallerError, GdsError, Terminated, TransferFailed
 from gds.markup import GDS, OGSI, Element, element
 from gds.soap import addresses, lifetime
-from gds.soap.queries import by_names, finding
+from gds.soap.queries import by_names, find_service_data
 
 # How long the service has to answer a renewal.
 _REPLY_SECONDS = 5
@@ -27,7 +27,7 @@ class ServiceLink(Protocol):
 
 @dataclass(frozen=True)
 class ServiceProxy:
-    """The operations that every grid service has, and those of factories and sessions."""
+    """A proxy with the operations that every grid service has, and those of factories and sessions."""
 
     link: ServiceLink
     handle: str
@@ -39,7 +39,7 @@ class ServiceProxy:
         return self.link.call(self.handle, request, self.cancellation)
 
     def query(self, expression: Element) -> list[Element]:
-        return self.call(finding(expression)).findall("{*}result/*/*")
+        return self.call(find_service_data(expression)).findall("{*}result/*/*")
 
     def service_data(self, *names: str) -> list[Element]:
         return self.query(by_names(*names))
@@ -86,7 +86,7 @@ class ServiceProxy:
 
 
 class Lease:
-    """Keeps a service alive while we live, and for at most `seconds` after that."""
+    """A claim that keeps a service alive while we live, and for at most `seconds` after that."""
 
     def __init__(self, service: ServiceProxy, seconds: float) -> None:
         self.link, self.handle = service.link, service.handle

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import ssl
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -40,11 +41,11 @@ _DIGEST = re.compile(r"\bsha-(256|512)=:([^:]*):")
 class Http(FileSystem[Address]):
     """The `http:` and `https:` transport, which also carries SOAP calls to other sites."""
 
-    def __init__(self, remote: settings.Remote) -> None:
+    def __init__(self, remote: settings.Remote, tls: ssl.SSLContext | None = None) -> None:
         check_settings(remote, takes=("token",) if remote.token else ("login", "password"))
         self._remote = remote
         self.default_port = 443 if remote.url.lower().startswith("https") else 80
-        self._tls = client_context(remote.ca_dir)
+        self._tls = tls or client_context(remote.ca_dir)
         # A cut gzip stream can pass for a whole one, so we ask for the bytes as they are.
         self._headers = {"Accept-Encoding": "identity"}
         if remote.token:

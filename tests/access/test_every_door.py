@@ -4,6 +4,7 @@ The services are found in the running site, and their operations in its operatio
 refuse strangers or be listed in PUBLIC, and a new kind of service must be made in `make_one_of_each`.
 """
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -76,7 +77,8 @@ def grid(start_module_site, tmp_path_factory, postgres):
     """Two servers of one site, and another site. Alice and Dave have one of everything, and Dave has been revoked."""
     data, ports = Data(tmp_path_factory.mktemp("doors")), (free_port(), free_port())
     url, members = f"http://127.0.0.1:{ports[0]}", ["alice", "bob", "dave"]
-    with sink_server() as sink, pytest.MonkeyPatch.context() as patch:
+    with sink_server() as sink, requests.Session() as http, pytest.MonkeyPatch.context() as patch:
+        http.trust_env = False
         patch.setattr(RefusalLimiter, "admit", lambda *_: True)
         patch.setattr(evaluations, "_LINGER_SECONDS", 3600)
         server = {"public_url": url, "state_url": postgres.url(postgres.create_database(), "postgres")}
@@ -101,7 +103,7 @@ def grid(start_module_site, tmp_path_factory, postgres):
         jobs = [job for job in made["dave"].values() if isinstance(job, Job)]
         eventually(lambda: not made["dave"]["Session"].is_busy and all(job.state.status == "FAILED" for job in jobs))
         remote = start_module_site(remotes={"grid": {"url": f"{url}/"}})
-        yield SimpleNamespace(holder=holder, peer=peer, remote=remote, data=data, users=users, made=made)
+        yield SimpleNamespace(holder=holder, peer=peer, remote=remote, data=data, users=users, made=made, http=http)
 
 
 def make_one_of_each(site, token, data, sink):
@@ -207,12 +209,10 @@ def address_at(server, service):
     return server.own_url + service.path
 
 
-def by_soap(server, call):
-    try:
-        calls.call(address_at(server, call.service), call.body, call.user.token)
-    except calls.Fault as fault:
-        return fault.code in ("not-authenticated", "not-permitted") or fault.name == "NotAuthorizedFault"
-    return False
+def by_soap(http, server, call):
+    headers = calls.HEADERS | calls.bearer(call.user.token)
+    reply = http.post(address_at(server, call.service), calls.envelope(call.body), headers=headers, timeout=30)
+    return bool(re.search(">not-authenticated<|>not-permitted<|:NotAuthorizedFault", reply.text))
 
 
 def link_of(grid, door, user):
@@ -289,7 +289,7 @@ def request_of(call):
 @pytest.mark.parametrize("who", WRONG_USERS)
 @pytest.mark.parametrize("server", ["holder", "peer"])
 def test_soap_at_the_edge(grid, server, who):
-    attempts = [(call, partial(by_soap, getattr(grid, server), call)) for call in wrong_calls(grid, who)]
+    attempts = [(call, partial(by_soap, grid.http, getattr(grid, server), call)) for call in wrong_calls(grid, who)]
     assert_each_is_refused(grid, attempts)
 
 
@@ -317,9 +317,9 @@ def test_streams_by_a_link(grid, door, who):
     assert_each_is_refused(grid, [(call, attempt) for call in tried for attempt in attempts(call)])
 
 
-def by_http(method, url, call, **options):
+def by_http(http, method, url, call, **options):
     headers = calls.bearer(call.user.token) | {"Origin": url.partition("/console")[0].partition("/ogsa")[0]}
-    return requests.request(method, url, headers=headers, timeout=30, **options).status_code in (401, 403)
+    return http.request(method, url, headers=headers, timeout=30, **options).status_code in (401, 403)
 
 
 @pytest.mark.parametrize("who", WRONG_USERS)
@@ -328,7 +328,14 @@ def test_plain_stream_urls(grid, server, who):
     attempts = [
         (
             call,
-            partial(by_http, method, f"{address_at(getattr(grid, server), call.service)}/streams/in", call, data=body),
+            partial(
+                by_http,
+                grid.http,
+                method,
+                f"{address_at(getattr(grid, server), call.service)}/streams/in",
+                call,
+                data=body,
+            ),
         )
         for call in one_call_for_each_private_service(grid, who)
         for method, body in (("GET", None), ("PUT", b"n\n1\n"))
@@ -340,10 +347,12 @@ def test_plain_stream_urls(grid, server, who):
 def test_the_console(grid, who):
     def attempts(call):
         page = grid.holder.url + addresses.CONSOLE + call.service.path
-        yield partial(by_http, "GET", page, call)
-        yield partial(by_http, "GET", page, call, params={"download": "csv"})
+        yield partial(by_http, grid.http, "GET", page, call)
+        yield partial(by_http, grid.http, "GET", page, call, params={"download": "csv"})
         for action in CONSOLE_ACTIONS:
-            yield partial(by_http, "POST", page, call, data={"action": action, "sql": "insert into t values (1)"})
+            yield partial(
+                by_http, grid.http, "POST", page, call, data={"action": action, "sql": "insert into t values (1)"}
+            )
 
     tried = one_call_for_each_private_service(grid, who)
     assert_each_is_refused(grid, [(call, attempt) for call in tried for attempt in attempts(call)])

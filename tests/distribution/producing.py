@@ -77,11 +77,11 @@ class Producer:
     def publish(self, job, text=None, **terms):
         data = text and {"format": "csv", "data": base64.b64encode(text.encode()).decode()}
         return HttpLink(self.http).call(
-            self.address, rules.written("publishData", {"id": job.id, **(data or {}), **terms})
+            self.address, rules.to_xml("publishData", {"id": job.id, **(data or {}), **terms})
         )
 
     def get(self, consumption, **terms):
-        reply = HttpLink(self.http).call(self.address, rules.written("getData", {"id": consumption.id, **terms}))
+        reply = HttpLink(self.http).call(self.address, rules.to_xml("getData", {"id": consumption.id, **terms}))
         if not len(reply):
             return None
         data, more = reply.findtext("{*}data"), reply.findtext("{*}more")

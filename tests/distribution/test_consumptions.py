@@ -26,7 +26,7 @@ class User:
         return Job.create(self.http, self.service, f"create{noun}", **terms)
 
     def call(self, operation, **terms):
-        return HttpLink(self.http).call(self.service, rules.written(operation, terms))
+        return HttpLink(self.http).call(self.service, rules.to_xml(operation, terms))
 
     def deliver(self, to, delivery_id, csv, **more):
         data = base64.b64encode(csv.encode()).decode()

@@ -164,7 +164,7 @@ def test_a_sibling_server_subscribes_and_pulls_at_the_server_that_has_the_queue(
     link, service = sibling.site.jobs.for_caller(Caller()).link(), addresses.distribution_of(maker.factory)
 
     def create(kind, **terms):
-        return link.call(service, rules.written(f"create{kind}", terms), Cancellation()).findtext("{*}job/{*}id")
+        return link.call(service, rules.to_xml(f"create{kind}", terms), Cancellation()).findtext("{*}job/{*}id")
 
     subscription = create("Subscription", publication="news", changes=True, schedule=ON_DEMAND)
     (puller := PullClient(link, subscription, create("Consumption", subscription=subscription), Cancellation())).poll()

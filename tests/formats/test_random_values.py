@@ -21,7 +21,7 @@ from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.csv import CSV
 from gds.rows.formats.vectorized import SpecialCharacters, concatenate, fill_null
 from gds.rows.formats.webrowset_cells import Cells
-from gds.services.session import cdata
+from gds.services.session import response
 from tests.formats import readers
 
 TEXTS = st.text(st.one_of(st.sampled_from('<>&]"\\,.\r\n\t x\x1b\ufeff\uffff\u2028'), st.characters(codec="utf-8")))
@@ -79,7 +79,7 @@ def test_a_special_byte_is_found_in_much_text_as_in_little():
 def test_text_cut_anywhere_goes_into_cdata_as_it_would_whole(texts, data):
     text = "".join(texts)
     cuts = [0, *sorted(data.draw(st.lists(st.integers(0, len(text.encode()))))), None]
-    escaped = cdata.escaped((text.encode()[start:end] for start, end in pairwise(cuts)), "x")
+    escaped = response.as_cdata((text.encode()[start:end] for start, end in pairwise(cuts)), "x")
     if found := markup.FORBIDDEN.search(text):
         line = text.count("\n", 0, found.start()) + 1
         with pytest.raises(ValueDoesNotFit, match=f"Line {line} of 'x' holds U.{ord(found[0]):04X}"):
@@ -92,7 +92,7 @@ def test_text_cut_anywhere_goes_into_cdata_as_it_would_whole(texts, data):
 @pytest.mark.parametrize("data", [b"\xff", b"a\xc3", b"\xed\xa0\x80", b"\xc0\xaf", b"\xf4\x90\x80\x80"])
 def test_bytes_that_are_not_utf8_go_into_no_cdata(data):
     with pytest.raises(ValueDoesNotFit, match="not UTF-8"):
-        list(cdata.escaped(iter([b"fine", data]), "x"))
+        list(response.as_cdata(iter([b"fine", data]), "x"))
 
 
 @pytest.fixture(scope="module")

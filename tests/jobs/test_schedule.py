@@ -17,7 +17,7 @@ def instant(text):
 
 
 def checked(**terms):
-    schedule = JobSchedule.of(given := JobRules.parse("replication", rules.written("replication", {"schedule": terms})))
+    schedule = JobSchedule.of(given := JobRules.parse("replication", rules.to_xml("replication", {"schedule": terms})))
     check_times(given)
     schedule.check(instant("2030-01-01T00:00"), instant("2040-01-01T00:00"))
     return schedule

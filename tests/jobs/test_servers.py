@@ -78,7 +78,7 @@ def test_each_job_runs_on_one_server_and_any_server_lists_and_steers_it(site, tm
     for server in (site.a, site.b):
         listed = map(JobState.of, Job(server.url + addresses.JOBS, site.http).service_data("job"))
         assert {one.id, two.id} <= {it.id for it in listed}
-    reply = HttpLink(site.http).call(site.b.url + chores.PATH, rules.written("cancelReplicationJob", {"id": one.id}))
+    reply = HttpLink(site.http).call(site.b.url + chores.PATH, rules.to_xml("cancelReplicationJob", {"id": one.id}))
     assert JobState.of(reply[0]).status == "CANCELLED"
     two.finish()
     for diary in (one.diary(), two.diary()):

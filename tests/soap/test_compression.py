@@ -51,10 +51,10 @@ def eager(start_site, data):
 @pytest.fixture
 def packed(monkeypatch):
     """Every address counts as another machine's. It gives the size of each part that anyone packs."""
-    sizes, pack = [], Compressor.pack
+    sizes, pack = [], Compressor.compress
     monkeypatch.setattr(codings, "is_far", lambda host: True)
     monkeypatch.setattr(
-        Compressor, "pack", lambda self, data, **end: sizes.append(len(data)) or pack(self, data, **end)
+        Compressor, "compress", lambda self, data, **end: sizes.append(len(data)) or pack(self, data, **end)
     )
     return sizes
 
@@ -258,7 +258,7 @@ def test_a_packed_message_is_limited_by_its_unpacked_size(start_site, coding):
 @each_coding
 def test_our_client_unpacks_a_bomb_in_bounded_memory(web, coding):
     packer, zeros = Compressor(coding), bytes(1 << 20)
-    bomb = b"".join(packer.pack(zeros, is_last=n == 499) for n in range(500))
+    bomb = b"".join(packer.compress(zeros, is_last=n == 499) for n in range(500))
     url = web.publish("/bomb", bomb, headers={"Content-Encoding": coding})
     tracemalloc.start()
     try:

@@ -31,7 +31,7 @@ class Transfer:
         return cls(Job(at(reply.findtext("{*}locator/{*}handle")), http))
 
     def call(self, operation, **terms):
-        return JobState.of(HttpLink(self.job.http).call(self.job.id, rules.written(operation, terms))[0])
+        return JobState.of(HttpLink(self.job.http).call(self.job.id, rules.to_xml(operation, terms))[0])
 
     def start(self, *files, **terms):
         return self.call("start", transfer={"file": [{"source": a, "target": b} for a, b in files], **terms})

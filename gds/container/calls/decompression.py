@@ -1,4 +1,4 @@
-"""Unpacks an HTTP body by its Content-Encoding, a megabyte at a time."""
+"""Decompresses an HTTP body by its Content-Encoding, a megabyte at a time."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,6 +7,8 @@ from gds.rows.formats.compression import ON_THE_WIRE, CompressedMembers
 
 
 class Decompressor:
+    """The decompressor of one body."""
+
     def __init__(self, headers: Mapping[str, str]) -> None:
         coding = headers.get("Content-Encoding", "identity").lower().removeprefix("x-")
         if coding not in ("identity", *ON_THE_WIRE):

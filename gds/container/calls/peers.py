@@ -24,7 +24,7 @@ from gds.transport.base import Address
 from gds.transport.http import Http
 
 HEADER = "gds-sibling"
-# Where the ASGI scope has the caller that a sibling has already identified.
+# Where the ASGI scope has the caller that a peer has already identified.
 CALLER = "gds.caller"
 # The owner's own settings lead there, so its name may stand for any address.
 _ANY_NETWORK = (ip_network("0.0.0.0/0"), ip_network("::/0"))
@@ -35,7 +35,7 @@ def signed(secret: str, method: str, path: str, claim: Mapping[str, object]) -> 
 
 
 def claim_in(header: str, secret: str, method: str, path: str) -> dict[str, object] | None:
-    """None unless a sibling signed it for this method and path."""
+    """None unless a peer signed it for this method and path."""
     encoded = header.partition(" ")[0]
     if not hmac.compare_digest(header.encode(), _with_signature(secret, method, path, encoded).encode()):
         return None
@@ -50,7 +50,7 @@ def _with_signature(secret: str, method: str, path: str, encoded: str) -> str:
 
 @lru_cache(maxsize=32)
 def trusting(certificate: str | None) -> ssl.SSLContext:
-    """A sibling's certificate names the site and not the server, so we trust exactly the one that it has recorded."""
+    """A peer's certificate names the site and not the server, so we trust exactly the one that it has recorded."""
     if not certificate:
         return ssl.create_default_context()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -63,14 +63,13 @@ def trusting(certificate: str | None) -> ssl.SSLContext:
 class _PeerHttp(Http):
     """Calls in the name of a caller whose token we do not keep."""
 
-    def __init__(self, sibling: ClusterPeer, caller: Caller) -> None:
-        super().__init__(Remote.model_validate({"url": sibling.url}))
-        self._tls = trusting(sibling.certificate)
-        self._sibling = sibling
+    def __init__(self, peer: ClusterPeer, caller: Caller) -> None:
+        super().__init__(Remote.model_validate({"url": peer.url}), trusting(peer.certificate))
+        self._peer = peer
         self._caller = caller
 
     def address(self, path: str) -> Address:
-        url = urlsplit(self._sibling.url)
+        url = urlsplit(self._peer.url)
         return Address("", url.scheme, url.hostname or "", url.port or self.default_port, path, networks=_ANY_NETWORK)
 
     @contextmanager
@@ -83,7 +82,7 @@ class _PeerHttp(Http):
         headers: Mapping[str, str] | None = None,
         seconds: float | None = None,
     ) -> Iterator[httpx.Response]:
-        proof = signed(self._sibling.secret, method, address.path, {"caller": vars(self._caller)})
+        proof = signed(self._peer.secret, method, address.path, {"caller": vars(self._caller)})
         headers = {**(headers or {}), "Host": "localhost", HEADER: proof}
         with super().converse(method, address, cancellation, content, headers, seconds) as response:
             yield response

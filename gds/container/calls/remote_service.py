@@ -61,7 +61,7 @@ class RemoteService:
 
     def upload(self, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> Element:
         address = self.stream_address(stream, write=True)
-        body, headers = codings.upload(chunks, packs=codings.is_far(address.host))
+        body, headers = codings.upload(chunks, compresses=codings.is_far(address.host))
         with self.http.converse("PUT", address, cancellation, body, headers, _UPLOAD_REPLY_SECONDS) as response:
             reply = short_body(response, address)
         return self._reply_in(reply, f"answered with the HTTP status {response.status_code}")

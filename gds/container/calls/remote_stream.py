@@ -17,12 +17,12 @@ from gds.core.settings import MEGABYTE
 from gds.errors import BadMessage, GdsError, TransferFailed
 from gds.markup import GDS, Element, element
 from gds.soap import codings, envelope, faults
-from gds.soap.queries import by_names, finding
+from gds.soap.queries import by_names, find_service_data
 
 # In base64 a block fits the smallest limits.message_megabytes.
 _BLOCK_BYTES = 700_000
 _BLOCKS_AT_ONCE = 2
-_LARGEST_REPLY = 8 * MEGABYTE
+_MAX_REPLY_BYTES = 8 * MEGABYTE
 _PAUSES_SECONDS = (0.1, 0.5, 1, 2)
 # A silence this long may be a lost reply or a slow query, so we ask again for as long as the request lasts.
 _REPLY_SECONDS = 60
@@ -74,8 +74,8 @@ class RemoteStream(SessionStream):
         super().__init__(handle, stream_id)
         self._http, self._session, self._in_blocks = session.http, session.address, in_blocks
         self._stream = session.stream_address(stream_id, write=write)
-        self._packs = codings.is_far(self._session.host)
-        self._accepting = {"Accept-Encoding": "zstd"} if self._packs else {}
+        self._compresses = codings.is_far(self._session.host)
+        self._accepting = {"Accept-Encoding": "zstd"} if self._compresses else {}
 
     @contextmanager
     def raising_faults(self) -> Iterator[None]:
@@ -120,7 +120,7 @@ class RemoteStream(SessionStream):
 
     def _bytes_sent(self, cancellation: Cancellation) -> str | None:
         """The size of the stream, if it is complete. A source that failed could only hang up, so ask it why."""
-        reply = self._call(finding(by_names("runningRequests", "lastFault")), cancellation)
+        reply = self._call(find_service_data(by_names("runningRequests", "lastFault")), cancellation)
         request, fault = reply.find(".//{*}runningRequests/{*}request"), reply.find(".//{*}lastFault/*")
         if request is None:
             return None
@@ -160,7 +160,7 @@ class RemoteStream(SessionStream):
                 yield chunk
             whole_size = size
 
-        content, headers = codings.upload(body(), packs=self._packs)
+        content, headers = codings.upload(body(), compresses=self._compresses)
         try:
             with self._http.converse("PUT", self._stream, cancellation, content, headers) as response:
                 reply = self._reply_in(response)
@@ -215,8 +215,8 @@ class RemoteStream(SessionStream):
     def _post(self, message: Element, cancellation: Cancellation) -> Element:
         content = envelope.around(markup.serialise(message))
         headers = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'} | self._accepting
-        if self._packs and len(content) >= codings.SMALLEST_BYTES and codings.would_shrink(content):
-            content, headers["Content-Encoding"] = codings.Compressor("zstd").pack(content, is_last=True), "zstd"
+        if self._compresses and len(content) >= codings.SMALLEST_BYTES and codings.would_shrink(content):
+            content, headers["Content-Encoding"] = codings.Compressor("zstd").compress(content, is_last=True), "zstd"
         with self._http.converse("POST", self._session, cancellation, content, headers, _REPLY_SECONDS) as response:
             return self._reply_in(response)
 
@@ -230,7 +230,7 @@ class RemoteStream(SessionStream):
         content = bytearray()
         for chunk in self._body_of(response):
             content += chunk
-            if len(content) > _LARGEST_REPLY:
+            if len(content) > _MAX_REPLY_BYTES:
                 raise self._no_service(response)
         try:
             body = envelope.body_of(markup.parse(bytes(content)))

@@ -15,7 +15,7 @@ from gds.container.ogsi.service import argument, expression
 from gds.errors import BadExpression, BadMessage, LimitExceeded, TargetInvalid, nearest
 from gds.markup import OGSI, Element
 from gds.soap.locator import Locator, reference_addresses
-from gds.soap.subscription_expression import BY_NAMES, by_names
+from gds.soap.queries import BY_NAMES, subscribe_by_names
 
 # What the stored content of a subscription starts with, and that of no other instance.
 MARK = b"subscription "
@@ -53,7 +53,7 @@ class SubscribeRequest:
         return MARK + json.dumps(asdict(self)).encode()
 
     def expression(self) -> Element:
-        return by_names(service_data.qnames(OGSI("name"), self.names), self.least, self.most)
+        return subscribe_by_names(service_data.qnames(OGSI("name"), self.names), self.least, self.most)
 
 
 def _names(given: Element, notifiable: Collection[str]) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ from gds.markup import OGSI, TYPES, Element, element
 from gds.soap import faults, lifetime
 from gds.soap.lifetime import TerminationWindow
 from gds.soap.locator import Locator
-from gds.soap.subscription_expression import BY_NAMES
+from gds.soap.queries import BY_NAMES
 from gds.transport.guard import Remotes
 
 SOURCE = OGSI("NotificationSource")

@@ -79,8 +79,8 @@ class QueryService(Session):
         super()._close(refusal, reason)
         self._await_sources = self._imports.close(refusal)
 
-    def _let_go(self, seconds: float | None = None) -> None:
-        super()._let_go(seconds)
+    def _release_transaction(self, seconds: float | None = None) -> None:
+        super()._release_transaction(seconds)
         self._await_sources()
 
 

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import pybase64
+from lxml import etree
 
 from gds.core.settings import MEGABYTE
-from gds.errors import BadMessage, GdsError
-from gds.markup import GDS
+from gds.errors import BadMessage, GdsError, ServerUnavailable
+from gds.markup import GDS, Element, element
 
 # In base64 a block stays far below the 10 MB of text that zeep accepts in one element.
 _BLOCK_BYTES = MEGABYTE
-_MOST_BLOCKS_AT_ONCE = 16
+_MAX_BLOCKS_AT_ONCE = 16
 
 
 def whole_number(name: str, text: str | None, least: int = 0) -> int:
@@ -48,20 +49,40 @@ def reply(operation: str, content: Iterable[bytes]) -> Iterator[bytes]:
     yield f"</{operation}Response>".encode()
 
 
+def get_rows(offset: int, count: int, row_output: str, *, lossless: bool) -> Element:
+    """The request for a page of a kept result, whose reply is in blocks."""
+    arguments = {"offset": offset, "count": count, "format": row_output, "lossless": str(lossless).lower()}
+    return element(GDS("getRows"), *(element(GDS(name), str(value)) for name, value in arguments.items()))
+
+
+def content_of(reply: Iterator[bytes]) -> Iterator[bytes]:
+    """The bytes of a reply's blocks, one at a time, since a page of long values can be very large."""
+    parser, is_whole = etree.XMLPullParser(tag=(GDS("block"), GDS("end")), huge_tree=True), False
+    for chunk in reply:
+        parser.feed(chunk)
+        for _, node in parser.read_events():
+            assert isinstance(node, Element)
+            is_whole = node.tag == GDS("end")
+            yield pybase64.b64decode(node.text or "")
+            node.clear()
+    if not is_whole:
+        raise ServerUnavailable("The server that holds the rows does not answer.", hint="Try again.")
+
+
 class BlockStream:
-    """Keeps a block until a later one is asked for, so a caller whose reply was lost can ask again."""
+    """A stream that is read in blocks. Each is kept until a later one is asked for, in case its reply is lost."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._source = elements(chunks)
         self._kept: deque[bytes] = deque()
         self._first_kept = 1
         self._failure: GdsError | None = None
-        self._reading = threading.Lock()
+        self._lock = threading.Lock()
 
     def take(self, first: int, count: int) -> list[bytes]:
         """At most `count` blocks from the one numbered `first`. The last block of the stream brings the end."""
-        count = min(count, _MOST_BLOCKS_AT_ONCE)
-        with self._reading:
+        count = min(count, _MAX_BLOCKS_AT_ONCE)
+        with self._lock:
             if self._failure:
                 raise self._failure.at()
             is_over = bool(self._kept) and self._kept[-1].endswith(b"/>")

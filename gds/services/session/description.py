@@ -63,15 +63,17 @@ def _limits(scope: Scope) -> Iterator[Element]:
 
 
 def _load(scope: Scope) -> dict[str, object]:
-    places = (scope.container.quotas.semaphore(it, scope.name) for it in ("running_requests", "running_transfers"))
-    running, queued = map(sum, zip(*(it.in_use() for it in places), strict=True))
+    semaphores = (
+        scope.container.quotas.semaphore(limit, scope.name) for limit in ("running_requests", "running_transfers")
+    )
+    running, queued = map(sum, zip(*(semaphore.in_use() for semaphore in semaphores), strict=True))
     machine = f"{os.getloadavg()[0]:.2f}"
     return {"running": running, "queued": queued, "machine": machine, "processors": os.cpu_count() or 1}
 
 
 @contextmanager
-def _reading(scope: Scope, seconds: float, too_slow: TimeLimitExceeded) -> Iterator[Cancellation]:
-    """Service data uses the resource without being a request, so it has places of its own."""
+def _schema_slot(scope: Scope, seconds: float, too_slow: TimeLimitExceeded) -> Iterator[Cancellation]:
+    """Service data uses the resource without being a request, so it has slots of its own."""
     with (
         scope.container.quotas.semaphore("schema_readings", scope.name).held(scope.caller.name, Cancellation()),
         Cancellation().or_after(seconds, too_slow) as in_time,
@@ -82,7 +84,7 @@ def _reading(scope: Scope, seconds: float, too_slow: TimeLimitExceeded) -> Itera
 def tables_of(scope: Scope) -> list[catalog.Table]:
     seconds = scope.limits.query_seconds
     too_slow = TimeLimitExceeded(f"Reading the schema took more than {seconds:g} s (limits.query_seconds).")
-    with _reading(scope, seconds, too_slow) as in_time:
+    with _schema_slot(scope, seconds, too_slow) as in_time:
         return scope.resource.tables(in_time) if isinstance(scope.resource, Database) else []
 
 
@@ -97,7 +99,7 @@ def _collections(scope: Scope, store: TreeResource) -> Iterator[Element]:
     """Each collection or directory, with the number of documents or files directly in it."""
     counts: dict[FilePath, int] = {(): 0}
     too_slow = TimeLimitExceeded(f"The resource cannot be counted in {_COUNTING_SECONDS} s.", hint="List it in parts.")
-    with _reading(scope, _COUNTING_SECONDS, too_slow) as in_time:
+    with _schema_slot(scope, _COUNTING_SECONDS, too_slow) as in_time:
         for entry in store.walk(store.stat((), in_time).path, True, in_time):
             if entry.is_folder:
                 counts[entry.path] = 0

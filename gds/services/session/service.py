@@ -43,6 +43,8 @@ _CLEAN_UP_SECONDS = 30
 
 
 class Session(TransportPort, NotificationSource):
+    """The GridDataService port type: one caller's session with a resource."""
+
     container: Container
     port = "GDS"
     interfaces = (*Instance.interfaces, GDS("GridDataService"), GDS("GridDataTransport"), SOURCE)
@@ -54,18 +56,18 @@ class Session(TransportPort, NotificationSource):
         self.remotes = engine.scope.remotes
         self._engine = engine
         # Counted so that subscribers hear of a request that ends as the one before it did.
-        self._notes = 0
-        self._noting = threading.Lock()
+        self._status_changes = 0
+        self._status_lock = threading.Lock()
         self._record = SessionRecord(self.container.lease.term, path)
         self._transaction = SessionTransaction(engine, self._record.was_in_transaction, self._record.note_transaction)
         self._ending = Cancellation()
         self._closed: GdsError | None = None
         # Held through a commit, which may be slow. `end` must not wait for it.
-        self._transacting = threading.Lock()
+        self._transaction_lock = threading.Lock()
         # When an open transaction will have been idle for too long, by the monotonic clock.
         self._idle_deadline = 0.0
         if self._record.status is RunStatus.PROCESSING:
-            self._note(RunStatus.ERROR, ServerRestarted("The server stopped while the request was running."))
+            self._set_status(RunStatus.ERROR, ServerRestarted("The server stopped while the request was running."))
 
     @property
     def is_busy(self) -> bool:
@@ -73,34 +75,34 @@ class Session(TransportPort, NotificationSource):
 
     @operation("perform")
     def perform(self, request: Element, caller: Caller) -> bytes | StreamedReply:
-        """The way of a request: check and plan, terminate, admit and store, run, respond."""
+        """The steps of a request: check and plan, terminate, admit and store, run, respond."""
         namespace = etree.QName(request).namespace
         try:
-            asked, plan = self._engine.prepare(request, self._record.requests, caller, self.path)
-            if asked.is_keep_alive:
+            document, plan = self._engine.prepare(request, self._record.requests, caller, self.path)
+            if document.is_keep_alive:
                 self._restart_idle_time()
                 return response.without_results(namespace, self._record.status, self.handle)
-            if asked.control:
-                with self._transaction.recording(asked.control, request, caller, self.path):
-                    self._control_transaction(asked, caller)
+            if document.control:
+                with self._transaction.recording(document.control, request, caller, self.path):
+                    self._control_transaction(document, caller)
                 return response.without_results(namespace, RunStatus.COMPLETED, self.handle)
-            for name in asked.to_terminate:
+            for name in document.to_terminate:
                 self._terminate(name)
-            done = "store" if asked.to_store or not asked.to_terminate else "terminate"
+            done = "store" if document.to_store or not document.to_terminate else "terminate"
             recording = nullcontext() if plan else self._transaction.recording(done, request, caller, self.path)
-            with recording, self._transacting, self._admitting:
+            with recording, self._transaction_lock, self._admitting:
                 self._admit(needs_to_be_idle=bool(plan))
-                self._record.requests.store(asked.to_store, self.host.limits)
+                self._record.requests.store(document.to_store, self.host.limits)
                 if not plan:
-                    status = self._record.status if asked.to_terminate else RunStatus.COMPLETED
+                    status = self._record.status if document.to_terminate else RunStatus.COMPLETED
                     return response.without_results(namespace, status, self.handle)
                 work = self._transaction.work_for(plan)
-                run = self._run = self._engine.start(plan, work, self._note, is_attended=True)
+                run = self._run = self._engine.start(plan, work, self._set_status, is_attended=True)
                 self.changed()
         except SessionBusy:
             raise
         except Exception as error:
-            raise self._refused(explained(error)) from None
+            raise self._record_refusal(explained(error)) from None
         if plan.in_background:
             return response.without_results(namespace, RunStatus.PROCESSING, self.handle, plan)
         reply = run.attend(response.with_results(namespace, run))
@@ -135,14 +137,14 @@ class Session(TransportPort, NotificationSource):
 
     def version(self, name: str, caller: Caller) -> Hashable:
         counts = name in (TYPES("requestStatus"), TYPES("runningRequests"))
-        return super().version(name, caller), self._notes if counts else 0
+        return super().version(name, caller), self._status_changes if counts else 0
 
     def frozen(self) -> AbstractContextManager[object]:
-        return self._noting
+        return self._status_lock
 
     def destroy(self, request: Element, caller: Caller) -> Element:
         reply = super().destroy(request, caller)
-        self._let_go(_CLEAN_UP_SECONDS)
+        self._release_transaction(_CLEAN_UP_SECONDS)
         return reply
 
     def end(self, how: str) -> None:
@@ -151,7 +153,7 @@ class Session(TransportPort, NotificationSource):
     def stop(self) -> None:
         stopping = ServerRestarted("The server is stopping.")
         self._close(stopping, stopping)
-        self._let_go(_CLEAN_UP_SECONDS)
+        self._release_transaction(_CLEAN_UP_SECONDS)
 
     def _close(self, refusal: GdsError, reason: GdsError) -> None:
         with self._admitting:
@@ -160,22 +162,22 @@ class Session(TransportPort, NotificationSource):
                 self._run.cancellation.cancel(reason)
         self._ending.cancel(reason)
         if self._transaction.status is TransactionStatus.OPEN:
-            threads.start(self._let_go, "rollback")
+            threads.start(self._release_transaction, "rollback")
 
-    def _let_go(self, seconds: float | None = None) -> None:
+    def _release_transaction(self, seconds: float | None = None) -> None:
         """Roll back the session's transaction, once no request or commit is using it."""
         if not self._run or self._run.wait(seconds):
-            with self._transacting:
-                self._transaction.let_go()
+            with self._transaction_lock:
+                self._transaction.release()
 
-    def _withdraw(self, error: GdsError) -> None:
+    def _on_rights_withdrawn(self, error: GdsError) -> None:
         """The user has lost a right that it needs, so the transaction must not go on holding locks."""
 
         def roll_back() -> None:
             if run := self._run:
                 run.cancellation.cancel(error)
                 run.wait()
-            with self._transacting:
+            with self._transaction_lock:
                 if self._transaction.status is TransactionStatus.OPEN and self._run is run:
                     self._transaction.lose(error)
 
@@ -185,7 +187,7 @@ class Session(TransportPort, NotificationSource):
         self._idle_deadline = time.monotonic() + self.host.limits.transaction_idle_seconds
 
     def _roll_back_if_idle(self) -> None:
-        with self._transacting:
+        with self._transaction_lock:
             if self._transaction.status is not TransactionStatus.OPEN or self._record.status is RunStatus.PROCESSING:
                 return
             if time.monotonic() < self._idle_deadline:
@@ -205,20 +207,20 @@ class Session(TransportPort, NotificationSource):
                 hint="Read its streams, wait for it, terminate it, or create another session.",
             )
 
-    def _control_transaction(self, asked: PerformDocument, caller: Caller) -> None:
-        if asked.control == "rollbackTransaction" and self._transaction.status is TransactionStatus.OPEN:
+    def _control_transaction(self, document: PerformDocument, caller: Caller) -> None:
+        if document.control == "rollbackTransaction" and self._transaction.status is TransactionStatus.OPEN:
             self._terminate("")
-        with self._transacting:
+        with self._transaction_lock:
             self._admit(needs_to_be_idle=True)
-            match asked.control:
+            match document.control:
                 case "beginTransaction":
-                    self._transaction.begin(caller, self._withdraw, read_only=asked.read_only)
+                    self._transaction.begin(caller, self._on_rights_withdrawn, read_only=document.read_only)
                 case "commitTransaction":
                     self._transaction.commit(self._ending)
                 case _:
                     self._transaction.roll_back()
             self._run = None
-            self._note(RunStatus.COMPLETED, None)
+            self._set_status(RunStatus.COMPLETED, None)
 
     def _terminate(self, name: str) -> None:
         """Terminating a request that is already over does nothing."""
@@ -226,20 +228,23 @@ class Session(TransportPort, NotificationSource):
         if run and (not name or name in run.plan.names):
             run.cancellation.cancel(Terminated("The request was terminated."))
             run.wait(_CLEAN_UP_SECONDS)
-        elif name and name not in (*self._record.requests, *(it.get("name") for it in self._engine.published())):
+        elif name and name not in (
+            *self._record.requests,
+            *(request.get("name") for request in self._engine.published()),
+        ):
             raise BadDocument(f"terminate names '{name}', which is no request of this session.")
 
-    def _refused(self, error: GdsError) -> GdsError:
+    def _record_refusal(self, error: GdsError) -> GdsError:
         """A refused request is the session's latest, unless one is running: that keeps its status and its fault."""
         with self._admitting:
             if self._record.status is not RunStatus.PROCESSING:
                 self._run = None
-                self._note(RunStatus.ERROR, error)
+                self._set_status(RunStatus.ERROR, error)
         return error
 
-    def _note(self, status: RunStatus, error: GdsError | None) -> None:
-        with self._noting:
-            self._notes += 1
+    def _set_status(self, status: RunStatus, error: GdsError | None) -> None:
+        with self._status_lock:
+            self._status_changes += 1
             self._restart_idle_time()
             self.changed()
             self._record.note(status, faults.to_xml(error, self.handle, self.host.clock()) if error else None)

@@ -18,17 +18,19 @@ from gds.resources.relational import Snapshots
 
 
 class TransactionStatus(StrEnum):
+    """The values of the service data `transactionStatus`."""
+
     NONE = "NONE"
     OPEN = "OPEN"
     LOST = "LOST"
 
 
 class SessionTransaction:
-    """Its session makes one call at a time, and none while a request is running."""
+    """A session's transaction, if it has one. The session makes one call at a time, and none during a request."""
 
-    def __init__(self, engine: Engine, was_open: bool, remember: Callable[[bool], None]) -> None:
+    def __init__(self, engine: Engine, was_open: bool, store_is_open: Callable[[bool], None]) -> None:
         self._engine = engine
-        self._remember = remember
+        self._store_is_open = store_is_open
         self._work: SessionWork | None = None
         self._enforcement = ExitStack()
         self._loss = "The server was restarted." if was_open else None
@@ -84,17 +86,17 @@ class SessionTransaction:
         if self._work:
             raise TransactionError("The session already has a transaction.", hint="Commit it, or roll it back.")
         scope.container.check_accepts_work()
-        self._place = scope.container.quotas.semaphore("open_transactions", scope.name).take(caller.name)
+        self._slot = scope.container.quotas.semaphore("open_transactions", scope.name).take(caller.name)
         self._work = (ReadOnlySessionWork if read_only else SessionWork)(
             scope.resource, self.lose, scope.container.audit
         )
         self._check_rights = partial(scope.check_rights, writes=not read_only)
         self._enforcement.enter_context(scope.container.access.enforcing(self._check_rights, on_withdrawal))
-        self._term = scope.container.lease.term
+        self._fencing_token = scope.container.lease.term
         try:
-            self._remember(True)
+            self._store_is_open(True)
         except GdsError:
-            self.let_go()
+            self.release()
             raise
 
     def commit(self, cancellation: Cancellation) -> None:
@@ -105,7 +107,7 @@ class SessionTransaction:
         too_slow = TimeLimitExceeded(f"The commit took more than {seconds:g} s (limits.query_seconds).")
         try:
             self._check_rights()
-            self._term.check()
+            self._fencing_token.check()
             with cancellation.or_after(seconds, too_slow) as in_time:
                 self._work.commit(in_time)
         except Exception as cause:
@@ -113,22 +115,22 @@ class SessionTransaction:
         self.roll_back()
 
     def roll_back(self) -> None:
-        self.let_go()
+        self.release()
         self._loss = None
-        self._remember(False)
+        self._store_is_open(False)
         change, self._irreversible_change = self._irreversible_change, None
         if change:
             raise TransactionError(f"The transaction is rolled back. {change}")
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         """Free the database, but leave what is remembered: after a restart the transaction counts as lost."""
         work, self._work = self._work, None
         if work:
             self._enforcement.close()
             work.abort()
             self._irreversible_change = work.irreversible_change
-            self._place.release()
+            self._slot.release()
 
     def lose(self, error: GdsError) -> None:
         self._loss = f"The cause: {error.message}"
-        self.let_go()
+        self.release()

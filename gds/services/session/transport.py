@@ -23,14 +23,16 @@ _BLANKS = b" \t\r\n"
 
 
 class TransportPort(Instance):
+    """The part of a session that gives and takes streams, also for users whom its request names as guests."""
+
     def __init__(self, factory: Parent, path: str) -> None:
         super().__init__(factory, path)
         self._run: Run | None = None
         # Held while a request starts, whose activities may ask for `streams` before `_run` is set.
         self._admitting = threading.Lock()
         self._streams: Streams | None = None
-        self._pulled: dict[str, blocks.BlockStream] = {}
-        self._claiming = threading.RLock()
+        self._block_streams: dict[str, blocks.BlockStream] = {}
+        self._streams_lock = threading.RLock()
 
     def admit(self, caller: Caller, operation: str) -> None:
         if caller.name != self.owner and operation in _FOR_GUESTS and self._run and self.streams().welcomes(caller):
@@ -57,18 +59,18 @@ class TransportPort(Instance):
         intake, data = self.streams_for(caller, stream_id := _stream_id(request)).intake(stream_id), data_in(request)
         intake.put_block(1, data)
         intake.put_end(1, len(data))
-        return _received("putFully", intake)
+        return _put_reply("putFully", intake)
 
     @operation("putBlock")
     def put_block(self, request: Element, caller: Caller) -> Element:
         intake = self.streams_for(caller, stream_id := _stream_id(request)).intake(stream_id)
         end = markup.child(request, "end")
-        counts = None if end is None else [blocks.whole_number(it, end.get(it)) for it in ("blocks", "bytes")]
+        counts = None if end is None else [blocks.whole_number(name, end.get(name)) for name in ("blocks", "bytes")]
         if any(markup.child(request, name) is not None for name in ("blockNumber", "data")):
             intake.put_block(_positive(request, "blockNumber"), data_in(request))
         if counts:
             intake.put_end(*counts)
-        return _received("putBlock", intake)
+        return _put_reply("putBlock", intake)
 
     @operation("abortStream")
     def abort_stream(self, request: Element, caller: Caller) -> Element:
@@ -87,7 +89,7 @@ class TransportPort(Instance):
 
         def finish() -> Element:
             intake.end()
-            return _received("putFully", intake)
+            return _put_reply("putFully", intake)
 
         return StreamedBody(intake.write, finish, intake.abandon, intake.check)
 
@@ -96,21 +98,21 @@ class TransportPort(Instance):
         return streams
 
     def streams(self) -> Streams:
-        with self._claiming, self._admitting:
+        with self._streams_lock, self._admitting:
             if not self._run:
                 raise NoSuchStream("The session has no request with streams.", hint="Perform one first.")
             if not self._streams or self._streams.run is not self._run:
-                self._streams, self._pulled = Streams(self._run), {}
+                self._streams, self._block_streams = Streams(self._run), {}
             return self._streams
 
     def _take_blocks(self, request: Element, caller: Caller, count: int) -> bytes:
         first = _positive(request, "blockNumber")
-        with self._claiming:
+        with self._streams_lock:
             streams = self.streams_for(caller, _stream_id(request))
-            if (name := streams.name_of(_stream_id(request))) not in self._pulled:
-                self._pulled[name] = blocks.BlockStream(streams.read(name, _is_lossless(request))[0])
-            pulled = self._pulled[name]
-        return b"".join(blocks.reply(markup.local_name(request), pulled.take(first, count)))
+            if (name := streams.name_of(_stream_id(request))) not in self._block_streams:
+                self._block_streams[name] = blocks.BlockStream(streams.read(name, _is_lossless(request))[0])
+            block_stream = self._block_streams[name]
+        return b"".join(blocks.reply(markup.local_name(request), block_stream.take(first, count)))
 
 
 def _stream_id(request: Element) -> str:
@@ -135,10 +137,10 @@ def _positive(request: Element, name: str) -> int:
     return blocks.whole_number(name, argument(request, name).text, 1)
 
 
-def _received(operation_name: str, intake: InputStreamPort) -> Element:
+def _put_reply(operation_name: str, intake: InputStreamPort) -> Element:
     status = intake.status()
     facts = {"status": status, "blocks": intake.blocks, "bytes": intake.size, "wantsRows": int(intake.wants_rows)}
-    return element(GDS(f"{operation_name}Response"), *(element(GDS(name), str(it)) for name, it in facts.items()))
+    return element(GDS(f"{operation_name}Response"), *(element(GDS(name), str(value)) for name, value in facts.items()))
 
 
 def streamed(run: Run, chunks: Iterator[bytes], media_type: str) -> StreamedReply:

@@ -26,7 +26,7 @@ def operation_for(request: Element, action: str) -> str:
     return name.removesuffix("Request")
 
 
-def bound(name: str) -> Callable[[Method[S]], Bound[S]]:
+def wsdair_operation(name: str) -> Callable[[Method[S]], Bound[S]]:
     """Mark a method as the operation of that name, which answers in the style of its request."""
 
     def bind(method: Method[S]) -> Bound[S]:
@@ -35,7 +35,7 @@ def bound(name: str) -> Callable[[Method[S]], Bound[S]]:
         def answer(service: S, body: Element, caller: Caller) -> bytes | StreamedReply:
             request, start, end = body, b"", b""
             if markup.local_name(body) == name:
-                request = next((it for it in body if markup.local_name(it).endswith("Request")), body)
+                request = next((child for child in body if markup.local_name(child).endswith("Request")), body)
                 start, end = _wrapper(f"{name}Response", etree.QName(body).namespace)
             if isinstance(reply := method(service, request, caller), StreamedReply):
                 chunks: Iterator[bytes] = chain([start], reply.chunks, [end])

@@ -13,7 +13,7 @@ from gds.rows.formats.csv import CSV
 from gds.rows.formats.jsonl import JSON_LINES
 from gds.rows.formats.parquet import PARQUET
 from gds.rows.formats.webrowset import WEB_ROW_SET
-from gds.services.session.response import carried
+from gds.services.session.response import as_element_content
 from gds.services.wsdair.faults import InvalidFormat
 from gds.services.wsdair.names import PREFIXES, SCHEME
 
@@ -31,7 +31,7 @@ _DECLARATIONS = "".join(f' xmlns:{prefix}="{uri}"' for prefix, uri in PREFIXES.i
 
 
 class Dataset:
-    """The one that a request asks for."""
+    """The dataset that a request asks for, and the writer of its reply."""
 
     def __init__(self, request: Element) -> None:
         self._uri = (request.findtext("{*}DatasetFormatURI") or "").strip() or _WEB_ROW_SET
@@ -61,7 +61,7 @@ class Dataset:
             if self._format is WEB_ROW_SET:
                 yield from _without_declaration(rows)
             else:
-                yield from carried(rows, Output("rows", format=self._format))
+                yield from as_element_content(rows, Output("rows", format=self._format))
         except ValueDoesNotFit as error:
             raise ValueDoesNotFit(error.message, hint="Ask for WebRowSet, which carries every value.") from None
 

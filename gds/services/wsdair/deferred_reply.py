@@ -18,6 +18,8 @@ Reply = Generator[bytes, None, None]
 
 
 class DeferredReply:
+    """One call's link and cancellation, and the streams that its reply reads."""
+
     def __init__(self, container: Container, caller: Caller) -> None:
         self.container = container
         self.caller = caller
@@ -60,5 +62,5 @@ class DeferredReply:
             threads.start(close, "close")
 
         return StreamedReply(
-            iter(step, None), CONTENT_TYPE, abandon, lambda: any(it.has_failed() for it in self._sources)
+            iter(step, None), CONTENT_TYPE, abandon, lambda: any(source.has_failed() for source in self._sources)
         )

@@ -1,20 +1,34 @@
 """The data resources that factories make: a stored description of an outcome, which any server can answer from."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
 from gds.container.access.caller import Caller
 from gds.container.ogsi.instance import Instance, Parent
 from gds.services.wsdair.names import SCHEME
-from gds.services.wsdair.outcome import StatementOutcome
 
 # How the stored content of each begins.
 MARK = b"WS-DAIR "
 
 
 @dataclass(frozen=True)
+class StatementOutcome:
+    """What a statement gave: kept rows or an update count."""
+
+    # The path of the kept result.
+    kept: str | None = None
+    row_count: int = 0
+    update_count: int | None = None
+    # If the rows are the one that a call gave back: the position of each column's parameter, or 0 for the return value.
+    given_back: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
 class DerivedFacts:
+    """What the state database keeps of a derived resource."""
+
     # `SQLResponse` or `SQLRowset`.
     interface: str
     # The published resource that it comes from.
@@ -34,7 +48,7 @@ class DerivedFacts:
 
 
 class DerivedResource(Instance):
-    """A response and the rowsets made from it share one kept result."""
+    """An SQL response or a rowset. A response and the rowsets made from it share one kept result."""
 
     port = "ServiceGroupEntry"
     noun = "data resource"

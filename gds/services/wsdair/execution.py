@@ -1,4 +1,4 @@
-"""Runs an expression as a perform document, on a session of its own, as the caller."""
+"""Runs an expression as a perform document, on a session of its own, and reads the rows that it keeps."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -10,9 +10,10 @@ from gds.builder.links import Output, RowFormat
 from gds.errors import GdsError
 from gds.resources.sql.statement import Purpose
 from gds.services.results.service import KeptResult
+from gds.services.session import blocks
 from gds.services.wsdair.deferred_reply import DeferredReply
+from gds.services.wsdair.derived_resources import StatementOutcome
 from gds.services.wsdair.expression import SqlExpression
-from gds.services.wsdair.outcome import StatementOutcome
 from gds.soap import addresses
 from gds.soap.proxies import ServiceProxy
 
@@ -32,6 +33,16 @@ def rows(work: DeferredReply, resource: str, query: SqlExpression, row_format: R
         yield chunks
 
 
+@contextmanager
+def page(
+    work: DeferredReply, path: str, offset: int, count: int, row_output: str, *, lossless: bool = False
+) -> Iterator[Iterator[bytes]]:
+    """A range of a kept result's rows, from whichever of the site's servers has its file."""
+    request = blocks.get_rows(offset, count, row_output, lossless=lossless)
+    with work.reading(work.link.call_streaming(work.container.public_url + path, request)) as chunks:
+        yield blocks.content_of(chunks)
+
+
 def outcome(work: DeferredReply, resource: str, expression: SqlExpression) -> StatementOutcome:
     """Run it to its end, and keep any rows."""
     outputs, receipts = _receipts_of(expression, document := Document()), {}
@@ -45,8 +56,8 @@ def outcome(work: DeferredReply, resource: str, expression: SqlExpression) -> St
         kept = cast(KeptResult, work.container.find(work.container.path_of(handle) or ""))
         if (file := kept.file()).columns or "changed" not in receipts:
             # A procedure may give back a cursor, or rows of its own, instead of its parameters.
-            places = (0,) if expression.returns else expression.outputs
-            given_back = places if (file.row_count, len(file.columns)) == (1, len(places)) else ()
+            positions = (0,) if expression.returns else expression.outputs
+            given_back = positions if (file.row_count, len(file.columns)) == (1, len(positions)) else ()
             return StatementOutcome(kept=kept.path, row_count=file.row_count, given_back=given_back)
         discard(work, kept.path)
     return StatementOutcome(update_count=int(markup.parse(receipts["changed"]).get("updateCount", "")))

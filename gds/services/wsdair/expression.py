@@ -38,10 +38,12 @@ _MODES = ("IN", "OUT", "INOUT")
 
 @dataclass(frozen=True)
 class SqlExpression:
+    """A statement with its parameters."""
+
     purpose: Purpose
     sql: str
     parameters: Sequence[Parameter] = ()
-    # The places of the parameters that a call gives back, counted from 1.
+    # The positions of the parameters that a call gives back, counted from 1.
     outputs: tuple[int, ...] = ()
     # Whether it is JDBC's `{? = call ...}`.
     returns: bool = False
@@ -50,14 +52,14 @@ class SqlExpression:
 def of_sql_request(request: Element, database: Database) -> SqlExpression:
     _check_language(node := argument(request, "SQLExpression"))
     sql = argument(node, "Expression").text or ""
-    given = [_parameter(place, it) for place, it in enumerate(markup.children(node, "SQLParameter"), 1)]
+    given = [_parameter(position, child) for position, child in enumerate(markup.children(node, "SQLParameter"), 1)]
     call = _CALL.match(sql)
     if returns := bool(call and call["returns"]):
         assert call
         if not given or given[0][1] != "OUT":
             raise InvalidParameter("The first SQLParameter stands for the return value, so its Mode must be OUT.")
         sql = sql[: call.start("returns")] + sql[call.end("returns") :]
-    outputs = tuple(place for place, (_, mode) in enumerate(given, 1) if mode != "IN" and place > returns)
+    outputs = tuple(position for position, (_, mode) in enumerate(given, 1) if mode != "IN" and position > returns)
     if outputs and not call:
         raise InvalidParameter(f"SQLParameter {outputs[0]} is not IN, and only a call gives parameters back.")
     purpose = Purpose.CALL if call else _purpose_of(sql, database)
@@ -80,24 +82,24 @@ def _check_language(node: Element) -> None:
         raise InvalidLanguage(f"The language '{language}' is not SQL.", hint=f"Give {LANGUAGE}, or no Language.")
 
 
-def _parameter(place: int, node: Element) -> tuple[Parameter, str]:
+def _parameter(position: int, node: Element) -> tuple[Parameter, str]:
     """Its value and its mode."""
     type_name, mode = ((node.findtext(f"{{*}}{name}") or "").strip() for name in ("Type", "Mode"))
     for name, given, known in (("Type", type_name, _TYPES), ("Mode", mode, _MODES)):
         if given not in known:
             raise InvalidParameter(
-                f"SQLParameter {place} cannot have the {name} '{given}'.", hint=nearest(given, known)
+                f"SQLParameter {position} cannot have the {name} '{given}'.", hint=nearest(given, known)
             )
     value = markup.child(node, "Value")
     if mode == "OUT" or type_name == "NULL" or (value is not None and markup.is_true(value, XSI("nil"))):
         return None, mode
     if value is None:
-        raise InvalidParameter(f"SQLParameter {place} has no Value.", hint="For NULL, give the Type NULL.")
+        raise InvalidParameter(f"SQLParameter {position} has no Value.", hint="For NULL, give the Type NULL.")
     try:
         return _TYPES[type_name](value.text or ""), mode
     except (ArithmeticError, KeyError, ValueError):
         raise InvalidParameter(
-            f"The Value of SQLParameter {place} is not valid as {type_name}.",
+            f"The Value of SQLParameter {position} is not valid as {type_name}.",
             hint="Binary values are in base64, and NULL is a Type of its own.",
         ) from None
 

@@ -7,31 +7,31 @@ from gds.services.wsdair.names import DAI, DAIR, root
 
 
 class InvalidLanguage(BadMessage):
-    pass
+    """An expression that is not SQL."""
 
 
 class InvalidFormat(BadMessage):
-    pass
+    """A dataset format that is not offered."""
 
 
 class InvalidParameter(BadMessage):
-    pass
+    """An SQLParameter that does not fit its type or its statement."""
 
 
 class InvalidPortType(BadMessage):
-    pass
+    """A port type that the factory does not make."""
 
 
 class InvalidConfiguration(BadMessage):
-    pass
+    """A setting that the new resource cannot have."""
 
 
 class InvalidPosition(BadMessage):
-    pass
+    """A Position that is no number, or is past the end."""
 
 
 class InvalidCount(BadMessage):
-    pass
+    """A Count that is no number."""
 
 
 # An error takes the entry of its nearest class. The standard has no fault for a malformed message.

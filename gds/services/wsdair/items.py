@@ -12,20 +12,22 @@ from gds.markup import Element, add
 from gds.rows import Kind, bytes_of, each_value
 from gds.rows.formats.arrow import ARROW
 from gds.services.session.blocks import whole_number
-from gds.services.wsdair import pages
+from gds.services.wsdair import execution
 from gds.services.wsdair.deferred_reply import DeferredReply
+from gds.services.wsdair.derived_resources import StatementOutcome
 from gds.services.wsdair.faults import InvalidCount, InvalidPosition
 from gds.services.wsdair.names import DAIR, root
-from gds.services.wsdair.outcome import StatementOutcome
 
 Name = Literal["Rowset", "UpdateCount", "ReturnValue", "OutputParameter", "CommunicationsArea"]
 
 
 @dataclass(frozen=True)
 class ResponseItem:
+    """One item of an SQL response: a rowset, an update count, or a value that a call gave back."""
+
     name: Name
     value: str = ""
-    # The place of an output parameter.
+    # The position of an output parameter.
     index: int = 0
 
     def to_xml(self) -> Element:
@@ -46,14 +48,14 @@ def of(work: DeferredReply, outcome: StatementOutcome) -> list[ResponseItem]:
     values = zip(outcome.given_back, _first_row(work, outcome.kept), strict=True)
     # The standard has only a string for each. One that is NULL, or that XML cannot carry, is just in the rowset.
     return [ResponseItem("Rowset")] + [
-        ResponseItem("OutputParameter" if place else "ReturnValue", text, place)
-        for place, text in values
+        ResponseItem("OutputParameter" if position else "ReturnValue", text, position)
+        for position, text in values
         if text is not None and not markup.exact_form(text)
     ]
 
 
 def _first_row(work: DeferredReply, kept: str) -> Iterator[str | None]:
-    with pages.page(work, kept, 0, 1, ARROW.element, lossless=True) as chunks:
+    with execution.page(work, kept, 0, 1, ARROW.element, lossless=True) as chunks:
         columns, batch = decoded(chunks)
     for column, values in zip(columns, batch.columns, strict=True):
         ((text, kind),) = each_value(column, values)
@@ -62,9 +64,9 @@ def _first_row(work: DeferredReply, kept: str) -> Iterator[str | None]:
         yield {"t": "true", "f": "false"}[text] if text and kind is Kind.BOOLEAN else text
 
 
-def chosen(request: Element, items: Sequence[ResponseItem], name: Name | None = None) -> Sequence[ResponseItem]:
+def requested(request: Element, items: Sequence[ResponseItem], name: Name | None = None) -> Sequence[ResponseItem]:
     """At least one, counted among those of that name, or else among all."""
-    among = [it for it in items if name in (None, it.name)]
+    among = [item for item in items if name in (None, item.name)]
     asked = span(request, len(among), f"{name or 'response'} item(s)")
     return among[asked.start : asked.stop]
 

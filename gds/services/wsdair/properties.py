@@ -1,17 +1,29 @@
-"""Property documents: what a data resource is, and what can be asked of it."""
+"""Property documents: what a data resource is, what can be asked of it, and what a factory request may configure."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
+from gds import markup
 from gds.markup import Element, add
-from gds.services.wsdair import configuration
 from gds.services.wsdair.datasets import FORMATS
 from gds.services.wsdair.derived_resources import DerivedResource
 from gds.services.wsdair.expression import LANGUAGE
+from gds.services.wsdair.faults import InvalidConfiguration, InvalidPortType
 from gds.services.wsdair.items import Name, ResponseItem
 from gds.services.wsdair.names import DAI, DAIR, add_address, root
 from gds.soap import lifetime
 
+# Every resource that a factory makes is a copy that cannot change.
+SETTINGS = {
+    "Readable": "true",
+    "Writeable": "false",
+    "TransactionInitiation": "NotSupported",
+    "TransactionIsolation": "NotSupported",
+    "ChildSensitiveToParent": "Insensitive",
+    "ParentSensitiveToChild": "Insensitive",
+}
+_MAX_DESCRIPTION = 4000
 # By interface: the messages that give datasets, and its factory's message with the port type and configuration.
 _DATASETS = {
     "SQLAccess": ("wsdair:SQLExecute", "wsdai:GenericQuery"),
@@ -24,8 +36,30 @@ _FACTORIES = {
 }
 
 
+def description_in(request: Element, interface: str) -> str:
+    """Refuse a port type or a setting that the new resource will not have."""
+    port_type = re.split("[:}]", request.findtext("{*}PortTypeQName") or "")[-1].strip()
+    if port_type not in ("", interface, f"{interface}PT"):
+        raise InvalidPortType(f"This factory makes no '{port_type}'.", hint=f"Ask for wsdair:{interface}PT, or none.")
+    description = ""
+    for setting in (
+        child for node in request if markup.local_name(node).endswith("ConfigurationDocument") for child in node
+    ):
+        name, text = markup.local_name(setting), "".join(map(str, setting.itertext())).strip()
+        if name == "DataResourceDescription":
+            description = text
+        elif name == "AccessMode" and text in ("Forward", "Random"):
+            continue
+        elif name not in SETTINGS or {"1": "true", "0": "false"}.get(text, text) not in (SETTINGS[name], ""):
+            hint = f"It is always {SETTINGS[name]}." if name in SETTINGS else "Leave it out."
+            raise InvalidConfiguration(f"The new resource's {name} cannot be '{text}'.", hint=hint)
+    if len(description) > _MAX_DESCRIPTION:
+        raise InvalidConfiguration(f"The description is longer than {_MAX_DESCRIPTION} characters.")
+    return description
+
+
 def of_published(tag: str, name: str, description: str, may_write: bool) -> Element:
-    document = _begun(tag, name, "ExternallyManaged")
+    document = _start_document(tag, name, "ExternallyManaged")
     _add_maps(document, "SQLAccess")
     for message in (*_DATASETS["SQLAccess"], _FACTORIES["SQLAccess"][0]):
         _add_all(add(document, DAI("LanguageMap")), {"MessageQName": message, "LanguageURI": LANGUAGE})
@@ -33,11 +67,11 @@ def of_published(tag: str, name: str, description: str, may_write: bool) -> Elem
     return document
 
 
-def of_made(tag: str, made: DerivedResource) -> Element:
-    document = _begun(tag, made.name, "ServiceManaged")
-    add_address(document, made.factory.handle, made.facts.parent, DAI("ParentDataResource"))
-    _add_maps(document, made.facts.interface)
-    _add_settings(document, made.facts.description or f"It ends at {lifetime.spell(made.window.after)}.")
+def of_derived(tag: str, derived: DerivedResource) -> Element:
+    document = _start_document(tag, derived.name, "ServiceManaged")
+    add_address(document, derived.factory.handle, derived.facts.parent, DAI("ParentDataResource"))
+    _add_maps(document, derived.facts.interface)
+    _add_settings(document, derived.facts.description or f"It ends at {lifetime.spell(derived.window.after)}.")
     return document
 
 
@@ -47,7 +81,7 @@ def add_items(document: Element, items: Sequence[ResponseItem]) -> None:
         add(entry, "SequenceNumber", str(number))
         add(entry, "Name", item.name)
     for name in get_args(Name):
-        add(document, DAIR(f"NumberOfSQL{name}s"), str(sum(it.name == name for it in items)))
+        add(document, DAIR(f"NumberOfSQL{name}s"), str(sum(item.name == name for item in items)))
 
 
 def add_rowset(document: Element, metadata: Element, row_count: int) -> None:
@@ -56,7 +90,7 @@ def add_rowset(document: Element, metadata: Element, row_count: int) -> None:
     add(document, DAIR("AccessMode"), "Random")
 
 
-def _begun(tag: str, name: str, management: str) -> Element:
+def _start_document(tag: str, name: str, management: str) -> Element:
     _add_all(document := root(tag), {"DataResourceAbstractName": name, "DataResourceManagement": management})
     return document
 
@@ -70,12 +104,12 @@ def _add_maps(document: Element, interface: str) -> None:
         _add_all(
             entry, dict(zip(("MessageQName", "PortTypeQName", "ConfigurationDocumentQName"), factory, strict=True))
         )
-        _add_all(add(add(entry, "DefaultConfigurationDocument"), DAI("ConfigurationDocument")), configuration.SETTINGS)
+        _add_all(add(add(entry, "DefaultConfigurationDocument"), DAI("ConfigurationDocument")), SETTINGS)
 
 
 def _add_settings(document: Element, description: str, **differences: str) -> None:
     _add_all(document, {"DataResourceDescription": description})
-    for name, value in (configuration.SETTINGS | differences).items():
+    for name, value in (SETTINGS | differences).items():
         add(document, DAI(name), value)
         if name == "Writeable":
             add(document, DAI("ConcurrentAccess"), "true")

@@ -18,7 +18,7 @@ from gds.soap import addresses
 from gds.soap.lifetime import TerminationWindow
 
 _PUBLISHED = re.compile(rf"{SCHEME}([^:]+)")
-_MADE = re.compile(rf"{SCHEME}.+:([0-9a-f]{{32}})")
+_DERIVED = re.compile(rf"{SCHEME}.+:([0-9a-f]{{32}})")
 
 
 class _Factory(Protocol):
@@ -26,12 +26,14 @@ class _Factory(Protocol):
 
 
 class DataResources(Parent):
+    """The part of the WS-DAIR service that finds and makes data resources."""
+
     container: Container
 
     def __init__(self, container: Container, names: list[str]) -> None:
         super().__init__(container, addresses.WS_DAIR)
         scopes = (cast(_Factory, container.deployed[addresses.factory(name)]).scope for name in names)
-        self.published = {SCHEME + it.name: it for it in scopes if isinstance(it.resource, Database)}
+        self.published = {SCHEME + scope.name: scope for scope in scopes if isinstance(scope.resource, Database)}
 
     def kind_of(self, content: bytes) -> type[Instance]:
         return DerivedResource
@@ -40,24 +42,28 @@ class DataResources(Parent):
         return DerivedResource(self, path, content)
 
     def readable(self, caller: Caller) -> list[str]:
-        return [name for name, it in self.published.items() if self.host.access.may_read(caller, it.name)]
+        return [name for name, scope in self.published.items() if self.host.access.may_read(caller, scope.name)]
 
-    def all_made(self) -> list[DerivedResource]:
+    def all_derived(self) -> list[DerivedResource]:
         self.container.takeover.refresh(self)
         now = self.host.clock()
-        return [cast(DerivedResource, it) for it in self.instances.copy().values() if it.window.after > now]
+        return [
+            cast(DerivedResource, instance)
+            for instance in self.instances.copy().values()
+            if instance.window.after > now
+        ]
 
     def named(self, request: Element, caller: Caller) -> Scope | DerivedResource:
         """The resource that a request is about, if the caller may use it."""
         if scope := self.published.get(name := name_in(request)):
             self.host.access.check_read(caller, scope.name)
             return scope
-        if (made := self._made(name)) is None:
+        if (derived := self._find_derived(name)) is None:
             if found := _PUBLISHED.fullmatch(name):
                 self.host.access.check_may_learn_of_absence(caller, found[1])
             raise NoSuchService(f"There is no data resource '{name}'.", hint=nearest(name, self.readable(caller)))
-        made.admit(caller, "findServiceData")
-        return made
+        derived.admit(caller, "findServiceData")
+        return derived
 
     def database(self, request: Element, caller: Caller) -> Scope:
         if isinstance(found := self.named(request, caller), DerivedResource):
@@ -67,14 +73,14 @@ class DataResources(Parent):
             )
         return found
 
-    def made(self, request: Element, caller: Caller, interface: str) -> DerivedResource:
+    def derived(self, request: Element, caller: Caller, interface: str) -> DerivedResource:
         found = self.named(request, caller)
         if not isinstance(found, DerivedResource) or found.facts.interface != interface:
-            maker = "SQLExecuteFactory" if interface == "SQLResponse" else "GetSQLRowsetFactory"
-            raise NoSuchService(f"'{name_in(request)}' is no {interface}.", hint=f"{maker} makes one.")
+            factory_operation = "SQLExecuteFactory" if interface == "SQLResponse" else "GetSQLRowsetFactory"
+            raise NoSuchService(f"'{name_in(request)}' is no {interface}.", hint=f"{factory_operation} makes one.")
         return found
 
-    def check_room(self, caller: Caller) -> None:
+    def check_quota(self, caller: Caller) -> None:
         with one_more(self.container, caller, MARK, "kept_results", "responses and rowsets"):
             self.container.check_accepts_work()
 
@@ -82,9 +88,9 @@ class DataResources(Parent):
         with one_more(self.container, caller, MARK, "kept_results", "responses and rowsets"):
             return cast(DerivedResource, self.container.create_within(self, caller, window, facts.stored()))
 
-    def _made(self, name: str) -> DerivedResource | None:
+    def _find_derived(self, name: str) -> DerivedResource | None:
         try:
-            found = self.container.find(f"{self.path}/{it[1]}") if (it := _MADE.fullmatch(name)) else None
+            found = self.container.find(f"{self.path}/{match[1]}") if (match := _DERIVED.fullmatch(name)) else None
         except NoSuchService:
             return None
         return found if isinstance(found, DerivedResource) and found.name == name else None

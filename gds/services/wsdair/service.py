@@ -19,14 +19,13 @@ from gds.resources.relational import Database
 from gds.resources.sql.statement import Purpose
 from gds.rows.formats.webrowset import WEB_ROW_SET
 from gds.services.results.store import kept_policy
-from gds.services.wsdair import binding, configuration, execution, expression, faults, items, pages, properties
-from gds.services.wsdair.binding import bound
+from gds.services.wsdair import binding, execution, expression, faults, items, properties
+from gds.services.wsdair.binding import wsdair_operation
 from gds.services.wsdair.datasets import Dataset
 from gds.services.wsdair.deferred_reply import DeferredReply, Reply
-from gds.services.wsdair.derived_resources import DerivedFacts, DerivedResource
+from gds.services.wsdair.derived_resources import DerivedFacts, DerivedResource, StatementOutcome
 from gds.services.wsdair.items import ResponseItem
 from gds.services.wsdair.names import DAI, DAIR, SCHEME, add_address, root
-from gds.services.wsdair.outcome import StatementOutcome
 from gds.services.wsdair.resources import DataResources, name_in
 from gds.soap import addresses
 from gds.soap.proxies import ServiceProxy
@@ -50,11 +49,13 @@ def _streaming(
 
 
 class WsDair(DataResources):
+    """The operations of WS-DAI and WS-DAIR."""
+
     port = "WSDAIR"
 
     @classmethod
     def operations(cls) -> dict[str, str]:
-        return {name: it for name, it in super().operations().items() if name not in GridService.operations()}
+        return {name: method for name, method in super().operations().items() if name not in GridService.operations()}
 
     def operation_for(self, request: Element, action: str) -> str:
         return binding.operation_for(request, action)
@@ -62,35 +63,36 @@ class WsDair(DataResources):
     def fault_for(self, error: GdsError) -> Element | None:
         return faults.to_xml(error)
 
-    @bound("GetResourceList")
+    @wsdair_operation("GetResourceList")
     def get_resource_list(self, request: Element, caller: Caller) -> Element:
-        own = [it.name for it in self.all_made() if it.admits(caller)]
+        own = [resource.name for resource in self.all_derived() if resource.admits(caller)]
         return self._addresses(DAI("GetResourceListResponse"), *self.readable(caller), *own)
 
-    @bound("Resolve")
+    @wsdair_operation("Resolve")
     def resolve(self, request: Element, caller: Caller) -> Element:
         self.named(request, caller)
         return self._addresses(DAI("ResolveResponse"), name_in(request))
 
-    @bound("GetDataResourcePropertyDocument")
+    @wsdair_operation("GetDataResourcePropertyDocument")
     def get_property_document(self, request: Element, caller: Caller) -> Element:
         found, tag = self.named(request, caller), DAI("PropertyDocument")
         return (
-            properties.of_made(tag, found)
+            properties.of_derived(tag, found)
             if isinstance(found, DerivedResource)
             else self._properties(tag, found, caller)
         )
 
-    @bound("DestroyDataResource")
+    @wsdair_operation("DestroyDataResource")
     def destroy_data_resource(self, request: Element, caller: Caller) -> Element:
-        if not isinstance(made := self.named(request, caller), DerivedResource):
+        if not isinstance(derived := self.named(request, caller), DerivedResource):
             raise NotPermitted(f"'{name_in(request)}' is published by the site's owner, and cannot be destroyed.")
-        self.container.end(made, "was destroyed")
-        if (kept := made.facts.outcome.kept) and all(it.facts.outcome.kept != kept for it in self.all_made()):
+        self.container.end(derived, "was destroyed")
+        kept = derived.facts.outcome.kept
+        if kept and all(other.facts.outcome.kept != kept for other in self.all_derived()):
             execution.discard(DeferredReply(self.container, caller), kept)
         return root(DAI("DestroyDataResourceResponse"))
 
-    @bound("GenericQuery")
+    @wsdair_operation("GenericQuery")
     @_streaming
     def generic_query(self, request: Element, work: DeferredReply) -> Reply:
         with self._recording_refusal(request, work):
@@ -99,7 +101,7 @@ class WsDair(DataResources):
         with execution.rows(work, scope.name, query, dataset.format_name) as rows:
             yield from dataset.reply("wsdai", _DATASET, rows)
 
-    @bound("GetSQLPropertyDocument")
+    @wsdair_operation("GetSQLPropertyDocument")
     def get_sql_property_document(self, request: Element, caller: Caller) -> Element:
         scope = self.database(request, caller)
         factory = ServiceProxy(Link(self.container, caller), self.host.public_url + addresses.factory(scope.name))
@@ -107,7 +109,7 @@ class WsDair(DataResources):
         add(document, DAIR("SchemaDescription"), *factory.service_data("databaseSchema"))
         return document
 
-    @bound("SQLExecute")
+    @wsdair_operation("SQLExecute")
     @_streaming
     def sql_execute(self, request: Element, work: DeferredReply) -> Reply:
         with self._recording_refusal(request, work):
@@ -124,49 +126,49 @@ class WsDair(DataResources):
             if outcome.kept:
                 execution.discard(work, outcome.kept)
 
-    @bound("SQLExecuteFactory")
+    @wsdair_operation("SQLExecuteFactory")
     @_streaming
     def sql_execute_factory(self, request: Element, work: DeferredReply) -> Reply:
         with self._recording_refusal(request, work):
             scope = self.database(request, work.caller)
             asked = expression.of_sql_request(request, cast(Database, scope.resource))
-            description = configuration.description_in(request, "SQLResponse")
+            description = properties.description_in(request, "SQLResponse")
             # An update should not commit if its count can have no resource.
-            self.check_room(work.caller)
+            self.check_quota(work.caller)
         outcome, container = execution.outcome(work, scope.name, asked), self.container
         window = kept_policy(container.limits).first(None, container.clock())
         facts = DerivedFacts("SQLResponse", scope.name, name_in(request), description, outcome)
         try:
-            made = self.make(work.caller, facts, container.find(outcome.kept).window if outcome.kept else window)
+            derived = self.make(work.caller, facts, container.find(outcome.kept).window if outcome.kept else window)
         except GdsError:
             if outcome.kept:
                 execution.discard(work, outcome.kept)
             raise
-        yield markup.serialise(self._addresses(DAIR("SQLExecuteFactoryResponse"), made.name))
+        yield markup.serialise(self._addresses(DAIR("SQLExecuteFactoryResponse"), derived.name))
 
-    @bound("GetSQLResponsePropertyDocument")
+    @wsdair_operation("GetSQLResponsePropertyDocument")
     def get_response_property_document(self, request: Element, caller: Caller) -> Element:
-        made = self.made(request, caller, "SQLResponse")
-        document = properties.of_made(DAIR("SQLResponsePropertyDocument"), made)
+        derived = self.derived(request, caller, "SQLResponse")
+        document = properties.of_derived(DAIR("SQLResponsePropertyDocument"), derived)
         properties.add_items(document, self._items(request, caller))
         return document
 
-    @bound("GetSQLResponseItem")
+    @wsdair_operation("GetSQLResponseItem")
     def get_response_item(self, request: Element, caller: Caller) -> StreamedReply:
         return self._dataset(request, caller, None, _SQL_DATASET)
 
-    @bound("GetSQLRowset")
+    @wsdair_operation("GetSQLRowset")
     def get_rowset(self, request: Element, caller: Caller) -> StreamedReply:
         return self._dataset(request, caller, "Rowset", _DATASET)
 
-    @bound("GetSQLUpdateCount")
+    @wsdair_operation("GetSQLUpdateCount")
     def get_update_count(self, request: Element, caller: Caller) -> Element:
         reply = root(DAIR("GetSQLUpdateCountResponse"))
-        for item in items.chosen(request, self._items(request, caller), "UpdateCount"):
+        for item in items.requested(request, self._items(request, caller), "UpdateCount"):
             add(reply, DAIR("UpdateCount"), item.value)
         return reply
 
-    @bound("GetSQLReturnValue")
+    @wsdair_operation("GetSQLReturnValue")
     def get_return_value(self, request: Element, caller: Caller) -> Element:
         reply = root(DAIR("GetSQLReturnValueResponse"))
         for item in self._items(request, caller):
@@ -174,45 +176,46 @@ class WsDair(DataResources):
                 add(reply, DAIR("ReturnValue"), item.value)
         return reply
 
-    @bound("GetSQLOutputParameter")
+    @wsdair_operation("GetSQLOutputParameter")
     def get_output_parameter(self, request: Element, caller: Caller) -> Element:
         reply = root(DAIR("GetSQLOutputParameterResponse"))
-        reply.extend(it.to_xml() for it in items.chosen(request, self._items(request, caller), "OutputParameter"))
+        for item in items.requested(request, self._items(request, caller), "OutputParameter"):
+            reply.append(item.to_xml())
         return reply
 
-    @bound("GetSQLCommunicationArea")
+    @wsdair_operation("GetSQLCommunicationArea")
     def get_communication_area(self, request: Element, caller: Caller) -> Element:
         """There never is one: a statement that fails makes no resource, and its fault has the database's message."""
-        self.made(request, caller, "SQLResponse")
+        self.derived(request, caller, "SQLResponse")
         items.span(request, 0, "CommunicationsArea item(s)", may_be_empty=True)
         return root(DAIR("GetSQLCommunicationAreaResponse"))
 
-    @bound("GetSQLRowsetFactory")
+    @wsdair_operation("GetSQLRowsetFactory")
     def get_rowset_factory(self, request: Element, caller: Caller) -> Element:
-        response = self.made(request, caller, "SQLResponse")
+        response = self.derived(request, caller, "SQLResponse")
         items.span(request, int(bool(response.facts.outcome.kept)), "Rowset item(s)")
-        description = configuration.description_in(request, "SQLRowset")
+        description = properties.description_in(request, "SQLRowset")
         facts = replace(response.facts, interface="SQLRowset", parent=response.name, description=description)
         return self._addresses(DAIR("GetSQLRowsetFactoryResponse"), self.make(caller, facts, response.window).name)
 
-    @bound("GetSQLRowsetPropertyDocument")
+    @wsdair_operation("GetSQLRowsetPropertyDocument")
     def get_rowset_property_document(self, request: Element, caller: Caller) -> Element:
-        made = self.made(request, caller, "SQLRowset")
-        with pages.page(
-            DeferredReply(self.container, caller), made.facts.outcome.kept or "", 0, 0, WEB_ROW_SET.element
+        derived = self.derived(request, caller, "SQLRowset")
+        with execution.page(
+            DeferredReply(self.container, caller), derived.facts.outcome.kept or "", 0, 0, WEB_ROW_SET.element
         ) as empty:
             metadata = argument(markup.parse(b"".join(empty)), "metadata")
-        document = properties.of_made(DAIR("SQLRowsetPropertyDocument"), made)
-        properties.add_rowset(document, metadata, made.facts.outcome.row_count)
+        document = properties.of_derived(DAIR("SQLRowsetPropertyDocument"), derived)
+        properties.add_rowset(document, metadata, derived.facts.outcome.row_count)
         return document
 
-    @bound("GetTuples")
+    @wsdair_operation("GetTuples")
     def get_tuples(self, request: Element, caller: Caller) -> StreamedReply:
-        outcome, dataset = self.made(request, caller, "SQLRowset").facts.outcome, Dataset(request)
+        outcome, dataset = self.derived(request, caller, "SQLRowset").facts.outcome, Dataset(request)
         asked = items.span(request, outcome.row_count, "row(s)", may_be_empty=True)
 
         def reply(work: DeferredReply) -> Reply:
-            with pages.page(work, outcome.kept or "", asked.start, len(asked), dataset.row_output) as rows:
+            with execution.page(work, outcome.kept or "", asked.start, len(asked), dataset.row_output) as rows:
                 yield from dataset.reply("wsdair", _DATASET, rows)
 
         return DeferredReply(self.container, caller).streamed(reply)
@@ -228,12 +231,17 @@ class WsDair(DataResources):
         return properties.of_published(tag, SCHEME + scope.name, scope.resource.product.name, may_write)
 
     def _items(self, request: Element, caller: Caller) -> list[ResponseItem]:
-        return items.of(DeferredReply(self.container, caller), self.made(request, caller, "SQLResponse").facts.outcome)
+        return items.of(
+            DeferredReply(self.container, caller), self.derived(request, caller, "SQLResponse").facts.outcome
+        )
 
     def _dataset(self, request: Element, caller: Caller, name: items.Name | None, tag: str) -> StreamedReply:
-        outcome, work = self.made(request, caller, "SQLResponse").facts.outcome, DeferredReply(self.container, caller)
-        chosen, dataset = items.chosen(request, items.of(work, outcome), name), Dataset(request)
-        return work.streamed(lambda work: _dataset_of(work, outcome, chosen, dataset, tag))
+        outcome, work = (
+            self.derived(request, caller, "SQLResponse").facts.outcome,
+            DeferredReply(self.container, caller),
+        )
+        requested, dataset = items.requested(request, items.of(work, outcome), name), Dataset(request)
+        return work.streamed(lambda work: _dataset_of(work, outcome, requested, dataset, tag))
 
     @contextmanager
     def _recording_refusal(self, request: Element, work: DeferredReply) -> Iterator[None]:
@@ -250,8 +258,8 @@ class WsDair(DataResources):
 
 
 def _dataset_of(
-    work: DeferredReply, outcome: StatementOutcome, chosen: Sequence[ResponseItem], dataset: Dataset, tag: str
+    work: DeferredReply, outcome: StatementOutcome, requested: Sequence[ResponseItem], dataset: Dataset, tag: str
 ) -> Reply:
-    kept = outcome.kept if ResponseItem("Rowset") in chosen else None
-    with pages.page(work, kept, 0, outcome.row_count, dataset.row_output) if kept else nullcontext() as rows:
-        yield from dataset.reply("wsdair", tag, rows, [it.to_xml() for it in chosen if it.name != "Rowset"])
+    kept = outcome.kept if ResponseItem("Rowset") in requested else None
+    with execution.page(work, kept, 0, outcome.row_count, dataset.row_output) if kept else nullcontext() as rows:
+        yield from dataset.reply("wsdair", tag, rows, [item.to_xml() for item in requested if item.name != "Rowset"])

@@ -1,20 +1,16 @@
 """A kept result: its progress, a page of its rows, one row in full, and its files."""
 
-import base64
-from collections.abc import Iterator
 from typing import cast
-
-from lxml import etree
 
 from gds.builder import suffixes
 from gds.core import plugins
 from gds.errors import BadMessage, NotFound, explained, nearest
-from gds.markup import GDS, Element, element
-from gds.rows.formats.arrow import decode_lossless
+from gds.rows.formats.arrow import ARROW, decode_lossless
 from gds.rows.formats.base import Format
 from gds.server.pages import Attachment, Page
 from gds.services.results.service import KeptResult
 from gds.services.results.settings import ResultLimits
+from gds.services.session import blocks
 from gds.soap import faults, lifetime
 from gds.soap.downloads import Download
 from gds_registry.console import cells, recent, running
@@ -83,24 +79,14 @@ def _row(request: ConsoleRequest, number: int, count: int) -> Page:
 
 
 def _rows(request: ConsoleRequest, offset: int, count: int, width: int) -> Grid:
-    asked = {"offset": offset, "count": count, "lossless": "true"}
-    operation = element(GDS("getRows"), *(element(GDS(name), str(value)) for name, value in asked.items()))
-    stream = request.calls.call_streaming(request.handle(), operation)
+    stream = request.calls.call_streaming(
+        request.handle(), blocks.get_rows(offset, count, ARROW.element, lossless=True)
+    )
     try:
-        return Grid.of(decode_lossless(_blocks(stream.chunks)), count, width)
+        return Grid.of(decode_lossless(blocks.content_of(stream.chunks)), count, width)
     except BaseException:
         stream.abandon()
         raise
-
-
-def _blocks(reply: Iterator[bytes]) -> Iterator[bytes]:
-    """One at a time, since a page of long values can be very large."""
-    parser = etree.XMLPullParser(tag=GDS("block"), huge_tree=True)
-    for chunk in reply:
-        parser.feed(chunk)
-        for _, block in cast(Iterator[tuple[str, Element]], parser.read_events()):
-            yield base64.b64decode(block.text or "")
-            block.clear()
 
 
 def _first_rows(request: ConsoleRequest) -> Grid | None:
