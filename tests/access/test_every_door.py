@@ -18,6 +18,7 @@ from lxml import etree
 import gds
 from gds.container.access.caller import Caller
 from gds.container.audit.writer import RefusalLimiter
+from gds.container.calls import sessions
 from gds.container.calls.link import Link
 from gds.container.jobs.job import Job
 from gds.container.ogsi.instance import Instance
@@ -80,6 +81,8 @@ def grid(start_module_site, tmp_path_factory, postgres):
     with sink_server() as sink, requests.Session() as http, pytest.MonkeyPatch.context() as patch:
         http.trust_env = False
         patch.setattr(RefusalLimiter, "admit", lambda *_: True)
+        # So that nothing is renewed or ends while the tests compare the state.
+        patch.setattr(sessions, "LIFETIME_SECONDS", 3600)
         patch.setattr(evaluations, "_LINGER_SECONDS", 3600)
         server = {"public_url": url, "state_url": postgres.url(postgres.create_database(), "postgres")}
         server |= {"owners": ["dave"], "registrars": members}
@@ -239,7 +242,8 @@ def everything_stored(grid):
         rows["instances"] = state.exec_driver_sql(
             "select path, after, before, holder from instances where owner <> '(site)' order by path"
         ).all()
-    return rows, grid.data.select("select name from sqlite_master union all select n from t"), grid.data.delivered()
+    data = grid.data.select("select name from sqlite_master union all select n from t")
+    return rows | {"the resource": data, "the outbox": grid.data.delivered()}
 
 
 def assert_each_is_refused(grid, attempts):
@@ -260,7 +264,8 @@ def assert_each_is_refused(grid, attempts):
         assert records, f"{call} was not audited"
         assert all(user in users and outcome == "denied" for _, user, outcome in records), f"{call}: {records}"
         latest = records[-1].id
-    assert everything_stored(grid) == before
+    for name, rows in everything_stored(grid).items():
+        assert rows == before[name], name
     assert grid.made["alice"]["Session"].is_busy
 
 

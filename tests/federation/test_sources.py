@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import gds
+from gds.container.access.caller import Caller
 from gds.container.calls import sessions
 from gds.container.calls.link import Link
 from gds.core.cancellation import Cancellation
@@ -97,7 +98,7 @@ def test_a_source_that_falls_silent_fails_when_its_session_lapses(start_site, po
 
 def test_a_service_needs_only_a_link_and_reads_in_parallel(start_site, frogs):
     far = start_site(frogs)
-    service = ServiceSource(far.factory, Link(None, remotes=Remotes({"far": Remote(url=far.url)})))
+    service = ServiceSource(far.factory, Link(None, Caller(), Remotes({"far": Remote(url=far.url)})))
     selection = Selection(service.tables(Cancellation())[0], ("id",))
     with ThreadPoolExecutor(3) as threads:
         counters = [Counter(lambda: eventually(lambda: len(sessions_on(far)) == 3)) for _ in range(3)]

@@ -81,6 +81,7 @@ def test_a_client_that_dies_after_its_first_call_leaves_no_idle_transfer(pond, m
     monkeypatch.setattr(HttpLink, "call", call_and_die)
     with pytest.raises(SystemExit):
         gds.Jobs(pond.site.url).transfer({pond.store.url("one"): pond.store.url("two")})
+    monkeypatch.undo()
     [state] = pond.jobs()
     assert gds.Job(state.id).wait(seconds=20).bytes_moved == 1
 

@@ -40,7 +40,7 @@ class Link:
 
     # None in a process that has no site, such as a Spark worker.
     container: Container | None
-    caller: Caller = SITE
+    caller: Caller
     # The other sites that the caller may use. Without them, only this site's services are in reach.
     remotes: Remotes | None = None
     # The caller's own token for another site. Without one, the remote's is sent.

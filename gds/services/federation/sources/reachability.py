@@ -1,5 +1,6 @@
 """For `gds check`: whether a federation's sources can be reached, while its own site need not be running."""
 
+from gds.container.access.caller import Caller
 from gds.container.calls.link import Link
 from gds.core.cancellation import Cancellation
 from gds.core.settings import Settings
@@ -28,7 +29,7 @@ def report(federation: str, listed: Import, settings: Settings, opened: Opened, 
             if listed.kind is ImportKind.SOURCE:
                 _check_own(own, settings, opened, {federation})
             return f"{setting}: {listed.address} is this site's own."
-        service = ServiceSource(listed.address, Link(None, remotes=remotes))
+        service = ServiceSource(listed.address, Link(None, Caller(), remotes))
         if listed.kind is ImportKind.GLOBAL_SCHEMA:
             service.service_data(["membershipContentRule"], Cancellation())
             return f"{setting}: {listed.address} answers."

@@ -16,6 +16,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from gds import errors
+from gds.container.access.caller import Caller
 from gds.container.calls.link import Link
 from gds.core import settings
 from gds.core.cancellation import Cancellation
@@ -50,7 +51,7 @@ class SourceRequest:
         return self.sql, self.parameters
 
     def read(self, selection: Selection, to: RowWriter, cancellation: Cancellation) -> None:
-        service = ServiceSource(self.address, Link(None, remotes=Remotes(self.remotes)))
+        service = ServiceSource(self.address, Link(None, Caller(), Remotes(self.remotes)))
         try:
             service.query(self.sql, self.parameters, to, cancellation)
         finally:
