@@ -43,10 +43,12 @@ def pandas_frame(rows: Rows, options: WriteOptions, decimals: Decimals) -> Any:
     Arrow's decimals are the exception: pandas cannot sort or describe them, and it cuts their mean to their scale.
     """
     pandas, as_text = library("pandas"), options.text_columns(rows.columns)
-    indexes = {index for index, it in enumerate(rows.columns) if it.kind is Kind.DECIMAL} - as_text
-    columns = [replace(it, kind=Kind.TEXT) if index in indexes else it for index, it in enumerate(rows.columns)]
+    indexes = {index for index, column in enumerate(rows.columns) if column.kind is Kind.DECIMAL} - as_text
+    columns = [
+        replace(column, kind=Kind.TEXT) if index in indexes else column for index, column in enumerate(rows.columns)
+    ]
     table = _table(replace(rows, columns=columns), options)
-    floats = {it for it in indexes if decimals == "float" or (decimals == "auto" and _fits_double(table[it]))}
+    floats = {index for index in indexes if decimals == "float" or (decimals == "auto" and _fits_double(table[index]))}
     for index in floats:
         table = table.set_column(index, table.column_names[index], table[index].cast(pa.float64()))
     frame = table.to_pandas(types_mapper=pandas.ArrowDtype)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """Each way of reading ends without an error only if every row has arrived."""
+    """A query's rows. Each way of reading them ends without an error only if every row has arrived."""
 
     def __init__(self, chunks: Iterator[bytes], as_text: str) -> None:
         self._rows: Rows | None = arrow.decode_lossless(chunks)

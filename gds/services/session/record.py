@@ -19,58 +19,63 @@ _UPDATE = session_status.update().where(session_status.c.path == sqlalchemy.bind
 
 
 class SessionRecord:
-    """What is about to begin is written first, or refused. What has happened is written as soon as it can be."""
+    """A session's row in the state database.
 
-    def __init__(self, term: FencingToken, path: str) -> None:
-        self._term = term
+    What is about to begin is written first, or refused. What has happened is written as soon as it can be.
+    """
+
+    def __init__(self, fence: FencingToken, path: str) -> None:
+        self._fence = fence
         self._path = path
-        self._writing = threading.RLock()
-        with term.transaction() as database:
+        self._lock = threading.RLock()
+        with fence.transaction() as database:
             row = database.execute(session_status.select().where(session_status.c.path == path)).first()
             if not row:
                 database.execute(session_status.insert().values(path=path, status=RunStatus.IDLE, in_transaction=False))
         self.status = RunStatus(row.status) if row else RunStatus.IDLE
         self.last_fault: bytes | None = row.last_fault if row else None
         self.was_in_transaction = self._in_transaction = bool(row and row.in_transaction)
-        self.requests = StoredRequests(term, path)
+        self.requests = StoredRequests(fence, path)
 
-    def note(self, status: RunStatus, fault: Element | None) -> None:
-        with self._writing:
+    def set_status(self, status: RunStatus, fault: Element | None) -> None:
+        with self._lock:
             if status is RunStatus.PROCESSING:
                 self._write(status=status)
             # The fault comes first: whoever sees the status may ask for it at once.
             self.last_fault = self.last_fault if fault is None else markup.serialise(fault)
             self.status = status
             if status is not RunStatus.PROCESSING:
-                self._term.state.eventually(self._catch_up)
+                self._fence.state.eventually(self._catch_up)
 
-    def note_transaction(self, is_open: bool) -> None:
-        with self._writing:
+    def set_in_transaction(self, is_open: bool) -> None:
+        with self._lock:
             if is_open:
                 self._write(in_transaction=True)
             self._in_transaction = is_open
             if not is_open:
-                self._term.state.eventually(self._catch_up)
+                self._fence.state.eventually(self._catch_up)
 
     def _catch_up(self) -> None:
         # Once the lease is lost, the row is another server's.
-        with self._writing, suppress(ServerRestarted):
+        with self._lock, suppress(ServerRestarted):
             self._write()
 
     def _write(self, **changes: object) -> None:
         row = {"status": self.status, "last_fault": self.last_fault, "in_transaction": self._in_transaction}
-        self._term.write(_UPDATE, row | changes | {"which": self._path})
+        self._fence.write(_UPDATE, row | changes | {"which": self._path})
 
 
 class StoredRequests(Mapping[str, Element]):
-    def __init__(self, term: FencingToken, path: str) -> None:
-        self._term = term
+    """The requests that a session has stored, by name."""
+
+    def __init__(self, fence: FencingToken, path: str) -> None:
+        self._fence = fence
         self._path = path
         self._mine = stored_requests.c.path == path
 
     def __getitem__(self, name: str) -> Element:
         query = sqlalchemy.select(stored_requests.c.definition).where(self._mine, stored_requests.c.name == name)
-        with self._term.transaction() as database:
+        with self._fence.transaction() as database:
             definition = database.scalar(query)
         if definition is None:
             raise KeyError(name)
@@ -78,7 +83,7 @@ class StoredRequests(Mapping[str, Element]):
 
     def __iter__(self) -> Iterator[str]:
         query = sqlalchemy.select(stored_requests.c.name).where(self._mine).order_by(stored_requests.c.name)
-        with self._term.transaction() as database:
+        with self._fence.transaction() as database:
             return iter(database.scalars(query).all())
 
     def __len__(self) -> int:
@@ -88,13 +93,15 @@ class StoredRequests(Mapping[str, Element]):
         """Each replaces any stored request of its name."""
         if not requests:
             return
-        if len({*self, *requests}) > (most := limits.stored_requests):
+        if len({*self, *requests}) > (limit := limits.stored_requests):
             raise LimitExceeded(
-                f"A session stores at most {most} requests (limits.stored_requests).",
+                f"A session stores at most {limit} requests (limits.stored_requests).",
                 hint="Use a name again.",
             )
-        rows = [{"path": self._path, "name": name, "definition": markup.serialise(it)} for name, it in requests.items()]
-        with self._term.transaction() as database:
+        rows = [
+            {"path": self._path, "name": name, "definition": markup.serialise(node)} for name, node in requests.items()
+        ]
+        with self._fence.transaction() as database:
             database.execute(stored_requests.delete().where(self._mine, stored_requests.c.name.in_(requests)))
             database.execute(stored_requests.insert(), rows)
             # definedRequests gives them all in one message.

@@ -59,7 +59,7 @@ class Session(TransportPort, NotificationSource):
         self._status_changes = 0
         self._status_lock = threading.Lock()
         self._record = SessionRecord(self.container.lease.term, path)
-        self._transaction = SessionTransaction(engine, self._record.was_in_transaction, self._record.note_transaction)
+        self._transaction = SessionTransaction(engine, self._record.was_in_transaction, self._record.set_in_transaction)
         self._ending = Cancellation()
         self._closed: GdsError | None = None
         # Held through a commit, which may be slow. `end` must not wait for it.
@@ -247,7 +247,7 @@ class Session(TransportPort, NotificationSource):
             self._status_changes += 1
             self._restart_idle_time()
             self.changed()
-            self._record.note(status, faults.to_xml(error, self.handle, self.host.clock()) if error else None)
+            self._record.set_status(status, faults.to_xml(error, self.handle, self.host.clock()) if error else None)
         if self._transaction.status is TransactionStatus.OPEN:
             self.container.timer.add(self._roll_back_if_idle, self._idle_deadline)
         else:
