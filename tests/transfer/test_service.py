@@ -18,7 +18,7 @@ from gds.errors import (
     TransferRefused,
 )
 from gds.services.transfer.copier import Copier
-from gds.services.transfer.transfer import Transfer as TransferJob
+from gds.services.transfer.job import Transfer as TransferJob
 from gds.transport.gridftp.channels import ControlChannel
 from tests.servers.programs import eventually
 from tests.transfer.calls import Transfer

@@ -1,4 +1,4 @@
-"""What a replication job must know at its next attempt. It is stored as the job's memo."""
+"""What a replication job must know at its next attempt. The names of the fields are keys in the state database."""
 
 from enum import StrEnum
 
@@ -9,6 +9,8 @@ from gds.soap import lifetime
 
 
 class ReplicationMode(StrEnum):
+    """What a run does with the existing copies."""
+
     REPLACE = "replace"
     UPDATE = "update"
     NEW_COPY = "new-copy"
@@ -74,6 +76,8 @@ class PendingCommit(BaseModel):
 
 
 class Checkpoint(BaseModel):
+    """All that a replication job stores between attempts."""
+
     # The latest run that has begun, and its time in whole seconds, which no other run has.
     run: int = 0
     began: int = 0
@@ -93,6 +97,6 @@ class Checkpoint(BaseModel):
         return cls.model_validate_json(memo or "{}")
 
     def keep(self, kind: str, items: dict[str, ItemStatistics]) -> None:
-        """Of that kind, have just these, and what is known of them."""
-        others = {name: it for name, it in self.items.items() if it.kind != kind}
-        self.items = {name: self.items.get(name, it) for name, it in items.items()} | others
+        """Keep only these items of that kind, with what is already known about them."""
+        others = {name: item for name, item in self.items.items() if item.kind != kind}
+        self.items = {name: self.items.get(name, item) for name, item in items.items()} | others

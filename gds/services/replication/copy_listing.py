@@ -9,20 +9,25 @@ from gds.core.cancellation import Cancellation
 from gds.errors import NoSuchService, ServiceHasTerminated
 from gds.markup import TYPES, add, element
 from gds.services.replication.pairs import TablePair
-from gds.services.replication.run import ReplicationRun, mark_of
+from gds.services.replication.run import ReplicationRun, public_id
 from gds.soap import lifetime
 from gds.soap.proxies import ServiceProxy
 
 
 def publish(run: ReplicationRun, pairs: Sequence[TablePair], source: str, target: DataService) -> None:
     """It takes the place of the job's last listing, and lapses when the job would."""
-    copies = element(TYPES("copies"), attributes={"job": mark_of(run.attempt.path), "copyOf": source})
-    for item in (run.memory.items[it.name] for it in pairs):
+    copies = element(TYPES("copies"), attributes={"job": public_id(run.attempt.path), "copyOf": source})
+    for item in (run.checkpoint.items[pair.name] for pair in pairs):
         if item.as_of is not None:
             facts = {"heldIn": item.target, "original": item.source, "asOf": lifetime.spell(item.as_of)}
-            add(copies, TYPES("copy"), *(element(TYPES("of"), it) for it in item.fragments), attributes=facts)
+            add(
+                copies,
+                TYPES("copy"),
+                *(element(TYPES("of"), fragment) for fragment in item.fragments),
+                attributes=facts,
+            )
     factory = ServiceProxy(target.link, target.address, run.attempt.cancellation)
-    run.memory.listing = factory.create(copies, ends=run.ends).handle
+    run.checkpoint.listing = factory.create(copies, ends=run.ends).handle
     run.save()
 
 
@@ -33,5 +38,5 @@ def withdraw(context: JobContext, job: str, target: str, handle: str, cancellati
             link.clean_up(handle, cancellation)
             return
     # We may not have heard of the last listing. An empty one takes its place.
-    nothing = element(TYPES("copies"), attributes={"job": mark_of(job), "copyOf": ""})
+    nothing = element(TYPES("copies"), attributes={"job": public_id(job), "copyOf": ""})
     ServiceProxy(link, target.rstrip("/"), cancellation).create(nothing, ends=context.container.clock() + 60).destroy()

@@ -25,12 +25,16 @@ _SERVICE_DATA = ("dataResourceManagementSystem", "databaseSchema", "replicas")
 
 @dataclass(frozen=True)
 class TableDigest:
+    """A table's count of rows, and a digest of their values."""
+
     rows: int
     text: str
 
 
 @dataclass(frozen=True)
 class ReplicatedDatabase:
+    """The database at one end of a replication, with its catalogue."""
+
     service: DataService
     cancellation: Cancellation
     dbms: str
@@ -59,10 +63,14 @@ class ReplicatedDatabase:
     def find(self, name: str) -> Table | None:
         """As a load does: by the exact name, else as `schema.name`, else either of those in any case."""
         for same in (str, folded):
-            bare = [it for it in self.tables if same(name_of(it)) == same(name) and name_of(it) == it.name]
-            full = [it for it in self.tables if it.schema and same(f"{it.schema}.{it.name}") == same(name)]
+            bare = [
+                table for table in self.tables if same(name_of(table)) == same(name) and name_of(table) == table.name
+            ]
+            full = [
+                table for table in self.tables if table.schema and same(f"{table.schema}.{table.name}") == same(name)
+            ]
             if len(found := bare or full) > 1:
-                choices = " or ".join(f"'{name_of(it)}'" for it in found)
+                choices = " or ".join(f"'{name_of(table)}'" for table in found)
                 raise BadMessage(f"The table '{name}' could be {choices}.", hint="Write its name in the exact case.")
             if found:
                 return found[0]
@@ -74,19 +82,23 @@ class ReplicatedDatabase:
             raise NotFound(f"{self.service.address} has no table '{name}'.", hint=hint if len(hint) < 500 else None)
         return table
 
-    def place_for(self, name: str) -> Table:
+    def find_or_plan(self, name: str) -> Table:
         """Where a table of that name is, or would be made. One that is not there yet has no columns."""
         if table := self.find(name):
             return table
         schema, dot, bare = name.partition(".")
         if dot and self._has_schema(schema):
-            is_default = any(it.in_default_schema and it.schema == schema for it in self.tables)
+            is_default = any(table.in_default_schema and table.schema == schema for table in self.tables)
             return Table(schema, bare, False, (), in_default_schema=is_default)
         return Table(None, name, False, (), in_default_schema=True)
 
     def listed(self, table: Table) -> list[ListedReplica]:
-        place = table.schema, table.name
-        return [it for it in self.replicas if it.table and (it.table.schema, it.table.name) == place]
+        identity = table.schema, table.name
+        return [
+            replica
+            for replica in self.replicas
+            if replica.table and (replica.table.schema, replica.table.name) == identity
+        ]
 
     def may_share_a_file_with(self, other: Self) -> bool:
         """No service names its file, but two resources on one file have the same tables."""
@@ -116,7 +128,7 @@ class ReplicatedDatabase:
 
     def _has_schema(self, name: str) -> bool:
         if self.dbms != "PostgreSQL":
-            return any(it.schema == name for it in self.tables)
+            return any(table.schema == name for table in self.tables)
         return bool(self._number("select count(*) from pg_catalog.pg_namespace where nspname = ?", [name]))
 
     def _number(self, sql: str, parameters: Sequence[object]) -> int:
@@ -135,15 +147,20 @@ def digest_request(
 ) -> bytes:
     document = Document(request_id=request_id, request_number=request_number)
     listed = [
-        (None if it.in_default_schema else it.schema, it.name, [column.name for column in it.columns], it.has_children)
-        for it in tables
+        (
+            None if table.in_default_schema else table.schema,
+            table.name,
+            [column.name for column in table.columns],
+            table.has_children,
+        )
+        for table in tables
     ]
     document.output_stream(document.digest_tables(listed, lock=lock, name=name), templates.STREAM)
     return bytes(document)
 
 
 def digests_in(receipt: Element) -> list[TableDigest]:
-    return [TableDigest(int(it.get("rows", 0)), it.get("digest", "")) for it in receipt]
+    return [TableDigest(int(node.get("rows", 0)), node.get("digest", "")) for node in receipt]
 
 
 def name_of(table: Table) -> str:

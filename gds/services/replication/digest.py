@@ -17,7 +17,7 @@ from gds.services.distribution.changes.digests import Fingerprint
 
 
 class DigestTables(Activity):
-    """Gives each table's count of rows, and a digest of those columns that does not depend on the rows' order.
+    """The activity that gives each table's row count, and a digest of the named columns that ignores row order.
 
     With `lock` it is a write: it reads in the transaction, and keeps others from changing the rows until that ends.
     Like a load, it then always leaves out the tables that inherit from one.

@@ -18,14 +18,14 @@ _ENTRY = pa.schema([("text", pa.binary()), ("key", pa.binary())])
 
 
 @contextmanager
-def surplus(target_keys: Rows, source: Rows, key: Sequence[str], spool: Spool) -> Iterator[Rows]:
+def extra_row_deletes(target_keys: Rows, source: Rows, key: Sequence[str], spool: Spool) -> Iterator[Rows]:
     """Deletes for a target in which all the source's rows have been stored. Both inputs are read before the block.
 
     Keys are matched as values of the source's types. If the target takes the source's text for a number or the like,
     and respells it, too many go, which its count of rows then shows.
     """
-    places = list(map([it.name for it in source.columns].index, key))
-    source_key, columns = [source.columns[at] for at in places], [CHANGE_COLUMN, *target_keys.columns]
+    positions = list(map([column.name for column in source.columns].index, key))
+    source_key, columns = [source.columns[position] for position in positions], [CHANGE_COLUMN, *target_keys.columns]
     with spool.file() as for_target, spool.file() as for_source, spool.file() as for_deletes:
         held, wanted = Sorter(_ENTRY, for_target), Sorter(_ENTRY.remove(1), for_source)
         excess = 0
@@ -36,7 +36,7 @@ def surplus(target_keys: Rows, source: Rows, key: Sequence[str], spool: Spool) -
             )
         for batch in source.batches:
             excess -= len(batch)
-            wanted.add(_texts(source_key, [batch[at] for at in places], source_key))
+            wanted.add(_texts(source_key, [batch[position] for position in positions], source_key))
         deletes = SpillFile(schema := schema_of(columns), for_deletes)
         for some_wanted, some_held in wanted.beside(SortedCursor(_ENTRY, held.steps(), BATCH_BYTES)) if excess else ():
             if len(keys := some_held["key"].filter(pc.invert(pc.is_in(some_held["text"], some_wanted["text"])))):
@@ -46,10 +46,10 @@ def surplus(target_keys: Rows, source: Rows, key: Sequence[str], spool: Spool) -
 
 
 def _texts(columns: Sequence[Column], values: Sequence[pa.Array], like: Sequence[Column]) -> pa.Array:
-    return encode_keys([Column("", Kind.TEXT, "")] * len(values), list(map(_spelled, columns, values, like)))
+    return encode_keys([Column("", Kind.TEXT, "")] * len(values), list(map(_normalised, columns, values, like)))
 
 
-def _spelled(column: Column, values: pa.Array, like: Column) -> pa.Array:
+def _normalised(column: Column, values: pa.Array, like: Column) -> pa.Array:
     """SQLite gives 1.5 for another database's 1.50, and 1 for its true."""
 
     def one(text: str | None, kind: Kind) -> str | None:
@@ -59,4 +59,4 @@ def _spelled(column: Column, values: pa.Array, like: Column) -> pa.Array:
 
     if like.kind in (Kind.TEXT, Kind.BINARY) or (like.kind in INTEGERS and column.kind in INTEGERS):
         return text_and_strays(values)[0]
-    return pa.array([one(*it) for it in each_value(column, values)], pa.string())
+    return pa.array([one(*cell) for cell in each_value(column, values)], pa.string())

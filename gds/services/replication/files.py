@@ -13,13 +13,13 @@ from gds.services.transfer.copier import Copier, files_in
 
 def replicate(run: ReplicationRun, copier: Copier) -> None:
     """One that fails does not hold up the others."""
-    memory, attempt = run.memory, run.attempt
-    targets = {json.dumps([run.mode, *it]): it for it in files_in(attempt.rules)}
-    memory.keep("file", {name: ItemStatistics(kind="file", source=source) for name, (source, _) in targets.items()})
+    checkpoint, attempt = run.checkpoint, run.attempt
+    targets = {json.dumps([run.mode, *file]): file for file in files_in(attempt.rules)}
+    checkpoint.keep("file", {name: ItemStatistics(kind="file", source=source) for name, (source, _) in targets.items()})
     errors = []
     for name, (_, target) in targets.items():
         try:
-            if (item := memory.items[name]).run != attempt.run:
+            if (item := checkpoint.items[name]).run != attempt.run:
                 _refresh(run, item, _with_suffix(target, run.suffix), copier)
         except GdsError as error:
             attempt.cancellation.check()
@@ -53,5 +53,5 @@ def _is_current(item: ItemStatistics, copier: Copier) -> bool:
 def _with_suffix(url: str, suffix: str) -> str:
     """It goes before all of the name's extensions."""
     folder, name = posixpath.split((parts := urlsplit(url)).path)
-    renamed = re.sub(r"^\.*[^.]*", lambda it: it[0] + suffix, name)
+    renamed = re.sub(r"^\.*[^.]*", lambda stem: stem[0] + suffix, name)
     return parts._replace(path=posixpath.join(folder, renamed)).geturl() if suffix else url

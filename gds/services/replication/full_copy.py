@@ -12,19 +12,19 @@ from gds.services.distribution.changes.digests import Fingerprint, fingerprint
 from gds.services.replication.checkpoint import ReplicationMode
 from gds.services.replication.database import ReplicatedDatabase, name_of
 from gds.services.replication.pairs import TablePair
-from gds.services.replication.refresh import Refresh, miscounted, settle
+from gds.services.replication.refresh import Refresh, mark_current, row_count_error
 from gds.services.replication.run import ReplicationRun
 
 
 def copy(
     run: ReplicationRun, pairs: Sequence[TablePair], source: ReplicatedDatabase, target: ReplicatedDatabase
 ) -> None:
-    if all(run.memory.items[it.name].run == run.attempt.run for it in pairs):
+    if all(run.checkpoint.items[pair.name].run == run.attempt.run for pair in pairs):
         return
     as_of = run.now()
-    if run.on_change and all(_is_current(run, it, source, target) for it in pairs):
+    if run.on_change and all(_is_current(run, pair, source, target) for pair in pairs):
         for pair in pairs:
-            settle(run, run.memory.items[pair.name], pair, as_of)
+            mark_current(run, run.checkpoint.items[pair.name], pair, as_of)
     else:
         _send(run, pairs, source, target, as_of)
 
@@ -36,7 +36,7 @@ def _send(
     target: ReplicatedDatabase,
     as_of: float,
 ) -> None:
-    items = {it.name: run.memory.items[it.name].model_copy() for it in pairs}
+    items = {pair.name: run.checkpoint.items[pair.name].model_copy() for pair in pairs}
     with ExitStack() as writing, ExitStack() as reading:
         snapshot = reading.enter_context(source.snapshot(len(pairs), run.limits))
         read: dict[str, Rows] = {}
@@ -46,38 +46,38 @@ def _send(
                 with source.rows(pair.query, snapshot, source.cancellation) as rows:
                     read[pair.name] = _spooled(run, rows, writing)
             reading.close()
-        refresh = writing.enter_context(Refresh.begun(run, target.service))
-        refresh.make_way(pairs if run.mode is ReplicationMode.REPLACE else [])
+        refresh = writing.enter_context(Refresh.begin(run, target.service))
+        refresh.empty_children(pairs if run.mode is ReplicationMode.REPLACE else [])
         alive = refresh.transaction.alive
         for pair in pairs:
             item = items[pair.name]
             # An earlier attempt at this run may have made the new copy.
-            may_exist = run.mode is ReplicationMode.REPLACE or item.run == run.attempt.run or run.memory.in_doubt
+            may_exist = run.mode is ReplicationMode.REPLACE or item.run == run.attempt.run or run.checkpoint.in_doubt
             with nullcontext(read[pair.name]) if read else source.rows(pair.query, snapshot, alive) as rows:
                 version = Fingerprint(rows.columns)
                 load = refresh.replace if may_exist else refresh.create
                 load(pair, Rows(rows.columns, map(version.add, rows.batches)) if run.on_change else rows)
             item.target, item.version, item.digest = name_of(pair.target), str(version) if run.on_change else "", ""
-            settle(run, item, pair, as_of)
+            mark_current(run, item, pair, as_of)
         reading.close()
         digests = refresh.digests(pairs if run.on_change else [])
         for pair in pairs if digests else ():
             if digests[pair.name].rows != refresh.rows[pair.name]:
-                raise miscounted(pair, digests[pair.name].rows, refresh.rows[pair.name])
+                raise row_count_error(pair, digests[pair.name].rows, refresh.rows[pair.name])
             items[pair.name].digest = digests[pair.name].text
         refresh.commit(items, {})
 
 
 def _spooled(run: ReplicationRun, rows: Rows, files: ExitStack) -> Rows:
-    shelf = SpillFile(schema := schema_of(rows.columns), files.enter_context(run.attempt.context.spool.file()))
+    spill = SpillFile(schema := schema_of(rows.columns), files.enter_context(run.attempt.context.spool.file()))
     for batch in rows.batches:
-        shelf.put(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
-    return Rows(rows.columns, iter(shelf))
+        spill.put(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
+    return Rows(rows.columns, iter(spill))
 
 
 def _is_current(run: ReplicationRun, pair: TablePair, source: ReplicatedDatabase, target: ReplicatedDatabase) -> bool:
     """Whether both the source and its latest copy are as they were when that was made."""
-    item = run.memory.items[pair.name]
+    item = run.checkpoint.items[pair.name]
     if not (item.version and item.digest and (table := target.find(item.target))):
         return False
     with source.rows(pair.query, None, source.cancellation) as rows:

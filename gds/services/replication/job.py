@@ -22,12 +22,14 @@ from gds.services.replication.run import ReplicationRun
 from gds.services.transfer.copier import Copier, check_files, discard_parts, files_in
 
 _SECONDS_TO_CHECK = 60
-_SECONDS_TO_PART = 20
+_SECONDS_TO_CLEAN_UP = 20
 
 log = logging.getLogger(__name__)
 
 
 class Replication(Job):
+    """A job that copies tables and files."""
+
     noun = "replication"
     fixed = ("source", "target")
 
@@ -65,7 +67,7 @@ class Replication(Job):
 
     def service_data(self, caller: Caller) -> ServiceData:
         return super().service_data(caller) | {
-            GDS("item"): lambda tag: [it.to_xml(tag) for it in Checkpoint.read(self.checkpoint).items.values()]
+            GDS("item"): lambda tag: [item.to_xml(tag) for item in Checkpoint.read(self.checkpoint).items.values()]
         }
 
     @operation("cancel")
@@ -77,12 +79,12 @@ class Replication(Job):
     def clean_up(self) -> None:
         """The copies stay. What cannot be removed now lapses when the job would have."""
         discard_parts(self)
-        memory, context = Checkpoint.read(self.checkpoint), self.context.for_caller(self.creator)
-        if memory.listing is not None:
-            with _parting("list of copies") as in_time:
-                copy_listing.withdraw(context, self.path, self.rules.text("target"), memory.listing, in_time)
-        with _parting("subscriptions") as in_time:
-            for feed in memory.feeds.values():
+        checkpoint, context = Checkpoint.read(self.checkpoint), self.context.for_caller(self.creator)
+        if checkpoint.listing is not None:
+            with _best_effort("list of copies") as in_time:
+                copy_listing.withdraw(context, self.path, self.rules.text("target"), checkpoint.listing, in_time)
+        with _best_effort("subscriptions") as in_time:
+            for feed in checkpoint.feeds.values():
                 PullClient(context.link(), feed.subscription, feed.consumption, in_time).drop()
 
 
@@ -91,9 +93,9 @@ def _mode(rules: JobRules) -> ReplicationMode:
 
 
 @contextmanager
-def _parting(what: str) -> Iterator[Cancellation]:
+def _best_effort(what: str) -> Iterator[Cancellation]:
     try:
-        with _within(_SECONDS_TO_PART) as in_time:
+        with _within(_SECONDS_TO_CLEAN_UP) as in_time:
             yield in_time
     except GdsError as error:
         log.warning("A replication that has ended leaves its %s to lapse: %s", what, error.message)

@@ -19,7 +19,9 @@ _LONGEST_NAMES = {"PostgreSQL": 63}
 
 @dataclass(frozen=True)
 class TablePair:
-    # What the job's memory knows it by.
+    """A source table and its copy."""
+
+    # Its key in the job's checkpoint.
     name: str
     source: Table
     # It has no columns if it is yet to be made.
@@ -38,21 +40,21 @@ class TablePair:
     @property
     def copied(self) -> Table:
         """The target, with only the columns that the source fills."""
-        exact = {it.name: it for it in self.target.columns}
-        alike = {folded(it.name): it for it in self.target.columns}
-        columns = (exact.get(it.name) or alike.get(folded(it.name), it) for it in self.source.columns)
+        exact = {column.name: column for column in self.target.columns}
+        alike = {folded(column.name): column for column in self.target.columns}
+        columns = (exact.get(column.name) or alike.get(folded(column.name), column) for column in self.source.columns)
         return replace(self.target, columns=tuple(columns))
 
 
-def paired(
+def pair_tables(
     rules: JobRules, mode: ReplicationMode, suffix: str, source: ReplicatedDatabase, target: ReplicatedDatabase
 ) -> list[TablePair]:
-    """Each comes after its parents."""
-    items = [(it, _source_table(it, source)) for it in rules.children("table")]
-    ancestors = {place for _, table in items for place in table.ancestors}
-    pairs = [_pair(*it, ancestors, mode, suffix, source, target) for it in items]
+    """The job's pairs, each after its parents."""
+    items = [(pair, _source_table(pair, source)) for pair in rules.children("table")]
+    ancestors = {ancestor for _, table in items for ancestor in table.ancestors}
+    pairs = [_pair(*item, ancestors, mode, suffix, source, target) for item in items]
     alike: dict[str, list[TablePair]] = {}
-    sources = {name_of(it.source) for it in pairs if source.service.address == target.service.address}
+    sources = {name_of(pair.source) for pair in pairs if source.service.address == target.service.address}
     for pair in pairs:
         if name_of(pair.target) in sources:
             raise BadMessage(
@@ -87,8 +89,8 @@ def _pair(
 ) -> TablePair:
     """`ancestors` has the schema and name of each table from which one of the job's inherits."""
     copy_name = next(filter(None, item.texts("as")), table.name)
-    copy = target.place_for(copy_name + suffix)
-    key = tuple(dict.fromkeys(_column(table, it) for it in item.texts("key"))) or table.primary_key
+    copy = target.find_or_plan(copy_name + suffix)
+    key = tuple(dict.fromkeys(_column(table, name) for name in item.texts("key"))) or table.primary_key
     if mode is ReplicationMode.UPDATE and not key:
         raise BadMessage(
             f"The table '{name_of(table)}' has no primary key, which the mode update needs.",
@@ -99,8 +101,8 @@ def _pair(
     elif len(copy.name.encode(errors="replace")) > (most := _LONGEST_NAMES.get(target.dbms, 1000)):
         raise BadMessage(f"The name '{copy.name}' is longer than {most} bytes.", hint="Give a shorter one, with `as`.")
     held = source.listed(table)
-    fragments = tuple(dict.fromkeys(filter(None, [item.text("fragment"), *(it.of for it in held)])))
-    as_of = max((it.as_of for it in held if it.as_of is not None), default=None)
+    fragments = tuple(dict.fromkeys(filter(None, [item.text("fragment"), *(replica.of for replica in held)])))
+    as_of = max((replica.as_of for replica in held if replica.as_of is not None), default=None)
     # Its children's rows come with it only if they have no table of their own to go to.
     only = table.has_children and ((table.schema, table.name) in ancestors or copy.has_children)
     name, query = json.dumps([mode, name_of(table), copy_name, key]), select_table(source.dbms, table, only=only)
@@ -117,8 +119,14 @@ def check_consent(rules: JobRules, target: ReplicatedDatabase) -> None:
 
 
 def _column(table: Table, name: str) -> str:
-    names = [it.name for it in table.columns]
-    if len(found := [it for it in names if it == name] or [it for it in names if folded(it) == folded(name)]) != 1:
+    names = [column.name for column in table.columns]
+    if (
+        len(
+            found := [known for known in names if known == name]
+            or [known for known in names if folded(known) == folded(name)]
+        )
+        != 1
+    ):
         raise NotFound(f"The key '{name}' is no column of '{name_of(table)}'.", hint=nearest(name, names))
     return found[0]
 
@@ -128,32 +136,36 @@ def _check_fits(table: Table, copy: Table, key: Sequence[str]) -> None:
     if key and {*map(folded, key)} != {*map(folded, copy.primary_key)}:
         has = f"the primary key ({', '.join(copy.primary_key)})" if copy.primary_key else "no primary key"
         raise BadMessage(f"The target's '{name_of(copy)}' has {has}, but the key is ({', '.join(key)}).", hint=hint)
-    names = {folded(it.name) for it in copy.columns}
-    if lacking := [it.name for it in table.columns if folded(it.name) not in names]:
+    names = {folded(column.name) for column in copy.columns}
+    if lacking := [column.name for column in table.columns if folded(column.name) not in names]:
         raise BadMessage(f"The target's '{name_of(copy)}' has no column '{lacking[0]}'.", hint=hint)
 
 
 def _parents_first(pairs: Sequence[TablePair]) -> list[TablePair]:
-    places = {(it.target.schema, it.target.name): it.name for it in pairs}
+    pair_names = {(pair.target.schema, pair.target.name): pair.name for pair in pairs}
 
     def parents(pair: TablePair) -> Iterator[str]:
-        referred = (places.get((it.schema, it.table)) for it in pair.target.foreign_keys)
-        return (it for it in referred if it and it != pair.name)
+        referred = (pair_names.get((reference.schema, reference.table)) for reference in pair.target.foreign_keys)
+        return (parent for parent in referred if parent and parent != pair.name)
 
-    by_name = {it.name: replace(it, parents=frozenset(parents(it))) for it in pairs}
+    by_name = {pair.name: replace(pair, parents=frozenset(parents(pair))) for pair in pairs}
     # Replacing a partitioned table empties its partitions.
     earlier = {
         name: sorted(
             {
-                *it.parents,
-                *(places[above] for above in it.target.ancestors if above in places and it.target.is_partition),
+                *pair.parents,
+                *(
+                    pair_names[above]
+                    for above in pair.target.ancestors
+                    if above in pair_names and pair.target.is_partition
+                ),
             }
         )
-        for name, it in by_name.items()
+        for name, pair in by_name.items()
     }
     try:
         order = list(TopologicalSorter(earlier).static_order())
     except CycleError:
         # Only keys that are checked at the commit can form a cycle that takes rows, and they need no order.
         order = list(by_name)
-    return [by_name[it] for it in order]
+    return [by_name[name] for name in order]

@@ -16,11 +16,13 @@ from gds.rows.formats.base import WriteOptions
 from gds.services.replication.checkpoint import ChangeFeed, ItemStatistics, PendingCommit
 from gds.services.replication.database import TableDigest, digest_request, digests_in, name_of
 from gds.services.replication.pairs import TablePair
-from gds.services.replication.run import ReplicationRun, mark_of
+from gds.services.replication.run import ReplicationRun, public_id
 
 
 @dataclass
 class Refresh:
+    """The transaction that loads a run's rows into the target."""
+
     run: ReplicationRun
     transaction: Transaction
     # Its requestNumber. All of a job's refreshes share one entry in the target's ledger.
@@ -36,27 +38,27 @@ class Refresh:
 
     @classmethod
     @contextmanager
-    def begun(cls, run: ReplicationRun, target: DataService, total: int | None = None) -> Iterator["Refresh"]:
+    def begin(cls, run: ReplicationRun, target: DataService, total: int | None = None) -> Iterator["Refresh"]:
         """The block commits it, or rolls it back, or fails."""
         # By the clock, it rises even if a power cut has taken back our last note of it.
-        number = run.memory.last_number = max(run.memory.last_number + 1, int(run.now() * 1000))
+        number = run.checkpoint.last_number = max(run.checkpoint.last_number + 1, int(run.now() * 1000))
         with transaction(target, run.limits, run.attempt.cancellation) as begun:
             begun.receipt(_ledger_request(run, number, "refresh"))
             yield cls(run, begun, number, total)
 
     def digests(self, pairs: Sequence[TablePair]) -> dict[str, TableDigest]:
         """Of the pairs' targets as they are now. Nobody else can change their rows until the transaction ends."""
-        if unknown := {it.name: it.copied for it in pairs if it.name not in self._digests}:
+        if unknown := {pair.name: pair.copied for pair in pairs if pair.name not in self._digests}:
             found = digests_in(self.transaction.receipt(digest_request(list(unknown.values()), lock=True)))
             self._digests.update(zip(unknown, found, strict=True))
-        return {it.name: self._digests[it.name] for it in pairs}
+        return {pair.name: self._digests[pair.name] for pair in pairs}
 
-    def make_way(self, replaced: Sequence[TablePair]) -> None:
+    def empty_children(self, replaced: Sequence[TablePair]) -> None:
         """Of the tables that are about to be replaced, empty those that refer to others."""
         children = [pair for pair in reversed(replaced) if pair.parents]
         self._emptied = [name_of(pair.target) for pair in children]
         for pair in children:
-            nothing = Rows([Column(it.name, Kind.TEXT, "") for it in pair.source.columns], iter(()))
+            nothing = Rows([Column(column.name, Kind.TEXT, "") for column in pair.source.columns], iter(()))
             self._load(pair, {"mode": "replace"}, encode(nothing, WriteOptions(lossless=True)))
 
     def replace(self, pair: TablePair, rows: Rows) -> None:
@@ -76,11 +78,11 @@ class Refresh:
         self.transaction.perform(templates.control("rollbackTransaction"))
 
     def commit(self, items: Mapping[str, ItemStatistics], feeds: Mapping[str, ChangeFeed]) -> None:
-        """The job's memory gets these if it commits, even if only a later attempt learns that it has."""
+        """The job's checkpoint gets these if it commits, even if only a later attempt learns that it has."""
         for name, size in self.sizes.items():
             items[name].count(self.run.attempt.run, self.rows[name], size)
         counts = {"rows": self.rows.total(), "bytes": self.sizes.total()}
-        self.run.memory.commit = PendingCommit(number=self.number, items=dict(items), feeds=dict(feeds), **counts)
+        self.run.checkpoint.commit = PendingCommit(number=self.number, items=dict(items), feeds=dict(feeds), **counts)
         self.run.save()
         try:
             self.transaction.perform(templates.control("commitTransaction"))
@@ -115,7 +117,7 @@ class Refresh:
 
 def recover(run: ReplicationRun, target: DataService) -> None:
     """If an earlier attempt never heard how its commit ended, ask the target's ledger."""
-    if not (commit := run.memory.commit):
+    if not (commit := run.checkpoint.commit):
         return
     try:
         with transaction(target, run.limits, run.attempt.cancellation) as probe:
@@ -130,28 +132,28 @@ def recover(run: ReplicationRun, target: DataService) -> None:
 
 def _ledger_request(run: ReplicationRun, number: int, name: str) -> bytes:
     """A write of nothing but its own entry in the ledger."""
-    return digest_request([], lock=True, name=name, request_id=mark_of(run.attempt.path), request_number=number)
+    return digest_request([], lock=True, name=name, request_id=public_id(run.attempt.path), request_number=number)
 
 
 def _conclude(run: ReplicationRun, *, has_committed: bool) -> None:
-    commit, run.memory.commit = run.memory.commit, None
+    commit, run.checkpoint.commit = run.checkpoint.commit, None
     if commit and has_committed:
-        run.memory.items |= commit.items
-        run.memory.feeds |= commit.feeds
-        run.memory.in_doubt = None
+        run.checkpoint.items |= commit.items
+        run.checkpoint.feeds |= commit.feeds
+        run.checkpoint.in_doubt = None
         run.attempt.count(size=commit.bytes, rows=commit.rows)
         run.attempt.progress(commit.rows, commit.rows, "rows")
     run.save()
 
 
-def miscounted(pair: TablePair, found: int, sent: int) -> GdsError:
+def row_count_error(pair: TablePair, found: int, sent: int) -> GdsError:
     return TransferFailed(
         f"The target's '{name_of(pair.target)}' has {found} rows after it was given the source's {sent}.",
         hint="Nothing was committed. Look for a trigger, a rule or another writer that adds or removes rows.",
     )
 
 
-def settle(run: ReplicationRun, item: ItemStatistics, pair: TablePair, as_of: float) -> None:
+def mark_current(run: ReplicationRun, item: ItemStatistics, pair: TablePair, as_of: float) -> None:
     """The pair's target has the rows that its source had then."""
     item.count(run.attempt.run, 0, 0)
     item.as_of, item.fragments = min(as_of, pair.source_as_of or as_of), list(pair.fragments)

@@ -1,4 +1,4 @@
-"""One attempt at a replication's run, with what it remembers of the others."""
+"""The state that the steps of a replication's run share."""
 
 import hashlib
 from dataclasses import dataclass
@@ -11,24 +11,29 @@ from gds.services.replication.checkpoint import Checkpoint, ReplicationMode
 
 @dataclass(frozen=True)
 class ReplicationRun:
-    # When the job does.
+    """One attempt at a run, with the checkpoint that earlier attempts have left."""
+
+    # When the job ends.
     ends: float
     mode: ReplicationMode
     # Whether it copies only what has changed, in any mode.
     on_change: bool
     attempt: JobAttempt
-    memory: Checkpoint
+    checkpoint: Checkpoint
 
     def begin(self) -> None:
-        if self.memory.run != self.attempt.run:
-            self.memory.run, self.memory.began = self.attempt.run, max(int(self.now()), self.memory.began + 1)
+        if self.checkpoint.run != self.attempt.run:
+            self.checkpoint.run, self.checkpoint.began = (
+                self.attempt.run,
+                max(int(self.now()), self.checkpoint.began + 1),
+            )
             self.save()
 
     def now(self) -> float:
         return self.attempt.context.container.clock()
 
     def save(self) -> None:
-        self.attempt.save_checkpoint(self.memory.model_dump_json())
+        self.attempt.save_checkpoint(self.checkpoint.model_dump_json())
 
     @property
     def limits(self) -> Limits:
@@ -36,11 +41,11 @@ class ReplicationRun:
 
     @property
     def suffix(self) -> str:
-        """Of the names of new copies. It is the same at every attempt."""
-        return suffix_at(self.memory.began, self.mode)
+        """The suffix of new copies' names. It is the same at every attempt."""
+        return suffix_at(self.checkpoint.began, self.mode)
 
 
-def mark_of(job: str) -> str:
+def public_id(job: str) -> str:
     """What the catalogue calls the job at this path. Its readers need not learn the id."""
     return hashlib.sha256(job.encode()).hexdigest()[:32]
 

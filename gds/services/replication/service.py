@@ -15,6 +15,8 @@ def deploy(site: Site) -> None:
 
 
 class ReplicationService(JobService):
+    """The service that creates, updates and cancels replication jobs."""
+
     port = "Replication"
     interfaces = (*JobService.interfaces, GDS("Replication"))
     kinds = (Replication,)

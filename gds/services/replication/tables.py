@@ -12,7 +12,7 @@ from gds.services.replication import copy_listing, full_copy
 from gds.services.replication.checkpoint import ItemStatistics, ReplicationMode
 from gds.services.replication.database import ReplicatedDatabase, name_of
 from gds.services.replication.incremental import IncrementalCopy, unsubscribe
-from gds.services.replication.pairs import check_consent, paired
+from gds.services.replication.pairs import check_consent, pair_tables
 from gds.services.replication.refresh import recover
 from gds.services.replication.run import ReplicationRun, suffix_at
 
@@ -21,31 +21,33 @@ def check(rules: JobRules, mode: ReplicationMode, context: JobContext, cancellat
     with _databases(rules, context, cancellation) as (source, target):
         with transaction(target.service, context.container.limits, cancellation) as trial:
             trial.perform(templates.control("rollbackTransaction"))
-        pairs = paired(rules, mode, suffix_at(0, mode), source, target)
+        pairs = pair_tables(rules, mode, suffix_at(0, mode), source, target)
         check_consent(rules, target)
         with source.snapshot(len(pairs), context.container.limits):
             pass
 
 
 def replicate(run: ReplicationRun) -> None:
-    attempt, memory = run.attempt, run.memory
+    attempt, checkpoint = run.attempt, run.checkpoint
     if "table" not in attempt.rules:
         _forget(run)
         return
-    if memory.commit:
+    if checkpoint.commit:
         with attempt.context.data_service(attempt.rules.required("target")) as service:
             recover(run, service)
     is_current = False
     while not is_current:
         with _databases(attempt.rules, attempt.context, attempt.cancellation) as (source, target):
-            pairs = paired(attempt.rules, run.mode, run.suffix, source, target)
-            memory.keep("table", {it.name: ItemStatistics(kind="table", source=name_of(it.source)) for it in pairs})
-            unsubscribe(run, [it for it in memory.feeds if it not in memory.items])
+            pairs = pair_tables(attempt.rules, run.mode, run.suffix, source, target)
+            checkpoint.keep(
+                "table", {pair.name: ItemStatistics(kind="table", source=name_of(pair.source)) for pair in pairs}
+            )
+            unsubscribe(run, [name for name in checkpoint.feeds if name not in checkpoint.items])
             if is_current := run.mode is not ReplicationMode.UPDATE:
                 full_copy.copy(run, pairs, source, target)
             else:
                 is_current = IncrementalCopy(run, pairs, source, target).advance()
-            memory.listing = memory.listing or ""
+            checkpoint.listing = checkpoint.listing or ""
             run.save()
             if is_current:
                 copy_listing.publish(run, pairs, source.service.address, target.service)
@@ -53,13 +55,13 @@ def replicate(run: ReplicationRun) -> None:
 
 def _forget(run: ReplicationRun) -> None:
     """The job may have had tables before it was altered."""
-    run.memory.commit = None
-    run.memory.keep("table", {})
-    unsubscribe(run, list(run.memory.feeds))
-    if (handle := run.memory.listing) is not None:
+    run.checkpoint.commit = None
+    run.checkpoint.keep("table", {})
+    unsubscribe(run, list(run.checkpoint.feeds))
+    if (handle := run.checkpoint.listing) is not None:
         attempt = run.attempt
         copy_listing.withdraw(attempt.context, attempt.path, attempt.rules.text("target"), handle, attempt.cancellation)
-        run.memory.listing = None
+        run.checkpoint.listing = None
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from gds.container.ogsi.service_data import ServiceData, inputs
 from gds.container.site import Site
 from gds.errors import ExpressionNotSupported
 from gds.markup import GDS, OGSI, Element, element
-from gds.services.transfer.transfer import Transfer, job_in, version
+from gds.services.transfer.job import Transfer, job_in, version
 from gds.soap import addresses
 
 
