@@ -132,13 +132,14 @@ def test_the_service_updates_and_cancels_a_job_and_its_subscriptions_follow(pair
 
 
 def test_a_listing_whose_reply_was_lost_goes_with_the_job(pair, monkeypatch):
-    def lose(*arguments):
-        monkeypatch.undo()
-        copy_listing._create(*arguments)
-        raise errors.NotPermitted("No further.")
+    class Losing(copy_listing.ServiceProxy):
+        def create(self, *parameters, **options):
+            monkeypatch.undo()
+            super().create(*parameters, **options)
+            raise errors.NotPermitted("No further.")
 
     both = pair(FROGS)
-    monkeypatch.setattr(copy_listing, "_create", lose)
+    monkeypatch.setattr(copy_listing, "ServiceProxy", Losing)
     with pytest.raises(errors.NotPermitted):
         (job := both.job("frogs")).wait()
     eventually(lambda: catalogue(both.site))

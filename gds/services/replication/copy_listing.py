@@ -20,12 +20,8 @@ def publish(run: ReplicationRun, pairs: Sequence[TablePair], source: str, target
     for item in (run.checkpoint.items[pair.name] for pair in pairs):
         if item.as_of is not None:
             facts = {"heldIn": item.target, "original": item.source, "asOf": lifetime.spell(item.as_of)}
-            add(
-                copies,
-                TYPES("copy"),
-                *(element(TYPES("of"), fragment) for fragment in item.fragments),
-                attributes=facts,
-            )
+            fragments = (element(TYPES("of"), fragment) for fragment in item.fragments)
+            add(copies, TYPES("copy"), *fragments, attributes=facts)
     factory = ServiceProxy(target.link, target.address, run.attempt.cancellation)
     run.checkpoint.listing = factory.create(copies, ends=run.ends).handle
     run.save()
