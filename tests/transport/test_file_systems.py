@@ -14,6 +14,7 @@ from gds.resources.tree import folder
 from gds.transport import s3
 from gds.transport.guard import Remotes
 from tests.resources.test_folder import opened
+from tests.servers.stores import SERVERS
 
 KINDS = ["resource", "file", "ftp", "globus", "gsiftp", "s3", "sftp"]
 ON_DISK = [kind for kind in KINDS if kind != "s3"]
@@ -140,6 +141,20 @@ def test_a_long_listing_is_whole_and_can_be_cancelled(files):
     files.cancellation.cancel(Terminated("Enough."))
     with pytest.raises(Terminated):
         next(listing)
+
+
+@pytest.mark.parametrize("kind", ["ftp", "s3", "sftp"])
+def test_a_listing_whose_server_dies_does_not_look_whole(kind, monkeypatch):
+    monkeypatch.setattr(s3, "PAGE_KEYS", 2)
+    with SERVERS[kind]() as server:
+        files = Files(kind, server.fresh())
+        # Over FTP, more than the sockets' buffers hold.
+        for number in range({"ftp": 40_000, "s3": 5, "sftp": 250}[kind]):
+            files.store.put(f"{number:0250}", b"")
+        next(listing := files.list())
+        server.kill()
+        with pytest.raises(TransferFailed):
+            list(listing)
 
 
 @pytest.mark.parametrize("files", ON_DISK, indirect=True)
