@@ -167,7 +167,7 @@ def register_scans(spark: Any, scans: Mapping[str, Sequence[Partition]]) -> Call
         schema = StructType([StructField(name, StringType()) for name in scans[scan][0].columns.names])
         return spark.read.format(GridDataService.name()).schema(schema).option("scan", scan).load()
 
-    spark.dataSource.register_scans(GridDataService)
+    spark.dataSource.register(GridDataService)
     return load
 
 
