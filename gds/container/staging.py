@@ -63,23 +63,23 @@ class Staging:
     def _claim_leftovers(self) -> list[str]:
         is_unkept = ~sqlalchemy.exists().where(instances.c.path == staged_files.c.keeper)
         free = staged_files.c.holder.is_(None) & is_unkept
-        with (term := self._lease.term).transaction() as state:
-            if not term.id:
+        with (fence := self._lease.fence).transaction() as state:
+            if not fence.id:
                 return list(state.scalars(staged_files.select().where(is_unkept)))
             return list(
-                state.scalars(staged_files.update().where(free).values(holder=term.id).returning(staged_files.c.url))
+                state.scalars(staged_files.update().where(free).values(holder=fence.id).returning(staged_files.c.url))
             )
 
     def keep(self, part: Address, keeper: str) -> None:
         """Record a part that is to be resumed. It is not swept while the instance at the path `keeper` lives."""
-        with self._lease.term.transaction() as state:
+        with self._lease.fence.transaction() as state:
             state.execute(staged_files.delete().where(staged_files.c.url == str(part)))
             state.execute(staged_files.insert().values(url=str(part), keeper=keeper))
 
     def release(self, keeper: str) -> list[str]:
         """Make an instance's parts ordinary leftovers. The caller is to `remove` them."""
-        with (term := self._lease.term).transaction() as state:
-            released = staged_files.update().where(staged_files.c.keeper == keeper).values(keeper=None, holder=term.id)
+        with (fence := self._lease.fence).transaction() as state:
+            released = staged_files.update().where(staged_files.c.keeper == keeper).values(keeper=None, holder=fence.id)
             return list(state.scalars(released.returning(staged_files.c.url)))
 
     def remove(self, url: str, cancellation: Cancellation) -> None:
@@ -95,15 +95,15 @@ class Staging:
             self.forget(url)
 
     def record(self, url: str) -> None:
-        with (term := self._lease.term).transaction() as state:
-            state.execute(staged_files.insert().values(url=url, holder=term.id))
+        with (fence := self._lease.fence).transaction() as state:
+            state.execute(staged_files.insert().values(url=url, holder=fence.id))
 
     def forget(self, url: str) -> None:
         def delete() -> None:
             with self._state.transaction() as state:
                 state.execute(staged_files.delete().where(staged_files.c.url == url))
 
-        self._state.eventually(delete)
+        self._state.write_eventually(delete)
 
 
 class StagedDelivery:

@@ -61,7 +61,7 @@ class Run:
         self.status = RunStatus.PROCESSING
         self.error: GdsError | None = None
         self.guests: set[Caller] = set()
-        self._fencing_token = scope.container.lease.term
+        self._fencing_token = scope.container.lease.fence
         self.watchdog = IdleWatchdog(scope.limits.idle_seconds)
         self.admission = admission
         seconds = scope.limits.query_seconds

@@ -70,7 +70,7 @@ class Forwarder:
         self, proof: str, path: str, here: ASGIApp, scope: Scope, receive: Receive, send: Send
     ) -> None:
         """Such a call is never forwarded again."""
-        claim: dict[str, Any] | None = peers.claim_in(proof, self._lease.term.secret, scope["method"], scope["path"])
+        claim: dict[str, Any] | None = peers.claim_in(proof, self._lease.fence.secret, scope["method"], scope["path"])
         answer = here
         if claim is None:
             answer = EarlyFailure(Response(b"Only the site's own servers may send GDS-Sibling.\n", 403))
@@ -118,7 +118,7 @@ class Forwarder:
             while True:
                 await anyio.sleep(self._lease.seconds / 3)
                 with suppress(GdsError):
-                    if not await call_on(self._container.threads, lambda: self._lease.sibling(peer.lease)):
+                    if not await call_on(self._container.threads, lambda: self._lease.peer(peer.lease)):
                         # One that has left in good order may still have the end of its reply on the way.
                         tasks.cancel_scope.deadline = anyio.current_time() + self._lease.seconds / 3
                         return

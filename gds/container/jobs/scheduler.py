@@ -168,13 +168,13 @@ class Scheduler:
             self.wake()
 
     def _abandon_if_unsafe(self) -> None:
-        if self._container.is_draining or not self._container.lease.term.is_fresh:
+        if self._container.is_draining or not self._container.lease.fence.is_fresh:
             for job in self._jobs.copy().values():
                 job.abandon_attempt()
 
     def _recheck_rights(self) -> None:
         container = self._container
-        if not self._jobs or container.is_draining or not container.lease.term.is_fresh:
+        if not self._jobs or container.is_draining or not container.lease.fence.is_fresh:
             return
         now = container.clock()
         users = {(user.name, user.status(now), user.revocations) for user in container.access.users.all()}

@@ -116,10 +116,10 @@ class JobRecord:
 
     checkpoint: str
 
-    def __init__(self, term: FencingToken, path: str, rules: JobRules, first: Callable[[], JobState]) -> None:
+    def __init__(self, fence: FencingToken, path: str, rules: JobRules, first: Callable[[], JobState]) -> None:
         """The rules and the first state are those of a job that has no row yet."""
-        self.term, self._path, self._is_closed = term, path, False
-        with term.transaction() as connection:
+        self.fence, self._path, self._is_closed = fence, path, False
+        with fence.transaction() as connection:
             row = connection.execute(jobs.select().where(jobs.c.path == path)).first()
         if row:
             self.rules, self.state = JobRules(markup.parse(row.rules)), JobState.read(row.standing)
@@ -130,7 +130,7 @@ class JobRecord:
         else:
             self.rules, self.state, self.checkpoint = rules, replace(first(), **_titles(rules)), ""
             stored = {"rules": markup.serialise(rules.node), "standing": self.state.to_json(), "memo": ""}
-            with term.transaction() as connection:
+            with fence.transaction() as connection:
                 connection.execute(jobs.insert().values(path=path, **stored))
 
     def change(self, *, rules: JobRules | None = None, checkpoint: str | None = None, **fields: Any) -> None:
@@ -143,7 +143,7 @@ class JobRecord:
         columns: dict[str, object] = {"standing": changed.to_json()}
         columns |= {"rules": markup.serialise(rules.node)} if rules else {}
         columns |= {"memo": checkpoint} if checkpoint is not None else {}
-        with self.term.transaction() as connection:
+        with self.fence.transaction() as connection:
             connection.execute(jobs.update().where(jobs.c.path == self._path).values(columns))
         self.state, self.rules = changed, rules or self.rules
         self.checkpoint = self.checkpoint if checkpoint is None else checkpoint

@@ -73,7 +73,7 @@ class JobStateMachine:
             scheduled = job.schedule_in(rules, self._clock()).first(self._clock())
             return JobState(scheduled=scheduled, revocations=self._revocations(), makes_way=job.is_evictable)
 
-        self.record = JobRecord(self._container.lease.term, job.path, rules, first)
+        self.record = JobRecord(self._container.lease.fence, job.path, rules, first)
         self.schedule = job.schedule_in(self.record.rules, self._clock())
         self._changed = threading.Condition()
         self._attempt: JobAttempt | None = None

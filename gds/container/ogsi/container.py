@@ -74,7 +74,7 @@ class Container:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with self.lease.kept(self._held.release_all):
+        with self.lease.held(self._held.release_all):
             if not self.state.is_shared:
                 self._load_all()
             (sweeper := Periodic(self.timer, _SECONDS_BETWEEN_SWEEPS, self._sweep, "sweeper")).start()
@@ -107,7 +107,7 @@ class Container:
         if service := self.deployed.get(path):
             return service
         instance = self._held.get(path)
-        return instance if instance and self.lease.term.is_fresh and not self._held.is_copy(instance) else None
+        return instance if instance and self.lease.fence.is_fresh and not self._held.is_copy(instance) else None
 
     def find(self, path: str) -> GridService:
         """It takes over an instance that no server holds, and raises `HeldByPeer` for one that another does."""
@@ -162,7 +162,7 @@ class Container:
             try:
                 return self._held.add(parent, row)
             except GdsError:
-                self._stored.bury(path, "The service could not be made")
+                self._stored.end(path, "The service could not be made")
                 raise
 
     def move_window(self, instance: Instance, moved: Callable[[float], TerminationWindow]) -> None:
@@ -179,13 +179,13 @@ class Container:
                 return
             if is_copy := self._held.is_copy(instance):
                 # The others go by the row, so it has not ended until that has.
-                self._stored.bury_now(instance.path, f"The {instance.noun} {how}")
+                self._stored.end_now(instance.path, f"The {instance.noun} {how}")
             for child in list(instance.instances.copy().values()) if isinstance(instance, Parent) else ():
                 self.end(child, f"ended because its {instance.noun} {how}")
             self._held.remove(instance)
             instance.end(how)
             if not is_copy:
-                self._stored.bury(instance.path, f"The {instance.noun} {how}")
+                self._stored.end(instance.path, f"The {instance.noun} {how}")
 
     def _check_is_here(self, service: GridService) -> None:
         if self.find(service.path) is not service:
@@ -200,18 +200,18 @@ class Container:
                 "To have them back, put that file in state_dir and restart.",
                 len(self._undecryptable),
             )
-        self._load(self._stored.all_but(self._undecryptable))
+        self._load(self._stored.all_except(self._undecryptable))
 
     def _load(self, rows: list[StoredInstance]) -> None:
         for row in rows:
             parent = self.deployed.get(row.parent) or self._held.get(row.parent) or self.substitute_parent(self, row)
             if not isinstance(parent, Parent):
-                self._stored.bury(row.path, "The service's resource was withdrawn")
+                self._stored.end(row.path, "The service's resource was withdrawn")
                 continue
             try:
                 self._expire(self._held.add(parent, row))
             except NoSuchService:
-                self._stored.bury(row.path, "The service's kind was withdrawn")
+                self._stored.end(row.path, "The service's kind was withdrawn")
 
     def _expire(self, instance: Instance) -> bool:
         if instance.window.after > self.clock():
@@ -231,6 +231,6 @@ class Container:
     def _end_what_is_due(self) -> None:
         for path in self._stored.due():
             if path in self._undecryptable:
-                self._stored.bury(path, "The service expired")
+                self._stored.end(path, "The service expired")
             with suppress(GdsError):
                 self.find(path)

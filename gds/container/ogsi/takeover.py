@@ -64,15 +64,15 @@ class Takeover:
         with self._held.family_lock(root.path):
             if not (root := self._stored.root_of(path)):
                 return None
-            if root.holder == self._container.lease.term.id:
-                self._container.lease.term.check()
+            if root.holder == self._container.lease.fence.id:
+                self._container.lease.fence.check()
                 if self._held.get(root.path) or not self._container.is_draining:
                     self._take_over(root.path)
                     return self._held.get(path)
                 self._stored.release(root.path)
                 root = replace(root, holder=None)
         if root.holder:
-            if peer := self._container.lease.sibling(root.holder):
+            if peer := self._container.lease.peer(root.holder):
                 raise HeldByPeer.on(peer)
             # Its lease has just lapsed, which has freed the instance.
             return self.fetch(path)
@@ -105,11 +105,11 @@ class Takeover:
     def take_over_what_is_free(self) -> None:
         """Without waiting for a call, because some instances act by themselves."""
         if self._container.state.is_shared and not self._container.is_draining:
-            for root in self._stored.free(self._container.deployed):
+            for root in self._stored.unheld(self._container.deployed):
                 # One whose secrets this server cannot decrypt must not hold up the others.
                 with suppress(ServerUnavailable):
                     self._take_over(root)
-            self._stored.bury_the_forgotten()
+            self._stored.delete_abandoned()
 
     def _take_over(self, root: str) -> None:
         with self._held.family_lock(root):
@@ -121,7 +121,7 @@ class Takeover:
                 # Half a family is no use. The next call, or the next sweep after its release, starts again.
                 if instance := self._held.get(root):
                     self._held.release(instance)
-                self._container.state.eventually(partial(self._release_unless_held, root))
+                self._container.state.write_eventually(partial(self._release_unless_held, root))
                 raise
 
     def _release_unless_held(self, root: str) -> None:

@@ -47,4 +47,6 @@ def hide_words(message: str, words: list[str]) -> str:
 
 def _hide_in_address(found: re.Match[str]) -> str:
     address = _LOGIN.sub(f"://{HIDDEN}@", found[0])
-    return _ARGUMENT.sub(lambda it: it[1] + HIDDEN if _SECRET_ARGUMENT.search(it[1]) else it[0], address)
+    return _ARGUMENT.sub(
+        lambda argument: argument[1] + HIDDEN if _SECRET_ARGUMENT.search(argument[1]) else argument[0], address
+    )

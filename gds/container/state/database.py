@@ -21,33 +21,35 @@ from gds.errors import BadSetting, DiskFull, GdsError, StateUnavailable
 # Alembic keeps its context in module globals.
 _MIGRATING = threading.Lock()
 # The longest wait for PostgreSQL, and the longest that a frozen server keeps its locks there.
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _CONNECTIONS = 16
-_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE, "53100")
+_DISK_FULL_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE, "53100")
 
 log = logging.getLogger(__name__)
 
 
 class StateDatabase:
+    """The database in which a site keeps its instances, jobs, users and audit trail."""
+
     def __init__(self, engine: sqlalchemy.Engine) -> None:
         self._engine = engine
         # Whether other servers may be using it too.
         self.is_shared = engine.dialect.name == "postgresql"
         # SQLite has one writer; its own way of waiting is to sleep and retry.
-        self._turn: AbstractContextManager[object] = nullcontext() if self.is_shared else threading.Lock()
+        self._write_lock: AbstractContextManager[object] = nullcontext() if self.is_shared else threading.Lock()
         self._direct = None if self.is_shared else DirectSqlite(engine)
-        self._owed: dict[Callable[[], object], None] = {}
-        self._last_trouble = ""
+        self._pending_writes: dict[Callable[[], object], None] = {}
+        self._last_logged = ""
 
     @contextmanager
     def transaction(self) -> Iterator[sqlalchemy.Connection]:
         try:
-            with self._turn, self._engine.begin() as connection:
+            with self._write_lock, self._engine.begin() as connection:
                 yield connection
         except (sqlalchemy.exc.IntegrityError, sqlalchemy.exc.DataError):
             raise
         except (sqlalchemy.exc.DBAPIError, sqlalchemy.exc.TimeoutError) as error:
-            raise self._explained(getattr(error, "orig", error)) from error
+            raise self._to_error(getattr(error, "orig", error)) from error
 
     def read(self, query: Statement, values: Values) -> Sequence[Sequence[Any]]:
         """A quick transaction of one query. That is compiled once, so it must be a constant."""
@@ -55,10 +57,10 @@ class StateDatabase:
             with self.transaction() as connection:
                 return connection.execute(query, values).all()
         try:
-            with self._turn:
+            with self._write_lock:
                 return self._direct.execute(query, values).fetchall()
         except sqlite3.Error as error:
-            raise self._explained(error) from error
+            raise self._to_error(error) from error
 
     def write(self, statement: Statement, values: Values) -> int | None:
         """The same for a change. After an insert, it gives the new row's id."""
@@ -67,15 +69,15 @@ class StateDatabase:
                 result = connection.execute(statement, values)
                 return key[0] if result.is_insert and (key := result.inserted_primary_key) else None
         try:
-            with self._turn:
+            with self._write_lock:
                 return self._direct.execute(statement, values).lastrowid
         except sqlite3.Error as error:
-            raise self._explained(error) from error
+            raise self._to_error(error) from error
 
     def sync(self) -> None:
         """Have all that is committed outlast a power cut. SQLite by itself sees to that only now and then."""
         if self._direct:
-            with self._turn:
+            with self._write_lock:
                 self._direct.sync()
 
     @contextmanager
@@ -86,25 +88,25 @@ class StateDatabase:
                 _lock(stack.enter_context(self.transaction()), name)
             yield
 
-    def eventually(self, write: Callable[[], object]) -> None:
+    def write_eventually(self, write: Callable[[], object]) -> None:
         """Record what has already happened, and so cannot fail: now, or when the database can take it."""
         try:
             write()
         except (StateUnavailable, DiskFull):
-            self._owed[write] = None
+            self._pending_writes[write] = None
 
     def catch_up(self) -> None:
-        for write in list(self._owed):
-            del self._owed[write]
-            self.eventually(write)
-            if write in self._owed:
+        for write in list(self._pending_writes):
+            del self._pending_writes[write]
+            self.write_eventually(write)
+            if write in self._pending_writes:
                 return
 
-    def _explained(self, cause: Exception) -> GdsError:
-        if (trouble := str(cause).strip()) != self._last_trouble:
-            log.error("The state database failed: %s", trouble)
-            self._last_trouble = trouble
-        if (getattr(cause, "sqlite_errorcode", None) or getattr(cause, "pgcode", None)) in _NO_ROOM:
+    def _to_error(self, cause: Exception) -> GdsError:
+        if (message := str(cause).strip()) != self._last_logged:
+            log.error("The state database failed: %s", message)
+            self._last_logged = message
+        if (getattr(cause, "sqlite_errorcode", None) or getattr(cause, "pgcode", None)) in _DISK_FULL_CODES:
             return DiskFull("The disk of the site's state database is full.", hint=DiskFull.advice)
         return StateUnavailable("The site cannot use its state database.", hint="Try again shortly.")
 
@@ -164,7 +166,7 @@ def _postgresql(text: str) -> sqlalchemy.Engine:
         url = None
     if not url or url.drivername not in ("postgresql", "postgres") or "@" in (url.host or ""):
         raise BadSetting("server.state_url: write it as postgresql://LOGIN@HOST/NAME, with %40 for an @ in a password.")
-    milliseconds = _PATIENCE_SECONDS * 1000
+    milliseconds = _TIMEOUT_SECONDS * 1000
     # For each transaction, since a pooler drops start-up options. Times are doubles, which must come back exact.
     settings = (
         f"set local statement_timeout = {milliseconds}; set local idle_in_transaction_session_timeout = {milliseconds};"
@@ -177,13 +179,13 @@ def _postgresql(text: str) -> sqlalchemy.Engine:
         pool_pre_ping=True,
         pool_size=_CONNECTIONS,
         max_overflow=0,
-        pool_timeout=_PATIENCE_SECONDS,
+        pool_timeout=_TIMEOUT_SECONDS,
         hide_parameters=True,
         connect_args={
             "application_name": "gds state",
             "client_encoding": "utf8",
-            "connect_timeout": _PATIENCE_SECONDS,
-            "keepalives_idle": _PATIENCE_SECONDS,
+            "connect_timeout": _TIMEOUT_SECONDS,
+            "keepalives_idle": _TIMEOUT_SECONDS,
             "keepalives_interval": 1,
             "tcp_user_timeout": milliseconds,
             "options": options,

@@ -16,7 +16,10 @@ Values = Mapping[str, object]
 
 
 class DirectSqlite:
-    """Values come as the driver has them: a Boolean as 0 or 1, and a secret encrypted. One thread uses it at a time."""
+    """The state's SQLite connection, without SQLAlchemy's execution. One thread uses it at a time.
+
+    Values come as the driver has them: a Boolean as 0 or 1, and a secret encrypted.
+    """
 
     def __init__(self, engine: sqlalchemy.Engine) -> None:
         self._dialect = engine.dialect
@@ -43,6 +46,6 @@ class DirectSqlite:
         compiled = statement.compile(dialect=self._dialect, column_keys=list(names))
         binds = [(name, compiled.binds[name]) for name in compiled.positiontup or ()]
         secret_types = [
-            (at, it.type) for at, (_, it) in enumerate(binds) if isinstance(it.type, SecretBinary | SecretText)
+            (at, bind.type) for at, (_, bind) in enumerate(binds) if isinstance(bind.type, SecretBinary | SecretText)
         ]
-        return compiled.string, [(name, it.value) for name, it in binds], secret_types
+        return compiled.string, [(name, bind.value) for name, bind in binds], secret_types

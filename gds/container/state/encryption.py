@@ -56,6 +56,8 @@ def keyring_of(dialect: Dialect) -> Keyring:
 
 
 class SecretBinary(TypeDecorator[bytes]):
+    """A binary column whose value is encrypted if it holds a secret."""
+
     impl = LargeBinary
     cache_ok = True
 
@@ -67,6 +69,8 @@ class SecretBinary(TypeDecorator[bytes]):
 
 
 class SecretText(TypeDecorator[str]):
+    """A text column whose value is encrypted if it holds a secret."""
+
     impl = Text
     cache_ok = True
 

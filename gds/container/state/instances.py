@@ -21,6 +21,8 @@ _ROWS_AT_ONCE = 200
 
 @dataclass(frozen=True)
 class StoredInstance:
+    """A service instance's row."""
+
     path: str
     parent: str
     # The topmost instance at or above it.
@@ -34,19 +36,21 @@ class StoredInstance:
     holder: str | None = None
 
 
-_ROWS = sqlalchemy.select(*(instances.c[it.name] for it in fields(StoredInstance)))
+_ROWS = sqlalchemy.select(*(instances.c[field.name] for field in fields(StoredInstance)))
 _PATHS = sqlalchemy.select(instances.c.path)
 
 
 class InstanceStore:
+    """The table of instances, as one server sees it."""
+
     def __init__(self, state: StateDatabase, lease: Lease, clock: Callable[[], float]) -> None:
         self._state = state
         self._lease = lease
         self._clock = clock
         # Those that have ended while the database could not be told.
-        self._unburied: dict[str, tuple[str, float]] = {}
+        self._pending_ends: dict[str, tuple[str, float]] = {}
 
-    def all_but(self, paths: Collection[str]) -> list[StoredInstance]:
+    def all_except(self, paths: Collection[str]) -> list[StoredInstance]:
         return self._where(instances.c.path.not_in(paths))
 
     def one(self, path: str) -> StoredInstance | None:
@@ -71,64 +75,64 @@ class InstanceStore:
         query = _PATHS.where(instances.c.after <= self._clock())
         if self._state.is_shared:
             root = instances.alias()
-            is_ours = (root.c.holder == self._lease.term.id) | (root.c.home == EVERY_SERVER)
+            is_ours = (root.c.holder == self._lease.fence.id) | (root.c.home == EVERY_SERVER)
             query = query.join(root, root.c.path == instances.c.root).where(is_ours)
         with self._state.transaction() as state:
-            return [path for path in state.scalars(query) if path not in self._unburied]
+            return [path for path in state.scalars(query) if path not in self._pending_ends]
 
-    def free(self, parents: Collection[str]) -> list[str]:
+    def unheld(self, parents: Collection[str]) -> list[str]:
         """Some of the roots that no server holds, and this one could."""
         query = _PATHS.where(instances.c.holder.is_(None), self._may_be_ours(), instances.c.parent.in_(list(parents)))
         with self._state.transaction() as state:
             return list(state.scalars(query.limit(_ROWS_AT_ONCE)))
 
     def add(self, row: StoredInstance) -> None:
-        with (term := self._lease.term).transaction() as state:
-            holder = term.id if row.home not in (None, EVERY_SERVER) else None
+        with (fence := self._lease.fence).transaction() as state:
+            holder = fence.id if row.home not in (None, EVERY_SERVER) else None
             state.execute(instances.insert().values(vars(row) | {"holder": holder, "mark": row.content[:MARK_BYTES]}))
 
     def move(self, path: str, after: float, before: float) -> None:
-        with self._lease.term.transaction() as state:
+        with self._lease.fence.transaction() as state:
             state.execute(instances.update().where(instances.c.path == path).values(after=after, before=before))
 
     def claim(self, root: str) -> list[StoredInstance]:
         """The root and all below it, or nothing if another server was quicker."""
-        with (term := self._lease.term).transaction() as state:
-            is_free = instances.c.holder.is_(None) | (instances.c.holder == term.id)
+        with (fence := self._lease.fence).transaction() as state:
+            is_free = instances.c.holder.is_(None) | (instances.c.holder == fence.id)
             taking = instances.update().where(instances.c.path == root, is_free, self._may_be_ours())
-            if not state.execute(taking.values(holder=term.id)).rowcount:
+            if not state.execute(taking.values(holder=fence.id)).rowcount:
                 return []
         return self._where(instances.c.root == root)
 
     def release(self, root: str) -> bool:
-        mine = (instances.c.path == root) & (instances.c.holder == self._lease.term.id)
+        mine = (instances.c.path == root) & (instances.c.holder == self._lease.fence.id)
         with self._state.transaction() as state:
             return bool(state.execute(instances.update().where(mine).values(holder=None)).rowcount)
 
-    def bury(self, path: str, how: str) -> None:
+    def end(self, path: str, how: str) -> None:
         """It has ended, even if that cannot be written yet: destroying a kept result is how a full disk is emptied."""
-        term, ending = self._lease.term, (how, self._clock())
-        self._unburied[path] = ending
+        fence, ending = self._lease.fence, (how, self._clock())
+        self._pending_ends[path] = ending
 
         def write() -> None:
-            with suppress(ServerRestarted), term.transaction() as state:
-                self._bury(state, path, *ending)
-            self._unburied.pop(path, None)
+            with suppress(ServerRestarted), fence.transaction() as state:
+                self._move_to_ended(state, path, *ending)
+            self._pending_ends.pop(path, None)
 
-        self._state.eventually(write)
+        self._state.write_eventually(write)
 
-    def bury_now(self, path: str, how: str) -> None:
+    def end_now(self, path: str, how: str) -> None:
         with self._state.transaction() as state:
-            self._bury(state, path, how, self._clock())
+            self._move_to_ended(state, path, how, self._clock())
 
-    def bury_the_forgotten(self) -> None:
+    def delete_abandoned(self) -> None:
         """Those that expired long ago, and that no server came back for."""
         with self._state.transaction() as state:
             state.execute(instances.delete().where(instances.c.after < self._clock() - _SECONDS_REMEMBERED))
 
     def ending_of(self, path: str) -> tuple[str, float] | None:
         """How and when it ended."""
-        if (ending := self._unburied.get(path)) or "\0" in path:
+        if (ending := self._pending_ends.get(path)) or "\0" in path:
             return ending
         with self._state.transaction() as state:
             row = state.execute(ended_instances.select().where(ended_instances.c.path == path)).first()
@@ -137,7 +141,7 @@ class InstanceStore:
     def _may_be_ours(self) -> sqlalchemy.ColumnElement[bool]:
         return instances.c.home.in_([ANY_SERVER, self._lease.name])
 
-    def _bury(self, state: sqlalchemy.Connection, path: str, how: str, now: float) -> None:
+    def _move_to_ended(self, state: sqlalchemy.Connection, path: str, how: str, now: float) -> None:
         if state.execute(instances.delete().where(instances.c.path == path)).rowcount:
             state.execute(ended_instances.delete().where(ended_instances.c.ended < now - _SECONDS_REMEMBERED))
             # It may quote a database's message, and PostgreSQL stores no NUL.
@@ -147,4 +151,4 @@ class InstanceStore:
         """Each comes after those above it."""
         with self._state.transaction() as state:
             rows = [StoredInstance(*row) for row in state.execute(_ROWS.where(*conditions))]
-        return sorted((it for it in rows if it.path not in self._unburied), key=lambda it: len(it.path))
+        return sorted((row for row in rows if row.path not in self._pending_ends), key=lambda row: len(row.path))

@@ -31,6 +31,8 @@ _KEY_BYTES = 64
 
 
 class KeyExchange:
+    """One server's private key, by which it stores and shares data keys."""
+
     def __init__(self, folder: Path) -> None:
         self._private = _private_key(folder)
         self._public = self._private.public_key().public_bytes_raw().hex()
@@ -71,7 +73,7 @@ class KeyExchange:
         count = connection.execute(select(func.count()).select_from(data_keys)).scalar_one()
         if count != self._rows_seen:
             self._receive(connection)
-            given = {(it.recipient, it.name) for it in connection.execute(data_keys.select())}
+            given = {(row.recipient, row.name) for row in connection.execute(data_keys.select())}
             for recipient in sorted({recipient for recipient, _ in given}):
                 for name, key in sorted(keyring_of(connection.dialect).keys.items()):
                     if (recipient, name) not in given:
@@ -82,7 +84,7 @@ class KeyExchange:
     def _receive(self, connection: Connection) -> None:
         rows = connection.execute(data_keys.select().where(data_keys.c.recipient == self._public))
         keyring_of(connection.dialect).keys = {
-            it.name: self._shared_with(it.sender).decrypt(it.encrypted, None) for it in rows
+            row.name: self._shared_with(row.sender).decrypt(row.encrypted, None) for row in rows
         }
 
     def _row(self, recipient: str, name: str, key: bytes) -> dict[str, object]:
@@ -113,10 +115,10 @@ def _secret_columns() -> Iterator[tuple[Table, Column[Any]]]:
 
 def _private_key(folder: Path) -> X25519PrivateKey:
     if not (file := folder / "private_key").exists():
-        (draft := file.with_suffix(".new")).touch(mode=0o600)
-        draft.write_bytes(X25519PrivateKey.generate().private_bytes_raw())
-        disk.sync(draft)
-        draft.rename(file)
+        (part := file.with_suffix(".new")).touch(mode=0o600)
+        part.write_bytes(X25519PrivateKey.generate().private_bytes_raw())
+        disk.sync(part)
+        part.rename(file)
         disk.sync(folder)
     try:
         return X25519PrivateKey.from_private_bytes(file.read_bytes())
@@ -131,7 +133,7 @@ def _encrypt_old_rows(connection: Connection) -> None:
     """Those of version 0.1.0. A migration cannot do this, since `gds user` runs it on machines that have no key."""
     for table, column in _secret_columns():
         # A primary key is matched as it is stored, which is still in the clear.
-        keys = [type_coerce(it, getattr(it.type, "impl_instance", it.type)) for it in table.primary_key]
+        keys = [type_coerce(key, getattr(key.type, "impl_instance", key.type)) for key in table.primary_key]
         for row in connection.execute(select(*keys).where(column.is_not(None))).all():
             this = [key == value for key, value in zip(keys, row, strict=True)]
             value = connection.execute(select(column).where(*this)).scalar_one()

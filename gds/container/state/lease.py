@@ -97,9 +97,11 @@ class FencingToken:
 
 
 class Lease:
+    """This server's membership of its site, and its view of its peers."""
+
     def __init__(self, state: StateDatabase, server: Server, public_url: str, own_url: str) -> None:
         self.seconds = server.lease_seconds
-        self.term = FencingToken(state, self.seconds)
+        self.fence = FencingToken(state, self.seconds)
         self.name = _name_of_folder(server) if state.is_shared else ""
         self._state = state
         self._url = (server.peer_url or own_url).rstrip("/")
@@ -109,12 +111,12 @@ class Lease:
         self._is_draining = False
 
     @contextmanager
-    def kept(self, on_loss: Callable[[], None]) -> Iterator[None]:
+    def held(self, on_loss: Callable[[], None]) -> Iterator[None]:
         """Hold a lease for the block. If one is lost, `on_loss` lets go of everything, and we take another."""
         if not self._state.is_shared:
             yield
             return
-        self._join(self.term)
+        self._join(self.fence)
         stopping = threading.Event()
         # Not on the timer: nothing else in the process may come between a lease and its renewal.
         renewer = threads.start(lambda: self._renew_until(stopping, on_loss), "lease")
@@ -123,16 +125,16 @@ class Lease:
         finally:
             stopping.set()
             renewer.wait()
-            self.term.is_lost = True
+            self.fence.is_lost = True
             with suppress(GdsError), self._state.transaction() as state:
-                state.execute(servers.delete().where(servers.c.lease == self.term.id))
+                state.execute(servers.delete().where(servers.c.lease == self.fence.id))
 
     def drain(self) -> None:
         """Tell the others to send us no new work."""
         self._is_draining = True
-        self._state.eventually(self._note_draining)
+        self._state.write_eventually(self._note_draining)
 
-    def sibling(self, lease: str) -> ClusterPeer | None:
+    def peer(self, lease: str) -> ClusterPeer | None:
         """None once that lease has lapsed."""
         return self._first(servers.c.lease == lease)
 
@@ -150,9 +152,9 @@ class Lease:
 
     def _note_draining(self) -> None:
         with self._state.transaction() as state:
-            state.execute(servers.update().where(servers.c.lease == self.term.id).values(is_draining=True))
+            state.execute(servers.update().where(servers.c.lease == self.fence.id).values(is_draining=True))
 
-    def _join(self, term: FencingToken) -> None:
+    def _join(self, fence: FencingToken) -> None:
         self._await_predecessor()
         with self._state.transaction() as state:
             state.execute(servers.delete().where(servers.c.name == self.name))
@@ -162,30 +164,30 @@ class Lease:
                     f"server.public_url: another server on this state database is at {other}, not {self._public_url}.",
                     hint="Give all the servers of a site the address of their proxy.",
                 )
-            facts = {"name": self.name, "url": self._url, "public_url": self._public_url, "secret": term.secret}
+            facts = {"name": self.name, "url": self._url, "public_url": self._public_url, "secret": fence.secret}
             state.execute(
                 servers.insert().values(
-                    lease=term.id,
+                    lease=fence.id,
                     certificate=self._certificate,
                     expires=_NOW + self.seconds,
                     is_draining=self._is_draining,
                     **facts,
                 )
             )
-        term.renew()
-        self.term = term
+        fence.renew()
+        self.fence = fence
 
     def _await_predecessor(self) -> None:
         """A lease in our name at our address is a dead server's. One at another address may be a copied folder's."""
         left = sqlalchemy.select(servers.c.expires - _NOW).where(
             servers.c.name == self.name, servers.c.url != self._url
         )
-        for is_second_look in (False, True):
+        for is_second_try in (False, True):
             with self._state.transaction() as state:
                 seconds = state.scalar(left) or 0
             if seconds <= 0:
                 return
-            if not is_second_look:
+            if not is_second_try:
                 time.sleep(seconds)
         raise BadSetting("server.state_dir: a running server has a copy of this folder.", hint="Give each its own.")
 
@@ -193,11 +195,11 @@ class Lease:
         steady_since = _uptime()
         while not stopping.wait(self.seconds / _RENEWALS_IN_A_LEASE):
             try:
-                if not self.term.is_fresh:
+                if not self.fence.is_fresh:
                     steady_since = _uptime()
                 with suppress(ServerRestarted):
-                    self.term.renew()
-                if self.term.is_lost:
+                    self.fence.renew()
+                if self.fence.is_lost:
                     log.error("This server's lease has lapsed. Its running requests fail, and it joins again.")
                     on_loss()
                     self._join(FencingToken(self._state, self.seconds))

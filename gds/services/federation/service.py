@@ -28,7 +28,7 @@ class QueryService(Session):
     def __init__(self, factory: Parent, path: str, engine: FederatingEngine) -> None:
         container = engine.scope.container
         most = FederationLimits.of(container.limits).federated_sources
-        self._imports = SessionImports(container.lease.term, path, engine.listed, most)
+        self._imports = SessionImports(container.lease.fence, path, engine.listed, most)
         self._evaluations = SessionEvaluations(self)
         self._await_sources: Callable[[], object] = lambda: None
         super().__init__(factory, path, engine.for_session(self._imports, self._evaluations.observe))

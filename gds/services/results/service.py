@@ -56,7 +56,7 @@ class _ResultRecord:
 
     def set_fault(self, fault: Element) -> None:
         self.starts, self.fault = None, markup.serialise(fault)
-        self._state.eventually(lambda: self._write(starts=None, fault=self.fault))
+        self._state.write_eventually(lambda: self._write(starts=None, fault=self.fault))
 
     def _write(self, **changes: object) -> None:
         with self._state.transaction() as database:

@@ -45,7 +45,7 @@ class SessionRecord:
             self.last_fault = self.last_fault if fault is None else markup.serialise(fault)
             self.status = status
             if status is not RunStatus.PROCESSING:
-                self._fence.state.eventually(self._catch_up)
+                self._fence.state.write_eventually(self._catch_up)
 
     def set_in_transaction(self, is_open: bool) -> None:
         with self._lock:
@@ -53,7 +53,7 @@ class SessionRecord:
                 self._write(in_transaction=True)
             self._in_transaction = is_open
             if not is_open:
-                self._fence.state.eventually(self._catch_up)
+                self._fence.state.write_eventually(self._catch_up)
 
     def _catch_up(self) -> None:
         # Once the lease is lost, the row is another server's.

@@ -58,7 +58,7 @@ class Session(TransportPort, NotificationSource):
         # Counted so that subscribers hear of a request that ends as the one before it did.
         self._status_changes = 0
         self._status_lock = threading.Lock()
-        self._record = SessionRecord(self.container.lease.term, path)
+        self._record = SessionRecord(self.container.lease.fence, path)
         self._transaction = SessionTransaction(engine, self._record.was_in_transaction, self._record.set_in_transaction)
         self._ending = Cancellation()
         self._closed: GdsError | None = None

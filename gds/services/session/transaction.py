@@ -92,7 +92,7 @@ class SessionTransaction:
         )
         self._check_rights = partial(scope.check_rights, writes=not read_only)
         self._enforcement.enter_context(scope.container.access.enforcing(self._check_rights, on_withdrawal))
-        self._fencing_token = scope.container.lease.term
+        self._fencing_token = scope.container.lease.fence
         try:
             self._store_is_open(True)
         except GdsError:

@@ -60,7 +60,7 @@ class Copier:
 
     @classmethod
     def of(cls, job: Job, attempt: JobAttempt) -> Self:
-        return cls(FileStatusStore(attempt, job.state_machine.record.term))
+        return cls(FileStatusStore(attempt, job.state_machine.record.fence))
 
     def __enter__(self) -> Self:
         return self

@@ -60,9 +60,9 @@ class FileEntry:
         return json.dumps(vars(self) | {"stamp": self.stamp and vars(self.stamp), "marker": str(self.marker)})
 
 
-def stored_entries(term: FencingToken, path: str, run: int) -> dict[str, FileEntry]:
+def stored_entries(fence: FencingToken, path: str, run: int) -> dict[str, FileEntry]:
     """By target."""
-    with term.state.transaction() as state:
+    with fence.state.transaction() as state:
         rows = state.execute(copies.select().where(copies.c.path == path, copies.c.run == run)).all()
     return {row.target: FileEntry.from_json(row.entry) for row in rows}
 
@@ -70,12 +70,12 @@ def stored_entries(term: FencingToken, path: str, run: int) -> dict[str, FileEnt
 class FileStatusStore:
     """The entries of a run's files, and their total progress. Several threads may use it, each for its own file."""
 
-    def __init__(self, attempt: JobAttempt, term: FencingToken) -> None:
-        self.attempt, self._term = attempt, term
+    def __init__(self, attempt: JobAttempt, fence: FencingToken) -> None:
+        self.attempt, self._fence = attempt, fence
         self._lock = threading.Lock()
-        with term.transaction() as state:
+        with fence.transaction() as state:
             state.execute(copies.delete().where(copies.c.path == attempt.path, copies.c.run != attempt.run))
-        self._entries = stored_entries(term, attempt.path, attempt.run)
+        self._entries = stored_entries(fence, attempt.path, attempt.run)
         # It is ahead of the markers by what a relay has sent since.
         self.done = {target: entry.marker.size for target, entry in self._entries.items()}
         self._all_done = sum(self.done.values())
@@ -91,7 +91,7 @@ class FileStatusStore:
     def change(self, source: str, target: str, **changes: Any) -> None:
         entry, old = replace(self.entry(source, target), **changes), self._entries.get(target)
         key = {"path": self.attempt.path, "target": target}
-        with self._term.transaction() as state:
+        with self._fence.transaction() as state:
             write = copies.update().filter_by(**key) if old else copies.insert().values(**key, run=self.attempt.run)
             state.execute(write.values(entry=entry.to_json()))
         with self._lock:

@@ -57,7 +57,7 @@ class Transfer(Job):
         return _OnlyWhenStarted()
 
     def work(self, attempt: JobAttempt) -> None:
-        statuses = FileStatusStore(attempt, self.state_machine.record.term)
+        statuses = FileStatusStore(attempt, self.state_machine.record.fence)
         self._done = statuses.done
         try:
             streams = int(float(attempt.rules.text("streams") or 0))
@@ -134,7 +134,7 @@ class Transfer(Job):
     def _entries(self) -> Iterator[tuple[str, FileEntry]]:
         """An entry says how its last attempt left it, and the job's status overrules that."""
         record = self.state_machine.record
-        state, stored = record.state, stored_entries(record.term, self.path, record.state.asked)
+        state, stored = record.state, stored_entries(record.fence, self.path, record.state.asked)
         for source, target in files_in(record.rules):
             entry = stored.get(target) or FileEntry(source)
             if entry.status not in (FileStatus.FINISHED, FileStatus.FAILED):

@@ -51,7 +51,7 @@ def once(request: ConsoleRequest, act: Callable[[], Page | Attachment]) -> Page 
             elif isinstance(answer, Page) and answer.status < 500:
                 database.execute(submissions.delete().where(this))
 
-    state.eventually(note_answer)
+    state.write_eventually(note_answer)
     return answer
 
 

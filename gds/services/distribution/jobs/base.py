@@ -150,7 +150,7 @@ class QueueReader(Job):
         """Start reading the queue. Call it when the job is created or loaded."""
         upstream.queue.join(self.path)
         upstream.readers[self.path] = self
-        self.container.state.eventually(partial(self.wake, upstream.queue))
+        self.container.state.write_eventually(partial(self.wake, upstream.queue))
 
     def wake(self, queue: DeliveryQueue) -> None:
         if self.runs_on_arrival and self.status is not JobStatus.CANCELLED and queue.pending(self.path):
@@ -177,7 +177,7 @@ class QueueReader(Job):
     def clean_up(self) -> None:
         super().clean_up()
         if upstream := self.upstream:
-            self.container.state.eventually(partial(upstream.queue.leave, self.path))
+            self.container.state.write_eventually(partial(upstream.queue.leave, self.path))
 
 
 # A subscriber must be able to get rid of a consumer who holds up the queue.

@@ -129,10 +129,10 @@ class Publication(QueueOwner):
                 if is_new := first is None:
                     self.queue.publish([entry], requests=[*earlier, *digests][-_REQUESTS_REMEMBERED:])
         # The rows are published, so the call must not fail now.
-        self.container.state.eventually(self.wake_readers)
+        self.container.state.write_eventually(self.wake_readers)
         if not is_new:
             return 0
-        self.container.state.eventually(lambda: self.state_machine.update(size=entry.size, rows=entry.inserts))
+        self.container.state.write_eventually(lambda: self.state_machine.update(size=entry.size, rows=entry.inserts))
         return entry.inserts
 
     def work(self, attempt: JobAttempt) -> None:

@@ -67,7 +67,7 @@ class DeliveryQueue:
 
     def __init__(self, job: Job, disk: QueueDisk) -> None:
         self._job, self._disk, self._container = job, disk, job.container
-        self._term = job.state_machine.record.term
+        self._fence = job.state_machine.record.fence
         self.folder = disk.folder(job.path)
         self._lock = threading.RLock()
         self._cached: QueueContents | None = None
@@ -79,7 +79,7 @@ class DeliveryQueue:
         with self._lock:
             self._check_is_open()
             if not self._cached:
-                with self._term.transaction() as state:
+                with self._fence.transaction() as state:
                     contents = QueueContents.read(state, self._job.path)
                 self._adopt(contents)
             assert self._cached
@@ -243,7 +243,7 @@ class DeliveryQueue:
     def _commit(self, contents: QueueContents) -> None:
         # A commit that raises may yet have happened, and then only the database knows.
         old, self._cached = self.contents, None
-        with self._term.transaction() as state:
+        with self._fence.transaction() as state:
             contents.write(state, self._job.path, old)
         self._adopt(contents)
 

@@ -30,10 +30,10 @@ class Members:
 class SessionImports:
     """A session's imports and uploads. Only their names are stored, so after a restart they are known to be lost."""
 
-    def __init__(self, term: FencingToken, path: str, listed: Sequence[Import], most: int) -> None:
+    def __init__(self, fence: FencingToken, path: str, listed: Sequence[Import], most: int) -> None:
         """`listed` are the owner's, which stay as they are."""
         self.path = path
-        self._term = term
+        self._fence = fence
         self._listed = {_key(imported.name, imported.kind): imported for imported in listed}
         self._all_listed = listed
         self._most = most
@@ -42,7 +42,7 @@ class SessionImports:
         self._closed: GdsError | None = None
         self._lock = threading.Lock()
         stored = sqlalchemy.select(additions.c.name, additions.c.kind).where(additions.c.path == path)
-        with term.transaction() as state:
+        with fence.transaction() as state:
             self._lost = {
                 _key(name, ImportKind(kind)): (name, ImportKind(kind)) for name, kind in state.execute(stored)
             }
@@ -78,7 +78,7 @@ class SessionImports:
             self.check(names)
             known = self._lost | {key: _name_of(added) for key, added in (self._added | by_key).items()}
             rows = [{"path": self.path, "name": name, "kind": kind.value} for name, kind in known.values()]
-            with self._term.transaction() as state:
+            with self._fence.transaction() as state:
                 state.execute(additions.delete().where(additions.c.path == self.path))
                 state.execute(additions.insert(), rows)
             for key, addition in by_key.items():
