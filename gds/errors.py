@@ -425,7 +425,7 @@ def class_of(code: str | None) -> type[GdsError]:
     return next((error for error in family() if error.code == code), GdsError)
 
 
-def explained(error: Exception) -> GdsError:
+def to_public_error(error: Exception) -> GdsError:
     """The error as a caller may see it. An unforeseen one could hold anything, so only the log gets it."""
     if isinstance(error, GdsError):
         return error

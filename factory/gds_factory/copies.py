@@ -11,7 +11,7 @@ from gds.container.ogsi.instance import Instance, Parent
 from gds.errors import BadMessage
 from gds.markup import TYPES, Element, add, element
 from gds.perform.activity import Scope
-from gds.perform.instance_quotas import one_more
+from gds.perform.quotas import one_more
 from gds.resources.relational import Database
 from gds.rows import catalog
 from gds.rows.catalog import Table

@@ -44,7 +44,7 @@ def _open(site: Site, spool: Spool, name: str) -> dict[str | None, Resource]:
     """The resource through its own logins, and again for each user who has others."""
     settings, limits, private = site.settings.resources[name], site.settings.limits, site.settings.private_paths
     opened = {}
-    for user in login_checks.holders(settings):
+    for user in login_checks.login_owners(settings):
         origin = Origin(*settings.urls_of(user), site.folder, limits, spool, site.container.sandbox, private)
         opened[user] = login_checks.open_for(name, settings, user, origin)
         site.clean_up.callback(opened[user].close)

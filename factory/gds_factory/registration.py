@@ -10,7 +10,7 @@ from gds.container.calls.link import Link
 from gds.container.site import Site
 from gds.core.cancellation import Cancellation
 from gds.core.timer import Periodic
-from gds.errors import GdsError, Terminated, TransferFailed, explained
+from gds.errors import GdsError, Terminated, TransferFailed, to_public_error
 from gds.markup import OGSI, TYPES, Element, add, element
 from gds.perform.activity import Scope
 from gds.resources.relational import Database
@@ -98,7 +98,7 @@ class Registration:
                 self._add(content)
                 self._registered = current
         except Exception as cause:
-            message = explained(cause).message
+            message = to_public_error(cause).message
             if message != self._failure and not self._cancellation.reason:
                 log.warning("Cannot register in %s, and will keep trying: %s", self._registry, message)
                 self._failure = message

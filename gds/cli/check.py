@@ -133,7 +133,7 @@ class _Check:
         state_dir = self._settings.server.state_dir
         spool = Spool(state_dir if state_dir.is_dir() else self._scratch, limits.spool_megabytes)
         opened: dict[str | None, Resource] = {}
-        for user in login_checks.holders(resource):
+        for user in login_checks.login_owners(resource):
             url, write_url = resource.urls_of(user)
             private, sandbox = self._settings.private_paths, self._container.sandbox
             origin = Origin(url, write_url, self._folder, limits, spool, sandbox, private, recovers=False)

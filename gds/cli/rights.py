@@ -8,7 +8,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import ANYONE, Settings
 from gds.perform.engine import Engine
 from gds.resources.base import Resource
-from gds.resources.login_checks import Opened, holders
+from gds.resources.login_checks import Opened, login_owners
 from gds.resources.logins import HasLogins
 from gds.resources.relational import Database
 from gds.resources.tree.base import format_path
@@ -34,7 +34,7 @@ def of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engi
         if (federates := FederationResource.of(published).federates) is not None:
             sources = (f"{source}: {address}" for source, address in federates.items())
             yield from _section("Sources, each as far as its own lists or its remote allow", sources)
-        elif resource := opened[name].get(user if user in holders(published) else None):
+        elif resource := opened[name].get(user if user in login_owners(published) else None):
             yield from _contents(resource, writes)
         else:
             yield "  Its contents are unknown, because it cannot be opened"
@@ -60,11 +60,11 @@ def _contents(resource: Resource, writes: bool) -> Iterator[str]:
     if not isinstance(resource, HasLogins):
         yield from ["  Writes to all of it"] * writes
         return
-    for heading, lines in resource.reach(writes=False).items():
+    for heading, lines in resource.exposure(writes=False).items():
         yield from _section(heading, lines)
     if writes:
         yield f"  Writes, and reads after a write, as the login '{resource.login(writes=True).name}'"
-        for heading, lines in resource.reach(writes=True).items():
+        for heading, lines in resource.exposure(writes=True).items():
             yield from _section(heading, lines)
 
 

@@ -13,7 +13,7 @@ import requests
 
 from gds.client.http import Ca, Credentials
 from gds.client.session import Session
-from gds.errors import AddressRefused
+from gds.errors import AddressRefused, Subcode
 from gds.server import configuration
 from gds.server.http_server import serving
 from gds.soap import addresses
@@ -29,7 +29,7 @@ class _EmbeddedSession(Session):
                 yield response
         except AddressRefused as error:
             # The guard asks for lines in a configuration that this site does not have.
-            if f'users = ["{_USER}"]' in (error.hint or ""):
+            if error.subcode == Subcode.NO_REMOTE:
                 error.hint = (
                     "This machine contacts only the sites of the factories and WSDL that you named. "
                     "Name one at that site too, or use --via a federation that has a remote for it."

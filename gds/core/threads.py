@@ -11,7 +11,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
-from gds.errors import explained
+from gds.errors import to_public_error
 
 # The command line starts sooner without this package, so it is imported where it is used.
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Task:
         try:
             self._work()
         except Exception as error:
-            explained(error)
+            to_public_error(error)
         finally:
             del self._work
             thread.name = "idle"

@@ -12,7 +12,7 @@ from functools import partial
 
 from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import ServerRestarted, explained
+from gds.errors import ServerRestarted, to_public_error
 
 Callback = Callable[[], object]
 
@@ -118,7 +118,7 @@ class Timer:
                     heapq.heappop(self._heap)
                 except (RuntimeError, MemoryError) as error:
                     # The system has no thread to spare. Expiry and the withdrawal of access must outlast that.
-                    explained(error)
+                    to_public_error(error)
                     self._changed.wait(_SECONDS_WITHOUT_THREADS)
             self._has_thread = False
 
@@ -137,7 +137,7 @@ class Timer:
             try:
                 callback()
             except Exception as error:
-                explained(error)
+                to_public_error(error)
             with self._changed:
                 self._started.remove(callback)
                 self._queue(callback)

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from gds.core.cancellation import Cancellation
 from gds.perform.plan import Plan
-from gds.perform.transactions import RequestTransaction, SessionWork
+from gds.perform.transactions import LongTransaction, RequestTransaction
 
 
 class Admission:
@@ -21,7 +21,7 @@ class Admission:
         # Those that need the resource take turns at it. The others all run at once.
         self._processes = sum(activity.processes for activity in plan.activities if not activity.needs)
         self._processes += max((activity.processes for activity in plan.activities if activity.needs), default=0)
-        in_transaction = isinstance(work, SessionWork)
+        in_transaction = isinstance(work, LongTransaction)
         self._may_wait = not (in_transaction or any(activity.transfers for activity in plan.activities))
         quotas, user = scope.container.quotas, scope.caller.name
         self.memory = scope.container.memory.reserve(user, plan.document, plan.holder)

@@ -18,7 +18,7 @@ from gds.perform.admission import Admission
 from gds.perform.language import Language
 from gds.perform.plan import Plan, plan
 from gds.perform.run import OnChange, Run, RunStatus
-from gds.perform.transactions import RequestTransaction, SessionWork
+from gds.perform.transactions import LongTransaction, RequestTransaction
 from gds.resources.base import Resource
 
 
@@ -73,7 +73,7 @@ class Engine:
 
     def start(self, checked: Plan, work: RequestTransaction, on_change: OnChange, *, is_attended: bool = False) -> Run:
         """It never blocks: a request that must queue is PROCESSING, and can be stopped like any other."""
-        if not isinstance(work, SessionWork):
+        if not isinstance(work, LongTransaction):
             self.scope.container.check_accepts_work()
         admission = Admission(checked, work)
 

@@ -9,9 +9,8 @@ from typing import TypeVar
 from gds import markup
 from gds.errors import BadDocument, GdsError, TransactionError, nearest
 from gds.markup import Element
-from gds.perform.activity import Activity, Input, Output, Result, Scope
+from gds.perform.activity import Activity, Input, InputActivity, Output, Result, Scope
 from gds.perform.document import Request
-from gds.perform.inlet import InputActivity
 from gds.perform.language import Language
 from gds.perform.ledger import LedgerEntry
 

@@ -9,7 +9,7 @@ from gds.container.audit.record import AuditedStream, AuditRecord, Outcome, Stre
 from gds.errors import GdsError
 from gds.markup import Element
 from gds.perform.activity import Activity, Input
-from gds.perform.transactions import SessionWork
+from gds.perform.transactions import LongTransaction
 from gds.perform.wiring import Wiring
 
 _UPDATE_COUNT = re.compile(rb'updateCount="(\d+)"')
@@ -24,7 +24,7 @@ class Provenance:
         self._audit = scope.container.audit
         self._record = AuditRecord(scope.caller.name, scope.caller.address, scope.name, self._plan.service, "perform")
         self._writers = self._plan.writers
-        self._record.transaction = wiring.work.name if isinstance(wiring.work, SessionWork) else None
+        self._record.transaction = wiring.work.name if isinstance(wiring.work, LongTransaction) else None
         self.writes = WriteOutcome.PENDING
         self.published: set[Activity] = set()
         # Who has asked for each stream, to read it or to send it.

@@ -13,7 +13,7 @@ from gds.container.access.caller import Caller
 from gds.container.audit.record import WriteOutcome
 from gds.core.cancellation import Cancellation
 from gds.core.threads import Task
-from gds.errors import GdsError, NoSuchStream, NotPermitted, Terminated, TimeLimitExceeded, explained, nearest
+from gds.errors import GdsError, NoSuchStream, NotPermitted, Terminated, TimeLimitExceeded, nearest, to_public_error
 from gds.perform.activity import Activity, Output
 from gds.perform.admission import Admission
 from gds.perform.idle_watchdog import IdleWatchdog
@@ -183,7 +183,7 @@ class Run:
             yield from encode(chunks, output) if encode else chunks
         except Exception as error:
             producer = self._wiring.producers.get(output.name)
-            self.cancellation.cancel(explained(error).at(producer.name if producer else None, output.line))
+            self.cancellation.cancel(to_public_error(error).at(producer.name if producer else None, output.line))
         else:
             with self._wiring.pipe_group.changed:
                 self._unread.remove(name)
@@ -229,7 +229,7 @@ class Run:
             self._fail(error)
 
     def _fail(self, error: Exception) -> None:
-        self.cancellation.cancel(explained(error))
+        self.cancellation.cancel(to_public_error(error))
         self._wiring.pipe_group.wake()
 
     def _conclude(self) -> None:
@@ -257,7 +257,7 @@ class Run:
         try:
             self.provenance.finish(self.error, self._unread)
         except Exception as error:
-            explained(error)
+            to_public_error(error)
 
     def _check_rights(self) -> None:
         self.plan.check_rights()
@@ -328,7 +328,7 @@ class Run:
             with (context := ActivityContext(self._wiring, activity)).held:
                 activity.run(context)
         except Exception as error:
-            failure = explained(error).at(activity.name, activity.line)
+            failure = to_public_error(error).at(activity.name, activity.line)
             if self._first and activity.origin:
                 failure.hint = "A request has committed under this requestId, so this one only compares its data."
             self.cancellation.cancel(failure)
@@ -346,7 +346,7 @@ class Run:
                     work.commit(in_time)
                 self.provenance.note_commit(None)
             except Exception as error:
-                self.provenance.note_commit(failure := explained(error))
+                self.provenance.note_commit(failure := to_public_error(error))
         for activity, sink in sorted(self._wiring.sinks, key=lambda held: self.plan.activities.index(held[0])):
             if not failure:
                 try:
@@ -356,13 +356,13 @@ class Run:
                     self.provenance.published.add(activity)
                     continue
                 except Exception as error:
-                    failure = explained(error).at(activity.name, activity.line)
+                    failure = to_public_error(error).at(activity.name, activity.line)
                     if committed:
                         failure.hint = f"These had already taken effect, whole: {', '.join(committed)}."
             try:
                 sink.abort()
             except Exception as error:
-                explained(error)
+                to_public_error(error)
         return work.fail(failure) if failure else None
 
     def _outcome(self) -> RunStatus:

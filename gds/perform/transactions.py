@@ -51,7 +51,7 @@ class RequestTransaction:
                 self.irreversible_change = transaction.irreversible_change
 
 
-class SessionWork(RequestTransaction):
+class LongTransaction(RequestTransaction):
     """A session's transaction. A request that fails takes the earlier ones' writes with it."""
 
     def __init__(self, resource: Resource, on_loss: Callable[[GdsError], None], audit: AuditWriter) -> None:
@@ -89,7 +89,7 @@ class SessionWork(RequestTransaction):
                 )
 
 
-class ReadOnlySessionWork(SessionWork):
+class ReadOnlyLongTransaction(LongTransaction):
     """A session's read-only transaction. Its snapshot is taken by the first activity that uses the resource."""
 
     def view(self, writes: bool, cancellation: Cancellation) -> Transaction:

@@ -18,7 +18,7 @@ from gds.errors import BadInput, GdsError, LimitExceeded
 from gds.perform.activity import Activity, Input, Output, Scope, Sink
 from gds.perform.pipes import Pipe, PipeGroup
 from gds.perform.plan import Plan
-from gds.perform.read_quota import ReadQuota
+from gds.perform.quotas import ReadQuota
 from gds.perform.transactions import RequestTransaction
 from gds.rows import Column, Rows, Unbatched, batched, write_batches
 from gds.rows import batches as row_batches

@@ -37,7 +37,7 @@ class _Use:
     sends_sql: bool
 
 
-def holders(resource: settings.Resource) -> list[str | None]:
+def login_owners(resource: settings.Resource) -> list[str | None]:
     return [None, *sorted({*resource.logins, *resource.write_logins})]
 
 
@@ -101,7 +101,7 @@ class LoginChecker:
             first = self._first.resources[name]
             for writes in (False, True):
                 for user in _users(lists, writes):
-                    owner = user if user in holders(first) else None
+                    owner = user if user in login_owners(first) else None
                     url = first.urls_of(user)[writes]
                     # A user whose URLs have changed is shut out until a restart.
                     is_served = lists.urls_of(user) == first.urls_of(user)

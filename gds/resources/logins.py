@@ -54,7 +54,7 @@ class HasLogins(Protocol):
     def login(self, *, writes: bool) -> Login:
         """As of now."""
 
-    def reach(self, *, writes: bool) -> dict[str, list[str]]:
+    def exposure(self, *, writes: bool) -> dict[str, list[str]]:
         """What the login can get at besides the schema's tables, as lines under headings."""
 
     def readable(self, *, writes: bool) -> set[Readable]:

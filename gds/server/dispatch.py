@@ -14,7 +14,7 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.calls.link import invoke
 from gds.container.ogsi.service import GridService, StreamedReply
-from gds.errors import BadMessage, GdsError, explained, nearest
+from gds.errors import BadMessage, GdsError, nearest, to_public_error
 from gds.markup import GDS, Element
 from gds.soap import addresses, envelope
 from gds.soap import spyne_import as spyne
@@ -88,7 +88,7 @@ def _as_faults() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise _Fault(explained(error)) from None
+        raise _Fault(to_public_error(error)) from None
 
 
 class _RawSoap11(spyne.Soap11):  # type: ignore[misc]

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gds.container.calls.link import record_refusal
 from gds.container.site import Site
 from gds.core.hosts import is_loopback
-from gds.errors import CallerGone, NotPermitted, explained
+from gds.errors import CallerGone, NotPermitted, to_public_error
 from gds.server import replies
 from gds.server.bodies import StreamedBodyReader, WholeBodyReader
 from gds.server.calling import call_on
@@ -71,7 +71,7 @@ class Edge:
             except starlette.requests.ClientDisconnect:
                 raise
             except Exception as error:
-                request.content = explained(error)
+                request.content = to_public_error(error)
             return await call()
 
     def _call(self, route: Route, request: Request) -> ASGIApp:
@@ -87,14 +87,14 @@ class Edge:
         except Exception as cause:
             if isinstance(cause, CallerGone) and route.streams_body:
                 raise starlette.requests.ClientDisconnect from None
-            request.call.refusal = explained(cause)
+            request.call.refusal = to_public_error(cause)
             failure = _challenging(route.failure(request, request.call.refusal))
             reply = replies.EarlyFailure(failure) if route.streams_body else replies.uncompressed(failure)
         self._audit_refusal(route, request)
         return reply
 
     def _streaming_failure(self, route: Route, request: Request, response: Response, cause: Exception) -> ASGIApp:
-        error = explained(cause)
+        error = to_public_error(cause)
         failure = response.failure(error) if response.failure else _challenging(route.failure(request, error))
         # Other failures are those of a request that has its own record.
         if failure.status == 403:

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gds.container.ogsi.service import StreamedReply
 from gds.core.settings import MEGABYTE, Server
 from gds.core.threads import ThreadPool
-from gds.errors import CallerGone, explained
+from gds.errors import CallerGone, to_public_error
 from gds.server.calling import call_on
 from gds.server.routes import Request, Response
 from gds.soap import addresses, codings
@@ -151,7 +151,7 @@ class _Stream:
                         chunks = [await call_on(self._threads, self._next)]
                 await send(_body(b"", more=False))
             except Exception as error:
-                explained(error)
+                to_public_error(error)
             tasks.cancel_scope.cancel()
 
     def _start(self) -> ASGIApp | tuple[str | None, list[bytes]]:

@@ -18,7 +18,7 @@ from gds.cli.durations import seconds_in
 from gds.container.audit import redaction
 from gds.container.jobs import schedule
 from gds.errors import BadInput, GdsError
-from gds.perform.activities.inline_xml import cut_out
+from gds.perform.activities.arguments import cut_out
 from gds.resources.basex import xquery
 from gds.resources.duckdb import sql as duckdb_sql
 from gds.resources.loading.coercion import CoercionError, coerce

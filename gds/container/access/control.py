@@ -11,7 +11,7 @@ from gds.container.access.users import Users, digest
 from gds.container.state.database import StateDatabase
 from gds.core.settings import Settings
 from gds.core.timer import Periodic, Timer
-from gds.errors import GdsError, NotAuthenticated, NotPermitted, explained
+from gds.errors import GdsError, NotAuthenticated, NotPermitted, to_public_error
 
 Check = Callable[[], object]
 Stop = Callable[[GdsError], object]
@@ -143,7 +143,7 @@ class AccessControl:
                     self.reload(settings)
                     log.warning("The changed lists of users are in force. Other changes need a restart.")
             except Exception as error:
-                log.error("The changed settings are not in force: %s", explained(error))
+                log.error("The changed settings are not in force: %s", to_public_error(error))
             self._enforce()
 
         return Periodic(timer, _SECONDS_BETWEEN_CHECKS, watch, "access")
@@ -157,7 +157,7 @@ class AccessControl:
                     stop(error)
             except Exception as error:
                 # The state database may be away for a moment, which withdraws nothing.
-                explained(error)
+                to_public_error(error)
 
     def _allows(self, caller: Caller, question: Callable[[AccessRules], bool]) -> bool:
         return caller is SITE or all(map(question, self._in_force))

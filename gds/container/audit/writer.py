@@ -22,7 +22,7 @@ from gds.container.state.direct import Statement
 from gds.container.state.tables import audit_records as records
 from gds.core.settings import MEGABYTE, Limits
 from gds.core.timer import Periodic, Timer
-from gds.errors import AuditUnavailable, DiskFull, GdsError, explained
+from gds.errors import AuditUnavailable, DiskFull, GdsError, to_public_error
 from gds.markup import Element
 
 _REFUSAL_WINDOW_SECONDS = 60
@@ -143,7 +143,7 @@ class AuditWriter:
         try:
             yield
         except Exception as cause:
-            self._recorded_errors.add(error := explained(cause))
+            self._recorded_errors.add(error := to_public_error(cause))
             self.finish(record, error)
             raise error from None
         self.finish(record, None)

@@ -14,7 +14,7 @@ from typing import Literal, Protocol
 from gds.container.jobs.state import JobState
 from gds.container.ogsi.container import Container
 from gds.core.timer import Periodic
-from gds.errors import explained
+from gds.errors import to_public_error
 
 Time = Literal["scheduled", "attempt"]
 
@@ -188,7 +188,7 @@ class Scheduler:
                     job.recheck_rights()
                     continue
             except Exception as error:
-                explained(error)
+                to_public_error(error)
             with self._changing:
                 if self._jobs.get(job.path) is job:
                     self._unchecked.add(job)
@@ -199,4 +199,4 @@ def _advance(job: ScheduledJob, time: Time, due: float) -> None:
         job.advance(time, due)
     except Exception as error:
         # The time stays due, and the other jobs go on.
-        explained(error)
+        to_public_error(error)

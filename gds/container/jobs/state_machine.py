@@ -29,7 +29,7 @@ from gds.errors import (
     SessionBusy,
     StateUnavailable,
     Terminated,
-    explained,
+    to_public_error,
 )
 from gds.soap import faults
 
@@ -264,7 +264,7 @@ class JobStateMachine:
             with self._container.access.enforcing(check, attempt.cancellation.cancel):
                 self._job.work(attempt)
         except Exception as raised:
-            return attempt.cancellation.reason or explained(raised)
+            return attempt.cancellation.reason or to_public_error(raised)
         return None
 
     def _conclude(self, attempt: JobAttempt, error: GdsError | None, began: float, ended: float) -> None:
@@ -272,7 +272,10 @@ class JobStateMachine:
             outcome = self._failure(attempt, error) if error else self._success(began, ended)
         except Exception as unforeseen:
             status = self.state.status
-            outcome = {"status": JobStatus.FAILED if status.is_live else status, **self._fault(explained(unforeseen))}
+            outcome = {
+                "status": JobStatus.FAILED if status.is_live else status,
+                **self._fault(to_public_error(unforeseen)),
+            }
         if attempt.rules is self.record.rules:
             outcome |= _used_by(attempt.context, self.state)
         self._save(attempt, None, **outcome)

@@ -29,7 +29,7 @@ from gds.errors import (
     NotAuthenticated,
     NotPermitted,
     Terminated,
-    explained,
+    to_public_error,
 )
 from gds.markup import OGSI, TYPES, Element, element
 from gds.soap import faults, lifetime
@@ -208,7 +208,7 @@ class NotificationSubscription(Instance):
             if (news := self._news(started)) and (sink := self._sink()):
                 self._send(sink, *news)
         except Exception as error:
-            self._note_failure(explained(error))
+            self._note_failure(to_public_error(error))
             return self.poll_soon()
         if is_changing or self._sent_versions is None:
             return self.poll_soon(min(started + _SECONDS_BETWEEN_POLLS, self._repeat_at))

@@ -23,7 +23,7 @@ from gds.core.limits.quotas import UserQuotas
 from gds.core.settings import Limits
 from gds.core.threads import ThreadPool
 from gds.core.timer import Periodic, Timer
-from gds.errors import BadSetting, GdsError, NoSuchService, ServerUnavailable, ServiceHasTerminated, explained
+from gds.errors import BadSetting, GdsError, NoSuchService, ServerUnavailable, ServiceHasTerminated, to_public_error
 from gds.markup import Element
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.soap import addresses, lifetime
@@ -226,7 +226,7 @@ class Container:
             try:
                 step()
             except Exception as error:
-                explained(error)
+                to_public_error(error)
 
     def _end_what_is_due(self) -> None:
         for path in self._stored.due():

@@ -16,7 +16,7 @@ from gds.container.state.direct import Statement, Values
 from gds.container.state.tables import servers
 from gds.core import threads
 from gds.core.settings import Server
-from gds.errors import BadSetting, GdsError, ServerRestarted, explained
+from gds.errors import BadSetting, GdsError, ServerRestarted, to_public_error
 
 # The database's clock, because the servers' may differ.
 _NOW = sqlalchemy.cast(sqlalchemy.extract("epoch", sqlalchemy.func.clock_timestamp()), sqlalchemy.Double)
@@ -208,7 +208,7 @@ class Lease:
                     self._end_overdue()
             except Exception as error:
                 steady_since = _uptime()
-                if isinstance(explained(error), BadSetting):
+                if isinstance(to_public_error(error), BadSetting):
                     log.error("Cannot join the site again: %s", error)
 
     def _end_overdue(self) -> None:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from gds import markup
 from gds.errors import BadDocument
 from gds.markup import Element
-from gds.perform.activities.text_argument import written_bytes
+from gds.perform.activities.arguments import written_bytes
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.rows.formats import compression
 from gds.rows.formats.write_buffer import WriteBuffer

@@ -10,7 +10,7 @@ from gds import markup
 from gds.core.files import FileInfo, FilePath
 from gds.errors import BadDocument, BadInput, ValueDoesNotFit
 from gds.markup import Element
-from gds.perform.activities.text_argument import TextArgument, link_of, written_bytes
+from gds.perform.activities.arguments import TextArgument, link_of, written_bytes
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.tree.base import format_path, parse_path
 from gds.resources.tree.store import FileResource

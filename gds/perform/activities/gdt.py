@@ -61,18 +61,18 @@ class _LocalStream(SessionStream):
 
     def wants_rows(self, cancellation: Cancellation) -> bool:
         with self._using(cancellation) as streams:
-            intake = streams.intake(self._stream_id)
-            intake.check()
-            return intake.wants_rows
+            port = streams.intake(self._stream_id)
+            port.check()
+            return port.wants_rows
 
     def write(self, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
         with self._using(cancellation) as streams:
-            intake = streams.intake(self._stream_id)
-            intake.claim()
+            port = streams.intake(self._stream_id)
+            port.claim()
             for chunk in chunks:
-                intake.write(chunk)
-            intake.end()
-            intake.check()
+                port.write(chunk)
+            port.end()
+            port.check()
 
     def _abort(self, reason: str) -> None:
         self._streams().abort(self._stream_id, reason)
@@ -145,6 +145,8 @@ class _Transfer(Activity):
 
 
 class DeliverFromGdt(_Transfer):
+    """The activity that pulls from another session's output stream."""
+
     element = "deliverFromGDT"
     schema = _OTHER_END.format("fromGDT") + '<xsd:element name="toLocal" type="dai:OutputType"/>'
 
@@ -167,6 +169,8 @@ class DeliverFromGdt(_Transfer):
 
 
 class DeliverToGdt(_Transfer):
+    """The activity that pushes to another session's input stream."""
+
     element = "deliverToGDT"
     schema = '<xsd:element name="fromLocal" type="dai:InputType"/>' + _OTHER_END.format("toGDT")
 

@@ -6,22 +6,21 @@ from collections.abc import Iterator
 from gds.container.calls.remote_stream import SessionStream
 from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import GdsError, TimeLimitExceeded, TransferFailed, explained
-from gds.perform.activity import Activity
-from gds.perform.inlet import await_event
+from gds.errors import GdsError, TimeLimitExceeded, TransferFailed, to_public_error
+from gds.perform.activity import Activity, await_event
 
-_SECONDS_BETWEEN_LOOKS = 1.0
+_POLL_SECONDS = 1.0
 
 
 class Push:
     """A sink whose commit is the stream's end. The transfer outlasts its activity, so it has its own thread."""
 
-    def __init__(self, peer: SessionStream, activity: Activity, cancellation: Cancellation) -> None:
-        self._peer = peer
+    def __init__(self, receiver: SessionStream, activity: Activity, cancellation: Cancellation) -> None:
+        self._receiver = receiver
         self._activity = activity
         self._request = cancellation
         # Cuts the transfer, but only after the receiver has been told why.
-        self._line = Cancellation()
+        self._transfer = Cancellation()
         self._sent = threading.Event()
         self._decided = threading.Event()
         self._tasks: list[threads.Task] = []
@@ -29,7 +28,7 @@ class Push:
 
     def send(self, chunks: Iterator[bytes]) -> None:
         """Returns when all but the end has been sent."""
-        self._tasks.append(threads.start(lambda: self._carry(chunks), "push"))
+        self._tasks.append(threads.start(lambda: self._write(chunks), "push"))
         self._tasks.append(threads.start(self._watch, "push-watch"))
         await_event(self._sent, self._request)
 
@@ -38,7 +37,7 @@ class Push:
         too_slow = TimeLimitExceeded(f"The receiver took more than {seconds:g} s to finish (limits.query_seconds).")
         with (
             self._request.or_after(seconds, too_slow) as in_time,
-            in_time.calling(lambda: self._line.cancel(in_time.reason or too_slow)),
+            in_time.calling(lambda: self._transfer.cancel(in_time.reason or too_slow)),
         ):
             self._decided.set()
             self._tasks[0].wait()
@@ -48,20 +47,20 @@ class Push:
 
     def abort(self) -> None:
         reason = self._request.reason or self._error or TransferFailed("The sender's request could not commit.")
-        self._peer.abort(reason)
+        self._receiver.abort(reason)
         self._close(reason)
 
     def _close(self, reason: GdsError) -> None:
-        self._line.cancel(reason)
+        self._transfer.cancel(reason)
         self._decided.set()
         for task in self._tasks:
             task.wait()
 
-    def _carry(self, chunks: Iterator[bytes]) -> None:
+    def _write(self, chunks: Iterator[bytes]) -> None:
         try:
-            self._peer.write(self._held_open(chunks), self._line)
+            self._receiver.write(self._held_open(chunks), self._transfer)
         except Exception as error:
-            self._error = explained(error)
+            self._error = to_public_error(error)
             if not self._decided.is_set():
                 self._fail(self._error)
 
@@ -74,16 +73,16 @@ class Push:
             yield b""
             self._sent.set()
         self._decided.wait()
-        self._line.check()
+        self._transfer.check()
 
     def _watch(self) -> None:
         """While we have nothing to send, nothing else would tell us that the receiver has failed."""
         try:
-            while not self._decided.wait(_SECONDS_BETWEEN_LOOKS):
-                self._peer.wants_rows(self._line)
+            while not self._decided.wait(_POLL_SECONDS):
+                self._receiver.wants_rows(self._transfer)
         except Exception as error:
             if not self._decided.is_set():
                 self._fail(error)
 
     def _fail(self, error: Exception) -> None:
-        self._request.cancel(explained(error).at(self._activity.name, self._activity.line))
+        self._request.cancel(to_public_error(error).at(self._activity.name, self._activity.line))

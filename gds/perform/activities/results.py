@@ -2,8 +2,7 @@
 
 from gds import markup
 from gds.markup import Element
-from gds.perform.activity import Activity, Input, Output, Result, Scope
-from gds.perform.inlet import InputActivity
+from gds.perform.activity import Activity, Input, InputActivity, Output, Result, Scope
 
 
 class DeliverToResponse(Activity):

@@ -1,4 +1,4 @@
-"""SQL statements: queries, updates and calls."""
+"""SQL statements: queries, estimates, updates and calls."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,9 +13,9 @@ from gds.markup import Element
 from gds.perform.activities.sql_parameters import Parameters, ParameterSets, decoded, link_of, written
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.resources.loading.load import Load
-from gds.resources.relational import Database, Queries, RowRefused, Writes
+from gds.resources.relational import Database, Estimates, Queries, RowRefused, Writes
 from gds.resources.sql.statement import Purpose, Statement
-from gds.rows import Column, RowWriter, Unbatched, copy, loose, schema_of, write_batches, write_unbatched
+from gds.rows import Column, Kind, RowWriter, Unbatched, copy, loose, schema_of, write_batches, write_unbatched
 from gds.rows.batches import SmallBatch
 from gds.rows.formats.webrowset import WEB_ROW_SET
 
@@ -102,6 +102,25 @@ class SqlQueryStatement(_SqlStatement):
                 # No rows of parameters give no rows, but those still have columns.
                 result.takes_rows = False
                 database.query(statement, [None] * statement.parameter_count, result, context.cancellation)
+
+
+class SqlEstimate(SqlQueryStatement):
+    """The activity that estimates a query without running it. It gives a row for each set of parameters."""
+
+    element = "sqlEstimate"
+    needs = Estimates  # type: ignore[assignment]
+
+    def run(self, context: Context) -> None:
+        statement, runs = self._read(context)
+        result, schema = context.rows(self.outputs[0]), schema_of(_ESTIMATE_COLUMNS)
+        with context.turn() as view:
+            # A snapshot need not estimate: it holds no writes that the resource would miss.
+            database = view if isinstance(view, Estimates) else cast(Estimates, self.scope.resource)
+            result.begin(_ESTIMATE_COLUMNS)
+            for parameters in runs.each:
+                found = vars(database.estimate(statement, parameters, context.cancellation))
+                texts = {name: [None if value is None else str(value)] for name, value in found.items()}
+                result.write(pa.RecordBatch.from_pydict(texts, schema=schema))
 
 
 class SqlResultsToXml(Activity):
@@ -238,3 +257,12 @@ def _as_first_column(first: Column, latest: Column, values: pa.Array) -> pa.Arra
     text, kinds = values.field("text"), values.field("stray").fill_null(latest.kind.value)
     strays = pc.if_else(pc.and_(text.is_valid(), pc.not_equal(kinds, first.kind.value)), kinds, None)
     return loose(text, strays)
+
+
+# A planner's count for a large join outgrows 64 bits.
+_ESTIMATE_COLUMNS = (
+    Column("rows", Kind.DECIMAL, "numeric"),
+    Column("bytes", Kind.DECIMAL, "numeric"),
+    Column("plan", Kind.TEXT, "text"),
+    Column("note", Kind.TEXT, "text"),
+)

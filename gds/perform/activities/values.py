@@ -12,7 +12,7 @@ from gds import markup
 from gds.core.settings import MEGABYTE, Limits
 from gds.errors import BadInput, LimitExceeded
 from gds.markup import Element
-from gds.perform.activities.text_argument import written_bytes
+from gds.perform.activities.arguments import written_bytes
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 
 _INPUT = '<xsd:element name="input" type="dai:InputType"/>'

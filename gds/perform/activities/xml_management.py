@@ -6,8 +6,7 @@ from gds import markup
 from gds.core.files import FilePath
 from gds.errors import BadDocument, BadInput
 from gds.markup import Element
-from gds.perform.activities.inline_xml import cut_out
-from gds.perform.activities.text_argument import TextArgument, link_of
+from gds.perform.activities.arguments import TextArgument, cut_out, link_of
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.sandbox.document import is_document
 from gds.resources.sandbox.protocol import SandboxTask

@@ -7,8 +7,7 @@ from gds import markup
 from gds.core.files import FileInfo, FilePath
 from gds.errors import BadDocument, TransactionError
 from gds.markup import Element
-from gds.perform.activities.inline_xml import cut_out, without_declaration
-from gds.perform.activities.text_argument import TextArgument
+from gds.perform.activities.arguments import TextArgument, cut_out, without_declaration
 from gds.perform.activities.xml_management import COLLECTION, RECEIPT, xml_path
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.basex import xquery

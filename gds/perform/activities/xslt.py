@@ -3,7 +3,7 @@
 from gds import markup
 from gds.errors import BadDocument, GdsError
 from gds.markup import Element
-from gds.perform.activities.inline_xml import cut_out
+from gds.perform.activities.arguments import cut_out
 from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.resources.sandbox.evaluation import Stylesheet
 

@@ -61,8 +61,8 @@ class MariaDb:
     def login(self, *, writes: bool) -> login.MariaDbLogin:
         return login.read((writes and self._write_pool) or self._pool)
 
-    def reach(self, *, writes: bool) -> dict[str, list[str]]:
-        return login.reach((writes and self._write_pool) or self._pool, writes=writes)
+    def exposure(self, *, writes: bool) -> dict[str, list[str]]:
+        return login.exposure((writes and self._write_pool) or self._pool, writes=writes)
 
     def readable(self, *, writes: bool) -> set[Readable]:
         return login.readable((writes and self._write_pool) or self._pool)

@@ -161,7 +161,7 @@ def read(pool: MariaDbPool) -> MariaDbLogin:
     return MariaDbLogin(tuple(server), name, host, names, own, roles, in_force, sorted(routines))
 
 
-def reach(pool: MariaDbPool, *, writes: bool) -> dict[str, list[str]]:
+def exposure(pool: MariaDbPool, *, writes: bool) -> dict[str, list[str]]:
     with _catalog_connection(pool) as connection:
         tables = [
             table for table in catalog.read(connection, None) if writes or pool.database not in (None, table.schema)

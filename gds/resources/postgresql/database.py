@@ -57,8 +57,8 @@ class PostgreSql:
     def login(self, *, writes: bool) -> login.PostgreSqlLogin:
         return login.read((writes and self._write_pool) or self._pool)
 
-    def reach(self, *, writes: bool) -> dict[str, list[str]]:
-        return login.reach((writes and self._write_pool) or self._pool, writes=writes)
+    def exposure(self, *, writes: bool) -> dict[str, list[str]]:
+        return login.exposure((writes and self._write_pool) or self._pool, writes=writes)
 
     def readable(self, *, writes: bool) -> set[Readable]:
         return login.readable((writes and self._write_pool) or self._pool)

@@ -33,20 +33,20 @@ def estimate(cursor: Cursor, statement: Statement, parameters: Sequence[Paramete
     sql = statements.filled(cursor, statement, parameters)
     statements.describe(cursor, sql)
 
-    def explained(options: str) -> list[Any]:
+    def explain(options: str) -> list[Any]:
         # After a list of options, the grammar has no place for ANALYZE.
         cursor.execute(f"explain ({options}) (\n{sql}\n)")
         lines = [line for (line,) in cursor.fetchall()]
         statements.check_how_text_is_read(cursor)
         return lines
 
-    top = explained("format json, verbose")[0][0]["Plan"]
+    top = explain("format json, verbose")[0][0]["Plan"]
     scans = [node for node in _nodes(top) if "Relation Name" in node]
     cursor.execute(_TABLES, [[scan["Schema"] for scan in scans], [scan["Relation Name"] for scan in scans]])
     tables = cursor.fetchall()
     if any(is_hidden for _, _, is_hidden in tables):
         return HIDDEN_ROWS
-    plan = "\n".join(explained("format text"))
+    plan = "\n".join(explain("format text"))
     if unmeasured := [name for name, has_no_statistics, _ in tables if has_no_statistics]:
         note = f"Rows and bytes are unknown: the owner has not run ANALYZE on {', '.join(unmeasured)}."
         return Estimate(plan=plan, note=f"{note} The numbers in the plan are guesses.")

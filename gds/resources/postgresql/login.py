@@ -155,7 +155,7 @@ def read(pool: PostgreSqlPool) -> PostgreSqlLogin:
     return PostgreSqlLogin(*_ask(pool, _LOGIN)[0])
 
 
-def reach(pool: PostgreSqlPool, *, writes: bool) -> dict[str, list[str]]:
+def exposure(pool: PostgreSqlPool, *, writes: bool) -> dict[str, list[str]]:
     questions = _WRITES | _READS if writes else _READS | _OPEN_TO_ALL
     return {heading: sorted(line for (line,) in _ask(pool, sql)) for heading, sql in questions.items()}
 

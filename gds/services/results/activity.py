@@ -10,8 +10,8 @@ from gds.errors import GdsError, LimitExceeded, SiteBusy
 from gds.markup import Element
 from gds.perform.activity import Context, Input, Output, Scope
 from gds.perform.engine import Engine
-from gds.perform.instance_quotas import one_more
 from gds.perform.plan import Plan
+from gds.perform.quotas import one_more
 from gds.perform.run import RunStatus
 from gds.perform.transactions import RequestTransaction
 from gds.services.results.creation import Detachable

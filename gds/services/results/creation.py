@@ -13,8 +13,8 @@ from gds.errors import BadDocument, ExpressionNotSupported
 from gds.markup import GDS, OGSI, Element, element
 from gds.perform.activity import Activity
 from gds.perform.engine import Engine
-from gds.perform.instance_quotas import one_more
 from gds.perform.plan import Plan
+from gds.perform.quotas import one_more
 from gds.services.session.description import resource_data
 from gds.services.session.service import Session
 

@@ -12,7 +12,7 @@ from gds.container.access.caller import Caller
 from gds.container.audit.record import AuditRecord, StreamDigest
 from gds.container.ogsi.service import StreamedReply
 from gds.core import threads
-from gds.errors import CallerGone, GdsError, explained
+from gds.errors import CallerGone, GdsError, to_public_error
 from gds.markup import Element
 from gds.perform.activity import Scope
 from gds.rows import Rows
@@ -60,7 +60,7 @@ class AuditedRead:
         try:
             yield from chunks
         except Exception as cause:
-            self._finish(error := explained(cause))
+            self._finish(error := to_public_error(cause))
             raise error from None
         self._finish(None)
 

@@ -14,7 +14,7 @@ from gds.errors import TimeLimitExceeded
 from gds.markup import TYPES, Element, element
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
-from gds.perform.read_quota import ReadQuota
+from gds.perform.quotas import ReadQuota
 from gds.resources.relational import Database
 from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource

@@ -9,8 +9,7 @@ import pybase64
 from gds import markup
 from gds.errors import ValueDoesNotFit
 from gds.markup import TYPES
-from gds.perform.activity import Output
-from gds.perform.inlet import InputActivity
+from gds.perform.activity import InputActivity, Output
 from gds.perform.plan import Plan
 from gds.perform.run import Run, RunStatus
 from gds.rows.formats.base import Content

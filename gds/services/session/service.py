@@ -24,7 +24,7 @@ from gds.errors import (
     SessionBusy,
     Terminated,
     TimeLimitExceeded,
-    explained,
+    to_public_error,
 )
 from gds.markup import GDS, TYPES, Element, add, element
 from gds.perform.document import PerformDocument
@@ -102,7 +102,7 @@ class Session(TransportPort, NotificationSource):
         except SessionBusy:
             raise
         except Exception as error:
-            raise self._record_refusal(explained(error)) from None
+            raise self._record_refusal(to_public_error(error)) from None
         if plan.in_background:
             return response.without_results(namespace, RunStatus.PROCESSING, self.handle, plan)
         reply = run.attend(response.with_results(namespace, run))

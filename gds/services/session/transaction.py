@@ -8,12 +8,12 @@ from functools import partial
 from gds.container.access.caller import Caller
 from gds.container.audit.record import AuditRecord
 from gds.core.cancellation import Cancellation
-from gds.errors import GdsError, TimeLimitExceeded, TransactionError, TransactionLost, explained
+from gds.errors import GdsError, TimeLimitExceeded, TransactionError, TransactionLost, to_public_error
 from gds.markup import Element
 from gds.perform import document
 from gds.perform.engine import Engine
 from gds.perform.plan import Plan
-from gds.perform.transactions import ReadOnlySessionWork, RequestTransaction, SessionWork
+from gds.perform.transactions import LongTransaction, ReadOnlyLongTransaction, RequestTransaction
 from gds.resources.relational import Snapshots
 
 
@@ -31,7 +31,7 @@ class SessionTransaction:
     def __init__(self, engine: Engine, was_open: bool, store_is_open: Callable[[bool], None]) -> None:
         self._engine = engine
         self._store_is_open = store_is_open
-        self._work: SessionWork | None = None
+        self._work: LongTransaction | None = None
         self._enforcement = ExitStack()
         self._loss = "The server was restarted." if was_open else None
         # What the last rollback could not undo.
@@ -56,7 +56,7 @@ class SessionTransaction:
     def work_for(self, plan: Plan) -> RequestTransaction:
         self.check_not_lost()
         for activity in plan.activities if self._work else ():
-            if activity.writes and isinstance(self._work, ReadOnlySessionWork):
+            if activity.writes and isinstance(self._work, ReadOnlyLongTransaction):
                 error = TransactionError("The session's transaction is read-only.", hint="End it before you write.")
                 raise error.at(activity.name, activity.line)
             if activity.stands_alone:
@@ -87,7 +87,7 @@ class SessionTransaction:
             raise TransactionError("The session already has a transaction.", hint="Commit it, or roll it back.")
         scope.container.check_accepts_work()
         self._slot = scope.container.quotas.semaphore("open_transactions", scope.name).take(caller.name)
-        self._work = (ReadOnlySessionWork if read_only else SessionWork)(
+        self._work = (ReadOnlyLongTransaction if read_only else LongTransaction)(
             scope.resource, self.lose, scope.container.audit
         )
         self._check_rights = partial(scope.check_rights, writes=not read_only)
@@ -111,7 +111,7 @@ class SessionTransaction:
             with cancellation.or_after(seconds, too_slow) as in_time:
                 self._work.commit(in_time)
         except Exception as cause:
-            raise self._work.fail(explained(cause)) from None
+            raise self._work.fail(to_public_error(cause)) from None
         self.roll_back()
 
     def roll_back(self) -> None:

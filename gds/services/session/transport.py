@@ -11,9 +11,8 @@ from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import StreamedBody, StreamedReply, argument, operation
 from gds.errors import BadMessage, CallerGone, NoSuchStream
 from gds.markup import GDS, Element, element
-from gds.perform.input_stream import InputStreamPort
 from gds.perform.run import Run, RunStatus
-from gds.perform.streams import Streams
+from gds.perform.streams import InputStreamPort, Streams
 from gds.services.session import blocks
 from gds.soap.envelope import CONTENT_TYPE
 

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from gds.errors import CallerError, GdsError, TransferFailed, TransferRefused, explained
+from gds.errors import CallerError, GdsError, TransferFailed, TransferRefused, to_public_error
 from gds.services.transfer.copier import Copier
 from gds.services.transfer.file_status import FileStatus, FileStatusStore
 from gds.services.transfer.settings import TransferLimits
@@ -52,7 +52,7 @@ class TransferBatch:
                             step(copier, *file)
                             in_a_row[servers] = 0
                         except Exception as raised:
-                            self._errors[file] = error = explained(raised)
+                            self._errors[file] = error = to_public_error(raised)
                             in_a_row[servers] += not isinstance(error, CallerError)
 
         container = attempt.context.container

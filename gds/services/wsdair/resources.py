@@ -10,7 +10,7 @@ from gds.container.ogsi.service import argument
 from gds.errors import NoSuchService, nearest
 from gds.markup import Element
 from gds.perform.activity import Scope
-from gds.perform.instance_quotas import one_more
+from gds.perform.quotas import one_more
 from gds.resources.relational import Database
 from gds.services.wsdair.derived_resources import MARK, DerivedFacts, DerivedResource
 from gds.services.wsdair.names import SCHEME

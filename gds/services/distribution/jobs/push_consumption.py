@@ -33,8 +33,8 @@ from gds.errors import (
     ServerRestarted,
     ServiceHasTerminated,
     SessionBusy,
-    explained,
     halted,
+    to_public_error,
 )
 from gds.markup import GDS, Element, element
 from gds.services.distribution.delivery import Delivery, delivery_from_xml, delivery_to_xml
@@ -227,7 +227,7 @@ class Consumption(Job):
                 with self.container.access.enforcing(check_sender, cancellation.cancel):
                     yield
             except Exception as cause:
-                error = cancellation.reason or explained(cause)
+                error = cancellation.reason or to_public_error(cause)
                 # If the creator has lost a right, that is not the sender's fault.
                 self._check(caller)
                 with suppress(GdsError):

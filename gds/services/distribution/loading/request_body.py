@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from gds.container.ogsi.service import StreamedBody
 from gds.core.cancellation import Cancellation
 from gds.core.threads import ThreadPool
-from gds.errors import CallerGone, GdsError, explained
+from gds.errors import CallerGone, GdsError, to_public_error
 from gds.markup import Element
 
 # It gives the reply.
@@ -33,7 +33,7 @@ class _Feed:
             with self._cancellation.calling(self._wake):
                 outcome = self._work(self._chunks(), self._cancellation)
         except Exception as error:
-            outcome = explained(error)
+            outcome = to_public_error(error)
         with self._changed:
             self._outcome = outcome
             self._changed.notify_all()

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import GdsError, Terminated, explained
+from gds.errors import GdsError, Terminated, to_public_error
 from gds.rows import RowWriter
 from gds.services.federation.evaluation import Evaluation
 from gds.services.federation.fetching.attempt import FetchAttempt, unreadable_fragment
@@ -67,7 +67,7 @@ class ReplicaReader:
                 with cancellation.or_after(LOAD_SECONDS, Terminated("No answer.")) as in_time:
                     return replica.load(in_time) if replica.load else 0
             except Exception as error:
-                explained(error)
+                to_public_error(error)
                 return math.inf
 
         if (address := replica.source.address) not in self._loads:

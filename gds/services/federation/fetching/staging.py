@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import explained
+from gds.errors import to_public_error
 from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
 from gds.services.federation.fetching import join_keys, requests
 from gds.services.federation.fetching.requests import FragmentRequest
@@ -150,7 +150,7 @@ class _Staging:
             part.rows, part.path = file.row_count, file.path
             self._changed.set()
         except Exception as error:
-            self._cancellation.cancel(explained(error))
+            self._cancellation.cancel(to_public_error(error))
 
 
 def _fragmenting_columns(scan: Scan) -> set[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
-from gds.errors import LimitExceeded, Terminated, explained
+from gds.errors import LimitExceeded, Terminated, to_public_error
 from gds.services.federation.evaluation import Evaluation
 from gds.services.federation.functions.duckdb_macros import MAX_REQUEST_BYTES, Macro, Macros, short_address
 from gds.services.federation.plan import Arguments, Function
@@ -72,7 +72,7 @@ def serve_calls(evaluation: Evaluation, folder: Path, disk_megabytes: int) -> It
                     _serve_connection(connection, evaluation, cache, stop)
             except Exception as error:
                 # Before the process can notice, so that this is the reason that stands.
-                stop.cancel(stop.reason or explained(error))
+                stop.cancel(stop.reason or to_public_error(error))
 
     with socket.socket(socket.AF_UNIX) as listener, evaluation.cancellation.calling(lambda: stop.cancel(ended)):
         with short_address(path := folder / "calls") as address:

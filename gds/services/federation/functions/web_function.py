@@ -18,7 +18,7 @@ from gds.errors import (
     TimeLimitExceeded,
     TransferFailed,
     ValueDoesNotFit,
-    explained,
+    to_public_error,
 )
 from gds.resources.duckdb.values import TYPES
 from gds.rows import Kind
@@ -79,7 +79,7 @@ class WebFunction:
             try:
                 return self._call(arguments, shared)
             except Exception as error:
-                cause = explained(error)
+                cause = to_public_error(error)
                 kind = SourceFailed if isinstance(cause, BadMessage | TransferFailed) else type(cause)
                 shared.cancel(kind(f"{self.describe(arguments)} failed: {cause.message}", hint=cause.hint))
                 return None

@@ -4,7 +4,7 @@ from typing import cast
 
 from gds.builder import suffixes
 from gds.core import plugins
-from gds.errors import BadMessage, NotFound, explained, nearest
+from gds.errors import BadMessage, NotFound, nearest, to_public_error
 from gds.rows.formats.arrow import ARROW, decode_lossless
 from gds.rows.formats.base import Format
 from gds.server.pages import Attachment, Page
@@ -106,5 +106,5 @@ def _download(request: ConsoleRequest) -> Attachment:
     download = Download(formats[name].element, "true" if "as_text" in request.query else "false")
     stream = request.calls.download(request.handle(), download.name)
     return Attachment(
-        stream, request.resource + suffixes.for_format(name), lambda error: request.failure(explained(error))
+        stream, request.resource + suffixes.for_format(name), lambda error: request.failure(to_public_error(error))
     )

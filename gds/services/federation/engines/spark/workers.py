@@ -211,7 +211,7 @@ def _encoding_faults() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = errors.explained(error)
+        cause = errors.to_public_error(error)
         raise RuntimeError(f"gds-fault:{json.dumps([cause.code, cause.message, cause.hint]).encode().hex()}") from None
 
 

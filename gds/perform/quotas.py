@@ -1,14 +1,38 @@
-"""Counts what each user reads from the site's resources in a period, in the state database."""
+"""Each user's quotas that the state database counts: sessions and kept results held, and rows and bytes read."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import sqlalchemy
 
+from gds.container.access.caller import Caller
 from gds.container.ogsi.container import Container
-from gds.container.state.tables import quota_usage
+from gds.container.state.instances import MARK_BYTES
+from gds.container.state.tables import instances, quota_usage
 from gds.core.settings import MEGABYTE
 from gds.errors import SiteBusy
 from gds.soap import lifetime
+
+
+@contextmanager
+def one_more(container: Container, caller: Caller, content: bytes, setting: str, what: str) -> Iterator[None]:
+    """The block makes an instance whose content begins so. It counts against the user's share of `setting`."""
+    quotas = container.quotas
+    if (share := quotas.share(setting)) == quotas.total(setting):
+        yield
+        return
+    held = sqlalchemy.select(sqlalchemy.func.count()).where(
+        instances.c.owner == caller.name, instances.c.mark == content[:MARK_BYTES]
+    )
+    with quotas.counting, container.state.exclusively(f"instances of {caller.name}"):
+        with container.state.transaction() as state:
+            count = state.execute(held).scalar_one()
+        if count >= share.most:
+            raise SiteBusy(
+                f"The limit of {share.most} {what} for one user is reached ({share.source}).",
+                hint="Destroy those that you no longer use." if caller.name else "Callers without a token share it.",
+            )
+        yield
 
 
 class ReadQuota:
