@@ -9,7 +9,7 @@ from lxml import etree
 import gds
 from gds.errors import LimitExceeded, SqlError
 from gds.perform.activity import Output
-from gds.services.session.response import carried
+from gds.services.session.response import as_element_content
 from tests import calls
 from tests.calls import Fault, payload, perform, query, respond, stream, stylesheet, transform
 from tests.servers.programs import eventually
@@ -153,7 +153,7 @@ def test_one_row_past_the_limit_fails_the_request(start_site, empty_postgres_url
 def test_text_survives_cdata_wherever_its_chunks_are_cut(parts):
     data = "".join(parts).encode()
     for chunks in ([part.encode() for part in parts], [bytes([byte]) for byte in data]):
-        written = b"".join(carried(iter(chunks), Output("o")))
+        written = b"".join(as_element_content(iter(chunks), Output("o")))
         assert (etree.fromstring(b"<r>" + written + b"</r>").text or "").encode() == data
 
 
