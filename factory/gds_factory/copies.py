@@ -64,7 +64,7 @@ class Copies:
         copies = element(TYPES("copies"), attributes=_attributes(given, "job", "copyOf"))
         for copy in markup.children(given, "copy"):
             # A clock that is ahead must not keep a copy young.
-            as_of = lifetime.spell(min(lifetime.read(copy.get("asOf", "")), now))
+            as_of = lifetime.format_time(min(lifetime.parse_time(copy.get("asOf", "")), now))
             node = add(copies, TYPES("copy"), attributes=_attributes(copy, "heldIn", "original") | {"asOf": as_of})
             node.extend(
                 element(TYPES("of"), name[:_MOST_CHARACTERS]) for name in dict.fromkeys(markup.texts(copy, "of"))

@@ -116,7 +116,7 @@ class Registration:
 
     def _add(self, content: Element) -> None:
         registry = self._service(self._registry, self._cancellation)
-        end = lifetime.spell(registry.now() + self._seconds)
+        end = lifetime.format_time(registry.now() + self._seconds)
         request = element(OGSI("add"), self._factory.to_xml(OGSI("serviceLocator")), element(OGSI("content"), content))
         add(request, OGSI("terminationTime"), attributes={OGSI("after"): end, OGSI("before"): end})
         if not (

@@ -99,7 +99,7 @@ def _parse_time(text: str | None) -> float | None:
     if text is None:
         return None
     try:
-        return lifetime.read(text)
+        return lifetime.parse_time(text)
     except BadMessage:
         try:
             return max(time.time() - durations.seconds_in(text), 0)

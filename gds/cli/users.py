@@ -35,7 +35,7 @@ def revoke(config: Path, name: str) -> None:
 
 def show(config: Path) -> None:
     def day(time: float | None) -> str:
-        return lifetime.spell(time)[:16].replace("T", " ") if time else ""
+        return lifetime.format_time(time)[:16].replace("T", " ") if time else ""
 
     with _open_users(config) as (users, settings):
         known = {user.name: (user.status(time.time()), day(user.created), day(user.expires)) for user in users.all()}

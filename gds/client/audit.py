@@ -20,7 +20,7 @@ class RemoteAudit:
 
     def page(self, wanted: AuditFilter) -> list[Facts]:
         given = {name: value for name, value in vars(wanted).items() if value is not None}
-        given |= {name: lifetime.spell(given[name]) for name in given.keys() & {"since", "until"}}
+        given |= {name: lifetime.format_time(given[name]) for name in given.keys() & {"since", "until"}}
         query = element(GDS("queryAudit"), *(element(GDS(name), str(value)) for name, value in given.items()))
         return list(map(json.loads, found.auditRecord)) if (found := self._ask(query)) else []
 

@@ -67,7 +67,7 @@ def subscribed(
             "subscribe",
             subscriptionExpression={"_value_1": expression},
             sink={"handle": [address]},
-            expirationTime=lifetime.spell(ServiceProxy(link, handle).now() + seconds),
+            expirationTime=lifetime.format_time(ServiceProxy(link, handle).now() + seconds),
         )
         handle, now = created.subscriptionInstanceLocator.handle[0], created.currentTerminationTime.timestamp
         subscription = ServiceProxy(link, service_address(handle), created=now.timestamp())

@@ -63,7 +63,7 @@ class ReadQuota:
             exceeded = f"{megabytes} MB (limits.quota_megabytes)"
         raise SiteBusy(
             f"The request would take you past your quota of {exceeded}.",
-            hint=f"Ask for less, or wait for the next period, at {lifetime.spell(self.renewal())}.",
+            hint=f"Ask for less, or wait for the next period, at {lifetime.format_time(self.renewal())}.",
         )
 
     def used(self) -> tuple[int, int]:

@@ -13,7 +13,7 @@ def to_xml(error: GdsError, originator: str, now: float) -> Element:
     fault = markup.element(OGSI(error.ogsi_fault))
     add(fault, OGSI("description"), str(error))
     fault.append(Locator((originator,)).to_xml(OGSI("originator")))
-    add(fault, OGSI("timestamp"), lifetime.spell(now))
+    add(fault, OGSI("timestamp"), lifetime.format_time(now))
     add(fault, OGSI("faultcode"), error.code, attributes={OGSI("faultscheme"): _SCHEME})
     fields = {"activity": error.activity, "line": error.line, "subcode": error.subcode, "subject": error.subject}
     cause = add(add(fault, OGSI("extension")), TYPES("cause"), attributes=fields)

@@ -21,7 +21,7 @@ class TerminationWindow:
 
     def to_xml(self, tag: str, now: float) -> Element:
         times = {"after": self.after, "before": self.before, "timestamp": now}
-        return markup.element(tag, attributes={OGSI(name): spell(time) for name, time in times.items()})
+        return markup.element(tag, attributes={OGSI(name): format_time(time) for name, time in times.items()})
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class LifetimePolicy:
         if before is not None and (before <= now or before < (after or now)):
             raise BadMessage(
                 "terminationTime: `before` must be later than now, and no earlier than `after`.",
-                hint=f"The service's clock says {spell(now)}. A time without a zone is taken as UTC.",
+                hint=f"The service's clock says {format_time(now)}. A time without a zone is taken as UTC.",
             )
         end = after if after is not None and after > now else now + self.default_seconds
         end = min(end, now + self.longest_seconds)
@@ -54,11 +54,11 @@ class LifetimePolicy:
         return TerminationWindow(min(window.after, before), before)
 
 
-def spell(time: float) -> str:
+def format_time(time: float) -> str:
     return "infinity" if time == math.inf else datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
 
 
-def read(text: str) -> float:
+def parse_time(text: str) -> float:
     """An extended time. One without a zone is taken as UTC."""
     if (text := text.strip()) == "infinity":
         return math.inf
@@ -74,4 +74,4 @@ def read(text: str) -> float:
 def time_in(window: Element | None, attribute: str) -> float | None:
     """The standard qualifies these attributes, but its own examples do not."""
     text = None if window is None else window.get(OGSI(attribute), window.get(attribute))
-    return None if text is None else read(text)
+    return None if text is None else parse_time(text)

@@ -59,7 +59,7 @@ class ServiceProxy:
         """Have a factory make a service. Unless we trust the handle in its reply, only the last part is taken."""
         request = element(OGSI("createService"))
         if ends is not None:
-            markup.add(request, OGSI("terminationTime"), attributes={OGSI("after"): lifetime.spell(ends)})
+            markup.add(request, OGSI("terminationTime"), attributes={OGSI("after"): lifetime.format_time(ends)})
         request.extend(element(OGSI("creationParameters"), parameter) for parameter in parameters)
         reply = self.call(request)
         reported = reply.findtext("{*}locator/{*}handle")
@@ -70,7 +70,7 @@ class ServiceProxy:
 
     def renew(self, ends: float) -> tuple[float, float]:
         """Ask it to live until then. Returns the time on its clock, and the end that it has granted."""
-        request = element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), lifetime.spell(ends)))
+        request = element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), lifetime.format_time(ends)))
         window = self.call(request).find("{*}currentTerminationTime")
         now, granted = lifetime.time_in(window, "timestamp"), lifetime.time_in(window, "after")
         if now is None or granted is None or now == math.inf:

@@ -6,7 +6,7 @@ from contextlib import closing, nullcontext
 
 import pyarrow as pa
 
-from gds.client import rules as written
+from gds.client.rules import to_xml
 from gds.container.access.caller import Caller
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.jobs.rules import JobRules
@@ -34,7 +34,7 @@ def changes(*rows, whole=False, number=2, **more):
 
 
 def rules_of(noun, **terms):
-    return JobRules.parse(noun, written.written(noun, terms))
+    return JobRules.parse(noun, to_xml(noun, terms))
 
 
 def deliver(site, delivery, job="/job", **terms):

@@ -251,7 +251,7 @@ def schedules(data):
     with suppress(typer.BadParameter):
         seconds_in(text)
     with suppress(GdsError):
-        lifetime.read(text)
+        lifetime.parse_time(text)
     with suppress(GdsError):
         schedule._time(text, schedule.UTC)
     schedule.JobSchedule(cron=schedule._cron(text)).following(1.9e9)

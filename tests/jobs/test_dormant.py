@@ -16,7 +16,7 @@ def test_jobs_and_their_queues_wait_for_their_resource(start_site, make_sqlite, 
     alice, bob = map(site.token_for, ("alice", "bob"))
     producer, jobs = Producer(site, alice), gds.Jobs(site.url, token=alice)
     kept, dropped = producer.changes(), producer.changes()
-    lapsing = producer.changes(ends=lifetime.spell(clock() + 1000))
+    lapsing = producer.changes(ends=lifetime.format_time(clock() + 1000))
     consumption = producer.consumption(kept)
     run(kept)
     site.stop()

@@ -75,7 +75,7 @@ def test_callers_without_a_token_cannot_list_each_others_jobs_or_leave_them_for_
     job = desk.job(ends="infinity")
     with pytest.raises(NotAuthenticated, match="list jobs"):
         desk.listed()
-    assert lifetime.read(job.service_data("job")[0].findtext("{*}ends")) <= clock() + 30 * 86400
+    assert lifetime.parse_time(job.service_data("job")[0].findtext("{*}ends")) <= clock() + 30 * 86400
 
 
 def records(site):

@@ -109,7 +109,7 @@ def test_ticks_during_a_long_run_ask_for_one_more_after_it(desk, gate, open_site
 
 
 def test_a_schedule_holds_only_between_its_from_and_its_until(desk, open_site, clock):
-    span = {"from": lifetime.spell(clock() + 1000), "until": lifetime.spell(clock() + 2000)}
+    span = {"from": lifetime.format_time(clock() + 1000), "until": lifetime.format_time(clock() + 2000)}
     watching = desk.job(schedule={"on_change": True, "seconds": 5000, **span})
     asked = desk.job(schedule={"on_demand": True, **span})
     with pytest.raises(BadSchedule, match="only between"):
@@ -173,13 +173,13 @@ def test_of_two_changes_at_once_neither_is_lost(desk, open_site):
 
 
 def test_a_jobs_end_can_be_altered_but_not_to_before_its_run(desk, open_site, clock):
-    late = {"at": lifetime.spell(clock() + 500 * 86400)}
-    job, end = desk.job(), lifetime.spell(int(clock()) + 600 * 86400)
+    late = {"at": lifetime.format_time(clock() + 500 * 86400)}
+    job, end = desk.job(), lifetime.format_time(int(clock()) + 600 * 86400)
     with pytest.raises(BadSchedule, match="but it ends"):
         job.alter(schedule=late)
     job.alter(schedule=late, ends=end)
     with pytest.raises(BadSchedule, match="but it ends"):
-        job.alter(ends=lifetime.spell(clock() + 86400))
+        job.alter(ends=lifetime.format_time(clock() + 86400))
     for refused in (job.alter, desk.job):
         with pytest.raises(BadMessage, match="has passed"):
             refused(ends="2001-01-01")

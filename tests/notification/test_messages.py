@@ -120,7 +120,7 @@ def test_a_sink_hears_of_entries_that_are_added_removed_or_lapse(site, sinks):
     await_members("urn:a", "urn:b")
     calls.call(entry, "<o:destroy/>")
     await_members("urn:b")
-    soon = f"<o:terminationTime>{lifetime.spell(time.time() + 0.3)}</o:terminationTime>"
+    soon = f"<o:terminationTime>{lifetime.format_time(time.time() + 0.3)}</o:terminationTime>"
     calls.call(other, f"<o:requestTerminationBefore>{soon}</o:requestTerminationBefore>")
     await_members()
     assert len(calls.service_data(site.registry, "entry")) == 1

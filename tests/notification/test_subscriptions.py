@@ -95,7 +95,7 @@ def test_a_sink_passes_the_guard_as_a_write(start_site, sinks):
 
 def test_a_subscription_is_silent_once_destroyed_or_expired(start_site, sinks, clock):
     site = start_site(remotes=sinks.remote(), clock=clock)
-    handle, options = calls.create(site.factory), {"until": lifetime.spell(clock() + 100)}
+    handle, options = calls.create(site.factory), {"until": lifetime.format_time(clock() + 100)}
     (destroyed, first), (expired, second), (renewed, third) = (
         sinks.subscribe(handle, "requestStatus", **options) for _ in range(3)
     )

@@ -73,7 +73,7 @@ def test_a_query_reads_the_original_and_when_that_is_down_the_youngest_copy(worl
 def test_a_refresh_that_finds_no_change_makes_a_copy_younger_but_a_copy_of_it_is_no_younger(world, clock):
     def times():
         listed = catalogue(world.mirror, "factory", "asOf")
-        return {factory.rpartition("/")[2]: lifetime.read(time) for factory, time in listed}
+        return {factory.rpartition("/")[2]: lifetime.parse_time(time) for factory, time in listed}
 
     job = world.job("old")
     clock.ahead = 20

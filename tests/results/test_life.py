@@ -139,7 +139,7 @@ def test_it_expires_with_its_file_and_sessions_unless_it_is_renewed(start_site, 
 
 def test_its_lifetime_starts_when_its_request_ends_unless_the_caller_names_a_time(start_site, clock):
     site = start_site(clock=clock)
-    asked = f'<o:terminationTime o:after="{lifetime.spell(clock() + 500)}"/>'
+    asked = f'<o:terminationTime o:after="{lifetime.format_time(clock() + 500)}"/>'
     assert gds.KeptResult(
         named := detached(site.factory, calls.query("select 1"), delivery(), termination=asked)
     ).wait()

@@ -83,10 +83,10 @@ class JobFactory(Parent):
 
     def window_in(self, rules: JobRules, creator: Caller) -> TerminationWindow:
         policy, now = self.policy_for(creator), self.container.clock()
-        end = lifetime.read(text) if (text := rules.text("ends")) else now + policy.default_seconds
+        end = lifetime.parse_time(text) if (text := rules.text("ends")) else now + policy.default_seconds
         if end <= now:
             raise BadMessage(
-                f"The end {text} has passed: the site's clock says {lifetime.spell(int(now))}.",
+                f"The end {text} has passed: the site's clock says {lifetime.format_time(int(now))}.",
                 hint="An end without an offset is in UTC.",
             )
         return TerminationWindow(end := min(end, now + policy.longest_seconds), end)

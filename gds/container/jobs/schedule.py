@@ -66,7 +66,8 @@ class JobSchedule:
         """Raise unless it runs at all, for a job that `ends` then."""
         if self.at is not None and self.at < now - _SKEW_SECONDS:
             raise BadSchedule(
-                f"The time {lifetime.spell(self.at)} has passed: the site's clock says {lifetime.spell(int(now))}.",
+                f"The time {lifetime.format_time(self.at)} has passed: "
+                f"the site's clock says {lifetime.format_time(int(now))}.",
                 hint="A time without an offset is in the schedule's timeZone, or else in UTC.",
             )
         first = self.first(now)
@@ -99,7 +100,7 @@ class JobSchedule:
 def check_runs_before(due: float, ends: float) -> None:
     if due >= ends:
         raise BadSchedule(
-            f"The job would first run at {lifetime.spell(due)}, but it ends at {lifetime.spell(ends)}.",
+            f"The job would first run at {lifetime.format_time(due)}, but it ends at {lifetime.format_time(ends)}.",
             hint="Give it a later end.",
         )
 

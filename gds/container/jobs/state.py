@@ -98,9 +98,9 @@ class JobState:
             "done": self.done if self.unit else None,
             "total": self.total,
             "unit": self.unit or None,
-            "lastSuccess": None if self.succeeded is None else lifetime.spell(self.succeeded),
-            "nextRun": lifetime.spell(min(due)) if due and self.status is not JobStatus.RUNNING else None,
-            "ends": lifetime.spell(ends),
+            "lastSuccess": None if self.succeeded is None else lifetime.format_time(self.succeeded),
+            "nextRun": lifetime.format_time(min(due)) if due and self.status is not JobStatus.RUNNING else None,
+            "ends": lifetime.format_time(ends),
         }
         node = element(tag, *(element(GDS(name), str(fact)) for name, fact in facts.items() if fact is not None))
         if self.fault:

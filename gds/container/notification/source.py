@@ -103,7 +103,7 @@ class NotificationSource(Parent):
     @operation("subscribe")
     def subscribe(self, request: Element, caller: Caller) -> Element:
         asked = SubscribeRequest.parse(request, caller, self.notifiable, self.host.limits.notification_seconds)
-        window = self._window_until(lifetime.read(argument(request, "expirationTime").text or ""))
+        window = self._window_until(lifetime.parse_time(argument(request, "expirationTime").text or ""))
         NotificationSink(asked.sink, caller, self.remotes, self.host.access)
         with self.container.subscribing:
             self._check_room_for(caller)
@@ -116,7 +116,7 @@ class NotificationSource(Parent):
         if asked <= (now := self.host.clock()):
             raise BadMessage(
                 "expirationTime must be later than now.",
-                hint=f"The service's clock says {lifetime.spell(now)}. A time without a zone is taken as UTC.",
+                hint=f"The service's clock says {lifetime.format_time(now)}. A time without a zone is taken as UTC.",
             )
         end = min(asked, now + self.container.policy.longest_seconds)
         return TerminationWindow(end, end)

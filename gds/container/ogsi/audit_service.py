@@ -44,8 +44,8 @@ class AuditService(GridService):
             given.get("user"),
             given.get("resource"),
             Outcome(outcome) if outcome else None,
-            lifetime.read(given["since"]) if "since" in given else None,
-            lifetime.read(given["until"]) if "until" in given else None,
+            lifetime.parse_time(given["since"]) if "since" in given else None,
+            lifetime.parse_time(given["until"]) if "until" in given else None,
             _record_id(given["before"]) if "before" in given else None,
         )
         found = search.page(self._state, wanted)

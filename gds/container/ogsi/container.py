@@ -115,7 +115,7 @@ class Container:
         if service and not (isinstance(service, Instance) and self._expire(service)):
             return service
         if ended := self._stored.ending_of(path):
-            raise ServiceHasTerminated(f"{ended[0]} at {lifetime.spell(ended[1])}.", hint="Create a new one.")
+            raise ServiceHasTerminated(f"{ended[0]} at {lifetime.format_time(ended[1])}.", hint="Create a new one.")
         if path in self._undecryptable:
             raise missing_key()
         above, _, name = path.rpartition("/")

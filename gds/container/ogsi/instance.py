@@ -105,6 +105,6 @@ class Instance(GridService):
     def _move_window(
         self, request: Element, rule: Callable[[TerminationWindow, float, float], TerminationWindow]
     ) -> Element:
-        asked = lifetime.read(argument(request, "terminationTime").text or "")
+        asked = lifetime.parse_time(argument(request, "terminationTime").text or "")
         self.container.move_window(self, lambda now: rule(self.window, asked, now))
         return response(request, self.termination_time())

@@ -77,7 +77,7 @@ class Takeover:
             # Its lease has just lapsed, which has freed the instance.
             return self.fetch(path)
         if root.after <= self._container.clock():
-            raise ServiceHasTerminated(f"The service expired at {lifetime.spell(root.after)}.")
+            raise ServiceHasTerminated(f"The service expired at {lifetime.format_time(root.after)}.")
         if root.parent not in self._container.deployed:
             raise ServerUnavailable("This server does not publish the service's resource.")
         if peer := self._container.lease.successor(None if root.home == ANY_SERVER else root.home):

@@ -59,7 +59,7 @@ def delivery_fields(delivery: Delivery) -> dict[str, object]:
         "deliveryId": delivery.id,
         "number": delivery.number,
         "name": delivery.name,
-        "published": lifetime.spell(delivery.published),
+        "published": lifetime.format_time(delivery.published),
         "hasChanges": delivery.has_changes,
         "isWhole": delivery.is_whole,
         "key": delivery.key,
@@ -95,7 +95,7 @@ def delivery_from_xml(node: Element, now: float, rows: Callable[[], AbstractCont
 
     if not _ID.fullmatch(delivery_id := text("deliveryId", "")):
         raise BadMessage("A delivery needs a deliveryId of 1 to 200 ASCII characters, without blanks.")
-    if not 0 <= (published := lifetime.read(text("published", lifetime.spell(now)))) < _LATEST:
+    if not 0 <= (published := lifetime.parse_time(text("published", lifetime.format_time(now)))) < _LATEST:
         raise BadMessage("A delivery's published must be a time since 1970.")
     key = tuple(child.text or "" for child in markup.children(node, "key"))
     if len(", ".join(key)) > _LONGEST_KEY:

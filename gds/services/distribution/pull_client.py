@@ -56,7 +56,7 @@ class PullClient:
             _node("changes", "true"),
             *(_node("key", column) for column in key),
             _node("schedule", _node("onDemand", "true")),
-            _node("ends", lifetime.spell(ends)),
+            _node("ends", lifetime.format_time(ends)),
         ]
         request = _node("createSubscription", *rules)
         subscription = _below(service.handle, service.state_after(request))

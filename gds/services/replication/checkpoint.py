@@ -45,7 +45,7 @@ class ItemStatistics(BaseModel):
 
     def to_xml(self, tag: str) -> Element:
         facts: dict[str, object] = {"kind": self.kind, "source": self.source, "target": self.target or None}
-        facts |= {"run": self.run, "asOf": None if self.as_of is None else lifetime.spell(self.as_of)}
+        facts |= {"run": self.run, "asOf": None if self.as_of is None else lifetime.format_time(self.as_of)}
         facts |= {"bytes": self.bytes, "totalBytes": self.total_bytes}
         facts |= {"rows": self.rows, "totalRows": self.total_rows} if self.kind == "table" else {}
         return element(tag, attributes=facts)

@@ -19,7 +19,7 @@ def publish(run: ReplicationRun, pairs: Sequence[TablePair], source: str, target
     copies = element(TYPES("copies"), attributes={"job": public_id(run.attempt.path), "copyOf": source})
     for item in (run.checkpoint.items[pair.name] for pair in pairs):
         if item.as_of is not None:
-            facts = {"heldIn": item.target, "original": item.source, "asOf": lifetime.spell(item.as_of)}
+            facts = {"heldIn": item.target, "original": item.source, "asOf": lifetime.format_time(item.as_of)}
             fragments = (element(TYPES("of"), fragment) for fragment in item.fragments)
             add(copies, TYPES("copy"), *fragments, attributes=facts)
     factory = ServiceProxy(target.link, target.address, run.attempt.cancellation)

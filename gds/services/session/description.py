@@ -58,7 +58,7 @@ def _limits(scope: Scope) -> Iterator[Element]:
     rows, size = quota.used()
     used = {"quota_rows": rows, "quota_megabytes": f"{size / MEGABYTE:.6f}"}
     for name, value in limits.items():
-        usage = {"used": used[name], "renewed": lifetime.spell(quota.renewal())} if name in used else {}
+        usage = {"used": used[name], "renewed": lifetime.format_time(quota.renewal())} if name in used else {}
         yield element(TYPES("limit"), f"{value:.15g}", attributes={"name": name, **usage})
 
 

@@ -71,7 +71,7 @@ def of_derived(tag: str, derived: DerivedResource) -> Element:
     document = _start_document(tag, derived.name, "ServiceManaged")
     add_address(document, derived.factory.handle, derived.facts.parent, DAI("ParentDataResource"))
     _add_maps(document, derived.facts.interface)
-    _add_settings(document, derived.facts.description or f"It ends at {lifetime.spell(derived.window.after)}.")
+    _add_settings(document, derived.facts.description or f"It ends at {lifetime.format_time(derived.window.after)}.")
     return document
 
 

@@ -67,5 +67,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _utc(time: float | str | datetime | None) -> str:
-    time = lifetime.read(time) if isinstance(time, str) else time.timestamp() if isinstance(time, datetime) else time
+    time = (
+        lifetime.parse_time(time) if isinstance(time, str) else time.timestamp() if isinstance(time, datetime) else time
+    )
     return "" if time in (None, math.inf) else f"{datetime.fromtimestamp(time or 0, UTC):%Y-%m-%d %H:%M:%S}"

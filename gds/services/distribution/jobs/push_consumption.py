@@ -287,7 +287,7 @@ def _with_events(stored: _Events, deliveries: Sequence[Delivery], sender: str | 
     kept = {(who, delivery_id): text for who, delivery_id, text in stored}
     for delivery in deliveries:
         event = markup.element("event", delivery_to_xml(delivery), attributes={"sender": sender})
-        event.set("received", lifetime.spell(now))
+        event.set("received", lifetime.format_time(now))
         kept.setdefault((sender, delivery.id), markup.serialise(event).decode())
     return [(*key, text) for key, text in kept.items()][-_MOST_EVENTS:]
 
