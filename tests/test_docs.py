@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pkgutil
 import re
 import shutil
 import sqlite3
@@ -10,6 +11,7 @@ import sys
 import tomllib
 import typing
 from contextlib import closing
+from typing import get_args
 
 import pytest
 from lxml import etree
@@ -254,3 +256,13 @@ def test_a_perform_document_gives_the_short_fragments(start_site, frog_genome, f
         else:
             (data,) = session.perform(document).values()
     assert sorted(map(int, IDS_IN[data[:4]](data))) == [row[0] for row in fragments if row[3] < 20000]
+
+
+def test_the_architecture_page_names_only_code_that_exists():
+    page = (ROOT / "docs/internals/architecture.md").read_text()
+    groups = {f"gds.{group}" for group in get_args(plugins.Group)}
+    names = set(re.findall(r"`(gds\w*\.[\w.]+)`", page))
+    assert groups <= names
+    for name in names - groups:
+        pkgutil.resolve_name(name)
+    assert [path for path in re.findall(r"`(gds/[\w./]+)`", page) if not (ROOT / path).exists()] == []
