@@ -273,7 +273,7 @@ def _by_poll(deliveries: Deliveries, earlier: Deliveries) -> list[dict[str, Deli
     latest: dict[str, Delivery] = {}
     for name, pending in deliveries.items():
         for at, delivery in enumerate(pending):
-            is_latest = delivery is pending[-1] and all(delivery.number < delivery.number for delivery in earlier[name])
+            is_latest = delivery is pending[-1] and all(old.number < delivery.number for old in earlier[name])
             (latest if is_latest else left.setdefault(at, {}))[name] = delivery
     return [*left.values(), latest]
 
