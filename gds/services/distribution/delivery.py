@@ -69,11 +69,11 @@ def delivery_fields(delivery: Delivery) -> dict[str, object]:
     }
 
 
-def delivery_to_xml(delivery: Delivery, tag: str = GDS("delivery")) -> Element:
-    node = element(tag)
+def delivery_to_xml(delivery: Delivery) -> Element:
+    node = element(GDS("delivery"))
     for name, given in delivery_fields(delivery).items():
         for value in given if isinstance(given, tuple) else [given]:
-            markup.add(node, GDS(name), str(value).lower() if isinstance(value, bool) else str(value))
+            markup.add(node, GDS(name), markup.spelled(value))
     return node
 
 

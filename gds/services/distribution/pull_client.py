@@ -49,7 +49,8 @@ class PullClient:
     ) -> Self:
         """`table` is NAME or SCHEMA.NAME. Without a `key`, it is the primary key. Nothing is read until `poll`."""
         service = JobProxy(link, addresses.distribution_of(factory), cancellation)
-        rules = [
+        request = _node(
+            "createSubscription",
             _node("name", name),
             _node("table", table),
             *([_node("only", "true")] if only else []),
@@ -57,8 +58,7 @@ class PullClient:
             *(_node("key", column) for column in key),
             _node("schedule", _node("onDemand", "true")),
             _node("ends", lifetime.format_time(ends)),
-        ]
-        request = _node("createSubscription", *rules)
+        )
         subscription = _below(service.handle, service.state_after(request))
         try:
             request = _node("createConsumption", _node("subscription", subscription), _node("ends", "infinity"))

@@ -93,8 +93,8 @@ class Checkpoint(BaseModel):
     listing: str | None = None
 
     @classmethod
-    def read(cls, memo: str) -> "Checkpoint":
-        return cls.model_validate_json(memo or "{}")
+    def read(cls, stored: str) -> "Checkpoint":
+        return cls.model_validate_json(stored or "{}")
 
     def keep(self, kind: str, items: dict[str, ItemStatistics]) -> None:
         """Keep only these items of that kind, with what is already known about them."""

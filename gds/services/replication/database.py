@@ -62,13 +62,11 @@ class ReplicatedDatabase:
 
     def find(self, name: str) -> Table | None:
         """As a load does: by the exact name, else as `schema.name`, else either of those in any case."""
+        unqualified = [table for table in self.tables if name_of(table) == table.name]
+        qualified = [table for table in self.tables if table.schema]
         for same in (str, folded):
-            bare = [
-                table for table in self.tables if same(name_of(table)) == same(name) and name_of(table) == table.name
-            ]
-            full = [
-                table for table in self.tables if table.schema and same(f"{table.schema}.{table.name}") == same(name)
-            ]
+            bare = [table for table in unqualified if same(table.name) == same(name)]
+            full = [table for table in qualified if same(f"{table.schema}.{table.name}") == same(name)]
             if len(found := bare or full) > 1:
                 choices = " or ".join(f"'{name_of(table)}'" for table in found)
                 raise BadMessage(f"The table '{name}' could be {choices}.", hint="Write its name in the exact case.")
@@ -94,11 +92,7 @@ class ReplicatedDatabase:
 
     def listed(self, table: Table) -> list[ListedReplica]:
         identity = table.schema, table.name
-        return [
-            replica
-            for replica in self.replicas
-            if replica.table and (replica.table.schema, replica.table.name) == identity
-        ]
+        return [held for held in self.replicas if held.table and (held.table.schema, held.table.name) == identity]
 
     def may_share_a_file_with(self, other: Self) -> bool:
         """No service names its file, but two resources on one file have the same tables."""
@@ -129,12 +123,10 @@ class ReplicatedDatabase:
     def _has_schema(self, name: str) -> bool:
         if self.dbms != "PostgreSQL":
             return any(table.schema == name for table in self.tables)
-        return bool(self._number("select count(*) from pg_catalog.pg_namespace where nspname = ?", [name]))
-
-    def _number(self, sql: str, parameters: Sequence[object]) -> int:
-        with self.service.rows(sql, parameters, self.cancellation) as rows:
+        sql = "select count(*) from pg_catalog.pg_namespace where nspname = ?"
+        with self.service.rows(sql, [name], self.cancellation) as rows:
             (batch,) = filter(len, rows.batches)
-        return int(text_and_strays(batch.column(0))[0][0].as_py())
+        return int(text_and_strays(batch.column(0))[0][0].as_py()) > 0
 
 
 def digest_request(
@@ -146,15 +138,10 @@ def digest_request(
     request_number: int | None = None,
 ) -> bytes:
     document = Document(request_id=request_id, request_number=request_number)
-    listed = [
-        (
-            None if table.in_default_schema else table.schema,
-            table.name,
-            [column.name for column in table.columns],
-            table.has_children,
-        )
-        for table in tables
-    ]
+    listed = []
+    for table in tables:
+        schema = None if table.in_default_schema else table.schema
+        listed.append((schema, table.name, [column.name for column in table.columns], table.has_children))
     document.output_stream(document.digest_tables(listed, lock=lock, name=name), templates.STREAM)
     return bytes(document)
 

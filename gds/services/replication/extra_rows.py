@@ -31,9 +31,8 @@ def extra_row_deletes(target_keys: Rows, source: Rows, key: Sequence[str], spool
         excess = 0
         for batch in target_keys.batches:
             excess += len(batch)
-            held.add(
-                _texts(target_keys.columns, batch.columns, source_key), encode_keys(target_keys.columns, batch.columns)
-            )
+            texts = _texts(target_keys.columns, batch.columns, source_key)
+            held.add(texts, encode_keys(target_keys.columns, batch.columns))
         for batch in source.batches:
             excess -= len(batch)
             wanted.add(_texts(source_key, [batch[position] for position in positions], source_key))

@@ -44,9 +44,8 @@ class IncrementalCopy:
         checkpoint, as_of = self.run.checkpoint, self.run.now()
         self._resubscribe([pair.name for pair in self.pairs if not self._can_take_changes(pair)])
         # Version 0.1.0 kept no digest, so its copies may have been edited.
-        self._repair(
-            [name for name, feed in checkpoint.feeds.items() if feed.applied and not checkpoint.items[name].digest]
-        )
+        applied = [name for name, feed in checkpoint.feeds.items() if feed.applied]
+        self._repair([name for name in applied if not checkpoint.items[name].digest])
         earlier = {pair.name: self._waiting(pair.name) for pair in self.pairs}
         if not self._poll(earlier):
             return False
@@ -138,17 +137,11 @@ class IncrementalCopy:
         self, deliveries: Deliveries, earlier: Deliveries, whole: set[str], replaced: set[str]
     ) -> tuple[list[str], list[str]]:
         """The tables that have been edited, and those that only replacing makes right. With any, nothing commits."""
-        total = sum(
-            delivery.inserts + delivery.updates + delivery.deletes
-            for pending in deliveries.values()
-            for delivery in pending
-        )
+        total = sum(delivery.row_count for pending in deliveries.values() for delivery in pending)
         try:
             with Refresh.begin(self.run, self.target.service, total) as refresh:
-                edited, stale = (
-                    self._edited(refresh.digests([pair for pair in self.pairs if pair.name not in whole])),
-                    [],
-                )
+                edited = self._edited(refresh.digests([pair for pair in self.pairs if pair.name not in whole]))
+                stale = []
                 if not edited:
                     refresh.empty_children([pair for pair in self.pairs if pair.name in replaced])
                     for pending in _by_poll(deliveries, earlier):
@@ -177,9 +170,8 @@ class IncrementalCopy:
         digests, items, feeds, stale = refresh.digests(changed), {}, {}, []
         for pair in changed:
             feed, pending, digest = checkpoint.feeds[pair.name], deliveries[pair.name], digests[pair.name]
-            rows = (0 if pending[0].is_whole else feed.rows) + sum(
-                delivery.inserts - delivery.deletes for delivery in pending
-            )
+            before = 0 if pending[0].is_whole else feed.rows
+            rows = before + sum(delivery.inserts - delivery.deletes for delivery in pending)
             if digest.rows != rows:
                 if pending[-1].is_whole and not feed.mends:
                     raise row_count_error(pair, digest.rows, rows)
@@ -223,9 +215,8 @@ class IncrementalCopy:
 
     def _unsubscribe_related(self) -> None:
         """Their deliveries would never fit each other."""
-        unsubscribe(
-            self.run, sorted({name for pair in self.pairs if pair.parents for name in (pair.name, *pair.parents)})
-        )
+        related = {name for pair in self.pairs if pair.parents for name in (pair.name, *pair.parents)}
+        unsubscribe(self.run, sorted(related))
 
     def _delete(self, refresh: Refresh, pair: TablePair, delivery: Delivery) -> None:
         """The rows that a delivery deletes or, if it is whole, does not have."""
@@ -280,6 +271,5 @@ def _by_poll(deliveries: Deliveries, earlier: Deliveries) -> list[dict[str, Deli
 
 def _filter_changes(rows: Rows, *, deletes: bool) -> Rows:
     test = pc.equal if deletes else pc.not_equal
-    return Rows(
-        rows.columns, (batch.filter(test(text_and_strays(batch.column(0))[0], "delete")) for batch in rows.batches)
-    )
+    batches = (batch.filter(test(text_and_strays(batch.column(0))[0], "delete")) for batch in rows.batches)
+    return Rows(rows.columns, batches)

@@ -50,7 +50,7 @@ def pair_tables(
     rules: JobRules, mode: ReplicationMode, suffix: str, source: ReplicatedDatabase, target: ReplicatedDatabase
 ) -> list[TablePair]:
     """The job's pairs, each after its parents."""
-    items = [(pair, _source_table(pair, source)) for pair in rules.children("table")]
+    items = [(item, _source_table(item, source)) for item in rules.children("table")]
     ancestors = {ancestor for _, table in items for ancestor in table.ancestors}
     pairs = [_pair(*item, ancestors, mode, suffix, source, target) for item in items]
     alike: dict[str, list[TablePair]] = {}
@@ -120,13 +120,8 @@ def check_consent(rules: JobRules, target: ReplicatedDatabase) -> None:
 
 def _column(table: Table, name: str) -> str:
     names = [column.name for column in table.columns]
-    if (
-        len(
-            found := [known for known in names if known == name]
-            or [known for known in names if folded(known) == folded(name)]
-        )
-        != 1
-    ):
+    found = [known for known in names if known == name] or [known for known in names if folded(known) == folded(name)]
+    if len(found) != 1:
         raise NotFound(f"The key '{name}' is no column of '{name_of(table)}'.", hint=nearest(name, names))
     return found[0]
 
@@ -148,23 +143,14 @@ def _parents_first(pairs: Sequence[TablePair]) -> list[TablePair]:
         referred = (pair_names.get((reference.schema, reference.table)) for reference in pair.target.foreign_keys)
         return (parent for parent in referred if parent and parent != pair.name)
 
+    def earlier(pair: TablePair) -> list[str]:
+        # Replacing a partitioned table empties its partitions.
+        above = pair.target.ancestors if pair.target.is_partition else ()
+        return sorted({*pair.parents, *(pair_names[table] for table in above if table in pair_names)})
+
     by_name = {pair.name: replace(pair, parents=frozenset(parents(pair))) for pair in pairs}
-    # Replacing a partitioned table empties its partitions.
-    earlier = {
-        name: sorted(
-            {
-                *pair.parents,
-                *(
-                    pair_names[above]
-                    for above in pair.target.ancestors
-                    if above in pair_names and pair.target.is_partition
-                ),
-            }
-        )
-        for name, pair in by_name.items()
-    }
     try:
-        order = list(TopologicalSorter(earlier).static_order())
+        order = list(TopologicalSorter({name: earlier(pair) for name, pair in by_name.items()}).static_order())
     except CycleError:
         # Only keys that are checked at the commit can form a cycle that takes rows, and they need no order.
         order = list(by_name)

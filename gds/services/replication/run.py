@@ -23,10 +23,8 @@ class ReplicationRun:
 
     def begin(self) -> None:
         if self.checkpoint.run != self.attempt.run:
-            self.checkpoint.run, self.checkpoint.began = (
-                self.attempt.run,
-                max(int(self.now()), self.checkpoint.began + 1),
-            )
+            self.checkpoint.run = self.attempt.run
+            self.checkpoint.began = max(int(self.now()), self.checkpoint.began + 1)
             self.save()
 
     def now(self) -> float:

@@ -1,13 +1,109 @@
-"""The replication service of a site: it makes replication jobs, and updates and cancels them by id."""
+"""Replication jobs, which copy tables and files once or keep them fresh, and the service that makes them."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from gds.container.access.caller import Caller
+from gds.container.jobs.attempt import JobAttempt
+from gds.container.jobs.context import JobContext
+from gds.container.jobs.job import Job, JobFactory
 from gds.container.jobs.rules import JobRules
+from gds.container.jobs.schedule import JobSchedule
 from gds.container.jobs.service import JobService
 from gds.container.ogsi.service import argument, operation, relayed
+from gds.container.ogsi.service_data import ServiceData
 from gds.container.site import Site
+from gds.core.cancellation import Cancellation
+from gds.errors import BadMessage, GdsError, LimitExceeded, Subcode, TransferFailed
 from gds.markup import GDS, Element
-from gds.services.replication.job import Replication
+from gds.services.distribution.pull_client import PullClient
+from gds.services.replication import copy_listing, files, tables
+from gds.services.replication.checkpoint import Checkpoint, ReplicationMode
+from gds.services.replication.run import ReplicationRun
+from gds.services.transfer.copier import Copier, check_files, discard_parts, files_in
 from gds.soap import addresses
+
+_SECONDS_TO_CHECK = 60
+_SECONDS_TO_CLEAN_UP = 20
+
+log = logging.getLogger(__name__)
+
+
+class Replication(Job):
+    """A job that copies tables and files."""
+
+    noun = "replication"
+    fixed = ("source", "target")
+
+    @classmethod
+    def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
+        mode, most = _mode(rules), context.container.limits.job_items
+        if not (count := len([*rules.children("table"), *rules.children("file")])):
+            raise BadMessage("A replication needs a table or a file.")
+        if count > most:
+            raise LimitExceeded(f"A job has at most {most} tables and files, not {count} (limits.job_items).")
+        check_files(context, files_in(rules))
+        if "table" in rules:
+            with _within(_SECONDS_TO_CHECK) as in_time:
+                tables.check(rules, mode, context, in_time)
+        return rules
+
+    @classmethod
+    def schedule_in(cls, rules: JobRules, now: float) -> JobSchedule:
+        """Without one, it runs once."""
+        return JobSchedule.of(rules) or JobSchedule(at=now)
+
+    def work(self, attempt: JobAttempt) -> None:
+        rules, schedule = attempt.rules, JobSchedule.of(attempt.rules)
+        on_change = bool(schedule and schedule.on_change)
+        run = ReplicationRun(self.window.after, _mode(rules), on_change, attempt, Checkpoint.read(self.checkpoint))
+        run.begin()
+        tables.replicate(run)
+        with Copier.of(self, attempt) as copier:
+            files.replicate(run, copier)
+
+    def is_transient(self, error: GdsError) -> bool:
+        """A source that does not enforce the target's foreign key may yet get the row that another refers to."""
+        return super().is_transient(error) or error.subcode == Subcode.FOREIGN_KEY
+
+    def service_data(self, caller: Caller) -> ServiceData:
+        return super().service_data(caller) | {
+            GDS("item"): lambda tag: [item.to_xml(tag) for item in Checkpoint.read(self.checkpoint).items.values()]
+        }
+
+    def cancel(self, request: Element, caller: Caller) -> Element:
+        reply = super().cancel(request, caller)
+        self.clean_up()
+        return reply
+
+    def clean_up(self) -> None:
+        """The copies stay. What cannot be removed now lapses when the job would have."""
+        discard_parts(self)
+        checkpoint, context = Checkpoint.read(self.checkpoint), self.context.for_caller(self.creator)
+        if checkpoint.listing is not None:
+            with _best_effort("list of copies") as in_time:
+                copy_listing.withdraw(context, self.path, self.rules.text("target"), checkpoint.listing, in_time)
+        with _best_effort("subscriptions") as in_time:
+            for feed in checkpoint.feeds.values():
+                PullClient(context.link(), feed.subscription, feed.consumption, in_time).drop()
+
+
+def _mode(rules: JobRules) -> ReplicationMode:
+    return ReplicationMode(rules.choice("mode", list(ReplicationMode), ReplicationMode.REPLACE))
+
+
+@contextmanager
+def _best_effort(what: str) -> Iterator[Cancellation]:
+    try:
+        with _within(_SECONDS_TO_CLEAN_UP) as in_time:
+            yield in_time
+    except GdsError as error:
+        log.warning("A replication that has ended leaves its %s to lapse: %s", what, error.message)
+
+
+def _within(seconds: float) -> AbstractContextManager[Cancellation]:
+    return Cancellation().or_after(seconds, TransferFailed(f"The other site did not answer in {seconds} s."))
 
 
 def deploy(site: Site) -> None:

@@ -39,9 +39,8 @@ def replicate(run: ReplicationRun) -> None:
     while not is_current:
         with _databases(attempt.rules, attempt.context, attempt.cancellation) as (source, target):
             pairs = pair_tables(attempt.rules, run.mode, run.suffix, source, target)
-            checkpoint.keep(
-                "table", {pair.name: ItemStatistics(kind="table", source=name_of(pair.source)) for pair in pairs}
-            )
+            items = {pair.name: ItemStatistics(kind="table", source=name_of(pair.source)) for pair in pairs}
+            checkpoint.keep("table", items)
             unsubscribe(run, [name for name in checkpoint.feeds if name not in checkpoint.items])
             if is_current := run.mode is not ReplicationMode.UPDATE:
                 full_copy.copy(run, pairs, source, target)

@@ -39,8 +39,6 @@ class CopiedFile:
     """A file that has arrived and been verified."""
 
     size: int
-    # ALGORITHM:HEX
-    checksum: str
     # The source's version, for `has_changed`.
     stamp: str
 
@@ -89,7 +87,7 @@ class Copier:
                     audited.checksum = entry.checksum.lower()
                 self._attempt.has_advanced = True
         entry = self._statuses.entry(source, target)
-        return CopiedFile(entry.marker.size, entry.checksum, json.dumps([vars(entry.stamp), entry.checksum]))
+        return CopiedFile(entry.marker.size, json.dumps([vars(entry.stamp), entry.checksum]))
 
     def has_changed(self, source: str, stamp: str) -> bool:
         """Since the copy that gave this stamp, if any. Where its size and time cannot tell, its checksum does."""

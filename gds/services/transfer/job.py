@@ -1,10 +1,12 @@
 """A transfer service instance. It has one job at a time, and each job is one of its runs."""
 
 import threading
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
+from urllib.parse import urlsplit
 
 from gds import markup
 from gds.container.access.caller import Caller
@@ -15,12 +17,87 @@ from gds.container.jobs.rules import JobRules
 from gds.container.jobs.schedule import JobSchedule
 from gds.container.jobs.state import JobStatus
 from gds.container.ogsi.service_data import ServiceData
-from gds.errors import BadMessage, JobCancelled, NotFound, SessionBusy
+from gds.errors import (
+    BadMessage,
+    CallerError,
+    GdsError,
+    JobCancelled,
+    NotFound,
+    SessionBusy,
+    TransferFailed,
+    TransferRefused,
+    to_public_error,
+)
 from gds.markup import GDS, Element, element
-from gds.services.transfer.batch import TransferBatch
-from gds.services.transfer.copier import check_files, discard_parts, files_in
+from gds.services.transfer.copier import Copier, check_files, discard_parts, files_in
 from gds.services.transfer.file_status import FileEntry, FileStatus, FileStatusStore, stored_entries
 from gds.services.transfer.settings import TransferLimits
+
+File = tuple[str, str]
+
+# After so many failures in a row between two servers, their other files wait for the next attempt.
+_MOST_FAILURES = 8
+_MOST_NAMED = 10
+
+
+class _Batch:
+    """One attempt at all the files of a transfer, several at a time. One file's failure does not stop the others."""
+
+    def __init__(self, statuses: FileStatusStore, files: list[File], streams: int | None) -> None:
+        self._statuses, self._files, self._streams = statuses, files, streams
+        self._errors: dict[File, GdsError] = {}
+
+    def run(self) -> None:
+        entries = {file: self._statuses.entry(*file) for file in self._files}
+        left = [file for file, entry in entries.items() if entry.status is not FileStatus.FINISHED]
+        # So that files which always fail cannot keep the others from their turn.
+        left.sort(key=lambda file: (_servers(file), entries[file].failures))
+        self._for_each(left, Copier.measure)
+        measured = [file for file in left if file not in self._errors and self._statuses.entry(*file).stamp]
+        self._for_each(measured, Copier.copy)
+        self._statuses.attempt.cancellation.check()
+        if self._errors:
+            raise self._failure()
+
+    def _for_each(self, files: list[File], step: Callable[[Copier, str, str], object]) -> None:
+        attempt, waiting = self._statuses.attempt, deque(files)
+        in_a_row: Counter[tuple[str, ...]] = Counter()
+
+        def work() -> None:
+            with Copier(self._statuses, self._streams) as copier:
+                while not attempt.cancellation.reason:
+                    try:
+                        file = waiting.popleft()
+                    except IndexError:
+                        return
+                    if in_a_row[servers := _servers(file)] < _MOST_FAILURES:
+                        try:
+                            step(copier, *file)
+                            in_a_row[servers] = 0
+                        except Exception as raised:
+                            self._errors[file] = error = to_public_error(raised)
+                            in_a_row[servers] += not isinstance(error, CallerError)
+
+        container = attempt.context.container
+        count = min(len(files), TransferLimits.of(container.limits).transfer_files)
+        for thread in [container.threads.start(work, "transfer") for _ in range(count)]:
+            thread.wait()
+
+    def _failure(self) -> GdsError:
+        """Those that may yet pass come first."""
+        failed = sorted(self._errors.items(), key=lambda pair: isinstance(pair[1], CallerError))
+        left = sum(self._statuses.entry(*file).status is not FileStatus.FINISHED for file in self._files)
+        lines = [f"{left} of {len(self._files)} files did not arrive."]
+        lines += [f"{source} to {target}: {error.message}" for (source, target), error in failed[:_MOST_NAMED]]
+        lines += ["The service data fileTransferStatus has the others."] * (len(failed) > _MOST_NAMED)
+        if isinstance(first := failed[0][1], CallerError):
+            hint = first.hint or "Mend the cause and start the job (gds jobs ID start), to retry these."
+            return TransferRefused("\n".join(lines), hint=hint)
+        return TransferFailed("\n".join(lines), hint=first.hint)
+
+
+def _servers(file: File) -> tuple[str, ...]:
+    return tuple(urlsplit(url).netloc for url in file)
 
 
 class _OnlyWhenStarted(JobSchedule):
@@ -62,7 +139,7 @@ class Transfer(Job):
         try:
             streams = int(float(attempt.rules.text("streams") or 0))
             most = TransferLimits.of(self.container.limits).transfer_streams
-            TransferBatch(statuses, files_in(attempt.rules), min(streams, most)).run()
+            _Batch(statuses, files_in(attempt.rules), min(streams, most)).run()
         finally:
             self._done = {}
 
@@ -117,9 +194,8 @@ class Transfer(Job):
         def each(tag: str, facts: Callable[[str, FileEntry], dict[str, object]]) -> Iterator[Element]:
             for target, entry in entries():
                 known = {"source": entry.source, "target": target, **facts(target, entry)}
-                yield element(
-                    tag, *(element(GDS(name), str(value)) for name, value in known.items() if value not in (None, ""))
-                )
+                shown = (element(GDS(name), str(value)) for name, value in known.items() if value not in (None, ""))
+                yield element(tag, *shown)
 
         return super().service_data(caller) | {
             GDS("fileTransferStatus"): lambda tag: each(tag, _status),

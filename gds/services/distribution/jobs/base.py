@@ -101,10 +101,8 @@ class QueueOwner(Job):
         contents = self.queue.contents
         entries = self.queue.pending(reader) if reader else contents.entries
         counts = {"published": contents.head.number, "deliveries": len(entries)}
-        size, oldest = (
-            sum(entry.size for entry in entries),
-            lifetime.format_time(entries[0].published) if entries else None,
-        )
+        size = sum(entry.size for entry in entries)
+        oldest = lifetime.format_time(entries[0].published) if entries else None
         node = element(tag, attributes={**counts, "bytes": size, "oldest": oldest})
         for path, position in sorted(contents.positions.items(), key=lambda pair: pair[1].since):
             if reader in (None, path):

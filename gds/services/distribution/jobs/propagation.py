@@ -48,10 +48,10 @@ class Propagation(SubscriptionReader):
         return None if is_status else (rules.text("recipient"), rules.texts("table"))
 
     def wake(self, queue: DeliveryQueue) -> None:
-        standing = self.state
+        state = self.state
         if "retentionSeconds" in self.rules:
             self.container.timer.add(self._watch_retention)
-        if self._awaits_first_delivery and standing.asked > standing.runs and queue.pending(self.path):
+        if self._awaits_first_delivery and state.asked > state.runs and queue.pending(self.path):
             self.state_machine.request_run(at_once=True)
         super().wake(queue)
 

@@ -70,7 +70,9 @@ class Publication(QueueOwner):
 
     def change_rules(self, change: JobRules, caller: Caller) -> None:
         if has_sql(self.rules.altered(change)) != has_sql(self.rules):
-            raise BadMessage("A publication cannot change between SQL and rows handed in.", hint="Create a new one.")
+            raise BadMessage(
+                "A publication cannot change between SQL and rows sent with publishData.", hint="Create a new one."
+            )
         super().change_rules(change, caller)
 
     def check_subscriber(self, subscriber: Caller) -> None:

@@ -146,12 +146,8 @@ class PullingConsumption(SubscriptionReader):
         name = f"{entry.file}.{hashlib.sha256(f'{self.path} {transform.queries}'.encode()).hexdigest()[:16]}"
         with self._transform_lock:
             if not self._transformed or self._transformed.file != name:
-                with (
-                    transform.apply(
-                        self.queue.delivery(entry), self.context.for_caller(caller), self._ending
-                    ) as delivery,
-                    delivery.rows() as rows,
-                ):
+                given, context = self.queue.delivery(entry), self.context.for_caller(caller)
+                with transform.apply(given, context, self._ending) as delivery, delivery.rows() as rows:
                     starts = self.queue.store_derived(name, rows, self._ending)
                 counts = {"inserts": delivery.inserts, "updates": delivery.updates, "deletes": delivery.deletes}
                 self._transformed = replace(entry, file=name, starts=starts, key=delivery.key, **counts)  # type: ignore[arg-type]

@@ -160,9 +160,8 @@ class Subscription(ReadableSubscription):
                     transform.apply(published.delivery(entry), attempt.context, attempt.cancellation) as delivery,
                     delivery.rows() as rows,
                 ):
-                    self._publish(
-                        rows, DeliveryPublisher(self.queue, attempt, name, selected.key, {"source": entry.number})
-                    )
+                    publisher = DeliveryPublisher(self.queue, attempt, name, selected.key, {"source": entry.number})
+                    self._publish(rows, publisher)
                 self.wake_readers()
             published.advance(self.path, entry.number)
 

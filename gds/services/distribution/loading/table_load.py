@@ -81,9 +81,8 @@ class TableLoad:
         number = delivery.number if self.in_order else 0
         series = delivery.id.removesuffix(f"-{number}") if self.in_order else delivery.id
         request_id = f"{series}@{short_digest(sender)}"
-        load = templates.load(
-            self._attributes(delivery), delivery.key, payload.format, payload.options, request_id, number
-        )
+        into = self._attributes(delivery)
+        load = templates.load(into, delivery.key, payload.format, payload.options, request_id, number)
         try:
             count = re.search(rb'updateCount="(\d+)"', service.receipt(load, cancellation, counted()))
         except RequestIdTaken:

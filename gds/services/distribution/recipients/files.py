@@ -100,13 +100,8 @@ class UrlRecipient:
     url: str
     content: DeliveryFile
 
-    @classmethod
-    def at(cls, url: str, content: DeliveryFile, context: JobContext, has_changes: bool) -> "UrlRecipient":
-        (files := cls(url, content))._locate("delivery", has_changes, context)
-        return files
-
     def deliver(self, delivery: Delivery, attempt: JobAttempt) -> None:
-        address, target = self._locate(self.content.file_name(delivery), delivery.has_changes, attempt.context)
+        address, target = self.locate(self.content.file_name(delivery), delivery.has_changes, attempt.context)
         if isinstance(target, Http):
             # A PUT would ask the server to forget the earlier changes.
             method = "POST" if self._would_overwrite(delivery.has_changes) else "PUT"
@@ -114,7 +109,7 @@ class UrlRecipient:
         with self.content.chunks(delivery, attempt.context.spool) as chunks:
             self.content.publish(delivery, chunks, target, address, str(address), attempt)
 
-    def _locate(self, name: str, has_changes: bool, context: JobContext) -> tuple[Address, Target]:
+    def locate(self, name: str, has_changes: bool, context: JobContext) -> tuple[Address, Target]:
         url, mark, query = self.url.partition("?")
         address = context.remotes.locate(url + name * self._is_folder + mark + query, write=True)
         target = context.remotes.target(address)

@@ -52,7 +52,9 @@ def recipient_for(
     if scheme == "mailto":
         return MailRecipient.to(address, content, context)
     if scheme != "service":
-        return UrlRecipient.at(address, content, context, has_changes)
+        recipient = UrlRecipient(address, content)
+        recipient.locate("delivery", has_changes, context)
+        return recipient
     if _names_below(addresses.distribution(""), address) == 2:
         return ConsumptionRecipient.at(address.rstrip("/"), content.is_status, context)
     raise AddressRefused("Of grid services, only a factory or a consumption can be a recipient.")

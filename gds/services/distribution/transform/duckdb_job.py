@@ -39,9 +39,8 @@ class TransformJob:
         counts: Counter[str] = Counter()
         for batch in worker.FileScan(self.file, [0]).batches():
             counts.update(text_and_strays(batch[0])[0].to_pylist() if self.has_changes else {"insert": len(batch)})
-        return worker.as_json(
-            {"key": key, **{f"{change}s": counts[change] for change in ("insert", "update", "delete")}}
-        )
+        totals = {f"{change}s": counts[change] for change in ("insert", "update", "delete")}
+        return worker.as_json({"key": key, **totals})
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class SourceColumnsJob:
 
 
 def write_rows(path: Path, rows: Rows, megabytes: int, check: Callable[[], None] = lambda: None) -> None:
-    too_large = LimitExceeded(f"Shaping the delivery needs more than {megabytes} MB (limits.spool_megabytes).")
+    too_large = LimitExceeded(f"Transforming the delivery needs more than {megabytes} MB (limits.spool_megabytes).")
     with RowsFileWriter(path, limit=DiskLimit(megabytes, too_large)) as writer:
         copy(rows, writer, check)
         writer.finish(durable=False)

@@ -58,7 +58,7 @@ class TransformStep:
         ]
         keys = self._keys(key, sources)
         head = [Column(CHANGE, Kind.TEXT, given[0].type_name)] if self._has_changes else []
-        return Rows(head + columns, self._batches(as_text, sources, keys)), tuple(columns[key].name for key in keys)
+        return Rows(head + columns, self._batches(as_text, sources, keys)), tuple(columns[at].name for at in keys)
 
     def _sources(self) -> list[int | None]:
         """For each column of the result, the column of the file that it only shows."""
@@ -70,7 +70,7 @@ class TransformStep:
             key, names = list(map(folded, key)), [name and folded(name) for name in names]
         lost = [name for name in key if name not in names]
         if self._has_changes and not key:
-            raise BadInput("A delivery with changes needs its key to be shaped.", hint="Give the key.")
+            raise BadInput("A delivery with changes needs its key to be transformed.", hint="Give the key.")
         if self._has_changes and lost:
             raise SqlError(
                 f"The {self._rule} loses '{lost[0]}', which is in the key that changes need.",
