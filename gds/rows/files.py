@@ -86,6 +86,8 @@ class RowsFileWriter:
         self.path, self._limit, self._charge = path, limit, charge
         self._file = open(path, "r+b" if must_exist else "wb", opener=partial(os.open, mode=0o600))  # noqa: SIM115
         self._starts = [0]
+        # Set by `finish`. Asking the path instead would fail if the file has just been removed.
+        self.size = 0
 
     def __enter__(self) -> Self:
         return self
@@ -120,6 +122,7 @@ class RowsFileWriter:
         """Complete and close the file. If it is `durable`, its content now outlasts a power cut."""
         with self._file:
             self._writer.close()
+            self.size = self._file.tell()
             if durable:
                 self._file.flush()
                 os.fsync(self._file)

@@ -3,7 +3,8 @@
 import pytest
 
 from gds.client.job import Job
-from gds.errors import BadInput, BadMessage, JobStopped, NotPermitted, QueueFull, RequestIdTaken
+from gds.errors import BadInput, BadMessage, JobStopped, NotPermitted, QueueFull, RequestIdTaken, ServiceHasTerminated
+from gds.services.distribution.jobs import publication as publication_job
 from tests.distribution.deliveries import sql, writable
 from tests.distribution.producing import FROGS, Producer, backlog, failure, run
 from tests.servers.programs import eventually
@@ -132,3 +133,17 @@ def test_other_rows_under_a_used_request_id_are_refused(start):
             ann.publish(publication, "n\n3\n4\n5\n", request_id="nightly")
     ann.publish(publication, "n\n1\n2\n")
     assert backlog(publication).get("published") == "2"
+
+
+def test_dropping_it_while_rows_are_handed_in_says_so(start, monkeypatch):
+    _, ann, *_ = start()
+    publication, copy = ann.create("Publication", name="counts"), publication_job.copy
+
+    def copy_and_drop(rows, writer, check):
+        copy(rows, writer, check)
+        publication.drop()
+        eventually(lambda: not writer.path.exists())
+
+    monkeypatch.setattr(publication_job, "copy", copy_and_drop)
+    with pytest.raises(ServiceHasTerminated, match="was destroyed"):
+        ann.publish(publication, "id\n1\n")

@@ -53,7 +53,7 @@ class QueueEntry:
     def from_file(cls, writer: RowsFileWriter) -> Self:
         """Finish the file durably, and give its entry, in which the rows are a full snapshot."""
         file = writer.finish(durable=True)
-        return cls(file.path.name, file.path.stat().st_size, file.starts, file.row_count)
+        return cls(file.path.name, writer.size, file.starts, file.row_count)
 
 
 @dataclass(frozen=True)
