@@ -172,6 +172,12 @@ def test_a_wrong_line_of_the_mapfile_is_named(tmp_path):
         mapfile.read(path)
 
 
+def test_a_malformed_subject_in_the_mapfile_is_explained(tmp_path):
+    (path := tmp_path / "grid-mapfile").write_text('"nonsense" ann\n')
+    with pytest.raises(BadSetting, match="line 1: the subject is malformed"):
+        mapfile.read(path)
+
+
 def test_a_known_user_is_told_what_to_ask_for(guarded):
     with pytest.raises(NotPermitted, match=r'add "carol" to readers in \[resources.data\]'):
         guarded().connect("carol")

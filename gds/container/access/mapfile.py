@@ -30,7 +30,9 @@ def read(path: Path) -> dict[str, str]:
             written = (parts["quoted"] or parts["bare"]).replace('\\"', '"')
             found.setdefault(normalise_subject(written), check_user_name(parts["name"]))
         except ValueError as error:
-            raise BadSetting(f"server.grid_mapfile: {path}, line {number}: {error or 'no subject'}.") from None
+            # For most malformed names, x509 raises an error without a message.
+            problem = str(error) or "the subject is malformed"
+            raise BadSetting(f"server.grid_mapfile: {path}, line {number}: {problem}.") from None
     return found
 
 
