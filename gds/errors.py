@@ -4,6 +4,7 @@ import difflib
 import errno
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any, ClassVar, Self
 
@@ -437,6 +438,15 @@ def to_public_error(error: Exception) -> GdsError:
         return SiteBusy("The server is out of memory.", hint="Try again shortly, or with fewer long values at once.")
     logging.getLogger("gds").error("Unforeseen error", exc_info=error)
     return InternalError("The service failed unexpectedly.", hint="Its owner will find the cause in its log.")
+
+
+@contextmanager
+def logging_errors() -> Iterator[None]:
+    """Go on after the block even if it fails. The error is logged, unless it is a GdsError."""
+    try:
+        yield
+    except Exception as error:
+        to_public_error(error)
 
 
 def halted(job: str, status: str | None) -> JobStopped:

@@ -12,7 +12,7 @@ from functools import partial
 
 from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import ServerRestarted, to_public_error
+from gds.errors import ServerRestarted, logging_errors, to_public_error
 
 Callback = Callable[[], object]
 
@@ -134,10 +134,8 @@ class Timer:
 
     def _work(self, lane: _Lane) -> None:
         while callback := self._take(lane):
-            try:
+            with logging_errors():
                 callback()
-            except Exception as error:
-                to_public_error(error)
             with self._changed:
                 self._started.remove(callback)
                 self._queue(callback)

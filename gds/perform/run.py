@@ -13,7 +13,16 @@ from gds.container.access.caller import Caller
 from gds.container.audit.record import WriteOutcome
 from gds.core.cancellation import Cancellation
 from gds.core.threads import Task
-from gds.errors import GdsError, NoSuchStream, NotPermitted, Terminated, TimeLimitExceeded, nearest, to_public_error
+from gds.errors import (
+    GdsError,
+    NoSuchStream,
+    NotPermitted,
+    Terminated,
+    TimeLimitExceeded,
+    logging_errors,
+    nearest,
+    to_public_error,
+)
 from gds.perform.activity import Activity, Output
 from gds.perform.admission import Admission
 from gds.perform.idle_watchdog import IdleWatchdog
@@ -247,17 +256,12 @@ class Run:
         try:
             self.error = self._settle_sinks(self.cancellation.reason)
             self._wiring.close()
-            self._finish_record()
+            with logging_errors():
+                self.provenance.finish(self.error, self._unread)
             self._on_end(self._outcome(), self.error)
         finally:
             self.status = self._outcome()
             self._over.set()
-
-    def _finish_record(self) -> None:
-        try:
-            self.provenance.finish(self.error, self._unread)
-        except Exception as error:
-            to_public_error(error)
 
     def _check_rights(self) -> None:
         self.plan.check_rights()
@@ -359,10 +363,8 @@ class Run:
                     failure = to_public_error(error).at(activity.name, activity.line)
                     if committed:
                         failure.hint = f"These had already taken effect, whole: {', '.join(committed)}."
-            try:
+            with logging_errors():
                 sink.abort()
-            except Exception as error:
-                to_public_error(error)
         return work.fail(failure) if failure else None
 
     def _outcome(self) -> RunStatus:

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gds.container.ogsi.service import StreamedReply
 from gds.core.settings import MEGABYTE, Server
 from gds.core.threads import ThreadPool
-from gds.errors import CallerGone, to_public_error
+from gds.errors import CallerGone, logging_errors
 from gds.server.calling import call_on
 from gds.server.routes import Request, Response
 from gds.soap import addresses, codings
@@ -143,15 +143,13 @@ class _Stream:
         # Leaving before the last chunk makes the server drop the connection, which is how we report a failure.
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._watch_producer, tasks.cancel_scope)
-            try:
+            with logging_errors():
                 while chunks or not self._ended:
                     while chunks:
                         await send(_body(chunks.pop(0), more=True))
                     if not self._ended:
                         chunks = [await call_on(self._threads, self._next)]
                 await send(_body(b"", more=False))
-            except Exception as error:
-                to_public_error(error)
             tasks.cancel_scope.cancel()
 
     def _start(self) -> ASGIApp | tuple[str | None, list[bytes]]:

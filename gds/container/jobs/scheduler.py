@@ -14,7 +14,7 @@ from typing import Literal, Protocol
 from gds.container.jobs.state import JobState
 from gds.container.ogsi.container import Container
 from gds.core.timer import Periodic
-from gds.errors import to_public_error
+from gds.errors import logging_errors
 
 Time = Literal["scheduled", "attempt"]
 
@@ -117,13 +117,15 @@ class Scheduler:
                 watch.start()
 
     def _dispatch(self) -> None:
-        # In this order, a run that a schedule asks for begins at once.
+        # In this order, a run that a schedule asks for begins at once. A time that cannot be advanced stays due.
         for job, due in self._due("scheduled").items():
-            _advance(job, "scheduled", due)
+            with logging_errors():
+                job.advance("scheduled", due)
         # Read first, so that an attempt which ends meanwhile is not started again by its old time.
         attempting = self._attempting.copy()
         for job in self._choose(times := self._due("attempt"), attempting):
-            _advance(job, "attempt", times[job])
+            with logging_errors():
+                job.advance("attempt", times[job])
             self._attempting[job.path] = job
             try:
                 self._container.threads.start(partial(self._attempt, job), "job")
@@ -183,20 +185,10 @@ class Scheduler:
                 self._rights, self._unchecked = rights, set(self._jobs.values())
             jobs, self._unchecked = self._unchecked, set()
         for job in jobs:
-            try:
+            with logging_errors():
                 if container.find_local(job.path):
                     job.recheck_rights()
                     continue
-            except Exception as error:
-                to_public_error(error)
             with self._changing:
                 if self._jobs.get(job.path) is job:
                     self._unchecked.add(job)
-
-
-def _advance(job: ScheduledJob, time: Time, due: float) -> None:
-    try:
-        job.advance(time, due)
-    except Exception as error:
-        # The time stays due, and the other jobs go on.
-        to_public_error(error)

@@ -23,7 +23,14 @@ from gds.core.limits.quotas import UserQuotas
 from gds.core.settings import Limits
 from gds.core.threads import ThreadPool
 from gds.core.timer import Periodic, Timer
-from gds.errors import BadSetting, GdsError, NoSuchService, ServerUnavailable, ServiceHasTerminated, to_public_error
+from gds.errors import (
+    BadSetting,
+    GdsError,
+    NoSuchService,
+    ServerUnavailable,
+    ServiceHasTerminated,
+    logging_errors,
+)
 from gds.markup import Element
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.soap import addresses, lifetime
@@ -223,10 +230,8 @@ class Container:
 
     def _sweep(self) -> None:
         for step in (self.state.catch_up, self._end_what_is_due, self.takeover.take_over_what_is_free):
-            try:
+            with logging_errors():
                 step()
-            except Exception as error:
-                to_public_error(error)
 
     def _end_what_is_due(self) -> None:
         for path in self._stored.due():
