@@ -66,9 +66,8 @@ class Staging:
         with (fence := self._lease.fence).transaction() as state:
             if not fence.id:
                 return list(state.scalars(staged_files.select().where(is_unkept)))
-            return list(
-                state.scalars(staged_files.update().where(free).values(holder=fence.id).returning(staged_files.c.url))
-            )
+            claimed = staged_files.update().where(free).values(holder=fence.id)
+            return list(state.scalars(claimed.returning(staged_files.c.url)))
 
     def keep(self, part: Address, keeper: str) -> None:
         """Record a part that is to be resumed. It is not swept while the instance at the path `keeper` lives."""

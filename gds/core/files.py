@@ -111,7 +111,7 @@ def open_folder(
         os.close(descriptor)
 
 
-def read_file(descriptor: int, cancellation: Cancellation, offset: int = 0) -> Iterator[bytes]:
+def read_file(descriptor: int, cancellation: Cancellation, offset: int) -> Iterator[bytes]:
     """Stream an open local file, and raise FileChanged at its end if it was written to meanwhile."""
     if not stat.S_ISREG((before := os.fstat(descriptor)).st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file")

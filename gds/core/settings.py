@@ -198,10 +198,8 @@ class Resource(Section):
 
     def urls_of(self, user: str | None) -> tuple[str, str | None]:
         """The URLs that the user reads and writes by."""
-        write_url = self.write_logins.get(user or "", self.write_url)
-        return self.logins.get(user or "", self.url).get_secret_value(), (
-            write_url and write_url.get_secret_value()
-        ) or None
+        url, write_url = self.logins.get(user or "", self.url), self.write_logins.get(user or "", self.write_url)
+        return url.get_secret_value(), write_url.get_secret_value() if write_url else None
 
 
 class Remote(Section):

@@ -81,7 +81,7 @@ def _abandonable(body: Iterable[bytes], media_type: str) -> StreamedReply:
             if isinstance(body, Generator):
                 body.close()
 
-    return StreamedReply(chunks(), media_type, has_gone.set, lambda: False)
+    return StreamedReply(chunks(), media_type, has_gone.set)
 
 
 class EarlyFailure:

@@ -30,6 +30,11 @@ def resource_at(path: str) -> str | None:
     return found[1] if found else None
 
 
+def resource_in(path: str) -> str:
+    """The name of the resource whose factory is at the path, or above it."""
+    return path.removeprefix(factory("")).partition("/")[0]
+
+
 def distribution_of(url: str) -> str:
     """The GDDProducer and GDDConsumer of a factory's resource. Their own address stays as it is."""
     return url.rstrip("/").replace(factory(""), distribution(""))

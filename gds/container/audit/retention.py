@@ -59,11 +59,8 @@ def close_abandoned(state: StateDatabase) -> None:
     with state.transaction() as connection:
         connection.execute(writers.delete().where(writers.c.seen < time.time() - _SILENT_SECONDS))
         # A session's transaction dies with its connection. A running request's own may have committed.
-        connection.execute(
-            abandoned.where(is_pending, records.c.outcome == Outcome.UNCOMMITTED.value).values(
-                outcome=Outcome.ROLLED_BACK.value, writes=WriteOutcome.NOT_APPLIED.value
-            )
-        )
+        uncommitted = abandoned.where(is_pending, records.c.outcome == Outcome.UNCOMMITTED.value)
+        connection.execute(uncommitted.values(outcome=Outcome.ROLLED_BACK.value, writes=WriteOutcome.NOT_APPLIED.value))
         connection.execute(abandoned.where(is_pending).values(writes=WriteOutcome.UNKNOWN.value))
         connection.execute(abandoned.values(outcome=Outcome.CUT_OFF.value))
 

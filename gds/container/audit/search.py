@@ -51,22 +51,18 @@ def page(state: StateDatabase, wanted: AuditFilter) -> list[Facts]:
     end = wanted.before
     while len(rows) < PAGE:
         with retention.throttled_transaction(state) as connection:
-            latest = connection.scalar(
-                select(func.max(records.c.id)).where(true() if end is None else records.c.id < end)
-            )
+            is_unsearched = true() if end is None else records.c.id < end
+            latest = connection.scalar(select(func.max(records.c.id)).where(is_unsearched))
             if latest is None:
                 break
             end = latest - _SEARCHED_AT_ONCE
             rows += connection.execute(query.where(records.c.id.between(end, latest)).limit(PAGE - len(rows)))
-    return [
-        dict(zip(_NAMES, row, strict=True))
-        | {
-            "started": format_time(row.started),
-            "ended": row.ended and format_time(row.ended),
-            "parts": json.loads(row.parts),
-        }
-        for row in rows
-    ]
+    return list(map(_facts, rows))
+
+
+def _facts(row: Row[Any]) -> Facts:
+    times = {"started": format_time(row.started), "ended": row.ended and format_time(row.ended)}
+    return dict(zip(_NAMES, row, strict=True)) | times | {"parts": json.loads(row.parts)}
 
 
 def document(state: StateDatabase, record_id: int) -> tuple[str, int]:

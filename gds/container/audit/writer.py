@@ -32,12 +32,11 @@ _REFUSALS_FROM_STRANGERS = 600
 _INSERT = records.insert()
 _UPDATE = records.update().where(records.c.id == bindparam("which"))
 # Also those that another server has closed, because it took this one for dead.
+_UNDECIDED = (Outcome.UNCOMMITTED, Outcome.ROLLED_BACK, Outcome.CUT_OFF)
 _UPDATE_WRITERS = records.update().where(
     records.c.transaction == bindparam("which"),
     records.c.writes.is_not(None),
-    or_(
-        *(records.c.outcome == outcome.value for outcome in (Outcome.UNCOMMITTED, Outcome.ROLLED_BACK, Outcome.CUT_OFF))
-    ),
+    or_(*(records.c.outcome == outcome.value for outcome in _UNDECIDED)),
 )
 _KNOWN_AT_THE_END = (
     *("ended", "outcome", "fault", "message", "writes", "transaction", "parts", "size"),
@@ -149,7 +148,7 @@ class AuditWriter:
         self.finish(record, None)
 
     def refuse(self, record: AuditRecord, error: GdsError, document: Element | None) -> None:
-        """An error gets one record, however many doors it passes on its way out."""
+        """An error gets one record, however many layers report it on its way out."""
         if error in self._recorded_errors:
             return
         self._recorded_errors.add(error)
@@ -208,10 +207,8 @@ class AuditWriter:
             record.document_bytes, record.document_sha256 = len(whole), hashlib.sha256(whole).hexdigest()
             stored = whole[:most_bytes].decode(errors="ignore").encode()
             record.message = record.message and credentials.hide_words(record.message, hidden)
-        record.service, record.operation = (
-            redaction.redact_line(record.service, 300),
-            redaction.redact_line(record.operation, 60),
-        )
+        record.service = redaction.redact_line(record.service, 300)
+        record.operation = redaction.redact_line(record.operation, 60)
         values = _columns(record, len(stored or b""))
         fixed = {"writer": self._writer, "shelf": retention.category_of(record), "document": stored}
         record.id = self._write_now(_INSERT, values | fixed)

@@ -73,15 +73,15 @@ class Link:
 
     def call_streaming(self, handle: str, request: Element) -> StreamedReply:
         """For an operation whose reply may be long. Another server's reply comes in its envelope."""
-        service = self._find(handle, request)
-        reply = (
-            service.call_streaming(request) if isinstance(service, RemoteService) else self._invoke(service, request)
-        )
+        if isinstance(service := self._find(handle, request), RemoteService):
+            reply: Reply = service.call_streaming(request)
+        else:
+            reply = self._invoke(service, request)
         self._note_use(handle)
         if isinstance(reply, StreamedReply):
             return reply
         whole = reply if isinstance(reply, bytes) else markup.serialise(reply)
-        return StreamedReply(iter([whole]), envelope.CONTENT_TYPE, lambda: None, lambda: False)
+        return StreamedReply(iter([whole]), envelope.CONTENT_TYPE)
 
     def clean_up(self, handle: str, cancellation: Cancellation | None = None) -> None:
         """Destroy what the caller has made, even if they have since lost the right to use it."""
@@ -106,12 +106,12 @@ class Link:
             service.admit(self.caller, operation)
         return service
 
-    def download(self, handle: str, stream: str, *, lossless: bool = False) -> StreamedReply:
+    def download(self, handle: str, stream: str) -> StreamedReply:
         """A stream of a service in this process."""
         with self.auditing(handle, "getFully"):
-            return self.admitted(handle, "getFully").stream(stream, lossless, self.caller)
+            return self.admitted(handle, "getFully").stream(stream, False, self.caller)
 
-    def remote_stream(self, handle: str, stream: str, *, write: bool, in_blocks: bool = False) -> RemoteStream | None:
+    def remote_stream(self, handle: str, stream: str, *, write: bool, in_blocks: bool) -> RemoteStream | None:
         """A session's stream at another server, or None if the session is in this process."""
         if isinstance(service := self._find(handle, "putFully" if write else "getFully"), RemoteService):
             return RemoteStream(handle, stream, service, write=write, in_blocks=in_blocks and self.is_remote(handle))
@@ -210,7 +210,7 @@ class Link:
     def _note_use(self, handle: str) -> None:
         path = self.container and self.container.path_of(handle)
         if path and path.startswith(addresses.factory("")) and not path.startswith(addresses.REGISTRY):
-            self.resources_used.add(_resource_in(path))
+            self.resources_used.add(addresses.resource_in(path))
 
 
 def invoke(service: GridService, method: str, request: Element, caller: Caller) -> Reply:
@@ -232,7 +232,7 @@ def record_refusal(
     """`request` is the SOAP body, or else names the operation. `door` is recorded in the place of `path`."""
     operation = request if isinstance(request, str) else markup.local_name(request)
     if operation in _ALWAYS_RECORDED or Outcome.of_refusal(error) is Outcome.DENIED:
-        resource = name if (name := _resource_in(path)) in container.access.settings.resources else None
+        resource = name if (name := addresses.resource_in(path)) in container.access.settings.resources else None
         # No other part of a message is kept: its header holds credentials, and other operations carry data.
         document = None if isinstance(request, str) else request.find(".//{*}gridDataServicePerform")
         record = AuditRecord(caller.name, caller.address, resource, door or path, operation)
@@ -255,10 +255,6 @@ def is_known(container: Container, path: str) -> bool:
     except NoSuchService:
         return False
     return True
-
-
-def _resource_in(path: str) -> str:
-    return path.removeprefix(addresses.factory("")).partition("/")[0]
 
 
 def _parsed(reply: Reply) -> Element:

@@ -57,7 +57,7 @@ class RemoteService:
                 raise self._unreachable(error) from None
 
         gone = CallerGone("The caller hung up.")
-        return StreamedReply(chunks(), envelope.CONTENT_TYPE, lambda: cancellation.cancel(gone), lambda: False)
+        return StreamedReply(chunks(), envelope.CONTENT_TYPE, lambda: cancellation.cancel(gone))
 
     def upload(self, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> Element:
         address = self.stream_address(stream, write=True)

@@ -67,9 +67,8 @@ class SessionPool:
                     session = None
             if not session:
                 # By our own clock, which will do if we are stopped before we have heard the source's.
-                created = ServiceProxy(link, self._factory, cancellation).create(
-                    ends=time.time() + 2 * LIFETIME_SECONDS
-                )
+                ends = time.time() + 2 * LIFETIME_SECONDS
+                created = ServiceProxy(link, self._factory, cancellation).create(ends=ends)
                 session = _PooledSession(created, LIFETIME_SECONDS)
                 session.renew(cancellation)
                 session.schedule_renewal()

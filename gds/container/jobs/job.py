@@ -234,7 +234,7 @@ class Job(Instance, JobFactory):
         with self._altering:
             rules = self.validate(self.factory, self.rules.altered(change), context := self.context.for_caller(caller))
             with self.recording("alterJob", change.node, caller):
-                self.state_machine.alter(rules, context=context)
+                self.state_machine.alter(rules, context)
                 if "ends" in change:
                     self.container.move_window(self, lambda _: window)
 

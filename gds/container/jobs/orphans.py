@@ -74,9 +74,8 @@ def as_orphaned(state: JobState, handle: str, now: float) -> JobState:
     """How such a job is shown. Its row stays as it was."""
     if not state.status.is_live:
         return state
-    return replace(
-        state, status=JobStatus.FAILED, fault=markup.serialise(faults.to_xml(_unavailable(), handle, now)).decode()
-    )
+    fault = markup.serialise(faults.to_xml(_unavailable(), handle, now)).decode()
+    return replace(state, status=JobStatus.FAILED, fault=fault)
 
 
 def _unavailable() -> ServerUnavailable:

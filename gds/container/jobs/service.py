@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-import sqlalchemy
+from sqlalchemy import ColumnElement, func, select
 
 from gds import markup
 from gds.container.access.caller import Caller
@@ -22,7 +22,7 @@ from gds.soap import addresses
 Kind = TypeVar("Kind", bound=Job)
 
 _ROOTS = instances.alias()
-_HOLDER = sqlalchemy.select(_ROOTS.c.holder).where(_ROOTS.c.path == instances.c.root).scalar_subquery().label("holder")
+_HOLDER = select(_ROOTS.c.holder).where(_ROOTS.c.path == instances.c.root).scalar_subquery().label("holder")
 
 
 class JobService(JobFactory):
@@ -59,12 +59,10 @@ class JobService(JobFactory):
             GDS("privilege"): lambda tag: self._privileges(tag, caller),
         }
 
-    def _rows(self, caller: Caller, *columns: sqlalchemy.ColumnElement[Any]) -> Iterator[tuple[str, Any]]:
+    def _rows(self, caller: Caller, *columns: ColumnElement[Any]) -> Iterator[tuple[str, Any]]:
         """From the state database, because other servers may hold some."""
-        query = sqlalchemy.select(jobs.c.path, instances.c.owner, instances.c.after, *columns).join_from(
-            jobs, instances
-        )
-        is_below = sqlalchemy.func.substr(jobs.c.path, 1, len(below := f"{self.listed_path}/")) == below
+        query = select(jobs.c.path, instances.c.owner, instances.c.after, *columns).join_from(jobs, instances)
+        is_below = func.substr(jobs.c.path, 1, len(below := f"{self.listed_path}/")) == below
         query = query.where(is_below, instances.c.after > self.host.clock()).order_by(instances.c.created)
         if not self.host.access.is_owner(caller):
             if not caller.name:

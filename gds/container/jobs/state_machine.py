@@ -115,22 +115,22 @@ class JobStateMachine:
             else:
                 self._change(attempt=self._retry_time(self.state.failures))
 
-    def alter(self, rules: JobRules, *, checkpoint: str | None = None, context: JobContext | None = None) -> None:
+    def alter(self, rules: JobRules, context: JobContext) -> None:
         """Replace the rules, which were validated with `context`. An attempt that is under way keeps the old ones."""
         quotas.make_room_for_rules(self._container, self._job.creator, rules, self.path)
         with self._changed:
             self.check_is_not_cancelled()
             schedule, state = self._job.schedule_in(rules, self._clock()), self.state
-            change: dict[str, Any] = _used_by(context) if context else {}
+            change = _used_by(context)
             if _schedule_as_written(rules) != _schedule_as_written(self.record.rules):
                 status = JobStatus.WAITING if state.status is JobStatus.COMPLETED else state.status
                 change |= {"scheduled": schedule.first(self._clock()), "status": status}
             if state.status is JobStatus.RETRYING:
                 change["attempt"] = self._clock()
-            self._change(rules=rules, checkpoint=checkpoint, **change)
+            self._change(rules=rules, **change)
             self.schedule = schedule
 
-    def restart(self, rules: JobRules, context: JobContext | None = None) -> None:
+    def restart(self, rules: JobRules, context: JobContext) -> None:
         """Give up any run that has failed or was cancelled, and ask for the next, under other rules."""
         quotas.make_room_for_rules(self._container, self._job.creator, rules, self.path)
         with self._changed:
@@ -139,8 +139,7 @@ class JobStateMachine:
             old = self.state
             new = JobState(runs=old.asked, asked=old.asked + 1, attempt=self._clock(), makes_way=old.makes_way)
             kept = {"bytes": old.bytes, "rows": old.rows, "succeeded": old.succeeded}
-            used = _used_by(context) if context else {}
-            self._change(rules=rules, **vars(new) | kept | used | {"revocations": self._revocations()})
+            self._change(rules=rules, **vars(new) | kept | _used_by(context) | {"revocations": self._revocations()})
 
     def update(self, *, size: int = 0, rows: int = 0, error: GdsError | None = None, **more: Any) -> None:
         """Record what has moved or failed outside an attempt. `more` is a checkpoint, or other fields of the state."""
@@ -271,11 +270,8 @@ class JobStateMachine:
         try:
             outcome = self._failure(attempt, error) if error else self._success(began, ended)
         except Exception as unforeseen:
-            status = self.state.status
-            outcome = {
-                "status": JobStatus.FAILED if status.is_live else status,
-                **self._fault(to_public_error(unforeseen)),
-            }
+            status = JobStatus.FAILED if self.state.status.is_live else self.state.status
+            outcome = {"status": status, **self._fault(to_public_error(unforeseen))}
         if attempt.rules is self.record.rules:
             outcome |= _used_by(attempt.context, self.state)
         self._save(attempt, None, **outcome)

@@ -4,15 +4,16 @@ import logging
 import math
 import time
 from collections.abc import Hashable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import ClassVar
 
 from sqlalchemy import func, select
 
 from gds import markup
 from gds.container.access.caller import Caller
+from gds.container.access.control import AccessControl
 from gds.container.notification.request import MARK, SubscribeRequest
-from gds.container.notification.sink import NotificationSink
 from gds.container.ogsi import service_data
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
@@ -29,14 +30,17 @@ from gds.errors import (
     NotAuthenticated,
     NotPermitted,
     Terminated,
+    TransferFailed,
     to_public_error,
 )
 from gds.markup import OGSI, TYPES, Element, element
-from gds.soap import faults, lifetime
+from gds.soap import envelope, faults, lifetime
 from gds.soap.lifetime import TerminationWindow
 from gds.soap.locator import Locator
 from gds.soap.queries import BY_NAMES
+from gds.transport.base import Address
 from gds.transport.guard import Remotes
+from gds.transport.http import Http
 
 SOURCE = OGSI("NotificationSource")
 
@@ -47,6 +51,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15
 _SLOW_SECONDS = 2
 # How long the last state of a source that has ended is still offered.
 _FINAL_MESSAGE_SECONDS = 30
+_HEADERS = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": f'"{OGSI}#deliverNotification"'}
+_SECONDS_TO_ANSWER = 10
 
 log = logging.getLogger(__name__)
 
@@ -88,9 +94,8 @@ class NotificationSource(Parent):
         return nullcontext()
 
     def instance(self, path: str, content: bytes) -> Instance:
-        self.subscriptions.add(
-            subscription := NotificationSubscription(self, path, SubscribeRequest.from_stored(content))
-        )
+        subscription = NotificationSubscription(self, path, SubscribeRequest.from_stored(content))
+        self.subscriptions.add(subscription)
         subscription.poll_soon()
         return subscription
 
@@ -108,9 +113,8 @@ class NotificationSource(Parent):
         with self.container.subscribing:
             self._check_room_for(caller)
             created = self.container.create_within(self, caller, window, asked.to_store())
-        return response(
-            request, created.locator.to_xml(OGSI("subscriptionInstanceLocator")), created.termination_time()
-        )
+        locator = created.locator.to_xml(OGSI("subscriptionInstanceLocator"))
+        return response(request, locator, created.termination_time())
 
     def _window_until(self, asked: float) -> TerminationWindow:
         if asked <= (now := self.host.clock()):
@@ -134,6 +138,41 @@ class NotificationSource(Parent):
                 f"{caller} already has {most} subscriptions (limits.subscriptions).",
                 hint="Destroy those that you no longer use.",
             )
+
+
+class NotificationSink:
+    """The address that gets a subscription's messages. Making one raises unless the subscriber may write there."""
+
+    def __init__(self, url: str, subscriber: Caller, remotes: Remotes, access: AccessControl) -> None:
+        remotes = remotes.for_user(subscriber.name, partial(access.may_use, subscriber))
+        self._address = _locate(remotes, url)
+        if not isinstance(transport := remotes.transport(self._address), Http):
+            raise AddressRefused(f"{url} is not an HTTP address.")
+        self._http = transport
+
+    def deliver(self, values: Element, cancellation: Cancellation) -> None:
+        """The operation is one-way, so only the status of the answer is read."""
+        request = element(OGSI("deliverNotification"), element(OGSI("message"), values))
+        message = envelope.around(markup.serialise(request))
+        too_slow = TransferFailed(f"{self._address} did not answer in {_SECONDS_TO_ANSWER} s.")
+        with (
+            cancellation.or_after(_SECONDS_TO_ANSWER, too_slow) as in_time,
+            self._http.converse("POST", self._address, in_time, message, _HEADERS) as answer,
+        ):
+            if not answer.is_success:
+                raise TransferFailed(f"{self._address} answered {answer.status_code} {answer.reason_phrase}.")
+
+
+def _locate(remotes: Remotes, url: str) -> Address:
+    try:
+        return remotes.locate(url, write=True)
+    except AddressRefused:
+        # Unlike a file, a sink may end in a slash, or be the very address of its remote.
+        with suppress(AddressRefused):
+            address = remotes.locate(url)
+            if "//" not in address.path and address.remote in {root.remote for root in remotes.writable()}:
+                return address
+        raise
 
 
 class NotificationSubscription(Instance):

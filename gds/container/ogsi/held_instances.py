@@ -62,11 +62,8 @@ class HeldInstances:
 
     def add(self, parent: Parent, row: StoredInstance) -> Instance:
         instance = parent.instance(row.path, row.content)
-        instance.window, instance.owner, instance.created = (
-            TerminationWindow(row.after, row.before),
-            row.owner,
-            row.created,
-        )
+        instance.window = TerminationWindow(row.after, row.before)
+        instance.owner, instance.created = row.owner, row.created
         with self._counting:
             self._instances[row.path] = parent.instances[row.path] = instance
             _count(instance, 1)

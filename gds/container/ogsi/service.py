@@ -37,8 +37,8 @@ class StreamedReply:
     chunks: Iterator[bytes]
     media_type: str
     # Called when the caller has gone.
-    abandon: Callable[[], None]
-    has_failed: Callable[[], bool]
+    abandon: Callable[[], None] = lambda: None
+    has_failed: Callable[[], bool] = lambda: False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -38,20 +38,14 @@ class _Container(Protocol):
     is_draining: bool
 
 
+@dataclass(eq=False)
 class Takeover:
     """One server's part in claiming instances that no server holds, and in handing over its own."""
 
-    def __init__(
-        self,
-        container: _Container,
-        held: HeldInstances,
-        stored: InstanceStore,
-        load: Callable[[list[StoredInstance]], None],
-    ) -> None:
-        self._container = container
-        self._held = held
-        self._stored = stored
-        self._load = load
+    _container: _Container
+    _held: HeldInstances
+    _stored: InstanceStore
+    _load: Callable[[list[StoredInstance]], None]
 
     def fetch(self, path: str) -> Instance | None:
         """Take over an instance that no server holds. Raise `HeldByPeer` for one that another does."""
@@ -89,9 +83,7 @@ class Takeover:
         if not self._container.state.is_shared:
             return
         known = {path: child for path, child in parent.instances.copy().items() if self._held.is_copy(child)}
-        windows = {
-            path: TerminationWindow(*times) for path, times in self._stored.windows_of_copies(parent.path).items()
-        }
+        windows = self._stored.windows_of_copies(parent.path)
         for path in {*known, *windows}:
             if path not in known or known[path].window != windows.get(path):
                 self._copy(path)

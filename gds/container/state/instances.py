@@ -10,6 +10,7 @@ from gds.container.state.database import StateDatabase
 from gds.container.state.lease import Lease
 from gds.container.state.tables import ended_instances, instances
 from gds.errors import ServerRestarted
+from gds.soap.lifetime import TerminationWindow
 
 # The `home` of an instance is one of these, or the name of the one server that can hold it.
 ANY_SERVER, EVERY_SERVER = "any", "every"
@@ -63,12 +64,12 @@ class InstanceStore:
         root = sqlalchemy.select(below.c.root).where(below.c.path == path).scalar_subquery()
         return next(iter(self._where(instances.c.path == root)), None)
 
-    def windows_of_copies(self, parent: str) -> dict[str, tuple[float, float]]:
+    def windows_of_copies(self, parent: str) -> dict[str, TerminationWindow]:
         query = sqlalchemy.select(instances.c.path, instances.c.after, instances.c.before).where(
             instances.c.holder.is_(None), instances.c.home == EVERY_SERVER, instances.c.parent == parent
         )
         with self._state.transaction() as state:
-            return {path: (after, before) for path, after, before in state.execute(query)}
+            return {path: TerminationWindow(after, before) for path, after, before in state.execute(query)}
 
     def due(self) -> list[str]:
         """Those that have expired, and that this server holds or, like every other, serves."""

@@ -44,7 +44,7 @@ class ClusterPeer:
 class FencingToken:
     """One unbroken lease. What began in it can neither commit nor change the state once it is lost."""
 
-    def __init__(self, state: StateDatabase, seconds: float = math.inf) -> None:
+    def __init__(self, state: StateDatabase, seconds: float) -> None:
         self.state = state
         # None where the state is not shared: there the lock on the folder is the lease.
         self.id = secrets.token_hex(16) if state.is_shared else None
@@ -106,7 +106,7 @@ class Lease:
         self._state = state
         self._url = (server.peer_url or own_url).rstrip("/")
         self._public_url = public_url.rstrip("/")
-        is_tls = server.tls_cert and self._url.startswith("https")
+        is_tls = self._url.startswith("https")
         self._certificate = _first_certificate(server.tls_cert.read_text()) if server.tls_cert and is_tls else None
         self._is_draining = False
 
@@ -164,16 +164,9 @@ class Lease:
                     f"server.public_url: another server on this state database is at {other}, not {self._public_url}.",
                     hint="Give all the servers of a site the address of their proxy.",
                 )
-            facts = {"name": self.name, "url": self._url, "public_url": self._public_url, "secret": fence.secret}
-            state.execute(
-                servers.insert().values(
-                    lease=fence.id,
-                    certificate=self._certificate,
-                    expires=_NOW + self.seconds,
-                    is_draining=self._is_draining,
-                    **facts,
-                )
-            )
+            row = {"lease": fence.id, "name": self.name, "secret": fence.secret, "certificate": self._certificate}
+            row |= {"url": self._url, "public_url": self._public_url}
+            state.execute(servers.insert().values(**row, expires=_NOW + self.seconds, is_draining=self._is_draining))
         fence.renew()
         self.fence = fence
 

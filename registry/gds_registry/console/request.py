@@ -62,7 +62,7 @@ class ConsoleRequest:
     @property
     def resource(self) -> str:
         """The name of the resource that the page is about."""
-        return self.path.removeprefix(addresses.factory("")).partition("/")[0]
+        return addresses.resource_in(self.path)
 
     @property
     def factory(self) -> str:

@@ -82,6 +82,6 @@ def _download(request: ConsoleRequest, saved: SavedRun | None) -> Attachment:
     output = saved and saved.outputs.by_name.get(request.query["download"])
     if not (output and output.is_all_here):
         raise NotFound("The console does not hold the whole of that result.", hint="Run it with `gds perform`.")
-    stream = StreamedReply(iter([bytes(output.start)]), "application/octet-stream", lambda: None, lambda: False)
+    stream = StreamedReply(iter([bytes(output.start)]), "application/octet-stream")
     name = re.sub(r"[^A-Za-z0-9._-]", "_", output.name)[:100]
     return Attachment(stream, name, lambda error: request.failure(to_public_error(error)))

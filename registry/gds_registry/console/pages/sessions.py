@@ -37,7 +37,7 @@ def show(request: ConsoleRequest) -> Page:
         query = query.where(instances.c.path.in_(recent.paths(request)))
     with request.container.state.transaction() as state:
         rows = state.execute(query).all()
-    named = [(row.path.removeprefix(addresses.factory("")).partition("/")[0], row) for row in rows]
+    named = [(addresses.resource_in(row.path), row) for row in rows]
     mine = [
         (name, row, request.history.of(row.path, SavedQuery)) for name, row in named if access.may_read(caller, name)
     ]
