@@ -17,6 +17,12 @@ from gds.resources import sample
 
 Table = dict[str, Any]
 _FOLDERS = ("xml:", "files:")
+_MESSAGES = {
+    "missing": "this setting is required",
+    "tuple_type": 'write a list, such as ["a", "b"]',
+    "model_type": "write this as a [section] with keys",
+    "ip_any_network": "write an IP address, or a network such as 10.0.0.0/8",
+}
 
 
 def load(source: str | None, server: Mapping[str, object], scratch: Path) -> tuple[Settings, Path]:
@@ -107,14 +113,6 @@ def _problems(error: ValidationError, file: str) -> list[BadSetting]:
             message = _MESSAGES.get(found["type"], found["msg"].removeprefix("Value error, "))
             problems.append(BadSetting(f"{place}{message}."))
     return problems
-
-
-_MESSAGES = {
-    "missing": "this setting is required",
-    "tuple_type": 'write a list, such as ["a", "b"]',
-    "model_type": "write this as a [section] with keys",
-    "ip_any_network": "write an IP address, or a network such as 10.0.0.0/8",
-}
 
 
 def _keys_at(keys: list[str]) -> list[str]:

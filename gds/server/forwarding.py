@@ -4,9 +4,12 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import anyio
+import h11
 import starlette.responses
+from anyio.abc import ByteStream
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -18,12 +21,101 @@ from gds.container.ogsi.takeover import HeldByPeer
 from gds.container.state.lease import ClusterPeer
 from gds.errors import GdsError, ServerUnavailable
 from gds.server.calling import call_on
-from gds.server.relay import BROKEN, Relay
 from gds.server.replies import EarlyFailure
 from gds.server.routes import Response
 from gds.soap import addresses
 
 _SECONDS_BETWEEN_TRIES = 0.25
+_BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream, h11.ProtocolError)
+_FOR_ONE_HOP = (b"connection", b"keep-alive", b"expect", b"upgrade", b"te", b"trailer", b"transfer-encoding")
+
+
+class _Relay:
+    """One forwarded call, whose request and reply travel at once, so that a fault can overtake an upload.
+
+    It uses h11, because httpx reads no reply until it has sent the whole request.
+    """
+
+    def __init__(self, peer: ClusterPeer, scope: Scope) -> None:
+        self.has_replied = False
+        self._peer = peer
+        self._scope = scope
+        self._http = h11.Connection(h11.CLIENT)
+        self._socket: ByteStream | None = None
+
+    async def open(self, seconds: float) -> bool:
+        """Whether the peer is awake and will answer. Nothing of the call is sent yet, so it can go elsewhere."""
+        url = urlsplit(self._peer.url)
+        host, is_tls = url.hostname or "", url.scheme == "https"
+        with suppress(*_BROKEN), anyio.move_on_after(seconds):
+            if is_tls:
+                context = peers.trusting(self._peer.certificate)
+                self._socket = await anyio.connect_tcp(
+                    host, url.port or 443, ssl_context=context, tls_standard_compatible=False
+                )
+            else:
+                self._socket = await anyio.connect_tcp(host, url.port or 80)
+            await self._send(self._head("OPTIONS", [], {"is_question": True}), h11.EndOfMessage())
+            answer = await self._next()
+            if isinstance(answer, h11.Response) and answer.status_code == 204:
+                await self._next()
+                self._http.start_next_cycle()
+                return True
+        return False
+
+    async def close(self) -> None:
+        if self._socket:
+            await anyio.aclose_forcefully(self._socket)
+
+    async def carry_request(self, receive: Receive) -> None:
+        """Returns when the caller has gone. Its body gets its end only if it had one."""
+        scope = self._scope
+        headers = [header for header in scope["headers"] if header[0] not in _FOR_ONE_HOP]
+        headers += [(name, b"chunked") for name in {header[0] for header in scope["headers"]} & {b"transfer-encoding"}]
+        origin = {"client": scope["client"], "scheme": scope["scheme"]}
+        # A peer that has stopped reading may still have a fault for us.
+        with suppress(*_BROKEN):
+            await self._send(self._head(scope["method"], headers, origin))
+            while (message := await receive())["type"] != "http.disconnect":
+                ending = () if message.get("more_body") else (h11.EndOfMessage(),)
+                await self._send(h11.Data(message.get("body", b"")), *ending)
+            return
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    async def carry_reply(self, send: Send, own_headers: Collection[bytes], seconds: float) -> None:
+        """It raises one of `_BROKEN` if the reply is cut, or the caller reads nothing for `seconds`."""
+        while not isinstance(event := await self._next(), h11.EndOfMessage):
+            if isinstance(event, h11.Response):
+                kept = [header for header in event.headers if header[0] not in (b"transfer-encoding", *own_headers)]
+                self.has_replied = True
+                await send({"type": "http.response.start", "status": event.status_code, "headers": kept})
+            elif isinstance(event, h11.Data):
+                with anyio.fail_after(seconds):
+                    await send({"type": "http.response.body", "body": bytes(event.data), "more_body": True})
+            elif isinstance(event, h11.ConnectionClosed):
+                raise anyio.EndOfStream
+        await send({"type": "http.response.body", "body": b""})
+
+    def _head(self, method: str, headers: list[tuple[bytes, bytes]], claim: dict[str, object]) -> h11.Request:
+        scope = self._scope
+        proof = peers.signed(self._peer.secret, method, scope["path"], claim)
+        host = [] if any(name == b"host" for name, _ in headers) else [(b"host", b"localhost")]
+        target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
+        headers = [*host, *headers, (peers.HEADER.encode(), proof.encode())]
+        return h11.Request(method=method, target=target, headers=headers)
+
+    async def _send(self, *events: h11.Request | h11.Data | h11.EndOfMessage) -> None:
+        assert self._socket
+        if data := b"".join(self._http.send(event) for event in events):
+            await self._socket.send(data)
+
+    async def _next(self) -> object:
+        assert self._socket
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            # Every reply has a length or chunks, so the end of the connection is never the end of one.
+            self._http.receive_data(await self._socket.receive(1 << 18))
+        return event
 
 
 class Forwarder:
@@ -51,7 +143,7 @@ class Forwarder:
         # By then the lease of a holder that is dead has lapsed.
         deadline = time.monotonic() + 2 * self._lease.seconds + 1
         while peer := await self._holder_of(path):
-            relay = Relay(peer, scope)
+            relay = _Relay(peer, scope)
             try:
                 if await relay.open(self._lease.seconds / 3):
                     if not await self._carry(relay, peer, receive, send):
@@ -103,7 +195,7 @@ class Forwarder:
                 return self._lease.successor()
         return None
 
-    async def _carry(self, relay: Relay, peer: ClusterPeer, receive: Receive, send: Send) -> bool:
+    async def _carry(self, relay: _Relay, peer: ClusterPeer, receive: Receive, send: Send) -> bool:
         """False if the caller still needs a reply. One that is left unfinished drops the connection, as it should."""
         has_gone = False
 
@@ -126,7 +218,7 @@ class Forwarder:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(carry_request)
             tasks.start_soon(watch_lease)
-            with suppress(*BROKEN):
+            with suppress(*_BROKEN):
                 await relay.carry_reply(send, self._own_headers, self._container.limits.query_seconds)
             tasks.cancel_scope.cancel()
         return relay.has_replied or has_gone

@@ -9,10 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import uvicorn
-from starlette.types import ASGIApp
 
 from gds.container.audit import logs
-from gds.container.ogsi.container import Container
 from gds.container.site import Site, open_site
 from gds.core import plugins, threads
 from gds.core.settings import Server, Settings
@@ -43,12 +41,7 @@ def serving(settings: Settings, folder: Path, clock: Clock = time.time) -> Itera
         site = stack.enter_context(open_site(settings, folder, address, clock))
         stack.enter_context(site.container.access.watching(site.container.timer, configuration.rereader(settings)))
         site.container.audit.listeners.append(logs.log_request)
-        application = Edge(site, [route(site) for route in plugins.load_all("routes")], dict(_HEADERS))
-        http.enter_context(
-            _running_uvicorn(
-                application, Connections(site.container.quotas, settings.server), listener, tls, site.container
-            )
-        )
+        http.enter_context(_running_uvicorn(site, listener, tls))
         yield site
 
 
@@ -80,19 +73,13 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def _running_uvicorn(
-    application: ASGIApp,
-    connections: Connections,
-    listener: socket.socket,
-    tls: ssl.SSLContext | None,
-    container: Container,
-) -> Iterator[None]:
+def _running_uvicorn(site: Site, listener: socket.socket, tls: ssl.SSLContext | None) -> Iterator[None]:
     logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
     config = uvicorn.Config(
-        application,
+        Edge(site, [route(site) for route in plugins.load_all("routes")], dict(_HEADERS)),
         interface="asgi3",
         # Unlike h11, its httptools frames a stream in chunks even for an HTTP/1.0 proxy, so a cut is always visible.
-        http=connections.protocol(),
+        http=Connections(site.container.quotas, site.settings.server).protocol(),
         loop="asyncio",
         ws="none",
         lifespan="off",
@@ -110,6 +97,6 @@ def _running_uvicorn(
     try:
         yield
     finally:
-        config.timeout_graceful_shutdown = max(2, int(container.drains_until - time.monotonic()))
+        config.timeout_graceful_shutdown = max(2, int(site.container.drains_until - time.monotonic()))
         server.should_exit = True
         task.wait()

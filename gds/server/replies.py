@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import anyio
 import starlette.responses
@@ -39,7 +39,7 @@ def reply_to(
     if isinstance(body := response.body, bytes):
         return _whole(response, body, chooser)
     stream = body if isinstance(body, StreamedReply) else _abandonable(body, response.media_type)
-    return _Stream(response, stream, chooser, on_failure, threads)
+    return _Stream(replace(response, media_type=stream.media_type), stream, chooser, on_failure, threads)
 
 
 def uncompressed(response: Response) -> starlette.responses.Response:
@@ -105,24 +105,17 @@ class EarlyFailure:
         await send(_body(b"", more=False))
 
 
+@dataclass(eq=False)
 class _Stream:
     """A reply that is sent while it is produced. Its producer is told when the caller goes."""
 
-    def __init__(
-        self,
-        response: Response,
-        stream: StreamedReply,
-        choose: ChooseCoding | None,
-        on_failure: Callable[[Exception], ASGIApp],
-        threads: ThreadPool,
-    ) -> None:
-        self._response = replace(response, media_type=stream.media_type)
-        self._stream = stream
-        self._choose = choose
-        self._on_failure = on_failure
-        self._threads = threads
-        self._compressor: codings.Compressor | None = None
-        self._ended = False
+    _response: Response
+    _stream: StreamedReply
+    _choose: ChooseCoding | None
+    _on_failure: Callable[[Exception], ASGIApp]
+    _threads: ThreadPool
+    _compressor: codings.Compressor | None = None
+    _ended: bool = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -19,9 +19,8 @@ class ServiceRoute(Route):
 
     def failure(self, request: Request, error: GdsError) -> Response:
         service = self.container.deployed.get(request.path.rstrip("/"))
-        fault = envelope.fault(
-            error, request.url, self.container.clock(), service.fault_for(error) if service else None
-        )
+        detail = service.fault_for(error) if service else None
+        fault = envelope.fault(error, request.url, self.container.clock(), detail)
         return Response(fault, _status(error, request.method), envelope.CONTENT_TYPE)
 
     def _conceals_absence(self, path: str) -> bool:

@@ -43,9 +43,8 @@ class Compressor:
 
     def compress(self, data: bytes, *, is_last: bool) -> bytes:
         """Nothing is held back: the other end can decompress all that it has been given."""
-        compressed: bytes = self._compressor.compress(data) + self._compressor.flush(
-            self._end if is_last else self._pause
-        )
+        flush_mode = self._end if is_last else self._pause
+        compressed: bytes = self._compressor.compress(data) + self._compressor.flush(flush_mode)
         return compressed
 
 

@@ -17,7 +17,7 @@ def around(body: bytes) -> bytes:
     return START + body + END
 
 
-def fault(error: GdsError, originator: str, now: float, detail: Element | None = None) -> bytes:
+def fault(error: GdsError, originator: str, now: float, detail: Element | None) -> bytes:
     parts = [
         markup.element("faultcode", f"soapenv:{error.soap_code}"),
         markup.element("faultstring", str(error)),
@@ -49,14 +49,6 @@ def _is_a_token(header: Element) -> bool:
     """Of WS-Security we understand no signature and no encryption."""
     names = set(map(markup.local_name, header))
     return markup.local_name(header) == "Security" and names <= {"UsernameToken", "Timestamp"}
-
-
-def reply_in(message: bytes) -> Element:
-    """The reply element of a message, or its fault raised as an error."""
-    body = body_of(markup.parse(message))
-    if error := error_in(body):
-        raise error
-    return body
 
 
 def error_in(body: Element) -> GdsError | None:

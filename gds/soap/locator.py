@@ -38,19 +38,11 @@ class Locator:
     def reference(self, tag: str) -> Element:
         address = self.handles[0]
         node = markup.element(tag, attributes={XSI("type"): "ogsi:WSDLReferenceType"})
-        definitions = etree.SubElement(
-            node,
-            WSDL("definitions"),
-            {"targetNamespace": f"{GDS}/instance"},
-            {"wsdl": WSDL, "soap": WSDL_SOAP},
-        )
+        prefixes = {"wsdl": WSDL, "soap": WSDL_SOAP}
+        definitions = etree.SubElement(node, WSDL("definitions"), {"targetNamespace": f"{GDS}/instance"}, prefixes)
         add(definitions, WSDL("import"), attributes={"namespace": GDS, "location": f"{address}?wsdl"})
         service = add(definitions, WSDL("service"), attributes={"name": f"{self.port}Service"})
-        port = add(
-            service,
-            WSDL("port"),
-            attributes={"name": f"{self.port}Port", "binding": f"gds:{self.port}Binding"},
-        )
+        port = add(service, WSDL("port"), attributes={"name": f"{self.port}Port", "binding": f"gds:{self.port}Binding"})
         add(port, WSDL_SOAP("address"), attributes={"location": address})
         return node
 

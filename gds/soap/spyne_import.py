@@ -9,11 +9,8 @@ import urllib.parse
 import warnings
 
 # Its copy of six finds these through an import hook that Python 3.12 removed.
-for _alias, _module in (
-    ("collections_abc", collections.abc),
-    ("http_cookies", http.cookies),
-    ("urllib.parse", urllib.parse),
-):
+_MOVED = {"collections_abc": collections.abc, "http_cookies": http.cookies, "urllib.parse": urllib.parse}
+for _alias, _module in _MOVED.items():
     sys.modules.setdefault(f"spyne.util.six.moves.{_alias}", _module)
 
 with warnings.catch_warnings():
@@ -30,11 +27,6 @@ spyne.const.MIN_GC_INTERVAL = math.inf
 # It logs a traceback for every fault. Ours are the caller's to read, and unforeseen ones are logged by us.
 logging.getLogger("spyne").setLevel(logging.CRITICAL)
 
-Application, Fault, MethodContext, Service, rpc = (
-    spyne.Application,
-    spyne.Fault,
-    spyne.MethodContext,
-    spyne.Service,
-    spyne.rpc,
-)
+Application, Service, rpc = spyne.Application, spyne.Service, spyne.rpc
+Fault, MethodContext = spyne.Fault, spyne.MethodContext
 ServerBase, Soap11 = spyne.server.ServerBase, spyne.protocol.soap.Soap11
