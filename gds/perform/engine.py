@@ -66,10 +66,10 @@ class Engine:
                 )
             if not asked.to_run or asked.to_run.names[:1] != (name,):
                 plan(document.outline(request), self.language, self.scope_for(caller))
-        checked = (
-            plan(asked.to_run, self.language, scope, asked.request_id, asked.request_number) if asked.to_run else None
-        )
-        return asked, checked and replace(checked, document=root, service=service)
+        if not asked.to_run:
+            return asked, None
+        checked = plan(asked.to_run, self.language, scope, asked.request_id, asked.request_number)
+        return asked, replace(checked, document=root, service=service)
 
     def start(self, checked: Plan, work: RequestTransaction, on_change: OnChange, *, is_attended: bool = False) -> Run:
         """It never blocks: a request that must queue is PROCESSING, and can be stopped like any other."""

@@ -60,9 +60,8 @@ class LedgerEntry:
             raise RequestIdTaken(f"The later requestNumber {first['number']} has committed under this requestId.")
         if first["writes"] != self.writes:
             raise RequestIdTaken("A different request has committed under this requestId.", hint="Use a new id.")
-        return CommittedRequest(
-            {name: receipt.encode() for name, receipt in first["receipts"].items()}, first.get("inputs")
-        )
+        receipts = {name: receipt.encode() for name, receipt in first["receipts"].items()}
+        return CommittedRequest(receipts, first.get("inputs"))
 
     def record(self, ledger: Ledger, done: CommittedRequest, cancellation: Cancellation) -> None:
         texts = {name: _NOTES.sub(b"", receipt).decode() for name, receipt in done.receipts.items()}

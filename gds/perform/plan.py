@@ -93,11 +93,9 @@ def plan(request: Request, language: Language, scope: Scope, request_id: str | N
         for result in (*activity.results, *(Result(name, Input(name)) for name in unconsumed)):
             if results.setdefault(result.name, result) is not result:
                 raise BadDocument(f"Two results are called '{result.name}'.").at(activity.name, activity.line)
-    entry = (
-        LedgerEntry.of(scope.caller.name, request_id, number, request, {activity.name for activity in writers})
-        if request_id and writers
-        else None
-    )
+    entry = None
+    if request_id and writers:
+        entry = LedgerEntry.of(scope.caller.name, request_id, number, request, {activity.name for activity in writers})
     ordered, holder = _in_order(activities), next((node.getparent() for node in request.activities), None)
     return Plan(scope, request.names, ordered, outputs, request.values, list(results.values()), entry, holder)
 
@@ -154,12 +152,9 @@ def _check_link(activity: Activity, link: Input, outputs: Mapping[str, Output]) 
 
 def _in_order(activities: list[Activity]) -> list[Activity]:
     producers = {output.name: index for index, activity in enumerate(activities) for output in activity.outputs}
-    sorter = TopologicalSorter(
-        {
-            index: [producers[link.source] for link in activity.links if link.source in producers]
-            for index, activity in enumerate(activities)
-        }
-    )
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for index, activity in enumerate(activities):
+        sorter.add(index, *(producers[link.source] for link in activity.links if link.source in producers))
     try:
         sorter.prepare()
     except CycleError as error:

@@ -84,9 +84,8 @@ class Provenance:
         yield from wiring.scope.sources_read()
         for activity in self._plan.activities:
             for output in activity.outputs if activity.origin else ():
-                rows = max(
-                    (n for link, n in wiring.rows_read.copy().items() if link.source == output.name), default=None
-                )
+                counts = (count for link, count in wiring.rows_read.copy().items() if link.source == output.name)
+                rows = max(counts, default=None)
                 location = self._with_other_ends(activity.origin or "", activity.name)
                 yield wiring.tallies[output].part("input", activity.name, location, activity in wiring.finished, rows)
             if activity.destination or activity in holders:

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 from itertools import chain
@@ -30,7 +29,7 @@ from gds.perform.ledger import CommittedRequest, LedgerEntry
 from gds.perform.plan import Plan
 from gds.perform.provenance import Provenance
 from gds.perform.transactions import RequestTransaction
-from gds.perform.wiring import ActivityContext, Wiring
+from gds.perform.wiring import ActivityContext, ActivityProgress, Wiring
 from gds.resources.relational import Ledger
 
 Encoder = Callable[[Iterator[bytes], Output], Iterator[bytes]]
@@ -51,16 +50,6 @@ class RunStatus(StrEnum):
     TERMINATED = "TERMINATED"
 
 
-@dataclass(frozen=True)
-class ActivityProgress:
-    """How far one activity or result has come."""
-
-    name: str
-    finished: bool
-    rows: int | None
-    bytes: int | None
-
-
 class Run:
     """One running request."""
 
@@ -76,7 +65,7 @@ class Run:
         seconds = scope.limits.query_seconds
         self._deadline = time.monotonic() + seconds
         self._too_slow = TimeLimitExceeded(f"The request took more than {seconds:g} s (limits.query_seconds).")
-        self._wiring = Wiring(plan, scope, work, self.cancellation)
+        self._wiring = Wiring(plan, work, self.cancellation)
         self.provenance = Provenance(self._wiring)
         self._results = {result.name: result for result in plan.results}
         self._receipts = {name for name in self._results if plan.in_background and self.output_of(name).receipt}
@@ -155,28 +144,17 @@ class Run:
         return self.plan.outputs[self._results[name].input.source]
 
     def activities(self) -> list[ActivityProgress]:
-        wiring = self._wiring
-        progress = []
-        for activity in self.plan.activities:
-            rows = [wiring.rows_written[output] for output in activity.outputs if output.format]
-            sizes = [wiring.bytes_written[output] for output in activity.outputs if not output.format]
-            if all(output.receipt for output in activity.outputs):
-                rows = [wiring.rows_read[link] for link in activity.inputs if link in wiring.rows_read]
-                sizes = [0, *(wiring.bytes_read[link] for link in activity.links)]
-            is_read = self._unread.isdisjoint(result.name for result in activity.results)
-            finished = activity in wiring.finished and is_read
-            progress.append(ActivityProgress(activity.name, finished, _total(rows), _total(sizes)))
-        return progress
+        return [self._wiring.progress_of(activity, self._unread) for activity in self.plan.activities]
 
     def results(self) -> list[ActivityProgress]:
-        return [
-            ActivityProgress(
-                name, self.status is RunStatus.COMPLETED, None, len(self._wiring.receipts[result.input.source])
-            )
-            if name in self._receipts
-            else ActivityProgress(name, name not in self._unread, None, self._wiring.bytes_read[result.input])
-            for name, result in self._results.items()
-        ]
+        return list(map(self._progress_of_result, self._results))
+
+    def _progress_of_result(self, name: str) -> ActivityProgress:
+        link = self._results[name].input
+        if name in self._receipts:
+            size = len(self._wiring.receipts[link.source])
+            return ActivityProgress(name, self.status is RunStatus.COMPLETED, None, size)
+        return ActivityProgress(name, name not in self._unread, None, self._wiring.bytes_read[link])
 
     def _receipt(self, name: str) -> Iterator[bytes]:
         if self.output_of(name).aside:
@@ -286,10 +264,7 @@ class Run:
                 entry.record(self._ledger(in_time), CommittedRequest(self._wiring.receipts, inputs), in_time)
 
     def _replay(self) -> None:
-        """If the request's id has committed before, finish its writers, and all that only feeds them, unrun.
-
-        Data from outside the document is still read, to be compared.
-        """
+        """If the request's id has committed before, give its receipts again instead of writing."""
         if not self.plan.entry:
             return
         gives_nothing = not self._unread and all(activity.outputs for activity in self.plan.activities)
@@ -297,20 +272,10 @@ class Run:
             # A sender that died before it began would leave its id locked, against its own retry.
             self._await(lambda: self._has_a_sender)
         with self._in_time() as in_time:
-            first = self._first = self.plan.entry.claim(self._ledger(in_time), in_time)
-        if not first:
-            return
-        self.provenance.writes = WriteOutcome.SKIPPED
-        wanted = {result.input.source for result in self.plan.results}
-        wanted.update(output.name for output in self.plan.outside_inputs)
-        for activity in reversed(self.plan.activities):
-            is_wanted = not activity.outputs or any(output.name in wanted for output in activity.outputs)
-            if not activity.writes and (is_wanted or activity.in_background):
-                wanted.update(link.source for link in activity.inputs)
-                continue
-            for output in activity.outputs if activity.writes else ():
-                ActivityContext(self._wiring, activity).write(output, first.receipts[output.name])
-            self._wiring.finish(activity)
+            self._first = self.plan.entry.claim(self._ledger(in_time), in_time)
+        if self._first:
+            self.provenance.writes = WriteOutcome.SKIPPED
+            self._wiring.skip_writers(self._first.receipts)
 
     def _await(self, condition: Callable[[], bool]) -> None:
         wiring = self._wiring
@@ -376,7 +341,3 @@ class Run:
 def _failing(error: Exception) -> Iterator[bytes]:
     yield b""
     raise error
-
-
-def _total(counts: list[int]) -> int | None:
-    return sum(counts) if counts else None

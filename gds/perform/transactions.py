@@ -84,9 +84,8 @@ class LongTransaction(RequestTransaction):
             try:
                 super().abort()
             finally:
-                self._audit.finish_transaction(
-                    self.name, WriteOutcome.UNKNOWN if self.irreversible_change else WriteOutcome.NOT_APPLIED
-                )
+                writes = WriteOutcome.UNKNOWN if self.irreversible_change else WriteOutcome.NOT_APPLIED
+                self._audit.finish_transaction(self.name, writes)
 
 
 class ReadOnlyLongTransaction(LongTransaction):

@@ -1,7 +1,7 @@
 """Joins a plan's outputs to their readers, and gives each activity its view of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -15,7 +15,7 @@ from gds.core.limits.decoders import DecoderSlots
 from gds.core.limits.memory import Reservation
 from gds.core.settings import MEGABYTE
 from gds.errors import BadInput, GdsError, LimitExceeded
-from gds.perform.activity import Activity, Input, Output, Scope, Sink
+from gds.perform.activity import Activity, Input, Output, Sink
 from gds.perform.pipes import Pipe, PipeGroup
 from gds.perform.plan import Plan
 from gds.perform.quotas import ReadQuota
@@ -31,12 +31,22 @@ from gds.rows.formats.reading.inputs import decode_input
 _CHUNK_OVERHEAD = 100
 
 
+@dataclass(frozen=True)
+class ActivityProgress:
+    """How far one activity or result has come."""
+
+    name: str
+    finished: bool
+    rows: int | None
+    bytes: int | None
+
+
 class Wiring:
     """The pipes, counters and sinks of one running request."""
 
-    def __init__(self, plan: Plan, scope: Scope, work: RequestTransaction, cancellation: Cancellation) -> None:
+    def __init__(self, plan: Plan, work: RequestTransaction, cancellation: Cancellation) -> None:
         self.plan = plan
-        self.scope = scope
+        self.scope = scope = plan.scope
         self.work = work
         self.quota = ReadQuota(scope.container, scope.caller.name)
         self.decoder_slots = DecoderSlots(scope.container.quotas, scope.caller.name, cancellation)
@@ -93,6 +103,32 @@ class Wiring:
                 self._end(output.name)
             self.finished.add(activity)
             self.pipe_group.wake()
+
+    def skip_writers(self, receipts: Mapping[str, bytes]) -> None:
+        """For a retry: finish the writers with their first receipts, and all that only feeds them, unrun.
+
+        Data from outside the document is still read, to be compared.
+        """
+        wanted = {result.input.source for result in self.plan.results}
+        wanted.update(output.name for output in self.plan.outside_inputs)
+        for activity in reversed(self.plan.activities):
+            is_wanted = not activity.outputs or any(output.name in wanted for output in activity.outputs)
+            if not activity.writes and (is_wanted or activity.in_background):
+                wanted.update(link.source for link in activity.inputs)
+                continue
+            for output in activity.outputs if activity.writes else ():
+                ActivityContext(self, activity).write(output, receipts[output.name])
+            self.finish(activity)
+
+    def progress_of(self, activity: Activity, unread: Set[str]) -> ActivityProgress:
+        """`unread` names the results that have not been read to their end."""
+        rows = [self.rows_written[output] for output in activity.outputs if output.format]
+        sizes = [self.bytes_written[output] for output in activity.outputs if not output.format]
+        if all(output.receipt for output in activity.outputs):
+            rows = [self.rows_read[link] for link in activity.inputs if link in self.rows_read]
+            sizes = [0, *(self.bytes_read[link] for link in activity.links)]
+        finished = activity in self.finished and unread.isdisjoint(result.name for result in activity.results)
+        return ActivityProgress(activity.name, finished, sum(rows) if rows else None, sum(sizes) if sizes else None)
 
     def close(self) -> None:
         for pipe in self.pipes.values():

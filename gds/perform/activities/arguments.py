@@ -48,9 +48,8 @@ def _element(root: Element, inherited: Mapping[str | None, str]) -> str:
     for node in root.iter():
         used.update([node.prefix], _PREFIX_OF_TEXT.findall(node.text or ""))
         for name, value in node.items():
-            used.update(
-                str(value).split() if str(name).endswith(("prefix", "prefixes")) else _PREFIX.findall(str(value))
-            )
+            is_list = str(name).endswith(("prefix", "prefixes"))
+            used.update(str(value).split() if is_list else _PREFIX.findall(str(value)))
     used.update(_PREFIX_OF_ATTRIBUTE.findall(start_tag + rest))
 
     def unless_inherited(declaration: re.Match[str]) -> str:

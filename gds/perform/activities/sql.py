@@ -27,6 +27,13 @@ _PARAMETERS = """
         </xsd:choice>"""
 # A receipt is stored with its request's id, so it stays small.
 _MAX_NOTES, _LONGEST_NOTE = 40, 250
+# A planner's count for a large join outgrows 64 bits.
+_ESTIMATE_COLUMNS = (
+    Column("rows", Kind.DECIMAL, "numeric"),
+    Column("bytes", Kind.DECIMAL, "numeric"),
+    Column("plan", Kind.TEXT, "text"),
+    Column("note", Kind.TEXT, "text"),
+)
 
 
 def update_count(count: int, notes: Sequence[str] = ()) -> bytes:
@@ -257,12 +264,3 @@ def _as_first_column(first: Column, latest: Column, values: pa.Array) -> pa.Arra
     text, kinds = values.field("text"), values.field("stray").fill_null(latest.kind.value)
     strays = pc.if_else(pc.and_(text.is_valid(), pc.not_equal(kinds, first.kind.value)), kinds, None)
     return loose(text, strays)
-
-
-# A planner's count for a large join outgrows 64 bits.
-_ESTIMATE_COLUMNS = (
-    Column("rows", Kind.DECIMAL, "numeric"),
-    Column("bytes", Kind.DECIMAL, "numeric"),
-    Column("plan", Kind.TEXT, "text"),
-    Column("note", Kind.TEXT, "text"),
-)

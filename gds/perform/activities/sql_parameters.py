@@ -70,10 +70,8 @@ class Parameters:
     def __init__(self, statement: Element) -> None:
         nodes = [node for node in statement if markup.local_name(node) in ("sqlParameter", "sqlParameterList")]
         for expected, node in enumerate(sorted(nodes, key=_index)):
-            if _index(node) != expected:
-                problem = (
-                    f"{_index(node) + 1} is given twice" if _index(node) < expected else f"{expected + 1} is missing"
-                )
+            if (index := _index(node)) != expected:
+                problem = f"{index + 1} is given twice" if index < expected else f"{expected + 1} is missing"
                 raise BadDocument(f"The sqlParameter at position {problem}.", line=markup.line_of(node))
         self.count = len(nodes)
         self._written: dict[int, list[Parameter]] = {}

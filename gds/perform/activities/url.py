@@ -9,7 +9,7 @@ from gds.transport.base import Address, Target
 
 
 class DeliverFrom(Activity):
-    """Its children are the location and `toLocal`."""
+    """An activity that fetches from a remote. Its children are the location and `toLocal`."""
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
@@ -28,7 +28,7 @@ class DeliverFrom(Activity):
 
 
 class DeliverTo(Activity):
-    """Its children are `fromLocal` and the location."""
+    """An activity that delivers to a remote. Its children are `fromLocal` and the location."""
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)

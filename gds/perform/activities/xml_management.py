@@ -122,9 +122,8 @@ class XmlResourceManagement(_Management):
             raise BadDocument("createResource needs either a document or `from`.")
 
     def _create(self, documents: TreeTransaction, path: FilePath, context: Context) -> None:
-        documents.write(
-            path, self._checked(path, context), markup.is_true(self._command, "replace"), context.cancellation
-        )
+        replaces = markup.is_true(self._command, "replace")
+        documents.write(path, self._checked(path, context), replaces, context.cancellation)
 
     def _checked(self, path: FilePath, context: Context) -> Iterator[bytes]:
         chunks = (
