@@ -127,12 +127,7 @@ class Copies:
         return [] if user and user.revoked else self.allowed_fragments(Caller(name))
 
     def _listings(self) -> list[CopyListing]:
-        self._container.takeover.refresh(self._factory)
-        held = (instance for instance in self._factory.instances.copy().values() if isinstance(instance, CopyListing))
-        return sorted(
-            (listing for listing in held if listing.window.after > self._container.clock()),
-            key=lambda listing: listing.created,
-        )
+        return sorted(self._container.live_copies(self._factory, CopyListing), key=lambda listing: listing.created)
 
 
 def _attributes(node: Element, *names: str) -> dict[str, str]:

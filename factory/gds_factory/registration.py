@@ -119,9 +119,8 @@ class Registration:
         end = lifetime.format_time(registry.now() + self._seconds)
         request = element(OGSI("add"), self._factory.to_xml(OGSI("serviceLocator")), element(OGSI("content"), content))
         add(request, OGSI("terminationTime"), attributes={OGSI("after"): end, OGSI("before"): end})
-        if not (
-            entry := addresses.below(self._registry, registry.call(request).findtext("{*}serviceLocator/{*}handle"))
-        ):
+        reported = registry.call(request).findtext("{*}serviceLocator/{*}handle")
+        if not (entry := addresses.below(self._registry, reported)):
             raise TransferFailed(f"{self._registry} did not name the new entry.")
         self._entry = entry
 

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Protocol, runtime_checkable
 
@@ -148,7 +148,7 @@ class Registry(NotificationSource):
 
     def version(self, name: str, caller: Caller) -> Hashable:
         """An entry never changes: a new one replaces it."""
-        entries = list(self._entries())
+        entries = self._entries()
         if frozenset(entry.path for entry in entries) != self._paths:
             # This subscriber may learn of an entry that comes and goes between two of our polls.
             self._paths = None
@@ -187,14 +187,12 @@ class Registry(NotificationSource):
         with self._adding, self.container.state.exclusively("registry"):
             replaced = self._entries_of([member])
             is_ours = any(self.container.path_of(handle) for handle in member.handles)
-            if (is_ours and not self.host.access.is_owner(caller)) or not all(
-                old.may_be_changed_by(caller) for old in replaced
-            ):
+            may_replace = all(old.may_be_changed_by(caller) for old in replaced)
+            if (is_ours and not self.host.access.is_owner(caller)) or not may_replace:
                 raise AddRefused("The service is this site's own, or has an entry that another user added.")
             # Each of the site's servers registers the same factories, and they all renew the one entry.
-            entry: Instance | None = next(
-                (old for old in replaced if caller is SITE and old.is_sites_own(stored)), None
-            )
+            same = (old for old in replaced if caller is SITE and old.is_sites_own(stored))
+            entry: Instance | None = next(same, None)
             if entry:
                 self.container.move_window(entry, lambda now: self.container.policy.first(asked, now))
             else:
@@ -235,12 +233,5 @@ class Registry(NotificationSource):
         handles = {handle for member in members for handle in member.handles}
         return [entry for entry in self._entries() if not handles.isdisjoint(entry.member.handles)]
 
-    def _entries(self) -> Iterator[RegistryEntry]:
-        self.container.takeover.refresh(self)
-        now = self.container.clock()
-        live = (
-            entry
-            for entry in self.instances.copy().values()
-            if isinstance(entry, RegistryEntry) and entry.window.after > now
-        )
-        return iter(sorted(live, key=lambda entry: (entry.created, entry.path)))
+    def _entries(self) -> list[RegistryEntry]:
+        return sorted(self.container.live_copies(self, RegistryEntry), key=lambda entry: (entry.created, entry.path))

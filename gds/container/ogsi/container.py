@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from gds.container.access.caller import Caller
 from gds.container.access.control import AccessControl
@@ -35,6 +36,8 @@ from gds.markup import Element
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.soap import addresses, lifetime
 from gds.soap.lifetime import Clock, LifetimePolicy, TerminationWindow
+
+Kind = TypeVar("Kind", bound=Instance)
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +111,12 @@ class Container:
 
     def held_instances(self) -> list[Instance]:
         return self._held.all()
+
+    def live_copies(self, parent: Parent, kind: type[Kind]) -> list[Kind]:
+        """The parent's instances of a kind that every server serves, with the other servers' changes."""
+        self.takeover.refresh(parent)
+        now, children = self.clock(), parent.instances.copy().values()
+        return [child for child in children if isinstance(child, kind) and child.window.after > now]
 
     def find_local(self, path: str) -> GridService | None:
         """The service, if it is sure to be this server's without asking the state database."""

@@ -10,7 +10,7 @@ from gds import markup
 from gds.container.jobs.job import Job
 from gds.container.site import Site
 from gds.core.settings import MEGABYTE
-from gds.errors import BadMessage, GdsError, LimitExceeded, NotFound, NotPermitted, to_public_error
+from gds.errors import BadMessage, GdsError, LimitExceeded, NotFound, NotPermitted
 from gds.server.pages import Attachment, Page, PageRequest
 from gds.services.results.service import KeptResult
 from gds.services.session.service import Session
@@ -59,13 +59,13 @@ class Console:
             respond = partial(self._respond, request, is_post)
             return submissions.once(request, respond) if is_post else respond()
         except Exception as error:
-            return request.failure(to_public_error(error))
+            return request.failure(error)
 
     def _respond(self, request: ConsoleRequest, is_post: bool) -> Page | Attachment:
         try:
             return self._handler(request, is_post)(request)
         except Exception as error:
-            return request.failure(to_public_error(error))
+            return request.failure(error)
 
     def _handler(self, request: ConsoleRequest, is_post: bool) -> Handler:
         if not (page := _PAGES.get(request.path)):

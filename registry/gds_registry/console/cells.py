@@ -61,7 +61,7 @@ class Grid:
         return [max(cell.fraction for cell in column) for column in zip(*self.rows, strict=True)]
 
 
-def to_cell(text: str | None, kind: Kind, width: int = SHORT) -> Cell:
+def to_cell(text: str | None, kind: Kind, width: int) -> Cell:
     is_number = kind in NUMBERS
     if text is None:
         return Cell([("null", "NULL")], is_number)

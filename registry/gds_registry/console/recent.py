@@ -22,7 +22,7 @@ def add(request: ConsoleRequest, path: str, replaced: str | None = None) -> None
     listed = [*(other for other in paths(request) if other != replaced), path]
     for old in listed[:-_MOST]:
         discard_if_idle(request, old)
-    request.cookies.set("recent", " ".join(kept.removeprefix(addresses.factory("")) for kept in listed[-_MOST:]))
+    _store(request, listed[-_MOST:])
 
 
 def discard_if_idle(request: ConsoleRequest, path: str) -> None:
@@ -49,8 +49,11 @@ def discard(request: ConsoleRequest, path: str) -> None:
 
 def remove(request: ConsoleRequest, path: str) -> None:
     """Its owner wants it, so it is no longer ours to discard."""
-    others = (other.removeprefix(addresses.factory("")) for other in paths(request) if other != path)
-    request.cookies.set("recent", " ".join(others))
+    _store(request, [other for other in paths(request) if other != path])
+
+
+def _store(request: ConsoleRequest, listed: list[str]) -> None:
+    request.cookies.set("recent", " ".join(path.removeprefix(addresses.factory("")) for path in listed))
 
 
 def _unaudited(request: ConsoleRequest, path: str) -> ServiceProxy:

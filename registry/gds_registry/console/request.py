@@ -6,7 +6,7 @@ from functools import cached_property
 from gds.container.access.caller import Caller
 from gds.container.calls.link import Link
 from gds.container.site import Site
-from gds.errors import BadMessage, GdsError, NotAuthenticated, nearest
+from gds.errors import BadMessage, GdsError, NotAuthenticated, nearest, to_public_error
 from gds.markup import Element
 from gds.server.pages import Page, PageRequest
 from gds.server.routes import status_of
@@ -78,8 +78,9 @@ class ConsoleRequest:
         may_read = self.container.access.may_read(self.caller, self.resource)
         return may_read and self.has_free_sql and self.service(self.factory).has_service_data("databaseSchema")
 
-    def number(self, name: str, default: int, least: int = 1) -> int:
-        return whole_number(name, text, least) if (text := self.query.get(name)) else default
+    def number(self, name: str) -> int:
+        """A query parameter that counts from 1, which is also its default."""
+        return whole_number(name, text, 1) if (text := self.query.get(name)) else 1
 
     def dispatch(self, **actions: Callable[["ConsoleRequest"], Page]) -> Page:
         """Call the action that the form's button names."""
@@ -97,8 +98,8 @@ class ConsoleRequest:
             headers += [("WWW-Authenticate", "Bearer")] if status == 401 else []
         return Page(self._renderer.render(template, {"error": refusal} | common | values), status, headers=headers)
 
-    def failure(self, error: GdsError) -> Page:
-        if isinstance(error, NotAuthenticated):
+    def failure(self, cause: Exception) -> Page:
+        if isinstance(error := to_public_error(cause), NotAuthenticated):
             return self.page("sign_in", refusal=error, back=self.link(self.path, **self.query))
         return self.page("error", refusal=error)
 

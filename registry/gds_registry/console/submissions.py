@@ -32,9 +32,8 @@ def once(request: ConsoleRequest, act: Callable[[], Page | Attachment]) -> Page 
     action, state = request.form.get("action"), request.container.state
     if "submission" not in request.form or action in _REPEATABLE:
         return act()
-    digest = hashlib.sha256(
-        json.dumps([request.caller.name, request.path, sorted(request.form.items())]).encode()
-    ).hexdigest()
+    sent = json.dumps([request.caller.name, request.path, sorted(request.form.items())])
+    digest = hashlib.sha256(sent.encode()).hexdigest()
     try:
         if earlier := _claim_or_await(request, digest):
             return earlier

@@ -16,7 +16,7 @@ _RECORDS = 50
 
 def show(request: ConsoleRequest) -> Page:
     if "id" in request.query:
-        return _one(request, request.number("id", 1))
+        return _one(request, request.number("id"))
     wanted = {name: request.query.get(name, "").strip() for name in _FILTERS}
     found, refusal = [], None
     try:

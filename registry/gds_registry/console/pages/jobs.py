@@ -49,9 +49,8 @@ def _reschedule(kind: str, request: ConsoleRequest) -> Page:
     schedule = element(GDS("schedule"), *(element(GDS(name), value.strip()) for name, value in fields.items()))
     # The new schedule replaces the old one whole, and the form says nothing of its bounds.
     rules = request.service().values("rules")["rules"][-1]
-    schedule.extend(
-        deepcopy(bound) for name in ("from", "until") for bound in rules.iterfind(f"{{*}}schedule/{{*}}{name}")
-    )
+    for name in ("from", "until"):
+        schedule.extend(map(deepcopy, rules.iterfind(f"{{*}}schedule/{{*}}{name}")))
     return _call(element(GDS("alter"), element(GDS(kind), schedule)), request)
 
 

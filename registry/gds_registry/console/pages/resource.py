@@ -77,17 +77,12 @@ def _published(request: ConsoleRequest) -> list[tuple[str, str, dict[str, str]]]
         requests = request.service(session).values("definedRequests")["definedRequests"]
     finally:
         recent.discard(request, session)
-    return [
-        (
-            definition.get("name", ""),
-            definition.findtext("{*}documentation") or "",
-            {
-                parameter.get("name", ""): parameter.findtext("{*}value") or ""
-                for parameter in markup.children(definition, "parameter")
-            },
-        )
-        for definition in requests
-    ]
+    return [(node.get("name", ""), node.findtext("{*}documentation") or "", _defaults(node)) for node in requests]
+
+
+def _defaults(definition: Element) -> dict[str, str]:
+    parameters = markup.children(definition, "parameter")
+    return {parameter.get("name", ""): parameter.findtext("{*}value") or "" for parameter in parameters}
 
 
 def _execute(request: ConsoleRequest) -> Page:
@@ -103,14 +98,10 @@ def _table(request: ConsoleRequest) -> Page:
     data, name, schema = _description(request), request.query["table"], request.query.get("schema")
     tables = catalog.from_xml(data["databaseSchema"]) if "databaseSchema" in data else []
     named = [table for table in tables if name in (table.name, markup.visible(table.name))]
-    if not (
-        table := next(
-            (match for match in named if match.schema == schema or (not schema and match.in_default_schema)), None
-        )
-    ):
-        raise NotFound(
-            f"'{request.resource}' has no table '{name}'.", hint=nearest(name, [table.name for table in tables])
-        )
+    in_schema = (table for table in named if table.schema == schema or (not schema and table.in_default_schema))
+    if not (table := next(in_schema, None)):
+        hint = nearest(name, [table.name for table in tables])
+        raise NotFound(f"'{request.resource}' has no table '{name}'.", hint=hint)
     product = data["dataResourceManagementSystem"].text or ""
     sql, grid, error = _select_from(table, product, _SAMPLE_ROWS), None, None
     # Another site's page can make the browser ask for this one, and must not spend the visitor's quota so.

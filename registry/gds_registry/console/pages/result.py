@@ -4,7 +4,7 @@ from typing import cast
 
 from gds.builder import suffixes
 from gds.core import plugins
-from gds.errors import BadMessage, NotFound, nearest, to_public_error
+from gds.errors import BadMessage, NotFound, nearest
 from gds.rows.formats.arrow import ARROW, decode_lossless
 from gds.rows.formats.base import Format
 from gds.server.pages import Attachment, Page
@@ -29,10 +29,10 @@ def show(request: ConsoleRequest) -> Page | Attachment:
     data = request.service().values("requestStatus", "rowsSoFar", "lastFault", "terminationTime")
     status, count = data["requestStatus"].text, int(data["rowsSoFar"].text or 0)
     if "row" in request.query:
-        return _row(request, request.number("row", 1), count)
+        return _row(request, request.number("row"), count)
     query = request.history.of(request.path, SavedQuery) or SavedQuery()
     last = max(-(-count // _ROWS), 1)
-    number, grid = min(request.number("page", 1), last), None
+    number, grid = min(request.number("page"), last), None
     if status == "PROCESSING":
         grid = query.first = query.first or _first_rows(request)
     else:
@@ -79,9 +79,8 @@ def _row(request: ConsoleRequest, number: int, count: int) -> Page:
 
 
 def _rows(request: ConsoleRequest, offset: int, count: int, width: int) -> Grid:
-    stream = request.calls.call_streaming(
-        request.handle(), blocks.get_rows(offset, count, ARROW.element, lossless=True)
-    )
+    operation = blocks.get_rows(offset, count, ARROW.element, lossless=True)
+    stream = request.calls.call_streaming(request.handle(), operation)
     try:
         return Grid.of(decode_lossless(blocks.content_of(stream.chunks)), count, width)
     except BaseException:
@@ -105,6 +104,4 @@ def _download(request: ConsoleRequest) -> Attachment:
         raise BadMessage(f"There is no format '{name}'.", hint=nearest(name, formats))
     download = Download(formats[name].element, "true" if "as_text" in request.query else "false")
     stream = request.calls.download(request.handle(), download.name)
-    return Attachment(
-        stream, request.resource + suffixes.for_format(name), lambda error: request.failure(to_public_error(error))
-    )
+    return Attachment(stream, request.resource + suffixes.for_format(name), request.failure)

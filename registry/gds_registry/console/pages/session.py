@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gds import markup
 from gds.builder import templates
 from gds.container.ogsi.service import StreamedReply
-from gds.errors import NotFound, to_public_error
+from gds.errors import NotFound
 from gds.markup import Element
 from gds.server.pages import Attachment, Page
 from gds.soap import faults, lifetime
@@ -84,4 +84,4 @@ def _download(request: ConsoleRequest, saved: SavedRun | None) -> Attachment:
         raise NotFound("The console does not hold the whole of that result.", hint="Run it with `gds perform`.")
     stream = StreamedReply(iter([bytes(output.start)]), "application/octet-stream")
     name = re.sub(r"[^A-Za-z0-9._-]", "_", output.name)[:100]
-    return Attachment(stream, name, lambda error: request.failure(to_public_error(error)))
+    return Attachment(stream, name, request.failure)
