@@ -198,7 +198,7 @@ def test_an_outcome_is_written_once_the_state_database_has_room_and_the_work_is_
     gate.attempts[0].count(size=7)
     execute(f"pragma max_page_count = {execute('pragma page_count') + 20}")
     gate.is_open = True
-    eventually(lambda: "full" in state._last_trouble)
+    eventually(lambda: "full" in state._last_logged)
     assert job.state().status == "RUNNING"
     execute("pragma max_page_count = 1000000")
     assert (job.wait().bytes_moved, len(gate.attempts)) == (7, 1)
