@@ -6,7 +6,6 @@ They depend only on the headings, so a later file with the same ones finds the s
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gds.rows import Column, Kind, distinct_names, folded
 
@@ -35,11 +34,10 @@ def shortened(name: str) -> str:
 
 def unique_names(headings: Sequence[str]) -> list[str]:
     """A blank first heading becomes `column_1`, and `ID` after `id` becomes `ID_2`."""
-    blank = Column("", Kind.TEXT, "")
     names = [heading if heading.strip() else default_name(index) for index, heading in enumerate(headings)]
     # A heading that the file has keeps its name before one that we made up.
     order = sorted(range(len(names)), key=lambda index: not headings[index].strip())
-    distinct = distinct_names([replace(blank, name=folded(names[index])) for index in order])
+    distinct = distinct_names([Column(folded(names[index]), Kind.TEXT, "") for index in order])
     for index, chosen in zip(order, distinct, strict=True):
         if suffix := chosen.removeprefix(folded(names[index])):
             names[index] = names[index].strip() + suffix

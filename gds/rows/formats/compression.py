@@ -51,9 +51,9 @@ class _Gunzip:
         self.eof, self.unused_data = False, b""
 
     def decompress(self, data: bytes, max_length: int, /) -> bytes:
-        decompress_if_needed = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
+        unpacked = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
         self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
-        return decompress_if_needed
+        return unpacked
 
 
 class _GrowingWindow:
@@ -67,15 +67,15 @@ class _GrowingWindow:
     def decompress(self, data: bytes, max_length: int, /) -> bytes:
         start = None if self._start is None else self._start + data
         try:
-            decompress_if_needed = self._inner.decompress(data, max_length)
+            unpacked = self._inner.decompress(data, max_length)
         except _FAILURES:
             if start is None:
                 raise
             self._inner = self._widened()
-            decompress_if_needed, start = self._inner.decompress(start, max_length), None
-        self._start = None if decompress_if_needed or start is None or len(start) > _PIECE_BYTES else start
+            unpacked, start = self._inner.decompress(start, max_length), None
+        self._start = None if unpacked or start is None or len(start) > _PIECE_BYTES else start
         self.eof, self.unused_data = self._inner.eof, self._inner.unused_data
-        return decompress_if_needed
+        return unpacked
 
 
 @dataclass(frozen=True)
@@ -155,13 +155,13 @@ class CompressedMembers:
                 member = self._member = self._member or self._codec.decompressor()
                 self._has_begun = True
                 try:
-                    unpacked_part = member.decompress(data, MEGABYTE)
+                    unpacked = member.decompress(data, MEGABYTE)
                 except _FAILURES as error:
                     raise BadInput(f"The {self._codec.name} input cannot be unpacked: {error}.") from None
-                yield unpacked_part
+                yield unpacked
                 if member.eof:
                     data, self._member = member.unused_data, None
-                elif unpacked_part:
+                elif unpacked:
                     data = b""
                 else:
                     break

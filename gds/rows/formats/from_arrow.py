@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from gds.errors import BadInput
 from gds.rows import BATCH_VALUES, FLOATS, Column, Kind, Rows, schema_of, split_large
 from gds.rows.formats import calendar, json_values
-from gds.rows.formats.vectorized import concatenate, fill_null, replace_where, scalar, strings
+from gds.rows.formats.vectorized import NULL, concatenate, fill_null, replace_where, scalar, strings
 
 _KINDS = {
     pa.bool_(): Kind.BOOLEAN,
@@ -173,7 +173,7 @@ def _json(values: pa.Array) -> pa.Array:
             for field, member in zip(values.type, values.flatten(), strict=True)
         ]
         inside = pc.binary_join_element_wise(*members, scalar(",")) if members else strings([""] * len(values))
-        return pc.if_else(values.is_valid(), concatenate(["{", inside, "}"]), pa.scalar(None, pa.string()))
+        return pc.if_else(values.is_valid(), concatenate(["{", inside, "}"]), NULL)
     if pa.types.is_map(values.type):
         values = values.cast(pa.list_(values.type.field(0)))
         keys, items = values.flatten().flatten()

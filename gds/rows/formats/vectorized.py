@@ -14,6 +14,8 @@ from gds.rows.formats.long_values import replace_each
 # The same text on every row, or an array with one for each.
 Piece: TypeAlias = str | pa.Array
 
+NULL = pa.scalar(None, pa.string())
+
 # The control characters, but for tab and line feed.
 _RARE = [*range(9), *range(11, 32)]
 _ELEVEN = pa.scalar(11, pa.uint8())

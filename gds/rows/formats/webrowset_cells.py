@@ -83,9 +83,8 @@ class Cells:
     def _escaped(self, text: pa.Array) -> tuple[Piece, pa.Array] | None:
         if (present := _SPECIALS.within(utf8(text))) is None:
             return None
-        text = replace_characters(
-            text, {character: escape for character, escape in markup.ESCAPES.items() if character in present}
-        )
+        escapes = {character: escape for character, escape in markup.ESCAPES.items() if character in present}
+        text = replace_characters(text, escapes)
         if pc.any(empty := pc.equal(text, scalar(""))).as_py():
             text = pc.if_else(empty, scalar(self.empty_string), text)
         return "", text

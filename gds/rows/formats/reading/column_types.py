@@ -20,9 +20,8 @@ from gds.rows.formats.reading.null_words import MissingValues
 from gds.rows.formats.reading.options import TargetColumns
 from gds.rows.formats.reading.patterns import all_match, mismatches
 from gds.rows.formats.reading.positions import RowPositions
-from gds.rows.formats.vectorized import replace_where, scalar
+from gds.rows.formats.vectorized import NULL, replace_where, scalar
 
-_NULL = pa.scalar(None, pa.string())
 _PLAIN_NUMBERS = (Kind.BIGINT, Kind.DECIMAL, Kind.DOUBLE)
 # Other text cannot keep its spelling as any kind. That includes booleans, which each format spells in its own way.
 _MAY_KEEP_SPELLING = r"-?\d+(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity|(\d{4}-\d\d-\d\d|\d\d:\d\d).*|"
@@ -184,12 +183,12 @@ def _observed(
 
 
 def _without_blanks(text: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(text, scalar("")), _NULL, text)
+    return pc.if_else(pc.equal(text, scalar("")), NULL, text)
 
 
 def _only_text(values: pa.Array) -> pa.Array:
     text, own = text_and_strays(values)
-    return text if own is None else pc.if_else(own.is_null(), text, _NULL)
+    return text if own is None else pc.if_else(own.is_null(), text, NULL)
 
 
 def _as_kind(column: Column, values: pa.Array, normalizer: Normalizer, rows_before: int) -> pa.Array:
@@ -205,9 +204,9 @@ def _as_kind(column: Column, values: pa.Array, normalizer: Normalizer, rows_befo
         strays = pc.if_else(normalizer.unrecognised(column, result).fill_null(False), scalar(Kind.TEXT), own)
     for kind in map(Kind, own.drop_null().unique().to_pylist()):
         is_it = pc.equal(own, scalar(kind)).fill_null(False)
-        these = pc.if_else(is_it, text, _NULL)
+        these = pc.if_else(is_it, text, NULL)
         if (converted := _convert(these, kind, column, normalizer, rows_before)) is not None:
-            these, strays = converted, pc.if_else(is_it, _NULL, strays)
+            these, strays = converted, pc.if_else(is_it, NULL, strays)
         result = pc.if_else(is_it, these, result)
     return loose(result, strays)
 
@@ -241,4 +240,4 @@ def _with_own_kinds(column: Column, values: pa.Array, normalizer: Normalizer, ro
     )
     kinds = pc.if_else(is_decimal, exact, kinds)
     is_stray = pc.and_(pc.not_equal(kinds, scalar(column.kind)), text.is_valid())
-    return loose(text, pc.if_else(is_stray, kinds, _NULL))
+    return loose(text, pc.if_else(is_stray, kinds, NULL))

@@ -62,9 +62,8 @@ def _arrow(chunks: Iterator[bytes], context: ReadContext) -> Items:
     if head.startswith(_ARROW_FILE):
         yield from _spooled(_arrow_file, chunks, context)
     elif is_arrow(head + b"\0" * 8):
-        yield from decoder_process.decode(
-            _arrow_stream, stream := _Stream(chunks), decoder_process.DecoderLimits.of(context, _SMALLER)
-        )
+        stream = _Stream(chunks)
+        yield from decoder_process.decode(_arrow_stream, stream, decoder_process.DecoderLimits.of(context, _SMALLER))
         stream.check_end()
     else:
         raise BadInput("The input does not start as Arrow does.", hint="Name the format that it has.")

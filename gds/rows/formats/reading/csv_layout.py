@@ -119,9 +119,8 @@ def _score(syntax: CsvSyntax, sample: bytes, line: int, context: ReadContext) ->
     records = []
     # A long value may hold more of another delimiter than a row can have fields.
     with suppress(LimitExceeded):
-        records = [
-            record for record, _ in islice(syntax.records(sample, line), header_row.ROWS_SEARCHED) if record.filled
-        ]
+        top = islice(syntax.records(sample, line), header_row.ROWS_SEARCHED)
+        records = [record for record, _ in top if record.filled]
     if not records:
         return _Score()
     targets = TargetColumns(context)

@@ -10,7 +10,7 @@ from typing import Any
 from gds.errors import BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows
 from gds.rows.formats.base import ReadContext
-from gds.rows.formats.reading import jsonl_fast_path, jsonl_split, jsonl_values, numbers
+from gds.rows.formats.reading import jsonl_fast_path, jsonl_split, jsonl_values
 from gds.rows.formats.reading.batches import Block, Cell, Items, SpilledBlocks, cells_to_array, check_width, empty_input
 from gds.rows.formats.reading.charsets import as_utf8
 from gds.rows.formats.reading.column_types import RawTable, with_kinds
@@ -81,7 +81,7 @@ class _Lines:
         keys = list(self._row(lines[0], first)) if lines[0].strip() else []
         if not keys or keys != list(self.keys):
             return None
-        return jsonl_fast_path.read(lines, keys, self._null_text, _number)
+        return jsonl_fast_path.read(lines, keys, self._null_text)
 
     def _one_by_one(self, written: list[bytes], starts: Sequence[int]) -> Iterator[Block]:
         rows: list[dict[str, Cell]] = []
@@ -133,7 +133,7 @@ class _Lines:
         if type(value) is str:
             return _NULL if value == self._null_text else (value, None)
         if type(value) is Number:
-            return _number(value)
+            return jsonl_values.number_cell(value)
         if value is None:
             return _NULL
         if isinstance(value, bool):
@@ -151,19 +151,3 @@ class _Lines:
         except ValueError:
             return None
         return "\\x" + data.hex(), Kind.UNDECODABLE if found[2] else Kind.BINARY
-
-
-def _number(text: str) -> Cell:
-    digits = text.removeprefix("-")
-    if digits.isdigit() and text != "-0":
-        return text, Kind.BIGINT if len(digits) < 19 or (
-            len(digits) == 19 and -(2**63) <= int(text) < 2**63
-        ) else Kind.DECIMAL
-    if digits.replace(".", "").isdigit():
-        return text, Kind.DECIMAL if text.strip("0.") != "-" else Kind.DOUBLE
-    if (spelled := numbers.number(text, Kind.DOUBLE, ".")) is None:
-        return text, None
-    if not text[-1].isdigit() or numbers.is_double(spelled):
-        return spelled, Kind.DOUBLE
-    plain = numbers.number(text, Kind.DECIMAL, ".") or text
-    return (text, None) if "e" in plain else (plain, Kind.DECIMAL)

@@ -4,27 +4,25 @@ Lines are cut where a key seems to start. A wrong cut leaves a part that is no v
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.rows import Kind, loose
 from gds.rows.batches import ColumnGroups
-from gds.rows.formats.reading.batches import Block, Cell
+from gds.rows.formats.reading.batches import Block
+from gds.rows.formats.reading.jsonl_values import number_cell
 from gds.rows.formats.reading.patterns import all_match, mismatches
-from gds.rows.formats.vectorized import replace_where, scalar, strings
+from gds.rows.formats.vectorized import NULL, replace_where, scalar, strings
 
-_NULL = pa.scalar(None, pa.string())
 _VALUE = r'null|true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|"([^"\\\x00-\x1f]|\\.)*"'
 # Numbers that keep their text: a bigint, or with a point a decimal.
 _PLAIN_NUMBER = r"0|-?[1-9]\d{0,17}|(0|-?[1-9]\d*)\.\d+|-0\.0*[1-9]\d*"
 
 
-def read(
-    lines: Sequence[bytes], keys: Sequence[str], null_text: str | None, number: Callable[[str], Cell]
-) -> Block | None:
-    """A column for each key, or None if the parser must judge. `number` reads the unusual numbers."""
+def read(lines: Sequence[bytes], keys: Sequence[str], null_text: str | None) -> Block | None:
+    """A column for each key, or None if the parser must judge."""
     names = [json.dumps(key, ensure_ascii=False) for key in keys]
     gap = " " if lines[0].startswith(f"{{{names[0]}: ".encode()) else ""
     rows = pc.ascii_rtrim(pa.array(lines, pa.binary()).cast(pa.string()), "\r\n")
@@ -43,25 +41,25 @@ def read(
     # Any value may be of any type, but a group of one type takes the least work.
     column_groups = ColumnGroups(column[0].as_py().startswith('"') for column in columns)
     try:
-        return column_groups.map(lambda _, values: _cells(values, null_text, number), columns)
+        return column_groups.map(lambda _, values: _cells(values, null_text), columns)
     except ValueError:
         return None
 
 
-def _cells(values: pa.Array, null_text: str | None, number: Callable[[str], Cell]) -> pa.Array:
+def _cells(values: pa.Array, null_text: str | None) -> pa.Array:
     if not all_match(values, _VALUE):
         raise ValueError
     text = kinds = pa.nulls(len(values), pa.string())
     if (is_string := pc.starts_with(values, '"')).true_count:
-        text = _unquoted(pc.if_else(is_string, values, _NULL))
+        text = _unquoted(pc.if_else(is_string, values, NULL))
         if null_text is not None:
-            text = pc.if_else(pc.equal(text, scalar(null_text)), _NULL, text)
+            text = pc.if_else(pc.equal(text, scalar(null_text)), NULL, text)
     is_word = pc.ascii_is_alpha(values)
     if (is_boolean := pc.and_(is_word, pc.not_equal(values, scalar("null")))).true_count:
         text = pc.if_else(is_boolean, pc.utf8_slice_codeunits(values, 0, 1), text)
         kinds = pc.if_else(is_boolean, scalar(Kind.BOOLEAN), kinds)
     if (is_number := pc.invert(pc.or_(is_string, is_word))).true_count:
-        numbers, their_kinds = _numbers(pc.if_else(is_number, values, _NULL), number)
+        numbers, their_kinds = _numbers(pc.if_else(is_number, values, NULL))
         text, kinds = pc.coalesce(numbers, text), pc.coalesce(their_kinds, kinds)
     return loose(text, kinds)
 
@@ -71,9 +69,9 @@ def _unquoted(quoted: pa.Array) -> pa.Array:
     return replace_where(text, pc.match_substring_regex(text, r"\\"), lambda escaped: json.loads(f'"{escaped}"'))
 
 
-def _numbers(text: pa.Array, number: Callable[[str], Cell]) -> tuple[pa.Array, pa.Array]:
+def _numbers(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     kinds = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), scalar(Kind.BIGINT), scalar(Kind.DECIMAL))
     if not (is_odd := mismatches(text, _PLAIN_NUMBER).fill_null(False)).true_count:
         return text, kinds
-    odd_text, odd_kinds = map(strings, zip(*map(number, text.filter(is_odd).to_pylist()), strict=True))
+    odd_text, odd_kinds = map(strings, zip(*map(number_cell, text.filter(is_odd).to_pylist()), strict=True))
     return pc.replace_with_mask(text, is_odd, odd_text), pc.replace_with_mask(kinds, is_odd, odd_kinds)

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gds.rows import Kind
 from gds.rows.formats.long_values import character_start, end_of
-from gds.rows.formats.reading.batches import MOST_COLUMNS
+from gds.rows.formats.reading import numbers
+from gds.rows.formats.reading.batches import MOST_COLUMNS, Cell
 
 # Longer than PostgreSQL's longest number.
 PIECE_BYTES = 1 << 18
@@ -59,6 +61,21 @@ def members(line: bytes) -> list[tuple[str, Any]]:
         (key, Nested(_written(value), "utf-8") if type(value) in (list, _Object) else value)
         for key, value in found.members
     ]
+
+
+def number_cell(text: str) -> Cell:
+    digits = text.removeprefix("-")
+    if digits.isdigit() and text != "-0":
+        fits = len(digits) < 19 or (len(digits) == 19 and -(2**63) <= int(text) < 2**63)
+        return text, Kind.BIGINT if fits else Kind.DECIMAL
+    if digits.replace(".", "").isdigit():
+        return text, Kind.DECIMAL if text.strip("0.") != "-" else Kind.DOUBLE
+    if (spelled := numbers.number(text, Kind.DOUBLE, ".")) is None:
+        return text, None
+    if not text[-1].isdigit() or numbers.is_double(spelled):
+        return spelled, Kind.DOUBLE
+    plain = numbers.number(text, Kind.DECIMAL, ".") or text
+    return (text, None) if "e" in plain else (plain, Kind.DECIMAL)
 
 
 class _LongObject:

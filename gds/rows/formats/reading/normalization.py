@@ -94,7 +94,7 @@ class Normalizer:
                 )
 
     def is_settled(self) -> bool:
-        """Whether all that was observed can be respelled. Later values must agree with what is presumed here."""
+        """Whether all that was observed can be normalized. Later values must agree with what is presumed here."""
         if self._point_presumed and not self._mark.answer:
             if self._mark.ambiguity:
                 return False
@@ -130,15 +130,14 @@ class Normalizer:
                 raise self._contradiction(convention, next(iter(others)), self._cite(column, value, text, rows_before))
             return value
 
-        return replace_where(
-            text, mismatches(text, WHOLE if answer == "," else self._canonical_pattern(column)), normalize_value
-        )
+        canonical = WHOLE if answer == "," else self._canonical_pattern(column)
+        return replace_where(text, mismatches(text, canonical), normalize_value)
 
-    def unrecognised(self, column: Column, respelled: pa.Array) -> pa.Array:
+    def unrecognised(self, column: Column, normalized: pa.Array) -> pa.Array:
         """Which values of a typed file are still text."""
         if column.kind is Kind.BINARY:
-            return respelled.is_valid()
-        return mismatches(respelled, f"{self._canonical_pattern(column)}|{PATTERNS[column.kind]}")
+            return normalized.is_valid()
+        return mismatches(normalized, f"{self._canonical_pattern(column)}|{PATTERNS[column.kind]}")
 
     def _canonical_pattern(self, column: Column) -> str:
         """SQLite keeps a date as text, so there any ISO spelling is a value of its own."""

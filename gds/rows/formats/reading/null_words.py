@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from gds.rows import Column, Kind, loose, text_and_strays, utf8
 from gds.rows.formats.reading.batches import Block, plural
+from gds.rows.formats.vectorized import NULL
 
 # As R, pandas, spreadsheets and databases write a missing value. Each has an N, which numbers and dates seldom have.
 MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaT", "NULL", "null", "\\N")
 _MARKERS = pa.array(MARKERS)
-_NULL = pa.scalar(None, pa.string())
 
 
 class MissingValues:
@@ -35,7 +35,7 @@ class MissingValues:
         is_marker = pc.is_in(text, _MARKERS)
         for found in text.filter(is_marker).value_counts().to_pylist():
             self._counts[index, found["values"]] += found["counts"]
-        text = pc.if_else(is_marker, _NULL, text)
+        text = pc.if_else(is_marker, NULL, text)
         return text if values.type == pa.string() else loose(text, strays)
 
     def notes(self, columns: Sequence[Column]) -> list[str]:

@@ -13,9 +13,8 @@ from gds.rows.formats.reading.batches import Block
 from gds.rows.formats.reading.patterns import PATTERNS, all_match
 from gds.rows.formats.reading.positions import line_starts
 from gds.rows.formats.reading.rowset_values import ColumnValues
-from gds.rows.formats.vectorized import replace_where, scalar
+from gds.rows.formats.vectorized import NULL, replace_where, scalar
 
-_NULL = pa.scalar(None, pa.string())
 _CONTENT = r"(?:[^<>&\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}]|&(?:lt|gt|amp|#13);)*|<emptyString/>"
 # `&amp;` must come last.
 _ESCAPES = {"&lt;": "<", "&gt;": ">", "&#13;": "\r", "&amp;": "&"}
@@ -50,31 +49,26 @@ class RowsetFastPath:
             if len(cells) % (width := len(self._values)):
                 return None
             firsts = pa.array(range(0, len(cells), width), pa.int32())
-            block = self._column_groups.map(
-                self._column, [pc.array_take(cells[index:], firsts) for index in range(width)]
-            )
+            columns = [pc.array_take(cells[index:], firsts) for index in range(width)]
+            block = self._column_groups.map(self._column, columns)
         except (_Irregular, ValueError):
             return None
-        texts = [
-            array.field("text") for array, of in zip(block, self._values, strict=True) if of.column.kind is Kind.TEXT
-        ]
+        pairs = zip(block, self._values, strict=True)
+        texts = [array.field("text") for array, reader in pairs if reader.column.kind is Kind.TEXT]
         return block, line_starts(texts, len(firsts), line)
 
     def _column(self, index: int, cells: pa.Array) -> pa.Array:
         """Every byte of the cells is checked here."""
         values, opening = self._values[index], self._openings[index]
-        rest, is_bare = _from(cells, len(opening) + 1), pc.starts_with(cells, f"{opening}>")
+        rest = pc.binary_replace_slice(cells, 0, len(opening) + 1, "")
+        is_bare = pc.starts_with(cells, f"{opening}>")
         has_content = pc.and_not(is_bare, pc.equal(rest, scalar("<null/>")))
-        text = _to_text(pc.if_else(has_content, rest, _NULL) if has_content.false_count else rest, values)
+        text = _to_text(pc.if_else(has_content, rest, NULL) if has_content.false_count else rest, values)
         if is_bare.false_count:
             if pc.or_(is_bare, pc.starts_with(cells, f"{opening} ")).false_count:
                 raise _Irregular
-            text = pc.coalesce(text, _with_attribute(pc.if_else(is_bare, _NULL, rest), values))
+            text = pc.coalesce(text, _with_attribute(pc.if_else(is_bare, NULL, rest), values))
         return loose(text)
-
-
-def _from(text: pa.Array, start: int) -> pa.Array:
-    return pc.binary_replace_slice(text, 0, start, "")
 
 
 def _like(pattern: str, text: pa.Array) -> pa.Array:
@@ -115,8 +109,5 @@ def _to_text(content: pa.Array, values: ColumnValues) -> pa.Array:
         raise _Irregular
     if kind is Kind.TIME:
         return text_of(counts.cast(pa.int32()).view(pa.time32("ms")))
-    return text_of(counts.view(pa.date64() if kind is Kind.DATE else pa.timestamp("ms", _zone(kind))))
-
-
-def _zone(kind: Kind) -> str | None:
-    return "UTC" if kind is Kind.INSTANT else None
+    zone = "UTC" if kind is Kind.INSTANT else None
+    return text_of(counts.view(pa.date64() if kind is Kind.DATE else pa.timestamp("ms", zone)))

@@ -67,9 +67,8 @@ class Sheet:
 @contextmanager
 def sheet_of(file: BinaryIO, context: ReadContext) -> Iterator[Sheet]:
     decoder = partial(_sheet, context.options.get("sheet"), TargetColumns(context), context.limits.workbook_megabytes)
-    with closing(
-        decoder_process.decode(decoder, file, decoder_process.DecoderLimits.of(context, "Save the sheet as CSV."))
-    ) as items:
+    limits = decoder_process.DecoderLimits.of(context, "Save the sheet as CSV.")
+    with closing(decoder_process.decode(decoder, file, limits)) as items:
         yield Sheet(next(items), (row for rows in items for row in rows))
 
 

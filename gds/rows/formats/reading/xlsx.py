@@ -47,9 +47,8 @@ def _items(chunks: Iterator[bytes], context: ReadContext) -> Items:
         found = records[0] if is_ours and records else header_row.find(records, context, "row")
         if has_header:
             # A row ends at its last value, and the table may have a column for one beyond the last heading.
-            width = max(
-                len(found.fields), *(column_names.position_of(column.name) for column in context.expected or ()), 0
-            )
+            positions = (column_names.position_of(column.name) for column in context.expected or ())
+            width = max([len(found.fields), *positions])
             body = _Body(sheet, found, [*found.fields, *[None] * (width - len(found.fields))], is_ours, context)
         else:
             width = max((at + 1 for record in records for at, field in enumerate(record.fields) if field), default=0)
