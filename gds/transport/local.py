@@ -22,6 +22,7 @@ class LocalFiles(Renaming, WritableFileSystem[Address]):
     """The `file:` transport. The guard has resolved every link in an address; a later one is not followed."""
 
     default_port = 0
+    has_checksums = True
 
     def __init__(self, remote: Remote) -> None:
         super().__init__(remote)
@@ -58,10 +59,6 @@ class LocalFiles(Renaming, WritableFileSystem[Address]):
                 yield from read_file(file, cancellation, offset)
             finally:
                 os.close(file)
-
-    @property
-    def has_checksums(self) -> bool:
-        return True
 
     def checksum(self, address: Address, algorithm: str, cancellation: Cancellation) -> str:
         return checksum_of(self.read(address, cancellation), algorithm)

@@ -72,10 +72,9 @@ class S3(FileSystem[Address]):
         self._http = Http(Remote.model_validate({"url": remote.endpoint, "ca_dir": remote.ca_dir}))
         port = endpoint.port or self._http.default_port
         self._endpoint = Address("", endpoint.scheme, endpoint.hostname or "", port, "/", networks=remote.networks)
-        self._is_virtual = is_virtual_hosted(
-            remote.addressing, self._endpoint.host, urlsplit(remote.url).hostname or ""
-        )
-        self._root = unquote(urlsplit(remote.url).path).strip("/")
+        url = urlsplit(remote.url)
+        self._is_virtual = is_virtual_hosted(remote.addressing, self._endpoint.host, url.hostname or "")
+        self._root = unquote(url.path).strip("/")
         self._signer = None
         if remote.access_key and remote.secret_key:
             access, secret = (key.get_secret_value().strip() for key in (remote.access_key, remote.secret_key))
@@ -99,9 +98,8 @@ class S3(FileSystem[Address]):
         query = {"list-type": "2", "prefix": prefix, "delimiter": "/", "encoding-type": "url", "max-keys": PAGE_KEYS}
         exists = prefix[:-1] == self._root
         while True:
-            page = _accepted(
-                "list", folder, self._ask("GET", _with_query(replace(folder, path="/"), **query), cancellation)
-            )
+            listing = _with_query(replace(folder, path="/"), **query)
+            page = _accepted("list", folder, self._ask("GET", listing, cancellation))
             decode = partial(unquote_plus, errors="surrogateescape") if page.findtext("{*}EncodingType") else str
             for found in page.iterchildren("{*}Contents", "{*}CommonPrefixes"):
                 exists = True
@@ -182,9 +180,8 @@ class S3(FileSystem[Address]):
     def _empty_uploads(self, address: Address, cancellation: Cancellation) -> Iterator[Address]:
         """The uploads to this key that have no parts. If the server will not list them, none can be found."""
         key = address.path[1:]
-        with self._request(
-            "GET", _with_query(replace(address, path="/"), uploads="", prefix=key), cancellation
-        ) as response:
+        listing = _with_query(replace(address, path="/"), uploads="", prefix=key)
+        with self._request("GET", listing, cancellation) as response:
             listed = _answer_in(response, address)
         if _is_transient(response.status_code, _code(listed)):
             _accepted("list the uploads to", address, listed)
@@ -301,10 +298,8 @@ def _listed(folder: Address, name: str, found: Element) -> FileInfo:
     if name.endswith("/"):
         return FileInfo((*path_of(folder), name[:-1]), is_folder=True)
     try:
-        size, modified = (
-            int(found.findtext("{*}Size", "")),
-            datetime.fromisoformat(found.findtext("{*}LastModified", "")),
-        )
+        size = int(found.findtext("{*}Size", ""))
+        modified = datetime.fromisoformat(found.findtext("{*}LastModified", ""))
     except ValueError:
         raise TransferFailed(f"Could not list {folder}: the entry for {name!r} is malformed.") from None
     return FileInfo((*path_of(folder), name), False, size, modified.timestamp(), found.findtext("{*}ETag", ""))

@@ -28,10 +28,12 @@ class FtpFileSystem(WritableFileSystem[Address]):
     Without `delegate` a GSI login is quicker, but must open no data channel.
     """
 
+    # It is known only after the first call.
+    has_checksums = False
+
     def __init__(self, transport: Renaming, *, delegate: bool) -> None:
         self.remote, self._folders_to, self._delegate = transport.remote, transport.folders_to, delegate
         self._connection: ReusedConnection[ControlChannel] = ReusedConnection()
-        self._has_checksums = False
         # Whether the connection has been set up to exchange data with another server.
         self.is_third_party = False
 
@@ -78,11 +80,6 @@ class FtpFileSystem(WritableFileSystem[Address]):
         with self.connected("write", address, cancellation) as control:
             for folder in self._folders_to(address.path):
                 _make_folder(control, str(folder))
-
-    @property
-    def has_checksums(self) -> bool:
-        """It is known only after the first call."""
-        return self._has_checksums
 
     def checksum(self, address: Address, algorithm: str, cancellation: Cancellation, length: int = -1) -> str | None:
         with self.connected("verify", address, cancellation) as control, suppress(ftplib.error_perm):
@@ -150,7 +147,7 @@ class FtpFileSystem(WritableFileSystem[Address]):
             control.login(remote.login or "", remote.password.get_secret_value() if remote.password else "")
             control.learn_features()
         control.ask("TYPE I")
-        self._has_checksums, self.is_third_party = control.has_checksums, False
+        self.has_checksums, self.is_third_party = control.has_checksums, False
         return control
 
     def _open_data(
