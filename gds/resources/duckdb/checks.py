@@ -79,7 +79,7 @@ def _column(name: str, sql_type: DuckDBPyType, comparisons: Comparisons, tables:
         source = table.sources[column]
         is_alone = sql_type.id == "union" and not others and not source.loose
         return replace(source, name=name) if is_alone else Column(name, Kind.TEXT, values.TEXT)
-    column_of = values.column_of(name, sql_type)
-    if text_type := comparisons.text_type(column_of.labels):
+    typed = values.column_of(name, sql_type)
+    if text_type := comparisons.text_type(typed.labels):
         return text_type.column(name)
-    return replace(column_of, type_name=comparisons.as_text(column_of.type_name))
+    return replace(typed, type_name=comparisons.as_text(typed.type_name))

@@ -130,9 +130,9 @@ def find_exact_type(
     if not found:
         column = sources[files[0]].columns[0]
         exact = _of_no_values(column, declared)
-        return (
-            _as_text(connection, [], column if column.labels else declared) if exact.view_type == values.TEXT else exact
-        )
+        if exact.view_type != values.TEXT:
+            return exact
+        return _as_text(connection, [], column if column.labels else declared)
     if all(_is_interval(part.column) for part in found):
         for part in found:
             _require(connection, part, f"try_cast({_unsigned('v')} as interval) is not null")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from duckdb import DuckDBPyConnection
 
-from gds.resources.duckdb import tables, values
+from gds.resources.duckdb import tables
 from gds.resources.duckdb.checks import CheckedQuery
 from gds.resources.duckdb.names import folded, view_column_names
 from gds.resources.duckdb.parse_tree import Select, without_locations
@@ -12,6 +12,7 @@ from gds.resources.duckdb.plans import Node
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.results import ShadowedColumns
 from gds.resources.duckdb.tables import StagedFiles, TypedTable
+from gds.resources.sql.names import quote_name
 
 _VIEW = "gds_with_shadows"
 
@@ -40,7 +41,7 @@ def with_shadow_columns(
     tables.create_view(connection, shadowed, source)
     # The rows of a group have equal values, so any one's text will do.
     is_grouped = node["group_sets"] or node["aggregate_handling"] != "STANDARD_HANDLING"
-    shadows = select.items([f"any_value({label})" if is_grouped else label for label in map(values.quoted, labels)])
+    shadows = select.items([f"any_value({label})" if is_grouped else label for label in map(quote_name, labels)])
     items = [
         item | {"exclude_list": [*item["exclude_list"], *labels]} if item["class"] == "STAR" else item
         for item in node["select_list"]

@@ -35,10 +35,8 @@ def check(connection: DuckDBPyConnection, plan: BoundPlan, tables: Sequence[Type
                 _check_places(node["children"][0], type_of(node))
             elif parent.get("type") not in _ARITHMETIC:
                 for table, name in _sources(node["children"][0], plan, tables):
-                    if (
-                        table.types[name].digits > FLOAT_DIGITS[to]
-                        and (key := (table.scan.name, name, to)) not in checked
-                    ):
+                    key = (table.scan.name, name, to)
+                    if table.types[name].digits > FLOAT_DIGITS[to] and key not in checked:
                         checked.add(key)
                         _check_floats(connection, table, name, to)
 

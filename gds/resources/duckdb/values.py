@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from gds.resources.sql.names import quote_name
 from gds.rows import DATED, FLOATS, Column, Kind
 
 if TYPE_CHECKING:
@@ -76,11 +75,9 @@ def to_text(value: str, kind: Kind) -> str:
 
 def fits(text: str, kind: Kind) -> str:
     """Whether the type of a kind with one spelling holds a value. The first test is quick, and settles most."""
-    value = from_text(text, TYPES[kind], "try_cast")
-    if kind in FLOATS:
-        return f"({text} is null or {value} is not null)"
     if kind is Kind.BOOLEAN:
         return f"coalesce({text} in ('t', 'f'), true)"
+    value = from_text(text, TYPES[kind], "try_cast")
     plain = rf"regexp_replace({text}, '(\.\d*[1-9])0+\b|\.0+\b', '\1')"
     return f"""if(cast(try_cast({text} as {TYPES[kind]}) as varchar) is not distinct from {text}, true,
                   {to_text(value, kind)} is not distinct from {plain})"""
@@ -97,7 +94,3 @@ def column_of(name: str, sql_type: "DuckDBPyType") -> Column:
     # The sum of integers is a HUGEINT, and should reach a typed format as a number.
     is_whole = kind is Kind.DECIMAL and sql_type.id != "bignum"
     return Column(name, kind, str(sql_type), *((MOST_DIGITS, 0) if is_whole else (None, None)))
-
-
-def quoted(name: str) -> str:
-    return quote_name(name)

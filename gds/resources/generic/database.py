@@ -1,8 +1,8 @@
 """Any other database that SQLAlchemy has a dialect for, read-only. Each query has a connection of its own."""
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import sqlalchemy
@@ -49,7 +49,7 @@ class GenericDatabase:
         self._name = url.get_backend_name()
         if origin.write_url:
             raise about_write_url(BadSetting(f"A {self._name} database can only be read.", hint="Remove the setting."))
-        # A query that its driver cannot interrupt keeps its place until the database ends it.
+        # A query that its driver cannot interrupt keeps its slot until the database ends it.
         self._slots = threading.Semaphore(2 * origin.limits.running_requests)
         version = self._in_time(lambda connection: connection.dialect.server_version_info, Cancellation())
         self.product = Product(self._name, ".".join(map(str, version or ())), self._engine.driver)
@@ -137,9 +137,9 @@ class GenericDatabase:
             raise DatabaseUnavailable(f"{self._name} is unavailable: {self._message_of(error)}") from None
 
     def _interruptibly(self, work: Callable[[Connection], T], connection: Connection, cancellation: Cancellation) -> T:
-        interrupter = _Interrupter(connection.connection.dbapi_connection)
+        driver = connection.connection.dbapi_connection
         try:
-            with interrupter, cancellation.calling(interrupter.start):
+            with _interrupting(driver, cancellation):
                 return work(connection)
         except GdsError:
             raise
@@ -220,34 +220,28 @@ def _close(connection: Connection) -> None:
         connection.close()
 
 
-class _Interrupter:
-    """Asks the driver to stop until the block has ended, and never after that, when the connection may be closed."""
+@contextmanager
+def _interrupting(driver: Any, cancellation: Cancellation) -> Iterator[None]:
+    """A signal asks the driver to stop until the block has ended, and never after, when it may be closed."""
+    asking, done = threading.Lock(), threading.Event()
 
-    def __init__(self, driver: Any) -> None:
-        self._driver = driver
-        self._asking = threading.Lock()
-        self._done = threading.Event()
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        with self._asking:
-            self._done.set()
-
-    def start(self) -> None:
-        threads.start(self._cancel_until_done, "cancel")
-
-    def _cancel_until_done(self) -> None:
+    def cancel_until_done() -> None:
         while True:
-            with self._asking, suppress(Exception):
-                if self._done.is_set():
+            with asking, suppress(Exception):
+                if done.is_set():
                     return
-                if stop := getattr(self._driver, "cancel", None) or getattr(self._driver, "interrupt", None):
+                if stop := getattr(driver, "cancel", None) or getattr(driver, "interrupt", None):
                     stop()
-                elif type(self._driver).__module__.startswith("firebird.driver"):
-                    self._driver._att.cancel_operation(_FIREBIRD_RAISE)
-            self._done.wait(_SECONDS_BETWEEN_ATTEMPTS)
+                elif type(driver).__module__.startswith("firebird.driver"):
+                    driver._att.cancel_operation(_FIREBIRD_RAISE)
+            done.wait(_SECONDS_BETWEEN_ATTEMPTS)
+
+    try:
+        with cancellation.calling(lambda: threads.start(cancel_until_done, "cancel")):
+            yield
+    finally:
+        with asking:
+            done.set()
 
 
 def _engine(url: sqlalchemy.URL) -> sqlalchemy.Engine:

@@ -81,13 +81,10 @@ def _objection(text: str, kind: Kind, column: Column, to: Column) -> str | None:
     if _mixes_text_and_numbers(kind, column) and NUMBER.fullmatch(text):
         return "would be the same key as text and as a number, and the source's column holds both. Cast it to one"
     if kind is not Kind.TEXT:
-        if (
-            kind in NUMBERS
-            and _is_float(to)
-            and not _is_same_number(text, usual := usual_spelling(text, kind, column, to))
-        ):
-            return f"would be the same key as {usual}. Give the key a wider type"
-        return None
+        if kind not in NUMBERS or not _is_float(to):
+            return None
+        usual = usual_spelling(text, kind, column, to)
+        return None if _is_same_number(text, usual) else f"would be the same key as {usual}. Give the key a wider type"
     if _keeps_spelling(column, to):
         return None
     if to.kind is not Kind.TEXT:

@@ -62,9 +62,8 @@ class Load:
             if are_changes and not key:
                 raise BadDocument("A new table needs a key to take changes.", hint="Name its columns in key (--key).")
             rows = _with_usable_names(as_read := read(None), None)
-            target = self._create(
-                _new_name(table, known), changes.columns_of(rows) if are_changes else rows.columns, key
-            )
+            columns = changes.columns_of(rows) if are_changes else rows.columns
+            target = self._create(_new_name(table, known), columns, key)
             rows = _as_in_table(rows, target)
             renamings = _renamings(as_read, rows)
         else:
@@ -206,9 +205,8 @@ def _renamed(rows: Rows, names: Sequence[str]) -> Rows:
         return rows
     columns = [replace(column, name=name) for column, name in zip(rows.columns, names, strict=True)]
     schema = schema_of(columns)
-    return replace(
-        rows, columns=columns, batches=(batch.from_arrays(batch.columns, schema=schema) for batch in rows.batches)
-    )
+    batches = (batch.from_arrays(batch.columns, schema=schema) for batch in rows.batches)
+    return replace(rows, columns=columns, batches=batches)
 
 
 def _renamings(before: Rows, after: Rows) -> list[str]:
@@ -252,9 +250,8 @@ def _without_computed(rows: Rows, target: TargetTable) -> Rows:
     plain = {column.name for column in target.columns if not column.generated}
     computed = {folded(column.name) for column in target.columns if column.generated}
     kept = [at for at, column in enumerate(rows.columns) if column.name in plain or folded(column.name) not in computed]
-    return replace(
-        rows, columns=[rows.columns[at] for at in kept], batches=(batch.select(kept) for batch in rows.batches)
-    )
+    batches = (batch.select(kept) for batch in rows.batches)
+    return replace(rows, columns=[rows.columns[at] for at in kept], batches=batches)
 
 
 def _check_can_insert(target: TargetTable, target_columns: list[TargetColumn]) -> None:

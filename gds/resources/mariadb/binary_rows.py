@@ -38,7 +38,7 @@ def row_by_row(rows: Sequence[bytes], widths: Sequence[int]) -> list[pa.Array]:
 
 
 def all_at_once(rows: Sequence[bytes], widths: Sequence[int]) -> list[pa.Array]:
-    """Keeps a place in every row, and moves them all on by a column at a time."""
+    """Keeps an offset in every row, and moves them all on by a column at a time."""
     block = _Block(rows)
     at = pc.add(block.starts, _number(_first_value(widths)))
     columns = []
@@ -66,11 +66,11 @@ class _Block:
 
     def nulls(self, bit: int) -> pa.Array | None:
         """Which rows have this bit set in their map of NULLs, if any has."""
-        place, mask = 1 + bit // 8, 1 << bit % 8
-        if place not in self._maps:
-            found = self._bytes.take(pc.add(self.starts, _number(place)))
-            self._maps[place] = found, found.unique().to_pylist()
-        found, distinct = self._maps[place]
+        offset, mask = 1 + bit // 8, 1 << bit % 8
+        if offset not in self._maps:
+            found = self._bytes.take(pc.add(self.starts, _number(offset)))
+            self._maps[offset] = found, found.unique().to_pylist()
+        found, distinct = self._maps[offset]
         return pc.bit_wise_and(found, _number(mask)).cast(pa.bool_()) if any(byte & mask for byte in distinct) else None
 
     def counted(self, at: pa.Array, nulls: pa.Array | None) -> tuple[pa.Array, pa.Array]:
@@ -97,7 +97,7 @@ class _Block:
         return with_gaps.take(self._evens if nulls is None else pc.if_else(nulls, _number(None), self._evens))
 
     def _byte(self, at: pa.Array, skipped: pa.Array | None) -> pa.Array:
-        """The byte at each place, and 0 for each that is skipped."""
+        """The byte at each offset, and 0 for each that is skipped."""
         # The first byte of a row is always 0.
         return self._bytes.take(at if skipped is None else pc.if_else(skipped, _number(0), at)).cast(pa.int64())
 

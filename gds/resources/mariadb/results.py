@@ -11,7 +11,6 @@ from gds.resources.mariadb import enums
 from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb.protocol import Field, MariaDbConnection
 from gds.resources.mariadb.sql import bound, for_table, harmful_warning, prepared_query, quoted, unquoted, words_of
-from gds.resources.mariadb.tables import is_table
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement, TableName
 from gds.rows import RowWriter
@@ -51,7 +50,7 @@ def _details(connection: MariaDbConnection, statement: Statement, fields: Sequen
     own = _own_tables(statement) if typed or texts else set()
     details: dict[int, dict[str, Any]] = {}
     for table in (table for table in typed if table.name.lower() not in own):
-        types = {name.lower(): facts for name, *facts in connection.run(_TYPES.format(table=is_table(table)))}
+        types = {name.lower(): facts for name, *facts in connection.run(for_table(_TYPES, table))}
         for position in typed[table]:
             if facts := types.get((name := fields[position].org_name).lower()):
                 details[position] = _of_type(connection, table, name, *facts)

@@ -8,7 +8,6 @@ from gds.core.cancellation import Cancellation
 from gds.errors import DatabaseUnavailable, GdsError, SqlError
 from gds.resources.mariadb import estimate, results, sql, storage_engines
 from gds.resources.mariadb.pool import MariaDbPool, code_of, pin
-from gds.resources.mariadb.tables import is_table
 from gds.resources.relational import Parameter, Snapshot
 from gds.resources.sql.statement import Statement
 from gds.rows import RowWriter
@@ -71,7 +70,7 @@ class MariaDbSnapshot(Snapshot):
                     "as of one moment.",
                     hint=f"Read it by itself. {fix}",
                 )
-            is_older = f"{is_table(table)} and update_time < {sql.literal(self._began)}"
+            is_older = f"{sql.is_table(table)} and update_time < {sql.literal(self._began)}"
             if not self._connection.run(f"select 1 from information_schema.tables where {is_older}"):
                 return DatabaseUnavailable(
                     f"The table '{table.name}' was changed about when it was read, and {engine} keeps no old rows.",

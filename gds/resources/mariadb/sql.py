@@ -71,9 +71,14 @@ def literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
+def is_table(table: TableName) -> str:
+    """The condition that finds it in information_schema."""
+    return f"table_schema = {literal(table.schema or '')} and table_name = {literal(table.name)}"
+
+
 def for_table(template: str, table: TableName) -> str:
-    """A query of information_schema, with the table's `{schema}` and `{name}` filled in."""
-    return template.format(schema=literal(table.schema or ""), name=literal(table.name))
+    """A query of information_schema, with `{schema}`, `{name}` and the condition `{table}` filled in."""
+    return template.format(schema=literal(table.schema or ""), name=literal(table.name), table=is_table(table))
 
 
 def prepared(

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from gds.errors import SqlError
 from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import for_table, literal, quoted, unquoted, words_of
-from gds.resources.mariadb.tables import is_table
 from gds.resources.sql.statement import TableName
 
 # The words that end the list of tables which each verb may change.
@@ -80,13 +79,13 @@ class StorageEngines:
         if table in self._tables:
             return
         self._tables.add(table)
-        for _, engine, rolls_back in self._connection.run(_ENGINE.format(table=is_table(table))):
+        for _, engine, rolls_back in self._connection.run(for_table(_ENGINE, table)):
             if engine and rolls_back != "1":
                 raise SqlError(
                     f"The table '{table.name}' uses the engine {engine}, which cannot roll a write back.",
                     hint=INNODB_HINT.format(table=quoted(table)),
                 )
-            for (text,) in () if engine else self._connection.run(_VIEW.format(table=is_table(table))):
+            for (text,) in () if engine else self._connection.run(for_table(_VIEW, table)):
                 self._ran_unseen_sql |= not text
                 for *_, name in _names(text or "", table.schema):
                     self.check_table(name)
@@ -118,7 +117,7 @@ def non_transactional(
             table = TableName(own_schema, name)
             if engine and rolls_back != "1":
                 yield table, engine
-            for (text,) in () if engine else connection.run(_VIEW.format(table=is_table(table))):
+            for (text,) in () if engine else connection.run(for_table(_VIEW, table)):
                 yield from non_transactional(connection, text or "", own_schema, seen | {table})
 
 

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
-from gds.resources.mariadb import enums as mariadb_labels
-from gds.resources.mariadb import foreign_keys
+from gds.resources.mariadb import enums, foreign_keys
 from gds.resources.mariadb.catalog import OF_USERS, ROW_END
 from gds.resources.mariadb.protocol import MariaDbConnection
-from gds.resources.mariadb.sql import literal
+from gds.resources.mariadb.sql import for_table, is_table
 from gds.resources.relational import TargetColumn, TargetTable, ValueRule
 from gds.resources.sql.statement import TableName
 from gds.rows import NUMBERS, Column, Kind
@@ -71,11 +70,6 @@ class MariaDbTable:
     with_unknown_labels: frozenset[str]
 
 
-def is_table(table: TableName) -> str:
-    """The condition that finds it in information_schema."""
-    return f"table_schema = {literal(table.schema or '')} and table_name = {literal(table.name)}"
-
-
 def names(connection: MariaDbConnection) -> list[TableName]:
     listed = connection.run(f"select table_schema, table_name from information_schema.tables where {OF_USERS}")
     return [TableName(*row) for row in listed]
@@ -87,7 +81,7 @@ def exists(connection: MariaDbConnection, table: TableName) -> bool:
 
 def describe(connection: MariaDbConnection, table: TableName, stored_as: TableName) -> MariaDbTable:
     columns, checks, unknown, row_end = [], {}, set(), None
-    listed = connection.run(_COLUMNS.format(table=is_table(stored_as)))
+    listed = connection.run(for_table(_COLUMNS, stored_as))
     for name, base, full, nullable, default, extra, charset, computed, *size in listed:
         length, scale = (number and int(number) for number in size)
         column = _column(name, base, full, length, scale)
@@ -97,14 +91,14 @@ def describe(connection: MariaDbConnection, table: TableName, stored_as: TableNa
         rules = (_FINITE,) if column.kind in NUMBERS else (_IN_OUR_ERA,) if base.startswith(("date", "times")) else ()
         takes_null, has_default = nullable == "YES" and not counts, counts or default is not None
         columns.append(TargetColumn(column, takes_null, has_default, generated, rules, invisible="INVISIBLE" in extra))
-        labels = mariadb_labels.of_column(connection, stored_as, name, full, charset)
+        labels = enums.of_column(connection, stored_as, name, full, charset)
         if check := _check_for(base, full, length, scale, labels.pattern):
             checks[name] = check
         if not labels.are_exact:
             unknown.add(name)
         if computed == ROW_END:
             row_end = name
-    key = tuple(name for (name,) in connection.run(_KEY.format(table=is_table(stored_as))) if name != row_end)
+    key = tuple(name for (name,) in connection.run(for_table(_KEY, stored_as)) if name != row_end)
     changed, refers_to_itself = foreign_keys.cascades(connection, stored_as)
     children = tuple(child.name for child in changed if child != table)
     return MariaDbTable(

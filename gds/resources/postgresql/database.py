@@ -9,8 +9,7 @@ from gds.resources.database_server import catalog_time_limit
 from gds.resources.logins import Readable
 from gds.resources.postgresql import catalog, estimate, login, statements
 from gds.resources.postgresql.pool import PostgreSqlPool
-from gds.resources.postgresql.reads import PostgreSqlSnapshot
-from gds.resources.postgresql.writes import PostgreSqlWrites
+from gds.resources.postgresql.transactions import PostgreSqlSnapshot, PostgreSqlWrites
 from gds.resources.relational import Parameter, Snapshot, Writes
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import RowWriter

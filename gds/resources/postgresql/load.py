@@ -38,9 +38,9 @@ def load(cursor: Cursor, table: PostgreSqlTable, rows: Rows, mode: LoadMode) -> 
         _copy(cursor, name, table.target.table.name, names, rows)
         return
     staged_columns, count = _stage(cursor, table, rows)
-    for place, column in zip(staged_columns, names, strict=True):
+    for staged_name, column in zip(staged_columns, names, strict=True):
         if column in table.limited_types:
-            _refuse_changed_values(cursor, place, column, *table.limited_types[column])
+            _refuse_changed_values(cursor, staged_name, column, *table.limited_types[column])
     if by_key and table.refuses_on_conflict:
         cursor.execute(f"analyze pg_temp.{_STAGED}")
     _insert(cursor, *_statement(table, rows, staged_columns, by_key), count)
@@ -76,9 +76,9 @@ def _matching(table: PostgreSqlTable, rows: Rows) -> tuple[str, str]:
     """Conditions on the table `t` and the staged rows `s`: that their keys are equal, and that any text in them is."""
     in_key = [(at, column) for at, column in enumerate(rows.columns) if column.name in table.target.key]
     key = [(quote_name(column.name), at, column.kind) for at, column in in_key]
-    return " and ".join(f"t.{name} = s.c{at}" for name, at, _ in key), " and ".join(
-        f't.{name}::text collate "C" = s.c{at}::text' for name, at, kind in key if kind is Kind.TEXT
-    )
+    equal = " and ".join(f"t.{name} = s.c{at}" for name, at, _ in key)
+    texts = (f't.{name}::text collate "C" = s.c{at}::text' for name, at, kind in key if kind is Kind.TEXT)
+    return equal, " and ".join(texts)
 
 
 def _refuse_keys_alike(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> None:
@@ -97,9 +97,9 @@ def _refuse_keys_alike(cursor: Cursor, table: PostgreSqlTable, rows: Rows) -> No
             raise RowRefused(number - 1, None, KEYS_ALIKE)
 
 
-def _refuse_changed_values(cursor: Cursor, place: str, column: str, full_type: str, is_built_in: bool) -> None:
-    differs = f"{place}::{full_type} <> {place}" if is_built_in else f"{place}::{full_type}::text <> {place}::text"
-    cursor.execute(f"select n, {place}::text from {_STAGED} where {differs} order by n limit 1")
+def _refuse_changed_values(cursor: Cursor, value: str, column: str, full_type: str, is_built_in: bool) -> None:
+    differs = f"{value}::{full_type} <> {value}" if is_built_in else f"{value}::{full_type}::text <> {value}::text"
+    cursor.execute(f"select n, {value}::text from {_STAGED} where {differs} order by n limit 1")
     if found := cursor.fetchone():
         raise RowRefused.for_value(found[0] - 1, column, found[1], f"would not be kept as {full_type}")
 
@@ -122,7 +122,7 @@ def _refuse_routed_rows(cursor: Cursor, table: PostgreSqlTable, rows: Rows, by_k
 def _statement(table: PostgreSqlTable, rows: Rows, staged_columns: Sequence[str], by_key: bool) -> tuple[str, str]:
     """The text that stores staged rows: before and after the condition that picks them."""
     key, staged = table.target.key, f"pg_temp.{_STAGED}"
-    staged_names = {column.name: place for column, place in zip(rows.columns, staged_columns, strict=True)}
+    staged_names = {column.name: name for column, name in zip(rows.columns, staged_columns, strict=True)}
     others = [name for name in staged_names if name not in key]
     insert = f"insert into {table.target.table.quoted()} ({', '.join(map(quote_name, staged_names))})"
     insert += f" overriding system value select {', '.join(staged_columns)}"
@@ -131,10 +131,8 @@ def _statement(table: PostgreSqlTable, rows: Rows, staged_columns: Sequence[str]
     if not table.refuses_on_conflict:
         changes = ", ".join(f"{quote_name(name)} = excluded.{quote_name(name)}" for name in others)
         action = f"update set {changes}" if changes else "nothing"
-        return (
-            f"{insert} from {staged} where",
-            f"order by n on conflict ({', '.join(map(quote_name, key))}) do {action}",
-        )
+        key_names = ", ".join(map(quote_name, key))
+        return f"{insert} from {staged} where", f"order by n on conflict ({key_names}) do {action}"
     # One statement, so that constraints see its updates and inserts together.
     staged_key, (equal, _) = ", ".join(staged_names[name] for name in key), _matching(table, rows)
     changes = ", ".join(f"{quote_name(name)} = s.{staged_names[name]}" for name in others)
@@ -193,7 +191,7 @@ def _copy_position(error: psycopg2.Error, table: str, columns: Sequence[str]) ->
 def _lines(rows: Rows) -> Iterator[bytes]:
     """COPY's text format. In its CSV, the line that an error names would not be the row."""
     may_need_escapes = [column.kind in (Kind.TEXT, Kind.BINARY) for column in rows.columns]
-    # Stacking the others would only copy them.
+    # Grouping the others would only copy them.
     groups = ColumnGroups(may or -1 - index for index, may in enumerate(may_need_escapes))
     for batch in filter(len, rows.batches):
         *fields, last = groups.map(

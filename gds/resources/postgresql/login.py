@@ -122,10 +122,11 @@ class PostgreSqlLogin:
     def control_over(self, other: Self) -> Iterator[Finding]:
         if self.server != other.server:
             return
-        hiding = [("pg_stat_activity", "track_activities = off")] * (self.sees_running and other.shows_running)
-        hiding += [("pg_stat_statements", "pg_stat_statements.track = none")] * (
-            self.sees_finished and other.shows_finished
-        )
+        hiding = []
+        if self.sees_running and other.shows_running:
+            hiding.append(("pg_stat_activity", "track_activities = off"))
+        if self.sees_finished and other.shows_finished:
+            hiding.append(("pg_stat_statements", "pg_stat_statements.track = none"))
         if hiding and self.watching_all:
             yield Finding("it holds pg_monitor or pg_read_all_stats", tuple(self.watching_all))
         if self.signalling and self.ending_all:

@@ -91,16 +91,16 @@ def _of_parts(split: _Split, checks: list[_Check | None]) -> _Check | None:
 
     def check_parts(values: Sequence[str | None]) -> None:
         parts = (
-            (index, place, part)
+            (index, position, part)
             for index, value in enumerate(values)
             if value
-            for place, part in zip(cycle(range(len(checks))), split(value))
+            for position, part in zip(cycle(range(len(checks))), split(value))
         )
         while True:
             # One value may have millions of parts.
             shares: list[list[tuple[int, str | None]]] = [[] for _ in checks]
-            for index, place, part in islice(parts, BATCH_VALUES):
-                shares[place].append((index, part))
+            for index, position, part in islice(parts, BATCH_VALUES):
+                shares[position].append((index, part))
             if not any(shares):
                 return
             for check, share in zip(checks, shares, strict=True):

@@ -7,6 +7,8 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import psycopg2
+import pyarrow as pa
+from psycopg2 import extensions
 from psycopg2.errors import CharacterNotInRepertoire, UntranslatableCharacter
 from psycopg2.extensions import cursor as Cursor
 
@@ -14,6 +16,7 @@ from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.postgresql import catalog
 from gds.resources.postgresql.pool import is_a_refusal, translated
 from gds.resources.relational import Parameter, RowParameter, RowRefused
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import ONLY_QUERIES, SqlSyntax, Statement
 from gds.rows import (
     BATCH_BYTES,
@@ -69,6 +72,13 @@ _UPDATES = """
     end
 """
 _MAX_UPDATES_AT_ONCE = 1000
+_IS_A_PROCEDURE = """
+    select from pg_proc p join pg_namespace n on n.oid = p.pronamespace, pg_catalog.parse_ident(%s) as name
+    where p.prokind = 'p'
+      and (name = array[n.nspname, p.proname]::text[]
+           or name = array[p.proname::text] and pg_function_is_visible(p.oid))
+"""
+_ROWS_FETCHED = 1000
 
 
 def copy(cursor: Cursor, query: str, columns: Sequence[Column], to: RowWriter) -> None:
@@ -134,6 +144,57 @@ def update(cursor: Cursor, statement: Statement, runs: Iterable[Sequence[Paramet
         count, done = count + int(cursor.fetchall()[0][0]), done + len(group)
         check_how_text_is_read(cursor)
     return count
+
+
+def call(cursor: Cursor, statement: Statement, parameters: Sequence[Parameter], to: RowWriter | None) -> None:
+    """Inside our transaction, the server lets no procedure commit."""
+    sql = filled(cursor, statement, parameters)
+    name = "".join(statement.words[: statement.words.index("(")])
+    cursor.execute(_IS_A_PROCEDURE, [name])
+    if cursor.rowcount:
+        # The server confirms only queries, so it is shown the arguments as one.
+        arguments = sql[sql.index("(") :]
+        confirm_one_query(cursor, f"select pg_catalog.num_nulls(row{arguments})")
+        _run_as_text(cursor, f"call {name}{arguments}", to)
+    else:
+        query = f"select * from {sql}"
+        columns = describe(cursor, query)
+        if not to:
+            cursor.execute(f"select count(*) from (\n{query}\n) as result")
+        elif _is_a_cursor(columns):
+            _run_as_text(cursor, query, to)
+        else:
+            copy(cursor, f"(\n{query}\n)", columns, to)
+    check_how_text_is_read(cursor)
+
+
+def _is_a_cursor(columns: Sequence[Column]) -> bool:
+    return [column.type_name for column in columns] == ["refcursor"]
+
+
+def _run_as_text(cursor: Cursor, sql: str, to: RowWriter | None) -> None:
+    """Write the OUT parameters as a row or, if they are one refcursor, its rows."""
+    converted = (*extensions.string_types, *cursor.connection.string_types)
+    with cursor.connection.cursor() as raw:
+        extensions.register_type(extensions.new_type(converted, "AS_TEXT", lambda text, _: text), raw)
+        raw.execute(sql)
+        if not (to and raw.description):
+            return
+        rows, fetch = raw.fetchall(), None
+        columns = catalog.result_columns(raw)
+        if _is_a_cursor(columns):
+            if len(rows) != 1 or rows[0][0] is None:
+                raise SqlError("The procedure must return exactly one cursor.")
+            raw.execute(fetch := f"fetch {_ROWS_FETCHED} from {quote_name(rows[0][0])}")
+            rows, columns = raw.fetchall(), catalog.result_columns(raw)
+        to.begin(columns)
+        while rows:
+            arrays = [pa.array(values, pa.string()) for values in zip(*rows, strict=True)]
+            to.write(pa.RecordBatch.from_arrays(arrays, schema=schema_of(columns)))
+            if not fetch:
+                return
+            raw.execute(fetch)
+            rows = raw.fetchall()
 
 
 def filled(cursor: Cursor, statement: Statement, parameters: Sequence[Parameter]) -> str:
