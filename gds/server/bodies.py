@@ -93,6 +93,8 @@ class StreamedBodyReader:
         self._idle_seconds = limits.idle_seconds
         self._loop = asyncio.get_running_loop()
         self._has_more = self._is_open = True
+        # A route's CallerGone does not show this: it may be about the other end of the sender's request.
+        self.has_disconnected = False
 
     def __enter__(self) -> Self:
         return self
@@ -130,6 +132,7 @@ class StreamedBodyReader:
         with anyio.move_on_after(_POLL_SECONDS):
             while self._has_more and size < MEGABYTE:
                 if (message := await self._http.receive())["type"] == "http.disconnect":
+                    self.has_disconnected = True
                     raise CallerGone("The caller went before it had sent the whole body.")
                 parts.append(message.get("body", b""))
                 size, self._has_more = size + len(parts[-1]), message.get("more_body", False)

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gds.container.calls.link import record_refusal
 from gds.container.site import Site
 from gds.core.hosts import is_loopback
-from gds.errors import CallerGone, NotPermitted, to_public_error
+from gds.errors import NotPermitted, to_public_error
 from gds.server import replies
 from gds.server.bodies import StreamedBodyReader, WholeBodyReader
 from gds.server.calling import call_on
@@ -85,7 +85,7 @@ class Edge:
             on_failure = partial(self._streaming_failure, route, request, response)
             reply = replies.reply_to(response, choose, on_failure, self._container.threads)
         except Exception as cause:
-            if isinstance(cause, CallerGone) and route.streams_body:
+            if isinstance(request.content, StreamedBodyReader) and request.content.has_disconnected:
                 raise starlette.requests.ClientDisconnect from None
             request.call.refusal = to_public_error(cause)
             failure = _challenging(route.failure(request, request.call.refusal))

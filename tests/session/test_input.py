@@ -209,3 +209,9 @@ def test_a_malformed_block_is_refused(handle, content, message):
     with pytest.raises(Fault, match=message):
         calls.call(handle, f"<g:putBlock><g:streamId>in</g:streamId>{content}</g:putBlock>")
     assert calls.status(handle) == "PROCESSING"
+
+
+def test_a_sender_gets_the_fault_when_the_reader_has_given_up(session):
+    perform(session.handle, receive(), stream("out", "data"))
+    calls.call(session.handle, "<g:abortStream><g:streamId>out</g:streamId><g:reason>full</g:reason></g:abortStream>")
+    assert ">caller-gone<" in requests.put(f"{session.handle}/streams/in", b"a\n", timeout=60).text
