@@ -88,7 +88,8 @@ class SchemaRoute(ServiceRoute):
 class DownloadRoute(ServiceRoute):
     """The route that reads a service's output stream."""
 
-    path = "/"
+    # After the pages, whose paths may look like a stream's. Before `WsdlRoute`, by the name of its entry point.
+    path = ""
 
     def matches(self, request: Request) -> bool:
         return request.method == "GET" and addresses.split_stream(request.path)[1] is not None

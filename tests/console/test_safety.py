@@ -2,6 +2,7 @@ import pytest
 import requests
 
 import gds
+from tests import calls
 from tests.console.browsing import Visitor, document, page_of, statement
 from tests.console.conftest import MARKUP
 from tests.servers.programs import free_port
@@ -203,3 +204,9 @@ def test_a_wrong_address_is_a_page_that_says_so(site):
     for path in ("/console/nothing", "/console/static/app.py", page_of("newt"), page_of("frogGenome/%00%ff")):
         assert (guest.get(path).status, bool(guest.get(path).problem)) == (404, True)
     assert guest.get(page_of("DAIServiceGroupRegistry")).status == 404
+
+
+def test_the_page_of_a_session_of_a_resource_called_streams_is_no_download(start_site, sample):
+    session = calls.create(start_site(resources={"streams": sample}).factory)
+    page = requests.get(session.replace("/ogsa/", "/console/ogsa/"), timeout=30)
+    assert (page.status_code, page.headers["Content-Type"]) == (200, "text/html; charset=utf-8")
