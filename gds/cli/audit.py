@@ -8,25 +8,51 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import requests
 import typer
 
 from gds.cli import durations, terminal
-from gds.client.audit import RemoteAudit
 from gds.client.http import Credentials
+from gds.client.link import HttpLink, service_address
 from gds.container.audit import retention, search
 from gds.container.audit.record import Outcome
 from gds.container.audit.search import AuditFilter, Facts
 from gds.container.state.database import StateDatabase, open_state
 from gds.errors import BadMessage, nearest
+from gds.markup import GDS, Element, element
 from gds.server import configuration
-from gds.soap import lifetime
+from gds.soap import addresses, lifetime
 
 _HEADINGS = ("id", "started (UTC)", "user", "address", "resource", "operation", "outcome", "rows", "bytes", "detail")
 
 
+class _RemoteAudit:
+    """The audit record of a running site."""
+
+    def __init__(self, site: str, http: requests.Session) -> None:
+        """`site` is the site's address, or that of any of its services."""
+        self._link, self._handle = HttpLink(http), addresses.site_of(service_address(site)) + addresses.AUDIT
+
+    def page(self, wanted: AuditFilter) -> list[Facts]:
+        given = {name: value for name, value in vars(wanted).items() if value is not None}
+        given |= {name: lifetime.format_time(given[name]) for name in given.keys() & {"since", "until"}}
+        query = element(GDS("queryAudit"), *(element(GDS(name), str(value)) for name, value in given.items()))
+        return list(map(json.loads, found.auditRecord)) if (found := self._ask(query)) else []
+
+    def document(self, record_id: int) -> tuple[str, int]:
+        found = self._ask(element(GDS("queryAuditDocument"), str(record_id))).auditDocument
+        return found._value_1, found.bytes
+
+    def _ask(self, query: Element) -> Any:
+        return self._link.call_typed("Audit", self._handle, "findServiceData", queryExpression={"_value_1": query})
+
+
 @dataclass(frozen=True)
 class _LocalAudit:
+    """The audit record in a state database."""
+
     state: StateDatabase
 
     def page(self, wanted: AuditFilter) -> list[Facts]:
@@ -37,14 +63,14 @@ class _LocalAudit:
 
 
 @contextmanager
-def _open_audit(source: str | Path) -> Iterator[_LocalAudit | RemoteAudit]:
+def _open_audit(source: str | Path) -> Iterator[_LocalAudit | _RemoteAudit]:
     if isinstance(source, Path):
         with open_state(configuration.from_file(source, {}).server, to_serve=False) as state:
             retention.close_abandoned(state)
             yield _LocalAudit(state)
     else:
         with Credentials().http() as http:
-            yield RemoteAudit(source, http)
+            yield _RemoteAudit(source, http)
 
 
 def filter_for(
@@ -77,7 +103,7 @@ def show_document(source: str | Path, record_id: int) -> None:
         terminal.say(f"These are the first {kept_bytes} of the document's {size} bytes.")
 
 
-def _records(audit: _LocalAudit | RemoteAudit, wanted: AuditFilter) -> Iterator[Facts]:
+def _records(audit: _LocalAudit | _RemoteAudit, wanted: AuditFilter) -> Iterator[Facts]:
     while page := audit.page(wanted):
         yield from page
         wanted = replace(wanted, before=page[-1]["id"])

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -12,17 +12,18 @@ from tempfile import TemporaryDirectory
 import typer
 from cryptography import x509
 
-from gds.cli import rights
 from gds.cli.terminal import printable
 from gds.container.access import mapfile
-from gds.container.access.caller import SITE
+from gds.container.access.caller import SITE, Caller
 from gds.container.access.control import AccessControl
+from gds.container.access.rules import AccessRules
 from gds.container.access.users import Users
 from gds.container.ogsi.container import Container
 from gds.container.staging import Staging
 from gds.container.state.database import open_state
 from gds.container.state.lease import Lease
 from gds.core import plugins
+from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.core.settings import ANYONE, Server, Settings
 from gds.errors import BadSetting, GdsError, NotFound, nearest
@@ -30,10 +31,15 @@ from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.resources import login_checks
 from gds.resources.base import Origin, Resource, has_logins, open_resource
+from gds.resources.login_checks import Opened, login_owners
+from gds.resources.logins import HasLogins
 from gds.resources.relational import Database
+from gds.resources.tree.base import format_path
+from gds.resources.tree.store import TreeResource
+from gds.rows.catalog import Table
 from gds.server import configuration, http_server
 from gds.services.federation import global_schema
-from gds.services.federation.settings import FederationSettings
+from gds.services.federation.settings import FederationResource, FederationSettings
 from gds.transport.guard import Remotes
 
 
@@ -88,7 +94,7 @@ class _Check:
         with self._collecting_problems():
             if user not in (names := {ANYONE, *known, *self._settings.named_users}):
                 raise NotFound(f"There is no user '{user}'.", hint=nearest(user, names))
-            for line in rights.of(user, self._settings, opened, engines):
+            for line in _rights_of(user, self._settings, opened, engines):
                 print(printable(line))
 
     @contextmanager
@@ -133,7 +139,7 @@ class _Check:
         state_dir = self._settings.server.state_dir
         spool = Spool(state_dir if state_dir.is_dir() else self._scratch, limits.spool_megabytes)
         opened: dict[str | None, Resource] = {}
-        for user in login_checks.login_owners(resource):
+        for user in login_owners(resource):
             url, write_url = resource.urls_of(user)
             private, sandbox = self._settings.private_paths, self._container.sandbox
             origin = Origin(url, write_url, self._folder, limits, spool, sandbox, private, recovers=False)
@@ -152,7 +158,7 @@ class _Check:
         except GdsError as error:
             self.problems.append(type(error)(f"{setting}: {error.message}", hint=error.hint))
 
-    def _federation(self, name: str, opened: login_checks.Opened, remotes: Remotes) -> Engine:
+    def _federation(self, name: str, opened: Opened, remotes: Remotes) -> Engine:
         # Only a site that federates loads the SQL parser.
         from gds.services.federation import perform_engine
         from gds.services.federation.sources import reachability
@@ -181,3 +187,66 @@ def _check_tls(site: Server) -> None:
         ends = x509.load_pem_x509_certificates(site.tls_cert.read_bytes())[0].not_valid_after_utc
         if ends < datetime.now(UTC):
             raise BadSetting(f"server.tls_cert: {site.tls_cert} expired on {ends:%Y-%m-%d}.", hint="Renew it.")
+
+
+def _rights_of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engine]) -> Iterator[str]:
+    """For --as USER: all that one user can read and write, as their own logins see it."""
+    rules, caller = AccessRules(settings, settings, {}), Caller(None if user == ANYONE else user)
+    for name, published in settings.resources.items():
+        if not rules.may_read(caller, name):
+            yield f"Resource {name}: no access"
+            continue
+        writes = rules.may_write(caller, name)
+        yield f"Resource {name}: {'read and write' if writes else 'read'}"
+        if not published.free_sql:
+            yield "  Only through its published requests, though its schema is shown"
+        if name in engines:
+            names = (request.get("name", "") for request in engines[name].published())
+            yield from _section("Published requests", names)
+        if (federates := FederationResource.of(published).federates) is not None:
+            sources = (f"{source}: {address}" for source, address in federates.items())
+            yield from _section("Sources, each as far as its own lists or its remote allow", sources)
+        elif resource := opened[name].get(user if user in login_owners(published) else None):
+            yield from _contents(resource, writes)
+        else:
+            yield "  Its contents are unknown, because it cannot be opened"
+        if writes and published.manage_databases:
+            yield "  May create and drop databases"
+    for name, remote in settings.remotes.items():
+        use = f"{'read and write' if remote.write else 'read'} {remote.url}"
+        yield f"Remote {name}: {use if rules.may_use(caller, name) else 'no access'}"
+    if rules.is_owner(caller):
+        yield "Site: an owner, who reads the audit record and manages the registry"
+    else:
+        yield from (f"Site: may {action}" for action in settings.server.permissions if rules.may(caller, action))
+
+
+def _contents(resource: Resource, writes: bool) -> Iterator[str]:
+    if isinstance(resource, HasLogins):
+        yield f"  Reads as the login '{resource.login(writes=False).name}'"
+    if isinstance(resource, Database):
+        yield from _section("Tables", map(_table_line, resource.tables(Cancellation())))
+    if isinstance(resource, TreeResource):
+        entries = resource.walk((), True, Cancellation())
+        yield from _section("Contents", (format_path(entry.path) + "/" * entry.is_folder for entry in entries))
+    if not isinstance(resource, HasLogins):
+        yield from ["  Writes to all of it"] * writes
+        return
+    for heading, lines in resource.exposure(writes=False).items():
+        yield from _section(heading, lines)
+    if writes:
+        yield f"  Writes, and reads after a write, as the login '{resource.login(writes=True).name}'"
+        for heading, lines in resource.exposure(writes=True).items():
+            yield from _section(heading, lines)
+
+
+def _table_line(table: Table) -> str:
+    name = ".".join(filter(None, [table.schema, table.name]))
+    return f"{name} ({', '.join(column.name for column in table.columns)})"
+
+
+def _section(heading: str, lines: Iterable[str]) -> Iterator[str]:
+    for index, line in enumerate(lines):
+        if not index:
+            yield f"    {heading}:"
+        yield f"      {line}"

@@ -145,9 +145,8 @@ def _split_tables(
 ) -> tuple[list[GrantableTable], list[tuple[GrantableTable, Sequence[str]]]]:
     """The tables that every user sees, and those that only some do."""
     private = [(named(name, tables), users) for name, users in choice.private]
-    common = (
-        [named(name, tables) for name in dict.fromkeys(choice.tables)] if choice.tables or private else list(tables)
-    )
+    chosen = [named(name, tables) for name in dict.fromkeys(choice.tables)]
+    common = chosen if chosen or private else list(tables)
     for table, users in private:
         if table in common or ANYONE in users:
             raise BadSetting(
@@ -157,13 +156,12 @@ def _split_tables(
             raise BadSetting(
                 f"'{table}' cannot be private: every login can read it.", hint=f"First run: {table.public_revoke};"
             )
+    if not common and private:
+        hint = "Name one with --table. To publish only to some, list only them with --user."
+        raise BadSetting("There is no table that every user may see.", hint=hint)
     if not common:
-        raise BadSetting(
-            "There is no table that every user may see." if private else "The URL's login sees no tables.",
-            hint="Name one with --table. To publish only to some, list only them with --user."
-            if private
-            else "Give the login of the tables' owner, or of an administrator.",
-        )
+        hint = "Give the login of the tables' owner, or of an administrator."
+        raise BadSetting("The URL's login sees no tables.", hint=hint)
     return common, private
 
 

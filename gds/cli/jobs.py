@@ -133,8 +133,7 @@ def act(job: Job, action: str, schedule: Schedule | None, duration: str | None, 
             terminal.say(schedules.describe_with_end(job.alter(schedule=schedule), schedule))
         case "start" | "stop" | "run" | "cancel":
             state = getattr(job, action)()
-            terminal.say(
-                f"The {state.kind} is {state.status}{f', with run {state.runs_asked} asked for' * (action == 'run')}."
-            )
+            asked = f", with run {state.runs_asked} asked for" if action == "run" else ""
+            terminal.say(f"The {state.kind} is {state.status}{asked}.")
     if wait or action == "wait":
         progress.wait(job)

@@ -83,12 +83,7 @@ def schema(target: QueryTarget) -> None:
 
 
 def query(
-    target: QueryTarget,
-    sql: str,
-    values: list[str],
-    row_format: str | None,
-    output: Path | None,
-    as_text: list[str],
+    target: QueryTarget, sql: str, values: list[str], row_format: str | None, output: Path | None, as_text: list[str]
 ) -> None:
     row_format, on_screen = format_for(row_format, output), not output and sys.stdout.isatty()
     parameters = list(map(Untyped, values))

@@ -45,12 +45,7 @@ def progress(data_is_on_screen: bool) -> Iterator[Callable[[int], None]]:
     from rich import progress as bars
     from rich.console import Console
 
-    columns = (
-        bars.SpinnerColumn(),
-        bars.FileSizeColumn(),
-        bars.TransferSpeedColumn(),
-        bars.TimeElapsedColumn(),
-    )
+    columns = (bars.SpinnerColumn(), bars.FileSizeColumn(), bars.TransferSpeedColumn(), bars.TimeElapsedColumn())
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
         task = display.add_task("result", total=None)
         yield lambda size: display.advance(task, size)

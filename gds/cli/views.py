@@ -64,9 +64,8 @@ def result_table(result: "Result") -> Iterator[str]:
         nonlocal count
         for batch in result.as_text().batches:
             count += batch.num_rows
-            yield from zip(
-                *(map(_cell, text_and_strays(column)[0].to_pylist()) for column in batch.columns), strict=True
-            )
+            columns = (map(_cell, text_and_strays(column)[0].to_pylist()) for column in batch.columns)
+            yield from zip(*columns, strict=True)
 
     numeric = {index for index, column in enumerate(result.columns) if column.kind in NUMBERS}
     yield from terminal.table([column.name for column in result.columns], rows(), numeric)

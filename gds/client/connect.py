@@ -50,9 +50,8 @@ def connect(
         given |= {
             name: given[name] or credentials.bearer for name, address in sources.items() if site_of(address) == home
         }
-        session = embedded_session(
-            [*map(site_of, sources.values()), *map(_origin, functions)], lifetime, credentials.trusted
-        )
+        sites = [*map(site_of, sources.values()), *map(_origin, functions)]
+        session = embedded_session(sites, lifetime, credentials.trusted)
     try:
         if sources or functions:
             if via and not _is_federated(session):
@@ -81,10 +80,8 @@ def by_name(factories: Iterable[tuple[str | None, str]]) -> dict[str, str]:
 
 
 def _is_federated(session: Session) -> bool:
-    return any(
-        (interface.text or "").endswith(":GridDistributedQueryService")
-        for interface in session.service_data("ogsi:interface")
-    )
+    interfaces = session.service_data("ogsi:interface")
+    return any((interface.text or "").endswith(":GridDistributedQueryService") for interface in interfaces)
 
 
 def _named(factories: Sequence[str] | Mapping[str, str]) -> dict[str, str]:

@@ -58,10 +58,8 @@ def watch_registry(
     ca: Ca = None,
 ) -> AbstractContextManager[Messages[list[Listing]]]:
     """As `gds.subscribe`, with messages that list every service in the registry that we may see."""
-    registry, expression = (
-        addresses.registry_of(service_address(site)),
-        expression_for(["entry"], min_interval, max_interval),
-    )
+    registry = addresses.registry_of(service_address(site))
+    expression = expression_for(["entry"], min_interval, max_interval)
     return subscribed(registry, expression, sink, lifetime, Credentials(token, ca), _listings)
 
 

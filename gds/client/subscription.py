@@ -37,9 +37,8 @@ def subscribe(
     ca: Ca = None,
 ) -> AbstractContextManager["Messages[list[Element]]"]:
     """Messages with the values of that service data: at once, and then after each change. Intervals are seconds."""
-    return subscribed(
-        handle, expression_for(names, min_interval, max_interval), sink, lifetime, Credentials(token, ca), list
-    )
+    expression = expression_for(names, min_interval, max_interval)
+    return subscribed(handle, expression, sink, lifetime, Credentials(token, ca), list)
 
 
 def expression_for(names: Sequence[str], min_interval: float, max_interval: float) -> Element:

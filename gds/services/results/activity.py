@@ -88,11 +88,9 @@ class DeliverToResource(Detachable):
                 hint="Discard those that you no longer need.",
             )
         latest = container.clock() + limits.query_seconds + self._seconds
+        granted = window or TerminationWindow(latest, latest)
         with one_more(container, caller := self.scope.caller, KEPT, "kept_results", "kept results"):
-            kept = cast(
-                KeptResult,
-                container.create_within(factory, caller, window or TerminationWindow(latest, latest), KEPT),
-            )
+            kept = cast(KeptResult, container.create_within(factory, caller, granted, KEPT))
         self.destination = kept.handle
         kept.begin(None if window else self._seconds)
         return kept

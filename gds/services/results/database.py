@@ -35,7 +35,7 @@ class KeptDatabase:
         self.product = Product("DuckDB", metadata.version("duckdb"), "duckdb")
         self._file = file
         self._store = store
-        self._limits = ResultLimits.of(limits)
+        self._limits = duckdb_limits(limits)
         self._typed_table: TypedTable | None = None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
@@ -73,16 +73,17 @@ class KeptDatabase:
 
     @contextmanager
     def _process(self, cancellation: Cancellation) -> Iterator[process.DuckDbProcess]:
-        limits = self._limits
-        duckdb_limits = process.DuckDbLimits(
-            limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes
-        )
         with (
             self._slot(cancellation),
             self._store.scratch() as scratch,
-            process.started(scratch, duckdb_limits, cancellation) as started,
+            process.started(scratch, self._limits, cancellation) as started,
         ):
             yield started
+
+
+def duckdb_limits(limits: Limits) -> process.DuckDbLimits:
+    megabytes = ResultLimits.of(limits).kept_query_megabytes
+    return process.DuckDbLimits(megabytes, "limits.kept_query_megabytes", limits.spool_megabytes)
 
 
 def _described(table: TypedTable, name: str) -> TableColumn:

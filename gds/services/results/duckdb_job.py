@@ -42,6 +42,5 @@ class RunQuery:
         tables.create_view(connection, self.table, _TEXT_TABLE)
         checked = checks.check_query(connection, self.query.checked_sql(connection, [TABLE]), [self.table])
         likely_rows = BATCH_BYTES * (self.row_count + 1) // file.stat().st_size
-        return results.answer(
-            connection, *one_table.with_shadow_columns(connection, checked, self.table, _TEXT_TABLE), likely_rows
-        )
+        checked, shown = one_table.with_shadow_columns(connection, checked, self.table, _TEXT_TABLE)
+        return results.answer(connection, checked, shown, likely_rows)

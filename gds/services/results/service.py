@@ -101,13 +101,9 @@ class KeptResult(Instance, NotificationSource):
 
     @property
     def status(self) -> RunStatus:
-        return (
-            RunStatus.ERROR
-            if self._record.fault
-            else RunStatus.COMPLETED
-            if self._record.starts
-            else RunStatus.PROCESSING
-        )
+        if self._record.fault:
+            return RunStatus.ERROR
+        return RunStatus.COMPLETED if self._record.starts else RunStatus.PROCESSING
 
     def begin(self, seconds: float | None) -> None:
         """`seconds` are counted from the end of the request, unless a caller sets a time before then."""
@@ -127,9 +123,8 @@ class KeptResult(Instance, NotificationSource):
                 self._rows_so_far += len(batch)
 
         try:
-            self._file = self._store.write(
-                self.path, replace(rows, batches=batches()), self.owner, self.container.quotas
-            )
+            counted = replace(rows, batches=batches())
+            self._file = self._store.write(self.path, counted, self.owner, self.container.quotas)
         finally:
             self._first = None
 

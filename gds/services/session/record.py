@@ -105,11 +105,8 @@ class StoredRequests(Mapping[str, Element]):
             database.execute(stored_requests.delete().where(self._mine, stored_requests.c.name.in_(requests)))
             database.execute(stored_requests.insert(), rows)
             # definedRequests gives them all in one message.
-            size = sqlalchemy.func.sum(sqlalchemy.func.length(stored_requests.c.definition))
-            if (
-                database.execute(sqlalchemy.select(size).where(self._mine)).scalar_one()
-                > limits.message_megabytes * MEGABYTE
-            ):
+            size = sqlalchemy.select(sqlalchemy.func.sum(sqlalchemy.func.length(stored_requests.c.definition)))
+            if database.execute(size.where(self._mine)).scalar_one() > limits.message_megabytes * MEGABYTE:
                 raise LimitExceeded(
                     f"A session stores at most {limits.message_megabytes} MB of requests (limits.message_megabytes).",
                     hint="Use a name again, or send large data as a stream.",

@@ -40,12 +40,10 @@ def with_results(namespace: str | None, run: Run) -> Iterator[bytes]:
 def without_results(namespace: str | None, status: RunStatus, handle: str, plan: Plan | None = None) -> bytes:
     """It lists the streams that the plan offers, and those that it awaits."""
     start, end = _wrapper(namespace)
-    streams = [("stream", name) for name in plan.streams] if plan else []
-    streams += (
-        [("inputStream", activity.name) for activity in plan.activities if isinstance(activity, InputActivity)]
-        if plan
-        else []
-    )
+    streams = []
+    if plan:
+        awaited = (activity.name for activity in plan.activities if isinstance(activity, InputActivity))
+        streams = [("stream", name) for name in plan.streams] + [("inputStream", name) for name in awaited]
     tags = [_tag(tag, name=name, url=handle + addresses.STREAMS + quote(name, safe="")) for tag, name in streams]
     return start + b"/>".join([*tags, _tag("request", status=status), end])
 

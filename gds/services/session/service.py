@@ -120,17 +120,11 @@ class Session(TransportPort, NotificationSource):
         if caller.name != self.owner:
             # The other end of a stream needs to know how it ended, and nothing about earlier requests.
             return progress | ({} if self._run and self._run.error else {TYPES("lastFault"): lambda _: []})
-        return (
-            super().service_data(caller)
-            | resource_data(self._engine, caller)
-            | progress
-            | {
-                TYPES("definedRequests"): lambda tag: [
-                    element(tag, *self._engine.published(), *record.requests.values())
-                ],
-                TYPES("transactionStatus"): lambda tag: [element(tag, str(self._transaction.status))],
-            }
-        )
+        own: ServiceData = {
+            TYPES("definedRequests"): lambda tag: [element(tag, *self._engine.published(), *record.requests.values())],
+            TYPES("transactionStatus"): lambda tag: [element(tag, str(self._transaction.status))],
+        }
+        return super().service_data(caller) | resource_data(self._engine, caller) | progress | own
 
     def is_changing(self) -> bool:
         return self.is_busy

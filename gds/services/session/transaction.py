@@ -39,9 +39,9 @@ class SessionTransaction:
 
     @property
     def status(self) -> TransactionStatus:
-        return (
-            TransactionStatus.LOST if self._loss else TransactionStatus.OPEN if self._work else TransactionStatus.NONE
-        )
+        if self._loss:
+            return TransactionStatus.LOST
+        return TransactionStatus.OPEN if self._work else TransactionStatus.NONE
 
     @contextmanager
     def recording(self, operation: str, request: Element, caller: Caller, path: str) -> Iterator[None]:
@@ -87,9 +87,8 @@ class SessionTransaction:
             raise TransactionError("The session already has a transaction.", hint="Commit it, or roll it back.")
         scope.container.check_accepts_work()
         self._slot = scope.container.quotas.semaphore("open_transactions", scope.name).take(caller.name)
-        self._work = (ReadOnlyLongTransaction if read_only else LongTransaction)(
-            scope.resource, self.lose, scope.container.audit
-        )
+        kind = ReadOnlyLongTransaction if read_only else LongTransaction
+        self._work = kind(scope.resource, self.lose, scope.container.audit)
         self._check_rights = partial(scope.check_rights, writes=not read_only)
         self._enforcement.enter_context(scope.container.access.enforcing(self._check_rights, on_withdrawal))
         self._fencing_token = scope.container.lease.fence

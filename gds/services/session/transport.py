@@ -73,9 +73,8 @@ class TransportPort(Instance):
 
     @operation("abortStream")
     def abort_stream(self, request: Element, caller: Caller) -> Element:
-        self.streams_for(caller, stream_id := _stream_id(request)).abort(
-            stream_id, argument(request, "reason").text or ""
-        )
+        streams = self.streams_for(caller, stream_id := _stream_id(request))
+        streams.abort(stream_id, argument(request, "reason").text or "")
         return element(GDS("abortStreamResponse"))
 
     def stream(self, name: str, lossless: bool, caller: Caller) -> StreamedReply:

@@ -12,8 +12,8 @@ from gds.resources.sql.statement import Purpose
 from gds.services.results.service import KeptResult
 from gds.services.session import blocks
 from gds.services.wsdair.deferred_reply import DeferredReply
-from gds.services.wsdair.derived_resources import StatementOutcome
 from gds.services.wsdair.expression import SqlExpression
+from gds.services.wsdair.resources import StatementOutcome
 from gds.soap import addresses
 from gds.soap.proxies import ServiceProxy
 

@@ -14,9 +14,9 @@ from gds.rows.formats.arrow import ARROW
 from gds.services.session.blocks import whole_number
 from gds.services.wsdair import execution
 from gds.services.wsdair.deferred_reply import DeferredReply
-from gds.services.wsdair.derived_resources import StatementOutcome
 from gds.services.wsdair.faults import InvalidCount, InvalidPosition
 from gds.services.wsdair.names import DAIR, root
+from gds.services.wsdair.resources import StatementOutcome
 
 Name = Literal["Rowset", "UpdateCount", "ReturnValue", "OutputParameter", "CommunicationsArea"]
 

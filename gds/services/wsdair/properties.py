@@ -7,11 +7,11 @@ from typing import get_args
 from gds import markup
 from gds.markup import Element, add
 from gds.services.wsdair.datasets import FORMATS
-from gds.services.wsdair.derived_resources import DerivedResource
 from gds.services.wsdair.expression import LANGUAGE
 from gds.services.wsdair.faults import InvalidConfiguration, InvalidPortType
 from gds.services.wsdair.items import Name, ResponseItem
 from gds.services.wsdair.names import DAI, DAIR, add_address, root
+from gds.services.wsdair.resources import DerivedResource
 from gds.soap import lifetime
 
 # Every resource that a factory makes is a copy that cannot change.
@@ -42,9 +42,8 @@ def description_in(request: Element, interface: str) -> str:
     if port_type not in ("", interface, f"{interface}PT"):
         raise InvalidPortType(f"This factory makes no '{port_type}'.", hint=f"Ask for wsdair:{interface}PT, or none.")
     description = ""
-    for setting in (
-        child for node in request if markup.local_name(node).endswith("ConfigurationDocument") for child in node
-    ):
+    documents = (node for node in request if markup.local_name(node).endswith("ConfigurationDocument"))
+    for setting in (child for node in documents for child in node):
         name, text = markup.local_name(setting), "".join(map(str, setting.itertext())).strip()
         if name == "DataResourceDescription":
             description = text
@@ -101,9 +100,8 @@ def _add_maps(document: Element, interface: str) -> None:
             _add_all(add(document, DAI("DatasetMap")), {"MessageQName": message, "DatasetFormatURI": uri})
     if factory := _FACTORIES.get(interface):
         entry = add(document, DAI("ConfigurationMap"))
-        _add_all(
-            entry, dict(zip(("MessageQName", "PortTypeQName", "ConfigurationDocumentQName"), factory, strict=True))
-        )
+        names = ("MessageQName", "PortTypeQName", "ConfigurationDocumentQName")
+        _add_all(entry, dict(zip(names, factory, strict=True)))
         _add_all(add(add(entry, "DefaultConfigurationDocument"), DAI("ConfigurationDocument")), SETTINGS)
 
 

@@ -23,10 +23,9 @@ from gds.services.wsdair import binding, execution, expression, faults, items, p
 from gds.services.wsdair.binding import wsdair_operation
 from gds.services.wsdair.datasets import Dataset
 from gds.services.wsdair.deferred_reply import DeferredReply, Reply
-from gds.services.wsdair.derived_resources import DerivedFacts, DerivedResource, StatementOutcome
 from gds.services.wsdair.items import ResponseItem
 from gds.services.wsdair.names import DAI, DAIR, SCHEME, add_address, root
-from gds.services.wsdair.resources import DataResources, name_in
+from gds.services.wsdair.resources import DataResources, DerivedFacts, DerivedResource, StatementOutcome, name_in
 from gds.soap import addresses
 from gds.soap.proxies import ServiceProxy
 
@@ -76,11 +75,9 @@ class WsDair(DataResources):
     @wsdair_operation("GetDataResourcePropertyDocument")
     def get_property_document(self, request: Element, caller: Caller) -> Element:
         found, tag = self.named(request, caller), DAI("PropertyDocument")
-        return (
-            properties.of_derived(tag, found)
-            if isinstance(found, DerivedResource)
-            else self._properties(tag, found, caller)
-        )
+        if isinstance(found, DerivedResource):
+            return properties.of_derived(tag, found)
+        return self._properties(tag, found, caller)
 
     @wsdair_operation("DestroyDataResource")
     def destroy_data_resource(self, request: Element, caller: Caller) -> Element:
@@ -201,12 +198,11 @@ class WsDair(DataResources):
     @wsdair_operation("GetSQLRowsetPropertyDocument")
     def get_rowset_property_document(self, request: Element, caller: Caller) -> Element:
         derived = self.derived(request, caller, "SQLRowset")
-        with execution.page(
-            DeferredReply(self.container, caller), derived.facts.outcome.kept or "", 0, 0, WEB_ROW_SET.element
-        ) as empty:
+        work, outcome = DeferredReply(self.container, caller), derived.facts.outcome
+        with execution.page(work, outcome.kept or "", 0, 0, WEB_ROW_SET.element) as empty:
             metadata = argument(markup.parse(b"".join(empty)), "metadata")
         document = properties.of_derived(DAIR("SQLRowsetPropertyDocument"), derived)
-        properties.add_rowset(document, metadata, derived.facts.outcome.row_count)
+        properties.add_rowset(document, metadata, outcome.row_count)
         return document
 
     @wsdair_operation("GetTuples")
@@ -231,15 +227,12 @@ class WsDair(DataResources):
         return properties.of_published(tag, SCHEME + scope.name, scope.resource.product.name, may_write)
 
     def _items(self, request: Element, caller: Caller) -> list[ResponseItem]:
-        return items.of(
-            DeferredReply(self.container, caller), self.derived(request, caller, "SQLResponse").facts.outcome
-        )
+        outcome = self.derived(request, caller, "SQLResponse").facts.outcome
+        return items.of(DeferredReply(self.container, caller), outcome)
 
     def _dataset(self, request: Element, caller: Caller, name: items.Name | None, tag: str) -> StreamedReply:
-        outcome, work = (
-            self.derived(request, caller, "SQLResponse").facts.outcome,
-            DeferredReply(self.container, caller),
-        )
+        outcome = self.derived(request, caller, "SQLResponse").facts.outcome
+        work = DeferredReply(self.container, caller)
         requested, dataset = items.requested(request, items.of(work, outcome), name), Dataset(request)
         return work.streamed(lambda work: _dataset_of(work, outcome, requested, dataset, tag))
 

@@ -21,7 +21,7 @@ from gds.resources.sql.statement import Purpose
 from gds.rows import Column, Rows
 from gds.services.distribution.delivery import Delivery
 from gds.services.distribution.transform.duckdb_job import CheckJob, SourceColumnsJob, TransformJob, write_rows
-from gds.services.results.settings import ResultLimits
+from gds.services.results.database import duckdb_limits
 
 
 @dataclass(frozen=True)
@@ -105,13 +105,12 @@ def _scratch(context: JobContext) -> Iterator[Path]:
 
 
 def _answer(job: worker.DuckDbJob, folder: Path, context: JobContext, cancellation: Cancellation) -> Any:
-    limits = ResultLimits.of(context.container.limits)
-    bounds = process.DuckDbLimits(limits.kept_query_megabytes, "limits.kept_query_megabytes", limits.spool_megabytes)
+    limits = context.container.limits
     too_slow = TimeLimitExceeded(f"The SQL took more than {limits.query_seconds:g} s (limits.query_seconds).")
     with (
         context.container.quotas.semaphore("kept_queries").held(context.caller.name, cancellation),
         cancellation.or_after(limits.query_seconds, too_slow) as in_time,
-        process.started(folder / "spill", bounds, in_time) as started,
+        process.started(folder / "spill", duckdb_limits(limits), in_time) as started,
     ):
         return started.json_answer(job)
 

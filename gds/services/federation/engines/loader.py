@@ -15,9 +15,8 @@ def query_engine(
     resource, limits = FederationResource.of(section), FederationLimits.of(all_limits)
     bounds = DuckDbLimits(limits.federated_query_megabytes, "limits.federated_query_megabytes", limits.spool_megabytes)
     if resource.spark:
-        return spark_engine(
-            resource.spark.get_secret_value(), bounds, workspace, spare, in_ranges=resource.spark_ranges
-        )
+        url = resource.spark.get_secret_value()
+        return spark_engine(url, bounds, workspace, spare, in_ranges=resource.spark_ranges)
     return DuckDb(bounds, workspace, spare)
 
 

@@ -27,7 +27,7 @@ class RowCounts:
         self._known: dict[FragmentRequest, int | None] = {}
 
     def count(self, scans: Mapping[Scan, Predicate]) -> dict[Scan, int | None]:
-        """The rows of each, as far as one past `keys.MOST_ROWS`. None is for a scan that cannot be counted soon."""
+        """The rows of each, as far as one past `join_keys.MOST_ROWS`. None if it cannot be counted soon."""
         asked = {
             scan: [
                 replace(request, columns=(), limit=join_keys.MOST_ROWS + 1, counted=True)

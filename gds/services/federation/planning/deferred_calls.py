@@ -207,6 +207,5 @@ def _all(conditions: Sequence[Condition]) -> Condition:
 
 
 def _case(condition: Condition, value: Sequence[Node]) -> Node:
-    return Node(
-        "case", "case", " ", [Node("when", "when"), *condition, Node("then", "then"), *_all([[*value]])], " end "
-    )
+    inside = [Node("when", "when"), *condition, Node("then", "then"), *_all([[*value]])]
+    return Node("case", "case", " ", inside, " end ")

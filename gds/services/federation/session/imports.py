@@ -43,9 +43,8 @@ class SessionImports:
         self._lock = threading.Lock()
         stored = sqlalchemy.select(additions.c.name, additions.c.kind).where(additions.c.path == path)
         with fence.transaction() as state:
-            self._lost = {
-                _key(name, ImportKind(kind)): (name, ImportKind(kind)) for name, kind in state.execute(stored)
-            }
+            lost = [(name, ImportKind(kind)) for name, kind in state.execute(stored)]
+        self._lost = {_key(name, kind): (name, kind) for name, kind in lost}
 
     def members(self) -> Members:
         with self._lock:

@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -143,7 +142,7 @@ def _nulls(arrow_type: pa.DataType, count: int) -> pa.Array:
 
 def _check_range(column: Column, values: pa.Array, rows_before: int) -> None:
     """Refuse what validation leaves to a database: 30 February, and a number too large for its integer."""
-    text = cast(pa.Array, text_and_strays(values)[0])
+    text = text_and_strays(values)[0]
     if column.loose or column.kind not in (*INTEGERS, *DATED):
         return
     if column.kind in INTEGERS:

@@ -94,10 +94,8 @@ class SourceAccess:
         """It contacts nobody until it is asked."""
         if imported.kind is not ImportKind.GLOBAL_SCHEMA:
             return ServiceTables(imported.name, self.service(imported.address, imported.token))
-        services, oldest = (
-            self.listed_by(imported.address, imported.token),
-            FederationResource.of(self.scope.settings).replica_seconds,
-        )
+        services = self.listed_by(imported.address, imported.token)
+        oldest = FederationResource.of(self.scope.settings).replica_seconds
         return GlobalTables(imported.name, imported.address, services, self.scope.container.clock, oldest)
 
     def library(self, wsdls: Sequence[str] = (), lost: Sequence[str] = ()) -> FunctionLibrary:

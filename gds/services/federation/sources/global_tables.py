@@ -44,7 +44,7 @@ class GlobalTables:
         for replica in global_schema.replicas_from_xml(data[1]):
             listed[replica.of].append(replica)
         return [
-            self._relation(name, conditions, {condition: listed[f"{name}.{condition}"] for condition in conditions})
+            self._relation(name, conditions, {fragment: listed[f"{name}.{fragment}"] for fragment in conditions})
             for name, conditions in global_schema.conditions_from_xml(data[0]).items()
         ]
 
