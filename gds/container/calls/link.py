@@ -51,7 +51,7 @@ class Link:
     is_short: bool = False
     # The path at which the caller came in, if refusals are to be recorded under that.
     door: str = ""
-    # False for housekeeping that the caller has not asked for.
+    # False for housekeeping, and for the inner calls of a request or a job, which records its own outcome.
     audits: bool = True
     # The remote services that it has called, for `clean_up`.
     _called: dict[str, RemoteService] = field(default_factory=dict, repr=False)

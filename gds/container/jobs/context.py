@@ -97,7 +97,7 @@ class JobContext:
 
     def link(self) -> Link:
         """A link to the services of this site as the caller, or of another with its remote's token."""
-        return Link(self.container, self.caller, self.remotes, resources_used=self.resources_used)
+        return Link(self.container, self.caller, self.remotes, resources_used=self.resources_used, audits=False)
 
     def data_service(self, factory: str) -> AbstractContextManager[DataService]:
         """The data service of a factory. Its sessions end with the block."""

@@ -101,7 +101,8 @@ class WsDair(DataResources):
     @wsdair_operation("GetSQLPropertyDocument")
     def get_sql_property_document(self, request: Element, caller: Caller) -> Element:
         scope = self.database(request, caller)
-        factory = ServiceProxy(Link(self.container, caller), self.host.public_url + addresses.factory(scope.name))
+        link = Link(self.container, caller, audits=False)
+        factory = ServiceProxy(link, self.host.public_url + addresses.factory(scope.name))
         document = self._properties(DAIR("SQLPropertyDocument"), scope, caller)
         add(document, DAIR("SchemaDescription"), *factory.service_data("databaseSchema"))
         return document

@@ -83,7 +83,7 @@ class SourceAccess:
     used: set[str] = field(default_factory=set)
 
     def service(self, address: str, token: str = "") -> ServiceSource:
-        link = Link(self.scope.container, self.scope.caller, self.scope.remotes, token, self.used)
+        link = Link(self.scope.container, self.scope.caller, self.scope.remotes, token, self.used, audits=False)
         return self.services.get(address, token, lambda: ServiceSource(address, link)).through(link, self.via)
 
     def listed_by(self, registry: str, token: str) -> Callable[[str], ServiceSource]:
