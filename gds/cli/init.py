@@ -21,8 +21,8 @@ from gds.resources.base import Origin, open_resource, parse_url
 from gds.resources.grants import GrantableTable, GrantPlanner, NewLogin, named
 from gds.resources.login_checks import password_variable, personal_login_name, url_for_login
 from gds.resources.logins import PASSWORD
-from gds.resources.mariadb.grants import MariaDbGrantPlanner
-from gds.resources.postgresql.grants import PostgreSqlGrantPlanner
+from gds.resources.mariadb.grant_planner import MariaDbGrantPlanner
+from gds.resources.postgresql.grant_planner import PostgreSqlGrantPlanner
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.server import configuration
 

@@ -24,7 +24,7 @@ from gds.errors import (
 )
 from gds.perform.activity import Activity, Output
 from gds.perform.admission import Admission
-from gds.perform.idle_watchdog import IdleWatchdog
+from gds.perform.caller_timeout import IdleWatchdog
 from gds.perform.ledger import CommittedRequest, LedgerEntry
 from gds.perform.plan import Plan
 from gds.perform.provenance import Provenance

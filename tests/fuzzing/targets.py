@@ -24,7 +24,7 @@ from gds.resources.duckdb import sql as duckdb_sql
 from gds.resources.loading.coercion import CoercionError, coerce
 from gds.resources.mariadb import binary_rows
 from gds.resources.mariadb import sql as mariadb_sql
-from gds.resources.postgresql import nested_values
+from gds.resources.postgresql import nested_value_checks
 from gds.resources.postgresql import statements as postgresql_sql
 from gds.resources.sandbox import blocks_grammar
 from gds.resources.sandbox.document import StoredDocument
@@ -173,9 +173,9 @@ def sql_statements(data):
 
 @target('{{1.5,NULL},{"a\\"b", c d }}', '(1,"a""b",,"(2,3)")', '{[1.5,2.5),("a",]}', "[0:1]={1,2}")
 def postgresql_literals(data):
-    list(nested_values._elements(_text(data)))
-    for text in (_text(data), *nested_values._RANGE.findall(_text(data))):
-        list(nested_values._fields(text))
+    list(nested_value_checks._elements(_text(data)))
+    for text in (_text(data), *nested_value_checks._RANGE.findall(_text(data))):
+        list(nested_value_checks._fields(text))
 
 
 @target(b"\x03\x00\x04\x00" + bytes(range(60)), b"\x02\x00\x01" + b"\xfd" * 40)

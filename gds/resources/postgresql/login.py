@@ -8,7 +8,7 @@ from typing import Any, Self
 from gds.core.cancellation import Cancellation
 from gds.resources.database_server import catalog_time_limit
 from gds.resources.logins import PASSWORD, Finding, Readable
-from gds.resources.postgresql.grants import USERS_OWN, VIEWS_OF_CLOSED_TABLES
+from gds.resources.postgresql.grant_planner import USERS_OWN, VIEWS_OF_CLOSED_TABLES
 from gds.resources.postgresql.pool import PostgreSqlPool
 from gds.resources.postgresql.privileges import ROLES_AND_CALLS
 from gds.resources.relational import LEDGER

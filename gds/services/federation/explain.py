@@ -7,7 +7,7 @@ import pyarrow as pa
 from gds.resources.duckdb.sql import SYNTAX
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import Column, Kind, RowWriter, schema_of
-from gds.services.federation.evaluation import Evaluation, FetchState
+from gds.services.federation.query_state import Evaluation, FetchState
 
 _WORD = "explain"
 _TEXTS = ("step", "table", "fragment", "source", "sql", "parameters", "state")

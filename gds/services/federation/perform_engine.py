@@ -22,8 +22,8 @@ from gds.perform.plan import Plan
 from gds.services.federation.database import Federation
 from gds.services.federation.engines.duckdb import new_spare
 from gds.services.federation.engines.loader import query_engine
-from gds.services.federation.evaluation import Evaluation, FetchState
 from gds.services.federation.functions.library import FunctionLibrary
+from gds.services.federation.query_state import Evaluation, FetchState
 from gds.services.federation.schema import FederatedSchema
 from gds.services.federation.session import uploads
 from gds.services.federation.session.imports import Members, SessionImports

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from gds.errors import GdsError, TransferRefused
 from gds.services.replication.checkpoint import ItemStatistics, ReplicationMode
-from gds.services.replication.run import ReplicationRun
+from gds.services.replication.run_state import ReplicationRun
 from gds.services.transfer.copier import Copier, files_in
 
 

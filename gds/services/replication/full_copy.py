@@ -13,7 +13,7 @@ from gds.services.replication.checkpoint import ReplicationMode
 from gds.services.replication.database import ReplicatedDatabase, name_of
 from gds.services.replication.pairs import TablePair
 from gds.services.replication.refresh import Refresh, mark_current, row_count_error
-from gds.services.replication.run import ReplicationRun
+from gds.services.replication.run_state import ReplicationRun
 
 
 def copy(

@@ -18,7 +18,7 @@ from gds.services.replication.database import ReplicatedDatabase, TableDigest, n
 from gds.services.replication.extra_rows import extra_row_deletes
 from gds.services.replication.pairs import TablePair
 from gds.services.replication.refresh import Refresh, mark_current, row_count_error
-from gds.services.replication.run import ReplicationRun
+from gds.services.replication.run_state import ReplicationRun
 
 # How long a subscription lasts if we die before we have stored its handle.
 _FIRST_SECONDS = 3600

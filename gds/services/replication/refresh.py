@@ -16,7 +16,7 @@ from gds.rows.formats.base import WriteOptions
 from gds.services.replication.checkpoint import ChangeFeed, ItemStatistics, PendingCommit
 from gds.services.replication.database import TableDigest, digest_request, digests_in, name_of
 from gds.services.replication.pairs import TablePair
-from gds.services.replication.run import ReplicationRun, public_id
+from gds.services.replication.run_state import ReplicationRun, public_id
 
 
 @dataclass

@@ -20,7 +20,7 @@ from gds.markup import GDS, Element
 from gds.services.distribution.pull_client import PullClient
 from gds.services.replication import copy_listing, files, tables
 from gds.services.replication.checkpoint import Checkpoint, ReplicationMode
-from gds.services.replication.run import ReplicationRun
+from gds.services.replication.run_state import ReplicationRun
 from gds.services.transfer.copier import Copier, check_files, discard_parts, files_in
 from gds.soap import addresses
 

@@ -14,7 +14,7 @@ from gds.services.replication.database import ReplicatedDatabase, name_of
 from gds.services.replication.incremental import IncrementalCopy, unsubscribe
 from gds.services.replication.pairs import check_consent, pair_tables
 from gds.services.replication.refresh import recover
-from gds.services.replication.run import ReplicationRun, suffix_at
+from gds.services.replication.run_state import ReplicationRun, suffix_at
 
 
 def check(rules: JobRules, mode: ReplicationMode, context: JobContext, cancellation: Cancellation) -> None:

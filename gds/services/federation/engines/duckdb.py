@@ -13,10 +13,10 @@ from gds.resources.duckdb.names import view_column_names
 from gds.resources.duckdb.tables import StagedFiles
 from gds.rows import Column, RowWriter, copy
 from gds.services.federation.engines.duckdb_job import FederatedQueryJob
-from gds.services.federation.evaluation import Evaluation, Workspace
 from gds.services.federation.fetching.staging import stage
 from gds.services.federation.functions.call_server import serve_calls
 from gds.services.federation.plan import Scan
+from gds.services.federation.query_state import Evaluation, Workspace
 
 
 @dataclass(frozen=True)

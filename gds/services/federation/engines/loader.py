@@ -5,7 +5,7 @@ from gds.core.process import SpareProcess
 from gds.errors import BadSetting
 from gds.resources.duckdb.process import DuckDbLimits
 from gds.services.federation.engines.duckdb import DuckDb
-from gds.services.federation.evaluation import QueryEngine, Workspace
+from gds.services.federation.query_state import QueryEngine, Workspace
 from gds.services.federation.settings import FederationLimits, FederationResource
 
 

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from gds.errors import GdsError
 from gds.rows import Column, RowWriter, schema_of
-from gds.services.federation.evaluation import Evaluation
 from gds.services.federation.fetching.attempt import FetchAttempt, unreadable_fragment
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.plan import FederatedPlan
 from gds.services.federation.predicates import ALWAYS
+from gds.services.federation.query_state import Evaluation
 
 
 class PassThrough:

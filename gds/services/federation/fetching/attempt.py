@@ -10,10 +10,10 @@ import pyarrow as pa
 from gds.core.cancellation import Cancellation
 from gds.errors import SourceFailed
 from gds.rows import Column, RowWriter
-from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.residual_filter import matching_rows
 from gds.services.federation.predicates import ALWAYS
+from gds.services.federation.query_state import Evaluation, Fetch, FetchState
 from gds.services.federation.schema import Fragment, Replica
 
 _MOST_SHOWN = 10

@@ -13,9 +13,9 @@ from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, Terminated, to_public_error
 from gds.rows import RowWriter
-from gds.services.federation.evaluation import Evaluation
 from gds.services.federation.fetching.attempt import FetchAttempt, unreadable_fragment
 from gds.services.federation.fetching.requests import FragmentRequest
+from gds.services.federation.query_state import Evaluation
 from gds.services.federation.schema import Replica
 
 LOAD_SECONDS = 1.0

@@ -11,13 +11,13 @@ from pathlib import Path
 from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import to_public_error
-from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
 from gds.services.federation.fetching import join_keys, requests
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.row_counts import RowCounts
 from gds.services.federation.fetching.staging_files import StagingFolder, spool_limit
 from gds.services.federation.plan import KeyLink, Scan
 from gds.services.federation.predicates import Predicate
+from gds.services.federation.query_state import Evaluation, Fetch, FetchState
 
 FETCHES_AT_ONCE = 8
 

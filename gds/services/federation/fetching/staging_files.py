@@ -11,9 +11,9 @@ from gds.core.cancellation import Cancellation
 from gds.core.disk import DiskBudget, DiskLimit
 from gds.errors import LimitExceeded
 from gds.rows.files import RowsFile, RowsFileWriter
-from gds.services.federation.evaluation import Evaluation
 from gds.services.federation.fetching.replicas import ReplicaReader
 from gds.services.federation.fetching.requests import FragmentRequest
+from gds.services.federation.query_state import Evaluation
 
 # Called with the number of rows that a file has so far.
 OnRows = Callable[[int], object]

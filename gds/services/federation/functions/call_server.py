@@ -12,9 +12,9 @@ from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import LimitExceeded, Terminated, to_public_error
-from gds.services.federation.evaluation import Evaluation
 from gds.services.federation.functions.duckdb_macros import MAX_REQUEST_BYTES, Macro, Macros, short_address
 from gds.services.federation.plan import Arguments, Function
+from gds.services.federation.query_state import Evaluation
 from gds.transport.sockets import cut
 
 

@@ -14,7 +14,7 @@ from gds.container.ogsi.service import GridService, response
 from gds.container.ogsi.service_data import ServiceData
 from gds.errors import ServiceHasTerminated, Terminated, TerminationTimeUnchanged
 from gds.markup import GDS, OGSI, TYPES, Element, element
-from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
+from gds.services.federation.query_state import Evaluation, Fetch, FetchState
 from gds.soap.lifetime import TerminationWindow
 
 _PREFIX = "evaluation-"

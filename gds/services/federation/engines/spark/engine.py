@@ -27,8 +27,8 @@ from gds.services.federation.engines.spark.sql.expressions import WebSignature
 from gds.services.federation.engines.spark.sql.queries import CALLING_TASKS
 from gds.services.federation.engines.spark.sql.types import TEXT, SparkValue
 from gds.services.federation.engines.spark.workers import REPORT, PartitionReport
-from gds.services.federation.evaluation import Evaluation, Workspace
 from gds.services.federation.plan import Function, Scan, ShownColumn
+from gds.services.federation.query_state import Evaluation, Workspace
 
 _TEXT_MEGABYTES = 512
 _LOADS_AT_ONCE = 4

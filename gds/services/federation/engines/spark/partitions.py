@@ -10,7 +10,6 @@ from gds.errors import AddressRefused, GdsError, LimitExceeded, Terminated
 from gds.rows.catalog import Table
 from gds.services.federation.engines.duckdb import declared_types
 from gds.services.federation.engines.spark.workers import Partition, PartitionReport, ScanColumns, SourceRequest
-from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
 from gds.services.federation.fetching import requests
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.row_counts import SingleRow
@@ -19,6 +18,7 @@ from gds.services.federation.fetching.staging_files import StagingFolder
 from gds.services.federation.plan import Scan
 from gds.services.federation.predicates import ALWAYS, Compare, Predicate, all_of
 from gds.services.federation.predicates.overlap import can_both_hold
+from gds.services.federation.query_state import Evaluation, Fetch, FetchState
 from gds.services.federation.schema import Replica, Selection
 from gds.services.federation.sources.data_service import ServiceSource
 

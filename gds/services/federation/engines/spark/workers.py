@@ -25,10 +25,10 @@ from gds.resources.duckdb import restricted, values, worker
 from gds.rows import BATCH_BYTES, Column, RowWriter
 from gds.services.federation.engines.spark import column_types, workers
 from gds.services.federation.engines.spark.column_types import PartitionType
-from gds.services.federation.evaluation import Evaluation, Fetch, FetchState
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.staging_files import StagingFolder, spool_limit
 from gds.services.federation.plan import Arguments, FederatedPlan, Function
+from gds.services.federation.query_state import Evaluation, Fetch, FetchState
 from gds.services.federation.schema import Selection
 from gds.services.federation.sources.data_service import ServiceSource
 from gds.transport.guard import Remotes
