@@ -240,7 +240,9 @@ IDS_IN = {
 }
 
 
-@pytest.mark.parametrize("name", DOCUMENTS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("toGFTP" in text)) for name, text in DOCUMENTS.items()]
+)
 def test_a_perform_document_gives_the_short_fragments(start_site, frog_genome, fragments, request, web, name):
     web.publish("/table.xsl", (ROOT / "perform_docs/table.xsl").read_bytes())
     document = DOCUMENTS[name].replace("http://localhost:8000", web.url)

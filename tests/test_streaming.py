@@ -9,7 +9,7 @@ import pytest
 import gds
 from tests.servers.process import gds_serve
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 
 def four_clients(factory, rows):

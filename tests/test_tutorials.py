@@ -8,7 +8,7 @@ from tests.manual import ROOT, Reader, page
 from tests.servers.postgresql import PASSWORD, postgres_program
 from tests.servers.programs import free_port, program
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 # The commands that are too slow to run twice, with the file that runs each and its words for that.
 ELSEWHERE = {

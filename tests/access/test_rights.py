@@ -12,6 +12,8 @@ from tests.servers.postgresql import PASSWORD
 from tests.servers.programs import eventually
 from tests.writing.documents import update
 
+pytestmark = pytest.mark.slow
+
 REFUSALS = ("not-authenticated", "not-permitted")
 
 

@@ -20,6 +20,8 @@ from tests.servers.process import gds_serve
 from tests.servers.programs import eventually
 from tests.servers.stores import SERVERS, ssh_key
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = sorted((Path(__file__).parents[2] / "perform_docs/delivery").glob("*.xml"))
 COUNTING = "with recursive n(i) as (select 1 union all select i + 1 from n)"
 

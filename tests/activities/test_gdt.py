@@ -23,6 +23,8 @@ from tests.servers.relays import cutting_relay
 from tests.servers.web import running
 from tests.transfers import TABLE, eventually, get, insert, outcome, progress, put, receive, terminate
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = Path(__file__).parents[2] / "perform_docs/streams"
 SCHEMA = f"""{TABLE}; create table exact (v);
              create table chromFrag (id int, chromosome int, start int, len int, gc real, motif text)"""

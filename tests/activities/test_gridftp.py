@@ -9,6 +9,8 @@ from tests.calls import document, perform, query, to_gridftp
 from tests.servers.process import gds_serve
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 SLOW = "select repeat('x', 1000), pg_sleep(case when i > 5000 then 60 else 0 end) from generate_series(1, 5001) i"
 
 

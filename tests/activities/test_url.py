@@ -10,6 +10,8 @@ from tests import calls
 from tests.calls import document, from_url
 from tests.servers.programs import eventually, free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def closed_url():

@@ -12,6 +12,8 @@ from tests import calls
 from tests.servers.web import web_server
 from tests.trees import collection, create, found, manage, names, only, run, stored, values, xpath, xupdate
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = Path(__file__).parents[2] / "perform_docs/xml"
 DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
 

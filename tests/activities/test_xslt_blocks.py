@@ -20,6 +20,8 @@ from tests.manual import blocks
 from tests.servers.process import gds_serve
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 JDBC = "http://java.sun.com/xml/ns/jdbc"
 LABELS = '<xsl:for-each select="//w:column-label"><th><xsl:value-of select="."/></th></xsl:for-each>'
 CELLS = '<xsl:for-each select="*"><td><xsl:copy-of select="@*"/><xsl:value-of select="."/></td></xsl:for-each>'

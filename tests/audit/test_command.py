@@ -18,6 +18,8 @@ from tests.audit import records
 from tests.servers.process import GDS, gds_serve
 from tests.writing.documents import update
 
+pytestmark = pytest.mark.slow
+
 CONTROLS = "\x9b31m\u202e"
 
 

@@ -22,6 +22,8 @@ from tests.servers.process import GDS, gds_serve
 from tests.servers.programs import eventually, free_port
 from tests.servers.relays import cutting_relay
 
+pytestmark = pytest.mark.slow
+
 
 def run(*arguments, **options):
     return subprocess.run([*GDS, *map(str, arguments)], capture_output=True, text=True, **options)

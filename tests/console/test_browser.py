@@ -14,6 +14,8 @@ from tests.console.chromium import chromium, resize
 from tests.console.conftest import MARKUP
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 
 class Browser:
     def __init__(self, driver, folder):

@@ -16,6 +16,8 @@ from tests import calls
 from tests.distribution.deliveries import sql, writable
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass
 class User:

@@ -21,6 +21,8 @@ from gds.soap import addresses
 from tests.servers.programs import eventually, free_port
 from tests.servers.restarting import restarting
 
+pytestmark = pytest.mark.slow
+
 SEED, KILLS = 7, 50
 TABLE = "create table frogs (id int primary key, version bigint not null unique, note text)"
 SOURCE = f"""{TABLE}; grant select on frogs to reader;

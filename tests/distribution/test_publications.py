@@ -9,6 +9,8 @@ from tests.distribution.deliveries import sql, writable
 from tests.distribution.producing import FROGS, Producer, backlog, failure, run
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 USERS = ("ann", "bo", "cy")
 
 

@@ -13,6 +13,8 @@ from tests.distribution.deliveries import sql, writable
 from tests.servers.mail import mail_server
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 SEARCH = f'<queryRegistry xmlns="{calls.GDS}"><table>{{}}</table></queryRegistry>'
 QUERY = "select id, name from frogs where len < 100 order by id"
 # Robin is added before 3 PM, and Fozzie after it.

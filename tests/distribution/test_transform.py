@@ -12,6 +12,8 @@ from gds.services.distribution.transform.rules import Transform
 from tests import calls
 from tests.distribution.deliveries import FROGS, changes, make_delivery, rules_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def context(site):

@@ -17,6 +17,8 @@ from tests.federation.functions.services import rpc_wsdl
 from tests.servers.certificates import certificates
 from tests.servers.process import GDS
 
+pytestmark = pytest.mark.slow
+
 JOIN = "select name, hertz from zoo.frog f join field.call c on f.id = c.frog order by hertz"
 ROWS = [("newt", 3), ("toad", 7)]
 

@@ -17,6 +17,8 @@ from gds.services.federation.predicates import And, Compare, In, IsNull, Or
 from gds.services.federation.schema import Relation, Selection
 from gds.services.federation.sources.dialects import MOST_VALUES, statement
 
+pytestmark = pytest.mark.slow
+
 UUID = "123e4567-e89b-12d3-a456-426614174000"
 TEXTS = ["'a'", "'A'", "'a '", "''", "'é'", "'e'", "'1'", "'01'"]
 FRACTIONS = ["0.1", "0.3", "0.30000000000000004", "16777216", "-2.5", "0"]

@@ -9,6 +9,8 @@ import gds
 from gds.errors import ValueDoesNotFit
 from tests.results.keeping import kept
 
+pytestmark = pytest.mark.slow
+
 PG = """
     create type rating as enum ('G', 'PG', 'R', 'NC-17');
     create domain certificate as rating;

@@ -14,6 +14,8 @@ from tests import calls
 from tests.formats import awkward
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 CASES = {"pg": awkward.POSTGRESQL, "lite": awkward.SQLITE, "maria": awkward.MARIADB}
 WIDE = "1234567890" * 6
 PG = f"""

@@ -20,6 +20,8 @@ from tests.servers.process import gds_serve
 from tests.servers.programs import eventually, free_port
 from tests.servers.relays import stalling_relay
 
+pytestmark = pytest.mark.slow
+
 HALVES = {"north": "latitude >= 0", "south": "Latitude < 0"}
 NORTH, SOUTH = {"sightings.north": "seen"}, {"sightings.south": "seen"}
 SEEN = """create table seen (id integer, latitude integer, bird text);

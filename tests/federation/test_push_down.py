@@ -7,6 +7,8 @@ import gds
 from gds.errors import LimitExceeded
 from tests.federation import random_queries
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(1000, 1030)
 
 

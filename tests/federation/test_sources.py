@@ -27,6 +27,8 @@ from tests.servers.process import GDS
 from tests.servers.programs import eventually, free_port
 from tests.servers.relays import pausing_relay
 
+pytestmark = pytest.mark.slow
+
 SLOW = "create view frog as select 1 as id from pg_sleep(60); grant select on frog to reader"
 
 

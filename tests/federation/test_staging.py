@@ -11,6 +11,8 @@ from tests import calls
 from tests.federation.explaining import explained, fetches, rows
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 LARGE = """
     create table reading as select i as id, i % 1000 as probe, 'p' || i % 1000 as label, md5(i::text) as note
         from generate_series(1, 60000) i;

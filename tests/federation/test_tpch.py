@@ -5,6 +5,8 @@ import pytest
 import gds
 from tests.federation import tpch
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory, postgres, mariadb):

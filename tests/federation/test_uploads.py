@@ -9,6 +9,8 @@ from gds.errors import BadDocument, BadInput, LimitExceeded, NotFound, NotPermit
 from tests import calls
 from tests.federation.serving import FROGS, lines, remotes, tables
 
+pytestmark = pytest.mark.slow
+
 JOIN = "select name, grams from mine join zoo.frog using (id) order by 1"
 
 

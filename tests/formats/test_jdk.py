@@ -12,6 +12,8 @@ from tests import calls
 from tests.formats import awkward
 from tests.servers.programs import program
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def read_by_jdk(tmp_path):

@@ -24,6 +24,8 @@ from gds.rows.formats.webrowset_cells import Cells
 from gds.services.session import response
 from tests.formats import readers
 
+pytestmark = pytest.mark.slow
+
 TEXTS = st.text(st.one_of(st.sampled_from('<>&]"\\,.\r\n\t x\x1b\ufeff\uffff\u2028'), st.characters(codec="utf-8")))
 SQLITE_VALUES = st.one_of(
     st.none(), st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False), TEXTS, st.binary(max_size=8)

@@ -25,6 +25,8 @@ from tests.servers.programs import eventually, free_port
 from tests.state.sites import Data, Server
 from tests.transfer.calls import Transfer, gate, parts_in
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory, postgres, new_store):

@@ -21,6 +21,8 @@ from tests.formats.decoding import decode
 from tests.limits import bombs
 from tests.limits.bombs import BOMBS, MB
 
+pytestmark = pytest.mark.slow
+
 MOST_GROWTH_MEGABYTES = 300
 SIZES = {
     "json numbers": 20,

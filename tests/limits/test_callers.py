@@ -17,6 +17,8 @@ from tests.results.keeping import get_rows, kept, numbers
 from tests.servers.programs import eventually
 from tests.writing.documents import load
 
+pytestmark = pytest.mark.slow
+
 CREATE = calls.envelope("<o:createService/>")
 LOAD = '<inputStream name="in"><toLocal name="rows"/></inputStream>' + load("t", element="csvStream")
 

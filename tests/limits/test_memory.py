@@ -11,6 +11,8 @@ from tests.limits.users import HOLDING, ONE
 from tests.servers.process import gds_serve
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def large(megabytes, sql="select length(?) as n"):
     return calls.query(sql, "x" * int(megabytes * 2**20))

@@ -13,6 +13,8 @@ from tests.limits.users import HOLDING, ONE, User, published, users_of
 from tests.results.keeping import delivery, numbers
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 COPY = stylesheet('<xsl:copy-of select="."/>', top="")
 CHAIN = query("select 7", output="webRowSetStream") + transform(COPY) + transform(COPY, "out", "last", name="y")
 

@@ -13,6 +13,8 @@ from tests import calls
 from tests.servers.process import GDS
 from tests.servers.programs import free_port
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_wrong_setting_is_reported(owner):
     owner.write({"a": {"url": "files:.", "reders": []}, "b": {"url": "files:.", "free_sql": []}}, {"tls_cert": "no"})

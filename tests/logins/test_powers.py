@@ -5,6 +5,8 @@ import pytest
 import gds
 from gds.errors import BadSetting
 
+pytestmark = pytest.mark.slow
+
 
 def refused_then_mended(owner, db, cause):
     owner.write({"data": db.settings()})

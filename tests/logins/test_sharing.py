@@ -13,6 +13,8 @@ from tests import calls
 from tests.servers.postgresql import PASSWORD, postgres_server
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 SYSTEMS = ["postgres", "mariadb", "mysql"]
 BOTH = ["alice", "bob"]
 

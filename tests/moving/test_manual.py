@@ -5,6 +5,8 @@ import pytest
 import gds
 from tests.manual import SITE, Reader, blocks
 
+pytestmark = pytest.mark.slow
+
 STORE = "gsiftp://store.example.org/"
 
 

@@ -15,6 +15,8 @@ from tests.manual import blocks
 from tests.notification.sinks import add_entry, eventually
 from tests.servers.process import GDS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def sink():

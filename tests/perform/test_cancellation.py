@@ -15,6 +15,8 @@ from tests import calls
 from tests.calls import Fault, perform, query, stream
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 SLEEP = "select pg_sleep(120)"
 
 

@@ -14,6 +14,8 @@ from tests.manual import blocks
 from tests.replication.following import FROGS, catalogue, refreshed
 from tests.servers.programs import eventually, free_port
 
+pytestmark = pytest.mark.slow
+
 ALL = "pond.all"
 TABLES = {"pond": {"fragments": {"all": ""}}}
 IDS = "select id from world.pond order by id"

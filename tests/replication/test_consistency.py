@@ -17,6 +17,8 @@ from tests.replication.following import EVERY_FROG, FROGS, items, refreshed
 from tests.replication.test_tables import FAMILY, MEMBERS
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 ORDERS = """create table orders (id integer primary key, total integer);
             create table items (id integer primary key, price integer);
             insert into orders values (1, 0); insert into items values (0, 0)"""

@@ -6,6 +6,8 @@ import gds
 from tests.replication.test_tables import FAMILY
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def in_german(mariadb):

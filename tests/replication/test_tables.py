@@ -16,6 +16,8 @@ from tests.replication.following import COPIES, EVERY_FROG, FROGS, catalogue, it
 from tests.servers.programs import eventually
 from tests.writing.test_round_trips import exported, portable_rows, portable_table
 
+pytestmark = pytest.mark.slow
+
 PAIRINGS = [("postgresql", "mariadb"), ("mariadb", "sqlite"), ("sqlite", "postgresql")]
 SYSTEMS = [it for it, _ in PAIRINGS]
 FAMILY = """create table parent (id integer primary key, age integer);

@@ -1,7 +1,11 @@
 """Every column arrives, with its type, whichever way a table is copied."""
 
+import pytest
+
 import gds
 from tests.replication.following import refreshed
+
+pytestmark = pytest.mark.slow
 
 ROUTES = ["replace", "update", "subscription", "publication"]
 

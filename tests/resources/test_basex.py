@@ -7,6 +7,8 @@ from tests.servers.basex import PASSWORD
 from tests.servers.programs import eventually, free_port
 from tests.trees import create, found, names, run, stored, values, xpath, xquery, xupdate
 
+pytestmark = pytest.mark.slow
+
 SILENT = "count((1 to 100000000000)[string(.) = 'x'])"
 
 

@@ -25,7 +25,10 @@ from tests.resources.querying import values_of
 from tests.servers.programs import eventually, program
 
 # The dialect leaves cursors open when it reflects a table.
-pytestmark = pytest.mark.filterwarnings("ignore:Cursor disposed without prior close:ResourceWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:Cursor disposed without prior close:ResourceWarning"),
+]
 
 SCRIPT = """
     create table vault (id int primary key);

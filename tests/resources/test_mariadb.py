@@ -13,6 +13,8 @@ from tests.servers.postgresql import PASSWORD
 from tests.servers.programs import eventually, free_port
 from tests.servers.relays import pausing_relay
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
     create table writable (n int); insert into writable values (1);
     create table plain (n int) engine = MyISAM; insert into plain values (1);

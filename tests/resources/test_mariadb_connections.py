@@ -16,6 +16,8 @@ from tests.servers.process import gds_serve
 from tests.servers.programs import eventually
 from tests.writing.documents import update
 
+pytestmark = pytest.mark.slow
+
 CIPHER = Statement(("select variable_value from information_schema.session_status where variable_name = 'ssl_cipher'",))
 # The server's certificate is not for this spelling of its address.
 OTHER_NAME = "127.1"

@@ -14,6 +14,8 @@ from tests.servers.postgresql import pgbouncer
 from tests.servers.programs import eventually
 from tests.writing.documents import call
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
     create table t (id serial primary key, at timestamptz, x float8); grant all on t, t_id_seq to reader, writer;
     grant create on schema public to writer;

@@ -224,6 +224,7 @@ def test_a_missing_file_is_not_created_and_another_kind_of_file_is_refused(start
         start_site(f"sqlite:///{tmp_path}/notes.db")
 
 
+@pytest.mark.slow
 def test_every_table_and_view_of_proj_equals_what_sqlite3_reads(start_site):
     path = Path("/usr/share/proj/proj.db")
     if not path.exists():

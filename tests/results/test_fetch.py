@@ -18,6 +18,8 @@ from tests.results.keeping import FORMATS, eventually, kept, numbers
 from tests.servers.process import GDS, gds_serve
 from tests.servers.relays import cutting_relay, stalling_relay
 
+pytestmark = pytest.mark.slow
+
 NOISE = numbers(9000, "i, hex(randomblob(500)) || char(10) as noise")
 
 

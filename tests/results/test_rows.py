@@ -19,6 +19,8 @@ from tests import calls
 from tests.formats import awkward
 from tests.results.keeping import FORMATS, delivery, eventually, files_of, get_rows, kept, numbers
 
+pytestmark = pytest.mark.slow
+
 CASES = {"pg": awkward.POSTGRESQL, "lite": awkward.SQLITE}
 each_database = pytest.mark.parametrize("database", CASES)
 

@@ -9,6 +9,8 @@ from tests import calls
 from tests.calls import Fault, perform, query, stream
 from tests.formats import readers
 
+pytestmark = pytest.mark.slow
+
 THIRTY_MEGABYTES = f"select i, '{'x' * 1000}' as v from ({calls.ENDLESS} limit 30000) t"
 
 

@@ -16,6 +16,8 @@ from tests.state.sites import INPUT, outcome
 from tests.transfers import progress
 from tests.writing.documents import load, update
 
+pytestmark = pytest.mark.slow
+
 REPLACE = INPUT + load("t", 'mode="replace"', element="csvStream")
 CSV = b"n\n1\n2\n"
 UPGRADE = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABkAAQCAAAAAAIAAAAA\r\n"

@@ -28,6 +28,8 @@ from tests.servers.relays import cutting_relay
 from tests.state.sites import INPUT, KEEP, Data, numbers, outcome
 from tests.writing.documents import load
 
+pytestmark = pytest.mark.slow
+
 # One is sent whole, and the other as it is made.
 SHORT, LONG = numbers(1000), numbers(90_000)
 FAILING = LONG[0].replace(" z from", " z, iif(i < 90000, 1, json('{')) from")

@@ -12,6 +12,8 @@ from gds.errors import SqlError
 from tests import calls
 from tests.servers.programs import eventually, free_port, listening, program
 
+pytestmark = pytest.mark.slow
+
 CONFIGURATION = """
     daemon off; master_process off; pid nginx.pid; events {{}}
     http {{

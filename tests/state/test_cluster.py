@@ -28,6 +28,8 @@ from tests.servers.programs import eventually, free_port, program
 from tests.state.sites import INPUT, KEEP, STORED, Data, Server, example_nginx, numbers, outcome, to_file
 from tests.writing.documents import load, update
 
+pytestmark = pytest.mark.slow
+
 FACTORY = "/ogsa/services/ogsadai/data"
 CREATE = calls.envelope("<o:createService/>").encode()
 DESTROY = calls.envelope("<o:destroy/>").encode()

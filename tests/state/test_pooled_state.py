@@ -8,6 +8,8 @@ from gds.core.settings import Server
 from gds.errors import BadSetting
 from tests.servers.postgresql import pgbouncer
 
+pytestmark = pytest.mark.slow
+
 IGNORING = {"ignore_startup_parameters": "options"}
 
 

@@ -15,6 +15,8 @@ from tests.servers.programs import eventually
 from tests.state.sites import INPUT, KEEP, STORED, Data, Server, numbers, outcome, to_file
 from tests.writing.documents import load, update
 
+pytestmark = pytest.mark.slow
+
 GUEST = "<o:add><o:serviceLocator><o:handle>urn:guest</o:handle></o:serviceLocator><o:content><a/></o:content></o:add>"
 
 

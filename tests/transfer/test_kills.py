@@ -13,6 +13,8 @@ from tests.servers.process import gds_serve
 from tests.servers.programs import eventually, free_port
 from tests.transfer.calls import Transfer, gate, parts_in
 
+pytestmark = pytest.mark.slow
+
 SIZE, STRETCH = 1024 * MEGABYTE, 128 * MEGABYTE
 
 

@@ -19,6 +19,8 @@ from gds.transport.gridftp.third_party import RestartMarker
 from tests.servers.programs import eventually
 from tests.transfer.calls import Transfer, gate, parts_in
 
+pytestmark = pytest.mark.slow
+
 CONTENT = random.Random(2).randbytes(4 * MEGABYTE)
 LONG_AGO = (1e9, 1e9)
 

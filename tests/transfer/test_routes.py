@@ -8,6 +8,8 @@ import pytest
 from tests.servers.gridftp import globus
 from tests.transfer.calls import Transfer
 
+pytestmark = pytest.mark.slow
+
 CONTENT = {"empty": b"", "in a/folder": b"\r\n\0", "large": random.Random(1).randbytes(2_500_000)}
 
 

@@ -16,6 +16,8 @@ from gds.transport.guard import Remotes
 from tests.resources.test_folder import opened
 from tests.servers.stores import SERVERS
 
+pytestmark = pytest.mark.slow
+
 KINDS = ["resource", "file", "ftp", "globus", "gsiftp", "s3", "sftp"]
 ON_DISK = [kind for kind in KINDS if kind != "s3"]
 

@@ -15,6 +15,8 @@ from gds.transport.gridftp.transport import GridFtp
 from tests.servers.gridftp import HOST
 from tests.transport.place import MEGABYTE, Place, fails, relay
 
+pytestmark = pytest.mark.slow
+
 # Files
 
 

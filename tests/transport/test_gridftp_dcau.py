@@ -6,6 +6,8 @@ from gds.transport.gridftp.channels import ControlChannel
 from tests.transfer.test_routes import CONTENT, send
 from tests.transport.place import Place, fails
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["202 Data channel authentication is not supported", "504 DCAU A is not implemented"])
 def no_dcau(request, monkeypatch):

@@ -16,6 +16,8 @@ from tests.servers.gridftp import HOST, globus
 from tests.servers.programs import eventually, free_port
 from tests.transport.place import MEGABYTE, Place, fails, relay, serving
 
+pytestmark = pytest.mark.slow
+
 # Producers
 
 

@@ -15,6 +15,8 @@ from gds.transport.sockets import Sockets
 from tests.servers.gridftp import HOST
 from tests.transport.place import fails, relay, serving
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("kind", "visible"), [("encrypted", False), ("unencrypted", True)])
 def test_data_is_hidden_unless_encryption_is_turned_off(request, divert_data, kind, visible):

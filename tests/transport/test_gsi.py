@@ -15,6 +15,8 @@ from gds.transport.gridftp.transport import GridFtp
 from tests.servers.gridftp import HOST, Authority, globus, new_key, pem, subject
 from tests.transport.place import Place, fails
 
+pytestmark = pytest.mark.slow
+
 
 def request_for(key):
     request = x509.CertificateSigningRequestBuilder(subject("proxy")).sign(key, hashes.SHA256())

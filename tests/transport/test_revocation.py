@@ -18,6 +18,8 @@ from tests.servers.mail import mail_server
 from tests.servers.web import running
 from tests.transport.place import Place
 
+pytestmark = pytest.mark.slow
+
 
 def gridftp(request, _):
     server = request.getfixturevalue("gsi_gridftp")

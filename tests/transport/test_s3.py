@@ -15,6 +15,8 @@ from gds.errors import AddressRefused, BadSetting, LimitExceeded, TransferFailed
 from gds.transport import s3
 from tests.servers.web import running
 
+pytestmark = pytest.mark.slow
+
 DROP = object()
 
 

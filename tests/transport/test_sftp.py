@@ -10,6 +10,8 @@ import pytest
 from gds.errors import BadSetting, FailedForGood, Terminated, TransferFailed
 from tests.servers.stores import PASSWORD, openssh, ssh_key
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def store(new_store):

@@ -19,6 +19,8 @@ from tests.servers.programs import eventually
 from tests.servers.relays import pausing_relay
 from tests.servers.stores import PASSWORD, SERVERS, pyftpdlib
 
+pytestmark = pytest.mark.slow
+
 MEGABYTE = random.Random(1).randbytes(1 << 20)
 DISTANT = [kind for kind in SERVERS if kind != "file"]
 

@@ -9,6 +9,8 @@ import gds
 from tests import calls
 from tests.servers.process import gds_serve
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = "(id bigint primary key, gc decimal(6, 3), motif varchar(12))"
 PULL = """<gridDataServicePerform>
   <request name="myPullRequest">

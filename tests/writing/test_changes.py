@@ -14,6 +14,8 @@ from tests import calls
 from tests.calls import document
 from tests.writing.documents import count, update
 
+pytestmark = pytest.mark.slow
+
 TABLE = """create table t (id integer primary key, name varchar(20) not null unique);
            insert into t values (1, 'one'), (2, 'two'), (3, 'three');"""
 AS_MADE = [(1, "one"), (2, "two"), (3, "three")]

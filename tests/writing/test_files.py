@@ -12,6 +12,8 @@ from gds.errors import BadInput, ValueDoesNotFit
 from tests.formats.workbooks import workbook
 from tests.servers.process import GDS
 
+pytestmark = pytest.mark.slow
+
 FROGS = "create table frogs (id integer primary key, name text, mass numeric(8,2), seen date, calls boolean)"
 HEADER = ["id", "name", "mass", "seen", "calls"]
 CLEAN = "id,name,mass,seen,calls\n1,Zoë,1234.25,2024-03-04,true\n2,007,,2024-12-25,false\n"

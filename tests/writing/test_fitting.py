@@ -12,6 +12,8 @@ from gds.resources.loading.validation import Validator, validate_column
 from gds.resources.relational import RowRefused, TargetColumn
 from gds.rows import Column, Kind
 
+pytestmark = pytest.mark.slow
+
 REFUSED = None
 ALL, SERVERS, PG, LITE = "sqlite postgresql mariadb", "postgresql mariadb", "postgresql", "sqlite"
 # The systems, the column's type, a value as text, and what a query then gives.

@@ -9,6 +9,8 @@ from tests.calls import document
 from tests.servers.mariadb import galera_server
 from tests.writing.documents import call, update
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
     create table t (id int primary key, name varchar(9)); insert into t values (1, 'one');
     create procedure commits() begin delete from t; commit; end;

@@ -8,6 +8,8 @@ import pytest
 import gds
 from gds.errors import ValueDoesNotFit
 
+pytestmark = pytest.mark.slow
+
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 # For each type, a key that it takes, and another that it would take for the same.
 EVERYWHERE = {

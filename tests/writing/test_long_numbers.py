@@ -3,6 +3,8 @@ import pytest
 from gds.resources.loading.coercion import CoercionError, coerce
 from gds.rows import Column, Kind
 
+pytestmark = pytest.mark.slow
+
 NUMERIC = Column("n", Kind.DECIMAL, "numeric")
 
 

@@ -11,6 +11,8 @@ from tests.writing.documents import update
 from tests.writing.mariadb import AS_MADE, TABLE, csv, database_of, tables
 from tests.writing.test_round_trips import FORMATS, carry, exported
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["mariadb", "mysql"])
 def system(request):

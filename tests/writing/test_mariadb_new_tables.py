@@ -18,6 +18,8 @@ from tests.servers.programs import eventually
 from tests.writing.documents import fed, update
 from tests.writing.mariadb import AS_MADE, TABLE, csv, database_of, tables
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["mariadb", "mysql"])
 def system(request):

@@ -8,6 +8,8 @@ from tests.calls import document, query
 from tests.writing.documents import call, count, load, update
 from tests.writing.mariadb import AS_MADE, TABLE, database_of, tables
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["mariadb", "mysql"])
 def system(request):

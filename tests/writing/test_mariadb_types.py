@@ -16,6 +16,8 @@ from tests.resources.querying import collected
 from tests.writing.documents import fed, update
 from tests.writing.test_round_trips import FORMATS, carry, exported
 
+pytestmark = pytest.mark.slow
+
 TYPES = "select column_name, column_type from information_schema.columns where table_schema = database()"
 
 

@@ -21,6 +21,8 @@ from tests.formats.workbooks import workbook
 from tests.servers.spark import spark_python
 from tests.writing.test_files import load
 
+pytestmark = pytest.mark.slow
+
 ONE_ROW = "create table t (id integer, s text); insert into t values (1, 'a')"
 READINGS = b"2020-01-01,3.5,17\n2020-01-02,4.5,18\n2020-01-03,5.5,19\n"
 QUESTION = "On a scale from one to five, how much did you enjoy the sound of the frogs in "

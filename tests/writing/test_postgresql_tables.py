@@ -13,6 +13,8 @@ from tests import calls
 from tests.servers.programs import lacking
 from tests.writing.documents import load
 
+pytestmark = pytest.mark.slow
+
 FAMILY = """
     create table parent (id int primary key, v text); create table child () inherits (parent);
     insert into child values (1, 'child');

@@ -13,6 +13,8 @@ import pytest
 from tests import calls
 from tests.formats import awkward
 
+pytestmark = pytest.mark.slow
+
 FORMATS = ["webrowset", "rowset", "csv", "jsonl", "arrow", "parquet", "lossless"]
 # What each database calls the types that all of them have.
 TYPES = {

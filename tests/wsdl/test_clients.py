@@ -20,7 +20,7 @@ from tests.servers.certificates import certificates
 from tests.wsdl import toolkits
 from tests.wsdl.toolkits import EXAMPLES
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 AWKWARD = ' Å 青 🐸 <&amp;> ]]> "a"\r\n\\n '
 SHORT = "select id, motif, round(len * 0.00034, 2) as µm from chromFrag where len < 2000 order by id"

@@ -13,7 +13,7 @@ from lxml import etree
 from gds.soap import addresses
 from tests.wsdl import contract, toolkits
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 NODE = """
 import soap from "soap";

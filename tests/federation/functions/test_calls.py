@@ -12,6 +12,8 @@ from tests import calls
 from tests.federation.functions.services import Echo, Lab, spyne_server
 from tests.servers.programs import eventually
 
+pytestmark = pytest.mark.slow
+
 _ROWS = "with recursive r(n) as (select 0 union all select n + 1 from r where n < 4999) select"
 
 

@@ -9,7 +9,11 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 from tests.servers.programs import free_port
+
+pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "proteins"
 

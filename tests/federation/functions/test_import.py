@@ -18,6 +18,8 @@ from gds.transport.guard import Remotes
 from tests.federation.functions.services import Lab, Rival, envelope, rpc_wsdl, scripted_server, soap, spyne_server
 from tests.servers.web import web_server
 
+pytestmark = pytest.mark.slow
+
 
 def library(wsdls, *urls, **remote):
     remotes = Remotes({f"r{n}": Remote(url=url, **remote) for n, url in enumerate(urls)})

@@ -22,7 +22,7 @@ from tests.servers.programs import eventually, free_port
 from tests.servers.spark import spark_cluster, spark_python
 from tests.servers.web import running
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 ODD = r"""
 create table odd (id int, n numeric, d date, t time, a inet);

@@ -10,6 +10,8 @@ from gds.errors import SqlError
 from gds.services.federation.engines import loader
 from gds.services.federation.engines.spark import partitions
 
+pytestmark = pytest.mark.slow
+
 KEYED = """
     create table t (id int primary key);
     insert into t select generate_series(1, 30);

@@ -20,6 +20,8 @@ from gds.services.federation.engines.spark.sql.types import SparkValue
 from gds.services.federation.engines.spark.workers import Partition, PartitionReport, ScanColumns
 from tests.federation.spark import samples
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = {"i": "INTEGER", "f": "DOUBLE", "s": "VARCHAR", "d": "DATE", "odd`name": "DECIMAL(19,2)"}
 
 

@@ -16,6 +16,8 @@ from gds.rows.formats.reading import jsonl_values
 from tests.formats.decoding import cells, decode, read, table
 from tests.formats.workbooks import workbook
 
+pytestmark = pytest.mark.slow
+
 TEXT = st.text('a"\\[]{},: \n\x01é\U0001f438', max_size=30)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-999, 999) | st.just(1.5) | TEXT,

@@ -36,6 +36,7 @@ def old(data, code=12, prolog=""):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zone", ["UTC", "Etc/GMT-2"])
 def test_the_jdks_rowset_is_read_with_its_changes(zone):
     program("javac", "default-jdk-headless")
