@@ -108,6 +108,7 @@ audit_records = Table(
     metadata,
     Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("writer", Text, nullable=False),
+    # The record's category for retention.
     Column("shelf", Text, nullable=False),
     Column("size", Integer, nullable=False),
     Column("started", Double, nullable=False, index=True),
