@@ -424,5 +424,6 @@ def _extended(section: type[Section]) -> type[Section]:
             "remotes": (GenericAlias(dict, (str, extended(Remote))), {}),
             "limits": (extended(Limits), Settings.model_fields["limits"]),
         }
-    config = ConfigDict(defer_build=False)
-    return create_model(section.__name__, __base__=(*subclasses, section), __config__=config, **parts)
+    # pydantic 2.11 takes no `__config__` beside `__base__`.
+    config = {"defer_build": False}
+    return create_model(section.__name__, __base__=(*subclasses, section), __cls_kwargs__=config, **parts)
