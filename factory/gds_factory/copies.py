@@ -13,11 +13,10 @@ from gds.markup import TYPES, Element, add, element
 from gds.perform.activity import Scope
 from gds.perform.quotas import one_more
 from gds.resources.relational import Database
-from gds.rows import catalog
-from gds.rows.catalog import Table
 from gds.services.federation import global_schema
 from gds.services.federation.settings import FederationResource
-from gds.soap import lifetime
+from gds.soap import catalog, lifetime
+from gds.soap.catalog import Table
 
 MARK = b"(copies) "
 _MOST_CHARACTERS = 1000

@@ -36,10 +36,10 @@ from gds.resources.logins import HasLogins
 from gds.resources.relational import Database
 from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource
-from gds.rows.catalog import Table
 from gds.server import configuration, http_server
 from gds.services.federation import global_schema
 from gds.services.federation.settings import FederationResource, FederationSettings
+from gds.soap.catalog import Table
 from gds.transport.guard import Remotes
 
 

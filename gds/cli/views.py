@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gds.cli import terminal
 from gds.client.registry import Listing
 from gds.resources.sql.names import quote_name
-from gds.rows.catalog import Table
+from gds.soap.catalog import Table
 
 if TYPE_CHECKING:
     from gds.client.result import Result

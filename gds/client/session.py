@@ -19,9 +19,8 @@ from gds.client.sink import Sink
 from gds.client.subscription import Messages, expression_for, subscribed
 from gds.errors import BadDocument, GdsError, TransactionError
 from gds.markup import GDS, add, element
-from gds.rows import catalog
-from gds.rows.catalog import Estimate
-from gds.soap import addresses
+from gds.soap import addresses, catalog
+from gds.soap.catalog import Estimate
 
 if TYPE_CHECKING:
     from gds.client.result import Result

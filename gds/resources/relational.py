@@ -23,7 +23,7 @@ from gds.errors import GdsError
 from gds.resources.base import Resource, Transaction
 from gds.resources.sql.statement import Purpose, Statement, TableName
 from gds.rows import FLOATS, INTEGERS, Column, Kind, Rows, RowWriter, bytes_of
-from gds.rows.catalog import Estimate, Table
+from gds.soap.catalog import Estimate, Table
 
 # Holds the ids of requests that have committed. It is left out of every schema that callers see.
 LEDGER = "gds_ledger"

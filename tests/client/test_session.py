@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 from datetime import date
 from decimal import Decimal
@@ -99,3 +101,8 @@ def test_a_wrong_address_is_explained(site, web):
         with pytest.raises(error, match=cause):
             gds.connect(address)
     gds.connect(f"{site.factory}?wsdl").close()
+
+
+def test_the_client_loads_arrow_only_to_read_rows():
+    code = "import sys, gds; gds.connect, gds.KeptResult, gds.Jobs, gds.Distribution; print('pyarrow' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -6,11 +6,11 @@ from gds.core.cancellation import Cancellation
 from gds.resources.duckdb.sql import SYNTAX, query_of
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Purpose
-from gds.rows.catalog import Table, TableColumn
 from gds.services.federation.planning.planner import plan_query
 from gds.services.federation.predicates import In, all_of
 from gds.services.federation.schema import FederatedSchema, Relation, Selection
 from gds.services.federation.sources import dialects
+from gds.soap.catalog import Table, TableColumn
 
 SPOILED = "cast(error('The plan did not foresee this column.') as varchar)"
 

@@ -11,11 +11,11 @@ import pytest
 import gds
 from gds.resources.duckdb.sql import SYNTAX
 from gds.resources.sql.statement import Purpose
-from gds.rows.catalog import Table, TableColumn
 from gds.services.federation.planning.planner import plan_query
 from gds.services.federation.predicates import And, Compare, In, IsNull, Or
 from gds.services.federation.schema import Relation, Selection
 from gds.services.federation.sources.dialects import MOST_VALUES, statement
+from gds.soap.catalog import Table, TableColumn
 
 pytestmark = pytest.mark.slow
 

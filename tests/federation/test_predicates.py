@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gds.errors import SqlError
-from gds.rows.catalog import Table, TableColumn
 from gds.services.federation.planning.conditions import parse_condition
 from gds.services.federation.predicates import And, Compare, In, IsNull, Or
 from gds.services.federation.predicates.overlap import can_both_hold
+from gds.soap.catalog import Table, TableColumn
 
 TYPES = {"n": "INTEGER", "x": "NUMERIC", "r": "REAL", "t": "TEXT", "d": "DATE", "other": "INET"}
 TABLE = Table(None, "t", False, tuple(TableColumn(name, it, True) for name, it in TYPES.items()))

@@ -17,8 +17,8 @@ from gds.errors import BadSetting, DatabaseUnavailable, SqlError, ValueDoesNotFi
 from gds.resources.generic import rows
 from gds.resources.sql.statement import Statement
 from gds.rows import Rows
-from gds.rows.catalog import ForeignKey, Table, TableColumn
 from gds.rows.formats.python import tuples
+from gds.soap.catalog import ForeignKey, Table, TableColumn
 from tests import calls
 from tests.formats import readers
 from tests.resources.querying import values_of

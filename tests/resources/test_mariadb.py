@@ -6,7 +6,7 @@ import gds
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, SqlError, ValueDoesNotFit
 from gds.resources.sql.statement import Statement
-from gds.rows.catalog import ForeignKey, Table, TableColumn
+from gds.soap.catalog import ForeignKey, Table, TableColumn
 from tests import calls
 from tests.servers.mariadb import mariadb_server
 from tests.servers.postgresql import PASSWORD

@@ -4,7 +4,7 @@ import pytest
 
 import gds
 from gds.errors import BadDocument, SqlError
-from gds.rows import catalog
+from gds.soap import catalog
 from tests import calls
 
 ODD_TABLES = ["two words", "MixedCase", 'a"quote', "a.dot", "100%", "select", "it's", "esc\x1b"]

@@ -14,9 +14,9 @@ from gds.resources.relational import Untyped
 from gds.resources.sql.statement import Statement
 from gds.resources.sqlite.parameters import BoundStatement, bind
 from gds.rows import Column, Kind, Rows
-from gds.rows.catalog import ForeignKey, Table, TableColumn
 from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.jsonl import JSON_LINES
+from gds.soap.catalog import ForeignKey, Table, TableColumn
 from tests import calls
 from tests.formats import readers
 from tests.servers.programs import lacking

@@ -9,7 +9,7 @@ import sqlalchemy
 from sqlalchemy import Connection, Inspector
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from gds.rows.catalog import ForeignKey, Table, TableColumn
+from gds.soap.catalog import ForeignKey, Table, TableColumn
 
 
 def read(connection: Connection) -> list[Table]:

@@ -18,7 +18,7 @@ from gds.resources.generic import catalog, rows
 from gds.resources.relational import Parameter, RowParameter, Snapshot
 from gds.resources.sql.statement import ONLY_QUERIES, Purpose, SqlSyntax, Statement
 from gds.rows import RowWriter
-from gds.rows.catalog import Table
+from gds.soap.catalog import Table
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import literal
 from gds.resources.relational import LEDGER
 from gds.resources.sql.statement import TableName
-from gds.rows.catalog import ForeignKey, Table, TableColumn
+from gds.soap.catalog import ForeignKey, Table, TableColumn
 
 # What the names of our staging tables start with.
 STAGE = "gds_stage_"

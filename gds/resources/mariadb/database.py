@@ -15,7 +15,7 @@ from gds.resources.mariadb.writes import MariaDbWrites
 from gds.resources.relational import Parameter, Writes
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import RowWriter
-from gds.rows.catalog import Estimate, Table
+from gds.soap.catalog import Estimate, Table
 
 
 class MariaDb:

@@ -14,7 +14,7 @@ from gds.resources.mariadb.sql import bound, marks_for, prepared, prepared_query
 from gds.resources.relational import HIDDEN_ROWS, Parameter
 from gds.resources.sql.statement import Statement
 from gds.rows import Column
-from gds.rows.catalog import Estimate
+from gds.soap.catalog import Estimate
 
 # After either, the grammar has no place for ANALYZE. Each gives a table with the column `filtered`.
 _EXPLAIN = {"MariaDB": "explain extended ", "MySQL": "explain format=traditional "}

@@ -11,7 +11,7 @@ from gds.resources.mariadb.pool import MariaDbPool, code_of, pin
 from gds.resources.relational import Parameter, Snapshot
 from gds.resources.sql.statement import Statement
 from gds.rows import RowWriter
-from gds.rows.catalog import Estimate
+from gds.soap.catalog import Estimate
 
 _DEFINITION_CHANGED = 1412
 # Their `update_time` is that of the file, which each statement writes before it ends.

@@ -26,7 +26,7 @@ from gds.resources.mariadb.storage_engines import INNODB_HINT, IRREVERSIBLE_CHAN
 from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, RowRefused, TargetTable
 from gds.resources.sql.statement import Statement, TableName
 from gds.rows import Column, Rows, RowWriter
-from gds.rows.catalog import Estimate
+from gds.soap.catalog import Estimate
 
 _CREATE_LEDGER = (
     f"CREATE TABLE IF NOT EXISTS {LEDGER} (id char(64) CHARACTER SET ascii PRIMARY KEY, "

@@ -10,7 +10,7 @@ from gds.errors import SqlError
 from gds.resources.postgresql.libpq import libpq
 from gds.resources.relational import LEDGER
 from gds.rows import TEMPORAL, Column, Kind
-from gds.rows.catalog import ForeignKey, Table, TableColumn
+from gds.soap.catalog import ForeignKey, Table, TableColumn
 
 # By type OID. Any other type travels as its text, under its own name.
 BUILT_IN = {

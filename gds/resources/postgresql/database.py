@@ -13,7 +13,7 @@ from gds.resources.postgresql.transactions import PostgreSqlSnapshot, PostgreSql
 from gds.resources.relational import Parameter, Snapshot, Writes
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import RowWriter
-from gds.rows.catalog import Estimate, Table
+from gds.soap.catalog import Estimate, Table
 
 
 class PostgreSql:

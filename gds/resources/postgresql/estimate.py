@@ -8,7 +8,7 @@ from psycopg2.extensions import cursor as Cursor
 from gds.resources.postgresql import statements
 from gds.resources.relational import HIDDEN_ROWS, Parameter
 from gds.resources.sql.statement import Statement
-from gds.rows.catalog import Estimate
+from gds.soap.catalog import Estimate
 
 # The planner's numbers come from statistics of whole tables, which would show whether a hidden row has a given value.
 # If the login may read only some columns, a view could show it the others of some rows.

@@ -15,7 +15,7 @@ from gds.resources.postgresql.pool import CLEAN, PIN_SETTINGS, PostgreSqlPool, r
 from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, Snapshot, TargetTable
 from gds.resources.sql.statement import Statement, TableName
 from gds.rows import Column, Rows, RowWriter
-from gds.rows.catalog import Estimate
+from gds.soap.catalog import Estimate
 
 # To an older snapshot, a table looks empty after TRUNCATE or a rewriting ALTER TABLE, and its name finds whatever
 # has it now. This compares the snapshot's row in pg_class with the present one, for each table that a query locked.

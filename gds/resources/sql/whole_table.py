@@ -7,7 +7,7 @@ fail for a login that may read only some.
 from collections.abc import Iterable
 
 from gds.resources.sql.names import quote_mark, quote_name
-from gds.rows.catalog import Table
+from gds.soap.catalog import Table
 
 
 def select_table(dbms: str, table: Table, *, only: bool = False) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from gds.resources.relational import LEDGER
-from gds.rows.catalog import ForeignKey, Table, TableColumn
+from gds.soap.catalog import ForeignKey, Table, TableColumn
 
 HIDDEN = 1
 _SIZE = re.compile(r"\(\s*(\d{1,9})\s*(?:,\s*(\d{1,9})\s*)?\)")

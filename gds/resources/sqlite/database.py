@@ -15,7 +15,7 @@ from gds.resources.sqlite.connection import begin_reading, connect, interruptibl
 from gds.resources.sqlite.pool import SqlitePool
 from gds.resources.sqlite.transactions import SqliteSnapshot, SqliteWrites
 from gds.rows import RowWriter
-from gds.rows.catalog import Estimate, Table
+from gds.soap.catalog import Estimate, Table
 
 
 class Sqlite:

@@ -14,7 +14,7 @@ from gds.resources.sqlite import parameters as sqlite_parameters
 from gds.resources.sqlite import rows
 from gds.resources.sqlite.connection import authorize_query, translated
 from gds.rows import RowWriter
-from gds.rows.catalog import Estimate
+from gds.soap.catalog import Estimate
 
 Authorizer = Callable[..., int]
 

@@ -14,7 +14,7 @@ from gds.resources.sql.statement import Statement, TableName
 from gds.resources.sqlite import catalog, load, statements, tables
 from gds.resources.sqlite.connection import begin_reading, connect, interruptible, reporting, when_unlocked
 from gds.rows import Column, Rows, RowWriter
-from gds.rows.catalog import Estimate
+from gds.soap.catalog import Estimate
 
 
 class _Transaction:

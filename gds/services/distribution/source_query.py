@@ -10,7 +10,8 @@ from gds.errors import BadMessage, NotFound, SqlError, Subcode, nearest
 from gds.resources.relational import Database
 from gds.resources.sql.statement import Purpose, Statement
 from gds.resources.sql.whole_table import select_table
-from gds.rows import CHANGE, Column, catalog
+from gds.rows import CHANGE, Column
+from gds.soap import catalog
 from gds.soap.queries import by_names
 
 _ONE_CONDITION = "Write one condition, as it would follow WHERE."

@@ -14,7 +14,6 @@ from gds.resources.base import Product, Transaction
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import Column, RowWriter
-from gds.rows.catalog import Table
 from gds.services.federation import explain
 from gds.services.federation.engines.pass_through import PassThrough
 from gds.services.federation.fetching.attempt import unreadable_fragment
@@ -22,6 +21,7 @@ from gds.services.federation.plan import Function
 from gds.services.federation.planning.planner import MOST_SCANS, plan_query
 from gds.services.federation.query_state import Evaluation, QueryEngine
 from gds.services.federation.schema import FederatedSchema, Relation
+from gds.soap.catalog import Table
 
 
 @dataclass

@@ -9,11 +9,10 @@ from gds import markup
 from gds.core.settings import Resource as ResourceSettings
 from gds.errors import BadMessage, BadSetting, SqlError
 from gds.markup import TYPES, Element, element
-from gds.rows import catalog
-from gds.rows.catalog import Table
 from gds.services.federation.predicates.overlap import overlap_as_written
 from gds.services.federation.settings import FederationResource, GlobalTable
-from gds.soap import lifetime
+from gds.soap import catalog, lifetime
+from gds.soap.catalog import Table
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Protocol
 from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, GdsError, NotPermitted, ServerRestarted, SqlError, nearest
 from gds.rows import RowWriter
-from gds.rows.catalog import Table
 from gds.services.federation.predicates import ALWAYS, Predicate
+from gds.soap.catalog import Table
 
 _LONGEST_HINT = 1000
 

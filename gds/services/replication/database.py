@@ -13,11 +13,11 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import Limits
 from gds.errors import BadDocument, BadMessage, NotFound, NotPermitted, TargetInvalid, TransactionError, nearest
 from gds.markup import Element, element
-from gds.rows import Rows, catalog, folded, text_and_strays
-from gds.rows.catalog import Table
+from gds.rows import Rows, folded, text_and_strays
 from gds.services.federation import global_schema
 from gds.services.federation.global_schema import ListedReplica
-from gds.soap import addresses
+from gds.soap import addresses, catalog
+from gds.soap.catalog import Table
 from gds.soap.queries import by_names
 
 _SERVICE_DATA = ("dataResourceManagementSystem", "databaseSchema", "replicas")

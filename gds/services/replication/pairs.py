@@ -9,9 +9,9 @@ from gds.container.jobs.rules import JobRules
 from gds.errors import BadMessage, NotFound, NotPermitted, nearest
 from gds.resources.sql.whole_table import select_table
 from gds.rows import folded
-from gds.rows.catalog import Table
 from gds.services.replication.checkpoint import ReplicationMode
 from gds.services.replication.database import ReplicatedDatabase, name_of
+from gds.soap.catalog import Table
 
 # In bytes. PostgreSQL would cut a longer name short, and with it the time of a new copy.
 _LONGEST_NAMES = {"PostgreSQL": 63}

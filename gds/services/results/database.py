@@ -15,11 +15,11 @@ from gds.resources.duckdb.tables import StagedFiles, TypedTable
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import Rows, RowWriter, copy
-from gds.rows.catalog import Table, TableColumn
 from gds.rows.files import RowsFile
 from gds.services.results.duckdb_job import TABLE, FindTypes, RunQuery
 from gds.services.results.settings import ResultLimits
 from gds.services.results.store import ResultStore
+from gds.soap.catalog import Table, TableColumn
 
 _EVERYTHING = re.compile(r'(select \* from|table) (result|"result")', re.IGNORECASE)
 

@@ -18,8 +18,7 @@ from gds.perform.quotas import ReadQuota
 from gds.resources.relational import Database
 from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource
-from gds.rows import catalog
-from gds.soap import lifetime
+from gds.soap import catalog, lifetime
 
 _COUNTING_SECONDS = 30
 

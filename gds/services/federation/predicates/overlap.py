@@ -6,7 +6,6 @@ from datetime import date
 from itertools import islice, product
 from typing import Any
 
-from gds.rows.catalog import Table
 from gds.services.federation.predicates import (
     OPERATORS,
     And,
@@ -21,6 +20,7 @@ from gds.services.federation.predicates import (
     values_of,
 )
 from gds.services.federation.predicates.type_families import FLOATS, TypeFamily, coerce_to_family, family_of
+from gds.soap.catalog import Table
 
 _MOST_DISJUNCTS = 1000
 

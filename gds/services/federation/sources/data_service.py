@@ -15,9 +15,10 @@ from gds.container.calls.sessions import SessionPool
 from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted, SourceFailed, Subcode, TargetInvalid
 from gds.markup import GDS, Element
-from gds.rows import RowWriter, catalog
+from gds.rows import RowWriter
 from gds.services.federation.schema import Fragment, Relation, Replica, Selection
 from gds.services.federation.sources import dialects
+from gds.soap import catalog
 from gds.soap.queries import by_names
 
 # An attribute of a query of service data: a mark for each federation that waits for the answer.

@@ -8,7 +8,6 @@ from decimal import Decimal
 from gds.resources.loading.sqlite_values import declared_kind
 from gds.resources.sql.names import quote_name
 from gds.rows import NUMBERS, Kind
-from gds.rows.catalog import Table
 from gds.services.federation.predicates import (
     ALWAYS,
     And,
@@ -28,6 +27,7 @@ from gds.services.federation.predicates import (
 )
 from gds.services.federation.predicates.type_families import FLOATS, TEXTS, TypeFamily, coerce_to_family, family_of
 from gds.services.federation.schema import Selection
+from gds.soap.catalog import Table
 
 # Well within what each database takes. SQLite's limits are the lowest.
 MOST_VALUES = 20_000

@@ -9,7 +9,6 @@ from functools import partial
 from gds import markup
 from gds.core.cancellation import Cancellation
 from gds.errors import SourceFailed, SqlError
-from gds.rows.catalog import Table
 from gds.services.federation import global_schema
 from gds.services.federation.global_schema import ListedReplica
 from gds.services.federation.planning.conditions import parse_condition
@@ -18,6 +17,7 @@ from gds.services.federation.predicates.overlap import can_share_a_row
 from gds.services.federation.predicates.type_families import TypeFamily, family_of
 from gds.services.federation.schema import Fragment, Relation, Replica
 from gds.services.federation.sources.data_service import ServiceSource
+from gds.soap.catalog import Table
 
 # Each column's name and family of type, in no order.
 _Signature = frozenset[tuple[str, TypeFamily | None]]

@@ -8,10 +8,10 @@ import pyarrow as pa
 from gds.core.cancellation import Cancellation
 from gds.resources.sql.names import quote_name
 from gds.rows import Column, RowWriter, schema_of
-from gds.rows.catalog import Table, TableColumn
 from gds.rows.files import RowsFile
 from gds.services.federation.schema import Fragment, Relation, Replica, Selection
 from gds.services.results.store import ResultStore
+from gds.soap.catalog import Table, TableColumn
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,10 @@ from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, NotFound, TimeLimitExceeded, nearest
 from gds.markup import Element
 from gds.resources.sql.names import quote_mark, quote_name
-from gds.rows import catalog
-from gds.rows.catalog import Table
 from gds.server.pages import Page
 from gds.services.wsdair.names import SCHEME
-from gds.soap import addresses
+from gds.soap import addresses, catalog
+from gds.soap.catalog import Table
 from gds_registry.console import recent, running
 from gds_registry.console.cells import Grid
 from gds_registry.console.history import SavedQuery

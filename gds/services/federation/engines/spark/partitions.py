@@ -7,7 +7,6 @@ from pathlib import Path
 from gds.core.cancellation import Cancellation
 from gds.core.disk import DiskLimit
 from gds.errors import AddressRefused, GdsError, LimitExceeded, Terminated
-from gds.rows.catalog import Table
 from gds.services.federation.engines.duckdb import declared_types
 from gds.services.federation.engines.spark.workers import Partition, PartitionReport, ScanColumns, SourceRequest
 from gds.services.federation.fetching import requests
@@ -21,6 +20,7 @@ from gds.services.federation.predicates.overlap import can_both_hold
 from gds.services.federation.query_state import Evaluation, Fetch, FetchState
 from gds.services.federation.schema import Replica, Selection
 from gds.services.federation.sources.data_service import ServiceSource
+from gds.soap.catalog import Table
 
 ROWS_OF_A_RANGE = 250_000
 _MOST_RANGES = 16
