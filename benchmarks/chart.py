@@ -1,4 +1,4 @@
-"""The manual's chart: a line for each kind of work, a mark for each table, and a bar at the target."""
+"""The manual's chart: a line for each kind of work, a mark for each table, and a bar at any target."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _MARKS = {
 class Point:
     table: str
     ratio: float
-    target: float
+    target: float | None
 
 
 def svg(lines: Mapping[str, Sequence[Point]]) -> str:
@@ -33,7 +33,8 @@ def svg(lines: Mapping[str, Sequence[Point]]) -> str:
         parts += [f'<path d="M{_x(ratio)} {_TOP - 12}V{bottom - 12}" stroke="{colour}"/>', _text(_x(ratio), 44, label)]
     for y, (title, points) in zip(range(_TOP, bottom, _LINE), lines.items(), strict=True):
         parts.append(_text(_LEFT - 14, y + 4, title.replace("`", ""), "end"))
-        parts += [f'<path d="M{_LEFT} {y}H{_WIDTH - 24}" stroke="#eee"/>', _mark("target", _x(points[0].target), y)]
+        parts.append(f'<path d="M{_LEFT} {y}H{_WIDTH - 24}" stroke="#eee"/>')
+        parts += [_mark("target", _x(target), y) for target in sorted({it.target for it in points if it.target})]
         parts += [_mark(it.table if it.table in _MARKS else "narrow", _x(it.ratio), y) for it in points]
     root = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom}" font-family="sans-serif"'
     return "\n".join([f'{root} font-size="12">', *parts, "</svg>\n"])

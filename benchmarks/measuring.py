@@ -1,5 +1,6 @@
 """Times the product and a peer in turn, and holds their ratio against a target."""
 
+import math
 import os
 import re
 import statistics
@@ -54,14 +55,18 @@ class Side:
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on our time as a multiple of the peer's and, if given, on the memory of our server and client."""
+    """Bounds on our time as a multiple of the peer's, and on the memory of our server and client. Each is optional."""
 
-    ratio: float
+    ratio: float = math.inf
     megabytes: int | None = None
 
     @classmethod
     def times_as_fast(cls, times: float) -> "Target":
         return cls(1 / times)
+
+    def __str__(self) -> str:
+        bounds = [f"{self.ratio:.3g}"] * math.isfinite(self.ratio) + [f"{self.megabytes} MB"] * bool(self.megabytes)
+        return "; ".join(bounds) or "none"
 
 
 @dataclass(frozen=True)

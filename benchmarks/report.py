@@ -1,6 +1,5 @@
 """Puts figures into words, for the terminal and for the manual."""
 
-import math
 import re
 from pathlib import Path
 
@@ -16,7 +15,7 @@ _HEAD = """\
 
 def line(figure: Figure) -> str:
     return (
-        f"{figure.work}, {figure.table}, against {figure.against}: {figure.ratio:.2f}, target {figure.target.ratio:.2f}"
+        f"{figure.work}, {figure.table}, against {figure.against}: {figure.ratio:.2f}, target {figure.target}"
         f"{'' if figure.is_met else ', MISSED'}\n    ours {_cost(figure.ours)}\n    peer {_cost(figure.peers)}"
     )
 
@@ -40,22 +39,24 @@ def record(figure: Figure) -> None:
     PAGE.write_text(page.replace(_HEAD + table, _HEAD + "".join(rows)))
     lines = {
         f"{work}, against {against}": [
-            chart.Point(shape, float(ratio.strip("*").partition(",")[0]), float(target.partition(";")[0]))
+            chart.Point(shape, float(ratio.strip("*").partition(",")[0]), _ratio_in(target))
             for shape, (ratio, target, *_) in shapes.items()
         ]
         for (work, against), shapes in groups.items()
-        # Where only memory has a target, there is nothing to draw.
-        if not any(re.fullmatch(r"\d+ MB", cells[1]) for cells in shapes.values())
     }
     PAGE.with_suffix(".svg").write_text(chart.svg(lines))
 
 
+def _ratio_in(target: str) -> float | None:
+    found = re.fullmatch(r"([\d.]+)(;.*)?", target)
+    return float(found[1]) if found else None
+
+
 def _cells(figure: Figure) -> list[str]:
-    ours, peers, target = figure.ours, figure.peers, figure.target
-    bounds = [f"{target.ratio:.3g}"] * math.isfinite(target.ratio) + [f"{target.megabytes} MB"] * bool(target.megabytes)
+    ours, peers = figure.ours, figure.peers
     return [
         f"{figure.ratio:.2f}" if figure.is_met else f"**{figure.ratio:.2f}, missed**",
-        "; ".join(bounds),
+        str(figure.target),
         f"{ours.seconds:.2f} / {peers.seconds:.2f}",
         f"{ours.cpu_seconds:.2f} / {peers.cpu_seconds:.2f}",
         f"{ours.server_megabytes:.0f}" + (f" / {peers.server_megabytes:.0f}" if peers.server_megabytes else ""),

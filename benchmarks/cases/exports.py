@@ -9,7 +9,7 @@ from benchmarks.measuring import Figure, Side, Target
 from benchmarks.stage import EVERY_ROW, Stage
 from tests import calls
 
-FORMATS = {"WebRowSet": ("webRowSetStream", 1.6), "CSV": ("csvStream", 1.2), "Arrow": ("arrowStream", 1.6)}
+FORMATS = {"WebRowSet": ("webRowSetStream", 1.4), "CSV": ("csvStream", 1.2), "Arrow": ("arrowStream", 1.6)}
 
 
 def figures(stage: Stage) -> Iterator[Figure]:
@@ -26,4 +26,4 @@ def figures(stage: Stage) -> Iterator[Figure]:
                         agreement.same_bytes(reply, copied)
                     else:
                         agreement.same_table(pa.ipc.open_stream(reply).read_all(), copied)
-                yield stage.measure(f"{name} over SOAP", "`psql` COPY", shape, ours, peer, Target(most))
+                yield stage.measure(f"{name} over SOAP", "`psql` COPY", shape, ours, peer, Target(most, 250))

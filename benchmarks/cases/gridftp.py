@@ -31,4 +31,4 @@ def figures(stage: Stage) -> Iterator[Figure]:
                 with stage.outputs(ours, peer) as (_, result):
                     result.write_bytes(agreement.result_in(reply))
                     agreement.same_bytes(delivered, result)
-                yield stage.measure("WebRowSet to GridFTP", "the same to `curl`", shape, ours, peer, Target(1.5))
+                yield stage.measure("WebRowSet to GridFTP", "the same to `curl`", shape, ours, peer, Target(1.5, 250))

@@ -25,4 +25,4 @@ def figures(stage: Stage) -> Iterator[Figure]:
             if not pq.read_table(other).cast(table.schema).equals(table):
                 raise Disagreement("The Parquet files differ.")
             against = "pandas `read_sql` and `to_parquet`"
-            yield stage.measure("`gds query -o out.parquet`", against, shape, ours, peer, Target.times_as_fast(2))
+            yield stage.measure("`gds query -o out.parquet`", against, shape, ours, peer, Target(0.5, 250))
