@@ -7,7 +7,7 @@ import secrets
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -115,20 +115,32 @@ class AuditWriter:
 
     def begin(self, record: AuditRecord, document: Element | None) -> None:
         """The request may run only if this returns."""
-        size = self._insert(record, document, self._limits.audit_document_kilobytes * 1024)
-        self._open[record.id] = size
+        self.begin_all([record], document)
+
+    def begin_all(self, begun: Sequence[AuditRecord], document: Element | None = None) -> None:
+        """The same for several records, in one write."""
+        sizes = self._insert(begun, document, self._limits.audit_document_kilobytes * 1024)
+        self._open.update(zip((record.id for record in begun), sizes, strict=True))
 
     def finish(self, record: AuditRecord, error: GdsError | None) -> None:
         """What has happened stands, so this never fails: an outcome that cannot be written now is written later."""
-        record.ended = self._clock()
-        if record.outcome is Outcome.RUNNING:
-            record.outcome = Outcome.of_run(error)
-        if error:
-            record.fault, record.message = error.code, error.message
-        if (size := self._open.pop(record.id, None)) is not None:
-            columns = _columns(record, size)
-            self._write_soon(_UPDATE, {name: columns[name] for name in _KNOWN_AT_THE_END} | {"which": record.id})
-        self._notify(record)
+        self.finish_all([(record, error)])
+
+    def finish_all(self, ended: Sequence[tuple[AuditRecord, GdsError | None]]) -> None:
+        rows = []
+        for record, error in ended:
+            record.ended = self._clock()
+            if record.outcome is Outcome.RUNNING:
+                record.outcome = Outcome.of_run(error)
+            if error:
+                record.fault, record.message = error.code, error.message
+            if (size := self._open.pop(record.id, None)) is not None:
+                columns = _columns(record, size)
+                rows.append({name: columns[name] for name in _KNOWN_AT_THE_END} | {"which": record.id})
+        if rows:
+            self._write_soon(_UPDATE, *rows)
+        for record, _ in ended:
+            self._notify(record)
 
     @contextmanager
     def recording(self, record: AuditRecord, document: Element, *, only_stops: bool = False) -> Iterator[None]:
@@ -156,7 +168,7 @@ class AuditWriter:
         record.started = record.ended = self._clock()
         if self._refusals.admit(record):
             with suppress(AuditUnavailable):
-                self._insert(record, document, _REFUSED_DOCUMENT_BYTES)
+                self._insert([record], document, _REFUSED_DOCUMENT_BYTES)
         self._notify(record)
 
     def before_commit(self, transaction: str) -> None:
@@ -197,9 +209,19 @@ class AuditWriter:
 
     def _insert_summaries(self, summaries: list[AuditRecord]) -> None:
         for record in summaries:
-            self._insert(record, None, 0)
+            self._insert([record], None, 0)
 
-    def _insert(self, record: AuditRecord, document: Element | None, most_bytes: int) -> int:
+    def _insert(self, new: Sequence[AuditRecord], document: Element | None, most_bytes: int) -> list[int]:
+        """Returns the size of each stored document."""
+        rows = [self._row(record, document, most_bytes) for record in new]
+        for record, row, key in zip(new, rows, self._write_now(_INSERT, *rows), strict=True):
+            record.id = key
+            self._bytes_since_trim += row["size"]
+        if self._bytes_since_trim > self._limits.audit_megabytes * MEGABYTE / 50:
+            self._trimmer.wake()
+        return [len(row["document"] or b"") for row in rows]
+
+    def _row(self, record: AuditRecord, document: Element | None, most_bytes: int) -> dict[str, Any]:
         record.started = record.started or self._clock()
         stored = None
         if document is not None:
@@ -211,16 +233,12 @@ class AuditWriter:
         record.operation = redaction.redact_line(record.operation, 60)
         values = _columns(record, len(stored or b""))
         fixed = {"writer": self._writer, "shelf": retention.category_of(record), "document": stored}
-        record.id = self._write_now(_INSERT, values | fixed)
-        self._bytes_since_trim += values["size"]
-        if self._bytes_since_trim > self._limits.audit_megabytes * MEGABYTE / 50:
-            self._trimmer.wake()
-        return len(stored or b"")
+        return values | fixed
 
-    def _write_now(self, statement: Statement, values: dict[str, Any]) -> int | None:
+    def _write_now(self, statement: Statement, *rows: dict[str, Any]) -> list[int | None]:
         try:
             self._flush()
-            return self._state.write(statement, values)
+            return self._state.write_all(statement, rows)
         except (SQLAlchemyError, GdsError) as error:
             _log_failure(error)
             hint = "Try again later. The site's owner will find the cause in its log."
@@ -229,11 +247,11 @@ class AuditWriter:
                 hint=f"{error.message} {error.hint}" if isinstance(error, DiskFull) else hint,
             ) from None
 
-    def _write_soon(self, statement: Statement, values: dict[str, Any]) -> None:
+    def _write_soon(self, statement: Statement, *rows: dict[str, Any]) -> None:
         try:
-            self._write_now(statement, values)
+            self._write_now(statement, *rows)
         except AuditUnavailable:
-            self._unwritten.append((statement, values))
+            self._unwritten.extend((statement, values) for values in rows)
 
     def _flush(self) -> None:
         if self._unwritten:

@@ -74,6 +74,22 @@ class StateDatabase:
         except sqlite3.Error as error:
             raise self._to_error(error) from error
 
+    def write_all(self, statement: Statement, rows: Sequence[Values]) -> list[int | None]:
+        """The same for several changes, in one transaction."""
+        if len(rows) < 2:
+            return [self.write(statement, values) for values in rows]
+        with self.transaction() as connection:
+            if self._direct:
+                try:
+                    return [self._direct.execute(statement, values).lastrowid for values in rows]
+                except sqlite3.Error as error:
+                    raise self._to_error(error) from error
+            if not isinstance(statement, sqlalchemy.Insert):
+                connection.execute(statement, rows)
+                return [None] * len(rows)
+            with_ids = statement.returning(*statement.table.primary_key, sort_by_parameter_order=True)
+            return list(connection.scalars(with_ids, rows))
+
     def sync(self) -> None:
         """Have all that is committed outlast a power cut. SQLite by itself sees to that only now and then."""
         if self._direct:
