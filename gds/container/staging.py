@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 
@@ -69,11 +69,12 @@ class Staging:
             claimed = staged_files.update().where(free).values(holder=fence.id)
             return list(state.scalars(claimed.returning(staged_files.c.url)))
 
-    def keep(self, part: Address, keeper: str) -> None:
-        """Record a part that is to be resumed. It is not swept while the instance at the path `keeper` lives."""
-        with self._lease.fence.transaction() as state:
-            state.execute(staged_files.delete().where(staged_files.c.url == str(part)))
-            state.execute(staged_files.insert().values(url=str(part), keeper=keeper))
+    def keep(self, parts: Sequence[Address], keeper: str) -> None:
+        """Record parts that are to be resumed. They are not swept while the instance at the path `keeper` lives."""
+        if urls := list(map(str, parts)):
+            with self._lease.fence.transaction() as state:
+                state.execute(staged_files.delete().where(staged_files.c.url.in_(urls)))
+                state.execute(staged_files.insert(), [{"url": url, "keeper": keeper} for url in urls])
 
     def release(self, keeper: str) -> list[str]:
         """Make an instance's parts ordinary leftovers. The caller is to `remove` them."""
@@ -97,12 +98,13 @@ class Staging:
         with (fence := self._lease.fence).transaction() as state:
             state.execute(staged_files.insert().values(url=url, holder=fence.id))
 
-    def forget(self, url: str) -> None:
+    def forget(self, *urls: str) -> None:
         def delete() -> None:
             with self._state.transaction() as state:
-                state.execute(staged_files.delete().where(staged_files.c.url == url))
+                state.execute(staged_files.delete().where(staged_files.c.url.in_(urls)))
 
-        self._state.write_eventually(delete)
+        if urls:
+            self._state.write_eventually(delete)
 
 
 class StagedDelivery:

@@ -87,6 +87,14 @@ class WritableFileSystem(FileSystem[Location], Protocol):
     def remove(self, path: Location, cancellation: Cancellation, /) -> None:
         """Delete a file if it exists."""
 
+    def sync_contents(self, paths: Sequence[Location], /) -> None:
+        """Have what was written to these files outlast a power cut, if the store can. A missing file is skipped."""
+        return
+
+    def sync_names(self, paths: Sequence[Location], /) -> None:
+        """The same for their names, and for those of the folders above them."""
+        return
+
 
 @contextmanager
 def open_folder(

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import closing
 from copy import copy
 from dataclasses import dataclass, replace
-from os.path import realpath
+from functools import cache, cached_property
+from os.path import islink, join, realpath, split
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
@@ -38,12 +39,21 @@ class _Remote:
     transport: Transport
     configured: settings.Remote
 
+    @cached_property
+    def source(self) -> Source | None:
+        return self.transport if isinstance(self.transport, Source) else None
+
+    @cached_property
+    def target(self) -> Target | None:
+        return self.transport if isinstance(self.transport, Target) else None
+
 
 class Remotes:
     """A site's remotes, as one user may use them. Every outbound address is located here first."""
 
     def __init__(self, configured: Mapping[str, settings.Remote], private: Collection[Path] = ()) -> None:
-        self._private = private
+        self._private = [str(path) for path in private]
+        self._realpath: Callable[[str], str] = realpath
         self._remotes = {name: _open(name, remote) for name, remote in configured.items()}
         self._user: str | None = None
         self._may_use: Callable[[str], bool] = lambda _: True
@@ -54,6 +64,12 @@ class Remotes:
         """The same remotes, of which those that the user may not use seem not to be there."""
         view = copy(self)
         view._user, view._may_use, view.used = user, may_use, set()
+        return view
+
+    def for_batch(self) -> "Remotes":
+        """The same remotes, for locating many files at one time. The links to each local folder are resolved once."""
+        view = copy(self)
+        view._realpath = cache(realpath)
         return view
 
     def usable(self) -> list[tuple[Address, bool]]:
@@ -126,17 +142,21 @@ class Remotes:
         return self._remotes[address.remote].transport
 
     def source(self, address: Address) -> Source:
-        if not isinstance(transport := self.transport(address), Source):
+        if not (source := self._remotes[address.remote].source):
             raise AddressRefused(f"The service cannot read from {address.scheme} addresses.")
-        transport.check(address)
-        return transport
+        source.check(address)
+        return source
 
     def target(self, address: Address) -> Target:
-        if not isinstance(transport := self.transport(address), Target):
+        if not (target := self._remotes[address.remote].target):
             raise AddressRefused(f"The service cannot write to {address.scheme} addresses.")
         self.used.add(address.remote)
-        transport.check(address)
-        return transport
+        self.transport(address).check(address)
+        return target
+
+    def holds_files(self, address: Address) -> bool:
+        """Whether what is written there can be read again, unlike mail."""
+        return self._remotes[address.remote].source is not None
 
     def read(self, address: Address, cancellation: Cancellation) -> Iterator[bytes]:
         return self.following(address, lambda hop: self.source(hop).read(hop, cancellation))
@@ -155,7 +175,7 @@ class Remotes:
             raise AddressRefused(f"{folder} is not the plain path of a folder.", hint="Write a '?' in a name as %3F.")
         roots = [remote.root.path for remote in self._remotes.values()]
         # Only an entry with one of these names can be refused although its folder is allowed.
-        guarded = {Path(path).name for root in (*roots, *map(str, self._private)) for path in (root, realpath(root))}
+        guarded = {Path(path).name for root in (*roots, *self._private) for path in (root, realpath(root))}
         with closing(files):
             for entry in files.list(folder, cancellation):
                 cancellation.check()
@@ -204,13 +224,14 @@ class Remotes:
         if address.scheme != "file":
             return address
         # On our own machine we can see where links lead, and judge that place too.
-        real = realpath(address.path) + "/" * address.path.endswith("/")
-        if any(_is_under(real, realpath(path)) for path in self._private):
+        folder, name = split(address.path)
+        real = realpath(address.path) if islink(address.path) else join(self._realpath(folder), name)  # noqa: PTH114, PTH118
+        if any(_is_under(real, self._realpath(path)) for path in self._private):
             raise AddressRefused(f"{address} is one of the site's own files, such as its settings or its state_dir.")
         folders = (other for other in self._remotes.values() if other.root.scheme == "file")
-        if not (holder := self._innermost(folders, real, write, realpath)):
+        if not (holder := self._innermost(folders, real, write, self._realpath)):
             raise AddressRefused(f"{address} leads out of its remote, through a symbolic link.")
-        path = holder.root.path.rstrip("/") + real.removeprefix(realpath(holder.root.path).rstrip("/"))
+        path = holder.root.path.rstrip("/") + real.removeprefix(self._realpath(holder.root.path).rstrip("/"))
         address = replace(holder.root, path=path, query=address.query)
         self._check(holder, address, write)
         return address

@@ -2,19 +2,20 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from gds.core.cancellation import Cancellation
 from gds.core.files import READ_FLAGS, FileInfo, FilePath, WritableFileSystem, open_folder, read_file
-from gds.core.settings import Remote
+from gds.core.settings import MEGABYTE, Remote
 from gds.errors import AddressRefused, BadSetting
-from gds.transport.base import Address, cause_of, check_settings
+from gds.transport.base import Address, Draft, Publish, cause_of, check_settings
 from gds.transport.file_system import checksum_of, failure_class, path_of
 from gds.transport.renaming import Renaming
 
 _LONGEST_NAME = 255
+_ABSENT = (FileNotFoundError, NotADirectoryError)
 _LISTED = (stat.S_IFREG, stat.S_IFDIR)
 
 
@@ -29,6 +30,7 @@ class LocalFiles(Renaming, WritableFileSystem[Address]):
         check_settings(remote)
         if not Path(self._root).is_dir():
             raise BadSetting(f"{self._root} is not a folder")
+        self._depth = len(self._root.parts) - 1
 
     def check(self, address: Address) -> str:
         path = super().check(address)
@@ -65,6 +67,16 @@ class LocalFiles(Renaming, WritableFileSystem[Address]):
 
     def upload(self, address: Address, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
         self.write(address, chunks, cancellation)
+        self.sync_contents([address])
+
+    def stage(self, draft: Draft) -> Publish:
+        rename = super().stage(draft)
+
+        def publish(cancellation: Cancellation) -> None:
+            rename(cancellation)
+            self.sync_names([draft.address])
+
+        return publish
 
     def write(self, address: Address, chunks: Iterator[bytes], cancellation: Cancellation, offset: int = 0) -> None:
         flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK | (0 if offset else os.O_CREAT | os.O_EXCL)
@@ -76,7 +88,9 @@ class LocalFiles(Renaming, WritableFileSystem[Address]):
             file.seek(offset)
             file.writelines(chunks)
             file.flush()
-            os.fsync(file)
+            if file.tell() <= MEGABYTE:
+                # This starts the write to disk without waiting, so that one wait serves many small files.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def rename(self, old: Address, new: Address, cancellation: Cancellation) -> None:
         with _reporting("write", new), self._parent(old) as (source, part), self._parent(new) as (target, name):
@@ -86,12 +100,26 @@ class LocalFiles(Renaming, WritableFileSystem[Address]):
                     with os.fdopen(file := os.open(part, READ_FLAGS, dir_fd=source), "rb"):
                         os.fchmod(file, mode & 0o777)
             os.replace(part, name, src_dir_fd=source, dst_dir_fd=target)
-            os.fsync(target)
 
     def remove(self, address: Address, cancellation: Cancellation) -> None:
-        absent = suppress(FileNotFoundError, NotADirectoryError)
-        with _reporting("remove", address), absent, self._parent(address) as (folder, name):
+        with _reporting("remove", address), suppress(*_ABSENT), self._parent(address) as (folder, name):
             os.unlink(name, dir_fd=folder)
+
+    def sync_contents(self, addresses: Sequence[Address]) -> None:
+        for address in addresses:
+            with _reporting("write", address), suppress(*_ABSENT), self._parent(address) as (folder, name):
+                file = os.open(name, READ_FLAGS, dir_fd=folder)
+                try:
+                    os.fsync(file)
+                finally:
+                    os.close(file)
+
+    def sync_names(self, addresses: Sequence[Address]) -> None:
+        paths = {path_of(address)[:-1]: address for address in addresses}
+        folders = {path[:end]: paths[path] for path in paths for end in range(self._depth, len(path) + 1)}
+        for folder, address in folders.items():
+            with _reporting("write", address), self._open_folder(folder) as descriptor:
+                os.fsync(descriptor)
 
     @contextmanager
     def _parent(self, address: Address, *, create: bool = False) -> Iterator[tuple[int, str]]:
@@ -102,7 +130,7 @@ class LocalFiles(Renaming, WritableFileSystem[Address]):
 
     def _open_folder(self, path: FilePath, *, create: bool = False) -> AbstractContextManager[int]:
         # The final dot lets the remote's own folder be a link.
-        return open_folder(f"{self._root}/.", path[len(self._root.parts) - 1 :], create=create)
+        return open_folder(f"{self._root}/.", path[self._depth :], create=create)
 
 
 def _file_info(path: FilePath, status: os.stat_result) -> FileInfo:

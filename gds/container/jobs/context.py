@@ -1,6 +1,6 @@
 """What a job works with: the site's services, remotes and folders, with one user's rights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -32,6 +32,8 @@ class AuditedTransfer:
     sha256: str | None = None
     # Any other checksum, such as `md5:HEX`.
     checksum: str | None = None
+    # Set it if this transfer has failed and the others of its block go on.
+    error: GdsError | None = None
 
     def passing(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         digest = StreamDigest()
@@ -70,22 +72,33 @@ class JobContext:
         self, operation: str, job: str, source: str, target: str, resource: str | None = None
     ) -> Iterator[AuditedTransfer]:
         """Record that the block moves data for the job at this path. It does not run if that cannot be recorded."""
-        record = AuditRecord(self.caller.name, self.caller.address, resource, job, operation)
-        transfer, ends = AuditedTransfer(), {"input": source, "delivery": target}
-
-        def finish(error: GdsError | None) -> None:
-            checksum, sha256 = ("", None) if error else (transfer.checksum or "", transfer.sha256)
-            record.parts = [
-                AuditedStream(kind, checksum, place, not error, transfer.rows, transfer.size, sha256)
-                for kind, place in ends.items()
-            ]
-            record.rows, record.bytes_out = transfer.rows or 0, transfer.size
-            self.container.audit.finish(record, error)
-
-        record.parts = [AuditedStream(kind, "", place) for kind, place in ends.items()]
-        self.container.audit.begin(record, None)
-        try:
+        with self.audited_transfers(operation, job, [(source, target)], resource) as [transfer]:
             yield transfer
+
+    @contextmanager
+    def audited_transfers(
+        self, operation: str, job: str, routes: Sequence[tuple[str, str]], resource: str | None = None
+    ) -> Iterator[list[AuditedTransfer]]:
+        """The same for several sources and targets. Each has its own record, and all are written together."""
+        records = [AuditRecord(self.caller.name, self.caller.address, resource, job, operation) for _ in routes]
+        transfers = [AuditedTransfer() for _ in routes]
+
+        def finish(shared: GdsError | None) -> None:
+            errors = [transfer.error or shared for transfer in transfers]
+            for record, transfer, error in zip(records, transfers, errors, strict=True):
+                checksum, sha256 = ("", None) if error else (transfer.checksum or "", transfer.sha256)
+                record.parts = [
+                    AuditedStream(end.kind, checksum, end.place, not error, transfer.rows, transfer.size, sha256)
+                    for end in record.parts
+                ]
+                record.rows, record.bytes_out = transfer.rows or 0, transfer.size
+            self.container.audit.finish_all(list(zip(records, errors, strict=True)))
+
+        for record, (source, target) in zip(records, routes, strict=True):
+            record.parts = [AuditedStream("input", "", source), AuditedStream("delivery", "", target)]
+        self.container.audit.begin_all(records)
+        try:
+            yield transfers
         except Exception as cause:
             finish(cause if isinstance(cause, GdsError) else InternalError("It failed unexpectedly."))
             raise

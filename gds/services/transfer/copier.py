@@ -21,13 +21,14 @@ from gds.container.jobs.context import JobContext
 from gds.container.jobs.job import Job
 from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation
-from gds.core.files import FileSystem
-from gds.errors import AddressRefused, BadMessage, CallerError, GdsError, LimitExceeded, NotFound
+from gds.errors import AddressRefused, BadMessage, GdsError, LimitExceeded, NotFound
 from gds.services.transfer.copy import FileCopy
 from gds.services.transfer.endpoints import Endpoint, FileVersion
 from gds.services.transfer.file_status import FileStatus, FileStatusStore
+from gds.services.transfer.group import File, FileGroup
 from gds.services.transfer.settings import TransferLimits
-from gds.transport.base import Address, Source
+from gds.transport.base import Address
+from gds.transport.guard import Remotes
 
 STREAMS = 4
 # How long a caller waits for parts to be removed.
@@ -53,8 +54,7 @@ class Copier:
         self._statuses, self._attempt, self._remotes = statuses, statuses.attempt, statuses.attempt.context.remotes
         limits = TransferLimits.of(self._attempt.context.container.limits)
         self._streams = streams or min(STREAMS, limits.transfer_streams)
-        self._connected_remotes: list[str] = []
-        self._file_systems: list[FileSystem[Address] | None] = []
+        self._connected: list[Endpoint] = []
 
     @classmethod
     def of(cls, job: Job, attempt: JobAttempt) -> Self:
@@ -66,26 +66,38 @@ class Copier:
     def __exit__(self, *_: object) -> None:
         self._disconnect()
 
-    def measure(self, source: str, target: str) -> None:
-        """Count the file in the attempt's total before it is copied."""
-        if not self._statuses.entry(source, target).stamp:
-            with self._recording_failure(source, target) as (reading, _):
-                self._statuses.change(source, target, stamp=reading.version())
+    def measure_group(self, files: list[File]) -> dict[File, GdsError]:
+        """Count the files in the attempt's total before they are copied. Returns the errors of those that failed."""
+        group, remotes = FileGroup(self._statuses, files, self._disconnect), self._remotes.for_batch()
+
+        def measure(file: File) -> None:
+            with self._endpoints(remotes.locate(file[0])) as [source]:
+                remotes.source(source.address)
+                self._statuses.change(*file, stamp=source.version())
+
+        group.each(measure)
+        group.save()
+        return group.errors
+
+    def copy_group(self, files: list[File]) -> dict[File, GdsError]:
+        """Copy small files with one set of commits. Returns the errors of those that failed."""
+        group, remotes = FileGroup(self._statuses, files, self._disconnect), self._remotes.for_batch()
+        by_remotes: dict[tuple[str, str], dict[File, tuple[Address, Address]]] = {}
+
+        def locate(file: File) -> None:
+            source, target = ends = _located(remotes, *file)
+            by_remotes.setdefault((source.remote, target.remote), {})[file] = ends
+
+        group.each(locate)
+        group.save()
+        for located in by_remotes.values():
+            group.errors |= self._copy_between_two_remotes(located)
+        return group.errors
 
     def copy(self, source: str, target: str) -> CopiedFile:
-        if self._statuses.entry(source, target).status is not FileStatus.FINISHED:
-            with (
-                self._recording_failure(source, target) as ends,
-                self._attempt.audited_transfer("transfer", source, target) as audited,
-            ):
-                FileCopy(self._statuses, (source, target), *ends, audited).run(self._streams)
-                entry = self._statuses.entry(source, target)
-                audited.size, (algorithm, _, value) = entry.marker.size, entry.checksum.partition(":")
-                if algorithm == "SHA256":
-                    audited.sha256 = value
-                else:
-                    audited.checksum = entry.checksum.lower()
-                self._attempt.has_advanced = True
+        is_finished = self._statuses.entry(source, target).status is FileStatus.FINISHED
+        if not is_finished and (errors := self.copy_group([(source, target)])):
+            raise errors[source, target]
         entry = self._statuses.entry(source, target)
         return CopiedFile(entry.marker.size, json.dumps([vars(entry.stamp), entry.checksum]))
 
@@ -115,53 +127,51 @@ class Copier:
         except NotFound:
             return None
 
-    @contextmanager
-    def _recording_failure(self, source: str, target: str) -> Iterator[tuple[Endpoint, Endpoint]]:
-        statuses = self._statuses
-        try:
-            with self._endpoints(*_located(self._attempt.context, source, target)) as (reading, writing):
-                yield reading, writing
-        except GdsError as error:
-            self._attempt.cancellation.check()
-            entry = statuses.entry(source, target)
-            if entry.marker.size > entry.furthest:
-                self._attempt.has_advanced = True
-            status = FileStatus.FAILED if isinstance(error, CallerError) else FileStatus.RETRYING
-            counts = {"furthest": max(entry.furthest, entry.marker.size), "failures": entry.failures + 1}
-            statuses.change(source, target, status=status, error=error.message, **counts)
-            raise
+    def _copy_between_two_remotes(self, located: dict[File, tuple[Address, Address]]) -> dict[File, GdsError]:
+        attempt, files, copies = self._attempt, list(located), {}
+        group = FileGroup(self._statuses, files, self._disconnect)
+        with (
+            self._endpoints(*located[files[0]]) as (reading, writing),
+            attempt.context.audited_transfers("transfer", attempt.path, files) as transfers,
+        ):
+            for (file, (source, target)), audited in zip(located.items(), transfers, strict=True):
+                ends = reading.at(source), writing.at(target)
+                copies[file] = FileCopy(self._statuses, file, *ends, audited, self._streams)
+            group.copy(copies, writing.writer)
+            for file, audited in zip(files, transfers, strict=True):
+                audited.error = group.errors.get(file)
+        return group.errors
 
     @contextmanager
     def _endpoints(self, *addresses: Address) -> Iterator[list[Endpoint]]:
         (cancellation := self._attempt.cancellation).check()
-        if (remotes := [address.remote for address in addresses]) != self._connected_remotes[: len(remotes)]:
+        if [address.remote for address in addresses] != [
+            end.address.remote for end in self._connected[: len(addresses)]
+        ]:
             self._disconnect()
-            self._connected_remotes = remotes
-            self._file_systems = [self._remotes.file_system(address) for address in addresses]
+            self._connected = [Endpoint.of(self._remotes, address, cancellation) for address in addresses]
         try:
-            yield [
-                Endpoint(self._remotes, files, address, cancellation)
-                for files, address in zip(self._file_systems, addresses, strict=False)
-            ]
+            yield [end.at(address) for end, address in zip(self._connected, addresses, strict=False)]
         except BaseException:
             self._disconnect()
             raise
 
     def _disconnect(self) -> None:
-        for files in filter(None, self._file_systems):
-            files.close()
+        for end in self._connected:
+            end.disconnect()
 
 
-def files_in(rules: JobRules) -> list[tuple[str, str]]:
+def files_in(rules: JobRules) -> list[File]:
     """The source and the target of each."""
     return [(file.required("source"), file.required("target")) for file in rules.children("file")]
 
 
-def check_files(context: JobContext, files: Sequence[tuple[str, str]]) -> None:
+def check_files(context: JobContext, files: Sequence[File]) -> None:
     """Refuse, without connecting, the sources and targets that no attempt could copy."""
     if len(files) > (most := context.container.limits.job_items):
         raise LimitExceeded(f"A job has at most {most} files (limits.job_items), and this has {len(files)}.")
-    located = [_located(context, *file) for file in files]
+    remotes = context.remotes.for_batch()
+    located = [_located(remotes, *file) for file in files]
     sources, targets = {_identity(source) for source, _ in located}, set()
     for source, target in located:
         if (identity := _identity(target)) == _identity(source):
@@ -185,10 +195,10 @@ def discard_parts(job: Job) -> None:
         job.container.threads.start(remove, "clean-up").wait(_CLEAN_UP_SECONDS)
 
 
-def _located(context: JobContext, source: str, target: str) -> tuple[Address, Address]:
-    remotes = context.remotes
+def _located(remotes: Remotes, source: str, target: str) -> tuple[Address, Address]:
     remotes.source(reading := remotes.locate(source))
-    if not isinstance(remotes.target(writing := remotes.locate(target, write=True)), Source):
+    remotes.target(writing := remotes.locate(target, write=True))
+    if not remotes.holds_files(writing):
         raise AddressRefused(f"{writing.scheme} addresses hold no files, so {target} cannot be a copy's target.")
     return reading, writing
 

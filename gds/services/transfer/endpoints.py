@@ -4,6 +4,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from typing import Self
 
 from gds.core.cancellation import Cancellation
 from gds.core.files import CannotResume, FileSystem, WritableFileSystem
@@ -47,6 +48,17 @@ class Endpoint:
     files: FileSystem[Address] | None
     address: Address
     cancellation: Cancellation
+    # The same file system, if a part can be written and resumed there.
+    writer: WritableFileSystem[Address] | None
+
+    @classmethod
+    def of(cls, remotes: Remotes, address: Address, cancellation: Cancellation) -> Self:
+        files = remotes.file_system(address)
+        return cls(remotes, files, address, cancellation, files if isinstance(files, WritableFileSystem) else None)
+
+    def at(self, address: Address) -> Self:
+        """Another file of the same remote, over the same connection."""
+        return type(self)(self.remotes, self.files, address, self.cancellation, self.writer)
 
     def version(self) -> FileVersion:
         if not (files := self.files):
@@ -80,17 +92,18 @@ class Endpoint:
                     offset = max(offset - len(chunk), 0)
 
     @property
-    def writer(self) -> WritableFileSystem[Address] | None:
-        """Its file system, if a part can be written and resumed there."""
-        return self.files if isinstance(self.files, WritableFileSystem) else None
-
-    @property
     def has_checksums(self) -> bool:
         return bool(self.files and self.files.has_checksums)
 
     def own_checksum(self, algorithm: str) -> str | None:
         with as_caller_errors():
             return self.files.checksum(self.address, algorithm, self.cancellation) if self.files else None
+
+    def checksum_after(self, relayed: tuple[str, str] | None, algorithm: str) -> str | None:
+        """Its own checksum. A local file that has just been relayed would only be read again in the same way."""
+        if relayed and relayed[0] == algorithm and self.address.scheme == "file":
+            return relayed[1]
+        return self.own_checksum(algorithm)
 
     def has(self, checksum: str) -> bool:
         """Whether its content has that ALGORITHM:HEX."""
@@ -119,10 +132,11 @@ def compare(source: Endpoint, target: Endpoint, size: int, relayed: tuple[str, s
     """`relayed` is an algorithm, and its value for what came from the source through us."""
     if source.has_checksums and target.has_checksums:
         for algorithm in _ALGORITHMS:
-            if (of_source := source.own_checksum(algorithm)) and (of_target := target.own_checksum(algorithm)):
+            of_source = source.checksum_after(relayed, algorithm)
+            if of_source and (of_target := target.own_checksum(algorithm)):
                 return Comparison(algorithm, of_source, of_target, "the target's checksum")
     algorithm, of_source = relayed or (_ALGORITHMS[0], None)
-    of_source = source.own_checksum(algorithm) or of_source or checksum_of(source.read(), algorithm)
+    of_source = source.checksum_after(relayed, algorithm) or of_source or checksum_of(source.read(), algorithm)
     if of_target := target.own_checksum(algorithm):
         return Comparison(algorithm, of_source, of_target, "the target's checksum")
     try:

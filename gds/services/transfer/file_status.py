@@ -2,15 +2,20 @@
 
 import json
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Self
+
+from sqlalchemy import bindparam
 
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.state.lease import FencingToken
 from gds.services.transfer.endpoints import FileVersion
 from gds.services.transfer.state_tables import copies
 from gds.transport.gridftp.third_party import RestartMarker
+
+_UPDATE = copies.update().where(copies.c.path == bindparam("job"), copies.c.target == bindparam("which"))
 
 
 class FileStatus(StrEnum):
@@ -76,6 +81,7 @@ class FileStatusStore:
         with fence.transaction() as state:
             state.execute(copies.delete().where(copies.c.path == attempt.path, copies.c.run != attempt.run))
         self._entries = stored_entries(fence, attempt.path, attempt.run)
+        self._stored = dict(self._entries)
         # It is ahead of the markers by what a relay has sent since.
         self.done = {target: entry.marker.size for target, entry in self._entries.items()}
         self._all_done = sum(self.done.values())
@@ -88,16 +94,28 @@ class FileStatusStore:
         stored = self._entries.get(target)
         return stored if stored and stored.source == source else FileEntry(source)
 
-    def change(self, source: str, target: str, **changes: Any) -> None:
+    def change(self, source: str, target: str, /, **changes: Any) -> None:
+        """It is only in memory until `save`."""
         entry, old = replace(self.entry(source, target), **changes), self._entries.get(target)
-        key = {"path": self.attempt.path, "target": target}
-        with self._fence.transaction() as state:
-            write = copies.update().filter_by(**key) if old else copies.insert().values(**key, run=self.attempt.run)
-            state.execute(write.values(entry=entry.to_json()))
         with self._lock:
             self._entries[target] = entry
             self._total += (entry.size or 0) - ((old and old.size) or 0)
         self.report_progress(target, entry.marker.size)
+
+    def save(self, targets: Iterable[str]) -> None:
+        """Store what has changed of these files, in one transaction."""
+        path, run, stored = self.attempt.path, self.attempt.run, self._stored
+        entries = {target: self._entries[target] for target in targets if target in self._entries}
+        changed = {target: entry for target, entry in entries.items() if entry is not stored.get(target)}
+        texts = {target: entry.to_json() for target, entry in changed.items()}
+        new = [{"path": path, "target": key, "run": run, "entry": texts[key]} for key in texts if key not in stored]
+        old = [{"job": path, "which": key, "entry": texts[key]} for key in texts if key in stored]
+        if changed:
+            with self._fence.transaction() as state:
+                for statement, rows in ((copies.insert(), new), (_UPDATE, old)):
+                    if rows:
+                        state.execute(statement, rows)
+            stored.update(changed)
 
     def report_progress(self, target: str, done: int, moved: int = 0) -> None:
         with self._lock:
