@@ -18,9 +18,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import gds
-from benchmarks.federation.sampling import _children
 from gds.errors import GdsError, SiteBusy
 from tests.limits.bombs import BOMBS, MB, Bomb, Site, site_in
+from tests.servers.process import descendants
 
 MOST_MEGABYTES, MOST_SECONDS, SLOWEST_BYSTANDER_SECONDS = 2600, 120, 3
 # Lower than the defaults, so that an input which must reach one of them takes seconds.
@@ -64,7 +64,7 @@ def measure(site: Site, name: str, megabytes: int, at_once: int) -> bool:
         def peak() -> int:
             most = 0
             while not over.wait(0.02):
-                most = max(most, sum(map(resident_megabytes, [server, *_children(server)])))
+                most = max(most, sum(map(resident_megabytes, [server, *descendants(server)])))
             return max(most, site.status("VmHWM"))
 
         watchers, start = (threads.submit(slowest_query), threads.submit(peak)), time.perf_counter()

@@ -7,10 +7,12 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from tests.servers.process import descendants
 from tests.servers.programs import program
 
 NOWHERE = Path(os.devnull)
@@ -40,17 +42,38 @@ class Side:
     prepare: Callable[[], object] = lambda: None
 
     def run(self, output: Path = NOWHERE) -> Cost:
-        self.prepare()
-        for server in self.servers:
-            # Starts the count of its peak anew.
-            Path(f"/proc/{server}/clear_refs").write_text("5")
+        self._begin()
         # A child's peak would start at ours if we forked it ourselves.
         with NamedTemporaryFile("r") as peak, output.open("wb") as file:
             command = [program("time", "time", "/usr/bin"), "-f", "%M", "-o", peak.name, *self.command]
             busy, start = busy_seconds(), time.perf_counter()
             subprocess.run(command, stdout=file, check=True)
             seconds, busy = time.perf_counter() - start, busy_seconds() - busy
-            return Cost(seconds, busy, int(peak.read()) / 1024, max(map(_peak_megabytes, self.servers), default=0))
+            return Cost(seconds, busy, int(peak.read()) / 1024, self._server_megabytes())
+
+    def _begin(self) -> None:
+        self.prepare()
+        for server in self.servers:
+            # Starts the count of its peak anew.
+            Path(f"/proc/{server}/clear_refs").write_text("5")
+
+    def _server_megabytes(self) -> float:
+        return max((sum(map(peak_megabytes, [server, *descendants(server)])) for server in self.servers), default=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calls(Side):
+    """A side with no command: calls made back to back in this process, so that no start-up hides their cost."""
+
+    call: Callable[[], object]
+    times: int
+
+    def run(self, output: Path = NOWHERE) -> Cost:
+        self._begin()
+        busy, start = busy_seconds(), time.perf_counter()
+        for _ in range(self.times):
+            self.call()
+        return Cost(time.perf_counter() - start, busy_seconds() - busy, 0, self._server_megabytes())
 
 
 @dataclass(frozen=True)
@@ -102,7 +125,8 @@ def busy_seconds() -> float:
     return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
 
 
-def _peak_megabytes(process: int) -> float:
-    own = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024
-    children = subprocess.run(["pgrep", "-P", str(process), "-r", "R,S,D"], capture_output=True).stdout.split()
-    return own + sum(_peak_megabytes(int(child)) for child in children)
+def peak_megabytes(process: int) -> float:
+    """Nothing, if it has just ended."""
+    with suppress(OSError):
+        return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text()))) / 1024
+    return 0

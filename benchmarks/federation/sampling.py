@@ -1,14 +1,13 @@
 """The memory of a server whose child processes end before its reply does."""
 
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
-from benchmarks.measuring import NOWHERE, Cost, Side, busy_seconds
+from benchmarks.measuring import NOWHERE, Cost, Side, busy_seconds, peak_megabytes
+from tests.servers.process import descendants
 
 _SAMPLE_SECONDS = 0.02
 
@@ -20,7 +19,7 @@ class Sampled(Side):
         def largest_children() -> float:
             most = 0.0
             while not over.wait(_SAMPLE_SECONDS):
-                most = max(most, sum(map(_peak_megabytes, _children(self.servers[0]))))
+                most = max(most, sum(map(peak_megabytes, descendants(self.servers[0]))))
             return most
 
         with ThreadPoolExecutor(1) as thread:
@@ -29,7 +28,7 @@ class Sampled(Side):
                 cost = super().run(output)
             finally:
                 over.set()
-        return replace(cost, server_megabytes=_peak_megabytes(self.servers[0]) + children.result())
+        return replace(cost, server_megabytes=peak_megabytes(self.servers[0]) + children.result())
 
 
 def settle() -> None:
@@ -39,18 +38,3 @@ def settle() -> None:
         time.sleep(0.15)
         if busy_seconds() - before < 0.04:
             return
-
-
-def _children(process: int) -> list[int]:
-    found: list[int] = []
-    for thread in Path(f"/proc/{process}/task").iterdir():
-        with suppress(OSError):
-            found += map(int, (thread / "children").read_text().split())
-    return found
-
-
-def _peak_megabytes(process: int) -> float:
-    """Nothing, if it has just ended."""
-    with suppress(OSError):
-        return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text()))) / 1024
-    return 0

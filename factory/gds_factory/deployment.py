@@ -35,8 +35,7 @@ def deploy(site: Site) -> None:
             from gds.services.federation.perform_engine import FederatingEngine, unbound
             from gds_factory.federation import FederatingFactory
 
-            engine = FederatingEngine(Scope(name, unbound(settings, limits), *common), store)
-            site.clean_up.callback(engine.spare.close)
+            engine = FederatingEngine(Scope(name, unbound(settings, limits, container.duckdb), *common), store)
             container.deploy(FederatingFactory(site, engine, store))
 
 

@@ -168,7 +168,9 @@ class _Check:
         for listed in listed_in(resource):
             with self._collecting_problems():
                 print(printable(reachability.report(name, listed, self._settings, opened, remotes)), file=sys.stderr)
-        return self._engine(name, perform_engine.unbound(resource, self._settings.limits), remotes)
+        return self._engine(
+            name, perform_engine.unbound(resource, self._settings.limits, self._container.duckdb), remotes
+        )
 
     def _engine(self, name: str, resource: Resource, remotes: Remotes) -> Engine:
         """Making it checks the published requests."""

@@ -1,4 +1,4 @@
-"""The supervisor of child processes: it starts them, keeps a spare, kills them on cancellation and says why they died.
+"""The supervisor of child processes: it has a template fork them, kills them on cancellation and says why they died.
 
 What a child is sent, and how far its answers are trusted, is up to the module that runs it.
 """
@@ -6,42 +6,42 @@ What a child is sent, and how far its answers are trusted, is up to the module t
 import os
 import pickle
 import resource
+import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import IO, TYPE_CHECKING
 
-from gds.core import threads
+from gds.core import template, threads
+from gds.core.template import DONE, NUMBER, OUT_OF_MEMORY, READY
 from gds.errors import LimitExceeded
 
 if TYPE_CHECKING:
     from gds.core.cancellation import Cancellation
 
-# Exit statuses. After FAILED, standard error holds a message for the caller.
-FAILED, OUT_OF_MEMORY = 3, 4
-
-
-@dataclass(frozen=True)
-class Program:
-    """What a child process runs: a module's `main`, with these arguments. It never gets the server's environment."""
-
-    module: str
-    arguments: tuple[object, ...] = ()
-    # The module's file runs as a script, with no environment, and with only the standard library on its path.
-    is_isolated: bool = False
-    # One process takes job after job. Nobody drains its standard error meanwhile, so that is the server's own.
-    is_reusable: bool = False
+# How long an unused template lasts, and how long a child waits for its owner's next job.
+_TEMPLATE_SECONDS, _KEPT_SECONDS = 60.0, 5.0
+_MOST_KEPT = 8
+_SWEEP_SECONDS = 1.0
+# A child never gets the server's environment.
+_ENVIRONMENT = (
+    # Otherwise Arrow and NumPy start threads, and reserve memory that they never use but that counts against the cap.
+    ("ARROW_DEFAULT_MEMORY_POOL", "system"),
+    ("JE_ARROW_MALLOC_CONF", "background_thread:false"),
+    ("OPENBLAS_NUM_THREADS", "1"),
+)
 
 
 @dataclass(frozen=True)
 class ExitStatus:
-    """How a child process ended. A negative `code` is the signal that killed it."""
+    """How a child's job ended. A negative `code` is the signal that killed it."""
 
     code: int
     stderr: str = ""
@@ -55,34 +55,33 @@ class ExitStatus:
 
 
 class ChildProcess:
-    """A running program, with pipes for its input and output. Every child process is started here."""
+    """A child of a template, with pipes for its input and output. The template signals it, and reaps it."""
 
-    def __init__(self, program: Program) -> None:
-        if program.is_isolated:
-            options, environment = ["-I", "-S", str(import_module(program.module).__file__)], {}
-        else:
-            options = ["-P", "-c", f"import {program.module} as module; module.main(*{program.arguments!r})"]
-            environment = {
-                "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-                # Otherwise Arrow and NumPy reserve memory that they never use, and that counts against the cap.
-                "ARROW_DEFAULT_MEMORY_POOL": "system",
-                "OPENBLAS_NUM_THREADS": "1",
-            }
-        self.popen = subprocess.Popen(
-            [sys.executable, "-B", *options],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=None if program.is_reusable else subprocess.PIPE,
-            env=environment,
-            cwd="/",
-            # A group of its own keeps Ctrl-C from it. That group stays in the server's session, so that the system
-            # hangs it up if the server dies while it is paused.
-            process_group=0 if program.is_reusable else None,
-        )
-        assert self.popen.stdin and self.popen.stdout
-        self.stdin, self.stdout = self.popen.stdin, self.popen.stdout
-        # Set it once a reusable program has finished its job and is fit for another.
-        self.is_idle = False
+    def __init__(self, requests: socket.socket, imports: Sequence[str]) -> None:
+        # Whether it has finished its job, and whether it would take another.
+        self._is_done = self.is_ready = False
+        self._code: int | None = None
+        with ExitStack() as ours, ExitStack() as theirs:
+            self._link, link = socket.socketpair()
+            ours.enter_context(self._link)
+            theirs.enter_context(link)
+
+            def pipe(mode: str) -> tuple[IO[bytes], int]:
+                own, other = os.pipe() if mode == "rb" else reversed(os.pipe())
+                theirs.callback(os.close, other)
+                return ours.enter_context(os.fdopen(own, mode)), other
+
+            (self.stdin, stdin), (self.stdout, stdout), (self._stderr, stderr) = map(pipe, ("wb", "rb", "rb"))
+            # Nobody reads it until the child has ended, so what does not fit is dropped.
+            os.set_blocking(stderr, False)
+            self._link.sendall(" ".join(imports).encode() + b"\n")
+            socket.send_fds(requests, [b"f"], [link.fileno(), stdin, stdout, stderr])
+            link.close()
+            if (pid := self._receive()) is None:
+                raise ConnectionResetError("The template process has ended.")
+            if pid < 0:
+                raise OSError(-pid, os.strerror(-pid))
+            self.pid, self._open = pid, ours.pop_all()
 
     def send(self, message: object) -> None:
         """Pickle a message to it. One that has stopped reading has failed, and its exit status says why."""
@@ -90,106 +89,182 @@ class ChildProcess:
             pickle.dump(message, self.stdin)
             self.stdin.flush()
 
-    def wait(self, cancellation: "Cancellation") -> ExitStatus:
-        """Wait for it to end. If the cancellation is what killed it, raise that reason."""
-        stderr = self.popen.stderr.read().decode(errors="replace") if self.popen.stderr else ""
-        code = self.popen.wait()
+    def finish(self, cancellation: "Cancellation") -> ExitStatus:
+        """How the job ended, once its whole answer has been read. A success does not wait for the process to end."""
+        if (last := self.stdout.read(1)) not in (DONE, READY):
+            return self.wait(cancellation)
+        self._is_done, self.is_ready = True, last == READY
         cancellation.check()
-        return ExitStatus(code, stderr)
+        return ExitStatus(0)
+
+    def wait(self, cancellation: "Cancellation") -> ExitStatus:
+        """Hang up on an unfinished job, and say why it has failed. If it was cancelled, raise that reason."""
+        self.stdout.close()
+        with suppress(BrokenPipeError):
+            self.stdin.close()
+        code = self._exit_code()
+        cancellation.check()
+        return ExitStatus(code or 1, self._stderr.read().decode(errors="replace"))
+
+    def resume(self) -> bool:
+        """Give it another job. False if it has died since the last."""
+        self._is_done = self.is_ready = False
+        return not _is_readable(self._link, 0)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """If the block raises, the process stays stopped until it is ended."""
-        self.popen.send_signal(signal.SIGSTOP)
+        self._send_signal(signal.SIGSTOP)
         yield
-        self.popen.send_signal(signal.SIGCONT)
+        self._send_signal(signal.SIGCONT)
 
     def resident_bytes(self) -> int:
         try:
-            return int(Path(f"/proc/{self.popen.pid}/statm").read_bytes().split()[1]) * resource.getpagesize()
+            return int(Path(f"/proc/{self.pid}/statm").read_bytes().split()[1]) * resource.getpagesize()
         except OSError:
             # It has ended, or this is not Linux.
             return 0
 
+    def kill(self) -> None:
+        self._send_signal(signal.SIGKILL)
+
     def end(self) -> None:
-        with suppress(BrokenPipeError), self.popen:
-            self.popen.kill()
+        """Once this returns, it does no more work. Closing its link has the template kill it."""
+        with suppress(BrokenPipeError), self._open:
+            if not self._is_done:
+                self.kill()
+                self._exit_code()
+
+    def _send_signal(self, number: int) -> None:
+        with suppress(OSError):
+            self._link.send(bytes([number]))
+
+    def _exit_code(self) -> int:
+        if self._code is None:
+            # The children of a template that dies are killed.
+            self._code = -signal.SIGKILL if (code := self._receive()) is None else code
+        return self._code
+
+    def _receive(self) -> int | None:
+        with suppress(ConnectionError):
+            if data := self._link.recv(NUMBER.size, socket.MSG_WAITALL):
+                return int(NUMBER.unpack(data)[0])
+        return None
 
 
-class SpareProcess:
-    """A holder of one process that is ready for the next job, from the end of the first, since starting is slow.
+class Template:
+    """The source of a program's child processes, which are forked from one process that has already imported it.
 
-    For a reusable program it is one that has finished a job. For any other it is a new one, so none serves two.
+    That process starts with the first child, and ends when it has been idle for a while or this process dies.
+    `program` names a module, as `gds.core.template.serve` describes.
     """
 
-    def __init__(self, program: Program) -> None:
-        self._program, self._lock = program, threading.Lock()
-        self._child: ChildProcess | None = None
-        self._is_closed = False
+    def __init__(self, program: str) -> None:
+        self._program, self._lock = program, threading.RLock()
+        self._running: tuple[socket.socket, threads.Task] | None = None
+        self._busy, self._last_used = 0, 0.0
+        # By owner, oldest first, each with the time at which it is ended.
+        self._kept: dict[Hashable, tuple[ChildProcess, float]] = {}
 
-    def take(self) -> ChildProcess:
-        with self._lock:
-            child, self._child = self._child, None
-        if child and child.popen.poll() is None:
-            child.is_idle = False
-            return child
-        if child:
-            child.end()
-        return ChildProcess(self._program)
+    @contextmanager
+    def child(
+        self, cancellation: "Cancellation", imports: Sequence[str] = (), owner: Hashable = None
+    ) -> Iterator[ChildProcess]:
+        """A process for the block, which the cancellation kills. The template first imports those modules.
 
-    def release(self, child: ChildProcess) -> None:
-        """Keep or end a process that was taken."""
+        It is a new process, unless one has just finished a job for the same `owner` and is ready for another.
+        """
+        cancellation.check()
         with self._lock:
-            if child.is_idle and not self._child and not self._is_closed:
-                self._child = child
-                return
-        child.end()
-        # Any sooner, its start would compete with the job. If it fails, the next job reports why it cannot start one.
-        with self._lock, suppress(OSError):
-            if not (self._program.is_reusable or self._child or self._is_closed):
-                self._child = ChildProcess(self._program)
+            self._busy += 1
+            child, _ = self._kept.pop(owner, (None, 0))
+        is_kept = False
+        try:
+            if child and not child.resume():
+                child.end()
+                child = None
+            child = child or self._fork(imports)
+            with cancellation.calling(child.kill):
+                yield child
+            # One that has just been killed may still look alive.
+            is_kept = owner is not None and child.is_ready and not cancellation.reason
+        finally:
+            with self._lock:
+                self._busy, self._last_used = self._busy - 1, time.monotonic()
+                if child and is_kept:
+                    self._keep(owner, child)
+            if child and not is_kept:
+                child.end()
 
     def close(self) -> None:
+        """End the template and all its children."""
+        if running := self._running:
+            self._stop(running[0])
+            running[1].wait()
+
+    def _keep(self, owner: Hashable, child: ChildProcess) -> None:
+        if owner in self._kept or len(self._kept) == _MOST_KEPT:
+            self._kept.pop(owner if owner in self._kept else next(iter(self._kept)))[0].end()
+        self._kept[owner] = child, time.monotonic() + _KEPT_SECONDS
+
+    def _fork(self, imports: Sequence[str], *, may_retry: bool = True) -> ChildProcess:
         with self._lock:
-            child, self._child, self._is_closed = self._child, None, True
-        if child:
-            child.end()
+            self._running = self._running or self._start()
+            # A copy, since the watcher closes the original if the template dies.
+            requests = (original := self._running[0]).dup()
+        try:
+            with requests:
+                return ChildProcess(requests, imports)
+        except ConnectionError:
+            self._stop(original)
+            if not may_retry:
+                raise
+        return self._fork(imports, may_retry=False)
+
+    def _start(self) -> tuple[socket.socket, threads.Task]:
+        ours, theirs = socket.socketpair()
+        with ExitStack() as undo, theirs:
+            undo.enter_context(ours)
+            popen = subprocess.Popen(
+                [sys.executable, "-B", "-P", "-c", f"import {template.__name__} as it; it.serve({self._program!r})"],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                env=dict(_ENVIRONMENT, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path))),
+                cwd="/",
+                # A group of its own keeps Ctrl-C from it, and lets one signal reach all its children.
+                process_group=0,
+            )
+            watcher = threads.start(lambda: self._watch(popen, ours), "template-watch")
+            undo.pop_all()
+        return ours, watcher
+
+    def _watch(self, popen: "subprocess.Popen[bytes]", requests: socket.socket) -> None:
+        """Ends what is idle. When the template has died or been stopped, it kills all that is left of it."""
+        with suppress(ConnectionError):
+            while not _is_readable(requests, _SWEEP_SECONDS) or requests.recv(1):
+                with self._lock:
+                    self._end_kept(time.monotonic())
+                    if not self._busy and time.monotonic() > self._last_used + _TEMPLATE_SECONDS:
+                        self._stop(requests)
+        self._stop(requests)
+        # Until the template is reaped, no other group can have its id.
+        with requests, suppress(ProcessLookupError, PermissionError):
+            os.killpg(popen.pid, signal.SIGKILL)
+        popen.wait()
+
+    def _stop(self, requests: socket.socket) -> None:
+        with self._lock:
+            if self._running and self._running[0] is requests:
+                self._running = None
+                self._end_kept(float("inf"))
+                with suppress(OSError):
+                    requests.shutdown(socket.SHUT_RDWR)
+
+    def _end_kept(self, now: float) -> None:
+        for owner in [owner for owner, (_, ends) in self._kept.items() if ends <= now]:
+            self._kept.pop(owner)[0].end()
 
 
-@contextmanager
-def supervised(source: Program | SpareProcess, cancellation: "Cancellation") -> Iterator[ChildProcess]:
-    """A process for the block, which the cancellation kills. Afterwards it is ended, or is kept as the spare."""
-    child = ChildProcess(source) if isinstance(source, Program) else source.take()
-    try:
-        with cancellation.calling(child.popen.kill):
-            yield child
-    finally:
-        if isinstance(source, Program):
-            child.end()
-        else:
-            # One that has just been killed may still look alive.
-            child.is_idle = child.is_idle and not cancellation.reason
-            source.release(child)
-
-
-def cap_own_memory(megabytes: int) -> None:
-    """For a child to call. If it crashes at the cap, it leaves no core file."""
-    for limit, most in ((resource.RLIMIT_DATA, megabytes << 20), (resource.RLIMIT_CORE, 0)):
-        hard = resource.getrlimit(limit)[1]
-        resource.setrlimit(limit, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard))
-
-
-def exit_with_server() -> None:
-    """For a child to call once it has read all its input, which stays open for as long as the server lives."""
-
-    def watch() -> None:
-        os.read(0, 1)
-        exit_now(1)
-
-    threads.start(watch, "server-watch")
-
-
-def exit_now(code: int, message: str = "") -> NoReturn:
-    """For a child to call."""
-    os.write(2, message.encode())
-    os._exit(code)
+def _is_readable(connection: socket.socket, seconds: float) -> bool:
+    (poll := select.poll()).register(connection, select.POLLIN)
+    return bool(poll.poll(seconds * 1000))

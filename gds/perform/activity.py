@@ -113,6 +113,8 @@ class Scope:
     spool: Spool
     formats: dict[str, Format]
     caller: Caller
+    # The path of the session that has the request, if it has one.
+    service: str = ""
 
     def check_writable(self) -> None:
         if not self.settings.urls_of(self.caller.name)[1] and not (self.caller is SITE and self.settings.write_logins):
@@ -142,7 +144,7 @@ class Scope:
 
     @property
     def sandbox(self) -> Sandbox:
-        return self.container.sandbox.for_user(self.caller.name)
+        return self.container.sandbox.for_user(self.caller.name, self.service)
 
     def row_input(self, link: Element) -> Input:
         """An element of the group `dai:rowInput`, whose name picks the format."""

@@ -52,7 +52,7 @@ class Engine:
         self, operation: Element, stored: Mapping[str, Element], caller: Caller, service: str
     ) -> tuple[document.PerformDocument, Plan | None]:
         """All that can be refused without a connection is refused here."""
-        root, scope = document.find(operation), self.scope_for(caller)
+        root, scope = document.find(operation), replace(self.scope_for(caller), service=service)
         self._check(root)
         if not self.scope.settings.free_sql:
             self._refuse_free_use(root)

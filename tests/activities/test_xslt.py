@@ -1,9 +1,13 @@
+import os
+from pathlib import Path
+
 import pytest
 
 import gds
 from gds.errors import BadDocument, LimitExceeded, TransformError, ValueDoesNotFit
 from tests import calls
 from tests.calls import document, from_url, query, stylesheet, transform
+from tests.servers.process import descendants
 
 ROWS = query("select 'é' as v union all select 'b'", output="webRowSetStream")
 VALUES = stylesheet('<xsl:for-each select="//w:columnValue"><xsl:value-of select="."/></xsl:for-each>')
@@ -73,6 +77,45 @@ def test_the_count_of_processes_is_limited(start_site):
         with pytest.raises(LimitExceeded, match="xslt_processes"):
             session.perform(document(query(calls.SILENT, output="webRowSetStream"), two))
         assert run(session, VALUES).decode() == "éb"
+
+
+def test_a_process_serves_one_session_and_gives_what_a_new_one_would(start_site):
+    ids = stylesheet('<xsl:for-each select="//w:columnValue"><xsl:value-of select="generate-id()"/></xsl:for-each>')
+    noisy = stylesheet("<xsl:message>noise</xsl:message><xsl:copy-of select='/'/>", top="")
+    blocks = stylesheet(
+        '<xsl:for-each select="//w:currentRow"><n><xsl:value-of select="g:row-number()"/></n></xsl:for-each>',
+        "<g:blocks/>",
+    ).replace(" version=", ' xmlns:g="urn:gds:xslt" version=')
+    sheets, site = [VALUES, ids, ids, blocks, blocks, noisy, stylesheet(""), noisy, VALUES], start_site()
+    before = set(descendants(os.getpid()))
+    with gds.connect(site.factory) as session, gds.connect(site.factory) as other:
+        reused = [run(session, sheet) for sheet in sheets]
+        # The template, and a child for each session.
+        assert len(set(descendants(os.getpid())) - before) == 2
+        run(other, VALUES)
+        assert len(set(descendants(os.getpid())) - before) == 3
+        with pytest.raises(TransformError, match=r"failed: (line 1: )?stop$"):
+            run(session, stylesheet("<xsl:message terminate='yes'>stop</xsl:message>"))
+    for sheet, output in zip(sheets, reused, strict=True):
+        with gds.connect(site.factory) as session:
+            assert run(session, sheet) == output
+
+
+@pytest.mark.slow
+def test_each_request_of_a_session_has_the_whole_time_limit_and_no_more(start_site):
+    def spinning(depth):
+        return stylesheet('<xsl:for-each select="//*">' * depth + "<xsl:if test='0'/>" + "</xsl:for-each>" * depth)
+
+    before = set(descendants(os.getpid()))
+    with gds.connect(start_site(xslt_seconds=1).factory) as session:
+        run(session, VALUES)
+        _, child = (pid for pid in descendants(os.getpid()) if pid not in before)
+        for _ in range(5000):
+            run(session, spinning(3))
+            if int(Path(f"/proc/{child}/stat").read_text().split()[13]) > 1.2 * os.sysconf("SC_CLK_TCK"):
+                break
+        with pytest.raises(LimitExceeded, match="xslt_seconds"):
+            run(session, spinning(9))
 
 
 def test_empty_output_is_a_result(session):

@@ -14,7 +14,6 @@ from gds.resources.duckdb.query import DuckDbQuery
 from gds.resources.duckdb.tables import StagedFiles
 from gds.resources.sql.statement import Statement
 from gds.rows import Kind, each_value, schema_of
-from gds.services.federation.engines.duckdb import new_spare
 from gds.services.federation.engines.duckdb_job import FederatedQueryJob
 
 
@@ -40,13 +39,20 @@ def file(sessions, tmp_path):
     return write
 
 
+@pytest.fixture(scope="module")
+def template():
+    with closing(process.new_template()) as made:
+        yield made
+
+
 @pytest.fixture
-def run(tmp_path):
+def run(template, tmp_path):
     def answer(sql, *scans, shown=None, disk_bytes=1 << 30):
         """The columns, and each value's text and kind."""
         job = FederatedQueryJob(scans, DuckDbQuery(Statement((sql,)), [], {}), shown or {}, disk_bytes)
+        limits = process.DuckDbLimits(512, "memory", 1024)
         with (
-            process.started(tmp_path / "spill", process.DuckDbLimits(512, "memory", 1024), Cancellation()) as child,
+            process.started(template, tmp_path / "spill", limits, Cancellation()) as child,
             child.answer(job) as rows,
         ):
             columns = rows.columns
@@ -107,26 +113,15 @@ def test_files_that_no_one_type_holds_are_refused(run, file, other, said):
         run("select max(v) from t", t)
 
 
+def test_queries_forked_from_one_database_share_neither_tables_nor_random_numbers(run, file):
+    sql = "select random(), uuid(), (select list(i) from (from range(9999) r(i) using sample 5)), v from t"
+    (first,), (second,) = (texts(run(sql, scan("t", file("lite", f"select {n}")))) for n in (1, 2))
+    assert all(one != other for one, other in zip(first, second, strict=True))
+
+
 def test_staged_files_and_what_is_spilled_share_the_disk(run, file):
     wide = "select md5(n::text) || repeat('x', 1000) from generate_series(1, 20000) n"
     sql = "select count(distinct v || j) from t, range(12) r(j)"
     assert texts(run(sql, scan("t", file("pg", wide)))) == [["240000"]]
     with pytest.raises(LimitExceeded, match="spool_megabytes"):
         run(sql, scan("t", file("pg", wide)), disk_bytes=30 << 20)
-
-
-def test_a_spare_serves_one_query_and_is_replaced_even_if_it_has_died(tmp_path):
-    seen = []
-    with closing(new_spare()) as spare:
-        for kill in (False, True, False):
-            with process.started(tmp_path, process.DuckDbLimits(512, "memory", 1), Cancellation(), spare) as child:
-                seen.append(child.child.popen)
-                with child.answer(FederatedQueryJob([], DuckDbQuery(Statement(("select 7",)), [], {}), {}, 1)) as rows:
-                    assert [it[0].to_pylist() for it in rows.batches] == [["7"]]
-            seen.append(waiting := spare._child.popen)
-            if kill:
-                waiting.kill()
-                waiting.wait()
-    assert seen[1] is seen[2]
-    assert len(set(seen)) == 5
-    assert all(it.returncode is not None for it in seen)

@@ -19,7 +19,7 @@ from gds.errors import (
 from gds.soap import lifetime
 from tests import calls
 from tests.results.keeping import delivery, detached, eventually, files_of, get_rows, kept, numbers
-from tests.servers.process import gds_serve
+from tests.servers.process import descendants, gds_serve, is_running
 
 SAMPLES = sorted((Path(__file__).parents[2] / "perform_docs/kept").glob("*.xml"))
 FAILS_LATE = numbers(300_000, "iif(i < 299999, i, abs(-9223372036854775807 - 1))")
@@ -196,10 +196,10 @@ def test_a_crash_keeps_whole_results_and_sweeps_the_rest(tmp_path, sample):
         cut_off = gds.detach(server.factory, calls.SILENT)
         calls.perform(session, calls.query(calls.SILENT), calls.stream())
         scratch = eventually(lambda: [it for it in (tmp_path / "state/kept").iterdir() if it.is_dir()])
-        children = Path(f"/proc/{server.process.pid}/task").glob
-        (worker,) = eventually(lambda: [pid for it in children("*/children") for pid in it.read_text().split()])
+        eventually(lambda: len(descendants(server.process.pid)) == 2)
+        template, worker = descendants(server.process.pid)
         server.process.kill()
-    eventually(lambda: not is_running(worker))
+    eventually(lambda: not is_running(worker) and not is_running(template))
     with gds_serve(config, "--port", server.site.rstrip("/").rpartition(":")[2]):
         assert list(whole.read()) == [(0,), (1,), (2,)]
         assert calls.payload(calls.perform(session, calls.query("select * from result")), "rows") == b"i\n0\n1\n2\n"
@@ -207,10 +207,3 @@ def test_a_crash_keeps_whole_results_and_sweeps_the_rest(tmp_path, sample):
             cut_off.wait()
         assert len(list((tmp_path / "state/kept").iterdir())) == 1
         assert not scratch[0].exists()
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False

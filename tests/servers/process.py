@@ -4,7 +4,7 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,26 @@ class ServerProcess:
     def peak_megabytes(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def descendants(pid):
+    """The ids of its children that have not ended, each followed by its own descendants."""
+    children = []
+    for thread in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            children += filter(is_running, map(int, thread.read_text().split()))
+    return [found for child in children for found in (child, *descendants(child))]
+
+
+def state_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except OSError:
+        return "Z"
+
+
+def is_running(pid):
+    return state_of(pid) != "Z"
 
 
 @contextmanager

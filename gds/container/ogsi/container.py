@@ -33,6 +33,7 @@ from gds.errors import (
     logging_errors,
 )
 from gds.markup import Element
+from gds.resources.duckdb.process import new_template
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.soap import addresses, lifetime
 from gds.soap.lifetime import Clock, LifetimePolicy, TerminationWindow
@@ -64,6 +65,7 @@ class Container:
         self.quotas = UserQuotas(limits, lambda: access.settings.is_open)
         self.memory = MemoryBudget(self.quotas)
         self.sandbox = Sandbox(limits, self.quotas)
+        self.duckdb = new_template()
         self.policy = LifetimePolicy(limits.session_seconds, limits.longest_session_seconds)
         self.job_policy = LifetimePolicy(limits.job_seconds, limits.longest_job_seconds)
         self.deployed: dict[str, GridService] = {}
@@ -98,6 +100,8 @@ class Container:
                 self._held.release_all()
                 for service in self.deployed.values():
                     service.stop()
+                self.sandbox.close()
+                self.duckdb.close()
                 self.state.catch_up()
 
     def drain(self) -> None:

@@ -1,7 +1,7 @@
 """The server's end of a DuckDB process. It takes only Arrow and JSON from the child, never a pickle."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from gds import errors
 from gds.core.cancellation import Cancellation
-from gds.core.process import FAILED, ChildProcess, Program, SpareProcess, supervised
+from gds.core.process import ChildProcess, ExitStatus, Template
+from gds.core.template import FAILED
 from gds.errors import LimitExceeded
 from gds.resources.duckdb import worker
 from gds.rows import Column, Rows
@@ -29,18 +30,21 @@ class DuckDbLimits:
     working_share: float = 1 / 3
 
 
-def spare_process(*modules: str) -> SpareProcess:
-    """A spare that imports these modules while it waits."""
-    return SpareProcess(Program(worker.__name__, modules))
+def new_template() -> Template:
+    """The source of a site's DuckDB processes. Its owner closes it."""
+    return Template(f"{__package__}.main")
 
 
 @contextmanager
 def started(
-    scratch: Path, limits: DuckDbLimits, cancellation: Cancellation, spare: SpareProcess | None = None
+    template: Template, scratch: Path, limits: DuckDbLimits, cancellation: Cancellation, imports: Sequence[str] = ()
 ) -> Iterator["DuckDbProcess"]:
-    """A process that gets ready while the block prepares its job. Its SQL can reach `scratch`, and nothing else."""
+    """A process that gets ready while the block prepares its job. Its SQL can reach `scratch`, and nothing else.
+
+    `imports` are the modules that the job needs from outside this package.
+    """
     scratch.mkdir(exist_ok=True)
-    with supervised(spare or Program(worker.__name__), cancellation) as child:
+    with template.child(cancellation, imports) as child:
         working_megabytes = int(limits.memory_megabytes * limits.working_share)
         child.send((str(scratch), limits.memory_megabytes, working_megabytes, limits.scratch_megabytes))
         yield DuckDbProcess(child, limits, cancellation)
@@ -62,10 +66,9 @@ class DuckDbProcess:
             reader = pa.ipc.open_stream(self.child.stdout)
             yield Rows([Column.from_field(field) for field in reader.schema], iter(reader))
         except (pa.ArrowInvalid, OSError):
-            self.child.stdout.close()
-            self._check_exit()
+            self._check(self.child.wait(self.cancellation))
             raise
-        self._check_exit()
+        self._check(self.child.finish(self.cancellation))
 
     def json_answer(self, job: worker.DuckDbJob) -> Any:
         """The value of a job that answers with `worker.as_json`."""
@@ -73,8 +76,8 @@ class DuckDbProcess:
             batches = list(rows.batches)
         return json.loads(batches[0][0][0].as_py())
 
-    def _check_exit(self) -> None:
-        status, limits = self.child.wait(self.cancellation), self.limits
+    def _check(self, status: ExitStatus) -> None:
+        limits = self.limits
         if status.code == FAILED:
             code, message, hint = json.loads(status.stderr.splitlines()[-1])
             raise errors.class_of(code)(message, hint=hint)

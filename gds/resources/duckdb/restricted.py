@@ -9,6 +9,7 @@ import duckdb
 from duckdb import Error as Error
 
 from gds.errors import SqlError, nearest
+from gds.resources.duckdb import values
 
 # Any other node of a statement writes, as a DELETE or a COPY inside a WITH does.
 _READING_NODES = ("SELECT_NODE", "SET_OPERATION_NODE", "CTE_NODE", "RECURSIVE_CTE_NODE")
@@ -27,7 +28,16 @@ _DENIED_FUNCTIONS = {
 
 
 def connect(scratch: Path, *, memory_megabytes: int, scratch_megabytes: int, threads: int) -> duckdb.DuckDBPyConnection:
-    """An empty database. DuckDB leaves `scratch` open to SQL, so no other database may share it."""
+    """An empty database, already restricted."""
+    connection = open_database()
+    restrict(
+        connection, scratch, memory_megabytes=memory_megabytes, scratch_megabytes=scratch_megabytes, threads=threads
+    )
+    return connection
+
+
+def open_database() -> duckdb.DuckDBPyConnection:
+    """An empty database that has no thread and no file yet, so that its process can fork."""
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -37,18 +47,25 @@ def connect(scratch: Path, *, memory_megabytes: int, scratch_megabytes: int, thr
             "python_enable_replacements": False,
             # Otherwise count(*) over a correlated subquery reads every column, also one that was never fetched.
             "delim_join_as_cte": False,
-            "temp_directory": str(scratch),
-            "memory_limit": f"{memory_megabytes}MiB",
-            "threads": threads,
+            "temp_directory": "",
+            "threads": 1,
+            "async_threads": 0,
         }
     )
+    connection.execute("set TimeZone = 'UTC'; set Calendar = 'gregorian'; set enable_progress_bar = false")
+    return connection
+
+
+def restrict(
+    connection: duckdb.DuckDBPyConnection, scratch: Path, *, memory_megabytes: int, scratch_megabytes: int, threads: int
+) -> None:
+    """DuckDB leaves `scratch` open to SQL, so no other database may share it."""
     connection.execute(
-        f"""set max_temp_directory_size = '{scratch_megabytes}MiB'; set TimeZone = 'UTC'; set Calendar = 'gregorian';
-            set enable_progress_bar = false; set enable_external_access = false;
+        f"""set temp_directory = {values.literal(str(scratch))}; set max_temp_directory_size = '{scratch_megabytes}MiB';
+            set memory_limit = '{memory_megabytes}MiB'; set threads = {threads}; set enable_external_access = false;
             set allowed_configs = ['max_temp_directory_size', 'disabled_optimizers'];
             set lock_configuration = true"""
     )
-    return connection
 
 
 def check(connection: duckdb.DuckDBPyConnection, sql: str, tables: Collection[str]) -> None:

@@ -1,15 +1,6 @@
-"""The child process that runs one query in DuckDB, whose own memory limit misses what expressions build.
+"""What the jobs in DuckDB's child process share: how they read files of rows, and how they answer."""
 
-Standard input is its pickled limits and then a DuckDbJob, and stays open while the server lives.
-Standard output is a lossless Arrow stream.
-A failure is a message on standard error and the exit status FAILED, OUT_OF_MEMORY or OUT_OF_DISK.
-"""
-
-import importlib
 import json
-import os
-import pickle
-import sys
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -17,18 +8,13 @@ from typing import TYPE_CHECKING, Protocol
 
 import pyarrow as pa
 
-from gds.core.process import FAILED, OUT_OF_MEMORY, cap_own_memory, exit_now, exit_with_server
-from gds.errors import GdsError
 from gds.resources.duckdb import values
-from gds.rows import BATCH_VALUES, Column, Kind, schema_of, split_large
+from gds.rows import BATCH_VALUES, Column, Kind, split_large
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 OUT_OF_DISK = 5
-_LONGEST_MESSAGE = 2000
-# Each thread needs memory of its own.
-_MEGABYTES_FOR_A_THREAD = 512
 
 Answer = tuple[list[Column], Iterator[pa.RecordBatch]]
 
@@ -64,50 +50,6 @@ class FileScan:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """A new stream each time: DuckDB would join one that it has used up to no rows."""
         return pa.RecordBatchReader.from_batches(self.schema, self.batches()).__arrow_c_stream__(requested_schema)
-
-
-def main(*modules: str) -> None:
-    """`modules` are those that its job will need."""
-    from gds.resources.duckdb import restricted
-
-    for module in modules:
-        importlib.import_module(module)
-    scratch, memory_megabytes, working_megabytes, scratch_megabytes = pickle.load(sys.stdin.buffer)
-    os.chdir(scratch)
-    cap_own_memory(memory_megabytes)
-    try:
-        connection = restricted.connect(
-            Path(scratch),
-            memory_megabytes=working_megabytes,
-            scratch_megabytes=scratch_megabytes,
-            threads=max(min(os.cpu_count() or 1, memory_megabytes // _MEGABYTES_FOR_A_THREAD), 1),
-        )
-        job: DuckDbJob = pickle.load(sys.stdin.buffer)
-        exit_with_server()
-        columns, batches = job.answer(connection)
-        schema = schema_of(columns)
-        with pa.ipc.new_stream(sys.stdout.buffer, schema) as writer:
-            for batch in batches:
-                writer.write_batch(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
-        sys.stdout.buffer.flush()
-    except GdsError as error:
-        exit_now(FAILED, json.dumps([error.code, error.message[:_LONGEST_MESSAGE], error.hint]))
-    except MemoryError:
-        exit_now(OUT_OF_MEMORY)
-    # Once rows have begun to flow, DuckDB's errors come through Arrow.
-    except (restricted.Error, pa.ArrowException, OSError) as error:
-        said = str(error).partition("\n\nLINE ")[0].replace(scratch, "")[:_LONGEST_MESSAGE]
-        if status := _exhaustion_status(said):
-            exit_now(status)
-        exit_now(FAILED, json.dumps(["sql-error", f"DuckDB says: {said}", None]))
-    exit_now(0)
-
-
-def _exhaustion_status(message: str) -> int | None:
-    """The exit status if memory or disk ran out. An error that has come through Arrow has only its text left."""
-    if "Out of Memory Error" in message or "bad_alloc" in message:
-        return OUT_OF_DISK if "max_temp_directory_size" in message else OUT_OF_MEMORY
-    return None
 
 
 def as_json(value: object) -> Answer:

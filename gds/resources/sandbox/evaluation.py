@@ -1,6 +1,6 @@
-"""The server's end of the sandbox. Each evaluation has an isolated process, from which it takes only bytes."""
+"""The server's end of the sandbox. Each evaluation runs in a child process, from which it takes only bytes."""
 
-import json
+import hashlib
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,21 +8,20 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import IO
-
-import lxml
 
 from gds import markup
 from gds.core.cancellation import Cancellation
 from gds.core.limits.quotas import UserQuotas
 from gds.core.limits.semaphore import User
-from gds.core.process import FAILED, Program, supervised
+from gds.core.process import Template
 from gds.core.settings import MEGABYTE, Limits
+from gds.core.template import FAILED, OUT_OF_TIME
 from gds.errors import BadExpression, BadInput, LimitExceeded, TransformError
 from gds.markup import Element
-from gds.resources.sandbox import protocol, worker
+from gds.resources.sandbox import protocol
 
+_MOST_CHECKED = 1000
 _TRY_BLOCKS = (
     'A stylesheet that has <gds:blocks xmlns:gds="urn:gds:xslt"/> as a child of xsl:stylesheet takes a rowset of any '
     "size, a block of rows at a time."
@@ -44,15 +43,22 @@ class Sandbox:
     def __init__(self, limits: Limits, quotas: UserQuotas | None = None) -> None:
         self.limits = limits
         self._quotas = quotas or UserQuotas(limits, lambda: True)
+        self._template = Template(f"{__package__}.worker")
         self._user: User = None
+        self._session = ""
+        # The digests of stylesheets that have passed the check, each with its user.
+        self._checked: set[tuple[User, bytes]] = set()
         # The slots that each request has reserved and is not using, by its cancellation.
         self._reserved: dict[Cancellation, threading.Semaphore] = {}
 
-    def for_user(self, user: User) -> "Sandbox":
-        """The same sandbox, whose processes count as that user's."""
+    def for_user(self, user: User, session: str = "") -> "Sandbox":
+        """The same sandbox, whose processes count as that user's. Only within a `session` may one serve twice."""
         theirs = copy(self)
-        theirs._user = user
+        theirs._user, theirs._session = user, session
         return theirs
+
+    def close(self) -> None:
+        self._template.close()
 
     @contextmanager
     def reserved(self, count: int, request: Cancellation, may_wait: bool) -> Iterator[None]:
@@ -65,19 +71,24 @@ class Sandbox:
                 del self._reserved[request]
 
     def check_stylesheet(self, stylesheet: Stylesheet) -> None:
-        b"".join(self._run("xslt", stylesheet.text, (), lines=stylesheet.lines, only_check=True))
+        if (key := (self._user, hashlib.sha256(stylesheet.text).digest())) not in self._checked:
+            with self._worker("xslt", stylesheet.text, Cancellation(), {"lines": stylesheet.lines, "only_check": True}):
+                pass
+            if len(self._checked) >= _MOST_CHECKED:
+                self._checked.clear()
+            self._checked.add(key)
 
     def transform(
         self, stylesheet: Stylesheet, document: Iterable[bytes], cancellation: Cancellation
     ) -> Iterator[bytes]:
         job = {"lines": stylesheet.lines, "only_check": False}
         with self._worker("xslt", stylesheet.text, cancellation, job) as (stdin, stdout):
-            stdin.flush()
             match stdout.read(1):
-                case worker.IN_BLOCKS:
+                case protocol.IN_BLOCKS:
                     yield from protocol.ask_in_pieces(stdin, stdout, document)
-                case worker.WHOLE:
-                    yield from _answer(stdin, stdout, self._size_limited(document))
+                case protocol.WHOLE:
+                    protocol.send(stdin, self._size_limited(document))
+                    yield from protocol.receive(stdout)
 
     def _size_limited(self, document: Iterable[bytes]) -> Iterator[bytes]:
         megabytes, size = self.limits.xslt_input_megabytes, 0
@@ -90,9 +101,10 @@ class Sandbox:
 
     def select(self, xpath: str, namespaces: Mapping[str, str], values: Element) -> list[Element]:
         """The matches in each child of `values`. One that is no element comes as the text of a `value`."""
-        document = [markup.serialise(values)]
-        found = self._run("xpath", xpath.encode(), document, namespaces=dict(namespaces))
-        return list(markup.parse(b"".join(found)))
+        with self._worker("xpath", xpath.encode(), Cancellation(), {"namespaces": dict(namespaces)}) as (stdin, stdout):
+            protocol.send(stdin, [markup.serialise(values)])
+            found = b"".join(protocol.receive(stdout))
+        return list(markup.parse(found))
 
     @contextmanager
     def each_document(
@@ -101,6 +113,7 @@ class Sandbox:
         """One process for any number of documents. Read each one's answer to its end before asking again."""
         with self._worker("series", program, cancellation, {"task": task, "options": options}) as pipes:
             yield partial(protocol.ask, *pipes)
+            protocol.send(pipes[0], ())
 
     @contextmanager
     def _slot(self, is_short: bool, request: Cancellation) -> Iterator[None]:
@@ -114,10 +127,6 @@ class Sandbox:
             with semaphore.held(self._user, request, may_wait=not reserved):
                 yield
 
-    def _run(self, language: str, program: bytes, document: Iterable[bytes], **more: object) -> Iterator[bytes]:
-        with self._worker(language, program, Cancellation(), more) as pipes:
-            yield from _answer(*pipes, document)
-
     @contextmanager
     def _worker(
         self, language: str, program: bytes, cancellation: Cancellation, more: Mapping[str, object]
@@ -125,39 +134,28 @@ class Sandbox:
         failure = TransformError if language == "xslt" else BadExpression
         setting = "xpath_seconds" if language == "xpath" else "xslt_seconds"
         seconds = getattr(self.limits, setting)
-        job = dict(more) | {
-            "language": language,
-            "seconds": seconds,
-            "memory_bytes": self.limits.xslt_memory_megabytes * MEGABYTE,
-            "program_bytes": len(program),
-            "libraries": [str(Path(lxml.__file__).parents[1]), str(Path(worker.__file__).parents[3])],
-        }
+        job = {**more, "language": language, "seconds": seconds, "megabytes": self.limits.xslt_memory_megabytes}
         with (
             self._slot(language == "xpath" or bool(more.get("only_check")), cancellation),
-            supervised(Program(worker.__name__, is_isolated=True), cancellation) as child,
+            self._template.child(cancellation, owner=(self._user, self._session) if self._session else None) as child,
         ):
             # A worker that stops reading or writing has failed, and its status says why.
             with suppress(BrokenPipeError):
-                child.stdin.write(json.dumps(job).encode() + b"\n" + program)
-            with suppress(BrokenPipeError, protocol.WorkerEnded), child.stdin:
+                protocol.send_job(child.stdin, job, program)
+            try:
                 yield child.stdin, child.stdout
-            status = child.wait(cancellation)
+            except (BrokenPipeError, protocol.WorkerEnded):
+                status = child.wait(cancellation)
+            else:
+                status = child.finish(cancellation)
         if status.code == FAILED:
             raise failure(status.stderr)
-        if status.code == worker.BAD_DOCUMENT:
+        if status.code == protocol.BAD_DOCUMENT:
             raise BadInput(status.stderr)
-        if status.code == -signal.SIGXCPU:
+        if status.code == -OUT_OF_TIME:
             raise LimitExceeded(f"The evaluation took more than {seconds} s (limits.{setting}).")
         if status.code < 0:
             raise failure(f"The evaluation crashed ({signal.strsignal(-status.code)}), perhaps for lack of memory.")
         if status.code:
             memory = f"{self.limits.xslt_memory_megabytes} MB (limits.xslt_memory_megabytes)"
             raise status.to_error("The evaluation", memory, _TRY_BLOCKS if language == "xslt" else None)
-
-
-def _answer(stdin: IO[bytes], stdout: IO[bytes], document: Iterable[bytes]) -> Iterator[bytes]:
-    with suppress(BrokenPipeError), stdin:
-        for chunk in document:
-            stdin.write(chunk)
-    while chunk := stdout.read(MEGABYTE):
-        yield chunk

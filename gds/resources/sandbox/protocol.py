@@ -1,13 +1,18 @@
-"""Both ends of the protocol with a worker that takes one document after another, or one in pieces.
+"""Both ends of the protocol with a worker.
 
-A document is a line of JSON and its bytes. Its answer is any number of parts, each after its length, and then a zero.
-A piece is its length and its bytes, and is answered in the same way. An empty piece ends the document.
+A part is its length and its bytes, and a sequence of parts ends with an empty one. A job begins with two parts: its
+JSON and its program. Then comes one of these:
+
+- a document, as a sequence, and its answer as another;
+- a document in pieces, each of which is a part and is answered with a sequence, as is the empty part that ends them;
+- a series of documents, each a part of JSON and a part of bytes and answered with a sequence, and then an empty part.
 """
 
 import json
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import StrEnum
+from functools import partial
 from itertools import chain
 from typing import IO, Any
 
@@ -15,6 +20,10 @@ from gds.errors import GdsError
 from gds.resources.sandbox import xpath, xupdate
 from gds.resources.sandbox.document import StoredDocument
 
+# An exit status, after which standard error holds a message for the caller.
+BAD_DOCUMENT = 5
+# A transform first answers with one of these, which says how it takes its document.
+WHOLE, IN_BLOCKS = b"w", b"b"
 _LENGTH = struct.Struct("!Q")
 _PIECE_BYTES = 1 << 20
 
@@ -33,40 +42,61 @@ class SandboxTask(StrEnum):
 
 
 class WorkerEnded(Exception):
-    """A sign that the worker ended in mid-answer. Its exit status says why."""
+    """A sign that the other end has gone in mid-message. If that is the worker, its exit status says why."""
+
+
+def send_job(stdin: IO[bytes], job: Mapping[str, object], program: bytes) -> None:
+    _write_part(stdin, json.dumps(job).encode())
+    _write_part(stdin, program)
+    stdin.flush()
+
+
+def receive_job(stdin: IO[bytes]) -> tuple[dict[str, Any], bytes]:
+    return json.loads(_read_part(stdin)), _read_part(stdin)
+
+
+def send(pipe: IO[bytes], chunks: Iterable[bytes | memoryview]) -> None:
+    write(pipe, chunks)
+    pipe.flush()
+
+
+def write(pipe: IO[bytes], chunks: Iterable[bytes | memoryview]) -> None:
+    for piece in _pieces(chunks):
+        _write_part(pipe, piece)
+
+
+def receive(pipe: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(_read_part, pipe), b"")
 
 
 def ask(stdin: IO[bytes], stdout: IO[bytes], path: tuple[str, ...], data: bytes) -> Iterator[bytes]:
-    stdin.write(json.dumps([path, len(data)]).encode() + b"\n")
-    stdin.write(data)
+    _write_part(stdin, json.dumps(path).encode())
+    _write_part(stdin, data)
     stdin.flush()
-    while part := _read_part(stdout):
-        yield part
+    yield from receive(stdout)
 
 
 def ask_in_pieces(stdin: IO[bytes], stdout: IO[bytes], document: Iterable[bytes]) -> Iterator[bytes]:
     """The two ends take turns, so neither can fill a pipe that the other is not reading."""
-    for piece in chain((piece for chunk in document for piece in _pieces(chunk)), [b""]):
+    for piece in _pieces(document):
         _write_part(stdin, piece)
         stdin.flush()
-        while part := _read_part(stdout):
-            yield part
+        yield from receive(stdout)
 
 
 def serve_pieces(answer: Callable[[bytes], bytes], stdin: IO[bytes], stdout: IO[bytes]) -> None:
-    while True:
-        for part in chain(_pieces(answer(piece := _read_part(stdin))), [b""]):
-            _write_part(stdout, part)
-        stdout.flush()
-        if not piece:
-            return
+    for piece in chain(receive(stdin), [b""]):
+        send(stdout, [answer(piece)])
 
 
-def _pieces(data: bytes) -> Iterator[bytes]:
-    return (data[at : at + _PIECE_BYTES] for at in range(0, len(data), _PIECE_BYTES))
+def _pieces(chunks: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
+    """With the empty one that ends them."""
+    for chunk in chunks:
+        yield from (chunk[at : at + _PIECE_BYTES] for at in range(0, len(chunk), _PIECE_BYTES))
+    yield b""
 
 
-def _write_part(pipe: IO[bytes], part: bytes) -> None:
+def _write_part(pipe: IO[bytes], part: bytes | memoryview) -> None:
     pipe.write(_LENGTH.pack(len(part)))
     pipe.write(part)
 
@@ -82,10 +112,9 @@ def _read_part(pipe: IO[bytes]) -> bytes:
 
 def serve(program: bytes, job: dict[str, Any], stdin: IO[bytes], stdout: IO[bytes]) -> None:
     answer = _answerer(SandboxTask(job["task"]), program, job["options"])
-    while line := stdin.readline():
-        path, size = json.loads(line)
+    for path in map(json.loads, receive(stdin)):
         try:
-            for part in answer(path, StoredDocument(stdin.read(size))):
+            for part in answer(path, StoredDocument(_read_part(stdin))):
                 _write_part(stdout, part)
         except GdsError as error:
             raise type(error)(f"In '{'/'.join(path)}': {error.message}") from error.__cause__

@@ -1,25 +1,27 @@
-"""The child process. It stands only on lxml, and reads and writes only its standard streams.
+"""The child process. It reads and writes only its standard streams, as `protocol` describes.
 
-Standard input is a line of JSON, then the program, then the document, or the documents of a `series`. A failure
-is a message on standard error and the exit status FAILED, BAD_DOCUMENT or OUT_OF_MEMORY.
-
-A plain transform imports nothing of ours, which keeps its start short. So this script sets its own limits, and repeats
-the exit statuses of `gds.core.process`.
+A failure is a message on standard error and the exit status FAILED, BAD_DOCUMENT or OUT_OF_MEMORY.
 """
 
-import json
-import os
 import re
-import resource
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
-FAILED, OUT_OF_MEMORY, BAD_DOCUMENT = 3, 4, 5
-# A transform first answers with one of these, which says how it takes its document.
-WHOLE, IN_BLOCKS = b"w", b"b"
+from lxml import etree
+
+from gds.core import template
+from gds.core.template import FAILED, OUT_OF_MEMORY, exit_now
+from gds.errors import BadInput, GdsError
+from gds.resources.sandbox import protocol
+from gds.resources.sandbox.blocks import BlockTransform, Rowset, Transform
+
+# A process that has held more than this is not kept for its session's next job.
+_REUSABLE_MEGABYTES = 32
+_KEPT_STYLESHEETS = 8
 _XSLT = "{http://www.w3.org/1999/XSL/Transform}"
 _LONGEST_MESSAGE = 2000
 # The elements of XSLT 1.0, each with its attributes.
@@ -64,115 +66,116 @@ _GRAMMAR = """
 """
 
 
-def main() -> None:
-    job = json.loads(sys.stdin.buffer.readline())
-    for limit, most in (
-        (resource.RLIMIT_AS, job["memory_bytes"]),
-        (resource.RLIMIT_CPU, job["seconds"]),
-        (resource.RLIMIT_CORE, 0),
-        (resource.RLIMIT_FSIZE, 0),
-    ):
-        hard = resource.getrlimit(limit)[1]
-        resource.setrlimit(limit, (most if hard == resource.RLIM_INFINITY else min(most, hard), hard))
-    sys.path += job["libraries"]
+def prepare() -> Callable[[], None]:
+    return _serve
+
+
+def _serve() -> NoReturn:
     sys.excepthook = _die
     sys.unraisablehook = lambda lost: _die(lost.exc_type, lost.exc_value)
-    program = sys.stdin.buffer.read(job["program_bytes"])
-    if job["language"] == "series":
-        _answer_each(program, job)
-    elif job["language"] == "xpath":
-        _select(program.decode(), job["namespaces"])
-    else:
-        _transform(program, job["lines"], job["only_check"])
+    template.forbid_writing_files()
+    stylesheets = lru_cache(_KEPT_STYLESHEETS)(_stylesheet)
+    # Freeing a large tree takes long, so that is left until the job has been reported, or to the process's end.
+    trees: list[object] = []
+    while True:
+        job, program = protocol.receive_job(sys.stdin.buffer)
+        template.cap_memory(job["megabytes"], with_mappings=True)
+        template.cap_time(job["seconds"])
+        etree.clear_error_log()
+        if job["language"] == "series":
+            with _reporting():
+                protocol.serve(program, job, sys.stdin.buffer, sys.stdout.buffer)
+        elif job["language"] == "xpath":
+            _select(program.decode(), job["namespaces"])
+        else:
+            stylesheet = stylesheets(program, tuple(job["lines"]))
+            if not job["only_check"]:
+                _transform(stylesheet, trees)
+                if isinstance(stylesheet, BlockTransform):
+                    # It holds the state of its one rowset.
+                    stylesheets.cache_clear()
+        template.finish_job(reusable_megabytes=_REUSABLE_MEGABYTES)
+        trees.clear()
 
 
 def _die(kind: type[BaseException], error: BaseException | None, *_: object) -> NoReturn:
     """Also for an exception inside a callback from libxml2, which lxml would only print."""
     if issubclass(kind, MemoryError):
-        os._exit(OUT_OF_MEMORY)
-    os.write(2, repr(error).encode()[:_LONGEST_MESSAGE])
-    os._exit(1)
-
-
-def _answer_each(program: bytes, job: dict[str, Any]) -> None:
-    from gds.resources.sandbox import protocol
-
-    with _reporting():
-        protocol.serve(program, job, sys.stdin.buffer, sys.stdout.buffer)
+        exit_now(OUT_OF_MEMORY)
+    exit_now(1, repr(error)[:_LONGEST_MESSAGE])
 
 
 @contextmanager
 def _reporting() -> Iterator[None]:
-    from gds.errors import BadInput, GdsError
-
     try:
         yield
     except GdsError as error:
         if _means_no_memory(error.message) or "ERR_NO_MEMORY" in str(getattr(error.__cause__, "error_log", "")):
             raise MemoryError from None
-        sys.stderr.buffer.write(error.message[:_LONGEST_MESSAGE].encode(errors="replace"))
-        sys.exit(BAD_DOCUMENT if isinstance(error, BadInput) else FAILED)
+        exit_now(protocol.BAD_DOCUMENT if isinstance(error, BadInput) else FAILED, error.message[:_LONGEST_MESSAGE])
 
 
-def _resolver() -> Any:
-    from lxml import etree
-
-    class NoOtherDocuments(etree.Resolver):
-        # Access control does not cover xsl:include and xsl:import.
-        def resolve(self, url: str, *_: object) -> NoReturn:
-            raise PermissionError(f"it may not load other documents, such as '{url}'")
-
-    return NoOtherDocuments()
+class _NoOtherDocuments(etree.Resolver):
+    # Access control does not cover xsl:include and xsl:import.
+    def resolve(self, url: str, *_: object) -> NoReturn:
+        raise PermissionError(f"it may not load other documents, such as '{url}'")
 
 
 def _parser() -> Any:
-    from lxml import etree
-
     parser = etree.XMLParser(huge_tree=True)
-    parser.resolvers.add(_resolver())
+    parser.resolvers.add(_NoOtherDocuments())
     return parser
 
 
-def _transform(program: bytes, lines: list[int], only_check: bool) -> None:
-    from lxml import etree
+def _read_document() -> Any:
+    parts = protocol.receive(sys.stdin.buffer)
+    source: Any = SimpleNamespace(read=lambda _: next(parts, b""))
+    document = etree.parse(source, _parser())
+    # The parser may take a NUL for the end.
+    for _ in parts:
+        pass
+    return document
 
-    def compiled(stylesheet: Any, functions: Any = None) -> Callable[[Any], memoryview]:
-        no_access = etree.XSLTAccessControl.DENY_ALL  # type: ignore[attr-defined]
-        return partial(output_of, etree.XSLT(stylesheet, extensions=functions, access_control=no_access))
 
-    def output_of(transform: Any, document: Any) -> memoryview:
-        try:
-            result = transform(document)
-        except (etree.LxmlError, PermissionError) as error:
-            _fail("The stylesheet failed", error)
-        _check_memory(transform.error_log)
-        return memoryview(result)
-
-    blocks = None
+def _stylesheet(program: bytes, lines: tuple[int, ...]) -> Transform | BlockTransform:
     try:
         stylesheet = etree.fromstring(program, _parser())
         for node, line in zip(stylesheet.iter(), lines, strict=False):
             node.sourceline = line
         _check_grammar(stylesheet)
-        if stylesheet.find(".//{urn:gds:xslt}*") is not None:
-            from gds.resources.sandbox.blocks import BlockTransform, Rowset
-
-            blocks = BlockTransform(Rowset(_resolver()), stylesheet, compiled)
-        else:
-            transform = compiled(stylesheet)
+        if stylesheet.find(".//{urn:gds:xslt}*") is None:
+            return _compiled(stylesheet)
+        return BlockTransform(Rowset(_NoOtherDocuments()), stylesheet, _compiled)
     except (etree.LxmlError, PermissionError, SyntaxError) as error:
         _fail("The stylesheet is wrong", error)
-    if only_check:
-        return
-    os.write(1, IN_BLOCKS if blocks else WHOLE)
-    try:
-        if blocks:
-            from gds.resources.sandbox import protocol
 
+
+def _compiled(stylesheet: Any, functions: Any = None) -> Transform:
+    no_access = etree.XSLTAccessControl.DENY_ALL  # type: ignore[attr-defined]
+    return partial(_output_of, etree.XSLT(stylesheet, extensions=functions, access_control=no_access))
+
+
+def _output_of(transform: Any, document: Any) -> memoryview:
+    try:
+        result = transform(document)
+    except (etree.LxmlError, PermissionError) as error:
+        _fail("The stylesheet failed", error)
+    _check_memory(transform.error_log)
+    # lxml gives it no dimension, so it could not be sliced.
+    return memoryview(result).cast("B")
+
+
+def _transform(stylesheet: Transform | BlockTransform, trees: list[object]) -> None:
+    stdout = sys.stdout.buffer
+    stdout.write(protocol.IN_BLOCKS if isinstance(stylesheet, BlockTransform) else protocol.WHOLE)
+    stdout.flush()
+    try:
+        if isinstance(stylesheet, BlockTransform):
             with _reporting():
-                protocol.serve_pieces(blocks.answer, sys.stdin.buffer, sys.stdout.buffer)
+                protocol.serve_pieces(stylesheet.answer, sys.stdin.buffer, stdout)
         else:
-            sys.stdout.buffer.write(transform(etree.parse(sys.stdin.buffer, _parser())))
+            trees += (document := _read_document(), output := stylesheet(document))
+            protocol.write(stdout, [output])
     except (etree.LxmlError, PermissionError) as error:
         _fail("The input of the transform is not well-formed XML", error)
 
@@ -193,12 +196,10 @@ def _check_grammar(stylesheet: Any) -> None:
 
 def _select(expression: str, namespaces: dict[str, str]) -> None:
     """Evaluate the expression with each child of the input's root as a document of its own."""
-    from lxml import etree
-
     results = etree.Element("results")
     try:
         select = etree.XPath(expression, namespaces=namespaces, regexp=False)
-        for value in etree.parse(sys.stdin.buffer, _parser()).getroot():
+        for value in _read_document().getroot():
             found: Any = select(etree.fromstring(etree.tostring(value)))
             for match in found if isinstance(found, list) else [found]:
                 if etree.iselement(match):
@@ -209,7 +210,7 @@ def _select(expression: str, namespaces: dict[str, str]) -> None:
                     etree.SubElement(results, "value").text = str(text)
     except (etree.LxmlError, TypeError, ValueError) as error:
         _fail("The XPath is wrong", error)
-    sys.stdout.buffer.write(etree.tostring(results))
+    protocol.write(sys.stdout.buffer, [etree.tostring(results)])
 
 
 def _means_no_memory(message: str) -> bool:
@@ -228,9 +229,4 @@ def _fail(what: str, error: Exception) -> NoReturn:
     _check_memory(log)
     said = [f"line {entry.line}: {entry.message}" if entry.line > 0 else entry.message for entry in log]
     message = f"{what}: {'; '.join(list(dict.fromkeys(said))[-6:]) or error}"
-    sys.stderr.buffer.write(message[:_LONGEST_MESSAGE].encode())
-    sys.exit(FAILED)
-
-
-if __name__ == "__main__":
-    main()
+    exit_now(FAILED, message[:_LONGEST_MESSAGE])

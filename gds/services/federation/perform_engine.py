@@ -13,6 +13,7 @@ from gds.container.access.caller import Caller
 from gds.container.audit.record import AuditedStream
 from gds.core import settings
 from gds.core.cancellation import Cancellation
+from gds.core.process import Template
 from gds.errors import SourceFailed
 from gds.markup import Element
 from gds.perform.activity import Scope
@@ -20,7 +21,6 @@ from gds.perform.document import PerformDocument
 from gds.perform.engine import Engine
 from gds.perform.plan import Plan
 from gds.services.federation.database import Federation
-from gds.services.federation.engines.duckdb import new_spare
 from gds.services.federation.engines.loader import query_engine
 from gds.services.federation.functions.library import FunctionLibrary
 from gds.services.federation.query_state import Evaluation, FetchState
@@ -34,9 +34,10 @@ from gds.services.results.store import ResultStore
 Observer = Callable[[Evaluation], AbstractContextManager[object]]
 
 
-def unbound(resource: settings.Resource, limits: settings.Limits) -> Federation:
+def unbound(resource: settings.Resource, limits: settings.Limits, template: Template) -> Federation:
     """What the factory's own scope holds, and so what it registers: a federation of nothing."""
-    return Federation(FederatedSchema({}), query_engine(resource, limits, lambda _: nullcontext(Path()), None))
+    engine = query_engine(resource, limits, lambda _: nullcontext(Path()), template)
+    return Federation(FederatedSchema({}), engine)
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,6 @@ class FederatingEngine(Engine):
     def __init__(self, scope: Scope, store: ResultStore) -> None:
         super().__init__(scope, {})
         self.listed = listed_in(scope.settings)
-        # Its owner closes it.
-        self.spare = new_spare()
         self._store = store
         self._imports: SessionImports | None = None
         self._observe: Observer = nullcontext
@@ -139,7 +138,7 @@ class FederatingEngine(Engine):
         if imports := self._imports:
             uploaded = {upload.name: upload for upload in members.uploads}
             make = partial(uploads.UploadDatabase, imports=imports, store=self._store, scope=scope, uploaded=uploaded)
-        engine = query_engine(scope.settings, scope.limits, workspace, self.spare)
+        engine = query_engine(scope.settings, scope.limits, workspace, scope.container.duckdb)
         options, limits = FederationResource.of(scope.settings), FederationLimits.of(scope.limits)
         federation = make(schema, engine, observe, library.called_by, options.push_down, limits.federated_scans)
         common = vars(replace(scope, resource=federation))

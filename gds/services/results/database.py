@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from importlib import metadata
 
 from gds.core.cancellation import Cancellation
+from gds.core.process import Template
 from gds.core.settings import Limits
 from gds.errors import NotPermitted
 from gds.resources.base import Product, Transaction
@@ -30,8 +31,11 @@ Slot = Callable[[Cancellation], AbstractContextManager[object]]
 class KeptDatabase:
     """A kept result as a database of one table. DuckDB answers each query, in a child process."""
 
-    def __init__(self, file: Callable[[], RowsFile], store: ResultStore, limits: Limits, slot: Slot) -> None:
+    def __init__(
+        self, file: Callable[[], RowsFile], store: ResultStore, limits: Limits, slot: Slot, template: Template
+    ) -> None:
         self._slot = slot
+        self._template = template
         self.product = Product("DuckDB", metadata.version("duckdb"), "duckdb")
         self._file = file
         self._store = store
@@ -76,7 +80,7 @@ class KeptDatabase:
         with (
             self._slot(cancellation),
             self._store.scratch() as scratch,
-            process.started(scratch, self._limits, cancellation) as started,
+            process.started(self._template, scratch, self._limits, cancellation, [RunQuery.__module__]) as started,
         ):
             yield started
 

@@ -216,7 +216,9 @@ class KeptResult(Instance, NotificationSource):
     def _engine(self) -> Engine:
         source = self._source
         settings = source.settings.model_copy(update={"write_url": None, "write_logins": {}, "requests": ()})
-        resource = KeptDatabase(self.file, self._store, source.limits, self._slot("kept_queries"))
+        resource = KeptDatabase(
+            self.file, self._store, source.limits, self._slot("kept_queries"), self.container.duckdb
+        )
         return Engine(replace(source, resource=resource, settings=settings), {})
 
     def _slot(self, setting: str) -> fetch.Slot:

@@ -63,7 +63,7 @@ def _arrow(chunks: Iterator[bytes], context: ReadContext) -> Items:
         yield from _spooled(_arrow_file, chunks, context)
     elif is_arrow(head + b"\0" * 8):
         stream = _Stream(chunks)
-        yield from decoder_process.decode(_arrow_stream, stream, decoder_process.DecoderLimits.of(context, _SMALLER))
+        yield from _decoded(_arrow_stream, stream, context)
         stream.check_end()
     else:
         raise BadInput("The input does not start as Arrow does.", hint="Name the format that it has.")
@@ -71,7 +71,12 @@ def _arrow(chunks: Iterator[bytes], context: ReadContext) -> Items:
 
 def _spooled(decoder: Callable[[BinaryIO], Items], chunks: Iterator[bytes], context: ReadContext) -> Items:
     with context.spool.holding(chunks) as file:
-        yield from decoder_process.decode(decoder, file, decoder_process.DecoderLimits.of(context, _SMALLER))
+        yield from _decoded(decoder, file, context)
+
+
+def _decoded(decoder: Callable[[BinaryIO], Items], file: object, context: ReadContext) -> Items:
+    imports = [__name__, "pyarrow.parquet"] if decoder is _parquet else [__name__]
+    return decoder_process.decode(decoder, file, decoder_process.DecoderLimits.of(context, _SMALLER), imports)
 
 
 def _arrow_file(file: BinaryIO) -> Items:

@@ -9,7 +9,7 @@ import io
 import pickle
 import select
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -17,16 +17,8 @@ from typing import Any
 import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
-from gds.core.process import (
-    OUT_OF_MEMORY,
-    ChildProcess,
-    ExitStatus,
-    Program,
-    SpareProcess,
-    cap_own_memory,
-    exit_now,
-    supervised,
-)
+from gds.core.process import ChildProcess, ExitStatus, Template
+from gds.core.template import OUT_OF_MEMORY, cap_memory, exit_now
 from gds.errors import BadInput, GdsError
 from gds.rows import schema_of
 from gds.rows.formats.base import ReadContext
@@ -49,9 +41,9 @@ class Decoded:
     size: int = 0
 
 
-# Starting takes far longer than a small load, so one child waits for the next. Sites and clients in a process share it.
-_SPARE = SpareProcess(Program(__name__, is_reusable=True))
-atexit.register(_SPARE.close)
+# Sites and clients in a process share it. It holds nothing of any input.
+_TEMPLATE = Template(__name__)
+atexit.register(_TEMPLATE.close)
 
 
 @dataclass(frozen=True)
@@ -73,9 +65,14 @@ class DecoderLimits:
         return cls(context.cancellation, MEGABYTES, hint, context.reserve_memory, unpacked, context.process_place)
 
 
-def decode(decoder: Callable[[Any], Items], file: object, limits: DecoderLimits) -> Generator[Any, None, None]:
-    """The items of `decoder(file)`. They are columns and then batches, or else `Decoded` values."""
-    with limits.process_slot(), supervised(_SPARE, limits.cancellation) as child:
+def decode(
+    decoder: Callable[[Any], Items], file: object, limits: DecoderLimits, imports: Sequence[str] = ()
+) -> Generator[Any, None, None]:
+    """The items of `decoder(file)`. They are columns and then batches, or else `Decoded` values.
+
+    `imports` are the modules that it needs, which are then imported once and not for each input.
+    """
+    with limits.process_slot(), _TEMPLATE.child(limits.cancellation, imports) as child:
         memory, schema = _MemoryWatch(child, limits.reserve_memory), None
         allowed_bytes = limits.decompressed_megabytes << 20
         answer: object = (decoder, limits.megabytes)
@@ -101,7 +98,6 @@ def decode(decoder: Callable[[Any], Items], file: object, limits: DecoderLimits)
             else:
                 schema = schema_of(content) if kind == "columns" else None
                 yield content
-        child.is_idle = not memory.is_reserved
     limits.cancellation.check()
     if content:
         raise content
@@ -177,23 +173,24 @@ class _ParentFile(io.RawIOBase):
         return _ask_parent("load", [name])
 
 
-def main() -> None:
+def prepare() -> Callable[[], None]:
+    return _decode_one
+
+
+def _decode_one() -> None:
     decoder, megabytes = pickle.load(sys.stdin.buffer)
-    while True:
-        cap_own_memory(megabytes)
-        failure = None
-        try:
-            for item in decoder(_ParentFile()):
-                if isinstance(item, pa.RecordBatch):
-                    _ask_parent("batch", data := item.serialize().to_pybytes(), len(data))
-                elif isinstance(item, Decoded):
-                    _ask_parent("value", item.value, item.size)
-                else:
-                    _ask_parent("columns", item)
-        except GdsError as error:
-            failure = error.at()
-        except MemoryError:
-            exit_now(OUT_OF_MEMORY)
-        item, data = None, b""
-        pa.default_memory_pool().release_unused()
-        decoder, megabytes = _ask_parent("end", failure)
+    cap_memory(megabytes)
+    failure = None
+    try:
+        for item in decoder(_ParentFile()):
+            if isinstance(item, pa.RecordBatch):
+                _ask_parent("batch", data := item.serialize().to_pybytes(), len(data))
+            elif isinstance(item, Decoded):
+                _ask_parent("value", item.value, item.size)
+            else:
+                _ask_parent("columns", item)
+    except GdsError as error:
+        failure = error.at()
+    except MemoryError:
+        exit_now(OUT_OF_MEMORY)
+    _ask_parent("end", failure)

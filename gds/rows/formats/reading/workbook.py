@@ -68,7 +68,7 @@ class Sheet:
 def sheet_of(file: BinaryIO, context: ReadContext) -> Iterator[Sheet]:
     decoder = partial(_sheet, context.options.get("sheet"), TargetColumns(context), context.limits.workbook_megabytes)
     limits = decoder_process.DecoderLimits.of(context, "Save the sheet as CSV.")
-    with closing(decoder_process.decode(decoder, file, limits)) as items:
+    with closing(decoder_process.decode(decoder, file, limits, [__name__])) as items:
         yield Sheet(next(items), (row for rows in items for row in rows))
 
 

@@ -23,6 +23,8 @@ from gds.services.distribution.delivery import Delivery
 from gds.services.distribution.transform.duckdb_job import CheckJob, SourceColumnsJob, TransformJob, write_rows
 from gds.services.results.database import duckdb_limits
 
+_JOB_MODULES = (TransformJob.__module__, f"{__package__}.step")
+
 
 @dataclass(frozen=True)
 class Transform:
@@ -110,7 +112,9 @@ def _answer(job: worker.DuckDbJob, folder: Path, context: JobContext, cancellati
     with (
         context.container.quotas.semaphore("kept_queries").held(context.caller.name, cancellation),
         cancellation.or_after(limits.query_seconds, too_slow) as in_time,
-        process.started(folder / "spill", duckdb_limits(limits), in_time) as started,
+        process.started(
+            context.container.duckdb, folder / "spill", duckdb_limits(limits), in_time, _JOB_MODULES
+        ) as started,
     ):
         return started.json_answer(job)
 

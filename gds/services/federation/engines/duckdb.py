@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
 
-from gds.core.process import SpareProcess
+from gds.core.process import Template
 from gds.core.settings import MEGABYTE
 from gds.resources.duckdb import process, sql
 from gds.resources.duckdb.column_types import declared_as
@@ -25,7 +25,7 @@ class DuckDb:
 
     bounds: process.DuckDbLimits
     workspace: Workspace
-    spare: SpareProcess | None = None
+    template: Template
 
     name = "DuckDB"
 
@@ -37,18 +37,15 @@ class DuckDb:
         shown = {index: (column.scan.name, column.column, column.at) for index, column in plan.shown.items()}
         with (
             self.workspace(cancellation) as folder,
-            process.started(folder / "spill", bounds, cancellation, self.spare) as worker,
+            process.started(
+                self.template, folder / "spill", bounds, cancellation, [FederatedQueryJob.__module__]
+            ) as worker,
             serve_calls(evaluation, folder, bounds.scratch_megabytes) as macros,
         ):
             staged = list(starmap(_staged, stage(evaluation, folder, bounds.scratch_megabytes).items()))
             job = FederatedQueryJob(staged, query, shown, bounds.scratch_megabytes * MEGABYTE, macros)
             with worker.answer(job) as rows:
                 copy(rows, to, cancellation.check)
-
-
-def new_spare() -> SpareProcess:
-    """A process that is started ahead of the next query. The federation keeps it, and closes it."""
-    return process.spare_process(f"{__package__}.duckdb_job", "gds.resources.duckdb.results", "pyarrow.compute")
 
 
 def declared_types(scan: Scan) -> list[Column | None]:

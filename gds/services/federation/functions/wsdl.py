@@ -31,7 +31,7 @@ _VAGUE = (None, "anyType", "anySimpleType")
 def read_operations(url: str, remotes: Remotes, cancellation: Cancellation) -> list[Operation | UnusableOperation]:
     """Where several ports of a service offer an operation, the first that can be called is taken."""
     bounds = decoder_process.DecoderLimits(cancellation, _MOST_MEMORY_MEGABYTES)
-    (found,) = decoder_process.decode(partial(_parse, url), _Loader(remotes, cancellation), bounds)
+    (found,) = decoder_process.decode(partial(_parse, url), _Loader(remotes, cancellation), bounds, [__name__])
     return list(found)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.core.process import SpareProcess
+from gds.core.process import Template
 from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import process, restricted, sql, worker
 from gds.resources.duckdb.column_types import NoExactType
@@ -42,7 +42,7 @@ class Spark:
     url: str = field(repr=False)
     bounds: process.DuckDbLimits
     workspace: Workspace
-    spare: SpareProcess | None = None
+    template: Template
     # Whether a large table may be read in several queries, each at its own moment.
     in_ranges: bool = False
 
@@ -53,8 +53,8 @@ class Spark:
         query = sql.query_of(*plan.statement())
         check = SparkCheckJob(query, [scan.name for scan in plan.scans], [function.name for function in plan.functions])
         with self.workspace(cancellation) as folder:
-            start_duckdb = partial(process.started, folder / "spill", self.bounds, cancellation)
-            with start_duckdb(self.spare) as checker, checker.answer(check) as answer:
+            start_duckdb = partial(process.started, self.template, folder / "spill", self.bounds, cancellation)
+            with start_duckdb() as checker, checker.answer(check) as answer:
                 list(answer.batches)
             partitioner = Partitioner(evaluation, folder, self.bounds.scratch_megabytes, in_ranges=self.in_ranges)
             with closing(partitioner), cluster.session(self.url, cancellation) as spark, start_duckdb() as translator:
