@@ -3,9 +3,14 @@
 import re
 from codecs import BOM_BE, BOM_LE
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from functools import lru_cache
+from types import NoneType
 from typing import Any, Unpack, cast
 
 from gds import markup
+from gds.builder import values
 from gds.builder.document import Control, Document
 from gds.builder.links import RowFormat
 from gds.builder.xml import RowOptions
@@ -13,6 +18,8 @@ from gds.builder.xml import RowOptions
 STREAM = "result"
 SOURCE = "source"
 
+_Options = tuple[tuple[str, object], ...]
+_PLAIN = frozenset([NoneType, bool, int, float, Decimal, str, values.Untyped, bytes, date, datetime])
 _DECLARATION = re.compile(r"\A\ufeff?(\s*)<\?xml\s[^>]*>|\A\ufeff")
 
 
@@ -22,6 +29,40 @@ def query(sql: str, parameters: Sequence[Any], row_format: str, **options: Unpac
     rows = document.sql_query_statement(sql, parameters, format=cast(RowFormat, row_format), **options)
     document.output_stream(rows, STREAM)
     return bytes(document)
+
+
+def query_in_reply(sql: str, parameters: Sequence[Any], row_format: str, **options: Unpack[RowOptions]) -> bytes:
+    """A query whose rows are in the reply, in base64 if that is SOAP.
+
+    The usual one is written as text, because `Document` takes longer than a database needs to find a row.
+    """
+    given = tuple(options.items())
+    if type(sql) is not str or type(parameters) not in (list, tuple) or not _PLAIN.issuperset(map(type, parameters)):
+        return _built_query(sql, parameters, row_format, given)
+    before, after = _around_statement(row_format, given)
+    parts = [
+        _written("sqlParameter", f' position="{position}"', *values.parameter_form(value, position))
+        for position, value in enumerate(parameters, 1)
+    ]
+    return before + "".join([*parts, _written("expression", "", *values.exact_form(sql))]).encode() + after
+
+
+def _built_query(sql: str, parameters: Sequence[Any], row_format: str, options: _Options) -> bytes:
+    document, output = Document(), cast(RowOptions, dict(options, encoding="base64"))
+    document.sql_query_statement(sql, parameters, format=cast(RowFormat, row_format), **output)
+    return bytes(document)
+
+
+@lru_cache(16)
+def _around_statement(row_format: str, options: _Options) -> list[bytes]:
+    return _built_query("?", (), row_format, options).split(b"<expression>?</expression>")
+
+
+def _written(tag: str, position: str, attributes: Mapping[str, str], text: str | None) -> str:
+    if text is None:
+        return f'<{tag}{position} xsi:nil="true"/>'
+    written = "".join([f' {name}="{value}"' for name, value in attributes.items()])
+    return f"<{tag}{position}{written}>{markup.escape(text)}</{tag}>"
 
 
 def update(sql: str, parameters: Sequence[Any], request_id: str | None) -> bytes:

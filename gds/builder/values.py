@@ -28,6 +28,8 @@ ROW_INPUTS = ROW_OUTPUTS | {"tsv": "csvStream"}
 
 # All columns, none, or those of some names.
 AsText = bool | str | Sequence[str]
+# An element's attributes and its text.
+Form = tuple[dict[str, str], str | None]
 
 
 class Untyped(str):
@@ -78,32 +80,29 @@ def is_list(value: object) -> TypeGuard[Collection[Any]]:
 
 
 def set_parameter(node: Element, value: object, position: int) -> None:
+    _set(node, *parameter_form(value, position))
+
+
+def parameter_form(value: object, position: int) -> Form:
     match value := _plain(value, position):
         case None:
-            node.set(XSI("nil"), "true")
+            return {XSI("nil"): "true"}, None
         case bytes() | bytearray() | memoryview():
-            node.set("type", "binary")
-            set_exactly(node, bytes(value))
+            return exact_form(bytes(value), type="binary")
         case Untyped():
-            set_exactly(node, value)
+            return exact_form(value)
         case str() | date() | time() | UUID():
-            node.set("type", "text")
-            set_exactly(node, markup.spelled(value))
+            return exact_form(markup.spelled(value), type="text")
         case timedelta():
-            node.set("type", "text")
-            node.text = _duration(value)
+            return {"type": "text"}, _duration(value)
         case bool():
-            node.set("type", "boolean")
-            node.text = markup.spelled(value)
+            return {"type": "boolean"}, markup.spelled(value)
         case int():
-            node.set("type", "integer")
-            node.text = str(int(value))
+            return {"type": "integer"}, str(int(value))
         case float():
-            node.set("type", "double")
-            node.text = repr(float(value))
+            return {"type": "double"}, repr(float(value))
         case Decimal():
-            node.set("type", "decimal")
-            node.text = str(value)
+            return {"type": "decimal"}, str(value)
         case _:
             raise TypeError(f"Parameter {position} is a {type(value).__name__}, which has no SQL form.")
 
@@ -115,6 +114,8 @@ def if_imported(library: str) -> Any:
 
 def _plain(value: Any, position: int) -> object:
     """A scalar of NumPy or pandas as Python's own."""
+    if type(value) in (int, str):
+        return value
     numpy, pandas = if_imported("numpy"), if_imported("pandas")
     if pandas and (value is pandas.NA or value is pandas.NaT):
         return None
@@ -140,8 +141,16 @@ def _duration(value: timedelta) -> str:
 
 
 def set_exactly(node: Element, content: str | bytes) -> None:
+    _set(node, *exact_form(content))
+
+
+def exact_form(content: str | bytes, **attributes: str) -> Form:
     """In base64, if XML cannot carry it."""
     encoded = markup.exact_form(content) if isinstance(content, str) else base64.b64encode(content).decode()
-    if encoded is not None:
-        node.set("encoding", "base64")
-    node.text = markup.spelled(content) if encoded is None else encoded
+    return (attributes, markup.spelled(content)) if encoded is None else (attributes | {"encoding": "base64"}, encoded)
+
+
+def _set(node: Element, attributes: dict[str, str], text: str | None) -> None:
+    for name, value in attributes.items():
+        node.set(name, value)
+    node.text = text

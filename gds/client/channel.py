@@ -2,24 +2,22 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from typing import Self
 from urllib.parse import quote
 
-import requests
-
 from gds import markup
 from gds.builder import templates
-from gds.client.http import Credentials, content_of
+from gds.client.http import FAILURES, Credentials, Response, chunks_of, content_of
 from gds.client.link import HttpLink, service_address, soap_headers
-from gds.client.reply import Reply
+from gds.client.reply import EndMarked, Reply
 from gds.errors import CallerGone, GdsError, IncompleteResult, ServiceHasTerminated, ServiceUnreachable
 from gds.markup import GDS, Element
-from gds.soap import addresses, envelope, faults
+from gds.soap import addresses, envelope, faults, raw_results
 from gds.soap.proxies import Lease, ServiceProxy
 
-_CHUNK_BYTES = 1 << 20
+_SHORT_BYTES = 1 << 20
 _PERFORM = f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"
 
 
@@ -30,15 +28,19 @@ class Channel:
         self._credentials = credentials
         self._link = HttpLink(credentials.http(), keeps_connections=True)
         try:
-            self._service = ServiceProxy(self._link, service_address(factory)).create(trusts_handle=True)
-            self.handle = service_address(self._service.handle)
-            self._lease = Lease(self._service, lifetime).keep()
+            maker = ServiceProxy(self._link, service_address(factory))
+            try:
+                # If the two clocks agree, this spares a renewal.
+                self._open_session(maker, lifetime, ends=time.time() + 0.99 * lifetime)
+            except ServiceHasTerminated:
+                # Ours may be behind by almost the whole lifetime.
+                self._open_session(maker, lifetime, ends=None)
         except BaseException:
-            self._link.http.close()
+            self._link.close()
             raise
         self._requests_sent = 0
         self._may_be_busy = self._closed = False
-        self._open: set[requests.Response] = set()
+        self._open: set[Response] = set()
         # What is closed after the session.
         self.ending = ExitStack()
 
@@ -53,7 +55,7 @@ class Channel:
             return
         self._closed = True
         self._lease.release()
-        with self.ending, self._link.http:
+        with self.ending, closing(self._link):
             # A session that we cannot reach, or that has ended, needs nothing more from us.
             with suppress(GdsError):
                 self._service.destroy()
@@ -63,31 +65,59 @@ class Channel:
     def service_data(self, *names: str) -> list[Element]:
         return self._service.service_data(*names)
 
+    def _open_session(self, factory: ServiceProxy, lifetime: float, ends: float | None) -> None:
+        self._service = factory.create(ends=ends, trusts_handle=True)
+        self.handle = service_address(self._service.handle)
+        self._lease = Lease(self._service, lifetime).keep()
+
     def _download(self, document: bytes) -> Iterator[bytes]:
-        list(self._start(document, Reply()))
-        request = self._requests_sent
-
-        def chunks() -> Iterator[bytes]:
-            yield from self._stream(templates.STREAM, request)
-            self._may_be_busy &= request != self._requests_sent
-
+        """The one result of a document."""
         # Taking the first chunk now raises an early fault here, and brings in a small result whole.
-        rest = chunks()
+        rest = self._only_result(document)
         return chain([next(rest, b"")], rest)
 
+    def _only_result(self, document: bytes) -> Iterator[bytes]:
+        request, whole = self._begin_request(), b""
+        message = envelope.around(document.join(_PERFORM), raw_results.HEADER)
+        with self._exchange(self.handle, request, message, GDS("perform")) as response:
+            if response.headers.get("Content-Type") == raw_results.MEDIA_TYPE:
+                chunks = self._raw_result(response)
+            else:
+                chunks = (chunk for _, chunk in Reply().read(self._body(response)) if chunk)
+            if _is_short(response):
+                whole = b"".join(chunks)
+            else:
+                yield from chunks
+        self._may_be_busy &= request != self._requests_sent
+        if whole:
+            yield whole
+
+    def _raw_result(self, response: Response) -> Iterator[bytes]:
+        received = 0
+        for chunk in (body := EndMarked(self._body(response), raw_results.END_BYTES)):
+            received += len(chunk)
+            yield chunk
+        if body.end != raw_results.end(received):
+            raise IncompleteResult(f"The result broke off after {received} bytes.")
+
     def _start(self, document: bytes, reply: Reply) -> Iterator[tuple[str, bytes]]:
+        request, message = self._begin_request(), envelope.around(document.join(_PERFORM))
+        with self._exchange(self.handle, request, message, GDS("perform")) as response:
+            yield from reply.read(self._body(response))
+
+    def _begin_request(self) -> int:
         if self._may_be_busy:
             self._may_be_busy = False
             list(self._start(templates.control("terminate"), Reply()))
         self._requests_sent += 1
         self._may_be_busy = True
-        with self._exchange(self.handle, self._requests_sent, document.join(_PERFORM), GDS("perform")) as response:
-            yield from reply.read(self._body(response))
+        return self._requests_sent
 
     def _call(self, request: Element) -> None:
         """An operation that may take as long as a request."""
-        with self._exchange(self.handle, self._requests_sent, markup.serialise(request), str(request.tag)):
-            pass
+        message = envelope.around(markup.serialise(request))
+        with self._exchange(self.handle, self._requests_sent, message, str(request.tag)) as response:
+            response.drain_conn()
 
     def _upload(self, name: str, chunks: Iterator[bytes]) -> None:
         try:
@@ -106,11 +136,11 @@ class Channel:
             if str(received) != (response.headers.get("GDS-Length") or self._bytes_sent(name, request)):
                 raise IncompleteResult(f"The stream '{name}' broke off after {received} bytes.")
 
-    def _body(self, response: requests.Response) -> Iterator[bytes]:
-        if "GDS-Length" in response.headers:
-            yield content_of(response)
+    def _body(self, response: Response) -> Iterator[bytes]:
+        if _is_short(response):
+            yield content_of(response, self.handle)
             return
-        for chunk in response.iter_content(_CHUNK_BYTES):
+        for chunk in chunks_of(response):
             yield chunk
             if self._closed:
                 raise ServiceHasTerminated("The session was closed before the end of this result.")
@@ -128,17 +158,14 @@ class Channel:
             )
 
     @contextmanager
-    def _exchange(self, url: str, request: int, body: bytes = b"", tag: str = "") -> Iterator[requests.Response]:
-        """A SOAP call with that body, whose element has that tag, or else a GET. It may take as long as a request."""
-        if body:
-            response = self._link.open("POST", url, envelope.around(body), soap_headers(tag))
-        else:
-            response = self._link.open("GET", url)
+    def _exchange(self, url: str, request: int, message: bytes = b"", tag: str = "") -> Iterator[Response]:
+        """A SOAP call with that message, whose element has that tag, or else a GET. It has no time limit."""
+        response = self._link.open("POST", url, message, soap_headers(tag)) if message else self._link.open("GET", url)
         self._open.add(response)
         try:
             with response:
                 yield response
-        except (requests.RequestException, IncompleteResult) as error:
+        except (*FAILURES, IncompleteResult) as error:
             self._check_is_latest(request)
             raise self._cause_of_break(error) from None
         finally:
@@ -162,3 +189,8 @@ class Channel:
                 return faults.from_xml(last_fault[0][0]) if status.text in ("ERROR", "TERMINATED") else None
             time.sleep(pause := min(pause * 1.5, 1))
         return None
+
+
+def _is_short(response: Response) -> bool:
+    """Whether the service had the whole reply before it sent any."""
+    return "GDS-Length" in response.headers or 0 < (response.length_remaining or 0) <= _SHORT_BYTES

@@ -14,7 +14,9 @@ from urllib.parse import quote
 
 import requests
 
+from gds.client.http import chunks_of
 from gds.client.link import HttpLink, raising_unreachable
+from gds.client.reply import EndMarked
 from gds.errors import (
     CallerError,
     GdsError,
@@ -119,20 +121,16 @@ class DownloadSource:
         """The bytes after the first `size`. It returns whether, with those, they are the service's file."""
         retries = Backoff(self.retry_seconds)
         while True:
-            # The last bytes wait, because they may be the end mark.
-            held = b""
             self.on_bytes(size)
             try:
-                for chunk in self._attempt(size):
-                    held += chunk
-                    if data := held[:-END_BYTES]:
-                        held, size = held[-END_BYTES:], size + len(data)
-                        digest.update(data)
-                        yield data
-                        self.on_bytes(size)
-                        retries.note_progress()
-                if len(held) == END_BYTES and held.startswith(END_MARK):
-                    return held == END_MARK + digest.digest()
+                for data in (body := EndMarked(self._attempt(size), END_BYTES)):
+                    size += len(data)
+                    digest.update(data)
+                    yield data
+                    self.on_bytes(size)
+                    retries.note_progress()
+                if len(body.end) == END_BYTES and body.end.startswith(END_MARK):
+                    return body.end == END_MARK + digest.digest()
                 raise ServiceUnreachable(f"The connection to {self.handle} broke after {size} bytes.")
             except GdsError as error:
                 retries.pause_after(error)
@@ -142,7 +140,7 @@ class DownloadSource:
         url += "?lossless=true" if self.lossless else ""
         seconds = _SILENT_SECONDS + size / _SKIPPED_BYTES_A_SECOND
         with raising_unreachable(self.handle), HttpLink(self.http).open("GET", url, seconds=seconds) as response:
-            yield from response.iter_content(_CHUNK_BYTES)
+            yield from chunks_of(response, _CHUNK_BYTES)
 
     def _damaged(self) -> GdsError:
         return IncompleteResult(f"The bytes from {self.handle} do not match its checksum.", hint="Fetch it again.")

@@ -9,9 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from weakref import WeakSet
 
-import requests
-
-from gds.client.http import Ca, Credentials
+from gds.client.http import Ca, Credentials, Response
 from gds.client.session import Session
 from gds.errors import AddressRefused, Subcode
 from gds.server import configuration
@@ -23,7 +21,7 @@ _USER, _RESOURCE = "me", "federation"
 
 class _EmbeddedSession(Session):
     @contextmanager
-    def _exchange(self, *arguments: Any, **options: Any) -> Iterator[requests.Response]:
+    def _exchange(self, *arguments: Any, **options: Any) -> Iterator[Response]:
         try:
             with super()._exchange(*arguments, **options) as response:
                 yield response

@@ -1,18 +1,24 @@
 """The HTTP side of a client: its token, the certificates that it trusts, and compression."""
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+import urllib3
+from requests.cookies import extract_cookies_to_jar
 
 from gds.core.hosts import is_loopback
 from gds.errors import BadSetting, LimitExceeded, NotAuthenticated
 from gds.soap import codings
 
 Ca = str | os.PathLike[str] | None
+Response = urllib3.BaseHTTPResponse
+FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError)
+_CONNECT_SECONDS = 10
 # What a reply that is held whole may unpack to. Results are read in parts, and have no limit.
 _HELD_MEGABYTES = 128
 
@@ -24,20 +30,65 @@ def is_compressed(url: str) -> bool:
     return choice == "always" or (choice == "auto" and codings.is_far(urlsplit(url).hostname or ""))
 
 
-def content_of(response: requests.Response) -> bytes:
-    """`response.content` would unpack a few kilobytes to any size."""
+def chunks_of(response: Response, size: int = 1 << 20) -> Iterator[bytes]:
+    return response.stream(size, decode_content=True)
+
+
+def content_of(response: Response, url: str) -> bytes:
+    """Reading it all at once would unpack a few kilobytes to any size."""
     if "Content-Encoding" not in response.headers:
-        return response.content
+        return response.read(decode_content=False)
     content = bytearray()
-    for chunk in response.iter_content(1 << 20):
+    for chunk in chunks_of(response):
         content += chunk
         if len(content) > _HELD_MEGABYTES << 20:
             response.close()
             raise LimitExceeded(
-                f"The reply from {response.url} unpacks to more than {_HELD_MEGABYTES} MB.",
+                f"The reply from {url} unpacks to more than {_HELD_MEGABYTES} MB.",
                 hint="If you trust the site, set GDS_COMPRESSION=never.",
             )
     return bytes(content)
+
+
+class Endpoint:
+    """An address, with the proxy, certificates and headers that requests chooses for it.
+
+    That choice takes several times as long as a small call, so it is made once, and urllib3 sends the calls.
+    No redirect is followed: no service redirects, and the token and the message would go along.
+    """
+
+    def __init__(self, http: requests.Session, url: str) -> None:
+        self.url, self._cookies = url, http.cookies
+        self._request = request = http.prepare_request(requests.Request("GET", url))
+        settings = http.merge_environment_settings(request.url, {}, None, None, None)
+        verify, proxies, cert = settings["verify"], settings["proxies"], settings["cert"]
+        adapter: Any = http.get_adapter(request.url or "")
+        self._pool = adapter.get_connection_with_tls_context(request, verify, proxies, cert)
+        adapter.cert_verify(self._pool, request.url, verify, cert)
+        self._target = adapter.request_url(request, proxies)
+        self._headers = dict(request.headers)
+
+    def send(
+        self, method: str, body: bytes | Iterator[bytes] | None, headers: Mapping[str, str], seconds: float | None
+    ) -> Response:
+        response: Response = self._pool.urlopen(
+            method,
+            self._target,
+            body,
+            {**self._headers, **headers},
+            retries=False,
+            redirect=False,
+            assert_same_host=False,
+            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds),
+            preload_content=False,
+        )
+        if "Set-Cookie" in response.headers:
+            # A load balancer may keep a caller with one server in this way.
+            extract_cookies_to_jar(self._cookies, self._request, response)  # type: ignore[no-untyped-call]
+            self._request.headers.pop("Cookie", None)
+            self._request.prepare_cookies(self._cookies)
+            self._headers = dict(self._request.headers)
+        return response
 
 
 @dataclass(frozen=True)
@@ -79,30 +130,24 @@ class _Http(requests.Session):
         super().__init__()
         self._token, self._ca = token, ca
         # As `auth`, it also keeps requests from sending what it finds in ~/.netrc.
-        self.auth = self._with_token
+        self.auth = self._with_headers
 
-    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        """REQUESTS_CA_BUNDLE would otherwise win over the caller's own choice."""
+    def merge_environment_settings(self, url: Any, *given: Any, **named: Any) -> Any:
+        settings = super().merge_environment_settings(url, *given, **named)
         if self._ca:
-            options["verify"] = os.fspath(self._ca)
-        url = request.url or ""
+            # REQUESTS_CA_BUNDLE would otherwise win over the caller's own choice.
+            settings["verify"] = os.fspath(self._ca)
         if urlsplit(url).scheme != "https" and is_loopback(urlsplit(url).hostname or ""):
             # `http_proxy` would take a token, in a header or in the message, off this machine in the clear.
-            options["proxies"] = {}
+            settings["proxies"] = {}
+        return settings
+
+    def _with_headers(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        url = request.url or ""
+        if self._token:
+            check_may_carry_a_token(url)
+            request.headers["Authorization"] = f"Bearer {self._token}"
         # A service packs nothing for a caller on its own machine, such as the end of a tunnel, unless that insists.
         packed = "zstd" if codings.is_far(urlsplit(url).hostname or "") else "zstd, identity;q=0"
         request.headers["Accept-Encoding"] = packed if is_compressed(url) else "identity"
-        is_held, options["stream"] = not options.get("stream"), True
-        response = super().send(request, **options)
-        if is_held:
-            response._content = content_of(response)
-        return response
-
-    def get_redirect_target(self, resp: requests.Response) -> None:
-        """No service redirects, and zeep would follow with the whole message."""
-
-    def _with_token(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        if self._token:
-            check_may_carry_a_token(request.url or "")
-            request.headers["Authorization"] = f"Bearer {self._token}"
         return request

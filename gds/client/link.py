@@ -4,20 +4,19 @@ import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from importlib.resources import files
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
 
 from gds import markup
-from gds.client.http import content_of, is_compressed
+from gds.client.http import FAILURES, Endpoint, Response, content_of, is_compressed
 from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, GdsError, ServiceUnreachable
 from gds.markup import GDS, Element
 from gds.soap import addresses, codings, envelope
 
-_CONNECT_SECONDS = 10
 _REPLY_SECONDS = 120
 
 
@@ -30,6 +29,9 @@ class HttpLink:
         self.has_answered = False
         # Closing the session instead would run urllib3's finalizer, in which a Ctrl-C is lost.
         self._headers = {} if keeps_connections else {"Connection": "close"}
+        self._keeps_connections = keeps_connections
+        # That of the latest call. It holds the connections.
+        self._endpoint: Endpoint | None = None
 
     def call(self, handle: str, request: Element, cancellation: Cancellation | None = None) -> Element:
         """The reply to an operation. A client is stopped by Ctrl-C, so it ignores `cancellation`."""
@@ -60,31 +62,30 @@ class HttpLink:
         body: bytes | Iterator[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
         seconds: float | None = None,
-    ) -> requests.Response:
+    ) -> Response:
         """A successful response that is still to be read. Without `seconds`, the service may be silent for any time."""
         with raising_unreachable(url):
-            response = self.http.request(
-                method,
-                url,
-                data=body,
-                headers={**self._headers, **(headers or {})},
-                stream=True,
-                timeout=(_CONNECT_SECONDS, seconds),
-                allow_redirects=False,
-            )
-        if response.status_code != requests.codes.ok:
+            if not (endpoint := self._endpoint) or endpoint.url != url:
+                endpoint = Endpoint(self.http, url)
+                self._endpoint = endpoint if self._keeps_connections else None
+            response = endpoint.send(method, body, {**self._headers, **(headers or {})}, seconds)
+        if response.status != HTTPStatus.OK:
             self._reply_in(url, response)
-            raise _not_a_service(url, f"HTTP status {response.status_code}")
+            raise _not_a_service(url, f"HTTP status {response.status}")
         return response
 
-    def _reply_in(self, url: str, response: requests.Response) -> Element:
+    def close(self) -> None:
+        self._endpoint = None
+        self.http.close()
+
+    def _reply_in(self, url: str, response: Response) -> Element:
         with raising_unreachable(url), response:
-            content = content_of(response)
+            content = content_of(response, url)
         try:
             reply = envelope.body_of(markup.parse(content))
         except BadMessage:
-            is_ok = response.status_code == requests.codes.ok
-            symptom = "its reply is no whole SOAP message" if is_ok else f"HTTP status {response.status_code}"
+            is_ok = response.status == HTTPStatus.OK
+            symptom = "its reply is no whole SOAP message" if is_ok else f"HTTP status {response.status}"
             raise _not_a_service(url, symptom, content) from None
         if fault := envelope.error_in(reply):
             raise fault
@@ -115,7 +116,7 @@ def service_address(address: str) -> str:
 def raising_unreachable(address: str) -> Iterator[None]:
     try:
         yield
-    except requests.RequestException as error:
+    except FAILURES as error:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
@@ -130,6 +131,8 @@ def raising_unreachable(address: str) -> Iterator[None]:
 @cache
 def _wsdl(port: str) -> Any:
     """Our own copy spares three requests for each service. It holds no address and no credential."""
+    from importlib.resources import files
+
     import zeep
 
     return zeep.Client(str(files("gds_wsdl") / f"{port}.wsdl")).wsdl  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Reads the reply to `perform` as it arrives. expat, unlike libxml2, hands over a long CDATA section in parts."""
+"""Reads a reply as it arrives: SOAP, or plain bytes with an end mark."""
 
 import base64
 from collections.abc import Iterator
@@ -7,8 +7,27 @@ from xml.parsers import expat
 from gds.errors import IncompleteResult
 
 
+class EndMarked:
+    """The chunks of a body without its last `size` bytes, which are in `end` afterwards. No chunk is empty."""
+
+    def __init__(self, chunks: Iterator[bytes], size: int) -> None:
+        self._chunks, self._size = chunks, size
+        self.end = b""
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._chunks:
+            if len(chunk) <= self._size:
+                chunk = self.end + chunk
+                data = chunk[: -self._size]
+            else:
+                data = self.end + memoryview(chunk)[: -self._size]
+            self.end = chunk[-self._size :]
+            if data:
+                yield data
+
+
 class Reply:
-    """An incremental parser of the reply to `perform`."""
+    """An incremental parser of the reply to `perform`. expat, unlike libxml2, hands over long CDATA in parts."""
 
     def __init__(self) -> None:
         self.status: str | None = None

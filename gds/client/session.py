@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from gds import markup
 from gds.builder import templates
@@ -15,15 +15,13 @@ from gds.client import sources
 from gds.client.channel import Channel
 from gds.client.http import check_may_carry_a_token
 from gds.client.reply import Reply
+from gds.client.result import Result
 from gds.client.sink import Sink
 from gds.client.subscription import Messages, expression_for, subscribed
 from gds.errors import BadDocument, GdsError, TransactionError
 from gds.markup import GDS, add, element
 from gds.soap import addresses, catalog
 from gds.soap.catalog import Estimate
-
-if TYPE_CHECKING:
-    from gds.client.result import Result
 
 _Contents = Mapping[str, bytes | IO[bytes]]
 # By the names of the input streams, or a function that is given those names.
@@ -55,18 +53,16 @@ class Session(Channel):
             add(request, GDS("webService"), attributes={"wsdl": address})
         self._call(request)
 
-    def query(self, sql: str, params: Sequence[Parameter] = (), *, as_text: AsText = False) -> "Result":
+    def query(self, sql: str, params: Sequence[Parameter] = (), *, as_text: AsText = False) -> Result:
         """Run a query. `as_text` names columns that its Arrow forms carry as the database's text."""
-        # Only here does the client need Arrow, which is slow to load.
-        from gds.client.result import Result
-
-        return Result(self._download(templates.query(sql, params, "arrow", lossless=True)), as_text_option(as_text))
+        document = templates.query_in_reply(sql, params, "arrow", lossless=True)
+        return Result(self._download(document), as_text_option(as_text))
 
     def export(
         self, sql: str, params: Sequence[Parameter] = (), *, format: str = "csv", as_text: AsText = False
     ) -> Iterator[bytes]:
         """A query's result as the bytes of a file. They end without an error only if the file is whole."""
-        return self._download(templates.query(sql, params, format, as_text=as_text))
+        return self._download(templates.query_in_reply(sql, params, format, as_text=as_text_option(as_text)))
 
     def estimate(self, sql: str, params: Sequence[Parameter] = ()) -> Estimate:
         """What the database expects of a query, which it does not run."""

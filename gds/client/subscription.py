@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from typing import Generic, Self, TypeVar
 
 from gds.client.http import Ca, Credentials
@@ -56,9 +56,9 @@ def subscribed(
 ) -> Iterator["Messages[Message]"]:
     """The block starts once the first message is in, which therefore shows the state before it."""
     with ExitStack() as stack:
-        http, inbox = stack.enter_context(credentials.http()), _Inbox()
+        link, inbox = stack.enter_context(closing(HttpLink(credentials.http(), keeps_connections=True))), _Inbox()
         address = stack.enter_context((sink or stack.enter_context(Sink())).address_for(inbox.put))
-        link, handle = HttpLink(http, keeps_connections=True), service_address(handle)
+        handle = service_address(handle)
         # Every source has the same subscribe operation.
         created = link.call_typed(
             "GDS",

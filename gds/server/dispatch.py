@@ -13,10 +13,10 @@ from typing import Any
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.calls.link import invoke
-from gds.container.ogsi.service import GridService, StreamedReply
+from gds.container.ogsi.service import GridService, RawReply, StreamedReply
 from gds.errors import BadMessage, GdsError, nearest, to_public_error
 from gds.markup import GDS, Element
-from gds.soap import addresses, envelope
+from gds.soap import addresses, envelope, raw_results
 from gds.soap import spyne_import as spyne
 
 Identify = Callable[[Element], Caller]
@@ -123,7 +123,11 @@ def _handler(method: str) -> Callable[[Any], None]:
         with _as_faults():
             service, _, identify = context.udc
             reply = invoke(service, method, context.in_body_doc, identify(context.in_document))
-        if isinstance(reply, StreamedReply):
+        if isinstance(reply, RawReply) or (
+            isinstance(reply, StreamedReply) and reply.media_type == raw_results.MEDIA_TYPE
+        ):
+            context.out_string = reply
+        elif isinstance(reply, StreamedReply):
             context.out_string = replace(reply, chunks=_enveloped(reply.chunks))
         else:
             context.out_string = envelope.around(reply if isinstance(reply, bytes) else markup.serialise(reply))

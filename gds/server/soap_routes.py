@@ -6,12 +6,13 @@ from lxml import etree
 
 from gds import markup
 from gds.container.access.caller import Caller
+from gds.container.ogsi.service import RawReply
 from gds.container.site import Site
 from gds.errors import BadMessage, GdsError, NoSuchService, NoSuchStream, NotAuthenticated, NotPermitted
 from gds.markup import WSDL_SOAP, XSD
 from gds.server.dispatch import Dispatcher
 from gds.server.routes import Request, Response, Route
-from gds.soap import addresses, envelope
+from gds.soap import addresses, envelope, raw_results
 
 
 class ServiceRoute(Route):
@@ -47,7 +48,9 @@ class SoapRoute(ServiceRoute):
             container.check_may_learn_of_absence(path, request.identify(root))
         action = request.headers.get("SOAPAction", "").strip('"')
         reply = self._dispatcher.call(container.find(path), message, request.charset, action, request.identify)
-        return Response(reply, media_type=envelope.CONTENT_TYPE)
+        return Response(
+            reply, media_type=raw_results.MEDIA_TYPE if isinstance(reply, RawReply) else envelope.CONTENT_TYPE
+        )
 
 
 class WsdlRoute(ServiceRoute):

@@ -7,13 +7,16 @@ from gds.soap import faults
 
 CONTENT_TYPE = "text/xml; charset=utf-8"
 # On one line, so that a document inside keeps its line numbers.
-START = f'<?xml version="1.0" encoding="UTF-8"?><soapenv:Envelope xmlns:soapenv="{SOAP}"><soapenv:Body>'.encode()
+_ENVELOPE = f'<?xml version="1.0" encoding="UTF-8"?><soapenv:Envelope xmlns:soapenv="{SOAP}">'.encode()
+START = _ENVELOPE + b"<soapenv:Body>"
 END = b"</soapenv:Body></soapenv:Envelope>"
 
 _FOR_US = (None, "http://schemas.xmlsoap.org/soap/actor/next")
 
 
-def around(body: bytes) -> bytes:
+def around(body: bytes, header: bytes = b"") -> bytes:
+    if header:
+        return b"".join([_ENVELOPE, b"<soapenv:Header>", header, b"</soapenv:Header><soapenv:Body>", body, END])
     return START + body + END
 
 

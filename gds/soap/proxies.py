@@ -34,6 +34,8 @@ class ServiceProxy:
     cancellation: Cancellation | None = None
     # The time on the service's clock when `create` made it.
     created: float | None = None
+    # The end that it was then granted, on the same clock.
+    ends: float | None = None
 
     def call(self, request: Element) -> Element:
         return self.link.call(self.handle, request, self.cancellation)
@@ -65,8 +67,9 @@ class ServiceProxy:
         reported = reply.findtext("{*}locator/{*}handle")
         if not (handle := (reported or "").strip() if trusts_handle else addresses.below(self.handle, reported)):
             raise TransferFailed(f"{self.handle} did not name the service that it made.")
-        created = lifetime.time_in(reply.find("{*}currentTerminationTime"), "timestamp")
-        return type(self)(self.link, handle, self.cancellation, created)
+        window = reply.find("{*}currentTerminationTime")
+        created, granted = lifetime.time_in(window, "timestamp"), lifetime.time_in(window, "after")
+        return type(self)(self.link, handle, self.cancellation, created, granted)
 
     def renew(self, ends: float) -> tuple[float, float]:
         """Ask it to live until then. Returns the time on its clock, and the end that it has granted."""
@@ -97,10 +100,14 @@ class Lease:
         self._offset = (service.created or service.now()) - time.monotonic()
         self._expires = 0.0
         self.seconds_between_renewals = 0.0
+        if service.created and service.ends and _REPLY_SECONDS < service.ends - service.created <= seconds:
+            self._note(service.created, service.ends)
 
     def renew(self, cancellation: Cancellation | None = None) -> None:
         service = ServiceProxy(self.link, self.handle, cancellation)
-        now, ends = service.renew(time.monotonic() + self._offset + self._seconds)
+        self._note(*service.renew(time.monotonic() + self._offset + self._seconds))
+
+    def _note(self, now: float, ends: float) -> None:
         granted = min(ends - now, self._seconds)
         self._offset, self._expires = now - time.monotonic(), time.monotonic() + granted
         self.seconds_between_renewals = max(granted / 4, 0.1)
@@ -116,8 +123,9 @@ class Lease:
                 self.ended.cancel(error)
 
     def keep(self) -> Self:
-        """Renew it now, and from then on in a thread of its own."""
-        self.renew()
+        """Renew it in a thread of its own, and also now unless it was made with a lifetime that will do."""
+        if not self._expires:
+            self.renew()
         threads.start(self._renew_until_ended, "lease")
         return self
 

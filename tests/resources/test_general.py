@@ -12,12 +12,12 @@ import pytest
 import sqlalchemy
 
 import gds
+from gds.client.python_values import tuples
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, SqlError, ValueDoesNotFit
 from gds.resources.generic import rows
 from gds.resources.sql.statement import Statement
 from gds.rows import Rows
-from gds.rows.formats.python import tuples
 from gds.soap.catalog import ForeignKey, Table, TableColumn
 from tests import calls
 from tests.formats import readers

@@ -1,5 +1,6 @@
 """TCP relays that do to a connection what a bad network does."""
 
+import select
 import socket
 import socketserver
 import threading
@@ -50,6 +51,26 @@ def counting_relay(to_port):
 
     relay = _Server(("127.0.0.1", 0), Relay)
     relay.port, relay.sizes = relay.server_address[1], []
+    with running(relay):
+        yield relay
+
+
+@contextmanager
+def round_trip_relay(to_port):
+    """Notes in `turns` each new connection, and each time that a caller speaks first or after a reply."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            relay.turns.append("connect")
+            with socket.create_connection(("127.0.0.1", to_port)) as upstream, suppress(OSError):
+                last = upstream
+                while data := (source := select.select([self.request, upstream], [], [])[0][0]).recv(65536):
+                    if source is self.request and last is upstream:
+                        relay.turns.append("call")
+                    (upstream if (last := source) is self.request else self.request).sendall(data)
+
+    relay = _Server(("127.0.0.1", 0), Relay)
+    relay.port, relay.turns = relay.server_address[1], []
     with running(relay):
         yield relay
 

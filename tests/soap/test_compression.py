@@ -16,7 +16,8 @@ from lxml import etree
 
 import gds
 from gds.client.download import DownloadSource
-from gds.client.http import Credentials
+from gds.client.http import Credentials, chunks_of, content_of
+from gds.client.link import HttpLink
 from gds.errors import BadSetting, IncompleteResult, LimitExceeded, SqlError
 from gds.soap import codings
 from gds.soap.codings import Compressor, zstd
@@ -161,8 +162,8 @@ def test_a_failed_stream_has_no_end_and_is_an_error_in_every_client(eager, codin
 @pytest.mark.parametrize(("choice", "packs"), [("", False), ("always", True), ("never", False)])
 def test_our_client_asks_for_nothing_on_loopback_unless_told_to(site, monkeypatch, choice, packs):
     monkeypatch.setenv("GDS_COMPRESSION", choice)
-    with Credentials().http() as caller:
-        assert caller.get(f"{site.factory}?wsdl").headers.get("Content-Encoding") == ("zstd" if packs else None)
+    with Credentials().http() as caller, HttpLink(caller).open("GET", f"{site.factory}?wsdl") as reply:
+        assert reply.headers.get("Content-Encoding") == ("zstd" if packs else None)
     monkeypatch.setenv("GDS_COMPRESSION", "yes")
     with pytest.raises(BadSetting, match="auto, always or never"):
         gds.connect(site.factory)
@@ -265,10 +266,10 @@ def test_our_client_unpacks_a_bomb_in_bounded_memory(web, coding):
     tracemalloc.start()
     try:
         with Credentials().http() as caller:
-            assert sum(map(len, caller.get(url, stream=True).iter_content(1 << 20))) == 500 << 20
+            assert sum(map(len, chunks_of(HttpLink(caller).open("GET", url)))) == 500 << 20
             assert tracemalloc.get_traced_memory()[1] < 20 << 20
             with pytest.raises(LimitExceeded, match="unpacks to more than 128 MB"):
-                caller.get(url)
+                content_of(HttpLink(caller).open("GET", url), url)
             assert tracemalloc.get_traced_memory()[1] < 200 << 20
     finally:
         tracemalloc.stop()

@@ -41,6 +41,10 @@ class StreamedReply:
     has_failed: Callable[[], bool] = lambda: False
 
 
+class RawReply(bytes):
+    """A whole reply that goes out with no envelope. See `gds.soap.raw_results`."""
+
+
 @dataclass(frozen=True)
 class StreamedBody:
     """A body that is consumed while it is sent. Once its consumer has failed, all but `abandon` raise the cause."""

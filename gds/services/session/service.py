@@ -12,7 +12,7 @@ from gds.container.access.caller import Caller
 from gds.container.notification.source import SOURCE, NotificationSource
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
-from gds.container.ogsi.service import StreamedReply, operation
+from gds.container.ogsi.service import RawReply, StreamedReply, operation
 from gds.container.ogsi.service_data import ServiceData
 from gds.core import threads
 from gds.core.cancellation import Cancellation
@@ -30,12 +30,12 @@ from gds.markup import GDS, TYPES, Element, add, element
 from gds.perform.document import PerformDocument
 from gds.perform.engine import Engine
 from gds.perform.run import RunStatus
-from gds.services.session import response
+from gds.services.session import raw_response, response
 from gds.services.session.description import resource_data
 from gds.services.session.record import SessionRecord
 from gds.services.session.transaction import SessionTransaction, TransactionStatus
 from gds.services.session.transport import TransportPort, streamed
-from gds.soap import faults
+from gds.soap import faults, raw_results
 from gds.soap.envelope import CONTENT_TYPE
 
 # How long a call waits for a cancelled request to clean up, which may need a remote server.
@@ -105,6 +105,9 @@ class Session(TransportPort, NotificationSource):
             raise self._record_refusal(to_public_error(error)) from None
         if plan.in_background:
             return response.without_results(namespace, RunStatus.PROCESSING, self.handle, plan)
+        if raw_response.is_wanted(request, plan):
+            raw = run.attend(raw_response.chunks(run))
+            return RawReply(raw) if isinstance(raw, bytes) else streamed(run, raw, raw_results.MEDIA_TYPE)
         reply = run.attend(response.with_results(namespace, run))
         return reply if isinstance(reply, bytes) else streamed(run, reply, CONTENT_TYPE)
 

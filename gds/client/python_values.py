@@ -3,9 +3,13 @@
 from collections.abc import Callable, Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gds.rows import FLOATS, INTEGERS, Kind, Rows, bytes_of, each_value
+from gds.soap.columns import FLOATS, INTEGERS, Kind, bytes_of
+from gds.soap.raw_results import SmallResult
+
+if TYPE_CHECKING:
+    from gds.rows import Rows
 
 
 def _or_text(parse: Callable[[str], object]) -> Callable[[str], object]:
@@ -35,7 +39,20 @@ _READERS: dict[Kind, Callable[[str], object]] = {
 }
 
 
-def tuples(rows: Rows) -> Iterator[tuple[Any, ...]]:
+def small_tuples(result: SmallResult) -> Iterator[tuple[Any, ...]]:
+    readers = [_READERS[column.kind] for column in result.columns]
+    for row in result.rows:
+        yield tuple(
+            [
+                read(cell) if isinstance(cell, str) else None if cell is None else _READERS[Kind(cell[1])](cell[0])
+                for read, cell in zip(readers, row, strict=True)
+            ]
+        )
+
+
+def tuples(rows: "Rows") -> Iterator[tuple[Any, ...]]:
+    from gds.rows import each_value
+
     for batch in rows.batches:
         columns = [
             [None if text is None else _READERS[kind](text) for text, kind in each_value(column, values)]

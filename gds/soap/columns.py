@@ -1,0 +1,97 @@
+"""The columns of rows, as both ends of a call describe them. A client reads these without loading Arrow."""
+
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# These go in a field's `gds.type` metadata, since clients of version 0.1.0 refuse an unknown key in `gds.column`.
+_DETAILS = ("labels", "element_labels", "declared_type")
+
+
+class Kind(StrEnum):
+    """The type of a value, which says how its text is spelled."""
+
+    BOOLEAN = "boolean"
+    SMALLINT = "smallint"
+    INTEGER = "integer"
+    BIGINT = "bigint"
+    REAL = "real"
+    DOUBLE = "double"
+    DECIMAL = "decimal"
+    TEXT = "text"
+    BINARY = "binary"
+    DATE = "date"
+    TIME = "time"
+    TIMESTAMP = "timestamp"
+    INSTANT = "instant"
+    # Only ever a stray: text whose bytes are not UTF-8, spelled like binary.
+    UNDECODABLE = "undecodable"
+
+
+INTEGERS = (Kind.SMALLINT, Kind.INTEGER, Kind.BIGINT)
+FLOATS = (Kind.REAL, Kind.DOUBLE)
+NUMBERS = (*INTEGERS, *FLOATS, Kind.DECIMAL)
+DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
+TEMPORAL = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's name and type."""
+
+    name: str
+    kind: Kind
+    # Empty where no database has named the type, as in a CSV file.
+    type_name: str
+    precision: int | None = None
+    scale: int | None = None
+    # Whether it is a variant column, in which each value may have a kind of its own.
+    loose: bool = False
+    # Known only of a table that is being loaded.
+    refuses_null: bool = False
+    # An enum's labels in their declared order, which is how its values compare. The same for an array's elements.
+    labels: tuple[str, ...] = ()
+    element_labels: tuple[str, ...] = ()
+    # The type with its modifiers, such as `bit(8)`, where `type_name`, `precision` and `scale` do not tell it all.
+    # It may come from any caller, so it is checked before it goes into SQL.
+    declared_type: str = ""
+
+    def field(self) -> "pa.Field":
+        """The field of this column's text, which `from_field` turns back into the column."""
+        import pyarrow as pa
+
+        fields = vars(self).copy()
+        details = {key: value for key in _DETAILS if (value := fields.pop(key))}
+        description = {"gds.column": json.dumps(fields)} | ({"gds.type": json.dumps(details)} if details else {})
+        return pa.field(self.name, loose_type() if self.loose else pa.string(), metadata=description)
+
+    @classmethod
+    def from_field(cls, field: "pa.Field") -> Self:
+        details = dict(json.loads(field.metadata.get(b"gds.type", b"{}")))
+        known = {key: details[key] for key in _DETAILS if key in details}
+        return cls.from_dict(json.loads(field.metadata[b"gds.column"]) | known)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        """The column whose `vars` have been through JSON."""
+        lists: dict[str, Any] = {key: tuple(fields.get(key, ())) for key in ("labels", "element_labels")}
+        column = cls(**{**fields, **lists, "kind": Kind(fields["kind"])})
+        if not all(isinstance(text, str) for text in (column.declared_type, *column.labels, *column.element_labels)):
+            raise TypeError("A column's type and labels must be text.")
+        return column
+
+
+def loose_type() -> "pa.DataType":
+    """The Arrow type of a loose column: each value's text and, only for a stray, the name of its own kind."""
+    import pyarrow as pa
+
+    return pa.struct([("text", pa.string()), ("stray", pa.string())])
+
+
+def bytes_of(text: str) -> bytes:
+    """The bytes that a binary or undecodable value spells."""
+    return bytes.fromhex(text[2:])
