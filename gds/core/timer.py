@@ -68,8 +68,8 @@ class Timer:
 
     def drop(self, callback: Callback) -> None:
         with self._changed:
-            self._entries.pop(callback, None)
-            self._compact()
+            if self._entries.pop(callback, None):
+                self._compact()
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Notices when a request waits for callers who have stopped reading and sending."""
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +13,8 @@ class IdleWatchdog:
     def __init__(self, seconds: float) -> None:
         self.poll_seconds = min(seconds / 4, 5)
         self._seconds = seconds
-        self._present = 0
-        self._counting = threading.Lock()
+        # An item for each caller who is waiting. Unlike a number, it needs no lock.
+        self._present: list[None] = []
         self._last_seen = time.monotonic()
 
     def note(self) -> None:
@@ -24,19 +23,21 @@ class IdleWatchdog:
     @contextmanager
     def present(self) -> Iterator[None]:
         """In the block, it is the caller who waits for the request."""
-        with self._counting:
-            self._present += 1
+        self._present.append(None)
         try:
             yield
         finally:
             self.note()
-            with self._counting:
-                self._present -= 1
+            self._present.pop()
 
     def reading(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         while True:
-            with self.present():
+            self._present.append(None)
+            try:
                 chunk = next(chunks, None)
+            finally:
+                self.note()
+                self._present.pop()
             if chunk is None:
                 return
             yield chunk

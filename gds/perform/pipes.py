@@ -29,28 +29,37 @@ class _Spooled:
 
 
 class PipeGroup:
-    """What the pipes of one request share: one condition, one cancellation, and one spool file."""
+    """What the pipes of one request share: one lock, one cancellation, and one spool file."""
 
     def __init__(self, cancellation: Cancellation, spool: Spool) -> None:
         self.cancellation = cancellation
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()
+        self._changed: threading.Condition | None = None
         # The pipes whose readers are waiting.
         self.starved: list[Pipe] = []
         self._new_file = spool.file
         self._spool: BinaryIO | None = None
         self._waiting = 0
 
+    @property
+    def changed(self) -> threading.Condition:
+        """Use it with `lock` held. A request that runs inline never waits, and so makes none."""
+        self._changed = self._changed or threading.Condition(self.lock)
+        return self._changed
+
     def wake(self) -> None:
-        with self.changed:
-            self.changed.notify_all()
+        with self.lock:
+            if self._changed:
+                self._changed.notify_all()
 
     def wait_until(self, condition: Callable[[], object]) -> None:
-        with self.changed:
-            self.changed.wait_for(lambda: self.cancellation.reason or condition())
+        with self.lock:
+            while not (self.cancellation.reason or condition()):
+                self.changed.wait()
             self.cancellation.check()
 
     def spool(self, item: object) -> _Spooled:
-        """Call with `changed` held, as for `unspool`."""
+        """Call with `lock` held, as for `unspool`."""
         data = pickle.dumps(item)
         self._spool = self._spool or self._new_file()
         offset = self._spool.tell()
@@ -68,7 +77,7 @@ class PipeGroup:
         return pickle.loads(data)
 
     def close(self) -> None:
-        with self.changed:
+        with self.lock:
             if self._spool:
                 self._spool.close()
 
@@ -102,7 +111,7 @@ class Pipe:
 
     def put(self, item: object, size: int) -> None:
         group, size = self._group, size + _ITEM_BYTES
-        with group.changed:
+        with group.lock:
             while self._size >= _CAPACITY and not group.cancellation.reason:
                 if self.postponed or self._starves_others:
                     self._spooled.append(group.spool(self._items))
@@ -114,30 +123,30 @@ class Pipe:
             if not self._abandoned:
                 self._items.append((item, size))
                 self._size += size
-                group.changed.notify_all()
+                group.wake()
 
     def end(self) -> None:
         """The writer has succeeded. Nothing else ends the reader's items without an error."""
-        with self._group.changed:
+        with self._group.lock:
             self._ended = True
-            self._group.changed.notify_all()
+            self._group.wake()
 
     def abandon(self) -> None:
         """The reader is done; drop what is here and what is still to come."""
-        with self._group.changed:
+        with self._group.lock:
             self._abandoned = True
             for held in (self._unspooled, self._spooled, self._items):
                 held.clear()
             self._size = 0
-            self._group.changed.notify_all()
+            self._group.wake()
 
     def wait(self) -> None:
         """Until there is an item, or the end."""
         group = self._group
-        with group.changed:
+        with group.lock:
             if not (self._has_items or self._ended):
                 group.starved.append(self)
-                group.changed.notify_all()
+                group.wake()
                 try:
                     group.wait_until(lambda: self._has_items or self._ended)
                 finally:
@@ -147,7 +156,7 @@ class Pipe:
     def __iter__(self) -> Iterator[Any]:
         group = self._group
         while True:
-            with group.changed:
+            with group.lock:
                 self.wait()
                 if not self._has_items:
                     return
@@ -159,7 +168,7 @@ class Pipe:
                     item, size = self._items.popleft()
                     self._size -= size
                 self._last_read, self._has_begun = time.monotonic(), True
-                group.changed.notify_all()
+                group.wake()
             yield item
 
     @property

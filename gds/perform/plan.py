@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from typing import TypeVar
@@ -43,9 +44,26 @@ class Plan:
         for activity in self.activities:
             activity.release_content()
 
-    @property
+    @cached_property
     def writers(self) -> list[Activity]:
         return [activity for activity in self.activities if activity.writes]
+
+    @cached_property
+    def producers(self) -> Mapping[str, Activity]:
+        """The activity that writes each output."""
+        return {output.name: activity for activity in self.activities for output in activity.outputs}
+
+    @cached_property
+    def links(self) -> list[Input]:
+        """Every reading of an output: by an activity, or by the caller."""
+        inputs = [link for activity in self.activities for link in activity.inputs]
+        return inputs + [result.input for result in self.results]
+
+    @cached_property
+    def leaving(self) -> set[Input]:
+        """The links by which data leaves the request."""
+        delivered = {link for activity in self.activities if activity.destination for link in activity.inputs}
+        return delivered | {result.input for result in self.results}
 
     @property
     def input_streams(self) -> list[InputActivity]:
@@ -67,7 +85,7 @@ class Plan:
         outputs = {result.name: self.outputs[result.input.source] for result in self.results}
         return sorted(outputs, key=lambda name: outputs[name].receipt and not outputs[name].aside)
 
-    @property
+    @cached_property
     def in_background(self) -> bool:
         if any(result.pulled for result in self.results) or any(activity.in_background for activity in self.activities):
             return True

@@ -125,7 +125,7 @@ class Run:
         """
         if name in self._receipts:
             return self._receipt(name)
-        with self._wiring.pipe_group.changed:
+        with self._wiring.pipe_group.lock:
             if name not in self._results:
                 raise NoSuchStream(f"The request has no stream '{name}'.", hint=nearest(name, self._results))
             if name not in self._unclaimed:
@@ -172,7 +172,7 @@ class Run:
             producer = self._wiring.producers.get(output.name)
             self.cancellation.cancel(to_public_error(error).at(producer.name if producer else None, output.line))
         else:
-            with self._wiring.pipe_group.changed:
+            with self._wiring.pipe_group.lock:
                 self._unread.remove(name)
                 self._wiring.pipe_group.wake()
                 others_remain = bool(self._unread)
@@ -279,7 +279,7 @@ class Run:
 
     def _await(self, condition: Callable[[], bool]) -> None:
         wiring = self._wiring
-        with wiring.pipe_group.changed:
+        with wiring.pipe_group.lock:
             while not wiring.pipe_group.changed.wait_for(
                 lambda: self.cancellation.reason or condition(),
                 min(self._deadline - time.monotonic(), self.watchdog.poll_seconds),

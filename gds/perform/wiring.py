@@ -1,6 +1,6 @@
 """Joins a plan's outputs to their readers, and gives each activity its view of them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -54,22 +54,20 @@ class Wiring:
         self.receipts: dict[str, bytes] = {name: b"" for name, output in plan.outputs.items() if output.receipt}
         self.sinks: list[tuple[Activity, Sink]] = []
         self.finished: set[Activity] = set()
-        self.rows_written: Counter[Output] = Counter()
-        self.bytes_written: Counter[Output] = Counter()
-        self.rows_read: Counter[Input] = Counter()
-        self.bytes_read: Counter[Input] = Counter()
+        self.rows_written: dict[Output, int] = dict.fromkeys(plan.outputs.values(), 0)
+        self.bytes_written = self.rows_written.copy()
+        # It has only the links that are read as rows.
+        self.rows_read: dict[Input, int] = {}
         # Only what enters or leaves the request is worth a checksum.
         self.tallies: defaultdict[Input | Output, StreamDigest] = defaultdict(StreamDigest)
-        self._leaving = {link for activity in plan.activities if activity.destination for link in activity.inputs}
-        self._leaving |= {result.input for result in plan.results}
-        self.producers = {output.name: activity for activity in plan.activities for output in activity.outputs}
-        links = [link for activity in plan.activities for link in activity.inputs]
-        links += [result.input for result in plan.results]
+        self._leaving, self.producers, links = plan.leaving, plan.producers, plan.links
         self.pipes = {link: Pipe(self.pipe_group) for link in links}
+        self.bytes_read = dict.fromkeys(links, 0)
         self._readers: dict[str, list[Pipe]] = {name: [] for name in plan.outputs}
         for link, pipe in self.pipes.items():
             self._readers[link.source].append(pipe)
-        self._mark_downstream()
+        if len(links) > 1:
+            self._mark_downstream()
         for name, value in plan.values.items():
             self.put(plan.outputs[name], value.encode(), 0)
             self._end(name)
@@ -96,7 +94,7 @@ class Wiring:
 
     def finish(self, activity: Activity) -> None:
         """The activity has succeeded."""
-        with self.pipe_group.changed:
+        with self.pipe_group.lock:
             for link in activity.inputs:
                 self.pipes[link].abandon()
             for output in activity.outputs:
@@ -223,11 +221,12 @@ class ActivityContext:
     @contextmanager
     def turn(self) -> Iterator[Any]:
         wiring, activities = self.wiring, self.wiring.plan.activities
-        earlier = {activity for activity in activities[: activities.index(self.activity)] if activity.needs}
-        with wiring.pipe_group.changed:
-            self._postpone(True)
-            wiring.pipe_group.wait_until(lambda: earlier <= wiring.finished)
-            self._postpone(False)
+        if earlier := {activity for activity in activities[: activities.index(self.activity)] if activity.needs}:
+            with wiring.pipe_group.lock:
+                self._postpone(True)
+                wiring.pipe_group.wait_until(lambda: earlier <= wiring.finished)
+                self._postpone(False)
+        self.cancellation.check()
         yield wiring.work.view(self.activity.writes, self.cancellation)
 
     def hold(self, sink: Sink) -> None:

@@ -78,7 +78,7 @@ def test_a_reader_that_has_items_and_has_yet_to_wake_makes_no_pipe_spool(group, 
         threads.submit(other.wait)
         eventually(lambda: group.starved)
         # Until `put` waits, and so lets go of the lock, neither reader can run.
-        with group.changed:
+        with group.lock:
             read = threads.submit(list, full)
             other.put("a", 0)
             full.put("b", 4 * MEGABYTE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 from gds.container.access import mapfile
 from gds.container.access.caller import Caller
@@ -26,14 +27,16 @@ class AccessRules:
         path = settings.server.grid_mapfile
         return cls(settings, initial, mapfile.read(path) if path else {})
 
-    @property
+    @cached_property
     def is_open(self) -> bool:
         return self.settings.is_open and self.initial.is_open
 
     def may_read(self, caller: Caller, resource: str) -> bool:
         current, initial = self.settings.resources.get(resource), self.initial.resources.get(resource)
         # A login that was meant to narrow what a user sees must not wait for a restart.
-        if not current or not initial or current.urls_of(caller.name) != initial.urls_of(caller.name):
+        if not current or not initial:
+            return False
+        if current is not initial and current.urls_of(caller.name) != initial.urls_of(caller.name):
             return False
         listed = (*(current.readers or ()), *(current.writers or ()))
         return not (current.has_lists or initial.has_lists) or is_among(caller, listed)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from gds.core.limits.semaphore import FairSemaphore, SlotLimit
 from gds.core.settings import Limits
@@ -26,15 +26,19 @@ class UserQuotas:
         # Held from counting a user's instances to making one more.
         self.counting = threading.Lock()
         self._semaphores: dict[tuple[str, str], FairSemaphore] = {}
+        self._shares = cache(self._share)
 
     def total(self, setting: str) -> SlotLimit:
         return SlotLimit(getattr(self.limits, setting), f"limits.{setting}")
 
     def share(self, setting: str) -> SlotLimit:
         """Never all of a limit above one, except on an open site, whose only user has nobody to leave room for."""
+        return self._shares(setting, self.is_open())
+
+    def _share(self, setting: str, is_open: bool) -> SlotLimit:
         total, own = self.total(setting), self._for_one_user.get(setting, "")
         is_set = own in self.limits.model_fields_set
-        if self.is_open():
+        if is_open:
             return self.total(own) if is_set and self.total(own).most < total.most else total
         half = SlotLimit(max(total.most // 2, 1), f"half of {total.source}")
         if not own:

@@ -4,7 +4,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from gds.core.cancellation import Cancellation
 from gds.core.settings import Limits
@@ -33,14 +33,19 @@ class Ticket:
     is_granted: bool = False
     # A slot of another kind, which it was given so that it need not wait.
     substitute: "Ticket | None" = None
-    woken: threading.Event = field(default_factory=threading.Event)
+    # Only one that has joined the queue has it.
+    woken: threading.Event | None = None
 
     def wait(self, cancellation: Cancellation) -> None:
-        if not self.is_granted:
+        if self.woken and not self.is_granted:
             with cancellation.calling(self.woken.set):
                 self.woken.wait(self.semaphore.limits.queue_seconds)
             cancellation.check()
             self.semaphore.check_granted(self)
+
+    def wake(self) -> None:
+        if self.woken:
+            self.woken.set()
 
     def release(self) -> None:
         self.semaphore.release(self)
@@ -65,7 +70,7 @@ class FairSemaphore:
         """Take slots at once or not at all, for work that the holders of other slots may be waiting for."""
         ticket = self._ticket(user, count)
         with self._changing:
-            if self._held.total() + count > self._total.most or not self._is_within_share(ticket):
+            if not self._fits(ticket):
                 raise self._refusal(ticket)
             self._grant(ticket)
         return ticket
@@ -74,8 +79,12 @@ class FairSemaphore:
         """Join the queue, without blocking. The slots come together, so nobody holds some while waiting for more."""
         ticket, most = self._ticket(user, count), self.limits.queue_length
         with self._changing:
+            if not self._waiting and self._fits(ticket):
+                self._grant(ticket)
+                return ticket
             if len(self._waiting.get(user, ())) >= most:
                 raise self._refusal(ticket, f" {most} more of yours are waiting (limits.queue_length).")
+            ticket.woken = threading.Event()
             self._waiting.setdefault(user, deque()).append(ticket)
             self._serve()
         return ticket
@@ -97,7 +106,7 @@ class FairSemaphore:
             if ticket in self._waiting.get(ticket.user, ()):
                 ticket.substitute = to.take(ticket.user, ticket.count)
                 self._leave_queue(ticket)
-                ticket.woken.set()
+                ticket.wake()
 
     def in_use(self) -> tuple[int, int]:
         """How many slots are held, and how many tickets wait."""
@@ -117,8 +126,9 @@ class FairSemaphore:
                 self._held[ticket.user] -= ticket.count
                 if not self._held[ticket.user]:
                     del self._held[ticket.user]
-            self._leave_queue(ticket)
-            self._serve()
+            if self._waiting:
+                self._leave_queue(ticket)
+                self._serve()
 
     def _ticket(self, user: User, count: int) -> Ticket:
         if count > (share := self._share()).most:
@@ -147,7 +157,10 @@ class FairSemaphore:
     def _grant(self, ticket: Ticket) -> None:
         self._held[ticket.user] += ticket.count
         ticket.is_granted = True
-        ticket.woken.set()
+        ticket.wake()
+
+    def _fits(self, ticket: Ticket) -> bool:
+        return self._held.total() + ticket.count <= self._total.most and self._is_within_share(ticket)
 
     def _is_within_share(self, ticket: Ticket) -> bool:
         return self._held[ticket.user] + ticket.count <= self._share().most
