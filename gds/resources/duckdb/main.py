@@ -32,7 +32,7 @@ def prepare() -> Callable[[], None]:
     connection = restricted.open_database()
     # DuckDB makes its system views, and imports modules, when they are first used.
     restricted.check(connection, "select 1", ())
-    list(connection.from_arrow(pa.table({"value": [""]})).to_arrow_reader())
+    list(connection.from_arrow(pa.table({"value": pa.array(["1"]).cast(pa.int64())})).to_arrow_reader())
     return partial(_answer, connection)
 
 
