@@ -1,6 +1,7 @@
 """Cheaper forms of a batch: a few rows as Python values, a block of COPY's CSV, and like columns as one array."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,10 +47,11 @@ class CsvBlock:
             quoted_strings_can_be_null=False,
             check_utf8=False,
         )
-        # Arrow would drop a U+FEFF that starts its input, so a skipped line comes first.
-        data = b"\n" + self.data
+        # Arrow would drop a U+FEFF that starts its input, so a skipped line then comes first.
+        skipped = int(self.data.startswith(BOM_UTF8))
+        data = b"\n" * skipped + self.data
         read_options = pyarrow.csv.ReadOptions(
-            column_names=names, skip_rows=1, block_size=len(data) + 1, use_threads=False
+            column_names=names, skip_rows=skipped, block_size=len(data) + 1, use_threads=False
         )
         table = pyarrow.csv.read_csv(pa.BufferReader(data), read_options, _PARSING, conversion)
         batches = table.to_batches(max_chunksize=BATCH_VALUES // len(names))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import gds
 from gds import markup
 from gds.errors import ValueDoesNotFit
-from gds.rows import Column, Kind, Rows, schema_of
+from gds.rows import Column, Kind, Rows, schema_of, utf8
 from gds.rows.batches import CsvBlock
 from gds.rows.formats import json_values
 from gds.rows.formats.base import WriteOptions
@@ -56,7 +56,7 @@ def test_the_fast_paths_write_the_same_bytes_as_the_plain_ones(kind, data):
     texts = data.draw(st.lists(st.none() | SPELLINGS[kind], min_size=1, max_size=4))
     column, values = Column("v", kind, "any"), pa.array(["skipped", *texts], pa.string())[1:]
     cells = Cells("columnValue", "<emptyString/>")
-    assert cells.lines([column], pa.record_batch([values], ["v"]), "", "") == cells.one_by_one(column, values)
+    assert cells.lines([column], pa.record_batch([values], ["v"]), "", "") == utf8(cells.one_by_one(column, values))
     vectorized = json_values.encode_column(column, values)
     assert fill_null(vectorized, "null") == fill_null(json_values.one_by_one(column, values), "null")
 
@@ -68,7 +68,7 @@ def test_columns_converted_together_give_the_same_bytes_as_each_alone(data, kind
     arrays = [pa.array(data.draw(st.tuples(*[st.none() | SPELLINGS[kind]] * 2)), pa.string()) for kind in kinds]
     columns, cells = [Column("v", kind, "any") for kind in kinds], Cells("columnValue", "<emptyString/>")
     plain = concatenate(["<r>", *map(cells.one_by_one, columns, arrays), "</r>"])
-    assert cells.lines(columns, pa.record_batch(arrays, ["v"] * len(kinds)), "<r>", "</r>") == plain
+    assert cells.lines(columns, pa.record_batch(arrays, ["v"] * len(kinds)), "<r>", "</r>") == utf8(plain)
 
 
 def test_a_special_byte_is_found_in_much_text_as_in_little():

@@ -67,6 +67,8 @@ def serve(
     # Arrow reads this when it is imported. Its usual allocator keeps the memory of threads that have ended.
     if (sys.platform, os.uname().machine) == ("linux", "x86_64"):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+        # By default each thread has an arena of its own, where what it frees is of no use to the others.
+        os.environ.setdefault("JE_ARROW_MALLOC_CONF", "narenas:1")
     from gds.cli import serve
 
     serve.serve(source, host, port)

@@ -38,7 +38,7 @@ def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
                 yield from rechunk(_in_pieces(rows.columns, part, pattern))
                 continue
             columns = zip(rows.columns, part.columns, strict=True)
-            yield utf8(joined([fill_null(_fields(*column, pattern), "") for column in columns], ",", "", "\n"))
+            yield joined([fill_null(_fields(*column, pattern), "") for column in columns], ",", "", "\n")
 
 
 def _in_pieces(columns: Sequence[Column], row: LongRow, pattern: str) -> Iterator[bytes]:

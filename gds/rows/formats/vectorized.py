@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +19,6 @@ NULL = pa.scalar(None, pa.string())
 
 # The control characters, but for tab and line feed.
 _RARE = [*range(9), *range(11, 32)]
-_ELEVEN = pa.scalar(11, pa.uint8())
 _WORTH_VECTORS = 1 << 17
 
 
@@ -62,9 +62,9 @@ class XmlSpecialCharacters:
 
 
 def _holds_rare(data: bytes) -> bool:
-    each = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
+    each = np.frombuffer(data, np.uint8)
     # The subtraction wraps, and so takes tabs and line feeds out of sight.
-    return bool(pc.min(each).as_py() < 9 or pc.min(pc.subtract(each, _ELEVEN)).as_py() < 32 - 11)
+    return bool((least := each.min()) < 9 or (least < 32 and (each - 11).min() < 32 - 11))
 
 
 def concatenate(pieces: Sequence[Piece]) -> pa.Array:
@@ -79,13 +79,14 @@ def concatenate(pieces: Sequence[Piece]) -> pa.Array:
     return pc.binary_join_element_wise(*parts, scalar(""))
 
 
-def joined(arrays: Sequence[pa.Array], separator: str, before: str, after: str) -> pa.Array:
-    """As `concatenate` with the separator between the arrays, in half the time."""
-    arrays = list(arrays)
-    if before:
-        arrays[0] = concatenate([before, arrays[0]])
-    arrays[-1] = concatenate([arrays[-1], after])
-    return pc.binary_join_element_wise(*arrays, scalar(separator))
+def joined(arrays: Sequence[pa.Array], separator: str, before: str, after: str) -> bytes:
+    """The UTF-8 of `concatenate` with the separator between the arrays, in half the time. None may hold a NULL."""
+    # What lies between two rows goes in front of the first column, which is most often a short key.
+    first, end = concatenate([after + before, arrays[0]]), after.encode()
+    lines = pc.binary_join_element_wise(first, *arrays[1:], scalar(separator)) if arrays[1:] else first
+    _, offsets, data = lines.buffers()
+    size = np.frombuffer(offsets, np.int32)[len(lines)]
+    return b"".join([memoryview(data)[len(end) : size], end]) if size else b""
 
 
 def replace_characters(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gds.rows import NUMBERS, Column, Kind, Rows, utf8
+from gds.rows import NUMBERS, Column, Kind, Rows
 from gds.rows.batches import SmallBatch
 from gds.rows.formats.base import Content, Format, WriteOptions
 from gds.rows.formats.long_values import rechunk, split_long_rows
@@ -54,7 +54,7 @@ class _Form:
                 if isinstance(part, list):
                     yield from rechunk(self.cells.in_pieces(rows.columns, part, before, after))
                 else:
-                    yield utf8(self.cells.lines(rows.columns, part, before, after))
+                    yield self.cells.lines(rows.columns, part, before, after)
         yield f"</data>\n</{self.root}>\n".encode()
 
     def _properties(self) -> str:

@@ -28,6 +28,8 @@ from gds.rows.formats.vectorized import (
 _NULL = "<null/>"
 _STORAGE_CLASSES = {Kind.BIGINT: "integer", Kind.DOUBLE: "real", Kind.BINARY: "blob"}
 _SPECIALS = XmlSpecialCharacters(markup.ESCAPES)
+# The bytes of an average column.
+_WORTH_OWN_CALLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,14 @@ class Cells:
     tag: str
     empty_string: str
 
-    def lines(self, columns: Sequence[Column], batch: pa.RecordBatch, before: str, after: str) -> pa.Array:
+    def lines(self, columns: Sequence[Column], batch: pa.RecordBatch, before: str, after: str) -> bytes:
         """The elements of each row, between `before` and `after`."""
         start, end, arrays = f"<{self.tag}", f"</{self.tag}>", batch.columns
         texts, strays = zip(*map(text_and_strays, arrays), strict=True)
         quick: dict[int, tuple[Piece, pa.Array]] = {}
-        for group in ColumnGroups(column.kind for column in columns).groups:
+        # Grouping saves calls, but copies the columns.
+        is_grouped = batch.get_total_buffer_size() < _WORTH_OWN_CALLS * len(columns)
+        for group in ColumnGroups([column.kind for column in columns] if is_grouped else range(len(columns))).groups:
             if plain := [index for index in group if strays[index] is None]:
                 quick |= self._together(columns[group[0]].kind, texts, plain)
         if len(quick) == len(columns) and all(isinstance(attributes, str) for attributes, _ in quick.values()):
@@ -52,7 +56,7 @@ class Cells:
         for index, (column, values) in enumerate(zip(columns, arrays, strict=True)):
             cell = quick.get(index)
             parts += [start, cell[0], ">", cell[1], end] if cell else [self.one_by_one(column, values)]
-        return concatenate([*parts, after])
+        return utf8(concatenate([*parts, after]))
 
     def _together(self, kind: Kind, texts: Sequence[pa.Array], group: list[int]) -> dict[int, tuple[Piece, pa.Array]]:
         """The attributes and contents of those columns of a group that need no `one_by_one`."""
