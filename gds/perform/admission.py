@@ -34,11 +34,6 @@ class Admission:
             self.memory.release()
             raise
 
-    @property
-    def is_immediate(self) -> bool:
-        """Whether `wait` has nothing to wait for."""
-        return not self._processes and (not self._ticket or self._ticket.is_granted)
-
     def wait(self, cancellation: Cancellation) -> None:
         if self._ticket:
             self._ticket.wait(cancellation)

@@ -1,7 +1,7 @@
 """The perform engine of one resource: checks, plans and admits its sessions' requests."""
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -71,8 +71,10 @@ class Engine:
         checked = plan(asked.to_run, self.language, scope, asked.request_id, asked.request_number)
         return asked, replace(checked, document=root, service=service)
 
-    def start(self, checked: Plan, work: RequestTransaction, on_change: OnChange, *, is_attended: bool = False) -> Run:
-        """It never blocks: a request that must queue is PROCESSING, and can be stopped like any other."""
+    def admit(
+        self, checked: Plan, work: RequestTransaction, on_change: OnChange, on_start: Callable[[], None] = lambda: None
+    ) -> Run:
+        """A request for the caller to start. One that must queue is PROCESSING, and can be stopped like any other."""
         if not isinstance(work, LongTransaction):
             self.scope.container.check_accepts_work()
         admission = Admission(checked, work)
@@ -85,9 +87,8 @@ class Engine:
             on_change(status, error)
 
         try:
-            run = Run(checked, work, admission, on_end)
+            run = Run(checked, work, admission, on_start, on_end)
             on_change(RunStatus.PROCESSING, None)
-            run.start(is_attended=is_attended)
         except BaseException:
             admission.release()
             raise

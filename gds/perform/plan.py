@@ -86,6 +86,12 @@ class Plan:
         return sorted(outputs, key=lambda name: outputs[name].receipt and not outputs[name].aside)
 
     @cached_property
+    def only_answers(self) -> bool:
+        """Whether all that it does is give results in its reply."""
+        delivers = any(activity.destination for activity in self.activities)
+        return bool(self.results) and not (self.in_background or self.writers or delivers)
+
+    @cached_property
     def in_background(self) -> bool:
         if any(result.pulled for result in self.results) or any(activity.in_background for activity in self.activities):
             return True

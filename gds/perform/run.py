@@ -1,12 +1,16 @@
-"""One running request: a thread for each activity, and a supervisor that sees them all to a single outcome."""
+"""One running request: a thread for each activity, and a supervisor that sees them all to a single outcome.
+
+A request that only answers its caller may begin inline instead: the caller's thread runs one activity after another,
+and supervises. If that turns out long, the rest is handed over to threads.
+"""
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from enum import StrEnum
 from functools import partial
-from itertools import chain
 
 from gds.container.access.caller import Caller
 from gds.container.audit.record import WriteOutcome
@@ -35,8 +39,7 @@ from gds.resources.relational import Ledger
 Encoder = Callable[[Iterator[bytes], Output], Iterator[bytes]]
 OnChange = Callable[["RunStatus", GdsError | None], None]
 
-# How long the caller's thread waits for a request that it supervises itself. It cannot notice a hang-up meanwhile.
-_INLINE_SECONDS = 0.05
+# How much of its reply the caller's thread writes with no other thread to watch the clock.
 _INLINE_BYTES = 256 << 10
 
 
@@ -53,7 +56,10 @@ class RunStatus(StrEnum):
 class Run:
     """One running request."""
 
-    def __init__(self, plan: Plan, work: RequestTransaction, admission: Admission, on_end: OnChange) -> None:
+    def __init__(
+        self, plan: Plan, work: RequestTransaction, admission: Admission, on_start: Callable[[], None], on_end: OnChange
+    ) -> None:
+        """`on_start` is called once the request has been handed to threads."""
         self.plan, scope = plan, plan.scope
         self.cancellation = Cancellation()
         self.status = RunStatus.PROCESSING
@@ -62,9 +68,7 @@ class Run:
         self._fencing_token = scope.container.lease.fence
         self.watchdog = IdleWatchdog(scope.limits.idle_seconds)
         self.admission = admission
-        seconds = scope.limits.query_seconds
-        self._deadline = time.monotonic() + seconds
-        self._too_slow = TimeLimitExceeded(f"The request took more than {seconds:g} s (limits.query_seconds).")
+        self._deadline = time.monotonic() + scope.limits.query_seconds
         self._wiring = Wiring(plan, work, self.cancellation)
         self.provenance = Provenance(self._wiring)
         self._results = {result.name: result for result in plan.results}
@@ -72,47 +76,62 @@ class Run:
         self._unclaimed = set(self._results)
         self._unread = self._results.keys() - self._receipts
         self._over = threading.Event()
-        self._on_end = on_end
+        self._on_start, self._on_end = on_start, on_end
         self._threads = scope.container.threads
         self._tasks: list[Task] = []
         self._watched = ExitStack()
         # If the request is a retry, what its id has committed.
         self._first: CommittedRequest | None = None
         self._has_a_sender = False
-        self._is_inline = False
+        self._unstarted: deque[Activity] | None = None
+        self._launching = threading.Lock()
+        # Taken for good by the thread that supervises.
+        self._supervising = threading.Lock()
+        self._has_run_inline = False
         # A caller may send all its input before it asks for any result.
         for result in plan.results:
             self._wiring.pipes[result.input].postponed = any(activity.in_background for activity in plan.activities)
 
-    def start(self, *, is_attended: bool) -> None:
-        """It never blocks. If the request `is_attended`, then `attend` must follow."""
-        self._is_inline = is_attended and self._may_run_inline()
-        if not self._is_inline:
-            self._threads.start(self._supervise, "request")
+    def start(self) -> None:
+        """Hand all that has not begun to threads. It does not wait for them."""
+        if self._supervising.acquire(blocking=False):
+            try:
+                self._threads.start(self._supervise, "request")
+            except Exception as error:
+                # With no thread to be had, this one cleans up.
+                self._fail(error)
+                self._supervise()
 
-    def attend(self, reply: Iterator[bytes]) -> bytes | Iterator[bytes]:
-        """The whole reply if it is small and soon there, with this thread as the supervisor. Else its chunks."""
-        if not self._is_inline:
-            return reply
-        self._launch()
-        taken: list[bytes] = []
+    def run_inline(self) -> bool:
+        """Run the activities on this thread, and say whether all have succeeded.
+
+        Nothing watches the clock or empties a pipe meanwhile, so if this takes long another thread must call `start`.
+        """
+        while True:
+            with self._launching:
+                if self._supervising.locked():
+                    return False
+                if not (unstarted := self._begin()) or self.cancellation.reason:
+                    self._has_run_inline = not self.cancellation.reason
+                    return self._has_run_inline
+                self._tasks.append(task := Task(partial(self._perform, unstarted.popleft()), "activity"))
+            task.run()
+
+    def attend(self, reply: Iterator[bytes]) -> Iterator[bytes]:
+        """The chunks of the reply. Their reader supervises a request that has run inline, unless they are many."""
+        if not self._has_run_inline:
+            self.start()
         size = 0
         try:
-            if all(task.wait(_INLINE_SECONDS) for task in self._tasks):
-                while size < _INLINE_BYTES:
-                    if (chunk := next(reply, None)) is None:
-                        return b"".join(taken)
-                    taken.append(chunk)
-                    size += len(chunk)
-            self._is_inline = False
-            if not self._over.is_set():
-                self._threads.start(self._conclude, "request")
-            return chain(taken, reply)
+            for chunk in reply:
+                if (size := size + len(chunk)) >= _INLINE_BYTES:
+                    self.start()
+                yield chunk
         except Exception as error:
-            if not self._over.is_set():
-                self._fail(error)
-                self._conclude()
-            return _failing(error)
+            self._fail(error)
+            self.start()
+            self.wait()
+            raise
 
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the request is over, with its sinks committed or cleaned up."""
@@ -181,39 +200,45 @@ class Run:
         self._await_outcome()
 
     def _await_outcome(self) -> None:
-        if self._is_inline and not self._over.is_set():
+        if self._supervising.acquire(blocking=False):
             self._conclude()
         self.wait()
         if self.error:
             raise self.error.at()
 
-    def _may_run_inline(self) -> bool:
-        """Whether its supervisor would have nothing to wait for but one activity that only gives results."""
-        plan = self.plan
-        if len(plan.activities) != 1 or plan.in_background or not plan.results:
-            return False
-        (activity,) = plan.activities
-        return self.admission.is_immediate and not (activity.writes or activity.destination)
-
     def _supervise(self) -> None:
-        self._launch()
-        self._conclude()
-
-    def _launch(self) -> None:
         try:
-            self.provenance.begin()
+            self._on_start()
             access = self.plan.scope.container.access
             self._watched.enter_context(access.enforcing(self._check_rights, self.cancellation.cancel))
             self._watched.enter_context(self.cancellation.calling(self._wiring.pipe_group.wake))
-            self.admission.wait(self.cancellation)
-            self._deadline = time.monotonic() + self.plan.scope.limits.query_seconds
-            self.watchdog.note()
-            self._replay()
-            for activity in self.plan.activities:
-                if activity not in self._wiring.finished:
-                    self._tasks.append(self._threads.start(partial(self._perform, activity), "activity"))
         except Exception as error:
             self._fail(error)
+        with self._launching:
+            unstarted = self._begin()
+            try:
+                while unstarted and not self.cancellation.reason:
+                    self._tasks.append(self._threads.start(partial(self._perform, unstarted.popleft()), "activity"))
+            except Exception as error:
+                self._fail(error)
+        self._conclude()
+
+    def _begin(self) -> deque[Activity]:
+        """Record and admit the request, once. It gives the activities that have yet to start."""
+        if self._unstarted is None:
+            self._unstarted = deque()
+            try:
+                self.provenance.begin()
+                self.cancellation.check()
+                self.admission.wait(self.cancellation)
+                self._deadline = time.monotonic() + self.plan.scope.limits.query_seconds
+                self.watchdog.note()
+                self._replay()
+                finished = self._wiring.finished
+                self._unstarted += [activity for activity in self.plan.activities if activity not in finished]
+            except Exception as error:
+                self._fail(error)
+        return self._unstarted
 
     def _fail(self, error: Exception) -> None:
         self.cancellation.cancel(to_public_error(error))
@@ -248,7 +273,11 @@ class Run:
 
     def _in_time(self) -> AbstractContextManager[Cancellation]:
         """For the supervisor's own calls, during which it cannot watch the clock."""
-        return self.cancellation.or_after(self._deadline - time.monotonic(), self._too_slow)
+        return self.cancellation.or_after(self._deadline - time.monotonic(), self._too_slow())
+
+    def _too_slow(self) -> GdsError:
+        seconds = self.plan.scope.limits.query_seconds
+        return TimeLimitExceeded(f"The request took more than {seconds:g} s (limits.query_seconds).")
 
     def _ledger(self, cancellation: Cancellation) -> Ledger:
         if not isinstance(ledger := self._wiring.work.view(True, cancellation), Ledger):
@@ -285,7 +314,7 @@ class Run:
                 min(self._deadline - time.monotonic(), self.watchdog.poll_seconds),
             ):
                 if time.monotonic() >= self._deadline:
-                    raise self._too_slow
+                    raise self._too_slow()
                 inputs = [stream.name for stream in self.plan.input_streams if not stream.has_ended]
                 ready = {name for name, result in self._results.items() if wiring.pipes[result.input].awaits_reader}
                 results = sorted(self._unread - (self._unclaimed - ready))
@@ -336,8 +365,3 @@ class Run:
         if not self.error:
             return RunStatus.COMPLETED
         return RunStatus.TERMINATED if isinstance(self.error, Terminated) else RunStatus.ERROR
-
-
-def _failing(error: Exception) -> Iterator[bytes]:
-    yield b""
-    raise error

@@ -1,8 +1,12 @@
-"""Takes work from the event loop to one of the site's threads, at a fraction of what anyio's way costs."""
+"""Takes work from the event loop to the site's threads. The pool has no bound, so long queries hold up no destroy."""
 
 import asyncio
-from collections.abc import Callable
-from typing import TypeVar
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -11,9 +15,19 @@ from gds.core import threads
 
 T = TypeVar("T")
 
+# A call that has taken this long is overdue: nothing waits behind it any more.
+_PATIENCE_SECONDS = 0.005
+_MOST_IN_A_BATCH = 16
+# Calls that take longer than this on average mostly wait, as for a distant database, and do better side by side.
+_QUICK_SECONDS = 0.002
+# Once batches have run this far over that average, each call has a thread of its own for a while.
+_MOST_EXCESS_SECONDS = 0.05
+_SECONDS_WITHOUT_BATCHES = 1
+_NO_THREAD = (RuntimeError, MemoryError)
+
 
 async def call_on(pool: threads.ThreadPool, work: Callable[[], T]) -> T:
-    """Once it has begun, it cannot be cancelled. The pool has no bound, so long queries cannot hold up a destroy."""
+    """Run work on a thread of its own. Once it has begun, it cannot be cancelled."""
     await anyio.lowlevel.checkpoint_if_cancelled()
     outcome = asyncio.wrap_future(threads.submit(work, "call", pool))
     try:
@@ -23,3 +37,127 @@ async def call_on(pool: threads.ThreadPool, work: Callable[[], T]) -> T:
     finally:
         # An error holds this frame, and a cycle would keep the message until the next collection.
         del outcome
+
+
+class Call(Generic[T]):
+    """Work that a `CallScheduler` runs on a thread, and the future that gets its result."""
+
+    def __init__(self, work: "Callable[[Call[T]], T]", loop: asyncio.AbstractEventLoop) -> None:
+        self.future: asyncio.Future[T] = loop.create_future()
+        self._work, self._loop = work, loop
+        # These two lists hold at most one item. Whichever thread pops it has it.
+        self._outcome: list[Callable[[], None]] = []
+        self._early: list[T] = []
+        self._is_overdue = self._wakes_loop = False
+
+    def attempt(self, step: Callable[[], bool], early: T) -> bool:
+        """For the work: take a step that may turn out long. If the call becomes overdue, `early` is its result.
+
+        True means that the step said True in time, and that the result is still for the work to give.
+        """
+        self._early.append(early)
+        if not self._is_overdue and step():
+            with suppress(IndexError):
+                self._early.pop()
+                return True
+        return False
+
+    def run(self) -> None:
+        try:
+            self._outcome.append(partial(self.future.set_result, self._work(self)))
+        except BaseException as error:
+            self._outcome.append(partial(self.future.set_exception, error))
+        del self._work
+        if self._wakes_loop:
+            # The server may have stopped.
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self.deliver)
+
+    def deliver(self) -> None:
+        """On the loop: resolve the future now, or else when the work ends."""
+        self._wakes_loop = True
+        if self._outcome:
+            resolve = self._outcome.pop()
+            if not self.future.done():
+                resolve()
+
+    def become_overdue(self) -> None:
+        self._is_overdue = True
+        if not self.future.done():
+            with suppress(IndexError):
+                self.future.set_result(self._early.pop())
+
+
+class CallScheduler:
+    """Runs the calls that arrive together one after another on one thread, while the event loop waits for them.
+
+    Threads that run at once take the interpreter from each other at every system call, which doubles what a small
+    request costs. A call that turns out long keeps its thread, and the loop and the other calls go on without it.
+    """
+
+    def __init__(self, pool: threads.ThreadPool) -> None:
+        self._pool = pool
+        self._waiting: deque[Call[Any]] = deque()
+        self._excess = self._no_batches_until = 0.0
+
+    def submit(self, work: Callable[[Call[T]], T], *, is_quick: bool = True) -> asyncio.Future[T]:
+        """Work that is sure not to be quick has a thread of its own at once."""
+        call = Call(work, loop := asyncio.get_running_loop())
+        if not is_quick:
+            self._run_apart(call, loop)
+            return call.future
+        if not self._waiting:
+            loop.call_soon(self._run_waiting, loop)
+        self._waiting.append(call)
+        return call.future
+
+    def _run_waiting(self, loop: asyncio.AbstractEventLoop) -> None:
+        calls = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MOST_IN_A_BATCH))]
+        if self._waiting:
+            loop.call_soon(self._run_waiting, loop)
+        if time.monotonic() >= self._no_batches_until:
+            calls = self._run_batch(calls)
+        for call in calls:
+            self._run_apart(call, loop)
+
+    def _run_apart(self, call: Call[Any], loop: asyncio.AbstractEventLoop) -> None:
+        call.deliver()
+        try:
+            self._pool.start(call.run, "call")
+        except _NO_THREAD as error:
+            call.future.set_exception(error)
+        timer = loop.call_later(_PATIENCE_SECONDS, call.become_overdue)
+        call.future.add_done_callback(lambda _: timer.cancel())
+
+    def _run_batch(self, calls: list[Call[Any]]) -> list[Call[Any]]:
+        """It returns the calls that have not begun."""
+        began, queue = time.monotonic(), deque(calls)
+        try:
+            task = self._pool.start(partial(_run_each, queue), "call")
+        except _NO_THREAD:
+            return calls
+        before = len(calls) - 1
+        while not task.wait(_PATIENCE_SECONDS) and len(queue) < before:
+            before = len(queue)
+        unbegun = list(_popped(queue))
+        begun = [call for call in calls if call not in unbegun] if unbegun else calls
+        for call in begun:
+            call.deliver()
+            call.become_overdue()
+        self._excess = max(0, self._excess + (now := time.monotonic()) - began - len(begun) * _QUICK_SECONDS)
+        if self._excess > _MOST_EXCESS_SECONDS:
+            # If the calls are still slow after that, the next batch or two will show it.
+            self._excess, self._no_batches_until = _MOST_EXCESS_SECONDS - _QUICK_SECONDS, now + _SECONDS_WITHOUT_BATCHES
+        return unbegun
+
+
+def _run_each(queue: deque[Call[Any]]) -> None:
+    for call in _popped(queue):
+        call.run()
+
+
+def _popped(queue: deque[T]) -> Iterator[T]:
+    """Another thread may be popping too."""
+    with suppress(IndexError):
+        while queue:
+            yield queue.popleft()

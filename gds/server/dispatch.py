@@ -8,12 +8,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.calls.link import invoke
-from gds.container.ogsi.service import GridService, RawReply, StreamedReply
+from gds.container.ogsi.service import GridService, StreamedReply
 from gds.errors import BadMessage, GdsError, nearest, to_public_error
 from gds.markup import GDS, Element
 from gds.soap import addresses, envelope, raw_results
@@ -123,21 +124,12 @@ def _handler(method: str) -> Callable[[Any], None]:
         with _as_faults():
             service, _, identify = context.udc
             reply = invoke(service, method, context.in_body_doc, identify(context.in_document))
-        if isinstance(reply, RawReply) or (
-            isinstance(reply, StreamedReply) and reply.media_type == raw_results.MEDIA_TYPE
-        ):
-            context.out_string = reply
-        elif isinstance(reply, StreamedReply):
-            context.out_string = replace(reply, chunks=_enveloped(reply.chunks))
-        else:
-            context.out_string = envelope.around(reply if isinstance(reply, bytes) else markup.serialise(reply))
+        if not isinstance(reply, StreamedReply):
+            reply = envelope.around(reply if isinstance(reply, bytes) else markup.serialise(reply))
+        elif reply.media_type != raw_results.MEDIA_TYPE:
+            reply = replace(reply, chunks=chain([envelope.START], reply.chunks, [envelope.END]))
+        context.out_string = reply
 
     # spyne tells functions apart by name.
     handle.__name__ = method
     return handle
-
-
-def _enveloped(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    yield envelope.START
-    yield from chunks
-    yield envelope.END

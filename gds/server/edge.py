@@ -1,6 +1,6 @@
 """The HTTP edge: picks a request's route, applies the site's policy, calls the route on a thread, sends the reply."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
@@ -14,7 +14,7 @@ from gds.core.hosts import is_loopback
 from gds.errors import NotPermitted, to_public_error
 from gds.server import replies
 from gds.server.bodies import StreamedBodyReader, WholeBodyReader
-from gds.server.calling import call_on
+from gds.server.calling import Call, CallScheduler, call_on
 from gds.server.forwarding import Forwarder
 from gds.server.routes import Request, Response, Route
 
@@ -33,6 +33,7 @@ class Edge:
         self._routes = sorted(routes, key=lambda route: -len(route.path))
         self._no_route = _NoRoute(site)
         self._forwarder = Forwarder(site.container, own_headers)
+        self._scheduler = CallScheduler(site.container.threads)
         self._public_url = urlsplit(site.container.public_url)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -57,12 +58,13 @@ class Edge:
         await reply(scope, receive, send)
 
     async def _read_and_call(self, route: Route, request: Request) -> ASGIApp:
-        call = partial(call_on, self._container.threads, partial(self._call, route, request))
+        call: Callable[..., Awaitable[ASGIApp]] = partial(self._scheduler.submit, partial(self._call, route, request))
         if route.checks_origin and self._is_from_another_site(request):
             return await call_on(self._container.threads, partial(self._refuse_other_site, route, request))
         if route.streams_body:
             with StreamedBodyReader(request, self._container.limits) as request.content:
-                return await call()
+                # It waits for the event loop, so the loop must not wait for it.
+                return await call(is_quick=False)
         if request.method in ("GET", "HEAD"):
             return await call()
         with WholeBodyReader(request, self._container.memory, self._container.threads) as reader:
@@ -74,7 +76,7 @@ class Edge:
                 request.content = to_public_error(error)
             return await call()
 
-    def _call(self, route: Route, request: Request) -> ASGIApp:
+    def _call(self, route: Route, request: Request, call: Call[ASGIApp]) -> ASGIApp:
         try:
             if route.identifies_caller:
                 request.identify()
@@ -83,15 +85,15 @@ class Edge:
                 request.call.refusal = NotPermitted(f"The request was refused with status {response.status}.")
             choose = partial(replies.coding_for, request, self._site.settings.server)
             on_failure = partial(self._streaming_failure, route, request, response)
-            reply = replies.reply_to(response, choose, on_failure, self._container.threads)
+            self._audit_refusal(route, request)
+            return replies.reply_to(response, choose, on_failure, self._container.threads, call)
         except Exception as cause:
             if isinstance(request.content, StreamedBodyReader) and request.content.has_disconnected:
                 raise starlette.requests.ClientDisconnect from None
             request.call.refusal = to_public_error(cause)
             failure = _challenging(route.failure(request, request.call.refusal))
-            reply = replies.EarlyFailure(failure) if route.streams_body else replies.uncompressed(failure)
         self._audit_refusal(route, request)
-        return reply
+        return replies.EarlyFailure(failure) if route.streams_body else replies.uncompressed(failure)
 
     def _streaming_failure(self, route: Route, request: Request, response: Response, cause: Exception) -> ASGIApp:
         error = to_public_error(cause)

@@ -13,7 +13,7 @@ from gds.container.ogsi.service import StreamedReply
 from gds.core.settings import MEGABYTE, Server
 from gds.core.threads import ThreadPool
 from gds.errors import CallerGone, logging_errors
-from gds.server.calling import call_on
+from gds.server.calling import Call, call_on
 from gds.server.routes import Request, Response
 from gds.soap import addresses, codings
 
@@ -30,16 +30,21 @@ _HANDLE = re.compile(addresses.SERVICES.encode() + rb"/[\w./-]{1,200}/[0-9a-f]{3
 
 
 def reply_to(
-    response: Response, choose: ChooseCoding, on_failure: Callable[[Exception], ASGIApp], threads: ThreadPool
+    response: Response,
+    choose: ChooseCoding,
+    on_failure: Callable[[Exception], ASGIApp],
+    threads: ThreadPool,
+    call: Call[ASGIApp],
 ) -> ASGIApp:
-    """Compression takes time, so call this on a thread."""
+    """Call it on the thread of `call`, which then also does any work that the reply has pending."""
     # A length or a range that the route states is of the bytes that it gave.
     is_measured = any(name.lower() in ("content-length", "content-range") for name, _ in response.headers)
     chooser = choose if response.compress and not is_measured else None
     if isinstance(body := response.body, bytes):
         return _whole(response, body, chooser)
     stream = body if isinstance(body, StreamedReply) else _abandonable(body, response.media_type)
-    return _Stream(replace(response, media_type=stream.media_type), stream, chooser, on_failure, threads)
+    reply = _Stream(replace(response, media_type=stream.media_type), stream, chooser, on_failure, threads)
+    return reply.started() if stream.pending and call.attempt(stream.pending.run_inline, reply) else reply
 
 
 def uncompressed(response: Response) -> starlette.responses.Response:
@@ -116,6 +121,14 @@ class _Stream:
     _threads: ThreadPool
     _compressor: codings.Compressor | None = None
     _ended: bool = False
+    _beginning: tuple[str | None, list[bytes]] | None = None
+
+    def started(self) -> ASGIApp:
+        """The reply, with its beginning produced on this thread."""
+        if not isinstance(start := self._start(), tuple):
+            return start
+        self._beginning = start
+        return self
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -127,7 +140,8 @@ class _Stream:
             self._abandon_unless_ended()
 
     async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not isinstance(start := await call_on(self._threads, self._start), tuple):
+        start = await call_on(self._threads, self._start) if self._beginning is None else self._beginning
+        if not isinstance(start, tuple):
             await start(scope, receive, send)
             return
         (coding, chunks), response = start, self._response

@@ -1,12 +1,12 @@
 """The routes of the SOAP services: calls, WSDL and schemas, and streams in and out."""
 
+from functools import partial
 from importlib.resources import files
 
 from lxml import etree
 
 from gds import markup
 from gds.container.access.caller import Caller
-from gds.container.ogsi.service import RawReply
 from gds.container.site import Site
 from gds.errors import BadMessage, GdsError, NoSuchService, NoSuchStream, NotAuthenticated, NotPermitted
 from gds.markup import WSDL_SOAP, XSD
@@ -48,9 +48,15 @@ class SoapRoute(ServiceRoute):
             container.check_may_learn_of_absence(path, request.identify(root))
         action = request.headers.get("SOAPAction", "").strip('"')
         reply = self._dispatcher.call(container.find(path), message, request.charset, action, request.identify)
-        return Response(
-            reply, media_type=raw_results.MEDIA_TYPE if isinstance(reply, RawReply) else envelope.CONTENT_TYPE
-        )
+        if isinstance(reply, bytes) or reply.media_type != raw_results.MEDIA_TYPE:
+            return Response(reply, media_type=envelope.CONTENT_TYPE)
+        return Response(reply, failure=partial(self._raw_failure, request))
+
+    def _raw_failure(self, request: Request, error: GdsError) -> Response:
+        """A raw result stands in for a download, so a denial is recorded as one of those is."""
+        if isinstance(error, NotPermitted):
+            request.call.refusal = error
+        return self.failure(request, error)
 
 
 class WsdlRoute(ServiceRoute):

@@ -1,18 +1,24 @@
-"""A request that is soon over is supervised by its caller's thread, and ends as any other does."""
+"""A request that only answers begins on its caller's thread, and ends as any other does wherever it is handed over."""
+
+import gzip
+import threading
 
 import pytest
 
 from gds.perform import run
+from gds.perform.activities.sql import SqlQueryStatement
+from gds.server import calling
 from tests import calls
 
 ROWS = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 50) select i from n"
-# The seconds for which the caller's thread waits, and the bytes that it takes, before it hands over.
+# The seconds after which a call is overdue, and the bytes that its thread writes before it hands over.
 WAYS = {"whole": (20, 1 << 20), "too slow": (0, 1 << 20), "too large": (20, 300), "just too large": (20, 560)}
+GZIP = '<gzipCompression name="z"><input from="rows"/><compressedOutput name="packed"/></gzipCompression>'
 
 
 @pytest.fixture(params=WAYS.values(), ids=WAYS)
 def watched(request, monkeypatch, start_site):
-    monkeypatch.setattr(run, "_INLINE_SECONDS", request.param[0])
+    monkeypatch.setattr(calling, "_PATIENCE_SECONDS", request.param[0])
     monkeypatch.setattr(run, "_INLINE_BYTES", request.param[1])
     site, records = start_site(running_requests=1), []
     site.site.container.audit.listeners.append(records.append)
@@ -28,6 +34,14 @@ def test_it_is_recorded_and_gives_up_its_place_before_its_reply(watched):
         assert calls.status(handle) == "COMPLETED"
 
 
+def test_linked_activities_give_the_same_result(watched):
+    handle, records = watched
+    reply = calls.perform(handle, GZIP, calls.query(ROWS), calls.query("select 7 as n", name="q2", to="other"))
+    assert gzip.decompress(calls.payload(reply, "packed")).split() == [b"i", *(b"%d" % i for i in range(1, 51))]
+    assert calls.payload(reply, "other").split() == [b"n", b"7"]
+    assert [(it.outcome, it.rows) for it in records] == [("completed", 51)]
+
+
 @pytest.mark.parametrize(
     ("sql", "code"),
     [("select * from nowhere", "sql-error"), (f"{ROWS} union all select char(27)", "value-does-not-fit")],
@@ -38,3 +52,23 @@ def test_its_failure_is_a_fault_with_one_record(watched, sql, code):
         calls.perform(handle, calls.query(sql))
     assert (fault.value.code, calls.status(handle), calls.last_fault_code(handle)) == (code, "ERROR", code)
     assert [(it.outcome, it.fault) for it in records] == [("failed", code)]
+
+
+def test_a_quick_one_takes_one_thread_and_writes_only_its_record(monkeypatch, start_site):
+    monkeypatch.setattr(calling, "_PATIENCE_SECONDS", 20)
+    site = start_site()
+    handle, container, threads, written = calls.create(site.factory), site.site.container, [], []
+    calls.perform(handle, calls.query(ROWS))
+    query, start = SqlQueryStatement.run, container.threads.start
+    container.audit.listeners.append(lambda _: threads.append(threading.get_ident()))
+    monkeypatch.setattr(SqlQueryStatement, "run", lambda *it: threads.append(threading.get_ident()) or query(*it))
+    monkeypatch.setattr(container.threads, "start", lambda work, name: written.append(name) or start(work, name))
+    with container.state.transaction() as state:
+        state.connection.driver_connection.set_trace_callback(written.append)
+    calls.perform(handle, calls.query(ROWS))
+    assert len(threads) == 2 and len(set(threads)) == 1
+    assert not [it for it in written if it in ("request", "activity") or "session_status" in it]
+    assert [it.split()[0] for it in written if "audit_records" in it and "'rows'" in it.replace('"', "'")] == [
+        "INSERT",
+        "UPDATE",
+    ]

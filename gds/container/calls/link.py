@@ -182,7 +182,11 @@ class Link:
     def _invoke(self, service: GridService, request: Element) -> Reply:
         with self.auditing(service.handle, request):
             if method := service.operations().get(name := service.operation_for(request, "")):
-                return invoke(service, method, request, self.caller)
+                reply = invoke(service, method, request, self.caller)
+                if isinstance(reply, StreamedReply) and reply.pending:
+                    # Our caller may never read the reply, and the request must still come to an end.
+                    reply.pending.start()
+                return reply
             service.admit(self.caller, name)
             raise BadMessage(f"This service has no operation '{name}'.")
 

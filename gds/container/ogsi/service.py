@@ -30,6 +30,16 @@ Method = TypeVar("Method", bound=Callable[..., object])
 Query = Callable[[Element], Element]
 
 
+class PendingWork(Protocol):
+    """The work behind a reply, which has not begun. Reading the reply starts it."""
+
+    def run_inline(self) -> bool:
+        """Do it on this thread, and say whether it has succeeded. If that takes long, another thread must read."""
+
+    def start(self) -> None:
+        """Have other threads do it."""
+
+
 @dataclass(frozen=True)
 class StreamedReply:
     """A reply that is produced while it is sent. Its chunks end without an error only if it is whole."""
@@ -39,10 +49,7 @@ class StreamedReply:
     # Called when the caller has gone.
     abandon: Callable[[], None] = lambda: None
     has_failed: Callable[[], bool] = lambda: False
-
-
-class RawReply(bytes):
-    """A whole reply that goes out with no envelope. See `gds.soap.raw_results`."""
+    pending: PendingWork | None = None
 
 
 @dataclass(frozen=True)

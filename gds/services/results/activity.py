@@ -64,7 +64,7 @@ class DeliverToResource(Detachable):
                 kept.fail(error)
 
         try:
-            run = engine.start(plan, RequestTransaction(plan.scope.resource), on_change)
+            (run := engine.admit(plan, RequestTransaction(plan.scope.resource), on_change)).start()
         except BaseException:
             container.end(kept, "was refused")
             raise

@@ -21,7 +21,8 @@ _UPDATE = session_status.update().where(session_status.c.path == sqlalchemy.bind
 class SessionRecord:
     """A session's row in the state database.
 
-    What is about to begin is written first, or refused. What has happened is written as soon as it can be.
+    What is about to begin is written first, or refused. What has happened is written as soon as it can be. A request
+    that begins inline changes nothing, so the row shows it as running only once it has turned out long.
     """
 
     def __init__(self, fence: FencingToken, path: str) -> None:
@@ -35,17 +36,18 @@ class SessionRecord:
         self.status = RunStatus(row.status) if row else RunStatus.IDLE
         self.last_fault: bytes | None = row.last_fault if row else None
         self.was_in_transaction = self._in_transaction = bool(row and row.in_transaction)
+        self._stored = self._row()
         self.requests = StoredRequests(fence, path)
 
-    def set_status(self, status: RunStatus, fault: Element | None) -> None:
+    def set_status(self, status: RunStatus, fault: Element | None, *, is_inline: bool) -> None:
         with self._lock:
-            if status is RunStatus.PROCESSING:
+            if status is RunStatus.PROCESSING and not is_inline:
                 self._write(status=status)
             # The fault comes first: whoever sees the status may ask for it at once.
             self.last_fault = self.last_fault if fault is None else markup.serialise(fault)
             self.status = status
             if status is not RunStatus.PROCESSING:
-                self._fence.state.write_eventually(self._catch_up)
+                self.store()
 
     def set_in_transaction(self, is_open: bool) -> None:
         with self._lock:
@@ -53,6 +55,11 @@ class SessionRecord:
                 self._write(in_transaction=True)
             self._in_transaction = is_open
             if not is_open:
+                self.store()
+
+    def store(self) -> None:
+        with self._lock:
+            if self._row() != self._stored:
                 self._fence.state.write_eventually(self._catch_up)
 
     def _catch_up(self) -> None:
@@ -61,8 +68,13 @@ class SessionRecord:
             self._write()
 
     def _write(self, **changes: object) -> None:
-        row = {"status": self.status, "last_fault": self.last_fault, "in_transaction": self._in_transaction}
-        self._fence.write(_UPDATE, row | changes | {"which": self._path})
+        # A write that fails may still have reached the database.
+        row, self._stored = self._row() | changes, {}
+        self._fence.write(_UPDATE, row | {"which": self._path})
+        self._stored = row
+
+    def _row(self) -> dict[str, object]:
+        return {"status": self.status, "last_fault": self.last_fault, "in_transaction": self._in_transaction}
 
 
 class StoredRequests(Mapping[str, Element]):

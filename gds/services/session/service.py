@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 from lxml import etree
 
@@ -12,7 +13,7 @@ from gds.container.access.caller import Caller
 from gds.container.notification.source import SOURCE, NotificationSource
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
-from gds.container.ogsi.service import RawReply, StreamedReply, operation
+from gds.container.ogsi.service import StreamedReply, operation
 from gds.container.ogsi.service_data import ServiceData
 from gds.core import threads
 from gds.core.cancellation import Cancellation
@@ -96,8 +97,11 @@ class Session(TransportPort, NotificationSource):
                 if not plan:
                     status = self._record.status if document.to_terminate else RunStatus.COMPLETED
                     return response.without_results(namespace, status, self.handle)
+                on_change = partial(self._set_status, is_inline=plan.only_answers)
                 work = self._transaction.work_for(plan)
-                run = self._run = self._engine.start(plan, work, self._set_status, is_attended=True)
+                run = self._run = self._engine.admit(plan, work, on_change, self._record.store)
+                if not plan.only_answers:
+                    run.start()
                 self.changed()
         except SessionBusy:
             raise
@@ -106,10 +110,8 @@ class Session(TransportPort, NotificationSource):
         if plan.in_background:
             return response.without_results(namespace, RunStatus.PROCESSING, self.handle, plan)
         if raw_response.is_wanted(request, plan):
-            raw = run.attend(raw_response.chunks(run))
-            return RawReply(raw) if isinstance(raw, bytes) else streamed(run, raw, raw_results.MEDIA_TYPE)
-        reply = run.attend(response.with_results(namespace, run))
-        return reply if isinstance(reply, bytes) else streamed(run, reply, CONTENT_TYPE)
+            return streamed(run, run.attend(raw_response.chunks(run)), raw_results.MEDIA_TYPE)
+        return streamed(run, run.attend(response.with_results(namespace, run)), CONTENT_TYPE)
 
     def service_data(self, caller: Caller) -> ServiceData:
         record = self._record
@@ -239,12 +241,13 @@ class Session(TransportPort, NotificationSource):
                 self._set_status(RunStatus.ERROR, error)
         return error
 
-    def _set_status(self, status: RunStatus, error: GdsError | None) -> None:
+    def _set_status(self, status: RunStatus, error: GdsError | None, *, is_inline: bool = False) -> None:
         with self._status_lock:
             self._status_changes += 1
             self._restart_idle_time()
             self.changed()
-            self._record.set_status(status, faults.to_xml(error, self.handle, self.host.clock()) if error else None)
+            fault = faults.to_xml(error, self.handle, self.host.clock()) if error else None
+            self._record.set_status(status, fault, is_inline=is_inline)
         if self._transaction.status is TransactionStatus.OPEN:
             self.container.timer.add(self._roll_back_if_idle, self._idle_deadline)
         else:

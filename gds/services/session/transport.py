@@ -142,9 +142,11 @@ def _put_reply(operation_name: str, intake: InputStreamPort) -> Element:
 
 
 def streamed(run: Run, chunks: Iterator[bytes], media_type: str) -> StreamedReply:
-    return StreamedReply(
-        chunks,
-        media_type,
-        abandon=lambda: run.cancellation.cancel(CallerGone("The caller hung up.")),
-        has_failed=lambda: run.status in (RunStatus.ERROR, RunStatus.TERMINATED),
-    )
+    def abandon() -> None:
+        run.cancellation.cancel(CallerGone("The caller hung up."))
+        run.start()
+
+    def has_failed() -> bool:
+        return run.status in (RunStatus.ERROR, RunStatus.TERMINATED)
+
+    return StreamedReply(chunks, media_type, abandon, has_failed, run if run.plan.only_answers else None)
