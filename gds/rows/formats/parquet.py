@@ -3,8 +3,10 @@
 import io
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gds.rows import BATCH_BYTES, Rows
 from gds.rows.formats.base import Content, Format, WriteOptions
@@ -14,6 +16,8 @@ from gds.rows.formats.to_arrow import distinctly_typed
 _ROW_GROUP_BYTES = 4 << 20
 # A column with more distinct values than fit here gains little from a dictionary, and building one takes much memory.
 _DICTIONARY_BYTES = 64 << 10
+_SAMPLE_ROWS = 2048
+_INT64_DIGITS = 18
 
 
 def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
@@ -21,17 +25,38 @@ def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
     import pyarrow.parquet as pq
 
     schema, batches = distinctly_typed(rows, options)
-    written = io.BytesIO()
-    with pq.ParquetWriter(written, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as writer:
-        for group in _row_groups(batches):
+    groups, written = _row_groups(batches), io.BytesIO()
+    group = next(groups, None)
+    with pq.ParquetWriter(written, schema, **_options_for(group or schema.empty_table())) as writer:
+        while group is not None:
             writer.write_table(group)
             # Pipes count their chunks, so these must be no larger than any other format's.
             written.seek(0)
             yield from iter(partial(written.read, BATCH_BYTES), b"")
             written.seek(0)
             written.truncate()
+            group = next(groups, None)
     # After a failure this is never reached, so the footer that makes the file readable is never sent.
     yield written.getvalue()
+
+
+def _options_for(group: pa.Table) -> dict[str, Any]:
+    """A column whose first values repeat gets a dictionary. Of any other that is stored as integers, differences."""
+    repeating, encodings = [], {}
+    for field, values in zip(group.schema, group[:_SAMPLE_ROWS].columns, strict=True):
+        kind, types = field.type, pa.types
+        is_small_decimal = types.is_decimal(kind) and kind.precision <= _INT64_DIGITS
+        if 2 * pc.count_distinct(values).as_py() <= len(values):
+            repeating.append(field.name)
+        elif types.is_integer(kind) or types.is_temporal(kind) or is_small_decimal:
+            encodings[field.name] = "DELTA_BINARY_PACKED"
+    return {
+        "compression": "zstd",
+        "use_dictionary": repeating,
+        "dictionary_pagesize_limit": _DICTIONARY_BYTES,
+        "column_encoding": encodings,
+        "store_decimal_as_integer": True,
+    }
 
 
 def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
