@@ -64,13 +64,13 @@ def xml_rows(path: Path, tag: str = "currentRow") -> Iterator[list[str]]:
         row.getparent().remove(row)
 
 
-def rowset_rows(stage: Stage, shape: str) -> Iterator[list[str]]:
+def rowset_rows(stage: Stage, shape: str, limit: int | None = None) -> Iterator[list[str]]:
     """What a WebRowSet of the table must hold, as the database works it out."""
     database = stage.database(shape)
     listed = stage.columns(shape)
     spelled = ", ".join(_AS_THE_JDK_SPELLS.get(kind, "{}").format(name) for name, kind in listed)
     command = [*stage.psql(database), "-c", "set max_parallel_workers_per_gather = 0"]
-    command += ["-c", f"copy (select {spelled} from bench) to stdout (format csv)"]
+    command += ["-c", f"copy (select {spelled} from bench limit {limit or 'all'}) to stdout (format csv)"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as copy:
         yield from csv.reader(copy.stdout)
 
