@@ -10,10 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import click
 import requests
-import typer
 
-from gds.cli import durations, terminal
+from gds.cli import durations, tables, terminal
 from gds.client.http import Credentials
 from gds.client.link import HttpLink, service_address
 from gds.container.audit import retention, search
@@ -77,7 +77,7 @@ def filter_for(
     user: str | None, resource: str | None, outcome: str | None, since: str | None, until: str | None
 ) -> AuditFilter:
     if outcome is not None and outcome not in list(Outcome):
-        raise typer.BadParameter(f"there is no outcome '{outcome}'. {nearest(outcome, Outcome)}")
+        raise click.BadParameter(f"there is no outcome '{outcome}'. {nearest(outcome, Outcome)}")
     return AuditFilter(user, resource, Outcome(outcome) if outcome else None, _parse_time(since), _parse_time(until))
 
 
@@ -86,7 +86,7 @@ def show(source: str | Path, wanted: AuditFilter, limit: int | None, as_json: bo
         found = _records(audit, wanted)
         # A table is for a glance. JSON Lines are for a program, which must not be given a part in silence.
         shown = islice(found, (None if as_json else 50) if limit is None else limit or None)
-        for line in map(json.dumps, shown) if as_json else terminal.table(_HEADINGS, map(_row, shown), (0, 7, 8)):
+        for line in map(json.dumps, shown) if as_json else tables.table(_HEADINGS, map(_row, shown), (0, 7, 8)):
             print(line)
         if limit is None and next(found, None):
             terminal.say("There are older records. --limit 0 shows them all.")
@@ -129,5 +129,5 @@ def _parse_time(text: str | None) -> float | None:
     except BadMessage:
         try:
             return max(time.time() - durations.seconds_in(text), 0)
-        except typer.BadParameter:
-            raise typer.BadParameter(f"'{text}' is no time: write it like 2030-01-31T12:00Z, or 12h for ago") from None
+        except click.BadParameter:
+            raise click.BadParameter(f"'{text}' is no time: write it like 2030-01-31T12:00Z, or 12h for ago") from None

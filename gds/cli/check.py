@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import typer
+import click
 from cryptography import x509
 
 from gds.cli.terminal import printable
@@ -53,7 +53,7 @@ def check(config: Path, user: str | None) -> None:
     for problem in (distinct := dict.fromkeys(map(str, problems))):
         print(*map(printable, f"Problem: {problem}\n".split("\n")), sep="\n", file=sys.stderr)
     print(f"{config}: {len(distinct) or 'no'} problem{'' if len(distinct) == 1 else 's'}.", file=sys.stderr)
-    raise typer.Exit(1 if problems else 0)
+    raise click.exceptions.Exit(1 if problems else 0)
 
 
 class _Check:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import typer
+import click
 
 from gds.cli import progress, schedules
 from gds.cli.terminal import say
@@ -25,10 +25,10 @@ def file_pairs(source: str | None, target: str | None, listed: str | None, advic
     if listed is not None and source is None:
         return read_list(listed)
     if listed is not None or source is None or target is None:
-        raise typer.BadParameter("give a source and a target, or --list")
+        raise click.BadParameter("give a source and a target, or --list")
     for role, url in (("source", source), ("target", target)):
         if ":/" not in url or addresses.factory("") in url:
-            raise typer.BadParameter(f"the {role} is not a file's URL. {advice}")
+            raise click.BadParameter(f"the {role} is not a file's URL. {advice}")
     return [(source, target)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gds.cli import views
+from gds.cli import tables, views
 from gds.client.connect import connect
 from gds.client.registry import find
 from gds.errors import ServiceHasTerminated
@@ -53,7 +53,7 @@ def _walk(site: str) -> None:
         _step("3. Create a session", [session.handle])
         fragments = next(table for table in session.schema() if table.name == "chromFrag")
         _step("4. Read databaseSchema", views.describe(fragments))
-        _step(f"5. Query: {_QUERY}", views.result_table(session.query(_QUERY, [20000])))
+        _step(f"5. Query: {_QUERY}", tables.result_table(session.query(_QUERY, [20000])))
         report = session.perform(_DOCUMENT)["report"].decode()
         _step("6. Perform a document that queries and transforms with XSLT", report.splitlines())
     try:

@@ -9,7 +9,7 @@ from textwrap import shorten
 from rich.filesize import decimal
 
 from gds import markup
-from gds.cli import progress, schedules, terminal
+from gds.cli import progress, schedules, tables, terminal
 from gds.cli.durations import seconds_in
 from gds.cli.progress import progress_of, short_id
 from gds.cli.schedules import local_time
@@ -30,7 +30,7 @@ def show_all(states: Sequence[JobState], as_json: bool) -> None:
     elif as_json:
         print(*map(_json, states), sep="\n")
     else:
-        print(*terminal.table(_HEADINGS, _rows(states), {6}), sep="\n")
+        print(*tables.table(_HEADINGS, _rows(states), {6}), sep="\n")
 
 
 def show_one(job: Job, as_json: bool, in_full: bool) -> None:
@@ -40,7 +40,7 @@ def show_one(job: Job, as_json: bool, in_full: bool) -> None:
 
 def show_privileges(privileges: Sequence[Privilege]) -> None:
     rows = [(privilege.address, "read, write" if privilege.may_write else "read") for privilege in privileges]
-    print(*terminal.table(("address", "rights"), rows), sep="\n")
+    print(*tables.table(("address", "rights"), rows), sep="\n")
 
 
 def _rows(states: Sequence[JobState]) -> Iterator[list[str]]:

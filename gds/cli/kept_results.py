@@ -1,7 +1,7 @@
 """The commands for kept results: query --detach, fetch and keep."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,14 +10,14 @@ from gds.builder.values import Untyped
 from gds.cli import terminal
 from gds.cli.durations import seconds_in
 from gds.cli.output import format_for, output_file
-from gds.cli.views import result_table
+from gds.cli.tables import result_table
 from gds.client import kept_results
 from gds.client.kept_results import KeptResult, Progress, Watcher
 
 _CHUNK_BYTES = 1 << 20
 
 
-def detach(factory: str, sql: str, values: list[str], duration: str | None) -> None:
+def detach(factory: str, sql: str, values: Sequence[str], duration: str | None) -> None:
     seconds = None if duration is None else seconds_in(duration)
     print(kept_results.detach(factory, sql, list(map(Untyped, values)), keep=seconds).handle)
 
@@ -26,7 +26,7 @@ def keep(handle: str, duration: str) -> None:
     terminal.say(f"Kept until {KeptResult(handle).keep(seconds_in(duration)):%Y-%m-%d %H:%M:%S %Z}.")
 
 
-def fetch(handle: str, row_format: str | None, output: Path | None, as_text: list[str]) -> None:
+def fetch(handle: str, row_format: str | None, output: Path | None, as_text: Sequence[str]) -> None:
     row_format, result = format_for(row_format, output), KeptResult(handle)
     with _progress_display(not output and sys.stdout.isatty()) as watcher:
         if row_format == "table":

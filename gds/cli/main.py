@@ -1,40 +1,23 @@
 """The `gds` command: its parts, its signals, and how it reports an error."""
 
+import gc
 import os
 import signal
 import sys
-from importlib import metadata
-from typing import Annotated
 
-import typer
+import click
 
 from gds.cli.commands import data, jobs, owner
+from gds.cli.commands.arguments import Commands
 from gds.cli.terminal import printable
 from gds.core import threads
 from gds.errors import GdsError
 
-app = typer.Typer(
-    help="Publish databases as SOAP grid data services, and use them.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for part in (owner, data, jobs):
-    app.add_typer(part.app)
 
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(metadata.version("grid-data-service"))
-        raise typer.Exit
-
-
-@app.callback()
-def options(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
-) -> None:
-    pass
+@click.group(cls=Commands, commands={**owner.app.commands, **data.app.commands, **jobs.app.commands})
+@click.version_option(package_name="grid-data-service", message="%(version)s", help="Print the version.")
+def app() -> None:
+    """Publish databases as SOAP grid data services, and use them."""
 
 
 def _signal_again(ignored: "sys.UnraisableHookArgs") -> None:
@@ -59,3 +42,6 @@ def main() -> None:
         sys.exit("\n".join(map(printable, f"Error: {error}".split("\n"))))
     except OSError as error:
         sys.exit(f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror}.")
+    finally:
+        # Python would search every module's objects for cycles before it ends, which takes a tenth of a short command.
+        gc.freeze()

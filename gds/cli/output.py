@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import typer
+import click
 
 from gds.builder import suffixes
 
@@ -19,9 +19,9 @@ _FORMAT_OF_SUFFIX = suffixes.WRITTEN | {".txt": "table"}
 def format_for(row_format: str | None, output: Path | None) -> str:
     row_format = row_format or (_FORMAT_OF_SUFFIX.get(output.suffix.lower()) if output else "table")
     if not row_format:
-        raise typer.BadParameter(f"give --format, or end the file's name in {', '.join(_FORMAT_OF_SUFFIX)}")
+        raise click.BadParameter(f"give --format, or end the file's name in {', '.join(_FORMAT_OF_SUFFIX)}")
     if row_format in ("arrow", "parquet", "xlsx") and not output and sys.stdout.isatty():
-        raise typer.BadParameter(f"{row_format} is binary: save it with -o FILE")
+        raise click.BadParameter(f"{row_format} is binary: save it with -o FILE")
     return row_format
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import typer
+import click
 from rich.filesize import decimal
 
 from gds.cli import schedules
@@ -26,7 +26,7 @@ def wait(job: Job, parent: Job | None = None) -> JobState:
             state = job.wait(failure_reporter(show))
     except KeyboardInterrupt:
         say(f"The job goes on at the site. `{again}` shows it; add wait or cancel.")
-        raise typer.Exit(130) from None
+        raise click.exceptions.Exit(130) from None
     except ServiceUnreachable:
         say(f"The job is kept at the site. `{again}` shows it.")
         raise

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-import typer
+import click
 
 from gds.cli.durations import seconds_in
 from gds.client.schedule import Schedule
@@ -16,9 +16,9 @@ def schedule(
 ) -> Schedule | None:
     on_change = on_change or every is not None
     if (ways := sum([at is not None, cron is not None, on_change, on_demand])) > 1:
-        raise typer.BadParameter("give only one of --at, --cron, --on-demand, and --on-change or --every")
+        raise click.BadParameter("give only one of --at, --cron, --on-demand, and --on-change or --every")
     if zone and at is None and cron is None:
-        raise typer.BadParameter("--time-zone needs --at or --cron")
+        raise click.BadParameter("--time-zone needs --at or --cron")
     if not ways:
         return None
     return Schedule(
@@ -39,11 +39,11 @@ def _time(text: str, zone: str | None) -> datetime:
             return datetime.fromisoformat(text)
         clock = time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", text))
     except ValueError:
-        raise typer.BadParameter(f"'{text}' is no time: write it like now, 15:00 or 2030-01-31T15:00") from None
+        raise click.BadParameter(f"'{text}' is no time: write it like now, 15:00 or 2030-01-31T15:00") from None
     try:
         now = datetime.now(clock.tzinfo or (ZoneInfo(zone) if zone else None))
     except (LookupError, ValueError, OSError):
-        raise typer.BadParameter(f"there is no time zone '{zone}': write it like Europe/London") from None
+        raise click.BadParameter(f"there is no time zone '{zone}': write it like Europe/London") from None
     today = datetime.combine(now, clock, now.tzinfo)
     return today if today > now else today + timedelta(days=1)
 

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-import typer
+import click
 
 from gds.builder.values import Untyped
-from gds.cli import terminal
+from gds.cli import tables, terminal
 from gds.cli.output import format_for, output_file
-from gds.cli.views import describe, result_table
+from gds.cli.tables import result_table
+from gds.cli.views import describe
 from gds.client.connect import by_name, connect
 from gds.client.session import Session
 from gds.client.sources import format_of
@@ -57,12 +58,12 @@ class QueryTarget:
 def check_is_sql(last_word: str) -> None:
     """The parser takes the last word for the SQL."""
     if _FACTORY.fullmatch(last_word):
-        raise typer.BadParameter("the SQL is missing: it comes after the factories")
+        raise click.BadParameter("the SQL is missing: it comes after the factories")
 
 
 def _factory(typed: str) -> tuple[str | None, str]:
     if not (found := _FACTORY.fullmatch(typed)):
-        raise typer.BadParameter(f"{typed!r} is not a factory's address. Is the SQL in quotes?")
+        raise click.BadParameter(f"{typed!r} is not a factory's address. Is the SQL in quotes?")
     return found[1], found[2]
 
 
@@ -73,17 +74,22 @@ def schema(target: QueryTarget) -> None:
                 (collection.get("path", ""), collection.get("resourceCount", ""))
                 for collection in session.service_data("collectionSchema")[0]
             ]
-            print(*terminal.table(["collection", "resources"], counts, {1}), sep="\n")
+            print(*tables.table(["collection", "resources"], counts, {1}), sep="\n")
             return
-        tables = session.schema()
-    if not tables:
+        found = session.schema()
+    if not found:
         terminal.say("The resource's login may read no table.")
-    for table in tables:
+    for table in found:
         print(*describe(table), "", sep="\n")
 
 
 def query(
-    target: QueryTarget, sql: str, values: list[str], row_format: str | None, output: Path | None, as_text: list[str]
+    target: QueryTarget,
+    sql: str,
+    values: Sequence[str],
+    row_format: str | None,
+    output: Path | None,
+    as_text: Sequence[str],
 ) -> None:
     row_format, on_screen = format_for(row_format, output), not output and sys.stdout.isatty()
     parameters = list(map(Untyped, values))
@@ -118,7 +124,7 @@ def perform(factory: str, document: BinaryIO, output: Path | None, inputs: Seque
         for name, chunk in session.perform_in_parts(document.read(), contents):
             if name not in files:
                 if files and output and not folder:
-                    raise typer.BadParameter("the document has several results: give -o FOLDER/")
+                    raise click.BadParameter("the document has several results: give -o FOLDER/")
                 # The service chose the name, so it must not be able to leave the folder.
                 safe_name = quote(name, safe=" ").replace(".", "%2E", name.startswith("."))
                 files[name] = stack.enter_context(output_file(folder / safe_name if folder else output))
@@ -134,14 +140,14 @@ def _input_files(typed: Sequence[str], streams: Sequence[str], is_stdin_taken: b
         if len(streams) == 1 and not (equals and name in streams):
             name, file = streams[0], word
         if name in files:
-            raise typer.BadParameter(f"--input gives the stream {name!r} twice")
+            raise click.BadParameter(f"--input gives the stream {name!r} twice")
         files[name] = file
     if list(files.values()).count("-") + is_stdin_taken > 1:
-        raise typer.BadParameter("standard input can be read only once: give --input a file")
+        raise click.BadParameter("standard input can be read only once: give --input a file")
     return files
 
 
-def estimate(factory: str, sql: str, values: list[str]) -> None:
+def estimate(factory: str, sql: str, values: Sequence[str]) -> None:
     with connect(factory) as session:
         found = session.estimate(sql, list(map(Untyped, values)))
     lines = [

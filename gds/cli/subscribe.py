@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-import typer
+import click
 
 from gds.cli import progress, schedules
 from gds.cli.output import output_file
+from gds.cli.tables import result_table
 from gds.cli.terminal import say
-from gds.cli.views import result_table
 from gds.client.distribution import Distribution, Subscription
 from gds.client.job import Job
 from gds.client.link import HttpLink
@@ -65,15 +65,15 @@ class Recipients:
 
     def check(self, rows: SubscribedRows, schedule: Schedule | None) -> None:
         if self.format == "table":
-            raise typer.BadParameter("the format table is for the terminal, not for --to")
+            raise click.BadParameter("the format table is for the terminal, not for --to")
         if not any(map(_is_factory, self.addresses)):
             if self.into or self.mode:
-                raise typer.BadParameter("--into and --mode are for a factory, and --to names none")
+                raise click.BadParameter("--into and --mode are for a factory, and --to names none")
         elif not (self.into or rows.table):
-            raise typer.BadParameter("give --into TABLE for the factory in --to")
+            raise click.BadParameter("give --into TABLE for the factory in --to")
         # The second delivery would fail, long after the command has ended.
         elif not (self.mode or self.status_only or rows.changes or (schedule and schedule.at)):
-            raise typer.BadParameter(
+            raise click.BadParameter(
                 "all the rows will come again: give --changes, or --mode replace, upsert or append"
             )
 
@@ -103,7 +103,7 @@ def send(rows: SubscribedRows, schedule: Schedule | None, recipients: Recipients
 
 def follow(rows: SubscribedRows, schedule: Schedule | None, row_format: str | None, status_only: bool) -> None:
     if (row_format := row_format or "table") not in _FOR_A_TERMINAL:
-        raise typer.BadParameter(f"without --to, the format is one of {', '.join(_FOR_A_TERMINAL)}")
+        raise click.BadParameter(f"without --to, the format is one of {', '.join(_FOR_A_TERMINAL)}")
     subscription = rows.subscribe()
     try:
         lease = Lease(ServiceProxy(HttpLink(subscription.http), subscription.id), _LEASE_SECONDS).keep()

@@ -1,17 +1,19 @@
-"""Writes messages, tables and progress to a terminal."""
+"""Writes messages and progress to a terminal."""
 
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain, islice
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
-from rich.cells import cell_len
+from gds.core import threads
+
+T = TypeVar("T")
 
 # Data must not be able to move the cursor, recolour the screen or reorder a line.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_ROWS_MEASURED = 1000
-_WIDEST_PADDING = 80
+_SECONDS_BEFORE_A_DISPLAY = 0.3
 
 
 def printable(text: str) -> str:
@@ -22,33 +24,30 @@ def say(*lines: str) -> None:
     print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]], right_aligned: Collection[int] = ()) -> Iterator[str]:
-    """The lines of a table, as its rows arrive. The first rows set the widths, and no value is ever cut."""
-    cells = ([printable(cell) for cell in row] for row in chain([headings], rows))
-    first = list(islice(cells, _ROWS_MEASURED))
-    widths = [min(max(map(cell_len, column)), _WIDEST_PADDING) for column in zip(*first, strict=True)]
-    first.insert(1, ["-" * width for width in widths])
-    for row in chain(first, cells):
-        padded = []
-        for index, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            padding = " " * (width - cell_len(cell))
-            padded.append(padding + cell if index in right_aligned else cell + padding)
-        yield "  ".join(padded).rstrip()
-
-
 @contextmanager
 def progress(data_is_on_screen: bool) -> Iterator[Callable[[int], None]]:
     """A function to call with each count of bytes. The display is on standard error, if that is a terminal."""
     if data_is_on_screen or not sys.stderr.isatty():
         yield lambda _: None
         return
-    from rich import progress as bars
-    from rich.console import Console
 
-    columns = (bars.SpinnerColumn(), bars.FileSizeColumn(), bars.TransferSpeedColumn(), bars.TimeElapsedColumn())
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
-        task = display.add_task("result", total=None)
-        yield lambda size: display.advance(task, size)
+    def show(stack: ExitStack) -> Callable[[int], None]:
+        from rich import progress as bars
+        from rich.console import Console
+
+        columns = (bars.SpinnerColumn(), bars.FileSizeColumn(), bars.TransferSpeedColumn(), bars.TimeElapsedColumn())
+        display = bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        task = stack.enter_context(display).add_task("result", total=None)
+        return lambda size: display.update(task, completed=size)
+
+    total = 0
+    with _delayed(show, 0) as update:
+
+        def advance(size: int) -> None:
+            nonlocal total
+            update(total := total + size)
+
+        yield advance
 
 
 @contextmanager
@@ -57,7 +56,38 @@ def status() -> Iterator[Callable[[str], None]]:
     if not sys.stderr.isatty():
         yield lambda _: None
         return
-    from rich.console import Console
 
-    with Console(stderr=True).status("") as line:
-        yield line.update
+    def show(stack: ExitStack) -> Callable[[str], None]:
+        from rich.console import Console
+
+        return stack.enter_context(Console(stderr=True).status("")).update
+
+    with _delayed(show, "") as update:
+        yield update
+
+
+@contextmanager
+def _delayed(show: Callable[[ExitStack], Callable[[T], None]], latest: T) -> Iterator[Callable[[T], None]]:
+    """A display that appears only if the block is slow, since rich takes longer to load than a small request to run."""
+    lock, stack, is_over = threading.Lock(), ExitStack(), False
+    shown: Callable[[T], None] | None = None
+
+    def start() -> None:
+        nonlocal shown
+        with lock:
+            if not is_over:
+                (shown := show(stack))(latest)
+
+    def update(value: T) -> None:
+        nonlocal latest
+        latest = value
+        if shown:
+            shown(value)
+
+    call_off = threads.start_after(_SECONDS_BEFORE_A_DISPLAY, start)
+    try:
+        yield update
+    finally:
+        call_off()
+        with lock, stack:
+            is_over = True

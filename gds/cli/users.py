@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gds.cli import terminal
+from gds.cli import tables, terminal
 from gds.container.access import mapfile
 from gds.container.access.users import Users
 from gds.container.state.database import open_state
@@ -44,7 +44,7 @@ def show(config: Path) -> None:
         (name, *known.get(name, ("certificate" if name in certified else "no token", "", "")))
         for name in sorted({*known, *certified, *settings.named_users})
     ]
-    print(*terminal.table(["user", "status", "created (UTC)", "expires (UTC)"], rows), sep="\n")
+    print(*tables.table(["user", "status", "created (UTC)", "expires (UTC)"], rows), sep="\n")
 
 
 def _with_certificates(server: Server) -> set[str]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from gds import markup
@@ -12,7 +13,7 @@ from gds.markup import Element
 from gds.soap import addresses
 
 
-def watch(handle: str, names: list[str], sink: Sink, min_interval: float, max_interval: float | None) -> None:
+def watch(handle: str, names: Sequence[str], sink: Sink, min_interval: float, max_interval: float | None) -> None:
     if addresses.SERVICES not in urlsplit(handle := service_address(handle)).path:
         handle = addresses.registry_of(handle)
     longest = max_interval or math.inf

@@ -38,9 +38,9 @@ class Result:
         if SmallResult.recognises(first):
             self._rows = SmallResult.decode(b"".join(chunks))
         else:
-            from gds.rows.formats import arrow
+            from gds.rows.lossless import decode_lossless
 
-            self._rows = arrow.decode_lossless(chunks)
+            self._rows = decode_lossless(chunks)
         self.columns: Sequence[Column] = self._rows.columns
 
     def rows(self) -> Iterator[tuple[Any, ...]]:

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from gds import markup
 from gds.builder import templates
@@ -16,12 +16,14 @@ from gds.client.channel import Channel
 from gds.client.http import check_may_carry_a_token
 from gds.client.reply import Reply
 from gds.client.result import Result
-from gds.client.sink import Sink
-from gds.client.subscription import Messages, expression_for, subscribed
 from gds.errors import BadDocument, GdsError, TransactionError
 from gds.markup import GDS, add, element
 from gds.soap import addresses, catalog
 from gds.soap.catalog import Estimate
+
+if TYPE_CHECKING:
+    from gds.client.sink import Sink
+    from gds.client.subscription import Messages
 
 _Contents = Mapping[str, bytes | IO[bytes]]
 # By the names of the input streams, or a function that is given those names.
@@ -129,10 +131,13 @@ class Session(Channel):
         *names: str,
         min_interval: float = 0,
         max_interval: float = math.inf,
-        sink: Sink | None = None,
+        sink: "Sink | None" = None,
         lifetime: float = 600,
-    ) -> AbstractContextManager[Messages[list[markup.Element]]]:
+    ) -> AbstractContextManager["Messages[list[markup.Element]]"]:
         """As `gds.subscribe`, for this session."""
+        # It brings a web server, which most clients never need.
+        from gds.client.subscription import expression_for, subscribed
+
         expression = expression_for(names, min_interval, max_interval)
         return subscribed(self.handle, expression, sink, lifetime, self._credentials, list)
 

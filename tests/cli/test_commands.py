@@ -12,7 +12,6 @@ from importlib.metadata import version
 import openpyxl
 import pyarrow.parquet as pq
 import pytest
-import typer
 
 import gds
 from gds.cli.main import app
@@ -50,14 +49,37 @@ def commands_under(command, *words):
         yield from commands_under(below, *words, name)
 
 
-@pytest.mark.parametrize("words", list(commands_under(typer.main.get_command(app))), ids=" ".join)
+@pytest.mark.parametrize("words", list(commands_under(app)), ids=" ".join)
 def test_help_loads_neither_arrow_nor_the_server(words):
     command = [sys.executable, "-X", "importtime", *GDS[1:], *words, "--help"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True)
     assert " ".join([*words, "[OPTIONS]"]) in loaded.stdout
-    assert "typer" in loaded.stderr
-    heavy = ("pyarrow", "gds.server", "spyne", "uvicorn", "sqlalchemy", "zeep")
+    assert "click" in loaded.stderr
+    heavy = ("pyarrow", "gds.server", "spyne", "uvicorn", "sqlalchemy", "zeep", "pydantic", "requests", "rich")
     assert not [name for name in heavy if name in loaded.stderr]
+
+
+@pytest.mark.parametrize(
+    ("words", "needed"),
+    [
+        (["query", "select 1"], ()),
+        (["query", f"{calls.ENDLESS} limit 5000", "--format", "parquet"], ()),
+        (["query", f"{calls.ENDLESS} limit 5000"], ("pyarrow", "numpy")),
+        (["schema"], ()),
+        (["update", "delete from t"], ()),
+        (["load", "t", "-"], ()),
+    ],
+    ids=lambda words: " ".join(words)[-30:],
+)
+def test_a_command_loads_no_heavy_library_that_it_does_not_need(start_site, make_sqlite, words, needed):
+    url = f"sqlite:///{make_sqlite('create table t (n int)')}"
+    site = start_site(resources={"data": {"url": url, "write_url": url, "writers": ["anyone"]}})
+    command = [sys.executable, "-X", "importtime", *GDS[1:], words[0], site.factory, *words[1:]]
+    report = subprocess.run(command, input=b"n\n1\n", capture_output=True, check=True).stderr.decode()
+    loaded = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    heavy = {"pyarrow", "pyarrow.compute", "numpy", "pandas", "pydantic", "rich", "zeep", "httpx", "sqlalchemy"}
+    assert "gds.client.session" in loaded
+    assert loaded & {*heavy, "gds.server", "http.server"} == set(needed)
 
 
 def test_version():

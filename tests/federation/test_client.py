@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import requests
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import gds
 from gds.cli.main import app

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import typer
+import click
 from lxml import etree
 
 from gds import markup
@@ -248,7 +248,7 @@ def xquery_check(data):
 @target("30 2 * * 1-5", "*/5 0-23/2 L JAN,feb 5#3", "0 0 LW * 5L", "@daily", "1h30m", "2030-01-31T15:00:00.5+01:00")
 def schedules(data):
     text = _text(data)
-    with suppress(typer.BadParameter):
+    with suppress(click.BadParameter):
         seconds_in(text)
     with suppress(GdsError):
         lifetime.parse_time(text)

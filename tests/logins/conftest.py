@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from gds.cli.main import app
 from gds.server import configuration

@@ -6,7 +6,7 @@ from itertools import count
 from urllib.parse import quote
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import gds
 from gds.cli.main import app

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager
 from functools import partial
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from gds.cli.main import app
 from tests.servers.process import GDS

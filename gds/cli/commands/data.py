@@ -1,139 +1,131 @@
 """The commands that read and write data: find, schema, query, load, perform, and kept results."""
 
-from enum import StrEnum
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import BinaryIO
 
-import typer
+import click
 
-from gds.cli.commands.arguments import Ca, Format, Site, refuse_unknown_options
+from gds.cli.commands.arguments import FORMATS, PATH, Commands, ca_option, choice, refuse_unknown_options, site_argument
 
-app = typer.Typer()
+app = Commands()
 
-Factory = Annotated[str, typer.Argument(help="A factory's address, as `gds find` prints it, or a kept result's.")]
-Factories = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[NAME=]FACTORY...", help="Each as `gds find` prints it, or a kept result's handle."),
-]
-Via = Annotated[str | None, typer.Option(help="A federation to join the factories, in place of this machine.")]
-RowFormat = Annotated[
-    Format | None, typer.Option(case_sensitive=False, help="By default from the file's suffix, or table.")
-]
-OutputFile = Annotated[Path | None, typer.Option("--output", "-o", help="Written whole, or not at all.")]
-AsText = Annotated[
-    list[str] | None, typer.Option(help="A column that arrow, parquet or xlsx has as text; true for all.")
-]
-Handle = Annotated[str, typer.Argument(help="A kept result's handle, as `gds query --detach` prints it.")]
-
-
-class FileFormat(StrEnum):
-    """A format that `gds load` reads."""
-
-    CSV = "csv"
-    TSV = "tsv"
-    JSONL = "jsonl"
-    WEBROWSET = "webrowset"
-    ROWSET = "rowset"
-    ARROW = "arrow"
-    PARQUET = "parquet"
-    XLSX = "xlsx"
-
-
-class LoadMode(StrEnum):
-    """How a table takes a file's rows."""
-
-    APPEND = "append"
-    UPSERT = "upsert"
-    REPLACE = "replace"
-    CHANGES = "changes"
+_factory_argument = click.argument("factory", help="A factory's address, as `gds find` prints it, or a kept result's.")
+_factories_argument = click.argument(
+    "factories", nargs=-1, metavar="[NAME=]FACTORY", help="Each as `gds find` prints it, or a kept result's handle."
+)
+_via_option = click.option("--via", help="A federation to join the factories, in place of this machine.")
+_row_format_option = click.option("--format", type=FORMATS, help="By default from the file's suffix, or table.")
+_output_file_option = click.option("--output", "-o", type=PATH, help="Written whole, or not at all.")
+_as_text_option = click.option(
+    "--as-text", multiple=True, help="A column that arrow, parquet or xlsx has as text; true for all."
+)
+_handle_argument = click.argument("handle", help="A kept result's handle, as `gds query --detach` prints it.")
+_FILE_FORMATS = choice("csv", "tsv", "jsonl", "webrowset", "rowset", "arrow", "parquet", "xlsx")
+_LOAD_MODES = choice("append", "upsert", "replace", "changes")
 
 
 @app.command()
+@site_argument
+@click.argument("words", nargs=-1, help="Parts of names, descriptions or comments.")
+@click.option("--resource", help="Only the resource of this name.")
+@click.option("--dbms", help="Only this system, such as PostgreSQL.")
+@click.option("--table", help="Only resources with this table.")
+@click.option("--column", help="Only resources with this column.")
+@ca_option
 def find(
-    site: Site,
-    words: Annotated[list[str] | None, typer.Argument(help="Parts of names, descriptions or comments.")] = None,
-    resource: Annotated[str | None, typer.Option(help="Only the resource of this name.")] = None,
-    dbms: Annotated[str | None, typer.Option(help="Only this system, such as PostgreSQL.")] = None,
-    table: Annotated[str | None, typer.Option(help="Only resources with this table.")] = None,
-    column: Annotated[str | None, typer.Option(help="Only resources with this column.")] = None,
-    ca: Ca = None,
+    site: str, words: Sequence[str], resource: str | None, dbms: str | None, table: str | None, column: str | None
 ) -> None:
     """Search a site's registry for factories."""
     from gds.cli import views
     from gds.client import registry
 
-    found = registry.find(site, *words or [], resource=resource, dbms=dbms, table=table, column=column)
+    found = registry.find(site, *words, resource=resource, dbms=dbms, table=table, column=column)
     views.show_listings(found)
 
 
 @app.command()
-def schema(factories: Factories = None, via: Via = None, ca: Ca = None) -> None:
+@_factories_argument
+@_via_option
+@ca_option
+def schema(factories: Sequence[str], via: str | None) -> None:
     """List the tables, columns and keys of one resource, or of several."""
     from gds.cli import sessions
 
-    sessions.schema(sessions.QueryTarget(factories or [], via=via))
+    sessions.schema(sessions.QueryTarget(factories, via=via))
 
 
 # SQL may start with a `--` comment.
 @app.command(context_settings={"ignore_unknown_options": True})
+@_factories_argument
+@click.argument("sql", help="One query, with ? for each parameter.")
+@click.option("--param", multiple=True, help="The value for the next ?.")
+@_row_format_option
+@_output_file_option
+@_as_text_option
+@click.option("--detach", is_flag=True, help="Print a handle for `gds fetch`, and let it run.")
+@click.option("--keep", help="How long a detached result is kept, such as 12h or 7d.")
+@click.option("--estimate", is_flag=True, help="Print its likely size and plan; do not run it.")
+@click.option("--table", multiple=True, metavar="[NAME=]FILE", help="A file of yours to join, as a table.")
+@click.option("--function", multiple=True, metavar="WSDL", help="A web service whose operations become SQL functions.")
+@_via_option
+@ca_option
 def query(
-    *,
-    factories: Factories = None,
-    sql: Annotated[str, typer.Argument(help="One query, with ? for each parameter.")],
-    param: Annotated[list[str] | None, typer.Option(help="The value for the next ?.")] = None,
-    format: RowFormat = None,
-    output: OutputFile = None,
-    as_text: AsText = None,
-    detach: Annotated[bool, typer.Option("--detach", help="Print a handle for `gds fetch`, and let it run.")] = False,
-    keep: Annotated[str | None, typer.Option(help="How long a detached result is kept, such as 12h or 7d.")] = None,
-    estimate: Annotated[
-        bool, typer.Option("--estimate", help="Print its likely size and plan; do not run it.")
-    ] = False,
-    table: Annotated[
-        list[str] | None, typer.Option(metavar="[NAME=]FILE", help="A file of yours to join, as a table.")
-    ] = None,
-    function: Annotated[
-        list[str] | None, typer.Option(metavar="WSDL", help="A web service whose operations become SQL functions.")
-    ] = None,
-    via: Via = None,
-    ca: Ca = None,
+    factories: Sequence[str],
+    sql: str,
+    param: Sequence[str],
+    format: str | None,
+    output: Path | None,
+    as_text: Sequence[str],
+    detach: bool,
+    keep: str | None,
+    estimate: bool,
+    table: Sequence[str],
+    function: Sequence[str],
+    via: str | None,
 ) -> None:
     """Run a query, and print or save its result. With several factories, their tables are NAME.TABLE."""
-    from gds.cli import kept_results, sessions
+    from gds.cli import sessions
 
-    refuse_unknown_options([*(factories := factories or []), sql])
+    refuse_unknown_options([*factories, sql])
     sessions.check_is_sql(sql)
-    target = sessions.QueryTarget(factories, table or [], function or [], via)
+    target = sessions.QueryTarget(factories, table, function, via)
     if (estimate or detach) and not target.is_one_factory:
-        raise typer.BadParameter("--estimate and --detach take one factory, and no --table, --function or --via")
+        raise click.BadParameter("--estimate and --detach take one factory, and no --table, --function or --via")
     if estimate and (detach or format or output or as_text):
-        raise typer.BadParameter("--estimate gives no result to keep, format or save")
+        raise click.BadParameter("--estimate gives no result to keep, format or save")
     if detach and (format or output or as_text):
-        raise typer.BadParameter("with --detach, give --format, --output and --as-text to `gds fetch`")
+        raise click.BadParameter("with --detach, give --format, --output and --as-text to `gds fetch`")
     if keep is not None and not detach:
-        raise typer.BadParameter("--keep needs --detach")
+        raise click.BadParameter("--keep needs --detach")
     if estimate:
-        sessions.estimate(factories[0], sql, param or [])
+        sessions.estimate(factories[0], sql, param)
     elif detach:
-        kept_results.detach(factories[0], sql, param or [], keep)
+        from gds.cli import kept_results
+
+        kept_results.detach(factories[0], sql, param, keep)
     else:
-        sessions.query(target, sql, param or [], format and format.value, output, as_text or [])
+        sessions.query(target, sql, param, format, output, as_text)
 
 
 @app.command()
-def fetch(
-    handle: Handle, format: RowFormat = None, output: OutputFile = None, as_text: AsText = None, ca: Ca = None
-) -> None:
+@_handle_argument
+@_row_format_option
+@_output_file_option
+@_as_text_option
+@ca_option
+def fetch(handle: str, format: str | None, output: Path | None, as_text: Sequence[str]) -> None:
     """Wait for a kept result, and print or save it. Run again, it resumes the file."""
     from gds.cli import kept_results
 
-    kept_results.fetch(handle, format and format.value, output, as_text or [])
+    kept_results.fetch(handle, format, output, as_text)
 
 
 @app.command()
-def keep(
-    handle: Handle, duration: Annotated[str, typer.Argument(help="From now, such as 12h or 7d.")], ca: Ca = None
-) -> None:
+@_handle_argument
+@click.argument("duration", help="From now, such as 12h or 7d.")
+@ca_option
+def keep(handle: str, duration: str) -> None:
     """Set how much longer a result is kept."""
     from gds.cli import kept_results
 
@@ -141,15 +133,28 @@ def keep(
 
 
 @app.command()
+@click.argument("handle", help="A session's or kept result's address, or a site's for its registry.")
+@click.argument("names", nargs=-1, help="Service data, such as requestStatus or entry.")
+@click.option(
+    "--min-interval",
+    type=click.FloatRange(min=0),
+    default=0,
+    show_default=True,
+    help="The least seconds between messages.",
+)
+@click.option("--max-interval", type=float, help="Seconds after which a message is repeated.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=int, default=8090, show_default=True, help="The port to listen on.")
+@click.option("--public-url", help="Where the site reaches that, through a proxy.")
+@ca_option
 def watch(
-    handle: Annotated[str, typer.Argument(help="A session's or kept result's address, or a site's for its registry.")],
-    names: Annotated[list[str], typer.Argument(help="Service data, such as requestStatus or entry.")],
-    min_interval: Annotated[float, typer.Option(min=0, help="The least seconds between messages.")] = 0,
-    max_interval: Annotated[float | None, typer.Option(help="Seconds after which a message is repeated.")] = None,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="The port to listen on.")] = 8090,
-    public_url: Annotated[str | None, typer.Option(help="Where the site reaches that, through a proxy.")] = None,
-    ca: Ca = None,
+    handle: str,
+    names: Sequence[str],
+    min_interval: float,
+    max_interval: float | None,
+    host: str,
+    port: int,
+    public_url: str | None,
 ) -> None:
     """Print service data as a line of JSON, now and whenever it changes."""
     from gds.cli import watch
@@ -159,7 +164,9 @@ def watch(
 
 
 @app.command()
-def discard(handle: Handle, ca: Ca = None) -> None:
+@_handle_argument
+@ca_option
+def discard(handle: str) -> None:
     """Remove a kept result, and stop its query."""
     from gds.client.kept_results import KeptResult
 
@@ -167,55 +174,69 @@ def discard(handle: Handle, ca: Ca = None) -> None:
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
-def update(
-    factory: Factory,
-    sql: Annotated[str, typer.Argument(help="One statement that writes, with ? for each parameter.")],
-    param: Annotated[list[str] | None, typer.Option(help="The value for the next ?.")] = None,
-    request_id: Annotated[str | None, typer.Option(help="Under one id, it is applied only once.")] = None,
-    ca: Ca = None,
-) -> None:
+@_factory_argument
+@click.argument("sql", help="One statement that writes, with ? for each parameter.")
+@click.option("--param", multiple=True, help="The value for the next ?.")
+@click.option("--request-id", help="Under one id, it is applied only once.")
+@ca_option
+def update(factory: str, sql: str, param: Sequence[str], request_id: str | None) -> None:
     """Run an INSERT, UPDATE, DELETE or the like, and print its count of rows."""
     from gds.builder.values import Untyped
     from gds.client.connect import connect
 
     with connect(factory) as session:
-        print(session.update(sql, list(map(Untyped, param or [])), request_id=request_id))
+        print(session.update(sql, list(map(Untyped, param)), request_id=request_id))
 
 
 @app.command()
+@_factory_argument
+@click.argument("table", help="The table's name.")
+@click.argument("file", help="The file; - for standard input.")
+@click.option("--create", is_flag=True, help="Make the table from the file's columns.")
+@click.option("--mode", type=_LOAD_MODES, help="The default is append.")
+@click.option("--key", multiple=True, help="A column of the new table's primary key.")
+@click.option("--format", type=_FILE_FORMATS, help="By default from the file's suffix; csv for -.")
+@click.option("--request-id", help="Under one id, it is applied only once.")
+@click.option("--encoding", help="Of text that is not UTF-8, such as windows-1252.")
+@click.option("--delimiter", help="The character between fields, or tab.")
+@click.option("--header-row", type=click.IntRange(min=1), help="The line or row that names the columns.")
+@click.option("--no-header", is_flag=True, help="The first row is data, and columns go by position.")
+@click.option("--sheet", help="A workbook's sheet, by name or position.")
+@click.option("--decimal-mark", help="A point or a comma.")
+@click.option("--date-order", help="dmy or mdy, for dates like 03/04/2024.")
+@click.option("--time-zone", help="Of instants with no offset. The default is UTC.")
+@click.option("--empty-rows", help="skip, or keep as rows of NULLs.")
+@click.option("--null-text", help="Text that stands for NULL, such as NA.")
+@click.option("--as-text", multiple=True, help="A column to read as text; true for all.")
+@ca_option
 def load(
-    factory: Factory,
-    table: Annotated[str, typer.Argument(help="The table's name.")],
-    file: Annotated[str, typer.Argument(help="The file; - for standard input.")],
-    create: Annotated[bool, typer.Option("--create", help="Make the table from the file's columns.")] = False,
-    mode: Annotated[LoadMode | None, typer.Option(case_sensitive=False, help="The default is append.")] = None,
-    key: Annotated[list[str] | None, typer.Option(help="A column of the new table's primary key.")] = None,
-    format: Annotated[
-        FileFormat | None, typer.Option(case_sensitive=False, help="By default from the file's suffix; csv for -.")
-    ] = None,
-    request_id: Annotated[str | None, typer.Option(help="Under one id, it is applied only once.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of text that is not UTF-8, such as windows-1252.")] = None,
-    delimiter: Annotated[str | None, typer.Option(help="The character between fields, or tab.")] = None,
-    header_row: Annotated[int | None, typer.Option(min=1, help="The line or row that names the columns.")] = None,
-    no_header: Annotated[
-        bool, typer.Option("--no-header", help="The first row is data, and columns go by position.")
-    ] = False,
-    sheet: Annotated[str | None, typer.Option(help="A workbook's sheet, by name or position.")] = None,
-    decimal_mark: Annotated[str | None, typer.Option(help="A point or a comma.")] = None,
-    date_order: Annotated[str | None, typer.Option(help="dmy or mdy, for dates like 03/04/2024.")] = None,
-    time_zone: Annotated[str | None, typer.Option(help="Of instants with no offset. The default is UTC.")] = None,
-    empty_rows: Annotated[str | None, typer.Option(help="skip, or keep as rows of NULLs.")] = None,
-    null_text: Annotated[str | None, typer.Option(help="Text that stands for NULL, such as NA.")] = None,
-    as_text: Annotated[list[str] | None, typer.Option(help="A column to read as text; true for all.")] = None,
-    ca: Ca = None,
+    factory: str,
+    table: str,
+    file: str,
+    create: bool,
+    mode: str | None,
+    key: Sequence[str],
+    format: str | None,
+    request_id: str | None,
+    encoding: str | None,
+    delimiter: str | None,
+    header_row: int | None,
+    no_header: bool,
+    sheet: str | None,
+    decimal_mark: str | None,
+    date_order: str | None,
+    time_zone: str | None,
+    empty_rows: str | None,
+    null_text: str | None,
+    as_text: Sequence[str],
 ) -> None:
     """Load a file into a table, all or nothing, and print its count of rows."""
     from gds.cli import sessions
 
     options = {
         "create": create,
-        "mode": mode and mode.value,
-        "key": key or [],
+        "mode": mode,
+        "key": key,
         "request_id": request_id,
         "charset": encoding,
         "delimiter": delimiter,
@@ -229,25 +250,21 @@ def load(
         "null_text": null_text,
         "as_text": as_text,
     }
-    sessions.load(factory, table, file, format and format.value, options)
+    sessions.load(factory, table, file, format, options)
 
 
 @app.command()
-def perform(
-    factory: Factory,
-    document: Annotated[typer.FileBinaryRead, typer.Argument(help="A perform document; - for standard input.")],
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", help="A file for one result, or a folder/ for several.")
-    ] = None,
-    input: Annotated[
-        list[str] | None,
-        typer.Option(metavar="[NAME=]FILE", help="What an inputStream is sent. For only one, the default is -."),
-    ] = None,
-    ca: Ca = None,
-) -> None:
+@_factory_argument
+@click.argument("document", type=click.File("rb"), help="A perform document; - for standard input.")
+@click.option("--output", "-o", help="A file for one result, or a folder/ for several.")
+@click.option(
+    "--input", multiple=True, metavar="[NAME=]FILE", help="What an inputStream is sent. For only one, the default is -."
+)
+@ca_option
+def perform(factory: str, document: BinaryIO, output: str | None, input: Sequence[str]) -> None:
     """Run a perform document to its end, and print or save its results."""
     from gds.cli import sessions
 
     if output and output.endswith("/"):
         Path(output).mkdir(exist_ok=True)
-    sessions.perform(factory, document, Path(output) if output else None, input or [])
+    sessions.perform(factory, document, Path(output) if output else None, input)

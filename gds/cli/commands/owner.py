@@ -2,17 +2,17 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from gds.cli.commands.arguments import Ca
+from gds.cli.commands.arguments import PATH, Commands, ca_option
 
-app = typer.Typer()
+app = Commands()
 
-Config = Annotated[Path, typer.Option(help="The site's CONFIG.toml.")]
-UserName = Annotated[str, typer.Argument(help="The name that the configuration knows the user by.")]
+_config_option = click.option("--config", type=PATH, required=True, help="The site's CONFIG.toml.")
+_user_name_argument = click.argument("name", help="The name that the configuration knows the user by.")
 
 
 @app.command()
@@ -24,45 +24,52 @@ def demo() -> None:
 
 
 @app.command()
+@click.argument("source", help="A SQLite file, or a database URL whose login sees the tables.")
+@click.option(
+    "--config", type=PATH, default="site.toml", show_default=True, help="The file to write, which must be new."
+)
+@click.option("--name", help="The resource's name. By default, the database's.")
+@click.option("--table", multiple=True, help="A table that every user sees. By default, all.")
+@click.option("--private", multiple=True, metavar="TABLE=USER,...", help="A table that only these users see.")
+@click.option("--user", multiple=True, help="A user who reads, or anyone.")
+@click.option("--writer", multiple=True, help="A user who also writes to the tables they see.")
+@click.option(
+    "--allow-view", multiple=True, help="A view that may show its readers what it selects from a private table."
+)
+@click.option(
+    "--make-passwords", is_flag=True, help="Put random ones in the SQL, and in a file that only you can read."
+)
 def init(
-    source: Annotated[str, typer.Argument(help="A SQLite file, or a database URL whose login sees the tables.")],
-    config: Annotated[Path, typer.Option(help="The file to write, which must be new.")] = Path("site.toml"),
-    name: Annotated[str | None, typer.Option(help="The resource's name. By default, the database's.")] = None,
-    table: Annotated[list[str] | None, typer.Option(help="A table that every user sees. By default, all.")] = None,
-    private: Annotated[
-        list[str] | None, typer.Option(metavar="TABLE=USER,...", help="A table that only these users see.")
-    ] = None,
-    user: Annotated[list[str] | None, typer.Option(help="A user who reads, or anyone.")] = None,
-    writer: Annotated[list[str] | None, typer.Option(help="A user who also writes to the tables they see.")] = None,
-    allow_view: Annotated[
-        list[str] | None, typer.Option(help="A view that may show its readers what it selects from a private table.")
-    ] = None,
-    make_passwords: Annotated[
-        bool, typer.Option("--make-passwords", help="Put random ones in the SQL, and in a file that only you can read.")
-    ] = False,
+    source: str,
+    config: Path,
+    name: str | None,
+    table: Sequence[str],
+    private: Sequence[str],
+    user: Sequence[str],
+    writer: Sequence[str],
+    allow_view: Sequence[str],
+    make_passwords: bool,
 ) -> None:
     """Write a starting configuration, and print the least grants that it needs. It changes no database."""
     from gds.cli import init
 
-    pairs = [word.rpartition("=") for word in private or []]
+    pairs = [word.rpartition("=") for word in private]
     if not all(map(all, pairs)):
-        raise typer.BadParameter("write --private as TABLE=USER or TABLE=USER,USER")
+        raise click.BadParameter("write --private as TABLE=USER or TABLE=USER,USER")
     hidden = [(name, list(map(str.strip, users.split(",")))) for name, _, users in pairs]
-    choice = init.TableChoice(table or [], hidden, user or [], writer or [], allow_view or [])
+    choice = init.TableChoice(table, hidden, user, writer, allow_view)
     init.init(source, config, name, choice, make_passwords)
 
 
 @app.command()
-def serve(
-    source: Annotated[
-        str | None,
-        typer.Argument(
-            help="CONFIG.toml, a database URL, a SQLite file, xml:FOLDER or files:FOLDER. Without it, the sample."
-        ),
-    ] = None,
-    host: Annotated[str | None, typer.Option(help="The address to listen on. The default is 127.0.0.1.")] = None,
-    port: Annotated[int | None, typer.Option(help="The default is 8080; 0 takes a free port.")] = None,
-) -> None:
+@click.argument(
+    "source",
+    required=False,
+    help="CONFIG.toml, a database URL, a SQLite file, xml:FOLDER or files:FOLDER. Without it, the sample.",
+)
+@click.option("--host", help="The address to listen on. The default is 127.0.0.1.")
+@click.option("--port", type=int, help="The default is 8080; 0 takes a free port.")
+def serve(source: str | None, host: str | None, port: int | None) -> None:
     """Publish databases until interrupted."""
     # Arrow reads this when it is imported. Its usual allocator keeps the memory of threads that have ended.
     if (sys.platform, os.uname().machine) == ("linux", "x86_64"):
@@ -75,10 +82,9 @@ def serve(
 
 
 @app.command()
-def check(
-    config: Annotated[Path, typer.Argument(help="The site's CONFIG.toml.")],
-    user: Annotated[str | None, typer.Option("--as", help="List all that this user, or anyone, can reach.")] = None,
-) -> None:
+@click.argument("config", type=PATH, help="The site's CONFIG.toml.")
+@click.option("--as", "user", help="List all that this user, or anyone, can reach.")
+def check(config: Path, user: str | None) -> None:
     """Check settings and logins, and print the SQL that mends a login. It changes nothing."""
     from gds.cli import check
 
@@ -86,41 +92,50 @@ def check(
 
 
 @app.command()
+@click.argument("site", required=False, help="The site's address, with an owner's GDS_TOKEN.")
+@click.option("--config", type=PATH, help="The site's CONFIG.toml, in place of its address.")
+@click.option("--user", help="Only this user's requests.")
+@click.option("--resource", help="Only requests to this resource.")
+@click.option("--outcome", help="Such as completed, failed, denied or cut-off.")
+@click.option("--since", help="A time such as 2030-01-31T12:00Z, or 12h for ago.")
+@click.option("--until", help="The same, for the end.")
+@click.option("--limit", type=click.IntRange(min=0), help="How many; 0 for all. A table's default is 50.")
+@click.option("--jsonl", is_flag=True, help="Print whole records, as JSON Lines.")
+@click.option("--document", type=click.IntRange(min=1, max=10**17), help="Print this record's document.")
+@ca_option
 def audit(
-    site: Annotated[str | None, typer.Argument(help="The site's address, with an owner's GDS_TOKEN.")] = None,
-    config: Annotated[Path | None, typer.Option(help="The site's CONFIG.toml, in place of its address.")] = None,
-    user: Annotated[str | None, typer.Option(help="Only this user's requests.")] = None,
-    resource: Annotated[str | None, typer.Option(help="Only requests to this resource.")] = None,
-    outcome: Annotated[str | None, typer.Option(help="Such as completed, failed, denied or cut-off.")] = None,
-    since: Annotated[str | None, typer.Option(help="A time such as 2030-01-31T12:00Z, or 12h for ago.")] = None,
-    until: Annotated[str | None, typer.Option(help="The same, for the end.")] = None,
-    limit: Annotated[int | None, typer.Option(min=0, help="How many; 0 for all. A table's default is 50.")] = None,
-    jsonl: Annotated[bool, typer.Option("--jsonl", help="Print whole records, as JSON Lines.")] = False,
-    document: Annotated[int | None, typer.Option(min=1, max=10**17, help="Print this record's document.")] = None,
-    ca: Ca = None,
+    site: str | None,
+    config: Path | None,
+    user: str | None,
+    resource: str | None,
+    outcome: str | None,
+    since: str | None,
+    until: str | None,
+    limit: int | None,
+    jsonl: bool,
+    document: int | None,
 ) -> None:
     """List who asked for what and what went where, the latest first."""
     from gds.cli import audit
 
     if not (source := site or config) or (site and config):
-        raise typer.BadParameter("give the site's address or --config, but not both")
+        raise click.BadParameter("give the site's address or --config, but not both")
     if document:
         audit.show_document(source, document)
     else:
         audit.show(source, audit.filter_for(user, resource, outcome, since, until), limit, jsonl)
 
 
-user = typer.Typer(help="Give, list and revoke users' tokens.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(user, name="user")
+user = Commands("user", help="Give, list and revoke users' tokens.")
+app.add_command(user)
 
 
 @user.command()
-def add(
-    name: UserName,
-    config: Config,
-    expires: Annotated[str | None, typer.Option(help="From now, such as 90d. By default, never.")] = None,
-    replace: Annotated[bool, typer.Option("--replace", help="End the user's present token.")] = False,
-) -> None:
+@_user_name_argument
+@_config_option
+@click.option("--expires", help="From now, such as 90d. By default, never.")
+@click.option("--replace", is_flag=True, help="End the user's present token.")
+def add(name: str, config: Path, expires: str | None, replace: bool) -> None:
     """Print a new token for a user. It cannot be shown again."""
     from gds.cli import durations, users
 
@@ -128,7 +143,8 @@ def add(
 
 
 @user.command("list")
-def list_users(config: Config) -> None:
+@_config_option
+def list_users(config: Path) -> None:
     """List the users, and the state of their tokens."""
     from gds.cli import users
 
@@ -136,7 +152,9 @@ def list_users(config: Config) -> None:
 
 
 @user.command()
-def revoke(name: UserName, config: Config) -> None:
+@_user_name_argument
+@_config_option
+def revoke(name: str, config: Path) -> None:
     """Shut a user out at once, and stop their running requests."""
     from gds.cli import users
 

@@ -17,7 +17,7 @@ from gds.core.timer import Periodic, Timer
 from gds.errors import TransferFailed
 from gds.markup import Element
 from gds.rows import Rows
-from gds.rows.formats.arrow import decode_lossless
+from gds.rows.lossless import decode_lossless
 from gds.soap.proxies import ServiceProxy
 
 # Another site's limit on idle transactions may be shorter than ours.

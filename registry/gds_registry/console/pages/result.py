@@ -5,8 +5,9 @@ from typing import cast
 from gds.builder import suffixes
 from gds.core import plugins
 from gds.errors import BadMessage, NotFound, nearest
-from gds.rows.formats.arrow import ARROW, decode_lossless
+from gds.rows.formats.arrow import ARROW
 from gds.rows.formats.base import Format
+from gds.rows.lossless import decode_lossless
 from gds.server.pages import Attachment, Page
 from gds.services.results.service import KeptResult
 from gds.services.results.settings import ResultLimits
