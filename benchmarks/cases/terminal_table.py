@@ -28,7 +28,7 @@ def figures(stage: Stage) -> Iterator[Figure]:
 
 def _shown_by(command: Sequence[str | Path]) -> bytes:
     screen, terminal = pty.openpty()
-    with open(screen, "rb", buffering=0) as shown, subprocess.Popen(command, stdout=terminal, stderr=terminal) as child:
+    with os.fdopen(screen, "rb", 0) as shown, subprocess.Popen(command, stdout=terminal, stderr=terminal) as child:
         os.close(terminal)
         parts = []
         # Linux reports the end of a terminal as an error.

@@ -53,7 +53,7 @@ def _texts(result: "Result") -> Iterator[tuple[int, Iterable[list[str | None]]]]
     from gds.rows import text_and_strays
 
     for batch in rows.batches:
-        yield batch.num_rows, (text_and_strays(column)[0].to_numpy(False).tolist() for column in batch.columns)
+        yield batch.num_rows, (text_and_strays(column)[0].to_pylist() for column in batch.columns)
 
 
 def _cells(texts: list[str | None]) -> list[str]:
