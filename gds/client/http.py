@@ -1,6 +1,7 @@
 """The HTTP side of a client: its token, the certificates that it trusts, and compression."""
 
 import os
+import socket
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ import urllib3
 from requests.cookies import extract_cookies_to_jar
 
 from gds.core.hosts import is_loopback
-from gds.errors import BadSetting, LimitExceeded, NotAuthenticated
+from gds.errors import BadInput, BadSetting, LimitExceeded, NotAuthenticated
 from gds.soap import codings
 
 Ca = str | os.PathLike[str] | None
@@ -23,15 +24,27 @@ _CONNECT_SECONDS = 10
 _HELD_MEGABYTES = 128
 
 
-def is_compressed(url: str) -> bool:
-    """Whether bodies travel to and from this address as zstd."""
+def negotiation_with(http: requests.Session, url: str) -> codings.Negotiation:
+    """What this session knows of compression to and from the site at that address."""
     if (choice := os.environ.get("GDS_COMPRESSION") or "auto") not in ("auto", "always", "never"):
         raise BadSetting(f"GDS_COMPRESSION is '{choice}'.", hint="Set it to auto, always or never.")
-    return choice == "always" or (choice == "auto" and codings.is_far(urlsplit(url).hostname or ""))
+    known, parts = http.negotiations if isinstance(http, _Http) else {}, urlsplit(url)
+    return known.setdefault(parts.netloc, codings.Negotiation(parts.hostname or "", choice))
 
 
 def chunks_of(response: Response, size: int = 1 << 20) -> Iterator[bytes]:
-    return response.stream(size, decode_content=True)
+    chunks = response.stream(size, decode_content=True)
+    return _from_columns(chunks) if response.headers.get("Content-Encoding") == codings.COLUMNS else chunks
+
+
+def _from_columns(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    decoder = codings.ColumnsDecoder()
+    try:
+        for chunk in chunks:
+            yield from decoder.feed(chunk)
+        decoder.end()
+    except BadInput as error:
+        raise urllib3.exceptions.DecodeError(error.message) from None
 
 
 def content_of(response: Response, url: str) -> bytes:
@@ -67,6 +80,7 @@ class Endpoint:
         adapter.cert_verify(self._pool, request.url, verify, cert)
         self._target = adapter.request_url(request, proxies)
         self._headers = dict(request.headers)
+        self._negotiation = negotiation_with(http, url)
 
     def send(
         self, method: str, body: bytes | Iterator[bytes] | None, headers: Mapping[str, str], seconds: float | None
@@ -75,13 +89,14 @@ class Endpoint:
             method,
             self._target,
             body,
-            {**self._headers, **headers},
+            {**self._headers, "Accept-Encoding": self._negotiation.accepted, **headers},
             retries=False,
             redirect=False,
             assert_same_host=False,
             timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds),
             preload_content=False,
         )
+        self._negotiation.learn(response.headers, lambda: _own_port(response))
         if "Set-Cookie" in response.headers:
             # A load balancer may keep a caller with one server in this way.
             extract_cookies_to_jar(self._cookies, self._request, response)  # type: ignore[no-untyped-call]
@@ -89,6 +104,11 @@ class Endpoint:
             self._request.prepare_cookies(self._cookies)
             self._headers = dict(self._request.headers)
         return response
+
+
+def _own_port(response: Response) -> int:
+    with socket.socket(fileno=socket.dup(response.fileno())) as connection:
+        return int(connection.getsockname()[1])
 
 
 @dataclass(frozen=True)
@@ -129,8 +149,10 @@ class _Http(requests.Session):
     def __init__(self, token: str, ca: Ca) -> None:
         super().__init__()
         self._token, self._ca = token, ca
+        # By host and port.
+        self.negotiations: dict[str, codings.Negotiation] = {}
         # As `auth`, it also keeps requests from sending what it finds in ~/.netrc.
-        self.auth = self._with_headers
+        self.auth = self._with_token
 
     def merge_environment_settings(self, url: Any, *given: Any, **named: Any) -> Any:
         settings = super().merge_environment_settings(url, *given, **named)
@@ -142,12 +164,8 @@ class _Http(requests.Session):
             settings["proxies"] = {}
         return settings
 
-    def _with_headers(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        url = request.url or ""
+    def _with_token(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._token:
-            check_may_carry_a_token(url)
+            check_may_carry_a_token(request.url or "")
             request.headers["Authorization"] = f"Bearer {self._token}"
-        # A service packs nothing for a caller on its own machine, such as the end of a tunnel, unless that insists.
-        packed = "zstd" if codings.is_far(urlsplit(url).hostname or "") else "zstd, identity;q=0"
-        request.headers["Accept-Encoding"] = packed if is_compressed(url) else "identity"
         return request

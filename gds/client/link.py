@@ -11,11 +11,11 @@ from urllib.parse import quote, urlsplit
 import requests
 
 from gds import markup
-from gds.client.http import FAILURES, Endpoint, Response, content_of, is_compressed
+from gds.client.http import FAILURES, Endpoint, Response, content_of, negotiation_with
 from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, GdsError, ServiceUnreachable
 from gds.markup import GDS, Element
-from gds.soap import addresses, codings, envelope
+from gds.soap import addresses, envelope
 
 _REPLY_SECONDS = 120
 
@@ -52,7 +52,7 @@ class HttpLink:
 
     def put(self, handle: str, stream: str, chunks: Iterator[bytes]) -> None:
         url = handle + addresses.STREAMS + quote(stream, safe="")
-        body, headers = codings.upload(filter(None, chunks), compresses=is_compressed(url))
+        body, headers = negotiation_with(self.http, url).upload(filter(None, chunks))
         self._reply_in(url, self.open("PUT", url, body, headers))
 
     def open(

@@ -142,7 +142,7 @@ class Server(Section):
     grid_mapfile: ExistingPath | None = Field(None, description="A file that maps certificate subjects to users.")
     owners: tuple[UserName, ...] = Field((), description="Users who may read the audit trail and manage the registry.")
     compression: Literal["auto", "always", "never"] = Field(
-        "auto", description="Whether to compress replies: `always`, `never`, or `auto` for other machines only."
+        "auto", description="Whether to compress replies: `always`, `never`, or `auto` by the link's speed."
     )
     log: Literal["auto", "json", "text"] = Field(
         "auto", description="`json` logs every request, and `text` only warnings. `auto` chooses `text` on a terminal."

@@ -15,6 +15,7 @@ from gds.errors import NotPermitted, to_public_error
 from gds.server import replies
 from gds.server.bodies import StreamedBodyReader, WholeBodyReader
 from gds.server.calling import Call, CallScheduler, call_on
+from gds.server.compression import Compression
 from gds.server.forwarding import Forwarder
 from gds.server.routes import Request, Response, Route
 
@@ -83,10 +84,10 @@ class Edge:
             response = route.answer(request)
             if response.status in (401, 403) and not request.call.refusal:
                 request.call.refusal = NotPermitted(f"The request was refused with status {response.status}.")
-            choose = partial(replies.coding_for, request, self._site.settings.server)
+            compression = Compression(request, self._site.settings.server)
             on_failure = partial(self._streaming_failure, route, request, response)
             self._audit_refusal(route, request)
-            return replies.reply_to(response, choose, on_failure, self._container.threads, call)
+            return replies.reply_to(response, compression, on_failure, self._container.threads, call)
         except Exception as cause:
             if isinstance(request.content, StreamedBodyReader) and request.content.has_disconnected:
                 raise starlette.requests.ClientDisconnect from None

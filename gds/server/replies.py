@@ -1,7 +1,7 @@
 """Sends a route's response, compressed if that is worthwhile, so that it arrives whole or visibly failed."""
 
-import re
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,28 +10,24 @@ import starlette.responses
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gds.container.ogsi.service import StreamedReply
-from gds.core.settings import MEGABYTE, Server
+from gds.core.settings import MEGABYTE
 from gds.core.threads import ThreadPool
 from gds.errors import CallerGone, logging_errors
 from gds.server.calling import Call, call_on
-from gds.server.routes import Request, Response
-from gds.soap import addresses, codings
-
-# The content coding, if any, for a reply that starts with these bytes.
-ChooseCoding = Callable[[bytes], str | None]
+from gds.server.compression import Compression
+from gds.server.routes import Response
+from gds.soap import codings
 
 # While this much is held back, a failure can still be answered with an error response.
 _HELD_BACK = 4 * MEGABYTE
 _SMALLEST_WRITE = MEGABYTE // 4
 _POLL_SECONDS = 0.5
 _LINGER_SECONDS = 2
-_CHOICE = re.compile(r"\s*([\w*-]+)\s*(?:;\s*q\s*=\s*(0(?:\.\d*)?|1(?:\.0*)?)\s*)?", re.ASCII)
-_HANDLE = re.compile(addresses.SERVICES.encode() + rb"/[\w./-]{1,200}/[0-9a-f]{32}")
 
 
 def reply_to(
     response: Response,
-    choose: ChooseCoding,
+    compression: Compression,
     on_failure: Callable[[Exception], ASGIApp],
     threads: ThreadPool,
     call: Call[ASGIApp],
@@ -39,11 +35,13 @@ def reply_to(
     """Call it on the thread of `call`, which then also does any work that the reply has pending."""
     # A length or a range that the route states is of the bytes that it gave.
     is_measured = any(name.lower() in ("content-length", "content-range") for name, _ in response.headers)
-    chooser = choose if response.compress and not is_measured else None
+    if told := compression.headers:
+        response = replace(response, headers=[*response.headers, *told])
+    allowed = compression if response.compress and not is_measured else None
     if isinstance(body := response.body, bytes):
-        return _whole(response, body, chooser)
+        return _whole(response, body, allowed)
     stream = body if isinstance(body, StreamedReply) else _abandonable(body, response.media_type)
-    reply = _Stream(replace(response, media_type=stream.media_type), stream, chooser, on_failure, threads)
+    reply = _Stream(replace(response, media_type=stream.media_type), stream, allowed, on_failure, threads)
     return reply.started() if stream.pending and call.attempt(stream.pending.run_inline, reply) else reply
 
 
@@ -52,11 +50,11 @@ def uncompressed(response: Response) -> starlette.responses.Response:
     return _whole(response, response.body, None)
 
 
-def _whole(response: Response, body: bytes, choose: ChooseCoding | None) -> starlette.responses.Response:
+def _whole(response: Response, body: bytes, compression: Compression | None) -> starlette.responses.Response:
     headers = list(response.headers)
-    if choose and len(body) >= codings.SMALLEST_BYTES:
-        headers += _coding_headers(coding := choose(body))
-        body = codings.Compressor(coding).compress(body, is_last=True) if coding else body
+    if compression and len(body) >= codings.SMALLEST_BYTES:
+        headers += _coding_headers(compressor := compression.compressor_for(body, is_whole=True))
+        body = compressor.compress(body, is_last=True) if compressor else body
     reply = starlette.responses.Response(body, response.status, media_type=response.media_type)
     if headers:
         # The route's own replace the defaults. A length that it states stays, as for HEAD.
@@ -65,8 +63,8 @@ def _whole(response: Response, body: bytes, choose: ChooseCoding | None) -> star
     return reply
 
 
-def _coding_headers(coding: str | None) -> list[tuple[str, str]]:
-    return [("Vary", "Accept-Encoding"), *([("Content-Encoding", coding)] if coding else [])]
+def _coding_headers(compressor: codings.Compressor | None) -> list[tuple[str, str]]:
+    return [("Vary", "Accept-Encoding"), *([("Content-Encoding", compressor.coding)] if compressor else [])]
 
 
 def _encoded(headers: Sequence[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
@@ -116,16 +114,16 @@ class _Stream:
 
     _response: Response
     _stream: StreamedReply
-    _choose: ChooseCoding | None
+    _compression: Compression | None
     _on_failure: Callable[[Exception], ASGIApp]
     _threads: ThreadPool
     _compressor: codings.Compressor | None = None
     _ended: bool = False
-    _beginning: tuple[str | None, list[bytes]] | None = None
+    _beginning: list[bytes] | None = None
 
     def started(self) -> ASGIApp:
         """The reply, with its beginning produced on this thread."""
-        if not isinstance(start := self._start(), tuple):
+        if not isinstance(start := self._start(), list):
             return start
         self._beginning = start
         return self
@@ -141,11 +139,11 @@ class _Stream:
 
     async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = await call_on(self._threads, self._start) if self._beginning is None else self._beginning
-        if not isinstance(start, tuple):
+        if not isinstance(start, list):
             await start(scope, receive, send)
             return
-        (coding, chunks), response = start, self._response
-        headers = [("Content-Type", response.media_type), *response.headers, *_coding_headers(coding)]
+        chunks, response = start, self._response
+        headers = [("Content-Type", response.media_type), *response.headers, *_coding_headers(self._compressor)]
         await send({"type": "http.response.start", "status": response.status, "headers": _encoded(headers)})
         # Leaving before the last chunk makes the server drop the connection, which is how we report a failure.
         async with anyio.create_task_group() as tasks:
@@ -153,14 +151,17 @@ class _Stream:
             with logging_errors():
                 while chunks or not self._ended:
                     while chunks:
+                        size, began = len(chunks[0]), time.monotonic()
                         await send(_body(chunks.pop(0), more=True))
+                        if self._compressor:
+                            self._compressor.note_sent(size, time.monotonic() - began)
                     if not self._ended:
                         chunks = [await call_on(self._threads, self._next)]
                 await send(_body(b"", more=False))
             tasks.cancel_scope.cancel()
 
-    def _start(self) -> ASGIApp | tuple[str | None, list[bytes]]:
-        """The whole reply if it is short or has failed. Else its coding and its first chunks."""
+    def _start(self) -> ASGIApp | list[bytes]:
+        """The whole reply if it is short or has failed. Else its first chunks."""
         try:
             body = b"".join(self._take(_HELD_BACK))
         except Exception as error:
@@ -168,11 +169,11 @@ class _Stream:
         if self._ended:
             # The size once decompressed. Unlike Content-Length, no proxy computes it anew over a body that was cut.
             headers = [*self._response.headers, ("GDS-Length", str(len(body)))]
-            return _whole(replace(self._response, headers=headers), body, self._choose)
-        if coding := self._choose(body) if self._choose else None:
-            self._compressor = codings.Compressor(coding)
+            return _whole(replace(self._response, headers=headers), body, self._compression)
+        self._compressor = self._compression.compressor_for(body, is_whole=False) if self._compression else None
+        if self._compressor:
             body = self._compressor.compress(body, is_last=False)
-        return coding, [body[at : at + MEGABYTE] for at in range(0, len(body), MEGABYTE)]
+        return [body[at : at + MEGABYTE] for at in range(0, len(body), MEGABYTE)]
 
     def _next(self) -> bytes:
         data = b"".join(self._take(_SMALLEST_WRITE))
@@ -205,26 +206,3 @@ class _Stream:
 
 def _body(chunk: bytes, more: bool) -> Message:
     return {"type": "http.response.body", "body": chunk, "more_body": more}
-
-
-def coding_for(request: Request, server: Server, body: bytes) -> str | None:
-    """`body` is the reply, or the first megabytes of it."""
-    if len(body) < codings.SMALLEST_BYTES or server.compression == "never":
-        return None
-    choices = map(_CHOICE.fullmatch, ",".join(request.headers.getlist("Accept-Encoding")).lower().split(","))
-    weights = {choice[1].removeprefix("x-"): float(choice[2] or 1) for choice in choices if choice}
-
-    def weight(coding: str) -> float:
-        return weights.get(coding, weights.get("*", 0))
-
-    best = max(codings.CODINGS, key=weight)
-    if not weight(best) or weight(best) < weight("identity"):
-        return None
-    insists = server.compression == "always" or weights.get("identity", weights.get("*")) == 0
-    # With a public_url, a call from loopback is a proxy's.
-    is_far = server.public_url or codings.is_far(request.connection.address)
-    if not (insists or is_far):
-        return None
-    # A handle is a secret. Beside text that another caller chose, the size of the compressed reply could give it away.
-    has_secret = request.method == "POST" and _HANDLE.search(body)
-    return best if not has_secret and codings.would_shrink(body) else None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -17,6 +18,7 @@ from gds.core import settings
 from gds.core.cancellation import Cancellation
 from gds.core.files import CannotResume, FileInfo, FileSystem
 from gds.errors import AddressRefused, BadSetting, FailedForGood, FileMissing, TransferFailed
+from gds.soap.codings import Negotiation
 from gds.transport.base import Address, Draft, Moved, Publish, Spooled, Target, cause_of, check_settings
 from gds.transport.file_system import path_of
 from gds.transport.resolving import resolve
@@ -25,11 +27,8 @@ from gds.transport.tls import client_context
 
 # How long the other side may be silent.
 TRANSFER_SECONDS = 600
-_CALL_SECONDS = 10
-_LONG_CALL_SECONDS = 60
 _CONNECT_SECONDS = 10
 _LARGEST_REPLY = settings.MEGABYTE
-_LARGEST_LONG_REPLY = 32 * settings.MEGABYTE
 READ_FAILURES = {404: FileMissing, 410: FileMissing, 401: FailedForGood, 403: FailedForGood, 405: FailedForGood}
 # Of the statuses below 500, those after which the same request may succeed.
 _TRANSIENT = (408, 409, 423, 425, 429)
@@ -46,6 +45,8 @@ class Http(FileSystem[Address]):
         self._remote = remote
         self.default_port = 443 if remote.url.lower().startswith("https") else 80
         self._tls = tls or client_context(remote.ca_dir)
+        # For calls to services. Files travel as they are.
+        self.negotiation = Negotiation(urlsplit(remote.url).hostname or "")
         # A cut gzip stream can pass for a whole one, so we ask for the bytes as they are.
         self._headers = {"Accept-Encoding": "identity"}
         if remote.token:
@@ -111,13 +112,6 @@ class Http(FileSystem[Address]):
                 is_final = response.status_code not in _TRANSIENT and response.status_code < 500
                 failure = FailedForGood if is_final or response.status_code == 501 else TransferFailed
                 raise failure(answered(response, address) + moved)
-
-    def call(self, address: Address, envelope: bytes, cancellation: Cancellation, *, is_short: bool = True) -> bytes:
-        """Send a SOAP request, and return the reply. One that is not short may be a database's whole schema."""
-        headers = {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": '""'}
-        seconds, most = (_CALL_SECONDS, _LARGEST_REPLY) if is_short else (_LONG_CALL_SECONDS, _LARGEST_LONG_REPLY)
-        with self.converse("POST", address, cancellation, envelope, headers, seconds) as response:
-            return short_body(response, address, most)
 
     @contextmanager
     def converse(
@@ -213,11 +207,11 @@ def check_content(response: httpx.Response, address: Address, offset: int = 0) -
         response.headers.pop("Repr-Digest", None)
 
 
-def short_body(response: httpx.Response, address: Address, most: int = _LARGEST_REPLY) -> bytes:
+def short_body(response: httpx.Response, address: Address) -> bytes:
     reply = bytearray()
     for chunk in response.iter_raw():
         reply += chunk
-        if len(reply) > most:
+        if len(reply) > _LARGEST_REPLY:
             raise TransferFailed(f"{address} answered at too great a length.")
     return bytes(reply)
 

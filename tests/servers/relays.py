@@ -13,12 +13,12 @@ class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
 
 
-def _forward(source, target, flowing=None, sizes=None):
+def _forward(source, target, flowing=None, sizes=None, hides_codings=False):
     with suppress(OSError):
         while (data := source.recv(65536)) and (not flowing or flowing.wait(60)):
             if sizes is not None:
                 sizes.append(len(data))
-            target.sendall(data)
+            target.sendall(data.replace(b"Accept-Encoding:", b"Hidden-Encoding:") if hides_codings else data)
         target.shutdown(socket.SHUT_WR)
 
 
@@ -76,13 +76,17 @@ def round_trip_relay(to_port):
 
 
 @contextmanager
-def cutting_relay(port, to_port, ending):
-    """Relays HTTP. Past a megabyte of a reply, it stops at a line end, sends `ending`, and closes."""
+def cutting_relay(port, to_port, ending, hides_codings=True):
+    """Relays HTTP. Past a megabyte of a reply, it stops at a line end, sends `ending`, and closes.
+
+    If it `hides_codings`, the reply is not compressed, and so what arrives looks like whole lines.
+    """
 
     class Relay(socketserver.BaseRequestHandler):
         def handle(self):
             with socket.create_connection(("127.0.0.1", to_port)) as upstream, suppress(OSError):
-                threading.Thread(target=_forward, args=[self.request, upstream], daemon=True).start()
+                asking = [self.request, upstream, None, None, hides_codings]
+                threading.Thread(target=_forward, args=asking, daemon=True).start()
                 with upstream.makefile("rb") as replies:
                     while head := b"".join(iter(lambda: replies.readline().rstrip(b"\r\n") + b"\r\n", b"\r\n")):
                         if b"chunked" in head:

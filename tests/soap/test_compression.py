@@ -2,6 +2,7 @@
 
 import gzip
 import http.client
+import io
 import subprocess
 import tracemalloc
 import zlib
@@ -19,13 +20,16 @@ from gds.client.download import DownloadSource
 from gds.client.http import Credentials, chunks_of, content_of
 from gds.client.link import HttpLink
 from gds.errors import BadSetting, IncompleteResult, LimitExceeded, SqlError
-from gds.soap import codings
-from gds.soap.codings import Compressor, zstd
+from gds.rows.formats.compression import zstd
+from gds.soap import codings, transposition
+from gds.soap.codings import COLUMNS, Compressor, Effort
 from gds.soap.downloads import Download
 from tests import calls
 from tests.calls import Fault, query
 from tests.servers.programs import free_port, program
-from tests.servers.relays import cutting_relay
+from tests.servers.relays import counting_relay, cutting_relay
+from tests.servers.slow_link import slow_link
+from tests.soap.test_codings import as_csv, decoded, encoded, orders
 from tests.state.sites import INPUT, KEEP, Data, numbers, outcome
 from tests.writing.documents import load
 
@@ -36,8 +40,8 @@ SHORT, LONG = numbers(1000), numbers(90_000)
 FAILING = LONG[0].replace(" z from", " z, iif(i < 90000, 1, json('{')) from")
 LOAD = INPUT + load("t", element="csvStream")
 GZIP = '<gzipCompression name="z"><input from="rows"/><compressedOutput name="packed"/></gzipCompression>'
-PACK = {"gzip": gzip.compress, "zstd": zstd.compress}
-UNPACK = {"gzip": gzip.decompress, "zstd": zstd.decompress, None: bytes}
+PACK = {"gzip": gzip.compress, "zstd": zstd.compress, COLUMNS: lambda data: encoded(data, Effort.MEDIUM)}
+UNPACK = {"gzip": gzip.decompress, "zstd": zstd.decompress, COLUMNS: decoded, None: bytes}
 each_coding = pytest.mark.parametrize("coding", codings.CODINGS)
 
 
@@ -55,7 +59,7 @@ def eager(start_site, data):
 def packed(monkeypatch):
     """Every address counts as another machine's. It gives the size of each part that anyone packs."""
     sizes, pack = [], Compressor.compress
-    monkeypatch.setattr(codings, "is_far", lambda host: True)
+    monkeypatch.setattr(codings, "is_loopback", lambda host: False)
     monkeypatch.setattr(
         Compressor, "compress", lambda self, data, **end: sizes.append(len(data)) or pack(self, data, **end)
     )
@@ -84,6 +88,7 @@ def offer(site, sql, *more, **options):
         ("always", "gzip, br, zstd", "zstd"),
         ("always", "ZSTD;q=0.2, x-gzip ; q=0.9", "gzip"),
         ("always", "*, zstd;q=0", "gzip"),
+        ("always", "zstd, gds-columns", COLUMNS),
         ("always", "gzip;q=0.5, identity", None),
         ("always", "gzip;q=0, br", None),
         ("always", "gzip;q=nan,,;", None),
@@ -141,7 +146,7 @@ def test_what_is_tiny_or_packed_or_a_fault_or_holds_a_handle_travels_as_it_is(ea
     assert fetch(offer(eager, "select 1"), "zstd")[1] == b"1\n1\n"
 
 
-@each_coding
+@pytest.mark.parametrize("coding", ["gzip", "zstd"])
 def test_a_failed_stream_has_no_end_and_is_an_error_in_every_client(eager, coding):
     with pytest.raises(http.client.IncompleteRead) as cut:
         fetch(offer(eager, FAILING), coding)
@@ -163,13 +168,13 @@ def test_a_failed_stream_has_no_end_and_is_an_error_in_every_client(eager, codin
 def test_our_client_asks_for_nothing_on_loopback_unless_told_to(site, monkeypatch, choice, packs):
     monkeypatch.setenv("GDS_COMPRESSION", choice)
     with Credentials().http() as caller, HttpLink(caller).open("GET", f"{site.factory}?wsdl") as reply:
-        assert reply.headers.get("Content-Encoding") == ("zstd" if packs else None)
+        assert reply.headers.get("Content-Encoding") == (COLUMNS if packs else None)
     monkeypatch.setenv("GDS_COMPRESSION", "yes")
     with pytest.raises(BadSetting, match="auto, always or never"):
         gds.connect(site.factory)
 
 
-def test_our_client_reads_and_loads_in_zstd_from_another_machine(start_site, data, packed, tmp_path):
+def test_our_client_reads_and_loads_compressed_from_another_machine(start_site, data, packed, tmp_path):
     with gds.connect(start_site(resources=data.settings["resources"]).factory) as session:
         for sql, expected in (SHORT, LONG):
             packed.clear()
@@ -182,6 +187,36 @@ def test_our_client_reads_and_loads_in_zstd_from_another_machine(start_site, dat
             (tmp_path / name).write_bytes(content)
             assert session.load(name[0], tmp_path / name, create=True) == 1000
             assert packed[:1] == [sent] if sent else len(content) not in packed
+
+
+@pytest.mark.parametrize("is_relayed", [False, True])
+def test_a_tunnel_is_told_from_loopback_by_our_client_and_by_a_service(start_site, data, monkeypatch, is_relayed):
+    rearranged, by_row = [], transposition.by_row
+    monkeypatch.setattr(transposition, "by_row", lambda parts: rearranged.append(1) or by_row(parts))
+    with counting_relay(port := free_port()) as relay:
+        url = f"http://127.0.0.1:{relay.port if is_relayed else port}"
+        other = start_site(resources=data.settings["resources"], server={"port": port, "public_url": url})
+        with gds.connect(other.factory) as session:
+            assert session.load("orders", io.BytesIO(table := b"a,b,c,d,e\n" + as_csv(orders(notes="x"))), create=True)
+            assert len(rearranged) == is_relayed
+            assert b"".join(session.export("select a, b, printf('%.2f', c) c, d, e from orders")) == table
+            assert len(rearranged) == 2 * is_relayed
+        ours = calls.create(start_site(remotes={"other": {"url": other.url}}).factory)
+        # The first teaches the service what lies between them.
+        for _ in range(2):
+            rearranged.clear()
+            theirs = offer(other, "select * from orders").removesuffix("/streams/s")
+            pull = f'<deliverFromGDT name="p"><fromGDT streamId="s">{theirs}</fromGDT><toLocal name="rows"/>'
+            calls.perform(ours, pull + "</deliverFromGDT>")
+        assert len(rearranged) == is_relayed
+
+
+def test_gzip_begins_once_a_caller_on_loopback_turns_out_to_be_slow(site):
+    sql, expected = numbers(300_000)
+    with slow_link(port := urlsplit(site.factory).port, 100, 0) as link:
+        headers, body = fetch(offer(site, sql).replace(f":{port}/", f":{link.port}/"), "gzip, zstd")
+    assert headers["Content-Encoding"] == "gzip" and gzip.decompress(body) == expected
+    assert expected[:1000] in body and len(body) < len(expected) * 0.75
 
 
 def test_a_download_resumes_at_a_count_of_unpacked_bytes(eager, packed, tmp_path):
@@ -202,7 +237,7 @@ def test_a_download_resumes_at_a_count_of_unpacked_bytes(eager, packed, tmp_path
 
 
 @pytest.mark.parametrize("mode", ["full", "block"])
-def test_services_pull_and_push_in_zstd(start_site, data, packed, mode):
+def test_services_pull_and_push_compressed(start_site, data, packed, mode):
     other = start_site(resources=data.settings["resources"])
     ours = calls.create(start_site(remotes={"other": {"url": other.url, "write": True}}).factory)
     theirs = offer(other, LONG[0]).removesuffix("/streams/s")
@@ -226,7 +261,7 @@ def test_a_packed_stream_that_a_proxy_cuts_fails_our_client_and_a_pull(start_sit
     other = start_site(resources=data.settings["resources"], server=server)
     ours = calls.create(start_site(remotes={"other": {"url": other.url}}).factory)
     sql = f"select z, hex(randomblob(30)) from ({LONG[0]})"
-    with cutting_relay(outer, inner, ending):
+    with cutting_relay(outer, inner, ending, hides_codings=False):
         with gds.connect(other.factory) as session, pytest.raises(IncompleteResult):
             list(session.export(sql))
         theirs = offer(other, sql).removesuffix("/streams/s")

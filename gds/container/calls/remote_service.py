@@ -1,19 +1,28 @@
 """A service at another server, as the site calls it over HTTP."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
+import httpx
+
 from gds import markup
+from gds.container.calls.decompression import Decompressor
 from gds.container.ogsi.service import StreamedReply
 from gds.core.cancellation import Cancellation
+from gds.core.settings import MEGABYTE
 from gds.errors import AddressRefused, BadMessage, CallerGone, GdsError, TransferFailed
 from gds.markup import Element
-from gds.soap import addresses, codings, envelope
+from gds.soap import addresses, envelope
 from gds.transport.base import Address
 from gds.transport.guard import Remotes
-from gds.transport.http import Http, short_body
+from gds.transport.http import Http
 
+_SOAP_HEADERS = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'}
+# The seconds of silence and the bytes allowed to a reply. A long one may be a database's whole schema.
+_SHORT_SECONDS, _SHORT_BYTES = 10, MEGABYTE
+_LONG_SECONDS, _LONG_BYTES = 60, 32 * MEGABYTE
 # The reply to an upload comes only when its load has committed.
 _UPLOAD_REPLY_SECONDS = 3600
 
@@ -37,8 +46,10 @@ class RemoteService:
 
     def call(self, request: Element, cancellation: Cancellation, *, is_short: bool) -> Element:
         message = envelope.around(markup.serialise(request))
+        seconds, most = (_SHORT_SECONDS, _SHORT_BYTES) if is_short else (_LONG_SECONDS, _LONG_BYTES)
         try:
-            reply = self.http.call(self.address, message, cancellation, is_short=is_short)
+            with self.converse("POST", self.address, cancellation, message, _SOAP_HEADERS, seconds) as response:
+                reply = self.whole_body(response, most)
         except TransferFailed as error:
             raise self._unreachable(error) from None
         return self._reply_in(reply)
@@ -47,12 +58,11 @@ class RemoteService:
         message, cancellation = envelope.around(markup.serialise(request)), Cancellation()
 
         def chunks() -> Iterator[bytes]:
-            headers = {"Content-Type": envelope.CONTENT_TYPE}
             try:
-                with self.http.converse("POST", self.address, cancellation, message, headers) as response:
+                with self.converse("POST", self.address, cancellation, message, _SOAP_HEADERS) as response:
                     if not response.is_success:
-                        self._reply_in(short_body(response, self.address))
-                    yield from response.iter_bytes()
+                        self._reply_in(self.whole_body(response))
+                    yield from self.body(response)
             except TransferFailed as error:
                 raise self._unreachable(error) from None
 
@@ -61,14 +71,45 @@ class RemoteService:
 
     def upload(self, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> Element:
         address = self.stream_address(stream, write=True)
-        body, headers = codings.upload(chunks, compresses=codings.is_far(address.host))
-        with self.http.converse("PUT", address, cancellation, body, headers, _UPLOAD_REPLY_SECONDS) as response:
-            reply = short_body(response, address)
+        body, headers = self.http.negotiation.upload(chunks)
+        with self.converse("PUT", address, cancellation, body, headers, _UPLOAD_REPLY_SECONDS) as response:
+            reply = self.whole_body(response)
         return self._reply_in(reply, f"answered with the HTTP status {response.status_code}")
 
     def stream_address(self, stream: str, *, write: bool) -> Address:
         address = replace(self.address, path=self.address.path + addresses.STREAMS + stream, query="")
         return self.remotes.locate(str(address), write=write) if self.remotes else address
+
+    @contextmanager
+    def converse(
+        self,
+        method: str,
+        address: Address,
+        cancellation: Cancellation,
+        content: bytes | Iterator[bytes] | None = None,
+        headers: Mapping[str, str] | None = None,
+        seconds: float | None = None,
+    ) -> Iterator[httpx.Response]:
+        """As `Http.converse`, but the reply may be compressed, so read it with `body` or `whole_body`."""
+        headers = {"Accept-Encoding": self.http.negotiation.accepted, **(headers or {})}
+        with self.http.converse(method, address, cancellation, content, headers, seconds) as response:
+            connection = response.extensions["network_stream"]
+            self.http.negotiation.learn(response.headers, lambda: connection.get_extra_info("client_addr")[1])
+            yield response
+
+    def body(self, response: httpx.Response) -> Iterator[bytes]:
+        try:
+            yield from Decompressor(response.headers).whole(response.iter_raw())
+        except BadMessage as error:
+            raise TransferFailed(f"{self.address} sent a damaged reply. {error.message}") from None
+
+    def whole_body(self, response: httpx.Response, most: int = _SHORT_BYTES) -> bytes:
+        content = bytearray()
+        for chunk in self.body(response):
+            content += chunk
+            if len(content) > most:
+                raise TransferFailed(f"{self.address} answered at too great a length.")
+        return bytes(content)
 
     def _reply_in(self, message: bytes, symptom: str = "is no grid service") -> Element:
         try:

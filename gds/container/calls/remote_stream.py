@@ -10,13 +10,12 @@ import httpx
 import pybase64
 
 from gds import markup
-from gds.container.calls.decompression import Decompressor
 from gds.container.calls.remote_service import RemoteService
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import BadMessage, GdsError, TransferFailed
 from gds.markup import GDS, Element, element
-from gds.soap import codings, envelope, faults
+from gds.soap import envelope, faults
 from gds.soap.queries import by_names, find_service_data
 
 # In base64 a block fits the smallest limits.message_megabytes.
@@ -72,10 +71,9 @@ class RemoteStream(SessionStream):
         self, handle: str, stream_id: str, session: RemoteService, *, write: bool, in_blocks: bool = False
     ) -> None:
         super().__init__(handle, stream_id)
-        self._http, self._session, self._in_blocks = session.http, session.address, in_blocks
+        self._service, self._session, self._in_blocks = session, session.address, in_blocks
         self._stream = session.stream_address(stream_id, write=write)
-        self._compresses = codings.is_far(self._session.host)
-        self._accepting = {"Accept-Encoding": "zstd"} if self._compresses else {}
+        self._negotiation = session.http.negotiation
 
     @contextmanager
     def raising_faults(self) -> Iterator[None]:
@@ -103,11 +101,11 @@ class RemoteStream(SessionStream):
         # Such a stream is no session's. It ends in a digest, which its reader checks: see gds.soap.downloads.
         is_marked = self._stream_id.endswith("/fromByte=0")
         try:
-            with self._http.converse("GET", address, cancellation, None, self._accepting) as response:
+            with self._service.converse("GET", address, cancellation) as response:
                 if response.status_code != httpx.codes.OK:
                     self._reply_in(response)
                     raise self._no_service(response)
-                for chunk in self._body_of(response):
+                for chunk in self._service.body(response):
                     size += len(chunk)
                     yield chunk
         except TransferFailed:
@@ -160,9 +158,9 @@ class RemoteStream(SessionStream):
                 yield chunk
             whole_size = size
 
-        content, headers = codings.upload(body(), compresses=self._compresses)
+        content, headers = self._negotiation.upload(body())
         try:
-            with self._http.converse("PUT", self._stream, cancellation, content, headers) as response:
+            with self._service.converse("PUT", self._stream, cancellation, content, headers) as response:
                 reply = self._reply_in(response)
         except TransferFailed:
             if self.fault:
@@ -213,27 +211,15 @@ class RemoteStream(SessionStream):
             cancellation.pause(pause)
 
     def _post(self, message: Element, cancellation: Cancellation) -> Element:
-        content = envelope.around(markup.serialise(message))
-        headers = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'} | self._accepting
-        if self._compresses and len(content) >= codings.SMALLEST_BYTES and codings.would_shrink(content):
-            content, headers["Content-Encoding"] = codings.Compressor("zstd").compress(content, is_last=True), "zstd"
-        with self._http.converse("POST", self._session, cancellation, content, headers, _REPLY_SECONDS) as response:
+        content, headers = self._negotiation.message(envelope.around(markup.serialise(message)))
+        headers |= {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'}
+        with self._service.converse("POST", self._session, cancellation, content, headers, _REPLY_SECONDS) as response:
             return self._reply_in(response)
 
-    def _body_of(self, response: httpx.Response) -> Iterator[bytes]:
-        try:
-            yield from Decompressor(response.headers).whole(response.iter_raw())
-        except BadMessage as error:
-            raise TransferFailed(f"{self._name} sent a damaged reply. {error.message}") from None
-
     def _reply_in(self, response: httpx.Response) -> Element:
-        content = bytearray()
-        for chunk in self._body_of(response):
-            content += chunk
-            if len(content) > _MAX_REPLY_BYTES:
-                raise self._no_service(response)
+        content = self._service.whole_body(response, _MAX_REPLY_BYTES)
         try:
-            body = envelope.body_of(markup.parse(bytes(content)))
+            body = envelope.body_of(markup.parse(content))
         except BadMessage:
             raise self._no_service(response) from None
         if fault := envelope.error_in(body):
