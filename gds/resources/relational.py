@@ -80,6 +80,8 @@ class ValueRule:
 
     pattern: str
     reason: str
+    # Bytes that each such value holds, which are quicker to look for.
+    needs: bytes = b""
 
 
 @dataclass(frozen=True)

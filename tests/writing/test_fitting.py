@@ -149,7 +149,7 @@ TEXTS = st.one_of(
     st.from_regex(r"-?[0-9]{1,19}(\.[0-9]{1,18})?", fullmatch=True),
     st.floats().map(repr),
     st.from_regex(r"(2024-03-10)? ?([0-2][0-9]:[0-6]0:[0-6]0(\.[01]{1,7})?)?(\+00)?", fullmatch=True),
-    st.sampled_from(["t", "f", "\\x00", "\\x0", "1\n"]),
+    st.sampled_from(["t", "f", "\\x00", "\\x0", "1\n", "24:00:00", "2024-03-10 24:00:00", "2024-03-10 23:59:60+00"]),
 )
 
 

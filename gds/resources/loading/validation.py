@@ -15,11 +15,14 @@ import pyarrow.compute as pc
 from gds.resources.loading import sqlite_values
 from gds.resources.loading.coercion import MICROSECONDS, CoercionError, coerce
 from gds.resources.relational import RowRefused, TargetColumn
-from gds.rows import FLOATS, INTEGERS, Column, Kind, each_value, loose, text_and_strays
+from gds.rows import FLOATS, INTEGERS, Column, Kind, each_value, loose, text_and_strays, utf8
 from gds.rows.batches import ColumnGroups
+from gds.rows.formats.reading.patterns import all_match, mismatches
+from gds.rows.formats.to_arrow import temporal
 
 _PLAIN_NUMBER = r"-?\d+(\.\d+)?"
 _DAY = r"\d{4}-\d\d-\d\d"
+_CLOCK, _ANY_CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d", r"\d\d:\d\d:\d\d"
 # Any number of so many digits survives.
 _FLOATS = {Kind.REAL: (pa.float32(), 6), Kind.DOUBLE: (pa.float64(), 15)}
 
@@ -54,19 +57,19 @@ def validate_column(target_column: TargetColumn, column: Column, values: pa.Arra
     text, strays = text_and_strays(values)
     if text.null_count and not target_column.nullable:
         raise RowRefused(pc.index(text.is_null(), True).as_py(), to.name, "the column does not take NULL")
-    doubtful = pc.and_(text.is_valid(), pc.invert(_obviously_valid(to, column, text)).fill_null(True))
+    doubtful, kinds = _doubtful(to, column, text), None
     if strays is not None:
         doubtful = pc.or_(doubtful, pc.and_(text.is_valid(), strays.is_valid()))
-    kinds = pa.nulls(len(text), pa.string())
-    if indexes := pc.indices_nonzero(doubtful).to_pylist():
-        each = zip(indexes, each_value(column, values.filter(doubtful)), strict=True)
+    if doubtful.true_count:
+        doubtful = doubtful.fill_null(False)
+        each = zip(pc.indices_nonzero(doubtful).to_pylist(), each_value(column, values.filter(doubtful)), strict=True)
         texts, own_kinds = zip(
             *(_validate_value(index, str(value), kind, column, to) for index, (value, kind) in each), strict=True
         )
         text = pc.replace_with_mask(text, doubtful, pa.array(texts, pa.string()))
-        kinds = pc.replace_with_mask(kinds, doubtful, pa.array(own_kinds, pa.string()))
+        kinds = pc.replace_with_mask(pa.nulls(len(text), pa.string()), doubtful, pa.array(own_kinds, pa.string()))
     for rule in target_column.rules:
-        if (broken := pc.match_substring_regex(text, rule.pattern)).true_count:
+        if rule.needs in utf8(text) and (broken := pc.match_substring_regex(text, rule.pattern)).true_count:
             index = pc.index(broken, True).as_py()
             raise _refusal(index, text[index].as_py(), to, rule.reason)
     return loose(text, kinds) if to.loose else text
@@ -88,33 +91,40 @@ def _refusal(index: int, text: str, to: Column, reason: str) -> RowRefused:
     return RowRefused.for_value(index, to.name, text, reason + (f"; the type is {sql_type}" if sql_type else ""))
 
 
-def _obviously_valid(to: Column, column: Column, text: pa.Array) -> pa.Array:
-    """True for values that are already spelled as the column holds them. The plain path judges the rest."""
-    none = pa.nulls(len(text), pa.bool_())
+def _doubtful(to: Column, column: Column, text: pa.Array) -> pa.Array:
+    """True for the values that the plain path must judge. The others are already spelled as the column holds them."""
+    every = text.is_valid()
     changes_kind = (to.kind is Kind.BINARY) != (column.kind is Kind.BINARY)
     if changes_kind or (column.kind is Kind.BOOLEAN is not to.kind):
-        return none
+        return every
     if to.loose and not sqlite_values.keeps_plain_values(column, to):
-        return none
+        return every
     if to.kind is Kind.TEXT:
-        return pc.less_equal(pc.utf8_length(text), to.precision) if to.precision else text.is_valid()
+        return pc.greater(pc.utf8_length(text), to.precision) if to.precision else pc.and_not(every, every)
     if not (pattern := _pattern(to)):
-        return none
-    fit = pc.match_substring_regex(text, f"^(?:{pattern})$")
+        return every
+    if _CLOCK in pattern and all_match(text, pattern.replace(_CLOCK, _ANY_CLOCK)) and _are_real_moments(text, to.kind):
+        return pc.and_not(every, every)
+    misspelled = mismatches(text, pattern)
     if to.kind in FLOATS or (to.loose and to.kind is Kind.DECIMAL):
-        return _survive_as_floats(text, fit, *_FLOATS.get(to.kind, _FLOATS[Kind.DOUBLE]))
+        return _may_be_rounded(text, misspelled, *_FLOATS.get(to.kind, _FLOATS[Kind.DOUBLE]))
     if to.loose and to.kind in (Kind.DATE, Kind.TIMESTAMP):
-        with suppress(pa.ArrowInvalid):
-            text.filter(fit).cast(pa.timestamp("us"))
-            return fit
-        return none
-    return fit
+        return misspelled if _are_real_moments(text.filter(pc.invert(misspelled)), to.kind) else every
+    return misspelled
+
+
+def _are_real_moments(text: pa.Array, kind: Kind) -> bool:
+    """Arrow refuses 30 February, the hour 24 and the second 60."""
+    with suppress(pa.ArrowInvalid):
+        temporal(text, kind)
+        return True
+    return False
 
 
 def _pattern(to: Column) -> str | None:
     digits = MICROSECONDS if to.scale is None else to.scale
     fraction = rf"(\.\d{{1,{digits}}})?" if digits > 0 else ""
-    clock = rf"([01]\d|2[0-3]):[0-5]\d:[0-5]\d{fraction}"
+    clock = _CLOCK + fraction
     if to.kind is Kind.DECIMAL and to.precision and to.scale is not None:
         whole = to.precision - to.scale
         return rf"-?\d{{1,{whole}}}{fraction}" if whole > 0 and to.scale >= 0 else None
@@ -125,15 +135,14 @@ def _pattern(to: Column) -> str | None:
         Kind.BINARY: r"\\x([0-9a-f][0-9a-f])*",
         Kind.DATE: _DAY,
         Kind.TIME: clock,
-        Kind.TIMESTAMP: f"{_DAY} {clock}",
+        Kind.TIMESTAMP: f"{_DAY}{'[T ]' if to.loose else ' '}{clock}",
         Kind.INSTANT: rf"{_DAY} {clock}\+00",
     }.get(to.kind, _PLAIN_NUMBER)
 
 
-def _survive_as_floats(text: pa.Array, are_numbers: pa.Array, float_type: pa.DataType, digits: int) -> pa.Array:
-    are_short = pc.less_equal(pc.binary_length(text), digits)
-    if pc.all(are_short).as_py():
-        return are_numbers
-    numbers = text if pc.all(are_numbers).as_py() else pc.if_else(are_numbers, text, "0")
+def _may_be_rounded(text: pa.Array, misspelled: pa.Array, float_type: pa.DataType, digits: int) -> pa.Array:
+    if not (are_long := pc.greater(pc.binary_length(text), digits)).true_count:
+        return misspelled
+    numbers = pc.if_else(misspelled, "0", text) if misspelled.true_count else text
     again = numbers.cast(float_type).cast(pa.string())
-    return pc.and_(are_numbers, pc.or_(are_short, pc.equal(again, text)))
+    return pc.or_(misspelled, pc.and_(are_long, pc.not_equal(again, text)))

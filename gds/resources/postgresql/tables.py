@@ -80,7 +80,7 @@ _CASCADES = """
     where is_other and relation not in (select relation from own where not is_other)
     order by 1
 """
-_NO_NUL = ValueRule(r"\x00", "holds a NUL character, which PostgreSQL text cannot")
+_NO_NUL = ValueRule(r"\x00", "holds a NUL character, which PostgreSQL text cannot", b"\0")
 _LONGEST_NAME_BYTES = 63
 
 

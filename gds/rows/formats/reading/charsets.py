@@ -1,13 +1,18 @@
 """Text in any named charset, as checked UTF-8."""
 
 import codecs
+import re
+from array import array
 from collections.abc import Iterator
 from itertools import chain
+
+import pyarrow as pa
 
 from gds.errors import BadDocument, BadInput
 from gds.rows import BATCH_BYTES
 from gds.rows.formats.base import ReadContext, peek
 from gds.rows.formats.reading.options import option_hint
+from gds.rows.formats.reading.positions import count_byte
 
 # UTF-32's little-endian mark starts with UTF-16's.
 _MARKS = {
@@ -18,6 +23,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LAST_LONG_CHARACTER = re.compile(rb"([\xc0-\xff][\x80-\xbf]{0,2})?\Z")
 
 
 def as_utf8(chunks: Iterator[bytes], context: ReadContext) -> tuple[Iterator[bytes], bool]:
@@ -42,8 +48,11 @@ def _transcoded(chunks: Iterator[bytes], charset: str, context: ReadContext) -> 
     for piece in chain(pieces, [b""]):
         context.cancellation.check()
         try:
-            text = decoder.decode(piece, not piece)
-            data = piece if charset == "utf-8" else text.encode()
+            if charset == "utf-8" and piece and _passes_as_utf8(decoder, piece):
+                data = piece
+            else:
+                text = decoder.decode(piece, not piece)
+                data = piece if charset == "utf-8" else text.encode()
         except UnicodeError as error:
             wrong = "it"
             if isinstance(error, UnicodeDecodeError):
@@ -55,5 +64,17 @@ def _transcoded(chunks: Iterator[bytes], charset: str, context: ReadContext) -> 
                 hint=f"Save the file as UTF-8, or name its encoding: {option_hint('charset', 'windows-1252')} "
                 "is what Windows uses in Western Europe and the Americas.",
             ) from None
-        line_feeds += data.count(b"\n")
+        line_feeds += count_byte(data, b"\n")
         yield data
+
+
+def _passes_as_utf8(decoder: codecs.IncrementalDecoder, piece: bytes) -> bool:
+    """Arrow checks ten times as fast as the decoder, which is left with the last character, as that may be cut."""
+    data = decoder.getstate()[0] + piece
+    end = len(data) - len(last := _LAST_LONG_CHARACTER.findall(data[-3:])[0])
+    try:
+        pa.StringArray.from_buffers(1, pa.py_buffer(array("i", [0, end])), pa.py_buffer(data)).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    decoder.setstate((last, 0))
+    return True

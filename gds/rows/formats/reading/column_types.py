@@ -1,5 +1,6 @@
 """Gives each column of a file a kind, the table's or an inferred one, and its values that kind's spelling."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from gds.rows.formats.reading.normalization import DECIMAL, WHOLE, Normalizer, i
 from gds.rows.formats.reading.null_words import MissingValues
 from gds.rows.formats.reading.options import TargetColumns
 from gds.rows.formats.reading.patterns import all_match, mismatches
+from gds.rows.formats.reading.plain_columns import PlainColumns
 from gds.rows.formats.reading.positions import RowPositions
 from gds.rows.formats.vectorized import NULL, replace_where, scalar
 
@@ -56,10 +58,13 @@ def with_kinds(table: RawTable, context: ReadContext) -> Items:
             return SpilledBlocks(files.enter_context(context.spool.file()), context.cancellation)
 
         if guesses:
+            plain = PlainColumns(() if table.has_types or context.keeps_spellings else guesses)
             if not isinstance(blocks, SpilledBlocks):
                 blocks = new_spill()
-                blocks.add(table.blocks)
-            _infer(replace(table, blocks=blocks), columns, guesses, normalizer, context)
+                blocks.add(map(plain.observe, table.blocks))
+            elif plain.samples():
+                deque(map(plain.observe, blocks), maxlen=0)
+            _Inference(replace(table, blocks=blocks), columns, guesses, plain.samples(), normalizer, context).run()
         columns = [replace(column, loose=table.has_types) for column in columns]
         yield columns
         schema, block_normalizer = schema_of(columns), _BlockNormalizer(columns, TargetColumns(context), normalizer)
@@ -123,42 +128,86 @@ def _known_columns(table: RawTable, context: ReadContext) -> tuple[list[Column],
     return columns, guesses
 
 
-def _infer(
-    table: RawTable, columns: list[Column], guesses: dict[int, TypeGuess], normalizer: Normalizer, context: ReadContext
-) -> None:
-    missing, keeps_spellings = MissingValues(table.allows_null_words), context.keeps_spellings
-    for block in table.blocks:
-        if keeps_spellings:
-            # What stays text need not tell its order of day and month, or its decimal mark.
-            guesses = {
-                at: guess for at, guess in guesses.items() if all_match(_only_text(block[at]), _MAY_KEEP_SPELLING)
-            }
-        for index, guess in guesses.items():
-            values = _without_blanks(block[index]) if table.quotes_nulls else block[index]
-            guess.observe(missing.in_column(index, values))
-    for index, guess in guesses.items():
-        columns[index] = guess.candidate()
-    outliers = {index: Outliers() for index in guesses if columns[index].kind is Kind.TEXT}
-    for block in _observed(table, columns, normalizer, missing):
+@dataclass
+class _Inference:
+    """The passes over a file that put a kind for each guess into `columns`. Each reads only as far as it must."""
+
+    table: RawTable
+    columns: list[Column]
+    guesses: dict[int, TypeGuess]
+    # The shapes that stand for all the values of a plain column.
+    samples: dict[int, pa.Array]
+    normalizer: Normalizer
+    context: ReadContext
+
+    def run(self) -> None:
+        missing = MissingValues(self.table.allows_null_words)
+        self._guess(missing)
+        self._find_conventions_and_outliers(missing)
+        self._measure(missing)
+
+    def _guess(self, missing: MissingValues) -> None:
+        def filled(index: int, values: pa.Array) -> pa.Array:
+            return missing.in_column(index, _without_blanks(values) if self.table.quotes_nulls else values)
+
+        for index, sample in self.samples.items():
+            self.samples[index] = filled(index, sample)
+            self.guesses[index].observe(self.samples[index])
+        undecided = [index for index in self.guesses if index not in self.samples]
+        for block in self.table.blocks:
+            for index in undecided:
+                # What stays text need not tell its order of day and month, or its decimal mark.
+                if self.context.keeps_spellings and not all_match(_only_text(block[index]), _MAY_KEEP_SPELLING):
+                    del self.guesses[index]
+                else:
+                    self.guesses[index].observe(filled(index, block[index]))
+            undecided = [index for index in undecided if index in self.guesses]
+            if not self.context.keeps_spellings and all(self.guesses[index].is_text for index in undecided):
+                break
+        for index, guess in self.guesses.items():
+            self.columns[index] = guess.candidate()
+
+    def _find_conventions_and_outliers(self, missing: MissingValues) -> None:
+        columns, normalizer = self.columns, self.normalizer
+        empty = {index for index, sample in self.samples.items() if not len(sample)}
+        outliers = {at: Outliers() for at in self.guesses if columns[at].kind is Kind.TEXT and at not in empty}
+        # Of plain values, only a fraction can show a convention.
+        telling = {column.kind for at, column in enumerate(columns) if at not in self.samples}
+        telling |= {column.kind for column in columns if column.kind is Kind.DECIMAL}
+        for block in _observed(self.table, columns, normalizer, missing):
+            for index, finder in outliers.items():
+                finder.observe(missing.in_column(index, block[index]))
+            if all(finder.has_given_up for finder in outliers.values()) and not any(
+                map(normalizer.is_undecided, telling)
+            ):
+                break
         for index, finder in outliers.items():
-            finder.observe(missing.in_column(index, block[index]))
-    for index, finder in outliers.items():
-        if found := finder.first():
-            place, name = table.positions(found[0]), columns[index].name
-            context.notes.append(f"{place} has {found[1]!r} among numbers or dates, so column '{name}' is text.")
-    normalizer.require_settled()
-    if any(columns[index].kind in NUMBERS for index in guesses):
-        normalizer.refuse_guessed_commas()
-    done, respelled = 0, set()
-    for block in _observed(table, columns, normalizer, missing):
-        for index, guess in guesses.items():
-            text, _ = text_and_strays(_as_kind(columns[index], block[index], normalizer, done))
-            guess.measure(columns[index].kind, text)
-            if keeps_spellings and pc.not_equal(_only_text(block[index]), text).true_count:
-                respelled.add(index)
-        done += len(block[0])
-    for index, guess in guesses.items():
-        columns[index] = replace(columns[index], kind=Kind.TEXT) if index in respelled else guess.column()
+            if found := finder.first():
+                place, name = self.table.positions(found[0]), columns[index].name
+                note = f"{place} has {found[1]!r} among numbers or dates, so column '{name}' is text."
+                self.context.notes.append(note)
+        normalizer.require_settled()
+        if any(columns[index].kind in NUMBERS for index in self.guesses):
+            normalizer.refuse_guessed_commas()
+
+    def _measure(self, missing: MissingValues) -> None:
+        columns, unmeasured = self.columns, []
+        for index, guess in self.guesses.items():
+            kind = columns[index].kind
+            if index not in self.samples or (kind in NUMBERS and self.normalizer.has_decimal_comma):
+                unmeasured += [index] * (kind is not Kind.TEXT)
+            elif kind in NUMBERS:
+                guess.measure(kind, self.samples[index])
+        done, respelled = 0, set()
+        for block in _observed(self.table, columns, self.normalizer, missing) if unmeasured else ():
+            for index in unmeasured:
+                text, _ = text_and_strays(_as_kind(columns[index], block[index], self.normalizer, done))
+                self.guesses[index].measure(columns[index].kind, text)
+                if self.context.keeps_spellings and pc.not_equal(_only_text(block[index]), text).true_count:
+                    respelled.add(index)
+            done += len(block[0])
+        for index, guess in self.guesses.items():
+            columns[index] = replace(columns[index], kind=Kind.TEXT) if index in respelled else guess.column()
 
 
 def _observed(
@@ -188,26 +237,33 @@ def _without_blanks(text: pa.Array) -> pa.Array:
 
 def _only_text(values: pa.Array) -> pa.Array:
     text, own = text_and_strays(values)
-    return text if own is None else pc.if_else(own.is_null(), text, NULL)
+    if own is None:
+        return text
+    is_text = pc.and_(own.is_null(), text.is_valid())
+    return pc.if_else(is_text, text, NULL) if is_text.true_count else pa.nulls(len(text), pa.string())
 
 
 def _as_kind(column: Column, values: pa.Array, normalizer: Normalizer, rows_before: int) -> pa.Array:
     """A value that cannot be of the column's kind keeps its own."""
     if values.type == pa.string():
         return normalizer.normalize(column, values, rows_before)
-    text, own = values.field("text"), values.field("stray")
-    written = _only_text(values)
-    result, strays = written, own
-    if column.kind is not Kind.TEXT:
+    (text, own), written = text_and_strays(values), _only_text(values)
+    result, strays = text, pa.nulls(len(text), pa.string())
+    if (has_text := written.null_count < len(written)) and column.kind is not Kind.TEXT:
         # Bytes have a type of their own here, so text that looks like them is text.
-        result = written if column.kind is Kind.BINARY else normalizer.normalize(column, written, rows_before)
-        strays = pc.if_else(normalizer.unrecognised(column, result).fill_null(False), scalar(Kind.TEXT), own)
-    for kind in map(Kind, own.drop_null().unique().to_pylist()):
-        is_it = pc.equal(own, scalar(kind)).fill_null(False)
-        these = pc.if_else(is_it, text, NULL)
-        if (converted := _convert(these, kind, column, normalizer, rows_before)) is not None:
-            these, strays = converted, pc.if_else(is_it, NULL, strays)
-        result = pc.if_else(is_it, these, result)
+        normal = written if column.kind is Kind.BINARY else normalizer.normalize(column, written, rows_before)
+        result = text if normal is written else pc.coalesce(normal, text)
+        if (is_stray := normalizer.unrecognised(column, normal)).true_count:
+            strays = pc.if_else(is_stray, scalar(Kind.TEXT), NULL)
+    if own is None:
+        return loose(result, strays)
+    kinds = list(map(Kind, own.unique().drop_null().to_pylist()))
+    for kind in kinds:
+        these = pc.if_else(pc.equal(own, scalar(kind)), text, NULL) if has_text or len(kinds) > 1 else text
+        if (converted := _convert(these, kind, column, normalizer, rows_before)) is None:
+            strays = pc.if_else(these.is_valid(), scalar(kind), strays)
+        elif converted is not these:
+            result = pc.coalesce(converted, result)
     return loose(result, strays)
 
 

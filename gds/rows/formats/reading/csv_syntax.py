@@ -9,6 +9,7 @@ from gds.rows.formats.base import ReadContext
 from gds.rows.formats.long_values import check_row_size, end_of
 from gds.rows.formats.reading.batches import MOST_COLUMNS, check_width
 from gds.rows.formats.reading.header_row import LeadingRow
+from gds.rows.formats.reading.positions import count_byte
 
 LINE_END = re.compile(rb"\r\n?|\n")
 _INSIDE = rb'[^"]*+(?:""[^"]*+)*+'
@@ -16,7 +17,7 @@ _QUOTED = re.compile(_INSIDE)
 
 
 def count_lines(data: bytes) -> int:
-    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+    return count_byte(data, b"\n") + (count_byte(data, b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
 
 
 class CsvSyntax:

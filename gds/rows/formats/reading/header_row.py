@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from gds.errors import BadDocument, BadInput
 from gds.rows import Kind
@@ -27,7 +28,7 @@ class LeadingRow:
     line: int
     fields: Sequence[str | None]
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
         return [field.strip() for field in self.fields if field and field.strip()]
 

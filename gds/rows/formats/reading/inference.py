@@ -46,11 +46,15 @@ class Outliers:
         self._found: list[tuple[int, str]] = []
         self._rows = self._values = 0
 
+    @property
+    def has_given_up(self) -> bool:
+        return len(self._found) > _FEW
+
     def observe(self, values: pa.Array) -> None:
         whole, _ = text_and_strays(values)
         # A column of ordinary text shows that within its first values.
         for text in (whole[:_SAMPLE], whole[_SAMPLE:]):
-            if len(self._found) > _FEW or not len(text):
+            if self.has_given_up or not len(text):
                 return
             indexes = pc.indices_nonzero(mismatches(text, _NUMBER_OR_DATE).fill_null(False))[: _FEW + 1].to_pylist()
             self._found += [(self._rows + index, text[index].as_py()[:60]) for index in indexes]
@@ -74,6 +78,11 @@ class TypeGuess:
         self._words: set[str] = set()
         self._fits = True
         self._whole_digits, self._scale = 1, 0
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it is text whatever values follow."""
+        return self._has_text and not self._kinds
 
     def observe(self, values: pa.Array) -> None:
         text, strays = text_and_strays(values)

@@ -1,15 +1,19 @@
-"""Reads JSON Lines, or one array of objects. A key may first appear in the last row, so the rows wait on disk."""
+"""Reads JSON Lines, or one array of objects.
+
+A key may first appear in the last row, so the rows wait on disk, unless the first rows fill all the table's columns.
+"""
 
 import base64
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
-from gds.errors import BadInput, LimitExceeded
+from gds.errors import BadInput, LimitExceeded, NotFound, nearest
 from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows
 from gds.rows.formats.base import ReadContext
+from gds.rows.formats.long_values import end_of
 from gds.rows.formats.reading import jsonl_fast_path, jsonl_split, jsonl_values
 from gds.rows.formats.reading.batches import Block, Cell, Items, SpilledBlocks, cells_to_array, check_width, empty_input
 from gds.rows.formats.reading.charsets import as_utf8
@@ -19,6 +23,8 @@ from gds.rows.formats.reading.options import TargetColumns
 from gds.rows.formats.reading.positions import RowPositions
 
 _NULL: Cell = (None, None)
+_LARGEST_BLOCK_BYTES = 4 * BATCH_BYTES
+_LINE = re.compile(rb"[^\r\n]*+")
 _REASONS = {UnicodeEncodeError: "it has half a surrogate pair", RecursionError: "it is nested too deeply"}
 _BYTES = re.compile(rb'\{"base64":"([A-Za-z0-9+/=]*+)"(,"type":"text")?\}')
 # Headings such as `[id],[name]` and `[1],[2]` are not JSON.
@@ -41,9 +47,15 @@ def decode(chunks: Iterator[bytes], context: ReadContext) -> Rows:
 
 def _items(chunks: Iterator[bytes], context: ReadContext, positions: RowPositions) -> Items:
     lines = _Lines(context, positions)
+    blocks = lines.blocks(as_utf8(chunks, context)[0])
+    blocks = chain(list(islice(blocks, 1)), blocks)
+    if lines.has_every_column():
+        lines.takes_new_keys = False
+        yield from with_kinds(RawTable(list(lines.keys), blocks, positions, has_types=True), context)
+        return
     with context.spool.file() as file:
         spilled = SpilledBlocks(file, context.cancellation)
-        spilled.add(lines.blocks(as_utf8(chunks, context)[0]))
+        spilled.add(blocks)
         if not positions.rows and not lines.is_array:
             raise empty_input()
         if not positions.rows and context.expected:
@@ -57,6 +69,7 @@ class _Lines:
     def __init__(self, context: ReadContext, positions: RowPositions) -> None:
         self.keys: dict[str, None] = {}
         self.is_array = False
+        self.takes_new_keys = True
         self._context = context
         self._positions = positions
         self._targets = TargetColumns(context)
@@ -68,20 +81,27 @@ class _Lines:
             head += chunk
         self.is_array, chunks = head.lstrip().startswith(b"["), chain([head], chunks)
         array = jsonl_split.ArraySplitter(chunks, self._context)
-        for starts, lines in array.objects() if self.is_array else jsonl_split.lines(chunks, self._context):
-            if block := self.all_at_once(lines, starts[0]):
+        for starts, texts in array.objects() if self.is_array else jsonl_split.lines(chunks, self._context):
+            if block := self.all_at_once(texts, starts):
                 self._positions.add(starts)
                 yield block
-            elif any(lines):
-                yield from self._one_by_one(lines, starts)
+            else:
+                yield from self._one_by_one(texts if self.is_array else texts.pop().splitlines(), starts)
 
-    def all_at_once(self, lines: list[bytes], first: int) -> Block | None:
-        if max(map(len, lines)) > PIECE_BYTES:
+    def all_at_once(self, texts: list[bytes], starts: Sequence[int]) -> Block | None:
+        if sum(map(len, texts)) > _LARGEST_BLOCK_BYTES:
             return None
-        keys = list(self._row(lines[0], first)) if lines[0].strip() else []
+        data = b"\n".join([*texts, b""]) if self.is_array else texts[0]
+        first = texts[0] if self.is_array else data[: end_of(_LINE, data, 0, len(data))]
+        keys = list(self._row(first, starts[0])) if first.strip() and len(first) <= PIECE_BYTES else []
         if not keys or keys != list(self.keys):
             return None
-        return jsonl_fast_path.read(lines, keys, self._null_text)
+        return jsonl_fast_path.read(data, len(starts), keys, self._null_text)
+
+    def has_every_column(self) -> bool:
+        """Whether each of the table's columns has had a key, so that the table could take no other."""
+        expected = self._context.expected
+        return bool(expected) and set(expected or ()) <= set(map(self._targets.get, self.keys))
 
     def _one_by_one(self, written: list[bytes], starts: Sequence[int]) -> Iterator[Block]:
         rows: list[dict[str, Cell]] = []
@@ -123,6 +143,12 @@ class _Lines:
             whole = "the JSON array" if self.is_array else "JSON Lines"
             raise BadInput(f"Line {number} is not a row of {whole}: {reason}.", hint=jsonl_split.HINT) from None
         if not row.keys() <= self.keys.keys():
+            if not self.takes_new_keys:
+                key = next(key for key in row if key not in self.keys)
+                raise NotFound(
+                    f"Line {number} has the key {key[:60]!r}, for which the table has no column.",
+                    hint=nearest(key[:60], self.keys),
+                )
             self.keys |= dict.fromkeys(row)
             check_width(len(self.keys))
             if sum(map(len, self.keys)) > BATCH_BYTES:

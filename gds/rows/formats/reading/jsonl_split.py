@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TypeAlias
 
 from gds.errors import BadInput
@@ -21,22 +22,22 @@ _QUOTE, _OPENINGS = ord('"'), b"[{"
 
 
 def lines(chunks: Iterator[bytes], context: ReadContext) -> Iterator[Texts]:
+    """The lines of a batch come as one text, since the fast path does not need them apart."""
     pending, first = bytearray(), 1
-    for chunk in chunks:
-        pending += chunk
-        # The last line may be unfinished, or have only half of its CR LF.
-        start = max(len(pending) - len(chunk) - 1, 0)
-        end = max(pending.rfind(b"\n", start), pending.rfind(b"\r", start, -1)) + 1
-        if end and len(pending) >= BATCH_BYTES:
-            whole = bytes(memoryview(pending)[:end])
+    for chunk in chain(chunks, [None]):
+        if chunk is None:
+            pending += b"\n" if pending and not pending.endswith(b"\n") else b""
+            end = len(pending)
+        else:
+            pending += chunk
+            # The last line may be unfinished, or have only half of its CR LF.
+            start = max(len(pending) - len(chunk) - 1, 0)
+            end = max(pending.rfind(b"\n", start), pending.rfind(b"\r", start, -1)) + 1
+        if end and (chunk is None or len(pending) >= BATCH_BYTES):
+            whole = [bytes(memoryview(pending)[:end])]
             pending = pending[end:]
-            found = whole.splitlines()
-            del whole
-            yield range(first, first := first + len(found)), found
+            yield range(first, first := first + count_lines(whole[0])), whole
         check_row_size(len(pending), context)
-    if found := bytes(pending).splitlines():
-        del pending
-        yield range(first, first + len(found)), found
 
 
 class ArraySplitter:

@@ -1,6 +1,7 @@
 """Brings a column's text to our spelling, by the conventions that the file itself shows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,14 +10,17 @@ import pyarrow.compute as pc
 from gds.errors import BadInput
 from gds.rows import DATED, FLOATS, INTEGERS, NUMBERS, Column, Kind
 from gds.rows.formats.base import ReadContext
+from gds.rows.formats.from_arrow import text_of
 from gds.rows.formats.reading import dates, numbers, options
 from gds.rows.formats.reading.options import option_hint
-from gds.rows.formats.reading.patterns import PATTERNS, mismatches
+from gds.rows.formats.reading.patterns import PATTERNS, all_match, mismatches
 from gds.rows.formats.reading.positions import RowPositions
-from gds.rows.formats.vectorized import replace_where, scalar
+from gds.rows.formats.vectorized import NULL, replace_where, scalar
 
 WHOLE = r"0|-?[1-9]\d*"
-DECIMAL = r"(0|-?[1-9]\d*)(\.\d+)?|-0\.0*[1-9]\d*"
+DECIMAL = r"(0|-?[1-9]\d*)(\.\d+)?|-0\.\d*[1-9]\d*"
+# A bigint, or with a point a decimal, that needs no closer look.
+PLAIN_NUMBER = r"0|-?[1-9]\d{0,17}|(0|-?[1-9]\d*)\.\d+|-0\.\d*[1-9]\d*"
 _DAY, _CLOCK = r"\d{4,}-\d\d-\d\d", r"\d{2,}:\d\d:\d\d(\.\d*[1-9])?"
 # What needs no change where the decimal mark is a point.
 _CANONICAL = {
@@ -31,6 +35,10 @@ _CANONICAL = {
     Kind.INSTANT: rf"{_DAY} {_CLOCK}\+00( BC)?",
 }
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
+# The usual spellings that are not ours, which are converted all at once.
+_WITH_COMMA = DECIMAL.replace(r"\.", ",")
+_MOMENT = r"[12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
+_ZONED_MOMENT = rf"{_MOMENT}(Z|[-+][01]\d(:?[0-5]\d)?)"
 _MEANINGS = {".": "a decimal point", ",": "a decimal comma", "dmy": "the day first", "mdy": "the month first"}
 
 
@@ -49,8 +57,12 @@ class _Convention:
 
 def informative_values(kind: Kind, text: pa.Array) -> pa.Array:
     """The numbers or dates that may show a convention. A whole number cannot, nor a date that starts with its year."""
-    part = pc.ascii_ltrim(text, "-") if kind in NUMBERS else pc.utf8_slice_codeunits(text, 0, 4)
+    part = pc.ascii_ltrim(text, "-") if kind in NUMBERS else pc.binary_replace_slice(text, 4, 2**31 - 1, "")
     return text.filter(pc.invert(pc.ascii_is_decimal(part)))
+
+
+def _matching(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.if_else(mismatches(text, pattern), NULL, text)
 
 
 class Normalizer:
@@ -67,6 +79,10 @@ class Normalizer:
             _Convention(option, answers, options.choice(context, option, answers))
             for option, answers in (("decimalMark", numbers.MARKS), ("dateOrder", dates.ORDERS))
         )
+
+    @property
+    def has_decimal_comma(self) -> bool:
+        return self._mark.answer == ","
 
     def is_undecided(self, kind: Kind) -> bool:
         """Whether values of this kind are still worth observing."""
@@ -130,8 +146,26 @@ class Normalizer:
                 raise self._contradiction(convention, next(iter(others)), self._cite(column, value, text, rows_before))
             return value
 
-        canonical = WHOLE if answer == "," else self._canonical_pattern(column)
-        return replace_where(text, mismatches(text, canonical), normalize_value)
+        is_odd = mismatches(text, WHOLE if answer == "," else self._canonical_pattern(column))
+        if not is_odd.true_count:
+            return text
+        if (usual := self.all_at_once(column.kind, pc.if_else(is_odd, text, NULL), answer)) is None:
+            return replace_where(text, is_odd, normalize_value)
+        return pc.coalesce(usual, replace_where(text, pc.and_(is_odd, usual.is_null()), normalize_value))
+
+    def all_at_once(self, kind: Kind, text: pa.Array, answer: str) -> pa.Array | None:
+        """Numbers with a decimal comma and ISO 8601's moments in our spelling, and NULL for the other values."""
+        if answer == "," and kind not in INTEGERS:
+            return pc.replace_substring(_matching(text, _WITH_COMMA), ",", ".")
+        if kind not in (Kind.TIMESTAMP, Kind.INSTANT):
+            return None
+        moments = pa.timestamp("us", "UTC" if kind is Kind.INSTANT else None)
+        # The plain path takes a day that the calendar lacks.
+        with suppress(pa.ArrowInvalid):
+            if kind is Kind.INSTANT and (self._zone or not all_match(text, _MOMENT)):
+                return text_of(_matching(text, _ZONED_MOMENT).cast(moments))
+            return text_of(_matching(text, _MOMENT).cast(pa.timestamp("us")).view(moments))
+        return None
 
     def unrecognised(self, column: Column, normalized: pa.Array) -> pa.Array:
         """Which values of a typed file are still text."""

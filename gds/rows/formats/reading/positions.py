@@ -4,25 +4,40 @@ import zlib
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from functools import reduce
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gds.rows import utf8
+from gds.rows import BATCH_BYTES, utf8
+from gds.rows.formats.reading.patterns import value_ends
+
+_WORTH_VECTORS = 1 << 14
+
+
+def count_byte(data: bytes, byte: bytes) -> int:
+    """As `data.count`, and six times as quick on a batch."""
+    if len(data) < _WORTH_VECTORS:
+        return data.count(byte)
+    each, starts = np.frombuffer(data, np.uint8), range(0, len(data), BATCH_BYTES)
+    return sum(int(np.count_nonzero(each[start : start + BATCH_BYTES] == byte[0])) for start in starts)
 
 
 def line_starts(texts: Sequence[pa.Array], rows: int, line: int) -> Sequence[int]:
     """The lines that rows start on from `line`, and then the line after them, given their values with line feeds."""
-    feeds = [
-        pc.subtract(pc.binary_length(text), pc.binary_length(pc.replace_substring(text, "\n", ""))).fill_null(0)
-        for text in texts
-        if b"\n" in utf8(text)
-    ]
+    feeds = [_feeds_before(text, data) for text in texts if b"\n" in (data := utf8(text))]
     if not feeds:
         return range(line, line + rows + 1)
-    return [line, *pc.cumulative_sum(reduce(pc.add, feeds, pa.scalar(1, pa.int64())), start=line).to_pylist()]
+    return list(sum(feeds, np.arange(line, line + rows + 1)).tolist())
+
+
+def _feeds_before(text: pa.Array, data: bytes) -> np.ndarray:
+    """The count of line feeds before each value, and then in all. A batch at a time, since a value may be all feeds."""
+    each, ends = np.frombuffer(data, np.uint8), value_ends(text)
+    counts = np.zeros(len(ends), np.int64)
+    for start in range(0, len(data), BATCH_BYTES):
+        counts += np.flatnonzero(each[start : start + BATCH_BYTES] == ord("\n")).searchsorted(ends - ends[0] - start)
+    return counts
 
 
 class RowPositions:
