@@ -1,12 +1,14 @@
 """A load, on any database: finds or makes the table, matches the columns, and validates every value."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import pyarrow as pa
 
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.errors import BadDocument, BadInput, NotFound, NotPermitted, SqlError, TableNotEmpty, ValueDoesNotFit, nearest
@@ -15,6 +17,7 @@ from gds.resources.loading.validation import Validator
 from gds.resources.relational import LEDGER, LoadMode, RowRefused, TargetColumn, TargetTable, Writes
 from gds.resources.sql.statement import Statement, TableName
 from gds.rows import CHANGE_COLUMN, Column, Rows, column_names, folded, schema_of
+from gds.rows.formats.long_values import LONG_ROW_BYTES
 
 RowReader = Callable[[Sequence[Column] | None], Rows]
 
@@ -121,8 +124,8 @@ class Load:
                 yield pa.RecordBatch.from_arrays(validator.batch(batch.columns, count), schema=schema)
                 count += batch.num_rows
 
-        with _naming_the_row(rows):
-            self.writes.load(target, Rows(columns, batches()), mode, self.cancellation)
+        with _naming_the_row(rows), closing(_read_ahead(batches())) as checked:
+            self.writes.load(target, Rows(columns, checked), mode, self.cancellation)
         return count
 
     def _change(self, target: TargetTable, rows: Rows, spool: Spool) -> int:
@@ -135,6 +138,19 @@ class Load:
             with self.writes.changing(target, self.cancellation) as table:
                 waiting.apply(table)
         return count
+
+
+def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
+    """The batches. From the second on, a thread reads and checks the next while the database takes this one."""
+    yield from islice(batches, 1)
+    with threads.executor(1, "read ahead") as reader:
+        batch = next(batches, None)
+        while batch is not None:
+            # Two long rows are never in memory together.
+            ahead = reader.submit(next, batches, None) if batch.get_total_buffer_size() < LONG_ROW_BYTES else None
+            yield batch
+            del batch
+            batch = ahead.result() if ahead else next(batches, None)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import count, pairwise
 
 import pyarrow as pa
@@ -18,16 +18,22 @@ from gds.rows import DATED, Column, Kind, Rows, each_value, text_and_strays
 
 _REFUSE = "gds_refuse_key"
 _UTC = "+00:00"
+# The driver lets go of the interpreter several times for each statement, and then has to wait for it.
+_VALUES_IN_A_STATEMENT = 8192
+# These undo their statement and no more. The last is how a function fails.
+_OF_A_ROW = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_ERROR)
 
 
 def load(connection: sqlite3.Connection, target: TargetTable, rows: Rows, mode: LoadMode) -> None:
     if mode in (LoadMode.UPSERT, LoadMode.CHANGES):
         rows = _matching_short_offsets(connection, target, rows)
-    _run(connection, rows, partial(_insert, _verb(connection, target), target, rows.columns, mode))
+    sql = partial(_insert, _verb(connection, target), target, rows.columns, mode)
+    _run(connection, rows, sql, may_group=_undoes_failed_statements(connection, target))
 
 
 def delete(connection: sqlite3.Connection, target: TargetTable, keys: Rows) -> None:
-    def sql(marks: list[str]) -> str:
+    def sql(each_row: list[list[str]]) -> str:
+        (marks,) = each_row
         pairs = zip((quote_name(column.name) for column in keys.columns), marks, strict=True)
         same = " and ".join(f"{name} = {mark} and {name} = {mark} collate binary" for name, mark in pairs)
         return f"delete from {quote_name(target.table.name)} where {same}"
@@ -58,9 +64,12 @@ def _with_short_offset(value: sqlite_values.Stored) -> sqlite_values.Stored:
     return value.removesuffix(":00") if isinstance(value, str) and value.endswith(_UTC) else value
 
 
-def _run(connection: sqlite3.Connection, rows: Rows, sql: Callable[[list[str]], str]) -> None:
-    """Run a statement for each row. `sql` makes it from what stands for each column's value."""
+def _run(
+    connection: sqlite3.Connection, rows: Rows, sql: Callable[[list[list[str]]], str], *, may_group: bool = False
+) -> None:
+    """Run a statement for each row, or for many. `sql` makes it from what stands for each value of each row."""
     done, keys_are_alike = 0, False
+    for_group = cache(lambda size, width: sql([["?"] * width] * size))
 
     def refuse() -> None:
         # Outside a trigger, SQL has no way to fail. SQLite keeps nothing of the exception.
@@ -75,9 +84,11 @@ def _run(connection: sqlite3.Connection, rows: Rows, sql: Callable[[list[str]], 
             f"?{next(at)}" if len(parts) == 1 else f"coalesce(cast(?{next(at)} as text), ?{next(at)})"
             for parts in values
         ]
-        waiting = zip(*(part for parts in values for part in parts), strict=True)
+        lists = [part for parts in values for part in parts]
+        stored = _in_groups(connection, lists, for_group) if may_group and len(lists) == len(values) else 0
+        waiting, keys_are_alike = zip(*(part[stored:] for part in lists), strict=True), False
         try:
-            connection.executemany(sql(marks), waiting)
+            connection.executemany(sql([marks]), waiting)
         except sqlite3.Error as error:
             if not (keys_are_alike or isinstance(error, sqlite3.IntegrityError)):
                 raise
@@ -89,16 +100,64 @@ def _run(connection: sqlite3.Connection, rows: Rows, sql: Callable[[list[str]], 
         done += batch.num_rows
 
 
+def _in_groups(
+    connection: sqlite3.Connection, columns: list[list[sqlite_values.Stored]], sql: Callable[[int, int], str]
+) -> int:
+    """Stores many rows with each statement, and counts them. It stops before a group that is refused."""
+    width, rows, done = len(columns), len(columns[0]), 0
+    most = min(_VALUES_IN_A_STATEMENT, connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)) // width
+    values: list[sqlite_values.Stored] = [None] * (width * rows)
+    for at, column in enumerate(columns):
+        values[at::width] = column
+    while (size := min(most, rows - done)) > 1:
+        # A power of two, so that few statements need preparing.
+        size = 1 << size.bit_length() - 1
+        try:
+            connection.execute(sql(size, width), values[done * width : (done + size) * width])
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _OF_A_ROW:
+                raise
+            break
+        done += size
+    return done
+
+
 def _parameters(column: Column, values: pa.Array) -> list[list[sqlite_values.Stored]]:
     """The values to bind. Text that is not UTF-8 can only be bound as bytes and cast, so it has a list of its own."""
     text, strays = text_and_strays(values)
-    if strays is None and column.kind in (Kind.TEXT, Kind.BIGINT):
-        return [(text if column.kind is Kind.TEXT else text.cast(pa.int64())).to_pylist()]
+    if strays is None and column.kind is not Kind.BINARY:
+        return [_all_at_once(column.kind, text)]
     each = list(each_value(column, values))
     bound = [sqlite_values.as_python(*value) for value in each]
     if strays is None or Kind.UNDECODABLE not in strays.to_pylist():
         return [bound]
     return [[value if kind is Kind.UNDECODABLE else None for value, (_, kind) in zip(bound, each, strict=True)], bound]
+
+
+def _all_at_once(kind: Kind, text: pa.Array) -> list[sqlite_values.Stored]:
+    """As `sqlite_values.as_python` of each value."""
+    if kind is Kind.BOOLEAN:
+        text = pc.equal(text, "t")
+    if kind in (Kind.BOOLEAN, Kind.BIGINT):
+        text = text.cast(pa.int64())
+    bound: list[sqlite_values.Stored] = (
+        text.cast(pa.float64()) if kind in (Kind.DOUBLE, Kind.DECIMAL) else text
+    ).to_pylist()
+    if kind is Kind.DECIMAL:
+        is_whole = pc.and_not(pc.less(pc.binary_length(text), 19), pc.match_substring(text, "."))
+        wholes = text.filter(is_whole).cast(pa.int64())
+        for index, whole in zip(pc.indices_nonzero(is_whole).to_pylist(), wholes.to_pylist(), strict=True):
+            bound[index] = whole
+    return bound
+
+
+def _undoes_failed_statements(connection: sqlite3.Connection, target: TargetTable) -> bool:
+    """A trigger can fail a statement and keep its earlier rows, or end the transaction. So may a virtual table."""
+    found = connection.execute(
+        "select rootpage > 0 from sqlite_master where tbl_name = ? collate nocase and type <> 'index'",
+        [target.table.name],
+    )
+    return found.fetchall() == [(1,)]
 
 
 def _verb(connection: sqlite3.Connection, target: TargetTable) -> str:
@@ -110,9 +169,10 @@ def _verb(connection: sqlite3.Connection, target: TargetTable) -> str:
     return "insert or abort" if words[1] == "view" or ("on", "conflict") in pairwise(words) else "insert"
 
 
-def _insert(verb: str, target: TargetTable, columns: Sequence[Column], mode: LoadMode, marks: list[str]) -> str:
+def _insert(verb: str, target: TargetTable, columns: Sequence[Column], mode: LoadMode, marks: list[list[str]]) -> str:
     names, key = [quote_name(column.name) for column in columns], list(map(quote_name, target.key))
-    sql = f"{verb} into {quote_name(target.table.name)} ({', '.join(names)}) values ({', '.join(marks)})"
+    values = "), (".join(map(", ".join, marks))
+    sql = f"{verb} into {quote_name(target.table.name)} ({', '.join(names)}) values ({values})"
     if mode in (LoadMode.UPSERT, LoadMode.CHANGES):
         changes = ", ".join(f"{name} = excluded.{name}" for name in names)
         sql += f" on conflict ({', '.join(key)}) do update set {changes}"

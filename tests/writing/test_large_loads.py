@@ -1,0 +1,86 @@
+"""Loads of several batches, which are read ahead of the database, and go into SQLite many rows to a statement."""
+
+import io
+import random
+
+import pyarrow as pa
+import pytest
+
+from gds.errors import GdsError, NotFound, SqlError
+from gds.resources.loading.sqlite_values import as_python
+from gds.resources.sqlite import load as sqlite_load
+from gds.rows import Kind
+
+PADDING = "x" * 1000
+
+
+def csv_of(keys):
+    return io.BytesIO("".join(["id,note\n", *(f"{key},{PADDING}\n" for key in keys)]).encode())
+
+
+@pytest.mark.parametrize("system", ["sqlite", "postgresql"])
+def test_the_first_row_at_fault_is_named_though_a_later_batch_has_been_read(publish, system):
+    made = publish(system, "create table t (id integer primary key check (id <> 2500), note text)")
+    with pytest.raises(SqlError, match=r"Row 2501 \(line 2502\)"):
+        made.session.load("t", csv_of([*range(3500), "x", *range(3500, 6000)]))
+    assert made.session.load("t", csv_of(range(3000, 9000))) == 6000
+    assert made.rows("select count(*), min(id), max(id) from t") == [(6000, 3000, 8999)]
+
+
+def test_a_late_key_of_json_lines_that_the_table_lacks_is_refused_by_its_line(publish):
+    made = publish("sqlite", "create table t (id integer, note text)")
+    lines = f'{{"id":1,"note":"{PADDING}"}}\n' * 5000
+    with pytest.raises(NotFound, match="Line 5001 has the key 'nose'"):
+        made.session.load("t", io.BytesIO(f'{lines}{{"id":2,"nose":3}}'.encode()), format="jsonl")
+    assert made.session.load("t", io.BytesIO(f'{lines}{{"id":2}}'.encode()), format="jsonl") == 5001
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "create table t (id integer primary key, v int)",
+        "create table t (id integer primary key, v int unique on conflict rollback)",
+        "create table t (id integer primary key, v int check (v <> 77)) without rowid",
+        *(
+            "create table t (id integer primary key, v int); create trigger g before insert on T"
+            f" when new.v = 77 begin select raise({action}, 'no'); end"
+            for action in ("fail", "rollback")
+        ),
+    ],
+)
+def test_sqlite_takes_rows_in_groups_as_it_does_one_by_one(publish, monkeypatch, script, mode):
+    made, dice = publish("sqlite", script), random.Random(script)
+    inputs = [{"id": range(100), "v": range(100)}, {"id": range(100), "v": range(100, 200)}]
+    inputs += [{"id": dice.choices(range(900), k=99), "v": dice.choices(range(900), k=99)} for _ in range(3)]
+
+    def outcomes():
+        for columns in inputs:
+            made.direct("delete from t")
+            try:
+                yield made.session.load("t", pa.table(columns), mode=mode)
+            except GdsError as error:
+                yield error.message
+            yield made.rows("select * from t order by id")
+
+    in_groups = list(outcomes())
+    monkeypatch.setattr(sqlite_load, "_in_groups", lambda *_: 0)
+    assert list(outcomes()) == in_groups
+
+
+NUMBERS = ["0", "-0", "-7", "0.30000000000000004", "123456789012345678", "1234567890123456789", "2.50", "5.0"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "texts"),
+    [
+        (Kind.DECIMAL, NUMBERS),
+        (Kind.DOUBLE, [*NUMBERS, "1E+3", "5E-324", "1.7976931348623157E+308", "Infinity", "-Infinity"]),
+        (Kind.BIGINT, ["007", "-9223372036854775808"]),
+        (Kind.BOOLEAN, ["t", "f"]),
+        (Kind.TIMESTAMP, ["2024-01-02T03:04:05"]),
+    ],
+)
+def test_sqlite_is_given_the_same_values_all_at_once(kind, texts):
+    bound = sqlite_load._all_at_once(kind, pa.array([None, *texts]))
+    assert repr(bound) == repr([as_python(text, kind) for text in [None, *texts]])
