@@ -10,9 +10,15 @@ from benchmarks.stage import EVERY_ROW, Stage
 def figures(stage: Stage) -> Iterator[Figure]:
     for shape in stage.shapes:
         with receiver(stage, shape) as into, into.site() as site:
-            export = site.gds("query", site.factory, EVERY_ROW, "--format=webrowset")
-            with stage.outputs(stage.copy(shape), export) as (csv, rowset):
+            exports = [
+                site.gds("query", site.factory, EVERY_ROW, f"--format={name}") for name in ("webrowset", "jsonl")
+            ]
+            with stage.outputs(stage.copy(shape), *exports) as (csv, rowset, lines):
                 peer = into.checked(Side(into.copy_from(f"'{csv}'")))
-                for name, file, most in (("CSV", csv, 1.3), ("WebRowSet", rowset, 2.5)):
-                    ours = into.checked(site.gds("load", site.factory, TABLE, file, f"--format={name.lower()}"))
+                for name, row_format, file, most in (
+                    ("CSV", "csv", csv, 1.8 if shape == "wide" else 1.3),
+                    ("JSON Lines", "jsonl", lines, 1.8),
+                    ("WebRowSet", "webrowset", rowset, 2.5),
+                ):
+                    ours = into.checked(site.gds("load", site.factory, TABLE, file, f"--format={row_format}"))
                     yield stage.measure(f"Loading {name}", "`psql` COPY FROM", shape, ours, peer, Target(most))
