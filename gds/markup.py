@@ -43,6 +43,7 @@ FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # `&` comes first. With `>` escaped, text never holds `]]>`, and so fits in one CDATA section.
 ESCAPES: Mapping[str, str] = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 _ATTRIBUTE_ESCAPES: Mapping[str, str] = {**ESCAPES, '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
+_NOT_PLAIN = re.compile(f"{FORBIDDEN.pattern}|[{''.join(_ATTRIBUTE_ESCAPES)}]")
 
 # The element that holds a document to be stored, whose comments and names are the caller's data.
 VERBATIM = "createResource"
@@ -189,8 +190,12 @@ def empty_element(name: str, /, **attributes: str) -> bytes:
 
 def written_attributes(attributes: Mapping[str, object]) -> str:
     """Attributes as they follow a tag's name. Those that are None are left out."""
-    texts = {name: visible(str(value)) for name, value in attributes.items() if value is not None}
-    return "".join(f' {name}="{escape(text, attribute=True)}"' for name, text in texts.items())
+    written = ""
+    for name, value in attributes.items():
+        if value is not None:
+            text = escape(visible(text), attribute=True) if _NOT_PLAIN.search(text := str(value)) else text
+            written += f' {name}="{text}"'
+    return written
 
 
 def escape(text: str, *, attribute: bool = False) -> str:

@@ -220,6 +220,8 @@ class Activity:
     schema: ClassVar[str]
     # The kind of resource that it takes a turn at, as a class or a runtime-checkable protocol.
     needs: ClassVar[type | None] = None
+    # The children whose text `read_texts` can take anew, so that a checked plan is used again. It is not inherited.
+    variable_texts: ClassVar[tuple[str, ...]] = ()
 
     inputs: tuple[Input, ...] = ()
     outputs: tuple[Output, ...] = ()
@@ -249,6 +251,9 @@ class Activity:
     @property
     def links(self) -> list[Input]:
         return [*self.inputs, *(result.input for result in self.results)]
+
+    def read_texts(self, node: Element) -> None:
+        """Take up an element that differs from the activity's own only in its `variable_texts`."""
 
     def release_content(self) -> None:
         """Once the request is over, drop what a subclass has taken from the document."""

@@ -39,9 +39,14 @@ class PerformDocument:
     is_keep_alive: bool = False
 
 
+# What a document of nothing but activities asks for, beside their plan.
+PLAIN_REQUEST = PerformDocument({}, [], None)
+
+
 def find(operation: Element) -> Element:
     """The document in a `perform` element. Generated stubs may wrap it in one more."""
-    found = operation.findall("{*}gridDataServicePerform") or operation.findall("*/{*}gridDataServicePerform")
+    found = [node for node in operation if markup.local_name(node) == "gridDataServicePerform"]
+    found = found or operation.findall("*/{*}gridDataServicePerform")
     if len(found) != 1:
         raise BadDocument(
             f"The perform operation must hold one gridDataServicePerform element, not {len(found)}.",

@@ -15,8 +15,9 @@ from gds.markup import Element
 from gds.perform import document
 from gds.perform.activity import Scope
 from gds.perform.admission import Admission
-from gds.perform.language import Language
+from gds.perform.language import Language, unify
 from gds.perform.plan import Plan, plan
+from gds.perform.plan_cache import PlanCache
 from gds.perform.run import OnChange, Run, RunStatus
 from gds.perform.transactions import LongTransaction, RequestTransaction
 from gds.resources.base import Resource
@@ -25,11 +26,15 @@ from gds.resources.base import Resource
 class Engine:
     """The perform engine of one resource."""
 
+    # Whether `scope_for` gives a caller the same each time, so that a plan holds for their next request too.
+    keeps_plans = True
+
     def __init__(self, scope: Scope, logins: Mapping[str, Resource]) -> None:
         """`scope` is the site's own. `logins` has the resource again for each user with a login of their own."""
         self.scope = scope
         self.logins = logins
         self.language = Language(plugins.load_all("activities"), scope)
+        self._plans = PlanCache(self.language.activities.values() if self.keeps_plans else ())
         self._published: dict[str, Element] = {}
         for path in scope.settings.requests:
             try:
@@ -52,7 +57,11 @@ class Engine:
         self, operation: Element, stored: Mapping[str, Element], caller: Caller, service: str
     ) -> tuple[document.PerformDocument, Plan | None]:
         """All that can be refused without a connection is refused here."""
-        root, scope = document.find(operation), replace(self.scope_for(caller), service=service)
+        shape = self._plans.shape_of(root := document.find(operation))
+        if shape and (known := self._plans.take((service, caller, shape), root)):
+            unify(root)
+            return document.PLAIN_REQUEST, known
+        scope = replace(self.scope_for(caller), service=service)
         self._check(root)
         if not self.scope.settings.free_sql:
             self._refuse_free_use(root)
@@ -69,7 +78,10 @@ class Engine:
         if not asked.to_run:
             return asked, None
         checked = plan(asked.to_run, self.language, scope, asked.request_id, asked.request_number)
-        return asked, replace(checked, document=root, service=service)
+        checked.document, checked.service = root, service
+        if shape and self._plans.admits(key := (service, caller, shape), checked):
+            checked.cache_key = key
+        return asked, checked
 
     def admit(
         self, checked: Plan, work: RequestTransaction, on_change: OnChange, on_start: Callable[[], None] = lambda: None
@@ -83,6 +95,8 @@ class Engine:
             # The session keeps its last request, which no longer counts against the memory budget.
             if admission.memory.size:
                 checked.release_content()
+            elif checked.cache_key:
+                self._plans.put(checked)
             admission.release()
             on_change(status, error)
 

@@ -15,6 +15,7 @@ from gds.perform.document import TRANSACTION_CONTROLS
 
 _ROOT = "gridDataServicePerform"
 _OLDER_NAMESPACES = (None, "http://ogsadai.org.uk/P2R2/schemas/gds")
+_XSLT_VERSION, _XSI_TYPE = XSLT("version"), markup.XSI("type")
 _CONTROLS = {
     _ROOT: ("documentation", "request", "execute", "terminate", *TRANSACTION_CONTROLS),
     "request": ("documentation", "parameter"),
@@ -59,7 +60,7 @@ class Language:
                 hint=f'Write xmlns="{TYPES}", or no namespace.',
                 line=markup.line_of(document),
             )
-        _unify(document)
+        unify(document)
         for holder in (document, *markup.children(document, "request")):
             known = [*_CONTROLS[markup.local_name(holder)], *self.activities]
             for node in holder:
@@ -93,15 +94,19 @@ class Language:
         return spanning[0] if len(spanning) == 1 else None
 
 
-def _unify(document: Element) -> None:
+def unify(document: Element) -> None:
+    """Bring a document of either dialect into one namespace."""
     waiting = [document]
     while waiting:
         node = waiting.pop()
-        name = etree.QName(node)
+        start, _, name = node.tag.rpartition("}")
+        namespace, attributes = start[1:] or None, node.keys()
         # An inline stylesheet is left as it is, also one that is just a literal result element.
-        if name.namespace in (TYPES, *_OLDER_NAMESPACES) and XSLT("version") not in node.attrib:
-            if name.namespace != TYPES:
-                node.tag = TYPES(name.localname)
+        if (namespace == TYPES or namespace in _OLDER_NAMESPACES) and _XSLT_VERSION not in attributes:
+            if namespace != TYPES:
+                node.tag = TYPES(name)
             # Axis writes xsi:type on nearly everything, with types that are not ours.
-            node.attrib.pop(markup.XSI("type"), "")
-            waiting += node if name.localname != markup.VERBATIM else ()
+            if _XSI_TYPE in attributes:
+                del node.attrib[_XSI_TYPE]
+            if name != markup.VERBATIM:
+                waiting += node

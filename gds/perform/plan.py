@@ -1,6 +1,6 @@
 """Checks a request's activities and their links, before anything runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -34,6 +34,8 @@ class Plan:
     holder: Element | None = None
     document: Element | None = None
     service: str = ""
+    # Set if it may be used again once its request has ended. See `gds.perform.plan_cache`.
+    cache_key: Hashable | None = None
 
     def check_rights(self) -> None:
         self.scope.check_rights(writes=bool(self.writers))

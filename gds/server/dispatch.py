@@ -5,8 +5,7 @@ operations get and give XML.
 """
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -40,7 +39,7 @@ class Dispatcher:
     ) -> bytes | StreamedReply:
         """The reply, in its envelope. `identify` is given the request's envelope."""
         server = self._server(type(service))
-        context = spyne.MethodContext(server, spyne.MethodContext.SERVER)
+        context = _Context(server, spyne.MethodContext.SERVER)
         context.in_string, context.udc = message, (service, action, identify)
         (context,) = server.generate_contexts(context, charset)
         try:
@@ -57,6 +56,8 @@ class Dispatcher:
             context.close()
 
     def _server(self, kind: type[GridService]) -> Any:
+        if server := self._servers.get(kind):
+            return server
         with self._building:
             if kind not in self._servers:
                 table = {
@@ -68,10 +69,24 @@ class Dispatcher:
                     tns=GDS,
                     name=kind.port,
                     in_protocol=_RawSoap11(),
-                    out_protocol=spyne.Soap11(),
+                    out_protocol=_RawSoap11(),
                 )
                 self._servers[kind] = _Server(application)
             return self._servers[kind]
+
+
+class _Context(spyne.MethodContext):  # type: ignore[misc]
+    """spyne's context, without what it spends on guarding its attributes and on events that nobody listens to."""
+
+    __setattr__ = object.__setattr__
+    TransportContext = None
+
+    def copy(self) -> "_Context":
+        """spyne makes one for each function of the operation's name, and there is only one."""
+        return self
+
+    def fire_event(self, *_: object) -> None:
+        pass
 
 
 class _Server(spyne.ServerBase):  # type: ignore[misc]
@@ -84,21 +99,22 @@ class _Fault(spyne.Fault):  # type: ignore[misc]
         self.error = error
 
 
-@contextmanager
-def _as_faults() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise _Fault(to_public_error(error)) from None
+class _AsFaults:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Exception):
+            raise _Fault(to_public_error(error)) from None
 
 
 class _RawSoap11(spyne.Soap11):  # type: ignore[misc]
     def create_in_document(self, context: Any, charset: str | None = None) -> None:
-        with _as_faults():
+        with _AsFaults():
             context.in_document = markup.parse(context.in_string, charset, context.udc[0].host.limits.xml_depth)
 
     def decompose_incoming_envelope(self, context: Any, message: object = None) -> None:
-        with _as_faults():
+        with _AsFaults():
             context.in_body_doc = envelope.body_of(context.in_document)
             service, action, _ = context.udc
             context.method_request_string = service.operation_for(context.in_body_doc, action)
@@ -110,10 +126,13 @@ class _RawSoap11(spyne.Soap11):  # type: ignore[misc]
         service, _, identify = context.udc
         if addresses.resource_at(service.path) and service.host.access.hides_resources_from(Caller()):
             # The list of operations would show that the resource exists.
-            with _as_faults():
+            with _AsFaults():
                 service.admit(identify(context.in_document), name)
         hint = _WRONG_SERVICE_HINTS.get(name) or nearest(name, service.operations())
         raise _Fault(BadMessage(f"This service has no operation '{name}'.", hint=hint))
+
+    def get_context(self, *_: object) -> None:
+        """We keep nothing for the protocol."""
 
     def deserialize(self, context: Any, message: object) -> None:
         context.in_object = []
@@ -121,7 +140,7 @@ class _RawSoap11(spyne.Soap11):  # type: ignore[misc]
 
 def _handler(method: str) -> Callable[[Any], None]:
     def handle(context: Any) -> None:
-        with _as_faults():
+        with _AsFaults():
             service, _, identify = context.udc
             reply = invoke(service, method, context.in_body_doc, identify(context.in_document))
         if not isinstance(reply, StreamedReply):

@@ -13,7 +13,8 @@ from gds.container.access.control import HOW_TO_SEND_A_TOKEN, AccessControl
 from gds.core.hosts import is_loopback
 from gds.core.settings import Server
 from gds.errors import NotAuthenticated
-from gds.markup import SOAP, Element
+from gds.markup import Element, local_name
+from gds.soap.envelope import header_blocks
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,10 @@ def _token_in_header(header: str) -> str:
 
 
 def _tokens_in_envelope(envelope: Element) -> list[str]:
-    passwords = envelope.findall(f"{SOAP('Header')}/{{*}}Security/{{*}}UsernameToken/{{*}}Password")
+    blocks = [block for block in header_blocks(envelope) if local_name(block) == "Security"]
+    if not blocks:
+        return []
+    passwords = [password for block in blocks for password in block.findall("{*}UsernameToken/{*}Password")]
     if any("digest" in password.get("Type", "").lower() for password in passwords):
         raise NotAuthenticated(
             "A PasswordDigest cannot be checked, because the site does not keep its tokens.", hint="Send PasswordText."
@@ -91,4 +95,6 @@ def plain_address(address: str) -> str:
 
 
 def is_a_proxy(address: str, server: Server) -> bool:
-    return bool(address) and any(ip_address(address) in network for network in server.trusted_proxies)
+    return bool(address and server.trusted_proxies) and any(
+        ip_address(address) in network for network in server.trusted_proxies
+    )

@@ -6,6 +6,9 @@ import secrets
 import shutil
 import threading
 import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 from urllib.parse import urlsplit
 
 import prometheus_client as prometheus
@@ -94,6 +97,7 @@ class MetricsRoute(Route):
         self._sessions = prometheus.Gauge("gds_sessions", "Live sessions.", ["resource"], registry=registry)
         running = prometheus.Gauge("gds_running_requests", "Requests that are running.", registry=registry)
         running.set_function(lambda: site.container.audit.running_requests)
+        self._series: Callable[..., Any] = cache(lambda metric, *labels: metric.labels(*labels))
         site.container.audit.listeners.append(self._count)
 
     def answer(self, request: Request) -> Response:
@@ -113,13 +117,13 @@ class MetricsRoute(Route):
         return Response(f"{error}\n".encode(), status_of(error) if isinstance(error, CallerError) else 503)
 
     def _count(self, record: AuditRecord) -> None:
-        resource = record.resource or ""
-        self._requests.labels(resource, record.outcome.value).inc()
+        resource, series = record.resource or "", self._series
+        series(self._requests, resource, record.outcome).inc()
         if not record.is_refusal and record.id:
-            self._rows.labels(resource).inc(record.rows)
-            self._bytes.labels(resource, "out").inc(record.bytes_out)
-            self._bytes.labels(resource, "in").inc(record.bytes_in)
-            self._seconds.labels(resource).observe(max((record.ended or 0) - record.started, 0))
+            series(self._rows, resource).inc(record.rows)
+            series(self._bytes, resource, "out").inc(record.bytes_out)
+            series(self._bytes, resource, "in").inc(record.bytes_in)
+            series(self._seconds, resource).observe(max((record.ended or 0) - record.started, 0))
 
 
 def _is_meant_for_this_machine(request: Request) -> bool:

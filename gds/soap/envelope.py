@@ -11,6 +11,7 @@ _ENVELOPE = f'<?xml version="1.0" encoding="UTF-8"?><soapenv:Envelope xmlns:soap
 START = _ENVELOPE + b"<soapenv:Body>"
 END = b"</soapenv:Body></soapenv:Envelope>"
 
+_ENVELOPE_TAG, _HEADER_TAG, _BODY_TAG, _MUST_UNDERSTAND = map(SOAP, ("Envelope", "Header", "Body", "mustUnderstand"))
 _FOR_US = (None, "http://schemas.xmlsoap.org/soap/actor/next")
 
 
@@ -33,19 +34,27 @@ def body_of(root: Element) -> Element:
     """The one element that a message is about."""
     if markup.local_name(root) != "Envelope":
         raise BadMessage(f"The message is a '{markup.local_name(root)}', not a SOAP envelope.")
-    if root.tag != SOAP("Envelope"):
+    if root.tag != _ENVELOPE_TAG:
         raise WrongSoapVersion("This service speaks SOAP 1.1.", hint=f"Put the envelope in the namespace {SOAP}.")
-    for header in root.iterfind(f"{SOAP('Header')}/*"):
+    for header in header_blocks(root):
         if (
-            markup.is_true(header, SOAP("mustUnderstand"))
+            markup.is_true(header, _MUST_UNDERSTAND)
             and header.get(SOAP("actor")) in _FOR_US
             and not _is_a_token(header)
         ):
             raise HeaderNotUnderstood(f"This service does not understand the header {header.tag}.")
-    content = root.findall(f"{SOAP('Body')}/*")
+    content = _children_of(root, _BODY_TAG)
     if len(content) != 1:
         raise BadMessage(f"The SOAP Body must hold one element, not {len(content)}.")
     return content[0]
+
+
+def header_blocks(root: Element) -> list[Element]:
+    return _children_of(root, _HEADER_TAG)
+
+
+def _children_of(root: Element, tag: str) -> list[Element]:
+    return [child for part in root if part.tag == tag for child in part if isinstance(child.tag, str)]
 
 
 def _is_a_token(header: Element) -> bool:

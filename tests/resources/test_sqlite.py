@@ -12,7 +12,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, LimitExceeded, SqlError, ValueDoesNotFit
 from gds.resources.relational import Untyped
 from gds.resources.sql.statement import Statement
-from gds.resources.sqlite.parameters import BoundStatement, bind
+from gds.resources.sqlite.parameters import Binder
 from gds.rows import Column, Kind, Rows
 from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.jsonl import JSON_LINES
@@ -148,7 +148,8 @@ def test_an_untyped_parameter_follows_a_value_that_has_no_declared_type(session,
 
 def test_an_untyped_parameter_beside_a_typed_column_is_left_for_its_index():
     tokens = [(word, False) for word in ["select", "1", "where", "t", ".", "n", "=", "?"]]
-    assert bind(tokens, [Untyped("7")], {"n"}.__contains__) == BoundStatement("select1wheret.n=?", [7], [])
+    layout, values = Binder(tokens, {"n"}.__contains__).bind([Untyped("7")])
+    assert (layout.sql, values) == ("select1wheret.n=?", [7])
 
 
 def test_a_comparison_is_named_as_it_was_written(session):

@@ -25,7 +25,7 @@ def connection():
 
 def copied(connection, values, selected="v"):
     connection.executemany("insert into t values (?)", zip(values))
-    rows.copy(connection.execute(f"select {selected} from t"), ["v"], [], kept := Kept())
+    rows.Reader(["v"], []).copy(connection.execute(f"select {selected} from t"), kept := Kept())
     return [list(each_value(kept[0][0], batch.column(0))) for batch in kept[1:]]
 
 

@@ -46,6 +46,11 @@ class AccessControl:
         """The latest that were read. Only their lists of users are in force."""
         return self._in_force[-1].settings
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the latest settings tell no callers apart."""
+        return self._in_force[-1].has_open_settings
+
     def by_token(self, token: str, address: str) -> Caller:
         if not (user := self.users.by_token_digest(digest(token.strip()))):
             # A client may send the token of another site, which is no reason to turn it away where all are welcome.

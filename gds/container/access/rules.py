@@ -28,8 +28,12 @@ class AccessRules:
         return cls(settings, initial, mapfile.read(path) if path else {})
 
     @cached_property
+    def has_open_settings(self) -> bool:
+        return self.settings.is_open
+
+    @cached_property
     def is_open(self) -> bool:
-        return self.settings.is_open and self.initial.is_open
+        return self.has_open_settings and self.initial.is_open
 
     def may_read(self, caller: Caller, resource: str) -> bool:
         current, initial = self.settings.resources.get(resource), self.initial.resources.get(resource)

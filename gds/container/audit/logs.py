@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from operator import attrgetter
 
 from gds.container.audit import redaction
 from gds.container.audit.record import AuditRecord
@@ -13,15 +14,18 @@ _LOGGED = (
     *("id", "user", "address", "resource", "operation", "outcome", "fault"),
     *("rows", "rows_changed", "bytes_out", "bytes_in", "writes"),
 )
+_logged_values = attrgetter(*_LOGGED)
 
 requests = logging.getLogger("gds.requests")
 
 
 def log_request(record: AuditRecord) -> None:
     if record.id and requests.isEnabledFor(logging.INFO):
-        facts = {name: getattr(record, name) for name in _LOGGED}
+        facts = dict(zip(_LOGGED, _logged_values(record), strict=True))
         facts["seconds"] = round((record.ended or record.started) - record.started, 4)
-        requests.info("request", extra={"facts": facts})
+        # `info` would also search the stack for its caller.
+        (line := logging.LogRecord(requests.name, logging.INFO, "", 0, "request", (), None)).facts = facts
+        requests.handle(line)
 
 
 def to_standard_error(form: str) -> None:
@@ -29,6 +33,7 @@ def to_standard_error(form: str) -> None:
     as_json = form == "json" or (form == "auto" and not sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if as_json else _Text("%(asctime)s %(levelname)s %(message)s"))
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     requests.setLevel(logging.INFO if as_json else logging.WARNING)
 
@@ -40,5 +45,7 @@ class _Text(logging.Formatter):
 
 class _Json(_Text):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": format_time(record.created), "level": record.levelname.lower(), "event": super().format(record)}
-        return json.dumps(line | getattr(record, "facts", {}))
+        event = record.msg if (facts := getattr(record, "facts", {})) else super().format(record)
+        return json.dumps(
+            {"time": format_time(record.created), "level": record.levelname.lower(), "event": event, **facts}
+        )

@@ -2,23 +2,34 @@
 
 import hashlib
 import re
+from functools import lru_cache
 
 from gds import markup
 from gds.container.state import credentials
 from gds.markup import Element
 
+_LONGEST_REMEMBERED = 200
 _INSTANCE = re.compile(r"(?<=/)[0-9a-f]{32}(?![0-9a-f])")
 
 
 def redact(text: str) -> str:
     """Hide tokens, and replace an instance's name with a short digest, which still tells sessions apart."""
-    return credentials.ADDRESS.sub(_without_instances, credentials.hide_in_text(text))
+    text = credentials.hide_in_text(text)
+    return credentials.ADDRESS.sub(_without_instances, text) if "/ogsa/services/" in text else text
 
 
 def redact_line(text: str, most: int = 1000) -> str:
     """A caller's text, redacted and cut to length, in characters that any database and XML can hold."""
+    return (_remembered_line if len(text) <= _LONGEST_REMEMBERED else _line)(text, most)
+
+
+def _line(text: str, most: int) -> str:
     text = redact(text)
     return markup.visible(text if len(text) <= most else f"{text[:most]}...")
+
+
+# Each request has the same few: its session's path, its operation, and its results' names.
+_remembered_line = lru_cache(256)(_line)
 
 
 def redact_document(document: Element) -> tuple[bytes, list[str]]:

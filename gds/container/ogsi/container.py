@@ -62,7 +62,7 @@ class Container:
         self.audit = AuditWriter(state, limits, clock, self.timer)
         # Held from counting a user's notification subscriptions to making one more.
         self.subscribing = threading.Lock()
-        self.quotas = UserQuotas(limits, lambda: access.settings.is_open)
+        self.quotas = UserQuotas(limits, lambda: access.is_open)
         self.memory = MemoryBudget(self.quotas)
         self.sandbox = Sandbox(limits, self.quotas)
         self.duckdb = new_template()

@@ -6,6 +6,7 @@ import re
 HIDDEN = "(hidden)"
 ADDRESS = re.compile(r"""(?:://|/ogsa/services/)[^\s<>"]*""")
 
+_SHORT = 1 << 16
 _SECRET_ATTRIBUTES = ("token", "password")
 # lxml escapes every bracket that is not a tag's, and every quote within an attribute.
 _TAG_WITH_A_SECRET = re.compile(f'<(?=[^<>]*?(?:{"|".join(_SECRET_ATTRIBUTES)})=")[^<>]*+>', re.IGNORECASE)
@@ -28,6 +29,9 @@ def hide_in_text(text: str) -> str:
 def hide_attributes(xml: str) -> tuple[str, list[str]]:
     """XML that lxml wrote, without the values of its secret attributes; and the words of those values."""
     words: list[str] = []
+    # Far quicker than the search below, but it copies the text.
+    if len(xml) < _SHORT and not any(map(xml.casefold().__contains__, _SECRET_ATTRIBUTES)):
+        return xml, words
 
     def attribute(found: re.Match[str]) -> str:
         if not found[1].lower().endswith(_SECRET_ATTRIBUTES):
@@ -46,7 +50,9 @@ def hide_words(message: str, words: list[str]) -> str:
 
 
 def _hide_in_address(found: re.Match[str]) -> str:
-    address = _LOGIN.sub(f"://{HIDDEN}@", found[0])
+    if "@" not in (address := found[0]) and "=" not in address:
+        return address
+    address = _LOGIN.sub(f"://{HIDDEN}@", address)
     return _ARGUMENT.sub(
         lambda argument: argument[1] + HIDDEN if _SECRET_ARGUMENT.search(argument[1]) else argument[0], address
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, cast
 
 import pyarrow as pa
@@ -61,13 +62,16 @@ class _SqlStatement(Activity):
         super().__init__(node, scope)
         check_resource_name(node, scope)
         self._parameters = Parameters(node)
-        (self._text,) = (child for child in node if markup.local_name(child) in ("expression", "storedProcedure"))
-        self._link = link_of(self._text)
-        self._statement = None if self._link else self._parse(written(self._text))
+        (text,) = (child for child in node if markup.local_name(child) in ("expression", "storedProcedure"))
+        self._link = link_of(text)
+        self._decode = partial(decoded, text) if self._link else None
+        self._sql, self._statement = text.text, None if self._link else self._parse(written(text))
         self.inputs = (*filter(None, [self._link]), *self._parameters.inputs)
 
     def _read(self, context: Context) -> tuple[Statement, ParameterSets]:
-        statement = self._parse(decoded(self._text, context.read_whole(self._link))) if self._link else self._statement
+        statement = self._statement
+        if self._link and self._decode:
+            statement = self._parse(self._decode(context.read_whole(self._link)))
         assert statement
         runs = self._parameters.read(context)
         return statement.with_lists(self._parameters.list_sizes).widened(runs.widths), runs
@@ -93,10 +97,16 @@ class SqlQueryStatement(_SqlStatement):
           <xsd:element name="resultStream" type="dai:OutputType"/>
         </xsd:choice>"""
     purpose = Purpose.QUERY
+    variable_texts = ("sqlParameter", "item", "expression")
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)
         self.outputs = (Output.of(node[-1], scope.formats.get(markup.local_name(node[-1]), WEB_ROW_SET)),)
+
+    def read_texts(self, node: Element) -> None:
+        self._parameters.read_written(node)
+        if (expression := node[-2]).text != self._sql:
+            self._sql, self._statement = expression.text, self._parse(written(expression))
 
     def run(self, context: Context) -> None:
         statement, runs = self._read(context)

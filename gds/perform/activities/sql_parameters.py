@@ -13,6 +13,7 @@ from gds.perform.activity import Context, Input
 from gds.resources.relational import Parameter, RowParameter, Untyped
 from gds.rows import Rows, each_value
 
+_NIL = XSI("nil")
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _TYPES: dict[str | None, Callable[[str], Parameter]] = {
     None: Untyped,
@@ -37,13 +38,13 @@ def link_of(node: Element) -> Input | None:
 
 
 def written(node: Element) -> Parameter:
-    return None if markup.is_true(node, XSI("nil")) else decoded(node, (node.text or "").encode())
+    return None if markup.is_true(node, _NIL) else decoded(node, (node.text or "").encode())
 
 
 def decoded(node: Element, data: bytes) -> Parameter:
     type_name = node.get("type")
     try:
-        if "encoding" in node.attrib:
+        if node.get("encoding") is not None:
             data = base64.b64decode(b"".join(data.split()), validate=True)
         return data if type_name == "binary" else _TYPES[type_name](data.decode())
     except (ArithmeticError, KeyError, ValueError):
@@ -57,7 +58,7 @@ class ParameterSets:
     """The parameters for each time that a statement runs."""
 
     each: Iterator[list[Parameter]]
-    # For each `?`, the number of columns if it stands for a whole row, or of values if for a list.
+    # For each `?`, the number of columns if it stands for a whole row, or of values if for a list. Empty if none does.
     widths: list[int | None]
     is_streamed: bool
     # Set if all the parameters are one stream's columns, in order. Read either these or `each`.
@@ -74,13 +75,12 @@ class Parameters:
                 problem = f"{index + 1} is given twice" if index < expected else f"{expected + 1} is missing"
                 raise BadDocument(f"The sqlParameter at position {problem}.", line=markup.line_of(node))
         self.count = len(nodes)
-        self._written: dict[int, list[Parameter]] = {}
-        self.list_sizes: dict[int, int] = {}
-        for node in nodes:
-            if markup.local_name(node) == "sqlParameterList":
-                self._written[_index(node)], self.list_sizes[_index(node)] = list(map(written, node)), len(node)
-            elif "from" not in node.attrib:
-                self._written[_index(node)] = [written(node)]
+        lists = (node for node in nodes if markup.local_name(node) == "sqlParameterList")
+        self.list_sizes = {_index(node): len(node) for node in lists}
+        inline = {node for node in nodes if "from" not in node.attrib}
+        # The index of each `?` whose value is in the document, by its element's place among the statement's children.
+        self._inline = {place: _index(node) for place, node in enumerate(statement) if node in inline}
+        self.read_written(statement)
         links: dict[str, Input] = {}
         self._fed: dict[str, list[Element]] = {}
         for node in nodes:
@@ -90,8 +90,16 @@ class Parameters:
                 self._fed.setdefault(link.source, []).append(node)
         self.inputs = tuple(links.values())
 
+    def read_written(self, statement: Element) -> None:
+        self._written: dict[int, list[Parameter]] = {}
+        for place, node in enumerate(statement):
+            if (index := self._inline.get(place)) is not None:
+                self._written[index] = list(map(written, node)) if index in self.list_sizes else [written(node)]
+
     def read(self, context: Context) -> ParameterSets:
         """Parameters that share a stream take its columns, or its items, in the order of the document."""
+        if not (self.inputs or self.list_sizes):
+            return ParameterSets(iter([[self._written[index][0] for index in range(self.count)]]), [], False, None)
         fixed, widths = dict(self._written), dict.fromkeys(range(self.count), 0) | self.list_sizes
         streams: list[tuple[list[int], Iterator[_SourceValues]]] = []
         rows = None

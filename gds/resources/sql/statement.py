@@ -101,6 +101,8 @@ class Statement:
 
     def widened(self, widths: Sequence[int | None]) -> "Statement":
         """Each `?` that has a width stands for a whole row, and becomes that many, in brackets."""
+        if not any(widths):
+            return self
         parts = [self.parts[0]]
         marks = [index for index, word in enumerate(self.words) if word == "?"]
         for width, mark, rest in zip(widths, marks, self.parts[1:], strict=True):

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import IntEnum, auto
 
 from gds.errors import LimitExceeded, SqlError
 from gds.resources.loading import sqlite_values
@@ -29,14 +30,28 @@ _CLOSERS = {"(": ")", "case": "end"}
 _MAX_TOKENS_COPIED = 2_000_000
 # SQLite prints this many digits of a float.
 _DIGITS = 15
+_MOST_LAYOUTS = 8
+
+
+class _Form(IntEnum):
+    """All of a parameter that the SQL depends on."""
+
+    PLAIN = auto()
+    UNDECODABLE = auto()
+    # Untyped, and spelled like a number.
+    NUMERIC = auto()
+
+
+_PLAIN, _UNDECODABLE, _NUMERIC = _Form
 
 
 @dataclass(frozen=True)
-class BoundStatement:
-    """SQL and its values, ready for the driver."""
+class Layout:
+    """SQL that is ready for the driver."""
 
     sql: str
-    values: list[Parameter]
+    # For each of its `?`: which parameter it takes, and whether as its own value (0), its text (1) or its number (2).
+    slots: list[tuple[int, int]]
     # What stands in place of a `?`, with inner ones first.
     insertions: list[str]
 
@@ -47,19 +62,41 @@ class BoundStatement:
         return column_name
 
 
-def bind(
-    tokens: Iterable[tuple[str, bool]], parameters: Sequence[Parameter], is_typed_column: Callable[[str], bool]
-) -> BoundStatement:
-    """`tokens` come from `SqlSyntax.tokens`."""
-    binder = _Binder(tokens, parameters, is_typed_column)
-    return BoundStatement(binder.sql(range(len(binder.words))), binder.values, binder.insertions)
+class Binder:
+    """The binder of one statement's parameters. `tokens` come from `SqlSyntax.tokens`."""
+
+    def __init__(self, tokens: Sequence[tuple[str, bool]], is_typed_column: Callable[[str], bool]) -> None:
+        self._tokens, self._is_typed = tokens, is_typed_column
+        self._layouts: dict[tuple[_Form, ...], Layout] = {}
+
+    def bind(self, parameters: Sequence[Parameter]) -> tuple[Layout, list[Parameter]]:
+        """The SQL, and the values for its marks."""
+        read = list(map(_read, parameters))
+        if not (layout := self._layouts.get(forms := tuple([form for form, _ in read]))):
+            if len(self._layouts) == _MOST_LAYOUTS:
+                self._layouts.clear()
+            writer = _LayoutWriter(self._tokens, forms, self._is_typed)
+            sql = writer.sql(range(len(writer.words)))
+            layout = self._layouts[forms] = Layout(sql, writer.slots, writer.insertions)
+        return layout, [read[parameter][1][way] for parameter, way in layout.slots]
 
 
-class _Binder:
+def _read(value: Parameter) -> tuple[_Form, tuple[Parameter, ...]]:
+    if isinstance(value, RowParameter):
+        return _UNDECODABLE if value.column.kind is Kind.UNDECODABLE else _PLAIN, (_of_row_parameter(value),)
+    if not isinstance(value, Untyped) or not (found := _NUMBER.fullmatch(value)):
+        return _PLAIN, (_storable(value),)
+    number, text = int(value) if found["whole"] else float(value), str(value)
+    # Beside a text column a number turns back into text, which must be the same: 1.50 is not 1.5 there.
+    keeps_its_spelling = repr(number) == text and (found["whole"] or len(text) <= _DIGITS + 1)
+    return _NUMERIC, (number if keeps_its_spelling else text, text, number)
+
+
+class _LayoutWriter:
     def __init__(
-        self, tokens: Iterable[tuple[str, bool]], parameters: Sequence[Parameter], is_typed: Callable[[str], bool]
+        self, tokens: Iterable[tuple[str, bool]], forms: Sequence[_Form], is_typed: Callable[[str], bool]
     ) -> None:
-        self.values: list[Parameter] = []
+        self.slots: list[tuple[int, int]] = []
         self.insertions: list[str] = []
         self.words: list[str] = []
         self._spellings: list[tuple[str, str]] = []
@@ -88,7 +125,8 @@ class _Binder:
                 clause = word
             elif clause == "set" and word == "?" and self._word(index - 3) in ("set", ","):
                 self._assigned.add(index)
-        self._parameters = dict(zip((n for n, word in enumerate(self.words) if word == "?"), parameters, strict=True))
+        marks = (n for n, word in enumerate(self.words) if word == "?")
+        self._parameters = dict(zip(marks, enumerate(forms), strict=True))
         self._aliases = {word.strip('"`[]') for n, word in enumerate(self.words) if self._word(n - 1) == "as"}
         self._is_typed = is_typed
         self._allowance = _MAX_TOKENS_COPIED
@@ -98,27 +136,17 @@ class _Binder:
         return "".join(blank + (self._mark(index) if token == "?" else token) for blank, token, index in spelled)
 
     def _mark(self, index: int) -> str:
-        value = self._parameters[index]
-        if isinstance(value, RowParameter):
-            self.values.append(_of_row_parameter(value))
-            return "cast(? as text)" if value.column.kind is Kind.UNDECODABLE else "?"
-        if not isinstance(value, Untyped) or not (found := _NUMBER.fullmatch(value)):
-            self.values.append(_storable(value))
-            return "?"
-        number = int(value) if found["whole"] else float(value)
-        other = self._compared_with(index)
-        if other and not self._converts_by_itself(other):
+        parameter, form = self._parameters[index]
+        if form is _NUMERIC and (other := self._compared_with(index)) and not self._converts_by_itself(other):
             self._allowance -= len(other)
             if self._allowance < 0:
                 raise LimitExceeded("Too many untyped parameters are compared with expressions.", hint="Give types.")
             operand = self.sql(other)
-            self.values += [str(value), number]
+            self.slots += [(parameter, 1), (parameter, 2)]
             self.insertions.append(f"iif(typeof({operand}) = 'text', ?, ?)")
             return self.insertions[-1]
-        # Beside a text column a number turns back into text, which must be the same: 1.50 is not 1.5 there.
-        keeps_its_spelling = repr(number) == value and (found["whole"] or len(value) <= _DIGITS + 1)
-        self.values.append(number if keeps_its_spelling else str(value))
-        return "?"
+        self.slots.append((parameter, 0))
+        return "cast(? as text)" if form is _UNDECODABLE else "?"
 
     def _converts_by_itself(self, operand: range) -> bool:
         """Whether it is a typed column. Left alone, that can use its index. One in the list of an IN does neither."""

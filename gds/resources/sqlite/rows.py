@@ -1,10 +1,9 @@
 """Reads a SQLite cursor, in which each value has a type of its own, into batches."""
 
 import marshal
-import math
 import sqlite3
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, repeat
+from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -41,32 +40,52 @@ _LOOSE_FIELDS = list(LOOSE)
 _NOTHING, _NO_FRACTION = pa.scalar(""), pa.scalar(".0")
 
 
-def copy(cursor: sqlite3.Cursor, names: Sequence[str], declared: Sequence[str], to: RowWriter) -> None:
-    blocks = _blocks(cursor)
-    first = next(blocks, None)
-    columns = list(map(_column, names, declared or repeat(""), first or repeat(())))
-    to.begin(columns)
-    if first and len(first[0]) <= batches.MOST_ROWS and len(marshal.dumps(first, 2)) <= batches.MOST_BYTES:
-        write_unbatched(to, batches.SmallBatch(columns, [list(map(_spelled, row)) for row in zip(*first, strict=True)]))
-        first = next(blocks, None)
-    if not first:
-        return
-    schema = schema_of(columns)
-    for block in chain([first], blocks):
-        no_strays = pa.nulls(len(block[0]), pa.string())
-        arrays = [_array(column.kind, values, no_strays) for column, values in zip(columns, block, strict=True)]
-        to.write(pa.RecordBatch.from_arrays(arrays, schema=schema))
+class Reader:
+    """The reader of one statement's results."""
+
+    def __init__(self, names: Sequence[str], declared: Sequence[str]) -> None:
+        self._names, self._declared = names, declared or [""] * len(names)
+        # The columns of the last result of few rows, and the types of its values, which decided them.
+        self._latest: tuple[list[type], list[Column]] | None = None
+
+    def copy(self, cursor: sqlite3.Cursor, to: RowWriter) -> None:
+        width = len(self._names)
+        values, size = _next_values(cursor, most_rows := BATCH_VALUES // width)
+        is_small = len(values) <= batches.MOST_ROWS * width and size <= batches.MOST_BYTES
+        to.begin(columns := self._columns_of_few(values) if is_small else self._columns(values))
+        if is_small and values:
+            spelled = _all_spelled(values)
+            write_unbatched(
+                to, batches.SmallBatch(columns, [spelled[at : at + width] for at in range(0, len(values), width)])
+            )
+            values = (
+                _next_values(cursor, most_rows)[0] if len(values) == most_rows * width or size >= BATCH_BYTES else ()
+            )
+        schema = schema_of(columns) if values else None
+        while values:
+            no_strays = pa.nulls(len(values) // width, pa.string())
+            arrays = [_array(column.kind, values[index::width], no_strays) for index, column in enumerate(columns)]
+            to.write(pa.RecordBatch.from_arrays(arrays, schema=schema))
+            values, _ = _next_values(cursor, most_rows)
+
+    def _columns(self, values: Values) -> list[Column]:
+        samples = (values[index :: len(self._names)] for index in range(len(self._names)))
+        return list(map(_column, self._names, self._declared, samples))
+
+    def _columns_of_few(self, values: Values) -> list[Column]:
+        types = list(map(type, values))
+        if self._latest and self._latest[0] == types:
+            return self._latest[1]
+        columns = self._columns(values)
+        # Whether whole numbers stand for doubles depends on their size too.
+        may_be_doubles = {self._declared[at % len(columns)] for at, each in enumerate(types) if each is int}
+        if all(_wished(declared) is not Kind.DOUBLE for declared in may_be_doubles):
+            self._latest = types, columns
+        return columns
 
 
-def _blocks(cursor: sqlite3.Cursor) -> Iterator[list[Values]]:
-    """About a batch of rows at a time, as columns."""
-    width = len(cursor.description)
-    while values := _next_values(cursor, BATCH_VALUES // width):
-        yield [values[index::width] for index in range(width)]
-
-
-def _next_values(cursor: sqlite3.Cursor, most_rows: int) -> Values:
-    """The values of one row after another."""
+def _next_values(cursor: sqlite3.Cursor, most_rows: int) -> tuple[Values, int]:
+    """About a batch of rows, as the values of one after another, and their bytes."""
     values: list[Any] = []
     size, packed, connection = 0, marshal.dumps, cursor.connection
     usual, connection.text_factory = connection.text_factory, bytearray
@@ -80,12 +99,16 @@ def _next_values(cursor: sqlite3.Cursor, most_rows: int) -> Values:
         connection.text_factory = usual
     if size > LARGEST_BYTES + BATCH_BYTES:
         raise too_large(LARGEST_BYTES)
-    return values
+    return values, size
+
+
+def _wished(declared: str) -> Kind | None:
+    return _STORED_AS.get(sqlite_values.declared_kind(declared))
 
 
 def _column(name: str, declared: str, sample: Values) -> Column:
     """A declared type is only a wish, so the first rows have the last word."""
-    wished = _STORED_AS.get(sqlite_values.declared_kind(declared))
+    wished = _wished(declared)
     seen = {_KINDS[python_type] for python_type in set(map(type, sample)) - {type(None)}}
     whole_so_far = seen == {Kind.BIGINT} and wished is Kind.DOUBLE and max(abs(value or 0) for value in sample) <= 2**53
     if seen == {Kind.BIGINT, Kind.DOUBLE} or whole_so_far:
@@ -100,7 +123,7 @@ def _column(name: str, declared: str, sample: Values) -> Column:
 def _array(kind: Kind, values: Values, no_strays: pa.Array) -> pa.Array:
     text, strays = _all_at_once(kind, values), no_strays
     if text is None:
-        spelled = list(map(_spelled, values))
+        spelled = _all_spelled(values)
         text = pa.array([value for value, _ in spelled], pa.string())
         strays = pa.array([None if own is kind else own for _, own in spelled], pa.string())
     return pa.StructArray.from_arrays([text, strays], fields=_LOOSE_FIELDS)
@@ -118,33 +141,42 @@ def _all_at_once(kind: Kind, values: Values) -> pa.Array | None:
             return None
     if kind is Kind.DOUBLE and len(values) >= _FEW:
         return _doubles(pa.array(values, pa.float64()))
-    return pa.array([_spelled(value)[0] for value in values], pa.string())
+    return pa.array([text for text, _ in _all_spelled(values)], pa.string())
 
 
 def _doubles(numbers: pa.Array) -> pa.Array:
-    """As `_spelled` has them. Arrow finds the same digits, but lays some out in another way."""
+    """As `_double` has them. Arrow finds the same digits, but lays some out in another way."""
     text, sizes = numbers.cast(pa.string()), pc.abs(numbers)
     if pc.any(whole := pc.equal(numbers, pc.trunc(numbers))).as_py():
         text = pc.binary_join_element_wise(text, pc.if_else(whole, _NO_FRACTION, _NOTHING), _NOTHING)
     tiny = pc.and_not(pc.less(sizes, _LEAST_PLAIN), whole)
     if pc.any(others := pc.or_(tiny, pc.greater_equal(sizes, _PAST_PLAIN))).as_py():
-        spelled = [_spelled(number)[0] for number in numbers.filter(others).to_pylist()]
+        spelled = [_double(number)[0] for number in numbers.filter(others).to_pylist()]
         text = pc.replace_with_mask(text, others, pa.array(spelled, pa.string()))
     return text
 
 
-def _spelled(value: object) -> tuple[str | None, Kind | None]:
-    match value:
-        case float():
-            infinity = "Infinity" if value > 0 else "-Infinity"
-            return infinity if math.isinf(value) else repr(value), Kind.DOUBLE
-        case int():
-            return str(value), Kind.BIGINT
-        case bytes():
-            return "\\x" + value.hex(), Kind.BINARY
-        case bytearray():
-            try:
-                return value.decode(), Kind.TEXT
-            except UnicodeDecodeError:
-                return "\\x" + value.hex(), Kind.UNDECODABLE
-    return None, None
+def _all_spelled(values: Values) -> list[batches.Value]:
+    return [_SPELLERS[type(value)](value) for value in values]
+
+
+def _double(value: float) -> batches.Value:
+    return _INFINITIES.get(text := repr(value), text), _DOUBLE
+
+
+def _text(value: bytearray) -> batches.Value:
+    try:
+        return value.decode(), _TEXT
+    except UnicodeDecodeError:
+        return "\\x" + value.hex(), Kind.UNDECODABLE
+
+
+_BIGINT, _DOUBLE, _TEXT = Kind.BIGINT, Kind.DOUBLE, Kind.TEXT
+_INFINITIES = {"inf": "Infinity", "-inf": "-Infinity"}
+_SPELLERS: dict[type, Callable[[Any], batches.Value]] = {
+    int: lambda value: (str(value), _BIGINT),
+    float: _double,
+    bytearray: _text,
+    bytes: lambda value: ("\\x" + value.hex(), Kind.BINARY),
+    type(None): lambda _: (None, None),
+}

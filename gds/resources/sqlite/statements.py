@@ -10,9 +10,9 @@ from gds.errors import SqlError
 from gds.resources.relational import LEDGER, Parameter, RowRefused
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import SqlSyntax, Statement
-from gds.resources.sqlite import parameters as sqlite_parameters
 from gds.resources.sqlite import rows
 from gds.resources.sqlite.connection import authorize_query, translated
+from gds.resources.sqlite.parameters import Binder, Layout
 from gds.rows import RowWriter
 from gds.soap.catalog import Estimate
 
@@ -49,13 +49,17 @@ class SqliteQuery:
         self._connection = connection
         self._declared = _declared_types(connection, _with_nulls(statement))
         connection.execute("pragma query_only = on")
-        self.bind = _binder(connection, statement, authorize)
+        self.binder = _binder(connection, statement, authorize)
+        self._latest: tuple[Layout, rows.Reader] | None = None
         _refuse_unknown_names(connection, statement)
 
     def run(self, parameters: Sequence[Parameter], to: RowWriter) -> None:
-        bound = self.bind(parameters)
-        cursor = self._connection.execute(bound.sql, bound.values)
-        rows.copy(cursor, [bound.as_written(column[0]) for column in cursor.description], self._declared, to)
+        layout, values = self.binder.bind(parameters)
+        cursor = self._connection.execute(layout.sql, values)
+        if not self._latest or self._latest[0] is not layout:
+            names = [layout.as_written(column[0]) for column in cursor.description]
+            self._latest = layout, rows.Reader(names, self._declared)
+        self._latest[1].copy(cursor, to)
 
 
 def query(connection: sqlite3.Connection, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
@@ -64,9 +68,9 @@ def query(connection: sqlite3.Connection, statement: Statement, parameters: Sequ
 
 
 def estimate(connection: sqlite3.Connection, statement: Statement, parameters: Sequence[Parameter]) -> Estimate:
-    bound = SqliteQuery(connection, statement).bind(parameters)
+    layout, values = SqliteQuery(connection, statement).binder.bind(parameters)
     depths, lines = {0: -1}, []
-    for step, parent, _, detail in connection.execute(f"explain query plan {bound.sql}", bound.values):
+    for step, parent, _, detail in connection.execute(f"explain query plan {layout.sql}", values):
         depths[step] = depths.get(parent, -1) + 1
         lines.append("  " * depths[step] + detail.encode(errors="backslashreplace").decode())
     _lift_restrictions(connection)
@@ -83,13 +87,13 @@ def update(connection: sqlite3.Connection, statement: Statement, runs: Iterable[
     if alters := statement.defines and statement.words[0].lower() == "alter":
         # A new column's expression is read only when the statement runs.
         statement = replace(statement, parts=tuple(map(_with_backticks, statement.parts)))
-    bind, count = _binder(connection, statement, _authorize_update), 0
+    binder, count = _binder(connection, statement, _authorize_update), 0
     if not alters:
         _refuse_unknown_names(connection, statement)
     for index, parameters in enumerate(runs):
         try:
-            bound, before = bind(parameters), connection.total_changes
-            for _ in connection.execute(bound.sql, bound.values):
+            (layout, values), before = binder.bind(parameters), connection.total_changes
+            for _ in connection.execute(layout.sql, values):
                 pass
             # The driver's own count misses a statement that starts with WITH or a comment.
             if connection.total_changes != before and not statement.defines:
@@ -152,13 +156,10 @@ def _authorize_update(action: int, first: str | None, second: str | None, *_: st
     return sqlite3.SQLITE_OK if action in _DEFINING else authorize_query(action, first, second)
 
 
-def _binder(
-    connection: sqlite3.Connection, statement: Statement, authorize: Authorizer
-) -> Callable[[Sequence[Parameter]], sqlite_parameters.BoundStatement]:
+def _binder(connection: sqlite3.Connection, statement: Statement, authorize: Authorizer) -> Binder:
     connection.set_authorizer(authorize)
     typed = cache(lambda: _typed_columns(connection, _with_nulls(statement), authorize))
-    tokens = list(SYNTAX.tokens(statement.text))
-    return lambda parameters: sqlite_parameters.bind(tokens, parameters, lambda name: name in typed())
+    return Binder(list(SYNTAX.tokens(statement.text)), lambda name: name in typed())
 
 
 def _declared_types(connection: sqlite3.Connection, sql: str) -> list[str]:

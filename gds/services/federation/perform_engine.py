@@ -79,6 +79,8 @@ class FederatingEngine(Engine):
     Each session has a copy with its imports. Only those keep sessions open on the sources.
     """
 
+    keeps_plans = False
+
     def __init__(self, scope: Scope, store: ResultStore) -> None:
         super().__init__(scope, {})
         self.listed = listed_in(scope.settings)
