@@ -40,6 +40,8 @@ class Side:
     servers: Sequence[int] = ()
     # Not timed.
     prepare: Callable[[], object] = lambda: None
+    # Whether the command's standard error ends with the seconds that count, so that its start-up does not.
+    times_itself: bool = False
 
     def run(self, output: Path = NOWHERE) -> Cost:
         self._begin()
@@ -47,8 +49,11 @@ class Side:
         with NamedTemporaryFile("r") as peak, output.open("wb") as file:
             command = [program("time", "time", "/usr/bin"), "-f", "%M", "-o", peak.name, *self.command]
             busy, start = busy_seconds(), time.perf_counter()
-            subprocess.run(command, stdout=file, check=True)
+            done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE if self.times_itself else None)
             seconds, busy = time.perf_counter() - start, busy_seconds() - busy
+            if done.returncode:
+                raise subprocess.SubprocessError(f"{self.command} failed. {(done.stderr or b'').decode()}")
+            seconds = float(done.stderr.split()[-1]) if self.times_itself else seconds
             return Cost(seconds, busy, int(peak.read()) / 1024, self._server_megabytes())
 
     def _begin(self) -> None:
