@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
+from operator import attrgetter
 from typing import Self
 
 from gds.markup import GDS, SOAP, Element
@@ -18,6 +19,9 @@ MEDIA_TYPE = "application/vnd.gds.raw-result"
 END_BYTES = len(END_MARK) + 8
 
 _BODY, _HEADER, _ASKING = SOAP("Body"), SOAP("Header"), GDS("rawResult")
+# A column travels as the list of these. A later version may add more at the end.
+_FACTS = tuple(field.name for field in fields(Column))
+_facts = attrgetter(*_FACTS)
 _JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 # A value's text, or None for NULL. A stray is its text and the name of its own kind.
@@ -60,7 +64,7 @@ class SmallResult:
         return start.startswith(b"[")
 
     def encode(self) -> bytes:
-        return f"{_JSON.encode([vars(column) for column in self.columns])}\n{_JSON.encode(self.rows)}\n".encode()
+        return f"{_JSON.encode(list(map(_facts, self.columns)))}\n{_JSON.encode(self.rows)}\n".encode()
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
@@ -70,5 +74,4 @@ class SmallResult:
 
 @lru_cache(16)
 def _columns(line: bytes) -> tuple[Column, ...]:
-    known = {field.name for field in fields(Column)}
-    return tuple(Column.from_dict({key: facts[key] for key in known & facts.keys()}) for facts in json.loads(line))
+    return tuple(Column.from_dict(dict(zip(_FACTS, facts, strict=False))) for facts in json.loads(line))

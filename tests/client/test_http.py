@@ -1,0 +1,74 @@
+"""The client sends its calls with urllib3, and keeps to what requests has chosen for their address."""
+
+import signal
+import threading
+from contextlib import closing
+
+import pytest
+
+from gds.client.http import Credentials
+from gds.client.link import HttpLink
+from gds.errors import ServiceUnreachable
+from tests import calls
+from tests.servers.programs import eventually
+
+# The web server closes each connection after one reply.
+CLOSE = {"Connection": "close"}
+
+
+@pytest.fixture
+def link():
+    with closing(HttpLink(Credentials("").http(), keeps_connections=True)) as link:
+        yield link
+
+
+def get(link, url, seconds=None):
+    with link.open("GET", url, seconds=seconds) as response:
+        return response.read()
+
+
+def test_a_proxy_from_the_environment_is_used_with_its_password(link, web, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", web.url.replace("//", "//me:word@"))
+    web.publish(url := "http://site.invalid/a", b"proxied", headers=CLOSE)
+    assert [get(link, url), get(link, url)] == [b"proxied"] * 2
+    assert [headers["Proxy-Authorization"] for _, headers in web.seen] == ["Basic bWU6d29yZA=="] * 2
+
+
+def test_a_redirect_is_not_followed(link, web):
+    moved = web.publish("/a", b"", "307 Temporary Redirect", {"Location": web.publish("/b", b"")})
+    with pytest.raises(ServiceUnreachable, match="HTTP status 307"):
+        get(link, moved)
+    assert [path for path, _ in web.seen] == ["/a"]
+
+
+def test_a_cookie_is_sent_back(link, web):
+    first = web.publish("/a", b"", headers={"Set-Cookie": "server=2", **CLOSE})
+    second = web.publish("/b", b"")
+    for url in (first, first, second):
+        get(link, url)
+    assert [headers["Cookie"] for _, headers in web.seen] == [None, "server=2", "server=2"]
+
+
+def test_a_silent_site_is_given_up(link, web):
+    web.answers["/a"], web.stalling = b"", {"/a"}
+    with pytest.raises(ServiceUnreachable, match="timed out"):
+        get(link, f"{web.url}/a", seconds=0.1)
+    assert web.hung_up.wait(10)
+
+
+def test_ctrl_c_stops_a_query_and_leaves_the_session_usable(session):
+    def interrupt():
+        eventually(lambda: calls.status(session.handle) == "PROCESSING")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Thread(target=interrupt).start()
+            session.query(calls.SILENT)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    eventually(lambda: calls.status(session.handle) != "PROCESSING")
+    assert list(session.query("select 1")) == [(1,)]
