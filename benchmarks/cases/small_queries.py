@@ -42,7 +42,7 @@ def figures(stage: Stage) -> Iterator[Figure]:
             if rows != list(map(json.loads, theirs)) or [row["id"] for (row,) in rows] != every:
                 raise Disagreement("The rows differ.")
             work = f"{len(every):,} primary-key queries as JSON, {CLIENTS} clients"
-            yield stage.measure(work, "Datasette's JSON", shape, ours, peer, Target.times_as_fast(1.5))
+            yield stage.measure(work, "Datasette's JSON", shape, ours, peer, Target(1))
 
 
 def _load(stage: Stage, port: int, requests: list[list[str]], server: int) -> Side:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Self
 
 import anyio
+from starlette.requests import ClientDisconnect
 
 from gds import markup
 from gds.container.access.caller import Caller
@@ -17,6 +18,7 @@ from gds.core.settings import MEGABYTE, Limits
 from gds.core.threads import ThreadPool
 from gds.errors import BadMessage, CallerGone, LimitExceeded, TimeLimitExceeded
 from gds.server.calling import call_on
+from gds.server.connections import HAS_ARRIVED
 from gds.server.routes import Request
 
 # In other encodings, we cannot count tags, attributes and references by their bytes.
@@ -48,21 +50,30 @@ class WholeBodyReader:
         request = self._request
         decompressor = Decompressor(request.headers)
         self._check_size(int(request.headers.get("Content-Length", 0)))
-        seconds, size = self._limits.message_seconds, 0
-        with anyio.move_on_after(seconds) as in_time:
-            async for chunk in request.http.stream():
-                self._check_size(size := size + len(chunk))
-                if decompressor.is_plain:
-                    await self._add(chunk)
-                    continue
-                parts = decompressor.feed(chunk)
-                while plain := await call_on(self._threads, partial(next, parts, b"")):
-                    await self._add(plain)
-            decompressor.end()
-        if in_time.cancelled_caught:
-            raise TimeLimitExceeded(f"The message took more than {seconds:g} s to arrive (limits.message_seconds).")
+        if request.http.scope.get(HAS_ARRIVED):
+            await self._read_to_end(decompressor)
+        else:
+            with anyio.move_on_after(seconds := self._limits.message_seconds) as in_time:
+                await self._read_to_end(decompressor)
+            if in_time.cancelled_caught:
+                raise TimeLimitExceeded(f"The message took more than {seconds:g} s to arrive (limits.message_seconds).")
         content, self._content = self._content, bytearray()
         return bytes(content)
+
+    async def _read_to_end(self, decompressor: Decompressor) -> None:
+        size, has_more = 0, True
+        while has_more:
+            if (message := await self._request.http.receive())["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunk, has_more = message.get("body", b""), message.get("more_body", False)
+            self._check_size(size := size + len(chunk))
+            if decompressor.is_plain:
+                await self._add(chunk)
+                continue
+            parts = decompressor.feed(chunk)
+            while plain := await call_on(self._threads, partial(next, parts, b"")):
+                await self._add(plain)
+        decompressor.end()
 
     async def _add(self, chunk: bytes) -> None:
         self._content += chunk

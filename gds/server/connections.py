@@ -16,6 +16,8 @@ from gds.core.limits.quotas import UserQuotas
 from gds.core.settings import Server
 from gds.server.identity import is_a_proxy, plain_address
 
+# The key in a request's scope that is set once all of its body is in memory.
+HAS_ARRIVED = "gds.has_arrived"
 _HEADER_KILOBYTES = 64
 
 
@@ -125,6 +127,7 @@ class _Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self._plain_head:
             self._head_began, self._is_in_body = None, False
+            self.scope[HAS_ARRIVED] = True  # type: ignore[literal-required]
             super().on_message_complete()
 
     def on_response_complete(self) -> None:

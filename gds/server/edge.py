@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from urllib.parse import urlsplit
 
 import starlette.requests
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gds.container.calls import peers
 from gds.container.calls.link import record_refusal
 from gds.container.site import Site
 from gds.core.hosts import is_loopback
@@ -36,6 +37,7 @@ class Edge:
         self._forwarder = Forwarder(site.container, own_headers)
         self._scheduler = CallScheduler(site.container.threads)
         self._public_url = urlsplit(site.container.public_url)
+        self._is_foreign = lru_cache(16)(self._names_another_site)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_sandboxed(message: Message) -> None:
@@ -46,7 +48,8 @@ class Edge:
         request = Request(self._site, starlette.requests.Request(scope, receive))
         route = next((route for route in self._routes if route.matches(request)), self._no_route)
         here, failure = partial(self._answer_here, route, request), partial(route.failure, request)
-        await self._forwarder.answer(route.service_path(request), here, failure, scope, receive, send_sandboxed)
+        path, proof = route.service_path(request), request.headers.get(peers.HEADER)
+        await self._forwarder.answer(path, proof, here, failure, scope, receive, send_sandboxed)
 
     async def _answer_here(self, route: Route, request: Request, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -60,7 +63,8 @@ class Edge:
 
     async def _read_and_call(self, route: Route, request: Request) -> ASGIApp:
         call: Callable[..., Awaitable[ASGIApp]] = partial(self._scheduler.submit, partial(self._call, route, request))
-        if route.checks_origin and self._is_from_another_site(request):
+        headers = request.headers
+        if route.checks_origin and self._is_foreign(headers.get("Host", "localhost"), headers.get("Origin")):
             return await call_on(self._container.threads, partial(self._refuse_other_site, route, request))
         if route.streams_body:
             with StreamedBodyReader(request, self._container.limits) as request.content:
@@ -105,9 +109,8 @@ class Edge:
         self._audit_refusal(route, request)
         return replies.uncompressed(failure)
 
-    def _is_from_another_site(self, request: Request) -> bool:
+    def _names_another_site(self, host: str, origin: str | None) -> bool:
         """Any page in the owner's browser can send to loopback, also under a name of its own that resolves there."""
-        host, origin = request.headers.get("Host", "localhost"), request.headers.get("Origin")
         try:
             name = urlsplit(f"//{host}").hostname or ""
             is_foreign = origin is not None and urlsplit(origin).netloc not in (host, self._public_url.netloc)

@@ -1,8 +1,8 @@
 """Takes each call to the server of the cluster that holds its service."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,7 +10,6 @@ import anyio
 import h11
 import starlette.responses
 from anyio.abc import ByteStream
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gds.container.access.caller import Caller
@@ -129,15 +128,16 @@ class Forwarder:
     async def answer(
         self,
         path: str,
+        proof: str | None,
         here: ASGIApp,
         failure: Callable[[GdsError], Response],
         scope: Scope,
         receive: Receive,
         send: Send,
     ) -> None:
-        """`here` answers the call, unless a peer holds the service at `path`."""
+        """`here` answers the call, unless a peer holds the service at `path`. A peer's call brings a `proof`."""
         path, _ = addresses.split_stream(path)
-        if (proof := Headers(scope=scope).get(peers.HEADER)) is not None:
+        if proof is not None:
             await self._answer_peer(proof, path, here, scope, receive, send)
             return
         # By then the lease of a holder that is dead has lapsed.
@@ -155,8 +155,7 @@ class Forwarder:
                 await EarlyFailure(failure(_silent()))(scope, receive, send)
                 return
             await anyio.sleep(_SECONDS_BETWEEN_TRIES)
-        with self._counting_call(path):
-            await here(scope, receive, send)
+        await self._counted(path, here, scope, receive, send)
 
     async def _answer_peer(
         self, proof: str, path: str, here: ASGIApp, scope: Scope, receive: Receive, send: Send
@@ -173,8 +172,7 @@ class Forwarder:
         else:
             # The edge judges the call's credentials, and its proxy's headers, as if it had come straight here.
             scope.update(client=claim["client"] and tuple(claim["client"]), scheme=claim["scheme"])
-        with self._counting_call(path if claim else ""):
-            await answer(scope, receive, send)
+        await self._counted(path if claim else "", answer, scope, receive, send)
 
     async def _holder_of(self, path: str) -> ClusterPeer | None:
         """None if this server answers, even if only with a fault."""
@@ -223,15 +221,14 @@ class Forwarder:
             tasks.cancel_scope.cancel()
         return relay.has_replied or has_gone
 
-    @contextmanager
-    def _counting_call(self, path: str) -> Iterator[None]:
+    async def _counted(self, path: str, answer: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         """So that a drain waits for the call."""
         if not isinstance(service := self._container.find_local(path), Instance):
-            yield
+            await answer(scope, receive, send)
             return
         service.calls += 1
         try:
-            yield
+            await answer(scope, receive, send)
         finally:
             service.last_called = time.monotonic()
             service.calls -= 1

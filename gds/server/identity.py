@@ -6,7 +6,7 @@ from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
 
 from starlette.datastructures import Headers
-from starlette.requests import Request
+from starlette.types import Scope
 
 from gds.container.access.caller import Caller
 from gds.container.access.control import HOW_TO_SEND_A_TOKEN, AccessControl
@@ -28,10 +28,10 @@ class ConnectionFacts:
     subject: str | None
 
     @classmethod
-    def of(cls, request: Request, server: Server) -> "ConnectionFacts":
-        peer, headers = plain_address(request.client.host) if request.client else "", request.headers
+    def of(cls, scope: Scope, headers: Headers, server: Server) -> "ConnectionFacts":
+        peer = plain_address(client[0]) if (client := scope.get("client")) else ""
         if not is_a_proxy(peer, server):
-            return cls(peer, request.scope["scheme"] == "https" or is_loopback(peer), None)
+            return cls(peer, scope["scheme"] == "https" or is_loopback(peer), None)
         hops = [plain_address(hop) for value in headers.getlist("X-Forwarded-For") for hop in value.split(",")]
         address = next((hop for hop in reversed(hops) if not is_a_proxy(hop, server)), peer)
         is_private = headers.get("X-Forwarded-Proto", "").lower() != "http" or is_loopback(address)

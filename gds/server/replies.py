@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import anyio
-import starlette.responses
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gds.container.ogsi.service import StreamedReply
@@ -39,28 +38,45 @@ def reply_to(
         response = replace(response, headers=[*response.headers, *told])
     allowed = compression if response.compress and not is_measured else None
     if isinstance(body := response.body, bytes):
-        return _whole(response, body, allowed)
+        return _whole(response, response.media_type, body, allowed)
     stream = body if isinstance(body, StreamedReply) else _abandonable(body, response.media_type)
-    reply = _Stream(replace(response, media_type=stream.media_type), stream, allowed, on_failure, threads)
+    reply = _Stream(response, stream, allowed, on_failure, threads)
     return reply.started() if stream.pending and call.attempt(stream.pending.run_inline, reply) else reply
 
 
-def uncompressed(response: Response) -> starlette.responses.Response:
+def uncompressed(response: Response) -> "_Whole":
     assert isinstance(response.body, bytes)
-    return _whole(response, response.body, None)
+    return _whole(response, response.media_type, response.body, None)
 
 
-def _whole(response: Response, body: bytes, compression: Compression | None) -> starlette.responses.Response:
-    headers = list(response.headers)
+@dataclass
+class _Whole:
+    """A reply whose body is all there."""
+
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send, *, more: bool = False) -> None:
+        await send({"type": "http.response.start", "status": self.status, "headers": self.headers})
+        await send(_body(self.body, more))
+
+
+def _whole(response: Response, media_type: str, body: bytes, compression: Compression | None) -> _Whole:
+    headers = response.headers
     if compression and len(body) >= codings.SMALLEST_BYTES:
-        headers += _coding_headers(compressor := compression.compressor_for(body, is_whole=True))
+        headers = [*headers, *_coding_headers(compressor := compression.compressor_for(body, is_whole=True))]
         body = compressor.compress(body, is_last=True) if compressor else body
-    reply = starlette.responses.Response(body, response.status, media_type=response.media_type)
+    if media_type.startswith("text/") and "charset=" not in media_type.lower():
+        media_type += "; charset=utf-8"
+    defaults = [(b"content-type", media_type.encode("latin-1"))]
+    if response.status not in (204, 304):
+        defaults.append((b"content-length", b"%d" % len(body)))
     if headers:
         # The route's own replace the defaults. A length that it states stays, as for HEAD.
         own = dict(encoded := _encoded(headers))
-        reply.raw_headers = [header for header in reply.raw_headers if header[0] not in own] + encoded
-    return reply
+        defaults = [header for header in defaults if header[0] not in own] + encoded
+    return _Whole(response.status, defaults, body)
 
 
 def _coding_headers(compressor: codings.Compressor | None) -> list[tuple[str, str]]:
@@ -98,10 +114,7 @@ class EarlyFailure:
         self._reply = uncompressed(replace(failure, headers=[*failure.headers, ("Connection", "close")]))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send(
-            {"type": "http.response.start", "status": self._reply.status_code, "headers": self._reply.raw_headers}
-        )
-        await send(_body(bytes(self._reply.body), more=True))
+        await self._reply(scope, receive, send, more=True)
         with anyio.move_on_after(_LINGER_SECONDS):
             while (await receive()).get("more_body"):
                 pass
@@ -143,7 +156,7 @@ class _Stream:
             await start(scope, receive, send)
             return
         chunks, response = start, self._response
-        headers = [("Content-Type", response.media_type), *response.headers, *_coding_headers(self._compressor)]
+        headers = [("Content-Type", self._stream.media_type), *response.headers, *_coding_headers(self._compressor)]
         await send({"type": "http.response.start", "status": response.status, "headers": _encoded(headers)})
         # Leaving before the last chunk makes the server drop the connection, which is how we report a failure.
         async with anyio.create_task_group() as tasks:
@@ -167,9 +180,10 @@ class _Stream:
         except Exception as error:
             return self._on_failure(error)
         if self._ended:
+            whole = _whole(self._response, self._stream.media_type, body, self._compression)
             # The size once decompressed. Unlike Content-Length, no proxy computes it anew over a body that was cut.
-            headers = [*self._response.headers, ("GDS-Length", str(len(body)))]
-            return _whole(replace(self._response, headers=headers), body, self._compression)
+            whole.headers.append((b"gds-length", b"%d" % len(body)))
+            return whole
         self._compressor = self._compression.compressor_for(body, is_whole=False) if self._compression else None
         if self._compressor:
             body = self._compressor.compress(body, is_last=False)

@@ -3,10 +3,12 @@
 import email.message
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import ClassVar, Protocol
+from functools import lru_cache
+from typing import Any, ClassVar, Protocol
 
 import starlette.requests
+from starlette.datastructures import Headers
+from starlette.types import Scope
 
 from gds import errors
 from gds.container.access.caller import Caller
@@ -43,18 +45,35 @@ class BodyReader(Protocol):
     def chunks(self, on_silence: Callable[[], None] | None) -> Iterator[bytes]: ...
 
 
+class _Headers(Headers):
+    """Starlette's headers, with an index. Its own search them all for each name, and raise an error to say no."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope=scope)
+        self._values: dict[str, list[str]] = {}
+        for name, value in scope["headers"]:
+            self._values.setdefault(name.decode("latin-1"), []).append(value.decode("latin-1"))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return values[0] if (values := self._values.get(key.lower())) else default
+
+    def getlist(self, key: str) -> list[str]:
+        return [*self._values.get(key.lower(), ())]
+
+
 class Request:
     """An HTTP request, as a route sees it."""
 
     def __init__(self, site: Site, http: starlette.requests.Request) -> None:
         self.method: str = http.method
         self.path: str = http.scope["path"]
-        self.headers = http.headers
+        self.headers: Headers = _Headers(http.scope)
         self.call = CallFacts()
         self.http = http
         # Set by the edge: the whole body, the limit that it has passed, or the reader of a streamed one.
         self.content: bytes | GdsError | BodyReader = b""
         self._site = site
+        self._connection: ConnectionFacts | None = None
 
     @property
     def query(self) -> Mapping[str, str]:
@@ -69,9 +88,11 @@ class Request:
     def charset(self) -> str | None:
         return _charset_in(self.headers.get("Content-Type", ""))
 
-    @cached_property
+    @property
     def connection(self) -> ConnectionFacts:
-        return ConnectionFacts.of(self.http, self._site.settings.server)
+        if not self._connection:
+            self._connection = ConnectionFacts.of(self.http.scope, self.headers, self._site.settings.server)
+        return self._connection
 
     @property
     def caller(self) -> Caller:
@@ -147,9 +168,8 @@ class Route:
 
     def matches(self, request: Request) -> bool:
         """This and `service_path` run for many requests on the server's event loop, so they must not block."""
-        is_prefix = self.path[-1:] in ("", "/")
         return request.method in self.methods and (
-            request.path.startswith(self.path) if is_prefix else request.path == self.path
+            request.path.startswith(self.path) if self.path[-1:] in ("", "/") else request.path == self.path
         )
 
     def service_path(self, request: Request) -> str:

@@ -126,7 +126,7 @@ def test_a_token_is_accepted_only_where_no_stranger_could_read_it(guarded, peer,
     """A test cannot call from beyond loopback, so the request is made by hand."""
     site, headers = guarded(), Headers(said).raw
     request = Request({"type": "http", "scheme": scheme, "path": "/", "client": (peer, 1), "headers": headers})
-    connection = ConnectionFacts.of(request, Server(trusted_proxies=[ip_network("10.0.0.0/24")]))
+    connection = ConnectionFacts.of(request.scope, request.headers, Server(trusted_proxies=[ip_network("10.0.0.0/24")]))
     arguments = (site.site.container.access, connection, Headers(calls.bearer(site.tokens["bob"])))
     if is_private:
         assert identify(*arguments).address == address
