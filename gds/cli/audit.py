@@ -3,9 +3,10 @@
 import json
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,21 @@ import requests
 from gds.cli import durations, tables, terminal
 from gds.client.http import Credentials
 from gds.client.link import HttpLink, service_address
-from gds.container.audit import retention, search
-from gds.container.audit.record import Outcome
-from gds.container.audit.search import AuditFilter, Facts
-from gds.container.state.database import StateDatabase, open_state
+from gds.container.audit.record import AuditFilter, Facts, Outcome
 from gds.errors import BadMessage, nearest
 from gds.markup import GDS, Element, element
-from gds.server import configuration
 from gds.soap import addresses, lifetime
 
 _HEADINGS = ("id", "started (UTC)", "user", "address", "resource", "operation", "outcome", "rows", "bytes", "detail")
+
+
+@dataclass(frozen=True)
+class _Audit:
+    """An audit record, wherever it is."""
+
+    page: Callable[[AuditFilter], list[Facts]]
+    # A record's document, and its whole size in bytes.
+    document: Callable[[int], tuple[str, int]]
 
 
 class _RemoteAudit:
@@ -49,28 +55,21 @@ class _RemoteAudit:
         return self._link.call_typed("Audit", self._handle, "findServiceData", queryExpression={"_value_1": query})
 
 
-@dataclass(frozen=True)
-class _LocalAudit:
-    """The audit record in a state database."""
-
-    state: StateDatabase
-
-    def page(self, wanted: AuditFilter) -> list[Facts]:
-        return search.page(self.state, wanted)
-
-    def document(self, record_id: int) -> tuple[str, int]:
-        return search.document(self.state, record_id)
-
-
 @contextmanager
-def _open_audit(source: str | Path) -> Iterator[_LocalAudit | _RemoteAudit]:
+def _open_audit(source: str | Path) -> Iterator[_Audit]:
     if isinstance(source, Path):
+        # The state database is slow to load, and a site's address needs none of it.
+        from gds.container.audit import retention, search
+        from gds.container.state.database import open_state
+        from gds.server import configuration
+
         with open_state(configuration.from_file(source, {}).server, to_serve=False) as state:
             retention.close_abandoned(state)
-            yield _LocalAudit(state)
+            yield _Audit(partial(search.page, state), partial(search.document, state))
     else:
         with Credentials().http() as http:
-            yield _RemoteAudit(source, http)
+            remote = _RemoteAudit(source, http)
+            yield _Audit(remote.page, remote.document)
 
 
 def filter_for(
@@ -103,7 +102,7 @@ def show_document(source: str | Path, record_id: int) -> None:
         terminal.say(f"These are the first {kept_bytes} of the document's {size} bytes.")
 
 
-def _records(audit: _LocalAudit | _RemoteAudit, wanted: AuditFilter) -> Iterator[Facts]:
+def _records(audit: _Audit, wanted: AuditFilter) -> Iterator[Facts]:
     while page := audit.page(wanted):
         yield from page
         wanted = replace(wanted, before=page[-1]["id"])

@@ -82,6 +82,11 @@ def test_a_command_loads_no_heavy_library_that_it_does_not_need(start_site, make
     assert loaded & {*heavy, "gds.server", "http.server"} == set(needed)
 
 
+def test_reading_a_sites_audit_record_loads_no_state_database():
+    code = "import sys, gds.cli.audit; print('sqlalchemy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 def test_version():
     assert output("--version").strip() == version("grid-data-service")
 

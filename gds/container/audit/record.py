@@ -4,8 +4,12 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from gds.errors import CallerError, GdsError, NotAuthenticated, NotPermitted, Terminated
+
+# A record as JSON has it.
+Facts = dict[str, Any]
 
 # In the place of a caller's address, it is followed by the job that made the request.
 BY_A_JOB = "job "
@@ -122,3 +126,16 @@ class StreamDigest:
 
     def part(self, kind: str, name: str, place: str, whole: bool, rows: int | None) -> AuditedStream:
         return AuditedStream(kind, name, place, whole, rows, self.size, self.sha256 if whole else None)
+
+
+@dataclass(frozen=True)
+class AuditFilter:
+    """The criteria of a search. None matches every record."""
+
+    user: str | None = None
+    resource: str | None = None
+    outcome: Outcome | None = None
+    since: float | None = None
+    until: float | None = None
+    # The id at which the page before this one ended.
+    before: int | None = None

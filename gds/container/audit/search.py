@@ -9,13 +9,10 @@ from typing import Any
 from sqlalchemy import Row, case, func, select, true
 
 from gds.container.audit import retention
-from gds.container.audit.record import AuditRecord, Outcome, WriteOutcome
+from gds.container.audit.record import AuditFilter, AuditRecord, Facts, Outcome, WriteOutcome
 from gds.container.state.database import StateDatabase
 from gds.container.state.tables import audit_records as records
 from gds.errors import NotFound
-
-# A record as JSON has it.
-Facts = dict[str, Any]
 
 PAGE = 200
 _SEARCHED_AT_ONCE = 10000
@@ -24,19 +21,6 @@ _NAMES += [field.name for field in fields(AuditRecord) if field.name not in _NAM
 # A count is stored when its request ends, which may be before its session's transaction is rolled back.
 ROWS_CHANGED = case((records.c.writes == WriteOutcome.NOT_APPLIED.value, 0), else_=records.c.rows_changed)
 _COLUMNS = [ROWS_CHANGED if name == "rows_changed" else records.c[name] for name in _NAMES]
-
-
-@dataclass(frozen=True)
-class AuditFilter:
-    """The criteria of a search. None matches every record."""
-
-    user: str | None = None
-    resource: str | None = None
-    outcome: Outcome | None = None
-    since: float | None = None
-    until: float | None = None
-    # The id at which the page before this one ended.
-    before: int | None = None
 
 
 def page(state: StateDatabase, wanted: AuditFilter) -> list[Facts]:

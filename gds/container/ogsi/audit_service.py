@@ -8,7 +8,7 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.access.control import refusal
 from gds.container.audit import search
-from gds.container.audit.record import Outcome
+from gds.container.audit.record import AuditFilter, Outcome
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.service import GridService, Query
 from gds.errors import BadExpression, nearest
@@ -40,7 +40,7 @@ class AuditService(GridService):
             raise BadExpression(f"queryAudit has no criterion '{name}'.", hint=nearest(name, _CRITERIA))
         if (outcome := given.get("outcome")) is not None and outcome not in list(Outcome):
             raise BadExpression(f"There is no outcome '{outcome}'.", hint=nearest(outcome, Outcome))
-        wanted = search.AuditFilter(
+        wanted = AuditFilter(
             given.get("user"),
             given.get("resource"),
             Outcome(outcome) if outcome else None,

@@ -2,8 +2,7 @@
 
 import json
 
-from gds.container.audit.record import Outcome
-from gds.container.audit.search import Facts
+from gds.container.audit.record import Facts, Outcome
 from gds.errors import BadExpression, BadMessage, NotFound
 from gds.markup import GDS, element
 from gds.server.pages import Page
