@@ -32,8 +32,11 @@ def records(data, batch_bytes, chunk, is_padded):
     st.integers(1, 4),
     st.booleans(),
 )
-def test_records_do_not_depend_on_where_the_chunks_end(data, batch_bytes, chunk, is_padded):
-    assert records(data, batch_bytes, chunk, is_padded) == records(data, 1000, 1000, is_padded)
+def test_records_do_not_depend_on_where_the_chunks_end_or_on_the_fast_path(data, batch_bytes, chunk, is_padded):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_syntax.CsvSyntax, "end_of_regular_records", lambda *_: 0)
+        plain = records(data, 1000, 1000, is_padded)
+    assert records(data, batch_bytes, chunk, is_padded) == records(data, 1000, 1000, is_padded) == plain
 
 
 def test_short_records_do_not_share_a_long_ones_block():

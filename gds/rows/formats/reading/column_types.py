@@ -17,7 +17,7 @@ from gds.rows.formats.reading import numbers
 from gds.rows.formats.reading.batches import Block, Items, SpilledBlocks, check_width
 from gds.rows.formats.reading.inference import Outliers, TypeGuess
 from gds.rows.formats.reading.normalization import DECIMAL, WHOLE, Normalizer, informative_values
-from gds.rows.formats.reading.null_words import MissingValues
+from gds.rows.formats.reading.null_words import MissingValues, may_have_markers
 from gds.rows.formats.reading.options import TargetColumns
 from gds.rows.formats.reading.patterns import all_match, mismatches
 from gds.rows.formats.reading.plain_columns import PlainColumns
@@ -219,11 +219,15 @@ def _observed(
             block = column_groups.map(
                 lambda at, array: array if columns[at].kind is Kind.TEXT else _without_blanks(array), block
             )
-        block = missing.as_nulls(block, columns)
-        informative = []
+        block, informative = list(block), []
         for group in column_groups.groups:
             kind = columns[group[0]].kind
-            if normalizer.is_undecided(kind) and len(informative_values(kind, _only_text(concat_group(block, group)))):
+            if kind is Kind.TEXT or not (normalizer.is_undecided(kind) or any(map(table.allows_null_words, group))):
+                continue
+            text = _only_text(concat_group(block, group))
+            for index in group if may_have_markers(text) else ():
+                block[index] = missing.in_column(index, block[index])
+            if normalizer.is_undecided(kind) and len(informative_values(kind, text)):
                 informative += group
         for index in sorted(informative):
             normalizer.observe(columns[index], _only_text(block[index]), done)
@@ -252,9 +256,9 @@ def _as_kind(column: Column, values: pa.Array, normalizer: Normalizer, rows_befo
     if (has_text := written.null_count < len(written)) and column.kind is not Kind.TEXT:
         # Bytes have a type of their own here, so text that looks like them is text.
         normal = written if column.kind is Kind.BINARY else normalizer.normalize(column, written, rows_before)
-        result = text if normal is written else pc.coalesce(normal, text)
-        if (is_stray := normalizer.unrecognised(column, normal)).true_count:
-            strays = pc.if_else(is_stray, scalar(Kind.TEXT), NULL)
+        if normal is not written or column.kind is Kind.BINARY:
+            result = pc.coalesce(normal, text)
+            strays = pc.if_else(normalizer.unrecognised(column, normal), scalar(Kind.TEXT), NULL)
     if own is None:
         return loose(result, strays)
     kinds = list(map(Kind, own.unique().drop_null().to_pylist()))
@@ -269,6 +273,8 @@ def _as_kind(column: Column, values: pa.Array, normalizer: Normalizer, rows_befo
 
 def _convert(text: pa.Array, kind: Kind, column: Column, normalizer: Normalizer, rows_before: int) -> pa.Array | None:
     if kind is column.kind or (kind in NUMBERS and column.kind in (*FLOATS, Kind.TEXT)):
+        return text
+    if kind is Kind.BIGINT and column.kind in NUMBERS:
         return text
     if kind in NUMBERS and column.kind in (*INTEGERS, Kind.DECIMAL):
         is_odd = mismatches(text, DECIMAL if column.kind is Kind.DECIMAL else WHOLE)

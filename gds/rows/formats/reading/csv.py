@@ -94,7 +94,7 @@ class _Body:
             if not self._layout.quotes_all and _has_quoted_marker(data):
                 self._find_quoted_markers(data)
             for start in range(0, len(lines), most):
-                yield [values.slice(start, most) for values in block]
+                yield block if len(lines) <= most else [values.slice(start, most) for values in block]
         note_empty_rows(self._skipped, self._context)
 
     def _find_quoted_markers(self, data: bytes) -> None:
@@ -116,7 +116,7 @@ class _Body:
             return None
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
         block = [columns[index] for index in self.named]
-        if sum(map(_count_values, block)) != sum(map(_count_values, columns)):
+        if len(block) < len(columns) and sum(map(_count_values, block)) != sum(map(_count_values, columns)):
             return None
         may_be_empty = (self._width > 1 or self._empty_rows == "skip") and all(array.null_count for array in block)
         if may_be_empty and pc.any(reduce(pc.and_, (array.is_null() for array in block))).as_py():

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import numpy as np
+
 from gds.errors import BadInput, LimitExceeded
 from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, too_large
 from gds.rows.formats.base import ReadContext
@@ -83,8 +85,11 @@ class CsvSyntax:
                 raise _goes_on(line + count_lines(bytes(pending[:opened])))
 
     def _whole(self, data: bytes, line: int, is_last: bool) -> bytes:
-        stop = end_of(self._well_formed, data, 0, len(data)) if b'"' in data else len(data)
-        if stop == len(data):
+        if b'"' not in data:
+            return data
+        if end := self.end_of_regular_records(data):
+            return data[:end]
+        if (stop := end_of(self._well_formed, data, 0, len(data))) == len(data):
             return data
         line += count_lines(data[:stop])
         if self._closed.match(data, stop):
@@ -92,6 +97,21 @@ class CsvSyntax:
         if is_last:
             raise _never_closed(line)
         return data[: end_of(self._records, data, 0, len(data))]
+
+    def end_of_regular_records(self, data: bytes) -> int:
+        """The fast path of `_whole`, for lines in which every quote opens a field, closes one or is doubled. Else 0."""
+        if self.is_padded or len(data) > 4 * BATCH_BYTES:
+            return 0
+        each = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(each == ord('"'))
+        # Before the first byte comes the last, which ends a line.
+        beside = np.concatenate([each[quotes[::2] - 1], each[quotes[1::2] + 1]])
+        if beside.tobytes().translate(None, b'"\r\n' + self.delimiter.encode()):
+            return 0
+        if len(quotes) % 2 == 0:
+            return len(data)
+        feeds = np.flatnonzero(each == ord("\n"))
+        return int(feeds[quotes.searchsorted(feeds) % 2 == 0].max(initial=-1)) + 1
 
     def records(self, data: bytes, line: int) -> Iterator[tuple[LeadingRow, int]]:
         """The plain path: each record with the offset of its end, for as long as they are sound."""

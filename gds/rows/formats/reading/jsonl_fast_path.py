@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json
 
 from gds.rows import Kind, loose, utf8
 from gds.rows.batches import ColumnGroups, split_group
@@ -16,11 +17,12 @@ from gds.rows.formats.reading.batches import Block
 from gds.rows.formats.reading.jsonl_values import PIECE_BYTES, number_cell
 from gds.rows.formats.reading.normalization import PLAIN_NUMBER
 from gds.rows.formats.reading.patterns import all_match, mismatches
-from gds.rows.formats.vectorized import NULL, replace_where, scalar, strings
+from gds.rows.formats.vectorized import NULL, concatenate, fill_null, scalar, strings
 
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?"
 _WORDS, _BOOLEANS = strings(["true", "false", "null"]), strings(["t", "f", None])
 _KINDS_OF_WORDS, _KINDS_OF_NUMBERS = strings([Kind.BOOLEAN, Kind.BOOLEAN, None]), strings([Kind.DECIMAL, Kind.BIGINT])
+_ONE_STRING = pyarrow.json.ParseOptions(pa.schema([("", pa.string())]), unexpected_field_behavior="error")
 _QUOTE = ord('"')
 
 
@@ -54,7 +56,8 @@ def _bounds(data: bytes, rows: int, keys: Sequence[str]) -> tuple[np.ndarray, np
     openings = [b"%b%b:%b" % (b"," + gap if at else b"{", name, gap) for at, name in enumerate(names)]
     each, step = np.frombuffer(data, np.uint8), 1 + len(gap)
     is_cut = each == ord("\n")
-    is_cut[:-step] |= (each[:-step] == ord(",")) & (each[step:] == _QUOTE) & (not gap or each[1:-1] == gap[0])
+    is_before_key = (each[:-step] == ord(",")) & (each[step:] == _QUOTE)
+    is_cut[:-step] |= is_before_key & (each[1:-1] == ord(gap)) if gap else is_before_key
     if np.count_nonzero(is_cut) != rows * len(keys) or np.count_nonzero(each < ord(" ")) != rows * len(line_end):
         return None
     cuts = np.flatnonzero(is_cut)
@@ -103,8 +106,20 @@ def _merged(arrays: Sequence[pa.Array]) -> pa.Array:
 
 def _strings(text: pa.Array, null_text: str | None) -> pa.Array:
     if b"\\" in (data := utf8(text)) or b'"' in data:
-        text = replace_where(text, pc.match_substring_regex(text, r'["\\]'), lambda escaped: json.loads(f'"{escaped}"'))
+        text = _unescaped(text)
     return text if null_text is None else pc.if_else(pc.equal(text, scalar(null_text)), NULL, text)
+
+
+def _unescaped(text: pa.Array) -> pa.Array:
+    """Arrow parses each as a line of its own. A bare quote gives it a second key or a second row, or is no JSON."""
+    lines = utf8(fill_null(concatenate(['{"":"', text, '"}\n']), "{}\n"))
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
+    parsed = pyarrow.json.read_json(pa.BufferReader(lines), reading, _ONE_STRING)[0].chunk(0)
+    # Half a surrogate pair is not UTF-8.
+    parsed.validate(full=True)
+    if len(parsed) != len(text):
+        raise ValueError
+    return parsed
 
 
 def _words(text: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -6,13 +6,17 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.rows import Column, Kind, loose, text_and_strays, utf8
-from gds.rows.formats.reading.batches import Block, plural
+from gds.rows import Column, loose, text_and_strays, utf8
+from gds.rows.formats.reading.batches import plural
 from gds.rows.formats.vectorized import NULL
 
 # As R, pandas, spreadsheets and databases write a missing value. Each has an N, which numbers and dates seldom have.
 MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaT", "NULL", "null", "\\N")
 _MARKERS = pa.array(MARKERS)
+
+
+def may_have_markers(text: pa.Array) -> bool:
+    return b"N" in (data := utf8(text)) or b"n" in data
 
 
 class MissingValues:
@@ -23,14 +27,11 @@ class MissingValues:
         self._applies_to = applies_to
         self._counts: Counter[tuple[int, str]] = Counter()
 
-    def as_nulls(self, block: Block, columns: Sequence[Column]) -> Block:
-        return [array if columns[at].kind is Kind.TEXT else self.in_column(at, array) for at, array in enumerate(block)]
-
     def in_column(self, index: int, values: pa.Array) -> pa.Array:
         if not self._applies_to(index):
             return values
         text, strays = text_and_strays(values)
-        if b"N" not in (data := utf8(text)) and b"n" not in data:
+        if not may_have_markers(text):
             return values
         is_marker = pc.is_in(text, _MARKERS)
         for found in text.filter(is_marker).value_counts().to_pylist():
