@@ -20,7 +20,7 @@ from tests.servers.relays import cutting_relay, stalling_relay
 
 pytestmark = pytest.mark.slow
 
-NOISE = numbers(9000, "i, hex(randomblob(500)) || char(10) as noise")
+NOISE = numbers(14_000, "i, hex(randomblob(500)) || char(10) as noise")
 
 
 class Interrupted(Exception):
@@ -130,7 +130,7 @@ def test_a_download_outlasts_a_crash_of_the_server_or_gives_up_and_keeps_its_dra
     (config := tmp_path / "site.toml").write_text(f'[resources.frogs]\nurl = "{sample["url"]}"')
     with ExitStack() as stack:
         servers = [stack.enter_context(gds_serve(config, "--port", 0))]
-        result = kept(servers[0].factory, NOISE.replace("9000", "60000"))
+        result = kept(servers[0].factory, NOISE.replace("14000", "60000"))
         expected = unbroken(result)
 
         def restart(progress):
