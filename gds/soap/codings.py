@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from gds.core.hosts import is_loopback
 from gds.errors import BadInput
-from gds.soap import transposition
+from gds.soap import offsets, transposition
 
 # Our own coding, which only our own clients and servers ask for.
 COLUMNS = "gds-columns"
@@ -130,7 +130,9 @@ class _Gzip:
 
 # The body of COLUMNS is a series of blocks, each its kind and its length followed by that many bytes.
 _BLOCK = struct.Struct("<cI")
-_STORED, _BY_ROW, _BY_COLUMN, _END = b"S", b"R", b"C", b"E"
+_KINDS = _STORED, _ZSTD, _TRANSPOSED, _STEPPED, _END = b"S", b"Z", b"T", b"O", b"E"
+# A rearranged block begins with the CRC-32 of what it was.
+_CHECKSUM_BYTES = 4
 _LARGEST_BLOCK_BYTES = (transposition.MOST_GROWTH + 1) * transposition.BLOCK_BYTES
 _BLOCKS_BETWEEN_TRIALS = 16
 _SMALLEST_TABLE_BYTES = 1 << 15
@@ -143,10 +145,11 @@ class _Columns:
 
     def __init__(self) -> None:
         self._blocks_until_trial = 0
-        self._columns_win = False
+        self._rearranging_pays = True
 
     def encode(self, data: bytes, effort: Effort, is_last: bool) -> bytes:
-        size = math.ceil(len(data) / math.ceil(len(data) / transposition.BLOCK_BYTES)) if data else 1
+        # Blocks of equal size, which keep Arrow's words aligned.
+        size = 8 * math.ceil(len(data) / 8 / math.ceil(len(data) / transposition.BLOCK_BYTES)) if data else 1
         blocks = [self._block(data[at : at + size], effort) for at in range(0, len(data), size)]
         blocks += [(_END, b"")] if is_last else []
         return b"".join(part for kind, content in blocks for part in (_BLOCK.pack(kind, len(content)), content))
@@ -154,18 +157,28 @@ class _Columns:
     def _block(self, data: bytes, effort: Effort) -> tuple[bytes, bytes]:
         if not effort:
             return _STORED, data
-        level, by_column = 7 if effort == Effort.HIGHEST else 1, None
+        level, rearranged = 7 if effort == Effort.HIGHEST else 1, None
         if effort >= Effort.MEDIUM and len(data) >= _SMALLEST_TABLE_BYTES:
             is_trial = not self._blocks_until_trial
             self._blocks_until_trial = (self._blocks_until_trial - 1) % _BLOCKS_BETWEEN_TRIALS
-            if (is_trial or self._columns_win) and (parts := transposition.by_column(data)):
-                by_column = _frame_of(parts, level)
-                if not is_trial:
-                    return _BY_COLUMN, by_column
-        by_row = _frame_of([data], level)
-        if by_column:
-            self._columns_win = len(by_column) < 0.9 * len(by_row)
-        return (_BY_COLUMN, by_column) if by_column and self._columns_win else (_BY_ROW, by_row)
+            rearranged = _rearranged(data, level) if is_trial or self._rearranging_pays else None
+            if rearranged and not is_trial:
+                return rearranged
+        frame = _frame_of([data], level)
+        if rearranged:
+            self._rearranging_pays = len(rearranged[1]) < 0.9 * len(frame)
+        return rearranged if rearranged and self._rearranging_pays else (_ZSTD, frame)
+
+
+def _rearranged(data: bytes, level: int) -> tuple[bytes, bytes] | None:
+    for kind, rearrange in ((_TRANSPOSED, transposition.by_column), (_STEPPED, offsets.to_steps)):
+        if parts := rearrange(data):
+            return kind, _checksum(data) + _frame_of(parts, level)
+    return None
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def _frame_of(parts: list[bytes], level: int) -> bytes:
@@ -200,7 +213,7 @@ class ColumnsDecoder:
     def _whole_blocks(self) -> Iterator[bytes]:
         while len(self._waiting) >= _BLOCK.size and not self._has_ended:
             kind, size = _BLOCK.unpack_from(self._waiting)
-            if kind not in (_STORED, _BY_ROW, _BY_COLUMN, _END) or size > _LARGEST_BLOCK_BYTES:
+            if kind not in _KINDS or size > _LARGEST_BLOCK_BYTES:
                 raise ValueError("a block is of no known kind, or too long")
             if len(self._waiting) < (end := _BLOCK.size + size):
                 return
@@ -208,12 +221,20 @@ class ColumnsDecoder:
             del self._waiting[:end]
             if kind == _END:
                 self._has_ended = True
-            elif kind == _STORED:
-                yield content
             else:
-                yield transposition.by_row(_content_of(content)) if kind == _BY_COLUMN else _content_of(content)
+                yield _restored(kind, content)
         if self._has_ended and self._waiting:
             raise ValueError("it goes on after its end")
+
+
+def _restored(kind: bytes, content: bytes) -> bytes:
+    if kind in (_STORED, _ZSTD):
+        return content if kind == _STORED else _content_of(content)
+    restore = transposition.by_row if kind == _TRANSPOSED else offsets.from_steps
+    data = restore(_content_of(content[_CHECKSUM_BYTES:]))
+    if _checksum(data) != content[:_CHECKSUM_BYTES]:
+        raise ValueError("a block has the wrong checksum")
+    return data
 
 
 def _content_of(frame: bytes) -> bytes:

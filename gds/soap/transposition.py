@@ -7,7 +7,6 @@ the format costs bytes, and never changes the content.
 """
 
 import struct
-import zlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -22,8 +21,8 @@ _MOST_COLUMNS = 4096
 _WIDEST = 40
 _FEWEST_ROWS = 32
 _SAMPLE_ROWS = 32
-# The block's size and CRC-32, and its counts of rows and columns. A byte for each column follows: its width, or 0.
-_HEAD = struct.Struct("<IIIH")
+# The block's size, and its counts of rows and columns. A byte for each column follows: its width, or 0.
+_HEAD = struct.Struct("<IIH")
 # UTF-8 has none of these bytes.
 _RESERVED = _ROW, _CELL, _TEXT, _PAD = b"\xfc", b"\xfd", b"\xfe", b"\xff"
 _TAGS = {_ROW: b"</columnValue></currentRow>\n<currentRow><columnValue>", _CELL: b"</columnValue><columnValue>"}
@@ -54,7 +53,7 @@ def by_column(block: bytes) -> list[bytes] | None:
         if not widths[-1]:
             spans = zip((starts + 1).tolist(), (starts + lengths).tolist(), strict=True)
             texts.append(_TEXT.join([text[start:end] for start, end in spans]))
-    parts = [_HEAD.pack(len(block), zlib.crc32(block), rows, len(widths)) + widths, *planes]
+    parts = [_HEAD.pack(len(block), rows, len(widths)) + widths, *planes]
     parts += (part + _TEXT for part in texts)
     is_bounded = sum(map(len, parts)) <= MOST_GROWTH * len(block) and widths.count(0) * rows <= _MOST_TEXTS
     return parts if is_bounded else None
@@ -105,7 +104,7 @@ def _is_numeric(cells: "NDArray[np.uint8]", lengths: "NDArray[np.int32]") -> boo
 def by_row(rearranged: bytes) -> bytes:
     """The block as it was. Raises ValueError if these are not the parts of one."""
     try:
-        size, checksum, rows, count = _HEAD.unpack_from(rearranged)
+        size, rows, count = _HEAD.unpack_from(rearranged)
     except struct.error:
         raise ValueError("a block has no head") from None
     at = _HEAD.size + count
@@ -137,6 +136,4 @@ def by_row(rearranged: bytes) -> bytes:
         raise ValueError("a block has the wrong size")
     for byte, tag in _TAGS.items():
         block = block.replace(byte, tag)
-    if zlib.crc32(block) != checksum:
-        raise ValueError("a block has the wrong checksum")
     return block

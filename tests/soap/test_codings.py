@@ -6,7 +6,9 @@ import io
 import json
 import random
 import struct
+import zlib
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +16,7 @@ from hypothesis import strategies as st
 from gds.container.calls.decompression import Decompressor
 from gds.errors import BadMessage
 from gds.rows.formats.compression import zstd
-from gds.soap import transposition
+from gds.soap import offsets, transposition
 from gds.soap.codings import CODINGS, COLUMNS, PORT_HEADER, Compressor, Effort, Negotiation
 
 AWKWARD = ["", "a,b", 'say "so"', "two\nlines", "100%", "%b %s", "\0", "東京", "\r\n", "x" * 300, "</columnValue>"]
@@ -40,6 +42,12 @@ def as_rowset(rows):
 
 def as_json_lines(rows):
     return "".join(json.dumps(dict(zip("abcde", row, strict=True))) + "\n" for row in rows).encode()
+
+
+def as_arrow(rows):
+    """Lossless, in which every value is text."""
+    columns = [pa.array([str(value) or None for value in column]) for column in zip(*rows, strict=True)]
+    return pa.record_batch(columns, list("abcde")).serialize().to_pybytes()
 
 
 WRITERS = [as_csv, lambda rows: as_csv(rows, "\t"), as_rowset, as_json_lines]
@@ -83,10 +91,17 @@ def test_ragged_or_broken_lines_are_restored_too(write, insertions):
         assert transposition.by_row(b"".join(parts)) == block
 
 
+@pytest.mark.parametrize("start", range(5))
+def test_offsets_are_restored_however_they_lie(start):
+    wrapping = b"".join((n * 65535 % (1 << 32)).to_bytes(4, "little") for n in range(65_000, 66_000))
+    for block in (as_arrow(orders(500)) + bytes(999), wrapping + bytes(400) + wrapping):
+        assert offsets.from_steps(b"".join(offsets.to_steps(block[start:]))) == block[start:]
+
+
 @pytest.mark.parametrize("coding", CODINGS)
 def test_the_effort_may_change_within_a_body(coding):
     table = as_csv(orders())
-    pieces = [table, b"", b"x", random.Random(3).randbytes(50_000), b",\n" * 20_000, as_rowset(orders(500))]
+    pieces = [table, b"", b"x", random.Random(3).randbytes(50_000), b",\n" * 20_000, as_arrow(orders(900))]
     compressor, body, sent = Compressor(coding, seems_near=True), b"", b""
     for effort in (*Effort, Effort.NONE):
         for piece in pieces:
@@ -98,7 +113,7 @@ def test_the_effort_may_change_within_a_body(coding):
     assert coding == COLUMNS or {"gzip": gzip, "zstd": zstd}[coding].decompress(body) == sent
 
 
-@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("write", [*WRITERS, as_arrow])
 def test_columns_take_fewer_bytes_than_rows_also_in_a_body_of_many_blocks(write):
     text = write(orders(70_000, ["open", "shipped", "returned, damaged"]))
     assert len(body := encoded(text, Effort.MEDIUM)) < 0.75 * len(encoded(text, Effort.FAST))
@@ -123,15 +138,23 @@ def block_of(kind, content):
     return struct.pack("<cI", kind, len(content)) + content + b"E\0\0\0\0"
 
 
-def test_a_damaged_body_is_refused():
-    text, chance = as_csv(orders(1000)), random.Random(5)
-    body, parts = encoded(text, Effort.MEDIUM), b"".join(transposition.by_column(text))
+@pytest.mark.parametrize(
+    ("kind", "write", "rearrange"), [(b"T", as_csv, transposition.by_column), (b"O", as_arrow, offsets.to_steps)]
+)
+def test_a_damaged_body_is_refused(kind, write, rearrange):
+    text, chance = write(orders(1000)), random.Random(5)
+    parts = b"".join(rearrange(text))
+
+    def body_of(rearranged):
+        return block_of(kind, struct.pack("<I", zlib.crc32(text)) + zstd.compress(rearranged))
+
+    assert decoded(body := body_of(parts)) == text
     damaged = [b"", body[:-1], body + b"x", body + body, b"S\xff\xff\xff\xff", block_of(b"?", b"")]
-    damaged += [block_of(b"R", zstd.compress(bytes(50 << 20))), block_of(b"R", zstd.compress(text) * 2)]
-    damaged += [block_of(b"C", zstd.compress(parts[:size])) for size in (0, 14, 20, 2000, len(parts) - 1)]
-    for place in (*range(19), *chance.sample(range(len(parts)), 50)):
+    damaged += [block_of(b"Z", zstd.compress(bytes(50 << 20))), block_of(b"Z", zstd.compress(text) * 2)]
+    damaged += [body_of(parts[:size]) for size in (0, 10, 20, 2000, len(parts) - 1)]
+    for place in (*range(15), *chance.sample(range(len(parts)), 50)):
         for byte in {0, 0xFC, 0xFE, 0xFF} - {parts[place]}:
-            damaged.append(block_of(b"C", zstd.compress(parts[:place] + bytes([byte]) + parts[place + 1 :])))
+            damaged.append(body_of(parts[:place] + bytes([byte]) + parts[place + 1 :]))
     for each in damaged:
         with pytest.raises(BadMessage, match="does not match its Content-Encoding"):
             decoded(each)
