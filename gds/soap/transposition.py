@@ -18,15 +18,15 @@ BLOCK_BYTES = 2 << 20
 MOST_GROWTH = 4
 _MOST_TEXTS = 1 << 18
 _MOST_COLUMNS = 4096
-_WIDEST = 40
+_SHORT, _WIDEST = 6, 40
 _FEWEST_ROWS = 32
-_SAMPLE_ROWS = 32
+_SAMPLE_ROWS = 16
+_ROWS_FOR_SEPARATE_PLANES = 512
 # The block's size, and its counts of rows and columns. A byte for each column follows: its width, or 0.
 _HEAD = struct.Struct("<IIH")
 # UTF-8 has none of these bytes.
 _RESERVED = _ROW, _CELL, _TEXT, _PAD = b"\xfc", b"\xfd", b"\xfe", b"\xff"
 _TAGS = {_ROW: b"</columnValue></currentRow>\n<currentRow><columnValue>", _CELL: b"</columnValue><columnValue>"}
-_DIGITS = b"0123456789"
 
 
 def by_column(block: bytes) -> list[bytes] | None:
@@ -42,15 +42,14 @@ def by_column(block: bytes) -> list[bytes] | None:
         return None
     windows = np.lib.stride_tricks.sliding_window_view(codes, _WIDEST)
     sizes, rows = np.diff(bounds, axis=0), bounds.shape[1]
-    widths, texts = bytearray(), [text[: bounds[0, 0]], text[bounds[-1, -1] :]]
+    widths, texts = _widths(codes, bounds, sizes), [text[: bounds[0, 0]], text[bounds[-1, -1] :]]
+    places = np.arange(_WIDEST, dtype=np.int32)[:, None]
     planes: list[bytes] = []
-    for starts, lengths, widest in zip(bounds, sizes, sizes.max(axis=1).tolist(), strict=False):
-        is_numeric = widest <= _WIDEST and _is_numeric(windows[starts[:_SAMPLE_ROWS], :widest], lengths[:_SAMPLE_ROWS])
-        widths.append(widest if is_numeric else 0)
-        cells = windows[starts, : widths[-1] or 1].T.copy()
-        cells |= (np.arange(len(cells), dtype=np.int32)[:, None] >= lengths).view(np.uint8) * np.uint8(_PAD[0])
-        planes += map(bytes, cells.view(f"V{rows}"))
-        if not widths[-1]:
+    for starts, lengths, width in zip(bounds, sizes, widths, strict=False):
+        cells = windows[starts, : width or 1].T.copy()
+        cells |= np.negative((places[: len(cells)] >= lengths).view(np.uint8))
+        planes += map(bytes, cells) if rows >= _ROWS_FOR_SEPARATE_PLANES else [cells.tobytes()]
+        if not width:
             spans = zip((starts + 1).tolist(), (starts + lengths).tolist(), strict=True)
             texts.append(_TEXT.join([text[start:end] for start, end in spans]))
     parts = [_HEAD.pack(len(block), rows, len(widths)) + widths, *planes]
@@ -94,11 +93,15 @@ def _cell_bounds(text: bytes, codes: "NDArray[np.uint8]") -> "NDArray[np.int32] 
     return bounds
 
 
-def _is_numeric(cells: "NDArray[np.uint8]", lengths: "NDArray[np.int32]") -> bool:
-    """Whether the cells are mostly digits, or too short for zstd to find one again."""
-    padded, width = cells.tobytes(), cells.shape[1]
-    sample = b"".join([padded[row * width : row * width + length] for row, length in enumerate(lengths.tolist())])
-    return width <= 6 or 3 * len(sample.translate(None, _DIGITS)) <= 2 * len(sample)
+def _widths(codes: "NDArray[np.uint8]", bounds: "NDArray[np.int32]", sizes: "NDArray[np.int32]") -> bytes:
+    """That of each column whose cells are a third digits, or too short for zstd to find again. Of any other, 0."""
+    import numpy as np
+
+    sample, widest = bounds[:, :_SAMPLE_ROWS], sizes.max(axis=1)
+    digits_so_far = np.cumsum(codes[: sample[-1, -1] + 1] - np.uint8(ord("0")) < 10, dtype=np.int32)
+    digits = np.diff(digits_so_far[sample], axis=0).sum(axis=1)
+    is_numeric = (widest <= _WIDEST) & (3 * digits >= sizes[:, :_SAMPLE_ROWS].sum(axis=1))
+    return np.where(is_numeric | (widest <= _SHORT), widest, 0).astype(np.uint8).tobytes()
 
 
 def by_row(rearranged: bytes) -> bytes:

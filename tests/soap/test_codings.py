@@ -148,7 +148,8 @@ def test_a_damaged_body_is_refused(kind, write, rearrange):
     def body_of(rearranged):
         return block_of(kind, struct.pack("<I", zlib.crc32(text)) + zstd.compress(rearranged))
 
-    assert decoded(body := body_of(parts)) == text
+    body = body_of(parts)
+    assert decoded(body) == text
     damaged = [b"", body[:-1], body + b"x", body + body, b"S\xff\xff\xff\xff", block_of(b"?", b"")]
     damaged += [block_of(b"Z", zstd.compress(bytes(50 << 20))), block_of(b"Z", zstd.compress(text) * 2)]
     damaged += [body_of(parts[:size]) for size in (0, 10, 20, 2000, len(parts) - 1)]
