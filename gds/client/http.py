@@ -20,6 +20,7 @@ Ca = str | os.PathLike[str] | None
 Response = urllib3.BaseHTTPResponse
 FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError)
 _CONNECT_SECONDS = 10
+_SOCKET_BUFFER_BYTES = 16 << 10
 # What a reply that is held whole may unpack to. Results are read in parts, and have no limit.
 _HELD_MEGABYTES = 128
 
@@ -85,6 +86,8 @@ class Endpoint:
     def send(
         self, method: str, body: bytes | Iterator[bytes] | None, headers: Mapping[str, str], seconds: float | None
     ) -> Response:
+        # urllib3 allows only the time for connecting to send each part, which a slow link or a busy site may exceed.
+        is_sent_at_once = body is None or (isinstance(body, bytes) and len(body) <= _SOCKET_BUFFER_BYTES)
         response: Response = self._pool.urlopen(
             method,
             self._target,
@@ -93,7 +96,7 @@ class Endpoint:
             retries=False,
             redirect=False,
             assert_same_host=False,
-            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds),
+            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS if is_sent_at_once else seconds, read=seconds),
             preload_content=False,
         )
         self._negotiation.learn(response.headers, lambda: _own_port(response))

@@ -11,6 +11,7 @@ from gds.client.link import HttpLink
 from gds.errors import ServiceUnreachable
 from tests import calls
 from tests.servers.programs import eventually
+from tests.servers.relays import pausing_relay
 
 # The web server closes each connection after one reply.
 CLOSE = {"Connection": "close"}
@@ -56,6 +57,20 @@ def test_a_silent_site_is_given_up(link, web):
     with pytest.raises(ServiceUnreachable, match="timed out"):
         get(link, f"{web.url}/a", seconds=0.1)
     assert web.hung_up.wait(10)
+
+
+@pytest.mark.parametrize("as_sent", [bytes, lambda content: iter([content])], ids=["message", "stream"])
+def test_sending_may_take_longer_than_connecting_may(link, web, monkeypatch, as_sent):
+    monkeypatch.setattr("gds.client.http._CONNECT_SECONDS", 0.2)
+    web.publish("/a", b"", headers=CLOSE)
+    content = bytes(32 << 20)
+    with pausing_relay(web.server_port) as relay:
+        relay.flowing.clear()
+        threading.Timer(0.6, relay.flowing.set).start()
+        link.open(
+            "PUT", f"http://127.0.0.1:{relay.port}/a", as_sent(content), {"Content-Length": str(len(content))}
+        ).close()
+    assert len(web.kept["/a"]) == len(content)
 
 
 def test_ctrl_c_stops_a_query_and_leaves_the_session_usable(session):
