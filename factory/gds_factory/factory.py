@@ -10,6 +10,7 @@ from gds.container.ogsi.service_data import ServiceData
 from gds.container.site import Site
 from gds.core.cancellation import Cancellation
 from gds.markup import OGSI, TYPES, Element, element
+from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.resources.relational import Database
 from gds.services.federation import global_schema
@@ -66,6 +67,9 @@ class Factory(Parent):
         if caller.name not in self._engine.scope.settings.logins:
             return None
         return describe(self._engine.scope_for(caller), self._copies, Cancellation())
+
+    def scope_for(self, caller: Caller) -> Scope:
+        return self._engine.scope_for(caller)
 
     def kind_of(self, content: bytes) -> type[Instance]:
         return KeptResult if content == KEPT else CopyListing if content.startswith(MARK) else Session

@@ -147,6 +147,14 @@ class Database(Resource, Queries, Protocol):
 
 
 @runtime_checkable
+class FindsTables(Protocol):
+    """A database that can describe one table without reading its whole catalog."""
+
+    def tables_named(self, name: str | None, cancellation: Cancellation) -> list[Table]:
+        """The tables of that name in any schema, without their foreign keys to others. With None, all the tables."""
+
+
+@runtime_checkable
 class Estimates(Protocol):
     """A database, or a transaction, that can say what a query would cost."""
 

@@ -44,11 +44,13 @@ _KEYS = f"""
 """
 
 
-def read(connection: MariaDbConnection, database: str | None) -> list[Table]:
-    """Of one database, else of all."""
+def read(connection: MariaDbConnection, database: str | None, only: str | None = None) -> list[Table]:
+    """Of one database, else of all. `only` is the name of the tables that are wanted."""
+    wanted = f"table_schema = {literal(database)}" if database else "true"
+    wanted += "" if only is None else f" and table_name = {literal(only)}"
 
     def listed(sql: str) -> Sequence[tuple[Any, ...]]:
-        return connection.run(sql.format(schema=f"table_schema = {literal(database)}" if database else "true"))
+        return connection.run(sql.format(schema=wanted))
 
     columns: dict[tuple[str, str], dict[str, TableColumn]] = defaultdict(dict)
     row_ends = set()

@@ -39,11 +39,14 @@ class MariaDb:
                 raise about_write_url(error) from None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
+        return self.tables_named(None, cancellation)
+
+    def tables_named(self, name: str | None, cancellation: Cancellation) -> list[Table]:
         with (
             catalog_time_limit(self.product.name, "list its tables", cancellation) as in_time,
             self._pool.reading(in_time) as connection,
         ):
-            return catalog.read(connection, self._pool.database)
+            return catalog.read(connection, self._pool.database, name)
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:
         return mariadb_sql.SYNTAX.parse(sql, purpose)

@@ -51,11 +51,14 @@ _COLUMNS = f"""
     left join pg_description column_comment on column_comment.classoid = 'pg_class'::regclass
         and column_comment.objoid = c.oid and column_comment.objsubid = a.attnum
     where c.relkind in ('r', 'p', 'v', 'm', 'f') and n.nspname !~ '^pg_' and n.nspname <> 'information_schema'
-      and c.relname <> '{LEDGER}'
+      and c.relname <> '{LEDGER}' and (%(named)s is null or c.relname = %(named)s)
       and has_schema_privilege(n.oid, 'usage') and has_column_privilege(c.oid, a.attnum, 'select')
     order by n.nspname, c.relname, a.attnum
 """
-_KEYS = "select conrelid, conkey, confrelid, confkey from pg_constraint where contype in ('p', 'f') order by conname"
+_KEYS = """
+    select conrelid, conkey, confrelid, confkey from pg_constraint
+    where contype in ('p', 'f') and conrelid = any(%s::oid[]) order by conname
+"""
 # For each enum, and each domain over one.
 _LABELS = """
     with recursive enums (type, enum) as (
@@ -96,12 +99,12 @@ _RESULT_TYPES = """
 """
 
 
-def read(cursor: Cursor) -> list[Table]:
+def read(cursor: Cursor, named: str | None = None) -> list[Table]:
     cursor.execute("select current_schema()")
     ((default_schema,),) = cursor.fetchall()
     cursor.execute(_LABELS)
     labels = {oid: tuple(ordered) for oid, ordered in cursor.fetchall()}
-    cursor.execute(_COLUMNS)
+    cursor.execute(_COLUMNS, {"named": named})
     headings = {}
     columns: dict[int, dict[int, TableColumn]] = defaultdict(dict)
     for oid, schema, table, kind, is_partition, comment, number, type_oid, name, sql_type, *facts in cursor.fetchall():
@@ -116,7 +119,7 @@ def read(cursor: Cursor) -> list[Table]:
 
     primary_keys = {}
     foreign_keys = defaultdict(list)
-    cursor.execute(_KEYS)
+    cursor.execute(_KEYS, [list(columns)])
     for oid, numbers, target, target_numbers in cursor.fetchall():
         if not target:
             primary_keys[oid] = names(oid, numbers)

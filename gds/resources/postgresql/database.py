@@ -34,11 +34,14 @@ class PostgreSql:
                 raise about_write_url(error) from None
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
+        return self.tables_named(None, cancellation)
+
+    def tables_named(self, name: str | None, cancellation: Cancellation) -> list[Table]:
         with (
             catalog_time_limit(self.product.name, "list its tables", cancellation) as in_time,
             self._pool.cursor(in_time) as cursor,
         ):
-            return catalog.read(cursor)
+            return catalog.read(cursor, name)
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:
         return statements.SYNTAX.parse(sql, purpose)

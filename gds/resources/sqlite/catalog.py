@@ -22,8 +22,9 @@ def names(connection: sqlite3.Connection) -> list[tuple[str, bool]]:
     return [(name, bool(is_view)) for name, is_view in listed]
 
 
-def read(connection: sqlite3.Connection) -> list[Table]:
-    readable = filter(None, (_table(connection, name, is_view) for name, is_view in names(connection)))
+def read(connection: sqlite3.Connection, named: str | None = None) -> list[Table]:
+    wanted = [(name, is_view) for name, is_view in names(connection) if named in (None, name)]
+    readable = filter(None, (_table(connection, name, is_view) for name, is_view in wanted))
     tables = {_folded(table.name): table for table in readable}
     return [replace(table, foreign_keys=_foreign_keys(connection, table, tables)) for table in tables.values()]
 

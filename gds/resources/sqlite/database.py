@@ -37,8 +37,11 @@ class Sqlite:
             pass
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
+        return self.tables_named(None, cancellation)
+
+    def tables_named(self, name: str | None, cancellation: Cancellation) -> list[Table]:
         with self._reading(cancellation) as connection:
-            return catalog.read(connection)
+            return catalog.read(connection, name)
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:
         if purpose is Purpose.CALL:

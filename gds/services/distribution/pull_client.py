@@ -22,7 +22,7 @@ from gds.soap.job_proxy import JobProxy, JobState
 
 # What a call raises once the subscription has lapsed or been dropped. A new one begins with a whole delivery.
 GONE = (NoSuchService, ServiceHasTerminated)
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.002, 0.5
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class PullClient:
             if job.status not in ("WAITING", "RUNNING", "RETRYING"):
                 raise halted(f"subscription {self.subscription}", job.status)
             self.cancellation.pause(pause)
-            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+            pause = min(pause * 1.25, _LONGEST_PAUSE_SECONDS)
             job = subscription.state()
 
     def next(self, after: int = 0) -> Delivery | None:

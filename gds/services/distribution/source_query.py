@@ -1,20 +1,30 @@
 """The SQL that a subscription runs: a query or a table, with its filter."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Protocol, runtime_checkable
 
+from gds.container.access.caller import Caller
 from gds.container.calls.data_service import DataService
 from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, NotFound, SqlError, Subcode, nearest
+from gds.perform.activity import Scope
 from gds.resources.relational import Database
 from gds.resources.sql.statement import Purpose, Statement
 from gds.resources.sql.whole_table import select_table
 from gds.rows import CHANGE, Column
+from gds.services.session.description import tables_named
 from gds.soap import catalog
 from gds.soap.queries import by_names
 
 _ONE_CONDITION = "Write one condition, as it would follow WHERE."
+
+
+@runtime_checkable
+class _LocalFactory(Protocol):
+    def scope_for(self, caller: Caller) -> Scope: ...
 
 
 @dataclass(frozen=True)
@@ -88,13 +98,31 @@ def check_columns(columns: Sequence[Column], key: Sequence[str], has_changes: bo
 
 
 def find_table(service: DataService, name: str, cancellation: Cancellation) -> catalog.Table:
-    tables = catalog.from_xml(service.find(by_names("databaseSchema"), cancellation)[0])
-    named = {f"{table.schema}.{table.name}": table for table in tables if table.schema}
-    named |= {table.name: table for table in tables if table.in_default_schema or not table.schema}
+    """Its foreign keys may be left out."""
+    if table := _exactly_named(service, name, cancellation):
+        return table
+    named = _by_name(catalog.from_xml(service.find(by_names("databaseSchema"), cancellation)[0]))
     alike = [table for known, table in named.items() if known.casefold() == name.casefold()]
     if name not in named and len(alike) != 1:
         raise NotFound(f"There is no table '{name}'.", hint=nearest(name, named))
     return named.get(name) or alike[0]
+
+
+def _exactly_named(service: DataService, name: str, cancellation: Cancellation) -> catalog.Table | None:
+    """Without reading the whole catalog, which a job of many tables would otherwise do for each of them."""
+    factory = service.link.check_admits(service.address, "findServiceData")
+    if not isinstance(factory, _LocalFactory) or name.count(".") > 1:
+        return None
+    scope, candidates = factory.scope_for(service.link.caller), dict.fromkeys([name, name.rpartition(".")[2]])
+    # A database refuses a name that its character set cannot hold.
+    with suppress(SqlError):
+        return _by_name([table for bare in candidates for table in tables_named(scope, bare, cancellation)]).get(name)
+    return None
+
+
+def _by_name(tables: Sequence[catalog.Table]) -> dict[str, catalog.Table]:
+    named = {f"{table.schema}.{table.name}": table for table in tables if table.schema}
+    return named | {table.name: table for table in tables if table.in_default_schema or not table.schema}
 
 
 def _as_subquery(sql: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from gds import markup
 from gds.container.access.caller import Caller
@@ -15,7 +15,7 @@ from gds.markup import TYPES, Element, element
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.perform.quotas import ReadQuota
-from gds.resources.relational import Database
+from gds.resources.relational import Database, FindsTables
 from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource
 from gds.soap import catalog, lifetime
@@ -71,20 +71,32 @@ def _load(scope: Scope) -> dict[str, object]:
 
 
 @contextmanager
-def _schema_slot(scope: Scope, seconds: float, too_slow: TimeLimitExceeded) -> Iterator[Cancellation]:
+def _schema_slot(
+    scope: Scope, seconds: float, too_slow: TimeLimitExceeded, cancellation: Cancellation
+) -> Iterator[Cancellation]:
     """Service data uses the resource without being a request, so it has slots of its own."""
     with (
-        scope.container.quotas.semaphore("schema_readings", scope.name).held(scope.caller.name, Cancellation()),
-        Cancellation().or_after(seconds, too_slow) as in_time,
+        scope.container.quotas.semaphore("schema_readings", scope.name).held(scope.caller.name, cancellation),
+        cancellation.or_after(seconds, too_slow) as in_time,
     ):
         yield in_time
 
 
 def tables_of(scope: Scope) -> list[catalog.Table]:
+    with _catalog_slot(scope, Cancellation()) as in_time:
+        return scope.resource.tables(in_time) if isinstance(scope.resource, Database) else []
+
+
+def tables_named(scope: Scope, name: str, cancellation: Cancellation) -> list[catalog.Table]:
+    """Empty if the resource can only list all of its tables."""
+    with _catalog_slot(scope, cancellation) as in_time:
+        return scope.resource.tables_named(name, in_time) if isinstance(scope.resource, FindsTables) else []
+
+
+def _catalog_slot(scope: Scope, cancellation: Cancellation) -> AbstractContextManager[Cancellation]:
     seconds = scope.limits.query_seconds
     too_slow = TimeLimitExceeded(f"Reading the schema took more than {seconds:g} s (limits.query_seconds).")
-    with _schema_slot(scope, seconds, too_slow) as in_time:
-        return scope.resource.tables(in_time) if isinstance(scope.resource, Database) else []
+    return _schema_slot(scope, seconds, too_slow, cancellation)
 
 
 def _tables(scope: Scope) -> Element:
@@ -98,7 +110,7 @@ def _collections(scope: Scope, store: TreeResource) -> Iterator[Element]:
     """Each collection or directory, with the number of documents or files directly in it."""
     counts: dict[FilePath, int] = {(): 0}
     too_slow = TimeLimitExceeded(f"The resource cannot be counted in {_COUNTING_SECONDS} s.", hint="List it in parts.")
-    with _schema_slot(scope, _COUNTING_SECONDS, too_slow) as in_time:
+    with _schema_slot(scope, _COUNTING_SECONDS, too_slow, Cancellation()) as in_time:
         for entry in store.walk(store.stat((), in_time).path, True, in_time):
             if entry.is_folder:
                 counts[entry.path] = 0
