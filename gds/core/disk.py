@@ -26,6 +26,14 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def begin_sync(file: BinaryIO) -> None:
+    """Start writing a small file to disk without waiting. Syncing many such files then costs about one wait."""
+    file.flush()
+    # A large file would lose its place in the cache.
+    if file.tell() <= 1 << 20:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 @dataclass(frozen=True)
 class DiskLimit:
     """A largest size, and the error for anything larger."""

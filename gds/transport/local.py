@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from gds.core.cancellation import Cancellation
+from gds.core.disk import begin_sync
 from gds.core.files import READ_FLAGS, FileInfo, FilePath, WritableFileSystem, open_folder, read_file
-from gds.core.settings import MEGABYTE, Remote
+from gds.core.settings import Remote
 from gds.errors import AddressRefused, BadSetting
 from gds.transport.base import Address, Draft, Publish, cause_of, check_settings
 from gds.transport.file_system import checksum_of, failure_class, path_of
@@ -87,10 +88,7 @@ class LocalFiles(Renaming, WritableFileSystem[Address]):
         ):
             file.seek(offset)
             file.writelines(chunks)
-            file.flush()
-            if file.tell() <= MEGABYTE:
-                # This starts the write to disk without waiting, so that one wait serves many small files.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            begin_sync(file)
 
     def rename(self, old: Address, new: Address, cancellation: Cancellation) -> None:
         with _reporting("write", new), self._parent(old) as (source, part), self._parent(new) as (target, name):

@@ -300,3 +300,20 @@ def test_line_breaks_around_a_path_are_no_part_of_it(publish, root):
         run(session, write("\n  new/a.txt \r\n  ", b"a"), write(" b ", b"b", name="v"))
         assert run(session, read("notes/pond.txt\n")) == {"r-out": BEFORE["notes/pond.txt"]}
     assert on_disk(root) == BEFORE | {"new": None, "new/a.txt": b"a", " b ": b"b"}
+
+
+def test_a_commit_writes_all_its_files_and_then_syncs_them_before_its_journal(publish, root, monkeypatch):
+    synced, fsync = [], os.fsync
+
+    def noting(descriptor):
+        fsync(descriptor)
+        if (path := Path(f"/proc/self/fd/{descriptor}").resolve()).parent == root / ".gds-commit":
+            synced.append((path.suffix or path.name, len(list(path.parent.glob("*.new")))))
+
+    document = gds.Document()
+    for name in "abc":
+        document.write_file(name, name)
+    with publish() as session:
+        monkeypatch.setattr(os, "fsync", noting)
+        session.perform(document)
+    assert synced == [(".new", 3)] * 3 + [("draft", 3)]

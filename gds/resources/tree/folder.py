@@ -120,6 +120,7 @@ class Folder:
             for number, change in enumerate(ordered := _in_order(changes)):
                 if not change.removes:
                     workspace.prepare(number, change, cancellation)
+            workspace.sync_prepared()
             steps = [self._step(number, change, changes, cancellation) for number, change in enumerate(ordered)]
             with switching:
                 workspace.switch([step for step in steps if step])

@@ -16,7 +16,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from gds.core.cancellation import Cancellation
-from gds.core.disk import sync
+from gds.core.disk import begin_sync, sync
 from gds.core.files import FilePath, open_folder
 from gds.resources.tree.base import TreeChange
 
@@ -60,6 +60,7 @@ class Workspace:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._folder = root / _WORKSPACE
+        self._unsynced: list[Path] = []
 
     def prepare(self, number: int, change: TreeChange, cancellation: Cancellation) -> None:
         if not change.content:
@@ -69,7 +70,12 @@ class Workspace:
             for chunk in change.content(0):
                 cancellation.check()
                 file.write(chunk)
-        sync(self._new(number))
+            begin_sync(file)
+        self._unsynced.append(self._new(number))
+
+    def sync_prepared(self) -> None:
+        while self._unsynced:
+            sync(self._unsynced.pop())
 
     def switch(self, steps: list[CommitStep]) -> None:
         (draft := self._folder / "draft").write_text(json.dumps(list(map(astuple, steps))))
