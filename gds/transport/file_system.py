@@ -21,7 +21,7 @@ Connection = TypeVar("Connection")
 
 @runtime_checkable
 class OpensFileSystems(Protocol):
-    """A transport that must log in. One that need not is itself a FileSystem."""
+    """A transport whose file systems keep a connection. One that has none to keep is itself a FileSystem."""
 
     def file_system(self) -> FileSystem[Address]:
         """A new one, which connects when it is first used."""
@@ -36,8 +36,8 @@ class ReusedConnection(Generic[Connection]):
         self._cancellation: Cancellation | None = None
         self._expiry = 0.0
 
-    def get(self, cancellation: Cancellation, connect: Callable[[ExitStack], Connection]) -> Connection:
-        # Only the signal that a connection was made with can interrupt it.
+    def get(self, cancellation: Cancellation | None, connect: Callable[[ExitStack], Connection]) -> Connection:
+        """If only the signal that a connection was made with can interrupt it, give that signal."""
         if self.current is None or cancellation is not self._cancellation or time.monotonic() > self._expiry:
             self.close()
             self.current = connect(self._stack)

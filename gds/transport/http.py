@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import socket
 import ssl
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
@@ -20,7 +21,7 @@ from gds.core.files import CannotResume, FileInfo, FileSystem
 from gds.errors import AddressRefused, BadSetting, FailedForGood, FileMissing, TransferFailed
 from gds.soap.codings import Negotiation
 from gds.transport.base import Address, Draft, Moved, Publish, Spooled, Target, cause_of, check_settings
-from gds.transport.file_system import path_of
+from gds.transport.file_system import ReusedConnection, path_of
 from gds.transport.resolving import resolve
 from gds.transport.sockets import cut
 from gds.transport.tls import client_context
@@ -37,6 +38,40 @@ _WANT_DIGEST = {"Want-Content-Digest": "sha-256=1"}
 _DIGEST = re.compile(r"\bsha-(256|512)=:([^:]*):")
 
 
+class _Client:
+    """An httpx client with at most one connection, which the signal of the present exchange can cut."""
+
+    def __init__(self, tls: ssl.SSLContext, headers: Mapping[str, str], stack: ExitStack) -> None:
+        self._sockets = stack.enter_context(ExitStack())
+        self._wire: socket.socket | None = None
+        one = httpx.Limits(max_connections=1)
+        self._httpx = stack.enter_context(httpx.Client(verify=tls, trust_env=False, headers=headers, limits=one))
+
+    @contextmanager
+    def exchange(
+        self, method: str, address: Address, cancellation: Cancellation, **options: Any
+    ) -> Iterator[httpx.Response]:
+        def on_progress(event: str, details: Mapping[str, Any]) -> None:
+            if event == "connection.connect_tcp.complete":
+                self._sockets.close()
+                self._sockets.callback(details["return_value"].close)
+                self._wire = self._sockets.enter_context(details["return_value"].get_extra_info("socket").dup())
+                cancellation.check()
+
+        self._httpx.cookies.clear()
+        extensions = {"trace": on_progress, "sni_hostname": address.host}
+        request = self._httpx.build_request(method, str(address), extensions=extensions, **options)
+        with (
+            cancellation.calling(lambda: cut(self._wire) if self._wire else None),
+            closing(_send(self._httpx, request, address)) as response,
+        ):
+            yield response
+            is_empty = response.status_code == httpx.codes.NO_CONTENT or response.headers.get("Content-Length") == "0"
+            if (is_empty or method == "HEAD") and not response.is_stream_consumed:
+                # httpx keeps a connection only if the reply has been read.
+                next(response.iter_raw(), None)
+
+
 class Http(FileSystem[Address]):
     """The `http:` and `https:` transport, which also carries SOAP calls to other sites."""
 
@@ -45,6 +80,8 @@ class Http(FileSystem[Address]):
         self._remote = remote
         self.default_port = 443 if remote.url.lower().startswith("https") else 80
         self._tls = tls or client_context(remote.ca_dir)
+        # Without it, each exchange has a connection of its own, so that any threads can call at once.
+        self._kept: ReusedConnection[_Client] | None = None
         # For calls to services. Files travel as they are.
         self.negotiation = Negotiation(urlsplit(remote.url).hostname or "")
         # A cut gzip stream can pass for a whole one, so we ask for the bytes as they are.
@@ -64,9 +101,18 @@ class Http(FileSystem[Address]):
 
     def with_token(self, token: str) -> "Http":
         """The same remote, reached with a token that the caller has given for it."""
+        return self._copy(_headers=self._headers | {"Authorization": f"Bearer {token}"})
+
+    def file_system(self) -> "Http":
+        return self._copy(_kept=ReusedConnection())
+
+    def close(self) -> None:
+        if self._kept:
+            self._kept.close()
+
+    def _copy(self, **changes: object) -> "Http":
         other = Http.__new__(Http)
-        vars(other).update(vars(self))
-        other._headers = self._headers | {"Authorization": f"Bearer {token}"}
+        vars(other).update(vars(self), **changes)
         return other
 
     def check(self, address: Address) -> None:
@@ -127,22 +173,12 @@ class Http(FileSystem[Address]):
         cancellation.check()
         timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
         with ExitStack() as stack:
-
-            def on_progress(event: str, details: Mapping[str, Any]) -> None:
-                if event == "connection.connect_tcp.complete":
-                    stack.callback(details["return_value"].close)
-                    wire = stack.enter_context(details["return_value"].get_extra_info("socket").dup())
-                    stack.enter_context(cancellation.calling(lambda: cut(wire)))
-
-            client = stack.enter_context(
-                httpx.Client(verify=self._tls, trust_env=False, headers=self._headers, timeout=timeout)
-            )
+            connect = partial(_Client, self._tls, self._headers)
+            client = self._kept.get(None, connect) if self._kept else connect(stack)
             try:
-                extensions = {"trace": on_progress, "sni_hostname": address.host}
-                request = client.build_request(
-                    method, str(address), content=content, headers=headers, extensions=extensions
-                )
-                with closing(_send(client, request, address)) as response:
+                with client.exchange(
+                    method, address, cancellation, content=content, headers=headers, timeout=timeout
+                ) as response:
                     yield response
             except (httpx.HTTPError, httpx.InvalidURL) as error:
                 cancellation.check()

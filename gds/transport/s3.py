@@ -11,10 +11,12 @@ import time
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from ipaddress import ip_address
+from itertools import chain
 from urllib.parse import parse_qs, quote, unquote, unquote_plus, urlencode, urlsplit
 
 import httpx
@@ -75,7 +77,7 @@ class S3(FileSystem[Address]):
         url = urlsplit(remote.url)
         self._is_virtual = is_virtual_hosted(remote.addressing, self._endpoint.host, url.hostname or "")
         self._root = unquote(url.path).strip("/")
-        self._signer = None
+        self._signer, self._puts_at_once = None, False
         if remote.access_key and remote.secret_key:
             access, secret = (key.get_secret_value().strip() for key in (remote.access_key, remote.secret_key))
             token = remote.session_token.get_secret_value().strip() if remote.session_token else ""
@@ -83,6 +85,15 @@ class S3(FileSystem[Address]):
                 if not (value.isascii() and value.isprintable()):
                     raise BadSetting(f"{name} must be one line of ASCII")
             self._signer = S3SigV4Auth(Credentials(access, secret, token or None), "s3", remote.region or "us-east-1")
+
+    def file_system(self) -> "S3":
+        """It sends a small object in one request, when that is published. A copy has no other writes to wait for."""
+        files = copy(self)
+        files._http, files._puts_at_once = self._http.file_system(), True
+        return files
+
+    def close(self) -> None:
+        self._http.close()
 
     def check(self, address: Address) -> str:
         return file_path(address)
@@ -143,13 +154,20 @@ class S3(FileSystem[Address]):
 
     def stage(self, draft: Draft) -> Publish:
         address, cancellation = draft.address, draft.cancellation
+        blocks = in_blocks(draft.chunks, PART_BYTES)
+        if self._puts_at_once:
+            content, is_whole = next(blocks)
+            if is_whole:
+                return partial(self._put, address, content)
+            blocks = chain(iter([(content, is_whole)]), blocks)
+            del content
         # The server names the upload, and a crash may come before we hear that name.
         draft.record(_with_query(address, unnamed=secrets.token_hex(12)))
         begun = _accepted("write", address, self._ask("POST", _with_query(address, uploads=""), cancellation))
         upload_id = begun.findtext("{*}UploadId") or ""
         draft.record(upload := _with_query(address, uploadId=upload_id))
         parts, digests = [], hashlib.md5(usedforsecurity=False)
-        for number, (block, _) in enumerate(in_blocks(draft.chunks, PART_BYTES), 1):
+        for number, (block, _) in enumerate(blocks, 1):
             if number > MOST_PARTS:
                 raise LimitExceeded(f"An S3 delivery holds at most {MOST_PARTS * PART_BYTES // MEGABYTE} MB.")
             part = _with_query(address, partNumber=str(number), uploadId=upload_id)
@@ -166,6 +184,9 @@ class S3(FileSystem[Address]):
         for upload in [address] if named else self._empty_uploads(address, cancellation):
             if _code(answer := self._ask("DELETE", upload, cancellation)) != "NoSuchUpload":
                 _accepted("abort the upload to", upload, answer)
+
+    def _put(self, address: Address, content: bytes, cancellation: Cancellation) -> None:
+        _accepted("write", address, self._ask("PUT", address, cancellation, content))
 
     def _complete(self, upload: Address, parts: str, tag: str, cancellation: Cancellation) -> None:
         """`tag` is the ETag that an object of these parts gets."""

@@ -100,6 +100,7 @@ def test_every_request_is_sent_again_after_a_transient_failure(bucket, stager, n
         address = site.remotes.locate(bucket.url("file"))
         files, going = site.remotes.file_system(address), Cancellation()
         assert (files.stat(address, going).size, b"".join(files.read(address, going, 1))) == (4, b"ata")
+        files.close()
     assert (bucket.names(), len(heads)) == (["file"], 18)
 
 

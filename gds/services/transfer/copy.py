@@ -17,7 +17,7 @@ from gds.errors import CallerError, GdsError, NotFound, TransferFailed
 from gds.services.transfer.endpoints import Endpoint, FileVersion, as_caller_errors, compare
 from gds.services.transfer.file_status import FileEntry, FileStatus, FileStatusStore
 from gds.services.transfer.settings import TransferLimits
-from gds.transport.base import Address
+from gds.transport.base import Address, Target
 from gds.transport.gridftp.file_system import FtpFileSystem
 from gds.transport.gridftp.third_party import NotDirect, RestartMarker, ThirdParty
 from gds.transport.renaming import part_beside
@@ -177,9 +177,10 @@ class FileCopy:
         """For a target that has no parts to resume. Its transport sends checksums along."""
         attempt, address = self._attempt, self._target.address
         delivery = StagedDelivery(self._staging, attempt.context.spool, address, attempt.cancellation)
+        target = files if isinstance(files := self._target.files, Target) else attempt.context.remotes.target(address)
         try:
             with closing(self._read_source()) as chunks:
-                delivery.stage(attempt.context.remotes.target(address), chunks)
+                delivery.stage(target, chunks)
             self._check_source(self._offset)
             if self._source.own_checksum("SHA256") not in (None, sha256 := self._sha256.hexdigest()):
                 raise self._start_over(f"What came from {self._source.address} did not have its SHA256 checksum")
