@@ -5,6 +5,8 @@ import re
 import pytest
 
 from gds import errors
+from gds.services.transfer import batch
+from gds.services.transfer.file_status import FileStatusStore
 from tests.replication.following import items, refreshed
 
 
@@ -60,3 +62,16 @@ def test_a_missing_file_fails_the_run_and_holds_up_no_other(stores):
 def test_two_files_with_one_target_are_refused(stores):
     with pytest.raises(errors.BadMessage, match="Two files have the target"):
         stores[2]("frogs.csv.gz", "frogs.csv.gz")
+
+
+def test_many_small_files_share_their_commits(new_store, start_site, replicate, monkeypatch):
+    source, target, saves, save = new_store("file"), new_store("file"), [], FileStatusStore.save
+    monkeypatch.setattr(FileStatusStore, "save", lambda *arguments: saves.append(save(*arguments)))
+    monkeypatch.setattr(batch, "_GROUP_SECONDS", 1000)
+    for number in range(100):
+        source.put(f"{number}", bytes(number))
+    site = start_site(remotes={"source": source.remote, "target": target.remote}, transfer_files=1)
+    job = replicate(site, file=[{"source": source.url(it), "target": target.url(it)} for it in source.names()])
+    assert (job.wait().bytes_moved, target.files()) == (sum(range(100)), source.files())
+    assert items(job, "bytes") == [(name,) for name in source.names()]
+    assert len(saves) < 50

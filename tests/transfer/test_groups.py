@@ -14,7 +14,7 @@ import pytest
 
 from gds.container.state.database import StateDatabase
 from gds.errors import GdsError, TransferFailed, TransferRefused
-from gds.services.transfer import job
+from gds.services.transfer import batch
 from gds.services.transfer.file_status import FileStatus, FileStatusStore
 from gds.transport.local import LocalFiles
 from tests.access.conftest import as_toml
@@ -67,8 +67,8 @@ def test_groups_give_the_files_statuses_and_records_of_single_copies(
     source.put("0015 large", bytes(1 << 20))
     files = pairs(source, target, [*source.names(), "missing"])
     files[20] = (files[20][0], target.url("in/new/folders"))
-    for most in (job._GROUP_FILES, 1):
-        monkeypatch.setattr(job, "_GROUP_FILES", most)
+    for most in (batch._GROUP_FILES, 1):
+        monkeypatch.setattr(batch, "_GROUP_FILES", most)
         postgres = is_shared and request.getfixturevalue("postgres")
         server = postgres and {"state_url": postgres.url(postgres.create_database(), "postgres")}
         site = start_site(remotes={"a": source.remote, "b": target.remote}, server=server, transfer_files=2)
@@ -112,7 +112,7 @@ def test_a_file_is_durable_before_it_is_renamed_and_its_name_before_it_is_finish
     monkeypatch.setattr(os, "fsync", note_sync)
     monkeypatch.setattr(os, "replace", note_rename)
     monkeypatch.setattr(FileStatusStore, "change", note_status)
-    monkeypatch.setattr(job, "_GROUP_SECONDS", 1000)
+    monkeypatch.setattr(batch, "_GROUP_SECONDS", 1000)
     for name in ("transaction", "write"):
         monkeypatch.setattr(StateDatabase, name, counted(getattr(StateDatabase, name)))
     (transfer := Transfer.at(site.url)).start(*((source.url(it), target.url(f"new/{it}")) for it in source.names()))
@@ -136,7 +136,7 @@ def test_a_target_that_fails_within_a_group_costs_only_another_attempt(start_sit
     site = start_site(remotes={"a": source.remote, "b": target.remote}, transfer_files=1, retry_seconds=1000)
     (transfer := Transfer.at(site.url)).start(*pairs(source, target))
     eventually(lambda: transfer.job.state().status == "RETRYING")
-    assert calls[method] <= 20 + job._MOST_FAILURES
+    assert calls[method] <= 20 + batch._MOST_FAILURES
     statuses = Counter(file["status"] for file in transfer.files())
     assert set(statuses) <= {"FINISHED", "RETRYING", "PENDING"}
     assert sum(outcome == "completed" for outcome, *_ in audited(site)) == statuses["FINISHED"] < 20

@@ -3,12 +3,16 @@
 import json
 import posixpath
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from gds.errors import GdsError, TransferRefused
 from gds.services.replication.checkpoint import ItemStatistics, ReplicationMode
 from gds.services.replication.run_state import ReplicationRun
+from gds.services.transfer.batch import Batch
 from gds.services.transfer.copier import Copier, files_in
+from gds.services.transfer.group import File
 
 
 def replicate(run: ReplicationRun, copier: Copier) -> None:
@@ -16,26 +20,41 @@ def replicate(run: ReplicationRun, copier: Copier) -> None:
     checkpoint, attempt = run.checkpoint, run.attempt
     targets = {json.dumps([run.mode, *file]): file for file in files_in(attempt.rules)}
     checkpoint.keep("file", {name: ItemStatistics(kind="file", source=source) for name, (source, _) in targets.items()})
-    errors = []
-    for name, (_, target) in targets.items():
+    as_of, may_skip = run.now(), run.mode is ReplicationMode.UPDATE or run.on_change
+    errors: list[GdsError] = []
+
+    @contextmanager
+    def by_itself() -> Iterator[None]:
         try:
-            if (item := checkpoint.items[name]).run != attempt.run:
-                _refresh(run, item, _with_suffix(target, run.suffix), copier)
+            yield
         except GdsError as error:
             attempt.cancellation.check()
             errors.append(error)
+
+    def count(item: ItemStatistics, size: int) -> None:
+        item.as_of = as_of
+        item.count(attempt.run, 0, size)
+
+    stale: dict[File, ItemStatistics] = {}
+    for name, (source, target) in targets.items():
+        if (item := checkpoint.items[name]).run != attempt.run:
+            with by_itself():
+                if may_skip and _is_current(item, copier):
+                    count(item, 0)
+                else:
+                    stale[source, _with_suffix(target, run.suffix)] = item
+    failed = Batch(copier.statuses, list(stale)).run()
+    for file, item in stale.items():
+        with by_itself():
+            # A source that could not be measured is tried once more, so that the audit trail has its failure.
+            if file in failed and copier.statuses.entry(*file).stamp:
+                raise failed[file]
+            copied = copier.copy(*file)
+            item.target, item.version, item.digest = file[1], copied.stamp, ""
+            count(item, copied.size)
     run.save()
     if errors:
         raise errors[0]
-
-
-def _refresh(run: ReplicationRun, item: ItemStatistics, target: str, copier: Copier) -> None:
-    as_of, size = run.now(), 0
-    if not (run.mode is ReplicationMode.UPDATE or run.on_change) or not _is_current(item, copier):
-        copied = copier.copy(item.source, target)
-        item.target, item.version, item.digest, size = target, copied.stamp, "", copied.size
-    item.as_of = as_of
-    item.count(run.attempt.run, 0, size)
 
 
 def _is_current(item: ItemStatistics, copier: Copier) -> bool:

@@ -4,6 +4,7 @@
     with Copier.of(job, attempt) as copier:   # in Job.work
         if copier.has_changed(source, stamp):
             stamp = copier.copy(source, target).stamp
+    Batch(copier.statuses, files).run()       # for many files
     discard_parts(job)                        # in Job.clean_up, and after a cancel
 
 Markers are stored by job, run and target, so the job's next attempt resumes, and does not send a finished file again.
@@ -51,7 +52,7 @@ class Copier:
     """
 
     def __init__(self, statuses: FileStatusStore, streams: int | None = None) -> None:
-        self._statuses, self._attempt, self._remotes = statuses, statuses.attempt, statuses.attempt.context.remotes
+        self.statuses, self._attempt, self._remotes = statuses, statuses.attempt, statuses.attempt.context.remotes
         limits = TransferLimits.of(self._attempt.context.container.limits)
         self._streams = streams or min(STREAMS, limits.transfer_streams)
         self._connected: list[Endpoint] = []
@@ -68,12 +69,12 @@ class Copier:
 
     def measure_group(self, files: list[File]) -> dict[File, GdsError]:
         """Count the files in the attempt's total before they are copied. Returns the errors of those that failed."""
-        group, remotes = FileGroup(self._statuses, files, self._disconnect), self._remotes.for_batch()
+        group, remotes = FileGroup(self.statuses, files, self._disconnect), self._remotes.for_batch()
 
         def measure(file: File) -> None:
             with self._endpoints(remotes.locate(file[0])) as [source]:
                 remotes.source(source.address)
-                self._statuses.change(*file, stamp=source.version())
+                self.statuses.change(*file, stamp=source.version())
 
         group.each(measure)
         group.save()
@@ -81,7 +82,7 @@ class Copier:
 
     def copy_group(self, files: list[File]) -> dict[File, GdsError]:
         """Copy small files with one set of commits. Returns the errors of those that failed."""
-        group, remotes = FileGroup(self._statuses, files, self._disconnect), self._remotes.for_batch()
+        group, remotes = FileGroup(self.statuses, files, self._disconnect), self._remotes.for_batch()
         by_remotes: dict[tuple[str, str], dict[File, tuple[Address, Address]]] = {}
 
         def locate(file: File) -> None:
@@ -95,10 +96,10 @@ class Copier:
         return group.errors
 
     def copy(self, source: str, target: str) -> CopiedFile:
-        is_finished = self._statuses.entry(source, target).status is FileStatus.FINISHED
+        is_finished = self.statuses.entry(source, target).status is FileStatus.FINISHED
         if not is_finished and (errors := self.copy_group([(source, target)])):
             raise errors[source, target]
-        entry = self._statuses.entry(source, target)
+        entry = self.statuses.entry(source, target)
         return CopiedFile(entry.marker.size, json.dumps([vars(entry.stamp), entry.checksum]))
 
     def has_changed(self, source: str, stamp: str) -> bool:
@@ -129,14 +130,14 @@ class Copier:
 
     def _copy_between_two_remotes(self, located: dict[File, tuple[Address, Address]]) -> dict[File, GdsError]:
         attempt, files, copies = self._attempt, list(located), {}
-        group = FileGroup(self._statuses, files, self._disconnect)
+        group = FileGroup(self.statuses, files, self._disconnect)
         with (
             self._endpoints(*located[files[0]]) as (reading, writing),
             attempt.context.audited_transfers("transfer", attempt.path, files) as transfers,
         ):
             for (file, (source, target)), audited in zip(located.items(), transfers, strict=True):
                 ends = reading.at(source), writing.at(target)
-                copies[file] = FileCopy(self._statuses, file, *ends, audited, self._streams)
+                copies[file] = FileCopy(self.statuses, file, *ends, audited, self._streams)
             group.copy(copies, writing.writer)
             for file, audited in zip(files, transfers, strict=True):
                 audited.error = group.errors.get(file)

@@ -1,13 +1,10 @@
 """A transfer service instance. It has one job at a time, and each job is one of its runs."""
 
 import threading
-import time
-from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from importlib import metadata
-from urllib.parse import urlsplit
 
 from gds import markup
 from gds.container.access.caller import Caller
@@ -27,105 +24,15 @@ from gds.errors import (
     SessionBusy,
     TransferFailed,
     TransferRefused,
-    to_public_error,
 )
 from gds.markup import GDS, Element, element
-from gds.services.transfer.copier import Copier, check_files, discard_parts, files_in
-from gds.services.transfer.copy import SMALL_BYTES
+from gds.services.transfer.batch import Batch
+from gds.services.transfer.copier import check_files, discard_parts, files_in
 from gds.services.transfer.file_status import FileEntry, FileStatus, FileStatusStore, stored_entries
-from gds.services.transfer.group import File, NotTried
+from gds.services.transfer.group import File
 from gds.services.transfer.settings import TransferLimits
 
-# After so many failures in a row between two servers, their other files wait for the next attempt.
-_MOST_FAILURES = 8
 _MOST_NAMED = 10
-# A group starts with one file, and grows until it has so many or takes so long. A crash repeats at most that work.
-_GROUP_FILES = 256
-_GROUP_SECONDS = 1.0
-
-
-class _Batch:
-    """One attempt at all the files of a transfer, several at a time. One file's failure does not stop the others."""
-
-    def __init__(self, statuses: FileStatusStore, files: list[File], streams: int | None) -> None:
-        self._statuses, self._files, self._streams = statuses, files, streams
-        self._servers = {file: tuple(urlsplit(url).netloc for url in file) for file in files}
-        self._errors: dict[File, GdsError] = {}
-
-    def run(self) -> None:
-        entries = {file: self._statuses.entry(*file) for file in self._files}
-        left = [file for file, entry in entries.items() if entry.status is not FileStatus.FINISHED]
-        # So that files which always fail cannot keep the others from their turn.
-        left.sort(key=lambda file: (self._servers[file], entries[file].failures))
-        self._in_groups([file for file in left if not entries[file].stamp], Copier.measure_group, lambda _: True)
-        measured = [file for file in left if file not in self._errors and self._statuses.entry(*file).stamp]
-        self._in_groups(measured, Copier.copy_group, self._is_small)
-        self._statuses.attempt.cancellation.check()
-        if self._errors:
-            raise self._failure()
-
-    def _is_small(self, file: File) -> bool:
-        return (size := self._statuses.entry(*file).size) is not None and size < SMALL_BYTES
-
-    def _in_groups(
-        self,
-        files: list[File],
-        step: Callable[[Copier, list[File]], dict[File, GdsError]],
-        joins_others: Callable[[File], bool],
-    ) -> None:
-        attempt, container = self._statuses.attempt, self._statuses.attempt.context.container
-        count = min(len(files), TransferLimits.of(container.limits).transfer_files)
-        waiting, taking = deque(files), threading.Lock()
-        in_a_row: Counter[tuple[str, ...]] = Counter()
-
-        def take(most: int) -> list[File]:
-            with taking:
-                most, group = min(most, len(waiting) // count), [waiting.popleft()] if waiting else []
-                while len(group) < most and joins_others(group[0]) and joins_others(waiting[0]):
-                    if self._servers[waiting[0]] != self._servers[group[0]]:
-                        break
-                    group.append(waiting.popleft())
-                return group
-
-        def work() -> None:
-            most = 1
-            with Copier(self._statuses, self._streams) as copier:
-                while not attempt.cancellation.reason and (group := take(most)):
-                    if in_a_row[servers := self._servers[group[0]]] >= _MOST_FAILURES:
-                        continue
-                    began = time.monotonic()
-                    try:
-                        errors = step(copier, group)
-                    except Exception as raised:
-                        errors = dict.fromkeys(group, to_public_error(raised))
-                    in_time = int(len(group) * _GROUP_SECONDS / (time.monotonic() - began))
-                    most = min(_GROUP_FILES, 8 * len(group), in_time)
-                    if len(errors) < len(group):
-                        in_a_row[servers] = 0
-                    for file, error in errors.items():
-                        if isinstance(error, NotTried):
-                            with taking:
-                                waiting.append(file)
-                        else:
-                            self._errors[file] = error
-                        if not isinstance(error, CallerError | NotTried):
-                            in_a_row[servers] += 1
-                            most = 1
-
-        for thread in [container.threads.start(work, "transfer") for _ in range(count)]:
-            thread.wait()
-
-    def _failure(self) -> GdsError:
-        """Those that may yet pass come first."""
-        failed = sorted(self._errors.items(), key=lambda pair: isinstance(pair[1], CallerError))
-        left = sum(self._statuses.entry(*file).status is not FileStatus.FINISHED for file in self._files)
-        lines = [f"{left} of {len(self._files)} files did not arrive."]
-        lines += [f"{source} to {target}: {error.message}" for (source, target), error in failed[:_MOST_NAMED]]
-        lines += ["The service data fileTransferStatus has the others."] * (len(failed) > _MOST_NAMED)
-        if isinstance(first := failed[0][1], CallerError):
-            hint = first.hint or "Mend the cause and start the job (gds jobs ID start), to retry these."
-            return TransferRefused("\n".join(lines), hint=hint)
-        return TransferFailed("\n".join(lines), hint=first.hint)
 
 
 class _OnlyWhenStarted(JobSchedule):
@@ -167,7 +74,8 @@ class Transfer(Job):
         try:
             streams = int(float(attempt.rules.text("streams") or 0))
             most = TransferLimits.of(self.container.limits).transfer_streams
-            _Batch(statuses, files_in(attempt.rules), min(streams, most)).run()
+            if errors := Batch(statuses, files := files_in(attempt.rules), min(streams, most)).run():
+                raise _failure(statuses, files, errors)
         finally:
             self._done = {}
 
@@ -261,6 +169,19 @@ def job_in(description: Element) -> JobRules:
 
 def version(tag: str) -> list[Element]:
     return [element(tag, metadata.version("grid-data-service"))]
+
+
+def _failure(statuses: FileStatusStore, files: list[File], errors: dict[File, GdsError]) -> GdsError:
+    """Those that may yet pass come first."""
+    failed = sorted(errors.items(), key=lambda pair: isinstance(pair[1], CallerError))
+    left = sum(statuses.entry(*file).status is not FileStatus.FINISHED for file in files)
+    lines = [f"{left} of {len(files)} files did not arrive."]
+    lines += [f"{source} to {target}: {error.message}" for (source, target), error in failed[:_MOST_NAMED]]
+    lines += ["The service data fileTransferStatus has the others."] * (len(failed) > _MOST_NAMED)
+    if isinstance(first := failed[0][1], CallerError):
+        hint = first.hint or "Mend the cause and start the job (gds jobs ID start), to retry these."
+        return TransferRefused("\n".join(lines), hint=hint)
+    return TransferFailed("\n".join(lines), hint=first.hint)
 
 
 def _status(_: str, entry: FileEntry) -> dict[str, object]:
