@@ -84,3 +84,15 @@ NUMBERS = ["0", "-0", "-7", "0.30000000000000004", "123456789012345678", "123456
 def test_sqlite_is_given_the_same_values_all_at_once(kind, texts):
     bound = sqlite_load._all_at_once(kind, pa.array([None, *texts]))
     assert repr(bound) == repr([as_python(text, kind) for text in [None, *texts]])
+
+
+def test_an_upsert_that_another_tables_trigger_rolls_back_stores_nothing(publish):
+    made = publish(
+        "sqlite",
+        """create table t (id integer primary key, v int unique); insert into t values (9, 9);
+        create table child (v references t (v) on update cascade); insert into child values (9);
+        create trigger g before update on child begin select raise(rollback, 'no'); end""",
+    )
+    with pytest.raises(SqlError, match="Row 10"):
+        made.session.load("t", pa.table({"id": range(20), "v": range(100, 120)}), mode="upsert")
+    assert made.rows("select * from t") == [(9, 9)]

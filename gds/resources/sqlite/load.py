@@ -18,6 +18,8 @@ from gds.rows import DATED, Column, Kind, Rows, each_value, text_and_strays
 
 _REFUSE = "gds_refuse_key"
 _UTC = "+00:00"
+# The Python objects of so many rows stay in the processor's cache.
+_ROWS = 1024
 # The driver lets go of the interpreter several times for each statement, and then has to wait for it.
 _VALUES_IN_A_STATEMENT = 8192
 # These undo their statement and no more. The last is how a function fails.
@@ -25,10 +27,10 @@ _OF_A_ROW = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_
 
 
 def load(connection: sqlite3.Connection, target: TargetTable, rows: Rows, mode: LoadMode) -> None:
-    if mode in (LoadMode.UPSERT, LoadMode.CHANGES):
+    if by_key := mode in (LoadMode.UPSERT, LoadMode.CHANGES):
         rows = _matching_short_offsets(connection, target, rows)
     sql = partial(_insert, _verb(connection, target), target, rows.columns, mode)
-    _run(connection, rows, sql, may_group=_undoes_failed_statements(connection, target))
+    _run(connection, rows, sql, may_group=_undoes_failed_statements(connection, target, by_key))
 
 
 def delete(connection: sqlite3.Connection, target: TargetTable, keys: Rows) -> None:
@@ -78,7 +80,7 @@ def _run(
         raise ValueError
 
     connection.create_function(_REFUSE, 0, refuse)
-    for batch in rows.batches:
+    for batch in (whole.slice(start, _ROWS) for whole in rows.batches for start in range(0, len(whole), _ROWS)):
         values, at = list(map(_parameters, rows.columns, batch.columns)), count(1)
         marks = [
             f"?{next(at)}" if len(parts) == 1 else f"coalesce(cast(?{next(at)} as text), ?{next(at)})"
@@ -98,6 +100,7 @@ def _run(
                 raise refusal(index, None, KEYS_ALIKE) from None
             raise refusal.for_error(index, None, translated(error)) from None
         done += batch.num_rows
+        del values, lists, waiting
 
 
 def _in_groups(
@@ -151,11 +154,15 @@ def _all_at_once(kind: Kind, text: pa.Array) -> list[sqlite_values.Stored]:
     return bound
 
 
-def _undoes_failed_statements(connection: sqlite3.Connection, target: TargetTable) -> bool:
-    """A trigger can fail a statement and keep its earlier rows, or end the transaction. So may a virtual table."""
+def _undoes_failed_statements(connection: sqlite3.Connection, target: TargetTable, by_key: bool) -> bool:
+    """A trigger or a virtual table can fail a statement and keep its earlier rows, or end the transaction.
+
+    An update reaches other tables' triggers too, through their foreign keys.
+    """
     found = connection.execute(
-        "select rootpage > 0 from sqlite_master where tbl_name = ? collate nocase and type <> 'index'",
-        [target.table.name],
+        "select rootpage > 0 from sqlite_master"
+        " where tbl_name = ? collate nocase and type <> 'index' or ? and type = 'trigger'",
+        [target.table.name, by_key],
     )
     return found.fetchall() == [(1,)]
 
