@@ -174,6 +174,8 @@ class _ParentFile(io.RawIOBase):
 
 
 def prepare() -> Callable[[], None]:
+    # Arrow looks for pandas, and imports it, when it first makes an array.
+    pa.array([""])
     return _decode_one
 
 
