@@ -3,6 +3,7 @@
 What a child is sent, and how far its answers are trusted, is up to the module that runs it.
 """
 
+import fcntl
 import os
 import pickle
 import resource
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _TEMPLATE_SECONDS, _KEPT_SECONDS = 60.0, 5.0
 _MOST_KEPT = 8
 _SWEEP_SECONDS = 1.0
+_PIPE_BYTES = 1 << 20
 # A child never gets the server's environment.
 _ENVIRONMENT = (
     # Otherwise Arrow and NumPy start threads, and reserve memory that they never use but that counts against the cap.
@@ -72,6 +74,7 @@ class ChildProcess:
                 return ours.enter_context(os.fdopen(own, mode)), other
 
             (self.stdin, stdin), (self.stdout, stdout), (self._stderr, stderr) = map(pipe, ("wb", "rb", "rb"))
+            _widen(stdin, stdout)
             # Nobody reads it until the child has ended, so what does not fit is dropped.
             os.set_blocking(stderr, False)
             self._link.sendall(" ".join(imports).encode() + b"\n")
@@ -196,6 +199,12 @@ class Template:
             if child and not is_kept:
                 child.end()
 
+    def release(self, owner: Hashable) -> None:
+        """End the child that is waiting for that owner's next job, if there is one."""
+        with self._lock:
+            if owner in self._kept:
+                self._kept.pop(owner)[0].end()
+
     def close(self) -> None:
         """End the template and all its children."""
         if running := self._running:
@@ -203,8 +212,9 @@ class Template:
             running[1].wait()
 
     def _keep(self, owner: Hashable, child: ChildProcess) -> None:
-        if owner in self._kept or len(self._kept) == _MOST_KEPT:
-            self._kept.pop(owner if owner in self._kept else next(iter(self._kept)))[0].end()
+        self.release(owner)
+        if len(self._kept) == _MOST_KEPT:
+            self.release(next(iter(self._kept)))
         self._kept[owner] = child, time.monotonic() + _KEPT_SECONDS
 
     def _fork(self, imports: Sequence[str], *, may_retry: bool = True) -> ChildProcess:
@@ -262,7 +272,15 @@ class Template:
 
     def _end_kept(self, now: float) -> None:
         for owner in [owner for owner, (_, ends) in self._kept.items() if ends <= now]:
-            self._kept.pop(owner)[0].end()
+            self.release(owner)
+
+
+def _widen(*pipes: int) -> None:
+    """The two ends then wait less for each other. Only Linux can, and only while the user has few such pipes."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for pipe in pipes:
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 def _is_readable(connection: socket.socket, seconds: float) -> bool:

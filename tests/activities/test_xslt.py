@@ -1,18 +1,33 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from lxml import etree
 
 import gds
+from gds.core.cancellation import Cancellation
+from gds.core.settings import Limits
 from gds.errors import BadDocument, LimitExceeded, TransformError, ValueDoesNotFit
+from gds.resources.sandbox.evaluation import Sandbox, Stylesheet
 from tests import calls
 from tests.calls import document, from_url, query, stylesheet, transform
 from tests.servers.process import descendants
+from tests.servers.programs import eventually
 
 ROWS = query("select 'é' as v union all select 'b'", output="webRowSetStream")
 VALUES = stylesheet('<xsl:for-each select="//w:columnValue"><xsl:value-of select="."/></xsl:for-each>')
 XSL = 'xmlns:xsl="http://www.w3.org/1999/XSL/Transform"'
 BARE_XML = '<xsl:output omit-xml-declaration="yes"/>'
+FOR_EACH = '<xsl:for-each select="//row">'
+# The tree holds each name once, so it is small and its text is not.
+LONG_NAMES = f"<a>{FOR_EACH}<{'n' * 20_000}/></xsl:for-each></a>"
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with closing(Sandbox(Limits(xslt_memory_megabytes=150))) as made:
+        yield made
 
 
 def run(session, inline, **more):
@@ -99,6 +114,8 @@ def test_a_process_serves_one_session_and_gives_what_a_new_one_would(start_site)
     for sheet, output in zip(sheets, reused, strict=True):
         with gds.connect(site.factory) as session:
             assert run(session, sheet) == output
+    # Well before they would have been idle for too long.
+    eventually(lambda: len(set(descendants(os.getpid())) - before) == 1, 3)
 
 
 @pytest.mark.slow
@@ -116,6 +133,36 @@ def test_each_request_of_a_session_has_the_whole_time_limit_and_no_more(start_si
                 break
         with pytest.raises(LimitExceeded, match="xslt_seconds"):
             run(session, spinning(9))
+
+
+@pytest.mark.parametrize("method", ["xml", "html", "text"])
+@pytest.mark.parametrize("body", ["", "x€", '<html><head/><xsl:copy-of select="/"/></html>'])
+def test_streamed_output_is_what_lxml_gives_whole(sandbox, method, body):
+    given = '<a x="é😀&#13;">é€😀&lt;&#13;]]&gt;<!--€--><script>€&lt;</script><a href="é €"/></a>' * 20_000
+    for encoding in ("UTF-8", "UTF-16"):
+        sheet = stylesheet(body, f'<xsl:output method="{method}" encoding="{encoding}" indent="yes"/>').encode()
+        whole = bytes(etree.XSLT(etree.fromstring(sheet))(etree.fromstring(data := f"<r>{given}</r>".encode())))
+        assert b"".join(sandbox.transform(Stylesheet(sheet), [data], Cancellation())) == whole
+
+
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        ("", LONG_NAMES),
+        ('<xsl:output encoding="UTF-16"/>', LONG_NAMES),
+        ('<g:blocks xmlns:g="urn:gds:xslt"/>', LONG_NAMES),
+        ('<xsl:output encoding="UTF-8"/>', f"<a>{FOR_EACH}{'&amp;' * 3000}</xsl:for-each></a>"),
+        ('<xsl:output encoding="UTF-8" method="html"/>', f"<a>{FOR_EACH}{'&amp;' * 3000}</xsl:for-each></a>"),
+    ],
+    ids=["whole", "encoded", "blocks", "streamed xml", "streamed html"],
+)
+def test_output_that_outgrows_the_memory_is_whole_or_fails(sandbox, top, body):
+    rowset = b"<RowSet><data>" + b"<row/>" * 8000 + b"</data></RowSet>"
+    chunks = sandbox.transform(Stylesheet(stylesheet(body, top).encode()), [rowset], Cancellation())
+    try:
+        assert sum(map(len, chunks)) > 120_000_000
+    except LimitExceeded as error:
+        assert "xslt_memory_megabytes" in error.message
 
 
 def test_empty_output_is_a_result(session):

@@ -57,6 +57,9 @@ class Sandbox:
         theirs._user, theirs._session = user, session
         return theirs
 
+    def end_session(self, user: User, session: str) -> None:
+        self._template.release((user, session))
+
     def close(self) -> None:
         self._template.close()
 

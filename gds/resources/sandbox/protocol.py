@@ -8,6 +8,7 @@ JSON and its program. Then comes one of these:
 - a series of documents, each a part of JSON and a part of bytes and answered with a sequence, and then an empty part.
 """
 
+import io
 import json
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -43,6 +44,21 @@ class SandboxTask(StrEnum):
 
 class WorkerEnded(Exception):
     """A sign that the other end has gone in mid-message. If that is the worker, its exit status says why."""
+
+
+class PartWriter(io.RawIOBase):
+    """A file whose bytes become parts. It does not end their sequence."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if piece := data[:_PIECE_BYTES]:
+            _write_part(self._pipe, piece)
+        return len(piece)
 
 
 def send_job(stdin: IO[bytes], job: Mapping[str, object], program: bytes) -> None:

@@ -3,13 +3,17 @@
 A failure is a message on standard error and the exit status FAILED, BAD_DOCUMENT or OUT_OF_MEMORY.
 """
 
+import ctypes
+import errno
+import io
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from lxml import etree
 
@@ -22,6 +26,7 @@ from gds.resources.sandbox.blocks import BlockTransform, Rowset, Transform
 # A process that has held more than this is not kept for its session's next job.
 _REUSABLE_MEGABYTES = 32
 _KEPT_STYLESHEETS = 8
+_STREAMED_BYTES = 1 << 19
 _XSLT = "{http://www.w3.org/1999/XSL/Transform}"
 _LONGEST_MESSAGE = 2000
 # The elements of XSLT 1.0, each with its attributes.
@@ -64,6 +69,21 @@ _GRAMMAR = """
     when test
     with-param name select
 """
+
+
+T = TypeVar("T")
+# It calls a function of ours, and keeps the errno that this leaves.
+_call_keeping_errno = ctypes.PyDLL(None, use_errno=True).PyObject_CallNoArgs
+_call_keeping_errno.argtypes, _call_keeping_errno.restype = [ctypes.py_object], ctypes.py_object
+
+
+@dataclass(frozen=True)
+class _WholeTransform:
+    """A stylesheet that takes its whole input."""
+
+    transform: Any
+    # lxml streams only in a declared encoding, and in UTF-16 it would give an empty output a byte order mark.
+    can_stream: bool
 
 
 def prepare() -> Callable[[], None]:
@@ -137,35 +157,54 @@ def _read_document() -> Any:
     return document
 
 
-def _stylesheet(program: bytes, lines: tuple[int, ...]) -> Transform | BlockTransform:
+def _stylesheet(program: bytes, lines: tuple[int, ...]) -> _WholeTransform | BlockTransform:
     try:
         stylesheet = etree.fromstring(program, _parser())
         for node, line in zip(stylesheet.iter(), lines, strict=False):
             node.sourceline = line
         _check_grammar(stylesheet)
         if stylesheet.find(".//{urn:gds:xslt}*") is None:
-            return _compiled(stylesheet)
-        return BlockTransform(Rowset(_NoOtherDocuments()), stylesheet, _compiled)
+            encodings = {node.get("encoding") for node in stylesheet.iterchildren(f"{_XSLT}output")}
+            return _WholeTransform(_compiled(stylesheet), encodings in ({"UTF-8"}, {"utf-8"}))
+        return BlockTransform(Rowset(_NoOtherDocuments()), stylesheet, _block_transform)
     except (etree.LxmlError, PermissionError, SyntaxError) as error:
         _fail("The stylesheet is wrong", error)
 
 
-def _compiled(stylesheet: Any, functions: Any = None) -> Transform:
+def _compiled(stylesheet: Any, functions: Any = None) -> Any:
     no_access = etree.XSLTAccessControl.DENY_ALL  # type: ignore[attr-defined]
-    return partial(_output_of, etree.XSLT(stylesheet, extensions=functions, access_control=no_access))
+    return etree.XSLT(stylesheet, extensions=functions, access_control=no_access)
 
 
-def _output_of(transform: Any, document: Any) -> memoryview:
+def _block_transform(stylesheet: Any, functions: Any) -> Transform:
+    transform = _compiled(stylesheet, functions)
+    return lambda document: _serialised(_result_of(transform, document))
+
+
+def _result_of(transform: Any, document: Any) -> Any:
     try:
-        result = transform(document)
+        result = _with_enough_memory(partial(transform, document))
     except (etree.LxmlError, PermissionError) as error:
         _fail("The stylesheet failed", error)
     _check_memory(transform.error_log)
+    return result
+
+
+def _serialised(result: Any) -> memoryview:
     # lxml gives it no dimension, so it could not be sliced.
-    return memoryview(result).cast("B")
+    return _with_enough_memory(lambda: memoryview(result)).cast("B")
 
 
-def _transform(stylesheet: Transform | BlockTransform, trees: list[object]) -> None:
+def _with_enough_memory(call: Callable[[], T]) -> T:
+    """When libxslt runs out of memory, it may give a part of its output, or none. Only errno always tells of that."""
+    ctypes.set_errno(0)
+    value: T = _call_keeping_errno(call)
+    if ctypes.get_errno() == errno.ENOMEM:
+        raise MemoryError
+    return value
+
+
+def _transform(stylesheet: _WholeTransform | BlockTransform, trees: list[object]) -> None:
     stdout = sys.stdout.buffer
     stdout.write(protocol.IN_BLOCKS if isinstance(stylesheet, BlockTransform) else protocol.WHOLE)
     stdout.flush()
@@ -174,8 +213,11 @@ def _transform(stylesheet: Transform | BlockTransform, trees: list[object]) -> N
             with _reporting():
                 protocol.serve_pieces(stylesheet.answer, sys.stdin.buffer, stdout)
         else:
-            trees += (document := _read_document(), output := stylesheet(document))
-            protocol.write(stdout, [output])
+            trees += (document := _read_document(), result := _result_of(stylesheet.transform, document))
+            if stylesheet.can_stream:
+                with io.BufferedWriter(protocol.PartWriter(stdout), _STREAMED_BYTES) as output:
+                    _with_enough_memory(partial(result.write_output, output))
+            protocol.write(stdout, [] if stylesheet.can_stream else [_serialised(result)])
     except (etree.LxmlError, PermissionError) as error:
         _fail("The input of the transform is not well-formed XML", error)
 

@@ -160,6 +160,7 @@ class Session(TransportPort, NotificationSource):
             if self._run:
                 self._run.cancellation.cancel(reason)
         self._ending.cancel(reason)
+        self.container.sandbox.end_session(self.owner, self.path)
         if self._transaction.status is TransactionStatus.OPEN:
             threads.start(self._release_transaction, "rollback")
 
