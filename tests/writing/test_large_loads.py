@@ -2,11 +2,13 @@
 
 import io
 import random
+import threading
 
 import pyarrow as pa
 import pytest
 
 from gds.errors import GdsError, NotFound, SqlError
+from gds.resources.loading.load import _read_ahead
 from gds.resources.loading.sqlite_values import as_python
 from gds.resources.sqlite import load as sqlite_load
 from gds.rows import Kind
@@ -19,12 +21,27 @@ def csv_of(keys):
 
 
 @pytest.mark.parametrize("system", ["sqlite", "postgresql"])
-def test_the_first_row_at_fault_is_named_though_a_later_batch_has_been_read(publish, system):
+def test_the_first_row_at_fault_is_named_in_a_load_of_several_batches(publish, system):
     made = publish(system, "create table t (id integer primary key check (id <> 2500), note text)")
     with pytest.raises(SqlError, match=r"Row 2501 \(line 2502\)"):
-        made.session.load("t", csv_of([*range(3500), "x", *range(3500, 6000)]))
+        made.session.load("t", csv_of([*range(6000), "x"]))
     assert made.session.load("t", csv_of(range(3000, 9000))) == 6000
     assert made.rows("select count(*), min(id), max(id) from t") == [(6000, 3000, 8999)]
+
+
+def test_a_failure_that_is_read_ahead_waits_for_its_turn():
+    has_failed = threading.Event()
+
+    def batches():
+        yield from (pa.record_batch({"n": [n]}) for n in range(2))
+        has_failed.set()
+        raise NotFound("Third")
+
+    ahead = _read_ahead(batches())
+    assert [next(ahead)[0][0].as_py() for _ in range(2)] == [0, 1]
+    assert has_failed.wait(10)
+    with pytest.raises(NotFound):
+        next(ahead)
 
 
 def test_a_late_key_of_json_lines_that_the_table_lacks_is_refused_by_its_line(publish):
