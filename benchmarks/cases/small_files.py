@@ -2,8 +2,8 @@
 
 import filecmp
 import random
-import shutil
 from collections.abc import Iterator
+from tempfile import mkdtemp
 from urllib.parse import urljoin
 
 from benchmarks.measuring import Disagreement, Figure, Side, Target
@@ -22,7 +22,9 @@ def figures(stage: Stage) -> Iterator[Figure]:
     listed.write_text("".join(f"{(source / name).as_uri()} {(copies / name).as_uri()}\n" for name in names))
 
     def clear() -> None:
-        shutil.rmtree(copies, ignore_errors=True)
+        """It deletes nothing, because ext4 is slow to make files just after others have been deleted."""
+        if copies.exists():
+            copies.rename(mkdtemp(dir=root))
 
     remote = f'[remotes.disk]\nurl = "{root.as_uri()}/"\nwrite = true\nusers = ["{USER}"]'
     with stage.site(f"files:{source}", settings=remote) as site:

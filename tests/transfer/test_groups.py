@@ -1,11 +1,14 @@
 """Small files are copied in groups, and each is still whole, durable and audited as if it had gone alone."""
 
+import itertools
 import json
 import os
 import random
 import signal
 import sqlite3
 import stat
+import threading
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from gds.container.state.database import StateDatabase
-from gds.errors import GdsError, TransferFailed, TransferRefused
+from gds.errors import GdsError, InternalError, TransferFailed, TransferRefused
 from gds.services.transfer import batch
 from gds.services.transfer.file_status import FileStatus, FileStatusStore
 from gds.transport.local import LocalFiles
@@ -200,3 +203,27 @@ def test_a_kill_at_any_step_leaves_whole_files_and_no_unrecorded_part(new_store,
     assert stored("select url from staged_files") == []
     # What was in place has not been sent again.
     assert {name: (target.folder / name).stat().st_ino for name in files} == files
+
+
+def test_local_files_are_copied_side_by_side_once_they_turn_out_to_wait(start_site, new_store, monkeypatch):
+    source, target, write, calls = filled(new_store("file"), 3), new_store("file"), LocalFiles.write, itertools.count()
+    both = threading.Barrier(2, timeout=30)
+
+    def slow(*arguments):
+        both.wait() if next(calls) else time.sleep(2 * batch._WAITING_SECONDS)
+        write(*arguments)
+
+    monkeypatch.setattr(LocalFiles, "write", slow)
+    site = start_site(remotes={"a": source.remote, "b": target.remote}, job_attempts=1)
+    (transfer := Transfer.at(site.url)).start(*pairs(source, target))
+    transfer.job.wait()
+    assert target.files() == source.files()
+
+
+def test_a_thread_that_dies_between_files_fails_the_job(start_site, new_store, monkeypatch):
+    source, target = filled(new_store("file"), 3), new_store("file")
+    monkeypatch.setattr(batch.Batch, "_is_small", lambda *_: 1 / 0)
+    site = start_site(remotes={"a": source.remote, "b": target.remote}, job_attempts=1)
+    (transfer := Transfer.at(site.url)).start(*pairs(source, target))
+    with pytest.raises(InternalError):
+        transfer.job.wait()

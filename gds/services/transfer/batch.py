@@ -1,11 +1,15 @@
 """Copies many files: several at a time, and small ones in groups."""
 
+import math
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager, nullcontext
 from urllib.parse import urlsplit
 
+from gds.core import threads
 from gds.errors import CallerError, GdsError, to_public_error
 from gds.services.transfer.copier import Copier
 from gds.services.transfer.copy import SMALL_BYTES
@@ -18,6 +22,29 @@ _MOST_FAILURES = 8
 # A group starts with one file, and grows until it has so many or takes so long. A crash repeats at most that work.
 _GROUP_FILES = 256
 _GROUP_SECONDS = 1.0
+_WAITING_SECONDS = 0.2
+
+
+class _WhileComputing:
+    """A lock that holds only until the work inside it turns out to wait more than it computes, as on a network disk.
+
+    Threads that only compute take half as long again together as in turn, because they share the interpreter.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._excess_wait = 0.0
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if self._excess_wait < _WAITING_SECONDS:
+                began, began_computing = time.monotonic(), time.thread_time()
+                yield
+                computed = time.thread_time() - began_computing
+                self._excess_wait += (time.monotonic() - began - computed) - computed
+                return
+        yield
 
 
 class Batch:
@@ -51,13 +78,13 @@ class Batch:
     ) -> None:
         attempt, container = self._statuses.attempt, self._statuses.attempt.context.container
         count = min(len(files), TransferLimits.of(container.limits).transfer_files)
-        waiting, taking = deque(files), threading.Lock()
+        waiting, taking, in_turn = deque(files), threading.Lock(), _WhileComputing()
         in_a_row: Counter[tuple[str, ...]] = Counter()
 
         def take(most: int) -> list[File]:
             with taking:
-                most, group = min(most, len(waiting) // count), [waiting.popleft()] if waiting else []
-                while len(group) < most and joins_others(group[0]) and joins_others(waiting[0]):
+                most, group = min(most, math.ceil(len(files) / count)), [waiting.popleft()] if waiting else []
+                while waiting and len(group) < most and joins_others(group[0]) and joins_others(waiting[0]):
                     if self._servers[waiting[0]] != self._servers[group[0]]:
                         break
                     group.append(waiting.popleft())
@@ -69,11 +96,13 @@ class Batch:
                 while not attempt.cancellation.reason and (group := take(most)):
                     if in_a_row[servers := self._servers[group[0]]] >= _MOST_FAILURES:
                         continue
-                    began = time.monotonic()
-                    try:
-                        errors = step(copier, group)
-                    except Exception as raised:
-                        errors = dict.fromkeys(group, to_public_error(raised))
+                    is_local = not any(servers)
+                    with in_turn.held() if is_local and joins_others(group[0]) else nullcontext():
+                        began = time.monotonic()
+                        try:
+                            errors = step(copier, group)
+                        except Exception as raised:
+                            errors = dict.fromkeys(group, to_public_error(raised))
                     in_time = int(len(group) * _GROUP_SECONDS / (time.monotonic() - began))
                     most = min(_GROUP_FILES, 8 * len(group), in_time)
                     if len(errors) < len(group):
@@ -88,5 +117,7 @@ class Batch:
                             in_a_row[servers] += 1
                             most = 1
 
-        for thread in [container.threads.start(work, "transfer") for _ in range(count)]:
-            thread.wait()
+        workers = [threads.submit(work, "transfer", container.threads) for _ in range(count)]
+        wait(workers)
+        for worker in workers:
+            worker.result()
