@@ -6,7 +6,7 @@ frequent work, and an `executor` for a batch. To run something repeatedly, see `
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Work = Callable[[], object]
+# Work that pauses between its steps, so that one thread can take several pieces of work forward together.
+Steps = Generator[None, None, T]
 
 # A thread keeps what libraries store in it, such as every name that lxml has parsed there.
 _SECONDS_OF_LIFE = 2

@@ -34,6 +34,10 @@ class Admission:
             self.memory.release()
             raise
 
+    @property
+    def has_slot(self) -> bool:
+        return not self._ticket or self._ticket.is_granted
+
     def wait(self, cancellation: Cancellation) -> None:
         if self._ticket:
             self._ticket.wait(cancellation)

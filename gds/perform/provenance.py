@@ -1,7 +1,7 @@
 """What a request takes in and gives out, and what becomes of its writes, for its audit record."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from copy import deepcopy
 
 from gds.container.access.caller import Caller
@@ -30,12 +30,17 @@ class Provenance:
         # Who has asked for each stream, to read it or to send it.
         names = [activity.name for activity in self._plan.activities] + [result.name for result in self._plan.results]
         self._other_ends: dict[str, dict[str, None]] = {name: {} for name in names}
+        self._write_beginning: Callable[[], None] | None = None
+
+    def announce(self) -> None:
+        """`begin` is to follow soon, so the record can be written together with others."""
+        self._write_beginning = self._audit.begin_soon(self._first_record(), self._document())
 
     def begin(self) -> None:
-        record = self._record
-        record.writes = self.writes if self._writers else None
-        record.parts = list(self._parts([result.name for result in self._plan.results], False))
-        self._audit.begin(record, self._document())
+        if self._write_beginning:
+            self._write_beginning()
+        else:
+            self._audit.begin(self._first_record(), self._document())
 
     def note_commit(self, error: GdsError | None) -> None:
         if self.writes is WriteOutcome.PENDING:
@@ -45,7 +50,8 @@ class Provenance:
         if stream in self._other_ends:
             self._other_ends[stream][f"{caller.name or 'anonymous'} at {caller.address}"] = None
 
-    def finish(self, error: GdsError | None, unread: Collection[str]) -> None:
+    def finish(self, error: GdsError | None, unread: Collection[str]) -> Callable[[], None]:
+        """It gives the function that writes the outcome."""
         record, wiring = self._record, self._wiring
         if self._writers:
             record.writes = self._write_outcome(error)
@@ -58,7 +64,13 @@ class Provenance:
             record.rows_changed = sum(int(count) for receipt in receipts for count in _UPDATE_COUNT.findall(receipt))
         record.bytes_in = sum(part.bytes or 0 for part in record.parts if part.kind == "input")
         record.bytes_out = sum(part.bytes or 0 for part in record.parts if part.kind != "input")
-        self._audit.finish(record, error)
+        return self._audit.finish_soon(record, error)
+
+    def _first_record(self) -> AuditRecord:
+        record = self._record
+        record.writes = self.writes if self._writers else None
+        record.parts = list(self._parts([result.name for result in self._plan.results], False))
+        return record
 
     def _write_outcome(self, error: GdsError | None) -> WriteOutcome:
         if self._wiring.work.irreversible_change:

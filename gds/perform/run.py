@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from enum import StrEnum
 from functools import partial
+from typing import TypeVar
 
 from gds.container.access.caller import Caller
 from gds.container.audit.record import WriteOutcome
 from gds.core.cancellation import Cancellation
-from gds.core.threads import Task
+from gds.core.threads import Steps, Task
 from gds.errors import (
     GdsError,
     NoSuchStream,
@@ -36,11 +37,14 @@ from gds.perform.transactions import RequestTransaction
 from gds.perform.wiring import ActivityContext, ActivityProgress, Wiring
 from gds.resources.relational import Ledger
 
+T = TypeVar("T")
 Encoder = Callable[[Iterator[bytes], Output], Iterator[bytes]]
 OnChange = Callable[["RunStatus", GdsError | None], None]
 
 # How much of its reply the caller's thread writes with no other thread to watch the clock.
 _INLINE_BYTES = 256 << 10
+# Its slot may be held by a request that is taking its steps on the same thread.
+_STEPS_FOR_A_SLOT = 64
 
 
 class RunStatus(StrEnum):
@@ -88,6 +92,7 @@ class Run:
         # Taken for good by the thread that supervises.
         self._supervising = threading.Lock()
         self._has_run_inline = False
+        self._postponed: list[Callable[[], None]] | None = None
         # A caller may send all its input before it asks for any result.
         for result in plan.results:
             self._wiring.pipes[result.input].postponed = any(activity.in_background for activity in plan.activities)
@@ -102,11 +107,19 @@ class Run:
                 self._fail(error)
                 self._supervise()
 
-    def run_inline(self) -> bool:
-        """Run the activities on this thread, and say whether all have succeeded.
+    def run_inline(self) -> Steps[bool]:
+        """Run the activities with no threads of their own, and say whether all have succeeded.
 
         Nothing watches the clock or empties a pipe meanwhile, so if this takes long another thread must call `start`.
         """
+        if not self.admission.memory.size:
+            with self._launching:
+                if self._unstarted is None:
+                    self.provenance.announce()
+        for _ in range(_STEPS_FOR_A_SLOT):
+            yield
+            if self.admission.has_slot:
+                break
         while True:
             with self._launching:
                 if self._supervising.locked():
@@ -116,6 +129,23 @@ class Run:
                     return self._has_run_inline
                 self._tasks.append(task := Task(partial(self._perform, unstarted.popleft()), "activity"))
             task.run()
+
+    def read_inline(self, read: Callable[[], T]) -> Steps[T]:
+        """If `read` takes the whole reply, the request ends in it, and its record is written a step later."""
+        yield
+        postponed: list[Callable[[], None]] = []
+        self._postponed = postponed
+        try:
+            try:
+                reply = read()
+            finally:
+                self._postponed = None
+            yield
+            return reply
+        finally:
+            for write in postponed:
+                with logging_errors():
+                    write()
 
     def attend(self, reply: Iterator[bytes]) -> Iterator[bytes]:
         """The chunks of the reply. Their reader supervises a request that has run inline, unless they are many."""
@@ -201,7 +231,7 @@ class Run:
 
     def _await_outcome(self) -> None:
         if self._supervising.acquire(blocking=False):
-            self._conclude()
+            self._conclude(self._postponed)
         self.wait()
         if self.error:
             raise self.error.at()
@@ -244,7 +274,8 @@ class Run:
         self.cancellation.cancel(to_public_error(error))
         self._wiring.pipe_group.wake()
 
-    def _conclude(self) -> None:
+    def _conclude(self, postponed: list[Callable[[], None]] | None = None) -> None:
+        """With `postponed`, the function that writes the audit record is put there, for the caller to call."""
         try:
             with self._watched:
                 self._await(lambda: len(self._wiring.finished) == len(self.plan.activities) and not self._unread)
@@ -260,7 +291,11 @@ class Run:
             self.error = self._settle_sinks(self.cancellation.reason)
             self._wiring.close()
             with logging_errors():
-                self.provenance.finish(self.error, self._unread)
+                write_record = self.provenance.finish(self.error, self._unread)
+                if postponed is None:
+                    write_record()
+                else:
+                    postponed.append(write_record)
             self._on_end(self._outcome(), self.error)
         finally:
             self.status = self._outcome()

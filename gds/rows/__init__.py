@@ -157,7 +157,8 @@ def folded(name: str) -> str:
 
 def distinct_names(columns: Sequence[Column]) -> list[str]:
     """For whatever finds a value by name: a second `id` becomes `id_2`."""
-    taken = {column.name for column in columns}
+    if len(taken := set(given := [column.name for column in columns])) == len(given):
+        return given
     counts: dict[str, int] = {}
     names = []
     for column in columns:

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -12,10 +13,11 @@ import anyio
 import anyio.lowlevel
 
 from gds.core import threads
+from gds.core.threads import Steps
 
 T = TypeVar("T")
 
-# A call that has taken this long is overdue: nothing waits behind it any more.
+# A call whose step has taken this long is overdue: nothing waits behind it any more.
 _PATIENCE_SECONDS = 0.005
 _MOST_IN_A_BATCH = 16
 # Calls that take longer than this on average mostly wait, as for a distant database, and do better side by side.
@@ -40,38 +42,46 @@ async def call_on(pool: threads.ThreadPool, work: Callable[[], T]) -> T:
 
 
 class Call(Generic[T]):
-    """Work that a `CallScheduler` runs on a thread, and the future that gets its result."""
+    """Work that a `CallScheduler` runs on threads, and the future that gets its result."""
 
-    def __init__(self, work: "Callable[[Call[T]], T]", loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, work: "Callable[[Call[T]], Steps[T]]", loop: asyncio.AbstractEventLoop) -> None:
         self.future: asyncio.Future[T] = loop.create_future()
-        self._work, self._loop = work, loop
+        self._steps, self._loop = work(self), loop
         # These two lists hold at most one item. Whichever thread pops it has it.
         self._outcome: list[Callable[[], None]] = []
         self._early: list[T] = []
         self._is_overdue = self._wakes_loop = False
 
-    def attempt(self, step: Callable[[], bool], early: T) -> bool:
-        """For the work: take a step that may turn out long. If the call becomes overdue, `early` is its result.
+    def attempt(self, steps: Steps[bool], early: T) -> Steps[bool]:
+        """For the work: take steps that may turn out long. If the call becomes overdue, `early` is its result.
 
-        True means that the step said True in time, and that the result is still for the work to give.
+        True means that the steps said True in time, and that the result is still for the work to give.
         """
         self._early.append(early)
-        if not self._is_overdue and step():
+        if not self._is_overdue and (yield from steps):
             with suppress(IndexError):
                 self._early.pop()
                 return True
         return False
 
-    def run(self) -> None:
+    def step(self) -> bool:
+        """Take the next step, and say whether there are more."""
         try:
-            self._outcome.append(partial(self.future.set_result, self._work(self)))
+            next(self._steps)
+            return True
+        except StopIteration as end:
+            self._outcome.append(partial(self.future.set_result, end.value))
         except BaseException as error:
             self._outcome.append(partial(self.future.set_exception, error))
-        del self._work
         if self._wakes_loop:
             # The server may have stopped.
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self.deliver)
+        return False
+
+    def run(self) -> None:
+        while self.step():
+            pass
 
     def deliver(self) -> None:
         """On the loop: resolve the future now, or else when the work ends."""
@@ -89,10 +99,11 @@ class Call(Generic[T]):
 
 
 class CallScheduler:
-    """Runs the calls that arrive together one after another on one thread, while the event loop waits for them.
+    """Runs the calls that arrive together on one thread, a step of each in turn, while the event loop waits for them.
 
     Threads that run at once take the interpreter from each other at every system call, which doubles what a small
-    request costs. A call that turns out long keeps its thread, and the loop and the other calls go on without it.
+    request costs. Calls that are in step share their commits, and find their code in the processor's caches. A call
+    whose step turns out long keeps the thread, and the loop and the other calls go on without it.
     """
 
     def __init__(self, pool: threads.ThreadPool) -> None:
@@ -100,7 +111,7 @@ class CallScheduler:
         self._waiting: deque[Call[Any]] = deque()
         self._excess = self._no_batches_until = 0.0
 
-    def submit(self, work: Callable[[Call[T]], T], *, is_quick: bool = True) -> asyncio.Future[T]:
+    def submit(self, work: Callable[[Call[T]], Steps[T]], *, is_quick: bool = True) -> asyncio.Future[T]:
         """Work that is sure not to be quick has a thread of its own at once."""
         call = Call(work, loop := asyncio.get_running_loop())
         if not is_quick:
@@ -125,39 +136,48 @@ class CallScheduler:
         try:
             self._pool.start(call.run, "call")
         except _NO_THREAD as error:
-            call.future.set_exception(error)
+            call.become_overdue()
+            if not call.future.done():
+                call.future.set_exception(error)
         timer = loop.call_later(_PATIENCE_SECONDS, call.become_overdue)
         call.future.add_done_callback(lambda _: timer.cancel())
 
     def _run_batch(self, calls: list[Call[Any]]) -> list[Call[Any]]:
-        """It returns the calls that have not begun."""
-        began, queue = time.monotonic(), deque(calls)
+        """It returns the calls that it has left unfinished, and that have no thread."""
+        began, batch = time.monotonic(), _Batch(deque(calls))
         try:
-            task = self._pool.start(partial(_run_each, queue), "call")
+            task = self._pool.start(batch.run, "call")
         except _NO_THREAD:
             return calls
-        before = len(calls) - 1
-        while not task.wait(_PATIENCE_SECONDS) and len(queue) < before:
-            before = len(queue)
-        unbegun = list(_popped(queue))
-        begun = [call for call in calls if call not in unbegun] if unbegun else calls
-        for call in begun:
-            call.deliver()
-            call.become_overdue()
-        self._excess = max(0, self._excess + (now := time.monotonic()) - began - len(begun) * _QUICK_SECONDS)
+        steps = 0
+        while not task.wait(_PATIENCE_SECONDS) and batch.steps > steps:
+            steps = batch.steps
+        left = list(batch.popped())
+        for call in calls:
+            if call not in left:
+                call.deliver()
+                call.become_overdue()
+        now, allowed = time.monotonic(), (len(calls) - len(left)) * _QUICK_SECONDS
+        self._excess = max(0, self._excess + now - began - allowed)
         if self._excess > _MOST_EXCESS_SECONDS:
             # If the calls are still slow after that, the next batch or two will show it.
             self._excess, self._no_batches_until = _MOST_EXCESS_SECONDS - _QUICK_SECONDS, now + _SECONDS_WITHOUT_BATCHES
-        return unbegun
+        return left
 
 
-def _run_each(queue: deque[Call[Any]]) -> None:
-    for call in _popped(queue):
-        call.run()
+@dataclass
+class _Batch:
+    waiting: deque[Call[Any]]
+    steps: int = 0
 
+    def run(self) -> None:
+        for call in self.popped():
+            if call.step():
+                self.waiting.append(call)
+            self.steps += 1
 
-def _popped(queue: deque[T]) -> Iterator[T]:
-    """Another thread may be popping too."""
-    with suppress(IndexError):
-        while queue:
-            yield queue.popleft()
+    def popped(self) -> Iterator[Call[Any]]:
+        """Another thread may be popping too."""
+        with suppress(IndexError):
+            while self.waiting:
+                yield self.waiting.popleft()

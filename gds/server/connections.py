@@ -19,6 +19,7 @@ from gds.server.identity import is_a_proxy, plain_address
 # The key in a request's scope that is set once all of its body is in memory.
 HAS_ARRIVED = "gds.has_arrived"
 _HEADER_KILOBYTES = 64
+_JOINED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,34 @@ class _Parser(httptools.HttpRequestParser):
             self.after_upgrade = data[upgrade.args[0] :]
 
 
+class _JoiningTransport:
+    """What a reply is written to. uvicorn writes its head and its body apart, which would make two packets."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop = transport, loop
+        self.is_closing = transport.is_closing
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        if self._head and len(data) <= _JOINED_BYTES:
+            data, self._head = self._head + data, b""
+        elif not self._head and data.startswith(STATUS_LINE[200]):
+            self._head = data
+            self._loop.call_soon(self._flush)
+            return
+        self._flush()
+        self._transport.write(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if head := self._head:
+            self._head = b""
+            self._transport.write(head)
+
+
 class _Connection(HttpToolsProtocol):
     site_connections: Connections
     parser: _Parser
@@ -67,6 +96,7 @@ class _Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._start_parser()
+        self._joining = _JoiningTransport(transport, self.loop)
         # The head of a request that asked for an upgrade, to be parsed again without that.
         self._plain_head = b""
         self._is_in_body = False
@@ -119,6 +149,7 @@ class _Connection(HttpToolsProtocol):
             raise httptools.HttpParserError
         self._head_bytes, self._head_began, self._is_in_body = 0, None, True
         super().on_headers_complete()
+        self.cycle.transport = self._joining  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0

@@ -12,6 +12,7 @@ from gds.container.calls import peers
 from gds.container.calls.link import record_refusal
 from gds.container.site import Site
 from gds.core.hosts import is_loopback
+from gds.core.threads import Steps
 from gds.errors import NotPermitted, to_public_error
 from gds.server import replies
 from gds.server.bodies import StreamedBodyReader, WholeBodyReader
@@ -81,7 +82,7 @@ class Edge:
                 request.content = to_public_error(error)
             return await call()
 
-    def _call(self, route: Route, request: Request, call: Call[ASGIApp]) -> ASGIApp:
+    def _call(self, route: Route, request: Request, call: Call[ASGIApp]) -> Steps[ASGIApp]:
         try:
             if route.identifies_caller:
                 request.identify()
@@ -91,7 +92,7 @@ class Edge:
             compression = Compression(request, self._site.settings.server)
             on_failure = partial(self._streaming_failure, route, request, response)
             self._audit_refusal(route, request)
-            return replies.reply_to(response, compression, on_failure, self._container.threads, call)
+            return (yield from replies.reply_to(response, compression, on_failure, self._container.threads, call))
         except Exception as cause:
             if isinstance(request.content, StreamedBodyReader) and request.content.has_disconnected:
                 raise starlette.requests.ClientDisconnect from None

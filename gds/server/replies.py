@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gds.container.ogsi.service import StreamedReply
 from gds.core.settings import MEGABYTE
-from gds.core.threads import ThreadPool
+from gds.core.threads import Steps, ThreadPool
 from gds.errors import CallerGone, logging_errors
 from gds.server.calling import Call, call_on
 from gds.server.compression import Compression
@@ -30,8 +30,8 @@ def reply_to(
     on_failure: Callable[[Exception], ASGIApp],
     threads: ThreadPool,
     call: Call[ASGIApp],
-) -> ASGIApp:
-    """Call it on the thread of `call`, which then also does any work that the reply has pending."""
+) -> Steps[ASGIApp]:
+    """The steps are those of `call`, which so also does any work that the reply has pending."""
     # A length or a range that the route states is of the bytes that it gave.
     is_measured = any(name.lower() in ("content-length", "content-range") for name, _ in response.headers)
     if told := compression.headers:
@@ -41,7 +41,9 @@ def reply_to(
         return _whole(response, response.media_type, body, allowed)
     stream = body if isinstance(body, StreamedReply) else _abandonable(body, response.media_type)
     reply = _Stream(response, stream, allowed, on_failure, threads)
-    return reply.started() if stream.pending and call.attempt(stream.pending.run_inline, reply) else reply
+    if stream.pending and (yield from call.attempt(stream.pending.run_inline(), reply)):
+        return (yield from stream.pending.read_inline(reply.started))
+    return reply
 
 
 def uncompressed(response: Response) -> "_Whole":

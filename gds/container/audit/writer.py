@@ -19,6 +19,7 @@ from gds.container.audit.record import AuditRecord, Outcome, WriteOutcome
 from gds.container.state import credentials
 from gds.container.state.database import StateDatabase
 from gds.container.state.direct import Statement
+from gds.container.state.group_commit import GroupCommit
 from gds.container.state.tables import audit_records as records
 from gds.core.settings import MEGABYTE, Limits
 from gds.core.timer import Periodic, Timer
@@ -47,6 +48,9 @@ _REFUSED_DOCUMENT_BYTES = 4096
 _OVERHEAD_BYTES = 500
 _SECONDS_BETWEEN_ROUNDS = 5
 _SECONDS_BETWEEN_TRIMS = 600
+
+# A record, and the document of its request.
+Begun = tuple[AuditRecord, Element | None]
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +109,7 @@ class AuditWriter:
         self._flushing = threading.Lock()
         self._recorded_errors: weakref.WeakSet[GdsError] = weakref.WeakSet()
         self._bytes_since_trim = 0
+        self._beginnings, self._endings = GroupCommit(self.begin_all), GroupCommit(self.finish_all)
         # Each runs whether or not the other fails: on a full disk, trimming is what may let the rest succeed.
         self._upkeep = Periodic(timer, _SECONDS_BETWEEN_ROUNDS, _logging_failure()(self.catch_up), "audit")
         self._trimmer = Periodic(timer, _SECONDS_BETWEEN_TRIMS, _logging_failure()(self.trim), "audit")
@@ -115,16 +120,23 @@ class AuditWriter:
 
     def begin(self, record: AuditRecord, document: Element | None) -> None:
         """The request may run only if this returns."""
-        self.begin_all([record], document)
+        self.begin_all([(record, document)])
 
-    def begin_all(self, begun: Sequence[AuditRecord], document: Element | None = None) -> None:
-        """The same for several records, in one write."""
-        sizes = self._insert(begun, document, self._limits.audit_document_kilobytes * 1024)
-        self._open.update(zip((record.id for record in begun), sizes, strict=True))
+    def begin_soon(self, record: AuditRecord, document: Element | None) -> Callable[[], None]:
+        """Gives the function that does as `begin`, in one write with the other records that are then waiting."""
+        return self._beginnings.add((record, document))
+
+    def begin_all(self, begun: Sequence[Begun]) -> None:
+        sizes = self._insert(begun, self._limits.audit_document_kilobytes * 1024)
+        for (record, _), size in zip(begun, sizes, strict=True):
+            self._open[record.id] = size
 
     def finish(self, record: AuditRecord, error: GdsError | None) -> None:
         """What has happened stands, so this never fails: an outcome that cannot be written now is written later."""
         self.finish_all([(record, error)])
+
+    def finish_soon(self, record: AuditRecord, error: GdsError | None) -> Callable[[], None]:
+        return self._endings.add((record, error))
 
     def finish_all(self, ended: Sequence[tuple[AuditRecord, GdsError | None]]) -> None:
         rows = []
@@ -168,7 +180,7 @@ class AuditWriter:
         record.started = record.ended = self._clock()
         if self._refusals.admit(record):
             with suppress(AuditUnavailable):
-                self._insert([record], document, _REFUSED_DOCUMENT_BYTES)
+                self._insert([(record, document)], _REFUSED_DOCUMENT_BYTES)
         self._notify(record)
 
     def before_commit(self, transaction: str) -> None:
@@ -209,12 +221,12 @@ class AuditWriter:
 
     def _insert_summaries(self, summaries: list[AuditRecord]) -> None:
         for record in summaries:
-            self._insert([record], None, 0)
+            self._insert([(record, None)], 0)
 
-    def _insert(self, new: Sequence[AuditRecord], document: Element | None, most_bytes: int) -> list[int]:
+    def _insert(self, new: Sequence[Begun], most_bytes: int) -> list[int]:
         """Returns the size of each stored document."""
-        rows = [self._row(record, document, most_bytes) for record in new]
-        for record, row, key in zip(new, rows, self._write_now(_INSERT, *rows), strict=True):
+        rows = [self._row(record, document, most_bytes) for record, document in new]
+        for (record, _), row, key in zip(new, rows, self._write_now(_INSERT, *rows), strict=True):
             record.id = key
             self._bytes_since_trim += row["size"]
         if self._bytes_since_trim > self._limits.audit_megabytes * MEGABYTE / 50:

@@ -96,7 +96,7 @@ class JobContext:
 
         for record, (source, target) in zip(records, routes, strict=True):
             record.parts = [AuditedStream("input", "", source), AuditedStream("delivery", "", target)]
-        self.container.audit.begin_all(records)
+        self.container.audit.begin_all([(record, None) for record in records])
         try:
             yield transfers
         except Exception as cause:

@@ -10,6 +10,7 @@ from gds.container.access.control import AccessControl
 from gds.container.ogsi import service_data
 from gds.container.ogsi.service_data import ServiceData
 from gds.core.settings import Limits
+from gds.core.threads import Steps
 from gds.errors import (
     BadMessage,
     ExpressionNotSupported,
@@ -27,14 +28,18 @@ from gds.soap.lifetime import Clock, TerminationWindow
 from gds.soap.locator import Locator
 
 Method = TypeVar("Method", bound=Callable[..., object])
+T = TypeVar("T")
 Query = Callable[[Element], Element]
 
 
 class PendingWork(Protocol):
     """The work behind a reply, which has not begun. Reading the reply starts it."""
 
-    def run_inline(self) -> bool:
-        """Do it on this thread, and say whether it has succeeded. If that takes long, another thread must read."""
+    def run_inline(self) -> Steps[bool]:
+        """Do it with no thread of its own, and say whether it succeeded. If that takes long, someone must read."""
+
+    def read_inline(self, read: Callable[[], T]) -> Steps[T]:
+        """Once that has succeeded, have `read` take the reply. Nothing of it may be sent before the last step."""
 
     def start(self) -> None:
         """Have other threads do it."""

@@ -78,12 +78,13 @@ class StateDatabase:
         """The same for several changes, in one transaction."""
         if len(rows) < 2:
             return [self.write(statement, values) for values in rows]
+        if self._direct:
+            try:
+                with self._write_lock:
+                    return self._direct.execute_all(statement, rows)
+            except sqlite3.Error as error:
+                raise self._to_error(error) from error
         with self.transaction() as connection:
-            if self._direct:
-                try:
-                    return [self._direct.execute(statement, values).lastrowid for values in rows]
-                except sqlite3.Error as error:
-                    raise self._to_error(error) from error
             if not isinstance(statement, sqlalchemy.Insert):
                 connection.execute(statement, rows)
                 return [None] * len(rows)

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,12 @@ class DirectSqlite:
         for position, secret_type in secret_types:
             given[position] = secret_type.process_bind_param(given[position], self._dialect)
         return self._connection.execute(sql, given)
+
+    def execute_all(self, statement: Statement, rows: Iterable[Values]) -> list[int | None]:
+        """In one transaction. It gives the id of each row that it inserts."""
+        self._connection.execute("begin immediate")
+        with self._connection:
+            return [self.execute(statement, values).lastrowid for values in rows]
 
     def sync(self) -> None:
         """A commit is in the write-ahead log, or in what a checkpoint has synced. The log has no locks to lose."""

@@ -3,6 +3,9 @@
 import base64
 import json
 import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from json.encoder import encode_basestring
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -46,16 +49,36 @@ def one_by_one(column: Column, values: pa.Array) -> pa.Array:
 
 
 def encode_value(text: str, kind: Kind) -> str:
-    if kind in (Kind.BINARY, Kind.UNDECODABLE):
-        note = ',"type":"text"' if kind is Kind.UNDECODABLE else ""
-        return f'{{"base64":"{base64.b64encode(bytes_of(text)).decode()}"{note}}}'
-    if kind is Kind.BOOLEAN:
-        return "true" if text == "t" else "false"
-    if kind in NUMBERS and text not in _NOT_FINITE:
-        # Without a point, readers would take a whole float for an integer, and -0 for 0.
-        return f"{text}.0" if kind in FLOATS and text.lstrip("-").isdigit() else text
-    return f'"{_ESCAPED.sub(_escape, text)}"'
+    return ENCODERS[kind](text)
+
+
+def quoted(text: str) -> str:
+    return encode_basestring(text) if text.isascii() else f'"{_ESCAPED.sub(_escape, text)}"'
+
+
+def _binary(text: str, note: str = "") -> str:
+    return f'{{"base64":"{base64.b64encode(bytes_of(text)).decode()}"{note}}}'
+
+
+def _decimal(text: str) -> str:
+    return f'"{text}"' if text in _NOT_FINITE else text
+
+
+def _float(text: str) -> str:
+    """Without a point, readers would take a whole float for an integer, and -0 for 0."""
+    return text if "." in text else f"{text}.0" if text.lstrip("-").isdigit() else _decimal(text)
 
 
 def _escape(found: re.Match[str]) -> str:
     return ESCAPES[found[0]]
+
+
+ENCODERS: Mapping[Kind, Callable[[str], str]] = {
+    **dict.fromkeys(Kind, quoted),
+    **dict.fromkeys(INTEGERS, str),
+    **dict.fromkeys(FLOATS, _float),
+    Kind.DECIMAL: _decimal,
+    Kind.BOOLEAN: lambda text: "true" if text == "t" else "false",
+    Kind.BINARY: _binary,
+    Kind.UNDECODABLE: partial(_binary, note=',"type":"text"'),
+}

@@ -6,7 +6,7 @@ from itertools import chain
 from gds.rows import BATCH_BYTES, Column, Kind, Rows, distinct_names, utf8
 from gds.rows.batches import SmallBatch, Value
 from gds.rows.formats.base import Content, Format, WriteOptions
-from gds.rows.formats.json_values import ESCAPES, encode_column, encode_value
+from gds.rows.formats.json_values import ENCODERS, ESCAPES, encode_column, encode_value, quoted
 from gds.rows.formats.long_values import (
     LongRow,
     as_base64,
@@ -21,12 +21,13 @@ from gds.rows.formats.vectorized import Piece, concatenate, fill_null
 
 
 def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
-    keys = [encode_value(name, Kind.TEXT) for name in distinct_names(rows.columns)]
+    keys = list(map(quoted, distinct_names(rows.columns)))
     # Every line repeats the names, and SQLite names an expression by its whole text.
     step = max(1, 4 * BATCH_BYTES // sum(map(len, keys)))
     for whole in rows.batches:
         if isinstance(whole, SmallBatch):
-            yield from (_line(keys, row) for row in whole.rows)
+            for row in whole.rows:
+                yield _line(keys, row)
             continue
         slices = (whole.slice(start, step) for start in range(0, len(whole), step))
         for batch in chain.from_iterable(map(split_long_rows, slices)):
@@ -41,8 +42,9 @@ def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
 
 
 def _line(keys: list[str], row: Sequence[Value]) -> bytes:
-    values = ("null" if text is None else encode_value(text, kind) for text, kind in row)
-    pairs = [f"{key}:{value}" for key, value in zip(keys, values, strict=True)]
+    pairs = [
+        f"{key}:{'null' if text is None else ENCODERS[kind](text)}" for key, (text, kind) in zip(keys, row, strict=True)
+    ]
     return f"{{{','.join(pairs)}}}\n".encode()
 
 
