@@ -1,9 +1,7 @@
 """`gds serve`: runs a site as this process, until a signal stops it."""
 
-import ctypes
 import gc
 import logging
-import platform
 import signal
 from contextlib import ExitStack
 from functools import partial
@@ -13,26 +11,14 @@ from tempfile import TemporaryDirectory
 
 from gds.container.audit import logs
 from gds.container.ogsi.shutdown import drain
-from gds.core.timer import Periodic, Timer
 from gds.server import configuration
 from gds.server.http_server import serving
 from gds.soap import addresses
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
-# mallopt(3)
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_MALLOC_SETTINGS = {
-    _M_ARENA_MAX: 2,
-    # A block this large is mapped by itself, and unmapped when it is freed. The batches of an export must stay below
-    # it: each mapping is faulted in again, page by page.
-    _M_MMAP_THRESHOLD: 8 << 20,
-    _M_TRIM_THRESHOLD: 16 << 20,
-}
-_SECONDS_BETWEEN_TRIMS = 3
 
 
 def serve(source: str | None, host: str | None, port: int | None) -> None:
-    _release_free_memory()
     given = {key: value for key, value in (("host", host), ("port", port)) if value is not None}
     with ExitStack() as stack:
         scratch = stack.enter_context(TemporaryDirectory(prefix="gds-"))
@@ -67,23 +53,3 @@ def _is_signalled(signals: SimpleQueue[int], seconds: float) -> bool:
         return bool(signals.get(timeout=seconds))
     except Empty:
         return False
-
-
-def _release_free_memory() -> None:
-    """Have glibc give free memory back to the system. Call it before other threads start: no arena is ever removed.
-
-    By default glibc makes eight arenas for each core, and after one large block it lets each keep up to 64 MB.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        return
-    libc = ctypes.CDLL(None)
-    for parameter, value in _MALLOC_SETTINGS.items():
-        libc.mallopt(parameter, value)
-
-    def trim() -> None:
-        """`free` by itself gives back only the top of an arena, and not the pages between blocks that are in use."""
-        # An idle server allocates too little to start a collection, and an error in a cycle holds its message.
-        gc.collect()
-        libc.malloc_trim(ctypes.c_size_t(0))
-
-    Periodic(Timer(), _SECONDS_BETWEEN_TRIMS, trim, "trim").start()

@@ -1,7 +1,5 @@
 """The commands for a site's owner: demo, init, serve, check, audit and user."""
 
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -71,11 +69,9 @@ def init(
 @click.option("--port", type=int, help="The default is 8080; 0 takes a free port.")
 def serve(source: str | None, host: str | None, port: int | None) -> None:
     """Publish databases until interrupted."""
-    # Arrow reads this when it is imported. Its usual allocator keeps the memory of threads that have ended.
-    if (sys.platform, os.uname().machine) == ("linux", "x86_64"):
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
-        # By default each thread has an arena of its own, where what it frees is of no use to the others.
-        os.environ.setdefault("JE_ARROW_MALLOC_CONF", "narenas:1")
+    from gds.cli import server_memory
+
+    server_memory.configure()
     from gds.cli import serve
 
     serve.serve(source, host, port)

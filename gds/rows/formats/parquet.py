@@ -30,6 +30,8 @@ def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
     with pq.ParquetWriter(written, schema, **_options_for(group or schema.empty_table())) as writer:
         while group is not None:
             writer.write_table(group)
+            # It would otherwise be held while the next is gathered.
+            del group
             # Pipes count their chunks, so these must be no larger than any other format's.
             written.seek(0)
             yield from iter(partial(written.read, BATCH_BYTES), b"")
