@@ -20,7 +20,7 @@ from gds.perform.pipes import Pipe, PipeGroup
 from gds.perform.plan import Plan
 from gds.perform.quotas import ReadQuota
 from gds.perform.transactions import RequestTransaction
-from gds.rows import Column, Rows, Unbatched, batched, write_batches
+from gds.rows import Column, Rows, Unbatched, batched
 from gds.rows import batches as row_batches
 from gds.rows.batches import CsvBlock
 from gds.rows.formats import compression
@@ -303,16 +303,21 @@ class _RowWriter:
         if isinstance(rows, CsvBlock) and not (self.output.format and CsvBlock in self.output.format.takes):
             if not row_batches.is_small(rows):
                 # Parsed here, while the reader's thread encodes.
-                return write_batches(self, rows)
+                for batch in (batches := rows.batches()):
+                    # They share their buffers. `nbytes` would take a fifth as long as parsing a wide block.
+                    self._write(batch, batch.get_total_buffer_size() // len(batches))
+                return sum(map(len, batches))
             rows = row_batches.SmallBatch.of(self.columns, rows)
         self.write(rows)
         return rows.num_rows
 
     def write(self, batch: pa.RecordBatch | Unbatched) -> None:
+        self._write(batch, batch.nbytes)
+
+    def _write(self, batch: pa.RecordBatch | Unbatched, size: int) -> None:
         most = self.wiring.scope.limits.query_rows
         if most and self.wiring.rows_written[self.output] + batch.num_rows > most:
             raise LimitExceeded(f"The query returns more than {most} rows (limits.query_rows).")
-        size = batch.nbytes
         if self.wiring.producers[self.output.name].needs:
             self.wiring.quota.spend(batch.num_rows, size)
         self.wiring.put(self.output, batch, size)

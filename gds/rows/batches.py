@@ -14,6 +14,7 @@ from gds.rows import BATCH_VALUES, Column, schema_of
 
 _PARSING = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 _NEITHER_QUOTE_NOR_LINE_END = bytes(set(range(256)) - set(b'"\n'))
+_SMALL_COLUMN_BYTES = 1 << 16
 MOST_ROWS = 8
 MOST_BYTES = 16 << 10
 _FIELD = re.compile(r'(?:"((?:[^"]++|"")*+)"|([^,\n]*+))[,\n]')
@@ -67,6 +68,12 @@ class ColumnGroups:
         for index, key in enumerate(keys):
             groups.setdefault(key, []).append(index)
         self.groups = list(groups.values())
+
+    @classmethod
+    def for_batch(cls, keys: Iterable[Hashable], batch: pa.RecordBatch) -> "ColumnGroups":
+        """Grouping saves calls but copies the columns, so large ones each stay alone."""
+        is_small = batch.get_total_buffer_size() < _SMALL_COLUMN_BYTES * batch.num_columns
+        return cls(keys if is_small else range(batch.num_columns))
 
     def map(self, work: Callable[[int, pa.Array], pa.Array], columns: Sequence[pa.Array]) -> list[pa.Array]:
         """The columns after `work`, which gets the index of each group's first column, and the group's array."""

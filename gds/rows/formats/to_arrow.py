@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from gds.errors import ValueDoesNotFit
 from gds.rows import Column, Kind, Rows, bytes_of, distinct_names, each_value, text_and_strays
+from gds.rows.batches import ColumnGroups
 from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.decimals import DECIMAL128_DIGITS, as_text_hint, with_decimal_sizes
 from gds.rows.formats.vectorized import concatenate
@@ -53,13 +54,25 @@ def typed(rows: Rows, options: WriteOptions) -> tuple[pa.Schema, Iterator[pa.Rec
         for index, column in enumerate(rows.columns)
     )
 
+    # Text needs no work, and a variant column has its own.
+    keys = [
+        index if column.loose or kind == pa.string() else kind
+        for index, (column, kind) in enumerate(zip(rows.columns, schema.types, strict=True))
+    ]
+
+    def convert(rows_before: int, index: int, values: pa.Array) -> pa.Array:
+        if index in as_text:
+            return text_and_strays(values)[0]
+        return _convert_or_fail(rows.columns[index], index + 1, values, rows_before)
+
     def batches() -> Iterator[pa.RecordBatch]:
         done = 0
         for batch in rows.batches:
-            arrays = [
-                text_and_strays(values)[0] if index in as_text else _convert_or_fail(column, index + 1, values, done)
-                for index, (column, values) in enumerate(zip(rows.columns, batch.columns, strict=True))
-            ]
+            try:
+                arrays = ColumnGroups.for_batch(keys, batch).map(partial(convert, done), batch.columns)
+            except ValueDoesNotFit:
+                # Only a column by itself gives the right place for the message.
+                arrays = [convert(done, index, values) for index, values in enumerate(batch.columns)]
             yield pa.RecordBatch.from_arrays(arrays, schema=schema)
             done += batch.num_rows
 
@@ -98,6 +111,8 @@ def _converted(column: Column, values: pa.Array) -> pa.Array | None:
         return None
     try:
         match column.kind:
+            case Kind.TEXT:
+                return text
             case Kind.BOOLEAN:
                 return pc.equal(text, "t")
             case Kind.BINARY:

@@ -28,8 +28,6 @@ from gds.rows.formats.vectorized import (
 _NULL = "<null/>"
 _STORAGE_CLASSES = {Kind.BIGINT: "integer", Kind.DOUBLE: "real", Kind.BINARY: "blob"}
 _SPECIALS = XmlSpecialCharacters(markup.ESCAPES)
-# The bytes of an average column.
-_WORTH_OWN_CALLS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -44,9 +42,7 @@ class Cells:
         start, end, arrays = f"<{self.tag}", f"</{self.tag}>", batch.columns
         texts, strays = zip(*map(text_and_strays, arrays), strict=True)
         quick: dict[int, tuple[Piece, pa.Array]] = {}
-        # Grouping saves calls, but copies the columns.
-        is_grouped = batch.get_total_buffer_size() < _WORTH_OWN_CALLS * len(columns)
-        for group in ColumnGroups([column.kind for column in columns] if is_grouped else range(len(columns))).groups:
+        for group in ColumnGroups.for_batch((column.kind for column in columns), batch).groups:
             if plain := [index for index in group if strays[index] is None]:
                 quick |= self._together(columns[group[0]].kind, texts, plain)
         if len(quick) == len(columns) and all(isinstance(attributes, str) for attributes, _ in quick.values()):
