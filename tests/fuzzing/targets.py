@@ -40,7 +40,7 @@ from gds.rows.formats.reading import dates, numbers
 from gds.rows.formats.webrowset import ROW_SET, WEB_ROW_SET
 from gds.rows.formats.xlsx import XLSX
 from gds.services.federation.functions import xsd_values
-from gds.soap import lifetime
+from gds.soap import lifetime, offsets, transposition
 from tests.formats.decoding import decode, reading, table, texts
 from tests.formats.workbooks import workbook
 
@@ -270,3 +270,16 @@ def perform_xml(data):
     redaction.redact_document(root)
     for node in root.iter("*"):
         cut_out(node)
+
+
+_TABLE = b"".join(b'%d,"%s",x\n' % (n * n, b"a word" * (n % 3)) for n in range(40))
+_WORDS = b"".join(n.to_bytes(4, "little") for n in range(0, 700, 7))
+
+
+@target(_TABLE, _WORDS, b"".join(transposition.by_column(_TABLE)), b"".join(offsets.to_steps(_WORDS)))
+def rearranged_blocks(data):
+    for rearrange, restore in ((transposition.by_column, transposition.by_row), (offsets.to_steps, offsets.from_steps)):
+        with suppress(ValueError):
+            restore(data)
+        if parts := rearrange(data):
+            assert restore(b"".join(parts)) == data
