@@ -81,12 +81,17 @@ class _Lines:
             head += chunk
         self.is_array, chunks = head.lstrip().startswith(b"["), chain([head], chunks)
         array = jsonl_split.ArraySplitter(chunks, self._context)
-        for starts, texts in array.objects() if self.is_array else jsonl_split.lines(chunks, self._context):
+        lines = jsonl_split.lines(chunks, self._batch_bytes, self._context)
+        for starts, texts in array.objects() if self.is_array else lines:
             if block := self.all_at_once(texts, starts):
                 self._positions.add(starts)
                 yield block
             else:
                 yield from self._one_by_one(texts if self.is_array else texts.pop().splitlines(), starts)
+
+    def _batch_bytes(self) -> int:
+        """Each column costs some calls for each batch."""
+        return BATCH_BYTES * min(1 + len(self.keys) // 50, 2)
 
     def all_at_once(self, texts: list[bytes], starts: Sequence[int]) -> Block | None:
         if sum(map(len, texts)) > _LARGEST_BLOCK_BYTES:

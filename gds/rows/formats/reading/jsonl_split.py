@@ -1,7 +1,7 @@
 """Cuts JSON into the text of each row: the lines of JSON Lines, or the objects of one array."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import TypeAlias
 
@@ -21,7 +21,7 @@ _REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _QUOTE, _OPENINGS = ord('"'), b"[{"
 
 
-def lines(chunks: Iterator[bytes], context: ReadContext) -> Iterator[Texts]:
+def lines(chunks: Iterator[bytes], batch_bytes: Callable[[], int], context: ReadContext) -> Iterator[Texts]:
     """The lines of a batch come as one text, since the fast path does not need them apart."""
     pending, first = bytearray(), 1
     for chunk in chain(chunks, [None]):
@@ -33,7 +33,7 @@ def lines(chunks: Iterator[bytes], context: ReadContext) -> Iterator[Texts]:
             # The last line may be unfinished, or have only half of its CR LF.
             start = max(len(pending) - len(chunk) - 1, 0)
             end = max(pending.rfind(b"\n", start), pending.rfind(b"\r", start, -1)) + 1
-        if end and (chunk is None or len(pending) >= BATCH_BYTES):
+        if end and (chunk is None or len(pending) >= batch_bytes()):
             whole = [bytes(memoryview(pending)[:end])]
             pending = pending[end:]
             yield range(first, first := first + count_lines(whole[0])), whole
