@@ -31,7 +31,6 @@ _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 # The exponent from which PostgreSQL writes a float with one.
 _LONGEST_PLAIN = {Kind.REAL: 6, Kind.DOUBLE: 15}
 _ODD_FLOAT = {Kind.REAL: r"[en]|^-?(0\.0000|\d{7})", Kind.DOUBLE: r"[en]|^-?(0\.0000|\d{16})"}
-_ODD_YEAR = r"^(0000|\D)"
 
 
 def from_arrow(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Rows:
@@ -146,19 +145,21 @@ def _temporal(values: pa.Array, kind: Kind) -> pa.Array:
     counts = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
     if kind is Kind.DATE:
         text = values.cast(pa.string())
-        return _each(counts, calendar.date_text) if _has(text, _ODD_YEAR) else text
+        return _each(counts, calendar.date_text) if _has_odd_year(text) else text
     digits = _DIGITS[values.type.unit]
     if kind not in (Kind.TIMESTAMP, Kind.INSTANT):
         return _each(counts, partial(calendar.time_text, digits=digits))
     zone = "+00" if kind is Kind.INSTANT else ""
     text = counts.view(pa.timestamp(values.type.unit)).cast(pa.string())
-    if _has(text, _ODD_YEAR):
+    if _has_odd_year(text):
         return _each(counts, partial(calendar.timestamp_text, digits=digits, zone=zone))
     return concatenate([pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".") if digits else text, zone])
 
 
-def _has(text: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+def _has_odd_year(text: pa.Array) -> bool:
+    """Whether a date starts with 0000, or with no digit."""
+    least, most = pc.min_max(text).as_py().values()
+    return least is not None and (least < "0001" or not most[0].isdigit())
 
 
 def _json(values: pa.Array) -> pa.Array:

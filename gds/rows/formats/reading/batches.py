@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
@@ -48,6 +49,12 @@ def note_empty_rows(count: int, context: ReadContext) -> None:
 
 def cells_to_array(cells: Sequence[Cell]) -> pa.Array:
     return loose(strings([text for text, _ in cells]), strings([kind for _, kind in cells]))
+
+
+def cut_at(data: bytes, offsets: Sequence[int] | np.ndarray) -> pa.Array:
+    """The parts of the data between each offset and the next, with no copy and no check."""
+    buffers = [None, pa.py_buffer(np.asarray(offsets, np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
 class SpilledBlocks:

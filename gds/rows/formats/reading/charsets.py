@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from array import array
 from collections.abc import Iterator
 from itertools import chain
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 from gds.errors import BadDocument, BadInput
 from gds.rows import BATCH_BYTES
 from gds.rows.formats.base import ReadContext, peek
+from gds.rows.formats.reading.batches import cut_at
 from gds.rows.formats.reading.options import option_hint
 from gds.rows.formats.reading.positions import count_byte
 
@@ -73,7 +73,7 @@ def _passes_as_utf8(decoder: codecs.IncrementalDecoder, piece: bytes) -> bool:
     data = decoder.getstate()[0] + piece
     end = len(data) - len(last := _LAST_LONG_CHARACTER.findall(data[-3:])[0])
     try:
-        pa.StringArray.from_buffers(1, pa.py_buffer(array("i", [0, end])), pa.py_buffer(data)).validate(full=True)
+        cut_at(data, [0, end]).validate(full=True)
     except pa.ArrowInvalid:
         return False
     decoder.setstate((last, 0))

@@ -13,7 +13,7 @@ import pyarrow.json
 
 from gds.rows import Kind, loose, utf8
 from gds.rows.batches import ColumnGroups, split_group
-from gds.rows.formats.reading.batches import Block
+from gds.rows.formats.reading.batches import Block, cut_at
 from gds.rows.formats.reading.jsonl_values import PIECE_BYTES, number_cell
 from gds.rows.formats.reading.normalization import PLAIN_NUMBER
 from gds.rows.formats.reading.patterns import all_match, mismatches
@@ -78,7 +78,7 @@ def _cut(data: bytes, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
     """The data in parts, with no copy. Those with odd indexes lie between a start and its end."""
     offsets = np.empty(2 * starts.size + 2, np.int32)
     offsets[0], offsets[1:-1:2], offsets[2::2], offsets[-1] = 0, starts.ravel(), ends.ravel(), len(data)
-    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    return cut_at(data, offsets)
 
 
 def _cells(

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.rows import NUMBERS, Kind, loose, utf8
-from gds.rows.batches import ColumnGroups
+from gds.rows.batches import ColumnGroups, split_group
 from gds.rows.formats.epoch import DAY, FIRST_GREGORIAN
 from gds.rows.formats.from_arrow import text_of
-from gds.rows.formats.reading.batches import Block
+from gds.rows.formats.reading.batches import Block, cut_at
 from gds.rows.formats.reading.patterns import PATTERNS, all_match
 from gds.rows.formats.reading.positions import line_starts
 from gds.rows.formats.reading.rowset_values import ColumnValues
@@ -30,9 +31,9 @@ class RowsetFastPath:
     def __init__(self, row: str, cell: str, values: Sequence[ColumnValues]) -> None:
         self.row_end = f"</{row}>\n".encode()
         self._values = values
-        self._cell_end = f"</{cell}>"
-        # What stands between the end of one value's element and the attributes of the next.
-        self._openings = [f"</{row}>\n<{row}><{cell}", *[f"<{cell}"] * (len(values) - 1)]
+        self._end = f"</{cell}></{row}>\n".encode()
+        # What stands between the content of one value's element and the attributes of the next.
+        self._openings = [f"</{cell}></{row}>\n<{row}><{cell}", *[f"</{cell}><{cell}"] * (len(values) - 1)]
         self._column_groups = ColumnGroups(
             (opening, reader.column.kind, reader.may_be_empty)
             for opening, reader in zip(self._openings, values, strict=True)
@@ -40,22 +41,25 @@ class RowsetFastPath:
 
     def read(self, piece: bytes, line: int) -> tuple[Block, Sequence[int]] | None:
         """The rows of a piece that starts on that line; their lines, and the line after them."""
-        data = self.row_end + piece
-        if not (data.startswith(self._openings[0].encode()) and data.endswith(self._cell_end.encode() + self.row_end)):
+        if not piece.endswith(self._end):
             return None
+        data, width = self._end + piece, len(self._values)
+        # A cut where no value's element ends leaves a cell with the wrong opening.
+        cuts = _starts_of(self._end[:4], data)
+        if (len(cuts) - 1) % width:
+            return None
+        cells, places = cut_at(data, cuts), np.arange(len(cuts) - 1, dtype=np.int32).reshape(-1, width).T
+        columns: dict[int, pa.Array] = {}
         try:
-            whole = pa.array([data], pa.binary()).cast(pa.string())
-            cells = pc.split_pattern(whole, self._cell_end).flatten()[:-1]
-            if len(cells) % (width := len(self._values)):
-                return None
-            firsts = pa.array(range(0, len(cells), width), pa.int32())
-            columns = [pc.array_take(cells[index:], firsts) for index in range(width)]
-            block = self._column_groups.map(self._column, columns)
+            cut_at(data, [0, len(data)]).validate(full=True)
+            for group in self._column_groups.groups:
+                columns |= split_group(self._column(group[0], cells.take(places[group].ravel())), group)
         except (_Irregular, ValueError):
             return None
+        block = [columns[index] for index in range(width)]
         pairs = zip(block, self._values, strict=True)
         texts = [array.field("text") for array, reader in pairs if reader.column.kind is Kind.TEXT]
-        return block, line_starts(texts, len(firsts), line)
+        return block, line_starts(texts, len(block[0]), line)
 
     def _column(self, index: int, cells: pa.Array) -> pa.Array:
         """Every byte of the cells is checked here."""
@@ -69,6 +73,14 @@ class RowsetFastPath:
                 raise _Irregular
             text = pc.coalesce(text, _with_attribute(pc.if_else(is_bare, NULL, rest), values))
         return loose(text)
+
+
+def _starts_of(sought: bytes, data: bytes) -> np.ndarray:
+    each, count = np.frombuffer(data, np.uint8), len(data) - len(sought) + 1
+    is_start = each[:count] == sought[0]
+    for at in range(1, len(sought)):
+        is_start &= each[at : at + count] == sought[at]
+    return np.flatnonzero(is_start)
 
 
 def _like(pattern: str, text: pa.Array) -> pa.Array:
