@@ -21,7 +21,6 @@ from gds.perform.plan import Plan
 from gds.perform.quotas import ReadQuota
 from gds.perform.transactions import RequestTransaction
 from gds.rows import Column, Rows, Unbatched, batched
-from gds.rows import batches as row_batches
 from gds.rows.batches import CsvBlock
 from gds.rows.formats import compression
 from gds.rows.formats.base import ReadContext, detect_format
@@ -301,13 +300,11 @@ class _RowWriter:
 
     def write_unbatched(self, rows: Unbatched) -> int:
         if isinstance(rows, CsvBlock) and not (self.output.format and CsvBlock in self.output.format.takes):
-            if not row_batches.is_small(rows):
-                # Parsed here, while the reader's thread encodes.
-                for batch in (batches := rows.batches()):
-                    # They share their buffers. `nbytes` would take a fifth as long as parsing a wide block.
-                    self._write(batch, batch.get_total_buffer_size() // len(batches))
-                return sum(map(len, batches))
-            rows = row_batches.SmallBatch.of(self.columns, rows)
+            # Parsed here, while the reader's thread encodes.
+            for batch in (batches := rows.batches()):
+                # They share their buffers. `nbytes` would take a fifth as long as parsing a wide block.
+                self._write(batch, batch.get_total_buffer_size() // len(batches))
+            return sum(map(len, batches))
         self.write(rows)
         return rows.num_rows
 

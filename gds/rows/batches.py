@@ -32,8 +32,7 @@ class CsvBlock:
 
     @cached_property
     def num_rows(self) -> int:
-        outside_quotes = self.data.translate(None, _NEITHER_QUOTE_NOR_LINE_END).split(b'"')[::2]
-        return sum(map(len, outside_quotes))
+        return _count_rows(self.data)
 
     @property
     def nbytes(self) -> int:
@@ -102,8 +101,9 @@ class SmallBatch:
     rows: Sequence[Sequence[Value]]
 
     @classmethod
-    def of(cls, columns: Sequence[Column], block: CsvBlock) -> "SmallBatch":
-        fields = _FIELD.finditer(block.data.decode())
+    def of(cls, columns: Sequence[Column], csv: bytes) -> "SmallBatch":
+        """The rows of a `CsvBlock`'s data."""
+        fields = _FIELD.finditer(csv.decode())
         texts = [field[2] or None if field[1] is None else field[1].replace('""', '"') for field in fields]
         kinds, width = [column.kind for column in columns], len(columns)
         rows = [list(zip(texts[at : at + width], kinds, strict=True)) for at in range(0, len(texts), width)]
@@ -124,8 +124,13 @@ class SmallBatch:
         return [pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema_of(self.columns))))]
 
 
-def is_small(block: CsvBlock) -> bool:
-    return block.nbytes <= MOST_BYTES and block.num_rows <= MOST_ROWS
+def is_small(csv: bytes) -> bool:
+    return len(csv) <= MOST_BYTES and _count_rows(csv) <= MOST_ROWS
+
+
+def _count_rows(csv: bytes) -> int:
+    outside_quotes = csv.translate(None, _NEITHER_QUOTE_NOR_LINE_END).split(b'"')[::2]
+    return sum(map(len, outside_quotes))
 
 
 def _in_arrow(column: Column, value: Value) -> object:

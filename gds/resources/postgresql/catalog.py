@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import cast
 
+from psycopg2.extensions import connection as Connection
 from psycopg2.extensions import cursor as Cursor
 
 from gds.errors import SqlError
@@ -30,6 +33,9 @@ BUILT_IN = {
     1184: (Kind.INSTANT, "timestamptz"),
     1700: (Kind.DECIMAL, "numeric"),
 }
+# Lower OIDs are those of PostgreSQL's own types, such as uuid and jsonb, which never change.
+_FIRST_NORMAL_OID = 16384
+_MOST_KNOWN_TYPES = 1000
 
 _COLUMNS = f"""
     select c.oid, n.nspname, c.relname, c.relkind, c.relispartition, table_comment.description,
@@ -154,17 +160,31 @@ def _upper_unless_quoted(sql_type: str) -> str:
     return sql_type.upper() if sql_type.isascii() and '"' not in sql_type else sql_type
 
 
+class TypedConnection(Connection):
+    """A connection that remembers PostgreSQL's own types, by their OID and modifier."""
+
+    @cached_property
+    def known_types(self) -> dict[tuple[int, int], Column]:
+        return {}
+
+
 def result_columns(cursor: Cursor) -> list[Column]:
     """The columns of the statement that the cursor has just run."""
-    described = cursor.description
+    described, result = cursor.description, cursor.pgresult_ptr
     if not described:
         raise SqlError("The query returns no columns.")
-    types = [(column.type_code, libpq.PQfmod(cursor.pgresult_ptr, at)) for at, column in enumerate(described)]
-    columns = {given: _built_in(*given) for given in types if given[0] in BUILT_IN}
-    if others := list({*types} - columns.keys()):
+    types = [(column.type_code, libpq.PQfmod(result, at)) for at, column in enumerate(described)]
+    known = cast(TypedConnection, cursor.connection).known_types
+    if others := [given for given in set(types) if given[0] not in BUILT_IN and given not in known]:
         cursor.execute(_RESULT_TYPES, list(map(list, zip(*others, strict=True))))
-        columns |= {given: _other(*found) for given, found in zip(others, cursor.fetchall(), strict=True)}
-    return [replace(columns[given], name=column.name) for given, column in zip(types, described, strict=True)]
+        new = {given: _other(*found) for given, found in zip(others, cursor.fetchall(), strict=True)}
+        if len(known) < _MOST_KNOWN_TYPES:
+            known.update({given: column for given, column in new.items() if given[0] < _FIRST_NORMAL_OID})
+        known = known | new
+    return [
+        _built_in(column.name, *given) if given[0] in BUILT_IN else replace(known[given], name=column.name)
+        for given, column in zip(types, described, strict=True)
+    ]
 
 
 def size(kind: Kind, modifier: int) -> tuple[int | None, int | None]:
@@ -176,11 +196,12 @@ def size(kind: Kind, modifier: int) -> tuple[int | None, int | None]:
     return (modifier - 4, None) if kind is Kind.TEXT else (None, modifier)
 
 
-def _built_in(oid: int, modifier: int) -> Column:
+@lru_cache(4096)
+def _built_in(column_name: str, oid: int, modifier: int) -> Column:
     kind, name = BUILT_IN[oid]
     if kind in TEMPORAL and modifier >= 0:
-        return Column("", kind, name, declared_type=f"{name}({modifier})")
-    return Column("", kind, name, *size(kind, modifier))
+        return Column(column_name, kind, name, declared_type=f"{name}({modifier})")
+    return Column(column_name, kind, name, *size(kind, modifier))
 
 
 def _other(name: str, is_array: bool, declared: str, labels: list[str]) -> Column:

@@ -49,8 +49,9 @@ class PostgreSql:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        with self._pool.cursor(cancellation) as cursor:
-            statements.query(cursor, statement, parameters, to)
+        query = statements.Query(statement, parameters)
+        with self._pool.cursor(cancellation, query.describe) as cursor:
+            query.copy(cursor, to)
 
     def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
         with self._pool.cursor(cancellation) as cursor:

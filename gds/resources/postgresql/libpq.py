@@ -14,3 +14,6 @@ libpq.PQcancel.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int]
 
 # A cursor's description has only a part of a type's modifier, and none of an interval's or a timestamp's.
 libpq.PQfmod.argtypes = [ctypes.c_void_p, ctypes.c_int]
+
+# psycopg2 cannot send a statement without waiting for it. libpq discards the results before the next one.
+libpq.PQsendQuery.argtypes = [ctypes.c_void_p, ctypes.c_char_p]

@@ -5,13 +5,13 @@ So settings are made in each transaction, and cleaning up happens before the poo
 The driver is in autocommit mode, which lets one message end a transaction and begin the next.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, cast
 
 import psycopg2
 import sqlalchemy
-from psycopg2.errors import InvalidParameterValue, UndefinedObject
+from psycopg2.errors import InFailedSqlTransaction, InvalidParameterValue, UndefinedObject
 from psycopg2.extensions import connection as Connection
 from psycopg2.extensions import cursor as Cursor
 from sqlalchemy.pool import PoolProxiedConnection
@@ -20,7 +20,13 @@ from gds.core import postgresql_options
 from gds.core.cancellation import Cancellation
 from gds.errors import BadSetting, DatabaseUnavailable, GdsError, SqlError, Subcode
 from gds.resources.postgresql.cancel import cancellable
+from gds.resources.postgresql.catalog import TypedConnection
+from gds.resources.postgresql.libpq import libpq
 from gds.resources.postgresql.privileges import refuse_unsafe_login
+
+# It sends the statements that begin a transaction, perhaps with more of its own. It may be called again, on another
+# connection, so it must only read.
+Opening = Callable[[Cursor, str], object]
 
 # How values are printed and read, until the transaction ends.
 PIN_SETTINGS = """
@@ -63,19 +69,19 @@ class PostgreSqlPool:
         sqlalchemy.event.listen(self._engine, "do_connect", self._connect)
 
     @contextmanager
-    def cursor(self, cancellation: Cancellation) -> Iterator[Cursor]:
+    def cursor(self, cancellation: Cancellation, opening: Opening = Cursor.execute) -> Iterator[Cursor]:
         """A cursor in a read-only transaction that is never committed."""
-        with closing(self.begin("read only", cancellation)) as pooled:
+        with closing(self.begin("read only", cancellation, opening)) as pooled:
             with using(pooled, cancellation) as cursor:
                 yield cursor
-            # A login may lack the right to a step of this. The connection is then closed, which cleans it as well.
-            with suppress(SqlError), using(pooled, cancellation) as cursor:
-                cursor.execute(CLEAN)
+            # Nobody need wait for this. Closing a connection cleans it as well.
+            if not (pooled.info["can_clean"] and libpq.PQsendQuery(cursor.connection.pgconn_ptr, CLEAN.encode())):
+                pooled.invalidate()
 
     def close(self) -> None:
         self._engine.dispose()
 
-    def begin(self, modes: str, cancellation: Cancellation) -> PoolProxiedConnection:
+    def begin(self, modes: str, cancellation: Cancellation, opening: Opening = Cursor.execute) -> PoolProxiedConnection:
         """A connection that works, in a new transaction, for `release`. The pool's own ping could not be cancelled."""
         while True:
             cancellation.check()
@@ -87,8 +93,12 @@ class PostgreSqlPool:
             try:
                 with using(pooled, cancellation) as cursor:
                     if is_new:
-                        pooled.info["settings"] = self._check(cursor)
-                    cursor.execute(f"begin {modes}; {pooled.info['settings']}")
+                        pooled.info.update(settings=self._check(cursor), can_clean=_can_clean(cursor))
+                    try:
+                        opening(cursor, f"begin {modes}; {pooled.info['settings']}")
+                    except InFailedSqlTransaction as error:
+                        # The cleaning after its last use has failed.
+                        raise _unavailable(error) from None
             except DatabaseUnavailable:
                 if is_new:
                     raise
@@ -97,6 +107,7 @@ class PostgreSqlPool:
 
     def _connect(self, dialect: Any, record: Any, arguments: Any, parameters: dict[str, Any]) -> Connection:
         """The driver chooses how to quote once, by the setting that it finds when it connects."""
+        parameters = parameters | {"connection_factory": TypedConnection}
         for options in (self._options, f"{self._options} -c standard_conforming_strings=on"):
             connection: Connection = dialect.connect(**parameters | {"options": options})
             if connection.get_parameter_status("standard_conforming_strings") == "on":
@@ -121,6 +132,18 @@ class PostgreSqlPool:
             settings += f"; {_WATCH_CONNECTION}"
         cursor.execute("rollback")
         return settings
+
+
+def _can_clean(cursor: Cursor) -> bool:
+    """A login may lack the right to a step of it."""
+    try:
+        cursor.execute(f"begin; {CLEAN}")
+    except psycopg2.Error as error:
+        if not is_a_refusal(error):
+            raise
+        cursor.execute("rollback")
+        return False
+    return True
 
 
 @contextmanager

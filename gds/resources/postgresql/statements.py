@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import psycopg2
@@ -29,7 +30,7 @@ from gds.rows import (
     too_large,
     write_unbatched,
 )
-from gds.rows.batches import CsvBlock
+from gds.rows.batches import CsvBlock, SmallBatch, is_small
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -100,8 +101,11 @@ def copy(cursor: Cursor, query: str, columns: Sequence[Column], to: RowWriter) -
 class _Chunks(io.RawIOBase):
     def __init__(self, columns: Sequence[Column], to: RowWriter) -> None:
         self.rows = 0
-        self._to = to
-        self._schema = schema_of(columns)
+        self._columns, self._to = columns, to
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        return schema_of(self._columns)
 
     def writable(self) -> bool:
         return True
@@ -110,23 +114,61 @@ class _Chunks(io.RawIOBase):
         size = len(memoryview(chunk))
         if size > LARGEST_ROW_BYTES:
             raise too_large()
-        self.rows += write_unbatched(self._to, CsvBlock(bytes(chunk), self._schema))
+        data = bytes(chunk)
+        rows = SmallBatch.of(self._columns, data) if is_small(data) else CsvBlock(data, self._schema)
+        self.rows += write_unbatched(self._to, rows)
         return size
 
 
+class Query:
+    """A caller's query, which is first described and then copied."""
+
+    def __init__(self, statement: Statement, parameters: Sequence[Parameter]) -> None:
+        self._statement, self._parameters = statement, parameters
+        self._sql = ""
+        self._columns: list[Column] = []
+
+    def describe(self, cursor: Cursor, begin: str = "") -> None:
+        """`begin` is SQL that must run first, and that pins how text is read."""
+        self._sql = filled(cursor, self._statement, self._parameters)
+        # The server splits a whole message before it runs any of it. No setting changes how it splits text like this.
+        if begin and not (self._sql.isascii() and "\\" not in self._sql):
+            cursor.execute(begin)
+            self._sql, begin = filled(cursor, self._statement, self._parameters), ""
+        self._columns = describe(cursor, self._sql, begin)
+
+    def copy(self, cursor: Cursor, to: RowWriter) -> None:
+        copy(cursor, f"(\n{self._sql}\n)", self._columns, to)
+
+
 def query(cursor: Cursor, statement: Statement, parameters: Sequence[Parameter], to: RowWriter) -> None:
-    sql = filled(cursor, statement, parameters)
-    copy(cursor, f"(\n{sql}\n)", describe(cursor, sql), to)
+    (asked := Query(statement, parameters)).describe(cursor)
+    asked.copy(cursor, to)
 
 
-def describe(cursor: Cursor, sql: str) -> list[Column]:
-    """The columns of a query, which is then safe to put in brackets."""
-    confirm_one_query(cursor, sql)
+def describe(cursor: Cursor, sql: str, begin: str = "") -> list[Column]:
+    """The columns of a query, which is then safe to put in brackets. With `begin`, all goes in one message."""
     # The line ends keep a closing `--` comment away from the bracket.
-    cursor.execute(f"select * from (\n{sql}\n) as result limit 0")
+    without_rows = f"select * from (\n{sql}\n) as result limit 0"
+    if not (begin and _confirm_between(cursor, begin, sql, without_rows)):
+        confirm_one_query(cursor, sql)
+        cursor.execute(without_rows)
     columns = catalog.result_columns(cursor)
     check_how_text_is_read(cursor)
     return columns
+
+
+def _confirm_between(cursor: Cursor, begin: str, sql: str, after: str) -> bool:
+    """If the confirmation fails, the server runs nothing that follows it. False if only `begin` has run."""
+    try:
+        confirm_one_query(cursor, sql, before=f"{begin}; ", after=f"; {after}")
+    except psycopg2.Error as error:
+        if not is_a_refusal(error) or cursor.connection.info.transaction_status != extensions.TRANSACTION_STATUS_IDLE:
+            raise
+        # It could not split the message. By itself, the caller's text gets an error that speaks of that text alone.
+        cursor.execute(begin)
+        return False
+    return True
 
 
 def update(cursor: Cursor, statement: Statement, runs: Iterable[Sequence[Parameter]]) -> int:
@@ -238,13 +280,14 @@ def _refuse_lasting_effects(sql: str) -> None:
         )
 
 
-def confirm_one_query(cursor: Cursor, sql: str) -> None:
+def confirm_one_query(cursor: Cursor, sql: str, *, before: str = "", after: str = "") -> None:
     """Have the server plan the text, without running it, where it accepts only a single read-only query.
 
     Otherwise `select 1) to stdout; commit; ...` would break out of the brackets that we put around it.
     """
+    confirming = cursor.mogrify("select pg_catalog.query_to_xmlschema(%s, true, false, '') is null", [sql])
     try:
-        cursor.execute("select pg_catalog.query_to_xmlschema(%s, true, false, '') is null", [sql])
+        cursor.execute(before.encode() + confirming + after.encode())
     except psycopg2.Error as error:
         if error.diag.source_function in ("SPI_cursor_open_internal", "_SPI_execute_plan"):
             raise SqlError("The SQL is not a single read-only query.", hint=ONLY_QUERIES) from None
