@@ -11,7 +11,7 @@ from gds.rows.batches import CsvBlock, SmallBatch, Value
 from gds.rows.formats.base import Content, Format, ReadContext, WriteOptions, peek
 from gds.rows.formats.long_values import LongRow, pieces, rechunk, split_long_rows
 from gds.rows.formats.reading import csv, jsonl
-from gds.rows.formats.vectorized import SpecialCharacters, concatenate, fill_null, joined, scalar, strings
+from gds.rows.formats.vectorized import SpecialCharacters, concatenate, joined, scalar, strings
 
 _SPECIALS = SpecialCharacters('",\r\n\\')
 _NEEDS_QUOTES = r'^$|[",\r\n]'
@@ -38,7 +38,7 @@ def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
                 yield from rechunk(_in_pieces(rows.columns, part, pattern))
                 continue
             columns = zip(rows.columns, part.columns, strict=True)
-            yield joined([fill_null(_fields(*column, pattern), "") for column in columns], ",", "", "\n")
+            yield joined([_fields(*column, pattern) for column in columns], ",", "", "\n", null="")
 
 
 def _in_pieces(columns: Sequence[Column], row: LongRow, pattern: str) -> Iterator[bytes]:

@@ -79,23 +79,30 @@ def concatenate(pieces: Sequence[Piece]) -> pa.Array:
     return pc.binary_join_element_wise(*parts, scalar(""))
 
 
-def joined(arrays: Sequence[pa.Array], separator: str, before: str, after: str) -> bytes:
-    """The UTF-8 of `concatenate` with the separator between the arrays, in half the time. None may hold a NULL."""
+def joined(arrays: Sequence[pa.Array], separator: str, before: str, after: str, null: str) -> bytes:
+    """The UTF-8 of `concatenate` with the separator between the arrays, and `null` for NULL, in half the time."""
     # What lies between two rows goes in front of the first column, which is most often a short key.
-    first, end = concatenate([after + before, arrays[0]]), after.encode()
-    lines = pc.binary_join_element_wise(first, *arrays[1:], scalar(separator)) if arrays[1:] else first
+    first, end = _joined([scalar(after + before), arrays[0]], "", null), after.encode()
+    lines = _joined([first, *arrays[1:]], separator, null) if arrays[1:] else first
     _, offsets, data = lines.buffers()
     size = np.frombuffer(offsets, np.int32)[len(lines)]
     return b"".join([memoryview(data)[len(end) : size], end]) if size else b""
+
+
+def _joined(parts: Sequence[pa.Array | pa.Scalar], separator: str, null: str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, scalar(separator), options=pc.JoinOptions("replace", null))
 
 
 def replace_characters(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
     """Each character replaced in turn, in text that holds no NUL. Python searches faster than Arrow."""
     if len(escapes) < 2:
         return pc.replace_substring(text, *next(iter(escapes.items()))) if escapes else text
-    data = replace_each(utf8(concatenate([fill_null(text, ""), "\0"])), escapes)
-    values = pc.split_pattern(pa.array([data], pa.binary()), "\0").values[:-1].view(pa.string())
-    return pc.if_else(text.is_valid(), values, text) if text.null_count else values
+    data = replace_each(utf8(_joined([text, scalar("")], "\0", "")), escapes)
+    ends = pa.py_buffer(np.array([0, len(data) - 1], np.int32))
+    whole = pa.Array.from_buffers(pa.string(), 1, [None, ends, pa.py_buffer(data)])
+    # The bitmap of a slice would not start at its first value.
+    nulls = pc.invert(text.is_null()).buffers()[1] if text.null_count else None
+    return pa.Array.from_buffers(pa.string(), len(text), [nulls, *pc.split_pattern(whole, "\0").values.buffers()[1:]])
 
 
 def fill_null(text: pa.Array, null: str) -> pa.Array:

@@ -47,20 +47,20 @@ class Cells:
                 quick |= self._together(columns[group[0]].kind, texts, plain)
         if len(quick) == len(columns) and all(isinstance(attributes, str) for attributes, _ in quick.values()):
             contents = [quick[index][1] for index in range(len(columns))]
-            return joined(contents, f"{end}{start}>", f"{before}{start}>", end + after)
+            return joined(contents, f"{end}{start}>", f"{before}{start}>", end + after, _NULL)
         parts: list[Piece] = [before]
         for index, (column, values) in enumerate(zip(columns, arrays, strict=True)):
             cell = quick.get(index)
-            parts += [start, cell[0], ">", cell[1], end] if cell else [self.one_by_one(column, values)]
+            parts += [start, cell[0], ">", fill_null(cell[1], _NULL), end] if cell else [self.one_by_one(column, values)]
         return utf8(concatenate([*parts, after]))
 
     def _together(self, kind: Kind, texts: Sequence[pa.Array], group: list[int]) -> dict[int, tuple[Piece, pa.Array]]:
         """The attributes and contents of those columns of a group that need no `one_by_one`."""
         if kind in INTEGERS or kind in FLOATS:
-            return {index: ("", fill_null(texts[index], _NULL)) for index in group}
+            return {index: ("", texts[index]) for index in group}
         if quick := self._all_at_once(kind, concat_group(texts, group)):
             attributes = dict.fromkeys(group, quick[0]) if isinstance(quick[0], str) else split_group(quick[0], group)
-            contents = split_group(fill_null(quick[1], _NULL), group)
+            contents = split_group(quick[1], group)
             return {index: (attributes[index], contents[index]) for index in group}
         apart = (self._together(kind, texts, [index]) for index in group if len(group) > 1)
         return {index: cell for cells in apart for index, cell in cells.items()}
