@@ -35,6 +35,7 @@ class PipeGroup:
         self.cancellation = cancellation
         self.lock = threading.RLock()
         self._changed: threading.Condition | None = None
+        self._woken: threading.Condition | None = None
         # The pipes whose readers are waiting.
         self.starved: list[Pipe] = []
         self._new_file = spool.file
@@ -47,10 +48,22 @@ class PipeGroup:
         self._changed = self._changed or threading.Condition(self.lock)
         return self._changed
 
+    @property
+    def woken(self) -> threading.Condition:
+        """Like `changed`, but for the supervisor, who need not hear of every item that moves."""
+        self._woken = self._woken or threading.Condition(self.lock)
+        return self._woken
+
     def wake(self) -> None:
         with self.lock:
-            if self._changed:
-                self._changed.notify_all()
+            self.wake_pipes()
+            if self._woken:
+                self._woken.notify_all()
+
+    def wake_pipes(self) -> None:
+        """Call with `lock` held."""
+        if self._changed:
+            self._changed.notify_all()
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         with self.lock:
@@ -123,7 +136,7 @@ class Pipe:
             if not self._abandoned:
                 self._items.append((item, size))
                 self._size += size
-                group.wake()
+                group.wake_pipes()
 
     def end(self) -> None:
         """The writer has succeeded. Nothing else ends the reader's items without an error."""
@@ -146,7 +159,7 @@ class Pipe:
         with group.lock:
             if not (self._has_items or self._ended):
                 group.starved.append(self)
-                group.wake()
+                group.wake_pipes()
                 try:
                     group.wait_until(lambda: self._has_items or self._ended)
                 finally:
@@ -168,7 +181,7 @@ class Pipe:
                     item, size = self._items.popleft()
                     self._size -= size
                 self._last_read, self._has_begun = time.monotonic(), True
-                group.wake()
+                group.wake_pipes()
             yield item
 
     @property

@@ -344,7 +344,7 @@ class Run:
     def _await(self, condition: Callable[[], bool]) -> None:
         wiring = self._wiring
         with wiring.pipe_group.lock:
-            while not wiring.pipe_group.changed.wait_for(
+            while not wiring.pipe_group.woken.wait_for(
                 lambda: self.cancellation.reason or condition(),
                 min(self._deadline - time.monotonic(), self.watchdog.poll_seconds),
             ):
