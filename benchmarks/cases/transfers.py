@@ -11,10 +11,16 @@ from tests import calls
 
 OFFER = (calls.query(EVERY_ROW, output="webRowSetStream"), calls.stream("out"))
 PULL = f"""
-    <deliverFromGDT name="fetch"><fromGDT streamId="out">{{}}</fromGDT><toLocal name="rows"/></deliverFromGDT>
+    <deliverFromGDT name="fetch">
+      <fromGDT streamId="out" mode="{{}}">{{}}</fromGDT><toLocal name="rows"/>
+    </deliverFromGDT>
     <sqlUpdateStatement name="insert">
       <sqlParameter position="1" from="rows"/><expression>insert into {TABLE} values ?</expression>
     </sqlUpdateStatement>"""
+MODES = {
+    "full": ("Service to service", Target(1.6, 250)),
+    "block": ("Service to service, in blocks", Target(megabytes=250)),
+}
 
 
 def figures(stage: Stage) -> Iterator[Figure]:
@@ -26,10 +32,12 @@ def figures(stage: Stage) -> Iterator[Figure]:
             source.session() as offering,
             target.session() as pulling,
         ):
-            both = _joined(source.perform(offering, *OFFER), "&&", target.perform(pulling, PULL.format(offering)))
-            ours = into.checked(Side(both, [source.process, target.process]))
             peer = into.checked(Side(_joined(stage.copy(shape).command, "|", into.copy_from("pstdin"))))
-            yield stage.measure("Service to service", "two piped `psql`", shape, ours, peer, Target(1.6, 250))
+            for mode, (work, bounds) in MODES.items():
+                pull = target.perform(pulling, PULL.format(mode, offering))
+                both = _joined(source.perform(offering, *OFFER), "&&", pull)
+                ours = into.checked(Side(both, [source.process, target.process]))
+                yield stage.measure(work, "two piped `psql`", shape, ours, peer, bounds)
 
 
 def _joined(first: Sequence[str | Path], operator: str, second: Sequence[str | Path]) -> list[str]:

@@ -50,8 +50,10 @@ class Cells:
             return joined(contents, f"{end}{start}>", f"{before}{start}>", end + after, _NULL)
         parts: list[Piece] = [before]
         for index, (column, values) in enumerate(zip(columns, arrays, strict=True)):
-            cell = quick.get(index)
-            parts += [start, cell[0], ">", fill_null(cell[1], _NULL), end] if cell else [self.one_by_one(column, values)]
+            if cell := quick.get(index):
+                parts += [start, cell[0], ">", fill_null(cell[1], _NULL), end]
+            else:
+                parts.append(self.one_by_one(column, values))
         return utf8(concatenate([*parts, after]))
 
     def _together(self, kind: Kind, texts: Sequence[pa.Array], group: list[int]) -> dict[int, tuple[Piece, pa.Array]]:
