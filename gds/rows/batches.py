@@ -15,8 +15,8 @@ from gds.rows import BATCH_VALUES, Column, schema_of
 _PARSING = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 _NEITHER_QUOTE_NOR_LINE_END = bytes(set(range(256)) - set(b'"\n'))
 _SMALL_COLUMN_BYTES = 1 << 16
-MOST_ROWS = 8
-MOST_BYTES = 16 << 10
+MOST_ROWS = 32
+MOST_BYTES = 64 << 10
 _FIELD = re.compile(r'(?:"((?:[^"]++|"")*+)"|([^,\n]*+))[,\n]')
 
 # The text and the kind of a value. That of NULL is None, and any kind.

@@ -1,7 +1,9 @@
 """Which content coding a reply gets, by what its caller accepts and by the site's setting."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from gds.core.hosts import is_loopback
 from gds.core.settings import Server
@@ -31,8 +33,7 @@ class Compression:
         request, server = self.request, self.server
         if len(body) < codings.SMALLEST_BYTES or server.compression == "never":
             return None
-        choices = map(_CHOICE.fullmatch, ",".join(request.headers.getlist("Accept-Encoding")).lower().split(","))
-        weights = {choice[1].removeprefix("x-"): float(choice[2] or 1) for choice in choices if choice}
+        weights = _weights(",".join(request.headers.getlist("Accept-Encoding")))
         insists = server.compression == "always" or weights.get("identity", weights.get("*")) == 0
         # With a public_url, a call from loopback is a proxy's. Without, it may yet turn out to come through a tunnel.
         seems_near = not (insists or server.public_url) and is_loopback(request.connection.address)
@@ -49,3 +50,9 @@ class Compression:
         if (request.method == "POST" and _HANDLE.search(body)) or not codings.would_shrink(body):
             return None
         return codings.Compressor(best, seems_near=seems_near)
+
+
+@lru_cache(16)
+def _weights(accepted: str) -> Mapping[str, float]:
+    choices = map(_CHOICE.fullmatch, accepted.lower().split(","))
+    return {choice[1].removeprefix("x-"): float(choice[2] or 1) for choice in choices if choice}

@@ -4,7 +4,7 @@ import marshal
 import sqlite3
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -45,8 +45,8 @@ class Reader:
 
     def __init__(self, names: Sequence[str], declared: Sequence[str]) -> None:
         self._names, self._declared = names, declared or [""] * len(names)
-        # The columns of the last result of few rows, and the types of its values, which decided them.
-        self._latest: tuple[list[type], list[Column]] | None = None
+        # For each column, what results of few rows have made of it, by the types of its values.
+        self._known: list[dict[frozenset[type], Column]] = [{} for _ in names]
 
     def copy(self, cursor: sqlite3.Cursor, to: RowWriter) -> None:
         width = len(self._names)
@@ -73,15 +73,16 @@ class Reader:
         return list(map(_column, self._names, self._declared, samples))
 
     def _columns_of_few(self, values: Values) -> list[Column]:
-        types = list(map(type, values))
-        if self._latest and self._latest[0] == types:
-            return self._latest[1]
-        columns = self._columns(values)
-        # Whether whole numbers stand for doubles depends on their size too.
-        may_be_doubles = {self._declared[at % len(columns)] for at, each in enumerate(types) if each is int}
-        if all(_wished(declared) is not Kind.DOUBLE for declared in may_be_doubles):
-            self._latest = types, columns
-        return columns
+        width, types = len(self._names), list(map(type, values))
+        rows = [types[at : at + width] for at in range(0, len(types), width)]
+        keys = list(map(frozenset, zip(*rows, strict=True))) or [frozenset()] * width
+        columns = list(map(dict.get, self._known, keys))
+        for index in [index for index, column in enumerate(columns) if column is None]:
+            columns[index] = column = _column(self._names[index], self._declared[index], values[index::width])
+            # Whether whole numbers stand for doubles depends on their size too.
+            if int not in keys[index] or _wished(self._declared[index]) is not Kind.DOUBLE:
+                self._known[index][keys[index]] = column
+        return cast(list[Column], columns)
 
 
 def _next_values(cursor: sqlite3.Cursor, most_rows: int) -> tuple[Values, int]:

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from json.encoder import encode_basestring
 
@@ -54,6 +54,10 @@ def encode_value(text: str, kind: Kind) -> str:
 
 def quoted(text: str) -> str:
     return encode_basestring(text) if text.isascii() else f'"{_ESCAPED.sub(_escape, text)}"'
+
+
+def all_quoted(texts: Sequence[str]) -> list[str]:
+    return list(map(encode_basestring if all(map(str.isascii, texts)) else quoted, texts))
 
 
 def _binary(text: str, note: str = "") -> str:

@@ -6,7 +6,7 @@ from itertools import chain
 from gds.rows import BATCH_BYTES, Column, Kind, Rows, distinct_names, utf8
 from gds.rows.batches import SmallBatch, Value
 from gds.rows.formats.base import Content, Format, WriteOptions
-from gds.rows.formats.json_values import ENCODERS, ESCAPES, encode_column, encode_value, quoted
+from gds.rows.formats.json_values import ENCODERS, ESCAPES, all_quoted, encode_column, encode_value
 from gds.rows.formats.long_values import (
     LongRow,
     as_base64,
@@ -21,7 +21,7 @@ from gds.rows.formats.vectorized import Piece, concatenate, fill_null
 
 
 def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
-    keys = list(map(quoted, distinct_names(rows.columns)))
+    keys = all_quoted(distinct_names(rows.columns))
     # Every line repeats the names, and SQLite names an expression by its whole text.
     step = max(1, 4 * BATCH_BYTES // sum(map(len, keys)))
     for whole in rows.batches:

@@ -107,7 +107,8 @@ def _cut_safely(chunks: Iterator[bytes]) -> Iterator[bytes]:
                 break
         rest = chunk[end:]
         yield chunk[:end]
-    yield rest
+    if rest:
+        yield rest
 
 
 def _is_utf8(chunk: bytes) -> bool:
