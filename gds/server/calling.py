@@ -109,6 +109,7 @@ class CallScheduler:
     def __init__(self, pool: threads.ThreadPool) -> None:
         self._pool = pool
         self._waiting: deque[Call[Any]] = deque()
+        self._is_busy = False
         self._excess = self._no_batches_until = 0.0
 
     def submit(self, work: Callable[[Call[T]], Steps[T]], *, is_quick: bool = True) -> asyncio.Future[T]:
@@ -122,8 +123,13 @@ class CallScheduler:
         self._waiting.append(call)
         return call.future
 
-    def _run_waiting(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _run_waiting(self, loop: asyncio.AbstractEventLoop, seen: int = 0) -> None:
+        if self._is_busy and seen < len(self._waiting) < _MOST_IN_A_BATCH:
+            # The loop may have read more requests, whose calls are one turn away.
+            loop.call_soon(self._run_waiting, loop, len(self._waiting))
+            return
         calls = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MOST_IN_A_BATCH))]
+        self._is_busy = len(calls) > 1
         if self._waiting:
             loop.call_soon(self._run_waiting, loop)
         if time.monotonic() >= self._no_batches_until:

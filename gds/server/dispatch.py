@@ -51,8 +51,9 @@ class Dispatcher:
             reply: bytes | StreamedReply = context.out_string
             return reply
         finally:
-            # The context is in a reference cycle, and would keep large blocks until the next collection.
+            # An error holds the context, and so does its `event`. It would keep large blocks until the next collection.
             context.in_string = context.in_document = context.in_body_doc = context.out_string = None
+            context.udc = context.event = None
             context.close()
 
     def _server(self, kind: type[GridService]) -> Any:
