@@ -11,6 +11,7 @@ _HEAD = """\
 | Work | Against | Table | Ratio | At most | Seconds | CPU seconds | Server MB | Client MB |
 |---|---|---|--:|--:|--:|--:|--:|--:|
 """
+_HEADLINE_HEAD = "| Work | Against | Ratio |\n|---|---|--:|\n"
 
 
 def line(figure: Figure) -> str:
@@ -36,7 +37,7 @@ def record(figure: Figure) -> None:
         for title, shapes in groups.items()
         for place, (shape, cells) in enumerate(shapes.items())
     )
-    PAGE.write_text(page.replace(_HEAD + table, _HEAD + "".join(rows)))
+    PAGE.write_text(_with_headlines(page.replace(_HEAD + table, _HEAD + "".join(rows)), groups))
     lines = {
         f"{work}, against {against}": [
             chart.Point(shape, float(ratio.strip("*").partition(",")[0]), _ratio_in(target))
@@ -45,6 +46,18 @@ def record(figure: Figure) -> None:
         for (work, against), shapes in groups.items()
     }
     PAGE.with_suffix(".svg").write_text(chart.svg(lines))
+
+
+def _with_headlines(page: str, groups: dict[tuple[str, str], dict[str, list[str]]]) -> str:
+    """Each row of the page's first table gets the ratio of that work's first row in the full one."""
+    (table,) = re.findall(rf"{re.escape(_HEADLINE_HEAD)}((?:\|.*\n)*)", page)
+    rows = []
+    for row in table.splitlines():
+        work, against, ratio = map(str.strip, row.split("|")[1:-1])
+        if shapes := groups.get((work, against)):
+            ratio = next(iter(shapes.values()))[0].strip("*").partition(",")[0]
+        rows.append(f"| {work} | {against} | {ratio} |\n")
+    return page.replace(_HEADLINE_HEAD + table, _HEADLINE_HEAD + "".join(rows))
 
 
 def _ratio_in(target: str) -> float | None:
