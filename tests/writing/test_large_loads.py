@@ -113,3 +113,12 @@ def test_an_upsert_that_another_tables_trigger_rolls_back_stores_nothing(publish
     with pytest.raises(SqlError, match="Row 10"):
         made.session.load("t", pa.table({"id": range(20), "v": range(100, 120)}), mode="upsert")
     assert made.rows("select * from t") == [(9, 9)]
+
+
+@pytest.mark.parametrize(
+    ("declared", "clock"), [("date", ""), ("timestamp", " 10:00:00"), ("timestamp", "T10:00:00"), ("date", " 10:00")]
+)
+def test_sqlite_refuses_the_year_0_however_it_is_spelled(publish, declared, clock):
+    made = publish("sqlite", f"create table t (v {declared})")
+    with pytest.raises(GdsError, match=r"Row 601.*not a day of the calendar"):
+        made.session.load("t", io.BytesIO(("v\n" + f"2024-01-01{clock}\n" * 600 + f"0000-01-01{clock}\n").encode()))

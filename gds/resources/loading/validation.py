@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gds.resources.loading import sqlite_values
 from gds.resources.loading.coercion import MICROSECONDS, CoercionError, coerce
 from gds.resources.relational import RowRefused, TargetColumn
-from gds.rows import FLOATS, INTEGERS, Column, Kind, each_value, loose, text_and_strays, utf8
+from gds.rows import DATED, FLOATS, INTEGERS, Column, Kind, each_value, loose, text_and_strays, utf8
 from gds.rows.batches import ColumnGroups
 from gds.rows.formats.reading.patterns import all_match, mismatches
 from gds.rows.formats.to_arrow import temporal
@@ -102,6 +102,9 @@ def _doubtful(to: Column, column: Column, text: pa.Array) -> pa.Array:
     if to.kind is Kind.TEXT:
         return pc.greater(pc.utf8_length(text), to.precision) if to.precision else pc.and_not(every, every)
     if not (pattern := _pattern(to)):
+        return every
+    # Arrow's calendar has a year 0.
+    if to.loose and to.kind in DATED and pc.starts_with(text, "0000").true_count:
         return every
     if _CLOCK in pattern and all_match(text, pattern.replace(_CLOCK, _ANY_CLOCK)) and _are_real_moments(text, to.kind):
         return pc.and_not(every, every)
