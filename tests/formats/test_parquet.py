@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 import gds
 
-# The first five swing between the ends of their types, so that their differences overflow.
+# The first five swing between the ends of their types.
 SQL = """
     select (s * (32767 - n))::smallint as "a.b", (s * (2147483647 - n))::integer as i,
            s * (9223372036854775807 - n) as b,
@@ -25,7 +25,8 @@ def test_every_encoding_is_exact(start_site, empty_postgres_url, tmp_path):
         expected = pa.ipc.open_stream(b"".join(session.export(SQL, format="arrow"))).read_all()
     group = pq.read_metadata(path).row_group(0)
     encodings = [set(group.column(index).encodings) - {"RLE", "PLAIN"} for index in range(group.num_columns)]
-    assert encodings == [{"DELTA_BINARY_PACKED"}] * 8 + [set()] * 3 + [{"RLE_DICTIONARY"}] * 3
+    # Any other encoding shuts out some reader.
+    assert encodings == [set()] * 11 + [{"RLE_DICTIONARY"}] * 3
     assert pq.read_table(path).equals(expected)
     assert pl.read_parquet(path).to_dicts() == expected.to_pylist()
     assert duckdb.read_parquet(str(path)).fetchall() == [tuple(row.values()) for row in expected.to_pylist()]

@@ -17,7 +17,6 @@ _ROW_GROUP_BYTES = 4 << 20
 # A column with more distinct values than fit here gains little from a dictionary, and building one takes much memory.
 _DICTIONARY_BYTES = 64 << 10
 _SAMPLE_ROWS = 2048
-_INT64_DIGITS = 18
 
 
 def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
@@ -43,20 +42,16 @@ def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
 
 
 def _options_for(group: pa.Table) -> dict[str, Any]:
-    """A column whose first values repeat gets a dictionary. Of any other that is stored as integers, differences."""
-    repeating, encodings = [], {}
-    for field, values in zip(group.schema, group[:_SAMPLE_ROWS].columns, strict=True):
-        kind, types = field.type, pa.types
-        is_small_decimal = types.is_decimal(kind) and kind.precision <= _INT64_DIGITS
-        if 2 * pc.count_distinct(values).as_py() <= len(values):
-            repeating.append(field.name)
-        elif types.is_integer(kind) or types.is_temporal(kind) or is_small_decimal:
-            encodings[field.name] = "DELTA_BINARY_PACKED"
+    """A column whose first values repeat gets a dictionary, and any other is plain.
+
+    The delta encodings are smaller, but fastparquet reads wrong values from them, with no error.
+    """
+    sample = zip(group.column_names, group[:_SAMPLE_ROWS].columns, strict=True)
+    repeating = [name for name, values in sample if 2 * pc.count_distinct(values).as_py() <= len(values)]
     return {
         "compression": "zstd",
         "use_dictionary": repeating,
         "dictionary_pagesize_limit": _DICTIONARY_BYTES,
-        "column_encoding": encodings,
         "store_decimal_as_integer": True,
     }
 
