@@ -1,9 +1,9 @@
 """The HTTP side of a client: its token, the certificates that it trusts, and compression."""
 
 import os
-import socket
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,7 +20,6 @@ Ca = str | os.PathLike[str] | None
 Response = urllib3.BaseHTTPResponse
 FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError)
 _CONNECT_SECONDS = 10
-_SOCKET_BUFFER_BYTES = 16 << 10
 # What a reply that is held whole may unpack to. Results are read in parts, and have no limit.
 _HELD_MEGABYTES = 128
 
@@ -78,6 +77,7 @@ class Endpoint:
         verify, proxies, cert = settings["verify"], settings["proxies"], settings["cert"]
         adapter: Any = http.get_adapter(request.url or "")
         self._pool = adapter.get_connection_with_tls_context(request, verify, proxies, cert)
+        self._pool.ConnectionCls = _with_connect_limit(type(self._pool).ConnectionCls)
         adapter.cert_verify(self._pool, request.url, verify, cert)
         self._target = adapter.request_url(request, proxies)
         self._headers = dict(request.headers)
@@ -86,9 +86,7 @@ class Endpoint:
     def send(
         self, method: str, body: bytes | Iterator[bytes] | None, headers: Mapping[str, str], seconds: float | None
     ) -> Response:
-        # urllib3 allows only the time for connecting to send each part, which a slow link or a busy site may exceed.
-        is_sent_at_once = body is None or (isinstance(body, bytes) and len(body) <= _SOCKET_BUFFER_BYTES)
-        response: Response = self._pool.urlopen(
+        response: urllib3.HTTPResponse = self._pool.urlopen(
             method,
             self._target,
             body,
@@ -96,10 +94,11 @@ class Endpoint:
             retries=False,
             redirect=False,
             assert_same_host=False,
-            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS if is_sent_at_once else seconds, read=seconds),
+            timeout=seconds,
             preload_content=False,
         )
-        self._negotiation.learn(response.headers, lambda: _own_port(response))
+        connection: Any = response.connection
+        self._negotiation.learn(response.headers, lambda: connection.own_port)
         if "Set-Cookie" in response.headers:
             # A load balancer may keep a caller with one server in this way.
             extract_cookies_to_jar(self._cookies, self._request, response)  # type: ignore[no-untyped-call]
@@ -109,9 +108,22 @@ class Endpoint:
         return response
 
 
-def _own_port(response: Response) -> int:
-    with socket.socket(fileno=socket.dup(response.fileno())) as connection:
-        return int(connection.getsockname()[1])
+@cache
+def _with_connect_limit(kind: Any) -> type:
+    """urllib3's own limit for connecting also holds for sending, which a slow link or a busy site may make longer."""
+
+    class Connection(kind):  # type: ignore[misc]
+        def connect(self) -> None:
+            seconds = self.timeout  # type: ignore[has-type]
+            self.timeout = _CONNECT_SECONDS
+            super().connect()
+            self.timeout = seconds
+            self.sock.settimeout(seconds)
+            # TLS through a proxy that speaks TLS itself has its socket one level down.
+            wire: Any = getattr(self.sock, "socket", self.sock)
+            self.own_port = wire.getsockname()[1]
+
+    return Connection
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,26 @@ def counting_relay(to_port):
 
 
 @contextmanager
+def tunnelling_proxy(to_port, tls=None):
+    """Answers any CONNECT with a tunnel to that port, and notes its head in `asked`. With a context, it speaks TLS."""
+
+    class Proxy(socketserver.BaseRequestHandler):
+        def handle(self):
+            caller = tls.wrap_socket(self.request, server_side=True) if tls else self.request
+            with caller, socket.create_connection(("127.0.0.1", to_port)) as upstream, suppress(OSError):
+                with caller.makefile("rb") as lines:
+                    proxy.asked.append(b"".join(iter(lambda: lines.readline().strip(b"\r\n") + b"\n", b"\n")).decode())
+                caller.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                while data := (source := select.select([caller, upstream], [], [])[0][0]).recv(65536):
+                    (upstream if source is caller else caller).sendall(data)
+
+    proxy = _Server(("127.0.0.1", 0), Proxy)
+    proxy.port, proxy.asked = proxy.server_address[1], []
+    with running(proxy):
+        yield proxy
+
+
+@contextmanager
 def round_trip_relay(to_port):
     """Notes in `turns` each new connection, and each time that a caller speaks first or after a reply."""
 
