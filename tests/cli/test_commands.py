@@ -87,6 +87,11 @@ def test_reading_a_sites_audit_record_loads_no_state_database():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
+def test_watch_needs_a_name():
+    refused = subprocess.run([*GDS, "watch", "HANDLE"], capture_output=True, text=True)
+    assert (refused.returncode, "Missing argument" in refused.stderr) == (2, True)
+
+
 def test_version():
     assert output("--version").strip() == version("grid-data-service")
 

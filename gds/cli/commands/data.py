@@ -134,7 +134,7 @@ def keep(handle: str, duration: str) -> None:
 
 @app.command()
 @click.argument("handle", help="A session's or kept result's address, or a site's for its registry.")
-@click.argument("names", nargs=-1, help="Service data, such as requestStatus or entry.")
+@click.argument("names", nargs=-1, required=True, help="Service data, such as requestStatus or entry.")
 @click.option(
     "--min-interval",
     type=click.FloatRange(min=0),
