@@ -267,7 +267,7 @@ class Negotiation:
 
     def __init__(self, host: str, choice: str = "auto") -> None:
         # None while it is not known.
-        self.compresses = choice == "always" if choice != "auto" else None if is_loopback(host) else True
+        self.compresses = None if choice == "auto" and is_loopback(host) else choice != "never"
         self._upload_coding = "zstd"
 
     @property

@@ -43,6 +43,9 @@ def by_column(block: bytes) -> list[bytes] | None:
     windows = np.lib.stride_tricks.sliding_window_view(codes, _WIDEST)
     sizes, rows = np.diff(bounds, axis=0), bounds.shape[1]
     widths, texts = _widths(codes, bounds, sizes), [text[: bounds[0, 0]], text[bounds[-1, -1] :]]
+    most = MOST_GROWTH * len(block)
+    if widths.count(0) * rows > _MOST_TEXTS or sum(widths) * rows > most:
+        return None
     places = np.arange(_WIDEST, dtype=np.int32)[:, None]
     planes: list[bytes] = []
     for starts, lengths, width in zip(bounds, sizes, widths, strict=False):
@@ -54,8 +57,7 @@ def by_column(block: bytes) -> list[bytes] | None:
             texts.append(_TEXT.join([text[start:end] for start, end in spans]))
     parts = [_HEAD.pack(len(block), rows, len(widths)) + widths, *planes]
     parts += (part + _TEXT for part in texts)
-    is_bounded = sum(map(len, parts)) <= MOST_GROWTH * len(block) and widths.count(0) * rows <= _MOST_TEXTS
-    return parts if is_bounded else None
+    return parts if sum(map(len, parts)) <= most else None
 
 
 def _without_tags(block: bytes) -> bytes:

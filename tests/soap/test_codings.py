@@ -6,6 +6,7 @@ import io
 import json
 import random
 import struct
+import tracemalloc
 import zlib
 
 import pyarrow as pa
@@ -89,6 +90,16 @@ def test_ragged_or_broken_lines_are_restored_too(write, insertions):
         block = block[:place] + piece + block[place:]
     if parts := transposition.by_column(block):
         assert transposition.by_row(b"".join(parts)) == block
+
+
+def test_a_sparse_table_that_would_grow_too_much_is_given_up_before_it_is_rearranged():
+    block = b"\n" + b",".join([b"9" * 39] * 200) + b"\n" + (b"," * 199 + b"\n") * 5000
+    tracemalloc.start()
+    try:
+        assert transposition.by_column(block) is None
+        assert tracemalloc.get_traced_memory()[1] < 30 * len(block)
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("start", range(5))
