@@ -91,6 +91,12 @@ class Call(Generic[T]):
             if not self.future.done():
                 resolve()
 
+    def give_up(self, error: BaseException) -> None:
+        """On the loop, for a call that no thread has. Its work gets to clean up."""
+        if not self.future.done():
+            self.future.set_exception(error)
+        self._steps.close()
+
     def become_overdue(self) -> None:
         self._is_overdue = True
         if not self.future.done():
@@ -142,9 +148,8 @@ class CallScheduler:
         try:
             self._pool.start(call.run, "call")
         except _NO_THREAD as error:
-            call.become_overdue()
-            if not call.future.done():
-                call.future.set_exception(error)
+            call.give_up(error)
+            return
         timer = loop.call_later(_PATIENCE_SECONDS, call.become_overdue)
         call.future.add_done_callback(lambda _: timer.cancel())
 

@@ -41,8 +41,13 @@ def reply_to(
         return _whole(response, response.media_type, body, allowed)
     stream = body if isinstance(body, StreamedReply) else _abandonable(body, response.media_type)
     reply = _Stream(response, stream, allowed, on_failure, threads)
-    if stream.pending and (yield from call.attempt(stream.pending.run_inline(), reply)):
-        return (yield from stream.pending.read_inline(reply.started))
+    try:
+        if stream.pending and (yield from call.attempt(stream.pending.run_inline(), reply)):
+            return (yield from stream.pending.read_inline(reply.started))
+    except BaseException:
+        # Nobody will read the reply, and nothing else would end its work.
+        stream.abandon()
+        raise
     return reply
 
 

@@ -4,6 +4,7 @@ import gzip
 import threading
 
 import pytest
+import requests
 
 from gds.perform import run
 from gds.perform.activities.sql import SqlQueryStatement
@@ -72,3 +73,22 @@ def test_a_quick_one_takes_one_thread_and_writes_only_its_record(monkeypatch, st
         "INSERT",
         "UPDATE",
     ]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_it_ends_if_no_thread_is_to_be_had_for_its_next_step(monkeypatch, start_site, steps):
+    site = start_site(running_requests=1)
+    handle, container = calls.create(site.factory), site.site.container
+
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    def leave_unfinished(_, batch):
+        return [call for call in batch if all(call.step() for _ in range(steps))]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(calling.CallScheduler, "_run_batch", leave_unfinished)
+        patch.setattr(container.threads, "start", refuse)
+        reply = requests.post(handle, calls.perform_message(calls.query(ROWS)), headers=calls.HEADERS, timeout=60)
+    assert (reply.status_code, container.audit.running_requests) == (500, 0)
+    assert calls.payload(calls.perform(handle, calls.query("select 7 as n")), "rows").split() == [b"n", b"7"]
