@@ -33,11 +33,14 @@ class PlanCache:
         shape: list[Hashable] = []
         size = 0
         for node in root.iter():
+            # A comment, within a document to store.
+            if not isinstance(tag := node.tag, str):
+                return None
             text = node.text or ""
             if (size := size + len(text)) > _MOST_CHARACTERS or len(shape) == _MOST_ELEMENTS:
                 return None
             # The schema lets a nil element have no text.
-            kept = bool(text) if (tag := node.tag).rpartition("}")[2] in variable else text
+            kept = bool(text) if tag.rpartition("}")[2] in variable else text
             shape.append((tag, node.sourceline, len(node), kept, node.tail, *node.items()))
         return tuple(shape)
 

@@ -78,3 +78,9 @@ def test_a_long_query_is_not_kept(start_site, planned):
     for _ in range(2):
         calls.perform(handle, calls.query("select length(?)", "x" * 10_000))
     assert len(planned) == 2
+
+
+@pytest.mark.parametrize("node", ["<!-- a comment -->", "<?an instruction?>"])
+def test_a_misplaced_document_to_store_is_refused_like_any_invalid_one(start_site, node):
+    reply = requests.post(calls.create(start_site().factory), message(f"<createResource>{node}</createResource>", ""))
+    assert "bad-document" in reply.text
