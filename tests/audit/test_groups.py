@@ -51,8 +51,16 @@ def reply_on(connection):
     return response.read()
 
 
-def test_two_commits_serve_them_all(start_site, together, monkeypatch):
-    site, writes, seen, after = start_site(), [], [], []
+@pytest.fixture(params=["SQLite", "PostgreSQL"])
+def site_with_each_state(request, start_site):
+    if request.param == "SQLite":
+        return start_site()
+    postgres = request.getfixturevalue("postgres")
+    return start_site(server={"state_url": postgres.url(postgres.create_database(), "postgres")})
+
+
+def test_two_commits_serve_them_all(site_with_each_state, together, monkeypatch):
+    site, writes, seen, after = site_with_each_state, [], [], []
     state, run = site.site.container.state, SqlQueryStatement.run
     write_all = state.write_all
     monkeypatch.setattr(state, "write_all", lambda *it: writes.append(len(it[1])) or write_all(*it))

@@ -30,6 +30,7 @@ def noting(steps, name):
 
 def test_calls_that_arrive_together_are_in_step_on_one_thread(monkeypatch):
     monkeypatch.setattr(calling, "_PATIENCE_SECONDS", 20)
+    monkeypatch.setattr(calling, "_QUICK_SECONDS", 20)
     steps = []
 
     async def main(scheduler):
