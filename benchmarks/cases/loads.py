@@ -21,4 +21,4 @@ def figures(stage: Stage) -> Iterator[Figure]:
                     ("WebRowSet", "webrowset", rowset, 2.5),
                 ):
                     ours = into.checked(site.gds("load", site.factory, TABLE, file, f"--format={row_format}"))
-                    yield stage.measure(f"Loading {name}", "`psql` COPY FROM", shape, ours, peer, Target(most))
+                    yield stage.measure(f"Loading {name}", "`psql` COPY FROM", shape, ours, peer, Target(most, 250))

@@ -37,5 +37,7 @@ def _figures(stage: Stage, shape: str) -> Iterator[Figure]:
             ).run()
             if execute(_DIGEST, database) != loaded:
                 raise Disagreement("The two new tables have different rows.")
-            yield stage.measure(f"Loading CSV with {work}", "`psql` CREATE and COPY", shape, ours, peer, Target(1.8))
+            yield stage.measure(
+                f"Loading CSV with {work}", "`psql` CREATE and COPY", shape, ours, peer, Target(1.8, 250)
+            )
     drop()

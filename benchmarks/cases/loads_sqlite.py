@@ -38,7 +38,7 @@ def _figure(stage: Stage, shape: str) -> Figure:
             for side in (ours, peer):
                 side.run()
                 _compare(file, source, is_exact=side is ours)
-            return stage.measure("Loading CSV into SQLite", "`sqlite3` `.import`", shape, ours, peer, Target(1.2))
+            return stage.measure("Loading CSV into SQLite", "`sqlite3` `.import`", shape, ours, peer, Target(1.2, 250))
 
 
 def _compare(file: Path, source: Path, *, is_exact: bool) -> None:
