@@ -165,6 +165,7 @@ class Template:
     def __init__(self, program: str) -> None:
         self._program, self._lock = program, threading.RLock()
         self._running: tuple[socket.socket, threads.Task] | None = None
+        self._started_by = 0
         self._busy, self._last_used = 0, 0.0
         # By owner, oldest first, each with the time at which it is ended.
         self._kept: dict[Hashable, tuple[ChildProcess, float]] = {}
@@ -206,8 +207,8 @@ class Template:
                 self._kept.pop(owner)[0].end()
 
     def close(self) -> None:
-        """End the template and all its children."""
-        if running := self._running:
+        """End the template and all its children. A forked copy of this process leaves them to the original."""
+        if (running := self._running) and self._started_by == os.getpid():
             self._stop(running[0])
             running[1].wait()
 
@@ -246,6 +247,7 @@ class Template:
             )
             watcher = threads.start(lambda: self._watch(popen, ours), "template-watch")
             undo.pop_all()
+        self._started_by = os.getpid()
         return ours, watcher
 
     def _watch(self, popen: "subprocess.Popen[bytes]", requests: socket.socket) -> None:
