@@ -30,7 +30,7 @@ def begin_sync(file: BinaryIO) -> None:
     """Start writing a small file to disk without waiting. Syncing many such files then costs about one wait."""
     file.flush()
     # A large file would lose its place in the cache.
-    if file.tell() <= 1 << 20:
+    if file.tell() <= 1 << 20 and hasattr(os, "posix_fadvise"):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
