@@ -18,6 +18,8 @@ _MALLOC_SETTINGS = {
     _M_TRIM_THRESHOLD: 16 << 20,
 }
 _SECONDS_BETWEEN_TRIMS = 3
+# httpx, Mako and httpcore import these if they can, and work without them. The first two would bring Pygments.
+_UNUSED_MODULES = ("httpx._main", "mako.ext.pygmentplugin", "trio")
 
 
 def configure() -> None:
@@ -28,8 +30,8 @@ def configure() -> None:
     """
     # NumPy would start a thread for each core, for linear algebra that we never ask of it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # httpx would import its command line, and with that Pygments and Rich. It takes this for their absence.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    for module in _UNUSED_MODULES:
+        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
     # Arrow's usual allocator keeps the memory of threads that have ended.
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")

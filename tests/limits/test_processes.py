@@ -194,3 +194,37 @@ def test_no_template_has_a_second_thread(program, imports):
     with closing(Template(program)) as template, template.child(Cancellation(), imports.split()) as child:
         parent = Path(f"/proc/{child.pid}/stat").read_text().rpartition(") ")[2].split()[1]
         assert [it.name for it in Path(f"/proc/{parent}/task").iterdir()] == [parent]
+
+
+@pytest.mark.parametrize("use", ["", "with template.child(Cancellation()): pass"])
+def test_a_forked_copy_of_the_process_leaves_the_template_to_its_owner(use):
+    script = f"""
+import os, signal
+from gds.core.cancellation import Cancellation
+from gds.core.process import Template
+
+template = Template({PROGRAM!r})
+with template.child(Cancellation()) as child:
+    if not (copy := os.fork()):
+        signal.alarm(20)
+        {use}
+        template.close()
+        os._exit(0)
+    assert os.waitpid(copy, 0)[1] == 0
+    child.send(os.getpid)
+    assert child.stdout.read(1)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import gds.rows.formats.reading.columnar", {"lxml", "sqlalchemy"}),
+        ("from gds.cli.server_memory import *; configure(); import alembic, httpcore, httpx", {"pygments", "trio"}),
+    ],
+    ids=["the decoders' template", "the server"],
+)
+def test_a_lasting_process_does_not_load_large_libraries_that_it_never_uses(code, unwanted):
+    script = f"{code}; import sys; print(*(name for name, module in sys.modules.items() if module))"
+    assert not unwanted & set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

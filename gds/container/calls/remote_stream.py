@@ -131,21 +131,31 @@ class RemoteStream(SessionStream):
     def _get_blocks(self, lossless: bool, cancellation: Cancellation) -> Iterator[bytes]:
         count = size = 0
         while True:
-            asked = self._message("getNBlocks", blockNumber=count + 1, count=_BLOCKS_AT_ONCE, lossless=int(lossless))
-            reply = self._call(asked, cancellation)
-            for block in markup.children(reply, "block"):
-                if block.get("number") != str(count := count + 1):
-                    raise TransferFailed(f"{self._name} gave another block where block {count} was due.")
-                try:
-                    data = pybase64.b64decode(block.text or "", validate=True)
-                except ValueError:
-                    raise TransferFailed(f"{self._name} gave a block {count} that is not base64.") from None
-                size += len(data)
-                yield data
-            if (end := markup.child(reply, "end")) is not None or not len(reply):
+            blocks, end = self._blocks_after(count, lossless, cancellation)
+            count, size = count + len(blocks), size + sum(map(len, blocks))
+            is_last = end is not None or not blocks
+            while blocks:
+                yield blocks.pop(0)
+            if is_last:
                 break
-        if end is None or (end.get("blocks"), end.get("bytes")) != (str(count), str(size)):
+        if end != (str(count), str(size)):
             raise TransferFailed(f"{self._name} has no end that agrees with the {count} blocks that arrived.")
+
+    def _blocks_after(
+        self, count: int, lossless: bool, cancellation: Cancellation
+    ) -> tuple[list[bytes], tuple[str | None, str | None] | None]:
+        """The next blocks, and at the end the source's totals. No element is returned, as it would hold the reply."""
+        asked = self._message("getNBlocks", blockNumber=count + 1, count=_BLOCKS_AT_ONCE, lossless=int(lossless))
+        reply, blocks = self._call(asked, cancellation), []
+        for number, block in enumerate(markup.children(reply, "block"), count + 1):
+            if block.get("number") != str(number):
+                raise TransferFailed(f"{self._name} gave another block where block {number} was due.")
+            try:
+                blocks.append(pybase64.b64decode(block.text or "", validate=True))
+            except ValueError:
+                raise TransferFailed(f"{self._name} gave a block {number} that is not base64.") from None
+        end = markup.child(reply, "end")
+        return blocks, None if end is None else (end.get("blocks"), end.get("bytes"))
 
     def _put(self, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
         whole_size = None

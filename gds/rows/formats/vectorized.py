@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds import markup
 from gds.rows import utf8
 from gds.rows.formats.long_values import replace_each
 
@@ -41,24 +40,6 @@ class SpecialCharacters:
         # A search for one byte is thirty times as quick as a look at each.
         sought = self._all if self._all != self._usual and _holds_rare(data) else self._usual
         return {chr(byte) for byte in sought if byte in data}
-
-
-class XmlSpecialCharacters:
-    """A search like `SpecialCharacters`, for UTF-8 that is to go into XML."""
-
-    def __init__(self, characters: Iterable[str]) -> None:
-        self._sought = set(characters)
-        # 0xEF starts the two forbidden characters that are not ASCII.
-        self._specials = SpecialCharacters(
-            [*self._sought, "\xef", *filter(markup.FORBIDDEN.match, map(chr, range(32)))]
-        )
-
-    def within(self, data: bytes) -> set[str] | None:
-        """None if there is a character that XML forbids."""
-        present = self._specials.within(data)
-        if "\xef" in present and b"\xef\xbf\xbe" not in data and b"\xef\xbf\xbf" not in data:
-            present.remove("\xef")
-        return present if present <= self._sought else None
 
 
 def _holds_rare(data: bytes) -> bool:

@@ -16,7 +16,6 @@ from gds.rows.formats import epoch
 from gds.rows.formats.long_values import LongRow, as_base64, byte_pieces, pieces, replace_each
 from gds.rows.formats.vectorized import (
     Piece,
-    XmlSpecialCharacters,
     concatenate,
     fill_null,
     joined,
@@ -24,6 +23,7 @@ from gds.rows.formats.vectorized import (
     scalar,
     strings,
 )
+from gds.rows.formats.xml_characters import XmlSpecialCharacters
 
 _NULL = "<null/>"
 _STORAGE_CLASSES = {Kind.BIGINT: "integer", Kind.DOUBLE: "real", Kind.BINARY: "blob"}

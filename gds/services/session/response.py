@@ -13,7 +13,7 @@ from gds.perform.activity import InputActivity, Output
 from gds.perform.plan import Plan
 from gds.perform.run import Run, RunStatus
 from gds.rows.formats.base import Content
-from gds.rows.formats.vectorized import XmlSpecialCharacters
+from gds.rows.formats.xml_characters import XmlSpecialCharacters
 from gds.soap import addresses
 
 _HINT = 'Set encoding="base64" on the output, or read it from an outputStream.'
