@@ -220,7 +220,10 @@ with template.child(Cancellation()) as child:
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import gds.rows.formats.reading.columnar", {"lxml", "sqlalchemy"}),
+        (
+            "from gds.rows.formats.reading.columnar import *; decoder_process.prepare(); import pyarrow.parquet",
+            {"lxml", "sqlalchemy", "pyarrow._s3fs"},
+        ),
         ("from gds.cli.server_memory import *; configure(); import alembic, httpcore, httpx", {"pygments", "trio"}),
     ],
     ids=["the decoders' template", "the server"],

@@ -174,6 +174,8 @@ class _ParentFile(io.RawIOBase):
 
 
 def prepare() -> Callable[[], None]:
+    # Parquet would load the libraries of cloud stores, which no decoder may reach. Arrow works without them.
+    sys.modules.update(dict.fromkeys(f"pyarrow._{store}" for store in ("azurefs", "gcsfs", "hdfs", "s3fs")))  # type: ignore[arg-type]
     # Arrow looks for pandas, and imports it, when it first makes an array.
     pa.array([""])
     return _decode_one
