@@ -131,12 +131,13 @@ def cutting_relay(port, to_port, ending, hides_codings=True):
 
 @contextmanager
 def stalling_relay(to_port, most):
-    """Counts the bytes of replies in `replied`. Past `most` of them, it falls silent until the caller hangs up."""
+    """Counts the bytes of uncompressed replies in `replied`. Past `most`, it is silent until the caller hangs up."""
 
     class Relay(socketserver.BaseRequestHandler):
         def handle(self):
             with socket.create_connection(("127.0.0.1", to_port)) as upstream, suppress(OSError):
-                (asking := threading.Thread(target=_forward, args=[self.request, upstream], daemon=True)).start()
+                plainly = [self.request, upstream, None, None, True]
+                (asking := threading.Thread(target=_forward, args=plainly, daemon=True)).start()
                 while relay.replied < relay.most and (data := upstream.recv(65536)):
                     relay.replied += len(data)
                     self.request.sendall(data)

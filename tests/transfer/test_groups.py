@@ -157,7 +157,8 @@ def test_a_target_that_fails_within_a_group_costs_only_another_attempt(start_sit
         (["os.posix_fadvise", "os.fsync"], "resume"),
         (["os.replace", "gds.services.transfer.copy.FileCopy.finish"], "resume"),
         (["gds.services.transfer.file_status.FileStatusStore.save", "gds.container.staging.Staging.forget"], "resume"),
-        (["os.replace"], "cancel"),
+        # A part has just been written, however the files fall into groups.
+        (["os.posix_fadvise"], "cancel"),
     ],
 )
 def test_a_kill_at_any_step_leaves_whole_files_and_no_unrecorded_part(new_store, tmp_path, points, ending):
