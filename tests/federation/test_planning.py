@@ -11,7 +11,7 @@ from gds.errors import LimitExceeded, SqlError
 from gds.resources.relational import Untyped
 from gds.services.federation.planning.conditions import parse_condition
 from gds.services.federation.predicates import ALWAYS
-from tests.federation import random_queries
+from tests.federation import random_queries, random_tables
 from tests.federation.rehearsal import Rehearsal
 
 SEEDS = 200
@@ -32,7 +32,7 @@ def stage():
     with duckdb.connect(config={"threads": 1, "delim_join_as_cte": False}) as local:
         local.execute(TABLES)
         for table in random_queries.TABLES:
-            local.execute(f"create schema {table.split('.')[0]}; {random_queries.script(table, table)}")
+            local.execute(f"create schema {table.split('.')[0]}; {random_tables.script(table, table)}")
         yield Rehearsal(local)
 
 

@@ -1,33 +1,30 @@
-"""Seeded random queries give the same answers with push-down on and off, over all three databases."""
+"""Seeded random queries give plain DuckDB's answers, on every kind of source and with push-down on and off."""
 
-import duckdb
 import pytest
 
 import gds
-from gds.errors import LimitExceeded
-from tests.federation import random_queries
+from gds.errors import LimitExceeded, ValueDoesNotFit
+from tests.federation import differential, random_queries
 
 pytestmark = pytest.mark.slow
 
-SEEDS = range(1000, 1030)
+SEEDS = range(15)
+_COMPUTING = [
+    "select min(z) from {}",
+    "select max(z) from {}",
+    "select count(distinct z) from {}",
+    "select count(*) from {} group by z",
+    "select distinct z from {}",
+    "select id from {} order by z limit 1",
+    "select id from {} order by z desc limit 1",
+    "select count(*) from {0} a join {0} b on a.z = b.z",
+]
 
 
 @pytest.fixture(scope="module")
-def sessions(start_module_site, postgres, mariadb, make_sqlite):
-    at_postgres = postgres.create_database(f"{random_queries.script('pg.t')}; grant select on t to reader")
-    urls = {
-        "pg": postgres.url(at_postgres),
-        "maria": mariadb.url(mariadb.create_database(random_queries.script("maria.t"))),
-        "lite": f"sqlite:///{make_sqlite(random_queries.script('lite.t'))}",
-    }
-    sources = {name: start_module_site(url) for name, url in urls.items()}
-    factories = {name: it.factory for name, it in sources.items()}
-    site = start_module_site(
-        resources={"on": {"federates": factories}, "off": {"federates": factories, "push_down": False}},
-        remotes={name: {"url": it.url} for name, it in sources.items()},
-    )
-    with gds.connect(site.factory_of("on")) as on, gds.connect(site.factory_of("off")) as off:
-        yield on, off
+def oracle(start_module_site, postgres, mariadb, mysql, make_sqlite):
+    with differential.oracle(start_module_site, postgres, mariadb, mysql, make_sqlite) as oracle:
+        yield oracle
 
 
 @pytest.fixture(scope="module")
@@ -43,28 +40,23 @@ def over_another(start_module_site, federate, postgres, make_sqlite):
         yield session
 
 
-def _is_valid(sql):
-    """DuckDB lacks some of what the generator writes, such as an outer join on a subquery's outer column."""
-    with duckdb.connect() as local:
-        for table in random_queries.TABLES:
-            local.execute(f"create schema {table.split('.')[0]}; {random_queries.script(table, table)}")
-        try:
-            return bool(local.execute(sql).fetchall())
-        except duckdb.Error:
-            return False
+@pytest.mark.parametrize("source", differential.SOURCES)
+def test_random_queries_give_what_duckdb_gives_on_the_whole_tables(oracle, source):
+    compared = [oracle.check(differential.query(source, seed)) for seed in SEEDS]
+    assert sum(compared) > len(SEEDS) / 2
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_push_down_changes_no_answer(sessions, seed):
-    queries = (random_queries.query(f"{seed}.{attempt}", dated=("pg.t", "maria.t")) for attempt in range(100))
-    sql = next(filter(_is_valid, queries))
-    on, off = (list(it.query(sql).rows()) for it in sessions)
-    assert _bag(on) == _bag(off), sql
+@pytest.mark.parametrize("table", ["pg.unfit", "maria.unfit", "lite.unfit"])
+def test_a_value_that_duckdb_cannot_hold_is_counted_but_never_computed_with(oracle, table):
+    assert list(oracle.on.query(f"select count(*), count(z) from {table}")) == [(4, 3)]
+    for sql in _COMPUTING:
+        with pytest.raises(ValueDoesNotFit):
+            pytest.fail(f"{sql.format(table)} gives {list(oracle.on.query(sql.format(table)))}")
 
 
 @pytest.mark.parametrize("table", random_queries.TABLES)
-def test_text_compares_by_its_characters_wherever_it_is_kept(sessions, table):
-    on, _ = sessions
+def test_text_compares_by_its_characters_wherever_it_is_kept(oracle, table):
+    on = oracle.on
     texts = [it for (it,) in on.query(f"select s from {table}").rows() if it is not None]
     assert {"a", "A", "a "} <= set(texts)
     sql = f"select s from {table} where s <> 'a' and s in ('a', 'A', 'a ')"
@@ -80,14 +72,9 @@ def test_a_federation_as_a_source_is_sent_exact_numbers(over_another, condition,
     assert [it for (it,) in over_another.query(sql).rows()] == ids
 
 
-def _bag(rows):
-    """SQLite's types follow the values that are fetched, so 1 may come as 1.0."""
-    return sorted(rows, key=lambda row: [(it is None, it) for it in row])
-
-
-def test_rows_are_counted_past_a_correlated_subquery_without_the_other_columns(sessions):
+def test_rows_are_counted_past_a_correlated_subquery_without_the_other_columns(oracle):
     sql = "select count(*) from pg.t where (select count(*) from lite.t i where t.id > 3) = 0"
-    assert list(sessions[0].query(sql).rows()) == [(4,)]
+    assert list(oracle.on.query(sql).rows()) == [(4,)]
 
 
 def test_the_sites_limit_on_tables_is_applied(start_module_site, federate):
