@@ -31,6 +31,16 @@ def query(sql: str, parameters: Sequence[Any], row_format: str, **options: Unpac
     return bytes(document)
 
 
+def estimate(sql: str, parameters: Sequence[Any], in_reply: bool) -> bytes:
+    """An estimate of a query, as lossless Arrow: in the reply, or else in the stream called STREAM."""
+    document = Document()
+    if in_reply:
+        document.sql_estimate(sql, parameters, format="arrow", lossless=True, encoding="base64")
+    else:
+        document.output_stream(document.sql_estimate(sql, parameters, format="arrow", lossless=True), STREAM)
+    return bytes(document)
+
+
 def query_in_reply(sql: str, parameters: Sequence[Any], row_format: str, **options: Unpack[RowOptions]) -> bytes:
     """A query whose rows are in the reply, in base64 if that is SOAP.
 

@@ -10,26 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gds.rows import Kind, Rows
-from gds.rows.batches import SmallBatch
 from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.decimals import DECIMAL128_DIGITS, with_decimal_sizes
 from gds.rows.formats.to_arrow import distinctly_typed, typed
-from gds.soap.raw_results import SmallResult
 
 # A double gives back any number of so many digits, unless it is too near to zero.
 _DOUBLE_DIGITS = 15
 _TOO_SMALL = "." + "0" * 300
-
-
-def rows_of(result: SmallResult) -> Rows:
-    values = [
-        [
-            (cell[0], Kind(cell[1])) if isinstance(cell, list) else (cell, column.kind)
-            for column, cell in zip(result.columns, row, strict=True)
-        ]
-        for row in result.rows
-    ]
-    return Rows(result.columns, iter(SmallBatch(result.columns, values).batches() if values else []))
 
 
 def batches(rows: Rows, as_text: str) -> Iterator[pa.RecordBatch]:

@@ -11,14 +11,13 @@ from gds import markup
 from gds.builder import templates
 from gds.client.http import FAILURES, Credentials, Response, chunks_of, content_of
 from gds.client.link import HttpLink, service_address, soap_headers
-from gds.client.reply import EndMarked, Reply
 from gds.errors import CallerGone, GdsError, IncompleteResult, ServiceHasTerminated, ServiceUnreachable
 from gds.markup import GDS, Element
 from gds.soap import addresses, envelope, faults, raw_results
 from gds.soap.proxies import Lease, ServiceProxy
+from gds.soap.reply import Reply, only_result
 
 _SHORT_BYTES = 1 << 20
-_PERFORM = f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"
 
 
 class Channel:
@@ -29,12 +28,10 @@ class Channel:
         self._link = HttpLink(credentials.http(), keeps_connections=True)
         try:
             maker = ServiceProxy(self._link, service_address(factory))
-            try:
-                # If the two clocks agree, this spares a renewal.
-                self._open_session(maker, lifetime, ends=time.time() + 0.99 * lifetime)
-            except ServiceHasTerminated:
-                # Ours may be behind by almost the whole lifetime.
-                self._open_session(maker, lifetime, ends=None)
+            self._lease = Lease.of_new_session(maker, lifetime, trusts_handle=True)
+            self.handle = service_address(self._lease.handle)
+            self._service = ServiceProxy(self._link, self._lease.handle)
+            self._lease.keep()
         except BaseException:
             self._link.close()
             raise
@@ -65,11 +62,6 @@ class Channel:
     def service_data(self, *names: str) -> list[Element]:
         return self._service.service_data(*names)
 
-    def _open_session(self, factory: ServiceProxy, lifetime: float, ends: float | None) -> None:
-        self._service = factory.create(ends=ends, trusts_handle=True)
-        self.handle = service_address(self._service.handle)
-        self._lease = Lease(self._service, lifetime).keep()
-
     def _download(self, document: bytes) -> Iterator[bytes]:
         """The one result of a document."""
         # Taking the first chunk now raises an early fault here, and brings in a small result whole.
@@ -78,12 +70,9 @@ class Channel:
 
     def _only_result(self, document: bytes) -> Iterator[bytes]:
         request, whole = self._begin_request(), b""
-        message = envelope.around(document.join(_PERFORM), raw_results.HEADER)
+        message = envelope.perform(document, raw_results.HEADER)
         with self._exchange(self.handle, request, message, GDS("perform")) as response:
-            if response.headers.get("Content-Type") == raw_results.MEDIA_TYPE:
-                chunks = self._raw_result(response)
-            else:
-                chunks = (chunk for _, chunk in Reply().read(self._body(response)) if chunk)
+            chunks = only_result(response.headers.get("Content-Type"), self._body(response))
             if _is_short(response):
                 whole = b"".join(chunks)
             else:
@@ -92,16 +81,8 @@ class Channel:
         if whole:
             yield whole
 
-    def _raw_result(self, response: Response) -> Iterator[bytes]:
-        received = 0
-        for chunk in (body := EndMarked(self._body(response), raw_results.END_BYTES)):
-            received += len(chunk)
-            yield chunk
-        if body.end != raw_results.end(received):
-            raise IncompleteResult(f"The result broke off after {received} bytes.")
-
     def _start(self, document: bytes, reply: Reply) -> Iterator[tuple[str, bytes]]:
-        request, message = self._begin_request(), envelope.around(document.join(_PERFORM))
+        request, message = self._begin_request(), envelope.perform(document)
         with self._exchange(self.handle, request, message, GDS("perform")) as response:
             yield from reply.read(self._body(response))
 

@@ -16,7 +16,6 @@ import requests
 
 from gds.client.http import chunks_of
 from gds.client.link import HttpLink, raising_unreachable
-from gds.client.reply import EndMarked
 from gds.errors import (
     CallerError,
     GdsError,
@@ -28,6 +27,7 @@ from gds.errors import (
 )
 from gds.soap import addresses
 from gds.soap.downloads import END_BYTES, END_MARK, Download
+from gds.soap.reply import EndMarked
 
 # What a break can lose, and so the least that a connection must carry to be of use.
 _CHUNK_BYTES = 1 << 16

@@ -92,9 +92,9 @@ class Result:
         """The rows in Arrow batches, with every value as the database's text."""
         if not isinstance(rows := self.as_sent(), SmallResult):
             return rows
-        from gds.client import arrow_results
+        from gds.rows.batches import rows_of
 
-        return arrow_results.rows_of(rows)
+        return rows_of(rows)
 
     def as_sent(self) -> "Rows | SmallResult":
         rows, self._rows = self._rows, None

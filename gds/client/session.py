@@ -14,12 +14,12 @@ from gds.builder.values import AsText, Parameter, as_text_option
 from gds.client import sources
 from gds.client.channel import Channel
 from gds.client.http import check_may_carry_a_token
-from gds.client.reply import Reply
 from gds.client.result import Result
 from gds.errors import BadDocument, GdsError, TransactionError
 from gds.markup import GDS, add, element
 from gds.soap import addresses, catalog
 from gds.soap.catalog import Estimate
+from gds.soap.reply import Reply
 
 if TYPE_CHECKING:
     from gds.client.sink import Sink

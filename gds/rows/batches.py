@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from gds.rows import BATCH_VALUES, Column, schema_of
+from gds.rows import BATCH_VALUES, Column, Kind, Rows, schema_of
+from gds.soap.raw_results import SmallResult
 
 _PARSING = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 _NEITHER_QUOTE_NOR_LINE_END = bytes(set(range(256)) - set(b'"\n'))
@@ -122,6 +123,17 @@ class SmallBatch:
     def batches(self) -> list[pa.RecordBatch]:
         rows = [tuple(map(_in_arrow, self.columns, row)) for row in self.rows]
         return [pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema_of(self.columns))))]
+
+
+def rows_of(result: SmallResult) -> Rows:
+    values = [
+        [
+            (cell[0], Kind(cell[1])) if isinstance(cell, list) else (cell, column.kind)
+            for column, cell in zip(result.columns, row, strict=True)
+        ]
+        for row in result.rows
+    ]
+    return Rows(result.columns, iter(SmallBatch(result.columns, values).batches() if values else []))
 
 
 def is_small(csv: bytes) -> bool:

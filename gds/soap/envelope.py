@@ -2,7 +2,7 @@
 
 from gds import markup
 from gds.errors import BadMessage, GdsError, HeaderNotUnderstood, WrongSoapVersion
-from gds.markup import SOAP, Element
+from gds.markup import GDS, SOAP, Element
 from gds.soap import faults
 
 CONTENT_TYPE = "text/xml; charset=utf-8"
@@ -12,6 +12,7 @@ START = _ENVELOPE + b"<soapenv:Body>"
 END = b"</soapenv:Body></soapenv:Envelope>"
 
 _ENVELOPE_TAG, _HEADER_TAG, _BODY_TAG, _MUST_UNDERSTAND = map(SOAP, ("Envelope", "Header", "Body", "mustUnderstand"))
+_PERFORM = f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"
 _FOR_US = (None, "http://schemas.xmlsoap.org/soap/actor/next")
 
 
@@ -19,6 +20,11 @@ def around(body: bytes, header: bytes = b"") -> bytes:
     if header:
         return b"".join([_ENVELOPE, b"<soapenv:Header>", header, b"</soapenv:Header><soapenv:Body>", body, END])
     return START + body + END
+
+
+def perform(document: bytes, header: bytes = b"") -> bytes:
+    """The message that has a session perform the document."""
+    return around(document.join(_PERFORM), header)
 
 
 def fault(error: GdsError, originator: str, now: float, detail: Element | None) -> bytes:

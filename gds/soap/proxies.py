@@ -4,12 +4,13 @@ import math
 import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, Self
 
 from gds import markup
 from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import CallerError, GdsError, Terminated, TransferFailed
+from gds.errors import CallerError, GdsError, ServiceHasTerminated, Terminated, TransferFailed
 from gds.markup import GDS, OGSI, Element, element
 from gds.soap import addresses, lifetime
 from gds.soap.queries import by_names, find_service_data
@@ -103,6 +104,22 @@ class Lease:
         if service.created and service.ends and _REPLY_SECONDS < service.ends - service.created <= seconds:
             self._note(service.created, service.ends)
 
+    @classmethod
+    def of_new_session(cls, factory: ServiceProxy, seconds: float, *, trusts_handle: bool = False) -> Self:
+        """If the two clocks agree, it takes one call."""
+        create = partial(factory.create, trusts_handle=trusts_handle)
+        try:
+            return cls(create(ends=time.time() + 0.99 * seconds), seconds)._begun(factory.cancellation)
+        except ServiceHasTerminated:
+            # Ours may be behind by almost the whole lifetime.
+            return cls(create(), seconds)._begun(factory.cancellation)
+
+    def _begun(self, cancellation: Cancellation | None = None) -> Self:
+        """Renew it now, unless it was made with a lifetime that will do."""
+        if not self._expires:
+            self.renew(cancellation)
+        return self
+
     def renew(self, cancellation: Cancellation | None = None) -> None:
         service = ServiceProxy(self.link, self.handle, cancellation)
         self._note(*service.renew(time.monotonic() + self._offset + self._seconds))
@@ -124,9 +141,7 @@ class Lease:
 
     def keep(self) -> Self:
         """Renew it in a thread of its own, and also now unless it was made with a lifetime that will do."""
-        if not self._expires:
-            self.renew()
-        threads.start(self._renew_until_ended, "lease")
+        threads.start(self._begun()._renew_until_ended, "lease")
         return self
 
     def release(self) -> None:

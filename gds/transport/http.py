@@ -4,9 +4,12 @@ import hashlib
 import re
 import socket
 import ssl
+import time
+import weakref
 from base64 import b64encode
+from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -29,6 +32,10 @@ from gds.transport.tls import client_context
 # How long the other side may be silent.
 TRANSFER_SECONDS = 600
 _CONNECT_SECONDS = 10
+# A site closes a connection after 75 s of silence. A new one also has its address and certificate checked again.
+_KEPT_SECONDS = 60
+_MOST_KEPT = 8
+_CLOSED = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
 _LARGEST_REPLY = settings.MEGABYTE
 READ_FAILURES = {404: FileMissing, 410: FileMissing, 401: FailedForGood, 403: FailedForGood, 405: FailedForGood}
 # Of the statuses below 500, those after which the same request may succeed.
@@ -41,11 +48,13 @@ _DIGEST = re.compile(r"\bsha-(256|512)=:([^:]*):")
 class _Client:
     """An httpx client with at most one connection, which the signal of the present exchange can cut."""
 
-    def __init__(self, tls: ssl.SSLContext, headers: Mapping[str, str], stack: ExitStack) -> None:
+    def __init__(self, tls: ssl.SSLContext, stack: ExitStack, keepalive: float = 5) -> None:
+        self.close = stack.close
+        self.expiry = time.monotonic() + _KEPT_SECONDS
         self._sockets = stack.enter_context(ExitStack())
         self._wire: socket.socket | None = None
-        one = httpx.Limits(max_connections=1)
-        self._httpx = stack.enter_context(httpx.Client(verify=tls, trust_env=False, headers=headers, limits=one))
+        one = httpx.Limits(max_connections=1, keepalive_expiry=keepalive)
+        self._httpx = stack.enter_context(httpx.Client(verify=tls, trust_env=False, limits=one))
 
     @contextmanager
     def exchange(
@@ -72,6 +81,58 @@ class _Client:
                 next(response.iter_raw(), None)
 
 
+class _ClientPool:
+    """The connections to one remote that are kept between calls. Any threads can use it at once."""
+
+    def __init__(self, tls: ssl.SSLContext) -> None:
+        self._tls = tls
+        self._idle: deque[_Client] = deque()
+        weakref.finalize(self, _close_all, self._idle)
+
+    @contextmanager
+    def exchange(
+        self, method: str, address: Address, cancellation: Cancellation, **options: Any
+    ) -> Iterator[httpx.Response]:
+        """The other side may close a kept connection just as we use it. The request is then sent again."""
+
+        def exchange(client: _Client) -> AbstractContextManager[httpx.Response]:
+            return self._exchange_on(client, cancellation, method=method, address=address, **options)
+
+        with ExitStack() as stack:
+            response = None
+            if kept := self._take():
+                with suppress(*_CLOSED):
+                    response = stack.enter_context(exchange(kept))
+            yield response or stack.enter_context(exchange(_Client(self._tls, ExitStack(), _KEPT_SECONDS)))
+
+    def _take(self) -> _Client | None:
+        with suppress(IndexError):
+            while (client := self._idle.pop()).expiry < time.monotonic():
+                client.close()
+            return client
+        return None
+
+    @contextmanager
+    def _exchange_on(self, client: _Client, cancellation: Cancellation, **request: Any) -> Iterator[httpx.Response]:
+        is_reusable = False
+        try:
+            with client.exchange(cancellation=cancellation, **request) as response:
+                yield response
+                # httpx closes a response itself once it has been read to its end.
+                was_read = response.is_closed
+            is_reusable = was_read and not cancellation.reason
+        finally:
+            if is_reusable and len(self._idle) < _MOST_KEPT:
+                self._idle.append(client)
+            else:
+                client.close()
+
+
+def _close_all(clients: deque[_Client]) -> None:
+    while clients:
+        clients.pop().close()
+
+
 class Http(FileSystem[Address]):
     """The `http:` and `https:` transport, which also carries SOAP calls to other sites."""
 
@@ -82,6 +143,7 @@ class Http(FileSystem[Address]):
         self._tls = tls or client_context(remote.ca_dir)
         # Without it, each exchange has a connection of its own, so that any threads can call at once.
         self._kept: ReusedConnection[_Client] | None = None
+        self._pool = _ClientPool(self._tls)
         # For calls to services. Files travel as they are.
         self.negotiation = Negotiation(urlsplit(remote.url).hostname or "")
         # A cut gzip stream can pass for a whole one, so we ask for the bytes as they are.
@@ -168,16 +230,22 @@ class Http(FileSystem[Address]):
         content: bytes | Iterator[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
         seconds: float | None = None,
+        *,
+        is_repeatable: bool = False,
     ) -> Iterator[httpx.Response]:
-        """One exchange, in which the other side may be silent for `seconds`, or else until we cancel."""
+        """One exchange, in which the other side may be silent for `seconds`, or else until we cancel.
+
+        Only a request that is harmless to send twice uses the connections that the remote's callers share.
+        """
         cancellation.check()
         timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS)
+        (sent := httpx.Headers(self._headers)).update(headers)
         with ExitStack() as stack:
-            connect = partial(_Client, self._tls, self._headers)
-            client = self._kept.get(None, connect) if self._kept else connect(stack)
+            connect = partial(_Client, self._tls)
+            client = self._pool if is_repeatable else self._kept.get(None, connect) if self._kept else connect(stack)
             try:
                 with client.exchange(
-                    method, address, cancellation, content=content, headers=headers, timeout=timeout
+                    method, address, cancellation, content=content, headers=sent, timeout=timeout
                 ) as response:
                     yield response
             except (httpx.HTTPError, httpx.InvalidURL) as error:

@@ -11,9 +11,9 @@ from lxml import etree
 import gds
 from gds.builder import templates
 from gds.builder.values import Untyped
-from gds.client.reply import EndMarked
 from gds.soap import lifetime, raw_results
 from gds.soap.raw_results import SmallResult
+from gds.soap.reply import EndMarked
 from tests import calls
 from tests.servers.programs import free_port
 from tests.servers.relays import round_trip_relay

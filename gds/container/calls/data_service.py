@@ -1,8 +1,10 @@
 """A factory as one caller uses it: its service data, and requests and transactions on sessions of it."""
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import pyarrow as pa
@@ -12,16 +14,20 @@ from gds.builder import templates
 from gds.container.calls.link import Link
 from gds.container.calls.sessions import SessionPool
 from gds.core.cancellation import Cancellation
-from gds.core.settings import Limits
+from gds.core.settings import MEGABYTE, Limits
 from gds.core.timer import Periodic, Timer
 from gds.errors import TransferFailed
 from gds.markup import Element
 from gds.rows import Rows
+from gds.rows.batches import rows_of
 from gds.rows.lossless import decode_lossless
 from gds.soap.proxies import ServiceProxy
+from gds.soap.raw_results import SmallResult
 
 # Another site's limit on idle transactions may be shorter than ours.
 _MAX_SECONDS_BETWEEN_KEEP_ALIVES = 5
+# Its values are few and short, but its columns may have long lists of labels.
+_MAX_SMALL_RESULT_BYTES = 32 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -54,10 +60,19 @@ class DataService:
 
         A `session` is the handle of one that somebody else keeps alive, for the sake of its transaction.
         """
-        document = templates.query(sql, parameters, "arrow", lossless=True)
+
+        def document(in_reply: bool) -> bytes:
+            return (templates.query_in_reply if in_reply else templates.query)(sql, parameters, "arrow", lossless=True)
+
         # The block runs outside the generator, so that its errors are not taken for damage.
         with closing(self._fetch(document, session, cancellation)) as parts:
             yield Rows(next(parts), parts)
+
+    def estimate(self, sql: str, parameters: Sequence[object], cancellation: Cancellation) -> int | None:
+        """The rows that its database expects of a query, if it says."""
+        _, *batches = self._fetch(partial(templates.estimate, sql, parameters), "", cancellation)
+        values = [value for batch in batches for value in batch.column(0).to_pylist()]
+        return int(rows) if values and (rows := str(values[0])).isdecimal() else None
 
     def receipt(self, document: bytes, cancellation: Cancellation, chunks: Iterator[bytes] | None = None) -> bytes:
         """Run a request, send it any input, and return its short result."""
@@ -66,15 +81,17 @@ class DataService:
                 self.link.put(session, templates.SOURCE, chunks, alive)
             return b"".join(self.link.rows(session, templates.STREAM, alive))
 
-    def _fetch(self, document: bytes, session: str, cancellation: Cancellation) -> Generator[Any, None, None]:
+    def _fetch(
+        self, document: Callable[[bool], bytes], session: str, cancellation: Cancellation
+    ) -> Generator[Any, None, None]:
         """The columns, and then each batch."""
-        if session:
-            ServiceProxy(self.link, session, cancellation).perform(document)
-        own = self.sessions.performing(document, self.link, cancellation)
-        with (
-            nullcontext((session, cancellation)) if session else own as (handle, alive),
-            closing(self.link.rows(handle, templates.STREAM, alive)) as chunks,
-        ):
+
+        @contextmanager
+        def start(handle: str, alive: Cancellation) -> Iterator[Iterator[bytes]]:
+            with closing(self.link.result(handle, document, alive)) as chunks:
+                yield chain([next(chunks, b"")], chunks)
+
+        with start(session, cancellation) if session else self.sessions.using(start, self.link, cancellation) as chunks:
             yield from decoded(chunks)
 
 
@@ -125,9 +142,11 @@ def transaction(
 
 
 def decoded(chunks: Iterator[bytes]) -> Iterator[Any]:
-    """The columns of lossless Arrow, and then each batch."""
+    """The columns of lossless Arrow or of a `SmallResult`, and then each batch."""
     try:
-        rows = decode_lossless(chunks)
+        chunks = chain([first := next(filter(None, chunks), b"")], chunks)
+        is_small = SmallResult.recognises(first)
+        rows = rows_of(SmallResult.decode(_joined(chunks))) if is_small else decode_lossless(chunks)
         yield rows.columns
         yield from rows.batches
     except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
@@ -135,3 +154,12 @@ def decoded(chunks: Iterator[bytes]) -> Iterator[Any]:
         for _ in chunks:
             pass
         raise TransferFailed("Its rows are damaged.") from None
+
+
+def _joined(chunks: Iterator[bytes]) -> bytes:
+    whole = bytearray()
+    for chunk in chunks:
+        whole += chunk
+        if len(whole) > _MAX_SMALL_RESULT_BYTES:
+            raise TransferFailed("Its rows are damaged.")
+    return bytes(whole)

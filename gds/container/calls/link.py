@@ -4,12 +4,13 @@ The SOAP edge shares `invoke` and `record_refusal` with the `Link`, so every doo
 """
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from gds import markup
+from gds.builder import templates
 from gds.container.access.caller import SITE, Caller
 from gds.container.audit.record import AuditRecord, Outcome
 from gds.container.calls.peers import PeerService
@@ -25,6 +26,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, GdsError, NoSuchService, ServiceHasTerminated
 from gds.markup import OGSI, Element, element
 from gds.soap import addresses, envelope
+from gds.soap.proxies import ServiceProxy
 from gds.transport.guard import Remotes
 
 Reply = Element | bytes | StreamedReply
@@ -130,6 +132,20 @@ class Link:
         self._note_use(handle)
         with _abandoning(reply, cancellation):
             yield from reply.chunks
+
+    def result(
+        self, handle: str, document: Callable[[bool], bytes], cancellation: Cancellation
+    ) -> Generator[bytes, None, None]:
+        """Have a session perform a document that only reads, and give all of its one result, or an error.
+
+        Another site's session takes one round trip. `document` is told whether the result is to be in the reply.
+        """
+        if self.is_remote(handle) and isinstance(service := self._locate(handle), RemoteService):
+            with (remote := RemoteStream(handle, templates.STREAM, service, write=False)).raising_faults():
+                yield from remote.result_of(document(True), cancellation)
+        else:
+            ServiceProxy(self, handle, cancellation).perform(document(False))
+            yield from self.rows(handle, templates.STREAM, cancellation)
 
     def put(self, handle: str, stream: str, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
         """Feed a session's inputStream, and await its request's outcome."""

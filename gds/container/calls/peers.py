@@ -81,9 +81,12 @@ class _PeerHttp(Http):
         content: bytes | Iterator[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
         seconds: float | None = None,
+        *,
+        is_repeatable: bool = False,
     ) -> Iterator[httpx.Response]:
         proof = signed(self._peer.secret, method, address.path, {"caller": vars(self._caller)})
         headers = {**(headers or {}), "Host": "localhost", HEADER: proof}
+        # This object serves one call, so it keeps no connection.
         with super().converse(method, address, cancellation, content, headers, seconds) as response:
             yield response
 

@@ -19,7 +19,7 @@ from gds.transport.base import Address
 from gds.transport.guard import Remotes
 from gds.transport.http import Http
 
-_SOAP_HEADERS = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'}
+SOAP_HEADERS = {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'}
 # The seconds of silence and the bytes allowed to a reply. A long one may be a database's whole schema.
 _SHORT_SECONDS, _SHORT_BYTES = 10, MEGABYTE
 _LONG_SECONDS, _LONG_BYTES = 60, 32 * MEGABYTE
@@ -48,7 +48,15 @@ class RemoteService:
         message = envelope.around(markup.serialise(request))
         seconds, most = (_SHORT_SECONDS, _SHORT_BYTES) if is_short else (_LONG_SECONDS, _LONG_BYTES)
         try:
-            with self.converse("POST", self.address, cancellation, message, _SOAP_HEADERS, seconds) as response:
+            with self.converse(
+                "POST",
+                self.address,
+                cancellation,
+                message,
+                SOAP_HEADERS,
+                seconds,
+                is_repeatable=_is_repeatable(request),
+            ) as response:
                 reply = self.whole_body(response, most)
         except TransferFailed as error:
             raise self._unreachable(error) from None
@@ -59,7 +67,7 @@ class RemoteService:
 
         def chunks() -> Iterator[bytes]:
             try:
-                with self.converse("POST", self.address, cancellation, message, _SOAP_HEADERS) as response:
+                with self.converse("POST", self.address, cancellation, message, SOAP_HEADERS) as response:
                     if not response.is_success:
                         self._reply_in(self.whole_body(response))
                     yield from self.body(response)
@@ -89,10 +97,14 @@ class RemoteService:
         content: bytes | Iterator[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
         seconds: float | None = None,
+        *,
+        is_repeatable: bool = False,
     ) -> Iterator[httpx.Response]:
         """As `Http.converse`, but the reply may be compressed, so read it with `body` or `whole_body`."""
         headers = {"Accept-Encoding": self.http.negotiation.accepted, **(headers or {})}
-        with self.http.converse(method, address, cancellation, content, headers, seconds) as response:
+        with self.http.converse(
+            method, address, cancellation, content, headers, seconds, is_repeatable=is_repeatable
+        ) as response:
             connection = response.extensions["network_stream"]
             self.http.negotiation.learn(response.headers, lambda: connection.get_extra_info("client_addr")[1])
             yield response
@@ -122,3 +134,10 @@ class RemoteService:
 
     def _unreachable(self, error: TransferFailed) -> GdsError:
         return error
+
+
+def _is_repeatable(request: Element) -> bool:
+    """A second session, which nobody renews, soon ends by itself."""
+    if (operation := markup.local_name(request)) == "createService":
+        return [markup.local_name(part) for part in request] == ["terminationTime"]
+    return operation in ("findServiceData", "requestTerminationAfter")

@@ -1,5 +1,6 @@
 """Another session's stream, and how it travels between servers: as one HTTP body, or as numbered blocks over SOAP."""
 
+import binascii
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
@@ -10,13 +11,14 @@ import httpx
 import pybase64
 
 from gds import markup
-from gds.container.calls.remote_service import RemoteService
+from gds.container.calls.remote_service import SOAP_HEADERS, RemoteService
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
-from gds.errors import BadMessage, GdsError, TransferFailed
+from gds.errors import BadMessage, GdsError, IncompleteResult, TransferFailed
 from gds.markup import GDS, Element, element
-from gds.soap import envelope, faults
+from gds.soap import envelope, faults, raw_results
 from gds.soap.queries import by_names, find_service_data
+from gds.soap.reply import only_result
 
 # In base64 a block fits the smallest limits.message_megabytes.
 _BLOCK_BYTES = 700_000
@@ -85,6 +87,25 @@ class RemoteStream(SessionStream):
 
     def read(self, lossless: bool, cancellation: Cancellation) -> Generator[bytes, None, None]:
         yield from (self._get_blocks if self._in_blocks else self._get)(lossless, cancellation)
+
+    def result_of(self, query: bytes, cancellation: Cancellation) -> Iterator[bytes]:
+        """Perform a document that only reads, and give its one result from the reply: all of it, or an error."""
+        content, headers = self._negotiation.message(envelope.perform(query, raw_results.HEADER))
+        headers, has_begun = headers | SOAP_HEADERS, False
+        try:
+            with self._service.converse(
+                "POST", self._session, cancellation, content, headers, is_repeatable=True
+            ) as response:
+                if not (has_begun := response.status_code == httpx.codes.OK):
+                    self._reply_in(response)
+                    raise self._no_service(response)
+                yield from only_result(response.headers.get("Content-Type"), self._service.body(response))
+        except (TransferFailed, IncompleteResult, binascii.Error) as error:
+            if has_begun:
+                self._bytes_sent(cancellation)
+            if isinstance(error, TransferFailed):
+                raise
+            raise TransferFailed(f"{self._name} broke off, or is damaged.") from None
 
     def wants_rows(self, cancellation: Cancellation) -> bool:
         return self._call(self._message("putBlock"), cancellation).findtext(GDS("wantsRows")) in ("true", "1")
@@ -222,7 +243,7 @@ class RemoteStream(SessionStream):
 
     def _post(self, message: Element, cancellation: Cancellation) -> Element:
         content, headers = self._negotiation.message(envelope.around(markup.serialise(message)))
-        headers |= {"Content-Type": envelope.CONTENT_TYPE, "SOAPAction": '""'}
+        headers |= SOAP_HEADERS
         with self._service.converse("POST", self._session, cancellation, content, headers, _REPLY_SECONDS) as response:
             return self._reply_in(response)
 

@@ -3,12 +3,22 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import TypeVar
 
 from gds.container.calls.link import Link
 from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import CallerError, GdsError, ServerRestarted
+from gds.errors import (
+    CallerError,
+    GdsError,
+    NoSuchService,
+    NotPermitted,
+    ServerRestarted,
+    ServiceHasTerminated,
+    SessionBusy,
+    TransactionError,
+)
 from gds.soap.proxies import Lease, ServiceProxy, reply_deadline
 
 # How long a session outlives our crash.
@@ -16,6 +26,12 @@ LIFETIME_SECONDS = 60
 # How long we wait to hear that a session is destroyed.
 _DESTROY_SECONDS = 1
 _MAX_IDLE = 8
+# Those which may mean that a session has become useless since its last request. Any other would come again.
+_SESSION_FAULTS = (NoSuchService, ServiceHasTerminated, ServerRestarted, SessionBusy, NotPermitted, TransactionError)
+
+T = TypeVar("T")
+# Starts a request on the session with that handle. The signal is also raised if the session lapses.
+Start = Callable[[str, Cancellation], AbstractContextManager[T]]
 
 
 class _PooledSession(Lease):
@@ -49,42 +65,51 @@ class SessionPool:
         self._max_idle = _MAX_IDLE
         self._lock = threading.Lock()
 
-    @contextmanager
-    def performing(self, document: bytes, link: Link, cancellation: Cancellation) -> Iterator[tuple[str, Cancellation]]:
-        """The handle of a session that has begun the document, and a signal that is also raised if that lapses.
+    def performing(
+        self, document: bytes, link: Link, cancellation: Cancellation
+    ) -> AbstractContextManager[tuple[str, Cancellation]]:
+        """The handle of a session that has begun the document, and a signal that is also raised if that lapses."""
 
-        If the block fails, the session is destroyed, which stops its request.
-        """
-        session, is_reusable = self._take(), False
-        try:
-            if session:
+        def start(handle: str, alive: Cancellation) -> AbstractContextManager[tuple[str, Cancellation]]:
+            ServiceProxy(link, handle, alive).perform(document)
+            return nullcontext((handle, alive))
+
+        return self.using(start, link, cancellation)
+
+    @contextmanager
+    def using(self, start: Start[T], link: Link, cancellation: Cancellation) -> Iterator[T]:
+        """What `start` gives on a session. If the block fails, the session is destroyed, which stops its request."""
+        with ExitStack() as stack:
+            if session := self._take():
                 try:
-                    ServiceProxy(link, session.handle, cancellation).perform(document)
-                    session.link = link
-                except (CallerError, ServerRestarted):
-                    # It has died since its last use. Any other fault will come again.
-                    _destroy([session])()
+                    started = stack.enter_context(self._holding(session, start, link, cancellation))
+                except _SESSION_FAULTS:
+                    cancellation.check()
                     session = None
             if not session:
-                # By our own clock, which will do if we are stopped before we have heard the source's.
-                ends = time.time() + 2 * LIFETIME_SECONDS
-                created = ServiceProxy(link, self._factory, cancellation).create(ends=ends)
-                session = _PooledSession(created, LIFETIME_SECONDS)
-                session.renew(cancellation)
+                factory = ServiceProxy(link, self._factory, cancellation)
+                session = _PooledSession.of_new_session(factory, LIFETIME_SECONDS)
                 session.schedule_renewal()
-                created.perform(document)
-            with cancellation.branch(session.ended) as while_alive:
-                yield session.handle, while_alive
-            is_reusable = True
-        finally:
-            if session and not (is_reusable and self._put_back(session)):
-                _destroy([session])()
+                started = stack.enter_context(self._holding(session, start, link, cancellation))
+            yield started
 
     def close(self) -> Callable[[], None]:
         """From now on a session ends with its request. It does not wait, but what it returns does, briefly."""
         with self._lock:
             idle, self._idle, self._max_idle = self._idle, [], 0
         return _destroy(idle)
+
+    @contextmanager
+    def _holding(self, session: _PooledSession, start: Start[T], link: Link, cancellation: Cancellation) -> Iterator[T]:
+        is_reusable = False
+        try:
+            with cancellation.branch(session.ended) as alive, start(session.handle, alive) as started:
+                session.link = link
+                yield started
+            is_reusable = True
+        finally:
+            if not (is_reusable and self._put_back(session)):
+                _destroy([session])()
 
     def _take(self) -> _PooledSession | None:
         with self._lock:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from gds.client.reply import Reply
 from gds.container.ogsi.service import StreamedReply
 from gds.core.settings import MEGABYTE
 from gds.errors import GdsError
+from gds.soap.reply import Reply
 
 # Of all the results of one request together.
 KEPT_MEGABYTES = 4

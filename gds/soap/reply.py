@@ -5,6 +5,20 @@ from collections.abc import Iterator
 from xml.parsers import expat
 
 from gds.errors import IncompleteResult
+from gds.soap import raw_results
+
+
+def only_result(media_type: str | None, body: Iterator[bytes]) -> Iterator[bytes]:
+    """The result in the reply to a `perform` that asked for it raw. It ends without an error only if it is whole."""
+    if media_type != raw_results.MEDIA_TYPE:
+        yield from (chunk for _, chunk in Reply().read(body) if chunk)
+        return
+    received = 0
+    for chunk in (marked := EndMarked(body, raw_results.END_BYTES)):
+        received += len(chunk)
+        yield chunk
+    if marked.end != raw_results.end(received):
+        raise IncompleteResult(f"The result broke off after {received} bytes.")
 
 
 class EndMarked:
