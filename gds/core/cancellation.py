@@ -3,9 +3,15 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, TypeVar
 
 from gds.core import threads
 from gds.errors import GdsError, Terminated
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+T = TypeVar("T")
 
 
 class Cancellation:
@@ -32,6 +38,14 @@ class Cancellation:
         with self.calling((woken := threading.Event()).set):
             woken.wait(seconds)
         self.check()
+
+    def result_of(self, future: "Future[T]") -> T:
+        """Wait for work that cannot be cancelled, but raise the reason as soon as there is one."""
+        with self.calling((woken := threading.Event()).set):
+            future.add_done_callback(lambda _: woken.set())
+            woken.wait()
+        self.check()
+        return future.result()
 
     @contextmanager
     def branch(self, *others: "Cancellation", ending: str = "") -> Iterator["Cancellation"]:

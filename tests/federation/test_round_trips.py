@@ -1,5 +1,8 @@
 """What a federation's fetches cost on the network, and that a shortcut loses no row."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 import gds
@@ -61,3 +64,22 @@ def test_a_reply_that_is_cut_fails_the_query(far, through, ending):
         assert lines(session, "select name from zoo.pond") == ["mill"]
         with pytest.raises(SourceFailed):
             session.query("select * from zoo.many").table()
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("alter table t add column more default 'new'", ["1,x,new"]),
+        ("alter table t drop column name", ["1"]),
+        ("create table other (id integer)", ["1,x"]),
+    ],
+)
+@pytest.mark.parametrize("sql", ["select * from zoo.t", "select * from zoo.t order by id + 1"])
+def test_no_query_gives_rows_by_an_old_schema(start_site, federate, make_sqlite, monkeypatch, change, expected, sql):
+    path = make_sqlite("create table t (id integer, name text); insert into t values (1, 'x')")
+    with gds.connect(federate({"zoo": start_site(f"sqlite:///{path}").factory}).factory) as session:
+        assert lines(session, sql) == ["1,x"]
+        with closing(sqlite3.connect(path, isolation_level=None)) as database:
+            database.execute(change)
+        monkeypatch.setattr(data_service, "_SCHEMA_SECONDS", 0)
+        assert lines(session, sql) == expected

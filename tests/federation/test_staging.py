@@ -1,12 +1,19 @@
 """Parallel fetches, join keys, and explain."""
 
+import random
 import time
+from datetime import date
 
+import pyarrow as pa
 import pytest
 
 import gds
 from gds import errors
+from gds.rows import Column, Kind
 from gds.services.federation.fetching import join_keys, row_counts, staging
+from gds.services.federation.fetching.residual_filter import matching_rows
+from gds.services.federation.predicates import ALWAYS, In
+from gds.services.federation.sources import data_service
 from tests import calls
 from tests.federation.explaining import explained, fetches, rows
 from tests.servers.programs import eventually
@@ -21,10 +28,21 @@ LARGE = """
     create view slow as select 1 as n from pg_sleep(1);
     create view endless as select 1 as n from pg_sleep(100);
     create view failing as select 1 / (random() * 0)::int as n from pg_sleep(0.5);
+    create table event as select i as id, date '2000-01-01' + i % 1000 as day, md5(i::text)::uuid as tag
+        from generate_series(1, 30000) i;
+    create table holiday as select day, tag from event where id in (7, 8);
+    create table forever as select day from holiday union all select 'infinity';
+    create table grown (id integer) with (autovacuum_enabled = off);
+    insert into grown values (1);
+    create table unmeasured with (autovacuum_enabled = off) as select 7 as id;
+    analyze reading, probe, padded, event, holiday, forever, grown;
+    insert into grown select 2 from generate_series(1, 20000);
     grant select on all tables in schema public to reader"""
 SMALL = """
     create table lab (id integer, town integer);
     with recursive n(i) as (select 0 union all select i + 1 from n where i < 19) insert into lab select i, i / 2 from n;
+    create table visit (day date, late date);
+    insert into visit values ('2000-01-08', '2000-01-08'), ('2000-01-09', '2000-01-09 00:00:00');
     create table town (id integer, name text);
     insert into town values (0, 'Oslo'), (1, 'Lima'), (2, 'Pune');
     create table wanted (probe integer, label text, rough real, odd integer);
@@ -39,6 +57,8 @@ def database(postgres):
 @pytest.fixture(scope="module")
 def sources(start_module_site, make_sqlite, postgres, database):
     urls = {"big": postgres.url(database), "small": f"sqlite:///{make_sqlite(SMALL)}"}
+    # No join is left to one source if its tables are at two sites.
+    urls["twin"] = urls["big"]
     return {name: start_module_site(url).factory for name, url in urls.items()}
 
 
@@ -136,17 +156,83 @@ def test_a_side_that_keys_make_small_gives_keys_in_turn(site):
     assert fetches(site, sql, "rows") == [(1,), (60,), (60,)]
 
 
-def test_two_large_sides_are_each_fetched_once_after_a_bounded_count(site):
-    steps = explained(site, "select count(*) from big.reading a join big.reading b on a.id = b.probe")
-    assert [(it["step"], it["rows"]) for it in steps] == [("count", 1), *[("fetch", 60000)] * 2, ("result", 1)]
-    assert f"limit {join_keys.MOST_ROWS + 1}" in steps[0]["sql"]
+@pytest.mark.parametrize(
+    ("table", "condition", "moved"),
+    [
+        ("big.holiday", "e.day = t.day", 60),
+        ("big.holiday", "e.tag = t.tag", 2),
+        ("small.visit", "e.day = t.day", 60),
+        ("small.visit", "e.day = t.late", 30000),
+        ("big.forever", "e.day = t.day", 30000),
+    ],
+)
+def test_dates_and_uuids_are_keys_if_each_has_one_spelling(site, table, condition, moved):
+    sql = f"select count(*) from big.event e join {table.replace('big', 'twin')} t on {condition}"
+    assert rows(site, sql) == [(min(moved, 60),)]
+    assert ("big.event", moved) in fetches(site, sql, "table", "rows")
+
+
+def test_too_many_keys_go_as_ranges(site):
+    sql = "select count(*) from big.reading r join twin.event e on e.id = r.id where e.day < date '2001-09-01'"
+    assert rows(site, sql) == [(18270,)]
+    assert fetches(site, sql, "table", "rows") == [("big.reading", 30000), ("twin.event", 18270)]
+
+
+def test_the_longest_lists_of_keys_fit_the_smallest_messages(start_module_site, federate, postgres, database):
+    far = start_module_site(postgres.url(database), message_megabytes=1).factory
+    site = federate({"big": far, "twin": far})
+    sql = "select count(*) from big.reading r join twin.event e on e.id = r.id where e.day < date '2001-08-01'"
+    assert fetches(site, sql, "rows") == [(17340,), (17340,)]
+    sql = "select count(*) from big.event a join twin.event b on a.tag = b.tag where b.id <= 4500"
+    assert fetches(site, sql, "rows") == [(4500,), (4500,)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_narrowing_keeps_every_key(seed, monkeypatch):
+    monkeypatch.setattr(join_keys, "MOST_ROWS", 150)
+    chance = random.Random(seed)
+    starts = [chance.randrange(1, 10 ** chance.randint(1, 6)) for _ in range(chance.randint(1, 40))]
+    keys = {start + step for start in starts for step in range(0, chance.randint(1, 60), chance.randint(1, 2))}
+    kind, keys = (Kind.DATE, set(map(date.fromordinal, keys))) if seed % 2 else (Kind.BIGINT, keys)
+    predicate = join_keys.narrowed(ALWAYS, [In("k", tuple(keys))])
+    batch = pa.record_batch({"k": list(map(str, keys))})
+    assert predicate != ALWAYS and all(matching_rows(predicate, [Column("k", kind, "")], batch).to_pylist())
+
+
+def test_two_large_sides_are_each_fetched_once_after_an_estimate(site):
+    steps = explained(site, "select count(*) from big.reading a join twin.reading b on a.id = b.probe")
+    expected = [*[("estimate", 0, 60000)] * 2, *[("fetch", 60000, None)] * 2, ("result", 1, None)]
+    assert [(it["step"], it["rows"], it["estimate"]) for it in steps] == expected
+
+
+@pytest.mark.parametrize("table", ["twin.unmeasured", "small.town"])
+def test_a_source_with_no_estimate_makes_a_bounded_count(site, table):
+    steps = explained(site, f"select count(*) from big.reading r join {table} t on r.id = t.id")
+    (count,) = (it for it in steps if it["step"] == "count")
+    assert count["table"] == table and f"limit {join_keys.MOST_ROWS + 1}" in count["sql"]
+    assert steps[-2]["table"] == "big.reading" and steps[-2]["rows"] < 3
+
+
+def test_a_wrong_estimate_loses_no_row(site):
+    assert rows(site, "select count(*) from big.probe p join twin.grown g on g.id = p.id") == [(20001,)]
 
 
 def test_a_side_that_is_slow_to_count_is_fetched_and_can_still_give_keys(site, monkeypatch):
     monkeypatch.setattr(row_counts, "COUNT_SECONDS", 0.8)
-    steps = explained(site, "select count(*) from big.slow s join big.reading r on r.probe = s.n")
-    assert ("count", "big.slow", "stopped") in [(it["step"], it["table"], it["state"]) for it in steps]
-    assert [(it["table"], it["rows"]) for it in steps[2:-1]] == [("big.slow", 1), ("big.reading", 60)]
+    monkeypatch.setattr(data_service, "_ESTIMATING", ())
+    steps = explained(site, "select count(*) from twin.slow s join big.reading r on r.probe = s.n")
+    assert ("count", "twin.slow", "stopped") in [(it["step"], it["table"], it["state"]) for it in steps]
+    assert [(it["table"], it["rows"]) for it in steps[2:-1]] == [("twin.slow", 1), ("big.reading", 60)]
+
+
+def test_explain_plan_runs_nothing(site):
+    sql = "PLAN select * from big.endless, big.reading r join small.town t on t.id = r.probe where r.id > ?"
+    *planned, result = explained(site, sql, [59000])
+    assert {(it["step"], it["state"], it["rows"]) for it in planned} == {("fetch", "planned", None)}
+    by_table = {it["table"]: it for it in planned}
+    assert 500 < by_table["big.reading"]["estimate"] < 2000 and by_table["small.town"]["estimate"] is None
+    assert "small.town.id" in by_table["big.reading"]["note"]
+    assert (result["step"], result["source"], result["state"]) == ("result", "DuckDB", "planned")
 
 
 def test_the_kept_side_of_an_outer_join_gets_no_keys(site):

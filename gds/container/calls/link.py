@@ -3,7 +3,6 @@
 The SOAP edge shares `invoke` and `record_refusal` with the `Link`, so every door admits and audits alike.
 """
 
-import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -208,12 +207,10 @@ class Link:
 
     def _invoke_aside(self, service: GridService, request: Element, cancellation: Cancellation) -> Reply:
         """Service data cannot be cancelled, but our wait for it can."""
-        with cancellation.calling((woken := threading.Event()).set):
-            reply = threads.submit(partial(self._invoke, service, request), "call", self._site.threads)
-            reply.add_done_callback(lambda _: woken.set())
-            woken.wait()
         cancellation.check()
-        return reply.result()
+        return cancellation.result_of(
+            threads.submit(partial(self._invoke, service, request), "call", self._site.threads)
+        )
 
     def _upload_here(
         self, service: GridService, stream: str, chunks: Iterator[bytes], cancellation: Cancellation

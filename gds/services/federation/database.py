@@ -15,12 +15,14 @@ from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Purpose, Statement
 from gds.rows import Column, RowWriter
 from gds.services.federation import explain
+from gds.services.federation.engines.duckdb import DuckDb
 from gds.services.federation.engines.pass_through import PassThrough
 from gds.services.federation.fetching.attempt import unreadable_fragment
 from gds.services.federation.plan import Function
 from gds.services.federation.planning.planner import MOST_SCANS, plan_query
 from gds.services.federation.query_state import Evaluation, QueryEngine
 from gds.services.federation.schema import FederatedSchema, Relation
+from gds.services.federation.schema_check import SchemaChanged, SchemaCheck
 from gds.soap.catalog import Table
 
 
@@ -49,18 +51,35 @@ class Federation:
     def query(
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
-        find = partial(self._find, cancellation=cancellation)
-        functions = self.functions(" null ".join(statement.parts), cancellation)
-        plan = plan_query(statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans)
-        engine: QueryEngine = PassThrough() if PassThrough.can_run(plan) else self.engine
-        is_explained = explain.is_requested(statement)
-        with self.observe(evaluation := Evaluation(plan, engine.name, cancellation)):
-            engine.run(evaluation, _CountingWriter(evaluation, None if is_explained else to))
-        if is_explained:
-            explain.write(evaluation, to)
+        try:
+            self._query(statement, parameters, to, cancellation)
+        except SchemaChanged:
+            self._query(statement, parameters, to, cancellation)
 
-    def _find(self, path: Sequence[str], cancellation: Cancellation) -> Relation:
-        relation = self.schema.find(path, cancellation)
+    def _query(
+        self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
+    ) -> None:
+        find = partial(self._find, check := SchemaCheck(self.schema, cancellation))
+        functions = self.functions(" null ".join(statement.parts), cancellation)
+        is_explained, runs = explain.is_requested(statement), not explain.is_plan_only(statement)
+        with check.explaining_failures():
+            plan = plan_query(
+                statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans
+            )
+            if plan.functions or not runs:
+                # No web service is called for a run that might be repeated.
+                check.confirm()
+            engine: QueryEngine = PassThrough() if PassThrough.can_run(plan) else self.engine
+            with self.observe(evaluation := Evaluation(plan, engine.name, cancellation)):
+                if runs:
+                    engine.run(evaluation, _CountingWriter(evaluation, None if is_explained else to, check))
+                else:
+                    explain.plan_fetches(evaluation, sends_keys=isinstance(engine, DuckDb))
+        if is_explained:
+            explain.write(evaluation, to, has_run=runs)
+
+    def _find(self, check: SchemaCheck, path: Sequence[str]) -> Relation:
+        relation = check.find(path)
         if not any(fragment.replicas for fragment in relation.fragments):
             # Not even its columns are known.
             faults = [unreadable_fragment(relation.name, fragment) for fragment in relation.fragments]
@@ -79,8 +98,10 @@ class _CountingWriter:
     evaluation: Evaluation
     # Without one, the rows are dropped.
     to: RowWriter | None
+    schema_check: SchemaCheck
 
     def begin(self, columns: Sequence[Column]) -> None:
+        self.schema_check.confirm()
         if self.to:
             self.to.begin(columns)
 

@@ -65,7 +65,7 @@ class FederatedScope(Scope):
 
     def record_fetches(self, evaluation: Evaluation) -> None:
         for fetch in evaluation.fetches.copy():
-            if fetch.state is not FetchState.SKIPPED:
+            if fetch.state not in (FetchState.SKIPPED, FetchState.PLANNED):
                 key = fetch.table, fetch.source
                 earlier = self.fetched.get(key, AuditedStream("input", *key, whole=True))
                 rows, size = (earlier.rows or 0) + fetch.rows, (earlier.bytes or 0) + fetch.bytes

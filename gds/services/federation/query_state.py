@@ -26,6 +26,8 @@ class FetchState(StrEnum):
     STOPPED = "stopped"
     # The query's predicates or join keys rule the fragment out.
     SKIPPED = "skipped"
+    # The query was only explained.
+    PLANNED = "planned"
 
 
 @dataclass
@@ -41,10 +43,13 @@ class Fetch:
     bytes: int = 0
     # Here and in `sql`, a long list is cut short.
     parameters: str = ""
-    # Whether it only asks how many rows there are.
-    counted: bool = False
+    # Or `count` or `estimate`, if it only asks how many rows there are.
+    step: str = "fetch"
     # In whole seconds, if the source's table is a copy.
     age: int | None = None
+    # The rows that its source expects.
+    estimate: int | None = None
+    note: str = ""
 
 
 @dataclass

@@ -35,6 +35,10 @@ class FederatedSource(Protocol):
     def address(self) -> str:
         """What messages call it: its factory's address."""
 
+    @property
+    def dbms(self) -> str:
+        """Its `dataResourceManagementSystem`, or empty if it takes no SQL of ours."""
+
     def statement(self, selection: Selection) -> tuple[str, Sequence[object]]:
         """The SQL that `read` sends, and its parameters."""
 
@@ -64,6 +68,8 @@ class Fragment:
     predicate: Predicate = ALWAYS
     # Why each of its other replicas cannot be used.
     unusable: Sequence[str] = ()
+    # Whether its replicas give only its own rows, so that those need no check on arrival.
+    is_exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,10 @@ class Member(Protocol):
     """The tables under one of a federation's names: a service's, or a registry's global ones."""
 
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
-        """Those that the caller may read. Unless `fresh`, they may be as they were a short while ago."""
+        """Those that the caller may read. Unless `fresh`, they may be as they were some time ago."""
+
+    def has_changed(self, cancellation: Cancellation) -> bool:
+        """Whether those that it gave from a cache have turned out to be out of date. It may wait to learn that."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,10 @@ class FederatedSchema:
             f"There is no table '{'.'.join(path)}'.",
             hint=hint or f"Write SOURCE.TABLE. The sources are: {', '.join(self.members) or '(none)'}.",
         )
+
+    def has_changed(self, cancellation: Cancellation) -> bool:
+        """Every member is asked, so that all are up to date afterwards."""
+        return sum(member.has_changed(cancellation) for member in self.members.values()) > 0
 
     def _find_unqualified(self, name: str, cancellation: Cancellation, *, fresh: bool) -> Relation | None:
         """Look in each member's default schema. One that cannot be asked might have it too, so nothing is guessed."""

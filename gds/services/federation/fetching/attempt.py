@@ -18,7 +18,8 @@ from gds.services.federation.schema import Fragment, Replica
 
 _MOST_SHOWN = 10
 _LONGEST_VALUE = 100
-_LONG_LIST = re.compile(rf"(\(\?(?:, \?){{{_MOST_SHOWN - 1}}})((?:, \?)+)")
+_ITEM = r"(?:\?|-?\d+)"
+_LONG_LIST = re.compile(rf"(\({_ITEM}(?:, {_ITEM}){{{_MOST_SHOWN - 1}}})((?:, {_ITEM})+)")
 
 
 class _LimitReached(Exception):
@@ -33,10 +34,7 @@ class FetchAttempt:
         self._selection = request.selection(replica)
         self._columns: Sequence[Column] = ()
         self._written = 0
-        sql, parameters = replica.source.statement(self._selection)
-        origin = request.table, request.name, replica.source.address
-        self._fetch = Fetch(*origin, _shorten(sql), parameters=_summary(parameters), counted=request.counted)
-        self._fetch.age = None if replica.age is None else int(replica.age)
+        self._fetch = describe(request, replica)
         evaluation.fetches.append(self._fetch)
         self.last_heard = time.monotonic()
         # A failure of the writer is not the source's fault, and another replica would not help.
@@ -90,6 +88,14 @@ class FetchAttempt:
         self.last_heard = time.monotonic()
 
 
+def describe(request: FragmentRequest, replica: Replica) -> Fetch:
+    """The record of a request that is about to be sent."""
+    sql, parameters = replica.source.statement(request.selection(replica))
+    step, age = "count" if request.counted else "fetch", None if replica.age is None else int(replica.age)
+    origin = request.table, request.name, replica.source.address
+    return Fetch(*origin, _shorten(sql), parameters=_summary(parameters), step=step, age=age)
+
+
 def unreadable_fragment(table: str, fragment: Fragment, causes: Sequence[str] = ()) -> SourceFailed:
     what = f"fragment '{fragment.name}' of {table}" if fragment.name else f"table {table}"
     if causes := [*causes, *fragment.unusable]:
@@ -101,7 +107,7 @@ def unreadable_fragment(table: str, fragment: Fragment, causes: Sequence[str] = 
 
 
 def _shorten(sql: str) -> str:
-    return _LONG_LIST.sub(lambda found: f"{found[1]}, ... {found[2].count('?')} more", sql)
+    return _LONG_LIST.sub(lambda found: f"{found[1]}, ... {found[2].count(',')} more", sql)
 
 
 def _summary(parameters: Sequence[object]) -> str:

@@ -6,6 +6,7 @@ from gds.services.federation.plan import Scan
 from gds.services.federation.predicates import ALWAYS, In, Predicate, all_of, conjuncts, tests_of
 from gds.services.federation.predicates.overlap import can_both_hold
 from gds.services.federation.schema import Fragment, Replica, Selection
+from gds.soap.catalog import Table
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class FragmentRequest:
     predicate: Predicate = ALWAYS
     limit: int | None = None
     counted: bool = False
+    # Two scans of one path may select from different subqueries.
+    tables: tuple[Table, ...] = field(init=False, hash=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tables", tuple(replica.table for replica in self.fragment.replicas))
 
     @property
     def table(self) -> str:
@@ -27,7 +33,7 @@ class FragmentRequest:
     @property
     def condition(self) -> Predicate:
         """What each row is checked against on arrival: a replica's table may also hold rows of other fragments."""
-        return ALWAYS if self.counted else self.fragment.predicate
+        return ALWAYS if self.counted or self.fragment.is_exact else self.fragment.predicate
 
     def selection(self, replica: Replica) -> Selection:
         columns = tuple(dict.fromkeys([*self.columns, *columns_in(self.condition)]))

@@ -13,13 +13,15 @@ from gds.core.cancellation import Cancellation
 from gds.errors import to_public_error
 from gds.services.federation.fetching import join_keys, requests
 from gds.services.federation.fetching.requests import FragmentRequest
-from gds.services.federation.fetching.row_counts import RowCounts
+from gds.services.federation.fetching.row_counts import RowCounts, Size
 from gds.services.federation.fetching.staging_files import StagingFolder, spool_limit
-from gds.services.federation.plan import KeyLink, Scan
-from gds.services.federation.predicates import Predicate
+from gds.services.federation.plan import FederatedPlan, KeyLink, Scan
+from gds.services.federation.predicates import ALWAYS, Predicate
 from gds.services.federation.query_state import Evaluation, Fetch, FetchState
 
 FETCHES_AT_ONCE = 8
+# A filtered scan is worth waiting for, to send ranges of its keys, if the other side is this many times as large.
+_RANGE_RATIO = 3
 
 
 def stage(evaluation: Evaluation, folder: Path, megabytes: int) -> dict[Scan, list[Path]]:
@@ -34,6 +36,12 @@ def stage(evaluation: Evaluation, folder: Path, megabytes: int) -> dict[Scan, li
     ):
         files = StagingFolder(evaluation, folder, spool_limit(megabytes))
         return _Staging(evaluation, files, fetching, counting, cancellation).run()
+
+
+def key_links(plan: FederatedPlan) -> list[KeyLink]:
+    """Those along which keys can be sent. They would save nothing on an uploaded table, which is here already."""
+    links = (link for link in plan.links if link.scan is not link.to)
+    return [link for link in links if link.to.limit is None and len(link.to.relation.path) > 1]
 
 
 def note_skipped(evaluation: Evaluation, scan: Scan, asked: list[FragmentRequest]) -> None:
@@ -60,17 +68,13 @@ class _Staging:
         cancellation: Cancellation,
     ) -> None:
         self._evaluation, self._folder, self._threads, self._cancellation = evaluation, folder, fetching, cancellation
-        self._row_counts = RowCounts(folder.replicas, counting, cancellation)
-        # Keys would save nothing on an uploaded table, which is here already.
-        self._links = [
-            link
-            for link in evaluation.plan.links
-            if link.scan is not link.to and link.to.limit is None and len(link.to.relation.path) > 1
-        ]
+        self._row_counts = RowCounts(evaluation, folder.replicas, counting, cancellation)
+        self._links = key_links(evaluation.plan)
         self._waiting = list(evaluation.plan.scans)
         self._started: dict[Scan, list[_Part]] = {}
         self._parts: dict[FragmentRequest, _Part] = {}
-        self._small: dict[Scan, int] = {}
+        # The latest that is known of each, which is for the keys that it had then.
+        self._sizes: dict[Scan, Size] = {}
         self._keys: dict[KeyLink, Predicate] = {}
         self._changed = threading.Event()
 
@@ -88,7 +92,7 @@ class _Staging:
 
     def _ready(self) -> list[Scan]:
         links = [link for link in self._links if link.to in self._waiting]
-        awaited = [link for link in links if self._is_small_so_far(link.scan) and not self._files(link.scan)]
+        awaited = [link for link in links if self._is_worth_waiting_for(link) and not self._files(link.scan)]
         undecided = [link for link in links if link.scan in self._waiting]
         blocked = {link.to for link in [*awaited, *undecided]}
         free = [scan for scan in self._waiting if scan not in blocked]
@@ -101,20 +105,37 @@ class _Staging:
         later = {link.to for link in links if link.to_column in _fragmenting_columns(link.to)}
         for is_later in (False, True):
             group = [scan for scan in key_sources if (scan in later) == is_later]
-            uncounted = [] if self._small.keys() & group else group
-            sizes = self._row_counts.count({scan: self._predicate(scan) for scan in uncounted})
-            known = {scan: rows for scan, rows in sizes.items() if rows is not None}
-            self._small |= {scan: rows for scan, rows in known.items() if rows <= join_keys.MOST_ROWS}
-            if small := {scan: self._small[scan] for scan in group if scan in self._small}:
+            asked = [] if self._small(group) else group
+            sizes = self._row_counts.sizes({scan: self._predicate(scan) for scan in asked})
+            self._sizes |= {scan: size for scan, size in sizes.items() if size}
+            if small := self._small(group):
                 among_small = [link for link in links if link.scan in small and link.to in small]
                 larger = {link.to for link in among_small if small[link.scan] < small[link.to]}
                 return [scan for scan in small if scan not in larger]
-            if unknown := [scan for scan in sizes if scan not in known]:
+            if unknown := [scan for scan, size in sizes.items() if not size]:
                 return unknown
+            # It may yet prove small, and the others wait only until it has proved otherwise.
+            if guesses := {scan: size.rows for scan, size in sizes.items() if size and size.is_guess}:
+                return [min(guesses, key=guesses.__getitem__)]
         return []
 
-    def _is_small_so_far(self, scan: Scan) -> bool:
-        return scan in self._started and sum(part.rows for part in self._started[scan]) <= join_keys.MOST_ROWS
+    def _small(self, scans: list[Scan]) -> dict[Scan, int]:
+        rows = {scan: self._sizes[scan].rows for scan in scans if scan in self._sizes}
+        return {scan: count for scan, count in rows.items() if count <= join_keys.MOST_ROWS}
+
+    def _is_worth_waiting_for(self, link: KeyLink) -> bool:
+        if link.scan not in self._started or not self._has_keys(link.scan):
+            return False
+        # The ranges of a whole table's keys seldom rule anything out.
+        other = self._sizes.get(link.to) if link.scan.predicate != ALWAYS else None
+        return self._rows(link.scan) <= max(join_keys.MOST_ROWS, other.rows // _RANGE_RATIO if other else 0)
+
+    def _has_keys(self, scan: Scan) -> bool:
+        return self._rows(scan) <= join_keys.MOST_ROWS_FOR_RANGES
+
+    def _rows(self, scan: Scan) -> int:
+        """So far."""
+        return sum(part.rows for part in self._started[scan])
 
     def _files(self, scan: Scan) -> list[Path]:
         """Empty until all are complete."""
@@ -124,7 +145,7 @@ class _Staging:
     def _predicate(self, scan: Scan) -> Predicate:
         links = [link for link in self._links if link.to is scan]
         for link in links:
-            if link not in self._keys and (files := self._files(link.scan)) and self._is_small_so_far(link.scan):
+            if link not in self._keys and (files := self._files(link.scan)) and self._has_keys(link.scan):
                 self._keys[link] = join_keys.read_keys(link, files)
         return join_keys.narrowed(scan.predicate, [self._keys[link] for link in links if link in self._keys])
 
@@ -140,7 +161,7 @@ class _Staging:
 
     def _fetch(self, request: FragmentRequest, part: _Part) -> None:
         def on_rows(rows: int) -> None:
-            was_small, part.rows = part.rows <= join_keys.MOST_ROWS, max(part.rows, rows)
+            was_small, part.rows = part.rows <= join_keys.MOST_ROWS_FOR_RANGES, max(part.rows, rows)
             if was_small:
                 self._changed.set()
 

@@ -1,9 +1,11 @@
 """A grid data service as a source."""
 
+import math
 import re
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -12,6 +14,7 @@ from gds import markup
 from gds.container.calls.data_service import DataService
 from gds.container.calls.link import Link
 from gds.container.calls.sessions import SessionPool
+from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted, SourceFailed, Subcode, TargetInvalid
 from gds.markup import GDS, Element
@@ -24,7 +27,14 @@ from gds.soap.queries import by_names
 # An attribute of a query of service data: a mark for each federation that waits for the answer.
 VIA = GDS("via")
 
+# No query gives rows by an older schema.
 _SCHEMA_SECONDS = 5
+# Past this share of that time, a query has the schema read for the ones after it.
+_READ_AHEAD = 0.8
+# A stale estimate can cost only time.
+_ESTIMATE_SECONDS = 60
+_MOST_ESTIMATES = 256
+_ESTIMATING = ("PostgreSQL", "MariaDB", "MySQL")
 _INSTANCE = re.compile(r"/[0-9a-f]{32}(?![0-9a-f])")
 
 
@@ -38,8 +48,10 @@ class _Description:
 
     dbms: str = ""
     tables: list[catalog.Table] = field(default_factory=list)
-    # By the monotonic clock.
-    good_until: float = 0
+    # By the monotonic clock. None if it has never been read, or the source has failed since.
+    read_at: float | None = None
+    # The latest reading that a query has started without waiting for it.
+    reading: "Future[list[catalog.Table]] | None" = None
 
 
 class ServiceSource:
@@ -54,11 +66,15 @@ class ServiceSource:
         self._via = ""
         self.sessions = SessionPool(self.address)
         self._description = _Description()
+        # By the hash of a statement, its estimate and when that expires.
+        self._estimates: dict[int, tuple[int | None, float]] = {}
+        # For one request: the old tables that it was given, and the reading that tells whether they still hold.
+        self._unconfirmed: tuple[list[catalog.Table], Future[list[catalog.Table]]] | None = None
 
     def through(self, link: Link, via: Sequence[str] = ()) -> Self:
         """The same source for another request, with the same sessions."""
         other = copy(self)
-        other.link, other._via = link, " ".join(via)
+        other.link, other._via, other._unconfirmed = link, " ".join(via), None
         return other
 
     def with_dbms(self, dbms: str) -> Self:
@@ -66,6 +82,10 @@ class ServiceSource:
         other = copy(self)
         other._description = _Description(dbms)
         return other
+
+    @property
+    def dbms(self) -> str:
+        return self._description.dbms
 
     def close(self) -> None:
         """Destroy its sessions. It can still be read, with a session for each read."""
@@ -81,17 +101,48 @@ class ServiceSource:
         return self.find(by_names(*names), cancellation)
 
     def tables(self, cancellation: Cancellation, *, fresh: bool = True) -> list[catalog.Table]:
-        if fresh or self._description.good_until < time.monotonic():
-            self._description.good_until = 0
-            self._description.dbms, self._description.tables = self._describe(cancellation)
-            self._description.good_until = time.monotonic() + _SCHEMA_SECONDS
-        return self._description.tables
+        """Unless `fresh`, they may be of any age, so ask `has_changed` before you rely on them."""
+        description = self._description
+        read_at, tables = description.read_at, description.tables
+        if fresh or read_at is None:
+            return self._read_tables(cancellation)
+        if (age := time.monotonic() - read_at) > _SCHEMA_SECONDS * _READ_AHEAD:
+            if not description.reading or description.reading.done():
+                description.reading = threads.submit(lambda: self._read_tables(Cancellation()), "schema")
+            if age > _SCHEMA_SECONDS and not self._unconfirmed:
+                self._unconfirmed = tables, description.reading
+        return tables
+
+    def has_changed(self, cancellation: Cancellation) -> bool:
+        """Whether `tables` has given old ones that are now different. It waits until that is known."""
+        if not self._unconfirmed:
+            return False
+        (given, reading), self._unconfirmed = self._unconfirmed, None
+        return cancellation.result_of(reading) != given
 
     def statement(self, selection: Selection) -> tuple[str, Sequence[object]]:
         return dialects.statement(self._description.dbms, selection)
 
     def read(self, selection: Selection, to: RowWriter, cancellation: Cancellation) -> None:
         self.query(*self.statement(selection), to, cancellation)
+
+    def estimate(self, selection: Selection, cancellation: Cancellation) -> int | None:
+        """The rows that its planner expects, unless it has no statistics, hides them from this login, or fails."""
+        sql, parameters = self.statement(selection)
+        rows, expiry = self._estimates.get(key := hash((sql, *parameters)), (None, -math.inf))
+        if expiry < time.monotonic():
+            rows = None
+            with suppress(GdsError):
+                rows = self._service.estimate(sql, parameters, cancellation)
+            cancellation.check()
+            if len(self._estimates) >= _MOST_ESTIMATES:
+                self._estimates.clear()
+            self._estimates[key] = rows, time.monotonic() + _ESTIMATE_SECONDS
+        return rows
+
+    @property
+    def has_estimates(self) -> bool:
+        return self.dbms in _ESTIMATING
 
     def query(self, sql: str, parameters: Sequence[object], to: RowWriter, cancellation: Cancellation) -> None:
         # The writer is called from outside the generator, so that its errors are not taken for the source's.
@@ -109,6 +160,12 @@ class ServiceSource:
         with self._naming_failures(cancellation), self._service.rows(sql, parameters, cancellation) as rows:
             yield rows.columns
             yield from rows.batches
+
+    def _read_tables(self, cancellation: Cancellation) -> list[catalog.Table]:
+        description = self._description
+        description.dbms, tables = self._describe(cancellation)
+        description.tables, description.read_at = tables, time.monotonic()
+        return tables
 
     def _describe(self, cancellation: Cancellation) -> tuple[str, list[catalog.Table]]:
         names = by_names("dataResourceManagementSystem", "databaseSchema", "createServiceExtensibility")
@@ -140,7 +197,7 @@ class ServiceSource:
             yield
         except GdsError as error:
             cancellation.check()
-            self._description.good_until = 0
+            self._description.read_at = None
             message, hint = _INSTANCE.sub("", error.message), error.hint and _INSTANCE.sub("", error.hint)
             if not isinstance(error, NotAuthenticated | NotPermitted | AddressRefused):
                 raise SourceFailed(f"The source {self.address} failed: {message}", hint=hint) from None
@@ -168,3 +225,6 @@ class ServiceTables:
 
         tables = self.service.tables(cancellation, fresh=fresh)
         return [Relation(path(table), table, [Fragment([Replica(self.service, table)])]) for table in tables]
+
+    def has_changed(self, cancellation: Cancellation) -> bool:
+        return self.service.has_changed(cancellation)

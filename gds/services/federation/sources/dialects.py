@@ -132,6 +132,9 @@ class _Dialect:
         values = [self.parameter(family, value) for value in values_of(test)]
         if isinstance(test, Compare):
             return f"{operand} {test.operator} ?", values
+        if len(values) > _MOST_PARTS and all(type(value) is int for value in values):
+            # As parameters, a long list of join keys would take ten times the bytes.
+            return f"{operand} in ({', '.join(map(str, values))})", []
         return f"{operand} = ?" if len(values) == 1 else f"{operand} in ({', '.join('?' * len(values))})", values
 
     def parameter(self, family: TypeFamily | None, value: Value) -> object:

@@ -48,6 +48,9 @@ class GlobalTables:
             for name, conditions in global_schema.conditions_from_xml(data[0]).items()
         ]
 
+    def has_changed(self, cancellation: Cancellation) -> bool:
+        return False
+
     def _relation(self, name: str, conditions: Mapping[str, str], held: Mapping[str, list[ListedReplica]]) -> Relation:
         described = [replica for replicas in held.values() for replica in replicas if replica.table]
         # A copy in another kind of database may have other types, and copies must not outvote their original.

@@ -25,6 +25,7 @@ class UploadSource:
     files: dict[str, RowsFile] = field(default_factory=dict)
 
     address = "upload"
+    dbms = ""
 
     def relation(self) -> Relation:
         columns = tuple(

@@ -47,6 +47,8 @@ class SourceRequest:
     # For a guard of the worker's own, which allows that address alone, with the one credential that goes there.
     remotes: Mapping[str, settings.Remote] = field(repr=False)
 
+    dbms = ""
+
     def statement(self, selection: Selection) -> tuple[str, Sequence[object]]:
         return self.sql, self.parameters
 
