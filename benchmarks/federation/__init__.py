@@ -1,1 +1,1 @@
-"""A join across two sites, against `postgres_fdw` and Trino."""
+"""Queries across sites, against `postgres_fdw` and Trino."""

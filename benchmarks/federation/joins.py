@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import agreement
-from benchmarks.federation import trino
+from benchmarks.federation import systems, trino
 from benchmarks.federation.sampling import Sampled, settle
 from benchmarks.measuring import Figure, Side, Target
-from benchmarks.stage import USER, Stage
+from benchmarks.stage import Stage
 from tests import calls
-from tests.servers.postgresql import PASSWORD
 
 # Each source is a schema to us and to PostgreSQL, and a catalogue to Trino.
 QUERY = """select region, count(*) as sales, sum(price) as takings, max(day) as latest
@@ -40,11 +39,14 @@ def million(stage: Stage) -> Iterator[Figure]:
 def sides(stage: Stage) -> Iterator[tuple[Side, dict[str, tuple[Side, Target]]]]:
     """They are warm, and agree."""
     databases = {name: _database(stage, [script], 1_000_000, 100_000) for name, script in TABLES.items()}
-    with _federation(stage, databases) as ours, trino.server(stage, databases, QUERY.format("public.")) as other:
+    ports = dict.fromkeys(databases, stage.postgres.port)
+    foreign = _psql(stage, systems.foreign_tables(stage, databases, ports), "postgres", QUERY.format(""))
+    with _federation(stage, databases) as ours, trino.server(stage, databases, ports) as server:
+        other = server.side(QUERY.format("public."))
         for _ in range(_WARMING_RUNS):
             other.run()
         peers = {
-            "`postgres_fdw`": (replace(_foreign(stage, databases), prepare=settle), Target(1)),
+            "`postgres_fdw`": (replace(foreign, prepare=settle), Target(1)),
             "Trino": (replace(other, prepare=settle), Target.times_as_fast(1.5)),
         }
         for peer, _ in peers.values():
@@ -76,31 +78,9 @@ def _database(stage: Stage, scripts: list[str], sales: int, customers: int) -> s
 @contextmanager
 def _federation(stage: Stage, databases: Mapping[str, str]) -> Iterator[Side]:
     """Three sites, with their default limits. The memory is that of the one that federates."""
-    with ExitStack() as stack:
-        sites = {name: stack.enter_context(stage.site(stage.postgres.url(it))) for name, it in databases.items()}
-        settings = f'readers = ["{USER}"]\n' + "".join(f'federates.{n} = "{it.factory}"\n' for n, it in sites.items())
-        for name, it in sites.items():
-            url = it.factory.partition("ogsa/")[0]
-            settings += f'[remotes.{name}]\nurl = "{url}"\ntoken = "{it.token}"\nusers = ["{USER}"]\n'
-        site = stack.enter_context(stage.site_of(settings))
-        session = stack.enter_context(site.session())
+    urls = {name: stage.postgres.url(it) for name, it in databases.items()}
+    with systems.federation(stage, urls) as site, site.session() as session:
         yield Sampled(site.perform(session, calls.query(QUERY.format(""))), [site.process], settle)
-
-
-def _foreign(stage: Stage, databases: Mapping[str, str]) -> Side:
-    """A third database, with large fetches, statistics, and room to join in memory."""
-    script = "create extension postgres_fdw;"
-    for name, database in databases.items():
-        script += f"""
-            create server {name} foreign data wrapper postgres_fdw options (
-                host '127.0.0.1', port '{stage.postgres.port}', dbname '{database}',
-                fetch_size '10000', use_remote_estimate 'true', async_capable 'true');
-            create user mapping for postgres server {name} options (user 'reader', password '{PASSWORD}');
-            create schema {name};
-            import foreign schema public from server {name} into {name};"""
-    database = stage.postgres.create_database(f"{script} analyze shop.sale, office.customer")
-    stage.postgres.execute(f"alter database {database} set work_mem = '256MB'")
-    return _psql(stage, database, "postgres", QUERY.format(""))
 
 
 def _psql(stage: Stage, database: str, login: str, sql: str) -> Side:

@@ -4,7 +4,9 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
 
 from benchmarks.measuring import Side
 from benchmarks.stage import Stage
@@ -16,9 +18,20 @@ HOME = Path(__file__).parents[2] / ".tools/trino"
 _JAVA = ["-server", "-Xmx4G", "-XX:ReservedCodeCacheSize=512M", "-Djdk.attach.allowAttachSelf=true"]
 
 
+@dataclass(frozen=True)
+class Trino:
+    port: int
+    process: int
+
+    def side(self, sql: str) -> Side:
+        client = Path(__file__).with_name("trino_client.py")
+        return Side([sys.executable, "-I", "-S", client, str(self.port), sql], [self.process])
+
+
 @contextmanager
-def server(stage: Stage, databases: Mapping[str, str], sql: str) -> Iterator[Side]:
-    installed, folder, port = HOME / "opt/trino-server", stage.scratch / "trino", free_port()
+def server(stage: Stage, databases: Mapping[str, str], ports: Mapping[str, int]) -> Iterator[Trino]:
+    """`ports` says where each database is reached."""
+    installed, folder, port = HOME / "opt/trino-server", Path(mkdtemp(dir=stage.scratch)), free_port()
     if not installed.is_dir():
         sys.exit(f"Trino is not in {HOME}. Run `make .tools/trino/installed`.")
     for name in ("etc/catalog", "plugin"):
@@ -37,7 +50,7 @@ def server(stage: Stage, databases: Mapping[str, str], sql: str) -> Iterator[Sid
     for name, database in databases.items():
         (folder / f"etc/catalog/{name}.properties").write_text(
             f"""connector.name=postgresql
-                connection-url=jdbc:postgresql://127.0.0.1:{stage.postgres.port}/{database}
+                connection-url=jdbc:postgresql://127.0.0.1:{ports[name]}/{database}?sslmode=disable
                 connection-user=reader
                 connection-password={PASSWORD}
                 metadata.cache-ttl=10m"""
@@ -51,9 +64,10 @@ def server(stage: Stage, databases: Mapping[str, str], sql: str) -> Iterator[Sid
             eventually(lambda: java.poll() is not None or "SERVER STARTED" in (folder / "log").read_text(), 300)
             if java.poll() is not None:
                 sys.exit(f"Trino did not start: {(folder / 'log').read_text()[-3000:]}")
-            query = [sys.executable, "-I", "-S", Path(__file__).with_name("trino_client.py"), str(port), sql]
+            trino = Trino(port, java.pid)
+            query = trino.side(f"select count(*) from {next(iter(databases))}.information_schema.tables").command
             # It has no node to run a query on until it has announced itself, some seconds later.
             eventually(lambda: subprocess.run(query, capture_output=True).returncode == 0, 60)
-            yield Side(query, [java.pid])
+            yield trino
         finally:
             java.kill()

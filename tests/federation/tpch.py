@@ -66,8 +66,9 @@ QUERIES = {
 }
 
 
-def federated(number):
-    return QUERIES[number].format_map({name: f"{site}.{name}" for name, (site, _, _) in TABLES.items()})
+def federated(number, schema=""):
+    """`schema` ends with a dot."""
+    return QUERIES[number].format_map({name: f"{site}.{schema}{name}" for name, (site, _, _) in TABLES.items()})
 
 
 @dataclass
@@ -84,19 +85,23 @@ class Tpch:
 
 
 @contextmanager
-def loaded(scale, folder, postgres, mariadb):
-    """Every query has a result at the scales 0.01 and 0.1."""
+def loaded(scale, folder, postgres, mariadb=None):
+    """Every query has a result at the scales 0.01 and 0.1. Without MariaDB, all three sites have PostgreSQL."""
     generator = Path(sys.executable).with_name("tpchgen-cli")
     subprocess.run([generator, "--scale-factor", str(scale), "--output-dir", folder], check=True, capture_output=True)
-    at_postgres, at_mariadb = postgres.create_database(), mariadb.create_database()
+    at_postgres = {site: postgres.create_database() for site in (["pg"] if mariadb else ["pg", "maria", "lite"])}
+    urls = {site: postgres.url(database) for site, database in at_postgres.items()}
+    if mariadb:
+        at_mariadb = mariadb.create_database()
+        urls |= {"maria": mariadb.url(at_mariadb), "lite": f"sqlite:///{folder / 'tpch.db'}"}
     with duckdb.connect(config={"threads": 1}) as local:
         for name, (site, key, columns) in TABLES.items():
             file = folder / f"{name}.tbl"
             file.write_bytes(file.read_bytes().replace(b"|\n", b"\n"))
             local.execute(f"create table {name} ({columns}); copy {name} from '{file}' (delimiter '|', header false)")
             create = f"create table {name} ({columns}, primary key ({key}))"
-            if site == "pg":
-                _into_postgres(postgres.url(at_postgres, "postgres"), create, name, file)
+            if site in at_postgres:
+                _into_postgres(postgres.url(at_postgres[site], "postgres"), create, name, file)
             elif site == "maria":
                 # The server reads files only in its own folder.
                 (own := mariadb.folder / f"{at_mariadb}_{file.name}").write_bytes(file.read_bytes())
@@ -106,8 +111,7 @@ def loaded(scale, folder, postgres, mariadb):
             else:
                 _into_sqlite(folder / "tpch.db", create, name, file)
             file.unlink()
-        lite = f"sqlite:///{folder / 'tpch.db'}"
-        yield Tpch({"pg": postgres.url(at_postgres), "maria": mariadb.url(at_mariadb), "lite": lite}, local)
+        yield Tpch(urls, local)
 
 
 def _into_postgres(url, create, name, file):
