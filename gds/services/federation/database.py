@@ -25,6 +25,9 @@ from gds.services.federation.schema import FederatedSchema, Relation
 from gds.services.federation.schema_check import SchemaChanged, SchemaCheck
 from gds.soap.catalog import Table
 
+# Each request has a federation of its own, and looking this up takes as long as a small query.
+_VERSION = metadata.version("grid-data-service")
+
 
 @dataclass
 class Federation:
@@ -40,7 +43,7 @@ class Federation:
     most_scans: int = MOST_SCANS
 
     def __post_init__(self) -> None:
-        self.product = Product("Federation", metadata.version("grid-data-service"), self.engine.name)
+        self.product = Product("Federation", _VERSION, self.engine.name)
 
     def tables(self, cancellation: Cancellation) -> list[Table]:
         return self.schema.tables(cancellation)
