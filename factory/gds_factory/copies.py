@@ -12,7 +12,7 @@ from gds.errors import BadMessage
 from gds.markup import TYPES, Element, add, element
 from gds.perform.activity import Scope
 from gds.perform.quotas import one_more
-from gds.resources.relational import Database
+from gds.resources.relational import is_relational
 from gds.services.federation import global_schema
 from gds.services.federation.settings import FederationResource
 from gds.soap import catalog, lifetime
@@ -55,7 +55,7 @@ class Copies:
     def add(self, given: Element, asked: Element | None, scope: Scope) -> Instance:
         """Any writer may say what a table is a copy of. Only the owner can let it stand for a fragment."""
         scope.check_writable()
-        if not isinstance(scope.resource, Database) or FederationResource.of(scope.settings).federates is not None:
+        if not is_relational(scope.resource) or FederationResource.of(scope.settings).federates is not None:
             raise BadMessage("Only a database with a url has copies of tables.")
         container, caller, now = self._container, scope.caller, self._container.clock()
         if len(given) > container.limits.job_items:

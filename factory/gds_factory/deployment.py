@@ -1,5 +1,7 @@
 """The `gds.services` entry point that opens each resource, and deploys its factory."""
 
+from dataclasses import replace
+
 from gds.container.access.caller import SITE
 from gds.container.site import Site
 from gds.core import plugins
@@ -7,7 +9,7 @@ from gds.core.disk import Spool
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.resources import login_checks
-from gds.resources.base import Origin, Resource
+from gds.resources.base import Origin, QueryHost, Resource
 from gds.services.federation.settings import FederationSettings
 from gds.services.results.store import ResultStore
 from gds.soap import addresses
@@ -20,8 +22,9 @@ def deploy(site: Site) -> None:
     spool = Spool(site.settings.server.state_dir, limits.spool_megabytes)
     factories = set(map(addresses.factory, site.settings.resources))
     store = ResultStore(site.settings.server.state_dir / "kept", container.state, factories)
+    host = QueryHost(container.quotas, container.duckdb, store.scratch)
     federations = FederationSettings.of(site.settings).federations
-    opened = {name: _open(site, spool, name) for name in site.settings.resources if name not in federations}
+    opened = {name: _open(site, spool, host, name) for name in site.settings.resources if name not in federations}
     logins = login_checks.LoginChecker(site.settings, opened)
     login_checks.refuse(logins.problems())
     container.access.validators.append(logins.veto)
@@ -39,12 +42,13 @@ def deploy(site: Site) -> None:
             container.deploy(FederatingFactory(site, engine, store))
 
 
-def _open(site: Site, spool: Spool, name: str) -> dict[str | None, Resource]:
+def _open(site: Site, spool: Spool, host: QueryHost, name: str) -> dict[str | None, Resource]:
     """The resource through its own logins, and again for each user who has others."""
     settings, limits, private = site.settings.resources[name], site.settings.limits, site.settings.private_paths
     opened = {}
     for user in login_checks.login_owners(settings):
         origin = Origin(*settings.urls_of(user), site.folder, limits, spool, site.container.sandbox, private)
+        origin = replace(origin, free_sql=settings.free_sql, host=host)
         opened[user] = login_checks.open_for(name, settings, user, origin)
         site.clean_up.callback(opened[user].close)
     return opened

@@ -12,7 +12,7 @@ from gds.core.cancellation import Cancellation
 from gds.markup import OGSI, TYPES, Element, element
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
-from gds.resources.relational import Database
+from gds.resources.relational import Database, is_relational
 from gds.services.federation import global_schema
 from gds.services.federation.settings import FederationResource
 from gds.services.results import creation
@@ -40,7 +40,7 @@ class Factory(Parent):
         # The resource's distribution service asks what it is.
         self.scope = engine.scope
         self._copies = Copies(self, engine.scope)
-        global_schema.check_holds(engine.scope.name, engine.scope.settings, isinstance(engine.scope.resource, Database))
+        global_schema.check_holds(engine.scope.name, engine.scope.settings, is_relational(engine.scope.resource))
         remotes = map(FactoryRemote.of, site.settings.remotes.values())
         sites = [site.container.public_url, *(remote.url for remote in remotes if remote.registry)]
         own, other = (partial(content, engine.scope, self._copies) for content in (describe, describe_for_other_site))

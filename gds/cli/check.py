@@ -33,7 +33,7 @@ from gds.resources import login_checks
 from gds.resources.base import Origin, Resource, has_logins, open_resource
 from gds.resources.login_checks import Opened, login_owners
 from gds.resources.logins import HasLogins
-from gds.resources.relational import Database
+from gds.resources.relational import Database, is_relational
 from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource
 from gds.server import configuration, http_server
@@ -180,7 +180,7 @@ class _Check:
         spool = Spool(self._scratch, container.limits.spool_megabytes)
         settings = self._settings.resources[name]
         with self._collecting_problems():
-            global_schema.check_holds(name, settings, isinstance(resource, Database))
+            global_schema.check_holds(name, settings, is_relational(resource))
         return Engine(Scope(name, resource, settings, container, remotes, staging, spool, formats, SITE), {})
 
 
@@ -226,7 +226,7 @@ def _rights_of(user: str, settings: Settings, opened: Opened, engines: Mapping[s
 def _contents(resource: Resource, writes: bool) -> Iterator[str]:
     if isinstance(resource, HasLogins):
         yield f"  Reads as the login '{resource.login(writes=False).name}'"
-    if isinstance(resource, Database):
+    if isinstance(resource, Database) and is_relational(resource):
         yield from _section("Tables", map(_table_line, resource.tables(Cancellation())))
     if isinstance(resource, TreeResource):
         entries = resource.walk((), True, Cancellation())

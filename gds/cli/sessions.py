@@ -69,13 +69,16 @@ def _factory(typed: str) -> tuple[str | None, str]:
 
 def schema(target: QueryTarget) -> None:
     with target.session() as session:
-        if any((name.text or "").endswith(":collectionSchema") for name in session.service_data("serviceDataName")):
+        offered = {(name.text or "").rpartition(":")[2] for name in session.service_data("serviceDataName")}
+        if "collectionSchema" in offered:
             counts = [
                 (collection.get("path", ""), collection.get("resourceCount", ""))
                 for collection in session.service_data("collectionSchema")[0]
             ]
             print(*tables.table(["collection", "resources"], counts, {1}), sep="\n")
-            return
+            if "databaseSchema" not in offered:
+                return
+            print()
         found = session.schema()
     if not found:
         terminal.say("The resource's login may read no table.")

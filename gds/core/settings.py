@@ -310,6 +310,10 @@ class Limits(Section):
         title="inputs that need much memory",
         description="Inputs being read at once that need much memory, such as those with a huge row.",
     )
+    file_queries: Count = Field(
+        16, title="queries of files", description="Queries of folders' files running at once on the site."
+    )
+    file_query_megabytes: Count = Field(2048, ge=512, description="Memory for one query of a folder's files.")
     workbook_megabytes: Count = Field(256, description="The size of a loaded xlsx workbook, once decompressed.")
     xslt_input_megabytes: Count = Field(256, description="The size of a document that XSLT, XPath or XUpdate loads.")
     xslt_memory_megabytes: Count = Field(4096, description="Memory for one XSLT or XPath evaluation.")

@@ -20,6 +20,7 @@ from gds.core.settings import Limits
 from gds.errors import NotPermitted
 from gds.markup import Element
 from gds.resources.base import Resource
+from gds.resources.relational import Database, is_relational
 from gds.resources.sandbox.evaluation import Sandbox
 from gds.rows import Column, Rows, RowWriter
 from gds.rows.formats.base import Content, Format, ReadContext, WriteOptions
@@ -247,6 +248,12 @@ class Activity:
         self.name = node.get("name", "")
         self.line = markup.line_of(node)
         self.scope = scope
+
+    @classmethod
+    def applies_to(cls, resource: Resource) -> bool:
+        if cls.needs is Database and cls.writes:
+            return is_relational(resource)
+        return not cls.needs or isinstance(resource, cls.needs)
 
     @property
     def links(self) -> list[Input]:

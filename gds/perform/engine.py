@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from gds import markup
 from gds.container.access.caller import Caller
@@ -20,7 +21,7 @@ from gds.perform.plan import Plan, plan
 from gds.perform.plan_cache import PlanCache
 from gds.perform.run import OnChange, Run, RunStatus
 from gds.perform.transactions import LongTransaction, RequestTransaction
-from gds.resources.base import Resource
+from gds.resources.base import PerUser, Resource
 
 
 class Engine:
@@ -33,6 +34,7 @@ class Engine:
         """`scope` is the site's own. `logins` has the resource again for each user with a login of their own."""
         self.scope = scope
         self.logins = logins
+        self._is_per_user = isinstance(scope.resource, PerUser)
         self.language = Language(plugins.load_all("activities"), scope)
         self._plans = PlanCache(self.language.activities.values() if self.keeps_plans else ())
         self._published: dict[str, Element] = {}
@@ -45,6 +47,8 @@ class Engine:
     def scope_for(self, caller: Caller) -> Scope:
         scope, may_use = self.scope, partial(self.scope.container.access.may_use, caller)
         resource = self.logins.get(caller.name or "", scope.resource)
+        if self._is_per_user:
+            resource = cast(PerUser, resource).for_user(caller.name)
         return replace(scope, caller=caller, resource=resource, remotes=scope.remotes.for_user(caller.name, may_use))
 
     def published(self) -> list[Element]:

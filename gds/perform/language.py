@@ -38,9 +38,7 @@ class Language:
         self._installed = {activity.element: activity for activity in activities}
         self._product = scope.resource.product.name
         self.activities = {
-            name: activity
-            for name, activity in self._installed.items()
-            if not activity.needs or isinstance(scope.resource, activity.needs)
+            name: activity for name, activity in self._installed.items() if activity.applies_to(scope.resource)
         }
         parts = [_ACTIVITY.format(element=name, schema=activity.schema) for name, activity in self.activities.items()]
         parts += [_ROW_OUTPUT.format(name) for name, row_format in scope.formats.items() if row_format.encode]

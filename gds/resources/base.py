@@ -5,6 +5,8 @@ scheme. Activities apply to it by the further interfaces that it has: for a data
 """
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
@@ -12,6 +14,8 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from gds.core import plugins
 from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
+from gds.core.limits.quotas import UserQuotas
+from gds.core.process import Template
 from gds.core.settings import Limits
 from gds.errors import BadSetting, GdsError
 from gds.resources.logins import HasLogins
@@ -22,6 +26,16 @@ if TYPE_CHECKING:
 
 # The entry point that takes any scheme without one of its own.
 _GENERAL = "sqlalchemy"
+
+
+@dataclass(frozen=True)
+class QueryHost:
+    """What a site lends to a resource whose queries run on the site itself."""
+
+    quotas: UserQuotas
+    duckdb: Template
+    # Makes an empty folder for one query.
+    scratch: Callable[[], AbstractContextManager[Path]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,10 @@ class Origin:
     private: frozenset[Path] = frozenset()
     # Whether opening it may finish or undo what a crash left half written. A check changes nothing.
     recovers: bool = True
+    # Whether callers may send their own requests.
+    free_sql: bool = True
+    # None where it is opened without a site.
+    host: QueryHost | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +103,13 @@ class Resource(Protocol):
         """Called only where the origin has a `write_url`."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class PerUser(Protocol):
+    """A resource that takes slots of the site's limits, and so must know whose they are."""
+
+    def for_user(self, user: str | None) -> Resource: ...
 
 
 def parse_url(url: str) -> "URL":

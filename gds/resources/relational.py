@@ -19,6 +19,7 @@ from enum import StrEnum
 from typing import Protocol, Self, runtime_checkable
 
 from gds.core.cancellation import Cancellation
+from gds.core.files import FileSystem
 from gds.errors import GdsError
 from gds.resources.base import Resource, Transaction
 from gds.resources.sql.statement import Purpose, Statement, TableName
@@ -144,6 +145,11 @@ class Database(Resource, Queries, Protocol):
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:
         """Find a statement's parameters, or raise SqlError. Takes no connection."""
+
+
+def is_relational(resource: Resource) -> bool:
+    """Whether it is a database proper. The tables of a folder are only a way to read its files."""
+    return isinstance(resource, Database) and not isinstance(resource, FileSystem)
 
 
 @runtime_checkable

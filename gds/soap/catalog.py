@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from gds import markup
 from gds.markup import TYPES, Element, add
 
+# The type of a column that has none to rely on, such as one of a file that has not been read to its end.
+UNKNOWN_TYPE = "UNKNOWN"
 _FLAGS = {"has_children": "hasChildren", "is_partitioned": "partitioned", "is_partition": "partition"}
 
 

@@ -16,7 +16,7 @@ def served(start_module_site, make_sqlite, tmp_path_factory):
     database = make_sqlite(f'{FROGS} create table heap (x); create table "Odd ""?"".x" (id integer primary key)')
     resources = {
         "data": {"url": f"sqlite:///{database}"},
-        "files": {"url": f"files:{tmp_path_factory.mktemp('files')}"},
+        "files": {"url": f"xml:{tmp_path_factory.mktemp('files')}"},
     }
     return start_module_site(resources=resources, change_seconds=0.05), database
 

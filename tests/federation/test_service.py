@@ -34,7 +34,7 @@ def far(start_module_site, make_sqlite, postgres, tmp_path_factory):
         resources={
             "data": frogs,
             "lab": {"url": postgres.url(postgres.create_database(LAB)), "keywords": ["wet"]},
-            "papers": {"url": f"files:{tmp_path_factory.mktemp('papers')}", "keywords": ["wet"]},
+            "papers": {"url": f"xml:{tmp_path_factory.mktemp('papers')}", "keywords": ["wet"]},
             "fixed": frogs | {"free_sql": False, "keywords": []},
         }
     )

@@ -275,7 +275,7 @@ def test_a_folder_is_served_read_only_from_the_command_line(root, kind, counts):
     (root / "a.xml").write_text("<a/>")
     with gds_serve(f"{kind}:root", "--port", 0, cwd=root.parent) as server, gds.connect(server.factory) as session:
         shown = subprocess.run([*GDS, "schema", server.factory], capture_output=True, text=True, check=True).stdout
-        assert shown.split()[-4:] == ["/", counts[0], "/notes", counts[1]]
+        assert shown.partition("\n\n")[0].split()[-4:] == ["/", counts[0], "/notes", counts[1]]
         assert [it.resource for it in gds.find(server.site, "folder")] == ["root"]
         with pytest.raises(errors.NotPermitted, match="read-only"):
             run(session, create("b.xml", "<b/>") if kind == "xml" else write("b", b""))

@@ -16,7 +16,7 @@ from tests.wsdair.dair import CSV, DAIR, DATA, fault, names, response_to, rows, 
 @pytest.fixture(scope="module")
 def site(start_module_site, make_sqlite, tmp_path_factory):
     url = f"sqlite:///{make_sqlite('create table t (n integer primary key, s text)')}"
-    files = {"url": f"files:{tmp_path_factory.mktemp('files')}"}
+    files = {"url": f"xml:{tmp_path_factory.mktemp('files')}"}
     return start_module_site(resources={"data": {"url": url, "write_url": url}, "fixed": {"url": url}, "files": files})
 
 

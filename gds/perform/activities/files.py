@@ -1,30 +1,20 @@
 """The files under one root."""
 
 import re
-from datetime import UTC, datetime
-from itertools import islice
-
-import pyarrow as pa
 
 from gds import markup
-from gds.core.files import FileInfo, FilePath
-from gds.errors import BadDocument, BadInput, ValueDoesNotFit
+from gds.core.files import FilePath
+from gds.errors import BadDocument, BadInput
 from gds.markup import Element
 from gds.perform.activities.arguments import TextArgument, link_of, written_bytes
 from gds.perform.activity import Activity, Context, Output, Scope
+from gds.resources.tree import listing
 from gds.resources.tree.base import format_path, parse_path
 from gds.resources.tree.store import FileResource
-from gds.rows import Column, Kind, schema_of
+from gds.rows import copy
 
 _PATH = '<xsd:element name="path" type="dai:TextOrInputType"/>'
 _RECEIPT = '<xsd:element name="resultStream" type="dai:OutputType" minOccurs="0"/>'
-_COLUMNS = (
-    Column("path", Kind.TEXT, "text"),
-    Column("kind", Kind.TEXT, "text"),
-    Column("bytes", Kind.BIGINT, "bigint"),
-    Column("modified", Kind.INSTANT, "timestamptz"),
-)
-_BATCH_ROWS = 2000
 # A name may well end in a space, but a line break around a path only lays the document out.
 _LAYOUT = re.compile(r"\A[ \t]*+[\r\n]\s*+|(?<!\s)[ \t]*+[\r\n]\s*+\Z", re.ASCII)
 
@@ -60,26 +50,11 @@ class ListDirectory(_FileActivity):
     def run(self, context: Context) -> None:
         with context.turn() as files:
             folder = files.stat(self._path.read(context), context.cancellation, is_folder=True)
-            (rows := context.rows(self.outputs[0])).begin(_COLUMNS)
             entries = files.walk(folder.path, self._is_deep, context.cancellation)
-            while batch := list(map(_row, islice(entries, _BATCH_ROWS))):
-                rows.write(pa.record_batch(list(zip(*batch, strict=True)), schema=schema_of(_COLUMNS)))
+            copy(listing.rows_of(entries), context.rows(self.outputs[0]), context.cancellation.check)
 
     def _parse(self, text: str) -> FilePath:
         return parse_path(text)
-
-
-def _row(entry: FileInfo) -> tuple[str | None, ...]:
-    path = format_path(entry.path)
-    try:
-        path.encode()
-    except UnicodeEncodeError:
-        raise ValueDoesNotFit(
-            f"The name '{markup.visible(path)}' is not UTF-8.", hint="The resource's owner can rename it."
-        ) from None
-    timestamp = datetime.fromtimestamp(entry.modified or 0, UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
-    modified = f"{timestamp.rstrip('0').rstrip('.')}+00"
-    return (path, "directory", None, modified) if entry.is_folder else (path, "file", str(entry.size), modified)
 
 
 class ReadFile(_FileActivity):

@@ -10,6 +10,7 @@ from duckdb import Error as Error
 
 from gds.errors import SqlError, nearest
 from gds.resources.duckdb import values
+from gds.resources.sql.names import quote_name
 
 # Any other node of a statement writes, as a DELETE or a COPY inside a WITH does.
 _READING_NODES = ("SELECT_NODE", "SET_OPERATION_NODE", "CTE_NODE", "RECURSIVE_CTE_NODE")
@@ -69,7 +70,7 @@ def restrict(
 
 
 def check(connection: duckdb.DuckDBPyConnection, sql: str, tables: Collection[str]) -> None:
-    """Refuse all but one query of those tables, by DuckDB's own parser. Their names are in lower case."""
+    """Refuse all but one query of those tables, by DuckDB's own parser. Their names are as SQL writes them."""
     ((serialised,),) = connection.execute("select json_serialize_sql(?)", [sql]).fetchall()
     try:
         tree = json.loads(serialised)
@@ -82,10 +83,11 @@ def check(connection: duckdb.DuckDBPyConnection, sql: str, tables: Collection[st
     own = {entry["key"].lower() for node in nodes(tree) if "cte_map" in node for entry in node["cte_map"]["map"]}
     # Outside the scope of its WITH, such a name would find the system's view.
     views = connection.execute("select view_name from duckdb_views() where schema_name <> 'information_schema'")
-    known = own.difference(name.lower() for (name,) in views.fetchall()).union(tables)
+    known = set(map(quote_name, own.difference(name.lower() for (name,) in views.fetchall())))
+    known.update((name if name.startswith('"') else quote_name(name)).lower() for name in tables)
     for node in nodes(tree):
         match node:
-            case {"type": "BASE_TABLE", "qualified_name": {"path": path}} if ".".join(path).lower() not in known:
+            case {"type": "BASE_TABLE", "qualified_name": {"path": path}} if quote_name(*path).lower() not in known:
                 raise SqlError(f"There is no table '{'.'.join(path)}'.", hint=nearest(path[-1], tables))
             case {"type": "TABLE_FUNCTION", "function": call} if call["function_name"].lower() not in _TABLE_FUNCTIONS:
                 raise SqlError(

@@ -3,6 +3,7 @@
 Files that are read once are loaded into a table, which tells DuckDB their true size. Others are read as the query runs.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -29,6 +30,7 @@ SCHEMA = "gds_held"
 class StagedFiles:
     """The files of one table, and how a query uses its columns, which go by their source's names for them."""
 
+    # As SQL writes it.
     name: str
     # What messages call it.
     table: str
@@ -77,7 +79,8 @@ class TypedTable:
 
     def inexact_marker(self, name: str) -> str:
         """An inexact column is a union whose one member, its text, has this name. So every use of it can be seen."""
-        return f"{self.scan.name}_inexact_{self.scan.fetched.index(name)}_"
+        table = re.sub(r"\W", lambda symbol: f"_{ord(symbol[0]):x}_", self.scan.name, flags=re.ASCII)
+        return f"{table}_inexact_{self.scan.fetched.index(name)}_"
 
     def describe(self, name: str) -> str:
         return f"The column '{name}' of {self.scan.table}"

@@ -22,14 +22,15 @@ from gds.resources.sandbox.document import HEAD_BYTES, is_document
 from gds.resources.tree import folder_commit
 from gds.resources.tree.base import Opener, TreeChange, conflict, format_path, is_hidden, spooled
 from gds.resources.tree.folder_commit import CommitStep
-from gds.resources.tree.store import FileResource, XmlResource
+from gds.resources.tree.store import XmlResource
+from gds.resources.tree.tables.resource import QueriedFiles
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 # A larger folder is sorted in runs on disk.
 NAMES_IN_MEMORY = 100_000
 
 
-class FileFolder(FileResource):
+class FileFolder(QueriedFiles):
     """The resource `files:FOLDER`."""
 
     def __init__(self, origin: Origin) -> None:
@@ -178,7 +179,7 @@ class Folder:
             if stat.S_ISDIR(status.st_mode) and not os.path.samestat(status, self._state):
                 return FileInfo(path, True, None, status.st_mtime)
             if stat.S_ISREG(status.st_mode) and self._publishes(name, parent):
-                return FileInfo(path, False, status.st_size, status.st_mtime)
+                return FileInfo(path, False, status.st_size, status.st_mtime, f"{status.st_ino} {status.st_ctime_ns}")
         return None
 
     @contextmanager

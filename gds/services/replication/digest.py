@@ -8,7 +8,8 @@ from gds import markup
 from gds.errors import NotFound
 from gds.markup import Element, add, element
 from gds.perform.activity import Activity, Context, Output, Scope
-from gds.resources.relational import Database, Writes
+from gds.resources.base import Resource
+from gds.resources.relational import Database, Writes, is_relational
 from gds.resources.sql.names import quote_mark
 from gds.resources.sql.statement import Purpose, TableName
 from gds.resources.sql.whole_table import select_columns
@@ -42,6 +43,10 @@ class DigestTables(Activity):
         </xsd:element>
         <xsd:element name="resultStream" type="dai:OutputType" minOccurs="0"/>"""
     needs = Database
+
+    @classmethod
+    def applies_to(cls, resource: Resource) -> bool:
+        return is_relational(resource)
 
     def __init__(self, node: Element, scope: Scope) -> None:
         super().__init__(node, scope)

@@ -1,7 +1,9 @@
 """Reads Arrow, as a stream or a file, and Parquet. Their bytes are checked before any value is used."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
 import pyarrow as pa
@@ -12,7 +14,7 @@ from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows, schema_of, t
 from gds.rows.batches import ColumnGroups, concat_group
 from gds.rows.formats.base import ReadContext, peek
 from gds.rows.formats.from_arrow import from_arrow, in_parts
-from gds.rows.formats.reading import decoder_process
+from gds.rows.formats.reading import decoder_process, row_groups
 from gds.rows.formats.reading.batches import Items, check_width
 from gds.rows.formats.reading.patterns import PATTERNS, mismatches
 from gds.rows.formats.vectorized import scalar
@@ -24,6 +26,17 @@ _ARROW_FILE = b"ARROW1\0\0"
 _LARGEST_MESSAGE = 1 << 30
 _SMALLER = "Write it with smaller batches or row groups."
 _ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+@dataclass(frozen=True)
+class ParquetScan:
+    """The part of a Parquet file that a query needs. If the file has other names than these, all of it is read."""
+
+    # The position of each column to read, by its name.
+    columns: Mapping[str, int]
+    # Their names, by what the condition calls them.
+    names: Mapping[str, str]
+    condition: row_groups.Condition
 
 
 def is_arrow(head: bytes) -> bool:
@@ -45,6 +58,18 @@ def decode_arrow(chunks: Iterator[bytes], context: ReadContext) -> Rows:
 def decode_parquet(chunks: Iterator[bytes], context: ReadContext) -> Rows:
     items = _spooled(_parquet, chunks, context)
     return Rows(next(items), items)
+
+
+def seeking_decoder(
+    head: bytes, file: object, scan: ParquetScan | None
+) -> Callable[[Iterator[bytes], ReadContext], Rows] | None:
+    """A decoder that reads a stored file in place of its chunks, if the file's format is one that needs to seek."""
+
+    def decode(_: Iterator[bytes], context: ReadContext) -> Rows:
+        items = _decoded(partial(_parquet, scan=scan) if is_parquet(head) else _arrow_file, file, context)
+        return Rows(next(items), items)
+
+    return decode if is_parquet(head) or head.startswith(_ARROW_FILE) else None
 
 
 @contextmanager
@@ -75,7 +100,7 @@ def _spooled(decoder: Callable[[BinaryIO], Items], chunks: Iterator[bytes], cont
 
 
 def _decoded(decoder: Callable[[BinaryIO], Items], file: object, context: ReadContext) -> Items:
-    imports = [__name__, "pyarrow.parquet"] if decoder is _parquet else [__name__]
+    imports = [__name__] if decoder in (_arrow_file, _arrow_stream) else [__name__, "pyarrow.parquet"]
     return decoder_process.decode(decoder, file, decoder_process.DecoderLimits.of(context, _SMALLER), imports)
 
 
@@ -119,7 +144,7 @@ class _Stream:
             raise BadInput("More bytes follow the end of the Arrow stream.", hint="Send one stream at a time.")
 
 
-def _parquet(file: BinaryIO) -> Items:
+def _parquet(file: BinaryIO, scan: ParquetScan | None = None) -> Items:
     # It brings the libraries of three cloud stores, which take 15 MB.
     import pyarrow.parquet as pq
 
@@ -132,15 +157,33 @@ def _parquet(file: BinaryIO) -> Items:
             # As nanoseconds, Spark's timestamps would wrap around outside the years 1677 to 2262.
             coerce_int96_timestamp_unit="us",
         )
-        yield from _items(stored.schema_arrow, _parquet_batches(stored))
+        schema = stored.schema_arrow
+        if scan and all(schema.get_field_index(name) == position for name, position in scan.columns.items()):
+            schema = pa.schema(map(schema.field, scan.columns))
+            yield from _items(schema, _scanned_batches(stored, schema, scan))
+        else:
+            yield from _items(schema, _parquet_batches(stored, range(stored.num_row_groups)))
 
 
-def _parquet_batches(stored: "pq.ParquetFile") -> Iterator[pa.RecordBatch]:
-    for index in range(stored.num_row_groups):
+def _scanned_batches(stored: "pq.ParquetFile", schema: pa.Schema, scan: ParquetScan) -> Iterator[pa.RecordBatch]:
+    leaves = map(stored.schema.column, range(len(stored.schema)))
+    flat = {leaf.name: index for index, leaf in enumerate(leaves) if leaf.name == leaf.path}
+    columns = {key: (flat[name], schema.field(name)) for key, name in scan.names.items() if name in flat}
+    may_match = row_groups.group_filter(scan.condition, columns)
+    groups = (index for index in range(stored.num_row_groups) if may_match(stored.metadata.row_group(index)))
+    # A name with a dot also selects the nested column of that path.
+    return (batch.select(schema.names) for batch in _parquet_batches(stored, groups, schema.names))
+
+
+def _parquet_batches(
+    stored: "pq.ParquetFile", groups: Iterable[int], columns: list[str] | None = None
+) -> Iterator[pa.RecordBatch]:
+    for index in groups:
         group = stored.metadata.row_group(index)
         by_size = group.num_rows * BATCH_BYTES // max(group.total_byte_size, 1)
-        rows = max(1, min(by_size, BATCH_VALUES // group.num_columns, 8192))
-        yield from stored.iter_batches(rows, row_groups=[index], use_threads=False)
+        width = len(columns) if columns else group.num_columns
+        rows = max(1, min(by_size, BATCH_VALUES // width, 8192))
+        yield from stored.iter_batches(rows, row_groups=[index], columns=columns, use_threads=False)
 
 
 def _items(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Items:

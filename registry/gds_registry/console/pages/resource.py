@@ -19,7 +19,7 @@ from gds_registry.console.snippets import as_document
 
 _SAMPLE_ROWS = 20
 _SAMPLE_SECONDS = 10
-_WITH_LIMIT = ("SQLite", "PostgreSQL", "Federation", "MariaDB", "MySQL")
+_WITH_LIMIT = ("SQLite", "PostgreSQL", "Federation", "MariaDB", "MySQL", "File folder")
 
 
 def show(request: ConsoleRequest) -> Page:
@@ -116,7 +116,7 @@ def _table(request: ConsoleRequest) -> Page:
 
 def _example_document(request: ConsoleRequest) -> str:
     """A document that runs on this resource as it stands."""
-    if request.has_sql:
+    if request.has_sql and "in" not in request.query:
         data = _description(request)
         product, tables = data["dataResourceManagementSystem"].text or "", catalog.from_xml(data["databaseSchema"])
         return as_document(_select_from(tables[0], product, 10) if tables else "select 1")

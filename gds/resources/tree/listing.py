@@ -1,0 +1,45 @@
+"""A listing of files as rows."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+
+import pyarrow as pa
+
+from gds import markup
+from gds.core.files import FileInfo
+from gds.errors import ValueDoesNotFit
+from gds.resources.tree.base import format_path
+from gds.rows import Column, Kind, Rows, schema_of
+
+COLUMNS = (
+    Column("path", Kind.TEXT, "text"),
+    Column("kind", Kind.TEXT, "text"),
+    Column("bytes", Kind.BIGINT, "bigint"),
+    Column("modified", Kind.INSTANT, "timestamptz"),
+)
+# For a listing that has no folders.
+FILE_COLUMNS = tuple(column for column in COLUMNS if column.name != "kind")
+_BATCH_ROWS = 2000
+
+
+def rows_of(entries: Iterator[FileInfo], columns: Sequence[Column] = COLUMNS) -> Rows:
+    def batches() -> Iterator[pa.RecordBatch]:
+        while rows := list(map(_row, islice(entries, _BATCH_ROWS))):
+            batch = pa.record_batch(list(zip(*rows, strict=True)), schema=schema_of(COLUMNS))
+            yield batch.select([column.name for column in columns])
+
+    return Rows(columns, batches())
+
+
+def _row(entry: FileInfo) -> tuple[str | None, ...]:
+    path = format_path(entry.path)
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise ValueDoesNotFit(
+            f"The name '{markup.visible(path)}' is not UTF-8.", hint="The resource's owner can rename it."
+        ) from None
+    timestamp = datetime.fromtimestamp(entry.modified or 0, UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
+    modified = f"{timestamp.rstrip('0').rstrip('.')}+00"
+    return (path, "directory", None, modified) if entry.is_folder else (path, "file", str(entry.size), modified)

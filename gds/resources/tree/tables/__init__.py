@@ -1,0 +1,1 @@
+"""SQL over the data files of a resource. `database.FileTables` answers it for any `source.DataFiles`."""

@@ -1,0 +1,137 @@
+"""The schema of a store of files, in bounded time and size whatever the store holds."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from gds import markup
+from gds.builder import suffixes
+from gds.core.cancellation import Cancellation
+from gds.core.files import FileInfo, FilePath
+from gds.errors import DatabaseUnavailable, LimitExceeded, NotFound, SiteBusy, to_public_error
+from gds.resources.duckdb import column_types, values
+from gds.resources.tree import listing
+from gds.resources.tree.base import format_path
+from gds.resources.tree.tables.reader import SAMPLE_BYTES, Description, FileReader
+from gds.resources.tree.tables.source import FILES, DataFiles, is_data, suffix_of
+from gds.rows import Column, Kind
+from gds.rows.formats.reading.row_groups import PLAIN_TEXT
+from gds.soap.catalog import UNKNOWN_TYPE, Table, TableColumn
+
+SECONDS = 5
+MOST_TABLES = 1000
+_MOST_ENTRIES, _MOST_COLUMNS = 20_000, 50_000
+# What one listing reads of the files that it does not know yet.
+_MOST_SAMPLES, _MOST_SAMPLED_BYTES = 250, 32 * SAMPLE_BYTES
+_LARGEST_WORKBOOK_BYTES = SAMPLE_BYTES // 4
+_UNPACKED_LIMITS = {"decompressed_megabytes": 16, "workbook_megabytes": 4}
+# They can be queried, but most such files hold no table.
+_UNLISTED = (".txt", ".xml")
+_LONGEST_PROBLEM = 300
+_NOT_READ = "Its columns are not known yet. A query finds them."
+_SAMPLED = "Only its start has been read. A query finds its types."
+
+
+def files_table(is_whole: bool = True) -> Table:
+    comment = "Every published file." + " The schema lists only some of the data files." * (not is_whole)
+    return Table(None, FILES, True, tuple(map(table_column, listing.FILE_COLUMNS)), comment=comment)
+
+
+def tables(reader: FileReader) -> list[Table]:
+    """Once the reader's cancellation is raised, it gives what it knows by then."""
+    found, is_whole = _data_files(reader.files, reader.cancellation)
+    _sample_new(reader, found)
+    listed, room = [], _MOST_COLUMNS
+    for file in found:
+        description = reader.descriptions.get(file) or Description()
+        room -= len(description.columns)
+        listed.append(_table(file, description if room >= 0 else Description()))
+    return [files_table(is_whole), *listed]
+
+
+def table_column(column: Column) -> TableColumn:
+    """With the type that a query gives it whichever rows it reads, since a federation relies on that."""
+    whole_digits = (column.precision or 0) - (column.scale or 0)
+    if column.loose or column.labels or (column.kind is Kind.TEXT and column.type_name.lower() not in PLAIN_TEXT):
+        sql_type = None
+    elif column.kind is not Kind.DECIMAL:
+        sql_type = values.TYPES[column.kind]
+    elif column.precision and column.scale is not None and column.scale <= column.precision <= values.MOST_DIGITS:
+        sql_type = column_types.decimal(whole_digits, column.scale).view_type
+    else:
+        sql_type = None
+    return TableColumn(column.name, sql_type or UNKNOWN_TYPE, True)
+
+
+def _data_files(files: DataFiles, cancellation: Cancellation) -> tuple[list[FileInfo], bool]:
+    """Those nearest to the root, in the order of their paths, and whether they are all."""
+    found: list[FileInfo] = []
+    count = 0
+    try:
+        for count, entry in enumerate(islice(_by_level(files, cancellation), _MOST_ENTRIES), 1):  # noqa: B007
+            if is_data(entry) and suffix_of(entry) not in _UNLISTED and _is_utf8(entry.path):
+                found.append(entry)
+            if len(found) > MOST_TABLES:
+                break
+    except Exception:
+        if not cancellation.reason:
+            raise
+    is_whole = count < _MOST_ENTRIES and len(found) <= MOST_TABLES and not cancellation.reason
+    return sorted(found[:MOST_TABLES], key=lambda file: file.path), is_whole
+
+
+def _by_level(files: DataFiles, cancellation: Cancellation) -> Iterator[FileInfo]:
+    folders: deque[FilePath] = deque([()])
+    while folders:
+        with suppress(DatabaseUnavailable):
+            for entry in files.walk(folders.popleft(), False, cancellation):
+                folders += [entry.path] * entry.is_folder
+                yield entry
+
+
+def _is_utf8(path: FilePath) -> bool:
+    return not any("\ud800" <= character <= "\udfff" for character in format_path(path))
+
+
+def _sample_new(reader: FileReader, files: list[FileInfo]) -> None:
+    lower = {name: min(most, getattr(reader.limits, name)) for name, most in _UNPACKED_LIMITS.items()}
+    sampler, room = replace(reader, limits=reader.limits.model_copy(update=lower)), _MOST_SAMPLED_BYTES
+    new = (file for file in files if not (reader.descriptions.get(file) or _is_too_large(file)))
+    for index, file in enumerate(islice(new, _MOST_SAMPLES)):
+        if reader.cancellation.reason or (room := room - min(file.size or 0, SAMPLE_BYTES)) < 0:
+            return
+        try:
+            description = sampler.sample(file)
+        except (SiteBusy, NotFound):
+            continue
+        except Exception as error:
+            # One that takes a listing's whole time would otherwise keep every later file from being read.
+            if reader.cancellation.reason and index:
+                return
+            is_open = reader.cancellation.reason or isinstance(error, LimitExceeded) or _may_be_cut(file)
+            description = Description(problem=None if is_open else to_public_error(error).message)
+        # A query may have read all of it meanwhile.
+        if not reader.descriptions.get(file):
+            reader.descriptions.put(file, description)
+
+
+def _is_too_large(file: FileInfo) -> bool:
+    """An archive can only be read as a whole."""
+    if suffixes.READ[suffix_of(file)] == "xlsx":
+        return (file.size or 0) > _LARGEST_WORKBOOK_BYTES
+    return file.path[-1].lower().endswith(".zip") and (file.size or 0) > SAMPLE_BYTES
+
+
+def _may_be_cut(file: FileInfo) -> bool:
+    return (file.size or 0) > SAMPLE_BYTES or not file.path[-1].lower().endswith(suffix_of(file))
+
+
+def _table(file: FileInfo, description: Description) -> Table:
+    name = format_path(file.path)
+    if description.is_exact:
+        return Table(None, name, False, tuple(map(table_column, description.columns)))
+    columns = tuple(TableColumn(column.name, UNKNOWN_TYPE, True) for column in description.columns)
+    problem = description.problem and f"It cannot be read. {markup.visible(description.problem)[:_LONGEST_PROBLEM]}"
+    return Table(None, name, False, columns, comment=problem or (_SAMPLED if columns else _NOT_READ))

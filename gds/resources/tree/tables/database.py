@@ -1,0 +1,211 @@
+"""Answers a query of files: finds its tables, and streams their rows or stages them for DuckDB."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+import pyarrow as pa
+
+from gds.core import plugins
+from gds.core.cancellation import Cancellation
+from gds.core.files import FileInfo
+from gds.core.limits.decoders import DecoderSlots
+from gds.core.limits.semaphore import User
+from gds.core.settings import MEGABYTE
+from gds.errors import LimitExceeded, SqlError, TimeLimitExceeded
+from gds.resources.base import Origin, QueryHost
+from gds.resources.duckdb import process
+from gds.resources.duckdb.names import folded
+from gds.resources.duckdb.sql import query_of
+from gds.resources.duckdb.tables import StagedFiles
+from gds.resources.relational import Parameter
+from gds.resources.sql.names import quote_name
+from gds.resources.sql.statement import Statement
+from gds.resources.tree.base import format_path
+from gds.resources.tree.tables import catalog, jobs, source
+from gds.resources.tree.tables.reader import Descriptions, FileReader, selected
+from gds.resources.tree.tables.source import DataFiles
+from gds.rows import Column, Rows, RowWriter, copy, schema_of
+from gds.rows.files import RowsFileWriter
+from gds.rows.formats.base import Format
+from gds.rows.formats.reading.row_groups import Condition
+from gds.soap.catalog import Table
+
+_MOST_TABLES = 100
+
+
+@dataclass(frozen=True)
+class FileTables:
+    """The data files of a resource as tables, for one user. Each call is given the files as its caller sees them."""
+
+    origin: Origin
+    host: QueryHost
+    user: User = None
+    descriptions: Descriptions = field(default_factory=Descriptions)
+
+    def tables(self, files: DataFiles, cancellation: Cancellation) -> list[Table]:
+        if not self.origin.free_sql:
+            # The names and headings of the files are data, which only the published requests may give away.
+            return [catalog.files_table(is_whole=False)]
+        with cancellation.or_after(catalog.SECONDS, TimeLimitExceeded("The schema has had its time.")) as in_time:
+            found = catalog.tables(self._reader(files, in_time))
+        cancellation.check()
+        return found
+
+    def query(
+        self,
+        files: DataFiles,
+        statement: Statement,
+        parameters: Sequence[Parameter],
+        to: RowWriter,
+        cancellation: Cancellation,
+    ) -> None:
+        query, reader = query_of(statement, parameters), self._reader(files, cancellation)
+        with self.host.quotas.semaphore("file_queries").held(self.user, cancellation), self.host.scratch() as folder:
+            with self._process(folder, cancellation) as duckdb:
+                outline = jobs.Outline(**duckdb.json_answer(jobs.FindOutline(query)))
+            tables = _find_tables(files, outline, cancellation)
+            if outline.is_plain and _stream(reader, next(iter(tables.values())), outline, to):
+                return
+            staging = _Staging(reader, folder, None if outline.columns is None else frozenset(outline.columns))
+            scans = [staging.stage(name, found, outline.conditions[name]) for name, found in tables.items()]
+            job = jobs.RunQuery(scans, staging.size // (staging.rows + 1) + 1, query)
+            with self._process(folder, cancellation, staging.size) as duckdb, duckdb.answer(job) as rows:
+                copy(rows, to, cancellation.check)
+
+    def _reader(self, files: DataFiles, cancellation: Cancellation) -> FileReader:
+        slots, origin = DecoderSlots(self.host.quotas, self.user, cancellation), self.origin
+        return FileReader(files, self.descriptions, _formats(), origin.spool, origin.limits, slots, cancellation)
+
+    def _process(
+        self, folder: Path, cancellation: Cancellation, staged_bytes: int = 0
+    ) -> AbstractContextManager[process.DuckDbProcess]:
+        limits = self.origin.limits
+        disk = max(limits.spool_megabytes - staged_bytes // MEGABYTE, 1)
+        bounds = process.DuckDbLimits(limits.file_query_megabytes, "limits.file_query_megabytes", disk)
+        return process.started(self.host.duckdb, folder / "spill", bounds, cancellation, jobs.MODULES)
+
+
+@cache
+def _formats() -> Mapping[str, Format]:
+    return {row_format.element: row_format for row_format in plugins.load_all("formats")}
+
+
+def _find_tables(files: DataFiles, outline: jobs.Outline, cancellation: Cancellation) -> dict[str, list[FileInfo]]:
+    """The files of each table, as they all were at one moment."""
+    if len(outline.conditions) - len(outline.maybe_ctes) > _MOST_TABLES:
+        raise LimitExceeded(f"The query names more than {_MOST_TABLES} tables.", hint="Use a pattern.")
+    tables: dict[str, list[FileInfo]] = {}
+    for name in outline.conditions:
+        other = next((other for other in tables if folded(other) == folded(name)), None)
+        if not (found := source.files_named(files, name, cancellation)):
+            if name not in outline.maybe_ctes:
+                raise source.no_such_table(files, name, cancellation)
+        elif other and found != [source.ROOT]:
+            raise SqlError(
+                f"One query cannot name both '{other}' and '{name}', because SQL ignores case.",
+                hint=f"Write one of them with a slash before it, as in {quote_name(f'/{name}')}.",
+            )
+        elif not other:
+            tables[name] = found
+    # A commit between two look-ups would otherwise be seen in part.
+    for name, found in list(tables.items())[:-1]:
+        if source.files_named(files, name, cancellation) != found:
+            raise source.changed(name)
+    return tables
+
+
+def _stream(reader: FileReader, files: Sequence[FileInfo], outline: jobs.Outline, to: RowWriter) -> bool:
+    """Write a plain selection with no engine. False, with nothing written, if it needs one after all."""
+    wanted = None if outline.shown is None else frozenset(name for name, _ in outline.shown)
+    if any(reader.columns(file) != reader.columns(files[0]) for file in files[1:]):
+        return False
+    left = outline.limit
+    for number, file in enumerate(files):
+        no_rows = Rows(reader.columns(file), iter(())) if left == 0 else None
+        with nullcontext((no_rows.columns, no_rows)) if no_rows else reader.open(file, wanted) as (columns, rows):
+            by_name = {folded(column.name): column for column in columns}
+            shown = outline.shown or [(name, "") for name in by_name]
+            if any(name not in by_name for name, _ in shown):
+                return False
+            result = [replace(by_name[name], name=alias or by_name[name].name) for name, alias in shown]
+            if not number:
+                to.begin(result)
+            batches = _projected(rows, [by_name[name].name for name, _ in shown], result)
+            while left != 0 and (batch := next(batches, None)) is not None:
+                reader.cancellation.check()
+                to.write(batch := batch if left is None or left >= len(batch) else batch[:left])
+                left = None if left is None else left - len(batch)
+        if left == 0:
+            break
+    return True
+
+
+def _projected(rows: Rows, names: Sequence[str], columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+    """The columns with those names, as `columns`."""
+    positions, schema = {column.name: index for index, column in enumerate(rows.columns)}, schema_of(columns)
+    for batch in rows.batches:
+        yield pa.RecordBatch.from_arrays([batch.column(positions[name]) for name in names], schema=schema)
+
+
+@dataclass
+class _Staging:
+    """The files of rows that one query's engine reads. They have only the columns that it uses."""
+
+    reader: FileReader
+    folder: Path
+    wanted: frozenset[str] | None
+    size: int = 0
+    rows: int = 0
+    _count: int = 0
+
+    def stage(self, name: str, files: Sequence[FileInfo], condition: Condition) -> StagedFiles:
+        """Consecutive files with the same types share a staged file."""
+        names: list[str] = []
+        used: list[Column] = []
+        writers: list[RowsFileWriter] = []
+        with ExitStack() as closing:
+            for file in files:
+                wanted = frozenset(folded(column.name) for column in used) or self.wanted
+                with self.reader.open(file, wanted, condition) as (columns, rows):
+                    names = names or [column.name for column in columns]
+                    if used != (used := selected(_in_order(name, files[0], names, file, columns), self.wanted)):
+                        for previous in writers[-1:]:
+                            previous.finish(durable=False)
+                        writers.append(closing.enter_context(self._new_file()))
+                        writers[-1].begin(used)
+                    for batch in _projected(rows, [column.name for column in used], used):
+                        self.reader.cancellation.check()
+                        writers[-1].write(batch)
+                        self.rows += len(batch)
+            writers[-1].finish(durable=False)
+        scan = StagedFiles.whole(quote_name(name), f"'{name}'", writers[0].path, used)
+        return replace(scan, columns={label: label for label in names}, files=[writer.path for writer in writers])
+
+    def _new_file(self) -> RowsFileWriter:
+        self._count += 1
+        return RowsFileWriter(self.folder / f"{self._count}.arrow", charge=self._charge)
+
+    def _charge(self, size: int) -> None:
+        self.size += size
+        if self.size > (megabytes := self.reader.limits.spool_megabytes) * MEGABYTE:
+            raise LimitExceeded(
+                f"The query needs more than {megabytes} MB of disk (limits.spool_megabytes).",
+                hint="Name fewer columns or files.",
+            )
+
+
+def _in_order(
+    pattern: str, first: FileInfo, names: Sequence[str], file: FileInfo, columns: Sequence[Column]
+) -> list[Column]:
+    """A file's columns in the order of the `names` of the first file."""
+    by_name = {column.name: column for column in columns}
+    if odd := sorted(by_name.keys() ^ set(names)):
+        has, lacks = (format_path(each.path) for each in ((file, first) if odd[0] in by_name else (first, file)))
+        raise SqlError(
+            f"The files of '{pattern}' differ in their columns: '{has}' has '{odd[0]}', and '{lacks}' does not.",
+            hint="Narrow the pattern, or combine the files with UNION ALL BY NAME.",
+        )
+    return [by_name[name] for name in names]

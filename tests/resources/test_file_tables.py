@@ -1,0 +1,333 @@
+"""A folder's data files as tables."""
+
+import gzip
+import os
+import random
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import duckdb
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import gds
+from gds.core.cancellation import Cancellation
+from gds.errors import BadDocument, BadInput, DatabaseUnavailable, LimitExceeded, SqlError, ValueDoesNotFit
+from gds.resources.sql.statement import Purpose
+from gds.resources.tree.tables import catalog
+from gds.rows.formats.reading.row_groups import group_filter
+
+FROGS = pa.table({"id": [1, 2], "name": ["Rana", None], "seen": [date(2024, 1, 31), date(2024, 2, 1)]})
+FROGS_CSV = "id,name,seen\n1,Rana,2024-01-31\n2,,2024-02-01\n"
+TEXTS = {
+    "frogs.csv": FROGS_CSV,
+    "frogs.tsv": FROGS_CSV.replace(",", "\t"),
+    "german.CSV": "Frösche\r\n\r\nid;name;seen\r\n1;Rana;31.01.2024\r\n2;;01.02.2024\r\n",
+    "frogs.jsonl": '{"id":1,"name":"Rana","seen":"2024-01-31"}\n{"id":2,"seen":"2024-02-01"}\n',
+    "frogs.json": '[{"id":1,"name":"Rana","seen":"2024-01-31"}, {"id":2,"name":null,"seen":"2024-02-01"}]',
+    'it\'s "odd"?; --.csv': FROGS_CSV,
+    "obs/2023.csv": "frog,mass,note\n1,10,\n1,20,\n",
+    "obs/2024.csv": "note,mass,frog\n7,1.25,2\n",
+    "obs/old/1999.csv": "frog,mass,note\n2,5,\n",
+    "obs/photo.png": "not data",
+    "mixed/a.csv": "id,code\n1,5\n",
+    "mixed/b.csv": "id,code\n2,x\n",
+    "ambiguous.csv": "day\n01/02/2024\n",
+    "rounded.csv": "x\n1e-3\n9007199254740993\n",
+    "huge numbers.csv": f"id,n\n1,{'9' * 45}.5\n",
+    "damaged.parquet": "PAR1\x15 and no more",
+    "notes.txt": "Dear reader\n",
+    ".hidden.csv": "secret\nhush\n",
+    ".private/a.csv": "secret\nhush\n",
+}
+SAME_FROGS = [*list(TEXTS)[:6], "frogs.csv.gz", "frogs.parquet", "frogs.arrow", "frogs.arrows", "frogs.xlsx"]
+
+
+def quoted(name):
+    return '"' + name.replace('"', '""') + '"'
+
+
+def write(root, texts):
+    for name, text in texts.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("around") / "data"
+    write(root, TEXTS | {"../outside.csv": "secret\nhush\n"})
+    (root / "link.csv").symlink_to(root.parent / "outside.csv")
+    (root / "linked").symlink_to(root.parent)
+    (root / "frogs.csv.gz").write_bytes(gzip.compress(FROGS_CSV.encode()))
+    pq.write_table(FROGS, root / "frogs.parquet")
+    for name, new in (("frogs.arrow", pa.ipc.new_file), ("frogs.arrows", pa.ipc.new_stream)):
+        with new(root / name, FROGS.schema) as writer:
+            writer.write(FROGS)
+    book = openpyxl.Workbook()
+    for row in [FROGS.column_names, *(list(row.values()) for row in FROGS.to_pylist())]:
+        book.active.append(row)
+    book.save(root / "frogs.xlsx")
+    return root
+
+
+@pytest.fixture(scope="module")
+def site(start_module_site, root):
+    url = f"files:{root}"
+    return start_module_site(
+        resources={"data": {"url": url, "write_url": url}, "shut": {"url": url, "free_sql": False}}
+    )
+
+
+def rows(session, sql, *parameters):
+    return [tuple(row) for row in session.query(sql, parameters)]
+
+
+class Collected:
+    """A RowWriter that keeps the text of the rows, and calls `meanwhile` after each batch."""
+
+    def __init__(self, resource, sql, meanwhile=lambda: None):
+        self.rows, self._meanwhile = [], meanwhile
+        resource.query(resource.parse(sql, Purpose.QUERY), [], self, Cancellation())
+
+    def begin(self, columns):
+        self.columns = columns
+
+    def write(self, batch):
+        self.rows += zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        self._meanwhile()
+
+
+@pytest.mark.parametrize("name", SAME_FROGS)
+def test_each_format_is_a_table_with_the_types_of_a_load(session, name):
+    assert session.query(f"select * from {quoted(name)}").table().to_pydict() == FROGS.to_pydict()
+    assert rows(session, f"select {quoted(name)}.id + 1 from {quoted(name)} where seen > ?", "2024-01-31") == [(3,)]
+    listed = {table.name: table for table in session.schema()}[name]
+    assert [column.sql_type for column in listed.columns] == ["BIGINT", "VARCHAR", "DATE"]
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ('select name as n, ID from "frogs.parquet" limit 1', [("Rana", 1)]),
+        ('select * from "frogs.csv" limit 0', []),
+        ("select count(*) from 'frogs.parquet'", [(2,)]),
+        ("select 1", [(1,)]),
+        ('select sum(mass), max(note) from "obs/*"', [(Decimal("31.25"), 7)]),
+        ('select count(*) from "obs/**/*.csv"', [(4,)]),
+        ('select frog from "/obs/202?.csv" limit 3', [(1,), (1,), (2,)]),
+        ('select id from "frogs.arrow*" limit 3', [(1,), (2,), (1,)]),
+        ('select code from "mixed/*.csv"', [("5",), ("x",)]),
+        ('select name, sum(mass) from "frogs.parquet" f join "obs/2023.csv" on frog = f.id group by 1', [("Rana", 30)]),
+        ('select count(*) from "frogs.csv" natural join "frogs.parquet"', [(1,)]),
+        ('select f.name from (select f from "frogs.parquet" f where id = 1)', [("Rana",)]),
+        ('select #2 from "frogs.parquet" where id = 1', [("Rana",)]),
+        ('select b from "frogs.parquet" t(a, b) where a = 1', [("Rana",)]),
+        ('select n from "huge numbers.csv" where id = 1', [(Decimal("9" * 45 + ".5"),)]),
+        ("select path, bytes from FILES where path like '%.png' or path like '%link%'", [("obs/photo.png", 8)]),
+        ("with files as (select * from files where bytes = 8) select path from files", [("obs/photo.png",)]),
+    ],
+)
+def test_queries(session, sql, expected):
+    assert rows(session, sql) == expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "error", "said"),
+    [
+        ('select * from "frog.csv"', SqlError, "Did you mean 'frogs.csv'"),
+        ("select * from frogs.csv", SqlError, "whole path in double quotes"),
+        ('select * from "obs"', SqlError, r'such as "obs/\*.csv"'),
+        ('select * from "obs/photo.png"', SqlError, "not a data file"),
+        ('select nmae from "frogs.parquet"', SqlError, "nmae"),
+        ("select from from", SqlError, "DuckDB says"),
+        ('select * from "[fh]*.csv"', SqlError, "'frogs.csv' does not|'huge numbers.csv' does not"),
+        ('select * from "ambiguous.csv"', BadInput, "'ambiguous.csv': .*line 2.*column 'day'"),
+        ('select * from "rounded.csv"', BadInput, "'rounded.csv': .*line 3.*would be rounded"),
+        ('select * from "damaged.parquet"', BadInput, "'damaged.parquet': .* Parquet"),
+        ('select n + 1 from "huge numbers.csv"', ValueDoesNotFit, "column 'n' of 'huge numbers.csv'"),
+        ('select max(code) from "mixed/*.csv"', ValueDoesNotFit, "'x' beside"),
+    ],
+)
+def test_refusals_name_the_cause(session, sql, error, said):
+    with pytest.raises(error, match=said):
+        rows(session, sql)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        *map(quoted, [".hidden.csv", ".private/*", "../outside.csv", "link.csv", "linked/outside.csv", "*/a.csv?"]),
+        *map(quoted, ["linked/*.csv", "*hidden.csv", "**/outside.csv", "ROOT/../outside.csv", "ROOT/frogs.csv"]),
+        "read_csv('ROOT/link.csv')",
+        "glob('ROOT/*')",
+        '(with "ROOT/link.csv" as (select 1) select 1), "ROOT/link.csv"',
+    ],
+)
+def test_sql_reaches_no_unpublished_file(session, root, table):
+    with pytest.raises((SqlError, BadDocument)) as refusal:
+        rows(session, f"select * from {table.replace('ROOT', str(root))}")
+    assert "hush" not in str(refusal.value)
+
+
+def test_an_unreadable_file_does_not_spoil_the_schema_or_the_registry(site, session):
+    listed = {table.name: table for table in session.schema()}
+    assert "line 2" in listed["ambiguous.csv"].comment
+    assert not listed["damaged.parquet"].columns
+    assert [column.name for column in listed["files"].columns] == ["path", "bytes", "modified"]
+    assert not listed.keys() & {"notes.txt", "link.csv", ".hidden.csv", "obs/photo.png"}
+    assert [found.resource for found in gds.find(site.url, table="obs/2024.csv")] == ["data"]
+
+
+def test_without_free_sql_the_schema_names_no_file(site):
+    with gds.connect(site.factory_of("shut")) as session:
+        assert [table.name for table in session.schema()] == ["files"]
+
+
+def test_a_query_sees_its_own_transaction_and_nobody_else_does(site, session):
+    write_file = "<writeFile name='w'><path>new.csv</path><content>a\n5\n</content></writeFile>"
+    session.perform("<gridDataServicePerform><beginTransaction/></gridDataServicePerform>")
+    session.perform(f"<gridDataServicePerform>{write_file}</gridDataServicePerform>")
+    assert rows(session, 'select a + 1 from "new.csv"') == [(6,)]
+    with gds.connect(site.factory) as other, pytest.raises(SqlError, match="no table"):
+        rows(other, 'select * from "new.csv"')
+
+
+def test_sql_cannot_write_to_a_folder(session):
+    offered = {name.text for name in session.service_data("activitiesSupported")}
+    assert {name for name in offered if name.startswith(("sql", "relational"))} == {
+        "sqlQueryStatement",
+        "sqlResultsToXML",
+    }
+
+
+def test_a_large_file_has_no_types_in_the_schema_until_it_has_been_read(open_url, tmp_path_factory):
+    root = tmp_path_factory.mktemp("large")
+    write(root, {"big.csv": "n; day\n" + "1;01/02/2024\n" * 100_000 + "2,5;31/01/2024\nNA;\n"})
+    folder = open_url(f"files:{root}")
+
+    def types():
+        return [column.sql_type for column in folder.tables(Cancellation())[1].columns]
+
+    assert types() == ["UNKNOWN", "UNKNOWN"]
+    first, again = (Collected(folder, 'select * from "big.csv"') for _ in range(2))
+    assert (first.columns, first.rows) == (again.columns, again.rows)
+    assert first.rows[-3:] == [("1", "2024-02-01"), ("2.5", "2024-01-31"), (None, None)]
+    assert types() == ["DECIMAL(19,1)", "DATE"]
+    write(root, {"big.csv": "n\nx\n"})
+    assert types() == ["VARCHAR"]
+
+
+def test_the_schema_of_many_files_is_bounded_and_the_others_can_be_queried(open_url, tmp_path_factory):
+    root = tmp_path_factory.mktemp("many")
+    write(root, {f"deep/{number:04}.csv": "a\n1\n" for number in range(catalog.MOST_TABLES)} | {"top.csv": "a\n1\n"})
+    folder = open_url(f"files:{root}")
+    files, *listed = folder.tables(Cancellation())
+    assert (len(listed), listed[-1].name, listed[-1].columns) == (catalog.MOST_TABLES, "top.csv", ())
+    assert "only some" in files.comment
+    assert Collected(folder, 'select * from "deep/0999.csv"').rows == [("1",)]
+
+
+@pytest.mark.parametrize("changed", ["a.parquet", "b.parquet"])
+def test_a_file_that_changes_fails_the_query(open_url, tmp_path_factory, changed):
+    root = tmp_path_factory.mktemp("changing")
+    for name in ("a.parquet", "b.parquet"):
+        table = pa.table({"n": range(400_000)})
+        pq.write_table(table, root / name, row_group_size=50_000, compression="none", use_dictionary=False)
+
+    def overwrite():
+        before = (root / changed).stat()
+        with (root / changed).open("r+b") as file:
+            file.write(b"PAR1")
+        os.utime(root / changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    with pytest.raises(DatabaseUnavailable, match=f"'{changed}' changed while"):
+        Collected(open_url(f"files:{root}"), 'select * from "*.parquet"', overwrite)
+
+
+def test_staged_rows_count_against_the_disk_limit(start_site, tmp_path):
+    pq.write_table(pa.table({"n": range(300_000)}), tmp_path / "a.parquet", row_group_size=10_000)
+    with gds.connect(start_site(f"files:{tmp_path}", spool_megabytes=1).factory) as session:
+        with pytest.raises(LimitExceeded, match="spool_megabytes"):
+            rows(session, 'select sum(n) from "a.parquet"')
+        # These read few row groups, or stage nothing.
+        assert rows(session, 'select n from "a.parquet" where n in (7, ?)', 250_000) == [(7,), (250_000,)]
+        assert len(rows(session, 'select * from "a.parquet"')) == 300_000
+
+
+def awkward_table():
+    start, count = datetime(2024, 1, 1), 24
+    columns = {
+        "i": pa.array([None if n % 7 == 3 else n - 8 for n in range(count)], pa.int32()),
+        "u": pa.array([2**63 - 12 + n for n in range(count)], pa.uint64()),
+        "d": pa.array([Decimal(n - 8) / 4 for n in range(count)], pa.decimal128(9, 2)),
+        "f": pa.array([float("nan") if n % 5 == 1 else n / 10 for n in range(count)], pa.float32()),
+        "t": sorted(f"{letter}{end}" for letter in "AaZzé😀" for end in ("", " ", "b", "B")),
+        "day": [start.date() + timedelta(n) for n in range(count)],
+        "at.s": pa.array([start + timedelta(hours=6 * n) for n in range(count)], pa.timestamp("s")),
+        "z": [(start + timedelta(hours=6 * n)).replace(tzinfo=UTC) for n in range(count)],
+    }
+    return pa.table({"nested": [{"i": 100, "t": "?"}] * count, **columns, "id": range(count)})
+
+
+MOMENTS = ["'2024-01-03'", "date '2024-01-04'", "timestamp '2024-01-02 18:00'", "'2024-01-05 06:00:00'"]
+CONSTANTS = {
+    "i": ["-5", "0", "3.5", "'4'", "1e1", "null"],
+    "u": [str(2**63 - 1), str(2**63), str(2**63 + 4)],
+    "d": ["-1.25", "0", "1.75", "cast('2' as double)"],
+    "f": ["0.3", "0.7", "1.2", "5", "cast('nan' as double)"],
+    "t": ["'a'", "'Z '", "'é'", "'a' collate nocase"],
+    **dict.fromkeys(("day", '"at.s"', "z"), MOMENTS),
+}
+
+
+def test_skipping_row_groups_keeps_duckdbs_answer(open_url, tmp_path_factory):
+    root, table, chance = tmp_path_factory.mktemp("groups"), awkward_table(), random.Random(15)
+    pq.write_table(table, root / "a.parquet", row_group_size=4)
+    folder, plain = open_url(f"files:{root}"), duckdb.connect()
+    plain.execute("set TimeZone = 'UTC'")
+    plain.from_arrow(table).create('"a.parquet"')
+
+    def test():
+        name = chance.choice(list(CONSTANTS))
+        one, other = chance.choices(CONSTANTS[name], k=2)
+        operator = chance.choice(["=", "<", "<=", ">", ">=", "<>"])
+        forms = [f"{name} {operator} {one}", f"{one} {operator} {name}", f"{name} between {one} and {other}"]
+        return chance.choice([*forms, f"{name} in ({one}, {other})", f"not {name} {operator} {one}"])
+
+    conditions = [f"{test()} {chance.choice(['and', 'or'])} {test()}" if n % 3 else test() for n in range(15)]
+    queries = [f'select id from "a.parquet" where {condition}' for condition in conditions]
+    queries += [
+        'select id from "a.parquet" where f > 5',
+        'select id from "a.parquet" where i < 0 union all select id from "a.parquet" where i > 12',
+        'select a.id + b.id from "a.parquet" a, "a.parquet" b where a.i = 1 and b.i = 12',
+        'select id from "a.parquet" a where i = 2 and id > (select min(id) from "a.parquet" b where a.i = 2)',
+        'select id from range(20, 21) asof join "a.parquet" on range >= id where id < 3',
+        'select id from (select * from "a.parquet" limit 2) where id > 10',
+    ]
+    for sql in queries:
+        expected = sorted(str(value) for (value,) in plain.sql(sql).fetchall())
+        assert sorted(value for (value,) in Collected(folder, sql).rows) == expected, sql
+
+
+@pytest.mark.parametrize(
+    ("test", "read"),
+    [
+        (("in", "i", [("number", "-8"), ("text", "15")]), [0, 5]),
+        ((">=", "u", [("number", "1e20")]), []),
+        (("<=", "d", [("number", "-1.25")]), [0]),
+        (("in", "f", [("float", "0.7")]), [1]),
+        ((">=", "f", [("number", "9")]), [0, 1, 2, 3, 4, 5]),
+        (("in", "t", [("text", "é")]), [4]),
+        ((">=", "day", [("date", "2024-01-21")]), [5]),
+        (("in", "at.s", [("text", "2024-01-02 06:00")]), [1]),
+        (("<=", "z", [("date", "2024-01-02")]), [0, 1]),
+    ],
+)
+def test_statistics_rule_row_groups_out(tmp_path, test, read):
+    pq.write_table(awkward_table().drop_columns("nested"), tmp_path / "a.parquet", row_group_size=4)
+    with pq.ParquetFile(tmp_path / "a.parquet") as file:
+        may_match = group_filter(test, {field.name: (index, field) for index, field in enumerate(file.schema_arrow)})
+        assert [index for index in range(6) if may_match(file.metadata.row_group(index))] == read
