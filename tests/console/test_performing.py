@@ -108,3 +108,8 @@ def test_sessions_are_seen_renewed_and_destroyed(start_site, clock):
     clock.ahead = 0
     with gds.connect(site.factory) as session:
         assert "has run no request" in guest.get("/console/sessions").follow(session.handle[-32:-24]).text
+
+
+def test_a_folder_has_tables_and_the_sql_editor(visitor):
+    table = visitor("bob").get(page_of("files"), table="files")
+    assert table.follow("Query this table").press("Run").settled().rows[0][0] == "frogs/eggs.xml"

@@ -23,6 +23,7 @@ from gds.resources.tree import folder_commit
 from gds.resources.tree.base import Opener, TreeChange, conflict, format_path, is_hidden, spooled
 from gds.resources.tree.folder_commit import CommitStep
 from gds.resources.tree.store import XmlResource
+from gds.resources.tree.tables.catalog import FILE_FOLDER
 from gds.resources.tree.tables.resource import QueriedFiles
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -34,7 +35,7 @@ class FileFolder(QueriedFiles):
     """The resource `files:FOLDER`."""
 
     def __init__(self, origin: Origin) -> None:
-        super().__init__(origin, Folder(origin, lambda name, parent: True), Product("File folder", "1", "os"))
+        super().__init__(origin, Folder(origin, lambda name, parent: True), Product(FILE_FOLDER, "1", "os"))
 
 
 class XmlFolder(XmlResource):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, GdsError, NotPermitted, ServerRestarted, SqlError, nearest
@@ -100,6 +100,14 @@ class Member(Protocol):
         """Whether those that it gave from a cache have turned out to be out of date. It may wait to learn that."""
 
 
+@runtime_checkable
+class FindsUnlisted(Protocol):
+    """A `Member` that can have more tables than it lists, as a folder has."""
+
+    def unlisted(self, name: str, cancellation: Cancellation) -> Relation | None:
+        """The table of exactly that name, unless `relations` is the place to look for it."""
+
+
 @dataclass(frozen=True)
 class FederatedSchema:
     """All the tables that a query can name, each looked up only when it is needed."""
@@ -118,6 +126,9 @@ class FederatedSchema:
                 raise _lost_in_restart(name)
         names = [member for member in self.members if _is_under(qualifier, member)]
         member = max(names, key=lambda name: (len(name), qualifier.startswith(name)), default=None)
+        named = self.members[member] if member and len(member) == len(qualifier) else None
+        if isinstance(named, FindsUnlisted) and (found := named.unlisted(path[-1], cancellation)):
+            return found
         for fresh in (False, True):
             if member:
                 known = self.members[member].relations(cancellation, fresh=fresh)

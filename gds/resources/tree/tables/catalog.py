@@ -20,6 +20,8 @@ from gds.rows import Column, Kind
 from gds.rows.formats.reading.row_groups import PLAIN_TEXT
 from gds.soap.catalog import UNKNOWN_TYPE, Table, TableColumn
 
+# What a folder calls itself in `dataResourceManagementSystem`.
+FILE_FOLDER = "File folder"
 SECONDS = 5
 MOST_TABLES = 1000
 _MOST_ENTRIES, _MOST_COLUMNS = 20_000, 50_000
@@ -49,6 +51,11 @@ def tables(reader: FileReader) -> list[Table]:
         room -= len(description.columns)
         listed.append(_table(file, description if room >= 0 else Description()))
     return [files_table(is_whole), *listed]
+
+
+def is_fully_known(table: Table) -> bool:
+    """Whether a listed table has all of its file's columns. Any other has a comment that says why not."""
+    return table.name == FILES or not table.comment
 
 
 def table_column(column: Column) -> TableColumn:

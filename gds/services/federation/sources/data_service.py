@@ -18,6 +18,8 @@ from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted, SourceFailed, Subcode, TargetInvalid
 from gds.markup import GDS, Element
+from gds.resources.sql.names import quote_name
+from gds.resources.tree.tables.catalog import FILE_FOLDER, is_fully_known, table_column
 from gds.rows import RowWriter
 from gds.services.federation.schema import Fragment, Relation, Replica, Selection
 from gds.services.federation.sources import dialects
@@ -151,6 +153,12 @@ class ServiceSource:
             for batch in parts:
                 to.write(batch)
 
+    def describe_files(self, name: str, cancellation: Cancellation) -> catalog.Table:
+        """A folder's table, by the columns of a query of it."""
+        with closing(self._fetch(f"select * from {quote_name(name)} limit 0", [], cancellation)) as parts:
+            columns, *_ = parts
+        return catalog.Table(None, name, False, tuple(map(table_column, columns)))
+
     @property
     def _service(self) -> DataService:
         return DataService(self.address, self.link, self.sessions)
@@ -184,7 +192,8 @@ class ServiceSource:
                 f"The source {self.address} runs only the requests that its owner has published (free_sql is off).",
                 hint="Run one of those, and upload its result.",
             )
-        return found["dataResourceManagementSystem"].text or "", catalog.from_xml(found["databaseSchema"])
+        dbms, tables = found["dataResourceManagementSystem"].text or "", catalog.from_xml(found["databaseSchema"])
+        return dbms, list(filter(is_fully_known, tables)) if dbms == FILE_FOLDER else tables
 
     def _find(self, query: Element, cancellation: Cancellation) -> list[Element]:
         if self._via:
@@ -217,6 +226,17 @@ class ServiceTables:
 
     name: str
     service: ServiceSource
+    _unlisted: dict[str, Relation] = field(default_factory=dict)
+
+    def unlisted(self, name: str, cancellation: Cancellation) -> Relation | None:
+        """A folder's schema has no patterns, and may lack some files."""
+        listed = self.service.tables(cancellation, fresh=False)
+        if self.service.dbms != FILE_FOLDER or any(table.name == name for table in listed):
+            return None
+        if name not in self._unlisted:
+            table = self.service.describe_files(name, cancellation)
+            self._unlisted[name] = Relation((self.name, name), table, [Fragment([Replica(self.service, table)])])
+        return self._unlisted[name]
 
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
         def path(table: catalog.Table) -> tuple[str, ...]:

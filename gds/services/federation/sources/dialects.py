@@ -223,4 +223,6 @@ _DIALECTS: dict[str, type[_Dialect]] = {
     "SQLite": _Sqlite,
     "DuckDB": _DuckDb,
     "Federation": _Federation,
+    # A file that is replaced may have fractions where its schema still says integers.
+    "File folder": _Federation,
 }
