@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gds.client.jobs import Jobs, TableCopy
     from gds.client.kept_results import KeptResult, detach, fetch
     from gds.client.pull import Delivery, Pull
+    from gds.client.python_values import JsonText
     from gds.client.registry import find, watch_registry
     from gds.client.schedule import Schedule
     from gds.client.sink import Sink
@@ -29,6 +30,7 @@ __all__ = [
     "Job",
     "JobState",
     "Jobs",
+    "JsonText",
     "KeptResult",
     "Publication",
     "Pull",
@@ -49,6 +51,7 @@ _MODULES = {
     "connect": "gds.client.connect",
     "Document": "gds.builder.document",
     "Typed": "gds.builder.values",
+    "JsonText": "gds.client.python_values",
     "Sink": "gds.client.sink",
     "subscribe": "gds.client.subscription",
     **dict.fromkeys(("find", "watch_registry"), "gds.client.registry"),

@@ -19,6 +19,7 @@ from gds.client.pull import Delivery
 from gds.client.schedule import Schedule
 from gds.errors import GdsError
 from gds.soap import addresses
+from gds.soap.compound import ALL_COMPOUND
 from gds.soap.job_proxy import JobState
 from gds.soap.proxies import Lease, ServiceProxy
 
@@ -141,7 +142,7 @@ def _encoded(delivery: Delivery, row_format: str) -> Iterator[bytes]:
     result = delivery.read()
     if row_format == "table":
         return (f"{line}\n".encode() for line in result_table(result))
-    chunks = (csv.encode if row_format == "csv" else jsonl.encode)(result.as_text(), WriteOptions())
+    chunks = (csv.encode if row_format == "csv" else jsonl.encode)(result.as_text(), WriteOptions(ALL_COMPOUND))
     # Changes go on under the header of the last delivery that had all the rows.
     if row_format == "csv" and not delivery.is_whole:
         next(chunks)

@@ -45,8 +45,9 @@ class Result:
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """Tuples of Python values. One that Python has no type for is the database's text."""
-        rows = self.as_sent()
-        return python_values.small_tuples(rows) if isinstance(rows, SmallResult) else python_values.tuples(rows)
+        if isinstance(rows := self.as_sent(), SmallResult):
+            return python_values.small_tuples(rows, self._as_text)
+        return python_values.tuples(rows, self._as_text)
 
     __iter__ = rows
 

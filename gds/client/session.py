@@ -56,7 +56,10 @@ class Session(Channel):
         self._call(request)
 
     def query(self, sql: str, params: Sequence[Parameter] = (), *, as_text: AsText = False) -> Result:
-        """Run a query. `as_text` names columns that its Arrow forms carry as the database's text."""
+        """Run a query. `as_text` names columns that its Arrow forms carry as the database's text.
+
+        In tuples, it applies only to arrays, JSON and intervals. The name `compound` stands for all of those.
+        """
         document = templates.query_in_reply(sql, params, "arrow", lossless=True)
         return Result(self._download(document), as_text_option(as_text))
 

@@ -1,9 +1,12 @@
 """The columns of rows, as both ends of a call describe them. A client reads these without loading Arrow."""
 
 import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self
+
+from gds.errors import BadDocument, nearest
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -83,6 +86,32 @@ class Column:
         if not all(isinstance(text, str) for text in (column.declared_type, *column.labels, *column.element_labels)):
             raise TypeError("A column's type and labels must be text.")
         return column
+
+
+def as_text_indexes(
+    option: str,
+    names: Sequence[str],
+    whole: str,
+    key: Callable[[str], str] = str,
+    groups: Mapping[str, set[int]] | None = None,
+) -> set[int]:
+    """The columns that `asText` names: all, none, or a list of names, positions and words for `groups` of columns.
+
+    Names are compared by `key`.
+    """
+    if option in ("true", "false"):
+        return set(range(len(names) if option == "true" else 0))
+    chosen: set[int] = set()
+    for wanted in map(str.strip, option.split(",")):
+        found = {index for index, name in enumerate(names) if key(name) == key(wanted)}
+        found = found or {index for index in range(len(names)) if str(index + 1) == wanted}
+        if groups and wanted in groups:
+            found |= groups[wanted]
+        elif not found:
+            hint = nearest(wanted, names)
+            raise BadDocument(f"asText names '{wanted}', which is no column of the {whole}.", hint=hint)
+        chosen |= found
+    return chosen
 
 
 def loose_type() -> "pa.DataType":

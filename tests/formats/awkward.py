@@ -22,6 +22,8 @@ class Case:
     # A WebRowSet value's text and attributes; by default the text alone.
     cell: object = SAME
     type_name: str | None = None
+    # The Python value from MySQL, which alone has a JSON type.
+    from_mysql: object = SAME
 
     def __post_init__(self):
         self.python = self.text if self.python is SAME else self.python
@@ -89,14 +91,21 @@ POSTGRESQL = [
     Case("null::bool", None),
     Case("null::bytea", None),
     Case("null::timestamptz", None),
-    Case("'12345678901234567890123'::jsonb", "12345678901234567890123", type_name="jsonb"),
+    Case(f"'{_LONG}'::jsonb", _LONG, Decimal(_LONG), arrow=_LONG, type_name="jsonb"),
     Case("'192.168.0.1/24'::inet", "192.168.0.1/24", type_name="inet"),
     Case("int4range(1, 5)", "[1,5)", type_name="int4range"),
     Case("'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::uuid", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", type_name="uuid"),
     Case("'glad'::mood", "glad", type_name="mood"),
-    Case("array[[1, 2], [3, null]]", "{{1,2},{3,NULL}}", type_name="integer[]"),
+    Case(
+        "array[[1, 2], [3, null]]",
+        "{{1,2},{3,NULL}}",
+        [[1, 2], [3, None]],
+        "[[1,2],[3,null]]",
+        DOES_NOT_FIT,
+        type_name="integer[]",
+    ),
     Case("b'101'", "101", type_name="bit"),
-    Case("interval '1 mon'", "1 mon", type_name="interval"),
+    Case("interval '1 mon'", "1 mon", arrow=DOES_NOT_FIT, type_name="interval"),
     Case("'08:00+05:45'::timetz", "08:00:00+05:45"),
     _binary("'\\x00ff'::bytea", b"\x00\xff", "AP8="),
     _binary("''::bytea", b"", ""),
@@ -190,7 +199,7 @@ MARIADB = [
     Case(_stored("bit(64)", 2**64 - 1), "1" * 64),
     Case(f"coalesce({_stored('bit(1)', 1)})", "1"),
     Case(f"max({_stored('bit(10)', 53)})", "0000110101"),
-    Case(_stored("json", "'[18446744073709551615]'"), "[18446744073709551615]"),
+    Case(_stored("json", "'[18446744073709551615]'"), "[18446744073709551615]", from_mysql=[2**64 - 1]),
     Case(_stored("enum('2', '1')", "'1'"), "1", type_name="ENUM"),
     Case(_stored("set('a', 'b')", "'b,a'"), "a,b", type_name="SET"),
     Case(_stored("varchar(3) collate utf8mb4_bin", "'é '"), "é "),

@@ -57,7 +57,8 @@ def identical(value):
 @each_case
 def test_a_value_is_exact_in_python(sessions, database, case):
     ((value,),) = sessions(database).query(case.query)
-    assert identical(value) == identical(case.python)
+    is_own = database == "mysql" and case.from_mysql is not awkward.SAME
+    assert identical(value) == identical(case.from_mysql if is_own else case.python)
 
 
 @each_case

@@ -18,7 +18,7 @@ _via_option = click.option("--via", help="A federation to join the factories, in
 _row_format_option = click.option("--format", type=FORMATS, help="By default from the file's suffix, or table.")
 _output_file_option = click.option("--output", "-o", type=PATH, help="Written whole, or not at all.")
 _as_text_option = click.option(
-    "--as-text", multiple=True, help="A column that arrow, parquet or xlsx has as text; true for all."
+    "--as-text", multiple=True, help="A column to have as text; true for all, compound for arrays, JSON and intervals."
 )
 _handle_argument = click.argument("handle", help="A kept result's handle, as `gds query --detach` prints it.")
 _FILE_FORMATS = choice("csv", "tsv", "jsonl", "webrowset", "rowset", "arrow", "parquet", "xlsx")

@@ -10,7 +10,7 @@ from psycopg2.errors import CardinalityViolation, ExclusionViolation, QueryCance
 from psycopg2.extensions import cursor as Cursor
 
 from gds.errors import SqlError
-from gds.resources.postgresql import nested_value_checks
+from gds.resources.postgresql import json_arrays, nested_value_checks
 from gds.resources.postgresql.pool import translated
 from gds.resources.postgresql.tables import PostgreSqlTable
 from gds.resources.relational import KEYS_ALIKE, LoadMode, RowRefused, ValueTaken
@@ -27,7 +27,7 @@ _OF_A_ROW = ("22", "23", "44", "P0")
 
 def load(cursor: Cursor, table: PostgreSqlTable, rows: Rows, mode: LoadMode) -> None:
     name, names = table.target.table.quoted(), [column.name for column in rows.columns]
-    rows = nested_value_checks.checked(cursor, table, rows)
+    rows = nested_value_checks.checked(cursor, table, json_arrays.as_literals(rows))
     if mode is LoadMode.REPLACE:
         # Without the lock, two at once would leave the rows of both. TRUNCATE would stop readers.
         lock(cursor, table)
@@ -56,7 +56,7 @@ def lock(cursor: Cursor, table: PostgreSqlTable) -> None:
 
 
 def delete(cursor: Cursor, table: PostgreSqlTable, keys: Rows) -> None:
-    _stage(cursor, table, nested_value_checks.checked(cursor, table, keys))
+    _stage(cursor, table, nested_value_checks.checked(cursor, table, json_arrays.as_literals(keys)))
     equal, spelled_alike = _matching(table, keys)
     cursor.execute(
         f"analyze pg_temp.{_STAGED}; delete from {table.own_rows} t using pg_temp.{_STAGED} s"

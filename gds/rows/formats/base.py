@@ -9,8 +9,8 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, BinaryIO
 
 from gds.core.cancellation import Cancellation
-from gds.errors import BadDocument, nearest
 from gds.rows import Column, Rows, Unbatched
+from gds.soap import compound
 
 # The settings bring pydantic, which would add 15 MB to the process that decodes Arrow.
 if TYPE_CHECKING:
@@ -39,22 +39,7 @@ class WriteOptions:
     scratch: Callable[[], BinaryIO] = field(default=TemporaryFile, compare=False)
 
     def text_columns(self, columns: Sequence[Column]) -> set[int]:
-        return as_text_indexes(self.as_text, [column.name for column in columns], "result")
-
-
-def as_text_indexes(option: str, names: Sequence[str], whole: str, key: Callable[[str], str] = str) -> set[int]:
-    """The columns that `asText` names: all, none, or a list of names and positions. Names are compared by `key`."""
-    if option in ("true", "false"):
-        return set(range(len(names) if option == "true" else 0))
-    chosen: set[int] = set()
-    for wanted in map(str.strip, option.split(",")):
-        found = {index for index, name in enumerate(names) if key(name) == key(wanted)}
-        found = found or {index for index in range(len(names)) if str(index + 1) == wanted}
-        if not found:
-            hint = nearest(wanted, names)
-            raise BadDocument(f"asText names '{wanted}', which is no column of the {whole}.", hint=hint)
-        chosen |= found
-    return chosen
+        return compound.text_indexes(self.as_text, columns)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from gds.errors import BadInput
 from gds.rows import BATCH_VALUES, FLOATS, Column, Kind, Rows, schema_of, split_large
-from gds.rows.formats import calendar, json_values
+from gds.rows.formats import arrays, calendar, json_values
 from gds.rows.formats.vectorized import NULL, concatenate, fill_null, replace_where, scalar, strings
 
 _KINDS = {
@@ -34,13 +34,15 @@ _ODD_FLOAT = {Kind.REAL: r"[en]|^-?(0\.0000|\d{7})", Kind.DOUBLE: r"[en]|^-?(0\.
 
 
 def from_arrow(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Rows:
-    """The rows of valid batches of any size. A nested value becomes JSON text."""
+    """The rows of valid batches of any size. A nested value becomes JSON text, unless it was exported from an array."""
     columns = list(map(column_of, schema))
 
     def converted() -> Iterator[pa.RecordBatch]:
         ours = schema_of(columns)
         for batch in (part for whole in batches for part in in_parts(whole)):
-            yield pa.RecordBatch.from_arrays(list(map(text_of, batch.columns)), schema=ours)
+            yield pa.RecordBatch.from_arrays(
+                list(map(_as_exported, (column.type_name for column in columns), batch.columns)), schema=ours
+            )
 
     return Rows(columns, converted())
 
@@ -98,6 +100,16 @@ def _unwrapped(values: pa.Array) -> pa.Array:
         else:
             values = values.storage.cast(inner)
     return values
+
+
+def _as_exported(sql_type: str, values: pa.Array) -> pa.Array:
+    """As `text_of`, but a list or a duration that names its SQL type has that type's text again."""
+    is_list = pa.types.is_list(values.type) or pa.types.is_large_list(values.type)
+    if is_list and sql_type.endswith("[]") and not pa.types.is_nested(values.type.value_type):
+        return arrays.literals(values, _as_exported(sql_type.removesuffix("[]"), values.flatten()))
+    if pa.types.is_duration(values.type) and sql_type.lower() == "interval":
+        return _each(values.view(pa.int64()), partial(calendar.interval_text, digits=_DIGITS[values.type.unit]))
+    return text_of(values)
 
 
 def text_of(values: pa.Array) -> pa.Array:
@@ -179,12 +191,5 @@ def _json(values: pa.Array) -> pa.Array:
         values = values.cast(pa.list_(values.type.field(0)))
         keys, items = values.flatten().flatten()
         names = json_values.encode_column(Column("", Kind.TEXT, ""), text_of(keys))
-        return _joined(values, concatenate([names, ":", fill_null(_json(items), "null")]), "{}")
-    return _joined(values, fill_null(_json(values.flatten()), "null"), "[]")
-
-
-def _joined(lists: pa.Array, items: pa.Array, brackets: str) -> pa.Array:
-    ends = pc.cumulative_sum(pc.list_value_length(lists).fill_null(0)).cast(pa.int32())
-    offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
-    regrouped = pa.ListArray.from_arrays(offsets, items, mask=lists.is_null())
-    return concatenate([brackets[0], pc.binary_join(regrouped, scalar(",")), brackets[1]])
+        return arrays.joined(values, concatenate([names, ":", fill_null(_json(items), "null")]), "{}")
+    return arrays.joined(values, fill_null(_json(values.flatten()), "null"), "[]")

@@ -1,12 +1,22 @@
 """JSON Lines: one object a row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
-from gds.rows import BATCH_BYTES, Column, Kind, Rows, distinct_names, utf8
+import pyarrow as pa
+
+from gds.rows import BATCH_BYTES, Column, Kind, Rows, batched, distinct_names, utf8
 from gds.rows.batches import SmallBatch, Value
 from gds.rows.formats.base import Content, Format, WriteOptions
-from gds.rows.formats.json_values import ENCODERS, ESCAPES, all_quoted, encode_column, encode_value
+from gds.rows.formats.json_values import (
+    ENCODERS,
+    ESCAPES,
+    all_quoted,
+    can_nest,
+    encode_column,
+    encode_nested,
+    encode_value,
+)
 from gds.rows.formats.long_values import (
     LongRow,
     as_base64,
@@ -18,13 +28,16 @@ from gds.rows.formats.long_values import (
 )
 from gds.rows.formats.reading.jsonl import decode
 from gds.rows.formats.vectorized import Piece, concatenate, fill_null
+from gds.soap.compound import converted_indexes
 
 
-def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
+def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
     keys = all_quoted(distinct_names(rows.columns))
     # Every line repeats the names, and SQLite names an expression by its whole text.
     step = max(1, 4 * BATCH_BYTES // sum(map(len, keys)))
-    for whole in rows.batches:
+    nested = {index for index in converted_indexes(options.as_text, rows.columns) if can_nest(rows.columns[index])}
+    encoders = [encode_nested if index in nested else encode_column for index in range(len(keys))]
+    for whole in batched(rows.batches) if nested else rows.batches:
         if isinstance(whole, SmallBatch):
             for row in whole.rows:
                 yield _line(keys, row)
@@ -32,11 +45,11 @@ def encode(rows: Rows, _: WriteOptions) -> Iterator[bytes]:
         slices = (whole.slice(start, step) for start in range(0, len(whole), step))
         for batch in chain.from_iterable(map(split_long_rows, slices)):
             if isinstance(batch, list):
-                yield from rechunk(_in_pieces(keys, rows.columns, batch))
+                yield from rechunk(_in_pieces(keys, rows.columns, nested, batch))
                 continue
             parts: list[Piece] = ["{"]
-            for key, column, values in zip(keys, rows.columns, batch.columns, strict=True):
-                parts += [f"{key}:", fill_null(encode_column(column, values), "null"), ","]
+            for key, encoder, column, values in zip(keys, encoders, rows.columns, batch.columns, strict=True):
+                parts += [f"{key}:", fill_null(encoder(column, values), "null"), ","]
             parts[-1] = "}\n"
             yield utf8(concatenate(parts))
 
@@ -48,12 +61,15 @@ def _line(keys: list[str], row: Sequence[Value]) -> bytes:
     return f"{{{','.join(pairs)}}}\n".encode()
 
 
-def _in_pieces(keys: list[str], columns: Sequence[Column], row: LongRow) -> Iterator[bytes]:
+def _in_pieces(keys: list[str], columns: Sequence[Column], nested: Collection[int], row: LongRow) -> Iterator[bytes]:
     for index, (key, column, (data, stray)) in enumerate(zip(keys, columns, row, strict=True)):
         yield f"{',' if index else '{'}{key}:".encode()
         kind = stray or column.kind
         if data is None:
             yield b"null"
+        elif index in nested:
+            encoded = encode_nested(column, pa.array([data], pa.binary()).view(pa.string()))
+            yield from pieces(memoryview(encoded[0].as_buffer()).cast("B"))
         elif kind is Kind.TEXT:
             yield from chain([b'"'], (replace_each(piece, ESCAPES) for piece in pieces(data)), [b'"'])
         elif kind in (Kind.BINARY, Kind.UNDECODABLE):

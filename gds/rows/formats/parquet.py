@@ -46,7 +46,10 @@ def _options_for(group: pa.Table) -> dict[str, Any]:
 
     The delta encodings are smaller, but fastparquet reads wrong values from them, with no error.
     """
-    sample = zip(group.column_names, group[:_SAMPLE_ROWS].columns, strict=True)
+    sample = (
+        (f"{name}.list.element", pc.list_flatten(values)) if pa.types.is_list(values.type) else (name, values)
+        for name, values in zip(group.column_names, group[:_SAMPLE_ROWS].columns, strict=True)
+    )
     repeating = [name for name, values in sample if 2 * pc.count_distinct(values).as_py() <= len(values)]
     return {
         "compression": "zstd",

@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 from gds.errors import ValueDoesNotFit
 from gds.rows import Column, Kind, Rows, bytes_of, distinct_names, each_value, text_and_strays
 from gds.rows.batches import ColumnGroups
+from gds.rows.formats import arrays
 from gds.rows.formats.base import WriteOptions
 from gds.rows.formats.decimals import DECIMAL128_DIGITS, as_text_hint, with_decimal_sizes
 from gds.rows.formats.vectorized import concatenate
+from gds.soap import compound
 
 _TYPES = {
     Kind.BOOLEAN: pa.bool_(),
@@ -30,6 +32,10 @@ _TYPES = {
 
 
 def _arrow_type(column: Column) -> pa.DataType:
+    if element := compound.element_of(column):
+        return pa.list_(_arrow_type(element))
+    if compound.is_duration(column):
+        return pa.duration("us")
     if column.kind is not Kind.DECIMAL:
         return _TYPES[column.kind]
     assert column.precision is not None
@@ -69,11 +75,11 @@ def typed(rows: Rows, options: WriteOptions) -> tuple[pa.Schema, Iterator[pa.Rec
         done = 0
         for batch in rows.batches:
             try:
-                arrays = ColumnGroups.for_batch(keys, batch).map(partial(convert, done), batch.columns)
+                converted = ColumnGroups.for_batch(keys, batch).map(partial(convert, done), batch.columns)
             except ValueDoesNotFit:
                 # Only a column by itself gives the right place for the message.
-                arrays = [convert(done, index, values) for index, values in enumerate(batch.columns)]
-            yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+                converted = [convert(done, index, values) for index, values in enumerate(batch.columns)]
+            yield pa.RecordBatch.from_arrays(converted, schema=schema)
             done += batch.num_rows
 
     return schema, batches()
@@ -98,8 +104,9 @@ def _convert_or_fail(column: Column, position: int, values: pa.Array, rows_befor
             values, rows_before = values[half:], rows_before + half
     text, kind = next(each_value(column, values))
     guessed = " The first rows decided that type; if they are all NULL, sort them last." if column.loose else ""
+    what = column.type_name if compound.is_compound(column) else kind
     raise ValueDoesNotFit(
-        f"Row {rows_before + 1}, column '{column.name}': the {kind} value {str(text)[:60]!r} "
+        f"Row {rows_before + 1}, column '{column.name}': the {what} value {str(text)[:60]!r} "
         f"does not fit the column's Arrow type, {_arrow_type(column)}.{guessed}",
         hint=as_text_hint(column, position),
     )
@@ -111,6 +118,10 @@ def _converted(column: Column, values: pa.Array) -> pa.Array | None:
         return None
     try:
         match column.kind:
+            case Kind.TEXT if element := compound.element_of(column):
+                return _lists(element, text)
+            case Kind.TEXT if compound.is_duration(column):
+                return _durations(text)
             case Kind.TEXT:
                 return text
             case Kind.BOOLEAN:
@@ -123,6 +134,27 @@ def _converted(column: Column, values: pa.Array) -> pa.Array | None:
                 return text.cast(_arrow_type(column))
     except pa.ArrowInvalid:
         return None
+
+
+def _lists(element: Column, text: pa.Array) -> pa.Array | None:
+    lists = arrays.split(text, element.kind)
+    if lists.null_count > text.null_count or (elements := _converted(element, lists.flatten())) is None:
+        return None
+    return arrays.with_elements(lists, elements)
+
+
+def _durations(text: pa.Array) -> pa.Array | None:
+    """`compound.microseconds` is the plain counterpart. Raises ArrowInvalid for one that is too long."""
+    found = pc.extract_regex(text, f"^{compound.DURATION}$")
+    if found.null_count > text.null_count or pc.equal(pc.ascii_trim(text, " "), "").true_count:
+        return None
+    days, sign, *clock, fraction = found.flatten()
+    days, hours, minutes, seconds = (pc.ascii_lpad(part, 1, "0").cast(pa.int64()) for part in (days, *clock))
+    sign = pc.if_else(pc.equal(sign, "-"), -1, 1)
+    seconds = pc.add(pc.multiply(pc.add(pc.multiply(hours, 60), minutes), 60), seconds)
+    whole = pc.multiply_checked(pc.add(pc.multiply(days, 86_400), pc.multiply(sign, seconds)), 10**6)
+    fraction = pc.multiply(sign, pc.ascii_rpad(fraction, 6, "0").cast(pa.int64()))
+    return pc.add_checked(whole, fraction).view(pa.duration("us"))
 
 
 def _is_also(column: Column, text: str | None, kind: Kind) -> bool:

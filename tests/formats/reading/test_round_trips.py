@@ -64,6 +64,9 @@ def test_an_awkward_value_comes_back_from_every_format(sessions, database, case)
         ((found,),) = cells(decode(row_format, written(form, rows.columns, batch[0]), rows.columns, chunk=7))
         if (is_typed and isinstance(case.arrow, str)) or (form, original[1]) == ("csv", Kind.UNDECODABLE):
             assert found == (original[0], Kind.TEXT), form
+        elif (form, case.type_name) == ("jsonl", "integer[]"):
+            # Only a load into an array column makes an array of it.
+            assert found == (case.json, Kind.TEXT)
         else:
             assert comparable(*found) == comparable(*original), form
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from gds.errors import BadInput
 from gds.rows import DATED, FLOATS, INTEGERS, NUMBERS, TEMPORAL, Column, Kind, folded, loose, schema_of, text_and_strays
 from gds.rows.batches import ColumnGroups, concat_group
-from gds.rows.formats.base import ReadContext, as_text_indexes
+from gds.rows.formats.base import ReadContext
 from gds.rows.formats.reading import numbers
 from gds.rows.formats.reading.batches import Block, Items, SpilledBlocks, check_width
 from gds.rows.formats.reading.inference import Outliers, TypeGuess
@@ -23,6 +23,7 @@ from gds.rows.formats.reading.patterns import all_match, mismatches
 from gds.rows.formats.reading.plain_columns import PlainColumns
 from gds.rows.formats.reading.positions import RowPositions
 from gds.rows.formats.vectorized import NULL, replace_where, scalar
+from gds.soap.columns import as_text_indexes
 
 _PLAIN_NUMBERS = (Kind.BIGINT, Kind.DECIMAL, Kind.DOUBLE)
 # Other text cannot keep its spelling as any kind. That includes booleans, which each format spells in its own way.

@@ -30,6 +30,7 @@ from gds.services.distribution.queue.records import QueueEntry
 from gds.services.distribution.transform.rules import Transform
 from gds.services.results import fetch
 from gds.services.session.blocks import whole_number
+from gds.soap.compound import ALL_COMPOUND
 
 # In base64, a page fits a reply of 1 MB, and one long row fits the 10 MB of text that zeep takes in an element.
 _PAGE_BYTES = 700_000
@@ -173,7 +174,7 @@ class PullingConsumption(SubscriptionReader):
         count = min(count, file.row_count - offset, max(file.row_count * _PAGE_BYTES // file.path.stat().st_size, 1))
         while True:
             try:
-                chunks = encode(Rows(file.columns, file.batches(offset, count)), WriteOptions())
+                chunks = encode(Rows(file.columns, file.batches(offset, count)), WriteOptions(ALL_COMPOUND))
                 if (data := _read_at_most(_ROW_BYTES, chunks)) is None:
                     size = 2 * _ROW_BYTES
                 elif (size := len(data)) <= _PAGE_BYTES or count <= 1:

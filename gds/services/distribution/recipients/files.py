@@ -22,6 +22,7 @@ from gds.errors import AddressRefused, FailedForGood, LimitExceeded, TransferFai
 from gds.perform.activities.mail import posting
 from gds.rows.formats.base import Format, WriteOptions
 from gds.services.distribution.delivery import Delivery, delivery_fields
+from gds.soap.compound import ALL_COMPOUND
 from gds.transport.base import Address, Target
 from gds.transport.gridftp.file_system import is_permanent
 from gds.transport.http import Http
@@ -61,7 +62,8 @@ class DeliveryFile:
             encode = self._format.encode
             assert encode
             with delivery.rows() as rows:
-                yield encode(rows, WriteOptions(scratch=spool.file))
+                # A job has no `asText`, so a value that does not fit would stop it for good.
+                yield encode(rows, WriteOptions(ALL_COMPOUND, scratch=spool.file))
 
     def publish(
         self,

@@ -1,0 +1,177 @@
+"""Arrays, JSON and intervals in every reader, and back again. PostgreSQL says what is right."""
+
+import io
+import json
+from datetime import timedelta
+from decimal import Decimal
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import gds
+from gds.errors import ValueDoesNotFit
+from gds.rows import Kind
+from gds.rows.formats import arrays, json_values
+from gds.soap import compound
+from tests.formats import compound_values
+from tests.formats.compound_values import ARRAYS
+
+EVERYTHING = "select * from t order by id"
+
+
+@pytest.fixture(scope="module")
+def database(postgres):
+    return postgres.create_database(
+        f"""grant all on schema public to writer; set role writer; {compound_values.script()}
+            create table back (like t); create table matrix (v int[]); grant select on t, back, matrix to reader"""
+    )
+
+
+@pytest.fixture(scope="module")
+def session(start_module_site, postgres, database):
+    urls = {"url": postgres.url(database), "write_url": postgres.url(database, "writer")}
+    with gds.connect(start_module_site(resources={"data": urls}).factory) as session:
+        yield session
+
+
+def exported(session, sql, row_format, **options):
+    return b"".join(session.export(sql, format=row_format, **options))
+
+
+def lines(session, sql, **options):
+    return exported(session, sql, "jsonl", **options).decode().splitlines()
+
+
+def regrouped(arrays, elements):
+    """The elements, in lists as long as the arrays."""
+    rest = iter(elements)
+    return [items and [next(rest) for _ in items] for items in arrays]
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_each_reader_gives_for_an_element_what_it_gives_for_the_value_unnested(session, name):
+    whole = f"select {name} as v from t order by id"
+    apart = f"select v from t, unnest({name}) with ordinality u(v, n) order by id, n"
+    lengths = session.query(f"select cardinality({name}) from t order by id")
+    shapes = [None if length is None else [None] * length for (length,) in lengths]
+    for read in [
+        lambda sql: [value for (value,) in session.query(sql)],
+        lambda sql: session.query(sql).table()["v"].to_pylist(),
+        lambda sql: session.query(sql).to_polars()["v"].to_list(),
+        lambda sql: pq.read_table(io.BytesIO(exported(session, sql, "parquet")))["v"].to_pylist(),
+        lambda sql: [json.loads(line, parse_float=Decimal)["v"] for line in lines(session, sql)],
+    ]:
+        expected = regrouped(shapes, read(apart))
+        assert repr(read(whole)) == repr(expected)
+        assert repr(read(f"{whole} limit 20")) == repr(expected[:20])
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_the_vectorised_and_the_plain_path_agree(session, name):
+    rows = session.query(f"select {name} from t").as_text()
+    (column,), text = rows.columns, pa.concat_arrays([batch[0] for batch in rows.batches])[3:]
+    kind = compound.element_of(column).kind
+    assert arrays.split(text, kind).to_pylist() == [
+        value and compound.parse_array(value, kind, str) for value in text.to_pylist()
+    ]
+    assert json_values.encode_nested(column, text).to_pylist() == [
+        value and json_values.encode_array(value, kind) for value in text.to_pylist()
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["", "{", "{1", "{1,}", "{,1}", "{1}}", "{1},{2}", "1", "{a}", "{01}", "[1,2]", "{1}\n"]
+)
+def test_other_text_is_no_array(text):
+    assert compound.parse_array(text, Kind.INTEGER, int) is None
+    assert arrays.split(pa.array([text]), Kind.INTEGER).to_pylist() == [None]
+
+
+def test_a_duration_has_the_length_that_postgresql_says(session):
+    seconds = session.query("select extract(epoch from span) from t order by id")
+    expected = [None if count is None else timedelta(microseconds=int(count * 10**6)) for (count,) in seconds]
+    sql = "select span from t order by id"
+    assert [span for (span,) in session.query(sql)] == session.query(sql).table()["span"].to_pylist() == expected
+    assert session.query(sql).to_polars()["span"].dtype == pl.Duration("us")
+
+
+@pytest.mark.parametrize(
+    ("sql", "python"),
+    [
+        ("'{{1,2},{3,NULL}}'::int[]", [[1, 2], [3, None]]),
+        ("'[0:1]={1,2}'::int[]", "[0:1]={1,2}"),
+        ("'{NaN}'::numeric[]", [Decimal("NaN")]),
+        (f"'{{0.{'1' * 80}}}'::numeric[]", [Decimal(f"0.{'1' * 80}")]),
+        ("'{infinity}'::date[]", ["infinity"]),
+        ("array[interval '1 year']", ["1 year"]),
+        ("interval '1 mon 2 days'", "1 mon 2 days"),
+        ("interval '2147483647 days'", "2147483647 days"),
+    ],
+)
+def test_what_arrow_cannot_hold_is_named_and_travels_as_text(session, sql, python):
+    sql = f"select v from (values (null), (null), ({sql})) t(v)"
+    assert repr(list(session.query(sql))[2]) == repr((python,))
+    with pytest.raises(ValueDoesNotFit, match=r"(?s)Row 3, column 'v'.*asText"):
+        exported(session, sql, "parquet")
+    assert session.query(sql, as_text="compound").table().schema.types == [pa.string()]
+
+
+def test_a_type_that_could_not_be_converted_stays_text(session):
+    sql = "select '14 mons'::interval year to month, '{(1,1),(0,0);(2,2),(0,0)}'::box[], array[1.5, 0.25]"
+    assert session.query(sql).table().schema.types == [pa.string(), pa.string(), pa.list_(pa.decimal128(38, 2))]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ('{"a": [1.10, 12345678901234567890123, null]}', {"a": [Decimal("1.10"), 12345678901234567890123, None]}),
+        ('"null"', "null"),
+        ("null", gds.JsonText("null")),
+        ('[{"a": 1, "a": 2}]', gds.JsonText('[{"a": 1, "a": 2}]')),
+        ("1e9999999999999999999", gds.JsonText("1e9999999999999999999")),
+    ],
+)
+def test_json_reaches_python_as_its_value_or_is_marked_as_text(session, text, value):
+    ((found,),) = session.query("select ?::json", [text])
+    assert (type(found), repr(found)) == (type(value), repr(value))
+
+
+def test_json_lines_nests_arrays_and_jsonb(session):
+    sql = """select '{{1},{NULL}}'::int[] a, '[0:0]={1}'::int[] b,
+                    '{"n": 1.10}'::jsonb c, 'null'::jsonb d, '[ ]'::json e"""
+    assert lines(session, sql) == ['{"a":[[1],[null]],"b":"[0:0]={1}","c":{"n": 1.10},"d":"null","e":"[ ]"}']
+    long = "select array[repeat('\"', 9000000)] a, to_jsonb(array[repeat('é', 500000)]) b"
+    assert list(map(json.loads, lines(session, long))) == [{"a": ['"' * 9000000], "b": ["é" * 500000]}]
+
+
+def test_one_word_gives_the_text_of_all_three_and_changes_no_other_column(session):
+    cast = ", ".join(f"{name}::text" for name in [*ARRAYS, "span", "doc", "raw"])
+    for limit in (5, 200):
+        ours, texts = (f"select {columns} from t order by id limit {limit}" for columns in ("*", f"id, {cast}"))
+        assert list(session.query(ours, as_text="compound")) == list(session.query(texts))
+        assert list(session.query(ours, as_text=True)) == list(session.query(texts))
+        assert session.query(ours, as_text="compound").table() == session.query(texts).table()
+        assert lines(session, ours, as_text="compound") == lines(session, texts)
+
+
+@pytest.mark.parametrize("route", ["jsonl", "arrow", "parquet", "polars"])
+def test_what_is_exported_loads_again(session, route):
+    if route == "polars":
+        session.load("back", session.query(EVERYTHING).to_polars(), mode="replace")
+    else:
+        session.load("back", io.BytesIO(exported(session, EVERYTHING, route)), format=route, mode="replace")
+    # A duration does not say which of its hours were days. A frame does not say that it came from an interval.
+    same = ["span", "intervals"] if route == "polars" else ["span"] if route != "jsonl" else []
+    for name in [*ARRAYS, "span", "doc", "raw"]:
+        differs = f"t.{name}{'::text' * (name not in same)} is distinct from b.{name}{'::text' * (name not in same)}"
+        assert list(session.query(f"select id from t left join back b using (id) where {differs}")) == [], name
+
+
+def test_a_json_array_is_loaded_with_its_shape_or_refused(session):
+    session.load("matrix", io.BytesIO(b'{"v": [[1, 2], [3, null]]}\n{"v": "[0:0]={1}"}\n'), format="jsonl")
+    assert list(session.query("select v::text from matrix")) == [("{{1,2},{3,NULL}}",), ("[0:0]={1}",)]
+    for value in (b"[[], []]", b"[[1], 2]", b"[1.5]", b'[{"a": 1}]'):
+        with pytest.raises(ValueDoesNotFit, match="column 'v'"):
+            session.load("matrix", io.BytesIO(b'{"v": %b}' % value), format="jsonl")
