@@ -257,6 +257,16 @@ def test_staged_rows_count_against_the_disk_limit(start_site, tmp_path):
         assert len(rows(session, 'select * from "a.parquet"')) == 300_000
 
 
+def test_a_query_takes_a_slot_of_its_own_user(start_site, tmp_path):
+    resources = {"data": {"url": f"files:{tmp_path}", "readers": ["ann", "bo"]}}
+    site = start_site(resources=resources, file_queries=2, queue_seconds=0.01)
+    ann, bo = (gds.connect(site.factory, token=site.token_for(user)) for user in ("ann", "bo"))
+    with ann, bo, site.site.container.quotas.semaphore("file_queries").held("ann", Cancellation()):
+        with pytest.raises(LimitExceeded, match="queries of files for one user"):
+            rows(ann, "select 1")
+        assert rows(bo, "select 1") == [(1,)]
+
+
 def awkward_table():
     start, count = datetime(2024, 1, 1), 24
     columns = {

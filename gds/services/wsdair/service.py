@@ -15,7 +15,7 @@ from gds.container.site import Site
 from gds.errors import GdsError, NotPermitted
 from gds.markup import Element, add
 from gds.perform.activity import Scope
-from gds.resources.relational import Database
+from gds.resources.relational import Database, is_relational
 from gds.resources.sql.statement import Purpose
 from gds.rows.formats.webrowset import WEB_ROW_SET
 from gds.services.results.store import kept_policy
@@ -225,6 +225,7 @@ class WsDair(DataResources):
 
     def _properties(self, tag: str, scope: Scope, caller: Caller) -> Element:
         may_write = bool(scope.settings.urls_of(caller.name)[1]) and self.host.access.may_write(caller, scope.name)
+        may_write = may_write and is_relational(scope.resource)
         return properties.of_published(tag, SCHEME + scope.name, scope.resource.product.name, may_write)
 
     def _items(self, request: Element, caller: Caller) -> list[ResponseItem]:

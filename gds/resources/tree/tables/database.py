@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,6 +35,10 @@ from gds.soap.catalog import Table
 _MOST_TABLES = 100
 
 
+def _formats() -> Mapping[str, Format]:
+    return {row_format.element: row_format for row_format in plugins.load_all("formats")}
+
+
 @dataclass(frozen=True)
 class FileTables:
     """The data files of a resource as tables, for one user. Each call is given the files as its caller sees them."""
@@ -44,6 +47,7 @@ class FileTables:
     host: QueryHost
     user: User = None
     descriptions: Descriptions = field(default_factory=Descriptions)
+    formats: Mapping[str, Format] = field(default_factory=_formats)
 
     def tables(self, files: DataFiles, cancellation: Cancellation) -> list[Table]:
         if not self.origin.free_sql:
@@ -77,7 +81,7 @@ class FileTables:
 
     def _reader(self, files: DataFiles, cancellation: Cancellation) -> FileReader:
         slots, origin = DecoderSlots(self.host.quotas, self.user, cancellation), self.origin
-        return FileReader(files, self.descriptions, _formats(), origin.spool, origin.limits, slots, cancellation)
+        return FileReader(files, self.descriptions, self.formats, origin.spool, origin.limits, slots, cancellation)
 
     def _process(
         self, folder: Path, cancellation: Cancellation, staged_bytes: int = 0
@@ -86,11 +90,6 @@ class FileTables:
         disk = max(limits.spool_megabytes - staged_bytes // MEGABYTE, 1)
         bounds = process.DuckDbLimits(limits.file_query_megabytes, "limits.file_query_megabytes", disk)
         return process.started(self.host.duckdb, folder / "spill", bounds, cancellation, jobs.MODULES)
-
-
-@cache
-def _formats() -> Mapping[str, Format]:
-    return {row_format.element: row_format for row_format in plugins.load_all("formats")}
 
 
 def _find_tables(files: DataFiles, outline: jobs.Outline, cancellation: Cancellation) -> dict[str, list[FileInfo]]:
