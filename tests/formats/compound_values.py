@@ -47,7 +47,7 @@ _DOCUMENTS = [
 ]
 
 
-def _quoted(text):
+def quoted(text):
     return "null" if text is None else "'" + text.replace("'", "''") + "'"
 
 
@@ -57,14 +57,14 @@ def script(rows=200):
 
     def array(values):
         items = [None if chance.random() < 0.15 else chance.choice(values) for _ in range(chance.randrange(5))]
-        return "null" if chance.random() < 0.1 else f"array[{', '.join(map(_quoted, items))}]"
+        return "null" if chance.random() < 0.1 else f"array[{', '.join(map(quoted, items))}]"
 
     def row(number):
         arrays = [f"{array(values)}::{name}[]" for name, values in ELEMENTS.items()]
         days, microseconds = (chance.randrange(-(2**bits), 2**bits) >> chance.randrange(bits + 1) for bits in (20, 50))
         span = None if number % 17 == 1 else f"{days} days {microseconds} microseconds"
-        document = _quoted(chance.choice([*_DOCUMENTS, None]))
-        return f"({number}, {', '.join(arrays)}, {_quoted(span)}::interval, {document}::jsonb, {document}::json)"
+        document = quoted(chance.choice([*_DOCUMENTS, None]))
+        return f"({number}, {', '.join(arrays)}, {quoted(span)}::interval, {document}::jsonb, {document}::json)"
 
     return f"""create type mood as enum ('sad', 'NULL', 'glad, too');
         create table t as select * from (values {", ".join(map(row, range(rows)))})

@@ -1,16 +1,17 @@
 """The checks that every query of our rows passes before DuckDB runs it, so that its answer is exact."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, Error
 from duckdb.sqltypes import DuckDBPyType
 
-from gds.errors import SqlError
-from gds.resources.duckdb import equal_values, plans, rounding, values
+from gds.errors import SqlError, ValueDoesNotFit
+from gds.resources.duckdb import equal_values, json_checks, plans, rounding, values
 from gds.resources.duckdb.comparisons import Comparisons, check_spellings
 from gds.resources.duckdb.plans import BoundPlan
-from gds.resources.duckdb.tables import TypedTable
+from gds.resources.duckdb.tables import TypedTable, show_arrays
 from gds.resources.duckdb.text_types import ViewColumn
 from gds.rows import Column, Kind
 
@@ -25,16 +26,32 @@ class CheckedQuery:
 
 
 def check_query(connection: DuckDBPyConnection, sql: str, tables: Sequence[TypedTable]) -> CheckedQuery:
-    """`sql` has passed `restricted.check`. The connection is then set up to run it."""
+    """`sql` has passed `restricted.check`. The connection is then set up to run it.
+
+    A query that needs no lists sees arrays as their source's text, which is what a cast to varchar then gives.
+    """
+    if any(exact.element for table in tables for exact in table.types.values()):
+        with suppress(SqlError, ValueDoesNotFit, Error):
+            return _check(connection, sql, [show_arrays(connection, table, as_lists=False) for table in tables])
+    return _check(connection, sql, [show_arrays(connection, table, as_lists=True) for table in tables])
+
+
+def _check(connection: DuckDBPyConnection, sql: str, tables: Sequence[TypedTable]) -> CheckedQuery:
     columns = [
         ViewColumn(
-            table.scan.name, table.scan.columns[name], table.describe(name), table.sources[name], exact.text_type
+            table.scan.name,
+            table.scan.columns[name],
+            table.describe(name),
+            table.value_column(name),
+            exact.text_type,
+            is_list=exact.element is not None,
         )
         for table in tables
         for name, exact in table.types.items()
     ]
     plan, result = check_comparisons(connection, sql, [table.scan.name for table in tables], columns, tables)
     rounding.check(connection, plan, tables)
+    json_checks.check(connection, plan, tables)
     equal_values.check_correlations(connection, plan, tables)
     equal_values.restrain_optimiser(connection, plan)
     return result

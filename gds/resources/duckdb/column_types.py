@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from gds.resources.duckdb import text_types, values
+from gds.resources.duckdb import lists, text_types, values
 from gds.resources.duckdb.text_types import TextType
 from gds.resources.duckdb.worker import FileScan
 from gds.resources.loading import sqlite_values
 from gds.rows import FLOATS, INTEGERS, NUMBERS, Column, Kind, text_and_strays
+from gds.soap.compound import element_of
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -62,15 +63,24 @@ class ExactType:
     first: Mapping[str, str] = field(default_factory=dict)
     # If its values do not compare as their text does.
     text_type: TextType | None = None
+    # Of a list. The digits and the text type above are then its elements' too.
+    element: "ExactType | None" = None
 
     @classmethod
     def from_dict(cls, facts: dict[str, Any]) -> Self:
-        return cls(**{**facts, "text_type": facts["text_type"] and TextType.from_dict(facts["text_type"])})
+        text_type = facts["text_type"] and TextType.from_dict(facts["text_type"])
+        return cls(**{**facts, "text_type": text_type, "element": facts["element"] and cls.from_dict(facts["element"])})
 
     def in_view(self, stored: str) -> str:
         return f"cast({stored} as {self.view_type})" if self.view_type else "null"
 
     def value(self, file: Path, column: Column, text: str) -> str:
+        if self.element and (element := element_of(column)):
+            each = self.element.value(file, element, "gds_element")
+            return f"list_transform({lists.elements(text, element.kind)}, lambda gds_element: {each})"
+        if self.element:
+            # This file has no arrays.
+            return f"cast(null as {self.sql_type})"
         if self.sql_type == _INTERVAL:
             return f"cast({_unsigned(text)} as interval)"
         if column.type_name == "bpchar" and not column.loose:
@@ -89,14 +99,16 @@ class _Part:
     kind: Kind
     whole_digits: int = 0
     scale: int = 0
+    # If its values are the elements of the file's arrays.
+    element: Column | None = None
 
     @property
     def column(self) -> Column:
-        return self.rows.columns[0]
+        return self.element or self.rows.columns[0]
 
     def ask(self, connection: "DuckDBPyConnection", fits: str, *more: str) -> Any:
         """A value of which `fits` does not hold, and further aggregates. The SQL calls a value `v`."""
-        text = values.text_of(self.column, "c0")
+        text = f"unnest({lists.elements('c0', self.own)})" if self.element else values.text_of(self.column, "c0")
         among = f"where coalesce(c0.stray, '{self.column.kind}') = '{self.own}'" if self.column.loose else ""
         connection.register("gds_part", self.rows)
         asked = ", ".join([f"min(if({fits}, null, v))", *more])
@@ -127,8 +139,26 @@ def find_exact_type(
     found = [
         _Part(rows, file, kind, text, kind) for file, rows in sources.items() for kind, text in _samples(rows).items()
     ]
+    column = found[0].column if found else sources[files[0]].columns[0]
+    if (element := element_of(column)) and all(element_of(part.column) for part in found):
+        exact = _type_of_parts(connection, [_elements(connection, part) for part in found], element, None)
+        return ExactType(f"{exact.sql_type}[]", f"{exact.view_type}[]", exact.digits, {}, exact.text_type, exact)
+    return _type_of_parts(connection, found, column, declared)
+
+
+def _elements(connection: "DuckDBPyConnection", part: _Part) -> _Part:
+    element = element_of(part.column)
+    assert element
+    if (other := part.ask(connection, lists.has_one_dimension("v", element.kind))[0]) is not None:
+        raise NoExactType(f"the array {abbreviate(other)}, which has several dimensions or does not start at 1")
+    return replace(part, own=element.kind, kind=element.kind, element=element)
+
+
+def _type_of_parts(
+    connection: "DuckDBPyConnection", found: Sequence[_Part], column: Column, declared: Column | None
+) -> ExactType:
+    """`column` decides if there are no values."""
     if not found:
-        column = sources[files[0]].columns[0]
         exact = _of_no_values(column, declared)
         if exact.view_type != values.TEXT:
             return exact
@@ -227,10 +257,11 @@ def _inspect_part(connection: "DuckDBPyConnection", part: _Part, declared: Kind 
         except NoExactType:
             return part
     if part.own in INTEGERS:
-        (digits,) = _require(connection, part, values.fits("v", part.own), "", "max(strlen(v))")
+        (digits,) = _require(connection, part, values.fits("v", part.own), "", "coalesce(max(strlen(v)), 0)")
         return replace(part, whole_digits=digits)
     # A float's text is read as the nearest float, which is itself, or else fails the query.
-    if part.own not in (Kind.TEXT, Kind.BINARY, *FLOATS):
+    # The booleans in an array have been checked with its syntax.
+    if part.own not in (Kind.TEXT, Kind.BINARY, *FLOATS) and not (part.element and part.own is Kind.BOOLEAN):
         _require(connection, part, values.fits("v", part.own))
     return part
 
@@ -242,7 +273,9 @@ def _as_decimals(connection: "DuckDBPyConnection", part: _Part) -> _Part:
     # Zeros at the end are dropped only if they would not fit.
     for text in ("v", "rtrim(v, '0')"):
         places = f"greatest(strlen({text}) - {point}, 0)"
-        digits, scale = _require(connection, part, plain, "", f"max({whole})", f"max({places})")
+        digits, scale = _require(
+            connection, part, plain, "", f"greatest(max({whole}), 0)", f"greatest(max({places}), 0)"
+        )
         if digits + scale <= values.MOST_DIGITS:
             return replace(part, kind=Kind.DECIMAL, whole_digits=digits, scale=scale)
     _, longest, finest = part.ask(connection, "true", f"arg_max(v, {whole})", f"arg_max(v, {places})")

@@ -35,9 +35,10 @@ _EQUALITIES = {
 _NAMES = {
     _Use.CARRY: """any_value arbitrary array_agg array_extract array_value constant_or_null first first_value lag last
         last_value lead list list_extract list_value nth_value row struct_extract struct_pack unnest""",
-    _Use.TEXT: "|| concat concat_ws count format json_array json_object len length printf string_agg to_json typeof",
+    _Use.TEXT: """|| array_length cardinality concat concat_ws count format json_array json_object len length printf
+        string_agg to_json typeof""",
     _Use.EQUALITY: """approx_count_distinct array_contains contains hash histogram list_contains list_distinct
-        list_has_all list_has_any list_position mode""",
+        list_has_all list_has_any list_position mode @> <@ && array_has array_position list_has""",
     _Use.ORDER: "arg_max arg_min greatest least list_reverse_sort list_sort max max_by median min min_by quantile_disc",
 }
 _FUNCTIONS = {name: use for use, names in _NAMES.items() for name in names.split()}
@@ -67,7 +68,7 @@ class Comparisons:
             if column.type:
                 mark = column.type.labels or (f"gds_text_type_{index}",)
                 self._marked.setdefault(mark, _Marked(column, column.type))
-                self.types[column.view, column.name] = values.enum_of(mark)
+                self.types[column.view, column.name] = column.placeholder(mark)
 
     def text_type(self, labels: Sequence[str]) -> TextType | None:
         """That of a result's column, by the labels that it has in the placeholder views."""
@@ -153,7 +154,7 @@ def check_spellings(
     ]
     for type_name in {column.source.type_name for column in suspects}:
         alike = [column for column in suspects if column.source.type_name == type_name]
-        types = {(column.view, column.name): values.enum_of([_SUSPECT]) for column in alike}
+        types = {(column.view, column.name): column.placeholder([_SUSPECT]) for column in alike}
         with plans.placeholder_views(connection, views, types):
             marked = BoundPlan.of(connection, sql)
         for text in filter(None, constants if marked.error else _constants_beside_suspects(marked)):
@@ -167,7 +168,8 @@ def check_spellings(
 
 def _constants_beside_suspects(plan: BoundPlan) -> Iterator[str | None]:
     for node in nodes(plan.tree):
-        if str(node.get("comparison") or node.get("type")).startswith("COMPARE_"):
+        is_search = _FUNCTIONS.get(function_name(node)) is _Use.EQUALITY
+        if is_search or str(node.get("comparison") or node.get("type")).startswith("COMPARE_"):
             sides = [list(_sources_of_value(plan, operand)) for operand in plans.operands(node)]
             for side in sides:
                 if any(info.get("values") == [_SUSPECT] for source in side for info in nodes(type_of(source))):
@@ -177,9 +179,9 @@ def _constants_beside_suspects(plan: BoundPlan) -> Iterator[str | None]:
 
 
 def _sources_of_value(plan: BoundPlan, node: Node) -> Iterator[Node]:
-    """The expression itself, or the parts that a CASE, a coalesce or a row passes on."""
+    """The expression itself, or the parts that a CASE, a coalesce, a row or a list passes on."""
     node = plan.uncast(node)
-    if node["type"] in ("CASE_EXPR", "OPERATOR_COALESCE") or function_name(node) == "row":
+    if node["type"] in ("CASE_EXPR", "OPERATOR_COALESCE") or function_name(node) in ("row", "list_value"):
         for part in _alike(node) or node["children"]:
             yield from _sources_of_value(plan, part)
     else:

@@ -13,7 +13,6 @@ from gds.resources.duckdb.column_types import abbreviate
 from gds.resources.duckdb.plans import BoundPlan, Node
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import TypedTable
-from gds.resources.sql.names import quote_name
 
 # They move a filter past a set operation, DISTINCT, GROUP BY, a window or a join, whatever it makes of the keys.
 _FILTER_MOVERS = "filter_pushdown,filter_pullup,cte_filter_pusher"
@@ -34,10 +33,9 @@ def check_correlations(connection: DuckDBPyConnection, plan: BoundPlan, tables: 
     outer = (column for node in nodes(plan.tree) for column in node.get("duplicate_eliminated_columns", ()))
     at_risk = _TYPES & _type_ids(outer)
     for table in tables if at_risk & _computed_with(plan) else ():
-        for name in (name for name, exact in table.types.items() if exact.sql_type in at_risk):
-            column = quote_name(table.scan.columns[name])
-            one, other = (f"{aggregate}(cast({column} as varchar))" for aggregate in ("min", "max"))
-            asked = f"select {one}, {other} from {table.scan.name} group by {column} having {one} <> {other} limit 1"
+        for name in (name for name, exact in table.types.items() if (exact.element or exact).sql_type in at_risk):
+            one, other = (f"{aggregate}(cast(v as varchar))" for aggregate in ("min", "max"))
+            asked = f"select {one}, {other} from {table.values_sql(name)} group by v having {one} <> {other} limit 1"
             for pair in connection.execute(asked).fetchall():
                 raise ValueDoesNotFit(
                     f"{table.describe(name)} holds {' and '.join(map(abbreviate, pair))}, "

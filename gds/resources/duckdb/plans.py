@@ -103,6 +103,14 @@ def type_of(node: Node) -> Node:
     return sql_type
 
 
+def value_type_of(node: Node) -> Node:
+    """Of a list, the type of its elements."""
+    sql_type = type_of(node)
+    while sql_type["id"] in ("LIST", "ARRAY") and sql_type.get("type_info"):
+        sql_type = sql_type["type_info"]["child_type"]
+    return sql_type
+
+
 def outputs(operator: Node) -> list[Node]:
     if operator["type"] == "LOGICAL_PROJECTION":
         return list(operands(operator))

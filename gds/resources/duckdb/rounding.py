@@ -11,7 +11,7 @@ from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.duckdb import values
 from gds.resources.duckdb.column_types import FLOAT_DIGITS, abbreviate, round_trips
 from gds.resources.duckdb.names import folded
-from gds.resources.duckdb.plans import BoundPlan, Node, compared_outputs, operands, type_of
+from gds.resources.duckdb.plans import BoundPlan, Node, compared_outputs, operands, type_of, value_type_of
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import TypedTable
 from gds.resources.sql.names import quote_name
@@ -31,14 +31,18 @@ def check(connection: DuckDBPyConnection, plan: BoundPlan, tables: Sequence[Type
                 refuse_inexact(str(type_of(node)), tables)
             if node["type"] != "OPERATOR_CAST" or plan.is_written(node):
                 continue
-            if (to := type_of(node)["id"]) not in FLOAT_DIGITS:
-                _check_places(node["children"][0], type_of(node))
-            elif parent.get("type") not in _ARITHMETIC:
+            if (to := value_type_of(node)["id"]) not in FLOAT_DIGITS:
+                _check_places(node["children"][0], value_type_of(node))
+            elif parent.get("type") not in _ARITHMETIC or any(map(_is_list, operands(parent))):
                 for table, name in _sources(node["children"][0], plan, tables):
                     key = (table.scan.name, name, to)
                     if table.types[name].digits > FLOAT_DIGITS[to] and key not in checked:
                         checked.add(key)
                         _check_floats(connection, table, name, to)
+
+
+def _is_list(node: Node) -> bool:
+    return bool(type_of(node)["id"] == "LIST")
 
 
 def _may_take_inexact(parent: Node, plan: BoundPlan) -> bool:
@@ -91,16 +95,17 @@ def _spelled(sql_type: Node) -> str:
 def _check_places(node: Node, to: Node) -> None:
     if (kept := _places(to)) is None:
         return
-    places, value = _places(type_of(node)), node.get("value", {})
+    places, value = _places(value_type_of(node)), node.get("value", {})
     if value.get("is_null"):
         return
-    if type_of(node)["id"] == "VARCHAR":
+    if value_type_of(node)["id"] == "VARCHAR":
         if "value" not in value:
             raise SqlError(
                 f"The query compares {_named(node, 'text')} with a number, and DuckDB would round the text to match.",
                 hint="Cast one side: the text to a number type, or the number to varchar.",
             )
-        if _places_of(value["value"]) > kept:
+        # It may be the text of a list.
+        if max(map(_places_of, re.split(r"[][,'\"]", str(value["value"])))) > kept:
             raise ValueDoesNotFit(f"DuckDB would round {abbreviate(value['value'])}.", hint="Write it without quotes.")
     elif places and places > kept:
         digits = value.get("value")
@@ -117,9 +122,9 @@ def _places_of(text: str) -> int:
 
 def _refuse_rounding(node: Node, to: Node) -> NoReturn:
     raise ValueDoesNotFit(
-        f"DuckDB would round {_named(node, 'a number')} from {_spelled(type_of(node))} to {_spelled(to)}, "
+        f"DuckDB would round {_named(node, 'a number')} from {_spelled(value_type_of(node))} to {_spelled(to)}, "
         f"because with the numbers beside it that might take more than {values.MOST_DIGITS} digits.",
-        hint=f"Cast them all to one type, such as decimal({values.MOST_DIGITS}, {_places(type_of(node))}).",
+        hint=f"Cast them all to one type, such as decimal({values.MOST_DIGITS}, {_places(value_type_of(node))}).",
     )
 
 
@@ -129,28 +134,33 @@ def _named(node: Node, otherwise: str) -> str:
 
 def _sources(node: Node, plan: BoundPlan, tables: Sequence[TypedTable]) -> list[tuple[TypedTable, str]]:
     """The columns that an exact number may come from: those it names or, under another name, all of its type."""
-    if _places(type_of(node)) is None:
+    if _places(value_type_of(node)) is None:
         return []
     columns = [(table, name) for table in tables for name in table.types]
     said = " ".join(child.get("alias", "") for child in nodes(node) if child.get("type") == "BOUND_REF")
     named = [
         (table, name) for table, name in columns if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", said, re.IGNORECASE)
     ]
-    if (named and folded(said) not in plan.aliases) or node["type"] != "BOUND_REF" or "(" in said:
+    is_column = node["type"] == "BOUND_REF" or any(
+        child.get("type") == "BOUND_REF" and _is_list(child) for child in nodes(node)
+    )
+    if (named and folded(said) not in plan.aliases) or not is_column or "(" in said:
         return named
-    return [(table, name) for table, name in columns if table.types[name].view_type == _spelled(type_of(node))]
+    spelled = _spelled(value_type_of(node))
+    return [(table, name) for table, name in columns if table.types[name].view_type in (spelled, f"{spelled}[]")]
 
 
 def _check_floats(connection: DuckDBPyConnection, table: TypedTable, name: str, to: str) -> None:
-    if table.types[name].sql_type in FLOAT_DIGITS:
+    if (exact := table.types[name].element or table.types[name]).sql_type in FLOAT_DIGITS:
         return
     column = quote_name(table.scan.columns[name])
-    is_kept, most = round_trips(column, to), 10 ** FLOAT_DIGITS[to]
-    if not table.types[name].sql_type.startswith("DECIMAL"):
-        is_kept = f"if({column} between -{most} and {most}, true, {is_kept})"
-    asked = f"select cast({column} as varchar) from {table.scan.name} where not ({is_kept}) limit 1"
+    is_kept, most = round_trips("v", to), 10 ** FLOAT_DIGITS[to]
+    if not exact.sql_type.startswith("DECIMAL"):
+        is_kept = f"if(v between -{most} and {most}, true, {is_kept})"
+    asked = f"select cast(v as varchar) from {table.values_sql(name)} where not ({is_kept}) limit 1"
+    double = "double[]" if table.types[name].element else "double"
     for (value,) in connection.execute(asked).fetchall():
         raise ValueDoesNotFit(
             f"{table.describe(name)} holds {abbreviate(value)}, which DuckDB would round to set it beside a {to}.",
-            hint=f"Cast the {to} to an exact type, or write cast({column} as double) if that is near enough.",
+            hint=f"Cast the {to} to an exact type, or write cast({column} as {double}) if that is near enough.",
         )

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gds.resources.duckdb import text_types, values
 from gds.rows import INTEGERS, Column, Kind
+from gds.soap.compound import element_of
 
 
 def column_of(columns: Sequence[Column]) -> Column:
@@ -21,6 +22,9 @@ def column_of(columns: Sequence[Column]) -> Column:
         column = replace(column, precision=None, scale=None)
     if text_type := text_types.common(list(map(text_types.of, columns))):
         column = replace(column, type_name=text_type.name, labels=text_type.labels)
+    if element_of(column) and len(set(map(element_of, columns))) > 1:
+        # So that no reader takes one file's elements for another's type.
+        column = replace(column, declared_type="anyarray", element_labels=())
     return replace(column, loose=loose or any(other.loose for other in columns))
 
 

@@ -18,6 +18,7 @@ from gds.resources.duckdb.names import view_column_names
 from gds.resources.duckdb.worker import FileScan
 from gds.resources.sql.names import quote_name
 from gds.rows import Column
+from gds.soap.compound import element_of
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -67,6 +68,9 @@ class TypedTable:
     # The one type of each shadow column whose fragments give it several.
     unified: dict[str, ExactType] = field(default_factory=dict)
     row_bytes: int = 0
+    # The SQL for the rows below its view, and whether that shows its arrays as lists or as their source's text.
+    stored: str = ""
+    shows_lists: bool = True
 
     @classmethod
     def from_dict(cls, scan: StagedFiles, facts: dict[str, Any]) -> Self:
@@ -81,6 +85,15 @@ class TypedTable:
         """An inexact column is a union whose one member, its text, has this name. So every use of it can be seen."""
         table = re.sub(r"\W", lambda symbol: f"_{ord(symbol[0]):x}_", self.scan.name, flags=re.ASCII)
         return f"{table}_inexact_{self.scan.fetched.index(name)}_"
+
+    def value_column(self, name: str) -> Column:
+        """The column as its files describe it or, for a list, its elements."""
+        return (self.types[name].element and element_of(self.sources[name])) or self.sources[name]
+
+    def values_sql(self, name: str) -> str:
+        """A subquery with each value of a column, or each element of its lists, as `v`."""
+        column = quote_name(self.scan.columns[name])
+        return f"(select {f'unnest({column})' if self.types[name].element else column} as v from {self.scan.name})"
 
     def describe(self, name: str) -> str:
         return f"The column '{name}' of {self.scan.table}"
@@ -106,8 +119,23 @@ def create_view(connection: "DuckDBPyConnection", table: TypedTable, source: str
     """Make the view of a table of one file. `source` has rows of that file, as c0, c1 and so on, and `more` columns."""
     scan = table.scan
     stored = _stored_columns(table, scan.files[0], [table.sources[name] for name in scan.fetched], ())
-    listed, stored = (", ".join([part, *more]) for part in (_view_columns(table), stored))
-    connection.execute(f"create or replace view {scan.name} as select {listed} from (select {stored} from {source})")
+    table.stored = f"(select {', '.join([stored, *more])} from {source})"
+    _replace_view(connection, table, *more)
+
+
+def show_arrays(connection: "DuckDBPyConnection", table: TypedTable, *, as_lists: bool) -> TypedTable:
+    """Change the table's view, and return the table as a query then sees it. As text, an array has no type."""
+    if not (arrays := {name: "arrays" for name, exact in table.types.items() if exact.element}):
+        return table
+    table.shows_lists = as_lists
+    _replace_view(connection, table)
+    others = {name: exact for name, exact in table.types.items() if name not in arrays}
+    return table if as_lists else replace(table, types=others, inexact=table.inexact | arrays)
+
+
+def _replace_view(connection: "DuckDBPyConnection", table: TypedTable, *more: str) -> None:
+    listed = ", ".join([_view_columns(table), *more])
+    connection.execute(f"create or replace view {table.scan.name} as select {listed} from {table.stored}")
 
 
 def _sources(scan: StagedFiles) -> dict[str, Column]:
@@ -131,7 +159,8 @@ def load(connection: "DuckDBPyConnection", scan: StagedFiles) -> TypedTable:
         for index in quick:
             _infer_type(connection, table, index)
         _fill(connection, table, {})
-    connection.execute(f"create view {scan.name} as select {_view_columns(table)} from {SCHEMA}.{scan.name}")
+    table.stored = f"{SCHEMA}.{scan.name}"
+    _replace_view(connection, table)
     return table
 
 
@@ -182,9 +211,9 @@ def _stored_columns(table: TypedTable, file: Path, columns: Sequence[Column], qu
             stored.append(f"cast(typed{index} as {table.types[name].sql_type}) as value{index}")
         elif name in table.types:
             stored.append(f"{table.types[name].value(file, column, text)} as value{index}")
-        if name in table.inexact:
+        if name in table.inexact or (name in table.types and table.types[name].element):
             stored.append(
-                f"if({text} is null, null, union_value({table.inexact_marker(name)} := {text})) as value{index}"
+                f"if({text} is null, null, union_value({table.inexact_marker(name)} := {text})) as text{index}"
             )
         if name in table.unified:
             value = table.unified[name].value(file, column, text)
@@ -198,8 +227,9 @@ def _view_columns(table: TypedTable) -> str:
     scan, listed = table.scan, []
     for name, label in (scan.columns or {"": "column1"}).items():
         if name in scan.computed:
-            value = f"value{scan.fetched.index(name)}"
-            value = table.types[name].in_view(value) if name in table.types else value
+            index, exact = scan.fetched.index(name), table.types.get(name)
+            is_typed = exact is not None and (table.shows_lists or not exact.element)
+            value = exact.in_view(f"value{index}") if exact and is_typed else f"text{index}"
         else:
             # With no type, DuckDB would take it for NULL and skip the error.
             said = f"{table.describe(name)} is used in a way that the query's plan did not foresee."

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from gds.resources.duckdb import values
 from gds.rows import Column, Kind
 
 # Text, and the types whose text sorts and compares as their values do.
@@ -59,6 +60,12 @@ class ViewColumn:
     source: Column
     # Without one it is text, though its database may take other spellings of a constant.
     type: TextType | None
+    # If so, `source` and `type` describe its elements.
+    is_list: bool = False
+
+    def placeholder(self, labels: Sequence[str]) -> str:
+        """The type that marks it in a plan."""
+        return values.enum_of(labels) + "[]" * self.is_list
 
 
 def of(column: Column, sample: str = "") -> TextType | None:

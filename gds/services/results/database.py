@@ -96,6 +96,8 @@ def _described(table: TypedTable, name: str) -> TableColumn:
     if not exact:
         comment = f"It holds {table.inexact[name]}, so a query can only show it or cast it to varchar."
         return TableColumn(name, source.type_name or source.kind, True, scale=source.scale, comment=comment)
+    if exact.element:
+        return TableColumn(name, source.type_name, True)
     if exact.text_type:
         return TableColumn(name, exact.text_type.name, True, labels=exact.text_type.labels)
     return TableColumn(name, exact.view_type or exact.sql_type, True)

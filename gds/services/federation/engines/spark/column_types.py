@@ -49,7 +49,7 @@ def of_file(
     except NoExactType as why_not:
         return PartitionType(why_not=str(why_not)), "null"
     (column,) = (rows := FileScan(file, [index])).columns
-    sql_type = types.TEXT if holding.text_type else holding.view_type or holding.sql_type
+    sql_type = types.TEXT if holding.text_type and not holding.element else holding.view_type or holding.sql_type
     if not types.is_supported(sql_type) or sql_type == "INTERVAL":
         return PartitionType(why_not=f"values of the type {sql_type}"), "null"
     kind = values.column_of("", connection.sqltype(sql_type)).kind
