@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from gds.rows import BATCH_VALUES, Column, Kind, Rows, schema_of
+from gds.rows import BATCH_VALUES, Column, Kind, Rows, batched, schema_of
 from gds.soap.raw_results import SmallResult
 
 _PARSING = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
@@ -126,6 +126,10 @@ class SmallBatch:
 
 
 def rows_of(result: SmallResult) -> Rows:
+    return Rows(result.columns, batched(small_batches(result)))
+
+
+def small_batches(result: SmallResult) -> list[SmallBatch]:
     values = [
         [
             (cell[0], Kind(cell[1])) if isinstance(cell, list) else (cell, column.kind)
@@ -133,7 +137,7 @@ def rows_of(result: SmallResult) -> Rows:
         ]
         for row in result.rows
     ]
-    return Rows(result.columns, iter(SmallBatch(result.columns, values).batches() if values else []))
+    return [SmallBatch(result.columns, values)] if values else []
 
 
 def is_small(csv: bytes) -> bool:

@@ -18,8 +18,8 @@ from gds.core.settings import MEGABYTE, Limits
 from gds.core.timer import Periodic, Timer
 from gds.errors import TransferFailed
 from gds.markup import Element
-from gds.rows import Rows
-from gds.rows.batches import rows_of
+from gds.rows import Rows, batched
+from gds.rows.batches import SmallBatch, small_batches
 from gds.rows.lossless import decode_lossless
 from gds.soap.proxies import ServiceProxy
 from gds.soap.raw_results import SmallResult
@@ -54,11 +54,18 @@ class DataService:
 
     @contextmanager
     def rows(
-        self, sql: str, parameters: Sequence[object], cancellation: Cancellation, *, session: str = ""
+        self,
+        sql: str,
+        parameters: Sequence[object],
+        cancellation: Cancellation,
+        *,
+        session: str = "",
+        small: bool = False,
     ) -> Iterator[Rows]:
         """The batches end without an error only if the result is whole.
 
-        A `session` is the handle of one that somebody else keeps alive, for the sake of its transaction.
+        A `session` is the handle of one that somebody else keeps alive, for the sake of its transaction. With `small`,
+        a few rows may come as a `SmallBatch`.
         """
 
         def document(in_reply: bool) -> bytes:
@@ -66,12 +73,12 @@ class DataService:
 
         # The block runs outside the generator, so that its errors are not taken for damage.
         with closing(self._fetch(document, session, cancellation)) as parts:
-            yield Rows(next(parts), parts)
+            yield Rows(next(parts), batched(parts, (SmallBatch,) if small else ()))
 
     def estimate(self, sql: str, parameters: Sequence[object], cancellation: Cancellation) -> int | None:
         """The rows that its database expects of a query, if it says."""
         _, *batches = self._fetch(partial(templates.estimate, sql, parameters), "", cancellation)
-        values = [value for batch in batches for value in batch.column(0).to_pylist()]
+        values = [value for batch in batched(batches) for value in batch.column(0).to_pylist()]
         return int(rows) if values and (rows := str(values[0])).isdecimal() else None
 
     def receipt(self, document: bytes, cancellation: Cancellation, chunks: Iterator[bytes] | None = None) -> bytes:
@@ -92,7 +99,7 @@ class DataService:
                 yield chain([next(chunks, b"")], chunks)
 
         with start(session, cancellation) if session else self.sessions.using(start, self.link, cancellation) as chunks:
-            yield from decoded(chunks)
+            yield from _decoded_result(chunks)
 
 
 @dataclass(frozen=True)
@@ -142,13 +149,31 @@ def transaction(
 
 
 def decoded(chunks: Iterator[bytes]) -> Iterator[Any]:
-    """The columns of lossless Arrow or of a `SmallResult`, and then each batch."""
-    try:
-        chunks = chain([first := next(filter(None, chunks), b"")], chunks)
-        is_small = SmallResult.recognises(first)
-        rows = rows_of(SmallResult.decode(_joined(chunks))) if is_small else decode_lossless(chunks)
+    """The columns of lossless Arrow, and then each batch."""
+    with _reporting_damage(chunks):
+        rows = decode_lossless(chunks)
         yield rows.columns
         yield from rows.batches
+
+
+def _decoded_result(chunks: Iterator[bytes]) -> Iterator[Any]:
+    """As `decoded`, but a `SmallResult` gives a `SmallBatch`."""
+    chunks = chain([first := next(filter(None, chunks), b"")], chunks)
+    if not SmallResult.recognises(first):
+        yield from decoded(chunks)
+        return
+    with _reporting_damage(chunks):
+        batches = small_batches(result := SmallResult.decode(_joined(chunks)))
+        if not all(isinstance(text, str | None) for batch in batches for row in batch.rows for text, _ in row):
+            raise TypeError
+    yield result.columns
+    yield from batches
+
+
+@contextmanager
+def _reporting_damage(chunks: Iterator[bytes]) -> Iterator[None]:
+    try:
+        yield
     except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
         # If the stream was cut, its end says why.
         for _ in chunks:

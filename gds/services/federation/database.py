@@ -13,7 +13,7 @@ from gds.errors import NotPermitted, SourceFailed
 from gds.resources.base import Product, Transaction
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Purpose, Statement
-from gds.rows import Column, RowWriter
+from gds.rows import Column, RowWriter, Unbatched, write_unbatched
 from gds.services.federation import explain
 from gds.services.federation.engines.duckdb import DuckDb
 from gds.services.federation.engines.pass_through import PassThrough
@@ -112,3 +112,7 @@ class _CountingWriter:
         self.evaluation.rows += len(batch)
         if self.to:
             self.to.write(batch)
+
+    def write_unbatched(self, rows: Unbatched) -> int:
+        self.evaluation.rows += rows.num_rows
+        return write_unbatched(self.to, rows) if self.to else rows.num_rows

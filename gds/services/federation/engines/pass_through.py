@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import pyarrow as pa
 
 from gds.errors import GdsError
-from gds.rows import Column, RowWriter, schema_of
+from gds.rows import Column, RowWriter, Unbatched, schema_of, write_batches, write_unbatched
+from gds.rows.batches import MOST_ROWS, SmallBatch
 from gds.services.federation.fetching.attempt import FetchAttempt, unreadable_fragment
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.plan import FederatedPlan
@@ -47,9 +49,18 @@ class _Projection:
         self._shown, self._to = shown, to
 
     def begin(self, columns: Sequence[Column]) -> None:
-        labelled = [replace(columns[at], name=label) for label, at in self._shown]
-        self._schema = schema_of(labelled)
-        self._to.begin(labelled)
+        self._columns = [replace(columns[at], name=label) for label, at in self._shown]
+        self._to.begin(self._columns)
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        return schema_of(self._columns)
+
+    def write_unbatched(self, rows: Unbatched) -> int:
+        if not isinstance(rows, SmallBatch) or rows.num_rows > MOST_ROWS:
+            return write_batches(self, rows)
+        shown = [[row[at] for _, at in self._shown] for row in rows.rows]
+        return write_unbatched(self._to, SmallBatch(self._columns, shown))
 
     def write(self, batch: pa.RecordBatch) -> None:
         self._to.write(pa.RecordBatch.from_arrays([batch.column(at) for _, at in self._shown], schema=self._schema))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
 from gds.errors import SourceFailed
-from gds.rows import Column, RowWriter
+from gds.rows import Column, RowWriter, Unbatched, write_batches, write_unbatched
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.residual_filter import matching_rows
 from gds.services.federation.predicates import ALWAYS
@@ -73,6 +73,17 @@ class FetchAttempt:
                 self._to.write(batch)
         if self._written == request.limit and (self._selection.limit is None or self._fetch.rows > self._written):
             raise _LimitReached
+
+    def write_unbatched(self, rows: Unbatched) -> int:
+        """Rows that need neither a check nor a cut are passed on as they are."""
+        limit = self._request.limit
+        if self._request.condition != ALWAYS or (limit is not None and self._written + rows.num_rows > limit):
+            return write_batches(self, rows)
+        self._fetch.rows += rows.num_rows
+        self._fetch.bytes += rows.nbytes
+        self._written += rows.num_rows
+        with self._writing():
+            return write_unbatched(self._to, rows)
 
     @property
     def _width(self) -> int:

@@ -20,7 +20,8 @@ from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted,
 from gds.markup import GDS, Element
 from gds.resources.sql.names import quote_name
 from gds.resources.tree.tables.catalog import FILE_FOLDER, is_fully_known, table_column
-from gds.rows import RowWriter
+from gds.rows import RowWriter, write_unbatched
+from gds.rows.batches import SmallBatch
 from gds.services.federation.schema import Fragment, Relation, Replica, Selection
 from gds.services.federation.sources import dialects
 from gds.soap import catalog
@@ -151,7 +152,10 @@ class ServiceSource:
         with closing(self._fetch(sql, parameters, cancellation)) as parts:
             to.begin(next(parts))
             for batch in parts:
-                to.write(batch)
+                if isinstance(batch, SmallBatch):
+                    write_unbatched(to, batch)
+                else:
+                    to.write(batch)
 
     def describe_files(self, name: str, cancellation: Cancellation) -> catalog.Table:
         """A folder's table, by the columns of a query of it."""
@@ -165,7 +169,7 @@ class ServiceSource:
 
     def _fetch(self, sql: str, parameters: Sequence[object], cancellation: Cancellation) -> Generator[Any, None, None]:
         """The columns, and then each batch."""
-        with self._naming_failures(cancellation), self._service.rows(sql, parameters, cancellation) as rows:
+        with self._naming_failures(cancellation), self._service.rows(sql, parameters, cancellation, small=True) as rows:
             yield rows.columns
             yield from rows.batches
 
