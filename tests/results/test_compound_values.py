@@ -107,7 +107,7 @@ def test_a_filter_of_a_delivery_takes_lists_and_keeps_their_text_and_spark_refus
         copy(rows, writer, lambda: None)
         writer.finish(durable=False)
     connection = restricted.connect(tmp_path, memory_megabytes=200, scratch_megabytes=1, threads=1)
-    for condition in ("list_contains(moods, 'sad')", "cast(moods as varchar) = '{}'"):
+    for condition in ("array_position(moods, 'sad') > 0", "cast(moods as varchar) = '{}'"):
         step = TransformStep(connection, "filter", f"select * from {TABLE} where {condition}", file, has_changes=False)
         expected = source.query(f"select id, moods from result where {condition}").as_text()
         assert sorted(texts(step.apply([])[0].batches)) == sorted(texts(expected.batches))
