@@ -170,3 +170,6 @@ def test_a_federation_computes_with_the_arrays_of_a_source_and_of_a_kept_result(
         assert list(session.query(sql.format("pg.result", "kept.result"))) == list(
             source.query(sql.format("result", "result"))
         )
+        sql = """select tag, count(*), max(doc ->> 'base64'), max(int8s[1]) from {}, unnest(moods) t(tag)
+                 where int4s @> array[7] and span > interval '90 minutes' group by tag order by tag nulls last"""
+        assert list(session.query(sql.format("pg.result"))) == list(source.query(sql.format("result")))
