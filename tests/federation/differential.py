@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 
@@ -34,6 +35,7 @@ _FRAGMENTS = {
 SOURCES = {
     **{name: {f"{name}.u": _U, f"{name}.t": _T} for name in _DATABASES},
     "kept": {"kept.result": _U},
+    "files": {'files."u.parquet"': _U},
     "federation": {"f.pg.u": _U, "f.maria.u": _U, "f.lite.u": _U},
     "fragments": {"world.u": random_tables.SHARED, "world.t": _T},
 }
@@ -49,6 +51,12 @@ _KINDS = {
     "VARCHAR": Kind.TEXT,
     "ENUM": Kind.TEXT,
 }
+
+
+def traps(source):
+    lines = Path(__file__).with_name("push_down_traps.sql").read_text().splitlines()
+    queries = (line.format(u=next(iter(SOURCES[source]))) for line in lines if line and not line.startswith("--"))
+    return [Query(sql, is_ordered="order by" in sql.rpartition(")")[2]) for sql in queries]
 
 
 def query(source, seed):
@@ -167,6 +175,10 @@ def oracle(start_site, postgres, mariadb, mysql, make_sqlite):
     servers = {"pg": postgres, "maria": mariadb, "my": mysql}
     urls = {name: it.url(it.create_database(random_tables.at_source(name))) for name, it in servers.items()}
     urls["lite"] = f"sqlite:///{make_sqlite(random_tables.at_source('lite'))}"
+    local, folder = _whole_tables(), make_sqlite("").with_suffix(".files")
+    folder.mkdir()
+    local.execute(f"""copy files."u.parquet" to '{folder / "u.parquet"}'""")
+    urls["files"] = f"files:{folder}"
     hub = start_site(tables={table: {"fragments": parts} for table, parts in _FRAGMENTS.items()})
     resources = {
         name: {"url": url, "holds": {f"{it}.{name}": _STORED_IN[it] for it in _FRAGMENTS if name in _FRAGMENTS[it]}}
@@ -186,7 +198,7 @@ def oracle(start_site, postgres, mariadb, mysql, make_sqlite):
         remotes=remotes | {"hub": {"url": hub.url}, "inner": {"url": inner.url}},
     )
     with (
-        _whole_tables() as local,
+        local,
         gds.connect(site.factory_of("on")) as on,
         gds.connect(site.factory_of("off")) as off,
     ):
@@ -195,11 +207,12 @@ def oracle(start_site, postgres, mariadb, mysql, make_sqlite):
 
 def _whole_tables():
     local = duckdb.connect(config={"threads": 1, "delim_join_as_cte": False})
-    local.execute("attach ':memory:' as f; create schema kept; create schema world")
+    local.execute("attach ':memory:' as f; create schema kept; create schema files; create schema world")
     for name in _DATABASES:
         local.execute(random_tables.in_duckdb(name))
         local.execute(f"create schema f.{name}; create table f.{name}.u as from memory.{name}.u")
     local.execute("create table kept.result as from pg.u")
+    local.execute('create table files."u.parquet" as select * replace (e::text as e, b = 1 as b) from my.u')
     for table, parts in _FRAGMENTS.items():
         columns = ", ".join(SOURCES["fragments"][f"world.{table}"])
         rows = (f"select {columns} from {name}.{table} where {condition}" for name, condition in parts.items())

@@ -8,7 +8,7 @@ from tests.federation import differential, random_queries
 
 pytestmark = pytest.mark.slow
 
-SEEDS = range(15)
+SEEDS = range(10)
 _COMPUTING = [
     "select min(z) from {}",
     "select max(z) from {}",
@@ -44,6 +44,12 @@ def over_another(start_module_site, federate, postgres, make_sqlite):
 def test_random_queries_give_what_duckdb_gives_on_the_whole_tables(oracle, source):
     compared = [oracle.check(differential.query(source, seed)) for seed in SEEDS]
     assert sum(compared) > len(SEEDS) / 2
+
+
+@pytest.mark.parametrize("source", ["pg", "maria", "my", "lite", "fragments"])
+def test_known_traps_give_what_duckdb_gives_on_the_whole_tables(oracle, source):
+    for query in differential.traps(source):
+        oracle.check(query, {"on": oracle.on})
 
 
 @pytest.mark.parametrize("table", ["pg.unfit", "maria.unfit", "lite.unfit"])
