@@ -29,7 +29,7 @@ SEEN = """create table seen (id integer, latitude integer, bird text);
           create table wanted (latitude integer); insert into wanted values (60); create table secret (pay integer)"""
 EVERY = "select id from world.sightings order by id"
 MANY = 600_000
-TOTALS = "select count(*), count(distinct id), max(bird) from world.sightings"
+TOTALS = "select count(*), count(distinct id), mode(bird) from world.sightings"
 
 
 @pytest.fixture(scope="module")

@@ -185,7 +185,7 @@ def test_the_audit_record_has_imports_without_tokens_and_the_sources_read(empty,
     assert "hush" not in document
     lines(empty, COUNT)
     (read,) = (it for it in records.last(near)["parts"] if it["kind"] == "input")
-    records.has(read, name="zoo.frog", place=far.factory, rows=3, whole=True)
+    records.has(read, name="zoo.frog", place=far.factory, rows=1, whole=True)
 
 
 def test_a_source_that_is_down_fails_only_what_needs_it(near):
@@ -257,7 +257,7 @@ def test_a_restart_visibly_loses_imports_and_uploads(start_site, far, tmp_path):
 
 
 def test_an_evaluation_shows_its_fetches_and_then_ends(session, far):
-    lines(session, COUNT)
+    lines(session, "select median(id) from zoo.frog")
     (handle,) = (it.text for it in session.service_data("evaluation"))
     assert handle.startswith(f"{session.handle}/")
     values = calls.service_data(handle, "engine", "evaluationState", "fetch", "rowsSoFar")

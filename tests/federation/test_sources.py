@@ -118,8 +118,10 @@ def test_a_service_needs_only_a_link_and_reads_in_parallel(start_site, frogs):
 
 def test_a_sources_fault_names_it_and_no_session(start_site, federation_of, frogs):
     near = federation_of(far := start_site(frogs, query_rows=2))
-    with gds.connect(near.factory) as session, pytest.raises(SourceFailed, match="query_rows") as raised:
-        lines(session, COUNT)
+    with gds.connect(near.factory) as session:
+        assert lines(session, COUNT) == ["3"]
+        with pytest.raises(SourceFailed, match="query_rows") as raised:
+            lines(session, "select median(id) from zoo.frog")
     assert far.factory in raised.value.message
     assert not re.search("[0-9a-f]{32}", str(raised.value))
 

@@ -20,6 +20,8 @@ from tests.servers.programs import eventually
 
 pytestmark = pytest.mark.slow
 
+# Only the engine can count in this way, so the sources send rows and not partial counts.
+ROWS = "count(*) filter (where true)"
 LARGE = """
     create table reading as select i as id, i % 1000 as probe, 'p' || i % 1000 as label, md5(i::text) as note
         from generate_series(1, 60000) i;
@@ -97,14 +99,14 @@ def test_one_failure_stops_the_other_fetches_at_their_sources(site, sources, sle
 
 
 def test_the_same_selection_is_fetched_once(site):
-    sql = "select count(*) from small.lab a join small.lab b on a.id = b.id"
+    sql = f"select {ROWS} from small.lab a join small.lab b on a.id = b.id"
     assert rows(site, sql) == [(20,)]
     assert fetches(site, sql, "table", "rows") == [("small.lab", 20)]
 
 
 def test_the_files_together_are_bounded(federate, sources):
     site = federate(sources, spool_megabytes=3)
-    half = "select max(note) from big.reading where id > {}"
+    half = "select mode(note) from big.reading where id > {}"
     assert len(rows(site, half.format(0))) == 1
     with pytest.raises(errors.LimitExceeded, match=r"more than 3 MB .*limits.spool_megabytes"):
         rows(site, f"{half.format(0)} union all {half.format(1)}")
@@ -121,13 +123,13 @@ def test_the_files_together_are_bounded(federate, sources):
     ],
 )
 def test_integer_and_text_keys_of_the_small_side_go_to_the_large(site, condition, matches, moved):
-    sql = f"select count(*) from big.reading r join small.wanted w on {condition}"
+    sql = f"select {ROWS} from big.reading r join small.wanted w on {condition}"
     assert rows(site, sql) == [(matches,)]
     assert fetches(site, sql, "table", "rows")[0] == ("big.reading", moved)
 
 
 def test_keys_go_without_the_padding_that_the_engine_ignores(site):
-    sql = "select count(*) from big.reading r join big.padded p on p.label = r.label"
+    sql = f"select {ROWS} from big.reading r join big.padded p on p.label = r.label"
     assert rows(site, sql) == [(60,)]
     assert ("big.reading", 60) in fetches(site, sql, "table", "rows")
 
@@ -137,12 +139,12 @@ def test_an_uploaded_table_gives_keys_without_being_counted(site, tmp_path):
     with gds.connect(site.factory) as session:
         session.load("mine", file, create=True)
         for column in ("probe", "label"):
-            steps = session.query(f"explain select count(*) from mine join big.reading using ({column})").table()
+            steps = session.query(f"explain select {ROWS} from mine join big.reading using ({column})").table()
             assert steps["rows"].to_pylist() == [2, 120, 1]
 
 
 def test_keys_pass_along_a_chain(site):
-    sql = """select count(*) from big.reading r, big.probe p, small.lab l, small.town t
+    sql = f"""select {ROWS} from big.reading r, big.probe p, small.lab l, small.town t
              where r.probe = p.id and p.lab = l.id and l.town = t.id and t.name = 'Lima'"""
     assert rows(site, sql) == [(6000,)]
     moved = {"small.town": 1, "small.lab": 2, "big.probe": 100, "big.reading": 6000}
@@ -150,7 +152,7 @@ def test_keys_pass_along_a_chain(site):
 
 
 def test_a_side_that_keys_make_small_gives_keys_in_turn(site):
-    sql = """select count(*) from small.wanted w, big.reading a, big.reading b
+    sql = f"""select {ROWS} from small.wanted w, big.reading a, big.reading b
              where a.probe = w.probe and b.id = a.id and w.label = 'p7'"""
     assert rows(site, sql) == [(60,)]
     assert fetches(site, sql, "rows") == [(1,), (60,), (60,)]
@@ -167,13 +169,13 @@ def test_a_side_that_keys_make_small_gives_keys_in_turn(site):
     ],
 )
 def test_dates_and_uuids_are_keys_if_each_has_one_spelling(site, table, condition, moved):
-    sql = f"select count(*) from big.event e join {table.replace('big', 'twin')} t on {condition}"
+    sql = f"select {ROWS} from big.event e join {table.replace('big', 'twin')} t on {condition}"
     assert rows(site, sql) == [(min(moved, 60),)]
     assert ("big.event", moved) in fetches(site, sql, "table", "rows")
 
 
 def test_too_many_keys_go_as_ranges(site):
-    sql = "select count(*) from big.reading r join twin.event e on e.id = r.id where e.day < date '2001-09-01'"
+    sql = f"select {ROWS} from big.reading r join twin.event e on e.id = r.id where e.day < date '2001-09-01'"
     assert rows(site, sql) == [(18270,)]
     assert fetches(site, sql, "table", "rows") == [("big.reading", 30000), ("twin.event", 18270)]
 
@@ -181,9 +183,9 @@ def test_too_many_keys_go_as_ranges(site):
 def test_the_longest_lists_of_keys_fit_the_smallest_messages(start_module_site, federate, postgres, database):
     far = start_module_site(postgres.url(database), message_megabytes=1).factory
     site = federate({"big": far, "twin": far})
-    sql = "select count(*) from big.reading r join twin.event e on e.id = r.id where e.day < date '2001-08-01'"
+    sql = f"select {ROWS} from big.reading r join twin.event e on e.id = r.id where e.day < date '2001-08-01'"
     assert fetches(site, sql, "rows") == [(17340,), (17340,)]
-    sql = "select count(*) from big.event a join twin.event b on a.tag = b.tag where b.id <= 4500"
+    sql = f"select {ROWS} from big.event a join twin.event b on a.tag = b.tag where b.id <= 4500"
     assert fetches(site, sql, "rows") == [(4500,), (4500,)]
 
 
@@ -200,27 +202,27 @@ def test_narrowing_keeps_every_key(seed, monkeypatch):
 
 
 def test_two_large_sides_are_each_fetched_once_after_an_estimate(site):
-    steps = explained(site, "select count(*) from big.reading a join twin.reading b on a.id = b.probe")
+    steps = explained(site, f"select {ROWS} from big.reading a join twin.reading b on a.id = b.probe")
     expected = [*[("estimate", 0, 60000)] * 2, *[("fetch", 60000, None)] * 2, ("result", 1, None)]
     assert [(it["step"], it["rows"], it["estimate"]) for it in steps] == expected
 
 
 @pytest.mark.parametrize("table", ["twin.unmeasured", "small.town"])
 def test_a_source_with_no_estimate_makes_a_bounded_count(site, table):
-    steps = explained(site, f"select count(*) from big.reading r join {table} t on r.id = t.id")
+    steps = explained(site, f"select {ROWS} from big.reading r join {table} t on r.id = t.id")
     (count,) = (it for it in steps if it["step"] == "count")
     assert count["table"] == table and f"limit {join_keys.MOST_ROWS + 1}" in count["sql"]
     assert steps[-2]["table"] == "big.reading" and steps[-2]["rows"] < 3
 
 
 def test_a_wrong_estimate_loses_no_row(site):
-    assert rows(site, "select count(*) from big.probe p join twin.grown g on g.id = p.id") == [(20001,)]
+    assert rows(site, f"select {ROWS} from big.probe p join twin.grown g on g.id = p.id") == [(20001,)]
 
 
 def test_a_side_that_is_slow_to_count_is_fetched_and_can_still_give_keys(site, monkeypatch):
     monkeypatch.setattr(row_counts, "COUNT_SECONDS", 0.8)
     monkeypatch.setattr(data_service, "_ESTIMATING", ())
-    steps = explained(site, "select count(*) from twin.slow s join big.reading r on r.probe = s.n")
+    steps = explained(site, f"select {ROWS} from twin.slow s join big.reading r on r.probe = s.n")
     assert ("count", "twin.slow", "stopped") in [(it["step"], it["table"], it["state"]) for it in steps]
     assert [(it["table"], it["rows"]) for it in steps[2:-1]] == [("twin.slow", 1), ("big.reading", 60)]
 
@@ -236,7 +238,7 @@ def test_explain_plan_runs_nothing(site):
 
 
 def test_the_kept_side_of_an_outer_join_gets_no_keys(site):
-    assert rows(site, "select count(*) from big.probe p left join small.town t on t.id = p.id") == [(1000,)]
+    assert rows(site, f"select {ROWS} from big.probe p left join small.town t on t.id = p.id") == [(1000,)]
 
 
 def test_a_sources_own_rows_need_no_engine_and_no_disk(federate, sources):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
 
@@ -18,10 +18,10 @@ from gds.services.federation import explain
 from gds.services.federation.engines.duckdb import DuckDb
 from gds.services.federation.engines.pass_through import PassThrough
 from gds.services.federation.fetching.attempt import unreadable_fragment
-from gds.services.federation.plan import Function
+from gds.services.federation.plan import FederatedPlan, Function
 from gds.services.federation.planning.planner import MOST_SCANS, plan_query
 from gds.services.federation.query_state import Evaluation, QueryEngine
-from gds.services.federation.schema import FederatedSchema, Relation
+from gds.services.federation.schema import FederatedSchema, Relation, SourceUnavailable
 from gds.services.federation.schema_check import SchemaChanged, SchemaCheck
 from gds.soap.catalog import Table
 
@@ -66,20 +66,38 @@ class Federation:
         functions = self.functions(" null ".join(statement.parts), cancellation)
         is_explained, runs = explain.is_requested(statement), not explain.is_plan_only(statement)
         with check.explaining_failures():
-            plan = plan_query(
-                statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans
+            planned = partial(
+                plan_query, statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans
             )
+            plan = planned(exact=True)
             if plan.functions or not runs:
                 # No web service is called for a run that might be repeated.
                 check.confirm()
-            engine: QueryEngine = PassThrough() if PassThrough.can_run(plan) else self.engine
+            engine = self._engine_for(plan)
             with self.observe(evaluation := Evaluation(plan, engine.name, cancellation)):
                 if runs:
-                    engine.run(evaluation, _CountingWriter(evaluation, None if is_explained else to, check))
+                    self._run(evaluation, _CountingWriter(evaluation, None if is_explained else to, check), planned)
                 else:
                     explain.plan_fetches(evaluation, sends_keys=isinstance(engine, DuckDb))
         if is_explained:
             explain.write(evaluation, to, has_run=runs)
+
+    def _engine_for(self, plan: FederatedPlan) -> QueryEngine:
+        return PassThrough() if PassThrough.can_run(plan) else self.engine
+
+    def _run(self, evaluation: Evaluation, to: "_CountingWriter", plan_plainly: Callable[[], FederatedPlan]) -> None:
+        """A source fails a statement that it cannot answer exactly. The engine then gets the rows, and decides."""
+        try:
+            self._engine_for(evaluation.plan).run(evaluation, to)
+        except SourceFailed as error:
+            is_final = isinstance(error, SourceUnavailable) or to.has_begun or evaluation.cancellation.reason
+            if is_final or not evaluation.plan.has_derived:
+                raise
+            to.schema_check.confirm()
+            reason = f"Only wider conditions were sent after an exact statement failed. {error.message}"
+            evaluation.plan = replace(plan_plainly(), reasons=[reason])
+            evaluation.engine = (engine := self._engine_for(evaluation.plan)).name
+            engine.run(evaluation, to)
 
     def _find(self, check: SchemaCheck, path: Sequence[str]) -> Relation:
         relation = check.find(path)
@@ -96,15 +114,17 @@ class Federation:
         """Nothing to close: the session owns the sources."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _CountingWriter:
     evaluation: Evaluation
     # Without one, the rows are dropped.
     to: RowWriter | None
     schema_check: SchemaCheck
+    has_begun: bool = False
 
     def begin(self, columns: Sequence[Column]) -> None:
         self.schema_check.confirm()
+        self.has_begun = True
         if self.to:
             self.to.begin(columns)
 

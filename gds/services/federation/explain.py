@@ -74,6 +74,7 @@ def write(evaluation: Evaluation, to: RowWriter, *, has_run: bool) -> None:
     for step, source, rows in [*totals, ("result", evaluation.engine, evaluation.rows)]:
         state = FetchState.COMPLETED if has_run else FetchState.PLANNED
         steps.append({"step": step, "source": source, "state": state, "rows": rows})
+    steps[-1]["note"] = " ".join(evaluation.plan.reasons)
     to.begin(_COLUMNS)
     to.write(pa.RecordBatch.from_pylist([_texts(step, has_run) for step in steps], schema_of(_COLUMNS)))
 

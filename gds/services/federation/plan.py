@@ -8,7 +8,7 @@ from typing import Protocol
 from gds.core.cancellation import Cancellation
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Statement
-from gds.rows import Kind
+from gds.rows import Column, Kind
 from gds.services.federation.predicates import ALWAYS, Predicate
 from gds.services.federation.schema import Relation
 
@@ -103,6 +103,12 @@ class FederatedPlan:
     functions: Sequence[Function] = ()
     # If set, the result is just these columns of the only scan's rows, each as its label and its name at the source.
     pass_through: Sequence[tuple[str, str]] | None = None
+    # For those of them that the source computes, by name: the type that DuckDB would have given.
+    result_types: Mapping[str, Column] = field(default_factory=dict)
+    # Whether a source computes a part of the query. Its statement then fails if it cannot do that exactly.
+    has_derived: bool = False
+    # Why parts of the query are left to the engine, in whole sentences.
+    reasons: Sequence[str] = ()
 
     def statement(self) -> tuple[Statement, list[Parameter]]:
         """The SQL cut at its parameters, and the value for each cut."""

@@ -6,12 +6,16 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol, runtime_checkable
 
 from gds.core.cancellation import Cancellation
-from gds.errors import AddressRefused, GdsError, NotPermitted, ServerRestarted, SqlError, nearest
+from gds.errors import AddressRefused, GdsError, NotPermitted, ServerRestarted, SourceFailed, SqlError, nearest
 from gds.rows import RowWriter
 from gds.services.federation.predicates import ALWAYS, Predicate
 from gds.soap.catalog import Table
 
 _LONGEST_HINT = 1000
+
+
+class SourceUnavailable(SourceFailed):
+    """A failure of a source that has nothing to do with the statement, so that another would fail too."""
 
 
 @dataclass(frozen=True)

@@ -195,7 +195,7 @@ def test_values_that_spark_cannot_hold_are_carried_as_their_sources_hold_them(wo
 @pytest.mark.parametrize(
     ("sql", "error", "said"),
     [
-        ("select year(d) from lab.odd", ValueDoesNotFit, "'d' of lab.odd holds the date '0044-03-15 BC'"),
+        ("select year(d) + 1 from lab.odd", ValueDoesNotFit, "'d' of lab.odd holds the date '0044-03-15 BC'"),
         ("select id from lab.t where g = f", SqlError, "BIGINT that would be rounded"),
         ("select g * g from lab.t", SqlError, "Spark says: .*overflow"),
         ("select reflect('a', 'b') from lab.t", SqlError, r"may not use reflect\(\)"),
@@ -212,7 +212,8 @@ def test_a_failure_says_its_cause_and_no_more(world, sql, error, said):
 def test_executors_read_a_large_table_in_ranges_and_a_cut_fetch_neither_loses_nor_doubles_rows(world):
     world.relay.seen.clear()
     world.relay.cuts = 1
-    assert rows(world.spark, "select count(*), sum(id) from lab.large") == [(600_100, sum(range(-100, 600_000)))]
+    sql = "select count(*), sum(id // 1) from lab.large"
+    assert rows(world.spark, sql) == [(600_100, sum(range(-100, 600_000)))]
     streams = [by_executor for head, by_executor in world.relay.seen if head.startswith("GET")]
     # The site asks for the least and the greatest key. Then come two ranges, one of them twice.
     assert streams == [False, True, True, True]
@@ -227,9 +228,9 @@ def test_each_fragment_is_read_from_a_replica_that_does_not_break_off(world):
 
 
 def test_explain_shows_what_the_workers_fetched(world):
-    steps = world.spark.query("explain select max(s) from lab.t where id < 4").table().to_pylist()
+    steps = world.spark.query("explain select max(s) || count(*) from lab.t where id < 4").table().to_pylist()
     fetch, result = steps
-    assert (fetch["table"], fetch["state"], fetch["rows"]) == ("lab.t", "completed", 3)
+    assert (fetch["table"], fetch["state"], fetch["rows"]) == ("lab.t", "completed", 1)
     assert "where" in fetch["sql"] and fetch["bytes"] > 0
     assert (result["source"], result["rows"]) == ("Spark", 1)
 

@@ -39,5 +39,5 @@ def test_a_large_table_is_read_in_one_query_unless_the_owner_allows_ranges(
     federation = {"federates": {"pg": source.factory}, "spark": "sc://127.0.0.1:1"} | setting
     site = start_site(resources={"all": federation}, remotes={"source": {"url": source.url}})
     with gds.connect(site.factory) as session, pytest.raises(SqlError, match="would go on"):
-        session.query("select sum(id) from pg.t").table()
+        session.query("select sum(id // 1) from pg.t").table()
     assert len(made) == queries

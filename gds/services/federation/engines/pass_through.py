@@ -7,13 +7,15 @@ from functools import cached_property
 import pyarrow as pa
 
 from gds.errors import GdsError
-from gds.rows import Column, RowWriter, Unbatched, schema_of, write_batches, write_unbatched
+from gds.rows import Column, Kind, RowWriter, Unbatched, schema_of, text_and_strays, write_batches, write_unbatched
 from gds.rows.batches import MOST_ROWS, SmallBatch
 from gds.services.federation.fetching.attempt import FetchAttempt, unreadable_fragment
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.plan import FederatedPlan
 from gds.services.federation.predicates import ALWAYS
 from gds.services.federation.query_state import Evaluation
+
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 class PassThrough:
@@ -34,7 +36,8 @@ class PassThrough:
         (fragment,) = scan.relation.fragments
         names = tuple(dict.fromkeys(name for _, name in shown))
         request = FragmentRequest(scan.relation.path, fragment.name, fragment, names, limit=scan.limit)
-        writer = _Projection([(label, names.index(name)) for label, name in shown], to)
+        types = evaluation.plan.result_types
+        writer = _Projection([(label, names.index(name), types.get(name)) for label, name in shown], to)
         attempt = FetchAttempt(evaluation, request, fragment.replicas[0], writer)
         try:
             attempt.run(evaluation.cancellation)
@@ -42,25 +45,44 @@ class PassThrough:
             if attempt.writer_error or evaluation.cancellation.reason or not fragment.name:
                 raise
             raise unreadable_fragment(request.table, fragment, [error.message]) from None
+        writer.start()
 
 
 class _Projection:
-    def __init__(self, shown: Sequence[tuple[str, int]], to: RowWriter) -> None:
-        self._shown, self._to = shown, to
+    """It writes nothing before the first row, so that a statement that fails early can be replaced by another."""
+
+    def __init__(self, shown: Sequence[tuple[str, int, Column | None]], to: RowWriter) -> None:
+        self._shown, self._to, self._has_started = shown, to, False
 
     def begin(self, columns: Sequence[Column]) -> None:
-        self._columns = [replace(columns[at], name=label) for label, at in self._shown]
-        self._to.begin(self._columns)
+        self._columns = [replace(computed or columns[at], name=label) for label, at, computed in self._shown]
+
+    def start(self) -> None:
+        if not self._has_started:
+            self._has_started = True
+            self._to.begin(self._columns)
 
     @cached_property
     def _schema(self) -> pa.Schema:
         return schema_of(self._columns)
 
     def write_unbatched(self, rows: Unbatched) -> int:
-        if not isinstance(rows, SmallBatch) or rows.num_rows > MOST_ROWS:
+        if not isinstance(rows, SmallBatch) or rows.num_rows > MOST_ROWS or any(own for *_, own in self._shown):
             return write_batches(self, rows)
-        shown = [[row[at] for _, at in self._shown] for row in rows.rows]
+        self.start()
+        shown = [[row[at] for _, at, _ in self._shown] for row in rows.rows]
         return write_unbatched(self._to, SmallBatch(self._columns, shown))
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self._to.write(pa.RecordBatch.from_arrays([batch.column(at) for _, at in self._shown], schema=self._schema))
+        self.start()
+        arrays = [_as_computed(batch.column(at), own) if own else batch.column(at) for _, at, own in self._shown]
+        self._to.write(pa.RecordBatch.from_arrays(arrays, schema=self._schema))
+
+
+def _as_computed(values: pa.Array, column: Column) -> pa.Array:
+    """The text that DuckDB would have given. Each database lays out a double in its own way."""
+    text = text_and_strays(values)[0]
+    if column.kind is not Kind.DOUBLE:
+        return text
+    spelled = (value and repr(float(value)).removesuffix(".0") for value in text.to_pylist())
+    return pa.array([_NOT_FINITE.get(value, value) for value in spelled], pa.string())

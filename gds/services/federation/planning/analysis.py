@@ -52,8 +52,13 @@ class Analysis:
         self.items: Sequence[SelectItem] = ()
         # Names without a table. Besides a column, one may mean an entry of the select list.
         self.bare_names: set[str] = set()
-        self._parsed, self._needs = parsed, {needs.name: needs for needs in tables}
-        self._unseen = set(self._needs)
+        # By the id of a SELECT, a column and a join: what was found for each.
+        self.scopes: dict[int, NameScope] = {}
+        self.select_items: dict[int, Sequence[SelectItem]] = {}
+        self.fields: dict[int, Field] = {}
+        self.using: dict[int, Sequence[tuple[Field, Field]]] = {}
+        self._parsed, self.needs = parsed, {needs.name: needs for needs in tables}
+        self._unseen = set(self.needs)
         self._cte_of_table = find_table_references(parsed.tree).ctes
         self._reference_counts = Counter(map(id, self._cte_of_table.values()))
         self._ctes: dict[int, Columns] = {}
@@ -139,6 +144,7 @@ class Analysis:
         late = [clause for clause in select.iter_expressions() if clause.arg_key in _LATE_CLAUSES]
         self._expressions(late, replace(scope, labels_come_first=True))
         items = [self._item(item, scope) for item in select.expressions]
+        self.scopes[id(select)], self.select_items[id(select)] = scope, items
         self._push_limit(select, side)
         if select is self._parsed.tree:
             self.items = items
@@ -163,6 +169,7 @@ class Analysis:
         name = node.alias if isinstance(node, exp.Alias) else inner.name if select_forms.is_named(inner) else ""
         if isinstance(inner, exp.Column) and (found := scope.resolve(inner)):
             self._mark_resolved(inner.parts)
+            self.fields[id(inner)] = found
             return SelectItem(node, folded(name), Columns([found]))
         self._expressions([node], scope)
         # Unnesting a struct gives a column for each of its fields.
@@ -198,6 +205,7 @@ class Analysis:
                 pending += node.iter_expressions()
             elif found := scope.resolve(node):
                 found.mark_computed()
+                self.fields[id(node)] = found
                 self._mark_resolved(node.parts)
                 self.bare_names.update([] if node.table else [folded(node.name)])
 
@@ -230,6 +238,7 @@ class Analysis:
         for first, second in (pairs := joins.using_columns(join, left, right)):
             Columns([first, second]).mark_computed()
             self.pushdown.equate(first, second, removable)
+        self.using[id(join)] = pairs
         return joins.join_sides(join, left, right, pairs)
 
     def _table(self, node: exp.Expr, outer: NameScope | None) -> JoinSide:
@@ -258,7 +267,7 @@ class Analysis:
             columns.restrict(FilterScope.ANY if self._reference_counts[id(cte)] == 1 else FilterScope.NONE)
             return columns
         self._unseen.discard(table.name)
-        needs = self._needs[table.name]
+        needs = self.needs[table.name]
         origins = [FieldOrigin(needs, column.name, column.sql_type) for column in needs.relation.table.columns]
         return Columns([Field(folded(origin.column), origin, FilterScope.ANY, is_scanned=True) for origin in origins])
 

@@ -13,9 +13,9 @@ from gds.services.federation.planning.parsing import has_only, operands, parse_q
 from gds.services.federation.predicates import ALWAYS, Compare, In, IsNull, Operator, Predicate, all_of, any_of
 from gds.services.federation.predicates.type_families import NUMBERS, TypeFamily, widen_test
 
-_SIGNS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+SIGNS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-_MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _OPERATORS: dict[str, Operator] = {"<>": "<>", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 
 
@@ -50,9 +50,9 @@ class ConditionTranslator:
             join = all_of if isinstance(node, exp.And) != negated else any_of
             return join(self.predicate(operand, negated) for operand in operands(node, type(node)))
         left, right = node.args.get("this"), node.args.get("expression")
-        if (sign := _SIGNS.get(type(node))) and left and right:
+        if (sign := SIGNS.get(type(node))) and left and right:
             if not isinstance(left.unnest(), exp.Column):
-                left, right, sign = right, left, _MIRRORED[sign]
+                left, right, sign = right, left, MIRRORED[sign]
             return self._comparison(node, left, _OPPOSITE[sign] if negated else sign, [right])
         if isinstance(node, exp.Between) and has_only(node, "this", "low", "high"):
             return self._between(node, negated)

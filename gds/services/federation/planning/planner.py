@@ -1,16 +1,19 @@
 """Splits a query into a scan for each occurrence of a table, and the SQL that an engine runs over them.
 
-The engine runs the caller's own text with small edits, so nothing is translated, and every predicate that a source was
-sent is checked again. sqlglot's tree only tells what the sources need not send.
+The engine runs the caller's own text with small edits, and checks every scan's predicate again. sqlglot's tree tells
+what the sources need not send, and what `exact` can have them compute in the engine's place.
 """
 
 import re
 import secrets
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 from sqlglot import exp
 
+from gds.errors import LimitExceeded, SqlError
 from gds.resources.duckdb.names import folded
 from gds.resources.relational import Parameter
 from gds.resources.sql.names import quote_name
@@ -19,6 +22,9 @@ from gds.services.federation.plan import FederatedPlan, Function, KeyLink, Scan,
 from gds.services.federation.planning import select_forms
 from gds.services.federation.planning.analysis import Analysis
 from gds.services.federation.planning.deferred_calls import defer_calls
+from gds.services.federation.planning.exact.rewriting import Rewriter
+from gds.services.federation.planning.exact.terms import NotExact
+from gds.services.federation.planning.exact.whole_query import plan_whole_query
 from gds.services.federation.planning.parsing import Edit, ParsedQuery, apply_edits, has_only, parse_query
 from gds.services.federation.planning.scopes import CannotAnalyse, TableNeeds
 from gds.services.federation.planning.shadow_columns import ShadowColumns, plan_shadow_columns, refuse_ambiguous_case
@@ -29,6 +35,8 @@ from gds.services.federation.schema import Relation
 from gds.services.federation.settings import FederationLimits
 
 MOST_SCANS: int = FederationLimits.model_fields["federated_scans"].default
+# The rewriting looks through a SELECT again for each of its tables.
+_MOST_EXACT_TOKENS = 5000
 
 
 def plan_query(
@@ -38,9 +46,10 @@ def plan_query(
     functions: Sequence[Function] = (),
     *,
     push_down: bool = True,
+    exact: bool = False,
     most_scans: int = MOST_SCANS,
 ) -> FederatedPlan:
-    """Without `push_down`, every row of each table is fetched."""
+    """Without `push_down`, every row of each table is fetched. With `exact`, sources compute all that they can."""
     mark = f"$p{secrets.token_hex(4)}_"
     # Every occurrence of a table sees the same fragments.
     find = cache(find)
@@ -50,16 +59,32 @@ def plan_query(
     sql, called = defer_calls(sql, functions, repeated_names(written, find, most_scans) if functions else ())
     scanned = replace_tables(written if sql == written.sql else parse_query(sql), find, most_scans)
     parsed = parse_query(scanned.sql)
-    tables = [TableNeeds(name, relation) for name, relation in scanned.relations.items()]
-    try:
-        analysis = Analysis(parsed, tables, {f"{mark[1:]}{index}": value for index, value in enumerate(parameters)})
-        shadows, links = plan_shadow_columns(parsed, analysis, scanned.prefix), list(analysis.pushdown.links)
-    except (CannotAnalyse, RecursionError):
-        tables = [TableNeeds(needs.name, needs.relation, set(needs.relation.column_names)) for needs in tables]
-        shadows, links = ShadowColumns(), []
-    refuse_ambiguous_case(parsed, tables, shadows)
     # A sample of fewer rows is another sample.
     push_down = push_down and not parsed.tree.find(exp.TableSample)
+    empty = FederatedPlan(parsed.sql, mark, parameters, [], functions=called)
+    plan, analysis = _plan_scans(empty, parsed, scanned.relations, scanned.prefix, push_down=push_down)
+    if not (exact and push_down and analysis) or plan.pass_through or len(parsed.tokens) > _MOST_EXACT_TOKENS:
+        return plan
+    try:
+        return _plan_exactly(plan, parsed, analysis, scanned.prefix)
+    except RecursionError:
+        return plan
+
+
+def _plan_scans(
+    plan: FederatedPlan, parsed: ParsedQuery, relations: Mapping[str, Relation], prefix: str, *, push_down: bool
+) -> tuple[FederatedPlan, Analysis | None]:
+    """The plan for that text, with a scan of each relation."""
+    tables = [TableNeeds(name, relation) for name, relation in relations.items()]
+    parameters = {f"{plan.mark[1:]}{index}": value for index, value in enumerate(plan.parameters)}
+    analysis: Analysis | None
+    try:
+        analysis = Analysis(parsed, tables, parameters)
+        shadows, links = plan_shadow_columns(parsed, analysis, prefix), list(analysis.pushdown.links)
+    except (CannotAnalyse, RecursionError):
+        tables = [TableNeeds(needs.name, needs.relation, set(needs.relation.column_names)) for needs in tables]
+        analysis, shadows, links = None, ShadowColumns(), []
+    refuse_ambiguous_case(parsed, tables, shadows)
     scans = {
         needs: Scan(
             needs.name,
@@ -72,18 +97,52 @@ def plan_query(
         for needs in tables
     }
     indexes = {origin: len(shadows.labels) + index for index, origin in enumerate(shadows.names)}
-    return FederatedPlan(
-        apply_edits(parsed.sql, shadows.edits),
-        mark,
-        parameters,
-        list(scans.values()),
-        [KeyLink(scans[keys.needs], keys.column, scans[to.needs], to.column) for keys, to in links if push_down],
-        {
+    return replace(
+        plan,
+        sql=apply_edits(parsed.sql, shadows.edits),
+        scans=list(scans.values()),
+        links=[KeyLink(scans[keys.needs], keys.column, scans[to.needs], to.column) for keys, to in links if push_down],
+        shown={
             index: ShownColumn(scans[origin.needs], origin.column, indexes[origin])
             for index, origin in shadows.shown.items()
         },
-        called,
-        _pass_through(parsed.tree, list(scans.values()), shadows),
+        pass_through=_pass_through(parsed.tree, list(scans.values()), shadows),
+    ), analysis
+
+
+def _plan_exactly(plain: FederatedPlan, parsed: ParsedQuery, analysis: Analysis, prefix: str) -> FederatedPlan:
+    """All of the query goes to its one source if it can. Otherwise parts of it become derived relations."""
+    with suppress(NotExact):
+        scan, shown, types = plan_whole_query(parsed, analysis)
+        return replace(
+            plain, scans=[scan], links=(), shown={}, pass_through=shown, result_types=types, has_derived=True
+        )
+    rewriting = Rewriter(parsed, analysis, prefix).rewrite()
+    names = {scan.name: scan.relation.name for scan in plain.scans}
+    own_words = re.compile(rf"{re.escape(plain.mark)}\d+|{prefix}scan_\d+")
+    reasons = [own_words.sub(lambda word: names.get(word[0], "?"), reason) for reason in rewriting.reasons]
+    plain = replace(plain, reasons=list(dict.fromkeys(reasons)))
+    if not rewriting.is_changed:
+        return plain
+    try:
+        edited = parse_query(apply_edits(parsed.sql, rewriting.edits))
+    except (SqlError, LimitExceeded):
+        return plain
+    plan, followed = _plan_scans(plain, edited, rewriting.relations, prefix, push_down=True)
+    scans = {}
+    for scan in plan.scans:
+        # The analysis takes any word that it has not resolved for a column, but the rewriting has seen every use.
+        available = rewriting.available.get(scan.name, set(scan.relation.column_names))
+        if not followed or not available.issuperset(scan.shadows):
+            return plain
+        predicate = all_of([rewriting.predicates[scan.name], scan.predicate])
+        scans[scan] = replace(scan, computed=scan.computed & available, predicate=predicate)
+    return replace(
+        plan,
+        scans=list(scans.values()),
+        links=[replace(link, scan=scans[link.scan], to=scans[link.to]) for link in plan.links],
+        shown={index: replace(column, scan=scans[column.scan]) for index, column in plan.shown.items()},
+        has_derived=True,
     )
 
 

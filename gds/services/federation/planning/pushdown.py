@@ -35,6 +35,8 @@ class Pushdown:
     subqueries: dict[int, ResultFacts] = field(default_factory=dict)
     # A row of the second can matter only if it equals one of the first.
     links: dict[tuple[FieldOrigin, FieldOrigin], None] = field(default_factory=dict)
+    # What each conjunct, by id, has added to the predicates of its tables.
+    predicates_of: dict[int, list[tuple[TableNeeds, Predicate]]] = field(default_factory=dict)
 
     def condition(self, node: exp.Expr, scope: NameScope, removable: Collection[Field]) -> list[tuple[Field, Field]]:
         """Push a condition that every row of `removable` must meet. Returns the pairs of fields that it equates."""
@@ -68,7 +70,8 @@ class Pushdown:
             if resolved and resolved.origin and resolved.filter_scope and resolved in removable:
                 by_table.setdefault(resolved.origin.needs, {})[id(node)] = resolved
         for needs, fields in by_table.items():
-            needs.predicates.append(self._predicate(conjunct, fields))
+            needs.predicates.append(predicate := self._predicate(conjunct, fields))
+            self.predicates_of.setdefault(id(conjunct), []).append((needs, predicate))
 
     def _predicate(self, conjunct: exp.Expr, fields: Mapping[int, Field]) -> Predicate:
         def column(node: exp.Column) -> tuple[str, TypeFamily | None] | None:

@@ -52,6 +52,7 @@ _NAMES = {
 _SURE_DIGITS = {TypeFamily.FLOAT: 6, TypeFamily.DOUBLE: 14}
 _SMALLEST = Decimal("1e-20")
 _MOST_RANGES = 20
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _INTEGER = re.compile(r"-?[0-9]{1,38}")
 _DATETIME = re.compile(r"(\d{4}-\d\d-\d\d)([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+](0\d|1[0-5])(:[0-5]\d)?)?)?", re.ASCII)
 

@@ -16,13 +16,24 @@ from gds.container.calls.link import Link
 from gds.container.calls.sessions import SessionPool
 from gds.core import threads
 from gds.core.cancellation import Cancellation
-from gds.errors import AddressRefused, GdsError, NotAuthenticated, NotPermitted, SourceFailed, Subcode, TargetInvalid
+from gds.errors import (
+    AddressRefused,
+    GdsError,
+    LimitExceeded,
+    NotAuthenticated,
+    NotPermitted,
+    SourceFailed,
+    SqlError,
+    Subcode,
+    TargetInvalid,
+    ValueDoesNotFit,
+)
 from gds.markup import GDS, Element
 from gds.resources.sql.names import quote_name
 from gds.resources.tree.tables.catalog import FILE_FOLDER, is_fully_known, table_column
 from gds.rows import RowWriter, write_unbatched
 from gds.rows.batches import SmallBatch
-from gds.services.federation.schema import Fragment, Relation, Replica, Selection
+from gds.services.federation.schema import Fragment, Relation, Replica, Selection, SourceUnavailable
 from gds.services.federation.sources import dialects
 from gds.soap import catalog
 from gds.soap.queries import by_names
@@ -213,7 +224,9 @@ class ServiceSource:
             self._description.read_at = None
             message, hint = _INSTANCE.sub("", error.message), error.hint and _INSTANCE.sub("", error.hint)
             if not isinstance(error, NotAuthenticated | NotPermitted | AddressRefused):
-                raise SourceFailed(f"The source {self.address} failed: {message}", hint=hint) from None
+                is_refusal = isinstance(error, SqlError | ValueDoesNotFit | LimitExceeded | SourceFailed)
+                failure = SourceFailed if is_refusal else SourceUnavailable
+                raise failure(f"The source {self.address} failed: {message}", hint=hint) from None
             subcode, subject = error.subcode, error.subject
             if isinstance(error, NotAuthenticated):
                 # It is not the caller's token for this site that is wanted.

@@ -8,6 +8,7 @@ from decimal import Decimal
 from gds.resources.loading.sqlite_values import declared_kind
 from gds.resources.sql.names import quote_name
 from gds.rows import NUMBERS, Kind
+from gds.services.federation.derived import DerivedTable, parameter_mark
 from gds.services.federation.predicates import (
     ALWAYS,
     And,
@@ -25,7 +26,14 @@ from gds.services.federation.predicates import (
     tests_of,
     values_of,
 )
-from gds.services.federation.predicates.type_families import FLOATS, TEXTS, TypeFamily, coerce_to_family, family_of
+from gds.services.federation.predicates.type_families import (
+    FLOATS,
+    TEXTS,
+    UUID,
+    TypeFamily,
+    coerce_to_family,
+    family_of,
+)
 from gds.services.federation.schema import Selection
 from gds.soap.catalog import Table
 
@@ -34,8 +42,9 @@ MOST_VALUES = 20_000
 _MOST_CHARACTERS = 2_000_000
 _MOST_PARTS, _DEEPEST = 100, 8
 _MOST_DIGITS = 38
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# Stands for one in a name, while a condition's parameters are being numbered.
+_QUESTION_MARK = "\0"
 
 Sql = tuple[str, list[object]]
 
@@ -46,6 +55,8 @@ def statement(dbms: str, selection: Selection) -> Sql:
         sql, values = statement(dbms, replace(selection, counted=False))
         return f"select count(*) from ({sql}) counted", values
     dialect = _DIALECTS.get(dbms, _Dialect)(selection.table)
+    if isinstance(selection.table, DerivedTable):
+        return _derived_statement(dialect, selection.table, selection)
     table = quote_name(selection.table.schema, selection.table.name, mark=dialect.mark)
     sql = f"select {', '.join(map(dialect.quoted, selection.columns)) or '1'} from {table}"
     if dbms not in _DIALECTS:
@@ -54,6 +65,18 @@ def statement(dbms: str, selection: Selection) -> Sql:
     condition, values = dialect.condition(predicate)
     sql += "" if predicate == ALWAYS else f" where {condition}"
     return sql + ("" if selection.limit is None else f" limit {selection.limit}"), values
+
+
+def _derived_statement(dialect: "_Dialect", table: DerivedTable, selection: Selection) -> Sql:
+    outputs = dict(table.outputs)
+    names = selection.columns or list(outputs)[: table.query.keys is not None]
+    items = [f"{outputs[name]} as {quote_name(name, mark=dialect.mark)}" for name in names] or ["1"]
+    wanted = all_of(part for part in conjuncts(selection.predicate) if part not in table.implied)
+    predicate = _limit_size(map_tests(wanted, dialect.weaken))
+    condition, values = dialect.condition(predicate)
+    first, *rest = (piece.replace(_QUESTION_MARK, "?") for piece in condition.split("?"))
+    marked = first + "".join(parameter_mark(at) + piece for at, piece in enumerate(rest, len(table.query.values)))
+    return table.query.statement(items, "" if predicate == ALWAYS else f"({marked})", values, selection.limit)
 
 
 def _limit_size(predicate: Predicate) -> Predicate:
@@ -93,6 +116,8 @@ class _Dialect:
     orders_text = False
 
     def quoted(self, name: str) -> str:
+        if isinstance(self.table, DerivedTable):
+            return dict(self.table.inputs)[name].replace("?", _QUESTION_MARK)
         return quote_name(name, mark=self.mark)
 
     def type_of(self, test: Test) -> str:
@@ -148,7 +173,7 @@ class _PostgreSql(_Dialect):
         if isinstance(test, In) and self.family(test) is TypeFamily.TEXT:
             # It would refuse these values, and no row has one.
             test = replace(test, values=tuple(value for value in test.values if "\0" not in str(value)))
-            if self.type_of(test) == "UUID" and not all(_UUID.fullmatch(str(value)) for value in test.values):
+            if self.type_of(test) == "UUID" and not all(UUID.fullmatch(str(value)) for value in test.values):
                 return ALWAYS
         return super().weaken(test)
 

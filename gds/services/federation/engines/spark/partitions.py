@@ -145,7 +145,9 @@ def _integer_key(tables: Sequence[Table]) -> str | None:
 
 def _key_ranges(replica: Replica, key: str, cancellation: Cancellation) -> list[Predicate]:
     """A single range of all the rows, unless the table is large and its source says so quickly."""
-    source, all_keys = replica.source, Selection(replica.table, (key,))
+    # A derived table's conditions are left out, since other scans of the table use the same ranges.
+    table = Table(replica.table.schema, replica.table.name, replica.table.is_view, replica.table.columns)
+    source, all_keys = replica.source, Selection(table, (key,))
     assert isinstance(source, ServiceSource)
     keys, some = source.statement(all_keys)[0], source.statement(replace(all_keys, limit=2 * ROWS_OF_A_RANGE))[0]
     if source.statement(replace(all_keys, predicate=Compare(key, "<", 0)))[0] == keys:
