@@ -66,6 +66,14 @@ def is_date_part_call(node: exp.Expr) -> bool:
     return isinstance(node, exp.Anonymous) and folded(node.name) in ("date_part", "datepart")
 
 
+def is_conjunct(node: exp.Expr) -> bool:
+    """Whether a WHERE keeps only the rows of which it is true."""
+    above = node.parent
+    while isinstance(above, exp.And | exp.Paren):
+        above = above.parent
+    return isinstance(above, exp.Where)
+
+
 def is_distinct(aggregate: exp.Expr) -> bool:
     return isinstance(aggregate.this, exp.Distinct)
 

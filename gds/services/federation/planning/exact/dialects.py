@@ -28,6 +28,8 @@ class Dialect:
     has_semi_joins = False
     # Whether it reuses a subquery's answer for outer text that is equal under the column's own collation.
     caches_subqueries = False
+    # Whether IN (SELECT ...) may be false where it should be NULL, for a value that the subquery's type cannot hold.
+    confuses_null_in = False
     # Whether it is DuckDB, so that constants, types and the text of values need no care.
     is_duckdb = False
     # Whether doubts go in `SourceQuery.checks`, and not in a guard.
@@ -242,6 +244,7 @@ class MariaDb(Dialect):
     mark = "`"
     has_hash_joins = False
     caches_subqueries = True
+    confuses_null_in = True
     types: ClassVar = {
         "TINYINT( UNSIGNED)?|SMALLINT": (Type.INTEGER, "SMALLINT"),
         "SMALLINT UNSIGNED|MEDIUMINT( UNSIGNED)?|INT": (Type.INTEGER, "INTEGER"),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from sqlglot import exp
 
-from gds.services.federation.planning.exact.blocks import Block, Member, origin_of
+from gds.services.federation.planning.exact.blocks import Block, Member, is_conjunct, origin_of
 from gds.services.federation.planning.exact.dialects import Dialect
 from gds.services.federation.planning.exact.terms import NotExact, Term
 from gds.services.federation.planning.scopes import FieldOrigin, TableNeeds
@@ -68,12 +68,9 @@ def check_subquery(node: exp.Expr, block: Block, dialect: Dialect, tested: Term 
     """Refuse one that the source might run again for each outer row, with no index."""
     pairs = equalities(block)
     outer = {origin.needs for origin, _ in pairs} - {member.needs for member in block.members}
-    holder = (node.parent if tested else node) or node
-    is_negated = isinstance(holder.parent, exp.Not)
-    above = holder.parent.parent if is_negated and holder.parent else holder.parent
-    while isinstance(above, exp.And | exp.Paren):
-        above = above.parent
-    is_semi_join = dialect.has_semi_joins and isinstance(above, exp.Where) and not (tested and is_negated)
+    # NOT EXISTS is a join too, but NOT IN is not.
+    holder = node.parent if node.parent and (tested or isinstance(node.parent, exp.Not)) else node
+    is_semi_join = dialect.has_semi_joins and is_conjunct(holder)
     if dialect.is_duckdb:
         return
     if not is_correlated:

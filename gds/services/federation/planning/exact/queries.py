@@ -16,6 +16,7 @@ from gds.services.federation.planning.exact.blocks import (
     Condition,
     Member,
     Value,
+    is_conjunct,
     is_distinct,
     origin_of,
 )
@@ -276,6 +277,8 @@ class QueryTranslator(ExpressionTranslator):
             item = self.result(clauses, block, values[0])
         if tested:
             self.check_comparable(tested, item)
+            if item.nullable and self.dialect.confuses_null_in and not is_conjunct(node.parent or node):
+                raise NotExact("the source may take NULL for false")
             item = item.written(self.dialect.comparable(item))
         query, whole = self.finish(clauses, [item])
         sql = f"{'exists ' * isinstance(node, exp.Exists)}({query.select([item.sql])})"
