@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sqlglot import Dialect, exp
 from sqlglot.errors import ParseError, TokenError
@@ -16,6 +17,7 @@ _TOO_DEEP = "The SQL is nested too deeply."
 _FLATTEN = f"Brackets may be {DEEPEST} deep. Name inner queries in a WITH, and give each JOIN its own ON."
 # sqlglot tries some constructs twice, so nesting them doubles its work each time.
 _NODES_PER_TOKEN = 8
+_LONGEST_KEPT = 1000
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ class ParsedQuery:
 
 
 def parse_query(sql: str) -> ParsedQuery:
+    """A short query is often repeated with other parameters, so its tree is shared. Never change a tree."""
+    return (_kept if len(sql) <= _LONGEST_KEPT else _parse)(sql)
+
+
+@lru_cache(64)
+def _kept(sql: str) -> ParsedQuery:
+    return _parse(sql)
+
+
+def _parse(sql: str) -> ParsedQuery:
     dialect = Dialect.get_or_raise("duckdb")
     try:
         tokens = dialect.tokenize(plain := _without_comments(sql))
