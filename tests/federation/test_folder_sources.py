@@ -19,6 +19,7 @@ def folder(tmp_path_factory):
     # Only their ends tell their types and columns.
     (root / "codes.csv").write_text("code,filler\n" + f"10,{'x' * 50}\n" * 25_000 + "007,x\n")
     (root / "late.jsonl").write_text(f'{{"a":"{"x" * 50}"}}\n' * 25_000 + '{"a":"y","b":1}\n')
+    (root / "blank.csv").write_text("id,,name\n" + f"1,,{'x' * 50}\n" * 25_000 + "2,5,y\n")
     for year in (2023, 2024):
         pq.write_table(pa.table({"frog": range(100), "year": [year] * 100}), root / f"{year}.parquet")
     return root
@@ -46,6 +47,7 @@ def site(request, start_module_site, folder, make_sqlite):
         ('select count(*), max(year) from lab."*.parquet" p join zoo.pond on p.frog = pond.id', [(2, 2024)]),
         ("select code from lab.\"codes.csv\" where code < '1'", [("007",)]),
         ("select * from lab.\"late.jsonl\" where a = 'y'", [("y", 1)]),
+        ('select * from lab."blank.csv" where id = 2', [(2, 5, "y")]),
         ('select * from lab."Calls.txt" union all select * from lab."calls.txt"', [(5,), (6,)]),
         ("select count(*) from lab.files where path like '%.parquet'", [(2,)]),
     ],

@@ -220,6 +220,24 @@ def test_a_large_file_has_no_types_in_the_schema_until_it_has_been_read(open_url
     assert types() == ["VARCHAR"]
 
 
+def test_the_schema_has_all_of_a_files_columns_or_none(open_url, tmp_path_factory):
+    root = tmp_path_factory.mktemp("blank")
+    write(root, {"late.csv": "id,,name\n" + f"1,,{'x' * 50}\n" * 25_000 + "2,5,y\n"})
+    folder = open_url(f"files:{root}")
+    assert folder.tables(Cancellation())[1].columns == ()
+    Collected(folder, 'select * from "late.csv" limit 0')
+    assert [column.name for column in folder.tables(Cancellation())[1].columns] == ["id", "column_2", "name"]
+
+
+def test_the_type_of_a_pattern_does_not_depend_on_the_row_groups_that_are_read(open_url, tmp_path_factory):
+    root = tmp_path_factory.mktemp("mixed")
+    pq.write_table(pa.table({"day": [date(2024, 1, 2)], "n": [2]}), root / "a.parquet")
+    pq.write_table(pa.table({"day": [datetime(2020, 1, 1, 5)], "n": [0.5]}), root / "b.parquet")
+    folder = open_url(f"files:{root}")
+    for condition in ("day >= '2024-01-02 10:00'", "n = '1.6' and day > '2024-01-01'"):
+        assert Collected(folder, f'select n from "*.parquet" where {condition}').rows == [], condition
+
+
 def test_the_schema_of_many_files_is_bounded_and_the_others_can_be_queried(open_url, tmp_path_factory):
     root = tmp_path_factory.mktemp("many")
     write(root, {f"deep/{number:04}.csv": "a\n1\n" for number in range(catalog.MOST_TABLES)} | {"top.csv": "a\n1\n"})

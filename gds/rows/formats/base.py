@@ -63,6 +63,8 @@ class ReadContext:
     process_place: Callable[[], AbstractContextManager[object]] = nullcontext
     # The decoder adds a sentence for each thing that it has decided about the file, such as rows that it skipped.
     notes: list[str] = field(default_factory=list)
+    # The positions of the columns that were left out for having neither a heading nor a value.
+    blank_columns: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

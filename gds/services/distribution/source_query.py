@@ -12,8 +12,10 @@ from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, NotFound, SqlError, Subcode, nearest
 from gds.perform.activity import Scope
 from gds.resources.relational import Database
+from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Purpose, Statement
 from gds.resources.sql.whole_table import select_table
+from gds.resources.tree.tables.catalog import FILE_FOLDER
 from gds.rows import CHANGE, Column
 from gds.services.session.description import tables_named
 from gds.soap import catalog
@@ -55,7 +57,10 @@ class SubscriptionSource:
         if rules.query and rules.table:
             raise BadMessage("Give a query or a table, not both.")
         key = rules.key
-        if rules.table:
+        if rules.table and database.product.name == FILE_FOLDER:
+            # A folder's schema may lack the file or its columns, and the file's next version may have others.
+            sql = f"select * from {quote_name(rules.table)}"
+        elif rules.table:
             table = find_table(service, rules.table, cancellation)
             sql = select_table(database.product.name, table, only=rules.only)
             key = key or table.primary_key

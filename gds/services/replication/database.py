@@ -13,6 +13,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.settings import Limits
 from gds.errors import BadDocument, BadMessage, NotFound, NotPermitted, TargetInvalid, TransactionError, nearest
 from gds.markup import Element, element
+from gds.resources.tree.tables.catalog import FILE_FOLDER
 from gds.rows import Rows, folded, text_and_strays
 from gds.services.federation import global_schema
 from gds.services.federation.global_schema import ListedReplica
@@ -57,6 +58,9 @@ class ReplicatedDatabase:
         if schema.get("freeSql") == "false":
             raise NotPermitted(f"{service.address} runs only the requests that its owner has published.")
         dbms, held = data.findtext("{*}dataResourceManagementSystem") or "", data[-1]
+        if dbms == FILE_FOLDER:
+            hint = "To keep a table up to date with one of its files, use a subscription."
+            raise BadMessage(f"{service.address} is a folder, and only databases can be replicated.", hint=hint)
         replicas, takes = global_schema.replicas_from_xml(held), markup.texts(held, "takes")
         return cls(service, cancellation, dbms, catalog.from_xml(schema), list(replicas), takes)
 

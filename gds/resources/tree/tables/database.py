@@ -29,7 +29,7 @@ from gds.resources.tree.tables.source import DataFiles
 from gds.rows import Column, Rows, RowWriter, copy, schema_of
 from gds.rows.files import RowsFileWriter
 from gds.rows.formats.base import Format
-from gds.rows.formats.reading.row_groups import Condition
+from gds.rows.formats.reading.row_groups import ANY_ROW, Condition
 from gds.soap.catalog import Table
 
 _MOST_TABLES = 100
@@ -162,6 +162,8 @@ class _Staging:
 
     def stage(self, name: str, files: Sequence[FileInfo], condition: Condition) -> StagedFiles:
         """Consecutive files with the same types share a staged file."""
+        if condition != ANY_ROW and not self.reader.can_skip_rows(files, self.wanted):
+            condition = ANY_ROW
         names: list[str] = []
         used: list[Column] = []
         writers: list[RowsFileWriter] = []

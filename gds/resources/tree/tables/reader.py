@@ -120,6 +120,14 @@ class FileReader:
                 self.descriptions.put(file, description)
                 yield description.columns, rows
 
+    def can_skip_rows(self, files: Sequence[FileInfo], wanted: frozenset[str] | None) -> bool:
+        """Where the files of a table differ in their types, the rows that are read decide the common type."""
+        if not all(not file.is_folder and self._is_parquet(file) for file in files):
+            return False
+        each = ({column.name: column for column in selected(self.columns(file), wanted)} for file in files)
+        first = next(each)
+        return all(columns == first for columns in each)
+
     def _is_parquet(self, file: FileInfo) -> bool:
         with closing(FileVersion(self.files, file, self.cancellation)) as stored:
             return columnar.is_parquet(stored.read(_START_BYTES))
@@ -156,8 +164,8 @@ class FileReader:
             # A note tells of a heading or a row that a load into a table might take another way.
             is_regular = not (typed or rows.notes or any(column.loose for column in rows.columns))
             streams = is_regular and not is_sample and (file.size or 0) > SAMPLE_BYTES
-            if is_cut and any(column.loose for column in rows.columns):
-                # A key of JSON may first appear in the last row.
+            if is_cut and (context.blank_columns or any(column.loose for column in rows.columns)):
+                # A key of JSON may first appear in the last row, and so may a value under a blank heading.
                 columns = ()
             batches = self._batches(file, rows, columns, is_typed=bool(typed))
             yield Description(columns, not is_cut, streams), Rows(columns, batches)

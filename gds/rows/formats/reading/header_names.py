@@ -35,6 +35,7 @@ def with_names(table: RawTable, names: Mapping[int, str], context: ReadContext, 
                     if not name and utf8(text_and_strays(values)[0]).strip():
                         filled.add(position)
             positions = sorted(position for position, name in names.items() if name or position in filled)
+            context.blank_columns.extend(names.keys() - positions)
             indexes = {position: index for index, position in enumerate(names)}
             selected = [indexes[position] for position in positions]
             spilled.width, spilled.selected = len(names), selected
