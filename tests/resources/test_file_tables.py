@@ -234,8 +234,8 @@ def test_the_type_of_a_pattern_does_not_depend_on_the_row_groups_that_are_read(o
     pq.write_table(pa.table({"day": [date(2024, 1, 2)], "n": [2]}), root / "a.parquet")
     pq.write_table(pa.table({"day": [datetime(2020, 1, 1, 5)], "n": [0.5]}), root / "b.parquet")
     folder = open_url(f"files:{root}")
-    for condition in ("day >= '2024-01-02 10:00'", "n = '1.6' and day > '2024-01-01'"):
-        assert Collected(folder, f'select n from "*.parquet" where {condition}').rows == [], condition
+    assert Collected(folder, """select n from "*.parquet" where day >= '2024-01-02 10:00'""").rows == []
+    assert Collected(folder, 'select typeof(n) from "*.parquet" where n = 2').rows == [("DOUBLE",)]
 
 
 def test_the_schema_of_many_files_is_bounded_and_the_others_can_be_queried(open_url, tmp_path_factory):
@@ -313,7 +313,7 @@ CONSTANTS = {
 
 def test_skipping_row_groups_keeps_duckdbs_answer(open_url, tmp_path_factory):
     root, table, chance = tmp_path_factory.mktemp("groups"), awkward_table(), random.Random(15)
-    pq.write_table(table, root / "a.parquet", row_group_size=4)
+    pq.write_table(table, root / "a.parquet", row_group_size=4, store_decimal_as_integer=True)
     folder, plain = open_url(f"files:{root}"), duckdb.connect()
     plain.execute("set TimeZone = 'UTC'")
     plain.from_arrow(table).create('"a.parquet"')
@@ -355,7 +355,20 @@ def test_skipping_row_groups_keeps_duckdbs_answer(open_url, tmp_path_factory):
     ],
 )
 def test_statistics_rule_row_groups_out(tmp_path, test, read):
-    pq.write_table(awkward_table().drop_columns("nested"), tmp_path / "a.parquet", row_group_size=4)
+    table = awkward_table().drop_columns("nested")
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=4, store_decimal_as_integer=True)
     with pq.ParquetFile(tmp_path / "a.parquet") as file:
         may_match = group_filter(test, {field.name: (index, field) for index, field in enumerate(file.schema_arrow)})
         assert [index for index in range(6) if may_match(file.metadata.row_group(index))] == read
+
+
+def test_the_statistics_of_decimals_stored_as_bytes_are_not_trusted(open_url, tmp_path_factory):
+    root = tmp_path_factory.mktemp("decimals")
+    table = pa.table({"d": pa.array([Decimal("1.00"), Decimal("2.00")], pa.decimal128(25, 2))})
+    pq.write_table(table, file := root / "a.parquet", compression="none", use_dictionary=False)
+    # Older writers ordered signed bytes, so that 2.00 came before 1.00.
+    written = file.read_bytes()
+    footer = len(written) - 8 - int.from_bytes(written[-8:-4], "little")
+    file.write_bytes(written[:footer] + written[footer:].replace((100).to_bytes(11), (200).to_bytes(11)))
+    assert pq.read_metadata(file).row_group(0).column(0).statistics.min == 2
+    assert Collected(open_url(f"files:{root}"), 'select d from "a.parquet" where d = 1').rows == [("1.00",)]

@@ -99,5 +99,8 @@ def _column_range(field: pa.Field, statistics: "pq.Statistics | None") -> _Range
         return (least * unit, greatest * unit) if unit else None
     if pa.types.is_string(field.type) or pa.types.is_large_string(field.type):
         return least, greatest
+    if statistics.physical_type.endswith("BYTE_ARRAY"):
+        # Older versions of Spark and Arrow put such decimals in the wrong order, and readers do not notice.
+        return None
     least, greatest = Decimal(statistics.min), Decimal(statistics.max)
     return None if least.is_nan() or greatest.is_nan() else (least, greatest)
