@@ -50,8 +50,8 @@ class Factory(Parent):
         ]
 
     def start(self) -> None:
-        # The site is in its own registry by the time it says that it is ready.
-        self._registrations[0].refresh()
+        # The site is in its own registry by the time it says that it is ready. A large folder must not delay that.
+        self._registrations[0].refresh(partial(describe, self.scope, self._copies, is_brief=True))
         for registration in self._registrations:
             registration.start()
 

@@ -15,6 +15,7 @@ from gds.markup import OGSI, TYPES, Element, add, element
 from gds.perform.activity import Scope
 from gds.resources.relational import Database
 from gds.resources.tree.store import TreeResource
+from gds.resources.tree.tables.resource import QueriedFiles
 from gds.services.federation.settings import FederationResource
 from gds.soap import addresses, lifetime
 from gds.soap.locator import Locator
@@ -25,7 +26,7 @@ from gds_factory.settings import FactoryLimits
 log = logging.getLogger(__name__)
 
 
-def describe(scope: Scope, copies: Copies, cancellation: Cancellation) -> Element:
+def describe(scope: Scope, copies: Copies, cancellation: Cancellation, *, is_brief: bool = False) -> Element:
     """The content of an entry: what a search can match."""
     attributes = {"name": scope.name, "dbms": scope.resource.product.name}
     root = element(TYPES("resourceDescription"), attributes=attributes)
@@ -33,9 +34,12 @@ def describe(scope: Scope, copies: Copies, cancellation: Cancellation) -> Elemen
     for keyword in scope.settings.keywords:
         add(root, TYPES("keyword"), keyword)
     if isinstance(scope.resource, TreeResource):
-        # It has no tables to list, but its entry too must lapse if it stops answering.
+        # It may have no tables to list, but its entry too must lapse if it stops answering.
         scope.resource.stat((), cancellation)
-    tables = scope.resource.tables(cancellation) if isinstance(scope.resource, Database) else []
+    if isinstance(scope.resource, QueriedFiles):
+        tables = scope.resource.tables(cancellation, is_brief=is_brief)
+    else:
+        tables = scope.resource.tables(cancellation) if isinstance(scope.resource, Database) else []
     for table in tables:
         table_attributes = {"name": table.name, "schema": table.schema, "comment": table.comment}
         node = add(root, TYPES("table"), attributes=table_attributes)
@@ -89,10 +93,10 @@ class Registration:
                 if not self._site.container.lease.successor():
                     self._service(self._entry, None).destroy()
 
-    def refresh(self) -> None:
+    def refresh(self, describe: Callable[[Cancellation], Element] | None = None) -> None:
         """Renew the entry, or add a new one if it is gone or no longer true."""
         try:
-            content = self._content(self._cancellation)
+            content = (describe or self._content)(self._cancellation)
             current = markup.serialise(content)
             if current != self._registered or not self._renew():
                 self._add(content)

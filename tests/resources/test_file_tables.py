@@ -372,3 +372,11 @@ def test_the_statistics_of_decimals_stored_as_bytes_are_not_trusted(open_url, tm
     file.write_bytes(written[:footer] + written[footer:].replace((100).to_bytes(11), (200).to_bytes(11)))
     assert pq.read_metadata(file).row_group(0).column(0).statistics.min == 2
     assert Collected(open_url(f"files:{root}"), 'select d from "a.parquet" where d = 1').rows == [("1.00",)]
+
+
+def test_long_headings_do_not_swell_the_schema(open_url, tmp_path_factory):
+    root = tmp_path_factory.mktemp("headings")
+    write(root, {f"{number}.json": f'{{"{"k" * 900_000}":1}}' for number in range(8)} | {"short.json": '{"k":1}'})
+    listed = open_url(f"files:{root}").tables(Cancellation())
+    assert sum(len(column.name) for table in listed for column in table.columns) < 5_000_000
+    assert [column.name for column in listed[-1].columns] == ["k"]

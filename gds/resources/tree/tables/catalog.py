@@ -22,7 +22,7 @@ from gds.soap.catalog import UNKNOWN_TYPE, Table, TableColumn
 
 # What a folder calls itself in `dataResourceManagementSystem`.
 FILE_FOLDER = "File folder"
-SECONDS = 5
+SECONDS, BRIEF_SECONDS = 5, 1
 MOST_TABLES = 1000
 _MOST_ENTRIES, _MOST_COLUMNS = 20_000, 50_000
 # What one listing reads of the files that it does not know yet.
@@ -41,15 +41,17 @@ def files_table(is_whole: bool = True) -> Table:
     return Table(None, FILES, True, tuple(map(table_column, listing.FILE_COLUMNS)), comment=comment)
 
 
-def tables(reader: FileReader) -> list[Table]:
+def tables(reader: FileReader, *, is_brief: bool) -> list[Table]:
     """Once the reader's cancellation is raised, it gives what it knows by then."""
     found, is_whole = _data_files(reader.files, reader.cancellation)
-    _sample_new(reader, found)
+    _sample_new(reader, found, is_brief)
     listed, room = [], _MOST_COLUMNS
     for file in found:
         description = reader.descriptions.get(file) or Description()
-        room -= len(description.columns)
-        listed.append(_table(file, description if room >= 0 else Description()))
+        if description.size(file) > room:
+            description = Description()
+        room -= description.size(file)
+        listed.append(_table(file, description))
     return [files_table(is_whole), *listed]
 
 
@@ -102,7 +104,7 @@ def _is_utf8(path: FilePath) -> bool:
     return not any("\ud800" <= character <= "\udfff" for character in format_path(path))
 
 
-def _sample_new(reader: FileReader, files: list[FileInfo]) -> None:
+def _sample_new(reader: FileReader, files: list[FileInfo], is_brief: bool) -> None:
     lower = {name: min(most, getattr(reader.limits, name)) for name, most in _UNPACKED_LIMITS.items()}
     sampler, room = replace(reader, limits=reader.limits.model_copy(update=lower)), _MOST_SAMPLED_BYTES
     new = (file for file in files if not (reader.descriptions.get(file) or _is_too_large(file)))
@@ -115,7 +117,7 @@ def _sample_new(reader: FileReader, files: list[FileInfo]) -> None:
             continue
         except Exception as error:
             # One that takes a listing's whole time would otherwise keep every later file from being read.
-            if reader.cancellation.reason and index:
+            if reader.cancellation.reason and (index or is_brief):
                 return
             is_open = reader.cancellation.reason or isinstance(error, LimitExceeded) or _may_be_cut(file)
             description = Description(problem=None if is_open else to_public_error(error).message)

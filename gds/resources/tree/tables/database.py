@@ -49,12 +49,13 @@ class FileTables:
     descriptions: Descriptions = field(default_factory=Descriptions)
     formats: Mapping[str, Format] = field(default_factory=_formats)
 
-    def tables(self, files: DataFiles, cancellation: Cancellation) -> list[Table]:
+    def tables(self, files: DataFiles, cancellation: Cancellation, *, is_brief: bool = False) -> list[Table]:
         if not self.origin.free_sql:
             # The names and headings of the files are data, which only the published requests may give away.
             return [catalog.files_table(is_whole=False)]
-        with cancellation.or_after(catalog.SECONDS, TimeLimitExceeded("The schema has had its time.")) as in_time:
-            found = catalog.tables(self._reader(files, in_time))
+        seconds = catalog.BRIEF_SECONDS if is_brief else catalog.SECONDS
+        with cancellation.or_after(seconds, TimeLimitExceeded("The schema has had its time.")) as in_time:
+            found = catalog.tables(self._reader(files, in_time), is_brief=is_brief)
         cancellation.check()
         return found
 

@@ -34,6 +34,7 @@ from gds.rows.formats.reading.row_groups import ANY_ROW, Condition
 SAMPLE_BYTES = MEGABYTE
 _START_BYTES = 1024
 _MOST_REMEMBERED_COLUMNS = 200_000
+_NAME_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Description:
     streams: bool = False
     # Why it cannot be read.
     problem: str | None = None
+
+    def size(self, file: FileInfo) -> int:
+        """In columns, of which one with a long full name counts as several."""
+        path = len(format_path(file.path))
+        return 1 + sum(1 + (path + len(column.name)) // _NAME_CHARACTERS for column in self.columns)
 
 
 class Descriptions:
@@ -65,13 +71,14 @@ class Descriptions:
         with self._lock:
             self._forget(file.path)
             self._known[file.path] = file, description
-            self._size += len(description.columns) + 1
+            self._size += description.size(file)
             while self._size > _MOST_REMEMBERED_COLUMNS:
                 self._forget(next(iter(self._known)))
 
     def _forget(self, path: FilePath) -> None:
         if path in self._known:
-            self._size -= len(self._known.pop(path)[1].columns) + 1
+            file, description = self._known.pop(path)
+            self._size -= description.size(file)
 
 
 @dataclass(frozen=True)

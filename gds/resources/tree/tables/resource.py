@@ -36,8 +36,9 @@ class QueriedFiles(FileResource):
         own._tables = replace(self._tables, user=user)
         return own
 
-    def tables(self, cancellation: Cancellation) -> list[Table]:
-        return self._tables.tables(self, cancellation)
+    def tables(self, cancellation: Cancellation, *, is_brief: bool = False) -> list[Table]:
+        """A brief listing leaves more of the files to the next one."""
+        return self._tables.tables(self, cancellation, is_brief=is_brief)
 
     def parse(self, sql: str, purpose: Purpose) -> Statement:
         return SYNTAX.parse(sql, purpose)
