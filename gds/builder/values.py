@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from importlib import import_module
-from typing import Any, Literal, Protocol, TypeGuard
+from typing import Any, Literal, Protocol, Self, TypeGuard
 from uuid import UUID
 
 from gds import markup
@@ -34,6 +34,20 @@ Form = tuple[dict[str, str], str | None]
 
 class Untyped(str):
     """A parameter as a person typed it, which may be a number or text."""
+
+
+class Interval(timedelta):
+    """A result's interval that has days. It keeps its text, since a day is not 24 hours when the clocks change."""
+
+    text: str
+
+    def __new__(cls, microseconds: int, text: str) -> Self:
+        interval = super().__new__(cls, microseconds=microseconds)
+        interval.text = text
+        return interval
+
+    def __reduce__(self) -> tuple[type[Self], tuple[int, str]]:
+        return type(self), (self // timedelta.resolution, self.text)
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,8 @@ def parameter_form(value: object, position: int) -> Form:
             return exact_form(value)
         case str() | date() | time() | UUID():
             return exact_form(markup.spelled(value), type="text")
+        case Interval():
+            return {"type": "text"}, value.text
         case timedelta():
             return {"type": "text"}, _duration(value)
         case bool():

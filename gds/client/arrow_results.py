@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from gds.rows import Kind, Rows
 from gds.rows.formats.base import WriteOptions
-from gds.rows.formats.decimals import DECIMAL128_DIGITS, with_decimal_sizes
-from gds.rows.formats.to_arrow import distinctly_typed, typed
+from gds.rows.formats.decimals import DECIMAL128_DIGITS, DECIMAL256_DIGITS
+from gds.rows.formats.to_arrow import distinctly_typed, settle_types, typed
 
 # A double gives back any number of so many digits, unless it is too near to zero.
 _DOUBLE_DIGITS = 15
@@ -24,22 +24,21 @@ def batches(rows: Rows, as_text: str) -> Iterator[pa.RecordBatch]:
 
 
 def table(rows: Rows, as_text: str) -> pa.Table:
-    schema, batches = typed(rows, _in_memory(as_text))
+    schema, batches = typed(*_in_memory(rows, as_text))
     return pa.Table.from_batches(list(batches), schema)
 
 
 def table_for_polars(rows: Rows, as_text: str) -> pa.Table:
-    options = _in_memory(as_text)
-    return _distinct_table(with_decimal_sizes(rows, options, DECIMAL128_DIGITS), options)
+    return _distinct_table(*_in_memory(rows, as_text, DECIMAL128_DIGITS))
 
 
 def lazy_reader(rows: Rows, as_text: str, take: Callable[[], Rows]) -> tuple[Rows, pa.RecordBatchReader]:
-    """The rows with the sizes of their decimals, and a reader that calls `take` for them only once it is read."""
+    """The rows with their types settled, and a reader that calls `take` for them only once it is read."""
 
     def batches() -> Iterator[pa.RecordBatch]:
         yield from take().batches
 
-    rows = with_decimal_sizes(rows, options := WriteOptions(as_text))
+    rows, options = settle_types(rows, WriteOptions(as_text))
     return rows, pa.RecordBatchReader.from_batches(*distinctly_typed(Rows(rows.columns, batches()), options))
 
 
@@ -48,13 +47,12 @@ def pandas_frame(pandas: Any, rows: Rows, as_text: str, decimals: str) -> Any:
 
     Arrow's decimals are the exception: pandas cannot sort or describe them, and it cuts their mean to their scale.
     """
-    options = _in_memory(as_text)
-    texts = options.text_columns(rows.columns)
+    texts = WriteOptions(as_text).text_columns(rows.columns)
     indexes = {index for index, column in enumerate(rows.columns) if column.kind is Kind.DECIMAL} - texts
     columns = [
         replace(column, kind=Kind.TEXT) if index in indexes else column for index, column in enumerate(rows.columns)
     ]
-    table = _distinct_table(replace(rows, columns=columns), options)
+    table = _distinct_table(*_in_memory(replace(rows, columns=columns), as_text))
     floats = {index for index in indexes if decimals == "float" or (decimals == "auto" and _fits_double(table[index]))}
     for index in floats:
         table = table.set_column(index, table.column_names[index], table[index].cast(pa.float64()))
@@ -65,9 +63,9 @@ def pandas_frame(pandas: Any, rows: Rows, as_text: str, decimals: str) -> Any:
     return frame
 
 
-def _in_memory(as_text: str) -> WriteOptions:
+def _in_memory(rows: Rows, as_text: str, most_digits: int = DECIMAL256_DIGITS) -> tuple[Rows, WriteOptions]:
     """For a reader that will hold all the rows anyway."""
-    return WriteOptions(as_text, scratch=io.BytesIO)
+    return settle_types(rows, WriteOptions(as_text, scratch=io.BytesIO), most_digits, reads_all=True)
 
 
 def _distinct_table(rows: Rows, options: WriteOptions) -> pa.Table:

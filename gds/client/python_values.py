@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from gds.builder.values import Interval
 from gds.soap import compound
 from gds.soap.columns import FLOATS, INTEGERS, Column, Kind, bytes_of
 from gds.soap.raw_results import SmallResult
@@ -70,7 +71,7 @@ def _json(text: str) -> object:
 def _interval(text: str) -> object:
     if (length := compound.microseconds(text)) is not None:
         with suppress(OverflowError):
-            return timedelta(microseconds=length)
+            return Interval(length, text) if "day" in text else timedelta(microseconds=length)
     return text
 
 

@@ -51,12 +51,12 @@ _RESPELLINGS = {"true": "t", "false": "f", "inf": "Infinity", "-inf": "-Infinity
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _MOST_DIMENSIONS = 6
 
-# An interval with no months. Like the patterns of arrays, it is for both Python and RE2.
-DURATION = (
-    r"(?:(?P<days>-?[0-9]{1,10}) days?)? ?(?:(?P<sign>[-+]?)"
-    r"(?P<hours>[0-9]{2,10}):(?P<minutes>[0-9]{2}):(?P<seconds>[0-9]{2})(?:\.(?P<fraction>[0-9]{1,6}))?)?"
+# An interval with no days or months. Like the patterns of arrays, it is for both Python and RE2.
+CLOCK = (
+    r"(?P<sign>[-+]?)"
+    r"(?P<hours>[0-9]{2,10}):(?P<minutes>[0-9]{2}):(?P<seconds>[0-9]{2})(?:\.(?P<fraction>[0-9]{1,6}))?"
 )
-_DURATION = re.compile(DURATION)
+_DURATION = re.compile(rf"(?:(?P<days>-?[0-9]{{1,10}}) days?)? ?(?:{CLOCK})?")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 from datetime import timedelta
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gds
+from gds.builder.values import Interval
 from gds.errors import ValueDoesNotFit
 from gds.rows import Kind
 from gds.rows.formats import arrays, json_values
@@ -92,9 +94,17 @@ def test_other_text_is_no_array(text):
 def test_a_duration_has_the_length_that_postgresql_says(session):
     seconds = session.query("select extract(epoch from span) from t order by id")
     expected = [None if count is None else timedelta(microseconds=int(count * 10**6)) for (count,) in seconds]
-    sql = "select span from t order by id"
-    assert [span for (span,) in session.query(sql)] == session.query(sql).table()["span"].to_pylist() == expected
-    assert session.query(sql).to_polars()["span"].dtype == pl.Duration("us")
+    assert [span for (span,) in session.query("select span from t order by id")] == expected
+    sql = "select span - date_trunc('day', span) + extract(day from span) * interval '24:00' as v from t order by id"
+    assert session.query(sql).table()["v"].to_pylist() == expected
+    assert session.query(sql).to_polars()["v"].dtype == pl.Duration("us")
+
+
+@pytest.mark.parametrize("text", ["25:00:00", "1 day", "1 day 01:00:00", "-1 days +24:00:00"])
+def test_an_interval_keeps_its_days_and_hours_as_a_parameter(session, text):
+    ((value,),) = session.query("select ?::interval", [text])
+    assert isinstance(value, timedelta)
+    assert list(session.query("select ?::interval::text", [pickle.loads(pickle.dumps(value))])) == [(text,)]
 
 
 @pytest.mark.parametrize(
@@ -108,14 +118,24 @@ def test_a_duration_has_the_length_that_postgresql_says(session):
         ("array[interval '1 year']", ["1 year"]),
         ("interval '1 mon 2 days'", "1 mon 2 days"),
         ("interval '2147483647 days'", "2147483647 days"),
+        ("array[interval '1 day -24:00']", [Interval(0, "1 day -24:00:00")]),
     ],
 )
-def test_what_arrow_cannot_hold_is_named_and_travels_as_text(session, sql, python):
+def test_what_arrow_cannot_hold_travels_as_text(session, sql, python):
     sql = f"select v from (values (null), (null), ({sql})) t(v)"
     assert repr(list(session.query(sql))[2]) == repr((python,))
-    with pytest.raises(ValueDoesNotFit, match=r"(?s)Row 3, column 'v'.*asText"):
-        exported(session, sql, "parquet")
-    assert session.query(sql, as_text="compound").table().schema.types == [pa.string()]
+    texts = {"v": [text for (text,) in session.query(sql, as_text="compound")]}
+    assert pq.read_table(io.BytesIO(exported(session, sql, "parquet"))).to_pydict() == texts
+    assert pa.table(session.query(sql)).to_pydict() == session.query(sql).to_polars().to_dict(as_series=False) == texts
+
+
+def test_the_last_row_can_make_a_column_text_unless_arrays_have_begun_to_stream(session):
+    last = "select case when n < 200000 then {} else {} end as v, repeat('x', 40) from generate_series(1, 200000) n"
+    spans, matrices = last.format("interval '25:00'", "'1 mon'"), last.format("array[n]", "'{{1},{2}}'")
+    assert pq.read_table(io.BytesIO(exported(session, spans, "parquet")))["v"][-2:].to_pylist() == ["25:00:00", "1 mon"]
+    assert session.query(matrices).table()["v"][-2:].to_pylist() == ["{199999}", "{{1},{2}}"]
+    with pytest.raises(ValueDoesNotFit, match=r"(?s)Row 200000, column 'v'.*asText=.v"):
+        exported(session, matrices, "arrow")
 
 
 def test_a_type_that_could_not_be_converted_stays_text(session):
@@ -162,10 +182,8 @@ def test_what_is_exported_loads_again(session, route):
         session.load("back", session.query(EVERYTHING).to_polars(), mode="replace")
     else:
         session.load("back", io.BytesIO(exported(session, EVERYTHING, route)), format=route, mode="replace")
-    # A duration does not say which of its hours were days. A frame does not say that it came from an interval.
-    same = ["span", "intervals"] if route == "polars" else ["span"] if route != "jsonl" else []
     for name in [*ARRAYS, "span", "doc", "raw"]:
-        differs = f"t.{name}{'::text' * (name not in same)} is distinct from b.{name}{'::text' * (name not in same)}"
+        differs = f"t.{name}::text is distinct from b.{name}::text"
         assert list(session.query(f"select id from t left join back b using (id) where {differs}")) == [], name
 
 

@@ -28,13 +28,6 @@ def time_text(count: int, digits: int) -> str:
     return f"{text}.{fraction:0{digits}}".rstrip("0") if fraction else text
 
 
-def interval_text(count: int, digits: int) -> str:
-    """A duration as PostgreSQL writes the difference of two timestamps: whole days, and the rest."""
-    sign, (days, rest) = -1 if count < 0 else 1, divmod(abs(count), 86_400 * 10**digits)
-    parts = [f"{sign * days} day{'s' * (sign * days != 1)}"] if days else []
-    return " ".join([*parts, time_text(sign * rest, digits)] if rest or not days else parts)
-
-
 def timestamp_text(count: int, digits: int, zone: str = "", *, julian: bool = False) -> str:
     days, rest = divmod(count, 86_400 * 10**digits)
     return date_text(days, f" {time_text(rest, digits)}{zone}", julian=julian)

@@ -103,12 +103,10 @@ def _unwrapped(values: pa.Array) -> pa.Array:
 
 
 def _as_exported(sql_type: str, values: pa.Array) -> pa.Array:
-    """As `text_of`, but a list or a duration that names its SQL type has that type's text again."""
+    """As `text_of`, but a list that names its SQL type has that type's text again."""
     is_list = pa.types.is_list(values.type) or pa.types.is_large_list(values.type)
     if is_list and sql_type.endswith("[]") and not pa.types.is_nested(values.type.value_type):
-        return arrays.literals(values, _as_exported(sql_type.removesuffix("[]"), values.flatten()))
-    if pa.types.is_duration(values.type) and sql_type.lower() == "interval":
-        return _each(values.view(pa.int64()), partial(calendar.interval_text, digits=_DIGITS[values.type.unit]))
+        return arrays.literals(values, text_of(values.flatten()))
     return text_of(values)
 
 

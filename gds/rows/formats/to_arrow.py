@@ -1,6 +1,7 @@
 """Turns the text of rows into typed Arrow arrays, or names the value that has no such form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -11,7 +12,8 @@ from gds.rows import Column, Kind, Rows, bytes_of, distinct_names, each_value, t
 from gds.rows.batches import ColumnGroups
 from gds.rows.formats import arrays
 from gds.rows.formats.base import WriteOptions
-from gds.rows.formats.decimals import DECIMAL128_DIGITS, as_text_hint, with_decimal_sizes
+from gds.rows.formats.decimals import DECIMAL128_DIGITS, DECIMAL256_DIGITS, DecimalSize, as_text_hint, needs_size
+from gds.rows.formats.lookahead import read_ahead
 from gds.rows.formats.vectorized import concatenate
 from gds.soap import compound
 
@@ -29,6 +31,17 @@ _TYPES = {
     Kind.TIMESTAMP: pa.timestamp("us"),
     Kind.INSTANT: pa.timestamp("us", "UTC"),
 }
+
+
+@dataclass(frozen=True)
+class _SettledOptions(WriteOptions):
+    """The options for rows that have been read ahead."""
+
+    # The columns of arrays or intervals that stay text because of their values.
+    misfits: frozenset[int] = frozenset()
+
+    def text_columns(self, columns: Sequence[Column]) -> set[int]:
+        return super().text_columns(columns) | self.misfits
 
 
 def _arrow_type(column: Column) -> pa.DataType:
@@ -49,8 +62,48 @@ def temporal(text: pa.Array, kind: Kind) -> pa.Array:
     return text.cast(_TYPES[kind])
 
 
+def settle_types(
+    rows: Rows, options: WriteOptions, most_digits: int = DECIMAL256_DIGITS, *, reads_all: bool = False
+) -> tuple[Rows, WriteOptions]:
+    """Find the sizes of decimals, and the columns of arrays or intervals that must stay text, by reading ahead.
+
+    Decimals and intervals need all the rows. A column's arrays nearly always have one shape, so its first rows will do.
+    """
+    if isinstance(options, _SettledOptions):
+        return rows, options
+    as_text = options.text_columns(rows.columns)
+    columns = {index: column for index, column in enumerate(rows.columns) if index not in as_text}
+    sizes = {
+        index: DecimalSize(column, index + 1, most_digits)
+        for index, column in columns.items()
+        if needs_size(column, most_digits)
+    }
+    intervals = {index for index, each in columns.items() if compound.is_duration(compound.element_of(each) or each)}
+    fitting = intervals | {index for index, column in columns.items() if compound.element_of(column)}
+    misfits: set[int] = set()
+
+    def sized(index: int) -> Column:
+        return sizes[index].column() if index in sizes else rows.columns[index]
+
+    def look(batch: pa.RecordBatch) -> None:
+        for index in sorted(sizes.keys() - misfits):
+            try:
+                sizes[index].add(text_and_strays(batch.column(index))[0])
+            except ValueDoesNotFit:
+                if index not in fitting:
+                    raise
+                misfits.add(index)
+        misfits.update(index for index in fitting - misfits if _converted(sized(index), batch.column(index)) is None)
+
+    if sizes or fitting:
+        rows = read_ahead(rows, look, options.scratch if reads_all or sizes or intervals else None)
+    settled = list(map(sized, range(len(rows.columns))))
+    return replace(rows, columns=settled), _SettledOptions(options.as_text, misfits=frozenset(misfits))
+
+
 def typed(rows: Rows, options: WriteOptions) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    rows, as_text = with_decimal_sizes(rows, options), options.text_columns(rows.columns)
+    rows, options = settle_types(rows, options)
+    as_text = options.text_columns(rows.columns)
     schema = pa.schema(
         pa.field(
             column.name,
@@ -104,6 +157,8 @@ def _convert_or_fail(column: Column, position: int, values: pa.Array, rows_befor
             values, rows_before = values[half:], rows_before + half
     text, kind = next(each_value(column, values))
     guessed = " The first rows decided that type; if they are all NULL, sort them last." if column.loose else ""
+    if compound.is_compound(column):
+        guessed = " The first rows decided that type."
     what = column.type_name if compound.is_compound(column) else kind
     raise ValueDoesNotFit(
         f"Row {rows_before + 1}, column '{column.name}': the {what} value {str(text)[:60]!r} "
@@ -144,15 +199,15 @@ def _lists(element: Column, text: pa.Array) -> pa.Array | None:
 
 
 def _durations(text: pa.Array) -> pa.Array | None:
-    """`compound.microseconds` is the plain counterpart. Raises ArrowInvalid for one that is too long."""
-    found = pc.extract_regex(text, f"^{compound.DURATION}$")
-    if found.null_count > text.null_count or pc.equal(pc.ascii_trim(text, " "), "").true_count:
+    """None if one has days or months, whose lengths vary. Raises ArrowInvalid for one that is too long."""
+    found = pc.extract_regex(text, f"^{compound.CLOCK}$")
+    if found.null_count > text.null_count:
         return None
-    days, sign, *clock, fraction = found.flatten()
-    days, hours, minutes, seconds = (pc.ascii_lpad(part, 1, "0").cast(pa.int64()) for part in (days, *clock))
+    sign, *clock, fraction = found.flatten()
+    hours, minutes, seconds = (part.cast(pa.int64()) for part in clock)
     sign = pc.if_else(pc.equal(sign, "-"), -1, 1)
     seconds = pc.add(pc.multiply(pc.add(pc.multiply(hours, 60), minutes), 60), seconds)
-    whole = pc.multiply_checked(pc.add(pc.multiply(days, 86_400), pc.multiply(sign, seconds)), 10**6)
+    whole = pc.multiply_checked(pc.multiply(sign, seconds), 10**6)
     fraction = pc.multiply(sign, pc.ascii_rpad(fraction, 6, "0").cast(pa.int64()))
     return pc.add_checked(whole, fraction).view(pa.duration("us"))
 
