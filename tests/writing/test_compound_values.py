@@ -166,6 +166,12 @@ def test_json_lines_nests_arrays_and_jsonb(session):
     assert list(map(json.loads, lines(session, long))) == [{"a": ['"' * 9000000], "b": ["é" * 500000]}]
 
 
+def test_a_document_that_looks_like_binary_data_is_written_as_text(session):
+    text = '{"base64": "AP8="}'
+    (line,) = lines(session, f"select '{text}'::jsonb as v")
+    assert json.loads(line) == {"v": text}
+
+
 def test_one_word_gives_the_text_of_all_three_and_changes_no_other_column(session):
     cast = ", ".join(f"{name}::text" for name in [*ARRAYS, "span", "doc", "raw"])
     for limit in (5, 200):

@@ -26,6 +26,8 @@ _SPECIALS = SpecialCharacters(filter(str.isascii, ESCAPES))
 _STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrtu])*"'
 # An array or an object of JSON's tokens on one line. A column of several fragments may also have other text.
 _NESTED = rf"^[\[{{](?:(?:{_STRING}|[-+.0-9eE ,:\[\]{{}}]|true|false|null)*)[\]}}]$"
+# A load would take this object for binary data.
+_LIKE_BINARY = r'^\{"base64": "[^"]*"\}$'
 
 
 def encode_column(column: Column, values: pa.Array) -> pa.Array:
@@ -60,7 +62,8 @@ def encode_nested(column: Column, text: pa.Array) -> pa.Array:
         encoded = arrays.joined(lists, fill_null(elements, "null"), "[]")
         others = pc.and_(encoded.is_null(), text.is_valid())
         return pc.coalesce(encoded, replace_where(text, others, partial(encode_array, kind=element.kind)))
-    encoded = replace_where(text, pc.invert(pc.match_substring_regex(text, _NESTED)), quoted)
+    nests = pc.and_not(pc.match_substring_regex(text, _NESTED), pc.match_substring_regex(text, _LIKE_BINARY))
+    encoded = replace_where(text, pc.invert(nests), quoted)
     for character in _also_escaped(utf8(encoded)):
         encoded = pc.replace_substring(encoded, character, ESCAPES[character])
     return encoded
