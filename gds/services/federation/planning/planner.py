@@ -4,6 +4,7 @@ The engine runs the caller's own text with small edits, and checks every scan's 
 what the sources need not send, and what `exact` can have them compute in the engine's place.
 """
 
+import hashlib
 import re
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -35,6 +36,7 @@ from gds.services.federation.schema import Relation
 from gds.services.federation.settings import FederationLimits
 
 MOST_SCANS: int = FederationLimits.model_fields["federated_scans"].default
+_MARK_KEY = secrets.token_bytes()
 # The rewriting looks through a SELECT again for each of its tables.
 _MOST_EXACT_TOKENS = 5000
 
@@ -50,7 +52,8 @@ def plan_query(
     most_scans: int = MOST_SCANS,
 ) -> FederatedPlan:
     """Without `push_down`, every row of each table is fetched. With `exact`, sources compute all that they can."""
-    mark = f"$p{secrets.token_hex(4)}_"
+    # No text can hold its own mark, and equal texts have equal marks, so that they are parsed once.
+    mark = f"$p{hashlib.blake2s(ascii(statement.parts).encode(), digest_size=8, key=_MARK_KEY).hexdigest()}_"
     # Every occurrence of a table sees the same fragments.
     find = cache(find)
     sql = expand_table_shorthand(statement.filled(f" {mark}{index} " for index in range(len(parameters))))
