@@ -52,6 +52,12 @@ def test_known_traps_give_what_duckdb_gives_on_the_whole_tables(oracle, source):
         oracle.check(query, {"on": oracle.on})
 
 
+@pytest.mark.parametrize("table", ["kept.result", "f.pg.u"])
+def test_a_join_key_that_ends_in_a_blank_is_not_refused_as_a_misspelt_constant(oracle, table):
+    sql = f"select t.id, u.id from lite.t t join {table} u on t.s = u.c where t.s in ('a', 'a ')"
+    assert oracle.check(random_queries.Query(sql))
+
+
 @pytest.mark.parametrize("table", ["pg.unfit", "maria.unfit", "lite.unfit"])
 def test_a_value_that_duckdb_cannot_hold_is_counted_but_never_computed_with(oracle, table):
     assert list(oracle.on.query(f"select count(*), count(z) from {table}")) == [(4, 3)]

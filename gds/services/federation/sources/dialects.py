@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 
+from gds.resources.duckdb.text_types import right_spelling
 from gds.resources.loading.sqlite_values import declared_kind
 from gds.resources.sql.names import quote_name
-from gds.rows import NUMBERS, Kind
+from gds.rows import NUMBERS, Column, Kind
 from gds.services.federation.derived import DerivedTable, parameter_mark
 from gds.services.federation.predicates import (
     ALWAYS,
@@ -230,6 +231,13 @@ class _Sqlite(_Dialect):
 
 class _DuckDb(_Dialect):
     orders_text = True
+
+    def weaken(self, test: Test) -> Predicate:
+        # It refuses such a constant beside a column that was of one of these types, which its schema may not show.
+        columns = [Column("", Kind.TEXT, name) for name in ("bpchar", "uuid")]
+        texts = [] if isinstance(test, IsNull) else [value for value in values_of(test) if isinstance(value, str)]
+        is_refused = any(right_spelling(column, text) for column in columns for text in texts)
+        return ALWAYS if is_refused else super().weaken(test)
 
 
 class _Federation(_DuckDb):
