@@ -141,8 +141,7 @@ def _single(number):
 
 
 def _described(column):
-    """A file's column has no type name of its own."""
-    return column.name, column.kind, column.type_name or column.kind.upper(), column.precision, column.scale, column.labels
+    return column.name, column.kind, column.type_name, column.precision, column.scale, column.labels
 
 
 def _types_follow_rows(query):

@@ -58,6 +58,15 @@ def test_a_join_key_that_ends_in_a_blank_is_not_refused_as_a_misspelt_constant(o
     assert oracle.check(random_queries.Query(sql))
 
 
+@pytest.mark.parametrize("table", ["kept.result", "f.pg.u", 'files."u.parquet"'])
+@pytest.mark.parametrize(
+    "sql",
+    ["select distinct s, x, c from {0}", "select a.x, a.c from {0} a join {0} b on a.m = b.id order by a.id limit 3"],
+)
+def test_a_source_that_runs_duckdb_changes_no_type(oracle, table, sql):
+    assert oracle.check(random_queries.Query(sql.format(table)))
+
+
 @pytest.mark.parametrize("table", ["pg.unfit", "maria.unfit", "lite.unfit"])
 def test_a_value_that_duckdb_cannot_hold_is_counted_but_never_computed_with(oracle, table):
     assert list(oracle.on.query(f"select count(*), count(z) from {table}")) == [(4, 3)]

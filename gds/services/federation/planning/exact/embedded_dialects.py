@@ -114,7 +114,7 @@ class Sqlite(Dialect):
 
 
 class DuckDb(Dialect):
-    """A kept result, a folder or another federation. Its SQL means the same, but its values decide its types."""
+    """Another federation. Its SQL means the same, but its values decide its types."""
 
     is_duckdb = True
     has_semi_joins = True
@@ -154,3 +154,9 @@ class DuckDb(Dialect):
 
     def group_keys(self, term: Term) -> list[str]:
         return [term.sql]
+
+
+class DuckDbOverFiles(DuckDb):
+    """A kept result or a folder."""
+
+    joins_keep_columns = False

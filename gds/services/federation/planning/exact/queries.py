@@ -1,6 +1,6 @@
 """Translates aggregates, subqueries and the clauses of a SELECT, for one replica of its tables."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
@@ -21,7 +21,7 @@ from gds.services.federation.planning.exact.blocks import (
     origin_of,
 )
 from gds.services.federation.planning.exact.dialects import Dialect, MariaDb, PostgreSql
-from gds.services.federation.planning.exact.embedded_dialects import DuckDb, Sqlite
+from gds.services.federation.planning.exact.embedded_dialects import DuckDb, DuckDbOverFiles, Sqlite
 from gds.services.federation.planning.exact.expressions import ExpressionTranslator, joined, negated, unsupported
 from gds.services.federation.planning.exact.terms import EXACT_NUMBERS, FLOATS, NotExact, Term, Type
 from gds.services.federation.planning.parsing import has_only, operands, without_brackets
@@ -34,8 +34,8 @@ _DIALECTS: dict[str, Callable[[], Dialect]] = {
     "MariaDB": MariaDb,
     "MySQL": MariaDb,
     "SQLite": Sqlite,
-    "DuckDB": DuckDb,
-    "File folder": DuckDb,
+    "DuckDB": DuckDbOverFiles,
+    "File folder": DuckDbOverFiles,
     "Federation": DuckDb,
 }
 # The digits that a sum can gain, from more rows than any source could add up.
@@ -280,13 +280,15 @@ class QueryTranslator(ExpressionTranslator):
             if item.nullable and self.dialect.confuses_null_in and not is_conjunct(node.parent or node):
                 raise NotExact("the source may take NULL for false")
             item = item.written(self.dialect.comparable(item))
-        query, whole = self.finish(clauses, [item])
+        query, whole = self.finish(clauses, [replace(item, is_column=False)])
         sql = f"{'exists ' * isinstance(node, exp.Exists)}({query.select([item.sql])})"
         facts = {"tables": whole.tables, "doubts": whole.doubts, "checks": whole.checks}
         return replace(item, sql=sql, is_column=False, nullable=True, **facts)  # type: ignore[arg-type]
 
-    def finish(self, clauses: Clauses, results: Iterable[Term]) -> tuple[SourceQuery, Term]:
+    def finish(self, clauses: Clauses, results: Collection[Term]) -> tuple[SourceQuery, Term]:
         """The query, with its guards. The term has its checks, and the tables and doubts that are an outer query's."""
+        if len(clauses.members) > 1 and not self.dialect.joins_keep_columns and any(term.is_column for term in results):
+            raise NotExact("a column would lose its type and its text in the source's join")
         on = [term for terms in clauses.on.values() for term in terms]
         terms = [*clauses.where, *on, *(clauses.keys or ()), *clauses.having, *clauses.order, *results]
         whole = Term.of("", Type.OTHER, *terms)

@@ -50,6 +50,8 @@ def plan_whole_query(parsed: ParsedQuery, analysis: Analysis) -> tuple[Scan, lis
         if not is_shown:
             if not (term.is_column or is_key_call(value) or isinstance(value, AGGREGATES)):
                 raise NotExact("the engine computes the results")
+            if term.is_column and dialect.is_duckdb:
+                raise NotExact("the engine gives a distinct column its type")
             term = term.written(dialect.as_result(term))
             types |= {} if dialect.is_duckdb else {f"c{len(terms)}": _column_of(term.engine_type)}
         labels.append(label or Spans(parsed.sql).default_name(_item_of(value)))
