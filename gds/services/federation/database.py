@@ -69,7 +69,8 @@ class Federation:
             planned = partial(
                 plan_query, statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans
             )
-            plan = planned(exact=True)
+            # Only DuckDB has all the rows before it calls a web service, and so can start again without repeating one.
+            plan = planned(exact=not functions or isinstance(self.engine, DuckDb))
             if plan.functions or not runs:
                 # No web service is called for a run that might be repeated.
                 check.confirm()
@@ -91,7 +92,7 @@ class Federation:
             self._engine_for(evaluation.plan).run(evaluation, to)
         except SourceFailed as error:
             is_final = isinstance(error, SourceUnavailable) or to.has_begun or evaluation.cancellation.reason
-            if is_final or not evaluation.plan.has_derived:
+            if is_final or evaluation.calls or not evaluation.plan.has_derived:
                 raise
             to.schema_check.confirm()
             reason = f"Only wider conditions were sent after an exact statement failed. {error.message}"

@@ -32,10 +32,10 @@ def start(start_module_site, make_sqlite, lab):
     )
     sources = start_module_site(resources={"a": {"url": f"sqlite:///{p}"}, "b": {"url": f"sqlite:///{t}"}})
 
-    def start(sources_too=(), **limits):
+    def start(sources_too=(), push_down=False, **limits):
         federates = {name: sources.factory_of(name) for name in ("a", "b", *sources_too)}
         # With push-down, the sources would hide a call that comes too early.
-        resource = {"federates": federates, "functions": [lab.wsdl], "push_down": False}
+        resource = {"federates": federates, "functions": [lab.wsdl], "push_down": push_down}
         remotes = {"sources": {"url": sources.url}, "lab": {"url": lab.url}}
         return start_module_site(resources={"all": resource}, remotes=remotes, **limits)
 
@@ -143,6 +143,14 @@ def test_a_value_that_would_change_fails_the_query(session):
 def test_a_fault_names_the_function_its_service_and_the_arguments(session, lab):
     with pytest.raises(SourceFailed, match=rf"picky\('13'\) of the service {lab.url}service failed: .*Unlucky"):
         rows(session, "select picky(x) from p")
+
+
+def test_a_fault_does_not_have_a_pushed_down_query_make_its_calls_again(start, lab):
+    with gds.connect(start(push_down=True).factory) as session:
+        lab.calls.clear()
+        with pytest.raises(SourceFailed, match="Unlucky"):
+            rows(session, "select picky(twice(x) + 1) from p where x = 6")
+        assert lab.calls == [6]
 
 
 def test_the_limits_on_calls(start, lab):
