@@ -106,6 +106,13 @@ def test_a_value_that_the_engine_would_refuse_is_still_refused(sessions, source)
     assert list(on.query(f"select count(v), sum(big) from {source}.odd")) == [(2, 2**63)]
 
 
+def test_a_query_that_would_take_long_to_translate_is_left_to_the_engine(sessions):
+    on, off = sessions
+    sql = f"select field, sum({' + '.join(['id'] * 50)}) from pg.star group by 1 order by {', '.join('2' * 1500)}"
+    assert "too complex" in _steps(on, sql)[1]["note"]
+    assert _answer(on, sql) == _answer(off, sql)
+
+
 def test_explain_says_why_the_engine_was_needed(sessions):
     on, _ = sessions
     assert "UPPER(label)" in _steps(on, "select count(*) from pg.star where upper(label) = 'J1'")[1]["note"]

@@ -57,6 +57,8 @@ class Analysis:
         self.select_items: dict[int, Sequence[SelectItem]] = {}
         self.fields: dict[int, Field] = {}
         self.using: dict[int, Sequence[tuple[Field, Field]]] = {}
+        # Those that exact translation has taken, for the average replica.
+        self.translation_steps = 0.0
         self._parsed, self.needs = parsed, {needs.name: needs for needs in tables}
         self._unseen = set(self.needs)
         self._cte_of_table = find_table_references(parsed.tree).ctes

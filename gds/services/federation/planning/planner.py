@@ -24,7 +24,7 @@ from gds.services.federation.planning import select_forms
 from gds.services.federation.planning.analysis import Analysis
 from gds.services.federation.planning.deferred_calls import defer_calls
 from gds.services.federation.planning.exact.rewriting import Rewriter
-from gds.services.federation.planning.exact.terms import NotExact
+from gds.services.federation.planning.exact.terms import NotExact, TooManySteps
 from gds.services.federation.planning.exact.whole_query import plan_whole_query
 from gds.services.federation.planning.parsing import Edit, ParsedQuery, apply_edits, has_only, parse_query
 from gds.services.federation.planning.scopes import CannotAnalyse, TableNeeds
@@ -70,8 +70,8 @@ def plan_query(
         return plan
     try:
         return _plan_exactly(plan, parsed, analysis, scanned.prefix)
-    except RecursionError:
-        return plan
+    except (RecursionError, TooManySteps):
+        return replace(plan, reasons=["Only wider conditions were sent: the query is too complex to translate."])
 
 
 def _plan_scans(

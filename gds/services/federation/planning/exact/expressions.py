@@ -29,6 +29,7 @@ from gds.services.federation.planning.exact.terms import (
     INTEGER_SIZES,
     NotExact,
     Term,
+    TooManySteps,
     Type,
 )
 from gds.services.federation.planning.parsing import has_only, operands, without_brackets
@@ -41,6 +42,8 @@ _ARITHMETIC: dict[type[exp.Expr], str] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?)?", re.ASCII)
 # Well within what each database takes.
 _MOST_PARTS, _MOST_VALUES, _LONGEST_TEXT, _LONGEST_SQL = 100, 1000, 1000, 20_000
+# An expression is translated again for each plan that is tried, and for each position or label that stands for it.
+_MOST_STEPS = 20_000
 
 
 def unsupported(node: exp.Expr) -> NoReturn:
@@ -50,8 +53,9 @@ def unsupported(node: exp.Expr) -> NoReturn:
 class ExpressionTranslator:
     """The translator for one statement. Each method gives a `Term`, or raises NotExact."""
 
-    def __init__(self, analysis: Analysis, dialect: Dialect) -> None:
-        self.analysis, self.dialect = analysis, dialect
+    def __init__(self, analysis: Analysis, dialect: Dialect, replicas: int) -> None:
+        """`replicas` is how many get a statement like this one."""
+        self.analysis, self.dialect, self._replicas = analysis, dialect, replicas
         # Those that the statement can read: each one's alias, its table, and whether an outer join may leave it out.
         self.tables: dict[TableNeeds, tuple[str, Table, bool]] = {}
 
@@ -79,7 +83,13 @@ class ExpressionTranslator:
         origin = origin_of(value, self.analysis)
         return replace(self.column(origin), doubts=()) if origin else self.value(value)
 
+    def _count_step(self) -> None:
+        self.analysis.translation_steps += 1 / self._replicas
+        if self.analysis.translation_steps > _MOST_STEPS:
+            raise TooManySteps
+
     def value(self, value: Value) -> Term:
+        self._count_step()
         if origin := origin_of(value, self.analysis):
             if (term := self.column(origin)).type is Type.OTHER:
                 raise NotExact(f"the source compares the type of {origin.column} in its own way")
@@ -114,6 +124,7 @@ class ExpressionTranslator:
 
     def constant(self, node: exp.Expr) -> Constant | None:
         """A float stands for a double."""
+        self._count_step()
         node, parameters = without_brackets(node), self.analysis.pushdown.parameters
         if isinstance(node, exp.Placeholder) and isinstance(given := parameters.get(node.name), float):
             return given

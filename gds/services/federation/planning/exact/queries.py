@@ -68,7 +68,8 @@ class QueryTranslator(ExpressionTranslator):
     def __init__(self, analysis: Analysis, first: TableNeeds, replica: Replica) -> None:
         if replica.source.dbms not in _DIALECTS:
             raise NotExact("the site does not know the source's rules")
-        super().__init__(analysis, _DIALECTS[replica.source.dbms]())
+        replicas = sum(len(fragment.replicas) for fragment in first.relation.fragments)
+        super().__init__(analysis, _DIALECTS[replica.source.dbms](), replicas)
         self._first, self._replica, self._aliases = first, replica, 0
         # The SELECT whose aggregates may be used, and the one whose labels may.
         self._grouped: Block | None = None

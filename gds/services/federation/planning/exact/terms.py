@@ -11,6 +11,10 @@ class NotExact(Exception):
     """The lack of an exact translation. Its message is the reason, as a clause."""
 
 
+class TooManySteps(Exception):
+    """The end of exact planning for a whole query, which has had its share of the processor."""
+
+
 class Type(StrEnum):
     """A group of types whose values compare alike, in DuckDB and in an exact translation."""
 

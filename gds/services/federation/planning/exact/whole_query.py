@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cache, partial
 
 from sqlglot import exp
 
@@ -39,6 +40,7 @@ def plan_whole_query(parsed: ParsedQuery, analysis: Analysis) -> tuple[Scan, lis
             raise NotExact("the source has no quick way to join them")
         if not is_small and not join_costs.cannot_grow(block.members, pairs):
             raise NotExact("the join may have more rows than its tables")
+    spans = cache(partial(Spans, parsed.sql))
     terms: list[Term] = []
     labels: list[str] = []
     types: dict[str, Column] = {}
@@ -54,7 +56,7 @@ def plan_whole_query(parsed: ParsedQuery, analysis: Analysis) -> tuple[Scan, lis
                 raise NotExact("the engine gives a distinct column its type")
             term = term.written(dialect.as_result(term))
             types |= {} if dialect.is_duckdb else {f"c{len(terms)}": _column_of(term.engine_type)}
-        labels.append(label or Spans(parsed.sql).default_name(_item_of(value)))
+        labels.append(label or spans().default_name(_item_of(value)))
         terms.append(term)
     if not terms:
         raise NotExact("the query has no results")
