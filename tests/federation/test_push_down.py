@@ -61,7 +61,11 @@ def test_a_join_key_that_ends_in_a_blank_is_not_refused_as_a_misspelt_constant(o
 @pytest.mark.parametrize("table", ["kept.result", "f.pg.u", 'files."u.parquet"'])
 @pytest.mark.parametrize(
     "sql",
-    ["select distinct s, x, c from {0}", "select a.x, a.c from {0} a join {0} b on a.m = b.id order by a.id limit 3"],
+    [
+        "select distinct s, x, c from {0}",
+        "select x, c from {0} where v not like 'a!%' escape '!'",
+        "select a.x, a.c from {0} a join {0} b on a.m = b.id order by a.id limit 3",
+    ],
 )
 def test_a_source_that_runs_duckdb_changes_no_type(oracle, table, sql):
     assert oracle.check(random_queries.Query(sql.format(table)))

@@ -160,3 +160,9 @@ class DuckDbOverFiles(DuckDb):
     """A kept result or a folder."""
 
     joins_keep_columns = False
+
+    def like(self, term: Term, pattern: Pattern) -> Term:
+        # DuckDB does not write ESCAPE out as it read it, so `one_table` would add no shadow columns.
+        if any(char in "%_" and not is_wild for char, is_wild in pattern):
+            raise NotExact("with ESCAPE, the source's columns would lose their types and their text")
+        return super().like(term, pattern)
