@@ -5,13 +5,16 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.csv
 
 from gds.rows import BATCH_VALUES, Column, Kind, Rows, batched, schema_of
-from gds.soap.raw_results import SmallResult
+
+# It loads lxml, which the decoders' template does without.
+if TYPE_CHECKING:
+    from gds.soap.raw_results import SmallResult
 
 _PARSING = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 _NEITHER_QUOTE_NOR_LINE_END = bytes(set(range(256)) - set(b'"\n'))
@@ -125,11 +128,11 @@ class SmallBatch:
         return [pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(schema_of(self.columns))))]
 
 
-def rows_of(result: SmallResult) -> Rows:
+def rows_of(result: "SmallResult") -> Rows:
     return Rows(result.columns, batched(small_batches(result)))
 
 
-def small_batches(result: SmallResult) -> list[SmallBatch]:
+def small_batches(result: "SmallResult") -> list[SmallBatch]:
     values = [
         [
             (cell[0], Kind(cell[1])) if isinstance(cell, list) else (cell, column.kind)

@@ -1,5 +1,6 @@
 """Runs a site behind an HTTP server, on threads of its own."""
 
+import asyncio
 import logging
 import socket
 import ssl
@@ -22,6 +23,7 @@ from gds.soap.lifetime import Clock
 
 # No browser may guess what a reply is, and no cache may keep it.
 _HEADERS = [("X-Content-Type-Options", "nosniff"), ("Cache-Control", "no-store")]
+_SECONDS_TO_ACCEPT = 0.005
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:
@@ -72,6 +74,18 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn overlooks a connection that it is just accepting, and leaves open any that outlast its wait."""
+        for listener in sockets or ():
+            asyncio.get_running_loop().remove_reader(listener)
+        await asyncio.sleep(_SECONDS_TO_ACCEPT)
+        await super().shutdown(sockets)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await asyncio.sleep(0)
+
+
 @contextmanager
 def _running_uvicorn(site: Site, listener: socket.socket, tls: ssl.SSLContext | None) -> Iterator[None]:
     logging.getLogger("uvicorn.error").addFilter(_is_unexpected)
@@ -92,7 +106,7 @@ def _running_uvicorn(site: Site, listener: socket.socket, tls: ssl.SSLContext | 
     )
     config.load()
     config.ssl = tls
-    server = uvicorn.Server(config)
+    server = _Server(config)
     task = threads.start(lambda: server.run([listener]), "http")
     try:
         yield

@@ -52,12 +52,14 @@ def is_an_executors(port, cluster):
 
 @contextmanager
 def watching_relay(to_port, cluster):
-    """Notes the start of each request, and whether an executor made it. It cuts the next `cuts` long replies."""
+    """Notes the start of each connection, and who makes each fetch. It cuts the next `cuts` long replies."""
 
-    def forward(source, target, most=None):
+    def forward(source, target, most=None, by_executor=None):
         with suppress(OSError):
             passed = 0
             while data := source.recv(65536):
+                if not most and b"<rawResult" in data:
+                    relay.fetches.append(by_executor)
                 if most and (passed := passed + len(data)) > most and relay.cuts:
                     relay.cuts -= 1
                     break
@@ -67,13 +69,13 @@ def watching_relay(to_port, cluster):
     class Relay(socketserver.BaseRequestHandler):
         def handle(self):
             head = self.request.recv(65536, socket.MSG_PEEK).decode(errors="replace")
-            relay.seen.append((head, is_an_executors(self.client_address[1], cluster)))
+            relay.seen.append((head, by_executor := is_an_executors(self.client_address[1], cluster)))
             with socket.create_connection(("127.0.0.1", to_port)) as upstream:
-                threading.Thread(target=forward, args=[self.request, upstream], daemon=True).start()
+                threading.Thread(target=forward, args=[self.request, upstream, None, by_executor], daemon=True).start()
                 forward(upstream, self.request, 200_000)
 
     with running(relay := socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay)):
-        relay.daemon_threads, relay.seen, relay.cuts = True, [], 0
+        relay.daemon_threads, relay.seen, relay.fetches, relay.cuts = True, [], [], 0
         relay.url = f"http://127.0.0.1:{relay.server_address[1]}"
         yield relay
 
@@ -211,12 +213,12 @@ def test_a_failure_says_its_cause_and_no_more(world, sql, error, said):
 
 def test_executors_read_a_large_table_in_ranges_and_a_cut_fetch_neither_loses_nor_doubles_rows(world):
     world.relay.seen.clear()
+    world.relay.fetches.clear()
     world.relay.cuts = 1
     sql = "select count(*), sum(id // 1) from lab.large"
     assert rows(world.spark, sql) == [(600_100, sum(range(-100, 600_000)))]
-    streams = [by_executor for head, by_executor in world.relay.seen if head.startswith("GET")]
     # The site asks for the least and the greatest key. Then come two ranges, one of them twice.
-    assert streams == [False, True, True, True]
+    assert world.relay.fetches == [False, True, True, True]
     assert all(f"Bearer {world.token}" in head for head, _ in world.relay.seen)
 
 
