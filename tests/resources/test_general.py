@@ -114,7 +114,7 @@ def test_values_that_other_drivers_give_are_exact_or_placed():
 
     def copied(*values):
         rows.copy([("v", None)], [(it,) for it in values], kept := Kept(), Cancellation())
-        return [value for (value,) in tuples(Rows(kept[0], iter(kept[1:])))]
+        return [value for (value,) in tuples(Rows(kept[0], iter(kept[1:])), "false")]
 
     late = [*[None] * 100_000, 10**30, float("-inf"), date(2024, 1, 1)]
     assert copied(*late) == late
