@@ -21,6 +21,7 @@ from gds.services.results.service import KeptResult
 from gds.services.results.store import ResultStore
 from gds.services.session.description import tables_of
 from gds.services.session.service import Session
+from gds.services.session.sessionless import SessionlessRequests
 from gds.soap import addresses
 from gds_factory.copies import MARK, Copies, CopyListing
 from gds_factory.registration import Registration, describe, describe_for_other_site
@@ -37,6 +38,7 @@ class Factory(Parent):
         super().__init__(site.container, addresses.factory(engine.scope.name))
         self._engine = engine
         self._store = store
+        self.sessionless = SessionlessRequests(engine)
         # The resource's distribution service asks what it is.
         self.scope = engine.scope
         self._copies = Copies(self, engine.scope)
@@ -55,7 +57,12 @@ class Factory(Parent):
         for registration in self._registrations:
             registration.start()
 
+    @property
+    def is_busy(self) -> bool:
+        return self.sessionless.is_busy
+
     def stop(self) -> None:
+        self.sessionless.stop()
         for registration in self._registrations:
             registration.stop()
 

@@ -13,6 +13,9 @@ from gds.core.settings import MEGABYTE
 from gds.errors import SiteBusy
 from gds.soap import lifetime
 
+# The `subject` of a refusal that only the next period lifts.
+READ_QUOTA = "limits.quota_seconds"
+
 
 @contextmanager
 def one_more(container: Container, caller: Caller, content: bytes, setting: str, what: str) -> Iterator[None]:
@@ -64,6 +67,7 @@ class ReadQuota:
         raise SiteBusy(
             f"The request would take you past your quota of {exceeded}.",
             hint=f"Ask for less, or wait for the next period, at {lifetime.format_time(self.renewal())}.",
+            subject=READ_QUOTA,
         )
 
     def used(self) -> tuple[int, int]:

@@ -120,9 +120,9 @@ class Edge:
         return is_foreign or not (is_loopback(name) or name == self._public_url.hostname)
 
     def _refuse_other_site(self, route: Route, request: Request) -> ASGIApp:
-        request.call.refusal = NotPermitted(_FOREIGN)
+        error = request.call.refusal = NotPermitted(_FOREIGN, hint="Behind a proxy, set server.public_url.")
         self._audit_refusal(route, request)
-        return replies.uncompressed(Response(f"{_FOREIGN} Behind a proxy, set server.public_url.\n".encode(), 403))
+        return replies.uncompressed(route.other_site_failure(request, error))
 
     def _audit_refusal(self, route: Route, request: Request) -> None:
         if error := request.call.refusal:

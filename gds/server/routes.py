@@ -183,6 +183,10 @@ class Route:
         """The response to an error, with `bytes` as its body."""
         return Response(f"{error}\n".encode(), status_of(error))
 
+    def other_site_failure(self, request: Request, error: GdsError) -> Response:
+        """The same for a request whose Host or Origin header names another site."""
+        return Response(f"{error.message} {error.hint}\n".encode(), 403)
+
 
 def status_of(error: GdsError) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)

@@ -65,11 +65,6 @@ class Instance(GridService):
         self.root: Instance = parent.root if isinstance(parent, Instance) else self
 
     @property
-    def is_busy(self) -> bool:
-        """Whether it has work that would be lost if the server stopped."""
-        return False
-
-    @property
     def policy(self) -> LifetimePolicy:
         return self.container.policy
 

@@ -121,6 +121,11 @@ class GridService:
             if hasattr(method, "operation_name")
         }
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has work that would be lost if the server stopped."""
+        return False
+
     def operation_for(self, request: Element, action: str) -> str:
         """The operation that a message asks for. OGSI gives one several SOAPActions, so they are no guide."""
         return markup.local_name(request)
