@@ -9,9 +9,10 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 
 import gds
-from tests.console.browsing import ENDLESS, document, page_of, statement
+from tests.console.browsing import ENDLESS, Visitor, document, page_of, statement
 from tests.console.chromium import chromium, resize
 from tests.console.conftest import MARKUP
+from tests.servers.process import gds_serve
 from tests.servers.programs import eventually
 
 pytestmark = pytest.mark.slow
@@ -149,4 +150,54 @@ def test_back_shows_nothing_once_the_token_is_revoked(started, grid):
     started.driver.back()
     eventually(lambda: started.ask("!!document.querySelector('[name=token]')"))
     assert "Ada" not in started.ask("document.body.innerText")
+    started.driver.get_log("browser")
+
+
+def run_endless(browser, site):
+    browser.driver.get(f"{site}{page_of('frogGenome')}?view=sql")
+    slow = "i, (select count(*) from chromFrag a, chromosome b where a.len > i + b.id) n"
+    browser.ask("document.getElementById('sql').value = arguments[0]", ENDLESS.format(slow))
+    browser.choose("Run")
+    browser.shows("so far")
+
+
+def test_a_slow_click_on_a_live_page_is_not_lost(browser, grid):
+    browser.driver.get(f"{grid.url}{page_of('frogGenome')}?view=perform")
+    slow = ENDLESS.format("i, (select count(*) from chromosome where len > i), hex(zeroblob(200))")
+    browser.ask("document.getElementById('document').value = arguments[0]", document(statement(slow)))
+    browser.choose("Run")
+    button, count = browser.driver.find_element(By.ID, "cancel"), "document.querySelector('svg .count').textContent"
+    first = browser.ask(count)
+    eventually(lambda: browser.ask(count) != first)
+    # Longer than the time between two updates.
+    ActionChains(browser.driver, duration=0).click_and_hold(button).pause(1.5).release().perform()
+    browser.shows("The request was terminated.")
+
+
+def test_destroying_asks_first(browser, grid):
+    browser.driver.get(f"{grid.url}{page_of('frogGenome')}?view=sql&sql=select+41")
+    browser.choose("Run")
+    browser.choose("Sessions")
+    for answer in ("Keep it", "Destroy"):
+        assert "Its rows are deleted" not in browser.ask("document.body.innerText")
+        browser.driver.find_element(By.XPATH, "//tr[contains(., 'select 41')]//button[.='Destroy…']").click()
+        browser.shows("Its rows are deleted")
+        browser.tab_to(answer)
+        (browser.leave if answer == "Destroy" else browser.type)(Keys.ENTER)
+        assert ("select 41" in browser.ask("document.body.innerText")) == (answer == "Keep it")
+
+
+def test_a_live_page_keeps_its_editor_when_the_result_ends_and_says_when_the_server_dies(started, tmp_path):
+    with gds_serve("--port", 0, cwd=tmp_path) as server:
+        site = server.site.rstrip("/")
+        run_endless(started, site)
+        started.fill("sql", "select 'edited'")
+        Visitor(site).post(started.driver.current_url, action="destroy")
+        started.shows("was destroyed")
+        started.choose("Run")
+        started.shows("1 row")
+        run_endless(started, site)
+        server.process.kill()
+        started.shows("The site does not answer")
+    started.driver.get("about:blank")
     started.driver.get_log("browser")

@@ -60,8 +60,8 @@ def test_streams_and_kept_results_are_shown(visitor):
 def test_a_writer_changes_rows_and_a_transaction_lasts_over_documents(visitor):
     alice, insert = visitor("alice"), "insert into frogs values (?, 'Bo')"
     page = alice.post(page_of("private"), action="update", sql=insert, parameters="2").settled()
-    assert 'updateCount="1"' in page.text
-    page = page.press("Run in this session", document=document("<beginTransaction/>")).settled()
+    assert "1 row changed" in page.text
+    page = alice.perform("private", document("<beginTransaction/>"))
     assert "in a transaction" in page.text
     for _ in range(6):
         alice.query("frogGenome", "select 1")
@@ -77,7 +77,7 @@ def test_other_kinds_of_resource_offer_what_they_can_do(visitor):
     fixed = bob.get(page_of("fixed"))
     assert fixed.texts("//nav[@class='tabs']/a") == ["Browse", "Perform"]
     assert not fixed.follow("chromFrag").rows
-    assert boxes(fixed.press("Run", **{"with-length": "1000"}).settled())[0][:2] == ["sqlQueryStatement", "select"]
+    assert not fixed.press("Run", **{"with-length": "1000"}).settled().problem
     assert 'requestName="shorterThan"' in fixed.follow("Perform").text
     for page in (bob.get(page_of("frogGenome"), view="perform"), bob.query("frogGenome", "select ?", "7")):
         editor = page.press("Edit as a document") if page.rows else page

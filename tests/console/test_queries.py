@@ -26,7 +26,7 @@ def held(site):
 
 def test_a_newcomer_gets_from_the_first_page_to_rows(start_site):
     site = start_site()
-    table = Visitor(site.url).get("/").press("Search", q="motif").follow("chromFrag")
+    table = Visitor(site.url).get("/").press("Search", q="motif").follow("chromFrag: motif")
     assert len(table.rows) == 20
     assert "→ chromosome.id" in table.text
     eventually(lambda: not held(site))
@@ -203,3 +203,18 @@ def test_tables_of_servers_and_federations_have_samples(request, start_site, ser
         table = page.follow(page.texts("//tbody//a")[0])
         assert table.rows == [["7"]]
         assert table.follow("Query this table").press("Run").settled().rows == [["7"]]
+
+
+@pytest.mark.parametrize("server", ["postgres", "mariadb"])
+def test_a_table_that_is_granted_by_columns_shows_those(request, start_site, server):
+    running = request.getfixturevalue(server)
+    script = "create table staff (id int, pay int, name text); insert into staff values (1, 99, 'Ada')"
+    options = {"grants": False} if server == "mariadb" else {}
+    name = running.create_database(f"{script}; grant select (id, name) on staff to reader", **options)
+    table = Visitor(start_site(running.url(name)).url).get(page_of("data"), table="staff")
+    assert table.rows == table.follow("Query this table").press("Run").settled().rows == [["1", "Ada"]]
+
+
+def test_a_search_shows_the_column_that_matched(guest):
+    assert guest.get("/", q="MOTIF").texts("//a[mark]") == ["chromFrag: motif"]
+    assert guest.get("/", q="chromfrag").texts("//mark") == ["chromFrag"]

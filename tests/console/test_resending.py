@@ -30,12 +30,12 @@ def test_a_change_is_applied_once_however_often_its_form_arrives(start_site, dat
         pages = list(clicks.map(click, [1] * 3))
     pages.append(click(1))
     assert rows() == [1]
-    assert all('updateCount="1"' in it.text for it in pages)
+    assert all("1 row changed" in it.text for it in pages)
     assert sum(REPEATED in it.text for it in pages) == 3
 
     # Other text in the same form is another request, and so is the same text in a new form.
     assert REPEATED not in click(2).text
-    pages[0].press("Run in this session").settled()
+    pages[0].press("Run as a change").settled()
     assert rows() == [1, 1, 2]
 
 
@@ -63,7 +63,7 @@ def test_a_form_sent_to_two_servers_is_applied_once(start_site, data, postgres):
     with ThreadPoolExecutor(2) as clicks:
         forms = list(map(send_to, urls))
         pages = list(clicks.map(lambda it: it.press("Run as a change", sql="insert into t values (1)"), forms))
-    assert all('updateCount="1"' in it.settled().text for it in pages)
+    assert all("1 row changed" in it.settled().text for it in pages)
     assert rows() == [1]
 
 

@@ -1,5 +1,6 @@
 """The console's entry point: refuses other sites' forms, identifies the visitor, and picks a page."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
@@ -10,14 +11,22 @@ from gds import markup
 from gds.container.jobs.job import Job
 from gds.container.site import Site
 from gds.core.settings import MEGABYTE
-from gds.errors import BadMessage, GdsError, LimitExceeded, NotFound, NotPermitted
+from gds.errors import (
+    BadMessage,
+    GdsError,
+    LimitExceeded,
+    NoSuchService,
+    NotFound,
+    NotPermitted,
+    ServiceHasTerminated,
+)
 from gds.server.pages import Attachment, Page, PageRequest
 from gds.services.results.service import KeptResult
 from gds.services.session.service import Session
 from gds.soap import addresses
 from gds_registry.console import submissions
 from gds_registry.console.history import History
-from gds_registry.console.pages import audit, jobs, registry, resource, result, session, sessions, sign_in, usage
+from gds_registry.console.pages import audit, ended, jobs, registry, resource, result, session, sessions, sign_in, usage
 from gds_registry.console.rendering import Renderer
 from gds_registry.console.request import ConsoleRequest
 
@@ -71,7 +80,13 @@ class Console:
         if not (page := _PAGES.get(request.path)):
             if not request.path.startswith(f"{addresses.SERVICES}/"):
                 raise NotFound("The console has no such page.")
-            service = request.calls.admitted(request.handle(), "findServiceData")
+            try:
+                service = request.calls.admitted(request.handle(), "findServiceData")
+            except (NoSuchService, ServiceHasTerminated) as ending:
+                if not re.fullmatch(rf"{re.escape(request.factory)}(/[0-9a-f]{{32}})+", request.path):
+                    raise
+                request.check_resource()
+                return partial(ended.answer, ending=ending)
             if isinstance(service, Job):
                 return partial(jobs.act_on_one if is_post else jobs.show_one, kind=service.noun)
             if service.path == request.factory and request.resource in self._site.settings.resources:

@@ -28,14 +28,15 @@ class Cookies:
         if is_secure:
             self._prefix = ("__Secure-" if url.path else "__Host-") + self._prefix
         self._attributes = f"Path={url.path}/; HttpOnly; SameSite=Lax{'; Secure' * is_secure}"
-        self._received = received
+        self._values = dict(received)
         self.headers: list[tuple[str, str]] = []
 
     def get(self, name: str) -> str:
-        return unquote(self._received.get(self._prefix + name, ""))
+        return unquote(self._values.get(self._prefix + name, ""))
 
     def set(self, name: str, value: str) -> None:
         """An empty value removes it. Any other lasts until the browser closes."""
+        self._values[self._prefix + name] = quote(value)
         removal = "" if value else "; Max-Age=0"
         self.headers.append(("Set-Cookie", f"{self._prefix}{name}={quote(value)}; {self._attributes}{removal}"))
 

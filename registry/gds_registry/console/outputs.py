@@ -1,5 +1,6 @@
 """Reads a request's results to their end on a thread, as a client must, and keeps the start of each."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ from gds.soap.reply import Reply
 # Of all the results of one request together.
 KEPT_MEGABYTES = 4
 _SHOWN_BYTES = 16 << 10
+_RECEIPT = re.compile(rb'<resultStream updateCount="(\d{1,20})"/>')
 
 
 @dataclass
@@ -30,6 +32,11 @@ class OutputPreview:
     @property
     def is_all_shown(self) -> bool:
         return self.size <= _SHOWN_BYTES
+
+    @property
+    def rows_changed(self) -> int | None:
+        """None unless it is the receipt of an update."""
+        return int(receipt[1]) if (receipt := _RECEIPT.fullmatch(self.start)) else None
 
     @property
     def text(self) -> str | None:

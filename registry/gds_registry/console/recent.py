@@ -21,11 +21,19 @@ def paths(request: ConsoleRequest) -> list[str]:
 def add(request: ConsoleRequest, path: str, replaced: str | None = None) -> None:
     listed = [*(other for other in paths(request) if other != replaced), path]
     for old in listed[:-_MOST]:
-        discard_if_idle(request, old)
+        _discard_if_idle(request, old)
     _store(request, listed[-_MOST:])
 
 
-def discard_if_idle(request: ConsoleRequest, path: str) -> None:
+def make_way(request: ConsoleRequest) -> str | None:
+    """Discard the result or session on whose page the form was, if it is ours to discard, and return its path."""
+    if request.path not in paths(request):
+        return None
+    _discard_if_idle(request, request.path)
+    return request.path
+
+
+def _discard_if_idle(request: ConsoleRequest, path: str) -> None:
     """Discard it, unless that would cut off work or a download. Then it ends when its time is up."""
     with suppress(GdsError):
         service, is_this_page = _unaudited(request, path), path == request.path
@@ -44,7 +52,7 @@ def discard_if_idle(request: ConsoleRequest, path: str) -> None:
 def discard(request: ConsoleRequest, path: str) -> None:
     with suppress(GdsError):
         _unaudited(request, path).destroy()
-        request.history.forget(path)
+        request.history.forget_results(path)
 
 
 def remove(request: ConsoleRequest, path: str) -> None:

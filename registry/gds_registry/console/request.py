@@ -6,7 +6,7 @@ from functools import cached_property
 from gds.container.access.caller import Caller
 from gds.container.calls.link import Link
 from gds.container.site import Site
-from gds.errors import BadMessage, GdsError, NotAuthenticated, nearest, to_public_error
+from gds.errors import BadMessage, GdsError, NotAuthenticated, NotFound, nearest, to_public_error
 from gds.markup import Element
 from gds.server.pages import Page, PageRequest
 from gds.server.routes import status_of
@@ -14,6 +14,7 @@ from gds.services.session.blocks import whole_number
 from gds.soap import addresses, lifetime
 from gds.soap.proxies import ServiceProxy
 from gds_registry.console.cookies import Cookies, SignIns
+from gds_registry.console.drafts import Draft, draft_in
 from gds_registry.console.history import History
 from gds_registry.console.rendering import HEADERS, Renderer
 
@@ -37,6 +38,16 @@ class ConsoleRequest:
         cookie, connection = self.cookies.get("sign-in"), self.http.connection
         signed_in = cookie and connection.is_private and self.sign_ins.caller(cookie, connection.address)
         self.caller = self.http.call.caller = signed_in or self.http.identify()
+        has_ended = cookie and not (self.caller.name or self.container.access.settings.is_open)
+        if has_ended and self.draft and self.path != "/sign-in":
+            # It might run for an anonymous caller too, but with another login's rows.
+            self.cookies.set("sign-in", "")
+            raise NotAuthenticated("Your sign-in has ended.")
+
+    @property
+    def draft(self) -> Draft | None:
+        """What the form's editor holds."""
+        return draft_in(self.form)
 
     @cached_property
     def calls(self) -> Link:
@@ -68,6 +79,12 @@ class ConsoleRequest:
     def factory(self) -> str:
         return addresses.factory(self.resource)
 
+    def check_resource(self) -> None:
+        """That the resource exists, and that the visitor may see it."""
+        self.calls.admitted(self.handle(self.factory), "findServiceData")
+        if self.resource not in self.site.settings.resources:
+            raise NotFound("The console has no such page.")
+
     @property
     def has_free_sql(self) -> bool:
         return self.site.settings.resources[self.resource].free_sql
@@ -98,9 +115,18 @@ class ConsoleRequest:
             headers += [("WWW-Authenticate", "Bearer")] if status == 401 else []
         return Page(self._renderer.render(template, {"error": refusal} | common | values), status, headers=headers)
 
+    def editor(
+        self, draft: Draft, refusal: GdsError | None = None, session: str | None = None, notice: str = ""
+    ) -> Page:
+        """The editor with that text, and no result. It runs the text in the `session`, if one is given."""
+        if isinstance(refusal, NotAuthenticated):
+            return self.failure(refusal)
+        return self.page(draft.template, refusal=refusal, draft=draft, target=session or self.factory, notice=notice)
+
     def failure(self, cause: Exception) -> Page:
         if isinstance(error := to_public_error(cause), NotAuthenticated):
-            return self.page("sign_in", refusal=error, back=self.link(self.path, **self.query))
+            back = self.link(self.path, **self.query)
+            return self.page("sign_in", refusal=error, back=back, resource=self.resource)
         return self.page("error", refusal=error)
 
     def redirect(self, link: str) -> Page:

@@ -1,7 +1,10 @@
-"""Starts what a form asks for: a query, whose rows are kept, or a perform document, in a session."""
+"""Starts what an editor asks for: a query, whose rows are kept, or a perform document, in a session."""
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from gds import markup
 from gds.builder import templates
@@ -10,36 +13,71 @@ from gds.builder.values import Untyped
 from gds.errors import BadMessage, GdsError, SessionBusy
 from gds.markup import GDS
 from gds.server.pages import Page
-from gds_registry.console import recent
+from gds_registry.console import published, recent
+from gds_registry.console.drafts import DocumentDraft, Draft, RequestDraft, SqlDraft
 from gds_registry.console.history import SavedQuery, SavedRun
 from gds_registry.console.outputs import OutputReader
 from gds_registry.console.request import ConsoleRequest
+from gds_registry.console.snippets import as_document
 
 _KEPT_SECONDS = 1800
 # Most requests are over by then, and their page need not be shown twice.
 _WAIT_SECONDS = 1
 
-
-def query_in(request: ConsoleRequest) -> SavedQuery:
-    """The parameters are one a line."""
-    given = request.form.get("parameters", "")
-    return SavedQuery(request.form.get("sql", ""), given.removesuffix("\n").split("\n") if given else [])
+Typed = TypeVar("Typed", bound=Draft)
 
 
-def query(request: ConsoleRequest) -> Page:
-    """From the page of an earlier query's result, it takes that one's place."""
-    asked, replaced = query_in(request), request.path if request.path in recent.paths(request) else None
-    rows = (document := Document()).sql_query_statement(asked.sql, list(map(Untyped, asked.parameters)), format="arrow")
+def actions() -> dict[str, Callable[[ConsoleRequest], Page]]:
+    """Those that need nothing of the result or session on whose page their form is. They take its place."""
+    return {"query": _query, "update": _update, "edit": _edit, "execute": _execute}
+
+
+def perform(request: ConsoleRequest, session: str | None = None) -> Page:
+    """In a new session, unless one is given."""
+    draft = _typed(request, DocumentDraft)
+    return _perform(request, draft, draft.text, session)
+
+
+def _query(request: ConsoleRequest) -> Page:
+    if not (draft := _typed(request, SqlDraft)).sql.strip():
+        return request.editor(draft, BadMessage("There is no query to run."))
+    rows = (document := Document()).sql_query_statement(draft.sql, list(map(Untyped, draft.parameters)), format="arrow")
     document.deliver_to_resource(rows, keep_seconds=min(_KEPT_SECONDS, request.container.limits.longest_kept_seconds))
-    if replaced:
-        recent.discard_if_idle(request, replaced)
+    return _keep(request, draft, document)
+
+
+def _update(request: ConsoleRequest) -> Page:
+    draft = _typed(request, SqlDraft)
+    (document := Document()).sql_update_statement(draft.sql, list(map(Untyped, draft.parameters)))
+    return _perform(request, draft, str(document))
+
+
+def _edit(request: ConsoleRequest) -> Page:
+    draft = _typed(request, SqlDraft)
+    return request.editor(DocumentDraft(as_document(draft.sql, draft.parameters)))
+
+
+def _execute(request: ConsoleRequest) -> Page:
+    typed = _typed(request, RequestDraft)
+    offered = published.named(request, typed.name)
+    draft = replace(offered.form, values={**offered.form.values, **typed.values})
+    (document := Document()).execute(draft.name, draft.given)
+    return _perform(request, draft, str(document))
+
+
+def _typed(request: ConsoleRequest, kind: type[Typed]) -> Typed:
+    if not isinstance(request.draft, kind):
+        raise BadMessage("The form has nothing to run.")
+    return request.draft
+
+
+def _keep(request: ConsoleRequest, draft: Draft, document: Document) -> Page:
+    replaced = recent.make_way(request)
     try:
-        if not asked.sql.strip():
-            raise BadMessage("There is no query to run.")
         path = request.create(markup.parse(bytes(document)))
     except GdsError as error:
-        return request.page("query", refusal=error, query=asked)
-    request.history.put(path, asked)
+        return request.editor(draft, error)
+    request.history.put(path, SavedQuery(request.caller.name, draft))
     recent.add(request, path, replaced)
     deadline = time.monotonic() + _WAIT_SECONDS
     while request.service(path).service_data("requestStatus")[0].text == "PROCESSING" and time.monotonic() < deadline:
@@ -47,21 +85,14 @@ def query(request: ConsoleRequest) -> Page:
     return request.redirect(request.link(path))
 
 
-def update(request: ConsoleRequest) -> Page:
-    asked = query_in(request)
-    (document := Document()).sql_update_statement(asked.sql, list(map(Untyped, asked.parameters)))
-    return perform(request, str(document))
-
-
-def perform(request: ConsoleRequest, document: str | None = None, session: str | None = None) -> Page:
-    """In a new session, unless one is given."""
-    text, path = request.form.get("document", "") if document is None else document, session
+def _perform(request: ConsoleRequest, draft: Draft, document: str, session: str | None = None) -> Page:
+    path, replaced = session, None if session else recent.make_way(request)
     try:
         # On one line with its start, so that a fault's line is the editor's.
-        message = templates.as_written(text).join([f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"])
+        message = templates.as_written(document).join([f'<g:perform xmlns:g="{GDS}">'.encode(), b"</g:perform>"])
         call = markup.parse(message, depth=request.container.limits.xml_depth)
     except GdsError as error:
-        return request.page("perform", refusal=error, document=text, target=session or request.factory)
+        return request.editor(draft, error, session)
     try:
         path = path or request.create()
         request.renew(request.container.limits.session_seconds, path)
@@ -72,12 +103,12 @@ def perform(request: ConsoleRequest, document: str | None = None, session: str |
         elif session and not isinstance(error, SessionBusy):
             # The session's fault is now about this document.
             (nothing := OutputReader()).done.set()
-            request.history.put(session, SavedRun(text, nothing))
-        return request.page("perform", refusal=error, document=text, target=session or request.factory)
+            request.history.put(session, SavedRun(request.caller.name, draft, nothing))
+        return request.editor(draft, error, session)
     outputs, download = OutputReader(), partial(request.calls.download, request.handle(path))
     request.container.threads.start(partial(outputs.collect, answer, download), "console")
     if not session:
-        recent.add(request, path)
-    request.history.put(path, SavedRun(text, outputs))
+        recent.add(request, path, replaced)
+    request.history.put(path, SavedRun(request.caller.name, draft, outputs))
     outputs.done.wait(_WAIT_SECONDS)
     return request.redirect(request.link(path))

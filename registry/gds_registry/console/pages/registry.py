@@ -11,14 +11,22 @@ from gds_registry.console.request import ConsoleRequest
 
 
 @dataclass(frozen=True)
+class _ListedTable:
+    name: str
+    schema: str | None
+    is_match: bool
+    matching_columns: list[str]
+
+
+@dataclass(frozen=True)
 class _Listing:
     handle: str
     is_ours: bool
     name: str
     dbms: str
     description: str
-    # Each with its schema. Those that the search has met come first.
-    tables: list[tuple[str, str | None]]
+    # Those that the search has met come first.
+    tables: list[_ListedTable]
 
 
 def show(request: ConsoleRequest) -> Page:
@@ -37,18 +45,23 @@ def show(request: ConsoleRequest) -> Page:
 
 
 def _listing(request: ConsoleRequest, entry: Element, words: str) -> _Listing:
-    def is_match(table: Element) -> bool:
-        said = " ".join(str(value) for node in table.iter() for value in node.attrib.values()).casefold()
-        return any(word in said for word in words.casefold().split())
-
     handle = entry.findtext("{*}memberServiceLocator/{*}handle") or ""
     described = next(entry.iterfind("{*}content/{*}resourceDescription"), element("none"))
-    tables = sorted(markup.children(described, "table"), key=is_match, reverse=True)
+    tables = [_listed_table(table, words.casefold().split()) for table in markup.children(described, "table")]
     return _Listing(
         handle,
         bool(request.container.path_of(handle)),
         described.get("name") or handle.rpartition("/")[2],
         described.get("dbms", ""),
         described.findtext("{*}description") or "",
-        [(table.get("name", ""), table.get("schema")) for table in tables],
+        sorted(tables, key=lambda table: not table.is_match),
     )
+
+
+def _listed_table(table: Element, words: list[str]) -> _ListedTable:
+    def matches(node: Element) -> bool:
+        said = " ".join(map(str, node.attrib.values())).casefold()
+        return any(word in said for word in words)
+
+    columns = [column.get("name", "") for column in markup.children(table, "column") if matches(column)]
+    return _ListedTable(table.get("name", ""), table.get("schema"), bool(columns) or matches(table), columns)

@@ -11,9 +11,9 @@ from gds.server.pages import Page
 from gds.services.wsdair.names import SCHEME
 from gds.soap import addresses, catalog
 from gds.soap.catalog import Table
-from gds_registry.console import recent, running
+from gds_registry.console import published, running
 from gds_registry.console.cells import Grid
-from gds_registry.console.history import SavedQuery
+from gds_registry.console.drafts import DocumentDraft, RequestDraft, SqlDraft
 from gds_registry.console.request import ConsoleRequest
 from gds_registry.console.snippets import as_document
 
@@ -23,13 +23,15 @@ _WITH_LIMIT = ("SQLite", "PostgreSQL", "Federation", "MariaDB", "MySQL", "File f
 
 
 def show(request: ConsoleRequest) -> Page:
+    match request.query.get("view"):
+        case "sql" if "table" in request.query:
+            return request.editor(SqlDraft(_select_from(*_find_table(request), 1000)))
+        case "sql":
+            return request.editor(SqlDraft(request.query.get("sql", "")))
+        case "perform":
+            return request.editor(DocumentDraft(_example_document(request)))
     if "table" in request.query:
         return _table(request)
-    match request.query.get("view"):
-        case "sql":
-            return request.page("query", query=SavedQuery(request.query.get("sql", "")))
-        case "perform":
-            return request.page("perform", document=_example_document(request), target=request.path)
     try:
         return _overview(request)
     except GdsError as error:
@@ -37,15 +39,7 @@ def show(request: ConsoleRequest) -> Page:
 
 
 def act(request: ConsoleRequest) -> Page:
-    return request.dispatch(
-        query=running.query, update=running.update, perform=running.perform, execute=_execute, edit=edit
-    )
-
-
-def edit(request: ConsoleRequest) -> Page:
-    """A query as a document."""
-    asked = running.query_in(request)
-    return request.page("perform", document=as_document(asked.sql, asked.parameters), target=request.factory)
+    return request.dispatch(**running.actions(), perform=running.perform)
 
 
 def _overview(request: ConsoleRequest) -> Page:
@@ -56,7 +50,7 @@ def _overview(request: ConsoleRequest) -> Page:
         product=data["dataResourceManagementSystem"],
         tables=None if schema is None else catalog.from_xml(schema),
         collections=None if collections is None else list(collections),
-        published=_published(request),
+        published=published.listed(request),
         ws_dair=addresses.WS_DAIR,
         abstract_name=SCHEME + request.resource,
     )
@@ -67,33 +61,8 @@ def _description(request: ConsoleRequest) -> dict[str, Element]:
     return request.service().values("dataResourceManagementSystem", *schemas)
 
 
-def _published(request: ConsoleRequest) -> list[tuple[str, str, dict[str, str]]]:
-    """The owner's requests, which only a session lists: each with its documentation and its parameters' defaults."""
-    if not request.site.settings.resources[request.resource].requests:
-        return []
-    session = request.create()
-    try:
-        requests = request.service(session).values("definedRequests")["definedRequests"]
-    finally:
-        recent.discard(request, session)
-    return [(node.get("name", ""), node.findtext("{*}documentation") or "", _defaults(node)) for node in requests]
-
-
-def _defaults(definition: Element) -> dict[str, str]:
-    parameters = markup.children(definition, "parameter")
-    return {parameter.get("name", ""): parameter.findtext("{*}value") or "" for parameter in parameters}
-
-
-def _execute(request: ConsoleRequest) -> Page:
-    """An empty field gives no value, so that the request's own default holds."""
-    values = {
-        name.removeprefix("with-"): value for name, value in request.form.items() if value and name.startswith("with-")
-    }
-    (document := Document()).execute(request.form.get("request", ""), values)
-    return running.perform(request, str(document))
-
-
-def _table(request: ConsoleRequest) -> Page:
+def _find_table(request: ConsoleRequest) -> tuple[Table, str]:
+    """The table that the address names, and its database's product."""
     data, name, schema = _description(request), request.query["table"], request.query.get("schema")
     tables = catalog.from_xml(data["databaseSchema"]) if "databaseSchema" in data else []
     named = [table for table in tables if name in (table.name, markup.visible(table.name))]
@@ -101,7 +70,11 @@ def _table(request: ConsoleRequest) -> Page:
     if not (table := next(in_schema, None)):
         hint = nearest(name, [table.name for table in tables])
         raise NotFound(f"'{request.resource}' has no table '{name}'.", hint=hint)
-    product = data["dataResourceManagementSystem"].text or ""
+    return table, data["dataResourceManagementSystem"].text or ""
+
+
+def _table(request: ConsoleRequest) -> Page:
+    table, product = _find_table(request)
     sql, grid, error = _select_from(table, product, _SAMPLE_ROWS), None, None
     # Another site's page can make the browser ask for this one, and must not spend the visitor's quota so.
     is_asked_for = request.http.headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
@@ -110,8 +83,7 @@ def _table(request: ConsoleRequest) -> Page:
             grid = _sample(request, sql)
         except GdsError as failure:
             error = failure
-    whole = _select_from(table, product, 1000)
-    return request.page("table", table=table, grid=grid, error=error, sql=whole)
+    return request.page("table", table=table, grid=grid, error=error)
 
 
 def _example_document(request: ConsoleRequest) -> str:
@@ -122,8 +94,8 @@ def _example_document(request: ConsoleRequest) -> str:
         return as_document(_select_from(tables[0], product, 10) if tables else "select 1")
     document, place = Document(), request.query.get("in", "/")
     if not request.has_free_sql:
-        name, _, defaults = next(iter(_published(request)), ("NAME", "", {}))
-        document.execute(name, defaults)
+        form = next((offered.form for offered in published.listed(request)), RequestDraft("NAME", {}))
+        document.execute(form.name, form.defaults)
     elif any(activity.text == "xPathStatement" for activity in request.service().service_data("activitiesSupported")):
         document.xpath_statement("/*", collection=place)
     else:
@@ -136,7 +108,10 @@ def _select_from(table: Table, product: str, count: int) -> str:
     if product == "Federation":
         schema = [part for name in schema for part in name.split(".", 1)]
     end = f"limit {count}" if product in _WITH_LIMIT else f"fetch first {count} rows only"
-    return f"select * from {quote_name(*schema, table.name, mark=quote_mark(product))} {end}"
+    # The login may have been granted only the columns that the schema lists.
+    mark = quote_mark(product)
+    columns = ", ".join(quote_name(column.name, mark=mark) for column in table.columns) or "*"
+    return f"select {columns}\nfrom {quote_name(*schema, table.name, mark=mark)}\n{end}"
 
 
 def _sample(request: ConsoleRequest, sql: str) -> Grid:

@@ -16,8 +16,9 @@ from gds.soap import faults, lifetime
 from gds.soap.downloads import Download
 from gds_registry.console import cells, recent, running
 from gds_registry.console.cells import Grid
+from gds_registry.console.drafts import SqlDraft
 from gds_registry.console.history import SavedQuery
-from gds_registry.console.pages import resource, sessions
+from gds_registry.console.pages import sessions
 from gds_registry.console.request import ConsoleRequest
 from gds_registry.console.snippets import Snippets
 
@@ -31,7 +32,7 @@ def show(request: ConsoleRequest) -> Page | Attachment:
     status, count = data["requestStatus"].text, int(data["rowsSoFar"].text or 0)
     if "row" in request.query:
         return _row(request, request.number("row"), count)
-    query = request.history.of(request.path, SavedQuery) or SavedQuery()
+    query = _saved(request)
     last = max(-(-count // _ROWS), 1)
     number, grid = min(request.number("page"), last), None
     if status == "PROCESSING":
@@ -39,10 +40,11 @@ def show(request: ConsoleRequest) -> Page | Attachment:
     else:
         query.first = None
         grid = _rows(request, (number - 1) * _ROWS, _ROWS, cells.SHORT) if status == "COMPLETED" else None
-    factory = request.handle(request.factory)
+    factory, draft = request.handle(request.factory), query.draft
     return request.page(
         "result",
-        query=query,
+        draft=draft,
+        target=request.path,
         status=status,
         count=count,
         grid=grid,
@@ -52,25 +54,29 @@ def show(request: ConsoleRequest) -> Page | Attachment:
         error=faults.from_xml(data["lastFault"][0]) if "lastFault" in data else None,
         ends=lifetime.time_in(data["terminationTime"], "after"),
         formats=list(_formats()),
-        equivalents=Snippets.of(factory, query.sql, query.parameters) if query.sql else None,
+        equivalents=Snippets.of(factory, draft.sql, draft.parameters)
+        if isinstance(draft, SqlDraft) and draft.sql
+        else None,
     )
 
 
 def act(request: ConsoleRequest) -> Page:
     return request.dispatch(
-        query=running.query,
-        update=running.update,
-        edit=resource.edit,
+        **running.actions(),
         stop=_stop,
         renew=lambda _: sessions.renew(request, ResultLimits.of(request.container.limits).kept_seconds),
         destroy=sessions.destroy,
     )
 
 
+def _saved(request: ConsoleRequest) -> SavedQuery:
+    return request.history.of(request.path, SavedQuery) or SavedQuery(request.caller.name, SqlDraft())
+
+
 def _stop(request: ConsoleRequest) -> Page:
-    query = request.history.of(request.path, SavedQuery) or SavedQuery()
+    draft = _saved(request).draft
     recent.discard(request, request.path)
-    return request.page("query", query=query, notice="The query was stopped, and nothing of it is kept.")
+    return request.editor(draft, notice="The query was stopped, and nothing of it is kept.")
 
 
 def _row(request: ConsoleRequest, number: int, count: int) -> Page:

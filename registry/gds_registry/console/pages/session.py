@@ -11,6 +11,7 @@ from gds.markup import Element
 from gds.server.pages import Attachment, Page
 from gds.soap import faults, lifetime
 from gds_registry.console import outputs, pipeline_layout, running
+from gds_registry.console.drafts import DocumentDraft
 from gds_registry.console.history import SavedRun
 from gds_registry.console.pages import sessions
 from gds_registry.console.request import ConsoleRequest
@@ -24,18 +25,19 @@ def show(request: ConsoleRequest) -> Page | Attachment:
     data = request.service().values(*_SHOWN)
     status = "PROCESSING" if is_reading else data["requestStatus"].text
     is_whole = bool(saved and status in ("COMPLETED", "IDLE") and saved.outputs.are_whole)
+    if saved and request.query.get("run", saved.name) != saved.name:
+        raise NotFound(
+            "The session has run another request since this page was shown, and holds only the latest results.",
+            hint="Run the earlier document again.",
+        )
     if "download" in request.query:
-        if saved and request.query.get("run", saved.name) != saved.name:
-            raise NotFound(
-                "The session has run another request since that page was shown, and holds only the latest results.",
-                hint="Run the earlier document again.",
-            )
         return _download(request, saved if is_whole else None)
+    draft = saved.draft if saved else DocumentDraft()
     latest = markup.child(data["runningRequests"], "request")
     has_failed = status in ("ERROR", "TERMINATED") and "lastFault" in data
     return request.page(
-        "session",
-        document=saved.document if saved else "",
+        "session" if isinstance(draft, DocumentDraft) else "run",
+        draft=draft,
         target=request.path,
         run=saved and saved.name,
         status=status,
@@ -55,6 +57,7 @@ def show(request: ConsoleRequest) -> Page | Attachment:
 
 def act(request: ConsoleRequest) -> Page:
     return request.dispatch(
+        **running.actions(),
         perform=lambda _: running.perform(request, session=request.path),
         cancel=_cancel,
         renew=lambda _: sessions.renew(request, request.container.limits.session_seconds),
@@ -73,8 +76,8 @@ def _definitions(latest: Element, saved: SavedRun | None, defined: Element) -> I
     """Where the activities of the request may have been written."""
     if name := latest.get("name"):
         yield from (definition for definition in defined if definition.get("name") == name)
-    elif saved:
-        wrapped = markup.parse(templates.as_written(saved.document).join([b"<all>", b"</all>"]))
+    elif saved and isinstance(saved.draft, DocumentDraft):
+        wrapped = markup.parse(templates.as_written(saved.draft.text).join([b"<all>", b"</all>"]))
         yield from wrapped.iter("{*}gridDataServicePerform")
 
 

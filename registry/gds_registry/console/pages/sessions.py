@@ -10,7 +10,7 @@ from gds.services.results.state_tables import kept_results
 from gds.services.session.state_tables import session_status
 from gds.soap import addresses
 from gds_registry.console import recent
-from gds_registry.console.history import SavedQuery
+from gds_registry.console.history import SavedDraft
 from gds_registry.console.request import ConsoleRequest
 
 _MOST = 500
@@ -39,7 +39,7 @@ def show(request: ConsoleRequest) -> Page:
         rows = state.execute(query).all()
     named = [(addresses.resource_in(row.path), row) for row in rows]
     mine = [
-        (name, row, request.history.of(row.path, SavedQuery)) for name, row in named if access.may_read(caller, name)
+        (name, row, request.history.of(row.path, SavedDraft)) for name, row in named if access.may_read(caller, name)
     ]
     return request.page(
         "sessions",

@@ -1,4 +1,4 @@
-// Three comforts. Every page works without them.
+// Comforts. Every page works without them.
 "use strict";
 
 for (const hint of document.querySelectorAll(".keys")) hint.hidden = false;
@@ -18,24 +18,67 @@ addEventListener("pageshow", async (event) => {
   if ([401, 403].includes(reply?.status)) location.replace(location.pathname + location.search);
 });
 
-// The part of a page that follows running work is fetched again, and keeps its focus and scrolling.
+// Makes `old` like `fresh`, but keeps its elements, and with them the focus, scrolling and any open question.
+function update(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
+  if (!(old instanceof Element)) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  // A form must keep its random value between the two halves of a double click.
+  if (old.name === "submission" && fresh.name === "submission") return;
+  const isVisitors = (name) => name === "open" && old instanceof HTMLDetailsElement;
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && !isVisitors(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value && !isVisitors(name)) old.setAttribute(name, value);
+  // An element with an id stays itself, whatever has come or gone before it.
+  const wanted = new Set([...fresh.children].map((it) => it.id));
+  const rest = [...old.childNodes];
+  for (const child of [...fresh.childNodes]) {
+    const place = child.id ? rest.findIndex((it) => it.id === child.id) : -1;
+    for (const gone of rest.splice(0, Math.max(place, 0))) gone.remove();
+    if (rest.length && (place >= 0 || !rest[0].id || !wanted.has(rest[0].id))) update(rest.shift(), child);
+    else old.insertBefore(child, rest[0] ?? null);
+  }
+  for (const gone of rest) gone.remove();
+}
+
+// A button that moved between the press and the release would lose its click.
+let isPressed = false;
+addEventListener("pointerdown", (event) => (isPressed = !event.button && !!event.target.closest("a, button, summary")));
+for (const name of ["pointerup", "pointercancel", "blur"]) addEventListener(name, () => (isPressed = false));
+
+const pause = (seconds) => new Promise((wake) => setTimeout(wake, 1000 * seconds));
+
+// Null if the site gives no page. A proxy answers for a dead server with a page of its own.
+async function fetchPage(address) {
+  try {
+    const reply = await fetch(address, { signal: AbortSignal.timeout(10_000) });
+    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    return reply.status < 500 && page.getElementById("main") ? page : null;
+  } catch {
+    return null;
+  }
+}
+
+// The part of a page that shows running work is fetched again. The rest, and any text in its editor, stays.
 async function follow() {
-  const reachable = (part) => [...part.querySelectorAll("a, button, input, [tabindex]")];
-  let live, shown;
+  const silence = Object.assign(document.createElement("p"), { className: "problem", role: "alert" });
+  silence.textContent = "The site does not answer, so what you see below may be out of date. This page keeps trying.";
+  let live;
   while ((live = document.querySelector("#live[data-live]"))) {
-    await new Promise((wake) => setTimeout(wake, 1000 * (live.dataset.live || 1)));
+    await pause(live.dataset.live || 1);
     if (document.hidden) continue;
-    const html = await fetch(location.href).then((reply) => reply.text(), () => null);
-    if (html === null) continue;
-    const fresh = new DOMParser().parseFromString(html, "text/html").getElementById("live");
-    if (!fresh) return location.assign(location.pathname + location.search);
-    if (shown === (shown = fresh.outerHTML.replace(/name="submission" value="\w+"/g, ""))) continue;
-    const focused = document.activeElement;
-    const place = reachable(live).indexOf(focused);
-    const scrolled = [...live.querySelectorAll(".sheet")].map((it) => [it.scrollLeft, it.scrollTop]);
-    live.replaceWith(fresh);
-    fresh.querySelectorAll(".sheet").forEach((it, index) => it.scrollTo(...(scrolled[index] ?? [0, 0])));
-    if (place >= 0) (focused.id ? document.getElementById(focused.id) : reachable(fresh)[place])?.focus({ preventScroll: true });
+    const page = await fetchPage(live.dataset.source ?? location.href);
+    while (isPressed) await pause(0.2);
+    live.classList.toggle("stale", !page);
+    if (!page) {
+      if (!silence.isConnected) live.before(silence);
+      continue;
+    }
+    silence.remove();
+    const fresh = page.getElementById("live");
+    if (fresh) update(live, fresh);
+    else live.replaceWith(page.querySelector("[role=alert]") ?? "");
   }
 }
 
