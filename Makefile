@@ -24,10 +24,14 @@ test-current-postgresql: $(VENV)/installed
 		tests/logins/test_powers.py tests/logins/test_containment.py \
 		tests/writing/test_postgresql_tables.py tests/writing/test_fitting.py tests/writing/test_loads.py
 
+# mypy knows what each system's standard library lacks. On Windows only the client runs.
+ON_WINDOWS = $(addprefix --package gds.,builder cli client soap) --exclude '/(serve|embedded_server)\.py$$'
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --follow-imports silent $(ON_WINDOWS)
 	$(BIN)/lint-imports
 
 spark: .tools/spark/installed

@@ -18,6 +18,7 @@ from gds.cli import durations, tables, terminal
 from gds.client.http import Credentials
 from gds.client.link import HttpLink, service_address
 from gds.container.audit.record import AuditFilter, Facts, Outcome
+from gds.core.hosts import check_can_serve
 from gds.errors import BadMessage, nearest
 from gds.markup import GDS, Element, element
 from gds.soap import addresses, lifetime
@@ -58,6 +59,7 @@ class _RemoteAudit:
 @contextmanager
 def _open_audit(source: str | Path) -> Iterator[_Audit]:
     if isinstance(source, Path):
+        check_can_serve("`gds audit --config`", hint="Give the site's address instead.")
         # The state database is slow to load, and a site's address needs none of it.
         from gds.container.audit import retention, search
         from gds.container.state.database import open_state

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from functools import partial
 
 import click
 
@@ -11,13 +12,17 @@ from gds.cli.commands import data, jobs, owner
 from gds.cli.commands.arguments import Commands
 from gds.cli.terminal import printable
 from gds.core import threads
+from gds.core.hosts import check_can_serve
 from gds.errors import GdsError
 
 
 @click.group(cls=Commands, commands={**owner.app.commands, **data.app.commands, **jobs.app.commands})
 @click.version_option(package_name="grid-data-service", message="%(version)s", help="Print the version.")
-def app() -> None:
+@click.pass_context
+def app(context: click.Context) -> None:
     """Publish databases as SOAP grid data services, and use them."""
+    if context.invoked_subcommand in owner.app.commands.keys() - {"audit"}:
+        check_can_serve(f"`gds {context.invoked_subcommand}`")
 
 
 def _signal_again(ignored: "sys.UnraisableHookArgs") -> None:
@@ -26,18 +31,21 @@ def _signal_again(ignored: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(ignored)
         return
     number = int(stop.code or 0) - 128 if isinstance(stop, SystemExit) else signal.SIGINT
-    threads.start_after(0.1, lambda: os.kill(os.getpid(), number))
+    # On Windows, `kill` would end the process without unwinding it.
+    send = signal.raise_signal if sys.platform == "win32" else partial(os.kill, os.getpid())
+    threads.start_after(0.1, partial(send, number))
 
 
 def main() -> None:
     sys.unraisablehook = _signal_again
     # Unwinding destroys the session and removes any half-written file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="gds")
+        # On Windows, click would take the `$`, `%` and `*` of SQL for variables and patterns.
+        app(prog_name="gds", windows_expand_args=False)
     except GdsError as error:
         sys.exit("\n".join(map(printable, f"Error: {error}".split("\n"))))
     except OSError as error:

@@ -2,8 +2,9 @@
 
 import gc
 import logging
+import resource
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -16,10 +17,13 @@ from gds.server.http_server import serving
 from gds.soap import addresses
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
+# The most that every macOS allows. Its default is 256, and Linux's 1,024: fewer than a site's connections need.
+_OPEN_FILES = 10_240
 
 
 def serve(source: str | None, host: str | None, port: int | None) -> None:
     given = {key: value for key, value in (("host", host), ("port", port)) if value is not None}
+    _allow_open_files()
     with ExitStack() as stack:
         scratch = stack.enter_context(TemporaryDirectory(prefix="gds-"))
         settings, folder = configuration.load(source, given, Path(scratch))
@@ -46,6 +50,12 @@ def serve(source: str | None, host: str | None, port: int | None) -> None:
         # What remains is to cancel and clean up. One more signal cuts that short too.
         for number in _STOPPING:
             signal.signal(number, signal.SIG_DFL)
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
 
 
 def _is_signalled(signals: SimpleQueue[int], seconds: float) -> bool:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from gds.client.http import Ca, Credentials
 from gds.client.link import service_address
 from gds.client.session import Session
+from gds.core.hosts import check_can_serve
 from gds.errors import BadMessage, NotPermitted, Subcode
 from gds.soap import addresses
 from gds.soap.addresses import site_of
@@ -43,6 +44,7 @@ def connect(
     if via:
         session = Session(via, lifetime, credentials)
     else:
+        check_can_serve("Joining on this machine", hint="Have a site's federation join them (--via), or use WSL.")
         # Only here does a client need the server.
         from gds.client.embedded_server import embedded_session
 

@@ -1,9 +1,9 @@
 """Downloads that outlast a broken connection and, to a file, the end of the process."""
 
 import errno
-import fcntl
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -87,14 +87,17 @@ class DownloadSource:
                 else:
                     raise self._damaged()
             except BaseException as error:
-                if isinstance(error, CallerError) or not path.stat().st_size:
+                if isinstance(error, CallerError) or not os.fstat(file.fileno()).st_size:
+                    _allow_moving(file)
                     path.unlink()
                 raise
             os.fsync(file.fileno())
+            _allow_moving(file)
             yield path
             path.unlink(missing_ok=True)
         for stale in final.parent.glob(f"{prefix}*.part"):
-            with suppress(OSError), _open_locked(stale, final):
+            with suppress(OSError), _open_locked(stale, final) as file:
+                _allow_moving(file)
                 stale.unlink()
 
     def save(self, final: Path) -> None:
@@ -148,17 +151,18 @@ class DownloadSource:
 
 @contextmanager
 def _open_locked(path: Path, final: Path) -> Iterator[BufferedRandom]:
+    # It is slow to load, and most commands download nothing.
+    from filelock import lock_descriptor
+
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o666)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_NOFOLLOW", 0), 0o666)
     except OSError as error:
         error.filename = str(final)
         raise
     with os.fdopen(descriptor, "a+b") as file:
         busy = OSError(errno.EBUSY, "Another download is writing this file", str(final))
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise busy from None
+        if not lock_descriptor(descriptor, blocking=False):
+            raise busy
         # The other may have finished, and renamed the file, since we opened it.
         if not (path.exists() and os.path.samestat(path.stat(), os.fstat(descriptor))):
             raise busy
@@ -166,6 +170,12 @@ def _open_locked(path: Path, final: Path) -> Iterator[BufferedRandom]:
             # Nobody may read the draft who could not read the file, and we must be able to open it again.
             path.chmod(final.stat().st_mode & 0o777 | 0o600)
         yield file
+
+
+def _allow_moving(file: BufferedRandom) -> None:
+    """Windows neither renames nor removes an open file. That also protects it from us once another has opened it."""
+    if sys.platform == "win32":
+        file.close()
 
 
 def _short_digest(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
@@ -64,7 +65,9 @@ class Sink:
 
 
 class _Server(ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+    daemon_threads = True
+    # On Windows it would let two programs listen on one port.
+    allow_reuse_address = sys.platform != "win32"
     request_queue_size = 128
 
     def __init__(self, host: str, port: int) -> None:

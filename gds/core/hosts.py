@@ -1,7 +1,10 @@
-"""Tells this machine from others. A client needs that, and should not have to load the settings for it."""
+"""What a client needs to know of this machine, without loading the settings."""
 
 import ipaddress
+import sys
 from functools import lru_cache
+
+from gds.errors import BadSetting
 
 
 @lru_cache(64)
@@ -10,3 +13,9 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def check_can_serve(work: str, hint: str = "Run it on Linux or macOS, or in WSL.") -> None:
+    """The server forks its child processes, and opens files through their folders. Windows can do neither."""
+    if sys.platform == "win32":
+        raise BadSetting(f"{work} needs the server, which does not run on Windows.", hint=hint)

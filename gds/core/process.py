@@ -6,7 +6,6 @@ What a child is sent, and how far its answers are trusted, is up to the module t
 import fcntl
 import os
 import pickle
-import resource
 import select
 import signal
 import socket
@@ -17,7 +16,6 @@ import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from gds.core import template, threads
@@ -57,28 +55,35 @@ class ExitStatus:
 
 
 class ChildProcess:
-    """A child of a template, with pipes for its input and output. The template signals it, and reaps it."""
+    """A child of a template, with pipes for its input and output. The template signals it, and reaps it.
+
+    `channel` is a socket for the child's own requests. Its other end is `gds.core.template.channel()`.
+    """
 
     def __init__(self, requests: socket.socket, imports: Sequence[str]) -> None:
         # Whether it has finished its job, and whether it would take another.
         self._is_done = self.is_ready = False
         self._code: int | None = None
         with ExitStack() as ours, ExitStack() as theirs:
-            self._link, link = socket.socketpair()
-            ours.enter_context(self._link)
-            theirs.enter_context(link)
+
+            def socket_pair() -> tuple[socket.socket, socket.socket]:
+                own, other = socket.socketpair()
+                return ours.enter_context(own), theirs.enter_context(other)
 
             def pipe(mode: str) -> tuple[IO[bytes], int]:
                 own, other = os.pipe() if mode == "rb" else reversed(os.pipe())
                 theirs.callback(os.close, other)
                 return ours.enter_context(os.fdopen(own, mode)), other
 
+            (self._link, link), (self.channel, channel) = socket_pair(), socket_pair()
             (self.stdin, stdin), (self.stdout, stdout), (self._stderr, stderr) = map(pipe, ("wb", "rb", "rb"))
             _widen(stdin, stdout)
             # Nobody reads it until the child has ended, so what does not fit is dropped.
             os.set_blocking(stderr, False)
             self._link.sendall(" ".join(imports).encode() + b"\n")
-            socket.send_fds(requests, [b"f"], [link.fileno(), stdin, stdout, stderr])
+            socket.send_fds(requests, [b"f"], [link.fileno(), stdin, stdout, stderr, channel.fileno()])
+            # macOS may lose a socket that is closed before it has been received.
+            _is_readable([self._link, requests], None)
             link.close()
             if (pid := self._receive()) is None:
                 raise ConnectionResetError("The template process has ended.")
@@ -112,7 +117,7 @@ class ChildProcess:
     def resume(self) -> bool:
         """Give it another job. False if it has died since the last."""
         self._is_done = self.is_ready = False
-        return not _is_readable(self._link, 0)
+        return not _is_readable([self._link], 0)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -120,13 +125,6 @@ class ChildProcess:
         self._send_signal(signal.SIGSTOP)
         yield
         self._send_signal(signal.SIGCONT)
-
-    def resident_bytes(self) -> int:
-        try:
-            return int(Path(f"/proc/{self.pid}/statm").read_bytes().split()[1]) * resource.getpagesize()
-        except OSError:
-            # It has ended, or this is not Linux.
-            return 0
 
     def kill(self) -> None:
         self._send_signal(signal.SIGKILL)
@@ -253,7 +251,7 @@ class Template:
     def _watch(self, popen: "subprocess.Popen[bytes]", requests: socket.socket) -> None:
         """Ends what is idle. When the template has died or been stopped, it kills all that is left of it."""
         with suppress(ConnectionError):
-            while not _is_readable(requests, _SWEEP_SECONDS) or requests.recv(1):
+            while not _is_readable([requests], _SWEEP_SECONDS) or requests.recv(1):
                 with self._lock:
                     self._end_kept(time.monotonic())
                     if not self._busy and time.monotonic() > self._last_used + _TEMPLATE_SECONDS:
@@ -285,6 +283,8 @@ def _widen(*pipes: int) -> None:
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
-def _is_readable(connection: socket.socket, seconds: float) -> bool:
-    (poll := select.poll()).register(connection, select.POLLIN)
-    return bool(poll.poll(seconds * 1000))
+def _is_readable(connections: Sequence[socket.socket], seconds: float | None) -> bool:
+    poll = select.poll()
+    for connection in connections:
+        poll.register(connection, select.POLLIN)
+    return bool(poll.poll(seconds and seconds * 1000))

@@ -1,12 +1,14 @@
 """The far end of `gds.core.process`: the template process, and the functions that its children call.
 
 A template imports a program once, and forks a child for each request on its standard input. A request is one byte with
-four descriptors: a socket, which is the child's link, and its three standard streams. The link first names the modules
-to import. The template sends the child's id and later its exit status over it, and takes each further byte for a signal
-to send. So no caller's data ever passes through a template. It must have no second thread: a fork copies only one.
+five descriptors: a socket, which is the child's link, its three standard streams, and its channel. The link first names
+the modules to import. The template sends the child's id and later its exit status over it, and takes each further byte
+for a signal to send. So no caller's data ever passes through a template. It must have no second thread: a fork copies
+only one.
 """
 
 import gc
+import mmap
 import os
 import resource
 import select
@@ -29,6 +31,11 @@ DONE, READY = b"d", b"r"
 # A process id, an exit status, or the negative errno of a fork that has failed.
 NUMBER = struct.Struct("i")
 
+# A child's descriptors after its standard streams: to the server, and to the template.
+_CHANNEL, _TO_TEMPLATE = 3, 4
+# A child's id and its cap in bytes, which it sends to the template if the system does not enforce the cap.
+_MEMORY_CAP = struct.Struct("iq")
+_MILLISECONDS_BETWEEN_CHECKS = 10
 _READ_BYTES = 4096
 _PEAK_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
@@ -38,6 +45,9 @@ class _Child:
     link: socket.socket
     # Zero once it has been reaped, since the id may then be another process's.
     pid: int = 0
+    # The cap on its memory, if that is ours to enforce.
+    most_bytes: int = 0
+    is_out_of_memory: bool = False
 
     def send_signal(self, number: int) -> None:
         if self.pid:
@@ -49,8 +59,12 @@ class _Child:
 
 
 class _ForkServer:
-    def __init__(self, main: Callable[[], object]) -> None:
-        self._main = main
+    def __init__(self, program: str) -> None:
+        # First, so that no library can open a descriptor with one of the numbers that the children use.
+        self._caps, self._from_children = socket.socketpair(type=socket.SOCK_DGRAM)
+        if (self._caps.fileno(), self._from_children.fileno()) != (_CHANNEL, _TO_TEMPLATE):
+            raise RuntimeError("Python has started with more than its standard streams open.")
+        self._main: Callable[[], object] = import_module(program).prepare()
         self._children: dict[int, _Child] = {}
         self._requests = socket.socket(fileno=0)
         self._woken, self._waker = socket.socketpair()
@@ -61,15 +75,17 @@ class _ForkServer:
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        for source in (self._requests, self._woken):
+        for source in (self._requests, self._woken, self._caps):
             self._poll.register(source, select.POLLIN)
         while True:
-            for descriptor, _ in self._poll.poll():
+            for descriptor, _ in self._poll.poll(_MILLISECONDS_BETWEEN_CHECKS if self._check_memory() else None):
                 if descriptor == self._woken.fileno():
                     self._reap()
+                elif descriptor == self._caps.fileno():
+                    self._take_cap()
                 elif descriptor != self._requests.fileno():
                     self._obey(descriptor)
-                elif descriptors := socket.recv_fds(self._requests, 1, 4)[1]:
+                elif descriptors := socket.recv_fds(self._requests, 1, 5)[1]:
                     self._fork(*descriptors)
                 else:
                     return
@@ -96,7 +112,7 @@ class _ForkServer:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for own in (self._woken, self._waker, *(child.link for child in self._children.values())):
+            for own in (self._caps, self._woken, self._waker, *(child.link for child in self._children.values())):
                 own.close()
             for number, stream in enumerate(streams):
                 os.dup2(stream, number)
@@ -117,6 +133,21 @@ class _ForkServer:
             self._poll.unregister(link)
             self._children.pop(link).link.close()
 
+    def _take_cap(self) -> None:
+        pid, most_bytes = _MEMORY_CAP.unpack(self._caps.recv(_MEMORY_CAP.size))
+        for child in self._children.values():
+            if child.pid == pid:
+                child.most_bytes = most_bytes
+
+    def _check_memory(self) -> bool:
+        """Kill each child that has passed a cap which is ours to enforce. True if there are such caps."""
+        capped = [child for child in self._children.values() if child.pid and child.most_bytes]
+        for child in capped:
+            if resident_bytes(child.pid) > child.most_bytes:
+                child.is_out_of_memory = True
+                child.send_signal(signal.SIGKILL)
+        return bool(capped)
+
     def _reap(self) -> None:
         self._woken.recv(_READ_BYTES)
         with suppress(ChildProcessError):
@@ -124,20 +155,41 @@ class _ForkServer:
                 for child in self._children.values():
                     if child.pid == ended[0]:
                         child.pid = 0
-                        child.report(os.waitstatus_to_exitcode(ended[1]))
+                        child.report(OUT_OF_MEMORY if child.is_out_of_memory else os.waitstatus_to_exitcode(ended[1]))
 
 
 def serve(program: str) -> None:
     """Be the template of a module, whose `prepare()` returns the function that each child runs."""
     _cap(resource.RLIMIT_CORE, 0)
     signal.signal(OUT_OF_TIME, signal.SIG_DFL)
-    _ForkServer(import_module(program).prepare()).serve()
+    _ForkServer(program).serve()
     # It leads a group, which has all its children.
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
+def resident_bytes(pid: int) -> int:
+    """Zero for a process that has ended."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(pid).memory_info().rss
+    return 0
+
+
+def channel() -> socket.socket:
+    """A child's end of `ChildProcess.channel`."""
+    return socket.socket(fileno=os.dup(_CHANNEL))
+
+
 def cap_memory(megabytes: int, *, with_mappings: bool = False) -> None:
-    _cap(resource.RLIMIT_AS if with_mappings else resource.RLIMIT_DATA, megabytes << 20)
+    """Where the system refuses or ignores the limit, as macOS does, the template watches this child instead."""
+    with suppress(ValueError, OSError):
+        _cap(resource.RLIMIT_AS if with_mappings else resource.RLIMIT_DATA, megabytes << 20)
+    try:
+        mmap.mmap(-1, megabytes << 20, mmap.MAP_PRIVATE).close()
+    except OSError:
+        return
+    os.write(_TO_TEMPLATE, _MEMORY_CAP.pack(os.getpid(), megabytes << 20))
 
 
 def cap_time(seconds: int) -> None:

@@ -5,6 +5,7 @@ import os
 import select
 import socket
 import struct
+import sys
 import time
 from contextlib import ExitStack, suppress
 
@@ -12,6 +13,11 @@ from gds.core.cancellation import Cancellation
 from gds.transport.resolving import Networks, resolve
 
 CONNECT_SECONDS = 30.0
+
+if sys.platform == "darwin":
+    _IDLE_BEFORE_PROBES = socket.TCP_KEEPALIVE
+else:
+    _IDLE_BEFORE_PROBES = socket.TCP_KEEPIDLE
 
 
 class Sockets:
@@ -63,7 +69,7 @@ class Sockets:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             # Firewalls forget quiet connections, and the control channel is quiet for a whole transfer.
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+            sock.setsockopt(socket.IPPROTO_TCP, _IDLE_BEFORE_PROBES, 60)
             if (code := sock.connect_ex((address, port))) == errno.EINPROGRESS:
                 self.wait({sock: select.POLLOUT}, time.monotonic() + CONNECT_SECONDS)
                 code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)

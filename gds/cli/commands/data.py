@@ -1,5 +1,6 @@
 """The commands that read and write data: find, schema, query, load, perform, and kept results."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -265,6 +266,6 @@ def perform(factory: str, document: BinaryIO, output: str | None, input: Sequenc
     """Run a perform document to its end, and print or save its results."""
     from gds.cli import sessions
 
-    if output and output.endswith("/"):
+    if output and output.endswith(("/", os.sep)):
         Path(output).mkdir(exist_ok=True)
     sessions.perform(factory, document, Path(output) if output else None, input)

@@ -3,6 +3,7 @@
 import logging
 import math
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -26,8 +27,10 @@ log = logging.getLogger(__name__)
 
 
 def _uptime() -> float:
-    """Unlike the monotonic clock, it runs on while the machine is suspended."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
+    """Unlike `time.monotonic`, it runs on while the machine is suspended."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
 @dataclass(frozen=True)

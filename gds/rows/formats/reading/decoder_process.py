@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
 from gds.core.process import ChildProcess, ExitStatus, Template
-from gds.core.template import OUT_OF_MEMORY, cap_memory, exit_now
+from gds.core.template import OUT_OF_MEMORY, cap_memory, exit_now, resident_bytes
 from gds.errors import BadInput, GdsError
 from gds.rows import schema_of
 from gds.rows.formats.base import ReadContext
@@ -131,7 +131,7 @@ class _MemoryWatch:
         is_readable = False
         while not (self.is_reserved or is_readable):
             is_readable = bool(poll.poll(_WATCH_MILLISECONDS))
-            if self._child.resident_bytes() > _USUAL_MEGABYTES << 20:
+            if resident_bytes(self._child.pid) > _USUAL_MEGABYTES << 20:
                 self.reserve()
 
     def reserve(self) -> None:

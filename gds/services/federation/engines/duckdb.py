@@ -40,7 +40,7 @@ class DuckDb:
             process.started(
                 self.template, folder / "spill", bounds, cancellation, [FederatedQueryJob.__module__]
             ) as worker,
-            serve_calls(evaluation, folder, bounds.scratch_megabytes) as macros,
+            serve_calls(evaluation, worker.child.channel, folder, bounds.scratch_megabytes) as macros,
         ):
             staged = list(starmap(_staged, stage(evaluation, folder, bounds.scratch_megabytes).items()))
             job = FederatedQueryJob(staged, query, shown, bounds.scratch_megabytes * MEGABYTE, macros)

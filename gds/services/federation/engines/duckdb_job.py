@@ -1,14 +1,14 @@
 """What DuckDB's child process does for a federated query."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gds.resources.duckdb import tables, worker
 from gds.resources.duckdb.query import DuckDbQuery
 from gds.resources.duckdb.tables import StagedFiles, TypedTable
 from gds.rows import BATCH_BYTES
-from gds.services.federation.functions.duckdb_macros import Macros
+from gds.services.federation.functions import duckdb_macros
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -24,14 +24,14 @@ class FederatedQueryJob:
     shown: Mapping[int, tuple[str, str, int]]
     # For the staged files and what DuckDB spills, together.
     disk_bytes: int
-    macros: Macros = field(default_factory=Macros)
+    macros: Sequence[duckdb_macros.Macro] = ()
 
     def answer(self, connection: "DuckDBPyConnection") -> worker.Answer:
         # They load DuckDB, which the server does without.
         from gds.resources.duckdb import checks, results
 
         loaded = {table.scan.name: table for table in self._load_tables(connection)}
-        self.macros.register(connection)
+        duckdb_macros.register(self.macros, connection)
         checked = checks.check_query(connection, self.query.checked_sql(connection, loaded), list(loaded.values()))
         shown = {index: (loaded[scan], name, at) for index, (scan, name, at) in self.shown.items()}
         likely_rows = BATCH_BYTES // (sum(table.row_bytes for table in loaded.values()) or 1)

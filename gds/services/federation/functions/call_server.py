@@ -5,14 +5,14 @@ import json
 import socket
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from gds.core import threads
 from gds.core.cancellation import Cancellation
 from gds.core.settings import MEGABYTE
 from gds.errors import LimitExceeded, Terminated, to_public_error
-from gds.services.federation.functions.duckdb_macros import MAX_REQUEST_BYTES, Macro, Macros, short_address
+from gds.services.federation.functions.duckdb_macros import MAX_REQUEST_BYTES, Macro
 from gds.services.federation.plan import Arguments, Function
 from gds.services.federation.query_state import Evaluation
 from gds.transport.sockets import cut
@@ -54,33 +54,28 @@ class _CallCache:
 
 
 @contextmanager
-def serve_calls(evaluation: Evaluation, folder: Path, disk_megabytes: int) -> Iterator[Macros]:
+def serve_calls(
+    evaluation: Evaluation, channel: socket.socket, folder: Path, disk_megabytes: int
+) -> Iterator[Sequence[Macro]]:
     """A call that fails makes the process fail, and is then what the block raises. No call outlasts it."""
     if not (functions := evaluation.plan.functions):
-        yield Macros()
+        yield ()
         return
     macros = [Macro(function.name, function.parameters, function.result_type) for function in functions]
     stop, ended = Cancellation(), Terminated("The query has ended.")
 
     def serve() -> None:
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(stop.calling(lambda: cut(listener)))
-                connection = stack.enter_context(listener.accept()[0])
-                stack.enter_context(stop.calling(lambda: cut(connection)))
-                with closing(_CallCache(evaluation, folder / "calls.sqlite", disk_megabytes)) as cache:
-                    _serve_connection(connection, evaluation, cache, stop)
-            except Exception as error:
-                # Before the process can notice, so that this is the reason that stands.
-                stop.cancel(stop.reason or to_public_error(error))
+        try:
+            with closing(_CallCache(evaluation, folder / "calls.sqlite", disk_megabytes)) as cache:
+                _serve_connection(channel, evaluation, cache, stop)
+        except Exception as error:
+            # Before the process can notice, so that this is the reason that stands.
+            stop.cancel(stop.reason or to_public_error(error))
 
-    with socket.socket(socket.AF_UNIX) as listener, evaluation.cancellation.calling(lambda: stop.cancel(ended)):
-        with short_address(path := folder / "calls") as address:
-            listener.bind(address)
-        listener.listen()
+    with stop.calling(lambda: cut(channel)), evaluation.cancellation.calling(lambda: stop.cancel(ended)):
         server = threads.start(serve, "functions")
         try:
-            yield Macros(macros, path)
+            yield macros
         finally:
             stop.cancel(ended)
             server.wait()

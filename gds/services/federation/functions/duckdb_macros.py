@@ -4,18 +4,15 @@ A request is a line of JSON: a function's index and the arguments of some calls.
 """
 
 import json
-import os
 import secrets
-import socket
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from gds.core import template
 from gds.resources.duckdb import values
 from gds.resources.sql.names import quote_name
 from gds.rows import BATCH_BYTES, Kind
@@ -37,46 +34,27 @@ class Macro:
     sql_type: str
 
 
-@dataclass(frozen=True)
-class Macros:
-    """The functions of one query, and where the server listens for their calls."""
-
-    macros: Sequence[Macro] = ()
-    # The server's Unix socket.
-    path: Path = Path()
-
-    def register(self, connection: "DuckDBPyConnection") -> None:
-        if not self.macros:
-            return
-        with socket.socket(socket.AF_UNIX) as channel, short_address(self.path) as address:
-            channel.connect(address)
-            client: Any = _CallClient(channel.makefile("rwb"))
-        # With side effects, DuckDB runs it after other filters, and copies it into no condition.
-        options: Any = {"type": "arrow", "null_handling": "special", "side_effects": True}
-        for index, macro in enumerate(self.macros):
-            # The caller's SQL cannot name it. DuckDB casts the text that it returns to the type that it declares.
-            hidden_name = f"gds_call_{secrets.token_hex(8)}"
-            is_binary = macro.sql_type == "BLOB"
-            returns = values.TEXT if is_binary else macro.sql_type
-            connection.create_function(hidden_name, client.results, ["INTEGER", "VARCHAR[]"], returns, **options)
-            names = [f"argument_{n}" for n, _ in enumerate(macro.parameters, 1)]
-            texts = (
-                values.to_text(f"cast({name} as blob)", kind) if kind is Kind.BINARY else f"cast({name} as varchar)"
-                for name, kind in zip(names, macro.parameters, strict=True)
-            )
-            call = f"{hidden_name}({index}, [{', '.join(texts)}])"
-            result = f"unhex({call}[3:])" if is_binary else call
-            connection.execute(f"create macro {quote_name(macro.name)}({', '.join(names)}) as {result}")
-
-
-@contextmanager
-def short_address(path: Path) -> Iterator[str]:
-    """A short path to a Unix socket, whose address can have at most 107 bytes."""
-    folder = os.open(path.parent, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)
+def register(macros: Sequence[Macro], connection: "DuckDBPyConnection") -> None:
+    if not macros:
+        return
+    with template.channel() as channel:
+        client: Any = _CallClient(channel.makefile("rwb"))
+    # With side effects, DuckDB runs it after other filters, and copies it into no condition.
+    options: Any = {"type": "arrow", "null_handling": "special", "side_effects": True}
+    for index, macro in enumerate(macros):
+        # The caller's SQL cannot name it. DuckDB casts the text that it returns to the type that it declares.
+        hidden_name = f"gds_call_{secrets.token_hex(8)}"
+        is_binary = macro.sql_type == "BLOB"
+        returns = values.TEXT if is_binary else macro.sql_type
+        connection.create_function(hidden_name, client.results, ["INTEGER", "VARCHAR[]"], returns, **options)
+        names = [f"argument_{n}" for n, _ in enumerate(macro.parameters, 1)]
+        texts = (
+            values.to_text(f"cast({name} as blob)", kind) if kind is Kind.BINARY else f"cast({name} as varchar)"
+            for name, kind in zip(names, macro.parameters, strict=True)
+        )
+        call = f"{hidden_name}({index}, [{', '.join(texts)}])"
+        result = f"unhex({call}[3:])" if is_binary else call
+        connection.execute(f"create macro {quote_name(macro.name)}({', '.join(names)}) as {result}")
 
 
 class _CallClient:
