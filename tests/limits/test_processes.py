@@ -59,7 +59,6 @@ def test_each_child_is_new_and_has_nothing_of_the_servers_or_of_another_child(te
     with template.child(Cancellation()):
         assert not call(template, evaluating("hasattr(__import__('sys'), 'left')"))
         assert call(template, partial(os.getenv, "GDS_TOKEN")) is None
-        # The last is that of the listing itself.
         # Its standard streams, its sockets to the server and the template, and the listing itself.
     assert sorted(call(template, partial(os.listdir, "/proc/self/fd"))) == list("012345")
 
@@ -68,7 +67,7 @@ def test_children_forked_at_once_come_from_one_template_and_leave_nothing_open(t
     parent = call(template, os.getppid)
     with ThreadPoolExecutor(8) as threads:
         assert set(threads.map(lambda _: call(template, os.getppid), range(40))) == {parent}
-    # Its three streams, and the two ends of the socket that wakes it.
+    # Its three streams, and both ends of the socket that wakes it and of the one that its children write to.
     eventually(lambda: len(list(Path(f"/proc/{parent}/fd").iterdir())) == 7)
     eventually(lambda: not Path(f"/proc/{parent}/task/{parent}/children").read_text())
 
