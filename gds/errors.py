@@ -20,6 +20,13 @@ class Subcode(StrEnum):
     NO_REMOTE = "no-remote"
     # The federated source that is the error's `subject` needs a token for its own site.
     SOURCE_TOKEN = "source-token"
+    # A file is no longer the one that the request named or began with.
+    CHANGED = "changed"
+    EXISTS = "exists"
+    NOT_EMPTY = "not-empty"
+    NO_PARENT = "no-parent"
+    # The path is a file where a directory was wanted, or the reverse.
+    WRONG_KIND = "wrong-kind"
 
 
 class GdsError(Exception):
@@ -169,6 +176,12 @@ class NotFound(CallerError):
     """A table, column, collection, document or file that does not exist."""
 
     code = "not-found"
+
+
+class PreconditionFailed(CallerError):
+    """A file that does not have the tag that the request gave."""
+
+    code = "precondition-failed"
 
 
 class TransactionError(CallerError):

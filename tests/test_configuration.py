@@ -93,6 +93,7 @@ def test_the_sites_own_files_are_not_published_with_their_folder(tmp_path):
         for activity in (
             '<readFile name="r"><path>site.toml</path><output name="o"/></readFile>',
             '<writeFile name="w"><path>site.toml</path><content replace="true">x</content></writeFile>',
+            '<writeFile name="w"><path>SITE.toml</path><content replace="true">x</content></writeFile>',
             '<removeFile name="r"><path>site.toml</path></removeFile>',
             calls.from_url((tmp_path / "site.toml").as_uri()),
         ):

@@ -1,10 +1,14 @@
 """The activities of XML collections and of folders."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Literal, Unpack, overload
 
 from gds.builder.links import AnyXml, Bytes, Format, Output, Rows, Text, Xml
 from gds.builder.xml import ChildElements, DocumentXml, OutputOptions, RowOptions
+
+# Line breaks around a text are ignored. Bytes are the exact path, in UTF-8.
+PathText = Text | bytes
 
 
 class FileActivities(DocumentXml):
@@ -119,31 +123,120 @@ class FileActivities(DocumentXml):
             parts.add(tag, content, name=resource, replace=replace)
             return parts.output("outputStream", Xml, "outcome", output)
 
+    def stat_file(self, *paths: PathText, format: Format, **output: Unpack[RowOptions]) -> Rows[Format]:
+        with self.activity("statFile", "stat") as parts:
+            for path in paths:
+                parts.exact("path", path)
+            return parts.rows(format, output)
+
     def list_directory(
-        self, path: Text | None = None, *, recursive: bool = False, format: Format, **output: Unpack[RowOptions]
+        self,
+        path: PathText | None = None,
+        *,
+        recursive: bool = False,
+        tags: bool = False,
+        format: Format,
+        **output: Unpack[RowOptions],
     ) -> Rows[Format]:
         with self.activity("listDirectory", "list") as parts:
             parts.exact("path", path)
-            parts.optional("recursive", "" if recursive else None)
+            _flags(parts, recursive=recursive, tags=tags)
             return parts.rows(format, output)
 
-    def read_file(self, path: Text, **output: Unpack[OutputOptions]) -> Bytes:
+    def read_file(
+        self,
+        path: PathText,
+        *,
+        offset: int | None = None,
+        length: int | None = None,
+        if_match: str | None = None,
+        **output: Unpack[OutputOptions],
+    ) -> Bytes:
         with self.activity("readFile", "read") as parts:
             parts.exact("path", path)
+            parts.optional("ifMatch", if_match)
+            if offset or length is not None:
+                parts.add("range", offset=offset, length=length)
             return parts.output("output", Bytes, "data", output)
 
     def write_file(
-        self, path: Text, content: str | bytes | Output, *, replace: bool | None = None, **output: Unpack[OutputOptions]
+        self,
+        path: PathText,
+        content: str | bytes | Output,
+        *,
+        replace: bool | None = None,
+        if_match: str | None = None,
+        needs_parent: bool = False,
+        modified: datetime | None = None,
+        **output: Unpack[OutputOptions],
     ) -> Xml:
         with self.activity("writeFile", "write") as parts:
             parts.exact("path", path)
-            parts.exact("content", content, replace=replace)
+            parts.optional("ifMatch", if_match)
+            _flags(parts, needsParent=needs_parent)
+            parts.exact("content", content, replace=replace, modified=modified and modified.astimezone(UTC).isoformat())
             return parts.output("resultStream", Xml, "count", output)
 
-    def remove_file(self, path: Text, **output: Unpack[OutputOptions]) -> Xml:
+    def make_directory(self, path: PathText, *, needs_parent: bool = False, **output: Unpack[OutputOptions]) -> Xml:
+        with self.activity("makeDirectory", "make") as parts:
+            parts.exact("path", path)
+            _flags(parts, needsParent=needs_parent)
+            return parts.output("resultStream", Xml, "count", output)
+
+    def move_file(
+        self,
+        path: PathText,
+        to: PathText,
+        *,
+        replace: bool | None = None,
+        if_match: str | None = None,
+        needs_parent: bool = False,
+        **output: Unpack[OutputOptions],
+    ) -> Xml:
+        return self._relocate("move", path, to, replace, if_match, needs_parent, output)
+
+    def copy_file(
+        self,
+        path: PathText,
+        to: PathText,
+        *,
+        replace: bool | None = None,
+        if_match: str | None = None,
+        needs_parent: bool = False,
+        **output: Unpack[OutputOptions],
+    ) -> Xml:
+        return self._relocate("copy", path, to, replace, if_match, needs_parent, output)
+
+    def remove_file(
+        self, path: PathText, *, recursive: bool = False, if_match: str | None = None, **output: Unpack[OutputOptions]
+    ) -> Xml:
         with self.activity("removeFile", "remove") as parts:
             parts.exact("path", path)
+            parts.optional("ifMatch", if_match)
+            _flags(parts, recursive=recursive)
             return parts.output("resultStream", Xml, "count", output)
+
+    def _relocate(
+        self,
+        verb: str,
+        path: PathText,
+        to: PathText,
+        replace: bool | None,
+        if_match: str | None,
+        needs_parent: bool,
+        output: OutputOptions,
+    ) -> Xml:
+        with self.activity(f"{verb}File", verb) as parts:
+            parts.exact("path", path)
+            parts.optional("ifMatch", if_match)
+            _flags(parts, needsParent=needs_parent)
+            parts.exact("to", to, replace=replace)
+            return parts.output("resultStream", Xml, "count", output)
+
+
+def _flags(parts: ChildElements, **flags: bool) -> None:
+    for tag, is_set in flags.items():
+        parts.optional(tag, "" if is_set else None)
 
 
 def _variables(parts: ChildElements, variables: Mapping[str, Text] | None) -> None:

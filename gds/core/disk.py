@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,8 @@ from gds.errors import GdsError, LimitExceeded
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+_WRITE_BEHIND_BYTES = 8 << 20
 
 
 def sync(path: Path) -> None:
@@ -30,8 +33,21 @@ def begin_sync(file: BinaryIO) -> None:
     """Start writing a small file to disk without waiting. Syncing many such files then costs about one wait."""
     file.flush()
     # A large file would lose its place in the cache.
-    if file.tell() <= 1 << 20 and hasattr(os, "posix_fadvise"):
+    if sys.platform == "linux" and file.tell() <= 1 << 20:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def write_chunks(file: BinaryIO, chunks: Iterable[bytes]) -> int:
+    """Write, and have the disk follow closely, so that a later sync has little to wait for. Returns the count."""
+    start = begun = end = file.tell()
+    for chunk in chunks:
+        end += file.write(chunk)
+        if sys.platform == "linux" and end - begun >= _WRITE_BEHIND_BYTES:
+            # Pages that have yet to reach the disk stay in the cache.
+            os.posix_fadvise(file.fileno(), begun, end - begun, os.POSIX_FADV_DONTNEED)
+            begun = end
+    begin_sync(file)
+    return end - start
 
 
 @dataclass(frozen=True)

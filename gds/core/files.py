@@ -120,13 +120,15 @@ def open_folder(
 
 
 def read_file(descriptor: int, cancellation: Cancellation, offset: int) -> Iterator[bytes]:
-    """Stream an open local file, and raise FileChanged at its end if it was written to meanwhile."""
+    """Stream an open local file. If it is written to meanwhile, raise FileChanged before giving any new bytes."""
     if not stat.S_ISREG((before := os.fstat(descriptor)).st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file")
     os.lseek(descriptor, offset, os.SEEK_SET)
-    while chunk := os.read(descriptor, MEGABYTE):
+    while True:
+        chunk, after = os.read(descriptor, MEGABYTE), os.fstat(descriptor)
+        if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+            raise FileChanged
+        if not chunk:
+            return
         cancellation.check()
         yield chunk
-    after = os.fstat(descriptor)
-    if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
-        raise FileChanged

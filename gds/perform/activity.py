@@ -237,7 +237,7 @@ class Activity:
     # Whether it pulls from or pushes to another session, whose request waits for it.
     transfers: ClassVar[bool] = False
     # The sandbox's processes that it uses at once.
-    processes: ClassVar[int] = 0
+    processes: int = 0
     # If it is a stream, the users besides the session's owner who may be at its other end.
     guests: tuple[str, ...] = ()
     # For the audit record: where outside the request its outputs come from, or its inputs go.

@@ -23,6 +23,7 @@ _STATUSES = {
     errors.NotAuthenticated: 401,
     errors.NotPermitted: 403,
     errors.NotFound: 404,
+    errors.PreconditionFailed: 412,
     errors.NoSuchService: 404,
     errors.ServiceHasTerminated: 410,
     errors.CallerError: 400,

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from datetime import UTC, datetime
 from enum import Enum
 from pathlib import Path
 from typing import get_args
@@ -89,9 +90,14 @@ def with_every_option():
     for arguments in (["list"], ["get", "r"], ["remove", "r"]):
         d.xml_resource_management(*arguments, collection="c")
     d.xml_resource_management("create", "r", data, replace=True)
-    d.list_directory("p", recursive=True, format="jsonl")
-    d.write_file("p", d.read_file(data), replace=True)
-    d.remove_file("p")
+    d.stat_file("p", b"q", format="csv")
+    d.list_directory("p", recursive=True, tags=True, format="jsonl")
+    conditions = {"replace": True, "if_match": "t", "needs_parent": True}
+    d.write_file("p", d.read_file(data, offset=1, length=2, if_match="t"), modified=datetime.now(UTC), **conditions)
+    d.make_directory("p", needs_parent=True)
+    d.move_file("p", "q", **conditions)
+    d.copy_file("p", "q", **conditions)
+    d.remove_file("p", recursive=True, if_match="t")
     d.execute("stored", {"p": "v"})
     d.control("commitTransaction")
     return d

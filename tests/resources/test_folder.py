@@ -65,6 +65,15 @@ SAMPLES = {
         {"written": b'<writtenFile path="notes/2003/river.txt" bytes="10"/>'},
         BEFORE | {"notes/2003": None, "notes/2003/river.txt": b"Two newts."},
     ),
+    "rearrange.xml": (
+        {
+            "move": b'<movedFile path="notes" to="old"/>',
+            "make": b'<madeDirectory path="new"/>',
+            "copy": b'<copiedFile path="old/pond.txt" to="new/pond.txt"/>',
+            "left": b"path,kind,bytes,modified,tag\n",
+        },
+        {"old": None, "new": None} | dict.fromkeys(("old/pond.txt", "new/pond.txt"), BEFORE["notes/pond.txt"]),
+    ),
     "move.xml": (
         {
             "copy": b'<writtenFile path="archive/pond.txt" bytes="7"/>',
@@ -145,8 +154,8 @@ def test_a_sender_that_dies_leaves_nothing(publish, root):
     assert on_disk(root) == BEFORE
 
 
-OLD = BEFORE | {"gone": None, "gone/file": b"1"}
-NEW = {"notes": None, "notes/pond.txt": b"new", "made": None, "made/file": b"2"}
+OLD = BEFORE | {"gone": None, "gone/file": b"1", "a": b"a", "b": b"b", "c": None, "c/d": b"d"}
+NEW = {"notes": None, "notes/pond.txt": b"new", "made": None, "made/file": b"2", "b": b"a", "c": b"b", "e": b"d"}
 
 
 def opened(root):
@@ -162,6 +171,8 @@ def commit_with_a_fault(root, number, fault):
     draft.write(("notes", "pond.txt"), [b"new"], True, going)
     draft.make_folder(("made",), going)
     draft.write(("made", "file"), [b"2"], False, going)
+    for old, new in [(("c", "d"), "e"), (("b",), "c"), (("a",), "b")]:
+        draft.move(draft.find(old, going), (new,), True, going)
     changes = count()
 
     def faulty(real):
@@ -178,7 +189,7 @@ def commit_with_a_fault(root, number, fault):
 
 
 def crash_at_every_step(folder):
-    for number in range(40):
+    for number in range(60):
         root = fill(Path(folder) / f"root{number}", OLD)
         if not (child := os.fork()):
             commit_with_a_fault(root, number, lambda: os.kill(os.getpid(), signal.SIGKILL))
@@ -204,7 +215,7 @@ def test_a_disk_error_at_any_step_leaves_what_the_caller_was_told(tmp_path):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     failures = 0
-    for number in range(16):
+    for number in range(26):
         root = fill(tmp_path / f"root{number}", OLD)
         try:
             commit_with_a_fault(root, number, no_space)
@@ -215,7 +226,7 @@ def test_a_disk_error_at_any_step_leaves_what_the_caller_was_told(tmp_path):
         else:
             opened(root)
             assert on_disk(root) == NEW
-    assert 8 < failures < 16
+    assert 8 < failures < 26
 
 
 def test_an_xml_folder_leaves_other_files_alone(publish, root):
@@ -307,8 +318,8 @@ def test_a_commit_writes_all_its_files_and_then_syncs_them_before_its_journal(pu
 
     def noting(descriptor):
         fsync(descriptor)
-        if (path := Path(f"/proc/self/fd/{descriptor}").resolve()).parent == root / ".gds-commit":
-            synced.append((path.suffix or path.name, len(list(path.parent.glob("*.new")))))
+        if (path := Path(f"/proc/self/fd/{descriptor}").resolve()).parent.parent == root:
+            synced.append((path.name, len(list(root.glob(".gds-*/[0-9]*")))))
 
     document = gds.Document()
     for name in "abc":
@@ -316,4 +327,4 @@ def test_a_commit_writes_all_its_files_and_then_syncs_them_before_its_journal(pu
     with publish() as session:
         monkeypatch.setattr(os, "fsync", noting)
         session.perform(document)
-    assert synced == [(".new", 3)] * 3 + [("draft", 3)]
+    assert synced == [("0", 3), ("1", 3), ("2", 3), ("draft", 3)]

@@ -1,13 +1,12 @@
 """Packing and unpacking, as the bytes stream through."""
 
-import re
-import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gds import markup
+from gds.core.file_names import folded, is_portable
 from gds.errors import BadDocument
 from gds.markup import Element
 from gds.perform.activities.arguments import written_bytes
@@ -34,8 +33,6 @@ _OUTPUTS = """
     <xsd:element name="{}" type="dai:OutputType"/>
     <xsd:element name="metadataOutput" type="dai:OutputType" minOccurs="0"/>"""
 _CHECKSUMS = {"adler32": zlib.adler32, "crc32": zlib.crc32}
-# A part of a path that some system would unpack elsewhere, under another name, or into a device.
-_UNSAFE = re.compile(r'^$|[\x00-\x1f\x7f\\:*?"<>|]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d) *(\.|$)', re.IGNORECASE)
 _LONGEST_COMMENT = 65535
 
 
@@ -123,8 +120,8 @@ class ZipArchive(_Compressor):
 
 def _reserve(name: str, is_file: dict[str, bool], line: int | None) -> None:
     """Some file systems tell neither case nor Unicode forms apart, and none a file from a folder of its name."""
-    parts = unicodedata.normalize("NFC", name).casefold().split("/")
-    if any(map(_UNSAFE.search, parts)):
+    parts = folded(name.split("/"))
+    if not all(map(is_portable, parts)):
         raise BadDocument(
             f"The entry name {name!r} is not safe to unpack.",
             hint='Give it a `name` that is a relative path, without "..", device names or any of \\:*?"<>|',

@@ -1,8 +1,11 @@
 """The collections and documents of an XML resource."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
 from gds import markup
+from gds.core.cancellation import Cancellation
 from gds.core.files import FilePath
 from gds.errors import BadDocument, BadInput
 from gds.markup import Element
@@ -10,7 +13,7 @@ from gds.perform.activities.arguments import TextArgument, cut_out, link_of
 from gds.perform.activity import Activity, Context, Output, Scope
 from gds.resources.sandbox.document import is_document
 from gds.resources.sandbox.protocol import SandboxTask
-from gds.resources.tree.base import TreeView, format_path, parse_path
+from gds.resources.tree.base import TreeView, format_path, parse_path, read_document
 from gds.resources.tree.store import XmlResource
 from gds.resources.tree.transaction import TreeTransaction
 
@@ -21,11 +24,40 @@ _DECLARATION = b'<?xml version="1.0" encoding="UTF-8"?>\n'
 
 
 def xml_path(text: str) -> FilePath:
+    return check_xml_names(parse_path(text.strip()))
+
+
+def check_xml_names(path: FilePath) -> FilePath:
     """Only names that a folder and BaseX can both hold, so that requests mean the same on either."""
-    path = parse_path(text.strip())
     if any("\\" in name or name.endswith(".") or markup.FORBIDDEN.search(name) for name in path):
-        raise BadDocument(f"The name '{markup.visible(text)}' has a backslash, a control character or a final dot.")
+        shown = markup.visible(format_path(path))
+        raise BadDocument(f"The name '{shown}' has a backslash, a control character or a final dot.")
     return path
+
+
+def check_is_document(path: FilePath, head: Callable[[], bytes]) -> None:
+    if not is_document(path[-1], head):
+        raise BadInput(
+            f"'{format_path(path)}' would not be known for an XML document.",
+            hint="End its name in .xml, or start it with an XML declaration.",
+        )
+
+
+@contextmanager
+def checking_contents(
+    scope: Scope, cancellation: Cancellation
+) -> Iterator[Callable[[FilePath, Iterable[bytes]], Iterable[bytes]]]:
+    """A filter for the files that are to be stored. An XML resource takes only well-formed documents."""
+
+    def checked(path: FilePath, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        data = read_document(path, chunks, scope.limits)
+        check_is_document(path, lambda: data)
+        list(started()(path, data))
+        yield data
+
+    with ExitStack() as stack:
+        started = cache(lambda: stack.enter_context(scope.sandbox.each_document(SandboxTask.CHECK, cancellation)))
+        yield checked if isinstance(scope.resource, XmlResource) else lambda _, chunks: chunks
 
 
 def _named(element: str) -> str:
@@ -123,18 +155,6 @@ class XmlResourceManagement(_Management):
 
     def _create(self, documents: TreeTransaction, path: FilePath, context: Context) -> None:
         replaces = markup.is_true(self._command, "replace")
-        documents.write(path, self._checked(path, context), replaces, context.cancellation)
-
-    def _checked(self, path: FilePath, context: Context) -> Iterator[bytes]:
-        chunks = (
-            context.read_at_most(self._link, "xslt_input_megabytes") if self._link else [_DECLARATION, self._inline]
-        )
-        data = b"".join(chunks)
-        if not is_document(path[-1], lambda: data):
-            raise BadInput(
-                f"'{format_path(path)}' would not be known for an XML document.",
-                hint="End its name in .xml, or start it with an XML declaration.",
-            )
-        with self.scope.sandbox.each_document(SandboxTask.CHECK, context.cancellation) as check:
-            list(check(path, data))
-        yield data
+        chunks = context.read(self._link) if self._link else [_DECLARATION, self._inline]
+        with checking_contents(self.scope, context.cancellation) as checked:
+            documents.write(path, checked(path, chunks), replaces, context.cancellation)

@@ -14,11 +14,12 @@ from gds import markup
 from gds.core.cancellation import Cancellation
 from gds.core.files import FileInfo, FilePath
 from gds.core.settings import MEGABYTE
-from gds.errors import BadInput, DatabaseUnavailable, GdsError, NotFound
+from gds.errors import BadInput, DatabaseUnavailable, GdsError, NotFound, TransactionError
 from gds.resources.base import Origin
 from gds.resources.basex.protocol import BaseXConnection, BaseXError, BaseXLogin, connected
 from gds.resources.sandbox.protocol import SandboxTask
-from gds.resources.tree.base import Opener, TreeChange, conflict, format_path, is_hidden, is_within
+from gds.resources.tree.base import Contents, Opener, TreeChange, conflict, format_path, is_hidden, is_within
+from gds.resources.tree.transaction import SpooledContents
 
 _FUNCTIONS = """
 declare function local:raw($kind, $path) { '.gds/' || $kind || '/' || xs:hexBinary(hash:sha256($path)) };
@@ -37,8 +38,13 @@ declare function local:bytes($path) {
   let $kept := if (db:is-raw($db, $raw)) then db:retrieve($db, $raw) else ()
   return if (exists($kept) and bin:part($kept, 0, 32) = hash:sha256($nodes)) then bin:part($kept, 32) else $nodes
 };
+declare function local:facts($path) {
+  local:bytes($path)[1] ! (bin:length(.) || ' ' || xs:hexBinary(hash:sha256(.)) || ' ' || $path)
+};
 """
-_FIND = "if (exists(local:documents($path))) then 'document' else if (local:is-collection($path)) then 'folder' else ()"
+_FIND = "(local:facts($path), if (local:is-collection($path)) then 'folder' else ())[1]"
+_FACTS = "local:below($path){} ! local:facts(.)"
+_DIRECTLY_BELOW = "[not(contains(substring(., string-length($path) + 2), '/'))]"
 _WALK = "local:below($path), local:marked() ! (. || '/')"
 _READ = "local:bytes($path) ! string()"
 # One updating query: BaseX applies all of it or, if any check fails, none.
@@ -85,17 +91,29 @@ class BaseXTree:
     def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None:
         with self._connected(self._reader, cancellation) as connection:
             found = list(self._ask(connection, _FIND, path))
-        return FileInfo(path, found == ["folder"]) if found else None
+        return FileInfo(path, True) if found == ["folder"] else next(map(_file_info, found), None)
 
-    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
+    def walk(
+        self, folder: FilePath, deep: bool, cancellation: Cancellation, *, detailed: bool = False
+    ) -> Iterator[FileInfo]:
         found: set[tuple[FilePath, bool]] = set()
+        files: dict[FilePath, FileInfo] = {}
         with self._connected(self._reader, cancellation) as connection:
+            if detailed:
+                facts = self._ask(connection, _FACTS.format("" if deep else _DIRECTLY_BELOW), folder)
+                files = {file.path: file for file in map(_file_info, facts)}
             for text in self._ask(connection, _WALK, folder):
                 path = tuple(text.split("/"))
                 found.update((path[:depth], depth < len(path)) for depth in range(1, len(path) + bool(path[-1])))
         for path, is_folder in sorted(found):
             if is_within(path, folder, deep) and not any(map(is_hidden, path)):
-                yield FileInfo(path, is_folder)
+                if is_folder or not detailed:
+                    yield FileInfo(path, is_folder)
+                elif path in files:
+                    yield files[path]
+
+    def contents(self) -> Contents:
+        return SpooledContents(self._origin.spool)
 
     @contextmanager
     def reading(self, cancellation: Cancellation) -> Iterator[Opener]:
@@ -145,14 +163,25 @@ class BaseXTree:
 
     def _described(self, changes: Mapping[FilePath, TreeChange], cancellation: Cancellation) -> Iterator[bytes]:
         yield b"<changes>"
-        with self._origin.sandbox.each_document(SandboxTask.FLATTEN, cancellation) as flatten:
+        with (
+            self._origin.sandbox.each_document(SandboxTask.FLATTEN, cancellation) as flatten,
+            self.reading(cancellation) as opener,
+        ):
             for path, change in changes.items():
+                if change.changes_kind:
+                    raise TransactionError(
+                        f"'{format_path(path)}' cannot be both a document and a collection in one transaction.",
+                        hint="Commit the removal first.",
+                    )
                 facts = {"folder": change.entry.is_folder, "removes": change.removes, "new": change.is_new}
-                stated = {name: value for name, value in (facts | {"digest": change.digest}).items() if value}
+                # A document's tag is its SHA-256.
+                digest = {"digest": change.digest or change.tag}
+                stated = {name: value for name, value in (facts | digest).items() if value}
                 paths = {"path": format_path(path), "parent": format_path(path[:-1])}
                 yield f"<change{markup.written_attributes(paths | stated)}>".encode()
-                if change.content:
-                    data = b"".join(change.content(0))
+                if change.content or change.source:
+                    with opener(change.source, 0) if change.source else nullcontext(()) as moved:
+                        data = b"".join(change.content(0) if change.content else moved)
                     nodes = b"".join(flatten(path, data))
                     yield b"<bytes>%s</bytes><nodes>%s</nodes>" % (base64.b64encode(data), base64.b64encode(nodes))
                 yield b"</change>"
@@ -180,3 +209,9 @@ class BaseXTree:
                 yield connection
         except BaseXError as refusal:
             raise DatabaseUnavailable(f"BaseX refused: {refusal.reason}") from None
+
+
+def _file_info(facts: str) -> FileInfo:
+    """BaseX keeps no time for each document."""
+    size, digest, path = facts.split(" ", 2)
+    return FileInfo(tuple(path.split("/")), False, int(size), None, digest.lower())

@@ -1,5 +1,6 @@
 """Named contents in nested folders: what a folder of files, a folder of XML and a BaseX database have in common."""
 
+import os
 import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,7 +12,7 @@ from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.core.files import FileInfo, FilePath, FileSystem
 from gds.core.settings import MEGABYTE, Limits
-from gds.errors import BadDocument, LimitExceeded, NotFound, TransactionError
+from gds.errors import BadDocument, DatabaseUnavailable, LimitExceeded, NotFound, Subcode, TransactionError
 
 # Opens a file at once, and gives its chunks from an offset. It raises NotFound.
 Opener: TypeAlias = Callable[[FilePath, int], AbstractContextManager[Iterator[bytes]]]
@@ -30,18 +31,42 @@ class TreeChange:
     entry: FileInfo
     removes: bool = False
     content: Content | None = None
-    # What must still hold at the commit: that nothing is there, or that the file has this SHA-256.
+    # In place of content: the published file that moves here. Its own path has a change too.
+    source: FilePath | None = None
+    # What it is a copy of, and so must be no more open than.
+    original: FilePath | None = None
+    # What must still hold at the commit: that nothing is there, or that the file has this SHA-256, or this tag.
     is_new: bool = False
     digest: str | None = None
+    tag: str | None = None
+    # Whether a file takes the place of a folder, or the reverse.
+    changes_kind: bool = False
+
+
+class Contents(Protocol):
+    """Where the contents of one transaction's files wait for its commit."""
+
+    def keep(self, chunks: Iterable[bytes], modified: float | None = None) -> tuple[Content, int]:
+        """A way to read the chunks again, and their size."""
+
+    def sync(self) -> None:
+        """Do the slow part of making them durable, before the commit locks anything."""
+
+    def close(self) -> None: ...
 
 
 class Tree(Protocol):
     """The storage behind a resource: a folder or a BaseX database. It shows only what is published."""
 
-    def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None: ...
+    def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None:
+        """A file has its size, and a tag of letters, digits and hyphens that changes whenever its content does."""
 
-    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
-        """What the folder holds, in sorted order; nothing if it is not there."""
+    def walk(
+        self, folder: FilePath, deep: bool, cancellation: Cancellation, *, detailed: bool = False
+    ) -> Iterator[FileInfo]:
+        """What the folder holds, in sorted order; nothing if it is not there. Sizes and tags may need `detailed`."""
+
+    def contents(self) -> Contents: ...
 
     def reading(self, cancellation: Cancellation) -> AbstractContextManager[Opener]: ...
 
@@ -77,8 +102,10 @@ class TreeView(FileSystem[FilePath]):
     def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None: ...
 
     @abstractmethod
-    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
-        """What the folder holds, in sorted order."""
+    def walk(
+        self, folder: FilePath, deep: bool, cancellation: Cancellation, *, detailed: bool = False
+    ) -> Iterator[FileInfo]:
+        """What the folder holds, in sorted order. Sizes and tags may need `detailed`."""
 
     @abstractmethod
     def scan(
@@ -95,8 +122,18 @@ class TreeView(FileSystem[FilePath]):
         if entry and is_folder in (None, entry.is_folder):
             return entry
         wanted = f"{self.nouns.file} or {self.nouns.folder}" if is_folder is None else self.nouns.of(is_folder)
-        hint = f"That is a {self.nouns.of(entry.is_folder)}." if entry else None
-        raise NotFound(f"There is no {wanted} '{format_path(path)}'.", hint=hint)
+        hint, subcode = (f"That is a {self.nouns.of(entry.is_folder)}.", Subcode.WRONG_KIND) if entry else (None, None)
+        raise NotFound(f"There is no {wanted} '{format_path(path)}'.", hint=hint, subcode=subcode)
+
+    def read_version(self, file: FileInfo, cancellation: Cancellation, offset: int = 0) -> Iterator[bytes]:
+        """The bytes of the file that was found, and of none that has taken its place."""
+        chunks = self.read(file.path, cancellation, offset)
+        first = next(chunks, b"")
+        # The file is open by now, so a later commit does not affect it.
+        if not (now := self.find(file.path, cancellation)) or now.tag != file.tag:
+            raise changed(format_path(file.path))
+        yield first
+        yield from chunks
 
 
 def parse_path(text: str) -> FilePath:
@@ -107,9 +144,13 @@ def parse_path(text: str) -> FilePath:
             f"The path '{text}' has a name that starts with a dot.",
             hint="Hidden files and whatever is outside the resource are not published.",
         )
-    if "\0" in text or len(path) > _DEEPEST or any(len(name.encode()) > _LONGEST_NAME for name in path):
-        raise BadDocument(f"A path has at most {_DEEPEST} names, each of at most {_LONGEST_NAME} bytes and no NUL.")
+    check_length(path)
     return path
+
+
+def check_length(path: FilePath) -> None:
+    if len(path) > _DEEPEST or any("\0" in name or len(os.fsencode(name)) > _LONGEST_NAME for name in path):
+        raise BadDocument(f"A path has at most {_DEEPEST} names, each of at most {_LONGEST_NAME} bytes and no NUL.")
 
 
 def format_path(path: FilePath) -> str:
@@ -157,4 +198,9 @@ def conflict(path: str) -> TransactionError:
     return TransactionError(
         f"Somebody else made, changed or removed '{path}' meanwhile, so nothing was written.",
         hint="Send the request again.",
+        subcode=Subcode.CHANGED,
     )
+
+
+def changed(path: str) -> DatabaseUnavailable:
+    return DatabaseUnavailable(f"'{path}' changed while it was being read.", hint="Try again.", subcode=Subcode.CHANGED)

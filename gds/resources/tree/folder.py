@@ -1,6 +1,5 @@
 """A folder on this machine as a resource: `files:FOLDER` and `xml:FOLDER`."""
 
-import fcntl
 import hashlib
 import heapq
 import os
@@ -8,6 +7,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,18 +15,19 @@ from pathlib import Path
 from lxml import etree
 
 from gds.core.cancellation import Cancellation
+from gds.core.file_names import folded
 from gds.core.files import READ_FLAGS, FileChanged, FileInfo, FilePath, open_folder, read_file
-from gds.errors import BadSetting, DatabaseUnavailable, NotFound, NotPermitted
+from gds.errors import BadInput, BadSetting, DatabaseUnavailable, NotFound, NotPermitted
 from gds.resources.base import Origin, Product, about_write_url
 from gds.resources.sandbox.document import HEAD_BYTES, is_document
 from gds.resources.tree import folder_commit
-from gds.resources.tree.base import Opener, TreeChange, conflict, format_path, is_hidden, spooled
-from gds.resources.tree.folder_commit import CommitStep
+from gds.resources.tree.base import Contents, Opener, TreeChange, changed, conflict, format_path, is_hidden, spooled
+from gds.resources.tree.folder_commit import ABSENT, CommitStep
+from gds.resources.tree.folder_uploads import Upload, Uploads, remove_abandoned, try_lock
 from gds.resources.tree.store import XmlResource
 from gds.resources.tree.tables.catalog import FILE_FOLDER
 from gds.resources.tree.tables.resource import QueriedFiles
 
-_ABSENT = (FileNotFoundError, NotADirectoryError)
 # A larger folder is sorted in runs on disk.
 NAMES_IN_MEMORY = 100_000
 
@@ -67,7 +68,11 @@ class Folder:
     def __init__(self, origin: Origin, publishes: Callable[[str, int], bool]) -> None:
         self._root = root = root_of(origin.url, origin.folder)
         self._publishes, self._spool = publishes, origin.spool
-        self._private = {path.relative_to(root).parts for path in origin.private if path.is_relative_to(root)}
+        self._private: set[FilePath] = set()
+        # The disk may ignore case and Unicode forms, so no other spelling of a private file is published either.
+        for path in origin.private:
+            if (parts := folded(path.parts))[: len(root.parts)] == folded(root.parts):
+                self._private.add(parts[len(root.parts) :])
         self._state = origin.spool.folder.stat()
         if not root.is_dir():
             raise BadSetting(f"{root} is not a folder.")
@@ -80,24 +85,31 @@ class Folder:
             raise about_write_url(BadSetting(f"the server's account may not write in {root}."))
         # Whoever holds the lock is alive, and sees to its own commit.
         with _reporting(()), open_folder(root, ()) as held:
-            if origin.recovers and _try_lock(held):
+            if origin.recovers and try_lock(held):
                 folder_commit.recover(root)
+        if origin.recovers:
+            remove_abandoned(root)
 
     def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None:
-        with _reporting(path), suppress(*_ABSENT), self._opened(path[:-1]) as parent:
+        with _reporting(path), suppress(*ABSENT), self._opened(path[:-1]) as parent:
             return self._entry(path, parent) if path else FileInfo((), True)
         if not path:
             raise DatabaseUnavailable("The resource's folder is gone.")
         return None
 
-    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
-        with _reporting(folder), suppress(*_ABSENT), self._opened(folder) as parent:
+    def walk(
+        self, folder: FilePath, deep: bool, cancellation: Cancellation, *, detailed: bool = False
+    ) -> Iterator[FileInfo]:
+        with _reporting(folder), suppress(*ABSENT), self._opened(folder) as parent:
             for name in self._sorted_names(parent, cancellation):
                 cancellation.check()
                 if entry := self._entry((*folder, name), parent):
                     yield entry
                     if deep and entry.is_folder:
                         yield from self.walk(entry.path, deep, cancellation)
+
+    def contents(self) -> Contents:
+        return Uploads(self._root)
 
     def reading(self, cancellation: Cancellation) -> AbstractContextManager[Opener]:
         return nullcontext(partial(self._open, cancellation))
@@ -106,9 +118,10 @@ class Folder:
     def locked(self, cancellation: Cancellation) -> Iterator[None]:
         """The lock is on the folder itself, so it also holds between sites, and dies with its process."""
         with _reporting(()), open_folder(self._root, ()) as held:
-            while not _try_lock(held):
+            pause = 0.0002
+            while not try_lock(held):
                 cancellation.check()
-                time.sleep(0.01)
+                time.sleep(pause := min(pause * 1.3, 0.01))
             folder_commit.recover(self._root)
             yield
 
@@ -118,40 +131,82 @@ class Folder:
         switching: AbstractContextManager[object],
         cancellation: Cancellation,
     ) -> None:
-        with _reporting(()), folder_commit.workspace(self._root) as workspace:
-            for number, change in enumerate(ordered := _in_order(changes)):
-                if not change.removes:
-                    workspace.prepare(number, change, cancellation)
-            workspace.sync_prepared()
-            steps = [self._step(number, change, changes, cancellation) for number, change in enumerate(ordered)]
-            with switching:
-                workspace.switch([step for step in steps if step])
+        with _reporting(()):
+            steps, first = self._steps(changes, cancellation), next(iter(changes.values()))
+            if len(changes) == len(steps) == 1 and isinstance(first.content, Upload) and not first.original:
+                with switching:
+                    folder_commit.put_in_place(self._root, steps[0], first.content.path)
+                return
+            with folder_commit.workspace(self._root) as workspace:
+                for step in steps:
+                    if step.moves_in and step.source is None:
+                        change = changes[step.path]
+                        file = change.content.path if isinstance(change.content, Upload) else None
+                        workspace.prepare(step.number, file, self._mode_of_copy(change))
+                with switching:
+                    workspace.switch(steps)
 
-    def _step(
-        self, number: int, change: TreeChange, changes: Mapping[FilePath, TreeChange], cancellation: Cancellation
-    ) -> CommitStep | None:
-        """Check that the change still makes sense."""
-        path, is_folder = change.entry.path, change.entry.is_folder
+    def _steps(self, changes: Mapping[FilePath, TreeChange], cancellation: Cancellation) -> list[CommitStep]:
+        """First what leaves its path, with each folder after its files. Then what comes, with each folder before."""
+        found = {path: self._check(change, changes, cancellation) for path, change in sorted(changes.items())}
+        spellings: dict[FileInfo, FilePath] = {}
+        for path, now in found.items():
+            if now and (first := spellings.setdefault(replace(now, path=folded(path)), path)) != path and now.tag:
+                raise BadInput(f"'{format_path(first)}' and '{format_path(path)}' are one file on the server's disk.")
+        sources = {change.source for change in changes.values()}
+        steps: list[CommitStep] = []
+        leaving: dict[FilePath, int] = {}
+        for path, now in reversed(found.items()):
+            if now and (changes[path].removes or changes[path].changes_kind or path in sources):
+                leaving[path] = len(steps)
+                steps.append(CommitStep(len(steps), path, moves_out=True, moves_in=False))
+        for path, now in found.items():
+            change, is_taken = changes[path], bool(now) and path not in leaving
+            if not (change.removes or (is_taken and change.entry.is_folder)):
+                step = CommitStep(len(steps), path, moves_out=is_taken, moves_in=True)
+                if change.source and (status := self._status(change.source)):
+                    step = replace(step, source=leaving[change.source], inode=status.st_ino)
+                elif change.source:
+                    raise conflict(format_path(change.source))
+                steps.append(step)
+        return steps
+
+    def _check(
+        self, change: TreeChange, changes: Mapping[FilePath, TreeChange], cancellation: Cancellation
+    ) -> FileInfo | None:
+        """Check that the change still makes sense, and return what is at its path."""
+        cancellation.check()
+        path, was_folder = change.entry.path, change.entry.is_folder ^ change.changes_kind
         now, held = self.find(path, cancellation), []
         if not (change.removes or path[:-1] in changes or self.find(path[:-1], cancellation)):
             raise conflict(format_path(path[:-1]))
-        if not now:
-            with suppress(*_ABSENT), self._opened(path[:-1]) as parent:
-                os.stat(path[-1], dir_fd=parent, follow_symlinks=False)
-                raise NotPermitted(f"The name '{format_path(path)}' is taken by something that is not published.")
-        if now and (change.is_new or now.is_folder != is_folder):
+        if not now and (folded(path) in self._private or self._status(path)):
+            raise NotPermitted(f"The name '{format_path(path)}' is taken by something that is not published.")
+        if now and (change.is_new or now.is_folder != was_folder):
+            raise conflict(format_path(path))
+        if change.tag and not (now and now.tag == change.tag):
             raise conflict(format_path(path))
         if change.digest and not (now and self._digest(path, cancellation) == change.digest):
             raise conflict(format_path(path))
-        if now and is_folder and change.removes:
+        if now and was_folder and (change.removes or change.changes_kind):
             with self._opened(path) as folder:
                 held = [name for name in os.listdir(folder) if (*path, name) not in changes]  # noqa: PTH208
         if held:
             raise NotPermitted(
-                f"'{format_path(path)}' holds files that are not published or have just come, so nothing was removed."
+                f"'{format_path(path)}' holds files that are not published or have just come, so nothing was changed."
             )
-        is_needed = bool(now) if change.removes else not (now and is_folder)
-        return CommitStep(number, path, moves_out=bool(now), moves_in=not change.removes) if is_needed else None
+        return now
+
+    def _mode_of_copy(self, change: TreeChange) -> int | None:
+        status = self._status(change.original) if change.original else None
+        if not status or stat.S_ISDIR(status.st_mode) != change.entry.is_folder:
+            return None
+        return status.st_mode & 0o2777 | 0o700 if change.entry.is_folder else status.st_mode & 0o777
+
+    def _status(self, path: FilePath) -> os.stat_result | None:
+        with suppress(*ABSENT), self._opened(path[:-1]) as parent:
+            return os.lstat(path[-1], dir_fd=parent)
+        return None
 
     def _digest(self, path: FilePath, cancellation: Cancellation) -> str:
         digest = hashlib.sha256()
@@ -173,14 +228,15 @@ class Folder:
         return open_folder(self._root, folder, barred=self._state)
 
     def _entry(self, path: FilePath, parent: int) -> FileInfo | None:
-        if is_hidden(name := path[-1]) or path in self._private:
+        if is_hidden(name := path[-1]) or (self._private and folded(path) in self._private):
             return None
         with suppress(FileNotFoundError):
             status = os.stat(name, dir_fd=parent, follow_symlinks=False)
             if stat.S_ISDIR(status.st_mode) and not os.path.samestat(status, self._state):
                 return FileInfo(path, True, None, status.st_mtime)
             if stat.S_ISREG(status.st_mode) and self._publishes(name, parent):
-                return FileInfo(path, False, status.st_size, status.st_mtime, f"{status.st_ino} {status.st_ctime_ns}")
+                tag = f"{status.st_ino:x}-{status.st_ctime_ns:x}-{status.st_size:x}"
+                return FileInfo(path, False, status.st_size, status.st_mtime, tag)
         return None
 
     @contextmanager
@@ -191,26 +247,12 @@ class Folder:
 
         with ExitStack() as stack:
             descriptor = None
-            with _reporting(path), suppress(*_ABSENT), self._opened(path[:-1]) as parent:
+            with _reporting(path), suppress(*ABSENT), self._opened(path[:-1]) as parent:
                 if (entry := self._entry(path, parent)) and not entry.is_folder:
                     stack.callback(os.close, descriptor := os.open(path[-1], READ_FLAGS, dir_fd=parent))
             if descriptor is None:
                 raise NotFound(f"'{format_path(path)}' has just been removed.")
             yield chunks(descriptor)
-
-
-def _in_order(changes: Mapping[FilePath, TreeChange]) -> list[TreeChange]:
-    """A folder is emptied before it goes, and made before it is filled."""
-    ordered = [changes[path] for path in sorted(changes)]
-    removals = [change for change in reversed(ordered) if change.removes]
-    return removals + [change for change in ordered if not change.removes]
-
-
-def _try_lock(descriptor: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
 
 
 @contextmanager
@@ -220,9 +262,7 @@ def _reporting(path: FilePath) -> Iterator[None]:
         yield
     except FileChanged:
         # Our own commits replace a file. Another program may write into it.
-        raise DatabaseUnavailable(
-            f"'{format_path(path)}' changed while it was being read.", hint="Try again."
-        ) from None
+        raise changed(format_path(path)) from None
     except OSError as error:
         where = f"'{format_path(path)}'" if path else "The resource's folder"
         raise DatabaseUnavailable(f"{where} cannot be used: {error.strerror}.") from None

@@ -9,7 +9,7 @@ from gds.core.files import FileInfo, FilePath
 from gds.errors import GdsError, NotFound
 from gds.resources.base import Origin, Product
 from gds.resources.tree.base import Content, Opener, Tree, TreeChange, TreeNouns, TreeView, read_document, spooled
-from gds.resources.tree.transaction import PendingContents, TreeTransaction
+from gds.resources.tree.transaction import SpooledContents, TreeTransaction
 
 
 class TreeResource(TreeView):
@@ -23,16 +23,19 @@ class TreeResource(TreeView):
         self._scans: set[_Scan] = set()
 
     def begin(self, cancellation: Cancellation) -> TreeTransaction:
-        return TreeTransaction(self, self.origin, self._tree.locked, self._commit)
+        return TreeTransaction(self, self.origin, self._tree, self._commit)
 
     def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None:
         with self._lock.shared(cancellation):
             return self._tree.find(path, cancellation)
 
-    def walk(self, folder: FilePath, deep: bool, cancellation: Cancellation) -> Iterator[FileInfo]:
+    def walk(
+        self, folder: FilePath, deep: bool, cancellation: Cancellation, *, detailed: bool = False
+    ) -> Iterator[FileInfo]:
         with ExitStack() as stack:
             with self._lock.shared(cancellation):
-                entries = stack.enter_context(spooled(self._tree.walk(folder, deep, cancellation), self.origin.spool))
+                found = self._tree.walk(folder, deep, cancellation, detailed=detailed)
+                entries = stack.enter_context(spooled(found, self.origin.spool))
             for entry in entries:
                 cancellation.check()
                 yield entry
@@ -86,7 +89,7 @@ class _Scan:
     def __init__(self, paths: list[FilePath], origin: Origin) -> None:
         self._limits = origin.limits
         self._unread = set(paths)
-        self._contents = PendingContents(origin.spool)
+        self._contents = SpooledContents(origin.spool)
         self._saved: dict[FilePath, Content | GdsError] = {}
         self._saving = threading.Lock()
 

@@ -22,7 +22,7 @@ from gds.resources.duckdb.tables import StagedFiles
 from gds.resources.relational import Parameter
 from gds.resources.sql.names import quote_name
 from gds.resources.sql.statement import Statement
-from gds.resources.tree.base import format_path
+from gds.resources.tree.base import changed, format_path
 from gds.resources.tree.tables import catalog, jobs, source
 from gds.resources.tree.tables.reader import Descriptions, FileReader, selected
 from gds.resources.tree.tables.source import DataFiles
@@ -113,7 +113,7 @@ def _find_tables(files: DataFiles, outline: jobs.Outline, cancellation: Cancella
     # A commit between two look-ups would otherwise be seen in part.
     for name, found in list(tables.items())[:-1]:
         if source.files_named(files, name, cancellation) != found:
-            raise source.changed(name)
+            raise changed(name)
     return tables
 
 

@@ -49,7 +49,7 @@ class QueriedFiles(FileResource):
         self._tables.query(self, statement, parameters, to, cancellation)
 
     def begin(self, cancellation: Cancellation) -> TreeTransaction:
-        transaction = _QueriedTransaction(self, self.origin, self._tree.locked, self._commit)
+        transaction = _QueriedTransaction(self, self.origin, self._tree, self._commit)
         transaction.file_tables = self._tables
         return transaction
 

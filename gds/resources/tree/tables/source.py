@@ -10,9 +10,9 @@ from typing import Protocol
 from gds.builder import suffixes
 from gds.core.cancellation import Cancellation
 from gds.core.files import FileInfo, FilePath
-from gds.errors import DatabaseUnavailable, LimitExceeded, SqlError, nearest
+from gds.errors import LimitExceeded, SqlError, nearest
 from gds.resources.duckdb.names import folded
-from gds.resources.tree.base import format_path, parse_path
+from gds.resources.tree.base import changed, format_path, parse_path
 
 # The table that lists the files. Among the files of a table, the root folder stands for it.
 FILES = "files"
@@ -85,10 +85,6 @@ def no_such_table(files: DataFiles, name: str, cancellation: Cancellation) -> Sq
     beside = filter(is_data, islice(files.walk(path[:-1], False, cancellation), _MOST_SUGGESTED))
     hint = nearest(name, [FILES, *(format_path(entry.path) for entry in beside)])
     return SqlError(f"There is no table '{name}'.", hint=hint)
-
-
-def changed(name: str) -> DatabaseUnavailable:
-    return DatabaseUnavailable(f"'{name}' changed while it was being read.", hint="Try again.")
 
 
 class FileVersion:
