@@ -1,17 +1,15 @@
 """What a federation's fetches cost on the network, and that a shortcut loses no row."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 import gds
 from gds.errors import SourceFailed
 from gds.services.federation.sources import data_service
 from gds.services.session import raw_response
+from tests import calls
 from tests.audit import records
 from tests.federation.serving import FROGS, lines
-from tests.servers.programs import free_port
+from tests.servers.programs import eventually, free_port
 from tests.servers.relays import cutting_relay, round_trip_relay
 
 MANY = """create view many as with recursive n(i) as (select 1 union all select i + 1 from n where i < 300000)
@@ -58,28 +56,20 @@ def test_a_query_that_fails_late_gives_its_fault_and_is_not_run_again(far, throu
         assert len(records.of(far)) == before + 1
 
 
+@pytest.mark.parametrize("table", ["zoo.frog", "world.frogs"])
+def test_a_sources_limit_is_passed_on_and_no_more_rows_are_asked_for(start_site, federate, make_sqlite, table):
+    resource = {"url": f"sqlite:///{make_sqlite(FROGS)}", "holds": {"frogs.all": "frog"}}
+    far = start_site(resources={"data": resource}, tables={"frogs": {"fragments": {"all": ""}}}, query_rows=1)
+    eventually(lambda: len(calls.service_data(far.registry, "replicaCatalogue")[0]))
+    with gds.connect(federate({"zoo": far.factory, "world": far.registry}).factory) as session:
+        with pytest.raises(SourceFailed, match="query_rows"):
+            lines(session, f"select name, count(*) + 1 from {table} group by name")
+        assert len(records.of(far)) == 1
+
+
 @pytest.mark.parametrize("ending", [b"", b"0\r\n\r\n"])
 def test_a_reply_that_is_cut_fails_the_query(far, through, ending):
     with cutting_relay(port := free_port(), port_of(far), ending), through(port) as session:
         assert lines(session, "select name from zoo.pond") == ["mill"]
         with pytest.raises(SourceFailed):
             session.query("select * from zoo.many").table()
-
-
-@pytest.mark.parametrize(
-    ("change", "expected"),
-    [
-        ("alter table t add column more default 'new'", ["1,x,new"]),
-        ("alter table t drop column name", ["1"]),
-        ("create table other (id integer)", ["1,x"]),
-    ],
-)
-@pytest.mark.parametrize("sql", ["select * from zoo.t", "select * from zoo.t order by id + 1"])
-def test_no_query_gives_rows_by_an_old_schema(start_site, federate, make_sqlite, monkeypatch, change, expected, sql):
-    path = make_sqlite("create table t (id integer, name text); insert into t values (1, 'x')")
-    with gds.connect(federate({"zoo": start_site(f"sqlite:///{path}").factory}).factory) as session:
-        assert lines(session, sql) == ["1,x"]
-        with closing(sqlite3.connect(path, isolation_level=None)) as database:
-            database.execute(change)
-        monkeypatch.setattr(data_service, "_SCHEMA_SECONDS", 0)
-        assert lines(session, sql) == expected

@@ -9,7 +9,7 @@ from importlib import metadata
 import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
-from gds.errors import NotPermitted, SourceFailed
+from gds.errors import GdsError, NotPermitted, SourceFailed
 from gds.resources.base import Product, Transaction
 from gds.resources.relational import Parameter
 from gds.resources.sql.statement import Purpose, Statement
@@ -65,40 +65,58 @@ class Federation:
         find = partial(self._find, check := SchemaCheck(self.schema, cancellation))
         functions = self.functions(" null ".join(statement.parts), cancellation)
         is_explained, runs = explain.is_requested(statement), not explain.is_plan_only(statement)
-        with check.explaining_failures():
-            planned = partial(
-                plan_query, statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans
-            )
+        planned = partial(
+            plan_query, statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans
+        )
+        try:
             # Only DuckDB has all the rows before it calls a web service, and so can start again without repeating one.
             plan = planned(exact=not functions or isinstance(self.engine, DuckDb))
-            if plan.functions or not runs:
-                # No web service is called for a run that might be repeated.
-                check.confirm()
-            engine = self._engine_for(plan)
-            with self.observe(evaluation := Evaluation(plan, engine.name, cancellation)):
-                if runs:
-                    self._run(evaluation, _CountingWriter(evaluation, None if is_explained else to, check), planned)
-                else:
-                    explain.plan_fetches(evaluation, sends_keys=isinstance(engine, DuckDb))
+        except GdsError as error:
+            check.explain(error, None)
+            raise
+        if plan.functions or not runs:
+            check.confirm_plan()
+        engine = self._engine_for(plan)
+        with self.observe(evaluation := Evaluation(plan, engine.name, cancellation)):
+            if runs:
+                self._run(evaluation, None if is_explained else to, check, planned)
+            else:
+                explain.plan_fetches(evaluation, sends_keys=isinstance(engine, DuckDb))
         if is_explained:
             explain.write(evaluation, to, has_run=runs)
 
     def _engine_for(self, plan: FederatedPlan) -> QueryEngine:
         return PassThrough() if PassThrough.can_run(plan) else self.engine
 
-    def _run(self, evaluation: Evaluation, to: "_CountingWriter", plan_plainly: Callable[[], FederatedPlan]) -> None:
+    def _run(
+        self,
+        evaluation: Evaluation,
+        to: RowWriter | None,
+        check: SchemaCheck,
+        plan_plainly: Callable[[], FederatedPlan],
+    ) -> None:
         """A source fails a statement that it cannot answer exactly. The engine then gets the rows, and decides."""
+        engine = self._engine_for(evaluation.plan)
+        evaluation.engine = engine.name
+        # Spark's workers send their statements without guards.
+        confirm = partial(check.confirm_fetches, evaluation, were_guarded=isinstance(engine, DuckDb | PassThrough))
         try:
-            self._engine_for(evaluation.plan).run(evaluation, to)
-        except SourceFailed as error:
-            is_final = isinstance(error, SourceUnavailable) or to.has_begun or evaluation.cancellation.reason
-            if is_final or evaluation.calls or not evaluation.plan.has_derived:
+            engine.run(evaluation, writer := _CountingWriter(evaluation, to, confirm))
+        except GdsError as error:
+            if writer.has_begun or evaluation.cancellation.reason:
                 raise
-            to.schema_check.confirm()
+            if evaluation.calls:
+                # No call of a web service is repeated.
+                raise (
+                    SourceFailed(error.message, hint=error.hint) if isinstance(error, SchemaChanged) else error
+                ) from None
+            check.explain(error, evaluation)
+            is_refusal = isinstance(error, SourceFailed) and not isinstance(error, SourceUnavailable | SchemaChanged)
+            if not (is_refusal and evaluation.plan.has_derived):
+                raise
             reason = f"Only wider conditions were sent after an exact statement failed. {error.message}"
             evaluation.plan = replace(plan_plainly(), reasons=[reason])
-            evaluation.engine = (engine := self._engine_for(evaluation.plan)).name
-            engine.run(evaluation, to)
+            self._run(evaluation, to, check, plan_plainly)
 
     def _find(self, check: SchemaCheck, path: Sequence[str]) -> Relation:
         relation = check.find(path)
@@ -120,11 +138,11 @@ class _CountingWriter:
     evaluation: Evaluation
     # Without one, the rows are dropped.
     to: RowWriter | None
-    schema_check: SchemaCheck
+    confirm_schemas: Callable[[], None]
     has_begun: bool = False
 
     def begin(self, columns: Sequence[Column]) -> None:
-        self.schema_check.confirm()
+        self.confirm_schemas()
         self.has_begun = True
         if self.to:
             self.to.begin(columns)

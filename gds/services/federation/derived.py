@@ -32,6 +32,8 @@ class SourceQuery:
     values: tuple[object, ...] = ()
     # Whether it reads one table, and nothing else in any subquery.
     is_one_table: bool = False
+    # The source's tables that it reads, in subqueries too.
+    reads: tuple[Table, ...] = ()
 
     def select(self, items: Sequence[str], condition: str = "") -> str:
         """Without its limit and checks."""

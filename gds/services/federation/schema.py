@@ -15,7 +15,7 @@ _LONGEST_HINT = 1000
 
 
 class SourceUnavailable(SourceFailed):
-    """A failure of a source that has nothing to do with the statement, so that another would fail too."""
+    """A failure of a source that is down, busy or at a limit. A statement that asks for more rows would fail too."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +100,6 @@ class Member(Protocol):
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
         """Those that the caller may read. Unless `fresh`, they may be as they were some time ago."""
 
-    def has_changed(self, cancellation: Cancellation) -> bool:
-        """Whether those that it gave from a cache have turned out to be out of date. It may wait to learn that."""
-
 
 @runtime_checkable
 class FindsUnlisted(Protocol):
@@ -147,10 +144,6 @@ class FederatedSchema:
             f"There is no table '{'.'.join(path)}'.",
             hint=hint or f"Write SOURCE.TABLE. The sources are: {', '.join(self.members) or '(none)'}.",
         )
-
-    def has_changed(self, cancellation: Cancellation) -> bool:
-        """Every member is asked, so that all are up to date afterwards."""
-        return sum(member.has_changed(cancellation) for member in self.members.values()) > 0
 
     def _find_unqualified(self, name: str, cancellation: Cancellation, *, fresh: bool) -> Relation | None:
         """Look in each member's default schema. One that cannot be asked might have it too, so nothing is guessed."""

@@ -44,7 +44,7 @@ class PassThrough:
         except GdsError as error:
             if attempt.writer_error or evaluation.cancellation.reason or not fragment.name:
                 raise
-            raise unreadable_fragment(request.table, fragment, [error.message]) from None
+            raise unreadable_fragment(request.table, fragment, [error]) from None
         writer.start()
 
 

@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 import pyarrow as pa
 
 from gds.core.cancellation import Cancellation
-from gds.errors import SourceFailed
+from gds.errors import GdsError, SourceFailed
 from gds.rows import Column, RowWriter, Unbatched, write_batches, write_unbatched
 from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.residual_filter import matching_rows
 from gds.services.federation.predicates import ALWAYS
 from gds.services.federation.query_state import Evaluation, Fetch, FetchState
-from gds.services.federation.schema import Fragment, Replica
+from gds.services.federation.schema import Fragment, Replica, SourceUnavailable
 
 _MOST_SHOWN = 10
 _LONGEST_VALUE = 100
@@ -107,10 +107,13 @@ def describe(request: FragmentRequest, replica: Replica) -> Fetch:
     return Fetch(*origin, _shorten(sql), parameters=_summary(parameters), step=step, age=age)
 
 
-def unreadable_fragment(table: str, fragment: Fragment, causes: Sequence[str] = ()) -> SourceFailed:
+def unreadable_fragment(table: str, fragment: Fragment, errors: Sequence[GdsError] = ()) -> SourceFailed:
     what = f"fragment '{fragment.name}' of {table}" if fragment.name else f"table {table}"
-    if causes := [*causes, *fragment.unusable]:
-        return SourceFailed(f"No replica of the {what} can be read. {' '.join(causes)}")
+    if causes := [*(error.message for error in errors), *fragment.unusable]:
+        is_unavailable = errors and all(isinstance(error, SourceUnavailable) for error in errors)
+        return (SourceUnavailable if is_unavailable else SourceFailed)(
+            f"No replica of the {what} can be read. {' '.join(causes)}"
+        )
     return SourceFailed(
         f"No site that you can see in the registry holds the {what}.",
         hint="Its sites may be down, may not list you as a reader, or may not name it so in their `holds`.",

@@ -102,7 +102,7 @@ class ReplicaReader:
                         if is_alone or attempt.writer_error or not isinstance(error, GdsError):
                             raise error
                         self._failed_sources.add(replica.source.address)
-                        causes.append(error.message)
+                        causes.append(error)
         finally:
             for _, writer, _ in running.values():
                 writer.discard()

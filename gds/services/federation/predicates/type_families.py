@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date, timedelta
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from enum import Enum, auto
+from functools import lru_cache
 
 from gds.services.federation.predicates import (
     ALWAYS,
@@ -57,6 +58,7 @@ _INTEGER = re.compile(r"-?[0-9]{1,38}")
 _DATETIME = re.compile(r"(\d{4}-\d\d-\d\d)([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+](0\d|1[0-5])(:[0-5]\d)?)?)?", re.ASCII)
 
 
+@lru_cache(256)
 def family_of(sql_type: str) -> TypeFamily | None:
     name = re.sub(r"\s*\([\d, ]*\)", "", sql_type).upper()
     return next((family for family, names in _NAMES.items() if re.fullmatch(names, name)), None)

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from gds import markup
@@ -19,7 +19,6 @@ from gds.core.cancellation import Cancellation
 from gds.errors import (
     AddressRefused,
     GdsError,
-    LimitExceeded,
     NotAuthenticated,
     NotPermitted,
     SourceFailed,
@@ -34,17 +33,17 @@ from gds.resources.tree.tables.catalog import FILE_FOLDER, is_fully_known, table
 from gds.rows import RowWriter, write_unbatched
 from gds.rows.batches import SmallBatch
 from gds.services.federation.schema import Fragment, Relation, Replica, Selection, SourceUnavailable
-from gds.services.federation.sources import dialects
+from gds.services.federation.sources import dialects, schema_guards
 from gds.soap import catalog
 from gds.soap.queries import by_names
 
 # An attribute of a query of service data: a mark for each federation that waits for the answer.
 VIA = GDS("via")
 
-# No query gives rows by an older schema.
+# Past this age, a query has the schema read again for the ones after it.
 _SCHEMA_SECONDS = 5
-# Past this share of that time, a query has the schema read for the ones after it.
-_READ_AHEAD = 0.8
+# Their tables can change, and their SQL has no way to ask about that.
+_UNGUARDED = ("Federation", FILE_FOLDER)
 # A stale estimate can cost only time.
 _ESTIMATE_SECONDS = 60
 _MOST_ESTIMATES = 256
@@ -82,13 +81,15 @@ class ServiceSource:
         self._description = _Description()
         # By the hash of a statement, its estimate and when that expires.
         self._estimates: dict[int, tuple[int | None, float]] = {}
-        # For one request: the old tables that it was given, and the reading that tells whether they still hold.
-        self._unconfirmed: tuple[list[catalog.Table], Future[list[catalog.Table]]] | None = None
+        # The tables whose guard fails though they have not changed, as that of an oddly spelt type can.
+        self._misjudged: set[catalog.Table] = set()
+        # For one request: the tables of a folder that its schema lacks, by name.
+        self._files: dict[str, catalog.Table] = {}
 
     def through(self, link: Link, via: Sequence[str] = ()) -> Self:
         """The same source for another request, with the same sessions."""
         other = copy(self)
-        other.link, other._via, other._unconfirmed = link, " ".join(via), None
+        other.link, other._via, other._files = link, " ".join(via), {}
         return other
 
     def with_dbms(self, dbms: str) -> Self:
@@ -115,30 +116,69 @@ class ServiceSource:
         return self.find(by_names(*names), cancellation)
 
     def tables(self, cancellation: Cancellation, *, fresh: bool = True) -> list[catalog.Table]:
-        """Unless `fresh`, they may be of any age, so ask `has_changed` before you rely on them."""
+        """Unless `fresh`, they may be of any age. See `checks_itself` and `has_changed`."""
         description = self._description
         read_at, tables = description.read_at, description.tables
-        if fresh or read_at is None:
+        is_old = read_at is None or time.monotonic() - read_at > _SCHEMA_SECONDS
+        if fresh or read_at is None or (is_old and not self._is_ever_checked):
             return self._read_tables(cancellation)
-        if (age := time.monotonic() - read_at) > _SCHEMA_SECONDS * _READ_AHEAD:
-            if not description.reading or description.reading.done():
-                description.reading = threads.submit(lambda: self._read_tables(Cancellation()), "schema")
-            if age > _SCHEMA_SECONDS and not self._unconfirmed:
-                self._unconfirmed = tables, description.reading
+        if is_old and (not description.reading or description.reading.done()):
+            description.reading = threads.submit(lambda: self._read_tables(Cancellation()), "schema")
         return tables
 
-    def has_changed(self, cancellation: Cancellation) -> bool:
-        """Whether `tables` has given old ones that are now different. It waits until that is known."""
-        if not self._unconfirmed:
-            return False
-        (given, reading), self._unconfirmed = self._unconfirmed, None
-        return cancellation.result_of(reading) != given
+    def checks_itself(self, table: catalog.Table) -> bool:
+        """Whether `read` fails if the table has changed, or else gives rows that do not depend on its types."""
+        return not self._is_ever_checked or bool(self._guarded([table]))
+
+    def has_changed(self, tables: Sequence[catalog.Table], cancellation: Cancellation) -> bool:
+        """Ask now. If so, or if the tables can no longer be guarded, a query of them must be planned again."""
+        guard, guarded = schema_guards.guard_of(self.dbms), self._guarded(tables)
+        has_failed = False
+        if guard and len(guarded) == len(tables):
+            try:
+                list(self._fetch(*guard.alone(tables), cancellation))
+                return False
+            except SourceUnavailable:
+                raise
+            except SourceFailed:
+                has_failed = True
+        self._read_tables(cancellation)
+        if any(_shape(self.latest(table)) != _shape(table) for table in tables):
+            return True
+        self._misjudged.update(tables if has_failed else ())
+        return has_failed
+
+    def latest(self, table: catalog.Table) -> catalog.Table | None:
+        """The table as it was last described, or else as it is given. None if it is gone."""
+        if not self._description.tables:
+            return table
+        listed = (
+            other for other in self._description.tables if (other.schema, other.name) == (table.schema, table.name)
+        )
+        return next(listed, self._files.get(table.name))
 
     def statement(self, selection: Selection) -> tuple[str, Sequence[object]]:
         return dialects.statement(self._description.dbms, selection)
 
     def read(self, selection: Selection, to: RowWriter, cancellation: Cancellation) -> None:
-        self.query(*self.statement(selection), to, cancellation)
+        # A wrong count can cost only time.
+        tables = [] if selection.counted else schema_guards.tables_read(selection.table)
+        guard, guarded = schema_guards.guard_of(self.dbms), self._guarded(tables)
+        sql, parameters = guard.statement(selection, guarded) if guard and guarded else self.statement(selection)
+        if not self.query(sql, parameters, to, cancellation) and guard and guarded and guard.needs_a_row:
+            list(self._fetch(*guard.alone(guarded), cancellation))
+        for table in (table for table in tables if table.name in self._files):
+            if self._describe_files(table.name, cancellation) != table:
+                raise SourceFailed(f"The files of '{table.name}' at {self.address} have changed while they were read.")
+
+    @property
+    def _is_ever_checked(self) -> bool:
+        """A kept result does not change, and any other kind of database is sent no condition."""
+        return self.dbms in _UNGUARDED or bool(schema_guards.guard_of(self.dbms))
+
+    def _guarded(self, tables: Sequence[catalog.Table]) -> list[catalog.Table]:
+        sound = (table for table in tables if not (self._misjudged and table in self._misjudged))
+        return list(filter(schema_guards.can_guard, sound)) if schema_guards.guard_of(self.dbms) else []
 
     def estimate(self, selection: Selection, cancellation: Cancellation) -> int | None:
         """The rows that its planner expects, unless it has no statistics, hides them from this login, or fails."""
@@ -158,21 +198,28 @@ class ServiceSource:
     def has_estimates(self) -> bool:
         return self.dbms in _ESTIMATING
 
-    def query(self, sql: str, parameters: Sequence[object], to: RowWriter, cancellation: Cancellation) -> None:
+    def query(self, sql: str, parameters: Sequence[object], to: RowWriter, cancellation: Cancellation) -> int:
+        """Returns the number of rows."""
+        count = 0
         # The writer is called from outside the generator, so that its errors are not taken for the source's.
         with closing(self._fetch(sql, parameters, cancellation)) as parts:
             to.begin(next(parts))
             for batch in parts:
+                count += batch.num_rows
                 if isinstance(batch, SmallBatch):
                     write_unbatched(to, batch)
                 else:
                     to.write(batch)
+        return count
 
-    def describe_files(self, name: str, cancellation: Cancellation) -> catalog.Table:
-        """A folder's table, by the columns of a query of it."""
-        with closing(self._fetch(f"select * from {quote_name(name)} limit 0", [], cancellation)) as parts:
-            columns, *_ = parts
-        return catalog.Table(None, name, False, tuple(map(table_column, columns)))
+    def files_table(self, name: str, cancellation: Cancellation) -> catalog.Table:
+        """A table that a folder's schema lacks."""
+        return self._files.get(name) or self._describe_files(name, cancellation)
+
+    def _describe_files(self, name: str, cancellation: Cancellation) -> catalog.Table:
+        columns, *_ = self._fetch(f"select * from {quote_name(name)} limit 0", [], cancellation)
+        self._files[name] = catalog.Table(None, name, False, tuple(map(table_column, columns)))
+        return self._files[name]
 
     @property
     def _service(self) -> DataService:
@@ -224,7 +271,7 @@ class ServiceSource:
             self._description.read_at = None
             message, hint = _INSTANCE.sub("", error.message), error.hint and _INSTANCE.sub("", error.hint)
             if not isinstance(error, NotAuthenticated | NotPermitted | AddressRefused):
-                is_refusal = isinstance(error, SqlError | ValueDoesNotFit | LimitExceeded | SourceFailed)
+                is_refusal = isinstance(error, SqlError | ValueDoesNotFit | SourceFailed)
                 failure = SourceFailed if is_refusal else SourceUnavailable
                 raise failure(f"The source {self.address} failed: {message}", hint=hint) from None
             subcode, subject = error.subcode, error.subject
@@ -237,23 +284,25 @@ class ServiceSource:
             raise kind(message, hint=hint, subcode=subcode, subject=subject) from None
 
 
+def _shape(table: catalog.Table | None) -> object:
+    """What a plan's answer rests on."""
+    return table and (table.is_view, [replace(column, comment=None) for column in table.columns])
+
+
 @dataclass(frozen=True)
 class ServiceTables:
     """The `Member` whose tables are those of one service."""
 
     name: str
     service: ServiceSource
-    _unlisted: dict[str, Relation] = field(default_factory=dict)
 
     def unlisted(self, name: str, cancellation: Cancellation) -> Relation | None:
         """A folder's schema has no patterns, and may lack some files."""
         listed = self.service.tables(cancellation, fresh=False)
         if self.service.dbms != FILE_FOLDER or any(table.name == name for table in listed):
             return None
-        if name not in self._unlisted:
-            table = self.service.describe_files(name, cancellation)
-            self._unlisted[name] = Relation((self.name, name), table, [Fragment([Replica(self.service, table)])])
-        return self._unlisted[name]
+        table = self.service.files_table(name, cancellation)
+        return Relation((self.name, name), table, [Fragment([Replica(self.service, table)])])
 
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
         def path(table: catalog.Table) -> tuple[str, ...]:
@@ -262,6 +311,3 @@ class ServiceTables:
 
         tables = self.service.tables(cancellation, fresh=fresh)
         return [Relation(path(table), table, [Fragment([Replica(self.service, table)])]) for table in tables]
-
-    def has_changed(self, cancellation: Cancellation) -> bool:
-        return self.service.has_changed(cancellation)

@@ -50,8 +50,11 @@ _QUESTION_MARK = "\0"
 Sql = tuple[str, list[object]]
 
 
-def statement(dbms: str, selection: Selection) -> Sql:
-    """`dbms` is the source's `dataResourceManagementSystem`. One that we do not know gets no predicate or limit."""
+def statement(dbms: str, selection: Selection, guard: str = "") -> Sql:
+    """`dbms` is the source's `dataResourceManagementSystem`. One that we do not know gets no predicate or limit.
+
+    `guard` is a further condition on the rows of a table that is not derived.
+    """
     if selection.counted:
         sql, values = statement(dbms, replace(selection, counted=False))
         return f"select count(*) from ({sql}) counted", values
@@ -64,7 +67,10 @@ def statement(dbms: str, selection: Selection) -> Sql:
         return sql, []
     predicate = _limit_size(map_tests(selection.predicate, dialect.weaken))
     condition, values = dialect.condition(predicate)
-    sql += "" if predicate == ALWAYS else f" where {condition}"
+    if guard:
+        sql += f" where ({condition}) and {guard}"
+    elif predicate != ALWAYS:
+        sql += f" where {condition}"
     return sql + ("" if selection.limit is None else f" limit {selection.limit}"), values
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gds import markup
@@ -34,6 +34,8 @@ class GlobalTables:
     clock: Callable[[], float]
     # The age past which a copy is not read.
     oldest: float | None
+    # By factory and table. One that has found its table changed knows better than the registry, for this request.
+    _sources: dict[tuple[str, str], ServiceSource] = field(default_factory=dict)
 
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
         """Always fresh: replicas come and go."""
@@ -42,14 +44,18 @@ class GlobalTables:
             raise SourceFailed(f"{self.registry} has no global schema.")
         listed = defaultdict(list)
         for replica in global_schema.replicas_from_xml(data[1]):
-            listed[replica.of].append(replica)
+            source = self._sources.get((replica.factory, replica.held_in))
+            table = source.latest(replica.table) if source and replica.table else replica.table
+            listed[replica.of].append(replace(replica, table=table))
         return [
             self._relation(name, conditions, {fragment: listed[f"{name}.{fragment}"] for fragment in conditions})
             for name, conditions in global_schema.conditions_from_xml(data[0]).items()
         ]
 
-    def has_changed(self, cancellation: Cancellation) -> bool:
-        return False
+    def _source(self, listed: ListedReplica) -> ServiceSource:
+        if (key := (listed.factory, listed.held_in)) not in self._sources:
+            self._sources[key] = self.service(listed.factory).with_dbms(listed.dbms)
+        return self._sources[key]
 
     def _relation(self, name: str, conditions: Mapping[str, str], held: Mapping[str, list[ListedReplica]]) -> Relation:
         described = [replica for replicas in held.values() for replica in replicas if replica.table]
@@ -69,7 +75,7 @@ class GlobalTables:
                 if why := next(_problems(listed, model, predicate, fragments), None) or self._staleness(age):
                     unusable.append(f"The table '{listed.held_in}' of {listed.factory} {why}.")
                 elif listed.table:
-                    service = self.service(listed.factory).with_dbms(listed.dbms)
+                    service = self._source(listed)
                     replicas.append(Replica(service, listed.table, partial(load_of, service), age))
             fragments.append(Fragment(replicas, fragment, predicate, unusable))
         return Relation((self.name, name), model, fragments)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import lru_cache
 from typing import ClassVar
 
 from gds.resources.duckdb.column_types import QUICK_DIGITS
@@ -62,8 +63,12 @@ class Dialect:
     def type_of(self, table: Table, column: TableColumn) -> tuple[Type, str]:
         if column.labels:
             return Type.ENUM, ""
-        known = (found for names, found in self.types.items() if re.fullmatch(names, column.sql_type))
-        return next(known, (Type.OTHER, ""))
+        return self._type_named(column.sql_type)
+
+    @classmethod
+    @lru_cache(256)
+    def _type_named(cls, sql_type: str) -> tuple[Type, str]:
+        return next((found for names, found in cls.types.items() if re.fullmatch(names, sql_type)), (Type.OTHER, ""))
 
     def has_declared_scale(self, column: TableColumn) -> bool:
         return column.scale is not None and 0 <= column.scale <= (column.length or -1) <= MOST_DIGITS

@@ -80,8 +80,9 @@ class ExpressionTranslator:
 
     def unread(self, value: Value) -> Term:
         """For a use that does not look at a column's values, which may then be any."""
-        origin = origin_of(value, self.analysis)
-        return replace(self.column(origin), doubts=()) if origin else self.value(value)
+        if not (origin := origin_of(value, self.analysis)):
+            return self.value(value)
+        return replace(term, doubts=()) if (term := self.column(origin)).doubts else term
 
     def _count_step(self) -> None:
         self.analysis.translation_steps += 1 / self._replicas

@@ -28,6 +28,7 @@ from gds.services.federation.planning.parsing import has_only, operands, without
 from gds.services.federation.planning.scopes import FieldOrigin, TableNeeds
 from gds.services.federation.predicates import ALWAYS, And, In, IsNull, Or, Predicate, values_of
 from gds.services.federation.schema import Replica
+from gds.soap.catalog import Table
 
 _DIALECTS: dict[str, Callable[[], Dialect]] = {
     "PostgreSQL": PostgreSql,
@@ -73,6 +74,7 @@ class QueryTranslator(ExpressionTranslator):
         self._first, self._replica, self._aliases = first, replica, 0
         # The SELECT whose aggregates may be used, and the one whose labels may.
         self._grouped: Block | None = None
+        self._reads: dict[tuple[str | None, str], Table] = {}
 
     def start(self, members: Sequence[Member]) -> Clauses:
         """Make their columns known."""
@@ -83,6 +85,7 @@ class QueryTranslator(ExpressionTranslator):
                 raise NotExact(f"{member.needs.relation.name} is not at the same source")
             is_optional = member.is_optional and member is not members[0]
             self.tables[member.needs] = f"t{self._aliases}", replica.table, is_optional
+            self._reads[replica.table.schema, replica.table.name] = replica.table
             self._aliases += 1
         return Clauses(members)
 
@@ -316,6 +319,7 @@ class QueryTranslator(ExpressionTranslator):
             checks=tuple(checks),
             values=self.dialect.values,
             is_one_table=len(names) == 1 and not whole.checks,
+            reads=tuple(self._reads.values()),
         )
         outer = tuple(doubt for doubt in whole.doubts if doubt[0] not in names)
         return query, replace(whole, tables=whole.tables - set(names), doubts=outer, checks=query.checks)

@@ -78,7 +78,9 @@ class Term:
 
     def unless(self, *conditions: str) -> Self:
         """With more doubts about the one table that it reads."""
-        if conditions and len(self.tables) != 1:
+        if not conditions:
+            return self
+        if len(self.tables) != 1:
             raise NotExact("its values cannot be checked at the source")
         added = ((alias, condition) for alias in self.tables for condition in conditions)
         return replace(self, doubts=tuple(dict.fromkeys([*self.doubts, *added])))
