@@ -1,5 +1,6 @@
 """The Factory port type: one for each resource, creating its sessions and kept results."""
 
+from collections.abc import Callable
 from functools import partial
 
 from gds import markup
@@ -12,8 +13,7 @@ from gds.core.cancellation import Cancellation
 from gds.markup import OGSI, TYPES, Element, element
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
-from gds.resources.relational import Database, is_relational
-from gds.services.federation import global_schema
+from gds.resources.relational import Database
 from gds.services.federation.settings import FederationResource
 from gds.services.results import creation
 from gds.services.results.activity import KEPT
@@ -36,26 +36,29 @@ class Factory(Parent):
 
     def __init__(self, site: Site, engine: Engine, store: ResultStore) -> None:
         super().__init__(site.container, addresses.factory(engine.scope.name))
-        self._engine = engine
-        self._store = store
-        self.sessionless = SessionlessRequests(engine)
-        # The resource's distribution service asks what it is.
-        self.scope = engine.scope
+        self._site, self._store = site, store
+        # It is replaced when the resource's settings change. Its sessions then use the new one.
+        self.engine = engine
+        self.sessionless = SessionlessRequests(lambda: self.engine)
         self._copies = Copies(self, engine.scope)
-        global_schema.check_holds(engine.scope.name, engine.scope.settings, is_relational(engine.scope.resource))
-        remotes = map(FactoryRemote.of, site.settings.remotes.values())
-        sites = [site.container.public_url, *(remote.url for remote in remotes if remote.registry)]
-        own, other = (partial(content, engine.scope, self._copies) for content in (describe, describe_for_other_site))
-        self._registrations = [
-            Registration(site, registry, self.locator, other if index else own)
-            for index, registry in enumerate(dict.fromkeys(map(addresses.registry_of, sites)))
-        ]
+        # By the registry's address.
+        self._registrations: dict[str, Registration] = {}
+
+    @property
+    def scope(self) -> Scope:
+        return self.engine.scope
 
     def start(self) -> None:
+        own = addresses.registry_of(self.host.public_url)
+        registration = self._registrations[own] = self._registration(own, describe)
         # The site is in its own registry by the time it says that it is ready. A large folder must not delay that.
-        self._registrations[0].refresh(partial(describe, self.scope, self._copies, is_brief=True))
-        for registration in self._registrations:
-            registration.start()
+        registration.refresh(partial(describe, self.scope, self._copies, is_brief=True))
+        registration.start()
+        self._register_with_other_sites()
+
+    def follow_settings(self) -> None:
+        self._register_soon()
+        self._register_with_other_sites()
 
     @property
     def is_busy(self) -> bool:
@@ -63,35 +66,35 @@ class Factory(Parent):
 
     def stop(self) -> None:
         self.sessionless.stop()
-        for registration in self._registrations:
+        for registration in self._registrations.copy().values():
             registration.stop()
 
     def admit(self, caller: Caller, operation: str) -> None:
-        self.host.access.check_read(caller, self._engine.scope.name)
+        self.host.access.check_read(caller, self.engine.scope.name)
 
     def description_for(self, caller: Caller) -> Element | None:
         """What the registry shows a user whose own login sees other tables than the entry lists."""
-        if caller.name not in self._engine.scope.settings.logins:
+        if caller.name not in self.engine.scope.settings.logins:
             return None
-        return describe(self._engine.scope_for(caller), self._copies, Cancellation())
+        return describe(self.engine.scope_for(caller), self._copies, Cancellation())
 
     def scope_for(self, caller: Caller) -> Scope:
-        return self._engine.scope_for(caller)
+        return self.engine.scope_for(caller)
 
     def kind_of(self, content: bytes) -> type[Instance]:
         return KeptResult if content == KEPT else CopyListing if content.startswith(MARK) else Session
 
     def instance(self, path: str, content: bytes) -> Instance:
         if content == KEPT:
-            return KeptResult(self, path, self._engine.scope, self._store)
+            return KeptResult(self, path, lambda: self.scope, self._store)
         if content.startswith(MARK):
             return CopyListing(self, path, content, self._register_soon)
-        return Session(self, path, self._engine)
+        return Session(self, path, lambda: self.engine)
 
     def service_data(self, caller: Caller) -> ServiceData:
-        data = super().service_data(caller) | creation.factory_data(self._engine, caller)
+        data = super().service_data(caller) | creation.factory_data(self.engine, caller)
         data[TYPES("distribution")] = lambda tag: [element(tag, addresses.distribution_of(self.handle))]
-        if isinstance((scope := self._engine.scope_for(caller)).resource, Database):
+        if isinstance((scope := self.engine.scope_for(caller)).resource, Database):
             data[TYPES("replicas")] = lambda tag: [
                 element(
                     tag,
@@ -104,11 +107,26 @@ class Factory(Parent):
     @operation("createService")
     def create_service(self, request: Element, caller: Caller) -> Element:
         if (copies := request.find("{*}creationParameters/{*}copies")) is None:
-            return creation.create_service(self, self._engine, request, caller)
-        listing = self._copies.add(copies, markup.child(request, "terminationTime"), self._engine.scope_for(caller))
+            return creation.create_service(self, self.engine, request, caller)
+        listing = self._copies.add(copies, markup.child(request, "terminationTime"), self.engine.scope_for(caller))
         self._register_soon()
         return response(request, listing.locator.to_xml(OGSI("locator")), listing.termination_time())
 
     def _register_soon(self) -> None:
-        for registration in self._registrations:
+        for registration in self._registrations.copy().values():
             registration.refresh_soon()
+
+    def _register_with_other_sites(self) -> None:
+        remotes = map(FactoryRemote.of, self._site.settings.remotes.values())
+        sites = [self.host.public_url, *(remote.url for remote in remotes if remote.registry)]
+        wanted = set(map(addresses.registry_of, sites))
+        for registry in wanted - self._registrations.keys():
+            self._registrations[registry] = self._registration(registry, describe_for_other_site)
+            self._registrations[registry].start()
+        for registry in self._registrations.keys() - wanted:
+            self._registrations.pop(registry).stop()
+
+    def _registration(self, registry: str, content: Callable[[Scope, Copies, Cancellation], Element]) -> Registration:
+        return Registration(
+            self._site, registry, self.locator, lambda signal: content(self.scope, self._copies, signal)
+        )

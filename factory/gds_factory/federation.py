@@ -19,17 +19,17 @@ class FederatingFactory(Factory):
     """A factory whose sessions are federated query services."""
 
     interfaces = (*Factory.interfaces, GDS("GridDistributedQueryServiceFactory"))
-    _engine: FederatingEngine
+    engine: FederatingEngine
 
     def instance(self, path: str, content: bytes) -> Instance:
-        return super().instance(path, content) if content == KEPT else QueryService(self, path, self._engine)
+        return super().instance(path, content) if content == KEPT else QueryService(self, path, lambda: self.engine)
 
     def service_data(self, caller: Caller) -> ServiceData:
-        return super().service_data(caller) | creation.factory_data(self._engine, caller, QueryService)
+        return super().service_data(caller) | creation.factory_data(self.engine, caller, QueryService)
 
     def find_service_data(self, request: Element, caller: Caller) -> Element:
         """Every query starts by reading its sources' schemas, so this is where a circle of federations shows."""
         via = [mark for query in argument(request, "queryExpression") for mark in query.get(VIA, "").split()]
         asked = copy(self)
-        asked._engine = self._engine.asked_via(self.handle, via)
+        asked.engine = self.engine.asked_via(self.handle, via)
         return Factory.find_service_data(asked, request, caller)

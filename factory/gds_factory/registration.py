@@ -20,6 +20,7 @@ from gds.services.federation.settings import FederationResource
 from gds.soap import addresses, lifetime
 from gds.soap.locator import Locator
 from gds.soap.proxies import ServiceProxy
+from gds.transport.guard import Remotes
 from gds_factory.copies import Copies
 from gds_factory.settings import FactoryLimits
 
@@ -76,6 +77,8 @@ class Registration:
         self._registered = b""
         self._failure: str | None = None
         self._cancellation = Cancellation()
+        # Those that the entry was made through. It is withdrawn through them too, although the owner has removed one.
+        self._remotes = site.remotes.latest
         self._renewal = Periodic(site.container.timer, self._seconds / 3, self.refresh, "registration")
 
     def start(self) -> None:
@@ -91,10 +94,11 @@ class Registration:
         if self._entry and not self._failure:
             with suppress(GdsError):
                 if not self._site.container.lease.successor():
-                    self._service(self._entry, None).destroy()
+                    self._service(self._entry, None, self._remotes).destroy()
 
     def refresh(self, describe: Callable[[Cancellation], Element] | None = None) -> None:
         """Renew the entry, or add a new one if it is gone or no longer true."""
+        remotes = self._site.remotes.latest
         try:
             content = (describe or self._content)(self._cancellation)
             current = markup.serialise(content)
@@ -107,7 +111,7 @@ class Registration:
                 log.warning("Cannot register in %s, and will keep trying: %s", self._registry, message)
                 self._failure = message
         else:
-            self._failure = None
+            self._failure, self._remotes = None, remotes
 
     def _renew(self) -> bool:
         assert self._entry
@@ -128,5 +132,6 @@ class Registration:
             raise TransferFailed(f"{self._registry} did not name the new entry.")
         self._entry = entry
 
-    def _service(self, handle: str, cancellation: Cancellation | None) -> ServiceProxy:
-        return ServiceProxy(Link(self._site.container, SITE, self._site.remotes, is_short=True), handle, cancellation)
+    def _service(self, handle: str, cancellation: Cancellation | None, remotes: Remotes | None = None) -> ServiceProxy:
+        link = Link(self._site.container, SITE, remotes or self._site.remotes.latest, is_short=True)
+        return ServiceProxy(link, handle, cancellation)

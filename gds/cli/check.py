@@ -36,7 +36,7 @@ from gds.resources.logins import HasLogins
 from gds.resources.relational import Database, is_relational
 from gds.resources.tree.base import format_path
 from gds.resources.tree.store import TreeResource
-from gds.server import configuration, http_server
+from gds.server import configuration, reloading
 from gds.services.federation import global_schema
 from gds.services.federation.settings import FederationResource, FederationSettings
 from gds.soap.catalog import Table
@@ -141,7 +141,7 @@ class _Check:
         opened: dict[str | None, Resource] = {}
         for user in login_owners(resource):
             url, write_url = resource.urls_of(user)
-            private, sandbox = self._settings.private_paths, self._container.sandbox
+            private, sandbox = lambda: self._settings.private_paths, self._container.sandbox
             origin = Origin(url, write_url, self._folder, limits, spool, sandbox, private, recovers=False)
             with self._collecting_problems():
                 opened[user] = self._stack.enter_context(closing(login_checks.open_for(name, resource, user, origin)))
@@ -185,7 +185,7 @@ class _Check:
 
 
 def _check_tls(site: Server) -> None:
-    if http_server.tls_context(site) and site.tls_cert:
+    if reloading.tls_context(site) and site.tls_cert:
         ends = x509.load_pem_x509_certificates(site.tls_cert.read_bytes())[0].not_valid_after_utc
         if ends < datetime.now(UTC):
             raise BadSetting(f"server.tls_cert: {site.tls_cert} expired on {ends:%Y-%m-%d}.", hint="Renew it.")
@@ -193,7 +193,7 @@ def _check_tls(site: Server) -> None:
 
 def _rights_of(user: str, settings: Settings, opened: Opened, engines: Mapping[str, Engine]) -> Iterator[str]:
     """For --as USER: all that one user can read and write, as their own logins see it."""
-    rules, caller = AccessRules(settings, settings, {}), Caller(None if user == ANYONE else user)
+    rules, caller = AccessRules.of(settings), Caller(None if user == ANYONE else user)
     for name, published in settings.resources.items():
         if not rules.may_read(caller, name):
             yield f"Resource {name}: no access"

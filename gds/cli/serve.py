@@ -43,7 +43,7 @@ def serve(source: str | None, host: str | None, port: int | None) -> None:
         # A signal that lands on another thread does not wake this one.
         while not _is_signalled(signals, 0.2):
             pass
-        seconds = settings.server.drain_seconds
+        seconds = site.settings.server.drain_seconds
         if any(instance.is_busy for instance in site.container.held_instances()):
             logging.warning("Running requests have %g s to finish. A second signal stops them at once.", seconds)
         drain(site.container, seconds, partial(_is_signalled, signals))

@@ -1,8 +1,8 @@
 """Assembles a site from its settings: state, remotes, and every service that an entry point offers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gds.container.access.control import AccessControl
@@ -25,10 +25,23 @@ from gds.transport.guard import Remotes
 
 
 @dataclass(frozen=True)
+class Change:
+    """Settings that are about to come into force, with their remotes."""
+
+    settings: Settings
+    remotes: Remotes
+    # It runs if the change is refused after all.
+    undo: ExitStack
+
+
+# It raises a GdsError to refuse the change. Otherwise it returns a function that makes the change, and cannot fail.
+Preparation = Callable[[Change], Callable[[], object]]
+
+
+@dataclass(frozen=True)
 class Site:
     """A running site, as a `gds.services` entry point gets it. That deploys its services in `container`."""
 
-    settings: Settings
     # Where relative paths in the settings start.
     folder: Path
     container: Container
@@ -37,6 +50,36 @@ class Site:
     jobs: JobContext
     # Runs after the services have stopped.
     clean_up: ExitStack
+    _preparations: list[Preparation] = field(default_factory=list)
+
+    @property
+    def settings(self) -> Settings:
+        """Those in force now. To keep something that is made from them, `follow` them."""
+        return self.container.access.settings
+
+    def follow(self, prepare: Preparation) -> None:
+        """Have the function prepare and apply the settings now, and again whenever they change."""
+        with ExitStack() as undo:
+            apply = prepare(Change(self.settings, self.remotes.latest, undo))
+            undo.pop_all()
+        apply()
+        self._preparations.append(prepare)
+
+    def reload(self, settings: Settings) -> None:
+        """Put all of the settings in force, or raise and change nothing but the rights that they take away."""
+        access = self.container.access
+
+        def apply() -> None:
+            with ExitStack() as undo:
+                change = Change(settings, self.remotes.changed_to(settings.remotes, access.private_paths), undo)
+                steps = [prepare(change) for prepare in self._preparations]
+                undo.pop_all()
+            change.remotes.make_latest()
+            for step in steps:
+                step()
+
+        access.reload(settings, apply)
+        self.container.after_reload()
 
 
 @contextmanager
@@ -50,12 +93,12 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
         staging, state_dir = Staging(remotes, state, lease), settings.server.state_dir
         spool = Spool(state_dir, settings.limits.spool_megabytes)
         jobs = JobContext(container, remotes, staging, spool, Scheduler(container), state_dir / "jobs")
-        site = Site(settings, folder, container, remotes, staging, jobs, clean_up)
+        site = Site(folder, container, remotes, staging, jobs, clean_up)
         clean_up.enter_context(container.audit.running())
         container.deploy(HandleResolver(container))
         container.deploy(AuditService(container))
         container.deploy(AllJobs(jobs, addresses.JOBS))
-        container.substitute_parent = orphans.substitute_parent
+        container.substitute_parents.append(orphans.substitute_parent)
         for deploy in plugins.load_all("services"):
             deploy(site)
         with (

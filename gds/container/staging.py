@@ -34,7 +34,7 @@ class Staging:
     """The register of staged parts. Each is recorded before it is made, so that a crash leaves none unswept."""
 
     def __init__(self, remotes: Remotes, state: StateDatabase, lease: Lease) -> None:
-        self._remotes = remotes
+        self.remotes = remotes
         self._state = state
         self._lease = lease
 
@@ -82,11 +82,13 @@ class Staging:
             released = staged_files.update().where(staged_files.c.keeper == keeper).values(keeper=None, holder=fence.id)
             return list(state.scalars(released.returning(staged_files.c.url)))
 
-    def remove(self, url: str, cancellation: Cancellation) -> None:
+    def remove(self, url: str, cancellation: Cancellation, remotes: Remotes | None = None) -> None:
+        """`remotes` are those that the part was made through, if they may have changed since."""
+        remotes = remotes or self.remotes.latest
         too_slow = TransferFailed(f"The server did not answer within {ABORT_SECONDS:g} s.")
         try:
-            address = self._remotes.locate(url, write=True)
-            if isinstance(transport := self._remotes.transport(address), LeavesParts):
+            address = remotes.locate(url, write=True)
+            if isinstance(transport := remotes.transport(address), LeavesParts):
                 with cancellation.or_after(ABORT_SECONDS, too_slow) as in_time:
                     transport.remove(address, in_time)
         except GdsError as error:
@@ -116,7 +118,7 @@ class StagedDelivery:
     def __init__(self, staging: Staging, spool: Spool, address: Address, cancellation: Cancellation) -> None:
         self.address = address
         self.cancellation = cancellation
-        self._staging = staging
+        self._staging, self._remotes = staging, staging.remotes.latest
         self._spool = spool
         self._files = ExitStack()
         self._part: str | None = None
@@ -158,7 +160,7 @@ class StagedDelivery:
     def abort(self) -> None:
         self._files.close()
         if self._part:
-            self._staging.remove(self._part, Cancellation())
+            self._staging.remove(self._part, Cancellation(), self._remotes)
 
     def _counted(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:

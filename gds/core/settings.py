@@ -34,6 +34,7 @@ from gds.errors import BadSetting
 
 MEGABYTE = 1 << 20
 ANYONE = "anyone"
+VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def _from_environment(value: object) -> object:
@@ -42,7 +43,7 @@ def _from_environment(value: object) -> object:
             raise ValueError(f"the environment variable {reference[1]} is not set")
         return os.environ[reference[1]]
 
-    return re.sub(r"\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value
+    return VARIABLE.sub(look_up, value) if isinstance(value, str) else value
 
 
 def _relative_to_file(path: Path, info: ValidationInfo) -> Path:
@@ -201,6 +202,14 @@ class Resource(Section):
         url, write_url = self.logins.get(user or "", self.url), self.write_logins.get(user or "", self.write_url)
         return url.get_secret_value(), write_url.get_secret_value() if write_url else None
 
+    def opens_like(self, other: "Resource", user: str | None) -> bool:
+        """Whether the same connections serve the user under both."""
+        return self is other or (self.urls_of(user), self.free_sql) == (other.urls_of(user), other.free_sql)
+
+    def continues(self, earlier: "Resource", user: str | None) -> bool:
+        """Whether the user's work that began under earlier settings may go on under these."""
+        return self.opens_like(earlier, user) and (self.free_sql or set(earlier.requests) <= set(self.requests))
+
 
 class Remote(Section):
     """A `[remotes.NAME]` section: an address that the server may contact."""
@@ -347,13 +356,19 @@ class Settings(Section):
     remotes: dict[str, Remote] = {}
     limits: Limits = Field(default_factory=dict, validate_default=True)
     _file: Path | None = None
+    _content: bytes | None = None
 
     @property
     def file(self) -> Path | None:
         return self._file
 
-    def read_from(self, file: Path) -> Self:
-        self._file = file
+    @property
+    def content(self) -> bytes | None:
+        """The file as it was read."""
+        return self._content
+
+    def read_from(self, file: Path, content: bytes) -> Self:
+        self._file, self._content = file, content
         return self
 
     @property

@@ -133,7 +133,12 @@ class Scope:
         access.check_read(self.caller, self.name)
         if writes:
             self.check_writable()
-        access.check_still_uses(self.caller, self.remotes.used.copy())
+        access.check_still_uses(self.caller, self.remotes)
+        self.check_settings()
+
+    def check_settings(self) -> None:
+        """That the site still reaches the resource in the same way for the caller."""
+        self.container.access.check_still_serves(self.caller, self.name, self.settings)
 
     def sources_read(self) -> list[AuditedStream]:
         """For the audit record: what the resource itself has fetched from elsewhere for the request."""

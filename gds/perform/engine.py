@@ -99,7 +99,8 @@ class Engine:
             # The session keeps its last request, which no longer counts against the memory budget.
             if admission.memory.size:
                 checked.release_content()
-            elif checked.cache_key:
+            # New settings may have brought another engine since it was planned.
+            elif checked.cache_key and checked.scope.settings is self.scope.settings:
                 self._plans.put(checked)
             admission.release()
             on_change(status, error)

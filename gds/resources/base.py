@@ -49,8 +49,8 @@ class Origin:
     limits: Limits
     spool: Spool
     sandbox: Sandbox
-    # Files that are never published.
-    private: frozenset[Path] = frozenset()
+    # Gives the files that are never published. A change of the site's settings can add to them.
+    private: Callable[[], frozenset[Path]] = frozenset
     # Whether opening it may finish or undo what a crash left half written. A check changes nothing.
     recovers: bool = True
     # Whether callers may send their own requests.
@@ -102,7 +102,8 @@ class Resource(Protocol):
     def begin(self, cancellation: Cancellation) -> Transaction:
         """Called only where the origin has a `write_url`."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Work may still be using it. A connection that comes back afterwards is closed too."""
 
 
 @runtime_checkable

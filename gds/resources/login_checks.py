@@ -64,56 +64,53 @@ def refuse(problems: Sequence[GdsError]) -> None:
 
 
 class LoginChecker:
-    """A judge of a site's logins, by what their servers say now. `first` are the settings that opened them."""
+    """A judge of a site's logins, by what their servers say now."""
 
-    def __init__(self, first: Settings, opened: Opened) -> None:
-        self._first = first
+    def __init__(self, settings: Settings, opened: Opened) -> None:
+        self._settings = settings
         self._opened = opened
-        self._sends_sql = {name: _takes_sql(first.resources[name]) for name in opened}
-        self._in_force = set(self._uses(first))
+        self._uses = list(self._all_uses())
 
-    def problems(self) -> list[GdsError]:
+    def problems(self, passed: "LoginChecker | None" = None) -> list[GdsError]:
+        """`passed` judged the settings that these replace.
+
+        A change that adds no login and no use needs no database, so it comes into force during an outage too.
+        """
+
+        def is_new(name: str, user: str | None) -> bool:
+            return not passed or passed._opened.get(name, {}).get(user) is not self._opened[name][user]
+
         known: dict[str, Login] = {}
         problems: dict[str, GdsError] = {}
         for name, resources in self._opened.items():
             for user, resource in resources.items():
-                setting = setting_of(name, self._first.resources[name], user, writes=False)
-                if isinstance(resource, HasLogins) and setting not in known:
+                setting = setting_of(name, self._settings.resources[name], user, writes=False)
+                if isinstance(resource, HasLogins) and setting not in known and is_new(name, user):
                     known[setting] = login = resource.login(writes=False)
                     if login.ways_to_write:
                         claim = f"{setting}: The read login '{login.name}' can write"
                         more = "If the login must keep these, make it the write_url, and read through another."
                         problems[setting] = refusal(claim, login.ways_to_write, more)
-        uses = list(self._uses(self._first))
-        return [*problems.values(), *self._overlaps(uses, known), *self._wider_reads(uses)]
+        old = set(passed._uses if passed else ())
+        new = [use for use in self._uses if use not in old or is_new(use.resource, use.owner)]
+        return [*problems.values(), *self._overlaps(self._uses if new else [], known), *self._wider_reads(new)]
 
-    def veto(self, changed: Settings) -> None:
-        """A change that only takes uses away needs no database, so it comes into force during an outage too."""
-        uses = list(self._uses(changed))
-        if not self._in_force.issuperset(uses):
-            refuse([*self._overlaps(uses, {}), *self._wider_reads([use for use in uses if use not in self._in_force])])
-        self._in_force = set(uses)
-
-    def _uses(self, now: Settings) -> Iterator[_Use]:
+    def _all_uses(self) -> Iterator[_Use]:
         for name, resources in self._opened.items():
-            if not (lists := now.resources.get(name)):
-                continue
-            first = self._first.resources[name]
+            section = self._settings.resources[name]
+            sends_sql = _takes_sql(section)
             for writes in (False, True):
-                for user in _users(lists, writes):
-                    owner = user if user in login_owners(first) else None
-                    url = first.urls_of(user)[writes]
-                    # A user whose URLs have changed is shut out until a restart.
-                    is_served = lists.urls_of(user) == first.urls_of(user)
-                    if url and is_served and isinstance(resources.get(owner), HasLogins):
-                        setting = setting_of(name, first, user, writes=writes)
-                        yield _Use(name, user, writes, owner, setting, url, self._sends_sql[name])
+                for user in _users(section, writes):
+                    owner = user if user in login_owners(section) else None
+                    if (url := section.urls_of(user)[writes]) and isinstance(resources.get(owner), HasLogins):
+                        setting = setting_of(name, section, user, writes=writes)
+                        yield _Use(name, user, writes, owner, setting, url, sends_sql)
 
     def _wider_reads(self, uses: Sequence[_Use]) -> Iterator[GdsError]:
         """A query after a write runs under the write login, which would undo a narrow read login of the user's own."""
         for use in uses:
-            first = self._first.resources[use.resource]
-            if not (use.writes and use.sends_sql and use.user in first.logins and use.user not in first.write_logins):
+            section = self._settings.resources[use.resource]
+            if not (use.writes and use.sends_sql and use.user in section.logins.keys() - section.write_logins.keys()):
                 continue
             resource = self._opened[use.resource][use.owner]
             assert isinstance(resource, HasLogins)

@@ -1,9 +1,10 @@
 """Reads settings from a configuration file, or makes them for a lone database."""
 
+import os
 import re
 import tomllib
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import URL
 
-from gds.core.settings import Server, Settings, extended
+from gds.core.settings import VARIABLE, Server, Settings, extended
 from gds.errors import BadSetting, nearest
 from gds.resources import sample
 
 Table = dict[str, Any]
 _FOLDERS = ("xml:", "files:")
+# The keys of `[server]` that are read only at the start.
+_FIXED = ("host", "port", "state_dir", "state_url", "peer_url", "lease_seconds", "public_url", "trusted_proxies", "log")
 _MESSAGES = {
     "missing": "this setting is required",
     "tuple_type": 'write a list, such as ["a", "b"]',
@@ -42,10 +45,15 @@ def load(source: str | None, server: Mapping[str, object], scratch: Path) -> tup
 
 
 def from_file(path: Path, server: Mapping[str, object]) -> Settings:
-    table = _read(path)
+    return from_content(path, _content_of(path), server)
+
+
+def from_content(path: Path, content: bytes, server: Mapping[str, object]) -> Settings:
+    """The settings that the file would have with that content."""
+    table = _parse(path, content)
     if isinstance(section := table.setdefault("server", {}), dict):
         section.update(server)
-    return validate(table, path.absolute().parent, f"{path}: ").read_from(path.absolute())
+    return validate(table, path.absolute().parent, f"{path}: ").read_from(path.absolute(), content)
 
 
 def server_in(path: Path) -> Server:
@@ -53,27 +61,29 @@ def server_in(path: Path) -> Server:
     return validate({"server": _read(path).get("server", {})}, path.absolute().parent, f"{path}: ").server
 
 
-def rereader(first: Settings) -> Callable[[], Settings | None]:
-    """A function that gives the settings anew, if their file or the grid-mapfile has changed since it last did."""
-    paths = [path for path in (first.file, first.server.grid_mapfile) if path]
-    # Where the site listens cannot change, and the file may not say it.
-    fixed = first.server.model_dump(include={"host", "port", "public_url", "trusted_proxies", "tls_cert", "tls_key"})
+def reread(first: Settings, content: bytes | None) -> tuple[Settings, list[str]]:
+    """The settings of a running site whose file now has that content, and the changed keys that need a restart.
 
-    def contents() -> list[bytes | None]:
-        return [path.read_bytes() if path.exists() else None for path in paths]
-
-    applied = seen = contents()
-
-    def reread() -> Settings | None:
-        nonlocal applied, seen
-        # A file that is being saved may be half written, so it must read the same twice.
-        before, seen = seen, contents()
-        if seen != before or seen == applied:
-            return None
-        applied = seen
-        return from_file(first.file, fixed) if first.file else first
-
-    return reread
+    Those keep the values in `first`, which the site started with. None is a file that could not be read.
+    """
+    assert first.file and first.content is not None
+    content = _content_of(first.file) if content is None else content
+    old, new = _parse(first.file, first.content), _parse(first.file, content)
+    if old and not new:
+        raise BadSetting(f"{first.file}: the file has no settings, so it is taken to be half saved.")
+    if not isinstance(server := new.get("server", {}), dict):
+        server = {}
+    # A certificate can be replaced, but TLS cannot be turned on or off.
+    fixed = _FIXED if first.server.tls_cert and "tls_cert" in server else (*_FIXED, "tls_cert", "tls_key")
+    try:
+        settings = from_content(first.file, content, first.server.model_dump(include=set(fixed)))
+    except BadSetting as error:
+        if not error.hint and set(VARIABLE.findall(str(new))) - os.environ.keys():
+            error.hint = "A running server cannot see new variables. Write the value in the file, or restart."
+        raise
+    waiting = [f"server.{key}" for key in fixed if server.get(key) != old.get("server", {}).get(key)]
+    waiting += [f"limits.{key}" for key, value in settings.limits if value != getattr(first.limits, key)]
+    return settings.model_copy(update={"limits": first.limits}), waiting
 
 
 def sample_resource(folder: Path) -> Table:
@@ -124,10 +134,19 @@ def _keys_at(keys: list[str]) -> list[str]:
 
 
 def _read(path: Path) -> Table:
+    return _parse(path, _content_of(path))
+
+
+def _content_of(path: Path) -> bytes:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return path.read_bytes()
     except OSError as error:
         raise BadSetting(f"{path}: {error.strerror}.") from None
+
+
+def _parse(path: Path, content: bytes) -> Table:
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise BadSetting(f"{path}: the file is not UTF-8.", hint="Save it as UTF-8, as TOML requires.") from None
     except tomllib.TOMLDecodeError as error:

@@ -14,11 +14,11 @@ import uvicorn
 from gds.container.audit import logs
 from gds.container.site import Site, open_site
 from gds.core import plugins, threads
-from gds.core.settings import Server, Settings
+from gds.core.settings import Settings
 from gds.errors import BadSetting
-from gds.server import configuration
 from gds.server.connections import Connections
 from gds.server.edge import Edge
+from gds.server.reloading import following_files, tls_context
 from gds.soap.lifetime import Clock
 
 # No browser may guess what a reply is, and no cache may keep it.
@@ -41,24 +41,11 @@ def serving(settings: Settings, folder: Path, clock: Clock = time.time) -> Itera
         # The site stops first, which ends the requests that the HTTP server would wait for.
         http = stack.enter_context(ExitStack())
         site = stack.enter_context(open_site(settings, folder, address, clock))
-        stack.enter_context(site.container.access.watching(site.container.timer, configuration.rereader(settings)))
+        stack.enter_context(site.container.access.watching(site.container.timer))
+        stack.enter_context(following_files(site, tls))
         site.container.audit.listeners.append(logs.log_request)
         http.enter_context(_running_uvicorn(site, listener, tls))
         yield site
-
-
-def tls_context(server: Server) -> ssl.SSLContext | None:
-    if not server.tls_cert:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(server.tls_cert, server.tls_key, password="")
-    except OSError as error:
-        raise BadSetting(
-            f"server.tls_cert: cannot use {server.tls_cert}: {error.strerror}.",
-            hint="Give a PEM certificate, and its own PEM key, without a passphrase, in tls_key.",
-        ) from None
-    return context
 
 
 def _listen(host: str, port: int) -> socket.socket:

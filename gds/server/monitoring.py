@@ -106,6 +106,7 @@ class MetricsRoute(Route):
         # Without a token, a web page could be the caller.
         if not request.caller.name and not _is_meant_for_this_machine(request):
             raise NotPermitted("The Host or Origin header names another site.")
+        self._sessions.clear()
         for resource in self.container.access.settings.resources:
             if isinstance(factory := self.container.deployed.get(addresses.factory(resource)), Parent):
                 # Also the sessions of its kept results.

@@ -49,7 +49,11 @@ class _Remote:
 
 
 class Remotes:
-    """A site's remotes, as one user may use them. Every outbound address is located here first."""
+    """A site's remotes, as one user may use them. Every outbound address is located here first.
+
+    The object never changes, so an address and its credentials are always of the same settings. Take a new view for
+    each piece of work, with `for_user` or `latest`.
+    """
 
     def __init__(self, configured: Mapping[str, settings.Remote], private: Collection[Path] = ()) -> None:
         self._private = [str(path) for path in private]
@@ -59,10 +63,32 @@ class Remotes:
         self._may_use: Callable[[str], bool] = lambda _: True
         # The names of the remotes that it has allowed.
         self.used: set[str] = set()
+        # Shared by every view and every later version. It holds the version that is in force.
+        self._latest = [self]
+
+    @property
+    def latest(self) -> "Remotes":
+        """The site's own view, by the settings that are in force."""
+        return self._latest[0]
+
+    def changed_to(self, configured: Mapping[str, settings.Remote], private: Collection[Path]) -> "Remotes":
+        """The next version, for `make_latest`. A remote keeps its connections if only its users have changed."""
+        old, new = self.latest._remotes, Remotes({}, private)
+        for name, remote in configured.items():
+            is_same = name in old and vars(old[name].configured) | {"users": remote.users} == vars(remote)
+            new._remotes[name] = old[name] if is_same else _open(name, remote)
+        new._latest = self._latest
+        return new
+
+    def make_latest(self) -> None:
+        self._latest[0] = self
+
+    def has_changed(self, name: str) -> bool:
+        return self._remotes.get(name) is not self.latest._remotes.get(name)
 
     def for_user(self, user: str | None, may_use: Callable[[str], bool]) -> "Remotes":
-        """The same remotes, of which those that the user may not use seem not to be there."""
-        view = copy(self)
+        """The latest remotes, of which those that the user may not use seem not to be there."""
+        view = copy(self.latest)
         view._user, view._may_use, view.used = user, may_use, set()
         return view
 
@@ -185,8 +211,9 @@ class Remotes:
                     yield entry
 
     def _allows(self, folder: Address, name: str) -> bool:
+        (view := copy(self)).used = set()
         try:
-            return bool(self.for_user(self._user, self._may_use).locate(f"{str(folder).rstrip('/')}/{quote(name)}"))
+            return bool(view.locate(f"{str(folder).rstrip('/')}/{quote(name)}"))
         except AddressRefused:
             return False
 

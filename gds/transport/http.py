@@ -27,7 +27,7 @@ from gds.transport.base import Address, Draft, Moved, Publish, Spooled, Target, 
 from gds.transport.file_system import ReusedConnection, path_of
 from gds.transport.resolving import resolve
 from gds.transport.sockets import cut
-from gds.transport.tls import client_context
+from gds.transport.tls import client_context, hint_for
 
 # How long the other side may be silent.
 TRANSFER_SECONDS = 600
@@ -251,7 +251,8 @@ class Http(FileSystem[Address]):
             except (httpx.HTTPError, httpx.InvalidURL) as error:
                 cancellation.check()
                 action = "write to" if method == "PUT" else "read from"
-                raise TransferFailed(f"Cannot {action} {address}: {cause_of(error)}.") from None
+                hint = hint_for(error, address.remote)
+                raise TransferFailed(f"Cannot {action} {address}: {cause_of(error)}.", hint=hint) from None
             # Where only the end of the connection ends the content, our own cut looks like success.
             cancellation.check()
 

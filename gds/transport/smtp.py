@@ -15,7 +15,7 @@ from gds.errors import AddressRefused, BadSetting, FailedForGood, TransferFailed
 from gds.transport.base import Address, Draft, Publish, Spooled, cause_of, check_settings
 from gds.transport.mail_message import MAILBOX, MailMessage
 from gds.transport.sockets import Sockets
-from gds.transport.tls import client_context
+from gds.transport.tls import client_context, hint_for
 
 # RFC 5321 gives a server 5 minutes for most replies. The commit's own time-out may be shorter.
 REPLY_SECONDS = 300.0
@@ -88,7 +88,7 @@ class Smtp:
                     smtp.putcmd("quit")
         except OSError as error:
             cancellation.check()
-            failure = TransferFailed
+            failure, hint = TransferFailed, hint or hint_for(error, address.remote)
             if isinstance(error, smtplib.SMTPResponseException):
                 # 552 is also what a full mailbox answers.
                 failure = FailedForGood if error.smtp_code >= 500 and error.smtp_code != 552 else failure

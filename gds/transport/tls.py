@@ -33,6 +33,18 @@ def client_context(ca_dir: Path | None) -> ssl.SSLContext:
     return context
 
 
+def hint_for(error: BaseException | None, remote: str) -> str | None:
+    """What to do, if a failure comes from a certificate that is not trusted. `remote` is the remote's name."""
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    if not (error and remote):
+        return None
+    return (
+        f"The server's certificate is not trusted. It must be in date and name the remote's host. If a private CA "
+        f"signed it, the site's owner can set ca_dir in [remotes.{remote}] to that CA's certificate."
+    )
+
+
 def check_revocation(context: ssl.SSLContext, ca_dir: Path) -> None:
     """Have every handshake of the context end with the check."""
     vars(context).update(ca_dir=ca_dir, sslsocket_class=_Socket, sslobject_class=_Object)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Protocol, runtime_checkable
 
@@ -16,7 +16,7 @@ from gds.container.ogsi.container import Container
 from gds.container.ogsi.instance import Instance, Parent
 from gds.container.ogsi.service import GridService, Query, argument, expression, operation, response
 from gds.container.ogsi.service_data import ServiceData
-from gds.container.site import Site
+from gds.container.site import Change, Site
 from gds.errors import AddRefused, DatabaseUnavailable, MatchFailed
 from gds.markup import GDS, OGSI, TYPES, Element, element
 from gds.services.federation import global_schema
@@ -129,8 +129,15 @@ class Registry(NotificationSource):
         # What subscribers were last told of.
         self._paths: frozenset[str] | None = None
         self._rights: object = None
-        self._tables = FederationSettings.of(site.settings).tables
-        global_schema.check_tables(self._tables)
+        site.follow(self._prepare_tables)
+
+    def _prepare_tables(self, change: Change) -> Callable[[], None]:
+        global_schema.check_tables(tables := FederationSettings.of(change.settings).tables)
+
+        def apply() -> None:
+            self._tables = tables
+
+        return apply
 
     def admit(self, caller: Caller, operation: str) -> None:
         if operation in ("add", "remove") and not self.host.access.may(caller, REGISTER):

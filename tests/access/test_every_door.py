@@ -44,8 +44,8 @@ PUBLIC = {
     addresses.TRANSFER: {*BASIC, "createService"},
     addresses.WS_DAIR: {"GetResourceList"},
 }
-# They exist only at a site that has withdrawn a job's resource.
-NOT_MADE = {"MissingJobFactory", "OrphanedJob"}
+# They exist only at a site that has withdrawn a resource.
+NOT_MADE = {"MissingJobFactory", "OrphanedJob", "MissingFactory", "OrphanedInstance"}
 CONSOLE_ACTIONS = ("query", "update", "perform", "execute", "renew", "cancel", "stop", "run", "drop", "destroy")
 # What changes by itself while a site runs, and the record of the refusals.
 RESTLESS_TABLES = ("servers", "data_keys", "audit_records", "audit_writers")

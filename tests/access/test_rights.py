@@ -5,7 +5,7 @@ import requests
 
 import gds
 from gds.container.access.caller import Caller
-from gds.errors import AddressRefused, NotAuthenticated, NotPermitted, TransactionLost, TransferFailed
+from gds.errors import AddressRefused, NoSuchService, NotAuthenticated, NotPermitted, TransactionLost, TransferFailed
 from tests import calls
 from tests.calls import ENDLESS, SILENT, Fault, document, query
 from tests.servers.postgresql import PASSWORD
@@ -250,7 +250,7 @@ def test_a_changed_file_grants_at_once_and_a_broken_one_changes_nothing(guarded,
     site.file.write_text("resources.data.readers = [")
     eventually(lambda: "not in force" in caplog.text)
     site.connect("bob")
-    site.table["resources"]["data"] |= {"readers": ["bob", "carol"], "logins": {"bob": "sqlite:///narrower.db"}}
+    site.table["resources"]["data"] |= {"readers": ["carol"]}
     site.rewrite()
     eventually(lambda: not is_refused(lambda: site.connect("carol")))
     assert is_refused(lambda: site.connect("bob"))
@@ -262,12 +262,14 @@ def test_deleting_the_lists_of_a_running_site_opens_nothing(guarded, web, caplog
     del site.table["remotes"]["web"]["users"]
     site.table["resources"]["data"] = {key: site.table["resources"]["data"][key] for key in ("url", "write_url")}
     if emptied:
-        site.table.clear()
+        site.table = {"limits.query_seconds": 60}
     site.rewrite()
-    eventually(lambda: "are in force" in caplog.text)
+    eventually(lambda: "restart" in caplog.text)
     assert requests.get(f"{site.url}/metrics").status_code == 401
-    assert is_refused(lambda: site.connect(None))
-    assert is_refused(lambda: site.connect("bob"))
+    for user in (None, "bob"):
+        with pytest.raises(NoSuchService if emptied else (NotAuthenticated, NotPermitted)):
+            site.connect(user, site.factory_of("data"))
+    assert emptied or "admit nobody until a restart: remotes.web, resources.data." in caplog.text
     assert not site.site.container.access.may_use(Caller(), "web")
 
 

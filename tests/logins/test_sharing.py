@@ -8,7 +8,6 @@ import pytest
 
 import gds
 from gds.errors import BadSetting, NotPermitted
-from gds.server import configuration
 from tests import calls
 from tests.servers.postgresql import PASSWORD, postgres_server
 from tests.servers.programs import eventually
@@ -192,7 +191,7 @@ def test_users_who_send_no_sql_can_share_a_login(make, owner, tmp_path, expressi
 def test_a_change_that_shares_a_login_comes_into_force_only_once_that_is_safe(make, owner, caplog):
     db = make("postgres")
     site = owner.write({"data": {"url": db.url(), "readers": ["alice"]}}).serve()
-    access, token = site.site.container.access, site.token_for("bob")
+    token = site.token_for("bob")
     owner.write({"data": {"url": db.url(), "readers": BOTH}})
     eventually(lambda: "not in force" in caplog.text)
     assert "each other's queries" in caplog.text
@@ -200,5 +199,5 @@ def test_a_change_that_shares_a_login_comes_into_force_only_once_that_is_safe(ma
         gds.connect(site.factory, token=token)
     assert len(owner.problems()) == 1
     db.execute("".join(owner.printed("a superuser runs")))
-    access.reload(configuration.from_file(owner.file, {}))
+    eventually(lambda: "are in force" in caplog.text)
     assert spy_on(db, site) == 0

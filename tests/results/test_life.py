@@ -180,12 +180,13 @@ def test_where_free_sql_is_off_a_published_requests_result_can_be_read_but_not_q
         session.query("select * from result")
 
 
-def test_a_withdrawn_resources_results_go_with_it(start_site, sample, tmp_path):
+def test_a_withdrawn_resources_results_wait_for_it(start_site, sample, tmp_path):
     site = start_site(folder=tmp_path)
-    kept(site.factory, "select 1")
+    path = kept(site.factory, "select 1").handle.removeprefix(site.url)
     site.stop()
-    assert len(files_of(site)) == 1
-    assert files_of(start_site(resources={"other": sample}, folder=tmp_path)) == []
+    start_site(resources={"other": sample}, folder=tmp_path).stop()
+    with gds.connect(start_site(folder=tmp_path).url + path) as session:
+        assert list(session.query("select * from result")) == [(1,)]
 
 
 def test_a_crash_keeps_whole_results_and_sweeps_the_rest(tmp_path, sample):

@@ -108,7 +108,7 @@ def test_sessions_and_entries_survive_a_restart(restart, clock):
             calls.status(handle)
 
 
-def test_a_withdrawn_resource_takes_its_sessions_and_its_entry_along(restart, sample):
+def test_a_withdrawn_resource_closes_its_sessions_and_takes_its_entry_along(restart, sample):
     handle = calls.create(restart().factory)
     site = restart(resources={"other": sample})
     assert [listing.resource for listing in gds.find(site.url)] == ["other"]

@@ -1,17 +1,18 @@
 """Identifies callers, and answers what they may do now: the settings and the users can change while the site runs."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from gds.container.access import mapfile
 from gds.container.access.caller import SITE, Caller
-from gds.container.access.rules import AccessRules
+from gds.container.access.rules import AccessRules, PendingRules, RefusedRules
 from gds.container.access.users import Users, digest
 from gds.container.state.database import StateDatabase
-from gds.core.settings import Settings
+from gds.core.settings import Resource, Settings
 from gds.core.timer import Periodic, Timer
-from gds.errors import GdsError, NotAuthenticated, NotPermitted, to_public_error
+from gds.errors import GdsError, NotAuthenticated, NotPermitted, ServerRestarted, to_public_error
+from gds.transport.guard import Remotes
 
 Check = Callable[[], object]
 Stop = Callable[[GdsError], object]
@@ -20,9 +21,16 @@ HOW_TO_SEND_A_TOKEN = (
     "Get a token from the site's owner, and set GDS_TOKEN. Other clients send it as a bearer token, "
     "or as the password of HTTP Basic or of a WS-Security UsernameToken."
 )
+_NOT_IN_FORCE = "The site's changed settings admit you, but are not in force yet. The server's log tells its owner why."
 _SECONDS_BETWEEN_CHECKS = 0.5
 
-log = logging.getLogger(__name__)
+
+class SettingsChanged(ServerRestarted):
+    """The reason for stopping work that began under settings which no longer hold. It may succeed if tried again."""
+
+    @classmethod
+    def of(cls, what: str) -> "SettingsChanged":
+        return cls(f"The site's owner changed the settings of {what} while it was in use.", hint="Try again.")
 
 
 class AccessControl:
@@ -30,21 +38,30 @@ class AccessControl:
 
     def __init__(self, settings: Settings, state: StateDatabase, clock: Callable[[], float]) -> None:
         self.users = Users(state, clock)
-        # Each raises a GdsError if new settings would be unsafe. Then they only take rights away.
-        self.validators: list[Callable[[Settings], object]] = []
         # It rises whenever the lists may have changed.
         self.version = 0
         self._clock = clock
-        self._initial = settings
-        # Those that the site started with, and so serves.
-        self.resource_names = list(settings.resources)
-        self._in_force = [AccessRules.of(settings, settings)]
+        # The first are those of the settings in force. Any others, of newer settings, can only take rights away.
+        self._in_force = [AccessRules.of(settings)]
         self._enforced: dict[object, tuple[Check, Stop]] = {}
 
     @property
     def settings(self) -> Settings:
-        """The latest that were read. Only their lists of users are in force."""
-        return self._in_force[-1].settings
+        """Those in force."""
+        return self._in_force[0].settings
+
+    @property
+    def resource_names(self) -> list[str]:
+        return list(self.settings.resources)
+
+    @property
+    def private_paths(self) -> frozenset[Path]:
+        """Every file that has been the site's own since it started."""
+        return self._in_force[-1].private_paths
+
+    @property
+    def deleted_lists(self) -> list[str]:
+        return self._in_force[0].deleted_lists
 
     @property
     def is_open(self) -> bool:
@@ -106,6 +123,8 @@ class AccessControl:
     def check_read(self, caller: Caller, resource: str) -> None:
         if not self.may_read(caller, resource):
             error = refusal(caller, f"read '{resource}'", f"readers in [resources.{resource}]")
+            if self._will_admit(caller, resource):
+                raise error.replace(hint=_NOT_IN_FORCE)
             error.hint = f"{error.hint} A resource that does not exist gets the same answer, so check its name too."
             raise error
 
@@ -114,21 +133,36 @@ class AccessControl:
 
     def check_may_learn_of_absence(self, caller: Caller, resource: str) -> None:
         """Call it before saying that there is no such resource, which would show that other names do exist."""
-        if self.hides_resources_from(caller):
+        if self.hides_resources_from(caller) or self._will_admit(caller, resource):
             self.check_read(caller, resource)
 
-    def check_still_uses(self, caller: Caller, remotes: Iterable[str]) -> None:
-        for remote in remotes:
+    def check_still_uses(self, caller: Caller, remotes: Remotes) -> None:
+        """That the remotes which have been used through this view are still the caller's, and are as they were."""
+        for remote in remotes.used.copy():
             if not self.may_use(caller, remote):
                 raise refusal(caller, f"use the remote '{remote}' any longer")
+            if remotes.has_changed(remote):
+                raise SettingsChanged.of(f"the remote '{remote}'")
 
-    def reload(self, settings: Settings) -> None:
-        rules = AccessRules.of(settings, self._initial)
-        self._in_force = [self._in_force[0], rules]
-        self.version += 1
-        for validate in self.validators:
-            validate(settings)
-        self._in_force = [rules]
+    def check_still_serves(self, caller: Caller, resource: str, earlier: Resource) -> None:
+        """That work which began under those settings of the resource may go on."""
+        sections = (rules.settings.resources.get(resource) for rules in self._in_force)
+        if not any(section and section.continues(earlier, caller.name) for section in sections):
+            raise SettingsChanged.of(f"'{resource}'")
+
+    def reload(self, settings: Settings, apply: Callable[[], object] = lambda: None) -> None:
+        """Put the settings in force, with `apply` to change what the site serves. One call runs at a time.
+
+        They take rights away at once, even if `apply` raises. They give rights only once it has succeeded.
+        """
+        old, rules = self._in_force[0], AccessRules.of(settings, self._in_force[0])
+        try:
+            self._put_in_force(*self._in_force, PendingRules(**vars(rules)))
+            apply()
+        except BaseException:
+            self._put_in_force(old, RefusedRules(**vars(rules), served=old.settings))
+            raise
+        self._put_in_force(rules)
 
     @contextmanager
     def enforcing(self, check: Check, stop: Stop) -> Iterator[None]:
@@ -139,25 +173,24 @@ class AccessControl:
         finally:
             self._enforced.pop(key, None)
 
-    def watching(self, timer: Timer, reread: Callable[[], Settings | None]) -> Periodic:
-        """Reloads changed settings, and stops work that has lost its rights. `reread` gives None if nothing changed."""
+    def watching(self, timer: Timer) -> Periodic:
+        """Stops work that has lost its rights."""
+        return Periodic(timer, _SECONDS_BETWEEN_CHECKS, self._enforce, "access")
 
-        def watch() -> None:
-            try:
-                if settings := reread():
-                    self.reload(settings)
-                    log.warning("The changed lists of users are in force. Other changes need a restart.")
-            except Exception as error:
-                log.error("The changed settings are not in force: %s", to_public_error(error))
-            self._enforce()
+    def _will_admit(self, caller: Caller, resource: str) -> bool:
+        """Whether the latest settings list the user, although they may not be in force."""
+        return bool(caller.name) and AccessRules.may_read(self._in_force[-1], caller, resource)
 
-        return Periodic(timer, _SECONDS_BETWEEN_CHECKS, watch, "access")
+    def _put_in_force(self, *rules: AccessRules) -> None:
+        self._in_force = list(rules)
+        self.version += 1
+        self._enforce()
 
     def _enforce(self) -> None:
         for key, (check, stop) in self._enforced.copy().items():
             try:
                 check()
-            except (NotAuthenticated, NotPermitted) as error:
+            except (NotAuthenticated, NotPermitted, SettingsChanged) as error:
                 if self._enforced.pop(key, None):
                     stop(error)
             except Exception as error:

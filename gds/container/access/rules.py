@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from pathlib import Path
+from typing import Self
 
 from gds.container.access import mapfile
 from gds.container.access.caller import Caller
@@ -18,52 +19,95 @@ class AccessRules:
     """
 
     settings: Settings
-    # The settings that the site started with, which are still the ones that it connects by.
-    initial: Settings
     subjects: dict[str, str]
+    has_open_settings: bool
+    # These four take in every reading that has been in force since the site started.
+    is_open: bool
+    listed_resources: frozenset[str]
+    listed_remotes: frozenset[str]
+    private_paths: frozenset[Path]
 
     @classmethod
-    def of(cls, settings: Settings, initial: Settings) -> "AccessRules":
-        path = settings.server.grid_mapfile
-        return cls(settings, initial, mapfile.read(path) if path else {})
+    def of(cls, settings: Settings, earlier: "AccessRules | None" = None) -> Self:
+        subjects = mapfile.read(path) if (path := settings.server.grid_mapfile) else {}
+        resources = frozenset(name for name, resource in settings.resources.items() if resource.has_lists)
+        remotes = frozenset(name for name, remote in settings.remotes.items() if remote.users is not None)
+        is_open, private = settings.is_open, settings.private_paths
+        if earlier:
+            resources, remotes = resources | earlier.listed_resources, remotes | earlier.listed_remotes
+            is_open, private = is_open and earlier.is_open, private | earlier.private_paths
+        return cls(settings, subjects, settings.is_open, is_open, resources, remotes, private)
 
-    @cached_property
-    def has_open_settings(self) -> bool:
-        return self.settings.is_open
-
-    @cached_property
-    def is_open(self) -> bool:
-        return self.has_open_settings and self.initial.is_open
+    @property
+    def deleted_lists(self) -> list[str]:
+        """The sections that admit nobody, although they would admit everyone after a restart."""
+        resources, remotes = self.settings.resources, self.settings.remotes
+        names = [f"resources.{name}" for name in self.listed_resources & {*resources} if not resources[name].has_lists]
+        names += [f"remotes.{name}" for name in self.listed_remotes & {*remotes} if remotes[name].users is None]
+        return sorted(names)
 
     def may_read(self, caller: Caller, resource: str) -> bool:
-        current, initial = self.settings.resources.get(resource), self.initial.resources.get(resource)
-        # A login that was meant to narrow what a user sees must not wait for a restart.
-        if not current or not initial:
+        if not (section := self.settings.resources.get(resource)):
             return False
-        if current is not initial and current.urls_of(caller.name) != initial.urls_of(caller.name):
-            return False
-        listed = (*(current.readers or ()), *(current.writers or ()))
-        return not (current.has_lists or initial.has_lists) or is_among(caller, listed)
+        listed = (*(section.readers or ()), *(section.writers or ()))
+        return resource not in self.listed_resources or is_among(caller, listed)
 
     def may_write(self, caller: Caller, resource: str) -> bool:
-        if not self.may_read(caller, resource):
+        if not (section := self.settings.resources.get(resource)):
             return False
-        current = self.settings.resources[resource]
-        _, write_url = current.urls_of(caller.name)
-        return bool(write_url) and (not current.has_lists or is_among(caller, current.writers or ()))
+        _, write_url = section.urls_of(caller.name)
+        return bool(write_url) and (resource not in self.listed_resources or is_among(caller, section.writers or ()))
 
     def may_use(self, caller: Caller, remote: str) -> bool:
-        current = self.settings.remotes.get(remote)
-        initial = self.initial.remotes.get(remote)
-        if not current or not initial or current.url != initial.url or (initial.write and not current.write):
-            return False
-        return (current.users is None and initial.users is None) or is_among(caller, current.users or ())
+        section = self.settings.remotes.get(remote)
+        return section is not None and (remote not in self.listed_remotes or is_among(caller, section.users or ()))
 
     def is_owner(self, caller: Caller) -> bool:
         return self.is_open or caller.name in self.settings.server.owners
 
     def may(self, caller: Caller, permission: str) -> bool:
         return self.is_owner(caller) or is_among(caller, self.settings.server.permissions[permission])
+
+
+class PendingRules(AccessRules):
+    """The rules of settings that are being put in force. A call must pass them as well as the old ones.
+
+    They leave a removed resource alone. Its services are withdrawn first, so that its jobs wait for it and do not fail.
+    """
+
+    def may_read(self, caller: Caller, resource: str) -> bool:
+        return resource not in self.settings.resources or super().may_read(caller, resource)
+
+    def may_write(self, caller: Caller, resource: str) -> bool:
+        return resource not in self.settings.resources or super().may_write(caller, resource)
+
+
+@dataclass(frozen=True)
+class RefusedRules(AccessRules):
+    """The rules of settings that could not be put in force. A call must pass them as well as the old ones.
+
+    They also shut a user out of whatever the old settings would now reach more of than the owner means.
+    """
+
+    served: Settings
+
+    def may_read(self, caller: Caller, resource: str) -> bool:
+        if not (super().may_read(caller, resource) and (served := self.served.resources.get(resource))):
+            return False
+        section, user = self.settings.resources[resource], caller.name or ""
+        return section.logins.get(user) == served.logins.get(user)
+
+    def may_write(self, caller: Caller, resource: str) -> bool:
+        if not (self.may_read(caller, resource) and super().may_write(caller, resource)):
+            return False
+        section, served, user = self.settings.resources[resource], self.served.resources[resource], caller.name or ""
+        return section.write_logins.get(user) == served.write_logins.get(user)
+
+    def may_use(self, caller: Caller, remote: str) -> bool:
+        if not (super().may_use(caller, remote) and (served := self.served.remotes.get(remote))):
+            return False
+        section = self.settings.remotes[remote]
+        return section.url == served.url and section.write >= served.write
 
 
 def is_among(caller: Caller, names: Collection[str]) -> bool:

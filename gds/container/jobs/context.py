@@ -122,7 +122,7 @@ class JobContext:
         access.check_is_current(self.caller)
         for resource in self.resources_used.copy():
             access.check_read(self.caller, resource)
-        access.check_still_uses(self.caller, self.remotes.used.copy())
+        access.check_still_uses(self.caller, self.remotes)
 
     def revocations_of(self, user: Caller) -> int:
         """How often that user's name has been revoked."""

@@ -68,9 +68,11 @@ class Container:
         self.duckdb = new_template()
         self.policy = LifetimePolicy(limits.session_seconds, limits.longest_session_seconds)
         self.job_policy = LifetimePolicy(limits.job_seconds, limits.longest_job_seconds)
+        # Once the site runs, a change replaces the dictionary, so it is safe to iterate over.
         self.deployed: dict[str, GridService] = {}
+        self._unstarted: list[GridService] = []
         # For a stored instance that is to outlast the service that made it.
-        self.substitute_parent: Callable[[Container, StoredInstance], Parent | None] = lambda *_: None
+        self.substitute_parents: list[Callable[[Container, StoredInstance], Parent | None]] = []
         self.is_draining = False
         # By the monotonic clock: how long a drain lets the calls that we are forwarding run on.
         self.drains_until = 0.0
@@ -81,8 +83,40 @@ class Container:
         self.takeover = Takeover(self, self._held, self._stored, self._load)
 
     def deploy(self, service: GridService) -> None:
-        if self.deployed.setdefault(service.path, service) is not service:
-            raise BadSetting(f"Two services would be at {service.path}.", hint="Give the resource another name.")
+        self.check_is_free(service.path)
+        self.redeploy(service.path, service)
+
+    def check_is_free(self, path: str) -> None:
+        if path in self.deployed:
+            raise BadSetting(f"Two services would be at {path}.", hint="Give the resource another name.")
+
+    def redeploy(self, path: str, service: GridService | None) -> None:
+        """Put the service at the path, or nothing. Any that was there stops, and its instances stay stored.
+
+        On a running site, the new one starts in `after_reload`.
+        """
+        old, others = self.deployed.get(path), {at: other for at, other in self.deployed.items() if at != path}
+        self.deployed = others | {path: service} if service else others
+        self._unstarted += [service] if service else []
+        if old:
+            with logging_errors():
+                self._reload_instances(path, loads=not service)
+            old.stop()
+
+    def after_reload(self) -> None:
+        """New settings are in force, so the stored jobs of a new service have their creators' rights."""
+        new, self._unstarted = self._unstarted, []
+        for service in self.deployed.values():
+            with logging_errors():
+                if service in new:
+                    self._reload_instances(service.path, loads=True)
+                    service.start()
+                else:
+                    service.follow_settings()
+
+    def is_withdrawn(self, instance: Instance) -> bool:
+        """Whether the service that it lies below is no longer deployed."""
+        return self.deployed.get(instance.root.factory.path) is not instance.root.factory
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -91,8 +125,8 @@ class Container:
                 self._load_all()
             (sweeper := Periodic(self.timer, _SECONDS_BETWEEN_SWEEPS, self._sweep, "sweeper")).start()
             try:
-                for service in self.deployed.values():
-                    service.start()
+                while self._unstarted:
+                    self._unstarted.pop(0).start()
                 yield
             finally:
                 self.drain()
@@ -222,9 +256,19 @@ class Container:
             )
         self._load(self._stored.all_except(self._undecryptable))
 
+    def _reload_instances(self, path: str, *, loads: bool) -> None:
+        """Let go of the instances that a former service at the path holds, and load them for what is there now."""
+        below = {instance.root for instance in self._held.all() if instance.root.factory.path == path}
+        self.takeover.let_go(set(filter(self.is_withdrawn, below)))
+        # Where the state is shared, they go to whichever server publishes the resource.
+        if loads and not self.state.is_shared:
+            rows = self._stored.below(path)
+            self._load([row for row in rows if row.path not in self._undecryptable and not self._held.get(row.path)])
+
     def _load(self, rows: list[StoredInstance]) -> None:
         for row in rows:
-            parent = self.deployed.get(row.parent) or self._held.get(row.parent) or self.substitute_parent(self, row)
+            substitutes = filter(None, (substitute(self, row) for substitute in self.substitute_parents))
+            parent = self.deployed.get(row.parent) or self._held.get(row.parent) or next(substitutes, None)
             if not isinstance(parent, Parent):
                 self._stored.end(row.path, "The service's resource was withdrawn")
                 continue

@@ -2,8 +2,9 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from weakref import WeakValueDictionary
 
 from gds.container.ogsi.instance import Instance, Parent
@@ -74,23 +75,27 @@ class HeldInstances:
             del self._instances[instance.path], instance.factory.instances[instance.path]
             _count(instance, -1)
 
-    def release(self, instance: Instance) -> None:
-        """Stop it here, and leave its row. Stopping waits for its request, which may itself need the family's lock."""
+    def release(self, instance: Instance, *, forgets: bool = False) -> None:
+        """Stop it here, and leave its row. Stopping waits for its request, which may itself need the family's lock.
+
+        A lone server goes on holding it, to tell late callers that it is stopping, unless it `forgets` it.
+        """
         for child in instance.instances.copy().values() if isinstance(instance, Parent) else ():
-            self.release(child)
+            self.release(child, forgets=forgets)
         instance.stop()
         with self.family_lock(instance.root.path):
-            if self._is_shared and self.holds(instance):
+            if (self._is_shared or forgets) and self.holds(instance):
                 self.remove(instance)
 
-    def release_all(self) -> None:
-        """Release the busy ones all at once, so that none runs on while another cleans up."""
-        held = self.all()
+    def release_all(self, roots: Set[Instance] | None = None) -> None:
+        """Release the busy ones all at once, so that none runs on while another cleans up. It forgets given roots."""
+        held = [instance for instance in self.all() if roots is None or instance.root in roots]
         busy = {instance.root for instance in held if instance.is_busy}
+        release = partial(self.release, forgets=roots is not None)
         with threads.executor(len(busy) + 1, "stop") as executor:
-            stopped = executor.map(self.release, busy)
+            stopped = executor.map(release, busy)
             for root in {instance.root for instance in held} - busy:
-                self.release(root)
+                release(root)
             list(stopped)
 
 

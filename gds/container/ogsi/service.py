@@ -152,8 +152,11 @@ class GridService:
     def start(self) -> None:
         """Every service of the site is now in place."""
 
+    def follow_settings(self) -> None:
+        """Changed settings have come into force. Only a deployed service is told."""
+
     def stop(self) -> None:
-        """The server is stopping."""
+        """The server is stopping, or the service has been withdrawn."""
 
     def stream(self, name: str, lossless: bool, caller: Caller) -> StreamedReply:
         raise NoSuchStream("Only a session has streams.")

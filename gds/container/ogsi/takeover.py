@@ -1,6 +1,6 @@
 """Moves instances between the servers that share a state database. Each is held by one, with those below it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -60,7 +60,8 @@ class Takeover:
                 return None
             if root.holder == self._container.lease.fence.id:
                 self._container.lease.fence.check()
-                if self._held.get(root.path) or not self._container.is_draining:
+                can_take = root.parent in self._container.deployed and not self._container.is_draining
+                if self._held.get(root.path) or can_take:
                     self._take_over(root.path)
                     return self._held.get(path)
                 self._stored.release(root.path)
@@ -93,6 +94,12 @@ class Takeover:
         with self._held.family_lock(root.path):
             if self._held.holds(root) and self._stored.release(root.path):
                 self._held.release(root)
+
+    def let_go(self, roots: Set[Instance]) -> None:
+        """Stop and forget them, with all below them, even if they are busy. Their rows stay."""
+        self._held.release_all(roots)
+        for root in roots if self._container.state.is_shared else ():
+            self._container.state.write_eventually(partial(self._release_unless_held, root.path))
 
     def take_over_what_is_free(self) -> None:
         """Without waiting for a call, because some instances act by themselves."""

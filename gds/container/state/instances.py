@@ -54,6 +54,9 @@ class InstanceStore:
     def all_except(self, paths: Collection[str]) -> list[StoredInstance]:
         return self._where(instances.c.path.not_in(paths))
 
+    def below(self, path: str) -> list[StoredInstance]:
+        return self._where(sqlalchemy.func.substr(instances.c.path, 1, len(path) + 1) == f"{path}/")
+
     def one(self, path: str) -> StoredInstance | None:
         return next(iter(self._where(instances.c.path == path)), None)
 

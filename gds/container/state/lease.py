@@ -109,8 +109,7 @@ class Lease:
         self._state = state
         self._url = (server.peer_url or own_url).rstrip("/")
         self._public_url = public_url.rstrip("/")
-        is_tls = self._url.startswith("https")
-        self._certificate = _first_certificate(server.tls_cert.read_text()) if server.tls_cert and is_tls else None
+        self._certificate = self._certificate_in(server)
         self._is_draining = False
 
     @contextmanager
@@ -135,7 +134,13 @@ class Lease:
     def drain(self) -> None:
         """Tell the others to send us no new work."""
         self._is_draining = True
-        self._state.write_eventually(self._note_draining)
+        self._state.write_eventually(self._update_row)
+
+    def announce_certificate(self, server: Server) -> None:
+        """Tell the others to trust a renewed one."""
+        self._certificate = self._certificate_in(server)
+        if self._state.is_shared:
+            self._state.write_eventually(self._update_row)
 
     def peer(self, lease: str) -> ClusterPeer | None:
         """None once that lease has lapsed."""
@@ -153,9 +158,14 @@ class Lease:
             row = state.execute(servers.select().where(*conditions).order_by(servers.c.expires.desc())).first()
         return ClusterPeer(row.lease, row.url, row.secret, row.certificate) if row else None
 
-    def _note_draining(self) -> None:
+    def _certificate_in(self, server: Server) -> str | None:
+        is_tls = self._url.startswith("https")
+        return _first_certificate(server.tls_cert.read_text()) if server.tls_cert and is_tls else None
+
+    def _update_row(self) -> None:
         with self._state.transaction() as state:
-            state.execute(servers.update().where(servers.c.lease == self.fence.id).values(is_draining=True))
+            mine = servers.update().where(servers.c.lease == self.fence.id)
+            state.execute(mine.values(is_draining=self._is_draining, certificate=self._certificate))
 
     def _join(self, fence: FencingToken) -> None:
         self._await_predecessor()

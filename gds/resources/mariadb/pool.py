@@ -64,6 +64,7 @@ class MariaDbPool:
         self._options = {name: value for name, value in options.items() if name not in tls.OPTIONS}
         self._watchdog = Watchdog(self._open)
         self._idle: deque[MariaDbConnection] = deque()
+        self._max_idle = _MAX_IDLE
 
     @contextmanager
     def reading(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
@@ -75,7 +76,7 @@ class MariaDbPool:
             connection.run("start transaction read only")
             yield connection
             connection.reset()
-        if len(self._idle) < _MAX_IDLE and not connection.guard:
+        if len(self._idle) < self._max_idle and not connection.guard:
             self._idle.append(connection)
         else:
             connection.close()
@@ -144,8 +145,10 @@ class MariaDbPool:
         return SqlError(message, hint=_HINTS.get(code), subcode=_SUBCODES.get(code))
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        self._max_idle = 0
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
 
     def _open(self) -> MariaDbConnection:
         return MariaDbConnection(**self._options, **self._tls.for_driver())

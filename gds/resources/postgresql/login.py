@@ -152,7 +152,7 @@ class PostgreSqlLogin:
 
 def read(pool: PostgreSqlPool) -> PostgreSqlLogin:
     # A connection keeps the settings that its role had when it was made.
-    pool.close()
+    pool.close_idle()
     return PostgreSqlLogin(*_ask(pool, _LOGIN)[0])
 
 

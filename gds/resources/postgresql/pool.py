@@ -66,7 +66,9 @@ class PostgreSqlPool:
             )
         except sqlalchemy.exc.ArgumentError as error:
             raise BadSetting(f"The URL's options are wrong: {error.args[0]}") from None
+        self._is_closed = False
         sqlalchemy.event.listen(self._engine, "do_connect", self._connect)
+        sqlalchemy.event.listen(self._engine, "checkin", self._on_return)
 
     @contextmanager
     def cursor(self, cancellation: Cancellation, opening: Opening = Cursor.execute) -> Iterator[Cursor]:
@@ -79,6 +81,10 @@ class PostgreSqlPool:
                 pooled.invalidate()
 
     def close(self) -> None:
+        self._is_closed = True
+        self.close_idle()
+
+    def close_idle(self) -> None:
         self._engine.dispose()
 
     def begin(self, modes: str, cancellation: Cancellation, opening: Opening = Cursor.execute) -> PoolProxiedConnection:
@@ -104,6 +110,10 @@ class PostgreSqlPool:
                     raise
             else:
                 return pooled
+
+    def _on_return(self, connection: Any, record: Any) -> None:
+        if self._is_closed:
+            record.close()
 
     def _connect(self, dialect: Any, record: Any, arguments: Any, parameters: dict[str, Any]) -> Connection:
         """The driver chooses how to quote once, by the setting that it finds when it connects."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -53,6 +53,12 @@ def root_of(url: str, start: Path) -> Path:
     return (start / Path(path).expanduser()).resolve()
 
 
+def _folded_below(root: Path, paths: frozenset[Path]) -> set[FilePath]:
+    """The disk may ignore case and Unicode forms, so no other spelling of a private file is published either."""
+    start, all_parts = folded(root.parts), (folded(path.parts) for path in paths)
+    return {parts[len(start) :] for parts in all_parts if parts[: len(start)] == start}
+
+
 def _is_xml(name: str, parent: int) -> bool:
     def head() -> bytes:
         with suppress(OSError), os.fdopen(os.open(name, READ_FLAGS, dir_fd=parent), "rb") as file:
@@ -68,11 +74,8 @@ class Folder:
     def __init__(self, origin: Origin, publishes: Callable[[str, int], bool]) -> None:
         self._root = root = root_of(origin.url, origin.folder)
         self._publishes, self._spool = publishes, origin.spool
-        self._private: set[FilePath] = set()
-        # The disk may ignore case and Unicode forms, so no other spelling of a private file is published either.
-        for path in origin.private:
-            if (parts := folded(path.parts))[: len(root.parts)] == folded(root.parts):
-                self._private.add(parts[len(root.parts) :])
+        below_root = lru_cache(1)(partial(_folded_below, root))
+        self._private: Callable[[], set[FilePath]] = lambda: below_root(origin.private())
         self._state = origin.spool.folder.stat()
         if not root.is_dir():
             raise BadSetting(f"{root} is not a folder.")
@@ -180,7 +183,7 @@ class Folder:
         now, held = self.find(path, cancellation), []
         if not (change.removes or path[:-1] in changes or self.find(path[:-1], cancellation)):
             raise conflict(format_path(path[:-1]))
-        if not now and (folded(path) in self._private or self._status(path)):
+        if not now and (folded(path) in self._private() or self._status(path)):
             raise NotPermitted(f"The name '{format_path(path)}' is taken by something that is not published.")
         if now and (change.is_new or now.is_folder != was_folder):
             raise conflict(format_path(path))
@@ -228,7 +231,7 @@ class Folder:
         return open_folder(self._root, folder, barred=self._state)
 
     def _entry(self, path: FilePath, parent: int) -> FileInfo | None:
-        if is_hidden(name := path[-1]) or (self._private and folded(path) in self._private):
+        if is_hidden(name := path[-1]) or ((private := self._private()) and folded(path) in private):
             return None
         with suppress(FileNotFoundError):
             status = os.stat(name, dir_fd=parent, follow_symlinks=False)

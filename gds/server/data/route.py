@@ -110,7 +110,7 @@ def is_file_address(container: Container, request: Request) -> bool:
     if not request.path.startswith(f"{DATA}/") or is_query_address(request):
         return False
     requests = requests_of(container, resource_in(request))
-    return bool(requests and isinstance(requests.engine.scope.resource, TreeResource))
+    return bool(requests and isinstance(requests.engine().scope.resource, TreeResource))
 
 
 def attachment(name: str, disposition: str = "attachment") -> tuple[str, str]:

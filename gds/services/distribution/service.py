@@ -1,6 +1,6 @@
 """The distribution service of one resource: its GDDProducer and GDDConsumer operations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gds import markup
 from gds.container.access.caller import Caller
@@ -10,7 +10,7 @@ from gds.container.jobs.rules import JobRules
 from gds.container.jobs.state import JobState
 from gds.container.ogsi.service import argument, operation, relayed
 from gds.container.ogsi.service_data import ServiceData
-from gds.container.site import Site
+from gds.container.site import Change, Site
 from gds.errors import BadMessage
 from gds.markup import GDS, Element, element
 from gds.services.distribution.jobs.base import ResourceService
@@ -21,6 +21,7 @@ from gds.services.distribution.jobs.push_consumption import Consumption
 from gds.services.distribution.jobs.subscription import Subscription
 from gds.services.distribution.queue.delivery_queue import QueueDisk
 from gds.services.distribution.transform.rules import remove_scratch
+from gds.soap import addresses
 
 # These operations name a job, which decides who may call them. Its consumers need not be readers of the resource.
 _OPEN = ("createPropagation", "createConsumption", "getData", "deliverData", "deliverEvents")
@@ -29,8 +30,21 @@ _OPEN = ("createPropagation", "createConsumption", "getData", "deliverData", "de
 def deploy(site: Site) -> None:
     remove_scratch(site.jobs)
     disk = QueueDisk(site.jobs.folder / "queues", site.container)
-    for resource in site.settings.resources:
-        site.container.deploy(DistributionService(site.jobs, resource, disk))
+    served: list[str] = []
+
+    def prepare(change: Change) -> Callable[[], None]:
+        def apply() -> None:
+            nonlocal served
+            old, served = served, list(change.settings.resources)
+            for name in set(old).difference(served):
+                site.container.redeploy(addresses.distribution(name), None)
+            for name in served:
+                if name not in old:
+                    site.container.deploy(DistributionService(site.jobs, name, disk))
+
+        return apply
+
+    site.follow(prepare)
 
 
 class DistributionService(ResourceService):

@@ -23,19 +23,19 @@ class QueryService(Session):
 
     port = "GDQS"
     interfaces = (*Session.interfaces, GDS("GridDistributedQueryService"))
-    _engine: FederatingEngine
+    _engine: Callable[[], FederatingEngine]
 
-    def __init__(self, factory: Parent, path: str, engine: FederatingEngine) -> None:
-        container = engine.scope.container
+    def __init__(self, factory: Parent, path: str, engine: Callable[[], FederatingEngine]) -> None:
+        container = engine().scope.container
         most = FederationLimits.of(container.limits).federated_sources
-        self._imports = SessionImports(container.lease.fence, path, engine.listed, most)
+        self._imports = SessionImports(container.lease.fence, path, lambda: engine().listed, most)
         self._evaluations = SessionEvaluations(self)
         self._await_sources: Callable[[], object] = lambda: None
-        super().__init__(factory, path, engine.for_session(self._imports, self._evaluations.observe))
+        super().__init__(factory, path, lambda: engine().for_session(self._imports, self._evaluations.observe))
 
     @operation("importSchema")
     def import_schema(self, request: Element, caller: Caller) -> Element:
-        scope = self._engine.scope
+        scope = self._engine().scope
         if not scope.settings.free_sql:
             raise NotPermitted(
                 f"The resource '{scope.name}' runs only the requests that its owner has published.",
@@ -45,7 +45,7 @@ class QueryService(Session):
         too_slow = TimeLimitExceeded(f"The import took more than {seconds:g} s (limits.query_seconds).")
         record = AuditRecord(caller.name, caller.address, scope.name, self.path, "importSchema")
         with self.container.audit.recording(record, request), self._ending.or_after(seconds, too_slow) as in_time:
-            access = self._engine.trial_access(caller)
+            access = self._engine().trial_access(caller)
             imports = import_schema.resolve_imports(request, access, self._imports.check, in_time)
             self._imports.add(imports)
         return element(GDS("importSchemaResponse"), *(_describe(GDS("imported"), imported) for imported in imports))
@@ -70,7 +70,7 @@ class QueryService(Session):
         yield from (element(tag, attributes={"name": name, "kind": kind, "lost": True}) for name, kind in members.lost)
 
     def _functions(self, tag: str, caller: Caller) -> Iterator[Element]:
-        scope = self._engine.scope_for(caller)
+        scope = self._engine().scope_for(caller)
         assert isinstance(scope, FederatedScope)
         with self.container.quotas.semaphore("schema_readings", scope.name).held(caller.name, self._ending):
             yield from scope.library.service_data(tag, self._ending)

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -63,6 +63,14 @@ class _ResultRecord:
             database.execute(kept_results.update().where(self._mine).values(changes))
 
 
+@dataclass(frozen=True)
+class _KeptScope(Scope):
+    """The scope of a query of kept rows."""
+
+    def check_settings(self) -> None:
+        """It uses none of the resource's logins."""
+
+
 class KeptResult(Instance, NotificationSource):
     """A kept result. It waits for its request, and is then rows to page and a factory of sessions that query them."""
 
@@ -73,10 +81,13 @@ class KeptResult(Instance, NotificationSource):
     notifiable = tuple(map(TYPES, ("requestStatus", "lastFault", "rowsSoFar", "rowCount")))
     held_by = "its maker"
 
-    def __init__(self, factory: Parent, path: str, source: Scope, store: ResultStore) -> None:
+    def __init__(self, factory: Parent, path: str, source: Callable[[], Scope], store: ResultStore) -> None:
+        """`source` gives the resource's scope, by the settings that are in force."""
         super().__init__(factory, path)
-        self.remotes = source.remotes
+        self.remotes = source().remotes
         self._source = source
+        # With the scope that it was made from.
+        self._last_engine: tuple[Scope, Engine] | None = None
         self._store = store
         self._record = _ResultRecord(self.container.state, path)
         self._file = RowsFile(store.file(path), self._record.starts) if self._record.starts else None
@@ -171,7 +182,7 @@ class KeptResult(Instance, NotificationSource):
     @operation("createService")
     def create_service(self, request: Element, caller: Caller) -> Element:
         self.file()
-        return creation.create_service(self, self._engine, request, caller)
+        return creation.create_service(self, self._engine(), request, caller)
 
     @operation("getRows")
     def get_rows(self, request: Element, caller: Caller) -> StreamedReply:
@@ -194,7 +205,7 @@ class KeptResult(Instance, NotificationSource):
             TYPES("rowCount"): lambda tag: [element(tag, str(file.row_count))] if file else [],
             TYPES("resultColumn"): lambda tag: [fetch.describe(tag, column) for column in file.columns] if file else [],
         }
-        return super().service_data(caller) | creation.factory_data(self._engine, caller) | own
+        return super().service_data(caller) | creation.factory_data(self._engine(), caller) | own
 
     def destroy(self, request: Element, caller: Caller) -> Element:
         reply = super().destroy(request, caller)
@@ -208,24 +219,28 @@ class KeptResult(Instance, NotificationSource):
         self._store.remove(self.path)
 
     def stop(self) -> None:
-        self._closed = ServerRestarted("The server stopped while the request was running.")
+        cause = "The resource was withdrawn" if self.container.is_withdrawn(self) else "The server stopped"
+        self._closed = ServerRestarted(f"{cause} while the request was running.")
         self._request.cancel(self._closed)
         self._await_clean_up()
 
-    @cached_property
     def _engine(self) -> Engine:
-        source = self._source
+        source = self._source()
+        if (last := self._last_engine) and last[0] is source:
+            return last[1]
         settings = source.settings.model_copy(update={"write_url": None, "write_logins": {}, "requests": ()})
         resource = KeptDatabase(
             self.file, self._store, source.limits, self._slot("kept_queries"), self.container.duckdb
         )
-        return Engine(replace(source, resource=resource, settings=settings), {})
+        engine = Engine(_KeptScope(**vars(replace(source, resource=resource, settings=settings))), {})
+        self._last_engine = source, engine
+        return engine
 
     def _slot(self, setting: str) -> fetch.Slot:
         return partial(self.container.quotas.semaphore(setting).held, self.owner)
 
     def _read(self, caller: Caller, request: Element, read: Read) -> StreamedReply:
-        return AuditedRead(self._source, caller, self.path, request).run(read)
+        return AuditedRead(self._source(), caller, self.path, request).run(read)
 
     def _file_for(self, caller: Caller) -> Callable[[], RowsFile]:
         """A download asks for the file as it goes, and so ends when its caller's rights do."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,12 +29,12 @@ class ResultStore:
     Making the store removes all that a crash left behind.
     """
 
-    def __init__(self, folder: Path, state: StateDatabase, factories: Collection[str]) -> None:
+    def __init__(self, folder: Path, state: StateDatabase) -> None:
         self._folder, self._budget = folder, DiskBudget()
         with state.transaction() as database:
             whole = sqlalchemy.select(instances.c.path, instances.c.owner).join(kept_results)
             rows = database.execute(whole.where(kept_results.c.starts.is_not(None)))
-            owners = {self.file(path): owner for path, owner in rows if path.rpartition("/")[0] in factories}
+            owners = {self.file(path): owner for path, owner in rows}
         folder.mkdir(mode=0o700, exist_ok=True)
         for entry in list(folder.iterdir()):
             if entry in owners:

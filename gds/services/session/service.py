@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
@@ -52,9 +52,10 @@ class Session(TransportPort, NotificationSource):
     noun = "session"
     notifiable = tuple(map(TYPES, ("requestStatus", "runningRequests", "lastFault", "transactionStatus")))
 
-    def __init__(self, factory: Parent, path: str, engine: Engine) -> None:
+    def __init__(self, factory: Parent, path: str, engine: Callable[[], Engine]) -> None:
+        """`engine` gives the one for the settings that are in force."""
         super().__init__(factory, path)
-        self.remotes = engine.scope.remotes
+        self.remotes = engine().scope.remotes
         self._engine = engine
         # Counted so that subscribers hear of a request that ends as the one before it did.
         self._status_changes = 0
@@ -79,7 +80,7 @@ class Session(TransportPort, NotificationSource):
         """The steps of a request: check and plan, terminate, admit and store, run, respond."""
         namespace = etree.QName(request).namespace
         try:
-            document, plan = self._engine.prepare(request, self._record.requests, caller, self.path)
+            document, plan = self._engine().prepare(request, self._record.requests, caller, self.path)
             if document.is_keep_alive:
                 self._restart_idle_time()
                 return response.without_results(namespace, self._record.status, self.handle)
@@ -99,7 +100,7 @@ class Session(TransportPort, NotificationSource):
                     return response.without_results(namespace, status, self.handle)
                 on_change = partial(self._set_status, is_inline=plan.only_answers)
                 work = self._transaction.work_for(plan)
-                run = self._run = self._engine.admit(plan, work, on_change, self._record.store)
+                run = self._run = self._engine().admit(plan, work, on_change, self._record.store)
                 if not plan.only_answers:
                     run.start()
                 self.changed()
@@ -126,10 +127,12 @@ class Session(TransportPort, NotificationSource):
             # The other end of a stream needs to know how it ended, and nothing about earlier requests.
             return progress | ({} if self._run and self._run.error else {TYPES("lastFault"): lambda _: []})
         own: ServiceData = {
-            TYPES("definedRequests"): lambda tag: [element(tag, *self._engine.published(), *record.requests.values())],
+            TYPES("definedRequests"): lambda tag: [
+                element(tag, *self._engine().published(), *record.requests.values())
+            ],
             TYPES("transactionStatus"): lambda tag: [element(tag, str(self._transaction.status))],
         }
-        return super().service_data(caller) | resource_data(self._engine, caller) | progress | own
+        return super().service_data(caller) | resource_data(self._engine(), caller) | progress | own
 
     def is_changing(self) -> bool:
         return self.is_busy
@@ -150,7 +153,8 @@ class Session(TransportPort, NotificationSource):
         self._close(ServiceHasTerminated(f"The session {how}."), Terminated(f"The session {how}."))
 
     def stop(self) -> None:
-        stopping = ServerRestarted("The server is stopping.")
+        is_withdrawn = self.container.is_withdrawn(self)
+        stopping = ServerRestarted("The resource has been withdrawn." if is_withdrawn else "The server is stopping.")
         self._close(stopping, stopping)
         self._release_transaction(_CLEAN_UP_SECONDS)
 
@@ -230,7 +234,7 @@ class Session(TransportPort, NotificationSource):
             run.wait(_CLEAN_UP_SECONDS)
         elif name and name not in (
             *self._record.requests,
-            *(request.get("name") for request in self._engine.published()),
+            *(request.get("name") for request in self._engine().published()),
         ):
             raise BadDocument(f"terminate names '{name}', which is no request of this session.")
 

@@ -37,7 +37,8 @@ ChooseOutput = Callable[[Plan], Output]
 class SessionlessRequests:
     """The running requests of one resource that belong to no session."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Callable[[], Engine]) -> None:
+        """`engine` gives the one for the settings that are in force."""
         self.engine = engine
         self._running: dict[object, Run] = {}
         self._is_stopped = False
@@ -59,7 +60,7 @@ class SessionlessRequests:
         with self._admitting:
             if self._is_stopped:
                 raise _stopping()
-            run = self._running[enforcement] = self.engine.admit(
+            run = self._running[enforcement] = self.engine().admit(
                 plan, RequestTransaction(plan.scope.resource), on_change
             )
             if check:
@@ -118,7 +119,7 @@ class ResourceAccess:
 
     @property
     def engine(self) -> Engine:
-        return self._requests.engine
+        return self._requests.engine()
 
     @cached_property
     def scope(self) -> Scope:
@@ -207,4 +208,4 @@ def _result(run: Run, output: Output) -> Iterator[bytes]:
 
 
 def _stopping() -> GdsError:
-    return ServerRestarted("The server is stopping, or the resource has been changed.", hint="Ask again shortly.")
+    return ServerRestarted("The server is stopping, or the resource has been withdrawn.", hint="Ask again shortly.")

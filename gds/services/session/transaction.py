@@ -28,7 +28,7 @@ class TransactionStatus(StrEnum):
 class SessionTransaction:
     """A session's transaction, if it has one. The session makes one call at a time, and none during a request."""
 
-    def __init__(self, engine: Engine, was_open: bool, store_is_open: Callable[[bool], None]) -> None:
+    def __init__(self, engine: Callable[[], Engine], was_open: bool, store_is_open: Callable[[bool], None]) -> None:
         self._engine = engine
         self._store_is_open = store_is_open
         self._work: LongTransaction | None = None
@@ -46,7 +46,7 @@ class SessionTransaction:
     @contextmanager
     def recording(self, operation: str, request: Element, caller: Caller, path: str) -> Iterator[None]:
         """The audit record of a document that runs no activities."""
-        scope, name = self._engine.scope, self._work.name if self._work else None
+        scope, name = self._engine().scope, self._work.name if self._work else None
         record = AuditRecord(caller.name, caller.address, scope.name, path, operation, transaction=name)
         only_stops = operation in ("terminate", "rollbackTransaction")
         with scope.container.audit.recording(record, document.find(request), only_stops=only_stops):
@@ -75,7 +75,7 @@ class SessionTransaction:
 
     def begin(self, caller: Caller, on_withdrawal: Callable[[GdsError], None], *, read_only: bool) -> None:
         self.check_not_lost()
-        scope = self._engine.scope_for(caller)
+        scope = self._engine().scope_for(caller)
         if not read_only:
             scope.check_writable()
         elif not isinstance(scope.resource, Snapshots):
@@ -102,7 +102,7 @@ class SessionTransaction:
         self.check_not_lost()
         if not self._work:
             raise TransactionError("The session has no transaction to commit.")
-        seconds = self._engine.scope.limits.query_seconds
+        seconds = self._engine().scope.limits.query_seconds
         too_slow = TimeLimitExceeded(f"The commit took more than {seconds:g} s (limits.query_seconds).")
         try:
             self._check_rights()

@@ -85,10 +85,14 @@ class DataResources(Parent):
 
     container: Container
 
-    def __init__(self, container: Container, names: list[str]) -> None:
+    def __init__(self, container: Container) -> None:
         super().__init__(container, addresses.WS_DAIR)
-        scopes = (cast(_Factory, container.deployed[addresses.factory(name)]).scope for name in names)
-        self.published = {SCHEME + scope.name: scope for scope in scopes if isinstance(scope.resource, Database)}
+
+    @property
+    def published(self) -> dict[str, Scope]:
+        factories = map(self.container.deployed.get, map(addresses.factory, self.container.access.resource_names))
+        scopes = (cast(_Factory, factory).scope for factory in factories if factory)
+        return {SCHEME + scope.name: scope for scope in scopes if isinstance(scope.resource, Database)}
 
     def kind_of(self, content: bytes) -> type[Instance]:
         return DerivedResource

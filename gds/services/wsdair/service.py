@@ -34,7 +34,7 @@ _DATASET = "wsdai:Dataset"
 
 
 def deploy(site: Site) -> None:
-    site.container.deploy(WsDair(site.container, list(site.settings.resources)))
+    site.container.deploy(WsDair(site.container))
 
 
 def _streaming(

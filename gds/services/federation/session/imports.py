@@ -30,11 +30,10 @@ class Members:
 class SessionImports:
     """A session's imports and uploads. Only their names are stored, so after a restart they are known to be lost."""
 
-    def __init__(self, fence: FencingToken, path: str, listed: Sequence[Import], most: int) -> None:
-        """`listed` are the owner's, which stay as they are."""
+    def __init__(self, fence: FencingToken, path: str, listed: Callable[[], Sequence[Import]], most: int) -> None:
+        """`listed` gives the owner's. If one is added under a name that the session has, the session's own stays."""
         self.path = path
         self._fence = fence
-        self._listed = {_key(imported.name, imported.kind): imported for imported in listed}
         self._all_listed = listed
         self._most = most
         self._added: dict[_Key, Addition] = {}
@@ -48,20 +47,23 @@ class SessionImports:
 
     def members(self) -> Members:
         with self._lock:
-            imports = [*self._all_listed, *(added for added in self._added.values() if isinstance(added, Import))]
+            own = {*self._added, *self._lost}
+            imports = [listed for listed in self._all_listed() if _key(listed.name, listed.kind) not in own]
+            imports += [added for added in self._added.values() if isinstance(added, Import)]
             uploads = [added for added in self._added.values() if isinstance(added, UploadSource)]
             return Members(imports, uploads, list(self._lost.values()), self._services)
 
     def check(self, names: Sequence[tuple[str, ImportKind]]) -> None:
         """Raise unless there is room for these, and their names are free."""
         keys: set[_Key] = set()
+        listed = {_key(imported.name, imported.kind) for imported in self._all_listed()}
         for name, kind in names:
-            if (key := _key(name, kind)) in self._listed:
+            if (key := _key(name, kind)) in listed:
                 raise BadMessage(f"The federation's owner has listed '{name}'.", hint="Choose another name.")
             if key in keys:
                 raise BadMessage(f"Two imports are called '{name}'.", hint="Import each under a name of its own.")
             keys.add(key)
-        if len({*keys, *self._listed, *self._added.copy(), *self._lost.copy()}) > self._most:
+        if len({*keys, *listed, *self._added.copy(), *self._lost.copy()}) > self._most:
             raise LimitExceeded(
                 f"A session has at most {self._most} sources, services and tables (limits.federated_sources).",
                 hint="Use a name again, or create another session.",
