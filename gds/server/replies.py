@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gds.container.ogsi.service import StreamedReply
 from gds.core.settings import MEGABYTE
 from gds.core.threads import Steps, ThreadPool
-from gds.errors import CallerGone, logging_errors
+from gds.errors import CallerGone, logging_errors, to_public_error
 from gds.server.calling import Call, call_on
 from gds.server.compression import Compression
 from gds.server.routes import Response
@@ -77,7 +77,7 @@ def _whole(response: Response, media_type: str, body: bytes, compression: Compre
     if media_type.startswith("text/") and "charset=" not in media_type.lower():
         media_type += "; charset=utf-8"
     defaults = [(b"content-type", media_type.encode("latin-1"))]
-    if response.status not in (204, 304):
+    if response.status not in (204, 304) and ("Transfer-Encoding", "chunked") not in headers:
         defaults.append((b"content-length", b"%d" % len(body)))
     if headers:
         # The route's own replace the defaults. A length that it states stays, as for HEAD.
@@ -139,6 +139,7 @@ class _Stream:
     _threads: ThreadPool
     _compressor: codings.Compressor | None = None
     _ended: bool = False
+    _is_cut: bool = False
     _beginning: list[bytes] | None = None
 
     def started(self) -> ASGIApp:
@@ -169,15 +170,16 @@ class _Stream:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._watch_producer, tasks.cancel_scope)
             with logging_errors():
-                while chunks or not self._ended:
+                while chunks or not (self._ended or self._is_cut):
                     while chunks:
                         size, began = len(chunks[0]), time.monotonic()
                         await send(_body(chunks.pop(0), more=True))
                         if self._compressor:
                             self._compressor.note_sent(size, time.monotonic() - began)
-                    if not self._ended:
+                    if not (self._ended or self._is_cut):
                         chunks = [await call_on(self._threads, self._next)]
-                await send(_body(b"", more=False))
+                if self._ended:
+                    await send(_body(b"", more=False))
             tasks.cancel_scope.cancel()
 
     def _start(self) -> ASGIApp | list[bytes]:
@@ -197,7 +199,12 @@ class _Stream:
         return [body[at : at + MEGABYTE] for at in range(0, len(body), MEGABYTE)]
 
     def _next(self) -> bytes:
-        data = b"".join(self._take(_SMALLEST_WRITE))
+        try:
+            data = b"".join(self._take(_SMALLEST_WRITE))
+        except Exception as error:
+            if not self._response.cut_mark:
+                raise
+            data, self._is_cut = self._response.cut_mark(to_public_error(error)), True
         return self._compressor.compress(data, is_last=self._ended) if self._compressor else data
 
     def _take(self, size: int) -> list[bytes]:
@@ -218,7 +225,7 @@ class _Stream:
         """A caller that does not read would keep us waiting to send, long after the request has failed."""
         while not self._stream.has_failed():
             await anyio.sleep(_POLL_SECONDS)
-        sending.cancel()
+        sending.deadline = anyio.current_time() + (_LINGER_SECONDS if self._response.cut_mark else 0)
 
     def _abandon_unless_ended(self) -> None:
         if not self._ended:

@@ -144,6 +144,8 @@ class Response:
     compress: bool = True
     # Replaces `Route.failure` for an error from this body.
     failure: "Callable[[GdsError], Response] | None" = None
+    # Gives the last bytes of a body that fails too late for that, if the caller is still reading.
+    cut_mark: Callable[[GdsError], bytes] | None = None
 
 
 class Route:

@@ -7,6 +7,10 @@ DATA = "/data"
 OPEN_API = "/openapi.json"
 # The suffixes that name a format.
 FORMATS = ("csv", "json", "jsonl", "arrow", "parquet", "xlsx", "xml")
+# The suffix for a published request's result that is not rows, as it is.
+BYTES = "bin"
+# The field that names the columns which a typed format is to give as the database's text.
+AS_TEXT = "asText"
 
 
 def query_url(site: str, resource: str, suffix: str, sql: str, parameters: Sequence[str] = ()) -> str:
@@ -18,7 +22,7 @@ def request_url(
     site: str, resource: str, suffix: str, request: str, values: Mapping[str, str | None] | None = None
 ) -> str:
     """The address of a request that the owner has published. None is NULL."""
-    given = [(f"{name}:null", "") if value is None else (name, value) for name, value in (values or {}).items()]
+    given = [(_field_for(name, value), value or "") for name, value in (values or {}).items()]
     return _with_fields(site, resource, suffix, [("request", request), *given])
 
 
@@ -31,6 +35,12 @@ def file_url(site: str, resource: str, path: Iterable[str]) -> str:
     """`path` has the names of the folders, and then of the file."""
     parts = (quote(part, safe="", errors="surrogateescape") for part in path)
     return f"{site.rstrip('/')}{DATA}/{resource}/{'/'.join(parts)}"
+
+
+def _field_for(parameter: str, value: str | None) -> str:
+    if value is None:
+        return f"{parameter}:null"
+    return f"{parameter}:text" if parameter in ("request", AS_TEXT) or ":" in parameter else parameter
 
 
 def _with_fields(site: str, resource: str, suffix: str, fields: Sequence[tuple[str, str]]) -> str:

@@ -15,7 +15,7 @@ from gds.rows import Rows, each_value
 
 _NIL = XSI("nil")
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
-_TYPES: dict[str | None, Callable[[str], Parameter]] = {
+PARAMETER_TYPES: dict[str | None, Callable[[str], Parameter]] = {
     None: Untyped,
     "text": str,
     "integer": int,
@@ -46,7 +46,7 @@ def decoded(node: Element, data: bytes) -> Parameter:
     try:
         if node.get("encoding") is not None:
             data = base64.b64decode(b"".join(data.split()), validate=True)
-        return data if type_name == "binary" else _TYPES[type_name](data.decode())
+        return data if type_name == "binary" else PARAMETER_TYPES[type_name](data.decode())
     except (ArithmeticError, KeyError, ValueError):
         what = f"{markup.local_name(node)} {node.get('position', '')}".strip()
         form = " in ".join(filter(None, [type_name or "UTF-8 text", node.get("encoding")]))

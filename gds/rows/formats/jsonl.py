@@ -1,4 +1,4 @@
-"""JSON Lines: one object a row."""
+"""JSON Lines, with one object a row, and the same objects as one JSON array."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
@@ -54,6 +54,15 @@ def encode(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
             yield utf8(concatenate(parts))
 
 
+def encode_array(rows: Rows, options: WriteOptions) -> Iterator[bytes]:
+    """JSON escapes every line break within a value, so each that is left ends a row."""
+    before = b"["
+    for chunk in filter(None, encode(rows, options)):
+        yield before + chunk.removesuffix(b"\n").replace(b"\n", b",\n")
+        before = b",\n" if chunk.endswith(b"\n") else b""
+    yield b"[]\n" if before == b"[" else b"]\n"
+
+
 def _line(keys: list[str], row: Sequence[Value]) -> bytes:
     pairs = [
         f"{key}:{'null' if text is None else ENCODERS[kind](text)}" for key, (text, kind) in zip(keys, row, strict=True)
@@ -81,3 +90,4 @@ def _in_pieces(keys: list[str], columns: Sequence[Column], nested: Collection[in
 
 
 JSON_LINES = Format("jsonStream", "application/jsonl; charset=utf-8", Content.TEXT, encode, decode, takes=(SmallBatch,))
+JSON_ARRAY = Format("jsonStream", "application/json", Content.TEXT, encode_array, takes=(SmallBatch,))

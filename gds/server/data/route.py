@@ -90,16 +90,20 @@ def segments(request: Request) -> list[str]:
 
 
 def is_query_address(request: Request) -> bool:
-    """Whether it is `/data/RESOURCE.FORMAT` with a query, and so not a folder whose own name ends in that suffix."""
-    if request.path.count("/") != 2 or request.path.rpartition(".")[2] not in FORMATS:
+    """Whether it is `/data/RESOURCE.FORMAT`. A folder whose own name ends so is reached with a closing slash.
+
+    Which resources exist plays no part, or the answer would give hidden ones away.
+    """
+    if request.path.count("/") != 2 or request.method not in ("GET", "HEAD", "POST"):
         return False
-    return request.method == "POST" or bool(_ASKS_FOR_ROWS.search(request.http.scope["query_string"]))
+    has_a_format = request.path.rpartition(".")[2] in FORMATS
+    return has_a_format or request.method == "POST" or bool(_ASKS_FOR_ROWS.search(request.http.scope["query_string"]))
 
 
 def resource_in(request: Request) -> str:
     """The name of the resource that the address is about, or an empty one."""
     first = next(iter(segments(request)), "")
-    return first.rpartition(".")[0] if is_query_address(request) else first
+    return (is_query_address(request) and first.rpartition(".")[0]) or first
 
 
 def is_file_address(container: Container, request: Request) -> bool:

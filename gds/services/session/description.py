@@ -83,17 +83,17 @@ def _schema_slot(
 
 
 def tables_of(scope: Scope) -> list[catalog.Table]:
-    with _catalog_slot(scope, Cancellation()) as in_time:
+    with catalog_slot(scope, Cancellation()) as in_time:
         return scope.resource.tables(in_time) if isinstance(scope.resource, Database) else []
 
 
 def tables_named(scope: Scope, name: str, cancellation: Cancellation) -> list[catalog.Table]:
     """Empty if the resource can only list all of its tables."""
-    with _catalog_slot(scope, cancellation) as in_time:
+    with catalog_slot(scope, cancellation) as in_time:
         return scope.resource.tables_named(name, in_time) if isinstance(scope.resource, FindsTables) else []
 
 
-def _catalog_slot(scope: Scope, cancellation: Cancellation) -> AbstractContextManager[Cancellation]:
+def catalog_slot(scope: Scope, cancellation: Cancellation) -> AbstractContextManager[Cancellation]:
     seconds = scope.limits.query_seconds
     too_slow = TimeLimitExceeded(f"Reading the schema took more than {seconds:g} s (limits.query_seconds).")
     return _schema_slot(scope, seconds, too_slow, cancellation)
