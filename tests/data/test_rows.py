@@ -282,3 +282,22 @@ def test_a_caller_who_hangs_up_stops_the_query(grid, postgres):
         eventually(lambda: postgres.running("pg_sleep(61)"))
     eventually(lambda: not postgres.running("pg_sleep(61)"))
     eventually(lambda: records.last(grid.site)["fault"] == "caller-gone")
+
+
+def test_the_openapi_document_describes_the_addresses_of_rows(grid):
+    described = requests.get(f"{grid.url}/openapi.json").json()
+    problem = described["components"]["responses"]["problem"]["content"]["application/problem+json"]["schema"]
+    names, fields = {"resource": "pond", "schema": "old", "table": "frogs"}, {"sql": "select ?", "param": ["1"]}
+    tried = 0
+    for path, item in described["paths"].items():
+        choices = [it["schema"].get("enum") for it in item["parameters"] if it["name"] == "format"]
+        for suffix in choices[0] if choices else ():
+            address = described["servers"][0]["url"] + path.format(**names, format=suffix)
+            asked = {"request": "counted", "last": "1"} if suffix == "bin" else {} if "table" in path else fields
+            for method in item.keys() & {"get", "head", "post"}:
+                reply = grid.get(address, method, **{"data" if method == "post" else "params": asked})
+                listed = item["get"]["responses"][str(reply.status_code)]["content"]
+                assert reply.headers["Content-Type"].partition(";")[0] in listed
+                tried += 1
+    assert tried == 8 * 3 + 7 * 2 * 2
+    assert {*problem["required"]} < grid.get("pond/frog.csv").json().keys() <= problem["properties"].keys()

@@ -34,10 +34,9 @@ _FORMATS: Mapping[str, Format] = {
     "xlsx": XLSX,
     "xml": WEB_ROW_SET,
 }
-# For a published request whose result is not rows.
-_OF_BYTES = {"xml": "application/xml", BYTES: "application/octet-stream"}
+MEDIA_TYPES = {**{suffix: known.media_type for suffix, known in _FORMATS.items()}, BYTES: "application/octet-stream"}
 _SHOWN_IN_A_BROWSER = ("json", "xml")
-_FORM = "application/x-www-form-urlencoded"
+FORM = "application/x-www-form-urlencoded"
 
 
 class RowsRoute(DataRoute):
@@ -60,8 +59,8 @@ class RowsRoute(DataRoute):
             return replace(refusal, headers=[("Allow", ", ".join(allowed))])
         fields = selections.decode_fields(request.http.scope["query_string"])
         if request.method == "POST" and request.body:
-            if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != _FORM:
-                return problem(BadMessage(f"The body must be {_FORM}.", hint="curl sends that with -d."), 415)
+            if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != FORM:
+                return problem(BadMessage(f"The body must be {FORM}.", hint="curl sends that with -d."), 415)
             fields += selections.decode_fields(request.body)
         *parents, last = segments(request)
         name, dot, suffix = last.rpartition(".")
@@ -83,11 +82,10 @@ def rows_response(
     access: ResourceAccess, selection: Selection, suffix: str, as_text: str | None = None, *, is_head: bool = False
 ) -> Response:
     """The rows in the format of that suffix. For HEAD, the request is checked but not run."""
-    if suffix not in _FORMATS and suffix != BYTES:
+    if not (media_type := MEDIA_TYPES.get(suffix)):
         raise NotFound(f"There is no format '{suffix}'.", hint=f"Choose from: {', '.join(_FORMATS)}.")
     # A JSON array is made of the lines of JSON Lines.
     document, choose = selection.document(access, WRITTEN.get(f".{suffix}", "jsonl")), partial(_output, suffix, as_text)
-    media_type = _FORMATS[suffix].media_type if suffix in _FORMATS else _OF_BYTES[suffix]
     disposition = "inline" if suffix in _SHOWN_IN_A_BROWSER else "attachment"
     headers = [attachment(f"{selection.title(access)}.{suffix}", disposition)]
     if is_head:
@@ -110,7 +108,7 @@ def _output(suffix: str, as_text: str | None, plan: Plan) -> Output:
         return replace(output, format=_FORMATS[suffix], options=WriteOptions(as_text or output.options.as_text))
     if output.format:
         raise NotFound(f"The result is rows, which have no format '{suffix}'.", hint=nearest(suffix, _FORMATS))
-    if suffix not in _OF_BYTES:
+    if suffix not in (BYTES, "xml"):
         raise NotFound(
             f"The request's result is not rows, and so has no format '{suffix}'.",
             hint=f"Get it as it is, with the suffix .{BYTES}, or with .xml if it is XML.",

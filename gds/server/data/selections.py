@@ -18,7 +18,7 @@ from gds.soap.data_addresses import AS_TEXT
 # An address's query or a form, decoded, in order.
 Fields = Sequence[tuple[str, str]]
 
-_TYPES = (*filter(None, PARAMETER_TYPES), "binary", "null")
+TYPES = (*filter(None, PARAMETER_TYPES), "binary", "null")
 
 
 class Selection(Protocol):
@@ -119,8 +119,8 @@ def refuse_others(names: Iterable[str], known: Sequence[str]) -> None:
 def _parameter(name: str, text: str, position: int) -> Parameter:
     if name == "param":
         return Untyped(text)
-    if (kind := name.removeprefix("param:")) not in _TYPES:
-        raise BadMessage(f"A parameter has no type '{kind}'.", hint=nearest(kind, _TYPES))
+    if (kind := name.removeprefix("param:")) not in TYPES:
+        raise BadMessage(f"A parameter has no type '{kind}'.", hint=nearest(kind, TYPES))
     if kind == "null":
         _check_is_empty(name, text)
         return None
