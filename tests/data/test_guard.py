@@ -109,7 +109,7 @@ def test_in_a_real_browser_only_its_user_can_run_a_query(site, web, tmp_path):
 def test_the_consoles_cookie_opens_none(site):
     with requests.Session() as browser:
         browser.headers.update({"Origin": site.url, "Sec-Fetch-Site": "same-origin"})
-        browser.post(f"{site.url}/console/sign-in", {"token": site.tokens["alice"]})
+        browser.post(f"{site.url}/console/sign-in", {"action": "sign_in", "token": site.tokens["alice"]})
         assert browser.get(f"{site.url}/console/ogsa/services/ogsadai/private").status_code == 200
         cookies = {"Cookie": "; ".join(f"{name}={value}" for name, value in browser.cookies.items())}
         assert browser.get(f"{site.url}/data/private.csv?sql=select 1", headers=cookies).status_code == 401
