@@ -219,7 +219,7 @@ def test_a_published_result_that_is_not_rows_comes_as_it_is(grid):
         ("lite/a%00%FF.csv", 404, "no table"),
         ("pond/a/b/frogs.csv", 404, "no table 'a/b/frogs'"),
         ("all/pond/frog.csv", 404, "pond.frogs"),
-        ("all/files/a%00%FF.csv.csv", 400, "a"),
+        ("all/files/a%00%FF.csv.csv", 404, "no table"),
         ("all/gone/frogs.csv", 502, "gone"),
         ("papers.csv?sql=select 1", 400, "does not apply"),
         ("pond.csv?request=upto", 404, "Did you mean 'upTo'"),

@@ -96,7 +96,7 @@ def _table(name: str, *more: Json) -> Json:
 
 
 def _files() -> Json:
-    content = {"content": {"*/*": {}}}
+    content: Json = {"content": {"*/*": {}}}
     versions = {name: {"schema": _TEXT} for name in ("ETag", "Last-Modified")}
     if_match = _parameter("header", "If-Match", "Fail with 412 unless the file still has this ETag.")
     reading = [

@@ -1,5 +1,6 @@
 """Finds the table that an address names, among those that the caller may read."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -16,15 +17,17 @@ if TYPE_CHECKING:
     from gds.services.federation.database import Federation
 
 _LONGEST_HINT = 500
+_IN_NO_NAME = re.compile(r"[\x00\ud800-\udfff]")
 
 
 def select_from(scope: Scope, path: Sequence[str]) -> str:
     """The query for a whole table. `path` is its name, its schema and its name, or those two joined by a dot."""
+    if _IN_NO_NAME.search("".join(path)):
+        raise NotFound("There is no table whose name has a NUL, or is not UTF-8.")
     if (dbms := scope.resource.product.name) == "Federation":
         return f"select * from {quote_name(*_federated_path(scope, path))}"
-    # Listing all the tables can take long, so it is the last resort. A driver cannot send every character of a name.
-    namesakes = tables_named(scope, path[-1], Cancellation()) if path[-1].isprintable() else []
-    found = _named(namesakes, path) or _among_all(scope, path)
+    # Listing all the tables can take long, so it is the last resort.
+    found = _named(tables_named(scope, path[-1], Cancellation()), path) or _among_all(scope, path)
     return select_table(dbms, found) if found.columns else f"select * from {quote_name(found.schema, found.name)}"
 
 
