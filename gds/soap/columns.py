@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # These go in a field's `gds.type` metadata, since clients of version 0.1.0 refuse an unknown key in `gds.column`.
-_DETAILS = ("labels", "element_labels", "declared_type")
+_DETAILS = ("labels", "element_labels", "declared_type", "nested_type")
+# As a column's `nested_type`: its values show their type, as in a JSON file; and DuckDB has no type for them.
+NESTED_JSON, NESTED_OTHER = "JSON", "OTHER"
 
 
 class Kind(StrEnum):
@@ -62,6 +64,8 @@ class Column:
     # The type with its modifiers, such as `bit(8)`, where `type_name`, `precision` and `scale` do not tell it all.
     # It may come from any caller, so it is checked before it goes into SQL.
     declared_type: str = ""
+    # If its text is JSON for a file's lists, structs or maps, their type in DuckDB. It is checked in the same way.
+    nested_type: str = ""
 
     def field(self) -> "pa.Field":
         """The field of this column's text, which `from_field` turns back into the column."""
@@ -83,7 +87,8 @@ class Column:
         """The column whose `vars` have been through JSON."""
         lists: dict[str, Any] = {key: tuple(fields.get(key, ())) for key in ("labels", "element_labels")}
         column = cls(**{**fields, **lists, "kind": Kind(fields["kind"])})
-        if not all(isinstance(text, str) for text in (column.declared_type, *column.labels, *column.element_labels)):
+        texts = (column.declared_type, column.nested_type, *column.labels, *column.element_labels)
+        if not all(isinstance(text, str) for text in texts):
             raise TypeError("A column's type and labels must be text.")
         return column
 

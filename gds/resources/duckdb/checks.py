@@ -30,7 +30,7 @@ def check_query(connection: DuckDBPyConnection, sql: str, tables: Sequence[Typed
 
     A query that needs no lists sees arrays as their source's text, which is what a cast to varchar then gives.
     """
-    if any(exact.element for table in tables for exact in table.types.values()):
+    if any(exact.is_nested for table in tables for exact in table.types.values()):
         with suppress(SqlError, ValueDoesNotFit, Error):
             return _check(connection, sql, [show_arrays(connection, table, as_lists=False) for table in tables])
     return _check(connection, sql, [show_arrays(connection, table, as_lists=True) for table in tables])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from gds.resources.duckdb import lists, text_types, values
+from gds.resources.duckdb import lists, nested, text_types, values
 from gds.resources.duckdb.text_types import TextType
 from gds.resources.duckdb.worker import FileScan
 from gds.resources.loading import sqlite_values
@@ -65,6 +65,12 @@ class ExactType:
     text_type: TextType | None = None
     # Of a list. The digits and the text type above are then its elements' too.
     element: "ExactType | None" = None
+    # Its column's `nested_type`, if it is read from JSON text.
+    nested_type: str = ""
+
+    @property
+    def is_nested(self) -> bool:
+        return bool(self.element or self.nested_type)
 
     @classmethod
     def from_dict(cls, facts: dict[str, Any]) -> Self:
@@ -75,6 +81,8 @@ class ExactType:
         return f"cast({stored} as {self.view_type})" if self.view_type else "null"
 
     def value(self, file: Path, column: Column, text: str) -> str:
+        if self.nested_type:
+            return nested.from_text(text, self.sql_type, self.nested_type)
         if self.element and (element := element_of(column)):
             each = self.element.value(file, element, "gds_element")
             return f"list_transform({lists.elements(text, element.kind)}, lambda gds_element: {each})"
@@ -136,6 +144,12 @@ def find_exact_type(
 ) -> ExactType:
     """Raises NoExactType. `declared` is from `declared_as`."""
     sources = {file: FileScan(file, [index]) for file in files}
+    if any(rows.columns[0].nested_type for rows in sources.values()):
+        try:
+            sql_type, nested_type = nested.find_type(connection, list(sources.values()))
+        except nested.Inexact as error:
+            raise NoExactType(str(error)) from None
+        return ExactType(sql_type, sql_type, nested_type=nested_type) if sql_type else ExactType(values.TEXT, None)
     found = [
         _Part(rows, file, kind, text, kind) for file, rows in sources.items() for kind, text in _samples(rows).items()
     ]

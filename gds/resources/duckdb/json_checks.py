@@ -7,7 +7,6 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from decimal import Decimal, InvalidOperation
 
 from duckdb import DuckDBPyConnection
 
@@ -15,6 +14,7 @@ from gds.errors import ValueDoesNotFit
 from gds.resources.duckdb import plans
 from gds.resources.duckdb.column_types import abbreviate
 from gds.resources.duckdb.names import folded
+from gds.resources.duckdb.nested import is_double
 from gds.resources.duckdb.plans import BoundPlan, Node, function_name, type_of
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import TypedTable
@@ -122,13 +122,6 @@ def _change_in_text(text: str, keys: set[str | None]) -> str | None:
             waiting += (member for _, member in value)
         elif isinstance(value, list):
             waiting += value
-        elif isinstance(value, _Fraction) and not _is_double(value):
+        elif isinstance(value, _Fraction) and not is_double(value):
             return f"the number {abbreviate(value)}, which DuckDB would round"
     return None
-
-
-def _is_double(number: str) -> bool:
-    try:
-        return Decimal(repr(float(number))) == Decimal(number)
-    except InvalidOperation:
-        return False

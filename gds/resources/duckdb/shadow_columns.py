@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gds.resources.duckdb import text_types, values
 from gds.rows import INTEGERS, Column, Kind
+from gds.soap.columns import NESTED_JSON, NESTED_OTHER
 from gds.soap.compound import element_of
 
 
@@ -25,6 +26,8 @@ def column_of(columns: Sequence[Column]) -> Column:
     if element_of(column) and len(set(map(element_of, columns))) > 1:
         # So that no reader takes one file's elements for another's type.
         column = replace(column, declared_type="anyarray", element_labels=())
+    if len(nested_types := {other.nested_type for other in columns}) > 1:
+        column = replace(column, nested_type=NESTED_JSON if nested_types == {"", NESTED_JSON} else NESTED_OTHER)
     return replace(column, loose=loose or any(other.loose for other in columns))
 
 

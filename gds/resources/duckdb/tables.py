@@ -125,7 +125,7 @@ def create_view(connection: "DuckDBPyConnection", table: TypedTable, source: str
 
 def show_arrays(connection: "DuckDBPyConnection", table: TypedTable, *, as_lists: bool) -> TypedTable:
     """Change the table's view, and return the table as a query then sees it. As text, an array has no type."""
-    if not (arrays := {name: "arrays" for name, exact in table.types.items() if exact.element}):
+    if not (arrays := {name: "arrays" for name, exact in table.types.items() if exact.is_nested}):
         return table
     table.shows_lists = as_lists
     _replace_view(connection, table)
@@ -211,7 +211,7 @@ def _stored_columns(table: TypedTable, file: Path, columns: Sequence[Column], qu
             stored.append(f"cast(typed{index} as {table.types[name].sql_type}) as value{index}")
         elif name in table.types:
             stored.append(f"{table.types[name].value(file, column, text)} as value{index}")
-        if name in table.inexact or (name in table.types and table.types[name].element):
+        if name in table.inexact or (name in table.types and table.types[name].is_nested):
             stored.append(
                 f"if({text} is null, null, union_value({table.inexact_marker(name)} := {text})) as text{index}"
             )
@@ -228,7 +228,7 @@ def _view_columns(table: TypedTable) -> str:
     for name, label in (scan.columns or {"": "column1"}).items():
         if name in scan.computed:
             index, exact = scan.fetched.index(name), table.types.get(name)
-            is_typed = exact is not None and (table.shows_lists or not exact.element)
+            is_typed = exact is not None and (table.shows_lists or not exact.is_nested)
             value = exact.in_view(f"value{index}") if exact and is_typed else f"text{index}"
         else:
             # With no type, DuckDB would take it for NULL and skip the error.

@@ -18,6 +18,7 @@ from gds.resources.relational import LEDGER, LoadMode, RowRefused, TargetColumn,
 from gds.resources.sql.statement import Statement, TableName
 from gds.rows import CHANGE_COLUMN, Column, Rows, column_names, folded, schema_of
 from gds.rows.formats.long_values import LONG_ROW_BYTES
+from gds.soap.columns import NESTED_JSON, NESTED_OTHER
 
 RowReader = Callable[[Sequence[Column] | None], Rows]
 
@@ -115,6 +116,7 @@ class Load:
         unnamed = tuple(name for name in target.cascades_to if name not in self.cascade_to)
         _check_mode(replace(target, cascades_to=unnamed), target_columns, mode)
         columns, count = [column.column for column in target_columns], 0
+        _check_nested_types(columns, rows.columns)
 
         def batches() -> Iterator[pa.RecordBatch]:
             nonlocal count
@@ -275,6 +277,16 @@ def _check_can_insert(target: TargetTable, target_columns: list[TargetColumn]) -
     for column in target.columns:
         if not (column in given or column.nullable or column.has_default or column.generated):
             raise BadInput(f"The rows lack the column '{column.name}', which has no default and does not take NULL.")
+
+
+def _check_nested_types(of_table: Sequence[Column], of_rows: Sequence[Column]) -> None:
+    """Only an uploaded table has such types. Read as its type, other values could be rounded."""
+    for to, column in zip(of_table, of_rows, strict=True):
+        if to.nested_type not in ("", NESTED_JSON, NESTED_OTHER, column.nested_type):
+            raise ValueDoesNotFit(
+                f"The table's column '{to.name}' has the type {to.nested_type}, and the rows have another.",
+                hint="Give them the same type, or load them into a new table.",
+            )
 
 
 def _check_mode(target: TargetTable, target_columns: list[TargetColumn], mode: LoadMode) -> None:

@@ -4,6 +4,7 @@ import json
 import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from gds.errors import BadInput
 from gds.rows import BATCH_VALUES, FLOATS, Column, Kind, Rows, schema_of, split_large
 from gds.rows.formats import arrays, calendar, json_values
 from gds.rows.formats.vectorized import NULL, concatenate, fill_null, replace_where, scalar, strings
+from gds.soap.columns import NESTED_OTHER
 
 _KINDS = {
     pa.bool_(): Kind.BOOLEAN,
@@ -27,6 +29,26 @@ _KINDS = {
     **dict.fromkeys([pa.date32(), pa.date64()], Kind.DATE),
     **dict.fromkeys([pa.time32("s"), pa.time32("ms"), pa.time64("us"), pa.time64("ns")], Kind.TIME),
 }
+# DuckDB's types for the members of nested values. Bytes and intervals have a JSON form that it cannot read.
+_MEMBER_TYPES = {
+    pa.null(): "INTEGER",
+    pa.bool_(): "BOOLEAN",
+    pa.int8(): "TINYINT",
+    pa.int16(): "SMALLINT",
+    pa.int32(): "INTEGER",
+    pa.int64(): "BIGINT",
+    pa.uint8(): "UTINYINT",
+    pa.uint16(): "USMALLINT",
+    pa.uint32(): "UINTEGER",
+    pa.uint64(): "UBIGINT",
+    pa.float16(): "FLOAT",
+    pa.float32(): "FLOAT",
+    pa.float64(): "DOUBLE",
+    **dict.fromkeys([pa.string(), pa.large_string(), pa.string_view()], "VARCHAR"),
+    **dict.fromkeys([pa.date32(), pa.date64()], "DATE"),
+    **dict.fromkeys([pa.time32("s"), pa.time32("ms"), pa.time64("us")], "TIME"),
+    pa.uuid(): "UUID",
+}
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 # The exponent from which PostgreSQL writes a float with one.
 _LONGEST_PLAIN = {Kind.REAL: 6, Kind.DOUBLE: 15}
@@ -35,7 +57,7 @@ _ODD_FLOAT = {Kind.REAL: r"[en]|^-?(0\.0000|\d{7})", Kind.DOUBLE: r"[en]|^-?(0\.
 
 def from_arrow(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Rows:
     """The rows of valid batches of any size. A nested value becomes JSON text, unless it was exported from an array."""
-    columns = list(map(column_of, schema))
+    columns = [replace(column_of(field), nested_type=_nested_type(field)) for field in schema]
 
     def converted() -> Iterator[pa.RecordBatch]:
         ours = schema_of(columns)
@@ -49,9 +71,7 @@ def from_arrow(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Rows:
 
 def column_of(field: pa.Field) -> Column:
     type_name = (field.metadata or {}).get(b"sql_type", b"").decode(errors="replace")
-    plain = field.type
-    while (inner := _inner_type(plain)) is not None:
-        plain = inner
+    plain = _plain(field.type)
     if plain == pa.uint64():
         return Column(field.name, Kind.DECIMAL, type_name, 20, 0)
     if pa.types.is_decimal(plain):
@@ -61,6 +81,32 @@ def column_of(field: pa.Field) -> Column:
         return Column(field.name, Kind.INSTANT if plain.tz else Kind.TIMESTAMP, type_name)
     kind = Kind.BINARY if pa.types.is_fixed_size_binary(plain) else _KINDS.get(plain, Kind.TEXT)
     return Column(field.name, kind, type_name)
+
+
+def _nested_type(field: pa.Field) -> str:
+    if not pa.types.is_nested(_plain(field.type)) or _is_array(column_of(field).type_name, field.type):
+        return ""
+    try:
+        return _duckdb_type(field.type)
+    except (KeyError, RecursionError):
+        return NESTED_OTHER
+
+
+def _duckdb_type(arrow_type: pa.DataType) -> str:
+    """Raises KeyError if DuckDB has none."""
+    plain = _plain(arrow_type)
+    if pa.types.is_struct(plain):
+        members = ('"{}" {}'.format(field.name.replace('"', '""'), _duckdb_type(field.type)) for field in plain)
+        return f"STRUCT({', '.join(members)})"
+    if pa.types.is_map(plain) and not pa.types.is_nested(plain.key_type):
+        return f"MAP({_duckdb_type(plain.key_type)}, {_duckdb_type(plain.item_type)})"
+    if pa.types.is_nested(plain) and not (pa.types.is_map(plain) or pa.types.is_union(plain)):
+        return f"{_duckdb_type(plain.value_type)}[]"
+    if pa.types.is_decimal(plain):
+        return "DECIMAL({0.precision},{0.scale})".format(column_of(pa.field("", plain)))
+    if pa.types.is_timestamp(plain) and plain.unit != "ns":
+        return "TIMESTAMPTZ" if plain.tz else "TIMESTAMP"
+    return _MEMBER_TYPES[plain]
 
 
 def in_parts(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -79,6 +125,12 @@ def _size(values: pa.Array) -> int:
     if values.type in (pa.string_view(), pa.binary_view()):
         return int(values.cast(pa.large_binary()).nbytes)
     return int(values.nbytes)
+
+
+def _plain(arrow_type: pa.DataType) -> pa.DataType:
+    while (inner := _inner_type(arrow_type)) is not None:
+        arrow_type = inner
+    return arrow_type
 
 
 def _inner_type(wrapper: pa.DataType) -> pa.DataType | None:
@@ -102,10 +154,14 @@ def _unwrapped(values: pa.Array) -> pa.Array:
     return values
 
 
+def _is_array(sql_type: str, arrow_type: pa.DataType) -> bool:
+    is_list = pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type)
+    return is_list and sql_type.endswith("[]") and not pa.types.is_nested(arrow_type.value_type)
+
+
 def _as_exported(sql_type: str, values: pa.Array) -> pa.Array:
     """As `text_of`, but a list that names its SQL type has that type's text again."""
-    is_list = pa.types.is_list(values.type) or pa.types.is_large_list(values.type)
-    if is_list and sql_type.endswith("[]") and not pa.types.is_nested(values.type.value_type):
+    if _is_array(sql_type, values.type):
         return arrays.literals(values, text_of(values.flatten()))
     return text_of(values)
 

@@ -63,7 +63,8 @@ def is_fully_known(table: Table) -> bool:
 def table_column(column: Column) -> TableColumn:
     """With the type that a query gives it whichever rows it reads, since a federation relies on that."""
     whole_digits = (column.precision or 0) - (column.scale or 0)
-    if column.loose or column.labels or (column.kind is Kind.TEXT and column.type_name.lower() not in PLAIN_TEXT):
+    is_special_text = column.kind is Kind.TEXT and column.type_name.lower() not in PLAIN_TEXT
+    if column.loose or column.labels or column.nested_type or is_special_text:
         sql_type = None
     elif column.kind is not Kind.DECIMAL:
         sql_type = values.TYPES[column.kind]

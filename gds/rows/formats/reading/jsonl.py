@@ -62,12 +62,14 @@ def _items(chunks: Iterator[bytes], context: ReadContext, positions: RowPosition
             yield [Column(column.name, column.kind, "") for column in context.expected]
             return
         spilled.width = len(lines.keys)
-        yield from with_kinds(RawTable(list(lines.keys), spilled, positions, has_types=True), context)
+        table = RawTable(list(lines.keys), spilled, positions, has_types=True, nested=lines.nested)
+        yield from with_kinds(table, context)
 
 
 class _Lines:
     def __init__(self, context: ReadContext, positions: RowPositions) -> None:
         self.keys: dict[str, None] = {}
+        self.nested: set[str] = set()
         self.is_array = False
         self.takes_new_keys = True
         self._context = context
@@ -169,8 +171,12 @@ class _Lines:
             return _NULL
         if isinstance(value, bool):
             return "t" if value else "f", Kind.BOOLEAN
+        if type(value) is Nested:
+            if binary := self._bytes(key, value):
+                return binary
+            self.nested.add(key)
         # Arrow takes UTF-8 for text.
-        return (type(value) is Nested and self._bytes(key, value)) or (value, None)
+        return value, None
 
     def _bytes(self, key: str, value: Nested) -> Cell | None:
         if not (found := _BYTES.fullmatch(value)):

@@ -119,7 +119,8 @@ def _widen(column: Column) -> Column:
     if column.type_name:
         return column
     precision = max(column.precision, _DECIMAL_DIGITS) if column.kind is Kind.DECIMAL and column.precision else None
-    return replace(column, type_name=column.kind.value, precision=precision)
+    loose = column.loose and not column.nested_type
+    return replace(column, type_name=column.kind.value, precision=precision, loose=loose)
 
 
 def _with_all_columns(rows: Rows, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
