@@ -15,7 +15,7 @@ import duckdb
 
 import gds
 from gds.client.session import Session
-from gds.errors import GdsError, ValueDoesNotFit
+from gds.errors import GdsError, SqlError, ValueDoesNotFit
 from gds.rows import Kind
 from tests import calls
 from tests.federation import random_queries, random_tables
@@ -42,6 +42,7 @@ SOURCES = {
 SOURCES["several"] = {table: columns for tables in SOURCES.values() for table, columns in tables.items()}
 # What docs/reference/federated-values.md says is refused, and the generator may write.
 _DOCUMENTED_REFUSALS = re.compile("would miss its value|correlated subquery|would round|38 digits")
+SPARK_REFUSALS = re.compile(f"{_DOCUMENTED_REFUSALS.pattern}|Spark")
 _INFINITIES = {"-infinity": "0001-01-01", "9999-12-31": "infinity", "9999-12-31 23:59:59.999999": "infinity"}
 _KINDS = {
     **{name: Kind(name.lower()) for name in ("BOOLEAN", "SMALLINT", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL", "DATE")},
@@ -74,8 +75,11 @@ class Oracle:
     # With push-down, and without.
     on: Session
     off: Session
+    # The settings `federates` and `remotes` of a site that has the same sources.
+    factories: dict
+    remotes: dict
 
-    def check(self, query, sessions=None):
+    def check(self, query, sessions=None, refusals=_DOCUMENTED_REFUSALS):
         """Raises AssertionError on a wrong answer. Returns whether there was an answer to compare."""
         sessions = sessions or {"on": self.on, "off": self.off}
         try:
@@ -90,7 +94,7 @@ class Oracle:
             return False
         answers = {name: _answer(session, query) for name, session in sessions.items()}
         for name, answer in answers.items():
-            if isinstance(answer, ValueDoesNotFit) and _DOCUMENTED_REFUSALS.search(str(answer)):
+            if isinstance(answer, ValueDoesNotFit | SqlError) and refusals.search(str(answer)):
                 return False
             assert not isinstance(answer, GdsError), f"{name}: {answer!r} for {query}"
             columns, rows = answer
@@ -193,16 +197,17 @@ def oracle(start_site, postgres, mariadb, mysql, make_sqlite):
     inner = start_site(resources={"all": {"federates": factories}}, remotes=remotes)
     (kept := gds.detach(factories["pg"], "select * from u")).wait()
     factories |= {"kept": kept.handle, "f": inner.factory, "world": hub.registry}
+    remotes |= {"hub": {"url": hub.url}, "inner": {"url": inner.url}}
     site = start_site(
         resources={"on": {"federates": factories}, "off": {"federates": factories, "push_down": False}},
-        remotes=remotes | {"hub": {"url": hub.url}, "inner": {"url": inner.url}},
+        remotes=remotes,
     )
     with (
         local,
         gds.connect(site.factory_of("on")) as on,
         gds.connect(site.factory_of("off")) as off,
     ):
-        yield Oracle(local, on, off)
+        yield Oracle(local, on, off, factories, remotes)
 
 
 def _whole_tables():

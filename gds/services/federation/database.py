@@ -69,8 +69,7 @@ class Federation:
             plan_query, statement, parameters, find, functions, push_down=self.push_down, most_scans=self.most_scans
         )
         try:
-            # Only DuckDB has all the rows before it calls a web service, and so can start again without repeating one.
-            plan = planned(exact=not functions or isinstance(self.engine, DuckDb))
+            plan = planned(exact=True)
         except GdsError as error:
             check.explain(error, None)
             raise

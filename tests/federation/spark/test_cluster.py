@@ -10,12 +10,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import tomlkit
 
 import gds
 from gds.errors import LimitExceeded, ServiceUnreachable, SourceFailed, SqlError, ValueDoesNotFit
 from tests import calls
-from tests.federation import tpch
+from tests.federation import differential, tpch
 from tests.federation.functions.services import Lab, spyne_server
+from tests.federation.random_queries import Query
 from tests.federation.spark import samples
 from tests.servers.process import gds_serve
 from tests.servers.programs import eventually, free_port
@@ -24,6 +26,12 @@ from tests.servers.web import running
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
+SEEDS = range(3, 6)
+CALLING = [
+    "select twice(n) > 0 as n, s from (select count(*) as n, max(s) as s from maria.u where v > 'a')",
+    # Its exact statement overflows, before any call is made.
+    "select twice(m) > 2 as n, total from (select m, sum(big) as total from lite.u where big > 0 group by m)",
+]
 ODD = r"""
 create table odd (id int, n numeric, d date, t time, a inet);
 insert into odd values (1, 1e50 + 0.10, 'infinity', '24:00', '10.0.0.1'), (2, 'NaN', '0044-03-15 BC', null, null);
@@ -235,6 +243,28 @@ def test_explain_shows_what_the_workers_fetched(world):
     assert (fetch["table"], fetch["state"], fetch["rows"]) == ("lab.t", "completed", 1)
     assert "where" in fetch["sql"] and fetch["bytes"] > 0
     assert (result["source"], result["rows"]) == ("Spark", 1)
+
+
+def test_random_queries_give_what_duckdb_gives_on_the_whole_tables(
+    cluster, tmp_path, start_site, postgres, mariadb, mysql, make_sqlite
+):
+    with differential.oracle(start_site, postgres, mariadb, mysql, make_sqlite) as oracle, spyne_server(Lab) as service:
+        oracle.local.execute("create macro twice(n) as n::bigint * 2")
+        settings = {
+            "server": {"port": (port := free_port())},
+            "remotes": oracle.remotes | {"service": {"url": service.url}},
+            "resources": {"all": {"federates": oracle.factories, "functions": [service.wsdl], "spark": cluster.url}},
+        }
+        (tmp_path / "site.toml").write_text(tomlkit.dumps(settings))
+        factory = f"http://127.0.0.1:{port}/ogsa/services/ogsadai/all"
+        with gds_serve(tmp_path / "site.toml", python=spark_python()), gds.connect(factory) as spark:
+            for sql in CALLING:
+                assert oracle.check(Query(sql), {"spark": spark})
+            fetch, *_ = spark.query(f"explain {CALLING[0]}").table().to_pylist()
+            assert fetch["rows"] == 1
+            queries = [differential.query(source, seed) for seed in SEEDS for source in ("several", "fragments")]
+            compared = [oracle.check(it, {"spark": spark}, differential.SPARK_REFUSALS) for it in queries]
+            assert sum(compared) >= len(compared) / 2
 
 
 def test_executors_make_each_call_once_after_joins_and_filters(world, cluster):

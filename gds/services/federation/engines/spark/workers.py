@@ -29,7 +29,7 @@ from gds.services.federation.fetching.requests import FragmentRequest
 from gds.services.federation.fetching.staging_files import StagingFolder, spool_limit
 from gds.services.federation.plan import Arguments, FederatedPlan, Function
 from gds.services.federation.query_state import Evaluation, Fetch, FetchState
-from gds.services.federation.schema import Selection
+from gds.services.federation.schema import Selection, SourceUnavailable
 from gds.services.federation.sources.data_service import ServiceSource
 from gds.transport.guard import Remotes
 
@@ -214,12 +214,13 @@ def _encoding_faults() -> Iterator[None]:
         yield
     except Exception as error:
         cause = errors.to_public_error(error)
-        raise RuntimeError(f"gds-fault:{json.dumps([cause.code, cause.message, cause.hint]).encode().hex()}") from None
+        facts = [cause.code, isinstance(cause, SourceUnavailable), cause.message, cause.hint]
+        raise RuntimeError(f"gds-fault:{json.dumps(facts).encode().hex()}") from None
 
 
 def decode_fault(report: str) -> GdsError | None:
     """Spark's own errors can quote a value, so only the line of a Python exception counts."""
     if not (found := re.search(r"^RuntimeError: gds-fault:((?:[0-9a-f]{2})+)$", report, re.MULTILINE)):
         return None
-    code, message, hint = json.loads(bytes.fromhex(found[1]))
-    return errors.class_of(code)(message, hint=hint)
+    code, is_unavailable, message, hint = json.loads(bytes.fromhex(found[1]))
+    return (SourceUnavailable if is_unavailable else errors.class_of(code))(message, hint=hint)
