@@ -31,6 +31,11 @@ select id from {u} where v like 'z%' order by v, id limit 1
 select count(distinct v), count(distinct s), min(v), max(v), min(s), max(s) from {u}
 select v, count(*) from {u} where v > 'zzzzz' or v < 'b' group by v order by v desc limit 5
 
+-- Dates that are cut short.
+select date_trunc('quarter', d), date_trunc('year', d) as y, count(*) from {u} where d < '9999-01-01' group by all
+select a.d::date as "on", date_trunc('month', a.d), count(*) + 1 from {u} a where d < '9999-01-01' group by 1, 2
+select id from {u} where date_trunc('month', d) = '2020-02-01' or cast(d as date) > '2021-01-01'
+
 -- A limit or a grouping below a join, and a condition above a limit.
 select count(*), sum(b.m) from (select * from {u} order by id desc limit 5) a join {u} b on a.m = b.id
 select id from (select id, m from {u} order by id limit 6) where m = 1

@@ -17,6 +17,9 @@ TABLES = """
     insert into odd values (1, 9223372036854775807, {}), (2, 1, {});
 """
 STARS = ", ".join(f"({n}, {n % 3}, {n / 4}, '{'Jj'[n % 2]}{n}', {n}.25, '202{n % 2}-03-01')" for n in range(200))
+# Latin-1, and a form of é that is too long.
+BROKEN = """create table word (id integer, w text);
+    insert into word values (1, 'café'), (2, cast(x'636166e9b0' as text)), (3, cast(x'636166e083a9' as text));"""
 SOURCES = ("pg", "maria", "lite")
 
 
@@ -27,7 +30,7 @@ def sessions(start_module_site, postgres, mariadb, make_sqlite):
     urls = {
         "pg": postgres.url(postgres.create_database(TABLES.format(STARS, "decimal(5, 2)", 1, "'NaN'") + grant)),
         "maria": mariadb.url(mariadb.create_database(zero_dates)),
-        "lite": f"sqlite:///{make_sqlite(TABLES.format(STARS, 'integer', 1, repr('n/a')))}",
+        "lite": f"sqlite:///{make_sqlite(TABLES.format(STARS, 'integer', 1, repr('n/a')) + BROKEN)}",
     }
     far = start_module_site(resources={name: {"url": url} for name, url in urls.items()})
     factories = {name: far.factory_of(name) for name in urls}
@@ -65,6 +68,8 @@ def _steps(session, sql):
          "and mag > 0.3)", 1, True),
         ("select round(avg(id), 1), count(distinct label) + 1 from $.star where label < 'a'", 1, False),
         ("select year(seen) + 1, sum(id) from $.star group by seen order by 1", 2, False),
+        ("select date_trunc('month', seen), count(*) from $.star group by 1 order by 1", 2, None),
+        ("select s.seen::date as d, count(*) + 1 from $.star s where seen::date > '2020-12-31' group by 1", 1, False),
         ("select upper(label) from $.star order by mag desc limit 3", 3, False),
         ("select upper(name), s.id from $.star s join $.field f on f.id = s.field order by 2 limit 4", 4, False),
         ("select lower(name), count(*) from $.star join $.field using (id) group by 1 order by 1", 3, False),
@@ -74,6 +79,8 @@ def test_a_source_sends_only_about_the_result(sessions, source, sql, moved, stre
     on, off = sessions
     sql = sql.replace("$", source)
     (fetch,), result = _steps(on, sql)
+    # MariaDB writes a timestamp in another way.
+    streams = source != "maria" if streams is None else streams
     assert (fetch["state"], fetch["rows"], result["source"] == "none") == ("completed", moved, streams)
     assert _answer(on, sql) == _answer(off, sql)
 
@@ -106,6 +113,22 @@ def test_a_value_that_the_engine_would_refuse_is_still_refused(sessions, source)
     assert list(on.query(f"select count(v), sum(big) from {source}.odd")) == [(2, 2**63)]
 
 
+def test_sqlites_text_that_is_not_utf8_is_never_taken_for_other_text(sessions):
+    on, _ = sessions
+    for sql in (
+        "select max(w) from lite.word",
+        "select distinct w from lite.word",
+        "select count(*) from lite.word where id < 3 and w like 'caf_'",
+        "select count(*) from lite.word where w like '%é'",
+        "select count(*) from lite.word where substring(w, 5, 1) = ''",
+    ):
+        with pytest.raises(ValueDoesNotFit, match="not UTF-8"):
+            pytest.fail(f"{sql} gives {list(on.query(sql))}")
+    assert list(on.query("select count(*) from lite.word where w = 'café'")) == [(1,)]
+    (fetch,), _ = _steps(on, "select count(*) from lite.word where id = 1 and w like '%é'")
+    assert (fetch["state"], fetch["rows"]) == ("completed", 1)
+
+
 def test_a_query_that_would_take_long_to_translate_is_left_to_the_engine(sessions):
     on, off = sessions
     sql = f"select field, sum({' + '.join(['id'] * 50)}) from pg.star group by 1 order by {', '.join('2' * 1500)}"
@@ -116,6 +139,8 @@ def test_a_query_that_would_take_long_to_translate_is_left_to_the_engine(session
 def test_explain_says_why_the_engine_was_needed(sessions):
     on, _ = sessions
     assert "UPPER(label)" in _steps(on, "select count(*) from pg.star where upper(label) = 'J1'")[1]["note"]
+    by_week = "select date_trunc('week', seen), count(*) from pg.star group by 1"
+    assert "groups by the columns of DATE_TRUNC" in _steps(on, by_week)[1]["note"]
     fetches, result = _steps(on, "select sum(big) from lite.odd")
     assert [it["state"] for it in fetches] == ["failed", "completed"]
     assert "exact statement failed" in result["note"]

@@ -52,6 +52,15 @@ def test_known_traps_give_what_duckdb_gives_on_the_whole_tables(oracle, source):
         oracle.check(query, {"on": oracle.on})
 
 
+@pytest.mark.parametrize("source", ["pg", "maria", "my", "kept"])
+def test_timestamps_are_cut_short_as_duckdb_cuts_them(oracle, source):
+    for key in ("ts::date", "date_trunc('minute', ts)", "date_trunc('hour', ts)", "date_trunc('quarter', ts)"):
+        sql = (
+            f"select {key} as k, count(*) from {next(iter(differential.SOURCES[source]))} where year(ts) > 0 group by 1"
+        )
+        assert oracle.check(random_queries.Query(sql))
+
+
 @pytest.mark.parametrize("table", ["kept.result", "f.pg.u"])
 def test_a_join_key_that_ends_in_a_blank_is_not_refused_as_a_misspelt_constant(oracle, table):
     sql = f"select t.id, u.id from lite.t t join {table} u on t.s = u.c where t.s in ('a', 'a ')"
@@ -95,6 +104,21 @@ def test_text_compares_by_its_characters_wherever_it_is_kept(oracle, table):
 def test_a_federation_as_a_source_is_sent_exact_numbers(over_another, condition, ids):
     sql = f"select id from f.pg.t join f.lite.t using (id) where {condition}"
     assert [it for (it,) in over_another.query(sql).rows()] == ids
+
+
+@pytest.mark.parametrize("source", ["maria", "my"])
+def test_mariadb_and_mysql_give_estimates_in_place_of_counts(oracle, source):
+    def steps(sql):
+        return oracle.on.query(f"explain {sql}").table().to_pylist()
+
+    ((rows,),) = oracle.on.query(f"select count(*) from {source}.u")
+    planned, _ = steps(f"plan select upper(s) from {source}.u")
+    assert rows / 2 <= planned["estimate"] <= rows * 2
+    joined = steps(
+        f"select a.v, b.s from {source}.u a join lite.t b on a.id = b.n where a.d > '2000-01-01' and a.s > ''"
+    )
+    asked = [it for it in joined if it["table"] == f"{source}.u"]
+    assert [it["step"] for it in asked] == ["estimate", "fetch"] and 0 < asked[0]["estimate"] <= rows * 2
 
 
 def test_rows_are_counted_past_a_correlated_subquery_without_the_other_columns(oracle):

@@ -57,4 +57,6 @@ def without_locations(tree: Node) -> str:
     for node in nodes(copy):
         node.pop("query_location", None)
         node.pop("query_location_length", None)
+        # LIKE ... ESCAPE is written out as a call of its function.
+        node.pop("is_operator", None)
     return json.dumps(copy)

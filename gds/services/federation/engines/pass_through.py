@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from gds.errors import GdsError
+from gds.errors import GdsError, SourceFailed
 from gds.rows import Column, Kind, RowWriter, Unbatched, schema_of, text_and_strays, write_batches, write_unbatched
 from gds.rows.batches import MOST_ROWS, SmallBatch
 from gds.services.federation.fetching.attempt import FetchAttempt, unreadable_fragment
@@ -74,14 +74,16 @@ class _Projection:
         return write_unbatched(self._to, SmallBatch(self._columns, shown))
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self.start()
         arrays = [_as_computed(batch.column(at), own) if own else batch.column(at) for _, at, own in self._shown]
+        self.start()
         self._to.write(pa.RecordBatch.from_arrays(arrays, schema=self._schema))
 
 
 def _as_computed(values: pa.Array, column: Column) -> pa.Array:
     """The text that DuckDB would have given. Each database lays out a double in its own way."""
-    text = text_and_strays(values)[0]
+    text, strays = text_and_strays(values)
+    if strays is not None and Kind.UNDECODABLE in strays.unique().to_pylist():
+        raise SourceFailed("The source has computed with text that is not UTF-8.")
     if column.kind is not Kind.DOUBLE:
         return text
     spelled = (value and repr(float(value)).removesuffix(".0") for value in text.to_pylist())

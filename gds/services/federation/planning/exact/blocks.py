@@ -140,7 +140,7 @@ class Block:
                 or select_forms.unnests(node)
                 or (isinstance(node, exp.Identifier) and not isinstance(node.parent, _NAME_HOLDERS))
             ):
-                raise NotExact(f"the engine may need every row for {node.sql('duckdb')[:60]}")
+                raise NotExact(f"the SELECT has {node.sql('duckdb')[:60]}, which is always left to the engine")
         return found
 
     def _check_owner(self, aggregate: exp.Expr) -> None:

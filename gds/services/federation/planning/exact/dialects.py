@@ -140,6 +140,14 @@ class Dialect:
     def date_part(self, part: str, term: Term) -> str:
         return f"extract({part} from {term.sql})"
 
+    def date_of(self, term: Term) -> str:
+        return f"cast({term.sql} as date)"
+
+    def truncated(self, part: str, term: Term) -> str:
+        """A timestamp, even of a date."""
+        moment = f"cast({term.sql} as timestamp)" if term.type is Type.DATE else term.sql
+        return f"date_trunc('{part}', {moment})"
+
     def arithmetic(self, left: Term, sign: str, right: Term, result: Term) -> str:
         """It fails where DuckDB's would overflow the type of the result."""
         return f"({left.sql} {sign} {right.sql})"
@@ -264,6 +272,14 @@ class MariaDb(Dialect):
         "TIMESTAMP": (Type.TIMESTAMP, INSTANT),
     }
     _MOST_PLACES = 30
+    _STARTS: ClassVar = {
+        "year": "%Y-01-01",
+        "quarter": "%Y-%m-01",
+        "month": "%Y-%m-01",
+        "day": "%Y-%m-%d",
+        "hour": "%Y-%m-%d %H:00:00",
+        "minute": "%Y-%m-%d %H:%i:00",
+    }
 
     def type_of(self, table: Table, column: TableColumn) -> tuple[Type, str]:
         # A view's double may be shown with fewer digits than it has, and a wide decimal may not fit DuckDB.
@@ -352,6 +368,12 @@ class MariaDb(Dialect):
         if (term.scale or 0) > self._MOST_PLACES:
             raise NotExact("the source would round the sum")
         return super().sum(term)
+
+    def truncated(self, part: str, term: Term) -> str:
+        if term.engine_type == INSTANT:
+            raise NotExact("the source's result would have no time zone")
+        moment = f"{term.sql} - interval (month({term.sql}) - 1) mod 3 month" if part == "quarter" else term.sql
+        return f"cast(date_format({moment}, '{self._STARTS[part]}') as datetime)"
 
     def double(self, sql: str) -> str:
         return f"({sql} + 0e0)"

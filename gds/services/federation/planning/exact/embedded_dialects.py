@@ -12,6 +12,9 @@ from gds.services.federation.planning.exact.terms import NotExact, Term, Type
 from gds.services.federation.predicates.type_families import TypeFamily, family_of
 from gds.soap.catalog import Table, TableColumn
 
+# The time to check a text's encoding grows as the square of its length.
+_LONGEST_CHECKED = 2000
+
 
 class Sqlite(Dialect):
     """SQLite, in which any column may hold any type. A decimal is a double there, and a date is text."""
@@ -80,14 +83,35 @@ class Sqlite(Dialect):
         )
         is_prefix = [is_wild for _, is_wild in pattern].count(True) == 1 and pattern[-1] == ("%", True)
         checked = term if is_prefix else self._without_nul(term)
+        if ("_", True) in pattern or not glob.isascii():
+            checked = self._in_utf8(checked)
         return Term.of(f"{term.sql} glob {self.parameter(glob)}", Type.BOOLEAN, checked)
 
     def substring(self, term: Term, start: int, length: int) -> Term:
-        return super().substring(self._without_nul(term), start, length)
+        return super().substring(self._in_utf8(self._without_nul(term)), start, length)
 
     def _without_nul(self, term: Term) -> Term:
         """SQLite's functions stop at one."""
         return term.unless(f"instr(cast({term.sql} as blob), x'00') > 0")
+
+    def _in_utf8(self, term: Term) -> Term:
+        """SQLite's functions take any other bytes for some character. Each character must encode as it is stored."""
+        beyond_ascii = "glob '*[^' || char(1) || '-' || char(127) || ']*'"
+        is_broken = (
+            f"exists (with recursive gds_tails (tail) as (select {term.sql} union all select substr(tail, 2) "
+            f"from gds_tails where tail {beyond_ascii}) select 1 from gds_tails where tail <> '' "
+            "and cast(char(unicode(tail)) as blob) <> cast(substr(tail, 1, 1) as blob))"
+        )
+        return term.unless(f"({term.sql} {beyond_ascii} and (length({term.sql}) > {_LONGEST_CHECKED} or {is_broken}))")
+
+    def date_of(self, term: Term) -> str:
+        return f"substr({term.sql}, 1, 10)"
+
+    def truncated(self, part: str, term: Term) -> str:
+        if part == "quarter":
+            return f"datetime({term.sql}, 'start of month', -(({self.date_part('month', term)} - 1) % 3) || ' months')"
+        self.date_part(part, term)
+        return f"datetime({term.sql}, 'start of {part}')"
 
     def date_part(self, part: str, term: Term) -> str:
         if part == "quarter":
@@ -149,6 +173,9 @@ class DuckDb(Dialect):
             return super().like_pattern(pattern)
         return self.parameter("".join(char for char, _ in pattern))
 
+    def truncated(self, part: str, term: Term) -> str:
+        raise NotExact("the source's schema does not say whether the result has a time zone")
+
     def as_result(self, term: Term) -> str:
         return term.sql
 
@@ -162,7 +189,7 @@ class DuckDbOverFiles(DuckDb):
     joins_keep_columns = False
 
     def like(self, term: Term, pattern: Pattern) -> Term:
-        # DuckDB does not write ESCAPE out as it read it, so `one_table` would add no shadow columns.
+        # Version 0.1.0 adds no shadow columns to such a query.
         if any(char in "%_" and not is_wild for char, is_wild in pattern):
             raise NotExact("with ESCAPE, the source's columns would lose their types and their text")
         return super().like(term, pattern)

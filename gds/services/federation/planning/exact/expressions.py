@@ -21,7 +21,7 @@ from gds.services.federation.planning.analysis import Analysis
 from gds.services.federation.planning.conditions import MIRRORED, SIGNS
 from gds.services.federation.planning.constants import constant, number
 from gds.services.federation.planning.exact.blocks import AGGREGATES, DATE_PARTS, Value, is_date_part_call, origin_of
-from gds.services.federation.planning.exact.dialects import Dialect
+from gds.services.federation.planning.exact.dialects import INSTANT, Dialect
 from gds.services.federation.planning.exact.terms import (
     DATED,
     EXACT_NUMBERS,
@@ -72,7 +72,7 @@ class ExpressionTranslator:
 
     def column(self, origin: FieldOrigin) -> Term:
         if origin.needs not in self.tables:
-            raise NotExact(f"the column {origin.column} belongs to another table")
+            raise NotExact(f'it also needs the column "{origin.column}" of {origin.needs.relation.name}')
         alias, table, is_optional = self.tables[origin.needs]
         column = next(column for column in table.columns if column.name == origin.column)
         term = self.dialect.column(f"{alias}.{quote_name(column.name, mark=self.dialect.mark)}", alias, table, column)
@@ -115,6 +115,18 @@ class ExpressionTranslator:
             return self._date_part(node.this.name, node.expression)
         if is_date_part_call(node) and len(node.expressions) == 2 and node.expressions[0].is_string:
             return self._date_part(node.expressions[0].name, node.expressions[1])
+        if isinstance(node, exp.TimestampTrunc | exp.DateTrunc) and has_only(
+            node, "this", "unit", "input_type_preserved"
+        ):
+            return self._truncated(node)
+        if (
+            type(node) is exp.Cast
+            and has_only(node, "this", "to")
+            and node.to.is_type("date")
+            and node.find(exp.Column)
+        ):
+            term = self._dated("day", node.this)
+            return Term.of(self.dialect.date_of(term), Type.DATE, term, engine_type="DATE")
         if isinstance(node, exp.Substring) and has_only(node, "this", "start", "length"):
             return self._substring(node)
         if isinstance(found := self.constant(node), int | Decimal) and not isinstance(found, Untyped):
@@ -188,12 +200,23 @@ class ExpressionTranslator:
         _check_digits([(term.whole_digits, term.scale or 0) for term in terms])
         return replace(result, digits=max(term.whole_digits for term in terms) + scale, scale=scale)
 
-    def _date_part(self, part: str, operand: exp.Expr) -> Term:
-        term, part = self.value(operand), folded(part)
-        is_of_time = part in ("hour", "minute")
+    def _dated(self, part: str, operand: exp.Expr) -> Term:
+        """A date or a timestamp that has that part."""
+        term, is_of_time = self.value(operand), part in ("hour", "minute")
         if part not in DATE_PARTS.values() or term.type not in DATED or (is_of_time and term.type is Type.DATE):
             raise NotExact(f"the {part} of a value of the type {term.type} has no exact translation")
-        sql = self.dialect.date_part(part, term)
+        return term
+
+    def _truncated(self, node: exp.Expr) -> Term:
+        # sqlglot's tree does not tell the constant 'month' from a column of that name.
+        if (part := folded(node.args["unit"].name)) in self.analysis.bare_names or node.args["unit"].find(exp.Column):
+            unsupported(node)
+        term = self._dated(part, node.this)
+        engine_type = INSTANT if term.engine_type == INSTANT else "TIMESTAMP"
+        return Term.of(self.dialect.truncated(part, term), Type.TIMESTAMP, term, engine_type=engine_type)
+
+    def _date_part(self, part: str, operand: exp.Expr) -> Term:
+        sql = self.dialect.date_part(folded(part), term := self._dated(folded(part), operand))
         return Term.of(sql, Type.INTEGER, term, engine_type="BIGINT", digits=19, scale=0, is_wide=True)
 
     def _substring(self, node: exp.Substring) -> Term:

@@ -95,7 +95,7 @@ def _grouped(part: Part, alias: str, *, counts_distinct: bool) -> tuple[Part, Re
     def total(node: exp.Expr, name: str) -> tuple[str, Term]:
         column, term = add(partial(QueryTranslator.total, node=node, name=name), totals)
         if node.key == "sum" and term.type is Type.INTEGER and not term.engine_type:
-            raise NotExact("the source's integers may be of another type")
+            raise NotExact("the type of a sum is not known until the source has sent the column's values")
         return f"{alias}.{column}", term
 
     replacements: Replacements = []
@@ -120,8 +120,10 @@ def _grouped(part: Part, alias: str, *, counts_distinct: bool) -> tuple[Part, Re
     for column, origin in column_uses(part, [node for node, _ in replacements]):
         with suppress(NotExact):
             if (call := column.parent) and is_key_call(call) and column.parent_select is block.select:
-                calls.append((origin, call, *add(partial(QueryTranslator.key, value=call), {})))
-                continue
+                name, term = add(partial(QueryTranslator.key, value=call), {})
+                if term.engine_type:
+                    calls.append((origin, call, name, term))
+                    continue
         plain.append(origin)
     keys: dict[str, Value] = {names[origin]: origin for origin in plain if origin in names}
     for origin, call, name, term in calls:

@@ -17,7 +17,7 @@ from gds.soap.catalog import Table, TableColumn
 
 # Computes an added column, for one replica.
 Formula = Callable[[QueryTranslator], Term]
-_DECLARED = {Type.INTEGER: "BIGINT", Type.DECIMAL: "NUMERIC", Type.DOUBLE: "DOUBLE", Type.TEXT: "TEXT"}
+_DECLARED = {Type.INTEGER: "BIGINT", Type.DECIMAL: "NUMERIC"}
 
 
 @dataclass(frozen=True)
@@ -156,4 +156,4 @@ class Part:
 def _described(name: str, term: Term) -> TableColumn:
     if term.column:
         return replace(term.column, name=name, nullable=term.nullable)
-    return TableColumn(name, _DECLARED[term.type], True)
+    return TableColumn(name, _DECLARED.get(term.type, term.type.upper()), True)

@@ -130,7 +130,7 @@ class QueryTranslator(ExpressionTranslator):
         """A value to group by, whose type the engine can tell from the result."""
         term = self.dialect.grouped(self.dialect.typed(self.value(value)))
         if not term.is_column and not is_key_call(value):
-            raise NotExact("only columns, date parts and substrings are grouped by")
+            raise NotExact("only columns, dates, their parts and substrings are grouped by")
         self.dialect.group_keys(term)
         return term
 
@@ -333,7 +333,7 @@ def mean(total: str, count: str, like: Term, double: Callable[[str], str]) -> st
 
 
 def is_key_call(value: Value) -> bool:
-    """Whether it is a date part or a substring, if it has a translation at all."""
+    """Whether it is a date, a part of one or a substring, if it has a translation at all."""
     if not isinstance(value, exp.Expr):
         return False
     return isinstance(node := without_brackets(value), exp.Func) and not isinstance(node, (exp.Case, *AGGREGATES))

@@ -214,7 +214,19 @@ class Rewriter:
                 raise NotExact("the engine may remove more rows")
             part = replace(part, limit=limit + offset)
         part.relation([])
-        return part, *self._edits(part, alias, replacements)
+        reduced = part, *self._edits(part, alias, replacements)
+        if part.keys and part.has_all_tables:
+            self._note_computed_keys(part)
+        return reduced
+
+    def _note_computed_keys(self, part: Part) -> None:
+        """A source that is grouped by the columns of a key sends more groups than the result has."""
+        with suppress(NotExact):
+            for key in part.block.grouping() or ():
+                if isinstance(key, exp.Expr) and not origin_of(key, self._analysis):
+                    with self._noting(f"The source groups by the columns of {key.sql('duckdb')[:60]}"):
+                        for translator in part.translators():
+                            translator.key(key)
 
     def _edits(self, part: Part, alias: str, replacements: Replacements) -> tuple[list[Edit], list[int]]:
         """Those that make the block read the part, and the ids of the results that they give a label."""

@@ -41,11 +41,14 @@ class Spans:
             if isinstance(part, exp.Identifier | exp.Star | exp.Literal) and "start" in part.meta
         )
         for level, index in self._around(next(anchors, -1)):
-            for first, last in dict.fromkeys([(max(index - 1, 0), index), _piece(level, index)]):
+            calls = [(max(index - 1, 0), index)] if level[index].word == "(" and isinstance(node, exp.Func) else []
+            # The tokens of `x::date` or `t.x::date` around the column's name.
+            ends = range(index + 2, min(index + 4, len(level))) if isinstance(node, exp.Cast) else ()
+            casts = [(first, last) for first in (index, index - 2) if first >= 0 for last in ends]
+            for first, last in dict.fromkeys([*calls, _piece(level, index), *casts]):
                 start, end = self._places[level[first]][0], self._places[level[last]][1]
-                is_call = level[index].word == "(" and isinstance(node, exp.Func)
                 with suppress(GdsError):
-                    if (is_call or (first, last) == _piece(level, index)) and self._parses_as(start, end, node):
+                    if self._parses_as(start, end, node):
                         return Edit(start, end, f" {text} ")
         raise NotExact("its place in the text is not certain")
 
