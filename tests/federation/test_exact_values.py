@@ -133,6 +133,8 @@ def test_awkward_names_are_kept(session):
             "select median(price::decimal(9, 3)), median(price::double), median(id) from lite.t where id < 3",
             [(Decimal("0.150"), 0.15000000000000002, 1.5)],
         ),
+        ("select median(price) from lite.t where id < 3", [(0.15000000000000002,)]),
+        ("select distinct quantile_cont(price, [0.5]) over () from lite.t where id < 3", [([0.15000000000000002],)]),
         ("select id from pg.t order by span", [(3,), (1,), (2,)]),
         (
             "select sum(price), max(day) + 1, max(moment) from lite.t",
@@ -161,8 +163,7 @@ def test_values_are_computed_with_as_what_they_mean(session, sql, expected):
         ("select id from pg.t join pg.floats on big = d", "'big' of pg.t holds '9007199254740993'"),
         ("select 1 from (select big as b from pg.t) where b in (select d from pg.floats)", "'9007199254740993'"),
         ("select id from pg.t, pg.floats where whole = f", "'whole' of pg.t holds '16777217'"),
-        ("select median(price) from lite.t", "cut the median of 'price' to 2 places"),
-        ("select quantile_cont(price, [0.5]) over () from lite.t", "cut the quantile_cont"),
+        ("select percentile_cont(0.5) within group (order by price) from lite.t", "cut the quantile_cont"),
         ("select coalesce(fine, long) from pg.t", "would round 'fine'"),
         ("select fine from pg.t union all select long from pg.t", "would round"),
         ("select 1 from pg.t p join lite.t l on p.id = l.code and l.id = 2", "compares '.*code' with a number"),

@@ -3,6 +3,7 @@
 import gzip
 import os
 import random
+import zipfile
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -38,11 +39,19 @@ TEXTS = {
     "rounded.csv": "x\n1e-3\n9007199254740993\n",
     "huge numbers.csv": f"id,n\n1,{'9' * 45}.5\n",
     "damaged.parquet": "PAR1\x15 and no more",
+    "commas.tsv": FROGS_CSV,
+    "semicolons.tsv": "Frogs\n\na;b\n1;2\n3;4\n",
+    "values.tsv": "a,b\tc;d\n1,x\t2;y\n",
+    "names.tsv": "name\nSmith, Ann\nJones, Bo\nLee, Cy\n",
+    "pretty.json": '{\n  "id": 1,\n  "tags": [\n    "}"\n  ]\n}\n{\n  "id": 2\n}\n',
+    "cut.json": '{\n  "id": 1,\n',
+    "odd.csv#1.csv": "n\n1\n",
     "notes.txt": "Dear reader\n",
     ".hidden.csv": "secret\nhush\n",
     ".private/a.csv": "secret\nhush\n",
 }
 SAME_FROGS = [*list(TEXTS)[:6], "frogs.csv.gz", "frogs.parquet", "frogs.arrow", "frogs.arrows", "frogs.xlsx"]
+SAME_FROGS += ["book.xlsx#Sheet", "moved.xlsx"]
 
 
 def quoted(name):
@@ -70,6 +79,13 @@ def root(tmp_path_factory):
     for row in [FROGS.column_names, *(list(row.values()) for row in FROGS.to_pylist())]:
         book.active.append(row)
     book.save(root / "frogs.xlsx")
+    for row in (["cost"], [2], [3]):
+        (book["R&D #1"] if "R&D #1" in book else book.create_sheet("R&D #1")).append(row)
+    book.save(root / "book.xlsx")
+    with zipfile.ZipFile(root / "frogs.xlsx") as usual, zipfile.ZipFile(root / "moved.xlsx", "w") as moved:
+        for name in usual.namelist():
+            moved.writestr(name.replace("xl/styles", "styles"), usual.read(name).replace(b"/xl/styles", b"/styles"))
+    (root / "old.txt").write_bytes("жаба;1\n".encode("koi8-r"))
     return root
 
 
@@ -115,6 +131,18 @@ def test_each_format_is_a_table_with_the_types_of_a_load(session, name):
         ('select * from "frogs.csv" limit 0', []),
         ("select count(*) from 'frogs.parquet'", [(2,)]),
         ("select 1", [(1,)]),
+        ('select sum(cost), max(id) from "book.xlsx#R&D #1", "book.xlsx#1" where id = 1', [(5, 1)]),
+        ('select cost from "book.xlsx#R&D #1&headerRow=1" limit 1', [(2,)]),
+        ('select * from "old.txt#charset=koi8-r&header=false&delimiter=;"', [("жаба", 1)]),
+        ('select max(day) from "ambig*#dateOrder=dmy"', [(date(2024, 2, 1),)]),
+        ('select max(day) from "ambiguous.csv#dateOrder=mdy"', [(date(2024, 1, 2),)]),
+        ('select * from "odd.csv#1.csv"', [(1,)]),
+        ('select * from "values.tsv"', [("1,x", "2;y")]),
+        ('select * from "names.tsv" limit 1', [("Smith, Ann",)]),
+        ('select max(id) from "commas.tsv#delimiter=,"', [(2,)]),
+        ('select * from "commas.tsv#delimiter=tab" limit 1', [("1,Rana,2024-01-31",)]),
+        ('select id, tags[1] from "pretty.json"', [(1, "}"), (2, None)]),
+        ('select median(mass), median(frog), median(mass) + 1 from "obs/**/*.csv"', [(7.5, 1.5, 8.5)]),
         ('select sum(mass), max(note) from "obs/*"', [(Decimal("31.25"), 7)]),
         ('select count(*) from "obs/**/*.csv"', [(4,)]),
         ('select frog from "/obs/202?.csv" limit 3', [(1,), (1,), (2,)]),
@@ -138,6 +166,13 @@ def test_queries(session, sql, expected):
     ("sql", "error", "said"),
     [
         ('select * from "frog.csv"', SqlError, "Did you mean 'frogs.csv'"),
+        ('select * from "1999"', SqlError, "Did you mean 'obs/old/1999.csv'"),
+        ('select * from "book.xlsx"', SqlError, 'Write "book.xlsx#Sheet" or "book.xlsx#R&D #1"'),
+        ('select * from "book.xlsx#Shet"', BadInput, "Did you mean 'Sheet'"),
+        ('select * from "frogs.csv#encoding=latin-1"', SqlError, "The names are .*charset"),
+        ('select * from "commas.tsv"', BadInput, "separated by ',', and not by tabs"),
+        ('select * from "semicolons.tsv"', BadInput, "separated by ';', and not by tabs"),
+        ('select * from "cut.json"', BadInput, "JSON is cut short"),
         ("select * from frogs.csv", SqlError, "whole path in double quotes"),
         ('select * from "obs"', SqlError, r'such as "obs/\*.csv"'),
         ('select * from "obs/photo.png"', SqlError, "not a data file"),
@@ -263,6 +298,22 @@ def test_a_file_that_changes_fails_the_query(open_url, tmp_path_factory, changed
 
     with pytest.raises(DatabaseUnavailable, match=f"'{changed}' changed while"):
         Collected(open_url(f"files:{root}"), 'select * from "*.parquet"', overwrite)
+
+
+def test_an_unchanged_file_is_decoded_once(open_url, tmp_path_factory):
+    root = tmp_path_factory.mktemp("kept")
+    resource, reads = open_url(f"files:{root}"), []
+    read = resource.read
+    resource.read = lambda *arguments: reads.append(arguments) or read(*arguments)
+    for count in (200_000, 10_000):
+        (root / "n.jsonl").write_text("".join(f'{{"n":{n}}}\n' for n in range(count)))
+        assert Collected(resource, 'select n from "n.jsonl" limit 1').rows == [("0",)]
+        for _ in range(2):
+            reads.clear()
+            assert Collected(resource, 'select count(n), max(n) from "n.jsonl"').rows == [(str(count), str(count - 1))]
+        assert not reads
+        assert Collected(resource, 'select max(n) from "n.jsonl#nullText=x"').rows == [(str(count - 1),)]
+        assert reads
 
 
 def test_staged_rows_count_against_the_disk_limit(start_site, tmp_path):

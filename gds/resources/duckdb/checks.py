@@ -68,6 +68,8 @@ def check_comparisons(
     comparisons = Comparisons(columns)
     with plans.placeholder_views(connection, views, comparisons.types):
         typed_sql, plan = comparisons.with_typed_constants(connection, sql)
+        if tables:
+            typed_sql, plan = rounding.with_float_quantiles(connection, typed_sql, plan)
         types = [] if plan.error else connection.sql(typed_sql).types
     if plan.error:
         rounding.refuse_inexact(plan.error, tables)

@@ -1,8 +1,10 @@
 """Reads DuckDB's plan of a query, and refuses one that would round a value unasked or take it for its text."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
+from itertools import islice, zip_longest
 from typing import NoReturn
 
 from duckdb import DuckDBPyConnection
@@ -11,13 +13,24 @@ from gds.errors import SqlError, ValueDoesNotFit
 from gds.resources.duckdb import values
 from gds.resources.duckdb.column_types import FLOAT_DIGITS, abbreviate, round_trips
 from gds.resources.duckdb.names import folded
-from gds.resources.duckdb.plans import BoundPlan, Node, compared_outputs, operands, type_of, value_type_of
+from gds.resources.duckdb.parse_tree import Select, without_locations
+from gds.resources.duckdb.plans import (
+    BoundPlan,
+    Node,
+    compared_outputs,
+    function_name,
+    operands,
+    type_of,
+    value_type_of,
+)
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.tables import TypedTable
 from gds.resources.sql.names import quote_name
 
 # They work out a new number, which is as inexact as any float.
 _ARITHMETIC = ("BOUND_FUNCTION", "BOUND_AGGREGATE", "WINDOW_AGGREGATE")
+_INTERPOLATING = ("median", "quantile_cont", "mad")
+_CUT, _MOST_CASTS = "a decimal that would be cut", 100
 
 
 def check(connection: DuckDBPyConnection, plan: BoundPlan, tables: Sequence[TypedTable]) -> None:
@@ -56,16 +69,53 @@ def _may_take_inexact(parent: Node, plan: BoundPlan) -> bool:
     return False
 
 
+def with_float_quantiles(connection: DuckDBPyConnection, sql: str, plan: BoundPlan) -> tuple[str, BoundPlan]:
+    """DuckDB would cut the median of decimals to their scale, so it is made a double, as their mean is."""
+    if _CUT not in _interpolated(plan):
+        return sql, plan
+    select = Select(connection, sql)
+    if without_locations(Select(connection, select.sql_with()).node) != without_locations(select.node):
+        return sql, plan
+    # The plan does not say where a call is in the SQL, so the cast is tried on each argument, with its copies.
+    copies: dict[str, list[Node]] = defaultdict(list)
+    for call in nodes(select.node):
+        if call.get("function_name", "").lower() in _INTERPOLATING and call.get("arguments"):
+            copies[without_locations(call["arguments"][0])].append(call["arguments"][0])
+    to_double = select.item("cast(null as double)")
+    for arguments in islice(copies.values(), _MOST_CASTS):
+        for argument in arguments:
+            argument["expression"] = to_double | {"child": argument["expression"]}
+        tried = BoundPlan.of(connection, tried_sql := select.sql_with())
+        changes = {pair for pair in zip_longest(_interpolated(plan), _interpolated(tried)) if pair[0] != pair[1]}
+        if changes == {(_CUT, "DOUBLE")}:
+            sql, plan = tried_sql, tried
+        else:
+            for argument in arguments:
+                argument["expression"] = argument["expression"]["child"]
+    return sql, plan
+
+
+def _interpolated(plan: BoundPlan) -> list[str]:
+    """The type of what each median or quantile is taken of."""
+    calls = (node for node in nodes(plan.tree) if function_name(node) in _INTERPOLATING and node.get("children"))
+    return [_CUT if _cut_operand(call, plan) else type_of(call["children"][0])["id"] for call in calls]
+
+
+def _cut_operand(node: Node, plan: BoundPlan) -> Node | None:
+    if function_name(node) not in _INTERPOLATING or not node.get("children"):
+        return None
+    first: Node = node["children"][0]
+    is_cast = first["type"] == "OPERATOR_CAST" and plan.is_written(first)
+    return first if type_of(first)["id"] == "DECIMAL" and not is_cast else None
+
+
 def _check_interpolation(node: Node, plan: BoundPlan) -> None:
-    match node:
-        case {
-            "qname": {"path": [*_, "median" | "quantile_cont" | "mad" as name]},
-            "children": [first, *_],
-        } if type_of(first)["id"] == "DECIMAL" and not (first["type"] == "OPERATOR_CAST" and plan.is_written(first)):
-            raise ValueDoesNotFit(
-                f"DuckDB would cut the {name} of {_named(first, 'a decimal')} to {_places(type_of(first))} places.",
-                hint="Cast what is in its brackets to double, or to a decimal with the places that you want.",
-            )
+    if first := _cut_operand(node, plan):
+        raise ValueDoesNotFit(
+            f"DuckDB would cut the {function_name(node)} of {_named(first, 'a decimal')} "
+            f"to {_places(type_of(first))} places.",
+            hint="Cast what is in its brackets to double, or to a decimal with the places that you want.",
+        )
 
 
 def refuse_inexact(types: str, tables: Sequence[TypedTable]) -> None:

@@ -1,8 +1,6 @@
 """The schema of a store of files, in bounded time and size whatever the store holds."""
 
-from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -10,12 +8,12 @@ from gds import markup
 from gds.builder import suffixes
 from gds.core.cancellation import Cancellation
 from gds.core.files import FileInfo, FilePath
-from gds.errors import DatabaseUnavailable, LimitExceeded, NotFound, SiteBusy, to_public_error
+from gds.errors import LimitExceeded, NotFound, SiteBusy, to_public_error
 from gds.resources.duckdb import column_types, values
 from gds.resources.tree import listing
 from gds.resources.tree.base import format_path
 from gds.resources.tree.tables.reader import SAMPLE_BYTES, Description, FileReader
-from gds.resources.tree.tables.source import FILES, DataFiles, is_data, suffix_of
+from gds.resources.tree.tables.source import FILES, DataFiles, by_level, is_data, sheet_name, suffix_of
 from gds.rows import Column, Kind
 from gds.rows.formats.reading.row_groups import PLAIN_TEXT
 from gds.soap.catalog import UNKNOWN_TYPE, Table, TableColumn
@@ -46,13 +44,14 @@ def tables(reader: FileReader, *, is_brief: bool) -> list[Table]:
     found, is_whole = _data_files(reader.files, reader.cancellation)
     _sample_new(reader, found, is_brief)
     listed, room = [], _MOST_COLUMNS
-    for file in found:
-        description = reader.descriptions.get(file) or Description()
+    parts = list(islice(_parts(reader, found), MOST_TABLES + 1))
+    for name, own, file in parts[:MOST_TABLES]:
+        description = own.known(file) or Description()
         if description.size(file) > room:
             description = Description()
         room -= description.size(file)
-        listed.append(_table(file, description))
-    return [files_table(is_whole), *listed]
+        listed.append(_table(name, description))
+    return [files_table(is_whole and len(parts) <= MOST_TABLES), *listed]
 
 
 def is_fully_known(table: Table) -> bool:
@@ -80,7 +79,7 @@ def _data_files(files: DataFiles, cancellation: Cancellation) -> tuple[list[File
     found: list[FileInfo] = []
     count = 0
     try:
-        for count, entry in enumerate(islice(_by_level(files, cancellation), _MOST_ENTRIES), 1):  # noqa: B007
+        for count, entry in enumerate(islice(by_level(files, cancellation), _MOST_ENTRIES), 1):  # noqa: B007
             if is_data(entry) and suffix_of(entry) not in _UNLISTED and _is_utf8(entry.path):
                 found.append(entry)
             if len(found) > MOST_TABLES:
@@ -92,28 +91,29 @@ def _data_files(files: DataFiles, cancellation: Cancellation) -> tuple[list[File
     return sorted(found[:MOST_TABLES], key=lambda file: file.path), is_whole
 
 
-def _by_level(files: DataFiles, cancellation: Cancellation) -> Iterator[FileInfo]:
-    folders: deque[FilePath] = deque([()])
-    while folders:
-        with suppress(DatabaseUnavailable):
-            for entry in files.walk(folders.popleft(), False, cancellation):
-                folders += [entry.path] * entry.is_folder
-                yield entry
-
-
 def _is_utf8(path: FilePath) -> bool:
     return not any("\ud800" <= character <= "\udfff" for character in format_path(path))
+
+
+def _parts(reader: FileReader, files: Iterable[FileInfo]) -> Iterator[tuple[str, FileReader, FileInfo]]:
+    """The name of each table, with its reader and its file. Each of a workbook's several sheets is a table."""
+    for file in files:
+        if not (reader.known(file) or Description()).sheets:
+            yield format_path(file.path), reader, file
+        # Whoever takes the workbook may have found its sheets meanwhile.
+        for sheet in (reader.known(file) or Description()).sheets:
+            yield sheet_name(file, sheet), replace(reader, options=(("sheet", sheet),)), file
 
 
 def _sample_new(reader: FileReader, files: list[FileInfo], is_brief: bool) -> None:
     lower = {name: min(most, getattr(reader.limits, name)) for name, most in _UNPACKED_LIMITS.items()}
     sampler, room = replace(reader, limits=reader.limits.model_copy(update=lower)), _MOST_SAMPLED_BYTES
-    new = (file for file in files if not (reader.descriptions.get(file) or _is_too_large(file)))
-    for index, file in enumerate(islice(new, _MOST_SAMPLES)):
+    new = ((own, file) for _, own, file in _parts(sampler, files) if not (own.known(file) or _is_too_large(file)))
+    for index, (own, file) in enumerate(islice(new, _MOST_SAMPLES)):
         if reader.cancellation.reason or (room := room - min(file.size or 0, SAMPLE_BYTES)) < 0:
             return
         try:
-            description = sampler.sample(file)
+            description = own.sample(file)
         except (SiteBusy, NotFound):
             continue
         except Exception as error:
@@ -123,8 +123,8 @@ def _sample_new(reader: FileReader, files: list[FileInfo], is_brief: bool) -> No
             is_open = reader.cancellation.reason or isinstance(error, LimitExceeded) or _may_be_cut(file)
             description = Description(problem=None if is_open else to_public_error(error).message)
         # A query may have read all of it meanwhile.
-        if not reader.descriptions.get(file):
-            reader.descriptions.put(file, description)
+        if not own.known(file):
+            own.remember(file, description)
 
 
 def _is_too_large(file: FileInfo) -> bool:
@@ -138,8 +138,7 @@ def _may_be_cut(file: FileInfo) -> bool:
     return (file.size or 0) > SAMPLE_BYTES or not file.path[-1].lower().endswith(suffix_of(file))
 
 
-def _table(file: FileInfo, description: Description) -> Table:
-    name = format_path(file.path)
+def _table(name: str, description: Description) -> Table:
     if description.is_exact:
         return Table(None, name, False, tuple(map(table_column, description.columns)))
     columns = tuple(TableColumn(column.name, UNKNOWN_TYPE, True) for column in description.columns)

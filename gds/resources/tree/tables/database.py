@@ -72,8 +72,10 @@ class FileTables:
             with self._process(folder, cancellation) as duckdb:
                 outline = jobs.Outline(**duckdb.json_answer(jobs.FindOutline(query)))
             tables = _find_tables(files, outline, cancellation)
-            if outline.is_plain and _stream(reader, next(iter(tables.values())), outline, to):
-                return
+            if outline.is_plain:
+                (table,) = tables.values()
+                if _stream(replace(reader, options=table.options), table.files, outline, to):
+                    return
             staging = _Staging(reader, folder, None if outline.columns is None else frozenset(outline.columns))
             scans = [staging.stage(name, found, outline.conditions[name]) for name, found in tables.items()]
             job = jobs.RunQuery(scans, staging.size // (staging.rows + 1) + 1, query)
@@ -93,27 +95,35 @@ class FileTables:
         return process.started(self.host.duckdb, folder / "spill", bounds, cancellation, jobs.MODULES)
 
 
-def _find_tables(files: DataFiles, outline: jobs.Outline, cancellation: Cancellation) -> dict[str, list[FileInfo]]:
+@dataclass(frozen=True)
+class _TableFiles:
+    path: str
+    options: source.Options
+    files: list[FileInfo]
+
+
+def _find_tables(files: DataFiles, outline: jobs.Outline, cancellation: Cancellation) -> dict[str, _TableFiles]:
     """The files of each table, as they all were at one moment."""
     if len(outline.conditions) - len(outline.maybe_ctes) > _MOST_TABLES:
         raise LimitExceeded(f"The query names more than {_MOST_TABLES} tables.", hint="Use a pattern.")
-    tables: dict[str, list[FileInfo]] = {}
+    tables: dict[str, _TableFiles] = {}
     for name in outline.conditions:
         other = next((other for other in tables if folded(other) == folded(name)), None)
-        if not (found := source.files_named(files, name, cancellation)):
+        path, options = source.split_name(files, name, cancellation)
+        if not (found := source.files_named(files, path, cancellation)):
             if name not in outline.maybe_ctes:
-                raise source.no_such_table(files, name, cancellation)
+                raise source.no_such_table(files, path, cancellation)
         elif other and found != [source.ROOT]:
             raise SqlError(
                 f"One query cannot name both '{other}' and '{name}', because SQL ignores case.",
                 hint=f"Write one of them with a slash before it, as in {quote_name(f'/{name}')}.",
             )
         elif not other:
-            tables[name] = found
+            tables[name] = _TableFiles(path, options, found)
     # A commit between two look-ups would otherwise be seen in part.
-    for name, found in list(tables.items())[:-1]:
-        if source.files_named(files, name, cancellation) != found:
-            raise changed(name)
+    for table in list(tables.values())[:-1]:
+        if source.files_named(files, table.path, cancellation) != table.files:
+            raise changed(table.path)
     return tables
 
 
@@ -161,9 +171,10 @@ class _Staging:
     rows: int = 0
     _count: int = 0
 
-    def stage(self, name: str, files: Sequence[FileInfo], condition: Condition) -> StagedFiles:
+    def stage(self, name: str, table: _TableFiles, condition: Condition) -> StagedFiles:
         """Consecutive files with the same types share a staged file."""
-        if condition != ANY_ROW and not self.reader.can_skip_rows(files, self.wanted):
+        reader, files = replace(self.reader, options=table.options), table.files
+        if condition != ANY_ROW and not reader.can_skip_rows(files, self.wanted):
             condition = ANY_ROW
         names: list[str] = []
         used: list[Column] = []
@@ -171,7 +182,7 @@ class _Staging:
         with ExitStack() as closing:
             for file in files:
                 wanted = frozenset(folded(column.name) for column in used) or self.wanted
-                with self.reader.open(file, wanted, condition) as (columns, rows):
+                with reader.open(file, wanted, condition) as (columns, rows):
                     names = names or [column.name for column in columns]
                     if used != (used := selected(_in_order(name, files[0], names, file, columns), self.wanted)):
                         for previous in writers[-1:]:

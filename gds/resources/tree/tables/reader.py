@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -16,23 +16,27 @@ from gds.core.disk import Spool
 from gds.core.files import FileInfo, FilePath
 from gds.core.limits.decoders import DecoderSlots
 from gds.core.settings import MEGABYTE, Limits
-from gds.errors import BadInput, LimitExceeded
+from gds.errors import BadInput, LimitExceeded, SqlError
 from gds.resources.duckdb.names import folded, view_column_names
 from gds.resources.loading.validation import validate_column
 from gds.resources.relational import RowRefused, TargetColumn
+from gds.resources.sql.names import quote_name
 from gds.resources.tree import listing
 from gds.resources.tree.base import format_path
-from gds.resources.tree.tables.source import DataFiles, FileVersion, suffix_of
+from gds.resources.tree.tables.decoded_rows import DecodedRows
+from gds.resources.tree.tables.source import DataFiles, FileVersion, Options, sheet_name, suffix_of
 from gds.rows import Column, Kind, Rows, schema_of, text_and_strays
 from gds.rows.formats.base import Format, ReadContext, detect_format, peek
 from gds.rows.formats.compression import decompress_if_needed
 from gds.rows.formats.reading import columnar
 from gds.rows.formats.reading.inputs import decode_input
+from gds.rows.formats.reading.options import NAMES as OPTION_NAMES
 from gds.rows.formats.reading.row_groups import ANY_ROW, Condition
 
 # The schema reads no more of a file than this.
 SAMPLE_BYTES = MEGABYTE
 _START_BYTES = 1024
+_QUICKLY_DECODED_BYTES = 32 << 10
 _MOST_REMEMBERED_COLUMNS = 200_000
 _NAME_CHARACTERS = 100
 
@@ -48,11 +52,14 @@ class Description:
     streams: bool = False
     # Why it cannot be read.
     problem: str | None = None
+    # Of a workbook that has several with data.
+    sheets: tuple[str, ...] = ()
 
     def size(self, file: FileInfo) -> int:
         """In columns, of which one with a long full name counts as several."""
         path = len(format_path(file.path))
-        return 1 + sum(1 + (path + len(column.name)) // _NAME_CHARACTERS for column in self.columns)
+        names = [*(column.name for column in self.columns), *self.sheets]
+        return 1 + sum(1 + (path + len(name)) // _NAME_CHARACTERS for name in names)
 
 
 class Descriptions:
@@ -60,24 +67,25 @@ class Descriptions:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._known: dict[FilePath, tuple[FileInfo, Description]] = {}
+        self._known: dict[tuple[FilePath, Options], tuple[FileInfo, Description]] = {}
         self._size = 0
+        self.rows = DecodedRows()
 
-    def get(self, file: FileInfo) -> Description | None:
-        version, description = self._known.get(file.path, (None, None))
+    def get(self, file: FileInfo, options: Options) -> Description | None:
+        version, description = self._known.get((file.path, options), (None, None))
         return description if version == file else None
 
-    def put(self, file: FileInfo, description: Description) -> None:
+    def put(self, file: FileInfo, options: Options, description: Description) -> None:
         with self._lock:
-            self._forget(file.path)
-            self._known[file.path] = file, description
+            self._forget(key := (file.path, options))
+            self._known[key] = file, description
             self._size += description.size(file)
             while self._size > _MOST_REMEMBERED_COLUMNS:
                 self._forget(next(iter(self._known)))
 
-    def _forget(self, path: FilePath) -> None:
-        if path in self._known:
-            file, description = self._known.pop(path)
+    def _forget(self, key: tuple[FilePath, Options]) -> None:
+        if key in self._known:
+            file, description = self._known.pop(key)
             self._size -= description.size(file)
 
 
@@ -92,9 +100,16 @@ class FileReader:
     limits: Limits
     slots: DecoderSlots
     cancellation: Cancellation
+    options: Options = ()
+
+    def known(self, file: FileInfo) -> Description | None:
+        return self.descriptions.get(file, self.options)
+
+    def remember(self, file: FileInfo, description: Description) -> None:
+        self.descriptions.put(file, self.options, description)
 
     def columns(self, file: FileInfo) -> Sequence[Column]:
-        if (known := self.descriptions.get(file)) and known.is_exact:
+        if (known := self.known(file)) and known.is_exact:
             return known.columns
         with self.open(file) as (columns, _):
             return columns
@@ -115,6 +130,8 @@ class FileReader:
         if file.is_folder:
             entries = (entry for entry in self.files.walk(file.path, True, self.cancellation) if not entry.is_folder)
             yield listing.FILE_COLUMNS, listing.rows_of(entries, listing.FILE_COLUMNS)
+        elif kept := self._kept(file):
+            yield kept.columns, kept
         elif (wanted is not None or condition != ANY_ROW) and self._is_parquet(file):
             columns = self.columns(file)
             used = {column.name for column in selected(columns, wanted)}
@@ -124,8 +141,17 @@ class FileReader:
                 yield columns, rows
         else:
             with self._decoded(file) as (description, rows):
-                self.descriptions.put(file, description)
+                self.remember(file, description)
+                if _is_slow_to_decode(file):
+                    batches = self.descriptions.rows.keeping((file.path, self.options), file, rows.batches, self.spool)
+                    rows = replace(rows, batches=batches)
                 yield description.columns, rows
+
+    def _kept(self, file: FileInfo) -> Rows | None:
+        if not ((known := self.known(file)) and known.is_exact):
+            return None
+        batches = self.descriptions.rows.get((file.path, self.options), file, schema_of(known.columns))
+        return Rows(known.columns, batches) if batches else None
 
     def can_skip_rows(self, files: Sequence[FileInfo], wanted: frozenset[str] | None) -> bool:
         """Where the files of a table differ in their types, the rows that are read decide the common type."""
@@ -143,13 +169,19 @@ class FileReader:
     def _decoded(
         self, file: FileInfo, *, scan: columnar.ParquetScan | None = None, is_sample: bool = False
     ) -> Iterator[tuple[Description, Rows]]:
-        name, known = suffixes.READ[suffix_of(file)], self.descriptions.get(file) or Description()
+        name, known = suffixes.READ[suffix_of(file)], self.known(file) or Description()
+        options = ({"delimiter": "\t"} if name == "tsv" else {}) | dict(self.options)
+        if "sheet" in options and name != "xlsx":
+            raise SqlError(
+                f"'{format_path(file.path)}' is not a workbook, and '{options['sheet']}' sets no option.",
+                hint=f"After the #, write NAME=VALUE. The names are {', '.join(OPTION_NAMES)}.",
+            )
         with ExitStack() as held:
             context = ReadContext(
                 self.spool,
                 self.limits,
                 self.cancellation,
-                {"delimiter": "tab"} if name == "tsv" else {},
+                options,
                 [replace(column, type_name=column.kind) for column in known.columns] if known.streams else None,
                 reserve_memory=cache(partial(held.enter_context, self.slots.memory())),
                 process_place=self.slots.process,
@@ -164,7 +196,12 @@ class FileReader:
                     chunks = iter([head[: head.rfind(b"\n") + 1] if is_cut else head])
                 if is_cut:
                     context = replace(context, options={**context.options, "asText": "true"})
-                rows = decode_input(typed or self.formats[ROW_INPUTS[name]], chunks, context)
+                try:
+                    rows = decode_input(typed or self.formats[ROW_INPUTS[name]], chunks, context)
+                except BadInput:
+                    if name == "xlsx" and "sheet" not in options:
+                        self._refuse_several_sheets(file, stored, context)
+                    raise
             if isinstance(rows.batches, Generator):
                 held.callback(rows.batches.close)
             columns = known.columns if known.streams else _named(rows.columns, is_typed=bool(typed))
@@ -176,6 +213,20 @@ class FileReader:
                 columns = ()
             batches = self._batches(file, rows, columns, is_typed=bool(typed))
             yield Description(columns, not is_cut, streams), Rows(columns, batches)
+
+    def _refuse_several_sheets(self, file: FileInfo, stored: FileVersion, context: ReadContext) -> None:
+        """It remembers their names, for the schema."""
+        # It loads openpyxl.
+        from gds.rows.formats.reading import workbook
+
+        stored.seek(0)
+        with suppress(BadInput):
+            if len(sheets := workbook.filled_sheets(self._content(stored, context, None)[1], context)) > 1:
+                self.remember(file, Description(sheets=tuple(sheets)))
+                names = " or ".join(quote_name(sheet_name(file, sheet)) for sheet in sheets)
+                raise SqlError(
+                    f"'{format_path(file.path)}' has {len(sheets)} sheets with data.", hint=f"Write {names}."
+                )
 
     def _content(
         self, stored: FileVersion, context: ReadContext, scan: columnar.ParquetScan | None
@@ -212,8 +263,13 @@ class FileReader:
             self.cancellation.check()
             hint = error.hint
             if hint and isinstance(error, BadInput):
-                hint = f"A query gives no options, so correct the file, or use `gds load`. For that: {hint}"
+                hint += f" In a query, options follow the path: {quote_name(format_path(file.path) + '#NAME=VALUE')}."
             raise error.replace(message=f"'{format_path(file.path)}': {error.message}", hint=hint) from None
+
+
+def _is_slow_to_decode(file: FileInfo) -> bool:
+    name = suffixes.READ[suffix_of(file)]
+    return name == "xlsx" or (name not in ("parquet", "arrow") and (file.size or 0) > _QUICKLY_DECODED_BYTES)
 
 
 def _named(columns: Sequence[Column], *, is_typed: bool) -> tuple[Column, ...]:

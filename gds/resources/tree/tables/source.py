@@ -1,18 +1,22 @@
 """The files behind the tables: the interface to their store, which of them a name means, and reading one version."""
 
 import os
+import re
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import islice, takewhile
 from pathlib import PurePosixPath
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from gds.builder import suffixes
 from gds.core.cancellation import Cancellation
 from gds.core.files import FileInfo, FilePath
-from gds.errors import LimitExceeded, SqlError, nearest
+from gds.errors import DatabaseUnavailable, LimitExceeded, SqlError, nearest
 from gds.resources.duckdb.names import folded
 from gds.resources.tree.base import changed, format_path, parse_path
+from gds.rows.formats.reading import options
 
 # The table that lists the files. Among the files of a table, the root folder stands for it.
 FILES = "files"
@@ -20,7 +24,12 @@ ROOT = FileInfo((), is_folder=True)
 MOST_FILES = 10_000
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
-_MOST_SUGGESTED = 1000
+_MOST_SUGGESTED, _LONGEST_HINT = 1000, 1000
+_LONGEST_OPTIONS = 200
+_OPTION = f"(?:{'|'.join(options.NAMES)})="
+
+# The options of a load with which a table's files are read, in the order of their names.
+Options: TypeAlias = tuple[tuple[str, str], ...]
 
 
 class DataFiles(Protocol):
@@ -42,6 +51,24 @@ def suffix_of(file: FileInfo) -> str:
 
 def is_data(file: FileInfo) -> bool:
     return not file.is_folder and suffix_of(file) in suffixes.READ
+
+
+def split_name(files: DataFiles, name: str, cancellation: Cancellation) -> tuple[str, Options]:
+    """A table's path or pattern, and the options after its `#`. A first one with no name is the sheet."""
+    paths = (name[: mark.start()] for mark in re.finditer("#", name))
+    path = next((path for path in paths if path.endswith("*") or is_data(FileInfo((path,)))), None)
+    if path is None or files.find(parse_path(name), cancellation):
+        return name, ()
+    if len(name) - len(path) > _LONGEST_OPTIONS:
+        raise LimitExceeded(f"The options after '{path}' are longer than {_LONGEST_OPTIONS} characters.")
+    parts = re.split(f"&(?={_OPTION})", name[len(path) + 1 :])
+    given = (part.partition("=")[::2] if re.match(_OPTION, part) else ("sheet", part) for part in parts)
+    return path, tuple(sorted(dict(given).items()))
+
+
+def sheet_name(file: FileInfo, sheet: str) -> str:
+    """The name of the table that is one sheet of a workbook."""
+    return f"{format_path(file.path)}#{'sheet=' * bool(re.match(_OPTION, sheet))}{sheet}"
 
 
 def files_named(files: DataFiles, name: str, cancellation: Cancellation) -> list[FileInfo]:
@@ -82,9 +109,24 @@ def no_such_table(files: DataFiles, name: str, cancellation: Cancellation) -> Sq
             else f"A data file's name ends in {', '.join(sorted(suffixes.READ))}."
         )
         return SqlError(f"'{name}' is not a data file.", hint=hint)
-    beside = filter(is_data, islice(files.walk(path[:-1], False, cancellation), _MOST_SUGGESTED))
-    hint = nearest(name, [FILES, *(format_path(entry.path) for entry in beside)])
+    walks = (files.walk(path[:-1], False, cancellation), by_level(files, cancellation))
+    known = [entry for walk in walks for entry in islice(walk, _MOST_SUGGESTED) if is_data(entry)]
+    stems = {folded(entry.path[-1].partition(".")[0]): entry for entry in reversed(known)}
+    if alike := stems.get(folded("".join(path[-1:]).partition(".")[0])):
+        hint = f"Did you mean '{format_path(alike.path)}'?"
+    elif len(hint := nearest(name, [FILES, *(format_path(entry.path) for entry in known)])) > _LONGEST_HINT:
+        hint = f"To list the files, select path from {FILES}."
     return SqlError(f"There is no table '{name}'.", hint=hint)
+
+
+def by_level(files: DataFiles, cancellation: Cancellation) -> Iterator[FileInfo]:
+    """Every file and folder, those nearest to the root first."""
+    folders: deque[FilePath] = deque([()])
+    while folders:
+        with suppress(DatabaseUnavailable):
+            for entry in files.walk(folders.popleft(), False, cancellation):
+                folders += [entry.path] * entry.is_folder
+                yield entry
 
 
 class FileVersion:

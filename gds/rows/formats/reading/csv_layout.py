@@ -53,6 +53,8 @@ def read(chunks: Iterator[bytes], context: ReadContext) -> CsvLayout:
         data, line = data[skipped.end() if skipped else len(data) :], row
     sample = data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1 if len(top) >= BATCH_BYTES else None)) + 1]
     syntax = CsvSyntax(delimiter or _found_delimiter(sample, line, context))
+    if context.options.get("delimiter") == "\t":
+        _check_has_tabs(sample, line, context)
     if not delimiter and _is_padded(sample, syntax.delimiter):
         syntax = CsvSyntax(syntax.delimiter, is_padded=True)
     records = list(islice(syntax.records(sample, line), header_row.ROWS_SEARCHED))
@@ -92,6 +94,20 @@ def _given_delimiter(context: ReadContext) -> str | None:
             hint=f"Give one character, as in {option_hint('delimiter', ';', 'tab')}.",
         )
     return given
+
+
+def _check_has_tabs(sample: bytes, line: int, context: ReadContext) -> None:
+    """The format tsv sets a tab character. A file that only has its suffix would be read as one column."""
+    if _score(CsvSyntax("\t"), sample, line, context).regularity:
+        return
+    for other in (other for other in _DELIMITERS if other != "\t"):
+        score = _score(CsvSyntax(other, is_padded=True), sample, line, context)
+        # Values such as "Smith, Ann" below a heading with no comma are one column.
+        if score.regularity > 0.5 and (score.splits_first_line or re.match(rb"[^\r\n]*(\n\n|\r\n\r\n)", sample)):
+            raise BadInput(
+                f"The fields seem to be separated by {other!r}, and not by tabs.",
+                hint=f"Set {option_hint('delimiter', other)}, or {option_hint('delimiter', 'tab')} for one column.",
+            )
 
 
 def _found_delimiter(sample: bytes, line: int, context: ReadContext) -> str:

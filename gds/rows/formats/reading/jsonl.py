@@ -1,4 +1,4 @@
-"""Reads JSON Lines, or one array of objects.
+"""Reads JSON Lines, one array of objects, or objects that each take several lines.
 
 A key may first appear in the last row, so the rows wait on disk, unless the first rows fill all the table's columns.
 """
@@ -25,6 +25,8 @@ from gds.rows.formats.reading.positions import RowPositions
 _NULL: Cell = (None, None)
 _LARGEST_BLOCK_BYTES = 4 * BATCH_BYTES
 _LINE = re.compile(rb"[^\r\n]*+")
+# A first line that leaves its object open.
+_OPEN_LINE = re.compile(rb"\s*+\{[^\r\n]*+(?<=[{\[,])[\r\n]")
 _REASONS = {UnicodeEncodeError: "it has half a surrogate pair", RecursionError: "it is nested too deeply"}
 _BYTES = re.compile(rb'\{"base64":"([A-Za-z0-9+/=]*+)"(,"type":"text")?\}')
 # Headings such as `[id],[name]` and `[1],[2]` are not JSON.
@@ -70,7 +72,7 @@ class _Lines:
     def __init__(self, context: ReadContext, positions: RowPositions) -> None:
         self.keys: dict[str, None] = {}
         self.nested: set[str] = set()
-        self.is_array = False
+        self.is_array = self._spans_lines = False
         self.takes_new_keys = True
         self._context = context
         self._positions = positions
@@ -82,14 +84,15 @@ class _Lines:
         while not head.strip() and len(head) < BATCH_BYTES and (chunk := next(chunks, None)) is not None:
             head += chunk
         self.is_array, chunks = head.lstrip().startswith(b"["), chain([head], chunks)
-        array = jsonl_split.ArraySplitter(chunks, self._context)
+        self._spans_lines = self.is_array or bool(_OPEN_LINE.match(head))
+        splitter = jsonl_split.ArraySplitter(chunks, self._context, is_array=self.is_array)
         lines = jsonl_split.lines(chunks, self._batch_bytes, self._context)
-        for starts, texts in array.objects() if self.is_array else lines:
+        for starts, texts in splitter.objects() if self._spans_lines else lines:
             if block := self.all_at_once(texts, starts):
                 self._positions.add(starts)
                 yield block
             else:
-                yield from self._one_by_one(texts if self.is_array else texts.pop().splitlines(), starts)
+                yield from self._one_by_one(texts if self._spans_lines else texts.pop().splitlines(), starts)
 
     def _batch_bytes(self) -> int:
         """Each column costs some calls for each batch."""
@@ -98,8 +101,8 @@ class _Lines:
     def all_at_once(self, texts: list[bytes], starts: Sequence[int]) -> Block | None:
         if sum(map(len, texts)) > _LARGEST_BLOCK_BYTES:
             return None
-        data = b"\n".join([*texts, b""]) if self.is_array else texts[0]
-        first = texts[0] if self.is_array else data[: end_of(_LINE, data, 0, len(data))]
+        data = b"\n".join([*texts, b""]) if self._spans_lines else texts[0]
+        first = texts[0] if self._spans_lines else data[: end_of(_LINE, data, 0, len(data))]
         keys = list(self._row(first, starts[0])) if first.strip() and len(first) <= PIECE_BYTES else []
         if not keys or keys != list(self.keys):
             return None
@@ -145,9 +148,9 @@ class _Lines:
             reason = _REASONS.get(type(error), str(error))
             if isinstance(error, json.JSONDecodeError):
                 number += error.lineno - 1
-                counted_from = " of its object" if self.is_array and error.lineno == 1 else ""
+                counted_from = " of its object" if self._spans_lines and error.lineno == 1 else ""
                 reason = f"{error.msg.removesuffix(' at')} at character {error.colno}{counted_from}"
-            whole = "the JSON array" if self.is_array else "JSON Lines"
+            whole = "the JSON array" if self.is_array else "the JSON" if self._spans_lines else "JSON Lines"
             raise BadInput(f"Line {number} is not a row of {whole}: {reason}.", hint=jsonl_split.HINT) from None
         if not row.keys() <= self.keys.keys():
             if not self.takes_new_keys:

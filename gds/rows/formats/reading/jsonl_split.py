@@ -41,10 +41,11 @@ def lines(chunks: Iterator[bytes], batch_bytes: Callable[[], int], context: Read
 
 
 class ArraySplitter:
-    """A splitter of a JSON array into its objects. It finds only their ends; the parser checks the rest."""
+    """A splitter of a JSON array, or a series of objects, into each. It finds only their ends, for the parser."""
 
-    def __init__(self, chunks: Iterator[bytes], context: ReadContext) -> None:
-        self._chunks, self._context = chunks, context
+    def __init__(self, chunks: Iterator[bytes], context: ReadContext, *, is_array: bool) -> None:
+        self._chunks, self._context, self._is_array = chunks, context, is_array
+        self._whole = "JSON array" if is_array else "JSON"
         self._data, self._at = bytearray(), 0
         # The line that the byte at `_counted` is on.
         self._line, self._counted = 1, 0
@@ -53,14 +54,15 @@ class ArraySplitter:
         numbers: list[int] = []
         texts: list[bytes] = []
         size = 0
-        self._take(b"[", "'['")
+        if self._is_array:
+            self._take(b"[", "'['")
         is_last = self._next() == b"]" and bool(self._take(b"]", "']'"))
         while not is_last:
             if self._next() != b"{":
                 raise self._error("an object")
             numbers.append(self._line_here())
             texts.append(self._object())
-            is_last = self._take(b",]", "',' or ']'") == b"]"
+            is_last = self._take(b",]", "',' or ']'") == b"]" if self._is_array else not self._next()
             if is_last or (size := size + len(texts[-1])) >= BATCH_BYTES or len(texts) >= BATCH_VALUES:
                 yield numbers, texts
                 numbers, texts, size = [], [], 0
@@ -115,9 +117,9 @@ class ArraySplitter:
     def _error(self, wanted: str) -> BadInput:
         if not self._next():
             return self._cut_short()
-        return BadInput(f"Line {self._line_here()} of the JSON array must have {wanted}.", hint=HINT)
+        return BadInput(f"Line {self._line_here()} of the {self._whole} must have {wanted}.", hint=HINT)
 
     def _cut_short(self) -> BadInput:
         return BadInput(
-            f"The JSON array is cut short, on line {self._line_here()} or below.", hint="Send the whole file."
+            f"The {self._whole} is cut short, on line {self._line_here()} or below.", hint="Send the whole file."
         )

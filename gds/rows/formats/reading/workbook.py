@@ -14,7 +14,8 @@ from functools import partial
 from itertools import islice, repeat
 from typing import Any, BinaryIO, NamedTuple
 
-import openpyxl
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.xml.constants import ARC_STYLE, STYLES_TYPE
 
 from gds.errors import BadInput, GdsError, LimitExceeded, nearest
 from gds.rows import BATCH_BYTES, LARGEST_ROW_BYTES, folded, too_large
@@ -72,24 +73,50 @@ def sheet_of(file: BinaryIO, context: ReadContext) -> Iterator[Sheet]:
         yield Sheet(next(items), (row for rows in items for row in rows))
 
 
-def _sheet(wanted: str | None, targets: TargetColumns, megabytes: int, file: BinaryIO) -> Iterator[Decoded]:
-    """Its name, and then lists of its rows."""
+def filled_sheets(chunks: Iterator[bytes], context: ReadContext) -> list[str]:
+    """The names of the visible sheets that have data."""
+    decoder = partial(_filled_sheets, context.limits.workbook_megabytes)
+    limits = decoder_process.DecoderLimits.of(context, "Save the sheet as CSV.")
+    with context.spool.holding(chunks) as file:
+        return list(decoder_process.decode(decoder, file, limits, [__name__]))
+
+
+def _filled_sheets(megabytes: int, file: BinaryIO) -> Iterator[Decoded]:
+    with _translated():
+        _inspect(_buffered(file), megabytes)
+        yield from map(Decoded, _filled(_sheets(file, results=True)))
+
+
+def _sheets(file: BinaryIO, *, results: bool) -> dict[str, Any]:
     # It warns of parts that it would lose if it saved the workbook.
     warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
+    reader = ExcelReader(_buffered(file), read_only=True, data_only=results, keep_links=False)
+    reader.read_manifest()
+    # The styles tell dates from numbers, and the library looks for them only where Excel puts them.
+    parts = reader.archive.NameToInfo
+    for part in reader.package.Override:
+        if part.ContentType == STYLES_TYPE and (name := part.PartName.lstrip("/")) in parts:
+            parts[ARC_STYLE] = parts[name]
+    reader.read()
+    for sheet in reader.wb.worksheets:
+        # A sheet's stated size may be wrong, and rows beyond it would be dropped.
+        sheet.reset_dimensions()
+    return {sheet.title: sheet for sheet in reader.wb.worksheets}
 
-    def sheets(results: bool) -> dict[str, Any]:
-        book = openpyxl.load_workbook(_buffered(file), read_only=True, data_only=results, keep_links=False)
-        for sheet in book.worksheets:
-            # A sheet's stated size may be wrong, and rows beyond it would be dropped.
-            sheet.reset_dimensions()
-        return {sheet.title: sheet for sheet in book.worksheets}
 
+def _filled(sheets: dict[str, Any]) -> list[str]:
+    visible = (name for name, sheet in sheets.items() if sheet.sheet_state == "visible")
+    return [name for name in visible if any(row.cells for row in _rows(sheets[name], None))]
+
+
+def _sheet(wanted: str | None, targets: TargetColumns, megabytes: int, file: BinaryIO) -> Iterator[Decoded]:
+    """Its name, and then lists of its rows."""
     with _translated():
         has_formulas = _inspect(_buffered(file), megabytes)
-        results = sheets(results=True)
+        results = _sheets(file, results=True)
         name = _chosen(results, wanted, targets)
         # The library gives either a cell's formula or its result.
-        formulas = sheets(results=False)[name] if has_formulas else None
+        formulas = _sheets(file, results=False)[name] if has_formulas else None
     yield Decoded(name)
     rows, size = [], 0
     for row in _rows(results[name], formulas):
@@ -181,8 +208,7 @@ def _chosen(sheets: dict[str, Any], wanted: str | None, targets: TargetColumns) 
         if name := next((title for title in sheets if folded(title) == folded(wanted)), by_position.get(wanted)):
             return name
         raise BadInput(f"The workbook has no sheet '{wanted}'.", hint=nearest(wanted, sheets))
-    visible = (name for name, sheet in sheets.items() if sheet.sheet_state == "visible")
-    filled = [name for name in visible if any(row.cells for row in _rows(sheets[name], None))]
+    filled = _filled(sheets)
     if len(filled) > 1 and len(fitting := [title for title in filled if _names_a_column(sheets[title], targets)]) == 1:
         return fitting[0]
     if len(filled) > 1:
