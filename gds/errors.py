@@ -15,6 +15,10 @@ class Subcode(StrEnum):
     # A deadlock, a serialisation failure or a lock that was not granted. The same writes may succeed later.
     CONFLICT = "conflict"
     FOREIGN_KEY = "foreign-key"
+    # Any other constraint, such as UNIQUE, NOT NULL or CHECK.
+    CONSTRAINT = "constraint"
+    # A value that the database cannot convert, hold or compute, as in a division by zero.
+    BAD_VALUE = "bad-value"
     DUPLICATE_COLUMN = "duplicate-column"
     # The address is under no remote that the caller may use.
     NO_REMOTE = "no-remote"

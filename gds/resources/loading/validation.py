@@ -12,6 +12,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gds.errors import Subcode
 from gds.resources.loading import sqlite_values
 from gds.resources.loading.coercion import MICROSECONDS, CoercionError, coerce
 from gds.resources.relational import RowRefused, TargetColumn
@@ -56,7 +57,8 @@ def validate_column(target_column: TargetColumn, column: Column, values: pa.Arra
     to = target_column.column
     text, strays = text_and_strays(values)
     if text.null_count and not target_column.nullable:
-        raise RowRefused(pc.index(text.is_null(), True).as_py(), to.name, "the column does not take NULL")
+        index = pc.index(text.is_null(), True).as_py()
+        raise RowRefused(index, to.name, "the column does not take NULL", Subcode.CONSTRAINT)
     doubtful, kinds = _doubtful(to, column, text), None
     if strays is not None:
         doubtful = pc.or_(doubtful, pc.and_(text.is_valid(), strays.is_valid()))

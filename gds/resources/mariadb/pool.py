@@ -46,6 +46,8 @@ _GONE = (1053, 1927, 4031)
 _SUBCODES = {
     **dict.fromkeys([1020, 1205, 1213], Subcode.CONFLICT),
     **dict.fromkeys([1216, 1217, 1451, 1452], Subcode.FOREIGN_KEY),
+    **dict.fromkeys([1022, 1048, 1062, 1169, 1364, 1586, 3819, 4025], Subcode.CONSTRAINT),
+    **dict.fromkeys([1264, 1265, 1292, 1365, 1366, 1367, 1406, 1411, 1441, 1690, 3140], Subcode.BAD_VALUE),
     1060: Subcode.DUPLICATE_COLUMN,
 }
 _MAX_IDLE = 5

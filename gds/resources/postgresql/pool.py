@@ -45,6 +45,9 @@ _SECONDS_TO_CLEAN = 2
 _SUBCODES: dict[str | None, Subcode] = {
     **dict.fromkeys(["40001", "40P01", "55P03"], Subcode.CONFLICT),
     **dict.fromkeys(["23001", "23503"], Subcode.FOREIGN_KEY),
+    # Whole classes of SQLSTATE.
+    "22": Subcode.BAD_VALUE,
+    "23": Subcode.CONSTRAINT,
 }
 
 
@@ -199,4 +202,5 @@ def translated(error: psycopg2.Error) -> GdsError:
         message += f", where the SQL says «{rest_of_line[:40]}»" if rest_of_line else ""
     message += f" (SQLSTATE {error.pgcode})."
     message += f" {diagnostics.message_detail}" if diagnostics.message_detail else ""
-    return SqlError(message, hint=diagnostics.message_hint or None, subcode=_SUBCODES.get(error.pgcode))
+    subcode = _SUBCODES.get(error.pgcode) or _SUBCODES.get(str(error.pgcode)[:2])
+    return SqlError(message, hint=diagnostics.message_hint or None, subcode=subcode)

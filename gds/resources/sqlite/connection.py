@@ -113,7 +113,15 @@ def translated(error: sqlite3.Error) -> GdsError:
         return too_large(rows.LARGEST_BYTES)
     if _is_named_parameter(error):
         return SqlError("The SQL has a named parameter.", hint="Write each parameter as ?.")
-    return SqlError(f"SQLite says: {error}", subcode=Subcode.FOREIGN_KEY if _breaks_foreign_key(error) else None)
+    return SqlError(f"SQLite says: {error}", subcode=_subcode(error, code))
+
+
+def _subcode(error: sqlite3.Error, code: str) -> Subcode | None:
+    if _breaks_foreign_key(error):
+        return Subcode.FOREIGN_KEY
+    if code in ("MISMATCH", "CONSTRAINT_DATATYPE"):
+        return Subcode.BAD_VALUE
+    return Subcode.CONSTRAINT if code.startswith("CONSTRAINT") else None
 
 
 def _is_named_parameter(error: sqlite3.Error) -> bool:
