@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gds.cli import tables, terminal
@@ -34,17 +35,8 @@ def describe(table: Table) -> Iterator[str]:
     yield terminal.printable(" ".join(filter(None, title)))
     rows = []
     for column in table.columns:
-        size = ",".join(str(part) for part in (column.length, column.scale) if part is not None)
-        notes = ["primary key"] if column.name in table.primary_key else []
-        notes += [
-            f"references {_as_in_sql(table, key.schema, key.table, target)}"
-            for key in table.foreign_keys
-            for own, target in zip(key.columns, key.references, strict=False)
-            if own == column.name
-        ]
-        notes += [column.comment] if column.comment else []
-        sql_type = f"{column.sql_type}({size})" if size else column.sql_type
-        rows.append((_as_in_sql(table, column.name), sql_type, "yes" if column.nullable else "no", "; ".join(notes)))
+        notes = table.notes_on(column, partial(_as_in_sql, table))
+        rows.append((_as_in_sql(table, column.name), column.sized_type, "yes" if column.nullable else "no", notes))
     yield from (f"  {line}" for line in tables.table(["column", "type", "null", "notes"], rows))
 
 

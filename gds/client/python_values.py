@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 
     from gds.rows import Rows
 
+Reader = Callable[[str], object]
+
 
 class JsonText(str):
     """The text of a JSON value that Python would change: `null`, which is not NULL, or an object with a key twice."""
 
 
-def _or_text(parse: Callable[[str], object]) -> Callable[[str], object]:
+def _or_text(parse: Reader) -> Reader:
     """Python has no infinite, zero or BC date and no time outside a day, so these stay the database's text."""
 
     def read(text: str) -> object:
@@ -35,7 +37,7 @@ def _or_text(parse: Callable[[str], object]) -> Callable[[str], object]:
     return read
 
 
-_READERS: dict[Kind, Callable[[str], object]] = {
+_READERS: dict[Kind, Reader] = {
     **dict.fromkeys(INTEGERS, int),
     **dict.fromkeys(FLOATS, float),
     Kind.BOOLEAN: "t".__eq__,
@@ -59,7 +61,7 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _JSON = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_members)
 
 
-def _json(text: str) -> object:
+def json_value(text: str) -> object:
     """Python also refuses an integer of thousands of digits, and very deep nesting."""
     try:
         value = _JSON.decode(text)
@@ -75,21 +77,34 @@ def _interval(text: str) -> object:
     return text
 
 
-def _array(kind: Kind, read: Callable[[str], object], text: str) -> object:
+def _array(kind: Kind, read: Reader, text: str) -> object:
     items = compound.parse_array(text, kind, read)
     return text if items is None else items
 
 
-def _reader(column: Column) -> Callable[[str], object]:
+def _reader(column: Column, read_json: Reader) -> Reader:
     if element := compound.element_of(column):
-        return partial(_array, element.kind, _reader(element))
-    return _json if compound.is_json(column) else _interval if compound.is_duration(column) else _READERS[column.kind]
+        return partial(_array, element.kind, _reader(element, read_json))
+    if compound.is_json(column):
+        return read_json
+    return _interval if compound.is_duration(column) else _READERS[column.kind]
 
 
-def small_tuples(result: SmallResult, as_text: str) -> Iterator[tuple[Any, ...]]:
+def tuples(rows: "Rows | SmallResult", as_text: str, read_json: Reader = json_value) -> Iterator[tuple[Any, ...]]:
+    converted = compound.converted_indexes(as_text, rows.columns)
+    if isinstance(rows, SmallResult):
+        return _small_tuples(rows, converted, read_json)
+    readers = [
+        partial(_compound_values, column, read_json) if index in converted else partial(_values, column)
+        for index, column in enumerate(rows.columns)
+    ]
+    return _large_tuples(rows, readers)
+
+
+def _small_tuples(result: SmallResult, converted: set[int], read_json: Reader) -> Iterator[tuple[Any, ...]]:
     readers = [_READERS[column.kind] for column in result.columns]
-    for index in compound.converted_indexes(as_text, result.columns):
-        readers[index] = _reader(result.columns[index])
+    for index in converted:
+        readers[index] = _reader(result.columns[index], read_json)
     for row in result.rows:
         yield tuple(
             [
@@ -99,27 +114,24 @@ def small_tuples(result: SmallResult, as_text: str) -> Iterator[tuple[Any, ...]]
         )
 
 
-def tuples(rows: "Rows", as_text: str) -> Iterator[tuple[Any, ...]]:
+def _large_tuples(rows: "Rows", readers: Sequence[Callable[["pa.Array"], Sequence[object]]]) -> Iterator[Any]:
+    for batch in rows.batches:
+        yield from zip(*[read(values) for read, values in zip(readers, batch.columns, strict=True)], strict=True)
+
+
+def _values(column: Column, values: "pa.Array") -> Sequence[object]:
     from gds.rows import each_value
 
-    converted = compound.converted_indexes(as_text, rows.columns)
-    for batch in rows.batches:
-        columns = [
-            _compound_values(column, values)
-            if index in converted
-            else [None if text is None else _READERS[kind](text) for text, kind in each_value(column, values)]
-            for index, (column, values) in enumerate(zip(rows.columns, batch.columns, strict=True))
-        ]
-        yield from zip(*columns, strict=True)
+    return [None if text is None else _READERS[kind](text) for text, kind in each_value(column, values)]
 
 
-def _compound_values(column: Column, values: "pa.Array") -> Sequence[object]:
+def _compound_values(column: Column, read_json: Reader, values: "pa.Array") -> Sequence[object]:
     from gds.rows.formats import arrays
 
-    read = _reader(column)
+    read = _reader(column, read_json)
     if (element := compound.element_of(column)) and (
         lists := arrays.split(values, element.kind)
     ).null_count == values.null_count:
-        read = _reader(element)
+        read = _reader(element, read_json)
         return [items and [None if text is None else read(text) for text in items] for items in lists.to_pylist()]
     return [None if text is None else read(text) for text in values.to_pylist()]

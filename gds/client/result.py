@@ -1,6 +1,7 @@
 """The rows of a query, which stream from the service and can be read once."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib import import_module
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from gds.rows import Rows
 
 Decimals = Literal["auto", "exact", "float"]
+_ROWS_SHOWN = 20
 
 
 def _library(name: str) -> Any:
@@ -42,12 +44,11 @@ class Result:
 
             self._rows = decode_lossless(chunks)
         self.columns: Sequence[Column] = self._rows.columns
+        self._sized: Sequence[Column] = ()
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """Tuples of Python values. One that Python has no type for is the database's text."""
-        if isinstance(rows := self.as_sent(), SmallResult):
-            return python_values.small_tuples(rows, self._as_text)
-        return python_values.tuples(rows, self._as_text)
+        return python_values.tuples(self.as_sent(), self._as_text)
 
     __iter__ = rows
 
@@ -88,6 +89,41 @@ class Result:
 
         self._rows, reader = arrow_results.lazy_reader(self.as_text(), self._as_text, self.as_text)
         return reader.__arrow_c_stream__(requested_schema)
+
+    def sized_columns(self) -> Sequence[Column]:
+        """The columns, with each decimal's size where 38 digits hold its values. That may read the rows to a file."""
+        from gds.client import arrow_results
+
+        if not self._sized:
+            self._rows, self._sized = arrow_results.with_decimal_sizes(self.as_text())
+        return self._sized
+
+    def _repr_html_(self) -> str:
+        """The first rows, for a notebook. They can still be read."""
+        from gds.core.html_table import html_table
+
+        names = [column.name for column in self.columns]
+        if self._rows is None:
+            return html_table(names, (), "The rows have been read.")
+        first = self._first_rows(_ROWS_SHOWN + 1)
+        if len(first) > _ROWS_SHOWN:
+            return html_table(names, first[:_ROWS_SHOWN], f"The first {_ROWS_SHOWN} rows. There are more.")
+        return html_table(names, first, f"{len(first)} row{'s' * (len(first) != 1)}.")
+
+    def _first_rows(self, count: int) -> list[Sequence[str | None]]:
+        """Each value as its text. If the result fails meanwhile, it is used up, and so cannot pass for a whole one."""
+        if isinstance(rows := self.as_sent(), SmallResult):
+            self._rows = rows
+            return [[cell[0] if isinstance(cell, list) else cell for cell in row] for row in rows.rows[:count]]
+        from gds.rows import text_and_strays
+
+        taken, first = [], list[Sequence[str | None]]()
+        while len(first) < count and (batch := next(rows.batches, None)) is not None:
+            taken.append(batch)
+            texts = (text_and_strays(values)[0].to_pylist() for values in batch[: count - len(first)].columns)
+            first += zip(*texts, strict=True)
+        self._rows = replace(rows, batches=chain(taken, rows.batches))
+        return first
 
     def as_text(self) -> "Rows":
         """The rows in Arrow batches, with every value as the database's text."""

@@ -36,8 +36,8 @@ class Session(Channel):
     # What the last load decided about its file: names that it chose, rows that it skipped, words that it read as NULL.
     notes: Sequence[str] = ()
 
-    def schema(self) -> list[catalog.Table]:
-        return catalog.from_xml(self.service_data("databaseSchema")[0])
+    def schema(self) -> catalog.Schema:
+        return catalog.Schema(catalog.from_xml(self.service_data("databaseSchema")[0]))
 
     def import_schema(
         self, sources: Mapping[str, str], *, tokens: Mapping[str, str] | None = None, functions: Sequence[str] = ()
@@ -78,7 +78,7 @@ class Session(Channel):
 
     def update(self, sql: str, params: Sequence[Parameter] = (), *, request_id: str | None = None) -> int:
         """Run one statement that writes, and return its count of rows. Under one `request_id` it is applied once."""
-        return _count(*self.perform(templates.update(sql, params, request_id)).values())
+        return update_count(*self.perform(templates.update(sql, params, request_id)).values())
 
     def load(
         self,
@@ -110,7 +110,7 @@ class Session(Channel):
         receipt = b"".join(self._stream(templates.STREAM, self._requests_sent))
         self._may_be_busy = False
         self.notes = [note.text or "" for note in markup.parse(receipt)]
-        return _count(receipt)
+        return update_count(receipt)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -184,5 +184,5 @@ class Session(Channel):
             self._upload(name, sources.chunks_of(io.BytesIO(content) if isinstance(content, bytes) else content))
 
 
-def _count(receipt: bytes) -> int:
+def update_count(receipt: bytes) -> int:
     return int(markup.parse(receipt).attrib["updateCount"])

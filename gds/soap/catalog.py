@@ -1,13 +1,16 @@
 """A database's tables, columns and keys, and their form as the `databaseSchema` service data."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gds import markup
+from gds.core.html_table import html_table
 from gds.markup import TYPES, Element, add
 
 # The type of a column that has none to rely on, such as one of a file that has not been read to its end.
 UNKNOWN_TYPE = "UNKNOWN"
+_MOST_SHOWN = 200
 _FLAGS = {"has_children": "hasChildren", "is_partitioned": "partitioned", "is_partition": "partition"}
 
 
@@ -34,6 +37,11 @@ class TableColumn:
     comment: str | None = None
     # An enum's labels in their declared order, which is how its values compare.
     labels: tuple[str, ...] = ()
+
+    @property
+    def sized_type(self) -> str:
+        size = ",".join(str(part) for part in (self.length, self.scale) if part is not None)
+        return f"{self.sql_type}({size})" if size else self.sql_type
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,50 @@ class Table:
     is_partition: bool = False
     # The schema and name of each listed table that it inherits from or is a partition of, at any depth.
     ancestors: tuple[tuple[str | None, str], ...] = ()
+
+    def notes_on(self, column: TableColumn, spell: Callable[..., str]) -> str:
+        """A column's keys and comment, for people. `spell` makes one dotted name of its parts."""
+        notes = ["primary key"] if column.name in self.primary_key else []
+        notes += [
+            f"references {spell(key.schema, key.table, target)}"
+            for key in self.foreign_keys
+            for own, target in zip(key.columns, key.references, strict=False)
+            if own == column.name
+        ]
+        return "; ".join(filter(None, [*notes, column.comment]))
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (column.name, column.sized_type, "yes" if column.nullable else "no", self.notes_on(column, _dotted))
+            for column in self.columns[:_MOST_SHOWN]
+        ]
+        title = f"{_dotted(self.schema, self.name)}{' (view)' * self.is_view}."
+        notes = title, _shortened(len(self.columns), "columns"), self.comment or ""
+        return html_table(("column", "type", "null", "notes"), rows, *notes)
+
+
+class Schema(list[Table]):
+    """A database's tables, as a list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (
+                _dotted(table.schema, table.name),
+                "view" if table.is_view else "table",
+                ", ".join(column.name for column in table.columns),
+                table.comment or "",
+            )
+            for table in self[:_MOST_SHOWN]
+        ]
+        return html_table(("name", "kind", "columns", "comment"), rows, _shortened(len(self), "tables"))
+
+
+def _dotted(*names: str | None) -> str:
+    return ".".join(filter(None, names))
+
+
+def _shortened(count: int, things: str) -> str:
+    return f"Only the first {_MOST_SHOWN} of {count} {things} are shown." if count > _MOST_SHOWN else ""
 
 
 def to_xml(resource: str, tables: list[Table]) -> Element:
