@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gds.errors import GdsError
 
 if TYPE_CHECKING:
+    from gds import dbapi
     from gds.builder.document import Document
     from gds.builder.values import Typed
     from gds.client.connect import connect
@@ -40,6 +41,7 @@ __all__ = [
     "TableCopy",
     "Typed",
     "connect",
+    "dbapi",
     "detach",
     "fetch",
     "find",
@@ -67,6 +69,8 @@ _MODULES = {
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that the server and `gds --help` do not pay for the client.
+    if name == "dbapi":
+        return import_module("gds.dbapi")
     if name not in _MODULES:
         raise AttributeError(f"module 'gds' has no attribute '{name}'")
     return getattr(import_module(_MODULES[name]), name)
