@@ -31,6 +31,12 @@ select id from {u} where v like 'z%' order by v, id limit 1
 select count(distinct v), count(distinct s), min(v), max(v), min(s), max(s) from {u}
 select v, count(*) from {u} where v > 'zzzzz' or v < 'b' group by v order by v desc limit 5
 
+-- Counts of some rows.
+select m, count(*) filter (where s > 'a'), count(n) filter (x < 2) + 1, count(distinct s) filter (m = 1) from {u} group by m
+select min(n) filter (where m = 1), count(*) filter (where d is null) as c, count(*) from {u} where id > 2
+select sum(n) filter (where m = 1), count(*) filter (where upper(s) = 'A') from {u}
+select m as n from {u} group by m having count(*) filter (where n > 1) > 1 order by count(*) filter (where n = 0), m
+
 -- Dates that are cut short.
 select date_trunc('quarter', d), date_trunc('year', d) as y, count(*) from {u} where d < '9999-01-01' group by all
 select a.d::date as "on", date_trunc('month', a.d), count(*) + 1 from {u} a where d < '9999-01-01' group by 1, 2

@@ -70,6 +70,7 @@ def _steps(session, sql):
         ("select year(seen) + 1, sum(id) from $.star group by seen order by 1", 2, False),
         ("select date_trunc('month', seen), count(*) from $.star group by 1 order by 1", 2, None),
         ("select s.seen::date as d, count(*) + 1 from $.star s where seen::date > '2020-12-31' group by 1", 1, False),
+        ("select field, count(*) filter (where mag > 9) as n, count(*) from $.star group by 1 order by 1", 3, False),
         ("select upper(label) from $.star order by mag desc limit 3", 3, False),
         ("select upper(name), s.id from $.star s join $.field f on f.id = s.field order by 2 limit 4", 4, False),
         ("select lower(name), count(*) from $.star join $.field using (id) group by 1 order by 1", 3, False),

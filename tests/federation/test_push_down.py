@@ -121,6 +121,13 @@ def test_mariadb_and_mysql_give_estimates_in_place_of_counts(oracle, source):
     assert [it["step"] for it in asked] == ["estimate", "fetch"] and 0 < asked[0]["estimate"] <= rows * 2
 
 
+def test_a_folder_sends_partial_sums_of_its_integers(oracle):
+    sql = 'select t.s, sum(u.big) from files."u.parquet" u join lite.t t on u.m = t.id group by 1'
+    assert oracle.check(random_queries.Query(sql))
+    steps = oracle.on.query(f"explain {sql}").table().to_pylist()
+    assert [it["rows"] <= 4 for it in steps if it["step"] == "fetch" and "parquet" in it["table"]] == [True]
+
+
 def test_rows_are_counted_past_a_correlated_subquery_without_the_other_columns(oracle):
     sql = "select count(*) from pg.t where (select count(*) from lite.t i where t.id > 3) = 0"
     assert list(oracle.on.query(sql).rows()) == [(4,)]

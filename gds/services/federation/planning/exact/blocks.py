@@ -31,7 +31,7 @@ _SCALARS = (
     *(exp.Lower, exp.Upper, exp.Length, exp.Trim, exp.Substring, exp.Left, exp.Right, exp.Concat, exp.Replace),
     *(exp.StartsWith, exp.Contains, exp.DateTrunc),
 )
-_UNSUPPORTED = (exp.Window, exp.Filter, exp.WithinGroup, exp.Lambda, exp.Dot, exp.IgnoreNulls, exp.RespectNulls)
+_UNSUPPORTED = (exp.Window, exp.WithinGroup, exp.Lambda, exp.Dot, exp.IgnoreNulls, exp.RespectNulls)
 _NAME_HOLDERS = (exp.Column, exp.Alias, exp.TableAlias, exp.Table, exp.Join)
 _CLAUSES = (*select_forms.PLAIN, "joins", "where", "group", "having", "distinct", "order", "limit", "offset")
 
@@ -76,6 +76,11 @@ def is_conjunct(node: exp.Expr) -> bool:
 
 def is_distinct(aggregate: exp.Expr) -> bool:
     return isinstance(aggregate.this, exp.Distinct)
+
+
+def with_filter(aggregate: exp.Expr) -> exp.Expr:
+    """The whole call, with its FILTER if it has one."""
+    return aggregate.parent if isinstance(aggregate.parent, exp.Filter) else aggregate
 
 
 class Block:
@@ -136,6 +141,7 @@ class Block:
                 found += [node] if node.parent_select is self.select else []
             elif (
                 isinstance(node, _UNSUPPORTED)
+                or (isinstance(node, exp.Filter) and not isinstance(node.this, AGGREGATES))
                 or (isinstance(node, exp.Func) and not isinstance(node, _SCALARS) and not is_date_part_call(node))
                 or select_forms.unnests(node)
                 or (isinstance(node, exp.Identifier) and not isinstance(node.parent, _NAME_HOLDERS))
@@ -145,7 +151,7 @@ class Block:
 
     def _check_owner(self, aggregate: exp.Expr) -> None:
         scope = self.analysis.scopes.get(id(aggregate.parent_select))
-        columns = list(aggregate.find_all(exp.Column))
+        columns = list(with_filter(aggregate).find_all(exp.Column))
         if not scope or (columns and not any(scope.resolve(column) in scope.side.fields for column in columns)):
             raise NotExact("an aggregate may belong to an outer query")
 

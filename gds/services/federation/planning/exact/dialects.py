@@ -33,6 +33,8 @@ class Dialect:
     confuses_null_in = False
     # Whether it is DuckDB, so that constants, types and the text of values need no care.
     is_duckdb = False
+    # Of DuckDB: whether a column that its schema calls an integer is one, whatever its values.
+    declares_integers = False
     # Whether a column that is only selected keeps its type and its text through a join.
     joins_keep_columns = True
     # Whether doubts go in `SourceQuery.checks`, and not in a guard.

@@ -193,3 +193,9 @@ class DuckDbOverFiles(DuckDb):
         if any(char in "%_" and not is_wild for char, is_wild in pattern):
             raise NotExact("with ESCAPE, the source's columns would lose their types and their text")
         return super().like(term, pattern)
+
+
+class Folder(DuckDbOverFiles):
+    """A folder, whose schema has only the types that hold for a whole file."""
+
+    declares_integers = True

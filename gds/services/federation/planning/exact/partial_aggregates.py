@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from gds.resources.duckdb.names import folded
 from gds.services.federation.planning.exact import join_costs
-from gds.services.federation.planning.exact.blocks import Block, Value, is_distinct, origin_of
+from gds.services.federation.planning.exact.blocks import Block, Value, is_distinct, origin_of, with_filter
 from gds.services.federation.planning.exact.parts import Formula, Part
 from gds.services.federation.planning.exact.queries import QueryTranslator, is_key_call, mean
 from gds.services.federation.planning.exact.terms import FLOATS, NotExact, Term, Type
@@ -108,7 +108,7 @@ def _grouped(part: Part, alias: str, *, counts_distinct: bool) -> tuple[Part, Re
                 sql = mean(f"sum({sums})", f"sum({counts})", term, lambda sql: f"cast({sql} as double)")
             else:
                 sql = _finished(node.key, *total(node, node.key))
-            replacements.append((node, sql))
+            replacements.append((with_filter(node), sql))
         except NotExact:
             if node.key not in ("min", "max") and not is_distinct(node):
                 raise

@@ -19,9 +19,10 @@ from gds.services.federation.planning.exact.blocks import (
     is_conjunct,
     is_distinct,
     origin_of,
+    with_filter,
 )
 from gds.services.federation.planning.exact.dialects import Dialect, MariaDb, PostgreSql
-from gds.services.federation.planning.exact.embedded_dialects import DuckDb, DuckDbOverFiles, Sqlite
+from gds.services.federation.planning.exact.embedded_dialects import DuckDb, DuckDbOverFiles, Folder, Sqlite
 from gds.services.federation.planning.exact.expressions import ExpressionTranslator, joined, negated, unsupported
 from gds.services.federation.planning.exact.terms import EXACT_NUMBERS, FLOATS, NotExact, Term, Type
 from gds.services.federation.planning.parsing import has_only, operands, without_brackets
@@ -36,7 +37,7 @@ _DIALECTS: dict[str, Callable[[], Dialect]] = {
     "MySQL": MariaDb,
     "SQLite": Sqlite,
     "DuckDB": DuckDbOverFiles,
-    "File folder": DuckDbOverFiles,
+    "File folder": Folder,
     "Federation": DuckDb,
 }
 # The digits that a sum can gain, from more rows than any source could add up.
@@ -165,26 +166,30 @@ class QueryTranslator(ExpressionTranslator):
         """The aggregate `name` of the argument of another, or of its own."""
         arguments = node.this.expressions if is_distinct(node) else [node.this]
         is_plain = has_only(node, "this", "big_int") and len(arguments) == 1 and arguments[0] is not None
-        if not is_plain or node.find(exp.Query) or (is_distinct(node) and node.key != "count"):
-            unsupported(node)
+        call = with_filter(node)
+        if not is_plain or call.find(exp.Query) or (node.key != "count" and (is_distinct(node) or call is not node)):
+            unsupported(call)
         outer, self._grouped = self._grouped, None
         try:
             if name == "count":
-                return self._count(arguments[0], is_distinct(node))
+                test = None if call is node else self.condition(call.expression.this)
+                return self._count(arguments[0], is_distinct(node), test)
             term = self.dialect.typed(self.value(arguments[0]))
         finally:
             self._grouped = outer
         return self._sum(term) if name == "sum" else self._extreme(name, term, arguments[0])
 
-    def _count(self, argument: exp.Expr, distinct: bool) -> Term:
+    def _count(self, argument: exp.Expr, distinct: bool, test: Term | None) -> Term:
         if distinct:
             term = self.dialect.grouped(self.value(argument))
-            term = term.written(f"distinct {self.dialect.comparable(term)}")
+            term = term.written(self.dialect.comparable(term))
         else:
             is_star = isinstance(argument, exp.Star) and has_only(argument)
-            term = Term("*", Type.OTHER) if is_star else self.unread(argument)
+            term = Term("1" if test else "*", Type.OTHER) if is_star else self.unread(argument)
+        if test:
+            term = Term.of(f"case when {test.sql} then {term.sql} end", term.type, test, term)
         facts = {"engine_type": "BIGINT", "digits": 19, "scale": 0, "is_wide": True, "nullable": False}
-        return Term.of(f"count({term.sql})", Type.INTEGER, term, **facts)
+        return Term.of(f"count({'distinct ' * distinct}{term.sql})", Type.INTEGER, term, **facts)
 
     def _sum(self, term: Term) -> Term:
         if term.type not in (*EXACT_NUMBERS, *FLOATS):
@@ -193,7 +198,8 @@ class QueryTranslator(ExpressionTranslator):
         if term.type in FLOATS:
             return Term.of(total.sql, Type.DOUBLE, total, engine_type="DOUBLE")
         name = "HUGEINT" if term.type is Type.INTEGER else f"DECIMAL({MOST_DIGITS},{term.scale})"
-        name = "" if term.scale is None or self.dialect.is_duckdb else name
+        is_known = not self.dialect.is_duckdb or (self.dialect.declares_integers and term.type is Type.INTEGER)
+        name = name if is_known and term.scale is not None else ""
         digits = term.digits + _SUM_DIGITS
         return Term.of(total.sql, term.type, total, engine_type=name, digits=digits, scale=term.scale, is_wide=True)
 

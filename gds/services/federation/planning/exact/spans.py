@@ -41,11 +41,9 @@ class Spans:
             if isinstance(part, exp.Identifier | exp.Star | exp.Literal) and "start" in part.meta
         )
         for level, index in self._around(next(anchors, -1)):
-            calls = [(max(index - 1, 0), index)] if level[index].word == "(" and isinstance(node, exp.Func) else []
-            # The tokens of `x::date` or `t.x::date` around the column's name.
-            ends = range(index + 2, min(index + 4, len(level))) if isinstance(node, exp.Cast) else ()
-            casts = [(first, last) for first in (index, index - 2) if first >= 0 for last in ends]
-            for first, last in dict.fromkeys([*calls, _piece(level, index), *casts]):
+            near = ((index - before, index + after) for before, after in _extents(node, level[index]))
+            inside = [(first, last) for first, last in near if first >= 0 and last < len(level)]
+            for first, last in dict.fromkeys([*inside, _piece(level, index)]):
                 start, end = self._places[level[first]][0], self._places[level[last]][1]
                 with suppress(GdsError):
                     if self._parses_as(start, end, node):
@@ -87,6 +85,14 @@ class Spans:
             found.append((level, index))
             level = level[index].inside
         return reversed(found)
+
+
+def _extents(node: exp.Expr, token: Node) -> list[tuple[int, int]]:
+    """How many tokens the node may have before and after that one, which is a name or holds one in its brackets."""
+    if token.word != "(":
+        # As in `x::date` or `t.x::date`.
+        return [(before, after) for before in (0, 2) for after in (2, 3)] if isinstance(node, exp.Cast) else []
+    return [(1, 2), (3, 0)] if isinstance(node, exp.Filter) else [(1, 0)] if isinstance(node, exp.Func) else []
 
 
 def _piece(level: Sequence[Node], index: int) -> tuple[int, int]:
