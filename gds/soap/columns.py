@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # These go in a field's `gds.type` metadata, since clients of version 0.1.0 refuse an unknown key in `gds.column`.
-_DETAILS = ("labels", "element_labels", "declared_type", "nested_type")
+_DETAILS = ("labels", "element_labels", "declared_type", "nested_type", "needs_text")
 # As a column's `nested_type`: its values show their type, as in a JSON file; and DuckDB has no type for them.
 NESTED_JSON, NESTED_OTHER = "JSON", "OTHER"
 
@@ -66,6 +66,8 @@ class Column:
     declared_type: str = ""
     # If its text is JSON for a file's lists, structs or maps, their type in DuckDB. It is checked in the same way.
     nested_type: str = ""
+    # Of arrays or intervals: whether a typed format keeps their text, because some value of the whole result needs it.
+    needs_text: bool = False
 
     def field(self) -> "pa.Field":
         """The field of this column's text, which `from_field` turns back into the column."""

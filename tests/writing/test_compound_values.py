@@ -32,9 +32,14 @@ def database(postgres):
 
 
 @pytest.fixture(scope="module")
-def session(start_module_site, postgres, database):
+def site(start_module_site, postgres, database):
     urls = {"url": postgres.url(database), "write_url": postgres.url(database, "writer")}
-    with gds.connect(start_module_site(resources={"data": urls}).factory) as session:
+    return start_module_site(resources={"data": urls})
+
+
+@pytest.fixture(scope="module")
+def session(site):
+    with gds.connect(site.factory) as session:
         yield session
 
 
@@ -199,3 +204,18 @@ def test_a_json_array_is_loaded_with_its_shape_or_refused(session):
     for value in (b"[[], []]", b"[[1], 2]", b"[1.5]", b'[{"a": 1}]'):
         with pytest.raises(ValueDoesNotFit, match="column 'v'"):
             session.load("matrix", io.BytesIO(b'{"v": %b}' % value), format="jsonl")
+
+
+def test_the_pages_of_a_kept_result_have_the_same_types(site):
+    sql = """values (interval '1 hour', '{1}'::int[], '{1}'::int[]), ('1 month', '{{1}}', null)"""
+    (kept := gds.detach(site.factory, sql)).wait()
+    for offset in (0, 1):
+        types = kept.page(offset, 1).table().schema.types
+        assert types == [pa.string(), pa.string(), pa.list_(pa.int32())]
+
+
+def test_like_with_an_escape_leaves_a_kept_results_columns_as_they_are(site):
+    (kept := gds.detach(site.factory, "select 'a%' as v, 1.50::numeric as n, '{1}'::int[] as l")).wait()
+    with gds.connect(kept.handle) as session:
+        result = session.query("select n, l from result where v like 'a!%' escape '!'")
+        assert [column.type_name for column in result.columns] == ["numeric", "integer[]"]

@@ -39,7 +39,8 @@ class WriteOptions:
     scratch: Callable[[], BinaryIO] = field(default=TemporaryFile, compare=False)
 
     def text_columns(self, columns: Sequence[Column]) -> set[int]:
-        return compound.text_indexes(self.as_text, columns)
+        misfits = {index for index, column in enumerate(columns) if column.needs_text}
+        return compound.text_indexes(self.as_text, columns) | misfits
 
 
 @dataclass(frozen=True)

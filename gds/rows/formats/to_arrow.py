@@ -37,12 +37,6 @@ _TYPES = {
 class _SettledOptions(WriteOptions):
     """The options for rows that have been read ahead."""
 
-    # The columns of arrays or intervals that stay text because of their values.
-    misfits: frozenset[int] = frozenset()
-
-    def text_columns(self, columns: Sequence[Column]) -> set[int]:
-        return super().text_columns(columns) | self.misfits
-
 
 def _arrow_type(column: Column) -> pa.DataType:
     if element := compound.element_of(column):
@@ -71,34 +65,51 @@ def settle_types(
     """
     if isinstance(options, _SettledOptions):
         return rows, options
-    as_text = options.text_columns(rows.columns)
-    columns = {index: column for index, column in enumerate(rows.columns) if index not in as_text}
-    sizes = {
-        index: DecimalSize(column, index + 1, most_digits)
-        for index, column in columns.items()
-        if needs_size(column, most_digits)
-    }
-    intervals = {index for index, each in columns.items() if compound.is_duration(compound.element_of(each) or each)}
-    fitting = intervals | {index for index, column in columns.items() if compound.element_of(column)}
-    misfits: set[int] = set()
+    survey = _Survey(rows.columns, options.text_columns(rows.columns), most_digits)
+    if survey.sizes or survey.fitting:
+        rows = read_ahead(rows, survey.look, options.scratch if reads_all or survey.sizes or survey.intervals else None)
+    return replace(rows, columns=survey.columns()), _SettledOptions(options.as_text)
 
-    def sized(index: int) -> Column:
-        return sizes[index].column() if index in sizes else rows.columns[index]
 
-    def look(batch: pa.RecordBatch) -> None:
-        for index in sorted(sizes.keys() - misfits):
+def compound_types(rows: Rows) -> list[Column]:
+    """The columns, with what `settle_types` would find of the arrays and intervals in all of these rows."""
+    others = {index for index, column in enumerate(rows.columns) if not compound.is_compound(column)}
+    survey = _Survey(rows.columns, others, DECIMAL256_DIGITS)
+    for batch in rows.batches if survey.fitting else ():
+        survey.look(batch)
+    return survey.columns()
+
+
+class _Survey:
+    """What the batches so far tell of the columns that are not `skipped`."""
+
+    def __init__(self, columns: Sequence[Column], skipped: set[int], most_digits: int) -> None:
+        self._columns, typed = columns, {index: each for index, each in enumerate(columns) if index not in skipped}
+        self.sizes = {
+            index: DecimalSize(column, index + 1, most_digits)
+            for index, column in typed.items()
+            if needs_size(column, most_digits)
+        }
+        self.intervals = {at for at, each in typed.items() if compound.is_duration(compound.element_of(each) or each)}
+        self.fitting = self.intervals | {index for index, column in typed.items() if compound.element_of(column)}
+        self.misfits: set[int] = set()
+
+    def look(self, batch: pa.RecordBatch) -> None:
+        for index in sorted(self.sizes.keys() - self.misfits):
             try:
-                sizes[index].add(text_and_strays(batch.column(index))[0])
+                self.sizes[index].add(text_and_strays(batch.column(index))[0])
             except ValueDoesNotFit:
-                if index not in fitting:
+                if index not in self.fitting:
                     raise
-                misfits.add(index)
-        misfits.update(index for index in fitting - misfits if _converted(sized(index), batch.column(index)) is None)
+                self.misfits.add(index)
+        self.misfits |= {at for at in self.fitting - self.misfits if _converted(self._sized(at), batch[at]) is None}
 
-    if sizes or fitting:
-        rows = read_ahead(rows, look, options.scratch if reads_all or sizes or intervals else None)
-    settled = list(map(sized, range(len(rows.columns))))
-    return replace(rows, columns=settled), _SettledOptions(options.as_text, misfits=frozenset(misfits))
+    def columns(self) -> list[Column]:
+        sized = map(self._sized, range(len(self._columns)))
+        return [replace(column, needs_text=True) if at in self.misfits else column for at, column in enumerate(sized)]
+
+    def _sized(self, index: int) -> Column:
+        return self.sizes[index].column() if index in self.sizes else self._columns[index]
 
 
 def typed(rows: Rows, options: WriteOptions) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -1,9 +1,10 @@
 """A kept result's rows in any format: a range of them over SOAP, or all of them as plain bytes."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -17,7 +18,10 @@ from gds.rows import Column, Rows
 from gds.rows.files import RowsFile
 from gds.rows.formats.arrow import ARROW
 from gds.rows.formats.base import Format, WriteOptions
+from gds.rows.formats.parquet import PARQUET
+from gds.rows.formats.to_arrow import compound_types
 from gds.services.session import blocks
+from gds.soap.compound import is_compound
 from gds.soap.downloads import END_MARK, Download
 from gds.soap.envelope import CONTENT_TYPE
 
@@ -25,6 +29,7 @@ from gds.soap.envelope import CONTENT_TYPE
 Source = Callable[[], RowsFile]
 # Waits for, and then holds, the slot of one download.
 Slot = Callable[[Cancellation], AbstractContextManager[Ticket]]
+_TYPED = (ARROW.element, PARQUET.element)
 
 
 def describe(tag: str, column: Column) -> Element:
@@ -70,6 +75,19 @@ def _resumed(chunks: Iterator[bytes], start: int) -> Iterator[bytes]:
     yield END_MARK + digest.digest()
 
 
+def _page_columns(file: RowsFile, options: WriteOptions) -> Sequence[Column]:
+    """All of a result decides the types of its pages. Lossless columns keep their declarations."""
+    if not any(map(is_compound, file.columns)):
+        return file.columns
+    pairs = zip(file.columns, _compound_types(replace(file, starts=tuple(file.starts))), strict=True)
+    return [replace(own, needs_text=found.needs_text) if options.lossless else found for own, found in pairs]
+
+
+@lru_cache(64)
+def _compound_types(file: RowsFile) -> Sequence[Column]:
+    return compound_types(Rows(file.columns, file.batches(0, None)))
+
+
 def _encoded(
     source: Source,
     slot: Slot,
@@ -98,7 +116,8 @@ def _encoded(
         try:
             # Once the caller has gone, nothing resumes us to leave the block.
             with slot(caller) as ticket, caller.calling(ticket.release):
-                yield from encoders[element](Rows(file.columns, batches()), options)
+                columns = file.columns if count is None or element not in _TYPED else _page_columns(file, options)
+                yield from encoders[element](Rows(columns, batches()), options)
         except FileNotFoundError:
             check()
             raise
