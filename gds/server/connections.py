@@ -147,6 +147,10 @@ class _Connection(HttpToolsProtocol):
         if [value.lower() for name, value in self.headers if name == b"transfer-encoding"] not in ([], [b"chunked"]):
             self._refuse(501, "The only Transfer-Encoding is chunked. Name compression in Content-Encoding.")
             raise httptools.HttpParserError
+        # uvicorn would drop the fragment, and so a DELETE of `a#b` would remove `a`.
+        if b"#" in self.url and self.parser.get_method() not in (b"GET", b"HEAD", b"POST"):
+            self._refuse(400, "Write a # in an address as %23.")
+            raise httptools.HttpParserError
         self._head_bytes, self._head_began, self._is_in_body = 0, None, True
         super().on_headers_complete()
         self.cycle.transport = self._joining  # type: ignore[assignment]

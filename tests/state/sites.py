@@ -90,7 +90,14 @@ def example_nginx(folder, port, servers, certificates):
     text = (EXAMPLES / "nginx.conf").read_text().replace("listen 443", f"listen 127.0.0.1:{port}")
     for example, server in zip((8081, 8082), servers, strict=True):
         text = text.replace(f"127.0.0.1:{example} ", f"127.0.0.1:{server.port} ")
-    (folder / "gds.conf").write_text(text.replace("/etc/gds/tls", str(certificates.ca.parent)))
+    with nginx_with(folder, port, text.replace("/etc/gds/tls", str(certificates.ca.parent))):
+        yield
+
+
+@contextmanager
+def nginx_with(folder, port, configuration):
+    """`configuration` goes in the `http` block, and listens on `port`."""
+    (folder / "gds.conf").write_text(configuration)
     scratch = " ".join(f"{it}_temp_path t;" for it in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (folder / "nginx.conf").write_text(
         "daemon off; master_process off; pid nginx.pid; events {}"

@@ -45,8 +45,7 @@ class FileAccess:
         if not (texts := [self.in_resource(path) for path in paths if _is_valid(path)]):
             return {}
         (document := Document()).stat_file(*texts, format="jsonl")
-        with self.access.reading(document) as chunks:
-            return {entry.path: entry for entry in self._entries(chunks)}
+        return {entry.path: entry for entry in self._entries([self.access.fetch(document)])}
 
     def list(self, folder: FilePath, deep: bool = False) -> Iterator[FileInfo]:
         (document := Document()).list_directory(self.in_resource(folder), recursive=deep, tags=True, format="jsonl")

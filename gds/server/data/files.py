@@ -15,6 +15,7 @@ from gds.builder.links import RowFormat
 from gds.container.access.caller import Caller
 from gds.container.ogsi.service import StreamedReply
 from gds.core.files import FileInfo, FilePath
+from gds.core.settings import MEGABYTE
 from gds.errors import BadMessage, GdsError, PreconditionFailed, Subcode
 from gds.resources.tree.base import format_path
 from gds.server.data.file_access import (
@@ -95,6 +96,8 @@ def _answer(request: Request, files: FileAccess, path: FilePath) -> Response:
         return Response(b"", status, media_type, headers)
     document = Document()
     document.read_file(files.in_resource(path), offset=part.start, length=len(part), if_match=entry.tag)
+    if len(part) <= MEGABYTE:
+        return Response(files.access.fetch(document), status, media_type, headers)
     return Response(_begun(files.access.stream(document), media_type), status, headers=headers)
 
 

@@ -111,9 +111,12 @@ def is_file_address(container: Container, request: Request) -> bool:
 
     So a folder's `obs.csv` is the file as it is stored, and its rows in another format take a query.
     """
-    if not request.path.startswith(f"{DATA}/") or is_query_address(request):
-        return False
-    requests = requests_of(container, resource_in(request))
+    is_below = request.path.startswith(f"{DATA}/") and not is_query_address(request)
+    return is_below and has_files(container, resource_in(request))
+
+
+def has_files(container: Container, resource: str) -> bool:
+    requests = requests_of(container, resource)
     return bool(requests and isinstance(requests.engine().scope.resource, TreeResource))
 
 

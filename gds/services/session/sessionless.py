@@ -5,6 +5,8 @@ come their rights, logins, limits, queue and quotas.
 """
 
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -29,6 +31,8 @@ from gds.soap import addresses
 
 # How long a server that stops waits for a cancelled request to clean up, which may need a remote server.
 _CLEAN_UP_SECONDS = 30
+# After this, another thread watches the time limit and the caller's rights.
+_UNSUPERVISED_SECONDS = 1
 
 # It is given a plan before that runs, and returns the form in which its result is to be read, or raises a refusal.
 ChooseOutput = Callable[[Plan], Output]
@@ -151,6 +155,17 @@ class ResourceAccess:
             yield reply.chunks
         finally:
             reply.abandon()
+
+    def fetch(self, document: Document | bytes) -> bytes:
+        """The one result of a quick document, run on this thread. It must be known to be under 2 MB."""
+        reply, timer = self.stream(document), self.engine.scope.container.timer
+        if work := reply.pending:
+            timer.add(work.start, time.monotonic() + _UNSUPERVISED_SECONDS)
+            try:
+                deque(work.run_inline(), maxlen=0)
+            finally:
+                timer.drop(work.start)
+        return b"".join(reply.chunks)
 
     def call(self, document: Document | bytes, chunks: Iterable[bytes] | None = None) -> bytes:
         """Run the document to its end, and give its short results, joined. `chunks` feed its one inputStream."""
