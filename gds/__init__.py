@@ -1,4 +1,4 @@
-"""A SOAP grid data service. The client starts at `connect`, `find`, `Jobs` and `Distribution`; see also `errors`."""
+"""A grid data service. The client starts at `connect`, `find`, `Files`, `Jobs` and `Distribution`. See `errors`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gds.builder.values import Typed
     from gds.client.connect import connect
     from gds.client.distribution import Distribution, Intake, Publication, Subscription
+    from gds.client.files import Files
     from gds.client.job import Job
     from gds.client.jobs import Jobs, TableCopy
     from gds.client.kept_results import KeptResult, detach, fetch
@@ -26,6 +27,7 @@ __all__ = [
     "Delivery",
     "Distribution",
     "Document",
+    "Files",
     "GdsError",
     "Intake",
     "Job",
@@ -58,6 +60,7 @@ _MODULES = {
     "subscribe": "gds.client.subscription",
     **dict.fromkeys(("find", "watch_registry"), "gds.client.registry"),
     **dict.fromkeys(("KeptResult", "detach", "fetch"), "gds.client.kept_results"),
+    "Files": "gds.client.files",
     "Job": "gds.client.job",
     "JobState": "gds.soap.job_proxy",
     "Schedule": "gds.client.schedule",

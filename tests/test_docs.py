@@ -23,7 +23,7 @@ from gds.core import plugins, settings
 from gds.server import configuration
 from tests import calls
 from tests.formats import readers
-from tests.manual import ROOT, SITE, Reader, blocks, page, table
+from tests.manual import ROOT, SITE, Reader, blocks, fenced, page, table
 from tests.servers.postgresql import PASSWORD
 from tests.servers.programs import program
 
@@ -154,6 +154,8 @@ def terminal(start_site, sample, make_sqlite, tmp_path):
     (tmp_path / "perform_docs").symlink_to(ROOT / "perform_docs")
     urls = {"frogGenome": frogs, "copy": make_sqlite("create table other (n)")}
     resources = {name: dict.fromkeys(("url", "write_url"), f"sqlite:///{file}") for name, file in urls.items()}
+    (tmp_path / "share").mkdir()
+    resources["share"] = dict.fromkeys(("url", "write_url"), f"files:{tmp_path / 'share'}")
     site = start_site(resources=resources | {"papers": {"url": f"xml:{tmp_path / 'papers'}"}})
     return Reader(tmp_path, {SITE: site.url})
 
@@ -186,6 +188,16 @@ def test_the_guides_to_perform_documents_run(terminal):
     assert "<td>GCGTGGACCTCG</td>" in (terminal.folder / "short.html").read_text()
     assert "GCGTGGACCTCG" in (terminal.folder / "short.csv").read_text()
     assert "<title>Calls</title>" in follow_commands(terminal, "using/xml-and-files.md")
+
+
+def test_the_guide_to_files_runs(terminal):
+    assert "ponds/2024/may.csv" in follow_commands(terminal, "using/files.md")
+    terminal.python(*blocks("docs/using/files.md", "python"))
+    for language, text in fenced("docs/using/recipes.md", "Whole folders, from a shell or Python"):
+        getattr(terminal, language)(text)
+    copies = ("ponds-copy/2024/may.csv", "share/archive/2024/may.csv", "may.csv", "surveys/spring/2024/may.csv")
+    assert (terminal.folder / "survey1.csv").exists()
+    assert {(terminal.folder / copy).read_text() for copy in copies} == {"pond,frogs\nnorth,12\n"}
 
 
 def test_the_guide_to_monitoring_runs(terminal):

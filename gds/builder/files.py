@@ -1,7 +1,8 @@
 """The activities of XML collections and of folders."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import repeat
 from typing import Literal, Unpack, overload
 
 from gds.builder.links import AnyXml, Bytes, Format, Output, Rows, Text, Xml
@@ -175,6 +176,27 @@ class FileActivities(DocumentXml):
             parts.optional("ifMatch", if_match)
             _flags(parts, needsParent=needs_parent)
             parts.exact("content", content, replace=replace, modified=modified and modified.astimezone(UTC).isoformat())
+            return parts.output("resultStream", Xml, "count", output)
+
+    def read_files(
+        self,
+        paths: Sequence[PathText] | Mapping[str, str | None] | Mapping[bytes, str | None],
+        *,
+        name: str | None = None,
+    ) -> Bytes:
+        """A tar archive. A mapping gives the tag that each file must have."""
+        with self.activity("readFiles", "read") as parts:
+            several = [paths] if isinstance(paths, str) else paths
+            for path, tag in several.items() if isinstance(several, Mapping) else zip(several, repeat(None)):
+                parts.exact("path", path, if_match=tag)
+            return parts.output("output", Bytes, "archive", {"name": name})
+
+    def write_files(
+        self, path: PathText, archive: Output, *, replace: bool | None = None, **output: Unpack[OutputOptions]
+    ) -> Xml:
+        with self.activity("writeFiles", "write") as parts:
+            parts.exact("path", path)
+            parts.input("archive", archive, replace=replace)
             return parts.output("resultStream", Xml, "count", output)
 
     def make_directory(self, path: PathText, *, needs_parent: bool = False, **output: Unpack[OutputOptions]) -> Xml:

@@ -8,7 +8,7 @@ from functools import partial
 
 import click
 
-from gds.cli.commands import data, jobs, owner
+from gds.cli.commands import data, files, jobs, owner
 from gds.cli.commands.arguments import Commands
 from gds.cli.terminal import printable
 from gds.core import threads
@@ -16,7 +16,9 @@ from gds.core.hosts import check_can_serve
 from gds.errors import GdsError
 
 
-@click.group(cls=Commands, commands={**owner.app.commands, **data.app.commands, **jobs.app.commands})
+@click.group(
+    cls=Commands, commands={**owner.app.commands, **data.app.commands, **files.app.commands, **jobs.app.commands}
+)
 @click.version_option(package_name="grid-data-service", message="%(version)s", help="Print the version.")
 @click.pass_context
 def app(context: click.Context) -> None:

@@ -20,6 +20,7 @@ from gds.cli.views import describe
 from gds.client.connect import by_name, connect
 from gds.client.session import Session
 from gds.client.sources import format_of
+from gds.core.file_names import check_local_paths
 
 _FACTORY = re.compile(r"\s*(?:([\w.-]+)=)?(https?://.*)", re.IGNORECASE | re.DOTALL)
 
@@ -111,6 +112,7 @@ def perform(factory: str, document: BinaryIO, output: Path | None, inputs: Seque
     can_read_stdin = document is not sys.stdin.buffer and not sys.stdin.isatty()
     folder = output if output and output.is_dir() else None
     files: dict[str, BinaryIO] = {}
+    safe_names: list[str] = []
     with (
         connect(factory) as session,
         ExitStack() as stack,
@@ -130,6 +132,9 @@ def perform(factory: str, document: BinaryIO, output: Path | None, inputs: Seque
                     raise click.BadParameter("the document has several results: give -o FOLDER/")
                 # The service chose the name, so it must not be able to leave the folder.
                 safe_name = quote(name, safe=" ").replace(".", "%2E", name.startswith("."))
+                if folder:
+                    check_local_paths((used,) for used in (*safe_names, safe_name))
+                    safe_names.append(safe_name)
                 files[name] = stack.enter_context(output_file(folder / safe_name if folder else output))
             files[name].write(chunk)
             advance(len(chunk))

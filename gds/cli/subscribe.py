@@ -1,23 +1,28 @@
-"""The subscribe command: a subscription with recipients, or one that lives as long as the command."""
+"""The subscribe command: a subscription with recipients, one for a local folder, or one that ends with the command."""
 
 import json
-from collections.abc import Iterator, Sequence
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
 import click
 
+from gds.builder import suffixes
 from gds.cli import progress, schedules
+from gds.cli.delivery_folder import RECORD, DeliveryFolder, FolderRecord
 from gds.cli.output import output_file
 from gds.cli.tables import result_table
-from gds.cli.terminal import say
+from gds.cli.terminal import printable, say
 from gds.client.distribution import Distribution, Subscription
 from gds.client.job import Job
 from gds.client.link import HttpLink
-from gds.client.pull import Delivery
+from gds.client.pull import Delivery, Pull
 from gds.client.schedule import Schedule
-from gds.errors import GdsError
+from gds.errors import BadInput, GdsError, NoSuchService, QueueFull, ServiceHasTerminated
 from gds.soap import addresses
 from gds.soap.compound import ALL_COMPOUND
 from gds.soap.job_proxy import JobState
@@ -25,6 +30,9 @@ from gds.soap.proxies import Lease, ServiceProxy
 
 # How long the site keeps the subscription of a command that was killed.
 _LEASE_SECONDS = 900
+_DAY_SECONDS = 86400
+# How long the site keeps the subscription of a folder whose command is not running.
+_FOLDER_SECONDS = 365 * _DAY_SECONDS
 _FOR_A_TERMINAL = ("table", "csv", "jsonl")
 
 
@@ -121,16 +129,106 @@ def follow(rows: SubscribedRows, schedule: Schedule | None, row_format: str | No
             subscription.drop()
 
 
+@dataclass(frozen=True)
+class FolderOutput:
+    """Where `gds subscribe -o` writes deliveries, and in what form."""
+
+    path: Path
+    format: str
+    status_only: bool
+    # As typed, since `--at now` means another time at each start.
+    schedule_options: Mapping[str, object]
+
+
+def collect(rows: SubscribedRows, schedule: Schedule | None, output: FolderOutput, wait: bool) -> None:
+    """The subscription outlives the command, and the same command takes it up again."""
+    if output.format == "table":
+        raise click.BadParameter("the format table is for the terminal, not for a folder")
+    options = {**vars(rows), "key": list(rows.key), "format": output.format, "status_only": output.status_only}
+    with DeliveryFolder.locked(output.path) as folder:
+        pull = _pull_of(folder, rows, options | {**output.schedule_options})
+        subscription = Subscription(pull.id.rpartition("/")[0], pull.http)
+        try:
+            if not ((state := subscription.state()).runs_asked or state.next_run):
+                say(schedules.describe(*rows.begin(subscription, schedule)))
+            _store_all(subscription, pull, folder, output, wait)
+        except (NoSuchService, ServiceHasTerminated) as error:
+            hint = f"The folder's subscription is gone. To start a new one, delete {folder.path / RECORD}."
+            raise error.replace(hint=hint) from None
+        except KeyboardInterrupt:
+            job = f"{addresses.site_of(pull.id)} {progress.short_id(subscription.id)}"
+            say(f"Deliveries wait at the site until you run this command again. `gds jobs {job} drop` ends them.")
+            raise
+
+
+def _pull_of(folder: DeliveryFolder, rows: SubscribedRows, options: Mapping[str, object]) -> Pull:
+    if not folder.record:
+        with rows.subscribe().dropped_on_error() as subscription:
+            folder.remember(FolderRecord(options, (pull := subscription.pull(format=str(options["format"]))).id))
+        return pull
+    if differing := [name for name, value in options.items() if folder.record.options.get(name) != value]:
+        raise BadInput(
+            f"{folder.path} belongs to a subscription with another {' and '.join(differing)}.",
+            hint=f"Repeat the options that are in {folder.path / RECORD}, or choose another folder.",
+        )
+    # The token goes only to the site that the user has named, whoever has written in the folder.
+    return Pull(
+        addresses.site_of(rows.factory) + addresses.SERVICES + folder.record.pull.partition(addresses.SERVICES)[2]
+    )
+
+
+def _store_all(
+    subscription: Subscription, pull: Pull, folder: DeliveryFolder, output: FolderOutput, wait: bool
+) -> None:
+    report, next_renewal, has_made_room = progress.failure_reporter(), 0.0, False
+
+    def watch(update: JobState | GdsError) -> None:
+        nonlocal next_renewal
+        report(update)
+        if isinstance(update, JobState) and time.time() >= next_renewal:
+            with suppress(GdsError):
+                subscription.renew(_FOLDER_SECONDS)
+                pull.renew(_FOLDER_SECONDS)
+                next_renewal = time.time() + _DAY_SECONDS
+
+    suffix = ".json" if output.status_only else suffixes.for_format(output.format)
+    while True:
+        try:
+            if wait:
+                # Whatever has stopped it, what is in its queue comes first.
+                with suppress(GdsError):
+                    subscription.wait(watch)
+            for delivery in pull.deliveries(watch, idle_seconds=0 if wait else math.inf):
+                status = f"{_status(delivery)}\n".encode() if output.status_only else None
+                file, has_made_room = folder.store(delivery, suffix, status), True
+                say(_summary(delivery))
+                print(printable(str(file)), flush=True)
+            return
+        except QueueFull:
+            if not has_made_room:
+                raise
+            say("The queue was full, and the subscription had paused. It goes on now.")
+            has_made_room = False
+            subscription.start()
+
+
+def _summary(delivery: Delivery) -> str:
+    counts = f"{delivery.inserts:,} inserted, {delivery.updates:,} updated, {delivery.deletes:,} deleted"
+    start = f"Delivery {delivery.number}, {schedules.local_time(delivery.published)}: "
+    return start + (counts if delivery.has_changes else f"{delivery.inserts:,} rows")
+
+
+def _status(delivery: Delivery) -> str:
+    facts = {name: value for name, value in vars(delivery).items() if name != "pull"}
+    return json.dumps(facts, default=datetime.isoformat)
+
+
 def _print(delivery: Delivery, row_format: str, status_only: bool) -> None:
     """The next delivery is asked for, and so this one acknowledged, only after the return."""
-    counts = f"{delivery.inserts:,} inserted, {delivery.updates:,} updated, {delivery.deletes:,} deleted"
-    summary = f"Delivery {delivery.number}, {schedules.local_time(delivery.published)}: "
-    summary += counts if delivery.has_changes else f"{delivery.inserts:,} rows"
     if status_only:
-        facts = {name: value for name, value in vars(delivery).items() if name != "pull"}
-        print(json.dumps(facts, default=datetime.isoformat) if row_format == "jsonl" else summary, flush=True)
+        print(_status(delivery) if row_format == "jsonl" else _summary(delivery), flush=True)
         return
-    say(summary)
+    say(_summary(delivery))
     with output_file(None) as file:
         file.writelines(_encoded(delivery, row_format))
 

@@ -51,6 +51,27 @@ def progress(data_is_on_screen: bool) -> Iterator[Callable[[int], None]]:
 
 
 @contextmanager
+def progress_bar(data_is_on_screen: bool) -> Iterator[Callable[[int, int | None], None]]:
+    """As `progress`, for a function that is given the bytes so far, and their total if it is known."""
+    if data_is_on_screen or not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+
+    def show(stack: ExitStack) -> Callable[[tuple[int, int | None]], None]:
+        from rich import progress as bars
+        from rich.console import Console
+
+        columns = (bars.BarColumn(), bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn())
+        display = bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        task = stack.enter_context(display).add_task("files", total=None)
+        return lambda counts: display.update(task, completed=counts[0], total=counts[1])
+
+    start: tuple[int, int | None] = (0, None)
+    with _delayed(show, start) as update:
+        yield lambda done, total: update((done, total))
+
+
+@contextmanager
 def status() -> Iterator[Callable[[str], None]]:
     """A function that replaces one line of news. The line is on standard error, if that is a terminal."""
     if not sys.stderr.isatty():

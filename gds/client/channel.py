@@ -68,10 +68,10 @@ class Channel:
         rest = self._only_result(document)
         return chain([next(rest, b"")], rest)
 
-    def _only_result(self, document: bytes) -> Iterator[bytes]:
+    def _only_result(self, document: bytes, silent_seconds: float | None = None) -> Iterator[bytes]:
         request, whole = self._begin_request(), b""
         message = envelope.perform(document, raw_results.HEADER)
-        with self._exchange(self.handle, request, message, GDS("perform")) as response:
+        with self._exchange(self.handle, request, message, GDS("perform"), silent_seconds) as response:
             chunks = only_result(response.headers.get("Content-Type"), self._body(response))
             if _is_short(response):
                 whole = b"".join(chunks)
@@ -139,9 +139,14 @@ class Channel:
             )
 
     @contextmanager
-    def _exchange(self, url: str, request: int, message: bytes = b"", tag: str = "") -> Iterator[Response]:
-        """A SOAP call with that message, whose element has that tag, or else a GET. It has no time limit."""
-        response = self._link.open("POST", url, message, soap_headers(tag)) if message else self._link.open("GET", url)
+    def _exchange(
+        self, url: str, request: int, message: bytes = b"", tag: str = "", silent_seconds: float | None = None
+    ) -> Iterator[Response]:
+        """A SOAP call with that message, whose element has that tag, or else a GET. By default it has no time limit."""
+        if message:
+            response = self._link.open("POST", url, message, soap_headers(tag), silent_seconds)
+        else:
+            response = self._link.open("GET", url)
         self._open.add(response)
         try:
             with response:

@@ -77,7 +77,7 @@ class DownloadSource:
         """The whole file, under a hidden name beside `final`. What a failure leaves is taken up by the next call."""
         prefix = f".gds-{_short_digest(final.name)}-"
         path = final.with_name(f"{prefix}{_short_digest(f'{self.handle} {self.download.name} {self.lossless}')}.part")
-        with _open_locked(path, final) as file:
+        with open_locked(path, final) as file:
             try:
                 # What was there may have been damaged, or come from another version of the service.
                 for _ in range(2):
@@ -96,7 +96,7 @@ class DownloadSource:
             yield path
             path.unlink(missing_ok=True)
         for stale in final.parent.glob(f"{prefix}*.part"):
-            with suppress(OSError), _open_locked(stale, final) as file:
+            with suppress(OSError), open_locked(stale, final) as file:
                 _allow_moving(file)
                 stale.unlink()
 
@@ -150,7 +150,9 @@ class DownloadSource:
 
 
 @contextmanager
-def _open_locked(path: Path, final: Path) -> Iterator[BufferedRandom]:
+def open_locked(
+    path: Path, final: Path, if_busy: str = "Another download is writing this file"
+) -> Iterator[BufferedRandom]:
     # It is slow to load, and most commands download nothing.
     from filelock import lock_descriptor
 
@@ -160,7 +162,7 @@ def _open_locked(path: Path, final: Path) -> Iterator[BufferedRandom]:
         error.filename = str(final)
         raise
     with os.fdopen(descriptor, "a+b") as file:
-        busy = OSError(errno.EBUSY, "Another download is writing this file", str(final))
+        busy = OSError(errno.EBUSY, if_busy, str(final))
         if not lock_descriptor(descriptor, blocking=False):
             raise busy
         # The other may have finished, and renamed the file, since we opened it.

@@ -22,7 +22,10 @@ _WRITE_BEHIND_BYTES = 8 << 20
 
 def sync(path: Path) -> None:
     """Make a file's content, or a folder's names, outlast a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
+    # Windows can sync no folder, and a file only if it is open for writing.
+    if sys.platform == "win32" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -4,6 +4,7 @@ The services are found in the running site, and their operations in its operatio
 refuse strangers or be listed in PUBLIC, and a new kind of service must be made in `make_one_of_each`.
 """
 
+import io
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -23,8 +24,10 @@ from gds.container.calls.link import Link
 from gds.container.jobs.job import Job
 from gds.container.ogsi.instance import Instance
 from gds.container.ogsi.service import GridService
+from gds.core import plugins
 from gds.core.cancellation import Cancellation
 from gds.errors import NotAuthenticated, NotPermitted
+from gds.resources.tree.store import TreeResource
 from gds.services.federation.session import evaluations
 from gds.soap import addresses
 from tests import calls
@@ -77,6 +80,7 @@ class Call:
 def grid(start_module_site, tmp_path_factory, postgres):
     """Two servers of one site, and another site. Alice and Dave have one of everything, and Dave has been revoked."""
     data, ports = Data(tmp_path_factory.mktemp("doors")), (free_port(), free_port())
+    ((tree := tmp_path_factory.mktemp("tree")) / "a").write_text("secret")
     url, members = f"http://127.0.0.1:{ports[0]}", ["alice", "bob", "dave"]
     with sink_server() as sink, requests.Session() as http, pytest.MonkeyPatch.context() as patch:
         http.trust_env = False
@@ -88,6 +92,7 @@ def grid(start_module_site, tmp_path_factory, postgres):
         server |= {"owners": ["dave"], "registrars": members}
         resources = {
             "data": data.settings["resources"]["data"] | {"writers": members},
+            "tree": dict.fromkeys(("url", "write_url"), f"files:{tree}") | {"readers": ["bob"], "writers": ["alice"]},
             "all": {"federates": {"data": url + addresses.factory("data")}, "readers": members},
         }
         remotes = {
@@ -320,6 +325,31 @@ def test_streams_by_a_link(grid, door, who):
 
     tried = one_call_for_each_private_service(grid, who)
     assert_each_is_refused(grid, [(call, attempt) for call in tried for attempt in attempts(call)])
+
+
+@pytest.mark.parametrize("server", ["holder", "peer"])
+def test_files(grid, server, tmp_path):
+    """Bob may only read them."""
+    factory = getattr(grid, server).own_url + addresses.factory("tree")
+    for name in ("carol", "anonymous", "dave"):
+        assert is_refused(partial(gds.Files, factory, token=grid.users[name].token))
+    writes = {
+        "writeFile": lambda files: files.put(io.BytesIO(), "b"),
+        "writeFiles": lambda files: files.put(tmp_path, "b"),
+        "moveFile": lambda files: files.mv("a", "b"),
+        "copyFile": lambda files: files.cp("a", "b"),
+        "removeFile": lambda files: files.rm("a"),
+    }
+    (making := gds.Document()).make_directory("b")
+    known = {it.element for it in plugins.load_all("activities") if it.needs is TreeResource and it.writes}
+    assert known == {*writes, "makeDirectory"}
+    with (
+        gds.Files(factory, token=(token := grid.users["bob"].token)) as files,
+        gds.connect(factory, token=token) as raw,
+    ):
+        assert all(is_refused(write, files) for write in writes.values())
+        assert is_refused(raw.perform, making)
+        assert [(entry.path, b"".join(files.read(entry.path))) for entry in files.ls()] == [("a", b"secret")]
 
 
 def by_http(http, method, url, call, **options):

@@ -94,6 +94,7 @@ def with_every_option():
     d.list_directory("p", recursive=True, tags=True, format="jsonl")
     conditions = {"replace": True, "if_match": "t", "needs_parent": True}
     d.write_file("p", d.read_file(data, offset=1, length=2, if_match="t"), modified=datetime.now(UTC), **conditions)
+    d.write_files("p", d.read_files({"p": "t", "q": None}), replace=True)
     d.make_directory("p", needs_parent=True)
     d.move_file("p", "q", **conditions)
     d.copy_file("p", "q", **conditions)

@@ -65,6 +65,10 @@ SAMPLES = {
         {"written": b'<writtenFile path="notes/2003/river.txt" bytes="10"/>'},
         BEFORE | {"notes/2003": None, "notes/2003/river.txt": b"Two newts."},
     ),
+    "archive.xml": (
+        {"unpack": b'<writtenFiles path="backup" files="1" bytes="7"/>'},
+        BEFORE | {"backup": None} | {f"backup/{path}": data for path, data in BEFORE.items()},
+    ),
     "rearrange.xml": (
         {
             "move": b'<movedFile path="notes" to="old"/>',

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from pathlib import Path
 from typing import Literal
 
 import click
 
-from gds.cli.commands.arguments import FORMATS, Commands, ca_option, choice, refuse_unknown_options, site_argument
+from gds.cli.commands.arguments import FORMATS, PATH, Commands, ca_option, choice, refuse_unknown_options, site_argument
 
 app = Commands()
 
@@ -39,6 +40,9 @@ _TABLE_MODES = choice("append", "upsert", "replace")
 @_every_option
 @_time_zone_option
 @click.option("--to", multiple=True, metavar="RECIPIENT", help="A URL, a mail address, a factory or a consumption.")
+@click.option(
+    "--output", "-o", type=PATH, metavar="FOLDER", help="A folder of yours that gets a file for each delivery."
+)
 @click.option("--into", metavar="TABLE", help="The table of a factory in --to.")
 @click.option("--mode", type=_TABLE_MODES, help="How that table takes all rows.")
 @click.option("--format", type=FORMATS, help="Of files, mail or the output.")
@@ -60,6 +64,7 @@ def subscribe(
     every: str | None,
     time_zone: str | None,
     to: Sequence[str],
+    output: Path | None,
     into: str | None,
     mode: str | None,
     format: str | None,
@@ -67,20 +72,25 @@ def subscribe(
     name: str | None,
     wait: bool,
 ) -> None:
-    """Have rows sent whenever they change, or on a schedule. Without --to, print them until interrupted."""
+    """Have rows sent whenever they change, or on a schedule. Without --to or -o, print them until interrupted."""
     from gds.cli import schedules
-    from gds.cli.subscribe import Recipients, SubscribedRows, follow, send
+    from gds.cli.subscribe import FolderOutput, Recipients, SubscribedRows, collect, follow, send
 
     refuse_unknown_options([factory, sql or ""])
     if [sql, table, publication].count(None) != 2:
         raise click.BadParameter("give one of SQL, --table and --publication")
-    if not to and (into or mode or wait):
+    if to and output:
+        raise click.BadParameter("give only one of --to and --output")
+    if not to and (into or mode or (wait and not output)):
         raise click.BadParameter("--into, --mode and --wait need a recipient: give --to")
     rows = SubscribedRows(factory, sql, table, publication, where, changes, key, name)
     schedule = schedules.schedule(at, cron, on_change, every, time_zone)
     if to:
         recipients = Recipients(to, into, mode, format, status_only)
         send(rows, schedule, recipients, wait)
+    elif output:
+        typed = {"at": at, "cron": cron, "on_change": on_change, "every": every, "time_zone": time_zone}
+        collect(rows, schedule, FolderOutput(output, format or "csv", status_only, typed), wait)
     else:
         follow(rows, schedule, format, status_only)
 

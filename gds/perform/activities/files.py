@@ -39,6 +39,19 @@ def _replacing(name: str, more: str = "") -> str:
         </xsd:element>"""
 
 
+def matching(
+    files: TreeView, path: FilePath, tag: str | None, cancellation: Cancellation, is_folder: bool | None = None
+) -> FileInfo:
+    """What is at the path. With the tag of an `ifMatch`, it must be a file that has it."""
+    if tag is None:
+        return files.stat(path, cancellation, is_folder=is_folder)
+    if (file := files.find(path, cancellation)) and not file.is_folder and file.tag == tag:
+        return file
+    raise PreconditionFailed(
+        f"'{format_path(path)}' has been changed or removed since its tag was read.", subcode=Subcode.CHANGED
+    )
+
+
 class FileActivity(Activity):
     """An activity with a `path`."""
 
@@ -67,16 +80,6 @@ class FileActivity(Activity):
         if not (path := parse_path(text)) and not self._takes_root:
             raise BadDocument("The path names no file.")
         return check_xml_names(path) if self._is_xml else path
-
-    def _matching(
-        self, files: TreeView, path: FilePath, cancellation: Cancellation, is_folder: bool | None = None
-    ) -> FileInfo:
-        """What is at the path, if it meets the `ifMatch`."""
-        if self._tag is None:
-            return files.stat(path, cancellation, is_folder=is_folder)
-        if (file := files.find(path, cancellation)) and not file.is_folder and file.tag == self._tag:
-            return file
-        raise PreconditionFailed(f"'{format_path(path)}' no longer has the tag in ifMatch.", subcode=Subcode.CHANGED)
 
     def _make_parents(self, files: TreeTransaction, path: FilePath, cancellation: Cancellation) -> None:
         if not self._needs_parent:
@@ -149,7 +152,7 @@ class ReadFile(FileActivity):
 
     def run(self, context: Context) -> None:
         with context.turn() as files:
-            file = self._matching(files, self._path.read(context), context.cancellation, is_folder=False)
+            file = matching(files, self._path.read(context), self._tag, context.cancellation, is_folder=False)
             if self._offset > (file.size or 0):
                 raise BadInput(f"'{format_path(file.path)}' has {file.size} bytes, so the range starts past its end.")
             if self._tag is None:
@@ -191,7 +194,7 @@ class WriteFile(FileActivity):
         with context.turn() as files, checking_contents(self.scope, cancellation) as checked:
             path = self._path.read(context)
             if self._tag is not None:
-                self._matching(files, path, cancellation)
+                matching(files, path, self._tag, cancellation)
             self._make_parents(files, path, cancellation)
             chunks = checked(path, context.read(self._link) if self._link else [self._written])
             size = files.write(path, chunks, self._replaces, cancellation, modified=self._modified, tag=self._tag)
@@ -225,7 +228,7 @@ class _Relocation(FileActivity):
     def run(self, context: Context) -> None:
         cancellation = context.cancellation
         with context.turn() as files:
-            entry, to = self._matching(files, self._path.read(context), cancellation), self._to.read(context)
+            entry, to = matching(files, self._path.read(context), self._tag, cancellation), self._to.read(context)
             if self._is_xml and not entry.is_folder:
                 check_is_document(to, lambda: next(files.read_version(entry, cancellation)))
             self._make_parents(files, to, cancellation)
@@ -256,7 +259,7 @@ class RemoveFile(FileActivity):
 
     def run(self, context: Context) -> None:
         with context.turn() as files:
-            entry = self._matching(files, self._path.read(context), context.cancellation)
+            entry = matching(files, self._path.read(context), self._tag, context.cancellation)
             if entry.is_folder and not self._is_recursive and next(files.list(entry.path, context.cancellation), None):
                 raise BadInput(
                     f"The {files.nouns.folder} '{format_path(entry.path)}' is not empty.",

@@ -85,9 +85,8 @@ class TreeTransaction(TreeView):
     def find(self, path: FilePath, cancellation: Cancellation) -> FileInfo | None:
         if change := self.changes.get(path):
             return None if change.removes else change.entry
-        if (parent := self.changes.get(path[:-1])) and parent.is_new:
-            return None
-        return self._base.find(path, cancellation)
+        # Below a path that has changed, all that there is has a change of its own.
+        return None if path[:-1] in self.changes else self._base.find(path, cancellation)
 
     def walk(
         self, folder: FilePath, deep: bool, cancellation: Cancellation, *, detailed: bool = False
@@ -135,6 +134,13 @@ class TreeTransaction(TreeView):
             if not self.find(path[:depth], cancellation):
                 self._check_parent(path[:depth], cancellation)
                 self._change(TreeChange(FileInfo(path[:depth], True, None, time.time())))
+
+    def ensure_folder(self, path: FilePath, cancellation: Cancellation) -> None:
+        """Make the folder, and those above it, unless it is there."""
+        if not ((entry := self.find(path, cancellation)) and entry.is_folder):
+            self.make_folders_above(path, cancellation)
+            self._check_free(path, cancellation, None)
+            self._change(TreeChange(FileInfo(path, True, None, time.time())))
 
     def write(
         self,

@@ -49,10 +49,8 @@ class DeliveryFile:
         return "application/json" if self.is_status else self._format.media_type
 
     def file_name(self, delivery: Delivery) -> str:
-        """It holds nothing that differs between attempts, and names sort as their deliveries were published."""
         suffix = ".json" if self.is_status else suffixes.for_format(self.row_format)
-        kind = "" if not delivery.has_changes else ".whole" if delivery.is_whole else ".changes"
-        return f"{delivery.number:010}-{delivery.id}{kind}{suffix}"
+        return suffixes.delivery_name(delivery.number, delivery.id, delivery.has_changes, delivery.is_whole) + suffix
 
     @contextmanager
     def chunks(self, delivery: Delivery, spool: Spool) -> Iterator[Iterator[bytes]]:
