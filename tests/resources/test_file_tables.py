@@ -230,9 +230,22 @@ def test_a_query_sees_its_own_transaction_and_nobody_else_does(site, session):
         rows(other, 'select * from "new.csv"')
 
 
+@pytest.mark.parametrize("name", ["counted.csv", "counted.parquet"])
+def test_an_estimate_has_the_rows_that_a_query_has_counted(session, root, name):
+    (root / "counted.csv").write_text(FROGS_CSV)
+    pq.write_table(FROGS, root / "counted.parquet")
+    sql = f'select name from "{name}"'
+    rows(session, f"{sql} limit 1")
+    assert session.estimate(sql).rows is None
+    rows(session, f'select max(id) from "{name}"')
+    assert [session.estimate(f"{sql} {end}").rows for end in ("", "limit 1", "where id = 1")] == [2, 1, None]
+    assert f"{(root / name).stat().st_size} bytes, 2 rows" in session.estimate(f"{sql} where id = 1").plan
+
+
 def test_sql_cannot_write_to_a_folder(session):
     offered = {name.text for name in session.service_data("activitiesSupported")}
     assert {name for name in offered if name.startswith(("sql", "relational"))} == {
+        "sqlEstimate",
         "sqlQueryStatement",
         "sqlResultsToXML",
     }

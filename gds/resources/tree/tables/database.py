@@ -17,6 +17,7 @@ from gds.errors import LimitExceeded, SqlError, TimeLimitExceeded
 from gds.resources.base import Origin, QueryHost
 from gds.resources.duckdb import process
 from gds.resources.duckdb.names import folded
+from gds.resources.duckdb.query import DuckDbQuery
 from gds.resources.duckdb.sql import query_of
 from gds.resources.duckdb.tables import StagedFiles
 from gds.resources.relational import Parameter
@@ -30,7 +31,7 @@ from gds.rows import Column, Rows, RowWriter, copy, schema_of
 from gds.rows.files import RowsFileWriter
 from gds.rows.formats.base import Format
 from gds.rows.formats.reading.row_groups import ANY_ROW, Condition
-from gds.soap.catalog import Table
+from gds.soap.catalog import Estimate, Table
 
 _MOST_TABLES = 100
 
@@ -69,8 +70,7 @@ class FileTables:
     ) -> None:
         query, reader = query_of(statement, parameters), self._reader(files, cancellation)
         with self.host.quotas.semaphore("file_queries").held(self.user, cancellation), self.host.scratch() as folder:
-            with self._process(folder, cancellation) as duckdb:
-                outline = jobs.Outline(**duckdb.json_answer(jobs.FindOutline(query)))
+            outline = self._outline(query, folder, cancellation)
             tables = _find_tables(files, outline, cancellation)
             if outline.is_plain:
                 (table,) = tables.values()
@@ -81,6 +81,31 @@ class FileTables:
             job = jobs.RunQuery(scans, staging.size // (staging.rows + 1) + 1, query)
             with self._process(folder, cancellation, staging.size) as duckdb, duckdb.answer(job) as rows:
                 copy(rows, to, cancellation.check)
+
+    def estimate(
+        self, files: DataFiles, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation
+    ) -> Estimate:
+        """From what earlier queries have found. It reads no file."""
+        with self.host.quotas.semaphore("file_queries").held(self.user, cancellation), self.host.scratch() as folder:
+            outline = self._outline(query_of(statement, parameters), folder, cancellation)
+        steps, rows = [], None
+        for name, table in _find_tables(files, outline, cancellation).items():
+            known = (self.descriptions.get(file, table.options) for file in table.files)
+            counts = [count for description in known if description and (count := description.row_count) is not None]
+            rows = sum(counts) if len(counts) == len(table.files) else None
+            size = f"{len(table.files)} file(s), {sum(file.size or 0 for file in table.files)} bytes"
+            facts = "the list of files" if table.files == [source.ROOT] else size
+            steps.append(f"Read {quote_name(name)}: {facts}" + ("" if rows is None else f", {rows} rows"))
+        plan = "\n".join(steps)
+        if not outline.is_plain:
+            return Estimate(plan=plan, note="The rows are known only for a query that just selects columns.")
+        if rows is None:
+            return Estimate(plan=plan, note="The rows of a file are known once a query has read all of it.")
+        return Estimate(rows if outline.limit is None else min(rows, outline.limit), plan=plan)
+
+    def _outline(self, query: DuckDbQuery, folder: Path, cancellation: Cancellation) -> jobs.Outline:
+        with self._process(folder, cancellation) as duckdb:
+            return jobs.Outline(**duckdb.json_answer(jobs.FindOutline(query)))
 
     def _reader(self, files: DataFiles, cancellation: Cancellation) -> FileReader:
         slots, origin = DecoderSlots(self.host.quotas, self.user, cancellation), self.origin

@@ -54,6 +54,8 @@ class Description:
     problem: str | None = None
     # Of a workbook that has several with data.
     sheets: tuple[str, ...] = ()
+    # Known once a query has read all of them.
+    row_count: int | None = None
 
     def size(self, file: FileInfo) -> int:
         """In columns, of which one with a long full name counts as several."""
@@ -138,14 +140,26 @@ class FileReader:
             positions = {column.name: index for index, column in enumerate(columns) if column.name in used}
             scan = columnar.ParquetScan(positions, {folded(name): name for name in used}, condition)
             with self._decoded(file, scan=scan) as (_, rows):
-                yield columns, rows
+                yield columns, self._counted(file, rows) if condition == ANY_ROW else rows
         else:
             with self._decoded(file) as (description, rows):
-                self.remember(file, description)
+                self.remember(file, replace(description, row_count=(self.known(file) or description).row_count))
+                rows = self._counted(file, rows)
                 if _is_slow_to_decode(file):
                     batches = self.descriptions.rows.keeping((file.path, self.options), file, rows.batches, self.spool)
                     rows = replace(rows, batches=batches)
                 yield description.columns, rows
+
+    def _counted(self, file: FileInfo, rows: Rows) -> Rows:
+        def batches() -> Iterator[pa.RecordBatch]:
+            count = 0
+            for batch in rows.batches:
+                count += len(batch)
+                yield batch
+            if known := self.known(file):
+                self.remember(file, replace(known, row_count=count))
+
+        return replace(rows, batches=batches())
 
     def _kept(self, file: FileInfo) -> Rows | None:
         if not ((known := self.known(file)) and known.is_exact):

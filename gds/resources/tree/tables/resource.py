@@ -21,7 +21,7 @@ from gds.resources.tree.store import FileResource
 from gds.resources.tree.tables.database import FileTables
 from gds.resources.tree.transaction import TreeTransaction
 from gds.rows import RowWriter
-from gds.soap.catalog import Table
+from gds.soap.catalog import Estimate, Table
 
 
 class QueriedFiles(FileResource):
@@ -48,6 +48,9 @@ class QueriedFiles(FileResource):
     ) -> None:
         self._tables.query(self, statement, parameters, to, cancellation)
 
+    def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
+        return self._tables.estimate(self, statement, parameters, cancellation)
+
     def begin(self, cancellation: Cancellation) -> TreeTransaction:
         transaction = _QueriedTransaction(self, self.origin, self._tree, self._commit)
         transaction.file_tables = self._tables
@@ -67,6 +70,9 @@ class _QueriedTransaction(TreeTransaction):
         self, statement: Statement, parameters: Sequence[Parameter], to: RowWriter, cancellation: Cancellation
     ) -> None:
         self.file_tables.query(self, statement, parameters, to, cancellation)
+
+    def estimate(self, statement: Statement, parameters: Sequence[Parameter], cancellation: Cancellation) -> Estimate:
+        return self.file_tables.estimate(self, statement, parameters, cancellation)
 
 
 def _own_host(origin: Origin) -> QueryHost:
