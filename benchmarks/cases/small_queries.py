@@ -14,6 +14,7 @@ from benchmarks import callers
 from benchmarks.datasette import datasette, sqlite_file
 from benchmarks.measuring import Disagreement, Figure, Side, Target
 from benchmarks.stage import Site, Stage
+from gds.soap.data_addresses import query_url
 from tests import calls
 
 CLIENTS = 8
@@ -30,19 +31,22 @@ def figures(stage: Stage) -> Iterator[Figure]:
         with stage.site(f"sqlite:///{file}") as site, datasette(file) as served, ExitStack() as stack:
             sessions = [stack.enter_context(site.session()) for _ in keys]
             posts = [[_perform(site, it, key) for key in own] for it, own in zip(sessions, keys, strict=True)]
-            ours = _load(stage, urlsplit(site.factory).port or 0, posts, site.process)
+            port = urlsplit(site.factory).port or 0
+            by_soap = _load(stage, port, posts, site.process)
+            by_address = _load(stage, port, [[_by_address(site, key) for key in own] for own in keys], site.process)
             # Datasette has two ways to give a row, and the quicker one counts.
             url = urlsplit(served.url)
             forms = [[[_get(url.path + form(key)) for key in own] for own in keys] for form in (_row_page, _query_page)]
             peers = (_load(stage, url.port or 0, gets, served.process) for gets in forms)
             peer = min(peers, key=lambda it: it.run().seconds)
-            with stage.outputs(ours, peer) as outputs:
-                own, theirs = ([it for client in json.loads(path.read_text()) for it in client] for path in outputs)
-            rows = list(map(_rows_in, own))
-            if rows != list(map(json.loads, theirs)) or [row["id"] for (row,) in rows] != every:
+            with stage.outputs(by_soap, by_address, peer) as outputs:
+                soap, *plain = ([it for client in json.loads(path.read_text()) for it in client] for path in outputs)
+            rows = list(map(_rows_in, soap))
+            if any(rows != list(map(json.loads, it)) for it in plain) or [row["id"] for (row,) in rows] != every:
                 raise Disagreement("The rows differ.")
-            work = f"{len(every):,} primary-key queries as JSON, {CLIENTS} clients"
-            yield stage.measure(work, "Datasette's JSON", shape, ours, peer, Target(1))
+            for how, ours, most in (("as JSON", by_soap, 1), ("by plain address", by_address, 0.67)):
+                work = f"{len(every):,} primary-key queries {how}, {CLIENTS} clients"
+                yield stage.measure(work, "Datasette's JSON", shape, ours, peer, Target(most))
 
 
 def _load(stage: Stage, port: int, requests: list[list[str]], server: int) -> Side:
@@ -57,8 +61,12 @@ def _perform(site: Site, session: str, key: int) -> str:
     return f"POST {urlsplit(session).path} HTTP/1.1\r\nHost: 127.0.0.1\r\n{headers}\r\n\r\n{message}"
 
 
-def _get(page: str) -> str:
-    return f"GET {page} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
+def _by_address(site: Site, key: int) -> str:
+    return _get(query_url("", "data", "json", f"{_BY_KEY}?", [str(key)]), f"Authorization: Bearer {site.token}\r\n")
+
+
+def _get(page: str, headers: str = "") -> str:
+    return f"GET {page} HTTP/1.1\r\nHost: 127.0.0.1\r\n{headers}\r\n"
 
 
 def _row_page(key: int) -> str:

@@ -16,11 +16,15 @@ _MOST_CHARACTERS = 8192
 
 
 class PlanCache:
-    """Plans of one activity that are not running, by their session, their caller and their document's shape."""
+    """Plans of one activity that are not running, by their session, their caller and their document's shape.
+
+    A key can have several, because a caller with no session may run several such requests at once.
+    """
 
     def __init__(self, activities: Iterable[type[Activity]]) -> None:
         self._variable = {kind.element: texts for kind in activities if (texts := vars(kind).get("variable_texts"))}
-        self._plans: dict[Hashable, Plan] = {}
+        self._plans: dict[Hashable, list[Plan]] = {}
+        self._count = 0
         self._changing = threading.Lock()
 
     def shape_of(self, root: Element) -> Hashable | None:
@@ -47,7 +51,7 @@ class PlanCache:
     def take(self, key: Hashable, root: Element) -> Plan | None:
         """The plan, for the document `root`. Nobody else has it until it is put back."""
         with self._changing:
-            plan = self._plans.pop(key, None)
+            plan = self._pop(key) if key in self._plans else None
         # Planning anew says where an error is.
         with suppress(GdsError):
             if plan:
@@ -63,6 +67,15 @@ class PlanCache:
         """Its request has ended."""
         plan.document = plan.holder = None
         with self._changing:
-            self._plans[plan.cache_key] = plan
-            if len(self._plans) > _MOST_PLANS:
-                del self._plans[next(iter(self._plans))]
+            # The key that was used last goes to the end.
+            self._plans[plan.cache_key] = [*self._plans.pop(plan.cache_key, ()), plan]
+            self._count += 1
+            if self._count > _MOST_PLANS:
+                self._pop(next(iter(self._plans)))
+
+    def _pop(self, key: Hashable) -> Plan:
+        plan = self._plans[key].pop()
+        self._count -= 1
+        if not self._plans[key]:
+            del self._plans[key]
+        return plan
