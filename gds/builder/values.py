@@ -130,7 +130,7 @@ def if_imported(library: str) -> Any:
 
 def _plain(value: Any, position: int) -> object:
     """A scalar of NumPy or pandas as Python's own."""
-    if type(value) in (int, str):
+    if type(value) in (int, str, Untyped):
         return value
     numpy, pandas = if_imported("numpy"), if_imported("pandas")
     if pandas and (value is pandas.NA or value is pandas.NaT):

@@ -18,6 +18,7 @@ _MALLOC_SETTINGS = {
     _M_TRIM_THRESHOLD: 16 << 20,
 }
 _SECONDS_BETWEEN_TRIMS = 3
+_OBJECTS_BETWEEN_COLLECTIONS = 5000
 # httpx, Mako and httpcore import these if they can, and work without them. The first two would bring Pygments.
 _UNUSED_MODULES = ("httpx._main", "mako.ext.pygmentplugin", "trio")
 
@@ -28,6 +29,8 @@ def configure() -> None:
     Each allocator gets one arena. By default a thread has its own, where what it frees is of no use to the others,
     and the batches of one reply are encoded on whichever thread is free.
     """
+    # The usual 700 are fewer than a few small requests hold at once, so each would be searched while it is in use.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # NumPy would start a thread for each core, for linear algebra that we never ask of it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for module in _UNUSED_MODULES:

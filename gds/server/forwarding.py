@@ -223,7 +223,7 @@ class Forwarder:
 
     async def _counted(self, path: str, answer: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         """So that a drain waits for the call."""
-        if not isinstance(service := self._container.find_local(path), Instance):
+        if not (service := self._container.find_local(path)):
             await answer(scope, receive, send)
             return
         service.calls += 1

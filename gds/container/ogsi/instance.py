@@ -54,9 +54,6 @@ class Instance(GridService):
     created = 0.0
     # One with files stays with its maker. One that is nothing but its row can be served by every server at once.
     held_by: Literal["any server", "its maker", "every server"] = "any server"
-    # The calls to it that are under way, and when the last one ended, by the monotonic clock.
-    calls = 0
-    last_called = 0.0
 
     def __init__(self, parent: Parent, path: str) -> None:
         super().__init__(parent.container, path)

@@ -104,6 +104,9 @@ class GridService:
 
     window = TerminationWindow()
     factory: "GridService | None" = None
+    # The calls to it that are under way, and when the last one ended, by the monotonic clock.
+    calls = 0
+    last_called = 0.0
 
     def __init__(self, host: Host, path: str) -> None:
         self.host = host

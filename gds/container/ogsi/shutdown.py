@@ -28,7 +28,7 @@ def drain(container: Container, seconds: float, is_interrupted: Callable[[float]
         # Calls alone do not prolong the lingering, or a client that polls would keep the server up.
         staying = {root for root in roots if in_use.get(root, 0) > now - _LINGERING_SECONDS}
         staying |= {instance.root for instance in held if instance.calls}
-        if not (staying or any(service.is_busy for service in container.deployed.copy().values())):
+        if not (staying or any(service.is_busy or service.calls for service in container.deployed.copy().values())):
             container.drains_until = deadline if container.state.is_shared else 0
             return
         with suppress(GdsError):
