@@ -26,6 +26,15 @@ Steps = Generator[None, None, T]
 _SECONDS_OF_LIFE = 2
 
 
+def without_pauses(steps: Steps[T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+
 class Task:
     """Work that was handed to a thread. If it raises anything but a GdsError, that is logged."""
 

@@ -86,7 +86,7 @@ class Edge:
         try:
             if route.identifies_caller:
                 request.identify()
-            response = route.answer(request)
+            response = yield from route.answer_in_steps(request)
             if response.status in (401, 403) and not request.call.refusal:
                 request.call.refusal = NotPermitted(f"The request was refused with status {response.status}.")
             compression = Compression(request, self._site.settings.server)

@@ -15,6 +15,7 @@ from gds.container.access.caller import Caller
 from gds.container.calls import peers
 from gds.container.ogsi.service import StreamedReply
 from gds.container.site import Site
+from gds.core.threads import Steps
 from gds.errors import GdsError
 from gds.markup import Element
 from gds.server.identity import ConnectionFacts, identify
@@ -181,6 +182,11 @@ class Route:
 
     def answer(self, request: Request) -> Response:
         raise NotImplementedError
+
+    def answer_in_steps(self, request: Request) -> Steps[Response]:
+        """A route with many small requests can pause between its steps. See `gds.server.calling.CallScheduler`."""
+        yield from ()
+        return self.answer(request)
 
     def failure(self, request: Request, error: GdsError) -> Response:
         """The response to an error, with `bytes` as its body."""

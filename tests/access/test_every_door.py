@@ -30,6 +30,7 @@ from gds.errors import NotAuthenticated, NotPermitted
 from gds.resources.tree.store import TreeResource
 from gds.services.federation.session import evaluations
 from gds.soap import addresses
+from gds.soap.data_addresses import query_url, request_url, table_url
 from tests import calls
 from tests.notification.sinks import sink_server
 from tests.servers.programs import eventually, free_port
@@ -376,6 +377,25 @@ def test_plain_stream_urls(grid, server, who):
         for method, body in (("GET", None), ("PUT", b"n\n1\n"))
     ]
     assert_each_is_refused(grid, attempts)
+
+
+@pytest.mark.parametrize("who", WRONG_USERS)
+@pytest.mark.parametrize("server", ["holder", "peer"])
+def test_plain_addresses_of_rows(grid, server, who):
+    site, user = getattr(grid, server).own_url, grid.users[{"another user": "carol", "revoked": "dave"}.get(who, who)]
+    tables = {"data": "t", "all": "data.t"}
+    readable = [query_url(site, name, "json", "select 1") for name in (*tables, "tree")]
+    readable += [table_url(site, name, "csv", table) for name, table in tables.items()]
+    for url in readable:
+        assert grid.http.get(url, headers=calls.bearer(grid.users["bob"].token), timeout=30).ok
+    tried = [Call(user, url, method) for url in readable for method in ("GET", "HEAD", "POST", "PUT", "DELETE")]
+    tried += [Call(user, request_url(site, "data", "csv", "any"), method) for method in ("GET", "POST")]
+
+    def attempt(call):
+        reply = grid.http.request(call.operation, call.service, headers=calls.bearer(user.token), timeout=30)
+        return reply.status_code in (401, 403)
+
+    assert_each_is_refused(grid, [(call, partial(attempt, call)) for call in tried])
 
 
 @pytest.mark.parametrize("who", WRONG_USERS)

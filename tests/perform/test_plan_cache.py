@@ -6,8 +6,10 @@ import re
 import pytest
 import requests
 
+from gds.container.access.caller import Caller
 from gds.perform import engine
 from gds.perform.plan_cache import PlanCache
+from gds.services.session.sessionless import ResourceAccess
 from tests import calls
 
 NIL = 'xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:nil="true"'
@@ -84,3 +86,11 @@ def test_a_long_query_is_not_kept(start_site, planned):
 def test_a_misplaced_document_to_store_is_refused_like_any_invalid_one(start_site, node):
     reply = requests.post(calls.create(start_site().factory), message(f"<createResource>{node}</createResource>", ""))
     assert "bad-document" in reply.text
+
+
+def test_requests_that_run_at_once_without_a_session_each_keep_a_plan(start_site, planned):
+    access = ResourceAccess.open(start_site().site.container, "frogGenome", Caller(), "/data/frogGenome")
+    for _ in range(3):
+        replies = [access.stream(calls.document(calls.query("select ? as n", str(n))).encode()) for n in range(2)]
+        assert [b"".join(reply.chunks) for reply in replies] == [b"n\n0\n", b"n\n1\n"]
+    assert len(planned) == 2

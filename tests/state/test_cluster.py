@@ -343,6 +343,18 @@ def test_a_draining_server_hands_over_and_finishes_both_its_own_streams_and_thos
     assert (calls.status(own), entries(site.b)) == ("COMPLETED", listed)
 
 
+def test_a_draining_server_finishes_the_reply_of_a_plain_address_and_passes_new_ones_on(site):
+    (sql, expected), address = numbers(300_000), f"{site.a.url}/data/data.csv"
+    with requests.get(address, {"sql": sql}, headers={"Accept-Encoding": "identity"}, stream=True) as running:
+        site.a.process.terminate()
+        eventually(lambda: site.execute("select 1 from servers where is_draining"))
+        eventually(lambda: requests.post(address, {"sql": "select 1 as n"}).text == "n\n1\n")
+        with pytest.raises(subprocess.TimeoutExpired):
+            site.a.process.wait(2.5)
+        assert running.content == expected
+    assert site.a.process.wait(20) == 0
+
+
 def test_servers_with_their_own_tls_trust_each_others_certificate(postgres, tmp_path, sample):
     tls, url = certificates(tmp_path), "https://data.example.org"
     shared = {"port": 0, "state_url": postgres.url(postgres.create_database(), "postgres"), "public_url": url}

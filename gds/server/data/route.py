@@ -5,6 +5,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from gds.container.access.caller import Caller
 from gds.container.ogsi.container import Container
+from gds.core.threads import Steps
 from gds.errors import GdsError, LimitExceeded, NotPermitted, SiteBusy, TimeLimitExceeded
 from gds.perform.quotas import READ_QUOTA, ReadQuota
 from gds.resources.tree.store import TreeResource
@@ -29,12 +30,15 @@ class DataRoute(Route):
     # Not until the guard has passed, so that another site's page learns nothing, and causes no prompt for a password.
     identifies_caller = False
 
-    def respond(self, request: Request, caller: Caller) -> Response:
+    def respond(self, request: Request, caller: Caller) -> Response | Steps[Response]:
         raise NotImplementedError
 
-    def answer(self, request: Request) -> Response:
+    def answer_in_steps(self, request: Request) -> Steps[Response]:
         refuse_other_sites(request)
-        return self.respond(request, request.identify())
+        caller = request.identify()
+        yield
+        response = self.respond(request, caller)
+        return response if isinstance(response, Response) else (yield from response)
 
     def access_to(self, request: Request, resource: str) -> ResourceAccess:
         return ResourceAccess.open(self.container, resource, request.caller, f"{DATA}/{resource}")

@@ -7,6 +7,7 @@ from functools import partial
 
 from gds.builder.suffixes import WRITTEN
 from gds.container.access.caller import Caller
+from gds.core.threads import Steps
 from gds.errors import BadMessage, GdsError, NotFound, NotPermitted, nearest
 from gds.perform.activity import Output
 from gds.perform.plan import Plan
@@ -51,7 +52,7 @@ class RowsRoute(DataRoute):
     def matches(self, request: Request) -> bool:
         return request.path.startswith(f"{DATA}/") and request.path != f"{DATA}/"
 
-    def respond(self, request: Request, caller: Caller) -> Response:
+    def respond(self, request: Request, caller: Caller) -> Steps[Response]:
         access, is_query = self.access_to(request, resource_in(request)), is_query_address(request)
         allowed = ("GET", "HEAD", "POST") if is_query else ("GET", "HEAD")
         if request.method not in allowed:
@@ -75,12 +76,13 @@ class RowsRoute(DataRoute):
             selections.refuse_others((name for name, _ in fields), [AS_TEXT])
             selection = WholeTable([*parents[1:], name])
         as_text = selections.only_value(fields, AS_TEXT)
-        return rows_response(access, selection, suffix, as_text, is_head=request.method == "HEAD")
+        yield
+        return (yield from rows_response(access, selection, suffix, as_text, is_head=request.method == "HEAD"))
 
 
 def rows_response(
     access: ResourceAccess, selection: Selection, suffix: str, as_text: str | None = None, *, is_head: bool = False
-) -> Response:
+) -> Steps[Response]:
     """The rows in the format of that suffix. For HEAD, the request is checked but not run."""
     if not (media_type := MEDIA_TYPES.get(suffix)):
         raise NotFound(f"There is no format '{suffix}'.", hint=f"Choose from: {', '.join(_FORMATS)}.")
@@ -92,7 +94,9 @@ def rows_response(
         access.check(document, choose)
         # In the place of a length, which would be taken for that of the rows.
         return Response(b"", media_type=media_type, headers=[*headers, ("Transfer-Encoding", "chunked")])
-    reply = replace(access.stream(document, choose), media_type=media_type)
+    reply = yield from access.stream_in_steps(document, choose)
+    if reply.media_type != media_type:
+        reply = replace(reply, media_type=media_type)
     return Response(reply, headers=headers, cut_mark=_CUT_MARKS.get(suffix))
 
 
@@ -105,7 +109,8 @@ def _output(suffix: str, as_text: str | None, plan: Plan) -> Output:
             )
     output = only_output(plan)
     if output.format and suffix in _FORMATS:
-        return replace(output, format=_FORMATS[suffix], options=WriteOptions(as_text or output.options.as_text))
+        options = WriteOptions(as_text or output.options.as_text)
+        return Output(output.name, output.line, format=_FORMATS[suffix], options=options)
     if output.format:
         raise NotFound(f"The result is rows, which have no format '{suffix}'.", hint=nearest(suffix, _FORMATS))
     if suffix not in (BYTES, "xml"):

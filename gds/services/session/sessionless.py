@@ -6,7 +6,6 @@ come their rights, logins, limits, queue and quotas.
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from gds.container.access.caller import Caller
 from gds.container.calls.link import record_refusal
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.service import StreamedReply
+from gds.core.threads import Steps, without_pauses
 from gds.errors import BadDocument, GdsError, NotFound, ServerRestarted, nearest, to_public_error
 from gds.perform.activity import Output, Scope
 from gds.perform.engine import Engine
@@ -140,8 +140,13 @@ class ResourceAccess:
 
     def stream(self, document: Document | bytes, choose: ChooseOutput | None = None) -> StreamedReply:
         """The document's one result, as a route's response. The request ends only if that is read or abandoned."""
+        return without_pauses(self.stream_in_steps(document, choose))
+
+    def stream_in_steps(self, document: Document | bytes, choose: ChooseOutput | None = None) -> Steps[StreamedReply]:
+        yield
         with self._preparing(document) as plan:
             output = (choose or only_output)(plan)
+            yield
             run = self._requests.admit(plan, self._check)
         if not plan.only_answers:
             run.start()
@@ -162,7 +167,7 @@ class ResourceAccess:
         if work := reply.pending:
             timer.add(work.start, time.monotonic() + _UNSUPERVISED_SECONDS)
             try:
-                deque(work.run_inline(), maxlen=0)
+                without_pauses(work.run_inline())
             finally:
                 timer.drop(work.start)
         return b"".join(reply.chunks)
