@@ -20,7 +20,7 @@ from gds.perform.pipes import Pipe, PipeGroup
 from gds.perform.plan import Plan
 from gds.perform.quotas import ReadQuota
 from gds.perform.transactions import RequestTransaction
-from gds.rows import Column, Rows, Unbatched, batched
+from gds.rows import Column, RowCounter, Rows, Unbatched, batched
 from gds.rows.batches import CsvBlock
 from gds.rows.formats import compression
 from gds.rows.formats.base import ReadContext, detect_format
@@ -38,6 +38,13 @@ class ActivityProgress:
     finished: bool
     rows: int | None
     bytes: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class CountedInput(Input):
+    """An input whose reader wants to know of each row at once, long before a slow query has filled a batch."""
+
+    counter: RowCounter = field(default_factory=RowCounter)
 
 
 class Wiring:
@@ -293,6 +300,13 @@ class _RowWriter:
     wiring: Wiring
     output: Output
     columns: Sequence[Column] = ()
+
+    @property
+    def counter(self) -> RowCounter | None:
+        for link in self.wiring.pipes:
+            if isinstance(link, CountedInput) and link.source == self.output.name:
+                return link.counter
+        return None
 
     def begin(self, columns: Sequence[Column]) -> None:
         self.columns = columns

@@ -10,7 +10,7 @@ whose kind is not its column's is a *stray*. Plug-ins and stored files know both
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
@@ -36,6 +36,8 @@ CHANGE = "gds_change"
 
 LOOSE = loose_type()
 
+Row = TypeVar("Row")
+
 CHANGE_COLUMN = Column(CHANGE, Kind.TEXT, "text")
 
 
@@ -59,6 +61,29 @@ class RowWriter(Protocol):
     def begin(self, columns: Sequence[Column]) -> None: ...
 
     def write(self, batch: pa.RecordBatch) -> None: ...
+
+
+@dataclass
+class RowCounter:
+    """The rows that a database has given so far, with those that do not fill a batch yet."""
+
+    rows: int = 0
+
+
+def counter_of(to: RowWriter) -> RowCounter | None:
+    """A writer has a `counter` only if somebody watches it, because counting takes a step in Python for each row."""
+    return getattr(to, "counter", None)
+
+
+def counting(rows: Iterable[Row], to: RowWriter) -> Iterable[Row]:
+    """A driver's rows, on their way into batches for that writer."""
+
+    def counted(counter: RowCounter) -> Iterator[Row]:
+        for row in rows:
+            counter.rows += 1
+            yield row
+
+    return counted(counter) if (counter := counter_of(to)) else rows
 
 
 def copy(rows: Rows, to: RowWriter, check: Callable[[], None]) -> None:

@@ -16,7 +16,18 @@ from gds.perform.activity import Activity, Context, Input, Output, Scope
 from gds.resources.loading.load import Load
 from gds.resources.relational import Database, Estimates, Queries, RowRefused, Writes
 from gds.resources.sql.statement import Purpose, Statement
-from gds.rows import Column, Kind, RowWriter, Unbatched, copy, loose, schema_of, write_batches, write_unbatched
+from gds.rows import (
+    Column,
+    Kind,
+    RowWriter,
+    Unbatched,
+    copy,
+    counter_of,
+    loose,
+    schema_of,
+    write_batches,
+    write_unbatched,
+)
 from gds.rows.batches import SmallBatch
 from gds.rows.formats.webrowset import WEB_ROW_SET
 
@@ -236,6 +247,7 @@ class _Concatenation:
     def __init__(self, to: RowWriter) -> None:
         self.columns: Sequence[Column] | None = None
         self.takes_rows = True
+        self.counter = counter_of(to)
         self._to = to
         self._latest: Sequence[Column] = ()
 

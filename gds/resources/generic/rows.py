@@ -19,6 +19,7 @@ from gds.rows import (
     Column,
     Kind,
     RowWriter,
+    counting,
     loose,
     schema_of,
     too_large,
@@ -42,7 +43,7 @@ _TYPE_NAMES = {Kind.TEXT: "VARCHAR", Kind.BINARY: "VARBINARY", Kind.INSTANT: "TI
 
 
 def copy(description: Sequence[Any], rows: Iterable[Sequence[Any]], to: RowWriter, cancellation: Cancellation) -> None:
-    blocks = _blocks([str(described[0]) for described in description], rows, cancellation)
+    blocks = _blocks([str(described[0]) for described in description], counting(rows, to), cancellation)
     first = next(blocks, None)
     columns = list(map(_column, description, first or repeat(())))
     to.begin(columns)

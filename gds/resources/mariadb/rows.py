@@ -15,7 +15,17 @@ from pymysql.constants import FIELD_TYPE, FLAG
 from gds.errors import ValueDoesNotFit
 from gds.resources.mariadb import binary_rows, datetimes
 from gds.resources.mariadb.protocol import Field
-from gds.rows import BATCH_BYTES, BATCH_VALUES, LARGEST_ROW_BYTES, Column, Kind, RowWriter, schema_of, too_large
+from gds.rows import (
+    BATCH_BYTES,
+    BATCH_VALUES,
+    LARGEST_ROW_BYTES,
+    Column,
+    Kind,
+    RowWriter,
+    counting,
+    schema_of,
+    too_large,
+)
 
 # From a column of packed values to their text.
 ToText = Callable[[pa.Array], pa.Array]
@@ -76,7 +86,7 @@ def copy(
         columns[position] = replace(columns[position], **facts)
     to.begin(columns)
     schema, widths, done = schema_of(columns), [reader.width for reader in readers], 0
-    batches = _batches(rows, BATCH_VALUES // len(columns))
+    batches = _batches(counting(rows, to), BATCH_VALUES // len(columns))
     # A wide batch has few rows for the number of kernels that it needs, so several are read as one.
     together = min(1 + len(columns) // _COLUMNS_FOR_ANOTHER_BATCH, _MAX_BATCHES_TOGETHER)
     while group := _next_group(batches, together):

@@ -24,8 +24,10 @@ from gds.rows import (
     LARGEST_ROW_BYTES,
     Column,
     Kind,
+    RowCounter,
     RowWriter,
     bytes_of,
+    counter_of,
     schema_of,
     too_large,
     write_unbatched,
@@ -86,7 +88,9 @@ def copy(cursor: Cursor, query: str, columns: Sequence[Column], to: RowWriter) -
     to.begin(columns)
     # The driver writes one row a call, and the buffer passes on only whole writes, so a chunk ends with a row.
     with _Chunks(columns, to) as chunks:
-        buffer = io.BufferedWriter(chunks, BATCH_BYTES)
+        buffer = (
+            _CountingBuffer(chunks, counter) if (counter := counter_of(to)) else io.BufferedWriter(chunks, BATCH_BYTES)
+        )
         try:
             cursor.copy_expert(f"copy {query} to stdout (format csv, encoding 'UTF8')", buffer)
         except (CharacterNotInRepertoire, UntranslatableCharacter) as error:
@@ -96,6 +100,16 @@ def copy(cursor: Cursor, query: str, columns: Sequence[Column], to: RowWriter) -
                 hint="Select that column as bytes: convert_to(COLUMN, getdatabaseencoding()).",
             ) from None
         buffer.flush()
+
+
+class _CountingBuffer(io.BufferedWriter):
+    def __init__(self, chunks: io.RawIOBase, counter: RowCounter) -> None:
+        super().__init__(chunks, BATCH_BYTES)
+        self._counter = counter
+
+    def write(self, row: "ReadableBuffer") -> int:
+        self._counter.rows += 1
+        return io.BufferedWriter.write(self, row)
 
 
 class _Chunks(io.RawIOBase):

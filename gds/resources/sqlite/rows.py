@@ -2,7 +2,7 @@
 
 import marshal
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from gds.rows import (
     Kind,
     RowWriter,
     batches,
+    counting,
     schema_of,
     too_large,
     write_unbatched,
@@ -49,8 +50,8 @@ class Reader:
         self._known: list[dict[frozenset[type], Column]] = [{} for _ in names]
 
     def copy(self, cursor: sqlite3.Cursor, to: RowWriter) -> None:
-        width = len(self._names)
-        values, size = _next_values(cursor, most_rows := BATCH_VALUES // width)
+        width, rows = len(self._names), counting(cursor, to)
+        values, size = _next_values(cursor, rows, most_rows := BATCH_VALUES // width)
         is_small = len(values) <= batches.MOST_ROWS * width and size <= batches.MOST_BYTES
         to.begin(columns := self._columns_of_few(values) if is_small else self._columns(values))
         if is_small and values:
@@ -58,15 +59,14 @@ class Reader:
             write_unbatched(
                 to, batches.SmallBatch(columns, [spelled[at : at + width] for at in range(0, len(values), width)])
             )
-            values = (
-                _next_values(cursor, most_rows)[0] if len(values) == most_rows * width or size >= BATCH_BYTES else ()
-            )
+            has_more = len(values) == most_rows * width or size >= BATCH_BYTES
+            values = _next_values(cursor, rows, most_rows)[0] if has_more else ()
         schema = schema_of(columns) if values else None
         while values:
             no_strays = pa.nulls(len(values) // width, pa.string())
             arrays = [_array(column.kind, values[index::width], no_strays) for index, column in enumerate(columns)]
             to.write(pa.RecordBatch.from_arrays(arrays, schema=schema))
-            values, _ = _next_values(cursor, most_rows)
+            values, _ = _next_values(cursor, rows, most_rows)
 
     def _columns(self, values: Values) -> list[Column]:
         samples = (values[index :: len(self._names)] for index in range(len(self._names)))
@@ -85,13 +85,13 @@ class Reader:
         return cast(list[Column], columns)
 
 
-def _next_values(cursor: sqlite3.Cursor, most_rows: int) -> tuple[Values, int]:
-    """About a batch of rows, as the values of one after another, and their bytes."""
+def _next_values(cursor: sqlite3.Cursor, rows: Iterable[tuple[Any, ...]], most_rows: int) -> tuple[Values, int]:
+    """About a batch of the cursor's `rows`, as the values of one after another, and their bytes."""
     values: list[Any] = []
     size, packed, connection = 0, marshal.dumps, cursor.connection
     usual, connection.text_factory = connection.text_factory, bytearray
     try:
-        for row in islice(cursor, most_rows):
+        for row in islice(rows, most_rows):
             values += row
             # The quickest way to weigh a row, and version 2 looks for no repeats. Any row may hold a large blob.
             if (size := size + len(packed(row, 2))) >= BATCH_BYTES:

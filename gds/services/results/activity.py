@@ -5,15 +5,17 @@ from typing import cast
 
 from gds import markup
 from gds.container.ogsi.instance import Parent
+from gds.container.state import credentials
 from gds.core.cancellation import Cancellation
 from gds.errors import GdsError, LimitExceeded, SiteBusy
 from gds.markup import Element
-from gds.perform.activity import Context, Input, Output, Scope
+from gds.perform.activity import Context, Output, Scope
 from gds.perform.engine import Engine
 from gds.perform.plan import Plan
 from gds.perform.quotas import one_more
 from gds.perform.run import RunStatus
 from gds.perform.transactions import RequestTransaction
+from gds.perform.wiring import CountedInput
 from gds.services.results.creation import Detachable
 from gds.services.results.service import KeptResult
 from gds.services.results.settings import ResultLimits
@@ -23,6 +25,7 @@ from gds.soap.lifetime import TerminationWindow
 
 # The content by which a factory tells a kept result from a session.
 KEPT = b"kept result"
+_LONGEST_SQL = 10_000
 
 
 class DeliverToResource(Detachable):
@@ -48,7 +51,9 @@ class DeliverToResource(Detachable):
                 f"A result is kept for at most {longest:.0f} s at a time (limits.longest_kept_seconds).",
                 hint="Ask for less, and renew it.",
             )
-        self.inputs = (Input.of(node[0], wants_rows=True),)
+        link = CountedInput(node[0].get("from", ""), markup.line_of(node[0]), wants_rows=True)
+        self.inputs, self._counter = (link,), link.counter
+        self._sql = _sql_of(link.source, node)
         self.outputs = (Output.receipt_of(node, "output"),)
         self._detached: KeptResult | None = None
 
@@ -92,8 +97,15 @@ class DeliverToResource(Detachable):
         with one_more(container, caller := self.scope.caller, KEPT, "kept_results", "kept results"):
             kept = cast(KeptResult, container.create_within(factory, caller, granted, KEPT))
         self.destination = kept.handle
-        kept.begin(None if window else self._seconds)
+        kept.begin(None if window else self._seconds, self._sql, self._counter)
         return kept
+
+
+def _sql_of(output: str, sibling: Element) -> str:
+    """The query that is written in the document for that output, if one is. It may be the owner's, with a secret."""
+    query = "../*[local-name() = 'sqlQueryStatement'][*[last()]/@name = $name]"
+    sql = str(sibling.xpath(f"string({query}/*[local-name() = 'expression'][not(@encoding)])", name=output)).strip()
+    return (shown := credentials.hide_in_text(sql))[:_LONGEST_SQL] + "…" * (len(shown) > _LONGEST_SQL)
 
 
 @dataclass(frozen=True)

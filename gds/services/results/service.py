@@ -22,7 +22,7 @@ from gds.markup import TYPES, Element, element
 from gds.perform.activity import Scope
 from gds.perform.engine import Engine
 from gds.perform.run import RunStatus
-from gds.rows import Column, Rows
+from gds.rows import Column, RowCounter, Rows
 from gds.rows.files import RowsFile
 from gds.services.results import creation, fetch
 from gds.services.results.database import KeptDatabase
@@ -49,6 +49,11 @@ class _ResultRecord:
         self.is_new = not row
         self.starts: Sequence[int] | None = json.loads(row.starts) if row and row.starts else None
         self.fault: bytes | None = row.fault if row else None
+        self.sql: str | None = row.sql if row else None
+
+    def set_sql(self, sql: str) -> None:
+        self._write(sql=sql)
+        self.sql = sql
 
     def set_rows(self, starts: Sequence[int]) -> None:
         self._write(starts=json.dumps(starts))
@@ -91,7 +96,8 @@ class KeptResult(Instance, NotificationSource):
         self._store = store
         self._record = _ResultRecord(self.container.state, path)
         self._file = RowsFile(store.file(path), self._record.starts) if self._record.starts else None
-        self._rows_so_far = self._file.row_count if self._file else 0
+        self._rows_written = self._file.row_count if self._file else 0
+        self._counter = RowCounter()
         self._first: tuple[Sequence[Column], pa.RecordBatch] | None = None
         self._closed: GdsError | None = None
         self._request = Cancellation()
@@ -116,8 +122,16 @@ class KeptResult(Instance, NotificationSource):
             return RunStatus.ERROR
         return RunStatus.COMPLETED if self._record.starts else RunStatus.PROCESSING
 
-    def begin(self, seconds: float | None) -> None:
+    @property
+    def rows_so_far(self) -> int:
+        """Not every source of rows counts them one by one."""
+        return max(self._rows_written, self._counter.rows)
+
+    def begin(self, seconds: float | None, sql: str, counter: RowCounter) -> None:
         """`seconds` are counted from the end of the request, unless a caller sets a time before then."""
+        self._counter = counter
+        if sql:
+            self._record.set_sql(sql)
         self._lifetime = None if seconds is None else (self.window, seconds)
         self._store.add(self.path)
 
@@ -131,7 +145,7 @@ class KeptResult(Instance, NotificationSource):
             for batch in filter(len, rows.batches):
                 self._first = self._first or (rows.columns, batch)
                 yield batch
-                self._rows_so_far += len(batch)
+                self._rows_written += len(batch)
 
         try:
             counted = replace(rows, batches=batches())
@@ -168,7 +182,7 @@ class KeptResult(Instance, NotificationSource):
             raise faults.from_xml(markup.parse(self._record.fault))
         if not (self._record.starts and self._file):
             raise ResultNotReady(
-                f"The request is still running, and has made {self._rows_so_far} rows.",
+                f"The request is still running, and has made {self.rows_so_far} rows.",
                 hint="Wait until requestStatus is COMPLETED, as `gds fetch` does.",
             )
         return self._file
@@ -201,7 +215,8 @@ class KeptResult(Instance, NotificationSource):
             TYPES("lastFault"): lambda tag: (
                 [element(tag, markup.parse(fault))] if (fault := self._record.fault) else []
             ),
-            TYPES("rowsSoFar"): lambda tag: [element(tag, str(self._rows_so_far))],
+            TYPES("rowsSoFar"): lambda tag: [element(tag, str(self.rows_so_far))],
+            TYPES("sourceQuery"): lambda tag: [element(tag, self._record.sql)] if self._record.sql else [],
             TYPES("rowCount"): lambda tag: [element(tag, str(file.row_count))] if file else [],
             TYPES("resultColumn"): lambda tag: [fetch.describe(tag, column) for column in file.columns] if file else [],
         }

@@ -1,4 +1,4 @@
-"""The keys that encrypt callers' secrets, and the console's forms that have been sent."""
+"""The keys that encrypt callers' secrets, the console's forms that have been sent, and kept results' SQL."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    op.add_column("kept_results", sa.Column("sql", sa.Text))
     op.create_table(
         "data_keys",
         sa.Column("recipient", sa.Text, primary_key=True),
