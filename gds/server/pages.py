@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 from gds.container.access.caller import Caller
 from gds.container.ogsi.service import StreamedReply
 from gds.container.site import Site
 from gds.core import plugins
 from gds.errors import GdsError
+from gds.server.data.route import attachment
 from gds.server.identity import ConnectionFacts
 from gds.server.routes import CallFacts, Request, Response
 from gds.server.soap_routes import ServiceRoute
@@ -31,6 +32,13 @@ class PageRequest:
     identify: Callable[[], Caller]
     # A refusal that is noted here goes into the audit record.
     call: CallFacts
+    # For code that a page shares with a route.
+    raw: Request
+
+    @classmethod
+    def of(cls, request: Request, body: bytes | GdsError) -> Self:
+        head = (request.method, request.path, request.query, request.headers, request.http.cookies)
+        return cls(*head, body, request.connection, request.identify, request.call, request)
 
 
 @dataclass(frozen=True)
@@ -47,9 +55,12 @@ class Attachment:
     """A file to save. An early failure is answered with a page, and a late one drops the connection."""
 
     stream: StreamedReply
-    # Of letters, digits, dots, hyphens and underscores.
     name: str
     failure: Callable[[Exception], Page]
+
+
+# A `Page`, a file to save, or a response that a route's code has made.
+Answer = Response | Attachment
 
 
 class Pages(Protocol):
@@ -57,7 +68,7 @@ class Pages(Protocol):
 
     def serves(self, path: str) -> bool: ...
 
-    def answer(self, request: PageRequest) -> Page | Attachment:
+    def answer(self, request: PageRequest) -> Answer:
         """It is called on a thread, once the edge has checked the Host and Origin headers."""
 
 
@@ -84,12 +95,13 @@ class PagesRoute(ServiceRoute):
 
     def answer(self, request: Request) -> Response:
         body = request.content if isinstance(request.content, GdsError) else request.body
-        head = (request.method, request.path, request.query, request.headers, request.http.cookies)
-        asked = PageRequest(*head, body, request.connection, request.identify, request.call)
-        if isinstance(answer := self._pages_at(request.path)[0].answer(asked), Page):
-            return answer
-        disposition = ("Content-Disposition", f'attachment; filename="{answer.name}"')
-        return Response(answer.stream, headers=[disposition], failure=answer.failure)
+        return response_of(self._pages_at(request.path)[0].answer(PageRequest.of(request, body)))
 
     def _pages_at(self, path: str) -> list[Pages]:
         return [pages for pages in self._all if pages.serves(path)]
+
+
+def response_of(answer: Answer) -> Response:
+    if isinstance(answer, Response):
+        return answer
+    return Response(answer.stream, headers=[attachment(answer.name)], failure=answer.failure)

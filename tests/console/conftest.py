@@ -28,7 +28,7 @@ def grid(start_module_site, make_sqlite, sample, tmp_path_factory):
         "copy": dict.fromkeys(("url", "write_url"), f"sqlite:///{make_sqlite('vacuum')}") | {"writers": ["alice"]},
         "fixed": sample | both | {"free_sql": False, "requests": [str(PUBLISHED)]},
         "papers": {"url": f"xml:{folder}"} | both,
-        "files": {"url": f"files:{folder}"} | both,
+        "files": dict.fromkeys(("url", "write_url"), f"files:{folder}") | both | {"writers": ["alice"]},
     }
     return start_module_site(resources=resources, server={"owners": ["olive"]})
 

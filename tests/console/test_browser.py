@@ -127,6 +127,8 @@ def test_no_page_overflows_a_phone_or_runs_markup(browser, grid, tokens, visitor
     pages = [result.url, f"{result.url}?row=1", alice.get(page_of("private"), table=MARKUP).url]
     pages += [alice.perform("frogGenome", document(statement("select * from about", "webRowSetStream"))).url]
     pages += [grid.url + it for it in ("/", page_of("private"), page_of("fixed"), "/console/sessions", "/console/jobs")]
+    pages += [f"{result.url}?view=chart{it}" for it in ("", "&kind=bars&x=3&y0=on", "&kind=line&y0=on")]
+    pages += [grid.url + page_of(it) for it in ("files", "papers")]
     pages += [job.id.replace("/ogsa/", "/console/ogsa/", 1)]
     for_owners = [f"{grid.url}/console/{it}" for it in ("audit", "audit?id=1", "usage")]
     resize(browser.driver, 360, 740)
@@ -174,6 +176,20 @@ def test_a_slow_click_on_a_live_page_is_not_lost(browser, grid):
     browser.shows("The request was terminated.")
 
 
+def test_a_query_runs_after_back_and_with_a_double_click(browser, grid):
+    browser.driver.get(f"{grid.url}{page_of('frogGenome')}?view=sql&sql=select+1")
+    browser.choose("Run")
+    browser.choose("Run")
+    browser.driver.back()
+    browser.fill("sql", "select 6 * 7 as answer")
+    ActionChains(browser.driver, duration=0).double_click(
+        browser.driver.find_element(By.CLASS_NAME, "primary")
+    ).perform()
+    eventually(lambda: browser.ask("document.querySelector('.data tbody td')?.innerText") == "42")
+    assert browser.ask("sql.value") == "select 6 * 7 as answer"
+    browser.driver.get_log("browser")
+
+
 def test_destroying_asks_first(browser, grid):
     browser.driver.get(f"{grid.url}{page_of('frogGenome')}?view=sql&sql=select+41")
     browser.choose("Run")
@@ -201,3 +217,37 @@ def test_a_live_page_keeps_its_editor_when_the_result_ends_and_says_when_the_ser
         started.shows("The site does not answer")
     started.driver.get("about:blank")
     started.driver.get_log("browser")
+
+
+def test_an_address_is_copied_and_a_chart_is_chosen_by_keyboard(browser, grid):
+    browser.driver.get(f"{grid.url}{page_of('frogGenome')}?view=sql&sql=select+name,len+from+chromosome")
+    browser.choose("Run")
+    browser.tab_to("Copy")
+    browser.type(Keys.ENTER)
+    browser.shows("Copied")
+    browser.fill("parameters", Keys.DELETE)
+    browser.type("v", holding=Keys.CONTROL)
+    assert browser.ask("parameters.value") == f"{grid.url}/data/frogGenome.csv?sql=select+name%2Clen+from+chromosome"
+    browser.choose("Chart")
+    browser.shows("len by name")
+    browser.tab_to("kind")
+    browser.type("H")
+    browser.choose("Draw")
+    browser.shows("Rows by name")
+
+
+def test_a_file_goes_up_and_comes_down_and_never_runs(browser, grid, tmp_path):
+    (file := tmp_path / "é 50%.html").write_bytes(content := b"<script>document.title = 'ran'</script>" * 200_000)
+    browser.driver.get(grid.url + page_of("files"))
+    browser.driver.find_element(By.NAME, "file").send_keys(str(file))
+    browser.choose("Upload")
+    browser.shows("1 file uploaded")
+    browser.tab_to(file.name)
+    browser.type(Keys.ENTER)
+    eventually(lambda: (saved := browser.folder / file.name).exists() and saved.read_bytes() == content)
+    assert browser.ask("document.title").startswith("files")
+    browser.driver.find_element(By.NAME, "file").send_keys(str(file))
+    browser.choose("Upload")
+    browser.shows("tick the box")
+    (refusal,) = [it["message"] for it in browser.driver.get_log("browser") if it["level"] in ("WARNING", "SEVERE")]
+    assert "400" in refusal

@@ -73,7 +73,7 @@ def test_a_writer_changes_rows_and_a_transaction_lasts_over_documents(visitor):
 def test_other_kinds_of_resource_offer_what_they_can_do(visitor):
     bob = visitor("bob")
     assert "Eggs" in bob.get(page_of("papers")).follow("Search with XPath").press("Run").settled().text
-    assert "frogs,directory" in bob.get(page_of("files")).follow("List its files").press("Run").settled().text
+    assert "frogs,directory" in bob.get(page_of("files")).follow("Perform").press("Run").settled().text
     fixed = bob.get(page_of("fixed"))
     assert fixed.texts("//nav[@class='tabs']/a") == ["Browse", "Perform"]
     assert not fixed.follow("chromFrag").rows
@@ -83,18 +83,6 @@ def test_other_kinds_of_resource_offer_what_they_can_do(visitor):
         editor = page.press("Edit as a document") if page.rows else page
         assert boxes(editor.press("Run").settled())[0][2:] == ["1 row", "completed"]
     assert bob.query("fixed", "select 1").status == 403
-
-
-def test_an_empty_field_leaves_a_published_parameter_to_its_default(start_site, sample, tmp_path):
-    parameters = '<parameter name="a"><value name="v">x\ny</value></parameter><parameter name="b"/>'
-    bound = '<sqlParameter position="1" from="a"/><sqlParameter position="2" from="b"/><expression>'
-    query = statement("select hex(? || ?) n").replace("<expression>", bound)
-    (file := tmp_path / "r.xml").write_text(document(f'<request name="r">{parameters}{query}</request>'))
-    page = Visitor(start_site(resources={"data": sample | {"requests": [str(file)]}}).url).get(page_of("data"))
-    # A browser drops the line breaks in a field's value.
-    assert page.press("Run", **{"with-a": "", "with-b": "z"}).settled().texts("//pre") == ["\nn\n780A797A\n"]
-    assert not page.root.xpath("//input[starts-with(@name, 'with-')]/@value")
-    assert "'b'" in page.press("Run").settled().problem
 
 
 def test_sessions_are_seen_renewed_and_destroyed(start_site, clock):
@@ -111,5 +99,5 @@ def test_sessions_are_seen_renewed_and_destroyed(start_site, clock):
 
 
 def test_a_folder_has_tables_and_the_sql_editor(visitor):
-    table = visitor("bob").get(page_of("files"), table="files")
+    table = visitor("bob").get(page_of("files")).follow("Tables").follow("files")
     assert table.follow("Query this table").press("Run").settled().rows[0][0] == "frogs/eggs.xml"

@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -184,7 +185,37 @@ def test_a_quota_holds_in_the_console(start_site):
 
 def test_a_clients_kept_result_can_be_paged(site, guest):
     (kept := gds.detach(site.factory, "select 5")).wait()
-    assert guest.get("/console/sessions").follow(kept.handle[-32:-24]).rows == [["5"]]
+    listed = guest.get("/console/sessions")
+    assert listed.texts(f"//tr[contains(., '{kept.handle[-32:-24]}')]/td/code") == ["select 5"]
+    page = listed.follow(kept.handle[-32:-24])
+    assert (page.rows, page.texts("//pre")) == ([["5"]], ["select 5"])
+
+
+@pytest.mark.parametrize("server", ["sqlite", "postgres", "mariadb"])
+def test_the_count_of_a_slow_query_moves_before_a_batch_is_full(request, start_site, server):
+    """Each gives 1,000 rows at once, which fill a server's own buffer but no batch, and then takes very long."""
+    if server == "sqlite":
+        url, sql = None, f"{ENDLESS.format('i')} where i <= 1000"
+    else:
+        url = (running := request.getfixturevalue(server)).url(running.create_database())
+        sql = {
+            "postgres": "select repeat('x', 99), pg_sleep(i / 1001 * 60) from generate_series(1, 1001) i",
+            "mariadb": "select repeat('x', 99), sleep(seq div 1001 * 60) from seq_1_to_1001",
+        }[server]
+    page = Visitor(start_site(url).url).post(page_of("data" if url else "frogGenome"), action="query", sql=sql)
+    eventually(lambda: re.search(r"\b([5-9]\d\d|1,000) rows so far", page.again().text))
+    page.press("Stop")
+
+
+def test_a_plain_address_gives_the_rows_but_not_for_the_cookie(visitor, tokens):
+    alice, bearer = visitor("alice"), {"Authorization": f"Bearer {tokens['alice']}"}
+    for page, expected in (
+        (alice.query("private", "select ? || '&#+%' as v\n-- é", "a=b c"), "v\na=b c&#+%\n"),
+        (alice.get(page_of("private"), table="what?"), "n\n7\n"),
+    ):
+        (address,) = page.root.xpath("//input[@id='address']/@value")
+        assert requests.get(address, headers=bearer).text == expected
+        assert alice.http.get(address).status_code == 401
 
 
 @pytest.mark.parametrize("server", ["postgres", "mariadb"])

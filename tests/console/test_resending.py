@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gds
-from tests.console.browsing import Shown, Visitor, document, page_of, statement
+from tests.console.browsing import ENDLESS, Shown, Visitor, document, page_of, statement
 from tests.servers.programs import free_port
 
 REPEATED = "had been sent already"
@@ -74,6 +74,7 @@ def test_a_job_is_run_once(visitor, grid, tokens):
     for _ in range(2):
         assert page.press("Run now").status == 200
         assert job.wait(seconds=60).runs == 2
+    assert page.root.xpath("//*[@popover]//button/@value") == ["drop"]
     assert [page.press("Drop").status for _ in range(2)] == [200, 200]
 
 
@@ -83,3 +84,12 @@ def test_a_tab_with_an_earlier_run_does_not_download_a_later_one(visitor):
     later = earlier.press("Run in this session", document=document(statement("select 2 n"))).settled()
     assert "has run another request" in earlier.follow("Download").problem
     assert later.follow("Download").response.text == "n\n2\n"
+
+
+def test_a_tab_that_follows_an_earlier_run_does_not_show_a_later_one(visitor):
+    earlier = visitor().post(
+        page_of("frogGenome"), action="perform", document=document(statement(ENDLESS.format("count(*)")))
+    )
+    (followed,) = earlier.root.xpath("//@data-source")
+    earlier.press("Cancel").settled().press("Run in this session", document=document(statement("select 2 n")))
+    assert "has run another request" in earlier.visitor.get(followed).problem

@@ -1,7 +1,6 @@
 """The console's entry point: refuses other sites' forms, identifies the visitor, and picks a page."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from types import ModuleType
@@ -20,17 +19,16 @@ from gds.errors import (
     NotPermitted,
     ServiceHasTerminated,
 )
-from gds.server.pages import Attachment, Page, PageRequest
+from gds.server.pages import Answer, Page, PageRequest, response_of
+from gds.server.routes import Request, Response, Route
 from gds.services.results.service import KeptResult
 from gds.services.session.service import Session
 from gds.soap import addresses
-from gds_registry.console import submissions
+from gds_registry.console import submissions, uploads
 from gds_registry.console.history import History
 from gds_registry.console.pages import audit, ended, jobs, registry, resource, result, session, sessions, sign_in, usage
 from gds_registry.console.rendering import Renderer
-from gds_registry.console.request import ConsoleRequest
-
-Handler = Callable[[ConsoleRequest], Page | Attachment]
+from gds_registry.console.request import ConsoleRequest, Handler
 
 _PAGES: dict[str, ModuleType] = {
     "/": registry,
@@ -55,7 +53,7 @@ class Console:
     def serves(self, path: str) -> bool:
         return path in ("/", addresses.CONSOLE) or path.startswith(f"{addresses.CONSOLE}/")
 
-    def answer(self, http: PageRequest) -> Page | Attachment:
+    def answer(self, http: PageRequest) -> Answer:
         path = http.path.removeprefix(addresses.CONSOLE).rstrip("/") or "/"
         if (name := path.removeprefix("/static/")) in _STATIC:
             return Page((files(__package__) / "static" / name).read_bytes(), media_type=_STATIC[name])
@@ -63,14 +61,14 @@ class Console:
         try:
             if is_post := http.method == "POST":
                 self._check_is_from_our_page(http)
-                request.form = _fields(http.body)
+                request.form = {"action": "upload"} if _has_files(http.raw) else _fields(http.body)
             request.identify()
             respond = partial(self._respond, request, is_post)
             return submissions.once(request, respond) if is_post else respond()
         except Exception as error:
             return request.failure(error)
 
-    def _respond(self, request: ConsoleRequest, is_post: bool) -> Page | Attachment:
+    def _respond(self, request: ConsoleRequest, is_post: bool) -> Answer:
         try:
             return self._handler(request, is_post)(request)
         except Exception as error:
@@ -108,6 +106,32 @@ class Console:
         headers = http.headers
         if headers.get("Origin") not in ours or headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
             raise NotPermitted("The form was not sent from a page of this site.", hint="Programs call the services.")
+
+
+class UploadRoute(Route):
+    """The route of the console's forms that carry files. Unlike any other page, such a one reads its body itself."""
+
+    path = addresses.CONSOLE + addresses.factory("")
+    methods = ("POST",)
+    streams_body = True
+    identifies_caller = False
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._console = Console(site)
+
+    def matches(self, request: Request) -> bool:
+        return super().matches(request) and _has_files(request)
+
+    def service_path(self, request: Request) -> str:
+        return request.path.removeprefix(addresses.CONSOLE)
+
+    def answer(self, request: Request) -> Response:
+        return response_of(self._console.answer(PageRequest.of(request, b"")))
+
+
+def _has_files(request: Request) -> bool:
+    return request.headers.get("Content-Type", "").startswith(uploads.MEDIA_TYPE)
 
 
 def _fields(body: bytes | GdsError) -> dict[str, str]:

@@ -50,6 +50,8 @@ class RequestDraft:
     values: Mapping[str, str]
     documentation: str = ""
     defaults: Mapping[str, str] = field(default_factory=dict)
+    # Whether all that it does is give one result, so that it can be run again for a download.
+    has_one_result: bool = False
 
     @property
     def given(self) -> dict[str, str]:

@@ -1,42 +1,36 @@
 """The requests that a resource's owner has published, as forms."""
 
-from dataclasses import dataclass
-
 from gds import markup
+from gds.builder.document import Document
 from gds.errors import NotFound, nearest
 from gds.markup import Element
-from gds_registry.console import recent
+from gds.perform.plan import Plan
 from gds_registry.console.drafts import RequestDraft
 from gds_registry.console.request import ConsoleRequest
 
 
-@dataclass(frozen=True)
-class PublishedRequest:
-    """One request, with its form still empty."""
-
-    form: RequestDraft
+def forms(request: ConsoleRequest) -> list[RequestDraft]:
+    """An empty one for each request."""
+    return list(map(_form, request.access.engine.published()))
 
 
-def listed(request: ConsoleRequest) -> list[PublishedRequest]:
-    """Only a session lists them."""
-    if not request.site.settings.resources[request.resource].requests:
-        return []
-    session = request.create()
-    try:
-        return list(map(_read, request.service(session).values("definedRequests")["definedRequests"]))
-    finally:
-        recent.discard(request, session)
-
-
-def named(request: ConsoleRequest, name: str) -> PublishedRequest:
-    if name not in (by_name := {offered.form.name: offered for offered in listed(request)}):
+def form_of(request: ConsoleRequest, name: str) -> RequestDraft:
+    if name not in (by_name := {form.name: form for form in forms(request)}):
         raise NotFound(f"'{request.resource}' has no published request '{name}'.", hint=nearest(name, by_name))
     return by_name[name]
 
 
-def _read(definition: Element) -> PublishedRequest:
+def plan_of(request: ConsoleRequest, document: Document) -> Plan:
+    """What the document would do. Nothing runs."""
+    call = markup.element("perform", markup.parse(bytes(document)))
+    with request.calls.auditing(request.handle(request.factory), call):
+        _, plan = request.access.engine.prepare(call, {}, request.caller, "")
+    assert plan
+    return plan
+
+
+def _form(definition: Element) -> RequestDraft:
     parameters = markup.children(definition, "parameter")
     defaults = {parameter.get("name", ""): parameter.findtext("{*}value") or "" for parameter in parameters}
     documentation = definition.findtext("{*}documentation") or ""
-    form = RequestDraft(definition.get("name", ""), dict.fromkeys(defaults, ""), documentation, defaults)
-    return PublishedRequest(form)
+    return RequestDraft(definition.get("name", ""), dict.fromkeys(defaults, ""), documentation, defaults)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode, urlsplit
 
 from gds import markup
-from gds.soap import addresses, lifetime
+from gds.soap import addresses, data_addresses, lifetime
 
 if TYPE_CHECKING:
     import jinja2
@@ -58,6 +58,7 @@ class Renderer:
             auto_reload=False,
         )
         templates.globals |= {"link": self.link, "site": self._public_url, "random_name": secrets.token_hex}
+        templates.globals["suffixes"] = data_addresses.FORMATS
         templates.filters |= {"grouped": "{:,}".format, "counted": _counted, "size": decimal, "utc": _utc}
         return templates
 

@@ -8,15 +8,19 @@ from gds.container.calls.link import Link
 from gds.container.site import Site
 from gds.errors import BadMessage, GdsError, NotAuthenticated, NotFound, nearest, to_public_error
 from gds.markup import Element
-from gds.server.pages import Page, PageRequest
+from gds.resources.tree.store import TreeResource
+from gds.server.pages import Answer, Page, PageRequest
 from gds.server.routes import status_of
 from gds.services.session.blocks import whole_number
+from gds.services.session.sessionless import ResourceAccess
 from gds.soap import addresses, lifetime
 from gds.soap.proxies import ServiceProxy
 from gds_registry.console.cookies import Cookies, SignIns
 from gds_registry.console.drafts import Draft, draft_in
 from gds_registry.console.history import History
 from gds_registry.console.rendering import HEADERS, Renderer
+
+Handler = Callable[["ConsoleRequest"], Answer]
 
 
 class ConsoleRequest:
@@ -54,6 +58,20 @@ class ConsoleRequest:
         """The visitor's link to the site's services."""
         return Link(self.container, self.caller, is_short=True, door=self.path)
 
+    @cached_property
+    def access(self) -> ResourceAccess:
+        """The visitor's use of the resource without a session, as at its plain addresses."""
+        return ResourceAccess.open(self.container, self.resource, self.caller, addresses.CONSOLE + self.factory)
+
+    @property
+    def is_from_other_site(self) -> bool:
+        return self.http.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+
+    @property
+    def is_asked_for(self) -> bool:
+        """Another site's page can make the browser ask for ours, and must not spend the visitor's quota so."""
+        return self.http.method == "GET" and not self.is_from_other_site
+
     def handle(self, path: str = "") -> str:
         """The handle of the service at that path, or else of the one that the page is about."""
         return self.container.public_url + (path or self.path)
@@ -61,9 +79,10 @@ class ConsoleRequest:
     def service(self, path: str = "") -> ServiceProxy:
         return ServiceProxy(self.calls, self.handle(path))
 
-    def create(self, *parameters: Element) -> str:
+    def create(self, *parameters: Element, seconds: float | None = None) -> str:
         """Have the resource's factory make a service, and return its path."""
-        return self.service(self.factory).create(*parameters).handle.removeprefix(self.container.public_url)
+        created = self.service(self.factory).create(*parameters, ends=seconds and self.container.clock() + seconds)
+        return created.handle.removeprefix(self.container.public_url)
 
     def renew(self, seconds: float, path: str = "") -> None:
         """Have the service live at least that long from now, as far as the site allows."""
@@ -89,6 +108,12 @@ class ConsoleRequest:
     def has_free_sql(self) -> bool:
         return self.site.settings.resources[self.resource].free_sql
 
+    @property
+    def has_files(self) -> bool:
+        """Whether the resource is a folder, or collections of XML documents."""
+        may_read = self.container.access.may_read(self.caller, self.resource)
+        return may_read and isinstance(self.access.scope.resource, TreeResource)
+
     @cached_property
     def has_sql(self) -> bool:
         """Whether the visitor may write their own SQL for the resource."""
@@ -99,7 +124,7 @@ class ConsoleRequest:
         """A query parameter that counts from 1, which is also its default."""
         return whole_number(name, text, 1) if (text := self.query.get(name)) else 1
 
-    def dispatch(self, **actions: Callable[["ConsoleRequest"], Page]) -> Page:
+    def dispatch(self, **actions: Handler) -> Answer:
         """Call the action that the form's button names."""
         if (name := self.form.get("action", "")) not in actions:
             raise BadMessage(f"This page has no action '{name}'.", hint=nearest(name, actions))

@@ -1,7 +1,6 @@
 """Starts what an editor asks for: a query, whose rows are kept, or a perform document, in a session."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -12,12 +11,13 @@ from gds.builder.document import Document
 from gds.builder.values import Untyped
 from gds.errors import BadMessage, GdsError, SessionBusy
 from gds.markup import GDS
-from gds.server.pages import Page
+from gds.server.pages import Answer, Attachment, Page
+from gds.services.results.creation import only_gives_rows
 from gds_registry.console import published, recent
 from gds_registry.console.drafts import DocumentDraft, Draft, RequestDraft, SqlDraft
 from gds_registry.console.history import SavedQuery, SavedRun
 from gds_registry.console.outputs import OutputReader
-from gds_registry.console.request import ConsoleRequest
+from gds_registry.console.request import ConsoleRequest, Handler
 from gds_registry.console.snippets import as_document
 
 _KEPT_SECONDS = 1800
@@ -27,9 +27,9 @@ _WAIT_SECONDS = 1
 Typed = TypeVar("Typed", bound=Draft)
 
 
-def actions() -> dict[str, Callable[[ConsoleRequest], Page]]:
+def actions() -> dict[str, Handler]:
     """Those that need nothing of the result or session on whose page their form is. They take its place."""
-    return {"query": _query, "update": _update, "edit": _edit, "execute": _execute}
+    return {"query": _query, "update": _update, "edit": _edit, "execute": _execute, "download": _download}
 
 
 def perform(request: ConsoleRequest, session: str | None = None) -> Page:
@@ -59,10 +59,28 @@ def _edit(request: ConsoleRequest) -> Page:
 
 def _execute(request: ConsoleRequest) -> Page:
     typed = _typed(request, RequestDraft)
-    offered = published.named(request, typed.name)
-    draft = replace(offered.form, values={**offered.form.values, **typed.values})
+    empty = published.form_of(request, typed.name)
+    draft = replace(empty, values={**empty.values, **typed.values})
     (document := Document()).execute(draft.name, draft.given)
-    return _perform(request, draft, str(document))
+    try:
+        plan = published.plan_of(request, document)
+    except GdsError as error:
+        return request.editor(draft, error)
+    if not only_gives_rows(plan):
+        return _perform(
+            request, replace(draft, has_one_result=plan.only_answers and len(plan.results) == 1), str(document)
+        )
+    # No keepSeconds can be added to the owner's request, so the time that it may take is counted in.
+    return _keep(request, draft, document, request.container.limits.query_seconds + _KEPT_SECONDS)
+
+
+def _download(request: ConsoleRequest) -> Answer:
+    """Run a published request again, for a result that is too large to hold."""
+    draft = _typed(request, RequestDraft)
+    (document := Document()).execute(draft.name, draft.given)
+    if not published.plan_of(request, document).only_answers:
+        raise BadMessage("The request does more than give a result, so it is not run again for a download.")
+    return Attachment(request.access.stream(document), draft.name, request.failure)
 
 
 def _typed(request: ConsoleRequest, kind: type[Typed]) -> Typed:
@@ -71,10 +89,10 @@ def _typed(request: ConsoleRequest, kind: type[Typed]) -> Typed:
     return request.draft
 
 
-def _keep(request: ConsoleRequest, draft: Draft, document: Document) -> Page:
+def _keep(request: ConsoleRequest, draft: Draft, document: Document, seconds: float | None = None) -> Page:
     replaced = recent.make_way(request)
     try:
-        path = request.create(markup.parse(bytes(document)))
+        path = request.create(markup.parse(bytes(document)), seconds=seconds)
     except GdsError as error:
         return request.editor(draft, error)
     request.history.put(path, SavedQuery(request.caller.name, draft))

@@ -14,12 +14,12 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from gds.errors import DiskFull, ResultNotReady, StateUnavailable
-from gds.server.pages import Attachment, Page
+from gds.server.pages import Answer, Page
 from gds_registry.console.request import ConsoleRequest
 from gds_registry.console.state_tables import form_submissions as submissions
 
 # They write to no resource and steer no work.
-_REPEATABLE = ("query", "edit", "sign_in", "sign_out")
+_REPEATABLE = ("query", "edit", "download", "sign_in", "sign_out")
 # They must work on a full disk too.
 _STOPPING = ("cancel", "stop", "destroy", "drop")
 _SECONDS_REMEMBERED = 30 * 86400
@@ -27,7 +27,7 @@ _MOST_FOR_A_USER = 1000
 _SECONDS_TO_WAIT = 15
 
 
-def once(request: ConsoleRequest, act: Callable[[], Page | Attachment]) -> Page | Attachment:
+def once(request: ConsoleRequest, act: Callable[[], Answer]) -> Answer:
     """`act` answers with a redirect if it has done what the form asks, and with a 4xx status if it has refused."""
     action, state = request.form.get("action"), request.container.state
     if "submission" not in request.form or action in _REPEATABLE:

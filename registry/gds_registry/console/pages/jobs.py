@@ -6,7 +6,7 @@ from functools import partial
 from gds import markup
 from gds.errors import GdsError
 from gds.markup import GDS, Element, element
-from gds.server.pages import Page
+from gds.server.pages import Answer, Page
 from gds.soap import addresses
 from gds.soap.job_proxy import JobState
 from gds_registry.console.request import ConsoleRequest
@@ -31,7 +31,7 @@ def show_one(request: ConsoleRequest, kind: str, refusal: GdsError | None = None
     )
 
 
-def act_on_one(request: ConsoleRequest, kind: str) -> Page:
+def act_on_one(request: ConsoleRequest, kind: str) -> Answer:
     actions = {name: partial(_call, element(GDS(name))) for name in ("run", "start", "stop", "cancel")}
     try:
         return request.dispatch(**actions, alter=partial(_reschedule, kind), renew=_renew, drop=_drop)

@@ -1,22 +1,29 @@
-"""A kept result: its progress, a page of its rows, one row in full, and its files."""
+"""A kept result: its progress, a page of its rows, one row in full, a chart, and its files."""
 
-from typing import cast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
+import pyarrow as pa
 
 from gds.builder import suffixes
 from gds.core import plugins
 from gds.errors import BadMessage, NotFound, nearest
+from gds.rows import Rows
 from gds.rows.formats.arrow import ARROW
 from gds.rows.formats.base import Format
 from gds.rows.lossless import decode_lossless
-from gds.server.pages import Attachment, Page
+from gds.server.pages import Answer, Attachment, Page
 from gds.services.results.service import KeptResult
 from gds.services.results.settings import ResultLimits
 from gds.services.session import blocks
-from gds.soap import faults, lifetime
+from gds.soap import data_addresses, faults, lifetime
 from gds.soap.downloads import Download
 from gds_registry.console import cells, recent, running
 from gds_registry.console.cells import Grid
-from gds_registry.console.drafts import SqlDraft
+from gds_registry.console.chart import drawing
+from gds_registry.console.chart.choice import ChartKind, choose
+from gds_registry.console.drafts import Draft, RequestDraft, SqlDraft
 from gds_registry.console.history import SavedQuery
 from gds_registry.console.pages import sessions
 from gds_registry.console.request import ConsoleRequest
@@ -25,42 +32,45 @@ from gds_registry.console.snippets import Snippets
 _ROWS = 100
 
 
-def show(request: ConsoleRequest) -> Page | Attachment:
+def show(request: ConsoleRequest) -> Answer:
     if "download" in request.query:
         return _download(request)
-    data = request.service().values("requestStatus", "rowsSoFar", "lastFault", "terminationTime")
+    data = request.service().values("requestStatus", "rowsSoFar", "lastFault", "terminationTime", "sourceQuery")
     status, count = data["requestStatus"].text, int(data["rowsSoFar"].text or 0)
     if "row" in request.query:
         return _row(request, request.number("row"), count)
-    query = _saved(request)
-    last = max(-(-count // _ROWS), 1)
-    number, grid = min(request.number("page"), last), None
-    if status == "PROCESSING":
-        grid = query.first = query.first or _first_rows(request)
+    query, last = _saved(request), max(-(-count // _ROWS), 1)
+    number, draft = min(request.number("page"), last), query.draft
+    shown: dict[str, Any] = {"grid": None}
+    query.first = (query.first or _first_rows(request)) if status == "PROCESSING" else None
+    if status != "COMPLETED":
+        shown = {"grid": query.first}
+    elif count and request.query.get("view") == "chart":
+        shown |= _chart(request, count)
     else:
-        query.first = None
-        grid = _rows(request, (number - 1) * _ROWS, _ROWS, cells.SHORT) if status == "COMPLETED" else None
-    factory, draft = request.handle(request.factory), query.draft
+        shown = {"grid": _grid(request, (number - 1) * _ROWS, _ROWS, cells.SHORT)}
     return request.page(
         "result",
         draft=draft,
         target=request.path,
+        source_query=data["sourceQuery"].text if "sourceQuery" in data and not draft.text else None,
         status=status,
         count=count,
-        grid=grid,
         number=number,
         last=last,
         offset=(number - 1) * _ROWS if status == "COMPLETED" else 0,
         error=faults.from_xml(data["lastFault"][0]) if "lastFault" in data else None,
         ends=lifetime.time_in(data["terminationTime"], "after"),
         formats=list(_formats()),
-        equivalents=Snippets.of(factory, draft.sql, draft.parameters)
+        address=_address(request, draft),
+        equivalents=Snippets.of(request.handle(request.factory), draft.sql, draft.parameters)
         if isinstance(draft, SqlDraft) and draft.sql
         else None,
+        **shown,
     )
 
 
-def act(request: ConsoleRequest) -> Page:
+def act(request: ConsoleRequest) -> Answer:
     return request.dispatch(
         **running.actions(),
         stop=_stop,
@@ -80,19 +90,49 @@ def _stop(request: ConsoleRequest) -> Page:
 
 
 def _row(request: ConsoleRequest, number: int, count: int) -> Page:
-    if not (grid := _rows(request, number - 1, 1, cells.LONG)).rows:
+    if not (grid := _grid(request, number - 1, 1, cells.LONG)).rows:
         raise NotFound(f"The result has no row {number}, but only {count}.")
     return request.page("row", grid=grid, number=number, count=count, page=(number - 1) // _ROWS + 1)
 
 
-def _rows(request: ConsoleRequest, offset: int, count: int, width: int) -> Grid:
+def _chart(request: ConsoleRequest, count: int) -> dict[str, object]:
+    with _reading(request, 0, _ROWS) as first:
+        sample = pa.concat_batches(list(first.batches))
+    choice = choose(request.query, first.columns, sample, count)
+    form = {"choice": choice, "kinds": list(ChartKind)}
+    try:
+        choice.check()
+    except BadMessage as error:
+        return form | {"chart": None, "chart_error": error}
+    with _reading(request, 0, drawing.rows_wanted(choice)) as rows:
+        return form | {"chart": drawing.draw(choice, rows, count), "chart_error": None}
+
+
+def _address(request: ConsoleRequest, draft: Draft) -> str | None:
+    where = request.container.public_url, request.resource, "csv"
+    if isinstance(draft, RequestDraft):
+        return data_addresses.request_url(*where, draft.name, draft.given)
+    if isinstance(draft, SqlDraft) and draft.sql:
+        return data_addresses.query_url(*where, draft.sql, draft.parameters)
+    return None
+
+
+def _grid(request: ConsoleRequest, offset: int, count: int, width: int) -> Grid:
+    with _reading(request, offset, count) as rows:
+        return Grid.of(rows, count, width)
+
+
+@contextmanager
+def _reading(request: ConsoleRequest, offset: int, count: int) -> Iterator[Rows]:
     operation = blocks.get_rows(offset, count, ARROW.element, lossless=True)
     stream = request.calls.call_streaming(request.handle(), operation)
     try:
-        return Grid.of(decode_lossless(blocks.content_of(stream.chunks)), count, width)
+        yield (rows := decode_lossless(blocks.content_of(stream.chunks)))
     except BaseException:
         stream.abandon()
         raise
+    if next(rows.batches, None) is not None:
+        stream.abandon()
 
 
 def _first_rows(request: ConsoleRequest) -> Grid | None:

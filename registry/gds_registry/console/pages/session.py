@@ -8,7 +8,7 @@ from gds.builder import templates
 from gds.container.ogsi.service import StreamedReply
 from gds.errors import NotFound
 from gds.markup import Element
-from gds.server.pages import Attachment, Page
+from gds.server.pages import Answer, Attachment, Page
 from gds.soap import faults, lifetime
 from gds_registry.console import outputs, pipeline_layout, running
 from gds_registry.console.drafts import DocumentDraft
@@ -19,7 +19,7 @@ from gds_registry.console.request import ConsoleRequest
 _SHOWN = ("requestStatus", "runningRequests", "lastFault", "transactionStatus", "terminationTime", "definedRequests")
 
 
-def show(request: ConsoleRequest) -> Page | Attachment:
+def show(request: ConsoleRequest) -> Answer:
     saved = request.history.of(request.path, SavedRun)
     is_reading = bool(saved and not saved.outputs.done.is_set())
     data = request.service().values(*_SHOWN)
@@ -55,7 +55,7 @@ def show(request: ConsoleRequest) -> Page | Attachment:
     )
 
 
-def act(request: ConsoleRequest) -> Page:
+def act(request: ConsoleRequest) -> Answer:
     return request.dispatch(
         **running.actions(),
         perform=lambda _: running.perform(request, session=request.path),
@@ -86,5 +86,4 @@ def _download(request: ConsoleRequest, saved: SavedRun | None) -> Attachment:
     if not (output and output.is_all_here):
         raise NotFound("The console does not hold the whole of that result.", hint="Run it with `gds perform`.")
     stream = StreamedReply(iter([bytes(output.start)]), "application/octet-stream")
-    name = re.sub(r"[^A-Za-z0-9._-]", "_", output.name)[:100]
-    return Attachment(stream, name, request.failure)
+    return Attachment(stream, output.name[:100], request.failure)

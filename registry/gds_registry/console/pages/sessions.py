@@ -25,7 +25,7 @@ def show(request: ConsoleRequest) -> Page:
     )
     status = func.coalesce(session_status.c.status, kept_status).label("status")
     query = (
-        select(instances.c.path, instances.c.mark, instances.c.created, instances.c.after, status)
+        select(instances.c.path, instances.c.mark, instances.c.created, instances.c.after, status, kept_results.c.sql)
         .select_from(instances.outerjoin(session_status).outerjoin(kept_results))
         .where(instances.c.owner == caller.name, instances.c.mark.in_([b"", KEPT[:MARK_BYTES]]))
         .where(instances.c.after > request.container.clock())

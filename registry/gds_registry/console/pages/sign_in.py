@@ -3,7 +3,7 @@
 import re
 
 from gds.errors import NotAuthenticated
-from gds.server.pages import Page
+from gds.server.pages import Answer, Page
 from gds.soap import addresses
 from gds_registry.console.request import ConsoleRequest
 
@@ -12,7 +12,7 @@ def show(request: ConsoleRequest) -> Page:
     return request.page("sign_in", back=request.link(), resource="")
 
 
-def act(request: ConsoleRequest) -> Page:
+def act(request: ConsoleRequest) -> Answer:
     return request.dispatch(sign_in=_sign_in, sign_out=_sign_out)
 
 

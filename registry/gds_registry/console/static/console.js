@@ -1,7 +1,17 @@
 // Comforts. Every page works without them.
 "use strict";
 
-for (const hint of document.querySelectorAll(".keys")) hint.hidden = false;
+for (const hint of document.querySelectorAll(".keys, [data-copy]")) hint.hidden = false;
+
+// Without TLS a page has no clipboard, but it can still copy what is selected.
+document.addEventListener("click", async ({ target: button }) => {
+  if (!button.dataset?.copy) return;
+  const field = document.getElementById(button.dataset.copy);
+  field.select();
+  const isCopied = await navigator.clipboard?.writeText(field.value).then(() => true, () => false);
+  button.textContent = isCopied || document.execCommand("copy") ? "Copied" : "Press Ctrl-C";
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+});
 
 document.addEventListener("keydown", (event) => {
   const editor = event.target.closest(".editor");
@@ -9,6 +19,13 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     editor.requestSubmit(editor.querySelector(".primary"));
   }
+});
+
+// An upload may take long, and a second click would start it again.
+document.addEventListener("submit", ({ target: form, submitter: button }) => {
+  if (form.enctype !== "multipart/form-data") return;
+  Object.assign(button, { textContent: "Uploading…", disabled: true });
+  form.addEventListener("change", () => Object.assign(button, { textContent: "Upload", disabled: false }), { once: true });
 });
 
 // Back can bring a page from the browser's memory, after the right to see it has ended.
@@ -79,6 +96,7 @@ async function follow() {
     const fresh = page.getElementById("live");
     if (fresh) update(live, fresh);
     else live.replaceWith(page.querySelector("[role=alert]") ?? "");
+    document.getElementById("after-live")?.replaceWith(page.getElementById("after-live") ?? "");
   }
 }
 

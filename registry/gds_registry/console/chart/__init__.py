@@ -1,0 +1,1 @@
+"""Charts of a result's columns. The server draws them as SVG, so they need no script."""
