@@ -1,7 +1,6 @@
 """The files commands that list, download and upload."""
 
 import sys
-from pathlib import Path
 from typing import Literal
 
 from gds.cli import tables, terminal
@@ -27,8 +26,8 @@ def _cells(entry: FileEntry) -> tuple[str, str, str]:
     return (f"{entry.path}/", "", modified) if entry.is_directory else (entry.path, str(entry.bytes), modified)
 
 
-def get(factory: str, path: str, local: Path | None) -> None:
-    local = None if str(local) == "-" else local
+def get(factory: str, path: str, local: str | None) -> None:
+    local = None if local == "-" else local
     with Files(factory) as site, terminal.progress_bar(not local and sys.stdout.isatty()) as progress:
         if not local:
             with output_file(None) as output:

@@ -18,6 +18,7 @@ from gds.soap.proxies import Lease, ServiceProxy
 from gds.soap.reply import Reply, only_result
 
 _SHORT_BYTES = 1 << 20
+_SECONDS_BETWEEN_CHECKS = 2
 
 
 class Channel:
@@ -102,9 +103,22 @@ class Channel:
 
     def _upload(self, name: str, chunks: Iterator[bytes]) -> None:
         try:
-            self._link.put(self.handle, name, chunks)
+            self._link.put(self.handle, name, self._until_failure(chunks))
         except ServiceUnreachable as error:
             raise self._cause_of_break(error) from None
+
+    def _until_failure(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """The reply to an upload is read only after its last byte, which may be hours after the request has failed."""
+        due = time.monotonic() + _SECONDS_BETWEEN_CHECKS
+        for chunk in chunks:
+            yield chunk
+            if time.monotonic() >= due:
+                error = None
+                with suppress(GdsError):
+                    _, error = self._outcome()
+                if error:
+                    raise error
+                due = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
     def _stream(self, name: str, request: int) -> Iterator[bytes]:
         self._check_is_latest(request)
@@ -170,11 +184,17 @@ class Channel:
     def _await_end(self, seconds: float = float("inf")) -> GdsError | None:
         pause, deadline = 0.005, time.monotonic() + seconds
         while time.monotonic() < deadline:
-            status, *last_fault = self.service_data("requestStatus", "lastFault")
-            if status.text != "PROCESSING":
-                return faults.from_xml(last_fault[0][0]) if status.text in ("ERROR", "TERMINATED") else None
+            is_over, error = self._outcome()
+            if is_over:
+                return error
             time.sleep(pause := min(pause * 1.5, 1))
         return None
+
+    def _outcome(self) -> tuple[bool, GdsError | None]:
+        """Whether the latest request is over, and its error."""
+        status, *last_fault = self.service_data("requestStatus", "lastFault")
+        has_failed = status.text in ("ERROR", "TERMINATED")
+        return status.text != "PROCESSING", faults.from_xml(last_fault[0][0]) if has_failed else None
 
 
 def _is_short(response: Response) -> bool:

@@ -16,7 +16,7 @@ from gds.client.channel import Channel
 from gds.client.file_download import FileDownload, FileEntry, Progress
 from gds.client.http import Ca, Credentials
 from gds.client.job import RETRY_SECONDS
-from gds.errors import BadDocument, BadInput, GdsError, NotFound, Subcode
+from gds.errors import BadDocument, BadInput, GdsError, IncompleteResult, NotFound, ServiceUnreachable, Subcode
 from gds.soap.reply import Reply
 
 LocalPath = str | os.PathLike[str]
@@ -80,6 +80,8 @@ class Files(Channel):
         def listed() -> list[FileEntry]:
             return [top, *self.entries(path, recursive=True)] if (top := self.stat(path)).is_directory else [top]
 
+        if os.fspath(local).endswith(("/", os.sep)) and not self.stat(path).is_directory:
+            Path(local).mkdir(exist_ok=True)
         saved = self._downloader(progress, retry_seconds).save(listed, Path(local))
         return Transferred(len(saved), sum(file.bytes or 0 for file in saved))
 
@@ -144,12 +146,15 @@ class Files(Channel):
             yield from self._only_result(bytes(document), silent_seconds)
 
     def _write(self, document: Document, upload: Iterator[bytes] | None = None) -> None:
-        with self._plain_errors():
-            list(self._start(bytes(document), Reply()))
-            if upload is not None:
-                self._upload(_UPLOAD, upload)
-                if error := self._await_end():
-                    raise error
+        try:
+            with self._plain_errors():
+                list(self._start(bytes(document), Reply()))
+                if upload is not None:
+                    self._upload(_UPLOAD, upload)
+                    if error := self._await_end():
+                        raise error
+        except (ServiceUnreachable, IncompleteResult) as lost:
+            raise lost.replace(hint="It has taken effect whole, or not at all. List the path to see which.") from None
         self._may_be_busy = False
 
     @contextmanager

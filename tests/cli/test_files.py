@@ -13,6 +13,7 @@ import pytest
 
 import gds
 from gds import errors
+from gds.client import channel
 from gds.client.file_download import FileDownload, FileEntry
 from gds.soap import tar
 from tests.platforms.test_other_systems import as_on
@@ -159,6 +160,15 @@ def test_an_upload_that_is_interrupted_or_whose_file_changes_leaves_nothing(file
     eventually(lambda: on_disk(root) == {})
 
 
+def test_an_upload_that_is_refused_stops_sending(files, root, monkeypatch):
+    monkeypatch.setattr(channel, "_SECONDS_BETWEEN_CHECKS", 0)
+    fill(root, {"taken": b""})
+    source = io.BytesIO(bytes(200 << 20))
+    with pytest.raises(errors.BadInput, match="already"):
+        files.put(source, "taken")
+    assert source.tell() < 200 << 20
+
+
 @pytest.mark.parametrize("path", ["d", "d/large"])
 def test_a_cut_connection_is_resumed(behind, root, tmp_path, path):
     fill(root, {"d": None, "d/first": b"1", "d/large": LARGE, "d/next": b"2"})
@@ -219,8 +229,8 @@ def test_a_file_that_changes_during_a_download_is_fetched_anew(files, root, tmp_
                 file.write(LARGE[::-1])
                 file.truncate()
 
-    files.get("large", tmp_path, progress=change)
-    assert on_disk(tmp_path) == {"large": LARGE[::-1]}
+    files.get("large", f"{tmp_path}/new/", progress=change)
+    assert on_disk(tmp_path) == {"new": None, "new/large": LARGE[::-1]}
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def manual(start_site, sample, make_sqlite, new_store, tmp_path):
     reader = Reader(tmp_path, {SITE: site.url, STORE: store.remote["url"]})
 
     def run(page, language):
-        (example,) = blocks(f"docs/using/{page}", language)
+        example = "".join(blocks(f"docs/using/{page}", language))
         if language == "python":
             exec(reader.typed(example), names := {})
             return names
@@ -48,8 +48,10 @@ def test_transfer(manual):
     assert list(manual.store.files().values()) == [b"ACGT"] * 3
 
 
-def test_subscriptions(manual):
+def test_subscriptions(manual, tmp_path):
     assert "246,609\n" in manual("subscriptions.md", "sh")
+    (delivered,) = tmp_path.glob("fragments/*.whole.csv")
+    assert delivered.read_text().startswith("gds_change,id,")
     assert manual.count("short") == len(manual("subscriptions.md", "python")["rows"]) > 0
 
 

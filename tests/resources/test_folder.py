@@ -233,6 +233,14 @@ def test_a_disk_error_at_any_step_leaves_what_the_caller_was_told(tmp_path):
     assert 8 < failures < 26
 
 
+def test_a_site_that_starts_leaves_the_upload_of_a_live_one_alone(root):
+    draft = opened(root).begin(going := Cancellation())
+    draft.write(("new",), [b"new"], False, going)
+    opened(root)
+    draft.commit(going)
+    assert on_disk(root) == BEFORE | {"new": b"new"}
+
+
 def test_an_xml_folder_leaves_other_files_alone(publish, root):
     before = on_disk(fill(root, {"A.XML": b"<a/>", "b.tei": b'<?xml version="1.0"?><b/>', "README": b"Hello"}))
     with publish("xml") as session:

@@ -1,12 +1,11 @@
 """The commands for the files of a folder, and the documents of an XML collection."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
-from gds.cli.commands.arguments import FORMATS, PATH, Commands, ca_option, choice
+from gds.cli.commands.arguments import FORMATS, Commands, ca_option, choice
 
 app = Commands()
 
@@ -37,9 +36,9 @@ def ls(factory: str, path: str, recursive: bool, format: str | None) -> None:
 @files.command()
 @_factory_argument
 @_path_argument
-@click.option("--output", "-o", type=PATH, metavar="LOCAL", help="Where to save it. By default, standard output.")
+@click.option("--output", "-o", metavar="LOCAL", help="Where to save it. By default, standard output.")
 @ca_option
-def get(factory: str, path: str, output: Path | None) -> None:
+def get(factory: str, path: str, output: str | None) -> None:
     """Download a file or a directory, whole or not at all. Run it again to resume."""
     from gds.cli import files
 

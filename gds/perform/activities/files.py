@@ -78,7 +78,7 @@ class FileActivity(Activity):
 
     def _parse(self, text: str) -> FilePath:
         if not (path := parse_path(text)) and not self._takes_root:
-            raise BadDocument("The path names no file.")
+            raise BadDocument("The path names no file.", hint="Name something below the resource's root.")
         return check_xml_names(path) if self._is_xml else path
 
     def _make_parents(self, files: TreeTransaction, path: FilePath, cancellation: Cancellation) -> None:
