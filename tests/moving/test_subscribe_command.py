@@ -118,7 +118,7 @@ def test_options_that_do_not_go_together_are_refused(pond, words, advice):
 
 def test_a_signal_that_comes_during_a_finalizer_still_ends_the_command():
     script = """import signal, time, weakref, gds.cli.main as cli
-def follow(prog_name):
+def follow(**_):
     weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
     time.sleep(20)
 cli.app = follow
