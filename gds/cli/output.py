@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,8 +27,11 @@ def format_for(row_format: str | None, output: Path | None) -> str:
 
 
 @contextmanager
-def output_file(path: Path | None) -> Iterator[BinaryIO]:
-    """A file that takes its name only if the block succeeds. None is standard output."""
+def output_file(path: Path | None, *, is_private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes its name only if the block succeeds. None is standard output.
+
+    Only its owner can read a private one. Any other keeps the permissions of the file that it replaces.
+    """
     if path is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
@@ -40,8 +44,8 @@ def output_file(path: Path | None) -> Iterator[BinaryIO]:
     final = path.resolve()
     part = final.with_name(f".gds-{secrets.token_hex(8)}.part")
     try:
-        with part.open("xb") as file:
-            if final.exists():
+        with open(part, "xb", opener=partial(os.open, mode=0o600 if is_private else 0o666)) as file:
+            if final.exists() and not is_private:
                 shutil.copymode(final, part)
             yield file
             file.flush()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gds.container.access.control import AccessControl
 from gds.container.jobs import orphans
-from gds.container.jobs.context import JobContext
+from gds.container.jobs.context import FOLDER, JobContext
 from gds.container.jobs.scheduler import Scheduler
 from gds.container.jobs.service import AllJobs
 from gds.container.ogsi.audit_service import AuditService
@@ -92,7 +92,7 @@ def open_site(settings: Settings, folder: Path, own_url: str, clock: Clock) -> I
         container = Container(public_url, state, lease, AccessControl(settings, state, clock), settings.limits, clock)
         staging, state_dir = Staging(remotes, state, lease), settings.server.state_dir
         spool = Spool(state_dir, settings.limits.spool_megabytes)
-        jobs = JobContext(container, remotes, staging, spool, Scheduler(container), state_dir / "jobs")
+        jobs = JobContext(container, remotes, staging, spool, Scheduler(container), state_dir / FOLDER)
         site = Site(folder, container, remotes, staging, jobs, clean_up)
         clean_up.enter_context(container.audit.running())
         container.deploy(HandleResolver(container))

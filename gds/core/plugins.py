@@ -4,7 +4,9 @@ from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Literal
 
-Group = Literal["services", "routes", "pages", "activities", "resources", "formats", "transports", "settings", "state"]
+Group = Literal[
+    "services", "routes", "pages", "activities", "resources", "formats", "transports", "settings", "state", "backup"
+]
 
 
 @cache

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
 from pydantic import BaseModel, ValidationError
@@ -17,7 +18,7 @@ from gds.errors import BadSetting, nearest
 from gds.resources import sample
 
 Table = dict[str, Any]
-_FOLDERS = ("xml:", "files:")
+FOLDERS = ("xml:", "files:")
 # The keys of `[server]` that are read only at the start.
 _FIXED = ("host", "port", "state_dir", "state_url", "peer_url", "lease_seconds", "public_url", "trusted_proxies", "log")
 _MESSAGES = {
@@ -34,7 +35,7 @@ def load(source: str | None, server: Mapping[str, object], scratch: Path) -> tup
     `source` is a TOML file, a resource's URL, a SQLite file, or None for the sample. `server` overrides `[server]`.
     `scratch` is a folder that lasts as long as the server.
     """
-    if source and "://" not in source and not source.startswith(_FOLDERS) and source.lower().endswith(".toml"):
+    if source and "://" not in source and not source.startswith(FOLDERS) and source.lower().endswith(".toml"):
         return from_file(Path(source), server), Path(source).absolute().parent
     # With no file to lie beside, the state is found again by the port. On a random port no handle can outlive us.
     port = server.get("port", Server.model_fields["port"].default)
@@ -59,6 +60,20 @@ def from_content(path: Path, content: bytes, server: Mapping[str, object]) -> Se
 def server_in(path: Path) -> Server:
     """Only `[server]`, so that no mistake or missing secret elsewhere in the file stands in the way."""
     return validate({"server": _read(path).get("server", {})}, path.absolute().parent, f"{path}: ").server
+
+
+def folders_in(path: Path) -> list[Path]:
+    """The local folders that the file's resources and remotes name. As for `server_in`, the rest may be wrong."""
+    table, folders = _read(path), []
+    for sections in (table.get(name) for name in ("resources", "remotes")):
+        for section in sections.values() if isinstance(sections, dict) else ():
+            url = str(section.get("url")) if isinstance(section, dict) else ""
+            url = VARIABLE.sub(lambda reference: os.environ.get(reference[1], reference[0]), url)
+            if url.startswith(FOLDERS):
+                folders.append(path.absolute().parent / Path(url.partition(":")[2]).expanduser())
+            elif url.startswith("file:"):
+                folders.append(Path(unquote(urlsplit(url).path)))
+    return folders
 
 
 def reread(first: Settings, content: bytes | None) -> tuple[Settings, list[str]]:
@@ -159,7 +174,7 @@ def lone_resource(source: str) -> tuple[str, Table]:
     from gds.resources.base import parse_url
     from gds.resources.tree.folder import root_of
 
-    if source.startswith(_FOLDERS):
+    if source.startswith(FOLDERS):
         return _as_name(root_of(source, Path.cwd()).name), {"url": source}
     if source and "://" not in source and Path(source).is_dir():
         raise BadSetting(f"'{source}' is a folder.", hint=f"Write xml:{source} for XML documents, or files:{source}.")

@@ -1,4 +1,4 @@
-"""The commands for a site's owner: demo, init, serve, check, audit and user."""
+"""The commands for a site's owner: demo, init, serve, check, audit, backup, restore and user."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,12 +22,10 @@ def demo() -> None:
 
 
 @app.command()
-@click.argument("source", help="A SQLite file, or a database URL whose login sees the tables.")
-@click.option(
-    "--config", type=PATH, default="site.toml", show_default=True, help="The file to write, which must be new."
-)
+@click.argument("source", help="A database URL whose login sees the tables, a SQLite file, files:FOLDER or xml:FOLDER.")
+@click.option("--config", type=PATH, default="site.toml", show_default=True, help="The file to write, or to add to.")
 @click.option("--name", help="The resource's name. By default, the database's.")
-@click.option("--table", multiple=True, help="A table that every user sees. By default, all.")
+@click.option("--table", multiple=True, help="A table that every user sees. By default, all that are not private.")
 @click.option("--private", multiple=True, metavar="TABLE=USER,...", help="A table that only these users see.")
 @click.option("--user", multiple=True, help="A user who reads, or anyone.")
 @click.option("--writer", multiple=True, help="A user who also writes to the tables they see.")
@@ -48,14 +46,14 @@ def init(
     allow_view: Sequence[str],
     make_passwords: bool,
 ) -> None:
-    """Write a starting configuration, and print the least grants that it needs. It changes no database."""
-    from gds.cli import init
+    """Write a resource or its new users into a file, and print the grants they need. It changes no database."""
+    from gds.cli import init, new_logins
 
     pairs = [word.rpartition("=") for word in private]
     if not all(map(all, pairs)):
         raise click.BadParameter("write --private as TABLE=USER or TABLE=USER,USER")
     hidden = [(name, list(map(str.strip, users.split(",")))) for name, _, users in pairs]
-    choice = init.TableChoice(table, hidden, user, writer, allow_view)
+    choice = new_logins.TableChoice(table, hidden, user, writer, allow_view)
     init.init(source, config, name, choice, make_passwords)
 
 
@@ -120,6 +118,28 @@ def audit(
         audit.show_document(source, document)
     else:
         audit.show(source, audit.filter_for(user, resource, outcome, since, until), limit, jsonl)
+
+
+@app.command()
+@click.argument("file", type=PATH, help="The archive to write, or - for standard output.")
+@_config_option
+def backup(file: Path, config: Path) -> None:
+    """Save the site's state as one archive. The site may be running."""
+    from gds.cli import backup
+
+    backup.backup(config, None if str(file) == "-" else file)
+
+
+@app.command()
+@click.argument("file", type=PATH, help="An archive from `gds backup`, or - for standard input.")
+@_config_option
+@click.option("--replace", is_flag=True, help="Move the present state aside, if there is one.")
+@click.option("--files-only", is_flag=True, help="Leave the shared state database, which another server has restored.")
+def restore(file: Path, config: Path, replace: bool, files_only: bool) -> None:
+    """Bring back the state in an archive. The site must be stopped."""
+    from gds.cli import backup
+
+    backup.restore(config, None if str(file) == "-" else file, replace, files_only)
 
 
 user = Commands("user", help="Give, list and revoke users' tokens.")

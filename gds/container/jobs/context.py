@@ -18,6 +18,9 @@ from gds.core.disk import Spool
 from gds.errors import GdsError, InternalError, Terminated
 from gds.transport.guard import Remotes
 
+# The name of the jobs' folder in the state folder.
+FOLDER = "jobs"
+
 
 @dataclass
 class AuditedTransfer:

@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import os
 import sqlite3
 import threading
 import zlib
@@ -18,6 +19,9 @@ from gds.core import plugins, postgresql_options
 from gds.core.settings import Server
 from gds.errors import BadSetting, DiskFull, GdsError, StateUnavailable
 
+SQLITE_FILE = "state.db"
+# This entry of the state folder exists while a restore replaces the others.
+RESTORING = "restoring"
 # Alembic keeps its context in module globals.
 _MIGRATING = threading.Lock()
 # The longest wait for PostgreSQL, and the longest that a frozen server keeps its locks there.
@@ -141,15 +145,14 @@ def open_state(server: Server, *, to_serve: bool = True) -> Iterator[StateDataba
             if to_serve or not server.state_url:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if to_serve:
-                fcntl.flock(stack.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            engine = _postgresql(server.state_url.get_secret_value()) if server.state_url else _sqlite(folder)
+                stack.enter_context(locked(folder / "lock", "another server"))
+            check_is_whole(folder)
+            engine = postgresql_engine(server.state_url.get_secret_value()) if server.state_url else _sqlite(folder)
             stack.callback(engine.dispose)
             keys = KeyExchange(folder) if to_serve else None
             _migrate(engine, keys)
             if keys and not server.state_url:
                 _erase_free_pages(engine)
-        except BlockingIOError:
-            raise BadSetting(f"server.state_dir: another server is using {folder}.") from None
         except OSError as error:
             raise BadSetting(f"server.state_dir: cannot use {folder}: {error}") from None
         except sqlalchemy.exc.DBAPIError as error:
@@ -162,8 +165,24 @@ def open_state(server: Server, *, to_serve: bool = True) -> Iterator[StateDataba
         yield state
 
 
+@contextmanager
+def locked(file: Path, holder: str) -> Iterator[None]:
+    """Hold a lock file of the state folder. `holder` is who would have it otherwise."""
+    with file.open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadSetting(f"server.state_dir: {holder} is using {file.parent}.") from None
+        yield
+
+
+def check_is_whole(folder: Path) -> None:
+    if os.path.exists(folder / RESTORING):  # noqa: PTH110
+        raise BadSetting(f"server.state_dir: a restore into {folder} is not finished.", hint="Run `gds restore` again.")
+
+
 def _sqlite(folder: Path) -> sqlalchemy.Engine:
-    (path := folder / "state.db").touch(mode=0o600)
+    (path := folder / SQLITE_FILE).touch(mode=0o600)
 
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -176,7 +195,7 @@ def _sqlite(folder: Path) -> sqlalchemy.Engine:
     return engine
 
 
-def _postgresql(text: str) -> sqlalchemy.Engine:
+def postgresql_engine(text: str) -> sqlalchemy.Engine:
     try:
         url = sqlalchemy.make_url(text)
     except (sqlalchemy.exc.ArgumentError, ValueError):
@@ -229,19 +248,31 @@ def _lock(connection: sqlalchemy.Connection, name: str) -> None:
 def _migrate(engine: sqlalchemy.Engine, keys: KeyExchange | None) -> None:
     """Only a server has `keys`. A command uses none of the features' tables, so it does not load them."""
     with _MIGRATING, engine.begin() as connection:
-        if engine.dialect.name == "postgresql":
-            connection.exec_driver_sql("set local statement_timeout = 0")
-            connection.exec_driver_sql("set local idle_in_transaction_session_timeout = '2min'")
-            _lock(connection, "migration")
-        _upgrade(connection, "alembic_version", Path(__file__).parent / "migrations/versions")
+        upgrade_all(connection, with_features=bool(keys))
         if keys:
-            for name in plugins.names("state"):
-                if (folder := Path(plugins.load("state", name).__file__).with_name("migrations")).is_dir():
-                    _upgrade(connection, f"alembic_version_{name}", folder)
             keys.load(connection)
 
 
-def _upgrade(connection: sqlalchemy.Connection, version_table: str, revisions: Path) -> None:
+def upgrade_all(connection: sqlalchemy.Connection, *, with_features: bool = True) -> None:
+    """Until the transaction ends, a server that is starting waits."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("set local statement_timeout = 0")
+        connection.exec_driver_sql("set local idle_in_transaction_session_timeout = '2min'")
+        _lock(connection, "migration")
+    for version_table, folder in revision_folders(with_features=with_features).items():
+        upgrade(connection, version_table, folder)
+
+
+def revision_folders(*, with_features: bool = True) -> dict[str, Path]:
+    """By their version tables, the container's first."""
+    folders = {"alembic_version": Path(__file__).parent / "migrations/versions"}
+    for name in plugins.names("state") if with_features else ():
+        if (folder := Path(plugins.load("state", name).__file__).with_name("migrations")).is_dir():
+            folders[f"alembic_version_{name}"] = folder
+    return folders
+
+
+def upgrade(connection: sqlalchemy.Connection, version_table: str, revisions: Path, to: str = "head") -> None:
     """Each folder of revisions has its own version table, so a plug-in can be removed and its tables left."""
     import alembic.command
     import alembic.config
@@ -250,7 +281,7 @@ def _upgrade(connection: sqlalchemy.Connection, version_table: str, revisions: P
     config.set_main_option("script_location", "gds.container.state:migrations")
     config.set_main_option("path_separator", "newline")
     config.set_main_option("version_locations", str(revisions).replace("%", "%%"))
-    alembic.command.upgrade(config, "head")
+    alembic.command.upgrade(config, to)
 
 
 def _erase_free_pages(engine: sqlalchemy.Engine) -> None:

@@ -19,8 +19,9 @@ from gds.core import threads
 from gds.core.settings import Server
 from gds.errors import BadSetting, GdsError, ServerRestarted, to_public_error
 
+NAME_FILE = "name"
 # The database's clock, because the servers' may differ.
-_NOW = sqlalchemy.cast(sqlalchemy.extract("epoch", sqlalchemy.func.clock_timestamp()), sqlalchemy.Double)
+NOW = sqlalchemy.cast(sqlalchemy.extract("epoch", sqlalchemy.func.clock_timestamp()), sqlalchemy.Double)
 _RENEWALS_IN_A_LEASE = 5
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ class FencingToken:
     def renew(self) -> None:
         began = _uptime()
         with self.state.transaction() as state:
-            if not state.execute(servers.update().where(self._mine).values(expires=_NOW + self._seconds)).rowcount:
+            if not state.execute(servers.update().where(self._mine).values(expires=NOW + self._seconds)).rowcount:
                 raise self._lose()
         self._renewed = began
 
@@ -105,7 +106,7 @@ class Lease:
     def __init__(self, state: StateDatabase, server: Server, public_url: str, own_url: str) -> None:
         self.seconds = server.lease_seconds
         self.fence = FencingToken(state, self.seconds)
-        self.name = _name_of_folder(server) if state.is_shared else ""
+        self.name = name_of_folder(server) if state.is_shared else ""
         self._state = state
         self._url = (server.peer_url or own_url).rstrip("/")
         self._public_url = public_url.rstrip("/")
@@ -149,7 +150,7 @@ class Lease:
     def successor(self, name: str | None = None) -> ClusterPeer | None:
         """Another server, of that name or of any, that is alive and takes new work."""
         named = [servers.c.name == name] if name else []
-        return self._first(*named, servers.c.name != self.name, servers.c.expires > _NOW, ~servers.c.is_draining)
+        return self._first(*named, servers.c.name != self.name, servers.c.expires > NOW, ~servers.c.is_draining)
 
     def _first(self, *conditions: sqlalchemy.ColumnElement[bool]) -> ClusterPeer | None:
         if not self._state.is_shared:
@@ -171,7 +172,7 @@ class Lease:
         self._await_predecessor()
         with self._state.transaction() as state:
             state.execute(servers.delete().where(servers.c.name == self.name))
-            others = sqlalchemy.select(servers.c.public_url).where(servers.c.expires > _NOW)
+            others = sqlalchemy.select(servers.c.public_url).where(servers.c.expires > NOW)
             if other := state.scalar(others.where(servers.c.public_url != self._public_url)):
                 raise BadSetting(
                     f"server.public_url: another server on this state database is at {other}, not {self._public_url}.",
@@ -179,15 +180,13 @@ class Lease:
                 )
             row = {"lease": fence.id, "name": self.name, "secret": fence.secret, "certificate": self._certificate}
             row |= {"url": self._url, "public_url": self._public_url}
-            state.execute(servers.insert().values(**row, expires=_NOW + self.seconds, is_draining=self._is_draining))
+            state.execute(servers.insert().values(**row, expires=NOW + self.seconds, is_draining=self._is_draining))
         fence.renew()
         self.fence = fence
 
     def _await_predecessor(self) -> None:
         """A lease in our name at our address is a dead server's. One at another address may be a copied folder's."""
-        left = sqlalchemy.select(servers.c.expires - _NOW).where(
-            servers.c.name == self.name, servers.c.url != self._url
-        )
+        left = sqlalchemy.select(servers.c.expires - NOW).where(servers.c.name == self.name, servers.c.url != self._url)
         for is_second_try in (False, True):
             with self._state.transaction() as state:
                 seconds = state.scalar(left) or 0
@@ -218,15 +217,15 @@ class Lease:
                     log.error("Cannot join the site again: %s", error)
 
     def _end_overdue(self) -> None:
-        overdue = sqlalchemy.select(servers.c.lease).where(servers.c.expires < _NOW).with_for_update(skip_locked=True)
+        overdue = sqlalchemy.select(servers.c.lease).where(servers.c.expires < NOW).with_for_update(skip_locked=True)
         with self._state.transaction() as state:
             for url in state.scalars(servers.delete().where(servers.c.lease.in_(overdue)).returning(servers.c.url)):
                 log.warning("The lease of the server at %s has lapsed.", url)
 
 
-def _name_of_folder(server: Server) -> str:
+def name_of_folder(server: Server) -> str:
     """It outlasts the process, as the files in the folder do."""
-    file = server.state_dir / "name"
+    file = server.state_dir / NAME_FILE
     try:
         if not (file.exists() and file.read_text()):
             file.write_text(secrets.token_hex(16))

@@ -19,7 +19,7 @@ from gds.services.distribution.jobs.publication import Publication, find_publica
 from gds.services.distribution.jobs.pull_consumption import PullingConsumption
 from gds.services.distribution.jobs.push_consumption import Consumption
 from gds.services.distribution.jobs.subscription import Subscription
-from gds.services.distribution.queue.delivery_queue import QueueDisk
+from gds.services.distribution.queue.delivery_queue import QUEUES, QueueDisk
 from gds.services.distribution.transform.rules import remove_scratch
 from gds.soap import addresses
 
@@ -29,7 +29,7 @@ _OPEN = ("createPropagation", "createConsumption", "getData", "deliverData", "de
 
 def deploy(site: Site) -> None:
     remove_scratch(site.jobs)
-    disk = QueueDisk(site.jobs.folder / "queues", site.container)
+    disk = QueueDisk(site.jobs.folder / QUEUES, site.container)
     served: list[str] = []
 
     def prepare(change: Change) -> Callable[[], None]:

@@ -22,6 +22,9 @@ from gds.services.results.settings import ResultLimits
 from gds.services.results.state_tables import kept_results
 from gds.soap.lifetime import LifetimePolicy
 
+# Its name in the state folder.
+FOLDER = "kept"
+
 
 class ResultStore:
     """The files of kept results and uploaded tables, each under a key. A result's key is its service's path.
@@ -45,8 +48,7 @@ class ResultStore:
                 entry.unlink()
 
     def file(self, key: str) -> Path:
-        # A handle is all that a caller needs, so it stays out of listings and messages.
-        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.arrow"
+        return self._folder / file_name(key)
 
     def add(self, key: str) -> None:
         self.file(key).touch(mode=0o600)
@@ -95,6 +97,11 @@ class ResultStore:
         """An empty folder for one query of a kept result or a federation."""
         with TemporaryDirectory(dir=self._folder) as folder:
             yield Path(folder)
+
+
+def file_name(key: str) -> str:
+    """A handle is all that a caller needs, so it stays out of listings and messages."""
+    return f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.arrow"
 
 
 def kept_policy(limits: Limits) -> LifetimePolicy:

@@ -15,6 +15,8 @@ from gds.perform.document import without_lines
 from gds.perform.run import RunStatus
 from gds.services.session.state_tables import session_status, stored_requests
 
+# The stored status of a session that comes from a backup, until it has another.
+RESTORED = "RESTORED"
 _UPDATE = session_status.update().where(session_status.c.path == sqlalchemy.bindparam("which"))
 
 
@@ -33,7 +35,8 @@ class SessionRecord:
             row = database.execute(session_status.select().where(session_status.c.path == path)).first()
             if not row:
                 database.execute(session_status.insert().values(path=path, status=RunStatus.IDLE, in_transaction=False))
-        self.status = RunStatus(row.status) if row else RunStatus.IDLE
+        self.was_restored = bool(row and row.status == RESTORED)
+        self.status = RunStatus.IDLE if not row else RunStatus.ERROR if self.was_restored else RunStatus(row.status)
         self.last_fault: bytes | None = row.last_fault if row else None
         self.was_in_transaction = self._in_transaction = bool(row and row.in_transaction)
         self._stored = self._row()

@@ -62,6 +62,7 @@ class Session(TransportPort, NotificationSource):
         self._status_lock = threading.Lock()
         self._record = SessionRecord(self.container.lease.fence, path)
         self._transaction = SessionTransaction(engine, self._record.was_in_transaction, self._record.set_in_transaction)
+        self._transaction.is_in_doubt = self._record.was_restored
         self._ending = Cancellation()
         self._closed: GdsError | None = None
         # Held through a commit, which may be slow. `end` must not wait for it.

@@ -34,6 +34,8 @@ class SessionTransaction:
         self._work: LongTransaction | None = None
         self._enforcement = ExitStack()
         self._loss = "The server was restarted." if was_open else None
+        # After a restore, its caller may be in a transaction that began later than the backup.
+        self.is_in_doubt = False
         # What the last rollback could not undo.
         self._irreversible_change: str | None = None
 
@@ -54,6 +56,9 @@ class SessionTransaction:
             record.transaction = self._work.name if self._work else name
 
     def work_for(self, plan: Plan) -> RequestTransaction:
+        if self.is_in_doubt and plan.writers:
+            self._store_is_open(True)
+            self._loss = "The site was restored from a backup, and cannot tell whether the session had one."
         self.check_not_lost()
         for activity in plan.activities if self._work else ():
             if activity.writes and isinstance(self._work, ReadOnlyLongTransaction):
@@ -88,6 +93,7 @@ class SessionTransaction:
         scope.container.check_accepts_work()
         self._slot = scope.container.quotas.semaphore("open_transactions", scope.name).take(caller.name)
         kind = ReadOnlyLongTransaction if read_only else LongTransaction
+        self.is_in_doubt = False
         self._work = kind(scope.resource, self.lose, scope.container.audit)
         self._check_rights = partial(scope.check_rights, writes=not read_only)
         self._enforcement.enter_context(scope.container.access.enforcing(self._check_rights, on_withdrawal))
@@ -115,7 +121,7 @@ class SessionTransaction:
 
     def roll_back(self) -> None:
         self.release()
-        self._loss = None
+        self._loss, self.is_in_doubt = None, False
         self._store_is_open(False)
         change, self._irreversible_change = self._irreversible_change, None
         if change:

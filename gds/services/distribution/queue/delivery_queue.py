@@ -25,6 +25,14 @@ from gds.services.distribution.delivery import Delivery
 from gds.services.distribution.queue.records import QueueContents, QueueEntry, QueueHead, ReaderPosition
 from gds.services.distribution.settings import DistributionLimits
 
+# Their folder's name in that of the jobs.
+QUEUES = "queues"
+
+
+def folder_name(path: str) -> str:
+    """Of the queue of the job at that path."""
+    return hashlib.sha256(path.encode()).hexdigest()[:32]
+
 
 class QueueDisk:
     """The disk budget of one server's queues, each in a folder. It first removes those of ended jobs."""
@@ -38,7 +46,7 @@ class QueueDisk:
             shutil.rmtree(folder, ignore_errors=True)
 
     def folder(self, path: str) -> Path:
-        return self._root / hashlib.sha256(path.encode()).hexdigest()[:32]
+        return self._root / folder_name(path)
 
     def make(self, folder: Path) -> None:
         for part in (self._root.parent, self._root, folder):

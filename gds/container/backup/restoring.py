@@ -1,0 +1,158 @@
+"""Restores a backup. The state is unpacked, checked and mended in a work folder, and only then put in place."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO
+
+import sqlalchemy
+from sqlalchemy import Connection, func, select
+
+from gds.container.access.caller import SITE
+from gds.container.access.users import User
+from gds.container.audit import retention
+from gds.container.audit.record import AuditRecord, Outcome
+from gds.container.backup import archive, databases, folder
+from gds.container.backup.features import Restoration, installed_features
+from gds.container.state.database import SQLITE_FILE, locked, open_state
+from gds.container.state.lease import name_of_folder
+from gds.container.state.tables import audit_records, instances, servers, users
+from gds.core import disk
+from gds.core.settings import Server
+from gds.errors import BadInput, BadSetting
+from gds.soap import lifetime
+
+
+def restore(
+    server: Server,
+    source: BinaryIO,
+    progress: archive.Progress = lambda _: None,
+    *,
+    replaces: bool = False,
+    files_only: bool = False,
+) -> list[str]:
+    """It returns sentences for the owner. `files_only` leaves a shared state database as it is."""
+    if files_only and not server.state_url:
+        raise BadSetting("--files-only is for the further servers of a site that has a state_url.")
+    (state_dir := server.state_dir).mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.check_is_ours(state_dir)
+    with ExitStack() as stack:
+        stack.enter_context(locked(state_dir / "lock", "a running server"))
+        stack.enter_context(locked(state_dir / folder.BACKUP_LOCK, "another backup or restore"))
+        stack.enter_context(databases.reporting(server))
+        folder.finish_replacement(state_dir)
+        has_database = _check_target(server, replaces, files_only)
+        work = stack.enter_context(folder.work_folder(state_dir / folder.RESTORE_WORK))
+        replacement = folder.Replacement(work, f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}")
+        taken = archive.extract(source, replacement.new, folder.is_reserved, progress).taken
+        notes = [f"Restored the {'files' if files_only else 'state'} of {lifetime.format_time(int(taken))}."]
+        restored, replaced = replacement.new / SQLITE_FILE, state_dir / SQLITE_FILE
+        _check_database(restored)
+        if has_database:
+            with databases.snapshot(server) as state:
+                databases.save(state, replaced := replacement.old / "shared-state.db")
+        if not files_only:
+            notes += _mend(replacement.new, server, taken, replaced)
+        if server.state_url:
+            if not files_only:
+                databases.load(restored, server)
+            restored.unlink()
+        if kept := replacement.commit():
+            notes.append(
+                f"What it replaced is in {kept}, with its audit trail. Delete that when you no longer need it."
+            )
+    return notes
+
+
+def _check_target(server: Server, replaces: bool, files_only: bool) -> bool:
+    """Refuse to replace what is in use, or without consent. It is True if a shared database is to be replaced."""
+    has_database = False
+    if server.state_url and not files_only:
+        with databases.snapshot(server) as state:
+            if has_database := databases.has_tables(state):
+                databases.check_no_server_runs(state)
+    if not replaces and (has_database or folder.state_in(server.state_dir)):
+        place = "state_url: the database" if has_database else f"state_dir: {server.state_dir}"
+        raise BadSetting(
+            f"server.{place} already holds a site's state.",
+            hint="Give --replace to move that aside, into a folder in state_dir, and restore in its place.",
+        )
+    return has_database
+
+
+def _check_database(path: Path) -> None:
+    with suppress(sqlalchemy.exc.DBAPIError), _readable(path) as state:
+        if state and state.exec_driver_sql("pragma quick_check(1)").scalar() == "ok":
+            return
+    raise BadInput("The state database in the archive is missing or damaged.", hint="Nothing was restored.")
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[Connection | None]:
+    """None if the file is missing, or is too damaged to tell its users."""
+    with ExitStack() as stack:
+        state = None
+        with suppress(sqlalchemy.exc.DBAPIError):
+            if path.is_file():
+                (opened := stack.enter_context(databases.sqlite_file(path))).execute(users.select()).all()
+                state = opened
+        yield state
+
+
+def _mend(new: Path, server: Server, taken: float, replaced: Path) -> list[str]:
+    staged = Server.model_validate({"state_dir": new})
+    with open_state(staged) as database, database.transaction() as state, _readable(replaced) as old:
+        restoration = Restoration(state, taken, time.time(), old)
+        state.execute(servers.delete())
+        if server.state_url:
+            # A lone server has no name.
+            state.execute(instances.update().where(instances.c.home == "").values(home=name_of_folder(staged)))
+        _keep_later_users(restoration)
+        for feature in installed_features():
+            feature.restore(restoration)
+        _record(restoration)
+        is_over = instances.c.after.between(taken, restoration.now) & (instances.c.owner.is_distinct_from(SITE.name))
+        if expired := state.scalar(select(func.count()).where(is_over)):
+            restoration.notes.append(f"{expired} sessions, results or jobs have expired since, and end at the start.")
+    (new / "lock").unlink()
+    for path in (*folder.state_in(new), new):
+        disk.sync(path)
+    return restoration.notes
+
+
+def _keep_later_users(restoration: Restoration) -> None:
+    """A token that was revoked or replaced after the backup stays so, if the replaced state knows of that."""
+
+    def last_change(user: User) -> float:
+        return max(user.created, user.revoked or 0)
+
+    state, old = restoration.state, restoration.replaced
+    saved = {row.name: User(*row) for row in state.execute(users.select())}
+    for user in (User(*row) for row in (old.execute(users.select()) if old else ())):
+        if user.name not in saved or last_change(user) >= last_change(saved[user.name]):
+            saved.pop(user.name, None)
+            state.execute(users.delete().where(users.c.name == user.name))
+            state.execute(users.insert().values(vars(user)))
+    if active := sorted(name for name, user in saved.items() if user.status(restoration.now) == "active"):
+        restoration.notes.append(
+            f"The tokens of {', '.join(active)} are as they were then. If you have revoked or replaced any since, "
+            "do that again before you start the site."
+        )
+
+
+def _record(restoration: Restoration) -> None:
+    """The audit trail has a gap, and says so."""
+    now, error = restoration.now, restoration.error("The records of the time in between are not here.", "")
+    shelf = retention.category_of(AuditRecord(SITE.name, "", None, "", "restore"))
+    facts = {
+        "user": SITE.name,
+        "calls": 1,
+        "operation": "restore",
+        "outcome": Outcome.COMPLETED.value,
+        "message": error.message,
+    }
+    restoration.state.execute(
+        audit_records.insert().values(writer="", shelf=shelf, size=0, started=now, ended=now, **facts)
+    )

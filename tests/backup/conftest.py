@@ -1,0 +1,1 @@
+from tests.access.conftest import guarded  # noqa: F401
