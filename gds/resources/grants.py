@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from sqlalchemy import URL
+
 from gds.errors import BadSetting, nearest
 
 
@@ -45,6 +47,9 @@ class GrantPlanner(Protocol):
 
     @property
     def tables(self) -> Sequence[GrantableTable]: ...
+
+    def readable_through(self, url: URL) -> list[GrantableTable]:
+        """Those of the tables of which another login may read every column."""
 
     def statements(self, login: NewLogin) -> list[str]:
         """Those that make the login."""

@@ -10,10 +10,13 @@ from click.testing import CliRunner
 
 import gds
 from gds.cli.main import app
+from gds.container.access.caller import Caller
 from gds.errors import BadSetting, GdsError, NotPermitted, SqlError
 from gds.resources.grants import GrantableTable, named
 from gds.resources.sql.names import quote_name
+from gds.server import configuration
 from tests.servers.postgresql import PASSWORD
+from tests.servers.programs import eventually
 
 ODD = """My "odd" `100%` it's=a,b"""
 NUMBERS = count()
@@ -228,5 +231,74 @@ def test_nothing_is_written_over_a_file_or_for_a_wrong_choice(make_sqlite, init,
         assert not owner.file.exists()
     init(file, "--name", "first")
     with pytest.raises(BadSetting, match="exists"):
-        init(file, "--name", "second")
+        init(file)
+    with pytest.raises(BadSetting, match="another url"):
+        init(make_sqlite("create table t (n)"), "--name", "first", "--user", "bob")
     assert list(tomllib.loads(owner.file.read_text())["resources"]) == ["first"]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        '[resources.a]  # Ours\nurl = "{url}"\nreaders = [\n  "al",  # since May\n]\n\n# Port\n[server]\nport=1',
+        '\ufeffresources.a.url = "{url}"\r\nresources.a.readers = ["al"]\r\nserver.port = 1\r\n',
+        'resources = {{a = {{url = "{url}", readers = ["al"]}}}}\n[server]\nport = 1\n',
+    ],
+)
+def test_a_resource_and_a_user_are_added_and_the_rest_of_the_file_stays(make_sqlite, init, owner, tmp_path, layout):
+    file = make_sqlite("create table t (n)")
+    (real := tmp_path / "real.toml").write_bytes(before := layout.format(url=f"sqlite:///{file}").encode())
+    real.chmod(0o640)
+    owner.file.symlink_to(real)
+    (tmp_path / "papers").mkdir()
+    init(file, "--writer", "bo")
+    init(f"files:{tmp_path}/papers", "--user", "al")
+    after, settings = real.read_bytes(), configuration.from_file(owner.file, {})
+    first, papers = settings.resources.values()
+    assert (first.readers, first.writers, first.write_url) == (("al", "bo"), ("bo",), first.url)
+    assert (papers.readers, settings.server.port) == (("al",), 1)
+    assert (real.stat().st_mode & 0o777, owner.file.is_symlink()) == (0o640, True)
+    rest = iter(after)
+    assert all(byte in rest for byte in before)
+    assert after.count(b"\r\n") in (0, after.count(b"\n"))
+    assert (b"# Port\n[server]" in after) == (b"# Port" in before)
+    assert owner.problems() == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("system", ["postgres", "mariadb"])
+def test_users_are_added_to_a_running_site_and_get_no_table_that_was_left_out(system, request, init, serve, owner):
+    server, name = request.getfixturevalue(system), f"live{next(NUMBERS)}"
+    script = "; ".join(f"create table {it} (n int, m int)" for it in ("frog", "staff", "pay"))
+    script += "; create view names as select * from staff"
+    if system == "postgres":
+        admin = server.url(database := server.create_database(script), "postgres")
+    else:
+        server.create_login(name)
+        server.execute(f"grant all on *.* to {name}")
+        admin = server.url(database := server.create_database(script, grants=False), name)
+
+    def add(*options):
+        done = init(admin, "--make-passwords", *options)
+        server.execute(done.stdout, database)
+        return done
+
+    def seen_by(user):
+        eventually(lambda: site.site.container.access.may_read(Caller(user), name))
+        with gds.connect(site.factory, token=site.token_for(user)) as session:
+            return {table.name for table in session.schema()}
+
+    first = add("--name", name, "--private", "staff=al", "--private", "pay=al")
+    assert "--allow-view them: names" in first.stderr
+    shared = re.search(r"CREATE \w+ (\S+)", first.stdout)[1]
+    server.execute(f"grant select (n) on staff to {shared}", database)
+    site = serve()
+    add("--user", "bo", "--private", "pay=cy")
+    assert [seen_by(user) for user in ("al", "bo", "cy")] == [{"frog", "staff", "pay"}, {"frog"}, {"frog", "pay"}]
+    assert "staff" not in add("--writer", "cy").stdout
+    eventually(lambda: site.site.container.access.may_write(Caller("cy"), name))
+    with pytest.raises(BadSetting, match="already a user"):
+        add("--private", "staff=bo")
+    owner.file.chmod(0o644)
+    with pytest.raises(BadSetting, match="gets no passwords"):
+        add("--user", "di")

@@ -9,7 +9,7 @@ from gds.core.cancellation import Cancellation
 from gds.resources.grants import GrantableTable, NewLogin, reachable
 from gds.resources.logins import PASSWORD
 from gds.resources.mariadb import catalog
-from gds.resources.mariadb.login import PublicGrants
+from gds.resources.mariadb.login import PublicGrants, whole_table_test
 from gds.resources.mariadb.pool import MariaDbPool
 from gds.resources.mariadb.sql import quoted
 
@@ -45,6 +45,11 @@ class MariaDbGrantPlanner:
                 )
                 for schema, name in connection.run(_TABLES)
             ]
+
+    def readable_through(self, url: URL) -> list[GrantableTable]:
+        with closing(MariaDbPool(url, runs_callers_sql=False)) as pool:
+            may_read = whole_table_test(pool)
+        return [table for table in self.tables if may_read(table.schema, table.name)]
 
     def statements(self, login: NewLogin) -> list[str]:
         """Each grant is on one table, because in a grant on a database `%` and `_` would match other names."""

@@ -185,6 +185,13 @@ def readable(pool: MariaDbPool) -> set[Readable]:
     return {Readable(f"{table.schema}.{table.name}", column.name) for table in tables for column in table.columns}
 
 
+def whole_table_test(pool: MariaDbPool) -> Callable[[str, str], bool]:
+    """A function that tells whether the login may read every column of a database's table."""
+    with _catalog_connection(pool) as connection:
+        selects = [grant for grant in _grants(connection) if {"SELECT", "ALL PRIVILEGES"} & {*grant.privileges}]
+    return lambda database, table: {grant.verb for grant in selects if grant.covers(database, table)} == {"GRANT"}
+
+
 class PublicGrants:
     """What every login may read. MariaDB lists these among the grants of any login."""
 

@@ -55,6 +55,10 @@ _TABLES = f"""
     where relkind in ('r', 'p', 'v', 'm', 'f') and {USERS_OWN}
     order by 1, 2
 """
+_READABLE = """
+    select nspname, relname from pg_class c join pg_namespace n on n.oid = relnamespace
+    where has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
+"""
 
 
 class PostgreSqlGrantPlanner:
@@ -69,6 +73,12 @@ class PostgreSqlGrantPlanner:
                 GrantableTable(schema, name, in_search_path, revoking, sequences, set(map(tuple, shown)))
                 for schema, name, in_search_path, revoking, sequences, shown in cursor.fetchall()
             ]
+
+    def readable_through(self, url: URL) -> list[GrantableTable]:
+        with closing(PostgreSqlPool(url, runs_callers_sql=False)) as pool, pool.cursor(Cancellation()) as cursor:
+            cursor.execute(_READABLE)
+            readable = set(cursor.fetchall())
+        return [table for table in self.tables if (table.schema, table.name) in readable]
 
     def statements(self, login: NewLogin) -> list[str]:
         role = quote_name(login.name)
