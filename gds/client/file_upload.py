@@ -5,12 +5,14 @@ import stat
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import IO
 
-from gds.client import sources
 from gds.client.file_download import Progress
 from gds.errors import BadInput
 from gds.soap import tar
 
+# The HTTP library copies each chunk. A larger one would be allocated anew each time, and faulted in page by page.
+_CHUNK_BYTES = 1 << 18
 _JUNCTION = 0xA0000003
 
 
@@ -23,8 +25,8 @@ class Upload:
         self.files, self.done = 1, 0
         self.skipped: list[Path] = []
 
-    def of_stream(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
+    def of_stream(self, file: IO[bytes]) -> Iterator[bytes]:
+        while chunk := file.read(_CHUNK_BYTES):
             yield chunk
             self.done += len(chunk)
             if self._progress:
@@ -79,7 +81,7 @@ class Upload:
     def _read(self, path: Path, before: os.stat_result | None) -> Iterator[bytes]:
         try:
             with path.open("rb", buffering=0) as file:
-                yield from self.of_stream(sources.chunks_of(file))
+                yield from self.of_stream(file)
                 after = os.fstat(file.fileno())
         except OSError as error:
             # The HTTP library would report it as a broken connection.

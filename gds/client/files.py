@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from gds.builder.document import Document
-from gds.client import file_upload, sources
+from gds.client import file_upload
 from gds.client.channel import Channel
 from gds.client.file_download import FileDownload, FileEntry, Progress
 from gds.client.http import Ca, Credentials
@@ -99,7 +99,7 @@ class Files(Channel):
         stream = (document := Document()).input_stream(_UPLOAD)
         if not isinstance(local, str | os.PathLike):
             document.write_file(_exact(path), stream, replace=replace)
-            chunks = upload.of_stream(sources.chunks_of(local))
+            chunks = upload.of_stream(local)
         elif (local := Path(local)).is_dir():
             document.write_files(_exact(path), stream, replace=replace)
             chunks = upload.of_folder(local, links)

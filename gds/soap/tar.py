@@ -7,7 +7,7 @@ from typing import Any
 
 from gds.errors import BadInput
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 18
 _LONGEST_HEADER = 1 << 16
 _END = bytes(tarfile.BLOCKSIZE)
 # The years 1 to 9999.
