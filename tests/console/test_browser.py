@@ -176,6 +176,19 @@ def test_a_slow_click_on_a_live_page_is_not_lost(browser, grid):
     browser.shows("The request was terminated.")
 
 
+def test_a_live_page_ends_up_as_it_would_be_loaded(started, start_site, postgres):
+    browser, site = started, start_site(postgres.url(postgres.create_database()))
+    browser.driver.get(f"{site.url}{page_of('data')}?view=sql")
+    browser.fill("sql", "select generate_series(1, 150) from pg_sleep(2)")
+    browser.choose("Run")
+    browser.shows("showing 1 to 100")
+    shown = "[...document.querySelectorAll('main *')].map(it => [it.tagName, it.className, it.innerText])"
+    followed = browser.ask(shown)
+    browser.driver.refresh()
+    assert followed == browser.ask(shown)
+    browser.driver.get("about:blank")
+
+
 def test_a_query_runs_after_back_and_with_a_double_click(browser, grid):
     browser.driver.get(f"{grid.url}{page_of('frogGenome')}?view=sql&sql=select+1")
     browser.choose("Run")

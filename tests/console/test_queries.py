@@ -233,6 +233,7 @@ def test_tables_of_servers_and_federations_have_samples(request, start_site, ser
         page = Visitor(site.url).get(page_of(resource))
         table = page.follow(page.texts("//tbody//a")[0])
         assert table.rows == [["7"]]
+        assert requests.get(table.root.xpath("//input[@id='address']/@value")[0]).text == "n\n7\n"
         assert table.follow("Query this table").press("Run").settled().rows == [["7"]]
 
 

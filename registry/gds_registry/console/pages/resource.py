@@ -113,7 +113,9 @@ def _select_from(table: Table, product: str, count: int) -> str:
     if product == "Federation":
         schema = [part for name in schema for part in name.split(".", 1)]
     end = f"limit {count}" if product in _WITH_LIMIT else f"fetch first {count} rows only"
-    name, columns = quote_name(*schema, table.name, mark=quote_mark(product)), [each.name for each in table.columns]
+    name = quote_name(*schema, table.name, mark=quote_mark(product))
+    # A login may have been granted only the listed columns, but a file may have more than its first rows show.
+    columns = [] if product == "File folder" else [column.name for column in table.columns]
     return f"{select_columns(product, name, columns, only=False) if columns else f'select * from {name}'} {end}"
 
 
