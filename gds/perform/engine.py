@@ -51,6 +51,10 @@ class Engine:
             resource = cast(PerUser, resource).for_user(caller.name)
         return replace(scope, caller=caller, resource=resource, remotes=scope.remotes.for_user(caller.name, may_use))
 
+    @property
+    def published_names(self) -> list[str]:
+        return list(self._published)
+
     def published(self) -> list[Element]:
         """As callers see them: without the owner's secrets."""
         requests = map(markup.serialise, self._published.values())

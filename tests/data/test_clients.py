@@ -99,7 +99,7 @@ def test_a_cut_shows_through_the_example_nginx_which_refuses_http_1_0(grid, tmp_
 
 
 @pytest.mark.slow
-def test_libreoffice_opens_a_workbook_with_the_same_values(grid, tmp_path):
+def test_libreoffice_opens_a_workbooks_address_with_the_same_values(grid, tmp_path):
     shown = {
         "'007'": "007",
         "'SEPT2'": "SEPT2",
@@ -123,10 +123,9 @@ def test_libreoffice_opens_a_workbook_with_the_same_values(grid, tmp_path):
     }
     names = [f"c{index}" for index in range(len(shown))]
     sql = "select " + ", ".join(f"{value} as {name}" for value, name in zip(shown, names, strict=True))
-    assert curl("-OJ", "--output-dir", tmp_path, grid.address("xlsx", sql)).returncode == 0
     office = [program("soffice", "libreoffice-calc-nogui"), f"-env:UserInstallation={(tmp_path / 'own').as_uri()}"]
     as_shown = "csv:Text - txt - csv (StarCalc):44,34,76"
-    run(*office, "--headless", "--convert-to", as_shown, "--outdir", tmp_path, tmp_path / "pg.xlsx")
+    run(*office, "--headless", "--convert-to", as_shown, "--outdir", tmp_path, grid.address("xlsx", sql))
     with (tmp_path / "pg.csv").open(encoding="utf-8", newline="") as converted:
         assert list(csv.reader(converted)) == [names, list(shown.values())]
 

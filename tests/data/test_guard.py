@@ -1,5 +1,7 @@
 """Who may use a plain address, and what happens when the site is busy or a right is withdrawn."""
 
+import json
+
 import pytest
 import requests
 from selenium.webdriver.common.by import By
@@ -70,6 +72,7 @@ def test_a_hidden_resource_is_refused_like_an_absent_one(site, path, method, use
     [
         ({"Sec-Fetch-Site": "cross-site"}, 403),
         ({"Sec-Fetch-Site": "same-site"}, 403),
+        ({"Sec-Fetch-Site": "none", "Sec-Purpose": "prefetch"}, 403),
         ({"Origin": "https://elsewhere.example"}, 403),
         ({"Origin": "null"}, 403),
         ({"Host": "rebound.example"}, 403),
@@ -95,12 +98,14 @@ def test_in_a_real_browser_only_its_user_can_run_a_query(site, web, tmp_path):
     site.site.container.audit.listeners.append(lambda record: outcomes.append(record.outcome))
     tags = '<img src="{0}"><iframe src="{0}"></iframe><script src="{0}"></script><a href="{0}">rows</a>'
     script = f"<script>fetch('{address}', {{mode: 'no-cors', credentials: 'include'}})</script>"
+    rules = {kind: [{"urls": [f"{address}--{kind}"]}] for kind in ("prefetch", "prerender")}
+    script += f'<script type="speculationrules">{json.dumps(rules)}</script>'
     page = web.publish("/", (tags.format(address) + script).encode(), headers={"Content-Type": "text/html"})
     with chromium(tmp_path) as browser:
         browser.get(page)
-        eventually(lambda: len(outcomes) >= 4)
+        eventually(lambda: len(outcomes) >= 6)
         browser.find_element(By.TAG_NAME, "a").click()
-        eventually(lambda: len(outcomes) >= 5)
+        eventually(lambda: len(outcomes) >= 7)
         assert set(outcomes) == {"denied"}
         browser.get(address)
         assert "42" in browser.find_element(By.TAG_NAME, "body").text

@@ -161,6 +161,12 @@ def test_a_table_is_found_by_its_schema_and_gives_its_granted_columns(grid, path
     assert grid.get(f"pond/{path}").text.startswith(csv)
 
 
+def test_a_table_of_mariadb_has_its_invisible_columns(start_site, mariadb):
+    script = "create table `a``?b` (n int, h int invisible default 2); insert into `a``?b` values (1)"
+    site = start_site(mariadb.url(mariadb.create_database(script)))
+    assert requests.get(table_url(site.url, "data", "json", "a`?b")).json() == [{"n": 1, "h": 2}]
+
+
 def test_any_name_has_an_address_and_a_safe_file_name(grid):
     reply = grid.get(table_url(grid.url, "pond", "csv", ODD))
     assert reply.text == "a?\n1\n"

@@ -67,6 +67,9 @@ def refuse_other_sites(request: Request) -> None:
     private networks, where a site may ask for neither. So this holds whether or not the request has credentials.
     """
     headers = request.headers
+    if headers.get("Sec-Purpose") or headers.get("Purpose"):
+        # Any page's speculation rules can cause this, and Chromium then claims that its user asked.
+        raise NotPermitted("A browser may not fetch this address before its user opens it.")
     if (source := headers.get("Sec-Fetch-Site")) is not None:
         if source not in ("same-origin", "none"):
             raise NotPermitted(
@@ -98,9 +101,9 @@ def is_query_address(request: Request) -> bool:
 
     Which resources exist plays no part, or the answer would give hidden ones away.
     """
-    if request.path.count("/") != 2 or request.method not in ("GET", "HEAD", "POST"):
+    if request.path.count("/") != 2:
         return False
-    has_a_format = request.path.rpartition(".")[2] in FORMATS
+    has_a_format = request.path.rpartition(".")[2] in FORMATS and request.method in ("GET", "HEAD")
     return has_a_format or request.method == "POST" or bool(_ASKS_FOR_ROWS.search(request.http.scope["query_string"]))
 
 

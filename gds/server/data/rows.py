@@ -56,6 +56,7 @@ class RowsRoute(DataRoute):
         access, is_query = self.access_to(request, resource_in(request)), is_query_address(request)
         allowed = ("GET", "HEAD", "POST") if is_query else ("GET", "HEAD")
         if request.method not in allowed:
+            # An office program asks for OPTIONS first, and takes this to mean that GET will do.
             refusal = problem(BadMessage(f"This address only reads, and takes no {request.method}."), 405)
             return replace(refusal, headers=[("Allow", ", ".join(allowed))])
         fields = selections.decode_fields(request.http.scope["query_string"])

@@ -66,7 +66,7 @@ class PublishedRequest:
     values: Mapping[str, str | None] = field(default_factory=dict)
 
     def document(self, access: ResourceAccess, row_format: str) -> bytes:
-        if self.name not in (known := [request.get("name", "") for request in access.engine.published()]):
+        if self.name not in (known := access.engine.published_names):
             raise NotFound(f"'{access.name}' has no published request '{self.name}'.", hint=nearest(self.name, known))
         (document := Document()).execute(self.name, self.values)
         return bytes(document)
