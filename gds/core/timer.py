@@ -59,6 +59,8 @@ class Timer:
         self._heap: list[_Entry] = []
         self._started: set[Callback] = set()
         self._has_thread = False
+        # When the thread's latest wait ends by itself.
+        self._wakes_at = 0.0
 
     def add(self, callback: Callback, due: float = 0, *, is_slow: bool = False) -> None:
         """Have the callback run once, unless it is already due sooner."""
@@ -105,12 +107,15 @@ class Timer:
     def _compact(self) -> None:
         if len(self._heap) > 2 * len(self._entries):
             self._heap = sorted(entry for entry in self._heap if self._entries.get(entry.callback) is entry)
-        self._changed.notify_all()
+        # Waking the thread for nothing would add a quarter to the cost of a small request.
+        if not self._heap or self._heap[0].due < self._wakes_at:
+            self._changed.notify_all()
 
     def _dispatch(self) -> None:
         with self._changed:
             while self._heap:
                 if (seconds := self._heap[0].due - time.monotonic()) > 0:
+                    self._wakes_at = self._heap[0].due
                     self._changed.wait(min(seconds, threading.TIMEOUT_MAX))
                     continue
                 try:

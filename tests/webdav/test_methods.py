@@ -6,8 +6,10 @@ import re
 import socket
 import subprocess
 import sys
+from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 
+import openpyxl
 import pytest
 from lxml import etree
 
@@ -85,6 +87,37 @@ def test_rclone_synchronises_moves_and_purges(share, tmp_path):
     rclone("check", "--download", tmp_path / "up", ":webdav:b")
     rclone("purge", ":webdav:b")
     assert not [*share.folder.iterdir()]
+
+
+@pytest.mark.slow
+def test_libreoffice_edits_a_workbook_and_saves_it_under_a_new_name(start_site, share, tmp_path):
+    url = f"files:{share.folder}"
+    site = start_site(resources={"open": {"url": url, "write_url": url, "writers": ["anyone"]}})
+    share.url = f"{site.url}/data/open"
+    openpyxl.Workbook().save(share.folder / "a.xlsx")
+    office = [program("soffice", "libreoffice-calc-nogui"), f"-env:UserInstallation={tmp_path.as_uri()}", "--headless"]
+    run = partial(subprocess.run, env={"PATH": os.environ["PATH"], "HOME": tmp_path}, check=True, timeout=100)
+    run([*office, "--terminate_after_init"])
+    (tmp_path / "user/basic/Standard/Module1.xba").write_text(f"""
+        <script:module xmlns:script="http://openoffice.org/2000/script" script:name="Module1">
+        Sub Main
+          On Error Goto ending
+          Dim options(1) As New com.sun.star.beans.PropertyValue
+          options(0).Name = "Hidden" : options(0).Value = True
+          options(1).Name = "FilterName" : options(1).Value = "Calc MS Excel 2007 XML"
+          book = StarDesktop.loadComponentFromURL("{share.url}/a.xlsx", "_blank", 0, options())
+          book.Sheets(0).getCellByPosition(0, 0).String = "edited"
+          book.store()
+          book.storeAsURL("{share.url}/b.xlsx", options())
+          book.close(True)
+        ending:
+          StarDesktop.terminate()
+        End Sub
+        </script:module>""")
+    run([*office, "macro:///Standard.Module1.Main"])
+    for name in ("a.xlsx", "b.xlsx"):
+        assert openpyxl.load_workbook(share.folder / name).active["A1"].value == "edited"
+    assert b"activelock" not in share.ask("PROPFIND", user=None).content
 
 
 def test_curl_uploads_with_a_length_or_in_chunks(share, tmp_path):
@@ -216,11 +249,12 @@ def test_a_lock_binds_everyone_but_its_user(share):
     assert [share.status("MKCOL", "a", user="bob"), share.status("PUT", "a/f", user="bob")] == [201, 201]
 
 
-def test_a_lock_reserves_a_new_name_and_publishes_no_empty_file(share):
-    held = lock(share, "new")
-    assert share.on_disk() == {}
-    assert [share.status(method, "new", user="bob") for method in ("PUT", "MKCOL")] == [423, 423]
-    assert share.status("PUT", "new", held, data=b"x") == 201
+def test_a_lock_reserves_a_new_name_where_no_empty_file_can_be(share):
+    share.url = f"{share.site.url}/data/papers"
+    held = lock(share, "new.xml")
+    assert not (share.papers / "new.xml").exists()
+    assert [share.status(method, "new.xml", user="bob") for method in ("PUT", "MKCOL")] == [423, 423]
+    assert share.status("PUT", "new.xml", held, data=b"<a/>") == 201
 
 
 def test_a_lock_that_is_taken_during_an_upload_stops_it(share):
@@ -228,7 +262,7 @@ def test_a_lock_that_is_taken_during_an_upload_stops_it(share):
         lock(share, "f", user="bob")
         connection.sendall(b"x")
         assert connection.recv(100).startswith(b"HTTP/1.1 423")
-    assert share.on_disk() == {}
+    assert share.on_disk() == {"f": b""}
 
 
 def test_a_lock_ends_within_an_hour_unless_it_is_renewed(share):
@@ -238,7 +272,7 @@ def test_a_lock_ends_within_an_hour_unless_it_is_renewed(share):
     share.clock.ahead += 3500
     assert share.status("PUT", "f", user="bob") == 423
     share.clock.ahead += 101
-    assert share.status("PUT", "f", data=b"bob's", user="bob") == 201
+    assert share.status("PUT", "f", data=b"bob's", user="bob") == 204
     assert share.status("PUT", "f", held, data=b"stale") == 412
 
 
@@ -277,7 +311,7 @@ def test_the_servers_of_a_site_share_their_locks_and_properties(start_site, post
         f"http://127.0.0.1:{port}",
     )
     held = lock(share, "a")
-    assert [share.status("PUT", f"{other}/data/f/a", headers) for headers in ({}, held)] == [423, 201]
+    assert [share.status("PUT", f"{other}/data/f/a", headers) for headers in ({}, held)] == [423, 204]
     assert share.status("PROPPATCH", f"{other}/data/f/a", held, data=SET.format(COLOUR)) == 207
     assert share.status("COPY", "a", to(share, "b")) == 201
     assert share.ask("PROPFIND").text.count("green") == 2

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import quote, unquote, urlsplit
 
@@ -96,6 +97,9 @@ class DavRequest:
         response = self._judged(provider, to)
         if method == "PROPPATCH":
             properties.save(url_of(path))
+        elif method == "LOCK" and response.status == 201 and not self._is_side_file():
+            properties.remove(url_of(path))
+            self._make_empty_file(locks, dict(response.headers)["Lock-Token"].strip("<>"))
         if method in ("LOCK", "UNLOCK", "PROPPATCH"):
             return response
 
@@ -118,6 +122,16 @@ class DavRequest:
         self._follow(locks, properties, to, is_new=to not in found)
         headers = [("X-OC-Mtime", "accepted")] if method == "PUT" and self._modified() else []
         return Response(b"", 204 if to in found else 201, headers=headers)
+
+    def _make_empty_file(self, locks: Locks, token: str) -> None:
+        """LibreOffice reads a new name once it has locked it. In an XML collection, the lock only reserves the name."""
+        (document := Document()).write_file(self._files.in_resource(self._path), "", needs_parent=True)
+        try:
+            with suppress(BadInput):
+                self._files.access.call(document)
+        except GdsError:
+            locks.release(token)
+            raise
 
     def _judged(self, provider: Provider, to: FilePath) -> Response:
         """WsgiDAV's response. It raises a DAVError if that is a refusal."""

@@ -118,5 +118,5 @@ class Resource(DAVNonCollection):  # type: ignore[misc]
 
 
 def placeholder(path: FilePath) -> FileInfo:
-    """What stands for a name that is locked, but has no file yet. No empty file is published in its place."""
+    """What stands for a name that is locked, but has no file."""
     return FileInfo(path, size=0)
