@@ -10,6 +10,7 @@ from sqlalchemy import orm
 from sqlalchemy.dialects import postgresql
 
 import gds
+from tests.servers.certificates import certificates
 from tests.servers.programs import free_port
 
 FAMILY = """
@@ -163,6 +164,24 @@ def test_a_token_comes_from_the_url_or_the_environment_and_is_never_shown(start_
         with engine.connect() as connection:
             assert connection.scalar(sa.text("select 1")) == 1
             assert token not in repr([engine, engine.url, connection.connection.dbapi_connection, refused.value])
+
+
+def test_an_https_address_takes_the_certificates_to_trust(start_site, tmp_path, engine_for):
+    made = certificates(tmp_path)
+    site = start_site(server={"tls_cert": made.server, "tls_key": made.server_key})
+    with pytest.raises(sa.exc.OperationalError, match="not trusted"):
+        engine_for(site.factory)
+    with engine_for(f"{site.factory}?ca={made.ca}").connect() as connection:
+        assert connection.scalar(sa.select(1)) == 1
+
+
+def test_an_unknown_database_gets_standard_sql_and_the_schemas_reflection(make_sqlite, start_site, engine_for):
+    engine = engine_for(f"{start_site(f'sqlite:///{make_sqlite(FAMILY)}').factory}?dbms=other")
+    child = sa.Table("child", sa.MetaData(), autoload_with=engine)
+    parent = child.metadata.tables["parent"]
+    assert (engine.name, parent.c.name.type.length, child.c.a.references(parent.c.id)) == ("gds", 20, True)
+    with engine.connect() as connection:
+        assert connection.execute(sa.select(parent.c.name).where(parent.c.id == 1)).all() == [("one",)]
 
 
 def test_a_pool_waits_for_its_site_and_recovers_from_a_restart(start_site, engine_for):

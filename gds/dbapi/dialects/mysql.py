@@ -7,8 +7,9 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, types
 from sqlalchemy.dialects import mysql
-from sqlalchemy.dialects.mysql.base import MySQLDialect, MySQLTypeCompiler
+from sqlalchemy.dialects.mysql.base import MySQLCompiler, MySQLDialect, MySQLTypeCompiler
 from sqlalchemy.dialects.mysql.mariadb import MariaDBDialect
+from sqlalchemy.engine import reflection
 from sqlalchemy.types import TypeEngine
 
 from gds.dbapi.dialects.base import Dialect
@@ -17,7 +18,7 @@ from gds.soap.catalog import TableColumn
 
 _INDEXES = """
     select index_name, non_unique, column_name from information_schema.statistics
-    where table_schema = ? and table_name = ? and index_name <> 'PRIMARY' order by index_name, seq_in_index
+    where table_schema = ? and table_name = ? and index_name <> 'PRIMARY' order by seq_in_index
 """
 
 
@@ -40,6 +41,12 @@ class _BigInteger(mysql.BIGINT):
         return None
 
 
+class _Compiler(MySQLCompiler):
+    def visit_frame_clause(self, frameclause: Any, **kw: Any) -> Any:
+        """The site has the database bind the parameters, and MariaDB takes none in a window's frame."""
+        return super().visit_frame_clause(frameclause, **kw | {"literal_execute": True})  # type: ignore[no-untyped-call]
+
+
 class _TypeCompiler(MySQLTypeCompiler):
     """The plain DATETIME and TIME would drop Python's microseconds."""
 
@@ -53,6 +60,9 @@ class _TypeCompiler(MySQLTypeCompiler):
 class MySqlDialect(Dialect, SchemaReflection, MySQLDialect):
     """MySQL's SQL, through a site. SQLAlchemy's own reflection would need SHOW, which is no query."""
 
+    statement_compiler = _Compiler
+    # Under the site's sql_mode, DEFAULT would store 0 in an AUTO_INCREMENT column.
+    supports_default_metavalue = False
     type_compiler_cls = _TypeCompiler
     ischema_names = MySQLDialect.ischema_names
     colspecs = {  # noqa: RUF012
@@ -65,20 +75,19 @@ class MySqlDialect(Dialect, SchemaReflection, MySQLDialect):
     def _detect_charset(self, connection: Connection) -> str:
         return "utf8mb4"
 
-    def has_sequence(self, connection: Connection, sequence_name: str, schema: str | None = None, **kw: Any) -> bool:
-        return sequence_name in self.get_sequence_names(connection, schema, **kw)
+    def initialize(self, connection: Connection) -> None:
+        super().initialize(connection)
+        # Only a query could tell a sequence's next value, and a query may not advance it.
+        self.supports_sequences = False
 
-    def get_sequence_names(self, connection: Connection, schema: str | None = None, **kw: Any) -> list[str]:
-        listing = "select table_name from information_schema.tables where table_type = 'SEQUENCE' and table_schema = ?"
-        return list(connection.exec_driver_sql(listing, (schema or self.default_schema_name,)).scalars())
-
+    @reflection.cache
     def get_indexes(self, connection: Connection, table_name: str, schema: str | None = None, **kw: Any) -> Any:
         table, indexes = self._table(connection, table_name, schema, kw), dict[str, Any]()
         for name, repeats, column in connection.exec_driver_sql(_INDEXES, (table.schema, table.name)):
             index = indexes.setdefault(name, {"name": name, "unique": not repeats, "column_names": []})
             index["column_names"].append(column)
         readable = {column.name for column in table.columns}
-        return [index for index in indexes.values() if readable.issuperset(index["column_names"])]
+        return [index for _, index in sorted(indexes.items()) if readable.issuperset(index["column_names"])]
 
     def key_query(self, column: Column[Any], context: Any) -> tuple[str, Sequence[Any]]:
         return "select last_insert_id()", ()
