@@ -120,8 +120,13 @@ def _large_tuples(rows: "Rows", readers: Sequence[Callable[["pa.Array"], Sequenc
 
 
 def _values(column: Column, values: "pa.Array") -> Sequence[object]:
-    from gds.rows import each_value
+    from gds.rows import each_value, text_and_strays
 
+    texts, strays = text_and_strays(values)
+    if strays is None:
+        read = _READERS[column.kind]
+        listed: list[str | None] = texts.to_pylist()
+        return listed if read is str else [None if text is None else read(text) for text in listed]
     return [None if text is None else _READERS[kind](text) for text, kind in each_value(column, values)]
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
-from gds.client import python_values
+from gds.client import python_values, small_frames
 from gds.soap.columns import Column
 from gds.soap.raw_results import SmallResult
 
@@ -77,11 +77,17 @@ class Result:
 
     def to_polars(self) -> "polars.DataFrame":
         """A second column called `id` becomes `id_2`."""
+        module = _library("polars")
+        frame: polars.DataFrame | None = None
+        if isinstance(self._rows, SmallResult) and self._as_text == "false":
+            frame = small_frames.polars_frame(module, self._rows)
+        if frame is not None:
+            self._rows = None
+            return frame
         from gds.client import arrow_results
 
-        module = _library("polars")
-        frame: polars.DataFrame = module.from_arrow(arrow_results.table_for_polars(self.as_text(), self._as_text))
-        return frame
+        table = arrow_results.table_for_polars(self.as_text(), self._as_text)
+        return cast("polars.DataFrame", module.from_arrow(table))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """DuckDB first asks for a stream only to see its schema, so the rows are not taken until a batch is."""

@@ -25,6 +25,7 @@ from gds.dbapi.types import ColumnDescription
 from gds.resources.sql.statement import Purpose
 
 if TYPE_CHECKING:
+    import polars
     import pyarrow as pa
 
 T = TypeVar("T")
@@ -212,11 +213,9 @@ class Cursor:
     def _repr_html_(self) -> str | None:
         return self._result._repr_html_() if self._result else None
 
-    def _arrow_table(self) -> "pa.Table":
-        from gds.client import arrow_results
-
+    def _polars_frames(self) -> list["polars.DataFrame"]:
         with translating():
-            return arrow_results.table_for_polars(self._take_result().as_text(), "false")
+            return [self._take_result().to_polars()]
 
     def _arrow_batches(self) -> Iterator["pa.RecordBatch"]:
         from gds.client import arrow_results
@@ -238,7 +237,7 @@ def _update(sql: str, sets: Iterable[Sequence[Parameter]], session: PooledSessio
 def _offer_arrow_to_polars() -> None:
     """`polars.read_database` takes Arrow only from drivers that it lists. Without the list, it fetches tuples."""
     drivers = getattr(sys.modules.get("polars.io.database._arrow_registry"), "ARROW_DRIVER_REGISTRY", {})
-    methods = {"fetch_all": "_arrow_table", "fetch_batches": "_arrow_batches"}
+    methods = {"fetch_all": "_polars_frames", "fetch_batches": "_arrow_batches"}
     drivers.setdefault(
         "gds", [methods | {"exact_batch_size": False, "repeat_batch_calls": False, "minimum_version": None}]
     )

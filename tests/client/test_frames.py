@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import gds
+from gds.client import arrow_results
 from gds.errors import ValueDoesNotFit
 from tests import calls
 from tests.servers.spark import spark_python
@@ -48,6 +49,32 @@ def test_polars_has_exact_values(postgres_site):
             with pytest.raises(ValueDoesNotFit, match="Row 3, column 'v'"):
                 session.query(scales.format(value)).to_polars()
         assert session.query(scales.format("'NaN'"), as_text="1").to_polars()["v"].to_list() == ["100", "0.001", "NaN"]
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+@pytest.mark.parametrize(
+    "values",
+    [
+        "true a, 1::int2 b, 2 c, 9007199254740993 d, 'NaN'::float8 e, '' f, date '0001-01-01' g",
+        f"timestamp '9999-12-31 23:59:59.999999' a, {LONG}::numeric(38, 2) b, 1 as \"^.*$\"",
+        "date '10000-01-01' a, 1 b",
+        "'NaN'::numeric(5, 2) a",
+        "1 a, 2 a",
+    ],
+)
+def test_a_few_rows_make_the_frame_that_arrow_would(postgres_site, values, rows):
+    sql = f"select v.* from generate_series(1, {rows}) n left join (select {values}) v on n = 2 order by n"
+
+    def outcome(read):
+        try:
+            frame = read(session.query(sql))
+        except ValueDoesNotFit as error:
+            return str(error)
+        return frame.schema, frame.write_csv()
+
+    with gds.connect(postgres_site.factory) as session:
+        through_arrow = outcome(lambda it: pl.from_arrow(arrow_results.table_for_polars(it.as_text(), "false")))
+        assert outcome(lambda it: it.to_polars()) == through_arrow
 
 
 def with_pandas(script, *arguments):
