@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gds import markup
 from gds.core.html_table import html_table
@@ -74,6 +75,11 @@ class Table:
     is_partition: bool = False
     # The schema and name of each listed table that it inherits from or is a partition of, at any depth.
     ancestors: tuple[tuple[str | None, str], ...] = ()
+
+    @cached_property
+    def columns_by_name(self) -> dict[str, TableColumn]:
+        """Of two with one name, the first."""
+        return {column.name: column for column in reversed(self.columns)}
 
     def notes_on(self, column: TableColumn, spell: Callable[..., str]) -> str:
         """A column's keys and comment, for people. `spell` makes one dotted name of its parts."""

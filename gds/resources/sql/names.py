@@ -3,8 +3,7 @@
 
 def quote_name(*parts: str | None, mark: str = '"') -> str:
     """A name as SQL quotes it. Several parts make a dotted name, from which an absent schema is left out."""
-    present = [part for part in parts if part] or [""]
-    return ".".join(mark + part.replace(mark, mark * 2) + mark for part in present)
+    return mark + f"{mark}.{mark}".join([part.replace(mark, mark * 2) for part in parts if part]) + mark
 
 
 def quote_mark(dbms: str) -> str:

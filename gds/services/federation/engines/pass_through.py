@@ -34,10 +34,10 @@ class PassThrough:
     def run(self, evaluation: Evaluation, to: RowWriter) -> None:
         (scan,), shown = evaluation.plan.scans, evaluation.plan.pass_through or ()
         (fragment,) = scan.relation.fragments
-        names = tuple(dict.fromkeys(name for _, name in shown))
-        request = FragmentRequest(scan.relation.path, fragment.name, fragment, names, limit=scan.limit)
+        positions = {name: at for at, name in enumerate(dict.fromkeys(name for _, name in shown))}
+        request = FragmentRequest(scan.relation.path, fragment.name, fragment, tuple(positions), limit=scan.limit)
         types = evaluation.plan.result_types
-        writer = _Projection([(label, names.index(name), types.get(name)) for label, name in shown], to)
+        writer = _Projection([(label, positions[name], types.get(name)) for label, name in shown], to)
         attempt = FetchAttempt(evaluation, request, fragment.replicas[0], writer)
         try:
             attempt.run(evaluation.cancellation)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
@@ -116,7 +116,7 @@ class Columns:
         for name, column in zip(wanted, self.fields, strict=False):
             is_certain = name and name not in seen and not (has_repeats and re.search(r"_\d+$", name))
             seen.add(name)
-            fields.append(replace(column, name=name if is_certain else None))
+            fields.append(Field(name if is_certain else None, column.origin, column.filter_scope, column.is_scanned))
         return Columns(fields, self.is_complete)
 
 

@@ -71,18 +71,20 @@ class ExpressionTranslator:
         raise NotExact(f"{node.sql('duckdb')[:60]} is not a column of the source")
 
     def column(self, origin: FieldOrigin) -> Term:
+        term = self._unread_column(origin)
+        return term.unless(*self.dialect.doubts(term, self.tables[origin.needs][1]))
+
+    def _unread_column(self, origin: FieldOrigin) -> Term:
         if origin.needs not in self.tables:
             raise NotExact(f'it also needs the column "{origin.column}" of {origin.needs.relation.name}')
         alias, table, is_optional = self.tables[origin.needs]
-        column = next(column for column in table.columns if column.name == origin.column)
+        column = table.columns_by_name[origin.column]
         term = self.dialect.column(f"{alias}.{quote_name(column.name, mark=self.dialect.mark)}", alias, table, column)
         return replace(term, nullable=True) if is_optional else term
 
     def unread(self, value: Value) -> Term:
         """For a use that does not look at a column's values, which may then be any."""
-        if not (origin := origin_of(value, self.analysis)):
-            return self.value(value)
-        return replace(term, doubts=()) if (term := self.column(origin)).doubts else term
+        return self._unread_column(origin) if (origin := origin_of(value, self.analysis)) else self.value(value)
 
     def _count_step(self) -> None:
         self.analysis.translation_steps += 1 / self._replicas

@@ -21,9 +21,10 @@ from gds.services.federation.planning.exact.blocks import (
     origin_of,
     with_filter,
 )
-from gds.services.federation.planning.exact.dialects import Dialect, MariaDb, PostgreSql
+from gds.services.federation.planning.exact.dialects import Dialect
 from gds.services.federation.planning.exact.embedded_dialects import DuckDb, DuckDbOverFiles, Folder, Sqlite
 from gds.services.federation.planning.exact.expressions import ExpressionTranslator, joined, negated, unsupported
+from gds.services.federation.planning.exact.server_dialects import MariaDb, PostgreSql
 from gds.services.federation.planning.exact.terms import EXACT_NUMBERS, FLOATS, NotExact, Term, Type
 from gds.services.federation.planning.parsing import has_only, operands, without_brackets
 from gds.services.federation.planning.scopes import FieldOrigin, TableNeeds
