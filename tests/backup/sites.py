@@ -4,8 +4,8 @@ import io
 import sqlite3
 from contextlib import closing
 
+from gds.container.audit.search import AuditFilter, page
 from gds.container.backup import restoring, saving
-from gds.container.state.tables import audit_records
 from gds.server import configuration
 from tests.distribution.producing import FROGS, Producer
 from tests.servers.programs import free_port
@@ -59,5 +59,4 @@ class Restorable:
 
     def audit(self):
         """The latest first."""
-        with self.running.site.container.state.transaction() as state:
-            return state.execute(audit_records.select().order_by(audit_records.c.id.desc())).mappings().all()
+        return page(self.running.site.container.state, AuditFilter())

@@ -17,6 +17,8 @@ import pytest
 import gds
 from gds.client.distribution import Intake, Publication
 from gds.container.audit.search import AuditFilter, document, page
+from gds.container.backup import databases, restoring, saving
+from gds.core.settings import Server
 from gds.errors import NotAuthenticated, RequestIdTaken
 from gds.server.http_server import serving
 from tests import calls
@@ -52,14 +54,9 @@ class Upgraded:
         make_state.execute(self.folder / "source.db", sql)
 
 
-@pytest.fixture(
-    scope="module",
-    params=[(archive, state) for archive in ARCHIVES for state in make_state.PORTS],
-    ids=lambda it: f"{it[0].name.removesuffix('.tar.xz')}-{it[1]}",
-)
-def old(request, tmp_path_factory):
-    """The site, a minute after it was stopped."""
-    (archive, state), scratch, state_url = request.param, tmp_path_factory.mktemp("release"), None
+def unpack(archive, state, scratch, request):
+    """The folder of the site, and its settings."""
+    state_url = None
     with tarfile.open(archive) as packed:
         packed.extractall(scratch, filter="data")
     folder = scratch / state
@@ -68,10 +65,20 @@ def old(request, tmp_path_factory):
         state_url = postgres.url(postgres.create_database(), "postgres")
         restore = [postgres_program("psql"), "-v", "ON_ERROR_STOP=1", "--file", folder / "state.sql", state_url]
         subprocess.run(restore, check=True, capture_output=True)
+    return folder, make_state.settings(state, folder, state_url)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(archive, state) for archive in ARCHIVES for state in make_state.PORTS],
+    ids=lambda it: f"{it[0].name.removesuffix('.tar.xz')}-{it[1]}",
+)
+def old(request, tmp_path_factory):
+    """The site, a minute after it was stopped."""
+    folder, settings = unpack(*request.param, tmp_path_factory.mktemp("release"), request)
     notes = json.loads((folder / "notes.json").read_text())
     behind = time.time() - notes["time"] - 60
     with ExitStack() as stack:
-        settings = make_state.settings(state, folder, state_url)
         yield Upgraded(stack.enter_context(serving(settings, folder, lambda: time.time() - behind)), folder, notes)
 
 
@@ -80,6 +87,18 @@ def test_a_released_migration_is_never_edited():
     assert {
         name: hashlib.sha256((versions / name).read_bytes()).hexdigest() for name in RELEASED_MIGRATIONS
     } == RELEASED_MIGRATIONS
+
+
+@pytest.mark.parametrize("state", make_state.PORTS)
+def test_a_backup_before_an_upgrade_migrates_nothing_and_can_be_restored(state, tmp_path, request):
+    server = unpack(ARCHIVES[0], state, tmp_path, request)[1].server
+    content = io.BytesIO()
+    assert saving.save(server, content) == []
+    with databases.snapshot(server) as database:
+        assert database.exec_driver_sql("select * from alembic_version").scalar() == "0001"
+    restoring.restore(Server.model_validate({"state_dir": tmp_path / "new"}), io.BytesIO(content.getvalue()))
+    old, new = ({file.name for file in (it / "kept").iterdir()} for it in (server.state_dir, tmp_path / "new"))
+    assert old == new != set()
 
 
 def test_the_audit_record_is_whole(old):

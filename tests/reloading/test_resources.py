@@ -89,6 +89,35 @@ def test_a_login_of_ones_own_stops_only_that_users_work_and_their_session_goes_o
     alice.perform(document("<commitTransaction/>"))
 
 
+def test_plain_addresses_follow_a_resource_as_it_is_added_changed_and_removed(guarded, database):
+    site = guarded()
+
+    def get():
+        reply = requests.get(f"{site.url}/data/new.csv?sql=select n from t", headers=calls.bearer(site.tokens["bob"]))
+        return reply.text if reply.ok else reply.status_code
+
+    for number in (1, 2):
+        site.table["resources"]["new"] = database(f"create table t (n integer); insert into t values ({number})")
+        site.reload()
+        assert get() == get() == f"n\n{number}\n"
+    del site.table["resources"]["new"]
+    site.reload()
+    assert get() == 404
+
+
+def test_a_job_whose_login_changes_under_it_tries_again(guarded, database):
+    endless = "create view t as with recursive n(i) as (select 1 union all select i + 1 from n) select max(i) n from n"
+    site = guarded({"data": database(endless)}, limits={"retry_seconds": 0.1})
+    job = Producer(site, site.tokens["bob"]).create("Subscription", query="select n from t")
+    job.run()
+    running = site.site.container.quotas.semaphore("running_requests", "data")
+    eventually(lambda: job.state().status == "RUNNING" and running.in_use()[0])
+    site.table["resources"]["data"] = database()
+    site.reload()
+    eventually(lambda: job.state().runs == 1)
+    assert "changed the settings" in job.state().last_error.message
+
+
 def test_a_transaction_does_not_commit_into_a_database_that_is_no_longer_the_resource(guarded, database):
     site = guarded({"data": (first := database())})
     alice = in_transaction(site)
@@ -171,6 +200,7 @@ def test_the_results_of_a_removed_resource_can_be_destroyed_and_still_expire(gua
     eventually(lambda: not list(folder.iterdir()))
 
 
+@pytest.mark.slow
 def test_an_open_session_of_a_federation_follows_its_sources(guarded, database):
     site = guarded({"data": database()})
     members = {"a": site.factory}

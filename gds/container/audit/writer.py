@@ -147,7 +147,7 @@ class AuditWriter:
             if error:
                 record.fault, record.message = error.code, error.message
             if (size := self._open.pop(record.id, None)) is not None:
-                columns = _columns(record, size)
+                columns = columns_of(record, size)
                 rows.append({name: columns[name] for name in _KNOWN_AT_THE_END} | {"which": record.id})
         if rows:
             self._write_soon(_UPDATE, *rows)
@@ -243,7 +243,7 @@ class AuditWriter:
             record.message = record.message and credentials.hide_words(record.message, hidden)
         record.service = redaction.redact_line(record.service, 300)
         record.operation = redaction.redact_line(record.operation, 60)
-        values = _columns(record, len(stored or b""))
+        values = columns_of(record, len(stored or b""))
         fixed = {"writer": self._writer, "shelf": retention.category_of(record), "document": stored}
         return values | fixed
 
@@ -277,7 +277,7 @@ class AuditWriter:
             listener(record)
 
 
-def _columns(record: AuditRecord, document_bytes: int) -> dict[str, Any]:
+def columns_of(record: AuditRecord, document_bytes: int) -> dict[str, Any]:
     clean = [
         vars(part) | {"name": redaction.redact_line(part.name, 100), "place": redaction.redact_line(part.place)}
         for part in record.parts

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import cast
 
 import sqlalchemy
+from alembic.util import CommandError
 from sqlalchemy import Connection, MetaData, Table, func, select
 
 from gds.container.state import database
@@ -27,6 +28,8 @@ def reporting(server: Server) -> Iterator[None]:
         setting = "state_url" if server.state_url else "state_dir"
         cause = str(getattr(error, "orig", error)).strip()
         raise BadSetting(f"server.{setting}: cannot copy the state database: {cause}") from None
+    except CommandError:
+        raise BadSetting("server.state_url: a later version of the service wrote that database.") from None
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from gds.container.access.caller import SITE
 from gds.container.access.users import User
 from gds.container.audit import retention
 from gds.container.audit.record import AuditRecord, Outcome
+from gds.container.audit.writer import columns_of
 from gds.container.backup import archive, databases, folder
 from gds.container.backup.features import Restoration, installed_features
 from gds.container.state.database import SQLITE_FILE, locked, open_state
@@ -145,14 +146,6 @@ def _keep_later_users(restoration: Restoration) -> None:
 def _record(restoration: Restoration) -> None:
     """The audit trail has a gap, and says so."""
     now, error = restoration.now, restoration.error("The records of the time in between are not here.", "")
-    shelf = retention.category_of(AuditRecord(SITE.name, "", None, "", "restore"))
-    facts = {
-        "user": SITE.name,
-        "calls": 1,
-        "operation": "restore",
-        "outcome": Outcome.COMPLETED.value,
-        "message": error.message,
-    }
-    restoration.state.execute(
-        audit_records.insert().values(writer="", shelf=shelf, size=0, started=now, ended=now, **facts)
-    )
+    record = AuditRecord(SITE.name, "", None, "", "restore", Outcome.COMPLETED, None, now, now, message=error.message)
+    fixed = {"writer": "", "shelf": retention.category_of(record)}
+    restoration.state.execute(audit_records.insert().values(columns_of(record, 0) | fixed))
