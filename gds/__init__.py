@@ -19,9 +19,11 @@ if TYPE_CHECKING:
     from gds.client.python_values import JsonText
     from gds.client.registry import find, watch_registry
     from gds.client.schedule import Schedule
+    from gds.client.sharing import revoke_link, share, shared_links
     from gds.client.sink import Sink
     from gds.client.subscription import subscribe
     from gds.soap.job_proxy import JobState
+    from gds.soap.sharing import SharedLink
 
 __all__ = [
     "Delivery",
@@ -38,6 +40,7 @@ __all__ = [
     "Publication",
     "Pull",
     "Schedule",
+    "SharedLink",
     "Sink",
     "Subscription",
     "TableCopy",
@@ -47,6 +50,9 @@ __all__ = [
     "detach",
     "fetch",
     "find",
+    "revoke_link",
+    "share",
+    "shared_links",
     "subscribe",
     "watch_registry",
 ]
@@ -61,6 +67,8 @@ _MODULES = {
     **dict.fromkeys(("find", "watch_registry"), "gds.client.registry"),
     **dict.fromkeys(("KeptResult", "detach", "fetch"), "gds.client.kept_results"),
     "Files": "gds.client.files",
+    **dict.fromkeys(("share", "shared_links", "revoke_link"), "gds.client.sharing"),
+    "SharedLink": "gds.soap.sharing",
     "Job": "gds.client.job",
     "JobState": "gds.soap.job_proxy",
     "Schedule": "gds.client.schedule",

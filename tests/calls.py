@@ -33,7 +33,7 @@ def our_schemas():
     def location(name):
         return f"schemaLocation={quoteattr((files('gds_wsdl') / name).as_uri())}"
 
-    parts = [f"<include {location(name)}/>" for name in ("kept.xsd", "distribution.xsd")]
+    parts = [f"<include {location(name)}/>" for name in ("kept.xsd", "sharing.xsd", "distribution.xsd")]
     parts += [f'<import namespace="{uri}" {location(it)}/>' for uri, it in ((OGSI, "ogsi.xsd"), (TYPES, "replies.xsd"))]
     root = f'<schema xmlns="http://www.w3.org/2001/XMLSchema" targetNamespace="{GDS}">{"".join(parts)}</schema>'
     return etree.XMLSchema(etree.fromstring(root))

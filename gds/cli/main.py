@@ -8,7 +8,7 @@ from functools import partial
 
 import click
 
-from gds.cli.commands import data, files, jobs, owner
+from gds.cli.commands import data, files, jobs, owner, sharing
 from gds.cli.commands.arguments import Commands
 from gds.cli.terminal import printable
 from gds.core import threads
@@ -17,7 +17,10 @@ from gds.errors import GdsError
 
 
 @click.group(
-    cls=Commands, commands={**owner.app.commands, **data.app.commands, **files.app.commands, **jobs.app.commands}
+    cls=Commands,
+    commands={
+        name: command for part in (owner, data, files, sharing, jobs) for name, command in part.app.commands.items()
+    },
 )
 @click.version_option(package_name="grid-data-service", message="%(version)s", help="Print the version.")
 @click.pass_context

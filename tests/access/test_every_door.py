@@ -44,6 +44,7 @@ PUBLIC = {
     addresses.RESOLVER: BASIC,
     addresses.JOBS: BASIC,
     addresses.REPLICATION: BASIC,
+    addresses.SHARING: BASIC,
     # A transfer can use only its creator's remotes.
     addresses.TRANSFER: {*BASIC, "createService"},
     addresses.WS_DAIR: {"GetResourceList"},
@@ -90,7 +91,7 @@ def grid(start_module_site, tmp_path_factory, postgres):
         patch.setattr(sessions, "LIFETIME_SECONDS", 3600)
         patch.setattr(evaluations, "_LINGER_SECONDS", 3600)
         server = {"public_url": url, "state_url": postgres.url(postgres.create_database(), "postgres")}
-        server |= {"owners": ["dave"], "registrars": members}
+        server |= {"owners": ["dave"], "registrars": members, "sharers": ["alice", "bob"]}
         resources = {
             "data": data.settings["resources"]["data"] | {"writers": members},
             "tree": dict.fromkeys(("url", "write_url"), f"files:{tree}") | {"readers": ["bob"], "writers": ["alice"]},
@@ -108,11 +109,14 @@ def grid(start_module_site, tmp_path_factory, postgres):
         for name in (*members, "carol"):
             users[name] = User(token := holder.token_for(name), holder.site.container.access.by_token(token, ""))
         made = {name: make_one_of_each(holder, users[name].token, data, sink.url) for name in ("alice", "dave")}
+        links = {name: gds.share(holder.factory, table="t", token=users[name].token) for name in made}
         holder.site.container.access.users.revoke("dave")
         jobs = [job for job in made["dave"].values() if isinstance(job, Job)]
         eventually(lambda: not made["dave"]["Session"].is_busy and all(job.state.status == "FAILED" for job in jobs))
         remote = start_module_site(remotes={"grid": {"url": f"{url}/"}})
-        yield SimpleNamespace(holder=holder, peer=peer, remote=remote, data=data, users=users, made=made, http=http)
+        yield SimpleNamespace(
+            holder=holder, peer=peer, remote=remote, data=data, users=users, made=made, links=links, http=http
+        )
 
 
 def make_one_of_each(site, token, data, sink):
@@ -193,7 +197,8 @@ def wrong_calls(grid, who):
     users = [
         grid.users[name] for name in {"another user": ("bob", "carol"), "revoked": ("dave",) * 2}.get(who, (who,) * 2)
     ]
-    (colleague, stranger), made = users, grid.made["dave" if who == "revoked" else "alice"]
+    (colleague, stranger), maker = users, "dave" if who == "revoked" else "alice"
+    made = grid.made[maker]
     for instance in made.values():
         yield from (Call(colleague, instance, operation) for operation in instance.operations())
     for service in lasting_services(grid):
@@ -203,6 +208,11 @@ def wrong_calls(grid, who):
                 yield Call(colleague, service, operation, arguments)
             if service.path == addresses.WS_DAIR:
                 yield Call(stranger, service, operation, about("urn:gds:data"))
+            elif operation == "createLink":
+                content = "<g:resource>data</g:resource><g:content><g:table>t</g:table></g:content>"
+                yield Call(stranger, service, operation, content)
+            elif operation == "revokeLink":
+                yield Call(colleague, service, operation, f"<g:id>{grid.links[maker].id}</g:id>")
             elif operation == "createReplicationJob":
                 ends = "".join(f"<g:{end}>{grid.holder.factory}</g:{end}>" for end in ("source", "target"))
                 yield Call(stranger, service, operation, f"{ends}<g:table><g:name>t</g:name><g:as>u</g:as></g:table>")
@@ -396,6 +406,25 @@ def test_plain_addresses_of_rows(grid, server, who):
         return reply.status_code in (401, 403)
 
     assert_each_is_refused(grid, [(call, partial(attempt, call)) for call in tried])
+
+
+@pytest.mark.parametrize("server", ["holder", "peer"])
+def test_shared_links(grid, server):
+    """Only the address counts, whoever sends it. Dave's ended with him."""
+
+    def get(link, user):
+        address = link.address.replace(grid.holder.url, getattr(grid, server).own_url)
+        return grid.http.get(address, headers=calls.bearer(grid.users[user].token), timeout=30)
+
+    assert [get(grid.links["alice"], user).status_code for user in ("anonymous", "carol", "dave")] == [200] * 3
+    call = Call(grid.users["dave"], "Dave's link", "GET")
+    assert_each_is_refused(grid, [(call, lambda: get(grid.links["dave"], "alice").status_code == 403)])
+
+    link = gds.share(grid.holder.factory, table="t", token=(token := grid.users["bob"].token))
+    assert get(link, "anonymous").ok
+    assert [listed.id for listed in gds.shared_links(grid.peer.own_url, token=token)] == [link.id]
+    gds.revoke_link(grid.peer.own_url, link, token=token)
+    assert get(link, "bob").status_code == 403
 
 
 @pytest.mark.parametrize("who", WRONG_USERS)

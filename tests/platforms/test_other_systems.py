@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import pyarrow.parquet as pq
 import pytest
+import requests
 
 import gds
 from gds.errors import LimitExceeded
@@ -104,6 +105,16 @@ def test_the_commands_that_look_around_work_on_windows(mac):
     assert b"tadpole" in on_windows("query", mac.files, 'select name from "frogs.csv" where legs = 0')
     assert b"perform" in on_windows("audit", mac.site)
     on_windows("jobs", mac.site)
+
+
+def test_a_link_is_made_listed_and_revoked_on_windows(mac):
+    (link,) = (
+        on_windows("share", mac.files, "--sql", "select ? as frog", "--param", "蛙", "--for", "1h").decode().split()
+    )
+    assert requests.get(link, timeout=30).text == "frog\n蛙\n"
+    assert b"select ? as frog" in on_windows("share", mac.files, "--list")
+    on_windows("share", mac.files, "--revoke", link)
+    assert requests.get(link, timeout=30).status_code == 403
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.txt"])

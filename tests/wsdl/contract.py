@@ -15,7 +15,7 @@ from tests import calls
 WS_DAIR = ("WSDAIR",)
 # Every schema that no other includes, by namespace.
 _SCHEMAS = {
-    calls.GDS: ["kept.xsd", "distribution.xsd"],
+    calls.GDS: ["kept.xsd", "sharing.xsd", "distribution.xsd"],
     calls.OGSI: ["ogsi_data.xsd"],
     calls.TYPES: ["replies.xsd"],
     SERVICE_DATA: ["service_data.xsd"],

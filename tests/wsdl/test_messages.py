@@ -129,6 +129,15 @@ def resolver(site):
     return service
 
 
+@tour("Sharing")
+def sharing(site):
+    service = site.at(addresses.SHARING)
+    query = g("createLink", resource="data", content=g("sql", "select ?") + g("parameter", "1"), seconds="60")
+    first, _ = service.call(query), service.call(query)
+    service.call(g("revokeLink", id=first.findtext("*/{*}id")))
+    return service
+
+
 @tour("Audit")
 def audit(site):
     perform(site.create("data"), FROGS)
@@ -329,6 +338,7 @@ KINDS = {it: {it} for it in JOBS} | {
     "kept result": {"KeptResult"},
     "registry": {"DAIServiceGroupRegistry"},
     "registry entry": {"ServiceGroupEntry"},
+    "sharing service": {"Sharing"},
     "handle resolver": {"HandleResolver"},
     "notification subscription": {"NotificationSubscription"},
 }

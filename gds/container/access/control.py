@@ -120,6 +120,10 @@ class AccessControl:
     def is_owner(self, caller: Caller) -> bool:
         return self._allows(caller, lambda rules: rules.is_owner(caller))
 
+    def settings_allow(self, question: Callable[[Settings], bool]) -> bool:
+        """For a setting that gives a right. Like the lists, it can take that away even if its file is refused."""
+        return all(question(rules.settings) for rules in self._in_force)
+
     def check_read(self, caller: Caller, resource: str) -> None:
         if not self.may_read(caller, resource):
             error = refusal(caller, f"read '{resource}'", f"readers in [resources.{resource}]")

@@ -32,7 +32,9 @@ _ABOUT = """\
 Read a site's queries, tables and files with no session.
 
 A reply that fails after it has begun is cut off: the connection drops before its end. Check your client's error.
-A browser may not use these addresses on behalf of another site's page."""
+A browser may not use these addresses on behalf of another site's page.
+
+`gds share` makes a link that gives the same replies for one query, table, file or folder, and needs no token."""
 
 
 class OpenApiRoute(Route):
