@@ -15,6 +15,7 @@ from lxml import etree
 
 from gds.server.data.webdav import stores
 from gds.server.data.webdav.route import WebDavRoute
+from tests.audit import records
 from tests.servers.programs import eventually, free_port, program
 from tests.webdav.test_reading import AWKWARD_NAMES, NOON
 
@@ -215,14 +216,10 @@ def test_a_resources_root_cannot_be_deleted(share):
 def test_a_big_directory_takes_one_listing(share):
     for number in range(2500):
         (share.folder / f"{number:04}").touch()
-    listeners, records = share.site.site.container.audit.listeners, []
-    listeners.append(records.append)
-    try:
-        assert [href[-4:] for href in hrefs(share.ask("PROPFIND", "", {"Depth": "1"}))[1:]] == sorted(share.on_disk())
-        eventually(lambda: len(records) >= 2)
-    finally:
-        listeners.remove(records.append)
-    assert [(record.user, record.service) for record in records] == [("alice", "/data/files")] * 2
+    share.ask("HEAD", "0000")
+    before = records.last(share.site)["id"]
+    assert [href[-4:] for href in hrefs(share.ask("PROPFIND", "", {"Depth": "1"}))[1:]] == sorted(share.on_disk())
+    records.has(records.last(share.site), id=before + 2, user="alice", service="/data/files", rows=2500)
 
 
 def test_a_lock_binds_everyone_but_its_user(share):

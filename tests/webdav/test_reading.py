@@ -12,6 +12,7 @@ import requests
 from lxml import html
 
 from gds.server.data.file_access import FileAccess
+from tests.audit import records
 
 DIGITS = b"0123456789"
 NOON = 1_700_000_000
@@ -27,6 +28,14 @@ def etag(share):
 
 def date(seconds):
     return formatdate(seconds, usegmt=True)
+
+
+@pytest.mark.parametrize("size", [10, 6_000_000])
+def test_a_download_is_audited_with_its_checksum(share, size):
+    (share.folder / "f").write_bytes(content := random.Random(size).randbytes(size))
+    assert share.curl(f"{share.url}/f").stdout == content
+    records.has(record := records.last(share.site), user="alice", resource="files", outcome="completed")
+    records.has(record["parts"][0], **records.measures(content))
 
 
 def test_curl_downloads_a_file_and_resumes_one(share, tmp_path):
