@@ -12,6 +12,7 @@ from lxml import etree
 from gds.container.jobs.orphans import MissingJobFactory
 from gds.container.ogsi.service import GridService
 from gds.soap import addresses
+from gds_factory.withdrawn import MissingFactory, OrphanedInstance
 from tests import calls, manual
 from tests.distribution.deliveries import writable
 from tests.notification.sinks import sink_server
@@ -315,8 +316,8 @@ def test_each_kind_of_service_has_the_operations_of_its_wsdl(site):
         return [kind for child in base.__subclasses__() for kind in (child, *kinds(child))]
 
     ours = [it for it in kinds(GridService) if it.__module__.startswith("gds") and "port" in dir(it)]
-    # Absent is only the parent of jobs, and takes no calls.
-    ours = [it for it in ours if it is not MissingJobFactory]
+    # These only stand in for the services of a withdrawn resource.
+    ours = [it for it in ours if it not in (MissingJobFactory, MissingFactory, OrphanedInstance)]
     assert {it.port for it in ours} == set(contract.ports())
     for kind in ours:
         wsdl = contract.Wsdl(contract.fetched(f"{site.running.url}{addresses.SCHEMAS}/{kind.port}.wsdl"))
