@@ -28,6 +28,8 @@ from gds.core import plugins
 from gds.core.cancellation import Cancellation
 from gds.errors import NotAuthenticated, NotPermitted
 from gds.resources.tree.store import TreeResource
+from gds.server.data.files import FileRoute
+from gds.server.data.webdav.route import WebDavRoute, WebDavUploadRoute
 from gds.services.federation.session import evaluations
 from gds.soap import addresses
 from gds.soap.data_addresses import query_url, request_url, table_url
@@ -425,6 +427,26 @@ def test_shared_links(grid, server):
     assert [listed.id for listed in gds.shared_links(grid.peer.own_url, token=token)] == [link.id]
     gds.revoke_link(grid.peer.own_url, link, token=token)
     assert get(link, "bob").status_code == 403
+
+
+@pytest.mark.parametrize("who", WRONG_USERS)
+@pytest.mark.parametrize("server", ["holder", "peer"])
+def test_files_by_address_and_webdav(grid, server, who):
+    """Bob may only read them."""
+
+    def ask(call):
+        headers = calls.bearer(call.user.token) | {"Destination": "/data/tree/moved"}
+        return grid.http.request(call.operation, call.service, headers=headers, timeout=30)
+
+    top, bob = f"{getattr(grid, server).own_url}/data/tree/", grid.users["bob"]
+    user = grid.users[{"another user": "carol", "revoked": "dave"}.get(who, who)]
+    before = ask(Call(bob, top, "PROPFIND"))
+    methods = {method for route in (FileRoute, WebDavRoute, WebDavUploadRoute) for method in route.methods}
+    tried = [Call(user, top + path, method) for method in methods for path in ("", "a", "new")]
+    if who == "another user":
+        tried += [Call(bob, f"{top}a", method) for method in methods - {"GET", "HEAD", "OPTIONS", "PROPFIND"}]
+    assert_each_is_refused(grid, [(call, lambda call=call: ask(call).status_code in (401, 403)) for call in tried])
+    assert (before.status_code, before.content) == (207, ask(Call(bob, top, "PROPFIND")).content)
 
 
 @pytest.mark.parametrize("who", WRONG_USERS)
