@@ -116,8 +116,7 @@ class Registration:
     def _renew(self) -> bool:
         assert self._entry
         try:
-            entry = self._service(self._entry, self._cancellation)
-            entry.renew(entry.now() + self._seconds)
+            self._service(self._entry, self._cancellation).extend(self._seconds)
         except GdsError:
             return False
         return True

@@ -187,8 +187,8 @@ def _store_all(
         report(update)
         if isinstance(update, JobState) and time.time() >= next_renewal:
             with suppress(GdsError):
-                subscription.renew(_FOLDER_SECONDS)
-                pull.renew(_FOLDER_SECONDS)
+                for job in (subscription, pull):
+                    ServiceProxy(HttpLink(job.http), job.id).extend(_FOLDER_SECONDS)
                 next_renewal = time.time() + _DAY_SECONDS
 
     suffix = ".json" if output.status_only else suffixes.for_format(output.format)

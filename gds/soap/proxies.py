@@ -13,6 +13,7 @@ from gds.core.cancellation import Cancellation
 from gds.errors import CallerError, GdsError, ServiceHasTerminated, Terminated, TransferFailed
 from gds.markup import GDS, OGSI, Element, element
 from gds.soap import addresses, lifetime
+from gds.soap.lifetime import TerminationWindow
 from gds.soap.queries import by_names, find_service_data
 
 # How long the service has to answer a renewal.
@@ -73,13 +74,24 @@ class ServiceProxy:
         return type(self)(self.link, handle, self.cancellation, created, granted)
 
     def renew(self, ends: float) -> tuple[float, float]:
-        """Ask it to live until then. Returns the time on its clock, and the end that it has granted."""
+        """Ask it to end then, even if that is sooner. Returns the time on its clock, and the end that it grants."""
+        now, granted = self._request_end(ends)
+        return now, granted.after
+
+    def extend(self, seconds: float = 0, *, until: float = 0) -> tuple[float, float]:
+        """As `renew`, for a keep-alive: it lives at least that long, and a later end that it has been given stays."""
+        now, found = _window_in(self.values("terminationTime").get("terminationTime"))
+        if found.after >= (wanted := max(now + seconds, until)):
+            return now, found.after
+        now, granted = self._request_end(wanted)
+        # Our request leaves a later `before` alone, so that shows a renewal which came between our two calls.
+        if granted.before > max(found.before, granted.after):
+            return self.renew(granted.before)
+        return now, granted.after
+
+    def _request_end(self, ends: float) -> tuple[float, TerminationWindow]:
         request = element(OGSI("requestTerminationAfter"), element(OGSI("terminationTime"), lifetime.format_time(ends)))
-        window = self.call(request).find("{*}currentTerminationTime")
-        now, granted = lifetime.time_in(window, "timestamp"), lifetime.time_in(window, "after")
-        if now is None or granted is None or now == math.inf:
-            raise TransferFailed("The service did not say when it ends.")
-        return now, granted
+        return _window_in(self.call(request).find("{*}currentTerminationTime"))
 
     def destroy(self) -> None:
         self.call(element(OGSI("destroy")))
@@ -89,16 +101,23 @@ class ServiceProxy:
         self.call(element(GDS("perform"), markup.parse(document)))
 
 
+def _window_in(node: Element | None) -> tuple[float, TerminationWindow]:
+    """The time on a service's clock, and when it ends."""
+    now, after, before = (lifetime.time_in(node, name) for name in ("timestamp", "after", "before"))
+    if now is None or after is None or now == math.inf:
+        raise TransferFailed("The service did not say when it ends.")
+    return now, TerminationWindow(after, before or after)
+
+
 class Lease:
-    """A claim that keeps a service alive while we live, and for at most `seconds` after that."""
+    """A claim that keeps a service alive while we live, and for `seconds` after that unless someone else renews it."""
 
     def __init__(self, service: ServiceProxy, seconds: float) -> None:
         self.link, self.handle = service.link, service.handle
         # Raised when the lease is released or lost.
         self.ended = Cancellation()
         self._seconds = seconds
-        # How far the service's clock is ahead of our monotonic one.
-        self._offset = (service.created or service.now()) - time.monotonic()
+        self._created = service.created
         self._expires = 0.0
         self.seconds_between_renewals = 0.0
         if service.created and service.ends and _REPLY_SECONDS < service.ends - service.created <= seconds:
@@ -115,25 +134,22 @@ class Lease:
             return cls(create(), seconds)._begun(factory.cancellation)
 
     def _begun(self, cancellation: Cancellation | None = None) -> Self:
-        """Renew it now, unless it was made with a lifetime that will do."""
+        """Give it our lifetime in place of the site's default, unless it was made with one that will do."""
         if not self._expires:
-            self.renew(cancellation)
+            service = ServiceProxy(self.link, self.handle, cancellation)
+            self._note(*service.renew((self._created or service.now()) + self._seconds))
         return self
-
-    def renew(self, cancellation: Cancellation | None = None) -> None:
-        service = ServiceProxy(self.link, self.handle, cancellation)
-        self._note(*service.renew(time.monotonic() + self._offset + self._seconds))
 
     def _note(self, now: float, ends: float) -> None:
         granted = min(ends - now, self._seconds)
-        self._offset, self._expires = now - time.monotonic(), time.monotonic() + granted
+        self._expires = time.monotonic() + granted
         self.seconds_between_renewals = max(granted / 4, 0.1)
 
     def try_to_renew(self) -> None:
         """End the lease if the service refuses, or has been out of reach for as long as it was to live."""
         try:
             with reply_deadline() as in_time:
-                self.renew(in_time)
+                self._note(*ServiceProxy(self.link, self.handle, in_time).extend(self._seconds))
         except GdsError as error:
             # A machine that is frozen, or cut off, closes no connection, so only this ends a read from it.
             if isinstance(error, CallerError) or time.monotonic() > self._expires:

@@ -102,7 +102,7 @@ class PullClient:
         return deliveries
 
     def renew(self, ends: float) -> None:
-        self._proxy(self.subscription).renew(ends)
+        self._proxy(self.subscription).extend(until=ends)
         self._proxy(self.consumption).renew(math.inf)
 
     def drop(self) -> None:
