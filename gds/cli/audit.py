@@ -15,15 +15,17 @@ import click
 import requests
 
 from gds.cli import durations, tables, terminal
+from gds.client import rules
 from gds.client.http import Credentials
 from gds.client.link import HttpLink, service_address
-from gds.container.audit.record import AuditFilter, Facts, Outcome
+from gds.container.audit.record import AuditFilter, Facts, Outcome, routes_of
 from gds.core.hosts import check_can_serve
 from gds.errors import BadMessage, nearest
 from gds.markup import GDS, Element, element
 from gds.soap import addresses, lifetime
 
 _HEADINGS = ("id", "started (UTC)", "user", "address", "resource", "operation", "outcome", "rows", "bytes", "detail")
+_LONGEST_QUERY = 100
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,10 @@ class _RemoteAudit:
         self._link, self._handle = HttpLink(http), addresses.site_of(service_address(site)) + addresses.AUDIT
 
     def page(self, wanted: AuditFilter) -> list[Facts]:
-        given = {name: value for name, value in vars(wanted).items() if value is not None}
+        usual = vars(AuditFilter())
+        given = {name: value for name, value in vars(wanted).items() if value != usual[name]}
         given |= {name: lifetime.format_time(given[name]) for name in given.keys() & {"since", "until"}}
-        query = element(GDS("queryAudit"), *(element(GDS(name), str(value)) for name, value in given.items()))
+        query = rules.to_xml("queryAudit", given)
         return list(map(json.loads, found.auditRecord)) if (found := self._ask(query)) else []
 
     def document(self, record_id: int) -> tuple[str, int]:
@@ -75,11 +78,12 @@ def _open_audit(source: str | Path) -> Iterator[_Audit]:
 
 
 def filter_for(
-    user: str | None, resource: str | None, outcome: str | None, since: str | None, until: str | None
+    user: str | None, resource: str | None, outcome: str | None, since: str | None, until: str | None, polls: bool
 ) -> AuditFilter:
     if outcome is not None and outcome not in list(Outcome):
         raise click.BadParameter(f"there is no outcome '{outcome}'. {nearest(outcome, Outcome)}")
-    return AuditFilter(user, resource, Outcome(outcome) if outcome else None, _parse_time(since), _parse_time(until))
+    times = _parse_time(since), _parse_time(until)
+    return AuditFilter(user, resource, Outcome(outcome) if outcome else None, *times, polls=polls)
 
 
 def show(source: str | Path, wanted: AuditFilter, limit: int | None, as_json: bool) -> None:
@@ -114,9 +118,10 @@ def _row(record: Facts) -> list[str]:
     detail = [f"{record['calls']} calls"] if record["calls"] > 1 else []
     detail += [record["fault"]] if record["fault"] else []
     detail += [f"writes {record['writes']}"] if record["writes"] else []
-    for part in record["parts"]:
-        if part["place"] != "reply":
-            detail.append(f"{'from' if part['kind'] == 'input' else 'to'} {part['place']}")
+    detail += [f"job {part['place']}" for part in record["parts"] if part["kind"] == "job"]
+    detail += routes_of(record)
+    if query := " ".join((record.get("query") or "").split()):
+        detail.append(query if len(query) <= _LONGEST_QUERY else f"{query[:_LONGEST_QUERY]}...")
     words = [record[name] or "-" for name in ("user", "address", "resource", "operation", "outcome")]
     counts = [record["rows"] + record["rows_changed"], record["bytes_out"] + record["bytes_in"]]
     return [str(record["id"]), record["started"][:19].replace("T", " "), *words, *map(str, counts), "; ".join(detail)]

@@ -63,7 +63,7 @@ def short_id(job_id: str) -> str:
 
 
 def progress_of(state: JobState) -> str:
-    if not (state.done or state.total):
+    if not state.has_progress:
         return ""
     done, total = (
         decimal(amount) if state.unit == "bytes" else f"{amount:,}" for amount in (state.done, state.total or 0)
@@ -107,8 +107,7 @@ def _bar() -> Iterator[Callable[[JobState], None]]:
         task = display.add_task("", total=None, amount="")
 
         def show(state: JobState) -> None:
-            # Before a run begins, the counts are those of the one before.
-            done, amount = (0, "") if state.status == "WAITING" else (state.done, progress_of(state))
+            done, amount = state.done if state.has_progress else 0, progress_of(state)
             title = f"{state.kind} {state.status.lower()}"
             display.update(task, description=title, total=state.total, completed=done, amount=amount)
 

@@ -69,6 +69,11 @@ class JobState:
     def is_halted(self) -> bool:
         return self.status in ("STOPPED", "FAILED", "CANCELLED")
 
+    @property
+    def has_progress(self) -> bool:
+        """While it waits, the counts are those of a run that is over."""
+        return bool(self.done or self.total) and self.status != "WAITING"
+
 
 class JobProxy(ServiceProxy):
     """A proxy for a job, or for a service whose operations answer with a job's state."""

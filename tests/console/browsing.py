@@ -71,6 +71,12 @@ class Shown:
         return send(urljoin(self.url, form.action), **values)
 
 
+def cells(page, region):
+    return [
+        [it.text_content().strip() for it in row] for row in page.root.xpath(f"//*[@aria-label='{region}']//tbody/tr")
+    ]
+
+
 def page_of(resource):
     return f"/console/ogsa/services/ogsadai/{resource}"
 

@@ -1,11 +1,5 @@
 import gds
-from tests.console.browsing import Visitor, document, page_of, statement
-
-
-def cells(page, region):
-    return [
-        [it.text_content().strip() for it in row] for row in page.root.xpath(f"//*[@aria-label='{region}']//tbody/tr")
-    ]
+from tests.console.browsing import Visitor, cells, document, page_of, statement
 
 
 def test_a_job_is_followed_and_steered(grid, visitor, tokens):

@@ -93,6 +93,7 @@ def check(config: Path, user: str | None) -> None:
 @click.option("--outcome", help="Such as completed, failed, denied or cut-off.")
 @click.option("--since", help="A time such as 2030-01-31T12:00Z, or 12h for ago.")
 @click.option("--until", help="The same, for the end.")
+@click.option("--no-polls", is_flag=True, help="Leave out the requests in which a job only read.")
 @click.option("--limit", type=click.IntRange(min=0), help="How many; 0 for all. A table's default is 50.")
 @click.option("--jsonl", is_flag=True, help="Print whole records, as JSON Lines.")
 @click.option("--document", type=click.IntRange(min=1, max=10**17), help="Print this record's document.")
@@ -105,6 +106,7 @@ def audit(
     outcome: str | None,
     since: str | None,
     until: str | None,
+    no_polls: bool,
     limit: int | None,
     jsonl: bool,
     document: int | None,
@@ -117,7 +119,7 @@ def audit(
     if document:
         audit.show_document(source, document)
     else:
-        audit.show(source, audit.filter_for(user, resource, outcome, since, until), limit, jsonl)
+        audit.show(source, audit.filter_for(user, resource, outcome, since, until, not no_polls), limit, jsonl)
 
 
 @app.command()

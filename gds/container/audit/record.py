@@ -13,6 +13,8 @@ Facts = dict[str, Any]
 
 # In the place of a caller's address, it is followed by the job that made the request.
 BY_A_JOB = "job "
+# A poll of several tables reads them in a transaction.
+_OF_A_POLL = ("perform", "beginTransaction", "rollbackTransaction")
 
 
 class Outcome(StrEnum):
@@ -101,7 +103,14 @@ class AuditRecord:
     def is_poll(self) -> bool:
         """Whether a job only read. What it then does with the rows has a record of its own."""
         changes_nothing = not self.writes and all(part.kind != "delivery" for part in self.parts)
-        return self.address.startswith(BY_A_JOB) and self.operation == "perform" and changes_nothing
+        return self.address.startswith(BY_A_JOB) and self.operation in _OF_A_POLL and changes_nothing
+
+
+def routes_of(record: Facts, *, inputs: bool = True) -> list[str]:
+    """Where a record's data came from and went, apart from the reply."""
+    left_out = ("job",) if inputs else ("job", "input")
+    parts = [part for part in record["parts"] if part["place"] != "reply" and part["kind"] not in left_out]
+    return [f"{'from' if part['kind'] == 'input' else 'to'} {part['place']}" for part in parts]
 
 
 class StreamDigest:
@@ -139,3 +148,5 @@ class AuditFilter:
     until: float | None = None
     # The id at which the page before this one ended.
     before: int | None = None
+    # Whether records in which a job only read are included.
+    polls: bool = True

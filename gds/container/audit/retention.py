@@ -12,8 +12,10 @@ from gds.container.state.tables import audit_records as records
 from gds.container.state.tables import audit_writers as writers
 from gds.core.settings import MEGABYTE, Limits
 
+# The stored name of the category of jobs' polls.
+POLLS = "looks"
 # Each kind of record has its own share of the space, so that no flood of one kind pushes out another.
-_SHARES = {"requests": 0.6, "anonymous requests": 0.25, "refusals": 0.05, "anonymous refusals": 0.05, "looks": 0.05}
+_SHARES = {"requests": 0.6, "anonymous requests": 0.25, "refusals": 0.05, "anonymous refusals": 0.05, POLLS: 0.05}
 _SILENT_SECONDS = 30
 _REMOVED_AT_ONCE = 500
 _OPEN = (Outcome.RUNNING.value, Outcome.UNCOMMITTED.value)
@@ -21,7 +23,7 @@ _OPEN = (Outcome.RUNNING.value, Outcome.UNCOMMITTED.value)
 
 def category_of(record: AuditRecord) -> str:
     if record.is_poll:
-        return "looks"
+        return POLLS
     return f"{'' if record.user else 'anonymous '}{'refusals' if record.is_refusal else 'requests'}"
 
 

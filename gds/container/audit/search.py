@@ -8,11 +8,13 @@ from typing import Any
 
 from sqlalchemy import Row, case, func, select, true
 
+from gds import markup
 from gds.container.audit import retention
 from gds.container.audit.record import AuditFilter, AuditRecord, Facts, Outcome, WriteOutcome
 from gds.container.state.database import StateDatabase
 from gds.container.state.tables import audit_records as records
 from gds.errors import NotFound
+from gds.markup import Element
 
 PAGE = 200
 _SEARCHED_AT_ONCE = 10000
@@ -21,6 +23,8 @@ _NAMES += [field.name for field in fields(AuditRecord) if field.name not in _NAM
 # A count is stored when its request ends, which may be before its session's transaction is rolled back.
 ROWS_CHANGED = case((records.c.writes == WriteOutcome.NOT_APPLIED.value, 0), else_=records.c.rows_changed)
 _COLUMNS = [ROWS_CHANGED if name == "rows_changed" else records.c[name] for name in _NAMES]
+_DOCUMENT_START = func.substr(records.c.document, 1, 65536, type_=records.c.document.type)
+_LONGEST_QUERY = 500
 
 
 def page(state: StateDatabase, wanted: AuditFilter) -> list[Facts]:
@@ -30,7 +34,8 @@ def page(state: StateDatabase, wanted: AuditFilter) -> list[Facts]:
     ]
     conditions += [] if wanted.since is None else [records.c.started >= wanted.since]
     conditions += [] if wanted.until is None else [records.c.started < wanted.until]
-    query = select(*_COLUMNS).where(*conditions).order_by(records.c.id.desc())
+    conditions += [] if wanted.polls else [records.c.shelf != retention.POLLS]
+    query = select(*_COLUMNS, _DOCUMENT_START).where(*conditions).order_by(records.c.id.desc())
     rows: list[Row[Any]] = []
     end = wanted.before
     while len(rows) < PAGE:
@@ -46,7 +51,29 @@ def page(state: StateDatabase, wanted: AuditFilter) -> list[Facts]:
 
 def _facts(row: Row[Any]) -> Facts:
     times = {"started": format_time(row.started), "ended": row.ended and format_time(row.ended)}
-    return dict(zip(_NAMES, row, strict=True)) | times | {"parts": json.loads(row.parts)}
+    values, start = row[:-1], row[-1]
+    derived = {"parts": json.loads(row.parts), "query": _query_in(start) if start else None}
+    return dict(zip(_NAMES, values, strict=True)) | times | derived
+
+
+def _query_in(start: bytes) -> str | None:
+    """What a perform document, or a job's rules, ask for. The record may hold only the document's start."""
+    if (root := markup.parse_start(bytes(start), "utf-8")[0]) is None:
+        return None
+    asked = [node.text for node in root.iter("{*}expression", "{*}query")] or list(map(_table_in, _source_tables(root)))
+    text = "; ".join(part.strip() for part in asked if part)
+    if condition := root.findtext("{*}filter"):
+        text = f"{text} (where {condition})".strip()
+    return (text if len(text) <= _LONGEST_QUERY else f"{text[:_LONGEST_QUERY]}...") or None
+
+
+def _source_tables(rules: Element) -> list[Element]:
+    reads_tables = markup.local_name(rules) in ("subscription", "publication", "replication")
+    return list(markup.children(rules, "table")) if reads_tables else []
+
+
+def _table_in(rule: Element) -> str:
+    return f"table {rule.findtext('{*}name') or rule.text}"
 
 
 def document(state: StateDatabase, record_id: int) -> tuple[str, int]:

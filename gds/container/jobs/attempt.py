@@ -11,6 +11,7 @@ from gds.container.jobs.context import AuditedTransfer, JobContext
 from gds.container.jobs.rules import JobRules
 from gds.core.cancellation import Cancellation
 from gds.errors import DiskFull, GdsError, StateUnavailable
+from gds.markup import Element
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 # A session that has died with its server gives these, and the next attempt has a new one. So does a service that is
@@ -41,6 +42,9 @@ class JobAttempt:
     unit: str = ""
     # Set it if the work has come further than any earlier attempt's. A failure then counts as the first.
     has_advanced: bool = False
+    # For the audit record: the resource whose data it moves, and the rules that select that data.
+    resource: str | None = None
+    selection: Element | None = None
     _reported: float = 0
     _counting: threading.Lock = field(default_factory=threading.Lock)
 
@@ -50,11 +54,9 @@ class JobAttempt:
             self.bytes += size
             self.rows += rows
 
-    def audited_transfer(
-        self, operation: str, source: str, target: str, resource: str | None = None
-    ) -> AbstractContextManager[AuditedTransfer]:
+    def audited_transfer(self, operation: str, source: str, target: str) -> AbstractContextManager[AuditedTransfer]:
         """Put data that the block moves outside a session into the audit record. It does not `count` them."""
-        return self.context.audited_transfer(operation, self.path, source, target, resource)
+        return self.context.audited_transfer(operation, self.path, source, target, self.resource, self.selection)
 
     def progress(self, done: int, total: int | None, unit: str) -> None:
         """It is cheap enough to call for every chunk. `unit` is `bytes` or `rows`."""

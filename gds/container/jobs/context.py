@@ -16,6 +16,7 @@ from gds.container.ogsi.container import Container
 from gds.container.staging import Staging
 from gds.core.disk import Spool
 from gds.errors import GdsError, InternalError, Terminated
+from gds.markup import Element
 from gds.transport.guard import Remotes
 
 # The name of the jobs' folder in the state folder.
@@ -72,15 +73,29 @@ class JobContext:
 
     @contextmanager
     def audited_transfer(
-        self, operation: str, job: str, source: str, target: str, resource: str | None = None
+        self,
+        operation: str,
+        job: str,
+        source: str,
+        target: str,
+        resource: str | None = None,
+        document: Element | None = None,
     ) -> Iterator[AuditedTransfer]:
-        """Record that the block moves data for the job at this path. It does not run if that cannot be recorded."""
-        with self.audited_transfers(operation, job, [(source, target)], resource) as [transfer]:
+        """Record that the block moves data for the job at this path. It does not run if that cannot be recorded.
+
+        `document` has the rules that selected the data.
+        """
+        with self.audited_transfers(operation, job, [(source, target)], resource, document) as [transfer]:
             yield transfer
 
     @contextmanager
     def audited_transfers(
-        self, operation: str, job: str, routes: Sequence[tuple[str, str]], resource: str | None = None
+        self,
+        operation: str,
+        job: str,
+        routes: Sequence[tuple[str, str]],
+        resource: str | None = None,
+        document: Element | None = None,
     ) -> Iterator[list[AuditedTransfer]]:
         """The same for several sources and targets. Each has its own record, and all are written together."""
         records = [AuditRecord(self.caller.name, self.caller.address, resource, job, operation) for _ in routes]
@@ -99,7 +114,7 @@ class JobContext:
 
         for record, (source, target) in zip(records, routes, strict=True):
             record.parts = [AuditedStream("input", "", source), AuditedStream("delivery", "", target)]
-        self.container.audit.begin_all([(record, None) for record in records])
+        self.container.audit.begin_all([(record, document) for record in records])
         try:
             yield transfers
         except Exception as cause:

@@ -15,7 +15,7 @@ from gds.errors import BadExpression, nearest
 from gds.markup import GDS, Element, element
 from gds.soap import addresses, lifetime
 
-_CRITERIA = ("user", "resource", "outcome", "since", "until", "before")
+_CRITERIA = ("user", "resource", "outcome", "since", "until", "before", "polls")
 
 
 class AuditService(GridService):
@@ -40,6 +40,8 @@ class AuditService(GridService):
             raise BadExpression(f"queryAudit has no criterion '{name}'.", hint=nearest(name, _CRITERIA))
         if (outcome := given.get("outcome")) is not None and outcome not in list(Outcome):
             raise BadExpression(f"There is no outcome '{outcome}'.", hint=nearest(outcome, Outcome))
+        if (polls := given.get("polls", "true")) not in ("true", "1", "false", "0"):
+            raise BadExpression(f"polls is true or false, not '{polls[:60]}'.")
         wanted = AuditFilter(
             given.get("user"),
             given.get("resource"),
@@ -47,6 +49,7 @@ class AuditService(GridService):
             lifetime.parse_time(given["since"]) if "since" in given else None,
             lifetime.parse_time(given["until"]) if "until" in given else None,
             _record_id(given["before"]) if "before" in given else None,
+            polls in ("true", "1"),
         )
         found = search.page(self._state, wanted)
         return element(GDS("auditRecords"), *(element(GDS("auditRecord"), json.dumps(facts)) for facts in found))

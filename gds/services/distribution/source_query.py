@@ -88,16 +88,20 @@ class SubscriptionSource:
 def require_key(key: Sequence[str], why_not: str) -> None:
     if not key:
         hint = "Name the columns of a key in `key` (--key on the command line)."
-        raise BadMessage(f"{why_not}, so its changes cannot be told.", hint=hint)
+        raise BadMessage(f"{why_not}, so its changes cannot be told.", hint=hint, subject="key")
 
 
 def check_columns(columns: Sequence[Column], key: Sequence[str], has_changes: bool) -> None:
     names = [column.name for column in columns]
     for name in key:
         if name not in names:
-            raise BadMessage(f"The key names '{name}', which is no column of the rows.", hint=nearest(name, names))
+            raise BadMessage(
+                f"The key names '{name}', which is no column of the rows.", hint=nearest(name, names), subject="key"
+            )
         if names.count(name) > 1 or key.count(name) > 1:
-            raise BadMessage(f"The key's column '{name}' occurs twice.", hint="Give each column a name of its own.")
+            raise BadMessage(
+                f"The key's column '{name}' occurs twice.", hint="Give each column a name of its own.", subject="key"
+            )
     if has_changes and CHANGE in names:
         raise BadMessage(f"The rows have a column {CHANGE}, where their changes would go.", hint="Rename it.")
 
@@ -147,9 +151,13 @@ def _condition(text: str, database: Database) -> str:
     try:
         *inside, last = _depths(_parse(condition := f"({text}\n)", database).words)
     except SqlError as error:
-        raise SqlError(f"The filter is not one condition. {error.message}", hint=_ONE_CONDITION) from None
+        raise SqlError(
+            f"The filter is not one condition. {error.message}", hint=_ONE_CONDITION, subject="filter"
+        ) from None
     if last or len(inside) < 2 or not all(inside):
-        raise SqlError("The filter is empty, or its brackets or quotes do not match.", hint=_ONE_CONDITION)
+        raise SqlError(
+            "The filter is empty, or its brackets or quotes do not match.", hint=_ONE_CONDITION, subject="filter"
+        )
     return condition
 
 

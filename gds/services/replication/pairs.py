@@ -60,6 +60,7 @@ def pair_tables(
             raise BadMessage(
                 f"'{name_of(pair.target)}' would be both a source and a target.",
                 hint="Give the copy another name, with `as` (--into).",
+                subject="as",
             )
         for other in (others := alike.setdefault(folded(name_of(pair.target)), [])):
             if other.target == pair.target or not (other.target.columns and pair.target.columns):
@@ -67,6 +68,7 @@ def pair_tables(
                     f"'{name_of(other.source)}' and '{name_of(pair.source)}' would both be copied to "
                     f"'{name_of(pair.target)}'.",
                     hint="Give one another name, with `as`.",
+                    subject="as",
                 )
         others.append(pair)
     return _parents_first(pairs)
@@ -95,11 +97,14 @@ def _pair(
         raise BadMessage(
             f"The table '{name_of(table)}' has no primary key, which the mode update needs.",
             hint="Name the columns that tell its rows apart, as key (--key), or use the mode replace.",
+            subject="key",
         )
     if copy.columns and mode is not ReplicationMode.NEW_COPY:
         _check_fits(table, copy, key)
     elif len(copy.name.encode(errors="replace")) > (most := _LONGEST_NAMES.get(target.dbms, 1000)):
-        raise BadMessage(f"The name '{copy.name}' is longer than {most} bytes.", hint="Give a shorter one, with `as`.")
+        raise BadMessage(
+            f"The name '{copy.name}' is longer than {most} bytes.", hint="Give a shorter one, with `as`.", subject="as"
+        )
     held = source.listed(table)
     fragments = tuple(dict.fromkeys(filter(None, [item.text("fragment"), *(replica.of for replica in held)])))
     as_of = max((replica.as_of for replica in held if replica.as_of is not None), default=None)
@@ -122,7 +127,9 @@ def _column(table: Table, name: str) -> str:
     names = [column.name for column in table.columns]
     found = [known for known in names if known == name] or [known for known in names if folded(known) == folded(name)]
     if len(found) != 1:
-        raise NotFound(f"The key '{name}' is no column of '{name_of(table)}'.", hint=nearest(name, names))
+        raise NotFound(
+            f"The key '{name}' is no column of '{name_of(table)}'.", hint=nearest(name, names), subject="key"
+        )
     return found[0]
 
 
@@ -130,10 +137,12 @@ def _check_fits(table: Table, copy: Table, key: Sequence[str]) -> None:
     hint = "Alter it, drop it, or give another name with `as`."
     if key and {*map(folded, key)} != {*map(folded, copy.primary_key)}:
         has = f"the primary key ({', '.join(copy.primary_key)})" if copy.primary_key else "no primary key"
-        raise BadMessage(f"The target's '{name_of(copy)}' has {has}, but the key is ({', '.join(key)}).", hint=hint)
+        raise BadMessage(
+            f"The target's '{name_of(copy)}' has {has}, but the key is ({', '.join(key)}).", hint=hint, subject="as"
+        )
     names = {folded(column.name) for column in copy.columns}
     if lacking := [column.name for column in table.columns if folded(column.name) not in names]:
-        raise BadMessage(f"The target's '{name_of(copy)}' has no column '{lacking[0]}'.", hint=hint)
+        raise BadMessage(f"The target's '{name_of(copy)}' has no column '{lacking[0]}'.", hint=hint, subject="as")
 
 
 def _parents_first(pairs: Sequence[TablePair]) -> list[TablePair]:

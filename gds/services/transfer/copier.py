@@ -28,6 +28,7 @@ from gds.services.transfer.endpoints import Endpoint, FileVersion
 from gds.services.transfer.file_status import FileStatus, FileStatusStore
 from gds.services.transfer.group import File, FileGroup
 from gds.services.transfer.settings import TransferLimits
+from gds.soap import addresses
 from gds.transport.base import Address
 from gds.transport.guard import Remotes
 
@@ -197,6 +198,9 @@ def discard_parts(job: Job) -> None:
 
 
 def _located(remotes: Remotes, source: str, target: str) -> tuple[Address, Address]:
+    for url in (source, target):
+        if addresses.resource_at(addresses.SERVICES + url.rstrip("/").partition(addresses.SERVICES)[2]):
+            raise AddressRefused(f"{url} is a service, not a file.", hint="To copy between databases, name tables.")
     remotes.source(reading := remotes.locate(source))
     remotes.target(writing := remotes.locate(target, write=True))
     if not remotes.holds_files(writing):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode, urlsplit
 
 from gds import markup
+from gds.container.state.credentials import hide_in_text
 from gds.soap import addresses, data_addresses, lifetime
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ class Renderer:
         templates.globals |= {"link": self.link, "site": self._public_url, "random_name": secrets.token_hex}
         templates.globals["suffixes"] = data_addresses.FORMATS
         templates.filters |= {"grouped": "{:,}".format, "counted": _counted, "size": decimal, "utc": _utc}
+        templates.filters["without_secrets"] = hide_in_text
         return templates
 
 

@@ -13,7 +13,7 @@ from gds.server.pages import Answer, Page, PageRequest
 from gds.server.routes import status_of
 from gds.services.session.blocks import whole_number
 from gds.services.session.sessionless import ResourceAccess
-from gds.soap import addresses, lifetime
+from gds.soap import addresses
 from gds.soap.proxies import ServiceProxy
 from gds_registry.console.cookies import Cookies, SignIns
 from gds_registry.console.drafts import Draft, draft_in
@@ -76,6 +76,10 @@ class ConsoleRequest:
         """The handle of the service at that path, or else of the one that the page is about."""
         return self.container.public_url + (path or self.path)
 
+    def shortened(self, text: str) -> str:
+        """With a resource's name in place of each address of one of this site's factories."""
+        return text.replace(self.handle(addresses.factory("")), "")
+
     def service(self, path: str = "") -> ServiceProxy:
         return ServiceProxy(self.calls, self.handle(path))
 
@@ -86,8 +90,7 @@ class ConsoleRequest:
 
     def renew(self, seconds: float, path: str = "") -> None:
         """Have the service live at least that long from now, as far as the site allows."""
-        service, now = self.service(path), self.container.clock()
-        service.renew(max(now + seconds, lifetime.time_in(service.service_data("terminationTime")[0], "after") or now))
+        self.service(path).extend(seconds)
 
     @property
     def resource(self) -> str:

@@ -196,6 +196,10 @@ class ReadableSubscription(QueueOwner, QueueReader):
     def columns_and_key(self) -> tuple[Sequence[Column], Sequence[str]]:
         """The columns of its rows, if they can be known beforehand, and their key."""
 
+    @abstractmethod
+    def selection(self) -> Element:
+        """The rules that say which rows it reads, for the audit records of its deliveries."""
+
 
 class SubscriptionReader(QueueReader):
     """A job that takes a subscription's deliveries, from its own position in the queue."""
@@ -210,6 +214,9 @@ class SubscriptionReader(QueueReader):
         # The server may have died in the middle of an alter.
         self.update_route()
         self.follow(parent)
+
+    def check_suits(self, subscription: JobRules) -> None:
+        """Raise if it could not take the deliveries of a subscription with these rules."""
 
     @abstractmethod
     def route_in(self, rules: JobRules) -> object:

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from functools import partial
 from typing import cast
 
 from gds.container.access.caller import Caller
@@ -34,10 +35,19 @@ class Propagation(SubscriptionReader):
     def validate(cls, parent: JobFactory, rules: JobRules, context: JobContext) -> JobRules:
         (subscription := cast(ReadableSubscription, parent)).check_is_open_to(context.caller)
         rules.number("retentionSeconds", 1, context.container.limits.longest_job_seconds)
-        schedule = subscription.state_machine.schedule
-        recurs = bool(schedule.cron or schedule.on_change) and not subscription.upstream
-        recipient_for(rules, context, has_changes=subscription.has_changes, recurs=recurs)
+        _check_recipient(rules, context, subscription, subscription.rules)
         return rules
+
+    def check_suits(self, subscription: JobRules) -> None:
+        if self.status in (JobStatus.COMPLETED, JobStatus.CANCELLED):
+            return
+        check = partial(_check_recipient, self.rules, self.context.for_caller(self.creator), self.factory)
+        try:
+            check(self.factory.rules)
+        except GdsError:
+            # What is wrong already, such as a right that its creator has lost, is no reason to refuse a change.
+            return
+        check(subscription)
 
     @property
     def has_attempt_limit(self) -> bool:
@@ -65,6 +75,7 @@ class Propagation(SubscriptionReader):
 
     def work(self, attempt: JobAttempt) -> None:
         recipient = recipient_for(attempt.rules, attempt.context, has_changes=self.factory.has_changes)
+        attempt.resource, attempt.selection = self.resource_served, self.factory.selection()
         (queue := self.queue).rejoin(self.path)
         self.update_route()
         if not (pending := queue.pending(self.path)) and self._awaits_first_delivery:
@@ -122,3 +133,12 @@ class Propagation(SubscriptionReader):
         self.state_machine.halt(JobStatus.FAILED, error)
         self.queue.release(self.path, has_lapsed=True)
         return False
+
+
+def _check_recipient(
+    rules: JobRules, context: JobContext, subscription: ReadableSubscription, theirs: JobRules
+) -> None:
+    """`theirs` are the rules that the subscription has, or is about to get."""
+    schedule = subscription.schedule_in(theirs, context.container.clock())
+    recurs = bool(schedule.cron or schedule.on_change) and not subscription.upstream
+    recipient_for(rules, context, has_changes=theirs.flag("changes"), recurs=recurs)

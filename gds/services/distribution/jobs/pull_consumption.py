@@ -137,8 +137,8 @@ class PullingConsumption(SubscriptionReader):
         self.host.access.check_is_current(caller)
         self.check_rights()
 
-    def _route(self, operation: str, delivery_id: str) -> tuple[str, str, str, str, str | None]:
-        return operation, self.path, f"delivery {delivery_id}", "reply", self.resource_served
+    def _route(self, operation: str, delivery_id: str) -> tuple[str, str, str, str, str | None, Element]:
+        return operation, self.path, f"delivery {delivery_id}", "reply", self.resource_served, self.factory.selection()
 
     def _transformed_entry(self, entry: QueueEntry, caller: Caller) -> QueueEntry:
         """It is transformed once for all its pages. After a restart, that gives the same rows in the same order."""

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import cast
 
@@ -17,7 +19,7 @@ from gds.container.jobs.state import JobStatus
 from gds.errors import BadMessage, JobStopped, NoSuchService, NotAuthenticated, NotPermitted, ServiceHasTerminated
 from gds.markup import GDS, Element, element
 from gds.rows import Column, Rows
-from gds.services.distribution.jobs.base import ReadableSubscription, ResourceService
+from gds.services.distribution.jobs.base import ReadableSubscription, ResourceService, SubscriptionReader
 from gds.services.distribution.jobs.propagation import Propagation
 from gds.services.distribution.jobs.publication import Publication, find_publication, has_sql, source_rules_in
 from gds.services.distribution.jobs.pull_consumption import PullingConsumption
@@ -80,7 +82,23 @@ class Subscription(ReadableSubscription):
     def add(self, kind: type[Job], rules: JobRules, caller: Caller) -> Job:
         """Create a propagation or a consumption of it."""
         self.check_is_open_to(caller)
-        return self.create_job(kind, rules, caller)
+        with self._altering:
+            return self.create_job(kind, rules, caller)
+
+    def change_rules(self, change: JobRules, caller: Caller) -> None:
+        with self._altering:
+            altered = self.rules.altered(change)
+            for path in list(self.queue.contents.positions):
+                with suppress(NoSuchService, ServiceHasTerminated):
+                    cast(SubscriptionReader, self.container.find(path)).check_suits(altered)
+            super().change_rules(change, caller)
+
+    def selection(self) -> Element:
+        published = self.factory.instances.get(self.upstream_path or "")
+        sources = [published.rules, self.rules] if isinstance(published, Publication) else [self.rules]
+        names = ("publication", "query", "table", "filter")
+        chosen = (rule for name in names for rules in sources for rule in markup.children(rules.node, name))
+        return element(GDS("subscription"), *map(deepcopy, chosen))
 
     def check_is_open_to(self, consumer: Caller) -> None:
         """The rows are read with the subscriber's rights, so those must still hold too."""

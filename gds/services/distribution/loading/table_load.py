@@ -108,6 +108,7 @@ class TableLoad:
             raise BadMessage(
                 "The mode append only adds rows, and changes also update and delete them.",
                 hint="Leave the mode out, or choose upsert or replace.",
+                subject="mode",
             )
 
     def _attributes(self, delivery: Delivery) -> dict[str, object]:

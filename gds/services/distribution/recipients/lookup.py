@@ -42,8 +42,10 @@ def recipient_for(
             raise BadMessage("A table takes rows, not a status.", hint="Send the status to a consumption.")
         if recurs and not has_changes and not rules.text("mode"):
             raise BadMessage(
-                "The subscription sends all of its rows again and again, so the table needs a mode.",
-                hint="Choose replace for a copy, upsert, or append for a history. Or subscribe to the changes.",
+                "The subscription would send all of its rows again and again, so the table needs a mode.",
+                hint="Give the propagation the mode replace for a copy, upsert, or append for a history. "
+                "Or subscribe to the changes.",
+                subject="mode",
             )
         return TableRecipient.at(address.rstrip("/"), rules, context, has_changes)
     for name in ("table", "mode"):

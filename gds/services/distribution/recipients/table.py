@@ -28,8 +28,9 @@ class TableRecipient:
     def deliver(self, delivery: Delivery, attempt: JobAttempt) -> None:
         # Another table needs all the rows again, perhaps from a delivery that the last one has had.
         sender = f"{attempt.path} {self.table_load.table}" if delivery.has_changes else attempt.path
+        target = f"table {self.table_load.table} of {self.factory}"
         with (
-            attempt.audited_transfer("propagate", f"delivery {delivery.id}", self.factory) as transfer,
+            attempt.audited_transfer("propagate", f"delivery {delivery.id}", target) as transfer,
             attempt.context.data_service(self.factory) as service,
         ):
             moved = self.table_load.load(delivery, service, sender, attempt.cancellation)

@@ -2,14 +2,14 @@
 
 import json
 
-from gds.container.audit.record import Facts, Outcome
+from gds.container.audit.record import Facts, Outcome, routes_of
 from gds.errors import BadExpression, BadMessage, NotFound
 from gds.markup import GDS, element
 from gds.server.pages import Page
 from gds.soap import addresses
 from gds_registry.console.request import ConsoleRequest
 
-_FILTERS = ("user", "resource", "outcome", "since", "until")
+_FILTERS = ("user", "resource", "outcome", "since", "until", "polls")
 _RECORDS = 50
 
 
@@ -24,7 +24,13 @@ def show(request: ConsoleRequest) -> Page:
         refusal = error
     older = found[_RECORDS - 1]["id"] if len(found) > _RECORDS else None
     return request.page(
-        "audit", refusal=refusal, records=found[:_RECORDS], older=older, wanted=wanted, outcomes=Outcome
+        "audit",
+        refusal=refusal,
+        records=found[:_RECORDS],
+        older=older,
+        wanted=wanted,
+        outcomes=Outcome,
+        routes_of=routes_of,
     )
 
 

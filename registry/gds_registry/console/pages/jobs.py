@@ -4,28 +4,35 @@ from copy import deepcopy
 from functools import partial
 
 from gds import markup
+from gds.client.rules import to_xml
 from gds.errors import GdsError
 from gds.markup import GDS, Element, element
 from gds.server.pages import Answer, Page
-from gds.soap import addresses
-from gds.soap.job_proxy import JobState
+from gds.services.distribution.loading.table_load import MODES
+from gds_registry.console.job_listing import all_jobs, one_job, related_job
 from gds_registry.console.request import ConsoleRequest
 
 
 def show(request: ConsoleRequest) -> Page:
-    return request.page("jobs", jobs=list(map(JobState.of, request.service(addresses.JOBS).service_data("job")))[::-1])
+    return request.page("jobs", jobs=all_jobs(request))
 
 
 def show_one(request: ConsoleRequest, kind: str, refusal: GdsError | None = None) -> Page:
-    data = request.service().values("job", "rules")
-    job, rules = JobState.of(data["job"]), data["rules"][-1]
+    (job, rules), above = one_job(request), request.handle().rpartition("/")[0]
     return request.page(
         "job",
         refusal=refusal,
-        job=job,
-        is_mine=job.owner == request.caller.name,
-        rules=[(markup.local_name(rule), _as_text(rule)) for rule in rules],
+        listed=job,
+        parent=related_job(request, above) if markup.child(rules, "subscription") is not None else None,
+        is_mine=job.state.owner == request.caller.name,
+        rules=[
+            (markup.local_name(rule), _as_text(rule))
+            for rule in rules
+            if markup.local_name(rule) not in ("name", "subscription")
+        ],
         has_schedule=kind in ("subscription", "propagation", "replication"),
+        modes=MODES if kind == "propagation" and markup.child(rules, "table") is not None else (),
+        mode=rules.findtext("{*}mode"),
         cron=request.form.get("cron", rules.findtext("{*}schedule/{*}cron") or ""),
         zone=request.form.get("zone", rules.findtext("{*}schedule/{*}timeZone") or "UTC"),
     )
@@ -34,7 +41,9 @@ def show_one(request: ConsoleRequest, kind: str, refusal: GdsError | None = None
 def act_on_one(request: ConsoleRequest, kind: str) -> Answer:
     actions = {name: partial(_call, element(GDS(name))) for name in ("run", "start", "stop", "cancel")}
     try:
-        return request.dispatch(**actions, alter=partial(_reschedule, kind), renew=_renew, drop=_drop)
+        return request.dispatch(
+            **actions, alter=partial(_reschedule, kind), mode=partial(_set_mode, kind), renew=_renew, drop=_drop
+        )
     except GdsError as error:
         return show_one(request, kind, error)
 
@@ -52,6 +61,10 @@ def _reschedule(kind: str, request: ConsoleRequest) -> Page:
     for name in ("from", "until"):
         schedule.extend(map(deepcopy, rules.iterfind(f"{{*}}schedule/{{*}}{name}")))
     return _call(element(GDS("alter"), element(GDS(kind), schedule)), request)
+
+
+def _set_mode(kind: str, request: ConsoleRequest) -> Page:
+    return _call(element(GDS("alter"), to_xml(kind, {"mode": request.form.get("mode", "")})), request)
 
 
 def _renew(request: ConsoleRequest) -> Page:
