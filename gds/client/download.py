@@ -156,8 +156,9 @@ def open_locked(
     # It is slow to load, and most commands download nothing.
     from filelock import lock_descriptor
 
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_NOFOLLOW", 0), 0o666)
+        descriptor = os.open(path, flags, 0o666)
     except OSError as error:
         error.filename = str(final)
         raise

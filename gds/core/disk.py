@@ -22,10 +22,13 @@ _WRITE_BEHIND_BYTES = 8 << 20
 
 def sync(path: Path) -> None:
     """Make a file's content, or a folder's names, outlast a power cut."""
-    # Windows can sync no folder, and a file only if it is open for writing.
-    if sys.platform == "win32" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    if sys.platform == "win32":
+        # It can sync no folder, and a file only if that is open for writing. Text mode would cut off a final Ctrl-Z.
+        if path.is_dir():
+            return
+        descriptor = os.open(path, os.O_RDWR | os.O_BINARY)
+    else:
+        descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -111,6 +111,12 @@ def test_the_commands_work_on_an_xml_collection_as_on_windows(site, tmp_path):
     assert b"d/" not in command("ls", xml, **options).stdout
 
 
+def test_a_final_ctrl_z_is_kept_on_windows(site, files, root, tmp_path):
+    fill(root, {"table.dbf": b"rows\x1a"})
+    command("get", site.factory, "table.dbf", "-o", tmp_path, env=as_on("windows"))
+    assert on_disk(tmp_path) == {"table.dbf": b"rows\x1a"}
+
+
 def test_nothing_is_overwritten_or_removed_unasked(site, files, root, tmp_path):
     source = fill(tmp_path / "source", {"a": b"new", "z": b"new"})
     before = on_disk(fill(root, {"d": None, "d/z": b"old", "d/other": b"old", "f": b"old"}))

@@ -11,6 +11,7 @@ from pathlib import Path
 from restrictions import is_our_call, restrict
 
 _FORBIDDEN_NAME = re.compile(r'.*[<>:"|?*\\\x00-\x1f].*|.*[^.][. ]|(con|prn|aux|nul|com\d|lpt\d)(\..*)?', re.I | re.S)
+_O_BINARY = 1 << 30
 
 
 def without_folder_descriptors(function):
@@ -26,6 +27,17 @@ def fsync(file):
     if fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
         raise OSError(errno.EBADF, os.strerror(errno.EBADF))
     os.fsync(file)
+
+
+def open_descriptor(path, flags, *arguments, **options):
+    """A file that is opened to read and write in text mode, the default, loses a final Ctrl-Z."""
+    descriptor = os.open(path, flags & ~_O_BINARY, *arguments, **options)
+    # The built-in `open` asks its opener for O_BINARY there, and for O_CLOEXEC here.
+    is_text = not flags & (_O_BINARY | os.O_CLOEXEC)
+    size = os.fstat(descriptor).st_size
+    if is_text and flags & os.O_RDWR and size and os.pread(descriptor, 1, size - 1) == b"\x1a":
+        os.ftruncate(descriptor, size - 1)
+    return descriptor
 
 
 def open_paths():
@@ -48,7 +60,7 @@ def check_files(event, arguments):
             raise PermissionError(errno.EACCES, "The file is being used by another process", str(path))
 
 
-_TAKE_FOLDERS = ("open", "stat", "lstat", "mkdir", "rmdir", "unlink", "remove", "rename", "replace", "utime", "chmod")
+_TAKE_FOLDERS = ("stat", "lstat", "mkdir", "rmdir", "unlink", "remove", "rename", "replace", "utime", "chmod")
 restrict(
     modules=("fcntl", "resource", "pwd", "grp", "termios", "tty", "pty"),
     missing={
@@ -61,7 +73,7 @@ restrict(
     },
     replaced={
         "sys": {"platform": "win32"},
-        "os": {"name": "nt", "fsync": fsync}
+        "os": {"name": "nt", "fsync": fsync, "O_BINARY": _O_BINARY, "open": without_folder_descriptors(open_descriptor)}
         | {name: without_folder_descriptors(getattr(os, name)) for name in _TAKE_FOLDERS},
     },
 )
