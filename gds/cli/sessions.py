@@ -76,7 +76,9 @@ def schema(target: QueryTarget) -> None:
                 (collection.get("path", ""), collection.get("resourceCount", ""))
                 for collection in session.service_data("collectionSchema")[0]
             ]
-            print(*tables.table(["collection", "resources"], counts, {1}), sep="\n")
+            is_xml = any(activity.text == "xPathStatement" for activity in session.service_data("activitiesSupported"))
+            headings = ["collection", "resources"] if is_xml else ["directory", "files"]
+            print(*tables.table(headings, counts, {1}), sep="\n")
             if "databaseSchema" not in offered:
                 return
             print()

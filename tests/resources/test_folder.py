@@ -293,11 +293,12 @@ def test_xpath_runs_in_one_process_under_its_limits(publish, root, monkeypatch):
             run(session, xpath("/n"))
 
 
-@pytest.mark.parametrize(("kind", "counts"), [("xml", ["1", "0"]), ("files", ["1", "1"])])
-def test_a_folder_is_served_read_only_from_the_command_line(root, kind, counts):
+@pytest.mark.parametrize(("kind", "noun", "counts"), [("xml", "collection", "10"), ("files", "directory", "11")])
+def test_a_folder_is_served_read_only_from_the_command_line(root, kind, noun, counts):
     (root / "a.xml").write_text("<a/>")
     with gds_serve(f"{kind}:root", "--port", 0, cwd=root.parent) as server, gds.connect(server.factory) as session:
         shown = subprocess.run([*GDS, "schema", server.factory], capture_output=True, text=True, check=True).stdout
+        assert shown.startswith(noun)
         assert shown.partition("\n\n")[0].split()[-4:] == ["/", counts[0], "/notes", counts[1]]
         assert [it.resource for it in gds.find(server.site, "folder")] == ["root"]
         with pytest.raises(errors.NotPermitted, match="read-only"):
