@@ -7,9 +7,18 @@ from typing import Literal, Unpack, overload
 
 from gds.builder.links import AnyXml, Bytes, Format, Output, Rows, Text, Xml
 from gds.builder.xml import ChildElements, DocumentXml, OutputOptions, RowOptions
+from gds.errors import BadInput
 
 # Line breaks around a text are ignored. Bytes are the exact path, in UTF-8.
 PathText = Text | bytes
+
+
+def exact_path(path: str) -> str | bytes:
+    """The path in a form that keeps every character. That is text if possible, so that an audit record shows it."""
+    try:
+        return path if path.isprintable() else path.encode()
+    except UnicodeEncodeError:
+        raise BadInput(f"The path {path!a} is not UTF-8.") from None
 
 
 class FileActivities(DocumentXml):
@@ -180,7 +189,7 @@ class FileActivities(DocumentXml):
 
     def read_files(
         self,
-        paths: Sequence[PathText] | Mapping[str, str | None] | Mapping[bytes, str | None],
+        paths: Sequence[PathText] | Mapping[str, str | None] | Mapping[str | bytes, str | None],
         *,
         name: str | None = None,
     ) -> Bytes:

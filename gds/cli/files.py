@@ -37,10 +37,12 @@ def get(factory: str, path: str, local: str | None) -> None:
     _report("Saved", saved)
 
 
-def put(factory: str, local: str, path: str, replace: bool, links: Literal["refuse", "follow", "skip"]) -> None:
+def put(
+    factory: str, local: str, path: str, replace: bool, links: Literal["refuse", "follow", "skip"], skip_hidden: bool
+) -> None:
     source = sys.stdin.buffer if local == "-" else local
     with Files(factory) as site, terminal.progress_bar(data_is_on_screen=False) as progress:
-        sent = site.put(source, path, replace=replace, links=links, progress=progress)
+        sent = site.put(source, path, replace=replace, links=links, skip_hidden=skip_hidden, progress=progress)
     _report("Uploaded", sent)
 
 

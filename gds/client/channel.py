@@ -9,9 +9,17 @@ from urllib.parse import quote
 
 from gds import markup
 from gds.builder import templates
+from gds.builder.document import Control
 from gds.client.http import FAILURES, Credentials, Response, chunks_of, content_of
 from gds.client.link import HttpLink, service_address, soap_headers
-from gds.errors import CallerGone, GdsError, IncompleteResult, ServiceHasTerminated, ServiceUnreachable
+from gds.errors import (
+    CallerGone,
+    GdsError,
+    IncompleteResult,
+    ServiceHasTerminated,
+    ServiceUnreachable,
+    TransactionError,
+)
 from gds.markup import GDS, Element
 from gds.soap import addresses, envelope, faults, raw_results
 from gds.soap.proxies import Lease, ServiceProxy
@@ -90,10 +98,30 @@ class Channel:
     def _begin_request(self) -> int:
         if self._may_be_busy:
             self._may_be_busy = False
-            list(self._start(templates.control("terminate"), Reply()))
+            self._control("terminate")
         self._requests_sent += 1
         self._may_be_busy = True
         return self._requests_sent
+
+    def _control(self, element: Control) -> None:
+        list(self._start(templates.control(element), Reply()))
+        self._may_be_busy = False
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._control("beginTransaction")
+        try:
+            yield
+            self._control("commitTransaction")
+        except BaseException as error:
+            try:
+                self._control("rollbackTransaction")
+            except TransactionError as not_undone:
+                error.add_note(str(not_undone))
+            except GdsError:
+                # If the service cannot be told, the session's end rolls back.
+                pass
+            raise
 
     def _call(self, request: Element) -> None:
         """An operation that may take as long as a request."""

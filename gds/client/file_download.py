@@ -16,6 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 from gds.builder.document import Document
+from gds.builder.files import exact_path
 from gds.client.download import Backoff, open_locked
 from gds.core.disk import sync, write_chunks
 from gds.core.file_names import check_local_paths
@@ -117,7 +118,7 @@ class FileDownload:
                 return
 
     def _collect_batch(self, batch: Sequence[FileEntry], pieces: dict[FileEntry, Path]) -> None:
-        (document := Document()).read_files({file.path.encode(): file.tag for file in batch})
+        (document := Document()).read_files({exact_path(file.path): file.tag for file in batch})
         members = tar.unpack(self._result_of(document))
         for file in batch:
             if not (member := next(members, None)) or (member.name, member.size) != (file.path, file.bytes):
@@ -127,7 +128,7 @@ class FileDownload:
             raise BadInput("The site sent a file that was not asked for.")
 
     def _rest_of(self, file: FileEntry, size: int) -> Iterator[bytes]:
-        (document := Document()).read_file(file.path.encode(), offset=size, if_match=file.tag, encoding="base64")
+        (document := Document()).read_file(exact_path(file.path), offset=size, if_match=file.tag, encoding="base64")
         for chunk in self._counted(self._result_of(document)):
             if (size := size + len(chunk)) > (file.bytes or 0):
                 break
@@ -193,7 +194,9 @@ def _discard_others(draft: Path, pieces: Iterable[Path]) -> None:
 
 
 def _assemble(names: dict[FileEntry, tuple[str, ...]], pieces: dict[FileEntry, Path], tree: Path, final: Path) -> None:
-    """Give the pieces their names and times, make them durable, and only then put all in place with one rename."""
+    """Give the pieces their times, make them durable, name them, and only then put all in place with one rename."""
+    # The slow part comes while the next attempt could still use them.
+    _settle(pieces)
     paths = {entry: tree.joinpath(*name) for entry, name in names.items()}
     for entry, path in paths.items():
         if os.path.lexists(path):
@@ -202,16 +205,20 @@ def _assemble(names: dict[FileEntry, tuple[str, ...]], pieces: dict[FileEntry, P
             path.mkdir()
         else:
             pieces[entry].rename(path)
-    for entry, path in paths.items():
-        if entry.modified:
-            os.utime(path, ns=(round(entry.modified.timestamp() * 1e6) * 1000,) * 2)
-    for path in paths.values():
-        sync(path)
+    _settle({entry: path for entry, path in paths.items() if entry.is_directory})
     if final.exists():
         shutil.copymode(final, tree)
         if final.is_dir():
             final.rmdir()
     tree.replace(final)
+
+
+def _settle(paths: dict[FileEntry, Path]) -> None:
+    for entry, path in paths.items():
+        if entry.modified:
+            os.utime(path, ns=(round(entry.modified.timestamp() * 1e6) * 1000,) * 2)
+    for path in paths.values():
+        sync(path)
 
 
 @contextmanager

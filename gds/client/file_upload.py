@@ -13,7 +13,11 @@ from gds.soap import tar
 
 # The HTTP library copies each chunk. A larger one would be allocated anew each time, and faulted in page by page.
 _CHUNK_BYTES = 1 << 18
+# A folder goes in requests of about this size, since each request has a time limit.
+_ARCHIVE_BYTES = 256 << 20
 _JUNCTION = 0xA0000003
+# What macOS's Finder leaves in any folder that it shows.
+_FINDER_FILE = ".DS_Store"
 
 
 class Upload:
@@ -39,25 +43,37 @@ class Upload:
         self._total = status.st_size
         return self._read(path, status), datetime.fromtimestamp(status.st_mtime, UTC)
 
-    def of_folder(self, top: Path, links: str) -> Iterator[bytes]:
-        """An archive. The folder is walked at once, so that a refusal comes before anything is sent."""
+    def of_folder(self, top: Path, links: str, skip_hidden: bool) -> list[Iterator[bytes]]:
+        """One or more archives. The folder is walked at once, so that a refusal comes before anything is sent."""
         if links not in ("refuse", "follow", "skip"):
             raise ValueError(f"links is 'refuse', 'follow' or 'skip', and not {links!r}.")
-        found = list(self._walk(top, "", links, (top.stat(),)))
-        sizes = [status.st_size for _, status in found if stat.S_ISREG(status.st_mode)]
-        self.files, self._total = len(sizes), sum(sizes)
-        return tar.pack(
-            tar.Member(name, status.st_size, status.st_mtime, self._read(top / name, status))
-            if stat.S_ISREG(status.st_mode)
-            else tar.Member(name, None, status.st_mtime)
-            for name, status in found
-        )
+        archives: list[list[tuple[str, os.stat_result]]] = [[]]
+        self.files = self._total = start = 0
+        for name, status in self._walk(top, "", links, skip_hidden, (top.stat(),)):
+            if stat.S_ISREG(status.st_mode):
+                if start < self._total and self._total - start + status.st_size > _ARCHIVE_BYTES:
+                    archives.append([])
+                    start = self._total
+                self.files += 1
+                self._total += status.st_size
+            archives[-1].append((name, status))
+        return [tar.pack(self._member(top, *each) for each in found) for found in archives]
+
+    def _member(self, top: Path, name: str, status: os.stat_result) -> tar.Member:
+        if stat.S_ISDIR(status.st_mode):
+            return tar.Member(name, None, status.st_mtime)
+        return tar.Member(name, status.st_size, status.st_mtime, self._read(top / name, status))
 
     def _walk(
-        self, folder: Path, prefix: str, links: str, above: tuple[os.stat_result, ...]
+        self, folder: Path, prefix: str, links: str, skip_hidden: bool, above: tuple[os.stat_result, ...]
     ) -> Iterator[tuple[str, os.stat_result]]:
         for path in sorted(folder.iterdir()):
             if path.name.startswith("."):
+                if not (skip_hidden or path.name == _FINDER_FILE):
+                    raise BadInput(
+                        f"{path} has a name that starts with a dot, which a site cannot hold.",
+                        hint="Give --skip-hidden to leave such names out, or upload the folder as one zip or tar file.",
+                    )
                 self.skipped.append(path)
                 continue
             if _is_link(status := path.lstat()):
@@ -76,7 +92,7 @@ class Upload:
             if stat.S_ISDIR(status.st_mode):
                 if links == "follow" and any(os.path.samestat(status, parent) for parent in above):
                     raise BadInput(f"{path} leads to a folder that holds it, so the upload would never end.")
-                yield from self._walk(path, f"{prefix}{path.name}/", links, (*above, status))
+                yield from self._walk(path, f"{prefix}{path.name}/", links, skip_hidden, (*above, status))
 
     def _read(self, path: Path, before: os.stat_result | None) -> Iterator[bytes]:
         try:

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -11,12 +11,22 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 from gds.builder.document import Document
+from gds.builder.files import exact_path
 from gds.client import file_upload
 from gds.client.channel import Channel
 from gds.client.file_download import FileDownload, FileEntry, Progress
 from gds.client.http import Ca, Credentials
 from gds.client.job import RETRY_SECONDS
-from gds.errors import BadDocument, BadInput, GdsError, IncompleteResult, NotFound, ServiceUnreachable, Subcode
+from gds.errors import (
+    BadDocument,
+    BadInput,
+    GdsError,
+    IncompleteResult,
+    NotFound,
+    ServiceUnreachable,
+    Subcode,
+    TimeLimitExceeded,
+)
 from gds.soap.reply import Reply
 
 LocalPath = str | os.PathLike[str]
@@ -31,7 +41,7 @@ class Transferred:
 
     files: int
     bytes: int
-    # What `put` has left out of a folder: hidden names, links if it was told to, and sockets, pipes and devices.
+    # What `put` has left out of a folder: hidden names and links if it was told to, and sockets, pipes and devices.
     skipped: tuple[Path, ...] = ()
 
 
@@ -42,7 +52,7 @@ class Files(Channel):
         super().__init__(factory, lifetime, Credentials(token, ca))
 
     def stat(self, path: str) -> FileEntry:
-        (document := Document()).stat_file(_exact(path), format="jsonl", encoding="base64")
+        (document := Document()).stat_file(exact_path(path), format="jsonl", encoding="base64")
         if not (entries := list(_entries(self._result_of(document)))):
             raise NotFound(f"There is no file or directory '{path}'.")
         return entries[0]
@@ -59,9 +69,9 @@ class Files(Channel):
         """As `ls`, as the bytes of a file in a row format."""
         document = Document()
         if self.stat(path).is_directory:
-            document.list_directory(_exact(path), recursive=recursive, tags=True, format=format, encoding="base64")
+            document.list_directory(exact_path(path), recursive=recursive, tags=True, format=format, encoding="base64")
         else:
-            document.stat_file(_exact(path), format=format, encoding="base64")
+            document.stat_file(exact_path(path), format=format, encoding="base64")
         return self._result_of(document)
 
     def read(
@@ -92,21 +102,26 @@ class Files(Channel):
         *,
         replace: bool = False,
         links: Literal["refuse", "follow", "skip"] = "refuse",
+        skip_hidden: bool = False,
         progress: Progress | None = None,
     ) -> Transferred:
         """Upload a file, or a folder with all below it, whole or not at all. Other files at the site stay."""
         upload = file_upload.Upload(progress)
         stream = (document := Document()).input_stream(_UPLOAD)
         if not isinstance(local, str | os.PathLike):
-            document.write_file(_exact(path), stream, replace=replace)
-            chunks = upload.of_stream(local)
+            document.write_file(exact_path(path), stream, replace=replace)
+            parts = [upload.of_stream(local)]
         elif (local := Path(local)).is_dir():
-            document.write_files(_exact(path), stream, replace=replace)
-            chunks = upload.of_folder(local, links)
+            document.write_files(exact_path(path), stream, replace=replace)
+            parts = upload.of_folder(local, links, skip_hidden)
         else:
             chunks, modified = upload.of_file(local)
-            document.write_file(_exact(_inside(path, local.name)), stream, replace=replace, modified=modified)
-        self._write(document, chunks)
+            document.write_file(exact_path(_inside(path, local.name)), stream, replace=replace, modified=modified)
+            parts = [chunks]
+        try:
+            self._write(document, parts)
+        except TimeLimitExceeded as error:
+            raise error.replace(hint=_TOO_SLOW) from None
         return Transferred(upload.files, upload.done, tuple(upload.skipped))
 
     def mv(self, path: str, to: str, *, replace: bool = False) -> None:
@@ -121,7 +136,7 @@ class Files(Channel):
         """Remove all of the paths, or none. A directory must be empty, unless `recursive`."""
         document = Document()
         for path in paths:
-            document.remove_file(_exact(path), recursive=recursive)
+            document.remove_file(exact_path(path), recursive=recursive)
         self._write(document)
 
     def _relocate(self, activity: Callable[..., object], path: str, to: str, replace: bool) -> None:
@@ -134,7 +149,7 @@ class Files(Channel):
                     hint="To put something into it, end its path with a slash. To replace it, remove it first.",
                     subcode=Subcode.EXISTS,
                 )
-        activity(document := Document(), _exact(path), _exact(to), replace=replace)
+        activity(document := Document(), exact_path(path), exact_path(to), replace=replace)
         self._write(document)
 
     def _downloader(self, progress: Progress | None, retry_seconds: float) -> FileDownload:
@@ -145,17 +160,19 @@ class Files(Channel):
         with self._plain_errors():
             yield from self._only_result(bytes(document), silent_seconds)
 
-    def _write(self, document: Document, upload: Iterator[bytes] | None = None) -> None:
+    def _write(self, document: Document, uploads: Sequence[Iterator[bytes] | None] = (None,)) -> None:
+        """Run the document once for each of the uploads, and commit all together."""
         try:
-            with self._plain_errors():
-                list(self._start(bytes(document), Reply()))
-                if upload is not None:
-                    self._upload(_UPLOAD, upload)
-                    if error := self._await_end():
-                        raise error
+            with self._plain_errors(), self._transaction() if len(uploads) > 1 else nullcontext():
+                for upload in uploads:
+                    list(self._start(bytes(document), Reply()))
+                    if upload is not None:
+                        self._upload(_UPLOAD, upload)
+                        if error := self._await_end():
+                            raise error
+                    self._may_be_busy = False
         except (ServiceUnreachable, IncompleteResult) as lost:
             raise lost.replace(hint="It has taken effect whole, or not at all. List the path to see which.") from None
-        self._may_be_busy = False
 
     @contextmanager
     def _plain_errors(self) -> Iterator[None]:
@@ -172,17 +189,11 @@ class Files(Channel):
         return any(activity.text == "statFile" for activity in self.service_data("activitiesSupported"))
 
 
+_TOO_SLOW = "Nothing was stored. Split large files into smaller ones, or ask the site's owner to raise the limit."
 _HINTS: dict[str, str] = {
     Subcode.EXISTS: "To overwrite it, give --replace (replace=True in Python).",
     Subcode.NOT_EMPTY: "To remove all that it holds, give --recursive (recursive=True in Python).",
 }
-
-
-def _exact(path: str) -> bytes:
-    try:
-        return path.encode()
-    except UnicodeEncodeError:
-        raise BadInput(f"The path {path!a} is not UTF-8.") from None
 
 
 def _inside(path: str, name: str) -> str:

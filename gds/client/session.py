@@ -4,7 +4,7 @@ import io
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import IO, TYPE_CHECKING
 
 from gds import markup
@@ -15,7 +15,7 @@ from gds.client import sources
 from gds.client.channel import Channel
 from gds.client.http import check_may_carry_a_token
 from gds.client.result import Result
-from gds.errors import BadDocument, GdsError, TransactionError
+from gds.errors import BadDocument, GdsError
 from gds.markup import GDS, add, element
 from gds.soap import addresses, catalog
 from gds.soap.catalog import Estimate
@@ -112,22 +112,9 @@ class Session(Channel):
         self.notes = [note.text or "" for note in markup.parse(receipt)]
         return update_count(receipt)
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self) -> AbstractContextManager[None]:
         """The block's writes commit together when it ends, unless it raises. Its queries see them."""
-        self.perform(templates.control("beginTransaction"))
-        try:
-            yield
-            self.perform(templates.control("commitTransaction"))
-        except BaseException as error:
-            try:
-                self.perform(templates.control("rollbackTransaction"))
-            except TransactionError as not_undone:
-                error.add_note(str(not_undone))
-            except GdsError:
-                # If the service cannot be told, the session's end rolls back.
-                pass
-            raise
+        return self._transaction()
 
     def subscribe(
         self,
@@ -174,7 +161,7 @@ class Session(Channel):
 
     def _send(self, inputs: _Contents, wanted: Sequence[str]) -> None:
         if inputs.keys() != set(wanted):
-            self.perform(templates.control("terminate"))
+            self._control("terminate")
             raise BadDocument(
                 f"The request's input streams are {list(wanted)}, but the inputs given are {list(inputs)}.",
                 hint="Give one for each inputStream, by its name (--input NAME=FILE on the command line).",

@@ -13,9 +13,10 @@ import pytest
 
 import gds
 from gds import errors
-from gds.client import channel
+from gds.client import channel, file_download, file_upload
 from gds.client.file_download import FileDownload, FileEntry
 from gds.soap import tar
+from tests.audit import records
 from tests.platforms.test_other_systems import as_on
 from tests.resources.test_folder import fill
 from tests.servers.process import GDS
@@ -99,7 +100,8 @@ def test_the_commands_work_on_an_xml_collection_as_on_windows(site, tmp_path):
     xml, options = site.factory_of("xml"), {"env": as_on("windows"), "cwd": tmp_path}
     documents = {"in": None, "in/a.xml": b"<a>\r\n</a>", "b.xml": b"<b/>"}
     fill(tmp_path / "source", documents | {".hidden": b""})
-    assert b".hidden" in command("put", xml, "source", "c", **options).stderr
+    assert b"--skip-hidden" in command("put", xml, "source", "c", status=1, **options).stderr
+    assert b".hidden" in command("put", xml, "source", "c", "--skip-hidden", **options).stderr
     assert b"--replace" in command("put", xml, "-", "c/b.xml", input=b"<new/>", status=1, **options).stderr
     command("mv", xml, "c", "d/", **options)
     listed = command("ls", xml, "-r", "d/c/in", "--format", "jsonl", **options).stdout
@@ -138,12 +140,12 @@ def test_nothing_is_overwritten_or_removed_unasked(site, files, root, tmp_path):
 
 
 def test_links_are_followed_or_skipped_only_on_request(files, root, tmp_path):
-    source = fill(tmp_path / "source", {"a": b"a", ".git": None, ".git/config": b""})
+    source = fill(tmp_path / "source", {"a": b"a", ".DS_Store": b""})
     (source / "link").symlink_to(fill(tmp_path / "outside", {"b": b"b"}))
     os.mkfifo(source / "pipe")
     with pytest.raises(errors.BadInput, match="symbolic link"):
         files.put(source, "refused")
-    assert [path.name for path in files.put(source, "s", links="skip").skipped] == [".git", "link", "pipe"]
+    assert [path.name for path in files.put(source, "s", links="skip").skipped] == [".DS_Store", "link", "pipe"]
     files.put(source, "f", links="follow")
     (source / "loop").symlink_to(source)
     with pytest.raises(errors.BadInput, match="never end"):
@@ -164,6 +166,45 @@ def test_an_upload_that_is_interrupted_or_whose_file_changes_leaves_nothing(file
     with pytest.raises(errors.BadInput, match="changed while"):
         files.put(source / what, "up", progress=lambda done, _: os.utime(source / "large", (done, done)))
     eventually(lambda: on_disk(root) == {})
+
+
+def test_a_large_folder_goes_in_several_requests_that_commit_together(site, files, root, tmp_path, monkeypatch):
+    monkeypatch.setattr(file_upload, "_ARCHIVE_BYTES", 4)
+    source = fill(tmp_path / "source", {"a": b"12", "b": b"34", "c": None, "c/large": b"56789", "c/z": b"0"})
+    before = on_disk(fill(root, {"d": None, "d/c": None, "d/c/z": b"old"}))
+    with pytest.raises(errors.BadInput, match="already"):
+        files.put(source, "d")
+    assert on_disk(root) == before
+    assert files.put(source, "in parts").bytes == 10
+    assert on_disk(root / "in parts") == on_disk(source)
+    documents = [str(records.document_of(site, record)) for record in records.of(site)]
+    assert sum(">in parts<" in document for document in documents) == 3
+
+
+@pytest.mark.slow
+def test_a_download_outlasts_the_time_limit_and_one_upload_is_told_what_to_do(start_site, root, files):
+    data = dict.fromkeys(("url", "write_url"), f"files:{root}")
+    fill(root, {"large": LARGE * 12})
+    site = start_site(resources={"data": data}, query_seconds=1.5)
+    with gds.Files(site.factory) as slow:
+
+        def await_the_limit(*_):
+            eventually(lambda: slow.service_data("requestStatus")[0].text == "ERROR")
+
+        first = next(rest := slow.read("large"))
+        await_the_limit()
+        assert first + b"".join(rest) == LARGE * 12
+        with pytest.raises(errors.TimeLimitExceeded, match="Split large files"):
+            slow.put(io.BytesIO(b"late"), "late", progress=await_the_limit)
+
+
+def test_a_download_that_is_interrupted_at_its_last_step_keeps_what_it_has(files, root, tmp_path, monkeypatch):
+    fill(root, {"d": None, "d/a": b"1", "d/b": b"2"})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(file_download, "sync", lambda _: signal.raise_signal(signal.SIGINT))
+        files.get("d", tmp_path / "got")
+    files.get("d", tmp_path / "got", progress=lambda *_: pytest.fail("It was fetched again."))
+    assert on_disk(tmp_path / "got") == on_disk(root / "d")
 
 
 def test_an_upload_that_is_refused_stops_sending(files, root, monkeypatch):

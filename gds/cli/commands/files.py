@@ -51,12 +51,13 @@ def get(factory: str, path: str, output: str | None) -> None:
 @click.argument("path", help="Its path at the site.")
 @_replace_option
 @click.option("--links", type=choice("refuse", "follow", "skip"), default="refuse", help="For symbolic links in it.")
+@click.option("--skip-hidden", is_flag=True, help="Leave out names that start with a dot, which a site cannot hold.")
 @ca_option
-def put(factory: str, local: str, path: str, replace: bool, links: Any) -> None:
+def put(factory: str, local: str, path: str, replace: bool, links: Any, skip_hidden: bool) -> None:
     """Upload a file or a folder, whole or not at all."""
     from gds.cli import files
 
-    files.put(factory, local, path, replace, links)
+    files.put(factory, local, path, replace, links, skip_hidden)
 
 
 @files.command()

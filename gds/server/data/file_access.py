@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 
 from gds import markup
 from gds.builder.document import Document
+from gds.builder.files import exact_path
 from gds.core.files import FileInfo, FilePath
 from gds.errors import BadDocument, BadMessage, NotFound
 from gds.resources.tree.base import format_path, parse_path
@@ -36,9 +37,8 @@ class FileAccess:
     root: FilePath = ()
 
     def in_resource(self, path: FilePath) -> str | bytes:
-        """The path as an activity takes it. Text reads better in an audit record, but is trimmed of line breaks."""
-        text = format_path((*self.root, *path))
-        return text if text.isprintable() else text.encode()
+        """The path as an activity takes it."""
+        return exact_path(format_path((*self.root, *path)))
 
     def stat(self, *paths: FilePath) -> dict[FilePath, FileInfo]:
         """Those that exist, in one request. No request is made for a name that cannot be published."""
