@@ -9,6 +9,7 @@ from gds.errors import BadInput
 
 _CHUNK_BYTES = 1 << 18
 _LONGEST_HEADER = 1 << 16
+_MOST_GLOBAL_HEADERS = 16
 _END = bytes(tarfile.BLOCKSIZE)
 # The years 1 to 9999.
 _TIMES = (-62_135_596_800, 253_402_300_799)
@@ -62,6 +63,9 @@ def unpack(chunks: Iterator[bytes]) -> Iterator[Member]:
             while header := archive.next():
                 # It would keep every header.
                 archive.members.clear()  # type: ignore[attr-defined]
+                # Global ones add up, and are applied to every later member.
+                if len(archive.pax_headers) > _MOST_GLOBAL_HEADERS:
+                    raise _malformed()
                 if header.issparse() or not (header.isfile() or header.isdir()):
                     raise BadInput(f"'{header.name}' in the archive is a link, a sparse file or a device.")
                 if header.size < 0 or not _TIMES[0] <= header.mtime <= _TIMES[1]:

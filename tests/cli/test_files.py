@@ -333,6 +333,7 @@ def test_a_bad_archive_writes_nothing(site, files, root):
         whole + whole,
         first + header("../up") + end,
         first + header("link", type=tarfile.SYMTYPE, linkname="/etc") + end,
+        first + tarfile.TarInfo.create_pax_global_header({f"key{n}": "" for n in range(17)}) + header("b") + end,
         first + header("late", mtime=1e18) + end,
         first + header("long", pax_headers={"comment": "x" * 100_000}) + end,
     ):
