@@ -291,6 +291,7 @@ class Limits(Section):
     query_seconds: Seconds = Field(3600, description="A request's time limit, from its start to its last byte.")
     query_rows: Count | None = Field(None, description="Rows that one query may return. A query with more fails.")
     spool_megabytes: Count = Field(10240, description="Disk space for a request's unread results, or for one input.")
+    free_disk_megabytes: Count = Field(1024, description="Free space that writes to a folder must leave on its disk.")
     subscriptions: Count = Field(100, description="Notification subscriptions of one user, or all anonymous callers.")
     notification_seconds: Seconds = Field(0.1, description="The shortest time between two notifications to a sink.")
     notifications: Count = Field(200, ge=4, description="Notification messages being sent at once.")

@@ -156,6 +156,8 @@ def test_a_folder_renames_what_it_moves_and_keeps_times_and_modes(session, kind,
     do(session, lambda d: [d.copy_file("d", "c"), d.move_file("d", "m"), d.write_file("t.xml", A, modified=time)])
     assert (root / "m/a.xml").stat().st_ino == before.st_ino
     assert [(root / path).stat().st_mode & 0o777 for path in ("c/a.xml", "c/e", "m/e")] == [0o600, 0o700, 0o700]
+    do(session, lambda d: [d.move_file("m", "n"), d.copy_file("n", "o"), d.move_file("o", "p")])
+    assert [(root / path).stat().st_mode & 0o777 for path in ("p/a.xml", "p/e")] == [0o600, 0o700]
     assert (root / "t.xml").stat().st_mtime == time.timestamp()
 
 

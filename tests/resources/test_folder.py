@@ -158,6 +158,35 @@ def test_a_sender_that_dies_leaves_nothing(publish, root):
     assert on_disk(root) == BEFORE
 
 
+def test_on_a_disk_with_too_little_free_space_files_can_only_be_moved_and_removed(publish, root):
+    with publish(free_disk_megabytes=1 << 40) as session, gds.Files(session.handle.rpartition("/")[0]) as files:
+        (making := gds.Document()).make_directory("new")
+        for refused in (
+            lambda: files.put(io.BytesIO(), "new"),
+            lambda: files.cp("notes", "new"),
+            lambda: session.perform(making),
+        ):
+            with pytest.raises(errors.DiskFull, match="free_disk_megabytes"):
+                refused()
+        assert on_disk(root) == BEFORE
+        files.mv("notes", "moved")
+        files.rm("moved", recursive=True)
+    assert on_disk(root) == {}
+
+
+def test_an_upload_stops_when_the_disk_runs_short(root, monkeypatch):
+    def disk_of_100_megabytes(_):
+        used = sum(file.stat().st_size for file in root.glob(".gds-upload-*/*"))
+        return os.statvfs_result((1, 1, 100 << 20, 0, (30 << 20) - used, 0, 0, 0, 0, 255))
+
+    monkeypatch.setattr(os, "statvfs", disk_of_100_megabytes)
+    draft, chunks = opened(root).begin(going := Cancellation()), iter([bytes(1 << 20)] * 30)
+    with pytest.raises(errors.DiskFull, match="less than 10 MB"):
+        draft.write(("new",), chunks, False, going)
+    draft.abort()
+    assert (len(list(chunks)), on_disk(root)) == (6, BEFORE)
+
+
 OLD = BEFORE | {"gone": None, "gone/file": b"1", "a": b"a", "b": b"b", "c": None, "c/d": b"d"}
 NEW = {"notes": None, "notes/pond.txt": b"new", "made": None, "made/file": b"2", "b": b"a", "c": b"b", "e": b"d"}
 

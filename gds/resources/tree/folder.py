@@ -23,7 +23,7 @@ from gds.resources.sandbox.document import HEAD_BYTES, is_document
 from gds.resources.tree import folder_commit
 from gds.resources.tree.base import Contents, Opener, TreeChange, changed, conflict, format_path, is_hidden, spooled
 from gds.resources.tree.folder_commit import ABSENT, CommitStep
-from gds.resources.tree.folder_uploads import Upload, Uploads, remove_abandoned, try_lock
+from gds.resources.tree.folder_uploads import Upload, Uploads, check_room, remove_abandoned, try_lock
 from gds.resources.tree.store import XmlResource
 from gds.resources.tree.tables.catalog import FILE_FOLDER
 from gds.resources.tree.tables.resource import QueriedFiles
@@ -73,7 +73,7 @@ class Folder:
 
     def __init__(self, origin: Origin, publishes: Callable[[str, int], bool]) -> None:
         self._root = root = root_of(origin.url, origin.folder)
-        self._publishes, self._spool = publishes, origin.spool
+        self._publishes, self._spool, self._limits = publishes, origin.spool, origin.limits
         below_root = lru_cache(1)(partial(_folded_below, root))
         self._private: Callable[[], set[FilePath]] = lambda: below_root(origin.private())
         self._state = origin.spool.folder.stat()
@@ -112,7 +112,7 @@ class Folder:
                         yield from self.walk(entry.path, deep, cancellation)
 
     def contents(self) -> Contents:
-        return Uploads(self._root)
+        return Uploads(self._root, self._limits)
 
     def reading(self, cancellation: Cancellation) -> AbstractContextManager[Opener]:
         return nullcontext(partial(self._open, cancellation))
@@ -140,12 +140,16 @@ class Folder:
                 with switching:
                     folder_commit.put_in_place(self._root, steps[0], first.content.path)
                 return
+            # Moving and removing must work on a full disk.
+            adds_folders = sum(-1 if it.removes else 1 for it in changes.values() if it.entry.is_folder) > 0
             with folder_commit.workspace(self._root) as workspace:
                 for step in steps:
                     if step.moves_in and step.source is None:
                         change = changes[step.path]
                         file = change.content.path if isinstance(change.content, Upload) else None
-                        workspace.prepare(step.number, file, self._mode_of_copy(change))
+                        if adds_folders and not file:
+                            check_room(self._root, self._limits)
+                        workspace.prepare(step.number, file, self._status_of_original(change))
                 with switching:
                     workspace.switch(steps)
 
@@ -200,11 +204,9 @@ class Folder:
             )
         return now
 
-    def _mode_of_copy(self, change: TreeChange) -> int | None:
+    def _status_of_original(self, change: TreeChange) -> os.stat_result | None:
         status = self._status(change.original) if change.original else None
-        if not status or stat.S_ISDIR(status.st_mode) != change.entry.is_folder:
-            return None
-        return status.st_mode & 0o2777 | 0o700 if change.entry.is_folder else status.st_mode & 0o777
+        return status if status and stat.S_ISDIR(status.st_mode) == change.entry.is_folder else None
 
     def _status(self, path: FilePath) -> os.stat_result | None:
         with suppress(*ABSENT), self._opened(path[:-1]) as parent:

@@ -66,9 +66,11 @@ def put_in_place(root: Path, step: CommitStep, file: Path) -> None:
 
 
 def _take_permissions(new: Path, old: os.stat_result) -> None:
-    with suppress(PermissionError):
-        os.chown(new, old.st_uid, old.st_gid)
-    new.chmod(stat.S_IMODE(old.st_mode) & 0o777)
+    # Only root may change the owner, but any member of the group may change that.
+    with suppress(OSError):
+        os.chown(new, -1, old.st_gid)
+        os.chown(new, old.st_uid, -1)
+    new.chmod(old.st_mode & 0o2777 | 0o700 if stat.S_ISDIR(old.st_mode) else old.st_mode & 0o777)
 
 
 class Workspace:
@@ -78,14 +80,14 @@ class Workspace:
         self._root = root
         self._folder = root / _WORKSPACE
 
-    def prepare(self, number: int, file: Path | None, mode: int | None) -> None:
+    def prepare(self, number: int, file: Path | None, original: os.stat_result | None) -> None:
         """Take the new file of a step, which is already durable, or make its new folder."""
         if file:
             file.rename(self._new(number))
         else:
             self._new(number).mkdir()
-        if mode is not None:
-            self._new(number).chmod(mode)
+        if original:
+            _take_permissions(self._new(number), original)
 
     def switch(self, steps: list[CommitStep]) -> None:
         (draft := self._folder / "draft").write_text(json.dumps(list(map(astuple, steps))))

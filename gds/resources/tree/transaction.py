@@ -173,14 +173,14 @@ class TreeTransaction(TreeView):
             if not old.is_folder:
                 made = self.changes.get(old.path) or TreeChange(old, source=old.path)
                 moved = TreeChange(replace(old, path=path), content=made.content, source=made.source, is_new=True)
-                self._change(replace(moved, original=made.original))
+                self._change(replace(moved, original=self._original_of(old.path)))
             self._change(TreeChange(old, removes=True, tag=old.tag))
 
     def copy(self, entry: FileInfo, to: FilePath, replaces: bool, cancellation: Cancellation) -> None:
         for old, path in self._make_room(entry, to, replaces, cancellation):
             if not old.is_folder:
                 written = self._written(path, self.read_version(old, cancellation), old.modified)
-                self._change(replace(written, original=old.path, is_new=True))
+                self._change(replace(written, original=self._original_of(old.path), is_new=True))
 
     def commit(self, cancellation: Cancellation) -> None:
         if self.changes:
@@ -215,8 +215,13 @@ class TreeTransaction(TreeView):
         for old, path in pairs:
             check_length(path)
             if old.is_folder:
-                self._change(TreeChange(replace(old, path=path), original=old.path, is_new=True))
+                self._change(TreeChange(replace(old, path=path), original=self._original_of(old.path), is_new=True))
         return pairs
+
+    def _original_of(self, path: FilePath) -> FilePath:
+        """Where it was before this transaction moved or copied it."""
+        change = self.changes.get(path)
+        return (change and change.original) or path
 
     def _written(self, path: FilePath, chunks: Iterable[bytes], modified: float | None) -> TreeChange:
         content, size = self._contents.keep(chunks, modified)
