@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from gds.client.distribution import Distribution, Intake, Publication, Subscription
     from gds.client.files import Files
     from gds.client.job import Job
-    from gds.client.jobs import Jobs, TableCopy
+    from gds.client.jobs import Jobs
     from gds.client.kept_results import KeptResult, detach, fetch
     from gds.client.pull import Delivery, Pull
     from gds.client.python_values import JsonText
     from gds.client.registry import find, watch_registry
+    from gds.client.rules import TableCopy
     from gds.client.schedule import Schedule
     from gds.client.sharing import revoke_link, share, shared_links
     from gds.client.sink import Sink
@@ -72,7 +73,8 @@ _MODULES = {
     "Job": "gds.client.job",
     "JobState": "gds.soap.job_proxy",
     "Schedule": "gds.client.schedule",
-    **dict.fromkeys(("Jobs", "TableCopy"), "gds.client.jobs"),
+    "Jobs": "gds.client.jobs",
+    "TableCopy": "gds.client.rules",
     **dict.fromkeys(("Delivery", "Pull"), "gds.client.pull"),
     **dict.fromkeys(("Distribution", "Intake", "Publication", "Subscription"), "gds.client.distribution"),
 }

@@ -10,6 +10,8 @@ from gds.cli.durations import seconds_in
 from gds.client.schedule import Schedule
 from gds.soap.job_proxy import JobState
 
+ZONE_OPTION = "--time-zone"
+
 
 def schedule(
     at: str | None, cron: str | None, on_change: bool, every: str | None, zone: str | None, on_demand: bool = False
@@ -43,7 +45,9 @@ def _time(text: str, zone: str | None) -> datetime:
     try:
         now = datetime.now(clock.tzinfo or (ZoneInfo(zone) if zone else None))
     except (LookupError, ValueError, OSError):
-        raise click.BadParameter(f"there is no time zone '{zone}': write it like Europe/London") from None
+        raise click.BadParameter(
+            f"there is no time zone '{zone}': write it like Europe/London", param_hint=ZONE_OPTION
+        ) from None
     today = datetime.combine(now, clock, now.tzinfo)
     return today if today > now else today + timedelta(days=1)
 

@@ -55,20 +55,18 @@ class Subscription(Job):
         name: str | None = None,
     ) -> Job:
         """Have the site send each delivery to a URL, a mail address, a factory's `table`, or an `Intake`'s id."""
-        return Job.create(
-            self.http,
-            self._factory.handle,
-            "createPropagation",
+        request = rules.propagation(
+            self.id,
+            recipient,
             name=name,
-            subscription=self.id,
-            recipient=recipient,
             format=format,
-            information="status" if status_only else None,
+            status_only=status_only,
             table=table,
             mode=mode,
             schedule=schedule,
             retention_seconds=retention.total_seconds() if isinstance(retention, timedelta) else retention,
         )
+        return Job.create_by(self.http, self._factory.handle, request)
 
     def pull(
         self,
@@ -143,20 +141,18 @@ class Distribution:
 
         Without a schedule, it runs on change if it reports changes, and otherwise on demand.
         """
-        return Subscription.create(
-            self._http,
-            self.address,
-            "createSubscription",
+        request = rules.subscription(
+            sql,
             name=name,
             publication=publication.id if isinstance(publication, Publication) else publication,
-            query=sql,
             table=table,
-            filter=where,
+            where=where,
             changes=changes,
             key=key,
             schedule=schedule,
-            consumer=consumers,
+            consumers=consumers,
         )
+        return Subscription.create_by(self._http, self.address, request)
 
     def intake(
         self,

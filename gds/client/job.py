@@ -47,7 +47,11 @@ class Job:
     @classmethod
     def create(cls, http: requests.Session, service: str, operation: str, **terms: object) -> Self:
         """`terms` are the rules of wsdl/jobs.xsd, as `rules.to_xml` takes them."""
-        return cls.just_created(JobProxy(HttpLink(http), service).state_after(rules.to_xml(operation, terms)).id, http)
+        return cls.create_by(http, service, rules.to_xml(operation, terms))
+
+    @classmethod
+    def create_by(cls, http: requests.Session, service: str, request: Element) -> Self:
+        return cls.just_created(JobProxy(HttpLink(http), service).state_after(request).id, http)
 
     @classmethod
     def just_created(cls, id: str, http: requests.Session) -> Self:

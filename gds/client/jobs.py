@@ -9,6 +9,7 @@ from gds.client import rules
 from gds.client.http import Ca, Credentials
 from gds.client.job import Job
 from gds.client.link import HttpLink, service_address
+from gds.client.rules import TableCopy
 from gds.client.schedule import Schedule
 from gds.errors import BadMessage, NotFound, nearest
 from gds.soap import addresses
@@ -18,18 +19,6 @@ from gds.soap.proxies import ServiceProxy
 # Each source URL, with its target URL.
 Files = Mapping[str, str] | Iterable[tuple[str, str]]
 Refresh = Literal["replace", "update", "new-copy"]
-
-
-@dataclass(frozen=True)
-class TableCopy:
-    """A table to replicate, with its options."""
-
-    name: str
-    # Its name at the target.
-    into: str | None = None
-    key: Sequence[str] = ()
-    # TABLE.FRAGMENT of the global schema, which the copy holds.
-    fragment: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,14 +56,14 @@ class Jobs:
         """Copy tables between two factories, each an address or a resource of this site. By default, once and now."""
         named = [tables] if isinstance(tables, str) else tables
         copies = (TableCopy(table) if isinstance(table, str) else table for table in named)
-        table = [{"name": copy.name, "as": copy.into, "key": copy.key, "fragment": copy.fragment} for copy in copies]
-        source, target = map(self._factory, (source, target))
-        return self._replication(name=name, source=source, target=target, table=table, mode=mode, schedule=schedule)
+        request = rules.replication(self._factory(source), self._factory(target), copies, mode, schedule, name)
+        return Job.create_by(self._http, self.site + addresses.REPLICATION, request)
 
     def replicate_files(
         self, files: Files, *, mode: Refresh = "replace", schedule: Schedule | None = None, name: str | None = None
     ) -> Job:
-        return self._replication(name=name, file=_files(files), mode=mode, schedule=schedule)
+        terms = {"name": name, "file": _files(files), "mode": mode, "schedule": schedule}
+        return Job.create(self._http, self.site + addresses.REPLICATION, "createReplicationJob", **terms)
 
     def states(self) -> list[JobState]:
         """Of the caller's jobs of every kind, the oldest first. The site's owners see everyone's."""
@@ -93,9 +82,6 @@ class Jobs:
 
     def _factory(self, given: str) -> str:
         return service_address(given) if "/" in given else self.site + addresses.factory(given)
-
-    def _replication(self, **terms: object) -> Job:
-        return Job.create(self._http, self.site + addresses.REPLICATION, "createReplicationJob", **terms)
 
 
 def is_id(address: str) -> bool:

@@ -1,13 +1,69 @@
-"""A job's rules as XML, from Python's values."""
+"""A job's rules as XML, from Python's values. The client, the commands and the console all build them here."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
 from gds import markup
 from gds.client.schedule import Schedule
 from gds.errors import BadMessage
 from gds.markup import GDS, Element, add, element
+
+
+@dataclass(frozen=True)
+class TableCopy:
+    """A table to replicate, with its options."""
+
+    name: str
+    # Its name at the target.
+    into: str | None = None
+    key: Sequence[str] = ()
+    # TABLE.FRAGMENT of the global schema, which the copy holds.
+    fragment: str | None = None
+
+
+def replication(
+    source: str, target: str, tables: Iterable[TableCopy], mode: str, schedule: Schedule | None, name: str | None
+) -> Element:
+    table = [{"name": copy.name, "as": copy.into, "key": copy.key, "fragment": copy.fragment} for copy in tables]
+    terms = {"name": name, "source": source, "target": target, "table": table, "mode": mode, "schedule": schedule}
+    return to_xml("createReplicationJob", terms)
+
+
+def subscription(
+    sql: str | None,
+    *,
+    table: str | None,
+    publication: str | None = None,
+    where: str | None,
+    changes: bool,
+    key: Sequence[str],
+    schedule: Schedule | None,
+    consumers: Sequence[str] = (),
+    name: str | None,
+) -> Element:
+    rows = {"publication": publication, "query": sql, "table": table, "filter": where, "changes": changes, "key": key}
+    return to_xml("createSubscription", {"name": name, **rows, "schedule": schedule, "consumer": consumers})
+
+
+def propagation(
+    subscription_id: str,
+    recipient: str,
+    *,
+    format: str | None,
+    table: str | None,
+    mode: str | None,
+    status_only: bool = False,
+    schedule: Schedule | None = None,
+    retention_seconds: float | None = None,
+    name: str | None = None,
+) -> Element:
+    ends = {"name": name, "subscription": subscription_id, "recipient": recipient}
+    content = {"format": format, "information": "status" if status_only else None, "table": table, "mode": mode}
+    return to_xml(
+        "createPropagation", {**ends, **content, "schedule": schedule, "retention_seconds": retention_seconds}
+    )
 
 
 def to_xml(name: str, rules: Mapping[str, object]) -> Element:

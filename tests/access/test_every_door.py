@@ -53,7 +53,10 @@ PUBLIC = {
 }
 # They exist only at a site that has withdrawn a resource.
 NOT_MADE = {"MissingJobFactory", "OrphanedJob", "MissingFactory", "OrphanedInstance"}
-CONSOLE_ACTIONS = ("query", "update", "perform", "execute", "renew", "cancel", "stop", "run", "drop", "destroy")
+CONSOLE_ACTIONS = (
+    *("query", "update", "perform", "execute", "renew", "destroy"),
+    *("start", "stop", "run", "cancel", "alter", "mode", "drop"),
+)
 # What changes by itself while a site runs, and the record of the refusals.
 RESTLESS_TABLES = ("servers", "data_keys", "audit_records", "audit_writers")
 WRONG_USERS = ("another user", "anonymous", "revoked")
@@ -462,6 +465,19 @@ def test_the_console(grid, who):
 
     tried = one_call_for_each_private_service(grid, who)
     assert_each_is_refused(grid, [(call, attempt) for call in tried for attempt in attempts(call)])
+
+
+@pytest.mark.parametrize("who", WRONG_USERS)
+@pytest.mark.parametrize("noun", ["replication", "subscription"])
+def test_the_consoles_forms_for_new_jobs(grid, noun, who):
+    page = f"{grid.holder.url}{addresses.CONSOLE}/jobs/new-{noun}"
+    call = Call(grid.users[{"another user": "carol", "revoked": "dave"}.get(who, who)], page, "create")
+    form = {"source": "data", "table": "t", "table:t": "on", "target": "data", "into": "v", "key": "n"}
+    attempts = [partial(by_http, grid.http, "GET", page, call, params=form)]
+    attempts += [
+        partial(by_http, grid.http, "POST", page, call, data=form | {"action": it}) for it in ("edit", "create")
+    ]
+    assert_each_is_refused(grid, [(call, attempt) for attempt in attempts])
 
 
 @pytest.mark.parametrize("door", ["holder", "peer"])

@@ -130,6 +130,7 @@ def test_no_page_overflows_a_phone_or_runs_markup(browser, grid, tokens, visitor
     pages += [f"{result.url}?view=chart{it}" for it in ("", "&kind=bars&x=3&y0=on", "&kind=line&y0=on")]
     pages += [grid.url + page_of(it) for it in ("files", "papers")]
     pages += [job.id.replace("/ogsa/", "/console/ogsa/", 1)]
+    pages += [f"{grid.url}/console/jobs/new-{it}?source=private" for it in ("replication", "subscription")]
     for_owners = [f"{grid.url}/console/{it}" for it in ("audit", "audit?id=1", "usage")]
     resize(browser.driver, 360, 740)
     try:
@@ -201,6 +202,38 @@ def test_a_query_runs_after_back_and_with_a_double_click(browser, grid):
     eventually(lambda: browser.ask("document.querySelector('.data tbody td')?.innerText") == "42")
     assert browser.ask("sql.value") == "select 6 * 7 as answer"
     browser.driver.get_log("browser")
+
+
+def test_a_replication_is_made_by_keyboard_and_once_by_a_double_click(browser, grid, tokens):
+    earlier = len((jobs := gds.Jobs(grid.url, token=tokens["alice"])).states())
+    for name in ("Jobs", "New replication", "frogGenome"):
+        browser.choose(name)
+    browser.tab_to("All or none")
+    browser.type(Keys.ENTER)
+    browser.shows("--table chromFrag --table chromosome")
+    browser.type(Keys.ENTER)
+    browser.tab_to("table:chromosome")
+    browser.type(Keys.SPACE)
+    browser.tab_to("target")
+    browser.type("c")
+    assert not browser.ask("cron.checkVisibility()")
+    browser.tab_to("when")
+    browser.type(Keys.DOWN, Keys.DOWN)
+    browser.fill("cron", "weekly")
+    browser.shows("frogGenome copy --table chromosome --mode replace --cron weekly --time-zone UTC")
+    browser.leave(Keys.ENTER)
+    browser.shows("is no cron expression")
+    assert browser.ask("document.activeElement.id") == "cron"
+    browser.fill("cron", "@weekly")
+    create = browser.driver.find_element(By.CLASS_NAME, "primary")
+    ActionChains(browser.driver, duration=0).double_click(create).perform()
+    browser.shows("chromosome from frogGenome to copy")
+    (made,) = jobs.states()[earlier:]
+    jobs.find(made.id).drop()
+    assert [
+        "status of 400" in it["message"] for it in browser.driver.get_log("browser") if it["level"] == "SEVERE"
+    ] == [True]
+    browser.driver.get("about:blank")
 
 
 def test_destroying_asks_first(browser, grid):

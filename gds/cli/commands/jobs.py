@@ -141,7 +141,8 @@ def replicate(
 ) -> None:
     """Have a site copy tables or files, once or on a schedule. Prints the job's id."""
     from gds.cli import copy_jobs, schedules
-    from gds.client.jobs import Jobs, TableCopy
+    from gds.client.jobs import Jobs
+    from gds.client.rules import TableCopy
 
     if (into or fragment) and len(table) != 1:
         raise click.BadParameter("--into and --fragment are for one --table")

@@ -140,7 +140,7 @@ def _zone(name: str) -> tzinfo:
     except (LookupError, ValueError, OSError):
         like = nearest(name, available_timezones())
         hint = like if len(like) < 100 else "Write it like Europe/London."
-        raise BadSchedule(f"There is no time zone '{name[:100]}'.", hint=hint) from None
+        raise BadSchedule(f"There is no time zone '{name[:100]}'.", hint=hint, subject="timeZone") from None
 
 
 def _time(text: str, zone: tzinfo) -> float:

@@ -87,7 +87,7 @@ class SubscriptionSource:
 
 def require_key(key: Sequence[str], why_not: str) -> None:
     if not key:
-        hint = "Name the columns of a key in `key` (--key on the command line)."
+        hint = "Name the columns that tell the rows apart, as key (--key)."
         raise BadMessage(f"{why_not}, so its changes cannot be told.", hint=hint, subject="key")
 
 

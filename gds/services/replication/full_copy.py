@@ -64,7 +64,7 @@ def _send(
                 version = Fingerprint(rows.columns)
                 load = refresh.replace if may_exist else refresh.create
                 load(pair, Rows(rows.columns, map(version.add, rows.batches)) if run.on_change else rows)
-                transfer.rows = refresh.rows[pair.name]
+                transfer.rows, transfer.size = refresh.rows[pair.name], refresh.sizes[pair.name]
             item.target, item.version, item.digest = name_of(pair.target), str(version) if run.on_change else "", ""
             mark_current(run, item, pair, as_of)
         reading.close()

@@ -26,20 +26,26 @@ from gds.services.session.service import Session
 from gds.soap import addresses
 from gds_registry.console import submissions, uploads
 from gds_registry.console.history import History
+from gds_registry.console.new_jobs.form import JobForm
+from gds_registry.console.new_jobs.replication import ReplicationForm
+from gds_registry.console.new_jobs.subscription import SubscriptionForm
 from gds_registry.console.pages import audit, ended, jobs, registry, resource, result, session, sessions, sign_in, usage
 from gds_registry.console.rendering import Renderer
 from gds_registry.console.request import ConsoleRequest, Handler
 
-_PAGES: dict[str, ModuleType] = {
+_PAGES: dict[str, ModuleType | type[JobForm]] = {
     "/": registry,
     "/sign-in": sign_in,
     "/sessions": sessions,
     "/jobs": jobs,
+    "/jobs/new-replication": ReplicationForm,
+    "/jobs/new-subscription": SubscriptionForm,
     "/audit": audit,
     "/usage": usage,
 }
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_MOST_FIELDS = 500
+# A replication's form has one for each table.
+_MOST_FIELDS = 20000
 
 
 class Console:

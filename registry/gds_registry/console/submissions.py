@@ -19,7 +19,7 @@ from gds_registry.console.request import ConsoleRequest
 from gds_registry.console.state_tables import form_submissions as submissions
 
 # They write to no resource and steer no work.
-_REPEATABLE = ("query", "edit", "download", "sign_in", "sign_out")
+_REPEATABLE = ("query", "edit", "command", "download", "sign_in", "sign_out")
 # They must work on a full disk too.
 _STOPPING = ("cancel", "stop", "destroy", "drop")
 _SECONDS_REMEMBERED = 30 * 86400

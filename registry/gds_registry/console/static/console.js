@@ -1,7 +1,7 @@
 // Comforts. Every page works without them.
 "use strict";
 
-for (const hint of document.querySelectorAll(".keys, [data-copy]")) hint.hidden = false;
+for (const hint of document.querySelectorAll(".keys, [data-copy], [data-tick]")) hint.hidden = false;
 
 // Without TLS a page has no clipboard, but it can still copy what is selected.
 document.addEventListener("click", async ({ target: button }) => {
@@ -26,6 +26,31 @@ document.addEventListener("submit", ({ target: form, submitter: button }) => {
   if (form.enctype !== "multipart/form-data") return;
   Object.assign(button, { textContent: "Uploading…", disabled: true });
   form.addEventListener("change", () => Object.assign(button, { textContent: "Upload", disabled: false }), { once: true });
+});
+
+document.addEventListener("click", ({ target: button }) => {
+  if (!button.dataset?.tick) return;
+  const boxes = [...document.getElementById(button.dataset.tick).querySelectorAll("input")];
+  const checked = boxes.some((box) => !box.checked);
+  for (const box of boxes) box.checked = checked;
+  button.dispatchEvent(new Event("input", { bubbles: true }));
+});
+
+// The site writes the command that equals a job's form. Only its answer to the latest edit is shown.
+let edits = 0;
+document.addEventListener("input", async ({ target: { form } }) => {
+  const command = form?.querySelector("#command");
+  if (!command) return;
+  const edit = ++edits;
+  command.classList.add("stale");
+  await pause(0.25);
+  if (edit !== edits) return;
+  const body = new URLSearchParams([...new FormData(form), ["action", "command"]]);
+  const text = await fetch(form.getAttribute("action"), { method: "POST", body }).then((reply) => reply.text(), () => "");
+  const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("command");
+  if (!fresh || edit !== edits) return;
+  command.textContent = fresh.textContent;
+  command.classList.remove("stale");
 });
 
 // Back can bring a page from the browser's memory, after the right to see it has ended.
