@@ -133,6 +133,12 @@ class _Connection(HttpToolsProtocol):
         self._head_began = self._head_began or self.loop.time()
         super().on_message_begin()
 
+    def on_url(self, url: bytes) -> None:
+        super().on_url(url)
+        if len(self.url) >= _HEADER_KILOBYTES * 1024:
+            self._refuse(414, f"The address is longer than {_HEADER_KILOBYTES} KB. Send long SQL as a form, by POST.")
+            raise httptools.HttpParserError
+
     def on_header(self, name: bytes, value: bytes) -> None:
         # uvicorn would add a chunked body's trailers to the headers, past any proxy's checks.
         if not self._is_in_body:

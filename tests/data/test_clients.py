@@ -4,7 +4,9 @@ import csv
 import json
 import subprocess
 from types import SimpleNamespace
+from urllib.request import urlopen
 
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -68,6 +70,13 @@ def test_a_saved_arrow_stream_that_was_cut_does_not_load(grid):
     assert done.returncode == 18
     with pytest.raises((pa.ArrowInvalid, OSError)):
         pa.ipc.open_stream(done.stdout).read_all()
+
+
+def test_polars_is_told_to_download_the_rows_whole(grid):
+    with pytest.raises(OSError, match="urlopen"):
+        pl.read_parquet(address := grid.address("parquet", "select 1 as n"))
+    with urlopen(address) as reply:
+        assert pl.read_parquet(reply.read()).to_dicts() == [{"n": 1}]
 
 
 @pytest.mark.slow

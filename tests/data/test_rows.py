@@ -200,7 +200,14 @@ def test_a_published_result_that_is_not_rows_comes_as_it_is(grid):
 @pytest.mark.parametrize(
     ("path", "status", "cause"),
     [
+        ("", 404, "names no resource"),
+        ("%FF.csv", 404, "no resource '\\udcff'"),
         ("pond.csv", 400, "?sql=SQL"),
+        ("files/frogs.jsonl?format=csv", 400, "no field 'format'"),
+        ("files/frogs.jsonl?sql=select 1", 400, "no field 'sql'"),
+        ("files/?recursive=true", 400, "no field 'recursive'"),
+        ("files/?format=csv&recurse=true", 400, "no field 'recurse'"),
+        ("files/?format=csv&recursive=1", 400, "true or false"),
         ("pond?sql=select 1", 404, "names no format"),
         ("pond/", 404, "names no format"),
         ("pond.tsv?sql=select 1", 404, "no format 'tsv'"),
@@ -244,6 +251,20 @@ def test_bad_input_gets_a_problem_that_names_the_cause(grid, path, status, cause
 def test_a_body_must_be_a_form_within_the_limit(grid):
     problem_in(grid.get("pond.csv", "POST", json={"sql": "select 1"}), 415)
     assert "message_megabytes" in problem_in(grid.get("pond.csv", "POST", data={"sql": "x" * 1_100_000}), 413)["detail"]
+
+
+def test_an_address_that_is_too_long_is_told_to_use_a_form(grid):
+    reply = grid.get("pond.csv", params={"sql": "select 1".ljust(66_000)})
+    assert reply.status_code == 414 and "POST" in reply.text
+
+
+@pytest.mark.parametrize("path", ["pond/frogs.csv", "files/?format=csv"])
+def test_rows_cannot_be_resumed(grid, path):
+    whole = grid.get(path).content
+    for headers in ({"Range": "bytes=0-"}, {"Range": "bytes=0-1"}, {"Range": "bytes=5-", "If-Range": '"x"'}):
+        assert grid.get(path, headers=headers).content == whole
+    for part in ("5-", "-5", "0-1,5-"):
+        assert "resumed" in problem_in(grid.get(path, headers={"Range": f"bytes={part}"}), 400)["detail"]
 
 
 def test_the_addresses_only_read(grid):

@@ -86,8 +86,8 @@ def test_conditions(share, etag):
         ({"If-Match": f"W/{etag}"}, 412),
         ({"If-Unmodified-Since": date(NOON)}, 200),
         ({"If-Unmodified-Since": date(NOON - 1)}, 412),
-        *(({"Range": "bytes=1-", "If-Range": same}, 206) for same in (etag, date(NOON))),
-        *(({"Range": "bytes=1-", "If-Range": other}, 200) for other in ('"x"', f"W/{etag}", date(NOON + 1))),
+        ({"Range": "bytes=1-", "If-Range": etag}, 206),
+        *(({"Range": "bytes=1-", "If-Range": other}, 200) for other in ('"x"', f"W/{etag}", date(NOON))),
     ]
     assert [(headers, share.status("GET", "n.txt", headers)) for headers, _ in cases] == cases
 

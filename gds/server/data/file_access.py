@@ -94,7 +94,7 @@ def failed_condition(request: Request, entry: FileInfo | None) -> str | None:
         return {tag.strip() for value in headers.getlist(name) for tag in value.split(",")}
 
     def is_newer_than(name: str) -> bool | None:
-        since = seconds_of(headers.get(name, ""))
+        since = _seconds_of(headers.get(name, ""))
         return None if since is None or modified is None else modified > since
 
     if wanted := tags_in("If-Match"):
@@ -108,7 +108,7 @@ def failed_condition(request: Request, entry: FileInfo | None) -> str | None:
     return "If-Modified-Since" if is_read and is_newer_than("If-Modified-Since") is False else None
 
 
-def seconds_of(http_date: str) -> int | None:
+def _seconds_of(http_date: str) -> int | None:
     """None if it is not a date."""
     try:
         return mktime_tz(parts) if (parts := parsedate_tz(http_date)) else None

@@ -18,17 +18,11 @@ from gds.core.files import FileInfo, FilePath
 from gds.core.settings import MEGABYTE
 from gds.errors import BadMessage, GdsError, PreconditionFailed, Subcode
 from gds.resources.tree.base import format_path
-from gds.server.data.file_access import (
-    FileAccess,
-    absent,
-    etag_of,
-    failed_condition,
-    media_type_of,
-    path_of,
-    seconds_of,
-)
+from gds.server.data.file_access import FileAccess, absent, etag_of, failed_condition, media_type_of, path_of
 from gds.server.data.problems import problem
 from gds.server.data.route import DataRoute, attachment, is_file_address, segments
+from gds.server.data.rows import CUT_MARKS, refuse_ranges
+from gds.server.data.selections import refuse_others
 from gds.server.routes import Request, Response
 
 # A file that is replaced between our look at it and its reading is looked at again.
@@ -71,6 +65,15 @@ def answer_file(request: Request, files: FileAccess, path: FilePath) -> Response
 def _answer(request: Request, files: FileAccess, path: FilePath) -> Response:
     if not (entry := files.stat(path).get(path)):
         raise absent(path)
+    if entry.is_folder and "format" in request.query:
+        return _listed_rows(request, files, path)
+    # Others do no harm, such as those that a mail program adds to a link.
+    if ignored := sorted({"sql", "request", "format", "recursive"} & request.query.keys()):
+        raise BadMessage(
+            f"This address takes no field '{ignored[0]}'.",
+            hint='For a file\'s rows, use /data/RESOURCE.FORMAT?sql=select * from "PATH". '
+            "For a directory's, use ?format=csv&recursive=true.",
+        )
     if entry.is_folder:
         return _listing(request, files, path)
     headers = [("ETag", etag)] if (etag := etag_of(entry)) else []
@@ -106,10 +109,9 @@ def _range_of(request: Request, entry: FileInfo) -> range | None:
     found, size = _RANGE.fullmatch(request.headers.get("Range", "")), entry.size or 0
     if not (found and any(found.groups()) and request.method == "GET"):
         return None
-    if (version := request.headers.get("If-Range")) not in (None, etag_of(entry)):
-        is_dated = entry.modified is not None and seconds_of(version) == int(entry.modified)
-        if not is_dated:
-            return None
+    # A date proves nothing: two versions can be of the same second, and a writer can choose a file's time.
+    if request.headers.get("If-Range") not in (None, etag_of(entry)):
+        return None
     first, last = found.groups()
     if not first:
         return range(max(0, size - int(last)), size) if size else None
@@ -133,17 +135,21 @@ def _begun(reply: StreamedReply, media_type: str) -> StreamedReply:
     return replace(reply, chunks=chunks(next(reply.chunks, b"")), media_type=media_type, pending=None)
 
 
+def _listed_rows(request: Request, files: FileAccess, folder: FilePath) -> Response:
+    refuse_others(request.query, ("format", "recursive"))
+    refuse_ranges(request)
+    if (format := request.query["format"]) not in _LISTING_FORMATS:
+        raise BadMessage(f"A listing has no format '{format}'.", hint=f"Choose from: {', '.join(_LISTING_FORMATS)}.")
+    if (recursive := request.query.get("recursive", "false").lower()) not in ("true", "false"):
+        raise BadMessage("The field 'recursive' is true or false.")
+    document = Document()
+    document.list_directory(files.in_resource(folder), recursive=recursive == "true", format=cast(RowFormat, format))
+    if request.method == "HEAD":
+        return Response(iter(()), media_type=files.access.check(document).media_type)
+    return Response(files.access.stream(document), cut_mark=CUT_MARKS.get(format))
+
+
 def _listing(request: Request, files: FileAccess, folder: FilePath) -> Response:
-    if (format := request.query.get("format")) is not None:
-        if format not in _LISTING_FORMATS:
-            raise BadMessage(
-                f"A listing has no format '{format}'.", hint=f"Choose from: {', '.join(_LISTING_FORMATS)}."
-            )
-        document, is_deep = Document(), request.query.get("recursive") == "true"
-        document.list_directory(files.in_resource(folder), recursive=is_deep, format=cast(RowFormat, format))
-        if request.method == "HEAD":
-            return Response(iter(()), media_type=files.access.check(document).media_type)
-        return Response(files.access.stream(document))
     if name := segments(request)[-1]:
         return Response(b"", 302, headers=[("Location", f"./{quote(name, safe='')}/")])
     page = _page(files, folder) if request.method == "GET" else iter(())

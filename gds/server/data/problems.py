@@ -3,7 +3,7 @@
 import json
 from http import HTTPStatus
 
-from gds import errors
+from gds import errors, markup
 from gds.errors import GdsError
 from gds.server.routes import Response, status_of
 
@@ -32,8 +32,10 @@ _SECONDS_BEFORE_RETRY = 5
 def problem(error: GdsError, status: int | None = None, *, retry_seconds: float = _SECONDS_BEFORE_RETRY) -> Response:
     """The edge adds the challenge to a 401, if this is the response to an error that a route has raised."""
     status = status or next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), status_of(error))
-    facts = {"title": HTTPStatus(status).phrase, "status": status, "detail": error.message, "code": error.code}
-    more = {"subcode": error.subcode, "hint": error.hint}
+    # Bytes of an address that are not UTF-8 would be lone surrogates, which strict readers of JSON refuse.
+    detail, hint = markup.visible(error.message), markup.visible(error.hint or "")
+    facts = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail, "code": error.code}
+    more = {"subcode": error.subcode, "hint": hint}
     document = json.dumps(facts | {name: value for name, value in more.items() if value}, indent=2)
     headers = [("Retry-After", f"{retry_seconds:.0f}")] if status in (429, 503) else []
     return Response(f"{document}\n".encode(), status, MEDIA_TYPE, headers)

@@ -1,6 +1,7 @@
 """The route of queries, tables and published requests. It only reads."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -38,6 +39,7 @@ _FORMATS: Mapping[str, Format] = {
 MEDIA_TYPES = {**{suffix: known.media_type for suffix, known in _FORMATS.items()}, BYTES: "application/octet-stream"}
 _SHOWN_IN_A_BROWSER = ("json", "xml")
 FORM = "application/x-www-form-urlencoded"
+_FROM_THE_START = re.compile(r"bytes=\s*0+-[0-9]*", re.IGNORECASE)
 
 
 class RowsRoute(DataRoute):
@@ -50,15 +52,21 @@ class RowsRoute(DataRoute):
     path = DATA
 
     def matches(self, request: Request) -> bool:
-        return request.path.startswith(f"{DATA}/") and request.path != f"{DATA}/"
+        return request.path.startswith(f"{DATA}/") or request.path == DATA
 
     def respond(self, request: Request, caller: Caller) -> Steps[Response]:
+        if request.path in (DATA, f"{DATA}/"):
+            raise NotFound(
+                "The address names no resource.",
+                hint=f"Write {DATA}/RESOURCE.csv?sql=SQL, {DATA}/RESOURCE/TABLE.csv or {DATA}/RESOURCE/PATH.",
+            )
         access, is_query = self.access_to(request, resource_in(request)), is_query_address(request)
         allowed = ("GET", "HEAD", "POST") if is_query else ("GET", "HEAD")
         if request.method not in allowed:
             # An office program asks for OPTIONS first, and takes this to mean that GET will do.
             refusal = problem(BadMessage(f"This address only reads, and takes no {request.method}."), 405)
             return replace(refusal, headers=[("Allow", ", ".join(allowed))])
+        refuse_ranges(request)
         fields = selections.decode_fields(request.http.scope["query_string"])
         if request.method == "POST" and request.body:
             if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != FORM:
@@ -81,6 +89,19 @@ class RowsRoute(DataRoute):
         return (yield from rows_response(access, selection, suffix, as_text, is_head=request.method == "HEAD"))
 
 
+def refuse_ranges(request: Request) -> None:
+    """HTTP lets a server ignore Range, but wget would then join the end of these rows to the start of earlier ones.
+
+    Status 416 would tell it that it has them all.
+    """
+    wanted = request.headers.get("Range")
+    if wanted and not (_FROM_THE_START.fullmatch(wanted) or "If-Range" in request.headers):
+        raise BadMessage(
+            "Rows cannot be read in ranges, or resumed, because each request reads them anew.",
+            hint="Download them whole. For Polars, use pl.read_parquet(urllib.request.urlopen(address).read()).",
+        )
+
+
 def rows_response(
     access: ResourceAccess, selection: Selection, suffix: str, as_text: str | None = None, *, is_head: bool = False
 ) -> Steps[Response]:
@@ -90,7 +111,7 @@ def rows_response(
     # A JSON array is made of the lines of JSON Lines.
     document, choose = selection.document(access, WRITTEN.get(f".{suffix}", "jsonl")), partial(_output, suffix, as_text)
     disposition = "inline" if suffix in _SHOWN_IN_A_BROWSER else "attachment"
-    headers = [attachment(f"{selection.title(access)}.{suffix}", disposition)]
+    headers = [attachment(f"{selection.title(access)}.{suffix}", disposition), ("Accept-Ranges", "none")]
     if is_head:
         access.check(document, choose)
         # In the place of a length, which would be taken for that of the rows.
@@ -98,7 +119,7 @@ def rows_response(
     reply = yield from access.stream_in_steps(document, choose)
     if reply.media_type != media_type:
         reply = replace(reply, media_type=media_type)
-    return Response(reply, headers=headers, cut_mark=_CUT_MARKS.get(suffix))
+    return Response(reply, headers=headers, cut_mark=CUT_MARKS.get(suffix))
 
 
 def _output(suffix: str, as_text: str | None, plan: Plan) -> Output:
@@ -128,7 +149,7 @@ def _cause(error: GdsError) -> str:
 
 # These formats look whole wherever they stop between rows, as a file or a pipe would have them. So a cut reply ends in
 # something that their readers refuse: an open quote with a byte that is not UTF-8, or a message without its end.
-_CUT_MARKS: Mapping[str, Callable[[GdsError], bytes]] = {
+CUT_MARKS: Mapping[str, Callable[[GdsError], bytes]] = {
     "csv": lambda error: b'"%b \xff\n' % _cause(error).encode(),
     "jsonl": lambda error: b'{"%b\n' % _cause(error).encode(),
     "arrow": lambda error: b"\xff\xff\xff\xff\x00\x00\x01\x00%b\n" % _cause(error).encode(),

@@ -16,6 +16,7 @@ from gds.server.data.file_access import path_of
 from gds.server.data.files import answer_file
 from gds.server.data.problems import problem
 from gds.server.data.route import DataRoute, attachment, segments
+from gds.server.data.rows import refuse_ranges
 from gds.server.data.sharing.content import SharedFiles, SharedPath, content_in
 from gds.server.data.sharing.store import LinkStore, StoredLink, revoked
 from gds.server.routes import Request, Response
@@ -92,6 +93,7 @@ class LinkRoute(DataRoute):
         content = content_in(markup.parse(self._links.content_of(link)))
         if isinstance(content, SharedPath):
             return answer_file(request, SharedFiles(access, content.path, is_folder), path_of(names[1:]))
+        refuse_ranges(request)
         response = yield from content.response(access, is_head=request.method == "HEAD")
         named = (
             attachment(link.name, value.partition(";")[0]) if name == "Content-Disposition" else (name, value)
