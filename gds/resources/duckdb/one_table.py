@@ -7,7 +7,7 @@ from duckdb import DuckDBPyConnection
 from gds.resources.duckdb import tables
 from gds.resources.duckdb.checks import CheckedQuery
 from gds.resources.duckdb.names import folded, view_column_names
-from gds.resources.duckdb.parse_tree import Select, without_locations
+from gds.resources.duckdb.parse_tree import Select, alias_of, without_locations
 from gds.resources.duckdb.plans import Node
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.duckdb.results import ShadowedColumns
@@ -47,14 +47,12 @@ def with_shadow_columns(
         for item in node["select_list"]
     ]
     from_table = Select(connection, f"from {_VIEW}").node["from_table"]
-    sql = select.sql_with(select_list=[*items, *shadows], from_table=from_table | {"alias": _alias(node["from_table"])})
+    sql = select.sql_with(
+        select_list=[*items, *shadows], from_table=from_table | {"alias": alias_of(node["from_table"])}
+    )
     indexes = {name: len(sources) + index for index, name in enumerate(shown)}
     found = {index: (shadowed, names[at], indexes[names[at]]) for index, at in enumerate(sources) if at is not None}
     return replace(query, sql=sql), found
-
-
-def _alias(table: Node) -> str:
-    return str(table["alias"] or table["table_name"])
 
 
 def _is_plain(node: Node, scan: StagedFiles) -> bool:
@@ -65,7 +63,7 @@ def _is_plain(node: Node, scan: StagedFiles) -> bool:
     if len(node["group_sets"]) > 1 or any(modifier["type"] == "DISTINCT_MODIFIER" for modifier in node["modifiers"]):
         return False
     listed = [id(item) for item in node["select_list"]]
-    whole_row = {folded(_alias(source))} - set(map(folded, scan.columns.values()))
+    whole_row = {folded(alias_of(source))} - set(map(folded, scan.columns.values()))
     for child in nodes(node):
         if child.get("class") == "STAR" and (id(child) not in listed or child["columns"] or child["expr"]):
             return False

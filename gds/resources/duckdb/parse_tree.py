@@ -6,6 +6,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from gds.resources.duckdb.names import folded
 from gds.resources.duckdb.plans import Node
 from gds.resources.duckdb.restricted import nodes
 from gds.resources.sql.names import quote_name
@@ -39,16 +40,32 @@ class Select:
         The query reads that one table. It is run on a row of the indexes, with NULL for all that it computes.
         """
         null, items = self.item("null"), []
+        alias, known = alias_of(self.node["from_table"]), set(map(folded, names))
+
+        def is_shown(item: Node) -> bool:
+            """`site.name` and `site.*` may be the fields of a struct."""
+            if item["class"] == "STAR":
+                return folded(item["relation_name"]) in ("", folded(alias))
+            if item["class"] != "COLUMN_REF":
+                return False
+            *qualifier, name = map(folded, item["column_names"])
+            return not qualifier or (qualifier == [folded(alias)] and name in known)
+
         for item in self.node["select_list"]:
             if item["class"] == "STAR":
                 item = item | {"replace_list": [entry | {"value": null} for entry in item["replace_list"]]}
-            items.append(item if item["class"] in ("STAR", "COLUMN_REF") else null | {"alias": item.get("alias", "")})
+            items.append(item if is_shown(item) else null | {"alias": item.get("alias", "")})
         clauses: Node = dict.fromkeys(("where_clause", "having", "qualify", "sample"))
         clauses |= {"modifiers": [], "group_expressions": [], "group_sets": []}
         sql = self.sql_with(select_list=items, aggregate_handling="STANDARD_HANDLING", **clauses)
         indexes = ", ".join(f"{index} as {quote_name(name)}" for index, name in enumerate(names))
         rows = self._connection.execute(f"with {table} as (select {indexes}) {sql}").fetchall()
         return [value if isinstance(value, int) else None for value in rows[0]] if rows else []
+
+
+def alias_of(table: Node) -> str:
+    """The name by which a query knows a table of its FROM."""
+    return str(table.get("alias") or table.get("table_name", ""))
 
 
 def without_locations(tree: Node) -> str:

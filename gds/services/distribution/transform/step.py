@@ -62,7 +62,10 @@ class TransformStep:
 
     def _sources(self) -> list[int | None]:
         """For each column of the result, the column of the file that it only shows."""
-        return [None if at is None else self._shown[at] for at in self._parsed.selected_columns(TABLE, self._names)]
+        selected, width = self._parsed.selected_columns(TABLE, self._names), len(self._query.columns)
+        # The `*` of a struct makes several columns.
+        selected = selected if len(selected) == width else [None] * width
+        return [None if at is None else self._shown[at] for at in selected]
 
     def _keys(self, key: Sequence[str], sources: list[int | None]) -> list[int]:
         names = [None if at is None else self._given.columns[at].name for at in sources]
