@@ -8,9 +8,12 @@ from functools import cached_property
 from gds import markup
 from gds.core.html_table import html_table
 from gds.markup import TYPES, Element, add
+from gds.soap.columns import NESTED_JSON
 
 # The type of a column that has none to rely on, such as one of a file that has not been read to its end.
 UNKNOWN_TYPE = "UNKNOWN"
+# That of a JSON file's arrays and objects, whose keys and types a query finds from all the rows.
+INFERRED_TYPE = "INFERRED"
 _MOST_SHOWN = 200
 _FLAGS = {"has_children": "hasChildren", "is_partitioned": "partitioned", "is_partition": "partition"}
 
@@ -124,6 +127,11 @@ def _dotted(*names: str | None) -> str:
 
 def _shortened(count: int, things: str) -> str:
     return f"Only the first {_MOST_SHOWN} of {count} {things} are shown." if count > _MOST_SHOWN else ""
+
+
+def nested_column(name: str, nested_type: str) -> TableColumn:
+    """One of lists, structs or maps."""
+    return TableColumn(name, INFERRED_TYPE if nested_type == NESTED_JSON else UNKNOWN_TYPE, True)
 
 
 def to_xml(resource: str, tables: list[Table]) -> Element:

@@ -29,9 +29,16 @@ JSON = """{"id":1,"l":[10,20],"o":{"x":10,"y":[{"z":1}]},"mixed":[1],"long":[0.1
 {"id":3,"l":[],"o":null}
 {"id":4,"o":{"x":1152921504606846977}}
 """
+KEYS = """{"id":1,"o":{"b":0,"a":0.5}}
+{"id":2,"o":{"a":1,"b":2}}
+{"id":3,"o":{"a":2,"b":1,"c":"x"}}
+"""
 COMMON = [
     "select id, len(l), l[1] from {} order by id",
     "select id from {} order by l, id",
+    "select o.x, id from {} order by id",
+    "select t.id, t.o.x from {} t order by id",
+    "select id, o.x from {} o order by id",
     "select min(l)[1], max(l)[1], max(o.x) from {}",
     "select id from {} t where t.o.x > 9 order by 1",
     "select id, o ->> 'x' from {} where list_contains(l, 9)",
@@ -53,6 +60,7 @@ def folder(tmp_path_factory):
     pq.write_table(pa.table({"l": [[1]]}), root / "unlike1.parquet")
     pq.write_table(pa.table({"l": [[1.5]]}), root / "unlike2.parquet")
     (root / "n.jsonl").write_text(JSON)
+    (root / "keys.jsonl").write_text(KEYS)
     return root
 
 
@@ -83,6 +91,22 @@ def test_answers_are_duckdbs(sessions, folder, file, upload, sql):
     assert rows(direct, sql.format(f'"{file}"')) == expected
     assert rows(federated, sql.format(f'lab."{file}"')) == expected
     assert rows(federated, sql.format(upload)) == expected
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select id from {} where id > 1 order by o",
+        "select (o.a // 2)::varchar, o.c from {} where id = 2",
+        "select id, o.* from {} where id = 2",
+        "select to_json(o)::varchar from {} limit 1",
+        "select o.a::varchar from {0} join (select id from {0} where id = 3) using (id)",
+    ],
+)
+def test_an_object_has_the_keys_and_types_of_all_the_rows_whichever_are_wanted(sessions, folder, sql):
+    (direct, federated), expected = sessions, duckdb.sql(sql.format(f"'{folder / 'keys.jsonl'}'")).fetchall()
+    assert rows(direct, sql.format('"keys.jsonl"')) == expected
+    assert rows(federated, sql.format('lab."keys.jsonl"')) == expected
 
 
 @pytest.mark.parametrize(

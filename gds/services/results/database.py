@@ -20,7 +20,7 @@ from gds.rows.files import RowsFile
 from gds.services.results.duckdb_job import TABLE, FindTypes, RunQuery
 from gds.services.results.settings import ResultLimits
 from gds.services.results.store import ResultStore
-from gds.soap.catalog import UNKNOWN_TYPE, Table, TableColumn
+from gds.soap.catalog import Table, TableColumn, nested_column
 
 _EVERYTHING = re.compile(r'(select \* from|table) (result|"result")', re.IGNORECASE)
 
@@ -94,7 +94,7 @@ def _described(table: TypedTable, name: str) -> TableColumn:
     """A type that the engine lacks keeps its own name, so that a federation does not take it for text."""
     source, exact = table.sources[name], table.types.get(name)
     if source.nested_type:
-        return TableColumn(name, UNKNOWN_TYPE, True)
+        return nested_column(name, source.nested_type)
     if not exact:
         comment = f"It holds {table.inexact[name]}, so a query can only show it or cast it to varchar."
         return TableColumn(name, source.type_name or source.kind, True, scale=source.scale, comment=comment)

@@ -9,6 +9,7 @@ import pytest
 
 from gds.errors import BadSetting, SqlError, ValueDoesNotFit
 from gds.resources.duckdb import restricted, sql
+from gds.resources.duckdb.column_types import NoExactType
 from gds.resources.sql.statement import Statement
 from gds.rows import Column, Kind, schema_of
 from gds.server import configuration
@@ -138,6 +139,19 @@ def test_an_enum_is_matched_as_text_but_never_ordered_as_text(duck, tmp_path):
             translated(duck, text, computed)
         duck.execute("drop view t")
     assert "group by" in translated(duck, "select s, count(*) from t where s <> 'G' group by s", computed)
+
+
+@pytest.mark.parametrize(
+    ("nested_type", "text"),
+    [("JSON", "[1]"), ("JSON", '{"a":1}'), ("BIGINT[]", "[1]"), ("MAP(VARCHAR, DATE)", "{}"), ("OTHER", "[]")],
+)
+def test_nested_values_of_a_file_are_not_computed_with_as_text(tmp_path, nested_type, text):
+    column = Column("s", Kind.TEXT, "", nested_type=nested_type)
+    with pa.ipc.new_file(file := tmp_path / "rows", schema := schema_of([column])) as writer:
+        writer.write_batch(pa.record_batch([[text]], schema=schema))
+    *_, report = Partition("t", 0, ScanColumns({0: None}, []), file.read_bytes(), 1).batches()
+    with pytest.raises(NoExactType):
+        column_types.of_all(PartitionReport.from_json(report.to_pylist()[0]["report"]).types)
 
 
 def test_no_name_comment_or_special_character_of_the_caller_reaches_spark(duck):

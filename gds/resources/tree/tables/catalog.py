@@ -16,7 +16,7 @@ from gds.resources.tree.tables.reader import SAMPLE_BYTES, Description, FileRead
 from gds.resources.tree.tables.source import FILES, DataFiles, by_level, is_data, sheet_name, suffix_of
 from gds.rows import Column, Kind
 from gds.rows.formats.reading.row_groups import PLAIN_TEXT
-from gds.soap.catalog import UNKNOWN_TYPE, Table, TableColumn
+from gds.soap.catalog import UNKNOWN_TYPE, Table, TableColumn, nested_column
 
 # What a folder calls itself in `dataResourceManagementSystem`.
 FILE_FOLDER = "File folder"
@@ -61,9 +61,11 @@ def is_fully_known(table: Table) -> bool:
 
 def table_column(column: Column) -> TableColumn:
     """With the type that a query gives it whichever rows it reads, since a federation relies on that."""
+    if column.nested_type:
+        return nested_column(column.name, column.nested_type)
     whole_digits = (column.precision or 0) - (column.scale or 0)
     is_special_text = column.kind is Kind.TEXT and column.type_name.lower() not in PLAIN_TEXT
-    if column.loose or column.labels or column.nested_type or is_special_text:
+    if column.loose or column.labels or is_special_text:
         sql_type = None
     elif column.kind is not Kind.DECIMAL:
         sql_type = values.TYPES[column.kind]

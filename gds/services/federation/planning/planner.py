@@ -31,7 +31,7 @@ from gds.services.federation.planning.scopes import CannotAnalyse, TableNeeds
 from gds.services.federation.planning.shadow_columns import ShadowColumns, plan_shadow_columns, refuse_ambiguous_case
 from gds.services.federation.planning.table_names import expand_table_shorthand, repeated_names, replace_tables
 from gds.services.federation.planning.token_tree import select_item_spans
-from gds.services.federation.predicates import ALWAYS, all_of
+from gds.services.federation.predicates import all_of
 from gds.services.federation.schema import Relation
 from gds.services.federation.settings import FederationLimits
 
@@ -88,14 +88,18 @@ def _plan_scans(
         tables = [TableNeeds(needs.name, needs.relation, set(needs.relation.column_names)) for needs in tables]
         analysis, shadows, links = None, ShadowColumns(), []
     refuse_ambiguous_case(parsed, tables, shadows)
+    whole = {needs for needs in tables if needs.needs_every_row or not push_down}
+    for needs in whole:
+        needs.predicates, needs.limit = [], None
+    links = [(keys, to) for keys, to in links if to.needs not in whole]
     scans = {
         needs: Scan(
             needs.name,
             needs.relation,
             frozenset(needs.computed),
             {origin.column: name for origin, name in shadows.names.items() if origin.needs is needs},
-            all_of(needs.predicates) if push_down else ALWAYS,
-            needs.limit if push_down else None,
+            all_of(needs.predicates),
+            needs.limit,
         )
         for needs in tables
     }
@@ -104,7 +108,7 @@ def _plan_scans(
         plan,
         sql=apply_edits(parsed.sql, shadows.edits),
         scans=list(scans.values()),
-        links=[KeyLink(scans[keys.needs], keys.column, scans[to.needs], to.column) for keys, to in links if push_down],
+        links=[KeyLink(scans[keys.needs], keys.column, scans[to.needs], to.column) for keys, to in links],
         shown={
             index: ShownColumn(scans[origin.needs], origin.column, indexes[origin])
             for index, origin in shadows.shown.items()

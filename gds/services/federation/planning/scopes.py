@@ -12,6 +12,7 @@ from gds.resources.duckdb.names import folded
 from gds.services.federation.predicates import Predicate
 from gds.services.federation.predicates.type_families import TypeFamily, family_of
 from gds.services.federation.schema import Relation
+from gds.soap.catalog import INFERRED_TYPE
 
 _MOST_FIELDS = 20_000
 
@@ -29,6 +30,12 @@ class TableNeeds:
     computed: set[str] = field(default_factory=set)
     predicates: list[Predicate] = field(default_factory=list)
     limit: int | None = None
+
+    @property
+    def needs_every_row(self) -> bool:
+        """With fewer rows, a JSON object could have other keys, in another order and of other types."""
+        columns = self.relation.table.columns_by_name
+        return any(columns[name].sql_type == INFERRED_TYPE for name in self.computed)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from gds.rows import Column, RowWriter, schema_of
 from gds.rows.files import RowsFile
 from gds.services.federation.schema import Fragment, Relation, Replica, Selection
 from gds.services.results.store import ResultStore
-from gds.soap.catalog import UNKNOWN_TYPE, Table, TableColumn
+from gds.soap.catalog import Table, TableColumn, nested_column
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,10 @@ class UploadSource:
 
     def relation(self) -> Relation:
         columns = tuple(
-            TableColumn(
-                column.name,
-                UNKNOWN_TYPE if column.nested_type else column.type_name.upper(),
-                True,
-                column.precision,
-                column.scale,
-                labels=column.labels,
+            nested_column(column.name, column.nested_type)
+            if column.nested_type
+            else TableColumn(
+                column.name, column.type_name.upper(), True, column.precision, column.scale, labels=column.labels
             )
             for column in self.columns
         )

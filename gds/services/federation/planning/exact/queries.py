@@ -85,6 +85,8 @@ class QueryTranslator(ExpressionTranslator):
             is_beside = replica and replica.source is self._replica.source and only_replica(self._first)
             if not replica or not (member.needs is self._first or is_beside):
                 raise NotExact(f"{member.needs.relation.name} is not at the same source")
+            if member.needs.needs_every_row:
+                raise NotExact(f"the type of the JSON in {member.needs.relation.name} is found from all its rows")
             is_optional = member.is_optional and member is not members[0]
             self.tables[member.needs] = f"t{self._aliases}", replica.table, is_optional
             self._reads[replica.table.schema, replica.table.name] = replica.table
