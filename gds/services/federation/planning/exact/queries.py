@@ -183,12 +183,15 @@ class QueryTranslator(ExpressionTranslator):
         return self._sum(term) if name == "sum" else self._extreme(name, term, arguments[0])
 
     def _count(self, argument: exp.Expr, distinct: bool, test: Term | None) -> Term:
+        is_star = isinstance(argument, exp.Star) and has_only(argument)
         if distinct:
             term = self.dialect.grouped(self.value(argument))
             term = term.written(self.dialect.comparable(term))
         else:
-            is_star = isinstance(argument, exp.Star) and has_only(argument)
             term = Term("1" if test else "*", Type.OTHER) if is_star else self.unread(argument)
+        if test and not (distinct or is_star):
+            # MySQL's CASE turns a zero date into NULL.
+            term = term.written(f"case when not ({self.dialect.is_null(term)}) then 1 end")
         if test:
             term = Term.of(f"case when {test.sql} then {term.sql} end", term.type, test, term)
         facts = {"engine_type": "BIGINT", "digits": 19, "scale": 0, "is_wide": True, "nullable": False}
