@@ -66,7 +66,8 @@ def world(start_module_site, postgres, mariadb, mysql, make_sqlite):
     )
     eventually(lambda: len(calls.service_data(far.registry, "replicaCatalogue")[0]) == len(urls))
     factories, remotes = {name: far.factory_of(name) for name in (*urls, "files")}, {"far": {"url": far.url}}
-    inner = start_module_site(resources={"all": {"federates": {"pg": factories["pg"]}}}, remotes=remotes)
+    nested = {"pg": factories["pg"], "world": far.registry}
+    inner = start_module_site(resources={"all": {"federates": nested}}, remotes=remotes)
     near = start_module_site(
         resources={"all": {"federates": factories | {"world": far.registry, "f": inner.factory}}},
         remotes=remotes | {"inner": {"url": inner.url}},
@@ -94,6 +95,27 @@ def test_no_source_computes_with_a_columns_old_type(world, source):
         assert lines(world.session, sql.format(f"{source}.{table}")) == expected, sql
 
 
+@pytest.mark.parametrize(
+    ("source", "before", "after", "rows", "sql", "expected"),
+    [
+        ("lite", "decimal(5, 1)", "decimal(5, 3)", "(1.2)", "select v + 0 from lite.{}", "1.200"),
+        ("maria", "enum ('a', 'b')", "enum ('b', 'a')", "('a'), ('b')", "select max(v) from maria.{}", "a"),
+    ],
+)
+def test_a_new_scale_or_order_of_labels_counts_at_once(world, source, before, after, rows, sql, expected):
+    world.execute(source, f"create table {(table := f't{next(world.numbers)}')} (v {before})")
+    assert lines(world.session, f"select v from {source}.{table}") == []
+    _replace(world, source, table, after, rows)
+    assert lines(world.session, sql.format(table)) == [expected]
+
+
+@pytest.mark.parametrize("source", ["maria", "my"])
+def test_a_count_with_a_filter_counts_a_zero_date(world, source):
+    rows = "(1, '0000-00-00'), (2, '2020-00-00'), (3, null), (0, '2020-01-01')"
+    world.execute(source, f"set sql_mode = ''; create table zero (i int, d date); insert into zero values {rows}")
+    assert lines(world.session, f"select count(d) filter (where i > 0) from {source}.zero") == ["2"]
+
+
 @pytest.mark.parametrize("source", DATABASES)
 def test_columns_come_and_go_at_once(world, source):
     world.execute(source, "create table t (id integer, name text); insert into t values (1, 'x')")
@@ -107,14 +129,17 @@ def test_columns_come_and_go_at_once(world, source):
         assert lines(world.session, sql.format(source)) == [expected]
 
 
-def test_a_global_table_does_not_wait_for_the_registry(world):
-    assert lines(world.session, "select max(v) from world.whole") == ["1"]
+@pytest.mark.parametrize("whole", ["world.whole", "f.world.whole"])
+def test_a_global_table_does_not_wait_for_the_registry(world, whole):
+    for source in DATABASES:
+        _replace(world, source, "held", "integer", "(1)")
+    assert lines(world.session, f"select max(v) from {whole}") == ["1"]
     _replace(world, "pg", "held", "varchar(9)", "('9'), ('10')")
     with pytest.raises(SourceFailed, match="does not match"):
-        lines(world.session, "select max(v) from world.whole")
+        lines(world.session, f"select max(v) from {whole}")
     for source in DATABASES:
         _replace(world, source, "held", "double precision", "(2.5), (3)")
-    assert lines(world.session, "select median(v) from world.whole where v in (2.5)") == ["2.5"]
+    assert lines(world.session, f"select median(v) from {whole} where v in (2.5)") == ["2.5"]
 
 
 def test_a_file_that_is_replaced_is_read_with_its_new_types(world):

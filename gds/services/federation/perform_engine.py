@@ -28,7 +28,8 @@ from gds.services.federation.schema import FederatedSchema
 from gds.services.federation.session import uploads
 from gds.services.federation.session.imports import Members, SessionImports
 from gds.services.federation.settings import FederationLimits, FederationResource
-from gds.services.federation.sources.access import ImportKind, SourceAccess, listed_in
+from gds.services.federation.sources.access import Import, ImportKind, SourceAccess, listed_in
+from gds.services.federation.sources.global_tables import Outdated
 from gds.services.results.store import ResultStore
 
 Observer = Callable[[Evaluation], AbstractContextManager[object]]
@@ -84,6 +85,7 @@ class FederatingEngine(Engine):
     def __init__(self, scope: Scope, store: ResultStore) -> None:
         super().__init__(scope, {})
         self.listed = listed_in(scope.settings)
+        self._outdated: dict[Import, Outdated] = {listed: {} for listed in self.listed}
         self._store = store
         self._imports: SessionImports | None = None
         self._observe: Observer = nullcontext
@@ -132,7 +134,7 @@ class FederatingEngine(Engine):
         library = access.library(wsdls, [name for name, kind in members.lost if kind is ImportKind.WEB_SERVICE])
         sources = [imported for imported in members.imports if imported.kind is not ImportKind.WEB_SERVICE]
         schema = FederatedSchema(
-            {source.name: access.member(source) for source in sources},
+            {source.name: access.member(source, self._outdated.get(source)) for source in sources},
             [upload.relation() for upload in members.uploads],
             [(name, kind is ImportKind.TABLE) for name, kind in members.lost if kind is not ImportKind.WEB_SERVICE],
         )

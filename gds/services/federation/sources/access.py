@@ -13,7 +13,7 @@ from gds.services.federation.functions.library import FunctionLibrary, ListedOpe
 from gds.services.federation.schema import Member
 from gds.services.federation.settings import FederationResource
 from gds.services.federation.sources.data_service import ServiceSource, ServiceTables
-from gds.services.federation.sources.global_tables import GlobalTables
+from gds.services.federation.sources.global_tables import GlobalTables, Outdated
 from gds.soap import addresses
 
 
@@ -90,13 +90,14 @@ class SourceAccess:
         """Gives a registry and the services that it lists. The token goes only to the registry's own site."""
         return lambda address: self.service(address, token if addresses.registry_of(address) == registry else "")
 
-    def member(self, imported: Import) -> Member:
+    def member(self, imported: Import, outdated: Outdated | None = None) -> Member:
         """It contacts nobody until it is asked."""
         if imported.kind is not ImportKind.GLOBAL_SCHEMA:
             return ServiceTables(imported.name, self.service(imported.address, imported.token))
         services = self.listed_by(imported.address, imported.token)
         oldest = FederationResource.of(self.scope.settings).replica_seconds
-        return GlobalTables(imported.name, imported.address, services, self.scope.container.clock, oldest)
+        outdated = {} if outdated is None else outdated
+        return GlobalTables(imported.name, imported.address, services, self.scope.container.clock, oldest, outdated)
 
     def library(self, wsdls: Sequence[str] = (), lost: Sequence[str] = ()) -> FunctionLibrary:
         """It contacts nobody until it is asked."""

@@ -134,16 +134,19 @@ class ServiceSource:
         """Ask now. If so, or if the tables can no longer be guarded, a query of them must be planned again."""
         guard, guarded = schema_guards.guard_of(self.dbms), self._guarded(tables)
         has_failed = False
+        # No guard looks at an enum's labels. They also come with the rows, and the engine refuses any that differ.
+        has_enums = any(column.labels for table in tables for column in table.columns)
         if guard and len(guarded) == len(tables):
             try:
                 list(self._fetch(*guard.alone(tables), cancellation))
-                return False
+                if not has_enums:
+                    return False
             except SourceUnavailable:
                 raise
             except SourceFailed:
                 has_failed = True
         self._read_tables(cancellation)
-        if any(_shape(self.latest(table)) != _shape(table) for table in tables):
+        if any(shape_of(self.latest(table)) != shape_of(table) for table in tables):
             return True
         self._misjudged.update(tables if has_failed else ())
         return has_failed
@@ -284,7 +287,7 @@ class ServiceSource:
             raise kind(message, hint=hint, subcode=subcode, subject=subject) from None
 
 
-def _shape(table: catalog.Table | None) -> object:
+def shape_of(table: catalog.Table | None) -> object:
     """What a plan's answer rests on."""
     return table and (table.is_view, [replace(column, comment=None) for column in table.columns])
 

@@ -1,14 +1,15 @@
-"""A registry's global tables, as members of a federation. Only the registry is asked what they are."""
+"""A registry's global tables, as members of a federation. The registry says what they are."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gds import markup
 from gds.core.cancellation import Cancellation
-from gds.errors import SourceFailed, SqlError
+from gds.errors import GdsError, SourceFailed, SqlError
 from gds.services.federation import global_schema
 from gds.services.federation.global_schema import ListedReplica
 from gds.services.federation.planning.conditions import parse_condition
@@ -16,11 +17,13 @@ from gds.services.federation.predicates import ALWAYS, Predicate, Test, map_test
 from gds.services.federation.predicates.overlap import can_share_a_row
 from gds.services.federation.predicates.type_families import TypeFamily, family_of
 from gds.services.federation.schema import Fragment, Relation, Replica
-from gds.services.federation.sources.data_service import ServiceSource
+from gds.services.federation.sources.data_service import ServiceSource, shape_of
 from gds.soap.catalog import Table
 
 # Each column's name and family of type, in no order.
 _Signature = frozenset[tuple[str, TypeFamily | None]]
+# By factory and table, the registry's description that a query has found to be out of date.
+Outdated = dict[tuple[str, str], Table]
 
 
 @dataclass(frozen=True)
@@ -34,23 +37,39 @@ class GlobalTables:
     clock: Callable[[], float]
     # The age past which a copy is not read.
     oldest: float | None
+    # It outlasts the request, because a federation above this one checks its plan by this one's schema.
+    outdated: Outdated
     # By factory and table. One that has found its table changed knows better than the registry, for this request.
     _sources: dict[tuple[str, str], ServiceSource] = field(default_factory=dict)
 
     def relations(self, cancellation: Cancellation, *, fresh: bool) -> Sequence[Relation]:
-        """Always fresh: replicas come and go."""
+        """The registry is always asked: replicas come and go."""
         data = self.service(self.registry).service_data(["globalSchema", "replicaCatalogue"], cancellation)
         if [markup.local_name(node) for node in data] != ["globalSchema", "replicaCatalogue"]:
             raise SourceFailed(f"{self.registry} has no global schema.")
         listed = defaultdict(list)
         for replica in global_schema.replicas_from_xml(data[1]):
-            source = self._sources.get((replica.factory, replica.held_in))
-            table = source.latest(replica.table) if source and replica.table else replica.table
-            listed[replica.of].append(replace(replica, table=table))
+            listed[replica.of].append(replace(replica, table=self._latest(replica, cancellation, fresh=fresh)))
         return [
             self._relation(name, conditions, {fragment: listed[f"{name}.{fragment}"] for fragment in conditions})
             for name, conditions in global_schema.conditions_from_xml(data[0]).items()
         ]
+
+    def _latest(self, listed: ListedReplica, cancellation: Cancellation, *, fresh: bool) -> Table | None:
+        """If `fresh`, a source is asked itself for as long as the registry is known to be behind it."""
+        if not listed.table:
+            return None
+        key = listed.factory, listed.held_in
+        if fresh and self.outdated.get(key) == listed.table:
+            with suppress(GdsError):
+                self._source(listed).tables(cancellation)
+            cancellation.check()
+        if key not in self._sources:
+            return listed.table
+        table = self._sources[key].latest(listed.table)
+        if table is not listed.table and shape_of(table) != shape_of(listed.table):
+            self.outdated[key] = listed.table
+        return table
 
     def _source(self, listed: ListedReplica) -> ServiceSource:
         if (key := (listed.factory, listed.held_in)) not in self._sources:

@@ -105,8 +105,10 @@ class _Sqlite(_InOffset):
     clause = "limit -1 offset 0 * abs(-9223372036854775807 - (({}) is not 1))"
     # An INTEGER PRIMARY KEY is never NULL, though it need not say so.
     _DESCRIPTION = (
-        "select group_concat(name || ' ' || kind || ' ' || (required or (pk and kind = 'INTEGER' and keys = 1)), ',') "
+        "select group_concat(name || ' ' || kind || ' ' || scale || ' ' "
+        "|| (required or (pk and kind = 'INTEGER' and keys = 1)), ',') "
         "from (select name, pk, `notnull` as required, sum(pk > 0) over () as keys, "
+        "cast(substr(type, instr(type || ',', ',') + 1) as integer) as scale, "
         "upper(trim(substr(type, 1, instr(type || '(', '(') - 1))) as kind "
         "from pragma_table_xinfo(?) where hidden <> 1 order by cid limit -1)"
     )
@@ -114,7 +116,7 @@ class _Sqlite(_InOffset):
 
     def is_unchanged(self, table: Table) -> Sql:
         described = (
-            f"{column.name} {column.sql_type.partition('(')[0].strip()} {int(not column.nullable)}"
+            f"{column.name} {column.sql_type.partition('(')[0].strip()} {column.scale or 0} {int(not column.nullable)}"
             for column in table.columns
         )
         sql = f"({self._DESCRIPTION}) = ? and ({self._KIND}) = '{'view' if table.is_view else 'table'}'"
