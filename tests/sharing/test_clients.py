@@ -2,6 +2,7 @@
 
 import subprocess
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,9 +10,11 @@ import gds
 from gds.soap import addresses
 from tests import calls
 from tests.manual import SITE, Reader, blocks, fenced
-from tests.servers.programs import program
+from tests.servers.certificates import certificates
+from tests.servers.programs import free_port, program
 from tests.servers.spark import spark_python
 from tests.sharing.conftest import get
+from tests.state.sites import example_nginx
 
 PAGE = "docs/using/sharing.md"
 # What Sheet > External Links does, and WEBSERVICE. Converting a file would update neither.
@@ -57,6 +60,8 @@ def test_the_guide_runs(site, start_site, tmp_path):
         elif language in ("sh", "python"):
             printed.append(getattr(reader, language)(text))
     assert "first.csv" in printed[-1] and gds.shared_links(site.url) == []
+    recipe = dict(fenced("docs/using/recipes.md", "A spreadsheet"))["sh"]
+    assert get(reader.sh(recipe).split()[0]).text.startswith("id,name,len\n")
     made = calls.call(site.url + addresses.SHARING, *blocks(PAGE, "xml"))
     assert get(made.findtext("*/{*}address")).content.startswith(b"PK")
     start_site(server=tomllib.loads(*blocks(PAGE, "toml"))["server"])
@@ -85,3 +90,15 @@ def test_a_libreoffice_sheet_refreshes_from_a_link(sharing, tmp_path):
     assert saved.read_text("utf-8") == "3,,\nid,name,note\n1,north,007\n2,süd 蛙,\n3,west,x\n"
     reads = [record for record in sharing.records() if record["service"] == f"/shared/{rows.id}" and record["rows"]]
     assert len(reads) > 1
+
+
+@pytest.mark.slow
+def test_the_example_nginx_passes_a_link_on_and_never_logs_it(start_sharing, tmp_path):
+    server, port, tls = SimpleNamespace(port=free_port()), free_port(), certificates(tmp_path)
+    sharing = start_sharing(server={"port": server.port, "trusted_proxies": ["127.0.0.1"]})
+    address = sharing.share(table="salaries").address.replace(sharing.site.url, site := f"https://127.0.0.1:{port}")
+    with example_nginx(tmp_path, port, (server, server), tls):
+        assert get(address, verify=tls.ca).text == "secret\nhush\n"
+        sharing.site.stop()
+        assert [get(each, verify=tls.ca).status_code for each in (address, f"{site}/health")] == [502, 502]
+    assert "/health" in (log := (tmp_path / "log").read_text()) and "gds_" not in log

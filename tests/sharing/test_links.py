@@ -2,7 +2,6 @@
 
 import http.client
 import io
-import json
 import logging
 import shutil
 from decimal import Decimal
@@ -86,8 +85,8 @@ def test_a_link_to_a_folder_reads_only_what_is_below_it(sharing):
     assert 'href="may.csv"' in page.text and "hidden" not in page.text and "../" not in page.text
     assert get(folder + "deep/a%20b.txt").text == "survey/deep/a b.txt"
     assert get(folder + "may.csv", headers={"Range": "bytes=7-"}).text == "may.csv"
-    listed = get(folder + "?format=jsonl&recursive=true").text.splitlines()
-    assert [json.loads(line)["path"].partition("survey/")[2] for line in listed] == ["deep", "deep/a b.txt", "may.csv"]
+    inner = sharing.share(resource="files", path="survey/deep").address
+    assert "survey" not in "".join(get(inner + rest).text for rest in ("", "?format=csv", "absent"))
     for rest in ("../survey-private.txt", "%2e%2e/survey-private.txt", "..%2Fsurvey-private.txt", ".hidden", "absent"):
         assert as_written(folder + rest)[0] in (400, 404)
     assert as_written(folder.rstrip("/") + "-private.txt")[0] == 400
@@ -176,6 +175,12 @@ def test_makers_and_owners_list_and_revoke(sharing):
     assert is_dead(bobs) and sharing.links("olga") == []
     with pytest.raises(NotFound):
         sharing.revoke("olga", bobs)
+
+
+def test_a_link_says_that_it_ends_with_its_makers_token(sharing):
+    sharing.site.tokens["sam"] = users_of(sharing).add("sam", 2.5 * DAY, replace=True)
+    link = sharing.share(table="ponds")
+    assert (link.expires - link.created).days == 2
 
 
 def users_of(sharing):

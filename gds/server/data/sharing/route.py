@@ -90,6 +90,9 @@ class LinkRoute(DataRoute):
         is_folder = link.kind == "folder"
         if list(names[:1] if is_folder else names) != [link.name]:
             raise BadMessage(f"The link must end in /{quote(link.name, safe='')}, as it did when it was made.")
+        if is_folder and "format" in request.query:
+            # Its paths would name the folders above the one that is shared.
+            raise BadMessage("A link lists a folder only as a page.", hint="Leave out the format.")
         content = content_in(markup.parse(self._links.content_of(link)))
         if isinstance(content, SharedPath):
             return answer_file(request, SharedFiles(access, content.path, is_folder), path_of(names[1:]))

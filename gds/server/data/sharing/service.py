@@ -2,8 +2,9 @@
 
 import math
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from urllib.parse import quote
 
 from gds import markup
@@ -65,7 +66,9 @@ class SharingService(GridService):
         described = content_in(content).check(access, request.findtext("{*}name"))
         what = (resource, described.kind, redact_line(described.reads, _LISTED_CHARACTERS), described.name)
         maker, now = (caller.name, caller.token_digest, caller.subject, revocations), container.clock()
-        link = StoredLink(id_of(secret), digest(secret), *what, *maker, now, now + seconds)
+        link = StoredLink(
+            id_of(secret), digest(secret), *what, *maker, now, min(now + seconds, links.token_expiry_of(caller))
+        )
         with container.audit.recording(AuditRecord(caller.name, caller.address, resource, door, "createLink"), request):
             links.add(link, stored)
         address = f"{container.public_url}{SHARED}/{secret}/{quote(link.name, safe='')}{'/' * (link.kind == 'folder')}"
@@ -102,28 +105,31 @@ class SharingService(GridService):
 
     def _listed(self, caller: Caller) -> Iterator[SharedLink]:
         self._check_is_known(caller)
+        # Many links have the same maker and resource, and each judgement reads the state database.
+        obstacles: dict[object, str | None] = {}
         for link in self._links.all(None if self.host.access.is_owner(caller) else caller.name):
-            try:
-                self._links.check_works(link)
-                yield self._shown(link)
-            except (NotAuthenticated, NotPermitted) as error:
-                yield self._shown(link, suspended=error.message)
+            if (key := (link.caller(), link.resource, link.kind)) not in obstacles:
+                obstacles[key] = _obstacle(partial(self._links.check_maker, link))
+            yield self._shown(link, suspended=obstacles[key])
 
-    def _shown(self, link: StoredLink, **more: str) -> SharedLink:
-        created, expires = (
-            datetime.fromtimestamp(int(time), UTC) for time in (link.created, self._links.expiry_of(link))
-        )
-        return SharedLink(
-            link.id, link.resource, link.maker, link.kind, link.reads, link.name, created, expires, **more
-        )
+    def _shown(self, link: StoredLink, **more: str | None) -> SharedLink:
+        times = (datetime.fromtimestamp(int(time), UTC) for time in (link.created, self._links.expiry_of(link)))
+        created, expires = times
+        what = (link.id, link.resource, link.maker, link.kind, link.reads, link.name)
+        return SharedLink(*what, created, expires, **more)
 
     def _policy(self, tag: str, caller: Caller) -> Element:
         longest = self._links.settings.longest_link_seconds
         policy = element(tag, attributes={"defaultSeconds": self._lifetime(None), "longestSeconds": longest})
         for resource in readable_resources(self._container, caller):
-            try:
-                self._links.check_may_share(caller, resource)
-            except (NotAuthenticated, NotPermitted):
-                continue
-            markup.add(policy, GDS("resource"), resource)
+            if not _obstacle(partial(self._links.check_may_share, caller, resource)):
+                markup.add(policy, GDS("resource"), resource)
         return policy
+
+
+def _obstacle(check: Callable[[], None]) -> str | None:
+    try:
+        check()
+    except (NotAuthenticated, NotPermitted) as error:
+        return error.message
+    return None

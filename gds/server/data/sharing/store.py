@@ -1,5 +1,6 @@
 """The site's links in the state database, and the rules for making and using one."""
 
+import math
 from dataclasses import dataclass, fields
 
 from sqlalchemy import bindparam, exists, func, select
@@ -96,10 +97,18 @@ class LinkStore:
         user = self._access.users.by_name(caller.name) if caller.name else None
         return user.revocations if user else 0
 
+    def token_expiry_of(self, caller: Caller) -> float:
+        """A link ends with its maker's token, and should say so from the start."""
+        user = self._access.users.by_token_digest(caller.token_digest) if caller.token_digest else None
+        return (user and user.expires) or math.inf
+
     def check_works(self, link: StoredLink) -> None:
-        """Raise unless the link is in date, and its maker could make it again now."""
         if self.expiry_of(link) <= self._container.clock():
             raise NotPermitted("The link has expired.")
+        self.check_maker(link)
+
+    def check_maker(self, link: StoredLink) -> None:
+        """Raise unless its maker could make it again now."""
         self._access.check_is_current(maker := link.caller())
         if self.revocations_of(maker) != link.revocations:
             raise NotAuthenticated(f"The user '{link.maker}' has been revoked since the link was made.")
