@@ -29,7 +29,19 @@ from gds_registry.console.history import History
 from gds_registry.console.new_jobs.form import JobForm
 from gds_registry.console.new_jobs.replication import ReplicationForm
 from gds_registry.console.new_jobs.subscription import SubscriptionForm
-from gds_registry.console.pages import audit, ended, jobs, registry, resource, result, session, sessions, sign_in, usage
+from gds_registry.console.pages import (
+    audit,
+    ended,
+    jobs,
+    links,
+    registry,
+    resource,
+    result,
+    session,
+    sessions,
+    sign_in,
+    usage,
+)
 from gds_registry.console.rendering import Renderer
 from gds_registry.console.request import ConsoleRequest, Handler
 
@@ -38,6 +50,7 @@ _PAGES: dict[str, ModuleType | type[JobForm]] = {
     "/sign-in": sign_in,
     "/sessions": sessions,
     "/jobs": jobs,
+    "/links": links,
     "/jobs/new-replication": ReplicationForm,
     "/jobs/new-subscription": SubscriptionForm,
     "/audit": audit,

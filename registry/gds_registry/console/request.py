@@ -15,6 +15,7 @@ from gds.services.session.blocks import whole_number
 from gds.services.session.sessionless import ResourceAccess
 from gds.soap import addresses
 from gds.soap.proxies import ServiceProxy
+from gds.soap.sharing import SharingProxy
 from gds_registry.console.cookies import Cookies, SignIns
 from gds_registry.console.drafts import Draft, draft_in
 from gds_registry.console.history import History
@@ -122,6 +123,15 @@ class ConsoleRequest:
         """Whether the visitor may write their own SQL for the resource."""
         may_read = self.container.access.may_read(self.caller, self.resource)
         return may_read and self.has_free_sql and self.service(self.factory).has_service_data("databaseSchema")
+
+    @property
+    def sharing(self) -> SharingProxy:
+        return SharingProxy(self.calls, self.container.public_url)
+
+    @cached_property
+    def may_share(self) -> bool:
+        """Whether the visitor may make links to the resource."""
+        return self.resource in self.sharing.policy().resources
 
     def number(self, name: str) -> int:
         """A query parameter that counts from 1, which is also its default."""

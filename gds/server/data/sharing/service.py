@@ -112,11 +112,11 @@ class SharingService(GridService):
                 obstacles[key] = _obstacle(partial(self._links.check_maker, link))
             yield self._shown(link, suspended=obstacles[key])
 
-    def _shown(self, link: StoredLink, **more: str | None) -> SharedLink:
-        times = (datetime.fromtimestamp(int(time), UTC) for time in (link.created, self._links.expiry_of(link)))
-        created, expires = times
+    def _shown(self, link: StoredLink, suspended: str | None = None, address: str | None = None) -> SharedLink:
+        ends = self._links.expiry_of(link)
+        created, expires = (datetime.fromtimestamp(int(time), UTC) for time in (link.created, ends))
         what = (link.id, link.resource, link.maker, link.kind, link.reads, link.name)
-        return SharedLink(*what, created, expires, **more)
+        return SharedLink(*what, created, expires, suspended, address)
 
     def _policy(self, tag: str, caller: Caller) -> Element:
         longest = self._links.settings.longest_link_seconds
