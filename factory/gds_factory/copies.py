@@ -8,6 +8,7 @@ from gds import markup
 from gds.container.access.caller import Caller
 from gds.container.access.rules import is_among
 from gds.container.ogsi.instance import Instance, Parent
+from gds.core.settings import Settings
 from gds.errors import BadMessage
 from gds.markup import TYPES, Element, add, element
 from gds.perform.activity import Scope
@@ -83,11 +84,18 @@ class Copies:
 
     def allowed_fragments(self, caller: Caller) -> list[str]:
         """The fragments that the caller's copies may stand for, as the settings are now."""
-        now = self._container.access.settings.resources.get(self._resource)
-        if not now or not self._container.access.may_write(caller, self._resource):
-            return []
-        replicators = FederationResource.of(now).replicators
-        return [fragment for fragment, users in replicators.items() if is_among(caller, users)]
+        access = self._container.access
+
+        def given_by(settings: Settings) -> list[str]:
+            section = settings.resources.get(self._resource)
+            replicators = FederationResource.of(section).replicators if section else {}
+            return [fragment for fragment, users in replicators.items() if is_among(caller, users)]
+
+        def is_still_given(fragment: str) -> bool:
+            return access.settings_allow(lambda settings: fragment in given_by(settings))
+
+        may_write = access.may_write(caller, self._resource)
+        return list(filter(is_still_given, given_by(access.settings))) if may_write else []
 
     def replicas(self, holds: Mapping[str, str], read_tables: Callable[[], Sequence[Table]]) -> Iterator[Element]:
         """The tables that the owner says are fragments, and the copies. A table that is both has the copy's age."""

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import stat
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -17,7 +16,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table
 
 from gds.cli.output import output_file
-from gds.core.settings import VARIABLE, Settings
+from gds.core.settings import Settings
 from gds.errors import BadSetting
 from gds.server import configuration
 
@@ -55,12 +54,7 @@ class Addition:
 
 def settings_in(config: Path, content: bytes | None = None) -> Settings:
     """The owner's shell need not have the variables that the server has."""
-
-    def value(reference: re.Match[str]) -> str:
-        return reference[0] if reference[1] in os.environ else "unknown"
-
-    text = (config.read_bytes() if content is None else content).decode(errors="surrogateescape")
-    return configuration.from_content(config, VARIABLE.sub(value, text).encode(errors="surrogateescape"), {})
+    return configuration.from_content(config, config.read_bytes() if content is None else content, {}, is_lenient=True)
 
 
 def create(config: Path, addition: Addition, *, is_secret: bool) -> None:

@@ -9,6 +9,7 @@ import inspect
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import GenericAlias
@@ -37,26 +38,42 @@ ANYONE = "anyone"
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
-def _from_environment(value: object) -> object:
+@dataclass(frozen=True)
+class ValidationContext:
+    """How a configuration file is read."""
+
+    # Where its relative paths start.
+    folder: Path = Path()
+    # Whether it may name variables that are not set, and files that do not exist. Such settings cannot be served.
+    is_lenient: bool = False
+
+
+def _context(info: ValidationInfo) -> ValidationContext:
+    return info.context or ValidationContext()
+
+
+def _from_environment(value: object, info: ValidationInfo) -> object:
     def look_up(reference: re.Match[str]) -> str:
-        if reference[1] not in os.environ:
+        if reference[1] not in os.environ and not _context(info).is_lenient:
             raise ValueError(f"the environment variable {reference[1]} is not set")
-        return os.environ[reference[1]]
+        return os.environ.get(reference[1], reference[0])
 
     return VARIABLE.sub(look_up, value) if isinstance(value, str) else value
 
 
 def _relative_to_file(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context or "").absolute() / path.expanduser()
+    return _context(info).folder.absolute() / path.expanduser()
 
 
-def _existing(path: Path) -> Path:
-    if not path.exists():
+def _existing(path: Path, info: ValidationInfo) -> Path:
+    if not (_context(info).is_lenient or path.exists()):
         raise ValueError(f"{path} does not exist")
     return path
 
 
-def _plain_url(url: str) -> str:
+def _plain_url(url: str, info: ValidationInfo) -> str:
+    if _context(info).is_lenient and VARIABLE.search(url):
+        return url
     parts = urlsplit(url)
     if "@" in url:
         raise ValueError("write no user name or password in this URL")
@@ -65,10 +82,10 @@ def _plain_url(url: str) -> str:
     return url
 
 
-def _remote_url(url: str) -> str:
+def _remote_url(url: str, info: ValidationInfo) -> str:
     parts = urlsplit(url)
     if parts.scheme != "file":
-        return _plain_url(url)
+        return _plain_url(url, info)
     if parts.netloc not in ("", "localhost") or not parts.path.startswith("/") or parts.query or parts.fragment:
         raise ValueError("write it as file:///full/path")
     return url
@@ -206,9 +223,13 @@ class Resource(Section):
         """Whether the same connections serve the user under both."""
         return self is other or (self.urls_of(user), self.free_sql) == (other.urls_of(user), other.free_sql)
 
+    def offers_all_of(self, earlier: "Resource") -> bool:
+        """Whether a reader may send every request that earlier settings allowed."""
+        return self.free_sql or (not earlier.free_sql and set(earlier.requests) <= set(self.requests))
+
     def continues(self, earlier: "Resource", user: str | None) -> bool:
         """Whether the user's work that began under earlier settings may go on under these."""
-        return self.opens_like(earlier, user) and (self.free_sql or set(earlier.requests) <= set(self.requests))
+        return self.opens_like(earlier, user) and self.offers_all_of(earlier)
 
 
 class Remote(Section):

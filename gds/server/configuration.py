@@ -13,7 +13,7 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import URL
 
-from gds.core.settings import VARIABLE, Server, Settings, extended
+from gds.core.settings import VARIABLE, Server, Settings, ValidationContext, extended
 from gds.errors import BadSetting, nearest
 from gds.resources import sample
 
@@ -49,12 +49,13 @@ def from_file(path: Path, server: Mapping[str, object]) -> Settings:
     return from_content(path, _content_of(path), server)
 
 
-def from_content(path: Path, content: bytes, server: Mapping[str, object]) -> Settings:
-    """The settings that the file would have with that content."""
+def from_content(path: Path, content: bytes, server: Mapping[str, object], *, is_lenient: bool = False) -> Settings:
+    """The settings that the file would have with that content. See `ValidationContext` for `is_lenient`."""
     table = _parse(path, content)
     if isinstance(section := table.setdefault("server", {}), dict):
         section.update(server)
-    return validate(table, path.absolute().parent, f"{path}: ").read_from(path.absolute(), content)
+    settings = validate(table, path.absolute().parent, f"{path}: ", is_lenient=is_lenient)
+    return settings.read_from(path.absolute(), content)
 
 
 def server_in(path: Path) -> Server:
@@ -76,7 +77,7 @@ def folders_in(path: Path) -> list[Path]:
     return folders
 
 
-def reread(first: Settings, content: bytes | None) -> tuple[Settings, list[str]]:
+def reread(first: Settings, content: bytes | None, *, is_lenient: bool = False) -> tuple[Settings, list[str]]:
     """The settings of a running site whose file now has that content, and the changed keys that need a restart.
 
     Those keep the values in `first`, which the site started with. None is a file that could not be read.
@@ -91,7 +92,7 @@ def reread(first: Settings, content: bytes | None) -> tuple[Settings, list[str]]
     # A certificate can be replaced, but TLS cannot be turned on or off.
     fixed = _FIXED if first.server.tls_cert and "tls_cert" in server else (*_FIXED, "tls_cert", "tls_key")
     try:
-        settings = from_content(first.file, content, first.server.model_dump(include=set(fixed)))
+        settings = from_content(first.file, content, first.server.model_dump(include=set(fixed)), is_lenient=is_lenient)
     except BadSetting as error:
         if not error.hint and set(VARIABLE.findall(str(new))) - os.environ.keys():
             error.hint = "A running server cannot see new variables. Write the value in the file, or restart."
@@ -108,9 +109,9 @@ def sample_resource(folder: Path) -> Table:
     return {"url": _sqlite_url(path), "description": sample.DESCRIPTION, "keywords": sample.KEYWORDS}
 
 
-def validate(table: Table, folder: Path, prefix: str = "") -> Settings:
+def validate(table: Table, folder: Path, prefix: str = "", *, is_lenient: bool = False) -> Settings:
     try:
-        return extended(Settings).model_validate(table, context=folder)
+        return extended(Settings).model_validate(table, context=ValidationContext(Path(folder), is_lenient))
     except ValidationError as error:
         problems = _problems(error, prefix)
     raise problems[0]
@@ -119,7 +120,7 @@ def validate(table: Table, folder: Path, prefix: str = "") -> Settings:
 def problems_in(path: Path) -> list[BadSetting]:
     """All that is wrong with the file's settings themselves."""
     try:
-        extended(Settings).model_validate(_read(path), context=path.absolute().parent)
+        extended(Settings).model_validate(_read(path), context=ValidationContext(path.absolute().parent))
     except ValidationError as error:
         return _problems(error, f"{path}: ")
     return []

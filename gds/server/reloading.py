@@ -4,11 +4,11 @@ import logging
 import ssl
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gds.container.site import Site
-from gds.core.settings import Server
+from gds.core.settings import Server, Settings
 from gds.core.timer import Periodic
 from gds.errors import BadSetting, to_public_error
 from gds.server import configuration
@@ -102,10 +102,20 @@ def _settings_watcher(site: Site) -> _FileWatcher:
         for resource in site.settings.resources.values():
             yield from resource.requests
 
+    def read_leniently(contents: Contents) -> Settings | None:
+        """A variable or a file that is missing, perhaps until a restart, must hold up no withdrawal of a right."""
+        with suppress(BadSetting):
+            return configuration.reread(first, contents[first.file], is_lenient=True)[0] if first.file else None
+        return None
+
     def apply(contents: Contents) -> None:
         if site.container.is_draining:
             return
-        settings, waiting = configuration.reread(first, contents[first.file]) if first.file else (site.settings, [])
+        try:
+            settings, waiting = configuration.reread(first, contents[first.file]) if first.file else (site.settings, [])
+        except BadSetting:
+            site.container.access.restrict(read_leniently(contents))
+            raise
         site.reload(settings)
         log.warning("The changed settings are in force.")
         if waiting:

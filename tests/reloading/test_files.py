@@ -4,13 +4,15 @@ import shutil
 import socket
 import ssl
 import time
+from contextlib import suppress
 
 import pytest
 import requests
 from lxml import etree
 
 import gds
-from gds.errors import BadSetting, SourceFailed, TransferFailed
+from gds.container.access.caller import Caller
+from gds.errors import BadSetting, NotAuthenticated, NotPermitted, SourceFailed, TransferFailed
 from gds.server import configuration
 from tests import calls
 from tests.servers.certificates import certificates
@@ -56,6 +58,42 @@ def test_a_broken_or_half_saved_file_is_refused_with_its_cause(tmp_path, content
     file.unlink()
     with pytest.raises(BadSetting, match=cause):
         configuration.reread(first, content)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("missing", [{"url": "${NOT_SET_ANYWHERE}"}, {"url": "sqlite://", "requests": ["absent.xml"]}])
+def test_a_missing_variable_or_file_holds_up_no_withdrawal(guarded, missing, caplog):
+    site = guarded()
+    site.table["resources"] |= {"new": missing | {"readers": ["carol"]}}
+    site.table["resources"]["data"]["readers"] = ["carol"]
+    site.rewrite()
+    eventually(lambda: "not in force" in caplog.text)
+    for user in ("bob", "carol"):
+        with pytest.raises(NotPermitted):
+            site.connect(user)
+    site.connect("alice")
+
+
+@pytest.mark.slow
+def test_a_mistake_in_the_file_or_the_grid_mapfile_holds_up_no_withdrawal_in_the_other(guarded, tmp_path):
+    (mapfile := tmp_path / "map").write_text('"/CN=Al" alice\n"/CN=Bo" bob\n')
+    site = guarded(server={"grid_mapfile": mapfile, "trusted_proxies": ["127.0.0.1"]})
+    access = site.site.container.access
+    site.file.write_text("[resources")
+    mapfile.write_text('"/CN=Al" alice\n')
+
+    def is_refused(subject):
+        with suppress(NotAuthenticated):
+            return not access.by_certificate(subject, "")
+        return True
+
+    eventually(lambda: is_refused("/CN=Bo"))
+    site.connect("bob")
+    mapfile.write_text("nonsense")
+    site.table["resources"]["data"]["readers"] = []
+    site.rewrite()
+    eventually(lambda: not access.may_read(Caller("bob"), "data"))
+    assert (is_refused("/CN=Al"), is_refused("/CN=Bo")) == (False, True)
 
 
 def test_an_edited_request_file_is_published_again(guarded, make_sqlite, tmp_path):

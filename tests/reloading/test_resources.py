@@ -9,6 +9,7 @@ import pytest
 import requests
 
 import gds
+from gds.container.access.caller import Caller
 from gds.errors import (
     AddressRefused,
     BadSetting,
@@ -240,6 +241,25 @@ def test_a_change_that_cannot_be_made_adds_nothing_but_takes_rights_away(guarded
     with pytest.raises(BadSetting, match="Two services"):
         site.reload()
     assert rows(site.connect("bob")) == rows(site.connect("carol")) == [(7,)]
+
+
+def test_what_a_refused_change_narrows_is_closed_until_it_is_in_force(guarded, database):
+    mail = {"url": "smtp://127.0.0.1:1", "write": True, "users": ["bob"], "sender": "site@example.org"}
+    site = guarded({"data": database(), "other": database()}, remotes={"mail": mail | {"recipients": ["@example.org"]}})
+    resources = site.table["resources"]
+    resources["all"] = {"federates": {"a": site.factory, "b": site.factory_of("other")}, "readers": ["bob"]}
+    site.reload()
+    sessions = [site.connect("bob", site.factory_of(name)) for name in ("data", "all")]
+    resources["data"]["free_sql"], resources["broken"] = False, {"url": "sqlite:///missing.db", "readers": []}
+    del resources["all"]["federates"]["b"]
+    site.table["remotes"]["mail"]["recipients"] = ["ann@example.org"]
+    with pytest.raises(BadSetting, match=r"resources\.broken"):
+        site.reload()
+    for session, table in zip(sessions, ("t", "b.t"), strict=True):
+        with pytest.raises(NotPermitted, match="not in force yet"):
+            rows(session, f"select n from {table}")
+    assert not site.site.container.access.may_use(Caller("bob"), "mail")
+    assert rows(site.connect("bob", site.factory_of("other"))) == [(7,)]
 
 
 def test_a_file_that_becomes_the_sites_own_leaves_a_published_folder_and_stays_out(guarded, tmp_path, make_sqlite):

@@ -11,7 +11,7 @@ from gds.container.access.users import Users, digest
 from gds.container.state.database import StateDatabase
 from gds.core.settings import Resource, Settings
 from gds.core.timer import Periodic, Timer
-from gds.errors import GdsError, NotAuthenticated, NotPermitted, ServerRestarted, to_public_error
+from gds.errors import BadSetting, GdsError, NotAuthenticated, NotPermitted, ServerRestarted, to_public_error
 from gds.transport.guard import Remotes
 
 Check = Callable[[], object]
@@ -159,14 +159,26 @@ class AccessControl:
 
         They take rights away at once, even if `apply` raises. They give rights only once it has succeeded.
         """
-        old, rules = self._in_force[0], AccessRules.of(settings, self._in_force[0])
         try:
+            rules = AccessRules.of(settings, self._in_force[0])
             self._put_in_force(*self._in_force, PendingRules(**vars(rules)))
             apply()
         except BaseException:
-            self._put_in_force(old, RefusedRules(**vars(rules), served=old.settings))
+            self.restrict(settings)
             raise
         self._put_in_force(rules)
+
+    def restrict(self, settings: Settings | None) -> None:
+        """Take away the rights that refused settings take away, and those that the grid-mapfile no longer gives.
+
+        None is a file that cannot be read, in whose place the latest settings stay. So does the latest grid-mapfile.
+        """
+        old, latest = self._in_force[0], self._in_force[-1]
+        try:
+            rules = AccessRules.of(settings or latest.settings, old)
+        except BadSetting:
+            rules = AccessRules.of(settings or latest.settings, old, latest.subjects)
+        self._put_in_force(old, RefusedRules(**vars(rules), served=old.settings))
 
     @contextmanager
     def enforcing(self, check: Check, stop: Stop) -> Iterator[None]:

@@ -28,8 +28,12 @@ class AccessRules:
     private_paths: frozenset[Path]
 
     @classmethod
-    def of(cls, settings: Settings, earlier: "AccessRules | None" = None) -> Self:
-        subjects = mapfile.read(path) if (path := settings.server.grid_mapfile) else {}
+    def of(
+        cls, settings: Settings, earlier: "AccessRules | None" = None, subjects: dict[str, str] | None = None
+    ) -> Self:
+        """Without `subjects`, it reads the grid-mapfile."""
+        if subjects is None:
+            subjects = mapfile.read(path) if (path := settings.server.grid_mapfile) else {}
         resources = frozenset(name for name, resource in settings.resources.items() if resource.has_lists)
         remotes = frozenset(name for name, remote in settings.remotes.items() if remote.users is not None)
         is_open, private = settings.is_open, settings.private_paths
@@ -95,19 +99,21 @@ class RefusedRules(AccessRules):
         if not (super().may_read(caller, resource) and (served := self.served.resources.get(resource))):
             return False
         section, user = self.settings.resources[resource], caller.name or ""
-        return section.logins.get(user) == served.logins.get(user)
+        return section.logins.get(user) == served.logins.get(user) and section.offers_all_of(served)
 
     def may_write(self, caller: Caller, resource: str) -> bool:
         if not (self.may_read(caller, resource) and super().may_write(caller, resource)):
             return False
         section, served, user = self.settings.resources[resource], self.served.resources[resource], caller.name or ""
-        return section.write_logins.get(user) == served.write_logins.get(user)
+        has_login = section.write_logins.get(user) == served.write_logins.get(user)
+        return has_login and section.manage_databases >= served.manage_databases
 
     def may_use(self, caller: Caller, remote: str) -> bool:
         if not (super().may_use(caller, remote) and (served := self.served.remotes.get(remote))):
             return False
         section = self.settings.remotes[remote]
-        return section.url == served.url and section.write >= served.write
+        is_same_place = (section.url, section.networks) == (served.url, served.networks)
+        return is_same_place and section.write >= served.write and {*section.recipients} >= {*served.recipients}
 
 
 def is_among(caller: Caller, names: Collection[str]) -> bool:

@@ -49,11 +49,11 @@ class FederationResource(Resource):
     def named_users(self) -> set[str]:
         return super().named_users.union(*self.replicators.values())
 
-    def continues(self, earlier: Resource, user: str | None) -> bool:
+    def offers_all_of(self, earlier: Resource) -> bool:
         """Sources and web services may be added."""
         old = FederationResource.of(earlier)
         has_sources = (old.federates or {}).items() <= (self.federates or {}).items()
-        return super().continues(earlier, user) and has_sources and set(old.functions) <= set(self.functions)
+        return super().offers_all_of(earlier) and has_sources and set(old.functions) <= set(self.functions)
 
 
 class FederationLimits(Limits):
