@@ -140,6 +140,9 @@ def test_a_global_table_does_not_wait_for_the_registry(world, whole):
     for source in DATABASES:
         _replace(world, source, "held", "double precision", "(2.5), (3)")
     assert lines(world.session, f"select median(v) from {whole} where v in (2.5)") == ["2.5"]
+    for source in DATABASES:
+        _replace(world, source, "held", "varchar(9)", "('1'), ('01')")
+    assert lines(world.session, f"select count(*) from {whole} where v = '01'") == ["4"]
 
 
 def test_a_file_that_is_replaced_is_read_with_its_new_types(world):
