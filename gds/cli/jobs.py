@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import groupby
 from textwrap import shorten
@@ -16,7 +17,7 @@ from gds.cli.schedules import local_time
 from gds.client.job import Job
 from gds.client.jobs import Privilege
 from gds.client.schedule import Schedule
-from gds.errors import GdsError
+from gds.errors import CallerError, GdsError
 from gds.markup import GDS, Element
 from gds.soap.job_proxy import JobState
 
@@ -59,7 +60,7 @@ def _row(state: JobState, indent: str) -> list[str]:
 
 
 def _age_mark(state: JobState) -> str:
-    return "" if state.failures or state.is_halted else "(earlier) "
+    return "" if state.present_error else "(earlier) "
 
 
 def _details(job: Job, state: JobState, in_full: bool) -> Iterator[str]:
@@ -81,10 +82,24 @@ def _details(job: Job, state: JobState, in_full: bool) -> Iterator[str]:
     for name, value in facts.items():
         if value:
             yield from f"{name}: {value}".replace("\n", "\n  ").split("\n")
+    yield from _failing_readers(job)
     yield "rules:"
     yield from _outlines(job.service_data("rules")[0][-1], "  ", in_full)
     if others := [name for name in _service_data_names(job) if name not in ("job", "rules")]:
         yield from _outlines(job.service_data(*others), "", in_full)
+
+
+def _failing_readers(job: Job) -> Iterator[str]:
+    """A subscription that runs well still delivers nothing while its propagation fails."""
+    if "backlog" not in _service_data_names(job):
+        return
+    for handle in (reader.get("id", "") for reader in markup.children(job.service_data("backlog")[0], "reader")):
+        if handle.startswith(f"{job.id}/"):
+            # One of the subscription's consumers may not see another's.
+            with suppress(CallerError):
+                state = Job(handle, job.http).state()
+                if error := state.present_error:
+                    yield f"{state.kind} {short_id(handle)} is {state.status}: {' '.join(error.message.split())}"
 
 
 def _outlines(nodes: Iterable[Element], indent: str, in_full: bool) -> Iterator[str]:

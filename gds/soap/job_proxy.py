@@ -70,6 +70,11 @@ class JobState:
         return self.status in ("STOPPED", "FAILED", "CANCELLED")
 
     @property
+    def present_error(self) -> GdsError | None:
+        """Its last error, unless it has succeeded since."""
+        return self.last_error if self.failures or self.is_halted else None
+
+    @property
     def has_progress(self) -> bool:
         """While it waits, the counts are those of a run that is over."""
         return bool(self.done or self.total) and self.status != "WAITING"

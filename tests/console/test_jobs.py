@@ -103,6 +103,9 @@ def test_a_subscription_shows_that_its_recipient_is_down(pond):
     for each in (listing, page, below):
         assert "100%" not in each.text
         assert "hush" not in each.response.text
+    for words in ([pond.site.url], [subscription.id]):
+        printed = CliRunner().invoke(app, ["jobs", *words], env={"GDS_TOKEN": pond.tokens["alice"]}).stdout
+        assert (message in printed, "100%" in printed) == (True, False)
 
 
 def test_the_audit_record_of_a_resource_says_what_was_delivered_and_where(pond, monkeypatch):

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from lxml import etree
 
 from gds.cli.main import app
-from tests.console.browsing import Visitor
+from tests.console.browsing import Visitor, page_of
 from tests.servers.programs import eventually
 
 FROGS = [(1, "Ada"), (2, "Bo")]
@@ -58,6 +58,19 @@ def test_the_forms_offer_only_what_the_visitor_may_use(pond):
     refused = pond.bob.get("/console/jobs/new-replication", source="private")
     assert (refused.status, "frogs" in refused.text) == (403, False)
     assert Visitor(pond.site.url).get("/console/jobs/new-replication").status == 401
+
+
+@pytest.mark.parametrize("link", ["Replicate", "Subscribe"])
+def test_a_tables_page_leads_to_a_form_with_that_table(pond, link):
+    page = pond.alice.get(page_of("private"), table=ODD).follow(link)
+    assert page.root.xpath("//*[@type='checkbox'][@checked]/@name | //*[@id='table']/*[@selected]/@value")[0].endswith(
+        ODD
+    )
+
+
+def test_hundreds_of_tables_can_be_ticked(pond):
+    page = form(pond, "replication").press("Update the command", **{f"table:t{n}": "on" for n in range(900)})
+    assert page.texts("//*[@id='command']")[0].count("--table") == 900
 
 
 def test_a_replication_copies_the_ticked_tables(pond):

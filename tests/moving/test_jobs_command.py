@@ -24,15 +24,16 @@ def test_a_job_is_listed_shown_and_steered(pond):
     succeed(*jobs, job.id, "alter", "--cron", "0 3 1 1 *", "--time-zone", "Asia/Tokyo")
     shown = succeed(*jobs, prefix).stdout.splitlines()
     assert {
-        "progress: 100% of 3 rows",
         "runs: 1 of 1 asked for",
         "    cron: 0 3 1 1 *",
         "    timeZone: Asia/Tokyo",
     } <= set(shown)
+    assert not [it for it in shown if it.startswith("progress:")]
     assert [it for it in shown if it.startswith("item:") and "rows=3" in it]
     for action, status in [("stop", "STOPPED"), ("start", "WAITING"), ("cancel", "CANCELLED")]:
         assert succeed(*jobs, prefix, action).stdout == ""
         assert json.loads(succeed(*jobs, "--jsonl").stdout)["status"] == status
+    assert "progress: 100% of 3 rows" in succeed(*jobs, prefix).stdout.splitlines()
     succeed(*jobs, prefix, "renew", "--for", "2d")
     assert (job.state().ends - datetime.now(UTC)).days == 1
     succeed(*jobs, prefix, "renew")

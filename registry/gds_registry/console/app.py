@@ -57,8 +57,7 @@ _PAGES: dict[str, ModuleType | type[JobForm]] = {
     "/usage": usage,
 }
 _STATIC = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
-# A replication's form has one for each table.
-_MOST_FIELDS = 20000
+_MOST_FIELDS = 500
 
 
 class Console:
@@ -80,7 +79,9 @@ class Console:
         try:
             if is_post := http.method == "POST":
                 self._check_is_from_our_page(http)
-                request.form = {"action": "upload"} if _has_files(http.raw) else _fields(http.body)
+                # A replication's form has a field for each table.
+                most = _MOST_FIELDS + request.container.limits.job_items * (_PAGES.get(path) is ReplicationForm)
+                request.form = {"action": "upload"} if _has_files(http.raw) else _fields(http.body, most)
             request.identify()
             respond = partial(self._respond, request, is_post)
             return submissions.once(request, respond) if is_post else respond()
@@ -153,15 +154,15 @@ def _has_files(request: Request) -> bool:
     return request.headers.get("Content-Type", "").startswith(uploads.MEDIA_TYPE)
 
 
-def _fields(body: bytes | GdsError) -> dict[str, str]:
+def _fields(body: bytes | GdsError, most: int) -> dict[str, str]:
     if isinstance(body, GdsError):
         raise body
     if len(body) > MEGABYTE:
         raise LimitExceeded("The form is larger than 1 MB.", hint="Send so large a document with `gds perform`.")
     try:
-        pairs = parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MOST_FIELDS)
+        pairs = parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=most)
     except ValueError:
-        raise BadMessage(f"The form is not UTF-8, or has more than {_MOST_FIELDS} fields.") from None
+        raise BadMessage(f"The form is not UTF-8, or has more than {most} fields.") from None
     # An editor would show it as an escape, and the next run would get that text in its place.
     if found := markup.FORBIDDEN.search("".join(value for _, value in pairs)):
         raise BadMessage(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from gds import markup
 from gds.container.state.credentials import hide_in_text
-from gds.errors import GdsError, NoSuchService, NotAuthenticated, NotPermitted, ServiceHasTerminated
+from gds.errors import NoSuchService, NotAuthenticated, NotPermitted, ServiceHasTerminated
 from gds.markup import Element, element
 from gds.soap import addresses
 from gds.soap.job_proxy import JobState
@@ -27,18 +27,15 @@ class ListedJob:
     children: list["ListedJob"] = field(default_factory=list)
 
     @property
-    def error(self) -> GdsError | None:
-        """Its last error, unless it has succeeded since."""
-        return self.state.last_error if self.state.failures or self.state.is_halted else None
-
-    @property
     def is_live(self) -> bool:
         """Whether its state, or a child's, can change by itself."""
         return self.state.status in ("RUNNING", "RETRYING", "WAITING") or any(job.is_live for job in self.children)
 
     @property
     def is_failing_to_deliver(self) -> bool:
-        return any(job.error and job.state.status not in ("STOPPED", "CANCELLED") for job in self.children)
+        return any(
+            job.state.present_error and job.state.status not in ("STOPPED", "CANCELLED") for job in self.children
+        )
 
 
 def all_jobs(request: ConsoleRequest) -> list[ListedJob]:
