@@ -128,6 +128,15 @@ def test_a_counter_keeps_a_zero_and_takes_no_null(publish, system):
     assert db.rows("select * from t") == [(0, 5, 6), (1, 6, 7)]
 
 
+def test_a_counter_counts_for_a_callers_sql_also_between_loads(publish, system):
+    db = publish(system, "create table t (id int auto_increment primary key, n int)")
+    with db.session.transaction():
+        db.session.update("insert into t values (default, 1)")
+        db.session.load("t", csv("id,n\n0,2\n"))
+        db.session.update("insert into t values (default, 3), (?, 4), (null, 5)", [0])
+    assert db.rows("select id > 0, n from t order by id") == [(0, 2), (1, 1), (1, 3), (1, 4), (1, 5)]
+
+
 def test_a_row_larger_than_the_server_takes_is_named(publish, system):
     db = publish(system, "create table t (b longblob)")
     with pytest.raises(SqlError, match=r"Row 2\b.*max_allowed_packet"):

@@ -61,8 +61,6 @@ class MySqlDialect(Dialect, SchemaReflection, MySQLDialect):
     """MySQL's SQL, through a site. SQLAlchemy's own reflection would need SHOW, which is no query."""
 
     statement_compiler = _Compiler
-    # Under the site's sql_mode, DEFAULT would store 0 in an AUTO_INCREMENT column.
-    supports_default_metavalue = False
     type_compiler_cls = _TypeCompiler
     ischema_names = MySQLDialect.ischema_names
     colspecs = {  # noqa: RUF012

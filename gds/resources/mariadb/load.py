@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pymysql
 
 from gds.errors import SqlError
-from gds.resources.mariadb.pool import MariaDbPool, code_of
+from gds.resources.mariadb.pool import SQL_MODE, MariaDbPool, code_of
 from gds.resources.mariadb.protocol import MariaDbConnection
 from gds.resources.mariadb.sql import harmful_warning, literal, quoted
 from gds.resources.mariadb.tables import FLAG_TYPE, NO_LABEL, MariaDbTable
@@ -26,6 +26,8 @@ _KEYS_IN_A_DELETE = 200
 
 def load(pool: MariaDbPool, connection: MariaDbConnection, table: MariaDbTable, rows: Rows, mode: LoadMode) -> None:
     inserts = _Inserts(pool, connection, table, rows.columns, mode)
+    # A loaded 0 is a value. In a caller's SQL, it and DEFAULT ask an AUTO_INCREMENT column for its next one.
+    connection.run(f"set sql_mode = '{SQL_MODE},NO_AUTO_VALUE_ON_ZERO'")
     done, known_labels = 0, set[tuple[str, str]]()
     for batch in filter(len, rows.batches):
         _check_values(table, rows.columns, batch, done)
@@ -37,6 +39,8 @@ def load(pool: MariaDbPool, connection: MariaDbConnection, table: MariaDbTable, 
             if column.name in table.with_unknown_labels:
                 _check_stored_labels(connection, table, column, text, done, known_labels)
         done += len(batch)
+    # After a failure, the transaction takes only further loads, or its connection is closed.
+    connection.run(f"set sql_mode = '{SQL_MODE}'")
 
 
 def delete(connection: MariaDbConnection, table: MariaDbTable, keys: Rows) -> None:

@@ -25,11 +25,12 @@ _OPTIONS: dict[str, Callable[[str], object]] = {
     **tls.OPTIONS,
     "connect_timeout": float,
 }
-# Without ANSI_QUOTES, a name in double quotes would be taken for a string. The time limits are ours to enforce.
-_PINNED = """
+# Without ANSI_QUOTES, a name in double quotes would be taken for a string.
+SQL_MODE = "ANSI_QUOTES,STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION"
+# The time limits are ours to enforce.
+_PINNED = f"""
     set names utf8mb4, time_zone = '+00:00', autocommit = 1, sql_notes = 1, /*M! max_error_count = 65535, */
-        sql_mode = 'ANSI_QUOTES,STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_AUTO_VALUE_ON_ZERO,\
-NO_ENGINE_SUBSTITUTION',
+        sql_mode = '{SQL_MODE}',
         sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, group_concat_max_len = 1073741824,
         foreign_key_checks = 1, unique_checks = 1, default_storage_engine = InnoDB,
         net_write_timeout = 2000000, wait_timeout = 2000000, innodb_lock_wait_timeout = 2000000
