@@ -11,7 +11,7 @@ from gds.dbapi import errors
 from gds.dbapi.cursor import Cursor
 from gds.dbapi.errors import InterfaceError, translating
 from gds.dbapi.sessions import PooledSession, Sessions
-from gds.errors import GdsError, TransactionError
+from gds.errors import GdsError, IncompleteResult, TransactionError
 from gds.soap.catalog import Schema
 
 T = TypeVar("T")
@@ -143,7 +143,7 @@ class Connection:
     def _begin(self, session: PooledSession) -> PooledSession:
         try:
             session.perform(templates.control("beginTransaction"))
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, IncompleteResult):
             # It may have begun.
             self._sessions.discard(session)
             raise

@@ -111,10 +111,11 @@ class Cursor:
     def execute_insert(
         self, operation: str, parameters: Sequence[Parameter], key_query: str, key_parameters: Sequence[Parameter]
     ) -> None:
-        """Run an INSERT, and set `lastrowid` to what `key_query` then finds in the same transaction."""
+        """Run an INSERT. If it adds a row, set `lastrowid` to what `key_query` then finds in the same transaction."""
 
         def insert(session: PooledSession) -> tuple[int, list[Row]]:
-            return _update(operation, [parameters], session), list(session.query(key_query, key_parameters))
+            count = _update(operation, [parameters], session)
+            return count, list(session.query(key_query, key_parameters)) if count else [(None,)]
 
         self._start()
         self.rowcount, ((key,),) = self.connection.write(insert)

@@ -7,7 +7,7 @@ from uuid import UUID
 import pytest
 import sqlalchemy as sa
 from sqlalchemy import orm
-from sqlalchemy.dialects import postgresql
+from sqlalchemy.dialects import mysql, postgresql, sqlite
 
 import gds
 from tests.servers.certificates import certificates
@@ -88,6 +88,22 @@ def test_the_orm_learns_new_keys_and_keeps_values_exact(publish, system, engine_
         session.commit()
         assert [frog.id for frog in frogs] == [1, 2]
         assert {name: getattr(frogs[1], name) for name in values} == values
+
+
+def test_an_insert_never_reports_another_rows_key(publish, system, engine_for):
+    key, unique = sa.Column("id", sa.Integer, primary_key=True), sa.Column("u", sa.Integer, unique=True)
+    (table := sa.Table("t", sa.MetaData(), key, unique)).create(engine := engine_for(publish(system).site.factory))
+    insert = {"postgresql": postgresql, "sqlite": sqlite}.get(system, mysql).insert(table)
+    if isinstance(insert, mysql.Insert):
+        ignoring, updating = insert.prefix_with("ignore"), insert.on_duplicate_key_update(u=1)
+    else:
+        ignoring = insert.on_conflict_do_nothing()
+        updating = insert.on_conflict_do_update(index_elements=["u"], set_={"u": 1})
+    inserts = [insert.values(u=1), ignoring.values(u=2), updating.values(u=1), insert.values(id=sa.literal(70) + 7)]
+    # MariaDB warns of a row that it ignores, which fails the statement.
+    inserts.append(updating.values(u=1) if isinstance(insert, mysql.Insert) else ignoring.values(u=1))
+    with engine.begin() as connection:
+        assert [connection.execute(it).inserted_primary_key[0] for it in inserts] == [1, 2, None, None, None]
 
 
 def test_postgresqls_own_types_survive_a_copy_between_reflected_tables(publish, engine_for):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import URL, Column, Connection, exc, types
+from sqlalchemy import URL, BindParameter, Column, Connection, Null, exc, types
 from sqlalchemy.engine.default import DefaultDialect
 
 from gds import dbapi, errors
@@ -64,6 +64,15 @@ def write_json(value: Any) -> str:
         names = (json.dumps(name if isinstance(name, str) else write_json(name)) for name in value)
         return f"{{{', '.join(map('{}: {}'.format, names, map(write_json, value.values())))}}}"
     return json.dumps(value)
+
+
+def _generates_key(insert: Any, column: Column[Any]) -> bool:
+    """Not if it may update a row instead, or computes the key. The latest generated one would be another row's."""
+    on_conflict = insert.statement._post_values_clause
+    if on_conflict is not None and on_conflict.__visit_name__ != "on_conflict_do_nothing":
+        return False
+    given = (value for key, value in (insert._dict_parameters or {}).items() if getattr(key, "key", key) == column.key)
+    return all(isinstance(value, BindParameter | Null) for value in given)
 
 
 class _ExactNumber:
@@ -167,8 +176,8 @@ class Dialect(DefaultDialect):
         # Elsewhere, SQLAlchemy's JSON type reads the text.
         cursor.read_json = self._json_deserializer if self.supports_native_json_deserialization else str
         if context and context.isinsert and context.compiled.postfetch_lastrowid and not context.executemany:
-            column = context.compiled.dml_compile_state.dml_table.autoincrement_column
-            if query := self.key_query(column, context):
+            column = (insert := context.compiled.dml_compile_state).dml_table.autoincrement_column
+            if column is not None and _generates_key(insert, column) and (query := self.key_query(column, context)):
                 cursor.execute_insert(statement, parameters, *query)
                 return
         cursor.execute(statement, parameters)
