@@ -10,12 +10,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gds.errors import ValueDoesNotFit
-from gds.rows import Column, Kind, Rows, text_and_strays
+from gds.rows import Column, Kind, Rows
 from gds.rows.formats.base import WriteOptions
-from gds.rows.formats.decimals import DECIMAL128_DIGITS, DECIMAL256_DIGITS, DecimalSize
-from gds.rows.formats.lookahead import read_ahead
-from gds.rows.formats.to_arrow import distinctly_typed, settle_types, typed
+from gds.rows.formats.decimals import DECIMAL128_DIGITS, DECIMAL256_DIGITS
+from gds.rows.formats.to_arrow import distinctly_typed, settle_types, typed, with_all_seen
 
 # A double gives back any number of so many digits, unless it is too near to zero.
 _DOUBLE_DIGITS = 15
@@ -39,23 +37,8 @@ def batches_for_polars(rows: Rows, as_text: str) -> Iterator[pa.RecordBatch]:
     return distinctly_typed(*settle_types(rows, WriteOptions(as_text), DECIMAL128_DIGITS))[1]
 
 
-def with_decimal_sizes(rows: Rows) -> tuple[Rows, list[Column]]:
-    """The same rows, once all have been seen, and their columns. One that no size fits stays as it is."""
-    sizes = {
-        index: DecimalSize(column, index + 1, DECIMAL128_DIGITS)
-        for index, column in enumerate(rows.columns)
-        if column.kind is Kind.DECIMAL and column.scale is None
-    }
-
-    def look(batch: pa.RecordBatch) -> None:
-        for index, size in list(sizes.items()):
-            try:
-                size.add(text_and_strays(batch.column(index))[0])
-            except ValueDoesNotFit:
-                del sizes[index]
-
-    rows = read_ahead(rows, look, TemporaryFile)
-    return rows, [sizes[index].column() if index in sizes else column for index, column in enumerate(rows.columns)]
+def surveyed(rows: Rows) -> tuple[Rows, list[Column]]:
+    return with_all_seen(rows, TemporaryFile, DECIMAL128_DIGITS)
 
 
 def lazy_reader(rows: Rows, as_text: str, take: Callable[[], Rows]) -> tuple[Rows, pa.RecordBatchReader]:

@@ -44,7 +44,7 @@ class Result:
 
             self._rows = decode_lossless(chunks)
         self.columns: Sequence[Column] = self._rows.columns
-        self._sized: Sequence[Column] = ()
+        self._surveyed: Sequence[Column] = ()
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """Tuples of Python values. One that Python has no type for is the database's text."""
@@ -96,13 +96,13 @@ class Result:
         self._rows, reader = arrow_results.lazy_reader(self.as_text(), self._as_text, self.as_text)
         return reader.__arrow_c_stream__(requested_schema)
 
-    def sized_columns(self) -> Sequence[Column]:
-        """The columns, with each decimal's size where 38 digits hold its values. That may read the rows to a file."""
+    def surveyed_columns(self) -> Sequence[Column]:
+        """The columns, with what all their values tell of their types. That may read the rows to a file."""
         from gds.client import arrow_results
 
-        if not self._sized:
-            self._rows, self._sized = arrow_results.with_decimal_sizes(self.as_text())
-        return self._sized
+        if not self._surveyed:
+            self._rows, self._surveyed = arrow_results.surveyed(self.as_text())
+        return self._surveyed
 
     def _repr_html_(self) -> str:
         """The first rows, for a notebook. They can still be read."""

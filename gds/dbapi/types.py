@@ -55,12 +55,14 @@ class TypeCode(str):
 
 
 def type_code(column: Column) -> TypeCode | type[object]:
-    """It is the class `object` where Polars would lose digits or members by guessing a type from the first rows."""
+    """It is the class `object` where Polars would change values to make them fit one type."""
     element = compound.element_of(column)
-    if compound.is_json(element or column) or (element and element.kind is Kind.DECIMAL):
+    if column.needs_text or compound.is_json(element or column) or (element and element.kind is Kind.DECIMAL):
         return object
-    if compound.is_compound(column):
+    if compound.is_duration(element or column):
         return TypeCode("compound")
+    if element:
+        return TypeCode(f"{type_code(element)}[]")
     code = TypeCode("timestamptz" if column.kind is Kind.INSTANT else column.kind.value)
     code.kind = column.kind
     return code
@@ -69,8 +71,8 @@ def type_code(column: Column) -> TypeCode | type[object]:
 class ColumnDescription(Sequence[Any]):
     """An item of a cursor's `description`: name, type code, None, None, precision, scale and None.
 
-    Polars rounds decimals to the scale here. So if a column declares none, asking for it before the first fetch reads
-    the rows ahead to find it.
+    Polars takes a slice of it, and converts every value to that type and scale. So where only the values can tell
+    those, asking for a slice before the first fetch reads the rows ahead. Asking for a decimal's scale does too.
     """
 
     def __init__(self, result: Result, index: int) -> None:
@@ -84,9 +86,12 @@ class ColumnDescription(Sequence[Any]):
     def __getitem__(self, index: int | slice) -> Any:
         if index in (0, 1):
             return self.type_code if index else self.name
-        if self._column.kind is Kind.DECIMAL and self._column.scale is None and (result := self._result()):
+        column = self._column
+        may_vary = isinstance(index, slice) and (column.loose or compound.element_of(column))
+        if (may_vary or (column.kind is Kind.DECIMAL and column.scale is None)) and (result := self._result()):
             with translating():
-                self._column = result.sized_columns()[self._index]
+                self._column = result.surveyed_columns()[self._index]
+            self.type_code = type_code(self._column)
         return self._items()[index]
 
     def __repr__(self) -> str:

@@ -1,6 +1,6 @@
 """pandas and Polars, on a bare connection and on an engine."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import polars as pl
@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy
 
 from gds import dbapi
+from tests import calls
 from tests.client.test_frames import with_pandas
 from tests.manual import SITE, blocks
 
@@ -91,6 +92,32 @@ def test_polars_rounds_no_decimal_to_the_scale_of_the_first_rows(source):
 def test_polars_drops_no_member_of_json(source):
     sql = "select jsonb_build_object((n / 200)::text, 1) as j from generate_series(1, 200) n"
     assert pl.read_database(sql, source)["j"][-1] in ({"1": 1}, '{"1": 1}')
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        ("array[1]", "'[2:2]={5}'", "[2:2]={5}"),
+        ("array[1]", "'{{1},{2}}'", [[1], [2]]),
+        ("array[current_date]", "'{infinity}'", ["infinity"]),
+        ("'{}'::int[]", "'{5}'", [5]),
+        ("null::bytea[]", "array['a'::bytea]", [b"a"]),
+        ("array[now()]", "'{2020-01-01 00:00+00,null}'", [datetime(2020, 1, 1, tzinfo=UTC), None]),
+        ("'{null}'::text[]", "'{a}'", ["a"]),
+    ],
+)
+@pytest.mark.parametrize("source", ["engine"], indirect=True)
+def test_polars_keeps_a_value_that_is_unlike_the_first_rows(source, first, last, expected):
+    sql = f"select case when n < 200 then {first} else {last} end as v from generate_series(1, 200) n"
+    assert pl.read_database(sql, source)["v"].to_list()[-1] == expected
+
+
+def test_polars_keeps_each_of_sqlites_values_through_an_engine(site):
+    late = "case i when 2000 then {1} else {0} end".format
+    sql = f"select {late(1, 2.5)} a, {late(0.5, 2**53 + 1)} b, i, zeroblob(1000) from ({calls.ENDLESS} limit 2000)"
+    frame = pl.read_database(sql, engine := sqlalchemy.create_engine(f"gds+{site.factory}"))
+    engine.dispose()
+    assert (frame.row(-1)[:3], frame["i"].dtype) == ((2.5, 2**53 + 1, 2000), pl.Int64)
 
 
 def test_polars_raises_for_a_cut_result(source):

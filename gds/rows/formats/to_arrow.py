@@ -1,8 +1,9 @@
 """Turns the text of rows into typed Arrow arrays, or names the value that has no such form."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -78,6 +79,13 @@ def compound_types(rows: Rows) -> list[Column]:
     for batch in rows.batches if survey.fitting else ():
         survey.look(batch)
     return survey.columns()
+
+
+def with_all_seen(rows: Rows, scratch: Callable[[], BinaryIO], most_digits: int) -> tuple[Rows, list[Column]]:
+    """The same rows, and their columns with each decimal's size. One whose values fit no type has `needs_text`."""
+    survey = _Survey(rows.columns, set(), most_digits)
+    survey.fitting |= survey.sizes.keys() | {index for index, column in enumerate(rows.columns) if column.loose}
+    return read_ahead(rows, survey.look, scratch), survey.columns()
 
 
 class _Survey:
