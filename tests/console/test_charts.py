@@ -2,10 +2,17 @@
 
 import random
 import re
+import tracemalloc
+from types import SimpleNamespace
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
-from gds_registry.console.chart import axes
+from gds.rows import Column, Kind, Rows
+from gds_registry.console.chart import axes, drawing
+from gds_registry.console.chart.choice import ChartKind, Choice
+from gds_registry.console.chart.values import Scale
 from tests.console.browsing import ENDLESS, Visitor
 from tests.console.conftest import MARKUP
 
@@ -98,6 +105,35 @@ def test_a_long_line_keeps_its_peaks(chart):
     assert [it for it in strokes(page)[0] if it[1] != 1] == [(12.3, 9), (54.3, -4)]
     assert "Every row is in the chart" in page.text
     assert len(page.response.content) < 60_000
+
+
+def test_a_large_scatter_keeps_its_outliers(chart):
+    sql = ENDLESS.format("i % 2, case i when 2345 then 9 when 4321 then null else 1 end") + " limit 9000"
+    assert strokes(chart(sql, kind="scatter", x=0, y1="on")) == [[(0, 1)], [(1, 9)], [(1, 1)]]
+
+
+@pytest.mark.parametrize("kind", [ChartKind.LINE, ChartKind.SCATTER, ChartKind.HISTOGRAM])
+def test_a_chart_needs_no_more_memory_than_it_reserves(kind):
+    text = pa.array(np.random.default_rng(1).random(10_000)).cast(pa.string())
+    columns = [Column(name, Kind.DOUBLE, "") for name in "xabcde"]
+    rows = Rows(columns, iter([pa.record_batch([text] * 6, list("xabcde"))] * 30))
+    sizes = []
+    tracemalloc.start()
+    try:
+        choice = Choice(columns, [Scale.NUMBER] * 6, kind, 0, range(1, 6))
+        drawing.draw(choice, rows, 300_000, SimpleNamespace(grow_to=sizes.append))
+        assert tracemalloc.get_traced_memory()[1] < max(sizes) < 300_000 * 100
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_chart_counts_against_the_sites_memory_until_it_is_drawn(start_site, sample):
+    guest = Visitor(start_site(resources={"lite": sample}, message_memory_megabytes=4).url)
+    page = guest.query("lite", ENDLESS.format("i, i, i, i, i, i") + " limit 60000").settled()
+    refused = guest.get(page.url, view="chart", kind="line", x=0, **{f"y{it}": "on" for it in range(1, 6)})
+    assert ("message_memory_megabytes" in refused.problem, chosen(refused)[0]) == (True, "line")
+    for _ in range(2):
+        assert guest.get(page.url, view="chart", kind="histogram", x=0).problem == ""
 
 
 def test_a_histogram_counts_each_value_once_in_its_own_bin(chart):

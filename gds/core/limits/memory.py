@@ -1,4 +1,4 @@
-"""The budget for the memory of callers' XML: messages that are arriving, and documents that are queued or running."""
+"""The budget for the memory of callers' work: messages that are arriving, queued or running documents, and charts."""
 
 import threading
 from collections import Counter
@@ -66,7 +66,10 @@ class Reservation:
 
     def cover(self, length: int) -> None:
         """Count a value of so many bytes as if it had come in a message, unless a longer one already counts."""
-        if (size := COPIES * length) > self.size and size > FREE_BYTES:
+        self.grow_to(COPIES * length)
+
+    def grow_to(self, size: int) -> None:
+        if size > max(self.size, FREE_BYTES):
             self.budget.take(self.user, size - self.size)
             self.size = size
 

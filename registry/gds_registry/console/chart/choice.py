@@ -7,14 +7,17 @@ from enum import StrEnum
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gds.errors import BadMessage, nearest
-from gds.rows import Column, text_and_strays
+from gds.rows import Column, Rows, text_and_strays
 from gds_registry.console.chart.values import Scale, Values, scale_of
 
 MOST_BARS = 50
 # One for each colour of the stylesheet.
 MOST_SERIES = 5
+# Enough to tell a number or a time.
+_SAMPLE_CHARACTERS = 64
 _KEY = re.compile(r"(?i:(.*_)?id)|.*[a-z]I[dD]")
 
 
@@ -55,9 +58,14 @@ class Choice:
             raise BadMessage(f"'{name}' holds neither numbers nor times.", hint="Choose another X, or bars.")
 
 
-def choose(query: Mapping[str, str], columns: Sequence[Column], sample: pa.RecordBatch, row_count: int) -> Choice:
-    """`sample` has the first rows. The address has `kind`, `x`, and a field such as `y2` for each Y."""
-    scales = list(map(scale_of, columns, sample.columns))
+def choose(query: Mapping[str, str], first: Rows, row_count: int) -> Choice:
+    """`first` are the first rows. The address has `kind`, `x`, and a field such as `y2` for each Y."""
+    starts = [
+        [pc.utf8_slice_codeunits(text_and_strays(values)[0], 0, _SAMPLE_CHARACTERS) for values in batch.columns]
+        for batch in first.batches
+    ]
+    columns, sample = first.columns, list(map(pa.concat_arrays, zip(*starts, strict=True)))
+    scales = list(map(scale_of, columns, sample))
     if "kind" not in query:
         return Choice(columns, scales, *_suitable(columns, scales, sample, row_count))
     if query["kind"] not in (kinds := [kind.value for kind in ChartKind]):
@@ -68,10 +76,10 @@ def choose(query: Mapping[str, str], columns: Sequence[Column], sample: pa.Recor
 
 
 def _suitable(
-    columns: Sequence[Column], scales: Sequence[Scale], sample: pa.RecordBatch, row_count: int
+    columns: Sequence[Column], scales: Sequence[Scale], sample: Sequence[pa.Array], row_count: int
 ) -> tuple[ChartKind, int | None, list[int]]:
     def against(x: int, y: int) -> tuple[ChartKind, int, list[int]]:
-        steps = np.diff(Values.of(pa.chunked_array([text_and_strays(sample[x])[0]]), scales[x]).floats)
+        steps = np.diff(Values(scales[x], len(sample[x])).add(sample[x]).floats)
         steps = steps[~np.isnan(steps)]
         return ChartKind.LINE if (steps > 0).all() or (steps < 0).all() else ChartKind.SCATTER, x, [y]
 

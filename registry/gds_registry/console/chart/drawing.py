@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gds.core.limits.memory import Reservation
 from gds.core.settings import MEGABYTE
-from gds.rows import Rows, text_and_strays
+from gds.rows import Column, Rows, text_and_strays
 from gds_registry.console import cells
 from gds_registry.console.chart import axes
 from gds_registry.console.chart.axes import Axis
@@ -17,6 +18,10 @@ from gds_registry.console.chart.values import Floats, Scale, Values
 
 _MOST_ROWS = 1_000_000
 _MOST_BYTES = 128 * MEGABYTE
+# Of the distinct labels of a histogram.
+_MOST_LABEL_BYTES = 16 * MEGABYTE
+# Besides its columns, a chart needs so many arrays of their length at once, or so many copies of its labels.
+_WORKING_COPIES = 5
 # The width and height of the plot in its own units, as in chart.html. The browser stretches it to fit.
 _SIZE = 1000
 # With more points than this, those that would be drawn over each other are merged.
@@ -66,55 +71,69 @@ def rows_wanted(choice: Choice) -> int:
     return MOST_BARS if choice.kind is ChartKind.BARS else _MOST_ROWS
 
 
-def draw(choice: Choice, rows: Rows, row_count: int) -> Chart:
-    """`rows` are the first of `row_count`."""
-    wanted = {*([] if choice.kind is ChartKind.HISTOGRAM else choice.ys), *([] if choice.x is None else [choice.x])}
-    texts = _read(rows, wanted)
-    chart = Chart(rows_read=len(next(iter(texts.values()))))
+def draw(choice: Choice, rows: Rows, row_count: int, memory: Reservation) -> Chart:
+    """`rows` are the first of `row_count`. Their text is dropped batch by batch, and what stays counts in `memory`."""
+    chart, is_histogram = Chart(), choice.kind is ChartKind.HISTOGRAM
+    if is_histogram:
+        chart.title = f"Rows by {_name(choice, choice.x)}"
+    else:
+        chart.series = [choice.columns[index].name for index in choice.ys]
+        chart.title = f"{', '.join(chart.series)} by {_name(choice, choice.x)}"
+    if choice.kind is ChartKind.BARS:
+        _bars(chart, choice, _texts(chart, rows))
+    elif is_histogram and choice.x is not None and choice.scales[choice.x] is Scale.LABEL:
+        _count_labels(chart, choice.columns[choice.x], (batch[choice.x] for batch in _texts(chart, rows)), memory)
+    else:
+        wanted = {*([] if is_histogram else choice.ys), *([] if choice.x is None else [choice.x])}
+        length = min(row_count, _MOST_ROWS)
+        memory.grow_to(8 * length * (len(wanted) + _WORKING_COPIES))
+        columns = {index: Values(choice.scales[index], length) for index in wanted}
+        for batch in _texts(chart, rows):
+            for index, values in columns.items():
+                values.add(batch[index])
+        (_count if is_histogram else _points)(chart, choice, columns)
     if chart.rows_read < row_count:
-        chart.omissions.append(f"The chart shows only the first {chart.rows_read:,} of {row_count:,} rows.")
-    if choice.kind is ChartKind.HISTOGRAM and choice.x is not None:
-        _count(chart, choice, choice.x, texts[choice.x])
-        return chart
-    chart.series = [choice.columns[index].name for index in choice.ys]
-    chart.title = f"{', '.join(chart.series)} by {_name(choice, choice.x)}"
-    (_bars if choice.kind is ChartKind.BARS else _points)(chart, choice, texts)
+        chart.omissions.insert(0, f"The chart shows only the first {chart.rows_read:,} of {row_count:,} rows.")
     return chart
 
 
-def _read(rows: Rows, wanted: set[int]) -> dict[int, pa.ChunkedArray]:
-    chunks: dict[int, list[pa.Array]] = {index: [] for index in wanted}
+def _texts(chart: Chart, rows: Rows) -> Iterator[list[pa.Array]]:
     size = 0
     for batch in rows.batches:
         if size > _MOST_BYTES:
             break
         size += batch.nbytes
-        for index, taken in chunks.items():
-            # A copy, so that the batch's other columns are freed.
-            taken.append(pa.concat_arrays([text_and_strays(batch[index])[0]]))
-    return {index: pa.chunked_array(taken, pa.string()) for index, taken in chunks.items()}
+        chart.rows_read += len(batch)
+        yield [text_and_strays(values)[0] for values in batch.columns]
 
 
 def _name(choice: Choice, index: int | None) -> str:
     return "row" if index is None else choice.columns[index].name
 
 
-def _floats(chart: Chart, choice: Choice, index: int, text: pa.ChunkedArray, treatment: str) -> Floats:
-    values = Values.of(text, choice.scales[index])
-    counts = [f"{what} in {count:,} row{'s' * (count != 1)}" for what, count in values.undrawable.items()]
+def _floats(chart: Chart, name: str, values: Values, treatment: str) -> Floats:
+    counts = [f"{what} in {count:,} row{'s' * (count != 1)}" for what, count in (+values.undrawable).items()]
     if counts:
         listed = " and ".join(filter(None, [", ".join(counts[:-1]), counts[-1]]))
-        chart.omissions.append(f"‘{_name(choice, index)}’ is {listed}. {treatment}")  # noqa: RUF001
+        chart.omissions.append(f"‘{name}’ is {listed}. {treatment}")  # noqa: RUF001
     return values.floats
 
 
-def _bars(chart: Chart, choice: Choice, texts: Mapping[int, pa.ChunkedArray]) -> None:
-    def shown(index: int) -> list[cells.Cell]:
-        return [cells.to_cell(text, choice.columns[index].kind, cells.SHORT) for text in texts[index].to_pylist()]
+def _cells(column: Column, text: pa.Array) -> list[cells.Cell]:
+    return [cells.to_cell(value, column.kind, cells.SHORT) for value in text.to_pylist()]
 
+
+def _bars(chart: Chart, choice: Choice, batches: Iterator[list[pa.Array]]) -> None:
+    columns = {index: Values(Scale.NUMBER, MOST_BARS) for index in choice.ys}
+    shown: dict[int, list[cells.Cell]] = {index: [] for index in (choice.x, *choice.ys) if index is not None}
+    for batch in batches:
+        for index, values in columns.items():
+            values.add(batch[index])
+        for index, own in shown.items():
+            own.extend(_cells(choice.columns[index], batch[index]))
     numbers = [cells.Cell([("", str(row + 1))]) for row in range(chart.rows_read)]
-    floats = [_floats(chart, choice, index, texts[index], "Such a row has no bar.") for index in choice.ys]
-    _lay_out_bars(chart, numbers if choice.x is None else shown(choice.x), floats, list(map(shown, choice.ys)))
+    floats = [_floats(chart, _name(choice, y), columns[y], "Such a row has no bar.") for y in choice.ys]
+    _lay_out_bars(chart, numbers if choice.x is None else shown[choice.x], floats, [shown[y] for y in choice.ys])
 
 
 def _lay_out_bars(chart: Chart, labels: list[cells.Cell], floats: list[Floats], values: list[list[cells.Cell]]) -> None:
@@ -127,22 +146,31 @@ def _lay_out_bars(chart: Chart, labels: list[cells.Cell], floats: list[Floats], 
         chart.bars.append((label, bars))
 
 
-def _count(chart: Chart, choice: Choice, index: int, text: pa.ChunkedArray) -> None:
+def _count_labels(chart: Chart, column: Column, texts: Iterator[pa.Array], memory: Reservation) -> None:
+    parts, size = [], 0
+    for text in texts:
+        parts.append(pc.value_counts(text))
+        memory.grow_to(_WORKING_COPIES * (size := size + parts[-1].nbytes))
+        if size > _MOST_LABEL_BYTES:
+            break
+    values, counts = pa.concat_arrays(parts).flatten()
+    parts.clear()
+    distinct = values.dictionary_encode("encode")
+    totals = np.bincount(distinct.indices, counts).astype(np.float64)
+    commonest = np.argsort(-totals, kind="stable")[:MOST_BARS]
+    if len(totals) > MOST_BARS:
+        chart.omissions.append(
+            f"Only the {MOST_BARS} commonest of {len(totals):,} values are drawn. "
+            f"The others are in {chart.rows_read - totals[commonest].sum():,.0f} rows."
+        )
+    shown = [cells.Cell([("", f"{total:,.0f}")]) for total in totals[commonest]]
+    _lay_out_bars(chart, _cells(column, distinct.dictionary.take(commonest)), [totals[commonest]], [shown])
+
+
+def _count(chart: Chart, choice: Choice, columns: Mapping[int, Values]) -> None:
+    ((index, values),) = columns.items()
     column, scale = choice.columns[index], choice.scales[index]
-    chart.title = f"Rows by {column.name}"
-    if scale is Scale.LABEL:
-        counted = pc.value_counts(text)
-        commonest = counted.take(pc.array_sort_indices(counted.field("counts"), "descending")[:MOST_BARS])
-        counts = commonest.field("counts").to_numpy()
-        if len(counted) > MOST_BARS:
-            chart.omissions.append(
-                f"Only the {MOST_BARS} commonest of {len(counted):,} values are drawn. "
-                f"The others are in {len(text) - counts.sum():,} rows."
-            )
-        labels = [cells.to_cell(value, column.kind, cells.SHORT) for value in commonest.field("values").to_pylist()]
-        _lay_out_bars(chart, labels, [counts * 1.0], [[cells.Cell([("", f"{count:,}")]) for count in counts]])
-        return
-    floats = _floats(chart, choice, index, text, "Such a row is not counted.")
+    floats = _floats(chart, column.name, values, "Such a row is not counted.")
     if not len(floats := floats[~np.isnan(floats)]):
         return
     is_whole = bool((floats == np.floor(floats)).all())
@@ -161,27 +189,31 @@ def _count(chart: Chart, choice: Choice, index: int, text: pa.ChunkedArray) -> N
         chart.bins.append(Bin(lefts[at].round(1), (lefts[at + 1] - lefts[at]).round(1), heights[at].round(1), title))
 
 
-def _points(chart: Chart, choice: Choice, texts: Mapping[int, pa.ChunkedArray]) -> None:
-    is_line = choice.kind is ChartKind.LINE
+def _points(chart: Chart, choice: Choice, columns: Mapping[int, Values]) -> None:
+    is_line, x_name = choice.kind is ChartKind.LINE, _name(choice, choice.x)
     if choice.x is None:
         xs, scale = np.arange(1.0, chart.rows_read + 1), Scale.NUMBER
     else:
-        xs, scale = (
-            _floats(chart, choice, choice.x, texts[choice.x], "Such a row is left out."),
-            choice.scales[choice.x],
-        )
+        xs, scale = _floats(chart, x_name, columns[choice.x], "Such a row is left out."), choice.scales[choice.x]
     treatment = "The line has a gap there." if is_line else "Such a row has no point."
     # NaN sorts last.
     order = np.argsort(xs, kind="stable")[: np.count_nonzero(~np.isnan(xs))]
-    xs, series = xs[order], np.array([_floats(chart, choice, y, texts[y], treatment)[order] for y in choice.ys])
-    if np.isnan(series).all():
+    is_reordered = (order[1:] < order[:-1]).any()
+    xs, series = xs[order], [_floats(chart, _name(choice, y), columns[y], treatment) for y in choice.ys]
+    for at, ys in enumerate(series):
+        # In place, because a sorted copy of each would double the memory.
+        series[at] = ys[: len(order)]
+        series[at][:] = ys[order]
+    del order
+    ends = [end.reduce(ys, initial=np.nan) for ys in series for end in (np.fmin, np.fmax)]
+    if np.isnan(ends).all():
         return
-    chart.x_axis = _x_axis(_name(choice, choice.x), scale, xs)
-    chart.y_axis = axes.number_axis(", ".join(chart.series), np.nanmin(series), np.nanmax(series))
-    xs, series = _SIZE * chart.x_axis.fractions(xs), _SIZE * (1 - chart.y_axis.fractions(series))
-    chart.paths = ["".join((_line if is_line else _dots)(xs, ys)) for ys in series]
-    if is_line and (np.diff(order) < 0).any():
-        chart.remarks.append(f"The line joins the rows in the order of {_name(choice, choice.x)}.")
+    chart.x_axis = _x_axis(x_name, scale, xs)
+    chart.y_axis = y_axis = axes.number_axis(", ".join(chart.series), np.nanmin(ends), np.nanmax(ends))
+    xs = _SIZE * chart.x_axis.fractions(xs)
+    chart.paths = ["".join((_line if is_line else _dots)(xs, _SIZE * (1 - y_axis.fractions(ys)))) for ys in series]
+    if is_line and is_reordered:
+        chart.remarks.append(f"The line joins the rows in the order of {x_name}.")
     if len(xs) > _MOST_POINTS:
         chart.remarks.append(
             "Where rows are too close to tell apart, the line spans their lowest and highest values, and hides gaps."
@@ -198,8 +230,10 @@ def _x_axis(title: str, scale: Scale, ordered: Floats) -> Axis:
 
 def _line(xs: Floats, ys: Floats) -> Iterator[str]:
     if len(xs) > _MOST_POINTS:
-        xs, starts = np.unique(xs.round(), return_index=True)
-        xs, ys = xs.repeat(2), np.column_stack([np.fmin.reduceat(ys, starts), np.fmax.reduceat(ys, starts)]).ravel()
+        starts = np.unique(np.searchsorted(xs, np.arange(_SIZE + 1) - 0.5))
+        starts = starts[starts < len(xs)]
+        spans = np.column_stack([np.fmin.reduceat(ys, starts), np.fmax.reduceat(ys, starts)])
+        xs, ys = np.floor(xs[starts] + 0.5).repeat(2), spans.ravel()
     is_joined = False
     for x, y, is_drawn in zip(xs.tolist(), ys.tolist(), (~np.isnan(ys)).tolist(), strict=True):
         if is_drawn:
@@ -209,8 +243,12 @@ def _line(xs: Floats, ys: Floats) -> Iterator[str]:
 
 
 def _dots(xs: Floats, ys: Floats) -> Iterator[str]:
-    xs, ys = xs[~np.isnan(ys)], ys[~np.isnan(ys)]
-    if len(xs) > _MOST_POINTS:
-        _, firsts = np.unique((xs / _DOT[0]).round() * _SIZE + (ys / _DOT[1]).round(), return_index=True)
-        xs, ys = xs[firsts], ys[firsts]
+    shown = np.flatnonzero(~np.isnan(ys))
+    if len(shown) > _MOST_POINTS:
+        # For each small square, one of the rows in it.
+        rows = np.full((_SIZE // _DOT[0] + 1, _SIZE // _DOT[1] + 1), -1)
+        for part in np.array_split(shown, len(shown) // _MOST_POINTS):
+            rows[(xs[part] // _DOT[0]).astype(int), (ys[part] // _DOT[1]).astype(int)] = part
+        shown = rows[rows >= 0]
+    xs, ys = xs[shown], ys[shown]
     return (f"M{x:.0f} {y:.0f}h0" for x, y in zip(xs.tolist(), ys.tolist(), strict=True))

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import Enum, auto
 from typing import Self
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gds.rows import DATED, NUMBERS, Column, Kind, text_and_strays
+from gds.rows import DATED, NUMBERS, Column, Kind
 
 Floats = NDArray[np.float64]
 
@@ -34,32 +33,33 @@ def scale_of(column: Column, sample: pa.Array) -> Scale:
     if column.kind in NUMBERS:
         return Scale.NUMBER
     if column.kind is Kind.TEXT:
-        is_time = pc.all(pc.match_substring_regex(text_and_strays(sample)[0], r"^\d{4}-\d\d-\d\d($|[ T]\d\d:\d\d)"))
+        is_time = pc.all(pc.match_substring_regex(sample, r"^\d{4}-\d\d-\d\d($|[ T]\d\d:\d\d)"))
         return Scale.TIME if is_time.as_py() else Scale.LABEL
     return Scale.TIME if column.kind in DATED else Scale.LABEL
 
 
-@dataclass(frozen=True)
 class Values:
     """One column as floats, in which times are seconds since 1970. NaN stands for whatever cannot be drawn."""
 
-    floats: Floats
-    # How many of those there are of each sort, such as NULL.
-    undrawable: Counter[str]
+    def __init__(self, scale: Scale, most_rows: int) -> None:
+        self._scale, self._room = scale, np.empty(most_rows)
+        self.floats: Floats = self._room[:0]
+        # How many values of each sort, such as NULL, cannot be drawn.
+        self.undrawable: Counter[str] = Counter()
 
-    @classmethod
-    def of(cls, text: pa.ChunkedArray, scale: Scale) -> Self:
-        read = _times if scale is Scale.TIME else _numbers
-        floats = np.concatenate([np.empty(0), *map(read, text.chunks)])
-        is_nan, is_large = np.isnan(floats), np.abs(floats) > _LARGEST
-        true_nans = pc.sum(pc.equal(text, "NaN")).as_py() or 0
+    def add(self, text: pa.Array) -> Self:
+        floats = (_times if self._scale is Scale.TIME else _numbers)(text)
+        is_large, true_nans = np.abs(floats) > _LARGEST, pc.sum(pc.equal(text, "NaN")).as_py() or 0
         counts = {
             "NULL": text.null_count,
             "NaN": true_nans,
             "infinite or too large": int(is_large.sum()),
-            f"not a {scale.name.lower()}": int(is_nan.sum()) - text.null_count - true_nans,
+            f"not a {self._scale.name.lower()}": int(np.isnan(floats).sum()) - text.null_count - true_nans,
         }
-        return cls(np.where(is_large, np.nan, floats), +Counter(counts))
+        self.undrawable.update(counts)
+        start, self.floats = len(self.floats), self._room[: len(self.floats) + len(text)]
+        self.floats[start:] = np.where(is_large, np.nan, floats)
+        return self
 
 
 def _numbers(text: pa.Array) -> Floats:

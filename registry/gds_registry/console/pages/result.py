@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-import pyarrow as pa
-
 from gds.builder import suffixes
 from gds.core import plugins
-from gds.errors import BadMessage, NotFound, nearest
+from gds.core.limits.memory import Reservation
+from gds.errors import BadMessage, NotFound, SiteBusy, nearest
 from gds.rows import Rows
 from gds.rows.formats.arrow import ARROW
 from gds.rows.formats.base import Format
@@ -97,15 +96,21 @@ def _row(request: ConsoleRequest, number: int, count: int) -> Page:
 
 def _chart(request: ConsoleRequest, count: int) -> dict[str, object]:
     with _reading(request, 0, _ROWS) as first:
-        sample = pa.concat_batches(list(first.batches))
-    choice = choose(request.query, first.columns, sample, count)
+        choice = choose(request.query, first, count)
     form = {"choice": choice, "kinds": list(ChartKind)}
     try:
         choice.check()
     except BadMessage as error:
         return form | {"chart": None, "chart_error": error}
-    with _reading(request, 0, drawing.rows_wanted(choice)) as rows:
-        return form | {"chart": drawing.draw(choice, rows, count), "chart_error": None}
+    memory = Reservation(request.container.memory, request.caller.name, 0)
+    try:
+        with _reading(request, 0, drawing.rows_wanted(choice)) as rows:
+            return form | {"chart": drawing.draw(choice, rows, count, memory), "chart_error": None}
+    except SiteBusy as error:
+        hint = "A chart counts too. Try again, or draw fewer rows or columns."
+        return form | {"chart": None, "chart_error": error.replace(hint=hint)}
+    finally:
+        memory.release()
 
 
 def _address(request: ConsoleRequest, draft: Draft) -> str | None:
