@@ -30,6 +30,7 @@ from gds.services.federation.session.imports import Members, SessionImports
 from gds.services.federation.settings import FederationLimits, FederationResource
 from gds.services.federation.sources.access import Import, ImportKind, SourceAccess, listed_in
 from gds.services.federation.sources.global_tables import Outdated
+from gds.services.federation.sources.recent import RecentSources
 from gds.services.results.store import ResultStore
 
 Observer = Callable[[Evaluation], AbstractContextManager[object]]
@@ -77,7 +78,8 @@ class FederatedScope(Scope):
 class FederatingEngine(Engine):
     """A perform engine for a federation. The factory's own copy serves service data and detached requests.
 
-    Each session has a copy with its imports. Only those keep sessions open on the sources.
+    Each session has a copy with its imports, and callers with no session have one too. Only the copies keep sessions
+    open on the sources.
     """
 
     keeps_plans = False
@@ -88,12 +90,18 @@ class FederatingEngine(Engine):
         self._outdated: dict[Import, Outdated] = {listed: {} for listed in self.listed}
         self._store = store
         self._imports: SessionImports | None = None
+        self._recent: RecentSources | None = None
         self._observe: Observer = nullcontext
         self._via: Sequence[str] = ()
 
     def for_session(self, imports: SessionImports, observe: Observer) -> Self:
         engine = copy(self)
         engine._imports, engine._observe = imports, observe
+        return engine
+
+    def without_session(self, recent: RecentSources) -> Self:
+        engine = copy(self)
+        engine._recent = recent
         return engine
 
     def asked_via(self, factory: str, via: Sequence[str]) -> Self:
@@ -114,7 +122,7 @@ class FederatingEngine(Engine):
     def scope_for(self, caller: Caller) -> Scope:
         scope = super().scope_for(caller)
         members = self._imports.members() if self._imports else Members(self.listed)
-        access = SourceAccess(scope, members.services, self._via)
+        access = SourceAccess(scope, self._recent.of(caller) if self._recent else members.services, self._via)
 
         @contextmanager
         def workspace(cancellation: Cancellation) -> Iterator[Path]:
