@@ -107,7 +107,12 @@ class NewLogins:
             others = [table for table in self._database.tables if table not in private]
             self._left_out = [view for view in others if view not in self._allowed and _may_show(view, private)]
             common = [table for table in others if table not in self._left_out]
+        # Users who have no login of their own read these, whatever the new ones get.
+        shared = self._readable_by(None) if self._section and choice.tables and private else []
         for table, users in self._private:
+            if table in shared:
+                hint = "First revoke it from the login in the resource's url."
+                raise BadSetting(f"'{table}' cannot be private: the resource publishes it.", hint=hint)
             if table in common or ANYONE in users:
                 raise BadSetting(
                     f"'{table}' is both private and for all.", hint="Give it to --table, or to --private with names."
@@ -145,7 +150,7 @@ class NewLogins:
             yield ("url",), NewLogin(personal_login_name(name, "read"), self._common)
         for user in choice.users:
             tables = self._common + [table for table, users in self._private if user in users]
-            if section and user in (*(section.readers or ()), *section.logins):
+            if section and user in (section.readers or ()):
                 tables = self._readable_by(user)
             elif user != ANYONE and (section or self._private or len(choice.users) > 1):
                 yield ("logins", user), NewLogin(personal_login_name(f"{name}_read", user), tables)

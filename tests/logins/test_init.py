@@ -265,6 +265,28 @@ def test_a_resource_and_a_user_are_added_and_the_rest_of_the_file_stays(make_sql
     assert owner.problems() == []
 
 
+@pytest.mark.parametrize(
+    ("section", "arguments", "cause"),
+    [
+        (
+            'url = "postgresql://r@localhost:1/frogs"',
+            "postgresql://127.0.0.1:1/frogs --user bo",
+            "publish that, as 'a'",
+        ),
+        ('url = "${NOT_SET_ANYWHERE}"', "postgresql://127.0.0.1:1/frogs --user bo", "publish that, as 'a'"),
+        ('url = "FILE"', "FILE --name b", "need no token"),
+        ('url = "FILE"\nlogins.bo = "FILE"', "FILE --user bo", "still has a login"),
+        ('url = "FILE"\nwriters = ["cy"]', "FILE --writer bo", "also let cy write"),
+    ],
+)
+def test_an_addition_that_could_open_more_than_it_says_is_refused(make_sqlite, init, owner, section, arguments, cause):
+    url = f"sqlite:///{make_sqlite('create table t (n)')}"
+    owner.file.write_text(before := f'[resources.a]\nreaders = ["al"]\n{section.replace("FILE", url)}')
+    with pytest.raises(BadSetting, match=cause):
+        init(*arguments.replace("FILE", url).split())
+    assert owner.file.read_text() == before
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("system", ["postgres", "mariadb"])
 def test_users_are_added_to_a_running_site_and_get_no_table_that_was_left_out(system, request, init, serve, owner):
@@ -299,6 +321,8 @@ def test_users_are_added_to_a_running_site_and_get_no_table_that_was_left_out(sy
     eventually(lambda: site.site.container.access.may_write(Caller("cy"), name))
     with pytest.raises(BadSetting, match="already a user"):
         add("--private", "staff=bo")
+    with pytest.raises(BadSetting, match="the resource publishes it"):
+        add("--table", "pay", "--private", "frog=di")
     owner.file.chmod(0o644)
     with pytest.raises(BadSetting, match="gets no passwords"):
         add("--user", "di")
