@@ -63,18 +63,20 @@ def server_in(path: Path) -> Server:
     return validate({"server": _read(path).get("server", {})}, path.absolute().parent, f"{path}: ").server
 
 
-def folders_in(path: Path) -> list[Path]:
-    """The local folders that the file's resources and remotes name. As for `server_in`, the rest may be wrong."""
-    table, folders = _read(path), []
+def paths_in(path: Path) -> list[Path]:
+    """The folders and SQLite files in the URLs of resources and remotes. As for `server_in`, the rest may be wrong."""
+    table, start, paths = _read(path), path.absolute().parent, []
     for sections in (table.get(name) for name in ("resources", "remotes")):
         for section in sections.values() if isinstance(sections, dict) else ():
             url = str(section.get("url")) if isinstance(section, dict) else ""
             url = VARIABLE.sub(lambda reference: os.environ.get(reference[1], reference[0]), url)
             if url.startswith(FOLDERS):
-                folders.append(path.absolute().parent / Path(url.partition(":")[2]).expanduser())
+                paths.append(start / Path(url.partition(":")[2]).expanduser())
             elif url.startswith("file:"):
-                folders.append(Path(unquote(urlsplit(url).path)))
-    return folders
+                paths.append(Path(unquote(urlsplit(url).path)))
+            elif url.startswith("sqlite"):
+                paths.append(start / unquote(url.partition(":///")[2]))
+    return paths
 
 
 def reread(first: Settings, content: bytes | None, *, is_lenient: bool = False) -> tuple[Settings, list[str]]:

@@ -44,11 +44,12 @@ class Restorable:
         assert saving.save(self.server, content) == []
         return content.getvalue()
 
-    def restore(self, content, files_only=False, **server):
+    def restore(self, content, files_only=False, tokens=None, **server):
         """Stop the site, restore it with those settings, and start it. It returns what the owner is told."""
         self.running.stop()
         self._table["server"] |= server
-        notes = restoring.restore(self.server, io.BytesIO(content), replaces=not server, files_only=files_only)
+        options = {"replaces": not server, "files_only": files_only, "tokens": tokens}
+        notes = restoring.restore(self.server, io.BytesIO(content), **options)
         self.running = self._guarded(**self._table, users=())
         self.running.tokens = self.tokens
         return " ".join(notes)

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import gds
+from gds.cli import backup
 from gds.container.backup import archive, restoring, saving
 from gds.container.state.database import open_state
 from gds.core.settings import Server
@@ -62,10 +63,11 @@ def test_a_lost_site_comes_back_with_all_that_it_stored(guarded, make_sqlite, tm
     consumption = producer.consumption(subscription := producer.changes())
     run(subscription)
     (site.state_dir / "plug-in").mkdir()
-    (site.state_dir / "plug-in/notes").write_text("kept")
+    (site.state_dir / "plug-in/notes").symlink_to("../../notes")
+    (tmp_path / "notes").write_text("kept")
 
     saved = site.back_up()
-    notes = site.restore(saved, state_dir=tmp_path / "elsewhere", **state(after))
+    notes = site.restore(saved, tokens="keep", state_dir=tmp_path / "elsewhere", **state(after))
     assert "The tokens of alice, bob, carol are as they were then" in notes
     assert list(kept.read()) == [("ann",), ("bo",)]
     with pytest.raises(ServerRestarted):
@@ -77,6 +79,31 @@ def test_a_lost_site_comes_back_with_all_that_it_stored(guarded, make_sqlite, tm
     operations = [record["operation"] for record in site.audit()]
     assert operations.index("getData") < operations.index("restore") < operations.index("createJob")
     assert not any(path.stat().st_mode & 0o077 for path in site.state_dir.glob("[kp]*/*"))
+
+
+def test_with_the_state_lost_no_token_comes_back_unless_the_owner_says_so(guarded, make_sqlite, tmp_path):
+    site = Restorable(guarded, make_sqlite, tmp_path)
+    saved = site.back_up()
+    with pytest.raises(BadSetting, match="tokens of alice, bob, carol"):
+        site.restore(saved, state_dir=tmp_path / "new")
+    assert not everything_in(tmp_path / "new")
+    site.restore(saved, tokens="revoke", state_dir=tmp_path / "new")
+    with pytest.raises(NotAuthenticated, match="revoked"):
+        site.connect("bob")
+    site.tokens["bob"] = site.running.site.container.access.users.add("bob")
+    site.connect("bob")
+
+
+@pytest.mark.parametrize(("state_dir", "url"), [(".", "files:/"), ("state", "sqlite:///state/frogs.db")])
+def test_settings_and_data_that_lie_in_the_state_folder_never_go_back_in_time(saved, tmp_path, state_dir, url):
+    (folder := tmp_path / "site").mkdir()
+    (config := folder / "site.toml").write_text(f'server.state_dir = "{state_dir}"\nresources.a.url = "{url}"')
+    (file := tmp_path / "site.tar").write_bytes(saved)
+    with pytest.raises(BadSetting, match="also holds"):
+        backup.restore(config, file, replaces=True, files_only=False, tokens=None)
+    with pytest.raises(BadSetting, match="also holds"):
+        backup.backup(config, file)
+    assert list(folder.iterdir()) == [config]
 
 
 def test_a_replaced_state_is_kept_aside_and_its_revocations_stand(guarded, make_sqlite, tmp_path):
@@ -218,4 +245,7 @@ def test_the_commands_write_a_private_file_or_a_pipe_and_overwrite_only_a_backup
     assert command("backup", file).returncode == 0
     assert (stat.S_IMODE(file.stat().st_mode), sorted(tmp_path.iterdir())) == (0o600, [published, file])
     (config := tmp_path / "new.toml").write_text('[resources.a]\nurl = "${ONLY_THE_SERVER_HAS_THIS}"')
-    assert b"Restored the state of" in command("restore", "-", config=config, input=file.read_bytes()).stderr
+    assert (
+        b"Restored the state of"
+        in command("restore", "-", "--tokens=keep", config=config, input=file.read_bytes()).stderr
+    )

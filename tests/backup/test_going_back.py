@@ -1,5 +1,8 @@
 """The site goes on after a backup, and is then restored. No subscriber or copy silently misses or doubles a row."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 import gds
@@ -76,6 +79,25 @@ def test_a_publisher_hears_that_its_rows_and_request_ids_may_be_forgotten(site):
     with pytest.raises(JobStopped):
         site.producer.publish(publication, "n\n1\n", request_id="first")
     assert "restored from a backup" in publication.state().last_error.message
+
+
+def test_a_dated_copy_that_was_being_made_at_the_backup_is_neither_doubled_nor_overwritten(site, clock):
+    jobs, target = gds.Jobs(site.running.url, token=site.tokens["bob"]), site.running.factory_of("copy")
+    job = jobs.replicate(site.factory, target, tables=["frogs"], mode="new-copy", schedule=gds.Schedule())
+    running = site.running.site.container.quotas.semaphore("open_transactions", "copy")
+    with closing(sqlite3.connect(site.copy)) as lock:
+        lock.execute("begin immediate")
+        job.run()
+        eventually(lambda: running.in_use()[0])
+        saved = site.back_up()
+    eventually(lambda: job.state().runs == 1)
+    then = site.select(FROGS, site.source)
+    change(site.source, "delete from frogs where id = 1")
+    clock.ahead += 60
+    site.restore(saved)
+    eventually(lambda: job.state().runs == 1)
+    names = site.select("select name from sqlite_master where name like 'frogs%' order by 1")
+    assert [site.select(f"select * from {name} order by id") for (name,) in names] == [then, then[1:]]
 
 
 def test_a_request_id_is_still_applied_once(site):

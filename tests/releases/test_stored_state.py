@@ -96,7 +96,9 @@ def test_a_backup_before_an_upgrade_migrates_nothing_and_can_be_restored(state, 
     assert saving.save(server, content) == []
     with databases.snapshot(server) as database:
         assert database.exec_driver_sql("select * from alembic_version").scalar() == "0001"
-    restoring.restore(Server.model_validate({"state_dir": tmp_path / "new"}), io.BytesIO(content.getvalue()))
+    restoring.restore(
+        Server.model_validate({"state_dir": tmp_path / "new"}), io.BytesIO(content.getvalue()), tokens="keep"
+    )
     old, new = ({file.name for file in (it / "kept").iterdir()} for it in (server.state_dir, tmp_path / "new"))
     assert old == new != set()
 

@@ -303,7 +303,7 @@ def test_a_link_outlasts_a_restart_and_no_restore_undoes_a_revocation(start_shar
     sharing.site.stop()
     if not replaces:
         shutil.rmtree(server.state_dir)
-    notes = restoring.restore(server, io.BytesIO(archive.getvalue()), replaces=replaces)
+    notes = restoring.restore(server, io.BytesIO(archive.getvalue()), replaces=replaces, tokens="keep")
     assert any(note.endswith(f"have been ended: {2 - replaces}.") for note in notes)
     with serving(configuration.from_file(sharing.site.file, {}), sharing.site.file.parent):
         assert is_dead(revoked)

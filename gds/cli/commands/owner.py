@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -137,11 +138,18 @@ def backup(file: Path, config: Path) -> None:
 @_config_option
 @click.option("--replace", is_flag=True, help="Move the present state aside, if there is one.")
 @click.option("--files-only", is_flag=True, help="Leave the shared state database, which another server has restored.")
-def restore(file: Path, config: Path, replace: bool, files_only: bool) -> None:
+@click.option(
+    "--tokens",
+    type=click.Choice(["keep", "revoke"]),
+    help="For tokens that may have been revoked since the backup. Needed if the present state is lost.",
+)
+def restore(
+    file: Path, config: Path, replace: bool, files_only: bool, tokens: Literal["keep", "revoke"] | None
+) -> None:
     """Bring back the state in an archive. The site must be stopped."""
     from gds.cli import backup
 
-    backup.restore(config, None if str(file) == "-" else file, replace, files_only)
+    backup.restore(config, None if str(file) == "-" else file, replace, files_only, tokens)
 
 
 user = Commands("user", help="Give, list and revoke users' tokens.")

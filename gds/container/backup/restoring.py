@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import sqlalchemy
 from sqlalchemy import Connection, func, select
@@ -25,6 +25,9 @@ from gds.core.settings import Server
 from gds.errors import BadInput, BadSetting
 from gds.soap import lifetime
 
+# What becomes of tokens that may have been revoked or replaced since the backup.
+TokenChoice = Literal["keep", "revoke"]
+
 
 def restore(
     server: Server,
@@ -33,6 +36,7 @@ def restore(
     *,
     replaces: bool = False,
     files_only: bool = False,
+    tokens: TokenChoice | None = None,
 ) -> list[str]:
     """It returns sentences for the owner. `files_only` leaves a shared state database as it is."""
     if files_only and not server.state_url:
@@ -55,7 +59,7 @@ def restore(
             with databases.snapshot(server) as state:
                 databases.save(state, replaced := replacement.old / "shared-state.db")
         if not files_only:
-            notes += _mend(replacement.new, server, taken, replaced)
+            notes += _mend(replacement.new, server, taken, replaced, tokens)
         if server.state_url:
             if not files_only:
                 databases.load(restored, server)
@@ -102,7 +106,7 @@ def _readable(path: Path) -> Iterator[Connection | None]:
         yield state
 
 
-def _mend(new: Path, server: Server, taken: float, replaced: Path) -> list[str]:
+def _mend(new: Path, server: Server, taken: float, replaced: Path, tokens: TokenChoice | None) -> list[str]:
     staged = Server.model_validate({"state_dir": new})
     with open_state(staged) as database, database.transaction() as state, _readable(replaced) as old:
         restoration = Restoration(state, taken, time.time(), old)
@@ -110,7 +114,7 @@ def _mend(new: Path, server: Server, taken: float, replaced: Path) -> list[str]:
         if server.state_url:
             # A lone server has no name.
             state.execute(instances.update().where(instances.c.home == "").values(home=name_of_folder(staged)))
-        _keep_later_users(restoration)
+        _settle_tokens(restoration, _keep_later_users(restoration), tokens)
         for feature in installed_features():
             feature.restore(restoration)
         _record(restoration)
@@ -123,8 +127,11 @@ def _mend(new: Path, server: Server, taken: float, replaced: Path) -> list[str]:
     return restoration.notes
 
 
-def _keep_later_users(restoration: Restoration) -> None:
-    """A token that was revoked or replaced after the backup stays so, if the replaced state knows of that."""
+def _keep_later_users(restoration: Restoration) -> list[str]:
+    """A token that was revoked or replaced after the backup stays so, if the replaced state knows of that.
+
+    It returns the users with a working token about which that state knows nothing.
+    """
 
     def last_change(user: User) -> float:
         return max(user.created, user.revoked or 0)
@@ -136,11 +143,26 @@ def _keep_later_users(restoration: Restoration) -> None:
             saved.pop(user.name, None)
             state.execute(users.delete().where(users.c.name == user.name))
             state.execute(users.insert().values(vars(user)))
-    if active := sorted(name for name, user in saved.items() if user.status(restoration.now) == "active"):
-        restoration.notes.append(
-            f"The tokens of {', '.join(active)} are as they were then. If you have revoked or replaced any since, "
-            "do that again before you start the site."
+    return sorted(name for name, user in saved.items() if user.status(restoration.now) == "active")
+
+
+def _settle_tokens(restoration: Restoration, doubtful: list[str], choice: TokenChoice | None) -> None:
+    if not doubtful:
+        return
+    names = ", ".join(doubtful)
+    if not choice:
+        raise BadSetting(
+            f"The backup has tokens of {names}. Any that you have revoked or replaced since would work again.",
+            hint="Nothing was restored. Give --tokens revoke, and then make new ones. Or give --tokens keep, and "
+            "revoke those again before you start the site.",
         )
+    if choice == "revoke":
+        revocation = {"revoked": restoration.now, "revocations": users.c.revocations + 1}
+        restoration.state.execute(users.update().where(users.c.name.in_(doubtful)).values(revocation))
+        note = "are revoked. Once `gds user add` has made new ones, those users can start their jobs again."
+    else:
+        note = "are as they were then. If you have revoked or replaced any since, do that again before the site starts."
+    restoration.notes.append(f"The tokens of {names} {note}")
 
 
 def _record(restoration: Restoration) -> None:

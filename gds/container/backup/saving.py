@@ -73,7 +73,7 @@ def _hold(folder: Path, path: Path, work: Path) -> bool:
     held.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
         try:
-            os.link(folder / path, held)
+            os.link((folder / path).resolve(), held)
         except OSError:
             # The disk has no hard links, or the file is on another.
             shutil.copyfile(folder / path, held)
