@@ -63,8 +63,8 @@ def test_each_user_reads_through_their_own_login(site):
 @pytest.mark.parametrize("path", ["{}.csv?sql=select 1", "{}.other?sql=", "{}.csv", "{}/t.csv", "{}/", "{}"])
 def test_a_hidden_resource_is_refused_like_an_absent_one(site, path, method, user):
     replies = {name: get(site, path.format(name), user, method) for name in ("private", "folder", "absent")}
-    answers = {(reply.status_code, reply.text.replace(name, "")) for name, reply in replies.items()}
-    assert [status for status, _ in answers] == [403 if user else 401]
+    answers = {(reply.status_code, reply.text.replace(name, ""), *reply.headers) for name, reply in replies.items()}
+    assert [status for status, *_ in answers] == [403 if user else 401]
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ _FROM_THE_START = re.compile(r"bytes=\s*0+-[0-9]*", re.IGNORECASE)
 class RowsRoute(DataRoute):
     """The route of every address under `/data/` that is not a file's.
 
-    It takes all methods, so that a hidden folder and an absent one are refused alike.
+    It takes all methods but PUT, so that a hidden folder and an absent one are refused alike.
     """
 
     # Shorter than the path of the files' routes, which are therefore asked first.
@@ -61,11 +61,8 @@ class RowsRoute(DataRoute):
                 hint=f"Write {DATA}/RESOURCE.csv?sql=SQL, {DATA}/RESOURCE/TABLE.csv or {DATA}/RESOURCE/PATH.",
             )
         access, is_query = self.access_to(request, resource_in(request)), is_query_address(request)
-        allowed = ("GET", "HEAD", "POST") if is_query else ("GET", "HEAD")
-        if request.method not in allowed:
-            # An office program asks for OPTIONS first, and takes this to mean that GET will do.
-            refusal = problem(BadMessage(f"This address only reads, and takes no {request.method}."), 405)
-            return replace(refusal, headers=[("Allow", ", ".join(allowed))])
+        if request.method not in _methods_of(request):
+            return refuse_method(request)
         refuse_ranges(request)
         fields = selections.decode_fields(request.http.scope["query_string"])
         if request.method == "POST" and request.body:
@@ -87,6 +84,16 @@ class RowsRoute(DataRoute):
         as_text = selections.only_value(fields, AS_TEXT)
         yield
         return (yield from rows_response(access, selection, suffix, as_text, is_head=request.method == "HEAD"))
+
+
+def _methods_of(request: Request) -> tuple[str, ...]:
+    return ("GET", "HEAD", "POST") if is_query_address(request) else ("GET", "HEAD")
+
+
+def refuse_method(request: Request) -> Response:
+    """An office program asks for OPTIONS first, and takes this to mean that GET will do."""
+    refusal = problem(BadMessage(f"This address only reads, and takes no {request.method}."), 405)
+    return replace(refusal, headers=[("Allow", ", ".join(_methods_of(request)))])
 
 
 def refuse_ranges(request: Request) -> None:

@@ -13,7 +13,8 @@ from gds.core.files import FileInfo
 from gds.errors import BadSetting, GdsError, Subcode
 from gds.server.data.file_access import FileAccess, path_of
 from gds.server.data.problems import problem
-from gds.server.data.route import DataRoute, has_files, is_file_address, segments
+from gds.server.data.route import DataRoute, has_files, is_file_address, resource_in, segments
+from gds.server.data.rows import refuse_method
 from gds.server.routes import Request, Response
 from gds.services.session.sessionless import ResourceAccess, readable_resources
 from gds.soap.data_addresses import DATA
@@ -107,6 +108,16 @@ class WebDavUploadRoute(WebDavRoute):
 
     methods = ("PUT",)
     streams_body = True
+
+    def matches(self, request: Request) -> bool:
+        """Whatever the resource. A refusal that does not wait for the body would else give a hidden folder away."""
+        return request.method == "PUT" and request.path.startswith(self.path)
+
+    def respond(self, request: Request, caller: Caller) -> Response:
+        if is_file_address(self.container, request):
+            return super().respond(request, caller)
+        self.access_to(request, resource_in(request))
+        return refuse_method(request)
 
 
 def _options(can_write: bool) -> Response:
