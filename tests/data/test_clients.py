@@ -3,6 +3,7 @@
 import csv
 import json
 import subprocess
+import sys
 from types import SimpleNamespace
 from urllib.request import urlopen
 
@@ -140,7 +141,7 @@ def test_libreoffice_opens_a_workbooks_address_with_the_same_values(grid, tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("heading", ["A shell", "Python", "R"])
+@pytest.mark.parametrize("heading", ["A shell", "Python", "Polars", "R"])
 def test_a_recipe_prints_what_its_page_shows(grid, tmp_path, heading):
     program("curl", "curl")
     printed = None
@@ -152,7 +153,8 @@ def test_a_recipe_prints_what_its_page_shows(grid, tmp_path, heading):
                 printed = reader.sh(text)
             else:
                 (tmp_path / "script").write_text(reader.typed(text))
-                printed = reader.sh(f"'{rscript() if language == 'r' else spark_python()}' script")
+                python = sys.executable if heading == "Polars" else spark_python()
+                printed = reader.sh(f"'{rscript() if language == 'r' else python}' script")
     assert printed
 
 
