@@ -65,6 +65,7 @@ def test_a_lost_site_comes_back_with_all_that_it_stored(guarded, make_sqlite, tm
     (site.state_dir / "plug-in").mkdir()
     (site.state_dir / "plug-in/notes").symlink_to("../../notes")
     (tmp_path / "notes").write_text("kept")
+    (site.state_dir / "plug-in/Icon\r").touch()
 
     saved = site.back_up()
     notes = site.restore(saved, tokens="keep", state_dir=tmp_path / "elsewhere", **state(after))

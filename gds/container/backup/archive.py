@@ -117,7 +117,7 @@ def _content_of(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
 def _new_file(folder: Path, name: str, is_reserved: Callable[[str], bool]) -> BinaryIO:
     """The folder holds no links, so a name without `..` stays inside it."""
     parts = name.split("/")
-    if {"", ".", ".."} & {*parts} or not name.isprintable() or is_reserved(parts[0]):
+    if {"", ".", ".."} & {*parts} or "\0" in name or is_reserved(parts[0]):
         raise _damaged(f"{name!r} cannot be the name of a file in a state folder")
     try:
         for part in parts[:-1]:
