@@ -23,11 +23,14 @@ from gds.errors import (
 from gds.perform.engine import Engine
 from gds.soap import addresses
 from tests import calls
-from tests.calls import ENDLESS, SILENT, document, query
+from tests.calls import SILENT, document, query
 from tests.distribution.producing import FROGS, Producer, change, run
 from tests.servers.postgresql import PASSWORD
 from tests.servers.programs import eventually
 from tests.writing.documents import update
+
+# Long rows fill the buffers at little cost.
+ENDLESS = "with recursive n(i) as (select 1 union all select i + 1 from n) select i, printf('%4000d', i) from n"
 
 
 @pytest.fixture
@@ -54,6 +57,7 @@ def in_transaction(site, sql="delete from t"):
 
 
 def read_on(chunks):
+    """Further than any buffer could hold."""
     assert len([*zip(range(30), chunks, strict=False)]) == 30
 
 
@@ -344,7 +348,7 @@ def test_many_changes_leave_no_connection_thread_or_engine_behind(guarded, postg
             site.table["resources"]["data"]["url"] = urls[number % 2]
             site.table["resources"] |= {f"r{number}": site.table["resources"]["steady"]}
             site.table["resources"].pop(f"r{number - 1 or count}", None)
-            download = bob.export("select generate_series(1, 100000000)")
+            download = bob.export("select generate_series(1, 100000000), repeat('x', 4000)")
             site.reload()
             with pytest.raises(ServerRestarted):
                 for _ in download:
