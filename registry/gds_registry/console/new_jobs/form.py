@@ -141,14 +141,15 @@ class JobForm(ABC):
         with self.blaming(self.target_field):
             return factory_address(self.request, self[self.target_field])
 
-    def command(self) -> str:
+    def command(self) -> list[str]:
+        """Its words, quoted for a shell."""
         name, arguments, options = self.command_line()
         typed = [(option.replace("_", "-"), value) for option, value in self.schedule_options().items()]
         words: list[str] = []
         for option, value in [*options, *typed, ("name", self["name"])]:
             words += [] if not value else [f"--{option}"] if value is True else [f"--{option}", value]
         words = [*words, "--", *arguments] if any(word.startswith("-") for word in arguments) else [*arguments, *words]
-        return shlex.join(["gds", name, *map(hide_in_text, words)])
+        return ["gds", name, *(shlex.quote(hide_in_text(word)) for word in words)]
 
     def schedule_options(self) -> dict[str, str | bool]:
         if (when := self["when"]) in ("cron", "at"):

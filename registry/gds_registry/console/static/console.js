@@ -49,7 +49,7 @@ document.addEventListener("input", async ({ target: { form } }) => {
   const text = await fetch(form.getAttribute("action"), { method: "POST", body }).then((reply) => reply.text(), () => "");
   const fresh = new DOMParser().parseFromString(text, "text/html").getElementById("command");
   if (!fresh || edit !== edits) return;
-  command.textContent = fresh.textContent;
+  command.replaceChildren(...fresh.childNodes);
   command.classList.remove("stale");
 });
 
