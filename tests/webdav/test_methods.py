@@ -289,6 +289,8 @@ def test_properties_follow_their_files(share):
     assert [share.status("MKCOL", "a"), share.status("PUT", "a/f"), share.status("PUT", "A")] == [201] * 3
     for path in ("a/f", "A"):
         assert share.status("PROPPATCH", path, data=SET.format(f"{COLOUR}text")) == 207
+        records.has(record := records.last(share.site), user="alice", operation="PROPPATCH", outcome="completed")
+        assert all(part in records.document_of(share.site, record) for part in (f'/{path}"', "green"))
     assert [share.status("COPY", "a", to(share, "b")), share.status("MOVE", "a", to(share, "c"))] == [201, 201]
     assert colours(share) == ["A", "b/f", "c/f"]
     (share.folder / "c/f").unlink()

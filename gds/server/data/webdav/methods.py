@@ -13,6 +13,7 @@ from wsgidav.util import parse_if_header_dict
 
 from gds import markup
 from gds.builder.document import Document
+from gds.container.audit.record import AuditRecord
 from gds.core.files import FileInfo, FilePath
 from gds.errors import (
     BadInput,
@@ -95,8 +96,8 @@ class DavRequest:
         if path not in provider.entries and method not in ("PUT", "MKCOL", "LOCK"):
             raise absent(path)
         response = self._judged(provider, to)
-        if method == "PROPPATCH":
-            properties.save(url_of(path))
+        if method == "PROPPATCH" and properties.has_changes:
+            self._save(properties)
         elif method == "LOCK" and response.status == 201 and not self._is_side_file():
             properties.remove(url_of(path))
             self._make_empty_file(locks, dict(response.headers)["Lock-Token"].strip("<>"))
@@ -122,6 +123,14 @@ class DavRequest:
         self._follow(locks, properties, to, is_new=to not in found)
         headers = [("X-OC-Mtime", "accepted")] if method == "PUT" and self._modified() else []
         return Response(b"", 204 if to in found else 201, headers=headers)
+
+    def _save(self, properties: Properties) -> None:
+        """No activity stores them, so they get an audit record here."""
+        access, url, body = self._files.access, url_of(self._path), propfind.xml_body(self._request)
+        assert body is not None
+        record = AuditRecord(access.caller.name, access.caller.address, access.name, access.door, "PROPPATCH")
+        with access.scope.container.audit.recording(record, markup.element("PROPPATCH", body, attributes={"url": url})):
+            properties.save(url)
 
     def _make_empty_file(self, locks: Locks, token: str) -> None:
         """LibreOffice reads a new name once it has locked it. In an XML collection, the lock only reserves the name."""

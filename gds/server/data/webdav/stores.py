@@ -152,9 +152,11 @@ class Properties:
         if not dry_run:
             self._changes[name] = None
 
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changes)
+
     def save(self, url: str) -> None:
-        if not self._changes:
-            return
         place = {"resource": self._resource, "path": normalize_lock_root(url)}
         rows = [place | {"name": name, "xml": _bounded(xml)} for name, xml in self._changes.items() if xml]
         with self._state.transaction() as state:
