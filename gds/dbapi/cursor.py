@@ -108,18 +108,16 @@ class Cursor:
             self.rowcount = self.connection.write(partial(_update, operation, [*first, *sets]))
         return self
 
-    def execute_insert(
-        self, operation: str, parameters: Sequence[Parameter], key_query: str, key_parameters: Sequence[Parameter]
-    ) -> None:
-        """Run an INSERT. If it adds a row, set `lastrowid` to what `key_query` then finds in the same transaction."""
+    def execute_insert(self, operation: str, parameters: Sequence[Parameter], key_query: str) -> Row | None:
+        """Run an INSERT of one row. If it adds it, return the row that `key_query` finds in the same transaction."""
 
         def insert(session: PooledSession) -> tuple[int, list[Row]]:
             count = _update(operation, [parameters], session)
-            return count, list(session.query(key_query, key_parameters)) if count else [(None,)]
+            return count, list(session.query(key_query)) if count else []
 
         self._start()
-        self.rowcount, ((key,),) = self.connection.write(insert)
-        self.lastrowid = None if key is None else int(key)
+        self.rowcount, keys = self.connection.write(insert)
+        return keys[0] if keys else None
 
     def callproc(self, procname: str, parameters: Sequence[Parameter] = ()) -> Sequence[Parameter]:
         """Its rows, or its OUT parameters as one row, can then be fetched."""

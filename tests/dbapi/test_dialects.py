@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy import orm
 from sqlalchemy.dialects import mysql, postgresql, sqlite
+from sqlalchemy.ext.automap import automap_base
 
 import gds
 from tests.servers.certificates import certificates
@@ -102,8 +103,29 @@ def test_an_insert_never_reports_another_rows_key(publish, system, engine_for):
     inserts = [insert.values(u=1), ignoring.values(u=2), updating.values(u=1), insert.values(id=sa.literal(70) + 7)]
     # MariaDB warns of a row that it ignores, which fails the statement.
     inserts.append(updating.values(u=1) if isinstance(insert, mysql.Insert) else ignoring.values(u=1))
+    expected = [1, 2, 1, 77, None] if system == "postgresql" else [1, 2, None, None, None]
     with engine.begin() as connection:
-        assert [connection.execute(it).inserted_primary_key[0] for it in inserts] == [1, 2, None, None, None]
+        assert [connection.execute(it).inserted_primary_key[0] for it in inserts] == expected
+
+
+@pytest.mark.parametrize("isolation_level", ["READ COMMITTED", "AUTOCOMMIT"])
+def test_the_orm_learns_every_kind_of_key_on_postgresql(publish, engine_for, isolation_level):
+    script = """
+        create sequence unowned start 5000000000;
+        create table a (id int generated always as identity primary key, n int);
+        create table b (id bigint default nextval('unowned') primary key, n int);
+        create table c ("Id?" uuid default gen_random_uuid() primary key, n int);
+        create table d (at timestamptz default now(), tag text default 'é', n int, primary key (tag, at));
+        grant usage on unowned to writer; revoke all on a_id_seq from writer
+    """
+    engine = engine_for(publish("postgresql", script).site.factory, isolation_level=isolation_level)
+    (base := automap_base()).prepare(autoload_with=engine)
+    with orm.Session(engine) as session:
+        for name in "abcd":
+            session.add(row := base.classes[name](n=1))
+            session.flush()
+            stored = session.execute(sa.select(*base.metadata.tables[name].primary_key)).one()
+            assert sa.inspect(row).identity == tuple(stored)
 
 
 def test_postgresqls_own_types_survive_a_copy_between_reflected_tables(publish, engine_for):
@@ -126,6 +148,9 @@ def test_postgresqls_own_types_survive_a_copy_between_reflected_tables(publish, 
         assert (row["z"], type(row["u"])) == (time(1, 2, tzinfo=timezone(timedelta(hours=3))), UUID)
         connection.execute(b.insert(), dict(row))
         connection.execute(b.insert(), [dict(row)] * 2)
+        ranges = [postgresql.Range(1, 5), postgresql.Range(7, None)]
+        assert connection.scalar(sa.select(sa.func.count()).where(a.c.r == ranges[0])) == 1
+        assert connection.scalar(sa.select(sa.literal(ranges, postgresql.INT4MULTIRANGE))) == "{[1,5),[7,)}"
         literals = [date.max, datetime.min.replace(tzinfo=UTC), timedelta(1, 1)]
         assert list(connection.execute(sa.select(*map(sa.literal, literals))).one()) == literals
         assert connection.scalar(sa.select(sa.literal([1, 2], postgresql.ARRAY(sa.Integer)))) == [1, 2]

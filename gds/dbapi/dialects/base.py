@@ -116,6 +116,8 @@ class Dialect(DefaultDialect):
     supports_native_decimal = returns_native_bytes = supports_sane_multi_rowcount = postfetch_lastrowid = True
     # Every cursor streams.
     supports_server_side_cursors = False
+    # The query for the key that an INSERT has just generated.
+    key_query: str | None = None
 
     def __init__(self, dbapi: Any = None, **kwargs: Any) -> None:
         # SQLite's dialect would ask the module for SQLite's version.
@@ -175,19 +177,22 @@ class Dialect(DefaultDialect):
     def do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
         # Elsewhere, SQLAlchemy's JSON type reads the text.
         cursor.read_json = self._json_deserializer if self.supports_native_json_deserialization else str
-        if context and context.isinsert and context.compiled.postfetch_lastrowid and not context.executemany:
-            column = (insert := context.compiled.dml_compile_state).dml_table.autoincrement_column
-            if column is not None and _generates_key(insert, column) and (query := self.key_query(column, context)):
-                cursor.execute_insert(statement, parameters, *query)
-                return
-        cursor.execute(statement, parameters)
+        compiled = context.compiled if context and context.isinsert and not context.executemany else None
+        if compiled and compiled.postfetch_lastrowid and not compiled.effective_returning:
+            self.insert_for_key(cursor, statement, parameters, context)
+        else:
+            cursor.execute(statement, parameters)
 
     def do_execute_no_params(self, cursor: Any, statement: str, context: Any = None) -> None:
         self.do_execute(cursor, statement, (), context)
 
-    def key_query(self, column: Column[Any], context: Any) -> tuple[str, Sequence[Any]] | None:
-        """The query, with its parameters, for the value that an INSERT has just generated for that column."""
-        return None
+    def insert_for_key(self, cursor: Any, statement: str, parameters: Any, context: Any) -> None:
+        """Run an INSERT of one row whose key SQLAlchemy wants to know."""
+        column = (insert := context.compiled.dml_compile_state).dml_table.autoincrement_column
+        if not (self.key_query and column is not None and _generates_key(insert, column)):
+            cursor.execute(statement, parameters)
+        elif key := cursor.execute_insert(statement, parameters, self.key_query):
+            cursor.lastrowid = int(key[0])
 
 
 class GenericDialect(Dialect, SchemaReflection):

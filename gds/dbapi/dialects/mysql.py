@@ -1,11 +1,11 @@
 """The dialects for MariaDB and MySQL."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import Column, Connection, types
+from sqlalchemy import Connection, types
 from sqlalchemy.dialects import mysql
 from sqlalchemy.dialects.mysql.base import MySQLCompiler, MySQLDialect, MySQLTypeCompiler
 from sqlalchemy.dialects.mysql.mariadb import MariaDBDialect
@@ -60,6 +60,7 @@ class _TypeCompiler(MySQLTypeCompiler):
 class MySqlDialect(Dialect, SchemaReflection, MySQLDialect):
     """MySQL's SQL, through a site. SQLAlchemy's own reflection would need SHOW, which is no query."""
 
+    key_query = "select last_insert_id()"
     statement_compiler = _Compiler
     type_compiler_cls = _TypeCompiler
     ischema_names = MySQLDialect.ischema_names
@@ -86,9 +87,6 @@ class MySqlDialect(Dialect, SchemaReflection, MySQLDialect):
             index["column_names"].append(column)
         readable = {column.name for column in table.columns}
         return [index for _, index in sorted(indexes.items()) if readable.issuperset(index["column_names"])]
-
-    def key_query(self, column: Column[Any], context: Any) -> tuple[str, Sequence[Any]]:
-        return "select last_insert_id()", ()
 
     def type_of(self, column: TableColumn) -> TypeEngine[Any]:
         name = column.sql_type.removesuffix(" UNSIGNED")

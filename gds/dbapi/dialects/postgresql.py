@@ -12,18 +12,15 @@ from uuid import UUID
 
 from sqlalchemy import BindParameter, Column, Connection, types
 from sqlalchemy.dialects import postgresql
-from sqlalchemy.dialects.postgresql import pg_catalog
+from sqlalchemy.dialects.postgresql import pg_catalog, ranges
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect, PGExecutionContext
+from sqlalchemy.engine import result_tuple
 
 from gds.builder.values import parameter_form
 from gds.dbapi.dialects.base import Dialect, ExactFloat, ExactNumeric
 from gds.dbapi.dialects.reflection import CatalogReflection
 
-# NULL if the column owns no sequence, or the login may not read it.
-_KEY_QUERY = """
-    select case when has_sequence_privilege(name, 'usage, select') then currval(name) end
-    from pg_get_serial_sequence(?, ?) as name
-"""
+_KEY_TYPES = {types.Integer: "bigint", types.Numeric: "numeric", types.String: "text", types.NullType: "text"}
 _INEXACT = re.compile(r"(?:^|[ T])24:|\.\d{7}")
 
 
@@ -100,6 +97,16 @@ def _array_text(value: Any) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
+class _Range(ranges.AbstractSingleRangeImpl[Any]):
+    def bind_processor(self, dialect: Any) -> Callable[[Any], Any]:
+        return lambda value: str(value) if isinstance(value, ranges.Range) else value
+
+
+class _MultiRange(ranges.AbstractMultiRangeImpl[Any]):
+    def bind_processor(self, dialect: Any) -> Callable[[Any], Any]:
+        return lambda value: f"{{{','.join(map(str, value))}}}" if isinstance(value, list | tuple) else value
+
+
 class _Vector(pg_catalog._SpaceVector, pg_catalog.INT2VECTOR):
     pass
 
@@ -129,6 +136,17 @@ class _Compiler(PGCompiler):
 
 
 class _Context(PGExecutionContext):
+    # The primary key of the row that an INSERT has stored, as the driver gives it.
+    stored_key: Sequence[Any] | None = None
+
+    def _setup_ins_pk_from_lastrowid(self) -> list[Any]:
+        if self.stored_key is None:
+            return super()._setup_ins_pk_from_empty()  # type: ignore[no-any-return]
+        columns = self.compiled.dml_compile_state.dml_table.primary_key  # type: ignore[union-attr]
+        readers = [column.type._cached_result_processor(self.dialect, None) for column in columns]
+        values = [read(value) if read else value for read, value in zip(readers, self.stored_key, strict=True)]
+        return [result_tuple([column.key for column in columns])(values)]
+
     def fire_sequence(self, seq: Any, type_: Any) -> Any:
         """A query may not advance a sequence, and a call may."""
         name = self.identifier_preparer.format_sequence(seq, use_schema=True).replace("'", "''")
@@ -154,6 +172,8 @@ class PostgreSqlSyntax(PGDialect):
         postgresql.JSONB: _Jsonb,
         types.Uuid: _Uuid,
         types.ARRAY: _Array,
+        ranges.AbstractSingleRange: _Range,
+        ranges.AbstractMultiRange: _MultiRange,
         postgresql.OID: _Oid,
         pg_catalog.INT2VECTOR: _Vector,
         pg_catalog.OIDVECTOR: _OidVector,
@@ -167,10 +187,23 @@ class PostgreSqlSyntax(PGDialect):
 class PostgreSqlDialect(Dialect, CatalogReflection, PostgreSqlSyntax):
     """The dialect for a PostgreSQL database."""
 
-    def key_query(self, column: Column[Any], context: Any) -> tuple[str, Sequence[Any]]:
-        preparer, schema = self.identifier_preparer, context.root_connection.schema_for_object(column.table)
-        table = ".".join(filter(None, [schema and preparer.quote_schema(schema), preparer.quote(column.table.name)]))
-        return _KEY_QUERY, [table, str(column.name)]
+    def insert_for_key(self, cursor: Any, statement: str, parameters: Any, context: Any) -> None:
+        """A write returns no rows, so RETURNING leaves the key in settings of the transaction, for a query to read."""
+        kept, read = [], []
+        for number, column in enumerate(context.compiled.dml_compile_state.dml_table.primary_key):
+            name = self.identifier_preparer.quote(column.name)
+            kept.append(f"set_config('gds.key{number}', cast({name} as text), true)")
+            read.append(f"cast(current_setting('gds.key{number}') as {self._type_of_key(column)})")
+        insert = f"{statement}\nreturning {', '.join(kept)}"
+        context.stored_key = cursor.execute_insert(insert, parameters, f"select {', '.join(read)}")
+
+    def _type_of_key(self, column: Column[Any]) -> str:
+        """A model's sizes may be smaller than the table's."""
+        kind = column.type._unwrapped_dialect_impl(self)
+        for family, name in _KEY_TYPES.items():
+            if isinstance(kind, family):
+                return name
+        return self.type_compiler_instance.process(column.type)
 
     def get_multi_columns(self, connection: Connection, *, schema: str | None = None, **kw: Any) -> Iterator[Any]:
         """A login may be allowed only some of a table's columns."""

@@ -3,10 +3,10 @@
 # SQLAlchemy's dialect has no annotations.
 # mypy: disable-error-code="no-untyped-call, misc"
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Column, Connection, types
+from sqlalchemy import Connection, types
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.dialects.sqlite.base import SQLiteDialect
 
@@ -38,6 +38,7 @@ class _Time(sqlite.TIME):
 class SqliteDialect(Dialect, CatalogReflection, SQLiteDialect):
     """SQLite's SQL, through a site."""
 
+    key_query = "select last_insert_rowid()"
     colspecs = {  # noqa: RUF012
         **SQLiteDialect.colspecs,
         types.Numeric: ExactNumeric,
@@ -45,9 +46,6 @@ class SqliteDialect(Dialect, CatalogReflection, SQLiteDialect):
         types.DateTime: _DateTime,
         types.Time: _Time,
     }
-
-    def key_query(self, column: Column[Any], context: Any) -> tuple[str, Sequence[Any]]:
-        return "select last_insert_rowid()", ()
 
     def get_schema_names(self, connection: Connection, **kw: Any) -> list[str]:
         return ["main"]
