@@ -11,7 +11,7 @@ import gds
 from gds.cli.main import app
 from gds.client.link import HttpLink
 from gds.errors import AddressRefused, BadMessage
-from gds.soap.proxies import ServiceProxy
+from gds.soap.proxies import Lease, ServiceProxy
 from tests import calls
 from tests.console.browsing import Visitor, cells
 from tests.servers.programs import eventually
@@ -24,13 +24,13 @@ def seconds_left(handle):
 
 
 def test_a_clients_keep_alive_leaves_a_renewal_alone_and_resumes_when_the_end_is_near(site):
-    with gds.connect(site.factory, lifetime=1) as session:
-        Visitor(site.url).get("/console/sessions").press("Renew")
-        time.sleep(0.8)
-        assert seconds_left(session.handle) > 3500
-        ServiceProxy(HttpLink(gds.Job(session.handle).http), session.handle).renew(time.time() + 0.9)
-        time.sleep(1.2)
-        assert 0 < seconds_left(session.handle) <= 1
+    lease = Lease.of_new_session(ServiceProxy(HttpLink(gds.Job(site.factory).http), site.factory), 600)
+    Visitor(site.url).get("/console/sessions").press("Renew")
+    lease.try_to_renew()
+    assert seconds_left(lease.handle) > 3000
+    ServiceProxy(lease.link, lease.handle).renew(time.time() + 100)
+    lease.try_to_renew()
+    assert 100 < seconds_left(lease.handle) <= 600
 
 
 def test_a_renewal_in_the_middle_of_a_keep_alive_stays(site):
