@@ -30,6 +30,10 @@ def secret_of(link):
     return link.address.split("/")[4]
 
 
+def call_service(sharing, message):
+    return calls.call(f"{sharing.site.url}/ogsa/services/gds/SharingService", message, sharing.site.tokens["sam"])
+
+
 def as_written(address):
     """A client that sends the path as it is, with its dots."""
     connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=30)
@@ -90,7 +94,7 @@ def test_a_link_to_a_folder_reads_only_what_is_below_it(sharing):
     for rest in ("../survey-private.txt", "%2e%2e/survey-private.txt", "..%2Fsurvey-private.txt", ".hidden", "absent"):
         assert as_written(folder + rest)[0] in (400, 404)
     assert as_written(folder.rstrip("/") + "-private.txt")[0] == 400
-    assert get(sharing.share(resource="files", path="").address + "survey-private.txt").ok
+    assert get(sharing.share(resource="files", path="/").address + "survey-private.txt").ok
 
 
 def test_a_link_to_a_file_never_reads_a_folder_that_takes_its_name(sharing):
@@ -111,6 +115,7 @@ def test_what_could_not_be_read_gets_no_link(sharing):
         (NotFound, {"table": "ponds", "format": "pdf"}),
         (NotFound, {"resource": "files", "path": "absent"}),
         (BadMessage, {"resource": "files", "path": "survey", "format": "csv"}),
+        (BadMessage, {"resource": "files", "path": ""}),
         (BadMessage, {"path": "ponds"}),
         (BadMessage, {}),
         (BadMessage, {"table": "ponds", "sql": "select 1"}),
@@ -121,6 +126,9 @@ def test_what_could_not_be_read_gets_no_link(sharing):
     ]:
         with pytest.raises(error):
             sharing.share(**what)
+    cut_short = "<g:content><g:sql>select * from ponds <b>where id = 1</b></g:sql></g:content>"
+    with pytest.raises(calls.Fault, match="an element within its text"):
+        call_service(sharing, f"<g:createLink><g:resource>data</g:resource>{cut_short}</g:createLink>")
     assert sharing.links("olga") == []
     assert get(sharing.share(table="ponds")).text == PONDS
 
@@ -192,10 +200,10 @@ def remove_resource(sharing, *_):
     sharing.site.reload()
 
 
-def turn_off_in_a_file_that_is_refused(sharing, *_):
+def change_in_a_file_that_is_refused(sharing, **settings):
     sharing.site.table["resources"]["broken"] = {"url": "files:absent", "readers": []}
     with pytest.raises(gds.GdsError):
-        sharing.change("server", links=False)
+        sharing.change("server", **settings)
 
 
 ENDINGS = {
@@ -207,7 +215,7 @@ ENDINGS = {
     "no reader": lambda sharing, *_: sharing.change("data", writers=["olga"]),
     "no sharer": lambda sharing, *_: sharing.change("server", sharers=[]),
     "turned off": lambda sharing, *_: sharing.change("server", links=False),
-    "turned off in vain": turn_off_in_a_file_that_is_refused,
+    "turned off in vain": lambda sharing, *_: change_in_a_file_that_is_refused(sharing, links=False),
     "resource removed": remove_resource,
 }
 
@@ -249,6 +257,17 @@ def test_a_right_that_returns_brings_a_link_back_but_a_name_that_returns_does_no
     assert is_dead(link) and sharing.links("sam") == []
 
 
+def test_a_lower_longest_lifetime_holds_in_a_refused_file_and_after_it_is_raised_again(sharing, clock):
+    link = sharing.share(table="ponds")
+    clock.ahead = 2 * DAY
+    change_in_a_file_that_is_refused(sharing, longest_link_seconds=DAY)
+    assert is_dead(link)
+    del sharing.site.table["resources"]["broken"]
+    sharing.site.reload()
+    sharing.change("server", longest_link_seconds=90 * DAY)
+    assert is_dead(link)
+
+
 def test_links_are_bounded_and_spend_their_makers_quota(start_sharing, clock):
     sharing = start_sharing(limits={"links": 3, "user_links": 2, "quota_rows": 4})
     link, _ = sharing.share(table="ponds"), sharing.share(table="ponds", seconds=60)
@@ -265,7 +284,7 @@ def test_links_are_bounded_and_spend_their_makers_quota(start_sharing, clock):
 def test_a_link_is_audited_by_its_id_and_its_secret_is_kept_nowhere(sharing, caplog):
     with caplog.at_level(logging.INFO, "gds.requests"):
         link = sharing.share(table="ponds")
-        secret, site, token = secret_of(link), sharing.site, sharing.site.tokens["sam"]
+        secret, site = secret_of(link), sharing.site
         replies = [
             get(link),
             get(link.address + "x"),
@@ -273,11 +292,7 @@ def test_a_link_is_audited_by_its_id_and_its_secret_is_kept_nowhere(sharing, cap
             get(link.address.replace(secret, secret[:-1])),
         ]
         get(link.address.replace("/shared/", "/wrong/"), "POST")
-        calls.call(
-            f"{site.url}/ogsa/services/gds/SharingService",
-            f"<g:revokeLink><g:id>{link.address}</g:id></g:revokeLink>",
-            token,
-        )
+        call_service(sharing, f"<g:revokeLink><g:id>{link.address}</g:id></g:revokeLink>")
         replies += [get(link), get(f"{site.url}/metrics", headers=calls.bearer(site.tokens["olga"]))]
         sharing.share(table="ponds")
     about = [record for record in sharing.records() if record["service"] == f"/shared/{link.id}"]
@@ -300,6 +315,7 @@ def test_a_link_outlasts_a_restart_and_no_restore_undoes_a_revocation(start_shar
     kept, revoked = sharing.share(table="ponds"), sharing.share(table="salaries")
     saving.save(server := sharing.site.site.settings.server, archive := io.BytesIO(), lambda _: None)
     sharing.revoke("sam", revoked)
+    sharing.change("server", longest_link_seconds=DAY)
     sharing.site.stop()
     if not replaces:
         shutil.rmtree(server.state_dir)
@@ -308,3 +324,4 @@ def test_a_link_outlasts_a_restart_and_no_restore_undoes_a_revocation(start_shar
     with serving(configuration.from_file(sharing.site.file, {}), sharing.site.file.parent):
         assert is_dead(revoked)
         assert get(kept).text == PONDS if replaces else is_dead(kept)
+        assert [(link.expires - link.created).days for link in sharing.links("sam")] == [1] * replaces

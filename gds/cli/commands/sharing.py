@@ -67,7 +67,8 @@ def share(
             seconds=None if duration is None else seconds_in(duration),
         )
         print(link.address, flush=True)
-        terminal.say(f"Anyone who has this link can read the {link.kind} until {link.expires:%Y-%m-%d %H:%M} UTC.")
+        what = f"{link.kind} {link.reads} and all below it" if link.kind == "folder" else link.kind
+        terminal.say(f"Anyone who has this link can read the {what} until {link.expires:%Y-%m-%d %H:%M} UTC.")
 
 
 def _named(parameters: Sequence[str]) -> dict[str, str]:

@@ -98,8 +98,13 @@ def content_in(content: Element) -> SharedRows | SharedPath:
     (kind,) = kinds
     options = [] if kind == "path" else ["format", "asText", *(["parameter"] * (kind != "table"))]
     check_children(content, [kind, *options], f"A link to a {'query' if kind == 'sql' else kind}")
+    if any(map(len, content)):
+        raise BadMessage("A link's content has an element within its text.", hint="Write < as &lt;.")
     texts = [_text_of(node) for node in markup.children(content, kind)]
     if kind == "path":
+        # A script's unset variable must not share the whole resource.
+        if not texts[0]:
+            raise BadMessage("The path is empty.", hint="To share all of the resource's files, give /.")
         return SharedPath(parse_path(texts[0]))
     parameters = list(markup.children(content, "parameter"))
     if any(("name" in node.attrib) != (kind == "request") for node in parameters):

@@ -16,10 +16,11 @@ from gds.container.audit.redaction import redact_line
 from gds.container.ogsi.container import Container
 from gds.container.ogsi.service import GridService, argument, operation
 from gds.container.ogsi.service_data import ServiceData
-from gds.container.site import Site
+from gds.container.site import Change, Site
 from gds.errors import BadMessage, LimitExceeded, NotAuthenticated, NotFound, NotPermitted
 from gds.markup import GDS, Element, element
 from gds.server.data.sharing.content import check_children, content_in
+from gds.server.data.sharing.settings import SharingServer
 from gds.server.data.sharing.store import LinkStore, StoredLink
 from gds.services.session.sessionless import ResourceAccess, readable_resources
 from gds.soap import addresses
@@ -30,6 +31,11 @@ _LISTED_CHARACTERS = 500
 
 
 def deploy(site: Site) -> None:
+    def shorten_links(change: Change) -> Callable[[], object]:
+        longest = SharingServer.of(change.settings.server).longest_link_seconds
+        return partial(site.container.state.write_eventually, partial(LinkStore(site.container).shorten, longest))
+
+    site.follow(shorten_links)
     site.container.deploy(SharingService(site.container))
 
 
@@ -113,8 +119,7 @@ class SharingService(GridService):
             yield self._shown(link, suspended=obstacles[key])
 
     def _shown(self, link: StoredLink, suspended: str | None = None, address: str | None = None) -> SharedLink:
-        ends = self._links.expiry_of(link)
-        created, expires = (datetime.fromtimestamp(int(time), UTC) for time in (link.created, ends))
+        created, expires = (datetime.fromtimestamp(int(time), UTC) for time in (link.created, link.expires))
         what = (link.id, link.resource, link.maker, link.kind, link.reads, link.name)
         return SharedLink(*what, created, expires, suspended, address)
 

@@ -90,8 +90,11 @@ class LinkStore:
         # A power cut must not bring it back.
         self._state.sync()
 
-    def expiry_of(self, link: StoredLink) -> float:
-        return min(link.expires, link.created + self.settings.longest_link_seconds)
+    def shorten(self, longest_seconds: float) -> None:
+        """It is stored, so that no link comes back when the owner allows longer ones again."""
+        latest = links.c.created + longest_seconds
+        with self._state.transaction() as state:
+            state.execute(links.update().where(links.c.expires > latest).values(expires=latest))
 
     def revocations_of(self, caller: Caller) -> int:
         user = self._access.users.by_name(caller.name) if caller.name else None
@@ -103,7 +106,9 @@ class LinkStore:
         return (user and user.expires) or math.inf
 
     def check_works(self, link: StoredLink) -> None:
-        if self.expiry_of(link) <= self._container.clock():
+        age = (now := self._container.clock()) - link.created
+        is_young = self._access.settings_allow(lambda each: age < SharingServer.of(each.server).longest_link_seconds)
+        if link.expires <= now or not is_young:
             raise NotPermitted("The link has expired.")
         self.check_maker(link)
 
@@ -137,8 +142,7 @@ class LinkStore:
 
     def _delete_ended(self) -> None:
         """Those that can never work again: they have expired, or their maker's token was revoked or replaced."""
-        now = self._container.clock()
-        is_over = (links.c.expires <= now) | (links.c.created <= now - self.settings.longest_link_seconds)
+        is_over = links.c.expires <= self._container.clock()
         has_changed = (users.c.revocations != links.c.revocations) | (users.c.token_digest != links.c.token_digest)
         with self._state.transaction() as state:
             state.execute(links.delete().where(is_over | exists().where(users.c.name == links.c.maker, has_changed)))
