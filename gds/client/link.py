@@ -1,5 +1,6 @@
 """The one way in which the client calls a service, with faults and failures raised as our errors."""
 
+import re
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from gds.client.http import FAILURES, Endpoint, Response, content_of, negotiatio
 from gds.core.cancellation import Cancellation
 from gds.errors import BadMessage, GdsError, ServiceUnreachable
 from gds.markup import GDS, Element
-from gds.soap import addresses, envelope
+from gds.soap import addresses, data_addresses, envelope
 
 _REPLY_SECONDS = 120
 
@@ -139,5 +140,9 @@ def _wsdl(port: str) -> Any:
 
 
 def _not_a_service(address: str, symptom: str, content: bytes = b"") -> GdsError:
+    plain = re.match(rf"(.+//.+?){data_addresses.DATA}/([^/.]+)", address)
+    if plain and addresses.SERVICES not in address:
+        hint = f"Give the address of its factory: {plain[1]}{addresses.factory(plain[2])}"
+        return BadMessage(f"{address} is a plain address, for programs such as curl.", hint=hint)
     start = " ".join(content[:200].decode(errors="replace").split())
     return ServiceUnreachable(f"{address} did not answer as a grid service: {symptom}. {start}".strip())

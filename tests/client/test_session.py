@@ -93,6 +93,8 @@ def test_a_wrong_address_is_explained(site, web):
     for address, error, cause in [
         (f"http://127.0.0.1:{free_port()}/a", ServiceUnreachable, "Connection refused"),
         (f"{web.url}/a", ServiceUnreachable, "did not answer as a grid service"),
+        (f"{site.url}/data/frogGenome", BadMessage, f"its factory: {site.factory}$"),
+        (f"{site.url}/data/frogGenome.csv?sql=select+1", BadMessage, f"its factory: {site.factory}$"),
         (site.factory + "s", NoSuchService, "registry"),
         (site.url, NoSuchService, "registry"),
         (site.registry, BadMessage, "no operation 'createService'"),
