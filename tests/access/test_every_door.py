@@ -31,6 +31,7 @@ from gds.resources.tree.store import TreeResource
 from gds.server.data.files import FileRoute
 from gds.server.data.webdav.route import WebDavRoute, WebDavUploadRoute
 from gds.services.federation.session import evaluations
+from gds.services.federation.sources import recent
 from gds.soap import addresses
 from gds.soap.data_addresses import query_url, request_url, table_url
 from tests import calls
@@ -94,6 +95,7 @@ def grid(start_module_site, tmp_path_factory, postgres):
         patch.setattr(RefusalLimiter, "admit", lambda *_: True)
         # So that nothing is renewed or ends while the tests compare the state.
         patch.setattr(sessions, "LIFETIME_SECONDS", 3600)
+        patch.setattr(recent, "_KEPT_SECONDS", 3600)
         patch.setattr(evaluations, "_LINGER_SECONDS", 3600)
         server = {"public_url": url, "state_url": postgres.url(postgres.create_database(), "postgres")}
         server |= {"owners": ["dave"], "registrars": members, "sharers": ["alice", "bob"]}

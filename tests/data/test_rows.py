@@ -287,7 +287,8 @@ def test_a_request_has_one_audit_record_and_leaves_nothing_else(grid, caplog):
     records.has(record, user="alice", resource="pond", service="/data/pond", outcome="completed", rows=1)
     records.has(record["parts"][0], **records.measures(reply.content))
     assert "needle" in records.document_of(grid.site, record)
-    assert (container.held_instances(), len(records.of(grid.site))) == (instances, before + 1)
+    # Those that the federation has kept for other tests may end meanwhile.
+    assert set(container.held_instances()) <= set(instances) and len(records.of(grid.site)) == before + 1
     assert caplog.records and not any("needle" in str(vars(line)) for line in caplog.records)
 
 
