@@ -81,10 +81,11 @@ def test_rclone_synchronises_moves_and_purges(share, tmp_path):
     for name, content in files.items():
         (tmp_path / "up" / name).write_bytes(content)
     os.utime(tmp_path / "up/big", (NOON, NOON))
+    os.utime(tmp_path / "up/empty", (-NOON, -NOON))
     rclone("sync", tmp_path / "up", ":webdav:a")
     rclone("moveto", ":webdav:a", ":webdav:b")
     assert share.on_disk() == {f"b/{name}": content for name, content in files.items()}
-    assert (share.folder / "b/big").stat().st_mtime == NOON
+    assert [(share.folder / "b" / name).stat().st_mtime for name in ("big", "empty")] == [NOON, -NOON]
     rclone("check", "--download", tmp_path / "up", ":webdav:b")
     rclone("purge", ":webdav:b")
     assert not [*share.folder.iterdir()]

@@ -230,7 +230,8 @@ class DavRequest:
     def _modified(self) -> datetime | None:
         """rclone can send a file's time in ownCloud's header."""
         seconds = self._headers.get("X-OC-Mtime", "")
-        return datetime.fromtimestamp(float(seconds), UTC) if re.fullmatch(r"[0-9]{1,10}(\.[0-9]+)?", seconds) else None
+        is_a_time = re.fullmatch(r"-?[0-9]{1,10}(\.[0-9]+)?", seconds)
+        return datetime.fromtimestamp(float(seconds), UTC) if is_a_time else None
 
     def _destination(self) -> FilePath:
         if not (address := self._headers.get("Destination")):
