@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 from gds import markup
-from gds.container.access.caller import SITE, Caller
-from gds.container.access.control import refusal
+from gds.container.access.caller import Caller
 from gds.container.audit.record import AuditedStream
 from gds.container.ogsi.container import Container
 from gds.container.staging import Staging
@@ -17,7 +16,6 @@ from gds.core.cancellation import Cancellation
 from gds.core.disk import Spool
 from gds.core.limits.memory import Reservation
 from gds.core.settings import Limits
-from gds.errors import NotPermitted
 from gds.markup import Element
 from gds.resources.base import Resource
 from gds.resources.relational import Database, is_relational
@@ -118,13 +116,7 @@ class Scope:
     service: str = ""
 
     def check_writable(self) -> None:
-        if not self.settings.urls_of(self.caller.name)[1] and not (self.caller is SITE and self.settings.write_logins):
-            raise NotPermitted(
-                f"The resource '{self.name}' is read-only.",
-                hint=f"The site's owner can set write_url in [resources.{self.name}].",
-            )
-        if not self.container.access.may_write(self.caller, self.name):
-            raise refusal(self.caller, f"write to '{self.name}'", f"writers in [resources.{self.name}]")
+        self.container.access.check_write(self.caller, self.name, self.settings)
 
     def check_rights(self, *, writes: bool) -> None:
         """That the caller may still do all that was planned in this scope."""

@@ -316,3 +316,13 @@ def test_a_redirect_gets_neither_the_sites_files_nor_another_remotes_credentials
             follow("/open/moved", target)
     assert "/private/a" not in dict(web.seen)
     assert follow("/private/moved", "a") == {"fetched": b"theirs"}
+
+
+def test_a_reader_is_told_of_writers_where_each_has_their_own_login(guarded, make_sqlite):
+    url = f"sqlite:///{make_sqlite('create table t (n integer)')}"
+    data = {"url": url, "write_logins": {"alice": url}, "readers": ["bob"], "writers": ["alice", "carol"]}
+    site = guarded({"data": data})
+    site.connect("alice").update("delete from t")
+    for user, cause in (("bob", 'add "bob" to writers'), ("carol", "write_logins")):
+        with pytest.raises(NotPermitted, match=cause):
+            site.connect(user).update("delete from t")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gds.container.access import mapfile
 from gds.container.access.caller import SITE, Caller
-from gds.container.access.rules import AccessRules, PendingRules, RefusedRules
+from gds.container.access.rules import AccessRules, PendingRules, RefusedRules, is_among
 from gds.container.access.users import Users, digest
 from gds.container.state.database import StateDatabase
 from gds.core.settings import Resource, Settings
@@ -131,6 +131,19 @@ class AccessControl:
                 raise error.replace(hint=_NOT_IN_FORCE)
             error.hint = f"{error.hint} A resource that does not exist gets the same answer, so check its name too."
             raise error
+
+    def check_write(self, caller: Caller, resource: str, section: Resource) -> None:
+        """`section` has the resource's logins. A writer needs one, besides the right."""
+        has_login = section.urls_of(caller.name)[1] or (caller is SITE and section.write_logins)
+        if has_login and self.may_write(caller, resource):
+            return
+        if has_login or (section.write_logins and not is_among(caller, section.writers or ())):
+            raise refusal(caller, f"write to '{resource}'", f"writers in [resources.{resource}]")
+        own = ", or give you a login in write_logins" if section.write_logins else ""
+        raise NotPermitted(
+            f"The resource '{resource}' is read-only{' for you' if own else ''}.",
+            hint=f"The site's owner can set write_url in [resources.{resource}]{own}.",
+        )
 
     def hides_resources_from(self, caller: Caller) -> bool:
         return not (self.is_owner(caller) or all(self.may_read(caller, name) for name in self.resource_names))

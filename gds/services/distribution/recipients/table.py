@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from gds.container.access.control import refusal
 from gds.container.jobs.attempt import JobAttempt
 from gds.container.jobs.context import JobContext
 from gds.container.jobs.rules import JobRules
-from gds.errors import NotPermitted
 from gds.services.distribution.delivery import Delivery
 from gds.services.distribution.loading.table_load import TableLoad
 from gds.soap import addresses
@@ -46,9 +44,4 @@ def check_writable(factory: str, context: JobContext) -> None:
         return
     context.link().check_admits(factory, "createService")
     name = path.removeprefix(addresses.factory(""))
-    if not container.access.settings.resources[name].urls_of(caller.name)[1]:
-        raise NotPermitted(
-            f"The resource '{name}' is read-only.", hint=f"The site's owner can set write_url in [resources.{name}]."
-        )
-    if not container.access.may_write(caller, name):
-        raise refusal(caller, f"write to '{name}'", f"writers in [resources.{name}]")
+    container.access.check_write(caller, name, container.access.settings.resources[name])
