@@ -65,7 +65,12 @@ class FileAccess:
 def path_of(names: Sequence[str]) -> FilePath:
     """The path that an address's decoded parts name."""
     for name in names:
-        if "/" in name or name == ".." or any("\ud800" <= character <= "\udfff" for character in name):
+        if "/" in name or name == "..":
+            raise BadMessage(
+                f"No file can be called '{markup.visible(name)}'.",
+                hint="Write the path from the top down, with no '..', and a plain / between its names.",
+            )
+        if any("\ud800" <= character <= "\udfff" for character in name):
             raise BadMessage(f"No file can be called '{markup.visible(name)}'.", hint="Encode each name in UTF-8.")
     return tuple(name for name in names if name not in ("", "."))
 

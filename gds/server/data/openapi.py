@@ -114,6 +114,7 @@ def _files() -> Json:
         "206": {"description": "The range.", "headers": {**versions, "Content-Range": {"schema": _TEXT}}, **content},
         "304": {"description": "The file has not changed."},
     }
+    upload = {"content": {"application/octet-stream": {"schema": {**_TEXT, "format": "binary"}}}}
     writing = [if_match, _parameter("header", "If-None-Match", "`*` fails with 412 if the file exists.")]
     written = {"201": {"description": "The file is new."}, "204": {"description": "The file was replaced."}}
     return {
@@ -126,7 +127,7 @@ def _files() -> Json:
         "get": _operation("readFile", "Read a file, or list a directory", read, parameters=reading),
         "head": _operation("checkFile", "Get a file's size and ETag", _without_body(), parameters=[if_match]),
         "put": _operation(
-            "writeFile", "Store a file, whole or not at all", written, parameters=writing, requestBody=content
+            "writeFile", "Store a file, whole or not at all", written, parameters=writing, requestBody=upload
         ),
         "delete": _operation(
             "removeFile", "Remove a file, or a directory with all in it", {"204": {"description": "It is gone."}}

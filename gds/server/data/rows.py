@@ -23,6 +23,7 @@ from gds.server.data import selections
 from gds.server.data.problems import problem
 from gds.server.data.route import DataRoute, attachment, is_query_address, resource_in, segments
 from gds.server.data.selections import Selection, WholeTable
+from gds.server.data.tables import some_tables
 from gds.server.routes import Request, Response
 from gds.services.session.sessionless import ResourceAccess, only_output
 from gds.soap.data_addresses import AS_TEXT, BYTES, DATA
@@ -72,10 +73,10 @@ class RowsRoute(DataRoute):
         *parents, last = segments(request)
         name, dot, suffix = last.rpartition(".")
         if not (dot and name):
-            raise NotFound(
-                "The address names no format.",
-                hint=f"Write {DATA}/{access.name}.csv?sql=SQL for a query, or {DATA}/{access.name}/TABLE.csv.",
-            )
+            hint = f"Write {DATA}/{access.name}.csv?sql=SQL for a query, or {DATA}/{access.name}/TABLE.csv."
+            if not is_query and request.path.rstrip("/") == f"{DATA}/{access.name}":
+                raise NotFound("The address names no table.", hint=f"{hint} {some_tables(access.scope)}")
+            raise NotFound("The address names no format.", hint=hint)
         if is_query:
             selection: Selection = selections.selection_in(fields)
         else:

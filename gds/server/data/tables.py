@@ -31,6 +31,14 @@ def select_from(scope: Scope, path: Sequence[str]) -> str:
     return select_table(dbms, found) if found.columns else f"select * from {quote_name(found.schema, found.name)}"
 
 
+def some_tables(scope: Scope) -> str:
+    """A sentence for a hint, which names the first tables as their addresses do."""
+    names = ", ".join("/".join(_paths_of(table)[0]) for table in tables_of(scope))
+    if len(names) > _LONGEST_HINT:
+        return f"Its tables include {names[:_LONGEST_HINT].rpartition(', ')[0]}. `gds schema` lists them all."
+    return f"Its tables are {names}." if names else "It has no table that you may read."
+
+
 def _named(tables: Sequence[Table], path: Sequence[str]) -> Table | None:
     return next((table for table in tables if tuple(path) in _paths_of(table)), None)
 
