@@ -89,6 +89,24 @@ UNSAFE = f"""{TABLE}
 """
 
 
+def test_a_query_in_a_transaction_cannot_write_through_a_function(publish, system):
+    functions = """
+        create function inserted() returns int begin insert into t values (50, 'lost'); return 1; end;
+        create function renamed() returns int begin update t set name = 'lost' where id = 40; return 1; end;
+        create function counted() returns int return (select count(*) from (select distinct name from t) names);
+    """
+    db = publish(system, TABLE + functions)
+    before, write = db.rows("select * from t"), update("insert into t values (40, 'new')")
+    for function in ("inserted", "renamed"):
+        with pytest.raises(SqlError, match="A function of the query writes"):
+            db.session.perform(document(write, query(f"select {function}() as n")))
+    assert db.rows("select * from t") == before
+    with db.session.transaction():
+        db.session.update("delete from t")
+        assert list(db.session.query("select counted()")) == [(0,)]
+    assert db.rows("select * from t") == []
+
+
 def test_a_table_that_cannot_roll_back_is_not_written(publish, system):
     db = publish(system, UNSAFE)
     for activities in [

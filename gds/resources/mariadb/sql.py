@@ -137,3 +137,8 @@ def harmful_warning(connection: MariaDbConnection, *, notes: bool = True) -> str
         if int(code) not in _HARMLESS and (level != "Note" or (notes and int(code) in _CHANGED)):
             return f"{message} (warning {code})."
     return "there were too many warnings to check." if len(listed) < count or count == 0xFFFF else None
+
+
+def write_counts(connection: MariaDbConnection) -> list[object]:
+    """How many statements of each kind that writes rows the session has run, also inside functions."""
+    return [*connection.run("show session status where variable_name rlike '^Com_(insert|update|delete|replace)'")]

@@ -21,7 +21,7 @@ from gds.resources.mariadb import rows as mariadb_rows
 from gds.resources.mariadb import tables as mariadb_tables
 from gds.resources.mariadb.pool import MariaDbPool, code_of, pin
 from gds.resources.mariadb.protocol import MariaDbConnection
-from gds.resources.mariadb.sql import bound, harmful_warning, literal, prepared, quoted
+from gds.resources.mariadb.sql import bound, harmful_warning, literal, prepared, quoted, write_counts
 from gds.resources.mariadb.storage_engines import INNODB_HINT, IRREVERSIBLE_CHANGE, POSSIBLE_CHANGE, StorageEngines
 from gds.resources.relational import LEDGER, ChangeWriter, LoadMode, Parameter, RowRefused, TargetTable
 from gds.resources.sql.statement import Statement, TableName
@@ -276,12 +276,16 @@ class MariaDbWrites:
 
     @contextmanager
     def _reading(self, statement: Statement, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
-        """Whatever the query's functions write is rolled back."""
+        """A query whose functions write is undone, and fails."""
         with self._writing(cancellation) as connection:
             self._engines.check_statement(statement.text)
             connection.run("savepoint gds_query")
+            before = write_counts(connection)
             yield connection
+            has_written = write_counts(connection) != before
             connection.run("rollback to gds_query")
+            if has_written:
+                raise SqlError("A function of the query writes.", hint="Call it from an update or a procedure.")
 
     @contextmanager
     def _writing(self, cancellation: Cancellation) -> Iterator[MariaDbConnection]:
