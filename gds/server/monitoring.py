@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import prometheus_client as prometheus
 
 from gds.container.access.control import refusal
-from gds.container.audit.record import AuditRecord
+from gds.container.audit.record import REPLICATE, AuditRecord
 from gds.container.ogsi.instance import Parent
 from gds.container.site import Site
 from gds.container.state.tables import audit_writers
@@ -118,6 +118,8 @@ class MetricsRoute(Route):
         return Response(f"{error}\n".encode(), status_of(error) if isinstance(error, CallerError) else 503)
 
     def _count(self, record: AuditRecord) -> None:
+        if record.operation == REPLICATE:
+            return
         resource, series = record.resource or "", self._series
         series(self._requests, resource, record.outcome).inc()
         if not record.is_refusal and record.id:

@@ -10,6 +10,8 @@ from click.testing import CliRunner
 import gds
 from gds.cli.main import app
 from gds.client.link import HttpLink
+from gds.container.audit import search
+from gds.container.audit.record import AuditFilter
 from gds.errors import AddressRefused, BadMessage
 from gds.soap.proxies import Lease, ServiceProxy
 from tests import calls
@@ -106,6 +108,17 @@ def test_a_subscription_shows_that_its_recipient_is_down(pond):
     for words in ([pond.site.url], [subscription.id]):
         printed = CliRunner().invoke(app, ["jobs", *words], env={"GDS_TOKEN": pond.tokens["alice"]}).stdout
         assert (message in printed, "100%" in printed) == (True, False)
+
+
+@pytest.mark.parametrize("mode", ["replace", "update"])
+def test_a_replication_records_where_its_rows_went_without_adding_to_the_usage(pond, mode):
+    state, since = pond.site.site.container.state, time.time()
+    pond.jobs.replicate("private", "copy", [gds.TableCopy("frogs", f"by_{mode}")], mode=mode).wait()
+    records = search.page(state, AuditFilter(resource="private", since=since))
+    (sent,) = (record for record in records if record["operation"] == "replicate")
+    assert (sent["rows"], sent["parts"][1]["place"]) == (2, f"table by_{mode} of {pond.site.factory_of('copy')}")
+    read = sum(record["rows"] for record in records if record is not sent)
+    assert search.usage_since(state, since).by_resource["private"]["rows"] == read
 
 
 def test_the_audit_record_of_a_resource_says_what_was_delivered_and_where(pond, monkeypatch):

@@ -13,6 +13,8 @@ Facts = dict[str, Any]
 
 # In the place of a caller's address, it is followed by the job that made the request.
 BY_A_JOB = "job "
+# The operation of a record that says where a job sent rows which another record has counted.
+REPLICATE = "replicate"
 # A poll of several tables reads them in a transaction.
 _OF_A_POLL = ("perform", "beginTransaction", "rollbackTransaction")
 

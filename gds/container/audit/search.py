@@ -10,7 +10,7 @@ from sqlalchemy import Row, case, func, select, true
 
 from gds import markup
 from gds.container.audit import retention
-from gds.container.audit.record import AuditFilter, AuditRecord, Facts, Outcome, WriteOutcome
+from gds.container.audit.record import REPLICATE, AuditFilter, AuditRecord, Facts, Outcome, WriteOutcome
 from gds.container.state.database import StateDatabase
 from gds.container.state.tables import audit_records as records
 from gds.errors import NotFound
@@ -110,7 +110,8 @@ class Usage:
 
 def usage_since(state: StateDatabase, start: float) -> Usage:
     usage, is_recent, keys = Usage(), records.c.started >= start, (records.c.user, records.c.resource)
-    query = select(*keys, *map(func.sum, _FIGURES.values())).where(is_recent).group_by(*keys)
+    query = select(*keys, *map(func.sum, _FIGURES.values())).where(is_recent, records.c.operation != REPLICATE)
+    query = query.group_by(*keys)
     with state.transaction() as connection:
         first, last = connection.execute(select(func.min(records.c.id), func.max(records.c.id)).where(is_recent)).one()
     for at in range(first, last + 1, _SUMMED_AT_ONCE) if first else ():

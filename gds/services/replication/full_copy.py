@@ -1,14 +1,11 @@
 """The modes replace and new-copy for tables: every row travels."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 import pyarrow as pa
 
-from gds import markup
-from gds.container.jobs.context import AuditedTransfer
-from gds.markup import GDS, element
 from gds.rows import Rows, schema_of
 from gds.rows.files import SpillFile
 from gds.services.distribution.changes.digests import Fingerprint, fingerprint
@@ -17,7 +14,6 @@ from gds.services.replication.database import ReplicatedDatabase, name_of
 from gds.services.replication.pairs import TablePair
 from gds.services.replication.refresh import Refresh, mark_current, row_count_error
 from gds.services.replication.run_state import ReplicationRun
-from gds.soap import addresses
 
 
 def copy(
@@ -57,14 +53,10 @@ def _send(
             item = items[pair.name]
             # An earlier attempt at this run may have made the new copy.
             may_exist = run.mode is ReplicationMode.REPLACE or item.run == run.attempt.run or run.checkpoint.in_doubt
-            with (
-                _audited(run, pair, source, target) as transfer,
-                nullcontext(read[pair.name]) if read else source.rows(pair.query, snapshot, alive) as rows,
-            ):
+            with nullcontext(read[pair.name]) if read else source.rows(pair.query, snapshot, alive) as rows:
                 version = Fingerprint(rows.columns)
                 load = refresh.replace if may_exist else refresh.create
                 load(pair, Rows(rows.columns, map(version.add, rows.batches)) if run.on_change else rows)
-                transfer.rows, transfer.size = refresh.rows[pair.name], refresh.sizes[pair.name]
             item.target, item.version, item.digest = name_of(pair.target), str(version) if run.on_change else "", ""
             mark_current(run, item, pair, as_of)
         reading.close()
@@ -74,18 +66,6 @@ def _send(
                 raise row_count_error(pair, digests[pair.name].rows, refresh.rows[pair.name])
             items[pair.name].digest = digests[pair.name].text
         refresh.commit(items, {})
-
-
-def _audited(
-    run: ReplicationRun, pair: TablePair, source: ReplicatedDatabase, target: ReplicatedDatabase
-) -> AbstractContextManager[AuditedTransfer]:
-    """The source's own record of the query cannot say where the rows went."""
-    context, factory = run.attempt.context, source.service.address
-    resource = addresses.resource_at(context.container.path_of(factory) or "")
-    origin = f"table {name_of(pair.source)} of {factory}"
-    destination = f"table {name_of(pair.target)} of {target.service.address}"
-    query = element(GDS("replication"), element(GDS("query"), markup.visible(pair.query)))
-    return context.audited_transfer("replicate", run.attempt.path, origin, destination, resource, query)
 
 
 def _spooled(run: ReplicationRun, rows: Rows, files: ExitStack) -> Rows:

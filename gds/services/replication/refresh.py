@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from gds.builder import templates
+from gds.container.audit.record import REPLICATE
 from gds.container.calls.data_service import DataService, Transaction, transaction
+from gds.container.jobs.context import AuditedTransfer
 from gds.errors import GdsError, RequestIdTaken, SqlError, TransferFailed
+from gds.markup import GDS, element
 from gds.rows import Column, Kind, Rows
 from gds.rows.formats.arrow import encode
 from gds.rows.formats.base import WriteOptions
@@ -17,6 +20,7 @@ from gds.services.replication.checkpoint import ChangeFeed, ItemStatistics, Pend
 from gds.services.replication.database import TableDigest, digest_request, digests_in, name_of
 from gds.services.replication.pairs import TablePair
 from gds.services.replication.run_state import ReplicationRun, public_id
+from gds.soap import addresses
 
 
 @dataclass
@@ -96,15 +100,27 @@ class Refresh:
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in rows.batches:
                 self.rows[pair.name] += batch.num_rows
+                transfer.rows = (transfer.rows or 0) + batch.num_rows
                 self.run.attempt.progress(self.rows.total(), self.total, "rows")
                 yield batch
 
         def chunks() -> Iterator[bytes]:
             for chunk in encode(Rows(rows.columns, batches()), WriteOptions(lossless=True)):
                 self.sizes[pair.name] += len(chunk)
+                transfer.size += len(chunk)
                 yield chunk
 
-        self._load(pair, how, chunks())
+        with self._audited(pair) as transfer:
+            self._load(pair, how, chunks())
+
+    def _audited(self, pair: TablePair) -> AbstractContextManager[AuditedTransfer]:
+        """The source's own record of the reading cannot say where the rows went."""
+        attempt = self.run.attempt
+        source, target = attempt.rules.text("source"), attempt.rules.text("target")
+        resource = addresses.resource_at(attempt.context.container.path_of(source) or "")
+        ends = f"table {name_of(pair.source)} of {source}", f"table {name_of(pair.target)} of {target}"
+        query = element(GDS("replication"), element(GDS("query"), pair.query))
+        return attempt.context.audited_transfer(REPLICATE, attempt.path, *ends, resource, query)
 
     def _load(self, pair: TablePair, how: dict[str, object], chunks: Iterator[bytes]) -> None:
         self._digests.clear()
