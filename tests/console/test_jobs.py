@@ -9,10 +9,13 @@ from click.testing import CliRunner
 
 import gds
 from gds.cli.main import app
+from gds.client import rules
+from gds.client.http import Credentials
 from gds.client.link import HttpLink
 from gds.container.audit import search
 from gds.container.audit.record import AuditFilter
 from gds.errors import AddressRefused, BadMessage
+from gds.soap import addresses
 from gds.soap.proxies import Lease, ServiceProxy
 from tests import calls
 from tests.console.browsing import Visitor, cells
@@ -113,7 +116,9 @@ def test_a_subscription_shows_that_its_recipient_is_down(pond):
 @pytest.mark.parametrize("mode", ["replace", "update"])
 def test_a_replication_records_where_its_rows_went_without_adding_to_the_usage(pond, mode):
     state, since = pond.site.site.container.state, time.time()
-    pond.jobs.replicate("private", "copy", [gds.TableCopy("frogs", f"by_{mode}")], mode=mode).wait()
+    ends = (f"{pond.site.factory_of(name)}/" for name in ("private", "copy"))
+    request = rules.replication(*ends, [gds.TableCopy("frogs", f"by_{mode}")], mode, None, None)
+    gds.Job.create_by(Credentials(pond.tokens["alice"]).http(), pond.site.url + addresses.REPLICATION, request).wait()
     records = search.page(state, AuditFilter(resource="private", since=since))
     (sent,) = (record for record in records if record["operation"] == "replicate")
     assert (sent["rows"], sent["parts"][1]["place"]) == (2, f"table by_{mode} of {pond.site.factory_of('copy')}")

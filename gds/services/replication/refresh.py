@@ -116,7 +116,7 @@ class Refresh:
     def _audited(self, pair: TablePair) -> AbstractContextManager[AuditedTransfer]:
         """The source's own record of the reading cannot say where the rows went."""
         attempt = self.run.attempt
-        source, target = attempt.rules.text("source"), attempt.rules.text("target")
+        source, target = (attempt.rules.text(end).rstrip("/") for end in ("source", "target"))
         resource = addresses.resource_at(attempt.context.container.path_of(source) or "")
         ends = f"table {name_of(pair.source)} of {source}", f"table {name_of(pair.target)} of {target}"
         query = element(GDS("replication"), element(GDS("query"), pair.query))
