@@ -201,7 +201,7 @@ def test_a_download_outlasts_the_time_limit_and_one_upload_is_told_what_to_do(st
 def test_a_download_that_is_interrupted_at_its_last_step_keeps_what_it_has(files, root, tmp_path, monkeypatch):
     fill(root, {"d": None, "d/a": b"1", "d/b": b"2"})
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(file_download, "sync", lambda _: signal.raise_signal(signal.SIGINT))
+        patch.setattr(file_download, "sync", lambda _: signal.default_int_handler(signal.SIGINT, None))
         files.get("d", tmp_path / "got")
     files.get("d", tmp_path / "got", progress=lambda *_: pytest.fail("It was fetched again."))
     assert on_disk(tmp_path / "got") == on_disk(root / "d")
