@@ -84,7 +84,9 @@ def test_polars_is_told_to_download_the_rows_whole(grid):
 def test_pandas_reads_a_whole_reply_and_never_a_cut_one(grid, tmp_path):
     suffixes = ("csv", "jsonl", "json", "parquet")
     whole = [grid.address(suffix, WHOLE.format(rows=50)) for suffix in suffixes]
-    cut = [grid.address(suffix, CUT) for suffix in suffixes]
+    # Parquet is compressed, and sent a row group at a time, so its reply begins later.
+    longer = CUT.replace(str(ROWS), str(5 * ROWS))
+    cut = [grid.address(suffix, longer if suffix == "parquet" else CUT) for suffix in suffixes]
     saved = [tmp_path / f"cut.{suffix}" for suffix in suffixes[:3]]
     for file, address in zip(saved, cut, strict=False):
         assert curl("-o", file, address).returncode == 18

@@ -21,7 +21,7 @@ from tests.servers.programs import eventually
 pytestmark = pytest.mark.slow
 
 # Only the engine can count in this way, so the sources send rows and not partial counts.
-ROWS = "count(*) filter (where true)"
+ROWS = "count(*) filter (where random() < 2)"
 LARGE = """
     create table reading as select i as id, i % 1000 as probe, 'p' || i % 1000 as label, md5(i::text) as note
         from generate_series(1, 60000) i;

@@ -226,7 +226,8 @@ def test_executors_read_a_large_table_in_ranges_and_a_cut_fetch_neither_loses_no
     sql = "select count(*), sum(id // 1) from lab.large"
     assert rows(world.spark, sql) == [(600_100, sum(range(-100, 600_000)))]
     # The site asks for the least and the greatest key. Then come two ranges, one of them twice.
-    assert world.relay.fetches == [False, True, True, True]
+    # Before the first row, it asks whether the table has changed.
+    assert world.relay.fetches == [False, True, True, True, False]
     assert all(f"Bearer {world.token}" in head for head, _ in world.relay.seen)
 
 
