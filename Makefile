@@ -25,7 +25,7 @@ test-current-postgresql: $(VENV)/installed
 		tests/writing/test_postgresql_tables.py tests/writing/test_fitting.py tests/writing/test_loads.py
 
 # mypy knows what each system's standard library lacks. On Windows only the client runs.
-ON_WINDOWS = $(addprefix --package gds.,builder cli client dbapi soap) --exclude '/(serve|embedded_server)\.py$$'
+ON_WINDOWS = $(addprefix --package gds.,builder cli client dbapi soap) --exclude '/(config_file|embedded_server|serve)\.py$$'
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from decimal import Decimal
-from tempfile import TemporaryFile
 from typing import Any
 
 import pyarrow as pa
@@ -38,7 +37,7 @@ def batches_for_polars(rows: Rows, as_text: str) -> Iterator[pa.RecordBatch]:
 
 
 def surveyed(rows: Rows) -> tuple[Rows, list[Column]]:
-    return with_all_seen(rows, TemporaryFile, DECIMAL128_DIGITS)
+    return with_all_seen(rows, WriteOptions().scratch, DECIMAL128_DIGITS)
 
 
 def lazy_reader(rows: Rows, as_text: str, take: Callable[[], Rows]) -> tuple[Rows, pa.RecordBatchReader]:
