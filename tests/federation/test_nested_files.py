@@ -60,6 +60,7 @@ def folder(tmp_path_factory):
     pq.write_table(pa.table({"l": [[1]]}), root / "unlike1.parquet")
     pq.write_table(pa.table({"l": [[1.5]]}), root / "unlike2.parquet")
     (root / "n.jsonl").write_text(JSON)
+    (root / "lookalike.jsonl").write_text('{"l": [3]}\n{"l": "[1,2]"}\n')
     (root / "keys.jsonl").write_text(KEYS)
     return root
 
@@ -114,6 +115,7 @@ def test_an_object_has_the_keys_and_types_of_all_the_rows_whichever_are_wanted(s
     [
         ("b", "n.parquet", "a type that the engine lacks"),
         ("mixed", "n.jsonl", "'none' beside arrays"),
+        ("l", "lookalike.jsonl", "a type that the engine lacks"),
         ("long", "n.jsonl", "no double holds"),
         ("l", "unlike*.parquet", "holds nested values"),
     ],

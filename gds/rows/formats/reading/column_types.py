@@ -1,9 +1,9 @@
 """Gives each column of a file a kind, the table's or an inferred one, and its values that kind's spelling."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import pyarrow as pa
@@ -23,7 +23,7 @@ from gds.rows.formats.reading.patterns import all_match, mismatches
 from gds.rows.formats.reading.plain_columns import PlainColumns
 from gds.rows.formats.reading.positions import RowPositions
 from gds.rows.formats.vectorized import NULL, replace_where, scalar
-from gds.soap.columns import NESTED_JSON, as_text_indexes
+from gds.soap.columns import as_text_indexes
 
 _PLAIN_NUMBERS = (Kind.BIGINT, Kind.DECIMAL, Kind.DOUBLE)
 # Other text cannot keep its spelling as any kind. That includes booleans, which each format spells in its own way.
@@ -44,8 +44,8 @@ class RawTable:
     quotes_nulls: bool = False
     # Whether a word such as NA can stand for NULL in the column of an index.
     allows_null_words: Callable[[int], bool] = lambda _: False
-    # The names of the columns that have arrays or objects.
-    nested: Collection[str] = ()
+    # The `nested_type` of each column that has arrays or objects, by its name.
+    nested: Mapping[str, str] = field(default_factory=dict)
 
 
 def with_kinds(table: RawTable, context: ReadContext) -> Items:
@@ -69,8 +69,7 @@ def with_kinds(table: RawTable, context: ReadContext) -> Items:
                 deque(map(plain.observe, blocks), maxlen=0)
             _Inference(replace(table, blocks=blocks), columns, guesses, plain.samples(), normalizer, context).run()
         columns = [
-            replace(column, loose=table.has_types, nested_type=NESTED_JSON if column.name in table.nested else "")
-            for column in columns
+            replace(column, loose=table.has_types, nested_type=table.nested.get(column.name, "")) for column in columns
         ]
         yield columns
         schema, block_normalizer = schema_of(columns), _BlockNormalizer(columns, TargetColumns(context), normalizer)

@@ -6,12 +6,15 @@ A key may first appear in the last row, so the rows wait on disk, unless the fir
 import base64
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
+import pyarrow.compute as pc
+
 from gds.errors import BadInput, LimitExceeded, NotFound, nearest
-from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows
+from gds.rows import BATCH_BYTES, BATCH_VALUES, Column, Kind, Rows, text_and_strays
 from gds.rows.formats.base import ReadContext
 from gds.rows.formats.long_values import end_of
 from gds.rows.formats.reading import jsonl_fast_path, jsonl_split, jsonl_values
@@ -21,6 +24,7 @@ from gds.rows.formats.reading.column_types import RawTable, with_kinds
 from gds.rows.formats.reading.jsonl_values import PIECE_BYTES, Nested, Number
 from gds.rows.formats.reading.options import TargetColumns
 from gds.rows.formats.reading.positions import RowPositions
+from gds.soap.columns import NESTED_JSON, NESTED_OTHER
 
 _NULL: Cell = (None, None)
 _LARGEST_BLOCK_BYTES = 4 * BATCH_BYTES
@@ -64,14 +68,15 @@ def _items(chunks: Iterator[bytes], context: ReadContext, positions: RowPosition
             yield [Column(column.name, column.kind, "") for column in context.expected]
             return
         spilled.width = len(lines.keys)
-        table = RawTable(list(lines.keys), spilled, positions, has_types=True, nested=lines.nested)
+        table = RawTable(list(lines.keys), spilled, positions, has_types=True, nested=lines.nested_types(spilled))
         yield from with_kinds(table, context)
 
 
 class _Lines:
     def __init__(self, context: ReadContext, positions: RowPositions) -> None:
         self.keys: dict[str, None] = {}
-        self.nested: set[str] = set()
+        # By key, how many arrays and objects there have been.
+        self._nested: Counter[str] = Counter()
         self.is_array = self._spans_lines = False
         self.takes_new_keys = True
         self._context = context
@@ -93,6 +98,15 @@ class _Lines:
                 yield block
             else:
                 yield from self._one_by_one(texts if self._spans_lines else texts.pop().splitlines(), starts)
+
+    def nested_types(self, blocks: Iterable[Block]) -> dict[str, str]:
+        """Of the columns that have arrays or objects. Once they are text, the string "[1]" would pass for one."""
+        alike: Counter[str] = Counter()
+        for block in blocks if self._nested else ():
+            for key, cells in zip(self.keys, block, strict=True):
+                if key in self._nested:
+                    alike[key] += pc.match_substring_regex(text_and_strays(cells)[0], r"^\s*[\[{]").true_count
+        return {key: NESTED_JSON if alike[key] <= count else NESTED_OTHER for key, count in self._nested.items()}
 
     def _batch_bytes(self) -> int:
         """Each column costs some calls for each batch."""
@@ -134,6 +148,9 @@ class _Lines:
         self._context.cancellation.check()
         self._positions.add(lines)
         block = [cells_to_array([row.get(key, _NULL) for row in rows]) for key in self.keys or [""]]
+        self._nested.update(
+            {key: sum(isinstance(row.get(key, _NULL)[0], Nested) for row in rows) for key in self._nested}
+        )
         rows.clear()
         lines.clear()
         return block
@@ -177,7 +194,7 @@ class _Lines:
         if type(value) is Nested:
             if binary := self._bytes(key, value):
                 return binary
-            self.nested.add(key)
+            self._nested.setdefault(key, 0)
         # Arrow takes UTF-8 for text.
         return value, None
 
