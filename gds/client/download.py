@@ -75,8 +75,8 @@ class DownloadSource:
     @contextmanager
     def draft(self, final: Path) -> Iterator[Path]:
         """The whole file, under a hidden name beside `final`. What a failure leaves is taken up by the next call."""
-        prefix = f".gds-{_short_digest(final.name)}-"
-        path = final.with_name(f"{prefix}{_short_digest(f'{self.handle} {self.download.name} {self.lossless}')}.part")
+        prefix = f".gds-{short_digest(final.name)}-"
+        path = final.with_name(f"{prefix}{short_digest(f'{self.handle} {self.download.name} {self.lossless}')}.part")
         with open_locked(path, final) as file:
             try:
                 # What was there may have been damaged, or come from another version of the service.
@@ -181,5 +181,5 @@ def _allow_moving(file: BufferedRandom) -> None:
         file.close()
 
 
-def _short_digest(text: str) -> str:
+def short_digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from gds.builder.document import Document
 from gds.builder.files import exact_path
-from gds.client.download import Backoff, open_locked
+from gds.client.download import Backoff, open_locked, short_digest
 from gds.core.disk import sync, write_chunks
 from gds.core.file_names import check_local_paths
 from gds.errors import BadInput, GdsError, IncompleteResult, ServiceUnreachable, Subcode, TimeLimitExceeded
@@ -224,7 +224,7 @@ def _settle(paths: dict[FileEntry, Path]) -> None:
 @contextmanager
 def _draft_folder(final: Path) -> Iterator[Path]:
     """The private folder of the downloads to that path, for one at a time. A failure leaves it if it is of use."""
-    draft = final.with_name(f".gds-{hashlib.sha256(os.fsencode(final.name)).hexdigest()[:12]}.parts")
+    draft = final.with_name(f".gds-{short_digest(final.name)}.parts")
     try:
         draft.mkdir(0o700, exist_ok=True)
     except OSError as error:

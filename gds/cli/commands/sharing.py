@@ -6,6 +6,7 @@ import click
 
 from gds.cli.commands.arguments import Commands, ca_option, choice
 from gds.cli.durations import seconds_in
+from gds.soap.data_addresses import BYTES, FORMATS
 
 app = Commands()
 
@@ -17,9 +18,7 @@ app = Commands()
 @click.option("--path", help="Share this file, or this folder with all below it.")
 @click.option("--request", help="Share the result of this published request.")
 @click.option("--param", multiple=True, help="The value for the next ?, or NAME=VALUE for a request.")
-@click.option(
-    "--format", type=choice("csv", "json", "jsonl", "arrow", "parquet", "xlsx", "xml", "bin"), help="By default, csv."
-)
+@click.option("--format", type=choice(*FORMATS, BYTES), help="By default, csv.")
 @click.option("--as-text", multiple=True, help="A column to have as text; true for all.")
 @click.option("--name", help="What a download of the rows is called.")
 @click.option("--for", "duration", metavar="DURATION", help="How long it lasts, such as 12h or 90d. Usually 30d.")
